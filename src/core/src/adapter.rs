@@ -1,0 +1,52 @@
+//! What a protocol implements to join the gateway.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use serde::de::DeserializeOwned;
+
+use crate::store::StoreError;
+use crate::{Leg, Outbox, Port, SettingError};
+
+/// An adapter's work, which ends soon after [`Port::stopping`].
+pub type Task = BoxFuture<'static, ()>;
+
+/// Translates between one protocol and events. It decides nothing.
+///
+/// The daemon calls `new`, then `add_leg` for each leg of its links. Neither may touch a file or
+/// the network, since `windrose check` stops there.
+pub trait Adapter: Sized + Send + 'static {
+    /// The value of `type` in its settings.
+    const TYPE: &'static str;
+
+    /// The other keys of its `[adapter.NAME]` table.
+    type Settings: DeserializeOwned;
+
+    /// The keys that it adds to a `[link.NAME]` table.
+    type LinkSettings: DeserializeOwned;
+
+    fn new(settings: Self::Settings) -> Result<Self, SettingError>;
+
+    fn add_leg(&mut self, leg: Arc<Leg>, settings: &Self::LinkSettings) -> Result<(), SettingError>;
+
+    /// Reads files and binds sockets. Reaching a peer is left to the task, since it may be down.
+    fn start(self, port: Port, outbox: Outbox) -> impl Future<Output = Result<Task, StartError>> + Send;
+}
+
+/// Something that the operator must mend before the gateway can run.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct StartError(String);
+
+impl StartError {
+    pub fn new(message: impl fmt::Display) -> Self {
+        Self(message.to_string())
+    }
+}
+
+impl From<StoreError> for StartError {
+    fn from(error: StoreError) -> Self {
+        Self::new(error)
+    }
+}

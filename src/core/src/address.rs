@@ -1,0 +1,45 @@
+//! Where someone is found in one protocol.
+
+use std::fmt;
+use std::str::FromStr;
+
+/// A scheme and a name in it, written `scheme:name`.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Address(String);
+
+impl Address {
+    pub fn new(scheme: &str, name: &str) -> Self {
+        Self(format!("{scheme}:{name}"))
+    }
+
+    pub fn scheme(&self) -> &str {
+        self.0.split_once(':').map_or("", |(scheme, _)| scheme)
+    }
+
+    pub fn name(&self) -> &str {
+        self.0.split_once(':').map_or("", |(_, name)| name)
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(written: &str) -> Result<Self, String> {
+        match written.split_once(':') {
+            Some((scheme, name)) => Ok(Self::new(&scheme.to_ascii_lowercase(), name)),
+            None => Err(format!("{written:?} is not an address; write it as SCHEME:NAME")),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+crate::serde_as_text!(Address);

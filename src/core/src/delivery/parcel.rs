@@ -1,0 +1,50 @@
+//! What an adapter is handed to send, and how it answers.
+
+use std::sync::Arc;
+
+use tokio::sync::{mpsc, oneshot};
+
+use crate::{Channel, Event, LegId};
+
+/// Where an adapter receives what it should send.
+pub type Outbox = mpsc::Receiver<Window>;
+
+/// Events for one destination, in order. It gets no more until each has an outcome.
+#[derive(Debug)]
+pub struct Window {
+    pub leg: LegId,
+    pub parcels: Vec<Parcel>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Outcome {
+    Done,
+    /// It may work later.
+    Retry(String),
+    /// This event can never go there. It becomes a dead letter, and the next one goes.
+    Undeliverable(String),
+    /// No event can go there until somebody mends it. All are held.
+    Broken(String),
+}
+
+/// One event on its way out. Dropping it means [`Outcome::Retry`].
+#[derive(Debug)]
+pub struct Parcel {
+    pub event: Arc<Event>,
+    /// The part of the channel's path that must travel with it.
+    pub path: Channel,
+    outcome: oneshot::Sender<Outcome>,
+}
+
+impl Parcel {
+    /// A parcel, and where its outcome arrives.
+    pub fn new(event: Arc<Event>, path: Channel) -> (Self, oneshot::Receiver<Outcome>) {
+        let (outcome, report) = oneshot::channel();
+        (Self { event, path, outcome }, report)
+    }
+
+    pub fn report(self, outcome: Outcome) {
+        // A courier that has stopped waiting sends the event again.
+        let _ = self.outcome.send(outcome);
+    }
+}

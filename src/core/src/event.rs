@@ -1,0 +1,216 @@
+//! The one kind of thing that every protocol's messages become.
+//!
+//! The serde form of these types is the stored format: new fields need defaults.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use uuid::Uuid;
+
+use crate::text::one_line;
+use crate::{Address, Channel, Name, PrincipalName, Trail};
+
+/// Unique, ordered by time, and the same on every repeat of a delivery.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct EventId(Uuid);
+
+impl EventId {
+    pub fn generate() -> Self {
+        Self(Uuid::now_v7())
+    }
+
+    pub fn as_bytes(&self) -> &[u8; 16] {
+        self.0.as_bytes()
+    }
+}
+
+impl fmt::Display for EventId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub id: EventId,
+    /// When the gateway accepted it.
+    pub time: Timestamp,
+    pub channel: Channel,
+    pub sender: Sender,
+    /// Makes the event personal: nobody else can read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recipient: Option<PrincipalName>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Timestamp>,
+    pub content: Content,
+    pub origin: Origin,
+}
+
+impl Event {
+    /// When it was written, as well as we know.
+    pub fn sent(&self) -> Timestamp {
+        self.origin.time.unwrap_or(self.time)
+    }
+
+    pub(crate) fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires.is_some_and(|expires| expires <= now)
+    }
+}
+
+/// What the sender said.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Content {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
+    /// Always readable by a person.
+    pub text: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
+    /// A later event with the same key replaces this one where state is shown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thread: Option<String>,
+    /// The original, so that leaving by the same protocol loses nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payload: Option<Payload>,
+}
+
+impl Content {
+    /// Subject and text together, for a protocol that has one body.
+    pub fn body(&self) -> Cow<'_, str> {
+        match &self.subject {
+            Some(subject) if self.text.is_empty() => subject.into(),
+            Some(subject) if !self.text.starts_with(subject) => format!("{subject}\n{}", self.text).into(),
+            _ => (&self.text).into(),
+        }
+    }
+
+    /// The bytes in all fields.
+    pub fn size(&self) -> usize {
+        let optional = [&self.subject, &self.key, &self.thread].into_iter().flatten();
+        let texts: usize = optional.chain(&self.tags).chain([&self.text]).map(String::len).sum();
+        let payload = self.payload.as_ref();
+        texts + payload.map_or(0, |payload| payload.media_type.len() + payload.bytes.len())
+    }
+}
+
+/// Bytes of some media type. Written as `text` if they are UTF-8, and as `base64` if not.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Payload {
+    pub media_type: String,
+    pub bytes: Vec<u8>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrittenPayload<'a> {
+    #[serde(rename = "type")]
+    media_type: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    text: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    base64: Option<String>,
+}
+
+impl Serialize for Payload {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let text = str::from_utf8(&self.bytes).ok().map(Cow::Borrowed);
+        let base64 = text.is_none().then(|| BASE64_STANDARD.encode(&self.bytes));
+        WrittenPayload { media_type: (&self.media_type).into(), text, base64 }.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Payload {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let written = WrittenPayload::deserialize(input)?;
+        let bytes = match (written.text, written.base64) {
+            (Some(text), None) => text.into_owned().into_bytes(),
+            (None, Some(base64)) => (BASE64_STANDARD.decode(base64))
+                .map_err(|error| de::Error::custom(format!("the payload's base64 is bad: {error}")))?,
+            _ => return Err(de::Error::custom("a payload needs either `text` or `base64`")),
+        };
+        Ok(Self { media_type: written.media_type.into_owned(), bytes })
+    }
+}
+
+/// Who sent an event, and whether the protocol proved it.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sender {
+    pub address: Address,
+    /// Set only for a verified member of this site.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub principal: Option<PrincipalName>,
+    /// Free text of the sender's choosing, such as a signature.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The short name that an unverified sender goes by.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub handle: Option<String>,
+    pub verified: bool,
+}
+
+impl Sender {
+    /// How every protocol shows the author. Nothing that a sender chooses can hide the mark.
+    pub fn label(&self) -> String {
+        const MAX_CHARS: usize = 100;
+        let principal = self.principal.as_ref().map(PrincipalName::as_str);
+        let name = principal.or(self.handle.as_deref()).unwrap_or(self.address.name());
+        let name: String = (one_line(name).chars().take(MAX_CHARS))
+            .map(|character| if ends_a_label(character) { '_' } else { character })
+            .collect();
+        if self.verified { name } else { format!("{name} (unverified)") }
+    }
+}
+
+/// The punctuation around a label, and the controls that reorder what follows them.
+fn ends_a_label(character: char) -> bool {
+    matches!(character, ':' | '[' | ']' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
+/// How an event reached this gateway.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The time that its own protocol gave it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<Name>,
+    /// The gateways that it has passed, this one last. Adapters send it along.
+    pub trail: Trail,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_payload_is_text_when_it_can_be() {
+        for (bytes, written) in [
+            (&b"<a/>"[..], json!({"type": "t", "text": "<a/>"})),
+            (&b"\xff"[..], json!({"type": "t", "base64": "/w=="})),
+        ] {
+            let payload = Payload { media_type: "t".into(), bytes: bytes.into() };
+            assert_eq!(serde_json::to_value(&payload).unwrap(), written);
+            assert_eq!(serde_json::from_value::<Payload>(written).unwrap(), payload);
+        }
+    }
+
+    #[test]
+    fn a_chosen_name_cannot_pass_for_a_verified_line() {
+        let sender = Sender {
+            address: Address::new("chat", "room/x"),
+            principal: None,
+            name: None,
+            handle: Some("[ops] alice: hi\n\u{202e}".into()),
+            verified: false,
+        };
+        assert_eq!(sender.label(), "_ops_ alice_ hi _ (unverified)");
+    }
+}

@@ -1,0 +1,41 @@
+//! Choosing events by what they say and who sent them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::Event;
+use crate::text::fold;
+
+/// Conditions that must all hold. The empty filter passes everything.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Filter {
+    /// Each must be among the event's tags.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
+    /// Must be contained in the subject, ignoring case.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
+    /// Must be contained in the text, ignoring case.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    /// A principal or an address. Only a verified sender matches.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sender: Option<String>,
+}
+
+impl Filter {
+    pub(crate) fn passes(&self, event: &Event) -> bool {
+        let Event { content, sender, .. } = event;
+        let contains = |text: &str, part: &str| fold(text).contains(&fold(part));
+        let subject = content.subject.as_deref().unwrap_or_default();
+        let is_sender = |wanted: &str| {
+            let principal = sender.principal.as_ref().map(|name| name.as_str());
+            let mut names = principal.into_iter().chain([sender.address.as_str()]);
+            sender.verified && names.any(|name| name.eq_ignore_ascii_case(wanted))
+        };
+        self.tags.iter().all(|tag| content.tags.contains(tag))
+            && self.subject.as_ref().is_none_or(|part| contains(subject, part))
+            && self.text.as_ref().is_none_or(|part| contains(&content.text, part))
+            && self.sender.as_deref().is_none_or(is_sender)
+    }
+}

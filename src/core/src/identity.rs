@@ -1,0 +1,381 @@
+//! Who is who: principals, their addresses, and how far a claimed name is believed.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde::Deserialize;
+
+use crate::{Address, Digest, Name, Secret, SecretSource, Sender, SettingError, StartError};
+
+const TOKEN_SCHEME: &str = "token";
+const LINK_SCHEME: &str = "link";
+const MIN_TOKEN_BYTES: usize = 16;
+const MAX_NAME_BYTES: usize = 256;
+
+/// One person or service of this site.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct PrincipalName(String);
+
+impl PrincipalName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for PrincipalName {
+    type Err = String;
+
+    fn from_str(written: &str) -> Result<Self, String> {
+        let odd = |c: char| c.is_whitespace() || c.is_control() || "/@:!*?".contains(c);
+        if written.to_lowercase() != written {
+            Err(format!("{written:?} is not a principal; write it in lower case"))
+        } else if written.is_empty() || written.len() > MAX_NAME_BYTES || written.contains(odd) {
+            Err(format!("{written:?} is not a principal; give a bare name, such as `alice`"))
+        } else {
+            Ok(Self(written.to_owned()))
+        }
+    }
+}
+
+impl fmt::Display for PrincipalName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+crate::serde_as_text!(PrincipalName);
+
+/// A kind of address, `local@domain`, that people can have.
+#[derive(Debug, Clone)]
+pub struct Scheme {
+    pub name: &'static str,
+    pub ignores_case: bool,
+    /// The domain whose local names are this site's principals.
+    pub home: Option<String>,
+}
+
+impl Scheme {
+    fn spell(&self, name: &str) -> String {
+        if self.ignores_case { name.to_lowercase() } else { name.to_owned() }
+    }
+
+    fn local_part<'a>(&self, address: &'a Address) -> Option<&'a str> {
+        let (local, domain) = address.name().rsplit_once('@')?;
+        (self.home.as_deref()? == domain).then_some(local)
+    }
+
+    fn is_under_home(&self, domain: &str) -> bool {
+        let above = self.home.as_deref().and_then(|home| domain.strip_suffix(home));
+        above.is_some_and(|above| above.is_empty() || above.ends_with('.'))
+    }
+}
+
+/// A `[principal.NAME]` table.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct PrincipalSettings {
+    token: Option<Secret>,
+    token_file: Option<PathBuf>,
+    groups: Vec<Name>,
+    addresses: Vec<Address>,
+    public_key: Option<String>,
+    admin: bool,
+}
+
+/// What a protocol says about the author of a message.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Claim {
+    pub address: Address,
+    pub proof: Proof,
+    /// Free text, such as a signature.
+    pub name: Option<String>,
+    /// What the author is called there, if that is not their address.
+    pub handle: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Proof {
+    None,
+    /// The adapter checked it.
+    Checked,
+    /// A service at this domain says so. It is believed if it is the site's own.
+    VouchedBy(String),
+}
+
+/// Someone who asks for something, with all that the rules may ask about them.
+#[derive(Debug, Clone)]
+pub struct Caller {
+    pub(crate) sender: Sender,
+    /// Every address that they are known to hold: none, if they are not verified.
+    pub(crate) addresses: Vec<Address>,
+    pub(crate) groups: Vec<Name>,
+    pub(crate) admin: bool,
+    pub(crate) network_address: Option<IpAddr>,
+    pub(crate) link: Option<Name>,
+}
+
+impl Caller {
+    /// Someone who has proved nothing.
+    pub fn unverified(address: Address) -> Self {
+        Self {
+            sender: Sender { address, principal: None, name: None, handle: None, verified: false },
+            addresses: Vec::new(),
+            groups: Vec::new(),
+            admin: false,
+            network_address: None,
+            link: None,
+        }
+    }
+
+    /// The sender of what comes in by a link and has no author.
+    pub(crate) fn link(link: &Name) -> Self {
+        Self::unverified(Address::new(LINK_SCHEME, link.as_str()))
+    }
+
+    #[must_use]
+    pub fn calling_from(self, address: IpAddr) -> Self {
+        Self { network_address: Some(address.to_canonical()), ..self }
+    }
+
+    pub fn principal(&self) -> Option<&PrincipalName> {
+        self.sender.principal.as_ref()
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.admin
+    }
+}
+
+#[derive(Debug, Default)]
+struct Profile {
+    token: Option<SecretSource>,
+    groups: Vec<Name>,
+    addresses: Vec<Address>,
+    admin: bool,
+}
+
+/// The site's principals, and the addresses and tokens that stand for them.
+#[derive(Debug, Default)]
+pub struct Directory {
+    schemes: Vec<Scheme>,
+    profiles: BTreeMap<PrincipalName, Profile>,
+    holders: HashMap<Address, PrincipalName>,
+    /// By digest, so that the time of a look-up says nothing about a token.
+    tokens: HashMap<Digest, PrincipalName>,
+}
+
+impl Directory {
+    pub fn new(mut schemes: Vec<Scheme>) -> Self {
+        for scheme in &mut schemes {
+            scheme.home = scheme.home.as_deref().map(|home| scheme.spell(home));
+        }
+        Self { schemes, ..Self::default() }
+    }
+
+    pub fn add(&mut self, name: PrincipalName, settings: PrincipalSettings) -> Result<(), SettingError> {
+        let PrincipalSettings { token, token_file, groups, addresses, public_key, admin } = settings;
+        let token = SecretSource::choose("token", token, token_file)?;
+        if let Some(SecretSource::Inline(token)) = &token {
+            self.add_token(&name, token).map_err(|why| SettingError::new("token", why))?;
+        }
+        if public_key.is_some_and(|key| !is_ed25519_key(&key)) {
+            let why = "expected an Ed25519 key: 32 bytes in base64url, without padding";
+            return Err(SettingError::new("public_key", why));
+        }
+        let addresses = (addresses.iter())
+            .map(|address| self.add_address(&name, address))
+            .collect::<Result<_, _>>()
+            .map_err(|why| SettingError::new("addresses", why))?;
+        self.profiles.insert(name, Profile { token, groups, addresses, admin });
+        Ok(())
+    }
+
+    fn add_address(&mut self, holder: &PrincipalName, written: &Address) -> Result<Address, String> {
+        let address = self.spell_setting(written)?;
+        if !address.name().contains('@') || address.name().contains('*') {
+            return Err(format!("{:?} is not one address; write SCHEME:NAME@DOMAIN", written.as_str()));
+        }
+        match self.holders.insert(address.clone(), holder.clone()) {
+            Some(other) if other != *holder => Err(format!("{address} already belongs to {other}")),
+            _ => Ok(address),
+        }
+    }
+
+    fn add_token(&mut self, holder: &PrincipalName, token: &Secret) -> Result<(), String> {
+        let token = token.expose();
+        if token.len() < MIN_TOKEN_BYTES || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(format!(
+                "a token needs at least {MIN_TOKEN_BYTES} ASCII characters and no blanks; \
+                 `openssl rand -hex 24` makes one"
+            ));
+        }
+        match self.tokens.insert(Digest::of(&[token.as_bytes()]), holder.clone()) {
+            Some(other) => Err(format!("{other} has the same token; give each their own")),
+            None => Ok(()),
+        }
+    }
+
+    pub(crate) async fn read_token_files(&mut self) -> Result<(), StartError> {
+        let mut tokens = Vec::new();
+        for (name, profile) in &self.profiles {
+            if let Some(file @ SecretSource::File(_)) = &profile.token {
+                tokens.push((name.clone(), file.read().await?));
+            }
+        }
+        tokens.iter().try_for_each(|(name, token)| {
+            self.add_token(name, token).map_err(|why| StartError::new(format!("principal.{name}.token_file: {why}")))
+        })
+    }
+
+    /// An address or pattern from the settings, as the protocol itself would spell it.
+    pub(crate) fn spell_setting(&self, written: &Address) -> Result<Address, String> {
+        let Some(scheme) = self.scheme_of(written) else {
+            let known: Vec<_> = self.schemes.iter().map(|scheme| scheme.name).collect();
+            return Err(format!("{:?} has no known scheme; use {}", written.as_str(), known.join(", ")));
+        };
+        let name = scheme.spell(written.name());
+        match (name.rsplit_once('@'), &scheme.home) {
+            (Some((_, domain)), Some(home)) if domain != home && domain.eq_ignore_ascii_case(home) => {
+                Err(format!("case matters in {} addresses; write {home}, not {domain}", scheme.name))
+            }
+            _ => Ok(Address::new(scheme.name, &name)),
+        }
+    }
+
+    pub(crate) fn has_group(&self, group: &Name) -> bool {
+        self.profiles.values().any(|profile| profile.groups.contains(group))
+    }
+
+    pub(crate) fn bearer_of(&self, token: &str) -> Option<Caller> {
+        let name = self.tokens.get(&Digest::of(&[token.as_bytes()]))?;
+        Some(self.member(name.clone(), Address::new(TOKEN_SCHEME, name.as_str())))
+    }
+
+    /// Decides how much of a claim to believe.
+    pub(crate) fn identify(&self, claim: Claim) -> Caller {
+        let scheme = self.scheme_of(&claim.address);
+        let verified = match &claim.proof {
+            Proof::None => false,
+            Proof::Checked => true,
+            Proof::VouchedBy(domain) => scheme.is_some_and(|scheme| scheme.is_under_home(domain)),
+        };
+        let mut caller = if verified {
+            self.holder_of(claim.address)
+        } else {
+            let local = scheme.and_then(|scheme| scheme.local_part(&claim.address));
+            let handle = claim.handle.or(local.map(str::to_owned));
+            let mut caller = Caller::unverified(claim.address);
+            caller.sender.handle = handle.map(shorten);
+            caller
+        };
+        caller.sender.name = claim.name.map(shorten);
+        caller
+    }
+
+    fn holder_of(&self, address: Address) -> Caller {
+        let scheme = self.scheme_of(&address);
+        let address = scheme.map_or(address.clone(), |scheme| Address::new(scheme.name, &scheme.spell(address.name())));
+        let joined = || scheme?.local_part(&address)?.parse().ok();
+        match self.holders.get(&address).cloned().or_else(joined) {
+            Some(name) => self.member(name, address),
+            None => {
+                let mut outsider = Caller::unverified(address.clone());
+                outsider.sender.verified = true;
+                Caller { addresses: vec![address], ..outsider }
+            }
+        }
+    }
+
+    fn member(&self, name: PrincipalName, address: Address) -> Caller {
+        let unlisted = Profile::default();
+        let profile = self.profiles.get(&name).unwrap_or(&unlisted);
+        let joined = (self.schemes.iter())
+            .filter_map(|scheme| Some((scheme.name, scheme.home.as_ref()?)))
+            .map(|(scheme, home)| Address::new(scheme, &format!("{name}@{home}")))
+            .filter(|address| !self.holders.contains_key(address));
+        Caller {
+            addresses: joined.chain(profile.addresses.iter().cloned()).collect(),
+            groups: profile.groups.clone(),
+            admin: profile.admin,
+            sender: Sender { address, principal: Some(name), name: None, handle: None, verified: true },
+            network_address: None,
+            link: None,
+        }
+    }
+
+    fn scheme_of(&self, address: &Address) -> Option<&Scheme> {
+        self.schemes.iter().find(|scheme| scheme.name == address.scheme())
+    }
+}
+
+fn is_ed25519_key(written: &str) -> bool {
+    BASE64_URL_SAFE_NO_PAD.decode(written).is_ok_and(|key| key.len() == 32)
+}
+
+fn shorten(mut name: String) -> String {
+    name.truncate(name.floor_char_boundary(MAX_NAME_BYTES));
+    name
+}
+
+#[cfg(test)]
+pub(crate) mod tests {
+    use super::*;
+
+    pub(crate) fn directory() -> Directory {
+        let mut directory = Directory::new(vec![
+            Scheme { name: "realm", ignores_case: false, home: Some("EXAMPLE.ORG".into()) },
+            Scheme { name: "chat", ignores_case: true, home: Some("Example.org".into()) },
+        ]);
+        let frank = r#"token = "0123456789abcdef"
+                       groups = ["ops"]
+                       addresses = ["chat:Frank@elsewhere.example"]"#;
+        directory.add("frank".parse().unwrap(), toml::from_str(frank).unwrap()).unwrap();
+        directory
+    }
+
+    pub(crate) fn identify(address: &str, proof: Proof) -> Caller {
+        directory().identify(Claim { address: address.parse().unwrap(), proof, name: None, handle: None })
+    }
+
+    fn label(address: &str, proof: Proof) -> String {
+        identify(address, proof).sender.label()
+    }
+
+    #[test]
+    fn equal_lower_case_local_names_are_one_principal() {
+        assert_eq!(label("realm:alice@EXAMPLE.ORG", Proof::Checked), "alice");
+        assert_eq!(label("chat:ALICE@example.org", Proof::Checked), "alice");
+        assert_eq!(label("chat:frank@elsewhere.example", Proof::Checked), "frank");
+        for other in ["realm:Alice@EXAMPLE.ORG", "realm:alice/root@EXAMPLE.ORG", "realm:alice@example.org"] {
+            let caller = identify(other, Proof::Checked);
+            assert!(caller.sender.verified && caller.principal().is_none(), "{other}");
+        }
+    }
+
+    #[test]
+    fn an_unproved_name_brings_nothing_with_it() {
+        let caller = identify("realm:frank@EXAMPLE.ORG", Proof::None);
+        assert_eq!(caller.sender.label(), "frank (unverified)");
+        assert!(caller.principal().is_none() && caller.groups.is_empty() && caller.addresses.is_empty());
+    }
+
+    #[test]
+    fn only_the_sites_own_services_can_vouch() {
+        let vouched = |by: &str| label("chat:alice@example.org", Proof::VouchedBy(by.into()));
+        assert_eq!(vouched("rooms.example.org"), "alice");
+        assert_eq!(vouched("example.org"), "alice");
+        assert_eq!(vouched("badexample.org"), "alice (unverified)");
+    }
+
+    #[test]
+    fn a_token_stands_for_all_of_its_holders_addresses() {
+        let frank = directory().bearer_of("0123456789abcdef").unwrap();
+        let addresses: Vec<_> = frank.addresses.iter().map(Address::as_str).collect();
+        assert_eq!(addresses, ["realm:frank@EXAMPLE.ORG", "chat:frank@example.org", "chat:frank@elsewhere.example"]);
+        assert!(directory().bearer_of("0123456789abcdeF").is_none());
+    }
+}

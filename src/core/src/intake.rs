@@ -1,0 +1,223 @@
+//! The one way into the log: rules, limits and loop control, then the store.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{self, BoxFuture, FutureExt};
+use jiff::Timestamp;
+
+use crate::gateway::{AdapterState, Core};
+use crate::rules::Action;
+use crate::store::{Batch, Receipt, StoreError};
+use crate::{Caller, Channel, ChannelError, Claim, Content, Digest, Event, EventId, Leg, Origin, PrincipalName, Trail};
+
+/// Room for the largest message of any protocol twice: as text and as its original.
+const MAX_EVENT_BYTES: usize = 1024 * 1024;
+const MAX_TAGS: usize = 64;
+const MAX_BATCH: usize = 1000;
+
+/// An event as its sender gives it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Draft {
+    pub content: Content,
+    pub recipient: Option<PrincipalName>,
+    /// After this long it is neither delivered nor read.
+    pub ttl: Option<Duration>,
+}
+
+/// A message that came in by a link.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Inbound {
+    /// The part of the channel's path that travelled with the message.
+    pub path: Channel,
+    pub author: Option<Claim>,
+    pub content: Content,
+    /// The time that its protocol gave it.
+    pub sent: Option<Timestamp>,
+    /// What identifies it in its protocol. A second message with this id is dropped.
+    pub native_id: Option<Digest>,
+    pub trail: Option<Trail>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Durability {
+    /// Answered after the sync.
+    Synced,
+    /// Answered at once, and lost if the gateway crashes first.
+    Ephemeral,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Accepted {
+    /// On disk, now or by an earlier try.
+    Stored(Vec<Receipt>),
+    Queued(Vec<EventId>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("not allowed: {0}")]
+    Denied(String),
+    #[error("an event may hold {MAX_EVENT_BYTES} bytes; send less")]
+    TooLarge,
+    #[error("{0}")]
+    Invalid(String),
+    #[error("this gateway sent it")]
+    Echo,
+    #[error("it has passed this gateway before, or too many others")]
+    Loop,
+    #[error("{0}; try again")]
+    Unavailable(#[from] StoreError),
+}
+
+impl Refusal {
+    /// Whether the trouble is ours, so that the sender must not be told that it was taken.
+    pub fn is_retryable(&self) -> bool {
+        matches!(self, Self::Unavailable(_))
+    }
+}
+
+impl From<ChannelError> for Refusal {
+    fn from(error: ChannelError) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+/// What became of a submission. Its place in the log is fixed before this is awaited.
+pub type Verdict = BoxFuture<'static, Result<Accepted, Refusal>>;
+
+/// Takes events in on behalf of one adapter.
+pub(crate) struct Intake<'a> {
+    pub(crate) core: &'a Core,
+    pub(crate) adapter: &'a Arc<AdapterState>,
+}
+
+impl Intake<'_> {
+    pub(crate) fn publish(
+        &self,
+        caller: &Caller,
+        channel: &Channel,
+        drafts: Vec<Draft>,
+        idempotency_key: Option<&[u8]>,
+        durability: Durability,
+    ) -> Verdict {
+        let batch = self.direct_batch(caller, channel, drafts, idempotency_key);
+        self.store(batch, durability)
+    }
+
+    pub(crate) fn take_in(&self, leg: &Leg, inbound: Inbound) -> Verdict {
+        let batch = self.linked_batch(leg, inbound);
+        // The author is not there to be told, so the operator is.
+        if let Err(refusal @ (Refusal::Denied(_) | Refusal::TooLarge | Refusal::Invalid(_))) = &batch {
+            tracing::warn!(link = %leg, reason = ?refusal.to_string(), "message refused");
+        }
+        self.store(batch, Durability::Synced)
+    }
+
+    fn direct_batch(
+        &self,
+        caller: &Caller,
+        channel: &Channel,
+        drafts: Vec<Draft>,
+        idempotency_key: Option<&[u8]>,
+    ) -> Result<Batch, Refusal> {
+        self.authorize(caller, channel)?;
+        if !(1..=MAX_BATCH).contains(&drafts.len()) {
+            return Err(Refusal::Invalid(format!("send from 1 to {MAX_BATCH} events at a time")));
+        }
+        let event = |draft: Draft| {
+            let id = EventId::generate();
+            let trail = Trail::of_original(Digest::of(&[id.as_bytes()])).pass(self.core.id)?;
+            build(id, caller, channel.clone(), draft, Origin { time: None, link: None, trail })
+        };
+        let sender = caller.sender.address.as_str().as_bytes();
+        Ok(Batch {
+            events: drafts.into_iter().map(event).collect::<Result<_, _>>()?,
+            dedupe: idempotency_key.map(|key| self.dedupe_key(channel, Digest::of(&[sender, key]))),
+        })
+    }
+
+    fn linked_batch(&self, leg: &Leg, inbound: Inbound) -> Result<Batch, Refusal> {
+        let Inbound { path, author, content, sent, native_id, trail } = inbound;
+        let id = EventId::generate();
+        let original = || Trail::of_original(native_id.unwrap_or(Digest::of(&[id.as_bytes()])));
+        let trail = trail.unwrap_or_else(original).pass(self.core.id)?;
+
+        let channel = leg.channel_for(&path)?;
+        let mut caller = match author {
+            Some(claim) => self.core.directory.identify(claim),
+            None => Caller::link(&leg.link),
+        };
+        caller.link = Some(leg.link.clone());
+        self.authorize(&caller, &channel)?;
+
+        let dedupe = native_id.map(|native| self.dedupe_key(&channel, native));
+        let origin = Origin { time: sent, link: Some(leg.link.clone()), trail };
+        let event = build(id, &caller, channel, Draft { content, ..Draft::default() }, origin)?;
+        if self.core.sightings.lock().is_copy(&event.channel, &event.origin.trail, native_id) {
+            return Err(Refusal::Loop);
+        }
+        Ok(Batch { events: vec![event], dedupe })
+    }
+
+    fn authorize(&self, caller: &Caller, channel: &Channel) -> Result<(), Refusal> {
+        let decision = self.core.rules.decide(caller, Action::Publish, channel);
+        if decision.allows() { Ok(()) } else { Err(Refusal::Denied(decision.to_string())) }
+    }
+
+    fn dedupe_key(&self, channel: &Channel, id: Digest) -> Digest {
+        Digest::of(&[self.adapter.name.as_str().as_bytes(), channel.key().as_bytes(), id.as_bytes()])
+    }
+
+    fn store(&self, batch: Result<Batch, Refusal>, durability: Durability) -> Verdict {
+        let adapter = Arc::clone(self.adapter);
+        let queued = batch.and_then(|batch| {
+            let ids: Vec<EventId> = batch.events.iter().map(|event| event.id).collect();
+            Ok((ids, self.core.store.append(batch)?))
+        });
+        match (queued, durability) {
+            (Err(refusal), _) => future::ready(Err(count_refusal(&adapter, refusal))).boxed(),
+            (Ok((ids, _)), Durability::Ephemeral) => {
+                adapter.meters.events.accepted.increment(ids.len() as u64);
+                future::ready(Ok(Accepted::Queued(ids))).boxed()
+            }
+            (Ok((ids, synced)), Durability::Synced) => Box::pin(async move {
+                let appended = synced.await.map_err(|error| count_refusal(&adapter, error.into()))?;
+                let counts = &adapter.meters.events;
+                let count = if appended.repeat { &counts.repeat } else { &counts.accepted };
+                count.increment(ids.len() as u64);
+                Ok(Accepted::Stored(appended.receipts))
+            }),
+        }
+    }
+}
+
+fn build(id: EventId, caller: &Caller, channel: Channel, draft: Draft, origin: Origin) -> Result<Arc<Event>, Refusal> {
+    let Draft { content, recipient, ttl } = draft;
+    if content.size() > MAX_EVENT_BYTES {
+        return Err(Refusal::TooLarge);
+    }
+    if content.tags.len() > MAX_TAGS {
+        return Err(Refusal::Invalid(format!("an event may have {MAX_TAGS} tags; use fewer")));
+    }
+    let time = Timestamp::now();
+    let expires = ttl
+        .map(|ttl| time.checked_add(ttl))
+        .transpose()
+        .map_err(|_| Refusal::Invalid("the `ttl` reaches past the end of the calendar; leave it out".into()))?;
+    let sender = caller.sender.clone();
+    Ok(Arc::new(Event { id, time, channel, sender, recipient, expires, content, origin }))
+}
+
+fn count_refusal(adapter: &AdapterState, refusal: Refusal) -> Refusal {
+    let counts = &adapter.meters.events;
+    let count = match refusal {
+        Refusal::Denied(_) => &counts.denied,
+        Refusal::TooLarge | Refusal::Invalid(_) => &counts.invalid,
+        Refusal::Echo => &counts.echo,
+        Refusal::Loop => &counts.looped,
+        Refusal::Unavailable(_) => &counts.unavailable,
+    };
+    count.increment(1);
+    refusal
+}

@@ -1,0 +1,72 @@
+//! Windrose's event model, rules, routing and delivery.
+//!
+//! This crate names no protocol and no database. Protocols plug in through [`Adapter`], databases
+//! through [`store::Store`], and [`Gateway`] runs the two together.
+
+mod adapter;
+mod address;
+mod backoff;
+mod channel;
+mod delivery;
+mod digest;
+mod event;
+mod filter;
+mod gateway;
+mod health;
+mod identity;
+mod intake;
+mod link;
+mod log;
+mod loops;
+mod meters;
+mod port;
+mod reading;
+mod records;
+mod retention;
+mod routing;
+mod rules;
+mod secret;
+mod setting;
+mod site;
+pub mod store;
+pub mod text;
+
+pub use adapter::{Adapter, StartError, Task};
+pub use address::Address;
+pub use backoff::Backoff;
+pub use channel::{Channel, ChannelError, Depth, Scope};
+pub use delivery::{Outbox, Outcome, Parcel, Window};
+pub use digest::Digest;
+pub use event::{Content, Event, EventId, Origin, Payload, Sender};
+pub use filter::Filter;
+pub use gateway::Gateway;
+pub use health::LegHealth;
+pub use identity::{Caller, Claim, Directory, PrincipalName, PrincipalSettings, Proof, Scheme};
+pub use intake::{Accepted, Draft, Durability, Inbound, Refusal, Verdict};
+pub use link::{Direction, Leg, LegId, LinkSettings};
+pub use loops::{GatewayId, Trail};
+pub use port::Port;
+pub use reading::{Audience, Query, ReadError};
+pub use rules::{ChannelSettings, Rules};
+pub use secret::{Secret, SecretSource};
+pub use setting::{Name, SettingError};
+pub use site::Site;
+
+/// Implements serde for a type through its `Display` and `FromStr`.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+                serializer.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+                let text = <String as serde::Deserialize>::deserialize(input)?;
+                text.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use serde_as_text;

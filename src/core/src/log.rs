@@ -1,0 +1,110 @@
+//! The log as deliveries read it: the store, with its newest events kept in memory.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use crate::store::{Cursor, Entry, Page, Store, StoreError};
+use crate::{Backoff, Channel, Scope};
+
+/// Enough that destinations which keep up never go to disk.
+const TAIL_EVENTS: usize = 1024;
+const TAIL_BYTES: usize = 4 * 1024 * 1024;
+
+pub(crate) struct Log {
+    store: Arc<dyn Store>,
+    tail: RwLock<Tail>,
+}
+
+/// Every event after `start`, up to and including `end`.
+struct Tail {
+    start: Cursor,
+    end: Cursor,
+    entries: VecDeque<Entry>,
+    bytes: usize,
+}
+
+impl Log {
+    pub(crate) fn new(store: Arc<dyn Store>) -> Self {
+        let head = *store.head().borrow();
+        let tail = Tail { start: head, end: head, entries: VecDeque::new(), bytes: 0 };
+        Self { store, tail: RwLock::new(tail) }
+    }
+
+    /// Like [`Store::read`]. It may miss what [`Self::follow`] has not yet announced.
+    pub(crate) async fn read(&self, scopes: &Arc<[Scope]>, after: Cursor, limit: usize) -> Result<Page, StoreError> {
+        let in_memory = self.tail.read().read(scopes, after, limit);
+        match in_memory {
+            Some(page) => Ok(page),
+            None => self.store.read(Arc::clone(scopes), after, limit).await,
+        }
+    }
+
+    /// Announces each new event, whichever gateway stored it. Never returns while the store is open.
+    pub(crate) async fn follow(&self, announce: impl Fn(&Entry)) {
+        let everything: Arc<[Scope]> = [Scope::tree(Channel::root())].into();
+        let mut head = self.store.head();
+        let mut backoff = Backoff::reconnecting();
+        loop {
+            let end = self.tail.read().end;
+            if head.wait_for(|head| *head > end).await.is_err() {
+                return;
+            }
+            match self.store.read(Arc::clone(&everything), end, TAIL_EVENTS / 4).await {
+                Ok(page) => {
+                    self.tail.write().extend(&page);
+                    page.entries.iter().for_each(&announce);
+                    backoff.reset();
+                }
+                Err(error) => {
+                    tracing::error!(%error, "cannot read new events; deliveries wait");
+                    tokio::time::sleep(backoff.next_wait()).await;
+                }
+            }
+        }
+    }
+
+    /// Stops answering from memory for events up to `cursor`, since some were trimmed.
+    pub(crate) fn forget_through(&self, cursor: Cursor) {
+        let mut tail = self.tail.write();
+        while tail.entries.front().is_some_and(|entry| entry.cursor <= cursor) {
+            tail.drop_oldest();
+        }
+    }
+}
+
+impl Tail {
+    fn read(&self, scopes: &[Scope], after: Cursor, limit: usize) -> Option<Page> {
+        if after < self.start {
+            return None;
+        }
+        let first = self.entries.partition_point(|entry| entry.cursor <= after);
+        let entries: Vec<Entry> = (self.entries.range(first..))
+            .filter(|entry| scopes.iter().any(|scope| scope.covers(&entry.event.channel)))
+            .take(limit)
+            .cloned()
+            .collect();
+        let next = match entries.last() {
+            Some(last) if entries.len() == limit => last.cursor,
+            _ => self.end.max(after),
+        };
+        Some(Page { entries, next })
+    }
+
+    fn extend(&mut self, page: &Page) {
+        self.bytes += page.entries.iter().map(|entry| entry.event.content.size()).sum::<usize>();
+        self.entries.extend(page.entries.iter().cloned());
+        self.end = page.next;
+        while self.entries.len() > TAIL_EVENTS || self.bytes > TAIL_BYTES {
+            self.drop_oldest();
+        }
+    }
+
+    fn drop_oldest(&mut self) {
+        if let Some(oldest) = self.entries.pop_front() {
+            self.start = oldest.cursor;
+            self.bytes -= oldest.event.content.size();
+        }
+    }
+}

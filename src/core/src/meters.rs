@@ -1,0 +1,94 @@
+//! The metrics that mean the same for every adapter. No label holds text that a user chose.
+
+use metrics::{
+    Counter, Gauge, Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
+};
+
+use crate::Name;
+
+const UP: &str = "windrose_adapter_up";
+const EVENTS: &str = "windrose_events_total";
+const DELIVERIES: &str = "windrose_deliveries_total";
+const DELIVERY_SECONDS: &str = "windrose_delivery_seconds";
+const BACKLOG: &str = "windrose_backlog_oldest_seconds";
+const BROKEN: &str = "windrose_destinations_broken";
+const BREAKER: &str = "windrose_loop_breaks_total";
+const DEAD_LETTERS: &str = "windrose_dead_letters";
+
+pub(crate) fn describe() {
+    describe_gauge!(UP, "1 once the adapter is connected and all its links are established.");
+    describe_counter!(EVENTS, "Messages that came in, by what became of them.");
+    describe_counter!(DELIVERIES, "Attempts to deliver an event, by what became of them.");
+    describe_histogram!(DELIVERY_SECONDS, "Time from accepting an event to its delivery.");
+    describe_gauge!(BACKLOG, "Age of the oldest event that waits for delivery, or 0.");
+    describe_gauge!(BROKEN, "Destinations that refuse everything, and whose events are held.");
+    describe_counter!(BREAKER, "Events set aside because they looked like a loop.");
+    describe_gauge!(DEAD_LETTERS, "Deliveries that were given up, and whose events are still kept.");
+}
+
+pub(crate) fn dead_letters() -> Gauge {
+    gauge!(DEAD_LETTERS)
+}
+
+/// One adapter's metrics. All are registered at once, so that they are exported from zero.
+pub(crate) struct Meters {
+    pub(crate) up: Gauge,
+    pub(crate) backlog: Gauge,
+    pub(crate) broken: Gauge,
+    pub(crate) loop_breaks: Counter,
+    pub(crate) delivery_seconds: Histogram,
+    pub(crate) events: EventCounts,
+    pub(crate) deliveries: DeliveryCounts,
+}
+
+pub(crate) struct EventCounts {
+    pub(crate) accepted: Counter,
+    pub(crate) repeat: Counter,
+    pub(crate) echo: Counter,
+    pub(crate) looped: Counter,
+    pub(crate) denied: Counter,
+    pub(crate) invalid: Counter,
+    pub(crate) abandoned: Counter,
+    pub(crate) unavailable: Counter,
+}
+
+pub(crate) struct DeliveryCounts {
+    pub(crate) delivered: Counter,
+    pub(crate) retry: Counter,
+    pub(crate) broken: Counter,
+    pub(crate) dead: Counter,
+    pub(crate) expired: Counter,
+    pub(crate) trimmed: Counter,
+}
+
+impl Meters {
+    pub(crate) fn new(adapter: &Name) -> Self {
+        let labels = [("adapter", adapter.to_string())];
+        let count = |name: &'static str, outcome: &'static str| counter!(name, "adapter" => adapter.to_string(), "outcome" => outcome);
+        Self {
+            up: gauge!(UP, &labels),
+            backlog: gauge!(BACKLOG, &labels),
+            broken: gauge!(BROKEN, &labels),
+            loop_breaks: counter!(BREAKER, &labels),
+            delivery_seconds: histogram!(DELIVERY_SECONDS, &labels),
+            events: EventCounts {
+                accepted: count(EVENTS, "accepted"),
+                repeat: count(EVENTS, "repeat"),
+                echo: count(EVENTS, "echo"),
+                looped: count(EVENTS, "loop"),
+                denied: count(EVENTS, "denied"),
+                invalid: count(EVENTS, "invalid"),
+                abandoned: count(EVENTS, "abandoned"),
+                unavailable: count(EVENTS, "unavailable"),
+            },
+            deliveries: DeliveryCounts {
+                delivered: count(DELIVERIES, "delivered"),
+                retry: count(DELIVERIES, "retry"),
+                broken: count(DELIVERIES, "broken"),
+                dead: count(DELIVERIES, "dead"),
+                expired: count(DELIVERIES, "expired"),
+                trimmed: count(DELIVERIES, "trimmed"),
+            },
+        }
+    }
+}

@@ -1,0 +1,125 @@
+//! All that an adapter can ask of the gateway.
+
+use std::fmt;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::gateway::{AdapterState, Core};
+use crate::intake::Intake;
+use crate::store::{Answer, Expect, Page, StoreError};
+use crate::{
+    Caller, Channel, Digest, Draft, Durability, GatewayId, Inbound, Leg, LegHealth, Name, Query, ReadError, Verdict,
+};
+
+/// One adapter's handle on the gateway.
+#[derive(Clone)]
+pub struct Port {
+    pub(crate) core: Arc<Core>,
+    pub(crate) adapter: Arc<AdapterState>,
+}
+
+impl Port {
+    pub fn adapter_name(&self) -> &Name {
+        &self.adapter.name
+    }
+
+    pub fn gateway_id(&self) -> GatewayId {
+        self.core.id
+    }
+
+    /// Completes when the adapter's task should end.
+    pub async fn stopping(&self) {
+        self.core.adapters_stop.cancelled().await;
+    }
+
+    /// Who holds a bearer token, if anybody does.
+    pub fn bearer_of(&self, token: &str) -> Option<Caller> {
+        self.core.directory.bearer_of(token)
+    }
+
+    /// Publishes all of `drafts` or none. A repeated key is answered as its first use was.
+    pub fn publish(
+        &self,
+        caller: &Caller,
+        channel: &Channel,
+        drafts: Vec<Draft>,
+        idempotency_key: Option<&[u8]>,
+        durability: Durability,
+    ) -> Verdict {
+        self.intake().publish(caller, channel, drafts, idempotency_key, durability)
+    }
+
+    /// Publishes what came in by a link. Acknowledge it to the peer only after the verdict, and
+    /// not if that is retryable.
+    pub fn take_in(&self, leg: &Leg, inbound: Inbound) -> Verdict {
+        self.intake().take_in(leg, inbound)
+    }
+
+    pub async fn read(&self, caller: &Caller, query: &Query) -> Result<Page, ReadError> {
+        self.core.read(caller, query).await
+    }
+
+    /// Counts a message that could not be understood.
+    pub fn count_invalid(&self) {
+        self.adapter.meters.events.invalid.increment(1);
+    }
+
+    /// Counts a message that never arrived whole.
+    pub fn count_abandoned(&self) {
+        self.adapter.meters.events.abandoned.increment(1);
+    }
+
+    pub fn connected(&self) {
+        self.adapter.health.connected();
+    }
+
+    /// Also sets every leg to [`LegHealth::Waiting`].
+    pub fn disconnected(&self, reason: impl fmt::Display) {
+        self.adapter.health.disconnected(reason.to_string());
+    }
+
+    pub fn set_health(&self, leg: &Leg, health: &LegHealth) {
+        self.adapter.health.set_leg(leg, health);
+    }
+
+    /// What the adapter last gave to [`Self::remember`].
+    pub async fn recall<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
+        self.core.records.get(&self.note_key(name)).await
+    }
+
+    /// Keeps a small value across restarts.
+    pub fn remember<T: Serialize>(&self, name: &str, value: &T) -> Answer<()> {
+        self.put(&self.note_key(name), value)
+    }
+
+    /// What the adapter last gave to [`Self::set_bookmark`].
+    pub async fn bookmark<T: DeserializeOwned>(&self, leg: &Leg) -> Result<Option<T>, StoreError> {
+        self.core.records.get(&bookmark_key(leg)).await
+    }
+
+    /// Keeps how far a leg's remote has been read, for as long as the link goes there.
+    pub fn set_bookmark<T: Serialize>(&self, leg: &Leg, value: &T) -> Answer<()> {
+        self.put(&bookmark_key(leg), value)
+    }
+
+    fn put<T: Serialize>(&self, key: &str, value: &T) -> Answer<()> {
+        self.core.records.put(key, Expect::Anything, value).map(|put| put.map(drop)).boxed()
+    }
+
+    fn note_key(&self, name: &str) -> String {
+        format!("adapter/{}/{name}", self.adapter.name)
+    }
+
+    fn intake(&self) -> Intake<'_> {
+        Intake { core: &self.core, adapter: &self.adapter }
+    }
+}
+
+/// Differs with the direction too: what was said while a link only sent is not news to it.
+pub(crate) fn bookmark_key(leg: &Leg) -> String {
+    let place = Digest::of(&[leg.remote.as_bytes(), &[leg.direction.takes_in().into()]]);
+    format!("leg/{}/bookmark/{place}", leg.id)
+}

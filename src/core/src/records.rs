@@ -1,0 +1,53 @@
+//! Typed values in the store's records.
+
+use std::sync::Arc;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::store::{Answer, Expect, Record, Store, StoreError};
+
+#[derive(Clone)]
+pub(crate) struct Records(pub(crate) Arc<dyn Store>);
+
+impl Records {
+    pub(crate) async fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, StoreError> {
+        self.0.record(key.to_owned()).await?.as_ref().map(decode).transpose()
+    }
+
+    pub(crate) async fn list<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(String, T)>, StoreError> {
+        let records = self.0.records(prefix.to_owned()).await?;
+        records.into_iter().map(|record| decode(&record).map(|value| (record.key, value))).collect()
+    }
+
+    pub(crate) fn put<T: Serialize>(&self, key: &str, expected: Expect, value: &T) -> Answer<bool> {
+        match serde_json::to_vec(value) {
+            Ok(value) => self.0.swap(key.to_owned(), expected, Some(value)),
+            Err(error) => Box::pin(std::future::ready(Err(StoreError::failed(error)))),
+        }
+    }
+
+    /// The record's value, which becomes `first` if it has none yet.
+    pub(crate) async fn get_or_put<T>(&self, key: &str, first: T) -> Result<T, StoreError>
+    where
+        T: Serialize + DeserializeOwned,
+    {
+        loop {
+            if let Some(value) = self.get(key).await? {
+                return Ok(value);
+            }
+            if self.put(key, Expect::Absent, &first).await? {
+                return Ok(first);
+            }
+        }
+    }
+
+    pub(crate) fn delete(&self, key: &str) -> Answer<bool> {
+        self.0.swap(key.to_owned(), Expect::Anything, None)
+    }
+}
+
+fn decode<T: DeserializeOwned>(record: &Record) -> Result<T, StoreError> {
+    serde_json::from_slice(&record.value)
+        .map_err(|_| StoreError::failed(format!("the record {:?} is damaged; restore a backup", record.key)))
+}

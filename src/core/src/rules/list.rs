@@ -1,0 +1,108 @@
+//! The lists of who may do something.
+
+use std::fmt;
+use std::net::IpAddr;
+
+use ipnet::IpNet;
+use wildmatch::WildMatch;
+
+use crate::{Caller, Directory, Name, PrincipalName};
+
+/// What the names in a list may refer to.
+pub(super) struct Known<'a> {
+    pub(super) directory: &'a Directory,
+    pub(super) links: &'a [Name],
+}
+
+#[derive(Debug, Clone)]
+enum Who {
+    Anyone,
+    Authenticated,
+    Principal(PrincipalName),
+    Group(Name),
+    Addresses(WildMatch),
+    Network(IpNet),
+    AnyLink,
+    Link(Name),
+}
+
+impl Who {
+    fn parse(written: &str, known: &Known<'_>) -> Result<Self, String> {
+        let Some((kind, value)) = written.split_once(':') else {
+            return match written.to_ascii_lowercase().as_str() {
+                "anyone" => Ok(Self::Anyone),
+                "authenticated" => Ok(Self::Authenticated),
+                _ => written.parse().map(Self::Principal),
+            };
+        };
+        match kind.to_ascii_lowercase().as_str() {
+            "group" => match value.parse()? {
+                group if known.directory.has_group(&group) => Ok(Self::Group(group)),
+                group => Err(format!("nobody is in the group `{group}`; add it to a principal's `groups`")),
+            },
+            "link" if value == "*" => Ok(Self::AnyLink),
+            "link" => match value.parse()? {
+                link if known.links.contains(&link) => Ok(Self::Link(link)),
+                link => Err(format!("there is no [link.{link}]; name a link, or use `link:*`")),
+            },
+            "net" => (value.parse().or_else(|_| value.parse::<IpAddr>().map(IpNet::from)))
+                .map(Self::Network)
+                .map_err(|_| format!("{value:?} is not a network; write it as net:192.0.2.0/24")),
+            _ if value.contains(char::is_whitespace) || !value.contains(['@', '*']) => {
+                Err(format!("{written:?} can match no address; write it as SCHEME:NAME@DOMAIN"))
+            }
+            _ => {
+                let pattern = known.directory.spell_setting(&written.parse()?)?;
+                Ok(Self::Addresses(WildMatch::new(pattern.as_str())))
+            }
+        }
+    }
+
+    fn includes(&self, caller: &Caller) -> bool {
+        match self {
+            Self::Anyone => true,
+            Self::Authenticated => caller.principal().is_some(),
+            Self::Principal(name) => caller.principal() == Some(name),
+            Self::Group(group) => caller.groups.contains(group),
+            Self::Addresses(pattern) => caller.addresses.iter().any(|address| pattern.matches(address.as_str())),
+            Self::Network(network) => caller.network_address.is_some_and(|at| network.contains(&at)),
+            Self::AnyLink => caller.link.is_some(),
+            Self::Link(link) => caller.link.as_ref() == Some(link),
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct Entry {
+    written: String,
+    who: Who,
+    pub(super) denies: bool,
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.written)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct List(Vec<Entry>);
+
+impl List {
+    pub(super) fn parse(written: &[String], known: &Known<'_>) -> Result<Self, String> {
+        let entry = |written: &String| {
+            let written = written.trim();
+            let denied = written.strip_prefix('!');
+            let who = Who::parse(denied.unwrap_or(written).trim_start(), known)?;
+            Ok(Entry { written: written.to_owned(), who, denies: denied.is_some() })
+        };
+        written.iter().map(entry).collect::<Result<_, _>>().map(Self)
+    }
+
+    /// The entry that decides for `caller`: a denial wins wherever it stands.
+    pub(super) fn deciding(&self, caller: &Caller) -> Option<&Entry> {
+        let mut matching = self.0.iter().filter(|entry| entry.who.includes(caller));
+        let first = matching.next()?;
+        Some(if first.denies { first } else { matching.find(|entry| entry.denies).unwrap_or(first) })
+    }
+}

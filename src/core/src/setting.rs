@@ -1,0 +1,58 @@
+//! What the settings of every part have in common.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+/// A setting that has the right type and still cannot be used.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{message}")]
+pub struct SettingError {
+    /// The keys that lead to it, outermost first.
+    pub path: Vec<String>,
+    pub message: String,
+}
+
+impl SettingError {
+    pub fn new(key: &str, message: impl fmt::Display) -> Self {
+        Self { path: vec![key.to_owned()], message: message.to_string() }
+    }
+
+    /// Says which table the key is in.
+    #[must_use]
+    pub fn within(mut self, table: &[&str]) -> Self {
+        self.path.splice(..0, table.iter().map(ToString::to_string));
+        self
+    }
+}
+
+/// What the operator calls an adapter, a link or a group. Safe in logs, labels and record keys.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Name(Arc<str>);
+
+impl Name {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Name {
+    type Err = String;
+
+    fn from_str(written: &str) -> Result<Self, String> {
+        let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
+        if (1..=64).contains(&written.len()) && written.bytes().all(plain) {
+            Ok(Self(written.to_ascii_lowercase().into()))
+        } else {
+            Err(format!("{written:?} is not a name; use up to 64 letters, digits, `-`, `_` and `.`"))
+        }
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+crate::serde_as_text!(Name);

@@ -1,0 +1,168 @@
+//! What the core needs of a database: no more than a replicated stream and a key-value bucket give.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{broadcast, watch};
+
+use crate::{Channel, Digest, Event, EventId, Scope};
+
+/// A store remembers a dedupe key for at least this long, even after its events are trimmed.
+pub const DEDUPE_WINDOW: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// A page of events ends once it holds this many bytes.
+pub const PAGE_BYTES: usize = 1024 * 1024;
+
+/// The answer to something that a store was asked.
+pub type Answer<T> = BoxFuture<'static, Result<T, StoreError>>;
+
+/// One ordered log of events, with small records beside it.
+pub trait Store: Send + Sync {
+    /// Appends all of the batch or none, and answers once it is durable.
+    ///
+    /// The batch is queued by the call itself: batches are stored in the order of the calls,
+    /// whether or not their answers are awaited. A full queue is an error at once.
+    fn append(&self, batch: Batch) -> Result<Answer<Appended>, StoreError>;
+
+    /// The cursor of the newest event ever stored.
+    fn head(&self) -> watch::Receiver<Cursor>;
+
+    /// Up to `limit` events after a cursor that lie in any of `scopes`, oldest first.
+    fn read(&self, scopes: Arc<[Scope]>, after: Cursor, limit: usize) -> Answer<Page>;
+
+    /// Up to `limit` of the newest events in a scope, oldest first.
+    fn newest(&self, scope: Scope, limit: usize) -> Answer<Vec<Entry>>;
+
+    fn find(&self, wanted: Lookup) -> Answer<Option<Entry>>;
+
+    /// Removes the events of exactly each channel, up to and including its cursor.
+    fn trim(&self, through: Vec<(Channel, Cursor)>) -> Answer<()>;
+
+    fn record(&self, key: String) -> Answer<Option<Record>>;
+
+    /// The records whose keys start with `prefix`, in the order of their keys.
+    fn records(&self, prefix: String) -> Answer<Vec<Record>>;
+
+    /// Durably sets a record, or deletes it for `None`. Answers `false`, and changes nothing, if
+    /// the record is not as expected.
+    fn swap(&self, key: String, expected: Expect, value: Option<Vec<u8>>) -> Answer<bool>;
+
+    /// The key of each record that changes from now on.
+    fn changes(&self) -> broadcast::Receiver<String>;
+
+    /// Takes or renews a lease for `term`, unless another holds it. A term of zero gives it up.
+    fn lease(&self, name: String, holder: String, term: Duration) -> Answer<bool>;
+}
+
+/// A place in the log. Only a store gives meaning to its number.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Cursor(u64);
+
+impl Cursor {
+    /// Before every event.
+    pub const START: Self = Self(0);
+
+    pub fn from_position(position: u64) -> Self {
+        Self(position)
+    }
+
+    pub fn position(self) -> u64 {
+        self.0
+    }
+}
+
+impl fmt::Display for Cursor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:016x}", self.0)
+    }
+}
+
+impl FromStr for Cursor {
+    type Err = &'static str;
+
+    fn from_str(written: &str) -> Result<Self, Self::Err> {
+        let mut bytes = [0; 8];
+        hex::decode_to_slice(written, &mut bytes)
+            .map_err(|_| "this is not a cursor; use one from an earlier answer")?;
+        Ok(Self(u64::from_be_bytes(bytes)))
+    }
+}
+
+crate::serde_as_text!(Cursor);
+
+#[derive(Debug, Clone)]
+pub struct Batch {
+    pub events: Vec<Arc<Event>>,
+    /// If a batch with this key was stored before, this one is not.
+    pub dedupe: Option<Digest>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Appended {
+    pub receipts: Vec<Receipt>,
+    /// The receipts are those of an earlier batch with the same dedupe key.
+    pub repeat: bool,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Receipt {
+    pub id: EventId,
+    pub cursor: Cursor,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Entry {
+    pub cursor: Cursor,
+    pub event: Arc<Event>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Page {
+    pub entries: Vec<Entry>,
+    /// Where to read on from. It passes events that were not selected.
+    pub next: Cursor,
+}
+
+#[derive(Debug, Clone)]
+pub enum Lookup {
+    Id(EventId),
+    /// The newest event on exactly this channel that has this `key`.
+    Key(Channel, String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Record {
+    pub key: String,
+    pub value: Vec<u8>,
+    pub revision: Revision,
+}
+
+/// Differs after each change of a record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Revision(pub u64);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Expect {
+    Anything,
+    Absent,
+    Revision(Revision),
+}
+
+/// Our own trouble: the sender did nothing wrong and should try again.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum StoreError {
+    #[error("the store has more to write than it can keep up with")]
+    Busy,
+    #[error("the store failed: {0}")]
+    Failed(String),
+}
+
+impl StoreError {
+    pub fn failed(cause: impl fmt::Display) -> Self {
+        Self::Failed(cause.to_string())
+    }
+}
