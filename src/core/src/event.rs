@@ -106,6 +106,17 @@ pub struct Payload {
     pub bytes: Vec<u8>,
 }
 
+impl Payload {
+    /// What to show a person when the sender gave no text.
+    pub fn as_text(&self) -> String {
+        const LONGEST: usize = 16 * 1024;
+        match str::from_utf8(&self.bytes) {
+            Ok(text) if (1..=LONGEST).contains(&text.len()) && !text.contains('\0') => text.to_owned(),
+            _ => format!("({} bytes of {})", self.bytes.len(), self.media_type),
+        }
+    }
+}
+
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct WrittenPayload<'a> {

@@ -126,15 +126,19 @@ impl Gateway {
         }
     }
 
-    /// Starts one of the site's adapters, and returns the handle that it was given.
-    pub async fn start<A: Adapter>(&self, name: &Name, adapter: A) -> Result<Port, StartError> {
+    /// The handle of one of the site's adapters.
+    pub fn port(&self, name: &Name) -> Result<Port, StartError> {
+        let adapter = self.adapters.get(name).ok_or_else(|| StartError::new(format!("there is no adapter {name}")))?;
+        Ok(Port { core: Arc::clone(&self.core), adapter: Arc::clone(adapter) })
+    }
+
+    /// Starts one of the site's adapters.
+    pub async fn start<A: Adapter>(&self, name: &Name, adapter: A) -> Result<(), StartError> {
+        let port = self.port(name)?;
         let outbox = self.unclaimed_outboxes.lock().remove(name);
-        let (Some(outbox), Some(state)) = (outbox, self.adapters.get(name)) else {
-            return Err(StartError::new(format!("the adapter {name} is unknown or already running")));
-        };
-        let port = Port { core: Arc::clone(&self.core), adapter: Arc::clone(state) };
-        self.adapter_tasks.spawn(adapter.start(port.clone(), outbox).await?);
-        Ok(port)
+        let outbox = outbox.ok_or_else(|| StartError::new(format!("the adapter {name} is already running")))?;
+        self.adapter_tasks.spawn(adapter.start(port, outbox).await?);
+        Ok(())
     }
 
     /// Proves, by writing, that the store takes writes.
@@ -164,6 +168,10 @@ impl Gateway {
             if timeout(STOP_WITHIN, tasks.wait()).await.is_err() {
                 tracing::warn!("a peer did not answer in time; its events go again after the restart");
             }
+        }
+        // Writes are in order, so this one sees the last ephemeral events to disk.
+        if let Err(error) = self.probe_store().await {
+            tracing::warn!(%error, "ephemeral events may be lost");
         }
     }
 }

@@ -49,7 +49,7 @@ pub use port::Port;
 pub use reading::{Audience, Query, ReadError};
 pub use rules::{ChannelSettings, Rules};
 pub use secret::{Secret, SecretSource};
-pub use setting::{Name, SettingError};
+pub use setting::{Name, NoKeys, SettingError};
 pub use site::Site;
 
 /// Implements serde for a type through its `Display` and `FromStr`.

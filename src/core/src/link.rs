@@ -168,7 +168,7 @@ mod tests {
     #[test]
     fn lists_that_make_no_sense_are_refused() {
         for channels in ["[]", "['a', 'A']", "['/']"] {
-            assert_eq!(legs(channels, "{channel}").unwrap_err().path, ["channels"]);
+            assert_eq!(legs(channels, "{channel}").unwrap_err().key, "channels");
         }
     }
 }

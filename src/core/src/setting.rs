@@ -8,23 +8,21 @@ use std::sync::Arc;
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct SettingError {
-    /// The keys that lead to it, outermost first.
-    pub path: Vec<String>,
+    /// Its key, in the table that was being read.
+    pub key: String,
     pub message: String,
 }
 
 impl SettingError {
     pub fn new(key: &str, message: impl fmt::Display) -> Self {
-        Self { path: vec![key.to_owned()], message: message.to_string() }
-    }
-
-    /// Says which table the key is in.
-    #[must_use]
-    pub fn within(mut self, table: &[&str]) -> Self {
-        self.path.splice(..0, table.iter().map(ToString::to_string));
-        self
+        Self { key: key.to_owned(), message: message.to_string() }
     }
 }
+
+/// A table that takes no keys.
+#[derive(Debug, Default, serde::Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct NoKeys {}
 
 /// What the operator calls an adapter, a link or a group. Safe in logs, labels and record keys.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]

@@ -87,10 +87,6 @@ pub struct Rules {
 }
 
 impl Rules {
-    pub fn has_table(&self, channel: &Channel) -> bool {
-        self.tables.contains_key(channel.key())
-    }
-
     pub fn add(
         &mut self,
         channel: Channel,

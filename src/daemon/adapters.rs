@@ -1,0 +1,90 @@
+//! The kinds of adapter that settings can name.
+
+use std::sync::Arc;
+
+use axum::Router;
+use futures::future::LocalBoxFuture;
+use windrose_core::{Adapter, Gateway, Leg, LinkSettings, Name, Port, StartError};
+use windrose_http::Mount;
+
+use crate::settings::{Invalid, Table};
+
+const KINDS: &[Kind] = &[
+    Kind::mounted::<windrose_queue::Queue>(),
+    Kind::plain::<windrose_xmpp::Client>(),
+    Kind::plain::<windrose_zephyr::Client>(),
+];
+
+type Configure = fn(&Table<'_>) -> Result<Box<dyn Configured>, Invalid>;
+
+struct Kind {
+    name: &'static str,
+    configure: Configure,
+}
+
+impl Kind {
+    const fn plain<A: Adapter>() -> Self {
+        Self { name: A::TYPE, configure: |table| Ready::<A>::boxed(table, None) }
+    }
+
+    const fn mounted<A: Adapter + Mount>() -> Self {
+        Self { name: A::TYPE, configure: |table| Ready::<A>::boxed(table, Some(A::routes)) }
+    }
+}
+
+/// An adapter of any kind, with its settings read.
+pub(crate) trait Configured {
+    fn add_link(&mut self, table: &Table<'_>, legs: &[Arc<Leg>]) -> Result<(), Invalid>;
+
+    /// Its type, if it serves HTTP. Two of one such type would claim the same routes.
+    fn mounts_as(&self) -> Option<&'static str>;
+
+    fn routes(&self, port: Port) -> Option<Router>;
+
+    fn start<'a>(self: Box<Self>, gateway: &'a Gateway, name: &'a Name) -> LocalBoxFuture<'a, Result<(), StartError>>;
+}
+
+/// Reads an `[adapter.NAME]` table.
+pub(crate) fn configure(table: &Table<'_>) -> Result<Box<dyn Configured>, Invalid> {
+    #[derive(serde::Deserialize)]
+    struct Type {
+        r#type: Option<String>,
+    }
+
+    let wanted = table.only(&["type"]).read::<Type>()?.r#type.unwrap_or_default();
+    let Some(kind) = KINDS.iter().find(|kind| kind.name.eq_ignore_ascii_case(&wanted)) else {
+        let known: Vec<_> = KINDS.iter().map(|kind| kind.name).collect();
+        return Err(table.child("type").invalid(format!("set this to one of {}", known.join(", "))));
+    };
+    (kind.configure)(&table.without(&["type"]))
+}
+
+struct Ready<A> {
+    adapter: A,
+    routes: Option<fn(&A, Port) -> Router>,
+}
+
+impl<A: Adapter> Ready<A> {
+    fn boxed(table: &Table<'_>, routes: Option<fn(&A, Port) -> Router>) -> Result<Box<dyn Configured>, Invalid> {
+        Ok(Box::new(Self { adapter: table.check(A::new(table.read()?))?, routes }))
+    }
+}
+
+impl<A: Adapter> Configured for Ready<A> {
+    fn add_link(&mut self, table: &Table<'_>, legs: &[Arc<Leg>]) -> Result<(), Invalid> {
+        let settings = table.without(&LinkSettings::KEYS).read()?;
+        legs.iter().try_for_each(|leg| table.check(self.adapter.add_leg(Arc::clone(leg), &settings)))
+    }
+
+    fn mounts_as(&self) -> Option<&'static str> {
+        self.routes.map(|_| A::TYPE)
+    }
+
+    fn routes(&self, port: Port) -> Option<Router> {
+        self.routes.map(|routes| routes(&self.adapter, port))
+    }
+
+    fn start<'a>(self: Box<Self>, gateway: &'a Gateway, name: &'a Name) -> LocalBoxFuture<'a, Result<(), StartError>> {
+        Box::pin(gateway.start(name, self.adapter))
+    }
+}

@@ -1,0 +1,55 @@
+//! `/metrics`, `/healthz` and `/readyz`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use axum::extract::State;
+use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::IntoResponse;
+use axum::routing::get;
+use metrics_exporter_prometheus::{BuildError, Matcher, PrometheusBuilder, PrometheusHandle};
+use tokio::time::{interval, timeout};
+use windrose_core::Gateway;
+use windrose_core::store::StoreError;
+use windrose_http::Problem;
+
+/// From a delivery on loopback to one that waited out a day's outage.
+const SECONDS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0, 300.0, 3600.0, 86400.0];
+/// Samples pile up in memory between rounds of upkeep.
+const UPKEEP_EVERY: Duration = Duration::from_secs(5);
+const WRITE_WITHIN: Duration = Duration::from_secs(5);
+
+/// Must come before any metric is made: one made earlier records nothing.
+pub(crate) fn install_recorder() -> Result<PrometheusHandle, BuildError> {
+    let builder = PrometheusBuilder::new().set_buckets_for_metric(Matcher::Suffix("_seconds".into()), &SECONDS)?;
+    let recorder = builder.install_recorder()?;
+    let kept = recorder.clone();
+    tokio::spawn(async move {
+        let mut rounds = interval(UPKEEP_EVERY);
+        loop {
+            rounds.tick().await;
+            kept.run_upkeep();
+        }
+    });
+    Ok(recorder)
+}
+
+pub(crate) fn routes(gateway: Arc<Gateway>, recorder: PrometheusHandle) -> Router {
+    Router::new()
+        .route("/metrics", get(metrics).with_state((Arc::clone(&gateway), recorder)))
+        .route("/healthz", get(async || "ok\n"))
+        .route("/readyz", get(readiness).with_state(gateway))
+}
+
+async fn metrics(State((gateway, recorder)): State<(Arc<Gateway>, PrometheusHandle)>) -> impl IntoResponse {
+    gateway.refresh_metrics();
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], recorder.render())
+}
+
+/// Nothing is served until every listener is bound, so only the store is in question.
+async fn readiness(State(gateway): State<Arc<Gateway>>) -> Result<&'static str, Problem> {
+    let probe = timeout(WRITE_WITHIN, gateway.probe_store()).await.unwrap_or(Err(StoreError::Busy));
+    probe.map(|()| "ready\n").map_err(|error| Problem::new(StatusCode::SERVICE_UNAVAILABLE, error))
+}

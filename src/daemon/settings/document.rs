@@ -1,0 +1,67 @@
+//! Where settings come from, and how to point at one that is wrong.
+
+use std::path::Path;
+
+use config::{Environment, Source};
+
+/// A setting that cannot be used: where it stands, its key, and what to do.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(crate) struct Invalid(pub(super) String);
+
+/// A variable such as `WINDROSE_HTTP__LISTEN`.
+#[derive(Debug, Clone)]
+pub(super) struct Override {
+    /// Its keys, in lower case.
+    pub(super) path: Vec<String>,
+    pub(super) value: String,
+}
+
+impl Override {
+    pub(super) fn variable(&self) -> String {
+        format!("WINDROSE_{}", self.path.join("__").to_uppercase())
+    }
+}
+
+pub(crate) struct Document {
+    name: String,
+    pub(super) text: String,
+}
+
+impl Document {
+    pub(crate) fn new(name: String, text: String) -> Self {
+        Self { name, text }
+    }
+
+    pub(crate) fn read(file: &Path) -> Result<Self, Invalid> {
+        let name = file.display().to_string();
+        match std::fs::read_to_string(file) {
+            Ok(text) => Ok(Self::new(name, text)),
+            Err(error) => Err(Invalid(format!("{name}: {error}; give --config a TOML file saved as UTF-8"))),
+        }
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// `FILE:LINE` for a byte of the text.
+    pub(super) fn place(&self, offset: Option<usize>) -> String {
+        match offset {
+            Some(offset) => {
+                let line = 1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
+                format!("{}:{line}", self.name)
+            }
+            None => self.name.clone(),
+        }
+    }
+}
+
+pub(super) fn overrides() -> Result<Vec<Override>, Invalid> {
+    let environment = Environment::with_prefix("WINDROSE").prefix_separator("_").separator("__").ignore_empty(true);
+    let variables = environment.collect().map_err(|error| Invalid(error.to_string()))?;
+    // Other variables with our prefix, such as WINDROSE_CONFIG, belong to the command line.
+    let settings = variables.into_iter().filter(|(key, _)| key.contains('.') || key == "data_dir");
+    let path = |key: &str| key.split('.').map(str::to_owned).collect();
+    Ok(settings.map(|(key, value)| Override { path: path(&key), value: value.to_string() }).collect())
+}

@@ -1,0 +1,89 @@
+//! The settings: one TOML file, overridden by the environment.
+
+mod document;
+mod sections;
+mod table;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use windrose_core::{Channel, Directory, Leg, LinkSettings, Name, PrincipalName, Rules, Site};
+
+pub(crate) use self::document::{Document, Invalid};
+pub(crate) use self::sections::DEFAULT_DATA_DIR;
+use self::sections::{Http, Identity, Metrics, Store, Top};
+pub(crate) use self::table::Table;
+use crate::adapters::{self, Configured};
+use crate::logging::LogSettings;
+
+const TABLES: [&str; 9] = ["store", "http", "metrics", "log", "identity", "principal", "channel", "adapter", "link"];
+
+type Adapters = BTreeMap<Name, Box<dyn Configured>>;
+
+/// Settings that have passed every check that needs no other file and no peer.
+pub(crate) struct Settings {
+    pub(crate) data_dir: PathBuf,
+    pub(crate) http: Http,
+    pub(crate) metrics: Metrics,
+    pub(crate) log: LogSettings,
+    pub(crate) site: Site,
+    pub(crate) adapters: Adapters,
+}
+
+impl Settings {
+    pub(crate) fn of(document: &Document) -> Result<Self, Invalid> {
+        let root = Table::root(document)?;
+        let Top { data_dir } = root.without(&TABLES).read()?;
+        root.child("store").read_checked(Store::check)?;
+
+        let mut directory = Directory::new(root.child("identity").read::<Identity>()?.schemes());
+        for (name, table) in root.child("principal").named::<PrincipalName>()? {
+            table.check(directory.add(name, table.read()?))?;
+        }
+        let mut adapters = read_adapters(&root.child("adapter"))?;
+        let (mut links, mut legs) = (Vec::new(), Vec::new());
+        for (name, table) in root.child("link").named::<Name>()? {
+            legs.extend(read_link(&name, &table, &mut adapters)?);
+            links.push(name);
+        }
+        let mut rules = Rules::default();
+        for (channel, table) in root.child("channel").named::<Channel>()? {
+            table.check(rules.add(channel, table.read()?, &directory, &links))?;
+        }
+        Ok(Self {
+            data_dir,
+            http: root.child("http").read_checked(Http::check)?,
+            metrics: root.child("metrics").read()?,
+            log: root.child("log").read()?,
+            site: Site { directory, rules, adapters: adapters.keys().cloned().collect(), legs },
+            adapters,
+        })
+    }
+}
+
+fn read_adapters(tables: &Table<'_>) -> Result<Adapters, Invalid> {
+    let (mut adapters, mut mounted) = (Adapters::new(), BTreeMap::new());
+    for (name, table) in tables.named::<Name>()? {
+        let adapter = adapters::configure(&table)?;
+        if let Some(other) = adapter.mounts_as().and_then(|kind| mounted.insert(kind, name.clone())) {
+            return Err(table
+                .child("type")
+                .invalid(format!("adapter.{other} already serves these routes; remove one")));
+        }
+        adapters.insert(name, adapter);
+    }
+    Ok(adapters)
+}
+
+fn read_link(name: &Name, table: &Table<'_>, adapters: &mut Adapters) -> Result<Vec<Arc<Leg>>, Invalid> {
+    let link: LinkSettings = table.only(&LinkSettings::KEYS).read()?;
+    let Some(adapter) = adapters.get_mut(&link.adapter) else {
+        return Err(table
+            .child("adapter")
+            .invalid(format!("there is no [adapter.{}]; add it, or name another", link.adapter)));
+    };
+    let legs = table.check(link.into_legs(name))?;
+    adapter.add_link(table, &legs)?;
+    Ok(legs)
+}

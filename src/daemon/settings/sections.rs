@@ -1,0 +1,93 @@
+//! The tables that belong to the daemon itself.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+
+use axum::http::Uri;
+use ipnet::IpNet;
+use serde::Deserialize;
+use windrose_core::{Scheme, SettingError};
+
+pub(crate) const DEFAULT_DATA_DIR: &str = "windrose-data";
+
+/// The keys before the first table.
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Top {
+    pub(super) data_dir: PathBuf,
+}
+
+impl Default for Top {
+    fn default() -> Self {
+        Self { data_dir: DEFAULT_DATA_DIR.into() }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Store {
+    nats: Vec<String>,
+}
+
+impl Store {
+    pub(super) fn check(&self) -> Result<(), SettingError> {
+        match self.nats.is_empty() {
+            true => Ok(()),
+            false => Err(SettingError::new("nats", "this Windrose stores in SQLite only; leave the list empty")),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Http {
+    pub(crate) listen: SocketAddr,
+    public_url: Option<String>,
+    allow_outbound: Vec<IpNet>,
+}
+
+impl Default for Http {
+    fn default() -> Self {
+        Self { listen: (Ipv4Addr::LOCALHOST, 8080).into(), public_url: None, allow_outbound: Vec::new() }
+    }
+}
+
+impl Http {
+    pub(super) fn check(&self) -> Result<(), SettingError> {
+        let is_web = |url: &str| url.parse::<Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https")));
+        match self.public_url.as_deref().is_none_or(is_web) {
+            true => Ok(()),
+            false => Err(SettingError::new("public_url", "write this as https://HOST or http://HOST:PORT")),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Metrics {
+    pub(crate) listen: SocketAddr,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self { listen: (Ipv4Addr::LOCALHOST, 9464).into() }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Identity {
+    realm: Option<String>,
+    xmpp_domain: Option<String>,
+    mail_domain: Option<String>,
+}
+
+impl Identity {
+    pub(super) fn schemes(self) -> Vec<Scheme> {
+        vec![
+            Scheme { name: windrose_zephyr::SCHEME, ignores_case: false, home: self.realm },
+            Scheme { name: windrose_xmpp::SCHEME, ignores_case: true, home: self.xmpp_domain },
+            Scheme { name: "mailto", ignores_case: true, home: self.mail_domain },
+        ]
+    }
+}

@@ -1,0 +1,190 @@
+//! One table of the settings, read strictly and with its lines known.
+//!
+//! The file is typed by `toml`, which neither coerces nor forgets where a value stood. `config`
+//! lays variables over it, since those are all text and must be coerced.
+
+use std::collections::{BTreeSet, HashMap};
+use std::fmt::Display;
+use std::hash::Hash;
+use std::str::FromStr;
+
+use serde::Deserialize;
+use serde::de::{DeserializeOwned, IntoDeserializer};
+use serde_path_to_error::Segment;
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+use windrose_core::SettingError;
+
+use super::document::{self, Document, Invalid, Override};
+
+#[derive(Clone)]
+pub(crate) struct Table<'a> {
+    document: &'a Document,
+    path: Vec<String>,
+    /// Where it stands in the file or, if it is not there, where the nearest table above does.
+    offset: Option<usize>,
+    value: Option<DeValue<'a>>,
+    /// The variables that set it, or something in it.
+    overrides: Vec<Override>,
+}
+
+impl<'a> Table<'a> {
+    pub(super) fn root(document: &'a Document) -> Result<Self, Invalid> {
+        // The error's own display quotes the line, which may hold a secret.
+        let table = DeTable::parse(&document.text).map_err(|error| {
+            let place = document.place(error.span().map(|span| span.start));
+            Invalid(format!("{place}: this is not valid TOML: {}", error.message()))
+        })?;
+        let value = Some(DeValue::Table(table.into_inner()));
+        Ok(Self { document, path: Vec::new(), offset: None, value, overrides: document::overrides()? })
+    }
+
+    pub(crate) fn child(&self, key: &str) -> Self {
+        let entry = self.entries().and_then(|entries| entries.get_key_value(key));
+        let is_inside = |variable: &&Override| self.key_of(variable) == Some(&as_in_variable(key));
+        Self {
+            document: self.document,
+            path: self.path.iter().cloned().chain([key.to_owned()]).collect(),
+            offset: entry.map(|(key, _)| key.span().start).or(self.offset),
+            value: entry.map(|(_, value)| value.get_ref().clone()),
+            overrides: self.overrides.iter().filter(is_inside).cloned().collect(),
+        }
+    }
+
+    /// The tables inside this one, in the file's order, each with its name parsed.
+    pub(super) fn named<N: FromStr<Err: Display> + Clone + Eq + Hash>(&self) -> Result<Vec<(N, Self)>, Invalid> {
+        if self.value.is_some() && self.entries().is_none() {
+            return Err(self.invalid(format!("expected named tables; write [{}.NAME]", self.path.join("."))));
+        }
+        let mut tables: Vec<Self> = self.keys().iter().map(|key| self.child(key)).collect();
+        tables.sort_by_key(|table| table.offset);
+        let (mut named, mut places) = (Vec::new(), HashMap::new());
+        for table in tables {
+            let name: N = table.path.last().map_or("", String::as_str).parse().map_err(|why| table.invalid(why))?;
+            if let Some(first) = places.insert(name.clone(), table.place()) {
+                return Err(table.invalid(format!("this is another spelling of the table at {first}; join the two")));
+            }
+            named.push((name, table));
+        }
+        Ok(named)
+    }
+
+    pub(crate) fn only(&self, keys: &[&str]) -> Self {
+        self.keeping(|key| keys.contains(&key))
+    }
+
+    pub(crate) fn without(&self, keys: &[&str]) -> Self {
+        self.keeping(|key| !keys.contains(&key))
+    }
+
+    pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T, Invalid> {
+        let written = Spanned::new(0..0, self.value.clone().unwrap_or_else(|| DeValue::Table(DeTable::new())));
+        if !written.get_ref().is_table() {
+            return Err(self.invalid(format!("expected a table; write [{}]", self.dotted())));
+        }
+        match serde_path_to_error::deserialize(written.clone().into_deserializer()) {
+            Ok(settings) if self.overrides.is_empty() => return Ok(settings),
+            Err(error) if self.overrides.is_empty() || !error.inner().message().starts_with("missing field") => {
+                return Err(self.at(error.path()).in_file().invalid(reworded(error.inner().message())));
+            }
+            _ => {}
+        }
+        let mut merged = config::Map::<String, config::Value>::deserialize(written.into_deserializer())
+            .map_err(|error| self.invalid(error.message()))?;
+        for variable in &self.overrides {
+            match variable.path.get(self.path.len()..) {
+                Some([key]) => merged.insert(key.clone(), value_of(&variable.value)),
+                _ => return Err(Invalid(format!("{}: there is no such setting; unset it", variable.variable()))),
+            };
+        }
+        serde_path_to_error::deserialize(config::Value::from(merged))
+            .map_err(|error| self.at(error.path()).invalid(reworded(&error.inner().to_string())))
+    }
+
+    pub(super) fn read_checked<T: DeserializeOwned>(
+        &self,
+        check: fn(&T) -> Result<(), SettingError>,
+    ) -> Result<T, Invalid> {
+        let settings = self.read()?;
+        self.check(check(&settings)).map(|()| settings)
+    }
+
+    /// Places an error about one of this table's keys.
+    pub(crate) fn check<T>(&self, outcome: Result<T, SettingError>) -> Result<T, Invalid> {
+        outcome.map_err(|error| self.child(&error.key).invalid(error.message))
+    }
+
+    pub(crate) fn invalid(&self, message: impl Display) -> Invalid {
+        Invalid(format!("{}: {}: {message}", self.place(), self.dotted()))
+    }
+
+    /// The variable that sets it, or else its file and line.
+    pub(crate) fn place(&self) -> String {
+        let sets_it = |variable: &&Override| variable.path.len() == self.path.len() || self.value.is_none();
+        self.overrides.iter().find(sets_it).map_or_else(|| self.document.place(self.offset), Override::variable)
+    }
+
+    fn in_file(self) -> Self {
+        Self { overrides: Vec::new(), ..self }
+    }
+
+    fn at(&self, path: &serde_path_to_error::Path) -> Self {
+        path.iter().fold(self.clone(), |table, segment| match segment {
+            Segment::Map { key } => table.child(key),
+            _ => table,
+        })
+    }
+
+    fn dotted(&self) -> String {
+        let is_bare =
+            |key: &str| !key.is_empty() && key.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
+        let keys = self.path.iter().map(|key| if is_bare(key) { key.clone() } else { format!("{key:?}") });
+        keys.collect::<Vec<_>>().join(".")
+    }
+
+    fn entries(&self) -> Option<&DeTable<'a>> {
+        self.value.as_ref()?.as_table()
+    }
+
+    /// The key in this table that a variable sets, or sets something in.
+    fn key_of<'v>(&self, variable: &'v Override) -> Option<&'v String> {
+        variable.path.get(self.path.len())
+    }
+
+    fn keys(&self) -> BTreeSet<String> {
+        let written = self.entries().into_iter().flat_map(DeTable::keys);
+        let mut keys: BTreeSet<String> = written.map(|key| key.get_ref().to_string()).collect();
+        for key in self.overrides.iter().filter_map(|variable| self.key_of(variable)) {
+            if !keys.iter().any(|known| as_in_variable(known) == *key) {
+                keys.insert(key.clone());
+            }
+        }
+        keys
+    }
+
+    fn keeping(&self, keep: impl Fn(&str) -> bool) -> Self {
+        let mut kept = self.clone();
+        if let Some(DeValue::Table(entries)) = &mut kept.value {
+            entries.retain(|key, _| keep(key.get_ref()));
+        }
+        kept.overrides.retain(|variable| self.key_of(variable).is_none_or(|key| keep(key)));
+        kept
+    }
+}
+
+/// A shell allows no `-` or `.` in a variable's name.
+fn as_in_variable(key: &str) -> String {
+    key.to_lowercase().replace(['-', '.'], "_")
+}
+
+/// A variable is text, unless it is written as a TOML list.
+fn value_of(written: &str) -> config::Value {
+    let list = DeValue::parse(written).ok().filter(|value| value.get_ref().is_array());
+    list.and_then(|list| config::Value::deserialize(list.into_deserializer()).ok()).unwrap_or_else(|| written.into())
+}
+
+/// Serde's message, in the words of TOML.
+fn reworded(message: &str) -> String {
+    let message = message.replace("unknown field", "unknown key").replace("missing field", "missing key");
+    message.replace("there are no fields", "remove it or check its spelling").replace("a sequence", "a list")
+}

@@ -1,0 +1,67 @@
+//! The gateway that runs when there are no settings.
+
+use std::fs::OpenOptions;
+use std::io::{self, Write};
+use std::net::SocketAddr;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+
+use crate::settings::{DEFAULT_DATA_DIR, Document};
+
+const SETTINGS: &str = r#"
+[channel."/"]
+publish = ["authenticated"]
+subscribe = ["authenticated"]
+
+[adapter.api]
+type = "queue"
+
+[principal.admin]
+admin = true
+"#;
+
+pub(crate) fn document() -> Document {
+    let data_dir = std::env::var("WINDROSE_DATA_DIR").ok().filter(|dir| !dir.is_empty());
+    let token_file = token_file(Path::new(data_dir.as_deref().unwrap_or(DEFAULT_DATA_DIR)));
+    let token_file = toml::Value::from(&*token_file.to_string_lossy());
+    Document::new("the built-in settings".into(), format!("{SETTINGS}token_file = {token_file}\n"))
+}
+
+fn token_file(data_dir: &Path) -> PathBuf {
+    data_dir.join("admin.token")
+}
+
+/// A token that is the same on every machine would let any local user in.
+pub(crate) fn ensure_token(data_dir: &Path) -> anyhow::Result<()> {
+    let path = token_file(data_dir);
+    let write = || -> io::Result<()> {
+        let mut file = OpenOptions::new().append(true).create(true).mode(0o600).open(&path)?;
+        if file.metadata()?.len() == 0 {
+            writeln!(file, "{}", hex::encode(rand::random::<[u8; 24]>()))?;
+        }
+        Ok(())
+    };
+    write().with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub(crate) fn print_welcome(data_dir: &Path, api: SocketAddr, metrics: SocketAddr) {
+    let token_file = token_file(data_dir);
+    let token_file = std::path::absolute(&token_file).unwrap_or(token_file);
+    let quoted = token_file.to_string_lossy().replace('\'', r"'\''");
+    let welcome = format!(
+        r#"
+Windrose is running with its built-in settings. In another terminal, try:
+
+  export WINDROSE_TOKEN=$(cat '{quoted}')
+  curl -H "Authorization: Bearer $WINDROSE_TOKEN" -d 'Out of toner' http://{api}/api/v1/events/help/printers
+  curl -H "Authorization: Bearer $WINDROSE_TOKEN" http://{api}/api/v1/events/help
+  curl http://{metrics}/metrics
+
+To bridge Zephyr and XMPP, copy config/bridge.toml and pass it with --config. Ctrl-C stops this one.
+"#
+    );
+    // Nobody may be reading, which is no reason to stop.
+    drop(writeln!(io::stdout(), "{welcome}"));
+}

@@ -1,0 +1,41 @@
+//! An event as the native API shows it.
+
+use serde::Serialize;
+use windrose_core::store::{Cursor, Entry};
+use windrose_core::{Channel, Content, EventId, PrincipalName, Sender};
+
+/// Absent fields are left out.
+#[derive(Debug, Serialize)]
+pub struct EventView<'a> {
+    id: EventId,
+    cursor: Cursor,
+    time: String,
+    /// The time that its own protocol gave it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    sent: Option<String>,
+    channel: &'a Channel,
+    sender: &'a Sender,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    recipient: Option<&'a PrincipalName>,
+    #[serde(flatten)]
+    content: &'a Content,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires: Option<String>,
+}
+
+impl<'a> From<&'a Entry> for EventView<'a> {
+    fn from(Entry { cursor, event }: &'a Entry) -> Self {
+        let to_the_millisecond = |time| format!("{time:.3}");
+        Self {
+            id: event.id,
+            cursor: *cursor,
+            time: to_the_millisecond(event.time),
+            sent: event.origin.time.map(to_the_millisecond),
+            channel: &event.channel,
+            sender: &event.sender,
+            recipient: event.recipient.as_ref(),
+            content: &event.content,
+            expires: event.expires.map(to_the_millisecond),
+        }
+    }
+}

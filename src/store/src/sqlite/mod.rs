@@ -1,0 +1,134 @@
+//! The store of a single gateway: one SQLite file, one writing thread, and a few readers.
+
+mod format;
+mod leases;
+mod readers;
+mod reads;
+mod writer;
+mod writes;
+
+use std::fs::{DirBuilder, File, TryLockError};
+use std::io;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::{self, FutureExt};
+use parking_lot::Mutex;
+use tokio::sync::{broadcast, watch};
+use windrose_core::store::{Answer, Appended, Batch, Cursor, Entry, Expect, Lookup, Page, Record, Store, StoreError};
+use windrose_core::{Channel, Scope};
+
+use self::leases::Leases;
+use self::readers::Readers;
+use self::writer::Writer;
+use self::writes::Rows;
+
+const DATABASE: &str = "windrose.db";
+const LOCK: &str = "lock";
+
+#[derive(Debug, thiserror::Error)]
+pub enum OpenError {
+    #[error("cannot use the folder {0}: {1}; set `data_dir` to one that this user can write")]
+    Folder(PathBuf, io::Error),
+    #[error("another gateway is using {0}; stop it, or give this one its own `data_dir`")]
+    InUse(PathBuf),
+    #[error(
+        "{path} has format version {found}, and this Windrose reads up to {}; run a newer Windrose",
+        format::VERSION
+    )]
+    Newer { path: PathBuf, found: u32 },
+    #[error("{0} is another program's database; choose another `data_dir`")]
+    Foreign(PathBuf),
+    #[error("cannot open {0}: {1}; check the disk, or restore a backup")]
+    Database(PathBuf, rusqlite::Error),
+}
+
+/// A [`Store`] in a folder that no other process uses.
+pub struct Sqlite {
+    readers: Readers,
+    writer: Writer,
+    leases: Mutex<Leases>,
+    /// Last, so that it is held until the writer has finished.
+    _lock: File,
+}
+
+impl Sqlite {
+    /// Opens the store in `folder`, making both if need be. This blocks.
+    pub fn open(folder: &Path) -> Result<Self, OpenError> {
+        let lock = lock(folder)?;
+        let path = folder.join(DATABASE);
+        let failed = |error| OpenError::Database(path.clone(), error);
+        let connection = format::open(&path)?;
+        let head = reads::head(&connection).map_err(failed)?;
+        Ok(Self {
+            readers: Readers::open(&path).map_err(failed)?,
+            writer: Writer::spawn(connection, head).map_err(|error| OpenError::Folder(folder.into(), error))?,
+            leases: Mutex::default(),
+            _lock: lock,
+        })
+    }
+}
+
+fn lock(folder: &Path) -> Result<File, OpenError> {
+    let unusable = |error| OpenError::Folder(folder.into(), error);
+    // It holds everybody's messages, and session keys.
+    DirBuilder::new().recursive(true).mode(0o700).create(folder).map_err(unusable)?;
+    let file = File::create(folder.join(LOCK)).map_err(unusable)?;
+    match file.try_lock() {
+        Ok(()) => Ok(file),
+        Err(TryLockError::WouldBlock) => Err(OpenError::InUse(folder.into())),
+        Err(TryLockError::Error(error)) => Err(unusable(error)),
+    }
+}
+
+impl Store for Sqlite {
+    fn append(&self, batch: Batch) -> Result<Answer<Appended>, StoreError> {
+        let rows = Rows::of(batch)?;
+        self.writer.write_now(rows.size(), move |commit| commit.append(rows))
+    }
+
+    fn head(&self) -> watch::Receiver<Cursor> {
+        self.writer.head()
+    }
+
+    fn read(&self, scopes: Arc<[Scope]>, after: Cursor, limit: usize) -> Answer<Page> {
+        let head = *self.head().borrow();
+        self.readers.ask(move |connection| reads::page(connection, &scopes, after, head, limit))
+    }
+
+    fn newest(&self, scope: Scope, limit: usize) -> Answer<Vec<Entry>> {
+        self.readers.ask(move |connection| reads::newest(connection, &scope, limit))
+    }
+
+    fn find(&self, wanted: Lookup) -> Answer<Option<Entry>> {
+        self.readers.ask(move |connection| reads::find(connection, &wanted))
+    }
+
+    fn trim(&self, through: Vec<(Channel, Cursor)>) -> Answer<()> {
+        let size = through.iter().map(|(channel, _)| channel.key().len()).sum();
+        self.writer.write(size, move |commit| commit.trim(&through))
+    }
+
+    fn record(&self, key: String) -> Answer<Option<Record>> {
+        self.readers.ask(move |connection| reads::record(connection, &key))
+    }
+
+    fn records(&self, prefix: String) -> Answer<Vec<Record>> {
+        self.readers.ask(move |connection| reads::records(connection, &prefix))
+    }
+
+    fn swap(&self, key: String, expected: Expect, value: Option<Vec<u8>>) -> Answer<bool> {
+        let size = key.len() + value.as_ref().map_or(0, Vec::len);
+        self.writer.write(size, move |commit| commit.swap(key, expected, value))
+    }
+
+    fn changes(&self) -> broadcast::Receiver<String> {
+        self.writer.changes()
+    }
+
+    fn lease(&self, name: String, holder: String, term: Duration) -> Answer<bool> {
+        future::ok(self.leases.lock().take(name, holder, term, Instant::now())).boxed()
+    }
+}

@@ -1,0 +1,45 @@
+//! Connections that only read, used off the runtime's own threads.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use rusqlite::{Connection, OpenFlags};
+use tokio::sync::Semaphore;
+use tokio::task::spawn_blocking;
+use windrose_core::store::{Answer, StoreError};
+
+/// Two, so that one long read does not hold up live deliveries.
+const CONNECTIONS: usize = 2;
+
+pub(super) struct Readers {
+    idle: Arc<Mutex<Vec<Connection>>>,
+    turns: Arc<Semaphore>,
+}
+
+impl Readers {
+    pub(super) fn open(path: &Path) -> rusqlite::Result<Self> {
+        let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+        let idle = (0..CONNECTIONS).map(|_| Connection::open_with_flags(path, flags)).collect::<Result<_, _>>()?;
+        Ok(Self { idle: Arc::new(Mutex::new(idle)), turns: Arc::new(Semaphore::new(CONNECTIONS)) })
+    }
+
+    /// Runs `question` on one snapshot of the database.
+    pub(super) fn ask<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Answer<T> {
+        let (idle, turns) = (Arc::clone(&self.idle), Arc::clone(&self.turns));
+        Box::pin(async move {
+            let turn = turns.acquire_owned().await.map_err(StoreError::failed)?;
+            let answer = spawn_blocking(move || {
+                let mut connection = idle.lock().pop().ok_or(StoreError::Busy)?;
+                let answer = connection.transaction().and_then(|snapshot| question(&snapshot));
+                idle.lock().push(connection);
+                drop(turn);
+                answer.map_err(StoreError::failed)
+            });
+            answer.await.map_err(StoreError::failed)?
+        })
+    }
+}

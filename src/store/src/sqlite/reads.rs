@@ -1,0 +1,129 @@
+//! The queries.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use rusqlite::{Connection, OptionalExtension, Result, Row, params};
+use windrose_core::store::{Cursor, Entry, Lookup, PAGE_BYTES, Page, Record, Revision};
+use windrose_core::{Depth, Scope};
+
+pub(super) fn seq(cursor: Cursor) -> i64 {
+    i64::try_from(cursor.position()).unwrap_or(i64::MAX)
+}
+
+pub(super) fn cursor(seq: i64) -> Cursor {
+    Cursor::from_position(seq.cast_unsigned())
+}
+
+pub(super) fn head(connection: &Connection) -> Result<Cursor> {
+    let sql = "SELECT max(seq, coalesce((SELECT max(seq) FROM events), 0)) FROM head";
+    connection.query_row(sql, [], |row| row.get(0)).map(cursor)
+}
+
+pub(super) fn page(
+    connection: &Connection,
+    scopes: &[Scope],
+    after: Cursor,
+    head: Cursor,
+    limit: usize,
+) -> Result<Page> {
+    let mut seqs = BTreeSet::new();
+    for scope in scopes {
+        seqs.extend(select(connection, scope, End::Oldest, (seq(after), seq(head)), limit)?);
+    }
+    let (entries, last) = load(connection, seqs.iter().copied().take(limit))?;
+    let found_all = seqs.len() < limit && last == seqs.last().copied();
+    let next = if found_all { head.max(after) } else { last.map_or(after, cursor) };
+    Ok(Page { entries, next })
+}
+
+pub(super) fn newest(connection: &Connection, scope: &Scope, limit: usize) -> Result<Vec<Entry>> {
+    let seqs = select(connection, scope, End::Newest, (0, i64::MAX), limit)?;
+    let (mut entries, _) = load(connection, seqs.into_iter().rev().take(limit))?;
+    entries.reverse();
+    Ok(entries)
+}
+
+pub(super) fn find(connection: &Connection, wanted: &Lookup) -> Result<Option<Entry>> {
+    let seq: Option<i64> = match wanted {
+        Lookup::Id(id) => (connection.prepare_cached("SELECT max(seq) FROM events WHERE id = ?")?)
+            .query_row([id.as_bytes()], |row| row.get(0))?,
+        Lookup::Key(channel, key) => (connection
+            .prepare_cached("SELECT max(seq) FROM events WHERE channel = ? AND key = ?")?)
+        .query_row(params![channel.key().as_bytes(), key], |row| row.get(0))?,
+    };
+    Ok(load(connection, seq)?.0.pop())
+}
+
+#[derive(Clone, Copy)]
+enum End {
+    Oldest,
+    Newest,
+}
+
+/// The events of a scope in a half-open range: at least the `limit` nearest to one end of it.
+fn select(connection: &Connection, scope: &Scope, end: End, range: (i64, i64), limit: usize) -> Result<BTreeSet<i64>> {
+    let (after, through) = range;
+    let limit = i64::try_from(limit).unwrap_or(i64::MAX);
+    let order = match end {
+        End::Oldest => "seq > ? AND seq <= ? ORDER BY seq LIMIT ?",
+        End::Newest => "seq > ? AND seq <= ? ORDER BY seq DESC LIMIT ?",
+    };
+    let places: &[bool] = match scope.depth {
+        Depth::Tree if scope.channel.is_root() => {
+            let mut all = connection.prepare_cached(&format!("SELECT seq FROM events WHERE {order}"))?;
+            return all.query_map([after, through, limit], |row| row.get(0))?.collect();
+        }
+        Depth::Tree => &[false, true],
+        Depth::Exact => &[false],
+    };
+    let mut placed = connection
+        .prepare_cached(&format!("SELECT seq FROM placements WHERE channel = ? AND below = ? AND {order}"))?;
+    let mut seqs = BTreeSet::new();
+    for below in places {
+        for seq in
+            placed.query_map(params![scope.channel.key().as_bytes(), below, after, through, limit], |row| row.get(0))?
+        {
+            seqs.insert(seq?);
+        }
+    }
+    Ok(seqs)
+}
+
+/// Loads events until a page is full. Also tells the last `seq` that it came to.
+fn load(connection: &Connection, seqs: impl IntoIterator<Item = i64>) -> Result<(Vec<Entry>, Option<i64>)> {
+    let mut by_seq = connection.prepare_cached("SELECT body FROM events WHERE seq = ?")?;
+    let (mut entries, mut last, mut bytes) = (Vec::new(), None, 0);
+    for seq in seqs {
+        let event = by_seq.query_row([seq], |row| {
+            let body = row.get_ref(0)?.as_bytes()?;
+            bytes += body.len();
+            Ok(serde_json::from_slice(body))
+        })?;
+        match event {
+            Ok(event) => entries.push(Entry { cursor: cursor(seq), event: Arc::new(event) }),
+            // An error would hold up every destination for good.
+            Err(_) => tracing::error!(cursor = %cursor(seq), "skipping a damaged event; check the disk"),
+        }
+        last = Some(seq);
+        if bytes >= PAGE_BYTES {
+            break;
+        }
+    }
+    Ok((entries, last))
+}
+
+pub(super) fn record(connection: &Connection, key: &str) -> Result<Option<Record>> {
+    let mut by_key = connection.prepare_cached("SELECT key, value, revision FROM records WHERE key = ?")?;
+    by_key.query_row([key], to_record).optional()
+}
+
+pub(super) fn records(connection: &Connection, prefix: &str) -> Result<Vec<Record>> {
+    // No UTF-8 holds the byte FF, so it sorts after every key with the prefix.
+    let sql = "SELECT key, value, revision FROM records WHERE key >= ?1 AND key < ?1 || x'FF' ORDER BY key";
+    connection.prepare_cached(sql)?.query_map([prefix], to_record)?.collect()
+}
+
+fn to_record(row: &Row<'_>) -> Result<Record> {
+    Ok(Record { key: row.get(0)?, value: row.get(1)?, revision: Revision(row.get::<_, i64>(2)?.cast_unsigned()) })
+}

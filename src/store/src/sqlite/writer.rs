@@ -1,0 +1,156 @@
+//! Group commit: the writes that queue up during one sync all share the next.
+
+use std::sync::{Arc, mpsc};
+use std::thread::{self, JoinHandle};
+use std::{io, iter};
+
+use jiff::Timestamp;
+use rusqlite::{Connection, TransactionBehavior};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, broadcast, oneshot, watch};
+use windrose_core::store::{Answer, Cursor, StoreError};
+
+use super::writes::Commit;
+
+/// Bounds the queue. Each write holds its share until it is committed.
+const QUEUE_BYTES: u32 = 64 << 20;
+/// What a write takes beside its own bytes.
+const OVERHEAD_BYTES: usize = 1024;
+/// Keeps the first writer of a group from waiting for an endless stream of others.
+const GROUP: usize = 1024;
+const UNREAD_CHANGES: usize = 1024;
+
+/// Runs inside the transaction, and returns what to do once that is durable.
+type Step = Box<dyn FnOnce(&mut Commit<'_>) -> rusqlite::Result<Success> + Send>;
+type Success = Box<dyn FnOnce()>;
+
+enum Job {
+    Write { step: Step, failure: oneshot::Sender<StoreError>, share: OwnedSemaphorePermit },
+    Stop,
+}
+
+pub(super) struct Writer {
+    queue: mpsc::Sender<Job>,
+    room: Arc<Semaphore>,
+    head: watch::Receiver<Cursor>,
+    changes: broadcast::Sender<String>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Writer {
+    pub(super) fn spawn(connection: Connection, head: Cursor) -> io::Result<Self> {
+        let (queue, jobs) = mpsc::channel();
+        let (announce_head, head) = watch::channel(head);
+        let changes = broadcast::Sender::new(UNREAD_CHANGES);
+        let committer = Committer { connection, head: announce_head, changes: changes.clone() };
+        let thread = thread::Builder::new().name("store-writer".into()).spawn(move || committer.run(&jobs))?;
+        Ok(Self { queue, room: Arc::new(Semaphore::new(QUEUE_BYTES as usize)), head, changes, thread: Some(thread) })
+    }
+
+    pub(super) fn head(&self) -> watch::Receiver<Cursor> {
+        self.head.clone()
+    }
+
+    pub(super) fn changes(&self) -> broadcast::Receiver<String> {
+        self.changes.subscribe()
+    }
+
+    /// Queues a write of `size` bytes at once, or refuses it.
+    pub(super) fn write_now<T: Send + 'static>(
+        &self,
+        size: usize,
+        write: impl FnOnce(&mut Commit<'_>) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Result<Answer<T>, StoreError> {
+        let share = Arc::clone(&self.room).try_acquire_many_owned(share_of(size)).map_err(|_| StoreError::Busy)?;
+        Ok(enqueue(&self.queue, share, write))
+    }
+
+    /// Queues a write of `size` bytes once there is room.
+    pub(super) fn write<T: Send + 'static>(
+        &self,
+        size: usize,
+        write: impl FnOnce(&mut Commit<'_>) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Answer<T> {
+        let (room, queue) = (Arc::clone(&self.room), self.queue.clone());
+        Box::pin(async move {
+            let share = room.acquire_many_owned(share_of(size)).await.map_err(StoreError::failed)?;
+            enqueue(&queue, share, write).await
+        })
+    }
+}
+
+impl Drop for Writer {
+    fn drop(&mut self) {
+        drop(self.queue.send(Job::Stop));
+        drop(self.thread.take().map(JoinHandle::join));
+    }
+}
+
+fn share_of(size: usize) -> u32 {
+    u32::try_from(size + OVERHEAD_BYTES).map_or(QUEUE_BYTES, |share| share.min(QUEUE_BYTES))
+}
+
+fn enqueue<T: Send + 'static>(
+    queue: &mpsc::Sender<Job>,
+    share: OwnedSemaphorePermit,
+    write: impl FnOnce(&mut Commit<'_>) -> rusqlite::Result<T> + Send + 'static,
+) -> Answer<T> {
+    let ((success, value), (failure, error)) = (oneshot::channel(), oneshot::channel());
+    let step: Step = Box::new(move |commit| {
+        let value = write(commit)?;
+        Ok(Box::new(move || drop(success.send(value))))
+    });
+    drop(queue.send(Job::Write { step, failure, share }));
+    Box::pin(async move {
+        match value.await {
+            Ok(value) => Ok(value),
+            Err(_) => Err(error.await.unwrap_or_else(|_| StoreError::failed("it is closed"))),
+        }
+    })
+}
+
+struct Committer {
+    connection: Connection,
+    head: watch::Sender<Cursor>,
+    changes: broadcast::Sender<String>,
+}
+
+impl Committer {
+    fn run(mut self, jobs: &mpsc::Receiver<Job>) {
+        let (mut stopping, mut was_failing) = (false, false);
+        while !stopping && let Ok(first) = jobs.recv() {
+            let (mut steps, mut waiting) = (Vec::new(), Vec::new());
+            for job in iter::once(first).chain(jobs.try_iter()).take(GROUP) {
+                match job {
+                    Job::Write { step, failure, share } => {
+                        steps.push(step);
+                        waiting.push((failure, share));
+                    }
+                    Job::Stop => stopping = true,
+                }
+            }
+            let outcome = self.commit(steps);
+            if let Err(error) = &outcome {
+                if !was_failing {
+                    tracing::error!(%error, "cannot write to the store; senders are asked to try again");
+                }
+                waiting.into_iter().for_each(|(failure, _)| drop(failure.send(StoreError::failed(error))));
+            }
+            was_failing = outcome.is_err();
+        }
+    }
+
+    fn commit(&mut self, steps: Vec<Step>) -> rusqlite::Result<()> {
+        let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+        let (head, now) = (*self.head.borrow(), Timestamp::now());
+        let mut commit = Commit { connection: &transaction, now, head, changed_records: Vec::new() };
+        let successes = steps.into_iter().map(|step| step(&mut commit)).collect::<Result<Vec<_>, _>>()?;
+        let Commit { head, changed_records, .. } = commit;
+        transaction.commit()?;
+
+        // Before the answers, so that whoever is given a cursor finds it known.
+        self.head.send_if_modified(|announced| std::mem::replace(announced, head) != head);
+        changed_records.into_iter().for_each(|key| drop(self.changes.send(key)));
+        successes.into_iter().for_each(|success| success());
+        Ok(())
+    }
+}

@@ -1,0 +1,148 @@
+//! The statements that change the database.
+
+use jiff::Timestamp;
+use rusqlite::types::Type;
+use rusqlite::{Connection, Error, OptionalExtension, Result, params};
+use windrose_core::store::{Appended, Batch, Cursor, DEDUPE_WINDOW, Expect, Receipt, StoreError};
+use windrose_core::{Channel, Digest};
+
+use super::reads::{self, cursor, seq};
+
+/// A batch made ready on the sender's thread, since all senders share the writing one.
+pub(super) struct Rows {
+    batch: Batch,
+    bodies: Vec<String>,
+}
+
+impl Rows {
+    pub(super) fn of(batch: Batch) -> Result<Self, StoreError> {
+        let bodies = batch.events.iter().map(serde_json::to_string).collect::<Result<_, _>>();
+        Ok(Self { bodies: bodies.map_err(StoreError::failed)?, batch })
+    }
+
+    pub(super) fn size(&self) -> usize {
+        self.bodies.iter().map(String::len).sum()
+    }
+}
+
+/// One transaction, shared by all the writes that were waiting.
+pub(super) struct Commit<'a> {
+    pub(super) connection: &'a Connection,
+    pub(super) now: Timestamp,
+    pub(super) head: Cursor,
+    pub(super) changed_records: Vec<String>,
+}
+
+impl Commit<'_> {
+    pub(super) fn append(&mut self, Rows { batch, bodies }: Rows) -> Result<Appended> {
+        if let Some(receipts) = batch.dedupe.map(|key| self.seen(key)).transpose()?.flatten() {
+            return Ok(Appended { receipts, repeat: true });
+        }
+        let mut insert = self.connection.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?)")?;
+        let mut place = self.connection.prepare_cached("INSERT INTO placements VALUES (?, ?, ?)")?;
+        let mut receipts = Vec::with_capacity(bodies.len());
+        for (event, body) in batch.events.iter().zip(bodies) {
+            let seq = seq(self.head) + 1;
+            insert.execute(params![
+                seq,
+                event.id.as_bytes(),
+                event.channel.key().as_bytes(),
+                event.content.key,
+                body
+            ])?;
+            for (channel, below) in placements(&event.channel) {
+                place.execute(params![channel, below, seq])?;
+            }
+            self.head = cursor(seq);
+            receipts.push(Receipt { id: event.id, cursor: self.head });
+        }
+        if let Some(key) = batch.dedupe {
+            self.note_seen(key, &receipts)?;
+        }
+        Ok(Appended { receipts, repeat: false })
+    }
+
+    fn seen(&self, key: Digest) -> Result<Option<Vec<Receipt>>> {
+        let mut by_key = self.connection.prepare_cached("SELECT receipts FROM seen WHERE key = ?")?;
+        let receipts = by_key.query_row([key.as_bytes()], |row| {
+            serde_json::from_slice(row.get_ref(0)?.as_bytes()?)
+                .map_err(|error| Error::FromSqlConversionFailure(0, Type::Text, error.into()))
+        });
+        receipts.optional()
+    }
+
+    /// Each new key also clears up to two old ones, so the table needs no sweep of its own.
+    fn note_seen(&self, key: Digest, receipts: &[Receipt]) -> Result<()> {
+        let receipts = serde_json::to_string(receipts).map_err(|error| Error::ToSqlConversionFailure(error.into()))?;
+        let now = self.now.as_second();
+        let mut clear = (self.connection)
+            .prepare_cached("DELETE FROM seen WHERE age < (SELECT min(age) FROM seen) + 2 AND time < ?")?;
+        clear.execute([now - DEDUPE_WINDOW.as_secs().cast_signed()])?;
+        let mut insert = self.connection.prepare_cached("INSERT INTO seen (key, time, receipts) VALUES (?, ?, ?)")?;
+        insert.execute(params![key.as_bytes(), now, receipts]).map(drop)
+    }
+
+    pub(super) fn trim(&self, through: &[(Channel, Cursor)]) -> Result<()> {
+        let prepare = |sql| self.connection.prepare_cached(sql);
+        let mut list = prepare("SELECT seq FROM placements WHERE channel = ? AND below = 0 AND seq <= ?")?;
+        let mut delete = prepare("DELETE FROM events WHERE seq = ?")?;
+        let mut displace = prepare("DELETE FROM placements WHERE channel = ? AND below = ? AND seq = ?")?;
+        for (channel, last) in through {
+            let old = list.query_map(params![channel.key().as_bytes(), seq(*last)], |row| row.get(0))?;
+            for seq in old.collect::<Result<Vec<i64>>>()? {
+                delete.execute([seq])?;
+                for (channel, below) in placements(channel) {
+                    displace.execute(params![channel, below, seq])?;
+                }
+            }
+        }
+        prepare("UPDATE head SET seq = ?")?.execute([seq(self.head)]).map(drop)
+    }
+
+    pub(super) fn swap(&mut self, key: String, expected: Expect, value: Option<Vec<u8>>) -> Result<bool> {
+        let revision = || reads::record(self.connection, &key).map(|record| record.map(|record| record.revision));
+        let is_as_expected = match expected {
+            Expect::Anything => true,
+            Expect::Absent => revision()?.is_none(),
+            Expect::Revision(expected) => revision()? == Some(expected),
+        };
+        if !is_as_expected {
+            return Ok(false);
+        }
+        // A count would start over, and fool a stale writer, when a record is deleted and made again.
+        let set = "REPLACE INTO records VALUES (?, ?, random())";
+        match value {
+            Some(value) => self.connection.prepare_cached(set)?.execute(params![key, value])?,
+            None => self.connection.prepare_cached("DELETE FROM records WHERE key = ?")?.execute([&key])?,
+        };
+        self.changed_records.push(key);
+        Ok(true)
+    }
+}
+
+/// The `channel` and `below` of the rows that place an event on `channel`.
+fn placements(channel: &Channel) -> impl Iterator<Item = (&[u8], bool)> {
+    let lineage = channel.lineage().enumerate().map(|(up, key)| (key.as_bytes(), up > 0));
+    lineage.filter(|(key, below)| !(*below && key.is_empty()))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+
+    use super::*;
+    use crate::sqlite::format;
+
+    #[test]
+    fn a_dedupe_key_lasts_for_its_window_and_is_then_cleared() {
+        let connection = format::open(Path::new(":memory:")).unwrap();
+        let is_repeat = |key: &[u8], day: i64| {
+            let now = Timestamp::from_second(day * 24 * 3600).unwrap();
+            let mut commit = Commit { connection: &connection, now, head: Cursor::START, changed_records: Vec::new() };
+            let batch = Batch { events: Vec::new(), dedupe: Some(Digest::of(&[key])) };
+            commit.append(Rows::of(batch).unwrap()).unwrap().repeat
+        };
+        assert!(!is_repeat(b"a", 0) && !is_repeat(b"b", 7) && is_repeat(b"a", 7));
+        assert!(!is_repeat(b"c", 8) && !is_repeat(b"a", 8) && is_repeat(b"b", 8));
+    }
+}
