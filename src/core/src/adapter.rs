@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
@@ -32,6 +33,14 @@ pub trait Adapter: Sized + Send + 'static {
 
     /// Reads files and binds sockets. Reaching a peer is left to the task, since it may be down.
     fn start(self, port: Port, outbox: Outbox) -> impl Future<Output = Result<Task, StartError>> + Send;
+}
+
+/// Waits for a state machine's next deadline: for ever, if it has none.
+pub async fn sleep_until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline.into()).await,
+        None => std::future::pending().await,
+    }
 }
 
 /// Something that the operator must mend before the gateway can run.

@@ -13,6 +13,7 @@ mod event;
 mod filter;
 mod gateway;
 mod health;
+mod host;
 mod identity;
 mod intake;
 mod link;
@@ -29,9 +30,12 @@ mod secret;
 mod setting;
 mod site;
 pub mod store;
+#[cfg(any(test, feature = "testing"))]
+#[doc(hidden)]
+pub mod testing;
 pub mod text;
 
-pub use adapter::{Adapter, StartError, Task};
+pub use adapter::{Adapter, StartError, Task, sleep_until};
 pub use address::Address;
 pub use backoff::Backoff;
 pub use channel::{Channel, ChannelError, Depth, Scope};
@@ -41,6 +45,7 @@ pub use event::{Content, Event, EventId, Origin, Payload, Sender};
 pub use filter::Filter;
 pub use gateway::Gateway;
 pub use health::LegHealth;
+pub use host::Host;
 pub use identity::{Caller, Claim, Directory, PrincipalName, PrincipalSettings, Proof, Scheme};
 pub use intake::{Accepted, Draft, Durability, Inbound, Refusal, Verdict};
 pub use link::{Direction, Leg, LegId, LinkSettings};

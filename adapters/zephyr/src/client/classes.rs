@@ -1,0 +1,60 @@
+//! Which legs go to which classes.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use windrose_core::text::fold;
+use windrose_core::{Channel, ChannelError, Leg, LegId};
+
+use crate::place::Place;
+
+#[derive(Clone)]
+pub(super) struct Linked {
+    pub(super) leg: Arc<Leg>,
+    pub(super) place: Place,
+}
+
+/// A class as it is compared.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(super) struct ClassKey(String);
+
+impl ClassKey {
+    pub(super) fn of(class: &[u8]) -> Self {
+        Self(fold(&String::from_utf8_lossy(class)))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Classes {
+    by_leg: HashMap<LegId, Linked>,
+    listeners: HashMap<ClassKey, Vec<Linked>>,
+}
+
+impl Classes {
+    pub(super) fn add(&mut self, leg: Arc<Leg>) -> Result<(), String> {
+        let remote = leg.remote(Channel::to_string).parse().map_err(|error: ChannelError| error.to_string())?;
+        let linked = Linked { place: Place::of(&remote)?, leg };
+        if linked.leg.direction().takes_in() {
+            self.listeners.entry(ClassKey::of(linked.place.class.as_bytes())).or_default().push(linked.clone());
+        }
+        self.by_leg.insert(linked.leg.id().clone(), linked);
+        Ok(())
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Linked> {
+        self.by_leg.values()
+    }
+
+    pub(super) fn of_leg(&self, leg: &LegId) -> Option<&Linked> {
+        self.by_leg.get(leg)
+    }
+
+    pub(super) fn listening_to(&self, class: &[u8]) -> &[Linked] {
+        self.listeners.get(&ClassKey::of(class)).map_or(&[], Vec::as_slice)
+    }
+
+    /// The classes to subscribe to.
+    pub(super) fn wanted(&self) -> impl Iterator<Item = &str> {
+        self.listeners.values().filter_map(|legs| Some(&*legs.first()?.place.class))
+    }
+}

@@ -1,0 +1,260 @@
+//! The socket and the clock, joined to the parts that need neither.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Instant;
+
+use futures::{StreamExt, stream};
+use jiff::Timestamp;
+use metrics::{Gauge, describe_gauge, gauge};
+use socket2::SockRef;
+use tokio::net::UdpSocket;
+use tokio::sync::Notify;
+use tokio::task::spawn_blocking;
+use windrose_core::{LegHealth, Outbox, Port, StartError, Window, sleep_until};
+
+use super::classes::{ClassKey, Classes, Linked};
+use super::inbox::{Inbox, Settled};
+use super::servers;
+use super::settings::Realm;
+use super::subscriptions::Subscriptions;
+use super::tickets::{self, Renewal};
+use super::uplink::{Action, CONTROL_CLASS, Identity, Uplink};
+use crate::kerberos::{Context, Login, SessionKey};
+use crate::translate;
+use crate::wire::{Arrival, Checksum, Kind, MAX_DATAGRAM, Notice, Progress, Reassembly, Unsigned};
+
+const MISSING: &str = "windrose_zephyr_missing_subscriptions";
+const TICKET_EXPIRY: &str = "windrose_zephyr_ticket_expiry_timestamp_seconds";
+const PORT: &str = "port";
+/// zephyrd sends as fast as it is sent to. The kernel caps this at `net.core.rmem_max`.
+const RECEIVE_BUFFER: usize = 8 << 20;
+
+/// Checks what the server signed.
+struct Keyring {
+    context: Context,
+    keys: Vec<SessionKey>,
+    expiry: Gauge,
+}
+
+pub(super) struct Driver {
+    realm: Realm,
+    classes: Classes,
+    port: Port,
+    socket: UdpSocket,
+    keyring: Option<Keyring>,
+    ticket_refused: Arc<Notify>,
+    uplink: Uplink,
+    reassembly: Reassembly,
+    inbox: Inbox,
+    missing: Gauge,
+}
+
+impl Driver {
+    pub(super) async fn open(realm: Realm, classes: Classes, port: Port) -> Result<Self, StartError> {
+        let keyring = match &realm.login {
+            Some(login) => Some(Keyring::open(login, &port).await?),
+            None => None,
+        };
+        let (socket, identity) = bind(&port, &realm.principal).await?;
+        let now = Instant::now();
+        describe_gauge!(MISSING, "Linked classes to which the server is not known to hold our subscription.");
+        let missing = gauge!(MISSING, "adapter" => port.adapter_name().to_string());
+        missing.set(classes.wanted().count() as f64);
+        Ok(Self {
+            uplink: Uplink::new(identity, Subscriptions::new(classes.wanted(), now), now, Timestamp::now()),
+            reassembly: Reassembly::new(),
+            inbox: Inbox::new(port.clone(), realm.charset),
+            ticket_refused: Arc::default(),
+            realm,
+            classes,
+            port,
+            socket,
+            keyring,
+            missing,
+        })
+    }
+
+    /// Cancels nothing when it stops: zephyrd's resends then fill the gap of a restart.
+    pub(super) async fn run(mut self, mut outbox: Outbox) {
+        let mut servers = pin!(servers::watch(self.realm.servers.clone()));
+        let mut tickets = match self.realm.login.clone() {
+            Some(login) => tickets::watch(login, self.port.clone(), Arc::clone(&self.ticket_refused)).boxed(),
+            None => {
+                self.uplink.handle_signer(Instant::now(), Ok(Box::new(Unsigned)));
+                stream::pending().boxed()
+            }
+        };
+        let mut buffer = [0; MAX_DATAGRAM];
+        loop {
+            let deadline = self.uplink.deadline().into_iter().chain(self.reassembly.deadline()).min();
+            tokio::select! {
+                () = self.port.stopping() => break,
+                Ok((length, from)) = self.socket.recv_from(&mut buffer), if self.inbox.has_room() => {
+                    self.receive(&buffer[..length], from);
+                }
+                Some(settled) = self.inbox.next_settled() => self.settle(&settled),
+                Some(window) = outbox.recv() => self.carry(window),
+                Some(found) = servers.next() => self.uplink.handle_servers(Instant::now(), found),
+                Some(renewal) = tickets.next() => self.use_ticket(renewal),
+                () = sleep_until(deadline) => {}
+            }
+            self.act(Instant::now());
+        }
+        while let Some(settled) = self.inbox.next_settled().await {
+            self.settle(&settled);
+        }
+    }
+
+    fn receive(&mut self, datagram: &[u8], from: SocketAddr) {
+        let is_from_server = self.uplink.is_server(from);
+        let (notice, checksum) = match Notice::parse(datagram) {
+            Ok(parsed) => parsed,
+            Err(error) => {
+                tracing::debug!(%from, %error, "datagram dropped");
+                return self.port.count_invalid();
+            }
+        };
+        match notice.kind {
+            Kind::ServerAck | Kind::ServerNak if is_from_server => self.uplink.handle_ack(Instant::now(), &notice),
+            Kind::Unsafe | Kind::Unacked | Kind::Acked => {
+                let checked = checksum.zip(self.keyring.as_ref()).is_some_and(|(sum, keyring)| keyring.signed(&sum));
+                let verified = notice.claims_authentic && checked;
+                // Anybody else who can reach our port would get round the realm's ACLs.
+                if is_from_server || verified {
+                    self.assemble(Arrival { acks: vec![(notice.ack(Kind::ClientAck), from)], notice, verified });
+                } else {
+                    tracing::debug!(%from, "notice dropped, since no listed server sent it");
+                    self.port.count_invalid();
+                }
+            }
+            _ => {}
+        }
+    }
+
+    fn assemble(&mut self, fragment: Arrival) {
+        match self.reassembly.handle_fragment(Instant::now(), fragment) {
+            Progress::Whole(listing) if listing.notice.class == CONTROL_CLASS => {
+                self.uplink.handle_listing(Instant::now(), &listing.notice);
+                self.settle(&Settled { key: Reassembly::key(&listing.notice), acks: listing.acks });
+            }
+            Progress::Whole(arrival) => self.inbox.take(arrival, &self.classes),
+            Progress::Waiting => {}
+            Progress::Repeat(fragment) => self.send_all(&fragment.acks),
+            Progress::Impossible(fragment) => {
+                self.port.count_invalid();
+                self.send_all(&fragment.acks);
+            }
+        }
+    }
+
+    fn settle(&mut self, settled: &Settled) {
+        self.reassembly.settle(settled.key);
+        self.send_all(&settled.acks);
+    }
+
+    fn carry(&mut self, Window { leg, parcels }: Window) {
+        let Some(Linked { place, .. }) = self.classes.of_leg(&leg) else { return };
+        let notices: Vec<_> =
+            parcels.iter().map(|parcel| translate::outbound(&parcel.event, place, &parcel.path)).collect();
+        self.uplink.handle_window(parcels.into_iter().zip(notices).collect());
+    }
+
+    fn use_ticket(&mut self, renewal: Result<Renewal, String>) {
+        let signer = renewal.map(|Renewal { ticket, keys }| {
+            if let Some(keyring) = &mut self.keyring {
+                keyring.keys = keys;
+                keyring.expiry.set(ticket.expires().as_second() as f64);
+            }
+            Box::new(ticket) as _
+        });
+        self.uplink.handle_signer(Instant::now(), signer);
+    }
+
+    fn act(&mut self, now: Instant) {
+        let adapter = self.port.adapter_name();
+        while let Some(abandoned) = self.reassembly.poll_abandoned(now) {
+            tracing::warn!(%adapter, "a notice never arrived whole, and is abandoned");
+            self.port.count_abandoned();
+            self.send_all(&abandoned.acks);
+        }
+        while let Some(action) = self.uplink.poll_action(now) {
+            match action {
+                Action::Send(datagram, to) => self.send_all(&[(datagram, to)]),
+                Action::Up { refused } => self.report_up(&refused),
+                Action::Down(reason) => {
+                    self.missing.set(self.classes.wanted().count() as f64);
+                    self.port.disconnected(reason);
+                }
+                Action::Forgotten(subscriptions) => {
+                    tracing::warn!(%adapter, subscriptions, "the server forgot our subscriptions; asking again");
+                }
+                Action::RenewTicket => self.ticket_refused.notify_one(),
+            }
+        }
+    }
+
+    fn report_up(&self, refused: &BTreeSet<ClassKey>) {
+        self.missing.set(refused.len() as f64);
+        for Linked { leg, place } in self.classes.all() {
+            let health = if leg.direction().takes_in() && refused.contains(&ClassKey::of(place.class.as_bytes())) {
+                let principal = &self.realm.principal;
+                LegHealth::SendOnly(format!("{principal} may not subscribe; see the class's sub and iws ACLs"))
+            } else {
+                LegHealth::Up
+            };
+            self.port.set_health(leg, &health);
+        }
+        self.port.connected();
+    }
+
+    /// A datagram that cannot be sent is as one lost on the way, which both sides make up for.
+    fn send_all(&self, datagrams: &[(Vec<u8>, SocketAddr)]) {
+        for (datagram, to) in datagrams {
+            if let Err(error) = SockRef::from(&self.socket).send_to(datagram, &(*to).into()) {
+                tracing::debug!(%to, %error, "datagram not sent");
+            }
+        }
+    }
+}
+
+impl Keyring {
+    async fn open(login: &Login, port: &Port) -> Result<Self, StartError> {
+        tokio::fs::File::open(&login.keytab).await.map_err(|error| {
+            StartError::new(format!("cannot read the keytab {}: {error}; check `keytab`", login.keytab.display()))
+        })?;
+        let context = spawn_blocking(Context::new).await.map_err(StartError::new)?.map_err(StartError::new)?;
+        describe_gauge!(TICKET_EXPIRY, "When the Kerberos ticket ends, or 0 before the first.");
+        let expiry = gauge!(TICKET_EXPIRY, "adapter" => port.adapter_name().to_string());
+        Ok(Self { context, keys: tickets::recall_keys(port).await?, expiry })
+    }
+
+    fn signed(&self, checksum: &Checksum) -> bool {
+        self.keys.iter().any(|key| key.signed(checksum, &self.context))
+    }
+}
+
+/// Takes the port that we had before, to which zephyrd still sends.
+async fn bind(port: &Port, principal: &str) -> Result<(UdpSocket, Identity), StartError> {
+    let open = async |number: u16| -> io::Result<(UdpSocket, u16)> {
+        let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, number)).await?;
+        SockRef::from(&socket).set_recv_buffer_size(RECEIVE_BUFFER)?;
+        let number = socket.local_addr()?.port();
+        Ok((socket, number))
+    };
+    // A port belongs to the principal that first subscribed it.
+    let name = format!("{PORT}/{principal}");
+    let opened = match open(port.recall(&name).await?.unwrap_or(0)).await {
+        Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+            tracing::warn!(adapter = %port.adapter_name(), "our port is taken; notices sent while we were stopped are lost");
+            open(0).await
+        }
+        opened => opened,
+    };
+    let (socket, number) = opened.map_err(|error| StartError::new(format!("cannot open a UDP port: {error}")))?;
+    port.remember(&name, &number).await?;
+    Ok((socket, Identity { principal: principal.into(), port: number }))
+}

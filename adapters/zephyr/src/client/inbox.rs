@@ -1,0 +1,70 @@
+//! Handing whole notices to the gateway, and telling when they may be acknowledged.
+
+use std::net::SocketAddr;
+
+use encoding_rs::Encoding;
+use futures::future::{BoxFuture, join_all};
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use windrose_core::{Digest, Inbound, Port, Refusal, Verdict};
+
+use super::classes::Classes;
+use crate::translate;
+use crate::wire::{Arrival, Reassembly};
+
+/// Beyond this, notices wait in the socket, or come again.
+const MAX_UNSYNCED: usize = 4096;
+
+/// A notice that is on disk, or is refused for good.
+pub(super) struct Settled {
+    pub(super) key: Digest,
+    pub(super) acks: Vec<(Vec<u8>, SocketAddr)>,
+}
+
+pub(super) struct Inbox {
+    port: Port,
+    charset: &'static Encoding,
+    unsynced: FuturesUnordered<BoxFuture<'static, Option<Settled>>>,
+}
+
+impl Inbox {
+    pub(super) fn new(port: Port, charset: &'static Encoding) -> Self {
+        Self { port, charset, unsynced: FuturesUnordered::new() }
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.unsynced.len() < MAX_UNSYNCED
+    }
+
+    pub(super) fn take(&mut self, arrival: Arrival, classes: &Classes) {
+        let verdicts = join_all(self.submit(&arrival, classes));
+        let settled = Settled { key: Reassembly::key(&arrival.notice), acks: arrival.acks };
+        let must_come_again = |verdict: &Result<_, Refusal>| verdict.as_ref().is_err_and(Refusal::is_retryable);
+        let settle = move |verdicts: Vec<_>| (!verdicts.iter().any(must_come_again)).then_some(settled);
+        self.unsynced.push(verdicts.map(settle).boxed());
+    }
+
+    /// The next notice to acknowledge, or `None` if none is waiting.
+    pub(super) async fn next_settled(&mut self) -> Option<Settled> {
+        loop {
+            if let Some(settled) = self.unsynced.next().await? {
+                return Some(settled);
+            }
+        }
+    }
+
+    fn submit(&self, Arrival { notice, verified, .. }: &Arrival, classes: &Classes) -> Vec<Verdict> {
+        // A personal can only be meant for whoever had our port before us.
+        if translate::is_ping(notice) || !notice.recipient.is_empty() {
+            return Vec::new();
+        }
+        let Ok(inbound) = translate::inbound(notice, *verified, self.charset) else {
+            self.port.count_invalid();
+            return Vec::new();
+        };
+        (classes.listening_to(&notice.class).iter())
+            .filter_map(|linked| Some((&linked.leg, linked.place.path_for(&inbound.path)?)))
+            .map(|(leg, path)| self.port.take_in(leg, Inbound { path, ..inbound.clone() }))
+            .collect()
+    }
+}

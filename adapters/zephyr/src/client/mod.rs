@@ -1,0 +1,42 @@
+//! `zephyr-client`: joins a realm that exists, from one socket and with no host manager.
+
+mod classes;
+mod driver;
+mod inbox;
+mod servers;
+mod settings;
+mod subscriptions;
+mod tickets;
+mod uplink;
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use windrose_core::{Adapter, Leg, NoKeys, Outbox, Port, SettingError, StartError, Task};
+
+use self::classes::Classes;
+use self::driver::Driver;
+use self::settings::{Realm, Settings};
+
+pub struct Client {
+    realm: Realm,
+    classes: Classes,
+}
+
+impl Adapter for Client {
+    const TYPE: &'static str = "zephyr-client";
+    type Settings = Settings;
+    type LinkSettings = NoKeys;
+
+    fn new(settings: Settings) -> Result<Self, SettingError> {
+        Ok(Self { realm: settings.check()?, classes: Classes::default() })
+    }
+
+    fn add_leg(&mut self, leg: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
+        self.classes.add(leg).map_err(|why| SettingError::new("remote", why))
+    }
+
+    async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
+        Ok(Driver::open(self.realm, self.classes, port).await?.run(outbox).boxed())
+    }
+}

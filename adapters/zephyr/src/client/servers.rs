@@ -1,0 +1,54 @@
+//! Finding the realm's servers.
+
+use std::io;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use futures::{Stream, stream};
+use tokio::net::{UdpSocket, lookup_host};
+use tokio::time::sleep;
+use windrose_core::{Backoff, Host};
+
+const DEFAULT_PORT: u16 = 2103;
+const LOOK_AGAIN: Duration = Duration::from_secs(60);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) struct Server {
+    pub(super) address: SocketAddr,
+    /// Our own address on the way there.
+    pub(super) local: Ipv4Addr,
+}
+
+/// The servers' addresses, now and from time to time.
+pub(super) fn watch(hosts: Vec<Host>) -> impl Stream<Item = Result<Vec<Server>, String>> {
+    stream::unfold((hosts, Backoff::reconnecting(), Duration::ZERO), async |(hosts, mut backoff, wait)| {
+        sleep(wait).await;
+        let found = find_any(&hosts).await;
+        let wait = if found.is_ok() { LOOK_AGAIN } else { backoff.next_wait() };
+        Some((found, (hosts, backoff, wait)))
+    })
+}
+
+async fn find_any(hosts: &[Host]) -> Result<Vec<Server>, String> {
+    let (mut servers, mut trouble) = (Vec::new(), None);
+    for host in hosts {
+        match find(host).await {
+            Ok(found) => servers.extend(found),
+            Err(error) => trouble = Some(format!("cannot find {host}: {error}; check `servers`")),
+        }
+    }
+    trouble.filter(|_| servers.is_empty()).map_or(Ok(servers), Err)
+}
+
+async fn find(host: &Host) -> io::Result<Vec<Server>> {
+    let mut servers = Vec::new();
+    for address in lookup_host(host.or_port(DEFAULT_PORT)).await?.filter(SocketAddr::is_ipv4) {
+        // Connecting sends nothing. It has the kernel choose the route.
+        let probe = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?;
+        probe.connect(address).await?;
+        if let IpAddr::V4(local) = probe.local_addr()?.ip() {
+            servers.push(Server { address, local });
+        }
+    }
+    if servers.is_empty() { Err(io::Error::other("Zephyr needs an IPv4 address")) } else { Ok(servers) }
+}

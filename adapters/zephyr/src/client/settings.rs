@@ -1,0 +1,60 @@
+//! The keys of a `zephyr-client`.
+
+use std::path::PathBuf;
+
+use encoding_rs::{Encoding, UTF_8};
+use serde::Deserialize;
+use windrose_core::{Host, SettingError};
+
+use crate::kerberos::Login;
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    servers: Vec<Host>,
+    realm: String,
+    principal: String,
+    keytab: Option<PathBuf>,
+    charset: Option<String>,
+}
+
+/// The settings, checked.
+pub(super) struct Realm {
+    pub(super) servers: Vec<Host>,
+    /// With its realm.
+    pub(super) principal: String,
+    /// Absent in a realm without Kerberos.
+    pub(super) login: Option<Login>,
+    /// For notices that name none.
+    pub(super) charset: &'static Encoding,
+}
+
+impl Settings {
+    pub(super) fn check(self) -> Result<Realm, SettingError> {
+        let Self { servers, realm, principal, keytab, charset } = self;
+        if servers.is_empty() {
+            return Err(SettingError::new("servers", "this is empty; list the realm's servers as HOST or HOST:PORT"));
+        }
+        if !is_plain(&realm) {
+            return Err(SettingError::new("realm", "write the realm's bare name, such as EXAMPLE.ORG"));
+        }
+        let (name, home) = principal.split_once('@').unwrap_or((&principal, &realm));
+        if !is_plain(name) || !is_plain(home) {
+            return Err(SettingError::new("principal", "write this as NAME@REALM"));
+        }
+        if home != realm && home.eq_ignore_ascii_case(&realm) {
+            let why = format!("case matters in a realm's name; write {home} and {realm} alike");
+            return Err(SettingError::new("principal", why));
+        }
+        let charset = (charset.map_or(Some(UTF_8), |label| Encoding::for_label(label.as_bytes())))
+            .filter(|charset| charset.is_ascii_compatible())
+            .ok_or_else(|| SettingError::new("charset", "name a charset that extends ASCII, such as latin1"))?;
+        let principal = format!("{name}@{home}");
+        let login = keytab.map(|keytab| Login { keytab, principal: principal.clone(), realm });
+        Ok(Realm { servers, principal, login, charset })
+    }
+}
+
+fn is_plain(name: &str) -> bool {
+    !name.is_empty() && !name.contains(|c: char| c == '@' || c.is_whitespace() || c.is_control())
+}

@@ -1,0 +1,102 @@
+//! Always having a ticket, and the keys of the ones before it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::{Stream, stream};
+use jiff::Timestamp;
+use tokio::sync::Notify;
+use tokio::task::spawn_blocking;
+use tokio::time::{sleep, timeout};
+use windrose_core::store::StoreError;
+use windrose_core::{Backoff, Port};
+
+use crate::kerberos::{Login, SessionKey, Ticket};
+
+const KEYS: &str = "session-keys";
+/// zephyrd resends under the key that it first used, for 17 minutes. Each start brings a new key.
+const KEYS_KEPT: usize = 16;
+/// The time of day can jump while a timer runs, as after a suspend.
+const LOOK_AT_CLOCK: Duration = Duration::from_secs(30);
+const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
+/// A new ticket seldom cures a refusal, and must not push every useful key out.
+const AFTER_REFUSAL: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(300));
+
+pub(super) struct Renewal {
+    pub(super) ticket: Ticket,
+    /// Newest first, and already on disk.
+    pub(super) keys: Vec<SessionKey>,
+}
+
+pub(super) async fn recall_keys(port: &Port) -> Result<Vec<SessionKey>, StoreError> {
+    Ok(port.recall(KEYS).await?.unwrap_or_default())
+}
+
+/// Each new ticket and, while there is none that is live, the reason.
+pub(super) fn watch(login: Login, port: Port, refused: Arc<Notify>) -> impl Stream<Item = Result<Renewal, String>> {
+    let never = Timestamp::UNIX_EPOCH;
+    let renewer = Renewer { login, port, refused, renew_at: never, expires: never, retry: RETRY, calm: AFTER_REFUSAL };
+    stream::unfold(renewer, async |mut renewer| Some((renewer.next().await, renewer)))
+}
+
+struct Renewer {
+    login: Login,
+    port: Port,
+    refused: Arc<Notify>,
+    renew_at: Timestamp,
+    expires: Timestamp,
+    retry: Backoff,
+    calm: Backoff,
+}
+
+impl Renewer {
+    async fn next(&mut self) -> Result<Renewal, String> {
+        loop {
+            self.wait().await;
+            let renewed = self.renew().await;
+            let now = Timestamp::now();
+            let wait = match &renewed {
+                Ok(renewal) => {
+                    self.expires = renewal.ticket.expires();
+                    self.retry.reset();
+                    (time_until(self.expires) / 2).max(Duration::from_secs(1))
+                }
+                Err(_) => self.retry.next_wait(),
+            };
+            self.renew_at = now.checked_add(wait).unwrap_or(now);
+            match renewed {
+                Err(reason) if now < self.expires => tracing::warn!(
+                    adapter = %self.port.adapter_name(), ?reason, expires = %self.expires,
+                    "cannot renew the Kerberos ticket; it keeps trying"
+                ),
+                outcome => return outcome,
+            }
+        }
+    }
+
+    async fn wait(&mut self) {
+        while Timestamp::now() < self.renew_at {
+            if timeout(time_until(self.renew_at).min(LOOK_AT_CLOCK), self.refused.notified()).await.is_ok() {
+                return sleep(self.calm.next_wait().min(time_until(self.renew_at))).await;
+            }
+            self.calm.reset();
+        }
+    }
+
+    async fn renew(&self) -> Result<Renewal, String> {
+        let login = self.login.clone();
+        let fetched = spawn_blocking(move || Ticket::fetch(&login)).await.map_err(|error| error.to_string())?;
+        let ticket = fetched.map_err(|error| {
+            format!("no ticket for {}: {error}; check the KDC, krb5.conf and `keytab`", self.login.principal)
+        })?;
+        let mut keys = recall_keys(&self.port).await.map_err(|error| error.to_string())?;
+        keys.insert(0, ticket.key().clone());
+        keys.truncate(KEYS_KEPT);
+        self.port.remember(KEYS, &keys).await.map_err(|error| error.to_string())?;
+        Ok(Renewal { ticket, keys })
+    }
+}
+
+fn time_until(time: Timestamp) -> Duration {
+    Timestamp::now().duration_until(time).try_into().unwrap_or_default()
+}

@@ -1,0 +1,301 @@
+//! All that we send to the realm's servers, and what to do when they stay silent.
+//!
+//! This touches no socket and no clock. After any `handle_` call, drain `poll_action`.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use windrose_core::{Outcome, Parcel};
+
+use super::classes::ClassKey;
+use super::servers::Server;
+use super::subscriptions::{Finding, Request, Subscriptions};
+use crate::wire::{Fragments, Kind, MAX_DATAGRAM, Notice, Part, Signer, Triple, Uid};
+
+pub(super) const CONTROL_CLASS: &[u8] = b"ZEPHYR_CTL";
+/// As zhm does.
+const RESEND_AFTER: Duration = Duration::from_secs(2);
+const TRIES: u32 = 3;
+/// There is no flow control, and zephyrd's socket holds fewer than a hundred datagrams.
+const IN_FLIGHT: usize = 16;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Action {
+    Send(Vec<u8>, SocketAddr),
+    Up {
+        refused: BTreeSet<ClassKey>,
+    },
+    Down(String),
+    /// The server lost this many of our subscriptions.
+    Forgotten(usize),
+    /// The server does not accept our ticket.
+    RenewTicket,
+}
+
+/// Who we are to the realm.
+pub(super) struct Identity {
+    pub(super) principal: String,
+    pub(super) port: u16,
+}
+
+/// The rest of one window. It has one datagram in flight, which keeps its order.
+struct Lane(VecDeque<(Parcel, Fragments)>);
+
+enum Purpose {
+    Change,
+    Listing,
+    Carry(Lane),
+}
+
+struct Unanswered {
+    notice: Notice,
+    purpose: Purpose,
+    tries: u32,
+    deadline: Instant,
+}
+
+pub(super) struct Uplink {
+    identity: Identity,
+    /// The one in use is first.
+    servers: VecDeque<Server>,
+    signer: Option<Box<dyn Signer>>,
+    subscriptions: Subscriptions,
+    lanes: VecDeque<Lane>,
+    unanswered: HashMap<Uid, Unanswered>,
+    /// What `Up` last said, unless `Down` came after it.
+    refused: Option<BTreeSet<ClassKey>>,
+    actions: VecDeque<Action>,
+    last_control: (Instant, Timestamp),
+}
+
+impl Uplink {
+    /// `wall_clock` is the time of day at `now`.
+    pub(super) fn new(identity: Identity, subscriptions: Subscriptions, now: Instant, wall_clock: Timestamp) -> Self {
+        Self {
+            identity,
+            servers: VecDeque::new(),
+            signer: None,
+            subscriptions,
+            lanes: VecDeque::new(),
+            unanswered: HashMap::new(),
+            refused: None,
+            actions: VecDeque::new(),
+            last_control: (now, wall_clock),
+        }
+    }
+
+    pub(super) fn is_server(&self, address: SocketAddr) -> bool {
+        self.servers.iter().any(|server| server.address == address)
+    }
+
+    /// If names stop resolving, the addresses that they had stay in use.
+    pub(super) fn handle_servers(&mut self, now: Instant, found: Result<Vec<Server>, String>) {
+        match found {
+            Ok(servers) => {
+                let still_there = servers.iter().position(|server| Some(server) == self.servers.front());
+                self.servers = servers.into();
+                match still_there {
+                    Some(in_use) => self.servers.rotate_left(in_use),
+                    None => self.start_over(now),
+                }
+            }
+            Err(reason) if self.servers.is_empty() => self.fail(now, reason),
+            Err(_) => {}
+        }
+    }
+
+    /// A new ticket, or why there is none.
+    pub(super) fn handle_signer(&mut self, now: Instant, signer: Result<Box<dyn Signer>, String>) {
+        match signer {
+            Ok(signer) => {
+                self.signer = Some(signer);
+                self.start_over(now);
+            }
+            Err(reason) => {
+                self.signer = None;
+                self.fail(now, reason);
+            }
+        }
+    }
+
+    /// Parcels that cannot go now are dropped, which asks for them again.
+    pub(super) fn handle_window(&mut self, notices: Vec<(Parcel, Notice)>) {
+        let (Some(signer), Some(_)) = (&self.signer, &self.refused) else { return };
+        let mut lane = VecDeque::new();
+        for (parcel, notice) in notices {
+            match Fragments::new(self.as_ours(notice), signer.overhead()) {
+                Ok(fragments) => lane.push_back((parcel, fragments)),
+                Err(error) => parcel.report(Outcome::Undeliverable(error.to_string())),
+            }
+        }
+        self.lanes.push_back(Lane(lane));
+    }
+
+    /// `LOST` counts as sent: Zephyr keeps nothing for those who are not listening.
+    pub(super) fn handle_ack(&mut self, now: Instant, ack: &Notice) {
+        let is_refusal = ack.kind == Kind::ServerNak;
+        let is_answered = |sent: &Unanswered| is_refusal || !matches!(sent.purpose, Purpose::Listing);
+        if !self.unanswered.get(&ack.uid).is_some_and(is_answered) {
+            return;
+        }
+        let principal = &self.identity.principal;
+        match (self.unanswered.remove(&ack.uid).map(|sent| sent.purpose), is_refusal) {
+            (Some(Purpose::Carry(lane)), false) => self.lanes.push_back(lane),
+            (Some(Purpose::Carry(mut lane)), true) => {
+                let why = format!("the realm does not let {principal} send there; see the class's xmt and iui ACLs");
+                lane.0.pop_front().into_iter().for_each(|(parcel, _)| parcel.report(Outcome::Broken(why.clone())));
+            }
+            (_, false) => self.subscriptions.handle_ack(now),
+            (_, true) => {
+                let why = format!("the server does not accept {principal}; check `keytab`, `realm` and the clocks");
+                self.fail(now + RESEND_AFTER, why);
+                self.actions.push_back(Action::RenewTicket);
+            }
+        }
+    }
+
+    pub(super) fn handle_listing(&mut self, now: Instant, listing: &Notice) {
+        if !self.unanswered.get(&listing.multiuid).is_some_and(|sent| matches!(sent.purpose, Purpose::Listing)) {
+            return;
+        }
+        self.unanswered.remove(&listing.multiuid);
+        match self.subscriptions.handle_listing(now, Triple::parse_list(&listing.body)) {
+            Finding::Settled { refused } if self.refused.as_ref() != Some(&refused) => {
+                self.refused = Some(refused.clone());
+                self.actions.push_back(Action::Up { refused });
+            }
+            Finding::Forgotten(count) => self.actions.push_back(Action::Forgotten(count)),
+            Finding::Settled { .. } | Finding::Repairing => {}
+        }
+    }
+
+    /// When to poll again, if nothing happens before.
+    pub(super) fn deadline(&self) -> Option<Instant> {
+        let next_request = self.subscriptions.deadline().filter(|_| self.can_send());
+        self.unanswered.values().map(|sent| sent.deadline).chain(next_request).min()
+    }
+
+    pub(super) fn poll_action(&mut self, now: Instant) -> Option<Action> {
+        while self.actions.is_empty() && self.can_send() {
+            let next = self.next_resend(now).or_else(|| self.next_control(now)).or_else(|| self.next_fragment(now))?;
+            if let Err(reason) = self.send(now, next) {
+                self.fail(now + RESEND_AFTER / 8, reason);
+            }
+        }
+        self.actions.pop_front()
+    }
+
+    fn can_send(&self) -> bool {
+        self.signer.is_some() && !self.servers.is_empty()
+    }
+
+    fn next_resend(&mut self, now: Instant) -> Option<Unanswered> {
+        self.unanswered.extract_if(|_, sent| sent.deadline <= now).next().map(|(_, sent)| sent)
+    }
+
+    fn next_control(&mut self, now: Instant) -> Option<Unanswered> {
+        self.subscriptions.deadline().filter(|due| *due <= now)?;
+        let uid = self.next_uid(now);
+        let mut notice = self.as_ours(Notice {
+            uid,
+            multiuid: uid,
+            class: CONTROL_CLASS.into(),
+            instance: b"CLIENT".into(),
+            opcode: b"SUBSCRIBE_NODEFS".into(),
+            part: Some(Part { offset: 0, total: MAX_DATAGRAM }),
+            ..Notice::default()
+        });
+        let room = MAX_DATAGRAM.saturating_sub(notice.header_len() + self.signer.as_ref()?.overhead());
+        let (purpose, body) = match self.subscriptions.poll_request(now, room)? {
+            Request::Subscribe(list) => (Purpose::Change, list),
+            Request::Unsubscribe(list) => {
+                notice.opcode = b"UNSUBSCRIBE".into();
+                (Purpose::Change, list)
+            }
+            Request::List => {
+                notice.opcode = b"GIMME".into();
+                (Purpose::Listing, format!("0x{:04X}\0", self.identity.port).into())
+            }
+        };
+        let notice = Notice { part: Some(Part { offset: 0, total: body.len() }), body, ..notice };
+        Some(Unanswered { notice, purpose, tries: 0, deadline: now })
+    }
+
+    fn next_fragment(&mut self, now: Instant) -> Option<Unanswered> {
+        while self.unanswered.len() < IN_FLIGHT {
+            let mut lane = self.lanes.pop_front()?;
+            // Two links can take one event to one class. The second then gives its parcels back.
+            match lane.next() {
+                Some(notice) if self.unanswered.contains_key(&notice.uid) => {}
+                Some(notice) => {
+                    return Some(Unanswered { notice, purpose: Purpose::Carry(lane), tries: 0, deadline: now });
+                }
+                None => {}
+            }
+        }
+        None
+    }
+
+    fn send(&mut self, now: Instant, mut next: Unanswered) -> Result<(), String> {
+        let (Some(signer), Some(server)) = (&self.signer, self.servers.front().copied()) else { return Ok(()) };
+        if next.tries == TRIES {
+            self.servers.rotate_left(1);
+            return Err("no Zephyr server answers; check `servers`, and that UDP passes both ways".into());
+        }
+        let datagram = signer.sign(&next.notice).map_err(|error| format!("cannot sign a notice: {error}"))?;
+        if datagram.len() > MAX_DATAGRAM {
+            return Err("our ticket is too large for Zephyr; set +no_auth_data_required on zephyr/zephyr".into());
+        }
+        self.actions.push_back(Action::Send(datagram, server.address));
+        (next.tries, next.deadline) = (next.tries + 1, now + RESEND_AFTER);
+        self.unanswered.insert(next.notice.uid, next);
+        Ok(())
+    }
+
+    /// Gives every parcel back, and tries again at `when`.
+    fn fail(&mut self, when: Instant, reason: String) {
+        self.unanswered.clear();
+        self.lanes.clear();
+        self.refused = None;
+        self.subscriptions.start_over(when);
+        self.actions.push_back(Action::Down(reason));
+    }
+
+    fn start_over(&mut self, now: Instant) {
+        self.unanswered.retain(|_, sent| matches!(sent.purpose, Purpose::Carry(_)));
+        self.subscriptions.start_over(now);
+    }
+
+    fn as_ours(&self, notice: Notice) -> Notice {
+        let Identity { principal, port } = &self.identity;
+        Notice { sender: principal.clone().into(), port: *port, address: Some(self.local_address()), ..notice }
+    }
+
+    fn local_address(&self) -> Ipv4Addr {
+        self.servers.front().map_or(Ipv4Addr::UNSPECIFIED, |server| server.local)
+    }
+
+    fn next_uid(&mut self, now: Instant) -> Uid {
+        let (then, time) = self.last_control;
+        let time = time.checked_add(now.duration_since(then).max(Duration::from_micros(1))).unwrap_or(time);
+        self.last_control = (now, time);
+        Uid::new(self.local_address(), time)
+    }
+}
+
+impl Lane {
+    /// The next fragment, given that all before it are acknowledged.
+    fn next(&mut self) -> Option<Notice> {
+        loop {
+            if let Some(fragment) = self.0.front_mut()?.1.next() {
+                return Some(fragment);
+            }
+            self.0.pop_front()?.0.report(Outcome::Done);
+        }
+    }
+}

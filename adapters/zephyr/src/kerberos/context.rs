@@ -1,0 +1,165 @@
+//! Safe calls into libkrb5.
+
+use std::ffi::{CStr, CString, c_int, c_uint};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::{ptr, slice};
+
+use jiff::Timestamp;
+
+use super::ffi::{self, Api, Code, Creds, Data, Handle, Typed};
+use super::{SessionKey, Usage};
+
+/// Asks for the checksum type that goes with the key's own type.
+const MANDATORY_CHECKSUM: i32 = 0;
+/// AES with SHA-1, Camellia, 3DES and RC4. zephyrd does not know the SHA-2 types.
+static ENCTYPES: [i32; 6] = [18, 17, 26, 25, 16, 23];
+
+/// Making one reads `krb5.conf`, and so blocks.
+pub(crate) struct Context {
+    api: &'static Api,
+    handle: Handle,
+}
+
+// SAFETY: a context may change threads while only one uses it, and this type is not `Sync`.
+unsafe impl Send for Context {}
+
+impl Context {
+    pub(crate) fn new() -> Result<Self, String> {
+        let mut context = Self { api: ffi::api()?, handle: ptr::null_mut() };
+        // SAFETY: the call only writes the handle.
+        let code = unsafe { (context.api.init_context)(&raw mut context.handle) };
+        context.check(code).map_err(|error| format!("cannot start Kerberos: {error}; check krb5.conf"))?;
+        Ok(context)
+    }
+
+    pub(super) fn checksum(&self, key: &SessionKey, usage: Usage, covered: &[u8]) -> Result<Vec<u8>, String> {
+        let (key, covered, mut made) = (typed(key.enctype, &key.bytes), data(covered), Typed::default());
+        // SAFETY: the inputs outlive the call, and the output is copied before it is freed.
+        unsafe {
+            let make = self.api.c_make_checksum;
+            self.check(make(self.handle, MANDATORY_CHECKSUM, &key, usage as i32, &covered, &mut made))?;
+            let checksum = copy(made.bytes, made.length);
+            (self.api.free_checksum_contents)(self.handle, &mut made);
+            Ok(checksum)
+        }
+    }
+
+    pub(super) fn verifies(&self, key: &SessionKey, usage: Usage, covered: &[u8], checksum: &[u8]) -> bool {
+        let (key, covered) = (typed(key.enctype, &key.bytes), data(covered));
+        let (checksum, mut is_valid) = (typed(MANDATORY_CHECKSUM, checksum), 0);
+        // SAFETY: the inputs outlive the call, which keeps nothing.
+        let code = unsafe {
+            (self.api.c_verify_checksum)(self.handle, &key, usage as i32, &covered, &checksum, &mut is_valid)
+        };
+        code == 0 && is_valid != 0
+    }
+
+    fn check(&self, code: Code) -> Result<(), String> {
+        if code == 0 {
+            return Ok(());
+        }
+        // SAFETY: the library gives a string even for a null context. It is copied, then freed.
+        unsafe {
+            let message = (self.api.get_error_message)(self.handle, code);
+            let text = CStr::from_ptr(message).to_string_lossy().into_owned();
+            (self.api.free_error_message)(self.handle, message);
+            Err(text)
+        }
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: nothing uses the handle after this, and a null one is ignored.
+        unsafe { (self.api.free_context)(self.handle) }
+    }
+}
+
+/// A ticket for one service, with the context that fetched it.
+pub(super) struct Credentials {
+    creds: Creds,
+    pub(super) context: Context,
+}
+
+// SAFETY: it owns all that `creds` points to, and no other thread has a pointer to that.
+unsafe impl Send for Credentials {}
+
+impl Credentials {
+    /// Blocks until the KDC answers or the library gives up.
+    pub(super) fn from_keytab(keytab: &Path, client: &str, service: &str) -> Result<Self, String> {
+        let text = |bytes: &[u8]| CString::new(bytes).map_err(|_| "a name holds a NUL".to_owned());
+        let keytab_name = text(&[b"FILE:", keytab.as_os_str().as_bytes()].concat())?;
+        let (client_name, service) = (text(client.as_bytes())?, text(service.as_bytes())?);
+        let mut credentials = Self { creds: Creds::default(), context: Context::new()? };
+        let Self { creds, context } = &mut credentials;
+        let (api, handle) = (context.api, context.handle);
+        let [mut client, mut keytab, mut options] = [ptr::null_mut(); 3];
+        // SAFETY: each object is used only once it has been made, and is freed once. The strings
+        // outlive the calls, and the list of types is static.
+        unsafe {
+            let mut fetch = || {
+                context.check((api.parse_name)(handle, client_name.as_ptr(), &mut client))?;
+                context.check((api.kt_resolve)(handle, keytab_name.as_ptr(), &mut keytab))?;
+                context.check((api.get_init_creds_opt_alloc)(handle, &mut options))?;
+                (api.get_init_creds_opt_set_etype_list)(options, ENCTYPES.as_ptr(), ENCTYPES.len() as c_int);
+                context.check((api.get_init_creds_keytab)(handle, creds, client, keytab, 0, service.as_ptr(), options))
+            };
+            let fetched = fetch();
+            (api.get_init_creds_opt_free)(handle, options);
+            (api.free_principal)(handle, client);
+            if !keytab.is_null() {
+                (api.kt_close)(handle, keytab);
+            }
+            fetched.map(|()| credentials)
+        }
+    }
+
+    pub(super) fn session_key(&self) -> SessionKey {
+        let Typed { kind, length, bytes, .. } = self.creds.keyblock;
+        // SAFETY: the library filled in the key, which lives as long as `self`.
+        SessionKey { enctype: kind, bytes: unsafe { copy(bytes, length) } }
+    }
+
+    pub(super) fn expires(&self) -> Timestamp {
+        Timestamp::from_second(self.creds.endtime.into()).unwrap_or_default()
+    }
+
+    /// A bare AP-REQ, stamped with the present time.
+    pub(super) fn authenticator(&self) -> Result<Vec<u8>, String> {
+        let Context { api, handle } = self.context;
+        let (mut exchange, mut request) = (ptr::null_mut(), Data::default());
+        // SAFETY: the credentials are whole. The request is copied before it is freed, and
+        // freeing a null exchange does nothing.
+        unsafe {
+            let code = (api.mk_req_extended)(handle, &mut exchange, 0, ptr::null(), &self.creds, &mut request);
+            (api.auth_con_free)(handle, exchange);
+            self.context.check(code)?;
+            let authenticator = copy(request.bytes, request.length);
+            (api.free_data_contents)(handle, &mut request);
+            Ok(authenticator)
+        }
+    }
+}
+
+impl Drop for Credentials {
+    fn drop(&mut self) {
+        // SAFETY: each field is null or the library's, and the context is dropped after this.
+        unsafe { (self.context.api.free_cred_contents)(self.context.handle, &mut self.creds) }
+    }
+}
+
+fn data(bytes: &[u8]) -> Data {
+    Data { magic: 0, length: bytes.len() as c_uint, bytes: bytes.as_ptr() }
+}
+
+fn typed(kind: i32, bytes: &[u8]) -> Typed {
+    Typed { magic: 0, kind, length: bytes.len() as c_uint, bytes: bytes.as_ptr() }
+}
+
+/// # Safety
+/// Unless it is null, `bytes` must point to `length` bytes.
+unsafe fn copy(bytes: *const u8, length: c_uint) -> Vec<u8> {
+    // SAFETY: the caller's promise.
+    if bytes.is_null() { Vec::new() } else { unsafe { slice::from_raw_parts(bytes, length as usize) }.to_vec() }
+}

@@ -1,0 +1,117 @@
+//! Kerberos 5 as Zephyr uses it: nothing is encrypted, and each datagram has a keyed checksum.
+
+#[expect(unsafe_code, reason = "the binding to libkrb5")]
+mod context;
+#[expect(unsafe_code, reason = "the binding to libkrb5")]
+mod ffi;
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::context::Context;
+use self::context::Credentials;
+use crate::wire::{Checksum, Notice, Signer};
+
+/// The bytes that need escaping differ from one authenticator to the next, by two or so.
+const ESCAPES: usize = 24;
+
+/// Keeps a checksum made for one direction from being used in the other.
+#[derive(Debug, Clone, Copy)]
+enum Usage {
+    ToServer = 1027,
+    ToClient = 1029,
+}
+
+/// A secret that the server also holds. It has no `Debug`, so that it cannot be logged.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct SessionKey {
+    enctype: i32,
+    #[serde(with = "hex")]
+    bytes: Vec<u8>,
+}
+
+impl SessionKey {
+    /// Whether the server signed a delivery with this key.
+    pub(crate) fn signed(&self, checksum: &Checksum, context: &Context) -> bool {
+        context.verifies(self, Usage::ToClient, &checksum.covered, &checksum.value)
+    }
+}
+
+/// What it takes to get a ticket for a realm's Zephyr servers.
+#[derive(Debug, Clone)]
+pub(crate) struct Login {
+    pub(crate) keytab: PathBuf,
+    pub(crate) principal: String,
+    pub(crate) realm: String,
+}
+
+pub(crate) struct Ticket {
+    credentials: Credentials,
+    key: SessionKey,
+    overhead: usize,
+}
+
+impl Ticket {
+    /// Blocks on the KDC.
+    pub(crate) fn fetch(login: &Login) -> Result<Self, String> {
+        let service = format!("zephyr/zephyr@{}", login.realm);
+        let credentials = Credentials::from_keytab(&login.keytab, &login.principal, &service)?;
+        let mut ticket = Self { key: credentials.session_key(), credentials, overhead: 0 };
+        let sample = Notice::default();
+        ticket.overhead = ticket.sign(&sample)?.len() - sample.header_len() + ESCAPES;
+        Ok(ticket)
+    }
+
+    pub(crate) fn key(&self) -> &SessionKey {
+        &self.key
+    }
+
+    pub(crate) fn expires(&self) -> Timestamp {
+        self.credentials.expires()
+    }
+}
+
+impl Signer for Ticket {
+    fn sign(&self, notice: &Notice) -> Result<Vec<u8>, String> {
+        let notice =
+            Notice { claims_authentic: true, authenticator: self.credentials.authenticator()?, ..notice.clone() };
+        notice.encode_signed(|covered| self.credentials.context.checksum(&self.key, Usage::ToServer, covered))
+    }
+
+    fn overhead(&self) -> usize {
+        self.overhead
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::wire::captures;
+
+    #[test]
+    fn captured_checksums_hold_for_their_own_bytes_and_direction_only() {
+        let (context, mut checked) = (Context::new().unwrap(), 0);
+        for capture in captures::all() {
+            let (Some(captured), (_, Some(mut checksum))) =
+                (capture.kerberos, Notice::parse(&capture.datagram).unwrap())
+            else {
+                continue;
+            };
+            let key = SessionKey { enctype: captured.enctype, bytes: captured.session_key };
+            let was_made_for = |usage: Usage| captured.checksum_valid && captured.key_usage == usage as i32;
+            let ours = context.checksum(&key, Usage::ToServer, &checksum.covered).unwrap();
+            assert_eq!(ours == checksum.value, was_made_for(Usage::ToServer), "{}", capture.name);
+            assert_eq!(key.signed(&checksum, &context), was_made_for(Usage::ToClient), "{}", capture.name);
+
+            checksum.covered.push(0);
+            assert!(!key.signed(&checksum, &context));
+            checksum.covered.pop();
+            checksum.value.pop();
+            assert!(!key.signed(&checksum, &context));
+            checked += 1;
+        }
+        assert!(checked > 5);
+    }
+}

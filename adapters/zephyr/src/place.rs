@@ -1,0 +1,81 @@
+//! Where a channel is in a realm: a class, and perhaps only the instances under some prefix.
+
+use windrose_core::Channel;
+use windrose_core::text::{fold, one_line};
+
+/// zwrite's default instance, which stands for the channel itself.
+const DEFAULT_INSTANCE: &str = "personal";
+/// zephyrd acts on what is sent to these, and does not pass it on.
+const SERVER_CLASSES: [&str; 6] = ["zephyr_ctl", "zephyr_admin", "hm_ctl", "hm_stat", "login", "user_locate"];
+/// Leaves room for an instance and some text in a signed datagram.
+const MAX_CLASS_BYTES: usize = 128;
+
+#[derive(Debug, Clone)]
+pub(crate) struct Place {
+    pub(crate) class: String,
+    prefix: Channel,
+}
+
+impl Place {
+    /// The first segment is the class, and the others lead the instance.
+    pub(crate) fn of(remote: &Channel) -> Result<Self, String> {
+        let class = remote.segments().next().unwrap_or_default().to_owned();
+        if class.is_empty() || class.len() > MAX_CLASS_BYTES {
+            return Err(format!("a class needs 1 to {MAX_CLASS_BYTES} bytes; write CLASS or {{channel}}"));
+        }
+        if SERVER_CLASSES.contains(&&*fold(&class)) {
+            return Err(format!("zephyrd keeps the class {class} for itself; link another"));
+        }
+        Ok(Self { class, prefix: remote.below(&remote.truncated(1)).unwrap_or_default() })
+    }
+
+    pub(crate) fn instance_for(&self, path: &Channel) -> String {
+        let segments: Vec<&str> = self.prefix.segments().chain(path.segments()).collect();
+        if segments.is_empty() { DEFAULT_INSTANCE.into() } else { one_line(&segments.join("/")) }
+    }
+
+    /// The path that an instance stands for, if it lies in this place.
+    pub(crate) fn path_for(&self, instance: &Channel) -> Option<Channel> {
+        if self.prefix.is_root() && fold(&instance.to_foreign()) == DEFAULT_INSTANCE {
+            return Some(Channel::root());
+        }
+        instance.below(&self.prefix)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn place(remote: &str) -> Result<Place, String> {
+        Place::of(&remote.parse().unwrap())
+    }
+
+    #[test]
+    fn the_rest_of_the_path_travels_as_the_instance() {
+        for (remote, path, instance) in [
+            ("help", "/", "personal"),
+            ("help", "printers/2nd floor", "printers/2nd floor"),
+            ("help/printers", "/", "printers"),
+            ("help/printers", "toner", "printers/toner"),
+        ] {
+            let (place, path) = (place(remote).unwrap(), path.parse().unwrap());
+            assert_eq!(place.instance_for(&path), instance);
+            assert_eq!(place.path_for(&Channel::from_foreign(&instance.to_uppercase()).unwrap()), Some(path));
+        }
+    }
+
+    #[test]
+    fn other_instances_lie_outside_a_prefix() {
+        for instance in ["personal", "printers2"] {
+            assert_eq!(place("help/printers").unwrap().path_for(&instance.parse().unwrap()), None);
+        }
+    }
+
+    #[test]
+    fn a_class_that_cannot_carry_messages_is_refused() {
+        for remote in ["/", "ZEPHYR_CTL", "Login/alice", &"x".repeat(129)] {
+            assert!(place(remote).is_err(), "{remote}");
+        }
+    }
+}

@@ -1,0 +1,97 @@
+//! Cutting a notice into datagrams that fit.
+
+use super::{MAX_BODY, MAX_DATAGRAM, Notice, Part};
+
+/// zephyrd says that it sent a notice whose header is longer, and delivers nothing.
+const MAX_DELIVERED_HEADER: usize = 832;
+/// The most that the server's checksum adds to a header.
+const SERVER_CHECKSUM: usize = 32;
+/// Sizes are multiples of this, so that a repeat is cut as the first try was.
+const SIZE_STEP: usize = 32;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum TooLarge {
+    #[error("Zephyr carries {MAX_BODY} bytes at most")]
+    Body,
+    #[error("the class and instance are too long for a Zephyr header")]
+    Header,
+}
+
+/// The fragments of one notice, in order. There is always at least one.
+#[derive(Debug)]
+pub(crate) struct Fragments {
+    header: Notice,
+    body: Vec<u8>,
+    size: usize,
+    index: usize,
+}
+
+impl Fragments {
+    /// Leaves room in each datagram for the `overhead` of signing it.
+    pub(crate) fn new(mut notice: Notice, overhead: usize) -> Result<Self, TooLarge> {
+        let body = std::mem::take(&mut notice.body);
+        if body.len() > MAX_BODY {
+            return Err(TooLarge::Body);
+        }
+        notice.part = Some(Part { offset: body.len(), total: body.len() });
+        let longest_header = notice.header_len();
+        let size = MAX_DATAGRAM.saturating_sub(longest_header + overhead) / SIZE_STEP * SIZE_STEP;
+        if size == 0 || longest_header + SERVER_CHECKSUM > MAX_DELIVERED_HEADER {
+            return Err(TooLarge::Header);
+        }
+        Ok(Self { header: notice, body, size, index: 0 })
+    }
+}
+
+impl Iterator for Fragments {
+    type Item = Notice;
+
+    fn next(&mut self) -> Option<Notice> {
+        let body = self.body.chunks(self.size).nth(self.index).or((self.index == 0).then_some(&[]))?;
+        let fragment = Notice {
+            uid: self.header.uid.of_fragment(self.size, self.index),
+            multiuid: self.header.uid.of_fragment(self.size, 0),
+            part: Some(Part { offset: self.index * self.size, total: self.body.len() }),
+            body: body.into(),
+            ..self.header.clone()
+        };
+        self.index += 1;
+        Some(fragment)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashSet;
+
+    use super::*;
+
+    fn cut(instance: usize, body: usize, overhead: usize) -> Result<Vec<Notice>, TooLarge> {
+        let notice = Notice { instance: vec![b'i'; instance], body: vec![b'x'; body], ..Notice::default() };
+        Fragments::new(notice, overhead).map(Iterator::collect)
+    }
+
+    #[test]
+    fn every_fragment_fits_once_signed_and_has_its_own_uid() {
+        for body in [0, 1, 5000, MAX_BODY] {
+            let fragments = cut(100, body, 480).unwrap();
+            assert!(fragments.iter().all(|fragment| fragment.encode().len() + 480 <= MAX_DATAGRAM));
+            assert!(fragments.iter().all(|fragment| fragment.multiuid == fragments[0].uid));
+            assert_eq!(fragments.iter().map(|fragment| fragment.body.len()).sum::<usize>(), body);
+            assert_eq!(fragments.iter().map(|fragment| fragment.uid).collect::<HashSet<_>>().len(), fragments.len());
+        }
+    }
+
+    #[test]
+    fn a_repeat_has_the_same_uids_unless_it_is_cut_differently() {
+        assert_eq!(cut(5, 5000, 480), cut(5, 5000, 480));
+        assert_ne!(cut(5, 5000, 480).unwrap()[0].uid, cut(5, 5000, 0).unwrap()[0].uid);
+    }
+
+    #[test]
+    fn what_receivers_would_silently_drop_is_refused() {
+        assert_eq!(cut(5, MAX_BODY + 1, 0), Err(TooLarge::Body));
+        assert_eq!(cut(700, 5, 0), Err(TooLarge::Header));
+        assert_eq!(cut(400, 5, 480), Err(TooLarge::Header));
+    }
+}

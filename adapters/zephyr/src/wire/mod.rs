@@ -1,0 +1,21 @@
+//! Zephyr's datagrams, and the notices that span several of them.
+
+#[cfg(test)]
+pub(crate) mod captures;
+mod field;
+mod fragments;
+mod notice;
+mod reassembly;
+mod triple;
+mod uid;
+
+pub(crate) use fragments::Fragments;
+pub(crate) use notice::{Checksum, Kind, Notice, Part, Signer, Unsigned};
+pub(crate) use reassembly::{Arrival, Progress, Reassembly};
+pub(crate) use triple::Triple;
+pub(crate) use uid::Uid;
+
+/// zephyrd cuts a longer datagram short, and still says that it was sent.
+pub(crate) const MAX_DATAGRAM: usize = 1024;
+/// libzephyr acknowledges a longer notice and throws it away.
+pub(crate) const MAX_BODY: usize = 400_000;

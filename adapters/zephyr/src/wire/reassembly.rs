@@ -1,0 +1,223 @@
+//! Joining fragments, which may come late, twice, out of order or never.
+//!
+//! Their acknowledgements are held until the whole notice is safe. Until then the sender still has
+//! every fragment, and a crash here loses nothing.
+
+use std::collections::{BTreeMap, HashSet};
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use hashlink::{LinkedHashMap, LruCache};
+use windrose_core::Digest;
+
+use super::{MAX_BODY, Notice, Part, Uid};
+
+/// zephyrd sends a lost fragment again three times in this while.
+const PATIENCE: Duration = Duration::from_secs(10);
+/// About 25 MB. Further fragments go unacknowledged, and so come again.
+const MAX_HELD: usize = 16 * 1024;
+const REMEMBERED: usize = 1024;
+
+/// A fragment or a whole notice, with the acknowledgements that are owed for it.
+#[derive(Debug)]
+pub(crate) struct Arrival {
+    pub(crate) notice: Notice,
+    /// Whether we checked the checksum of every datagram in it.
+    pub(crate) verified: bool,
+    pub(crate) acks: Vec<(Vec<u8>, SocketAddr)>,
+}
+
+#[derive(Debug)]
+pub(crate) enum Progress {
+    Whole(Arrival),
+    Waiting,
+    /// A late copy of a fragment of a notice that is settled.
+    Repeat(Arrival),
+    /// A fragment that no notice within the limits could have.
+    Impossible(Arrival),
+}
+
+struct Partial {
+    /// Holds the body from its start up to the first hole.
+    whole: Arrival,
+    total: usize,
+    beyond_hole: BTreeMap<usize, Notice>,
+    uids: HashSet<Uid>,
+    deadline: Instant,
+}
+
+pub(crate) struct Reassembly {
+    /// In the order of their deadlines.
+    partials: LinkedHashMap<Digest, Partial>,
+    held: usize,
+    settled: LruCache<Digest, ()>,
+}
+
+impl Reassembly {
+    pub(crate) fn new() -> Self {
+        Self { partials: LinkedHashMap::new(), held: 0, settled: LruCache::new(REMEMBERED) }
+    }
+
+    /// What all fragments of a notice share. Nobody can add to a notice under another name.
+    pub(crate) fn key(notice: &Notice) -> Digest {
+        Digest::of(&[&notice.multiuid.0, &notice.sender, &notice.class, &notice.instance, &notice.recipient])
+    }
+
+    pub(crate) fn handle_fragment(&mut self, now: Instant, fragment: Arrival) -> Progress {
+        let length = fragment.notice.body.len();
+        let Some(Part { offset, total }) = fragment.notice.part.filter(|part| part.offset > 0 || part.total > length)
+        else {
+            return Progress::Whole(fragment);
+        };
+        let key = Self::key(&fragment.notice);
+        let known = self.partials.get(&key);
+        if total > MAX_BODY || offset.saturating_add(length) > total || known.is_some_and(|set| set.total != total) {
+            return Progress::Impossible(fragment);
+        }
+        if self.settled.contains_key(&key) {
+            return Progress::Repeat(fragment);
+        }
+        if self.held >= MAX_HELD || known.is_some_and(|set| set.uids.contains(&fragment.notice.uid)) {
+            return Progress::Waiting;
+        }
+        let mut partial = self.remove(&key).unwrap_or_else(|| Partial::new(&fragment.notice, total, now));
+        partial.add(fragment, offset, now);
+        if partial.whole.notice.body.len() == total {
+            return Progress::Whole(partial.whole);
+        }
+        self.held += partial.uids.len();
+        self.partials.insert(key, partial);
+        Progress::Waiting
+    }
+
+    /// Notes that a notice has been dealt with, so that its late fragments start no new set.
+    pub(crate) fn settle(&mut self, key: Digest) {
+        self.remove(&key);
+        self.settled.insert(key, ());
+    }
+
+    pub(crate) fn deadline(&self) -> Option<Instant> {
+        self.partials.front().map(|(_, partial)| partial.deadline)
+    }
+
+    /// A set that has stopped growing. Its fragments are to be acknowledged, or zephyrd would
+    /// in the end drop all our subscriptions.
+    pub(crate) fn poll_abandoned(&mut self, now: Instant) -> Option<Arrival> {
+        let (key, _) = self.partials.front().filter(|(_, partial)| partial.deadline <= now)?;
+        self.remove(&key.to_owned()).map(|partial| partial.whole)
+    }
+
+    fn remove(&mut self, key: &Digest) -> Option<Partial> {
+        self.partials.remove(key).inspect(|partial| self.held -= partial.uids.len())
+    }
+}
+
+impl Partial {
+    fn new(first_seen: &Notice, total: usize, now: Instant) -> Self {
+        let notice = Notice { body: Vec::new(), ..first_seen.clone() };
+        let whole = Arrival { notice, verified: true, acks: Vec::new() };
+        Self { whole, total, beyond_hole: BTreeMap::new(), uids: HashSet::new(), deadline: now }
+    }
+
+    fn add(&mut self, fragment: Arrival, offset: usize, now: Instant) {
+        self.deadline = now + PATIENCE;
+        self.whole.verified &= fragment.verified;
+        self.whole.acks.extend(fragment.acks);
+        self.uids.insert(fragment.notice.uid);
+        self.beyond_hole.entry(offset).or_insert(fragment.notice);
+
+        let whole = &mut self.whole.notice;
+        while let Some(next) = self.beyond_hole.first_entry().filter(|next| *next.key() <= whole.body.len()) {
+            let (offset, fragment) = next.remove_entry();
+            if whole.body.is_empty() {
+                *whole = Notice { part: None, ..fragment };
+            } else {
+                whole.body.extend(fragment.body.iter().skip(whole.body.len() - offset));
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+    use crate::wire::{Fragments, Kind};
+
+    const SECOND: Duration = Duration::from_secs(1);
+
+    fn body() -> Vec<u8> {
+        (0..3000_u32).map(|index| (index % 251) as u8).collect()
+    }
+
+    fn fragments() -> Vec<Notice> {
+        Fragments::new(Notice { body: body(), ..Notice::default() }, 480).unwrap().collect()
+    }
+
+    fn arrival(notice: &Notice) -> Arrival {
+        let acks = vec![(notice.ack(Kind::ClientAck), ([127, 0, 0, 1], 2103).into())];
+        Arrival { notice: notice.clone(), verified: true, acks }
+    }
+
+    fn first_whole(arrivals: impl IntoIterator<Item = Arrival>) -> Option<Arrival> {
+        let (mut reassembly, now) = (Reassembly::new(), Instant::now());
+        arrivals.into_iter().find_map(|arrival| match reassembly.handle_fragment(now, arrival) {
+            Progress::Whole(whole) => Some(whole),
+            _ => None,
+        })
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn fragments_join_in_any_order_and_with_repeats(order in Just([fragments(), fragments()].concat()).prop_shuffle()) {
+            let whole = first_whole(order.iter().map(arrival)).unwrap();
+            prop_assert_eq!(whole.notice.body, body());
+            prop_assert_eq!((whole.verified, whole.acks.len()), (true, fragments().len()));
+        }
+    }
+
+    #[test]
+    fn one_unverified_fragment_makes_the_whole_unverified() {
+        let mut arrivals: Vec<_> = fragments().iter().map(arrival).collect();
+        arrivals[2].verified = false;
+        assert!(!first_whole(arrivals).unwrap().verified);
+    }
+
+    #[test]
+    fn another_sender_cannot_fill_a_hole() {
+        let mut fragments = fragments();
+        fragments[2].sender = b"mallory".into();
+        assert!(first_whole(fragments.iter().map(arrival)).is_none());
+    }
+
+    #[test]
+    fn a_set_is_abandoned_ten_seconds_after_its_last_progress() {
+        let (mut reassembly, start, fragments) = (Reassembly::new(), Instant::now(), fragments());
+        for (at, index) in [(0, 0), (5, 1), (9, 1)] {
+            reassembly.handle_fragment(start + SECOND * at, arrival(&fragments[index]));
+        }
+        assert!(reassembly.poll_abandoned(start + SECOND * 14).is_none());
+        assert_eq!(reassembly.poll_abandoned(start + SECOND * 15).unwrap().acks.len(), 2);
+        assert_eq!((reassembly.deadline(), reassembly.held), (None, 0));
+    }
+
+    #[test]
+    fn a_late_fragment_of_a_settled_notice_starts_no_new_set() {
+        let (mut reassembly, fragments) = (Reassembly::new(), fragments());
+        reassembly.settle(Reassembly::key(&fragments[0]));
+        assert!(matches!(reassembly.handle_fragment(Instant::now(), arrival(&fragments[3])), Progress::Repeat(_)));
+    }
+
+    #[test]
+    fn fragments_outside_the_limits_are_not_held() {
+        for (offset, total) in [(0, MAX_BODY + 1), (usize::MAX, 500), (499, 500)] {
+            let notice = Notice { part: Some(Part { offset, total }), body: vec![0; 2], ..Notice::default() };
+            let progress = Reassembly::new().handle_fragment(Instant::now(), arrival(&notice));
+            assert!(matches!(progress, Progress::Impossible(_)));
+        }
+    }
+}
