@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use uuid::Uuid;
 
-use crate::text::one_line;
+use crate::text::{one_line, reorders};
 use crate::{Address, Channel, Name, PrincipalName, Trail};
 
 /// Unique, ordered by time, and the same on every repeat of a delivery.
@@ -178,9 +178,8 @@ impl Sender {
     }
 }
 
-/// The punctuation around a label, and the controls that reorder what follows them.
 fn ends_a_label(character: char) -> bool {
-    matches!(character, ':' | '[' | ']' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    matches!(character, ':' | '[' | ']') || reorders(character)
 }
 
 /// How an event reached this gateway.

@@ -20,7 +20,7 @@ pub enum LegHealth {
 }
 
 impl LegHealth {
-    pub(crate) fn can_send(&self) -> bool {
+    pub fn can_send(&self) -> bool {
         matches!(self, Self::Up | Self::SendOnly(_))
     }
 }

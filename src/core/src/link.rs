@@ -82,7 +82,7 @@ impl LinkSettings {
 
 /// Names a leg, also across restarts.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct LegId(pub(crate) Arc<str>);
+pub struct LegId(Arc<str>);
 
 impl fmt::Display for LegId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,9 +2,12 @@
 
 #![expect(clippy::unwrap_used, reason = "only tests call these")]
 
-use jiff::Timestamp;
+use std::sync::Arc;
 
-use crate::{Address, Content, Digest, Event, EventId, GatewayId, LegId, Origin, Sender, Trail};
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::{Address, Content, Digest, Event, EventId, GatewayId, Leg, LinkSettings, Origin, Sender, Trail};
 
 /// An event from the verified principal `alice`.
 pub fn event(channel: &str, text: &str) -> Event {
@@ -23,6 +26,13 @@ pub fn event(channel: &str, text: &str) -> Event {
     }
 }
 
-pub fn leg_id(name: &str) -> LegId {
-    LegId(name.into())
+/// The one leg of a link between `channel` and `remote`.
+pub fn leg(channel: &str, remote: &str) -> Arc<Leg> {
+    let table = json!({"adapter": "adapter", "channels": [channel], "remote": remote});
+    serde_json::from_value::<LinkSettings>(table).unwrap().into_legs(&"link".parse().unwrap()).unwrap().remove(0)
+}
+
+/// Always the same.
+pub fn gateway_id() -> GatewayId {
+    serde_json::from_value(json!(1)).unwrap()
 }

@@ -26,6 +26,11 @@ pub fn one_line(text: &str) -> String {
     printable(text).replace(['\n', '\t', '\u{2028}', '\u{2029}'], " ")
 }
 
+/// Whether this is one of the controls that change the order in which later text is shown.
+pub fn reorders(character: char) -> bool {
+    matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+}
+
 fn visible(character: char) -> char {
     const CONTROL_PICTURES: u32 = 0x2400;
     match character {

@@ -39,7 +39,7 @@ pub struct Trail {
 
 impl Trail {
     /// The trail of a message that no gateway has relayed. All who see it derive the same one.
-    pub(crate) fn of_original(id: Digest) -> Self {
+    pub fn of_original(id: Digest) -> Self {
         Self { original: id.short(), gateways: Vec::new() }
     }
 

@@ -1,0 +1,155 @@
+//! Events as Atom entries (RFC 4287), and entries as text.
+
+use jiff::Timestamp;
+use windrose_core::{Channel, Content, Event};
+
+use crate::stanza::{WINDROSE, trail_element};
+use crate::xml::{Build, Element, element, serialize};
+
+pub(crate) const ATOM: &str = "http://www.w3.org/2005/Atom";
+const PATH_SCHEME: &str = "urn:windrose:path";
+const TAG_SCHEME: &str = "urn:windrose:tag";
+const MAX_TITLE_CHARS: usize = 80;
+/// Parsing nested HTML takes quadratic time. The payload keeps whatever lies beyond this many tags.
+const MAX_HTML_TAGS: usize = 1000;
+const MAX_TAGS: usize = 64;
+/// Readers wrap lines for themselves.
+const HTML_WIDTH: usize = 10_000;
+
+/// What an entry says.
+pub(crate) struct Entry {
+    pub(crate) path: Channel,
+    pub(crate) content: Content,
+    pub(crate) author: Option<String>,
+    pub(crate) updated: Option<Timestamp>,
+}
+
+pub(crate) fn write(event: &Event, path: &Channel) -> Element {
+    let Content { subject, text, tags, .. } = &event.content;
+    let field = |name: &str, text: &str| element(name, ATOM).saying(text);
+    let first_words = || text.lines().next().unwrap_or_default().chars().take(MAX_TITLE_CHARS).collect();
+    let sent = format!("{:.3}", event.sent());
+    let entry = element("entry", ATOM)
+        .holding(field("id", &format!("urn:uuid:{}", event.id)))
+        .holding(field("title", &subject.clone().unwrap_or_else(first_words)))
+        .holding(field("published", &sent))
+        .holding(field("updated", &sent))
+        .holding(element("author", ATOM).holding(field("name", &event.sender.label())))
+        .holding_all(tags.iter().map(|tag| category(TAG_SCHEME, tag)))
+        .holding(field("content", text).with("type", "text"));
+    mark(entry, event, path)
+}
+
+/// Gives an entry the event's path and trail, in place of any that it had.
+pub(crate) fn mark(mut entry: Element, event: &Event, path: &Channel) -> Element {
+    let is_mark = |child: &Element| child.has_ns(WINDROSE) || child.attr("scheme") == Some(PATH_SCHEME);
+    for node in entry.take_nodes().into_iter().filter(|node| !node.as_element().is_some_and(is_mark)) {
+        entry.append_node(node);
+    }
+    entry
+        .holding_all((!path.is_root()).then(|| category(PATH_SCHEME, &path.to_foreign())))
+        .holding(trail_element(&event.origin.trail))
+}
+
+pub(crate) fn read(entry: &Element) -> Entry {
+    let field = |name: &str| entry.get_child(name, ATOM).map(text_of).filter(|text| !text.trim().is_empty());
+    let terms = |scheme: Option<&str>| -> Vec<&str> {
+        let categories = entry.children().filter(|child| child.is("category", ATOM) && child.attr("scheme") == scheme);
+        categories.filter_map(|category| category.attr("term")).collect()
+    };
+    // Somebody who writes an entry by hand gives the path as its one category.
+    let (path, plain_tags) = match (terms(Some(PATH_SCHEME)).first(), terms(None)) {
+        (None, mut plain) if plain.len() == 1 => (plain.pop(), plain),
+        (path, plain) => (path.copied(), plain),
+    };
+    let title = field("title");
+    let text = field("content").or_else(|| field("summary")).unwrap_or_else(|| {
+        let is_page = |link: &&Element| link.is("link", ATOM) && link.attr("rel").is_none_or(|rel| rel == "alternate");
+        let page = entry.children().find(is_page).and_then(|link| link.attr("href"));
+        title.as_deref().into_iter().chain(page).collect::<Vec<_>>().join("\n")
+    });
+    Entry {
+        path: path.and_then(|path| Channel::from_foreign(path).ok()).unwrap_or_default(),
+        content: Content {
+            subject: title.filter(|title| !text.starts_with(title)),
+            tags: terms(Some(TAG_SCHEME)).into_iter().chain(plain_tags).take(MAX_TAGS).map(str::to_owned).collect(),
+            text,
+            ..Content::default()
+        },
+        author: entry.get_child("author", ATOM).and_then(|author| author.get_child("name", ATOM)).map(Element::text),
+        updated: field("updated").or_else(|| field("published")).and_then(|time| time.trim().parse().ok()),
+    }
+}
+
+fn category(scheme: &str, term: &str) -> Element {
+    element("category", ATOM).with("scheme", scheme).with("term", term)
+}
+
+fn text_of(construct: &Element) -> String {
+    match (construct.attr("type"), construct.children().next()) {
+        (Some("html" | "text/html"), _) => render_html(construct.text().as_bytes()),
+        (_, Some(xhtml)) => render_html(&serialize(xhtml)),
+        _ => construct.text(),
+    }
+}
+
+fn render_html(html: &[u8]) -> String {
+    let length = html.split_inclusive(|byte| *byte == b'<').take(MAX_HTML_TAGS).map(<[u8]>::len).sum();
+    let plain = html2text::config::plain_no_decorate().raw_mode(true).link_footnotes(true).allow_width_overflow();
+    plain.string_from_read(&html[..length], HTML_WIDTH).unwrap_or_default().trim_end().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::testing::event;
+
+    use super::*;
+    use crate::stanza::trail_in;
+    use crate::xml::stanza;
+
+    fn entry(inside: &str) -> Entry {
+        read(&stanza(&format!("<entry xmlns='{ATOM}'>{inside}</entry>")))
+    }
+
+    #[test]
+    fn an_event_survives_the_trip() {
+        let mut event = event("help", "first <line>\nsecond");
+        for (subject, path) in [(None, "/"), (Some("Toner".to_owned()), "printers/2nd floor")] {
+            event.content = Content { subject, tags: vec!["urgent".into()], ..event.content };
+            let written = write(&event, &path.parse().unwrap());
+            let entry = read(&written);
+            assert_eq!((&entry.content, entry.path), (&event.content, path.parse().unwrap()));
+            assert_eq!(
+                (entry.author.as_deref(), trail_in(&written)),
+                (Some("alice"), Some(event.origin.trail.clone()))
+            );
+        }
+    }
+
+    #[test]
+    fn each_kind_of_content_becomes_plain_text() {
+        for (inside, text) in [
+            ("<content type='html'>&lt;p>a &amp;amp; &lt;b>b&lt;/b>&lt;script>c&lt;/script></content>", "a & b"),
+            ("<content type='xhtml'><div xmlns='http://www.w3.org/1999/xhtml'>a <i>b</i> c</div></content>", "a b c"),
+            ("<title>T</title><summary>short</summary>", "short"),
+            ("<title>T</title><link rel='edit' href='e'/><link href='https://a.example/'/>", "T\nhttps://a.example/"),
+        ] {
+            assert_eq!(entry(inside).content.text, text);
+        }
+    }
+
+    #[test]
+    fn one_plain_category_is_the_path_and_several_are_tags() {
+        assert_eq!(entry("<category term='printers'/>").path.to_string(), "printers");
+        let tagged = entry("<category term='a'/><category term='b'/>");
+        assert_eq!((tagged.path, tagged.content.tags), (Channel::root(), vec!["a".to_owned(), "b".to_owned()]));
+    }
+
+    #[test]
+    fn deeply_nested_html_is_cut_short() {
+        for tag in ["div", "b", "blockquote", "ul>&lt;li", "table>&lt;td"] {
+            let html = format!("<content type='html'>start{}</content>", format!("&lt;{tag}>x").repeat(20_000));
+            assert!(entry(&html).content.text.starts_with("start"), "{tag}");
+        }
+    }
+}

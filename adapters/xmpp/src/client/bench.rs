@@ -1,0 +1,79 @@
+//! Drives one machine in a test, as a session would.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::oneshot::Receiver;
+use windrose_core::{Channel, Event, LegHealth, Outcome, Parcel};
+
+use super::bookmark::Bookmark;
+use super::exchange::{Conversation, Exchange, Machine, Now};
+use crate::xml::{Element, stanza};
+
+pub(super) struct Bench {
+    pub(super) conversation: Conversation,
+    now: Now,
+}
+
+impl Bench {
+    pub(super) fn start(machine: impl Machine + 'static, bookmark: Option<Bookmark>) -> Self {
+        let now = Now { instant: Instant::now(), time: "2030-01-01T12:00:00Z".parse().unwrap() };
+        let mut bench =
+            Self { conversation: Conversation::new(Box::new(machine), Exchange::new(0, bookmark, now)), now };
+        bench.wait(0);
+        bench
+    }
+
+    pub(super) fn wait(&mut self, seconds: u64) {
+        let wait = Duration::from_secs(seconds);
+        self.now = Now { instant: self.now.instant + wait, time: self.now.time + wait };
+        self.conversation.handle_tick(self.now);
+    }
+
+    pub(super) fn receive(&mut self, written: &str) {
+        self.conversation.handle_stanza(self.now, &stanza(written));
+    }
+
+    /// Takes what was sent.
+    pub(super) fn sent(&mut self) -> Vec<Element> {
+        let sent = self.conversation.exchange.to_send.drain(..);
+        sent.map(|bytes| stanza(str::from_utf8(&bytes).unwrap())).collect()
+    }
+
+    /// Answers the last stanza sent, and returns it as written.
+    pub(super) fn answer(&mut self, inside: &str) -> String {
+        let asked = self.sent().pop().unwrap();
+        let kind = if inside.starts_with("<error") { "error" } else { "result" };
+        self.receive(&format!(
+            "<{0} type='{kind}' id='{1}'>{inside}</{0}>",
+            asked.name(),
+            asked.attr("id").unwrap_or_default()
+        ));
+        String::from(&asked)
+    }
+
+    pub(super) fn refuse(&mut self, advice: &str, condition: &str) -> String {
+        self.answer(&format!(
+            "<error type='{advice}'><{condition} xmlns='urn:ietf:params:xml:ns:xmpp-stanzas'/></error>"
+        ))
+    }
+
+    pub(super) fn hand_over(&mut self, event: &Event) -> Receiver<Outcome> {
+        let (parcel, report) = Parcel::new(Arc::new(event.clone()), Channel::root());
+        self.conversation.handle_parcels(self.now, vec![parcel]);
+        report
+    }
+
+    /// Takes the texts that came in.
+    pub(super) fn texts(&mut self) -> Vec<String> {
+        self.conversation.exchange.to_take_in.drain(..).map(|inbound| inbound.content.text).collect()
+    }
+
+    pub(super) fn health(&self) -> &LegHealth {
+        &self.conversation.exchange.health
+    }
+
+    pub(super) fn bookmark(&self) -> Option<Bookmark> {
+        Some(self.conversation.exchange.bookmark.clone())
+    }
+}

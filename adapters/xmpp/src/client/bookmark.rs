@@ -1,0 +1,52 @@
+//! How far one room or node has been read and written. The serde form is the stored format.
+
+use std::collections::VecDeque;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use windrose_core::Digest;
+
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Bookmark {
+    /// When the newest was seen.
+    pub(super) time: Timestamp,
+    /// The newest message's id in the room's archive.
+    pub(super) archive_id: Option<String>,
+    /// The newest messages or items, oldest first.
+    pub(super) seen: VecDeque<Seen>,
+    /// Tells apart those that say the same and have no id of their own.
+    pub(super) serial: u64,
+    /// Our newest stanzas that are known to have arrived, oldest first.
+    pub(super) arrived: VecDeque<u64>,
+}
+
+/// Short digests of an id, and of the id with what was said under it.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct Seen(pub(super) u64, pub(super) u64);
+
+impl Seen {
+    pub(super) fn new(id: Option<&str>, fingerprint: Digest) -> Self {
+        Self(Digest::of(&[id.unwrap_or_default().as_bytes()]).short(), fingerprint.short())
+    }
+}
+
+impl Bookmark {
+    pub(super) fn starting_at(time: Timestamp) -> Self {
+        // A link that is removed and put back must not count through the same numbers again.
+        Self { time, serial: time.as_microsecond().cast_unsigned(), ..Self::default() }
+    }
+
+    /// Keeps the newest `most`, and only the latest under each id.
+    pub(super) fn see(&mut self, seen: Seen, most: usize) {
+        self.seen.retain(|earlier| earlier.0 != seen.0);
+        self.seen.push_back(seen);
+        self.seen.drain(..self.seen.len().saturating_sub(most));
+    }
+
+    /// An id for the next message, which it gets again if it is read again from this bookmark.
+    pub(super) fn next_id(&mut self, fingerprint: Digest) -> Digest {
+        self.serial += 1;
+        Digest::of(&[fingerprint.as_bytes(), &self.serial.to_be_bytes()])
+    }
+}

@@ -1,0 +1,188 @@
+//! Reaching the server: DNS, verified TLS, logging in, and a new or resumed session.
+
+use std::borrow::Cow;
+use std::error::Error;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use futures::{SinkExt, StreamExt};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, ServerName};
+use rustls::{ClientConfig, RootCertStore};
+use sasl::common::{ChannelBinding, Credentials};
+use tokio::io::BufStream;
+use tokio::net::TcpStream;
+use tokio::task::spawn_blocking;
+use tokio_rustls::TlsConnector;
+use tokio_rustls::client::TlsStream;
+use tokio_xmpp::connect::DnsConfig;
+use tokio_xmpp::jid::BareJid;
+use tokio_xmpp::parsers::ns;
+use tokio_xmpp::parsers::stream_features::StreamFeatures;
+use tokio_xmpp::xmlstream::{StreamHeader, Timeouts, XmlStream, initiate_stream};
+use windrose_core::{Host, Secret, StartError};
+
+use super::connection::{Connection, Transport};
+use super::managed::Managed;
+use super::settings::Account;
+use crate::stanza::{Failure, has_type};
+use crate::xml::{Build, Element, Frame, element};
+
+const DEFAULT_PORT: u16 = 5222;
+
+type Trouble = Box<dyn Error + Send + Sync>;
+
+pub(super) enum Start {
+    /// With the server's `<resumed/>`.
+    Resumed(Element),
+    Fresh(Option<Managed>),
+}
+
+pub(super) struct Connector {
+    pub(super) jid: BareJid,
+    user: String,
+    password: Secret,
+    resource: String,
+    server: Option<Host>,
+    tls: TlsConnector,
+}
+
+impl Connector {
+    pub(super) async fn new(account: Account, resource: String) -> Result<Self, StartError> {
+        let Account { jid, user, password, server, ca_file } = account;
+        let roots = spawn_blocking(|| authorities(ca_file)).await.map_err(StartError::new)??;
+        let versions = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions()
+            .map_err(StartError::new)?;
+        let tls = Arc::new(versions.with_root_certificates(roots).with_no_client_auth()).into();
+        Ok(Self { jid, user, password: password.read().await?, resource, server, tls })
+    }
+
+    /// Sends `resumption` if there is one, and starts afresh if that fails.
+    pub(super) async fn connect(&self, resumption: Option<Element>) -> Result<(Connection, Start), String> {
+        let domain = self.jid.domain();
+        let tcp = (self.reach().await).map_err(|error| format!("cannot reach {domain}: {error}; check `server`"))?;
+        let tls = (self.secure(tcp).await)
+            .map_err(|error| format!("no verified TLS with {domain}: {error}; check `jid` and `ca_file`"))?;
+        let (mut connection, features) = (self.log_in(tls).await)
+            .map_err(|error| format!("cannot log in as {}: {error}; check `jid` and `password`", self.jid))?;
+        let start = (self.start(&mut connection, &features, resumption).await)
+            .map_err(|error| format!("cannot start a session: {error}; see the server's log"))?;
+        Ok((connection, start))
+    }
+
+    async fn reach(&self) -> Result<TcpStream, Trouble> {
+        let tcp = match &self.server {
+            Some(server) => TcpStream::connect(server.or_port(DEFAULT_PORT)).await?,
+            None => DnsConfig::srv_default_client(self.jid.domain()).resolve().await?,
+        };
+        tcp.set_nodelay(true)?;
+        Ok(tcp)
+    }
+
+    async fn secure(&self, tcp: TcpStream) -> Result<TlsStream<TcpStream>, Trouble> {
+        let (features, mut stream) = self.open::<_, Element>(tcp).await?;
+        if !features.can_starttls() {
+            return Err("the server does not offer STARTTLS".into());
+        }
+        stream.send(&element("starttls", ns::TLS)).await?;
+        if !stream.next().await.transpose()?.is_some_and(|answer| answer.is("proceed", ns::TLS)) {
+            return Err("the server refused STARTTLS".into());
+        }
+        // The certificate must be the domain's, since DNS cannot be trusted to name its server.
+        let name = ServerName::try_from(idna::domain_to_ascii(self.jid.domain())?)?;
+        Ok(self.tls.connect(name, stream.into_inner().into_inner()).await?)
+    }
+
+    async fn log_in(&self, tls: TlsStream<TcpStream>) -> Result<(Connection, StreamFeatures), Trouble> {
+        let (mut features, stream) = self.open(tls).await?;
+        features.sasl_mechanisms.remove("ANONYMOUS");
+        let credentials = (Credentials::default().with_username(&self.user).with_password(self.password.expose()))
+            .with_channel_binding(ChannelBinding::None);
+        let stream = tokio_xmpp::client_login(stream, features.sasl_mechanisms, credentials).await?;
+        let (features, stream) = stream.send_header(self.header()).await?.recv_features::<Element>().await?;
+        Ok((Connection::new(stream.into_inner()), features))
+    }
+
+    async fn start(
+        &self,
+        connection: &mut Connection,
+        features: &StreamFeatures,
+        resumption: Option<Element>,
+    ) -> Result<Start, Trouble> {
+        let can_manage = features.stream_management.is_some();
+        if let Some(resumption) = resumption.filter(|_| can_manage) {
+            let answer = ask(connection, &resumption).await?;
+            if answer.name() == "resumed" {
+                return Ok(Start::Resumed(answer));
+            }
+        }
+        let bind = element("bind", ns::BIND).holding(element("resource", ns::BIND).saying(&self.resource));
+        let bound =
+            ask(connection, &element("iq", ns::JABBER_CLIENT).with("type", "set").with("id", "bind").holding(bind))
+                .await?;
+        if !has_type(&bound, "result") {
+            return Err(Failure::of(&bound).to_string().into());
+        }
+        if !can_manage {
+            return Ok(Start::Fresh(None));
+        }
+        let answer = ask(connection, &element("enable", ns::SM).with("resume", "true")).await?;
+        Ok(Start::Fresh((answer.name() == "enabled").then(|| Managed::enabled(&answer))))
+    }
+
+    async fn open<T: Transport, X: xso::FromXml>(
+        &self,
+        transport: T,
+    ) -> Result<(StreamFeatures, XmlStream<BufStream<T>, X>), Trouble> {
+        let opened = initiate_stream(BufStream::new(transport), ns::JABBER_CLIENT, self.header(), Timeouts::default());
+        Ok(opened.await?.recv_features().await?)
+    }
+
+    fn header(&self) -> StreamHeader<'_> {
+        StreamHeader { to: Some(Cow::Borrowed(self.jid.domain())), from: None, id: None }
+    }
+}
+
+/// Stanzas that come before the answer are left over from an earlier session. Catching up finds
+/// what they said.
+async fn ask(connection: &mut Connection, request: &Element) -> Result<Element, Trouble> {
+    connection.queue(request);
+    loop {
+        match connection.next().await? {
+            Some(Frame::Whole(answer))
+                if request.has_ns(ns::SM) && answer.has_ns(ns::SM) && !matches!(answer.name(), "a" | "r") =>
+            {
+                return Ok(answer);
+            }
+            Some(Frame::Whole(answer)) if answer.name() == "iq" && answer.attr("id") == request.attr("id") => {
+                return Ok(answer);
+            }
+            Some(Frame::EndOfStream) => return Err("the server ended the stream".into()),
+            _ => {}
+        }
+    }
+}
+
+/// Reads files, and so blocks.
+fn authorities(ca_file: Option<PathBuf>) -> Result<RootCertStore, StartError> {
+    let (certificates, source) = match ca_file {
+        None => (rustls_native_certs::load_native_certs().certs, "the system's store".into()),
+        Some(path) => {
+            let unusable = |error: &dyn Error| {
+                StartError::new(format!("cannot read {}: {error}; check `ca_file`", path.display()))
+            };
+            let pem = std::fs::read_to_string(&path).map_err(|error| unusable(&error))?;
+            let certificates = CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').as_bytes());
+            (certificates.collect::<Result<_, _>>().map_err(|error| unusable(&error))?, path.display().to_string())
+        }
+    };
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(certificates);
+    if roots.is_empty() {
+        return Err(StartError::new(format!(
+            "{source} holds no certificate; set `ca_file` to a PEM file of authorities"
+        )));
+    }
+    Ok(roots)
+}

@@ -1,0 +1,232 @@
+//! What a room and a node have in common: one question at a time, an alarm, and parcels underway.
+
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use windrose_core::{Backoff, Inbound, LegHealth, Outcome, Parcel};
+
+use super::bookmark::Bookmark;
+use super::ledger::Ledger;
+use crate::stanza::{Advice, Condition, Failure, MAX_STANZA_BYTES, has_type, iq};
+use crate::xml::{Build, Element, serialize};
+
+/// Some servers never answer some requests.
+pub(super) const ANSWER_WITHIN: Duration = Duration::from_secs(30);
+/// A room or node can forget us without a word.
+pub(super) const CHECK_EVERY: Duration = Duration::from_secs(60);
+const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
+
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Now {
+    pub(super) instant: Instant,
+    pub(super) time: Timestamp,
+}
+
+/// The protocol of one room or node. It touches no socket and no clock.
+pub(super) trait Machine: Send {
+    /// The alarm that it set has rung. It also rings once at the start.
+    fn handle_alarm(&mut self, exchange: &mut Exchange);
+
+    /// A message or presence from the room or node.
+    fn handle_stanza(&mut self, stanza: &Element, exchange: &mut Exchange);
+
+    /// The answer to its question.
+    fn handle_answer(&mut self, answer: Result<&Element, Failure>, exchange: &mut Exchange);
+
+    /// The stanzas that carry a parcel. Each needs an id that is the same on a repeat.
+    fn compose(&mut self, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element>;
+
+    /// One of those stanzas was refused, or never arrived.
+    fn handle_refusal(&mut self, id: &str, failure: &Failure, exchange: &mut Exchange);
+
+    /// Forgets all that it knows of the other side. The alarm starts it again.
+    fn reset(&mut self);
+}
+
+/// A machine's side of the session: what it is told, and what it wants done.
+pub(super) struct Exchange {
+    pub(super) now: Now,
+    pub(super) bookmark: Bookmark,
+    /// Until the link's first catching up is over, all that the other side holds is old.
+    pub(super) is_first_visit: bool,
+    pub(super) ledger: Ledger,
+    pub(super) health: LegHealth,
+    pub(super) to_send: Vec<Vec<u8>>,
+    pub(super) to_take_in: Vec<Inbound>,
+    /// Ends each of our IQs' ids, so that the answer finds its way here.
+    index: usize,
+    question: Option<String>,
+    questions_asked: u64,
+    alarm: Instant,
+    retry: Backoff,
+    must_reset: bool,
+}
+
+impl Exchange {
+    pub(super) fn new(index: usize, bookmark: Option<Bookmark>, now: Now) -> Self {
+        Self {
+            now,
+            is_first_visit: bookmark.is_none(),
+            bookmark: bookmark.unwrap_or_else(|| Bookmark::starting_at(now.time)),
+            ledger: Ledger::default(),
+            health: LegHealth::Waiting,
+            to_send: Vec::new(),
+            to_take_in: Vec::new(),
+            index,
+            question: None,
+            // An answer to an earlier session must not pass for one to this.
+            questions_asked: now.time.as_microsecond().cast_unsigned(),
+            alarm: now.instant,
+            retry: RETRY,
+            must_reset: false,
+        }
+    }
+
+    /// The exchange that an IQ's id belongs to.
+    pub(super) fn index_in(id: &str) -> Option<usize> {
+        id.rsplit_once('@')?.1.parse().ok()
+    }
+
+    pub(super) fn iq_id(&self, name: impl std::fmt::Display) -> String {
+        format!("{name}@{}", self.index)
+    }
+
+    pub(super) fn send(&mut self, stanza: &Element) {
+        self.to_send.push(serialize(stanza));
+    }
+
+    /// Replaces any earlier question, and the alarm.
+    pub(super) fn ask(&mut self, kind: &str, to: &str, question: Element) {
+        self.questions_asked += 1;
+        let id = self.iq_id(self.questions_asked);
+        self.send(&iq(kind, to, &id).holding(question));
+        self.wake_in(ANSWER_WITHIN);
+        self.question = Some(id);
+    }
+
+    pub(super) fn wake_in(&mut self, wait: Duration) {
+        (self.question, self.alarm) = (None, self.now.instant + wait);
+    }
+
+    pub(super) fn confirm(&mut self, id: &str) {
+        self.ledger.confirm(self.now.instant, id, &mut self.bookmark.arrived);
+    }
+
+    /// Reports a refused stanza as its error advises.
+    pub(super) fn refuse(&mut self, id: &str, failure: &Failure, if_forbidden: &str) {
+        let outcome = match (failure.condition, failure.advice) {
+            _ if failure.is_passing() => Outcome::Retry(failure.to_string()),
+            (Condition::Forbidden, _) | (_, Advice::Authenticate) => {
+                Outcome::Broken(format!("{failure}; {if_forbidden}"))
+            }
+            (Condition::NotAcceptable, _) | (_, Advice::Modify) => {
+                Outcome::Undeliverable(format!("refused: {failure}"))
+            }
+            _ => Outcome::Broken(format!("refused: {failure}; see the server's log")),
+        };
+        self.ledger.fail(self.now.instant, id, &outcome);
+    }
+
+    /// The machine has caught up.
+    pub(super) fn settle(&mut self, health: LegHealth) {
+        (self.health, self.is_first_visit) = (health, false);
+        self.retry.reset();
+        self.wake_in(CHECK_EVERY);
+    }
+
+    /// Gives the parcels back, and has the machine start again in a while.
+    pub(super) fn give_up(&mut self, reason: String) {
+        self.ledger.clear();
+        (self.health, self.must_reset) = (LegHealth::Down(reason), true);
+        let wait = self.retry.next_wait();
+        self.wake_in(wait);
+    }
+}
+
+/// A machine and its exchange.
+pub(super) struct Conversation {
+    machine: Box<dyn Machine>,
+    pub(super) exchange: Exchange,
+}
+
+impl Conversation {
+    pub(super) fn new(machine: Box<dyn Machine>, exchange: Exchange) -> Self {
+        Self { machine, exchange }
+    }
+
+    pub(super) fn is_due(&self, now: Now) -> bool {
+        self.exchange.alarm <= now.instant || self.exchange.ledger.is_overdue(now.instant)
+    }
+
+    pub(super) fn handle_tick(&mut self, now: Now) {
+        self.step(now, |machine, exchange| {
+            if exchange.ledger.is_overdue(now.instant) {
+                exchange.give_up("what we sent there has not arrived".into());
+            } else if exchange.alarm <= now.instant {
+                match exchange.question.take() {
+                    Some(_) => machine.handle_answer(Err(Failure::silence()), exchange),
+                    None => machine.handle_alarm(exchange),
+                }
+            }
+        });
+    }
+
+    pub(super) fn handle_stanza(&mut self, now: Now, stanza: &Element) {
+        let id = stanza.attr("id").unwrap_or_default();
+        self.step(now, |machine, exchange| {
+            let is_error = has_type(stanza, "error");
+            if stanza.name() == "iq" && exchange.question.take_if(|asked| asked == id).is_some() {
+                machine.handle_answer(if is_error { Err(Failure::of(stanza)) } else { Ok(stanza) }, exchange);
+            } else if is_error && exchange.ledger.holds(id) {
+                machine.handle_refusal(id, &Failure::of(stanza), exchange);
+            } else if stanza.name() != "iq" {
+                machine.handle_stanza(stanza, exchange);
+            } else if exchange.ledger.holds(id) {
+                exchange.confirm(id);
+            }
+        });
+    }
+
+    pub(super) fn handle_unreadable_answer(&mut self, now: Now, id: &str) {
+        self.step(now, |machine, exchange| {
+            if exchange.question.take_if(|asked| asked == id).is_some() {
+                machine.handle_answer(Err(Failure::unreadable()), exchange);
+            }
+        });
+    }
+
+    /// A parcel that cannot go now is dropped, which asks for it again.
+    pub(super) fn handle_parcels(&mut self, now: Now, parcels: Vec<Parcel>) {
+        self.step(now, |machine, exchange| {
+            if !exchange.health.can_send() {
+                return;
+            }
+            for parcel in parcels {
+                let with_id = |stanza: &Element| (stanza.attr("id").unwrap_or_default().to_owned(), serialize(stanza));
+                let stanzas: Vec<_> = machine.compose(&parcel, exchange).iter().map(with_id).collect();
+                if stanzas.iter().all(|(_, bytes)| (1..=MAX_STANZA_BYTES).contains(&bytes.len())) {
+                    let to_send = exchange.ledger.enter(now.instant, parcel, stanzas, &exchange.bookmark.arrived);
+                    exchange.to_send.extend(to_send);
+                } else {
+                    parcel.report(Outcome::Undeliverable(format!("a stanza may hold {MAX_STANZA_BYTES} bytes")));
+                }
+            }
+        });
+    }
+
+    /// The time for which the stream was down does not count against the other side.
+    pub(super) fn handle_resumption(&mut self, now: Now) {
+        self.exchange.ledger.restart_clock(now.instant);
+        if self.exchange.question.is_some() {
+            self.exchange.alarm = now.instant + ANSWER_WITHIN;
+        }
+    }
+
+    fn step(&mut self, now: Now, step: impl FnOnce(&mut dyn Machine, &mut Exchange)) {
+        self.exchange.now = now;
+        step(&mut *self.machine, &mut self.exchange);
+        if std::mem::take(&mut self.exchange.must_reset) {
+            self.machine.reset();
+        }
+    }
+}

@@ -1,0 +1,112 @@
+//! Keeping the order of what must not overtake: messages, then the bookmark behind them, and only
+//! then the word that a link is up.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, try_join_all};
+use windrose_core::store::StoreError;
+use windrose_core::{Inbound, Leg, LegHealth, Port, Refusal};
+
+use super::bookmark::Bookmark;
+use super::remote::Remote;
+
+/// Beyond this, stanzas wait in the socket.
+const MAX_STEPS: usize = 1024;
+
+#[derive(PartialEq, Eq)]
+enum Kind {
+    Bookmarks,
+    Other,
+}
+
+pub(super) struct Journal {
+    port: Port,
+    steps: VecDeque<(Kind, BoxFuture<'static, Result<(), StoreError>>)>,
+    saves_queued: usize,
+}
+
+impl Journal {
+    pub(super) fn new(port: Port) -> Self {
+        Self { port, steps: VecDeque::new(), saves_queued: 0 }
+    }
+
+    pub(super) fn has_room(&self) -> bool {
+        self.steps.len() < MAX_STEPS
+    }
+
+    pub(super) fn is_saving(&self) -> bool {
+        self.saves_queued > 0
+    }
+
+    pub(super) async fn recall(port: &Port, remote: &Remote) -> Result<Option<Bookmark>, StoreError> {
+        let mut saved = Vec::new();
+        for leg in keepers(remote) {
+            saved.extend(port.bookmark(leg).await?);
+        }
+        Ok(saved.into_iter().next())
+    }
+
+    pub(super) fn take_in(&mut self, remote: &Remote, inbound: &Inbound) {
+        for leg in remote.listeners() {
+            let stored = self.port.take_in(leg, inbound.clone()).map(|verdict| match verdict {
+                Err(Refusal::Unavailable(error)) => Err(error),
+                _ => Ok(()),
+            });
+            self.steps.push_back((Kind::Other, stored.boxed()));
+        }
+    }
+
+    pub(super) fn save(&mut self, bookmarks: Vec<(Arc<Remote>, Bookmark)>) {
+        if bookmarks.is_empty() {
+            return;
+        }
+        let port = self.port.clone();
+        let save = async move {
+            let each = bookmarks.iter().flat_map(|(remote, bookmark)| keepers(remote).map(move |leg| (leg, bookmark)));
+            let saves: Vec<_> = each.map(|(leg, bookmark)| port.set_bookmark(leg, bookmark)).collect();
+            try_join_all(saves).await.map(drop)
+        };
+        self.saves_queued += 1;
+        self.steps.push_back((Kind::Bookmarks, save.boxed()));
+    }
+
+    pub(super) fn report(&mut self, remote: Arc<Remote>, health: LegHealth) {
+        let port = self.port.clone();
+        let report = async move {
+            for leg in &remote.legs {
+                let is_unaffected = matches!(health, LegHealth::SendOnly(_)) && !leg.direction().takes_in();
+                port.set_health(leg, if is_unaffected { &LegHealth::Up } else { &health });
+            }
+            Ok(())
+        };
+        self.steps.push_back((Kind::Other, report.boxed()));
+    }
+
+    /// Completes the oldest step, if there is one. After a failure the others are dropped, so that
+    /// no bookmark passes a message that was not stored. It may be cancelled and called again.
+    pub(super) async fn advance(&mut self) -> Option<Result<(), StoreError>> {
+        let outcome = self.steps.front_mut()?.1.as_mut().await;
+        if self.steps.pop_front().is_some_and(|(kind, _)| kind == Kind::Bookmarks) {
+            self.saves_queued -= 1;
+        }
+        if outcome.is_err() {
+            self.steps.clear();
+            self.saves_queued = 0;
+        }
+        Some(outcome)
+    }
+
+    pub(super) async fn finish(&mut self) -> Result<(), StoreError> {
+        while self.advance().await.transpose()?.is_some() {}
+        Ok(())
+    }
+}
+
+/// The legs under which a remote's bookmark is kept. What was said while only others were there is
+/// no news to one that takes in.
+fn keepers(remote: &Remote) -> impl Iterator<Item = &Arc<Leg>> {
+    let has_listeners = remote.listeners().next().is_some();
+    remote.legs.iter().filter(move |leg| leg.direction().takes_in() == has_listeners)
+}

@@ -1,0 +1,115 @@
+//! Our stanzas to one room or node that are not yet known to have arrived.
+
+use std::collections::{HashMap, VecDeque};
+use std::time::{Duration, Instant};
+
+use windrose_core::{Digest, Outcome, Parcel};
+
+/// Allows for a server that limits its clients' rate. It starts again at each arrival.
+const ARRIVAL_WITHIN: Duration = Duration::from_secs(60);
+/// A crash repeats one window at most, and a long text takes several stanzas.
+const ARRIVALS_KEPT: usize = 64;
+
+struct Underway {
+    /// The ids and sizes of its stanzas.
+    stanzas: Vec<(String, usize)>,
+    /// Given back while the stream is down. The stanzas may yet arrive, once it is resumed.
+    parcel: Option<Parcel>,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    /// By the id of the first stanza.
+    underway: HashMap<String, Underway>,
+    deadline: Option<Instant>,
+}
+
+impl Ledger {
+    /// Takes a parcel and its stanzas, by id. Returns those that must be sent.
+    pub(super) fn enter(
+        &mut self,
+        now: Instant,
+        parcel: Parcel,
+        mut stanzas: Vec<(String, Vec<u8>)>,
+        arrived: &VecDeque<u64>,
+    ) -> Vec<Vec<u8>> {
+        let first = stanzas.first().map(|(id, _)| id.clone()).unwrap_or_default();
+        stanzas.retain(|(id, _)| !arrived.contains(&short(id)));
+        if let Some(underway) = self.underway.get_mut(&first) {
+            underway.parcel = Some(parcel);
+            return Vec::new();
+        }
+        if stanzas.is_empty() {
+            parcel.report(Outcome::Done);
+            return Vec::new();
+        }
+        let sizes = stanzas.iter().map(|(id, bytes)| (id.clone(), bytes.len())).collect();
+        self.underway.insert(first, Underway { stanzas: sizes, parcel: Some(parcel) });
+        self.deadline.get_or_insert(now + ARRIVAL_WITHIN);
+        stanzas.into_iter().map(|(_, bytes)| bytes).collect()
+    }
+
+    pub(super) fn confirm(&mut self, now: Instant, id: &str, arrived: &mut VecDeque<u64>) {
+        if !arrived.contains(&short(id)) {
+            arrived.push_back(short(id));
+            arrived.drain(..arrived.len().saturating_sub(ARRIVALS_KEPT));
+        }
+        let is_complete = |_: &String, underway: &mut Underway| {
+            underway.stanzas.retain(|(sent, _)| sent != id);
+            underway.stanzas.is_empty()
+        };
+        for (_, underway) in self.underway.extract_if(is_complete) {
+            underway.report(Outcome::Done);
+        }
+        self.restart_clock(now);
+    }
+
+    pub(super) fn holds(&self, id: &str) -> bool {
+        self.underway.values().any(|underway| underway.holds(id))
+    }
+
+    pub(super) fn fail(&mut self, now: Instant, id: &str, outcome: &Outcome) {
+        for (_, underway) in self.underway.extract_if(|_, underway| underway.holds(id)) {
+            underway.report(outcome.clone());
+        }
+        self.restart_clock(now);
+    }
+
+    /// Forgets all, which asks for each parcel again.
+    pub(super) fn clear(&mut self) {
+        *self = Self::default();
+    }
+
+    pub(super) fn give_parcels_back(&mut self) {
+        self.underway.values_mut().for_each(|underway| underway.parcel = None);
+    }
+
+    pub(super) fn restart_clock(&mut self, now: Instant) {
+        self.deadline = (!self.underway.is_empty()).then(|| now + ARRIVAL_WITHIN);
+    }
+
+    pub(super) fn is_overdue(&self, now: Instant) -> bool {
+        self.deadline.is_some_and(|deadline| deadline <= now)
+    }
+
+    /// The size and id of the largest stanza.
+    pub(super) fn largest(&self) -> Option<(usize, &str)> {
+        self.underway.values().flat_map(|underway| &underway.stanzas).map(|(id, size)| (*size, &**id)).max()
+    }
+}
+
+impl Underway {
+    fn holds(&self, id: &str) -> bool {
+        self.stanzas.iter().any(|(sent, _)| sent == id)
+    }
+
+    fn report(self, outcome: Outcome) {
+        if let Some(parcel) = self.parcel {
+            parcel.report(outcome);
+        }
+    }
+}
+
+fn short(id: &str) -> u64 {
+    Digest::of(&[id.as_bytes()]).short()
+}

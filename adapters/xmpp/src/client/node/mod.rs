@@ -1,0 +1,272 @@
+//! Following one pubsub node (XEP-0060): creating it, subscribing, catching up and publishing.
+
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+
+use tokio_xmpp::jid::BareJid;
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Digest, Inbound, LegHealth, Parcel, Trail};
+
+use super::bookmark::Seen;
+use super::exchange::{Exchange, Machine};
+use crate::item;
+use crate::stanza::{Condition, Failure, iq, submitted_form};
+use crate::xml::{Build, Element, element};
+
+/// What to ask a new node to keep, until the service agrees. Prosody's default is 20 items.
+const CAPACITIES: [Option<&str>; 3] = [Some("1000"), Some("max"), None];
+/// The newest items are remembered, to find our place by.
+const REMEMBERED: usize = 128;
+const FIRST_FETCH: usize = 16;
+const LARGEST_FETCH: usize = 8192;
+/// Of notifications that come while we catch up.
+const MAX_HELD: usize = 1000;
+
+#[derive(Debug, Default, Clone, Copy)]
+enum State {
+    #[default]
+    Unknown,
+    Creating {
+        attempt: usize,
+    },
+    Subscribing,
+    /// `most` is lowered when an answer is too large to read.
+    Fetching {
+        count: usize,
+        most: usize,
+    },
+    Ready,
+}
+
+pub(super) struct Node {
+    service: BareJid,
+    name: String,
+    /// Absent if the node is only written to.
+    subscriber: Option<BareJid>,
+    state: State,
+    could_not_create: Option<Failure>,
+    held: Vec<Item>,
+    /// Our own that a notification may still bring back, however many others have come since.
+    published: VecDeque<Seen>,
+}
+
+struct Item {
+    fingerprint: Digest,
+    seen: Seen,
+    inbound: Inbound,
+}
+
+impl Node {
+    pub(super) fn new(service: BareJid, name: String, subscriber: Option<BareJid>) -> Self {
+        let (held, published) = (Vec::new(), VecDeque::new());
+        Self { service, name, subscriber, state: State::Unknown, could_not_create: None, held, published }
+    }
+
+    fn request(&self, name: &str) -> Element {
+        element(name, ns::PUBSUB).with("node", &self.name)
+    }
+
+    fn create(&mut self, attempt: usize, exchange: &mut Exchange) {
+        let configure = CAPACITIES.get(attempt).copied().flatten().map(|capacity| {
+            let fields = [("pubsub#max_items", capacity), ("pubsub#persist_items", "1")];
+            element("configure", ns::PUBSUB).holding(submitted_form(ns::PUBSUB_CONFIGURE, &fields))
+        });
+        exchange.ask("set", self.service.as_str(), pubsub(self.request("create")).holding_all(configure));
+        self.state = State::Creating { attempt };
+    }
+
+    fn handle_created(&mut self, attempt: usize, failure: Option<Failure>, exchange: &mut Exchange) {
+        self.could_not_create = failure.filter(|failure| failure.condition != Condition::Conflict);
+        match self.could_not_create.as_ref().map(|failure| failure.condition) {
+            // The node may well exist although we may not create it.
+            None | Some(Condition::Forbidden) => self.subscribe(exchange),
+            Some(_) if attempt + 1 < CAPACITIES.len() => self.create(attempt + 1, exchange),
+            Some(_) => self.subscribe(exchange),
+        }
+    }
+
+    /// Subscribing again changes nothing, so it also serves to check. A writer only looks.
+    fn subscribe(&mut self, exchange: &mut Exchange) {
+        let (kind, question) = match &self.subscriber {
+            Some(jid) => ("set", pubsub(self.request("subscribe").with("jid", jid.as_str()))),
+            None => ("get", element("query", ns::DISCO_INFO).with("node", &self.name)),
+        };
+        exchange.ask(kind, self.service.as_str(), question);
+        self.state = State::Subscribing;
+    }
+
+    fn handle_subscribed(&mut self, answer: Result<&Element, Failure>, exchange: &mut Exchange) {
+        let is_pending = |answer: &Element| {
+            let subscription = answer.get_child("pubsub", ns::PUBSUB).and_then(|pubsub| pubsub.children().next());
+            subscription.is_some_and(|subscription| subscription.attr("subscription") == Some("pending"))
+        };
+        match answer {
+            Err(failure) if failure.condition == Condition::NotFound => {
+                exchange.give_up(match &self.could_not_create {
+                    Some(failure) => format!("cannot create the node: {failure}; have its service's owner do so"),
+                    None => "the node is gone".into(),
+                });
+            }
+            _ if self.subscriber.is_none() => self.settle(LegHealth::Up, exchange),
+            Ok(answer) if !is_pending(answer) => {
+                self.fetch(if exchange.is_first_visit { REMEMBERED } else { FIRST_FETCH }, LARGEST_FETCH, exchange);
+            }
+            refused => {
+                let why = refused.map_or_else(|failure| failure.to_string(), |_| "it awaits approval".into());
+                self.settle(LegHealth::SendOnly(format!("cannot subscribe: {why}; ask the node's owner")), exchange);
+            }
+        }
+    }
+
+    fn fetch(&mut self, count: usize, most: usize, exchange: &mut Exchange) {
+        exchange.ask("get", self.service.as_str(), pubsub(self.request("items").with("max_items", count.to_string())));
+        self.state = State::Fetching { count, most };
+    }
+
+    fn handle_fetched(&mut self, answer: &Element, count: usize, most: usize, exchange: &mut Exchange) {
+        let list = answer.get_child("pubsub", ns::PUBSUB).and_then(|pubsub| pubsub.get_child("items", ns::PUBSUB));
+        let listed: Vec<&Element> = list.into_iter().flat_map(Element::children).collect();
+        let seen = &exchange.bookmark.seen;
+        let first_seen = listed.iter().position(|item| seen.contains(&seen_as(item)));
+        if !exchange.is_first_visit && first_seen != Some(0) && listed.len() >= count && count < most {
+            return self.fetch((count * 8).min(most), most, exchange);
+        }
+        // Once some have been forgotten, those before the first that we know are old.
+        let old = first_seen.filter(|_| seen.len() == REMEMBERED).unwrap_or(0);
+        let mut missed: Vec<Item> = listed.into_iter().skip(old).filter_map(|item| self.read(item)).collect();
+        missed.retain(|item| !seen.contains(&item.seen));
+        if exchange.is_first_visit {
+            missed.iter().for_each(|item| exchange.bookmark.see(item.seen, REMEMBERED));
+        } else {
+            // Where an item was replaced meanwhile, the notifications have its versions in order.
+            missed.retain(|item| !self.held.iter().any(|held| held.seen == item.seen));
+            self.held.splice(..0, missed);
+        }
+        self.finish_catching_up(exchange);
+    }
+
+    fn finish_catching_up(&mut self, exchange: &mut Exchange) {
+        for item in std::mem::take(&mut self.held) {
+            self.take(item, exchange);
+        }
+        self.settle(LegHealth::Up, exchange);
+    }
+
+    fn settle(&mut self, health: LegHealth, exchange: &mut Exchange) {
+        // What the node holds when we are first let in is old.
+        let is_still_unread = exchange.is_first_visit && health != LegHealth::Up;
+        exchange.settle(health);
+        exchange.is_first_visit = is_still_unread;
+        self.state = State::Ready;
+    }
+
+    fn handle_notified(&mut self, element: &Element, exchange: &mut Exchange) {
+        match (self.read(element), self.state) {
+            (Some(item), State::Ready) if !exchange.is_first_visit => self.take(item, exchange),
+            // The node's notifications have no payload, or we were let in just now.
+            (_, State::Ready) => self.subscribe(exchange),
+            (Some(item), State::Subscribing | State::Fetching { .. }) if self.held.len() < MAX_HELD => {
+                self.held.push(item)
+            }
+            (Some(_), State::Subscribing | State::Fetching { .. }) => {
+                exchange.give_up("the node is busier than its service is fast".into());
+            }
+            _ => {}
+        }
+    }
+
+    fn read(&self, element: &Element) -> Option<Item> {
+        let (inbound, fingerprint) = (item::read(element, &self.service)?, item::fingerprint(element));
+        Some(Item { fingerprint, seen: Seen::new(element.attr("id"), fingerprint), inbound })
+    }
+
+    fn take(&mut self, Item { fingerprint, seen, inbound }: Item, exchange: &mut Exchange) {
+        let is_ours =
+            self.published.iter().position(|ours| *ours == seen).and_then(|at| self.published.remove(at)).is_some();
+        if exchange.bookmark.seen.contains(&seen) {
+            return;
+        }
+        exchange.bookmark.see(seen, REMEMBERED);
+        if !is_ours {
+            let trail = inbound.trail.clone().unwrap_or_else(|| Trail::of_original(fingerprint));
+            let native_id = exchange.bookmark.next_id(fingerprint);
+            exchange.to_take_in.push(Inbound { native_id: Some(native_id), trail: Some(trail), ..inbound });
+        }
+    }
+}
+
+impl Machine for Node {
+    fn handle_alarm(&mut self, exchange: &mut Exchange) {
+        match self.state {
+            State::Ready => self.subscribe(exchange),
+            _ => self.create(0, exchange),
+        }
+    }
+
+    fn handle_stanza(&mut self, stanza: &Element, exchange: &mut Exchange) {
+        let news = stanza.get_child("event", ns::PUBSUB_EVENT).and_then(|event| event.children().next());
+        match news.map(|news| (news.name(), news)) {
+            Some(("items", items)) if self.subscriber.is_some() => {
+                for element in items.children().filter(|child| child.name() == "item") {
+                    self.handle_notified(element, exchange);
+                }
+            }
+            Some(("delete", _)) => exchange.give_up("the node was deleted".into()),
+            _ => {}
+        }
+    }
+
+    fn handle_answer(&mut self, answer: Result<&Element, Failure>, exchange: &mut Exchange) {
+        match (self.state, answer) {
+            (_, Err(failure)) if failure.is_passing() => {
+                exchange.give_up(format!("cannot reach the node's service: {failure}; check `remote`"));
+            }
+            (State::Creating { attempt }, answer) => self.handle_created(attempt, answer.err(), exchange),
+            (State::Subscribing, answer) => self.handle_subscribed(answer, exchange),
+            (State::Fetching { count, most }, Ok(answer)) => self.handle_fetched(answer, count, most, exchange),
+            (State::Fetching { count: count @ 2.., .. }, Err(failure))
+                if failure.condition == Condition::Unreadable =>
+            {
+                tracing::warn!(node = ?self.name, count, "cannot read this many items at once; the oldest may be missed");
+                self.fetch(count / 2, count / 2, exchange);
+            }
+            // A node that keeps no items has only its notifications.
+            (State::Fetching { .. }, Err(_)) => self.finish_catching_up(exchange),
+            (State::Unknown | State::Ready, _) => {}
+        }
+    }
+
+    fn compose(&mut self, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element> {
+        let (item, id) = (item::write(&parcel.event, &parcel.path), exchange.iq_id(parcel.event.id));
+        let seen = seen_as(&item);
+        // An item named after its event is there only if we put it there, as before a crash.
+        if parcel.event.content.key.is_none() && exchange.bookmark.seen.contains(&seen) {
+            exchange.confirm(&id);
+        }
+        self.published.push_front(seen);
+        self.published.truncate(MAX_HELD);
+        vec![iq("set", self.service.as_str(), &id).holding(pubsub(self.request("publish").holding(item)))]
+    }
+
+    fn handle_refusal(&mut self, id: &str, failure: &Failure, exchange: &mut Exchange) {
+        match failure.condition {
+            Condition::NotFound => exchange.give_up("the node is gone".into()),
+            _ => exchange.refuse(id, failure, "make the gateway a publisher of the node"),
+        }
+    }
+
+    fn reset(&mut self) {
+        self.state = State::Unknown;
+        self.held.clear();
+    }
+}
+
+fn pubsub(request: Element) -> Element {
+    element("pubsub", ns::PUBSUB).holding(request)
+}
+
+fn seen_as(item: &Element) -> Seen {
+    Seen::new(item.attr("id"), item::fingerprint(item))
+}

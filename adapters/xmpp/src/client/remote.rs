@@ -1,0 +1,125 @@
+//! The rooms and nodes that links name, by their `xmpp:` URIs (RFC 5122).
+
+use std::sync::Arc;
+
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use tokio_xmpp::jid::{BareJid, FullJid};
+use windrose_core::text::one_line;
+use windrose_core::{Channel, Leg, SettingError};
+
+const FORMS: &str = "write xmpp:ROOM@SERVICE?join or xmpp:SERVICE?;node=NODE";
+
+/// Whom a stanza comes from, and the node that it is about.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Source {
+    pub(super) jid: BareJid,
+    pub(super) node: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Target {
+    /// With our nick.
+    Room(FullJid),
+    Node {
+        service: BareJid,
+        name: String,
+    },
+}
+
+/// One room or node. Several links may share it, but we are there only once.
+pub(super) struct Remote {
+    pub(super) target: Target,
+    pub(super) legs: Vec<Arc<Leg>>,
+}
+
+#[derive(Default)]
+pub(super) struct Remotes(pub(super) Vec<Remote>);
+
+impl Remotes {
+    pub(super) fn add(&mut self, leg: Arc<Leg>, nick: Option<&str>, user: &str) -> Result<(), SettingError> {
+        let is_node = leg.remote(|_| String::new()).contains(";node=");
+        let spell = |channel: &Channel| {
+            let name = if is_node { channel.to_foreign() } else { escape_localpart(&channel.to_foreign()) };
+            utf8_percent_encode(&name, NON_ALPHANUMERIC).to_string()
+        };
+        let source = parse(&leg.remote(spell)).map_err(|why| SettingError::new("remote", why))?;
+        let target = match (source.node, nick) {
+            (Some(name), None) => Target::Node { service: source.jid, name },
+            (Some(_), Some(_)) => return Err(SettingError::new("nick", "only a room takes a nick; remove it")),
+            (None, _) => (source.jid.with_resource_str(nick.unwrap_or(user)).map(Target::Room))
+                .map_err(|error| SettingError::new("nick", format!("{error}; choose another nick")))?,
+        };
+        match self.0.iter_mut().find(|remote| remote.target.source() == target.source()) {
+            Some(shared) if shared.target == target => shared.legs.push(leg),
+            Some(_) => return Err(SettingError::new("nick", "another link has another nick in this room; use one")),
+            None => self.0.push(Remote { target, legs: vec![leg] }),
+        }
+        Ok(())
+    }
+}
+
+impl Remote {
+    pub(super) fn listeners(&self) -> impl Iterator<Item = &Arc<Leg>> {
+        self.legs.iter().filter(|leg| leg.direction().takes_in())
+    }
+}
+
+impl Target {
+    pub(super) fn source(&self) -> Source {
+        match self {
+            Self::Room(occupant) => Source { jid: occupant.to_bare(), node: None },
+            Self::Node { service, name } => Source { jid: service.clone(), node: Some(name.clone()) },
+        }
+    }
+}
+
+fn parse(uri: &str) -> Result<Source, String> {
+    let decode = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
+    let (_, rest) = uri.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("xmpp")).ok_or(FORMS)?;
+    let (jid, query) = rest.split_once('?').ok_or(FORMS)?;
+    let jid: BareJid =
+        decode(jid).parse().map_err(|error| format!("{:?} is not a JID ({error}); {FORMS}", decode(jid)))?;
+    match query.split_once(";node=") {
+        Some(("" | "pubsub", node)) if !node.is_empty() && !node.contains(';') => {
+            Ok(Source { jid, node: Some(one_line(&decode(node))) })
+        }
+        None if query.eq_ignore_ascii_case("join") && jid.node().is_some() => Ok(Source { jid, node: None }),
+        _ => Err(FORMS.into()),
+    }
+}
+
+/// XEP-0106. Escaping every backslash keeps two channels from sharing a name.
+fn escape_localpart(name: &str) -> String {
+    let escape = |character: char| match " \"&'/:<>@\\".contains(character) {
+        true => format!("\\{:02x}", u32::from(character)),
+        false => character.to_string(),
+    };
+    name.chars().map(escape).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::testing::leg;
+
+    use super::*;
+
+    fn target(channel: &str, remote: &str) -> Result<Target, SettingError> {
+        let mut remotes = Remotes::default();
+        remotes.add(leg(channel, remote), None, "gateway").map(|()| remotes.0.remove(0).target)
+    }
+
+    #[test]
+    fn a_channel_is_spelled_as_its_place_needs() {
+        let room = Target::Room(r"help\2f2nd\20floor?@rooms.example.org/gateway".parse().unwrap());
+        assert_eq!(target("Help/2nd floor?", "xmpp:{channel}@rooms.example.org?join"), Ok(room));
+        let node = Target::Node { service: "pubsub.example.org".parse().unwrap(), name: "Help/a;b c".into() };
+        assert_eq!(target("Help/a;b c", "xmpp:pubsub.example.org?;node={channel}"), Ok(node));
+    }
+
+    #[test]
+    fn what_names_no_room_and_no_node_is_refused() {
+        for remote in ["a@b?join", "xmpp:a@b", "xmpp:b?join", "xmpp:a@b/c?join", "xmpp:b?;node=", "xmpp:a@b?join;x=y"] {
+            assert_eq!(target("help", remote).unwrap_err().key, "remote", "{remote}");
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Finding what was said while we were away: in the archive (XEP-0313), or else in the history.
+
+use jiff::SignedDuration;
+use tokio_xmpp::jid::BareJid;
+use tokio_xmpp::parsers::ns;
+
+use super::said::{Said, real_jid_in};
+use crate::client::bookmark::Bookmark;
+use crate::stanza::{delayed_from, submitted_form};
+use crate::xml::{Build, Element, element};
+
+const PAGE: &str = "100";
+/// The room's clock is not ours. What is read twice is dropped by its id.
+const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
+/// A history's stamps are whole seconds.
+const STAMP_ERROR: SignedDuration = SignedDuration::from_secs(1);
+
+/// Where in the archive to read.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Page {
+    Newest,
+    After(String),
+    /// For when the archive was empty, or no longer has the message that we saw last.
+    Since,
+}
+
+impl Page {
+    pub(super) fn query(&self, bookmark: &Bookmark) -> Element {
+        let paging = |name: &str, text: &str| element(name, ns::RSM).saying(text);
+        let (query, set) = (element("query", ns::MAM), element("set", ns::RSM));
+        match self {
+            Self::Newest => query.holding(set.holding(paging("max", "1")).holding(paging("before", ""))),
+            Self::After(id) => query.holding(set.holding(paging("max", PAGE)).holding(paging("after", id))),
+            Self::Since => {
+                let start = format!("{:.0}", bookmark.time.checked_sub(CLOCK_SKEW).unwrap_or(bookmark.time));
+                query.holding(submitted_form(ns::MAM, &[("start", &start)])).holding(set.holding(paging("max", PAGE)))
+            }
+        }
+    }
+
+    /// The page after the one that `answer` ends.
+    pub(super) fn next(&self, answer: &Element) -> Option<Self> {
+        let end = answer.get_child("fin", ns::MAM).filter(|end| !matches!(end.attr("complete"), Some("true" | "1")))?;
+        let next = Self::After(end.get_child("set", ns::RSM)?.get_child("last", ns::RSM)?.text());
+        (*self != Self::Newest && *self != next).then_some(next)
+    }
+}
+
+/// The message inside a result from the archive.
+pub(super) fn archived(result: &Element, room: &BareJid) -> Option<Said> {
+    let forwarded = result.get_child("forwarded", ns::FORWARD)?;
+    let message = forwarded.get_child("message", ns::JABBER_CLIENT)?;
+    Some(Said {
+        real_jid: real_jid_in(message),
+        archive_id: result.attr("id").map(str::to_owned),
+        sent: delayed_from(forwarded),
+        ..Said::read(message, room)?
+    })
+}
+
+/// The part of a history that comes after the bookmark.
+pub(super) fn unseen(mut history: Vec<Said>, bookmark: &Bookmark) -> Vec<Said> {
+    let Some(last_seen) = bookmark.seen.back() else { return history };
+    let after_bookmark =
+        |said: &Said| said.sent.map_or(SignedDuration::ZERO, |sent| sent.duration_since(bookmark.time));
+    // The same person may have said the same thing twice.
+    let copies = history.iter().enumerate().filter(|(_, said)| said.seen() == *last_seen);
+    match copies.min_by_key(|(_, said)| after_bookmark(said).abs()) {
+        Some((index, _)) => history.split_off(index + 1),
+        None => history.into_iter().filter(|said| after_bookmark(said) > -STAMP_ERROR).collect(),
+    }
+}

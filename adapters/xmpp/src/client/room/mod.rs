@@ -1,0 +1,297 @@
+//! Being in one room (XEP-0045): joining, catching up, speaking, and noticing when we are out.
+
+mod catch_up;
+mod said;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::time::Duration;
+
+use tokio_xmpp::jid::{BareJid, FullJid};
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Digest, GatewayId, LegHealth, Parcel};
+
+use self::catch_up::Page;
+use self::said::{Said, real_jid_in};
+use super::exchange::{ANSWER_WITHIN, CHECK_EVERY, Exchange, Machine};
+use crate::line;
+use crate::stanza::{Condition, Failure, delayed_from, has_type, iq, sender, trail_element};
+use crate::xml::{Build, Element, element};
+
+const MUC_OWNER: &str = "http://jabber.org/protocol/muc#owner";
+const UNSTYLED: &str = "urn:xmpp:styling:0";
+/// Status codes.
+const OWN_PRESENCE: &str = "110";
+const ROOM_IS_NEW: &str = "201";
+/// Of history, and of what is said while we catch up.
+const MAX_HELD: usize = 1000;
+const MAX_OCCUPANTS: usize = 50_000;
+const MAX_NICK_CLASHES: usize = 8;
+/// The subject ends a join, but not every room sends one.
+const SUBJECT_WITHIN: Duration = Duration::from_secs(5);
+
+#[derive(Debug, Default)]
+enum State {
+    #[default]
+    Outside,
+    Knocking,
+    /// We are in, and are being told the history.
+    Entering(Vec<Said>),
+    CatchingUp(CatchingUp),
+    Inside,
+}
+
+#[derive(Debug)]
+struct CatchingUp {
+    page: Page,
+    /// Emptied once the archive proves to have something.
+    history: Vec<Said>,
+    live: Vec<Said>,
+}
+
+pub(super) struct Room {
+    jid: BareJid,
+    wanted: FullJid,
+    nick_clashes: usize,
+    occupant: FullJid,
+    /// Starts our messages' ids. Two gateways may share an account, and so a nick.
+    id_prefix: String,
+    state: State,
+    real_jids: HashMap<FullJid, BareJid>,
+    /// The message after which we last joined again.
+    suspect: Option<String>,
+}
+
+impl Room {
+    pub(super) fn new(occupant: FullJid, gateway: GatewayId) -> Self {
+        Self {
+            jid: occupant.to_bare(),
+            wanted: occupant.clone(),
+            nick_clashes: 0,
+            occupant,
+            id_prefix: format!("{gateway}-"),
+            state: State::Outside,
+            real_jids: HashMap::new(),
+            suspect: None,
+        }
+    }
+
+    fn knock(&mut self, exchange: &mut Exchange) {
+        let nick = format!("{}{}", self.wanted.resource(), "_".repeat(self.nick_clashes));
+        self.occupant = self.jid.with_resource_str(&nick).unwrap_or_else(|_| self.wanted.clone());
+        let history = element("history", ns::MUC).with("maxstanzas", MAX_HELD.to_string());
+        let join = element("x", ns::MUC).holding(history);
+        exchange.send(&element("presence", ns::JABBER_CLIENT).with("to", self.occupant.as_str()).holding(join));
+        exchange.wake_in(ANSWER_WITHIN);
+        self.state = State::Knocking;
+    }
+
+    fn handle_rejection(&mut self, failure: &Failure, exchange: &mut Exchange) {
+        if failure.condition == Condition::Conflict && self.nick_clashes < MAX_NICK_CLASHES {
+            self.nick_clashes += 1;
+            self.knock(exchange);
+        } else {
+            self.nick_clashes = 0;
+            exchange.give_up(format!("cannot join the room: {failure}; check `remote`, and that we may enter"));
+        }
+    }
+
+    fn handle_presence(&mut self, presence: &Element, exchange: &mut Exchange) {
+        let Some(occupant) = sender(presence).and_then(|from| from.try_into_full().ok()) else { return };
+        let statuses = presence.get_child("x", ns::MUC_USER).into_iter().flat_map(Element::children);
+        let codes: Vec<&str> = statuses.filter_map(|status| status.attr("code")).collect();
+        let is_leaving = has_type(presence, "unavailable");
+        match real_jid_in(presence).filter(|_| !is_leaving && self.real_jids.len() < MAX_OCCUPANTS) {
+            Some(jid) => self.real_jids.insert(occupant.clone(), jid),
+            None => self.real_jids.remove(&occupant),
+        };
+        match (&self.state, codes.contains(&OWN_PRESENCE), is_leaving) {
+            (State::Knocking, true, false) => {
+                if codes.contains(&ROOM_IS_NEW) {
+                    self.unlock(exchange);
+                }
+                self.occupant = occupant;
+                self.state = State::Entering(Vec::new());
+                exchange.wake_in(SUBJECT_WITHIN);
+            }
+            (State::Outside | State::Knocking, _, _) => {}
+            (_, is_ours, true) if is_ours || occupant == self.occupant => {
+                exchange.give_up("we were removed from the room".into());
+            }
+            _ => {}
+        }
+    }
+
+    /// A new room lets nobody else in until its owner has accepted the default settings.
+    fn unlock(&self, exchange: &mut Exchange) {
+        let accept = element("query", MUC_OWNER).holding(element("x", ns::DATA_FORMS).with("type", "submit"));
+        exchange.send(&iq("set", self.jid.as_str(), &exchange.iq_id("unlock")).holding(accept));
+    }
+
+    fn handle_message(&mut self, message: &Element, exchange: &mut Exchange) {
+        let is_from_room = sender(message).is_some_and(|from| from.is_bare());
+        if let Some(result) = message.get_child("result", ns::MAM).filter(|_| is_from_room) {
+            return self.handle_archived(result, exchange);
+        }
+        let said = Said::read(message, &self.jid);
+        let delay = message.get_child("delay", ns::DELAY);
+        if let State::Entering(history) = &mut self.state {
+            match said {
+                Some(said) if delay.is_some() => {
+                    let room_left = MAX_HELD - history.len();
+                    return history.extend([Said { sent: delayed_from(message), ..said }].into_iter().take(room_left));
+                }
+                None if !message.has_child("subject", ns::JABBER_CLIENT) => return,
+                _ => self.start_catching_up(exchange),
+            }
+        }
+        // A room that answers one join twice tells its history again. Other delays are the server's.
+        let is_history = delay.is_some_and(|delay| delay.attr("from") == Some(self.jid.as_str()));
+        let Some(said) = said.filter(|_| !is_history) else { return };
+        let said = Said { real_jid: self.real_jids.get(&said.occupant).cloned(), ..said };
+        match &mut self.state {
+            State::Inside => self.take(said, exchange),
+            State::CatchingUp(CatchingUp { live, .. }) if live.len() < MAX_HELD => live.push(said),
+            State::CatchingUp(_) => exchange.give_up("the room is busier than its archive is fast".into()),
+            State::Outside | State::Knocking | State::Entering(_) => {}
+        }
+    }
+
+    fn start_catching_up(&mut self, exchange: &mut Exchange) {
+        let State::Entering(history) = std::mem::take(&mut self.state) else { return };
+        let page = match &exchange.bookmark.archive_id {
+            _ if exchange.is_first_visit => Page::Newest,
+            Some(id) => Page::After(id.clone()),
+            None => Page::Since,
+        };
+        self.read_archive(CatchingUp { page, history, live: Vec::new() }, exchange);
+    }
+
+    fn read_archive(&mut self, progress: CatchingUp, exchange: &mut Exchange) {
+        exchange.ask("set", self.jid.as_str(), progress.page.query(&exchange.bookmark));
+        self.state = State::CatchingUp(progress);
+    }
+
+    fn handle_archived(&mut self, result: &Element, exchange: &mut Exchange) {
+        let State::CatchingUp(progress) = &mut self.state else { return };
+        let Some(said) = catch_up::archived(result, &self.jid) else { return };
+        progress.history.clear();
+        // The live copy is the better one: an archive may hide who spoke.
+        if progress.live.iter().any(|live| live.archive_id == said.archive_id) {
+            return;
+        }
+        if exchange.is_first_visit { pass(&said, exchange) } else { self.take(said, exchange) }
+    }
+
+    fn finish_catching_up(&mut self, CatchingUp { history, live, .. }: CatchingUp, exchange: &mut Exchange) {
+        for said in catch_up::unseen(history, &exchange.bookmark) {
+            if exchange.is_first_visit { pass(&said, exchange) } else { self.take(said, exchange) }
+        }
+        live.into_iter().for_each(|said| self.take(said, exchange));
+        (self.state, self.nick_clashes) = (State::Inside, 0);
+        exchange.settle(LegHealth::Up);
+    }
+
+    fn take(&self, said: Said, exchange: &mut Exchange) {
+        pass(&said, exchange);
+        match said.id.as_deref().filter(|id| id.starts_with(&self.id_prefix)) {
+            Some(id) if said.occupant == self.occupant => exchange.confirm(id),
+            Some(_) => {}
+            None => {
+                let native_id = match &said.archive_id {
+                    Some(id) => Digest::of(&[self.jid.as_str().as_bytes(), id.as_bytes()]),
+                    None => exchange.bookmark.next_id(said.fingerprint()),
+                };
+                exchange.to_take_in.push(said.into_inbound(native_id));
+            }
+        }
+    }
+}
+
+/// Moves the bookmark past a message.
+fn pass(said: &Said, exchange: &mut Exchange) {
+    let bookmark = &mut exchange.bookmark;
+    bookmark.time = said.sent.unwrap_or(exchange.now.time);
+    bookmark.archive_id = said.archive_id.clone().or(bookmark.archive_id.take());
+    bookmark.see(said.seen(), 1);
+}
+
+impl Machine for Room {
+    fn handle_alarm(&mut self, exchange: &mut Exchange) {
+        match self.state {
+            State::Outside => self.knock(exchange),
+            State::Entering(_) => self.start_catching_up(exchange),
+            // XEP-0410.
+            State::Inside => exchange.ask("get", self.occupant.as_str(), element("ping", ns::PING)),
+            State::Knocking | State::CatchingUp(_) => {
+                exchange.give_up("the room does not answer; check `remote`".into())
+            }
+        }
+    }
+
+    fn handle_stanza(&mut self, stanza: &Element, exchange: &mut Exchange) {
+        match (stanza.name(), has_type(stanza, "error"), &self.state) {
+            ("presence", true, State::Knocking) => self.handle_rejection(&Failure::of(stanza), exchange),
+            ("presence", false, _) => self.handle_presence(stanza, exchange),
+            ("message", false, _) => self.handle_message(stanza, exchange),
+            _ => {}
+        }
+    }
+
+    fn handle_answer(&mut self, answer: Result<&Element, Failure>, exchange: &mut Exchange) {
+        match (std::mem::replace(&mut self.state, State::Inside), answer) {
+            (State::CatchingUp(progress), Ok(answer)) => match progress.page.next(answer) {
+                Some(page) => self.read_archive(CatchingUp { page, ..progress }, exchange),
+                None => self.finish_catching_up(progress, exchange),
+            },
+            (State::CatchingUp(progress), Err(failure)) => match (&progress.page, failure.condition) {
+                _ if failure.is_passing() => exchange.give_up(format!("cannot read the room's archive: {failure}")),
+                (Page::After(_), Condition::NotFound) => {
+                    self.read_archive(CatchingUp { page: Page::Since, ..progress }, exchange);
+                }
+                _ => self.finish_catching_up(progress, exchange),
+            },
+            (_, Err(failure)) if failure.condition != Condition::Unsupported => {
+                exchange.give_up(format!("the room has forgotten us: {failure}"));
+            }
+            _ => exchange.wake_in(CHECK_EVERY),
+        }
+    }
+
+    fn compose(&mut self, parcel: &Parcel, _: &mut Exchange) -> Vec<Element> {
+        let event = &parcel.event;
+        let message = |(part, line): (usize, &String)| {
+            let id = format!("{}{}-{part}", self.id_prefix, event.id);
+            (element("message", ns::JABBER_CLIENT).with("type", "groupchat").with("to", self.jid.as_str()))
+                .holding(element("body", ns::JABBER_CLIENT).saying(line))
+                .holding_all(
+                    event.content.thread.iter().map(|thread| element("thread", ns::JABBER_CLIENT).saying(thread)),
+                )
+                .holding(element("unstyled", UNSTYLED))
+                .holding(element("origin-id", ns::SID).with("id", &id))
+                .holding(trail_element(&event.origin.trail))
+                .with("id", id)
+        };
+        line::write(event, &parcel.path).iter().enumerate().map(message).collect()
+    }
+
+    fn handle_refusal(&mut self, id: &str, failure: &Failure, exchange: &mut Exchange) {
+        // `not-acceptable` means that we are not in the room or, if we have just joined, what it says.
+        let may_be_outside = match failure.condition {
+            Condition::NotAcceptable => self.suspect.replace(id.to_owned()).as_deref() != Some(id),
+            Condition::NotFound | Condition::Unreachable | Condition::Unsupported => true,
+            _ => false,
+        };
+        if may_be_outside {
+            exchange.give_up(format!("the room has forgotten us: {failure}"));
+        } else {
+            exchange.refuse(id, failure, "give the gateway a voice in the room");
+        }
+    }
+
+    fn reset(&mut self) {
+        self.state = State::Outside;
+        self.real_jids.clear();
+    }
+}

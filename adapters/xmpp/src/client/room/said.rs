@@ -1,0 +1,79 @@
+//! One message in a room: live, from its history, or from its archive.
+
+use jiff::Timestamp;
+use tokio_xmpp::jid::{BareJid, FullJid, Jid};
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Address, Claim, Content, Digest, Inbound, Proof, Trail};
+
+use crate::client::bookmark::Seen;
+use crate::stanza::{has_type, sender, trail_in};
+use crate::xml::Element;
+use crate::{SCHEME, line};
+
+#[derive(Debug, Clone)]
+pub(super) struct Said {
+    pub(super) occupant: FullJid,
+    /// As the room gave it.
+    pub(super) real_jid: Option<BareJid>,
+    pub(super) id: Option<String>,
+    pub(super) archive_id: Option<String>,
+    pub(super) sent: Option<Timestamp>,
+    pub(super) body: String,
+    pub(super) thread: Option<String>,
+    pub(super) trail: Option<Trail>,
+}
+
+impl Said {
+    /// Private messages, the room's own announcements, and those without words are left out.
+    pub(super) fn read(message: &Element, room: &BareJid) -> Option<Self> {
+        let occupant = sender(message)?.try_into_full().ok().filter(|occupant| occupant.to_bare() == *room)?;
+        let text_of = |name: &str| message.get_child(name, ns::JABBER_CLIENT).map(Element::text);
+        let is_the_rooms = |id: &&Element| {
+            id.is("stanza-id", ns::SID)
+                && id.attr("by").and_then(|by| by.parse::<BareJid>().ok()).as_ref() == Some(room)
+        };
+        Some(Self {
+            occupant,
+            real_jid: None,
+            id: message.attr("id").map(str::to_owned),
+            archive_id: message.children().find(is_the_rooms).and_then(|id| id.attr("id")).map(str::to_owned),
+            sent: None,
+            body: text_of("body").filter(|body| !body.is_empty() && has_type(message, "groupchat"))?,
+            thread: text_of("thread"),
+            trail: trail_in(message),
+        })
+    }
+
+    pub(super) fn fingerprint(&self) -> Digest {
+        let id = self.id.as_deref().unwrap_or_default();
+        Digest::of(&[self.occupant.as_str(), id, &self.body].map(str::as_bytes))
+    }
+
+    pub(super) fn seen(&self) -> Seen {
+        Seen::new(self.id.as_deref(), self.fingerprint())
+    }
+
+    pub(super) fn into_inbound(self, native_id: Digest) -> Inbound {
+        let (path, text) = line::read(&self.body);
+        let (address, proof) = match &self.real_jid {
+            Some(jid) => (jid.as_str(), Proof::VouchedBy(self.occupant.domain().to_string())),
+            None => (self.occupant.as_str(), Proof::None),
+        };
+        let nick = Some(self.occupant.resource().to_string());
+        Inbound {
+            path,
+            author: Some(Claim { address: Address::new(SCHEME, address), proof, name: nick.clone(), handle: nick }),
+            sent: self.sent,
+            native_id: Some(native_id),
+            trail: Some(self.trail.clone().unwrap_or_else(|| Trail::of_original(self.fingerprint()))),
+            content: Content { text: text.to_owned(), thread: self.thread, ..Content::default() },
+        }
+    }
+}
+
+/// The real JID that a room put in a presence or an archived message. It removes any that an
+/// occupant put there.
+pub(super) fn real_jid_in(stanza: &Element) -> Option<BareJid> {
+    let item = stanza.get_child("x", ns::MUC_USER)?.get_child("item", ns::MUC_USER)?;
+    item.attr("jid")?.parse().ok().map(Jid::into_bare)
+}

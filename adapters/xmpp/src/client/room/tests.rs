@@ -1,0 +1,183 @@
+use tokio::sync::oneshot::error::TryRecvError;
+use windrose_core::testing::{event, gateway_id};
+use windrose_core::{Outcome, Proof};
+
+use super::*;
+use crate::client::bench::Bench;
+use crate::client::bookmark::Bookmark;
+
+const ROOM: &str = "help@rooms.example.org";
+const ALL_READ: &str = "<fin xmlns='urn:xmpp:mam:2' complete='true'/>";
+
+fn presence(nick: &str, inside: &str) -> String {
+    format!("<presence from='{ROOM}/{nick}'><x xmlns='{}'>{inside}</x></presence>", ns::MUC_USER)
+}
+
+fn message(text: &str, extra: &str) -> String {
+    format!("<message xmlns='jabber:client' type='groupchat' from='{ROOM}/bob'><body>{text}</body>{extra}</message>")
+}
+
+fn live(text: &str) -> String {
+    message(text, &format!("<stanza-id xmlns='{}' by='{ROOM}' id='id-{text}'/>", ns::SID))
+}
+
+fn historic(text: &str, time: &str) -> String {
+    message(text, &format!("<delay xmlns='{}' from='{ROOM}' stamp='2030-01-01T{time}Z'/>", ns::DELAY))
+}
+
+fn archived(id: &str, message: &str) -> String {
+    let forwarded = format!("<forwarded xmlns='{}'>{message}</forwarded>", ns::FORWARD);
+    format!("<message from='{ROOM}'><result xmlns='{}' id='id-{id}'>{forwarded}</result></message>", ns::MAM)
+}
+
+fn reflected(mut sent: Element) -> String {
+    sent = sent.with("from", format!("{ROOM}/gateway"));
+    String::from(&sent)
+}
+
+fn knocking(bookmark: Option<Bookmark>) -> Bench {
+    Bench::start(Room::new(format!("{ROOM}/gateway").parse().unwrap(), gateway_id()), bookmark)
+}
+
+/// Has joined, and has asked the archive.
+fn entered(bookmark: Option<Bookmark>, history: &[String]) -> Bench {
+    let mut bench = knocking(bookmark);
+    enter(&mut bench, history);
+    bench
+}
+
+fn enter(bench: &mut Bench, history: &[String]) {
+    bench.receive(&presence("gateway", "<status code='110'/>"));
+    history.iter().for_each(|message| bench.receive(message));
+    bench.receive(&format!("<message type='groupchat' from='{ROOM}'><subject/></message>"));
+}
+
+fn inside() -> Bench {
+    let mut bench = entered(None, &[]);
+    bench.answer(ALL_READ);
+    assert_eq!(bench.health(), &LegHealth::Up);
+    bench
+}
+
+#[test]
+fn the_first_visit_relays_nothing_old_and_the_next_relays_what_was_missed() {
+    let mut first = entered(None, &[historic("old", "11:00:00")]);
+    first.receive(&archived("old", &message("old", "")));
+    first.answer(ALL_READ);
+    assert!(first.texts().is_empty());
+
+    let mut next = entered(first.bookmark(), &[historic("old", "11:00:00"), historic("b", "12:00:02")]);
+    next.receive(&live("c"));
+    next.receive(&archived("a", &message("a", "")));
+    let more = format!("<fin xmlns='{}'><set xmlns='{}'><last>id-a</last></set></fin>", ns::MAM, ns::RSM);
+    assert!(next.answer(&more).contains("<after>id-old</after>"));
+    ["b", "c"].iter().for_each(|text| next.receive(&archived(text, &message(text, ""))));
+    assert!(next.answer(ALL_READ).contains("<after>id-a</after>"));
+    assert_eq!(next.texts(), ["a", "b", "c"]);
+}
+
+#[test]
+fn without_an_archive_the_history_fills_the_gap() {
+    let mut history = vec![historic("ok", "10:00:00"), historic("old", "11:00:00"), historic("ok", "11:30:00")];
+    let mut first = entered(None, &history);
+    first.refuse("cancel", "service-unavailable");
+    history.extend([historic("new", "12:10:00"), historic("ok", "12:20:00")]);
+    let mut next = entered(first.bookmark(), &history);
+    next.refuse("cancel", "service-unavailable");
+    assert_eq!((first.texts(), next.texts()), (vec![], vec!["new".to_owned(), "ok".to_owned()]));
+}
+
+#[test]
+fn an_archive_that_lost_our_place_is_read_by_time() {
+    let mut first = inside();
+    first.receive(&live("a"));
+    let mut next = entered(first.bookmark(), &[]);
+    next.refuse("cancel", "item-not-found");
+    assert!(next.answer(ALL_READ).contains("2030-01-01T11:59:00Z"));
+}
+
+#[test]
+fn only_what_an_occupant_says_to_everyone_is_taken() {
+    let mut bench = entered(inside().bookmark(), &[]);
+    bench.receive(&archived("x", &message("forged", "")).replacen(ROOM, &format!("{ROOM}/mallory"), 1));
+    bench.answer(ALL_READ);
+    bench.receive(&message("private", "").replace("groupchat", "chat"));
+    bench.receive(&message("announcement", "").replace("/bob", ""));
+    bench.receive(&historic("told again", "11:00:00"));
+    bench.receive(&historic("held by the server", "11:00:00").replace(&format!("'{ROOM}'"), "'example.org'"));
+    assert_eq!(bench.texts(), ["held by the server"]);
+}
+
+#[test]
+fn an_author_is_vouched_for_only_while_the_room_shows_their_jid() {
+    let mut bench = inside();
+    let claim = format!("<x xmlns='{}'><item jid='alice@example.org'/></x>", ns::MUC_USER);
+    for shown in ["<item jid='bob@example.org/phone'/>", "<item/>"] {
+        bench.receive(&presence("bob", shown));
+        bench.receive(&message("hi", &claim));
+    }
+    let authors = bench.conversation.exchange.to_take_in.iter().filter_map(|inbound| inbound.author.clone());
+    let authors: Vec<_> = authors.map(|author| (author.address.to_string(), author.proof)).collect();
+    let vouched = ("xmpp:bob@example.org".to_owned(), Proof::VouchedBy("rooms.example.org".into()));
+    assert_eq!(authors, [vouched, (format!("xmpp:{ROOM}/bob"), Proof::None)]);
+}
+
+#[test]
+fn our_message_is_done_when_it_comes_back_and_is_not_taken_in() {
+    let mut bench = inside();
+    let mut report = bench.hand_over(&event("help", "hello"));
+    assert_eq!(report.try_recv(), Err(TryRecvError::Empty));
+    let echo = reflected(bench.sent().remove(0));
+    bench.receive(&echo);
+    assert_eq!((report.try_recv(), bench.texts()), (Ok(Outcome::Done), vec![]));
+}
+
+#[test]
+fn a_message_that_arrived_just_before_a_crash_is_not_said_again() {
+    let (mut before, event) = (inside(), event("help", "hello"));
+    before.hand_over(&event);
+    let mut after = entered(before.bookmark(), &[]);
+    after.receive(&archived("ours", &reflected(before.sent().remove(0))));
+    after.answer(ALL_READ);
+    assert_eq!((after.hand_over(&event).try_recv(), after.sent()), (Ok(Outcome::Done), vec![]));
+}
+
+#[test]
+fn not_acceptable_means_join_again_and_then_give_the_message_up() {
+    let (mut bench, event) = (inside(), event("help", "hello"));
+    let mut report = bench.hand_over(&event);
+    bench.refuse("modify", "not-acceptable");
+    assert_eq!(report.try_recv(), Err(TryRecvError::Closed));
+    bench.wait(1);
+    enter(&mut bench, &[]);
+    bench.answer(ALL_READ);
+    let mut report = bench.hand_over(&event);
+    bench.refuse("modify", "not-acceptable");
+    assert!(matches!(report.try_recv(), Ok(Outcome::Undeliverable(_))));
+}
+
+#[test]
+fn without_a_voice_everything_is_held() {
+    let mut bench = inside();
+    let mut report = bench.hand_over(&event("help", "hello"));
+    bench.refuse("auth", "forbidden");
+    assert!(matches!(report.try_recv(), Ok(Outcome::Broken(_))));
+}
+
+#[test]
+fn a_ping_to_ourselves_shows_whether_we_are_still_in() {
+    for (condition, is_in) in [("service-unavailable", true), ("not-acceptable", false), ("item-not-found", false)] {
+        let mut bench = inside();
+        bench.wait(60);
+        assert!(bench.refuse("cancel", condition).contains("ping"));
+        bench.wait(1);
+        assert_eq!(bench.sent().iter().all(|sent| sent.name() != "presence"), is_in, "{condition}");
+    }
+}
+
+#[test]
+fn a_taken_nick_is_lengthened() {
+    let mut bench = knocking(None);
+    bench.refuse("cancel", "conflict");
+    assert_eq!(bench.sent()[0].attr("to"), Some(&*format!("{ROOM}/gateway_")));
+}

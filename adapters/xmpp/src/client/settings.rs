@@ -1,0 +1,46 @@
+//! The keys of an `xmpp-client` and of its links.
+
+use std::path::PathBuf;
+
+use serde::Deserialize;
+use tokio_xmpp::jid::BareJid;
+use windrose_core::{Host, Secret, SecretSource, SettingError};
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    jid: String,
+    password: Option<Secret>,
+    password_file: Option<PathBuf>,
+    server: Option<Host>,
+    ca_file: Option<PathBuf>,
+}
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct LinkSettings {
+    pub(super) nick: Option<String>,
+}
+
+/// The settings, checked.
+pub(super) struct Account {
+    pub(super) jid: BareJid,
+    pub(super) user: String,
+    pub(super) password: SecretSource,
+    /// Absent, DNS is asked.
+    pub(super) server: Option<Host>,
+    /// Absent, the system's authorities are trusted.
+    pub(super) ca_file: Option<PathBuf>,
+}
+
+impl Settings {
+    pub(super) fn check(self) -> Result<Account, SettingError> {
+        let Self { jid, password, password_file, server, ca_file } = self;
+        let (user, jid) = (jid.parse::<BareJid>().ok())
+            .and_then(|jid| Some((jid.node()?.to_string(), jid)))
+            .ok_or_else(|| SettingError::new("jid", "write the account as NAME@DOMAIN, with no resource"))?;
+        let password = SecretSource::choose("password", password, password_file)?
+            .ok_or_else(|| SettingError::new("password", "the account needs one; set `password` or `password_file`"))?;
+        Ok(Account { jid, user, password, server, ca_file })
+    }
+}

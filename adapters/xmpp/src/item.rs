@@ -1,0 +1,138 @@
+//! Events as pubsub items. An XML payload goes as it is, and anything else as an Atom entry.
+
+use tokio_xmpp::jid::{BareJid, Jid};
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Address, Channel, Claim, Content, Digest, Event, Inbound, Payload, Proof};
+
+use crate::SCHEME;
+use crate::atom::{self, ATOM, Entry};
+use crate::stanza::trail_in;
+use crate::xml::{Build, Element, descendants, element, parse_document, serialize};
+
+pub(crate) fn write(event: &Event, path: &Channel) -> Element {
+    let payload = match xml_in(event) {
+        Some(entry) if entry.is("entry", ATOM) && (!path.is_root() || trail_in(&entry).is_some()) => {
+            atom::mark(entry, event, path)
+        }
+        Some(xml) => xml,
+        None => atom::write(event, path),
+    };
+    let id = event.content.key.clone().filter(|key| !key.is_empty()).unwrap_or_else(|| event.id.to_string());
+    element("item", ns::PUBSUB).with("id", id).holding(payload)
+}
+
+/// An item that `service` gave us. One without a payload says nothing.
+pub(crate) fn read(item: &Element, service: &BareJid) -> Option<Inbound> {
+    let xml = item.children().next()?;
+    let is_entry = xml.is("entry", ATOM);
+    let Entry { path, mut content, author, updated } = match is_entry {
+        true => atom::read(xml),
+        false => Entry { path: Channel::root(), content: Content::default(), author: None, updated: None },
+    };
+    let media_type = if is_entry { "application/atom+xml" } else { "application/xml" };
+    let payload = Payload { media_type: media_type.into(), bytes: serialize(xml) };
+    if content.text.is_empty() {
+        content.text = Some(words_in(xml)).filter(|words| !words.is_empty()).unwrap_or_else(|| payload.as_text());
+    }
+    let publisher = item.attr("publisher").and_then(|publisher| publisher.parse::<Jid>().ok());
+    let claim =
+        |jid: &BareJid, proof| Claim { address: Address::new(SCHEME, jid.as_str()), proof, name: None, handle: None };
+    Some(Inbound {
+        path,
+        author: match publisher {
+            Some(jid) => {
+                Some(Claim { name: author, ..claim(&jid.into_bare(), Proof::VouchedBy(service.domain().to_string())) })
+            }
+            None => author.map(|author| Claim { handle: Some(author), ..claim(service, Proof::None) }),
+        },
+        content: Content { key: item.attr("id").map(str::to_owned), payload: Some(payload), ..content },
+        sent: updated,
+        native_id: None,
+        trail: trail_in(xml),
+    })
+}
+
+/// The same before and after a server has stored the item, which may change blanks and namespaces.
+pub(crate) fn fingerprint(item: &Element) -> Digest {
+    let mut parts = vec![item.attr("id").unwrap_or_default()];
+    for element in item.children().flat_map(descendants) {
+        let attributes = element.attrs().iter().flat_map(|((_, name), value)| [name.as_str(), value]);
+        parts.extend(["<", element.name()]);
+        parts.extend(attributes.chain(element.texts()).flat_map(str::split_whitespace));
+    }
+    Digest::of(&parts.into_iter().map(str::as_bytes).collect::<Vec<_>>())
+}
+
+fn xml_in(event: &Event) -> Option<Element> {
+    let Payload { media_type, bytes } = event.content.payload.as_ref()?;
+    let essence = media_type.split(';').next()?.trim().to_ascii_lowercase();
+    (essence.ends_with("/xml") || essence.ends_with("+xml")).then(|| parse_document(bytes))?
+}
+
+/// The text of each part. A part with text of its own is mixed content, and is kept as it reads.
+fn words_in(element: &Element) -> String {
+    let is_mixed = element.texts().any(|text| !text.trim().is_empty());
+    let parts = element
+        .nodes()
+        .map(|node| node.as_text().map_or_else(|| node.as_element().map(words_in), |text| Some(text.to_owned())));
+    let parts: Vec<String> = parts.flatten().filter(|part| is_mixed || !part.trim().is_empty()).collect();
+    parts.join(if is_mixed { "" } else { "\n" }).trim().to_owned()
+}
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::testing::event;
+
+    use super::*;
+    use crate::xml::stanza;
+
+    fn service() -> BareJid {
+        "pubsub.example.org".parse().unwrap()
+    }
+
+    fn written(media_type: &str, payload: &str) -> Element {
+        let mut event = event("help", "text");
+        event.content.payload = Some(Payload { media_type: media_type.into(), bytes: payload.into() });
+        write(&event, &Channel::root()).unshift_child().unwrap()
+    }
+
+    #[test]
+    fn an_item_leaves_as_it_came() {
+        let item = stanza(&format!(
+            "<item xmlns='{}' id='now'><t xmlns='w' xmlns:u='u' u:a='1'>a <b>b</b></t></item>",
+            ns::PUBSUB
+        ));
+        let mut event = event("help", "");
+        event.content = read(&item, &service()).unwrap().content;
+        assert_eq!((&*event.content.text, write(&event, &Channel::root())), ("a b", item));
+    }
+
+    #[test]
+    fn a_payload_that_is_not_safe_xml_goes_as_an_entry() {
+        assert!(written("text/xml; charset=utf-8", "\u{feff}<?xml version='1.0'?>\r\n<a xmlns='b'/>\r\n").is("a", "b"));
+        let deep = format!("{}{}", "<a>".repeat(5000), "</a>".repeat(5000));
+        for payload in ["<a>", "<a/><b/>", "<a>&#1;</a>", "<!DOCTYPE a><a/>", &deep] {
+            assert!(written("application/xml", payload).is("entry", ATOM));
+        }
+        assert!(written("text/plain", "<a/>").is("entry", ATOM));
+    }
+
+    #[test]
+    fn only_the_service_can_vouch_for_an_author() {
+        let author = |publisher: &str| {
+            let entry = format!("<entry xmlns='{ATOM}'><author><name>alice</name></author></entry>");
+            read(&stanza(&format!("<item {publisher}>{entry}</item>")), &service()).unwrap().author.unwrap()
+        };
+        assert_eq!(author("").proof, Proof::None);
+        let Claim { address, proof, .. } = author("publisher='bob@example.org/phone'");
+        assert_eq!((address.as_str(), proof), ("xmpp:bob@example.org", Proof::VouchedBy(service().to_string())));
+    }
+
+    #[test]
+    fn a_fingerprint_follows_the_id_and_the_payload() {
+        let of = |id: &str, payload: &str| fingerprint(&stanza(&format!("<item id='{id}'>{payload}</item>")));
+        assert_eq!(of("1", "<a b='c&#10;d'/>"), of("1", "<a xmlns='n' b='c d'></a>"));
+        assert_ne!(of("1", "<a>x</a>"), of("1", "<a>y</a>"));
+        assert_ne!(of("1", "<a/>"), of("2", "<a/>"));
+    }
+}

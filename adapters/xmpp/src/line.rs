@@ -1,0 +1,88 @@
+//! Events as lines in a room: `[instance] author: text`.
+
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use windrose_core::text::{printable, reorders};
+use windrose_core::{Channel, Event};
+
+/// Escaping can make text five times as long, and a stanza must stay under 200 kB.
+const MAX_PART_BYTES: usize = 32 * 1024;
+/// Anything longer in brackets is taken for text. It would not fit in a Zephyr header.
+const MAX_INSTANCE_BYTES: usize = 128;
+const MAX_INSTANCE_DEPTH: usize = 16;
+
+/// One line, or several if the text is long. Each names the author.
+pub(crate) fn write(event: &Event, path: &Channel) -> Vec<String> {
+    let prefix = if path.is_root() { String::new() } else { format!("[{}] ", spell(path)) };
+    let (author, body) = (event.sender.label(), event.content.body());
+    let text = printable(&body);
+    let (mut rest, mut lines) = (&*text, Vec::new());
+    while lines.is_empty() || !rest.is_empty() {
+        let part;
+        (part, rest) = rest.split_at(rest.floor_char_boundary(MAX_PART_BYTES));
+        lines.push(format!("{prefix}{author}: {part}"));
+    }
+    lines
+}
+
+/// The path that a line picks, and the rest of it.
+pub(crate) fn read(line: &str) -> (Channel, &str) {
+    let picked = || {
+        let (instance, text) = line.strip_prefix('[')?.split_once("] ")?;
+        let is_instance = instance.len() <= MAX_INSTANCE_BYTES
+            && !instance.trim().is_empty()
+            && !instance.contains([']', '\n'])
+            && !text.is_empty();
+        let path: Channel = instance.parse().ok().filter(|_| is_instance)?;
+        (path.segments().count() <= MAX_INSTANCE_DEPTH).then_some((path, text))
+    };
+    picked().unwrap_or((Channel::root(), line))
+}
+
+/// An instance must not be able to end its bracket, and so pose as the author.
+fn spell(path: &Channel) -> String {
+    let spell = |character: char| match character == ']' || character.is_control() || reorders(character) {
+        true => utf8_percent_encode(&character.to_string(), NON_ALPHANUMERIC).to_string(),
+        false => character.to_string(),
+    };
+    path.to_string().chars().map(spell).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::testing::event;
+
+    use super::*;
+
+    fn path(instance: &str) -> Channel {
+        Channel::from_foreign(instance).unwrap()
+    }
+
+    #[test]
+    fn a_line_names_the_instance_and_the_author() {
+        assert_eq!(write(&event("help", "hi\x07"), &path("2nd floor/é")), ["[2nd floor/é] alice: hi␇"]);
+        assert_eq!(write(&event("help", ""), &Channel::root()), ["alice: "]);
+    }
+
+    #[test]
+    fn an_instance_cannot_pose_as_an_author_and_can_be_answered() {
+        let forged = path("x] bob: hello\n[y");
+        let [line] = write(&event("help", "hi"), &forged).try_into().unwrap();
+        assert_eq!(line, "[x%5D bob: hello%0A[y] alice: hi");
+        assert_eq!(read(&line), (forged, "alice: hi"));
+    }
+
+    #[test]
+    fn long_text_is_cut_between_characters() {
+        let text = "€".repeat(20_000);
+        let lines = write(&event("help", &text), &Channel::root());
+        assert_eq!((lines.len(), lines.concat().replace("alice: ", "")), (2, text));
+    }
+
+    #[test]
+    fn other_brackets_are_text() {
+        let (long, deep) = (format!("[{}] a", "x".repeat(129)), format!("[{}] a", "x/".repeat(17)));
+        for line in ["[ ] to do", "[link](url)", "[a]b] c", "[alone] ", "[%ff] a", "a [b] c", &long, &deep] {
+            assert_eq!(read(line), (Channel::root(), line));
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! Cutting a stream into its children, by counting tags and nothing more.
+
+use std::io;
+
+use bytes::{Buf, BytesMut};
+use tokio_util::codec::Decoder;
+
+use super::tree::parse_stanza;
+use super::{Element, MAX_DEPTH};
+
+/// A client's largest stanza can grow to 1.5 MB on the way, and a list of items holds many.
+const MAX_STANZA_BYTES: usize = 16 << 20;
+
+#[derive(Debug, PartialEq)]
+pub(crate) enum Frame {
+    /// With whatever lay too deep left out.
+    Whole(Element),
+    /// Too large or not well-formed. Its opening tag may still say what it was.
+    Unreadable(Option<Element>),
+    EndOfStream,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+enum Inside {
+    #[default]
+    Text,
+    NewTag,
+    OpeningTag,
+    Quotes(u8),
+    ClosingTag,
+    NewSection,
+    /// CDATA or a comment, which ends with this byte twice and then `>`.
+    Section(u8),
+    Instruction,
+}
+
+/// Starts after the stream's header.
+#[derive(Debug, Default)]
+pub(crate) struct Framer {
+    inside: Inside,
+    last_two: [u8; 2],
+    depth: usize,
+    stanza: Vec<u8>,
+    tag_start: usize,
+    head_end: Option<usize>,
+    too_deep_from: Option<usize>,
+    is_too_large: bool,
+}
+
+impl Decoder for Framer {
+    type Item = Frame;
+    type Error = io::Error;
+
+    fn decode(&mut self, input: &mut BytesMut) -> io::Result<Option<Frame>> {
+        let found = input.iter().enumerate().find_map(|(index, byte)| Some((index + 1, self.take(*byte)?)));
+        input.advance(found.as_ref().map_or(input.len(), |(taken, _)| *taken));
+        Ok(found.map(|(_, frame)| frame))
+    }
+}
+
+impl Framer {
+    fn take(&mut self, byte: u8) -> Option<Frame> {
+        if self.depth == 0 && self.inside == Inside::Text {
+            // Blanks between stanzas only keep the connection alive.
+            self.stanza.clear();
+        }
+        self.is_too_large |= self.stanza.len() == MAX_STANZA_BYTES;
+        if !self.is_too_large {
+            self.stanza.push(byte);
+        }
+        let before = self.last_two;
+        self.last_two = [before[1], byte];
+        let (was, mut frame) = (self.inside, None);
+        self.inside = match (was, byte) {
+            (Inside::Text, b'<') => {
+                self.tag_start = self.stanza.len() - 1;
+                Inside::NewTag
+            }
+            (Inside::NewTag, b'/') => Inside::ClosingTag,
+            (Inside::NewTag, b'!') => Inside::NewSection,
+            (Inside::NewTag, b'?') => Inside::Instruction,
+            (Inside::NewTag, _) => Inside::OpeningTag,
+            (Inside::OpeningTag, b'\'' | b'"') => Inside::Quotes(byte),
+            (Inside::Quotes(quote), _) if byte == quote => Inside::OpeningTag,
+            (Inside::OpeningTag, b'>') => {
+                self.open();
+                frame = if before[1] == b'/' { self.close() } else { None };
+                Inside::Text
+            }
+            (Inside::ClosingTag, b'>') => {
+                frame = self.close();
+                Inside::Text
+            }
+            (Inside::NewSection, b'[') => Inside::Section(b']'),
+            (Inside::NewSection, _) => Inside::Section(b'-'),
+            (Inside::Section(end), b'>') if before == [end, end] => Inside::Text,
+            (Inside::Instruction, b'>') if before[1] == b'?' => Inside::Text,
+            _ => was,
+        };
+        frame
+    }
+
+    fn open(&mut self) {
+        self.head_end.get_or_insert(self.stanza.len() - 1);
+        if self.depth == MAX_DEPTH {
+            self.too_deep_from = Some(self.tag_start);
+        }
+        self.depth += 1;
+    }
+
+    fn close(&mut self) -> Option<Frame> {
+        let Some(depth) = self.depth.checked_sub(1) else { return Some(Frame::EndOfStream) };
+        self.depth = depth;
+        if let Some(start) = self.too_deep_from.take_if(|_| depth == MAX_DEPTH) {
+            self.stanza.truncate(start);
+        }
+        (depth == 0).then(|| std::mem::take(self).finish())
+    }
+
+    fn finish(self) -> Frame {
+        let head = || parse_stanza(&[self.stanza.get(..self.head_end?)?, b"/>"].concat());
+        let whole = if self.is_too_large { None } else { parse_stanza(&self.stanza) };
+        whole.map_or_else(|| Frame::Unreadable(head()), Frame::Whole)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::xml::{descendants, stanza};
+
+    fn frames(stream: &[u8], chunk: usize) -> Vec<Frame> {
+        let (mut framer, mut frames) = (Framer::default(), Vec::new());
+        for chunk in stream.chunks(chunk) {
+            let mut input = BytesMut::from(chunk);
+            frames.extend(std::iter::from_fn(|| framer.decode(&mut input).unwrap()));
+        }
+        frames
+    }
+
+    /// What a stanza becomes, given that the one behind it is unharmed.
+    fn first_of_two(first: &[u8]) -> Frame {
+        let [first, second] = frames(&[first, b"<r/>"].concat(), 4096).try_into().unwrap();
+        assert_eq!(second, Frame::Whole(stanza("<r/>")));
+        first
+    }
+
+    #[test]
+    fn stanzas_are_found_however_the_bytes_arrive() {
+        let stanzas =
+            ["<a b='/>' c=\"'\"/>", "<a>é<![CDATA[</a>]]]><!-- </a> --><b/></a>", "<stream:error></stream:error>"];
+        let stream = format!(" {}\n</stream:stream>", stanzas.join(" \n"));
+        let expected: Vec<_> = stanzas.map(stanza).map(Frame::Whole).into_iter().chain([Frame::EndOfStream]).collect();
+        for chunk in 1..stream.len() {
+            assert_eq!(frames(stream.as_bytes(), chunk), expected);
+        }
+    }
+
+    #[test]
+    fn what_lies_too_deep_is_left_out_and_the_rest_is_kept() {
+        let deep = format!("<message>{}{}<body>hi</body></message>", "<a>".repeat(50_000), "</a>".repeat(50_000));
+        let Frame::Whole(message) = first_of_two(deep.as_bytes()) else { panic!("it was not read") };
+        assert_eq!(descendants(&message).count(), MAX_DEPTH + 1);
+        assert_eq!(message.get_child("body", "jabber:client").unwrap().text(), "hi");
+    }
+
+    #[test]
+    fn a_long_attribute_is_read() {
+        let long = format!("<message id='{}'/>", "x".repeat(200_000));
+        assert_eq!(first_of_two(long.as_bytes()), Frame::Whole(stanza(&long)));
+    }
+
+    #[test]
+    fn an_unreadable_stanza_still_tells_what_it_was() {
+        for inside in [b"\xff".to_vec(), b"\x01".to_vec(), b"<p:unbound/>".to_vec(), vec![b'x'; MAX_STANZA_BYTES]] {
+            let frame = first_of_two(&[b"<iq id='7'>", &inside[..], b"</iq>"].concat());
+            assert_eq!(frame, Frame::Unreadable(Some(stanza("<iq id='7'/>"))));
+        }
+    }
+}

@@ -1,0 +1,145 @@
+"""The built binary, with settings and a data folder of its own."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import urllib.error
+import urllib.parse
+import urllib.request
+from pathlib import Path
+from typing import NamedTuple
+
+from . import Collector, eventually
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARY = os.environ.get("TEST_BINARY", ROOT / "target/debug/windrose")
+TOKEN = "frank-0123456789abcdef"
+OPEN_RULES = '[channel."/"]\npublish = ["authenticated", "link:*"]\nsubscribe = ["authenticated"]\n'
+
+
+class Answer(NamedTuple):
+    status: int
+    headers: dict
+    body: bytes
+
+    def json(self):
+        return json.loads(self.body)
+
+
+def http(url, body=None, headers=None):
+    request = urllib.request.Request(url, body, headers or {})
+    try:
+        response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30)
+    except urllib.error.HTTPError as refusal:
+        response = refusal
+    with response:
+        return Answer(response.status, response.headers, response.read())
+
+
+def link(name, adapter, channels, remote, **more):
+    keys = dict(adapter=adapter, channels=channels, remote=remote, **more)
+    return f"[link.{name}]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
+
+
+class Gateway:
+    def __init__(self, folder, *tables, rules=OPEN_RULES):
+        self.folder, self.process = folder, None
+        self.settings, self.log_file = folder / "windrose.toml", folder / "log"
+        folder.mkdir(exist_ok=True)
+        self.configure(*tables, rules=rules)
+
+    def configure(self, *tables, rules=OPEN_RULES):
+        base = f"""
+            data_dir = "{self.folder}/data"
+            http.listen = "127.0.0.1:0"
+            metrics.listen = "127.0.0.1:0"
+            log.format = "json"
+            identity = {{ realm = "{os.environ.get("ZEPHYR_REALM", "EXAMPLE.ORG")}", xmpp_domain = "example.org" }}
+            [principal.frank]
+            token = "{TOKEN}"
+            [adapter.api]
+            type = "queue"
+        """
+        self.settings.write_text("\n".join([base, rules, *tables]))
+
+    def start(self, **environment):
+        earlier = len(self.log())
+        with self.log_file.open("a") as log:
+            command = [BINARY, "--config", self.settings]
+            self.process = subprocess.Popen(command, stderr=log, env=os.environ | environment)
+
+        def is_ready():
+            assert self.process.poll() is None, self.log_file.read_text()
+            return any(line["message"] == "ready" for line in self.log()[earlier:])
+
+        eventually(is_ready, "the gateway to start")
+        listening = {line["server"]: line["address"] for line in self.log() if line["message"] == "listening"}
+        self.api, self.monitor = f"http://{listening['http']}", f"http://{listening['metrics']}"
+        return self
+
+    def wait_up(self):
+        eventually(lambda: all(self.metrics("windrose_adapter_up")), "every adapter to be up")
+        return self
+
+    def wait_down(self, adapter):
+        eventually(lambda: not self.metric("windrose_adapter_up", adapter=adapter), f"{adapter} to be down")
+
+    def wait_metric(self, name, least, **labels):
+        eventually(lambda: self.metric(name, **labels) >= least, f"{name} {labels} to reach {least}")
+
+    def wait_logged(self, words):
+        eventually(lambda: words in self.log_file.read_text(), f"the log to say {words!r}")
+
+    def stop(self):
+        self.process.terminate()
+        assert self.process.wait(20) == 0
+
+    def kill(self):
+        if self.process:
+            self.process.send_signal(signal.SIGKILL)
+            self.process.wait()
+
+    def log(self):
+        text = self.log_file.read_text() if self.log_file.exists() else ""
+        return [json.loads(line) for line in re.findall(r"^\{.*\}\n", text, re.MULTILINE)]
+
+    def metrics(self, name, **labels):
+        lines = re.findall(rf"^{name}(\{{.*\}})? (\S+)$", http(self.monitor + "/metrics").body.decode(), re.MULTILINE)
+        return [float(value) for has, value in lines if all(f'{key}="{v}"' in has for key, v in labels.items())]
+
+    def metric(self, name, **labels):
+        [value] = self.metrics(name, **labels)
+        return value
+
+    def call(self, channel, body=None, token=TOKEN, headers=None, **query):
+        headers = (headers or {}) | ({"Authorization": f"Bearer {token}"} if token else {})
+        if isinstance(body, (dict, list)):
+            body, headers = json.dumps(body).encode(), headers | {"Content-Type": "application/json"}
+        path = f"/api/v1/events/{urllib.parse.quote(channel)}?{urllib.parse.urlencode(query)}"
+        return http(self.api + path, body, headers)
+
+    def publish(self, channel, text, **fields):
+        answer = self.call(channel, dict(text=text, **fields))
+        assert answer.status == 201, answer
+        return answer.json()
+
+    def events(self, channel, **query):
+        events = []
+        while (answer := self.call(channel, **query)).status == 200:
+            events += answer.json()["events"]
+            query["after"] = answer.json()["next"]
+        assert answer.status == 204, answer
+        return events
+
+    def channel(self, name):
+        return Channel(self, name)
+
+
+class Channel(Collector):
+    def __init__(self, gateway, name):
+        self.gateway, self.name = gateway, name
+
+    def received(self):
+        return [event["text"] for event in self.gateway.events(self.name)]
