@@ -4,7 +4,7 @@ import itertools
 import os
 import time
 
-PATIENCE = 60
+PATIENCE = int(os.environ.get("TEST_PATIENCE", 60))
 _serial = itertools.count()
 
 
@@ -41,4 +41,5 @@ class Collector:
         def position():
             return next((n for n, text in enumerate(self.received(), 1) if text.endswith(last)), None)
 
-        return self.received()[: eventually(position, lambda: f"{last!r}; got {self.received()!r:.2000}") - 1]
+        count = eventually(position, lambda: f"{last!r}; got {self.received()!r:.2000}") - 1
+        return self.received()[:count]

@@ -61,7 +61,7 @@ impl Health {
 
     pub(crate) fn disconnected(&self, reason: String) {
         if self.change_to(Connection::Lost(reason.clone())) {
-            tracing::warn!(adapter = %self.adapter, ?reason, "adapter is down; it keeps trying");
+            tracing::warn!(adapter = %self.adapter, reason, "adapter is down; it keeps trying");
         }
         for leg in self.legs.values() {
             set_if_changed(leg, &LegHealth::Waiting);
@@ -76,7 +76,7 @@ impl Health {
             LegHealth::Waiting => {}
             LegHealth::Up => self.announce_if_up(),
             LegHealth::SendOnly(reason) | LegHealth::Down(reason) => {
-                tracing::warn!(link = %leg, ?reason, "link is not working; it keeps trying");
+                tracing::warn!(link = %leg, reason, "link is not working; it keeps trying");
             }
         }
     }

@@ -109,7 +109,7 @@ impl Intake<'_> {
         let batch = self.linked_batch(leg, inbound);
         // The author is not there to be told, so the operator is.
         if let Err(refusal @ (Refusal::Denied(_) | Refusal::TooLarge | Refusal::Invalid(_))) = &batch {
-            tracing::warn!(link = %leg, reason = ?refusal.to_string(), "message refused");
+            tracing::warn!(link = %leg, reason = refusal.to_string(), "message refused");
         }
         self.store(batch, Durability::Synced)
     }

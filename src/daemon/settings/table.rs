@@ -165,7 +165,7 @@ impl<'a> Table<'a> {
     fn keeping(&self, keep: impl Fn(&str) -> bool) -> Self {
         let mut kept = self.clone();
         if let Some(DeValue::Table(entries)) = &mut kept.value {
-            entries.retain(|key, _| keep(key.get_ref()));
+            *entries = std::mem::take(entries).into_iter().filter(|(key, _)| keep(key.get_ref())).collect();
         }
         kept.overrides.retain(|variable| self.key_of(variable).is_none_or(|key| keep(key)));
         kept

@@ -66,7 +66,7 @@ impl Renewer {
             self.renew_at = now.checked_add(wait).unwrap_or(now);
             match renewed {
                 Err(reason) if now < self.expires => tracing::warn!(
-                    adapter = %self.port.adapter_name(), ?reason, expires = %self.expires,
+                    adapter = %self.port.adapter_name(), reason, expires = %self.expires,
                     "cannot renew the Kerberos ticket; it keeps trying"
                 ),
                 outcome => return outcome,

@@ -189,13 +189,13 @@ impl Courier {
             Some(Outcome::Broken(reason)) => {
                 counts.broken.increment(1);
                 if !std::mem::replace(&mut progress.lock().broken, true) {
-                    tracing::warn!(link = %leg, ?reason, "destination refuses events; they are held");
+                    tracing::warn!(link = %leg, reason, "destination refuses events; they are held");
                 }
                 return Ok(false);
             }
             Some(Outcome::Retry(reason)) => {
                 counts.retry.increment(1);
-                tracing::info!(link = %leg, event = %entry.event.id, ?reason, "delivery will be tried again");
+                tracing::info!(link = %leg, event = %entry.event.id, reason, "delivery will be tried again");
                 return Ok(false);
             }
             None => {

@@ -22,7 +22,7 @@ pub(crate) struct DeadLetters<'a>(pub(crate) &'a Records);
 impl DeadLetters<'_> {
     pub(crate) async fn add(&self, leg: &Leg, entry: &Entry, reason: String) -> Result<(), StoreError> {
         let event = entry.event.id;
-        tracing::warn!(link = %leg, %event, ?reason, "event cannot be delivered; kept as a dead letter");
+        tracing::warn!(link = %leg, %event, reason, "event cannot be delivered; kept as a dead letter");
         let letter = DeadLetter { event, destination: leg.id.to_string(), reason, time: Timestamp::now() };
         if self.0.put(&format!("{PREFIX}{}/{}", entry.cursor, leg.id), Expect::Absent, &letter).await? {
             meters::dead_letters().increment(1);

@@ -229,7 +229,11 @@ impl Machine for Node {
             (State::Fetching { count: count @ 2.., .. }, Err(failure))
                 if failure.condition == Condition::Unreadable =>
             {
-                tracing::warn!(node = ?self.name, count, "cannot read this many items at once; the oldest may be missed");
+                tracing::warn!(
+                    node = self.name,
+                    count,
+                    "cannot read this many items at once; the oldest may be missed"
+                );
                 self.fetch(count / 2, count / 2, exchange);
             }
             // A node that keeps no items has only its notifications.

@@ -1,0 +1,59 @@
+"""Tickets, against the real KDC and zephyrd."""
+
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+from harness import eventually, zephyr
+from harness.gateway import BINARY, link
+
+EXPIRY = "windrose_zephyr_ticket_expiry_timestamp_seconds"
+
+
+def test_the_bridge_mends_itself_after_its_ticket_has_expired(name, gateway, listen, cleanup):
+    zephyr.kadmin('modprinc -maxlife "4 seconds" gateway')
+    cleanup.callback(zephyr.kadmin, 'modprinc -maxlife "10 hours" gateway')
+    klass = listen(name)
+    running = gateway(zephyr.adapter(), link("classes", "campus", [name], "{channel}")).start().wait_up()
+    first = running.metric(EXPIRY)
+    eventually(lambda: running.metric(EXPIRY) > first, "a renewal")
+
+    zephyr.kadmin("modprinc -allow_tix gateway")
+    cleanup.callback(zephyr.kadmin, "modprinc +allow_tix gateway")
+    running.wait_down("campus")
+    assert running.metric(EXPIRY) <= time.time()
+    running.publish(name, "held")
+    zephyr.zwrite(name, "i", "under the old key")
+    zephyr.kadmin("modprinc +allow_tix gateway")
+    running.wait_up()
+    zephyr.zwrite(name, "i", "under the new key")
+
+    assert (klass.wait_for(1), klass.relayed()[0]["authentic"]) == (["held"], "yes")
+    running.channel(name).wait_for(3)
+    assert [event["sender"]["verified"] for event in running.events(name)] == [True] * 3
+
+
+def test_the_gateway_serves_and_stops_while_the_kdc_hangs(name, gateway, cleanup):
+    kdc = int(Path(os.environ["ZEPHYR_LAB"], "kdc.pid").read_text())
+    os.kill(kdc, signal.SIGSTOP)
+    cleanup.callback(os.kill, kdc, signal.SIGCONT)
+    running = gateway(zephyr.adapter(), link("classes", "campus", [name], "{channel}")).start()
+    running.publish(name, "taken")
+    assert running.metric(EXPIRY) == 0
+    running.stop()
+    running.start()
+    os.kill(kdc, signal.SIGCONT)
+    running.wait_metric("windrose_deliveries_total", 1, adapter="campus", outcome="delivered")
+
+
+def test_a_missing_keytab_stops_the_start_and_a_wrong_one_is_named(gateway):
+    missing = gateway(zephyr.adapter().replace("/keytab", "/none"))
+    run = subprocess.run([BINARY, "--config", missing.settings], capture_output=True, text=True)
+    assert run.returncode == 1 and "cannot read the keytab" in run.stderr
+    gateway(zephyr.adapter().replace("/gateway/", "/bob/")).start().wait_logged("no ticket for gateway@EXAMPLE.ORG")
+
+
+def test_a_realm_with_kerberos_refuses_a_gateway_without(gateway):
+    gateway(zephyr.adapter().replace("keytab =", "#")).start().wait_logged("check `keytab`")

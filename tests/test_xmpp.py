@@ -1,0 +1,208 @@
+"""The XMPP client against a real server. Runs with Prosody and with ejabberd."""
+
+import contextlib
+import os
+
+import pytest
+
+from harness import eventually, xmpp
+from harness.gateway import link
+from harness.network import Relay
+
+CLAIM = "<x xmlns='http://jabber.org/protocol/muc#user'><item jid='alice@example.org'/></x>"
+
+
+@pytest.fixture
+def carol(log_in):
+    return log_in("carol")
+
+
+@pytest.fixture
+def in_room(name, gateway):
+    return lambda **keys: gateway(xmpp.adapter(**keys), link("rooms", "bot", [name], xmpp.ROOM_REMOTE)).start()
+
+
+@pytest.fixture
+def on_node(name, gateway):
+    return lambda: gateway(xmpp.adapter(), link("nodes", "bot", [name], xmpp.NODE_REMOTE)).start()
+
+
+def test_a_missing_room_and_node_are_created(name, gateway, carol):
+    links = [link("rooms", "bot", [name], xmpp.ROOM_REMOTE), link("nodes", "bot", [name], xmpp.NODE_REMOTE)]
+    running = gateway(xmpp.adapter(), *links).start().wait_up()
+    room, node = carol.join(name), carol.node(name).subscribe()
+    room.say("hello")
+    assert node.wait_for(1) == ["hello"]
+    assert running.events(name)[0]["sender"]["principal"] == "carol"
+
+
+@pytest.mark.parametrize("whois", ["anyone", "moderators"])
+def test_a_nick_or_a_claim_proves_nothing(name, in_room, carol, whois):
+    carol.name = "alice"
+    room = carol.join(name)
+    room.configure(whois=whois)
+    running = in_room().wait_up()
+    room.say("live", CLAIM)
+    running.channel(name).wait_for(1)
+    running.stop()
+    room.say("archived", CLAIM)
+    running.start().channel(name).wait_for(2)
+    senders = [(event["sender"].get("principal"), event["sender"]["verified"]) for event in running.events(name)]
+    assert senders == [("carol", True) if whois == "anyone" else (None, False)] * 2
+
+
+def test_a_publisher_cannot_claim_to_be_another(name, on_node, carol):
+    node = carol.node(name).create()
+    running = on_node().wait_up()
+    node.publish("live", attributes="publisher='alice@example.org'")
+    running.channel(name).wait_for(1)
+    running.stop()
+    node.publish("fetched", attributes="publisher='alice@example.org'")
+    running.start().channel(name).wait_for(2)
+    assert {event["sender"].get("principal") for event in running.events(name)} <= {"carol", None}
+
+
+@pytest.mark.parametrize("missed, has_archive", [(150, True), (10, False)])
+def test_what_was_said_while_away_is_relayed_once(name, in_room, carol, missed, has_archive):
+    room = carol.join(name)
+    if not has_archive:
+        room.stop_archiving()
+    room.say("history")
+    running = in_room().wait_up()
+    for lap in range(2):
+        running.kill()
+        for _ in range(missed):
+            room.say(f"the same in lap {lap}")
+        running.start().wait_up()
+    room.say("end")
+    assert running.channel(name).until("end") == [f"the same in lap {lap}" for lap in (0, 1) for _ in range(missed)]
+
+
+def test_items_missed_while_away_are_fetched_once(name, on_node, carol):
+    node = carol.node(name).create()
+    for _ in range(140):
+        node.publish("old")
+    running = on_node().wait_up()
+    node.publish("on", id="current")
+    running.channel(name).wait_for(1)
+    running.kill()
+    missed = [str(number) for number in range(40)]
+    for text in missed:
+        node.publish(text)
+    node.publish("off", id="current")
+    running.start().wait_up()
+    node.publish("on", id="current")
+    running.channel(name).wait_for(43)
+    running.stop()
+    running.start().wait_up()
+    node.publish("end")
+    assert running.channel(name).until("end") == ["on", *missed, "off", "on"]
+
+
+def test_an_xml_payload_goes_as_it_is_and_does_not_come_back(name, on_node, carol):
+    node = carol.node(name).create().subscribe()
+    running = on_node().wait_up()
+    for xml in (b"<tune xmlns='urn:tune' a='1&#10;2'>\r\n<artist>Yes</artist></tune>", b"<bare>no namespace</bare>"):
+        assert running.call(name, xml, headers={"Content-Type": "application/xml"}, key="current").status == 201
+    item = eventually(lambda: len(node.notified()) == 2 and node.notified()[0], "both items")
+    assert (item.get("id"), item.findtext("{urn:tune}tune/{urn:tune}artist")) == ("current", "Yes")
+    running.stop()
+    running.start().wait_up()
+    node.publish_xml("<tune xmlns='urn:tune'>end</tune>")
+    assert len(running.channel(name).until("end")) == 2
+
+
+def test_a_deleted_node_is_made_again(name, on_node, carol):
+    node = carol.node(name).create()
+    running = on_node().wait_up()
+    node.delete()
+    running.publish(name, "kept")
+    running.wait_metric("windrose_deliveries_total", 1, adapter="bot", outcome="delivered")
+    assert xmpp.relayed_texts(node.stored()) == ["kept"]
+
+
+def test_the_gateway_comes_back_after_a_kick(name, in_room, carol):
+    room = carol.join(name)
+    running = in_room().wait_up()
+    room.set_role("gateway", "none")
+    room.say("while it was out")
+    running.publish(name, "back")
+    assert room.wait_for(1) == ["frank: back"]
+    room.say("end")
+    assert sorted(running.channel(name).until("end")) == ["back", "while it was out"]
+
+
+def test_events_are_held_while_the_gateway_has_no_voice(name, in_room, carol):
+    room = carol.join(name)
+    room.configure(moderatedroom=1)
+    running = in_room().wait_up()
+    room.set_role("gateway", "visitor")
+    for text in ("one", "two"):
+        running.publish(name, text)
+    running.wait_metric("windrose_destinations_broken", 1, adapter="bot")
+    room.set_role("gateway", "participant")
+    assert room.wait_for(2) == ["frank: one", "frank: two"]
+
+
+@pytest.mark.parametrize("how", ["stop", "kill"])
+def test_the_gateway_comes_back_after_the_server_restarts(name, in_room, log_in, how):
+    running = in_room().wait_up()
+    xmpp.server(how)
+    running.publish(name, "waited")
+    xmpp.server("start")
+    running.wait_metric("windrose_deliveries_total", 1, adapter="bot", outcome="delivered")
+    room = log_in("carol").join(name, history=10)
+    room.say("end")
+    assert (room.received(), running.channel(name).until("end")) == (["frank: waited"], ["waited"])
+
+
+def test_a_broken_connection_is_resumed_with_nothing_lost_or_repeated(name, in_room, carol, cleanup):
+    relay = cleanup.enter_context(contextlib.closing(Relay(int(os.environ["XMPP_C2S_PORT"]))))
+    room = carol.join(name)
+    running = in_room(server=relay.address).wait_up()
+    relay.swallows = True
+    running.publish(name, "into the void")
+    room.say("unheard")
+    relay.cut()
+    running.wait_down("bot")
+    relay.mend()
+    running.wait_logged("stream resumed")
+    running.channel(name).wait_for(2)
+    running.publish(name, "end")
+    assert room.until("end") == ["frank: into the void"]
+    assert running.channel(name).until("end") == ["into the void", "unheard"]
+
+
+def test_no_stanza_ends_the_stream(name, in_room, carol):
+    room = carol.join(name)
+    running = in_room().wait_up()
+    depth = 900 if xmpp.is_prosody() else 200
+    room.say("deep", "<a xmlns='urn:a'>" * depth + "</a>" * depth)
+    room.say("long attribute", f"<a xmlns='urn:a' b='{'x' * 100_000}'/>")
+    room.say("'" * 200_000)
+    room.say("two threads", "<thread>a</thread><thread>b</thread>")
+    room.say("end")
+    assert running.channel(name).until("end") == ["deep", "long attribute", "'" * 200_000, "two threads"]
+    assert "adapter is down" not in running.log_file.read_text()
+
+
+def test_no_text_ends_the_stream_or_blocks_the_rest(name, gateway, carol):
+    room, node = carol.join(name), carol.node(name).create().subscribe()
+    links = [link("rooms", "bot", [name], xmpp.ROOM_REMOTE), link("nodes", "bot", [name], xmpp.NODE_REMOTE)]
+    running = gateway(xmpp.adapter(), *links).start().wait_up()
+    nasty = "\0\x01\x0c\x1b\ufffe]]>&nbsp;<!--"
+    running.publish(f"{name}/{nasty}", nasty, subject=nasty, key=nasty, thread=nasty, tags=[nasty])
+    running.publish(name, "&" * 300_000)
+    running.call(name, b"<a>" * 5000 + b"</a>" * 5000, headers={"Content-Type": "text/xml"})
+    running.publish(name, "end")
+    assert "".join(room.until("end")).count("&") == 300_002
+    assert node.until("end") == ["␀␁␌␛�]]>&nbsp;<!--", "(35000 bytes of text/xml)"]
+    assert running.metric("windrose_dead_letters") == 1
+    assert "adapter is down" not in running.log_file.read_text()
+
+
+def test_a_wrong_password_or_certificate_is_named_and_kept_secret(name, in_room):
+    wrong = in_room(password="not-the-password")
+    wrong.wait_logged("check `jid` and `password`")
+    assert "not-the-password" not in wrong.log_file.read_text()
+    in_room(ca_file=None).wait_logged("no verified TLS")
