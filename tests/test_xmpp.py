@@ -12,6 +12,10 @@ from harness.network import Relay
 CLAIM = "<x xmlns='http://jabber.org/protocol/muc#user'><item jid='alice@example.org'/></x>"
 
 
+def nested(depth):
+    return "<a xmlns='urn:a'>" * depth + "</a>" * depth
+
+
 @pytest.fixture
 def carol(log_in):
     return log_in("carol")
@@ -46,9 +50,10 @@ def test_a_nick_or_a_claim_proves_nothing(name, in_room, carol, whois):
     running.channel(name).wait_for(1)
     running.stop()
     room.say("archived", CLAIM)
+    room.configure(whois="anyone")
     running.start().channel(name).wait_for(2)
     senders = [(event["sender"].get("principal"), event["sender"]["verified"]) for event in running.events(name)]
-    assert senders == [("carol", True) if whois == "anyone" else (None, False)] * 2
+    assert senders == [("carol", True) if whois == "anyone" else (None, False), ("carol", True)]
 
 
 def test_a_publisher_cannot_claim_to_be_another(name, on_node, carol):
@@ -176,8 +181,9 @@ def test_a_broken_connection_is_resumed_with_nothing_lost_or_repeated(name, in_r
 def test_no_stanza_ends_the_stream(name, in_room, carol):
     room = carol.join(name)
     running = in_room().wait_up()
-    depth = 900 if xmpp.is_prosody() else 200
-    room.say("deep", "<a xmlns='urn:a'>" * depth + "</a>" * depth)
+    # Any deeper would break Prosody's archive and kill ejabberd.
+    room.say("deep", nested(100))
+    carol.send(f"<message to='gateway@example.org'>{nested(5000 if xmpp.is_prosody() else 900)}</message>")
     room.say("long attribute", f"<a xmlns='urn:a' b='{'x' * 100_000}'/>")
     room.say("'" * 200_000)
     room.say("two threads", "<thread>a</thread><thread>b</thread>")

@@ -34,7 +34,8 @@ impl Kind {
 
 /// An adapter of any kind, with its settings read.
 pub(crate) trait Configured {
-    fn add_link(&mut self, table: &Table<'_>, legs: &[Arc<Leg>]) -> Result<(), Invalid>;
+    /// Reads a `[link.NAME]` table.
+    fn add_link(&mut self, name: &Name, table: &Table<'_>) -> Result<Vec<Arc<Leg>>, Invalid>;
 
     /// Its type, if it serves HTTP. Two of one such type would claim the same routes.
     fn mounts_as(&self) -> Option<&'static str>;
@@ -71,9 +72,12 @@ impl<A: Adapter> Ready<A> {
 }
 
 impl<A: Adapter> Configured for Ready<A> {
-    fn add_link(&mut self, table: &Table<'_>, legs: &[Arc<Leg>]) -> Result<(), Invalid> {
+    fn add_link(&mut self, name: &Name, table: &Table<'_>) -> Result<Vec<Arc<Leg>>, Invalid> {
+        // First, so that a misspelled key is called unknown, at its line, and not missing.
         let settings = table.without(&LinkSettings::KEYS).read()?;
-        legs.iter().try_for_each(|leg| table.check(self.adapter.add_leg(Arc::clone(leg), &settings)))
+        let legs = table.check(table.only(&LinkSettings::KEYS).read::<LinkSettings>()?.into_legs(name))?;
+        legs.iter().try_for_each(|leg| table.check(self.adapter.add_leg(Arc::clone(leg), &settings)))?;
+        Ok(legs)
     }
 
     fn mounts_as(&self) -> Option<&'static str> {

@@ -14,7 +14,8 @@ from typing import NamedTuple
 from . import Collector, eventually
 
 ROOT = Path(__file__).resolve().parents[2]
-BINARY = os.environ.get("TEST_BINARY", ROOT / "target/debug/windrose")
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+BINARY = os.environ.get("TEST_BINARY", TARGET / "debug/windrose")
 TOKEN = "frank-0123456789abcdef"
 OPEN_RULES = '[channel."/"]\npublish = ["authenticated", "link:*"]\nsubscribe = ["authenticated"]\n'
 

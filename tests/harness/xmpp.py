@@ -111,12 +111,16 @@ class Room(Collector):
 
     def received(self):
         messages = [stanza for stanza in self.user.stanzas if self._holds(stanza, "body")]
-        others = [message for message in messages if message.get("from") not in (self.jid, f"{self.jid}/{self.user.name}")]
+        others = [
+            message for message in messages if message.get("from") not in (self.jid, f"{self.jid}/{self.user.name}")
+        ]
         return [message.findtext("{*}body") for message in others]
 
     def say(self, text, extra=""):
         id = unique("m")
-        self.user.send(f"<message type='groupchat' to='{self.jid}' id='{id}'><body>{escape(text)}</body>{extra}</message>")
+        self.user.send(
+            f"<message type='groupchat' to='{self.jid}' id='{id}'><body>{escape(text)}</body>{extra}</message>"
+        )
         assert self.user.expect(lambda stanza: stanza.get("id") == id, "our own message").get("type") == "groupchat"
 
     def configure(self, **fields):
@@ -131,7 +135,9 @@ class Room(Collector):
         self._configure({"muc#roomconfig_enablearchiving" if is_prosody() else "mam": 0})
 
     def set_role(self, nick, role):
-        self.user.ask("set", self.jid, f"<query xmlns='{PROTOCOL}/muc#admin'><item nick='{nick}' role='{role}'/></query>")
+        self.user.ask(
+            "set", self.jid, f"<query xmlns='{PROTOCOL}/muc#admin'><item nick='{nick}' role='{role}'/></query>"
+        )
 
 
 class Node(Collector):
@@ -144,8 +150,13 @@ class Node(Collector):
         return self.user.ask(kind, PUBSUB, f"<pubsub xmlns='{PROTOCOL}/{namespace}'>{request}</pubsub>")
 
     def create(self, **fields):
-        fields = {f"pubsub#{name}": value for name, value in (dict(publish_model="open", max_items=1000) | fields).items()}
-        self._ask("set", f"<create node='{self.name}'/><configure>{form(f'{PROTOCOL}/pubsub#node_config', fields)}</configure>")
+        fields = {
+            f"pubsub#{name}": value for name, value in (dict(publish_model="open", max_items=1000) | fields).items()
+        }
+        self._ask(
+            "set",
+            f"<create node='{self.name}'/><configure>{form(f'{PROTOCOL}/pubsub#node_config', fields)}</configure>",
+        )
         return self
 
     def delete(self):
@@ -156,7 +167,9 @@ class Node(Collector):
         return self
 
     def publish_xml(self, xml, id=None, attributes=""):
-        self._ask("set", f"<publish node='{self.name}'><item id='{id or unique('i')}' {attributes}>{xml}</item></publish>")
+        self._ask(
+            "set", f"<publish node='{self.name}'><item id='{id or unique('i')}' {attributes}>{xml}</item></publish>"
+        )
 
     def publish(self, text, path=None, **item):
         category = f"<category term={quoteattr(path)}/>" if path else ""

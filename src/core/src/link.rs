@@ -31,7 +31,7 @@ impl Direction {
 /// The keys that every `[link.NAME]` table has.
 #[derive(Debug, Deserialize)]
 pub struct LinkSettings {
-    pub adapter: Name,
+    adapter: Name,
     channels: Vec<Channel>,
     remote: String,
     #[serde(default)]

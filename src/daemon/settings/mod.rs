@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use windrose_core::{Channel, Directory, Leg, LinkSettings, Name, PrincipalName, Rules, Site};
+use windrose_core::{Channel, Directory, Leg, Name, PrincipalName, Rules, Site};
 
 pub(crate) use self::document::{Document, Invalid};
 pub(crate) use self::sections::DEFAULT_DATA_DIR;
@@ -77,13 +77,13 @@ fn read_adapters(tables: &Table<'_>) -> Result<Adapters, Invalid> {
 }
 
 fn read_link(name: &Name, table: &Table<'_>, adapters: &mut Adapters) -> Result<Vec<Arc<Leg>>, Invalid> {
-    let link: LinkSettings = table.only(&LinkSettings::KEYS).read()?;
-    let Some(adapter) = adapters.get_mut(&link.adapter) else {
-        return Err(table
-            .child("adapter")
-            .invalid(format!("there is no [adapter.{}]; add it, or name another", link.adapter)));
-    };
-    let legs = table.check(link.into_legs(name))?;
-    adapter.add_link(table, &legs)?;
-    Ok(legs)
+    #[derive(serde::Deserialize)]
+    struct Named {
+        adapter: Name,
+    }
+
+    let Named { adapter } = table.only(&["adapter"]).read()?;
+    let unknown =
+        || table.child("adapter").invalid(format!("there is no [adapter.{adapter}]; add it, or name another"));
+    adapters.get_mut(&adapter).ok_or_else(unknown)?.add_link(name, table)
 }

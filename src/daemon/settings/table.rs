@@ -26,6 +26,8 @@ pub(crate) struct Table<'a> {
     value: Option<DeValue<'a>>,
     /// The variables that set it, or something in it.
     overrides: Vec<Override>,
+    /// Keys that it also takes, which another reader is given.
+    set_aside: &'a [&'a str],
 }
 
 impl<'a> Table<'a> {
@@ -36,7 +38,7 @@ impl<'a> Table<'a> {
             Invalid(format!("{place}: this is not valid TOML: {}", error.message()))
         })?;
         let value = Some(DeValue::Table(table.into_inner()));
-        Ok(Self { document, path: Vec::new(), offset: None, value, overrides: document::overrides()? })
+        Ok(Self { document, path: Vec::new(), offset: None, value, overrides: document::overrides()?, set_aside: &[] })
     }
 
     pub(crate) fn child(&self, key: &str) -> Self {
@@ -48,6 +50,7 @@ impl<'a> Table<'a> {
             offset: entry.map(|(key, _)| key.span().start).or(self.offset),
             value: entry.map(|(_, value)| value.get_ref().clone()),
             overrides: self.overrides.iter().filter(is_inside).cloned().collect(),
+            set_aside: &[],
         }
     }
 
@@ -73,8 +76,8 @@ impl<'a> Table<'a> {
         self.keeping(|key| keys.contains(&key))
     }
 
-    pub(crate) fn without(&self, keys: &[&str]) -> Self {
-        self.keeping(|key| !keys.contains(&key))
+    pub(crate) fn without(&self, keys: &'a [&'a str]) -> Self {
+        Self { set_aside: keys, ..self.keeping(|key| !keys.contains(&key)) }
     }
 
     pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T, Invalid> {
@@ -85,7 +88,10 @@ impl<'a> Table<'a> {
         match serde_path_to_error::deserialize(written.clone().into_deserializer()) {
             Ok(settings) if self.overrides.is_empty() => return Ok(settings),
             Err(error) if self.overrides.is_empty() || !error.inner().message().starts_with("missing field") => {
-                return Err(self.at(error.path()).in_file().invalid(reworded(error.inner().message())));
+                return Err(self
+                    .at(error.path())
+                    .in_file()
+                    .invalid(self.reworded(error.path(), error.inner().message())));
             }
             _ => {}
         }
@@ -98,7 +104,7 @@ impl<'a> Table<'a> {
             };
         }
         serde_path_to_error::deserialize(config::Value::from(merged))
-            .map_err(|error| self.at(error.path()).invalid(reworded(&error.inner().to_string())))
+            .map_err(|error| self.at(error.path()).invalid(self.reworded(error.path(), &error.inner().to_string())))
     }
 
     pub(super) fn read_checked<T: DeserializeOwned>(
@@ -122,6 +128,17 @@ impl<'a> Table<'a> {
     pub(crate) fn place(&self) -> String {
         let sets_it = |variable: &&Override| variable.path.len() == self.path.len() || self.value.is_none();
         self.overrides.iter().find(sets_it).map_or_else(|| self.document.place(self.offset), Override::variable)
+    }
+
+    /// Serde's message, in the words of TOML.
+    fn reworded(&self, path: &serde_path_to_error::Path, message: &str) -> String {
+        if !message.starts_with("unknown field") {
+            return message.replace("missing field", "missing key").replace("a sequence", "a list");
+        }
+        let expected = message.rsplit_once(", expected ").map_or("", |(_, expected)| expected);
+        let set_aside = if path.iter().len() == 1 { self.set_aside } else { &[] };
+        let known: Vec<&str> = set_aside.iter().copied().chain(expected.split('`').skip(1).step_by(2)).collect();
+        format!("unknown key; the keys here are {}", known.join(", "))
     }
 
     fn in_file(self) -> Self {
@@ -181,10 +198,4 @@ fn as_in_variable(key: &str) -> String {
 fn value_of(written: &str) -> config::Value {
     let list = DeValue::parse(written).ok().filter(|value| value.get_ref().is_array());
     list.and_then(|list| config::Value::deserialize(list.into_deserializer()).ok()).unwrap_or_else(|| written.into())
-}
-
-/// Serde's message, in the words of TOML.
-fn reworded(message: &str) -> String {
-    let message = message.replace("unknown field", "unknown key").replace("missing field", "missing key");
-    message.replace("there are no fields", "remove it or check its spelling").replace("a sequence", "a list")
 }

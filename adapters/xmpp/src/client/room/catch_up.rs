@@ -4,7 +4,8 @@ use jiff::SignedDuration;
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
 
-use super::said::{Said, real_jid_in};
+use super::occupants::Occupants;
+use super::said::Said;
 use crate::client::bookmark::Bookmark;
 use crate::stanza::{delayed_from, submitted_form};
 use crate::xml::{Build, Element, element};
@@ -47,11 +48,11 @@ impl Page {
 }
 
 /// The message inside a result from the archive.
-pub(super) fn archived(result: &Element, room: &BareJid) -> Option<Said> {
+pub(super) fn archived(result: &Element, room: &BareJid, occupants: &Occupants) -> Option<Said> {
     let forwarded = result.get_child("forwarded", ns::FORWARD)?;
     let message = forwarded.get_child("message", ns::JABBER_CLIENT)?;
     Some(Said {
-        real_jid: real_jid_in(message),
+        real_jid: occupants.author_of(message),
         archive_id: result.attr("id").map(str::to_owned),
         sent: delayed_from(forwarded),
         ..Said::read(message, room)?

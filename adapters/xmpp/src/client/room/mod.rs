@@ -1,11 +1,11 @@
 //! Being in one room (XEP-0045): joining, catching up, speaking, and noticing when we are out.
 
 mod catch_up;
+mod occupants;
 mod said;
 #[cfg(test)]
 mod tests;
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use tokio_xmpp::jid::{BareJid, FullJid};
@@ -13,7 +13,8 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::{Digest, GatewayId, LegHealth, Parcel};
 
 use self::catch_up::Page;
-use self::said::{Said, real_jid_in};
+use self::occupants::Occupants;
+use self::said::Said;
 use super::exchange::{ANSWER_WITHIN, CHECK_EVERY, Exchange, Machine};
 use crate::line;
 use crate::stanza::{Condition, Failure, delayed_from, has_type, iq, sender, trail_element};
@@ -26,7 +27,6 @@ const OWN_PRESENCE: &str = "110";
 const ROOM_IS_NEW: &str = "201";
 /// Of history, and of what is said while we catch up.
 const MAX_HELD: usize = 1000;
-const MAX_OCCUPANTS: usize = 50_000;
 const MAX_NICK_CLASHES: usize = 8;
 /// The subject ends a join, but not every room sends one.
 const SUBJECT_WITHIN: Duration = Duration::from_secs(5);
@@ -58,7 +58,7 @@ pub(super) struct Room {
     /// Starts our messages' ids. Two gateways may share an account, and so a nick.
     id_prefix: String,
     state: State,
-    real_jids: HashMap<FullJid, BareJid>,
+    occupants: Occupants,
     /// The message after which we last joined again.
     suspect: Option<String>,
 }
@@ -72,7 +72,7 @@ impl Room {
             occupant,
             id_prefix: format!("{gateway}-"),
             state: State::Outside,
-            real_jids: HashMap::new(),
+            occupants: Occupants::default(),
             suspect: None,
         }
     }
@@ -102,10 +102,7 @@ impl Room {
         let statuses = presence.get_child("x", ns::MUC_USER).into_iter().flat_map(Element::children);
         let codes: Vec<&str> = statuses.filter_map(|status| status.attr("code")).collect();
         let is_leaving = has_type(presence, "unavailable");
-        match real_jid_in(presence).filter(|_| !is_leaving && self.real_jids.len() < MAX_OCCUPANTS) {
-            Some(jid) => self.real_jids.insert(occupant.clone(), jid),
-            None => self.real_jids.remove(&occupant),
-        };
+        self.occupants.handle_presence(&occupant, presence);
         match (&self.state, codes.contains(&OWN_PRESENCE), is_leaving) {
             (State::Knocking, true, false) => {
                 if codes.contains(&ROOM_IS_NEW) {
@@ -149,7 +146,7 @@ impl Room {
         // A room that answers one join twice tells its history again. Other delays are the server's.
         let is_history = delay.is_some_and(|delay| delay.attr("from") == Some(self.jid.as_str()));
         let Some(said) = said.filter(|_| !is_history) else { return };
-        let said = Said { real_jid: self.real_jids.get(&said.occupant).cloned(), ..said };
+        let said = Said { real_jid: self.occupants.holder_of(&said.occupant), ..said };
         match &mut self.state {
             State::Inside => self.take(said, exchange),
             State::CatchingUp(CatchingUp { live, .. }) if live.len() < MAX_HELD => live.push(said),
@@ -175,7 +172,7 @@ impl Room {
 
     fn handle_archived(&mut self, result: &Element, exchange: &mut Exchange) {
         let State::CatchingUp(progress) = &mut self.state else { return };
-        let Some(said) = catch_up::archived(result, &self.jid) else { return };
+        let Some(said) = catch_up::archived(result, &self.jid, &self.occupants) else { return };
         progress.history.clear();
         // The live copy is the better one: an archive may hide who spoke.
         if progress.live.iter().any(|live| live.archive_id == said.archive_id) {
@@ -292,6 +289,6 @@ impl Machine for Room {
 
     fn reset(&mut self) {
         self.state = State::Outside;
-        self.real_jids.clear();
+        self.occupants = Occupants::default();
     }
 }

@@ -1,7 +1,7 @@
 //! One message in a room: live, from its history, or from its archive.
 
 use jiff::Timestamp;
-use tokio_xmpp::jid::{BareJid, FullJid, Jid};
+use tokio_xmpp::jid::{BareJid, FullJid};
 use tokio_xmpp::parsers::ns;
 use windrose_core::{Address, Claim, Content, Digest, Inbound, Proof, Trail};
 
@@ -69,11 +69,4 @@ impl Said {
             content: Content { text: text.to_owned(), thread: self.thread, ..Content::default() },
         }
     }
-}
-
-/// The real JID that a room put in a presence or an archived message. It removes any that an
-/// occupant put there.
-pub(super) fn real_jid_in(stanza: &Element) -> Option<BareJid> {
-    let item = stanza.get_child("x", ns::MUC_USER)?.get_child("item", ns::MUC_USER)?;
-    item.attr("jid")?.parse().ok().map(Jid::into_bare)
 }
