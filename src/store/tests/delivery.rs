@@ -1,0 +1,180 @@
+//! The core's delivery over a real store, with the test as its adapter.
+
+#![cfg(test)]
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::FutureExt;
+use tempfile::TempDir;
+use tokio::sync::oneshot;
+use tokio::time::timeout;
+use windrose_core::{
+    Adapter, Channel, Content, Gateway, Inbound, Leg, LegHealth, LinkSettings, Name, NoKeys, Outbox, Outcome, Parcel,
+    Port, Refusal, SettingError, Site, StartError, Task, Verdict,
+};
+use windrose_store::Sqlite;
+
+/// Hands its outbox to the test.
+struct Puppet(oneshot::Sender<Outbox>);
+
+impl Adapter for Puppet {
+    const TYPE: &'static str = "puppet";
+    type Settings = NoKeys;
+    type LinkSettings = NoKeys;
+
+    fn new(_: NoKeys) -> Result<Self, SettingError> {
+        Err(SettingError::new("type", "only a test makes one"))
+    }
+
+    fn add_leg(&mut self, _: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
+        Ok(())
+    }
+
+    async fn start(self, _: Port, outbox: Outbox) -> Result<Task, StartError> {
+        self.0.send(outbox).unwrap();
+        Ok(async {}.boxed())
+    }
+}
+
+/// The links `left` and `right` both carry the channel `help`.
+struct Rig {
+    gateway: Gateway,
+    port: Port,
+    outbox: Outbox,
+    left: Arc<Leg>,
+    right: Arc<Leg>,
+}
+
+impl Rig {
+    async fn start(folder: &Path) -> Self {
+        let name: Name = "puppet".parse().unwrap();
+        let [left, right] = ["left", "right"].map(|link| {
+            let settings: LinkSettings =
+                toml::from_str("adapter = 'puppet'\nchannels = ['help']\nremote = 'r'").unwrap();
+            settings.into_legs(&link.parse().unwrap()).unwrap().remove(0)
+        });
+        let mut site =
+            Site { adapters: vec![name.clone()], legs: vec![left.clone(), right.clone()], ..Site::default() };
+        for (channel, table) in [("/", "publish = ['link:*']"), ("help/staff", "subscribe = []")] {
+            site.rules.add(channel.parse().unwrap(), toml::from_str(table).unwrap(), &site.directory, &[]).unwrap();
+        }
+        let gateway = Gateway::open(site, Arc::new(Sqlite::open(folder).unwrap())).await.unwrap();
+        let (give, outbox) = oneshot::channel();
+        gateway.start(&name, Puppet(give)).await.unwrap();
+        Self { port: gateway.port(&name).unwrap(), gateway, outbox: outbox.await.unwrap(), left, right }
+    }
+
+    fn say(&self, leg: &Leg, path: &str, text: &str) -> Verdict {
+        let content = Content { text: text.into(), ..Content::default() };
+        self.port.take_in(leg, Inbound { path: path.parse().unwrap(), content, ..Inbound::default() })
+    }
+
+    /// Says all of `texts` on the left, and then opens the right.
+    async fn queue(&self, texts: &[&str]) {
+        for text in texts {
+            self.say(&self.left, "/", text).await.unwrap();
+        }
+        self.port.set_health(&self.right, &LegHealth::Up);
+    }
+
+    async fn window(&mut self) -> Vec<Parcel> {
+        timeout(Duration::from_secs(60), self.outbox.recv()).await.unwrap().unwrap().parcels
+    }
+
+    /// Every text that is offered up to `last`. `outcome` answers each.
+    async fn offered(&mut self, last: &str, mut outcome: impl FnMut(&str) -> Outcome) -> Vec<String> {
+        let mut texts: Vec<String> = Vec::new();
+        while texts.last().is_none_or(|text| text != last) {
+            for parcel in self.window().await {
+                texts.push(parcel.event.content.text.clone());
+                parcel.report(outcome(&texts[texts.len() - 1]));
+            }
+        }
+        texts
+    }
+}
+
+#[tokio::test]
+async fn an_event_goes_neither_back_nor_up_from_a_channel_with_its_own_readers() {
+    let folder = TempDir::new().unwrap();
+    let mut rig = Rig::start(folder.path()).await;
+    rig.say(&rig.right, "/", "back").await.unwrap();
+    rig.say(&rig.left, "Staff/pay", "private").await.unwrap();
+    rig.say(&rig.left, "printers", "open").await.unwrap();
+    rig.queue(&[]).await;
+    let parcel = rig.window().await.remove(0);
+    assert_eq!((&*parcel.event.content.text, &parcel.path), ("open", &"printers".parse::<Channel>().unwrap()));
+}
+
+#[tokio::test]
+async fn a_failure_keeps_the_order_and_a_dead_letter_lets_the_rest_go() {
+    let folder = TempDir::new().unwrap();
+    let mut rig = Rig::start(folder.path()).await;
+    rig.queue(&["a", "b", "c"]).await;
+    let first = rig.window().await.remove(0).event.id;
+    let again = rig.window().await;
+    assert_eq!(again.iter().map(|parcel| parcel.event.id).collect::<Vec<_>>(), [first]);
+    again.into_iter().for_each(|parcel| parcel.report(Outcome::Broken("closed".into())));
+    let outcome = |text: &str| if text == "b" { Outcome::Undeliverable("no".into()) } else { Outcome::Done };
+    assert_eq!(rig.offered("c", outcome).await, ["a", "b", "c"]);
+    rig.queue(&["d"]).await;
+    assert_eq!(rig.offered("d", outcome).await, ["d"]);
+}
+
+#[tokio::test]
+async fn a_stuck_destination_delays_no_other() {
+    let folder = TempDir::new().unwrap();
+    let mut rig = Rig::start(folder.path()).await;
+    rig.queue(&["stuck"]).await;
+    let _never_answered = rig.window().await;
+    rig.port.set_health(&rig.left, &LegHealth::Up);
+    rig.say(&rig.right, "/", "free").await.unwrap();
+    assert_eq!(rig.offered("free", |_| Outcome::Done).await, ["free"]);
+}
+
+#[test]
+fn a_long_backlog_outlasts_a_restart_and_what_was_done_stays_done() {
+    let folder = TempDir::new().unwrap();
+    let numbers: Vec<String> = (0..3000).map(|number| format!("{number:04}")).collect();
+    let life = || tokio::runtime::Runtime::new().unwrap();
+    life().block_on(async {
+        let mut rig = Rig::start(folder.path()).await;
+        rig.queue(&["done"]).await;
+        rig.offered("done", |_| Outcome::Done).await;
+        rig.port.disconnected("for the test");
+        futures::future::try_join_all(numbers.iter().map(|text| rig.say(&rig.left, "/", text))).await.unwrap();
+        rig.gateway.stop().await;
+    });
+    life().block_on(async {
+        let mut rig = Rig::start(folder.path()).await;
+        rig.queue(&[]).await;
+        assert_eq!(rig.offered("2999", |_| Outcome::Done).await, numbers);
+    });
+}
+
+#[tokio::test]
+async fn our_own_trail_is_refused() {
+    let folder = TempDir::new().unwrap();
+    let mut rig = Rig::start(folder.path()).await;
+    rig.queue(&["hello"]).await;
+    let trail = Some(rig.window().await.remove(0).event.origin.trail.clone());
+    assert_eq!(rig.port.take_in(&rig.left, Inbound { trail, ..Inbound::default() }).await, Err(Refusal::Echo));
+}
+
+#[tokio::test]
+async fn a_loop_that_strips_the_trail_is_broken() {
+    let folder = TempDir::new().unwrap();
+    let mut rig = Rig::start(folder.path()).await;
+    rig.queue(&["hello"]).await;
+    let mut laps = 0;
+    while let Some(parcel) = rig.window().await.pop().filter(|parcel| parcel.event.content.text != "end") {
+        laps += 1;
+        let wrapped = format!("<bridge> {}", parcel.event.content.text);
+        rig.queue(&[&[&*wrapped][..], &["end"][..usize::from(laps == 11)]].concat()).await;
+        parcel.report(Outcome::Done);
+        assert!(laps <= 11);
+    }
+    assert_eq!(laps, 11);
+}
