@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::Router;
 use futures::future::LocalBoxFuture;
-use windrose_core::{Adapter, Gateway, Leg, LinkSettings, Name, Port, StartError};
+use windrose_core::{Adapter, AdapterSite, Gateway, Leg, LinkSettings, Name, Port, StartError};
 use windrose_http::Mount;
 
 use crate::settings::{Invalid, Table};
@@ -36,6 +36,8 @@ impl Kind {
 pub(crate) trait Configured {
     /// Reads a `[link.NAME]` table.
     fn add_link(&mut self, name: &Name, table: &Table<'_>) -> Result<Vec<Arc<Leg>>, Invalid>;
+
+    fn describe(&self, name: Name) -> AdapterSite;
 
     /// Its type, if it serves HTTP. Two of one such type would claim the same routes.
     fn mounts_as(&self) -> Option<&'static str>;
@@ -78,6 +80,10 @@ impl<A: Adapter> Configured for Ready<A> {
         let legs = table.check(table.only(&LinkSettings::KEYS).read::<LinkSettings>()?.into_legs(name))?;
         legs.iter().try_for_each(|leg| table.check(self.adapter.add_leg(Arc::clone(leg), &settings)))?;
         Ok(legs)
+    }
+
+    fn describe(&self, name: Name) -> AdapterSite {
+        AdapterSite { name, kind: A::TYPE, reach: self.adapter.reach() }
     }
 
     fn mounts_as(&self) -> Option<&'static str> {

@@ -1,17 +1,20 @@
 //! The `windrose` command.
 
 mod adapters;
+mod commands;
 mod logging;
 mod monitoring;
 mod run;
 mod settings;
 mod trial;
 
+use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
+use self::commands::{Explain, Remote, Terminal};
 use self::settings::{Document, Invalid, Settings};
 
 /// `EX_CONFIG`, which tells a service manager that a restart will not help.
@@ -21,9 +24,11 @@ const BAD_SETTINGS: u8 = 78;
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
-    /// The settings file. Without one, a gateway to try out runs on loopback.
-    #[arg(long, short, global = true, env = "WINDROSE_CONFIG", value_name = "FILE")]
+    /// The settings file. Without one, a gateway to try out runs on loopback
+    #[arg(long, short, global = true, env = "WINDROSE_CONFIG", value_name = "FILE", help_heading = "Common options")]
     config: Option<PathBuf>,
+    #[command(flatten)]
+    terminal: Terminal,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -34,11 +39,21 @@ enum Command {
     Run,
     /// Check the settings, without opening the files or contacting the peers that they name
     Check,
+    /// Name the rule that decides an action. Exits with 0 if it is allowed, and 1 if not
+    Explain(Explain),
+    #[command(flatten)]
+    Remote(Remote),
 }
 
 fn main() -> ExitCode {
     match execute(Cli::parse()) {
         Ok(status) => status,
+        // Whoever read our output, such as `head`, has seen enough.
+        Err(error)
+            if error.downcast_ref().is_some_and(|error: &io::Error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::SUCCESS
+        }
         Err(error) => {
             eprintln!("windrose: {}", windrose_core::text::printable(&format!("{error:#}")));
             if error.is::<Invalid>() { BAD_SETTINGS.into() } else { ExitCode::FAILURE }
@@ -46,16 +61,20 @@ fn main() -> ExitCode {
     }
 }
 
-fn execute(Cli { config, command }: Cli) -> anyhow::Result<ExitCode> {
-    let document = match &config {
-        Some(file) => Document::read(file)?,
-        None => trial::document(),
-    };
-    let settings = Settings::of(&document)?;
+fn execute(Cli { config, terminal, command }: Cli) -> anyhow::Result<ExitCode> {
+    let document = || config.as_deref().map_or_else(|| Ok(trial::document()), Document::read);
     match command.unwrap_or(Command::Run) {
-        Command::Run if config.is_none() => run::run(settings, run::Mode::Trial)?,
-        Command::Run => run::run(settings, run::Mode::Configured)?,
-        Command::Check => println!("{}: valid", document.name()),
+        Command::Run => {
+            let mode = if config.is_some() { run::Mode::Configured } else { run::Mode::Trial };
+            run::run(Settings::of(&document()?)?, mode)?;
+        }
+        Command::Check => {
+            let document = document()?;
+            Settings::of(&document)?;
+            println!("{}: valid", document.name());
+        }
+        Command::Explain(explain) => return explain.run(&terminal, || Ok(Settings::of(&document()?)?.site)),
+        Command::Remote(remote) => remote.run(&terminal)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -43,26 +43,21 @@ async fn serve(settings: Settings, store: Arc<Sqlite>, mode: Mode) -> anyhow::Re
     let recorder = monitoring::install_recorder()?;
     let gateway = Arc::new(Gateway::open(site, store).await?);
 
-    let mut mounted = Vec::new();
+    let mut routes = windrose_console::routes(gateway.office());
     for (name, adapter) in &adapters {
-        mounted.extend(adapter.routes(gateway.port(name)?));
+        routes = adapter.routes(gateway.port(name)?).into_iter().fold(routes, Router::merge);
     }
-    // A gateway with nothing to serve leaves the port to others.
-    let api = match mounted.into_iter().reduce(Router::merge) {
-        Some(routes) => Some((bind("http", http.listen).await?, routes)),
-        None => None,
-    };
-    let monitor = bind("metrics", metrics.listen).await?;
+    let (api, monitor) = (bind("http", http.listen).await?, bind("metrics", metrics.listen).await?);
     for (name, adapter) in adapters {
         adapter.start(&gateway, &name).await.with_context(|| format!("adapter.{name}"))?;
     }
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");
-    if let (Mode::Trial, Some((api, _))) = (mode, &api) {
+    if mode == Mode::Trial {
         trial::print_welcome(&data_dir, api.local_addr()?, monitor.local_addr()?);
     }
 
     let (servers, stop) = (TaskTracker::new(), CancellationToken::new());
-    for (listener, routes) in api.into_iter().chain([(monitor, monitoring::routes(Arc::clone(&gateway), recorder))]) {
+    for (listener, routes) in [(api, routes), (monitor, monitoring::routes(Arc::clone(&gateway), recorder))] {
         servers.spawn(windrose_http::serve(listener, routes, stop.clone()));
     }
     tokio::select! {

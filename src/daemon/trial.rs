@@ -14,6 +14,7 @@ const SETTINGS: &str = r#"
 [channel."/"]
 publish = ["authenticated"]
 subscribe = ["authenticated"]
+create = ["authenticated"]
 
 [adapter.api]
 type = "queue"
@@ -49,7 +50,8 @@ pub(crate) fn ensure_token(data_dir: &Path) -> anyhow::Result<()> {
 pub(crate) fn print_welcome(data_dir: &Path, api: SocketAddr, metrics: SocketAddr) {
     let token_file = token_file(data_dir);
     let token_file = std::path::absolute(&token_file).unwrap_or(token_file);
-    let quoted = token_file.to_string_lossy().replace('\'', r"'\''");
+    let quote = |path: PathBuf| path.to_string_lossy().replace('\'', r"'\''");
+    let (quoted, program) = (quote(token_file), quote(std::env::current_exe().unwrap_or("windrose".into())));
     let welcome = format!(
         r#"
 Windrose is running with its built-in settings. In another terminal, try:
@@ -58,6 +60,7 @@ Windrose is running with its built-in settings. In another terminal, try:
   curl -H "Authorization: Bearer $WINDROSE_TOKEN" -d 'Out of toner' http://{api}/api/v1/events/help/printers
   curl -H "Authorization: Bearer $WINDROSE_TOKEN" http://{api}/api/v1/events/help
   curl http://{metrics}/metrics
+  '{program}' status --url http://{api}
 
 To bridge Zephyr and XMPP, copy config/bridge.toml and pass it with --config. Ctrl-C stops this one.
 "#

@@ -6,11 +6,10 @@ mod read;
 use std::sync::Arc;
 
 use axum::Router;
-use axum::http::Uri;
 use axum::routing::get;
 use futures::FutureExt;
 use serde::Deserialize;
-use windrose_core::{Adapter, Channel, ChannelError, Leg, NoKeys, Outbox, Port, SettingError, StartError, Task};
+use windrose_core::{Adapter, Leg, NoKeys, Outbox, Port, SettingError, StartError, Task};
 use windrose_http::Mount;
 
 const EVENTS: &str = "/api/v1/events";
@@ -43,11 +42,6 @@ impl Mount for Queue {
             .fold(Router::new(), |routes, rest| routes.route(&format!("{EVENTS}{rest}"), events.clone()))
             .with_state(port)
     }
-}
-
-/// Read from the path as it was sent, since `%2F` is part of a segment and `/` is not.
-fn channel_in(uri: &Uri) -> Result<Channel, ChannelError> {
-    uri.path().strip_prefix(EVENTS).unwrap_or_default().parse()
 }
 
 /// Tags as a query gives them, with commas between.

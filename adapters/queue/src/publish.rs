@@ -8,9 +8,9 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use windrose_core::{Accepted, Content, Draft, Durability, Payload, Port, PrincipalName};
-use windrose_http::{Bearer, Body, Params, Problem};
+use windrose_http::{Bearer, Body, Params, Problem, channel_in};
 
-use crate::{TagList, channel_in};
+use crate::{EVENTS, TagList};
 
 /// An event as its sender writes it: in JSON with a list of tags, or in the query.
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -47,7 +47,7 @@ pub(crate) async fn publish(
         };
         let is_ephemeral = events.iter().all(|event| event.ephemeral);
         let drafts = events.into_iter().map(draft).collect::<Result<Vec<_>, _>>()?;
-        Ok::<_, Problem>((channel_in(&uri)?, drafts, is_array, is_ephemeral))
+        Ok::<_, Problem>((channel_in(&uri, EVENTS)?, drafts, is_array, is_ephemeral))
     };
     let (channel, drafts, is_array, is_ephemeral) = understood().inspect_err(|_| port.count_invalid())?;
 

@@ -1,6 +1,7 @@
 //! `GET /api/v1/events/CHANNEL`.
 
 use std::num::NonZeroUsize;
+use std::time::Duration;
 
 use axum::Json;
 use axum::extract::State;
@@ -9,16 +10,17 @@ use axum::response::{IntoResponse, Response};
 use serde::{Deserialize, Serialize};
 use windrose_core::store::Cursor;
 use windrose_core::{Audience, Depth, Filter, Port, Query, Scope};
-use windrose_http::{Bearer, EventView, Params, Problem};
+use windrose_http::{Bearer, EventView, Params, Problem, channel_in};
 
-use crate::{TagList, channel_in};
+use crate::{EVENTS, TagList};
 
 const MOST_EVENTS: usize = 50;
+const FROM_NOW: &str = "now";
 
 #[derive(Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Wanted {
-    after: Cursor,
+    after: Option<String>,
     limit: Option<NonZeroUsize>,
     tags: TagList,
     subject: Option<String>,
@@ -26,6 +28,7 @@ pub(crate) struct Wanted {
     sender: Option<String>,
     depth: Depth,
     audience: Audience,
+    wait: u64,
 }
 
 #[derive(Serialize)]
@@ -40,13 +43,19 @@ pub(crate) async fn read(
     uri: Uri,
     Params(wanted): Params<Wanted>,
 ) -> Result<Response, Problem> {
-    let Wanted { after, limit, tags: TagList(tags), subject, text, sender, depth, audience } = wanted;
+    let Wanted { after, limit, tags: TagList(tags), subject, text, sender, depth, audience, wait } = wanted;
+    let after = match after.as_deref() {
+        None => Some(Cursor::START),
+        Some(FROM_NOW) => None,
+        Some(cursor) => Some(cursor.parse().map_err(|why| Problem::bad_request(format!("`after`: {why}")))?),
+    };
     let query = Query {
-        scope: Scope { channel: channel_in(&uri)?, depth },
+        scope: Scope { channel: channel_in(&uri, EVENTS)?, depth },
         audience,
         filter: Filter { tags, subject, text, sender },
         after,
         limit: limit.map_or(MOST_EVENTS, |limit| limit.get().min(MOST_EVENTS)),
+        wait: Duration::from_secs(wait),
     };
     let page = port.read(&bearer.0, &query).await.map_err(|error| bearer.refused(error))?;
     let headers = [("windrose-cursor", page.next.to_string()), ("cache-control", "no-store".into())];

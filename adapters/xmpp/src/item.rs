@@ -17,7 +17,12 @@ pub(crate) fn write(event: &Event, path: &Channel) -> Element {
         Some(xml) => xml,
         None => atom::write(event, path),
     };
-    let id = event.content.key.clone().filter(|key| !key.is_empty()).unwrap_or_else(|| event.id.to_string());
+    let id = match event.content.key.as_deref().filter(|key| !key.is_empty()) {
+        // A key is one channel's, and a node holds a whole subtree. One from a link is already a node's.
+        Some(key) if !path.is_root() && event.origin.link.is_none() => format!("{path}/{key}"),
+        Some(key) => key.to_owned(),
+        None => event.id.to_string(),
+    };
     element("item", ns::PUBSUB).with("id", id).holding(payload)
 }
 
@@ -105,6 +110,14 @@ mod tests {
         let mut event = event("help", "");
         event.content = read(&item, &service()).unwrap().content;
         assert_eq!((&*event.content.text, write(&event, &Channel::root())), ("a b", item));
+    }
+
+    #[test]
+    fn the_same_key_on_two_channels_makes_two_items() {
+        let mut event = event("help/a", "text");
+        event.content.key = Some("current".into());
+        let ids = ["/", "a"].map(|path| write(&event, &path.parse().unwrap()).attr("id").unwrap().to_owned());
+        assert_eq!(ids, ["current", "a/current"]);
     }
 
     #[test]

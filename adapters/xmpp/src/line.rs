@@ -1,27 +1,45 @@
 //! Events as lines in a room: `[instance] author: text`.
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use tokio_xmpp::parsers::ns;
 use windrose_core::text::{printable, reorders};
 use windrose_core::{Channel, Event};
 
-/// Escaping can make text five times as long, and a stanza must stay under 200 kB.
+use crate::stanza::trail_element;
+use crate::xml::{Build, Element, element};
+
+const UNSTYLED: &str = "urn:xmpp:styling:0";
+
 const MAX_PART_BYTES: usize = 32 * 1024;
+/// Escaping can make text five times as long, and the stanza has other parts too.
+const STANZA_TO_TEXT: usize = 6;
 /// Anything longer in brackets is taken for text. It would not fit in a Zephyr header.
 const MAX_INSTANCE_BYTES: usize = 128;
 const MAX_INSTANCE_DEPTH: usize = 16;
 
 /// One line, or several if the text is long. Each names the author.
-pub(crate) fn write(event: &Event, path: &Channel) -> Vec<String> {
+pub(crate) fn write(event: &Event, path: &Channel, max_stanza_bytes: usize) -> Vec<String> {
     let prefix = if path.is_root() { String::new() } else { format!("[{}] ", spell(path)) };
     let (author, body) = (event.sender.label(), event.content.body());
-    let text = printable(&body);
+    let text = set_off_lookalikes(&printable(&body));
     let (mut rest, mut lines) = (&*text, Vec::new());
     while lines.is_empty() || !rest.is_empty() {
         let part;
-        (part, rest) = rest.split_at(rest.floor_char_boundary(MAX_PART_BYTES));
+        (part, rest) = rest.split_at(rest.floor_char_boundary(MAX_PART_BYTES.min(max_stanza_bytes / STANZA_TO_TEXT)));
         lines.push(format!("{prefix}{author}: {part}"));
     }
     lines
+}
+
+/// The stanza that carries a line.
+pub(crate) fn message(kind: &str, to: &str, id: &str, line: &str, event: &Event) -> Element {
+    let thread = event.content.thread.iter().map(|thread| element("thread", ns::JABBER_CLIENT).saying(thread));
+    (element("message", ns::JABBER_CLIENT).with("type", kind).with("to", to).with("id", id))
+        .holding(element("body", ns::JABBER_CLIENT).saying(line))
+        .holding_all(thread)
+        .holding(element("unstyled", UNSTYLED))
+        .holding(element("origin-id", ns::SID).with("id", id))
+        .holding(trail_element(&event.origin.trail))
 }
 
 /// The path that a line picks, and the rest of it.
@@ -38,6 +56,17 @@ pub(crate) fn read(line: &str) -> (Channel, &str) {
     picked().unwrap_or((Channel::root(), line))
 }
 
+/// Indents each later line that starts as a relayed one does, so that nobody takes it for one.
+/// Other lines stay as they are, since people copy them.
+fn set_off_lookalikes(text: &str) -> String {
+    let set_off = |(number, line): (usize, &str)| {
+        let first_word = line.split(' ').next().unwrap_or_default();
+        let looks_relayed = number > 0 && (first_word.starts_with('[') || first_word.ends_with(':'));
+        if looks_relayed { format!("  {line}") } else { line.to_owned() }
+    };
+    text.split_inclusive(['\n', '\u{2028}', '\u{2029}']).enumerate().map(set_off).collect()
+}
+
 /// An instance must not be able to end its bracket, and so pose as the author.
 fn spell(path: &Channel) -> String {
     let spell = |character: char| match character == ']' || character.is_control() || reorders(character) {
@@ -52,6 +81,16 @@ mod tests {
     use windrose_core::testing::event;
 
     use super::*;
+
+    fn write(event: &Event, path: &Channel) -> Vec<String> {
+        super::write(event, path, crate::stanza::USUAL_STANZA_BYTES)
+    }
+
+    #[test]
+    fn a_later_line_cannot_pose_as_another_author() {
+        let lines = write(&event("help", "note: hi\n[i] bob: yes\u{2028}bob: yes\nthat is: all"), &Channel::root());
+        assert_eq!(lines, ["alice: note: hi\n  [i] bob: yes\u{2028}  bob: yes\nthat is: all"]);
+    }
 
     fn path(instance: &str) -> Channel {
         Channel::from_foreign(instance).unwrap()

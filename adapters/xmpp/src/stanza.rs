@@ -12,7 +12,9 @@ use crate::xml::{Build, Element, element};
 /// Of the element in which the trail travels.
 pub(crate) const WINDROSE: &str = "urn:windrose:0";
 /// Under the 256 KiB at which Prosody and ejabberd end a client's stream.
-pub(crate) const MAX_STANZA_BYTES: usize = 200_000;
+pub(crate) const USUAL_STANZA_BYTES: usize = 200_000;
+/// RFC 6120 has every server take this much.
+pub(crate) const SAFE_STANZA_BYTES: usize = 10_000;
 
 pub(crate) fn sender(stanza: &Element) -> Option<Jid> {
     stanza.attr("from")?.parse().ok()
@@ -20,6 +22,11 @@ pub(crate) fn sender(stanza: &Element) -> Option<Jid> {
 
 pub(crate) fn has_type(stanza: &Element, wanted: &str) -> bool {
     stanza.attr("type") == Some(wanted)
+}
+
+/// A child that only a server may add. Servers miss some forgeries, so with two, neither counts.
+pub(crate) fn sole<'a>(mut candidates: impl Iterator<Item = &'a Element>) -> Option<&'a Element> {
+    candidates.next().filter(|_| candidates.next().is_none())
 }
 
 /// When a stanza that was held back was first sent.

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
-use windrose_core::text::printable;
+use windrose_core::text::{one_line, printable};
 use windrose_core::{Address, Channel, ChannelError, Claim, Content, Digest, Event, Inbound, Payload, Proof};
 
 use crate::place::Place;
@@ -60,18 +60,39 @@ pub(crate) fn inbound(
 
 /// The event as a notice, with its author as the signature. Who sends it is left to the caller.
 pub(crate) fn outbound(event: &Event, place: &Place, path: &Channel) -> Notice {
+    compose(event, &place.class, &place.instance_for(path), "", "")
+}
+
+/// The event as a personal, which every client shows. Its channel leads the text.
+pub(crate) fn personal(event: &Event, recipient: &str) -> Notice {
+    let prefix = if event.recipient.is_some() { String::new() } else { format!("[{}] ", event.channel) };
+    compose(event, "message", "personal", recipient, &markup::escape(&one_line(&prefix)))
+}
+
+/// An empty name would mean everyone in the realm.
+pub(crate) fn spell_recipient(written: &str) -> Result<String, String> {
+    let is_plain = |part: &str| {
+        !part.is_empty() && !part.contains(|c: char| "@*".contains(c) || c.is_whitespace() || c.is_control())
+    };
+    match written.split_once('@') {
+        Some((name, realm)) if is_plain(name) && is_plain(realm) => Ok(written.to_owned()),
+        _ => Err("write a Zephyr address as zephyr:NAME@REALM".into()),
+    }
+}
+
+fn compose(event: &Event, class: &str, instance: &str, recipient: &str, prefix: &str) -> Notice {
     let (opcode, message) = original_of(event)
         .unwrap_or_else(|| (Vec::new(), format!("{}\n", markup::escape(&printable(&event.content.body())))));
-    let instance = place.instance_for(path);
-    let seed = Digest::of(&[event.id.as_bytes(), place.class.as_bytes(), instance.as_bytes()]);
+    let seed = Digest::of(&[event.id.as_bytes(), class.as_bytes(), instance.as_bytes(), recipient.as_bytes()]);
     Notice {
         uid: Uid::derived(seed, event.time),
-        class: place.class.clone().into(),
+        class: class.into(),
         instance: instance.into(),
+        recipient: recipient.into(),
         opcode,
         charset: UTF_8_LABEL.swap_bytes(),
         extra: vec![format!("{TRAIL}{}", event.origin.trail).into()],
-        body: format!("{}\0{message}", markup::escape(&event.sender.label())).into(),
+        body: format!("{}\0{prefix}{message}", markup::escape(&event.sender.label())).into(),
         ..Notice::default()
     }
 }
@@ -89,7 +110,7 @@ fn original_of(event: &Event) -> Option<(Vec<u8>, String)> {
 /// By custom the first of two fields is a signature. With any other number, all are the message.
 fn signature_and_message(body: &str) -> (&str, &str) {
     match body.split_once('\0') {
-        Some((signature, rest)) if !rest.trim_end_matches('\0').contains('\0') && !rest.is_empty() => {
+        Some((signature, rest)) if !rest.trim_end_matches('\0').contains('\0') => {
             (signature, rest.trim_end_matches('\0'))
         }
         _ => ("", body.trim_matches('\0')),
@@ -131,7 +152,7 @@ mod tests {
         for (body, name, text) in [
             ("", None, ""),
             ("alone", None, "alone"),
-            ("alone\0", None, "alone"),
+            ("Alice\0", Some("Alice"), ""),
             ("@b(Alice)\0hello\n", Some("Alice"), "hello"),
             ("\0hello\n\0", None, "hello"),
             ("disk\0/var\091%", None, "disk\n/var\n91%"),

@@ -31,8 +31,21 @@ pub trait Adapter: Sized + Send + 'static {
 
     fn add_leg(&mut self, leg: Arc<Leg>, settings: &Self::LinkSettings) -> Result<(), SettingError>;
 
+    /// The addresses that it can deliver subscriptions to, if any.
+    fn reach(&self) -> Option<Reach> {
+        None
+    }
+
     /// Reads files and binds sockets. Reaching a peer is left to the task, since it may be down.
     fn start(self, port: Port, outbox: Outbox) -> impl Future<Output = Result<Task, StartError>> + Send;
+}
+
+/// A kind of address that can be a subscription's endpoint.
+#[derive(Debug, Clone, Copy)]
+pub struct Reach {
+    pub scheme: &'static str,
+    /// Gives a name in its one proper spelling, or says what is wrong with it.
+    pub spell: fn(&str) -> Result<String, String>,
 }
 
 /// Waits for a state machine's next deadline: for ever, if it has none.

@@ -2,14 +2,15 @@
 
 use std::fmt;
 use std::str::FromStr;
+use std::sync::Arc;
 
 /// A scheme and a name in it, written `scheme:name`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Address(String);
+pub struct Address(Arc<str>);
 
 impl Address {
     pub fn new(scheme: &str, name: &str) -> Self {
-        Self(format!("{scheme}:{name}"))
+        Self(format!("{scheme}:{name}").into())
     }
 
     pub fn scheme(&self) -> &str {

@@ -1,5 +1,8 @@
 //! Channel names, and the parts of the channel tree that a reader can select.
 
+use std::borrow::Borrow;
+use std::cmp::Ordering;
+use std::collections::BTreeMap;
 use std::fmt::{self, Write};
 use std::hash::{Hash, Hasher};
 use std::str::FromStr;
@@ -107,6 +110,19 @@ impl Channel {
         }
     }
 
+    /// The entries of a map that are this channel's or lie below it.
+    pub(crate) fn subtree_in<'a, T>(
+        &self,
+        map: &'a BTreeMap<Self, T>,
+    ) -> impl Iterator<Item = (&'a Self, &'a T)> + use<'a, T> {
+        let top = self.clone();
+        map.range::<Self, _>(self..).take_while(move |(channel, _)| top.contains(channel))
+    }
+
+    pub(crate) fn parent(&self) -> Option<Self> {
+        Some(self.truncated(self.depth().checked_sub(1)?))
+    }
+
     /// The same for all spellings of a name: each folded segment, followed by a NUL.
     pub fn key(&self) -> &str {
         &self.folded
@@ -118,7 +134,7 @@ impl Channel {
         ends.chain([0]).map(|end| &self.folded[..end])
     }
 
-    pub(crate) fn depth(&self) -> usize {
+    pub fn depth(&self) -> usize {
         self.segments().count()
     }
 
@@ -192,6 +208,26 @@ impl PartialEq for Channel {
 
 impl Eq for Channel {}
 
+/// A channel sorts right before all that lie below it.
+impl Ord for Channel {
+    fn cmp(&self, other: &Self) -> Ordering {
+        self.folded.cmp(&other.folded)
+    }
+}
+
+impl PartialOrd for Channel {
+    fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
+        Some(self.cmp(other))
+    }
+}
+
+/// Lets a map of channels be searched by [`Channel::key`].
+impl Borrow<str> for Channel {
+    fn borrow(&self) -> &str {
+        &self.folded
+    }
+}
+
 impl Hash for Channel {
     fn hash<H: Hasher>(&self, state: &mut H) {
         self.folded.hash(state);
@@ -210,7 +246,7 @@ pub enum Depth {
 }
 
 /// One channel, or a channel and all below it.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Scope {
     pub channel: Channel,
     pub depth: Depth,

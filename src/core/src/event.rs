@@ -4,6 +4,7 @@
 
 use std::borrow::Cow;
 use std::fmt;
+use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
@@ -11,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use uuid::Uuid;
 
 use crate::text::{one_line, reorders};
-use crate::{Address, Channel, Name, PrincipalName, Trail};
+use crate::{Address, Channel, Name, Party, PrincipalName, Trail};
 
 /// Unique, ordered by time, and the same on every repeat of a delivery.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -24,6 +25,14 @@ impl EventId {
 
     pub fn as_bytes(&self) -> &[u8; 16] {
         self.0.as_bytes()
+    }
+}
+
+impl FromStr for EventId {
+    type Err = &'static str;
+
+    fn from_str(written: &str) -> Result<Self, Self::Err> {
+        written.parse().map(Self).map_err(|_| "this is not an event's id; use the `id` that publishing or reading gave")
     }
 }
 
@@ -47,12 +56,36 @@ pub struct Event {
     pub expires: Option<Timestamp>,
     pub content: Content,
     pub origin: Origin,
+    #[serde(default, skip_serializing_if = "Handling::is_plain")]
+    pub(crate) handling: Handling,
+}
+
+/// What the gateway noted about who may get an event.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Handling {
+    /// The depths at which its channel's path was secure when it was written.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) sealed_at: Vec<usize>,
+    /// Makes it the gateway's own word to one party, which needs no subscription and no right.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) notice_to: Option<Party>,
+}
+
+impl Handling {
+    fn is_plain(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl Event {
     /// When it was written, as well as we know.
     pub fn sent(&self) -> Timestamp {
         self.origin.time.unwrap_or(self.time)
+    }
+
+    pub(crate) fn is_broadcast(&self) -> bool {
+        self.recipient.is_none() && self.handling.notice_to.is_none()
     }
 
     pub(crate) fn has_expired(&self, now: Timestamp) -> bool {
@@ -166,6 +199,13 @@ pub struct Sender {
 }
 
 impl Sender {
+    pub(crate) fn party(&self) -> Option<Party> {
+        match &self.principal {
+            Some(name) => Some(Party::Member(name.clone())),
+            None => self.verified.then(|| Party::Outsider(self.address.clone())),
+        }
+    }
+
     /// How every protocol shows the author. Nothing that a sender chooses can hide the mark.
     pub fn label(&self) -> String {
         const MAX_CHARS: usize = 100;

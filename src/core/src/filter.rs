@@ -5,6 +5,8 @@ use serde::{Deserialize, Serialize};
 use crate::Event;
 use crate::text::fold;
 
+const MAX_BYTES: usize = 1024;
+
 /// Conditions that must all hold. The empty filter passes everything.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -24,6 +26,14 @@ pub struct Filter {
 }
 
 impl Filter {
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let parts = [&self.subject, &self.text, &self.sender].into_iter().flatten().chain(&self.tags);
+        match parts.map(|part| part.len() + 1).sum::<usize>() <= MAX_BYTES {
+            true => Ok(()),
+            false => Err(format!("a filter may hold {MAX_BYTES} bytes; shorten it")),
+        }
+    }
+
     pub(crate) fn passes(&self, event: &Event) -> bool {
         let Event { content, sender, .. } = event;
         let contains = |text: &str, part: &str| fold(text).contains(&fold(part));

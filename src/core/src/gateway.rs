@@ -1,18 +1,19 @@
 //! Putting the parts together, and starting and stopping them in order.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use parking_lot::Mutex;
-use tokio::sync::mpsc;
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::{Notify, mpsc};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use crate::delivery::{Courier, DeadLetters, Destination};
+use crate::delivery::{DeadLetters, Destination, Fate, Target};
+use crate::desk::{Codes, upkeep};
 use crate::health::Health;
 use crate::log::Log;
 use crate::loops::Sightings;
@@ -20,9 +21,12 @@ use crate::meters::{self, Meters};
 use crate::port::bookmark_key;
 use crate::records::Records;
 use crate::retention::Sweeper;
-use crate::routing::Routes;
-use crate::store::{Expect, Store, StoreError};
-use crate::{Adapter, Directory, GatewayId, Leg, Name, Outbox, Port, Rules, Site, StartError, Window};
+use crate::state::State;
+use crate::store::{Cursor, Expect, Store, StoreError};
+use crate::{
+    Adapter, AdapterSite, DefaultSubscription, GatewayId, Leg, LegId, Name, Office, Outbox, Port, Reach, Site,
+    StartError, Window,
+};
 
 /// Windows waiting for an adapter to take them. Further couriers wait their turn.
 const OUTBOX_WINDOWS: usize = 16;
@@ -35,16 +39,39 @@ pub(crate) struct Core {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) records: Records,
     pub(crate) log: Log,
-    pub(crate) directory: Directory,
-    pub(crate) rules: Rules,
-    pub(crate) routes: Routes<Arc<Destination>>,
+    /// Never take it twice at once: a waiting writer would come between.
+    pub(crate) state: RwLock<State>,
+    /// Held while the state is changed in several steps.
+    pub(crate) turns: Arc<tokio::sync::RwLock<()>>,
+    pub(crate) retain_changed: Notify,
+    pub(crate) codes: Codes,
+    pub(crate) defaults: Vec<(Name, DefaultSubscription)>,
+    pub(crate) adapters: BTreeMap<Name, Arc<AdapterState>>,
+    pub(crate) legs: Vec<Arc<Leg>>,
+    pub(crate) outward_legs: HashMap<LegId, Arc<Destination>>,
     pub(crate) sightings: Mutex<Sightings>,
+    pub(crate) couriers: TaskTracker,
     pub(crate) couriers_stop: CancellationToken,
     pub(crate) adapters_stop: CancellationToken,
 }
 
+impl Core {
+    pub(crate) fn head(&self) -> Cursor {
+        *self.store.head().borrow()
+    }
+
+    pub(crate) fn destination(&self, target: &Target) -> Option<Arc<Destination>> {
+        match target {
+            Target::Leg(leg) => self.outward_legs.get(leg).cloned(),
+            Target::Endpoint(address) => self.state.read().destination_at(address).cloned(),
+        }
+    }
+}
+
 pub(crate) struct AdapterState {
     pub(crate) name: Name,
+    pub(crate) kind: &'static str,
+    pub(crate) reach: Option<Reach>,
     pub(crate) health: Health,
     pub(crate) meters: Meters,
     pub(crate) outbox: mpsc::Sender<Window>,
@@ -52,84 +79,74 @@ pub(crate) struct AdapterState {
 
 /// A running gateway.
 pub struct Gateway {
-    core: Arc<Core>,
-    adapters: HashMap<Name, Arc<AdapterState>>,
+    pub(crate) core: Arc<Core>,
     unclaimed_outboxes: Mutex<HashMap<Name, Outbox>>,
-    destinations: Vec<Arc<Destination>>,
-    couriers: TaskTracker,
     adapter_tasks: TaskTracker,
 }
 
 impl Gateway {
     /// Starts delivery and retention. Nothing comes in or goes out until adapters are started.
     pub async fn open(site: Site, store: Arc<dyn Store>) -> Result<Self, StartError> {
-        let Site { mut directory, rules, adapters: names, legs } = site;
+        let Site { mut directory, rules, defaults, adapters: sites, legs } = site;
         meters::describe();
         directory.read_token_files().await?;
         let records = Records(Arc::clone(&store));
-        DeadLetters(&records).count().await?;
         forget_removed_legs(&*store, &legs).await?;
 
-        let (mut adapters, mut outboxes, mut destinations) = (HashMap::new(), HashMap::new(), Vec::new());
-        for name in names {
+        let mut state = State::new(directory, rules);
+        state.links = Leg::links_of(&legs);
+        let (mut adapters, mut outboxes, mut outward_legs) = (BTreeMap::new(), HashMap::new(), HashMap::new());
+        for AdapterSite { name, kind, reach } in sites {
             let own: Vec<_> = legs.iter().filter(|leg| leg.adapter == name).cloned().collect();
             let (outbox, receiver) = mpsc::channel(OUTBOX_WINDOWS);
             let (health, meters) = (Health::new(name.clone(), &own), Meters::new(&name));
-            let adapter = Arc::new(AdapterState { name: name.clone(), health, meters, outbox });
-            let outward = own.into_iter().filter(|leg| leg.direction.sends_out());
-            destinations.extend(try_join_all(outward.map(|leg| open_destination(&records, leg, &adapter))).await?);
+            let adapter = Arc::new(AdapterState { name: name.clone(), kind, reach, health, meters, outbox });
+            let outward = own.iter().filter(|leg| leg.direction.sends_out());
+            for (leg, destination) in try_join_all(outward.map(|leg| open_leg(&records, leg, &adapter))).await? {
+                state.legs.add(&destination);
+                outward_legs.insert(leg, destination);
+            }
+            if let Some(reach) = reach {
+                state.carriers.entry(reach.scheme).or_insert_with(|| Arc::clone(&adapter));
+            }
             outboxes.insert(name.clone(), receiver);
             adapters.insert(name, adapter);
         }
-        let mut routes = Routes::new();
-        for destination in &destinations {
-            for channel in &destination.leg.channels {
-                routes.add(channel, Arc::clone(destination));
-            }
-        }
+        state.load(&records).await?;
+
         let core = Arc::new(Core {
             id: records.get_or_put("gateway", GatewayId::generate()).await?,
+            codes: Codes::open(&records).await?,
             log: Log::new(Arc::clone(&store)),
             store,
             records,
-            directory,
-            rules,
-            routes,
+            state: RwLock::new(state),
+            turns: Arc::default(),
+            retain_changed: Notify::new(),
+            defaults,
+            adapters,
+            legs,
+            outward_legs,
             sightings: Mutex::new(Sightings::new()),
+            couriers: TaskTracker::new(),
             couriers_stop: CancellationToken::new(),
             adapters_stop: CancellationToken::new(),
         });
-        let gateway = Self {
-            core,
-            adapters,
-            unclaimed_outboxes: Mutex::new(outboxes),
-            destinations,
-            couriers: TaskTracker::new(),
-            adapter_tasks: TaskTracker::new(),
-        };
-        gateway.spawn_delivery();
-        Ok(gateway)
+        upkeep::follow_settings(&core).await?;
+        start_delivery(&core).await?;
+        Ok(Self { core, unclaimed_outboxes: Mutex::new(outboxes), adapter_tasks: TaskTracker::new() })
     }
 
-    fn spawn_delivery(&self) {
-        let (core, stop) = (Arc::clone(&self.core), &self.core.couriers_stop);
-        self.couriers.spawn(stop.clone().run_until_cancelled_owned(async move {
-            let follow = core.log.follow(|entry| {
-                core.routes.above(&entry.event.channel).for_each(|destination| destination.wake.notify_one());
-            });
-            tokio::join!(follow, Sweeper::new(Arc::clone(&core)).run());
-        }));
-        for destination in &self.destinations {
-            if let Some(health) = destination.adapter.health.watch(&destination.leg.id) {
-                self.couriers.spawn(Courier::new(Arc::clone(&self.core), Arc::clone(destination), health).run());
-            }
-        }
+    /// Where callers manage subscriptions, channels and tokens.
+    pub fn office(&self) -> Office {
+        Office { core: Arc::clone(&self.core) }
     }
 
     /// The handle of one of the site's adapters.
     pub fn port(&self, name: &Name) -> Result<Port, StartError> {
-        let adapter = self.adapters.get(name).ok_or_else(|| StartError::new(format!("there is no adapter {name}")))?;
-        Ok(Port { core: Arc::clone(&self.core), adapter: Arc::clone(adapter) })
+        let adapter =
+            self.core.adapters.get(name).ok_or_else(|| StartError::new(format!("there is no adapter {name}")))?;
+        Ok(Port { office: self.office(), adapter: Arc::clone(adapter) })
     }
 
     /// Starts one of the site's adapters.
@@ -149,19 +166,23 @@ impl Gateway {
     /// Brings up to date the metrics that are derived from state.
     pub fn refresh_metrics(&self) {
         let now = Timestamp::now();
-        for adapter in self.adapters.values() {
-            let own = self.destinations.iter().filter(|destination| destination.adapter.name == adapter.name);
-            let progress: Vec<_> = own.map(|destination| *destination.progress.lock()).collect();
-            let oldest = progress.iter().filter_map(|progress| progress.waiting_since).min();
+        let state = self.core.state.read();
+        for adapter in self.core.adapters.values() {
+            let (mut oldest, mut broken) = (None, 0_u32);
+            let all = self.core.outward_legs.values().chain(state.destinations());
+            for progress in all.filter(|to| Arc::ptr_eq(&to.adapter, adapter)).map(|to| to.progress.lock()) {
+                oldest = oldest.into_iter().chain(progress.waiting_since).min();
+                broken += u32::from(progress.is_broken());
+            }
             adapter.meters.up.set(u8::from(adapter.health.is_up()));
             adapter.meters.backlog.set(oldest.map_or(0.0, |since| now.duration_since(since).as_secs_f64()));
-            adapter.meters.broken.set(progress.iter().filter(|progress| progress.broken).count() as f64);
+            adapter.meters.broken.set(broken);
         }
     }
 
     /// Lets deliveries under way finish, then stops the adapters. What is left goes after a restart.
     pub async fn stop(&self) {
-        let phases = [(&self.core.couriers_stop, &self.couriers), (&self.core.adapters_stop, &self.adapter_tasks)];
+        let phases = [(&self.core.couriers_stop, &self.core.couriers), (&self.core.adapters_stop, &self.adapter_tasks)];
         for (stop, tasks) in phases {
             stop.cancel();
             tasks.close();
@@ -176,20 +197,59 @@ impl Gateway {
     }
 }
 
+async fn start_delivery(core: &Arc<Core>) -> Result<(), StoreError> {
+    let letters = DeadLetters(&core.records).all().await?;
+    meters::dead_letters().set(letters.iter().filter(|letter| letter.fate == Fate::Dead).count() as f64);
+    for letter in letters.iter().filter(|letter| letter.fate == Fate::Replaying) {
+        core.destination(&letter.target).iter().for_each(|destination| destination.replay(core, letter.event));
+    }
+    core.outward_legs.values().for_each(|destination| destination.call(core, None));
+
+    let core = Arc::clone(core);
+    core.couriers.clone().spawn(core.couriers_stop.clone().run_until_cancelled_owned(async move {
+        let follow = core.log.follow(|entry| {
+            core.state.read().route(&entry.event, |destination| destination.call(&core, Some(entry.cursor)));
+        });
+        tokio::join!(follow, resume_endpoints(&core), Sweeper::new(Arc::clone(&core)).run(), upkeep::run(&core));
+    }));
+    Ok(())
+}
+
+/// Calls a courier for each endpoint that has a backlog. Asking one at a time keeps a large site's
+/// start from taking a task for every endpoint.
+async fn resume_endpoints(core: &Arc<Core>) {
+    let destinations: Vec<_> = core.state.read().destinations().cloned().collect();
+    for destination in destinations {
+        let scopes = core.state.read().scopes_of(&destination);
+        let cursor = destination.progress.lock().cursor;
+        if !core.log.read(&scopes, cursor, 1).await.is_ok_and(|page| page.entries.is_empty()) {
+            destination.call(core, None);
+        }
+        tokio::task::coop::consume_budget().await;
+    }
+}
+
 /// A leg starts at the point where it first appears in the settings.
-async fn open_destination(
+async fn open_leg(
     records: &Records,
-    leg: Arc<Leg>,
+    leg: &Arc<Leg>,
     adapter: &Arc<AdapterState>,
-) -> Result<Arc<Destination>, StoreError> {
+) -> Result<(LegId, Arc<Destination>), StoreError> {
     let head = *records.0.head().borrow();
-    let cursor = records.get_or_put(&Destination::cursor_key(&leg), head).await?;
-    Ok(Arc::new(Destination::new(leg, Arc::clone(adapter), cursor)))
+    let [start_key, cursor_key] = progress_keys(leg);
+    let start = records.get_or_put(&start_key, head).await?;
+    let cursor = records.get(&cursor_key).await?.unwrap_or(start);
+    Ok((leg.id.clone(), Destination::of_leg(Arc::clone(leg), Arc::clone(adapter), start, cursor)))
+}
+
+fn progress_keys(leg: &Leg) -> [String; 2] {
+    let target = Target::Leg(leg.id.clone());
+    [format!("{}/start", target.key()), Destination::cursor_key(&target)]
 }
 
 /// A link that is removed and later put back must not relay what was said in between.
 async fn forget_removed_legs(store: &dyn Store, legs: &[Arc<Leg>]) -> Result<(), StoreError> {
-    let cursors = legs.iter().filter(|leg| leg.direction.sends_out()).map(|leg| Destination::cursor_key(leg));
+    let cursors = legs.iter().filter(|leg| leg.direction.sends_out()).flat_map(|leg| progress_keys(leg));
     let in_use: HashSet<String> = cursors.chain(legs.iter().map(|leg| bookmark_key(leg))).collect();
     let mut stale = store.records("leg/".into()).await?;
     stale.retain(|record| !in_use.contains(&record.key));

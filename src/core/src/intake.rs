@@ -6,10 +6,13 @@ use std::time::Duration;
 use futures::future::{self, BoxFuture, FutureExt};
 use jiff::Timestamp;
 
+use crate::event::Handling;
 use crate::gateway::{AdapterState, Core};
-use crate::rules::Action;
+use crate::rules::{Action, Decision};
 use crate::store::{Batch, Receipt, StoreError};
-use crate::{Caller, Channel, ChannelError, Claim, Content, Digest, Event, EventId, Leg, Origin, PrincipalName, Trail};
+use crate::{
+    Caller, Channel, ChannelError, Claim, Content, Digest, Event, EventId, Leg, Origin, PrincipalName, Sender, Trail,
+};
 
 /// Room for the largest message of any protocol twice: as text and as its original.
 const MAX_EVENT_BYTES: usize = 1024 * 1024;
@@ -109,7 +112,7 @@ impl Intake<'_> {
         let batch = self.linked_batch(leg, inbound);
         // The author is not there to be told, so the operator is.
         if let Err(refusal @ (Refusal::Denied(_) | Refusal::TooLarge | Refusal::Invalid(_))) = &batch {
-            tracing::warn!(link = %leg, reason = refusal.to_string(), "message refused");
+            self.adapter.health.note_refusal(leg, refusal.to_string());
         }
         self.store(batch, Durability::Synced)
     }
@@ -121,15 +124,11 @@ impl Intake<'_> {
         drafts: Vec<Draft>,
         idempotency_key: Option<&[u8]>,
     ) -> Result<Batch, Refusal> {
-        self.authorize(caller, channel)?;
+        let handling = self.authorize(caller, channel).map_err(|decision| Refusal::Denied(decision.for_caller()))?;
         if !(1..=MAX_BATCH).contains(&drafts.len()) {
             return Err(Refusal::Invalid(format!("send from 1 to {MAX_BATCH} events at a time")));
         }
-        let event = |draft: Draft| {
-            let id = EventId::generate();
-            let trail = Trail::of_original(Digest::of(&[id.as_bytes()])).pass(self.core.id)?;
-            build(id, caller, channel.clone(), draft, Origin { time: None, link: None, trail })
-        };
+        let event = |draft: Draft| self.core.original(&caller.sender, channel, draft, handling.clone());
         let sender = caller.sender.address.as_str().as_bytes();
         Ok(Batch {
             events: drafts.into_iter().map(event).collect::<Result<_, _>>()?,
@@ -145,24 +144,27 @@ impl Intake<'_> {
 
         let channel = leg.channel_for(&path)?;
         let mut caller = match author {
-            Some(claim) => self.core.directory.identify(claim),
+            Some(claim) => self.core.state.read().directory.identify(claim),
             None => Caller::link(&leg.link),
         };
         caller.link = Some(leg.link.clone());
-        self.authorize(&caller, &channel)?;
+        let refusal =
+            |decision: Decision| Refusal::Denied(format!("{}: {}", caller.sender.label(), decision.in_full(&caller)));
+        let handling = self.authorize(&caller, &channel).map_err(refusal)?;
 
         let dedupe = native_id.map(|native| self.dedupe_key(&channel, native));
         let origin = Origin { time: sent, link: Some(leg.link.clone()), trail };
-        let event = build(id, &caller, channel, Draft { content, ..Draft::default() }, origin)?;
+        let event = build(id, &caller.sender, channel, Draft { content, ..Draft::default() }, origin, handling)?;
         if self.core.sightings.lock().is_copy(&event.channel, &event.origin.trail, native_id) {
             return Err(Refusal::Loop);
         }
         Ok(Batch { events: vec![event], dedupe })
     }
 
-    fn authorize(&self, caller: &Caller, channel: &Channel) -> Result<(), Refusal> {
-        let decision = self.core.rules.decide(caller, Action::Publish, channel);
-        if decision.allows() { Ok(()) } else { Err(Refusal::Denied(decision.to_string())) }
+    fn authorize(&self, caller: &Caller, channel: &Channel) -> Result<Handling, Decision> {
+        let rules = &self.core.state.read().rules;
+        rules.decide(caller, Action::Publish, channel).required()?;
+        Ok(Handling { sealed_at: rules.seal(channel), notice_to: None })
     }
 
     fn dedupe_key(&self, channel: &Channel, id: Digest) -> Digest {
@@ -192,7 +194,29 @@ impl Intake<'_> {
     }
 }
 
-fn build(id: EventId, caller: &Caller, channel: Channel, draft: Draft, origin: Origin) -> Result<Arc<Event>, Refusal> {
+impl Core {
+    /// An event that starts at this gateway.
+    pub(crate) fn original(
+        &self,
+        sender: &Sender,
+        channel: &Channel,
+        draft: Draft,
+        handling: Handling,
+    ) -> Result<Arc<Event>, Refusal> {
+        let id = EventId::generate();
+        let trail = Trail::of_original(Digest::of(&[id.as_bytes()])).pass(self.id)?;
+        build(id, sender, channel.clone(), draft, Origin { time: None, link: None, trail }, handling)
+    }
+}
+
+fn build(
+    id: EventId,
+    sender: &Sender,
+    channel: Channel,
+    draft: Draft,
+    origin: Origin,
+    handling: Handling,
+) -> Result<Arc<Event>, Refusal> {
     let Draft { content, recipient, ttl } = draft;
     if content.size() > MAX_EVENT_BYTES {
         return Err(Refusal::TooLarge);
@@ -205,8 +229,7 @@ fn build(id: EventId, caller: &Caller, channel: Channel, draft: Draft, origin: O
         .map(|ttl| time.checked_add(ttl))
         .transpose()
         .map_err(|_| Refusal::Invalid("the `ttl` reaches past the end of the calendar; leave it out".into()))?;
-    let sender = caller.sender.clone();
-    Ok(Arc::new(Event { id, time, channel, sender, recipient, expires, content, origin }))
+    Ok(Arc::new(Event { id, time, channel, sender: sender.clone(), recipient, expires, content, origin, handling }))
 }
 
 fn count_refusal(adapter: &AdapterState, refusal: Refusal) -> Refusal {

@@ -8,8 +8,10 @@ mod address;
 mod backoff;
 mod channel;
 mod delivery;
+mod desk;
 mod digest;
 mod event;
+mod explain;
 mod filter;
 mod gateway;
 mod health;
@@ -29,33 +31,38 @@ mod rules;
 mod secret;
 mod setting;
 mod site;
+mod state;
 pub mod store;
+mod subscription;
 #[cfg(any(test, feature = "testing"))]
 #[doc(hidden)]
 pub mod testing;
 pub mod text;
 
-pub use adapter::{Adapter, StartError, Task, sleep_until};
+pub use adapter::{Adapter, Reach, StartError, Task, sleep_until};
 pub use address::Address;
 pub use backoff::Backoff;
 pub use channel::{Channel, ChannelError, Depth, Scope};
-pub use delivery::{Outbox, Outcome, Parcel, Window};
+pub use delivery::{Outbox, Outcome, Parcel, Target, Window};
+pub use desk::{Desk, Listed, Objection, Office, Passage, TokenWish, Wish};
 pub use digest::Digest;
 pub use event::{Content, Event, EventId, Origin, Payload, Sender};
+pub use explain::{Explanation, Question};
 pub use filter::Filter;
 pub use gateway::Gateway;
 pub use health::LegHealth;
 pub use host::Host;
-pub use identity::{Caller, Claim, Directory, PrincipalName, PrincipalSettings, Proof, Scheme};
+pub use identity::{Caller, Claim, Directory, Party, PrincipalName, PrincipalSettings, Proof, Scheme};
 pub use intake::{Accepted, Draft, Durability, Inbound, Refusal, Verdict};
 pub use link::{Direction, Leg, LegId, LinkSettings};
 pub use loops::{GatewayId, Trail};
 pub use port::Port;
 pub use reading::{Audience, Query, ReadError};
-pub use rules::{ChannelSettings, Rules};
+pub use rules::{Action, ChannelSettings, Grant, Rules, Ruling};
 pub use secret::{Secret, SecretSource};
 pub use setting::{Name, NoKeys, SettingError};
-pub use site::Site;
+pub use site::{AdapterSite, DefaultSubscription, Site};
+pub use subscription::{Standing, SubscriptionId};
 
 /// Implements serde for a type through its `Display` and `FromStr`.
 macro_rules! serde_as_text {

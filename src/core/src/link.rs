@@ -3,13 +3,13 @@
 use std::fmt;
 use std::sync::Arc;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use crate::{Channel, ChannelError, Digest, Filter, Name, SettingError};
 
 const PLACEHOLDER: &str = "{channel}";
 
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Direction {
     In,
@@ -81,7 +81,7 @@ impl LinkSettings {
 }
 
 /// Names a leg, also across restarts.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LegId(Arc<str>);
 
 impl fmt::Display for LegId {
@@ -107,6 +107,13 @@ pub struct Leg {
 }
 
 impl Leg {
+    /// The names of the links that `legs` belong to, given that those of one link stand together.
+    pub(crate) fn links_of(legs: &[Arc<Self>]) -> Vec<Name> {
+        let mut links: Vec<Name> = legs.iter().map(|leg| leg.link.clone()).collect();
+        links.dedup();
+        links
+    }
+
     pub fn id(&self) -> &LegId {
         &self.id
     }
@@ -118,6 +125,11 @@ impl Leg {
     /// The link's `remote`, with the channel spelled as the adapter's addresses need it.
     pub fn remote(&self, spell: impl FnOnce(&Channel) -> String) -> String {
         self.remote.replace(PLACEHOLDER, &spell(&self.base))
+    }
+
+    /// The deepest of its channels that holds `channel`.
+    pub(crate) fn nearest_above(&self, channel: &Channel) -> Option<&Channel> {
+        self.channels.iter().filter(|linked| linked.contains(channel)).max()
     }
 
     /// Where something lands that came in with `path`. A path that names none of the link's

@@ -13,6 +13,7 @@ const DELIVERY_SECONDS: &str = "windrose_delivery_seconds";
 const BACKLOG: &str = "windrose_backlog_oldest_seconds";
 const BROKEN: &str = "windrose_destinations_broken";
 const BREAKER: &str = "windrose_loop_breaks_total";
+const GAPS: &str = "windrose_gaps_total";
 const DEAD_LETTERS: &str = "windrose_dead_letters";
 
 pub(crate) fn describe() {
@@ -23,6 +24,7 @@ pub(crate) fn describe() {
     describe_gauge!(BACKLOG, "Age of the oldest event that waits for delivery, or 0.");
     describe_gauge!(BROKEN, "Destinations that refuse everything, and whose events are held.");
     describe_counter!(BREAKER, "Events set aside because they looked like a loop.");
+    describe_counter!(GAPS, "Times that a peer no longer had all that the gateway had missed.");
     describe_gauge!(DEAD_LETTERS, "Deliveries that were given up, and whose events are still kept.");
 }
 
@@ -36,6 +38,7 @@ pub(crate) struct Meters {
     pub(crate) backlog: Gauge,
     pub(crate) broken: Gauge,
     pub(crate) loop_breaks: Counter,
+    pub(crate) gaps: Counter,
     pub(crate) delivery_seconds: Histogram,
     pub(crate) events: EventCounts,
     pub(crate) deliveries: DeliveryCounts,
@@ -70,6 +73,7 @@ impl Meters {
             backlog: gauge!(BACKLOG, &labels),
             broken: gauge!(BROKEN, &labels),
             loop_breaks: counter!(BREAKER, &labels),
+            gaps: counter!(GAPS, &labels),
             delivery_seconds: histogram!(DELIVERY_SECONDS, &labels),
             events: EventCounts {
                 accepted: count(EVENTS, "accepted"),

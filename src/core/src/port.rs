@@ -7,18 +7,25 @@ use futures::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::gateway::{AdapterState, Core};
+use crate::gateway::AdapterState;
 use crate::intake::Intake;
 use crate::store::{Answer, Expect, Page, StoreError};
 use crate::{
-    Caller, Channel, Digest, Draft, Durability, GatewayId, Inbound, Leg, LegHealth, Name, Query, ReadError, Verdict,
+    Caller, Channel, Digest, Draft, Durability, GatewayId, Inbound, Leg, LegHealth, Name, Office, Query, ReadError,
+    Verdict,
 };
 
 /// One adapter's handle on the gateway.
 #[derive(Clone)]
 pub struct Port {
-    pub(crate) core: Arc<Core>,
+    pub(crate) office: Office,
     pub(crate) adapter: Arc<AdapterState>,
+}
+
+impl AsRef<Office> for Port {
+    fn as_ref(&self) -> &Office {
+        &self.office
+    }
 }
 
 impl Port {
@@ -27,17 +34,12 @@ impl Port {
     }
 
     pub fn gateway_id(&self) -> GatewayId {
-        self.core.id
+        self.office.core.id
     }
 
     /// Completes when the adapter's task should end.
     pub async fn stopping(&self) {
-        self.core.adapters_stop.cancelled().await;
-    }
-
-    /// Who holds a bearer token, if anybody does.
-    pub fn bearer_of(&self, token: &str) -> Option<Caller> {
-        self.core.directory.bearer_of(token)
+        self.office.core.adapters_stop.cancelled().await;
     }
 
     /// Publishes all of `drafts` or none. A repeated key is answered as its first use was.
@@ -59,7 +61,7 @@ impl Port {
     }
 
     pub async fn read(&self, caller: &Caller, query: &Query) -> Result<Page, ReadError> {
-        self.core.read(caller, query).await
+        self.office.core.read(caller, query).await
     }
 
     /// Counts a message that could not be understood.
@@ -70,6 +72,13 @@ impl Port {
     /// Counts a message that never arrived whole.
     pub fn count_abandoned(&self) {
         self.adapter.meters.events.abandoned.increment(1);
+    }
+
+    /// Notes that messages were probably missed, by one leg or by all, and cannot be fetched.
+    pub fn report_gap(&self, leg: Option<&Leg>, reason: &str) {
+        tracing::warn!(adapter = %self.adapter.name, link = leg.map(tracing::field::display), reason, "messages may have been missed");
+        self.adapter.meters.gaps.increment(1);
+        self.adapter.health.note_error(leg.map(Leg::id), format!("messages may have been missed: {reason}"));
     }
 
     pub fn connected(&self) {
@@ -87,7 +96,7 @@ impl Port {
 
     /// What the adapter last gave to [`Self::remember`].
     pub async fn recall<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
-        self.core.records.get(&self.note_key(name)).await
+        self.office.core.records.get(&self.note_key(name)).await
     }
 
     /// Keeps a small value across restarts.
@@ -97,7 +106,7 @@ impl Port {
 
     /// What the adapter last gave to [`Self::set_bookmark`].
     pub async fn bookmark<T: DeserializeOwned>(&self, leg: &Leg) -> Result<Option<T>, StoreError> {
-        self.core.records.get(&bookmark_key(leg)).await
+        self.office.core.records.get(&bookmark_key(leg)).await
     }
 
     /// Keeps how far a leg's remote has been read, for as long as the link goes there.
@@ -106,7 +115,7 @@ impl Port {
     }
 
     fn put<T: Serialize>(&self, key: &str, value: &T) -> Answer<()> {
-        self.core.records.put(key, Expect::Anything, value).map(|put| put.map(drop)).boxed()
+        self.office.core.records.put(key, Expect::Anything, value).map(|put| put.map(drop)).boxed()
     }
 
     fn note_key(&self, name: &str) -> String {
@@ -114,7 +123,7 @@ impl Port {
     }
 
     fn intake(&self) -> Intake<'_> {
-        Intake { core: &self.core, adapter: &self.adapter }
+        Intake { core: &self.office.core, adapter: &self.adapter }
     }
 }
 

@@ -1,17 +1,23 @@
 //! Reading history under the rules.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout_at};
 
+use crate::desk::notice_channel;
 use crate::gateway::Core;
 use crate::rules::Action;
-use crate::store::{Cursor, Page, StoreError};
-use crate::{Caller, Event, Filter, Scope};
+use crate::state::State;
+use crate::store::{Cursor, Entry, Page, StoreError};
+use crate::{Caller, Depth, Event, Filter, Scope};
 
 /// Read at a time while looking for events that pass.
 const SCAN: usize = 256;
+/// Under the minute after which proxies give up.
+const LONGEST_WAIT: Duration = Duration::from_secs(55);
 
 /// Which kind of event is wanted. Neither kind is ever mixed with the other.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,8 +34,11 @@ pub struct Query {
     pub scope: Scope,
     pub audience: Audience,
     pub filter: Filter,
-    pub after: Cursor,
+    /// Absent, only what comes from now on is read.
+    pub after: Option<Cursor>,
     pub limit: usize,
+    /// How long to wait if there is nothing yet.
+    pub wait: Duration,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -45,38 +54,80 @@ pub enum ReadError {
 impl Core {
     /// The next events that `caller` may read and `query` selects, however far ahead they lie.
     pub(crate) async fn read(&self, caller: &Caller, query: &Query) -> Result<Page, ReadError> {
-        let decision = self.rules.decide(caller, Action::Subscribe, &query.scope.channel);
-        if !decision.allows() {
-            return Err(ReadError::Denied(decision.to_string()));
-        }
-        let head = *self.store.head().borrow();
-        if query.after > head {
+        let mut head = self.store.head();
+        let mut after = query.after.unwrap_or_else(|| *head.borrow());
+        if after > *head.borrow() {
             return Err(ReadError::UnknownCursor);
         }
+        let deadline = Instant::now() + query.wait.min(LONGEST_WAIT);
+        loop {
+            let end = *head.borrow_and_update();
+            let page = self.read_between(caller, query, after, end).await?;
+            if !page.entries.is_empty() || Instant::now() >= deadline {
+                return Ok(page);
+            }
+            after = page.next;
+            drop(timeout_at(deadline, head.changed()).await);
+        }
+    }
+
+    async fn read_between(
+        &self,
+        caller: &Caller,
+        query: &Query,
+        after: Cursor,
+        end: Cursor,
+    ) -> Result<Page, ReadError> {
+        self.state.read().admit_reader(caller, query)?;
         let scopes: Arc<[Scope]> = [query.scope.clone()].into();
-        let now = Timestamp::now();
-        let mut found = Page { entries: Vec::new(), next: query.after };
+        let mut found = Page { entries: Vec::new(), next: after };
         let mut batch = query.limit;
-        while found.next < head && found.entries.is_empty() {
+        while found.next < end && found.entries.is_empty() {
             found = self.store.read(Arc::clone(&scopes), found.next, batch).await?;
-            found.entries.retain(|entry| self.shows(caller, query, &entry.event, now));
+            let state = self.state.read();
+            let is_selected = |event: &Event| {
+                event.is_broadcast() == (query.audience == Audience::Broadcast) && query.filter.passes(event)
+            };
+            found.entries.retain(|entry| is_selected(&entry.event) && state.shows(caller, &query.scope, entry));
             batch = SCAN;
         }
         if found.entries.len() > query.limit {
             found.entries.truncate(query.limit);
-            found.next = found.entries.last().map_or(query.after, |last| last.cursor);
+            found.next = found.entries.last().map_or(after, |last| last.cursor);
         }
         Ok(found)
     }
+}
 
-    fn shows(&self, caller: &Caller, query: &Query, event: &Event, now: Timestamp) -> bool {
-        let is_for_caller = match query.audience {
-            Audience::Broadcast => event.recipient.is_none(),
-            Audience::Personal => event.recipient.is_some() && event.recipient.as_ref() == caller.principal(),
+impl State {
+    /// Whether one who reads `scope` is shown an event in it.
+    pub(crate) fn shows(&self, caller: &Caller, scope: &Scope, entry: &Entry) -> bool {
+        let event = &entry.event;
+        let is_allowed = || match &event.handling.notice_to {
+            Some(party) => caller.party().as_ref() == Some(party),
+            None => {
+                event.recipient.as_ref().is_none_or(|recipient| caller.principal() == Some(recipient))
+                    && entry.cursor > self.rules.hidden_through(&event.channel)
+                    && self.rules.lets_through(caller, scope, entry).is_ok()
+            }
         };
-        is_for_caller
-            && !event.has_expired(now)
-            && self.rules.decide(caller, Action::Subscribe, &event.channel).allows()
-            && query.filter.passes(event)
+        !event.has_expired(Timestamp::now()) && is_allowed()
+    }
+
+    /// Whether a caller could read an event on its own channel.
+    pub(crate) fn may_read(&self, caller: &Caller, entry: &Entry) -> bool {
+        self.shows(caller, &Scope { channel: entry.event.channel.clone(), depth: Depth::Exact }, entry)
+    }
+
+    fn admit_reader(&self, caller: &Caller, Query { scope, audience, .. }: &Query) -> Result<(), ReadError> {
+        if caller.token.is_some_and(|token| self.directory.live_token(token, Timestamp::now()).is_none()) {
+            return Err(ReadError::Denied("the token has ended; ask the operator for another".into()));
+        }
+        let seeks_notices =
+            *audience == Audience::Personal && caller.sender.verified && scope.covers(&notice_channel());
+        match self.rules.decide(caller, Action::Subscribe(scope.depth), &scope.channel).required() {
+            Err(refusal) if !seeks_notices => Err(ReadError::Denied(refusal.for_caller())),
+            _ => Ok(()),
+        }
     }
 }

@@ -15,7 +15,14 @@ impl Records {
         self.0.record(key.to_owned()).await?.as_ref().map(decode).transpose()
     }
 
-    pub(crate) async fn list<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<(String, T)>, StoreError> {
+    pub(crate) async fn list<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<T>, StoreError> {
+        self.0.records(prefix.to_owned()).await?.iter().map(decode).collect()
+    }
+
+    pub(crate) async fn list_with_keys<T: DeserializeOwned>(
+        &self,
+        prefix: &str,
+    ) -> Result<Vec<(String, T)>, StoreError> {
         let records = self.0.records(prefix.to_owned()).await?;
         records.into_iter().map(|record| decode(&record).map(|value| (record.key, value))).collect()
     }

@@ -1,10 +1,11 @@
 //! Removing events that are older than their channel's `retain`.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::time::{Instant, timeout_at};
 
 use crate::delivery::DeadLetters;
 use crate::gateway::Core;
@@ -15,52 +16,71 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// Small enough that a sweep's write does not hold up the senders who share its commit.
 const BATCH: usize = 256;
 
-/// Walks the log once for each `retain` time in use, staying that far behind its head.
+/// Walks each subtree that sets `retain`, staying that far behind the log's head.
 pub(crate) struct Sweeper {
     core: Arc<Core>,
-    swept: BTreeMap<Duration, Cursor>,
+}
+
+struct Walk {
+    scopes: Arc<[Scope]>,
+    retain: Duration,
+    swept: Cursor,
+    due: Instant,
 }
 
 impl Sweeper {
     pub(crate) fn new(core: Arc<Core>) -> Self {
-        Self { core, swept: BTreeMap::new() }
+        Self { core }
     }
 
-    pub(crate) async fn run(mut self) {
+    /// A changed time can apply to events that a walk has passed, so then all start over.
+    pub(crate) async fn run(self) {
         loop {
-            let times: BTreeSet<Duration> = self.core.rules.retain_times().collect();
+            let times = self.core.state.read().rules.retain_times();
             // The first pause lets a backlog go out after a long stop, before it is trimmed.
-            let shortest = times.first().copied().unwrap_or(LONGEST_PAUSE);
-            tokio::time::sleep(shortest.min(LONGEST_PAUSE)).await;
-            for retain in times {
-                if let Err(error) = self.sweep(retain, Timestamp::now()).await {
+            let walk = |(channel, retain): (&Channel, &Duration)| Walk {
+                scopes: [Scope::tree(channel.clone())].into(),
+                retain: *retain,
+                swept: Cursor::START,
+                due: Instant::now() + LONGEST_PAUSE.min(*retain),
+            };
+            let mut walks: Vec<Walk> = times.iter().map(walk).collect();
+            while let Some(due) = walks.iter().map(|walk| walk.due).min() {
+                if timeout_at(due, self.core.retain_changed.notified()).await.is_ok() {
+                    if self.core.state.read().rules.retain_times() != times {
+                        break;
+                    }
+                } else if let Err(error) = self.sweep_all(&mut walks).await {
                     tracing::error!(%error, "cannot remove old events; trying again later");
                 }
             }
         }
     }
 
-    async fn sweep(&mut self, retain: Duration, now: Timestamp) -> Result<(), StoreError> {
-        let Ok(cutoff) = now.checked_sub(retain) else { return Ok(()) };
-        let everything: Arc<[Scope]> = [Scope::tree(Channel::root())].into();
+    async fn sweep_all(&self, walks: &mut [Walk]) -> Result<(), StoreError> {
+        let (now, mut trimmed_any) = (Instant::now(), false);
+        for walk in walks.iter_mut().filter(|walk| walk.due <= now) {
+            walk.due = now + LONGEST_PAUSE.min(walk.retain);
+            trimmed_any |= self.sweep(walk, Timestamp::now()).await?;
+        }
+        if trimmed_any { DeadLetters(&self.core.records).drop_trimmed().await } else { Ok(()) }
+    }
+
+    async fn sweep(&self, walk: &mut Walk, now: Timestamp) -> Result<bool, StoreError> {
+        let Ok(cutoff) = now.checked_sub(walk.retain) else { return Ok(false) };
         let mut trimmed_any = false;
         loop {
-            let after = self.swept.get(&retain).copied().unwrap_or_default();
-            let mut old = self.core.store.read(Arc::clone(&everything), after, BATCH).await?.entries;
+            let mut old = self.core.store.read(Arc::clone(&walk.scopes), walk.swept, BATCH).await?.entries;
             old.truncate(old.iter().take_while(|entry| entry.event.time <= cutoff).count());
-            let Some(last) = old.last().map(|entry| entry.cursor) else { break };
-            old.retain(|entry| self.core.rules.retain(&entry.event.channel) == retain);
+            let Some(last) = old.last().map(|entry| entry.cursor) else { return Ok(trimmed_any) };
+            old.retain(|entry| self.core.state.read().rules.retain(&entry.event.channel) == walk.retain);
             if !old.is_empty() {
                 self.trim(&old).await?;
                 self.core.log.forget_through(last);
                 trimmed_any = true;
             }
-            self.swept.insert(retain, last);
+            walk.swept = last;
         }
-        if trimmed_any {
-            DeadLetters(&self.core.records).drop_trimmed().await?;
-        }
-        Ok(())
     }
 
     async fn trim(&self, old: &[Entry]) -> Result<(), StoreError> {
@@ -71,16 +91,17 @@ impl Sweeper {
         Ok(())
     }
 
-    fn report_undelivered(&self, Entry { cursor, event }: &Entry) {
-        for destination in self.core.routes.above(&event.channel) {
-            let passed = destination.progress.lock().cursor >= *cursor;
-            if !passed && destination.wants(event, &self.core.rules) {
+    fn report_undelivered(&self, entry: &Entry) {
+        let (state, mut reported) = (self.core.state.read(), HashSet::new());
+        state.route(&entry.event, |destination| {
+            let passed = destination.progress.lock().cursor >= entry.cursor;
+            if !passed && state.is_wanted(destination, entry) && reported.insert(Arc::as_ptr(destination)) {
                 destination.adapter.meters.deliveries.trimmed.increment(1);
                 tracing::warn!(
-                    link = %destination.leg, event = %event.id,
+                    to = %destination, event = %entry.event.id,
                     "event reached the end of its `retain` time before it could be delivered"
                 );
             }
-        }
+        });
     }
 }

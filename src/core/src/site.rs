@@ -2,13 +2,37 @@
 
 use std::sync::Arc;
 
-use crate::{Directory, Leg, Name, Rules};
+use serde::Deserialize;
+
+use crate::{Audience, Channel, Depth, Directory, Filter, Leg, Name, Reach, Rules};
 
 /// One site's principals, rules, adapters and links.
 #[derive(Debug, Default)]
 pub struct Site {
     pub directory: Directory,
     pub rules: Rules,
-    pub adapters: Vec<Name>,
+    pub defaults: Vec<(Name, DefaultSubscription)>,
+    pub adapters: Vec<AdapterSite>,
     pub legs: Vec<Arc<Leg>>,
+}
+
+/// What the core knows of an adapter before it runs.
+#[derive(Debug, Clone)]
+pub struct AdapterSite {
+    pub name: Name,
+    pub kind: &'static str,
+    pub reach: Option<Reach>,
+}
+
+/// A `[default_subscription.NAME]` table: what each endpoint of the site's principals starts with.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct DefaultSubscription {
+    pub(crate) channel: Channel,
+    #[serde(default)]
+    pub(crate) depth: Depth,
+    #[serde(default)]
+    pub(crate) audience: Audience,
+    #[serde(default)]
+    pub(crate) filter: Filter,
 }

@@ -37,6 +37,10 @@ pub trait Store: Send + Sync {
     /// Up to `limit` of the newest events in a scope, oldest first.
     fn newest(&self, scope: Scope, limit: usize) -> Answer<Vec<Entry>>;
 
+    /// The newest event of each channel that has any, at or below `top`, in the order of their keys.
+    /// It starts after the channel `after`, and is empty only when there are no more.
+    fn newest_by_channel(&self, top: Channel, after: Option<Channel>, limit: usize) -> Answer<Vec<Entry>>;
+
     fn find(&self, wanted: Lookup) -> Answer<Option<Entry>>;
 
     /// Removes the events of exactly each channel, up to and including its cursor.
@@ -68,6 +72,11 @@ impl Cursor {
 
     pub fn from_position(position: u64) -> Self {
         Self(position)
+    }
+
+    /// Reading from here starts with the event at this cursor.
+    pub(crate) fn just_before(self) -> Self {
+        Self(self.0.saturating_sub(1))
     }
 
     pub fn position(self) -> u64 {

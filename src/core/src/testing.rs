@@ -7,7 +7,11 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::{Address, Content, Digest, Event, EventId, GatewayId, Leg, LinkSettings, Origin, Sender, Trail};
+use crate::desk::upkeep;
+use crate::event::Handling;
+use crate::{
+    Address, Caller, Content, Digest, Event, EventId, Gateway, GatewayId, Leg, LinkSettings, Origin, Sender, Trail,
+};
 
 /// An event from the verified principal `alice`.
 pub fn event(channel: &str, text: &str) -> Event {
@@ -23,6 +27,7 @@ pub fn event(channel: &str, text: &str) -> Event {
         expires: None,
         content: Content { text: text.into(), ..Content::default() },
         origin: Origin { time: None, link: None, trail },
+        handling: Handling::default(),
     }
 }
 
@@ -35,4 +40,21 @@ pub fn leg(channel: &str, remote: &str) -> Arc<Leg> {
 /// Always the same.
 pub fn gateway_id() -> GatewayId {
     serde_json::from_value(json!(1)).unwrap()
+}
+
+/// A caller whose protocol has proved an address.
+pub fn caller(gateway: &Gateway, address: &str) -> Caller {
+    gateway.core.state.read().directory.holder_of(address.parse().unwrap())
+}
+
+/// Routes an event as the log's follower does, and counts the destinations.
+pub fn route(gateway: &Gateway, event: &Event) -> usize {
+    let mut count = 0;
+    gateway.core.state.read().route(event, |_| count += 1);
+    count
+}
+
+/// Does the upkeep that would be due at `time`.
+pub async fn tidy_at(gateway: &Gateway, time: Timestamp) {
+    upkeep::tidy(&gateway.core, time).await.unwrap();
 }

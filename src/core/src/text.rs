@@ -26,6 +26,12 @@ pub fn one_line(text: &str) -> String {
     printable(text).replace(['\n', '\t', '\u{2028}', '\u{2029}'], " ")
 }
 
+/// Like [`printable`], for text that follows its author's name. Later lines are indented, so that
+/// none can pass for a new message.
+pub fn indented(text: &str) -> String {
+    printable(text).replace(['\n', '\u{2028}', '\u{2029}'], "\n  ")
+}
+
 /// Whether this is one of the controls that change the order in which later text is shown.
 pub fn reorders(character: char) -> bool {
     matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

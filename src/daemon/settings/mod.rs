@@ -17,7 +17,8 @@ pub(crate) use self::table::Table;
 use crate::adapters::{self, Configured};
 use crate::logging::LogSettings;
 
-const TABLES: [&str; 9] = ["store", "http", "metrics", "log", "identity", "principal", "channel", "adapter", "link"];
+const TABLES: [&str; 10] =
+    ["store", "http", "metrics", "log", "identity", "principal", "channel", "default_subscription", "adapter", "link"];
 
 type Adapters = BTreeMap<Name, Box<dyn Configured>>;
 
@@ -49,14 +50,17 @@ impl Settings {
         }
         let mut rules = Rules::default();
         for (channel, table) in root.child("channel").named::<Channel>()? {
-            table.check(rules.add(channel, table.read()?, &directory, &links))?;
+            table.check(rules.add(channel, table.read()?, &directory, &links, |key| table.child(key).place()))?;
         }
+        let defaults = root.child("default_subscription").named::<Name>()?.into_iter();
+        let defaults = defaults.map(|(name, table)| Ok((name, table.read()?))).collect::<Result<_, _>>()?;
+        let described = adapters.iter().map(|(name, adapter)| adapter.describe(name.clone())).collect();
         Ok(Self {
             data_dir,
             http: root.child("http").read_checked(Http::check)?,
             metrics: root.child("metrics").read()?,
             log: root.child("log").read()?,
-            site: Site { directory, rules, adapters: adapters.keys().cloned().collect(), legs },
+            site: Site { directory, rules, defaults, adapters: described, legs },
             adapters,
         })
     }

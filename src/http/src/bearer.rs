@@ -2,11 +2,11 @@
 
 use std::net::SocketAddr;
 
-use axum::extract::{ConnectInfo, FromRef, FromRequestParts};
+use axum::extract::{ConnectInfo, FromRequestParts};
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode};
-use windrose_core::{Address, Caller, Port};
+use windrose_core::{Caller, Office};
 
 use crate::Problem;
 
@@ -25,18 +25,15 @@ impl Bearer {
     }
 }
 
-impl<S: Sync> FromRequestParts<S> for Bearer
-where
-    Port: FromRef<S>,
-{
+impl<S: AsRef<Office> + Sync> FromRequestParts<S> for Bearer {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
         let unauthorized = |detail: &str| Problem::new(StatusCode::UNAUTHORIZED, detail);
         let caller = match parts.headers.get(AUTHORIZATION).map(token_in) {
-            None => Caller::unverified(Address::new("http", "anonymous")),
+            None => Caller::anonymous(),
             Some(None) => return Err(unauthorized("write the header as `Authorization: Bearer TOKEN`")),
-            Some(Some(token)) => (Port::from_ref(state).bearer_of(token))
+            Some(Some(token)) => (state.as_ref().bearer_of(token))
                 .ok_or_else(|| unauthorized("this token is not valid; ask the operator for one"))?,
         };
         Ok(Self(match parts.extensions.get::<ConnectInfo<SocketAddr>>() {

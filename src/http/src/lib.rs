@@ -11,7 +11,7 @@ use windrose_core::Port;
 
 pub use bearer::Bearer;
 pub use problem::Problem;
-pub use request::{Body, Params};
+pub use request::{Body, Params, channel_in};
 pub use server::serve;
 pub use view::EventView;
 

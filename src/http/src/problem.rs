@@ -6,7 +6,7 @@ use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
-use windrose_core::{ChannelError, ReadError, Refusal};
+use windrose_core::{ChannelError, Objection, ReadError, Refusal};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Problem {
@@ -57,6 +57,20 @@ impl From<Refusal> for Problem {
             Refusal::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, refusal)
+    }
+}
+
+impl From<Objection> for Problem {
+    fn from(objection: Objection) -> Self {
+        let status = match objection {
+            Objection::Denied(_) => StatusCode::FORBIDDEN,
+            Objection::NotFound(_) => StatusCode::NOT_FOUND,
+            Objection::Invalid(_) => StatusCode::BAD_REQUEST,
+            Objection::Conflict(_) => StatusCode::CONFLICT,
+            Objection::TooMany(_) => StatusCode::TOO_MANY_REQUESTS,
+            Objection::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+        };
+        Self::new(status, objection)
     }
 }
 

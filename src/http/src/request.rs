@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use axum::body::{Bytes, HttpBody, to_bytes};
 use axum::extract::{FromRequest, FromRequestParts, Query, Request};
-use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::request::Parts;
+use axum::http::{StatusCode, Uri};
 use encoding_rs::Encoding;
 use mime::Mime;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
+use windrose_core::{Channel, ChannelError};
 
 use crate::Problem;
 
@@ -28,6 +29,12 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
         let Query(params) = Query::try_from_uri(&parts.uri).map_err(|error| Problem::bad_request(error.body_text()))?;
         Ok(Self(params))
     }
+}
+
+/// The channel that a path names after `prefix`. It is read from the path as it was sent, since
+/// `%2F` is part of a segment and `/` is not.
+pub fn channel_in(uri: &Uri, prefix: &str) -> Result<Channel, ChannelError> {
+    uri.path().strip_prefix(prefix).unwrap_or_default().parse()
 }
 
 /// A whole body. One that names no type is plain text.

@@ -71,7 +71,10 @@ async fn accept(
 }
 
 async fn no_route() -> Problem {
-    Problem::new(StatusCode::NOT_FOUND, "nothing is served at this path; check it against the manual")
+    Problem::new(
+        StatusCode::NOT_FOUND,
+        "nothing is served at this path; check it against the manual, and that the settings name an adapter for it",
+    )
 }
 
 async fn wrong_method(method: Method) -> Problem {

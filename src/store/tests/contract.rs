@@ -60,6 +60,19 @@ async fn a_read_selects_by_scope_in_order_whatever_the_page_size() {
 }
 
 #[tokio::test]
+async fn channels_are_listed_in_order_each_by_its_newest_event() {
+    let (store, _folder) = open();
+    append(&store, &["b", "a/x/deep", "a/y", "/", "A/Y", "ab", "a"]).await;
+    let list = async |top: &str, after: Option<&str>, limit| {
+        let listed =
+            store.newest_by_channel(tree(top).channel, after.map(|after| tree(after).channel), limit).await.unwrap();
+        texts(&listed).join(" ")
+    };
+    assert_eq!(list("/", None, 9).await, "/ a a/x/deep A/Y ab b");
+    assert_eq!([list("a", Some("a"), 1).await, list("a", Some("a/x/deep"), 9).await], ["a/x/deep", "A/Y"]);
+}
+
+#[tokio::test]
 async fn a_page_of_large_events_ends_early_and_skips_none() {
     let (store, _folder) = open();
     store.append(batch((0..5).map(|_| event("a", &"x".repeat(600_000))), None)).unwrap().await.unwrap();

@@ -11,8 +11,8 @@ use tempfile::TempDir;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 use windrose_core::{
-    Adapter, Channel, Content, Gateway, Inbound, Leg, LegHealth, LinkSettings, Name, NoKeys, Outbox, Outcome, Parcel,
-    Port, Refusal, SettingError, Site, StartError, Task, Verdict,
+    Adapter, AdapterSite, Channel, Content, Gateway, Inbound, Leg, LegHealth, LinkSettings, Name, NoKeys, Outbox,
+    Outcome, Parcel, Port, Refusal, SettingError, Site, StartError, Task, Verdict,
 };
 use windrose_store::Sqlite;
 
@@ -55,10 +55,15 @@ impl Rig {
                 toml::from_str("adapter = 'puppet'\nchannels = ['help']\nremote = 'r'").unwrap();
             settings.into_legs(&link.parse().unwrap()).unwrap().remove(0)
         });
-        let mut site =
-            Site { adapters: vec![name.clone()], legs: vec![left.clone(), right.clone()], ..Site::default() };
+        let mut site = Site {
+            adapters: vec![AdapterSite { name: name.clone(), kind: Puppet::TYPE, reach: None }],
+            legs: vec![left.clone(), right.clone()],
+            ..Site::default()
+        };
         for (channel, table) in [("/", "publish = ['link:*']"), ("help/staff", "subscribe = []")] {
-            site.rules.add(channel.parse().unwrap(), toml::from_str(table).unwrap(), &site.directory, &[]).unwrap();
+            site.rules
+                .add(channel.parse().unwrap(), toml::from_str(table).unwrap(), &site.directory, &[], str::to_owned)
+                .unwrap();
         }
         let gateway = Gateway::open(site, Arc::new(Sqlite::open(folder).unwrap())).await.unwrap();
         let (give, outbox) = oneshot::channel();
@@ -172,9 +177,9 @@ async fn a_loop_that_strips_the_trail_is_broken() {
     while let Some(parcel) = rig.window().await.pop().filter(|parcel| parcel.event.content.text != "end") {
         laps += 1;
         let wrapped = format!("<bridge> {}", parcel.event.content.text);
-        rig.queue(&[&[&*wrapped][..], &["end"][..usize::from(laps == 11)]].concat()).await;
+        rig.queue(&[&[&*wrapped][..], &["end"][..usize::from(laps == 14)]].concat()).await;
         parcel.report(Outcome::Done);
-        assert!(laps <= 11);
+        assert!(laps <= 14);
     }
-    assert_eq!(laps, 11);
+    assert_eq!(laps, 14);
 }

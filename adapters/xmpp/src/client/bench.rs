@@ -4,11 +4,15 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot::Receiver;
-use windrose_core::{Channel, Event, LegHealth, Outcome, Parcel};
+use windrose_core::testing::leg;
+use windrose_core::{Channel, Event, LegHealth, Outcome, Parcel, Target};
 
 use super::bookmark::Bookmark;
-use super::exchange::{Conversation, Exchange, Machine, Now};
+use super::exchange::{Conversation, Exchange, Limits, Machine, Now};
+use crate::stanza::USUAL_STANZA_BYTES;
 use crate::xml::{Element, stanza};
+
+const LIMITS: Limits = Limits { max_stanza_bytes: USUAL_STANZA_BYTES, check_every: Duration::from_secs(60) };
 
 pub(super) struct Bench {
     pub(super) conversation: Conversation,
@@ -19,7 +23,7 @@ impl Bench {
     pub(super) fn start(machine: impl Machine + 'static, bookmark: Option<Bookmark>) -> Self {
         let now = Now { instant: Instant::now(), time: "2030-01-01T12:00:00Z".parse().unwrap() };
         let mut bench =
-            Self { conversation: Conversation::new(Box::new(machine), Exchange::new(0, bookmark, now)), now };
+            Self { conversation: Conversation::new(Box::new(machine), Exchange::new(0, bookmark, LIMITS, now)), now };
         bench.wait(0);
         bench
     }
@@ -60,7 +64,7 @@ impl Bench {
 
     pub(super) fn hand_over(&mut self, event: &Event) -> Receiver<Outcome> {
         let (parcel, report) = Parcel::new(Arc::new(event.clone()), Channel::root());
-        self.conversation.handle_parcels(self.now, vec![parcel]);
+        self.conversation.handle_parcels(self.now, &Target::Leg(leg("help", "there").id().clone()), vec![parcel]);
         report
     }
 

@@ -19,6 +19,8 @@ pub(super) struct Bookmark {
     pub(super) serial: u64,
     /// Our newest stanzas that are known to have arrived, oldest first.
     pub(super) arrived: VecDeque<u64>,
+    /// Our items that have no room for a trail, and have not come back yet.
+    pub(super) unmarked: VecDeque<Seen>,
 }
 
 /// Short digests of an id, and of the id with what was said under it.

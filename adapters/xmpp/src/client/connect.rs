@@ -23,7 +23,7 @@ use tokio_xmpp::xmlstream::{StreamHeader, Timeouts, XmlStream, initiate_stream};
 use windrose_core::{Host, Secret, StartError};
 
 use super::connection::{Connection, Transport};
-use super::managed::Managed;
+use super::pacing::Pacer;
 use super::settings::Account;
 use crate::stanza::{Failure, has_type};
 use crate::xml::{Build, Element, Frame, element};
@@ -35,11 +35,11 @@ type Trouble = Box<dyn Error + Send + Sync>;
 pub(super) enum Start {
     /// With the server's `<resumed/>`.
     Resumed(Element),
-    Fresh(Option<Managed>),
+    Fresh(Pacer),
 }
 
 pub(super) struct Connector {
-    pub(super) jid: BareJid,
+    jid: BareJid,
     user: String,
     password: Secret,
     resource: String,
@@ -49,7 +49,7 @@ pub(super) struct Connector {
 
 impl Connector {
     pub(super) async fn new(account: Account, resource: String) -> Result<Self, StartError> {
-        let Account { jid, user, password, server, ca_file } = account;
+        let Account { jid, user, password, server, ca_file, .. } = account;
         let roots = spawn_blocking(|| authorities(ca_file)).await.map_err(StartError::new)??;
         let versions = ClientConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
             .with_safe_default_protocol_versions()
@@ -125,10 +125,10 @@ impl Connector {
             return Err(Failure::of(&bound).to_string().into());
         }
         if !can_manage {
-            return Ok(Start::Fresh(None));
+            return Ok(Start::Fresh(Pacer::new(None)));
         }
         let answer = ask(connection, &element("enable", ns::SM).with("resume", "true")).await?;
-        Ok(Start::Fresh((answer.name() == "enabled").then(|| Managed::enabled(&answer))))
+        Ok(Start::Fresh(Pacer::new(Some(&answer))))
     }
 
     async fn open<T: Transport, X: xso::FromXml>(

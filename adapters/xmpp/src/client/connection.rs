@@ -36,7 +36,7 @@ impl Connection {
 
     pub(super) fn queue_bytes(&mut self, bytes: &[u8]) {
         self.unwritten.extend_from_slice(bytes);
-        self.is_flushed = false;
+        self.is_flushed &= bytes.is_empty();
     }
 
     pub(super) fn backlog(&self) -> usize {

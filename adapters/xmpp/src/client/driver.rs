@@ -5,20 +5,20 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use hashlink::LruCache;
 use jiff::Timestamp;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tokio_xmpp::parsers::ns;
 use windrose_core::store::StoreError;
 use windrose_core::{Backoff, Outbox, Port};
 
+use super::blame::{Blame, Evidence};
 use super::connect::{Connector, Start};
 use super::connection::Connection;
 use super::exchange::Now;
 use super::journal::Journal;
-use super::managed::Managed;
+use super::pacing::Pacer;
 use super::remote::Remote;
-use super::session::{News, Session};
+use super::session::{News, Profile, Session};
 use crate::stanza::iq;
 use crate::xml::{Build, Element, Frame, element, serialize};
 
@@ -29,11 +29,12 @@ const CLOSE_WITHIN: Duration = Duration::from_secs(1);
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 const PING_AFTER: Duration = Duration::from_secs(20);
 const DEAD_AFTER: Duration = Duration::from_secs(45);
+/// A server is given this long more for each byte that it may not have read: 1 kB a second.
+const FOR_EACH_BYTE: Duration = Duration::from_millis(1);
 /// Above this we take no more windows.
-const BUSY_BYTES: usize = 256 * 1024;
-/// Only a server that sends requests and reads no answers gets us above these.
+const BUSY_BYTES: usize = 32 * 1024;
+/// Only a server that sends requests and reads no answers gets us above this.
 const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
-const MAX_UNACKNOWLEDGED: usize = 100_000;
 
 /// Why a connection ended.
 #[derive(Debug, thiserror::Error)]
@@ -55,23 +56,31 @@ enum End {
 /// A session, which can outlive its connection.
 struct Live {
     session: Session,
-    managed: Option<Managed>,
+    pacer: Pacer,
+    /// When its deadlines were last looked at.
+    last_tick: Instant,
 }
 
 pub(super) struct Driver {
     connector: Connector,
+    profile: Profile,
     remotes: Vec<Arc<Remote>>,
     port: Port,
     outbox: Outbox,
     journal: Journal,
-    /// The stanzas that we think have ended a stream.
-    blamed: LruCache<String, ()>,
+    blame: Blame,
 }
 
 impl Driver {
-    pub(super) fn new(connector: Connector, remotes: Vec<Remote>, port: Port, outbox: Outbox) -> Self {
+    pub(super) fn new(
+        connector: Connector,
+        profile: Profile,
+        remotes: Vec<Remote>,
+        port: Port,
+        outbox: Outbox,
+    ) -> Self {
         let remotes = remotes.into_iter().map(Arc::new).collect();
-        Self { connector, remotes, journal: Journal::new(port.clone()), port, outbox, blamed: LruCache::new(1024) }
+        Self { connector, profile, remotes, journal: Journal::new(port.clone()), port, outbox, blame: Blame::new() }
     }
 
     pub(super) async fn run(mut self) {
@@ -97,7 +106,7 @@ impl Driver {
     }
 
     async fn connect(&mut self, wait: Duration, suspended: &mut Option<Live>) -> Result<(Connection, Live), End> {
-        let resumption = suspended.as_ref().and_then(|live| live.managed.as_ref()?.resumption());
+        let resumption = suspended.as_ref().and_then(|live| live.pacer.resumption());
         let attempt = async {
             sleep(wait).await;
             let silent = |_| "the server does not answer; check `server`".to_owned();
@@ -105,22 +114,23 @@ impl Driver {
         };
         // Windows that were on their way when the last connection ended are given back.
         let give_back = async { while self.outbox.recv().await.is_some() {} };
-        let (mut connection, start) = tokio::select! {
+        let (connection, start) = tokio::select! {
             connected = attempt => connected.map_err(End::Unreachable)?,
             () = self.port.stopping() => return Err(End::Stopping),
             () = give_back => return Err(End::Stopping),
         };
-        let live = match (start, suspended.take()) {
-            (Start::Resumed(answer), Some(Live { mut session, managed: Some(mut managed) })) => {
+        let mut live = match (start, suspended.take()) {
+            (Start::Resumed(answer), Some(mut live)) => {
                 tracing::info!(adapter = %self.port.adapter_name(), "stream resumed");
-                managed.handle_acknowledgement(&answer);
-                managed.unacknowledged().for_each(|stanza| connection.queue_bytes(stanza));
-                session.handle_resumption(now());
-                Live { session, managed: Some(managed) }
+                live.pacer.handle_resumed(&answer);
+                live.session.allow(std::mem::replace(&mut live.last_tick, Instant::now()).elapsed());
+                live.session.handle_resumption();
+                live
             }
-            (Start::Fresh(managed), _) => Live { session: self.new_session().await?, managed },
+            (Start::Fresh(pacer), _) => Live { session: self.new_session().await?, pacer, last_tick: Instant::now() },
             (Start::Resumed(_), _) => return Err(End::Dismissed("it resumed a session that we never had".into())),
         };
+        live.tick();
         self.port.connected();
         Ok((connection, live))
     }
@@ -130,16 +140,20 @@ impl Driver {
         for remote in &self.remotes {
             remotes.push((Arc::clone(remote), Journal::recall(&self.port, remote).await?));
         }
-        Ok(Session::new(now(), &self.connector.jid, self.port.gateway_id(), remotes))
+        Ok(Session::new(now(), &self.profile, remotes))
     }
 
     /// Leaves the session in `suspended` if it may be resumed.
     async fn serve(&mut self, mut connection: Connection, mut live: Live, suspended: &mut Option<Live>) -> End {
         let Err(mut end) = self.exchange(&mut connection, &mut live).await;
-        if let End::Dismissed(condition) = &end
-            && is_our_fault(condition)
-        {
-            live.session.blame(now(), condition, &mut self.blamed);
+        let evidence = match &end {
+            End::Dismissed(condition) => Evidence::of_stream_error(condition),
+            End::Broken(_) => Some(Evidence::Break),
+            _ => None,
+        };
+        if evidence.is_some_and(|evidence| self.blame.weigh(now(), evidence, &mut live.session, &live.pacer)) {
+            // Resuming would send it again.
+            end = End::Dismissed("one stanza keeps ending it, and is set aside".into());
         }
         live.session.handle_suspension();
         if !matches!(end, End::Store(_)) {
@@ -148,6 +162,7 @@ impl Driver {
                 end = End::Store(error);
             }
         }
+        live.pacer.queue(self.journal.take_released());
         if matches!(end, End::Broken(_)) {
             *suspended = Some(live);
         } else {
@@ -169,65 +184,73 @@ impl Driver {
                     self.receive(frame, connection, live)?;
                 },
                 Some(step) = self.journal.advance() => step?,
-                Some(window) = self.outbox.recv(), if connection.backlog() < BUSY_BYTES => {
+                Some(window) = self.outbox.recv(), if connection.backlog() + live.pacer.waiting_bytes() < BUSY_BYTES => {
                     live.session.handle_window(now(), window);
                 }
                 _ = ticks.tick() => {
-                    live.session.handle_tick(now());
-                    if last_heard.elapsed() >= DEAD_AFTER {
+                    live.tick();
+                    let unread = live.pacer.unacknowledged().sum::<usize>() as u32;
+                    if last_heard.elapsed() >= DEAD_AFTER + FOR_EACH_BYTE * unread {
                         return Err(io::Error::other("the server has gone silent").into());
                     } else if last_heard.elapsed() >= PING_AFTER && !std::mem::replace(&mut has_pinged, true) {
-                        let ping = iq("get", self.connector.jid.domain(), "ping").holding(element("ping", ns::PING));
-                        live.send(serialize(&ping), connection);
+                        let ping = iq("get", self.profile.jid.domain(), "ping").holding(element("ping", ns::PING));
+                        live.pacer.queue([serialize(&ping)]);
                     }
                 }
             }
         }
     }
 
-    fn receive(&self, frame: Frame, connection: &mut Connection, live: &mut Live) -> Result<(), End> {
-        match (frame, &mut live.managed) {
-            (Frame::EndOfStream, _) => return Err(io::Error::other("the server closed it").into()),
-            (Frame::Whole(error), _) if error.is("error", ns::STREAM) => {
+    fn receive(
+        &self,
+        frame: Frame,
+        connection: &mut Connection,
+        Live { session, pacer, .. }: &mut Live,
+    ) -> Result<(), End> {
+        match frame {
+            Frame::EndOfStream => return Err(io::Error::other("the server closed it").into()),
+            Frame::Whole(error) if error.is("error", ns::STREAM) => {
                 let condition = error.children().map(Element::name).find(|name| *name != "text");
                 return Err(End::Dismissed(format!("{:.40}", condition.unwrap_or_default())));
             }
-            (Frame::Whole(request), Some(managed)) if request.is("r", ns::SM) => {
-                connection.queue(&managed.acknowledgement())
+            Frame::Whole(request) if request.is("r", ns::SM) => {
+                pacer.acknowledgement().iter().for_each(|ack| connection.queue(ack))
             }
-            (Frame::Whole(answer), Some(managed)) if answer.is("a", ns::SM) => managed.handle_acknowledgement(&answer),
-            (Frame::Whole(other), _) if !other.has_ns(ns::JABBER_CLIENT) => {}
-            (Frame::Whole(stanza), managed) => {
-                managed.iter_mut().for_each(Managed::count_received);
-                live.session.handle_stanza(now(), &stanza);
+            Frame::Whole(answer) if answer.is("a", ns::SM) => pacer.handle_acknowledgement(&answer),
+            Frame::Whole(other) if !other.has_ns(ns::JABBER_CLIENT) => {}
+            Frame::Whole(stanza) => {
+                pacer.count_received();
+                session.handle_stanza(now(), &stanza);
             }
-            (Frame::Unreadable(head), managed) => {
-                managed.iter_mut().for_each(Managed::count_received);
+            Frame::Unreadable(head) => {
+                pacer.count_received();
                 self.port.count_invalid();
-                head.iter().for_each(|head| live.session.handle_unreadable(now(), head));
+                head.iter().for_each(|head| session.handle_unreadable(now(), head));
             }
         }
         Ok(())
     }
 
     /// Does what the session wants done.
-    fn pass_on(&mut self, connection: &mut Connection, live: &mut Live) -> Result<(), End> {
-        let mut changes = Vec::new();
-        while let Some(News { remote, to_take_in, health }) = live.session.poll_news() {
+    fn pass_on(&mut self, connection: &mut Connection, Live { session, pacer, .. }: &mut Live) -> Result<(), End> {
+        let (mut changes, mut held) = (Vec::new(), Vec::new());
+        while let Some(News { remote, to_take_in, found_gap, health, to_send_later }) = session.poll_news() {
             to_take_in.iter().for_each(|inbound| self.journal.take_in(&remote, inbound));
+            for leg in remote.listeners().filter(|_| found_gap) {
+                self.port.report_gap(Some(leg), "more was said while we were away than is kept there");
+            }
             changes.extend(health.map(|health| (remote, health)));
+            held.extend(to_send_later);
         }
-        if !changes.is_empty() || !self.journal.is_saving() {
-            self.journal.save(live.session.take_bookmarks());
+        if !changes.is_empty() || !held.is_empty() || !self.journal.is_saving() {
+            self.journal.save(session.take_bookmarks());
         }
+        self.journal.hold(held);
         changes.into_iter().for_each(|(remote, health)| self.journal.report(remote, health));
 
-        live.session.take_stanzas().into_iter().for_each(|stanza| live.send(stanza, connection));
-        if let Some(request) = live.managed.as_mut().and_then(Managed::poll_request) {
-            connection.queue(&request);
-        }
-        let unacknowledged = live.managed.as_ref().map_or(0, |managed| managed.unacknowledged().len());
-        if connection.backlog() > MAX_UNWRITTEN_BYTES || unacknowledged > MAX_UNACKNOWLEDGED {
+        pacer.queue(self.journal.take_released().into_iter().chain(session.take_stanzas()));
+        connection.queue_bytes(&pacer.poll_transmit(Instant::now()));
+        if connection.backlog() + pacer.waiting_bytes() > MAX_UNWRITTEN_BYTES {
             return Err(End::Unreachable("the server has stopped reading".into()));
         }
         Ok(())
@@ -235,16 +258,14 @@ impl Driver {
 }
 
 impl Live {
-    fn send(&mut self, stanza: Vec<u8>, connection: &mut Connection) {
-        connection.queue_bytes(&stanza);
-        if let Some(managed) = &mut self.managed {
-            managed.keep_sent(stanza);
+    fn tick(&mut self) {
+        let now = now();
+        let elapsed = now.instant - std::mem::replace(&mut self.last_tick, now.instant);
+        if self.pacer.is_behind(now.instant) {
+            self.session.allow(elapsed);
         }
+        self.session.handle_tick(now);
     }
-}
-
-fn is_our_fault(condition: &str) -> bool {
-    matches!(condition, "policy-violation" | "not-well-formed" | "bad-format" | "invalid-xml" | "restricted-xml")
 }
 
 fn now() -> Now {

@@ -3,17 +3,15 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use windrose_core::{Backoff, Inbound, LegHealth, Outcome, Parcel};
+use windrose_core::{Backoff, Inbound, LegHealth, Outcome, Parcel, Target};
 
 use super::bookmark::Bookmark;
 use super::ledger::Ledger;
-use crate::stanza::{Advice, Condition, Failure, MAX_STANZA_BYTES, has_type, iq};
+use crate::stanza::{Advice, Condition, Failure, has_type, iq};
 use crate::xml::{Build, Element, serialize};
 
 /// Some servers never answer some requests.
-pub(super) const ANSWER_WITHIN: Duration = Duration::from_secs(30);
-/// A room or node can forget us without a word.
-pub(super) const CHECK_EVERY: Duration = Duration::from_secs(60);
+const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
 
 #[derive(Debug, Clone, Copy)]
@@ -34,13 +32,21 @@ pub(super) trait Machine: Send {
     fn handle_answer(&mut self, answer: Result<&Element, Failure>, exchange: &mut Exchange);
 
     /// The stanzas that carry a parcel. Each needs an id that is the same on a repeat.
-    fn compose(&mut self, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element>;
+    fn compose(&mut self, to: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element>;
 
     /// One of those stanzas was refused, or never arrived.
     fn handle_refusal(&mut self, id: &str, failure: &Failure, exchange: &mut Exchange);
 
     /// Forgets all that it knows of the other side. The alarm starts it again.
     fn reset(&mut self);
+}
+
+/// What all exchanges of a session keep to.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Limits {
+    pub(super) max_stanza_bytes: usize,
+    /// A room or node can forget us without a word, so we ask this often.
+    pub(super) check_every: Duration,
 }
 
 /// A machine's side of the session: what it is told, and what it wants done.
@@ -52,18 +58,26 @@ pub(super) struct Exchange {
     pub(super) ledger: Ledger,
     pub(super) health: LegHealth,
     pub(super) to_send: Vec<Vec<u8>>,
+    /// What is to be sent must wait until the bookmark is on disk.
+    pub(super) must_save_first: bool,
     pub(super) to_take_in: Vec<Inbound>,
+    /// The other side no longer had all that we missed.
+    pub(super) found_gap: bool,
+    pub(super) max_stanza_bytes: usize,
+    check_every: Duration,
     /// Ends each of our IQs' ids, so that the answer finds its way here.
     index: usize,
     question: Option<String>,
     questions_asked: u64,
     alarm: Instant,
+    /// The alarm is for an answer that has not come.
+    is_expecting: bool,
     retry: Backoff,
     must_reset: bool,
 }
 
 impl Exchange {
-    pub(super) fn new(index: usize, bookmark: Option<Bookmark>, now: Now) -> Self {
+    pub(super) fn new(index: usize, bookmark: Option<Bookmark>, limits: Limits, now: Now) -> Self {
         Self {
             now,
             is_first_visit: bookmark.is_none(),
@@ -71,12 +85,17 @@ impl Exchange {
             ledger: Ledger::default(),
             health: LegHealth::Waiting,
             to_send: Vec::new(),
+            must_save_first: false,
             to_take_in: Vec::new(),
+            found_gap: false,
+            max_stanza_bytes: limits.max_stanza_bytes,
+            check_every: limits.check_every,
             index,
             question: None,
             // An answer to an earlier session must not pass for one to this.
             questions_asked: now.time.as_microsecond().cast_unsigned(),
             alarm: now.instant,
+            is_expecting: false,
             retry: RETRY,
             must_reset: false,
         }
@@ -100,12 +119,30 @@ impl Exchange {
         self.questions_asked += 1;
         let id = self.iq_id(self.questions_asked);
         self.send(&iq(kind, to, &id).holding(question));
-        self.wake_in(ANSWER_WITHIN);
+        self.expect_answer();
         self.question = Some(id);
     }
 
+    /// Sets the alarm for when an answer is overdue.
+    pub(super) fn expect_answer(&mut self) {
+        self.wake_in(ANSWER_WITHIN);
+        self.is_expecting = true;
+    }
+
+    pub(super) fn check_later(&mut self) {
+        self.wake_in(self.check_every);
+    }
+
+    /// Time in which the server was behind, or away, does not count against the other side.
+    pub(super) fn allow(&mut self, delay: Duration) {
+        self.ledger.allow(delay);
+        if self.is_expecting {
+            self.alarm += delay;
+        }
+    }
+
     pub(super) fn wake_in(&mut self, wait: Duration) {
-        (self.question, self.alarm) = (None, self.now.instant + wait);
+        (self.question, self.is_expecting, self.alarm) = (None, false, self.now.instant + wait);
     }
 
     pub(super) fn confirm(&mut self, id: &str) {
@@ -131,7 +168,7 @@ impl Exchange {
     pub(super) fn settle(&mut self, health: LegHealth) {
         (self.health, self.is_first_visit) = (health, false);
         self.retry.reset();
-        self.wake_in(CHECK_EVERY);
+        self.check_later();
     }
 
     /// Gives the parcels back, and has the machine start again in a while.
@@ -196,30 +233,23 @@ impl Conversation {
     }
 
     /// A parcel that cannot go now is dropped, which asks for it again.
-    pub(super) fn handle_parcels(&mut self, now: Now, parcels: Vec<Parcel>) {
+    pub(super) fn handle_parcels(&mut self, now: Now, to: &Target, parcels: Vec<Parcel>) {
         self.step(now, |machine, exchange| {
             if !exchange.health.can_send() {
                 return;
             }
             for parcel in parcels {
                 let with_id = |stanza: &Element| (stanza.attr("id").unwrap_or_default().to_owned(), serialize(stanza));
-                let stanzas: Vec<_> = machine.compose(&parcel, exchange).iter().map(with_id).collect();
-                if stanzas.iter().all(|(_, bytes)| (1..=MAX_STANZA_BYTES).contains(&bytes.len())) {
+                let stanzas: Vec<_> = machine.compose(to, &parcel, exchange).iter().map(with_id).collect();
+                if stanzas.iter().all(|(_, bytes)| (1..=exchange.max_stanza_bytes).contains(&bytes.len())) {
                     let to_send = exchange.ledger.enter(now.instant, parcel, stanzas, &exchange.bookmark.arrived);
                     exchange.to_send.extend(to_send);
                 } else {
-                    parcel.report(Outcome::Undeliverable(format!("a stanza may hold {MAX_STANZA_BYTES} bytes")));
+                    let why = format!("a stanza may hold {} bytes; see `max_stanza_bytes`", exchange.max_stanza_bytes);
+                    parcel.report(Outcome::Undeliverable(why));
                 }
             }
         });
-    }
-
-    /// The time for which the stream was down does not count against the other side.
-    pub(super) fn handle_resumption(&mut self, now: Now) {
-        self.exchange.ledger.restart_clock(now.instant);
-        if self.exchange.question.is_some() {
-            self.exchange.alarm = now.instant + ANSWER_WITHIN;
-        }
     }
 
     fn step(&mut self, now: Now, step: impl FnOnce(&mut dyn Machine, &mut Exchange)) {

@@ -1,11 +1,11 @@
 //! Keeping the order of what must not overtake: messages, then the bookmark behind them, and only
-//! then the word that a link is up.
+//! then the word that a link is up, or a stanza that the bookmark must know of.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use futures::future::{BoxFuture, try_join_all};
+use futures::future::{self, BoxFuture, try_join_all};
 use windrose_core::store::StoreError;
 use windrose_core::{Inbound, Leg, LegHealth, Port, Refusal};
 
@@ -15,9 +15,9 @@ use super::remote::Remote;
 /// Beyond this, stanzas wait in the socket.
 const MAX_STEPS: usize = 1024;
 
-#[derive(PartialEq, Eq)]
 enum Kind {
     Bookmarks,
+    Stanzas(Vec<Vec<u8>>),
     Other,
 }
 
@@ -25,11 +25,12 @@ pub(super) struct Journal {
     port: Port,
     steps: VecDeque<(Kind, BoxFuture<'static, Result<(), StoreError>>)>,
     saves_queued: usize,
+    released: Vec<Vec<u8>>,
 }
 
 impl Journal {
     pub(super) fn new(port: Port) -> Self {
-        Self { port, steps: VecDeque::new(), saves_queued: 0 }
+        Self { port, steps: VecDeque::new(), saves_queued: 0, released: Vec::new() }
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -72,6 +73,17 @@ impl Journal {
         self.steps.push_back((Kind::Bookmarks, save.boxed()));
     }
 
+    pub(super) fn hold(&mut self, stanzas: Vec<Vec<u8>>) {
+        if !stanzas.is_empty() {
+            self.steps.push_back((Kind::Stanzas(stanzas), future::ok(()).boxed()));
+        }
+    }
+
+    /// The stanzas that were held and may now be sent.
+    pub(super) fn take_released(&mut self) -> Vec<Vec<u8>> {
+        std::mem::take(&mut self.released)
+    }
+
     pub(super) fn report(&mut self, remote: Arc<Remote>, health: LegHealth) {
         let port = self.port.clone();
         let report = async move {
@@ -88,8 +100,10 @@ impl Journal {
     /// no bookmark passes a message that was not stored. It may be cancelled and called again.
     pub(super) async fn advance(&mut self) -> Option<Result<(), StoreError>> {
         let outcome = self.steps.front_mut()?.1.as_mut().await;
-        if self.steps.pop_front().is_some_and(|(kind, _)| kind == Kind::Bookmarks) {
-            self.saves_queued -= 1;
+        match self.steps.pop_front()?.0 {
+            Kind::Bookmarks => self.saves_queued -= 1,
+            Kind::Stanzas(stanzas) => self.released.extend(stanzas),
+            Kind::Other => {}
         }
         if outcome.is_err() {
             self.steps.clear();

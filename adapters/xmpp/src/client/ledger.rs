@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use windrose_core::{Digest, Outcome, Parcel};
 
-/// Allows for a server that limits its clients' rate. It starts again at each arrival.
+/// It starts again at each arrival.
 const ARRIVAL_WITHIN: Duration = Duration::from_secs(60);
 /// A crash repeats one window at most, and a long text takes several stanzas.
 const ARRIVALS_KEPT: usize = 64;
@@ -84,17 +84,21 @@ impl Ledger {
         self.underway.values_mut().for_each(|underway| underway.parcel = None);
     }
 
-    pub(super) fn restart_clock(&mut self, now: Instant) {
+    fn restart_clock(&mut self, now: Instant) {
         self.deadline = (!self.underway.is_empty()).then(|| now + ARRIVAL_WITHIN);
+    }
+
+    pub(super) fn allow(&mut self, delay: Duration) {
+        self.deadline = self.deadline.map(|deadline| deadline + delay);
     }
 
     pub(super) fn is_overdue(&self, now: Instant) -> bool {
         self.deadline.is_some_and(|deadline| deadline <= now)
     }
 
-    /// The size and id of the largest stanza.
-    pub(super) fn largest(&self) -> Option<(usize, &str)> {
-        self.underway.values().flat_map(|underway| &underway.stanzas).map(|(id, size)| (*size, &**id)).max()
+    /// The size and id of each stanza.
+    pub(super) fn stanzas(&self) -> impl Iterator<Item = (usize, &str)> {
+        self.underway.values().flat_map(|underway| &underway.stanzas).map(|(id, size)| (*size, &**id))
     }
 }
 

@@ -2,15 +2,18 @@
 
 #[cfg(test)]
 mod bench;
+mod blame;
 mod bookmark;
+mod chats;
 mod connect;
 mod connection;
 mod driver;
 mod exchange;
 mod journal;
 mod ledger;
-mod managed;
+
 mod node;
+mod pacing;
 mod remote;
 mod room;
 mod session;
@@ -19,11 +22,12 @@ mod settings;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use windrose_core::{Adapter, Leg, Outbox, Port, SettingError, StartError, Task};
+use windrose_core::{Adapter, Leg, Outbox, Port, Reach, SettingError, StartError, Task};
 
 use self::connect::Connector;
 use self::driver::Driver;
 use self::remote::Remotes;
+use self::session::Profile;
 use self::settings::{Account, LinkSettings, Settings};
 
 pub struct Client {
@@ -44,10 +48,19 @@ impl Adapter for Client {
         self.remotes.add(leg, settings.nick.as_deref(), &self.account.user)
     }
 
+    fn reach(&self) -> Option<Reach> {
+        Some(Reach { scheme: crate::SCHEME, spell: chats::spell_recipient })
+    }
+
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
         // The same after a restart, so that our new session replaces the one that was cut off.
         let resource = format!("windrose-{}-{}", port.gateway_id(), port.adapter_name());
+        let profile = Profile {
+            jid: self.account.jid.clone(),
+            gateway: port.gateway_id(),
+            max_stanza_bytes: self.account.max_stanza_bytes,
+        };
         let connector = Connector::new(self.account, resource).await?;
-        Ok(Driver::new(connector, self.remotes.0, port, outbox).run().boxed())
+        Ok(Driver::new(connector, profile, self.remotes.0, port, outbox).run().boxed())
     }
 }

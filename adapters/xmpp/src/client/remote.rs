@@ -17,18 +17,20 @@ pub(super) struct Source {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Target {
+pub(super) enum Place {
     /// With our nick.
     Room(FullJid),
     Node {
         service: BareJid,
         name: String,
     },
+    /// People, reached through our own server.
+    Chats(BareJid),
 }
 
 /// One room or node. Several links may share it, but we are there only once.
 pub(super) struct Remote {
-    pub(super) target: Target,
+    pub(super) place: Place,
     pub(super) legs: Vec<Arc<Leg>>,
 }
 
@@ -43,16 +45,16 @@ impl Remotes {
             utf8_percent_encode(&name, NON_ALPHANUMERIC).to_string()
         };
         let source = parse(&leg.remote(spell)).map_err(|why| SettingError::new("remote", why))?;
-        let target = match (source.node, nick) {
-            (Some(name), None) => Target::Node { service: source.jid, name },
+        let place = match (source.node, nick) {
+            (Some(name), None) => Place::Node { service: source.jid, name },
             (Some(_), Some(_)) => return Err(SettingError::new("nick", "only a room takes a nick; remove it")),
-            (None, _) => (source.jid.with_resource_str(nick.unwrap_or(user)).map(Target::Room))
+            (None, _) => (source.jid.with_resource_str(nick.unwrap_or(user)).map(Place::Room))
                 .map_err(|error| SettingError::new("nick", format!("{error}; choose another nick")))?,
         };
-        match self.0.iter_mut().find(|remote| remote.target.source() == target.source()) {
-            Some(shared) if shared.target == target => shared.legs.push(leg),
+        match self.0.iter_mut().find(|remote| remote.place.source() == place.source()) {
+            Some(shared) if shared.place == place => shared.legs.push(leg),
             Some(_) => return Err(SettingError::new("nick", "another link has another nick in this room; use one")),
-            None => self.0.push(Remote { target, legs: vec![leg] }),
+            None => self.0.push(Remote { place, legs: vec![leg] }),
         }
         Ok(())
     }
@@ -64,11 +66,12 @@ impl Remote {
     }
 }
 
-impl Target {
+impl Place {
     pub(super) fn source(&self) -> Source {
         match self {
             Self::Room(occupant) => Source { jid: occupant.to_bare(), node: None },
             Self::Node { service, name } => Source { jid: service.clone(), node: Some(name.clone()) },
+            Self::Chats(server) => Source { jid: server.clone(), node: None },
         }
     }
 }
@@ -103,23 +106,23 @@ mod tests {
 
     use super::*;
 
-    fn target(channel: &str, remote: &str) -> Result<Target, SettingError> {
+    fn place(channel: &str, remote: &str) -> Result<Place, SettingError> {
         let mut remotes = Remotes::default();
-        remotes.add(leg(channel, remote), None, "gateway").map(|()| remotes.0.remove(0).target)
+        remotes.add(leg(channel, remote), None, "gateway").map(|()| remotes.0.remove(0).place)
     }
 
     #[test]
     fn a_channel_is_spelled_as_its_place_needs() {
-        let room = Target::Room(r"help\2f2nd\20floor?@rooms.example.org/gateway".parse().unwrap());
-        assert_eq!(target("Help/2nd floor?", "xmpp:{channel}@rooms.example.org?join"), Ok(room));
-        let node = Target::Node { service: "pubsub.example.org".parse().unwrap(), name: "Help/a;b c".into() };
-        assert_eq!(target("Help/a;b c", "xmpp:pubsub.example.org?;node={channel}"), Ok(node));
+        let room = Place::Room(r"help\2f2nd\20floor?@rooms.example.org/gateway".parse().unwrap());
+        assert_eq!(place("Help/2nd floor?", "xmpp:{channel}@rooms.example.org?join"), Ok(room));
+        let node = Place::Node { service: "pubsub.example.org".parse().unwrap(), name: "Help/a;b c".into() };
+        assert_eq!(place("Help/a;b c", "xmpp:pubsub.example.org?;node={channel}"), Ok(node));
     }
 
     #[test]
     fn what_names_no_room_and_no_node_is_refused() {
         for remote in ["a@b?join", "xmpp:a@b", "xmpp:b?join", "xmpp:a@b/c?join", "xmpp:b?;node=", "xmpp:a@b?join;x=y"] {
-            assert_eq!(target("help", remote).unwrap_err().key, "remote", "{remote}");
+            assert_eq!(place("help", remote).unwrap_err().key, "remote", "{remote}");
         }
     }
 }

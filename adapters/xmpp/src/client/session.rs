@@ -4,29 +4,43 @@
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::time::Duration;
 
-use hashlink::LruCache;
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{GatewayId, Inbound, LegHealth, LegId, Outcome, Window};
+use windrose_core::{GatewayId, Inbound, LegHealth, LegId, Outcome, Target, Window};
 
 use super::bookmark::Bookmark;
-use super::exchange::{Conversation, Exchange, Machine, Now};
+use super::chats::Chats;
+use super::exchange::{Conversation, Exchange, Limits, Machine, Now};
 use super::node::Node;
-use super::remote::{Remote, Source, Target};
+use super::remote::{Place, Remote, Source};
 use super::room::Room;
-use crate::stanza::{has_type, sender};
+use crate::stanza::{SAFE_STANZA_BYTES, has_type, sender};
 use crate::xml::{Build, Element, element, serialize};
 
-/// RFC 6120 has every server take this much.
-const MAX_ANSWER_BYTES: usize = 10_000;
+/// The seat that speaks to people.
+const CHATS: usize = 0;
+const CHECK_EVERY: Duration = Duration::from_secs(60);
+/// With many links, checking must still take only a little of the server's limit on our rate.
+const BETWEEN_CHECKS: Duration = Duration::from_secs(1);
+
+/// Who we are, and what we keep to.
+pub(super) struct Profile {
+    pub(super) jid: BareJid,
+    pub(super) gateway: GatewayId,
+    pub(super) max_stanza_bytes: usize,
+}
 
 /// What one room or node wants done.
 pub(super) struct News {
     pub(super) remote: Arc<Remote>,
     pub(super) to_take_in: Vec<Inbound>,
+    pub(super) found_gap: bool,
     /// If it has changed.
     pub(super) health: Option<LegHealth>,
+    /// To be sent once the bookmarks are on disk.
+    pub(super) to_send_later: Vec<Vec<u8>>,
 }
 
 struct Seat {
@@ -46,23 +60,24 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(
-        now: Now,
-        account: &BareJid,
-        gateway: GatewayId,
-        remotes: Vec<(Arc<Remote>, Option<Bookmark>)>,
-    ) -> Self {
+    pub(super) fn new(now: Now, profile: &Profile, mut remotes: Vec<(Arc<Remote>, Option<Bookmark>)>) -> Self {
+        let Profile { jid: account, gateway, max_stanza_bytes } = profile;
+        let check_every = CHECK_EVERY.max(BETWEEN_CHECKS * remotes.len() as u32);
+        let limits = Limits { max_stanza_bytes: *max_stanza_bytes, check_every };
+        let server = BareJid::from_parts(None, account.domain());
+        remotes.insert(CHATS, (Arc::new(Remote { place: Place::Chats(server), legs: Vec::new() }), None));
         let (mut seats, mut by_source, mut by_leg) = (Vec::new(), HashMap::new(), HashMap::new());
         for (index, (remote, saved)) in remotes.into_iter().enumerate() {
-            let machine: Box<dyn Machine> = match remote.target.clone() {
-                Target::Room(occupant) => Box::new(Room::new(occupant, gateway)),
-                Target::Node { service, name } => {
+            let machine: Box<dyn Machine> = match remote.place.clone() {
+                Place::Room(occupant) => Box::new(Room::new(occupant, *gateway)),
+                Place::Chats(server) => Box::new(Chats { server }),
+                Place::Node { service, name } => {
                     Box::new(Node::new(service, name, remote.listeners().next().map(|_| account.clone())))
                 }
             };
-            by_source.insert(remote.target.source(), index);
+            by_source.extend((index != CHATS).then(|| (remote.place.source(), index)));
             by_leg.extend(remote.legs.iter().map(|leg| (leg.id().clone(), index)));
-            let conversation = Conversation::new(machine, Exchange::new(index, saved.clone(), now));
+            let conversation = Conversation::new(machine, Exchange::new(index, saved.clone(), limits, now));
             seats.push(Seat { remote, conversation, reported: LegHealth::Waiting, saved });
         }
         // Without it, nothing that is addressed to the bare JID arrives.
@@ -81,7 +96,7 @@ impl Session {
     pub(super) fn handle_stanza(&mut self, now: Now, stanza: &Element) {
         if stanza.name() == "iq" && (has_type(stanza, "get") || has_type(stanza, "set")) {
             // Anybody can send an id so long that repeating it would end our stream.
-            self.to_send.extend(Some(serialize(&answer_to(stanza))).filter(|answer| answer.len() <= MAX_ANSWER_BYTES));
+            self.to_send.extend(Some(serialize(&answer_to(stanza))).filter(|answer| answer.len() <= SAFE_STANZA_BYTES));
         } else {
             self.with_seat(self.seat_for(stanza), |conversation| conversation.handle_stanza(now, stanza));
         }
@@ -97,8 +112,12 @@ impl Session {
         }
     }
 
-    pub(super) fn handle_window(&mut self, now: Now, Window { leg, parcels }: Window) {
-        self.with_seat(self.by_leg.get(&leg).copied(), |conversation| conversation.handle_parcels(now, parcels));
+    pub(super) fn handle_window(&mut self, now: Now, Window { to, parcels }: Window) {
+        let seat = match &to {
+            Target::Leg(leg) => self.by_leg.get(leg).copied(),
+            Target::Endpoint(_) => Some(CHATS),
+        };
+        self.with_seat(seat, |conversation| conversation.handle_parcels(now, &to, parcels));
     }
 
     pub(super) fn handle_suspension(&mut self) {
@@ -108,28 +127,36 @@ impl Session {
         }
     }
 
-    pub(super) fn handle_resumption(&mut self, now: Now) {
-        (0..self.seats.len()).for_each(|index| self.with_seat(Some(index), |seat| seat.handle_resumption(now)));
+    /// Time in which the server was behind, or away, does not count against any room or node.
+    pub(super) fn allow(&mut self, delay: Duration) {
+        self.seats.iter_mut().for_each(|seat| seat.conversation.exchange.allow(delay));
     }
 
-    /// The server ended the stream over something that we sent, most likely the largest stanza.
-    /// One that has been blamed before is given up, or we would reconnect for ever.
-    pub(super) fn blame(&mut self, now: Now, condition: &str, blamed: &mut LruCache<String, ()>) {
-        let ledgers = self.seats.iter_mut().map(|seat| &mut seat.conversation.exchange.ledger);
-        let Some(ledger) = ledgers.max_by_key(|ledger| ledger.largest().map(|(size, _)| size)) else { return };
-        let Some(id) = ledger.largest().map(|(_, id)| id.to_owned()) else { return };
-        if blamed.insert(id.clone(), ()).is_some() {
-            let why = format!("the server ends the stream over it ({condition}); see its limit on a stanza's size");
-            ledger.fail(now.instant, &id, &Outcome::Undeliverable(why));
-        }
+    pub(super) fn handle_resumption(&mut self) {
+        self.with_news.extend(0..self.seats.len());
+    }
+
+    /// The size and id of each of the parcels' stanzas that are not known to have arrived.
+    pub(super) fn underway(&self) -> impl Iterator<Item = (usize, &str)> {
+        self.seats.iter().flat_map(|seat| seat.conversation.exchange.ledger.stanzas())
+    }
+
+    pub(super) fn give_up(&mut self, now: Now, id: &str, outcome: &Outcome) {
+        self.seats.iter_mut().for_each(|seat| seat.conversation.exchange.ledger.fail(now.instant, id, outcome));
     }
 
     pub(super) fn poll_news(&mut self) -> Option<News> {
         let seat = self.seats.get_mut(self.with_news.pop_first()?)?;
         let exchange = &mut seat.conversation.exchange;
         let has_changed = std::mem::replace(&mut seat.reported, exchange.health.clone()) != exchange.health;
-        let (remote, to_take_in) = (Arc::clone(&seat.remote), std::mem::take(&mut exchange.to_take_in));
-        Some(News { remote, to_take_in, health: has_changed.then(|| exchange.health.clone()) })
+        exchange.must_save_first = false;
+        Some(News {
+            remote: Arc::clone(&seat.remote),
+            to_take_in: std::mem::take(&mut exchange.to_take_in),
+            found_gap: std::mem::take(&mut exchange.found_gap),
+            health: has_changed.then(|| exchange.health.clone()),
+            to_send_later: std::mem::take(&mut exchange.to_send),
+        })
     }
 
     pub(super) fn take_stanzas(&mut self) -> Vec<Vec<u8>> {
@@ -146,12 +173,16 @@ impl Session {
         std::mem::take(&mut self.perhaps_unsaved).into_iter().filter_map(moved).collect()
     }
 
-    /// Only the room or service itself is listened to, whatever id another may have guessed.
+    /// Only the room or service itself is listened to, whatever id another may have guessed. A bounce
+    /// from a person can come from anywhere, and so has an id that cannot be guessed.
     fn seat_for(&self, stanza: &Element) -> Option<usize> {
         let jid = sender(stanza)?.into_bare();
         if stanza.name() == "iq" {
             let index = Exchange::index_in(stanza.attr("id")?)?;
-            return (self.seats.get(index)?.remote.target.source().jid == jid).then_some(index);
+            return (self.seats.get(index)?.remote.place.source().jid == jid).then_some(index);
+        }
+        if has_type(stanza, "error") && stanza.attr("id").and_then(Exchange::index_in) == Some(CHATS) {
+            return Some(CHATS);
         }
         let room = Source { jid, node: None };
         let node = || stanza.get_child("event", ns::PUBSUB_EVENT)?.children().next()?.attr("node").map(str::to_owned);
@@ -161,7 +192,9 @@ impl Session {
     fn with_seat(&mut self, index: Option<usize>, step: impl FnOnce(&mut Conversation)) {
         let Some((index, seat)) = index.and_then(|index| Some((index, self.seats.get_mut(index)?))) else { return };
         step(&mut seat.conversation);
-        self.to_send.append(&mut seat.conversation.exchange.to_send);
+        if !seat.conversation.exchange.must_save_first {
+            self.to_send.append(&mut seat.conversation.exchange.to_send);
+        }
         self.with_news.insert(index);
         self.perhaps_unsaved.insert(index);
     }

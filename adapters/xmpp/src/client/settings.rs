@@ -6,6 +6,8 @@ use serde::Deserialize;
 use tokio_xmpp::jid::BareJid;
 use windrose_core::{Host, Secret, SecretSource, SettingError};
 
+use crate::stanza::{SAFE_STANZA_BYTES, USUAL_STANZA_BYTES};
+
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
@@ -14,6 +16,7 @@ pub struct Settings {
     password_file: Option<PathBuf>,
     server: Option<Host>,
     ca_file: Option<PathBuf>,
+    max_stanza_bytes: Option<usize>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -31,16 +34,24 @@ pub(super) struct Account {
     pub(super) server: Option<Host>,
     /// Absent, the system's authorities are trusted.
     pub(super) ca_file: Option<PathBuf>,
+    pub(super) max_stanza_bytes: usize,
 }
 
 impl Settings {
     pub(super) fn check(self) -> Result<Account, SettingError> {
-        let Self { jid, password, password_file, server, ca_file } = self;
+        let Self { jid, password, password_file, server, ca_file, max_stanza_bytes } = self;
+        let max_stanza_bytes = max_stanza_bytes.unwrap_or(USUAL_STANZA_BYTES);
+        if max_stanza_bytes < SAFE_STANZA_BYTES {
+            return Err(SettingError::new(
+                "max_stanza_bytes",
+                format!("every server takes {SAFE_STANZA_BYTES}; set at least that"),
+            ));
+        }
         let (user, jid) = (jid.parse::<BareJid>().ok())
             .and_then(|jid| Some((jid.node()?.to_string(), jid)))
             .ok_or_else(|| SettingError::new("jid", "write the account as NAME@DOMAIN, with no resource"))?;
         let password = SecretSource::choose("password", password, password_file)?
             .ok_or_else(|| SettingError::new("password", "the account needs one; set `password` or `password_file`"))?;
-        Ok(Account { jid, user, password, server, ca_file })
+        Ok(Account { jid, user, password, server, ca_file, max_stanza_bytes })
     }
 }

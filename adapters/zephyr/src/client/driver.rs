@@ -14,7 +14,7 @@ use socket2::SockRef;
 use tokio::net::UdpSocket;
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
-use windrose_core::{LegHealth, Outbox, Port, StartError, Window, sleep_until};
+use windrose_core::{LegHealth, Outbox, Parcel, Port, StartError, Target, Window, sleep_until};
 
 use super::classes::{ClassKey, Classes, Linked};
 use super::inbox::{Inbox, Settled};
@@ -156,11 +156,15 @@ impl Driver {
         self.send_all(&settled.acks);
     }
 
-    fn carry(&mut self, Window { leg, parcels }: Window) {
-        let Some(Linked { place, .. }) = self.classes.of_leg(&leg) else { return };
-        let notices: Vec<_> =
-            parcels.iter().map(|parcel| translate::outbound(&parcel.event, place, &parcel.path)).collect();
-        self.uplink.handle_window(parcels.into_iter().zip(notices).collect());
+    fn carry(&mut self, Window { to, parcels }: Window) {
+        let with_notice = |parcel: Parcel| {
+            let notice = match &to {
+                Target::Leg(leg) => translate::outbound(&parcel.event, &self.classes.of_leg(leg)?.place, &parcel.path),
+                Target::Endpoint(address) => translate::personal(&parcel.event, address.name()),
+            };
+            Some((parcel, notice))
+        };
+        self.uplink.handle_window(parcels.into_iter().filter_map(with_notice).collect());
     }
 
     fn use_ticket(&mut self, renewal: Result<Renewal, String>) {
@@ -189,8 +193,11 @@ impl Driver {
                     self.missing.set(self.classes.wanted().count() as f64);
                     self.port.disconnected(reason);
                 }
-                Action::Forgotten(subscriptions) => {
-                    tracing::warn!(%adapter, subscriptions, "the server forgot our subscriptions; asking again");
+                Action::Forgotten(count) => {
+                    self.port.report_gap(
+                        None,
+                        &format!("the server forgot {count} of our subscriptions, which are being repaired"),
+                    );
                 }
                 Action::RenewTicket => self.ticket_refused.notify_one(),
             }
@@ -249,7 +256,7 @@ async fn bind(port: &Port, principal: &str) -> Result<(UdpSocket, Identity), Sta
     let name = format!("{PORT}/{principal}");
     let opened = match open(port.recall(&name).await?.unwrap_or(0)).await {
         Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-            tracing::warn!(adapter = %port.adapter_name(), "our port is taken; notices sent while we were stopped are lost");
+            port.report_gap(None, "another program has the port to which zephyrd sent while we were stopped");
             open(0).await
         }
         opened => opened,

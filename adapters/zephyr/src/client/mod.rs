@@ -12,11 +12,12 @@ mod uplink;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use windrose_core::{Adapter, Leg, NoKeys, Outbox, Port, SettingError, StartError, Task};
+use windrose_core::{Adapter, Leg, NoKeys, Outbox, Port, Reach, SettingError, StartError, Task};
 
 use self::classes::Classes;
 use self::driver::Driver;
 use self::settings::{Realm, Settings};
+use crate::{SCHEME, translate};
 
 pub struct Client {
     realm: Realm,
@@ -34,6 +35,10 @@ impl Adapter for Client {
 
     fn add_leg(&mut self, leg: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
         self.classes.add(leg).map_err(|why| SettingError::new("remote", why))
+    }
+
+    fn reach(&self) -> Option<Reach> {
+        Some(Reach { scheme: SCHEME, spell: translate::spell_recipient })
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {

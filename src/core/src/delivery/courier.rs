@@ -4,25 +4,27 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
-use super::{DeadLetters, Destination, Outcome, Parcel, Window};
+use super::destination::Setback;
+use super::{DeadLetters, Destination, Fate, Outcome, Parcel, Window};
 use crate::gateway::Core;
 use crate::loops::{Breaker, Suspicion};
-use crate::store::{Cursor, Entry, Expect, Page, StoreError};
-use crate::{Backoff, LegHealth, Scope};
+use crate::store::{Cursor, Entry, Expect, Lookup, Page, StoreError};
+use crate::{Backoff, EventId, LegHealth, Scope};
 
 /// Also the most that a crash can repeat, since the cursor is saved after each window.
 const WINDOW: usize = 32;
 /// Longer than any adapter waits for its peer.
 const REPORT_WITHIN: Duration = Duration::from_secs(300);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
-/// How long a possible loop is starved, to see whether it goes on without us.
-const LOOP_PROBE: Duration = Duration::from_secs(3);
 /// A cursor that passed only events for others is saved when things are quiet.
 const QUIET: Duration = Duration::from_secs(1);
+/// Looking again while a peer is down lets events expire, and keeps the backlog's age true.
+const LOOK_AGAIN: Duration = Duration::from_secs(30);
 
 /// What to do before reading the log again.
 enum Next {
@@ -30,14 +32,18 @@ enum Next {
     AwaitEvents,
     AwaitLink,
     BackOff,
-    ProbeLoop(Entry),
+    /// Starve a possible loop, to see whether it goes on without us.
+    ProbeLoop(Entry, Duration),
+    /// End the task. Most endpoints are quiet most of the time, and then cost no task.
+    Rest,
 }
 
 pub(crate) struct Courier {
     core: Arc<Core>,
     destination: Arc<Destination>,
     health: watch::Receiver<LegHealth>,
-    scopes: Arc<[Scope]>,
+    /// What it reads, as of this revision of the destination.
+    scopes: Option<(u64, Arc<[Scope]>)>,
     cursor: Cursor,
     cursor_is_saved: bool,
     /// Settled events behind one that is not.
@@ -49,14 +55,14 @@ pub(crate) struct Courier {
 }
 
 impl Courier {
-    pub(crate) fn new(core: Arc<Core>, destination: Arc<Destination>, health: watch::Receiver<LegHealth>) -> Self {
-        let scopes = destination.leg.channels.iter().cloned().map(Scope::tree).collect();
+    pub(super) fn new(core: Arc<Core>, destination: Arc<Destination>) -> Self {
+        let health = destination.adapter.health.watch(&destination.target);
         let cursor = destination.progress.lock().cursor;
         Self {
             core,
             destination,
             health,
-            scopes,
+            scopes: None,
             cursor,
             cursor_is_saved: true,
             settled: BTreeSet::new(),
@@ -66,13 +72,15 @@ impl Courier {
         }
     }
 
-    /// Runs until the gateway stops. A window that is under way is seen to its end.
-    pub(crate) async fn run(mut self) {
+    /// Runs until it may rest, or the gateway stops. A window that is under way is seen to its end.
+    pub(super) async fn run(mut self) {
         let stop = self.core.couriers_stop.clone();
         while !stop.is_cancelled() {
             let next = self.carry().await.unwrap_or_else(|error| self.store_failed(&error));
-            if let Some(Err(error)) = stop.run_until_cancelled(self.wait(next)).await {
-                self.store_failed(&error);
+            match stop.run_until_cancelled(self.wait(next)).await {
+                Some(Ok(Next::Rest)) if self.destination.try_to_rest() => return,
+                Some(Err(error)) => drop(self.store_failed(&error)),
+                _ => {}
             }
         }
         if let Err(error) = self.save_cursor().await {
@@ -82,8 +90,13 @@ impl Courier {
 
     /// Reads the next events and sends what can be sent.
     async fn carry(&mut self) -> Result<Next, StoreError> {
-        let page = self.core.log.read(&self.scopes, self.cursor, WINDOW).await?;
-        let due = self.select(&page);
+        if let Some(event) = self.destination.begin_round() {
+            return self.replay(event).await;
+        }
+        let (revision, scopes) = self.scopes();
+        let page = self.core.log.read(&scopes, self.cursor, WINDOW).await?;
+        let Some(mut due) = self.select(&page, revision) else { return Ok(Next::Read) };
+        self.drop_expired(&mut due).await?;
         self.advance(&page);
         self.destination.progress.lock().waiting_since = due.first().map(|entry| entry.event.time);
 
@@ -95,7 +108,7 @@ impl Courier {
         }
         let next = match self.breaker.judge(&first.event) {
             Suspicion::None => self.send(&due).await?,
-            Suspicion::Possible => Next::ProbeLoop(first.clone()),
+            Suspicion::Possible(hold) => Next::ProbeLoop(first.clone(), hold),
             Suspicion::Certain => self.break_loop(first).await.map(|()| Next::Read)?,
         };
         self.advance(&page);
@@ -103,24 +116,52 @@ impl Courier {
         Ok(next)
     }
 
-    /// The events of `page` that are still to go. The others are settled.
-    fn select(&mut self, page: &Page) -> Vec<Entry> {
-        let now = Timestamp::now();
-        let mut due = Vec::new();
-        for entry in &page.entries {
-            if self.settled.contains(&entry.cursor) {
-                continue;
-            }
-            if !self.destination.wants(&entry.event, &self.core.rules) {
-                self.settled.insert(entry.cursor);
-            } else if entry.event.has_expired(now) {
-                self.destination.adapter.meters.deliveries.expired.increment(1);
-                self.settled.insert(entry.cursor);
-            } else {
-                due.push(entry.clone());
-            }
+    fn scopes(&mut self) -> (u64, Arc<[Scope]>) {
+        let state = self.core.state.read();
+        let revision = self.destination.progress.lock().revision;
+        self.scopes.take_if(|(known, _)| *known != revision);
+        self.scopes.get_or_insert_with(|| (revision, state.scopes_of(&self.destination))).clone()
+    }
+
+    /// The events of `page` that are still to go, by the rules of this moment. The others are
+    /// settled. There is no answer if a subscription that came meanwhile may be missing from the page.
+    fn select(&mut self, page: &Page, revision: u64) -> Option<Vec<Entry>> {
+        let state = self.core.state.read();
+        if self.destination.progress.lock().revision != revision {
+            return None;
         }
-        due
+        let open = page.entries.iter().filter(|entry| !self.settled.contains(&entry.cursor));
+        let (due, unwanted): (Vec<_>, Vec<_>) =
+            open.cloned().partition(|entry| state.is_wanted(&self.destination, entry));
+        self.settled.extend(unwanted.iter().map(|entry| entry.cursor));
+        Some(due)
+    }
+
+    async fn drop_expired(&mut self, due: &mut Vec<Entry>) -> Result<(), StoreError> {
+        let (now, letters) = (Timestamp::now(), DeadLetters(&self.core.records));
+        let expired: Vec<Entry> = due.extract_if(.., |entry| entry.event.has_expired(now)).collect();
+        let note = |entry| letters.add(&self.destination, entry, Fate::Expired, "its `ttl` ended first".into());
+        try_join_all(expired.iter().map(note)).await?;
+        self.destination.adapter.meters.deliveries.expired.increment(expired.len() as u64);
+        self.settled.extend(expired.iter().map(|entry| entry.cursor));
+        Ok(())
+    }
+
+    /// Sends a dead letter again, if the rules still let it go there.
+    async fn replay(&mut self, event: EventId) -> Result<Next, StoreError> {
+        if let Some(entry) = self.core.store.find(Lookup::Id(event)).await? {
+            let is_wanted = self.core.state.read().is_wanted(&self.destination, &entry);
+            if !is_wanted || entry.event.has_expired(Timestamp::now()) {
+                self.bury(&entry, "it has expired, or may no longer go there".into()).await?;
+            } else if !self.health.borrow_and_update().can_send() {
+                return Ok(Next::AwaitLink);
+            } else if let Next::BackOff = self.send(std::slice::from_ref(&entry)).await? {
+                return Ok(Next::BackOff);
+            }
+            DeadLetters(&self.core.records).end_replay(&self.destination.target, entry.cursor).await?;
+        }
+        self.destination.cancel_replay(event);
+        Ok(Next::Read)
     }
 
     /// Moves the cursor past the settled events at the front of `page`.
@@ -142,22 +183,25 @@ impl Courier {
     }
 
     async fn send(&mut self, due: &[Entry]) -> Result<Next, StoreError> {
-        let Destination { leg, adapter, .. } = &*Arc::clone(&self.destination);
+        let Destination { target, leg, adapter, .. } = &*Arc::clone(&self.destination);
         let now = Timestamp::now();
         let (mut parcels, mut reports) = (Vec::new(), Vec::new());
         for entry in due.iter().take(self.width) {
             if !parcels.is_empty() && self.breaker.judge(&entry.event) != Suspicion::None {
                 break;
             }
-            self.breaker.sending(&entry.event, now);
-            let path = entry.event.channel.below(&leg.base).unwrap_or_default();
+            let mut path = entry.event.channel.clone();
+            if let Some(leg) = leg {
+                self.breaker.sending(&entry.event, now);
+                path = path.below(&leg.base).unwrap_or_default();
+            }
             let (parcel, report) = Parcel::new(Arc::clone(&entry.event), path);
             parcels.push(parcel);
             reports.push((entry, report));
         }
         let deadline = Instant::now() + REPORT_WITHIN;
         // A window that the adapter does not take is dropped, which asks for a retry.
-        drop(timeout_at(deadline, adapter.outbox.send(Window { leg: leg.id.clone(), parcels })).await);
+        drop(timeout_at(deadline, adapter.outbox.send(Window { to: target.clone(), parcels })).await);
 
         let mut all_settled = true;
         for (entry, report) in reports {
@@ -176,26 +220,24 @@ impl Courier {
 
     /// Acts on an outcome, and tells whether the event is finished with.
     async fn settle(&mut self, entry: &Entry, outcome: Option<Outcome>) -> Result<bool, StoreError> {
-        let Destination { leg, adapter, progress, .. } = &*self.destination;
+        let Destination { adapter, progress, .. } = &*self.destination;
         let counts = &adapter.meters.deliveries;
         match outcome {
             Some(Outcome::Done) => {
                 counts.delivered.increment(1);
                 let took = Timestamp::now().duration_since(entry.event.time);
                 adapter.meters.delivery_seconds.record(took.as_secs_f64().max(0.0));
-                progress.lock().broken = false;
+                progress.lock().setback = None;
             }
             Some(Outcome::Undeliverable(reason)) => self.bury(entry, reason).await?,
             Some(Outcome::Broken(reason)) => {
                 counts.broken.increment(1);
-                if !std::mem::replace(&mut progress.lock().broken, true) {
-                    tracing::warn!(link = %leg, reason, "destination refuses events; they are held");
-                }
+                self.destination.set_back(Setback::Broken(reason));
                 return Ok(false);
             }
             Some(Outcome::Retry(reason)) => {
                 counts.retry.increment(1);
-                tracing::info!(link = %leg, event = %entry.event.id, reason, "delivery will be tried again");
+                self.destination.set_back(Setback::Passing(reason));
                 return Ok(false);
             }
             None => {
@@ -208,7 +250,9 @@ impl Courier {
     }
 
     async fn bury(&self, entry: &Entry, reason: String) -> Result<(), StoreError> {
-        DeadLetters(&self.core.records).add(&self.destination.leg, entry, reason).await?;
+        tracing::warn!(to = %self.destination, event = %entry.event.id, reason, "event cannot be delivered; kept as a dead letter");
+        self.destination.adapter.health.note_error(self.destination.target.leg(), reason.clone());
+        DeadLetters(&self.core.records).add(&self.destination, entry, Fate::Dead, reason).await?;
         self.destination.adapter.meters.deliveries.dead.increment(1);
         Ok(())
     }
@@ -222,34 +266,38 @@ impl Courier {
         Ok(())
     }
 
-    async fn wait(&mut self, next: Next) -> Result<(), StoreError> {
+    async fn wait(&mut self, next: Next) -> Result<Next, StoreError> {
         match next {
-            Next::Read => tokio::task::coop::consume_budget().await,
-            Next::AwaitEvents if self.cursor_is_saved => self.destination.wake.notified().await,
+            Next::Read | Next::Rest => tokio::task::coop::consume_budget().await,
+            // A leg's courier stays, since its breaker must remember.
+            Next::AwaitEvents if self.cursor_is_saved && self.destination.leg.is_some() => {
+                self.destination.wake.notified().await
+            }
             Next::AwaitEvents => {
                 if timeout(QUIET, self.destination.wake.notified()).await.is_err() {
                     self.save_cursor().await?;
+                    return Ok(if self.destination.leg.is_some() { Next::Read } else { Next::Rest });
                 }
             }
-            // Looking again now and then lets events expire, and keeps the backlog's age true.
-            Next::AwaitLink => drop(timeout(QUIET * 10, self.health.changed()).await),
+            Next::AwaitLink => drop(timeout(LOOK_AGAIN, self.health.changed()).await),
             Next::BackOff => drop(timeout(self.backoff.next_wait(), self.health.changed()).await),
-            Next::ProbeLoop(held) => {
-                sleep(LOOP_PROBE).await;
-                let behind = self.core.log.read(&self.scopes, held.cursor, WINDOW).await?;
+            Next::ProbeLoop(held, hold) => {
+                sleep(hold).await;
+                let (_, scopes) = self.scopes();
+                let behind = self.core.log.read(&scopes, held.cursor, WINDOW).await?;
                 if behind.entries.iter().any(|later| Breaker::resembles(&later.event, &held.event)) {
                     self.breaker.acquit(&held.event);
                 } else {
-                    self.break_loop(&held).await?;
+                    self.breaker.probed(&held.event);
                 }
             }
         }
-        Ok(())
+        Ok(Next::Read)
     }
 
     async fn save_cursor(&mut self) -> Result<(), StoreError> {
         if !self.cursor_is_saved {
-            let key = Destination::cursor_key(&self.destination.leg);
+            let key = Destination::cursor_key(&self.destination.target);
             self.core.records.put(&key, Expect::Anything, &self.cursor).await?;
             self.cursor_is_saved = true;
         }
@@ -257,7 +305,7 @@ impl Courier {
     }
 
     fn store_failed(&self, error: &StoreError) -> Next {
-        tracing::error!(link = %self.destination.leg, %error, "delivery waits for the store");
+        tracing::error!(to = %self.destination, %error, "delivery waits for the store");
         Next::BackOff
     }
 }

@@ -1,46 +1,99 @@
 //! Deliveries that were given up. Each is kept as long as its event.
+//!
+//! These are the only rows that a delivery ever costs. A cursor that has passed an event, with no
+//! row here, means that the event went.
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::{Destination, Target};
 use crate::records::Records;
-use crate::store::{Entry, Expect, Lookup, StoreError};
-use crate::{EventId, Leg, meters};
+use crate::store::{Cursor, Entry, Expect, Lookup, StoreError};
+use crate::{Digest, EventId, Name, meters};
 
 const PREFIX: &str = "dead/";
 
-#[derive(Serialize, Deserialize)]
-struct DeadLetter {
-    event: EventId,
-    destination: String,
-    reason: String,
-    time: Timestamp,
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Fate {
+    Dead,
+    Replaying,
+    /// These two are kept only so that a trace does not call the event delivered.
+    Purged,
+    Expired,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct DeadLetter {
+    pub(crate) event: EventId,
+    pub(crate) cursor: Cursor,
+    pub(crate) target: Target,
+    pub(crate) adapter: Name,
+    pub(crate) fate: Fate,
+    pub(crate) reason: String,
+    pub(crate) time: Timestamp,
+}
+
+impl DeadLetter {
+    pub(crate) fn id(&self) -> String {
+        id_of(&self.target, self.cursor)
+    }
+}
+
+/// Ids sort in the order of the log.
+fn id_of(target: &Target, cursor: Cursor) -> String {
+    format!("{cursor}-{:016x}", Digest::of(&[target.key().as_bytes()]).short())
 }
 
 pub(crate) struct DeadLetters<'a>(pub(crate) &'a Records);
 
 impl DeadLetters<'_> {
-    pub(crate) async fn add(&self, leg: &Leg, entry: &Entry, reason: String) -> Result<(), StoreError> {
-        let event = entry.event.id;
-        tracing::warn!(link = %leg, %event, reason, "event cannot be delivered; kept as a dead letter");
-        let letter = DeadLetter { event, destination: leg.id.to_string(), reason, time: Timestamp::now() };
-        if self.0.put(&format!("{PREFIX}{}/{}", entry.cursor, leg.id), Expect::Absent, &letter).await? {
-            meters::dead_letters().increment(1);
+    pub(crate) async fn add(
+        &self,
+        to: &Destination,
+        entry: &Entry,
+        fate: Fate,
+        reason: String,
+    ) -> Result<(), StoreError> {
+        let (target, adapter) = (to.target.clone(), to.adapter.name.clone());
+        let time = Timestamp::now();
+        self.put(&DeadLetter { event: entry.event.id, cursor: entry.cursor, target, adapter, fate, reason, time }).await
+    }
+
+    pub(crate) async fn put(&self, letter: &DeadLetter) -> Result<(), StoreError> {
+        let id = letter.id();
+        let was_dead = self.get(&id).await?.is_some_and(|earlier| earlier.fate == Fate::Dead);
+        self.0.put(&format!("{PREFIX}{id}"), Expect::Anything, letter).await?;
+        meters::dead_letters().increment(i8::from(letter.fate == Fate::Dead) - i8::from(was_dead));
+        Ok(())
+    }
+
+    pub(crate) async fn get(&self, id: &str) -> Result<Option<DeadLetter>, StoreError> {
+        self.0.get(&format!("{PREFIX}{id}")).await
+    }
+
+    pub(crate) async fn all(&self) -> Result<Vec<DeadLetter>, StoreError> {
+        self.0.list(PREFIX).await
+    }
+
+    pub(crate) async fn of_event(&self, cursor: Cursor) -> Result<Vec<DeadLetter>, StoreError> {
+        self.0.list(&format!("{PREFIX}{cursor}-")).await
+    }
+
+    /// Removes a letter that was replayed, unless it has died again.
+    pub(super) async fn end_replay(&self, target: &Target, cursor: Cursor) -> Result<(), StoreError> {
+        let id = id_of(target, cursor);
+        if self.get(&id).await?.is_some_and(|letter| letter.fate == Fate::Replaying) {
+            self.0.delete(&format!("{PREFIX}{id}")).await?;
         }
         Ok(())
     }
 
-    /// Sets the metric from what is stored.
-    pub(crate) async fn count(&self) -> Result<(), StoreError> {
-        meters::dead_letters().set(self.0.list::<DeadLetter>(PREFIX).await?.len() as f64);
-        Ok(())
-    }
-
     pub(crate) async fn drop_trimmed(&self) -> Result<(), StoreError> {
-        for (key, letter) in self.0.list::<DeadLetter>(PREFIX).await? {
+        for letter in self.all().await? {
             if self.0.0.find(Lookup::Id(letter.event)).await?.is_none() {
-                self.0.delete(&key).await?;
-                meters::dead_letters().decrement(1);
+                self.0.delete(&format!("{PREFIX}{}", letter.id())).await?;
+                meters::dead_letters().decrement(u8::from(letter.fate == Fate::Dead));
             }
         }
         Ok(())

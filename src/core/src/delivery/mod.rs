@@ -3,9 +3,11 @@
 mod courier;
 mod dead;
 mod destination;
+mod matching;
 mod parcel;
 
 pub(crate) use courier::Courier;
-pub(crate) use dead::DeadLetters;
+pub(crate) use dead::{DeadLetter, DeadLetters, Fate};
 pub(crate) use destination::Destination;
-pub use parcel::{Outbox, Outcome, Parcel, Window};
+pub(crate) use matching::Miss;
+pub use parcel::{Outbox, Outcome, Parcel, Target, Window};

@@ -2,17 +2,44 @@
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::{Channel, Event, LegId};
+use crate::{Address, Channel, Digest, Event, LegId};
 
 /// Where an adapter receives what it should send.
 pub type Outbox = mpsc::Receiver<Window>;
 
+/// Where a window goes.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Target {
+    Leg(LegId),
+    /// An address within the adapter's [`crate::Reach`].
+    Endpoint(Address),
+}
+
+impl Target {
+    pub(crate) fn leg(&self) -> Option<&LegId> {
+        match self {
+            Self::Leg(leg) => Some(leg),
+            Self::Endpoint(_) => None,
+        }
+    }
+
+    /// Names it in the keys of records.
+    pub(crate) fn key(&self) -> String {
+        match self {
+            Self::Leg(leg) => format!("leg/{leg}"),
+            Self::Endpoint(address) => format!("endpoint/{}", Digest::of(&[address.as_str().as_bytes()])),
+        }
+    }
+}
+
 /// Events for one destination, in order. It gets no more until each has an outcome.
 #[derive(Debug)]
 pub struct Window {
-    pub leg: LegId,
+    pub to: Target,
     pub parcels: Vec<Parcel>,
 }
 
@@ -31,7 +58,7 @@ pub enum Outcome {
 #[derive(Debug)]
 pub struct Parcel {
     pub event: Arc<Event>,
-    /// The part of the channel's path that must travel with it.
+    /// The part of the channel's path that must travel with it: all of it, to an endpoint.
     pub path: Channel,
     outcome: oneshot::Sender<Outcome>,
 }

@@ -1,7 +1,8 @@
 //! Ending a loop that runs through something which strips our marks.
 //!
 //! In such a loop each message arrives after the one before it went out, and contains it. Counting
-//! those laps, and not plain rate, lets a burst of real messages through.
+//! those laps, and not plain rate, lets a burst of real messages through. Before a message is given
+//! up, several laps are held back: only a loop falls silent each time, and starts again with us.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -9,22 +10,25 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use crate::Event;
+use crate::{Event, EventId};
 
 /// Only laps within this time of the first count.
 const PERIOD: Duration = Duration::from_secs(120);
-/// Text that is wrapped again on every lap, as when bridges put a name in front, is surely a loop.
+/// Text that is wrapped again on every lap, as when bridges put a name in front, is soon suspect.
 const WRAPPED_LAPS: u32 = 10;
 /// The same text again and again may also be a script.
 const PLAIN_LAPS: u32 = 100;
 /// How many messages can go round at once and still be followed.
 const CHAINS: usize = 32;
+const PROBES: u32 = 3;
+const SHORTEST_HOLD: Duration = Duration::from_secs(1);
+const LONGEST_HOLD: Duration = Duration::from_secs(30);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Suspicion {
     None,
-    /// Hold the event for a while. If more like it come meanwhile, our sending does not cause them.
-    Possible,
+    /// Hold the event this long. If more like it come meanwhile, our sending does not cause them.
+    Possible(Duration),
     Certain,
 }
 
@@ -35,6 +39,9 @@ struct Chain {
     sent: Timestamp,
     laps: u32,
     wrapped_laps: u32,
+    /// Laps that were held back while nothing else came.
+    probes: u32,
+    last_probed: Option<EventId>,
 }
 
 /// Watches what goes out to one destination.
@@ -45,10 +52,23 @@ pub(crate) struct Breaker {
 
 impl Breaker {
     pub(crate) fn judge(&self, event: &Event) -> Suspicion {
-        match self.continued_by(event).map(|index| &self.chains[index]) {
-            Some(chain) if chain.wrapped_laps >= WRAPPED_LAPS => Suspicion::Certain,
-            Some(chain) if chain.laps >= PLAIN_LAPS => Suspicion::Possible,
-            _ => Suspicion::None,
+        let is_suspect = |chain: &&Chain| chain.wrapped_laps >= WRAPPED_LAPS || chain.laps >= PLAIN_LAPS;
+        match self.continued_by(event).map(|index| &self.chains[index]).filter(is_suspect) {
+            Some(chain) if chain.last_probed == Some(event.id) => Suspicion::None,
+            Some(chain) if chain.probes >= PROBES => Suspicion::Certain,
+            // Long enough for a source that keeps its own pace to speak again.
+            Some(chain) => {
+                let lap = event.time.duration_since(chain.sent).unsigned_abs();
+                Suspicion::Possible((lap * 3).clamp(SHORTEST_HOLD, LONGEST_HOLD))
+            }
+            None => Suspicion::None,
+        }
+    }
+
+    /// Notes that nothing like `event` came while it was held. It may go.
+    pub(crate) fn probed(&mut self, event: &Event) {
+        if let Some(chain) = self.continued_by(event).and_then(|index| self.chains.get_mut(index)) {
+            (chain.probes, chain.last_probed) = (chain.probes + 1, Some(event.id));
         }
     }
 
@@ -58,10 +78,20 @@ impl Breaker {
         if event.origin.link.is_none() {
             return;
         }
-        let mut next = Chain { latest: Arc::clone(event), began: now, sent: now, laps: 0, wrapped_laps: 0 };
+        let mut next = Chain {
+            latest: Arc::clone(event),
+            began: now,
+            sent: now,
+            laps: 0,
+            wrapped_laps: 0,
+            probes: 0,
+            last_probed: None,
+        };
         if let Some(chain) = self.continued_by(event).and_then(|index| self.chains.remove(index)) {
             let wrapped = !event.content.text.starts_with(&chain.latest.content.text);
-            next.began = chain.began;
+            // Our own holding back must not run the period out.
+            next.began = if chain.probes > 0 { now } else { chain.began };
+            next.probes = chain.probes;
             next.laps = chain.laps + 1;
             next.wrapped_laps = chain.wrapped_laps + u32::from(wrapped);
         }
@@ -115,14 +145,29 @@ mod tests {
     }
 
     #[test]
-    fn text_that_keeps_coming_back_wrapped_is_a_loop() {
+    fn text_that_keeps_coming_back_wrapped_is_soon_suspected() {
         let text = |lap| "bot: ".repeat(lap) + "hello";
-        assert_eq!(first_suspected(text, 2000, 1), Some((11, Suspicion::Certain)));
+        assert_eq!(first_suspected(text, 2000, 1), Some((11, Suspicion::Possible(Duration::from_millis(3 * 1999)))));
     }
 
     #[test]
-    fn the_same_text_at_speed_is_only_suspected() {
-        assert_eq!(first_suspected(|_| "hello".into(), 10, 1), Some((101, Suspicion::Possible)));
+    fn the_same_text_at_speed_is_suspected_later() {
+        assert_eq!(first_suspected(|_| "hello".into(), 10, 1), Some((101, Suspicion::Possible(SHORTEST_HOLD))));
+    }
+
+    #[test]
+    fn only_what_comes_back_after_each_of_three_holds_is_a_loop() {
+        let mut breaker = Breaker::default();
+        let is_given_up = |lap: &usize| {
+            let event = event("bot: ".repeat(*lap) + "hello", *lap as i64 * 10);
+            if let Suspicion::Possible(_) = breaker.judge(&event) {
+                breaker.probed(&event);
+            }
+            let suspicion = breaker.judge(&event);
+            breaker.sending(&event, event.time);
+            suspicion != Suspicion::None
+        };
+        assert_eq!((0..100).find(is_given_up), Some(14));
     }
 
     #[test]

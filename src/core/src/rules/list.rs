@@ -8,10 +8,13 @@ use wildmatch::WildMatch;
 
 use crate::{Caller, Directory, Name, PrincipalName};
 
+const MAX_ENTRIES: usize = 10_000;
+const MAX_ENTRY_BYTES: usize = 512;
+
 /// What the names in a list may refer to.
-pub(super) struct Known<'a> {
-    pub(super) directory: &'a Directory,
-    pub(super) links: &'a [Name],
+pub(crate) struct Known<'a> {
+    pub(crate) directory: &'a Directory,
+    pub(crate) links: &'a [Name],
 }
 
 #[derive(Debug, Clone)]
@@ -48,7 +51,14 @@ impl Who {
             "net" => (value.parse().or_else(|_| value.parse::<IpAddr>().map(IpNet::from)))
                 .map(Self::Network)
                 .map_err(|_| format!("{value:?} is not a network; write it as net:192.0.2.0/24")),
-            _ if value.contains(char::is_whitespace) || !value.contains(['@', '*']) => {
+            _ if value.contains(['[', ']']) => {
+                Err(format!("{written:?} is not a pattern; only `*` and `?` are wildcards"))
+            }
+            _ if value.contains(char::is_whitespace)
+                || !value.contains(['@', '*'])
+                || value.starts_with('@')
+                || value.ends_with('@') =>
+            {
                 Err(format!("{written:?} can match no address; write it as SCHEME:NAME@DOMAIN"))
             }
             _ => {
@@ -79,6 +89,18 @@ pub(super) struct Entry {
     pub(super) denies: bool,
 }
 
+impl Entry {
+    fn parse(written: &str, known: &Known<'_>) -> Result<Self, String> {
+        let written = written.trim();
+        if written.len() > MAX_ENTRY_BYTES {
+            return Err(format!("an entry may hold {MAX_ENTRY_BYTES} bytes; shorten it"));
+        }
+        let denied = written.strip_prefix('!');
+        let who = Who::parse(denied.unwrap_or(written).trim_start(), known)?;
+        Ok(Self { written: written.to_owned(), who, denies: denied.is_some() })
+    }
+}
+
 impl fmt::Display for Entry {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.written)
@@ -89,14 +111,25 @@ impl fmt::Display for Entry {
 pub(super) struct List(Vec<Entry>);
 
 impl List {
-    pub(super) fn parse(written: &[String], known: &Known<'_>) -> Result<Self, String> {
-        let entry = |written: &String| {
-            let written = written.trim();
-            let denied = written.strip_prefix('!');
-            let who = Who::parse(denied.unwrap_or(written).trim_start(), known)?;
-            Ok(Entry { written: written.to_owned(), who, denies: denied.is_some() })
-        };
-        written.iter().map(entry).collect::<Result<_, _>>().map(Self)
+    pub(super) fn check(written: &[String], known: &Known<'_>) -> Result<(), String> {
+        if written.len() > MAX_ENTRIES {
+            return Err(format!("a list may have {MAX_ENTRIES} entries; use a group or a pattern"));
+        }
+        written.iter().try_for_each(|written| Entry::parse(written, known).map(drop))
+    }
+
+    /// A stored entry may name a group or link that has since left the settings. It matches nobody.
+    pub(super) fn of(written: &[String], known: &Known<'_>) -> Self {
+        Self(written.iter().filter_map(|written| Entry::parse(written, known).ok()).collect())
+    }
+
+    /// The principals that it names one by one.
+    pub(super) fn named(&self, directory: &Directory) -> impl Iterator<Item = PrincipalName> {
+        self.0.iter().filter_map(|entry| match &entry.who {
+            Who::Principal(name) => Some(name.clone()),
+            Who::Addresses(pattern) => directory.principal_at(&pattern.to_string().parse().ok()?),
+            _ => None,
+        })
     }
 
     /// The entry that decides for `caller`: a denial wins wherever it stands.

@@ -1,237 +1,206 @@
 //! Who may do what on which channel.
 
+mod decide;
+mod decision;
+mod grants;
 mod list;
+mod table;
+#[cfg(test)]
+mod tests;
 
-use std::collections::HashMap;
-use std::fmt;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
-use self::list::{Entry, Known, List};
-use crate::{Caller, Channel, Directory, Name, SettingError};
+pub(crate) use self::decision::Decision;
+pub use self::decision::{Action, Ruling};
+pub use self::grants::Grant;
+use self::grants::Grants;
+pub(crate) use self::list::Known;
+pub use self::table::ChannelSettings;
+use self::table::{Key, Rule, Setting, Table};
+use crate::store::{Cursor, Entry};
+use crate::{Caller, Channel, Directory, Name, PrincipalName, SettingError};
 
 const DEFAULT_RETAIN: Duration = Duration::from_secs(7 * 24 * 3600);
 
-/// A `[channel."PATH"]` table.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub struct ChannelSettings {
-    publish: Option<Vec<String>>,
-    subscribe: Option<Vec<String>>,
-    retain: Option<String>,
+/// Why an event does not reach a reader, a subscription or a link above its channel.
+#[derive(Debug, Clone)]
+pub(crate) enum Withheld {
+    /// It stopped rising at a channel that is secure, or was.
+    Secure,
+    /// It was written while its channel was secure.
+    Sealed,
+    /// A channel on the way chooses its own readers, and a link is not a reader.
+    OwnReaders,
+    Deleted,
+    Refused(Decision),
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Action {
-    Publish,
-    Subscribe,
-}
-
-impl Action {
-    fn key(self) -> &'static str {
+impl Withheld {
+    /// Names the rule itself only if it is told whom that was applied to.
+    pub(crate) fn explain(&self, refused: Option<&Caller>) -> String {
         match self {
-            Self::Publish => "publish",
-            Self::Subscribe => "subscribe",
+            Self::Secure => "events stop rising at a secure channel".into(),
+            Self::Sealed => "it was written while its channel was secure".into(),
+            Self::OwnReaders => "its channel has its own `subscribe`".into(),
+            Self::Deleted => "its channel was deleted".into(),
+            Self::Refused(decision) => refused.map_or("the rules do not let its subscriber read it".into(), |caller| {
+                decision.in_full(caller).to_string()
+            }),
         }
     }
 }
 
-/// The keys that one channel sets. The others are inherited.
-#[derive(Debug)]
-struct Table {
-    channel: Channel,
-    publish: Option<List>,
-    subscribe: Option<List>,
-    retain: Option<Duration>,
-}
-
-impl Table {
-    fn list(&self, action: Action) -> Option<&List> {
-        match action {
-            Action::Publish => self.publish.as_ref(),
-            Action::Subscribe => self.subscribe.as_ref(),
-        }
-    }
-}
-
-/// The answer of the rules. Its `Display` is the reason.
-#[derive(Debug)]
-pub(crate) struct Decision<'a> {
-    action: Action,
-    set_on: Option<&'a Channel>,
-    entry: Option<&'a Entry>,
-}
-
-impl Decision<'_> {
-    pub(crate) fn allows(&self) -> bool {
-        self.entry.is_some_and(|entry| !entry.denies)
-    }
-}
-
-impl fmt::Display for Decision<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let key = self.action.key();
-        match (self.set_on, self.entry) {
-            (None, _) => write!(f, "no `{key}` rule covers this channel"),
-            (Some(channel), None) => write!(f, "the `{key}` rule of {channel:?} does not list this caller"),
-            (Some(channel), Some(entry)) => write!(f, "the `{key}` rule of {channel:?} lists `{entry}`"),
-        }
-    }
+/// What is left of a deleted channel, for as long as its events are.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Deletion {
+    pub(crate) channel: Channel,
+    /// Events up to here are hidden from readers.
+    pub(crate) through: Cursor,
+    /// Events up to here had rules that are gone, and so are not delivered either.
+    pub(crate) private_through: Cursor,
 }
 
 /// The rules of all channels. What none of them allows is denied.
 #[derive(Debug, Default)]
 pub struct Rules {
-    tables: HashMap<String, Table>,
+    in_file: BTreeMap<Channel, Table>,
+    made: BTreeMap<Channel, Table>,
+    pub(crate) grants: Grants,
+    pub(crate) deletions: BTreeMap<Channel, Deletion>,
 }
 
 impl Rules {
+    /// Adds a table of the settings file. `place_of` tells where one of its keys stands.
     pub fn add(
         &mut self,
         channel: Channel,
         settings: ChannelSettings,
         directory: &Directory,
         links: &[Name],
+        place_of: impl Fn(&str) -> String,
     ) -> Result<(), SettingError> {
         let known = Known { directory, links };
-        let list = |key: &str, written: Option<Vec<String>>| {
-            let list = written.map(|written| List::parse(&written, &known));
-            list.transpose().map_err(|why| SettingError::new(key, why))
-        };
-        let table = Table {
-            publish: list("publish", settings.publish)?,
-            subscribe: list("subscribe", settings.subscribe)?,
-            retain: settings.retain.as_deref().map(parse_retain).transpose()?,
-            channel,
-        };
-        self.tables.insert(table.channel.key().to_owned(), table);
+        settings.check(&known)?;
+        self.in_file.insert(channel.clone(), Table::new(&channel, settings, &known, Some(&place_of)));
         Ok(())
     }
 
-    pub(crate) fn decide(&self, caller: &Caller, action: Action, channel: &Channel) -> Decision<'_> {
-        let rule = self.above(channel).find_map(|table| Some((&table.channel, table.list(action)?)));
-        Decision {
-            action,
-            set_on: rule.map(|(set_on, _)| set_on),
-            entry: rule.and_then(|(_, list)| list.deciding(caller)),
+    /// Sets or removes the rules of a channel made at run time.
+    pub(crate) fn set_made(&mut self, channel: &Channel, settings: Option<ChannelSettings>, known: &Known<'_>) {
+        self.made.remove(channel);
+        self.made.extend(settings.map(|settings| (channel.clone(), Table::new(channel, settings, known, None))));
+    }
+
+    pub(crate) fn file_settings(&self, channel: &Channel) -> Option<&ChannelSettings> {
+        self.in_file.get(channel).map(|table| &table.settings)
+    }
+
+    pub(crate) fn made_settings(&self, channel: &Channel) -> Option<&ChannelSettings> {
+        self.made.get(channel).map(|table| &table.settings)
+    }
+
+    pub(crate) fn in_file_under(&self, top: &Channel) -> impl Iterator<Item = &Channel> {
+        top.subtree_in(&self.in_file).map(|(channel, _)| channel)
+    }
+
+    pub(crate) fn made_under(&self, top: &Channel) -> impl Iterator<Item = (&Channel, &ChannelSettings)> {
+        top.subtree_in(&self.made).map(|(channel, table)| (channel, &table.settings))
+    }
+
+    pub(crate) fn count_made(&self) -> usize {
+        self.made.len()
+    }
+
+    pub(crate) fn is_secure(&self, channel: &Channel) -> bool {
+        self.gates(channel).next().is_some_and(|gate| gate.channel == *channel)
+    }
+
+    /// The depths at which a channel's path is secure.
+    pub(crate) fn seal(&self, channel: &Channel) -> Vec<usize> {
+        self.gates(channel).map(|gate| gate.channel.depth()).collect()
+    }
+
+    /// The tops of the subtrees in which a caller may own something.
+    pub(crate) fn listing_as_owner<'a>(&'a self, caller: &'a Caller) -> impl Iterator<Item = &'a Channel> {
+        let lists_caller = |table: &Table| table.rule(Key::Owners).is_some_and(|rule| rule.admits(caller));
+        self.in_file.iter().chain(&self.made).filter(move |(_, table)| lists_caller(table)).map(|(channel, _)| channel)
+    }
+
+    /// The owners that can be named: those listed one by one, and those that the settings know.
+    pub(crate) fn owners_of(&self, channel: &Channel, directory: &Directory) -> BTreeSet<PrincipalName> {
+        let named = self.chain(Key::Owners, channel).flat_map(|rule| rule.list.named(directory));
+        let owns = |name: &PrincipalName| self.decide(&directory.member(name), Action::Own, channel).allows();
+        named.chain(directory.listed().cloned()).filter(owns).collect()
+    }
+
+    /// Whether a link to `linked` takes what is said on `channel` below it today.
+    pub(crate) fn rises_to_link(&self, channel: &Channel, linked: &Channel) -> Result<(), Withheld> {
+        if self.gates(channel).any(|gate| !gate.channel.contains(linked)) {
+            return Err(Withheld::Secure);
+        }
+        let mut own_readers = self.above(channel).filter_map(|table| table.rule(Key::Subscribe));
+        if own_readers.any(|rule| !rule.set_on.channel.contains(linked)) { Err(Withheld::OwnReaders) } else { Ok(()) }
+    }
+
+    /// Whether an event gets up to the ancestor `top`, past all that is secure or was.
+    pub(crate) fn rises(&self, entry: &Entry, top: &Channel) -> Result<(), Withheld> {
+        let Entry { cursor, event } = entry;
+        let is_sealed_below = event.handling.sealed_at.iter().any(|depth| *depth > top.depth());
+        if is_sealed_below || self.gates(&event.channel).any(|gate| !gate.channel.contains(top)) {
+            Err(Withheld::Secure)
+        } else if self.deletions_above(&event.channel).any(|deletion| *cursor <= deletion.private_through) {
+            Err(Withheld::Deleted)
+        } else {
+            Ok(())
         }
     }
 
-    /// Whether a link to `linked` takes what is said on `channel` below it. It does not where a
-    /// channel in between chooses its own readers.
-    pub(crate) fn rises_to_link(&self, channel: &Channel, linked: &Channel) -> bool {
-        linked.contains(channel)
-            && (self.above(channel).take_while(|table| !table.channel.contains(linked)))
-                .all(|table| table.subscribe.is_none())
+    /// The events on a channel up to this cursor are hidden from readers.
+    pub(crate) fn hidden_through(&self, channel: &Channel) -> Cursor {
+        self.deletions_above(channel).map(|deletion| deletion.through).max().unwrap_or_default()
     }
 
+    /// A channel made at run time can only shorten it.
     pub(crate) fn retain(&self, channel: &Channel) -> Duration {
-        self.above(channel).find_map(|table| table.retain).unwrap_or(DEFAULT_RETAIN)
+        let mut shortest = Duration::MAX;
+        for (retain, is_in_file) in self.above(channel).filter_map(|table| Some((table.retain?, table.is_in_file))) {
+            shortest = shortest.min(retain);
+            if is_in_file {
+                return shortest;
+            }
+        }
+        shortest.min(DEFAULT_RETAIN)
     }
 
-    /// Every time for which some channel keeps its events.
-    pub(crate) fn retain_times(&self) -> impl Iterator<Item = Duration> {
-        let set = self.tables.values().filter_map(|table| table.retain);
-        set.chain([self.retain(&Channel::root())])
+    /// The root and each channel that sets `retain`, with the time that holds there.
+    pub(crate) fn retain_times(&self) -> BTreeMap<Channel, Duration> {
+        let set = self.in_file.iter().chain(&self.made).filter(|(_, table)| table.retain.is_some());
+        let channels = set.map(|(channel, _)| channel.clone()).chain([Channel::root()]);
+        channels.map(|channel| (channel.clone(), self.retain(&channel))).collect()
     }
 
     /// The tables of a channel and its ancestors, nearest first.
     fn above<'a>(&'a self, channel: &Channel) -> impl Iterator<Item = &'a Table> {
-        channel.lineage().filter_map(|key| self.tables.get(key))
-    }
-}
-
-fn parse_retain(written: &str) -> Result<Duration, SettingError> {
-    match humantime::parse_duration(written) {
-        Ok(time) if time >= Duration::from_secs(1) => Ok(time),
-        _ => Err(SettingError::new(
-            "retain",
-            format!("{written:?} is not a time of a second or more; write it as \"7d\" or \"12h\""),
-        )),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use std::collections::BTreeMap;
-
-    use super::*;
-    use crate::Proof;
-    use crate::identity::tests::{directory, identify};
-
-    fn rules(tables: &str) -> Result<Rules, SettingError> {
-        let mut rules = Rules::default();
-        for (channel, table) in toml::from_str::<BTreeMap<String, ChannelSettings>>(tables).unwrap() {
-            rules.add(channel.parse().unwrap(), table, &directory(), &["rooms".parse().unwrap()])?;
-        }
-        Ok(rules)
+        channel.lineage().flat_map(|key| [self.made.get(key), self.in_file.get(key)]).flatten()
     }
 
-    fn may_publish(list: &str, caller: &Caller) -> bool {
-        let rules = rules(&format!("'/'.publish = {list}")).unwrap();
-        rules.decide(caller, Action::Publish, &"a/b".parse().unwrap()).allows()
+    /// The lists that count for a key: those set at run time, up to the nearest in the file.
+    fn chain<'a>(&'a self, key: Key, channel: &Channel) -> impl Iterator<Item = &'a Arc<Rule>> {
+        let mut is_past_file = false;
+        let rules = self.above(channel).filter_map(move |table| table.rule(key));
+        rules.take_while(move |rule| !std::mem::replace(&mut is_past_file, rule.is_in_file()))
     }
 
-    #[test]
-    fn each_form_lists_whom_it_says() {
-        let by_link = |caller| Caller { link: Some("rooms".parse().unwrap()), ..caller };
-        let callers = [
-            identify("realm:frank@EXAMPLE.ORG", Proof::Checked),
-            by_link(identify("realm:frank@EXAMPLE.ORG", Proof::None)),
-            identify("chat:eve@other.example", Proof::Checked).calling_from([192, 0, 2, 7].into()),
-        ];
-        for (list, expected) in [
-            ("[]", [false, false, false]),
-            ("['anyone']", [true, true, true]),
-            ("['Authenticated']", [true, false, false]),
-            ("['frank']", [true, false, false]),
-            ("['group:OPS']", [true, false, false]),
-            ("['chat:*@Elsewhere.example']", [true, false, false]),
-            ("['chat:*']", [true, false, true]),
-            ("['net:192.0.2.0/24']", [false, false, true]),
-            ("['link:rooms']", [false, true, false]),
-            ("['link:*']", [false, true, false]),
-            ("['anyone', '!frank']", [false, true, true]),
-            ("['!link:*', 'anyone']", [true, false, true]),
-        ] {
-            assert_eq!(callers.each_ref().map(|caller| may_publish(list, caller)), expected, "{list}");
-        }
+    /// The secure channels on a path, innermost first.
+    fn gates<'a>(&'a self, channel: &Channel) -> impl Iterator<Item = &'a Setting> {
+        self.above(channel).filter_map(|table| table.secure.as_ref())
     }
 
-    #[test]
-    fn each_key_comes_from_the_nearest_channel_that_sets_it() {
-        let rules = rules("'/' = {publish = ['anyone'], retain = '1h'}\n'A' = {publish = ['frank']}").unwrap();
-        let alice = identify("realm:alice@EXAMPLE.ORG", Proof::Checked);
-        let decide = |action, channel: &str| rules.decide(&alice, action, &channel.parse().unwrap());
-        assert!(decide(Action::Publish, "ab").allows());
-        assert_eq!(decide(Action::Publish, "a/b").to_string(), "the `publish` rule of \"A\" does not list this caller");
-        assert!(!decide(Action::Subscribe, "ab").allows());
-        assert_eq!(rules.retain(&"a/b".parse().unwrap()), Duration::from_secs(3600));
-    }
-
-    #[test]
-    fn a_link_leaves_out_children_that_choose_their_readers() {
-        let rules = rules("a.subscribe = []\n'a/b'.subscribe = ['anyone']").unwrap();
-        let rises = |from: &str, to: &str| rules.rises_to_link(&from.parse().unwrap(), &to.parse().unwrap());
-        assert!(rises("a", "a") && rises("a/c", "a") && rises("a/b/c", "a/b"));
-        assert!(!rises("a/B", "a") && !rises("a/b/c", "a") && !rises("b", "a"));
-    }
-
-    #[test]
-    fn an_entry_that_could_never_match_is_refused() {
-        for (entry, cause) in [
-            ("group:nobody", "nobody is in the group"),
-            ("link:other", "there is no [link.other]"),
-            ("net:10.0.0.0/33", "is not a network"),
-            ("!Mallory", "lower case"),
-            ("alice@example.org", "bare name"),
-            ("realm:alice", "can match no address"),
-            ("realm:*@example.org", "write EXAMPLE.ORG"),
-            ("grup:*", "no known scheme"),
-        ] {
-            let error = rules(&format!("a.publish = ['{entry}']")).unwrap_err();
-            assert!(error.message.contains(cause), "{entry}: {error}");
-        }
+    fn deletions_above<'a>(&'a self, channel: &Channel) -> impl Iterator<Item = &'a Deletion> {
+        channel.lineage().filter_map(|key| self.deletions.get(key))
     }
 }

@@ -102,6 +102,10 @@ impl Store for Sqlite {
         self.readers.ask(move |connection| reads::newest(connection, &scope, limit))
     }
 
+    fn newest_by_channel(&self, top: Channel, after: Option<Channel>, limit: usize) -> Answer<Vec<Entry>> {
+        self.readers.ask(move |connection| reads::newest_by_channel(connection, &top, after.as_ref(), limit))
+    }
+
     fn find(&self, wanted: Lookup) -> Answer<Option<Entry>> {
         self.readers.ask(move |connection| reads::find(connection, &wanted))
     }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
 use windrose_core::store::{Cursor, Entry, Lookup, PAGE_BYTES, Page, Record, Revision};
-use windrose_core::{Depth, Scope};
+use windrose_core::{Channel, Depth, Scope};
 
 pub(super) fn seq(cursor: Cursor) -> i64 {
     i64::try_from(cursor.position()).unwrap_or(i64::MAX)
@@ -42,6 +42,28 @@ pub(super) fn newest(connection: &Connection, scope: &Scope, limit: usize) -> Re
     let (mut entries, _) = load(connection, seqs.into_iter().rev().take(limit))?;
     entries.reverse();
     Ok(entries)
+}
+
+/// Hops from name to name in the index, so a busy channel costs no more than a quiet one.
+pub(super) fn newest_by_channel(
+    connection: &Connection,
+    top: &Channel,
+    after: Option<&Channel>,
+    limit: usize,
+) -> Result<Vec<Entry>> {
+    let mut first_from = connection.prepare_cached("SELECT min(channel) FROM placements WHERE channel >= ?")?;
+    let mut newest = connection.prepare_cached("SELECT max(seq) FROM placements WHERE channel = ? AND below = 0")?;
+    let just_after = |key: &[u8]| [key, &[0]].concat();
+    let top = top.key().as_bytes();
+    let mut from = after.map(|after| just_after(after.key().as_bytes())).unwrap_or_default().max(top.to_vec());
+    let mut seqs = Vec::new();
+    while seqs.len() < limit {
+        let key: Option<Vec<u8>> = first_from.query_row([&from], |row| row.get(0))?;
+        let Some(key) = key.filter(|key| key.starts_with(top)) else { break };
+        seqs.extend(newest.query_row([&key], |row| row.get::<_, Option<i64>>(0))?);
+        from = just_after(&key);
+    }
+    Ok(load(connection, seqs)?.0)
 }
 
 pub(super) fn find(connection: &Connection, wanted: &Lookup) -> Result<Option<Entry>> {

@@ -3,16 +3,14 @@
 #[cfg(test)]
 mod tests;
 
-use std::collections::VecDeque;
-
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Digest, Inbound, LegHealth, Parcel, Trail};
+use windrose_core::{Digest, Inbound, LegHealth, Parcel, Target, Trail};
 
 use super::bookmark::Seen;
 use super::exchange::{Exchange, Machine};
 use crate::item;
-use crate::stanza::{Condition, Failure, iq, submitted_form};
+use crate::stanza::{Condition, Failure, iq, submitted_form, trail_in};
 use crate::xml::{Build, Element, element};
 
 /// What to ask a new node to keep, until the service agrees. Prosody's default is 20 items.
@@ -48,8 +46,6 @@ pub(super) struct Node {
     state: State,
     could_not_create: Option<Failure>,
     held: Vec<Item>,
-    /// Our own that a notification may still bring back, however many others have come since.
-    published: VecDeque<Seen>,
 }
 
 struct Item {
@@ -60,8 +56,7 @@ struct Item {
 
 impl Node {
     pub(super) fn new(service: BareJid, name: String, subscriber: Option<BareJid>) -> Self {
-        let (held, published) = (Vec::new(), VecDeque::new());
-        Self { service, name, subscriber, state: State::Unknown, could_not_create: None, held, published }
+        Self { service, name, subscriber, state: State::Unknown, could_not_create: None, held: Vec::new() }
     }
 
     fn request(&self, name: &str) -> Element {
@@ -133,6 +128,9 @@ impl Node {
         if !exchange.is_first_visit && first_seen != Some(0) && listed.len() >= count && count < most {
             return self.fetch((count * 8).min(most), most, exchange);
         }
+        let is_known = |Seen(id, _): Seen| seen.iter().any(|seen| seen.0 == id);
+        exchange.found_gap |=
+            !seen.is_empty() && !listed.is_empty() && !listed.iter().copied().map(seen_as).any(is_known);
         // Once some have been forgotten, those before the first that we know are old.
         let old = first_seen.filter(|_| seen.len() == REMEMBERED).unwrap_or(0);
         let mut missed: Vec<Item> = listed.into_iter().skip(old).filter_map(|item| self.read(item)).collect();
@@ -149,7 +147,7 @@ impl Node {
 
     fn finish_catching_up(&mut self, exchange: &mut Exchange) {
         for item in std::mem::take(&mut self.held) {
-            self.take(item, exchange);
+            Self::take(item, exchange);
         }
         self.settle(LegHealth::Up, exchange);
     }
@@ -164,7 +162,7 @@ impl Node {
 
     fn handle_notified(&mut self, element: &Element, exchange: &mut Exchange) {
         match (self.read(element), self.state) {
-            (Some(item), State::Ready) if !exchange.is_first_visit => self.take(item, exchange),
+            (Some(item), State::Ready) if !exchange.is_first_visit => Self::take(item, exchange),
             // The node's notifications have no payload, or we were let in just now.
             (_, State::Ready) => self.subscribe(exchange),
             (Some(item), State::Subscribing | State::Fetching { .. }) if self.held.len() < MAX_HELD => {
@@ -182,9 +180,9 @@ impl Node {
         Some(Item { fingerprint, seen: Seen::new(element.attr("id"), fingerprint), inbound })
     }
 
-    fn take(&mut self, Item { fingerprint, seen, inbound }: Item, exchange: &mut Exchange) {
-        let is_ours =
-            self.published.iter().position(|ours| *ours == seen).and_then(|at| self.published.remove(at)).is_some();
+    fn take(Item { fingerprint, seen, inbound }: Item, exchange: &mut Exchange) {
+        let unmarked = &mut exchange.bookmark.unmarked;
+        let is_ours = unmarked.iter().position(|ours| *ours == seen).and_then(|at| unmarked.remove(at)).is_some();
         if exchange.bookmark.seen.contains(&seen) {
             return;
         }
@@ -229,11 +227,7 @@ impl Machine for Node {
             (State::Fetching { count: count @ 2.., .. }, Err(failure))
                 if failure.condition == Condition::Unreadable =>
             {
-                tracing::warn!(
-                    node = self.name,
-                    count,
-                    "cannot read this many items at once; the oldest may be missed"
-                );
+                exchange.found_gap |= !exchange.is_first_visit;
                 self.fetch(count / 2, count / 2, exchange);
             }
             // A node that keeps no items has only its notifications.
@@ -242,15 +236,18 @@ impl Machine for Node {
         }
     }
 
-    fn compose(&mut self, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element> {
+    fn compose(&mut self, _: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element> {
         let (item, id) = (item::write(&parcel.event, &parcel.path), exchange.iq_id(parcel.event.id));
         let seen = seen_as(&item);
         // An item named after its event is there only if we put it there, as before a crash.
         if parcel.event.content.key.is_none() && exchange.bookmark.seen.contains(&seen) {
             exchange.confirm(&id);
+        } else if self.subscriber.is_some() && item.children().all(|payload| trail_in(payload).is_none()) {
+            // After a crash, nothing else would tell it from somebody else's.
+            exchange.bookmark.unmarked.push_front(seen);
+            exchange.bookmark.unmarked.truncate(MAX_HELD);
+            exchange.must_save_first = true;
         }
-        self.published.push_front(seen);
-        self.published.truncate(MAX_HELD);
         vec![iq("set", self.service.as_str(), &id).holding(pubsub(self.request("publish").holding(item)))]
     }
 

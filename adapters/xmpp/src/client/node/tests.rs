@@ -54,6 +54,13 @@ fn the_first_visit_relays_nothing_old_and_the_next_relays_all_that_was_missed() 
 }
 
 #[test]
+fn a_node_that_has_rolled_past_our_place_is_a_gap() {
+    let before = following(None, &numbered(3)).bookmark();
+    let found_gap = |items: &[String]| following(before.clone(), items).conversation.exchange.found_gap;
+    assert!(found_gap(&numbered(30)[10..]) && !found_gap(&numbered(30)[2..]) && !found_gap(&[item("2", "replaced")]));
+}
+
+#[test]
 fn the_last_item_that_comes_with_subscribing_is_not_news() {
     let mut bench = starting(None);
     bench.refuse("cancel", "conflict");
@@ -86,6 +93,8 @@ fn our_own_items_do_not_come_back_even_with_no_trail() {
         bench.answer("");
         assert_eq!(report.try_recv(), Ok(Outcome::Done));
     }
+    assert!(bench.conversation.exchange.must_save_first);
+    assert!(following(bench.bookmark(), &[item("current", "off")]).texts().is_empty());
     ["on", "off"].iter().for_each(|text| bench.receive(&notification(&item("current", text))));
     assert!(bench.texts().is_empty());
     assert!(following(bench.bookmark(), &[item("current", "off")]).texts().is_empty());

@@ -11,7 +11,7 @@ use crate::stanza::{delayed_from, submitted_form};
 use crate::xml::{Build, Element, element};
 
 const PAGE: &str = "100";
-/// The room's clock is not ours. What is read twice is dropped by its id.
+/// The room's clock is not ours.
 const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 /// A history's stamps are whole seconds.
 const STAMP_ERROR: SignedDuration = SignedDuration::from_secs(1);
@@ -21,7 +21,7 @@ const STAMP_ERROR: SignedDuration = SignedDuration::from_secs(1);
 pub(super) enum Page {
     Newest,
     After(String),
-    /// For when the archive was empty, or no longer has the message that we saw last.
+    /// For when the archive does not have the message that we saw last.
     Since,
 }
 
@@ -59,15 +59,23 @@ pub(super) fn archived(result: &Element, room: &BareJid, occupants: &Occupants) 
     })
 }
 
-/// The part of a history that comes after the bookmark.
+/// Whether a history has rolled past the bookmark, so that messages may lie in between.
+pub(super) fn starts_too_late(history: &[Said], bookmark: &Bookmark) -> bool {
+    bookmark.seen.back().is_some_and(|last_seen| history.iter().all(|said| said.seen() != *last_seen))
+        && history.first().is_some_and(|oldest| after_bookmark(oldest, bookmark) > -STAMP_ERROR)
+}
+
+/// The part of a history, or of a page that was found by time, that comes after the bookmark.
 pub(super) fn unseen(mut history: Vec<Said>, bookmark: &Bookmark) -> Vec<Said> {
     let Some(last_seen) = bookmark.seen.back() else { return history };
-    let after_bookmark =
-        |said: &Said| said.sent.map_or(SignedDuration::ZERO, |sent| sent.duration_since(bookmark.time));
     // The same person may have said the same thing twice.
     let copies = history.iter().enumerate().filter(|(_, said)| said.seen() == *last_seen);
-    match copies.min_by_key(|(_, said)| after_bookmark(said).abs()) {
+    match copies.min_by_key(|(_, said)| after_bookmark(said, bookmark).abs()) {
         Some((index, _)) => history.split_off(index + 1),
-        None => history.into_iter().filter(|said| after_bookmark(said) > -STAMP_ERROR).collect(),
+        None => history.into_iter().filter(|said| after_bookmark(said, bookmark) > -STAMP_ERROR).collect(),
     }
+}
+
+fn after_bookmark(said: &Said, bookmark: &Bookmark) -> SignedDuration {
+    said.sent.map_or(SignedDuration::ZERO, |sent| sent.duration_since(bookmark.time))
 }

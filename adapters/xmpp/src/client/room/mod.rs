@@ -10,21 +10,22 @@ use std::time::Duration;
 
 use tokio_xmpp::jid::{BareJid, FullJid};
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Digest, GatewayId, LegHealth, Parcel};
+use windrose_core::{Digest, GatewayId, LegHealth, Parcel, Target};
 
 use self::catch_up::Page;
-use self::occupants::Occupants;
+use self::occupants::{Occupants, rooms_word};
 use self::said::Said;
-use super::exchange::{ANSWER_WITHIN, CHECK_EVERY, Exchange, Machine};
+use super::exchange::{Exchange, Machine};
 use crate::line;
-use crate::stanza::{Condition, Failure, delayed_from, has_type, iq, sender, trail_element};
+use crate::stanza::{Condition, Failure, delayed_from, has_type, iq, sender};
 use crate::xml::{Build, Element, element};
 
 const MUC_OWNER: &str = "http://jabber.org/protocol/muc#owner";
-const UNSTYLED: &str = "urn:xmpp:styling:0";
 /// Status codes.
 const OWN_PRESENCE: &str = "110";
 const ROOM_IS_NEW: &str = "201";
+const BANNED: &str = "301";
+const KICKED: &str = "307";
 /// Of history, and of what is said while we catch up.
 const MAX_HELD: usize = 1000;
 const MAX_NICK_CLASHES: usize = 8;
@@ -42,10 +43,15 @@ enum State {
     Inside,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct CatchingUp {
-    page: Page,
-    /// Emptied once the archive proves to have something.
+    /// Absent while we ask what kind of room it is.
+    page: Option<Page>,
+    /// We began before the bookmark.
+    overlaps: bool,
+    /// Of this page.
+    archived: Vec<Said>,
+    /// It has what was said while the room kept no archive.
     history: Vec<Said>,
     live: Vec<Said>,
 }
@@ -83,7 +89,7 @@ impl Room {
         let history = element("history", ns::MUC).with("maxstanzas", MAX_HELD.to_string());
         let join = element("x", ns::MUC).holding(history);
         exchange.send(&element("presence", ns::JABBER_CLIENT).with("to", self.occupant.as_str()).holding(join));
-        exchange.wake_in(ANSWER_WITHIN);
+        exchange.expect_answer();
         self.state = State::Knocking;
     }
 
@@ -93,14 +99,19 @@ impl Room {
             self.knock(exchange);
         } else {
             self.nick_clashes = 0;
-            exchange.give_up(format!("cannot join the room: {failure}; check `remote`, and that we may enter"));
+            exchange.give_up(format!(
+                "cannot join the room: {failure}; check `remote`, that we may enter, and that it was not destroyed"
+            ));
         }
     }
 
     fn handle_presence(&mut self, presence: &Element, exchange: &mut Exchange) {
         let Some(occupant) = sender(presence).and_then(|from| from.try_into_full().ok()) else { return };
-        let statuses = presence.get_child("x", ns::MUC_USER).into_iter().flat_map(Element::children);
-        let codes: Vec<&str> = statuses.filter_map(|status| status.attr("code")).collect();
+        let parts = || rooms_word(presence).into_iter().flat_map(Element::children);
+        let codes: Vec<&str> = parts().filter_map(|status| status.attr("code")).collect();
+        if codes.contains(&OWN_PRESENCE) {
+            self.occupants.we_moderate = parts().any(|item| item.attr("role") == Some("moderator"));
+        }
         let is_leaving = has_type(presence, "unavailable");
         self.occupants.handle_presence(&occupant, presence);
         match (&self.state, codes.contains(&OWN_PRESENCE), is_leaving) {
@@ -114,7 +125,8 @@ impl Room {
             }
             (State::Outside | State::Knocking, _, _) => {}
             (_, is_ours, true) if is_ours || occupant == self.occupant => {
-                exchange.give_up("we were removed from the room".into());
+                let how = [(BANNED, "banned"), (KICKED, "kicked")].into_iter().find(|(code, _)| codes.contains(code));
+                exchange.give_up(format!("we were {} from the room", how.map_or("removed", |(_, how)| how)));
             }
             _ => {}
         }
@@ -129,7 +141,7 @@ impl Room {
     fn handle_message(&mut self, message: &Element, exchange: &mut Exchange) {
         let is_from_room = sender(message).is_some_and(|from| from.is_bare());
         if let Some(result) = message.get_child("result", ns::MAM).filter(|_| is_from_room) {
-            return self.handle_archived(result, exchange);
+            return self.handle_archived(result);
         }
         let said = Said::read(message, &self.jid);
         let delay = message.get_child("delay", ns::DELAY);
@@ -157,37 +169,65 @@ impl Room {
 
     fn start_catching_up(&mut self, exchange: &mut Exchange) {
         let State::Entering(history) = std::mem::take(&mut self.state) else { return };
-        let page = match &exchange.bookmark.archive_id {
-            _ if exchange.is_first_visit => Page::Newest,
-            Some(id) => Page::After(id.clone()),
-            None => Page::Since,
+        exchange.ask("get", self.jid.as_str(), element("query", ns::DISCO_INFO));
+        self.state = State::CatchingUp(CatchingUp { history, ..CatchingUp::default() });
+    }
+
+    fn go_on_catching_up(
+        &mut self,
+        mut progress: CatchingUp,
+        answer: Result<&Element, Failure>,
+        exchange: &mut Exchange,
+    ) {
+        let page = match (progress.page.take(), answer) {
+            (_, Err(failure)) if failure.is_passing() => {
+                return exchange.give_up(format!("cannot catch up: {failure}"));
+            }
+            (None, described) => {
+                described.iter().for_each(|answer| self.occupants.handle_description(answer));
+                let after_last = exchange.bookmark.archive_id.clone().map(Page::After);
+                Some(if exchange.is_first_visit { Page::Newest } else { after_last.unwrap_or(Page::Since) })
+            }
+            (Some(page), Ok(answer)) => {
+                let mut archived = std::mem::take(&mut progress.archived);
+                if progress.overlaps {
+                    archived = catch_up::unseen(archived, &exchange.bookmark);
+                }
+                self.take_missed(archived, exchange);
+                page.next(answer)
+            }
+            (Some(Page::After(_)), Err(failure)) if failure.condition == Condition::NotFound => Some(Page::Since),
+            (Some(_), Err(_)) => None,
         };
-        self.read_archive(CatchingUp { page, history, live: Vec::new() }, exchange);
+        let Some(page) = page else { return self.finish_catching_up(progress, exchange) };
+        exchange.ask("set", self.jid.as_str(), page.query(&exchange.bookmark));
+        self.state = State::CatchingUp(CatchingUp {
+            overlaps: progress.overlaps || page == Page::Since,
+            page: Some(page),
+            ..progress
+        });
     }
 
-    fn read_archive(&mut self, progress: CatchingUp, exchange: &mut Exchange) {
-        exchange.ask("set", self.jid.as_str(), progress.page.query(&exchange.bookmark));
-        self.state = State::CatchingUp(progress);
-    }
-
-    fn handle_archived(&mut self, result: &Element, exchange: &mut Exchange) {
-        let State::CatchingUp(progress) = &mut self.state else { return };
-        let Some(said) = catch_up::archived(result, &self.jid, &self.occupants) else { return };
-        progress.history.clear();
+    fn handle_archived(&mut self, result: &Element) {
+        let State::CatchingUp(CatchingUp { archived, live, .. }) = &mut self.state else { return };
         // The live copy is the better one: an archive may hide who spoke.
-        if progress.live.iter().any(|live| live.archive_id == said.archive_id) {
-            return;
-        }
-        if exchange.is_first_visit { pass(&said, exchange) } else { self.take(said, exchange) }
+        let is_needed = |said: &Said| archived.len() < MAX_HELD && !live.iter().any(|live| live.is_same(said));
+        let said = catch_up::archived(result, &self.jid, &self.occupants).filter(is_needed);
+        archived.extend(said);
     }
 
     fn finish_catching_up(&mut self, CatchingUp { history, live, .. }: CatchingUp, exchange: &mut Exchange) {
-        for said in catch_up::unseen(history, &exchange.bookmark) {
-            if exchange.is_first_visit { pass(&said, exchange) } else { self.take(said, exchange) }
-        }
+        exchange.found_gap |= !exchange.is_first_visit && catch_up::starts_too_late(&history, &exchange.bookmark);
+        self.take_missed(catch_up::unseen(history, &exchange.bookmark), exchange);
         live.into_iter().for_each(|said| self.take(said, exchange));
         (self.state, self.nick_clashes) = (State::Inside, 0);
         exchange.settle(LegHealth::Up);
+    }
+
+    fn take_missed(&self, missed: Vec<Said>, exchange: &mut Exchange) {
+        for said in missed {
+            if exchange.is_first_visit { pass(&said, exchange) } else { self.take(said, exchange) }
+        }
     }
 
     fn take(&self, said: Said, exchange: &mut Exchange) {
@@ -210,7 +250,7 @@ impl Room {
 fn pass(said: &Said, exchange: &mut Exchange) {
     let bookmark = &mut exchange.bookmark;
     bookmark.time = said.sent.unwrap_or(exchange.now.time);
-    bookmark.archive_id = said.archive_id.clone().or(bookmark.archive_id.take());
+    bookmark.archive_id.clone_from(&said.archive_id);
     bookmark.see(said.seen(), 1);
 }
 
@@ -238,39 +278,26 @@ impl Machine for Room {
 
     fn handle_answer(&mut self, answer: Result<&Element, Failure>, exchange: &mut Exchange) {
         match (std::mem::replace(&mut self.state, State::Inside), answer) {
-            (State::CatchingUp(progress), Ok(answer)) => match progress.page.next(answer) {
-                Some(page) => self.read_archive(CatchingUp { page, ..progress }, exchange),
-                None => self.finish_catching_up(progress, exchange),
-            },
-            (State::CatchingUp(progress), Err(failure)) => match (&progress.page, failure.condition) {
-                _ if failure.is_passing() => exchange.give_up(format!("cannot read the room's archive: {failure}")),
-                (Page::After(_), Condition::NotFound) => {
-                    self.read_archive(CatchingUp { page: Page::Since, ..progress }, exchange);
-                }
-                _ => self.finish_catching_up(progress, exchange),
-            },
+            (State::CatchingUp(progress), answer) => self.go_on_catching_up(progress, answer, exchange),
             (_, Err(failure)) if failure.condition != Condition::Unsupported => {
                 exchange.give_up(format!("the room has forgotten us: {failure}"));
             }
-            _ => exchange.wake_in(CHECK_EVERY),
+            _ => exchange.check_later(),
         }
     }
 
-    fn compose(&mut self, parcel: &Parcel, _: &mut Exchange) -> Vec<Element> {
+    fn compose(&mut self, _: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element> {
         let event = &parcel.event;
         let message = |(part, line): (usize, &String)| {
-            let id = format!("{}{}-{part}", self.id_prefix, event.id);
-            (element("message", ns::JABBER_CLIENT).with("type", "groupchat").with("to", self.jid.as_str()))
-                .holding(element("body", ns::JABBER_CLIENT).saying(line))
-                .holding_all(
-                    event.content.thread.iter().map(|thread| element("thread", ns::JABBER_CLIENT).saying(thread)),
-                )
-                .holding(element("unstyled", UNSTYLED))
-                .holding(element("origin-id", ns::SID).with("id", &id))
-                .holding(trail_element(&event.origin.trail))
-                .with("id", id)
+            line::message(
+                "groupchat",
+                self.jid.as_str(),
+                &format!("{}{}-{part}", self.id_prefix, event.id),
+                line,
+                event,
+            )
         };
-        line::write(event, &parcel.path).iter().enumerate().map(message).collect()
+        line::write(event, &parcel.path, exchange.max_stanza_bytes).iter().enumerate().map(message).collect()
     }
 
     fn handle_refusal(&mut self, id: &str, failure: &Failure, exchange: &mut Exchange) {

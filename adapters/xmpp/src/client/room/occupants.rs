@@ -5,47 +5,73 @@ use std::collections::HashMap;
 use tokio_xmpp::jid::{BareJid, FullJid, Jid};
 use tokio_xmpp::parsers::ns;
 
-use crate::stanza::has_type;
-use crate::xml::Element;
+use crate::stanza::{has_type, sole};
+use crate::xml::{Element, descendants};
 
 const MAX_OCCUPANTS: usize = 50_000;
 
 #[derive(Default)]
-pub(super) struct Occupants(HashMap<FullJid, Occupant>);
+pub(super) struct Occupants {
+    by_nick: HashMap<FullJid, Occupant>,
+    /// The room gives each account a lasting id, and removes any that an occupant wrote (XEP-0421).
+    has_ids: bool,
+    is_non_anonymous: bool,
+    pub(super) we_moderate: bool,
+}
 
 struct Occupant {
     real_jid: BareJid,
-    /// The room's lasting name for the account (XEP-0421).
     id: Option<String>,
 }
 
+/// The room's own word in a presence.
+pub(super) fn rooms_word(presence: &Element) -> Option<&Element> {
+    sole(presence.children().filter(is_muc_user))
+}
+
 impl Occupants {
-    /// A room removes any JID that an occupant puts in a presence.
+    /// Takes the room's answer to disco#info.
+    pub(super) fn handle_description(&mut self, answer: &Element) {
+        let has =
+            |name: &str| descendants(answer).any(|child| child.name() == "feature" && child.attr("var") == Some(name));
+        (self.has_ids, self.is_non_anonymous) = (has(ns::OID), has("muc_nonanonymous"));
+    }
+
     pub(super) fn handle_presence(&mut self, occupant: &FullJid, presence: &Element) {
-        self.0.remove(occupant);
-        let shown = presence.get_child("x", ns::MUC_USER).and_then(jid_in);
-        if let Some(real_jid) = shown.filter(|_| !has_type(presence, "unavailable") && self.0.len() < MAX_OCCUPANTS) {
-            self.0.insert(occupant.clone(), Occupant { real_jid, id: id_in(presence).map(str::to_owned) });
+        self.by_nick.remove(occupant);
+        let is_kept = !has_type(presence, "unavailable") && self.by_nick.len() < MAX_OCCUPANTS;
+        if let Some(real_jid) = rooms_word(presence).and_then(jid_in).filter(|_| is_kept) {
+            self.by_nick.insert(occupant.clone(), Occupant { real_jid, id: id_in(presence).map(str::to_owned) });
         }
     }
 
     /// Who has a nick now.
     pub(super) fn holder_of(&self, occupant: &FullJid) -> Option<BareJid> {
-        self.0.get(occupant).map(|occupant| occupant.real_jid.clone())
+        self.by_nick.get(occupant).map(|occupant| occupant.real_jid.clone())
     }
 
     /// Who wrote an archived message, when the nick may have been another's.
     ///
-    /// Prosody archives a JID that the author wrote in, against XEP-0313. All that an author wrote
-    /// comes before the room's occupant id, so only a JID after that is the room's own word.
+    /// Against XEP-0313, both Prosody and ejabberd can archive a JID that the author wrote in. All
+    /// that an author wrote comes before the room's occupant id. Without ids, a JID counts only if
+    /// it is the only one, in a room that adds its own for us.
     pub(super) fn author_of(&self, archived: &Element) -> Option<BareJid> {
-        let after_id = archived.children().position(|child| child.is("occupant-id", ns::OID)).unwrap_or(0);
-        let mut shown = archived.children().skip(after_id).filter(|child| child.is("x", ns::MUC_USER));
-        shown.next().filter(|_| shown.next().is_none()).and_then(jid_in).or_else(|| {
+        if !self.has_ids {
+            return rooms_word(archived).and_then(jid_in).filter(|_| self.is_non_anonymous || self.we_moderate);
+        }
+        let after_id = archived.children().skip_while(|child| !child.is("occupant-id", ns::OID));
+        sole(after_id.filter(is_muc_user)).and_then(jid_in).or_else(|| {
             let id = id_in(archived)?;
-            self.0.values().find(|occupant| occupant.id.as_deref() == Some(id)).map(|found| found.real_jid.clone())
+            self.by_nick
+                .values()
+                .find(|occupant| occupant.id.as_deref() == Some(id))
+                .map(|found| found.real_jid.clone())
         })
     }
+}
+
+fn is_muc_user(child: &&Element) -> bool {
+    child.is("x", ns::MUC_USER)
 }
 
 fn jid_in(x: &Element) -> Option<BareJid> {
@@ -74,13 +100,17 @@ mod tests {
         let mut occupants = Occupants::default();
         let presence = stanza(&format!("<presence>{}{}</presence>", jid("carol"), id("c")));
         occupants.handle_presence(&"room@rooms/nick".parse().unwrap(), &presence);
-        for (parts, author) in [
-            (vec![jid("bob")], Some("bob")),
-            (vec![jid("forged"), id("b"), jid("bob")], Some("bob")),
-            (vec![jid("forged"), id("b")], None),
-            (vec![jid("forged"), jid("bob")], None),
-            (vec![jid("forged"), id("c")], Some("carol")),
+        let (ids, open) = (ns::OID, "muc_nonanonymous");
+        for (feature, parts, author) in [
+            (open, vec![jid("bob")], Some("bob")),
+            (open, vec![jid("bob"), id("c"), jid("forged")], None),
+            ("muc_semianonymous", vec![id("c"), jid("forged")], None),
+            (ids, vec![jid("forged"), id("b"), jid("bob")], Some("bob")),
+            (ids, vec![jid("forged"), id("b")], None),
+            (ids, vec![jid("forged")], None),
+            (ids, vec![jid("forged"), id("c")], Some("carol")),
         ] {
+            occupants.handle_description(&stanza(&format!("<iq><query><feature var='{feature}'/></query></iq>")));
             let found = occupants.author_of(&stanza(&format!("<message>{}</message>", parts.concat())));
             assert_eq!(found.as_ref().and_then(|jid| jid.node()).map(|user| user.as_str()), author, "{parts:?}");
         }

@@ -6,7 +6,7 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::{Address, Claim, Content, Digest, Inbound, Proof, Trail};
 
 use crate::client::bookmark::Seen;
-use crate::stanza::{has_type, sender, trail_in};
+use crate::stanza::{has_type, sender, sole, trail_in};
 use crate::xml::Element;
 use crate::{SCHEME, line};
 
@@ -36,7 +36,7 @@ impl Said {
             occupant,
             real_jid: None,
             id: message.attr("id").map(str::to_owned),
-            archive_id: message.children().find(is_the_rooms).and_then(|id| id.attr("id")).map(str::to_owned),
+            archive_id: sole(message.children().filter(is_the_rooms)).and_then(|id| id.attr("id")).map(str::to_owned),
             sent: None,
             body: text_of("body").filter(|body| !body.is_empty() && has_type(message, "groupchat"))?,
             thread: text_of("thread"),
@@ -47,6 +47,14 @@ impl Said {
     pub(super) fn fingerprint(&self) -> Digest {
         let id = self.id.as_deref().unwrap_or_default();
         Digest::of(&[self.occupant.as_str(), id, &self.body].map(str::as_bytes))
+    }
+
+    /// A room may archive a message without giving its live copy the id.
+    pub(super) fn is_same(&self, archived: &Self) -> bool {
+        match (&self.archive_id, &self.id) {
+            (Some(_), _) => self.archive_id == archived.archive_id,
+            (None, id) => id.is_some() && self.fingerprint() == archived.fingerprint(),
+        }
     }
 
     pub(super) fn seen(&self) -> Seen {

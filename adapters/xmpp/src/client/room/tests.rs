@@ -50,6 +50,7 @@ fn enter(bench: &mut Bench, history: &[String]) {
     bench.receive(&presence("gateway", "<status code='110'/>"));
     history.iter().for_each(|message| bench.receive(message));
     bench.receive(&format!("<message type='groupchat' from='{ROOM}'><subject/></message>"));
+    bench.answer("");
 }
 
 fn inside() -> Bench {
@@ -85,6 +86,36 @@ fn without_an_archive_the_history_fills_the_gap() {
     let mut next = entered(first.bookmark(), &history);
     next.refuse("cancel", "service-unavailable");
     assert_eq!((first.texts(), next.texts()), (vec![], vec!["new".to_owned(), "ok".to_owned()]));
+}
+
+#[test]
+fn the_history_has_what_was_said_after_the_archive_ended() {
+    let mut first = inside();
+    first.receive(&live("a"));
+    let mut next = entered(first.bookmark(), &[historic("b", "12:01:00"), historic("c", "12:02:00")]);
+    next.receive(&archived("b", &message("b", "")));
+    next.answer(ALL_READ);
+    assert!(!next.conversation.exchange.found_gap);
+    assert_eq!(next.texts(), ["b", "c"]);
+}
+
+#[test]
+fn what_came_live_with_no_id_is_not_taken_again_from_the_archive() {
+    let mut first = inside();
+    ["a", "b"].iter().for_each(|text| first.receive(&message(text, "")));
+    let mut next = entered(first.bookmark(), &[]);
+    ["a", "b", "c"].iter().for_each(|text| next.receive(&archived(text, &message(text, ""))));
+    next.answer(ALL_READ);
+    assert_eq!(next.texts(), ["c"]);
+}
+
+#[test]
+fn a_history_that_has_rolled_past_our_place_is_a_gap() {
+    let mut first = inside();
+    first.receive(&message("a", ""));
+    let mut next = entered(first.bookmark(), &[historic("z", "12:30:00")]);
+    next.refuse("cancel", "service-unavailable");
+    assert!(next.conversation.exchange.found_gap);
 }
 
 #[test]

@@ -136,7 +136,7 @@ impl Uplink {
         self.lanes.push_back(Lane(lane));
     }
 
-    /// `LOST` counts as sent: Zephyr keeps nothing for those who are not listening.
+    /// A broadcast that is `LOST` counts as sent, since a class may have no listeners. A personal waits.
     pub(super) fn handle_ack(&mut self, now: Instant, ack: &Notice) {
         let is_refusal = ack.kind == Kind::ServerNak;
         let is_answered = |sent: &Unanswered| is_refusal || !matches!(sent.purpose, Purpose::Listing);
@@ -145,10 +145,13 @@ impl Uplink {
         }
         let principal = &self.identity.principal;
         match (self.unanswered.remove(&ack.uid).map(|sent| sent.purpose), is_refusal) {
+            (Some(Purpose::Carry(lane)), false) if !ack.recipient.is_empty() && ack.body.starts_with(b"LOST") => {
+                lane.stop(Outcome::Retry("they are not logged in".into()));
+            }
             (Some(Purpose::Carry(lane)), false) => self.lanes.push_back(lane),
-            (Some(Purpose::Carry(mut lane)), true) => {
+            (Some(Purpose::Carry(lane)), true) => {
                 let why = format!("the realm does not let {principal} send there; see the class's xmt and iui ACLs");
-                lane.0.pop_front().into_iter().for_each(|(parcel, _)| parcel.report(Outcome::Broken(why.clone())));
+                lane.stop(Outcome::Broken(why));
             }
             (_, false) => self.subscriptions.handle_ack(now),
             (_, true) => {
@@ -289,6 +292,13 @@ impl Uplink {
 }
 
 impl Lane {
+    /// Reports the first parcel, and gives the others back.
+    fn stop(mut self, outcome: Outcome) {
+        if let Some((parcel, _)) = self.0.pop_front() {
+            parcel.report(outcome);
+        }
+    }
+
     /// The next fragment, given that all before it are acknowledged.
     fn next(&mut self) -> Option<Notice> {
         loop {

@@ -1,78 +1,24 @@
 //! Who is who: principals, their addresses, and how far a claimed name is believed.
 
+mod caller;
+mod name;
+mod scheme;
+
 use std::collections::{BTreeMap, HashMap};
-use std::fmt;
-use std::net::IpAddr;
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use serde::Deserialize;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
+pub use self::caller::{Caller, Claim, Proof};
+use self::name::MAX_NAME_BYTES;
+pub use self::name::{Party, PrincipalName};
+pub use self::scheme::Scheme;
 use crate::{Address, Digest, Name, Secret, SecretSource, Sender, SettingError, StartError};
 
 const TOKEN_SCHEME: &str = "token";
-const LINK_SCHEME: &str = "link";
 const MIN_TOKEN_BYTES: usize = 16;
-const MAX_NAME_BYTES: usize = 256;
-
-/// One person or service of this site.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct PrincipalName(String);
-
-impl PrincipalName {
-    pub fn as_str(&self) -> &str {
-        &self.0
-    }
-}
-
-impl FromStr for PrincipalName {
-    type Err = String;
-
-    fn from_str(written: &str) -> Result<Self, String> {
-        let odd = |c: char| c.is_whitespace() || c.is_control() || "/@:!*?".contains(c);
-        if written.to_lowercase() != written {
-            Err(format!("{written:?} is not a principal; write it in lower case"))
-        } else if written.is_empty() || written.len() > MAX_NAME_BYTES || written.contains(odd) {
-            Err(format!("{written:?} is not a principal; give a bare name, such as `alice`"))
-        } else {
-            Ok(Self(written.to_owned()))
-        }
-    }
-}
-
-impl fmt::Display for PrincipalName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0)
-    }
-}
-
-crate::serde_as_text!(PrincipalName);
-
-/// A kind of address, `local@domain`, that people can have.
-#[derive(Debug, Clone)]
-pub struct Scheme {
-    pub name: &'static str,
-    pub ignores_case: bool,
-    /// The domain whose local names are this site's principals.
-    pub home: Option<String>,
-}
-
-impl Scheme {
-    fn spell(&self, name: &str) -> String {
-        if self.ignores_case { name.to_lowercase() } else { name.to_owned() }
-    }
-
-    fn local_part<'a>(&self, address: &'a Address) -> Option<&'a str> {
-        let (local, domain) = address.name().rsplit_once('@')?;
-        (self.home.as_deref()? == domain).then_some(local)
-    }
-
-    fn is_under_home(&self, domain: &str) -> bool {
-        let above = self.home.as_deref().and_then(|home| domain.strip_suffix(home));
-        above.is_some_and(|above| above.is_empty() || above.ends_with('.'))
-    }
-}
 
 /// A `[principal.NAME]` table.
 #[derive(Debug, Default, Deserialize)]
@@ -86,67 +32,19 @@ pub struct PrincipalSettings {
     admin: bool,
 }
 
-/// What a protocol says about the author of a message.
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Claim {
-    pub address: Address,
-    pub proof: Proof,
-    /// Free text, such as a signature.
-    pub name: Option<String>,
-    /// What the author is called there, if that is not their address.
-    pub handle: Option<String>,
+/// A token that was issued at run time. Only its digest is kept.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Issued {
+    pub(crate) digest: Digest,
+    pub(crate) principal: PrincipalName,
+    pub(crate) label: Option<String>,
+    pub(crate) created: Timestamp,
+    pub(crate) expires: Option<Timestamp>,
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub enum Proof {
-    None,
-    /// The adapter checked it.
-    Checked,
-    /// A service at this domain says so. It is believed if it is the site's own.
-    VouchedBy(String),
-}
-
-/// Someone who asks for something, with all that the rules may ask about them.
-#[derive(Debug, Clone)]
-pub struct Caller {
-    pub(crate) sender: Sender,
-    /// Every address that they are known to hold: none, if they are not verified.
-    pub(crate) addresses: Vec<Address>,
-    pub(crate) groups: Vec<Name>,
-    pub(crate) admin: bool,
-    pub(crate) network_address: Option<IpAddr>,
-    pub(crate) link: Option<Name>,
-}
-
-impl Caller {
-    /// Someone who has proved nothing.
-    pub fn unverified(address: Address) -> Self {
-        Self {
-            sender: Sender { address, principal: None, name: None, handle: None, verified: false },
-            addresses: Vec::new(),
-            groups: Vec::new(),
-            admin: false,
-            network_address: None,
-            link: None,
-        }
-    }
-
-    /// The sender of what comes in by a link and has no author.
-    pub(crate) fn link(link: &Name) -> Self {
-        Self::unverified(Address::new(LINK_SCHEME, link.as_str()))
-    }
-
-    #[must_use]
-    pub fn calling_from(self, address: IpAddr) -> Self {
-        Self { network_address: Some(address.to_canonical()), ..self }
-    }
-
-    pub fn principal(&self) -> Option<&PrincipalName> {
-        self.sender.principal.as_ref()
-    }
-
-    pub fn is_admin(&self) -> bool {
-        self.admin
+impl Issued {
+    pub(crate) fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires.is_some_and(|expires| expires <= now)
     }
 }
 
@@ -166,6 +64,10 @@ pub struct Directory {
     holders: HashMap<Address, PrincipalName>,
     /// By digest, so that the time of a look-up says nothing about a token.
     tokens: HashMap<Digest, PrincipalName>,
+    pub(crate) issued: HashMap<Digest, Issued>,
+    /// Addresses joined by proof, in both directions.
+    provers: HashMap<Address, PrincipalName>,
+    proved: HashMap<PrincipalName, Vec<Address>>,
 }
 
 impl Directory {
@@ -195,10 +97,7 @@ impl Directory {
     }
 
     fn add_address(&mut self, holder: &PrincipalName, written: &Address) -> Result<Address, String> {
-        let address = self.spell_setting(written)?;
-        if !address.name().contains('@') || address.name().contains('*') {
-            return Err(format!("{:?} is not one address; write SCHEME:NAME@DOMAIN", written.as_str()));
-        }
+        let address = self.spell_address(written)?;
         match self.holders.insert(address.clone(), holder.clone()) {
             Some(other) if other != *holder => Err(format!("{address} already belongs to {other}")),
             _ => Ok(address),
@@ -231,6 +130,15 @@ impl Directory {
         })
     }
 
+    /// One person's address, as the protocol itself would spell it.
+    pub(crate) fn spell_address(&self, written: &Address) -> Result<Address, String> {
+        let address = self.spell_setting(written)?;
+        if !address.name().contains('@') || address.name().contains('*') {
+            return Err(format!("{:?} is not one address; write SCHEME:NAME@DOMAIN", written.as_str()));
+        }
+        Ok(address)
+    }
+
     /// An address or pattern from the settings, as the protocol itself would spell it.
     pub(crate) fn spell_setting(&self, written: &Address) -> Result<Address, String> {
         let Some(scheme) = self.scheme_of(written) else {
@@ -250,9 +158,50 @@ impl Directory {
         self.profiles.values().any(|profile| profile.groups.contains(group))
     }
 
-    pub(crate) fn bearer_of(&self, token: &str) -> Option<Caller> {
-        let name = self.tokens.get(&Digest::of(&[token.as_bytes()]))?;
-        Some(self.member(name.clone(), Address::new(TOKEN_SCHEME, name.as_str())))
+    pub(crate) fn bearer_of(&self, token: &str, now: Timestamp) -> Option<Caller> {
+        let digest = Digest::of(&[token.as_bytes()]);
+        match self.tokens.get(&digest) {
+            Some(name) => Some(self.member(name)),
+            None => Some(Caller { token: Some(digest), ..self.member(&self.live_token(digest, now)?.principal) }),
+        }
+    }
+
+    pub(crate) fn live_token(&self, digest: Digest, now: Timestamp) -> Option<&Issued> {
+        self.issued.get(&digest).filter(|issued| !issued.has_expired(now))
+    }
+
+    /// Joins an address to the principal that proved it, or to nobody.
+    pub(crate) fn set_prover(&mut self, address: &Address, prover: Option<PrincipalName>) {
+        if let Some(addresses) = self.provers.remove(address).and_then(|earlier| self.proved.get_mut(&earlier)) {
+            addresses.retain(|proved| proved != address);
+        }
+        if let Some(prover) = prover {
+            self.proved.entry(prover.clone()).or_default().push(address.clone());
+            self.provers.insert(address.clone(), prover);
+        }
+    }
+
+    pub(crate) fn proved_by(&self, name: &PrincipalName) -> &[Address] {
+        self.proved.get(name).map_or(&[], Vec::as_slice)
+    }
+
+    /// The principals that the settings list.
+    pub(crate) fn listed(&self) -> impl Iterator<Item = &PrincipalName> {
+        self.profiles.keys()
+    }
+
+    /// The principal that an address stands for. The settings come before any proof.
+    pub(crate) fn principal_at(&self, address: &Address) -> Option<PrincipalName> {
+        let joined = || self.scheme_of(address)?.local_part(address)?.parse().ok();
+        self.holders.get(address).cloned().or_else(joined).or_else(|| self.provers.get(address).cloned())
+    }
+
+    /// A party as the rules see it today.
+    pub(crate) fn caller_for(&self, party: &Party) -> Caller {
+        match party {
+            Party::Member(name) => self.member(name),
+            Party::Outsider(address) => outsider(address.clone()),
+        }
     }
 
     /// Decides how much of a claim to believe.
@@ -276,40 +225,47 @@ impl Directory {
         caller
     }
 
-    fn holder_of(&self, address: Address) -> Caller {
+    pub(crate) fn holder_of(&self, address: Address) -> Caller {
         let scheme = self.scheme_of(&address);
         let address = scheme.map_or(address.clone(), |scheme| Address::new(scheme.name, &scheme.spell(address.name())));
-        let joined = || scheme?.local_part(&address)?.parse().ok();
-        match self.holders.get(&address).cloned().or_else(joined) {
-            Some(name) => self.member(name, address),
-            None => {
-                let mut outsider = Caller::unverified(address.clone());
-                outsider.sender.verified = true;
-                Caller { addresses: vec![address], ..outsider }
-            }
-        }
+        let Some(mut member) = self.principal_at(&address).map(|name| self.member(&name)) else {
+            return outsider(address);
+        };
+        member.sender.address = address;
+        member
     }
 
-    fn member(&self, name: PrincipalName, address: Address) -> Caller {
+    pub(crate) fn member(&self, name: &PrincipalName) -> Caller {
         let unlisted = Profile::default();
-        let profile = self.profiles.get(&name).unwrap_or(&unlisted);
+        let profile = self.profiles.get(name).unwrap_or(&unlisted);
         let joined = (self.schemes.iter())
             .filter_map(|scheme| Some((scheme.name, scheme.home.as_ref()?)))
             .map(|(scheme, home)| Address::new(scheme, &format!("{name}@{home}")))
             .filter(|address| !self.holders.contains_key(address));
+        let proved = self.proved_by(name).iter().filter(|address| {
+            !profile.addresses.contains(address) && self.principal_at(address).as_ref() == Some(name)
+        });
+        let address = Address::new(TOKEN_SCHEME, name.as_str());
         Caller {
-            addresses: joined.chain(profile.addresses.iter().cloned()).collect(),
+            addresses: joined.chain(profile.addresses.iter().chain(proved).cloned()).collect(),
             groups: profile.groups.clone(),
             admin: profile.admin,
-            sender: Sender { address, principal: Some(name), name: None, handle: None, verified: true },
+            sender: Sender { address, principal: Some(name.clone()), name: None, handle: None, verified: true },
             network_address: None,
             link: None,
+            token: None,
         }
     }
 
     fn scheme_of(&self, address: &Address) -> Option<&Scheme> {
         self.schemes.iter().find(|scheme| scheme.name == address.scheme())
     }
+}
+
+fn outsider(address: Address) -> Caller {
+    let mut outsider = Caller::unverified(address.clone());
+    outsider.sender.verified = true;
+    Caller { addresses: vec![address], ..outsider }
 }
 
 fn is_ed25519_key(written: &str) -> bool {
@@ -373,9 +329,9 @@ pub(crate) mod tests {
 
     #[test]
     fn a_token_stands_for_all_of_its_holders_addresses() {
-        let frank = directory().bearer_of("0123456789abcdef").unwrap();
+        let frank = directory().bearer_of("0123456789abcdef", Timestamp::now()).unwrap();
         let addresses: Vec<_> = frank.addresses.iter().map(Address::as_str).collect();
         assert_eq!(addresses, ["realm:frank@EXAMPLE.ORG", "chat:frank@example.org", "chat:frank@elsewhere.example"]);
-        assert!(directory().bearer_of("0123456789abcdeF").is_none());
+        assert!(directory().bearer_of("0123456789abcdeF", Timestamp::now()).is_none());
     }
 }

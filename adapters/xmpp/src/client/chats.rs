@@ -1,0 +1,51 @@
+//! Sending events to people as chat.
+
+use tokio_xmpp::jid::BareJid;
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Channel, Digest, LegHealth, Outcome, Parcel, Target};
+
+use super::exchange::{Exchange, Machine};
+use crate::line;
+use crate::stanza::{Failure, iq};
+use crate::xml::{Build, Element, element};
+
+pub(super) struct Chats {
+    pub(super) server: BareJid,
+}
+
+pub(super) fn spell_recipient(written: &str) -> Result<String, String> {
+    let jid = written.parse::<BareJid>().ok().filter(|jid| jid.node().is_some());
+    jid.map(|jid| jid.to_string()).ok_or_else(|| "write an XMPP address as xmpp:NAME@DOMAIN, with no resource".into())
+}
+
+impl Machine for Chats {
+    fn handle_alarm(&mut self, exchange: &mut Exchange) {
+        exchange.settle(LegHealth::Up);
+    }
+
+    fn handle_stanza(&mut self, _: &Element, _: &mut Exchange) {}
+
+    fn handle_answer(&mut self, _: Result<&Element, Failure>, _: &mut Exchange) {}
+
+    /// Each message is followed by a question to the server, under the same id. A local bounce
+    /// comes before its answer, so whichever comes first settles the message.
+    fn compose(&mut self, to: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element> {
+        let (Target::Endpoint(address), event) = (to, &parcel.event) else { return Vec::new() };
+        let path = if event.recipient.is_some() { &Channel::root() } else { &parcel.path };
+        let delivery = Digest::of(&[event.id.as_bytes(), address.as_str().as_bytes()]);
+        let with_fence = |(part, line): (usize, &String)| {
+            let id = exchange.iq_id(format_args!("{delivery}-{part}"));
+            let fence = iq("get", self.server.as_str(), &id).holding(element("query", ns::DISCO_INFO));
+            [line::message("chat", address.name(), &id, line, event), fence]
+        };
+        line::write(event, path, exchange.max_stanza_bytes).iter().enumerate().flat_map(with_fence).collect()
+    }
+
+    fn handle_refusal(&mut self, id: &str, failure: &Failure, exchange: &mut Exchange) {
+        let why = format!("it bounced: {failure}");
+        let outcome = if failure.is_passing() { Outcome::Retry(why) } else { Outcome::Undeliverable(why) };
+        exchange.ledger.fail(exchange.now.instant, id, &outcome);
+    }
+
+    fn reset(&mut self) {}
+}

@@ -1,0 +1,96 @@
+//! Whether an event goes to a destination and, if not, why.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Destination, Target};
+use crate::desk::notice_channel;
+use crate::rules::Withheld;
+use crate::state::State;
+use crate::store::Entry;
+use crate::subscription::Subscription;
+use crate::{Address, Audience, Depth, Event, Leg, Party, Scope, Standing};
+
+#[derive(Debug, Clone)]
+pub(crate) enum Miss {
+    /// It does not want the event.
+    Filtered(&'static str),
+    /// It may not have the event.
+    Withheld(Withheld),
+    Inactive(Standing),
+}
+
+impl State {
+    /// The parts of the log that may hold something for a destination.
+    pub(crate) fn scopes_of(&self, destination: &Destination) -> Arc<[Scope]> {
+        let Target::Endpoint(address) = &destination.target else {
+            return destination.leg.iter().flat_map(|leg| leg.channels.iter().cloned().map(Scope::tree)).collect();
+        };
+        let active = self.subscriptions.delivered_to(address).filter(|held| held.standing == Standing::Active);
+        let notices = Scope { channel: notice_channel(), depth: Depth::Exact };
+        active.map(|subscription| subscription.terms.scope.clone()).chain([notices]).collect()
+    }
+
+    /// An endpoint gets an event once, however many of its subscriptions match.
+    pub(crate) fn is_wanted(&self, destination: &Destination, entry: &Entry) -> bool {
+        let Target::Endpoint(address) = &destination.target else {
+            return destination.leg.as_ref().is_some_and(|leg| self.fits_leg(leg, entry).is_ok());
+        };
+        let mut asking = self.subscriptions.delivered_to(address).filter(|held| held.is_for(&entry.event));
+        self.is_notice_for(address, &entry.event) || asking.any(|held| self.fits_subscription(held, entry).is_ok())
+    }
+
+    pub(crate) fn fits_leg(&self, leg: &Leg, entry: &Entry) -> Result<(), Miss> {
+        let event = &entry.event;
+        let linked = leg.nearest_above(&event.channel).ok_or(Miss::Filtered("it is on another channel"))?;
+        require(event.is_broadcast(), "it is personal")?;
+        require(event.origin.link.as_ref() != Some(&leg.link), "it came in by this link")?;
+        self.rules.rises(entry, linked).map_err(Miss::Withheld)?;
+        self.rules.rises_to_link(&event.channel, linked).map_err(Miss::Withheld)?;
+        require(leg.filter.passes(event), "the link's filter leaves it out")
+    }
+
+    /// For a subscription that [`Subscription::is_for`] the event.
+    pub(crate) fn fits_subscription(&self, subscription: &Subscription, entry: &Entry) -> Result<(), Miss> {
+        let Subscription { terms, standing, since, .. } = subscription;
+        let caller = self.caller_of(subscription);
+        self.rules.rises(entry, &terms.scope.channel).map_err(Miss::Withheld)?;
+        if *standing != Standing::Active {
+            return Err(Miss::Inactive(*standing));
+        }
+        if subscription.awaits_confirmation(&caller) {
+            return Err(Miss::Inactive(Standing::Pending));
+        }
+        require(entry.cursor > *since, "the subscription became active after it")?;
+        require(!subscription.has_ended(Timestamp::now()), "the lease has ended")?;
+        if entry.event.handling.notice_to.is_none() {
+            self.rules.lets_through(&caller, &terms.scope, entry).map_err(Miss::Withheld)?;
+        }
+        require(terms.filter.passes(&entry.event), "the subscription's filter leaves it out")
+    }
+
+    fn is_notice_for(&self, endpoint: &Address, event: &Event) -> bool {
+        match &event.handling.notice_to {
+            Some(Party::Member(name)) => self.directory.principal_at(endpoint).as_ref() == Some(name),
+            Some(Party::Outsider(address)) => address == endpoint,
+            None => false,
+        }
+    }
+}
+
+impl Subscription {
+    /// Whether the event is on its channels and for its audience.
+    pub(crate) fn is_for(&self, event: &Event) -> bool {
+        let is_for_audience = match (self.terms.audience, &self.terms.holder) {
+            (Audience::Broadcast, _) => event.is_broadcast(),
+            (Audience::Personal, Some(Party::Member(name))) => event.recipient.as_ref() == Some(name),
+            (Audience::Personal, _) => false,
+        };
+        is_for_audience && self.terms.scope.covers(&event.channel)
+    }
+}
+
+fn require(holds: bool, otherwise: &'static str) -> Result<(), Miss> {
+    if holds { Ok(()) } else { Err(Miss::Filtered(otherwise)) }
+}

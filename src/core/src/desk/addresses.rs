@@ -1,0 +1,86 @@
+//! Joining further addresses to a principal, by proof.
+
+use serde::Serialize;
+
+use super::codes::{Purpose, wrong_code};
+use super::{Answer, Desk, Listed, Objection, carry_out};
+use crate::state::Fact;
+use crate::{Address, Channel, PrincipalName};
+
+const MAX_PROVED: usize = 32;
+
+#[derive(Debug, Serialize)]
+pub struct AddressView {
+    address: Address,
+    /// If not, the settings join it.
+    proved: bool,
+}
+
+impl Desk {
+    pub fn addresses(&self) -> Answer<Listed<AddressView>> {
+        let (principal, directory) = (self.principal()?, &self.core.state.read().directory);
+        let view =
+            |address: Address| AddressView { proved: directory.proved_by(principal).contains(&address), address };
+        Ok(Listed { items: directory.member(principal).addresses.into_iter().map(view).collect(), next: None })
+    }
+
+    /// Sends the address a code for [`Self::join_address`].
+    pub async fn claim_address(self, address: Address) -> Answer<()> {
+        carry_out(self.shared_turn().await, async move {
+            let address = self.free_address(&address)?;
+            self.send_code(&address, &Purpose::Joining(&address, self.principal()?)).await
+        })
+        .await
+    }
+
+    pub async fn join_address(self, address: Address, code: String) -> Answer<()> {
+        carry_out(self.turn_alone().await, async move {
+            let (address, principal) = (self.free_address(&address)?, self.principal()?);
+            if !self.core.codes.is_right(&code, &Purpose::Joining(&address, principal)) {
+                return Err(wrong_code());
+            }
+            self.core.record(vec![Fact::Proof(address.clone(), principal.clone())]).await?;
+            self.core.welcome(&address).await?;
+            Ok(self.core.settle_under(&Channel::root()).await?)
+        })
+        .await
+    }
+
+    /// Also ends the caller's subscriptions that go there.
+    pub async fn leave_address(self, address: Address) -> Answer<()> {
+        carry_out(self.turn_alone().await, async move {
+            let (party, principal) = (self.party()?, self.principal()?);
+            let facts = {
+                let state = self.core.state.read();
+                let address = state.spell_endpoint(&address).unwrap_or(address);
+                if !state.directory.proved_by(principal).contains(&address) {
+                    return Err(Objection::NotFound("address joined by proof"));
+                }
+                let going_there =
+                    state.subscriptions.held_by(&party).filter(|held| held.terms.endpoint.as_ref() == Some(&address));
+                let subscriptions: Vec<Fact> = going_there.cloned().map(Fact::Subscription).collect();
+                [subscriptions, vec![Fact::Proof(address, principal.clone())]].concat()
+            };
+            Ok(self.core.erase(facts).await?)
+        })
+        .await
+    }
+
+    fn free_address(&self, written: &Address) -> Answer<Address> {
+        let (principal, state) = (self.principal()?, self.core.state.read());
+        let address = state.spell_endpoint(written)?;
+        state.directory.spell_address(&address).map_err(Objection::Invalid)?;
+        match state.directory.principal_at(&address) {
+            Some(holder) if holder == *principal => Err(Objection::Conflict("that address is yours already".into())),
+            Some(_) => {
+                Err(Objection::Conflict("that address is another principal's; they must give it up first".into()))
+            }
+            None if state.directory.proved_by(principal).len() < MAX_PROVED => Ok(address),
+            None => Err(Objection::TooMany(format!("a principal may join {MAX_PROVED} addresses; remove one"))),
+        }
+    }
+
+    fn principal(&self) -> Answer<&PrincipalName> {
+        self.caller.principal().ok_or_else(|| Objection::Denied("this is for a principal of this site".into()))
+    }
+}

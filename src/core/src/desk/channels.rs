@@ -1,0 +1,131 @@
+//! Making, configuring and deleting channels at run time.
+
+use std::sync::Arc;
+
+use super::listing::ChannelView;
+use super::{Answer, Desk, Objection, carry_out};
+use crate::rules::Deletion;
+use crate::state::Fact;
+use crate::{Action, Channel, ChannelSettings, Scope};
+
+const MAX_MADE: usize = 100_000;
+const MAX_SETTINGS_BYTES: usize = 16 * 1024;
+
+impl Desk {
+    /// The caller becomes an owner.
+    pub async fn create_channel(self, channel: Channel, mut settings: ChannelSettings) -> Answer<ChannelView> {
+        carry_out(self.turn_alone().await, async move {
+            self.require(Action::Create, &channel)?;
+            let (creator, owners) = (self.party()?.to_string(), settings.owners.get_or_insert_default());
+            if !owners.contains(&creator) {
+                owners.insert(0, creator);
+            }
+            self.check(&settings)?;
+            if self.is_taken(&channel).await? {
+                return Err(Objection::Conflict("this name is in use, or one below it is; choose another".into()));
+            }
+            if self.core.state.read().rules.count_made() >= MAX_MADE {
+                return Err(Objection::TooMany(format!("{MAX_MADE} channels can be made at run time; delete some")));
+            }
+            // They are left from a secure channel that was taken out of the settings.
+            let stale_grants = self.core.state.read().rules.grants.under(&channel).cloned().map(Fact::Grant).collect();
+            self.core.erase(stale_grants).await?;
+            self.apply(channel, settings).await
+        })
+        .await
+    }
+
+    /// Replaces all its keys. If `owners` is left out, they stay as they are.
+    pub async fn configure_channel(self, channel: Channel, mut settings: ChannelSettings) -> Answer<ChannelView> {
+        carry_out(self.turn_alone().await, async move {
+            let earlier = self.made_by_caller(&channel)?;
+            settings.owners = settings.owners.or(earlier.owners);
+            self.check(&settings)?;
+            self.apply(channel, settings).await
+        })
+        .await
+    }
+
+    /// Hides the events at and below it from readers, and removes the rules, grants and subscriptions there.
+    pub async fn delete_channel(self, channel: Channel) -> Answer<()> {
+        carry_out(self.turn_alone().await, async move {
+            self.made_by_caller(&channel)?;
+            let (deletion, belongings, tables) = self.plan_deletion(&channel)?;
+            // In this order, a crash halfway opens nothing.
+            self.core.record(vec![Fact::Deletion(deletion)]).await?;
+            self.core.erase(belongings).await?;
+            self.core.erase(tables).await?;
+            self.core.retain_changed.notify_one();
+            Ok(())
+        })
+        .await
+    }
+
+    fn plan_deletion(&self, channel: &Channel) -> Answer<(Deletion, Vec<Fact>, Vec<Fact>)> {
+        let (state, head) = (self.core.state.read(), self.core.head());
+        let rules = &state.rules;
+        if rules.in_file_under(channel).next().is_some() || self.linked_under(channel).next().is_some() {
+            return Err(Objection::Conflict("the settings file now names a channel here; ask the operator".into()));
+        }
+        let was_private = rules.made_under(channel).any(|(_, settings)| settings.is_private());
+        let earlier = rules.deletions.get(channel).map(|earlier| earlier.private_through).unwrap_or_default();
+        let deletion = Deletion {
+            channel: channel.clone(),
+            through: head,
+            private_through: if was_private { head } else { earlier },
+        };
+        let subscriptions = state.subscriptions.under(channel).cloned().map(Fact::Subscription);
+        let belongings = subscriptions.chain(rules.grants.under(channel).cloned().map(Fact::Grant)).collect();
+        let tables = rules.made_under(channel).map(|(made, settings)| Fact::Channel(made.clone(), settings.clone()));
+        Ok((deletion, belongings, tables.collect()))
+    }
+
+    async fn apply(&self, channel: Channel, settings: ChannelSettings) -> Answer<ChannelView> {
+        self.core.record(vec![Fact::Channel(channel.clone(), settings)]).await?;
+        self.core.retain_changed.notify_one();
+        self.core.settle_under(&channel).await?;
+        Ok(self.view_of(&self.core.state.read(), channel))
+    }
+
+    fn check(&self, settings: &ChannelSettings) -> Answer<()> {
+        if serde_json::to_vec(settings).is_ok_and(|written| written.len() > MAX_SETTINGS_BYTES) {
+            return Err(Objection::Invalid(format!(
+                "a channel's rules may hold {MAX_SETTINGS_BYTES} bytes; use groups"
+            )));
+        }
+        let checked = settings.check(&self.core.state.read().known());
+        checked.map_err(|error| Objection::Invalid(format!("`{}`: {error}", error.key)))
+    }
+
+    fn made_by_caller(&self, channel: &Channel) -> Answer<ChannelSettings> {
+        self.require(Action::Own, channel)?;
+        let rules = &self.core.state.read().rules;
+        match rules.file_settings(channel) {
+            Some(_) => Err(Objection::Conflict("this channel is in the settings file; change it there".into())),
+            None => rules.made_settings(channel).cloned().ok_or(Objection::NotFound("channel made at run time")),
+        }
+    }
+
+    /// What lies below counts too: whoever made the channel would come to own it.
+    async fn is_taken(&self, channel: &Channel) -> Answer<bool> {
+        let mut after = {
+            let state = self.core.state.read();
+            if self.named_under(&state, channel).next().is_some() || state.subscriptions.under(channel).next().is_some()
+            {
+                return Ok(true);
+            }
+            state.rules.hidden_through(channel)
+        };
+        let scopes: Arc<[Scope]> = [Scope::tree(channel.clone())].into();
+        loop {
+            let page = self.core.store.read(Arc::clone(&scopes), after, super::PAGE).await?;
+            let rules = &self.core.state.read().rules;
+            let holds_events =
+                page.entries.iter().any(|entry| entry.cursor > rules.hidden_through(&entry.event.channel));
+            if holds_events || page.entries.is_empty() {
+                return Ok(holds_events);
+            }
+            after = page.next;
+        }
+    }
+}

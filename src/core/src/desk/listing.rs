@@ -1,0 +1,114 @@
+//! Which channels there are, as far as one caller may know.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+
+use super::{Answer, Desk, Listed, Objection, PAGE};
+use crate::state::State;
+use crate::store::Entry;
+use crate::{Action, Channel, ChannelSettings, Depth, Ruling, Scope};
+
+/// How far back to look for an event that the caller may read, where the newest is not one.
+const LOOK_BACK: usize = 32;
+
+#[derive(Debug, Serialize)]
+pub struct ChannelView {
+    channel: Channel,
+    secure: bool,
+    /// Whether the caller may read it, or may apply.
+    access: Ruling,
+    owner: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    source: Option<Source>,
+    /// The keys that it sets, for its owners.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rules: Option<ChannelSettings>,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Source {
+    File,
+    Created,
+}
+
+impl Desk {
+    /// Those at or below `top` that have rules, a link or an event for the caller, in order.
+    pub async fn channels(&self, top: Channel, after: Option<Channel>) -> Answer<Listed<ChannelView>> {
+        let mut found = self.holding_events(&top, after.clone()).await?;
+        let state = self.core.state.read();
+        let is_visible =
+            |channel: &&Channel| Some(*channel) > after.as_ref() && self.access_to(&state, channel) != Ruling::Deny;
+        // The rules' own spelling wins over an event's.
+        self.named_under(&state, &top).filter(is_visible).for_each(|channel| drop(found.replace(channel.clone())));
+        Ok(Listed::page(found.into_iter().map(|channel| self.view_of(&state, channel)), |view| {
+            view.channel.to_string()
+        }))
+    }
+
+    /// A channel that is hidden is answered as one that does not exist.
+    pub async fn channel(&self, channel: Channel) -> Answer<ChannelView> {
+        let events = self.core.store.newest(Scope::tree(channel.clone()), LOOK_BACK).await?;
+        let state = self.core.state.read();
+        let is_visible = |channel: &Channel| self.access_to(&state, channel) != Ruling::Deny;
+        let exists = self.named_under(&state, &channel).any(is_visible)
+            || events.iter().any(|entry| state.may_read(&self.caller, entry));
+        if exists && is_visible(&channel) {
+            Ok(self.view_of(&state, channel))
+        } else {
+            Err(Objection::NotFound("channel"))
+        }
+    }
+
+    pub(super) fn view_of(&self, state: &State, channel: Channel) -> ChannelView {
+        let rules = &state.rules;
+        let in_file = rules.file_settings(&channel).map(|settings| (Source::File, settings));
+        let (source, settings) =
+            in_file.or(rules.made_settings(&channel).map(|settings| (Source::Created, settings))).unzip();
+        let owner = rules.decide(&self.caller, Action::Own, &channel).allows();
+        let (secure, access) = (rules.is_secure(&channel), self.access_to(state, &channel));
+        ChannelView { channel, secure, access, owner, source, rules: settings.filter(|_| owner).cloned() }
+    }
+
+    /// Those that have rules or a link.
+    pub(super) fn named_under<'a>(&'a self, state: &'a State, top: &'a Channel) -> impl Iterator<Item = &'a Channel> {
+        let made = state.rules.made_under(top).map(|(channel, _)| channel);
+        self.linked_under(top).chain(made).chain(state.rules.in_file_under(top))
+    }
+
+    pub(super) fn linked_under<'a>(&'a self, top: &'a Channel) -> impl Iterator<Item = &'a Channel> {
+        self.core.legs.iter().flat_map(|leg| &leg.channels).filter(|linked| top.contains(linked))
+    }
+
+    fn access_to(&self, state: &State, channel: &Channel) -> Ruling {
+        state.rules.decide(&self.caller, Action::Subscribe(Depth::Exact), channel).ruling
+    }
+
+    /// At least a page of them, if there are that many.
+    async fn holding_events(&self, top: &Channel, mut after: Option<Channel>) -> Answer<BTreeSet<Channel>> {
+        let mut found = BTreeSet::new();
+        while found.len() < PAGE {
+            let newest = self.core.store.newest_by_channel(top.clone(), after.take(), PAGE).await?;
+            let Some(last) = newest.last() else { break };
+            after = Some(last.event.channel.clone());
+            for entry in newest {
+                if self.shows_any_beside(&entry).await? {
+                    found.insert(entry.event.channel.clone());
+                }
+            }
+        }
+        Ok(found)
+    }
+
+    async fn shows_any_beside(&self, newest: &Entry) -> Answer<bool> {
+        let channel = newest.event.channel.clone();
+        let shows = |entry: &Entry| self.core.state.read().may_read(&self.caller, entry);
+        if shows(newest) {
+            return Ok(true);
+        }
+        let is_open = self.access_to(&self.core.state.read(), &channel) == Ruling::Allow;
+        Ok(is_open
+            && self.core.store.newest(Scope { channel, depth: Depth::Exact }, LOOK_BACK).await?.iter().any(shows))
+    }
+}

@@ -1,0 +1,179 @@
+//! Managing the gateway while it runs. Each call is made for one caller, under the rules.
+//!
+//! What the calls return is meant to be shown, and holds nothing that the caller may not see.
+
+mod addresses;
+mod approvals;
+mod channels;
+mod codes;
+mod dead;
+mod endpoints;
+mod listing;
+mod notices;
+mod status;
+mod subscriptions;
+mod tokens;
+mod trace;
+pub(crate) mod upkeep;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+pub(crate) use self::codes::Codes;
+pub(crate) use self::notices::notice_channel;
+pub use self::subscriptions::Wish;
+pub use self::tokens::TokenWish;
+pub use self::trace::Passage;
+use crate::gateway::Core;
+use crate::rules::Decision;
+use crate::store::StoreError;
+use crate::{Action, Caller, Channel, Explanation, Party, Question, Refusal};
+
+/// The most that one answer lists.
+const PAGE: usize = 500;
+
+/// The gateway's front door.
+#[derive(Clone)]
+pub struct Office {
+    pub(crate) core: Arc<Core>,
+}
+
+impl Office {
+    /// Who holds a bearer token, if anybody does.
+    pub fn bearer_of(&self, token: &str) -> Option<Caller> {
+        self.core.state.read().directory.bearer_of(token, Timestamp::now())
+    }
+
+    pub fn desk(&self, caller: Caller) -> Desk {
+        Desk { core: Arc::clone(&self.core), caller }
+    }
+}
+
+impl AsRef<Self> for Office {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}
+
+/// One caller at the [`Office`].
+#[derive(Clone)]
+pub struct Desk {
+    core: Arc<Core>,
+    caller: Caller,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Objection {
+    #[error("not allowed: {0}")]
+    Denied(String),
+    /// Also for what the caller may not know of.
+    #[error("there is no such {0}")]
+    NotFound(&'static str),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Conflict(String),
+    #[error("{0}")]
+    TooMany(String),
+    #[error("{0}; try again")]
+    Unavailable(#[from] StoreError),
+}
+
+impl From<Decision> for Objection {
+    fn from(refusal: Decision) -> Self {
+        Self::Denied(refusal.for_caller())
+    }
+}
+
+impl From<Refusal> for Objection {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Unavailable(error) => Self::Unavailable(error),
+            other => Self::Invalid(other.to_string()),
+        }
+    }
+}
+
+type Answer<T> = Result<T, Objection>;
+
+/// Part of a list.
+#[derive(Debug, Serialize)]
+pub struct Listed<T> {
+    pub items: Vec<T>,
+    /// Where to go on from, if there may be more.
+    pub next: Option<String>,
+}
+
+impl<T> Listed<T> {
+    fn page(items: impl IntoIterator<Item = T>, name: impl Fn(&T) -> String) -> Self {
+        let items: Vec<T> = items.into_iter().take(PAGE).collect();
+        Self { next: items.last().filter(|_| items.len() == PAGE).map(name), items }
+    }
+}
+
+impl Desk {
+    /// Answers by today's rules, with the grants and the channels made at run time.
+    pub fn explain(&self, question: &Question) -> Answer<Explanation> {
+        self.require_admin()?;
+        let state = self.core.state.read();
+        question.answer(&state.directory, &state.rules, &self.core.legs).map_err(Objection::Invalid)
+    }
+
+    fn party(&self) -> Answer<Party> {
+        self.caller.party().ok_or_else(|| Objection::Denied("this needs a verified name".into()))
+    }
+
+    fn require(&self, action: Action, channel: &Channel) -> Answer<()> {
+        self.core.state.read().rules.decide(&self.caller, action, channel).required()?;
+        Ok(())
+    }
+
+    fn require_admin(&self) -> Answer<()> {
+        if self.caller.admin {
+            Ok(())
+        } else {
+            Err(Objection::Denied("this is for a principal with `admin = true`".into()))
+        }
+    }
+
+    /// Waits until no other change is under way.
+    async fn turn_alone(&self) -> impl Send + use<> {
+        Arc::clone(&self.core.turns).write_owned().await
+    }
+
+    /// For changes that touch nothing of others', and so can share a sync.
+    async fn shared_turn(&self) -> impl Send + use<> {
+        Arc::clone(&self.core.turns).read_owned().await
+    }
+}
+
+/// Sees a change to its end even if the caller hangs up, or memory and store would disagree.
+async fn carry_out<T: Send + 'static>(
+    turn: impl Send + 'static,
+    change: impl Future<Output = Answer<T>> + Send + 'static,
+) -> Answer<T> {
+    let task = tokio::spawn(async move {
+        let answer = change.await;
+        drop(turn);
+        answer
+    });
+    task.await.map_err(StoreError::failed)?
+}
+
+/// The end of something that lasts for the seconds given under `key`.
+fn end_after(key: &str, seconds: Option<u64>) -> Answer<Option<Timestamp>> {
+    let end = |seconds| Timestamp::now().checked_add(Duration::from_secs(seconds)).ok().filter(|_| seconds > 0);
+    let invalid = || Objection::Invalid(format!("`{key}` needs a number of seconds from 1 up; or leave it out"));
+    seconds.map(|seconds| end(seconds).ok_or_else(invalid)).transpose()
+}
+
+fn check_length(key: &str, text: Option<&str>) -> Answer<()> {
+    const MAX_BYTES: usize = 1024;
+    match text.is_none_or(|text| text.len() <= MAX_BYTES) {
+        true => Ok(()),
+        false => Err(Objection::Invalid(format!("`{key}` may hold {MAX_BYTES} bytes; shorten it"))),
+    }
+}

@@ -1,0 +1,138 @@
+//! How each adapter and link is doing.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::{Answer, Desk, PAGE};
+use crate::delivery::{Destination, Target};
+use crate::gateway::AdapterState;
+use crate::health::Troubles;
+use crate::{Channel, Direction, Leg, LegHealth, Name};
+
+/// A backlog is counted by reading it, so the count stops here.
+const COUNT_UP_TO: usize = 10_000;
+
+#[derive(Debug, Serialize)]
+pub struct Status {
+    adapters: Vec<AdapterStatus>,
+    links: Vec<LinkStatus>,
+    dead_letters: usize,
+}
+
+#[derive(Debug, Serialize)]
+struct AdapterStatus {
+    name: Name,
+    #[serde(rename = "type")]
+    kind: &'static str,
+    state: Condition,
+    /// Endpoints for which events wait.
+    endpoints_waiting: usize,
+    backlog_oldest_seconds: i64,
+    #[serde(flatten)]
+    troubles: Troubles,
+}
+
+/// One for each class, room or node.
+#[derive(Debug, Serialize)]
+struct LinkStatus {
+    name: Name,
+    adapter: Name,
+    remote: String,
+    direction: Direction,
+    state: Condition,
+    backlog: usize,
+    backlog_oldest_seconds: i64,
+    #[serde(flatten)]
+    troubles: Troubles,
+}
+
+#[derive(Debug, Serialize)]
+#[serde(rename_all = "kebab-case")]
+enum Condition {
+    Up,
+    /// Connected, but some link is not up.
+    Degraded,
+    SendOnly,
+    /// It refuses events, which are held.
+    Broken,
+    Down,
+}
+
+impl Desk {
+    pub async fn status(&self) -> Answer<Status> {
+        let dead_letters = self.letters(None).await?.len();
+        let mut links = Vec::new();
+        for leg in &self.core.legs {
+            if let Some(adapter) = self.core.adapters.get(&leg.adapter) {
+                links.push(self.link_status(leg, adapter).await?);
+            }
+        }
+        let adapters = self.core.adapters.values().map(|adapter| self.adapter_status(adapter)).collect();
+        Ok(Status { adapters, links, dead_letters })
+    }
+
+    fn adapter_status(&self, adapter: &Arc<AdapterState>) -> AdapterStatus {
+        let state = self.core.state.read();
+        let waiting_since =
+            |to: &Arc<Destination>| to.progress.lock().waiting_since.filter(|_| Arc::ptr_eq(&to.adapter, adapter));
+        let endpoints: Vec<Timestamp> = state.destinations().filter_map(waiting_since).collect();
+        let legs = self.core.outward_legs.values().filter_map(waiting_since);
+        AdapterStatus {
+            name: adapter.name.clone(),
+            kind: adapter.kind,
+            state: match (adapter.health.is_up(), adapter.health.is_connected()) {
+                (true, _) => Condition::Up,
+                (false, true) => Condition::Degraded,
+                (false, false) => Condition::Down,
+            },
+            endpoints_waiting: endpoints.len(),
+            backlog_oldest_seconds: age(legs.chain(endpoints).min()),
+            troubles: adapter.health.troubles(None),
+        }
+    }
+
+    async fn link_status(&self, leg: &Leg, adapter: &AdapterState) -> Answer<LinkStatus> {
+        let destination = self.core.outward_legs.get(&leg.id);
+        let (backlog, oldest) = match destination {
+            Some(destination) => self.backlog_of(destination).await?,
+            None => (0, None),
+        };
+        let state = match *adapter.health.watch(&Target::Leg(leg.id.clone())).borrow() {
+            LegHealth::Waiting | LegHealth::Down(_) => Condition::Down,
+            _ if destination.is_some_and(|destination| destination.progress.lock().is_broken()) => Condition::Broken,
+            LegHealth::SendOnly(_) => Condition::SendOnly,
+            LegHealth::Up => Condition::Up,
+        };
+        Ok(LinkStatus {
+            name: leg.link.clone(),
+            adapter: leg.adapter.clone(),
+            remote: leg.remote(Channel::to_string),
+            direction: leg.direction,
+            state,
+            backlog,
+            backlog_oldest_seconds: age(oldest),
+            troubles: adapter.health.troubles(Some(&leg.id)),
+        })
+    }
+
+    async fn backlog_of(&self, destination: &Destination) -> Answer<(usize, Option<Timestamp>)> {
+        let scopes = self.core.state.read().scopes_of(destination);
+        let (mut after, mut count, mut oldest) = (destination.progress.lock().cursor, 0, None);
+        while count < COUNT_UP_TO && after < self.core.head() {
+            let page = self.core.store.read(Arc::clone(&scopes), after, PAGE).await?;
+            let state = self.core.state.read();
+            for entry in page.entries.iter().filter(|entry| state.is_wanted(destination, entry)) {
+                oldest.get_or_insert(entry.event.time);
+                count += 1;
+            }
+            after = page.next;
+        }
+        Ok((count.min(COUNT_UP_TO), oldest))
+    }
+}
+
+fn age(since: Option<Timestamp>) -> i64 {
+    since.map_or(0, |since| Timestamp::now().duration_since(since).as_secs())
+}

@@ -1,0 +1,267 @@
+//! A holder's own dealings with subscriptions.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::codes::Purpose;
+use super::{Answer, Desk, Listed, Objection, carry_out, end_after};
+use crate::state::{Fact, State};
+use crate::store::Cursor;
+use crate::subscription::{Subscription, Terms};
+use crate::{Action, Address, Audience, Channel, Depth, Filter, Party, Ruling, Scope, Standing, SubscriptionId};
+
+/// About half a gigabyte.
+const MAX_SUBSCRIPTIONS: usize = 500_000;
+
+/// A request for a subscription.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Wish {
+    pub channel: Channel,
+    #[serde(default)]
+    pub depth: Depth,
+    #[serde(default)]
+    pub audience: Audience,
+    #[serde(default)]
+    pub filter: Filter,
+    /// Absent, the caller polls.
+    pub endpoint: Option<Address>,
+    /// Seconds. Asking again renews it.
+    pub lease: Option<u64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SubscriptionView {
+    pub id: SubscriptionId,
+    pub state: Standing,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    awaiting: Vec<Awaited>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    principal: Option<Party>,
+    #[serde(flatten)]
+    scope: Scope,
+    audience: Audience,
+    filter: Filter,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    endpoint: Option<Address>,
+    /// Where to poll from.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cursor: Option<Cursor>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    expires: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Awaited {
+    Approval,
+    Confirmation,
+}
+
+impl Desk {
+    /// Subscribes, or applies. Asking again for the same changes nothing but the lease.
+    pub async fn subscribe(self, wish: Wish) -> Answer<SubscriptionView> {
+        carry_out(self.shared_turn().await, async move {
+            let subscription = self.draw_up(wish)?;
+            let awaited = self.core.state.read().awaited_by(&subscription);
+            match &subscription.terms.endpoint {
+                Some(endpoint) if awaited.contains(&Awaited::Confirmation) => {
+                    self.send_code(endpoint, &Purpose::Subscription(&subscription)).await?;
+                }
+                Some(endpoint) if self.caller.addresses.contains(endpoint) => self.core.welcome(endpoint).await?,
+                _ => {}
+            }
+            let view = self.save(subscription.clone()).await?;
+            if awaited.contains(&Awaited::Approval) {
+                self.core.tell_owners(&subscription).await?;
+            }
+            Ok(view)
+        })
+        .await
+    }
+
+    /// The caller's own, and those on channels that they own, in the order of their ids.
+    pub fn subscriptions(
+        &self,
+        under: &Channel,
+        standing: Option<Standing>,
+        after: Option<SubscriptionId>,
+    ) -> Answer<Listed<SubscriptionView>> {
+        let (party, state, now) = (self.party()?, self.core.state.read(), Timestamp::now());
+        let perhaps_owned = state.rules.listing_as_owner(&self.caller).flat_map(|top| state.subscriptions.under(top));
+        let is_asked_for = |held: &&Arc<Subscription>| {
+            Some(held.id) > after
+                && under.contains(&held.terms.scope.channel)
+                && standing.is_none_or(|standing| held.standing == standing)
+                && !held.has_ended(now)
+        };
+        let found = state.subscriptions.held_by(&party).chain(perhaps_owned).filter(is_asked_for);
+        let by_id: BTreeMap<_, _> = found.map(|held| (held.id, held)).collect();
+        let seen = by_id.into_values().filter(|held| self.may_see(&state, held));
+        Ok(Listed::page(seen.map(|held| state.view_of(held)), |view| view.id.to_string()))
+    }
+
+    pub fn subscription(&self, id: SubscriptionId) -> Answer<SubscriptionView> {
+        let subscription = self.find(id)?;
+        Ok(self.core.state.read().view_of(&subscription))
+    }
+
+    /// A grant outlasts the subscription that applied for it.
+    pub async fn unsubscribe(self, id: SubscriptionId) -> Answer<()> {
+        carry_out(self.turn_alone().await, async move {
+            Ok(self.core.erase(vec![Fact::Subscription(self.find(id)?.into())]).await?)
+        })
+        .await
+    }
+
+    pub async fn pause(self, id: SubscriptionId) -> Answer<SubscriptionView> {
+        self.switch(id, Standing::Active, Standing::Paused).await
+    }
+
+    /// It goes on from now: what came while it was paused is skipped.
+    pub async fn resume(self, id: SubscriptionId) -> Answer<SubscriptionView> {
+        self.switch(id, Standing::Paused, Standing::Active).await
+    }
+
+    /// Takes the code that was sent to the endpoint. Whoever has it speaks for the endpoint.
+    pub async fn confirm(self, id: SubscriptionId, code: String) -> Answer<Standing> {
+        carry_out(self.turn_alone().await, async move {
+            let held = self.core.state.read().subscriptions.get(id).cloned();
+            let is_right = |held: &Arc<Subscription>| self.core.codes.is_right(&code, &Purpose::Subscription(held));
+            let held = held.filter(is_right).ok_or_else(super::codes::wrong_code)?;
+            Ok(self.save(Subscription { confirmed: true, ..(*held).clone() }).await?.state)
+        })
+        .await
+    }
+
+    async fn switch(self, id: SubscriptionId, from: Standing, to: Standing) -> Answer<SubscriptionView> {
+        carry_out(self.turn_alone().await, async move {
+            let held = self.find(id)?;
+            if held.terms.holder != self.caller.party() {
+                return Err(Objection::Denied("only its holder pauses or resumes a subscription".into()));
+            }
+            if held.standing != from && held.standing != to {
+                return Err(Objection::Conflict(
+                    "a subscription that is pending or denied carries nothing anyway".into(),
+                ));
+            }
+            let moved = self.core.state.read().moved(&held, to, self.core.head());
+            self.save(moved).await
+        })
+        .await
+    }
+
+    fn draw_up(&self, wish: Wish) -> Answer<Subscription> {
+        let Wish { channel, depth, audience, filter, endpoint, lease } = wish;
+        filter.check().map_err(Objection::Invalid)?;
+        let (ends, state) = (end_after("lease", lease)?, self.core.state.read());
+        let decision = state.rules.decide(&self.caller, Action::Subscribe(depth), &channel);
+        if decision.ruling == Ruling::Deny {
+            return Err(decision.into());
+        }
+        if audience == Audience::Personal && self.caller.principal().is_none() {
+            return Err(Objection::Denied("only a principal of this site gets personal events".into()));
+        }
+        let holder = if endpoint.is_some() { self.caller.party() } else { Some(self.party()?) };
+        let endpoint = endpoint.map(|written| state.spell_endpoint(&written)).transpose()?;
+        let terms = Terms { holder, scope: Scope { channel, depth }, audience, filter, endpoint };
+
+        let earlier = state.subscriptions.get(terms.id()).filter(|earlier| !earlier.has_ended(Timestamp::now()));
+        let asked = match earlier {
+            // A stranger must not be able to cut short another stranger's lease.
+            Some(earlier) if terms.holder.is_none() => return Ok((**earlier).clone()),
+            Some(earlier) if earlier.standing == Standing::Denied => {
+                state.moved(earlier, Standing::Pending, self.core.head())
+            }
+            Some(earlier) => (**earlier).clone(),
+            None if state.subscriptions.len() < MAX_SUBSCRIPTIONS => Subscription::pending(terms),
+            None => {
+                return Err(Objection::TooMany(format!(
+                    "the gateway holds {MAX_SUBSCRIPTIONS} subscriptions; remove some"
+                )));
+            }
+        };
+        Ok(Subscription { ends, network_address: self.caller.network_address, ..asked })
+    }
+
+    /// Stores a subscription in the standing that the rules give it.
+    pub(super) async fn save(&self, subscription: Subscription) -> Answer<SubscriptionView> {
+        let settled = self.core.state.read().settled(&subscription, self.core.head());
+        let subscription = Arc::new(settled.unwrap_or(subscription));
+        self.core.record(vec![Fact::Subscription(Arc::clone(&subscription))]).await?;
+        Ok(self.core.state.read().view_of(&subscription))
+    }
+
+    pub(super) fn find(&self, id: SubscriptionId) -> Answer<Subscription> {
+        self.party()?;
+        let state = self.core.state.read();
+        let held =
+            state.subscriptions.get(id).filter(|held| !held.has_ended(Timestamp::now()) && self.may_see(&state, held));
+        held.map(|held| (**held).clone()).ok_or(Objection::NotFound("subscription"))
+    }
+
+    pub(super) fn may_see(&self, state: &State, Subscription { terms, .. }: &Subscription) -> bool {
+        (terms.holder.is_some() && terms.holder == self.caller.party())
+            || state.rules.decide(&self.caller, Action::Own, &terms.scope.channel).allows()
+    }
+}
+
+impl State {
+    pub(super) fn ruling_on(&self, subscription: &Subscription) -> Ruling {
+        let Scope { channel, depth } = &subscription.terms.scope;
+        self.rules.decide(&self.caller_of(subscription), Action::Subscribe(*depth), channel).ruling
+    }
+
+    pub(super) fn awaited_by(&self, subscription: &Subscription) -> Vec<Awaited> {
+        let approval = (self.ruling_on(subscription) != Ruling::Allow).then_some(Awaited::Approval);
+        let confirmation =
+            subscription.awaits_confirmation(&self.caller_of(subscription)).then_some(Awaited::Confirmation);
+        approval.into_iter().chain(confirmation).collect()
+    }
+
+    /// The subscription as it should now be, if that differs: active once it awaits nothing, and
+    /// pending again when it does.
+    pub(super) fn settled(&self, subscription: &Subscription, head: Cursor) -> Option<Subscription> {
+        match (subscription.standing, self.awaited_by(subscription).is_empty()) {
+            (Standing::Pending, true) => Some(self.moved(subscription, Standing::Active, head)),
+            (Standing::Active, false) => Some(self.moved(subscription, Standing::Pending, head)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn moved(&self, subscription: &Subscription, to: Standing, head: Cursor) -> Subscription {
+        let mut moved = subscription.clone();
+        if subscription.standing == to {
+            return moved;
+        }
+        if to == Standing::Active {
+            moved.since = head;
+        } else if subscription.standing == Standing::Active {
+            let destination = subscription.terms.endpoint.as_ref().and_then(|address| self.destination_at(address));
+            moved.stopped_at = destination.map_or(head, |destination| destination.progress.lock().cursor);
+        }
+        Subscription { standing: to, changed: Timestamp::now(), reason: None, ..moved }
+    }
+
+    fn view_of(&self, subscription: &Subscription) -> SubscriptionView {
+        let Subscription { id, terms, standing, since, ends, reason, .. } = subscription.clone();
+        SubscriptionView {
+            id,
+            state: standing,
+            awaiting: if standing == Standing::Pending { self.awaited_by(subscription) } else { Vec::new() },
+            principal: terms.holder,
+            scope: terms.scope,
+            audience: terms.audience,
+            filter: terms.filter,
+            endpoint: terms.endpoint,
+            cursor: (standing == Standing::Active).then_some(since),
+            expires: ends,
+            reason,
+        }
+    }
+}

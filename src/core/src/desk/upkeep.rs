@@ -1,0 +1,85 @@
+//! Keeping what was decided at run time in step with the settings and the clock.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::codes::LONGEST_LIFE;
+use crate::delivery::{Destination, Target};
+use crate::gateway::Core;
+use crate::state::{Endpoint, Fact};
+use crate::store::{Cursor, StoreError};
+use crate::subscription::Subscription;
+use crate::{Address, Channel, Scope, Standing};
+
+/// Only tidies: what has ended counts as gone from that moment.
+const EVERY: Duration = Duration::from_secs(60);
+
+/// The settings may have changed since the last run, or a crash may have cut a change short.
+pub(crate) async fn follow_settings(core: &Core) -> Result<(), StoreError> {
+    core.settle_under(&Channel::root()).await?;
+    let lacks_defaults = |endpoint: &&Endpoint| {
+        endpoint.defaults.as_ref().is_some_and(|given| core.defaults.iter().any(|(name, _)| !given.contains(name)))
+    };
+    let lacking: Vec<Address> =
+        core.state.read().endpoints().filter(lacks_defaults).map(|endpoint| endpoint.address.clone()).collect();
+    for group in lacking.chunks(super::PAGE) {
+        futures::future::try_join_all(group.iter().map(|address| core.welcome(address))).await?;
+    }
+    Ok(())
+}
+
+pub(crate) async fn run(core: &Core) {
+    loop {
+        tokio::time::sleep(EVERY).await;
+        let _turn = core.turns.write().await;
+        if let Err(error) = tidy(core, Timestamp::now()).await {
+            tracing::error!(%error, "cannot remove what has expired; trying again later");
+        }
+    }
+}
+
+pub(crate) async fn tidy(core: &Core, now: Timestamp) -> Result<(), StoreError> {
+    core.erase(expired(core, now)).await?;
+    for endpoint in unused_endpoints(core, now) {
+        core.records.delete(&Destination::cursor_key(&Target::Endpoint(endpoint.address.clone()))).await?;
+        core.erase(vec![Fact::Endpoint(endpoint)]).await?;
+    }
+    let deletions: Vec<_> = core.state.read().rules.deletions.values().cloned().collect();
+    for deletion in deletions {
+        let oldest = core.store.read([Scope::tree(deletion.channel.clone())].into(), Cursor::START, 1).await?.entries;
+        if oldest.first().is_none_or(|oldest| oldest.cursor > deletion.through) {
+            core.erase(vec![Fact::Deletion(deletion)]).await?;
+        }
+    }
+    Ok(())
+}
+
+fn expired(core: &Core, now: Timestamp) -> Vec<Fact> {
+    let state = core.state.read();
+    let was_never_confirmed = |held: &Subscription| {
+        let endpoint = held.terms.endpoint.as_ref().and_then(|address| state.endpoint(address));
+        held.standing == Standing::Pending
+            && endpoint.is_some_and(|endpoint| is_past_codes(endpoint.asked.max(held.changed), now))
+            && held.awaits_confirmation(&state.caller_of(held))
+    };
+    let subscriptions = state.subscriptions.all().filter(|held| held.has_ended(now) || was_never_confirmed(held));
+    let tokens = state.directory.issued.values().filter(|issued| issued.has_expired(now));
+    subscriptions.map(|held| Fact::Subscription(Arc::clone(held))).chain(tokens.cloned().map(Fact::Token)).collect()
+}
+
+fn unused_endpoints(core: &Core, now: Timestamp) -> Vec<Endpoint> {
+    let state = core.state.read();
+    let is_unused = |Endpoint { address, asked, defaults, .. }: &&Endpoint| {
+        defaults.is_none()
+            && is_past_codes(*asked, now)
+            && state.subscriptions.delivered_to(address).next().is_none()
+            && state.destination_at(address).is_none_or(|destination| !destination.has_courier())
+    };
+    state.endpoints().filter(is_unused).cloned().collect()
+}
+
+fn is_past_codes(sent: Timestamp, now: Timestamp) -> bool {
+    sent.checked_add(LONGEST_LIFE).is_ok_and(|end| end < now)
+}

@@ -1,0 +1,84 @@
+//! Who is asking, and how far that is proved.
+
+use std::net::IpAddr;
+
+use super::{Party, PrincipalName};
+use crate::{Address, Digest, Name, Sender};
+
+const LINK_SCHEME: &str = "link";
+
+/// What a protocol says about the author of a message.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Claim {
+    pub address: Address,
+    pub proof: Proof,
+    /// Free text, such as a signature.
+    pub name: Option<String>,
+    /// What the author is called there, if that is not their address.
+    pub handle: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Proof {
+    None,
+    /// The adapter checked it.
+    Checked,
+    /// A service at this domain says so. It is believed if it is the site's own.
+    VouchedBy(String),
+}
+
+/// Someone who asks for something, with all that the rules may ask about them.
+#[derive(Debug, Clone)]
+pub struct Caller {
+    pub(crate) sender: Sender,
+    /// Every address that they are known to hold: none, if they are not verified.
+    pub(crate) addresses: Vec<Address>,
+    pub(crate) groups: Vec<Name>,
+    pub(crate) admin: bool,
+    pub(crate) network_address: Option<IpAddr>,
+    pub(crate) link: Option<Name>,
+    /// The issued token that they showed, which may be revoked while they wait.
+    pub(crate) token: Option<Digest>,
+}
+
+impl Caller {
+    /// Someone who has proved nothing.
+    pub(crate) fn unverified(address: Address) -> Self {
+        Self {
+            sender: Sender { address, principal: None, name: None, handle: None, verified: false },
+            addresses: Vec::new(),
+            groups: Vec::new(),
+            admin: false,
+            network_address: None,
+            link: None,
+            token: None,
+        }
+    }
+
+    pub fn anonymous() -> Self {
+        Self::unverified(Address::new("http", "anonymous"))
+    }
+
+    /// The sender of what comes in by a link and has no author.
+    pub(crate) fn link(link: &Name) -> Self {
+        Self { link: Some(link.clone()), ..Self::unverified(Address::new(LINK_SCHEME, link.as_str())) }
+    }
+
+    #[must_use]
+    pub fn calling_from(self, address: IpAddr) -> Self {
+        Self { network_address: Some(address.to_canonical()), ..self }
+    }
+
+    pub fn principal(&self) -> Option<&PrincipalName> {
+        self.sender.principal.as_ref()
+    }
+
+    pub(crate) fn party(&self) -> Option<Party> {
+        self.sender.party()
+    }
+
+    /// Their principal's name, and their name in each protocol.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.principal().map(PrincipalName::as_str).into_iter().chain(self.addresses.iter().map(Address::name))
+    }
+}

@@ -1,0 +1,150 @@
+//! The one function that decides who may do what.
+
+use std::sync::Arc;
+
+use super::decision::{Action, Decision, Reason, Ruling};
+use super::table::{Key, Rule, Setting};
+use super::{Rules, Withheld};
+use crate::store::Entry;
+use crate::text::fold;
+use crate::{Caller, Channel, Depth, Scope};
+
+/// A refusal is the error, so that `?` stops at the first.
+type Step<T = Decision> = Result<T, Decision>;
+
+impl Rules {
+    pub(crate) fn decide(&self, caller: &Caller, action: Action, channel: &Channel) -> Decision {
+        let decided = match action {
+            Action::Publish => self.may_publish(caller, channel),
+            Action::Subscribe(depth) => self.may_read(caller, depth, channel),
+            Action::Create => self.may_create(caller, channel),
+            Action::Own => self.may_own(caller, channel),
+        };
+        decided.unwrap_or_else(|refusal| refusal)
+    }
+
+    /// Whether an event reaches one who reads or subscribes to `scope`, which must cover it.
+    pub(crate) fn lets_through(&self, caller: &Caller, scope: &Scope, entry: &Entry) -> Result<(), Withheld> {
+        let channel = &entry.event.channel;
+        self.rises(entry, &scope.channel)?;
+        self.may_read(caller, scope.depth, channel).map_err(Withheld::Refused)?;
+        match entry.event.handling.sealed_at.iter().all(|depth| self.has_key_to(caller, &channel.truncated(*depth))) {
+            true => Ok(()),
+            false => Err(Withheld::Sealed),
+        }
+    }
+
+    fn may_publish(&self, caller: &Caller, channel: &Channel) -> Step {
+        if let Some(maker) = self.as_maker(caller, Key::Publish, channel) {
+            return Ok(maker);
+        }
+        let listed = self.passes(caller, Key::Publish, channel)?;
+        for rule in self.chain(Key::PublishAnywhere, channel).filter(|rule| !rule.admits(caller)) {
+            let child = fold(&channel.below(&rule.set_on.channel).unwrap_or_default().to_foreign());
+            if !caller.names().any(|name| fold(name) == child) {
+                return Err(Decision::deny(Reason::OwnChild(Arc::clone(rule))));
+            }
+        }
+        Ok(listed)
+    }
+
+    fn may_read(&self, caller: &Caller, depth: Depth, channel: &Channel) -> Step {
+        let Some(closed) = self.first_closed_gate(caller, channel) else {
+            return self.owns(caller, channel).or_else(|_| self.is_listed_reader(caller, depth, channel));
+        };
+        let mut refusal = self.turned_away(caller, closed);
+        if closed.channel == *channel && matches!(refusal.reason, Reason::NeedsGrant(_)) {
+            self.is_listed_reader(caller, depth, channel)?;
+            refusal.ruling = Ruling::Pending;
+        }
+        Err(refusal)
+    }
+
+    fn may_create(&self, caller: &Caller, channel: &Channel) -> Step {
+        let parent = channel.parent().ok_or(Decision::deny(Reason::NoRule(Key::Create)))?;
+        self.is_past_gates(caller, &parent)?;
+        let allowed = self
+            .as_maker(caller, Key::Create, &parent)
+            .map_or_else(|| self.passes(caller, Key::Create, &parent), Ok)?;
+        if caller.sender.verified { Ok(allowed) } else { Err(Decision::deny(Reason::Unverified)) }
+    }
+
+    fn may_own(&self, caller: &Caller, channel: &Channel) -> Step {
+        let owner = self.owns(caller, channel)?;
+        self.is_past_gates(caller, channel).map(|()| owner)
+    }
+
+    /// Every list in the chain must admit the caller, so one set at run time can only narrow.
+    fn passes(&self, caller: &Caller, key: Key, channel: &Channel) -> Step {
+        if let Some(rule) = self.chain(key, channel).find(|rule| !rule.admits(caller)) {
+            return Err(Decision::deny(Reason::List(Arc::clone(rule))));
+        }
+        let in_file = self.chain(key, channel).find(|rule| rule.is_in_file());
+        in_file.map(|rule| Decision::allow(Reason::List(Arc::clone(rule)))).ok_or(Decision::deny(Reason::NoRule(key)))
+    }
+
+    fn is_listed_reader(&self, caller: &Caller, depth: Depth, channel: &Channel) -> Step {
+        let listed = self.passes(caller, Key::Subscribe, channel)?;
+        if depth == Depth::Exact {
+            return Ok(listed);
+        }
+        match self.passes(caller, Key::SubscribeTree, channel) {
+            Err(Decision { reason: Reason::NoRule(_), .. }) => Ok(listed),
+            decided => decided,
+        }
+    }
+
+    /// Any list in the chain makes an owner. One named at run time gains nothing by it that they
+    /// could not have had: they must be able to read above the channel, or to create it.
+    fn owns(&self, caller: &Caller, channel: &Channel) -> Step {
+        let had_the_right = |made: &Channel| {
+            let parent = made.parent().unwrap_or_default();
+            self.passes(caller, Key::Create, &parent).or_else(|_| self.is_listed_reader(caller, Depth::Tree, &parent))
+        };
+        let is_owner = |rule: &&Arc<Rule>| {
+            rule.admits(caller) && (rule.is_in_file() || had_the_right(&rule.set_on.channel).is_ok())
+        };
+        match (self.chain(Key::Owners, channel).find(is_owner), caller.sender.verified) {
+            (Some(rule), true) => Ok(Decision::allow(Reason::List(Arc::clone(rule)))),
+            (Some(_), false) => Err(Decision::deny(Reason::Unverified)),
+            (None, _) => {
+                let refusing = self.chain(Key::Owners, channel).find(|rule| !rule.admits(caller));
+                Err(Decision::deny(refusing.map_or(Reason::NoRule(Key::Owners), |rule| Reason::List(Arc::clone(rule)))))
+            }
+        }
+    }
+
+    /// Those who own a channel made at run time, and may create it, are free in it, down to where
+    /// the file sets `key`.
+    fn as_maker(&self, caller: &Caller, key: Key, channel: &Channel) -> Option<Decision> {
+        let tables = self.above(channel).take_while(|table| !(table.is_in_file && table.rule(key).is_some()));
+        let mut owners = tables.filter(|table| !table.is_in_file).filter_map(|table| table.rule(Key::Owners));
+        let may_create = |made: &Channel| self.passes(caller, Key::Create, &made.parent().unwrap_or_default()).is_ok();
+        let rule =
+            owners.find(|rule| caller.sender.verified && rule.admits(caller) && may_create(&rule.set_on.channel))?;
+        Some(Decision::allow(Reason::Maker(Arc::clone(rule))))
+    }
+
+    /// The outermost comes first, so that a refusal says nothing of what lies behind it.
+    fn first_closed_gate(&self, caller: &Caller, channel: &Channel) -> Option<&Setting> {
+        self.gates(channel).filter(|gate| !self.has_key_to(caller, &gate.channel)).last()
+    }
+
+    fn is_past_gates(&self, caller: &Caller, channel: &Channel) -> Step<()> {
+        self.first_closed_gate(caller, channel).map_or(Ok(()), |closed| Err(self.turned_away(caller, closed)))
+    }
+
+    fn has_key_to(&self, caller: &Caller, gate: &Channel) -> bool {
+        let is_granted = caller.party().is_some_and(|party| self.grants.get(gate, &party).is_some());
+        (is_granted && self.passes(caller, Key::Subscribe, gate).is_ok()) || self.owns(caller, gate).is_ok()
+    }
+
+    /// Only those who may apply learn that a channel is secure.
+    fn turned_away(&self, caller: &Caller, gate: &Setting) -> Decision {
+        match self.passes(caller, Key::Subscribe, &gate.channel) {
+            Err(refusal) => refusal,
+            Ok(_) if !caller.sender.verified => Decision::deny(Reason::Unverified),
+            Ok(_) => Decision::deny(Reason::NeedsGrant(gate.clone())),
+        }
+    }
+}

@@ -1,0 +1,131 @@
+//! The rules' answer, and its reason in words.
+
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use super::table::{Key, Rule, Setting};
+use crate::{Caller, Depth};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Action {
+    Publish,
+    /// Also reading history.
+    Subscribe(Depth),
+    /// Making the channel at run time.
+    Create,
+    /// Approving, denying, revoking and configuring.
+    Own,
+}
+
+impl FromStr for Action {
+    type Err = String;
+
+    fn from_str(written: &str) -> Result<Self, String> {
+        match &*written.to_ascii_lowercase().replace('-', "_") {
+            "publish" => Ok(Self::Publish),
+            "subscribe" | "read" => Ok(Self::Subscribe(Depth::Exact)),
+            "subscribe_tree" => Ok(Self::Subscribe(Depth::Tree)),
+            "create" => Ok(Self::Create),
+            "own" | "approve" => Ok(Self::Own),
+            _ => Err(format!("{written:?} is not an action; use publish, subscribe, subscribe_tree, create or own")),
+        }
+    }
+}
+
+impl fmt::Display for Action {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Publish => "publish",
+            Self::Subscribe(Depth::Exact) => "subscribe",
+            Self::Subscribe(Depth::Tree) => "subscribe_tree",
+            Self::Create => "create",
+            Self::Own => "own",
+        })
+    }
+}
+
+crate::serde_as_text!(Action);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Ruling {
+    Allow,
+    /// An owner's grant would allow it.
+    Pending,
+    Deny,
+}
+
+#[derive(Debug, Clone)]
+pub(super) enum Reason {
+    NoRule(Key),
+    /// The list says so, one way or the other.
+    List(Arc<Rule>),
+    /// An owner of a channel made at run time, who may create it.
+    Maker(Arc<Rule>),
+    OwnChild(Arc<Rule>),
+    Unverified,
+    NeedsGrant(Setting),
+}
+
+#[derive(Debug, Clone)]
+pub(crate) struct Decision {
+    pub(crate) ruling: Ruling,
+    pub(super) reason: Reason,
+}
+
+impl Decision {
+    pub(super) fn allow(reason: Reason) -> Self {
+        Self { ruling: Ruling::Allow, reason }
+    }
+
+    pub(super) fn deny(reason: Reason) -> Self {
+        Self { ruling: Ruling::Deny, reason }
+    }
+
+    pub(crate) fn allows(&self) -> bool {
+        self.ruling == Ruling::Allow
+    }
+
+    /// For chaining with `?`: a refusal is the error.
+    pub(crate) fn required(self) -> Result<Self, Self> {
+        if self.allows() { Ok(self) } else { Err(self) }
+    }
+
+    /// What the caller is told. It names no channel that is hidden from them, and no list's entries.
+    pub(crate) fn for_caller(&self) -> String {
+        let key = match &self.reason {
+            Reason::NoRule(key) => key,
+            Reason::List(rule) | Reason::Maker(rule) => &rule.key,
+            Reason::OwnChild(_) => {
+                return "`publish_anywhere` lets you publish only to the child named after you".into();
+            }
+            Reason::Unverified => return "this needs a verified name".into(),
+            Reason::NeedsGrant(Setting { channel, .. }) => {
+                return format!("{channel:?} is secure; subscribe to it, and wait for an owner's approval");
+            }
+        };
+        format!("no `{}` rule here lets you; ask the operator or an owner", key.name())
+    }
+
+    /// What the operator is told: the rule, with its file and line.
+    pub(crate) fn in_full<'a>(&'a self, caller: &'a Caller) -> impl fmt::Display + 'a {
+        let listing = |rule: &Rule| {
+            let Rule { key, set_on, list } = rule;
+            let entry = list.deciding(caller).map_or("does not list them".into(), |entry| format!("lists `{entry}`"));
+            format!("`{}` of {set_on} {entry}", key.name())
+        };
+        fmt::from_fn(move |f| match &self.reason {
+            Reason::NoRule(key) => write!(f, "no `{}` rule covers this channel", key.name()),
+            Reason::List(rule) => f.write_str(&listing(rule)),
+            Reason::Maker(rule) => write!(f, "{}, and they may create that channel", listing(rule)),
+            Reason::OwnChild(rule) => {
+                write!(f, "{}, so they may publish only to the child named after them", listing(rule))
+            }
+            Reason::Unverified => f.write_str("this needs a verified name"),
+            Reason::NeedsGrant(set_on) => write!(f, "`secure` of {set_on} asks for an owner's grant"),
+        })
+    }
+}

@@ -1,0 +1,40 @@
+//! Who has been let into which secure channel.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::{Channel, Party};
+
+/// An owner's leave to read a secure channel, by any protocol, until it is revoked.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Grant {
+    pub(crate) channel: Channel,
+    pub(crate) principal: Party,
+    pub(crate) by: Party,
+    pub(crate) time: Timestamp,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Grants(BTreeMap<Channel, BTreeMap<Party, Grant>>);
+
+impl Grants {
+    pub(crate) fn get(&self, channel: &Channel, party: &Party) -> Option<&Grant> {
+        self.0.get(channel)?.get(party)
+    }
+
+    pub(crate) fn under(&self, top: &Channel) -> impl Iterator<Item = &Grant> {
+        top.subtree_in(&self.0).flat_map(|(_, grants)| grants.values())
+    }
+
+    pub(crate) fn add(&mut self, grant: Grant) {
+        self.0.entry(grant.channel.clone()).or_default().insert(grant.principal.clone(), grant);
+    }
+
+    pub(crate) fn remove(&mut self, channel: &Channel, party: &Party) {
+        if self.0.get_mut(channel).is_some_and(|grants| grants.remove(party).is_some() && grants.is_empty()) {
+            self.0.remove(channel);
+        }
+    }
+}

@@ -1,0 +1,54 @@
+//! What is decided at run time, one record each. The serde form is the stored format.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::identity::Issued;
+use crate::rules::{Deletion, Grant};
+use crate::store::Cursor;
+use crate::subscription::Subscription;
+use crate::{Address, Channel, ChannelSettings, Digest, Name, PrincipalName};
+
+pub(super) const PREFIX: &str = "state/";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Fact {
+    Channel(Channel, ChannelSettings),
+    Deletion(Deletion),
+    Endpoint(Endpoint),
+    Grant(Grant),
+    /// A principal has proved that it holds an address.
+    Proof(Address, PrincipalName),
+    Subscription(Arc<Subscription>),
+    Token(Issued),
+}
+
+/// An address that we deliver to.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Endpoint {
+    pub(crate) address: Address,
+    pub(crate) start: Cursor,
+    /// When it was last sent a code.
+    pub(crate) asked: Timestamp,
+    /// The default subscriptions that it has been given. Absent until its own principal has used it.
+    pub(crate) defaults: Option<Vec<Name>>,
+}
+
+impl Fact {
+    /// A later fact with the same key replaces this one.
+    pub(super) fn key(&self) -> String {
+        let (kind, name) = match self {
+            Self::Channel(channel, _) => ("channel", channel.key().to_owned()),
+            Self::Deletion(deletion) => ("deletion", deletion.channel.key().to_owned()),
+            Self::Endpoint(endpoint) => ("endpoint", endpoint.address.to_string()),
+            Self::Grant(grant) => ("grant", format!("{}\0{}", grant.channel.key(), grant.principal)),
+            Self::Proof(address, _) => ("proof", address.to_string()),
+            Self::Subscription(subscription) => ("subscription", subscription.id.to_string()),
+            Self::Token(issued) => ("token", issued.digest.to_string()),
+        };
+        format!("{PREFIX}{kind}/{}", Digest::of(&[name.as_bytes()]))
+    }
+}

@@ -1,0 +1,157 @@
+//! All that decisions rest on: the settings, and the facts decided since, in memory.
+//!
+//! A fact is synced before it takes effect, so nobody is told of a grant that a crash could undo.
+
+mod fact;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::future::join_all;
+
+pub(crate) use self::fact::{Endpoint, Fact};
+use crate::delivery::Destination;
+use crate::gateway::{AdapterState, Core};
+use crate::records::Records;
+use crate::routing::LegRoutes;
+use crate::rules::Known;
+use crate::store::{Cursor, Expect, StoreError};
+use crate::subscription::{Subscription, Subscriptions};
+use crate::{Address, Caller, Directory, Name, Rules};
+
+const AT_ONCE: usize = 256;
+
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) directory: Directory,
+    pub(crate) rules: Rules,
+    pub(crate) links: Vec<Name>,
+    pub(crate) legs: LegRoutes,
+    /// The adapter that delivers to each scheme of address.
+    pub(crate) carriers: HashMap<&'static str, Arc<AdapterState>>,
+    pub(crate) subscriptions: Subscriptions,
+    /// One has no destination while no adapter reaches it.
+    endpoints: HashMap<Address, (Endpoint, Option<Arc<Destination>>)>,
+}
+
+impl State {
+    pub(crate) fn new(directory: Directory, rules: Rules) -> Self {
+        Self { directory, rules, ..Self::default() }
+    }
+
+    pub(crate) async fn load(&mut self, records: &Records) -> Result<(), StoreError> {
+        // By the first digit of the digest, so that a large site's records are not all in memory twice.
+        for kind in ["channel", "deletion", "endpoint", "grant", "proof", "subscription", "token"] {
+            for digit in 0..16 {
+                let facts = records.list(&format!("{}{kind}/{digit:x}", fact::PREFIX)).await?;
+                facts.into_iter().for_each(|fact| self.add(fact));
+            }
+        }
+        let cursors: HashMap<String, Cursor> = records.list_with_keys("endpoint/").await?.into_iter().collect();
+        for destination in self.destinations() {
+            if let Some(cursor) = cursors.get(&Destination::cursor_key(&destination.target)) {
+                destination.progress.lock().cursor = destination.start.max(*cursor);
+            }
+        }
+        Ok(())
+    }
+
+    pub(crate) fn known(&self) -> Known<'_> {
+        Known { directory: &self.directory, links: &self.links }
+    }
+
+    pub(crate) fn endpoint(&self, address: &Address) -> Option<&Endpoint> {
+        self.endpoints.get(address).map(|(endpoint, _)| endpoint)
+    }
+
+    pub(crate) fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        self.endpoints.values().map(|(endpoint, _)| endpoint)
+    }
+
+    pub(crate) fn destination_at(&self, address: &Address) -> Option<&Arc<Destination>> {
+        self.endpoints.get(address)?.1.as_ref()
+    }
+
+    /// Those of all endpoints.
+    pub(crate) fn destinations(&self) -> impl Iterator<Item = &Arc<Destination>> {
+        self.endpoints.values().filter_map(|(_, destination)| destination.as_ref())
+    }
+
+    /// A subscription's holder, as the rules see them today.
+    pub(crate) fn caller_of(&self, subscription: &Subscription) -> Caller {
+        let holder = subscription.terms.holder.as_ref();
+        let caller = holder.map_or_else(Caller::anonymous, |party| self.directory.caller_for(party));
+        Caller { network_address: subscription.network_address, ..caller }
+    }
+
+    fn add(&mut self, fact: Fact) {
+        match fact {
+            Fact::Channel(channel, settings) => {
+                self.rules.set_made(
+                    &channel,
+                    Some(settings),
+                    &Known { directory: &self.directory, links: &self.links },
+                );
+            }
+            Fact::Deletion(deletion) => drop(self.rules.deletions.insert(deletion.channel.clone(), deletion)),
+            Fact::Endpoint(endpoint) => {
+                let Endpoint { address, start, .. } = endpoint.clone();
+                let open = |carrier| Destination::of_endpoint(address.clone(), Arc::clone(carrier), start);
+                let destination =
+                    self.destination_at(&address).cloned().or_else(|| self.carriers.get(address.scheme()).map(open));
+                self.endpoints.insert(address, (endpoint, destination));
+            }
+            Fact::Grant(grant) => self.rules.grants.add(grant),
+            Fact::Proof(address, principal) => self.directory.set_prover(&address, Some(principal)),
+            Fact::Subscription(subscription) => {
+                self.subscriptions.insert(&subscription);
+                if let Some(destination) = subscription.terms.endpoint.as_ref().and_then(|at| self.destination_at(at)) {
+                    destination.progress.lock().revision += 1;
+                }
+            }
+            Fact::Token(issued) => drop(self.directory.issued.insert(issued.digest, issued)),
+        }
+    }
+
+    fn remove(&mut self, fact: &Fact) {
+        match fact {
+            Fact::Channel(channel, _) => {
+                self.rules.set_made(channel, None, &Known { directory: &self.directory, links: &self.links });
+            }
+            Fact::Deletion(deletion) => drop(self.rules.deletions.remove(&deletion.channel)),
+            Fact::Endpoint(endpoint) => drop(self.endpoints.remove(&endpoint.address)),
+            Fact::Grant(grant) => self.rules.grants.remove(&grant.channel, &grant.principal),
+            Fact::Proof(address, _) => self.directory.set_prover(address, None),
+            Fact::Subscription(subscription) => self.subscriptions.remove(subscription.id),
+            Fact::Token(issued) => drop(self.directory.issued.remove(&issued.digest)),
+        }
+    }
+}
+
+impl Core {
+    /// Facts that are given together share a sync, but a crash may keep only some of them.
+    pub(crate) async fn record(&self, facts: Vec<Fact>) -> Result<(), StoreError> {
+        for group in facts.chunks(AT_ONCE) {
+            let writes = group.iter().map(|fact| self.records.put(&fact.key(), Expect::Anything, fact));
+            let written = join_all(writes).await;
+            let mut state = self.state.write();
+            group
+                .iter()
+                .zip(&written)
+                .filter(|(_, written)| written.is_ok())
+                .for_each(|(fact, _)| state.add(fact.clone()));
+            written.into_iter().try_for_each(|written| written.map(drop))?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn erase(&self, facts: Vec<Fact>) -> Result<(), StoreError> {
+        for group in facts.chunks(AT_ONCE) {
+            let erased = join_all(group.iter().map(|fact| self.records.delete(&fact.key()))).await;
+            let mut state = self.state.write();
+            group.iter().zip(&erased).filter(|(_, erased)| erased.is_ok()).for_each(|(fact, _)| state.remove(fact));
+            erased.into_iter().try_for_each(|erased| erased.map(drop))?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,114 @@
+//! Somebody's standing wish for the events of a channel.
+
+mod index;
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::index::Subscriptions;
+use crate::store::Cursor;
+use crate::{Address, Audience, Caller, Digest, Filter, Party, Scope};
+
+/// Derived from what is asked for, so that asking twice changes nothing.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct SubscriptionId(Digest);
+
+impl fmt::Display for SubscriptionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl FromStr for SubscriptionId {
+    type Err = serde::de::value::Error;
+
+    fn from_str(written: &str) -> Result<Self, Self::Err> {
+        Digest::deserialize(serde::de::value::StrDeserializer::new(written)).map(Self)
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Standing {
+    /// It awaits an owner's approval, or its endpoint's confirmation.
+    Pending,
+    Active,
+    Paused,
+    Denied,
+}
+
+/// What is asked for.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    /// Absent for a subscriber who has proved nothing.
+    pub(crate) holder: Option<Party>,
+    pub(crate) scope: Scope,
+    pub(crate) audience: Audience,
+    pub(crate) filter: Filter,
+    /// Absent if the holder polls.
+    pub(crate) endpoint: Option<Address>,
+}
+
+impl Terms {
+    pub(crate) fn holder_in_words(&self) -> String {
+        self.holder.as_ref().map_or("Somebody".into(), Party::to_string)
+    }
+
+    pub(crate) fn id(&self) -> SubscriptionId {
+        let Self { holder, scope, audience, filter, endpoint } = self;
+        let terms = serde_json::json!([holder, scope.channel.key(), scope.depth, audience, filter, endpoint]);
+        SubscriptionId(Digest::of(&[terms.to_string().as_bytes()]))
+    }
+}
+
+/// The serde form is the stored format: new fields need defaults.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Subscription {
+    pub(crate) id: SubscriptionId,
+    pub(crate) terms: Terms,
+    /// Where the holder asked from, for `net:` rules.
+    pub(crate) network_address: Option<IpAddr>,
+    /// The endpoint has agreed, although it is not the holder's own.
+    pub(crate) confirmed: bool,
+    pub(crate) standing: Standing,
+    /// When its standing last changed.
+    pub(crate) changed: Timestamp,
+    /// It takes the events after this.
+    pub(crate) since: Cursor,
+    /// How far its endpoint had got when it stopped being active.
+    pub(crate) stopped_at: Cursor,
+    /// The end of its lease.
+    pub(crate) ends: Option<Timestamp>,
+    /// An owner's reason for a denial.
+    pub(crate) reason: Option<String>,
+}
+
+impl Subscription {
+    pub(crate) fn pending(terms: Terms) -> Self {
+        Self {
+            id: terms.id(),
+            terms,
+            network_address: None,
+            confirmed: false,
+            standing: Standing::Pending,
+            changed: Timestamp::now(),
+            since: Cursor::START,
+            stopped_at: Cursor::START,
+            ends: None,
+            reason: None,
+        }
+    }
+
+    /// `holder` is its holder as of today, whose addresses may have changed.
+    pub(crate) fn awaits_confirmation(&self, holder: &Caller) -> bool {
+        !self.confirmed && self.terms.endpoint.as_ref().is_some_and(|endpoint| !holder.addresses.contains(endpoint))
+    }
+
+    pub(crate) fn has_ended(&self, now: Timestamp) -> bool {
+        self.ends.is_some_and(|ends| ends <= now)
+    }
+}

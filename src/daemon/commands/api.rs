@@ -1,0 +1,113 @@
+//! Asking a running gateway.
+
+use std::time::Duration;
+
+use anyhow::anyhow;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use reqwest::blocking::{Client, RequestBuilder, Response};
+use reqwest::redirect::Policy;
+use reqwest::{Method, StatusCode, Url};
+use serde::Serialize;
+use serde_json::Value;
+use windrose_core::Channel;
+
+/// Longer than a long poll.
+const ANSWER_WITHIN: Duration = Duration::from_secs(70);
+
+/// The gateway could not be reached, or asks to be tried again.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub(super) struct Unavailable(String);
+
+pub(super) struct Api {
+    client: Client,
+    url: Url,
+    token: Option<String>,
+}
+
+impl Api {
+    pub(super) fn new(url: Url, token: Option<String>) -> anyhow::Result<Self> {
+        // Neither a proxy from the environment nor a redirect is to see the token.
+        let client = Client::builder().timeout(ANSWER_WITHIN).no_proxy().redirect(Policy::none());
+        // Plain HTTP must work on a machine that has no certificates installed.
+        let client = if url.scheme() == "http" { client.tls_certs_only([]) } else { client };
+        Ok(Self { client: client.build()?, url, token })
+    }
+
+    /// `path` lies below `/api/v1`.
+    pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        let request = self.client.request(method, format!("{}/api/v1/{path}", self.url.as_str().trim_end_matches('/')));
+        self.token.iter().fold(request, RequestBuilder::bearer_auth)
+    }
+
+    /// A refusal becomes an error in the gateway's own words.
+    pub(super) fn send(&self, request: RequestBuilder) -> anyhow::Result<Response> {
+        let response = request.send().map_err(|error| {
+            let error = anyhow::Error::from(error);
+            Unavailable(format!("cannot ask {}: {}; is the gateway running? See --url", self.url, error.root_cause()))
+        })?;
+        let status = response.status();
+        if status.is_success() {
+            return Ok(response);
+        }
+        let problem: Value = response.json().unwrap_or_default();
+        let detail = problem["detail"]
+            .as_str()
+            .map_or_else(|| format!("{} answered {status}; check --url", self.url), str::to_owned);
+        Err(match status {
+            StatusCode::UNAUTHORIZED if self.token.is_none() => {
+                anyhow!("this needs a token; set WINDROSE_TOKEN, or pass --token")
+            }
+            _ if status.is_server_error() => Unavailable(detail).into(),
+            _ => anyhow!(detail),
+        })
+    }
+
+    /// An answer with no body is null.
+    pub(super) fn call(&self, request: RequestBuilder) -> anyhow::Result<Value> {
+        json_in(self.send(request)?)
+    }
+
+    pub(super) fn get(&self, path: &str) -> anyhow::Result<Value> {
+        self.call(self.request(Method::GET, path))
+    }
+
+    pub(super) fn post(&self, path: &str, body: &impl Serialize) -> anyhow::Result<Value> {
+        self.call(self.request(Method::POST, path).json(body))
+    }
+
+    pub(super) fn delete(&self, path: &str, query: &[(&str, String)]) -> anyhow::Result<Value> {
+        self.call(self.request(Method::DELETE, path).query(query))
+    }
+
+    /// All pages of the list that the answer holds under `name`, as one answer.
+    pub(super) fn list(&self, path: &str, name: &str, query: &[(&str, String)]) -> anyhow::Result<Value> {
+        let (mut items, mut after) = (Vec::new(), None::<String>);
+        loop {
+            let mut page = self.call(self.request(Method::GET, path).query(query).query(&[("after", after)]))?;
+            items.extend(page.get_mut(name).and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default());
+            after = page["next"].as_str().map(str::to_owned);
+            if after.is_none() {
+                return Ok(serde_json::json!({name: items}));
+            }
+        }
+    }
+}
+
+pub(super) fn json_in(response: Response) -> anyhow::Result<Value> {
+    let body = response.bytes()?;
+    if body.is_empty() {
+        return Ok(Value::Null);
+    }
+    serde_json::from_slice(&body).map_err(|_| anyhow!("the answer is not a gateway's; check --url"))
+}
+
+pub(super) fn segment(text: &str) -> String {
+    // A NUL stands for nothing in a channel's name. It keeps a URL from dropping the segment.
+    let guard = if matches!(text, "" | "." | "..") { "%00" } else { "" };
+    format!("{guard}{}", utf8_percent_encode(text, NON_ALPHANUMERIC))
+}
+
+pub(super) fn path_of(channel: &Channel) -> String {
+    channel.segments().map(segment).collect::<Vec<_>>().join("/")
+}

@@ -1,0 +1,147 @@
+//! `windrose channel`.
+
+use anyhow::bail;
+use clap::{Args, Subcommand};
+use reqwest::Method;
+use serde_json::{Map, Value, json};
+use windrose_core::{Channel, Party};
+
+use super::api::{Api, path_of};
+use super::output::{Column, Output, record};
+
+const LISTED: &[Column] = &[
+    ("channel", &["/channel"]),
+    ("secure", &["/secure"]),
+    ("access", &["/access"]),
+    ("owner", &["/owner"]),
+    ("source", &["/source"]),
+];
+const RULES: &[Column] = &[
+    ("owners", &["/rules/owners"]),
+    ("publish", &["/rules/publish"]),
+    ("publish_anywhere", &["/rules/publish_anywhere"]),
+    ("subscribe", &["/rules/subscribe"]),
+    ("subscribe_tree", &["/rules/subscribe_tree"]),
+    ("create", &["/rules/create"]),
+    ("retain", &["/rules/retain"]),
+];
+const GRANTS: &[Column] =
+    &[("channel", &["/channel"]), ("principal", &["/principal"]), ("by", &["/by"]), ("time", &["/time"])];
+const UNSETTABLE: [&str; 6] = ["publish", "publish_anywhere", "subscribe", "subscribe_tree", "create", "retain"];
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// List the channels that you may read or apply for
+    List {
+        #[arg(default_value = "/")]
+        under: Channel,
+    },
+    /// Show one, with its rules if you own it
+    Show { channel: Channel },
+    /// Create a channel, which you then own. Its rules can only narrow what it inherits
+    Create {
+        channel: Channel,
+        #[command(flatten)]
+        keys: Keys,
+    },
+    /// Change the rules of a channel that was created at run time
+    Set {
+        channel: Channel,
+        #[command(flatten)]
+        keys: Keys,
+        /// End its being secure. What was written so far stays so
+        #[arg(long, conflicts_with = "secure")]
+        open: bool,
+        /// Inherit this key again
+        #[arg(long, value_name = "KEY", value_parser = UNSETTABLE)]
+        unset: Vec<String>,
+    },
+    /// Delete a created channel and all below it, and hide their events
+    Delete { channel: Channel },
+    /// List your grants, and those on channels that you own
+    Grants {
+        #[arg(default_value = "/")]
+        under: Channel,
+    },
+    /// Take away somebody's grant for a secure channel
+    Revoke { channel: Channel, principal: Party },
+}
+
+/// Each list has commas between its entries. An empty one ('') lists nobody.
+#[derive(Args)]
+pub(crate) struct Keys {
+    /// Reading needs an owner's grant
+    #[arg(long)]
+    secure: bool,
+    /// Who may read, approve, deny, revoke and configure
+    #[arg(long, value_name = "LIST")]
+    owners: Option<String>,
+    /// Who may send
+    #[arg(long, value_name = "LIST")]
+    publish: Option<String>,
+    /// Who may send to any child, and not only to the one named after them
+    #[arg(long, value_name = "LIST")]
+    publish_anywhere: Option<String>,
+    /// Who may subscribe, read or apply
+    #[arg(long, value_name = "LIST")]
+    subscribe: Option<String>,
+    /// Who may subscribe to the whole subtree
+    #[arg(long, value_name = "LIST")]
+    subscribe_tree: Option<String>,
+    /// Who may create channels below
+    #[arg(long, value_name = "LIST")]
+    create: Option<String>,
+    /// How long events are kept, such as 12h
+    #[arg(long, value_name = "TIME")]
+    retain: Option<String>,
+}
+
+impl Keys {
+    fn into_json(self) -> Map<String, Value> {
+        let Self { secure, owners, publish, publish_anywhere, subscribe, subscribe_tree, create, retain } = self;
+        let list = |written: String| written.split(',').map(str::trim).filter(|entry| !entry.is_empty()).collect();
+        let keys: [(&str, Option<Value>); 8] = [
+            ("secure", secure.then_some(true.into())),
+            ("owners", owners.map(list)),
+            ("publish", publish.map(list)),
+            ("publish_anywhere", publish_anywhere.map(list)),
+            ("subscribe", subscribe.map(list)),
+            ("subscribe_tree", subscribe_tree.map(list)),
+            ("create", create.map(list)),
+            ("retain", retain.map(Value::from)),
+        ];
+        keys.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
+    }
+}
+
+impl Command {
+    pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
+        let path = |channel: &Channel| format!("channels/{}", path_of(channel));
+        let show = |answer: Value| output.show(&answer, |channel| record(channel, &[LISTED, RULES].concat()));
+        let list = |name: &str, under: Channel, columns| {
+            output.list(&api.list(name, name, &[("channel", under.to_string())])?, name, columns)
+        };
+        match self {
+            Self::List { under } => list("channels", under, LISTED),
+            Self::Grants { under } => list("grants", under, GRANTS),
+            Self::Show { channel } => show(api.get(&path(&channel))?),
+            Self::Create { channel, keys } => show(api.post(&path(&channel), &keys.into_json())?),
+            Self::Set { channel, keys, open, unset } => {
+                let Some(mut rules) = api.get(&path(&channel))?["rules"].as_object().cloned() else {
+                    bail!("{channel} has no rules that you own; only an owner changes a channel that was created");
+                };
+                rules.retain(|key, _| !unset.contains(key));
+                rules.extend(keys.into_json().into_iter().chain(open.then(|| ("secure".into(), json!(false)))));
+                show(api.call(api.request(Method::PUT, &path(&channel)).json(&rules))?)
+            }
+            Self::Delete { channel } => {
+                output.show(&api.delete(&path(&channel), &[])?, |_| format!("Deleted {channel}."))
+            }
+            Self::Revoke { channel, principal } => {
+                let revoked =
+                    api.delete("grants", &[("channel", channel.to_string()), ("principal", principal.to_string())])?;
+                output.show(&revoked, |_| format!("{principal} may no longer read {channel}."))
+            }
+        }
+    }
+}

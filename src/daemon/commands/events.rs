@@ -1,0 +1,122 @@
+//! `windrose publish` and `windrose tail`.
+
+use std::io;
+use std::thread::sleep;
+
+use anyhow::Context;
+use clap::Args;
+use reqwest::Method;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use windrose_core::{Backoff, Channel, Filter, PrincipalName, Sender};
+
+use super::api::{Api, Unavailable, json_in, path_of};
+use super::output::{Output, words};
+use super::{Selection, seconds};
+
+const LONG_POLL_SECONDS: u64 = 30;
+
+#[derive(Args)]
+pub(crate) struct Publish {
+    channel: Channel,
+    /// What to say. Left out, or `-`, it is read from standard input
+    text: Vec<String>,
+    #[arg(long, short)]
+    subject: Option<String>,
+    #[arg(long = "tag", alias = "tags", value_name = "TAG", value_delimiter = ',')]
+    tags: Vec<String>,
+    /// Make it personal: only this principal can read it
+    #[arg(long, alias = "recipient", value_name = "PRINCIPAL")]
+    to: Option<PrincipalName>,
+    /// Replace the earlier event with this key, where state is shown
+    #[arg(long)]
+    key: Option<String>,
+    #[arg(long)]
+    thread: Option<String>,
+    /// Neither deliver nor show it after this long, such as 10m
+    #[arg(long, value_parser = seconds)]
+    ttl: Option<u64>,
+}
+
+impl Publish {
+    pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
+        let Self { channel, text, subject, tags, to, key, thread, ttl } = self;
+        let text = match &*text.join(" ") {
+            "" | "-" => {
+                let read = io::read_to_string(io::stdin()).context("cannot read the text; give it in UTF-8")?;
+                read.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']).to_owned()
+            }
+            typed => typed.to_owned(),
+        };
+        let event = json!({"text": text, "subject": subject, "tags": tags, "recipient": to, "key": key, "thread": thread, "ttl": ttl});
+        output.show(&api.post(&format!("events/{}", path_of(&channel)), &event)?, |receipt| words(&receipt["id"]))
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Tail {
+    channel: Channel,
+    #[command(flatten)]
+    selection: Selection,
+    /// Start with the oldest event kept, and not with the next to come
+    #[arg(long, conflicts_with = "after")]
+    from_start: bool,
+    /// Start after this cursor
+    #[arg(long, value_name = "CURSOR")]
+    after: Option<String>,
+    /// Print what there is, from the oldest kept, and end
+    #[arg(long)]
+    no_follow: bool,
+    /// End after this many events
+    #[arg(long, short = 'n')]
+    count: Option<usize>,
+}
+
+impl Tail {
+    pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
+        let (depth, audience, Filter { tags, subject, text, sender }) = self.selection.into_parts();
+        let query = json!({"depth": depth, "audience": audience, "tags": tags.join(",")});
+        let poll = |after: &Option<String>, wait: u64| {
+            let request = api.request(Method::GET, &format!("events/{}", path_of(&self.channel))).query(&query);
+            let filters = [("subject", &subject), ("text", &text), ("sender", &sender), ("after", after)];
+            let response = api.send(request.query(&filters).query(&[("wait", wait)]))?;
+            let next = response.headers().get("windrose-cursor").and_then(|cursor| cursor.to_str().ok());
+            let next = next.context("the answer is not a gateway's; check --url")?.to_owned();
+            anyhow::Ok((next, json_in(response)?))
+        };
+        let mut after = self.after.or((!self.from_start && !self.no_follow).then(|| "now".into()));
+        // The first answer comes at once, so that a cursor is known before anything can go wrong.
+        let (mut left, mut wait, mut backoff) = (self.count.unwrap_or(usize::MAX), 0, Backoff::reconnecting());
+        while left > 0 {
+            match poll(&after, wait) {
+                Ok((_, Value::Null)) if self.no_follow => break,
+                Ok((next, page)) => {
+                    for event in page["events"].as_array().into_iter().flatten().take(left) {
+                        output.show(event, line)?;
+                        left -= 1;
+                    }
+                    (after, wait) = (Some(next), if self.no_follow { 0 } else { LONG_POLL_SECONDS });
+                    backoff.reset();
+                }
+                Err(error) if wait > 0 && error.is::<Unavailable>() => {
+                    eprintln!("windrose: the gateway does not answer; trying again");
+                    sleep(backoff.next_wait());
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Later lines are indented, so that a text cannot pass for another event.
+pub(super) fn line(event: &Value) -> String {
+    let (subject, text) = (event["subject"].as_str().unwrap_or_default(), event["text"].as_str().unwrap_or_default());
+    let body = if text.starts_with(subject) { text.to_owned() } else { format!("{subject}\n{text}") };
+    let (time, channel, author) = (words(&event["time"]), words(&event["channel"]), author(&event["sender"]));
+    format!("{time} [{channel}] {author}: {}", windrose_core::text::indented(&body))
+}
+
+pub(super) fn author(sender: &Value) -> String {
+    Sender::deserialize(sender).map(|sender| sender.label()).unwrap_or_default()
+}

@@ -1,0 +1,64 @@
+//! `windrose explain`.
+
+use std::net::IpAddr;
+use std::process::ExitCode;
+
+use clap::Args;
+use clap::error::ErrorKind;
+use reqwest::Method;
+use serde_json::Value;
+use windrose_core::{Action, Channel, Name, Question, Site};
+
+use super::Terminal;
+use super::output::{Column, table, words};
+
+const LINKS: &[Column] = &[("link", &["/link"]), ("remote", &["/remote"]), ("if it passes", &["/filter"])];
+
+#[derive(Args)]
+pub(crate) struct Explain {
+    /// `anyone`, a principal, an address such as zephyr:alice@EXAMPLE.ORG, or link:NAME
+    #[arg(long = "as", value_name = "WHO")]
+    who: String,
+    /// publish, subscribe, subscribe_tree, create or own
+    action: Action,
+    channel: Channel,
+    /// The name is claimed, and not proved
+    #[arg(long)]
+    unverified: bool,
+    /// The message comes in by this link
+    #[arg(long, value_name = "LINK")]
+    via: Option<Name>,
+    /// The caller's network address, for `net:` rules
+    #[arg(long, value_name = "IP")]
+    from: Option<IpAddr>,
+    /// Ask the running gateway, which also knows grants and created channels
+    #[arg(long)]
+    live: bool,
+}
+
+impl Explain {
+    pub(crate) fn run(
+        self,
+        terminal: &Terminal,
+        site: impl FnOnce() -> anyhow::Result<Site>,
+    ) -> anyhow::Result<ExitCode> {
+        let Self { who, action, channel, unverified, via, from, live } = self;
+        let question = Question { who, action, channel, unverified, via, from };
+        let answer = if live {
+            let api = terminal.api()?;
+            api.call(api.request(Method::GET, "explain").query(&question))?
+        } else {
+            // A mistyped question must not pass for a denial in somebody's CI.
+            let misuse = |why: String| clap::Error::raw(ErrorKind::InvalidValue, format!("{why}\n")).exit();
+            serde_json::to_value(site()?.explain(&question).unwrap_or_else(misuse))?
+        };
+        terminal.output().show(&answer, for_people)?;
+        Ok(if answer["ruling"] == "allow" { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    }
+}
+
+fn for_people(answer: &Value) -> String {
+    let links =
+        answer.get("links").map(|links| table(links, LINKS).unwrap_or_else(|| "No link would carry it.".into()));
+    format!("{}: {}\n\n{}", words(&answer["ruling"]), words(&answer["reason"]), links.unwrap_or_default())
+}

@@ -1,0 +1,78 @@
+//! `windrose token` and `windrose address`.
+
+use clap::Subcommand;
+use serde_json::json;
+use windrose_core::{PrincipalName, TokenWish};
+
+use super::api::{Api, segment};
+use super::output::{Column, Output, words};
+use super::seconds;
+
+const TOKENS: &[Column] = &[
+    ("id", &["/id"]),
+    ("principal", &["/principal"]),
+    ("label", &["/label"]),
+    ("created", &["/created"]),
+    ("expires", &["/expires"]),
+];
+const ADDRESSES: &[Column] = &[("address", &["/address"]), ("proved", &["/proved"])];
+
+#[derive(Subcommand)]
+pub(crate) enum Token {
+    /// As an administrator, print a new token. It is shown only this once
+    #[command(visible_alias = "create")]
+    Issue {
+        principal: PrincipalName,
+        /// A note on what it is for
+        #[arg(long)]
+        label: Option<String>,
+        /// End it after this long, such as 30d
+        #[arg(long, visible_alias = "expires", value_name = "TIME", value_parser = seconds)]
+        ttl: Option<u64>,
+    },
+    /// List your issued tokens or, as an administrator, all
+    List,
+    /// End one at once
+    Revoke { id: String },
+}
+
+impl Token {
+    pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
+        match self {
+            Self::Issue { principal, label, ttl } => output
+                .show(&api.post("tokens", &TokenWish { principal, label, ttl })?, |issued| words(&issued["token"])),
+            Self::List => output.list(&api.get("tokens")?, "tokens", TOKENS),
+            Self::Revoke { id } => {
+                output.show(&api.delete(&format!("tokens/{}", segment(&id)), &[])?, |_| "Revoked.".into())
+            }
+        }
+    }
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Address {
+    /// List your addresses
+    List,
+    /// Send a code to an address, such as xmpp:me@elsewhere.example
+    Add { address: windrose_core::Address },
+    /// Give that code, which makes the address yours
+    Confirm { address: windrose_core::Address, code: String },
+    /// Give up an address that you proved, and your subscriptions that go there
+    Remove { address: windrose_core::Address },
+}
+
+impl Address {
+    pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
+        let (answer, said) = match self {
+            Self::List => return output.list(&api.get("addresses")?, "addresses", ADDRESSES),
+            Self::Add { address } => {
+                (api.post("addresses", &json!({"address": address}))?, "A code is on its way there.")
+            }
+            Self::Confirm { address, code } => {
+                (api.post("addresses/confirm", &json!({"address": address, "code": code}))?, "The address is yours.")
+            }
+            Self::Remove { address } => (api.delete("addresses", &[("address", address.to_string())])?, "Removed."),
+        };
+        output.show(&answer, |_| said.into())
+    }
+}

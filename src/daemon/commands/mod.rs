@@ -1,0 +1,139 @@
+//! The commands that people type, other than running the gateway.
+
+mod api;
+mod channel;
+mod events;
+mod explain;
+mod identity;
+mod operations;
+mod output;
+mod subscription;
+
+use std::convert::Infallible;
+
+use clap::{Args, Subcommand};
+use reqwest::Url;
+use windrose_core::{Audience, Depth, Filter};
+
+use self::api::Api;
+pub(crate) use self::explain::Explain;
+use self::output::Output;
+
+/// Which gateway to ask, and how to show its answer.
+#[derive(Args)]
+#[command(next_help_heading = "Common options")]
+pub(crate) struct Terminal {
+    /// Where the running gateway is
+    #[arg(long, global = true, env = "WINDROSE_URL", default_value = "http://127.0.0.1:8080", value_parser = web_address)]
+    url: Url,
+    /// Your bearer token. Other users can see an argument, so prefer the variable
+    #[arg(long, global = true, env = "WINDROSE_TOKEN", hide_env_values = true, value_parser = trimmed)]
+    token: Option<String>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Terminal {
+    fn api(&self) -> anyhow::Result<Api> {
+        Api::new(self.url.clone(), self.token.clone().filter(|token| !token.is_empty()))
+    }
+
+    fn output(&self) -> Output {
+        if self.json { Output::Json } else { Output::People }
+    }
+}
+
+/// Those that ask a running gateway.
+#[derive(Subcommand)]
+pub(crate) enum Remote {
+    /// Publish an event
+    Publish(events::Publish),
+    /// Print a channel's events as they come
+    Tail(events::Tail),
+    /// List, create, configure and delete channels
+    #[command(subcommand)]
+    Channel(channel::Command),
+    /// Subscribe, apply, and decide on applications
+    #[command(subcommand)]
+    Subscription(subscription::Command),
+    /// Issue and revoke bearer tokens
+    #[command(subcommand)]
+    Token(identity::Token),
+    /// Join further addresses to your principal
+    #[command(subcommand)]
+    Address(identity::Address),
+    /// Show each adapter's and link's state, backlog and last error
+    Status,
+    /// See, replay and purge deliveries that were given up
+    #[command(subcommand)]
+    Dead(operations::Dead),
+    /// Show where an event went
+    Trace {
+        #[arg(value_name = "EVENT_ID")]
+        id: windrose_core::EventId,
+    },
+}
+
+impl Remote {
+    pub(crate) fn run(self, terminal: &Terminal) -> anyhow::Result<()> {
+        let (api, output) = (&terminal.api()?, terminal.output());
+        match self {
+            Self::Publish(publish) => publish.run(api, output),
+            Self::Tail(tail) => tail.run(api, output),
+            Self::Channel(command) => command.run(api, output),
+            Self::Subscription(command) => command.run(api, output),
+            Self::Token(command) => command.run(api, output),
+            Self::Address(command) => command.run(api, output),
+            Self::Status => operations::status(api, output),
+            Self::Dead(command) => command.run(api, output),
+            Self::Trace { id } => operations::trace(id, api, output),
+        }
+    }
+}
+
+/// Which of a channel's events are meant.
+#[derive(Args)]
+pub(crate) struct Selection {
+    /// Leave out the channels below
+    #[arg(long)]
+    exact: bool,
+    /// Events addressed to you, in place of broadcasts
+    #[arg(long)]
+    personal: bool,
+    /// Only events with all of these tags
+    #[arg(long = "tag", alias = "tags", value_name = "TAG", value_delimiter = ',')]
+    tags: Vec<String>,
+    /// Only events whose subject contains this
+    #[arg(long)]
+    subject: Option<String>,
+    /// Only events whose text contains this
+    #[arg(long)]
+    text: Option<String>,
+    /// Only events from this verified principal or address
+    #[arg(long)]
+    sender: Option<String>,
+}
+
+impl Selection {
+    fn into_parts(self) -> (Depth, Audience, Filter) {
+        let Self { exact, personal, tags, subject, text, sender } = self;
+        let audience = if personal { Audience::Personal } else { Audience::Broadcast };
+        (if exact { Depth::Exact } else { Depth::Tree }, audience, Filter { tags, subject, text, sender })
+    }
+}
+
+/// Takes `90`, `15m` or `30d`.
+fn seconds(written: &str) -> Result<u64, String> {
+    let spelled_out = |_| humantime::parse_duration(written).map(|time| time.as_secs());
+    written.parse().or_else(spelled_out).map_err(|_| "write a time such as 90s, 12h or 30d".into())
+}
+
+fn web_address(written: &str) -> Result<Url, &'static str> {
+    let url = Url::parse(written).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    url.ok_or("write it as http://HOST:PORT or https://HOST")
+}
+
+fn trimmed(written: &str) -> Result<String, Infallible> {
+    Ok(written.trim().to_owned())
+}

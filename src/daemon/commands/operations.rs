@@ -1,0 +1,125 @@
+//! `windrose status`, `dead` and `trace`.
+
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+use windrose_core::EventId;
+
+use super::api::{Api, segment};
+use super::events::{author, line};
+use super::output::{Column, Output, record, table, words};
+
+const LAST_ERROR: Column = ("last error", &["/last_error/time", "/last_error/reason"]);
+const OLDEST: Column = ("oldest (s)", &["/backlog_oldest_seconds"]);
+const ADAPTERS: &[Column] = &[
+    ("adapter", &["/name"]),
+    ("type", &["/type"]),
+    ("state", &["/state"]),
+    ("endpoints waiting", &["/endpoints_waiting"]),
+    OLDEST,
+    LAST_ERROR,
+];
+const LINKS: &[Column] = &[
+    ("link", &["/name"]),
+    ("remote", &["/remote"]),
+    ("direction", &["/direction"]),
+    ("state", &["/state"]),
+    ("backlog", &["/backlog"]),
+    OLDEST,
+    ("refused", &["/refused"]),
+    LAST_ERROR,
+    ("last refusal", &["/last_refusal/time", "/last_refusal/reason"]),
+];
+const LETTERS: &[Column] = &[
+    ("id", &["/id"]),
+    ("time", &["/time"]),
+    ("state", &["/state"]),
+    ("adapter", &["/adapter"]),
+    ("destination", &["/destination"]),
+    ("channel", &["/channel"]),
+    ("reason", &["/reason"]),
+];
+const TRACED: &[Column] = &[
+    ("event", &["/id"]),
+    ("time", &["/time"]),
+    ("channel", &["/channel"]),
+    ("from", &["/from"]),
+    ("via link", &["/via"]),
+    ("to", &["/recipient"]),
+];
+const STOPS: &[Column] = &[
+    ("link", &["/link"]),
+    ("subscriber", &["/principal"]),
+    ("destination", &["/remote", "/endpoint"]),
+    ("state", &["/state"]),
+    ("reason", &["/reason"]),
+];
+
+pub(super) fn status(api: &Api, output: Output) -> anyhow::Result<()> {
+    output.show(&api.get("status")?, |status| {
+        let dead = format!("Dead letters: {}", words(&status["dead_letters"]));
+        let parts = [table(&status["adapters"], ADAPTERS), table(&status["links"], LINKS), Some(dead)];
+        parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
+    })
+}
+
+pub(super) fn trace(id: EventId, api: &Api, output: Output) -> anyhow::Result<()> {
+    output.show(&api.get(&format!("trace/{id}"))?, |trace| {
+        let mut event = trace.as_object().cloned().unwrap_or_default();
+        let from = trace.get("sender").map(|sender| format!("{} ({})", author(sender), words(&sender["address"])));
+        event.insert(
+            "from".into(),
+            from.unwrap_or_else(|| "(you may not read this event, so names are left out)".into()).into(),
+        );
+        let stops = table(&trace["destinations"], STOPS)
+            .unwrap_or_else(|| "No link or subscription that you can see matches it.".into());
+        format!("{}\n{stops}", record(&event.into(), TRACED))
+    })
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Dead {
+    /// List them, oldest first
+    List,
+    /// Show one, with its event if you may read that
+    Show { id: String },
+    /// Send one again, if the rules still let it go there
+    Replay(Which),
+    /// Give one up for good
+    Purge(Which),
+}
+
+#[derive(Args)]
+#[group(required = true, multiple = false)]
+pub(crate) struct Which {
+    id: Option<String>,
+    /// Every dead letter
+    #[arg(long)]
+    all: bool,
+}
+
+impl Which {
+    fn path(&self) -> String {
+        self.id.as_deref().map_or("dead".into(), |id| format!("dead/{}", segment(id)))
+    }
+}
+
+impl Dead {
+    pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
+        match self {
+            Self::List => output.list(&api.list("dead", "dead_letters", &[])?, "dead_letters", LETTERS),
+            Self::Show { id } => output.show(&api.get(&format!("dead/{}", segment(&id)))?, letter),
+            Self::Replay(which) => {
+                let answer = api.post(&format!("{}/replay", which.path()), &json!({}))?;
+                output.show(&answer, |answer| format!("Sending {} again.", words(&answer["replayed"])))
+            }
+            Self::Purge(which) => {
+                output.show(&api.delete(&which.path(), &[])?, |answer| format!("Purged {}.", words(&answer["purged"])))
+            }
+        }
+    }
+}
+
+fn letter(answer: &Value) -> String {
+    let event = answer.get("event").map_or("You may not read its event.".into(), line);
+    format!("{}\n{event}", record(&answer["dead_letter"], &[LETTERS, &[("event", &["/event"])]].concat()))
+}

@@ -1,0 +1,88 @@
+//! Showing an answer: as JSON for programs, and as tables for people.
+
+use std::io::{self, Write};
+
+use serde_json::Value;
+use tabwriter::TabWriter;
+use windrose_core::text::{one_line, printable};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Output {
+    Json,
+    People,
+}
+
+/// A heading, and the JSON pointers of the values to show under it.
+pub(super) type Column = (&'static str, &'static [&'static str]);
+
+impl Output {
+    /// Prints the answer as one line of JSON, or what `for_people` makes of it.
+    pub(super) fn show(self, answer: &Value, for_people: impl FnOnce(&Value) -> String) -> anyhow::Result<()> {
+        let text = match self {
+            Self::Json if answer.is_null() => "{}".into(),
+            Self::Json => escape_controls(&answer.to_string()),
+            Self::People => printable(&for_people(answer)).into_owned(),
+        };
+        Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
+    }
+
+    /// Shows the list that the answer holds under `name`.
+    pub(super) fn list(self, answer: &Value, name: &str, columns: &[Column]) -> anyhow::Result<()> {
+        self.show(answer, |answer| {
+            table(&answer[name], columns).unwrap_or_else(|| format!("No {}.", name.replace('_', " ")))
+        })
+    }
+}
+
+/// Absent if there are no rows. A column that is empty in every row is left out.
+pub(super) fn table(rows: &Value, columns: &[Column]) -> Option<String> {
+    let rows = rows.as_array().filter(|rows| !rows.is_empty())?;
+    let used: Vec<&Column> =
+        columns.iter().filter(|column| rows.iter().any(|row| !cell(row, column).is_empty())).collect();
+    let headings = used.iter().map(|(heading, _)| heading.to_uppercase()).collect();
+    let cells = rows.iter().map(|row| used.iter().map(|column| cell(row, column)).collect());
+    Some(aligned([headings].into_iter().chain(cells)))
+}
+
+/// One thing, a line for each column that it has.
+pub(super) fn record(thing: &Value, columns: &[Column]) -> String {
+    let lines = columns.iter().map(|column| vec![format!("{}:", column.0), cell(thing, column)]);
+    aligned(lines.filter(|line| !line[1].is_empty()))
+}
+
+pub(super) fn words(value: &Value) -> String {
+    match value {
+        Value::Null => String::new(),
+        Value::Bool(yes) => if *yes { "yes" } else { "no" }.into(),
+        Value::Number(number) => number.to_string(),
+        Value::String(text) => one_line(to_the_second(text).as_deref().unwrap_or(text)),
+        Value::Array(items) if items.is_empty() => "(nobody)".into(),
+        Value::Array(items) => items.iter().map(words).collect::<Vec<_>>().join(","),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, value)| format!("{}={}", one_line(name), words(value)))
+            .collect::<Vec<_>>()
+            .join(" "),
+    }
+}
+
+fn cell(row: &Value, (_, pointers): &Column) -> String {
+    let values = pointers.iter().filter_map(|pointer| row.pointer(pointer)).map(words);
+    values.filter(|value| !value.is_empty()).collect::<Vec<_>>().join(" ")
+}
+
+fn to_the_second(text: &str) -> Option<String> {
+    humantime::parse_rfc3339(text).ok().map(|time| humantime::format_rfc3339_seconds(time).to_string())
+}
+
+fn aligned(lines: impl Iterator<Item = Vec<String>>) -> String {
+    let mut table = TabWriter::new(Vec::new());
+    lines.for_each(|cells| drop(writeln!(table, "{}", cells.join("\t"))));
+    let table = table.into_inner().unwrap_or_default();
+    String::from_utf8_lossy(&table).lines().map(|line| format!("{}\n", line.trim_end())).collect()
+}
+
+/// JSON lets DEL and the C1 controls through, and some terminals obey them.
+fn escape_controls(json: &str) -> String {
+    json.chars().map(|c| if c.is_control() { format!("\\u{:04x}", u32::from(c)) } else { c.into() }).collect()
+}

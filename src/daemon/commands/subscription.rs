@@ -1,0 +1,89 @@
+//! `windrose subscription`.
+
+use clap::Subcommand;
+use serde_json::{Value, json};
+use windrose_core::{Address, Channel, Wish};
+
+use super::api::{Api, segment};
+use super::output::{Column, Output, record};
+use super::{Selection, seconds};
+
+const COLUMNS: &[Column] = &[
+    ("id", &["/id"]),
+    ("state", &["/state"]),
+    ("awaiting", &["/awaiting"]),
+    ("principal", &["/principal"]),
+    ("channel", &["/channel"]),
+    ("takes", &["/depth", "/audience", "/filter"]),
+    ("endpoint", &["/endpoint"]),
+    ("expires", &["/expires"]),
+    ("reason", &["/reason"]),
+];
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// List your own, and those on channels that you own
+    List {
+        #[arg(default_value = "/")]
+        under: Channel,
+        #[arg(long, value_parser = ["pending", "active", "paused", "denied"])]
+        state: Option<String>,
+    },
+    /// Subscribe to a channel, or apply for a secure one
+    Add {
+        channel: Channel,
+        /// Where to deliver, such as xmpp:alice@example.org. Left out, you poll
+        #[arg(long, value_name = "ADDRESS")]
+        endpoint: Option<Address>,
+        #[command(flatten)]
+        selection: Selection,
+        /// End it after this long, such as 30d. Adding it again renews it
+        #[arg(long, value_name = "TIME", value_parser = seconds)]
+        lease: Option<u64>,
+    },
+    /// Show one
+    Show { id: String },
+    /// End one. A grant that it brought stays
+    Remove { id: String },
+    /// As an owner, let an applicant in
+    Approve { id: String },
+    /// As an owner, refuse an applicant or revoke their grant
+    Deny {
+        id: String,
+        /// What to tell them
+        #[arg(long)]
+        reason: Option<String>,
+    },
+    /// Skip events until it is resumed
+    Pause { id: String },
+    /// Take events again, from now on
+    Resume { id: String },
+    /// Give the code that was sent to an endpoint
+    Confirm { id: String, code: String },
+}
+
+impl Command {
+    pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
+        let path = |id: &str| format!("subscriptions/{}", segment(id));
+        let act = |id: &str, action: &str, body: Value| api.post(&format!("{}/{action}", path(id)), &body);
+        let subscription = match self {
+            Self::List { under, state } => {
+                let query: Vec<_> =
+                    [("channel", under.to_string())].into_iter().chain(state.map(|state| ("state", state))).collect();
+                return output.list(&api.list("subscriptions", "subscriptions", &query)?, "subscriptions", COLUMNS);
+            }
+            Self::Remove { id } => return output.show(&api.delete(&path(&id), &[])?, |_| "Removed.".into()),
+            Self::Add { channel, endpoint, selection, lease } => {
+                let (depth, audience, filter) = selection.into_parts();
+                api.post("subscriptions", &Wish { channel, depth, audience, filter, endpoint, lease })?
+            }
+            Self::Show { id } => api.get(&path(&id))?,
+            Self::Approve { id } => act(&id, "approve", json!({}))?,
+            Self::Deny { id, reason } => act(&id, "deny", json!({"reason": reason}))?,
+            Self::Pause { id } => act(&id, "pause", json!({}))?,
+            Self::Resume { id } => act(&id, "resume", json!({}))?,
+            Self::Confirm { id, code } => act(&id, "confirm", json!({"code": code}))?,
+        };
+        output.show(&subscription, |subscription| record(subscription, COLUMNS))
+    }
+}
