@@ -4,6 +4,7 @@ import pytest
 
 from harness import unique, xmpp, zephyr
 from harness.gateway import Gateway
+from harness.person import Person
 
 
 @pytest.fixture
@@ -31,9 +32,14 @@ def gateway(tmp_path, cleanup):
 
 @pytest.fixture
 def listen(cleanup):
-    return lambda *classes: cleanup.enter_context(contextlib.closing(zephyr.Listener(*classes)))
+    return lambda *classes, **who: cleanup.enter_context(contextlib.closing(zephyr.Listener(*classes, **who)))
 
 
 @pytest.fixture
 def log_in(cleanup):
     return lambda user: cleanup.enter_context(contextlib.closing(xmpp.User(user)))
+
+
+@pytest.fixture
+def people():
+    return lambda running, *names: [Person(running, name) for name in names]

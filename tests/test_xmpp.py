@@ -9,7 +9,9 @@ from harness import eventually, xmpp
 from harness.gateway import link
 from harness.network import Relay
 
+# Prosody archives the first, and ejabberd the second, which it cannot parse.
 CLAIM = "<x xmlns='http://jabber.org/protocol/muc#user'><item jid='alice@example.org'/></x>"
+ODD_CLAIM = "<occupant-id xmlns='urn:xmpp:occupant-id:0' id='a'/>" + CLAIM.replace("<item", "<item role='odd'")
 
 
 def nested(depth):
@@ -56,6 +58,17 @@ def test_a_nick_or_a_claim_proves_nothing(name, in_room, carol, whois):
     assert senders == [("carol", True) if whois == "anyone" else (None, False), ("carol", True)]
 
 
+@pytest.mark.parametrize("whois", ["anyone", "moderators"])
+def test_a_claim_that_the_server_cannot_parse_proves_nothing(name, in_room, carol, whois):
+    room = carol.join(name)
+    room.configure(whois=whois)
+    running = in_room().wait_up()
+    running.stop()
+    room.say("archived", ODD_CLAIM)
+    running.start().channel(name).wait_for(1)
+    assert running.events(name)[0]["sender"].get("principal") in ("carol", None)
+
+
 def test_a_publisher_cannot_claim_to_be_another(name, on_node, carol):
     node = carol.node(name).create()
     running = on_node().wait_up()
@@ -81,6 +94,47 @@ def test_what_was_said_while_away_is_relayed_once(name, in_room, carol, missed, 
         running.start().wait_up()
     room.say("end")
     assert running.channel(name).until("end") == [f"the same in lap {lap}" for lap in (0, 1) for _ in range(missed)]
+
+
+def test_an_archive_that_is_turned_off_loses_and_repeats_nothing(name, in_room, carol):
+    room = carol.join(name)
+    running = in_room().wait_up()
+    room.say("archived")
+    running.channel(name).wait_for(1)
+    running.stop()
+    room.say("archived while away")
+    room.stop_archiving()
+    room.say("away")
+    running.start().wait_up()
+    room.say("live")
+    running.channel(name).wait_for(4)
+    running.stop()
+    room.say("end")
+    assert running.start().channel(name).until("end") == ["archived", "archived while away", "away", "live"]
+
+
+def test_missing_more_than_a_room_keeps_is_reported(name, in_room, carol):
+    room = carol.join(name)
+    room.stop_archiving()
+    room.say("seen")
+    running = in_room().wait_up()
+    running.stop()
+    for number in range(30):
+        room.say(str(number))
+    assert running.start().wait_up().metric("windrose_gaps_total", adapter="bot") == 1
+
+
+def test_our_own_xml_does_not_come_back_after_a_crash(name, on_node, carol):
+    node = carol.node(name).create().subscribe()
+    running = on_node().wait_up()
+    events = [{"payload": {"type": "text/xml", "text": f"<n xmlns='urn:n'>{number}</n>"}} for number in range(100)]
+    running.call(name, events)
+    eventually(node.notified, "the first item")
+    running.kill()
+    running.start().publish(name, "last")
+    node.until("last")
+    node.publish("end")
+    assert len(running.channel(name).until("end")) == 101
 
 
 def test_items_missed_while_away_are_fetched_once(name, on_node, carol):

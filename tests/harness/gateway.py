@@ -29,8 +29,8 @@ class Answer(NamedTuple):
         return json.loads(self.body)
 
 
-def http(url, body=None, headers=None):
-    request = urllib.request.Request(url, body, headers or {})
+def http(url, body=None, headers=None, method=None):
+    request = urllib.request.Request(url, body, headers or {}, method=method)
     try:
         response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30)
     except urllib.error.HTTPError as refusal:
@@ -60,6 +60,7 @@ class Gateway:
             identity = {{ realm = "{os.environ.get("ZEPHYR_REALM", "EXAMPLE.ORG")}", xmpp_domain = "example.org" }}
             [principal.frank]
             token = "{TOKEN}"
+            admin = true
             [adapter.api]
             type = "queue"
         """
@@ -120,6 +121,10 @@ class Gateway:
             body, headers = json.dumps(body).encode(), headers | {"Content-Type": "application/json"}
         path = f"/api/v1/events/{urllib.parse.quote(channel)}?{urllib.parse.urlencode(query)}"
         return http(self.api + path, body, headers)
+
+    def ask(self, token, method, path, body=None):
+        headers = {"Authorization": f"Bearer {token}"} if token else {}
+        return http(f"{self.api}/api/v1/{path}", None if body is None else json.dumps(body).encode(), headers, method)
 
     def publish(self, channel, text, **fields):
         answer = self.call(channel, dict(text=text, **fields))

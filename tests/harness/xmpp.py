@@ -1,6 +1,7 @@
 """People on the server that `tests/lab/xmpp` runs. They write raw XML, so that they can write any."""
 
 import base64
+import json
 import os
 import socket
 import subprocess
@@ -28,7 +29,9 @@ def adapter(user="gateway", **changes):
         "server": f"127.0.0.1:{os.environ['XMPP_C2S_PORT']}",
         "ca_file": os.environ["XMPP_CA_FILE"],
     }
-    return "[adapter.bot]\n" + "".join(f'{key} = "{value}"\n' for key, value in (keys | changes).items() if value)
+    return "[adapter.bot]\n" + "".join(
+        f"{key} = {json.dumps(value)}\n" for key, value in (keys | changes).items() if value
+    )
 
 
 def server(action):
@@ -95,6 +98,23 @@ class User:
 
     def node(self, name):
         return Node(self, name)
+
+    def chats(self):
+        return Chats(self)
+
+
+class Chats(Collector):
+    """What the gateway has said to one user since now."""
+
+    def __init__(self, user):
+        self.user = user
+        # What the server held for them comes before this answer.
+        user.ask("get", "example.org", "<ping xmlns='urn:xmpp:ping'/>")
+        self.earlier = len(user.stanzas)
+
+    def received(self):
+        stanzas = self.user.stanzas[self.earlier :]
+        return [stanza.findtext("{*}body") for stanza in stanzas if stanza.get("type") == "chat"]
 
 
 class Room(Collector):

@@ -61,10 +61,16 @@ def kadmin(query):
 
 
 class Listener(Collector):
-    """A subscriber to whole classes. `received` has the messages that gateways sent."""
+    """A subscriber to whole classes, or to triples. `received` has the messages that gateways sent."""
 
     def __init__(self, *classes, user="bob"):
-        command = ["zephyr-as", user, os.environ["ZEPHYR_PEER"], "listen", *(f"{name},*,*" for name in classes)]
+        command = [
+            "zephyr-as",
+            user,
+            os.environ["ZEPHYR_PEER"],
+            "listen",
+            *(name if "," in name else f"{name},*,*" for name in classes),
+        ]
         self.process = subprocess.Popen(command, stdout=subprocess.PIPE)
         assert json.loads(self.process.stdout.readline())["ready"]
         self.notices = []

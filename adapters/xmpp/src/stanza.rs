@@ -24,6 +24,14 @@ pub(crate) fn has_type(stanza: &Element, wanted: &str) -> bool {
     stanza.attr("type") == Some(wanted)
 }
 
+/// Whether an answer to disco#info lists a feature.
+pub(crate) fn has_feature(answer: &Element, name: &str) -> bool {
+    answer
+        .children()
+        .flat_map(Element::children)
+        .any(|child| child.name() == "feature" && child.attr("var") == Some(name))
+}
+
 /// A child that only a server may add. Servers miss some forgeries, so with two, neither counts.
 pub(crate) fn sole<'a>(mut candidates: impl Iterator<Item = &'a Element>) -> Option<&'a Element> {
     candidates.next().filter(|_| candidates.next().is_none())

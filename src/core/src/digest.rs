@@ -1,13 +1,13 @@
 //! Fixed-size names for things of any size.
 
 use std::fmt;
+use std::str::FromStr;
 
-use serde::{Deserialize, Serialize};
 use sha2::{Digest as _, Sha256};
 
 /// A collision-resistant digest of several parts, such as what identifies a message in its protocol.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Digest(#[serde(with = "hex")] [u8; 16]);
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Digest([u8; 16]);
 
 impl Digest {
     pub fn of(parts: &[&[u8]]) -> Self {
@@ -29,6 +29,16 @@ impl Digest {
         u64::from_be_bytes(std::array::from_fn(|index| self.0[index]))
     }
 }
+
+impl FromStr for Digest {
+    type Err = hex::FromHexError;
+
+    fn from_str(written: &str) -> Result<Self, Self::Err> {
+        hex::FromHex::from_hex(written).map(Self)
+    }
+}
+
+crate::serde_as_text!(Digest);
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -2,41 +2,18 @@
 
 #![cfg(test)]
 
+mod common;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::FutureExt;
 use tempfile::TempDir;
-use tokio::sync::oneshot;
 use tokio::time::timeout;
+use windrose_core::testing::{caller, tidy_at};
 use windrose_core::{
-    Adapter, AdapterSite, Channel, Content, Gateway, Inbound, Leg, LegHealth, LinkSettings, Name, NoKeys, Outbox,
-    Outcome, Parcel, Port, Refusal, SettingError, Site, StartError, Task, Verdict,
+    Channel, Content, Gateway, Inbound, Leg, LegHealth, LinkSettings, Outbox, Outcome, Parcel, Port, Refusal, Verdict,
 };
-use windrose_store::Sqlite;
-
-/// Hands its outbox to the test.
-struct Puppet(oneshot::Sender<Outbox>);
-
-impl Adapter for Puppet {
-    const TYPE: &'static str = "puppet";
-    type Settings = NoKeys;
-    type LinkSettings = NoKeys;
-
-    fn new(_: NoKeys) -> Result<Self, SettingError> {
-        Err(SettingError::new("type", "only a test makes one"))
-    }
-
-    fn add_leg(&mut self, _: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
-        Ok(())
-    }
-
-    async fn start(self, _: Port, outbox: Outbox) -> Result<Task, StartError> {
-        self.0.send(outbox).unwrap();
-        Ok(async {}.boxed())
-    }
-}
 
 /// The links `left` and `right` both carry the channel `help`.
 struct Rig {
@@ -49,26 +26,14 @@ struct Rig {
 
 impl Rig {
     async fn start(folder: &Path) -> Self {
-        let name: Name = "puppet".parse().unwrap();
         let [left, right] = ["left", "right"].map(|link| {
             let settings: LinkSettings =
                 toml::from_str("adapter = 'puppet'\nchannels = ['help']\nremote = 'r'").unwrap();
             settings.into_legs(&link.parse().unwrap()).unwrap().remove(0)
         });
-        let mut site = Site {
-            adapters: vec![AdapterSite { name: name.clone(), kind: Puppet::TYPE, reach: None }],
-            legs: vec![left.clone(), right.clone()],
-            ..Site::default()
-        };
-        for (channel, table) in [("/", "publish = ['link:*']"), ("help/staff", "subscribe = []")] {
-            site.rules
-                .add(channel.parse().unwrap(), toml::from_str(table).unwrap(), &site.directory, &[], str::to_owned)
-                .unwrap();
-        }
-        let gateway = Gateway::open(site, Arc::new(Sqlite::open(folder).unwrap())).await.unwrap();
-        let (give, outbox) = oneshot::channel();
-        gateway.start(&name, Puppet(give)).await.unwrap();
-        Self { port: gateway.port(&name).unwrap(), gateway, outbox: outbox.await.unwrap(), left, right }
+        let tables = "'/' = {publish = ['link:*'], subscribe = ['anyone']}\n'help/staff'.subscribe = []";
+        let (gateway, port, outbox) = common::open(folder, tables, vec![left.clone(), right.clone()]).await;
+        Self { gateway, port, outbox, left, right }
     }
 
     fn say(&self, leg: &Leg, path: &str, text: &str) -> Verdict {
@@ -182,4 +147,20 @@ async fn a_loop_that_strips_the_trail_is_broken() {
         assert!(laps <= 14);
     }
     assert_eq!(laps, 14);
+}
+
+#[tokio::test]
+async fn upkeep_removes_ended_leases_and_what_was_never_confirmed() {
+    let folder = TempDir::new().unwrap();
+    let rig = Rig::start(folder.path()).await;
+    let desk = rig.gateway.office().desk(caller(&rig.gateway, "chat:alice@here"));
+    for wish in
+        ["channel = 'kept'", "channel = 'leased'\nlease = 7200", "channel = 'a'\nendpoint = 'chat:stranger@there'"]
+    {
+        desk.clone().subscribe(toml::from_str(wish).unwrap()).await.unwrap();
+    }
+    for (hours, left) in [(1, 3), (3, 1)] {
+        tidy_at(&rig.gateway, jiff::Timestamp::now() + Duration::from_secs(hours * 3600)).await;
+        assert_eq!(desk.subscriptions(&Channel::root(), None, None).unwrap().items.len(), left);
+    }
 }

@@ -24,10 +24,10 @@ impl fmt::Display for SubscriptionId {
 }
 
 impl FromStr for SubscriptionId {
-    type Err = serde::de::value::Error;
+    type Err = hex::FromHexError;
 
     fn from_str(written: &str) -> Result<Self, Self::Err> {
-        Digest::deserialize(serde::de::value::StrDeserializer::new(written)).map(Self)
+        written.parse().map(Self)
     }
 }
 

@@ -7,6 +7,7 @@ use tokio_xmpp::parsers::ns;
 use super::occupants::Occupants;
 use super::said::Said;
 use crate::client::bookmark::Bookmark;
+use crate::client::exchange::Exchange;
 use crate::stanza::{delayed_from, submitted_form};
 use crate::xml::{Build, Element, element};
 
@@ -26,6 +27,16 @@ pub(super) enum Page {
 }
 
 impl Page {
+    /// Absent if the history is the better source.
+    pub(super) fn first(history: &[Said], Exchange { bookmark, is_first_visit, .. }: &Exchange) -> Option<Self> {
+        match &bookmark.archive_id {
+            _ if *is_first_visit => Some(Self::Newest),
+            Some(id) => Some(Self::After(id.clone())),
+            None if history.iter().any(|said| bookmark.seen.back() == Some(&said.seen())) => None,
+            None => Some(Self::Since),
+        }
+    }
+
     pub(super) fn query(&self, bookmark: &Bookmark) -> Element {
         let paging = |name: &str, text: &str| element(name, ns::RSM).saying(text);
         let (query, set) = (element("query", ns::MAM), element("set", ns::RSM));

@@ -17,7 +17,7 @@ use self::occupants::{Occupants, rooms_word};
 use self::said::Said;
 use super::exchange::{Exchange, Machine};
 use crate::line;
-use crate::stanza::{Condition, Failure, delayed_from, has_type, iq, sender};
+use crate::stanza::{Condition, Failure, delayed_from, has_feature, has_type, iq, sender};
 use crate::xml::{Build, Element, element};
 
 const MUC_OWNER: &str = "http://jabber.org/protocol/muc#owner";
@@ -183,10 +183,10 @@ impl Room {
             (_, Err(failure)) if failure.is_passing() => {
                 return exchange.give_up(format!("cannot catch up: {failure}"));
             }
-            (None, described) => {
-                described.iter().for_each(|answer| self.occupants.handle_description(answer));
-                let after_last = exchange.bookmark.archive_id.clone().map(Page::After);
-                Some(if exchange.is_first_visit { Page::Newest } else { after_last.unwrap_or(Page::Since) })
+            (None, Ok(description)) => {
+                self.occupants.handle_description(description);
+                // With its archive off, ejabberd answers queries from the history, under other ids.
+                Page::first(&progress.history, exchange).filter(|_| has_feature(description, ns::MAM))
             }
             (Some(page), Ok(answer)) => {
                 let mut archived = std::mem::take(&mut progress.archived);
@@ -197,7 +197,7 @@ impl Room {
                 page.next(answer)
             }
             (Some(Page::After(_)), Err(failure)) if failure.condition == Condition::NotFound => Some(Page::Since),
-            (Some(_), Err(_)) => None,
+            (_, Err(_)) => None,
         };
         let Some(page) = page else { return self.finish_catching_up(progress, exchange) };
         exchange.ask("set", self.jid.as_str(), page.query(&exchange.bookmark));

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use tokio_xmpp::jid::{BareJid, FullJid, Jid};
 use tokio_xmpp::parsers::ns;
 
-use crate::stanza::{has_type, sole};
-use crate::xml::{Element, descendants};
+use crate::stanza::{has_feature, has_type, sole};
+use crate::xml::Element;
 
 const MAX_OCCUPANTS: usize = 50_000;
 
@@ -32,9 +32,7 @@ pub(super) fn rooms_word(presence: &Element) -> Option<&Element> {
 impl Occupants {
     /// Takes the room's answer to disco#info.
     pub(super) fn handle_description(&mut self, answer: &Element) {
-        let has =
-            |name: &str| descendants(answer).any(|child| child.name() == "feature" && child.attr("var") == Some(name));
-        (self.has_ids, self.is_non_anonymous) = (has(ns::OID), has("muc_nonanonymous"));
+        (self.has_ids, self.is_non_anonymous) = (has_feature(answer, ns::OID), has_feature(answer, "muc_nonanonymous"));
     }
 
     pub(super) fn handle_presence(&mut self, occupant: &FullJid, presence: &Element) {

@@ -50,7 +50,7 @@ fn enter(bench: &mut Bench, history: &[String]) {
     bench.receive(&presence("gateway", "<status code='110'/>"));
     history.iter().for_each(|message| bench.receive(message));
     bench.receive(&format!("<message type='groupchat' from='{ROOM}'><subject/></message>"));
-    bench.answer("");
+    bench.answer("<query><feature var='urn:xmpp:mam:2'/></query>");
 }
 
 fn inside() -> Bench {
@@ -84,7 +84,6 @@ fn without_an_archive_the_history_fills_the_gap() {
     first.refuse("cancel", "service-unavailable");
     history.extend([historic("new", "12:10:00"), historic("ok", "12:20:00")]);
     let mut next = entered(first.bookmark(), &history);
-    next.refuse("cancel", "service-unavailable");
     assert_eq!((first.texts(), next.texts()), (vec![], vec!["new".to_owned(), "ok".to_owned()]));
 }
 

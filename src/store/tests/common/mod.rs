@@ -1,0 +1,58 @@
+//! A gateway on a real store, with the test as its one adapter.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use futures::FutureExt;
+use tokio::sync::oneshot;
+use windrose_core::{
+    Adapter, AdapterSite, Directory, Gateway, Leg, Name, NoKeys, Outbox, Port, Reach, Scheme, SettingError, Site,
+    StartError, Task,
+};
+use windrose_store::Sqlite;
+
+/// Hands its outbox to the test.
+struct Puppet(oneshot::Sender<Outbox>);
+
+impl Adapter for Puppet {
+    const TYPE: &'static str = "puppet";
+    type Settings = NoKeys;
+    type LinkSettings = NoKeys;
+
+    fn new(_: NoKeys) -> Result<Self, SettingError> {
+        Err(SettingError::new("type", "only a test makes one"))
+    }
+
+    fn add_leg(&mut self, _: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
+        Ok(())
+    }
+
+    async fn start(self, _: Port, outbox: Outbox) -> Result<Task, StartError> {
+        self.0.send(outbox).unwrap();
+        Ok(async {}.boxed())
+    }
+}
+
+/// `chat:NAME@here` is the principal NAME, and the puppet delivers to it. `tables` holds the
+/// channels' rules in TOML.
+pub(crate) async fn open(folder: &Path, tables: &str, legs: Vec<Arc<Leg>>) -> (Gateway, Port, Outbox) {
+    let name: Name = "puppet".parse().unwrap();
+    let reach = Some(Reach { scheme: "chat", spell: |name| Ok(name.into()) });
+    let mut site = Site {
+        directory: Directory::new(vec![Scheme { name: "chat", ignores_case: true, home: Some("here".into()) }]),
+        adapters: vec![AdapterSite { name: name.clone(), kind: Puppet::TYPE, reach }],
+        legs,
+        ..Site::default()
+    };
+    site.directory.add("admin".parse().unwrap(), toml::from_str("admin = true").unwrap()).unwrap();
+    for (channel, table) in tables.parse::<toml::Table>().unwrap() {
+        site.rules
+            .add(channel.parse().unwrap(), table.try_into().unwrap(), &site.directory, &[], str::to_owned)
+            .unwrap();
+    }
+    let gateway = Gateway::open(site, Arc::new(Sqlite::open(folder).unwrap())).await.unwrap();
+    let (give, outbox) = oneshot::channel();
+    gateway.start(&name, Puppet(give)).await.unwrap();
+    let port = gateway.port(&name).unwrap();
+    (gateway, port, outbox.await.unwrap())
+}
