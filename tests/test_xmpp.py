@@ -7,7 +7,7 @@ import pytest
 
 from harness import eventually, xmpp
 from harness.gateway import link
-from harness.network import Relay
+from harness.network import Relay, srv_records
 
 # Prosody archives the first, and ejabberd the second, which it cannot parse.
 CLAIM = "<x xmlns='http://jabber.org/protocol/muc#user'><item jid='alice@example.org'/></x>"
@@ -259,6 +259,14 @@ def test_no_text_ends_the_stream_or_blocks_the_rest(name, gateway, carol):
     assert node.until("end") == ["␀␁␌␛�]]>&nbsp;<!--", "(35000 bytes of text/xml)"]
     assert running.metric("windrose_dead_letters") == 1
     assert "adapter is down" not in running.log_file.read_text()
+
+
+def test_the_server_is_found_by_its_srv_records_in_order_of_priority(in_room, tmp_path, cleanup):
+    port = int(os.environ["XMPP_C2S_PORT"])
+    last_resort = cleanup.enter_context(contextlib.closing(Relay(port)))
+    with srv_records(tmp_path, {30: last_resort.listener.getsockname()[1], 20: port, 10: 9}):
+        in_room(server=None).wait_up()
+    assert last_resort.sockets == []
 
 
 def test_a_wrong_password_or_certificate_is_named_and_kept_secret(name, in_room):

@@ -1,11 +1,42 @@
-"""A TCP relay on loopback that a test can break."""
+"""Stand-ins for the network, on loopback."""
 
 import contextlib
 import socket
+import struct
+import subprocess
 import threading
 
 
+@contextlib.contextmanager
+def srv_records(folder, ports):
+    """Has every name resolve to `localhost` at each port, by priority. Only for use inside a lab."""
+    (folder / "resolv.conf").write_text("nameserver 127.0.0.1\n")
+
+    def answer(server):
+        with contextlib.suppress(OSError):
+            while True:
+                query, client = server.recvfrom(512)
+                question = query[12 : query.index(0, 12) + 5]
+                records = [
+                    struct.pack("!3H", priority, 0, port) + b"\x09localhost\0" for priority, port in ports.items()
+                ]
+                header = query[:2] + struct.pack("!5H", 0x8580, 1, len(records), 0, 0)
+                answers = b"".join(struct.pack("!3HIH", 0xC00C, 33, 1, 0, len(data)) + data for data in records)
+                server.sendto(header + question + answers, client)
+
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as server:
+        server.bind(("127.0.0.1", 53))
+        threading.Thread(target=answer, args=[server], daemon=True).start()
+        subprocess.run(["mount", "--bind", folder / "resolv.conf", "/etc/resolv.conf"], check=True)
+        try:
+            yield
+        finally:
+            subprocess.run(["umount", "/etc/resolv.conf"], check=True)
+
+
 class Relay:
+    """A TCP relay that a test can break."""
+
     def __init__(self, port):
         self.target, self.sockets = ("127.0.0.1", port), []
         self.is_open, self.swallows = True, False

@@ -23,7 +23,7 @@ impl Direction {
         self != Self::Out
     }
 
-    pub fn sends_out(self) -> bool {
+    pub(crate) fn sends_out(self) -> bool {
         self != Self::In
     }
 }

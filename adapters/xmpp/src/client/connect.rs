@@ -15,7 +15,7 @@ use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
-use tokio_xmpp::connect::DnsConfig;
+
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
 use tokio_xmpp::parsers::stream_features::StreamFeatures;
@@ -23,12 +23,11 @@ use tokio_xmpp::xmlstream::{StreamHeader, Timeouts, XmlStream, initiate_stream};
 use windrose_core::{Host, Secret, StartError};
 
 use super::connection::{Connection, Transport};
+use super::dns::{self, DEFAULT_PORT};
 use super::pacing::Pacer;
 use super::settings::Account;
 use crate::stanza::{Failure, has_type};
 use crate::xml::{Build, Element, Frame, element};
-
-const DEFAULT_PORT: u16 = 5222;
 
 type Trouble = Box<dyn Error + Send + Sync>;
 
@@ -74,7 +73,7 @@ impl Connector {
     async fn reach(&self) -> Result<TcpStream, Trouble> {
         let tcp = match &self.server {
             Some(server) => TcpStream::connect(server.or_port(DEFAULT_PORT)).await?,
-            None => DnsConfig::srv_default_client(self.jid.domain()).resolve().await?,
+            None => dns::connect(&idna::domain_to_ascii(self.jid.domain())?).await?,
         };
         tcp.set_nodelay(true)?;
         Ok(tcp)

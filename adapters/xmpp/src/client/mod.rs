@@ -7,6 +7,7 @@ mod bookmark;
 mod chats;
 mod connect;
 mod connection;
+mod dns;
 mod driver;
 mod exchange;
 mod journal;

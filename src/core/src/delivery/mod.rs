@@ -5,9 +5,11 @@ mod dead;
 mod destination;
 mod matching;
 mod parcel;
+mod start;
 
 pub(crate) use courier::Courier;
 pub(crate) use dead::{DeadLetter, DeadLetters, Fate};
 pub(crate) use destination::Destination;
 pub(crate) use matching::Miss;
 pub use parcel::{Outbox, Outcome, Parcel, Target, Window};
+pub(crate) use start::{forget_removed_legs, open_leg, start};

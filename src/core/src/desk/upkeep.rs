@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::try_join_all;
 use jiff::Timestamp;
 
 use super::codes::LONGEST_LIFE;
@@ -25,16 +26,16 @@ pub(crate) async fn follow_settings(core: &Core) -> Result<(), StoreError> {
     let lacking: Vec<Address> =
         core.state.read().endpoints().filter(lacks_defaults).map(|endpoint| endpoint.address.clone()).collect();
     for group in lacking.chunks(super::PAGE) {
-        futures::future::try_join_all(group.iter().map(|address| core.welcome(address))).await?;
+        try_join_all(group.iter().map(|address| core.welcome(address))).await?;
     }
     Ok(())
 }
 
-pub(crate) async fn run(core: &Core) {
+pub(crate) async fn run(core: Arc<Core>) {
     loop {
         tokio::time::sleep(EVERY).await;
         let _turn = core.turns.write().await;
-        if let Err(error) = tidy(core, Timestamp::now()).await {
+        if let Err(error) = tidy(&core, Timestamp::now()).await {
             tracing::error!(%error, "cannot remove what has expired; trying again later");
         }
     }

@@ -1,0 +1,43 @@
+//! Finding a domain's server by its SRV records (RFC 6120, 3.2), which tokio-xmpp tries unsorted.
+
+use std::cmp::Reverse;
+use std::io;
+use std::time::Duration;
+
+use hickory_resolver::TokioResolver;
+use hickory_resolver::proto::rr::RData;
+use tokio::net::TcpStream;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+pub(super) const DEFAULT_PORT: u16 = 5222;
+/// A server that drops packets must leave time for the next.
+const EACH_WITHIN: Duration = Duration::from_secs(5);
+
+/// `domain` is in ASCII. With no records, it is its own server.
+pub(super) async fn connect(domain: &str) -> io::Result<TcpStream> {
+    let mut outcome = Err(io::ErrorKind::NotFound.into());
+    for (host, port) in servers_of(domain).await.unwrap_or_else(|| vec![(domain.into(), DEFAULT_PORT)]) {
+        outcome = timeout(EACH_WITHIN, TcpStream::connect((host.trim_end_matches('.'), port)))
+            .await
+            .map_err(io::Error::from)
+            .flatten();
+        if outcome.is_ok() {
+            break;
+        }
+    }
+    outcome
+}
+
+/// The preferred one first.
+async fn servers_of(domain: &str) -> Option<Vec<(String, u16)>> {
+    // This reads resolv.conf.
+    let resolver = spawn_blocking(TokioResolver::builder_tokio).await.ok()?.ok()?.build().ok()?;
+    let found = timeout(EACH_WITHIN, resolver.srv_lookup(format!("_xmpp-client._tcp.{domain}."))).await.ok()?.ok()?;
+    let mut records: Vec<_> = (found.answers().iter())
+        .filter_map(|record| if let RData::SRV(server) = &record.data { Some(server) } else { None })
+        .collect();
+    records.sort_by_key(|server| (server.priority, Reverse(server.weight)));
+    Some(records.iter().map(|server| (server.target.to_ascii(), server.port)).collect())
+        .filter(|servers: &Vec<_>| !servers.is_empty())
+}
