@@ -1,8 +1,10 @@
 """The channel tree, secure channels and personal events, through the API and the commands."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
-from harness import eventually
+from harness import eventually, unique
 
 SECRET = "Food/Fruit/Bananas/Secret Banana Sales Reports"
 RULES = """
@@ -117,6 +119,41 @@ def test_what_was_written_while_secure_stays_so(cast):
     assert "is secure" in alice.is_refused("tail", SECRET, "--no-follow")
 
 
+def test_what_comes_while_a_private_channel_is_deleted_stays_private(gateway, people):
+    site = gateway(rules=RULES.replace('publish = ["authenticated"]', "publish = []")).start()
+    alice, bob = people(site, "alice", "bob")
+    alice("channel", "create", "diary", "--subscribe", "")
+
+    def write():
+        while site.call("diary", b"private", token=alice.token).status == 201:
+            pass
+
+    with ThreadPoolExecutor() as writers:
+        for _ in range(4):
+            writers.submit(write)
+        alice("channel", "delete", "diary")
+    assert bob.reads("/") == []
+    alice("channel", "create", "diary")
+
+
+def test_making_a_channel_secure_turns_subscriptions_into_one_application_each(cast):
+    frank, alice, _ = cast
+    frank("channel", "create", "club")
+    alice.subscribe("club"), alice.subscribe("club", "--exact")
+    frank("channel", "set", "club", "--secure")
+    alice.subscribe("club", "--text", "again")
+    assert frank.notices() == ["alice asks to subscribe to club"] and "must now approve" in alice.notices()[0]
+    assert "needs one" in frank.is_refused("channel", "set", "club", "--owners", "")
+
+
+def test_paging_does_not_tell_how_many_events_are_hidden(site, cast):
+    _, alice, _ = cast
+    for channel in ("food", SECRET, SECRET, SECRET, "food", SECRET):
+        site.publish(channel, "hello")
+    page = site.call("food", token=alice.token, limit=2).json()
+    assert len(page["events"]) == 2 and page["next"] == page["events"][1]["cursor"]
+
+
 def test_a_channel_that_the_settings_open_keeps_its_past_closed(gateway, people):
     site = gateway(rules=RULES + '[channel.hr]\nsecure = true\nowners = ["frank"]').start()
     frank, alice = people(site, "frank", "alice")
@@ -150,8 +187,9 @@ def test_only_a_free_name_can_be_created_and_its_rules_only_narrow(gateway, peop
     alice, bob, frank, mallory = people(gateway(rules=rules).start(), "alice", "bob", "frank", "mallory")
     alice("publish", "used/below", "hello")
     alice.subscribe("wanted")
-    for taken in ("set", "set/up", "USED", "wanted"):
-        assert "in use" in bob.is_refused("channel", "create", taken)
+    for taken in ("set", "set/up", "USED", "wanted", "message"):
+        assert "in use" in frank.is_refused("channel", "create", taken)
+        assert "`create`" in bob.is_refused("channel", "create", taken)
     assert "`create`" in mallory.is_refused("channel", "create", "mine")
 
     bob("channel", "create", "club", "--subscribe", "alice,mallory", "--publish", "", "--owners", "mallory")
@@ -168,7 +206,10 @@ def test_a_created_channel_keeps_events_for_its_own_time(cast):
     frank("publish", "brief", "trimmed")
     frank("publish", "other", "kept")
     frank("channel", "set", "brief", "--retain", "1s")
-    eventually(lambda: frank.reads("/") == ["kept"], "the sweep")
+    # Changes elsewhere must not put it off.
+    eventually(
+        lambda: frank("channel", "create", unique("c"), "--retain", "1d") and frank.reads("/") == ["kept"], "the sweep"
+    )
 
 
 def test_the_recipient_rule(site, people):
@@ -240,6 +281,7 @@ def test_a_class_can_be_restricted_in_each_of_zephyrs_ways(gateway, people):
         ("channels/a", {"retain": "soon"}, "`retain`"),
         ("channels/a", {"secure": "yes"}, "expected a boolean"),
         ("tokens", {"principal": "Alice"}, "lower case"),
+        ("tokens", {"principal": "anyone"}, "its own meaning"),
     ],
     ids=lambda value: f"{value!r:.40}",
 )

@@ -165,6 +165,18 @@ def test_a_pause_skips_events_and_a_lease_ends(gateway, people, chats):
     assert inbox.until("end") == []
 
 
+def test_a_trace_stays_true_across_a_pause(gateway, people, chats):
+    inbox, private = chats("alice"), '[channel."food/hr"]\nsubscribe = ["frank"]'
+    frank, alice = people(gateway(xmpp.adapter(), private).start().wait_up(), "frank", "alice")
+    id = alice.subscribe("food", *ALICE)["id"]
+    events = [frank("publish", "food/hr", "withheld"), frank("publish", "food", "end")]
+    assert inbox.until("end") == []
+    eventually(lambda: states(frank, events[1]) == ["delivered"], "the delivery")
+    for action in ("pause", "resume"):
+        alice("subscription", action, id)
+        assert ["delivered" in states(frank, event) for event in events] == [False, True]
+
+
 def test_dead_letters_are_shown_replayed_and_purged(name, gateway, people, log_in):
     node, nodes = log_in("carol").node(name).create().subscribe(), link("nodes", "bot", [name], xmpp.NODE_REMOTE)
     running = gateway(xmpp.adapter(max_stanza_bytes=10_000), nodes).start().wait_up()

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use crate::event::Handling;
 use crate::gateway::{AdapterState, Core};
 use crate::rules::{Action, Decision};
+use crate::state::State;
 use crate::store::{Batch, Receipt, StoreError};
 use crate::{
     Caller, Channel, ChannelError, Claim, Content, Digest, Event, EventId, Leg, Origin, PrincipalName, Sender, Trail,
@@ -89,7 +90,8 @@ impl From<ChannelError> for Refusal {
 /// What became of a submission. Its place in the log is fixed before this is awaited.
 pub type Verdict = BoxFuture<'static, Result<Accepted, Refusal>>;
 
-/// Takes events in on behalf of one adapter.
+/// Takes events in on behalf of one adapter. The rules cannot change between its asking them and
+/// an event's taking its place in the log.
 pub(crate) struct Intake<'a> {
     pub(crate) core: &'a Core,
     pub(crate) adapter: &'a Arc<AdapterState>,
@@ -104,12 +106,14 @@ impl Intake<'_> {
         idempotency_key: Option<&[u8]>,
         durability: Durability,
     ) -> Verdict {
-        let batch = self.direct_batch(caller, channel, drafts, idempotency_key);
+        let state = self.core.state.read();
+        let batch = self.direct_batch(&state, caller, channel, drafts, idempotency_key);
         self.store(batch, durability)
     }
 
     pub(crate) fn take_in(&self, leg: &Leg, inbound: Inbound) -> Verdict {
-        let batch = self.linked_batch(leg, inbound);
+        let state = self.core.state.read();
+        let batch = self.linked_batch(&state, leg, inbound);
         // The author is not there to be told, so the operator is.
         if let Err(refusal @ (Refusal::Denied(_) | Refusal::TooLarge | Refusal::Invalid(_))) = &batch {
             self.adapter.health.note_refusal(leg, refusal.to_string());
@@ -119,12 +123,13 @@ impl Intake<'_> {
 
     fn direct_batch(
         &self,
+        state: &State,
         caller: &Caller,
         channel: &Channel,
         drafts: Vec<Draft>,
         idempotency_key: Option<&[u8]>,
     ) -> Result<Batch, Refusal> {
-        let handling = self.authorize(caller, channel).map_err(|decision| Refusal::Denied(decision.for_caller()))?;
+        let handling = authorize(state, caller, channel).map_err(|decision| Refusal::Denied(decision.for_caller()))?;
         if !(1..=MAX_BATCH).contains(&drafts.len()) {
             return Err(Refusal::Invalid(format!("send from 1 to {MAX_BATCH} events at a time")));
         }
@@ -136,7 +141,7 @@ impl Intake<'_> {
         })
     }
 
-    fn linked_batch(&self, leg: &Leg, inbound: Inbound) -> Result<Batch, Refusal> {
+    fn linked_batch(&self, state: &State, leg: &Leg, inbound: Inbound) -> Result<Batch, Refusal> {
         let Inbound { path, author, content, sent, native_id, trail } = inbound;
         let id = EventId::generate();
         let original = || Trail::of_original(native_id.unwrap_or(Digest::of(&[id.as_bytes()])));
@@ -144,13 +149,13 @@ impl Intake<'_> {
 
         let channel = leg.channel_for(&path)?;
         let mut caller = match author {
-            Some(claim) => self.core.state.read().directory.identify(claim),
+            Some(claim) => state.directory.identify(claim),
             None => Caller::link(&leg.link),
         };
         caller.link = Some(leg.link.clone());
         let refusal =
             |decision: Decision| Refusal::Denied(format!("{}: {}", caller.sender.label(), decision.in_full(&caller)));
-        let handling = self.authorize(&caller, &channel).map_err(refusal)?;
+        let handling = authorize(state, &caller, &channel).map_err(refusal)?;
 
         let dedupe = native_id.map(|native| self.dedupe_key(&channel, native));
         let origin = Origin { time: sent, link: Some(leg.link.clone()), trail };
@@ -159,12 +164,6 @@ impl Intake<'_> {
             return Err(Refusal::Loop);
         }
         Ok(Batch { events: vec![event], dedupe })
-    }
-
-    fn authorize(&self, caller: &Caller, channel: &Channel) -> Result<Handling, Decision> {
-        let rules = &self.core.state.read().rules;
-        rules.decide(caller, Action::Publish, channel).required()?;
-        Ok(Handling { sealed_at: rules.seal(channel), notice_to: None })
     }
 
     fn dedupe_key(&self, channel: &Channel, id: Digest) -> Digest {
@@ -192,6 +191,11 @@ impl Intake<'_> {
             }),
         }
     }
+}
+
+fn authorize(State { rules, .. }: &State, caller: &Caller, channel: &Channel) -> Result<Handling, Decision> {
+    rules.decide(caller, Action::Publish, channel).required()?;
+    Ok(Handling { sealed_at: rules.seal(channel), notice_to: None })
 }
 
 impl Core {

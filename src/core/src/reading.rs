@@ -11,7 +11,7 @@ use crate::desk::notice_channel;
 use crate::gateway::Core;
 use crate::rules::Action;
 use crate::state::State;
-use crate::store::{Cursor, Entry, Page, StoreError};
+use crate::store::{Cursor, Entry, PAGE_BYTES, Page, StoreError};
 use crate::{Caller, Depth, Event, Filter, Scope};
 
 /// Read at a time while looking for events that pass.
@@ -80,20 +80,28 @@ impl Core {
     ) -> Result<Page, ReadError> {
         self.state.read().admit_reader(caller, query)?;
         let scopes: Arc<[Scope]> = [query.scope.clone()].into();
-        let mut found = Page { entries: Vec::new(), next: after };
-        let mut batch = query.limit;
-        while found.next < end && found.entries.is_empty() {
-            found = self.store.read(Arc::clone(&scopes), found.next, batch).await?;
+        let is_selected = |event: &Event| {
+            event.is_broadcast() == (query.audience == Audience::Broadcast) && query.filter.passes(event)
+        };
+        let (mut found, mut bytes, mut batch) = (Page { entries: Vec::new(), next: after }, 0, query.limit);
+        // A page ends only at an event that is shown, or at the log's end: where else it ended
+        // would tell how many are hidden.
+        while found.next < end {
+            let page = self.store.read(Arc::clone(&scopes), found.next, batch).await?;
             let state = self.state.read();
-            let is_selected = |event: &Event| {
-                event.is_broadcast() == (query.audience == Audience::Broadcast) && query.filter.passes(event)
-            };
-            found.entries.retain(|entry| is_selected(&entry.event) && state.shows(caller, &query.scope, entry));
-            batch = SCAN;
-        }
-        if found.entries.len() > query.limit {
-            found.entries.truncate(query.limit);
-            found.next = found.entries.last().map_or(after, |last| last.cursor);
+            for entry in page
+                .entries
+                .into_iter()
+                .filter(|entry| is_selected(&entry.event) && state.shows(caller, &query.scope, entry))
+            {
+                bytes += entry.event.content.size();
+                found.next = entry.cursor;
+                found.entries.push(entry);
+                if found.entries.len() >= query.limit || bytes >= PAGE_BYTES {
+                    return Ok(found);
+                }
+            }
+            (found.next, batch) = (page.next, SCAN);
         }
         Ok(found)
     }

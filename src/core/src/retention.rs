@@ -35,18 +35,21 @@ impl Sweeper {
 
     /// A changed time can apply to events that a walk has passed, so then all start over.
     pub(crate) async fn run(self) {
+        let mut walks: Vec<Walk> = Vec::new();
         loop {
             let times = self.core.state.read().rules.retain_times();
+            // Changes must not keep putting a sweep off.
+            let latest = walks.iter().map(|walk| walk.due).min().unwrap_or(Instant::now() + LONGEST_PAUSE);
             // The first pause lets a backlog go out after a long stop, before it is trimmed.
             let walk = |(channel, retain): (&Channel, &Duration)| Walk {
                 scopes: [Scope::tree(channel.clone())].into(),
                 retain: *retain,
                 swept: Cursor::START,
-                due: Instant::now() + LONGEST_PAUSE.min(*retain),
+                due: latest.min(Instant::now() + *retain),
             };
-            let mut walks: Vec<Walk> = times.iter().map(walk).collect();
+            walks = times.iter().map(walk).collect();
             while let Some(due) = walks.iter().map(|walk| walk.due).min() {
-                if timeout_at(due, self.core.retain_changed.notified()).await.is_ok() {
+                if Instant::now() < due && timeout_at(due, self.core.retain_changed.notified()).await.is_ok() {
                     if self.core.state.read().rules.retain_times() != times {
                         break;
                     }

@@ -70,6 +70,9 @@ impl Cursor {
     /// Before every event.
     pub const START: Self = Self(0);
 
+    /// After every event that there will ever be.
+    pub(crate) const END: Self = Self(u64::MAX);
+
     pub fn from_position(position: u64) -> Self {
         Self(position)
     }

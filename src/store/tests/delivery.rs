@@ -12,7 +12,8 @@ use tempfile::TempDir;
 use tokio::time::timeout;
 use windrose_core::testing::{caller, tidy_at};
 use windrose_core::{
-    Channel, Content, Gateway, Inbound, Leg, LegHealth, LinkSettings, Outbox, Outcome, Parcel, Port, Refusal, Verdict,
+    Accepted, Channel, Content, Gateway, Inbound, Leg, LegHealth, LinkSettings, Outbox, Outcome, Parcel, Port, Refusal,
+    Verdict,
 };
 
 /// The links `left` and `right` both carry the channel `help`.
@@ -163,4 +164,27 @@ async fn upkeep_removes_ended_leases_and_what_was_never_confirmed() {
         tidy_at(&rig.gateway, jiff::Timestamp::now() + Duration::from_secs(hours * 3600)).await;
         assert_eq!(desk.subscriptions(&Channel::root(), None, None).unwrap().items.len(), left);
     }
+}
+
+#[tokio::test]
+async fn a_subscription_that_starts_amid_traffic_gets_all_after_its_cursor() {
+    let folder = TempDir::new().unwrap();
+    let mut rig = Rig::start(folder.path()).await;
+    rig.port.connected();
+    let desk = rig.gateway.office().desk(caller(&rig.gateway, "chat:alice@here"));
+    let subscribing =
+        tokio::spawn(desk.subscribe(toml::from_str("channel = 'help'\nendpoint = 'chat:alice@here'").unwrap()));
+    let mut cursors = Vec::new();
+    let mut say = async || {
+        let Ok(Accepted::Stored(receipts)) = rig.say(&rig.left, "/", "hello").await else { panic!("it was refused") };
+        cursors.push(receipts[0]);
+    };
+    while !subscribing.is_finished() {
+        say().await;
+    }
+    say().await;
+    let since =
+        serde_json::to_value(subscribing.await.unwrap().unwrap()).unwrap()["cursor"].as_str().unwrap().parse().unwrap();
+    let first_due = cursors.iter().find(|receipt| receipt.cursor > since).unwrap();
+    assert_eq!(rig.window().await[0].event.id, first_due.id);
 }

@@ -41,7 +41,8 @@ impl Desk {
             }
             self.core.record(vec![Fact::Proof(address.clone(), principal.clone())]).await?;
             self.core.welcome(&address).await?;
-            Ok(self.core.settle_under(&Channel::root()).await?)
+            self.core.settle_under(&Channel::root()).await?;
+            Ok(())
         })
         .await
     }

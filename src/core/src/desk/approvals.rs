@@ -1,9 +1,11 @@
 //! An owner's decisions: approving, denying and revoking.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::notices::Verdict;
 use super::subscriptions::SubscriptionView;
 use super::{Answer, Desk, Listed, Objection, carry_out, check_length};
 use crate::gateway::Core;
@@ -37,7 +39,7 @@ impl Desk {
                 self.save(reopened).await?;
             }
             self.core.settle_under(channel).await?;
-            self.core.tell_holder(&self.find(id)?, &self.party()?).await?;
+            self.core.tell_holder(&self.find(id)?, Verdict::Approved, &self.party()?).await?;
             self.subscription(id)
         })
         .await
@@ -53,7 +55,7 @@ impl Desk {
                 None => Vec::new(),
             };
             self.mark_denied([held].into_iter().chain(shut_out).collect(), reason).await?;
-            self.core.tell_holder(&self.find(id)?, &self.party()?).await?;
+            self.core.tell_holder(&self.find(id)?, Verdict::Denied, &self.party()?).await?;
             self.subscription(id)
         })
         .await
@@ -111,13 +113,12 @@ impl Desk {
 }
 
 impl Core {
-    /// Brings the subscriptions in a subtree into line with the rules.
-    pub(super) async fn settle_under(&self, top: &Channel) -> Result<(), StoreError> {
-        let changed = {
+    /// Brings the subscriptions in a subtree into line with the rules, and returns those that changed.
+    pub(super) async fn settle_under(&self, top: &Channel) -> Result<Vec<Arc<Subscription>>, StoreError> {
+        let changed: Vec<Arc<Subscription>> = {
             let (state, head) = (self.state.read(), self.head());
-            let settled = state.subscriptions.under(top).filter_map(|held| state.settled(held, head));
-            settled.map(|held| Fact::Subscription(held.into())).collect()
+            state.subscriptions.under(top).filter_map(|held| state.settled(held, head)).map(Arc::new).collect()
         };
-        self.record(changed).await
+        self.record(changed.iter().cloned().map(Fact::Subscription).collect()).await.map(|()| changed)
     }
 }

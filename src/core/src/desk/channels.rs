@@ -3,10 +3,13 @@
 use std::sync::Arc;
 
 use super::listing::ChannelView;
-use super::{Answer, Desk, Objection, carry_out};
-use crate::rules::Deletion;
+use super::notices::Verdict;
+use super::{Answer, Desk, Objection, carry_out, notice_channel};
+use crate::gateway::Core;
+use crate::rules::{Decision, Deletion};
 use crate::state::Fact;
-use crate::{Action, Channel, ChannelSettings, Scope};
+use crate::store::{Cursor, StoreError};
+use crate::{Action, Channel, ChannelSettings, Ruling, Scope};
 
 const MAX_MADE: usize = 100_000;
 const MAX_SETTINGS_BYTES: usize = 16 * 1024;
@@ -22,7 +25,12 @@ impl Desk {
             }
             self.check(&settings)?;
             if self.is_taken(&channel).await? {
-                return Err(Objection::Conflict("this name is in use, or one below it is; choose another".into()));
+                // One who may not see what has the name is told no more than one who may not create.
+                let is_hidden = self.access_to(&self.core.state.read(), &channel) == Ruling::Deny;
+                return Err(match is_hidden {
+                    true => Decision::no_rule_to_create().into(),
+                    false => Objection::Conflict("this name is in use, or one below it is; choose another".into()),
+                });
             }
             if self.core.state.read().rules.count_made() >= MAX_MADE {
                 return Err(Objection::TooMany(format!("{MAX_MADE} channels can be made at run time; delete some")));
@@ -40,6 +48,11 @@ impl Desk {
         carry_out(self.turn_alone().await, async move {
             let earlier = self.made_by_caller(&channel)?;
             settings.owners = settings.owners.or(earlier.owners);
+            if settings.owners.as_ref().is_some_and(Vec::is_empty) {
+                return Err(Objection::Invalid(
+                    "`owners`: a created channel needs one; name another, or delete it".into(),
+                ));
+            }
             self.check(&settings)?;
             self.apply(channel, settings).await
         })
@@ -51,10 +64,11 @@ impl Desk {
         carry_out(self.turn_alone().await, async move {
             self.made_by_caller(&channel)?;
             let (deletion, belongings, tables) = self.plan_deletion(&channel)?;
-            // In this order, a crash halfway opens nothing.
+            // In this order, neither a crash halfway nor an event that comes meanwhile is exposed.
             self.core.record(vec![Fact::Deletion(deletion)]).await?;
             self.core.erase(belongings).await?;
             self.core.erase(tables).await?;
+            self.core.close_deletions().await?;
             self.core.retain_changed.notify_one();
             Ok(())
         })
@@ -62,7 +76,7 @@ impl Desk {
     }
 
     fn plan_deletion(&self, channel: &Channel) -> Answer<(Deletion, Vec<Fact>, Vec<Fact>)> {
-        let (state, head) = (self.core.state.read(), self.core.head());
+        let state = self.core.state.read();
         let rules = &state.rules;
         if rules.in_file_under(channel).next().is_some() || self.linked_under(channel).next().is_some() {
             return Err(Objection::Conflict("the settings file now names a channel here; ask the operator".into()));
@@ -71,8 +85,8 @@ impl Desk {
         let earlier = rules.deletions.get(channel).map(|earlier| earlier.private_through).unwrap_or_default();
         let deletion = Deletion {
             channel: channel.clone(),
-            through: head,
-            private_through: if was_private { head } else { earlier },
+            through: Cursor::END,
+            private_through: if was_private { Cursor::END } else { earlier },
         };
         let subscriptions = state.subscriptions.under(channel).cloned().map(Fact::Subscription);
         let belongings = subscriptions.chain(rules.grants.under(channel).cloned().map(Fact::Grant)).collect();
@@ -83,7 +97,12 @@ impl Desk {
     async fn apply(&self, channel: Channel, settings: ChannelSettings) -> Answer<ChannelView> {
         self.core.record(vec![Fact::Channel(channel.clone(), settings)]).await?;
         self.core.retain_changed.notify_one();
-        self.core.settle_under(&channel).await?;
+        let mut shut_out = self.core.settle_under(&channel).await?;
+        shut_out.retain(|held| self.core.state.read().ruling_on(held) == Ruling::Pending);
+        for held in &shut_out {
+            self.core.tell_owners(held).await?;
+            self.core.tell_holder(held, Verdict::Awaited, &self.party()?).await?;
+        }
         Ok(self.view_of(&self.core.state.read(), channel))
     }
 
@@ -108,6 +127,10 @@ impl Desk {
 
     /// What lies below counts too: whoever made the channel would come to own it.
     async fn is_taken(&self, channel: &Channel) -> Answer<bool> {
+        // Everybody's personals and the gateway's own notices go there.
+        if channel.truncated(1) == notice_channel().truncated(1) {
+            return Ok(true);
+        }
         let mut after = {
             let state = self.core.state.read();
             if self.named_under(&state, channel).next().is_some() || state.subscriptions.under(channel).next().is_some()
@@ -127,5 +150,19 @@ impl Desk {
             }
             after = page.next;
         }
+    }
+}
+
+impl Core {
+    /// A deletion starts out hiding all events to come. This ends it at the present.
+    pub(super) async fn close_deletions(&self) -> Result<(), StoreError> {
+        let is_open = |deletion: &&Deletion| deletion.through == Cursor::END;
+        let open: Vec<Deletion> = self.state.read().rules.deletions.values().filter(is_open).cloned().collect();
+        // Writes are in order, so after this one, all that the old rules let in is behind the head.
+        self.record(open.iter().cloned().map(Fact::Deletion).collect()).await?;
+        let head = self.head();
+        let close =
+            |open: Deletion| Deletion { through: head, private_through: open.private_through.min(head), ..open };
+        self.record(open.into_iter().map(close).map(Fact::Deletion).collect()).await
     }
 }

@@ -81,7 +81,7 @@ impl Desk {
         self.core.legs.iter().flat_map(|leg| &leg.channels).filter(|linked| top.contains(linked))
     }
 
-    fn access_to(&self, state: &State, channel: &Channel) -> Ruling {
+    pub(super) fn access_to(&self, state: &State, channel: &Channel) -> Ruling {
         state.rules.decide(&self.caller, Action::Subscribe(Depth::Exact), channel).ruling
     }
 

@@ -166,7 +166,9 @@ async fn carry_out<T: Send + 'static>(
 /// The end of something that lasts for the seconds given under `key`.
 fn end_after(key: &str, seconds: Option<u64>) -> Answer<Option<Timestamp>> {
     let end = |seconds| Timestamp::now().checked_add(Duration::from_secs(seconds)).ok().filter(|_| seconds > 0);
-    let invalid = || Objection::Invalid(format!("`{key}` needs a number of seconds from 1 up; or leave it out"));
+    let invalid = || {
+        Objection::Invalid(format!("`{key}` must be at least a second, and end before the year 10000; or leave it out"))
+    };
     seconds.map(|seconds| end(seconds).ok_or_else(invalid)).transpose()
 }
 

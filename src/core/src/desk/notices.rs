@@ -1,5 +1,6 @@
 //! The gateway's own word to people. Notices are events, so any adapter can carry them.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -18,6 +19,13 @@ pub(crate) fn notice_channel() -> Channel {
     Channel::from_segments(["message", "windrose"]).unwrap_or_default()
 }
 
+#[derive(Clone, Copy)]
+pub(super) enum Verdict {
+    Approved,
+    Denied,
+    Awaited,
+}
+
 pub(super) struct Notice {
     pub(super) tag: &'static str,
     pub(super) subject: String,
@@ -31,7 +39,17 @@ pub(super) struct Notice {
 }
 
 impl Core {
+    /// One grant settles all of a holder's applications for a channel, so only the first is told of.
     pub(super) async fn tell_owners(&self, application: &Subscription) -> Answer<()> {
+        let is_earlier = |other: &Arc<Subscription>| {
+            other.standing == Standing::Pending
+                && other.terms.scope.channel == application.terms.scope.channel
+                && (other.changed, other.id) < (application.changed, application.id)
+        };
+        if application.terms.holder.iter().any(|holder| self.state.read().subscriptions.held_by(holder).any(is_earlier))
+        {
+            return Ok(());
+        }
         let Subscription { id, terms, .. } = application;
         let (channel, holder) = (&terms.scope.channel, terms.holder_in_words());
         let notice = Notice {
@@ -55,13 +73,14 @@ impl Core {
         try_join_all(owners.into_iter().map(|owner| self.tell(Party::Member(owner), &notice))).await.map(drop)
     }
 
-    pub(super) async fn tell_holder(&self, decided: &Subscription, owner: &Party) -> Answer<()> {
+    pub(super) async fn tell_holder(&self, decided: &Subscription, verdict: Verdict, owner: &Party) -> Answer<()> {
         let Some(holder) = decided.terms.holder.clone() else { return Ok(()) };
-        let (tag, verb) = match decided.standing {
-            Standing::Denied => ("subscription-denied", "denied"),
-            _ => ("subscription-approved", "approved"),
+        let (tag, deed) = match verdict {
+            Verdict::Approved => ("subscription-approved", "approved"),
+            Verdict::Denied => ("subscription-denied", "denied"),
+            Verdict::Awaited => ("subscription-pending", "made the channel secure, and must now approve"),
         };
-        let subject = format!("{owner} {verb} your subscription to {}", decided.terms.scope.channel);
+        let subject = format!("{owner} {deed} your subscription to {}", decided.terms.scope.channel);
         let advice = decided.reason.clone().unwrap_or_default();
         self.tell(holder, &Notice { tag, subject, advice, ..Notice::about(decided) }).await
     }

@@ -15,6 +15,8 @@ use crate::{Action, Address, Audience, Channel, Depth, Filter, Party, Ruling, Sc
 
 /// About half a gigabyte.
 const MAX_SUBSCRIPTIONS: usize = 500_000;
+/// So that one token cannot shut everybody else out.
+const MAX_FOR_ONE_HOLDER: usize = 200_000;
 
 /// A request for a subscription.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -172,6 +174,7 @@ impl Desk {
         let terms = Terms { holder, scope: Scope { channel, depth }, audience, filter, endpoint };
 
         let earlier = state.subscriptions.get(terms.id()).filter(|earlier| !earlier.has_ended(Timestamp::now()));
+        let held = terms.holder.as_ref().map_or(0, |holder| state.subscriptions.count_held_by(holder));
         let asked = match earlier {
             // A stranger must not be able to cut short another stranger's lease.
             Some(earlier) if terms.holder.is_none() => return Ok((**earlier).clone()),
@@ -179,10 +182,12 @@ impl Desk {
                 state.moved(earlier, Standing::Pending, self.core.head())
             }
             Some(earlier) => (**earlier).clone(),
-            None if state.subscriptions.len() < MAX_SUBSCRIPTIONS => Subscription::pending(terms),
+            None if state.subscriptions.len() < MAX_SUBSCRIPTIONS && held < MAX_FOR_ONE_HOLDER => {
+                Subscription::pending(terms)
+            }
             None => {
                 return Err(Objection::TooMany(format!(
-                    "the gateway holds {MAX_SUBSCRIPTIONS} subscriptions; remove some"
+                    "a gateway holds {MAX_SUBSCRIPTIONS} subscriptions, {MAX_FOR_ONE_HOLDER} for each holder; remove some"
                 )));
             }
         };
@@ -194,7 +199,8 @@ impl Desk {
         let settled = self.core.state.read().settled(&subscription, self.core.head());
         let subscription = Arc::new(settled.unwrap_or(subscription));
         self.core.record(vec![Fact::Subscription(Arc::clone(&subscription))]).await?;
-        Ok(self.core.state.read().view_of(&subscription))
+        let state = self.core.state.read();
+        Ok(state.view_of(state.subscriptions.get(subscription.id).unwrap_or(&subscription)))
     }
 
     pub(super) fn find(&self, id: SubscriptionId) -> Answer<Subscription> {
@@ -243,7 +249,7 @@ impl State {
             moved.since = head;
         } else if subscription.standing == Standing::Active {
             let destination = subscription.terms.endpoint.as_ref().and_then(|address| self.destination_at(address));
-            moved.stopped_at = destination.map_or(head, |destination| destination.progress.lock().cursor);
+            moved.last_run = (moved.since, destination.map_or(head, |destination| destination.progress.lock().cursor));
         }
         Subscription { standing: to, changed: Timestamp::now(), reason: None, ..moved }
     }

@@ -10,7 +10,7 @@ use crate::delivery::{DeadLetter, DeadLetters, Destination, Fate, Miss};
 use crate::state::State;
 use crate::store::{Entry, Lookup};
 use crate::subscription::Subscription;
-use crate::{Address, Caller, Channel, EventId, Name, Party, PrincipalName, Sender, Standing, SubscriptionId};
+use crate::{Address, Caller, Channel, EventId, Name, Party, PrincipalName, Ruling, Sender, Standing, SubscriptionId};
 
 /// It never holds what the event says.
 #[derive(Debug, Serialize)]
@@ -141,8 +141,8 @@ impl Inquiry<'_> {
     fn subscription(&self, held: &Subscription) -> Finding {
         let Self { state, entry, .. } = self;
         let destination = held.terms.endpoint.as_ref().map(|address| state.destination_at(address).map(|to| &**to));
-        let went_before_it_stopped = held.standing != Standing::Active
-            && (held.since < entry.cursor && entry.cursor <= held.stopped_at)
+        let went_before_it_stopped = (held.last_run.0 < entry.cursor && entry.cursor <= held.last_run.1)
+            && state.rules.lists_as_reader(&state.caller_of(held), held.terms.scope.depth, &entry.event.channel)
             && state.rules.rises(entry, &held.terms.scope.channel).is_ok()
             && held.terms.filter.passes(&entry.event);
         match (state.fits_subscription(held, entry), destination) {
@@ -182,6 +182,13 @@ impl Inquiry<'_> {
             }
             Miss::Inactive(Standing::Pending) => (Passage::Denied, "the subscription is pending".into()),
             Miss::Inactive(Standing::Denied) => (Passage::Denied, "an owner denied the subscription".into()),
+            // A sender may not be one who can see that the channel is secure.
+            Miss::Withheld(_)
+                if !self.desk.caller.admin
+                    && self.desk.access_to(self.state, &self.entry.event.channel) == Ruling::Deny =>
+            {
+                (Passage::Denied, "the rules do not let it go there".into())
+            }
             Miss::Withheld(withheld) => {
                 (Passage::Denied, withheld.explain(Some(receiver).filter(|_| self.desk.caller.admin)))
             }

@@ -19,6 +19,7 @@ const EVERY: Duration = Duration::from_secs(60);
 
 /// The settings may have changed since the last run, or a crash may have cut a change short.
 pub(crate) async fn follow_settings(core: &Core) -> Result<(), StoreError> {
+    core.close_deletions().await?;
     core.settle_under(&Channel::root()).await?;
     let lacks_defaults = |endpoint: &&Endpoint| {
         endpoint.defaults.as_ref().is_some_and(|given| core.defaults.iter().any(|(name, _)| !given.contains(name)))
@@ -42,6 +43,7 @@ pub(crate) async fn run(core: Arc<Core>) {
 }
 
 pub(crate) async fn tidy(core: &Core, now: Timestamp) -> Result<(), StoreError> {
+    core.close_deletions().await?;
     core.erase(expired(core, now)).await?;
     for endpoint in unused_endpoints(core, now) {
         core.records.delete(&Destination::cursor_key(&Target::Endpoint(endpoint.address.clone()))).await?;

@@ -306,7 +306,12 @@ pub(crate) mod tests {
         assert_eq!(label("realm:alice@EXAMPLE.ORG", Proof::Checked), "alice");
         assert_eq!(label("chat:ALICE@example.org", Proof::Checked), "alice");
         assert_eq!(label("chat:frank@elsewhere.example", Proof::Checked), "frank");
-        for other in ["realm:Alice@EXAMPLE.ORG", "realm:alice/root@EXAMPLE.ORG", "realm:alice@example.org"] {
+        for other in [
+            "realm:Alice@EXAMPLE.ORG",
+            "realm:alice/root@EXAMPLE.ORG",
+            "realm:alice@example.org",
+            "realm:anyone@EXAMPLE.ORG",
+        ] {
             let caller = identify(other, Proof::Checked);
             assert!(caller.sender.verified && caller.principal().is_none(), "{other}");
         }

@@ -24,6 +24,8 @@ impl FromStr for PrincipalName {
         let odd = |c: char| c.is_whitespace() || c.is_control() || "/@:!*?".contains(c);
         if written.to_lowercase() != written {
             Err(format!("{written:?} is not a principal; write it in lower case"))
+        } else if matches!(written, "anyone" | "authenticated") {
+            Err(format!("{written:?} has its own meaning in rules; give the principal another name"))
         } else if written.is_empty() || written.len() > MAX_NAME_BYTES || written.contains(odd) {
             Err(format!("{written:?} is not a principal; give a bare name, such as `alice`"))
         } else {

@@ -34,6 +34,11 @@ impl Rules {
         }
     }
 
+    /// Whether the lists would let a caller read, given every grant.
+    pub(crate) fn lists_as_reader(&self, caller: &Caller, depth: Depth, channel: &Channel) -> bool {
+        self.owns(caller, channel).or_else(|_| self.is_listed_reader(caller, depth, channel)).is_ok()
+    }
+
     fn may_publish(&self, caller: &Caller, channel: &Channel) -> Step {
         if let Some(maker) = self.as_maker(caller, Key::Publish, channel) {
             return Ok(maker);
@@ -61,12 +66,25 @@ impl Rules {
     }
 
     fn may_create(&self, caller: &Caller, channel: &Channel) -> Step {
-        let parent = channel.parent().ok_or(Decision::deny(Reason::NoRule(Key::Create)))?;
+        let parent = channel.parent().ok_or_else(Decision::no_rule_to_create)?;
         self.is_past_gates(caller, &parent)?;
-        let allowed = self
-            .as_maker(caller, Key::Create, &parent)
-            .map_or_else(|| self.passes(caller, Key::Create, &parent), Ok)?;
+        let allowed =
+            self.as_maker(caller, Key::Create, &parent).map_or_else(|| self.may_create_below(caller, &parent), Ok)?;
         if caller.sender.verified { Ok(allowed) } else { Err(Decision::deny(Reason::Unverified)) }
+    }
+
+    /// A creator may publish and subscribe beyond the lists that stand beside `create` or above it.
+    /// A `!`, or a list that is set further down, still keeps them out.
+    fn may_create_below(&self, caller: &Caller, parent: &Channel) -> Step {
+        let allowed = self.passes(caller, Key::Create, parent)?;
+        let given_at = self.chain(Key::Create, parent).next().map_or(0, |rule| rule.set_on.channel.depth());
+        let keeps_out = |rule: &&Arc<Rule>| match rule.list.deciding(caller) {
+            Some(entry) => entry.denies,
+            None => rule.set_on.channel.depth() > given_at,
+        };
+        let keys = [Key::Publish, Key::PublishAnywhere, Key::Subscribe, Key::SubscribeTree];
+        let barrier = keys.into_iter().flat_map(|key| self.chain(key, parent)).find(keeps_out);
+        barrier.map_or(Ok(allowed), |rule| Err(Decision::deny(Reason::KeptOut(Arc::clone(rule)))))
     }
 
     fn may_own(&self, caller: &Caller, channel: &Channel) -> Step {
@@ -99,7 +117,7 @@ impl Rules {
     fn owns(&self, caller: &Caller, channel: &Channel) -> Step {
         let had_the_right = |made: &Channel| {
             let parent = made.parent().unwrap_or_default();
-            self.passes(caller, Key::Create, &parent).or_else(|_| self.is_listed_reader(caller, Depth::Tree, &parent))
+            self.may_create_below(caller, &parent).or_else(|_| self.is_listed_reader(caller, Depth::Tree, &parent))
         };
         let is_owner = |rule: &&Arc<Rule>| {
             rule.admits(caller) && (rule.is_in_file() || had_the_right(&rule.set_on.channel).is_ok())
@@ -119,7 +137,7 @@ impl Rules {
     fn as_maker(&self, caller: &Caller, key: Key, channel: &Channel) -> Option<Decision> {
         let tables = self.above(channel).take_while(|table| !(table.is_in_file && table.rule(key).is_some()));
         let mut owners = tables.filter(|table| !table.is_in_file).filter_map(|table| table.rule(Key::Owners));
-        let may_create = |made: &Channel| self.passes(caller, Key::Create, &made.parent().unwrap_or_default()).is_ok();
+        let may_create = |made: &Channel| self.may_create_below(caller, &made.parent().unwrap_or_default()).is_ok();
         let rule =
             owners.find(|rule| caller.sender.verified && rule.admits(caller) && may_create(&rule.set_on.channel))?;
         Some(Decision::allow(Reason::Maker(Arc::clone(rule))))

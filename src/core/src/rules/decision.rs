@@ -66,6 +66,8 @@ pub(super) enum Reason {
     /// An owner of a channel made at run time, who may create it.
     Maker(Arc<Rule>),
     OwnChild(Arc<Rule>),
+    /// They pass `create`, but creating would take them round this list.
+    KeptOut(Arc<Rule>),
     Unverified,
     NeedsGrant(Setting),
 }
@@ -85,6 +87,10 @@ impl Decision {
         Self { ruling: Ruling::Deny, reason }
     }
 
+    pub(crate) fn no_rule_to_create() -> Self {
+        Self::deny(Reason::NoRule(Key::Create))
+    }
+
     pub(crate) fn allows(&self) -> bool {
         self.ruling == Ruling::Allow
     }
@@ -99,6 +105,7 @@ impl Decision {
         let key = match &self.reason {
             Reason::NoRule(key) => key,
             Reason::List(rule) | Reason::Maker(rule) => &rule.key,
+            Reason::KeptOut(_) => &Key::Create,
             Reason::OwnChild(_) => {
                 return "`publish_anywhere` lets you publish only to the child named after you".into();
             }
@@ -124,6 +131,7 @@ impl Decision {
             Reason::OwnChild(rule) => {
                 write!(f, "{}, so they may publish only to the child named after them", listing(rule))
             }
+            Reason::KeptOut(rule) => write!(f, "{}, and creating a channel must not get round that", listing(rule)),
             Reason::Unverified => f.write_str("this needs a verified name"),
             Reason::NeedsGrant(set_on) => write!(f, "`secure` of {set_on} asks for an owner's grant"),
         })

@@ -185,3 +185,13 @@ fn the_owners_above_a_channel_made_at_run_time_stay_owners() {
     make(&mut rules, "m", "owners = ['frank', '!bob']\nsecure = true");
     assert_eq!(may(&rules, Action::Own, "m"), "bob frank");
 }
+
+#[test]
+fn creating_gets_nobody_round_a_denial_or_a_list_further_down() {
+    let tables =
+        "'/' = {create = ['anyone'], subscribe = ['!bob']}\nannounce.publish = ['frank']\nstatus.publish_anywhere = []";
+    let mut rules = rules(tables).unwrap();
+    make(&mut rules, "team", "owners = ['alice']\nsubscribe = []");
+    let creators = ["x", "announce/x", "status/x", "team/x"].map(|channel| may(&rules, Action::Create, channel));
+    assert_eq!(creators, ["alice frank", "frank", "", "alice"]);
+}

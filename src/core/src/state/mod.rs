@@ -17,7 +17,7 @@ use crate::routing::LegRoutes;
 use crate::rules::Known;
 use crate::store::{Cursor, Expect, StoreError};
 use crate::subscription::{Subscription, Subscriptions};
-use crate::{Address, Caller, Directory, Name, Rules};
+use crate::{Address, Caller, Directory, Name, Rules, Standing};
 
 const AT_ONCE: usize = 256;
 
@@ -84,6 +84,14 @@ impl State {
         Caller { network_address: subscription.network_address, ..caller }
     }
 
+    /// Events that came while a subscription was being synced were not routed to it, so it starts after them.
+    fn starting_now(&self, fact: &Fact, head: Cursor) -> Option<Fact> {
+        let Fact::Subscription(new) = fact else { return None };
+        let is_active = |subscription: &Arc<Subscription>| subscription.standing == Standing::Active;
+        (is_active(new) && !self.subscriptions.get(new.id).is_some_and(is_active) && new.since < head)
+            .then(|| Fact::Subscription(Subscription { since: head, ..(**new).clone() }.into()))
+    }
+
     fn add(&mut self, fact: Fact) {
         match fact {
             Fact::Channel(channel, settings) => {
@@ -132,17 +140,22 @@ impl Core {
     /// Facts that are given together share a sync, but a crash may keep only some of them.
     pub(crate) async fn record(&self, facts: Vec<Fact>) -> Result<(), StoreError> {
         for group in facts.chunks(AT_ONCE) {
-            let writes = group.iter().map(|fact| self.records.put(&fact.key(), Expect::Anything, fact));
-            let written = join_all(writes).await;
-            let mut state = self.state.write();
-            group
-                .iter()
-                .zip(&written)
-                .filter(|(_, written)| written.is_ok())
-                .for_each(|(fact, _)| state.add(fact.clone()));
-            written.into_iter().try_for_each(|written| written.map(drop))?;
+            let corrected = self.write_and_add(group).await?;
+            self.write_and_add(&corrected).await?;
         }
         Ok(())
+    }
+
+    /// Returns the facts that had to be corrected on the way, and so need writing again.
+    async fn write_and_add(&self, facts: &[Fact]) -> Result<Vec<Fact>, StoreError> {
+        let written = join_all(facts.iter().map(|fact| self.records.put(&fact.key(), Expect::Anything, fact))).await;
+        let (mut state, mut corrected) = (self.state.write(), Vec::new());
+        for (fact, _) in facts.iter().zip(&written).filter(|(_, written)| written.is_ok()) {
+            let correction = state.starting_now(fact, self.head());
+            state.add(correction.as_ref().unwrap_or(fact).clone());
+            corrected.extend(correction);
+        }
+        written.into_iter().try_for_each(|written| written.map(drop)).map(|()| corrected)
     }
 
     pub(crate) async fn erase(&self, facts: Vec<Fact>) -> Result<(), StoreError> {

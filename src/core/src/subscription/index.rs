@@ -67,6 +67,10 @@ impl Subscriptions {
         self.by_holder.get(holder).into_iter().flat_map(Group::values)
     }
 
+    pub(crate) fn count_held_by(&self, holder: &Party) -> usize {
+        self.by_holder.get(holder).map_or(0, |group| group.0.len())
+    }
+
     pub(crate) fn delivered_to(&self, endpoint: &Address) -> impl Iterator<Item = &Arc<Subscription>> + use<'_> {
         self.by_endpoint.get(endpoint).into_iter().flat_map(Group::values)
     }

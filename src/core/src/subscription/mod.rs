@@ -79,8 +79,8 @@ pub(crate) struct Subscription {
     pub(crate) changed: Timestamp,
     /// It takes the events after this.
     pub(crate) since: Cursor,
-    /// How far its endpoint had got when it stopped being active.
-    pub(crate) stopped_at: Cursor,
+    /// When it last stopped being active, its endpoint had got through these: after one, up to the other.
+    pub(crate) last_run: (Cursor, Cursor),
     /// The end of its lease.
     pub(crate) ends: Option<Timestamp>,
     /// An owner's reason for a denial.
@@ -97,7 +97,7 @@ impl Subscription {
             standing: Standing::Pending,
             changed: Timestamp::now(),
             since: Cursor::START,
-            stopped_at: Cursor::START,
+            last_run: Default::default(),
             ends: None,
             reason: None,
         }
