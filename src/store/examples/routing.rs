@@ -1,6 +1,6 @@
 //! Measures what routing an event costs beside 100 unrelated subscriptions, and beside 100,000.
 //!
-//! `cargo run --release --workspace --example routing`
+//! `cargo run --release -p windrose-store --example routing`
 
 #![expect(clippy::unwrap_used, reason = "a benchmark has nobody to report to")]
 
