@@ -39,8 +39,8 @@ pub(crate) trait Configured {
 
     fn describe(&self, name: Name) -> AdapterSite;
 
-    /// Its type, if it serves HTTP. Two of one such type would claim the same routes.
-    fn mounts_as(&self) -> Option<&'static str>;
+    /// Its type, if a gateway can have only one of it: two would claim the same routes or people.
+    fn sole_kind(&self) -> Option<&'static str>;
 
     fn routes(&self, port: Port) -> Option<Router>;
 
@@ -83,11 +83,12 @@ impl<A: Adapter> Configured for Ready<A> {
     }
 
     fn describe(&self, name: Name) -> AdapterSite {
-        AdapterSite { name, kind: A::TYPE, reach: self.adapter.reach() }
+        AdapterSite { name, kind: A::TYPE, reach: self.adapter.reach(), amends: A::AMENDS }
     }
 
-    fn mounts_as(&self) -> Option<&'static str> {
-        self.routes.map(|_| A::TYPE)
+    fn sole_kind(&self) -> Option<&'static str> {
+        let hosts = self.adapter.reach().is_some_and(|reach| reach.hosts().is_some());
+        (hosts || self.routes.is_some()).then_some(A::TYPE)
     }
 
     fn routes(&self, port: Port) -> Option<Router> {

@@ -92,5 +92,5 @@ fn draft(fields: Fields) -> Result<Draft, Problem> {
         .or_else(|| subject.clone())
         .ok_or_else(|| Problem::bad_request("the event is empty; give it a `text`, a `subject` or a `payload`"))?;
     let content = Content { subject, text, tags, key, thread, payload };
-    Ok(Draft { content, recipient, ttl: ttl.map(Duration::from_secs) })
+    Ok(Draft { content, recipient, ttl: ttl.map(Duration::from_secs), trail: None })
 }

@@ -21,6 +21,9 @@ pub trait Adapter: Sized + Send + 'static {
     /// The value of `type` in its settings.
     const TYPE: &'static str;
 
+    /// Whether it is handed [`crate::Amendment`]s.
+    const AMENDS: bool = false;
+
     /// The other keys of its `[adapter.NAME]` table.
     type Settings: DeserializeOwned;
 
@@ -43,9 +46,34 @@ pub trait Adapter: Sized + Send + 'static {
 /// A kind of address that can be a subscription's endpoint.
 #[derive(Debug, Clone, Copy)]
 pub struct Reach {
-    pub scheme: &'static str,
-    /// Gives a name in its one proper spelling, or says what is wrong with it.
-    pub spell: fn(&str) -> Result<String, String>,
+    pub(crate) scheme: &'static str,
+    pub(crate) spell: fn(&str) -> Result<String, String>,
+    person_in: Option<fn(&str) -> &str>,
+}
+
+impl Reach {
+    /// `spell` gives a name in its one proper spelling, or says what is wrong with it.
+    pub fn new(scheme: &'static str, spell: fn(&str) -> Result<String, String>) -> Self {
+        Self { scheme, spell, person_in: None }
+    }
+
+    /// For a service that people come to. It delivers to its scheme in place of any other adapter.
+    ///
+    /// Beside their own address, a person may have outlets there, such as a seat in a room. Each
+    /// is an endpoint, and `person_in` finds their address in its name.
+    #[must_use]
+    pub fn hosted(self, person_in: fn(&str) -> &str) -> Self {
+        Self { person_in: Some(person_in), ..self }
+    }
+
+    /// The scheme that it hosts, if it does.
+    pub fn hosts(&self) -> Option<&'static str> {
+        self.person_in.map(|_| self.scheme)
+    }
+
+    pub(crate) fn person_in<'a>(&self, name: &'a str) -> &'a str {
+        self.person_in.map_or(name, |person_in| person_in(name))
+    }
 }
 
 /// Waits for a state machine's next deadline: for ever, if it has none.

@@ -257,6 +257,10 @@ impl Scope {
         Self { channel, depth: Depth::Tree }
     }
 
+    pub fn exact(channel: Channel) -> Self {
+        Self { channel, depth: Depth::Exact }
+    }
+
     pub(crate) fn covers(&self, channel: &Channel) -> bool {
         match self.depth {
             Depth::Tree => self.channel.contains(channel),

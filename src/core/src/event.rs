@@ -12,7 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use uuid::Uuid;
 
 use crate::text::{one_line, reorders};
-use crate::{Address, Channel, Name, Party, PrincipalName, Trail};
+use crate::{Address, Amendment, Channel, Name, Party, PrincipalName, Tidings, Trail};
 
 /// Unique, ordered by time, and the same on every repeat of a delivery.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -60,7 +60,7 @@ pub struct Event {
     pub(crate) handling: Handling,
 }
 
-/// What the gateway noted about who may get an event.
+/// What the gateway noted about an event.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Handling {
@@ -70,6 +70,10 @@ pub(crate) struct Handling {
     /// Makes it the gateway's own word to one party, which needs no subscription and no right.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) notice_to: Option<Party>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) tidings: Option<Box<Tidings>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) amendment: Option<Amendment>,
 }
 
 impl Handling {
@@ -84,7 +88,23 @@ impl Event {
         self.origin.time.unwrap_or(self.time)
     }
 
-    pub(crate) fn is_broadcast(&self) -> bool {
+    /// What names it where state is shown.
+    pub fn item_id(&self) -> Cow<'_, str> {
+        self.content.key.as_deref().map_or_else(|| self.id.to_string().into(), Cow::Borrowed)
+    }
+
+    /// Set if it says nothing itself, but changes what was said.
+    pub fn amendment(&self) -> Option<Amendment> {
+        self.handling.amendment
+    }
+
+    /// What a notice says, for a protocol that has its own way to say it.
+    pub fn tidings(&self) -> Option<&Tidings> {
+        self.handling.tidings.as_deref()
+    }
+
+    /// Whether it is for whoever may read its channel.
+    pub fn is_broadcast(&self) -> bool {
         self.recipient.is_none() && self.handling.notice_to.is_none()
     }
 
@@ -199,7 +219,7 @@ pub struct Sender {
 }
 
 impl Sender {
-    pub(crate) fn party(&self) -> Option<Party> {
+    pub fn party(&self) -> Option<Party> {
         match &self.principal {
             Some(name) => Some(Party::Member(name.clone())),
             None => self.verified.then(|| Party::Outsider(self.address.clone())),

@@ -43,6 +43,10 @@ impl Filter {
             let mut names = principal.into_iter().chain([sender.address.as_str()]);
             sender.verified && names.any(|name| name.eq_ignore_ascii_case(wanted))
         };
+        // What it amends may have passed.
+        if event.amendment().is_some() {
+            return true;
+        }
         self.tags.iter().all(|tag| content.tags.contains(tag))
             && self.subject.as_ref().is_none_or(|part| contains(subject, part))
             && self.text.as_ref().is_none_or(|part| contains(&content.text, part))

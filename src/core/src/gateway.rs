@@ -15,10 +15,10 @@ use tokio_util::task::TaskTracker;
 use crate::delivery::{self, Destination, Target, forget_removed_legs, open_leg};
 use crate::desk::{Codes, upkeep};
 use crate::health::Health;
+use crate::items::Shelves;
 use crate::log::Log;
 use crate::loops::Sightings;
 use crate::meters::{self, Meters};
-
 use crate::records::Records;
 use crate::retention::Sweeper;
 use crate::state::State;
@@ -45,6 +45,7 @@ pub(crate) struct Core {
     pub(crate) turns: Arc<tokio::sync::RwLock<()>>,
     pub(crate) retain_changed: Notify,
     pub(crate) codes: Codes,
+    pub(crate) shelves: Shelves,
     pub(crate) defaults: Vec<(Name, DefaultSubscription)>,
     pub(crate) adapters: BTreeMap<Name, Arc<AdapterState>>,
     pub(crate) legs: Vec<Arc<Leg>>,
@@ -77,6 +78,7 @@ pub(crate) struct AdapterState {
     pub(crate) name: Name,
     pub(crate) kind: &'static str,
     pub(crate) reach: Option<Reach>,
+    pub(crate) amends: bool,
     pub(crate) health: Health,
     pub(crate) meters: Meters,
     pub(crate) outbox: mpsc::Sender<Window>,
@@ -101,18 +103,18 @@ impl Gateway {
         let mut state = State::new(directory, rules);
         state.links = Leg::links_of(&legs);
         let (mut adapters, mut outboxes, mut outward_legs) = (BTreeMap::new(), HashMap::new(), HashMap::new());
-        for AdapterSite { name, kind, reach } in sites {
+        for AdapterSite { name, kind, reach, amends } in sites {
             let own: Vec<_> = legs.iter().filter(|leg| leg.adapter == name).cloned().collect();
             let (outbox, receiver) = mpsc::channel(OUTBOX_WINDOWS);
             let (health, meters) = (Health::new(name.clone(), &own), Meters::new(&name));
-            let adapter = Arc::new(AdapterState { name: name.clone(), kind, reach, health, meters, outbox });
+            let adapter = Arc::new(AdapterState { name: name.clone(), kind, reach, amends, health, meters, outbox });
             let outward = own.iter().filter(|leg| leg.direction.sends_out());
             for (leg, destination) in try_join_all(outward.map(|leg| open_leg(&records, leg, &adapter))).await? {
                 state.legs.add(&destination);
                 outward_legs.insert(leg, destination);
             }
-            if let Some(reach) = reach {
-                state.carriers.entry(reach.scheme).or_insert_with(|| Arc::clone(&adapter));
+            if let Some(reach) = reach.filter(|it| it.hosts().is_some() || !state.carriers.contains_key(it.scheme)) {
+                state.carriers.insert(reach.scheme, Arc::clone(&adapter));
             }
             outboxes.insert(name.clone(), receiver);
             adapters.insert(name, adapter);
@@ -122,6 +124,7 @@ impl Gateway {
         let core = Arc::new(Core {
             id: records.get_or_put("gateway", GatewayId::generate()).await?,
             codes: Codes::open(&records).await?,
+            shelves: Shelves::new(),
             log: Log::new(Arc::clone(&store)),
             store,
             records,

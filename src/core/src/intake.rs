@@ -6,13 +6,16 @@ use std::time::Duration;
 use futures::future::{self, BoxFuture, FutureExt};
 use jiff::Timestamp;
 
+use crate::desk::chat_channel;
 use crate::event::Handling;
 use crate::gateway::{AdapterState, Core};
 use crate::rules::{Action, Decision};
 use crate::state::State;
 use crate::store::{Batch, Receipt, StoreError};
+use crate::subscription::Subscription;
 use crate::{
-    Caller, Channel, ChannelError, Claim, Content, Digest, Event, EventId, Leg, Origin, PrincipalName, Sender, Trail,
+    Audience, Caller, Channel, ChannelError, Claim, Content, Depth, Digest, Event, EventId, Leg, Origin, PrincipalName,
+    Sender, Standing, Trail,
 };
 
 /// Room for the largest message of any protocol twice: as text and as its original.
@@ -27,6 +30,8 @@ pub struct Draft {
     pub recipient: Option<PrincipalName>,
     /// After this long it is neither delivered nor read.
     pub ttl: Option<Duration>,
+    /// Set if its sender is a gateway.
+    pub trail: Option<Trail>,
 }
 
 /// A message that came in by a link.
@@ -58,6 +63,15 @@ pub enum Accepted {
     Queued(Vec<EventId>),
 }
 
+impl Accepted {
+    pub fn first_id(&self) -> Option<EventId> {
+        match self {
+            Self::Stored(receipts) => receipts.first().map(|receipt| receipt.id),
+            Self::Queued(ids) => ids.first().copied(),
+        }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum Refusal {
     #[error("not allowed: {0}")]
@@ -66,6 +80,8 @@ pub enum Refusal {
     TooLarge,
     #[error("{0}")]
     Invalid(String),
+    #[error("nobody of that name takes personal messages here; check the name, or ask them to subscribe")]
+    Unreachable,
     #[error("this gateway sent it")]
     Echo,
     #[error("it has passed this gateway before, or too many others")]
@@ -111,6 +127,18 @@ impl Intake<'_> {
         self.store(batch, durability)
     }
 
+    pub(crate) fn chat(&self, caller: &Caller, recipient: PrincipalName, content: Content) -> Verdict {
+        let (state, channel) = (self.core.state.read(), chat_channel());
+        let is_reachable = state.personal_subscriptions(&recipient, &channel).next().is_some()
+            || state.directory.has_token(&recipient);
+        let draft = Draft { content, recipient: Some(recipient), ..Draft::default() };
+        let batch = self.direct_batch(&state, caller, &channel, vec![draft], None);
+        self.store(
+            batch.and_then(|batch| if is_reachable { Ok(batch) } else { Err(Refusal::Unreachable) }),
+            Durability::Synced,
+        )
+    }
+
     pub(crate) fn take_in(&self, leg: &Leg, inbound: Inbound) -> Verdict {
         let state = self.core.state.read();
         let batch = self.linked_batch(&state, leg, inbound);
@@ -129,7 +157,7 @@ impl Intake<'_> {
         drafts: Vec<Draft>,
         idempotency_key: Option<&[u8]>,
     ) -> Result<Batch, Refusal> {
-        let handling = authorize(state, caller, channel).map_err(|decision| Refusal::Denied(decision.for_caller()))?;
+        let handling = state.authorize(caller, channel).map_err(|decision| Refusal::Denied(decision.for_caller()))?;
         if !(1..=MAX_BATCH).contains(&drafts.len()) {
             return Err(Refusal::Invalid(format!("send from 1 to {MAX_BATCH} events at a time")));
         }
@@ -155,7 +183,7 @@ impl Intake<'_> {
         caller.link = Some(leg.link.clone());
         let refusal =
             |decision: Decision| Refusal::Denied(format!("{}: {}", caller.sender.label(), decision.in_full(&caller)));
-        let handling = authorize(state, &caller, &channel).map_err(refusal)?;
+        let handling = state.authorize(&caller, &channel).map_err(refusal)?;
 
         let dedupe = native_id.map(|native| self.dedupe_key(&channel, native));
         let origin = Origin { time: sent, link: Some(leg.link.clone()), trail };
@@ -193,22 +221,42 @@ impl Intake<'_> {
     }
 }
 
-fn authorize(State { rules, .. }: &State, caller: &Caller, channel: &Channel) -> Result<Handling, Decision> {
-    rules.decide(caller, Action::Publish, channel).required()?;
-    Ok(Handling { sealed_at: rules.seal(channel), notice_to: None })
+impl State {
+    pub(crate) fn authorize(&self, caller: &Caller, channel: &Channel) -> Result<Handling, Decision> {
+        let decide = |caller: &Caller| self.rules.decide(caller, Action::Publish, channel).required();
+        let as_subscriber = |refusal: Decision| match self.is_subscriber(caller, channel) {
+            true => decide(&Caller { is_subscriber: true, ..caller.clone() }),
+            false => Err(refusal),
+        };
+        decide(caller).or_else(as_subscriber)?;
+        Ok(Handling { sealed_at: self.rules.seal(channel), ..Handling::default() })
+    }
+
+    fn is_subscriber(&self, caller: &Caller, channel: &Channel) -> bool {
+        let (party, now) = (caller.party(), Timestamp::now());
+        let is_live = |held: &Arc<Subscription>| {
+            matches!(held.standing, Standing::Active | Standing::Paused)
+                && held.terms.audience == Audience::Broadcast
+                && held.terms.scope.covers(channel)
+                && !held.has_ended(now)
+        };
+        party.is_some_and(|party| self.subscriptions.held_by(&party).any(is_live))
+            && self.rules.decide(caller, Action::Subscribe(Depth::Exact), channel).allows()
+    }
 }
 
 impl Core {
-    /// An event that starts at this gateway.
+    /// An event that came by no link.
     pub(crate) fn original(
         &self,
         sender: &Sender,
         channel: &Channel,
-        draft: Draft,
+        mut draft: Draft,
         handling: Handling,
     ) -> Result<Arc<Event>, Refusal> {
         let id = EventId::generate();
-        let trail = Trail::of_original(Digest::of(&[id.as_bytes()])).pass(self.id)?;
+        let trail =
+            draft.trail.take().unwrap_or_else(|| Trail::of_original(Digest::of(&[id.as_bytes()]))).pass(self.id)?;
         build(id, sender, channel.clone(), draft, Origin { time: None, link: None, trail }, handling)
     }
 }
@@ -221,7 +269,7 @@ fn build(
     origin: Origin,
     handling: Handling,
 ) -> Result<Arc<Event>, Refusal> {
-    let Draft { content, recipient, ttl } = draft;
+    let Draft { content, recipient, ttl, .. } = draft;
     if content.size() > MAX_EVENT_BYTES {
         return Err(Refusal::TooLarge);
     }
@@ -240,7 +288,7 @@ fn count_refusal(adapter: &AdapterState, refusal: Refusal) -> Refusal {
     let counts = &adapter.meters.events;
     let count = match refusal {
         Refusal::Denied(_) => &counts.denied,
-        Refusal::TooLarge | Refusal::Invalid(_) => &counts.invalid,
+        Refusal::TooLarge | Refusal::Invalid(_) | Refusal::Unreachable => &counts.invalid,
         Refusal::Echo => &counts.echo,
         Refusal::Loop => &counts.looped,
         Refusal::Unavailable(_) => &counts.unavailable,

@@ -18,6 +18,7 @@ mod health;
 mod host;
 mod identity;
 mod intake;
+mod items;
 mod link;
 mod log;
 mod loops;
@@ -38,13 +39,17 @@ mod subscription;
 #[doc(hidden)]
 pub mod testing;
 pub mod text;
+mod tidings;
 
 pub use adapter::{Adapter, Reach, StartError, Task, sleep_until};
 pub use address::Address;
 pub use backoff::Backoff;
 pub use channel::{Channel, ChannelError, Depth, Scope};
-pub use delivery::{Outbox, Outcome, Parcel, Target, Window};
-pub use desk::{Desk, Listed, Objection, Office, Passage, TokenWish, Wish};
+pub use delivery::{Interest, Outbox, Outcome, Parcel, Target, Window};
+pub use desk::{
+    Availability, ChannelView, Desk, Items, Listed, Objection, Office, Passage, SubscriptionView, TokenWish, Unread,
+    Wish,
+};
 pub use digest::Digest;
 pub use event::{Content, Event, EventId, Origin, Payload, Sender};
 pub use explain::{Explanation, Question};
@@ -54,15 +59,19 @@ pub use health::LegHealth;
 pub use host::Host;
 pub use identity::{Caller, Claim, Directory, Party, PrincipalName, PrincipalSettings, Proof, Scheme};
 pub use intake::{Accepted, Draft, Durability, Inbound, Refusal, Verdict};
+pub use items::Amendment;
 pub use link::{Direction, Leg, LegId, LinkSettings};
 pub use loops::{GatewayId, Trail};
 pub use port::Port;
 pub use reading::{Audience, Query, ReadError};
-pub use rules::{Action, ChannelSettings, Grant, Rules, Ruling};
+pub use rules::{
+    Access, Action, ChannelSettings, Grant, ItemRules, Policy, Publishers, Readers, Role, Rules, Ruling, SendLast,
+};
 pub use secret::{Secret, SecretSource};
 pub use setting::{Name, NoKeys, SettingError};
 pub use site::{AdapterSite, DefaultSubscription, Site};
-pub use subscription::{Standing, SubscriptionId};
+pub use subscription::{Manner, Standing, SubscriptionId};
+pub use tidings::{Tidings, Turn};
 
 /// Implements serde for a type through its `Display` and `FromStr`.
 macro_rules! serde_as_text {

@@ -57,6 +57,7 @@ pub(crate) struct EventCounts {
 
 pub(crate) struct DeliveryCounts {
     pub(crate) delivered: Counter,
+    pub(crate) unread: Counter,
     pub(crate) retry: Counter,
     pub(crate) broken: Counter,
     pub(crate) dead: Counter,
@@ -87,6 +88,7 @@ impl Meters {
             },
             deliveries: DeliveryCounts {
                 delivered: count(DELIVERIES, "delivered"),
+                unread: count(DELIVERIES, "unread"),
                 retry: count(DELIVERIES, "retry"),
                 broken: count(DELIVERIES, "broken"),
                 dead: count(DELIVERIES, "dead"),

@@ -10,9 +10,10 @@ use serde::de::DeserializeOwned;
 use crate::gateway::AdapterState;
 use crate::intake::Intake;
 use crate::store::{Answer, Expect, Page, StoreError};
+use crate::subscription::Subscription;
 use crate::{
-    Caller, Channel, Digest, Draft, Durability, GatewayId, Inbound, Leg, LegHealth, Name, Office, Query, ReadError,
-    Verdict,
+    Address, Caller, Channel, Content, Digest, Draft, Durability, GatewayId, Inbound, Leg, LegHealth, Name, Objection,
+    Office, PrincipalName, Query, ReadError, SubscriptionView, Verdict,
 };
 
 /// One adapter's handle on the gateway.
@@ -54,10 +55,37 @@ impl Port {
         self.intake().publish(caller, channel, drafts, idempotency_key, durability)
     }
 
+    /// Sends a person's words to a principal, if they have any way to get them.
+    pub fn chat(&self, caller: &Caller, recipient: PrincipalName, content: Content) -> Verdict {
+        self.intake().chat(caller, recipient, content)
+    }
+
     /// Publishes what came in by a link. Acknowledge it to the peer only after the verdict, and
     /// not if that is retryable.
     pub fn take_in(&self, leg: &Leg, inbound: Inbound) -> Verdict {
         self.intake().take_in(leg, inbound)
+    }
+
+    /// Retracts one item that came in by a link, or all that did. Take nothing more in until it ends.
+    pub async fn take_back(&self, leg: &Leg, path: &Channel, item: Option<&str>) -> Result<(), Objection> {
+        self.office.core.take_back(leg, path, item).await
+    }
+
+    /// The subscriptions that go to an endpoint of this adapter, or to all of them.
+    pub fn subscriptions(&self, endpoint: Option<&Address>) -> Vec<SubscriptionView> {
+        let state = self.office.core.state.read();
+        let is_ours = |held: &&Arc<Subscription>| {
+            let destination = held.terms.endpoint.as_ref().and_then(|address| state.destination_at(address));
+            destination.is_some_and(|destination| Arc::ptr_eq(&destination.adapter, &self.adapter))
+        };
+        match endpoint {
+            Some(endpoint) => state.views_of(state.subscriptions.delivered_to(endpoint).filter(is_ours)),
+            None => state.views_of(state.subscriptions.all().filter(is_ours)),
+        }
+    }
+
+    pub fn office(&self) -> &Office {
+        &self.office
     }
 
     pub async fn read(&self, caller: &Caller, query: &Query) -> Result<Page, ReadError> {
@@ -102,6 +130,15 @@ impl Port {
     /// Keeps a small value across restarts.
     pub fn remember<T: Serialize>(&self, name: &str, value: &T) -> Answer<()> {
         self.put(&self.note_key(name), value)
+    }
+
+    /// All that is remembered under names that start with `prefix`.
+    pub async fn recall_all<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<T>, StoreError> {
+        self.office.core.records.list(&self.note_key(prefix)).await
+    }
+
+    pub fn forget(&self, name: &str) -> Answer<()> {
+        self.office.core.records.delete(&self.note_key(name)).map(|deleted| deleted.map(drop)).boxed()
     }
 
     /// What the adapter last gave to [`Self::set_bookmark`].

@@ -12,7 +12,7 @@ use crate::gateway::Core;
 use crate::rules::Action;
 use crate::state::State;
 use crate::store::{Cursor, Entry, PAGE_BYTES, Page, StoreError};
-use crate::{Caller, Depth, Event, Filter, Scope};
+use crate::{Caller, Event, Filter, Scope};
 
 /// Read at a time while looking for events that pass.
 const SCAN: usize = 256;
@@ -59,10 +59,10 @@ impl Core {
         if after > *head.borrow() {
             return Err(ReadError::UnknownCursor);
         }
-        let deadline = Instant::now() + query.wait.min(LONGEST_WAIT);
+        let (began, deadline) = (*head.borrow(), Instant::now() + query.wait.min(LONGEST_WAIT));
         loop {
             let end = *head.borrow_and_update();
-            let page = self.read_between(caller, query, after, end).await?;
+            let page = self.read_between(caller, query, after, end, began).await?;
             if !page.entries.is_empty() || Instant::now() >= deadline {
                 return Ok(page);
             }
@@ -71,12 +71,14 @@ impl Core {
         }
     }
 
+    /// No item limit hides what came after `began`, since the caller was waiting for it.
     async fn read_between(
         &self,
         caller: &Caller,
         query: &Query,
         after: Cursor,
         end: Cursor,
+        began: Cursor,
     ) -> Result<Page, ReadError> {
         self.state.read().admit_reader(caller, query)?;
         let scopes: Arc<[Scope]> = [query.scope.clone()].into();
@@ -87,7 +89,8 @@ impl Core {
         // A page ends only at an event that is shown, or at the log's end: where else it ended
         // would tell how many are hidden.
         while found.next < end {
-            let page = self.store.read(Arc::clone(&scopes), found.next, batch).await?;
+            let mut page = self.store.read(Arc::clone(&scopes), found.next, batch).await?;
+            self.drop_pushed_off(&mut page.entries, began).await?;
             let state = self.state.read();
             for entry in page
                 .entries
@@ -110,6 +113,16 @@ impl Core {
 impl State {
     /// Whether one who reads `scope` is shown an event in it.
     pub(crate) fn shows(&self, caller: &Caller, scope: &Scope, entry: &Entry) -> bool {
+        let is_withdrawn = entry.event.is_broadcast() && self.withdrawals.hide(entry);
+        entry.event.amendment().is_none() && !is_withdrawn && self.clears(caller, scope, entry)
+    }
+
+    /// Whether an entry shows a caller that its channel exists.
+    pub(crate) fn reveals(&self, caller: &Caller, entry: &Entry) -> bool {
+        self.clears(caller, &Scope::exact(entry.event.channel.clone()), entry)
+    }
+
+    fn clears(&self, caller: &Caller, scope: &Scope, entry: &Entry) -> bool {
         let event = &entry.event;
         let is_allowed = || match &event.handling.notice_to {
             Some(party) => caller.party().as_ref() == Some(party),
@@ -124,7 +137,7 @@ impl State {
 
     /// Whether a caller could read an event on its own channel.
     pub(crate) fn may_read(&self, caller: &Caller, entry: &Entry) -> bool {
-        self.shows(caller, &Scope { channel: entry.event.channel.clone(), depth: Depth::Exact }, entry)
+        self.shows(caller, &Scope::exact(entry.event.channel.clone()), entry)
     }
 
     fn admit_reader(&self, caller: &Caller, Query { scope, audience, .. }: &Query) -> Result<(), ReadError> {

@@ -49,6 +49,25 @@ impl Records {
         }
     }
 
+    /// Changes a record that others may be changing too. One that holds the default is absent.
+    pub(crate) async fn update<T>(&self, key: &str, change: impl Fn(&mut T)) -> Result<(), StoreError>
+    where
+        T: Default + PartialEq + Serialize + DeserializeOwned,
+    {
+        loop {
+            let record = self.0.record(key.to_owned()).await?;
+            let mut value: T = record.as_ref().map(decode).transpose()?.unwrap_or_default();
+            change(&mut value);
+            let expected = record.map_or(Expect::Absent, |record| Expect::Revision(record.revision));
+            let is_default = value == T::default();
+            let written =
+                if is_default { self.0.swap(key.to_owned(), expected, None) } else { self.put(key, expected, &value) };
+            if written.await? {
+                return Ok(());
+            }
+        }
+    }
+
     pub(crate) fn delete(&self, key: &str) -> Answer<bool> {
         self.0.swap(key.to_owned(), Expect::Anything, None)
     }

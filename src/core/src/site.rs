@@ -22,6 +22,7 @@ pub struct AdapterSite {
     pub name: Name,
     pub kind: &'static str,
     pub reach: Option<Reach>,
+    pub amends: bool,
 }
 
 /// A `[default_subscription.NAME]` table: what each endpoint of the site's principals starts with.

@@ -34,8 +34,8 @@ pub trait Store: Send + Sync {
     /// Up to `limit` events after a cursor that lie in any of `scopes`, oldest first.
     fn read(&self, scopes: Arc<[Scope]>, after: Cursor, limit: usize) -> Answer<Page>;
 
-    /// Up to `limit` of the newest events in a scope, oldest first.
-    fn newest(&self, scope: Scope, limit: usize) -> Answer<Vec<Entry>>;
+    /// Up to `limit` of the newest events in a scope, up to and including a cursor, oldest first.
+    fn newest(&self, scope: Scope, through: Cursor, limit: usize) -> Answer<Vec<Entry>>;
 
     /// The newest event of each channel that has any, at or below `top`, in the order of their keys.
     /// It starts after the channel `after`, and is empty only when there are no more.

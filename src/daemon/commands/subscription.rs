@@ -75,7 +75,7 @@ impl Command {
             Self::Remove { id } => return output.show(&api.delete(&path(&id), &[])?, |_| "Removed.".into()),
             Self::Add { channel, endpoint, selection, lease } => {
                 let (depth, audience, filter) = selection.into_parts();
-                api.post("subscriptions", &Wish { channel, depth, audience, filter, endpoint, lease })?
+                api.post("subscriptions", &Wish { depth, audience, filter, lease, ..Wish::new(channel, endpoint) })?
             }
             Self::Show { id } => api.get(&path(&id))?,
             Self::Approve { id } => act(&id, "approve", json!({}))?,

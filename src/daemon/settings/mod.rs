@@ -67,13 +67,13 @@ impl Settings {
 }
 
 fn read_adapters(tables: &Table<'_>) -> Result<Adapters, Invalid> {
-    let (mut adapters, mut mounted) = (Adapters::new(), BTreeMap::new());
+    let (mut adapters, mut sole) = (Adapters::new(), BTreeMap::new());
     for (name, table) in tables.named::<Name>()? {
         let adapter = adapters::configure(&table)?;
-        if let Some(other) = adapter.mounts_as().and_then(|kind| mounted.insert(kind, name.clone())) {
+        if let Some(other) = adapter.sole_kind().and_then(|kind| sole.insert(kind, name.clone())) {
             return Err(table
                 .child("type")
-                .invalid(format!("adapter.{other} already serves these routes; remove one")));
+                .invalid(format!("adapter.{other} is of this type, and a gateway can have only one; remove one")));
         }
         adapters.insert(name, adapter);
     }

@@ -53,7 +53,7 @@ impl From<Refusal> for Problem {
         let status = match refusal {
             Refusal::Denied(_) => StatusCode::FORBIDDEN,
             Refusal::TooLarge => StatusCode::PAYLOAD_TOO_LARGE,
-            Refusal::Invalid(_) | Refusal::Echo | Refusal::Loop => StatusCode::BAD_REQUEST,
+            Refusal::Invalid(_) | Refusal::Unreachable | Refusal::Echo | Refusal::Loop => StatusCode::BAD_REQUEST,
             Refusal::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, refusal)

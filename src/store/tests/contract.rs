@@ -56,7 +56,10 @@ async fn a_read_selects_by_scope_in_order_whatever_the_page_size() {
         assert_eq!(texts(&read_all(&store, &[tree("a"), tree("a/b"), exact], limit).await), ["a", "A/b", "a/b/c", "c"]);
         assert_eq!(read_all(&store, &[tree("/")], limit).await.len(), 7);
     }
-    assert_eq!(texts(&store.newest(tree("a"), 2).await.unwrap()), ["A/b", "a/b/c"]);
+    let head = *store.head().borrow();
+    let newest = store.newest(tree("a"), head, 2).await.unwrap();
+    assert_eq!(texts(&newest), ["A/b", "a/b/c"]);
+    assert_eq!(texts(&store.newest(tree("a"), newest[0].cursor, 5).await.unwrap()), ["a", "A/b"]);
 }
 
 #[tokio::test]

@@ -215,7 +215,7 @@ impl World {
         let recipient = personal.then(|| *PEOPLE.choose(&mut self.random).unwrap());
         let tags = tagged.then(|| "tag".into()).into_iter().collect();
         let content = Content { text: self.model.events.len().to_string(), tags, ..Content::default() };
-        let draft = Draft { content, recipient: recipient.map(|name| name.parse().unwrap()), ttl: None };
+        let draft = Draft { content, recipient: recipient.map(|name| name.parse().unwrap()), ..Draft::default() };
         let channel = spell(&path, &mut self.random);
         let verdict = self.port.publish(&self.caller(who), &channel, vec![draft], None, Durability::Synced).await;
         assert_eq!(verdict.is_ok(), self.model.is_listed("publish", &path, who));

@@ -50,7 +50,7 @@ impl Adapter for Client {
     }
 
     fn reach(&self) -> Option<Reach> {
-        Some(Reach { scheme: crate::SCHEME, spell: chats::spell_recipient })
+        Some(Reach::new(crate::SCHEME, chats::spell_recipient))
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {

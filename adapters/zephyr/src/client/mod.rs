@@ -38,7 +38,7 @@ impl Adapter for Client {
     }
 
     fn reach(&self) -> Option<Reach> {
-        Some(Reach { scheme: SCHEME, spell: translate::spell_recipient })
+        Some(Reach::new(SCHEME, translate::spell_recipient))
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {

@@ -59,7 +59,7 @@ async fn configure(visitor: Visitor, uri: Uri, body: Body) -> Reply {
 }
 
 async fn delete(visitor: Visitor, uri: Uri) -> Reply {
-    visitor.done(visitor.desk().delete_channel(channel_in(&uri, CHANNELS)?).await)
+    visitor.done(visitor.desk().delete_channel(channel_in(&uri, CHANNELS)?, None).await)
 }
 
 async fn grants(visitor: Visitor, Params(under): Params<Under>) -> Reply {

@@ -10,11 +10,11 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::destination::Setback;
-use super::{DeadLetters, Destination, Fate, Outcome, Parcel, Window};
+use super::{DeadLetters, Destination, Fate, Outcome, Parcel, Spans, Target, Window};
 use crate::gateway::Core;
 use crate::loops::{Breaker, Suspicion};
 use crate::store::{Cursor, Entry, Expect, Lookup, Page, StoreError};
-use crate::{Backoff, EventId, LegHealth, Scope};
+use crate::{Backoff, EventId, LegHealth, Party, Scope};
 
 /// Also the most that a crash can repeat, since the cursor is saved after each window.
 const WINDOW: usize = 32;
@@ -48,6 +48,8 @@ pub(crate) struct Courier {
     cursor_is_saved: bool,
     /// Settled events behind one that is not.
     settled: BTreeSet<Cursor>,
+    /// Not yet saved as unread, each with whether it follows another that is.
+    unread: Vec<(Cursor, bool)>,
     /// Shrinks to one after a failure, which keeps the order and singles out a bad event.
     width: usize,
     backoff: Backoff,
@@ -66,6 +68,7 @@ impl Courier {
             cursor,
             cursor_is_saved: true,
             settled: BTreeSet::new(),
+            unread: Vec::new(),
             width: WINDOW,
             backoff: RETRY,
             breaker: Breaker::default(),
@@ -195,7 +198,8 @@ impl Courier {
                 self.breaker.sending(&entry.event, now);
                 path = path.below(&leg.base).unwrap_or_default();
             }
-            let (parcel, report) = Parcel::new(Arc::clone(&entry.event), path);
+            let (mut parcel, report) = Parcel::new(Arc::clone(&entry.event), path);
+            parcel.interest = self.core.state.read().interest_in(entry, target);
             parcels.push(parcel);
             reports.push((entry, report));
         }
@@ -227,9 +231,19 @@ impl Courier {
                 counts.delivered.increment(1);
                 let took = Timestamp::now().duration_since(entry.event.time);
                 adapter.meters.delivery_seconds.record(took.as_secs_f64().max(0.0));
-                progress.lock().setback = None;
+                let mut progress = progress.lock();
+                progress.setback = None;
+                progress.is_away &= !entry.event.is_broadcast();
             }
-            Some(Outcome::Undeliverable(reason)) => self.bury(entry, reason).await?,
+            Some(Outcome::Unread) => {
+                counts.unread.increment(1);
+                self.unread.push((entry.cursor, std::mem::replace(&mut progress.lock().is_away, true)));
+            }
+            Some(Outcome::Undeliverable(_)) if self.was_a_guess(entry) => {}
+            Some(Outcome::Undeliverable(reason)) => {
+                self.core.tell_of_failure(&entry.event, &reason).await?;
+                self.bury(entry, reason).await?;
+            }
             Some(Outcome::Broken(reason)) => {
                 counts.broken.increment(1);
                 self.destination.set_back(Setback::Broken(reason));
@@ -247,6 +261,13 @@ impl Courier {
         }
         self.settled.insert(entry.cursor);
         Ok(true)
+    }
+
+    /// Whether this is a notice to a principal, at an address that they have never used.
+    fn was_a_guess(&self, entry: &Entry) -> bool {
+        let Target::Endpoint(address) = &self.destination.target else { return false };
+        matches!(entry.event.handling.notice_to, Some(Party::Member(_)))
+            && self.core.state.read().endpoint(address).is_some_and(|endpoint| endpoint.defaults.is_none())
     }
 
     async fn bury(&self, entry: &Entry, reason: String) -> Result<(), StoreError> {
@@ -296,6 +317,11 @@ impl Courier {
     }
 
     async fn save_cursor(&mut self) -> Result<(), StoreError> {
+        if !self.unread.is_empty() {
+            let add = |spans: &mut Spans| self.unread.iter().for_each(|(cursor, joins)| spans.add(*cursor, *joins));
+            self.core.records.update(&Spans::key(&self.destination.target), add).await?;
+            self.unread.clear();
+        }
         if !self.cursor_is_saved {
             let key = Destination::cursor_key(&self.destination.target);
             self.core.records.put(&key, Expect::Anything, &self.cursor).await?;

@@ -33,6 +33,8 @@ pub(crate) struct Progress {
     pub(crate) setback: Option<Setback>,
     /// Counts the changes to what it wants.
     pub(crate) revision: u64,
+    /// The last broadcast was kept as unread, so the next one that is can share its span.
+    pub(super) is_away: bool,
     /// Dead letters to send again.
     replays: VecDeque<EventId>,
     shift: Shift,

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Destination, Target};
+use super::{Destination, Interest, Target};
 use crate::desk::notice_channel;
 use crate::rules::Withheld;
 use crate::state::State;
 use crate::store::Entry;
-use crate::subscription::Subscription;
-use crate::{Address, Audience, Depth, Event, Leg, Party, Scope, Standing};
+use crate::subscription::{Subscription, Terms};
+use crate::{Address, Audience, Channel, Event, Leg, Party, PrincipalName, Scope, Standing};
 
 #[derive(Debug, Clone)]
 pub(crate) enum Miss {
@@ -28,17 +28,40 @@ impl State {
             return destination.leg.iter().flat_map(|leg| leg.channels.iter().cloned().map(Scope::tree)).collect();
         };
         let active = self.subscriptions.delivered_to(address).filter(|held| held.standing == Standing::Active);
-        let notices = Scope { channel: notice_channel(), depth: Depth::Exact };
+        let notices = Scope::exact(notice_channel());
         active.map(|subscription| subscription.terms.scope.clone()).chain([notices]).collect()
     }
 
     /// An endpoint gets an event once, however many of its subscriptions match.
     pub(crate) fn is_wanted(&self, destination: &Destination, entry: &Entry) -> bool {
+        if entry.event.amendment().is_some() && !destination.adapter.amends {
+            return false;
+        }
         let Target::Endpoint(address) = &destination.target else {
             return destination.leg.as_ref().is_some_and(|leg| self.fits_leg(leg, entry).is_ok());
         };
         let mut asking = self.subscriptions.delivered_to(address).filter(|held| held.is_for(&entry.event));
         self.is_notice_for(address, &entry.event) || asking.any(|held| self.fits_subscription(held, entry).is_ok())
+    }
+
+    pub(crate) fn interest_in(&self, entry: &Entry, target: &Target) -> Option<Interest> {
+        let Target::Endpoint(address) = target else { return None };
+        let asking = self.subscriptions.delivered_to(address).filter(|held| held.is_for(&entry.event));
+        let fitting = asking.filter(|held| self.fits_subscription(held, entry).is_ok());
+        let nearest = fitting.max_by_key(|held| held.terms.scope.channel.depth())?;
+        Some(Interest { channel: nearest.terms.scope.channel.clone(), manner: nearest.manner.clone() })
+    }
+
+    /// The active ones that take a principal's personal events on a channel.
+    pub(crate) fn personal_subscriptions<'a>(
+        &'a self,
+        name: &PrincipalName,
+        channel: &'a Channel,
+    ) -> impl Iterator<Item = &'a Arc<Subscription>> + use<'a> {
+        self.subscriptions.held_by(&Party::Member(name.clone())).filter(|held| {
+            let Terms { audience, scope, .. } = &held.terms;
+            held.standing == Standing::Active && *audience == Audience::Personal && scope.covers(channel)
+        })
     }
 
     pub(crate) fn fits_leg(&self, leg: &Leg, entry: &Entry) -> Result<(), Miss> {
@@ -59,7 +82,7 @@ impl State {
         if *standing != Standing::Active {
             return Err(Miss::Inactive(*standing));
         }
-        if subscription.awaits_confirmation(&caller) {
+        if self.awaits_confirmation(subscription, &caller) {
             return Err(Miss::Inactive(Standing::Pending));
         }
         require(entry.cursor > *since, "the subscription became active after it")?;

@@ -6,10 +6,12 @@ mod destination;
 mod matching;
 mod parcel;
 mod start;
+mod unread;
 
 pub(crate) use courier::Courier;
 pub(crate) use dead::{DeadLetter, DeadLetters, Fate};
 pub(crate) use destination::Destination;
 pub(crate) use matching::Miss;
-pub use parcel::{Outbox, Outcome, Parcel, Target, Window};
+pub use parcel::{Interest, Outbox, Outcome, Parcel, Target, Window};
 pub(crate) use start::{forget_removed_legs, open_leg, start};
+pub(crate) use unread::Spans;

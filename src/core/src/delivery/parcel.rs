@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::{Address, Channel, Digest, Event, LegId};
+use crate::{Address, Channel, Digest, Event, LegId, Manner};
 
 /// Where an adapter receives what it should send.
 pub type Outbox = mpsc::Receiver<Window>;
@@ -46,6 +46,8 @@ pub struct Window {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Outcome {
     Done,
+    /// Its reader takes no news just now. It is kept for them as unread.
+    Unread,
     /// It may work later.
     Retry(String),
     /// This event can never go there. It becomes a dead letter, and the next one goes.
@@ -60,14 +62,22 @@ pub struct Parcel {
     pub event: Arc<Event>,
     /// The part of the channel's path that must travel with it: all of it, to an endpoint.
     pub path: Channel,
+    /// The nearest of an endpoint's subscriptions that asked for it.
+    pub interest: Option<Interest>,
     outcome: oneshot::Sender<Outcome>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Interest {
+    pub channel: Channel,
+    pub manner: Manner,
 }
 
 impl Parcel {
     /// A parcel, and where its outcome arrives.
     pub fn new(event: Arc<Event>, path: Channel) -> (Self, oneshot::Receiver<Outcome>) {
         let (outcome, report) = oneshot::channel();
-        (Self { event, path, outcome }, report)
+        (Self { event, path, interest: None, outcome }, report)
     }
 
     pub fn report(self, outcome: Outcome) {

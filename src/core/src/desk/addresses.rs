@@ -57,8 +57,9 @@ impl Desk {
                 if !state.directory.proved_by(principal).contains(&address) {
                     return Err(Objection::NotFound("address joined by proof"));
                 }
+                let is_there = |endpoint: &Address| state.person_at(endpoint) == address;
                 let going_there =
-                    state.subscriptions.held_by(&party).filter(|held| held.terms.endpoint.as_ref() == Some(&address));
+                    state.subscriptions.held_by(&party).filter(|held| held.terms.endpoint.iter().any(is_there));
                 let subscriptions: Vec<Fact> = going_there.cloned().map(Fact::Subscription).collect();
                 [subscriptions, vec![Fact::Proof(address, principal.clone())]].concat()
             };
@@ -70,6 +71,7 @@ impl Desk {
     fn free_address(&self, written: &Address) -> Answer<Address> {
         let (principal, state) = (self.principal()?, self.core.state.read());
         let address = state.spell_endpoint(written)?;
+        let address = state.person_at(&address);
         state.directory.spell_address(&address).map_err(Objection::Invalid)?;
         match state.directory.principal_at(&address) {
             Some(holder) if holder == *principal => Err(Objection::Conflict("that address is yours already".into())),

@@ -13,7 +13,7 @@ use crate::rules::Grant;
 use crate::state::Fact;
 use crate::store::StoreError;
 use crate::subscription::Subscription;
-use crate::{Action, Channel, Party, Ruling, Standing, SubscriptionId};
+use crate::{Action, Address, Channel, Party, Ruling, Standing, SubscriptionId, Turn, Wish};
 
 impl Desk {
     /// On a secure channel this grants it to the holder, for all of their protocols.
@@ -24,11 +24,7 @@ impl Desk {
             let ruling = self.core.state.read().ruling_on(&applied);
             match (ruling, applied.terms.holder.clone()) {
                 (Ruling::Allow, _) => {}
-                (Ruling::Pending, Some(principal)) => {
-                    let grant =
-                        Grant { channel: channel.clone(), principal, by: self.party()?, time: Timestamp::now() };
-                    self.core.record(vec![Fact::Grant(grant)]).await?;
-                }
+                (Ruling::Pending, Some(holder)) => self.grant(channel, [holder]).await?,
                 _ => {
                     let why = "its holder no longer passes `subscribe`, or lacks a grant for a secure channel above";
                     return Err(Objection::Conflict(why.into()));
@@ -36,7 +32,7 @@ impl Desk {
             }
             if applied.standing == Standing::Denied {
                 let reopened = self.core.state.read().moved(&applied, Standing::Pending, self.core.head());
-                self.save(reopened).await?;
+                self.core.record(vec![Fact::Subscription(reopened.into())]).await?;
             }
             self.core.settle_under(channel).await?;
             self.core.tell_holder(&self.find(id)?, Verdict::Approved, &self.party()?).await?;
@@ -74,6 +70,30 @@ impl Desk {
         .await
     }
 
+    /// Subscribes the principal at an endpoint to a channel that the caller owns, granting it if it is secure.
+    pub async fn enrol(self, channel: Channel, endpoint: Address) -> Answer<SubscriptionView> {
+        carry_out(self.turn_alone().await, async move {
+            self.require(Action::Own, &channel)?;
+            let caller = {
+                let state = self.core.state.read();
+                state.directory.holder_of(state.person_at(&state.spell_endpoint(&endpoint)?))
+            };
+            if caller.principal().is_none() {
+                return Err(Objection::Denied("somebody from another site must subscribe for themselves".into()));
+            }
+            let member = Self { caller, ..self.clone() };
+            let wanted = member.draw_up(Wish::new(channel.clone(), Some(endpoint.clone())))?;
+            if self.core.state.read().ruling_on(&wanted) == Ruling::Pending {
+                self.grant(&channel, wanted.terms.holder.clone()).await?;
+            }
+            self.core.welcome_at(&endpoint).await?;
+            self.core.record(vec![Fact::Subscription(wanted.clone().into())]).await?;
+            self.core.settle_under(&channel).await?;
+            self.subscription(wanted.id)
+        })
+        .await
+    }
+
     /// The caller's own grants, and those on channels that they own.
     pub fn grants(&self, under: &Channel) -> Answer<Listed<Grant>> {
         let (party, rules) = (self.party()?, &self.core.state.read().rules);
@@ -88,9 +108,17 @@ impl Desk {
         self.require(Action::Own, &subscription.terms.scope.channel).map(|()| subscription)
     }
 
+    pub(super) async fn grant(&self, channel: &Channel, holders: impl IntoIterator<Item = Party>) -> Answer<()> {
+        let (by, time) = (self.party()?, Timestamp::now());
+        let is_new = |holder: &Party| self.core.state.read().rules.grants.get(channel, holder).is_none();
+        let grant = |principal| Fact::Grant(Grant { channel: channel.clone(), principal, by: by.clone(), time });
+        let grants = holders.into_iter().filter(is_new).map(grant).collect();
+        Ok(self.core.record(grants).await?)
+    }
+
     /// Erases any grant, which stops deliveries at once. Returns the subscriptions that are left
     /// without a right.
-    async fn withdraw(&self, channel: &Channel, holder: &Party) -> Answer<Vec<Subscription>> {
+    pub(super) async fn withdraw(&self, channel: &Channel, holder: &Party) -> Answer<Vec<Subscription>> {
         let grant = self.core.state.read().rules.grants.get(channel, holder).cloned();
         self.core.erase(grant.into_iter().map(Fact::Grant).collect()).await?;
         let state = self.core.state.read();
@@ -102,13 +130,13 @@ impl Desk {
             .collect())
     }
 
-    async fn mark_denied(&self, subscriptions: Vec<Subscription>, reason: Option<String>) -> Answer<()> {
+    pub(super) async fn mark_denied(&self, subscriptions: Vec<Subscription>, reason: Option<String>) -> Answer<()> {
         let deny = |held: &Subscription| {
             let denied = self.core.state.read().moved(held, Standing::Denied, self.core.head());
-            (held.id, Fact::Subscription(Subscription { reason: reason.clone(), ..denied }.into()))
+            (held.id, Arc::new(Subscription { reason: reason.clone(), ..denied }))
         };
-        let facts: BTreeMap<_, _> = subscriptions.iter().map(deny).collect();
-        Ok(self.core.record(facts.into_values().collect()).await?)
+        let once_each: BTreeMap<_, _> = subscriptions.iter().map(deny).collect();
+        Ok(self.core.record_turns(&Vec::from_iter(once_each.into_values())).await?)
     }
 }
 
@@ -119,6 +147,17 @@ impl Core {
             let (state, head) = (self.state.read(), self.head());
             state.subscriptions.under(top).filter_map(|held| state.settled(held, head)).map(Arc::new).collect()
         };
-        self.record(changed.iter().cloned().map(Fact::Subscription).collect()).await.map(|()| changed)
+        self.record_turns(&changed).await.map(|()| changed)
+    }
+
+    /// For changes of standing that their holders did not make themselves.
+    async fn record_turns(&self, changed: &[Arc<Subscription>]) -> Result<(), StoreError> {
+        self.record(changed.iter().cloned().map(Fact::Subscription).collect()).await?;
+        let turn = |held: &Subscription| match held.standing {
+            _ if self.state.read().is_shut_out(held) => Turn::Ended,
+            Standing::Pending => Turn::Pending,
+            _ => Turn::Active,
+        };
+        self.tell_outlets(changed, turn).await
     }
 }

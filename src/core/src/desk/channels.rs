@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::listing::ChannelView;
 use super::notices::Verdict;
-use super::{Answer, Desk, Objection, carry_out, notice_channel};
+use super::{Answer, Desk, Objection, carry_out, chat_channel, check_length};
 use crate::gateway::Core;
 use crate::rules::{Decision, Deletion};
 use crate::state::Fact;
 use crate::store::{Cursor, StoreError};
-use crate::{Action, Channel, ChannelSettings, Ruling, Scope};
+use crate::{Action, Amendment, Channel, ChannelSettings, Ruling, Scope, Turn};
 
 const MAX_MADE: usize = 100_000;
 const MAX_SETTINGS_BYTES: usize = 16 * 1024;
@@ -48,11 +48,6 @@ impl Desk {
         carry_out(self.turn_alone().await, async move {
             let earlier = self.made_by_caller(&channel)?;
             settings.owners = settings.owners.or(earlier.owners);
-            if settings.owners.as_ref().is_some_and(Vec::is_empty) {
-                return Err(Objection::Invalid(
-                    "`owners`: a created channel needs one; name another, or delete it".into(),
-                ));
-            }
             self.check(&settings)?;
             self.apply(channel, settings).await
         })
@@ -60,9 +55,13 @@ impl Desk {
     }
 
     /// Hides the events at and below it from readers, and removes the rules, grants and subscriptions there.
-    pub async fn delete_channel(self, channel: Channel) -> Answer<()> {
+    /// `successor` tells subscribers where to go instead.
+    pub async fn delete_channel(self, channel: Channel, successor: Option<String>) -> Answer<()> {
+        check_length("successor", successor.as_deref())?;
         carry_out(self.turn_alone().await, async move {
-            self.made_by_caller(&channel)?;
+            let announced = self.made_by_caller(&channel)?.items.announce_deletion;
+            let mut ended: Vec<_> = self.core.state.read().subscriptions.under(&channel).cloned().collect();
+            ended.retain(|held| !self.core.state.read().is_shut_out(held));
             let (deletion, belongings, tables) = self.plan_deletion(&channel)?;
             // In this order, neither a crash halfway nor an event that comes meanwhile is exposed.
             self.core.record(vec![Fact::Deletion(deletion)]).await?;
@@ -70,7 +69,7 @@ impl Desk {
             self.core.erase(tables).await?;
             self.core.close_deletions().await?;
             self.core.retain_changed.notify_one();
-            Ok(())
+            Ok(self.core.tell_outlets(&ended, |_| Turn::Deleted { announced, successor: successor.clone() }).await?)
         })
         .await
     }
@@ -94,7 +93,10 @@ impl Desk {
         Ok((deletion, belongings, tables.collect()))
     }
 
-    async fn apply(&self, channel: Channel, settings: ChannelSettings) -> Answer<ChannelView> {
+    pub(super) async fn apply(&self, channel: Channel, settings: ChannelSettings) -> Answer<ChannelView> {
+        let earlier = self.core.state.read().rules.made_settings(&channel).map(ChannelSettings::policy);
+        let is_news = settings.items.announce_changes && earlier.is_some_and(|earlier| earlier != settings.policy());
+        self.core.pin_floor(&channel).await?;
         self.core.record(vec![Fact::Channel(channel.clone(), settings)]).await?;
         self.core.retain_changed.notify_one();
         let mut shut_out = self.core.settle_under(&channel).await?;
@@ -103,10 +105,16 @@ impl Desk {
             self.core.tell_owners(held).await?;
             self.core.tell_holder(held, Verdict::Awaited, &self.party()?).await?;
         }
+        if is_news {
+            self.core.amend(&self.caller, &channel, Amendment::Policy, &[None]).await?;
+        }
         Ok(self.view_of(&self.core.state.read(), channel))
     }
 
-    fn check(&self, settings: &ChannelSettings) -> Answer<()> {
+    pub(super) fn check(&self, settings: &ChannelSettings) -> Answer<()> {
+        if settings.owners.as_ref().is_some_and(Vec::is_empty) {
+            return Err(Objection::Invalid("`owners`: a created channel needs one; name another, or delete it".into()));
+        }
         if serde_json::to_vec(settings).is_ok_and(|written| written.len() > MAX_SETTINGS_BYTES) {
             return Err(Objection::Invalid(format!(
                 "a channel's rules may hold {MAX_SETTINGS_BYTES} bytes; use groups"
@@ -116,7 +124,7 @@ impl Desk {
         checked.map_err(|error| Objection::Invalid(format!("`{}`: {error}", error.key)))
     }
 
-    fn made_by_caller(&self, channel: &Channel) -> Answer<ChannelSettings> {
+    pub(super) fn made_by_caller(&self, channel: &Channel) -> Answer<ChannelSettings> {
         self.require(Action::Own, channel)?;
         let rules = &self.core.state.read().rules;
         match rules.file_settings(channel) {
@@ -128,7 +136,7 @@ impl Desk {
     /// What lies below counts too: whoever made the channel would come to own it.
     async fn is_taken(&self, channel: &Channel) -> Answer<bool> {
         // Everybody's personals and the gateway's own notices go there.
-        if channel.truncated(1) == notice_channel().truncated(1) {
+        if channel.truncated(1) == chat_channel() {
             return Ok(true);
         }
         let mut after = {

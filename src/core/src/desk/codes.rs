@@ -97,8 +97,8 @@ impl Desk {
         let advice =
             format!("If that is you, run within the hour: windrose {command}\nIf not, give the code to nobody.");
         self.core.open_endpoint(to).await?;
-        let notice = Notice { tag: "code", subject, advice, details, ttl: Some(HOUR), occasion: None };
-        self.core.tell(Party::Outsider(to.clone()), &notice).await
+        let notice = Notice { tag: "code", subject, advice, details, ttl: Some(HOUR), ..Notice::default() };
+        Ok(self.core.tell(Party::Outsider(to.clone()), &notice).await?)
     }
 }
 

@@ -2,19 +2,19 @@
 
 use jiff::Timestamp;
 
-use super::{Answer, Objection};
+use super::{Answer, Desk, Objection, carry_out, chat_channel};
 use crate::gateway::Core;
 use crate::state::{Endpoint, Fact, State};
 use crate::store::StoreError;
 use crate::subscription::{Subscription, Terms};
-use crate::{Address, DefaultSubscription, Party, Ruling, Scope};
+use crate::{Address, Audience, Caller, Channel, DefaultSubscription, Depth, Filter, Party, Ruling, Scope};
 
-const MAX_ADDRESS_BYTES: usize = 1024;
+const MAX_ADDRESS_BYTES: usize = 4096;
 
 impl State {
     /// An address as its adapter spells it, so that one endpoint has one name.
     pub(super) fn spell_endpoint(&self, written: &Address) -> Answer<Address> {
-        let Some(reach) = self.carriers.get(written.scheme()).and_then(|carrier| carrier.reach) else {
+        let Some(reach) = self.reach_of(written) else {
             let mut schemes: Vec<String> = self.carriers.keys().map(|scheme| format!("{scheme}:")).collect();
             schemes.sort();
             let known = if schemes.is_empty() { "none".into() } else { schemes.join(", ") };
@@ -27,12 +27,59 @@ impl State {
         }
         (reach.spell)(written.name()).map(|name| Address::new(reach.scheme, &name)).map_err(Objection::Invalid)
     }
+
+    /// The address of the person at an endpoint: the endpoint itself, unless it is an outlet.
+    pub(crate) fn person_at(&self, endpoint: &Address) -> Address {
+        match self.reach_of(endpoint).map(|reach| reach.person_in(endpoint.name())) {
+            Some(person) if person != endpoint.name() => Address::new(endpoint.scheme(), person),
+            _ => endpoint.clone(),
+        }
+    }
+
+    pub(crate) fn is_hosted(&self, address: &Address) -> bool {
+        self.reach_of(address).is_some_and(|reach| reach.hosts().is_some())
+    }
+
+    /// `holder` is its holder as of today, whose addresses may have changed.
+    pub(crate) fn awaits_confirmation(&self, subscription: &Subscription, holder: &Caller) -> bool {
+        let is_anothers = |endpoint: &Address| !holder.addresses.contains(&self.person_at(endpoint));
+        !subscription.confirmed && subscription.terms.endpoint.as_ref().is_some_and(is_anothers)
+    }
+}
+
+impl Desk {
+    /// Notes that a principal has come to a hosted service. The first time, the address that they
+    /// came from gets the default subscriptions and, unless it has one, one to their personal events.
+    pub async fn greet(self) -> Answer<()> {
+        let address = self.caller.sender.address.clone();
+        let was_greeted = self.core.state.read().endpoint(&address).is_some_and(|endpoint| endpoint.greeted);
+        if was_greeted || self.caller.principal().is_none() {
+            return Ok(());
+        }
+        carry_out(self.shared_turn().await, async move {
+            self.core.welcome(&address).await?;
+            let personal = self.core.personal_default_for(&address).map(|held| Fact::Subscription(held.into()));
+            self.core.record(personal.into_iter().collect()).await?;
+            let endpoint = Endpoint { greeted: true, ..self.core.endpoint_at(&address) };
+            Ok(self.core.record(vec![Fact::Endpoint(endpoint)]).await?)
+        })
+        .await
+    }
 }
 
 impl Core {
     /// Makes sure that a notice sent from now on will reach an address.
     pub(super) async fn open_endpoint(&self, address: &Address) -> Result<(), StoreError> {
         self.record(vec![Fact::Endpoint(Endpoint { asked: Timestamp::now(), ..self.endpoint_at(address) })]).await
+    }
+
+    /// Like [`Self::welcome`], for an endpoint that may be an outlet.
+    pub(super) async fn welcome_at(&self, endpoint: &Address) -> Result<(), StoreError> {
+        let person = self.state.read().person_at(endpoint);
+        if person != *endpoint && self.state.read().endpoint(endpoint).is_none() {
+            self.open_endpoint(endpoint).await?;
+        }
+        self.welcome(&person).await
     }
 
     /// Notes that an address is used by its own holder, and gives it each default subscription once.
@@ -55,6 +102,17 @@ impl Core {
         self.record(vec![Fact::Endpoint(endpoint)]).await
     }
 
+    /// As wide as the rules allow.
+    fn personal_default_for(&self, address: &Address) -> Option<Subscription> {
+        if self.state.read().subscriptions.delivered_to(address).any(|held| held.terms.audience == Audience::Personal) {
+            return None;
+        }
+        [Channel::root(), chat_channel()].into_iter().find_map(|channel| {
+            let (depth, audience, filter) = (Depth::Tree, Audience::Personal, Filter::default());
+            self.default_for(address, &DefaultSubscription { channel, depth, audience, filter })
+        })
+    }
+
     fn default_for(&self, address: &Address, default: &DefaultSubscription) -> Option<Subscription> {
         let DefaultSubscription { channel, depth, audience, filter } = default.clone();
         let state = self.state.read();
@@ -65,8 +123,15 @@ impl Core {
         state.settled(&wanted, self.head()).filter(|_| is_due)
     }
 
-    fn endpoint_at(&self, address: &Address) -> Endpoint {
-        let new = || Endpoint { address: address.clone(), start: self.head(), asked: Timestamp::now(), defaults: None };
+    pub(super) fn endpoint_at(&self, address: &Address) -> Endpoint {
+        let new = || Endpoint {
+            address: address.clone(),
+            start: self.head(),
+            asked: Timestamp::now(),
+            defaults: None,
+            greeted: false,
+            news_while: None,
+        };
         self.state.read().endpoint(address).cloned().unwrap_or_else(new)
     }
 }

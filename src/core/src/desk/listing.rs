@@ -6,18 +6,20 @@ use serde::Serialize;
 
 use super::{Answer, Desk, Listed, Objection, PAGE};
 use crate::state::State;
-use crate::store::Entry;
-use crate::{Action, Channel, ChannelSettings, Depth, Ruling, Scope};
+use crate::store::{Cursor, Entry};
+use crate::{Action, Audience, Channel, ChannelSettings, Depth, Ruling, Scope};
 
 /// How far back to look for an event that the caller may read, where the newest is not one.
 const LOOK_BACK: usize = 32;
 
 #[derive(Debug, Serialize)]
 pub struct ChannelView {
-    channel: Channel,
+    pub channel: Channel,
     secure: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub title: Option<String>,
     /// Whether the caller may read it, or may apply.
-    access: Ruling,
+    pub access: Ruling,
     owner: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     source: Option<Source>,
@@ -49,16 +51,25 @@ impl Desk {
 
     /// A channel that is hidden is answered as one that does not exist.
     pub async fn channel(&self, channel: Channel) -> Answer<ChannelView> {
-        let events = self.core.store.newest(Scope::tree(channel.clone()), LOOK_BACK).await?;
-        let state = self.core.state.read();
-        let is_visible = |channel: &Channel| self.access_to(&state, channel) != Ruling::Deny;
-        let exists = self.named_under(&state, &channel).any(is_visible)
-            || events.iter().any(|entry| state.may_read(&self.caller, entry));
-        if exists && is_visible(&channel) {
-            Ok(self.view_of(&state, channel))
+        let is_visible = self.access_to(&self.core.state.read(), &channel) != Ruling::Deny;
+        if is_visible && (self.is_set_up(&channel) || self.holds_events(&channel).await?) {
+            Ok(self.view_of(&self.core.state.read(), channel))
         } else {
             Err(Objection::NotFound("channel"))
         }
+    }
+
+    /// Whether the caller may know of rules, a link or a subscription at or below a channel.
+    fn is_set_up(&self, top: &Channel) -> bool {
+        let state = self.core.state.read();
+        let subscribed = state.subscriptions.under(top).filter(|held| held.terms.audience == Audience::Broadcast);
+        let mut channels = self.named_under(&state, top).chain(subscribed.map(|held| &held.terms.scope.channel));
+        channels.any(|channel| self.access_to(&state, channel) != Ruling::Deny)
+    }
+
+    async fn holds_events(&self, top: &Channel) -> Answer<bool> {
+        let events = self.core.store.newest(Scope::tree(top.clone()), Cursor::END, LOOK_BACK).await?;
+        Ok(events.iter().any(|entry| self.core.state.read().reveals(&self.caller, entry)))
     }
 
     pub(super) fn view_of(&self, state: &State, channel: Channel) -> ChannelView {
@@ -68,7 +79,8 @@ impl Desk {
             in_file.or(rules.made_settings(&channel).map(|settings| (Source::Created, settings))).unzip();
         let owner = rules.decide(&self.caller, Action::Own, &channel).allows();
         let (secure, access) = (rules.is_secure(&channel), self.access_to(state, &channel));
-        ChannelView { channel, secure, access, owner, source, rules: settings.filter(|_| owner).cloned() }
+        let title = settings.and_then(|settings| settings.policy().title);
+        ChannelView { channel, secure, title, access, owner, source, rules: settings.filter(|_| owner).cloned() }
     }
 
     /// Those that have rules or a link.
@@ -103,12 +115,11 @@ impl Desk {
 
     async fn shows_any_beside(&self, newest: &Entry) -> Answer<bool> {
         let channel = newest.event.channel.clone();
-        let shows = |entry: &Entry| self.core.state.read().may_read(&self.caller, entry);
+        let shows = |entry: &Entry| self.core.state.read().reveals(&self.caller, entry);
         if shows(newest) {
             return Ok(true);
         }
         let is_open = self.access_to(&self.core.state.read(), &channel) == Ruling::Allow;
-        Ok(is_open
-            && self.core.store.newest(Scope { channel, depth: Depth::Exact }, LOOK_BACK).await?.iter().any(shows))
+        Ok(is_open && self.core.store.newest(Scope::exact(channel), Cursor::END, LOOK_BACK).await?.iter().any(shows))
     }
 }

@@ -8,12 +8,15 @@ mod channels;
 mod codes;
 mod dead;
 mod endpoints;
+mod items;
 mod listing;
 mod notices;
+mod policies;
 mod status;
 mod subscriptions;
 mod tokens;
 mod trace;
+mod unread;
 pub(crate) mod upkeep;
 
 use std::sync::Arc;
@@ -23,14 +26,17 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 pub(crate) use self::codes::Codes;
-pub(crate) use self::notices::notice_channel;
-pub use self::subscriptions::Wish;
+pub use self::items::Items;
+pub use self::listing::ChannelView;
+pub(crate) use self::notices::{chat_channel, notice_channel};
+pub use self::subscriptions::{SubscriptionView, Wish};
 pub use self::tokens::TokenWish;
 pub use self::trace::Passage;
+pub use self::unread::{Availability, Unread};
 use crate::gateway::Core;
 use crate::rules::Decision;
 use crate::store::StoreError;
-use crate::{Action, Caller, Channel, Explanation, Party, Question, Refusal};
+use crate::{Action, Address, Caller, Channel, Claim, Explanation, Party, Question, Refusal};
 
 /// The most that one answer lists.
 const PAGE: usize = 500;
@@ -45,6 +51,19 @@ impl Office {
     /// Who holds a bearer token, if anybody does.
     pub fn bearer_of(&self, token: &str) -> Option<Caller> {
         self.core.state.read().directory.bearer_of(token, Timestamp::now())
+    }
+
+    /// Decides how much of a claim to believe.
+    pub fn identify(&self, claim: Claim) -> Caller {
+        self.core.state.read().directory.identify(claim)
+    }
+
+    /// A party's address in one protocol, if it has one.
+    pub fn address_of(&self, party: &Party, scheme: &str) -> Option<Address> {
+        let mut addresses = self.core.state.read().directory.caller_for(party).addresses;
+        // One that somebody named is likelier to exist than one that the home domain implies.
+        addresses.retain(|address| address.scheme() == scheme);
+        addresses.pop()
     }
 
     pub fn desk(&self, caller: Caller) -> Desk {
@@ -115,6 +134,10 @@ impl<T> Listed<T> {
 }
 
 impl Desk {
+    pub fn caller(&self) -> &Caller {
+        &self.caller
+    }
+
     /// Answers by today's rules, with the grants and the channels made at run time.
     pub fn explain(&self, question: &Question) -> Answer<Explanation> {
         self.require_admin()?;

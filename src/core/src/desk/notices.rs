@@ -1,5 +1,6 @@
 //! The gateway's own word to people. Notices are events, so any adapter can carry them.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,9 +11,14 @@ use super::Answer;
 use crate::event::Handling;
 use crate::gateway::Core;
 use crate::rules::Grant;
-use crate::store::Batch;
+use crate::store::{Batch, StoreError};
 use crate::subscription::Subscription;
-use crate::{Address, Channel, Content, Digest, Draft, Party, Payload, Sender, Standing};
+use crate::{Address, Channel, Content, Digest, Draft, Event, Party, Payload, Sender, Standing, Tidings, Turn};
+
+/// Where people's words to one another go.
+pub(crate) fn chat_channel() -> Channel {
+    notice_channel().truncated(1)
+}
 
 /// Below the channel of personal chat, so that those who read that see them.
 pub(crate) fn notice_channel() -> Channel {
@@ -26,6 +32,7 @@ pub(super) enum Verdict {
     Awaited,
 }
 
+#[derive(Default)]
 pub(super) struct Notice {
     pub(super) tag: &'static str,
     pub(super) subject: String,
@@ -33,6 +40,7 @@ pub(super) struct Notice {
     pub(super) advice: String,
     /// The same for programs.
     pub(super) details: serde_json::Value,
+    pub(super) tidings: Option<Tidings>,
     pub(super) ttl: Option<Duration>,
     /// A notice about the same occasion is sent once, so a call that failed halfway can be repeated.
     pub(super) occasion: Option<String>,
@@ -58,6 +66,12 @@ impl Core {
             advice: format!(
                 "To let them in: windrose subscription approve {id}\nTo refuse: windrose subscription deny {id}"
             ),
+            tidings: Some(Tidings::Application {
+                subscription: *id,
+                channel: channel.clone(),
+                applicant: terms.holder.clone(),
+                endpoint: terms.endpoint.clone(),
+            }),
             ..Notice::about(application)
         };
         let owners = {
@@ -70,7 +84,66 @@ impl Core {
                 "a request awaits approval, but no owner can be told; set `owners`"
             );
         }
-        try_join_all(owners.into_iter().map(|owner| self.tell(Party::Member(owner), &notice))).await.map(drop)
+        for owner in owners {
+            self.open_hosted(&owner).await?;
+            self.tell(owner, &notice).await?;
+        }
+        Ok(())
+    }
+
+    /// Tells the outlets among the endpoints of some subscriptions what became of them.
+    pub(super) async fn tell_outlets(
+        &self,
+        subscriptions: &[Arc<Subscription>],
+        turn: impl Fn(&Subscription) -> Turn,
+    ) -> Result<(), StoreError> {
+        let tell = |held: &Arc<Subscription>| {
+            let outlet =
+                held.terms.endpoint.clone().filter(|endpoint| self.state.read().person_at(endpoint) != *endpoint)?;
+            let channel = held.terms.scope.channel.clone();
+            let subject = format!("Your subscription to {channel} has changed");
+            let tidings = Some(Tidings::Change { subscription: held.id, channel, turn: turn(held) });
+            let notice = Notice { tag: "subscription-changed", subject, tidings, ..Notice::default() };
+            Some(async move { self.tell(Party::Outsider(outlet), &notice).await })
+        };
+        for group in subscriptions.chunks(super::PAGE) {
+            let told: Vec<_> = group.iter().filter_map(tell).collect();
+            try_join_all(told).await?;
+        }
+        Ok(())
+    }
+
+    /// Tells the sender of a personal event that its one way to its recipient has failed.
+    pub(crate) async fn tell_of_failure(&self, event: &Event, reason: &str) -> Result<(), StoreError> {
+        let (Some(recipient), None) = (&event.recipient, &event.handling.notice_to) else { return Ok(()) };
+        let sender = &event.sender.address;
+        let is_due = {
+            let state = self.state.read();
+            let ways: BTreeSet<_> =
+                state.personal_subscriptions(recipient, &event.channel).map(|held| &held.terms.endpoint).collect();
+            event.sender.verified && event.origin.link.is_none() && state.is_hosted(sender) && ways.len() == 1
+        };
+        if !is_due {
+            return Ok(());
+        }
+        let notice = Notice {
+            tag: "undelivered",
+            subject: format!("Your message did not reach {recipient}"),
+            advice: reason.into(),
+            details: json!({"event": event.id, "recipient": recipient}),
+            tidings: Some(Tidings::Undelivered { event: event.id }),
+            occasion: Some(event.id.to_string()),
+            ttl: None,
+        };
+        self.open_endpoint(sender).await?;
+        self.tell(Party::Outsider(sender.clone()), &notice).await
+    }
+
+    /// A hosted service can reach its people before they have ever come to it.
+    async fn open_hosted(&self, party: &Party) -> Result<(), StoreError> {
+        let mut addresses = self.state.read().directory.caller_for(party).addresses;
+        addresses.retain(|address| self.state.read().is_hosted(address));
+        try_join_all(addresses.iter().map(|address| self.open_endpoint(address))).await.map(drop)
     }
 
     pub(super) async fn tell_holder(&self, decided: &Subscription, verdict: Verdict, owner: &Party) -> Answer<()> {
@@ -82,7 +155,7 @@ impl Core {
         };
         let subject = format!("{owner} {deed} your subscription to {}", decided.terms.scope.channel);
         let advice = decided.reason.clone().unwrap_or_default();
-        self.tell(holder, &Notice { tag, subject, advice, ..Notice::about(decided) }).await
+        Ok(self.tell(holder, &Notice { tag, subject, advice, ..Notice::about(decided) }).await?)
     }
 
     pub(super) async fn tell_of_revocation(
@@ -93,16 +166,14 @@ impl Core {
         let notice = Notice {
             tag: "subscription-denied",
             subject: format!("{owner} revoked your grant for {channel}"),
-            advice: String::new(),
             details: json!({"channel": channel, "principal": principal}),
-            ttl: None,
-            occasion: None,
+            ..Notice::default()
         };
-        self.tell(principal.clone(), &notice).await
+        Ok(self.tell(principal.clone(), &notice).await?)
     }
 
-    pub(super) async fn tell(&self, party: Party, notice: &Notice) -> Answer<()> {
-        let Notice { tag, subject, advice, details, ttl, occasion } = notice;
+    pub(super) async fn tell(&self, party: Party, notice: &Notice) -> Result<(), StoreError> {
+        let Notice { tag, subject, advice, details, tidings, ttl, occasion } = notice;
         let content = Content {
             subject: Some(subject.clone()),
             text: format!("{subject}\n{advice}").trim_end().into(),
@@ -120,8 +191,10 @@ impl Core {
             handle: None,
             verified: true,
         };
-        let handling = Handling { sealed_at: Vec::new(), notice_to: Some(party) };
-        let event = self.original(&gateway, &notice_channel(), Draft { content, recipient, ttl: *ttl }, handling)?;
+        let handling =
+            Handling { notice_to: Some(party), tidings: tidings.clone().map(Box::new), ..Handling::default() };
+        let draft = Draft { content, recipient, ttl: *ttl, trail: None };
+        let event = self.original(&gateway, &notice_channel(), draft, handling).map_err(StoreError::failed)?;
         self.store.append(Batch { events: vec![event], dedupe })?.await?;
         Ok(())
     }
@@ -130,12 +203,9 @@ impl Core {
 impl Notice {
     fn about(Subscription { id, terms, changed, .. }: &Subscription) -> Self {
         Self {
-            tag: "",
-            subject: String::new(),
-            advice: String::new(),
             details: json!({"subscription": id, "channel": terms.scope.channel, "principal": terms.holder}),
-            ttl: None,
             occasion: Some(format!("{id} {changed}")),
+            ..Self::default()
         }
     }
 }

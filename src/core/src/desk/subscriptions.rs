@@ -11,7 +11,9 @@ use super::{Answer, Desk, Listed, Objection, carry_out, end_after};
 use crate::state::{Fact, State};
 use crate::store::Cursor;
 use crate::subscription::{Subscription, Terms};
-use crate::{Action, Address, Audience, Channel, Depth, Filter, Party, Ruling, Scope, Standing, SubscriptionId};
+use crate::{
+    Action, Address, Audience, Channel, Depth, Filter, Manner, Party, Ruling, Scope, Standing, SubscriptionId, Turn,
+};
 
 /// About half a gigabyte.
 const MAX_SUBSCRIPTIONS: usize = 500_000;
@@ -33,27 +35,42 @@ pub struct Wish {
     pub endpoint: Option<Address>,
     /// Seconds. Asking again renews it.
     pub lease: Option<u64>,
+    #[serde(skip)]
+    pub manner: Manner,
 }
 
-#[derive(Debug, Serialize)]
+impl Wish {
+    /// For all broadcasts at and below a channel.
+    pub fn new(channel: Channel, endpoint: Option<Address>) -> Self {
+        let (depth, audience, filter, manner) = Default::default();
+        Self { channel, depth, audience, filter, endpoint, lease: None, manner }
+    }
+}
+
+#[derive(Debug, Clone, Serialize)]
 pub struct SubscriptionView {
     pub id: SubscriptionId,
     pub state: Standing,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     awaiting: Vec<Awaited>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    principal: Option<Party>,
+    pub principal: Option<Party>,
     #[serde(flatten)]
-    scope: Scope,
-    audience: Audience,
-    filter: Filter,
+    pub scope: Scope,
+    pub audience: Audience,
+    pub filter: Filter,
     #[serde(skip_serializing_if = "Option::is_none")]
-    endpoint: Option<Address>,
+    pub endpoint: Option<Address>,
+    #[serde(skip)]
+    pub manner: Manner,
+    /// It is denied, or the rules leave no way to let it in.
+    #[serde(skip)]
+    pub is_shut_out: bool,
     /// Where to poll from.
     #[serde(skip_serializing_if = "Option::is_none")]
-    cursor: Option<Cursor>,
+    pub cursor: Option<Cursor>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    expires: Option<Timestamp>,
+    pub expires: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
 }
@@ -68,23 +85,59 @@ pub(super) enum Awaited {
 impl Desk {
     /// Subscribes, or applies. Asking again for the same changes nothing but the lease.
     pub async fn subscribe(self, wish: Wish) -> Answer<SubscriptionView> {
-        carry_out(self.shared_turn().await, async move {
-            let subscription = self.draw_up(wish)?;
-            let awaited = self.core.state.read().awaited_by(&subscription);
-            match &subscription.terms.endpoint {
-                Some(endpoint) if awaited.contains(&Awaited::Confirmation) => {
-                    self.send_code(endpoint, &Purpose::Subscription(&subscription)).await?;
-                }
-                Some(endpoint) if self.caller.addresses.contains(endpoint) => self.core.welcome(endpoint).await?,
-                _ => {}
+        carry_out(self.shared_turn().await, async move { self.enter(self.draw_up(wish)?).await }).await
+    }
+
+    /// Replaces one of the caller's subscriptions by another to the same channel and endpoint,
+    /// which goes on where the first had got to.
+    pub async fn revise(self, id: SubscriptionId, wish: Wish) -> Answer<SubscriptionView> {
+        carry_out(self.turn_alone().await, async move {
+            let (old, new) = (self.find(id)?, self.draw_up(wish)?);
+            let place = |Subscription { terms, .. }: &Subscription| {
+                (terms.holder.clone(), terms.scope.channel.clone(), terms.endpoint.clone())
+            };
+            if place(&old) != place(&new) {
+                return Err(Objection::Invalid("its holder, channel and endpoint stay; subscribe anew".into()));
             }
-            let view = self.save(subscription.clone()).await?;
-            if awaited.contains(&Awaited::Approval) {
-                self.core.tell_owners(&subscription).await?;
-            }
-            Ok(view)
+            let Subscription { id, terms, manner, ends, .. } = new;
+            let revised = Subscription { id, terms, manner, ends, ..old.clone() };
+            self.core.replace_subscription(old.into(), revised.clone().into()).await?;
+            self.save(revised).await
         })
         .await
+    }
+
+    /// Stores a subscription, and asks for what it awaits.
+    pub(super) async fn enter(&self, subscription: Subscription) -> Answer<SubscriptionView> {
+        let awaited = self.core.state.read().awaited_by(&subscription);
+        let is_own = |endpoint| self.caller.addresses.contains(&self.core.state.read().person_at(endpoint));
+        match &subscription.terms.endpoint {
+            Some(endpoint) if is_own(endpoint) => self.core.welcome_at(endpoint).await?,
+            Some(endpoint) if awaited.contains(&Awaited::Confirmation) => {
+                self.core.open_endpoint(endpoint).await?;
+                let person = self.core.state.read().person_at(endpoint);
+                self.send_code(&person, &Purpose::Subscription(&subscription)).await?;
+            }
+            _ => {}
+        }
+        let view = self.save(subscription.clone()).await?;
+        if awaited.contains(&Awaited::Approval) {
+            self.core.tell_owners(&subscription).await?;
+        }
+        Ok(view)
+    }
+
+    /// The caller's own, to whichever endpoint.
+    pub fn own_subscriptions(&self) -> Answer<Vec<SubscriptionView>> {
+        let (party, state) = (self.party()?, self.core.state.read());
+        Ok(state.views_of(state.subscriptions.held_by(&party)))
+    }
+
+    /// Those to exactly this channel, for its owners.
+    pub fn subscriptions_to(&self, channel: &Channel) -> Answer<Vec<SubscriptionView>> {
+        self.require(Action::Own, channel)?;
+        let state = self.core.state.read();
+        Ok(state.views_of(state.subscriptions.to(channel)))
     }
 
     /// The caller's own, and those on channels that they own, in the order of their ids.
@@ -116,7 +169,12 @@ impl Desk {
     /// A grant outlasts the subscription that applied for it.
     pub async fn unsubscribe(self, id: SubscriptionId) -> Answer<()> {
         carry_out(self.turn_alone().await, async move {
-            Ok(self.core.erase(vec![Fact::Subscription(self.find(id)?.into())]).await?)
+            let held = Arc::new(self.find(id)?);
+            self.core.erase(vec![Fact::Subscription(Arc::clone(&held))]).await?;
+            if held.terms.holder != self.caller.party() {
+                self.core.tell_outlets(&[held], |_| Turn::Ended).await?;
+            }
+            Ok(())
         })
         .await
     }
@@ -158,8 +216,8 @@ impl Desk {
         .await
     }
 
-    fn draw_up(&self, wish: Wish) -> Answer<Subscription> {
-        let Wish { channel, depth, audience, filter, endpoint, lease } = wish;
+    pub(super) fn draw_up(&self, wish: Wish) -> Answer<Subscription> {
+        let Wish { channel, depth, audience, filter, endpoint, lease, manner } = wish;
         filter.check().map_err(Objection::Invalid)?;
         let (ends, state) = (end_after("lease", lease)?, self.core.state.read());
         let decision = state.rules.decide(&self.caller, Action::Subscribe(depth), &channel);
@@ -191,7 +249,7 @@ impl Desk {
                 )));
             }
         };
-        Ok(Subscription { ends, network_address: self.caller.network_address, ..asked })
+        Ok(Subscription { ends, manner, network_address: self.caller.network_address, ..asked })
     }
 
     /// Stores a subscription in the standing that the rules give it.
@@ -226,7 +284,7 @@ impl State {
     pub(super) fn awaited_by(&self, subscription: &Subscription) -> Vec<Awaited> {
         let approval = (self.ruling_on(subscription) != Ruling::Allow).then_some(Awaited::Approval);
         let confirmation =
-            subscription.awaits_confirmation(&self.caller_of(subscription)).then_some(Awaited::Confirmation);
+            self.awaits_confirmation(subscription, &self.caller_of(subscription)).then_some(Awaited::Confirmation);
         approval.into_iter().chain(confirmation).collect()
     }
 
@@ -254,8 +312,20 @@ impl State {
         Subscription { standing: to, changed: Timestamp::now(), reason: None, ..moved }
     }
 
+    pub(super) fn is_shut_out(&self, subscription: &Subscription) -> bool {
+        match subscription.standing {
+            Standing::Pending => self.ruling_on(subscription) == Ruling::Deny,
+            standing => standing == Standing::Denied,
+        }
+    }
+
+    pub(crate) fn views_of<'a>(&self, held: impl Iterator<Item = &'a Arc<Subscription>>) -> Vec<SubscriptionView> {
+        let now = Timestamp::now();
+        held.filter(|held| !held.has_ended(now)).map(|held| self.view_of(held)).collect()
+    }
+
     fn view_of(&self, subscription: &Subscription) -> SubscriptionView {
-        let Subscription { id, terms, standing, since, ends, reason, .. } = subscription.clone();
+        let Subscription { id, terms, manner, standing, since, ends, reason, .. } = subscription.clone();
         SubscriptionView {
             id,
             state: standing,
@@ -265,6 +335,8 @@ impl State {
             audience: terms.audience,
             filter: terms.filter,
             endpoint: terms.endpoint,
+            manner,
+            is_shut_out: self.is_shut_out(subscription),
             cursor: (standing == Standing::Active).then_some(since),
             expires: ends,
             reason,

@@ -1,12 +1,12 @@
 //! Where an event went. Worked out from cursors and dead letters, so that it costs a delivery nothing.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
 use serde::Serialize;
 
 use super::{Answer, Desk, Objection};
-use crate::delivery::{DeadLetter, DeadLetters, Destination, Fate, Miss};
+use crate::delivery::{DeadLetter, DeadLetters, Destination, Fate, Miss, Spans};
 use crate::state::State;
 use crate::store::{Entry, Lookup};
 use crate::subscription::Subscription;
@@ -66,6 +66,8 @@ enum Place {
 pub enum Passage {
     Delivered,
     Waiting,
+    /// It is kept until its reader asks.
+    Unread,
     /// Its subscriber polls, and may read it.
     Readable,
     Filtered,
@@ -80,6 +82,8 @@ struct Inquiry<'a> {
     state: &'a State,
     entry: &'a Entry,
     letters: Vec<DeadLetter>,
+    /// By the keys of their records.
+    unread: HashMap<String, Spans>,
 }
 
 impl Desk {
@@ -90,12 +94,13 @@ impl Desk {
         let unknown = Objection::NotFound("event, or it has passed its `retain` time, or it is not yours to see");
         let entry = self.core.store.find(Lookup::Id(id)).await?.ok_or(unknown.clone())?;
         let letters = DeadLetters(&self.core.records).of_event(entry.cursor).await?;
+        let unread = self.core.records.list_with_keys(Spans::PREFIX).await?.into_iter().collect();
         let (state, event) = (self.core.state.read(), &entry.event);
         let is_known = event.sender.party() == Some(party) || state.may_read(&self.caller, &entry);
         if !is_known && !self.caller.admin {
             return Err(unknown);
         }
-        let inquiry = Inquiry { desk: self, state: &state, entry: &entry, letters };
+        let inquiry = Inquiry { desk: self, state: &state, entry: &entry, letters, unread };
         let stops = inquiry.links().chain(inquiry.subscriptions()).chain(inquiry.notified());
         let stop = |(place, (passage, reason)): (Place, Finding)| Stop {
             place: is_known.then_some(place),
@@ -167,8 +172,11 @@ impl Inquiry<'_> {
             return (Passage::Waiting, Some("no adapter delivers to this kind of address".into()));
         };
         let has_passed = destination.progress.lock().cursor >= self.entry.cursor;
+        let spans = self.unread.get(&Spans::key(&destination.target)).filter(|_| self.entry.event.is_broadcast());
+        let is_unread = spans.is_some_and(|spans| spans.holds(self.entry.cursor));
         match self.letters.iter().find(|letter| letter.target == destination.target) {
             Some(letter) if letter.fate != Fate::Replaying => (Passage::Dead, Some(letter.reason.clone())),
+            None if is_unread => (Passage::Unread, None),
             None if has_passed => (Passage::Delivered, None),
             _ => (Passage::Waiting, Some(destination.obstacle().unwrap_or_else(|| "it is on its way".into()))),
         }

@@ -51,12 +51,22 @@ pub(crate) async fn tidy(core: &Core, now: Timestamp) -> Result<(), StoreError> 
     }
     let deletions: Vec<_> = core.state.read().rules.deletions.values().cloned().collect();
     for deletion in deletions {
-        let oldest = core.store.read([Scope::tree(deletion.channel.clone())].into(), Cursor::START, 1).await?.entries;
-        if oldest.first().is_none_or(|oldest| oldest.cursor > deletion.through) {
+        if oldest_in(core, Scope::tree(deletion.channel.clone())).await? > deletion.through {
             core.erase(vec![Fact::Deletion(deletion)]).await?;
         }
     }
+    let channels: Vec<Channel> = core.state.read().withdrawals.channels().cloned().collect();
+    for channel in channels {
+        let oldest = oldest_in(core, Scope::exact(channel.clone())).await?;
+        let spent = core.state.read().withdrawals.before(&channel, oldest).map(Fact::Withdrawal).collect();
+        core.erase(spent).await?;
+    }
     Ok(())
+}
+
+async fn oldest_in(core: &Core, scope: Scope) -> Result<Cursor, StoreError> {
+    let page = core.store.read([scope].into(), Cursor::START, 1).await?;
+    Ok(page.entries.first().map_or(Cursor::END, |oldest| oldest.cursor))
 }
 
 fn expired(core: &Core, now: Timestamp) -> Vec<Fact> {
@@ -65,7 +75,7 @@ fn expired(core: &Core, now: Timestamp) -> Vec<Fact> {
         let endpoint = held.terms.endpoint.as_ref().and_then(|address| state.endpoint(address));
         held.standing == Standing::Pending
             && endpoint.is_some_and(|endpoint| is_past_codes(endpoint.asked.max(held.changed), now))
-            && held.awaits_confirmation(&state.caller_of(held))
+            && state.awaits_confirmation(held, &state.caller_of(held))
     };
     let subscriptions = state.subscriptions.all().filter(|held| held.has_ended(now) || was_never_confirmed(held));
     let tokens = state.directory.issued.values().filter(|issued| issued.has_expired(now));

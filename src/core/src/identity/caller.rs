@@ -37,6 +37,8 @@ pub struct Caller {
     pub(crate) admin: bool,
     pub(crate) network_address: Option<IpAddr>,
     pub(crate) link: Option<Name>,
+    /// They subscribe to the channel in question.
+    pub(crate) is_subscriber: bool,
     /// The issued token that they showed, which may be revoked while they wait.
     pub(crate) token: Option<Digest>,
 }
@@ -51,6 +53,7 @@ impl Caller {
             admin: false,
             network_address: None,
             link: None,
+            is_subscriber: false,
             token: None,
         }
     }
@@ -73,7 +76,7 @@ impl Caller {
         self.sender.principal.as_ref()
     }
 
-    pub(crate) fn party(&self) -> Option<Party> {
+    pub fn party(&self) -> Option<Party> {
         self.sender.party()
     }
 

@@ -166,6 +166,11 @@ impl Directory {
         }
     }
 
+    pub(crate) fn has_token(&self, name: &PrincipalName) -> bool {
+        self.profiles.get(name).is_some_and(|profile| profile.token.is_some())
+            || self.issued.values().any(|issued| issued.principal == *name)
+    }
+
     pub(crate) fn live_token(&self, digest: Digest, now: Timestamp) -> Option<&Issued> {
         self.issued.get(&digest).filter(|issued| !issued.has_expired(now))
     }
@@ -253,6 +258,7 @@ impl Directory {
             sender: Sender { address, principal: Some(name.clone()), name: None, handle: None, verified: true },
             network_address: None,
             link: None,
+            is_subscriber: false,
             token: None,
         }
     }

@@ -74,8 +74,7 @@ impl Breaker {
 
     /// Notes that `event` goes out at `now`.
     pub(crate) fn sending(&mut self, event: &Arc<Event>, now: Timestamp) {
-        // What did not come in by a link cannot have come round.
-        if event.origin.link.is_none() {
+        if !may_have_looped(event) {
             return;
         }
         let mut next = Chain {
@@ -106,7 +105,7 @@ impl Breaker {
     }
 
     pub(crate) fn resembles(event: &Event, earlier: &Event) -> bool {
-        event.origin.link.is_some() && event.content.text.contains(&earlier.content.text)
+        may_have_looped(event) && event.content.text.contains(&earlier.content.text)
     }
 
     fn continued_by(&self, event: &Event) -> Option<usize> {
@@ -114,6 +113,11 @@ impl Breaker {
             chain.sent <= event.time && is_within_period(chain, event.time) && Self::resembles(event, &chain.latest)
         })
     }
+}
+
+/// What did not come in by a link cannot have come round, and an amendment is taken in only once.
+fn may_have_looped(event: &Event) -> bool {
+    event.origin.link.is_some() && event.amendment().is_none()
 }
 
 fn is_within_period(chain: &Chain, time: Timestamp) -> bool {

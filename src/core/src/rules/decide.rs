@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::decision::{Action, Decision, Reason, Ruling};
+use super::decision::{Access, Action, Decision, Reason, Ruling};
 use super::table::{Key, Rule, Setting};
 use super::{Rules, Withheld};
 use crate::store::Entry;
@@ -28,9 +28,24 @@ impl Rules {
         let channel = &entry.event.channel;
         self.rises(entry, &scope.channel)?;
         self.may_read(caller, scope.depth, channel).map_err(Withheld::Refused)?;
-        match entry.event.handling.sealed_at.iter().all(|depth| self.has_key_to(caller, &channel.truncated(*depth))) {
-            true => Ok(()),
-            false => Err(Withheld::Sealed),
+        if self.opens(caller, channel, &entry.event.handling.sealed_at) { Ok(()) } else { Err(Withheld::Sealed) }
+    }
+
+    /// Whether a caller has the key to each gate that stood when an event was written.
+    pub(crate) fn opens(&self, caller: &Caller, channel: &Channel, sealed_at: &[usize]) -> bool {
+        sealed_at.iter().all(|depth| self.has_key_to(caller, &channel.truncated(*depth)))
+    }
+
+    pub(crate) fn access(&self, caller: &Caller, depth: Depth, channel: &Channel) -> Access {
+        let Decision { ruling, reason } = self.decide(caller, Action::Subscribe(depth), channel);
+        match (ruling, reason) {
+            (Ruling::Allow, _) => Access::Open,
+            (Ruling::Pending, _) => Access::OnApproval,
+            (_, Reason::List(rule)) if rule.list.deciding(caller).is_none() && !rule.set_on.channel.is_root() => {
+                Access::Unlisted
+            }
+            (_, Reason::NeedsGrant(_)) => Access::Unlisted,
+            _ => Access::Barred,
         }
     }
 

@@ -58,6 +58,18 @@ pub enum Ruling {
     Deny,
 }
 
+/// A ruling on reading, with as much of its reason as the caller is told.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Access {
+    Open,
+    /// An owner's grant would open it.
+    OnApproval,
+    /// It is for others.
+    Unlisted,
+    /// A `!` names them, or no rule lets anybody in.
+    Barred,
+}
+
 #[derive(Debug, Clone)]
 pub(super) enum Reason {
     NoRule(Key),

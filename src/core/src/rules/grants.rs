@@ -24,6 +24,11 @@ impl Grants {
         self.0.get(channel)?.get(party)
     }
 
+    /// Those who hold one for exactly this channel.
+    pub(crate) fn on(&self, channel: &Channel) -> impl Iterator<Item = &Party> {
+        self.0.get(channel).into_iter().flat_map(BTreeMap::keys)
+    }
+
     pub(crate) fn under(&self, top: &Channel) -> impl Iterator<Item = &Grant> {
         top.subtree_in(&self.0).flat_map(|(_, grants)| grants.values())
     }

@@ -6,7 +6,10 @@ use std::net::IpAddr;
 use ipnet::IpNet;
 use wildmatch::WildMatch;
 
-use crate::{Caller, Directory, Name, PrincipalName};
+use crate::{Caller, Directory, Name, Party, PrincipalName};
+
+pub(super) const ANYONE: &str = "anyone";
+pub(super) const SUBSCRIBER: &str = "role:subscriber";
 
 const MAX_ENTRIES: usize = 10_000;
 const MAX_ENTRY_BYTES: usize = 512;
@@ -27,18 +30,20 @@ enum Who {
     Network(IpNet),
     AnyLink,
     Link(Name),
+    Subscriber,
 }
 
 impl Who {
     fn parse(written: &str, known: &Known<'_>) -> Result<Self, String> {
         let Some((kind, value)) = written.split_once(':') else {
             return match written.to_ascii_lowercase().as_str() {
-                "anyone" => Ok(Self::Anyone),
+                ANYONE => Ok(Self::Anyone),
                 "authenticated" => Ok(Self::Authenticated),
                 _ => written.parse().map(Self::Principal),
             };
         };
         match kind.to_ascii_lowercase().as_str() {
+            _ if written.eq_ignore_ascii_case(SUBSCRIBER) => Ok(Self::Subscriber),
             "group" => match value.parse()? {
                 group if known.directory.has_group(&group) => Ok(Self::Group(group)),
                 group => Err(format!("nobody is in the group `{group}`; add it to a principal's `groups`")),
@@ -78,6 +83,7 @@ impl Who {
             Self::Network(network) => caller.network_address.is_some_and(|at| network.contains(&at)),
             Self::AnyLink => caller.link.is_some(),
             Self::Link(link) => caller.link.as_ref() == Some(link),
+            Self::Subscriber => caller.is_subscriber,
         }
     }
 }
@@ -97,6 +103,9 @@ impl Entry {
         }
         let denied = written.strip_prefix('!');
         let who = Who::parse(denied.unwrap_or(written).trim_start(), known)?;
+        if denied.is_some() && matches!(who, Who::Subscriber) {
+            return Err(format!("`{SUBSCRIBER}` cannot be denied, since anybody can unsubscribe; remove it"));
+        }
         Ok(Self { written: written.to_owned(), who, denies: denied.is_some() })
     }
 }
@@ -123,11 +132,13 @@ impl List {
         Self(written.iter().filter_map(|written| Entry::parse(written, known).ok()).collect())
     }
 
-    /// The principals that it names one by one.
-    pub(super) fn named(&self, directory: &Directory) -> impl Iterator<Item = PrincipalName> {
+    /// Those whom it names one by one.
+    pub(super) fn named(&self, directory: &Directory) -> impl Iterator<Item = Party> {
         self.0.iter().filter_map(|entry| match &entry.who {
-            Who::Principal(name) => Some(name.clone()),
-            Who::Addresses(pattern) => directory.principal_at(&pattern.to_string().parse().ok()?),
+            Who::Principal(name) => Some(Party::Member(name.clone())),
+            Who::Addresses(pattern) => {
+                directory.holder_of(directory.spell_address(&pattern.to_string().parse().ok()?).ok()?).party()
+            }
             _ => None,
         })
     }

@@ -3,7 +3,9 @@
 mod decide;
 mod decision;
 mod grants;
+mod item_rules;
 mod list;
+mod policy;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -15,14 +17,16 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::decision::Decision;
-pub use self::decision::{Action, Ruling};
+pub use self::decision::{Access, Action, Ruling};
 pub use self::grants::Grant;
 use self::grants::Grants;
+pub use self::item_rules::{ItemRules, SendLast};
 pub(crate) use self::list::Known;
+pub use self::policy::{Policy, Publishers, Readers, Role};
 pub use self::table::ChannelSettings;
 use self::table::{Key, Rule, Setting, Table};
 use crate::store::{Cursor, Entry};
-use crate::{Caller, Channel, Directory, Name, PrincipalName, SettingError};
+use crate::{Caller, Channel, Directory, Name, Party, SettingError};
 
 const DEFAULT_RETAIN: Duration = Duration::from_secs(7 * 24 * 3600);
 
@@ -103,6 +107,19 @@ impl Rules {
         self.made.get(channel).map(|table| &table.settings)
     }
 
+    /// The keys that a channel sets itself.
+    pub(crate) fn settings(&self, channel: &Channel) -> Option<&ChannelSettings> {
+        self.file_settings(channel).or_else(|| self.made_settings(channel))
+    }
+
+    pub(crate) fn item_rules(&self, channel: &Channel) -> ItemRules {
+        self.settings(channel).map(|settings| settings.items.clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn item_limit(&self, channel: &Channel) -> Option<usize> {
+        self.settings(channel)?.items.limit()
+    }
+
     pub(crate) fn in_file_under(&self, top: &Channel) -> impl Iterator<Item = &Channel> {
         top.subtree_in(&self.in_file).map(|(channel, _)| channel)
     }
@@ -130,11 +147,28 @@ impl Rules {
         self.in_file.iter().chain(&self.made).filter(move |(_, table)| lists_caller(table)).map(|(channel, _)| channel)
     }
 
+    /// Whether a channel's own `owners` makes the caller one.
+    pub(crate) fn listing_as_owner_on(&self, caller: &Caller, channel: &Channel) -> bool {
+        self.chain(Key::Owners, channel).any(|rule| rule.set_on.channel == *channel && rule.admits(caller))
+            && self.decide(caller, Action::Own, channel).allows()
+    }
+
+    /// The channels that have a grant for the caller, or a list that says something of them.
+    pub(crate) fn mentioning<'a>(&'a self, caller: &'a Caller) -> impl Iterator<Item = &'a Channel> {
+        let party = caller.party();
+        let mentions = move |(channel, table): &(&Channel, &Table)| {
+            let mut rules = [Key::Owners, Key::Publish, Key::Subscribe].into_iter().filter_map(|key| table.rule(key));
+            rules.any(|rule| rule.list.deciding(caller).is_some())
+                || party.as_ref().is_some_and(|party| self.grants.get(channel, party).is_some())
+        };
+        self.in_file.iter().chain(&self.made).filter(mentions).map(|(channel, _)| channel)
+    }
+
     /// The owners that can be named: those listed one by one, and those that the settings know.
-    pub(crate) fn owners_of(&self, channel: &Channel, directory: &Directory) -> BTreeSet<PrincipalName> {
+    pub(crate) fn owners_of(&self, channel: &Channel, directory: &Directory) -> BTreeSet<Party> {
         let named = self.chain(Key::Owners, channel).flat_map(|rule| rule.list.named(directory));
-        let owns = |name: &PrincipalName| self.decide(&directory.member(name), Action::Own, channel).allows();
-        named.chain(directory.listed().cloned()).filter(owns).collect()
+        let owns = |party: &Party| self.decide(&directory.caller_for(party), Action::Own, channel).allows();
+        named.chain(directory.listed().cloned().map(Party::Member)).filter(owns).collect()
     }
 
     /// Whether a link to `linked` takes what is said on `channel` below it today.
@@ -142,7 +176,8 @@ impl Rules {
         if self.gates(channel).any(|gate| !gate.channel.contains(linked)) {
             return Err(Withheld::Secure);
         }
-        let mut own_readers = self.above(channel).filter_map(|table| table.rule(Key::Subscribe));
+        let choosing = self.above(channel).filter(|table| table.is_in_file || table.settings.narrows_readers());
+        let mut own_readers = choosing.filter_map(|table| table.rule(Key::Subscribe));
         if own_readers.any(|rule| !rule.set_on.channel.contains(linked)) { Err(Withheld::OwnReaders) } else { Ok(()) }
     }
 

@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::list::{Entry, Known, List};
+use super::ItemRules;
+use super::list::{Entry, Known, List, SUBSCRIBER};
 use crate::{Caller, Channel, SettingError};
 
 /// A `[channel."PATH"]` table, or the same for a channel made at run time.
@@ -14,11 +15,11 @@ use crate::{Caller, Channel, SettingError};
 #[serde(default, deny_unknown_fields)]
 pub struct ChannelSettings {
     #[serde(skip_serializing_if = "Option::is_none")]
-    publish: Option<Vec<String>>,
+    pub(super) publish: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     publish_anywhere: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    subscribe: Option<Vec<String>>,
+    pub(super) subscribe: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     subscribe_tree: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -27,20 +28,33 @@ pub struct ChannelSettings {
     pub(crate) owners: Option<Vec<String>>,
     pub(crate) secure: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    retain: Option<String>,
+    pub(super) retain: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) title: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) description: Option<String>,
+    #[serde(skip_serializing_if = "ItemRules::is_default")]
+    pub(crate) items: ItemRules,
 }
 
 impl ChannelSettings {
     pub(crate) fn check(&self, known: &Known<'_>) -> Result<(), SettingError> {
         for (key, written) in self.lists() {
             List::check(written, known).map_err(|why| SettingError::new(key.name(), why))?;
+            if key != Key::Publish && written.iter().any(|entry| entry.to_ascii_lowercase().contains(SUBSCRIBER)) {
+                return Err(SettingError::new(key.name(), format!("`{SUBSCRIBER}` belongs in `publish` alone")));
+            }
+        }
+        if self.items.max.is_some_and(|max| !(1..=ItemRules::MOST).contains(&max)) {
+            let why = format!("`max` must be from 1 to {}; to keep none, set `persist = false`", ItemRules::MOST);
+            return Err(SettingError::new("items", why));
         }
         self.retain().map(drop)
     }
 
     /// Whether it keeps out some who could read the channel above.
     pub(crate) fn is_private(&self) -> bool {
-        self.secure || self.subscribe.is_some() || self.subscribe_tree.is_some()
+        self.secure || self.narrows_readers() || self.subscribe_tree.is_some()
     }
 
     fn lists(&self) -> impl Iterator<Item = (Key, &Vec<String>)> {
@@ -55,7 +69,7 @@ impl ChannelSettings {
         lists.into_iter().filter_map(|(key, list)| Some((key, list.as_ref()?)))
     }
 
-    fn retain(&self) -> Result<Option<Duration>, SettingError> {
+    pub(super) fn retain(&self) -> Result<Option<Duration>, SettingError> {
         let parse = |written: &String| {
             let why = || format!("{written:?} is not a time of a second or more; write it as \"7d\" or \"12h\"");
             let time = humantime::parse_duration(written).ok().filter(|time| *time >= Duration::from_secs(1));

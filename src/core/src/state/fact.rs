@@ -1,15 +1,17 @@
 //! What is decided at run time, one record each. The serde form is the stored format.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::identity::Issued;
+use crate::items::Withdrawal;
 use crate::rules::{Deletion, Grant};
 use crate::store::Cursor;
 use crate::subscription::Subscription;
-use crate::{Address, Channel, ChannelSettings, Digest, Name, PrincipalName};
+use crate::{Address, Availability, Channel, ChannelSettings, Digest, Name, PrincipalName};
 
 pub(super) const PREFIX: &str = "state/";
 
@@ -24,6 +26,7 @@ pub(crate) enum Fact {
     Proof(Address, PrincipalName),
     Subscription(Arc<Subscription>),
     Token(Issued),
+    Withdrawal(Withdrawal),
 }
 
 /// An address that we deliver to.
@@ -35,6 +38,12 @@ pub(crate) struct Endpoint {
     pub(crate) asked: Timestamp,
     /// The default subscriptions that it has been given. Absent until its own principal has used it.
     pub(crate) defaults: Option<Vec<Name>>,
+    /// It has been given a subscription to its principal's personal events, once.
+    #[serde(default)]
+    pub(crate) greeted: bool,
+    /// When it takes news, if its holder has chosen.
+    #[serde(default)]
+    pub(crate) news_while: Option<BTreeSet<Availability>>,
 }
 
 impl Fact {
@@ -48,6 +57,9 @@ impl Fact {
             Self::Proof(address, _) => ("proof", address.to_string()),
             Self::Subscription(subscription) => ("subscription", subscription.id.to_string()),
             Self::Token(issued) => ("token", issued.digest.to_string()),
+            Self::Withdrawal(Withdrawal { channel, of, .. }) => {
+                ("withdrawal", serde_json::json!([channel.key(), of]).to_string())
+            }
         };
         format!("{PREFIX}{kind}/{}", Digest::of(&[name.as_bytes()]))
     }

@@ -12,12 +12,13 @@ use futures::future::join_all;
 pub(crate) use self::fact::{Endpoint, Fact};
 use crate::delivery::Destination;
 use crate::gateway::{AdapterState, Core};
+use crate::items::Withdrawals;
 use crate::records::Records;
 use crate::routing::LegRoutes;
 use crate::rules::Known;
 use crate::store::{Cursor, Expect, StoreError};
 use crate::subscription::{Subscription, Subscriptions};
-use crate::{Address, Caller, Directory, Name, Rules, Standing};
+use crate::{Address, Caller, Directory, Name, Reach, Rules, Standing};
 
 const AT_ONCE: usize = 256;
 
@@ -30,6 +31,7 @@ pub(crate) struct State {
     /// The adapter that delivers to each scheme of address.
     pub(crate) carriers: HashMap<&'static str, Arc<AdapterState>>,
     pub(crate) subscriptions: Subscriptions,
+    pub(crate) withdrawals: Withdrawals,
     /// One has no destination while no adapter reaches it.
     endpoints: HashMap<Address, (Endpoint, Option<Arc<Destination>>)>,
 }
@@ -41,7 +43,7 @@ impl State {
 
     pub(crate) async fn load(&mut self, records: &Records) -> Result<(), StoreError> {
         // By the first digit of the digest, so that a large site's records are not all in memory twice.
-        for kind in ["channel", "deletion", "endpoint", "grant", "proof", "subscription", "token"] {
+        for kind in ["channel", "deletion", "endpoint", "grant", "proof", "subscription", "token", "withdrawal"] {
             for digit in 0..16 {
                 let facts = records.list(&format!("{}{kind}/{digit:x}", fact::PREFIX)).await?;
                 facts.into_iter().for_each(|fact| self.add(fact));
@@ -77,6 +79,16 @@ impl State {
         self.endpoints.values().filter_map(|(_, destination)| destination.as_ref())
     }
 
+    pub(crate) fn reach_of(&self, address: &Address) -> Option<Reach> {
+        self.carriers.get(address.scheme())?.reach
+    }
+
+    /// An outlet is left without one when its host leaves the settings.
+    fn carrier_of(&self, address: &Address) -> Option<&Arc<AdapterState>> {
+        let is_spelled = (self.reach_of(address)?.spell)(address.name()).is_ok();
+        self.carriers.get(address.scheme()).filter(|_| is_spelled)
+    }
+
     /// A subscription's holder, as the rules see them today.
     pub(crate) fn caller_of(&self, subscription: &Subscription) -> Caller {
         let holder = subscription.terms.holder.as_ref();
@@ -106,7 +118,7 @@ impl State {
                 let Endpoint { address, start, .. } = endpoint.clone();
                 let open = |carrier| Destination::of_endpoint(address.clone(), Arc::clone(carrier), start);
                 let destination =
-                    self.destination_at(&address).cloned().or_else(|| self.carriers.get(address.scheme()).map(open));
+                    self.destination_at(&address).cloned().or_else(|| self.carrier_of(&address).map(open));
                 self.endpoints.insert(address, (endpoint, destination));
             }
             Fact::Grant(grant) => self.rules.grants.add(grant),
@@ -118,6 +130,7 @@ impl State {
                 }
             }
             Fact::Token(issued) => drop(self.directory.issued.insert(issued.digest, issued)),
+            Fact::Withdrawal(withdrawal) => self.withdrawals.add(withdrawal),
         }
     }
 
@@ -132,6 +145,7 @@ impl State {
             Fact::Proof(address, _) => self.directory.set_prover(address, None),
             Fact::Subscription(subscription) => self.subscriptions.remove(subscription.id),
             Fact::Token(issued) => drop(self.directory.issued.remove(&issued.digest)),
+            Fact::Withdrawal(withdrawal) => self.withdrawals.remove(withdrawal),
         }
     }
 }
@@ -156,6 +170,19 @@ impl Core {
             corrected.extend(correction);
         }
         written.into_iter().try_for_each(|written| written.map(drop)).map(|()| corrected)
+    }
+
+    /// No event falls between the two. A crash may leave both, and an endpoint gets an event once anyway.
+    pub(crate) async fn replace_subscription(
+        &self,
+        old: Arc<Subscription>,
+        new: Arc<Subscription>,
+    ) -> Result<(), StoreError> {
+        let is_same = old.id == new.id;
+        let new = Fact::Subscription(new);
+        self.records.put(&new.key(), Expect::Anything, &new).await?;
+        self.state.write().add(new);
+        if is_same { Ok(()) } else { self.erase(vec![Fact::Subscription(old)]).await }
     }
 
     pub(crate) async fn erase(&self, facts: Vec<Fact>) -> Result<(), StoreError> {

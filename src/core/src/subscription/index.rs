@@ -57,6 +57,10 @@ impl Subscriptions {
         top.subtree_in(&self.by_channel).flat_map(|(_, group)| group.values())
     }
 
+    pub(crate) fn to(&self, channel: &Channel) -> impl Iterator<Item = &Arc<Subscription>> + use<'_> {
+        self.by_channel.get(channel).into_iter().flat_map(Group::values)
+    }
+
     /// Those that cover a channel, whatever their standing.
     pub(crate) fn covering<'a>(&'a self, channel: &'a Channel) -> impl Iterator<Item = &'a Arc<Subscription>> {
         let above = channel.lineage().filter_map(|key| self.by_channel.get(key)).flat_map(Group::values);

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::index::Subscriptions;
 use crate::store::Cursor;
-use crate::{Address, Audience, Caller, Digest, Filter, Party, Scope};
+use crate::{Address, Audience, Digest, Filter, Party, Scope};
 
 /// Derived from what is asked for, so that asking twice changes nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -39,6 +39,22 @@ pub enum Standing {
     Active,
     Paused,
     Denied,
+}
+
+/// How events are to be shown. Changing it does not make another subscription.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Manner {
+    /// With their text beside any payload.
+    pub with_text: bool,
+    /// What the holder is called, where others see who listens.
+    pub nick: Option<String>,
+}
+
+impl Manner {
+    fn is_plain(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 /// What is asked for.
@@ -70,6 +86,8 @@ impl Terms {
 pub(crate) struct Subscription {
     pub(crate) id: SubscriptionId,
     pub(crate) terms: Terms,
+    #[serde(default, skip_serializing_if = "Manner::is_plain")]
+    pub(crate) manner: Manner,
     /// Where the holder asked from, for `net:` rules.
     pub(crate) network_address: Option<IpAddr>,
     /// The endpoint has agreed, although it is not the holder's own.
@@ -92,6 +110,7 @@ impl Subscription {
         Self {
             id: terms.id(),
             terms,
+            manner: Manner::default(),
             network_address: None,
             confirmed: false,
             standing: Standing::Pending,
@@ -101,11 +120,6 @@ impl Subscription {
             ends: None,
             reason: None,
         }
-    }
-
-    /// `holder` is its holder as of today, whose addresses may have changed.
-    pub(crate) fn awaits_confirmation(&self, holder: &Caller) -> bool {
-        !self.confirmed && self.terms.endpoint.as_ref().is_some_and(|endpoint| !holder.addresses.contains(endpoint))
     }
 
     pub(crate) fn has_ended(&self, now: Timestamp) -> bool {

@@ -98,8 +98,8 @@ impl Store for Sqlite {
         self.readers.ask(move |connection| reads::page(connection, &scopes, after, head, limit))
     }
 
-    fn newest(&self, scope: Scope, limit: usize) -> Answer<Vec<Entry>> {
-        self.readers.ask(move |connection| reads::newest(connection, &scope, limit))
+    fn newest(&self, scope: Scope, through: Cursor, limit: usize) -> Answer<Vec<Entry>> {
+        self.readers.ask(move |connection| reads::newest(connection, &scope, through, limit))
     }
 
     fn newest_by_channel(&self, top: Channel, after: Option<Channel>, limit: usize) -> Answer<Vec<Entry>> {

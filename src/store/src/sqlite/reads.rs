@@ -37,8 +37,8 @@ pub(super) fn page(
     Ok(Page { entries, next })
 }
 
-pub(super) fn newest(connection: &Connection, scope: &Scope, limit: usize) -> Result<Vec<Entry>> {
-    let seqs = select(connection, scope, End::Newest, (0, i64::MAX), limit)?;
+pub(super) fn newest(connection: &Connection, scope: &Scope, through: Cursor, limit: usize) -> Result<Vec<Entry>> {
+    let seqs = select(connection, scope, End::Newest, (0, seq(through)), limit)?;
     let (mut entries, _) = load(connection, seqs.into_iter().rev().take(limit))?;
     entries.reverse();
     Ok(entries)

@@ -37,10 +37,10 @@ impl Adapter for Puppet {
 /// channels' rules in TOML.
 pub(crate) async fn open(folder: &Path, tables: &str, legs: Vec<Arc<Leg>>) -> (Gateway, Port, Outbox) {
     let name: Name = "puppet".parse().unwrap();
-    let reach = Some(Reach { scheme: "chat", spell: |name| Ok(name.into()) });
+    let reach = Some(Reach::new("chat", |name| Ok(name.into())).hosted(|name| name.split('?').next().unwrap()));
     let mut site = Site {
         directory: Directory::new(vec![Scheme { name: "chat", ignores_case: true, home: Some("here".into()) }]),
-        adapters: vec![AdapterSite { name: name.clone(), kind: Puppet::TYPE, reach }],
+        adapters: vec![AdapterSite { name: name.clone(), kind: Puppet::TYPE, reach, amends: true }],
         legs,
         ..Site::default()
     };

@@ -1,0 +1,77 @@
+//! The stretches of the log that an endpoint passed while its reader took no news.
+
+use serde::{Deserialize, Serialize};
+
+use super::Target;
+use crate::store::Cursor;
+
+/// Beyond this the oldest run together, so some that were read may count as unread.
+const MAX_SPANS: usize = 1024;
+
+/// Each runs from after one cursor through the other. They are in order, and do not overlap.
+#[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Spans(pub(crate) Vec<(Cursor, Cursor)>);
+
+impl Spans {
+    pub(crate) const PREFIX: &str = "unread/";
+
+    pub(crate) fn key(target: &Target) -> String {
+        format!("{}{}", Self::PREFIX, target.key())
+    }
+
+    /// `joins` says that nothing was delivered since the last one that was added.
+    pub(super) fn add(&mut self, event: Cursor, joins: bool) {
+        if self.holds(event) {
+            return;
+        }
+        match self.0.last_mut() {
+            Some((_, through)) if joins && *through < event => *through = event,
+            _ => {
+                let place = self.0.partition_point(|(_, through)| *through < event);
+                self.0.insert(place, (event.just_before(), event));
+            }
+        }
+        if self.0.len() > MAX_SPANS {
+            let (after, _) = self.0.remove(0);
+            self.0.iter_mut().take(1).for_each(|oldest| oldest.0 = after);
+        }
+    }
+
+    pub(crate) fn holds(&self, event: Cursor) -> bool {
+        self.0.iter().any(|(after, through)| *after < event && event <= *through)
+    }
+
+    pub(crate) fn mark_read(&mut self, read: Cursor) {
+        self.0.retain(|(_, through)| *through > read);
+        self.0.iter_mut().for_each(|(after, _)| *after = read.max(*after));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn held(spans: &Spans) -> Vec<u64> {
+        (0..12).filter(|at| spans.holds(Cursor::from_position(*at))).collect()
+    }
+
+    #[test]
+    fn what_was_delivered_between_two_absences_is_not_unread() {
+        let mut spans = Spans::default();
+        // The last two are a repeat after a crash, and a replayed dead letter.
+        for (event, joins) in [(3, false), (5, true), (9, false), (10, true), (9, false), (1, true)] {
+            spans.add(Cursor::from_position(event), joins);
+        }
+        assert_eq!(held(&spans), [1, 3, 4, 5, 9, 10]);
+        spans.mark_read(Cursor::from_position(4));
+        assert_eq!(held(&spans), [5, 9, 10]);
+    }
+
+    #[test]
+    fn many_absences_lose_nothing() {
+        let mut spans = Spans::default();
+        let events = (1..3000).map(|at| Cursor::from_position(at * 2));
+        events.clone().for_each(|event| spans.add(event, false));
+        assert!(spans.0.len() == MAX_SPANS && events.into_iter().all(|event| spans.holds(event)));
+    }
+}

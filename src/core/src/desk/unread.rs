@@ -1,0 +1,100 @@
+//! News that waits for its reader: when an endpoint takes none, and reading what was kept.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Answer, Desk, Objection, Office, PAGE, carry_out};
+use crate::delivery::{Destination, Spans};
+use crate::state::{Endpoint, Fact};
+use crate::store::{Cursor, Entry};
+use crate::{Address, Event, Target};
+
+/// How ready somebody is for news.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Availability {
+    Chatty,
+    Online,
+    Away,
+    LongAway,
+    Busy,
+    Offline,
+}
+
+impl Availability {
+    const TAKE_NEWS_BY_DEFAULT: [Self; 4] = [Self::Chatty, Self::Online, Self::Away, Self::LongAway];
+}
+
+/// The oldest of what is unread.
+#[derive(Debug)]
+pub struct Unread {
+    pub events: Vec<Arc<Event>>,
+    pub has_more: bool,
+    /// For [`Desk::mark_read`].
+    pub through: Cursor,
+}
+
+impl Office {
+    /// The states in which an endpoint takes news.
+    pub fn news_while(&self, endpoint: &Address) -> BTreeSet<Availability> {
+        let chosen = self.core.state.read().endpoint(endpoint).and_then(|endpoint| endpoint.news_while.clone());
+        chosen.unwrap_or_else(|| Availability::TAKE_NEWS_BY_DEFAULT.into())
+    }
+
+    /// Whether to send an event now, or to report it as [`crate::Outcome::Unread`]. Personal ones never wait.
+    pub fn is_welcome(&self, event: &Event, endpoint: &Address, reader: Availability) -> bool {
+        !event.is_broadcast() || self.news_while(endpoint).contains(&reader)
+    }
+}
+
+impl Desk {
+    pub async fn take_news_while(self, endpoint: Address, states: BTreeSet<Availability>) -> Answer<()> {
+        carry_out(self.turn_alone().await, async move {
+            self.require_holder_of(&endpoint)?;
+            let chosen = Endpoint { news_while: Some(states), ..self.core.endpoint_at(&endpoint) };
+            Ok(self.core.record(vec![Fact::Endpoint(chosen)]).await?)
+        })
+        .await
+    }
+
+    /// Up to `limit` events that were kept for an endpoint, and that it may still have.
+    pub async fn unread(&self, endpoint: &Address, limit: usize) -> Answer<Unread> {
+        self.require_holder_of(endpoint)?;
+        let mut unread = Unread { events: Vec::new(), has_more: false, through: Cursor::START };
+        let Some(destination) = self.core.state.read().destination_at(endpoint).cloned() else { return Ok(unread) };
+        let spans: Spans = self.core.records.get(&Spans::key(&destination.target)).await?.unwrap_or_default();
+        let scopes = self.core.state.read().scopes_of(&destination);
+        for (mut after, through) in spans.0 {
+            while after < through {
+                let page = self.core.store.read(Arc::clone(&scopes), after, PAGE).await?;
+                for entry in page.entries.iter().filter(|it| it.cursor <= through && self.is_news(&destination, it)) {
+                    if unread.events.len() == limit {
+                        return Ok(Unread { has_more: true, ..unread });
+                    }
+                    unread.events.push(Arc::clone(&entry.event));
+                    unread.through = entry.cursor;
+                }
+                after = page.next;
+            }
+            unread.through = through;
+        }
+        Ok(unread)
+    }
+
+    pub async fn mark_read(&self, endpoint: &Address, through: Cursor) -> Answer<()> {
+        self.require_holder_of(endpoint)?;
+        let key = Spans::key(&Target::Endpoint(endpoint.clone()));
+        Ok(self.core.records.update(&key, |spans: &mut Spans| spans.mark_read(through)).await?)
+    }
+
+    fn is_news(&self, destination: &Destination, entry: &Entry) -> bool {
+        let state = self.core.state.read();
+        entry.event.is_broadcast() && state.is_wanted(destination, entry) && state.may_read(&self.caller, entry)
+    }
+
+    fn require_holder_of(&self, endpoint: &Address) -> Answer<()> {
+        if self.caller.addresses.contains(endpoint) { Ok(()) } else { Err(Objection::NotFound("address of yours")) }
+    }
+}
