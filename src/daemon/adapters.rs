@@ -12,6 +12,7 @@ use crate::settings::{Invalid, Table};
 const KINDS: &[Kind] = &[
     Kind::mounted::<windrose_queue::Queue>(),
     Kind::plain::<windrose_xmpp::Client>(),
+    Kind::plain::<windrose_xmpp::Component>(),
     Kind::plain::<windrose_zephyr::Client>(),
 ];
 

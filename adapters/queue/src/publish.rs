@@ -56,7 +56,9 @@ pub(crate) async fn publish(
     let durability = if is_ephemeral && key.is_none() { Durability::Ephemeral } else { Durability::Synced };
     let verdict = port.publish(&bearer.0, &channel, drafts, key, durability).await;
     let (status, mut receipts): (_, Vec<Value>) = match verdict.map_err(|refusal| bearer.refused(refusal))? {
-        Accepted::Stored(receipts) => (StatusCode::CREATED, receipts.iter().map(|receipt| json!(receipt)).collect()),
+        Accepted::Stored(receipts) | Accepted::Repeated(receipts) => {
+            (StatusCode::CREATED, receipts.iter().map(|receipt| json!(receipt)).collect())
+        }
         Accepted::Queued(ids) => (StatusCode::ACCEPTED, ids.iter().map(|id| json!({"id": id})).collect()),
     };
     Ok((status, Json(if is_array { json!({"events": receipts}) } else { receipts.pop().unwrap_or_default() })))

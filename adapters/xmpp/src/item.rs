@@ -2,43 +2,64 @@
 
 use tokio_xmpp::jid::{BareJid, Jid};
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Address, Channel, Claim, Content, Digest, Event, Inbound, Payload, Proof};
+use windrose_core::{Address, Channel, Claim, Content, Digest, Event, EventId, Inbound, Payload, Proof};
 
-use crate::SCHEME;
 use crate::atom::{self, ATOM, Entry};
 use crate::stanza::trail_in;
 use crate::xml::{Build, Element, descendants, element, parse_document, serialize};
+use crate::{SCHEME, words};
+
+/// Of a stanza that a hosted room keeps. It is no payload for an item.
+pub(crate) const STANZA_TYPE: &str = "application/xmpp+xml";
+const XML_TYPE: &str = "application/xml";
 
 pub(crate) fn write(event: &Event, path: &Channel) -> Element {
-    let payload = match xml_in(event) {
+    element("item", ns::PUBSUB).with("id", id_of(event, path)).holding(payload_of(event, path))
+}
+
+pub(crate) fn payload_of(event: &Event, path: &Channel) -> Element {
+    match xml_in(event) {
         Some(entry) if entry.is("entry", ATOM) && (!path.is_root() || trail_in(&entry).is_some()) => {
             atom::mark(entry, event, path)
         }
         Some(xml) => xml,
         None => atom::write(event, path),
-    };
-    let id = match event.content.key.as_deref().filter(|key| !key.is_empty()) {
-        // A key is one channel's, and a node holds a whole subtree. One from a link is already a node's.
-        Some(key) if !path.is_root() && event.origin.link.is_none() => format!("{path}/{key}"),
+    }
+}
+
+pub(crate) fn id_of(event: &Event, path: &Channel) -> String {
+    match event.content.key.as_deref().filter(|key| !key.is_empty()) {
+        // A key is one channel's, and a node holds a whole subtree. One from a link is already a node's,
+        // and the retraction of an event with no key has its id for one.
+        Some(key) if !path.is_root() && event.origin.link.is_none() && key.parse::<EventId>().is_err() => {
+            format!("{path}/{key}")
+        }
         Some(key) => key.to_owned(),
         None => event.id.to_string(),
+    }
+}
+
+/// What an item says that is published on a node of ours.
+pub(crate) fn content_of(xml: Option<&Element>) -> Content {
+    let Some(xml) = xml else {
+        let nothing = Payload { media_type: XML_TYPE.into(), bytes: Vec::new() };
+        return Content { text: "(an item with no payload)".into(), payload: Some(nothing), ..Content::default() };
     };
-    element("item", ns::PUBSUB).with("id", id).holding(payload)
+    let Entry { path, mut content, .. } = entry_of(xml);
+    // The node names the channel, so a lone category is only a tag.
+    content.tags.extend((content.tags.is_empty() && !path.is_root()).then(|| path.to_foreign()));
+    content
+}
+
+/// Whether it was published with no payload.
+pub(crate) fn is_bare(event: &Event) -> bool {
+    event.content.payload.as_ref().is_some_and(|payload| payload.media_type == XML_TYPE && payload.bytes.is_empty())
 }
 
 /// An item that `service` gave us. One without a payload says nothing.
 pub(crate) fn read(item: &Element, service: &BareJid) -> Option<Inbound> {
     let xml = item.children().next()?;
-    let is_entry = xml.is("entry", ATOM);
-    let Entry { path, mut content, author, updated } = match is_entry {
-        true => atom::read(xml),
-        false => Entry { path: Channel::root(), content: Content::default(), author: None, updated: None },
-    };
-    let media_type = if is_entry { "application/atom+xml" } else { "application/xml" };
-    let payload = Payload { media_type: media_type.into(), bytes: serialize(xml) };
-    if content.text.is_empty() {
-        content.text = Some(words_in(xml)).filter(|words| !words.is_empty()).unwrap_or_else(|| payload.as_text());
-    }
+    let Entry { path, content, author, updated } = entry_of(xml);
     let publisher = item.attr("publisher").and_then(|publisher| publisher.parse::<Jid>().ok());
     let claim =
         |jid: &BareJid, proof| Claim { address: Address::new(SCHEME, jid.as_str()), proof, name: None, handle: None };
@@ -50,7 +71,7 @@ pub(crate) fn read(item: &Element, service: &BareJid) -> Option<Inbound> {
             }
             None => author.map(|author| Claim { handle: Some(author), ..claim(service, Proof::None) }),
         },
-        content: Content { key: item.attr("id").map(str::to_owned), payload: Some(payload), ..content },
+        content: Content { key: item.attr("id").map(str::to_owned), ..content },
         sent: updated,
         native_id: None,
         trail: trail_in(xml),
@@ -68,20 +89,25 @@ pub(crate) fn fingerprint(item: &Element) -> Digest {
     Digest::of(&parts.into_iter().map(str::as_bytes).collect::<Vec<_>>())
 }
 
+fn entry_of(xml: &Element) -> Entry {
+    let (mut entry, media_type) = match xml.is("entry", ATOM) {
+        true => (atom::read(xml), "application/atom+xml"),
+        false => (Entry { path: Channel::root(), content: Content::default(), author: None, updated: None }, XML_TYPE),
+    };
+    let payload = Payload { media_type: media_type.into(), bytes: serialize(xml) };
+    if entry.content.text.is_empty() {
+        entry.content.text =
+            Some(words::of(xml)).filter(|words| !words.is_empty()).unwrap_or_else(|| payload.as_text());
+    }
+    entry.content.payload = Some(payload);
+    entry
+}
+
 fn xml_in(event: &Event) -> Option<Element> {
     let Payload { media_type, bytes } = event.content.payload.as_ref()?;
     let essence = media_type.split(';').next()?.trim().to_ascii_lowercase();
-    (essence.ends_with("/xml") || essence.ends_with("+xml")).then(|| parse_document(bytes))?
-}
-
-/// The text of each part. A part with text of its own is mixed content, and is kept as it reads.
-fn words_in(element: &Element) -> String {
-    let is_mixed = element.texts().any(|text| !text.trim().is_empty());
-    let parts = element
-        .nodes()
-        .map(|node| node.as_text().map_or_else(|| node.as_element().map(words_in), |text| Some(text.to_owned())));
-    let parts: Vec<String> = parts.flatten().filter(|part| is_mixed || !part.trim().is_empty()).collect();
-    parts.join(if is_mixed { "" } else { "\n" }).trim().to_owned()
+    let is_xml = essence.ends_with("/xml") || (essence.ends_with("+xml") && essence != STANZA_TYPE);
+    is_xml.then(|| parse_document(bytes))?
 }
 
 #[cfg(test)]

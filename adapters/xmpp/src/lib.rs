@@ -1,13 +1,19 @@
 //! The XMPP adapter.
 
 mod atom;
+mod blame;
 mod client;
+mod component;
+mod connection;
 mod item;
 mod line;
+mod localpart;
 mod stanza;
+mod words;
 mod xml;
 
 pub use client::Client;
+pub use component::Component;
 
 /// The scheme of addresses such as `xmpp:alice@example.org`.
 pub const SCHEME: &str = "xmpp";

@@ -10,6 +10,7 @@ use crate::xml::{Build, Element, element};
 
 const UNSTYLED: &str = "urn:xmpp:styling:0";
 
+const MAX_THREAD_BYTES: usize = 256;
 const MAX_PART_BYTES: usize = 32 * 1024;
 /// Escaping can make text five times as long, and the stanza has other parts too.
 const STANZA_TO_TEXT: usize = 6;
@@ -19,26 +20,47 @@ const MAX_INSTANCE_DEPTH: usize = 16;
 
 /// One line, or several if the text is long. Each names the author.
 pub(crate) fn write(event: &Event, path: &Channel, max_stanza_bytes: usize) -> Vec<String> {
-    let prefix = if path.is_root() { String::new() } else { format!("[{}] ", spell(path)) };
-    let (author, body) = (event.sender.label(), event.content.body());
-    let text = set_off_lookalikes(&printable(&body));
-    let (mut rest, mut lines) = (&*text, Vec::new());
+    let text = set_off_lookalikes(&printable(&event.content.body()));
+    cut(&format!("{}{}: ", prefix(path), event.sender.label()), &text, max_stanza_bytes)
+}
+
+/// For where the stanza's sender shows the author.
+pub(crate) fn write_unsigned(event: &Event, path: &Channel, max_stanza_bytes: usize) -> Vec<String> {
+    cut(&prefix(path), &printable(&event.content.body()), max_stanza_bytes)
+}
+
+/// Parts that each fit a stanza, and start with `head`.
+pub(crate) fn cut(head: &str, text: &str, max_stanza_bytes: usize) -> Vec<String> {
+    let (mut rest, mut lines) = (text, Vec::new());
     while lines.is_empty() || !rest.is_empty() {
         let part;
         (part, rest) = rest.split_at(rest.floor_char_boundary(MAX_PART_BYTES.min(max_stanza_bytes / STANZA_TO_TEXT)));
-        lines.push(format!("{prefix}{author}: {part}"));
+        lines.push(format!("{head}{part}"));
     }
     lines
 }
 
+pub(crate) fn id_of_part(whole: impl std::fmt::Display, part: usize) -> String {
+    if part == 0 { whole.to_string() } else { format!("{whole}-{part}") }
+}
+
 /// The stanza that carries a line.
 pub(crate) fn message(kind: &str, to: &str, id: &str, line: &str, event: &Event) -> Element {
-    let thread = event.content.thread.iter().map(|thread| element("thread", ns::JABBER_CLIENT).saying(thread));
+    let origin = element("origin-id", ns::SID).with("id", id);
+    plain_message(kind, to, id, line, event).holding(element("unstyled", UNSTYLED)).holding(origin)
+}
+
+/// Without what only the stanza's first sender should add.
+pub(crate) fn plain_message(kind: &str, to: &str, id: &str, line: &str, event: &Event) -> Element {
+    let thread = event
+        .content
+        .thread
+        .iter()
+        .filter(|thread| thread.len() <= MAX_THREAD_BYTES)
+        .map(|thread| element("thread", ns::JABBER_CLIENT).saying(thread));
     (element("message", ns::JABBER_CLIENT).with("type", kind).with("to", to).with("id", id))
         .holding(element("body", ns::JABBER_CLIENT).saying(line))
         .holding_all(thread)
-        .holding(element("unstyled", UNSTYLED))
-        .holding(element("origin-id", ns::SID).with("id", id))
         .holding(trail_element(&event.origin.trail))
 }
 
@@ -65,6 +87,10 @@ fn set_off_lookalikes(text: &str) -> String {
         if looks_relayed { format!("  {line}") } else { line.to_owned() }
     };
     text.split_inclusive(['\n', '\u{2028}', '\u{2029}']).enumerate().map(set_off).collect()
+}
+
+fn prefix(path: &Channel) -> String {
+    if path.is_root() { String::new() } else { format!("[{}] ", spell(path)) }
 }
 
 /// An instance must not be able to end its bracket, and so pose as the author.

@@ -3,18 +3,32 @@
 use std::fmt;
 
 use jiff::Timestamp;
+use rxml::{Namespace, NcName};
 use tokio_xmpp::jid::Jid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::Trail;
+use windrose_core::{SettingError, Trail};
 
 use crate::xml::{Build, Element, element};
 
 /// Of the element in which the trail travels.
 pub(crate) const WINDROSE: &str = "urn:windrose:0";
+pub(crate) const SHIM: &str = "http://jabber.org/protocol/shim";
 /// Under the 256 KiB at which Prosody and ejabberd end a client's stream.
 pub(crate) const USUAL_STANZA_BYTES: usize = 200_000;
 /// RFC 6120 has every server take this much.
 pub(crate) const SAFE_STANZA_BYTES: usize = 10_000;
+
+/// Checks the setting `max_stanza_bytes`.
+pub(crate) fn stanza_limit(set: Option<usize>) -> Result<usize, SettingError> {
+    let why = || format!("every server takes {SAFE_STANZA_BYTES}; set at least that");
+    let limit = Some(set.unwrap_or(USUAL_STANZA_BYTES)).filter(|limit| *limit >= SAFE_STANZA_BYTES);
+    limit.ok_or_else(|| SettingError::new("max_stanza_bytes", why()))
+}
+
+/// The condition that a stream error names.
+pub(crate) fn stream_error(error: &Element) -> String {
+    format!("{:.40}", error.children().map(Element::name).find(|name| *name != "text").unwrap_or_default())
+}
 
 pub(crate) fn sender(stanza: &Element) -> Option<Jid> {
     stanza.attr("from")?.parse().ok()
@@ -61,6 +75,18 @@ pub(crate) fn trail_element(trail: &Trail) -> Element {
 
 pub(crate) fn trail_in(parent: &Element) -> Option<Trail> {
     parent.get_child("trail", WINDROSE)?.text().parse().ok()
+}
+
+/// For an element that may hold no child of ours.
+pub(crate) fn with_trail(mut request: Element, trail: &Trail) -> Element {
+    if let Ok(name) = NcName::try_from("trail") {
+        request.set_attr(Namespace::from(WINDROSE), name, trail.to_string());
+    }
+    request
+}
+
+pub(crate) fn trail_on(request: &Element) -> Option<Trail> {
+    request.attrs().get(WINDROSE, "trail")?.parse().ok()
 }
 
 /// What an error asks of its receiver (RFC 6120, 8.3.2).

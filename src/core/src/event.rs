@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use uuid::Uuid;
 
+use crate::desk::chat_channel;
 use crate::text::{one_line, reorders};
 use crate::{Address, Amendment, Channel, Name, Party, PrincipalName, Tidings, Trail};
 
@@ -101,6 +102,16 @@ impl Event {
     /// What a notice says, for a protocol that has its own way to say it.
     pub fn tidings(&self) -> Option<&Tidings> {
         self.handling.tidings.as_deref()
+    }
+
+    /// Whether it is the gateway's own word to somebody.
+    pub fn is_notice(&self) -> bool {
+        self.handling.notice_to.is_some()
+    }
+
+    /// Whether it is personal and about no channel in particular.
+    pub fn is_chat(&self) -> bool {
+        self.is_notice() || (self.recipient.is_some() && self.channel == chat_channel())
     }
 
     /// Whether it is for whoever may read its channel.

@@ -34,7 +34,7 @@ impl Filter {
         }
     }
 
-    pub(crate) fn passes(&self, event: &Event) -> bool {
+    pub fn passes(&self, event: &Event) -> bool {
         let Event { content, sender, .. } = event;
         let contains = |text: &str, part: &str| fold(text).contains(&fold(part));
         let subject = content.subject.as_deref().unwrap_or_default();

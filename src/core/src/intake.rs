@@ -58,15 +58,16 @@ pub enum Durability {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Accepted {
-    /// On disk, now or by an earlier try.
     Stored(Vec<Receipt>),
+    /// On disk by an earlier try.
+    Repeated(Vec<Receipt>),
     Queued(Vec<EventId>),
 }
 
 impl Accepted {
     pub fn first_id(&self) -> Option<EventId> {
         match self {
-            Self::Stored(receipts) => receipts.first().map(|receipt| receipt.id),
+            Self::Stored(receipts) | Self::Repeated(receipts) => receipts.first().map(|receipt| receipt.id),
             Self::Queued(ids) => ids.first().copied(),
         }
     }
@@ -127,11 +128,11 @@ impl Intake<'_> {
         self.store(batch, durability)
     }
 
-    pub(crate) fn chat(&self, caller: &Caller, recipient: PrincipalName, content: Content) -> Verdict {
+    pub(crate) fn chat(&self, caller: &Caller, draft: Draft) -> Verdict {
         let (state, channel) = (self.core.state.read(), chat_channel());
-        let is_reachable = state.personal_subscriptions(&recipient, &channel).next().is_some()
-            || state.directory.has_token(&recipient);
-        let draft = Draft { content, recipient: Some(recipient), ..Draft::default() };
+        let is_reachable = draft.recipient.as_ref().is_some_and(|name| {
+            state.personal_subscriptions(name, &channel).next().is_some() || state.directory.has_token(name)
+        });
         let batch = self.direct_batch(&state, caller, &channel, vec![draft], None);
         self.store(
             batch.and_then(|batch| if is_reachable { Ok(batch) } else { Err(Refusal::Unreachable) }),
@@ -215,7 +216,7 @@ impl Intake<'_> {
                 let counts = &adapter.meters.events;
                 let count = if appended.repeat { &counts.repeat } else { &counts.accepted };
                 count.increment(ids.len() as u64);
-                Ok(Accepted::Stored(appended.receipts))
+                Ok(if appended.repeat { Accepted::Repeated } else { Accepted::Stored }(appended.receipts))
             }),
         }
     }

@@ -12,8 +12,8 @@ use crate::intake::Intake;
 use crate::store::{Answer, Expect, Page, StoreError};
 use crate::subscription::Subscription;
 use crate::{
-    Address, Caller, Channel, Content, Digest, Draft, Durability, GatewayId, Inbound, Leg, LegHealth, Name, Objection,
-    Office, PrincipalName, Query, ReadError, SubscriptionView, Verdict,
+    Address, Caller, Channel, Digest, Draft, Durability, GatewayId, Inbound, Leg, LegHealth, Name, Objection, Office,
+    Query, ReadError, SubscriptionView, Verdict,
 };
 
 /// One adapter's handle on the gateway.
@@ -55,9 +55,9 @@ impl Port {
         self.intake().publish(caller, channel, drafts, idempotency_key, durability)
     }
 
-    /// Sends a person's words to a principal, if they have any way to get them.
-    pub fn chat(&self, caller: &Caller, recipient: PrincipalName, content: Content) -> Verdict {
-        self.intake().chat(caller, recipient, content)
+    /// Sends a person's words to the draft's recipient, if they have any way to get them.
+    pub fn chat(&self, caller: &Caller, draft: Draft) -> Verdict {
+        self.intake().chat(caller, draft)
     }
 
     /// Publishes what came in by a link. Acknowledge it to the peer only after the verdict, and
@@ -66,7 +66,8 @@ impl Port {
         self.intake().take_in(leg, inbound)
     }
 
-    /// Retracts one item that came in by a link, or all that did. Take nothing more in until it ends.
+    /// Retracts one item that came in by a link, or all that did. Await the verdicts on earlier
+    /// messages first, and take nothing more in until it ends.
     pub async fn take_back(&self, leg: &Leg, path: &Channel, item: Option<&str>) -> Result<(), Objection> {
         self.office.core.take_back(leg, path, item).await
     }

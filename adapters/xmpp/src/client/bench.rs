@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot::Receiver;
 use windrose_core::testing::leg;
-use windrose_core::{Channel, Event, LegHealth, Outcome, Parcel, Target};
+use windrose_core::{Channel, Event, Inbound, LegHealth, Outcome, Parcel, Target};
 
 use super::bookmark::Bookmark;
-use super::exchange::{Conversation, Exchange, Limits, Machine, Now};
+use super::exchange::{Arrival, Conversation, Exchange, Limits, Machine, Now};
 use crate::stanza::USUAL_STANZA_BYTES;
 use crate::xml::{Element, stanza};
 
@@ -68,9 +68,21 @@ impl Bench {
         report
     }
 
+    pub(super) fn messages(&self) -> impl Iterator<Item = &Inbound> {
+        self.conversation.exchange.to_take_in.iter().filter_map(|arrival| match arrival {
+            Arrival::Message(inbound) => Some(&**inbound),
+            Arrival::Retraction { .. } => None,
+        })
+    }
+
     /// Takes the texts that came in.
     pub(super) fn texts(&mut self) -> Vec<String> {
-        self.conversation.exchange.to_take_in.drain(..).map(|inbound| inbound.content.text).collect()
+        let text = |arrival| match arrival {
+            Arrival::Message(inbound) if inbound.path.is_root() => inbound.content.text,
+            Arrival::Message(inbound) => format!("[{}] {}", inbound.path, inbound.content.text),
+            Arrival::Retraction { item, .. } => format!("not {}", item.unwrap_or("any".into())),
+        };
+        self.conversation.exchange.to_take_in.drain(..).map(text).collect()
     }
 
     pub(super) fn health(&self) -> &LegHealth {

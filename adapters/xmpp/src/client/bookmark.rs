@@ -46,6 +46,12 @@ impl Bookmark {
         self.seen.drain(..self.seen.len().saturating_sub(most));
     }
 
+    /// An item that is gone keeps its place, but is news if it comes again. Without an id, all are gone.
+    pub(super) fn unsee(&mut self, id: Option<&str>) {
+        let id = id.map(|id| Digest::of(&[id.as_bytes()]).short());
+        self.seen.iter_mut().filter(|seen| id.is_none_or(|id| seen.0 == id)).for_each(|seen| seen.1 = 0);
+    }
+
     /// An id for the next message, which it gets again if it is read again from this bookmark.
     pub(super) fn next_id(&mut self, fingerprint: Digest) -> Digest {
         self.serial += 1;

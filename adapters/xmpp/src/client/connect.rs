@@ -15,19 +15,21 @@ use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
-
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
 use tokio_xmpp::parsers::stream_features::StreamFeatures;
 use tokio_xmpp::xmlstream::{StreamHeader, Timeouts, XmlStream, initiate_stream};
 use windrose_core::{Host, Secret, StartError};
 
-use super::connection::{Connection, Transport};
 use super::dns::{self, DEFAULT_PORT};
 use super::pacing::Pacer;
 use super::settings::Account;
+use crate::connection::{Connection, Transport};
 use crate::stanza::{Failure, has_type};
 use crate::xml::{Build, Element, Frame, element};
+
+/// A client's largest stanza can grow to 1.5 MB on the way, and a list of items holds many.
+const MAX_READ_BYTES: usize = 16 << 20;
 
 type Trouble = Box<dyn Error + Send + Sync>;
 
@@ -100,7 +102,7 @@ impl Connector {
             .with_channel_binding(ChannelBinding::None);
         let stream = tokio_xmpp::client_login(stream, features.sasl_mechanisms, credentials).await?;
         let (features, stream) = stream.send_header(self.header()).await?.recv_features::<Element>().await?;
-        Ok((Connection::new(stream.into_inner()), features))
+        Ok((Connection::new(stream.into_inner(), MAX_READ_BYTES), features))
     }
 
     async fn start(

@@ -11,16 +11,16 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::store::StoreError;
 use windrose_core::{Backoff, Outbox, Port};
 
-use super::blame::{Blame, Evidence};
 use super::connect::{Connector, Start};
-use super::connection::Connection;
 use super::exchange::Now;
 use super::journal::Journal;
 use super::pacing::Pacer;
 use super::remote::Remote;
 use super::session::{News, Profile, Session};
-use crate::stanza::iq;
-use crate::xml::{Build, Element, Frame, element, serialize};
+use crate::blame::{Blame, Evidence};
+use crate::connection::Connection;
+use crate::stanza::{SAFE_STANZA_BYTES, iq, stream_error};
+use crate::xml::{Build, Frame, element, serialize};
 
 const TICK: Duration = Duration::from_millis(250);
 const CONNECT_WITHIN: Duration = Duration::from_secs(20);
@@ -151,7 +151,7 @@ impl Driver {
             End::Broken(_) => Some(Evidence::Break),
             _ => None,
         };
-        if evidence.is_some_and(|evidence| self.blame.weigh(now(), evidence, &mut live.session, &live.pacer)) {
+        if evidence.is_some_and(|evidence| live.set_aside_culprit(evidence, &mut self.blame)) {
             // Resuming would send it again.
             end = End::Dismissed("one stanza keeps ending it, and is set aside".into());
         }
@@ -209,16 +209,13 @@ impl Driver {
     ) -> Result<(), End> {
         match frame {
             Frame::EndOfStream => return Err(io::Error::other("the server closed it").into()),
-            Frame::Whole(error) if error.is("error", ns::STREAM) => {
-                let condition = error.children().map(Element::name).find(|name| *name != "text");
-                return Err(End::Dismissed(format!("{:.40}", condition.unwrap_or_default())));
-            }
+            Frame::Whole(error) if error.is("error", ns::STREAM) => return Err(End::Dismissed(stream_error(&error))),
             Frame::Whole(request) if request.is("r", ns::SM) => {
                 pacer.acknowledgement().iter().for_each(|ack| connection.queue(ack))
             }
             Frame::Whole(answer) if answer.is("a", ns::SM) => pacer.handle_acknowledgement(&answer),
-            Frame::Whole(other) if !other.has_ns(ns::JABBER_CLIENT) => {}
-            Frame::Whole(stanza) => {
+            Frame::Whole(other) | Frame::Pruned(other) if !other.has_ns(ns::JABBER_CLIENT) => {}
+            Frame::Whole(stanza) | Frame::Pruned(stanza) => {
                 pacer.count_received();
                 session.handle_stanza(now(), &stanza);
             }
@@ -235,7 +232,7 @@ impl Driver {
     fn pass_on(&mut self, connection: &mut Connection, Live { session, pacer, .. }: &mut Live) -> Result<(), End> {
         let (mut changes, mut held) = (Vec::new(), Vec::new());
         while let Some(News { remote, to_take_in, found_gap, health, to_send_later }) = session.poll_news() {
-            to_take_in.iter().for_each(|inbound| self.journal.take_in(&remote, inbound));
+            to_take_in.iter().for_each(|arrival| self.journal.take_in(&remote, arrival));
             for leg in remote.listeners().filter(|_| found_gap) {
                 self.port.report_gap(Some(leg), "more was said while we were away than is kept there");
             }
@@ -258,6 +255,20 @@ impl Driver {
 }
 
 impl Live {
+    /// Counts the evidence against the largest stanza that the server may not have taken. Tells
+    /// whether that is now given up.
+    fn set_aside_culprit(&mut self, evidence: Evidence, blame: &mut Blame) -> bool {
+        let largest_unread = self.pacer.unacknowledged().max();
+        let is_suspect = |(size, _): &(usize, &str)| match evidence {
+            Evidence::Complaint => largest_unread.is_none_or(|largest| *size == largest),
+            Evidence::Break => Some(*size) == largest_unread && *size > SAFE_STANZA_BYTES,
+        };
+        let Some(id) = self.session.underway().filter(is_suspect).max().map(|(_, id)| id.to_owned()) else {
+            return false;
+        };
+        blame.weigh(&id, evidence).inspect(|outcome| self.session.give_up(now(), &id, outcome)).is_some()
+    }
+
     fn tick(&mut self) {
         let now = now();
         let elapsed = now.instant - std::mem::replace(&mut self.last_tick, now.instant);

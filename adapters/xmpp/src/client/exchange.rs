@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use windrose_core::{Backoff, Inbound, LegHealth, Outcome, Parcel, Target};
+use windrose_core::{Amendment, Backoff, Channel, Inbound, LegHealth, Outcome, Parcel, Target};
 
 use super::bookmark::Bookmark;
 use super::ledger::Ledger;
@@ -34,11 +34,27 @@ pub(super) trait Machine: Send {
     /// The stanzas that carry a parcel. Each needs an id that is the same on a repeat.
     fn compose(&mut self, to: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element>;
 
+    /// Like [`Self::compose`], for a parcel that says that an item is gone.
+    fn compose_retraction(&mut self, _: &Parcel, _: &mut Exchange) -> Option<Element> {
+        None
+    }
+
     /// One of those stanzas was refused, or never arrived.
     fn handle_refusal(&mut self, id: &str, failure: &Failure, exchange: &mut Exchange);
 
     /// Forgets all that it knows of the other side. The alarm starts it again.
     fn reset(&mut self);
+}
+
+/// What a room or node brings.
+#[derive(Debug, Clone)]
+pub(super) enum Arrival {
+    Message(Box<Inbound>),
+    /// Of one item, or of all.
+    Retraction {
+        path: Channel,
+        item: Option<String>,
+    },
 }
 
 /// What all exchanges of a session keep to.
@@ -60,7 +76,7 @@ pub(super) struct Exchange {
     pub(super) to_send: Vec<Vec<u8>>,
     /// What is to be sent must wait until the bookmark is on disk.
     pub(super) must_save_first: bool,
-    pub(super) to_take_in: Vec<Inbound>,
+    pub(super) to_take_in: Vec<Arrival>,
     /// The other side no longer had all that we missed.
     pub(super) found_gap: bool,
     pub(super) max_stanza_bytes: usize,
@@ -108,6 +124,10 @@ impl Exchange {
 
     pub(super) fn iq_id(&self, name: impl std::fmt::Display) -> String {
         format!("{name}@{}", self.index)
+    }
+
+    pub(super) fn take_in(&mut self, inbound: Inbound) {
+        self.to_take_in.push(Arrival::Message(inbound.into()));
     }
 
     pub(super) fn send(&mut self, stanza: &Element) {
@@ -240,7 +260,13 @@ impl Conversation {
             }
             for parcel in parcels {
                 let with_id = |stanza: &Element| (stanza.attr("id").unwrap_or_default().to_owned(), serialize(stanza));
-                let stanzas: Vec<_> = machine.compose(to, &parcel, exchange).iter().map(with_id).collect();
+                let stanzas = match parcel.event.amendment() {
+                    None => machine.compose(to, &parcel, exchange),
+                    Some(Amendment::Retraction { .. }) => Vec::from_iter(machine.compose_retraction(&parcel, exchange)),
+                    // The other side may hold items that were never ours.
+                    Some(Amendment::Purge | Amendment::Policy) => Vec::new(),
+                };
+                let stanzas: Vec<_> = stanzas.iter().map(with_id).collect();
                 if stanzas.iter().all(|(_, bytes)| (1..=exchange.max_stanza_bytes).contains(&bytes.len())) {
                     let to_send = exchange.ledger.enter(now.instant, parcel, stanzas, &exchange.bookmark.arrived);
                     exchange.to_send.extend(to_send);

@@ -7,9 +7,10 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::{self, BoxFuture, try_join_all};
 use windrose_core::store::StoreError;
-use windrose_core::{Inbound, Leg, LegHealth, Port, Refusal};
+use windrose_core::{Channel, Leg, LegHealth, Objection, Port, Refusal, Verdict};
 
 use super::bookmark::Bookmark;
+use super::exchange::Arrival;
 use super::remote::Remote;
 
 /// Beyond this, stanzas wait in the socket.
@@ -18,6 +19,8 @@ const MAX_STEPS: usize = 1024;
 enum Kind {
     Bookmarks,
     Stanzas(Vec<Vec<u8>>),
+    /// It is not begun until its turn: a retraction, or a message behind one.
+    InTurn,
     Other,
 }
 
@@ -25,12 +28,13 @@ pub(super) struct Journal {
     port: Port,
     steps: VecDeque<(Kind, BoxFuture<'static, Result<(), StoreError>>)>,
     saves_queued: usize,
+    in_turn: usize,
     released: Vec<Vec<u8>>,
 }
 
 impl Journal {
     pub(super) fn new(port: Port) -> Self {
-        Self { port, steps: VecDeque::new(), saves_queued: 0, released: Vec::new() }
+        Self { port, steps: VecDeque::new(), saves_queued: 0, in_turn: 0, released: Vec::new() }
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -49,13 +53,20 @@ impl Journal {
         Ok(saved.into_iter().next())
     }
 
-    pub(super) fn take_in(&mut self, remote: &Remote, inbound: &Inbound) {
+    pub(super) fn take_in(&mut self, remote: &Remote, arrival: &Arrival) {
         for leg in remote.listeners() {
-            let stored = self.port.take_in(leg, inbound.clone()).map(|verdict| match verdict {
-                Err(Refusal::Unavailable(error)) => Err(error),
-                _ => Ok(()),
-            });
-            self.steps.push_back((Kind::Other, stored.boxed()));
+            let (port, leg, arrival) = (self.port.clone(), Arc::clone(leg), arrival.clone());
+            let step = match arrival {
+                Arrival::Message(inbound) if self.in_turn == 0 => {
+                    (Kind::Other, stored(port.take_in(&leg, *inbound)).boxed())
+                }
+                Arrival::Message(inbound) => {
+                    (Kind::InTurn, async move { stored(port.take_in(&leg, *inbound)).await }.boxed())
+                }
+                Arrival::Retraction { path, item } => (Kind::InTurn, take_back(port, leg, path, item).boxed()),
+            };
+            self.in_turn += usize::from(matches!(step.0, Kind::InTurn));
+            self.steps.push_back(step);
         }
     }
 
@@ -103,11 +114,12 @@ impl Journal {
         match self.steps.pop_front()?.0 {
             Kind::Bookmarks => self.saves_queued -= 1,
             Kind::Stanzas(stanzas) => self.released.extend(stanzas),
+            Kind::InTurn => self.in_turn -= 1,
             Kind::Other => {}
         }
         if outcome.is_err() {
             self.steps.clear();
-            self.saves_queued = 0;
+            (self.saves_queued, self.in_turn) = (0, 0);
         }
         Some(outcome)
     }
@@ -116,6 +128,22 @@ impl Journal {
         while self.advance().await.transpose()?.is_some() {}
         Ok(())
     }
+}
+
+async fn stored(verdict: Verdict) -> Result<(), StoreError> {
+    match verdict.await {
+        Err(Refusal::Unavailable(error)) => Err(error),
+        _ => Ok(()),
+    }
+}
+
+async fn take_back(port: Port, leg: Arc<Leg>, path: Channel, item: Option<String>) -> Result<(), StoreError> {
+    match port.take_back(&leg, &path, item.as_deref()).await {
+        Err(Objection::Unavailable(error)) => return Err(error),
+        Err(objection) => tracing::warn!(link = %leg, %objection, "a retraction was refused"),
+        Ok(()) => {}
+    }
+    Ok(())
 }
 
 /// The legs under which a remote's bookmark is kept. What was said while only others were there is

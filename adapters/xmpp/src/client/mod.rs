@@ -2,17 +2,14 @@
 
 #[cfg(test)]
 mod bench;
-mod blame;
 mod bookmark;
 mod chats;
 mod connect;
-mod connection;
 mod dns;
 mod driver;
 mod exchange;
 mod journal;
 mod ledger;
-
 mod node;
 mod pacing;
 mod remote;
@@ -38,6 +35,7 @@ pub struct Client {
 
 impl Adapter for Client {
     const TYPE: &'static str = "xmpp-client";
+    const AMENDS: bool = true;
     type Settings = Settings;
     type LinkSettings = LinkSettings;
 

@@ -7,6 +7,8 @@ use tokio_xmpp::jid::{BareJid, FullJid};
 use windrose_core::text::one_line;
 use windrose_core::{Channel, Leg, SettingError};
 
+use crate::localpart;
+
 const FORMS: &str = "write xmpp:ROOM@SERVICE?join or xmpp:SERVICE?;node=NODE";
 
 /// Whom a stanza comes from, and the node that it is about.
@@ -41,7 +43,7 @@ impl Remotes {
     pub(super) fn add(&mut self, leg: Arc<Leg>, nick: Option<&str>, user: &str) -> Result<(), SettingError> {
         let is_node = leg.remote(|_| String::new()).contains(";node=");
         let spell = |channel: &Channel| {
-            let name = if is_node { channel.to_foreign() } else { escape_localpart(&channel.to_foreign()) };
+            let name = if is_node { channel.to_foreign() } else { localpart::escape(&channel.to_foreign()) };
             utf8_percent_encode(&name, NON_ALPHANUMERIC).to_string()
         };
         let source = parse(&leg.remote(spell)).map_err(|why| SettingError::new("remote", why))?;
@@ -89,15 +91,6 @@ fn parse(uri: &str) -> Result<Source, String> {
         None if query.eq_ignore_ascii_case("join") && jid.node().is_some() => Ok(Source { jid, node: None }),
         _ => Err(FORMS.into()),
     }
-}
-
-/// XEP-0106. Escaping every backslash keeps two channels from sharing a name.
-fn escape_localpart(name: &str) -> String {
-    let escape = |character: char| match " \"&'/:<>@\\".contains(character) {
-        true => format!("\\{:02x}", u32::from(character)),
-        false => character.to_string(),
-    };
-    name.chars().map(escape).collect()
 }
 
 #[cfg(test)]

@@ -8,11 +8,11 @@ use std::time::Duration;
 
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{GatewayId, Inbound, LegHealth, LegId, Outcome, Target, Window};
+use windrose_core::{GatewayId, LegHealth, LegId, Outcome, Target, Window};
 
 use super::bookmark::Bookmark;
 use super::chats::Chats;
-use super::exchange::{Conversation, Exchange, Limits, Machine, Now};
+use super::exchange::{Arrival, Conversation, Exchange, Limits, Machine, Now};
 use super::node::Node;
 use super::remote::{Place, Remote, Source};
 use super::room::Room;
@@ -35,7 +35,7 @@ pub(super) struct Profile {
 /// What one room or node wants done.
 pub(super) struct News {
     pub(super) remote: Arc<Remote>,
-    pub(super) to_take_in: Vec<Inbound>,
+    pub(super) to_take_in: Vec<Arrival>,
     pub(super) found_gap: bool,
     /// If it has changed.
     pub(super) health: Option<LegHealth>,
@@ -185,8 +185,10 @@ impl Session {
             return Some(CHATS);
         }
         let room = Source { jid, node: None };
-        let node = || stanza.get_child("event", ns::PUBSUB_EVENT)?.children().next()?.attr("node").map(str::to_owned);
-        self.by_source.get(&room).or_else(|| self.by_source.get(&Source { node: node(), ..room })).copied()
+        self.by_source
+            .get(&room)
+            .or_else(|| self.by_source.get(&Source { node: Node::named_in(stanza), ..room }))
+            .copied()
     }
 
     fn with_seat(&mut self, index: Option<usize>, step: impl FnOnce(&mut Conversation)) {

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use tokio_xmpp::jid::BareJid;
 use windrose_core::{Host, Secret, SecretSource, SettingError};
 
-use crate::stanza::{SAFE_STANZA_BYTES, USUAL_STANZA_BYTES};
+use crate::stanza::stanza_limit;
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -40,13 +40,7 @@ pub(super) struct Account {
 impl Settings {
     pub(super) fn check(self) -> Result<Account, SettingError> {
         let Self { jid, password, password_file, server, ca_file, max_stanza_bytes } = self;
-        let max_stanza_bytes = max_stanza_bytes.unwrap_or(USUAL_STANZA_BYTES);
-        if max_stanza_bytes < SAFE_STANZA_BYTES {
-            return Err(SettingError::new(
-                "max_stanza_bytes",
-                format!("every server takes {SAFE_STANZA_BYTES}; set at least that"),
-            ));
-        }
+        let max_stanza_bytes = stanza_limit(max_stanza_bytes)?;
         let (user, jid) = (jid.parse::<BareJid>().ok())
             .and_then(|jid| Some((jid.node()?.to_string(), jid)))
             .ok_or_else(|| SettingError::new("jid", "write the account as NAME@DOMAIN, with no resource"))?;

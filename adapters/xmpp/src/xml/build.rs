@@ -12,6 +12,7 @@ pub(crate) fn element(name: &str, namespace: &str) -> Element {
 pub(crate) trait Build {
     /// Prosody passes a line break in an attribute on as a blank, so we write none.
     fn with(self, attribute: &'static str, value: impl AsRef<str>) -> Self;
+    fn with_any(self, attribute: &'static str, value: Option<impl AsRef<str>>) -> Self;
     fn saying(self, text: &str) -> Self;
     fn holding(self, child: Element) -> Self;
     fn holding_all(self, children: impl IntoIterator<Item = Element>) -> Self;
@@ -23,6 +24,10 @@ impl Build for Element {
             self.set_attr(Namespace::NONE, name, one_line(value.as_ref()));
         }
         self
+    }
+
+    fn with_any(self, attribute: &'static str, value: Option<impl AsRef<str>>) -> Self {
+        value.into_iter().fold(self, |element, value| element.with(attribute, value))
     }
 
     fn saying(mut self, text: &str) -> Self {

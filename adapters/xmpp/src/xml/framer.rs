@@ -8,13 +8,11 @@ use tokio_util::codec::Decoder;
 use super::tree::parse_stanza;
 use super::{Element, MAX_DEPTH};
 
-/// A client's largest stanza can grow to 1.5 MB on the way, and a list of items holds many.
-const MAX_STANZA_BYTES: usize = 16 << 20;
-
 #[derive(Debug, PartialEq)]
 pub(crate) enum Frame {
-    /// With whatever lay too deep left out.
     Whole(Element),
+    /// With whatever lay too deep left out.
+    Pruned(Element),
     /// Too large or not well-formed. Its opening tag may still say what it was.
     Unreadable(Option<Element>),
     EndOfStream,
@@ -37,6 +35,7 @@ enum Inside {
 /// Starts after the stream's header.
 #[derive(Debug, Default)]
 pub(crate) struct Framer {
+    max_stanza_bytes: usize,
     inside: Inside,
     last_two: [u8; 2],
     depth: usize,
@@ -45,6 +44,7 @@ pub(crate) struct Framer {
     head_end: Option<usize>,
     too_deep_from: Option<usize>,
     is_too_large: bool,
+    is_pruned: bool,
 }
 
 impl Decoder for Framer {
@@ -59,12 +59,16 @@ impl Decoder for Framer {
 }
 
 impl Framer {
+    pub(crate) fn new(max_stanza_bytes: usize) -> Self {
+        Self { max_stanza_bytes, ..Self::default() }
+    }
+
     fn take(&mut self, byte: u8) -> Option<Frame> {
         if self.depth == 0 && self.inside == Inside::Text {
             // Blanks between stanzas only keep the connection alive.
             self.stanza.clear();
         }
-        self.is_too_large |= self.stanza.len() == MAX_STANZA_BYTES;
+        self.is_too_large |= self.stanza.len() == self.max_stanza_bytes;
         if !self.is_too_large {
             self.stanza.push(byte);
         }
@@ -113,14 +117,15 @@ impl Framer {
         self.depth = depth;
         if let Some(start) = self.too_deep_from.take_if(|_| depth == MAX_DEPTH) {
             self.stanza.truncate(start);
+            self.is_pruned = true;
         }
-        (depth == 0).then(|| std::mem::take(self).finish())
+        (depth == 0).then(|| std::mem::replace(self, Self::new(self.max_stanza_bytes)).finish())
     }
 
     fn finish(self) -> Frame {
         let head = || parse_stanza(&[self.stanza.get(..self.head_end?)?, b"/>"].concat());
         let whole = if self.is_too_large { None } else { parse_stanza(&self.stanza) };
-        whole.map_or_else(|| Frame::Unreadable(head()), Frame::Whole)
+        whole.map_or_else(|| Frame::Unreadable(head()), if self.is_pruned { Frame::Pruned } else { Frame::Whole })
     }
 }
 
@@ -129,8 +134,10 @@ mod tests {
     use super::*;
     use crate::xml::{descendants, stanza};
 
+    const MAX_STANZA_BYTES: usize = 1 << 20;
+
     fn frames(stream: &[u8], chunk: usize) -> Vec<Frame> {
-        let (mut framer, mut frames) = (Framer::default(), Vec::new());
+        let (mut framer, mut frames) = (Framer::new(MAX_STANZA_BYTES), Vec::new());
         for chunk in stream.chunks(chunk) {
             let mut input = BytesMut::from(chunk);
             frames.extend(std::iter::from_fn(|| framer.decode(&mut input).unwrap()));
@@ -159,7 +166,7 @@ mod tests {
     #[test]
     fn what_lies_too_deep_is_left_out_and_the_rest_is_kept() {
         let deep = format!("<message>{}{}<body>hi</body></message>", "<a>".repeat(50_000), "</a>".repeat(50_000));
-        let Frame::Whole(message) = first_of_two(deep.as_bytes()) else { panic!("it was not read") };
+        let Frame::Pruned(message) = first_of_two(deep.as_bytes()) else { panic!("it was not read") };
         assert_eq!(descendants(&message).count(), MAX_DEPTH + 1);
         assert_eq!(message.get_child("body", "jabber:client").unwrap().text(), "hi");
     }

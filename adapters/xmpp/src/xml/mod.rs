@@ -10,7 +10,7 @@ mod tree;
 pub(crate) use build::{Build, element, serialize};
 pub(crate) use framer::{Frame, Framer};
 pub(crate) use tokio_xmpp::minidom::Element;
-pub(crate) use tree::{descendants, parse_document};
+pub(crate) use tree::{descendants, is_shallow, parse_document};
 
 /// Trees are walked and dropped by recursion, and one nested thousands deep kills ejabberd.
 const MAX_DEPTH: usize = 64;

@@ -5,6 +5,7 @@ use std::iter;
 
 use rxml::parser::CommentMode;
 use rxml::{Event, Options, Reader};
+use tokio_xmpp::parsers::ns;
 
 use super::{Element, MAX_DEPTH};
 
@@ -15,7 +16,7 @@ const MAX_NAMESPACE_BYTES: usize = 256;
 /// Leaves room for the stanza that will hold it.
 const MAX_DOCUMENT_DEPTH: usize = MAX_DEPTH - 8;
 
-/// A child of a client's stream, in the namespaces that the stream's header declares.
+/// A child of a stream. A component's are read as a client's.
 pub(super) fn parse_stanza(bytes: &[u8]) -> Option<Element> {
     const HEADER: &[u8] = b"<s xmlns='jabber:client' xmlns:stream='http://etherx.jabber.org/streams'>";
     let stream = HEADER.chain(bytes).chain(&b"</s>"[..]);
@@ -34,6 +35,7 @@ fn parse(input: impl BufRead, length: usize, max_depth: usize) -> Option<Element
         match event.ok()? {
             Event::StartElement(..) if open.len() == max_depth || elements == MAX_ELEMENTS => return None,
             Event::StartElement(_, (namespace, name), attributes) => {
+                let namespace = if namespace == ns::COMPONENT_ACCEPT { ns::JABBER_CLIENT } else { &namespace };
                 let mut element = Element::bare(name, &namespace[..namespace.floor_char_boundary(MAX_NAMESPACE_BYTES)]);
                 *element.attrs_mut() = attributes;
                 open.push(element);
@@ -48,6 +50,14 @@ fn parse(input: impl BufRead, length: usize, max_depth: usize) -> Option<Element
         }
     }
     root
+}
+
+/// Whether [`parse_document`] would take it back once it is written.
+pub(crate) fn is_shallow(root: &Element) -> bool {
+    let levels = iter::successors(Some(vec![root]), |level| {
+        Some(Vec::from_iter(level.iter().flat_map(|element| element.children()))).filter(|next| !next.is_empty())
+    });
+    levels.count() <= MAX_DOCUMENT_DEPTH
 }
 
 /// An element and all inside it, in the order in which they open.

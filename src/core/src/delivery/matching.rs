@@ -90,6 +90,8 @@ impl State {
         if entry.event.handling.notice_to.is_none() {
             self.rules.lets_through(&caller, &terms.scope, entry).map_err(Miss::Withheld)?;
         }
+        let below = entry.event.channel.depth().saturating_sub(terms.scope.channel.depth());
+        require(subscription.manner.levels.is_none_or(|levels| below <= levels), "it lies deeper than was asked for")?;
         require(terms.filter.passes(&entry.event), "the subscription's filter leaves it out")
     }
 

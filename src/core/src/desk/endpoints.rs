@@ -48,15 +48,16 @@ impl State {
 }
 
 impl Desk {
-    /// Notes that a principal has come to a hosted service. The first time, the address that they
-    /// came from gets the default subscriptions and, unless it has one, one to their personal events.
+    /// Whether the caller is a principal who has not been greeted at the address that they come from.
+    pub fn is_newcomer(&self) -> bool {
+        let state = self.core.state.read();
+        self.caller.principal().is_some() && !state.endpoint(&self.caller.sender.address).is_some_and(|it| it.greeted)
+    }
+
+    /// For a newcomer to a hosted service. Their address gets the default subscriptions and, unless it has one, one to their personal events.
     pub async fn greet(self) -> Answer<()> {
-        let address = self.caller.sender.address.clone();
-        let was_greeted = self.core.state.read().endpoint(&address).is_some_and(|endpoint| endpoint.greeted);
-        if was_greeted || self.caller.principal().is_none() {
-            return Ok(());
-        }
         carry_out(self.shared_turn().await, async move {
+            let address = self.caller.sender.address.clone();
             self.core.welcome(&address).await?;
             let personal = self.core.personal_default_for(&address).map(|held| Fact::Subscription(held.into()));
             self.core.record(personal.into_iter().collect()).await?;

@@ -9,7 +9,7 @@ use crate::event::Handling;
 use crate::gateway::Core;
 use crate::items::{Slot, Withdrawal};
 use crate::state::Fact;
-use crate::store::{Batch, Cursor, Expect, Lookup, StoreError};
+use crate::store::{Batch, Cursor, Lookup, StoreError};
 use crate::{Action, Amendment, Caller, Channel, Content, Depth, Digest, Draft, Event, EventId, Leg, Scope};
 
 /// About fifty megabytes.
@@ -52,10 +52,10 @@ impl Desk {
         Ok(Items { core: Arc::clone(&self.core), ids })
     }
 
-    /// The last broadcasts in a scope up to a cursor, oldest first.
-    pub async fn latest(&self, scope: &Scope, mut through: Cursor, limit: usize) -> Answer<Vec<Arc<Event>>> {
+    /// The last broadcasts in a scope up to a cursor or to now, oldest first.
+    pub async fn latest(&self, scope: &Scope, through: Option<Cursor>, limit: usize) -> Answer<Vec<Arc<Event>>> {
         self.require(Action::Subscribe(scope.depth), &scope.channel)?;
-        let mut found = Vec::new();
+        let (mut found, mut through) = (Vec::new(), through.unwrap_or(Cursor::END));
         for _ in 0..PAGES_BACK {
             let wanted = if found.len() < limit { limit } else { break };
             let mut page = self.core.store.newest(scope.clone(), through, wanted).await?;
@@ -106,8 +106,10 @@ impl Core {
     /// Only what stands is taken back, so a retraction that goes round a ring ends where it began.
     pub(crate) async fn take_back(&self, leg: &Leg, path: &Channel, item: Option<&str>) -> Answer<()> {
         let channel = leg.channel_for(path).map_err(|error| Objection::Invalid(error.to_string()))?;
-        // Writes are in order, so after this one, all that the link has brought is in the log.
-        self.records.put("probe", Expect::Anything, &Timestamp::now()).await?;
+        let channel = match item {
+            Some(item) => self.channel_holding(item, channel).await?,
+            None => channel,
+        };
         let shelf = self.shelf(&channel).await?;
         let named = item.map(|item| Digest::of(&[item.as_bytes()]));
         let mut events = Vec::new();
@@ -154,6 +156,19 @@ impl Core {
         let events = items.iter().map(entry).collect::<Answer<_>>()?;
         let appended = self.store.append(Batch { events, dedupe: None })?.await?;
         Ok(appended.receipts.last().map(|receipt| receipt.cursor).unwrap_or_default())
+    }
+
+    /// An item may have named a path below `top`, which its retraction does not.
+    async fn channel_holding(&self, item: &str, top: Channel) -> Result<Channel, StoreError> {
+        let find = |channel: &Channel| self.store.find(Lookup::Key(channel.clone(), item.into()));
+        if find(&top).await?.is_none() {
+            for newest in self.store.newest_by_channel(top.clone(), None, super::PAGE).await? {
+                if let Some(found) = find(&newest.event.channel).await? {
+                    return Ok(found.event.channel.clone());
+                }
+            }
+        }
+        Ok(top)
     }
 
     async fn retract_for(&self, leg: &Leg, channel: &Channel, events: &[Arc<Event>]) -> Answer<()> {

@@ -75,13 +75,13 @@ impl Desk {
         Ok(state.rules.mentioning(&self.caller).filter(may_know).filter_map(role).collect())
     }
 
-    /// Changes all or none. Of a channel in the settings file, only the grants can change.
-    pub async fn set_roles(self, channel: Channel, roles: Vec<(Party, Option<Role>)>) -> Answer<()> {
+    /// Of a channel in the settings file, only the grants can change.
+    pub async fn set_role(self, channel: Channel, party: Party, role: Option<Role>) -> Answer<()> {
         carry_out(self.turn_alone().await, async move {
             self.require(Action::Own, &channel)?;
             let in_file = self.core.state.read().rules.file_settings(&channel).cloned();
-            let are_grants = roles.iter().all(|(_, role)| matches!(role, None | Some(Role::Member)));
-            if in_file.is_some_and(|settings| settings.secure) && are_grants {
+            let roles = vec![(party, role)];
+            if in_file.is_some_and(|settings| settings.secure) && matches!(role, None | Some(Role::Member)) {
                 self.follow_with_grants(&channel, &roles).await?;
                 return Ok(self.core.settle_under(&channel).await.map(drop)?);
             }

@@ -47,6 +47,8 @@ pub enum Standing {
 pub struct Manner {
     /// With their text beside any payload.
     pub with_text: bool,
+    /// From no more than this many levels below its channel.
+    pub levels: Option<usize>,
     /// What the holder is called, where others see who listens.
     pub nick: Option<String>,
 }

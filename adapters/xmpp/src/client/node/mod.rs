@@ -1,16 +1,18 @@
 //! Following one pubsub node (XEP-0060): creating it, subscribing, catching up and publishing.
 
+mod news;
 #[cfg(test)]
 mod tests;
 
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Digest, Inbound, LegHealth, Parcel, Target, Trail};
+use windrose_core::{LegHealth, Parcel, Target};
 
+use self::news::{Item, News};
 use super::bookmark::Seen;
 use super::exchange::{Exchange, Machine};
 use crate::item;
-use crate::stanza::{Condition, Failure, iq, submitted_form, trail_in};
+use crate::stanza::{Condition, Failure, iq, submitted_form, trail_in, with_trail};
 use crate::xml::{Build, Element, element};
 
 /// What to ask a new node to keep, until the service agrees. Prosody's default is 20 items.
@@ -21,6 +23,9 @@ const FIRST_FETCH: usize = 16;
 const LARGEST_FETCH: usize = 8192;
 /// Of notifications that come while we catch up.
 const MAX_HELD: usize = 1000;
+const MAX_PAGES: usize = 100;
+/// Starts the id of a request to retract.
+const RETRACTION: &str = "retract-";
 
 #[derive(Debug, Default, Clone, Copy)]
 enum State {
@@ -45,18 +50,27 @@ pub(super) struct Node {
     subscriber: Option<BareJid>,
     state: State,
     could_not_create: Option<Failure>,
-    held: Vec<Item>,
-}
-
-struct Item {
-    fingerprint: Digest,
-    seen: Seen,
-    inbound: Inbound,
+    held: Vec<News>,
+    /// The newer parts of a list that comes in pages, newest first.
+    pages: Vec<Element>,
 }
 
 impl Node {
     pub(super) fn new(service: BareJid, name: String, subscriber: Option<BareJid>) -> Self {
-        Self { service, name, subscriber, state: State::Unknown, could_not_create: None, held: Vec::new() }
+        Self {
+            service,
+            name,
+            subscriber,
+            state: State::Unknown,
+            could_not_create: None,
+            held: Vec::new(),
+            pages: Vec::new(),
+        }
+    }
+
+    /// The node whose subscriber a notification is for.
+    pub(super) fn named_in(message: &Element) -> Option<String> {
+        news::collection_in(message).or_else(|| news::subject_of(message)?.attr("node").map(str::to_owned))
     }
 
     fn request(&self, name: &str) -> Element {
@@ -116,13 +130,33 @@ impl Node {
     }
 
     fn fetch(&mut self, count: usize, most: usize, exchange: &mut Exchange) {
-        exchange.ask("get", self.service.as_str(), pubsub(self.request("items").with("max_items", count.to_string())));
+        self.pages.clear();
+        exchange.ask("get", self.service.as_str(), self.newest(count));
         self.state = State::Fetching { count, most };
     }
 
-    fn handle_fetched(&mut self, answer: &Element, count: usize, most: usize, exchange: &mut Exchange) {
-        let list = answer.get_child("pubsub", ns::PUBSUB).and_then(|pubsub| pubsub.get_child("items", ns::PUBSUB));
-        let listed: Vec<&Element> = list.into_iter().flat_map(Element::children).collect();
+    fn newest(&self, count: usize) -> Element {
+        pubsub(self.request("items").with("max_items", count.to_string()))
+    }
+
+    /// A service may give only the newest that fit in a stanza, and say so (XEP-0059).
+    fn handle_page(&mut self, answer: &Element, count: usize, most: usize, exchange: &mut Exchange) {
+        let part = |name: &str, namespace: &str| answer.get_child("pubsub", ns::PUBSUB)?.get_child(name, namespace);
+        self.pages.extend(part("items", ns::PUBSUB).cloned());
+        let has_room = self.pages.len() < MAX_PAGES && self.pages.iter().flat_map(Element::children).count() < count;
+        let first = part("set", ns::RSM).and_then(|set| set.get_child("first", ns::RSM));
+        match first.filter(|first| has_room && first.attr("index").is_some_and(|index| index != "0")) {
+            Some(first) => {
+                let set = element("set", ns::RSM).holding(element("before", ns::RSM).saying(&first.text()));
+                exchange.ask("get", self.service.as_str(), self.newest(count).holding(set));
+            }
+            None => self.handle_fetched(count, most, exchange),
+        }
+    }
+
+    fn handle_fetched(&mut self, count: usize, most: usize, exchange: &mut Exchange) {
+        let pages = std::mem::take(&mut self.pages);
+        let listed: Vec<&Element> = pages.iter().rev().flat_map(Element::children).collect();
         let seen = &exchange.bookmark.seen;
         let first_seen = listed.iter().position(|item| seen.contains(&seen_as(item)));
         if !exchange.is_first_visit && first_seen != Some(0) && listed.len() >= count && count < most {
@@ -133,22 +167,21 @@ impl Node {
             !seen.is_empty() && !listed.is_empty() && !listed.iter().copied().map(seen_as).any(is_known);
         // Once some have been forgotten, those before the first that we know are old.
         let old = first_seen.filter(|_| seen.len() == REMEMBERED).unwrap_or(0);
-        let mut missed: Vec<Item> = listed.into_iter().skip(old).filter_map(|item| self.read(item)).collect();
+        let mut missed: Vec<Item> =
+            listed.into_iter().skip(old).filter_map(|item| Item::read(item, &self.service)).collect();
         missed.retain(|item| !seen.contains(&item.seen));
         if exchange.is_first_visit {
             missed.iter().for_each(|item| exchange.bookmark.see(item.seen, REMEMBERED));
         } else {
             // Where an item was replaced meanwhile, the notifications have its versions in order.
-            missed.retain(|item| !self.held.iter().any(|held| held.seen == item.seen));
-            self.held.splice(..0, missed);
+            missed.retain(|item| !self.held.iter().any(|held| held.is(item.seen)));
+            self.held.splice(..0, missed.into_iter().map(Box::new).map(News::Item));
         }
         self.finish_catching_up(exchange);
     }
 
     fn finish_catching_up(&mut self, exchange: &mut Exchange) {
-        for item in std::mem::take(&mut self.held) {
-            Self::take(item, exchange);
-        }
+        self.held.drain(..).for_each(|news| news.take(exchange));
         self.settle(LegHealth::Up, exchange);
     }
 
@@ -160,37 +193,15 @@ impl Node {
         self.state = State::Ready;
     }
 
-    fn handle_notified(&mut self, element: &Element, exchange: &mut Exchange) {
-        match (self.read(element), self.state) {
-            (Some(item), State::Ready) if !exchange.is_first_visit => Self::take(item, exchange),
+    fn handle_news(&mut self, news: Option<News>, exchange: &mut Exchange) {
+        match (news, self.state) {
+            (Some(news), State::Ready) if !exchange.is_first_visit => news.take(exchange),
             // The node's notifications have no payload, or we were let in just now.
             (_, State::Ready) => self.subscribe(exchange),
-            (Some(item), State::Subscribing | State::Fetching { .. }) if self.held.len() < MAX_HELD => {
-                self.held.push(item)
-            }
-            (Some(_), State::Subscribing | State::Fetching { .. }) => {
-                exchange.give_up("the node is busier than its service is fast".into());
-            }
-            _ => {}
-        }
-    }
-
-    fn read(&self, element: &Element) -> Option<Item> {
-        let (inbound, fingerprint) = (item::read(element, &self.service)?, item::fingerprint(element));
-        Some(Item { fingerprint, seen: Seen::new(element.attr("id"), fingerprint), inbound })
-    }
-
-    fn take(Item { fingerprint, seen, inbound }: Item, exchange: &mut Exchange) {
-        let unmarked = &mut exchange.bookmark.unmarked;
-        let is_ours = unmarked.iter().position(|ours| *ours == seen).and_then(|at| unmarked.remove(at)).is_some();
-        if exchange.bookmark.seen.contains(&seen) {
-            return;
-        }
-        exchange.bookmark.see(seen, REMEMBERED);
-        if !is_ours {
-            let trail = inbound.trail.clone().unwrap_or_else(|| Trail::of_original(fingerprint));
-            let native_id = exchange.bookmark.next_id(fingerprint);
-            exchange.to_take_in.push(Inbound { native_id: Some(native_id), trail: Some(trail), ..inbound });
+            // Some that waited at the server come first of all.
+            (Some(news), _) if self.held.len() < MAX_HELD => self.held.push(news),
+            (Some(_), _) => exchange.give_up("the node is busier than its service is fast".into()),
+            (None, _) => {}
         }
     }
 }
@@ -204,15 +215,11 @@ impl Machine for Node {
     }
 
     fn handle_stanza(&mut self, stanza: &Element, exchange: &mut Exchange) {
-        let news = stanza.get_child("event", ns::PUBSUB_EVENT).and_then(|event| event.children().next());
-        match news.map(|news| (news.name(), news)) {
-            Some(("items", items)) if self.subscriber.is_some() => {
-                for element in items.children().filter(|child| child.name() == "item") {
-                    self.handle_notified(element, exchange);
-                }
-            }
-            Some(("delete", _)) => exchange.give_up("the node was deleted".into()),
-            _ => {}
+        let Some(about) = news::subject_of(stanza) else { return };
+        if about.name() == "delete" && news::collection_in(stanza).is_none() {
+            exchange.give_up("the node was deleted".into());
+        } else if self.subscriber.is_some() {
+            News::all_in(stanza, about, &self.service).into_iter().for_each(|news| self.handle_news(news, exchange));
         }
     }
 
@@ -223,7 +230,7 @@ impl Machine for Node {
             }
             (State::Creating { attempt }, answer) => self.handle_created(attempt, answer.err(), exchange),
             (State::Subscribing, answer) => self.handle_subscribed(answer, exchange),
-            (State::Fetching { count, most }, Ok(answer)) => self.handle_fetched(answer, count, most, exchange),
+            (State::Fetching { count, most }, Ok(answer)) => self.handle_page(answer, count, most, exchange),
             (State::Fetching { count: count @ 2.., .. }, Err(failure))
                 if failure.condition == Condition::Unreadable =>
             {
@@ -248,11 +255,23 @@ impl Machine for Node {
             exchange.bookmark.unmarked.truncate(MAX_HELD);
             exchange.must_save_first = true;
         }
-        vec![iq("set", self.service.as_str(), &id).holding(pubsub(self.request("publish").holding(item)))]
+        let publish = with_trail(self.request("publish"), &parcel.event.origin.trail);
+        vec![iq("set", self.service.as_str(), &id).holding(pubsub(publish.holding(item)))]
+    }
+
+    fn compose_retraction(&mut self, Parcel { event, path, .. }: &Parcel, exchange: &mut Exchange) -> Option<Element> {
+        let item = element("item", ns::PUBSUB).with("id", item::id_of(event, path));
+        let retract = self.request("retract").with("notify", "true").holding(item);
+        Some(
+            iq("set", self.service.as_str(), &exchange.iq_id(format_args!("{RETRACTION}{}", event.id)))
+                .holding(pubsub(retract)),
+        )
     }
 
     fn handle_refusal(&mut self, id: &str, failure: &Failure, exchange: &mut Exchange) {
         match failure.condition {
+            // The item is gone already, or was never ours there.
+            _ if id.starts_with(RETRACTION) && !failure.is_passing() => exchange.confirm(id),
             Condition::NotFound => exchange.give_up("the node is gone".into()),
             _ => exchange.refuse(id, failure, "make the gateway a publisher of the node"),
         }

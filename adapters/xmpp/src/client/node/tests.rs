@@ -76,7 +76,7 @@ fn a_reused_id_is_news_each_time_that_its_payload_changes() {
     for text in ["on", "on", "off", "on", "off"] {
         bench.receive(&notification(&item("current", text)));
     }
-    let ids: HashSet<_> = bench.conversation.exchange.to_take_in.iter().map(|inbound| inbound.native_id).collect();
+    let ids: HashSet<_> = bench.messages().map(|inbound| inbound.native_id).collect();
     assert_eq!((bench.texts().join(" "), ids.len()), ("on off on off".into(), 4));
 }
 

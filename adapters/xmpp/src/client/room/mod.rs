@@ -240,7 +240,7 @@ impl Room {
                     Some(id) => Digest::of(&[self.jid.as_str().as_bytes(), id.as_bytes()]),
                     None => exchange.bookmark.next_id(said.fingerprint()),
                 };
-                exchange.to_take_in.push(said.into_inbound(native_id));
+                exchange.take_in(said.into_inbound(native_id));
             }
         }
     }

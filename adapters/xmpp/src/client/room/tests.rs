@@ -146,7 +146,7 @@ fn an_author_is_vouched_for_only_while_the_room_shows_their_jid() {
         bench.receive(&presence("bob", shown));
         bench.receive(&message("hi", &claim));
     }
-    let authors = bench.conversation.exchange.to_take_in.iter().filter_map(|inbound| inbound.author.clone());
+    let authors = bench.messages().filter_map(|inbound| inbound.author.clone());
     let authors: Vec<_> = authors.map(|author| (author.address.to_string(), author.proof)).collect();
     let vouched = ("xmpp:bob@example.org".to_owned(), Proof::VouchedBy("rooms.example.org".into()));
     assert_eq!(authors, [vouched, (format!("xmpp:{ROOM}/bob"), Proof::None)]);

@@ -9,10 +9,10 @@ use tokio_util::codec::FramedRead;
 
 use crate::xml::{Element, Frame, Framer, serialize};
 
-pub(super) trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
+pub(crate) trait Transport: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Transport for T {}
 
-pub(super) struct Connection {
+pub(crate) struct Connection {
     frames: FramedRead<ReadHalf<Box<dyn Transport>>, Framer>,
     writer: WriteHalf<Box<dyn Transport>>,
     unwritten: BytesMut,
@@ -20,32 +20,32 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(transport: impl Transport + 'static) -> Self {
+    pub(crate) fn new(transport: impl Transport + 'static, max_stanza_bytes: usize) -> Self {
         let (reader, writer) = split(Box::new(transport) as Box<dyn Transport>);
         Self {
-            frames: FramedRead::new(reader, Framer::default()),
+            frames: FramedRead::new(reader, Framer::new(max_stanza_bytes)),
             writer,
             unwritten: BytesMut::new(),
             is_flushed: true,
         }
     }
 
-    pub(super) fn queue(&mut self, element: &Element) {
+    pub(crate) fn queue(&mut self, element: &Element) {
         self.queue_bytes(&serialize(element));
     }
 
-    pub(super) fn queue_bytes(&mut self, bytes: &[u8]) {
+    pub(crate) fn queue_bytes(&mut self, bytes: &[u8]) {
         self.unwritten.extend_from_slice(bytes);
         self.is_flushed &= bytes.is_empty();
     }
 
-    pub(super) fn backlog(&self) -> usize {
+    pub(crate) fn backlog(&self) -> usize {
         self.unwritten.len()
     }
 
     /// The next frame, or `None` once all that was queued has been written. It may be cancelled
     /// and called again.
-    pub(super) async fn next(&mut self) -> io::Result<Option<Frame>> {
+    pub(crate) async fn next(&mut self) -> io::Result<Option<Frame>> {
         let write = async {
             self.writer.write_all_buf(&mut self.unwritten).await?;
             self.writer.flush().await
@@ -61,8 +61,8 @@ impl Connection {
     }
 
     /// Ends the session, so that the server keeps nothing for us.
-    pub(super) async fn close(mut self) {
+    pub(crate) async fn close(mut self) {
         self.queue_bytes(b"</stream:stream>");
-        while let Ok(None | Some(Frame::Whole(_) | Frame::Unreadable(_))) = self.next().await {}
+        while let Ok(None | Some(Frame::Whole(_) | Frame::Pruned(_) | Frame::Unreadable(_))) = self.next().await {}
     }
 }

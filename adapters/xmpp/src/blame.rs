@@ -1,0 +1,42 @@
+//! Finding the stanza that keeps ending the stream. Sending it for ever would stop all others.
+
+use hashlink::LruCache;
+use windrose_core::Outcome;
+
+/// Two complaints, or three breaks.
+const PROOF: u32 = 6;
+const SUSPECTS: usize = 1024;
+
+/// How a stream ended, by how much that counts against a stanza.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Evidence {
+    /// A server's complaint is often lost when it hangs up on a large stanza.
+    Break = 2,
+    Complaint = 3,
+}
+
+impl Evidence {
+    pub(crate) fn of_stream_error(condition: &str) -> Option<Self> {
+        let about_a_stanza = ["policy-violation", "not-well-formed", "bad-format", "invalid-xml", "restricted-xml"];
+        about_a_stanza.contains(&condition).then_some(Self::Complaint)
+    }
+}
+
+pub(crate) struct Blame(LruCache<String, u32>);
+
+impl Blame {
+    pub(crate) fn new() -> Self {
+        Self(LruCache::new(SUSPECTS))
+    }
+
+    /// Counts the evidence against a stanza. Once that is proof, gives the outcome to report.
+    pub(crate) fn weigh(&mut self, id: &str, evidence: Evidence) -> Option<Outcome> {
+        let weight = self.0.remove(id).unwrap_or(0) + evidence as u32;
+        if weight < PROOF {
+            self.0.insert(id.to_owned(), weight);
+            return None;
+        }
+        let why = "the stream ends each time that it is sent; set `max_stanza_bytes` to what the server takes";
+        Some(Outcome::Undeliverable(why.into()))
+    }
+}

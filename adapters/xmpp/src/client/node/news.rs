@@ -1,0 +1,117 @@
+//! What a node's notifications and lists say, and taking each thing in once.
+
+use tokio_xmpp::jid::BareJid;
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Channel, Digest, Inbound, Trail};
+
+use super::REMEMBERED;
+use crate::client::bookmark::Seen;
+use crate::client::exchange::{Arrival, Exchange};
+use crate::item;
+use crate::stanza::{SHIM, trail_in};
+use crate::xml::Element;
+
+pub(super) enum News {
+    Item(Box<Item>),
+    /// From a node below ours, which our node does not list.
+    Below(Box<Inbound>),
+    Retraction {
+        path: Channel,
+        item: Option<String>,
+    },
+}
+
+pub(super) struct Item {
+    fingerprint: Digest,
+    pub(super) seen: Seen,
+    inbound: Inbound,
+}
+
+impl Item {
+    pub(super) fn read(element: &Element, service: &BareJid) -> Option<Self> {
+        let (inbound, fingerprint) = (item::read(element, service)?, item::fingerprint(element));
+        Some(Self { fingerprint, seen: Seen::new(element.attr("id"), fingerprint), inbound })
+    }
+}
+
+impl News {
+    /// `about` is the child of a message's `<event/>`. An item with no payload is `None`.
+    pub(super) fn all_in(message: &Element, about: &Element, service: &BareJid) -> Vec<Option<Self>> {
+        let path = path_in(message, about);
+        let read_item = |element: &Element| {
+            let mut item = Item::read(element, service)?;
+            item.inbound.trail = trail_in(message).or(item.inbound.trail);
+            if path.is_root() {
+                return Some(Self::Item(item.into()));
+            }
+            let native_id = message.attr("id").map(|id| Digest::of(&[id.as_bytes(), item.fingerprint.as_bytes()]));
+            Some(Self::Below(Inbound { path: path.join(&item.inbound.path).ok()?, native_id, ..item.inbound }.into()))
+        };
+        let retraction =
+            |item: Option<&str>| Some(Self::Retraction { path: path.clone(), item: item.map(str::to_owned) });
+        let read = |child: &Element| match child.name() {
+            "item" => Some(read_item(child)),
+            "retract" => Some(retraction(Some(child.attr("id")?))),
+            _ => None,
+        };
+        match about.name() {
+            "items" => about.children().filter_map(read).collect(),
+            "purge" => vec![retraction(None)],
+            _ => Vec::new(),
+        }
+    }
+
+    pub(super) fn is(&self, seen: Seen) -> bool {
+        matches!(self, Self::Item(item) if item.seen == seen)
+    }
+
+    pub(super) fn take(self, exchange: &mut Exchange) {
+        match self {
+            Self::Item(item) => take_item(*item, exchange),
+            Self::Below(inbound) => exchange.take_in(*inbound),
+            Self::Retraction { path, item } => {
+                if path.is_root() {
+                    exchange.bookmark.unsee(item.as_deref());
+                }
+                exchange.to_take_in.push(Arrival::Retraction { path, item });
+            }
+        }
+    }
+}
+
+/// The node that was subscribed to, if a notification is from one below it (XEP-0248).
+pub(super) fn collection_in(message: &Element) -> Option<String> {
+    message
+        .get_child("headers", SHIM)?
+        .children()
+        .find(|header| header.attr("name") == Some("Collection"))
+        .map(Element::text)
+}
+
+pub(super) fn subject_of(message: &Element) -> Option<&Element> {
+    message.get_child("event", ns::PUBSUB_EVENT)?.children().next()
+}
+
+/// A collection's children need not be named as paths below it.
+fn path_in(message: &Element, about: &Element) -> Channel {
+    let below = || {
+        let (top, node) =
+            (Channel::from_foreign(&collection_in(message)?).ok()?, Channel::from_foreign(about.attr("node")?).ok()?);
+        Some(node.below(&top).unwrap_or(node))
+    };
+    below().unwrap_or_default()
+}
+
+fn take_item(Item { fingerprint, seen, inbound }: Item, exchange: &mut Exchange) {
+    let unmarked = &mut exchange.bookmark.unmarked;
+    let is_ours = unmarked.iter().position(|ours| *ours == seen).and_then(|at| unmarked.remove(at)).is_some();
+    if exchange.bookmark.seen.contains(&seen) {
+        return;
+    }
+    exchange.bookmark.see(seen, REMEMBERED);
+    if !is_ours {
+        let trail = inbound.trail.clone().unwrap_or_else(|| Trail::of_original(fingerprint));
+        let native_id = exchange.bookmark.next_id(fingerprint);
+        exchange.take_in(Inbound { native_id: Some(native_id), trail: Some(trail), ..inbound });
+    }
+}

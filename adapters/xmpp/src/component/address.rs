@@ -1,0 +1,194 @@
+//! Who writes to us, whom they write to, and the endpoints that we deliver to.
+
+use std::fmt;
+
+use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use tokio_xmpp::jid::BareJid;
+use windrose_core::{Address, Channel, Claim, PrincipalName, Proof};
+
+use crate::{SCHEME, localpart};
+
+const ROOM_MARK: char = '#';
+const MAX_RESOURCE_BYTES: usize = 1023;
+
+/// A JID whose resource is kept as its server spelled it: servers differ in what they allow there.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct Peer {
+    pub(super) bare: BareJid,
+    pub(super) resource: Option<String>,
+}
+
+impl Peer {
+    pub(super) fn parse(written: &str) -> Option<Self> {
+        let (bare, resource) = written.split_once('/').map_or((written, None), |(bare, rest)| (bare, Some(rest)));
+        let is_sound =
+            |resource: &str| (1..=MAX_RESOURCE_BYTES).contains(&resource.len()) && !resource.contains(char::is_control);
+        resource.is_none_or(is_sound).then_some(())?;
+        Some(Self { bare: bare.parse().ok()?, resource: resource.map(str::to_owned) })
+    }
+
+    pub(super) fn without_resource(&self) -> Self {
+        Self { bare: self.bare.clone(), resource: None }
+    }
+
+    pub(super) fn address(&self) -> Address {
+        Address::new(SCHEME, self.bare.as_str())
+    }
+
+    /// Their server vouches for it.
+    pub(super) fn claim(&self) -> Claim {
+        Claim { address: self.address(), proof: Proof::Checked, name: None, handle: None }
+    }
+}
+
+impl fmt::Display for Peer {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.bare.as_str())?;
+        self.resource.iter().try_for_each(|resource| write!(f, "/{resource}"))
+    }
+}
+
+/// The room of a channel.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(super) struct RoomName {
+    pub(super) localpart: String,
+    pub(super) channel: Channel,
+}
+
+impl RoomName {
+    fn parse(localpart: &str) -> Option<Self> {
+        let path = localpart.strip_prefix(ROOM_MARK).filter(|path| !path.is_empty())?;
+        Some(Self { localpart: localpart.to_owned(), channel: Channel::from_foreign(&localpart::unescape(path)).ok()? })
+    }
+
+    pub(super) fn jid(&self, domain: &str) -> String {
+        format!("{}@{domain}", self.localpart)
+    }
+}
+
+/// What lies at a JID in our domain.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Place {
+    /// The nodes and the bot.
+    Service,
+    Room {
+        room: RoomName,
+        nick: Option<String>,
+    },
+    Person(PrincipalName),
+}
+
+impl Place {
+    pub(super) fn at(jid: Peer) -> Option<Self> {
+        match jid.bare.node() {
+            None => Some(Self::Service),
+            Some(name) if name.starts_with(ROOM_MARK) => {
+                Some(Self::Room { room: RoomName::parse(name)?, nick: jid.resource })
+            }
+            Some(name) => localpart::unescape(name).parse().ok().map(Self::Person),
+        }
+    }
+}
+
+/// The JID at which a principal is a contact, if their name fits in one.
+pub(super) fn jid_of_person(name: &PrincipalName, domain: &str) -> Option<String> {
+    let jid = Peer::parse(&format!("{}@{domain}", localpart::escape(name.as_str())))?;
+    let written = jid.to_string();
+    (Place::at(jid)? == Place::Person(name.clone())).then_some(written)
+}
+
+/// An endpoint: somebody, and the form in which they get events.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Outlet {
+    pub(super) peer: Peer,
+    pub(super) form: Form,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) enum Form {
+    /// `xmpp:NAME@DOMAIN`
+    Chat,
+    /// `xmpp:JID?pubsub`
+    Notification,
+    /// `xmpp:JID?room=ROOM`
+    Room(RoomName),
+}
+
+impl Outlet {
+    pub(super) fn of(address: &Address) -> Option<Self> {
+        Self::parse(address.name()).filter(|_| address.scheme() == SCHEME)
+    }
+
+    pub(super) fn address(&self) -> Address {
+        Address::new(SCHEME, &self.to_string())
+    }
+
+    pub(super) fn spell(written: &str) -> Result<String, String> {
+        let forms = "write xmpp:NAME@DOMAIN for chat, with no resource, or xmpp:JID?pubsub for notifications";
+        Self::parse(written).map(|outlet| outlet.to_string()).ok_or_else(|| forms.into())
+    }
+
+    pub(super) fn person_in(name: &str) -> &str {
+        let (jid, _) = split_query(name);
+        jid.split_once('/').map_or(jid, |(bare, _)| bare)
+    }
+
+    fn parse(name: &str) -> Option<Self> {
+        let (jid, query) = split_query(name);
+        let peer = Peer::parse(jid)?;
+        let form = match query {
+            None if peer.resource.is_none() => Form::Chat,
+            Some("pubsub") => Form::Notification,
+            query => {
+                let room = percent_decode_str(query?.strip_prefix("room=")?).decode_utf8().ok()?;
+                Form::Room(RoomName::parse(&room)?)
+            }
+        };
+        Some(Self { peer, form })
+    }
+}
+
+impl fmt::Display for Outlet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.peer.fmt(f)?;
+        match &self.form {
+            Form::Chat => Ok(()),
+            Form::Notification => f.write_str("?pubsub"),
+            Form::Room(room) => write!(f, "?room={}", utf8_percent_encode(&room.localpart, NON_ALPHANUMERIC)),
+        }
+    }
+}
+
+/// A localpart or a resource may hold a `?` too, but a query holds no `@`.
+fn split_query(name: &str) -> (&str, Option<&str>) {
+    let split = name.rsplit_once('?').filter(|(_, query)| !query.contains('@'));
+    split.map_or((name, None), |(jid, query)| (jid, Some(query)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_jid_can_pass_for_another_persons_outlet() {
+        let room = Form::Room(RoomName::parse(r"#a\2fb?pubsub").unwrap());
+        for (jid, form) in [
+            ("who?pubsub@example.org", Form::Chat),
+            ("who?room=%23a@example.org", Form::Chat),
+            ("example.org", Form::Notification),
+            ("bob@example.org/alice@example.org?pubsub", Form::Notification),
+            ("bob@example.org/🙂/?room=x", room),
+        ] {
+            let outlet = Outlet { peer: Peer::parse(jid).unwrap(), form };
+            assert_eq!(Outlet::of(&outlet.address()).as_ref(), Some(&outlet));
+            assert_eq!(Outlet::person_in(&outlet.to_string()), outlet.peer.bare.as_str());
+        }
+    }
+
+    #[test]
+    fn rooms_and_people_never_share_a_jid() {
+        let jid = |name: &str| jid_of_person(&name.parse().unwrap(), "bridge.example.org");
+        assert_eq!(jid("o'hara").unwrap(), r"o\27hara@bridge.example.org");
+        assert_eq!((jid("#help"), jid("straße")), (None, None));
+    }
+}

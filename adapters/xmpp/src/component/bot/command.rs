@@ -1,0 +1,148 @@
+//! What people type to the bot.
+
+use std::collections::BTreeSet;
+
+use windrose_core::{Audience, Availability, Channel, Depth, Wish};
+
+pub(super) const HELP: &str = "\
+I bring you the news of the channels that you choose. You can say:
+list [CHANNEL]: your subscriptions, and the channels that there are
+subscribe CHANNEL: get all that is said there and below. Narrow it with exact, tag=WORD, subject=WORD, \
+text=\"SOME WORDS\" or sender=NAME
+unsubscribe CHANNEL: or one subscription by its id, or all
+unread: the news that came while you were offline or busy
+presence [STATES]: when you want news at once, out of chat online away xa dnd offline; or always, or never
+approve [ID], deny ID [REASON]: decide who may read a secure channel that you own
+help: this text";
+
+pub(super) const STATES: [(&str, Availability); 6] = [
+    ("chat", Availability::Chatty),
+    ("online", Availability::Online),
+    ("away", Availability::Away),
+    ("xa", Availability::LongAway),
+    ("dnd", Availability::Busy),
+    ("offline", Availability::Offline),
+];
+
+#[derive(Debug)]
+pub(super) enum Command {
+    Help,
+    List(Channel),
+    Subscribe(Box<Wish>),
+    /// A channel, an id, or `all`.
+    Unsubscribe(String),
+    Unread,
+    Presence(Option<BTreeSet<Availability>>),
+    Applications,
+    Approve(String),
+    Deny(String, Option<String>),
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Puzzle {
+    Unknown,
+    Misused(String),
+}
+
+impl Command {
+    pub(super) fn parse(typed: &str) -> Result<Self, Puzzle> {
+        let (verb, rest) = first_word(typed);
+        let misused = |usage: &str| Err(Puzzle::Misused(format!("Say: {usage}")));
+        match (verb.trim_start_matches(['/', '!']).to_lowercase().as_str(), first_word(rest)) {
+            ("help" | "?", _) => Ok(Self::Help),
+            ("list", _) => channel(&words(rest)?.join(" ")).map(Self::List),
+            ("subscribe", ("", _)) => misused("subscribe CHANNEL"),
+            ("subscribe", _) => wish(&words(rest)?).map(Box::new).map(Self::Subscribe),
+            ("unsubscribe", ("", _)) => misused("unsubscribe CHANNEL"),
+            ("unsubscribe", _) => Ok(Self::Unsubscribe(words(rest)?.join(" "))),
+            ("unread", _) => Ok(Self::Unread),
+            ("presence", ("", _)) => Ok(Self::Presence(None)),
+            ("presence", _) => states(&rest.to_lowercase()).map(Some).map(Self::Presence),
+            ("approve" | "deny", ("", _)) => Ok(Self::Applications),
+            ("approve", _) => Ok(Self::Approve(rest.into())),
+            ("deny", (which, reason)) => Ok(Self::Deny(which.into(), (!reason.is_empty()).then(|| reason.into()))),
+            _ => Err(Puzzle::Unknown),
+        }
+    }
+}
+
+/// People copy a channel's name from its room too.
+pub(super) fn channel(typed: &str) -> Result<Channel, Puzzle> {
+    match typed.strip_prefix('#').unwrap_or(typed) {
+        "" => Ok(Channel::root()),
+        name => name.parse().map_err(|error| Puzzle::Misused(format!("That is no channel: {error}"))),
+    }
+}
+
+fn first_word(text: &str) -> (&str, &str) {
+    let (first, rest) = text.trim().split_once(char::is_whitespace).unwrap_or((text.trim(), ""));
+    (first, rest.trim())
+}
+
+/// As a shell cuts them, but a `#` starts no comment, and a phone's curled quotes count.
+fn words(text: &str) -> Result<Vec<String>, Puzzle> {
+    /// XML cannot carry it, so nobody has typed it.
+    const HASH: &str = "\u{1}";
+    let plain = text.replace(['“', '”', '„'], "\"").replace('#', HASH);
+    let words = shlex::split(&plain).map(|words| words.iter().map(|word| word.replace(HASH, "#")).collect());
+    words.ok_or_else(|| Puzzle::Misused("A quote is left open. Write as in: text=\"it's down\"".into()))
+}
+
+fn wish(words: &[String]) -> Result<Wish, Puzzle> {
+    let mut wish = Wish::new(channel(words.first().map_or("", String::as_str))?, None);
+    for word in words.iter().skip(1) {
+        let (key, value) =
+            word.split_once(['=', ':']).map_or((&**word, None), |(key, value)| (key, Some(value.to_owned())));
+        match (key.trim_start_matches('-').to_lowercase().as_str(), value.filter(|value| !value.is_empty())) {
+            ("exact", None) => wish.depth = Depth::Exact,
+            ("personal", None) => wish.audience = Audience::Personal,
+            ("tag" | "tags", Some(tag)) => wish.filter.tags.push(tag),
+            ("subject", part @ Some(_)) => wish.filter.subject = part,
+            ("text", part @ Some(_)) => wish.filter.text = part,
+            ("sender", name @ Some(_)) => wish.filter.sender = name,
+            _ => {
+                let known = "exact, personal, tag=WORD, subject=WORD, text=\"SOME WORDS\" or sender=NAME";
+                return Err(Puzzle::Misused(format!("I do not know {word:?}. After the channel, say {known}")));
+            }
+        }
+    }
+    Ok(wish)
+}
+
+fn states(typed: &str) -> Result<BTreeSet<Availability>, Puzzle> {
+    let state = |word: &str| {
+        let known = || STATES.map(|(name, _)| name).join(" ");
+        let found = STATES.iter().find(|(name, _)| *name == word).map(|(_, state)| *state);
+        found.ok_or_else(|| {
+            Puzzle::Misused(format!("I do not know {word:?}. Choose from: {}; or say always, or never", known()))
+        })
+    };
+    match typed {
+        "always" => Ok(STATES.map(|(_, state)| state).into()),
+        "never" => Ok(BTreeSet::new()),
+        _ => typed.split([' ', ',']).filter(|word| !word.is_empty()).map(state).collect(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_command_is_read_as_a_phone_types_it() {
+        let typed = " Subscribe\u{a0}#Help/printers  TAG=urgent text=“it's #1” exact \r\n";
+        let Ok(Command::Subscribe(wish)) = Command::parse(typed) else { panic!("it was not understood") };
+        assert_eq!((wish.channel.to_string(), wish.depth), ("Help/printers".into(), Depth::Exact));
+        assert_eq!((wish.filter.tags, wish.filter.text), (vec!["urgent".into()], Some("it's #1".into())));
+    }
+
+    #[test]
+    fn a_filter_that_is_not_understood_is_never_left_out() {
+        for typed in
+            ["subscribe help tga=x", "subscribe help text=", "subscribe help text=\"x", "subscribe help printers"]
+        {
+            assert!(matches!(Command::parse(typed), Err(Puzzle::Misused(_))), "{typed}");
+        }
+        assert_eq!(Command::parse("hello").unwrap_err(), Puzzle::Unknown);
+    }
+}

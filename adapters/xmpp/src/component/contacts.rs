@@ -1,0 +1,182 @@
+//! Presence: knowing how ready people are for news, and showing the bot and our people as online.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use tokio_xmpp::jid::BareJid;
+use tokio_xmpp::parsers::ns;
+use windrose_core::store::StoreError;
+use windrose_core::{Availability, Digest, Port};
+
+use super::address::Peer;
+use super::fault::Fault;
+use super::pubsub;
+use super::visit::Visit;
+use super::wire::stanza;
+use crate::xml::{Build, Element};
+
+const RECORDS: &str = "contact/";
+const MAX_CONTACTS: usize = 100_000;
+const MAX_DEVICES: usize = 32;
+/// ejabberd does not answer for one who is offline.
+const ANSWER_WITHIN: Duration = Duration::from_secs(3);
+const FOR_EACH_PROBE: Duration = Duration::from_millis(1);
+
+#[derive(Default)]
+struct Contact {
+    /// By resource, each with its priority.
+    devices: HashMap<String, (i8, Availability)>,
+    /// They let us subscribe to their presence.
+    is_followed: bool,
+    awaited_until: Option<Instant>,
+}
+
+#[derive(Default)]
+pub(super) struct Contacts(HashMap<BareJid, Contact>);
+
+impl Contacts {
+    pub(super) async fn recall(port: &Port) -> Result<Self, StoreError> {
+        let jids = port.recall_all::<String>(RECORDS).await?.into_iter().filter_map(|jid| jid.parse().ok());
+        Ok(Self(jids.map(|jid| (jid, Contact { is_followed: true, ..Contact::default() })).collect()))
+    }
+
+    pub(super) fn roll_call(&mut self, domain: &str, now: Instant) -> Vec<Element> {
+        self.0.retain(|_, contact| contact.is_followed);
+        let awaited_until = Some(now + ANSWER_WITHIN + FOR_EACH_PROBE * self.0.len() as u32);
+        let probe = |(jid, contact): (&BareJid, &mut Contact)| {
+            *contact = Contact { devices: HashMap::new(), is_followed: true, awaited_until };
+            stanza("presence", domain, jid).with("type", "probe")
+        };
+        self.0.iter_mut().map(probe).collect()
+    }
+
+    pub(super) fn is_awaited(&self, jid: &BareJid, now: Instant) -> bool {
+        self.0.get(jid).and_then(|contact| contact.awaited_until).is_some_and(|until| now < until)
+    }
+
+    /// That of the device that they put first. Unknown if they do not show us their presence.
+    pub(super) fn availability(&self, jid: &BareJid) -> Option<Availability> {
+        let devices = self.0.get(jid)?.devices.values().filter(|(priority, _)| *priority >= 0);
+        let first = devices.min_by_key(|(priority, availability)| (-priority, *availability));
+        Some(first.map_or(Availability::Offline, |(_, availability)| *availability))
+    }
+
+    /// One who once sent us their presence need not send it when they come back.
+    pub(super) fn handle_sign_of_life(&mut self, jid: &BareJid) {
+        if self.0.get(jid).is_some_and(|contact| !contact.is_followed && contact.devices.is_empty()) {
+            self.0.remove(jid);
+        }
+    }
+
+    pub(super) fn request_to_follow(&self, domain: &str, jid: &BareJid) -> Option<Element> {
+        let is_followed = self.0.get(jid).is_some_and(|contact| contact.is_followed);
+        (!is_followed).then(|| stanza("presence", domain, jid).with("type", "subscribe"))
+    }
+
+    /// Tells whether the device has only now come online.
+    fn handle_available(&mut self, from: &Peer, presence: &Element, now: Instant) -> bool {
+        let was_probed = self.is_awaited(&from.bare, now);
+        let Some(contact) = self.entry(&from.bare) else { return false };
+        let (device, part) = (from.resource.clone().unwrap_or_default(), |name| {
+            presence.get_child(name, ns::JABBER_CLIENT).map(Element::text).unwrap_or_default()
+        });
+        contact.awaited_until = None;
+        let state = (part("priority").trim().parse().unwrap_or(0), availability_shown(part("show").trim()));
+        let has_room = contact.devices.len() < MAX_DEVICES || contact.devices.contains_key(&device);
+        has_room && contact.devices.insert(device, state).is_none() && !was_probed
+    }
+
+    fn handle_unavailable(&mut self, from: &Peer) {
+        if let Some(contact) = self.0.get_mut(&from.bare) {
+            contact.devices.retain(|device, _| from.resource.as_ref().is_some_and(|gone| gone != device));
+            contact.awaited_until = None;
+        }
+    }
+
+    /// Tells whether that is new.
+    fn follow(&mut self, jid: &BareJid, now: Instant) -> bool {
+        self.entry(jid).is_some_and(|contact| {
+            contact.awaited_until = contact.devices.is_empty().then_some(now + ANSWER_WITHIN);
+            !std::mem::replace(&mut contact.is_followed, true)
+        })
+    }
+
+    fn entry(&mut self, jid: &BareJid) -> Option<&mut Contact> {
+        (self.0.len() < MAX_CONTACTS || self.0.contains_key(jid)).then(|| self.0.entry(jid.clone()).or_default())
+    }
+}
+
+/// Presence that is sent to the bot.
+pub(super) async fn handle_presence(visit: &mut Visit, presence: &Element) -> Result<(), Fault> {
+    visit.send(answers_to(presence, &visit.from));
+    let (service, from, now) = (visit.service.clone(), visit.from.clone(), Instant::now());
+    let record = format!("{RECORDS}{}", Digest::of(&[from.bare.as_str().as_bytes()]));
+    match presence.attr("type") {
+        None if service.contacts.lock().handle_available(&from, presence, now) => pubsub::handle_arrival(visit).await?,
+        Some("unavailable") => service.contacts.lock().handle_unavailable(&from),
+        Some("subscribe") => visit.send(service.contacts.lock().request_to_follow(&service.domain, &from.bare)),
+        Some("subscribed") if service.contacts.lock().follow(&from.bare, now) => {
+            service.port.remember(&record, &from.bare.as_str()).await?;
+        }
+        Some("unsubscribed") if service.contacts.lock().0.remove(&from.bare).is_some() => {
+            service.port.forget(&record).await?
+        }
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Anybody may add the bot or a person as a contact. They always show as online, which tells nothing.
+pub(super) fn answers_to(presence: &Element, asker: &Peer) -> Vec<Element> {
+    let Some(asked) = presence.attr("to").and_then(Peer::parse) else { return Vec::new() };
+    let answer = |kind: Option<&str>| stanza("presence", asked.bare.as_str(), &asker.bare).with_any("type", kind);
+    match presence.attr("type") {
+        Some("subscribe") => vec![answer(Some("subscribed")), answer(None)],
+        Some("unsubscribe") => vec![answer(Some("unsubscribed"))],
+        Some("probe") => vec![answer(None).with("to", asker.to_string())],
+        _ => Vec::new(),
+    }
+}
+
+fn availability_shown(show: &str) -> Availability {
+    match show {
+        "chat" => Availability::Chatty,
+        "away" => Availability::Away,
+        "xa" => Availability::LongAway,
+        "dnd" => Availability::Busy,
+        _ => Availability::Online,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::xml::stanza as parsed;
+
+    fn device(name: &str) -> Peer {
+        Peer::parse(&format!("bob@example.org/{name}")).unwrap()
+    }
+
+    #[test]
+    fn the_device_that_comes_first_speaks_for_its_user() {
+        let (mut contacts, bob, now) = (Contacts::default(), device("a").bare, Instant::now());
+        let mut show = |name: &str, inside: &str| {
+            contacts.handle_available(&device(name), &parsed(&format!("<presence>{inside}</presence>")), now);
+            contacts.availability(&bob).unwrap()
+        };
+        assert_eq!(show("script", "<priority>-128</priority>"), Availability::Offline);
+        assert_eq!(show("phone", "<show>xa</show>"), Availability::LongAway);
+        assert_eq!(show("desk", ""), Availability::Online);
+        assert_eq!(show("phone", "<show>dnd</show><priority>5</priority>"), Availability::Busy);
+    }
+
+    #[test]
+    fn one_who_does_not_answer_a_probe_is_offline() {
+        let (mut contacts, bob, now) = (Contacts::default(), device("a"), Instant::now());
+        contacts.follow(&bob.bare, now);
+        contacts.handle_available(&bob, &parsed("<presence/>"), now);
+        assert_eq!(contacts.roll_call("bridge", now).len(), 1);
+        assert!(contacts.is_awaited(&bob.bare, now) && !contacts.is_awaited(&bob.bare, now + ANSWER_WITHIN * 2));
+        assert_eq!(contacts.availability(&bob.bare), Some(Availability::Offline));
+    }
+}

@@ -1,0 +1,100 @@
+//! Service discovery (XEP-0030) for the service, its nodes, rooms and people.
+
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Channel, ChannelView, Desk, Objection};
+
+use super::address::Place;
+use super::fault::{Fault, Kind};
+use super::paging::Page;
+use super::visit::{Answer, Visit};
+use super::{people, pubsub, room};
+use crate::xml::{Build, Element, element};
+
+/// Of a larger tree, only these are listed.
+const MAX_LISTED: usize = 50_000;
+
+/// What an entity says of itself.
+pub(super) struct Info {
+    pub(super) identities: Vec<Element>,
+    pub(super) features: Vec<String>,
+    pub(super) form: Option<Element>,
+}
+
+impl Info {
+    pub(super) fn new(identity: Element, features: &[&str]) -> Self {
+        Self { identities: vec![identity], features: features.iter().map(|it| (*it).to_owned()).collect(), form: None }
+    }
+}
+
+pub(super) fn identity(category: &str, kind: &str, name: Option<&str>) -> Element {
+    element("identity", ns::DISCO_INFO).with("category", category).with("type", kind).with_any("name", name)
+}
+
+pub(super) async fn info(visit: &Visit, place: &Place, query: &Element) -> Answer {
+    let node = query.attr("node").filter(|node| !node.is_empty());
+    let Info { identities, features, form } = match (place, node) {
+        (Place::Service, None) => service_info(),
+        (Place::Service, Some(node)) => pubsub::node_info(visit, node).await?,
+        (Place::Room { room, .. }, None) => room::info(visit, room)?,
+        (Place::Person(name), None) => Info::new(identity("client", "pc", Some(name.as_str())), &[ns::PING]),
+        (_, Some(_)) => return Err(no_such_node()),
+    };
+    let features = features.iter().map(String::as_str).chain([ns::DISCO_INFO, ns::DISCO_ITEMS]);
+    let features = features.map(|name| element("feature", ns::DISCO_INFO).with("var", name));
+    let answer = element("query", ns::DISCO_INFO).with_any("node", node);
+    Ok(Some(answer.holding_all(identities).holding_all(features).holding_all(form)))
+}
+
+pub(super) async fn items(visit: &Visit, place: &Place, query: &Element) -> Answer {
+    let (node, bytes) = (query.attr("node").filter(|node| !node.is_empty()), visit.service.room_inside());
+    let item = || element("item", ns::DISCO_ITEMS).with("jid", &visit.service.domain);
+    let page = match (place, node) {
+        (Place::Service, None) => {
+            let entry = |view: ChannelView| {
+                let node = view.channel.to_foreign();
+                (node.clone(), item().with("node", node).with_any("name", view.title))
+            };
+            Page::of(query, channels(&visit.desk, Channel::root(), MAX_LISTED).await?.map(entry).collect(), bytes)?
+        }
+        (Place::Service, Some(pubsub::COMMANDS)) => {
+            let command = item().with("node", pubsub::GET_PENDING).with("name", pubsub::GET_PENDING_NAME);
+            Page::of(query, vec![(pubsub::GET_PENDING.into(), command)], bytes)?
+        }
+        (Place::Service, Some(node)) => pubsub::item_names(visit, node, query, |id| item().with("name", id)).await?,
+        (_, None) => Page::of(query, Vec::new(), bytes)?,
+        (_, Some(_)) => return Err(no_such_node()),
+    };
+    let (entries, set) = page.finish();
+    Ok(Some(element("query", ns::DISCO_ITEMS).with_any("node", node).holding_all(entries).holding_all(set)))
+}
+
+/// The first that a caller may know of, but for the root, which has no name as a node or room.
+pub(super) async fn channels(
+    desk: &Desk,
+    top: Channel,
+    most: usize,
+) -> Result<impl Iterator<Item = ChannelView> + use<>, Objection> {
+    let mut found: Vec<ChannelView> = Vec::new();
+    loop {
+        let page = desk.channels(top.clone(), found.last().map(|view| view.channel.clone())).await?;
+        found.extend(page.items);
+        if page.next.is_none() || found.len() > most {
+            return Ok(found.into_iter().filter(|view| !view.channel.is_root()).take(most));
+        }
+    }
+}
+
+/// `jabber:iq:gateway` keeps clients from making their users' own groups here.
+fn service_info() -> Info {
+    let general = [ns::PING, ns::RSM, ns::MUC, ns::PUBSUB, pubsub::COMMANDS, people::GATEWAY, r"jid\20escaping"];
+    let mut info = Info::new(identity("pubsub", "service", Some("Windrose")), &general);
+    info.identities.extend(
+        [("conference", "text"), ("client", "bot")].map(|(category, kind)| identity(category, kind, Some("Windrose"))),
+    );
+    info.features.extend(pubsub::FEATURES.iter().map(|feature| format!("{}#{feature}", ns::PUBSUB)));
+    info
+}
+
+fn no_such_node() -> Fault {
+    Kind::NOT_FOUND.because("only the service itself has nodes")
+}

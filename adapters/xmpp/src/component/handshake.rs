@@ -1,0 +1,81 @@
+//! Attaching to the server (XEP-0114).
+
+use std::error::Error;
+
+use sha1::{Digest, Sha1};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::net::TcpStream;
+use tokio_xmpp::minidom::element::escape;
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Host, Secret};
+
+use crate::connection::Connection;
+use crate::stanza::stream_error;
+use crate::xml::{Frame, parse_document};
+
+const DEFAULT_PORT: u16 = 5347;
+const MAX_HEADER_BYTES: u64 = 4096;
+/// A client's largest stanza can grow to 1.6 MB as its server escapes it afresh.
+const MAX_READ_BYTES: usize = 1_700_000;
+
+type Trouble = Box<dyn Error + Send + Sync>;
+
+pub(super) struct Handshake {
+    pub(super) domain: String,
+    pub(super) server: Host,
+    pub(super) secret: Secret,
+}
+
+impl Handshake {
+    pub(super) async fn connect(&self) -> Result<Connection, String> {
+        let (host, port) = self.server.or_port(DEFAULT_PORT);
+        let tcp = (TcpStream::connect((host, port)).await)
+            .map_err(|error| format!("cannot reach {host}:{port}: {error}; check `server`"))?;
+        self.attach(tcp).await.map_err(|error| format!("cannot attach as {}: {error}", self.domain))
+    }
+
+    async fn attach(&self, tcp: TcpStream) -> Result<Connection, Trouble> {
+        tcp.set_nodelay(true)?;
+        let mut stream = BufReader::new(tcp);
+        let start = format!("<stream:stream xmlns='{}' xmlns:stream='{}' to='", ns::COMPONENT_ACCEPT, ns::STREAM);
+        stream.write_all(&[start.as_bytes(), &escape(self.domain.as_bytes()), b"'>"].concat()).await?;
+        let id = read_stream_id(&mut stream).await?;
+
+        let mut connection = Connection::new(stream, MAX_READ_BYTES);
+        let proof = Sha1::new().chain_update(id).chain_update(self.secret.expose()).finalize();
+        connection.queue_bytes(format!("<handshake>{}</handshake>", hex::encode(proof)).as_bytes());
+        loop {
+            match connection.next().await? {
+                None => {}
+                Some(Frame::Whole(answer)) if answer.name() == "handshake" => return Ok(connection),
+                Some(Frame::Whole(error)) if error.name() == "error" => {
+                    return Err(explain(&stream_error(&error)).into());
+                }
+                Some(_) => return Err(NO_COMPONENT_PORT.into()),
+            }
+        }
+    }
+}
+
+const NO_COMPONENT_PORT: &str = "that is no port for components; check `server`";
+
+/// Empty if there is none, as when an error follows.
+async fn read_stream_id(stream: &mut BufReader<TcpStream>) -> Result<String, Trouble> {
+    let (mut header, mut input) = (Vec::new(), stream.take(MAX_HEADER_BYTES));
+    while input.read_until(b'>', &mut header).await? > 0 {
+        if let Some(parsed) = parse_document(&[&header[..], b"</stream:stream>"].concat()) {
+            return Ok(parsed.attr("id").unwrap_or_default().to_owned());
+        }
+    }
+    Err(NO_COMPONENT_PORT.into())
+}
+
+fn explain(condition: &str) -> String {
+    let advice = match condition {
+        "not-authorized" => "check `secret` and `domain`",
+        "host-unknown" => "check `domain`, and that the server has a component of that name",
+        "conflict" => "another program is attached under this domain; stop it",
+        _ => "check `server`, and see its log",
+    };
+    format!("{condition}; {advice}")
+}

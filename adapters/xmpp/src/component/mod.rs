@@ -1,0 +1,61 @@
+//! `xmpp-component`: a domain of an XMPP server (XEP-0114) that hosts nodes, rooms, people and a bot.
+
+mod address;
+mod bot;
+mod contacts;
+mod disco;
+mod driver;
+mod fault;
+mod form;
+mod handshake;
+mod lanes;
+mod paging;
+mod people;
+mod post;
+mod pubsub;
+mod room;
+mod service;
+mod settings;
+mod visit;
+mod wire;
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use windrose_core::{Adapter, Leg, NoKeys, Outbox, Port, Reach, SettingError, StartError, Task};
+
+use self::address::Outlet;
+use self::driver::Driver;
+use self::handshake::Handshake;
+use self::service::Service;
+use self::settings::{Settings, Slot};
+
+pub struct Component(Slot);
+
+impl Adapter for Component {
+    const TYPE: &'static str = "xmpp-component";
+    const AMENDS: bool = true;
+    type Settings = Settings;
+    type LinkSettings = NoKeys;
+
+    fn new(settings: Settings) -> Result<Self, SettingError> {
+        settings.check().map(Self)
+    }
+
+    fn add_leg(&mut self, _: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
+        let why =
+            "a component serves every channel with no link; to reach a room or node elsewhere, name an `xmpp-client`";
+        Err(SettingError::new("adapter", why))
+    }
+
+    fn reach(&self) -> Option<Reach> {
+        Some(Reach::new(crate::SCHEME, Outlet::spell).hosted(Outlet::person_in))
+    }
+
+    async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
+        let Slot { domain, server, secret, max_stanza_bytes } = self.0;
+        let handshake = Handshake { domain: domain.clone(), server, secret: secret.read().await? };
+        let service = Service::open(port, domain, max_stanza_bytes).await?;
+        Ok(Driver::new(handshake, service, outbox).run().boxed())
+    }
+}

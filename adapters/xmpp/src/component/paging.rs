@@ -1,0 +1,140 @@
+//! Answering with as much of a list as was asked for and fits in a stanza (XEP-0059).
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use tokio_xmpp::parsers::ns;
+
+use super::fault::{Fault, Kind};
+use crate::xml::{Build, Element, element, serialize};
+
+/// Ask [`Self::wanted`] for a position, and [`Self::add`] what is there, until it wants no more.
+pub(super) struct Page {
+    count: usize,
+    remaining: Range<usize>,
+    is_backwards: bool,
+    most: usize,
+    bytes_left: usize,
+    /// They asked for a page, or got one because not all fitted.
+    is_paged: bool,
+    /// Each with its position and its id.
+    entries: VecDeque<(usize, String, Element)>,
+}
+
+impl Page {
+    /// `parent` may hold a `<set/>`. `position` finds an id among `count` entries.
+    pub(super) fn new(
+        parent: &Element,
+        count: usize,
+        bytes: usize,
+        position: impl Fn(&str) -> Option<usize>,
+    ) -> Result<Self, Fault> {
+        let set = parent.get_child("set", ns::RSM);
+        let part = |name: &str| set.and_then(|set| set.get_child(name, ns::RSM)).map(Element::text);
+        let number = |name: &str| {
+            let read = part(name).map(|text| text.trim().parse::<usize>()).transpose();
+            read.map_err(|_| Kind::BAD_REQUEST.because(format!("<{name}/> takes a whole number")))
+        };
+        let place = |name: &str| {
+            let gone = || Kind::NOT_FOUND.because("that page starts at something that is gone; start again");
+            part(name).filter(|id| !id.is_empty()).map(|id| position(&id).ok_or_else(gone)).transpose()
+        };
+        let start = place("after")?.map(|after| after + 1).or(number("index")?).unwrap_or(0);
+        Ok(Self {
+            count,
+            remaining: start..place("before")?.unwrap_or(count),
+            is_backwards: part("before").is_some(),
+            most: number("max")?.unwrap_or(usize::MAX),
+            bytes_left: bytes,
+            is_paged: set.is_some(),
+            entries: VecDeque::new(),
+        })
+    }
+
+    /// A page of entries that are all at hand, each with its id.
+    pub(super) fn of(parent: &Element, entries: Vec<(String, Element)>, bytes: usize) -> Result<Self, Fault> {
+        let mut page =
+            Self::new(parent, entries.len(), bytes, |wanted| entries.iter().position(|(id, _)| id == wanted))?;
+        while let Some((position, (id, entry))) = page.wanted().and_then(|at| Some((at, entries.get(at)?))) {
+            page.add(position, id, entry.clone());
+        }
+        Ok(page)
+    }
+
+    /// Leaves out all but the newest. If not all of those fit, the very newest go first.
+    pub(super) fn keep_to_last(&mut self, count: usize) {
+        self.remaining.start = self.remaining.start.max(self.count.saturating_sub(count));
+        self.is_backwards |= !self.is_paged;
+    }
+
+    pub(super) fn wanted(&mut self) -> Option<usize> {
+        match (self.entries.len() < self.most, self.is_backwards) {
+            (false, _) => None,
+            (true, false) => self.remaining.next(),
+            (true, true) => self.remaining.next_back(),
+        }
+    }
+
+    pub(super) fn add(&mut self, position: usize, id: &str, entry: Element) {
+        let bytes = serialize(&entry).len();
+        // The first and the last id are named again.
+        if bytes + 2 * id.len() > self.bytes_left && !self.entries.is_empty() {
+            (self.most, self.is_paged) = (0, true);
+            return;
+        }
+        self.bytes_left = self.bytes_left.saturating_sub(bytes);
+        match self.is_backwards {
+            true => self.entries.push_front((position, id.to_owned(), entry)),
+            false => self.entries.push_back((position, id.to_owned(), entry)),
+        }
+    }
+
+    /// The entries, and the `<set/>` that goes with them.
+    pub(super) fn finish(self) -> (impl Iterator<Item = Element>, Option<Element>) {
+        let part = |name: &str, text: &str| element(name, ns::RSM).saying(text);
+        let first = self.entries.front().map(|(position, id, _)| part("first", id).with("index", position.to_string()));
+        let set = (element("set", ns::RSM).holding_all(first))
+            .holding_all(self.entries.back().map(|(_, id, _)| part("last", id)))
+            .holding(part("count", &self.count.to_string()));
+        (self.entries.into_iter().map(|(.., entry)| entry), self.is_paged.then_some(set))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::xml::stanza;
+
+    /// The entries are named a to e, and take 17 bytes each.
+    fn page(set: Option<&str>, bytes: usize) -> Result<(String, Option<String>), Kind> {
+        let set = set.map(|set| format!("<set xmlns='{}'>{set}</set>", ns::RSM)).unwrap_or_default();
+        let entries = ('a'..='e').map(|id| (id.to_string(), element(&id.to_string(), "list"))).collect();
+        let (entries, set) =
+            Page::of(&stanza(&format!("<q>{set}</q>")), entries, bytes).map_err(|it| it.kind)?.finish();
+        let set = set.map(|set| set.children().map(Element::text).collect());
+        Ok((entries.map(|entry| entry.name().to_owned()).collect(), set))
+    }
+
+    #[test]
+    fn every_way_of_paging_works() {
+        for (set, entries, told) in [
+            ("<max>2</max>", "ab", "ab5"),
+            ("<max>2</max><after>d</after>", "e", "ee5"),
+            ("<max>2</max><before/>", "de", "de5"),
+            ("<max>2</max><before>d</before>", "bc", "bc5"),
+            ("<max>1</max><index>2</index>", "c", "cc5"),
+            ("<index>9</index>", "", "5"),
+            ("<max>0</max>", "", "5"),
+        ] {
+            assert_eq!(page(Some(set), 1000), Ok((entries.into(), Some(told.into()))), "{set}");
+        }
+        assert_eq!(page(Some("<after>z</after>"), 1000), Err(Kind::NOT_FOUND));
+        assert_eq!(page(Some("<max>-1</max>"), 1000), Err(Kind::BAD_REQUEST));
+    }
+
+    #[test]
+    fn a_list_is_paged_unasked_only_if_it_does_not_fit() {
+        assert_eq!(page(None, 1000), Ok(("abcde".into(), None)));
+        assert_eq!(page(None, 40), Ok(("ab".into(), Some("ab5".into()))));
+    }
+}

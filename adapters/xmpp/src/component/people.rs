@@ -1,0 +1,104 @@
+//! Chat: between people through `NAME@DOMAIN`, and from the bot.
+
+use hashlink::LruCache;
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Channel, Content, Draft, Event, EventId, Parcel, PrincipalName, Refusal, Tidings};
+
+use super::address::{Peer, jid_of_person};
+use super::fault::{Fault, Kind};
+use super::pubsub;
+use super::service::{Dispatch, Service};
+use super::visit::{Answer, Visit};
+use super::wire::stanza;
+use crate::line;
+use crate::stanza::{has_type, trail_in};
+use crate::xml::{Build, Element, element};
+
+pub(super) const GATEWAY: &str = "jabber:iq:gateway";
+const REMEMBERED: usize = 4096;
+const MAX_ID_BYTES: usize = 256;
+
+pub(super) struct Chats {
+    /// The start of an error for each recent message to a person.
+    errors: LruCache<EventId, Element>,
+    /// How many of each sender's last messages the bot has not understood.
+    pub(super) misses: LruCache<Peer, u8>,
+}
+
+impl Chats {
+    pub(super) fn new() -> Self {
+        Self { errors: LruCache::new(REMEMBERED), misses: LruCache::new(REMEMBERED) }
+    }
+}
+
+/// The words of a message, if it has any.
+pub(super) fn content_in(message: &Element) -> Option<Content> {
+    let part = |name: &str| message.get_child(name, ns::JABBER_CLIENT).map(Element::text).filter(|it| !it.is_empty());
+    Some(Content { text: part("body")?, subject: part("subject"), thread: part("thread"), ..Content::default() })
+}
+
+pub(super) async fn handle_message(visit: &Visit, recipient: PrincipalName, message: &Element) -> Result<(), Fault> {
+    let Some(content) = content_in(message) else { return Ok(()) };
+    if has_type(message, "groupchat") {
+        return Err(Kind::UNAVAILABLE.because("this is a person; the name of a room starts with #"));
+    }
+    let draft = Draft { content, recipient: Some(recipient), trail: trail_in(message), ttl: None };
+    let accepted = match visit.service.port.chat(visit.desk.caller(), draft).await {
+        Err(Refusal::Echo | Refusal::Loop) => return Ok(()),
+        verdict => verdict?,
+    };
+    let id = message.attr("id").filter(|id| id.len() <= MAX_ID_BYTES);
+    let error = stanza("message", message.attr("to").unwrap_or_default(), &visit.from).with_any("id", id);
+    visit.service.chats.lock().errors.extend(accepted.first_id().map(|event| (event, error)));
+    Ok(())
+}
+
+pub(super) fn dispatch(service: &Service, to: &Peer, Parcel { event, .. }: &Parcel) -> Dispatch {
+    let availability = service.contacts.lock().availability(&to.bare);
+    if event.amendment().is_some() {
+        return Dispatch::of([]);
+    }
+    if availability.is_some_and(|now| !service.port.office().is_welcome(event, &to.address(), now)) {
+        return Dispatch::KeepUnread;
+    }
+    let in_its_own_form = match event.tidings() {
+        Some(Tidings::Application { .. }) => pubsub::approval_request_for(service, to, event),
+        Some(Tidings::Undelivered { event: lost }) => {
+            let error = service.chats.lock().errors.remove(lost);
+            error.map(|error| Kind::UNREACHABLE.because(&event.content.text).put_in(error))
+        }
+        _ => None,
+    };
+    Dispatch::of(in_its_own_form.map_or_else(|| chat(service, to, event), |stanza| vec![stanza]))
+}
+
+/// A principal's personal words come from their own JID, and all else from the bot.
+pub(super) fn chat(service: &Service, to: &Peer, event: &Event) -> Vec<Element> {
+    let (most, root) = (service.max_stanza_bytes, Channel::root());
+    let path = if event.is_chat() { &root } else { &event.channel };
+    let author = event.sender.principal.as_ref().filter(|_| !event.is_broadcast());
+    let (from, lines) = match author.and_then(|name| jid_of_person(name, &service.domain)) {
+        Some(jid) => (jid, line::write_unsigned(event, path, most)),
+        None if event.is_notice() => (service.domain.clone(), line::write_unsigned(event, path, most)),
+        None => (service.domain.clone(), line::write(event, path, most)),
+    };
+    let message = |(part, text): (usize, &String)| {
+        line::message("chat", &to.to_string(), &line::id_of_part(event.id, part), text, event).with("from", &from)
+    };
+    lines.iter().enumerate().map(message).collect()
+}
+
+/// Tells a client which JID stands for a name (XEP-0100).
+pub(super) fn answer_gateway(visit: &Visit, query: &Element, is_set: bool) -> Answer {
+    let (answer, part) = (element("query", GATEWAY), |name: &str, text: &str| element(name, GATEWAY).saying(text));
+    if !is_set {
+        return Ok(Some(
+            answer.holding(part("desc", "Their name at this site, such as alice")).holding(part("prompt", "Name")),
+        ));
+    }
+    let typed = query.get_child("prompt", GATEWAY).map(Element::text).unwrap_or_default();
+    let name = typed.trim().to_lowercase().parse().map_err(|why: String| Kind::NOT_ACCEPTABLE.because(why))?;
+    let jid = jid_of_person(&name, &visit.service.domain)
+        .ok_or_else(|| Kind::NOT_ACCEPTABLE.because("that name fits in no JID"))?;
+    Ok(Some(answer.holding(part("jid", &jid))))
+}

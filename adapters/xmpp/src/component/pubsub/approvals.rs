@@ -1,0 +1,107 @@
+//! Asking owners by a form whether somebody may subscribe, and taking their answers.
+
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Action, Channel, Event, EventId, Role, Standing, SubscriptionId, Tidings};
+
+use super::subscribers;
+use crate::component::address::{Outlet, Peer};
+use crate::component::bot;
+use crate::component::fault::{Fault, Kind};
+use crate::component::form::{Filled, field, form, option, read_switch};
+use crate::component::service::Service;
+use crate::component::visit::{Answer, Visit};
+use crate::component::wire::{body, stanza};
+use crate::xml::{Build, Element, element};
+
+pub(in crate::component) const COMMANDS: &str = "http://jabber.org/protocol/commands";
+pub(in crate::component) const GET_PENDING: &str = "http://jabber.org/protocol/pubsub#get-pending";
+pub(in crate::component) const GET_PENDING_NAME: &str = "Requests that await your approval";
+const FORM_TYPE: &str = "http://jabber.org/protocol/pubsub#subscribe_authorization";
+const SUBID: &str = "pubsub#subid";
+const NODE: &str = "pubsub#node";
+const SUBSCRIBER: &str = "pubsub#subscriber_jid";
+const ALLOW: &str = "pubsub#allow";
+
+pub(in crate::component) fn approval_request_for(service: &Service, owner: &Peer, notice: &Event) -> Option<Element> {
+    let Tidings::Application { subscription, channel, applicant, endpoint } = notice.tidings()? else { return None };
+    let jid = service.jid_of(endpoint.as_ref().and_then(Outlet::of), applicant.as_ref());
+    Some(request(service, owner, *subscription, channel, &jid).with("id", notice.id.to_string()))
+}
+
+/// It has a body too, for a client that shows no forms.
+fn request(service: &Service, owner: &Peer, id: SubscriptionId, channel: &Channel, jid: &str) -> Element {
+    let fields = [
+        field(SUBID, "hidden", [id.to_string()]),
+        field(NODE, "text-single", [channel.to_foreign()]).with("label", "Node"),
+        field(SUBSCRIBER, "jid-single", [jid]).with("label", "Subscriber"),
+        field(ALLOW, "boolean", ["false"]).with("label", "Let them subscribe?"),
+    ];
+    let text =
+        format!("{jid} asks to subscribe to {channel}\nTo let them in, say: approve {id}\nTo refuse, say: deny {id}");
+    stanza("message", &service.domain, owner).holding(form("form", FORM_TYPE, fields)).holding(body(&text))
+}
+
+pub(in crate::component) fn approval_in(message: &Element) -> Option<Filled> {
+    let is_answer = message.get_child("x", ns::DATA_FORMS)?.attr("type") != Some("form");
+    Filled::within(message).filter(|filled| is_answer && filled.get("FORM_TYPE") == Some(FORM_TYPE))
+}
+
+pub(in crate::component) async fn handle_approval(visit: &Visit, filled: &Filled) -> Result<(), Fault> {
+    if filled.is_cancelled {
+        return Ok(());
+    }
+    let incomplete =
+        || Kind::BAD_REQUEST.because(format!("the form needs {ALLOW}, and {SUBID} or {NODE} and {SUBSCRIBER}"));
+    let allows = filled.get(ALLOW).and_then(read_switch).ok_or_else(incomplete)?;
+    let id = match (
+        filled.get(SUBID).and_then(|id| id.parse().ok()),
+        filled.get(NODE),
+        filled.get(SUBSCRIBER).and_then(Peer::parse),
+    ) {
+        (Some(id), ..) => id,
+        (None, Some(node), Some(peer)) => {
+            let held = subscribers::held_by(visit, &Channel::from_foreign(node)?, &peer)?;
+            let pending = held.iter().find(|held| held.state == Standing::Pending);
+            pending.ok_or_else(|| Kind::NOT_FOUND.because("that JID awaits no approval there"))?.id
+        }
+        _ => return Err(incomplete()),
+    };
+    let desk = visit.desk.clone();
+    if allows { desk.approve(id).await } else { desk.deny(id, None).await }?;
+    Ok(())
+}
+
+/// An ad-hoc command (XEP-0050) that sends the forms again. It keeps no session.
+pub(in crate::component) async fn run_command(visit: &mut Visit, command: &Element) -> Answer {
+    if command.attr("node") != Some(GET_PENDING) {
+        return Err(Kind::NOT_FOUND.because("there is no such command"));
+    }
+    let session = command.attr("sessionid").map_or_else(|| EventId::generate().to_string(), str::to_owned);
+    let answer = |status: &str| {
+        element("command", COMMANDS).with("node", GET_PENDING).with("sessionid", &session).with("status", status)
+    };
+    let (pending, filled) = (bot::applications(visit)?, Filled::within(command));
+    let forbidden = || Kind::FORBIDDEN.typed("cancel").because("this is for owners of nodes");
+    match filled.as_ref().and_then(|filled| filled.get(NODE)) {
+        _ if command.attr("action") == Some("cancel") => Ok(Some(answer("canceled"))),
+        Some(node) => {
+            let channel = visit.desk.channel(Channel::from_foreign(node)?).await?.channel;
+            visit.desk.may(Action::Own, &channel).then_some(()).ok_or_else(forbidden)?;
+            for held in pending.iter().filter(|held| held.scope.channel == channel) {
+                let form =
+                    request(&visit.service, &visit.from, held.id, &channel, &visit.service.jid_of_subscriber(held));
+                visit.send([form.with("id", EventId::generate().to_string())]);
+            }
+            Ok(Some(answer("completed")))
+        }
+        None if pending.is_empty() && !visit.desk.own_roles()?.values().any(|role| *role == Role::Owner) => {
+            Err(forbidden())
+        }
+        None => {
+            let nodes =
+                std::collections::BTreeSet::from_iter(pending.iter().map(|held| held.scope.channel.to_foreign()));
+            let choice = field(NODE, "list-single", [""; 0]).holding_all(nodes.iter().map(|node| option(node)));
+            Ok(Some(answer("executing").holding(form("form", FORM_TYPE, [choice]))))
+        }
+    }
+}

@@ -1,0 +1,137 @@
+//! A channel's policy as a node's configuration form.
+
+use std::time::Duration;
+
+use tokio_xmpp::parsers::ns;
+use windrose_core::{ItemRules, Policy, Publishers, Readers, SendLast};
+
+use crate::component::fault::{Fault, Kind};
+use crate::component::form::{Control, Field, Filled, field, form, put, put_text, read_switch, switch};
+use crate::component::service::Service;
+use crate::xml::{Build, Element};
+
+const READERS: [(&str, Readers); 3] =
+    [("open", Readers::Open), ("whitelist", Readers::Listed), ("authorize", Readers::Approved)];
+const PUBLISHERS: [(&str, Publishers); 3] =
+    [("publishers", Publishers::Listed), ("subscribers", Publishers::Subscribers), ("open", Publishers::Open)];
+const SEND_LAST: [(&str, SendLast); 3] =
+    [("never", SendLast::Never), ("on_sub", SendLast::OnSubscribing), ("on_sub_and_presence", SendLast::OnArrival)];
+const LIVE_ONLY: [(&str, bool); 2] = [("normal", false), ("headline", true)];
+const ACCESS_MODEL: &str = "pubsub#access_model";
+const NODE_TYPE: &str = "pubsub#node_type";
+
+macro_rules! switch {
+    ($var:literal, $label:literal, $rule:ident) => {
+        Field {
+            var: $var,
+            label: $label,
+            control: Control::Switch,
+            get: |policy| switch(policy.items.$rule),
+            set: |policy, given| put(&mut policy.items.$rule, read_switch(given)),
+        }
+    };
+}
+
+macro_rules! choice {
+    ($var:expr, $label:literal, $choices:ident, $($part:ident).+) => {
+        Field {
+            var: $var,
+            label: $label,
+            control: Control::Choice(|| $choices.map(|(name, _)| name).into()),
+            get: |policy| $choices.iter().filter(|(_, it)| *it == policy.$($part).+).map(|(name, _)| *name).collect(),
+            set: |policy, given| put(&mut policy.$($part).+, $choices.iter().find(|(name, _)| *name == given).map(|it| it.1)),
+        }
+    };
+}
+
+macro_rules! text {
+    ($var:literal, $label:literal, $($part:ident).+) => {
+        Field {
+            var: $var,
+            label: $label,
+            control: Control::Line,
+            get: |policy| policy.$($part).+.clone().unwrap_or_default(),
+            set: |policy, given| put_text(&mut policy.$($part).+, given),
+        }
+    };
+}
+
+pub(super) const FIELDS: &[Field<Policy>] = &[
+    text!("pubsub#title", "Title", title),
+    text!("pubsub#description", "Description", description),
+    text!("pubsub#type", "The namespace of payloads", items.payload_type),
+    choice!(ACCESS_MODEL, "Who may subscribe and read", READERS, readers),
+    choice!("pubsub#publish_model", "Who may publish", PUBLISHERS, publishers),
+    switch!("pubsub#persist_items", "Keep items", persist),
+    Field {
+        var: "pubsub#max_items",
+        label: "How many items to keep, or max",
+        control: Control::Line,
+        get: |policy| number_or_max(policy.items.max),
+        set: |policy, given| {
+            put(&mut policy.items.max, read_number::<usize>(given).map(|it| it.map(|it| it.min(ItemRules::MOST))))
+        },
+    },
+    Field {
+        var: "pubsub#item_expire",
+        label: "For how many seconds to keep items, or max",
+        control: Control::Line,
+        get: |policy| number_or_max(policy.retain.map(|time| time.as_secs())),
+        set: |policy, given| {
+            put(&mut policy.retain, read_number::<u32>(given).map(|it| it.map(|it| Duration::from_secs(it.into()))))
+        },
+    },
+    switch!("pubsub#deliver_notifications", "Notify of new items", announce_items),
+    switch!("pubsub#deliver_payloads", "Send payloads with notifications", announce_payloads),
+    switch!("pubsub#notify_retract", "Notify when items are retracted or purged", announce_retractions),
+    switch!("pubsub#notify_delete", "Notify when the node is deleted", announce_deletion),
+    switch!("pubsub#notify_config", "Notify when this configuration changes", announce_changes),
+    choice!("pubsub#send_last_published_item", "When to send the newest item", SEND_LAST, items.send_last),
+    choice!(
+        "pubsub#notification_type",
+        "Type of notifications; a headline does not wait for a login",
+        LIVE_ONLY,
+        items.live_only
+    ),
+    Field {
+        var: NODE_TYPE,
+        label: "Every node holds items, and may have others below it",
+        control: Control::Choice(|| vec!["leaf"]),
+        get: |_| "leaf".into(),
+        set: |_, _| None,
+    },
+];
+
+/// `kind` is the form's type.
+pub(super) fn show(service: &Service, kind: &str, policy: &Policy) -> Element {
+    form(kind, ns::PUBSUB_CONFIGURE, fields(service, policy))
+}
+
+pub(super) fn fields(service: &Service, policy: &Policy) -> impl Iterator<Item = Element> {
+    let limit = field("pubsub#max_payload_size", "text-single", [service.max_payload_bytes().to_string()]);
+    FIELDS
+        .iter()
+        .map(|field| field.show(policy))
+        .chain([limit.with("label", "The largest payload; set by the operator")])
+}
+
+/// The faults that the XEP has conditions of their own for.
+pub(super) fn check(filled: &Filled, form_type: &str) -> Result<(), Fault> {
+    if !filled.may_be(form_type) {
+        Err(Kind::BAD_REQUEST.because(format!("FORM_TYPE must be {form_type}")))
+    } else if filled.get(NODE_TYPE) == Some("collection") {
+        Err(Fault::unsupported("collections"))
+    } else if filled.get(ACCESS_MODEL).is_some_and(|model| READERS.iter().all(|(name, _)| *name != model)) {
+        Err(Kind::NOT_ACCEPTABLE.because("choose open, whitelist or authorize").detailed("unsupported-access-model"))
+    } else {
+        Ok(())
+    }
+}
+
+fn number_or_max(number: Option<impl ToString>) -> String {
+    number.map_or_else(|| "max".into(), |number| number.to_string())
+}
+
+fn read_number<T: std::str::FromStr + Default + PartialEq>(given: &str) -> Option<Option<T>> {
+    if matches!(given, "max" | "") { Some(None) } else { given.parse().ok().filter(|it| *it != T::default()).map(Some) }
+}

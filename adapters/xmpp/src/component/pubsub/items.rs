@@ -1,0 +1,115 @@
+//! Writing events as items, and answering requests for them.
+
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Access, Channel, Content, Depth, Event, Items};
+
+use super::{Request, closed, nodes};
+use crate::component::fault::{Fault, Kind};
+use crate::component::paging::Page;
+use crate::component::service::Service;
+use crate::component::visit::{Answer, Visit};
+use crate::xml::{Build, Element, element, serialize};
+use crate::{SCHEME, atom, item};
+
+pub(super) const MAX_ID_BYTES: usize = 512;
+/// For an item's id and publisher, and the marks on an Atom entry.
+const ITEM_BYTES: usize = 2048;
+/// Escaping can make text five times as long, and an entry has other parts too.
+const PAYLOAD_TO_TEXT: usize = 8;
+
+impl Service {
+    pub(super) fn max_payload_bytes(&self) -> usize {
+        self.room_inside() - ITEM_BYTES
+    }
+}
+
+/// With no payload. A key that another protocol made too long gives way to the event's id.
+pub(super) fn bare(service: &Service, event: &Event, namespace: &str) -> Element {
+    let publisher = match &event.sender {
+        sender if sender.verified && sender.address.scheme() == SCHEME => Some(sender.address.clone()),
+        sender => sender.party().and_then(|party| service.port.office().address_of(&party, SCHEME)),
+    };
+    element("item", namespace).with("id", id_of(event)).with_any("publisher", publisher.as_ref().map(|it| it.name()))
+}
+
+pub(super) fn id_of(event: &Event) -> String {
+    Some(event.item_id().into_owned())
+        .filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()))
+        .unwrap_or_else(|| event.id.to_string())
+}
+
+/// One that would not fit in a stanza goes as an entry with the start of its text.
+pub(super) fn whole(service: &Service, event: &Event, namespace: &str) -> Element {
+    let (root, most) = (Channel::root(), service.max_payload_bytes());
+    let payload = (!item::is_bare(event)).then(|| {
+        let payload = item::payload_of(event, &root);
+        let surely_fits = event.content.size() * 2 * PAYLOAD_TO_TEXT + ITEM_BYTES <= most;
+        if surely_fits || serialize(&payload).len() <= most + ITEM_BYTES / 4 {
+            return payload;
+        }
+        let mut shortened = event.clone();
+        shortened.content =
+            Content { text: shorten(&event.content.body(), most / PAYLOAD_TO_TEXT), ..Content::default() };
+        atom::write(&shortened, &root)
+    });
+    bare(service, event, namespace).holding_all(payload)
+}
+
+pub(super) fn shorten(text: &str, most: usize) -> String {
+    if text.len() <= most { text.into() } else { format!("{}…", &text[..text.floor_char_boundary(most)]) }
+}
+
+pub(super) async fn retrieve(visit: &Visit, request: Request<'_>) -> Answer {
+    let channel = request.existing_channel(visit).await?;
+    let items = readable(visit, &channel).await?;
+    nodes::require_persistence(visit, &channel)?;
+    let named: Vec<&str> = request.changes()?.into_iter().filter_map(|item| item.attr("id")).collect();
+    let mut positions: Vec<usize> = match named.is_empty() {
+        true => (0..items.count()).collect(),
+        false => named.iter().filter_map(|id| items.position(id)).collect(),
+    };
+    positions.sort_unstable();
+    positions.dedup();
+    let position = |id: &str| positions.binary_search(&items.position(id)?).ok();
+    let mut page = Page::new(request.whole, positions.len(), visit.service.room_inside(), position)?;
+    if let Some(most) = request.verb.attr("max_items") {
+        page.keep_to_last(
+            most.trim().parse().map_err(|_| Kind::BAD_REQUEST.because("max_items takes a whole number"))?,
+        );
+    }
+    fill(&mut page, &items, &positions, |event| whole(&visit.service, event, ns::PUBSUB)).await?;
+    request.answer_with_page(page)
+}
+
+/// For service discovery. `entry` makes one of an item's id.
+pub(in crate::component) async fn item_names(
+    visit: &Visit,
+    node: &str,
+    query: &Element,
+    entry: impl Fn(&str) -> Element,
+) -> Result<Page, Fault> {
+    let items = readable(visit, &visit.desk.channel(Channel::from_foreign(node)?).await?.channel).await?;
+    let mut page = Page::new(query, items.count(), visit.service.room_inside(), |id| items.position(id))?;
+    fill(&mut page, &items, &Vec::from_iter(0..items.count()), |event| entry(&id_of(event))).await.map(|()| page)
+}
+
+async fn readable(visit: &Visit, channel: &Channel) -> Result<Items, Fault> {
+    match visit.desk.access(channel, Depth::Exact) {
+        Access::Open => Ok(visit.desk.items(channel).await?),
+        access => Err(closed(access)),
+    }
+}
+
+async fn fill(
+    page: &mut Page,
+    items: &Items,
+    positions: &[usize],
+    entry: impl Fn(&Event) -> Element,
+) -> Result<(), Fault> {
+    while let Some((place, position)) = page.wanted().and_then(|place| Some((place, *positions.get(place)?))) {
+        if let Some(event) = items.get(position).await? {
+            page.add(place, &id_of(&event), entry(&event));
+        }
+    }
+    Ok(())
+}

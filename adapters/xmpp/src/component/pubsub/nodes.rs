@@ -1,0 +1,121 @@
+//! Creating, describing, configuring, purging and deleting nodes.
+
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Channel, EventId, Objection, Policy, Role};
+
+use super::approvals::{COMMANDS, GET_PENDING, GET_PENDING_NAME};
+use super::{Request, configuration};
+use crate::component::disco::{Info, identity};
+use crate::component::fault::{Fault, Kind};
+use crate::component::form::{Filled, field, form};
+use crate::component::visit::{Answer, Visit};
+use crate::xml::Build;
+
+const METADATA: &str = "http://jabber.org/protocol/pubsub#meta-data";
+
+pub(super) async fn create(visit: &Visit, request: Request<'_>) -> Answer {
+    let configure = request.whole.get_child("configure", ns::PUBSUB);
+    if configure.is_some_and(|configure| configure.attr("node").is_some()) {
+        return Err(Kind::BAD_REQUEST.because("name the node in <create/> alone"));
+    }
+    let mut policy = Policy::default();
+    if let Some(filled) = configure.and_then(Filled::within) {
+        configuration::check(&filled, ns::PUBSUB_CONFIGURE)?;
+        policy = filled.apply(configuration::FIELDS, &policy).map_err(|why| Kind::NOT_ACCEPTABLE.because(why))?;
+    }
+    let node = request.node().map_or_else(|| EventId::generate().to_string(), str::to_owned);
+    match visit.desk.clone().create_with_policy(Channel::from_foreign(&node)?, policy).await {
+        Err(Objection::Conflict(why)) => Err(Kind::CONFLICT.because(why)),
+        created => created.map_err(Fault::from).and_then(|()| request.answer_with(request.echo().with("node", node))),
+    }
+}
+
+pub(super) async fn show_configuration(visit: &Visit, request: Request<'_>) -> Answer {
+    let policy = visit.desk.policy(&request.owned_channel(visit).await?)?;
+    request.answer_with(request.echo().holding(configuration::show(&visit.service, "form", &policy)))
+}
+
+pub(super) fn default_configuration(visit: &Visit, request: Request<'_>) -> Answer {
+    Filled::within(request.verb).iter().try_for_each(|filled| configuration::check(filled, ns::PUBSUB_CONFIGURE))?;
+    request.answer_with(request.part("default").holding(configuration::show(
+        &visit.service,
+        "form",
+        &Policy::default(),
+    )))
+}
+
+pub(super) async fn configure(visit: &Visit, request: Request<'_>) -> Answer {
+    let channel = request.owned_channel(visit).await?;
+    let filled = Filled::within(request.verb).ok_or_else(|| Kind::BAD_REQUEST.because("<configure/> holds no form"))?;
+    if !filled.is_cancelled {
+        configuration::check(&filled, ns::PUBSUB_CONFIGURE)?;
+        let change = move |policy: Policy| filled.apply(configuration::FIELDS, &policy);
+        visit.desk.clone().change_policy(channel, change).await.map_err(unchangeable)?;
+    }
+    Ok(None)
+}
+
+pub(super) async fn delete(visit: &Visit, request: Request<'_>) -> Answer {
+    let channel = request.owned_channel(visit).await?;
+    let successor = request.verb.get_child("redirect", ns::PUBSUB_OWNER).and_then(|redirect| redirect.attr("uri"));
+    visit.desk.clone().delete_channel(channel, successor.map(str::to_owned)).await.map_err(unchangeable)?;
+    Ok(None)
+}
+
+pub(super) async fn purge(visit: &Visit, request: Request<'_>) -> Answer {
+    let channel = request.owned_channel(visit).await?;
+    require_persistence(visit, &channel)?;
+    visit.desk.clone().purge(channel).await?;
+    Ok(None)
+}
+
+pub(in crate::component) async fn node_info(visit: &Visit, node: &str) -> Result<Info, Fault> {
+    match node {
+        COMMANDS => return Ok(Info::new(identity("automation", "command-list", None), &[])),
+        GET_PENDING => {
+            return Ok(Info::new(
+                identity("automation", "command-node", Some(GET_PENDING_NAME)),
+                &[COMMANDS, ns::DATA_FORMS],
+            ));
+        }
+        _ => {}
+    }
+    let channel = visit.desk.channel(Channel::from_foreign(node)?).await?.channel;
+    let policy = visit.desk.policy(&channel)?;
+    // Only owners learn who has which role, and how many subscribe.
+    let people = visit.desk.roles(&channel).ok().zip(visit.desk.subscriptions_to(&channel).ok());
+    let about_people = people.into_iter().flat_map(|(roles, subscriptions)| {
+        let holding = |wanted: Role| {
+            roles.iter().filter(move |(_, role)| **role == wanted).map(|(party, _)| visit.service.jid_of_party(party))
+        };
+        let subscribers = subscriptions.iter().filter(|held| super::subscribers::is_in(held)).count();
+        [
+            field("pubsub#owner", "jid-multi", holding(Role::Owner)),
+            field("pubsub#publisher", "jid-multi", holding(Role::Publisher)),
+            field("pubsub#num_subscribers", "text-single", [subscribers.to_string()]),
+        ]
+    });
+    let metadata = form("result", METADATA, configuration::fields(&visit.service, &policy).chain(about_people));
+    Ok(Info {
+        form: Some(metadata),
+        ..Info::new(identity("pubsub", "leaf", policy.title.as_deref()), &[ns::PUBSUB, ns::RSM])
+    })
+}
+
+pub(super) fn require_persistence(visit: &Visit, channel: &Channel) -> Result<(), Fault> {
+    if visit.service.port.office().item_rules(channel).persist {
+        Ok(())
+    } else {
+        Err(Fault::unsupported("persistent-items"))
+    }
+}
+
+/// The node exists, but only by being used.
+pub(super) fn unchangeable(objection: Objection) -> Fault {
+    match objection {
+        Objection::NotFound(_) => {
+            Kind::NOT_ALLOWED.because("this node was never created, and has the rules of those above it")
+        }
+        other => other.into(),
+    }
+}

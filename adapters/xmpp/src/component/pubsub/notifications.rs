@@ -1,0 +1,166 @@
+//! Telling subscribers of items, and of what became of a node or of their subscription.
+
+use std::sync::Arc;
+
+use hashlink::LruCache;
+use tokio_xmpp::parsers::ns;
+use windrose_core::{
+    Amendment, Channel, Event, EventId, Interest, ItemRules, Parcel, SendLast, Standing, SubscriptionView, Tidings,
+    Turn,
+};
+
+use super::{configuration, items, subscriptions};
+use crate::component::address::Peer;
+use crate::component::fault::Fault;
+use crate::component::service::{Dispatch, Service};
+use crate::component::visit::Visit;
+use crate::component::wire::{Written, body, delay, stanza};
+use crate::stanza::{SHIM, trail_element};
+use crate::xml::{Build, Element, element, serialize};
+
+const KEPT: usize = 1024;
+const MAX_KEPT_BYTES: usize = 16 * 1024;
+/// Escaping can make text five times as long.
+const STANZA_TO_TEXT: usize = 6;
+
+/// Recent items' `<event/>`s, by node, so that each is written once for all of its subscribers.
+pub(in crate::component) struct Notifications(LruCache<(EventId, String), Arc<[u8]>>);
+
+impl Notifications {
+    pub(in crate::component) fn new() -> Self {
+        Self(LruCache::new(KEPT))
+    }
+}
+
+pub(in crate::component) fn dispatch(service: &Arc<Service>, to: &Peer, parcel: &Parcel) -> Dispatch {
+    let Parcel { event, interest, .. } = parcel;
+    match (event.tidings(), interest) {
+        (Some(Tidings::Change { channel, turn, .. }), _) => tell_of_change(service, to, event, channel, turn),
+        (_, Some(interest)) => {
+            Dispatch::Send { stanzas: Vec::from_iter(announce(service, to, event, interest)), chore: None }
+        }
+        _ => Dispatch::of([]),
+    }
+}
+
+fn announce(service: &Service, to: &Peer, event: &Event, interest: &Interest) -> Option<Written> {
+    let rules = service.port.office().item_rules(&event.channel);
+    // A subscriber knows the node by their own spelling.
+    let is_below = interest.channel != event.channel;
+    let node = if is_below { &event.channel } else { &interest.channel }.to_foreign();
+    let about = |name: &str| element(name, ns::PUBSUB_EVENT).with("node", &node);
+    let news: Arc<[u8]> = match event.amendment() {
+        None if rules.announce_items => announce_item(service, event, &node, &rules),
+        Some(Amendment::Retraction { announced: true }) => {
+            let retract = element("retract", ns::PUBSUB_EVENT).with("id", items::id_of(event));
+            serialize(&wrap(about("items").holding(retract))).into()
+        }
+        Some(Amendment::Purge) if rules.announce_retractions => serialize(&wrap(about("purge"))).into(),
+        Some(Amendment::Policy) => {
+            let policy = service.desk(to).policy(&event.channel).ok().filter(|_| rules.announce_payloads);
+            let form = policy.map(|policy| configuration::show(service, "result", &policy));
+            serialize(&wrap(about("configuration").holding_all(form))).into()
+        }
+        _ => return None,
+    };
+    let header = || element("header", SHIM).with("name", "Collection").saying(&interest.channel.to_foreign());
+    let with_text = interest.manner.with_text && event.amendment().is_none();
+    let message = (message(service, to, event.id, &rules).holding(trail_element(&event.origin.trail)))
+        .holding_all(with_text.then(|| text_of(service, event, news.len())))
+        .holding_all(is_below.then(|| element("headers", SHIM).holding(header())));
+    Some(Written::around(&message, &news))
+}
+
+fn announce_item(service: &Service, event: &Event, node: &str, rules: &ItemRules) -> Arc<[u8]> {
+    let key = (event.id, node.to_owned());
+    if let Some(kept) = service.notifications.lock().0.get(&key) {
+        return Arc::clone(kept);
+    }
+    let written: Arc<[u8]> = serialize(&news_of_item(service, event, node, rules)).into();
+    if written.len() <= MAX_KEPT_BYTES {
+        service.notifications.lock().0.insert(key, Arc::clone(&written));
+    }
+    written
+}
+
+fn news_of_item(service: &Service, event: &Event, node: &str, rules: &ItemRules) -> Element {
+    let item = match (rules.announce_payloads, rules.persist) {
+        (true, _) => Some(items::whole(service, event, ns::PUBSUB_EVENT)),
+        (false, true) => Some(items::bare(service, event, ns::PUBSUB_EVENT)),
+        (false, false) => None,
+    };
+    wrap(element("items", ns::PUBSUB_EVENT).with("node", node).holding_all(item))
+}
+
+fn tell_of_change(service: &Arc<Service>, to: &Peer, notice: &Event, channel: &Channel, turn: &Turn) -> Dispatch {
+    let about = |name: &str| element(name, ns::PUBSUB_EVENT).with("node", channel.to_foreign());
+    let state = |state: &str| about("subscription").with("jid", to.to_string()).with("subscription", state);
+    let news = match turn {
+        Turn::Active => state("subscribed"),
+        Turn::Pending => state("pending"),
+        Turn::Ended => state("none"),
+        Turn::Deleted { announced: false, .. } => return Dispatch::of([]),
+        Turn::Deleted { successor, .. } => about("delete")
+            .holding_all(successor.iter().map(|uri| element("redirect", ns::PUBSUB_EVENT).with("uri", uri))),
+    };
+    let (peer, channel) = (to.clone(), channel.clone());
+    // One that the rules shut out would otherwise come back to life with them.
+    let remove = |service: Arc<Service>| async move {
+        let is_ended = |held: &SubscriptionView| held.is_shut_out && held.state == Standing::Pending;
+        for held in subscriptions::at(&service, &peer, &channel).filter(is_ended) {
+            service.desk(&peer).unsubscribe(held.id).await?;
+        }
+        Ok(())
+    };
+    let chore = (*turn == Turn::Ended).then(|| service.chore(to, remove));
+    Dispatch::with_chore([message(service, to, notice.id, &ItemRules::default()).holding(wrap(news))], chore)
+}
+
+/// Sends a node's newest item, if it has one and its configuration asks for that on this occasion.
+pub(super) async fn send_last(
+    visit: &mut Visit,
+    to: &Peer,
+    held: &SubscriptionView,
+    occasion: SendLast,
+) -> Result<(), Fault> {
+    let (service, channel) = (Arc::clone(&visit.service), &held.scope.channel);
+    let rules = service.port.office().item_rules(channel);
+    if rules.send_last < occasion || held.state != Standing::Active {
+        return Ok(());
+    }
+    let items = visit.desk.items(channel).await?;
+    let last = items.get(items.count().saturating_sub(1)).await?.filter(|event| held.filter.passes(event));
+    visit.send(last.map(|event| {
+        let news = news_of_item(&service, &event, &channel.to_foreign(), &rules);
+        let text = held.manner.with_text.then(|| text_of(&service, &event, serialize(&news).len()));
+        (message(&service, to, EventId::generate(), &rules).holding(news).holding_all(text))
+            .holding(delay(&service.domain, event.time))
+            .holding(trail_element(&event.origin.trail))
+    }));
+    Ok(())
+}
+
+/// One of the visitor's devices has come online.
+pub(in crate::component) async fn handle_arrival(visit: &mut Visit) -> Result<(), Fault> {
+    let device = visit.from.clone();
+    for (peer, held) in subscriptions::own(visit)? {
+        if peer.resource.is_none() || peer == device {
+            send_last(visit, &device, &held, SendLast::OnArrival).await?;
+        }
+    }
+    Ok(())
+}
+
+fn message(service: &Service, to: &Peer, id: EventId, rules: &ItemRules) -> Element {
+    let kind = if rules.live_only { "headline" } else { "normal" };
+    stanza("message", &service.domain, to).with("type", kind).with("id", id.to_string())
+}
+
+fn wrap(news: Element) -> Element {
+    element("event", ns::PUBSUB_EVENT).holding(news)
+}
+
+/// As much as fits beside `taken` bytes.
+fn text_of(service: &Service, event: &Event, taken: usize) -> Element {
+    body(&items::shorten(&event.content.body(), service.room_inside().saturating_sub(taken) / STANZA_TO_TEXT))
+}

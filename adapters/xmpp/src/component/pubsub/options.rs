@@ -1,0 +1,132 @@
+//! A subscription's options as a form.
+
+use jiff::Timestamp;
+use windrose_core::{Depth, Filter, Manner, Standing, SubscriptionView, Wish};
+
+use crate::component::fault::{Fault, Kind};
+use crate::component::form::{Control, Field, Filled, form, put, put_text, read_switch, switch};
+use crate::stanza::WINDROSE;
+use crate::xml::Element;
+
+const FORM_TYPE: &str = "http://jabber.org/protocol/pubsub#subscribe_options";
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(super) struct Options {
+    pub(super) is_paused: bool,
+    with_text: bool,
+    expires: Option<Timestamp>,
+    /// Of nodes below. Absent, all of them.
+    pub(super) levels: Option<usize>,
+    filter: Filter,
+}
+
+macro_rules! filter {
+    ($var:literal, $label:literal, $part:ident) => {
+        Field {
+            var: $var,
+            label: $label,
+            control: Control::Line,
+            get: |options| options.filter.$part.clone().unwrap_or_default(),
+            set: |options, given| put_text(&mut options.filter.$part, given),
+        }
+    };
+}
+
+const FIELDS: &[Field<Options>] = &[
+    Field {
+        var: "pubsub#deliver",
+        label: "Send notifications",
+        control: Control::Switch,
+        get: |options| switch(!options.is_paused),
+        set: |options, given| put(&mut options.is_paused, read_switch(given).map(|delivers| !delivers)),
+    },
+    Field {
+        var: "pubsub#include_body",
+        label: "Add the text as a message body",
+        control: Control::Switch,
+        get: |options| switch(options.with_text),
+        set: |options, given| put(&mut options.with_text, read_switch(given)),
+    },
+    Field {
+        var: "pubsub#expire",
+        label: "When the subscription ends, as in 2030-01-31T12:00:00Z",
+        control: Control::Line,
+        get: |options| options.expires.map(|time| format!("{time:.0}")).unwrap_or_default(),
+        set: |options, given| {
+            let time = given.parse().ok().filter(|time| *time > Timestamp::now());
+            put(&mut options.expires, if given.is_empty() { Some(None) } else { time.map(Some) })
+        },
+    },
+    Field {
+        var: "pubsub#subscription_depth",
+        label: "How many levels of nodes below this one, or all",
+        control: Control::Line,
+        get: |options| options.levels.map_or_else(|| "all".into(), |levels| levels.to_string()),
+        set: |options, given| {
+            put(&mut options.levels, if given == "all" { Some(None) } else { given.parse().ok().map(Some) })
+        },
+    },
+    Field {
+        var: "{urn:xmpp:pubsub-ext-sub:0}depth",
+        label: "The same, with -1 for all",
+        control: Control::Line,
+        get: |options| options.levels.map_or_else(|| "-1".into(), |levels| levels.to_string()),
+        set: |options, given| {
+            put(&mut options.levels, given.parse::<isize>().ok().map(|levels| levels.try_into().ok()))
+        },
+    },
+    Field {
+        var: "{urn:windrose:0}tags",
+        label: "Only items with all of these tags",
+        control: Control::Lines,
+        get: |options| options.filter.tags.join("\n"),
+        set: |options, given| {
+            let tags = given.lines().map(str::trim).filter(|tag| !tag.is_empty());
+            put(&mut options.filter.tags, Some(tags.map(str::to_owned).collect()))
+        },
+    },
+    filter!("{urn:windrose:0}subject", "Only items whose subject contains this", subject),
+    filter!("{urn:windrose:0}text", "Only items whose text contains this", text),
+    filter!("{urn:windrose:0}sender", "Only items from this principal or address", sender),
+];
+
+impl Options {
+    pub(super) fn of(held: &SubscriptionView) -> Self {
+        Self {
+            is_paused: held.state == Standing::Paused,
+            with_text: held.manner.with_text,
+            expires: held.expires,
+            levels: if held.scope.depth == Depth::Exact { Some(0) } else { held.manner.levels },
+            filter: held.filter.clone(),
+        }
+    }
+
+    pub(super) fn show(&self, kind: &str) -> Element {
+        form(kind, FORM_TYPE, FIELDS.iter().map(|field| field.show(self)))
+    }
+
+    /// Options that other services have are passed over, but a filter that is misspelled is refused.
+    pub(super) fn changed_by(&self, filled: &Filled) -> Result<Self, Fault> {
+        let changed = match filled.unknown(FIELDS).find(|name| name.contains(WINDROSE)) {
+            Some(name) => Err(format!("there is no filter {name:?}")),
+            None if filled.may_be(FORM_TYPE) => filled.apply(FIELDS, self),
+            None => Err(format!("FORM_TYPE must be {FORM_TYPE}")),
+        };
+        changed.map_err(invalid)
+    }
+
+    pub(super) fn added_to(&self, wish: Wish) -> Wish {
+        let seconds_left = |end: Timestamp| end.duration_since(Timestamp::now()).as_secs_f64().round().max(1.0) as u64;
+        Wish {
+            depth: if self.levels == Some(0) { Depth::Exact } else { Depth::Tree },
+            filter: self.filter.clone(),
+            lease: self.expires.map(seconds_left),
+            manner: Manner { with_text: self.with_text, levels: self.levels, nick: None },
+            ..wish
+        }
+    }
+}
+
+pub(super) fn invalid(why: String) -> Fault {
+    Kind::BAD_REQUEST.because(why).detailed("invalid-options")
+}

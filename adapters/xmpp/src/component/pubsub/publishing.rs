@@ -1,0 +1,119 @@
+//! Publishing and retracting items.
+
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Action, Channel, Content, Draft, Durability, ItemRules, Policy, Refusal};
+
+use super::items::MAX_ID_BYTES;
+use super::{Request, configuration, nodes};
+use crate::atom::ATOM;
+use crate::component::fault::{Fault, Kind};
+use crate::component::form::{Filled, read_switch};
+use crate::component::visit::{Answer, Visit};
+use crate::item;
+use crate::stanza::trail_on;
+use crate::xml::{Build, Element, is_shallow};
+
+const PUBLISH_OPTIONS: &str = "http://jabber.org/protocol/pubsub#publish-options";
+
+/// Without options it awaits nothing before the item has its place in the log.
+pub(super) async fn publish(visit: &Visit, request: Request<'_>) -> Answer {
+    let channel = request.channel()?;
+    if let Some(options) = request.whole.get_child("publish-options", ns::PUBSUB).and_then(Filled::within) {
+        meet_preconditions(visit, &channel, &options).await?;
+    }
+    let content = match content_in(visit, request, &visit.service.port.office().item_rules(&channel)) {
+        Err(_) if !visit.desk.may(Action::Publish, &channel) => {
+            return Err(Kind::FORBIDDEN.because("you may not publish here"));
+        }
+        content => content?,
+    };
+    let (id, trail) = (content.key.clone(), trail_on(request.verb));
+    // Another gateway sends an item again if it crashed before our answer.
+    let once = trail.as_ref().map(|trail| format!("{trail} {id:?}"));
+    let draft = Draft { content, trail, ..Draft::default() };
+    let once = once.as_ref().map(String::as_bytes);
+    let id =
+        match visit.service.port.publish(visit.desk.caller(), &channel, vec![draft], once, Durability::Synced).await {
+            // It has been here. An error would have its sender set it aside as undelivered.
+            Err(Refusal::Echo | Refusal::Loop) => id,
+            verdict => id
+                .or(verdict?.first_id().map(|event| event.to_string()))
+                .filter(|_| request.verb.children().next().is_some()),
+        };
+    request.answer_with(request.echo().holding_all(id.map(|id| request.part("item").with("id", id))))
+}
+
+pub(super) async fn retract(visit: &Visit, request: Request<'_>) -> Answer {
+    let channel = request.existing_channel(visit).await?;
+    let ids: Option<Vec<String>> =
+        request.changes()?.iter().map(|item| item.attr("id").filter(|id| !id.is_empty()).map(str::to_owned)).collect();
+    let ids = ids.filter(|ids| !ids.is_empty()).ok_or_else(|| malformed("name the item by its id", "item-required"))?;
+    if visit.desk.may(Action::Publish, &channel) {
+        nodes::require_persistence(visit, &channel)?;
+    }
+    // The XEP lets a request ask for notifications, not forbid them.
+    let announced = request.verb.attr("notify").and_then(read_switch).filter(|notify| *notify);
+    visit.desk.clone().retract(channel, ids, announced).await?;
+    Ok(None)
+}
+
+fn content_in(visit: &Visit, request: Request<'_>, rules: &ItemRules) -> Result<Content, Fault> {
+    let (mut items, takes_items) = (request.verb.children(), rules.persist || rules.announce_payloads);
+    let item = match (items.next(), items.next()) {
+        (None, _) if rules.persist => return Err(malformed("this node keeps items; send one", "item-required")),
+        (Some(_), _) if !takes_items => {
+            return Err(malformed("this node only notifies; send no item", "item-forbidden"));
+        }
+        (item, None) if item.is_none_or(|item| item.name() == "item") => item,
+        _ => return Err(Kind::BAD_REQUEST.because("publish one <item/> at a time")),
+    };
+    let mut payloads = item.into_iter().flat_map(Element::children);
+    let payload = match (payloads.next(), payloads.next()) {
+        (None, _) if rules.announce_payloads => return Err(malformed("the item needs a payload", "payload-required")),
+        (payload, None) if payload.is_none_or(|payload| is_of_type(payload, rules)) => payload,
+        _ => return Err(malformed("an item holds one element, of the node's pubsub#type", "invalid-payload")),
+    };
+    let id = item.and_then(|item| item.attr("id")).filter(|id| !id.is_empty());
+    if id.is_some_and(|id| id.len() > MAX_ID_BYTES || id.contains(char::is_control)) {
+        return Err(Kind::NOT_ACCEPTABLE.because(format!("an item's id is one line of at most {MAX_ID_BYTES} bytes")));
+    }
+    let (content, most) = (item::content_of(payload), visit.service.max_payload_bytes());
+    if content.payload.as_ref().is_some_and(|it| it.bytes.len() > most) || !payload.is_none_or(is_shallow) {
+        let why = format!("a payload may hold {most} bytes, and must not be nested deeply");
+        return Err(Kind::NOT_ACCEPTABLE.because(why).detailed("payload-too-big"));
+    }
+    Ok(Content { key: id.map(str::to_owned), ..content })
+}
+
+/// A profile such as XEP-0472's is a type of Atom entries, and not their namespace.
+fn is_of_type(payload: &Element, rules: &ItemRules) -> bool {
+    rules
+        .payload_type
+        .as_deref()
+        .is_none_or(|kind| payload.has_ns(kind) || (payload.has_ns(ATOM) && kind.starts_with("urn:xmpp:")))
+}
+
+/// A node that does not exist is created to meet them.
+async fn meet_preconditions(visit: &Visit, channel: &Channel, options: &Filled) -> Result<(), Fault> {
+    let unmet = |why: String| Kind::CONFLICT.because(why).detailed("precondition-not-met");
+    if !options.may_be(PUBLISH_OPTIONS) {
+        return Err(Kind::BAD_REQUEST.because(format!("FORM_TYPE must be {PUBLISH_OPTIONS}")));
+    }
+    if let Some(unknown) = options.unknown(configuration::FIELDS).next() {
+        return Err(unmet(format!("no node here has the option {unknown:?}")));
+    }
+    let wanted = |policy: &Policy| options.apply(configuration::FIELDS, policy).map_err(unmet);
+    if visit.desk.may(Action::Create, channel) && visit.desk.channel(channel.clone()).await.is_err() {
+        // If somebody was quicker, their node is compared.
+        drop(visit.desk.clone().create_with_policy(channel.clone(), wanted(&Policy::default())?).await);
+    }
+    match visit.desk.policy(channel) {
+        _ if !visit.desk.may(Action::Publish, channel) => Ok(()),
+        Ok(policy) if wanted(&policy)? == policy => Ok(()),
+        _ => Err(unmet("the node is configured otherwise".into())),
+    }
+}
+
+fn malformed(why: &str, condition: &str) -> Fault {
+    Kind::BAD_REQUEST.because(why).detailed(condition)
+}

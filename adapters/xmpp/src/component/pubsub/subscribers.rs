@@ -1,0 +1,69 @@
+//! An owner's view of a node's subscribers, whichever protocol they use.
+
+use std::collections::BTreeMap;
+
+use windrose_core::{Channel, Readers, Standing, SubscriptionView};
+
+use super::Request;
+use super::subscriptions::{endpoint_of, entry};
+use crate::component::address::Peer;
+use crate::component::fault::{Fault, Kind};
+use crate::component::visit::{Answer, Visit};
+use crate::xml::Build;
+
+pub(super) fn is_in(held: &SubscriptionView) -> bool {
+    matches!(held.state, Standing::Active | Standing::Paused)
+}
+
+/// The XEP leaves out those that are pending.
+pub(super) async fn list(visit: &Visit, request: Request<'_>) -> Answer {
+    let held = visit.desk.subscriptions_to(&request.owned_channel(visit).await?)?;
+    let by_jid: BTreeMap<String, _> =
+        held.into_iter().filter(is_in).map(|held| (visit.service.jid_of_subscriber(&held), held)).collect();
+    request.answer_with_list(visit, by_jid.into_iter().map(|(jid, held)| (jid.clone(), entry(request, &jid, &held))))
+}
+
+pub(super) async fn change(visit: &Visit, request: Request<'_>) -> Answer {
+    let (channel, mut failed) = (request.owned_channel(visit).await?, Vec::new());
+    for wanted in request.changes()? {
+        let jid = wanted.attr("jid").unwrap_or_default();
+        let Some(state) = wanted.attr("subscription") else { continue };
+        if let Err(fault) = set(visit, &channel, jid, state).await {
+            let held = Peer::parse(jid).and_then(|peer| held_by(visit, &channel, &peer).ok()?.pop());
+            let none = || request.part("subscription").with("jid", jid).with("subscription", "none");
+            failed.push((held.map_or_else(none, |held| entry(request, jid, &held)), fault));
+        }
+    }
+    request.answer_to_changes(failed)
+}
+
+async fn set(visit: &Visit, channel: &Channel, jid: &str, state: &str) -> Result<(), Fault> {
+    let peer = Peer::parse(jid).ok_or_else(|| Kind::MALFORMED_JID.because("that is not a JID"))?;
+    let (held, desk) = (held_by(visit, channel, &peer)?, || visit.desk.clone());
+    let is_secure = visit.desk.policy(channel)?.readers == Readers::Approved;
+    match (state, held.iter().find(|held| !is_in(held))) {
+        ("subscribed", Some(applied)) => drop(desk().approve(applied.id).await?),
+        ("subscribed", None) if held.is_empty() => drop(desk().enrol(channel.clone(), endpoint_of(&peer)).await?),
+        ("subscribed", None) => {}
+        // Their grant goes too, or they could simply subscribe again.
+        ("none", _) if is_secure => {
+            for held in held.iter().take(1) {
+                desk().deny(held.id, None).await?;
+            }
+        }
+        ("none", _) => {
+            for held in &held {
+                desk().unsubscribe(held.id).await?;
+            }
+        }
+        _ => return Err(Kind::NOT_ACCEPTABLE.because("a subscription can be made subscribed, or none")),
+    }
+    Ok(())
+}
+
+pub(super) fn held_by(visit: &Visit, channel: &Channel, peer: &Peer) -> Result<Vec<SubscriptionView>, Fault> {
+    let is_theirs = |held: &SubscriptionView| {
+        !held.is_shut_out && Peer::parse(&visit.service.jid_of_subscriber(held)).as_ref() == Some(peer)
+    };
+    Ok(visit.desk.subscriptions_to(channel)?.into_iter().filter(is_theirs).collect())
+}

@@ -1,0 +1,168 @@
+//! A subscriber's own requests. A JID has one subscription to a node, so there are no subids.
+
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Access, Address, Channel, Depth, Objection, SendLast, Standing, SubscriptionView, Wish};
+
+use super::notifications::send_last;
+use super::options::{self, Options};
+use super::{Request, closed};
+use crate::component::address::{Form, Outlet, Peer};
+use crate::component::fault::{Fault, Kind};
+use crate::component::form::Filled;
+use crate::component::service::Service;
+use crate::component::visit::{Answer, Visit};
+use crate::xml::{Build, Element};
+
+pub(super) async fn subscribe(visit: &mut Visit, request: Request<'_>) -> Answer {
+    let peer = subscriber(request)?;
+    if peer.bare != visit.from.bare {
+        return Err(Kind::BAD_REQUEST.because("you can subscribe only yourself").detailed("invalid-jid"));
+    }
+    let channel = request.existing_channel(visit).await?;
+    let is_possible = |depth| matches!(visit.desk.access(&channel, depth), Access::Open | Access::OnApproval);
+    if !is_possible(Depth::Exact) {
+        return Err(closed(visit.desk.access(&channel, Depth::Exact)));
+    }
+    let earlier = standing(&visit.service, &peer, &channel);
+    if earlier.as_ref().is_some_and(|held| held.state == Standing::Pending) {
+        return Err(Kind::NOT_AUTHORIZED
+            .because("your request awaits an owner's word")
+            .detailed("pending-subscription"));
+    }
+    let mut usual = earlier.as_ref().map(Options::of).unwrap_or_default();
+    usual.levels = if is_possible(Depth::Tree) { usual.levels } else { Some(0) };
+    let filled = request.whole.get_child("options", ns::PUBSUB).and_then(Filled::within);
+    let options = filled.as_ref().map_or(Ok(usual.clone()), |filled| usual.changed_by(filled))?;
+    let held = save(visit, &peer, channel, earlier.as_ref(), &options).await?;
+
+    if earlier.is_none() {
+        send_last(visit, &peer, &held, SendLast::OnSubscribing).await?;
+    }
+    if visit.service.port.office().item_rules(&held.scope.channel).send_last == SendLast::OnArrival {
+        let request = visit.service.contacts.lock().request_to_follow(&visit.service.domain, &peer.bare);
+        visit.send(request);
+    }
+    let answer =
+        request.part("pubsub").holding(entry(request, &peer.to_string(), &held).with_any("node", request.node()));
+    Ok(Some(answer.holding_all(filled.map(|_| request.part("options").holding(options.show("result"))))))
+}
+
+pub(super) async fn unsubscribe(visit: &Visit, request: Request<'_>) -> Answer {
+    let (peer, held) = find(visit, request, Kind::UNEXPECTED).await?;
+    for held in at(&visit.service, &peer, &held.scope.channel) {
+        visit.desk.clone().unsubscribe(held.id).await?;
+    }
+    let ended = request.part("subscription").with_any("node", request.node()).with("jid", peer.to_string());
+    request.answer_with(ended.with("subscription", "none"))
+}
+
+pub(super) async fn list(visit: &Visit, request: Request<'_>) -> Answer {
+    let only = if request.node().is_some() { Some(request.existing_channel(visit).await?) } else { None };
+    let listed = own(visit)?.filter(|(_, held)| only.as_ref().is_none_or(|channel| *channel == held.scope.channel));
+    let entry = |(peer, held): (Peer, SubscriptionView)| {
+        (held.id.to_string(), entry(request, &peer.to_string(), &held).with("node", held.scope.channel.to_foreign()))
+    };
+    request.answer_with_list(visit, listed.map(entry))
+}
+
+pub(super) async fn show_options(visit: &Visit, request: Request<'_>) -> Answer {
+    let (peer, held) = find(visit, request, Kind::UNEXPECTED.typed("modify")).await?;
+    request.answer_with(request.echo().with("jid", peer.to_string()).holding(Options::of(&held).show("form")))
+}
+
+pub(super) async fn set_options(visit: &Visit, request: Request<'_>) -> Answer {
+    let (peer, held) = find(visit, request, Kind::UNEXPECTED.typed("modify")).await?;
+    let filled = Filled::within(request.verb).ok_or_else(|| options::invalid("<options/> holds no form".into()))?;
+    if !filled.is_cancelled {
+        save(visit, &peer, held.scope.channel.clone(), Some(&held), &Options::of(&held).changed_by(&filled)?).await?;
+    }
+    Ok(None)
+}
+
+pub(super) async fn default_options(visit: &Visit, request: Request<'_>) -> Answer {
+    if request.node().is_some() {
+        request.existing_channel(visit).await?;
+    }
+    request.answer_with(request.echo().holding(Options::default().show("result")))
+}
+
+/// The visitor's own that go to any of their JIDs as notifications.
+pub(super) fn own(visit: &Visit) -> Result<impl Iterator<Item = (Peer, SubscriptionView)> + use<>, Fault> {
+    let person = visit.from.bare.clone();
+    Ok(visit.desk.own_subscriptions()?.into_iter().filter(|held| !held.is_shut_out).filter_map(move |held| {
+        let Outlet { peer, form } = Outlet::of(held.endpoint.as_ref()?)?;
+        (form == Form::Notification && peer.bare == person).then_some((peer, held))
+    }))
+}
+
+/// All that a JID itself holds to a node. Only the API can make more than one.
+pub(super) fn at<'a>(
+    service: &Service,
+    peer: &Peer,
+    channel: &'a Channel,
+) -> impl Iterator<Item = SubscriptionView> + use<'a> {
+    let holder = service.party_at(peer);
+    let there = service.port.subscriptions(Some(&endpoint_of(peer))).into_iter();
+    there.filter(move |held| held.scope.channel == *channel && held.principal == holder)
+}
+
+pub(super) fn endpoint_of(peer: &Peer) -> Address {
+    Outlet { peer: peer.clone(), form: Form::Notification }.address()
+}
+
+pub(super) fn entry(request: Request<'_>, jid: &str, held: &SubscriptionView) -> Element {
+    let state = if held.state == Standing::Pending { "pending" } else { "subscribed" };
+    let expiry = held.expires.map(|time| format!("{time:.0}"));
+    request.part("subscription").with("jid", jid).with("subscription", state).with_any("expiry", expiry)
+}
+
+fn standing(service: &Service, peer: &Peer, channel: &Channel) -> Option<SubscriptionView> {
+    at(service, peer, channel).find(|held| !held.is_shut_out)
+}
+
+fn subscriber(request: Request<'_>) -> Result<Peer, Fault> {
+    let jid =
+        request.verb.attr("jid").ok_or_else(|| Kind::BAD_REQUEST.because("name your JID").detailed("jid-required"))?;
+    Peer::parse(jid).ok_or_else(|| Kind::BAD_REQUEST.because("that is not a JID").detailed("invalid-jid"))
+}
+
+/// The subscription that a request is about.
+async fn find(visit: &Visit, request: Request<'_>, if_absent: Kind) -> Result<(Peer, SubscriptionView), Fault> {
+    let (peer, channel) = (subscriber(request)?, request.existing_channel(visit).await?);
+    if peer.bare != visit.from.bare {
+        return Err(Kind::FORBIDDEN.because("that is not your JID"));
+    }
+    let absent = || if_absent.because("this JID does not subscribe to this node").detailed("not-subscribed");
+    let held = standing(&visit.service, &peer, &channel).ok_or_else(absent)?;
+    match request.verb.attr("subid") {
+        Some(subid) if !subid.is_empty() && subid != held.id.to_string() => {
+            Err(Kind::NOT_ACCEPTABLE.because("leave the subid out").detailed("invalid-subid"))
+        }
+        _ => Ok((peer, held)),
+    }
+}
+
+async fn save(
+    visit: &Visit,
+    peer: &Peer,
+    channel: Channel,
+    earlier: Option<&SubscriptionView>,
+    options: &Options,
+) -> Result<SubscriptionView, Fault> {
+    let (desk, wish) = (|| visit.desk.clone(), options.added_to(Wish::new(channel, Some(endpoint_of(peer)))));
+    let saved = match earlier {
+        Some(earlier) if Options::of(earlier) == *options => return Ok(earlier.clone()),
+        Some(earlier) => desk().revise(earlier.id, wish).await,
+        None => desk().subscribe(wish).await,
+    };
+    let held = saved.map_err(|objection| match objection {
+        Objection::Invalid(why) => options::invalid(why),
+        Objection::TooMany(why) => Kind::TOO_MANY.because(why).detailed("too-many-subscriptions"),
+        other => other.into(),
+    })?;
+    Ok(match (held.state, options.is_paused) {
+        (Standing::Active, true) => desk().pause(held.id).await?,
+        (Standing::Paused, false) => desk().resume(held.id).await?,
+        _ => held,
+    })
+}

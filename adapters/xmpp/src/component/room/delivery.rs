@@ -1,0 +1,92 @@
+//! Events, and news of their subscription, for one occupant.
+
+use std::sync::Arc;
+
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Event, Parcel, Standing, SubscriptionView, Tidings, Turn};
+
+use super::seating::Farewell;
+use super::speaking::kept_of;
+use super::voice::nick_for;
+use super::{subscriptions_of, unsubscribe};
+use crate::component::address::{Peer, RoomName};
+use crate::component::service::{Chore, Dispatch, Service};
+use crate::component::wire::{body, stanza};
+use crate::line;
+use crate::xml::{Build, Element, element};
+
+pub(in crate::component) fn dispatch(
+    service: &Arc<Service>,
+    room: &RoomName,
+    to: &Peer,
+    Parcel { event, .. }: &Parcel,
+) -> Dispatch {
+    let is_seated = service.rooms.lock().nick_of(room, to).is_some();
+    match (event.tidings(), is_seated) {
+        (Some(Tidings::Change { turn, .. }), true) => {
+            // They may have joined again since.
+            let is_in = subscriptions_of(service, room, to).iter().any(|held| held.state == Standing::Active);
+            let farewell = if matches!(turn, Turn::Deleted { .. }) { Farewell::RoomDeleted } else { Farewell::Removed };
+            let told = if is_in { Vec::new() } else { service.rooms.lock().unseat(room, to, &farewell) };
+            Dispatch::with_chore(told, Some(tidy(service, room, to)))
+        }
+        (Some(Tidings::Change { turn: Turn::Active, .. }), false) => {
+            Dispatch::with_chore([invitation(service, room, to, event)], Some(tidy(service, room, to)))
+        }
+        (_, false) => Dispatch::with_chore([], Some(tidy(service, room, to))),
+        (None, true) if event.is_broadcast() && event.amendment().is_none() => {
+            let mut stanzas = Vec::new();
+            if kept_of(event).is_none() {
+                let mut rooms = service.rooms.lock();
+                let nick = nick_for(&rooms, room, &event.sender, None);
+                stanzas = rooms.introduce_voice(room, to, &nick, event.sender.party());
+            }
+            Dispatch::of(stanzas.into_iter().chain(lines(service, room, to, event)))
+        }
+        (_, true) => Dispatch::of([]),
+    }
+}
+
+/// One message, or several if the text is long. What was said in a room keeps its id and extensions.
+pub(super) fn lines(service: &Service, room: &RoomName, to: &Peer, event: &Event) -> Vec<Element> {
+    let (kept, by) = (kept_of(event), room.jid(&service.domain));
+    let chosen = kept.as_ref().and(event.sender.name.as_deref());
+    let from = format!("{by}/{}", nick_for(&service.rooms.lock(), room, &event.sender, chosen));
+    let path = event.channel.below(&room.channel).unwrap_or_default();
+    let message = |(part, text): (usize, &String)| {
+        let id = line::id_of_part(event.id, part);
+        let message = match kept.as_ref().filter(|_| part == 0) {
+            Some(kept) => {
+                line::plain_message("groupchat", &to.to_string(), kept.attr("id").unwrap_or(&id), text, event)
+                    .holding_all(kept.children().cloned())
+            }
+            None => line::message("groupchat", &to.to_string(), &id, text, event),
+        };
+        message.with("from", &from).holding(element("stanza-id", ns::SID).with("id", id).with("by", &by))
+    };
+    line::write_unsigned(event, &path, service.max_stanza_bytes).iter().enumerate().map(message).collect()
+}
+
+fn invitation(service: &Service, room: &RoomName, to: &Peer, notice: &Event) -> Element {
+    let jid = room.jid(&service.domain);
+    let why = format!("An owner has let you in. You can join {jid} now.");
+    let invite = element("invite", ns::MUC_USER)
+        .with("from", &service.domain)
+        .holding(element("reason", ns::MUC_USER).saying(&why));
+    let message = stanza("message", &jid, &to.bare).with("id", notice.id.to_string());
+    message.holding(element("x", ns::MUC_USER).holding(invite)).holding(body(&why))
+}
+
+/// Of one who has no seat, only an application stays, and an owner's no to it.
+fn tidy(service: &Arc<Service>, room: &RoomName, peer: &Peer) -> Chore {
+    let (room, owned) = (room.clone(), peer.clone());
+    service.chore(peer, |service| async move {
+        let is_seated = service.rooms.lock().nick_of(&room, &owned).is_some();
+        let is_spent = |held: &SubscriptionView| match held.state {
+            Standing::Active | Standing::Paused => true,
+            Standing::Pending => held.is_shut_out,
+            Standing::Denied => held.manner.nick.is_some(),
+        };
+        unsubscribe(&service, &room, &owned, |held| !is_seated && is_spent(held)).await
+    })
+}

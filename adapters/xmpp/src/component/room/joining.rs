@@ -1,0 +1,177 @@
+//! Presence that is sent to a room: joining, applying, changing one's nick or status, and leaving.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Access, Depth, Event, Manner, Objection, Scope, Standing, Wish};
+
+use super::seating::{Farewell, Seat};
+use super::{delivery, endpoint_of, leave, subscriptions_of, unsubscribe};
+use crate::component::address::{Peer, RoomName};
+use crate::component::fault::{Fault, Kind};
+use crate::component::service::Service;
+use crate::component::visit::Visit;
+use crate::component::wire::{delay, stanza};
+use crate::xml::{Build, Element, element, serialize};
+
+const USUAL_HISTORY: usize = 20;
+const MAX_HISTORY: usize = 500;
+const MAX_HISTORY_BYTES: usize = 1 << 20;
+const MAX_STATUS_CHARS: usize = 200;
+const MAX_NICK_BYTES: usize = 256;
+
+pub(in crate::component) async fn handle_presence(
+    visit: &mut Visit,
+    room: &RoomName,
+    nick: Option<String>,
+    presence: &Element,
+) -> Result<(), Fault> {
+    match presence.attr("type") {
+        None => enter(visit, room, nick, presence).await.map_err(|fault| fault.beside(element("x", ns::MUC))),
+        Some("unavailable") => leave(visit, room, Farewell::Chosen(status_in(presence))).await,
+        Some(_) => Ok(()),
+    }
+}
+
+async fn enter(visit: &mut Visit, room: &RoomName, nick: Option<String>, presence: &Element) -> Result<(), Fault> {
+    let nick = nick.filter(|nick| !nick.trim().is_empty() && nick.len() <= MAX_NICK_BYTES);
+    let nick =
+        nick.ok_or_else(|| Kind::MALFORMED_JID.because(format!("join under a nick of 1 to {MAX_NICK_BYTES} bytes")))?;
+    let (service, seat) =
+        (Arc::clone(&visit.service), Seat::new(nick, visit.desk.caller().party(), status_in(presence)));
+    if let Some(request) = presence.get_child("x", ns::MUC) {
+        return join(visit, room, seat, request, presence.attr("id")).await;
+    }
+    let mut rooms = service.rooms.lock();
+    let Some(is_renamed) = rooms.nick_of(room, &visit.from).map(|nick| nick != seat.nick) else {
+        visit.send([rooms.own_departure(room, &seat.nick, &visit.from, &Farewell::NeverJoined)]);
+        return Ok(());
+    };
+    rooms.check(room, &visit.from, &seat)?;
+    if is_renamed {
+        let (room, peer) = (room.clone(), visit.from.clone());
+        visit.once_taken(|service| async move { save_nick(&service, &room, &peer).await });
+    }
+    visit.send(rooms.seat(room, &visit.from, seat, false));
+    Ok(())
+}
+
+async fn join(
+    visit: &mut Visit,
+    room: &RoomName,
+    seat: Seat,
+    request: &Element,
+    id: Option<&str>,
+) -> Result<(), Fault> {
+    let (service, peer) = (Arc::clone(&visit.service), visit.from.clone());
+    let scope = admit(visit, room).await?;
+    service.rooms.lock().check(room, &peer, &seat)?;
+    let is_back = service.rooms.lock().nick_of(room, &peer).is_some();
+    if !is_back {
+        unsubscribe(&service, room, &peer, |_| true).await?;
+    }
+    let held = visit.desk.clone().subscribe(wish(room, &peer, scope.depth, Some(seat.nick.clone()))).await?;
+    let limits = History::asked_in(request);
+    let past = visit.desk.latest(&scope, held.cursor.filter(|_| !is_back), limits.stanzas).await?;
+    let subject = visit.desk.policy(&room.channel).map(|policy| policy.description.or(policy.title))?;
+
+    // Somebody may have taken the nick meanwhile.
+    let checked = service.rooms.lock().check(room, &peer, &seat);
+    if checked.is_err() && !is_back {
+        unsubscribe(&service, room, &peer, |_| true).await?;
+    }
+    checked?;
+    visit.send(service.rooms.lock().introductions(room, &peer, &seat.nick));
+    let mut told = service.rooms.lock().seat(room, &peer, seat, true);
+    let own = told.pop().map(|own| own.with_any("id", id));
+    visit.send(told.into_iter().chain(own).chain(limits.write(&service, room, &peer, &past)));
+    let subject = element("subject", ns::JABBER_CLIENT).saying(&subject.unwrap_or_default());
+    visit.send([stanza("message", &room.jid(&service.domain), &peer).with("type", "groupchat").holding(subject)]);
+    Ok(())
+}
+
+/// As much of the channel's tree as they may read. To a secure channel, they apply instead.
+async fn admit(visit: &Visit, room: &RoomName) -> Result<Scope, Fault> {
+    let access = |depth| visit.desk.access(&room.channel, depth);
+    let depth =
+        if matches!(access(Depth::Tree), Access::Open | Access::OnApproval) { Depth::Tree } else { Depth::Exact };
+    let (applicant, channel) = (visit.from.without_resource(), &room.channel);
+    // Clients join again by themselves, which must not pester the owners.
+    let was_denied =
+        || subscriptions_of(&visit.service, room, &applicant).iter().any(|held| held.state == Standing::Denied);
+    match access(depth) {
+        Access::Open => Ok(Scope { channel: channel.clone(), depth }),
+        Access::OnApproval if was_denied() => {
+            Err(Kind::FORBIDDEN.because(format!("an owner said no; to ask again, tell the bot: subscribe {channel}")))
+        }
+        Access::OnApproval => {
+            visit.desk.clone().subscribe(wish(room, &applicant, depth, None)).await?;
+            let why = format!("{channel} is secure; you have applied for it, and are invited once an owner approves");
+            Err(Kind::NOT_REGISTERED.because(why))
+        }
+        Access::Unlisted => Err(Kind::NOT_REGISTERED.because("this room is for its members; ask an owner")),
+        Access::Barred => Err(Kind::FORBIDDEN.because("the rules do not let you read this channel; ask the operator")),
+    }
+}
+
+async fn save_nick(service: &Service, room: &RoomName, peer: &Peer) -> Result<(), Objection> {
+    let nick = service.rooms.lock().nick_of(room, peer).map(str::to_owned);
+    for held in subscriptions_of(service, room, peer) {
+        service.desk(peer).revise(held.id, wish(room, peer, held.scope.depth, nick.clone())).await?;
+    }
+    Ok(())
+}
+
+fn wish(room: &RoomName, peer: &Peer, depth: Depth, nick: Option<String>) -> Wish {
+    let plain = Wish::new(room.channel.clone(), Some(endpoint_of(room, peer)));
+    Wish { depth, manner: Manner { nick, ..Manner::default() }, ..plain }
+}
+
+fn status_in(presence: &Element) -> Vec<Element> {
+    let part = |name: &str| {
+        let text: String = presence.get_child(name, ns::JABBER_CLIENT)?.text().chars().take(MAX_STATUS_CHARS).collect();
+        Some(element(name, ns::JABBER_CLIENT).saying(&text))
+    };
+    ["show", "status"].into_iter().filter_map(part).collect()
+}
+
+/// How much of what was said a joiner wants.
+struct History {
+    stanzas: usize,
+    bytes: usize,
+    since: Option<Timestamp>,
+}
+
+impl History {
+    fn asked_in(request: &Element) -> Self {
+        let limit = |name: &'static str| request.get_child("history", ns::MUC)?.attr(name);
+        let number = |name: &'static str| limit(name)?.trim().parse::<usize>().ok();
+        let ago = number("seconds").and_then(|it| Timestamp::now().checked_sub(Duration::from_secs(it as u64)).ok());
+        let since = ago.max(limit("since").and_then(|time| time.parse().ok()));
+        let usual = if since.is_some() || number("maxchars").is_some() { MAX_HISTORY } else { USUAL_HISTORY };
+        let bytes = number("maxchars").unwrap_or(usize::MAX).min(MAX_HISTORY_BYTES);
+        Self {
+            stanzas: if bytes == 0 { 0 } else { number("maxstanzas").unwrap_or(usual).min(MAX_HISTORY) },
+            bytes,
+            since,
+        }
+    }
+
+    fn write(&self, service: &Service, room: &RoomName, to: &Peer, past: &[Arc<Event>]) -> Vec<Element> {
+        let (by, mut bytes) = (room.jid(&service.domain), 0);
+        let recent = past.iter().rev().take_while(|event| self.since.is_none_or(|since| event.time > since));
+        let stanzas = recent.flat_map(|event| {
+            let stamp = delay(&by, event.time);
+            delivery::lines(service, room, to, event).into_iter().rev().map(move |line| line.holding(stamp.clone()))
+        });
+        let fits = |stanza: &Element| {
+            bytes += serialize(stanza).len();
+            bytes <= self.bytes
+        };
+        let mut written: Vec<Element> = stanzas.take(self.stanzas).take_while(fits).collect();
+        written.reverse();
+        written
+    }
+}

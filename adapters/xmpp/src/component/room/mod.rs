@@ -1,0 +1,100 @@
+//! A room for every channel (XEP-0045). An occupant is a subscription, and history is the log.
+
+mod delivery;
+mod joining;
+mod seating;
+mod speaking;
+mod voice;
+
+use std::sync::Arc;
+
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Address, Objection, Readers, SubscriptionView};
+
+pub(super) use self::delivery::dispatch;
+pub(super) use self::joining::handle_presence;
+use self::seating::Farewell;
+pub(super) use self::seating::Rooms;
+pub(super) use self::speaking::handle_message;
+use super::address::{Form, Outlet, Peer, Place, RoomName};
+use super::disco::{Info, identity};
+use super::fault::{Fault, Kind};
+use super::form::{field, form};
+use super::service::Service;
+use super::visit::{Answer, Visit};
+use crate::xml::Element;
+
+const ROOM_INFO: &str = "http://jabber.org/protocol/muc#roominfo";
+
+pub(super) fn info(visit: &Visit, room: &RoomName) -> Result<Info, Fault> {
+    let policy = visit.desk.policy(&room.channel)?;
+    let features = [
+        ns::MUC,
+        "http://jabber.org/protocol/muc#stable_id",
+        "http://jabber.org/protocol/muc#self-ping-optimization",
+        ns::SID,
+        ns::PING,
+        "muc_persistent",
+        "muc_semianonymous",
+        "muc_unmoderated",
+        "muc_unsecured",
+        if policy.readers == Readers::Open { "muc_open" } else { "muc_membersonly" },
+    ];
+    let name = policy.title.unwrap_or_else(|| format!("#{}", room.channel));
+    let about = form("result", ROOM_INFO, [field("muc#roominfo_description", "text-single", policy.description)]);
+    Ok(Info { form: Some(about), ..Info::new(identity("conference", "text", Some(&name)), &features) })
+}
+
+/// XEP-0410. Any other error would tell a client that it is still joined.
+pub(super) fn answer_self_ping(visit: &Visit, room: &RoomName, nick: &str) -> Answer {
+    match visit.service.rooms.lock().nick_of(room, &visit.from) {
+        Some(own) if own == nick => Ok(None),
+        Some(_) => Err(Kind::UNAVAILABLE.because("occupants take no requests")),
+        None => Err(not_an_occupant()),
+    }
+}
+
+pub(super) fn is_addressee(stanza: &Element) -> bool {
+    matches!(stanza.attr("to").and_then(Peer::parse).and_then(Place::at), Some(Place::Room { .. }))
+}
+
+/// An occupant whose messages bounce has gone without a word.
+pub(super) async fn handle_bounce(visit: &mut Visit, room: &RoomName) -> Result<(), Fault> {
+    leave(visit, room, Farewell::Unreachable).await
+}
+
+async fn leave(visit: &mut Visit, room: &RoomName, farewell: Farewell) -> Result<(), Fault> {
+    if visit.service.rooms.lock().nick_of(room, &visit.from).is_some() {
+        unsubscribe(&visit.service, room, &visit.from, |_| true).await?;
+        let told = visit.service.rooms.lock().unseat(room, &visit.from, &farewell);
+        visit.send(told);
+    }
+    Ok(())
+}
+
+fn endpoint_of(room: &RoomName, peer: &Peer) -> Address {
+    Outlet { peer: peer.clone(), form: Form::Room(room.clone()) }.address()
+}
+
+fn subscriptions_of(service: &Service, room: &RoomName, peer: &Peer) -> Vec<SubscriptionView> {
+    service.port.subscriptions(Some(&endpoint_of(room, peer)))
+}
+
+async fn unsubscribe(
+    service: &Arc<Service>,
+    room: &RoomName,
+    peer: &Peer,
+    is_meant: impl Fn(&SubscriptionView) -> bool,
+) -> Result<(), Objection> {
+    for held in Vec::from_iter(subscriptions_of(service, room, peer).into_iter().filter(is_meant)) {
+        match service.desk(peer).unsubscribe(held.id).await {
+            Ok(()) | Err(Objection::NotFound(_)) => {}
+            Err(objection) => return Err(objection),
+        }
+    }
+    Ok(())
+}
+
+fn not_an_occupant() -> Fault {
+    Kind::NOT_IN_ROOM.because("you are not in this room; join it")
+}

@@ -1,0 +1,235 @@
+//! Who is in each room under which nick, and the presence that tells the others.
+
+use std::collections::HashMap;
+
+use hashlink::LruCache;
+use tokio_xmpp::parsers::ns;
+use windrose_core::text::fold;
+use windrose_core::{Party, Standing, SubscriptionView};
+
+use crate::component::address::{Form, Outlet, Peer, RoomName};
+use crate::component::fault::{Fault, Kind};
+use crate::component::wire::stanza;
+use crate::xml::{Build, Element, element};
+
+/// Each arrival is told to all, and of all.
+const MAX_OCCUPANTS: usize = 1000;
+/// The bridged authors that one occupant sees in the room.
+const MAX_VOICES: usize = 64;
+
+const SELF: &str = "110";
+const NICK_CHANGED: &str = "303";
+
+/// Why an occupant leaves.
+pub(super) enum Farewell {
+    /// With their own last words.
+    Chosen(Vec<Element>),
+    Unreachable,
+    /// The rules no longer let them read.
+    Removed,
+    RoomDeleted,
+    /// They act as if they were in the room, and are not.
+    NeverJoined,
+}
+
+pub(super) struct Seat {
+    pub(super) nick: String,
+    pub(super) party: Option<Party>,
+    /// What they say of their own state.
+    pub(super) status: Vec<Element>,
+    /// The bridged authors whom they have been shown, by nick.
+    voices: LruCache<String, Option<Party>>,
+}
+
+impl Seat {
+    pub(super) fn new(nick: String, party: Option<Party>, status: Vec<Element>) -> Self {
+        Self { nick, party, status, voices: LruCache::new_unbounded() }
+    }
+}
+
+#[derive(Default)]
+struct Room {
+    seats: HashMap<Peer, Seat>,
+    /// One account's devices may share a nick.
+    by_nick: HashMap<String, Vec<Peer>>,
+}
+
+pub(in crate::component) struct Rooms {
+    domain: String,
+    rooms: HashMap<RoomName, Room>,
+}
+
+impl Rooms {
+    pub(in crate::component) fn restore(domain: &str, subscriptions: Vec<SubscriptionView>) -> Self {
+        let mut rooms = Self { domain: domain.to_owned(), rooms: HashMap::new() };
+        for held in subscriptions.into_iter().filter(|held| held.state == Standing::Active) {
+            let outlet = held.endpoint.as_ref().and_then(Outlet::of);
+            if let (Some(Outlet { peer, form: Form::Room(name) }), Some(nick)) = (outlet, held.manner.nick) {
+                rooms.rooms.entry(name).or_default().add(peer, Seat::new(nick, held.principal, Vec::new()));
+            }
+        }
+        rooms
+    }
+
+    /// A message that clients do not show, and that bounces for those who have gone.
+    pub(in crate::component) fn roll_call(&self) -> Vec<Element> {
+        let call = |name: &RoomName, peer: &Peer| {
+            let message = stanza("message", &name.jid(&self.domain), peer).with("type", "groupchat");
+            message.with("id", "roll-call").holding(element("no-store", "urn:xmpp:hints"))
+        };
+        self.rooms.iter().flat_map(|(name, room)| room.seats.keys().map(move |peer| call(name, peer))).collect()
+    }
+
+    pub(super) fn nick_of(&self, name: &RoomName, peer: &Peer) -> Option<&str> {
+        Some(&self.rooms.get(name)?.seats.get(peer)?.nick)
+    }
+
+    pub(super) fn occupants(&self, name: &RoomName) -> impl Iterator<Item = &Peer> {
+        self.rooms.get(name).into_iter().flat_map(|room| room.seats.keys())
+    }
+
+    /// The seat of somebody who goes by a nick.
+    pub(super) fn holder_of(&self, name: &RoomName, nick: &str) -> Option<&Seat> {
+        let room = self.rooms.get(name)?;
+        room.seats.get(room.by_nick.get(nick)?.first()?)
+    }
+
+    /// Nobody can take a nick that differs from another's only in case.
+    pub(super) fn check(&self, name: &RoomName, peer: &Peer, Seat { nick, party, .. }: &Seat) -> Result<(), Fault> {
+        let (Some(room), wanted) = (self.rooms.get(name), fold(nick)) else { return Ok(()) };
+        let is_taken = room.seats.iter().any(|(other, seat)| {
+            (other.bare != peer.bare && fold(&seat.nick) == wanted)
+                || seat.voices.peek(nick).is_some_and(|voice| voice != party)
+        });
+        if is_taken && self.nick_of(name, peer) != Some(nick) {
+            Err(Kind::CONFLICT.because("somebody here has that nick; choose another"))
+        } else if room.seats.len() >= MAX_OCCUPANTS && !room.seats.contains_key(peer) {
+            Err(Kind::UNAVAILABLE.typed("wait").because("the room is full; subscribe through the bot"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The presence of the others, for one who joins.
+    pub(super) fn introductions(&self, name: &RoomName, to: &Peer, own_nick: &str) -> Vec<Element> {
+        let nicks = self.rooms.get(name).into_iter().flat_map(|room| room.by_nick.keys());
+        let others = nicks.filter(|nick| *nick != own_nick).filter_map(|nick| self.holder_of(name, nick));
+        others.map(|seat| self.arrival(name, &seat.nick, to, &[]).holding_all(seat.status.clone())).collect()
+    }
+
+    /// Seats somebody, or changes their nick or status. Their own presence comes last.
+    pub(super) fn seat(&mut self, name: &RoomName, peer: &Peer, mut seat: Seat, is_joining: bool) -> Vec<Element> {
+        let (nick, status, mut told) = (seat.nick.clone(), seat.status.clone(), Vec::new());
+        if let Some(earlier) = self.rooms.entry(name.clone()).or_default().remove(peer) {
+            if earlier.nick != nick {
+                let mut gone = |to: &Peer, codes: &[&str]| {
+                    let item = item("participant").with("nick", &nick);
+                    told.push(self.presence(name, &earlier.nick, to, item, codes).with("type", "unavailable"));
+                };
+                self.witnesses(name, &earlier.nick).for_each(|to| gone(to, &[NICK_CHANGED]));
+                if !is_joining {
+                    gone(peer, &[NICK_CHANGED, SELF]);
+                }
+            }
+            // A client that joins again has forgotten them.
+            if !is_joining {
+                seat.voices = earlier.voices;
+            }
+        }
+        let shown = |to: &Peer, codes: &[&str]| self.arrival(name, &nick, to, codes).holding_all(status.clone());
+        let is_own = |to: &Peer| self.nick_of(name, to) == Some(&nick);
+        told.extend(self.occupants(name).map(|to| shown(to, if is_own(to) { &[SELF] } else { &[] })));
+        told.push(shown(peer, &[SELF]));
+        self.rooms.entry(name.clone()).or_default().add(peer.clone(), seat);
+        told
+    }
+
+    pub(super) fn unseat(&mut self, name: &RoomName, peer: &Peer, farewell: &Farewell) -> Vec<Element> {
+        let Some(Seat { nick, .. }) = self.rooms.get_mut(name).and_then(|room| room.remove(peer)) else {
+            return Vec::new();
+        };
+        let others = self.witnesses(name, &nick).filter(|_| !matches!(farewell, Farewell::RoomDeleted));
+        let mut told: Vec<Element> = others.map(|to| self.departure(name, &nick, to, farewell, None)).collect();
+        told.extend(
+            (!matches!(farewell, Farewell::Unreachable)).then(|| self.own_departure(name, &nick, peer, farewell)),
+        );
+        if self.occupants(name).next().is_none() {
+            self.rooms.remove(name);
+        }
+        told
+    }
+
+    pub(super) fn own_departure(&self, name: &RoomName, nick: &str, peer: &Peer, farewell: &Farewell) -> Element {
+        self.departure(name, nick, peer, farewell, Some(SELF))
+    }
+
+    /// What an occupant must be shown before a bridged author speaks under a nick.
+    pub(super) fn introduce_voice(
+        &mut self,
+        name: &RoomName,
+        to: &Peer,
+        nick: &str,
+        party: Option<Party>,
+    ) -> Vec<Element> {
+        let is_seated = self.holder_of(name, nick).is_some();
+        let seat = self.rooms.get_mut(name).and_then(|room| room.seats.get_mut(to)).filter(|_| !is_seated);
+        let Some(Seat { voices, .. }) = seat else { return Vec::new() };
+        let is_new = voices.insert(nick.to_owned(), party).is_none();
+        let silent = (voices.len() > MAX_VOICES).then(|| voices.remove_lru()).flatten();
+        let gone = silent.map(|(nick, _)| self.departure(name, &nick, to, &Farewell::Chosen(Vec::new()), None));
+        gone.into_iter().chain(is_new.then(|| self.arrival(name, nick, to, &[]))).collect()
+    }
+
+    /// Those who should learn that a nick has gone: nobody, while another device has it.
+    fn witnesses<'a>(&'a self, name: &'a RoomName, nick: &str) -> impl Iterator<Item = &'a Peer> + use<'a> {
+        let is_gone = self.holder_of(name, nick).is_none();
+        self.occupants(name).filter(move |_| is_gone)
+    }
+
+    fn arrival(&self, name: &RoomName, nick: &str, to: &Peer, codes: &[&str]) -> Element {
+        self.presence(name, nick, to, item("participant"), codes)
+    }
+
+    fn departure(&self, name: &RoomName, nick: &str, to: &Peer, farewell: &Farewell, own: Option<&str>) -> Element {
+        let (codes, status): (&[&str], &[Element]) = match farewell {
+            Farewell::Chosen(status) => (&[], status),
+            Farewell::Unreachable => (&["333"], &[]),
+            Farewell::Removed => (&["321"], &[]),
+            Farewell::RoomDeleted => (&[], &[]),
+            Farewell::NeverJoined => (&["307", "333"], &[]),
+        };
+        let mut presence =
+            self.presence(name, nick, to, item("none"), &Vec::from_iter(codes.iter().copied().chain(own)));
+        if let (Farewell::RoomDeleted, Some(details)) = (farewell, presence.get_child_mut("x", ns::MUC_USER)) {
+            details.append_child(element("destroy", ns::MUC_USER));
+        }
+        presence.with("type", "unavailable").holding_all(status.iter().cloned())
+    }
+
+    fn presence(&self, name: &RoomName, nick: &str, to: &Peer, item: Element, codes: &[&str]) -> Element {
+        let codes = codes.iter().map(|code| element("status", ns::MUC_USER).with("code", code));
+        let details = element("x", ns::MUC_USER).holding(item).holding_all(codes);
+        stanza("presence", &format!("{}/{nick}", name.jid(&self.domain)), to).holding(details)
+    }
+}
+
+impl Room {
+    fn add(&mut self, peer: Peer, seat: Seat) {
+        self.seats.values_mut().for_each(|other| drop(other.voices.remove(&seat.nick)));
+        self.by_nick.entry(seat.nick.clone()).or_default().push(peer.clone());
+        self.seats.insert(peer, seat);
+    }
+
+    fn remove(&mut self, peer: &Peer) -> Option<Seat> {
+        let seat = self.seats.remove(peer)?;
+        let mut devices = self.by_nick.remove(&seat.nick)?;
+        devices.retain(|device| device != peer);
+        self.by_nick.extend((!devices.is_empty()).then(|| (seat.nick.clone(), devices)));
+        Some(seat)
+    }
+}
+
+/// Rights are the channel's, and are managed as a node's. So nobody is shown as having any.
+fn item(role: &str) -> Element {
+    element("item", ns::MUC_USER).with("affiliation", "none").with("role", role)
+}

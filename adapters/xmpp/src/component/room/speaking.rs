@@ -1,0 +1,107 @@
+//! Messages that are sent to a room.
+
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Accepted, Action, Claim, Content, Draft, Durability, Event, Payload, Refusal};
+
+use super::not_an_occupant;
+use crate::component::address::{Peer, RoomName};
+use crate::component::fault::{Fault, Kind};
+use crate::component::people::content_in;
+use crate::component::visit::Visit;
+use crate::component::wire::{body, stanza};
+use crate::item::STANZA_TYPE;
+use crate::stanza::{WINDROSE, has_type, trail_in};
+use crate::xml::{Build, Element, element, is_shallow, parse_document, serialize};
+use crate::{SCHEME, line};
+
+const MAX_ID_BYTES: usize = 256;
+/// The part of a stanza that a message's extensions may take. They go beside the longest line.
+const EXTENSIONS_SHARE: usize = 20;
+/// What only a room or a server may say, and what the event itself holds.
+const NOT_PASSED_ON: [&str; 9] = [
+    ns::JABBER_CLIENT,
+    ns::MUC_USER,
+    ns::DELAY,
+    ns::MAM,
+    ns::CARBONS,
+    WINDROSE,
+    "jabber:x:delay",
+    "urn:xmpp:mam:tmp",
+    "urn:xmpp:occupant-id:0",
+];
+
+/// It awaits nothing before the message has its place in the log.
+pub(in crate::component) async fn handle_message(
+    visit: &mut Visit,
+    room: &RoomName,
+    to_nick: Option<&str>,
+    message: &Element,
+) -> Result<(), Fault> {
+    let content = content_in(message);
+    if to_nick.is_some() || !has_type(message, "groupchat") {
+        let why = format!("a room takes only group chat; to reach a person, write to NAME@{}", visit.service.domain);
+        let has_purpose = content.is_some() || (to_nick.is_none() && message.has_child("x", ns::MUC_USER));
+        return if has_purpose { Err(Kind::NOT_IMPLEMENTED.because(why)) } else { Ok(()) };
+    }
+    let nick = visit.service.rooms.lock().nick_of(room, &visit.from).map(str::to_owned).ok_or_else(not_an_occupant)?;
+    let kept = keep(message, visit.service.max_stanza_bytes / EXTENSIONS_SHARE);
+    let from = format!("{}/{nick}", room.jid(&visit.service.domain));
+    let reflection = |to: &Peer| {
+        let reflection = stanza("message", &from, to).with("type", "groupchat").with_any("id", kept.attr("id"));
+        reflection.holding_all(kept.children().cloned())
+    };
+    let Some(content) = content else {
+        if message.has_child("subject", ns::JABBER_CLIENT) {
+            return Err(Kind::FORBIDDEN.because("the subject is the channel's description, which its owners set"));
+        }
+        // Typing notices, reactions and the like are for those who are here now.
+        if kept.children().next().is_some() && visit.desk.may(Action::Publish, &room.channel) {
+            let reflections: Vec<_> = visit.service.rooms.lock().occupants(room).map(reflection).collect();
+            visit.send(reflections);
+        }
+        return Ok(());
+    };
+
+    let (path, text) = line::read(&content.text);
+    let payload = Some(Payload { media_type: STANZA_TYPE.into(), bytes: serialize(&kept) });
+    let trail = trail_in(message);
+    // Another gateway sends a line again if it crashed before our reflection.
+    let once = trail.as_ref().map(|trail| format!("{trail} {:?}", kept.attr("id")));
+    let draft = Draft { content: Content { text: text.into(), payload, ..content.clone() }, trail, ..Draft::default() };
+    let (port, once) = (&visit.service.port, once.as_ref().map(String::as_bytes));
+    let author = port.office().identify(Claim { name: Some(nick), ..visit.from.claim() });
+    match port.publish(&author, &room.channel.join(&path)?, vec![draft], once, Durability::Synced).await {
+        Ok(Accepted::Stored(_) | Accepted::Queued(_)) => {}
+        // The others have seen it, but its sender waits for the reflection.
+        Ok(Accepted::Repeated(_)) | Err(Refusal::Echo | Refusal::Loop) => {
+            visit.send([reflection(&visit.from).holding(body(&content.text))])
+        }
+        Err(refusal) => return Err(refusal.into()),
+    }
+    Ok(())
+}
+
+/// What was kept of the stanza, if an event was said in one of our rooms.
+pub(super) fn kept_of(event: &Event) -> Option<Element> {
+    let is_ours = event.sender.address.scheme() == SCHEME && event.origin.link.is_none();
+    parse_document(&event.content.payload.as_ref().filter(|it| is_ours && it.media_type == STANZA_TYPE)?.bytes)
+}
+
+/// A message's id, and as many of its extensions as fit.
+fn keep(message: &Element, most: usize) -> Element {
+    let mut bytes = 0;
+    let is_passed_on = |child: &&Element| {
+        let is_moderation =
+            child.ns().starts_with("urn:xmpp:message-moderate") || child.children().any(|it| it.name() == "moderated");
+        !NOT_PASSED_ON.contains(&child.ns().as_str()) && !child.is("stanza-id", ns::SID) && !is_moderation
+    };
+    let fits = |child: &&Element| {
+        let size = serialize(child).len();
+        let fits = bytes + size <= most && is_shallow(child);
+        bytes += if fits { size } else { 0 };
+        fits
+    };
+    let kept =
+        element("message", ns::JABBER_CLIENT).with_any("id", message.attr("id").filter(|id| id.len() <= MAX_ID_BYTES));
+    kept.holding_all(message.children().filter(is_passed_on).filter(fits).cloned())
+}

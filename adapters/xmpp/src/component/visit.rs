@@ -1,0 +1,154 @@
+//! One stanza from somebody: finding who answers it, and seeing that a request gets one answer.
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use tokio_xmpp::parsers::ns;
+use windrose_core::{Desk, Objection};
+
+use super::address::{Peer, Place};
+use super::fault::{Fault, Kind};
+use super::lanes::{Job, Pace};
+use super::service::{Chore, Reply, Service};
+use super::wire::stanza;
+use super::{bot, contacts, disco, people, pubsub, room};
+use crate::stanza::has_type;
+use crate::xml::{Build, Element, descendants, serialize};
+
+/// What an element or a job takes in memory, about.
+const ELEMENT_BYTES: usize = 200;
+const JOB_BYTES: usize = 2048;
+/// For the parts of an answer that surround its list or payload.
+const ENVELOPE_BYTES: usize = 4096;
+
+/// What an IQ's result holds.
+pub(super) type Answer = Result<Option<Element>, Fault>;
+
+pub(super) struct Visit {
+    pub(super) service: Arc<Service>,
+    pub(super) from: Peer,
+    pub(super) desk: Desk,
+    /// It follows the answer, if there is one.
+    reply: Reply,
+}
+
+impl Visit {
+    pub(super) fn send(&mut self, stanzas: impl IntoIterator<Item = Element>) {
+        self.reply.stanzas.extend(stanzas);
+    }
+
+    /// Has something done when the server has taken what we send.
+    pub(super) fn once_taken<F>(&mut self, work: impl FnOnce(Arc<Service>) -> F + Send + Sync + 'static)
+    where
+        F: Future<Output = Result<(), Objection>> + Send,
+    {
+        let (service, peer) = (Arc::clone(&self.service), self.from.clone());
+        self.reply.once_taken = Some(Box::new(move || service.chore(&peer, work)));
+    }
+}
+
+impl Service {
+    /// The bytes that a stanza has left for a list or a payload.
+    pub(super) fn room_inside(&self) -> usize {
+        self.max_stanza_bytes - ENVELOPE_BYTES
+    }
+}
+
+pub(super) fn job(service: Arc<Service>, from: Peer, stanza: Element) -> Chore {
+    let place = stanza.attr("to").and_then(Peer::parse).and_then(Place::at);
+    let is_publishing = match (&place, stanza.name()) {
+        (Some(Place::Service), "iq") => pubsub::is_plain_publish(&stanza),
+        (Some(Place::Room { .. } | Place::Person(_)), "message") => !has_type(&stanza, "error"),
+        _ => false,
+    };
+    let pace = if is_publishing && !service.desk(&from).is_newcomer() { Pace::Abreast } else { Pace::Alone };
+    let (person, bytes) = (from.bare.clone(), JOB_BYTES + descendants(&stanza).map(weight).sum::<usize>());
+    let work = async move {
+        let mut visit = Visit { desk: service.desk(&from), service, from, reply: Reply::default() };
+        let first = match handle(&mut visit, place, &stanza).await {
+            Ok(payload) => result(&stanza, payload, visit.service.room_inside()),
+            Err(fault) => refusal(&stanza, fault),
+        };
+        visit.reply.stanzas.splice(..0, first);
+        visit.reply
+    };
+    Job { person, pace, bytes, work: work.boxed() }
+}
+
+/// None for a stanza that must never be answered.
+pub(super) fn refusal(request: &Element, fault: Fault) -> Option<Element> {
+    let is_answerable = match request.name() {
+        "iq" => !has_type(request, "result"),
+        "message" => !has_type(request, "headline"),
+        _ => request.attr("type").is_none(),
+    };
+    reply_to(request).filter(|_| is_answerable && !has_type(request, "error")).map(|reply| fault.put_in(reply))
+}
+
+fn result(request: &Element, payload: Option<Element>, most: usize) -> Option<Element> {
+    if request.name() != "iq" || has_type(request, "result") || has_type(request, "error") {
+        return None;
+    }
+    let size = request.attr("id").map_or(0, str::len) + payload.as_ref().map_or(0, |payload| serialize(payload).len());
+    match size <= most + ENVELOPE_BYTES / 2 {
+        true => reply_to(request).map(|reply| reply.with("type", "result").holding_all(payload)),
+        false => refusal(request, Kind::TOO_LARGE.because("the answer would not fit in a stanza; ask for less")),
+    }
+}
+
+fn reply_to(request: &Element) -> Option<Element> {
+    Some(stanza(request.name(), request.attr("to")?, request.attr("from")?).with_any("id", request.attr("id")))
+}
+
+async fn handle(visit: &mut Visit, place: Option<Place>, stanza: &Element) -> Answer {
+    let place =
+        place.ok_or_else(|| Kind::NOT_FOUND.because("write to #CHANNEL or to a person's name at this domain"))?;
+    if has_type(stanza, "error") || has_type(stanza, "result") {
+        return match (&place, stanza.name()) {
+            (Place::Room { room, .. }, "message" | "presence") => room::handle_bounce(visit, room).await.map(|()| None),
+            _ => Ok(None),
+        };
+    }
+    // Clients look over every service of their server unasked.
+    let is_looking = stanza.name() == "iq" && stanza.children().all(|query| !query.ns().starts_with(ns::PUBSUB));
+    if !is_looking && visit.desk.is_newcomer() {
+        visit.desk.clone().greet().await?;
+    }
+    match (stanza.name(), place) {
+        ("iq", place) => return answer(visit, &place, stanza).await,
+        ("message", _) if has_type(stanza, "headline") => {}
+        ("message", Place::Service) => match pubsub::approval_in(stanza) {
+            Some(form) => pubsub::handle_approval(visit, &form).await?,
+            None => bot::handle_message(visit, stanza).await,
+        },
+        ("message", Place::Room { room, nick }) => room::handle_message(visit, &room, nick.as_deref(), stanza).await?,
+        ("message", Place::Person(name)) => people::handle_message(visit, name, stanza).await?,
+        ("presence", Place::Service) => contacts::handle_presence(visit, stanza).await?,
+        ("presence", Place::Room { room, nick }) => room::handle_presence(visit, &room, nick, stanza).await?,
+        ("presence", Place::Person(_)) => visit.send(contacts::answers_to(stanza, &visit.from)),
+        _ => {}
+    }
+    Ok(None)
+}
+
+async fn answer(visit: &mut Visit, place: &Place, iq: &Element) -> Answer {
+    let (is_set, mut children) = (has_type(iq, "set"), iq.children());
+    let (Some(query), None, true) = (children.next(), children.next(), is_set || has_type(iq, "get")) else {
+        return Err(Kind::BAD_REQUEST.because("a request is of type get or set, and holds one element"));
+    };
+    match (place, query.ns().as_str(), is_set) {
+        (Place::Room { room, nick: Some(nick) }, ns::PING, false) => room::answer_self_ping(visit, room, nick),
+        (Place::Room { nick: Some(_), .. }, ..) => Err(Kind::UNAVAILABLE.because("occupants take no requests")),
+        (_, ns::PING, false) => Ok(None),
+        (_, ns::DISCO_INFO, false) => disco::info(visit, place, query).await,
+        (_, ns::DISCO_ITEMS, false) => disco::items(visit, place, query).await,
+        (Place::Service, ns::PUBSUB | ns::PUBSUB_OWNER, _) => pubsub::answer(visit, query, is_set).await,
+        (Place::Service, pubsub::COMMANDS, true) => pubsub::run_command(visit, query).await,
+        (Place::Service, people::GATEWAY, _) => people::answer_gateway(visit, query, is_set),
+        _ => Err(Kind::UNAVAILABLE.because("this request is not one that is served here")),
+    }
+}
+
+fn weight(element: &Element) -> usize {
+    ELEMENT_BYTES + element.texts().chain(element.attrs().values().map(String::as_str)).map(str::len).sum::<usize>()
+}
