@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from harness import unique, xmpp, zephyr
+from harness import service, unique, xmpp, zephyr
 from harness.gateway import Gateway
 from harness.person import Person
 
@@ -43,3 +43,26 @@ def log_in(cleanup):
 @pytest.fixture
 def people():
     return lambda running, *names: [Person(running, name) for name in names]
+
+
+@pytest.fixture
+def hosting(gateway):
+    """Starts a gateway that is a component."""
+
+    def start(*tables, rules=service.RULES, is_up=True, **slot):
+        running = gateway(service.adapter(**slot), *tables, rules=rules).start()
+        return running.wait_up() if is_up else running
+
+    return start
+
+
+@pytest.fixture
+def clients(cleanup):
+    def log_in(*users, **options):
+        made = [cleanup.enter_context(contextlib.closing(service.Client(user, **options))) for user in users]
+        for client in made:
+            client.forget_bot()
+            client.online().stanzas.clear()
+        return made
+
+    return log_in

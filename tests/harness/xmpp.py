@@ -195,6 +195,9 @@ class Node(Collector):
         category = f"<category term={quoteattr(path)}/>" if path else ""
         self.publish_xml(f"<entry xmlns='{ATOM}'>{category}<content>{escape(text)}</content></entry>", **item)
 
+    def retract(self, id):
+        self._ask("set", f"<retract node='{self.name}' notify='true'><item id='{id}'/></retract>")
+
     def stored(self):
         return self._ask("get", f"<items node='{self.name}'/>").findall(".//{*}item")
 

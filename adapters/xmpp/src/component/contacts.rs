@@ -43,11 +43,11 @@ impl Contacts {
     pub(super) fn roll_call(&mut self, domain: &str, now: Instant) -> Vec<Element> {
         self.0.retain(|_, contact| contact.is_followed);
         let awaited_until = Some(now + ANSWER_WITHIN + FOR_EACH_PROBE * self.0.len() as u32);
-        let probe = |(jid, contact): (&BareJid, &mut Contact)| {
+        let call = |(jid, contact): (&BareJid, &mut Contact)| {
             *contact = Contact { devices: HashMap::new(), is_followed: true, awaited_until };
-            stanza("presence", domain, jid).with("type", "probe")
+            probe(domain, jid)
         };
-        self.0.iter_mut().map(probe).collect()
+        self.0.iter_mut().map(call).collect()
     }
 
     pub(super) fn is_awaited(&self, jid: &BareJid, now: Instant) -> bool {
@@ -116,6 +116,8 @@ pub(super) async fn handle_presence(visit: &mut Visit, presence: &Element) -> Re
         Some("unavailable") => service.contacts.lock().handle_unavailable(&from),
         Some("subscribe") => visit.send(service.contacts.lock().request_to_follow(&service.domain, &from.bare)),
         Some("subscribed") if service.contacts.lock().follow(&from.bare, now) => {
+            // A server that had agreed before answers for them, and sends no presence.
+            visit.send([probe(&service.domain, &from.bare)]);
             service.port.remember(&record, &from.bare.as_str()).await?;
         }
         Some("unsubscribed") if service.contacts.lock().0.remove(&from.bare).is_some() => {
@@ -136,6 +138,10 @@ pub(super) fn answers_to(presence: &Element, asker: &Peer) -> Vec<Element> {
         Some("probe") => vec![answer(None).with("to", asker.to_string())],
         _ => Vec::new(),
     }
+}
+
+fn probe(domain: &str, jid: &BareJid) -> Element {
+    stanza("presence", domain, jid).with("type", "probe")
 }
 
 fn availability_shown(show: &str) -> Availability {

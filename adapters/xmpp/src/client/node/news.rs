@@ -45,7 +45,7 @@ impl News {
                 return Some(Self::Item(item.into()));
             }
             let native_id = message.attr("id").map(|id| Digest::of(&[id.as_bytes(), item.fingerprint.as_bytes()]));
-            Some(Self::Below(Inbound { path: path.join(&item.inbound.path).ok()?, native_id, ..item.inbound }.into()))
+            Some(Self::Below(Inbound { path: path.clone(), native_id, ..item.inbound }.into()))
         };
         let retraction =
             |item: Option<&str>| Some(Self::Retraction { path: path.clone(), item: item.map(str::to_owned) });

@@ -96,6 +96,8 @@ pub(super) async fn answer(visit: &mut Visit, whole: &Element, is_set: bool) -> 
         (false, "subscribe", true) => subscriptions::subscribe(visit, request).await,
         (false, "unsubscribe", true) => subscriptions::unsubscribe(visit, request).await,
         (false, "subscriptions", false) => subscriptions::list(visit, request).await,
+        // slixmpp submits the form in a get.
+        (false, "options", false) if is_submitted(request.verb) => subscriptions::set_options(visit, request).await,
         (false, "options", false) => subscriptions::show_options(visit, request).await,
         (false, "options", true) => subscriptions::set_options(visit, request).await,
         (false, "default", false) => subscriptions::default_options(visit, request).await,
@@ -185,6 +187,10 @@ impl Request<'_> {
             Some(fault) => Err(Kind::NOT_ACCEPTABLE.because(fault.text()).beside(listed)),
         }
     }
+}
+
+fn is_submitted(parent: &Element) -> bool {
+    parent.get_child("x", ns::DATA_FORMS).is_some_and(|form| has_type(form, "submit"))
 }
 
 /// Why somebody may not read a node.
