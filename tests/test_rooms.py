@@ -176,30 +176,27 @@ def test_news_waits_as_unread_in_the_states_that_its_reader_chose(name, hosting,
     bob.chat().ask(f"subscribe {name}")
     eventually(lambda: bob.xmpp.client_roster[DOMAIN]["from"], "bob to let the bot see his presence")
 
-    def publish(text):
+    def publish(text, outcome):
+        earlier = running.metric("windrose_deliveries_total", adapter="service", outcome=outcome)
         id = running.publish(name, text)["id"]
-
-        def settled():
-            [stop] = frank("trace", id)["destinations"]
-            return stop["state"] != "waiting" and stop["state"]
-
-        return eventually(settled, "the delivery to be settled")
+        running.wait_metric("windrose_deliveries_total", earlier + 1, adapter="service", outcome=outcome)
+        eventually(lambda: frank("trace", id)["destinations"][0]["state"] == outcome, f"the trace to say {outcome}")
 
     def show(state):
         bob.online(state).sync()
 
     show("dnd")
-    assert publish("busy") == "unread"
+    publish("busy", "unread")
     running.publish("message", "personal", recipient="bob")
     bob.chat("frank").wait_for(1)
     show("away")
-    assert publish("away") == "delivered"
+    publish("away", "delivered")
     assert "chat online." in bob.chat().ask("presence online, chat")
     running.kill()
     running.start().wait_up()
-    assert publish("away again") == "unread"
+    publish("away again", "unread")
     bob.log_out()
-    assert publish("offline") == "unread"
+    publish("offline", "unread")
 
     [bob] = clients("bob")
     kept = [f"[{name}] frank: {text}" for text in ("busy", "away again", "offline")]

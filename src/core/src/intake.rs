@@ -189,7 +189,7 @@ impl Intake<'_> {
         let dedupe = native_id.map(|native| self.dedupe_key(&channel, native));
         let origin = Origin { time: sent, link: Some(leg.link.clone()), trail };
         let event = build(id, &caller.sender, channel, Draft { content, ..Draft::default() }, origin, handling)?;
-        if self.core.sightings.lock().is_copy(&event.channel, &event.origin.trail, native_id) {
+        if self.core.sightings.lock().is_copy(&event.channel, &leg.link, &event.origin.trail, native_id) {
             return Err(Refusal::Loop);
         }
         Ok(Batch { events: vec![event], dedupe })

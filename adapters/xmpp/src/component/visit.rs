@@ -142,7 +142,7 @@ async fn answer(visit: &mut Visit, place: &Place, iq: &Element) -> Answer {
         (_, ns::PING, false) => Ok(None),
         (_, ns::DISCO_INFO, false) => disco::info(visit, place, query).await,
         (_, ns::DISCO_ITEMS, false) => disco::items(visit, place, query).await,
-        (Place::Service, ns::PUBSUB | ns::PUBSUB_OWNER, _) => pubsub::answer(visit, query, is_set).await,
+        (Place::Service, ns::PUBSUB | ns::PUBSUB_OWNER, _) => pubsub::answer(visit, iq.attr("id"), query, is_set).await,
         (Place::Service, pubsub::COMMANDS, true) => pubsub::run_command(visit, query).await,
         (Place::Service, people::GATEWAY, _) => people::answer_gateway(visit, query, is_set),
         _ => Err(Kind::UNAVAILABLE.because("this request is not one that is served here")),

@@ -189,6 +189,7 @@ impl Courier {
         let Destination { target, leg, adapter, .. } = &*Arc::clone(&self.destination);
         let now = Timestamp::now();
         let (mut parcels, mut reports) = (Vec::new(), Vec::new());
+        self.unread.clear();
         for entry in due.iter().take(self.width) {
             if !parcels.is_empty() && self.breaker.judge(&entry.event) != Suspicion::None {
                 break;
@@ -212,6 +213,7 @@ impl Courier {
             let outcome = timeout_at(deadline, report).await.ok().and_then(Result::ok);
             all_settled &= self.settle(entry, outcome).await?;
         }
+        self.save_unread().await?;
         if all_settled {
             self.width = (self.width * 2).min(WINDOW);
             self.backoff.reset();
@@ -238,6 +240,7 @@ impl Courier {
             Some(Outcome::Unread) => {
                 counts.unread.increment(1);
                 self.unread.push((entry.cursor, std::mem::replace(&mut progress.lock().is_away, true)));
+                return Ok(true);
             }
             Some(Outcome::Undeliverable(_)) if self.was_a_guess(entry) => {}
             Some(Outcome::Undeliverable(reason)) => {
@@ -316,12 +319,17 @@ impl Courier {
         Ok(Next::Read)
     }
 
-    async fn save_cursor(&mut self) -> Result<(), StoreError> {
+    /// Before the cursor passes them.
+    async fn save_unread(&mut self) -> Result<(), StoreError> {
         if !self.unread.is_empty() {
             let add = |spans: &mut Spans| self.unread.iter().for_each(|(cursor, joins)| spans.add(*cursor, *joins));
             self.core.records.update(&Spans::key(&self.destination.target), add).await?;
-            self.unread.clear();
+            self.settled.extend(self.unread.drain(..).map(|(cursor, _)| cursor));
         }
+        Ok(())
+    }
+
+    async fn save_cursor(&mut self) -> Result<(), StoreError> {
         if !self.cursor_is_saved {
             let key = Destination::cursor_key(&self.destination.target);
             self.core.records.put(&key, Expect::Anything, &self.cursor).await?;

@@ -72,6 +72,8 @@ const MAX_CHANGES: usize = 1000;
 /// A `<pubsub/>`, and the child that says what is wanted.
 #[derive(Clone, Copy)]
 struct Request<'a> {
+    /// Of its IQ.
+    id: Option<&'a str>,
     whole: &'a Element,
     verb: &'a Element,
 }
@@ -81,14 +83,15 @@ pub(super) fn is_plain_publish(iq: &Element) -> bool {
     has_type(iq, "set") && iq.get_child("pubsub", ns::PUBSUB).is_some_and(is_plain)
 }
 
-pub(super) async fn answer(visit: &mut Visit, whole: &Element, is_set: bool) -> Answer {
+pub(super) async fn answer(visit: &mut Visit, id: Option<&str>, whole: &Element, is_set: bool) -> Answer {
     let is_aside = |child: &Element| match child.name() {
         "options" => whole.has_child("subscribe", ns::PUBSUB),
         "configure" => whole.has_child("create", ns::PUBSUB),
         name => name == "publish-options",
     };
     let verb = whole.children().find(|child| child.ns() == whole.ns() && !is_aside(child));
-    let request = Request { whole, verb: verb.ok_or_else(|| Kind::BAD_REQUEST.because("<pubsub/> holds no request"))? };
+    let request =
+        Request { id, whole, verb: verb.ok_or_else(|| Kind::BAD_REQUEST.because("<pubsub/> holds no request"))? };
     match (whole.has_ns(ns::PUBSUB_OWNER), request.verb.name(), is_set) {
         (false, "publish", true) => publishing::publish(visit, request).await,
         (false, "retract", true) => publishing::retract(visit, request).await,

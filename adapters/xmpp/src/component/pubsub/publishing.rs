@@ -29,7 +29,7 @@ pub(super) async fn publish(visit: &Visit, request: Request<'_>) -> Answer {
     };
     let (id, trail) = (content.key.clone(), trail_on(request.verb));
     // Another gateway sends an item again if it crashed before our answer.
-    let once = trail.as_ref().map(|trail| format!("{trail} {id:?}"));
+    let once = trail.as_ref().map(|trail| format!("{trail} {:?}", request.id));
     let draft = Draft { content, trail, ..Draft::default() };
     let once = once.as_ref().map(String::as_bytes);
     let id =
