@@ -26,7 +26,6 @@ use super::visit::{Answer, Visit};
 use crate::stanza::has_type;
 use crate::xml::{Build, Element, element};
 
-/// Each is tried by a test.
 pub(super) const FEATURES: &[&str] = &[
     "access-authorize",
     "access-open",
