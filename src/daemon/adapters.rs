@@ -84,7 +84,7 @@ impl<A: Adapter> Configured for Ready<A> {
     }
 
     fn describe(&self, name: Name) -> AdapterSite {
-        AdapterSite { name, kind: A::TYPE, reach: self.adapter.reach(), amends: A::AMENDS }
+        AdapterSite { name, kind: A::TYPE, reach: self.adapter.reach(), amends: A::AMENDS, window: A::WINDOW }
     }
 
     fn sole_kind(&self) -> Option<&'static str> {

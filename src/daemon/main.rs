@@ -17,6 +17,10 @@ use clap::{Parser, Subcommand};
 use self::commands::{Explain, Remote, Terminal};
 use self::settings::{Document, Invalid, Settings};
 
+/// The system's allocator takes a quarter of the time that a stanza costs.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// `EX_CONFIG`, which tells a service manager that a restart will not help.
 const BAD_SETTINGS: u8 = 78;
 

@@ -24,6 +24,9 @@ pub trait Adapter: Sized + Send + 'static {
     /// Whether it is handed [`crate::Amendment`]s.
     const AMENDS: bool = false;
 
+    /// The most parcels in one window. More keep a distant peer busy, and are more to repeat after a crash.
+    const WINDOW: usize = 32;
+
     /// The other keys of its `[adapter.NAME]` table.
     type Settings: DeserializeOwned;
 

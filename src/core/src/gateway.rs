@@ -79,6 +79,7 @@ pub(crate) struct AdapterState {
     pub(crate) kind: &'static str,
     pub(crate) reach: Option<Reach>,
     pub(crate) amends: bool,
+    pub(crate) window: usize,
     pub(crate) health: Health,
     pub(crate) meters: Meters,
     pub(crate) outbox: mpsc::Sender<Window>,
@@ -103,11 +104,12 @@ impl Gateway {
         let mut state = State::new(directory, rules);
         state.links = Leg::links_of(&legs);
         let (mut adapters, mut outboxes, mut outward_legs) = (BTreeMap::new(), HashMap::new(), HashMap::new());
-        for AdapterSite { name, kind, reach, amends } in sites {
+        for AdapterSite { name, kind, reach, amends, window } in sites {
             let own: Vec<_> = legs.iter().filter(|leg| leg.adapter == name).cloned().collect();
             let (outbox, receiver) = mpsc::channel(OUTBOX_WINDOWS);
             let (health, meters) = (Health::new(name.clone(), &own), Meters::new(&name));
-            let adapter = Arc::new(AdapterState { name: name.clone(), kind, reach, amends, health, meters, outbox });
+            let adapter =
+                Arc::new(AdapterState { name: name.clone(), kind, reach, amends, window, health, meters, outbox });
             let outward = own.iter().filter(|leg| leg.direction.sends_out());
             for (leg, destination) in try_join_all(outward.map(|leg| open_leg(&records, leg, &adapter))).await? {
                 state.legs.add(&destination);

@@ -23,6 +23,7 @@ pub struct AdapterSite {
     pub kind: &'static str,
     pub reach: Option<Reach>,
     pub amends: bool,
+    pub window: usize,
 }
 
 /// A `[default_subscription.NAME]` table: what each endpoint of the site's principals starts with.

@@ -35,6 +35,8 @@ pub struct Component(Slot);
 impl Adapter for Component {
     const TYPE: &'static str = "xmpp-component";
     const AMENDS: bool = true;
+    /// A fence waits behind all else that the server has to do.
+    const WINDOW: usize = 128;
     type Settings = Settings;
     type LinkSettings = NoKeys;
 

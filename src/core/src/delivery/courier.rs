@@ -16,13 +16,13 @@ use crate::loops::{Breaker, Suspicion};
 use crate::store::{Cursor, Entry, Expect, Lookup, Page, StoreError};
 use crate::{Backoff, EventId, LegHealth, Party, Scope};
 
-/// Also the most that a crash can repeat, since the cursor is saved after each window.
-const WINDOW: usize = 32;
 /// Longer than any adapter waits for its peer.
 const REPORT_WITHIN: Duration = Duration::from_secs(300);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 /// A cursor that passed only events for others is saved when things are quiet.
 const QUIET: Duration = Duration::from_secs(1);
+/// A leg's cursor is saved after each window. Endpoints are many, so a busy one's is saved this often.
+const SAVE_EVERY: Duration = Duration::from_millis(100);
 /// Looking again while a peer is down lets events expire, and keeps the backlog's age true.
 const LOOK_AGAIN: Duration = Duration::from_secs(30);
 
@@ -46,6 +46,9 @@ pub(crate) struct Courier {
     scopes: Option<(u64, Arc<[Scope]>)>,
     cursor: Cursor,
     cursor_is_saved: bool,
+    last_saved: Option<Instant>,
+    /// Something has gone out since, which a crash would repeat.
+    has_sent: bool,
     /// Settled events behind one that is not.
     settled: BTreeSet<Cursor>,
     /// Not yet saved as unread, each with whether it follows another that is.
@@ -59,7 +62,7 @@ pub(crate) struct Courier {
 impl Courier {
     pub(super) fn new(core: Arc<Core>, destination: Arc<Destination>) -> Self {
         let health = destination.adapter.health.watch(&destination.target);
-        let cursor = destination.progress.lock().cursor;
+        let (cursor, width) = (destination.progress.lock().cursor, destination.adapter.window);
         Self {
             core,
             destination,
@@ -67,9 +70,11 @@ impl Courier {
             scopes: None,
             cursor,
             cursor_is_saved: true,
+            last_saved: None,
+            has_sent: false,
             settled: BTreeSet::new(),
             unread: Vec::new(),
-            width: WINDOW,
+            width,
             backoff: RETRY,
             breaker: Breaker::default(),
         }
@@ -97,7 +102,7 @@ impl Courier {
             return self.replay(event).await;
         }
         let (revision, scopes) = self.scopes();
-        let page = self.core.log.read(&scopes, self.cursor, WINDOW).await?;
+        let page = self.core.log.read(&scopes, self.cursor, self.destination.adapter.window).await?;
         let Some(mut due) = self.select(&page, revision) else { return Ok(Next::Read) };
         self.drop_expired(&mut due).await?;
         self.advance(&page);
@@ -115,7 +120,11 @@ impl Courier {
             Suspicion::Certain => self.break_loop(first).await.map(|()| Next::Read)?,
         };
         self.advance(&page);
-        self.save_cursor().await?;
+        self.has_sent = true;
+        let may_put_off = self.destination.leg.is_none() && matches!(next, Next::Read);
+        if !(may_put_off && self.last_saved.is_some_and(|saved| saved.elapsed() < SAVE_EVERY)) {
+            self.save_cursor().await?;
+        }
         Ok(next)
     }
 
@@ -215,7 +224,7 @@ impl Courier {
         }
         self.save_unread().await?;
         if all_settled {
-            self.width = (self.width * 2).min(WINDOW);
+            self.width = (self.width * 2).min(adapter.window);
             self.backoff.reset();
             Ok(Next::Read)
         } else {
@@ -298,7 +307,10 @@ impl Courier {
                 self.destination.wake.notified().await
             }
             Next::AwaitEvents => {
-                if timeout(QUIET, self.destination.wake.notified()).await.is_err() {
+                if timeout(if self.has_sent { SAVE_EVERY } else { QUIET }, self.destination.wake.notified())
+                    .await
+                    .is_err()
+                {
                     self.save_cursor().await?;
                     return Ok(if self.destination.leg.is_some() { Next::Read } else { Next::Rest });
                 }
@@ -308,7 +320,7 @@ impl Courier {
             Next::ProbeLoop(held, hold) => {
                 sleep(hold).await;
                 let (_, scopes) = self.scopes();
-                let behind = self.core.log.read(&scopes, held.cursor, WINDOW).await?;
+                let behind = self.core.log.read(&scopes, held.cursor, self.destination.adapter.window).await?;
                 if behind.entries.iter().any(|later| Breaker::resembles(&later.event, &held.event)) {
                     self.breaker.acquit(&held.event);
                 } else {
@@ -333,8 +345,9 @@ impl Courier {
         if !self.cursor_is_saved {
             let key = Destination::cursor_key(&self.destination.target);
             self.core.records.put(&key, Expect::Anything, &self.cursor).await?;
-            self.cursor_is_saved = true;
+            (self.cursor_is_saved, self.last_saved) = (true, Some(Instant::now()));
         }
+        self.has_sent = false;
         Ok(())
     }
 

@@ -1,6 +1,7 @@
 //! The store of a single gateway: one SQLite file, one writing thread, and a few readers.
 
 mod format;
+mod fresh;
 mod leases;
 mod readers;
 mod reads;
@@ -20,6 +21,7 @@ use tokio::sync::{broadcast, watch};
 use windrose_core::store::{Answer, Appended, Batch, Cursor, Entry, Expect, Lookup, Page, Record, Store, StoreError};
 use windrose_core::{Channel, Scope};
 
+use self::fresh::Fresh;
 use self::leases::Leases;
 use self::readers::Readers;
 use self::writer::Writer;
@@ -47,6 +49,7 @@ pub enum OpenError {
 
 /// A [`Store`] in a folder that no other process uses.
 pub struct Sqlite {
+    fresh: Arc<Fresh>,
     readers: Readers,
     writer: Writer,
     leases: Mutex<Leases>,
@@ -62,9 +65,11 @@ impl Sqlite {
         let failed = |error| OpenError::Database(path.clone(), error);
         let connection = format::open(&path)?;
         let head = reads::head(&connection).map_err(failed)?;
+        let fresh = Arc::<Fresh>::default();
         Ok(Self {
+            fresh: Arc::clone(&fresh),
             readers: Readers::open(&path).map_err(failed)?,
-            writer: Writer::spawn(connection, head).map_err(|error| OpenError::Folder(folder.into(), error))?,
+            writer: Writer::spawn(connection, head, fresh).map_err(|error| OpenError::Folder(folder.into(), error))?,
             leases: Mutex::default(),
             _lock: lock,
         })
@@ -95,6 +100,11 @@ impl Store for Sqlite {
 
     fn read(&self, scopes: Arc<[Scope]>, after: Cursor, limit: usize) -> Answer<Page> {
         let head = *self.head().borrow();
+        if *scopes == [Scope::tree(Channel::root())]
+            && let Some(page) = self.fresh.page(after, head, limit)
+        {
+            return future::ok(page).boxed();
+        }
         self.readers.ask(move |connection| reads::page(connection, &scopes, after, head, limit))
     }
 

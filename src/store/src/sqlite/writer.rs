@@ -9,6 +9,7 @@ use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, broadcast, oneshot, watch};
 use windrose_core::store::{Answer, Cursor, StoreError};
 
+use super::fresh::Fresh;
 use super::writes::Commit;
 
 /// Bounds the queue. Each write holds its share until it is committed.
@@ -37,11 +38,11 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn spawn(connection: Connection, head: Cursor) -> io::Result<Self> {
+    pub(super) fn spawn(connection: Connection, head: Cursor, fresh: Arc<Fresh>) -> io::Result<Self> {
         let (queue, jobs) = mpsc::channel();
         let (announce_head, head) = watch::channel(head);
         let changes = broadcast::Sender::new(UNREAD_CHANGES);
-        let committer = Committer { connection, head: announce_head, changes: changes.clone() };
+        let committer = Committer { connection, head: announce_head, fresh, changes: changes.clone() };
         let thread = thread::Builder::new().name("store-writer".into()).spawn(move || committer.run(&jobs))?;
         Ok(Self { queue, room: Arc::new(Semaphore::new(QUEUE_BYTES as usize)), head, changes, thread: Some(thread) })
     }
@@ -111,6 +112,7 @@ fn enqueue<T: Send + 'static>(
 struct Committer {
     connection: Connection,
     head: watch::Sender<Cursor>,
+    fresh: Arc<Fresh>,
     changes: broadcast::Sender<String>,
 }
 
@@ -141,12 +143,14 @@ impl Committer {
 
     fn commit(&mut self, steps: Vec<Step>) -> rusqlite::Result<()> {
         let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
-        let (head, now) = (*self.head.borrow(), Timestamp::now());
-        let mut commit = Commit { connection: &transaction, now, head, changed_records: Vec::new() };
+        let mut commit = Commit::new(&transaction, Timestamp::now(), *self.head.borrow());
         let successes = steps.into_iter().map(|step| step(&mut commit)).collect::<Result<Vec<_>, _>>()?;
-        let Commit { head, changed_records, .. } = commit;
+        let Commit { head, changed_records, appended, has_trimmed, .. } = commit;
         transaction.commit()?;
 
+        if has_trimmed || !appended.is_empty() {
+            self.fresh.replace(if has_trimmed { Vec::new() } else { appended });
+        }
         // Before the answers, so that whoever is given a cursor finds it known.
         self.head.send_if_modified(|announced| std::mem::replace(announced, head) != head);
         changed_records.into_iter().for_each(|key| drop(self.changes.send(key)));

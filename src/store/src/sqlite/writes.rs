@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use rusqlite::types::Type;
 use rusqlite::{Connection, Error, OptionalExtension, Result, params};
-use windrose_core::store::{Appended, Batch, Cursor, DEDUPE_WINDOW, Expect, Receipt, StoreError};
+use windrose_core::store::{Appended, Batch, Cursor, DEDUPE_WINDOW, Entry, Expect, Receipt, StoreError};
 use windrose_core::{Channel, Digest};
 
 use super::reads::{self, cursor, seq};
@@ -27,13 +27,19 @@ impl Rows {
 
 /// One transaction, shared by all the writes that were waiting.
 pub(super) struct Commit<'a> {
-    pub(super) connection: &'a Connection,
-    pub(super) now: Timestamp,
+    connection: &'a Connection,
+    now: Timestamp,
     pub(super) head: Cursor,
     pub(super) changed_records: Vec<String>,
+    pub(super) appended: Vec<Entry>,
+    pub(super) has_trimmed: bool,
 }
 
-impl Commit<'_> {
+impl<'a> Commit<'a> {
+    pub(super) fn new(connection: &'a Connection, now: Timestamp, head: Cursor) -> Self {
+        Self { connection, now, head, changed_records: Vec::new(), appended: Vec::new(), has_trimmed: false }
+    }
+
     pub(super) fn append(&mut self, Rows { batch, bodies }: Rows) -> Result<Appended> {
         if let Some(receipts) = batch.dedupe.map(|key| self.seen(key)).transpose()?.flatten() {
             return Ok(Appended { receipts, repeat: true });
@@ -41,7 +47,7 @@ impl Commit<'_> {
         let mut insert = self.connection.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?)")?;
         let mut place = self.connection.prepare_cached("INSERT INTO placements VALUES (?, ?, ?)")?;
         let mut receipts = Vec::with_capacity(bodies.len());
-        for (event, body) in batch.events.iter().zip(bodies) {
+        for (event, body) in batch.events.into_iter().zip(bodies) {
             let seq = seq(self.head) + 1;
             insert.execute(params![
                 seq,
@@ -55,6 +61,7 @@ impl Commit<'_> {
             }
             self.head = cursor(seq);
             receipts.push(Receipt { id: event.id, cursor: self.head });
+            self.appended.push(Entry { cursor: self.head, event });
         }
         if let Some(key) = batch.dedupe {
             self.note_seen(key, &receipts)?;
@@ -82,7 +89,8 @@ impl Commit<'_> {
         insert.execute(params![key.as_bytes(), now, receipts]).map(drop)
     }
 
-    pub(super) fn trim(&self, through: &[(Channel, Cursor)]) -> Result<()> {
+    pub(super) fn trim(&mut self, through: &[(Channel, Cursor)]) -> Result<()> {
+        self.has_trimmed = true;
         let prepare = |sql| self.connection.prepare_cached(sql);
         let mut list = prepare("SELECT seq FROM placements WHERE channel = ? AND below = 0 AND seq <= ?")?;
         let mut delete = prepare("DELETE FROM events WHERE seq = ?")?;
@@ -138,7 +146,7 @@ mod tests {
         let connection = format::open(Path::new(":memory:")).unwrap();
         let is_repeat = |key: &[u8], day: i64| {
             let now = Timestamp::from_second(day * 24 * 3600).unwrap();
-            let mut commit = Commit { connection: &connection, now, head: Cursor::START, changed_records: Vec::new() };
+            let mut commit = Commit::new(&connection, now, Cursor::START);
             let batch = Batch { events: Vec::new(), dedupe: Some(Digest::of(&[key])) };
             commit.append(Rows::of(batch).unwrap()).unwrap().repeat
         };

@@ -1,0 +1,60 @@
+//! A channel's items against a plain list, over random publishes, retractions, purges and restarts.
+
+#![cfg(test)]
+
+mod common;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+use tempfile::TempDir;
+use windrose_core::testing::caller;
+use windrose_core::{Channel, Content, Desk, Draft, Durability, Objection};
+
+const LIMIT: usize = 4;
+const TABLES: &str = "news = {publish = ['ann'], owners = ['ann'], items.max = 4}";
+
+async fn shown(desk: &Desk, channel: &Channel) -> Vec<(String, String)> {
+    let (items, mut shown) = (desk.items(channel).await.unwrap(), Vec::new());
+    for position in 0..items.count() {
+        let event = items.get(position).await.unwrap().unwrap();
+        shown.push((event.item_id().into(), event.content.text.clone()));
+    }
+    shown
+}
+
+#[tokio::test]
+async fn what_was_replaced_retracted_or_pushed_off_never_comes_back() {
+    let (folder, channel) = (TempDir::new().unwrap(), "news".parse::<Channel>().unwrap());
+    let (mut random, mut model) = (StdRng::seed_from_u64(1), Vec::<(String, String)>::new());
+    for run in 0..40 {
+        let (gateway, port, _outbox) = common::open(folder.path(), TABLES, Vec::new()).await;
+        let desk = gateway.office().desk(caller(&gateway, "chat:ann@here"));
+        assert_eq!(shown(&desk, &channel).await, model, "after restart {run}");
+        for step in 0..20 {
+            let (id, text) = (random.random_range(0..7).to_string(), format!("{run}.{step}"));
+            let stood = model.extract_if(.., |(held, _)| *held == id).count() > 0;
+            match random.random_range(0..30) {
+                0 => {
+                    desk.clone().purge(channel.clone()).await.unwrap();
+                    model.clear();
+                }
+                1..8 => {
+                    let retracted = desk.clone().retract(channel.clone(), vec![id], None).await;
+                    assert!(matches!((stood, retracted), (true, Ok(())) | (false, Err(Objection::NotFound(_)))));
+                }
+                _ => {
+                    let content = Content { key: Some(id.clone()), text: text.clone(), ..Content::default() };
+                    let drafts = vec![Draft { content, ..Draft::default() }];
+                    port.publish(desk.caller(), &channel, drafts, None, Durability::Synced).await.unwrap();
+                    model.push((id, text));
+                    model.drain(..model.len().saturating_sub(LIMIT));
+                }
+            }
+            // Not each time, so that it has several changes to catch up with.
+            if random.random_bool(0.3) {
+                assert_eq!(shown(&desk, &channel).await, model, "at {run}.{step}");
+            }
+        }
+        gateway.stop().await;
+    }
+}
