@@ -34,6 +34,8 @@ def test_a_restart_of_the_server_loses_no_event(name, hosting, clients):
     texts = [str(number) for number in range(50)]
     running.call(name, [{"text": text} for text in texts])
     xmpp.server("start")
+    # ejabberd keeps a message that comes during a login for the next one.
+    running.wait_metric("windrose_deliveries_total", 50, adapter="service", outcome="delivered")
     bob = service.Client("bob").online()
     assert bob.node(name).wait_for(50) == texts
     bob.close()

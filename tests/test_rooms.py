@@ -175,6 +175,7 @@ def test_news_waits_as_unread_in_the_states_that_its_reader_chose(name, hosting,
     [frank] = people(running, "frank")
     bob.chat().ask(f"subscribe {name}")
     eventually(lambda: bob.xmpp.client_roster[DOMAIN]["from"], "bob to let the bot see his presence")
+    bob.sync()
 
     def publish(text, outcome):
         earlier = running.metric("windrose_deliveries_total", adapter="service", outcome=outcome)
@@ -192,7 +193,7 @@ def test_news_waits_as_unread_in_the_states_that_its_reader_chose(name, hosting,
     show("away")
     publish("away", "delivered")
     assert "chat online." in bob.chat().ask("presence online, chat")
-    running.kill()
+    running.stop()
     running.start().wait_up()
     publish("away again", "unread")
     bob.log_out()

@@ -21,8 +21,10 @@ const REPORT_WITHIN: Duration = Duration::from_secs(300);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(30));
 /// A cursor that passed only events for others is saved when things are quiet.
 const QUIET: Duration = Duration::from_secs(1);
-/// A leg's cursor is saved after each window. Endpoints are many, so a busy one's is saved this often.
+/// A cursor is saved after each window. But endpoints are many, so one that stays busy is held to this pace,
 const SAVE_EVERY: Duration = Duration::from_millis(100);
+/// once it has got this far ahead of it.
+const SAVE_AHEAD: Duration = Duration::from_secs(1);
 /// Looking again while a peer is down lets events expire, and keeps the backlog's age true.
 const LOOK_AGAIN: Duration = Duration::from_secs(30);
 
@@ -46,7 +48,8 @@ pub(crate) struct Courier {
     scopes: Option<(u64, Arc<[Scope]>)>,
     cursor: Cursor,
     cursor_is_saved: bool,
-    last_saved: Option<Instant>,
+    /// When the saves so far would have ended at that pace.
+    paced_until: Instant,
     /// Something has gone out since, which a crash would repeat.
     has_sent: bool,
     /// Settled events behind one that is not.
@@ -70,7 +73,7 @@ impl Courier {
             scopes: None,
             cursor,
             cursor_is_saved: true,
-            last_saved: None,
+            paced_until: Instant::now(),
             has_sent: false,
             settled: BTreeSet::new(),
             unread: Vec::new(),
@@ -122,7 +125,7 @@ impl Courier {
         self.advance(&page);
         self.has_sent = true;
         let may_put_off = self.destination.leg.is_none() && matches!(next, Next::Read);
-        if !(may_put_off && self.last_saved.is_some_and(|saved| saved.elapsed() < SAVE_EVERY)) {
+        if !(may_put_off && self.paced_until > Instant::now() + SAVE_AHEAD) {
             self.save_cursor().await?;
         }
         Ok(next)
@@ -345,7 +348,8 @@ impl Courier {
         if !self.cursor_is_saved {
             let key = Destination::cursor_key(&self.destination.target);
             self.core.records.put(&key, Expect::Anything, &self.cursor).await?;
-            (self.cursor_is_saved, self.last_saved) = (true, Some(Instant::now()));
+            self.cursor_is_saved = true;
+            self.paced_until = self.paced_until.max(Instant::now()) + SAVE_EVERY;
         }
         self.has_sent = false;
         Ok(())
