@@ -14,6 +14,7 @@ const KINDS: &[Kind] = &[
     Kind::plain::<windrose_xmpp::Client>(),
     Kind::plain::<windrose_xmpp::Component>(),
     Kind::plain::<windrose_zephyr::Client>(),
+    Kind::plain::<windrose_zephyr::Server>(),
 ];
 
 type Configure = fn(&Table<'_>) -> Result<Box<dyn Configured>, Invalid>;

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use self::commands::{Explain, Remote, Terminal};
+use self::commands::{Explain, ImportZephyr, Remote, Terminal};
 use self::settings::{Document, Invalid, Settings};
 
 /// The system's allocator takes a quarter of the time that a stanza costs.
@@ -45,6 +45,8 @@ enum Command {
     Check,
     /// Name the rule that decides an action. Exits with 0 if it is allowed, and 1 if not
     Explain(Explain),
+    /// Print settings that decide as zephyrd's ACL folder and default subscriptions do
+    ImportZephyr(ImportZephyr),
     #[command(flatten)]
     Remote(Remote),
 }
@@ -78,6 +80,7 @@ fn execute(Cli { config, terminal, command }: Cli) -> anyhow::Result<ExitCode> {
             println!("{}: valid", document.name());
         }
         Command::Explain(explain) => return explain.run(&terminal, || Ok(Settings::of(&document()?)?.site)),
+        Command::ImportZephyr(import) => import.run()?,
         Command::Remote(remote) => remote.run(&terminal)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -7,7 +7,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use windrose_core::{Accepted, Content, Draft, Durability, Payload, Port, PrincipalName};
+use windrose_core::{Accepted, Content, Draft, Durability, Party, Payload, Port, PrincipalName};
 use windrose_http::{Bearer, Body, Params, Problem, channel_in};
 
 use crate::{EVENTS, TagList};
@@ -94,5 +94,10 @@ fn draft(fields: Fields) -> Result<Draft, Problem> {
         .or_else(|| subject.clone())
         .ok_or_else(|| Problem::bad_request("the event is empty; give it a `text`, a `subject` or a `payload`"))?;
     let content = Content { subject, text, tags, key, thread, payload };
-    Ok(Draft { content, recipient, ttl: ttl.map(Duration::from_secs), trail: None })
+    Ok(Draft {
+        content,
+        recipient: recipient.map(Party::Member),
+        ttl: ttl.map(Duration::from_secs),
+        ..Draft::default()
+    })
 }

@@ -1,13 +1,19 @@
 //! The Zephyr adapter: our own wire code over UDP, with or without Kerberos 5.
 
 mod client;
+mod import;
 mod kerberos;
 mod markup;
+mod naming;
 mod place;
+mod server;
+mod settings;
 mod translate;
 mod wire;
 
 pub use client::Client;
+pub use import::{Imported, import_realm, import_subscriptions};
+pub use server::Server;
 
 /// The scheme of addresses such as `zephyr:alice@EXAMPLE.ORG`.
 pub const SCHEME: &str = "zephyr";

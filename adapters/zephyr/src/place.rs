@@ -3,10 +3,8 @@
 use windrose_core::Channel;
 use windrose_core::text::{fold, one_line};
 
-/// zwrite's default instance, which stands for the channel itself.
-const DEFAULT_INSTANCE: &str = "personal";
-/// zephyrd acts on what is sent to these, and does not pass it on.
-const SERVER_CLASSES: [&str; 6] = ["zephyr_ctl", "zephyr_admin", "hm_ctl", "hm_stat", "login", "user_locate"];
+use crate::naming::{DEFAULT_INSTANCE, ServerClass};
+
 /// Leaves room for an instance and some text in a signed datagram.
 const MAX_CLASS_BYTES: usize = 128;
 
@@ -23,7 +21,7 @@ impl Place {
         if class.is_empty() || class.len() > MAX_CLASS_BYTES {
             return Err(format!("a class needs 1 to {MAX_CLASS_BYTES} bytes; write CLASS or {{channel}}"));
         }
-        if SERVER_CLASSES.contains(&&*fold(&class)) {
+        if ServerClass::named(class.as_bytes()).is_some() {
             return Err(format!("zephyrd keeps the class {class} for itself; link another"));
         }
         Ok(Self { class, prefix: remote.below(&remote.truncated(1)).unwrap_or_default() })

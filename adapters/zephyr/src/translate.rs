@@ -7,11 +7,12 @@ use windrose_core::text::{one_line, printable};
 use windrose_core::{Address, Channel, ChannelError, Claim, Content, Digest, Event, Inbound, Payload, Proof};
 
 use crate::place::Place;
+use crate::settings::is_plain;
 use crate::wire::{Notice, Uid};
 use crate::{SCHEME, markup};
 
 /// A whole notice in wire form, kept when the text alone would lose some of it.
-const ORIGINAL: &str = "application/x-zephyr-notice";
+pub(crate) const ORIGINAL: &str = "application/x-zephyr-notice";
 /// Starts the extra header field that carries the trail. Clients ignore extra fields.
 const TRAIL: &str = "windrose=";
 /// IANA's numbers. Little-endian senders, which is nearly all, swap their bytes.
@@ -60,30 +61,35 @@ pub(crate) fn inbound(
 
 /// The event as a notice, with its author as the signature. Who sends it is left to the caller.
 pub(crate) fn outbound(event: &Event, place: &Place, path: &Channel) -> Notice {
-    compose(event, &place.class, &place.instance_for(path), "", "")
+    compose(event, place.class.as_bytes(), place.instance_for(path).as_bytes(), "", "")
 }
 
 /// The event as a personal, which every client shows. Its channel leads the text.
 pub(crate) fn personal(event: &Event, recipient: &str) -> Notice {
     let prefix = if event.recipient.is_some() { String::new() } else { format!("[{}] ", event.channel) };
-    compose(event, "message", "personal", recipient, &markup::escape(&one_line(&prefix)))
+    compose(event, b"message", b"personal", recipient, &markup::escape(&one_line(&prefix)))
 }
 
 /// An empty name would mean everyone in the realm.
 pub(crate) fn spell_recipient(written: &str) -> Result<String, String> {
-    let is_plain = |part: &str| {
-        !part.is_empty() && !part.contains(|c: char| "@*".contains(c) || c.is_whitespace() || c.is_control())
-    };
     match written.split_once('@') {
         Some((name, realm)) if is_plain(name) && is_plain(realm) => Ok(written.to_owned()),
         _ => Err("write a Zephyr address as zephyr:NAME@REALM".into()),
     }
 }
 
-fn compose(event: &Event, class: &str, instance: &str, recipient: &str, prefix: &str) -> Notice {
+/// A notice that was sent to our own server, with every field as it came. Only its trail grows.
+pub(crate) fn as_it_came(event: &Event) -> Option<Notice> {
+    let mut notice = kept_in(event).filter(|_| event.origin.link.is_none())?;
+    let trails = notice.extra.iter_mut().filter(|field| field.starts_with(TRAIL.as_bytes()));
+    trails.for_each(|field| *field = format!("{TRAIL}{}", event.origin.trail).into());
+    Some(notice)
+}
+
+pub(crate) fn compose(event: &Event, class: &[u8], instance: &[u8], recipient: &str, prefix: &str) -> Notice {
     let (opcode, message) = original_of(event)
         .unwrap_or_else(|| (Vec::new(), format!("{}\n", markup::escape(&printable(&event.content.body())))));
-    let seed = Digest::of(&[event.id.as_bytes(), class.as_bytes(), instance.as_bytes(), recipient.as_bytes()]);
+    let seed = Digest::of(&[event.id.as_bytes(), class, instance, recipient.as_bytes()]);
     Notice {
         uid: Uid::derived(seed, event.time),
         class: class.into(),
@@ -99,12 +105,16 @@ fn compose(event: &Event, class: &str, instance: &str, recipient: &str, prefix: 
 
 /// The opcode and the marked-up message of an event that came from a realm.
 fn original_of(event: &Event) -> Option<(Vec<u8>, String)> {
-    let payload = event.content.payload.as_ref().filter(|payload| payload.media_type == ORIGINAL)?;
-    // Anybody can publish a payload of this type, and only Zephyr's own users may write markup.
-    let (notice, _) = Notice::parse(&payload.bytes).ok().filter(|_| event.sender.address.scheme() == SCHEME)?;
+    let notice = kept_in(event)?;
     let (body, is_damaged) = charset_of(&notice)?.decode_without_bom_handling(&notice.body);
     let message = signature_and_message(&body).1.to_owned();
     (!is_damaged).then_some((notice.opcode, message))
+}
+
+/// Anybody can publish a payload of this type, and only Zephyr's own users may write markup and headers.
+fn kept_in(event: &Event) -> Option<Notice> {
+    let payload = event.content.payload.as_ref().filter(|payload| payload.media_type == ORIGINAL)?;
+    Notice::parse(&payload.bytes).ok().filter(|_| event.sender.address.scheme() == SCHEME).map(|(notice, _)| notice)
 }
 
 /// By custom the first of two fields is a signature. With any other number, all are the message.

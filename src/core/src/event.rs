@@ -52,7 +52,7 @@ pub struct Event {
     pub sender: Sender,
     /// Makes the event personal: nobody else can read it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub recipient: Option<PrincipalName>,
+    pub recipient: Option<Party>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires: Option<Timestamp>,
     pub content: Content,

@@ -1,5 +1,6 @@
 //! The one way into the log: rules, limits and loop control, then the store.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,11 +12,11 @@ use crate::event::Handling;
 use crate::gateway::{AdapterState, Core};
 use crate::rules::{Action, Decision};
 use crate::state::State;
-use crate::store::{Batch, Receipt, StoreError};
+use crate::store::{Batch, Cursor, Entry, Receipt, StoreError};
 use crate::subscription::Subscription;
 use crate::{
-    Audience, Caller, Channel, ChannelError, Claim, Content, Depth, Digest, Event, EventId, Leg, Origin, PrincipalName,
-    Sender, Standing, Trail,
+    Address, Audience, Caller, Channel, ChannelError, Claim, Content, Depth, Digest, Event, EventId, Leg, Origin,
+    Party, Sender, Standing, Trail,
 };
 
 /// Room for the largest message of any protocol twice: as text and as its original.
@@ -27,9 +28,11 @@ const MAX_BATCH: usize = 1000;
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Draft {
     pub content: Content,
-    pub recipient: Option<PrincipalName>,
+    pub recipient: Option<Party>,
     /// After this long it is neither delivered nor read.
     pub ttl: Option<Duration>,
+    /// The time that its protocol gave it.
+    pub sent: Option<Timestamp>,
     /// Set if its sender is a gateway.
     pub trail: Option<Trail>,
 }
@@ -107,6 +110,14 @@ impl From<ChannelError> for Refusal {
 /// What became of a submission. Its place in the log is fixed before this is awaited.
 pub type Verdict = BoxFuture<'static, Result<Accepted, Refusal>>;
 
+/// Who would get an event at this moment.
+#[derive(Debug)]
+pub struct Listeners {
+    /// Whether any subscription or link would, in any protocol.
+    pub any: bool,
+    pub endpoints: BTreeSet<Address>,
+}
+
 /// Takes events in on behalf of one adapter. The rules cannot change between its asking them and
 /// an event's taking its place in the log.
 pub(crate) struct Intake<'a> {
@@ -130,14 +141,32 @@ impl Intake<'_> {
 
     pub(crate) fn chat(&self, caller: &Caller, draft: Draft) -> Verdict {
         let (state, channel) = (self.core.state.read(), chat_channel());
-        let is_reachable = draft.recipient.as_ref().is_some_and(|name| {
-            state.personal_subscriptions(name, &channel).next().is_some() || state.directory.has_token(name)
+        let is_reachable = draft.recipient.as_ref().is_some_and(|party| {
+            state.personal_subscriptions(party, &channel).next().is_some()
+                || matches!(party, Party::Member(name) if state.directory.has_token(name))
         });
         let batch = self.direct_batch(&state, caller, &channel, vec![draft], None);
         self.store(
             batch.and_then(|batch| if is_reachable { Ok(batch) } else { Err(Refusal::Unreachable) }),
             Durability::Synced,
         )
+    }
+
+    pub(crate) fn post(&self, caller: &Caller, channel: &Channel, draft: Draft, native_id: Digest) -> (Verdict, bool) {
+        let (state, is_personal) = (self.core.state.read(), draft.recipient.is_some());
+        let batch = self.direct_batch(&state, caller, channel, vec![draft], Some(native_id.as_bytes()));
+        let is_awaited = batch.iter().flat_map(entries_to_be).any(|entry| state.is_awaited(&entry));
+        let batch =
+            batch.and_then(|batch| if is_personal && !is_awaited { Err(Refusal::Unreachable) } else { Ok(batch) });
+        (self.store(batch, Durability::Synced), is_awaited)
+    }
+
+    pub(crate) fn listeners(&self, caller: &Caller, channel: &Channel, draft: Draft) -> Result<Listeners, Refusal> {
+        let state = self.core.state.read();
+        let entries = Vec::from_iter(entries_to_be(&self.direct_batch(&state, caller, channel, vec![draft], None)?));
+        let takers = entries.iter().flat_map(|entry| state.takers_of(entry));
+        let endpoints = takers.filter_map(|held| held.terms.endpoint.clone()).collect();
+        Ok(Listeners { any: entries.iter().any(|entry| state.is_awaited(entry)), endpoints })
     }
 
     pub(crate) fn take_in(&self, leg: &Leg, inbound: Inbound) -> Verdict {
@@ -258,8 +287,14 @@ impl Core {
         let id = EventId::generate();
         let trail =
             draft.trail.take().unwrap_or_else(|| Trail::of_original(Digest::of(&[id.as_bytes()]))).pass(self.id)?;
-        build(id, sender, channel.clone(), draft, Origin { time: None, link: None, trail }, handling)
+        let origin = Origin { time: draft.sent, link: None, trail };
+        build(id, sender, channel.clone(), draft, origin, handling)
     }
+}
+
+/// Later than all that is in the log.
+fn entries_to_be(batch: &Batch) -> impl Iterator<Item = Entry> {
+    batch.events.iter().map(|event| Entry { cursor: Cursor::END, event: Arc::clone(event) })
 }
 
 fn build(

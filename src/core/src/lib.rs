@@ -58,7 +58,7 @@ pub use gateway::Gateway;
 pub use health::LegHealth;
 pub use host::Host;
 pub use identity::{Caller, Claim, Directory, Party, PrincipalName, PrincipalSettings, Proof, Scheme};
-pub use intake::{Accepted, Draft, Durability, Inbound, Refusal, Verdict};
+pub use intake::{Accepted, Draft, Durability, Inbound, Listeners, Refusal, Verdict};
 pub use items::Amendment;
 pub use link::{Direction, Leg, LegId, LinkSettings};
 pub use loops::{GatewayId, Trail};

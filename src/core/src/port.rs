@@ -12,8 +12,8 @@ use crate::intake::Intake;
 use crate::store::{Answer, Expect, Page, StoreError};
 use crate::subscription::Subscription;
 use crate::{
-    Address, Caller, Channel, Digest, Draft, Durability, GatewayId, Inbound, Leg, LegHealth, Name, Objection, Office,
-    Query, ReadError, SubscriptionView, Verdict,
+    Address, Caller, Channel, Digest, Draft, Durability, GatewayId, Inbound, Leg, LegHealth, Listeners, Name,
+    Objection, Office, Query, ReadError, Refusal, SubscriptionView, Verdict,
 };
 
 /// One adapter's handle on the gateway.
@@ -58,6 +58,22 @@ impl Port {
     /// Sends a person's words to the draft's recipient, if they have any way to get them.
     pub fn chat(&self, caller: &Caller, draft: Draft) -> Verdict {
         self.intake().chat(caller, draft)
+    }
+
+    /// Publishes for a protocol that tells its sender whether anybody was listening, and says
+    /// whether anybody is. A personal event that nobody would get is refused.
+    pub fn post(&self, caller: &Caller, channel: &Channel, draft: Draft, native_id: Digest) -> (Verdict, bool) {
+        self.intake().post(caller, channel, draft, native_id)
+    }
+
+    /// Asks all that publishing would, and stores nothing.
+    pub fn listeners(&self, caller: &Caller, channel: &Channel, draft: Draft) -> Result<Listeners, Refusal> {
+        self.intake().listeners(caller, channel, draft)
+    }
+
+    /// Ends all subscriptions of an outlet whose program has gone.
+    pub async fn close_outlet(&self, outlet: &Address) -> Result<(), Objection> {
+        self.office.close_outlet(outlet).await
     }
 
     /// Publishes what came in by a link. Acknowledge it to the peer only after the verdict, and

@@ -127,7 +127,7 @@ impl State {
         let is_allowed = || match &event.handling.notice_to {
             Some(party) => caller.party().as_ref() == Some(party),
             None => {
-                event.recipient.as_ref().is_none_or(|recipient| caller.principal() == Some(recipient))
+                event.recipient.as_ref().is_none_or(|recipient| caller.party().as_ref() == Some(recipient))
                     && entry.cursor > self.rules.hidden_through(&event.channel)
                     && self.rules.lets_through(caller, scope, entry).is_ok()
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::delivery::Destination;
 use crate::state::State;
-use crate::{Channel, Event, Party};
+use crate::{Channel, Event};
 
 /// The legs that send out, by their channels.
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl State {
             let endpoints = self.subscriptions.routes(&event.channel).filter_map(|held| held.terms.endpoint.as_ref());
             return endpoints.filter_map(|address| self.destination_at(address)).for_each(each);
         }
-        let held = event.recipient.iter().flat_map(|name| self.subscriptions.held_by(&Party::Member(name.clone())));
+        let held = event.recipient.iter().flat_map(|party| self.subscriptions.held_by(party));
         let subscribed = held.filter(|held| held.is_for(event)).filter_map(|held| held.terms.endpoint.clone());
         let notified = event.handling.notice_to.iter().flat_map(|party| self.directory.caller_for(party).addresses);
         subscribed.chain(notified).filter_map(|address| self.destination_at(&address)).for_each(each);

@@ -5,6 +5,7 @@ mod channel;
 mod events;
 mod explain;
 mod identity;
+mod import;
 mod operations;
 mod output;
 mod subscription;
@@ -17,6 +18,7 @@ use windrose_core::{Audience, Depth, Filter};
 
 use self::api::Api;
 pub(crate) use self::explain::Explain;
+pub(crate) use self::import::ImportZephyr;
 use self::output::Output;
 
 /// Which gateway to ask, and how to show its answer.
@@ -57,6 +59,8 @@ pub(crate) enum Remote {
     /// Subscribe, apply, and decide on applications
     #[command(subcommand)]
     Subscription(subscription::Command),
+    /// Subscribe to all that a .zephyr.subs file lists
+    ImportSubs(import::ImportSubs),
     /// Issue and revoke bearer tokens
     #[command(subcommand)]
     Token(identity::Token),
@@ -83,6 +87,7 @@ impl Remote {
             Self::Tail(tail) => tail.run(api, output),
             Self::Channel(command) => command.run(api, output),
             Self::Subscription(command) => command.run(api, output),
+            Self::ImportSubs(import) => import.run(api, output),
             Self::Token(command) => command.run(api, output),
             Self::Address(command) => command.run(api, output),
             Self::Status => operations::status(api, output),

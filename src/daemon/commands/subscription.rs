@@ -8,7 +8,7 @@ use super::api::{Api, segment};
 use super::output::{Column, Output, record};
 use super::{Selection, seconds};
 
-const COLUMNS: &[Column] = &[
+pub(super) const COLUMNS: &[Column] = &[
     ("id", &["/id"]),
     ("state", &["/state"]),
     ("awaiting", &["/awaiting"]),

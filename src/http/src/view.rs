@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 use windrose_core::store::{Cursor, Entry};
-use windrose_core::{Channel, Content, EventId, PrincipalName, Sender};
+use windrose_core::{Channel, Content, EventId, Party, Sender};
 
 /// Absent fields are left out.
 #[derive(Debug, Serialize)]
@@ -16,7 +16,7 @@ pub struct EventView<'a> {
     channel: &'a Channel,
     sender: &'a Sender,
     #[serde(skip_serializing_if = "Option::is_none")]
-    recipient: Option<&'a PrincipalName>,
+    recipient: Option<&'a Party>,
     #[serde(flatten)]
     content: &'a Content,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -2,7 +2,7 @@
 
 use hashlink::LruCache;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Channel, Content, Draft, Event, EventId, Parcel, PrincipalName, Refusal, Tidings};
+use windrose_core::{Channel, Content, Draft, Event, EventId, Parcel, Party, PrincipalName, Refusal, Tidings};
 
 use super::address::{Peer, jid_of_person};
 use super::fault::{Fault, Kind};
@@ -42,7 +42,8 @@ pub(super) async fn handle_message(visit: &Visit, recipient: PrincipalName, mess
     if has_type(message, "groupchat") {
         return Err(Kind::UNAVAILABLE.because("this is a person; the name of a room starts with #"));
     }
-    let draft = Draft { content, recipient: Some(recipient), trail: trail_in(message), ttl: None };
+    let draft =
+        Draft { content, recipient: Some(Party::Member(recipient)), trail: trail_in(message), ..Draft::default() };
     let accepted = match visit.service.port.chat(visit.desk.caller(), draft).await {
         Err(Refusal::Echo | Refusal::Loop) => return Ok(()),
         verdict => verdict?,

@@ -23,9 +23,9 @@ use super::settings::Realm;
 use super::subscriptions::Subscriptions;
 use super::tickets::{self, Renewal};
 use super::uplink::{Action, CONTROL_CLASS, Identity, Uplink};
-use crate::kerberos::{Context, Login, SessionKey};
+use crate::kerberos::{Context, Key, Login, Usage, require_readable};
 use crate::translate;
-use crate::wire::{Arrival, Checksum, Kind, MAX_DATAGRAM, Notice, Progress, Reassembly, Unsigned};
+use crate::wire::{Arrival, Checksum, Kind, MAX_DATAGRAM, Notice, Owed, Progress, Reassembly, Unsigned};
 
 const MISSING: &str = "windrose_zephyr_missing_subscriptions";
 const TICKET_EXPIRY: &str = "windrose_zephyr_ticket_expiry_timestamp_seconds";
@@ -36,7 +36,7 @@ const RECEIVE_BUFFER: usize = 8 << 20;
 /// Checks what the server signed.
 struct Keyring {
     context: Context,
-    keys: Vec<SessionKey>,
+    keys: Vec<Key>,
     expiry: Gauge,
 }
 
@@ -96,7 +96,7 @@ impl Driver {
                 Ok((length, from)) = self.socket.recv_from(&mut buffer), if self.inbox.has_room() => {
                     self.receive(&buffer[..length], from);
                 }
-                Some(settled) = self.inbox.next_settled() => self.settle(&settled),
+                Some(settled) = self.inbox.next_settled() => self.settle(settled),
                 Some(window) = outbox.recv() => self.carry(window),
                 Some(found) = servers.next() => self.uplink.handle_servers(Instant::now(), found),
                 Some(renewal) = tickets.next() => self.use_ticket(renewal),
@@ -105,7 +105,7 @@ impl Driver {
             self.act(Instant::now());
         }
         while let Some(settled) = self.inbox.next_settled().await {
-            self.settle(&settled);
+            self.settle(settled);
         }
     }
 
@@ -125,7 +125,7 @@ impl Driver {
                 let verified = notice.claims_authentic && checked;
                 // Anybody else who can reach our port would get round the realm's ACLs.
                 if is_from_server || verified {
-                    self.assemble(Arrival { acks: vec![(notice.ack(Kind::ClientAck), from)], notice, verified });
+                    self.assemble(Arrival { acks: vec![Owed::for_datagram(&notice, from)], notice, verified });
                 } else {
                     tracing::debug!(%from, "notice dropped, since no listed server sent it");
                     self.port.count_invalid();
@@ -139,21 +139,21 @@ impl Driver {
         match self.reassembly.handle_fragment(Instant::now(), fragment) {
             Progress::Whole(listing) if listing.notice.class == CONTROL_CLASS => {
                 self.uplink.handle_listing(Instant::now(), &listing.notice);
-                self.settle(&Settled { key: Reassembly::key(&listing.notice), acks: listing.acks });
+                self.settle(Settled { key: Reassembly::key(&listing.notice), acks: listing.acks });
             }
             Progress::Whole(arrival) => self.inbox.take(arrival, &self.classes),
             Progress::Waiting => {}
-            Progress::Repeat(fragment) => self.send_all(&fragment.acks),
+            Progress::Repeat(fragment) => self.acknowledge(fragment.acks),
             Progress::Impossible(fragment) => {
                 self.port.count_invalid();
-                self.send_all(&fragment.acks);
+                self.acknowledge(fragment.acks);
             }
         }
     }
 
-    fn settle(&mut self, settled: &Settled) {
+    fn settle(&mut self, settled: Settled) {
         self.reassembly.settle(settled.key);
-        self.send_all(&settled.acks);
+        self.acknowledge(settled.acks);
     }
 
     fn carry(&mut self, Window { to, parcels }: Window) {
@@ -170,7 +170,7 @@ impl Driver {
     fn use_ticket(&mut self, renewal: Result<Renewal, String>) {
         let signer = renewal.map(|Renewal { ticket, keys }| {
             if let Some(keyring) = &mut self.keyring {
-                keyring.keys = keys;
+                keyring.keys = keyring.context.prepare_all(&keys);
                 keyring.expiry.set(ticket.expires().as_second() as f64);
             }
             Box::new(ticket) as _
@@ -183,11 +183,11 @@ impl Driver {
         while let Some(abandoned) = self.reassembly.poll_abandoned(now) {
             tracing::warn!(%adapter, "a notice never arrived whole, and is abandoned");
             self.port.count_abandoned();
-            self.send_all(&abandoned.acks);
+            self.acknowledge(abandoned.acks);
         }
         while let Some(action) = self.uplink.poll_action(now) {
             match action {
-                Action::Send(datagram, to) => self.send_all(&[(datagram, to)]),
+                Action::Send(datagram, to) => self.send(to, &datagram),
                 Action::Up { refused } => self.report_up(&refused),
                 Action::Down(reason) => {
                     self.missing.set(self.classes.wanted().count() as f64);
@@ -218,29 +218,31 @@ impl Driver {
         self.port.connected();
     }
 
+    fn acknowledge(&self, acks: Vec<Owed>) {
+        acks.into_iter().for_each(|ack| self.send(ack.to, &ack.by_client()));
+    }
+
     /// A datagram that cannot be sent is as one lost on the way, which both sides make up for.
-    fn send_all(&self, datagrams: &[(Vec<u8>, SocketAddr)]) {
-        for (datagram, to) in datagrams {
-            if let Err(error) = SockRef::from(&self.socket).send_to(datagram, &(*to).into()) {
-                tracing::debug!(%to, %error, "datagram not sent");
-            }
+    fn send(&self, to: SocketAddr, datagram: &[u8]) {
+        if let Err(error) = SockRef::from(&self.socket).send_to(datagram, &to.into()) {
+            tracing::debug!(%to, %error, "datagram not sent");
         }
     }
 }
 
 impl Keyring {
     async fn open(login: &Login, port: &Port) -> Result<Self, StartError> {
-        tokio::fs::File::open(&login.keytab).await.map_err(|error| {
-            StartError::new(format!("cannot read the keytab {}: {error}; check `keytab`", login.keytab.display()))
-        })?;
+        require_readable(&login.keytab).await?;
         let context = spawn_blocking(Context::new).await.map_err(StartError::new)?.map_err(StartError::new)?;
         describe_gauge!(TICKET_EXPIRY, "When the Kerberos ticket ends, or 0 before the first.");
         let expiry = gauge!(TICKET_EXPIRY, "adapter" => port.adapter_name().to_string());
-        Ok(Self { context, keys: tickets::recall_keys(port).await?, expiry })
+        let keys = tickets::recall_keys(port).await?;
+        let keys = context.prepare_all(&keys);
+        Ok(Self { context, keys, expiry })
     }
 
     fn signed(&self, checksum: &Checksum) -> bool {
-        self.keys.iter().any(|key| key.signed(checksum, &self.context))
+        self.keys.iter().any(|key| self.context.verifies(key, Usage::ToClient, checksum))
     }
 }
 

@@ -1,7 +1,5 @@
 //! Handing whole notices to the gateway, and telling when they may be acknowledged.
 
-use std::net::SocketAddr;
-
 use encoding_rs::Encoding;
 use futures::future::{BoxFuture, join_all};
 use futures::stream::FuturesUnordered;
@@ -10,7 +8,7 @@ use windrose_core::{Digest, Inbound, Port, Refusal, Verdict};
 
 use super::classes::Classes;
 use crate::translate;
-use crate::wire::{Arrival, Reassembly};
+use crate::wire::{Arrival, Owed, Reassembly};
 
 /// Beyond this, notices wait in the socket, or come again.
 const MAX_UNSYNCED: usize = 4096;
@@ -18,7 +16,7 @@ const MAX_UNSYNCED: usize = 4096;
 /// A notice that is on disk, or is refused for good.
 pub(super) struct Settled {
     pub(super) key: Digest,
-    pub(super) acks: Vec<(Vec<u8>, SocketAddr)>,
+    pub(super) acks: Vec<Owed>,
 }
 
 pub(super) struct Inbox {

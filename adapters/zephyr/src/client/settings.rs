@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::Encoding;
 use serde::Deserialize;
 use windrose_core::{Host, SettingError};
 
 use crate::kerberos::Login;
+use crate::settings::{charset_named, check_realm, is_plain};
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -35,9 +36,7 @@ impl Settings {
         if servers.is_empty() {
             return Err(SettingError::new("servers", "this is empty; list the realm's servers as HOST or HOST:PORT"));
         }
-        if !is_plain(&realm) {
-            return Err(SettingError::new("realm", "write the realm's bare name, such as EXAMPLE.ORG"));
-        }
+        check_realm(&realm)?;
         let (name, home) = principal.split_once('@').unwrap_or((&principal, &realm));
         if !is_plain(name) || !is_plain(home) {
             return Err(SettingError::new("principal", "write this as NAME@REALM"));
@@ -46,15 +45,9 @@ impl Settings {
             let why = format!("case matters in a realm's name; write {home} and {realm} alike");
             return Err(SettingError::new("principal", why));
         }
-        let charset = (charset.map_or(Some(UTF_8), |label| Encoding::for_label(label.as_bytes())))
-            .filter(|charset| charset.is_ascii_compatible())
-            .ok_or_else(|| SettingError::new("charset", "name a charset that extends ASCII, such as latin1"))?;
+        let charset = charset_named(charset)?;
         let principal = format!("{name}@{home}");
         let login = keytab.map(|keytab| Login { keytab, principal: principal.clone(), realm });
         Ok(Realm { servers, principal, login, charset })
     }
-}
-
-fn is_plain(name: &str) -> bool {
-    !name.is_empty() && !name.contains(|c: char| c == '@' || c.is_whitespace() || c.is_control())
 }

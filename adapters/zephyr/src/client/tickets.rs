@@ -90,7 +90,7 @@ impl Renewer {
             format!("no ticket for {}: {error}; check the KDC, krb5.conf and `keytab`", self.login.principal)
         })?;
         let mut keys = recall_keys(&self.port).await.map_err(|error| error.to_string())?;
-        keys.insert(0, ticket.key().clone());
+        keys.insert(0, ticket.key());
         keys.truncate(KEYS_KEPT);
         self.port.remember(KEYS, &keys).await.map_err(|error| error.to_string())?;
         Ok(Renewal { ticket, keys })

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 
 use super::ffi::{self, Api, Code, Creds, Data, Handle, Typed};
 use super::{SessionKey, Usage};
+use crate::wire::Checksum;
 
 /// Asks for the checksum type that goes with the key's own type.
 const MANDATORY_CHECKSUM: i32 = 0;
@@ -17,8 +18,8 @@ static ENCTYPES: [i32; 6] = [18, 17, 26, 25, 16, 23];
 
 /// Making one reads `krb5.conf`, and so blocks.
 pub(crate) struct Context {
-    api: &'static Api,
-    handle: Handle,
+    pub(super) api: &'static Api,
+    pub(super) handle: Handle,
 }
 
 // SAFETY: a context may change threads while only one uses it, and this type is not `Sync`.
@@ -33,29 +34,40 @@ impl Context {
         Ok(context)
     }
 
-    pub(super) fn checksum(&self, key: &SessionKey, usage: Usage, covered: &[u8]) -> Result<Vec<u8>, String> {
-        let (key, covered, mut made) = (typed(key.enctype, &key.bytes), data(covered), Typed::default());
+    pub(crate) fn prepare(&self, key: &SessionKey) -> Result<Key, String> {
+        let mut prepared = Key { api: self.api, handle: ptr::null_mut() };
+        // SAFETY: the call copies the key, and writes only the handle.
+        let code =
+            unsafe { (self.api.k_create_key)(self.handle, &typed(key.enctype, &key.bytes), &mut prepared.handle) };
+        self.check(code).map(|()| prepared)
+    }
+
+    pub(crate) fn prepare_all(&self, keys: &[SessionKey]) -> Vec<Key> {
+        keys.iter().filter_map(|key| self.prepare(key).ok()).collect()
+    }
+
+    pub(crate) fn checksum(&self, key: &Key, usage: Usage, covered: &[u8]) -> Result<Vec<u8>, String> {
+        let (covered, mut made) = (data(covered), Typed::default());
         // SAFETY: the inputs outlive the call, and the output is copied before it is freed.
         unsafe {
-            let make = self.api.c_make_checksum;
-            self.check(make(self.handle, MANDATORY_CHECKSUM, &key, usage as i32, &covered, &mut made))?;
+            let make = self.api.k_make_checksum;
+            self.check(make(self.handle, MANDATORY_CHECKSUM, key.handle, usage as i32, &covered, &mut made))?;
             let checksum = copy(made.bytes, made.length);
             (self.api.free_checksum_contents)(self.handle, &mut made);
             Ok(checksum)
         }
     }
 
-    pub(super) fn verifies(&self, key: &SessionKey, usage: Usage, covered: &[u8], checksum: &[u8]) -> bool {
-        let (key, covered) = (typed(key.enctype, &key.bytes), data(covered));
-        let (checksum, mut is_valid) = (typed(MANDATORY_CHECKSUM, checksum), 0);
+    pub(crate) fn verifies(&self, key: &Key, usage: Usage, Checksum { value, covered }: &Checksum) -> bool {
+        let (covered, checksum, mut is_valid) = (data(covered), typed(MANDATORY_CHECKSUM, value), 0);
         // SAFETY: the inputs outlive the call, which keeps nothing.
         let code = unsafe {
-            (self.api.c_verify_checksum)(self.handle, &key, usage as i32, &covered, &checksum, &mut is_valid)
+            (self.api.k_verify_checksum)(self.handle, key.handle, usage as i32, &covered, &checksum, &mut is_valid)
         };
         code == 0 && is_valid != 0
     }
 
-    fn check(&self, code: Code) -> Result<(), String> {
+    pub(super) fn check(&self, code: Code) -> Result<(), String> {
         if code == 0 {
             return Ok(());
         }
@@ -76,6 +88,22 @@ impl Drop for Context {
     }
 }
 
+/// A session key that keeps the keys derived from it, which cost more than a checksum does.
+pub(crate) struct Key {
+    api: &'static Api,
+    handle: Handle,
+}
+
+// SAFETY: it belongs to no context or thread, and this type is not `Sync`.
+unsafe impl Send for Key {}
+
+impl Drop for Key {
+    fn drop(&mut self) {
+        // SAFETY: the call does not look at the context, and ignores a null key.
+        unsafe { (self.api.k_free_key)(ptr::null_mut(), self.handle) }
+    }
+}
+
 /// A ticket for one service, with the context that fetched it.
 pub(super) struct Credentials {
     creds: Creds,
@@ -88,9 +116,7 @@ unsafe impl Send for Credentials {}
 impl Credentials {
     /// Blocks until the KDC answers or the library gives up.
     pub(super) fn from_keytab(keytab: &Path, client: &str, service: &str) -> Result<Self, String> {
-        let text = |bytes: &[u8]| CString::new(bytes).map_err(|_| "a name holds a NUL".to_owned());
-        let keytab_name = text(&[b"FILE:", keytab.as_os_str().as_bytes()].concat())?;
-        let (client_name, service) = (text(client.as_bytes())?, text(service.as_bytes())?);
+        let (keytab_name, client_name, service) = (name_of_keytab(keytab)?, c_string(client)?, c_string(service)?);
         let mut credentials = Self { creds: Creds::default(), context: Context::new()? };
         let Self { creds, context } = &mut credentials;
         let (api, handle) = (context.api, context.handle);
@@ -116,9 +142,8 @@ impl Credentials {
     }
 
     pub(super) fn session_key(&self) -> SessionKey {
-        let Typed { kind, length, bytes, .. } = self.creds.keyblock;
         // SAFETY: the library filled in the key, which lives as long as `self`.
-        SessionKey { enctype: kind, bytes: unsafe { copy(bytes, length) } }
+        unsafe { copy_key(&self.creds.keyblock) }
     }
 
     pub(super) fn expires(&self) -> Timestamp {
@@ -149,7 +174,22 @@ impl Drop for Credentials {
     }
 }
 
-fn data(bytes: &[u8]) -> Data {
+pub(super) fn c_string(bytes: impl Into<Vec<u8>>) -> Result<CString, String> {
+    CString::new(bytes).map_err(|_| "a name holds a NUL".to_owned())
+}
+
+pub(super) fn name_of_keytab(path: &Path) -> Result<CString, String> {
+    c_string([b"FILE:", path.as_os_str().as_bytes()].concat())
+}
+
+/// # Safety
+/// The library must have filled it in.
+pub(super) unsafe fn copy_key(key: &Typed) -> SessionKey {
+    // SAFETY: the caller's promise.
+    SessionKey { enctype: key.kind, bytes: unsafe { copy(key.bytes, key.length) } }
+}
+
+pub(super) fn data(bytes: &[u8]) -> Data {
     Data { magic: 0, length: bytes.len() as c_uint, bytes: bytes.as_ptr() }
 }
 

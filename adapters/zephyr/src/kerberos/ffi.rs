@@ -48,6 +48,52 @@ pub(super) struct Creds {
     authdata: Handle,
 }
 
+#[repr(C)]
+pub(super) struct Ticket {
+    magic: Code,
+    server: Handle,
+    enc_part: Encrypted,
+    pub(super) enc_part2: *const TicketPart,
+}
+
+#[repr(C)]
+struct Encrypted {
+    magic: Code,
+    enctype: i32,
+    kvno: c_uint,
+    ciphertext: Data,
+}
+
+/// The start of `krb5_enc_tkt_part`, which only the library makes.
+#[repr(C)]
+pub(super) struct TicketPart {
+    magic: Code,
+    flags: i32,
+    pub(super) session: *const Typed,
+    pub(super) client: Handle,
+    transited: Transited,
+    authtime: u32,
+    starttime: u32,
+    pub(super) endtime: u32,
+}
+
+#[repr(C)]
+struct Transited {
+    magic: Code,
+    kind: u8,
+    contents: Data,
+}
+
+#[repr(C)]
+#[derive(Default)]
+pub(super) struct KeytabEntry {
+    magic: Code,
+    principal: Handle,
+    timestamp: u32,
+    vno: c_uint,
+    key: Typed,
+}
+
 macro_rules! functions {
     ($($name:ident($($argument:ty),*) $(-> $result:ty)?;)*) => {
         pub(super) struct Api {
@@ -83,8 +129,18 @@ functions! {
     mk_req_extended(Handle, *mut Handle, i32, *const Data, *const Creds, *mut Data) -> Code;
     auth_con_free(Handle, Handle) -> Code;
     free_data_contents(Handle, *mut Data);
-    c_make_checksum(Handle, i32, *const Typed, i32, *const Data, *mut Typed) -> Code;
-    c_verify_checksum(Handle, *const Typed, i32, *const Data, *const Typed, *mut c_uint) -> Code;
+    auth_con_init(Handle, *mut Handle) -> Code;
+    auth_con_setflags(Handle, Handle, i32) -> Code;
+    rd_req(Handle, *mut Handle, *const Data, Handle, Handle, *mut i32, *mut *mut Ticket) -> Code;
+    free_ticket(Handle, *mut Ticket);
+    unparse_name(Handle, Handle, *mut *mut c_char) -> Code;
+    free_unparsed_name(Handle, *mut c_char);
+    kt_get_entry(Handle, Handle, Handle, c_uint, i32, *mut KeytabEntry) -> Code;
+    free_keytab_entry_contents(Handle, *mut KeytabEntry) -> Code;
+    k_create_key(Handle, *const Typed, *mut Handle) -> Code;
+    k_free_key(Handle, Handle);
+    k_make_checksum(Handle, i32, Handle, i32, *const Data, *mut Typed) -> Code;
+    k_verify_checksum(Handle, Handle, i32, *const Data, *const Typed, *mut c_uint) -> Code;
     free_checksum_contents(Handle, *mut Typed);
 }
 

@@ -1,42 +1,51 @@
 //! Kerberos 5 as Zephyr uses it: nothing is encrypted, and each datagram has a keyed checksum.
 
 #[expect(unsafe_code, reason = "the binding to libkrb5")]
+mod acceptor;
+#[expect(unsafe_code, reason = "the binding to libkrb5")]
 mod context;
 #[expect(unsafe_code, reason = "the binding to libkrb5")]
 mod ffi;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use windrose_core::StartError;
 
-pub(crate) use self::context::Context;
+pub(crate) use self::acceptor::{Accepted, Acceptor};
 use self::context::Credentials;
-use crate::wire::{Checksum, Notice, Signer};
+pub(crate) use self::context::{Context, Key};
+use crate::wire::{Notice, Signer};
 
 /// The bytes that need escaping differ from one authenticator to the next, by two or so.
 const ESCAPES: usize = 24;
 
 /// Keeps a checksum made for one direction from being used in the other.
 #[derive(Debug, Clone, Copy)]
-enum Usage {
+pub(crate) enum Usage {
     ToServer = 1027,
     ToClient = 1029,
 }
 
-/// A secret that the server also holds. It has no `Debug`, so that it cannot be logged.
-#[derive(Clone, Serialize, Deserialize)]
+/// A secret of one client and the server. It has no `Debug`, so that it cannot be logged.
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SessionKey {
     enctype: i32,
     #[serde(with = "hex")]
     bytes: Vec<u8>,
 }
 
-impl SessionKey {
-    /// Whether the server signed a delivery with this key.
-    pub(crate) fn signed(&self, checksum: &Checksum, context: &Context) -> bool {
-        context.verifies(self, Usage::ToClient, &checksum.covered, &checksum.value)
-    }
+/// The same on every server of a realm.
+pub(crate) fn service_in(realm: &str) -> String {
+    format!("zephyr/zephyr@{realm}")
+}
+
+/// The library's own errors do not name the file.
+pub(crate) async fn require_readable(keytab: &Path) -> Result<(), StartError> {
+    let refusal =
+        |error| StartError::new(format!("cannot read the keytab {}: {error}; check `keytab`", keytab.display()));
+    tokio::fs::File::open(keytab).await.map(drop).map_err(refusal)
 }
 
 /// What it takes to get a ticket for a realm's Zephyr servers.
@@ -49,23 +58,23 @@ pub(crate) struct Login {
 
 pub(crate) struct Ticket {
     credentials: Credentials,
-    key: SessionKey,
+    key: Key,
     overhead: usize,
 }
 
 impl Ticket {
     /// Blocks on the KDC.
     pub(crate) fn fetch(login: &Login) -> Result<Self, String> {
-        let service = format!("zephyr/zephyr@{}", login.realm);
-        let credentials = Credentials::from_keytab(&login.keytab, &login.principal, &service)?;
-        let mut ticket = Self { key: credentials.session_key(), credentials, overhead: 0 };
+        let credentials = Credentials::from_keytab(&login.keytab, &login.principal, &service_in(&login.realm))?;
+        let mut ticket =
+            Self { key: credentials.context.prepare(&credentials.session_key())?, credentials, overhead: 0 };
         let sample = Notice::default();
         ticket.overhead = ticket.sign(&sample)?.len() - sample.header_len() + ESCAPES;
         Ok(ticket)
     }
 
-    pub(crate) fn key(&self) -> &SessionKey {
-        &self.key
+    pub(crate) fn key(&self) -> SessionKey {
+        self.credentials.session_key()
     }
 
     pub(crate) fn expires(&self) -> Timestamp {
@@ -99,17 +108,22 @@ mod tests {
             else {
                 continue;
             };
-            let key = SessionKey { enctype: captured.enctype, bytes: captured.session_key };
+            let key = context.prepare(&SessionKey { enctype: captured.enctype, bytes: captured.session_key }).unwrap();
             let was_made_for = |usage: Usage| captured.checksum_valid && captured.key_usage == usage as i32;
             let ours = context.checksum(&key, Usage::ToServer, &checksum.covered).unwrap();
             assert_eq!(ours == checksum.value, was_made_for(Usage::ToServer), "{}", capture.name);
-            assert_eq!(key.signed(&checksum, &context), was_made_for(Usage::ToClient), "{}", capture.name);
+            assert_eq!(
+                context.verifies(&key, Usage::ToClient, &checksum),
+                was_made_for(Usage::ToClient),
+                "{}",
+                capture.name
+            );
 
             checksum.covered.push(0);
-            assert!(!key.signed(&checksum, &context));
+            assert!(!context.verifies(&key, Usage::ToClient, &checksum));
             checksum.covered.pop();
             checksum.value.pop();
-            assert!(!key.signed(&checksum, &context));
+            assert!(!context.verifies(&key, Usage::ToClient, &checksum));
             checked += 1;
         }
         assert!(checked > 5);

@@ -7,14 +7,21 @@ pub(crate) struct Malformed(pub(super) &'static str);
 
 /// Upper case, in groups of four bytes. zephyrd drops a datagram with a lower-case digit.
 pub(super) fn to_hex(bytes: &[u8]) -> Vec<u8> {
-    let groups: Vec<String> = bytes.chunks(4).map(|group| format!("0x{}", hex::encode_upper(group))).collect();
-    groups.join(" ").into_bytes()
+    const DIGITS: &[u8; 16] = b"0123456789ABCDEF";
+    let mut field = Vec::with_capacity(bytes.len() * 3);
+    for group in bytes.chunks(4) {
+        field.extend_from_slice(if field.is_empty() { b"0x" } else { b" 0x" });
+        field.extend(group.iter().flat_map(|byte| [byte >> 4, byte & 15]).map(|digit| DIGITS[usize::from(digit)]));
+    }
+    field
 }
 
-pub(super) fn from_hex<const N: usize>(field: &[u8]) -> Option<[u8; N]> {
-    let groups: Option<Vec<&[u8]>> = field.split(|byte| *byte == b' ').map(|group| group.strip_prefix(b"0x")).collect();
-    let mut bytes = [0; N];
-    hex::decode_to_slice(groups?.concat(), &mut bytes).ok().map(|()| bytes)
+pub(crate) fn from_hex<const N: usize>(field: &[u8]) -> Option<[u8; N]> {
+    let (mut bytes, mut groups) = ([0; N], field.split(|byte| *byte == b' '));
+    for part in bytes.chunks_mut(4) {
+        hex::decode_to_slice(groups.next()?.strip_prefix(b"0x")?, part).ok()?;
+    }
+    groups.next().is_none().then_some(bytes)
 }
 
 /// The bytes as they are, but for NUL and the escape itself.

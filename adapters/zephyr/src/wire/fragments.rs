@@ -1,9 +1,7 @@
 //! Cutting a notice into datagrams that fit.
 
-use super::{MAX_BODY, MAX_DATAGRAM, Notice, Part};
+use super::{MAX_BODY, MAX_DATAGRAM, MAX_HEADER, Notice, Part, Uid};
 
-/// zephyrd says that it sent a notice whose header is longer, and delivers nothing.
-const MAX_DELIVERED_HEADER: usize = 832;
 /// The most that the server's checksum adds to a header.
 const SERVER_CHECKSUM: usize = 32;
 /// Sizes are multiples of this, so that a repeat is cut as the first try was.
@@ -23,23 +21,36 @@ pub(crate) struct Fragments {
     header: Notice,
     body: Vec<u8>,
     size: usize,
+    first_uid: Uid,
     index: usize,
 }
 
 impl Fragments {
-    /// Leaves room in each datagram for the `overhead` of signing it.
-    pub(crate) fn new(mut notice: Notice, overhead: usize) -> Result<Self, TooLarge> {
+    /// For a client. Leaves room in each datagram for the `overhead` of signing it.
+    pub(crate) fn new(notice: Notice, overhead: usize) -> Result<Self, TooLarge> {
+        let uid = notice.uid;
+        let cut = Self::cut(notice, SERVER_CHECKSUM, |room| room.saturating_sub(overhead) / SIZE_STEP * SIZE_STEP)?;
+        Ok(Self { first_uid: uid.of_fragment(cut.size, 0), ..cut })
+    }
+
+    /// For a server. The notice keeps its uid.
+    pub(crate) fn of_delivery(notice: Notice) -> Result<Self, TooLarge> {
+        let checksum = if notice.claims_authentic { SERVER_CHECKSUM } else { 0 };
+        Self::cut(notice, checksum, |room| room.saturating_sub(checksum))
+    }
+
+    fn cut(mut notice: Notice, checksum: usize, size_in: impl FnOnce(usize) -> usize) -> Result<Self, TooLarge> {
         let body = std::mem::take(&mut notice.body);
         if body.len() > MAX_BODY {
             return Err(TooLarge::Body);
         }
         notice.part = Some(Part { offset: body.len(), total: body.len() });
         let longest_header = notice.header_len();
-        let size = MAX_DATAGRAM.saturating_sub(longest_header + overhead) / SIZE_STEP * SIZE_STEP;
-        if size == 0 || longest_header + SERVER_CHECKSUM > MAX_DELIVERED_HEADER {
+        let size = size_in(MAX_DATAGRAM.saturating_sub(longest_header));
+        if size == 0 || longest_header + checksum >= MAX_HEADER {
             return Err(TooLarge::Header);
         }
-        Ok(Self { header: notice, body, size, index: 0 })
+        Ok(Self { first_uid: notice.uid, header: notice, body, size, index: 0 })
     }
 }
 
@@ -49,8 +60,8 @@ impl Iterator for Fragments {
     fn next(&mut self) -> Option<Notice> {
         let body = self.body.chunks(self.size).nth(self.index).or((self.index == 0).then_some(&[]))?;
         let fragment = Notice {
-            uid: self.header.uid.of_fragment(self.size, self.index),
-            multiuid: self.header.uid.of_fragment(self.size, 0),
+            uid: if self.index == 0 { self.first_uid } else { self.header.uid.of_fragment(self.size, self.index) },
+            multiuid: self.first_uid,
             part: Some(Part { offset: self.index * self.size, total: self.body.len() }),
             body: body.into(),
             ..self.header.clone()

@@ -1,5 +1,6 @@
 //! Zephyr's datagrams, and the notices that span several of them.
 
+mod ack;
 #[cfg(test)]
 pub(crate) mod captures;
 mod field;
@@ -9,13 +10,17 @@ mod reassembly;
 mod triple;
 mod uid;
 
-pub(crate) use fragments::Fragments;
-pub(crate) use notice::{Checksum, Kind, Notice, Part, Signer, Unsigned};
+pub(crate) use ack::{Owed, Word, acked_by_client};
+pub(crate) use field::from_hex;
+pub(crate) use fragments::{Fragments, TooLarge};
+pub(crate) use notice::{Checksum, Kind, Notice, Part, Signer, Unsealed, Unsigned};
 pub(crate) use reassembly::{Arrival, Progress, Reassembly};
 pub(crate) use triple::Triple;
 pub(crate) use uid::Uid;
 
 /// zephyrd cuts a longer datagram short, and still says that it was sent.
 pub(crate) const MAX_DATAGRAM: usize = 1024;
+/// libzephyr cannot write a longer header, and so cannot acknowledge one. zephyrd says that it was sent.
+const MAX_HEADER: usize = 832;
 /// libzephyr acknowledges a longer notice and throws it away.
 pub(crate) const MAX_BODY: usize = 400_000;

@@ -89,6 +89,22 @@ pub(crate) struct Checksum {
     pub(crate) covered: Vec<u8>,
 }
 
+/// A datagram less its checksum, written once for any number of keys.
+#[derive(Debug)]
+pub(crate) struct Unsealed {
+    pub(crate) uid: Uid,
+    pub(crate) is_authentic: bool,
+    pub(crate) covered: Vec<u8>,
+    gap: usize,
+}
+
+impl Unsealed {
+    pub(crate) fn seal(&self, checksum: Option<&[u8]>) -> Vec<u8> {
+        let (before, after) = self.covered.split_at(self.gap);
+        [before, &checksum.map_or_else(|| to_hex(&[0; 4]), to_zcode), &[0], after].concat()
+    }
+}
+
 /// Makes the datagram in which a client sends a notice.
 pub(crate) trait Signer: Send {
     fn sign(&self, notice: &Notice) -> Result<Vec<u8>, String>;
@@ -147,19 +163,23 @@ impl Notice {
 
     /// The datagram, with the checksum that `checksum_of` makes of all the rest.
     pub(crate) fn encode_signed<E>(&self, checksum_of: impl FnOnce(&[u8]) -> Result<Vec<u8>, E>) -> Result<Vec<u8>, E> {
-        let mut header = self.header();
-        header[CHECKSUM_FIELD] = to_zcode(&checksum_of(&covered(&header, &self.body))?);
-        Ok(join(&header, &self.body))
+        let unsealed = self.unsealed();
+        Ok(unsealed.seal(Some(&checksum_of(&unsealed.covered)?)))
+    }
+
+    pub(crate) fn unsealed(&self) -> Unsealed {
+        let header = self.header();
+        let gap = header.iter().take(CHECKSUM_FIELD).map(|field| field.len() + 1).sum();
+        Unsealed { uid: self.uid, is_authentic: self.claims_authentic, covered: covered(&header, &self.body), gap }
+    }
+
+    pub(crate) fn is_fragment(&self) -> bool {
+        self.part.is_some_and(|part| part.offset > 0 || part.total > self.body.len())
     }
 
     /// The length of the header, before it is signed.
     pub(crate) fn header_len(&self) -> usize {
         self.header().iter().map(|field| field.len() + 1).sum()
-    }
-
-    /// The datagram that acknowledges this one.
-    pub(crate) fn ack(&self, kind: Kind) -> Vec<u8> {
-        Self { kind, authenticator: Vec::new(), body: Vec::new(), ..self.clone() }.encode()
     }
 
     fn header(&self) -> Vec<Vec<u8>> {

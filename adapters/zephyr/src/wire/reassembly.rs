@@ -4,17 +4,16 @@
 //! every fragment, and a crash here loses nothing.
 
 use std::collections::{BTreeMap, HashSet};
-use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
 use hashlink::{LinkedHashMap, LruCache};
 use windrose_core::Digest;
 
-use super::{MAX_BODY, Notice, Part, Uid};
+use super::{MAX_BODY, Notice, Owed, Part, Uid};
 
 /// zephyrd sends a lost fragment again three times in this while.
 const PATIENCE: Duration = Duration::from_secs(10);
-/// About 25 MB. Further fragments go unacknowledged, and so come again.
+/// About 30 MB. Further fragments go unacknowledged, and so come again. A quarter is kept for verified ones.
 const MAX_HELD: usize = 16 * 1024;
 const REMEMBERED: usize = 1024;
 
@@ -24,7 +23,7 @@ pub(crate) struct Arrival {
     pub(crate) notice: Notice,
     /// Whether we checked the checksum of every datagram in it.
     pub(crate) verified: bool,
-    pub(crate) acks: Vec<(Vec<u8>, SocketAddr)>,
+    pub(crate) acks: Vec<Owed>,
 }
 
 #[derive(Debug)]
@@ -65,8 +64,7 @@ impl Reassembly {
 
     pub(crate) fn handle_fragment(&mut self, now: Instant, fragment: Arrival) -> Progress {
         let length = fragment.notice.body.len();
-        let Some(Part { offset, total }) = fragment.notice.part.filter(|part| part.offset > 0 || part.total > length)
-        else {
+        let Some(Part { offset, total }) = fragment.notice.part.filter(|_| fragment.notice.is_fragment()) else {
             return Progress::Whole(fragment);
         };
         let key = Self::key(&fragment.notice);
@@ -77,7 +75,8 @@ impl Reassembly {
         if self.settled.contains_key(&key) {
             return Progress::Repeat(fragment);
         }
-        if self.held >= MAX_HELD || known.is_some_and(|set| set.uids.contains(&fragment.notice.uid)) {
+        let most = if fragment.verified { MAX_HELD } else { MAX_HELD / 4 * 3 };
+        if self.held >= most || known.is_some_and(|set| set.uids.contains(&fragment.notice.uid)) {
             return Progress::Waiting;
         }
         let mut partial = self.remove(&key).unwrap_or_else(|| Partial::new(&fragment.notice, total, now));
@@ -88,6 +87,14 @@ impl Reassembly {
         self.held += partial.uids.len();
         self.partials.insert(key, partial);
         Progress::Waiting
+    }
+
+    /// For a sender that sends no more until some of its fragments are acknowledged. The first
+    /// fragment's acknowledgement speaks for the whole, and stays.
+    pub(crate) fn release_ack(&mut self, key: Digest, keep: usize) -> Option<Owed> {
+        let acks = &mut self.partials.get_mut(&key)?.whole.acks;
+        let place = acks.iter().position(|ack| !ack.is_for_first_fragment()).filter(|_| acks.len() > keep)?;
+        Some(acks.remove(place))
     }
 
     /// Notes that a notice has been dealt with, so that its late fragments start no new set.
@@ -144,7 +151,7 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
-    use crate::wire::{Fragments, Kind};
+    use crate::wire::Fragments;
 
     const SECOND: Duration = Duration::from_secs(1);
 
@@ -157,7 +164,7 @@ mod tests {
     }
 
     fn arrival(notice: &Notice) -> Arrival {
-        let acks = vec![(notice.ack(Kind::ClientAck), ([127, 0, 0, 1], 2103).into())];
+        let acks = vec![Owed::for_datagram(notice, ([127, 0, 0, 1], 2103).into())];
         Arrival { notice: notice.clone(), verified: true, acks }
     }
 

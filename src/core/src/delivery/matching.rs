@@ -10,7 +10,7 @@ use crate::rules::Withheld;
 use crate::state::State;
 use crate::store::Entry;
 use crate::subscription::{Subscription, Terms};
-use crate::{Address, Audience, Channel, Event, Leg, Party, PrincipalName, Scope, Standing};
+use crate::{Address, Audience, Channel, Event, Leg, Party, Scope, Standing};
 
 #[derive(Debug, Clone)]
 pub(crate) enum Miss {
@@ -52,16 +52,31 @@ impl State {
         Some(Interest { channel: nearest.terms.scope.channel.clone(), manner: nearest.manner.clone() })
     }
 
-    /// The active ones that take a principal's personal events on a channel.
+    /// The active ones that take somebody's personal events on a channel.
     pub(crate) fn personal_subscriptions<'a>(
         &'a self,
-        name: &PrincipalName,
+        party: &Party,
         channel: &'a Channel,
     ) -> impl Iterator<Item = &'a Arc<Subscription>> + use<'a> {
-        self.subscriptions.held_by(&Party::Member(name.clone())).filter(|held| {
+        self.subscriptions.held_by(party).filter(|held| {
             let Terms { audience, scope, .. } = &held.terms;
             held.standing == Standing::Active && *audience == Audience::Personal && scope.covers(channel)
         })
+    }
+
+    /// The subscriptions that would get an event, those that poll included.
+    pub(crate) fn takers_of<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Arc<Subscription>> {
+        let event = &entry.event;
+        let personal = event.recipient.iter().flat_map(|party| self.subscriptions.held_by(party));
+        let broadcast = event.is_broadcast().then(|| self.subscriptions.covering(&event.channel));
+        (personal.chain(broadcast.into_iter().flatten()))
+            .filter(|held| held.is_for(event) && self.fits_subscription(held, entry).is_ok())
+    }
+
+    /// Whether any subscription or link would get an event.
+    pub(crate) fn is_awaited(&self, entry: &Entry) -> bool {
+        let mut legs = self.legs.above(&entry.event.channel).flat_map(|destination| &destination.leg);
+        self.takers_of(entry).next().is_some() || legs.any(|leg| self.fits_leg(leg, entry).is_ok())
     }
 
     pub(crate) fn fits_leg(&self, leg: &Leg, entry: &Entry) -> Result<(), Miss> {
@@ -107,10 +122,9 @@ impl State {
 impl Subscription {
     /// Whether the event is on its channels and for its audience.
     pub(crate) fn is_for(&self, event: &Event) -> bool {
-        let is_for_audience = match (self.terms.audience, &self.terms.holder) {
-            (Audience::Broadcast, _) => event.is_broadcast(),
-            (Audience::Personal, Some(Party::Member(name))) => event.recipient.as_ref() == Some(name),
-            (Audience::Personal, _) => false,
+        let is_for_audience = match self.terms.audience {
+            Audience::Broadcast => event.is_broadcast(),
+            Audience::Personal => event.recipient.is_some() && event.recipient == self.terms.holder,
         };
         is_for_audience && self.terms.scope.covers(&event.channel)
     }

@@ -58,8 +58,9 @@ impl Desk {
     pub async fn greet(self) -> Answer<()> {
         carry_out(self.shared_turn().await, async move {
             let address = self.caller.sender.address.clone();
-            self.core.welcome(&address).await?;
+            // First, since the defaults may hold a narrower one.
             let personal = self.core.personal_default_for(&address).map(|held| Fact::Subscription(held.into()));
+            self.core.welcome(&address).await?;
             self.core.record(personal.into_iter().collect()).await?;
             let endpoint = Endpoint { greeted: true, ..self.core.endpoint_at(&address) };
             Ok(self.core.record(vec![Fact::Endpoint(endpoint)]).await?)

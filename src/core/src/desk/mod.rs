@@ -11,6 +11,7 @@ mod endpoints;
 mod items;
 mod listing;
 mod notices;
+mod outlets;
 mod policies;
 mod status;
 mod subscriptions;

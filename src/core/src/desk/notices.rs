@@ -181,7 +181,7 @@ impl Core {
             payload: Some(Payload { media_type: "application/json".into(), bytes: details.to_string().into() }),
             ..Content::default()
         };
-        let recipient = if let Party::Member(name) = &party { Some(name.clone()) } else { None };
+        let recipient = matches!(party, Party::Member(_)).then(|| party.clone());
         let dedupe =
             occasion.as_ref().map(|occasion| Digest::of(&[*tag, occasion, &party.to_string()].map(str::as_bytes)));
         let gateway = Sender {
@@ -193,7 +193,7 @@ impl Core {
         };
         let handling =
             Handling { notice_to: Some(party), tidings: tidings.clone().map(Box::new), ..Handling::default() };
-        let draft = Draft { content, recipient, ttl: *ttl, trail: None };
+        let draft = Draft { content, recipient, ttl: *ttl, ..Draft::default() };
         let event = self.original(&gateway, &notice_channel(), draft, handling).map_err(StoreError::failed)?;
         self.store.append(Batch { events: vec![event], dedupe })?.await?;
         Ok(())

@@ -12,7 +12,8 @@ use crate::state::{Fact, State};
 use crate::store::Cursor;
 use crate::subscription::{Subscription, Terms};
 use crate::{
-    Action, Address, Audience, Channel, Depth, Filter, Manner, Party, Ruling, Scope, Standing, SubscriptionId, Turn,
+    Action, Address, Audience, Caller, Channel, Depth, Filter, Manner, Party, Ruling, Scope, Standing, SubscriptionId,
+    Turn,
 };
 
 /// About half a gigabyte.
@@ -224,8 +225,8 @@ impl Desk {
         if decision.ruling == Ruling::Deny {
             return Err(decision.into());
         }
-        if audience == Audience::Personal && self.caller.principal().is_none() {
-            return Err(Objection::Denied("only a principal of this site gets personal events".into()));
+        if audience == Audience::Personal && self.caller.party().is_none() {
+            return Err(Objection::Denied("only a verified name gets personal events".into()));
         }
         let holder = if endpoint.is_some() { self.caller.party() } else { Some(self.party()?) };
         let endpoint = endpoint.map(|written| state.spell_endpoint(&written)).transpose()?;
@@ -249,7 +250,8 @@ impl Desk {
                 )));
             }
         };
-        Ok(Subscription { ends, manner, network_address: self.caller.network_address, ..asked })
+        let Caller { network_address, is_on_trust, .. } = self.caller;
+        Ok(Subscription { ends, manner, network_address, is_on_trust, ..asked })
     }
 
     /// Stores a subscription in the standing that the rules give it.

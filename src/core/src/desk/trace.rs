@@ -10,7 +10,7 @@ use crate::delivery::{DeadLetter, DeadLetters, Destination, Fate, Miss, Spans};
 use crate::state::State;
 use crate::store::{Entry, Lookup};
 use crate::subscription::Subscription;
-use crate::{Address, Caller, Channel, EventId, Name, Party, PrincipalName, Ruling, Sender, Standing, SubscriptionId};
+use crate::{Address, Caller, Channel, EventId, Name, Party, Ruling, Sender, Standing, SubscriptionId};
 
 /// It never holds what the event says.
 #[derive(Debug, Serialize)]
@@ -28,7 +28,7 @@ struct About {
     channel: Channel,
     sender: Sender,
     #[serde(skip_serializing_if = "Option::is_none")]
-    recipient: Option<PrincipalName>,
+    recipient: Option<Party>,
     /// The link that it came in by.
     #[serde(skip_serializing_if = "Option::is_none")]
     via: Option<Name>,

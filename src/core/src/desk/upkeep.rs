@@ -1,5 +1,6 @@
 //! Keeping what was decided at run time in step with the settings and the clock.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,9 +46,10 @@ pub(crate) async fn run(core: Arc<Core>) {
 pub(crate) async fn tidy(core: &Core, now: Timestamp) -> Result<(), StoreError> {
     core.close_deletions().await?;
     core.erase(expired(core, now)).await?;
-    for endpoint in unused_endpoints(core, now) {
-        core.records.delete(&Destination::cursor_key(&Target::Endpoint(endpoint.address.clone()))).await?;
-        core.erase(vec![Fact::Endpoint(endpoint)]).await?;
+    for unused in unused_endpoints(core, now).chunks(super::PAGE) {
+        let cursors = unused.iter().map(|it| Destination::cursor_key(&Target::Endpoint(it.address.clone())));
+        try_join_all(cursors.map(|key| core.records.delete(&key))).await?;
+        core.erase(unused.iter().cloned().map(Fact::Endpoint).collect()).await?;
     }
     let deletions: Vec<_> = core.state.read().rules.deletions.values().cloned().collect();
     for deletion in deletions {
@@ -84,9 +86,13 @@ fn expired(core: &Core, now: Timestamp) -> Vec<Fact> {
 
 fn unused_endpoints(core: &Core, now: Timestamp) -> Vec<Endpoint> {
     let state = core.state.read();
+    // Notices find a person's outlets by way of their own address.
+    let in_use = state.endpoints().filter(|it| state.subscriptions.delivered_to(&it.address).next().is_some());
+    let people: HashSet<Address> = in_use.map(|endpoint| state.person_at(&endpoint.address)).collect();
     let is_unused = |Endpoint { address, asked, defaults, .. }: &&Endpoint| {
         defaults.is_none()
             && is_past_codes(*asked, now)
+            && !people.contains(address)
             && state.subscriptions.delivered_to(address).next().is_none()
             && state.destination_at(address).is_none_or(|destination| !destination.has_courier())
     };

@@ -23,6 +23,8 @@ pub enum Proof {
     None,
     /// The adapter checked it.
     Checked,
+    /// The operator has chosen to take it on trust. It counts in lists, and holds no other right.
+    Trusted,
     /// A service at this domain says so. It is believed if it is the site's own.
     VouchedBy(String),
 }
@@ -35,6 +37,8 @@ pub struct Caller {
     pub(crate) addresses: Vec<Address>,
     pub(crate) groups: Vec<Name>,
     pub(crate) admin: bool,
+    /// Their name rests on [`Proof::Trusted`].
+    pub(crate) is_on_trust: bool,
     pub(crate) network_address: Option<IpAddr>,
     pub(crate) link: Option<Name>,
     /// They subscribe to the channel in question.
@@ -51,6 +55,7 @@ impl Caller {
             addresses: Vec::new(),
             groups: Vec::new(),
             admin: false,
+            is_on_trust: false,
             network_address: None,
             link: None,
             is_subscriber: false,
@@ -78,6 +83,11 @@ impl Caller {
 
     pub fn party(&self) -> Option<Party> {
         self.sender.party()
+    }
+
+    /// Whether they can apply, hold a grant and own a channel.
+    pub(crate) fn is_proved(&self) -> bool {
+        self.sender.verified && !self.is_on_trust
     }
 
     /// Their principal's name, and their name in each protocol.

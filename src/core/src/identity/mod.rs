@@ -214,7 +214,7 @@ impl Directory {
         let scheme = self.scheme_of(&claim.address);
         let verified = match &claim.proof {
             Proof::None => false,
-            Proof::Checked => true,
+            Proof::Checked | Proof::Trusted => true,
             Proof::VouchedBy(domain) => scheme.is_some_and(|scheme| scheme.is_under_home(domain)),
         };
         let mut caller = if verified {
@@ -227,6 +227,8 @@ impl Directory {
             caller
         };
         caller.sender.name = claim.name.map(shorten);
+        caller.is_on_trust = claim.proof == Proof::Trusted;
+        caller.admin &= !caller.is_on_trust;
         caller
     }
 
@@ -255,6 +257,7 @@ impl Directory {
             addresses: joined.chain(profile.addresses.iter().chain(proved).cloned()).collect(),
             groups: profile.groups.clone(),
             admin: profile.admin,
+            is_on_trust: false,
             sender: Sender { address, principal: Some(name.clone()), name: None, handle: None, verified: true },
             network_address: None,
             link: None,

@@ -85,7 +85,7 @@ impl Rules {
         self.is_past_gates(caller, &parent)?;
         let allowed =
             self.as_maker(caller, Key::Create, &parent).map_or_else(|| self.may_create_below(caller, &parent), Ok)?;
-        if caller.sender.verified { Ok(allowed) } else { Err(Decision::deny(Reason::Unverified)) }
+        if caller.is_proved() { Ok(allowed) } else { Err(Decision::deny(Reason::Unverified)) }
     }
 
     /// A creator may publish and subscribe beyond the lists that stand beside `create` or above it.
@@ -137,7 +137,7 @@ impl Rules {
         let is_owner = |rule: &&Arc<Rule>| {
             rule.admits(caller) && (rule.is_in_file() || had_the_right(&rule.set_on.channel).is_ok())
         };
-        match (self.chain(Key::Owners, channel).find(is_owner), caller.sender.verified) {
+        match (self.chain(Key::Owners, channel).find(is_owner), caller.is_proved()) {
             (Some(rule), true) => Ok(Decision::allow(Reason::List(Arc::clone(rule)))),
             (Some(_), false) => Err(Decision::deny(Reason::Unverified)),
             (None, _) => {
@@ -153,8 +153,7 @@ impl Rules {
         let tables = self.above(channel).take_while(|table| !(table.is_in_file && table.rule(key).is_some()));
         let mut owners = tables.filter(|table| !table.is_in_file).filter_map(|table| table.rule(Key::Owners));
         let may_create = |made: &Channel| self.may_create_below(caller, &made.parent().unwrap_or_default()).is_ok();
-        let rule =
-            owners.find(|rule| caller.sender.verified && rule.admits(caller) && may_create(&rule.set_on.channel))?;
+        let rule = owners.find(|rule| caller.is_proved() && rule.admits(caller) && may_create(&rule.set_on.channel))?;
         Some(Decision::allow(Reason::Maker(Arc::clone(rule))))
     }
 
@@ -168,7 +167,8 @@ impl Rules {
     }
 
     fn has_key_to(&self, caller: &Caller, gate: &Channel) -> bool {
-        let is_granted = caller.party().is_some_and(|party| self.grants.get(gate, &party).is_some());
+        let is_granted =
+            caller.is_proved() && caller.party().is_some_and(|party| self.grants.get(gate, &party).is_some());
         (is_granted && self.passes(caller, Key::Subscribe, gate).is_ok()) || self.owns(caller, gate).is_ok()
     }
 
@@ -176,7 +176,7 @@ impl Rules {
     fn turned_away(&self, caller: &Caller, gate: &Setting) -> Decision {
         match self.passes(caller, Key::Subscribe, &gate.channel) {
             Err(refusal) => refusal,
-            Ok(_) if !caller.sender.verified => Decision::deny(Reason::Unverified),
+            Ok(_) if !caller.is_proved() => Decision::deny(Reason::Unverified),
             Ok(_) => Decision::deny(Reason::NeedsGrant(gate.clone())),
         }
     }

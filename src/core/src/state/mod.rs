@@ -93,7 +93,7 @@ impl State {
     pub(crate) fn caller_of(&self, subscription: &Subscription) -> Caller {
         let holder = subscription.terms.holder.as_ref();
         let caller = holder.map_or_else(Caller::anonymous, |party| self.directory.caller_for(party));
-        Caller { network_address: subscription.network_address, ..caller }
+        Caller { network_address: subscription.network_address, is_on_trust: subscription.is_on_trust, ..caller }
     }
 
     /// Events that came while a subscription was being synced were not routed to it, so it starts after them.

@@ -92,6 +92,9 @@ pub(crate) struct Subscription {
     pub(crate) manner: Manner,
     /// Where the holder asked from, for `net:` rules.
     pub(crate) network_address: Option<IpAddr>,
+    /// Its holder's name was taken on trust.
+    #[serde(default)]
+    pub(crate) is_on_trust: bool,
     /// The endpoint has agreed, although it is not the holder's own.
     pub(crate) confirmed: bool,
     pub(crate) standing: Standing,
@@ -114,6 +117,7 @@ impl Subscription {
             terms,
             manner: Manner::default(),
             network_address: None,
+            is_on_trust: false,
             confirmed: false,
             standing: Standing::Pending,
             changed: Timestamp::now(),

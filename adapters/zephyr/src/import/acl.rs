@@ -1,0 +1,86 @@
+//! One ACL file as a list of the rules.
+
+use std::net::Ipv4Addr;
+
+use ipnet::Ipv4Net;
+
+use super::{Imported, Line};
+use crate::SCHEME;
+
+enum Flaw {
+    /// It matches nobody on zephyrd either.
+    Idle(&'static str),
+    Inexpressible,
+    /// zephyrd then refuses everybody.
+    BadAddress,
+}
+
+/// Never lets in anybody whom the file keeps out.
+pub(super) fn list_of(lines: &[Line]) -> Imported<Vec<String>> {
+    let (mut list, mut is_closed) = (Imported::<Vec<String>>::default(), false);
+    for line in lines {
+        let written: Vec<u8> = line.bytes.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
+        let (sign, who) = written.strip_prefix(b"!").map_or(("", &written[..]), |who| ("!", who));
+        let remark = match str::from_utf8(who).map_err(|_| Flaw::Inexpressible).and_then(entry_for) {
+            Ok(entry) => {
+                list.result.push(format!("{sign}{entry}"));
+                continue;
+            }
+            Err(Flaw::Idle(why)) => format!("left out, since {why}"),
+            Err(Flaw::Inexpressible) if sign.is_empty() => {
+                "left out, since only `*` and `?` are wildcards here and names are UTF-8; list these names by hand"
+                    .into()
+            }
+            Err(Flaw::Inexpressible) => {
+                is_closed = true;
+                "this denial cannot be written with `*` and `?`, so the list lets nobody in; write it by hand".into()
+            }
+            Err(Flaw::BadAddress) => {
+                is_closed = true;
+                "this is not @A.B.C.D[/BITS], so the list lets nobody in; mend it and import again".into()
+            }
+        };
+        list.remarks.push(line.remark(remark));
+    }
+    list.result.retain(|_| !is_closed);
+    list
+}
+
+fn entry_for(who: &str) -> Result<String, Flaw> {
+    if let Some(network) = who.strip_prefix('@') {
+        let network = network.parse().or_else(|_| network.parse::<Ipv4Addr>().map(Ipv4Net::from));
+        return network.map(|network| format!("net:{}", network.trunc())).map_err(|_| Flaw::BadAddress);
+    }
+    match who.split_once('@') {
+        _ if who.starts_with('#') => Err(Flaw::Idle("it is a comment")),
+        None | Some((_, "")) => Err(Flaw::Idle("a name without its @REALM matches nobody")),
+        _ if who.contains(['[', ']', '\\']) || who.contains(char::is_whitespace) => Err(Flaw::Inexpressible),
+        Some(("*.*", realm)) => Ok(format!("{SCHEME}:*@{realm}")),
+        Some(_) => Ok(format!("{SCHEME}:{who}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(file: &str) -> (Vec<String>, usize) {
+        let lines: Vec<_> = file.lines().map(|line| Line { file: "f".into(), number: 1, bytes: line.into() }).collect();
+        let Imported { result, remarks } = list_of(&lines);
+        (result, remarks.len())
+    }
+
+    #[test]
+    fn names_networks_and_denials_carry_over() {
+        let (list, remarks) = read("*.*@*\n! mal lory@R\n@10.1.2.3/8\n!@10.0.0.1\nalice\nb[ao]b@R");
+        assert_eq!(list, ["zephyr:*@*", "!zephyr:mallory@R", "net:10.0.0.0/8", "!net:10.0.0.1/32"]);
+        assert_eq!(remarks, 2);
+    }
+
+    #[test]
+    fn what_cannot_be_denied_closes_the_list() {
+        for flawed in ["!m[ae]l@R", "@10.0.0.0/33", "!@host.example"] {
+            assert_eq!(read(&format!("*@R\n{flawed}\nbob@R")), (Vec::new(), 1), "{flawed}");
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! zephyrd's ACL folder and default subscriptions as settings.
+
+use std::collections::{BTreeSet, HashSet};
+use std::ffi::OsStr;
+use std::fmt::Write;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use toml::Value;
+use windrose_core::{Audience, Channel, Depth};
+
+use super::{Imported, Line, acl, read_lines};
+use crate::naming::{DEFAULT_INSTANCE, channel_of, staff_channel, wish_for};
+
+const REGISTRY: &str = "class-registry.acl";
+const STAFF: &str = "opstaff.acl";
+const LISTS: [(&str, &str); 4] =
+    [("xmt", "publish"), ("iui", "publish_anywhere"), ("sub", "subscribe"), ("iws", "subscribe_tree")];
+const ROOT: &str = r#"
+# Classes that are not registered are free, as on zephyrd. This replaces any [channel."/"] table that
+# you have: remove that one. It holds for HTTP and mail too, so anybody who can reach those may publish.
+# To let names such as alice/root or those of other realms subscribe, add "zephyr:*" to `subscribe`.
+[channel."/"]
+publish = ["anyone"]
+subscribe = ["authenticated"]
+"#;
+
+/// TOML to append to the settings.
+pub fn import_realm(acl_folder: &Path, defaults: Option<&Path>) -> Result<Imported<String>, String> {
+    let mut settings = Imported { result: ROOT.to_owned(), remarks: Vec::new() };
+    let registry =
+        read_lines(&acl_folder.join(REGISTRY)).map_err(|error| format!("{error}; name zephyrd's ACL folder"))?;
+    let listed =
+        std::fs::read_dir(acl_folder).map_err(|error| format!("cannot list {}: {error}", acl_folder.display()))?;
+    let mut unread: BTreeSet<PathBuf> = listed.flatten().map(|entry| entry.path()).collect();
+    unread.remove(&acl_folder.join(REGISTRY));
+    let (mut staff, mut classes) = (unread.take(&acl_folder.join(STAFF)), HashSet::new());
+    for line in registry {
+        let class = line.bytes.split(|byte| *byte == b':').next().unwrap_or_default();
+        let channel = channel_of(class, DEFAULT_INSTANCE.as_bytes()).map_err(|error| line.remark(error))?;
+        if !classes.insert(channel.clone()) {
+            settings.remarks.push(line.remark("left out, since the class is registered above"));
+            continue;
+        }
+        let file = |kind: &str| acl_folder.join(OsStr::from_bytes(&[kind.as_bytes(), b"-", class, b".acl"].concat()));
+        let mut lists: Vec<_> =
+            LISTS.iter().filter_map(|(kind, key)| Some((*key, unread.take(&file(kind))?))).collect();
+        lists.extend(staff.take_if(|_| channel == staff_channel()).map(|file| ("owners", file)));
+        settings.add_channel(&channel, &lists)?;
+    }
+    settings.add_channel(&staff_channel(), &Vec::from_iter(staff.map(|file| ("owners", file))))?;
+    for file in unread.iter().filter(|file| file.extension().is_some_and(|it| it.eq_ignore_ascii_case("acl"))) {
+        let why = format!("left out, since zephyrd does not read it: {REGISTRY} names no class spelled just so");
+        settings.remarks.push(format!("{}:1: {why}", file.display()));
+    }
+    let defaults = defaults.map(read_lines).transpose()?.unwrap_or_default();
+    defaults.iter().zip(1..).for_each(|(line, number)| settings.add_default(line, number));
+    Ok(settings)
+}
+
+impl Imported<String> {
+    fn add_channel(&mut self, channel: &Channel, lists: &[(&str, PathBuf)]) -> Result<(), String> {
+        if !lists.is_empty() {
+            let _ = writeln!(self.result, "\n[channel.{}]", Value::from(channel.to_string()));
+        }
+        for (key, file) in lists {
+            let Imported { result, remarks } = acl::list_of(&read_lines(file)?);
+            self.remarks.extend(remarks);
+            if *key == "publish_anywhere" && lists.iter().all(|(key, _)| *key != "publish") {
+                let why = "zephyrd lets an unsigned notice pass this by claiming its instance as its sender; these rules do not";
+                self.remarks.push(format!("{}:1: {why}", file.display()));
+            }
+            let _ = writeln!(self.result, "{key} = {}", Value::from(result));
+        }
+        Ok(())
+    }
+
+    fn add_default(&mut self, line: &Line, number: usize) {
+        let audience = |recipient: &[u8]| if recipient == b"*" { Audience::Broadcast } else { Audience::Personal };
+        let triple = line.triple().filter(|_| !line.bytes.starts_with(b"#"));
+        let Some(Ok(wish)) = triple.map(|[class, instance, recipient]| wish_for(class, instance, audience(recipient)))
+        else {
+            return self.remarks.push(line.remark("left out, since it is not CLASS,INSTANCE,RECIPIENT"));
+        };
+        let channel = Value::from(wish.channel.to_string());
+        let depth = if wish.depth == Depth::Exact { "exact" } else { "tree" };
+        let audience = if wish.audience == Audience::Personal { "personal" } else { "broadcast" };
+        let keys = format!("channel = {channel}\ndepth = \"{depth}\"\naudience = \"{audience}\"");
+        let _ = writeln!(self.result, "\n[default_subscription.zephyr-{number}]\n{keys}");
+    }
+}

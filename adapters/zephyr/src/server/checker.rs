@@ -1,0 +1,96 @@
+//! Finding out whether a datagram is from whom it says.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use hashlink::LruCache;
+use jiff::{SignedDuration, Timestamp};
+use parking_lot::Mutex;
+use tokio::task::spawn_blocking;
+use windrose_core::StartError;
+
+use crate::kerberos::{Accepted, Acceptor, Context, Key, SessionKey, Usage, require_readable, service_in};
+use crate::wire::{Checksum, Notice};
+
+/// Kerberos's usual allowance for clocks, and so for replays.
+const SKEW: SignedDuration = SignedDuration::from_mins(5);
+const SESSIONS: usize = 4096;
+const WARN_EVERY: Duration = Duration::from_secs(60);
+
+/// A ticket that was opened lately.
+struct Session {
+    key: SessionKey,
+    prepared: Key,
+    good_until: Timestamp,
+}
+
+pub(super) struct Checker {
+    pub(super) context: Context,
+    acceptor: Arc<Mutex<Acceptor>>,
+    sessions: LruCache<(IpAddr, Vec<u8>), Session>,
+    last_warned: Option<Instant>,
+}
+
+impl Checker {
+    pub(super) async fn open(keytab: PathBuf, realm: String) -> Result<Self, StartError> {
+        require_readable(&keytab).await?;
+        let open = move || {
+            let context = Context::new()?;
+            let advice =
+                |error| format!("cannot use {}: {error}; it must hold {}", keytab.display(), service_in(&realm));
+            Acceptor::open(&keytab, &realm).map(|acceptor| (context, acceptor)).map_err(advice)
+        };
+        let (context, acceptor) = spawn_blocking(open).await.map_err(StartError::new)?.map_err(StartError::new)?;
+        Ok(Self { context, acceptor: Arc::new(acceptor.into()), sessions: LruCache::new(SESSIONS), last_warned: None })
+    }
+
+    /// The key that signed the datagram, if its sender holds it.
+    ///
+    /// Opening a ticket costs as much as twenty deliveries. Once that is done, the checksum shows who
+    /// wrote a datagram and its uid when, which is all that its authenticator would show.
+    pub(super) async fn check(&mut self, notice: &Notice, checksum: &Checksum, from: IpAddr) -> Option<SessionKey> {
+        let (now, holder) = (Timestamp::now(), (from, notice.sender.clone()));
+        if let Some(session) = self.sessions.get(&holder)
+            && now < session.good_until
+            && notice.uid.time().is_some_and(|written| now.duration_since(written).abs() < SKEW)
+            && self.context.verifies(&session.prepared, Usage::ToServer, checksum)
+        {
+            return Some(session.key.clone());
+        }
+        let (acceptor, request) = (Arc::clone(&self.acceptor), notice.authenticator.clone());
+        let accepted = spawn_blocking(move || acceptor.lock().accept(&request)).await.ok()?;
+        match accepted.and_then(|accepted| self.session_of(accepted, notice, checksum, now)) {
+            Ok(session) => {
+                let key = session.key.clone();
+                self.sessions.insert(holder, session);
+                Some(key)
+            }
+            Err(reason) => {
+                if self.last_warned.is_none_or(|warned| warned.elapsed() >= WARN_EVERY) {
+                    tracing::warn!(%from, reason, "a signed notice is taken as unauthentic; if all are, check `keytab` and the clocks");
+                    self.last_warned = Some(Instant::now());
+                }
+                None
+            }
+        }
+    }
+
+    fn session_of(
+        &self,
+        ticket: Accepted,
+        notice: &Notice,
+        checksum: &Checksum,
+        now: Timestamp,
+    ) -> Result<Session, String> {
+        let prepared = self.context.prepare(&ticket.key)?;
+        if ticket.client != notice.sender {
+            return Err("its ticket is somebody else's".into());
+        }
+        if !self.context.verifies(&prepared, Usage::ToServer, checksum) {
+            return Err("its checksum is wrong".into());
+        }
+        Ok(Session { key: ticket.key, prepared, good_until: ticket.expires.min(now.checked_add(SKEW).unwrap_or(now)) })
+    }
+}

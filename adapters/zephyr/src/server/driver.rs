@@ -1,0 +1,192 @@
+//! The socket and the clock, joined to the service.
+
+use std::collections::VecDeque;
+use std::future::pending;
+use std::net::SocketAddr;
+use std::time::{Duration, Instant};
+
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use hashlink::LruCache;
+use tokio::time::{MissedTickBehavior, interval};
+use windrose_core::{Digest, Objection, Outbox};
+
+use super::delivery::letter_of;
+use super::hosts::HOST_MANAGER_PORT;
+use super::service::{Call, Reply, Service, Standing, Work};
+use super::socket::{Received, Socket};
+use crate::naming::ServerClass;
+use crate::wire::{Arrival, Kind, MAX_DATAGRAM, Notice, Owed, Progress, Reassembly, Word, acked_by_client};
+
+const TICK: Duration = Duration::from_millis(250);
+/// Of each kind of work. Further notices go unanswered, and so come again.
+const MAX_UNDERWAY: usize = 4096;
+const REMEMBERED: usize = 8192;
+/// A host manager sends all fragments unasked. Another sender may wait until fewer than this are unanswered.
+const ACKS_HELD_BACK: usize = 8;
+
+/// Who awaits the end of some work.
+#[derive(Default)]
+struct Asker {
+    key: Option<Digest>,
+    acks: Vec<Owed>,
+    /// Where a listing would go, and what the request earned.
+    port: Option<(SocketAddr, usize)>,
+}
+
+type Job = BoxFuture<'static, (Asker, Result<Reply, Objection>)>;
+
+pub(super) struct Driver {
+    socket: Socket,
+    service: Service,
+    reassembly: Reassembly,
+    /// What recent notices were told, once that is known. A repeat is told the same, and does nothing.
+    answers: LruCache<Digest, Option<Word>>,
+    posts: FuturesUnordered<Job>,
+    /// Only the first runs.
+    in_turn: VecDeque<Job>,
+}
+
+impl Driver {
+    pub(super) fn new(socket: Socket, service: Service) -> Self {
+        let (reassembly, answers) = (Reassembly::new(), LruCache::new(REMEMBERED));
+        Self { socket, service, reassembly, answers, posts: FuturesUnordered::new(), in_turn: VecDeque::new() }
+    }
+
+    pub(super) async fn run(mut self, mut outbox: Outbox) {
+        let (port, mut received, mut ticks) = (self.service.port.clone(), Received::new(), interval(TICK));
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut stopping = std::pin::pin!(port.stopping());
+        port.connected();
+        loop {
+            self.socket.send_all(&self.service.poll_transmit(Instant::now())).await;
+            tokio::select! {
+                () = &mut stopping => break,
+                Ok(()) = self.socket.receive(&mut received) => for (datagram, from) in received.datagrams() {
+                    self.receive(datagram, from).await;
+                },
+                Some(ended) = self.posts.next() => self.conclude(ended),
+                ended = next_in_turn(&mut self.in_turn) => self.conclude(ended),
+                Some(window) = outbox.recv() => {
+                    let (now, waiting) = (Instant::now(), outbox.len());
+                    for window in [window].into_iter().chain((0..waiting).filter_map(|_| outbox.try_recv().ok())) {
+                        let work = self.service.handle_window(now, window);
+                        self.in_turn.extend(work.map(|work| job(Asker::default(), work)));
+                    }
+                }
+                _ = ticks.tick() => self.tick(Instant::now()),
+            }
+            // So that their answers share a system call.
+            while let Some(Some(ended)) = self.posts.next().now_or_never() {
+                self.conclude(ended);
+            }
+        }
+        self.finish().await;
+    }
+
+    async fn finish(mut self) {
+        while let Some(ended) = self.posts.next().await {
+            self.conclude(ended);
+        }
+        while !self.in_turn.is_empty() {
+            let ended = next_in_turn(&mut self.in_turn).await;
+            self.conclude(ended);
+        }
+        self.service.take_leave_of_hosts().await;
+        self.socket.send_all(&self.service.poll_transmit(Instant::now())).await;
+    }
+
+    async fn receive(&mut self, datagram: &[u8], from: SocketAddr) {
+        self.service.datagrams_read += 1;
+        if let Some(uid) = acked_by_client(datagram) {
+            return self.service.lines.handle_ack(Instant::now(), from, uid, datagram.len());
+        }
+        let Ok((notice, checksum)) = Notice::parse(datagram) else { return self.service.port.count_invalid() };
+        // Answering an answer could go on for ever.
+        if !matches!(notice.kind, Kind::Unsafe | Kind::Unacked | Kind::Acked | Kind::HostControl) {
+            return;
+        }
+        let acks = vec![Owed::for_datagram(&notice, from)];
+        if datagram.len() > MAX_DATAGRAM {
+            self.service.port.count_invalid();
+            return self.answer(acks, Word::Refused);
+        }
+        let is_fragment = notice.is_fragment();
+        let key = if is_fragment {
+            Reassembly::key(&notice)
+        } else {
+            Digest::of(&[datagram, from.ip().to_string().as_bytes()])
+        };
+        match self.answers.get(&key).copied() {
+            Some(Some(word)) => return self.answer(acks, word),
+            Some(None) => return,
+            None if self.posts.len().max(self.in_turn.len()) >= MAX_UNDERWAY => return,
+            None => {}
+        }
+        let standing = self.service.standing_of(&notice, checksum, from.ip()).await;
+        let arrival = Arrival { notice, verified: !matches!(standing, Standing::Unauthentic), acks };
+        match self.reassembly.handle_fragment(Instant::now(), arrival) {
+            Progress::Whole(Arrival { notice, verified, acks }) => {
+                let call = Call { notice, from, standing: if verified { standing } else { Standing::Unauthentic } };
+                self.start(Asker { key: Some(key), acks, port: Some((call.client_port(), datagram.len())) }, call);
+            }
+            Progress::Waiting if from.port() != HOST_MANAGER_PORT => {
+                let released = self.reassembly.release_ack(key, ACKS_HELD_BACK);
+                self.answer(released, Word::Sent);
+            }
+            Progress::Waiting | Progress::Repeat(_) => {}
+            Progress::Impossible(fragment) => {
+                self.service.port.count_invalid();
+                self.answer(fragment.acks, Word::Refused);
+            }
+        }
+    }
+
+    fn start(&mut self, asker: Asker, call: Call) {
+        self.answers.extend(asker.key.map(|key| (key, None)));
+        let class = ServerClass::named(&call.notice.class);
+        let job = job(asker, self.service.handle(Instant::now(), class, call));
+        if class.is_some() { self.in_turn.push_back(job) } else { self.posts.push(job) }
+    }
+
+    fn conclude(&mut self, (Asker { key, acks, port }, reply): (Asker, Result<Reply, Objection>)) {
+        let Reply { word, listing } = reply.unwrap_or_else(|objection| match objection {
+            Objection::Unavailable(_) => Reply::default(),
+            _ => Word::Refused.into(),
+        });
+        if let Some(key) = key {
+            self.answers.remove(&key);
+            // A request for a list changes nothing, and its repeat gets the list again.
+            self.answers.extend(word.filter(|_| listing.is_none()).map(|word| (key, Some(word))));
+        }
+        if let (Some(Ok(letter)), Some((to, credit))) = (listing.map(letter_of), port) {
+            self.service.lines.send_loose(Instant::now(), to, &letter, 2 * credit);
+        }
+        word.into_iter().zip([acks]).for_each(|(word, acks)| self.answer(acks, word));
+    }
+
+    fn tick(&mut self, now: Instant) {
+        while let Some(abandoned) = self.reassembly.poll_abandoned(now) {
+            self.service.port.count_abandoned();
+            self.answer(abandoned.acks, Word::Refused);
+        }
+        self.in_turn.extend(self.service.handle_tick(now).map(|work| job(Asker::default(), work)));
+    }
+
+    fn answer(&mut self, acks: impl IntoIterator<Item = Owed>, word: Word) {
+        self.service.outgoing.extend(acks.into_iter().map(|ack| (ack.to, ack.by_server(word))));
+    }
+}
+
+fn job(asker: Asker, work: Work) -> Job {
+    work.map(|reply| (asker, reply)).boxed()
+}
+
+/// It may be cancelled and called again.
+async fn next_in_turn(jobs: &mut VecDeque<Job>) -> (Asker, Result<Reply, Objection>) {
+    let Some(first) = jobs.front_mut() else { return pending().await };
+    let ended = first.await;
+    jobs.pop_front();
+    ended
+}

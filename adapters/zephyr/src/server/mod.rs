@@ -1,0 +1,57 @@
+//! `zephyr-server`: stands in for zephyrd.
+
+mod checker;
+mod clients;
+mod control;
+mod delivery;
+mod driver;
+mod hosts;
+mod lines;
+mod locations;
+mod logins;
+mod outlet;
+mod posting;
+mod service;
+mod settings;
+mod socket;
+
+use std::sync::Arc;
+
+use futures::FutureExt;
+use windrose_core::{Adapter, Leg, NoKeys, Outbox, Port, Reach, SettingError, StartError, Task};
+
+use self::driver::Driver;
+use self::service::Service;
+use self::settings::{Realm, Settings};
+use self::socket::Socket;
+use crate::SCHEME;
+
+pub struct Server(Realm);
+
+impl Adapter for Server {
+    const TYPE: &'static str = "zephyr-server";
+    type Settings = Settings;
+    type LinkSettings = NoKeys;
+
+    fn new(settings: Settings) -> Result<Self, SettingError> {
+        settings.check().map(Self)
+    }
+
+    fn add_leg(&mut self, _: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
+        let why = "a server serves every channel with no link; to reach a class elsewhere, name a `zephyr-client`";
+        Err(SettingError::new("adapter", why))
+    }
+
+    fn reach(&self) -> Option<Reach> {
+        Some(Reach::new(SCHEME, outlet::spell).hosted(outlet::person_in))
+    }
+
+    async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
+        let listen = self.0.listen;
+        let service = Service::open(self.0, port).await?;
+        let socket = Socket::bind(listen).await.map_err(|error| {
+            StartError::new(format!("cannot listen on {listen}: {error}; stop zephyrd, or change `listen`"))
+        })?;
+        Ok(Driver::new(socket, service).run(outbox).boxed())
+    }
+}

@@ -1,0 +1,223 @@
+//! What the server knows while it runs, and which part of it answers a notice.
+
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
+use std::time::Instant;
+
+use futures::FutureExt;
+use futures::future::{BoxFuture, ready};
+use metrics::{Gauge, describe_gauge, gauge};
+use windrose_core::{Action, Address, Audience, Caller, Claim, Desk, Objection, Port, Proof, StartError};
+
+use super::checker::Checker;
+use super::clients::{self, Client, Clients};
+use super::delivery::Letters;
+use super::lines::Lines;
+use super::locations::{self, Location, Locations};
+use super::settings::Realm;
+use crate::kerberos::{SessionKey, Usage};
+use crate::naming::{ServerClass, staff_channel};
+use crate::wire::{Checksum, Kind, MAX_DATAGRAM, Notice, Word};
+use crate::{SCHEME, translate};
+
+const PORTS: &str = "windrose_zephyr_ports";
+const LOCATIONS: &str = "windrose_zephyr_locations";
+
+/// A whole notice, checked.
+pub(super) struct Call {
+    pub(super) notice: Notice,
+    pub(super) from: SocketAddr,
+    pub(super) standing: Standing,
+}
+
+pub(super) enum Standing {
+    Unauthentic,
+    Trusted,
+    Signed(SessionKey),
+}
+
+#[derive(Default)]
+pub(super) struct Reply {
+    /// Absent if the notice is not one that is acknowledged.
+    pub(super) word: Option<Word>,
+    /// Goes to the port that the notice names.
+    pub(super) listing: Option<Notice>,
+}
+
+impl From<Word> for Reply {
+    fn from(word: Word) -> Self {
+        Self { word: Some(word), listing: None }
+    }
+}
+
+/// An error that is our own trouble gets no answer, so the sender tries again.
+pub(super) type Work = BoxFuture<'static, Result<Reply, Objection>>;
+
+pub(super) fn at_once(reply: impl Into<Reply>) -> Work {
+    ready(Ok(reply.into())).boxed()
+}
+
+pub(super) struct Service {
+    pub(super) port: Port,
+    pub(super) realm: Realm,
+    /// Absent where claims are trusted.
+    pub(super) checker: Option<Checker>,
+    pub(super) clients: Clients,
+    pub(super) locations: Locations,
+    /// Those whose host managers have attached.
+    pub(super) hosts: BTreeSet<IpAddr>,
+    pub(super) lines: Lines,
+    pub(super) letters: Letters,
+    /// Datagrams that are sent once.
+    pub(super) outgoing: Vec<(SocketAddr, Vec<u8>)>,
+    pub(super) started: Instant,
+    pub(super) datagrams_read: u64,
+    gauges: [Gauge; 2],
+}
+
+impl Call {
+    /// Where the sender takes deliveries.
+    pub(super) fn client_port(&self) -> SocketAddr {
+        SocketAddr::new(self.from.ip(), self.notice.port)
+    }
+
+    pub(super) fn authentic_sender(&self) -> Option<&str> {
+        str::from_utf8(&self.notice.sender).ok().filter(|_| !matches!(self.standing, Standing::Unauthentic))
+    }
+
+    pub(super) fn claim(&self) -> Claim {
+        let proof = match self.standing {
+            Standing::Unauthentic => Proof::None,
+            Standing::Trusted => Proof::Trusted,
+            Standing::Signed(_) => Proof::Checked,
+        };
+        claim(&String::from_utf8_lossy(&self.notice.sender), proof)
+    }
+}
+
+pub(super) fn claim(name: &str, proof: Proof) -> Claim {
+    Claim { address: Address::new(SCHEME, name), proof, name: None, handle: None }
+}
+
+impl Service {
+    pub(super) async fn open(realm: Realm, port: Port) -> Result<Self, StartError> {
+        let checker = match realm.keytab.clone() {
+            Some(keytab) => Some(Checker::open(keytab, realm.name.clone()).await?),
+            None => None,
+        };
+        describe_gauge!(PORTS, "Ports that are subscribed at our Zephyr server.");
+        describe_gauge!(LOCATIONS, "Logins that our Zephyr server knows of.");
+        let gauges = [PORTS, LOCATIONS].map(|name| gauge!(name, "adapter" => port.adapter_name().to_string()));
+        let (clients, locations, hosts, lines, outgoing) = Default::default();
+        let (letters, started, datagrams_read) = (Letters::new(), Instant::now(), 0);
+        let mut service = Self {
+            port,
+            realm,
+            checker,
+            clients,
+            locations,
+            hosts,
+            lines,
+            letters,
+            outgoing,
+            started,
+            datagrams_read,
+            gauges,
+        };
+        service.restore().await.map_err(StartError::new)?;
+        service.warn_of_omissions();
+        Ok(service)
+    }
+
+    async fn restore(&mut self) -> Result<(), Objection> {
+        for client in self.port.recall_all::<Client>(clients::RECORDS).await? {
+            // It was subscribed before the realm took up Kerberos, or gave it up.
+            let (at, is_stale) = (client.at, client.key.is_some() != self.checker.is_some());
+            self.add_client(client, 4 * MAX_DATAGRAM);
+            if is_stale {
+                self.forget(vec![at], Vec::new(), Reply::default()).await?;
+            }
+        }
+        for location in self.port.recall_all::<Location>(locations::RECORDS).await? {
+            self.locations.set(location);
+        }
+        self.recall_hosts().await
+    }
+
+    fn warn_of_omissions(&self) {
+        let (office, adapter) = (self.port.office(), self.port.adapter_name());
+        if office.identify(claim(&format!("-@{}", self.realm.name), Proof::Checked)).principal().is_none() {
+            tracing::warn!(%adapter, "nobody in the realm is `authenticated`; set `identity.realm` to the same name");
+        }
+        if office.default_wishes().iter().all(|wish| wish.audience != Audience::Personal) {
+            tracing::warn!(%adapter, "no default subscription is personal, so zwgc gets no personals; add one to `message`");
+        }
+    }
+
+    pub(super) fn add_client(&mut self, client: Client, credit: usize) {
+        let key = (client.key.as_ref().zip(self.checker.as_ref())).and_then(|(key, it)| it.context.prepare(key).ok());
+        self.lines.open(client.at, credit);
+        self.clients.add(client, key);
+    }
+
+    /// A check that fails is no error: the notice goes on as unauthentic.
+    pub(super) async fn standing_of(&mut self, notice: &Notice, checksum: Option<Checksum>, from: IpAddr) -> Standing {
+        let is_name = str::from_utf8(&notice.sender).is_ok_and(|name| translate::spell_recipient(name).is_ok());
+        match (&mut self.checker, checksum) {
+            _ if !notice.claims_authentic || !is_name => Standing::Unauthentic,
+            (None, _) => Standing::Trusted,
+            (Some(checker), Some(checksum)) => {
+                checker.check(notice, &checksum, from).await.map_or(Standing::Unauthentic, Standing::Signed)
+            }
+            (Some(_), None) => Standing::Unauthentic,
+        }
+    }
+
+    /// The work of a class of the server's must be done in turn, after all before it has ended.
+    pub(super) fn handle(&mut self, now: Instant, class: Option<ServerClass>, call: Call) -> Work {
+        let is_for_hosts = call.notice.instance.eq_ignore_ascii_case(b"HM");
+        match class {
+            Some(ServerClass::HostControl) => self.handle_host(&call),
+            Some(ServerClass::Control) if is_for_hosts => self.handle_host(&call),
+            _ if call.notice.kind == Kind::HostControl => at_once(Word::Refused),
+            Some(ServerClass::Control) => self.handle_control(call),
+            Some(ServerClass::Admin) => self.handle_admin(&call),
+            Some(ServerClass::Login) => self.handle_login(now, call),
+            Some(ServerClass::Locate) => self.handle_locate(call),
+            Some(ServerClass::HostStatistics) => at_once(Word::Lost),
+            None => self.handle_post(now, call),
+        }
+    }
+
+    pub(super) fn caller(&self, claim: Claim, from: SocketAddr) -> Caller {
+        self.port.office().identify(claim).calling_from(from.ip())
+    }
+
+    pub(super) fn desk(&self, call: &Call) -> Desk {
+        self.port.office().desk(self.caller(call.claim(), call.from))
+    }
+
+    pub(super) fn is_from_staff(&self, call: &Call) -> bool {
+        self.desk(call).may(Action::Own, &staff_channel())
+    }
+
+    /// Gives the work of forgetting any ports that have turned out dead.
+    pub(super) fn handle_tick(&mut self, now: Instant) -> Option<Work> {
+        let [ports, locations] = &self.gauges;
+        ports.set(self.clients.count() as f64);
+        locations.set(self.locations.count() as f64);
+        let dead = Some(self.lines.handle_tick(now)).filter(|dead| !dead.is_empty())?;
+        let logins = dead.iter().flat_map(|at| self.locations.remove_ports(at.ip(), at.port()..=at.port())).collect();
+        Some(self.forget(dead, logins, Reply::default()))
+    }
+
+    pub(super) fn poll_transmit(&mut self, now: Instant) -> Vec<(SocketAddr, Vec<u8>)> {
+        self.lines.poll_transmit(now, |to, datagram| {
+            let signer = self.checker.as_ref().filter(|_| datagram.is_authentic).zip(self.clients.key_of(to));
+            let checksum =
+                signer.and_then(|(it, key)| it.context.checksum(key, Usage::ToClient, &datagram.covered).ok());
+            self.outgoing.push((to, datagram.seal(checksum.as_deref())));
+        });
+        std::mem::take(&mut self.outgoing)
+    }
+}

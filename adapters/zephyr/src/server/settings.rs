@@ -1,0 +1,70 @@
+//! The keys of a `zephyr-server`.
+
+use std::net::{Ipv4Addr, SocketAddrV4};
+use std::path::PathBuf;
+
+use encoding_rs::Encoding;
+use serde::Deserialize;
+use windrose_core::SettingError;
+
+use crate::settings::{charset_named, check_realm};
+
+const USUAL_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 2103);
+
+#[derive(Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Settings {
+    listen: Option<SocketAddrV4>,
+    realm: String,
+    keytab: Option<PathBuf>,
+    #[serde(default)]
+    trust_claims: bool,
+    charset: Option<String>,
+}
+
+/// The settings, checked.
+pub(super) struct Realm {
+    pub(super) name: String,
+    pub(super) listen: SocketAddrV4,
+    /// Absent where claims are trusted.
+    pub(super) keytab: Option<PathBuf>,
+    pub(super) charset: &'static Encoding,
+}
+
+impl Settings {
+    pub(super) fn check(self) -> Result<Realm, SettingError> {
+        let Self { listen, realm, keytab, trust_claims, charset } = self;
+        check_realm(&realm)?;
+        match (&keytab, trust_claims) {
+            (Some(_), true) => Err(SettingError::new("trust_claims", "this would make `keytab` useless; remove one")),
+            (None, false) => {
+                let why =
+                    "set this to the key of zephyr/zephyr or, in a realm without Kerberos, set `trust_claims = true`";
+                Err(SettingError::new("keytab", why))
+            }
+            _ => Ok(Realm {
+                name: realm,
+                listen: listen.unwrap_or(USUAL_ADDRESS),
+                keytab,
+                charset: charset_named(charset)?,
+            }),
+        }
+    }
+}
+
+impl Realm {
+    /// Where our own notices say that they come from.
+    pub(super) fn address(&self) -> Ipv4Addr {
+        Some(*self.listen.ip()).filter(|address| !address.is_unspecified()).unwrap_or(Ipv4Addr::LOCALHOST)
+    }
+
+    /// Whether a name, or the bare `@REALM` that means everyone, is in this realm.
+    pub(super) fn holds(&self, name: &str) -> bool {
+        name.rsplit_once('@').is_some_and(|(_, realm)| realm.eq_ignore_ascii_case(&self.name))
+    }
+
+    pub(super) fn is_everyone(&self, recipient: &[u8]) -> bool {
+        recipient.is_empty()
+            || recipient.strip_prefix(b"@").is_some_and(|it| it.eq_ignore_ascii_case(self.name.as_bytes()))
+    }
+}

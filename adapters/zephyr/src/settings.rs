@@ -1,0 +1,21 @@
+//! The keys that both roles have.
+
+use encoding_rs::{Encoding, UTF_8};
+use windrose_core::SettingError;
+
+pub(crate) fn check_realm(realm: &str) -> Result<(), SettingError> {
+    let refusal = || SettingError::new("realm", "write the realm's bare name, such as EXAMPLE.ORG");
+    is_plain(realm).then_some(()).ok_or_else(refusal)
+}
+
+/// For notices that name none.
+pub(crate) fn charset_named(label: Option<String>) -> Result<&'static Encoding, SettingError> {
+    (label.map_or(Some(UTF_8), |label| Encoding::for_label(label.as_bytes())))
+        .filter(|charset| charset.is_ascii_compatible())
+        .ok_or_else(|| SettingError::new("charset", "name a charset that extends ASCII, such as latin1"))
+}
+
+/// Whether it can be one half of NAME@REALM.
+pub(crate) fn is_plain(name: &str) -> bool {
+    !name.is_empty() && !name.contains(|c: char| "@*?".contains(c) || c.is_whitespace() || c.is_control())
+}

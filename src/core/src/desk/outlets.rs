@@ -1,0 +1,106 @@
+//! The outlet of a running program, which subscribes to many channels at once and takes them all with it.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::{Answer, Desk, Objection, Office, Wish, carry_out};
+use crate::state::{Endpoint, Fact};
+use crate::subscription::{Subscription, Terms};
+use crate::{Address, DefaultSubscription, Scope, Standing};
+
+/// Each event for an outlet is compared with all of its subscriptions.
+const MAX_FOR_ONE_OUTLET: usize = 10_000;
+/// Anybody can claim any name, so such names cannot fill the gateway beyond this.
+const MAX_ON_TRUST: usize = 100_000;
+
+impl Desk {
+    /// Subscribes one of the caller's outlets, in one sync. Wishes that the rules refuse are left out.
+    pub async fn subscribe_outlet(self, outlet: Address, wishes: Vec<Wish>) -> Answer<()> {
+        carry_out(self.shared_turn().await, async move {
+            let person = self.person_at_own(&outlet)?;
+            let mut wanted = Vec::new();
+            for wish in wishes {
+                match self.draw_up(Wish { endpoint: Some(outlet.clone()), ..wish }) {
+                    Err(Objection::Denied(_)) => {}
+                    drawn => wanted.push(drawn?),
+                }
+            }
+            let changed = self.changes_among(&outlet, wanted)?;
+            let is_closed = |address: &&Address| self.core.state.read().endpoint(address).is_none();
+            // No code was sent to them, so they are forgotten as soon as they are out of use.
+            let open = |address| Endpoint { asked: Timestamp::UNIX_EPOCH, ..self.core.endpoint_at(address) };
+            let endpoints = [&person, &outlet].into_iter().filter(is_closed).map(open).map(Fact::Endpoint);
+            self.core.record(endpoints.chain(changed.iter().cloned().map(Fact::Subscription)).collect()).await?;
+            for application in changed.iter().filter(|held| held.standing == Standing::Pending) {
+                self.core.tell_owners(application).await?;
+            }
+            Ok(())
+        })
+        .await
+    }
+
+    /// Ends those of the wishes that the outlet has.
+    pub async fn unsubscribe_outlet(self, outlet: Address, wishes: Vec<Wish>) -> Answer<()> {
+        carry_out(self.turn_alone().await, async move {
+            self.person_at_own(&outlet)?;
+            let held = |Wish { channel, depth, audience, filter, .. }: Wish| {
+                let (holder, scope, endpoint) = (self.caller.party(), Scope { channel, depth }, Some(outlet.clone()));
+                self.core
+                    .state
+                    .read()
+                    .subscriptions
+                    .get(Terms { holder, scope, audience, filter, endpoint }.id())
+                    .cloned()
+            };
+            Ok(self.core.erase(wishes.into_iter().filter_map(held).map(Fact::Subscription).collect()).await?)
+        })
+        .await
+    }
+
+    fn person_at_own(&self, outlet: &Address) -> Answer<Address> {
+        let person = self.core.state.read().person_at(outlet);
+        match self.caller.addresses.contains(&person) {
+            true => Ok(person),
+            false => Err(Objection::Denied("this endpoint is somebody else's".into())),
+        }
+    }
+
+    /// Those that are not held already just so, in the standing that the rules give them.
+    fn changes_among(&self, outlet: &Address, wanted: Vec<Subscription>) -> Answer<Vec<Arc<Subscription>>> {
+        let (state, head) = (self.core.state.read(), self.core.head());
+        let settled = wanted.into_iter().map(|drawn| Arc::new(state.settled(&drawn, head).unwrap_or(drawn)));
+        let changed: Vec<_> = settled.filter(|new| state.subscriptions.get(new.id) != Some(new)).collect();
+        let added = changed.iter().filter(|new| state.subscriptions.get(new.id).is_none()).count();
+        let is_full = state.subscriptions.delivered_to(outlet).count() + added > MAX_FOR_ONE_OUTLET
+            || (self.caller.is_on_trust && state.subscriptions.len() + added > MAX_ON_TRUST);
+        if added > 0 && is_full {
+            return Err(Objection::TooMany(format!(
+                "a program may have {MAX_FOR_ONE_OUTLET} subscriptions, and names on trust {MAX_ON_TRUST}; remove some"
+            )));
+        }
+        Ok(changed)
+    }
+}
+
+impl Office {
+    /// The site's default subscriptions, for an outlet that asks for them.
+    pub fn default_wishes(&self) -> Vec<Wish> {
+        let wish = |DefaultSubscription { channel, depth, audience, filter }: DefaultSubscription| Wish {
+            depth,
+            audience,
+            filter,
+            ..Wish::new(channel, None)
+        };
+        self.core.defaults.iter().map(|(_, default)| wish(default.clone())).collect()
+    }
+
+    pub(crate) async fn close_outlet(&self, outlet: &Address) -> Answer<()> {
+        let (core, outlet) = (Arc::clone(&self.core), outlet.clone());
+        carry_out(Arc::clone(&core.turns).write_owned().await, async move {
+            let held = core.state.read().subscriptions.delivered_to(&outlet).cloned().map(Fact::Subscription).collect();
+            Ok(core.erase(held).await?)
+        })
+        .await
+    }
+}

@@ -1,0 +1,70 @@
+//! `windrose import-zephyr` and `windrose import-subs`.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{anyhow, ensure};
+use clap::Args;
+use serde_json::json;
+use windrose_core::text::one_line;
+use windrose_core::{Address, Wish};
+use windrose_zephyr::Imported;
+
+use super::api::{Api, Unavailable};
+use super::output::Output;
+use super::subscription::COLUMNS;
+
+#[derive(Args)]
+pub(crate) struct ImportZephyr {
+    /// The folder with class-registry.acl, such as /etc/zephyr/acl
+    acl_dir: PathBuf,
+    /// Such as /etc/zephyr/default.subscriptions
+    default_subs: Option<PathBuf>,
+}
+
+impl ImportZephyr {
+    pub(crate) fn run(self) -> anyhow::Result<()> {
+        let imported = windrose_zephyr::import_realm(&self.acl_dir, self.default_subs.as_deref());
+        let Imported { result, remarks } = imported.map_err(|why| anyhow!(why))?;
+        report(&remarks);
+        Ok(io::stdout().write_all(result.as_bytes())?)
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct ImportSubs {
+    /// Such as ~/.zephyr.subs
+    file: PathBuf,
+    /// Where to deliver, such as xmpp:alice@example.org. Left out, you poll
+    #[arg(long, value_name = "ADDRESS")]
+    endpoint: Option<Address>,
+}
+
+impl ImportSubs {
+    pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
+        let Imported { result, remarks } =
+            windrose_zephyr::import_subscriptions(&self.file).map_err(|why| anyhow!(why))?;
+        // Without a good token every line would be refused alike.
+        api.get("addresses")?;
+        let (mut made, mut refusals) = (Vec::new(), Vec::new());
+        for (place, wish) in result {
+            match api.post("subscriptions", &Wish { endpoint: self.endpoint.clone(), ..wish }) {
+                Ok(subscription) => made.push(subscription),
+                Err(error) if error.is::<Unavailable>() => return Err(error),
+                Err(refusal) => refusals.push(format!("{place}{refusal}")),
+            }
+        }
+        report(remarks.iter().chain(&refusals));
+        output.list(&json!({"subscriptions": made}), "subscriptions", COLUMNS)?;
+        ensure!(
+            refusals.is_empty(),
+            "{} of the lines were refused, as said above; the others are subscribed",
+            refusals.len()
+        );
+        Ok(())
+    }
+}
+
+fn report<'a>(remarks: impl IntoIterator<Item = &'a String>) {
+    remarks.into_iter().for_each(|remark| eprintln!("{}", one_line(remark)));
+}
