@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from harness import service, unique, xmpp, zephyr
+from harness import realm, service, unique, xmpp, zephyr
 from harness.gateway import Gateway
 from harness.person import Person
 
@@ -66,3 +66,14 @@ def clients(cleanup):
         return made
 
     return log_in
+
+
+@pytest.fixture
+def serving(gateway, cleanup):
+    """Starts a gateway in zephyrd's place, with zephyrd's rules."""
+
+    def start(*tables):
+        made = gateway(zephyr.server_adapter(), *tables, rules=realm.imported_rules())
+        return cleanup.enter_context(realm.served_by(made)).wait_up()
+
+    return start

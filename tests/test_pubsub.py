@@ -352,3 +352,39 @@ def test_discovery_tells_what_is_there(name, hosting, clients):
     assert alice.disco("info", node="used").find(".//{*}identity").get("type") == "leaf"
     assert refused(alice.disco, "info", node="none") == "cancel item-not-found"
     assert refused(alice.ask, "get", "<query xmlns='urn:unheard:of'/>") == "cancel service-unavailable"
+
+
+def test_what_was_published_before_a_deletion_still_goes_out(name, hosting, clients):
+    _, (alice, bob) = hosting(), clients("alice", "bob")
+    alice.node(name).create()
+    watching = bob.node(name).follow()
+    request = f"<iq type='set' id='{{}}' to='{DOMAIN}'><pubsub xmlns='{PROTOCOL}/{{}}'>{{}}</pubsub></iq>".format
+    publishes = [request(id, "pubsub", f"<publish node='{name}'><item>{NOTE}</item></publish>") for id in range(200)]
+    alice.send("".join(publishes) + request("last", "pubsub#owner", f"<delete node='{name}'/>"))
+    watching.expect("delete")
+    assert len(watching.received()) == 200
+
+
+def test_a_node_is_found_behind_other_peoples_personals(name, hosting, clients):
+    running, (bob,) = hosting(), clients("bob")
+    running.publish(name, "for all")
+    running.call(name, [{"text": "private", "recipient": "carol"}] * 600)
+    assert [text for _, text in bob.node(name).stored()] == ["for all"]
+    assert bob.room(name).join(maxstanzas=1).received() == ["frank: for all"]
+
+
+def test_a_form_shows_what_takes_effect(name, hosting, clients):
+    _, (alice,) = hosting(), clients("alice")
+    node = alice.node(name).create(access_model="whitelist", item_expire=10**8)
+    assert values_in(node.get_node_config())["pubsub#item_expire"] == str(7 * 24 * 3600)
+    alice.node(f"{name}/below").say("hi")
+    assert values_in(alice.disco("info", node=f"{name}/below"))["pubsub#access_model"] == "whitelist"
+
+
+def test_one_whom_an_owner_subscribes_gets_the_last_item_although_they_sit_in_the_room(name, hosting, clients):
+    _, (alice, bob) = hosting(), clients("alice", "bob")
+    node = alice.node(name).create(send_last_published_item="on_sub")
+    node.say("last")
+    bob.room(name).join()
+    node.modify_subscriptions([(bob.bare, "subscribed")])
+    assert bob.node(name).wait_for(1) == ["last"]

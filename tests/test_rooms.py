@@ -203,3 +203,25 @@ def test_news_waits_as_unread_in_the_states_that_its_reader_chose(name, hosting,
     kept = [f"[{name}] frank: {text}" for text in ("busy", "away again", "offline")]
     assert bob.chat().ask("unread").splitlines() == [*kept, "That was all."]
     assert bob.chat().ask("unread") == "Nothing is unread."
+
+
+def test_a_line_for_a_secure_channel_below_is_reflected_to_its_sender_alone(name, hosting, clients):
+    _, (alice, bob) = hosting(rules=secure(f'"{name}/staff"')), clients("alice", "bob")
+    room, overhearing = alice.room(name).join(), bob.room(name).join()
+    assert room.say("[staff] hush").findtext("{*}body") == "[staff] hush"
+    room.say("end")
+    assert overhearing.until("end") == []
+
+
+def test_asking_twice_for_what_is_unread_brings_it_once(name, hosting, clients):
+    running, (bob,) = hosting(), clients("bob")
+    bob.chat().ask(f"subscribe {name}")
+    bob.chat().ask("presence never")
+    eventually(lambda: bob.xmpp.client_roster[DOMAIN]["from"], "bob to let the bot see his presence")
+    bob.sync()
+    bob.online().sync()
+    running.publish(name, "kept")
+    running.publish("message", "personal", recipient="bob")
+    bob.chat("frank").wait_for(1)
+    bob.send(f"<message to='{DOMAIN}' type='chat'><body>unread</body></message>" * 2)
+    assert bob.chat().until("Nothing is unread.").count(f"[{name}] frank: kept") == 1

@@ -2,25 +2,28 @@
 
 import contextlib
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
-from . import service
+from . import realm, service, zephyr
 from .gateway import Gateway
 
 ROUNDS = 5
 
 
-def compare(title, figure, contenders):
+def compare(title, figures, contenders):
     """They take turns, so that a slow minute falls on all of them. The first is the gateway."""
-    rounds = [[measure()[figure] for measure in contenders.values()] for _ in range(ROUNDS)]
-    medians = [statistics.median(figures) for figures in zip(*rounds)]
-    print(f"{title} ({figure}, median of {ROUNDS})")
-    for name, median, figures in zip(contenders, medians, zip(*rounds)):
-        print(f"  {name:16}{median:8g}   from {min(figures):g} to {max(figures):g}   ratio {medians[0] / median:.2f}")
+    rounds = [[measure() for measure in contenders.values()] for _ in range(ROUNDS)]
+    for figure in figures:
+        series = [[report[figure] for report in reports] for reports in zip(*rounds)]
+        medians = list(map(statistics.median, series))
+        print(f"{title} ({figure}, median of {ROUNDS})")
+        for name, median, each in zip(contenders, medians, series):
+            print(f"  {name:16}{median:8g}   from {min(each):g} to {max(each):g}   ratio {medians[0] / median:.2f}")
 
 
 def pubsub(folder, cleanup):
@@ -33,12 +36,32 @@ def pubsub(folder, cleanup):
         return lambda: json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
     one = {"windrose": load(service.DOMAIN, 1, 10_000), "ejabberd": load("pubsub.example.org", 1, 3000)}
-    compare("1 subscriber", "publishes_per_s", one)
+    compare("1 subscriber", ["publishes_per_s"], one)
     many = {"windrose": load(service.DOMAIN, 50, 1000), "ejabberd": load("pubsub.example.org", 50, 1000)}
     ceilings = {f"{way} ceiling": load(service.SECOND_DOMAIN, 50, 1000, "--ceiling", way) for way in ("relay", "push")}
-    compare("50 subscribers", "notifications_per_s", many | ceilings)
+    compare("50 subscribers", ["notifications_per_s"], many | ceilings)
+
+
+def notices(folder, _):
+    def load(pid):
+        report = zephyr.peer("alice", "bench", "-n4000", "-k20", f"--server-pid={pid}")
+        assert report["delivered"] == 80_000 and report["sampled_wrong_verdict"] == 0, report
+        return report
+
+    def ours():
+        gateway = Gateway(folder, zephyr.server_adapter(), rules=realm.imported_rules())
+        with realm.served_by(gateway):
+            return load(gateway.process.pid)
+
+    def theirs():
+        return load(int(Path(os.environ["ZEPHYR_LAB"], "zephyrd.pid").read_text()))
+
+    figures = ["server_cpu_us_per_delivery", "delivered_per_s"]
+    compare("4,000 signed notices to 20 ports", figures, {"windrose": ours, "zephyrd": theirs})
 
 
 if __name__ == "__main__":
     with contextlib.ExitStack() as stack:
-        {"pubsub": pubsub}[sys.argv[1]](Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)
+        {"pubsub": pubsub, "zephyr": notices}[sys.argv[1]](
+            Path(stack.enter_context(tempfile.TemporaryDirectory())), stack
+        )

@@ -41,13 +41,18 @@ impl Log {
         }
     }
 
+    /// How far [`Self::follow`] has got.
+    pub(crate) fn end(&self) -> Cursor {
+        self.tail.read().end
+    }
+
     /// Announces each new event, whichever gateway stored it. Never returns while the store is open.
     pub(crate) async fn follow(&self, announce: impl Fn(&Entry)) {
         let everything: Arc<[Scope]> = [Scope::tree(Channel::root())].into();
         let mut head = self.store.head();
         let mut backoff = Backoff::reconnecting();
         loop {
-            let end = self.tail.read().end;
+            let end = self.end();
             if head.wait_for(|head| *head > end).await.is_err() {
                 return;
             }

@@ -13,6 +13,7 @@ use super::fault::Fault;
 use super::pubsub;
 use super::visit::Visit;
 use super::wire::stanza;
+use crate::stanza::has_type;
 use crate::xml::{Build, Element};
 
 const RECORDS: &str = "contact/";
@@ -109,6 +110,10 @@ impl Contacts {
 /// Presence that is sent to the bot.
 pub(super) async fn handle_presence(visit: &mut Visit, presence: &Element) -> Result<(), Fault> {
     visit.send(answers_to(presence, &visit.from));
+    // Anybody on any server can send us presence, under any number of names.
+    if !visit.desk.is_known() && !has_type(presence, "unavailable") && !has_type(presence, "unsubscribed") {
+        return Ok(());
+    }
     let (service, from, now) = (visit.service.clone(), visit.from.clone(), Instant::now());
     let record = format!("{RECORDS}{}", Digest::of(&[from.bare.as_str().as_bytes()]));
     match presence.attr("type") {

@@ -36,6 +36,9 @@ pub(super) async fn info(visit: &Visit, place: &Place, query: &Element) -> Answe
         (Place::Service, None) => service_info(),
         (Place::Service, Some(node)) => pubsub::node_info(visit, node).await?,
         (Place::Room { room, .. }, None) => room::info(visit, room)?,
+        (Place::Room { .. }, Some("x-roomuser-item")) => {
+            return Err(Kind::NOT_IMPLEMENTED.because("no nick is reserved"));
+        }
         (Place::Person(name), None) => Info::new(identity("client", "pc", Some(name.as_str())), &[ns::PING]),
         (_, Some(_)) => return Err(no_such_node()),
     };

@@ -2,6 +2,7 @@
 
 use hashlink::LruCache;
 use tokio_xmpp::parsers::ns;
+use windrose_core::store::Cursor;
 use windrose_core::{Channel, Content, Draft, Event, EventId, Parcel, Party, PrincipalName, Refusal, Tidings};
 
 use super::address::{Peer, jid_of_person};
@@ -23,11 +24,13 @@ pub(super) struct Chats {
     errors: LruCache<EventId, Element>,
     /// How many of each sender's last messages the bot has not understood.
     pub(super) misses: LruCache<Peer, u8>,
+    /// How far each has been sent what is unread, while the server is not yet known to have it.
+    pub(super) shown: LruCache<Peer, Cursor>,
 }
 
 impl Chats {
     pub(super) fn new() -> Self {
-        Self { errors: LruCache::new(REMEMBERED), misses: LruCache::new(REMEMBERED) }
+        Self { errors: LruCache::new(REMEMBERED), misses: LruCache::new(REMEMBERED), shown: LruCache::new(REMEMBERED) }
     }
 }
 

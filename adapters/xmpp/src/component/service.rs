@@ -75,6 +75,7 @@ impl Service {
 
     /// Nothing is replayed to a component, so we ask who is still there.
     pub(super) fn handle_attachment(&self, now: Instant) -> Vec<Element> {
+        self.chats.lock().shown.clear();
         [self.rooms.lock().roll_call(), self.contacts.lock().roll_call(&self.domain, now)].concat()
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use futures::FutureExt;
+use futures::future::BoxFuture;
 use tokio_xmpp::parsers::ns;
 use windrose_core::{Desk, Objection};
 
@@ -75,6 +76,20 @@ pub(super) fn job(service: Arc<Service>, from: Peer, stanza: Element) -> Chore {
     Job { person, pace, bytes, work: work.boxed() }
 }
 
+/// Work for somebody that they did not ask for just now. If it fails, they are told nothing.
+pub(super) fn errand<F>(service: &Arc<Service>, peer: &Peer, work: F) -> Chore
+where
+    F: for<'a> FnOnce(&'a mut Visit) -> BoxFuture<'a, Result<(), Fault>> + Send + 'static,
+{
+    let mut visit =
+        Visit { desk: service.desk(peer), service: Arc::clone(service), from: peer.clone(), reply: Reply::default() };
+    let work = async move {
+        drop(work(&mut visit).await);
+        visit.reply
+    };
+    Job { person: peer.bare.clone(), pace: Pace::Alone, bytes: JOB_BYTES, work: work.boxed() }
+}
+
 /// None for a stanza that must never be answered.
 pub(super) fn refusal(request: &Element, fault: Fault) -> Option<Element> {
     let is_answerable = match request.name() {
@@ -138,7 +153,7 @@ async fn answer(visit: &mut Visit, place: &Place, iq: &Element) -> Answer {
     };
     match (place, query.ns().as_str(), is_set) {
         (Place::Room { room, nick: Some(nick) }, ns::PING, false) => room::answer_self_ping(visit, room, nick),
-        (Place::Room { nick: Some(_), .. }, ..) => Err(Kind::UNAVAILABLE.because("occupants take no requests")),
+        (Place::Room { room, nick: Some(_) }, ..) => Err(room::refusal_by_occupant(visit, room)),
         (_, ns::PING, false) => Ok(None),
         (_, ns::DISCO_INFO, false) => disco::info(visit, place, query).await,
         (_, ns::DISCO_ITEMS, false) => disco::items(visit, place, query).await,

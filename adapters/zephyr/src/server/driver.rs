@@ -23,8 +23,6 @@ const TICK: Duration = Duration::from_millis(250);
 /// Of each kind of work. Further notices go unanswered, and so come again.
 const MAX_UNDERWAY: usize = 4096;
 const REMEMBERED: usize = 8192;
-/// A host manager sends all fragments unasked. Another sender may wait until fewer than this are unanswered.
-const ACKS_HELD_BACK: usize = 8;
 
 /// Who awaits the end of some work.
 #[derive(Default)]
@@ -43,6 +41,8 @@ pub(super) struct Driver {
     reassembly: Reassembly,
     /// What recent notices were told, once that is known. A repeat is told the same, and does nothing.
     answers: LruCache<Digest, Option<Word>>,
+    /// Senders that wait for each fragment's answer before the next, as no host manager does.
+    stepwise: LruCache<SocketAddr, ()>,
     posts: FuturesUnordered<Job>,
     /// Only the first runs.
     in_turn: VecDeque<Job>,
@@ -50,8 +50,16 @@ pub(super) struct Driver {
 
 impl Driver {
     pub(super) fn new(socket: Socket, service: Service) -> Self {
-        let (reassembly, answers) = (Reassembly::new(), LruCache::new(REMEMBERED));
-        Self { socket, service, reassembly, answers, posts: FuturesUnordered::new(), in_turn: VecDeque::new() }
+        let (reassembly, answers, stepwise) = (Reassembly::new(), LruCache::new(REMEMBERED), LruCache::new(REMEMBERED));
+        Self {
+            socket,
+            service,
+            reassembly,
+            answers,
+            stepwise,
+            posts: FuturesUnordered::new(),
+            in_turn: VecDeque::new(),
+        }
     }
 
     pub(super) async fn run(mut self, mut outbox: Outbox) {
@@ -107,7 +115,7 @@ impl Driver {
         if !matches!(notice.kind, Kind::Unsafe | Kind::Unacked | Kind::Acked | Kind::HostControl) {
             return;
         }
-        let acks = vec![Owed::for_datagram(&notice, from)];
+        let mut acks = vec![Owed::for_datagram(&notice, from)];
         if datagram.len() > MAX_DATAGRAM {
             self.service.port.count_invalid();
             return self.answer(acks, Word::Refused);
@@ -124,6 +132,10 @@ impl Driver {
             None if self.posts.len().max(self.in_turn.len()) >= MAX_UNDERWAY => return,
             None => {}
         }
+        // The answer to their last fragment still waits for the sync.
+        if notice.has_sequel() && self.is_stepwise(from, key, &notice) {
+            self.answer(std::mem::take(&mut acks), Word::Sent);
+        }
         let standing = self.service.standing_of(&notice, checksum, from.ip()).await;
         let arrival = Arrival { notice, verified: !matches!(standing, Standing::Unauthentic), acks };
         match self.reassembly.handle_fragment(Instant::now(), arrival) {
@@ -131,16 +143,20 @@ impl Driver {
                 let call = Call { notice, from, standing: if verified { standing } else { Standing::Unauthentic } };
                 self.start(Asker { key: Some(key), acks, port: Some((call.client_port(), datagram.len())) }, call);
             }
-            Progress::Waiting if from.port() != HOST_MANAGER_PORT => {
-                let released = self.reassembly.release_ack(key, ACKS_HELD_BACK);
-                self.answer(released, Word::Sent);
-            }
             Progress::Waiting | Progress::Repeat(_) => {}
             Progress::Impossible(fragment) => {
                 self.service.port.count_invalid();
                 self.answer(fragment.acks, Word::Refused);
             }
         }
+    }
+
+    /// One shows it by repeating a fragment that we hold.
+    fn is_stepwise(&mut self, sender: SocketAddr, key: Digest, fragment: &Notice) -> bool {
+        if sender.port() != HOST_MANAGER_PORT && self.reassembly.holds(key, fragment.uid) {
+            self.stepwise.insert(sender, ());
+        }
+        self.stepwise.contains_key(&sender)
     }
 
     fn start(&mut self, asker: Asker, call: Call) {

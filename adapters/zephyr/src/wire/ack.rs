@@ -27,10 +27,6 @@ impl Owed {
         Self { header: Notice { authenticator: Vec::new(), body: Vec::new(), ..notice.clone() }, to }
     }
 
-    pub(crate) fn is_for_first_fragment(&self) -> bool {
-        self.header.part.is_none_or(|part| part.offset == 0)
-    }
-
     pub(crate) fn by_client(self) -> Vec<u8> {
         Notice { kind: Kind::ClientAck, ..self.header }.encode()
     }

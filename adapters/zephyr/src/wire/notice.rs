@@ -174,7 +174,11 @@ impl Notice {
     }
 
     pub(crate) fn is_fragment(&self) -> bool {
-        self.part.is_some_and(|part| part.offset > 0 || part.total > self.body.len())
+        self.part.is_some_and(|part| part.offset > 0) || self.has_sequel()
+    }
+
+    pub(crate) fn has_sequel(&self) -> bool {
+        self.part.is_some_and(|part| part.offset.saturating_add(self.body.len()) < part.total)
     }
 
     /// The length of the header, before it is signed.

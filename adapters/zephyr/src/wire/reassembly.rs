@@ -76,7 +76,7 @@ impl Reassembly {
             return Progress::Repeat(fragment);
         }
         let most = if fragment.verified { MAX_HELD } else { MAX_HELD / 4 * 3 };
-        if self.held >= most || known.is_some_and(|set| set.uids.contains(&fragment.notice.uid)) {
+        if self.held >= most || self.holds(key, fragment.notice.uid) {
             return Progress::Waiting;
         }
         let mut partial = self.remove(&key).unwrap_or_else(|| Partial::new(&fragment.notice, total, now));
@@ -89,12 +89,8 @@ impl Reassembly {
         Progress::Waiting
     }
 
-    /// For a sender that sends no more until some of its fragments are acknowledged. The first
-    /// fragment's acknowledgement speaks for the whole, and stays.
-    pub(crate) fn release_ack(&mut self, key: Digest, keep: usize) -> Option<Owed> {
-        let acks = &mut self.partials.get_mut(&key)?.whole.acks;
-        let place = acks.iter().position(|ack| !ack.is_for_first_fragment()).filter(|_| acks.len() > keep)?;
-        Some(acks.remove(place))
+    pub(crate) fn holds(&self, key: Digest, fragment: Uid) -> bool {
+        self.partials.get(&key).is_some_and(|set| set.uids.contains(&fragment))
     }
 
     /// Notes that a notice has been dealt with, so that its late fragments start no new set.

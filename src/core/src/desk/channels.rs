@@ -1,6 +1,9 @@
 //! Making, configuring and deleting channels at run time.
 
 use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::{sleep, timeout};
 
 use super::listing::ChannelView;
 use super::notices::Verdict;
@@ -12,6 +15,8 @@ use crate::store::{Cursor, StoreError};
 use crate::{Action, Amendment, Channel, ChannelSettings, Ruling, Scope, Turn};
 
 const MAX_MADE: usize = 100_000;
+/// How long a deletion waits for what was published before it to go out.
+const DRAIN_WITHIN: Duration = Duration::from_secs(3);
 const MAX_SETTINGS_BYTES: usize = 16 * 1024;
 
 impl Desk {
@@ -58,6 +63,8 @@ impl Desk {
     /// `successor` tells subscribers where to go instead.
     pub async fn delete_channel(self, channel: Channel, successor: Option<String>) -> Answer<()> {
         check_length("successor", successor.as_deref())?;
+        self.made_by_caller(&channel)?;
+        drop(timeout(DRAIN_WITHIN, self.drain(&channel)).await);
         carry_out(self.turn_alone().await, async move {
             let announced = self.made_by_caller(&channel)?.items.announce_deletion;
             let mut ended: Vec<_> = self.core.state.read().subscriptions.under(&channel).cloned().collect();
@@ -72,6 +79,22 @@ impl Desk {
             Ok(self.core.tell_outlets(&ended, |_| Turn::Deleted { announced, successor: successor.clone() }).await?)
         })
         .await
+    }
+
+    /// Waits for the other subscribers' endpoints that are merely behind, and not held up.
+    async fn drain(&self, top: &Channel) {
+        let (head, party) = (self.core.head(), self.caller.party());
+        let mut behind: Vec<_> = {
+            let state = self.core.state.read();
+            let others = state.subscriptions.under(top).filter(|held| held.terms.holder != party);
+            others.filter_map(|held| state.destination_at(held.terms.endpoint.as_ref()?)).cloned().collect()
+        };
+        while !behind.is_empty() {
+            sleep(Duration::from_millis(10)).await;
+            if self.core.log.end() >= head {
+                behind.retain(|to| to.has_courier() && to.obstacle().is_none() && to.progress.lock().cursor < head);
+            }
+        }
     }
 
     fn plan_deletion(&self, channel: &Channel) -> Answer<(Deletion, Vec<Fact>, Vec<Fact>)> {

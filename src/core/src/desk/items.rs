@@ -56,8 +56,10 @@ impl Desk {
     pub async fn latest(&self, scope: &Scope, through: Option<Cursor>, limit: usize) -> Answer<Vec<Arc<Event>>> {
         self.require(Action::Subscribe(scope.depth), &scope.channel)?;
         let (mut found, mut through) = (Vec::new(), through.unwrap_or(Cursor::END));
-        for _ in 0..PAGES_BACK {
-            let wanted = if found.len() < limit { limit } else { break };
+        for wanted in [limit].into_iter().chain([super::PAGE; PAGES_BACK]) {
+            if found.len() >= limit {
+                break;
+            }
             let mut page = self.core.store.newest(scope.clone(), through, wanted).await?;
             let Some(oldest) = page.first() else { break };
             through = oldest.cursor.just_before();

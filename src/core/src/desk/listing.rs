@@ -11,6 +11,8 @@ use crate::{Action, Audience, Channel, ChannelSettings, Depth, Ruling, Scope};
 
 /// How far back to look for an event that the caller may read, where the newest is not one.
 const LOOK_BACK: usize = 32;
+/// The same, in pages, where one channel is asked for by name.
+const PAGES_BACK: usize = 20;
 
 #[derive(Debug, Serialize)]
 pub struct ChannelView {
@@ -68,8 +70,16 @@ impl Desk {
     }
 
     async fn holds_events(&self, top: &Channel) -> Answer<bool> {
-        let events = self.core.store.newest(Scope::tree(top.clone()), Cursor::END, LOOK_BACK).await?;
-        Ok(events.iter().any(|entry| self.core.state.read().reveals(&self.caller, entry)))
+        let mut through = Cursor::END;
+        for wanted in [LOOK_BACK].into_iter().chain([PAGE; PAGES_BACK]) {
+            let events = self.core.store.newest(Scope::tree(top.clone()), through, wanted).await?;
+            let Some(oldest) = events.first() else { break };
+            if events.iter().any(|entry| self.core.state.read().reveals(&self.caller, entry)) {
+                return Ok(true);
+            }
+            through = oldest.cursor.just_before();
+        }
+        Ok(false)
     }
 
     pub(super) fn view_of(&self, state: &State, channel: Channel) -> ChannelView {

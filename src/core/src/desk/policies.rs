@@ -30,7 +30,7 @@ impl Desk {
         let state = self.core.state.read();
         match self.access_to(&state, channel) {
             Ruling::Deny => Err(Objection::NotFound("channel")),
-            _ => Ok(state.rules.settings(channel).cloned().unwrap_or_default().policy()),
+            _ => Ok(state.rules.policy(channel)),
         }
     }
 

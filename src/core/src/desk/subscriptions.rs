@@ -316,7 +316,7 @@ impl State {
 
     pub(super) fn is_shut_out(&self, subscription: &Subscription) -> bool {
         match subscription.standing {
-            Standing::Pending => self.ruling_on(subscription) == Ruling::Deny,
+            Standing::Pending | Standing::Paused => self.ruling_on(subscription) == Ruling::Deny,
             standing => standing == Standing::Denied,
         }
     }

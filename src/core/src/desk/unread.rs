@@ -53,18 +53,28 @@ impl Desk {
     pub async fn take_news_while(self, endpoint: Address, states: BTreeSet<Availability>) -> Answer<()> {
         carry_out(self.turn_alone().await, async move {
             self.require_holder_of(&endpoint)?;
+            if !self.is_known() {
+                return Err(Objection::Denied("subscribe to something first".into()));
+            }
             let chosen = Endpoint { news_while: Some(states), ..self.core.endpoint_at(&endpoint) };
             Ok(self.core.record(vec![Fact::Endpoint(chosen)]).await?)
         })
         .await
     }
 
-    /// Up to `limit` events that were kept for an endpoint, and that it may still have.
-    pub async fn unread(&self, endpoint: &Address, limit: usize) -> Answer<Unread> {
+    /// Whether the caller is a principal or a subscriber, and so worth remembering things for.
+    pub fn is_known(&self) -> bool {
+        let subscribes = |party| self.core.state.read().subscriptions.count_held_by(&party) > 0;
+        self.caller.principal().is_some() || self.caller.party().is_some_and(subscribes)
+    }
+
+    /// Up to `limit` events after `shown` that were kept for an endpoint, and that it may still have.
+    pub async fn unread(&self, endpoint: &Address, shown: Cursor, limit: usize) -> Answer<Unread> {
         self.require_holder_of(endpoint)?;
-        let mut unread = Unread { events: Vec::new(), has_more: false, through: Cursor::START };
+        let mut unread = Unread { events: Vec::new(), has_more: false, through: shown };
         let Some(destination) = self.core.state.read().destination_at(endpoint).cloned() else { return Ok(unread) };
-        let spans: Spans = self.core.records.get(&Spans::key(&destination.target)).await?.unwrap_or_default();
+        let mut spans: Spans = self.core.records.get(&Spans::key(&destination.target)).await?.unwrap_or_default();
+        spans.mark_read(shown);
         let scopes = self.core.state.read().scopes_of(&destination);
         for (mut after, through) in spans.0 {
             while after < through {

@@ -112,6 +112,21 @@ impl Rules {
         self.file_settings(channel).or_else(|| self.made_settings(channel))
     }
 
+    /// As it takes effect. A channel that sets nothing shows who may read and publish above it.
+    pub(crate) fn policy(&self, channel: &Channel) -> Policy {
+        if let Some(own) = self.settings(channel).map(ChannelSettings::policy) {
+            return Policy { retain: own.retain.map(|_| self.retain(channel)), ..own };
+        }
+        let mut policy = ChannelSettings::default().policy();
+        let narrowing = self.above(channel).filter(|table| !table.is_in_file || table.secure.is_some());
+        for above in narrowing.map(|table| table.settings.policy()) {
+            policy.readers = if policy.readers == Readers::Open { above.readers } else { policy.readers };
+            policy.publishers =
+                if policy.publishers == Publishers::Open { above.publishers } else { policy.publishers };
+        }
+        policy
+    }
+
     pub(crate) fn item_rules(&self, channel: &Channel) -> ItemRules {
         self.settings(channel).map(|settings| settings.items.clone()).unwrap_or_default()
     }

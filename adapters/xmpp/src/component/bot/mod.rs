@@ -122,8 +122,10 @@ async fn subscribe(visit: &mut Visit, mut wish: Wish) -> Said {
 async fn unsubscribe(visit: &Visit, which: &str) -> Said {
     let (channel, is_all) = (command::channel(which).ok(), which.eq_ignore_ascii_case("all"));
     let is_meant = |held: &SubscriptionView| {
-        let is_named = channel.as_ref() == Some(&held.scope.channel) || is_all;
-        (is_named && held.audience == Audience::Broadcast) || has_id(held, which)
+        let is_named = channel.as_ref() == Some(&held.scope.channel);
+        // The one on the root brings them all their chat.
+        let is_personal_news = is_named && !held.scope.channel.is_root();
+        ((is_named || is_all) && held.audience == Audience::Broadcast) || is_personal_news || has_id(held, which)
     };
     let mut ended = Vec::new();
     for held in own(visit)?.into_iter().filter(is_meant) {
@@ -135,12 +137,21 @@ async fn unsubscribe(visit: &Visit, which: &str) -> Said {
 
 /// It counts as read once the server has it.
 async fn unread(visit: &mut Visit) -> Said {
-    let (desk, address) = (visit.desk.clone(), visit.from.address());
-    let unread = desk.unread(&address, UNREAD_AT_ONCE).await?;
+    let (desk, address, person) = (visit.desk.clone(), visit.from.address(), visit.from.without_resource());
+    let shown = visit.service.chats.lock().shown.get(&person).copied().unwrap_or_default();
+    let unread = desk.unread(&address, shown, UNREAD_AT_ONCE).await?;
+    visit.service.chats.lock().shown.insert(person.clone(), unread.through);
     let news: Vec<_> =
         unread.events.iter().flat_map(|event| people::chat(&visit.service, &visit.from, event)).collect();
     visit.send(news);
-    visit.once_taken(move |_| async move { desk.mark_read(&address, unread.through).await });
+    visit.once_taken(move |service| async move {
+        desk.mark_read(&address, unread.through).await?;
+        let shown = &mut service.chats.lock().shown;
+        if shown.peek(&person) == Some(&unread.through) {
+            shown.remove(&person);
+        }
+        Ok(())
+    });
     Ok(match (unread.events.is_empty(), unread.has_more) {
         (true, _) => "Nothing is unread.".into(),
         (false, true) => "There is more. Say again: unread".into(),

@@ -13,7 +13,7 @@ use super::{configuration, items, subscriptions};
 use crate::component::address::Peer;
 use crate::component::fault::Fault;
 use crate::component::service::{Dispatch, Service};
-use crate::component::visit::Visit;
+use crate::component::visit::{Visit, errand};
 use crate::component::wire::{Written, body, delay, stanza};
 use crate::stanza::{SHIM, trail_element};
 use crate::xml::{Build, Element, element, serialize};
@@ -104,6 +104,15 @@ fn tell_of_change(service: &Arc<Service>, to: &Peer, notice: &Event, channel: &C
             .holding_all(successor.iter().map(|uri| element("redirect", ns::PUBSUB_EVENT).with("uri", uri))),
     };
     let (peer, channel) = (to.clone(), channel.clone());
+    let welcome = (*turn == Turn::Active).then(|| {
+        let held = subscriptions::at(service, to, &channel).next();
+        errand(service, to, |visit| {
+            Box::pin(async move {
+                let Some(held) = held else { return Ok(()) };
+                send_last(visit, &visit.from.clone(), &held, SendLast::OnSubscribing).await
+            })
+        })
+    });
     // One that the rules shut out would otherwise come back to life with them.
     let remove = |service: Arc<Service>| async move {
         let is_ended = |held: &SubscriptionView| held.is_shut_out && held.state == Standing::Pending;
@@ -112,7 +121,7 @@ fn tell_of_change(service: &Arc<Service>, to: &Peer, notice: &Event, channel: &C
         }
         Ok(())
     };
-    let chore = (*turn == Turn::Ended).then(|| service.chore(to, remove));
+    let chore = (*turn == Turn::Ended).then(|| service.chore(to, remove)).or(welcome);
     Dispatch::with_chore([message(service, to, notice.id, &ItemRules::default()).holding(wrap(news))], chore)
 }
 

@@ -12,7 +12,7 @@ use crate::component::visit::{Answer, Visit};
 use crate::xml::Build;
 
 pub(super) fn is_in(held: &SubscriptionView) -> bool {
-    matches!(held.state, Standing::Active | Standing::Paused)
+    matches!(held.state, Standing::Active | Standing::Paused) && !held.is_shut_out
 }
 
 /// The XEP leaves out those that are pending.
@@ -41,9 +41,14 @@ async fn set(visit: &Visit, channel: &Channel, jid: &str, state: &str) -> Result
     let peer = Peer::parse(jid).ok_or_else(|| Kind::MALFORMED_JID.because("that is not a JID"))?;
     let (held, desk) = (held_by(visit, channel, &peer)?, || visit.desk.clone());
     let is_secure = visit.desk.policy(channel)?.readers == Readers::Approved;
+    // One who is here by another protocol has no JID of their own to notify.
+    let needs_one = peer.bare.domain().as_str() != visit.service.domain
+        && held.iter().all(|held| held.endpoint != Some(endpoint_of(&peer)));
     match (state, held.iter().find(|held| !is_in(held))) {
         ("subscribed", Some(applied)) => drop(desk().approve(applied.id).await?),
-        ("subscribed", None) if held.is_empty() => drop(desk().enrol(channel.clone(), endpoint_of(&peer)).await?),
+        ("subscribed", None) if needs_one || held.is_empty() => {
+            drop(desk().enrol(channel.clone(), endpoint_of(&peer)).await?)
+        }
         ("subscribed", None) => {}
         // Their grant goes too, or they could simply subscribe again.
         ("none", _) if is_secure => {

@@ -44,7 +44,7 @@ pub(super) async fn subscribe(visit: &mut Visit, request: Request<'_>) -> Answer
     }
     let answer =
         request.part("pubsub").holding(entry(request, &peer.to_string(), &held).with_any("node", request.node()));
-    Ok(Some(answer.holding_all(filled.map(|_| request.part("options").holding(options.show("result"))))))
+    Ok(Some(answer.holding_all(filled.map(|_| request.part("options").holding(Options::of(&held).show("result"))))))
 }
 
 pub(super) async fn unsubscribe(visit: &Visit, request: Request<'_>) -> Answer {

@@ -36,9 +36,10 @@ pub(in crate::component) fn dispatch(
         (_, false) => Dispatch::with_chore([], Some(tidy(service, room, to))),
         (None, true) if event.is_broadcast() && event.amendment().is_none() => {
             let mut stanzas = Vec::new();
-            if kept_of(event).is_none() {
+            let kept = kept_of(event);
+            if kept.is_none() || event.channel != room.channel {
                 let mut rooms = service.rooms.lock();
-                let nick = nick_for(&rooms, room, &event.sender, None);
+                let nick = nick_for(&rooms, room, &event.sender, kept.and(event.sender.name.as_deref()));
                 stanzas = rooms.introduce_voice(room, to, &nick, event.sender.party());
             }
             Dispatch::of(stanzas.into_iter().chain(lines(service, room, to, event)))

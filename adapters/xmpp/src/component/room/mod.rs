@@ -54,6 +54,11 @@ pub(super) fn answer_self_ping(visit: &Visit, room: &RoomName, nick: &str) -> An
     }
 }
 
+pub(super) fn refusal_by_occupant(visit: &Visit, room: &RoomName) -> Fault {
+    let is_seated = visit.service.rooms.lock().nick_of(room, &visit.from).is_some();
+    if is_seated { Kind::UNAVAILABLE } else { Kind::BAD_REQUEST }.because("occupants take no requests")
+}
+
 pub(super) fn is_addressee(stanza: &Element) -> bool {
     matches!(stanza.attr("to").and_then(Peer::parse).and_then(Place::at), Some(Place::Room { .. }))
 }

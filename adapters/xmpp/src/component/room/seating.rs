@@ -99,7 +99,7 @@ impl Rooms {
         let (Some(room), wanted) = (self.rooms.get(name), fold(nick)) else { return Ok(()) };
         let is_taken = room.seats.iter().any(|(other, seat)| {
             (other.bare != peer.bare && fold(&seat.nick) == wanted)
-                || seat.voices.peek(nick).is_some_and(|voice| voice != party)
+                || seat.voices.iter().any(|(shown, voice)| voice != party && fold(shown) == wanted)
         });
         if is_taken && self.nick_of(name, peer) != Some(nick) {
             Err(Kind::CONFLICT.because("somebody here has that nick; choose another"))

@@ -3,7 +3,7 @@
 use tokio_xmpp::parsers::ns;
 use windrose_core::{Accepted, Action, Claim, Content, Draft, Durability, Event, Payload, Refusal};
 
-use super::not_an_occupant;
+use super::{endpoint_of, not_an_occupant};
 use crate::component::address::{Peer, RoomName};
 use crate::component::fault::{Fault, Kind};
 use crate::component::people::content_in;
@@ -70,10 +70,13 @@ pub(in crate::component) async fn handle_message(
     let draft = Draft { content: Content { text: text.into(), payload, ..content.clone() }, trail, ..Draft::default() };
     let (port, once) = (&visit.service.port, once.as_ref().map(String::as_bytes));
     let author = port.office().identify(Claim { name: Some(nick), ..visit.from.claim() });
-    match port.publish(&author, &room.channel.join(&path)?, vec![draft], once, Durability::Synced).await {
-        Ok(Accepted::Stored(_) | Accepted::Queued(_)) => {}
-        // The others have seen it, but its sender waits for the reflection.
-        Ok(Accepted::Repeated(_)) | Err(Refusal::Echo | Refusal::Loop) => {
+    let (channel, seat) = (room.channel.join(&path)?, endpoint_of(room, &visit.from));
+    let rises_to_seat =
+        || port.listeners(&author, &channel, Draft::default()).is_ok_and(|it| it.endpoints.contains(&seat));
+    match port.publish(&author, &channel, vec![draft], once, Durability::Synced).await {
+        Ok(Accepted::Stored(_)) if path.is_root() || rises_to_seat() => {}
+        // It will not be delivered to its sender, who waits for the reflection.
+        Ok(_) | Err(Refusal::Echo | Refusal::Loop) => {
             visit.send([reflection(&visit.from).holding(body(&content.text))])
         }
         Err(refusal) => return Err(refusal.into()),
