@@ -30,7 +30,7 @@ def alike(serving):
 def test_class_instance_and_recipient_decide_who_gets_a_notice(alike, listen):
     triples = ["message,personal,%me%", "message,*,%me%", "foobar,personal,%me%", "message,foobar,%me%"]
     triples += ["message,personal,*", "filsrv,paris.mit.edu,*", "filsrv,*,*", "filsrv,paris.mit.edu,%me%"]
-    triples += ["filsrv,*,%me%", "filsrv,*.mit.edu,*", f"message,personal,{principal('alice')}"]
+    triples += ["filsrv,*,%me%", "filsrv,*.mit.edu,*"]
     notices = [
         ("MESSAGE", "PERSONAL", to) for to in (principal("bob"), principal("BOB"), "bob", principal("alice"), "")
     ]
@@ -40,12 +40,13 @@ def test_class_instance_and_recipient_decide_who_gets_a_notice(alike, listen):
     def scenario():
         ports = {triple: listen(triple, defaults=False) for triple in triples}
         ports["several"] = listen(*triples, defaults=False)
+        assert ports["several"].control("SUBSCRIBE_NODEFS", f"message\0*\0{principal('alice')}\0") == SENT
         words = [verdict("alice", *names, str(n).encode(), "-r", to) for n, (*names, to) in enumerate(notices)]
         return words, {name: [(it["fields"], it["recipient"]) for it in port.drain()] for name, port in ports.items()}
 
     words, got = alike(scenario)
     assert words == [SENT, SENT, SENT, LOST, SENT, SENT, SENT, LOST, SENT, SENT, LOST]
-    assert [len(got[name]) for name in [*triples, "several"]] == [3, 3, 0, 0, 1, 2, 3, 1, 1, 0, 0, 8]
+    assert [len(got[name]) for name in [*triples, "several"]] == [3, 3, 0, 0, 1, 2, 3, 1, 1, 0, 8]
 
 
 def test_odd_instances_match_alike(alike, listen):

@@ -48,7 +48,7 @@ def test_personals_cross_both_ways_and_reach_nobody_else(serving, clients, liste
         client.chat().ask("subscribe message")
     assert run("bob", "zwrite", "carol", "-i", "anything", "-m", "there?")[0] == 0
     assert run("bob", "zwrite", "carol", "-m", "hello") == (0, "Message queued for carol... sent\n")
-    assert carol.chat("bob").wait_for(2) == ["[message/anything] there?", "hello"]
+    assert carol.chat("bob").wait_for(2) == ["[MESSAGE/anything] there?", "hello"]
     carol.message(carol.chat("bob").jid, "hi")
     carol.sync()
     [answer] = port.drain()
@@ -192,8 +192,8 @@ def test_another_gateway_joins_the_realm_as_a_client(name, serving, gateway, lis
     long = "x" * 100_000
     client.publish(name, long)
     assert running.channel(name).wait_for(1) == [long]
-    running.publish(name, "back")
-    assert client.channel(name).until("back") == [long]
+    running.publish(name, long + " back")
+    assert client.channel(name).until("x back") == [long]
 
 
 def test_a_subs_file_becomes_subscriptions_elsewhere(serving, people, tmp_path):

@@ -10,7 +10,7 @@ pub struct Address(Arc<str>);
 
 impl Address {
     pub fn new(scheme: &str, name: &str) -> Self {
-        Self(format!("{scheme}:{name}").into())
+        Self([scheme, ":", name].concat().into())
     }
 
     pub fn scheme(&self) -> &str {

@@ -130,12 +130,16 @@ impl Channel {
 
     /// The keys of this channel and of each ancestor, nearest first and the root last.
     pub fn lineage(&self) -> impl Iterator<Item = &str> {
-        let ends = self.folded.rmatch_indices(END).map(|(at, _)| at + 1);
-        ends.chain([0]).map(|end| &self.folded[..end])
+        self.ends().rev().chain([0]).map(|end| &self.folded[..end])
     }
 
     pub fn depth(&self) -> usize {
-        self.segments().count()
+        self.ends().count()
+    }
+
+    /// Where each folded segment's key ends. Names are too short for a search to beat this walk.
+    fn ends(&self) -> impl DoubleEndedIterator<Item = usize> {
+        self.folded.bytes().enumerate().filter(|(_, byte)| char::from(*byte) == END).map(|(at, _)| at + 1)
     }
 
     pub(crate) fn common_ancestor(&self, other: &Self) -> Self {

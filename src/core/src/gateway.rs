@@ -29,7 +29,7 @@ use crate::{
 };
 
 /// Windows waiting for an adapter to take them. Further couriers wait their turn.
-const OUTBOX_WINDOWS: usize = 16;
+const OUTBOX_WINDOWS: usize = 64;
 /// For couriers to finish their windows, and again for adapters to take their leave.
 const STOP_WITHIN: Duration = Duration::from_secs(3);
 

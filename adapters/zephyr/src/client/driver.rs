@@ -136,13 +136,18 @@ impl Driver {
     }
 
     fn assemble(&mut self, fragment: Arrival) {
+        let key = Reassembly::key(&fragment.notice);
+        let is_repeat = self.reassembly.holds(key, fragment.notice.uid);
         match self.reassembly.handle_fragment(Instant::now(), fragment) {
             Progress::Whole(listing) if listing.notice.class == CONTROL_CLASS => {
                 self.uplink.handle_listing(Instant::now(), &listing.notice);
-                self.settle(Settled { key: Reassembly::key(&listing.notice), acks: listing.acks });
+                self.settle(Settled { key, acks: listing.acks });
             }
             Progress::Whole(arrival) => self.inbox.take(arrival, &self.classes),
-            Progress::Waiting => {}
+            Progress::Waiting => {
+                let released = self.reassembly.release_acks(key, is_repeat);
+                self.acknowledge(released);
+            }
             Progress::Repeat(fragment) => self.acknowledge(fragment.acks),
             Progress::Impossible(fragment) => {
                 self.port.count_invalid();

@@ -19,7 +19,8 @@ pub(super) fn split(name: &str) -> (&str, Option<SocketAddr>) {
 }
 
 pub(super) fn person_in(name: &str) -> &str {
-    split(name).0
+    // No name holds a `?`.
+    name.split_once('?').map_or(name, |(owner, _)| owner)
 }
 
 pub(super) fn spell(written: &str) -> Result<String, String> {

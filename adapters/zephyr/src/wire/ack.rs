@@ -20,11 +20,16 @@ pub(crate) enum Word {
 pub(crate) struct Owed {
     header: Notice,
     pub(crate) to: SocketAddr,
+    pub(super) has_sequel: bool,
 }
 
 impl Owed {
     pub(crate) fn for_datagram(notice: &Notice, to: SocketAddr) -> Self {
-        Self { header: Notice { authenticator: Vec::new(), body: Vec::new(), ..notice.clone() }, to }
+        Self {
+            header: Notice { authenticator: Vec::new(), body: Vec::new(), ..notice.clone() },
+            to,
+            has_sequel: notice.has_sequel(),
+        }
     }
 
     pub(crate) fn by_client(self) -> Vec<u8> {

@@ -42,6 +42,7 @@ struct Partial {
     total: usize,
     beyond_hole: BTreeMap<usize, Notice>,
     uids: HashSet<Uid>,
+    is_awaited: bool,
     deadline: Instant,
 }
 
@@ -93,6 +94,14 @@ impl Reassembly {
         self.partials.get(&key).is_some_and(|set| set.uids.contains(&fragment))
     }
 
+    /// A sender that repeats a fragment may be waiting to send the rest. From then on, only the
+    /// acknowledgement of the set's last fragment is held.
+    pub(crate) fn release_acks(&mut self, key: Digest, is_repeat: bool) -> Vec<Owed> {
+        let Some(set) = self.partials.get_mut(&key) else { return Vec::new() };
+        set.is_awaited |= is_repeat;
+        set.whole.acks.extract_if(.., |ack| set.is_awaited && ack.has_sequel).collect()
+    }
+
     /// Notes that a notice has been dealt with, so that its late fragments start no new set.
     pub(crate) fn settle(&mut self, key: Digest) {
         self.remove(&key);
@@ -119,7 +128,7 @@ impl Partial {
     fn new(first_seen: &Notice, total: usize, now: Instant) -> Self {
         let notice = Notice { body: Vec::new(), ..first_seen.clone() };
         let whole = Arrival { notice, verified: true, acks: Vec::new() };
-        Self { whole, total, beyond_hole: BTreeMap::new(), uids: HashSet::new(), deadline: now }
+        Self { whole, total, beyond_hole: BTreeMap::new(), uids: HashSet::new(), is_awaited: false, deadline: now }
     }
 
     fn add(&mut self, fragment: Arrival, offset: usize, now: Instant) {

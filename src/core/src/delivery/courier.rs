@@ -10,6 +10,7 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::destination::Setback;
+use super::matching::Due;
 use super::{DeadLetters, Destination, Fate, Outcome, Parcel, Spans, Target, Window};
 use crate::gateway::Core;
 use crate::loops::{Breaker, Suspicion};
@@ -109,9 +110,9 @@ impl Courier {
         let Some(mut due) = self.select(&page, revision) else { return Ok(Next::Read) };
         self.drop_expired(&mut due).await?;
         self.advance(&page);
-        self.destination.progress.lock().waiting_since = due.first().map(|entry| entry.event.time);
+        self.destination.progress.lock().waiting_since = due.first().map(|due| due.entry.event.time);
 
-        let Some(first) = due.first() else {
+        let Some(Due { entry: first, .. }) = due.first() else {
             return Ok(if page.entries.is_empty() { Next::AwaitEvents } else { Next::Read });
         };
         if !self.health.borrow_and_update().can_send() {
@@ -140,21 +141,25 @@ impl Courier {
 
     /// The events of `page` that are still to go, by the rules of this moment. The others are
     /// settled. There is no answer if a subscription that came meanwhile may be missing from the page.
-    fn select(&mut self, page: &Page, revision: u64) -> Option<Vec<Entry>> {
+    fn select(&mut self, page: &Page, revision: u64) -> Option<Vec<Due>> {
         let state = self.core.state.read();
         if self.destination.progress.lock().revision != revision {
             return None;
         }
-        let open = page.entries.iter().filter(|entry| !self.settled.contains(&entry.cursor));
-        let (due, unwanted): (Vec<_>, Vec<_>) =
-            open.cloned().partition(|entry| state.is_wanted(&self.destination, entry));
-        self.settled.extend(unwanted.iter().map(|entry| entry.cursor));
+        let mut due = Vec::new();
+        for entry in &page.entries {
+            match (!self.settled.contains(&entry.cursor)).then(|| state.due_at(&self.destination, entry)).flatten() {
+                Some(wanted) => due.push(wanted),
+                None => drop(self.settled.insert(entry.cursor)),
+            }
+        }
         Some(due)
     }
 
-    async fn drop_expired(&mut self, due: &mut Vec<Entry>) -> Result<(), StoreError> {
+    async fn drop_expired(&mut self, due: &mut Vec<Due>) -> Result<(), StoreError> {
         let (now, letters) = (Timestamp::now(), DeadLetters(&self.core.records));
-        let expired: Vec<Entry> = due.extract_if(.., |entry| entry.event.has_expired(now)).collect();
+        let expired: Vec<Entry> =
+            due.extract_if(.., |due| due.entry.event.has_expired(now)).map(|due| due.entry).collect();
         let note = |entry| letters.add(&self.destination, entry, Fate::Expired, "its `ttl` ended first".into());
         try_join_all(expired.iter().map(note)).await?;
         self.destination.adapter.meters.deliveries.expired.increment(expired.len() as u64);
@@ -165,12 +170,12 @@ impl Courier {
     /// Sends a dead letter again, if the rules still let it go there.
     async fn replay(&mut self, event: EventId) -> Result<Next, StoreError> {
         if let Some(entry) = self.core.store.find(Lookup::Id(event)).await? {
-            let is_wanted = self.core.state.read().is_wanted(&self.destination, &entry);
-            if !is_wanted || entry.event.has_expired(Timestamp::now()) {
+            let due = self.core.state.read().due_at(&self.destination, &entry);
+            if due.is_none() || entry.event.has_expired(Timestamp::now()) {
                 self.bury(&entry, "it has expired, or may no longer go there".into()).await?;
             } else if !self.health.borrow_and_update().can_send() {
                 return Ok(Next::AwaitLink);
-            } else if let Next::BackOff = self.send(std::slice::from_ref(&entry)).await? {
+            } else if let Next::BackOff = self.send(due.as_slice()).await? {
                 return Ok(Next::BackOff);
             }
             DeadLetters(&self.core.records).end_replay(&self.destination.target, entry.cursor).await?;
@@ -197,12 +202,12 @@ impl Courier {
         self.destination.progress.lock().cursor = self.cursor;
     }
 
-    async fn send(&mut self, due: &[Entry]) -> Result<Next, StoreError> {
+    async fn send(&mut self, due: &[Due]) -> Result<Next, StoreError> {
         let Destination { target, leg, adapter, .. } = &*Arc::clone(&self.destination);
         let now = Timestamp::now();
         let (mut parcels, mut reports) = (Vec::new(), Vec::new());
         self.unread.clear();
-        for entry in due.iter().take(self.width) {
+        for Due { entry, interest } in due.iter().take(self.width) {
             if !parcels.is_empty() && self.breaker.judge(&entry.event) != Suspicion::None {
                 break;
             }
@@ -212,7 +217,7 @@ impl Courier {
                 path = path.below(&leg.base).unwrap_or_default();
             }
             let (mut parcel, report) = Parcel::new(Arc::clone(&entry.event), path);
-            parcel.interest = self.core.state.read().interest_in(entry, target);
+            parcel.interest.clone_from(interest);
             parcels.push(parcel);
             reports.push((entry, report));
         }

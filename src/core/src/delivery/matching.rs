@@ -21,6 +21,12 @@ pub(crate) enum Miss {
     Inactive(Standing),
 }
 
+/// An event that is to go to a destination.
+pub(super) struct Due {
+    pub(super) entry: Entry,
+    pub(super) interest: Option<Interest>,
+}
+
 impl State {
     /// The parts of the log that may hold something for a destination.
     pub(crate) fn scopes_of(&self, destination: &Destination) -> Arc<[Scope]> {
@@ -32,21 +38,24 @@ impl State {
         active.map(|subscription| subscription.terms.scope.clone()).chain([notices]).collect()
     }
 
-    /// An endpoint gets an event once, however many of its subscriptions match.
     pub(crate) fn is_wanted(&self, destination: &Destination, entry: &Entry) -> bool {
-        if entry.event.amendment().is_some() && !destination.adapter.amends {
-            return false;
-        }
-        let Target::Endpoint(address) = &destination.target else {
-            return destination.leg.as_ref().is_some_and(|leg| self.fits_leg(leg, entry).is_ok());
-        };
-        let mut asking = self.subscriptions.delivered_to(address).filter(|held| held.is_for(&entry.event));
-        self.is_notice_for(address, &entry.event) || asking.any(|held| self.fits_subscription(held, entry).is_ok())
+        self.due_at(destination, entry).is_some()
     }
 
-    pub(crate) fn interest_in(&self, entry: &Entry, target: &Target) -> Option<Interest> {
-        let Target::Endpoint(address) = target else { return None };
-        let asking = self.subscriptions.delivered_to(address).filter(|held| held.is_for(&entry.event));
+    /// An endpoint gets an event once, however many of its subscriptions match.
+    pub(super) fn due_at(&self, destination: &Destination, entry: &Entry) -> Option<Due> {
+        if entry.event.amendment().is_some() && !destination.adapter.amends {
+            return None;
+        }
+        let (is_due, interest) = match &destination.target {
+            Target::Leg(_) => (destination.leg.as_ref().is_some_and(|leg| self.fits_leg(leg, entry).is_ok()), None),
+            Target::Endpoint(address) => (self.is_notice_for(address, &entry.event), self.interest_in(entry, address)),
+        };
+        (is_due || interest.is_some()).then(|| Due { entry: entry.clone(), interest })
+    }
+
+    fn interest_in(&self, entry: &Entry, endpoint: &Address) -> Option<Interest> {
+        let asking = self.subscriptions.delivered_to(endpoint).filter(|held| held.is_for(&entry.event));
         let fitting = asking.filter(|held| self.fits_subscription(held, entry).is_ok());
         let nearest = fitting.max_by_key(|held| held.terms.scope.channel.depth())?;
         Some(Interest { channel: nearest.terms.scope.channel.clone(), manner: nearest.manner.clone() })
@@ -101,9 +110,9 @@ impl State {
             return Err(Miss::Inactive(Standing::Pending));
         }
         require(entry.cursor > *since, "the subscription became active after it")?;
-        require(!subscription.has_ended(Timestamp::now()), "the lease has ended")?;
+        require(subscription.ends.is_none() || !subscription.has_ended(Timestamp::now()), "the lease has ended")?;
         if entry.event.handling.notice_to.is_none() {
-            self.rules.lets_through(&caller, &terms.scope, entry).map_err(Miss::Withheld)?;
+            self.rules.admits_reader(&caller, terms.scope.depth, entry).map_err(Miss::Withheld)?;
         }
         let below = entry.event.channel.depth().saturating_sub(terms.scope.channel.depth());
         require(subscription.manner.levels.is_none_or(|levels| below <= levels), "it lies deeper than was asked for")?;

@@ -247,7 +247,7 @@ impl Directory {
         let profile = self.profiles.get(name).unwrap_or(&unlisted);
         let joined = (self.schemes.iter())
             .filter_map(|scheme| Some((scheme.name, scheme.home.as_ref()?)))
-            .map(|(scheme, home)| Address::new(scheme, &format!("{name}@{home}")))
+            .map(|(scheme, home)| Address::new(scheme, &[name.as_str(), "@", home].concat()))
             .filter(|address| !self.holders.contains_key(address));
         let proved = self.proved_by(name).iter().filter(|address| {
             !profile.addresses.contains(address) && self.principal_at(address).as_ref() == Some(name)

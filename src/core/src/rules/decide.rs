@@ -25,9 +25,14 @@ impl Rules {
 
     /// Whether an event reaches one who reads or subscribes to `scope`, which must cover it.
     pub(crate) fn lets_through(&self, caller: &Caller, scope: &Scope, entry: &Entry) -> Result<(), Withheld> {
-        let channel = &entry.event.channel;
         self.rises(entry, &scope.channel)?;
-        self.may_read(caller, scope.depth, channel).map_err(Withheld::Refused)?;
+        self.admits_reader(caller, scope.depth, entry)
+    }
+
+    /// The same, for an event that is known to rise that far.
+    pub(crate) fn admits_reader(&self, caller: &Caller, depth: Depth, entry: &Entry) -> Result<(), Withheld> {
+        let channel = &entry.event.channel;
+        self.may_read(caller, depth, channel).map_err(Withheld::Refused)?;
         if self.opens(caller, channel, &entry.event.handling.sealed_at) { Ok(()) } else { Err(Withheld::Sealed) }
     }
 
