@@ -19,6 +19,8 @@ use crate::xml::{Build, Element, descendants, serialize};
 /// What an element or a job takes in memory, about.
 const ELEMENT_BYTES: usize = 200;
 const JOB_BYTES: usize = 2048;
+/// How many times its weight an element can take when it is written.
+const MAX_GROWTH: usize = 16;
 /// For the parts of an answer that surround its list or payload.
 const ENVELOPE_BYTES: usize = 4096;
 
@@ -63,7 +65,7 @@ pub(super) fn job(service: Arc<Service>, from: Peer, stanza: Element) -> Chore {
         _ => false,
     };
     let pace = if is_publishing && !service.desk(&from).is_newcomer() { Pace::Abreast } else { Pace::Alone };
-    let (person, bytes) = (from.bare.clone(), JOB_BYTES + descendants(&stanza).map(weight).sum::<usize>());
+    let (person, bytes) = (from.bare.clone(), JOB_BYTES + weight_of(&stanza));
     let work = async move {
         let mut visit = Visit { desk: service.desk(&from), service, from, reply: Reply::default() };
         let first = match handle(&mut visit, place, &stanza).await {
@@ -104,8 +106,10 @@ fn result(request: &Element, payload: Option<Element>, most: usize) -> Option<El
     if request.name() != "iq" || has_type(request, "result") || has_type(request, "error") {
         return None;
     }
-    let size = request.attr("id").map_or(0, str::len) + payload.as_ref().map_or(0, |payload| serialize(payload).len());
-    match size <= most + ENVELOPE_BYTES / 2 {
+    let left = (most + ENVELOPE_BYTES / 2).checked_sub(request.attr("id").map_or(0, str::len));
+    // Most answers are too small to be worth writing twice.
+    let fits = |payload: &Element, left| weight_of(payload) * MAX_GROWTH <= left || serialize(payload).len() <= left;
+    match left.is_some_and(|left| payload.as_ref().is_none_or(|payload| fits(payload, left))) {
         true => reply_to(request).map(|reply| reply.with("type", "result").holding_all(payload)),
         false => refusal(request, Kind::TOO_LARGE.because("the answer would not fit in a stanza; ask for less")),
     }
@@ -164,6 +168,11 @@ async fn answer(visit: &mut Visit, place: &Place, iq: &Element) -> Answer {
     }
 }
 
-fn weight(element: &Element) -> usize {
-    ELEMENT_BYTES + element.texts().chain(element.attrs().values().map(String::as_str)).map(str::len).sum::<usize>()
+fn weight_of(root: &Element) -> usize {
+    let weight = |element: &Element| {
+        let attributes =
+            element.attrs().iter().flat_map(|((namespace, name), value)| [namespace.len(), name.len(), value.len()]);
+        ELEMENT_BYTES + element.name().len() + element.texts().map(str::len).chain(attributes).sum::<usize>()
+    };
+    descendants(root).map(weight).sum()
 }

@@ -3,7 +3,7 @@
 use rxml::{Namespace, NcName};
 use windrose_core::text::{one_line, printable};
 
-use super::Element;
+use super::{Element, USUAL_BYTES};
 
 pub(crate) fn element(name: &str, namespace: &str) -> Element {
     Element::bare(name, namespace)
@@ -49,7 +49,7 @@ impl Build for Element {
 
 /// Empty for an element that XML cannot hold, which none is that was built or parsed here.
 pub(crate) fn serialize(element: &Element) -> Vec<u8> {
-    let mut bytes = Vec::new();
+    let mut bytes = Vec::with_capacity(USUAL_BYTES);
     element.write_to(&mut bytes).map(|()| bytes).unwrap_or_default()
 }
 
