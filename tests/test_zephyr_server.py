@@ -209,10 +209,10 @@ def test_a_subs_file_becomes_subscriptions_elsewhere(serving, people, tmp_path):
 
 def test_an_import_reports_what_it_cannot_say_and_lets_in_nobody_more(tmp_path):
     files = {"class-registry": "a:\r\nB\r\n", "xmt-a": "*@R\n!m[ae]l@R", "sub-B": "bob\n@10.0.0.1", "iws-c": "*@*"}
-    for name, text in (files | {"opstaff": "\ufeffalice@R"}).items():
+    for name, text in (files | {"opstaff": "\ufeffalice@R\n@10.0.0.0/8"}).items():
         (tmp_path / f"{name}.acl").write_text(text)
     result = subprocess.run([BINARY, "import-zephyr", tmp_path], capture_output=True, text=True, check=True)
     places = [os.path.basename(line.split(": ")[0]) for line in result.stderr.splitlines()]
-    assert places == ["xmt-a.acl:2", "sub-B.acl:1", "iws-c.acl:1"]
+    assert places == ["xmt-a.acl:2", "sub-B.acl:1", "opstaff.acl:2", "iws-c.acl:1"]
     for table in ['"a"]\npublish = []', '"B"]\nsubscribe = ["net:10.0.0.1/32"]', '_ctl"]\nowners = ["zephyr:alice@R"]']:
         assert table in result.stdout

@@ -54,7 +54,7 @@ pub(crate) fn inbound(
         content: Content { payload: (!is_all_in_text).then(original), text, ..Content::default() },
         sent: notice.uid.time(),
         // With the proof in it, a forgery that gets here first cannot pass for the real one.
-        native_id: Some(Digest::of(&[&notice.uid.0, &notice.sender, &[verified.into()]])),
+        native_id: Some(Digest::of(&[&notice.uid.0, &notice.sender, &notice.recipient, &[verified.into()]])),
         trail: notice.extra.iter().find_map(|field| str::from_utf8(field).ok()?.strip_prefix(TRAIL)?.parse().ok()),
     })
 }

@@ -19,7 +19,7 @@ const LISTS: [(&str, &str); 4] =
 const ROOT: &str = r#"
 # Classes that are not registered are free, as on zephyrd. This replaces any [channel."/"] table that
 # you have: remove that one. It holds for HTTP and mail too, so anybody who can reach those may publish.
-# To let names such as alice/root or those of other realms subscribe, add "zephyr:*" to `subscribe`.
+# To let names such as alice/root, Alice or those of other realms subscribe, add "zephyr:*" to `subscribe`.
 [channel."/"]
 publish = ["anyone"]
 subscribe = ["authenticated"]
@@ -64,7 +64,11 @@ impl Imported<String> {
             let _ = writeln!(self.result, "\n[channel.{}]", Value::from(channel.to_string()));
         }
         for (key, file) in lists {
-            let Imported { result, remarks } = acl::list_of(&read_lines(file)?);
+            let mut lines = read_lines(file)?;
+            let is_address = |line: &mut Line| line.bytes.iter().find(|byte| !b"! \t".contains(byte)) == Some(&b'@');
+            let idle = lines.extract_if(.., |line| *key == "owners" && is_address(line));
+            self.remarks.extend(idle.map(|line| line.remark("left out, since zephyrd knows its staff by name alone")));
+            let Imported { result, remarks } = acl::list_of(&lines);
             self.remarks.extend(remarks);
             if *key == "publish_anywhere" && lists.iter().all(|(key, _)| *key != "publish") {
                 let why = "zephyrd lets an unsigned notice pass this by claiming its instance as its sender; these rules do not";

@@ -40,6 +40,12 @@ fn wish_on(line: &Line) -> Result<Wish, String> {
         _ if is_macro(class) || is_macro(instance) => {
             return Err("only zctl knows what its %name% stands for; write that out".into());
         }
+        other
+            if [class, instance].iter().any(|it| it.trim_ascii() != *it)
+                || other.iter().any(|it| b" \t#".contains(it)) =>
+        {
+            return Err("zctl would take its blanks or its comment as part of a name; remove them".into());
+        }
         b"" | b"*" => Audience::Broadcast,
         other if other.starts_with(b"@") || other.starts_with(b"*@") => {
             return Err("it names a realm; if that is your own, write a bare *".into());

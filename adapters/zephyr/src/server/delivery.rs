@@ -110,7 +110,7 @@ impl Service {
             uid: Uid::derived(Digest::of(&[event.id.as_bytes()]), event.time),
             claims_authentic: own.is_some(),
             sender: sender.into(),
-            address: Some(self.realm.address()),
+            address: Some(self.realm.address().into()),
             format: FORMAT.into(),
             ..notice
         }

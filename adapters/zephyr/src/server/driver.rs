@@ -12,12 +12,11 @@ use hashlink::LruCache;
 use tokio::time::{MissedTickBehavior, interval};
 use windrose_core::{Digest, Objection, Outbox};
 
-use super::delivery::letter_of;
 use super::hosts::HOST_MANAGER_PORT;
 use super::service::{Call, Reply, Service, Standing, Work};
 use super::socket::{Received, Socket};
 use crate::naming::ServerClass;
-use crate::wire::{Arrival, Kind, MAX_DATAGRAM, Notice, Owed, Progress, Reassembly, Word, acked_by_client};
+use crate::wire::{Arrival, Fragments, Kind, MAX_DATAGRAM, Notice, Owed, Progress, Reassembly, Word, acked_by_client};
 
 const TICK: Duration = Duration::from_millis(250);
 /// Of each kind of work. Further notices go unanswered, and so come again.
@@ -176,7 +175,8 @@ impl Driver {
             // A request for a list changes nothing, and its repeat gets the list again.
             self.answers.extend(word.filter(|_| listing.is_none()).map(|word| (key, Some(word))));
         }
-        if let (Some(Ok(letter)), Some((to, credit))) = (listing.map(letter_of), port) {
+        if let (Some(Ok(fragments)), Some((to, credit))) = (listing.map(Fragments::of_delivery), port) {
+            let letter = fragments.unguessable().map(|fragment| fragment.unsealed()).collect();
             self.service.lines.send_loose(Instant::now(), to, &letter, 2 * credit);
         }
         word.into_iter().zip([acks]).for_each(|(word, acks)| self.answer(acks, word));

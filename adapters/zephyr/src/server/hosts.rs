@@ -70,7 +70,7 @@ impl Service {
     }
 
     fn own_notice(&self, kind: Kind, class: &str, instance: &str, opcode: &str) -> Notice {
-        let (uid, address) = (Uid::new(self.realm.address(), Timestamp::now()), Some(self.realm.address()));
+        let (uid, address) = (Uid::new(self.realm.address(), Timestamp::now()), Some(self.realm.address().into()));
         let [class, instance, opcode, sender] = [class, instance, opcode, "SERVER"].map(Vec::from);
         Notice { kind, uid, multiuid: uid, address, class, instance, opcode, sender, ..Notice::default() }
     }

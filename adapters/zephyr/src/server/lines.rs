@@ -23,7 +23,7 @@ const HOLD_FOR: Duration = Duration::from_secs(1036 / 4);
 const ANSWER_FOR: Duration = Duration::from_secs(30);
 /// A client's socket holds about ninety full datagrams.
 const IN_FLIGHT: usize = 32;
-const MAX_CREDIT: isize = 64 * 1024;
+const MAX_CREDIT: usize = 64 * 1024;
 /// Of what no parcel accounts for: listings, PINGs and login notices. Half is kept for subscribed ports.
 const MAX_LOOSE_BYTES: usize = 32 << 20;
 const MAX_LOOSE_ON_A_LINE: usize = 4096;
@@ -69,9 +69,11 @@ impl Flight {
 #[derive(Default)]
 struct Line {
     is_subscribed: bool,
+    /// It has signed its subscription or acknowledged something, so its oldest datagram needs no credit.
+    is_proved: bool,
     flights: VecDeque<Flight>,
-    /// Bytes. One datagram may overdraw it.
-    credit: isize,
+    /// Bytes. Any at all pays for one more datagram.
+    credit: usize,
     /// Since when it has owed an acknowledgement and given none.
     silent_since: Option<Instant>,
 }
@@ -85,9 +87,10 @@ pub(super) struct Lines {
 }
 
 impl Lines {
-    pub(super) fn open(&mut self, port: SocketAddr, credit: usize) {
+    pub(super) fn open(&mut self, port: SocketAddr, credit: usize, is_signed: bool) {
         let line = self.lines.entry(port).or_default();
         line.is_subscribed = true;
+        line.is_proved |= is_signed;
         line.earn(credit);
         self.stirred.push(port);
     }
@@ -122,6 +125,7 @@ impl Lines {
         let place = line.flights.iter().take(IN_FLIGHT).position(is_it);
         let Some(flight) = place.and_then(|place| line.flights.remove(place)) else { return };
         line.earn(flight.datagram().covered.len() + 2 * length);
+        line.is_proved |= line.is_subscribed;
         line.silent_since = (!line.flights.is_empty()).then_some(now);
         self.stirred.extend(line.silent_since.map(|_| from));
         self.loose_bytes -= flight.loose_bytes();
@@ -157,9 +161,10 @@ impl Lines {
             // One is enough to find out whether a silent port is back, and makes its credit last.
             let is_silent = line.silent_since.is_some_and(|since| now >= since + Duration::from_secs(WAITS[0]));
             for (place, flight) in line.flights.iter_mut().take(IN_FLIGHT).enumerate() {
-                if line.credit > 0 && flight.due <= now && (place == 0 || flight.copies == 0 || !is_silent) {
+                let is_paid_for = line.credit > 0 || (place == 0 && line.is_proved);
+                if is_paid_for && flight.due <= now && (place == 0 || flight.copies == 0 || !is_silent) {
                     send(port, flight.datagram());
-                    line.credit -= flight.datagram().covered.len().cast_signed();
+                    line.credit = line.credit.saturating_sub(flight.datagram().covered.len());
                     flight.due = now + WAITS.get(flight.copies).copied().map_or(HOLD_FOR, Duration::from_secs);
                     flight.copies += 1;
                 }
@@ -184,7 +189,7 @@ impl Lines {
 
 impl Line {
     fn earn(&mut self, bytes: usize) {
-        self.credit = self.credit.saturating_add_unsigned(bytes).min(MAX_CREDIT);
+        self.credit = self.credit.saturating_add(bytes).min(MAX_CREDIT);
     }
 }
 
@@ -199,7 +204,6 @@ mod tests {
     use crate::wire::{Fragments, Notice};
 
     const PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 1);
-    const PLENTY: usize = 1 << 20;
 
     fn letter(bytes: usize) -> Letter {
         let notice = Notice { body: vec![b'x'; bytes], ..Notice::default() };
@@ -225,7 +229,7 @@ mod tests {
     #[test]
     fn a_silent_port_gets_copies_as_from_zephyrd_and_is_then_dead() {
         let (mut lines, start, mut copies) = (Lines::default(), Instant::now(), Vec::new());
-        lines.open(PORT, PLENTY);
+        lines.open(PORT, 0, true);
         let mut report = deliver(&mut lines, start, 10);
         let death = seconds(start).find(|(second, now)| {
             let is_dead = lines.handle_tick(*now) == [PORT];
@@ -241,7 +245,7 @@ mod tests {
     #[test]
     fn a_parcel_is_done_only_when_every_fragment_is_acknowledged() {
         let (mut lines, start) = (Lines::default(), Instant::now());
-        lines.open(PORT, 1);
+        lines.open(PORT, 1, false);
         let mut report = deliver(&mut lines, start, 100_000);
         let mut lost = Vec::new();
         while let uids @ [_, ..] = &sent(&mut lines, start)[..] {
@@ -275,7 +279,7 @@ mod tests {
         let (mut lines, now, long) = (Lines::default(), Instant::now(), letter(400_000));
         (2..1000).for_each(|port| lines.send_loose(now, SocketAddr::new(PORT.ip(), port), &long, 0));
         assert!(lines.loose_bytes < MAX_LOOSE_BYTES);
-        lines.open(PORT, PLENTY);
+        lines.open(PORT, 1, false);
         lines.send_loose(now, PORT, &letter(1), 0);
         assert_eq!(sent(&mut lines, now).len(), 1);
     }

@@ -156,7 +156,7 @@ impl Service {
 
     pub(super) fn add_client(&mut self, client: Client, credit: usize) {
         let key = (client.key.as_ref().zip(self.checker.as_ref())).and_then(|(key, it)| it.context.prepare(key).ok());
-        self.lines.open(client.at, credit);
+        self.lines.open(client.at, credit, key.is_some());
         self.clients.add(client, key);
     }
 

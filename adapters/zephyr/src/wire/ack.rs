@@ -4,6 +4,9 @@ use std::net::SocketAddr;
 
 use super::{Kind, MAX_HEADER, Notice, Uid, from_hex};
 
+/// A shorter acknowledgement would buy a datagram too cheaply.
+const SHORTEST_HEADER: usize = 128;
+
 /// A server's answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Word {
@@ -55,7 +58,7 @@ impl Owed {
 pub(crate) fn acked_by_client(datagram: &[u8]) -> Option<Uid> {
     let mut fields = datagram.split(|byte| *byte == 0).skip(2);
     let kind = from_hex(fields.next()?).map(u32::from_be_bytes)?;
-    from_hex(fields.next()?).map(Uid).filter(|_| kind == Kind::ClientAck as u32)
+    from_hex(fields.next()?).map(Uid).filter(|_| kind == Kind::ClientAck as u32 && datagram.len() >= SHORTEST_HEADER)
 }
 
 #[cfg(test)]

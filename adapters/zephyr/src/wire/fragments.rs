@@ -1,5 +1,8 @@
 //! Cutting a notice into datagrams that fit.
 
+use jiff::Timestamp;
+use windrose_core::{Digest, EventId};
+
 use super::{MAX_BODY, MAX_DATAGRAM, MAX_HEADER, Notice, Part, Uid};
 
 /// The most that the server's checksum adds to a header.
@@ -37,6 +40,12 @@ impl Fragments {
     pub(crate) fn of_delivery(notice: Notice) -> Result<Self, TooLarge> {
         let checksum = if notice.claims_authentic { SERVER_CHECKSUM } else { 0 };
         Self::cut(notice, checksum, |room| room.saturating_sub(checksum))
+    }
+
+    /// Gives the later fragments uids that only one who receives them can acknowledge.
+    pub(crate) fn unguessable(mut self) -> Self {
+        self.header.uid = Uid::derived(Digest::of(&[EventId::generate().as_bytes()]), Timestamp::now());
+        self
     }
 
     fn cut(mut notice: Notice, checksum: usize, size_in: impl FnOnce(usize) -> usize) -> Result<Self, TooLarge> {

@@ -1,6 +1,6 @@
 //! One datagram: header fields that each end in a NUL, and then the body.
 
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 
 use super::Uid;
 use super::field::{Malformed, from_hex, from_zcode, to_hex, to_zcode};
@@ -75,7 +75,7 @@ pub(crate) struct Notice {
     /// The uid of the first fragment.
     pub(crate) multiuid: Uid,
     /// The sender's own claim.
-    pub(crate) address: Option<Ipv4Addr>,
+    pub(crate) address: Option<IpAddr>,
     /// IANA's number, in either byte order, or 0.
     pub(crate) charset: u16,
     pub(crate) extra: Vec<Vec<u8>>,
@@ -146,7 +146,7 @@ impl Notice {
             format: field(13).into(),
             part: Part::parse(field(15)),
             multiuid: from_hex(field(16)).map_or(uid, Uid),
-            address: from_zcode(field(17)).and_then(|bytes| <[u8; 4]>::try_from(bytes).ok()).map(Ipv4Addr::from),
+            address: Some(address_in(field(17)).unwrap_or(uid.address().into())),
             charset: from_hex(field(18)).map_or(0, u16::from_be_bytes),
             extra: header.iter().skip(STANDARD_FIELDS).map(|field| field.to_vec()).collect(),
             body: body.into(),
@@ -206,11 +206,22 @@ impl Notice {
             number(0),
             self.part.map(|Part { offset, total }| format!("{offset}/{total}")).unwrap_or_default().into(),
             to_hex(&self.multiuid.0),
-            to_zcode(&self.address.unwrap_or(Ipv4Addr::UNSPECIFIED).octets()),
+            match self.address.unwrap_or(Ipv4Addr::UNSPECIFIED.into()) {
+                IpAddr::V4(address) => to_zcode(&address.octets()),
+                IpAddr::V6(address) => to_zcode(&address.octets()),
+            },
             to_hex(&self.charset.to_be_bytes()),
         ];
         standard.into_iter().chain(self.extra.iter().cloned()).collect()
     }
+}
+
+fn address_in(field: &[u8]) -> Option<IpAddr> {
+    let bytes = from_zcode(field).or_else(|| from_hex::<4>(field).map(Vec::from))?;
+    <[u8; 4]>::try_from(&bytes[..])
+        .map(IpAddr::from)
+        .or_else(|_| <[u8; 16]>::try_from(&bytes[..]).map(IpAddr::from))
+        .ok()
 }
 
 /// The header's fields, and the body.
@@ -271,11 +282,14 @@ mod tests {
 
     #[test]
     fn a_header_of_seventeen_fields_leaves_the_rest_to_the_body() {
-        let mut header = Notice::default().header();
+        let mut header = Notice { uid: Uid([7; 12]), ..Notice::default() }.header();
         header.truncate(FEWEST_FIELDS);
         header[1] = b"0x00000011".into();
         let (notice, _) = Notice::parse(&join(&header, b"sig\0text\0more")).unwrap();
-        assert_eq!((notice.address, notice.charset, &notice.body[..]), (None, 0, &b"sig\0text\0more"[..]));
+        assert_eq!(
+            (notice.address, notice.charset, &notice.body[..]),
+            (Some([7; 4].into()), 0, &b"sig\0text\0more"[..])
+        );
     }
 
     proptest! {
@@ -292,7 +306,7 @@ mod tests {
             datagram.truncate(length);
             if let Ok((notice, _)) = Notice::parse(&datagram) {
                 let (again, _) = Notice::parse(&notice.encode()).unwrap();
-                prop_assert_eq!(Notice { address: notice.address, ..again }, notice);
+                prop_assert_eq!(again, notice);
             }
         }
     }

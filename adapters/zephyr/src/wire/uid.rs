@@ -33,6 +33,10 @@ impl Uid {
         uid
     }
 
+    pub(super) fn address(self) -> Ipv4Addr {
+        std::array::from_fn::<_, 4, _>(|index| self.0[index]).into()
+    }
+
     pub(crate) fn time(self) -> Option<Timestamp> {
         let word = |at: usize| i64::from(u32::from_be_bytes(std::array::from_fn(|index| self.0[at + index])));
         Timestamp::from_microsecond(word(4) * 1_000_000 + word(8)).ok()

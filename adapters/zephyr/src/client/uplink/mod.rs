@@ -276,7 +276,7 @@ impl Uplink {
 
     fn as_ours(&self, notice: Notice) -> Notice {
         let Identity { principal, port } = &self.identity;
-        Notice { sender: principal.clone().into(), port: *port, address: Some(self.local_address()), ..notice }
+        Notice { sender: principal.clone().into(), port: *port, address: Some(self.local_address().into()), ..notice }
     }
 
     fn local_address(&self) -> Ipv4Addr {
