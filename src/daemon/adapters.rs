@@ -2,10 +2,9 @@
 
 use std::sync::Arc;
 
-use axum::Router;
 use futures::future::LocalBoxFuture;
 use windrose_core::{Adapter, AdapterSite, Gateway, Leg, LinkSettings, Name, Port, StartError};
-use windrose_http::Mount;
+use windrose_http::{Mount, Routes, Settings as Http};
 
 use crate::settings::{Invalid, Table};
 
@@ -30,7 +29,7 @@ impl Kind {
     }
 
     const fn mounted<A: Adapter + Mount>() -> Self {
-        Self { name: A::TYPE, configure: |table| Ready::<A>::boxed(table, Some(A::routes)) }
+        Self { name: A::TYPE, configure: |table| Ready::<A>::boxed(table, Some(A::mount)) }
     }
 }
 
@@ -44,7 +43,7 @@ pub(crate) trait Configured {
     /// Its type, if a gateway can have only one of it: two would claim the same routes or people.
     fn sole_kind(&self) -> Option<&'static str>;
 
-    fn routes(&self, port: Port) -> Option<Router>;
+    fn mount(&mut self, port: Port, http: &Http) -> Option<Routes>;
 
     fn start<'a>(self: Box<Self>, gateway: &'a Gateway, name: &'a Name) -> LocalBoxFuture<'a, Result<(), StartError>>;
 }
@@ -64,14 +63,16 @@ pub(crate) fn configure(table: &Table<'_>) -> Result<Box<dyn Configured>, Invali
     (kind.configure)(&table.without(&["type"]))
 }
 
+type Mounter<A> = fn(&mut A, Port, &Http) -> Routes;
+
 struct Ready<A> {
     adapter: A,
-    routes: Option<fn(&A, Port) -> Router>,
+    mount: Option<Mounter<A>>,
 }
 
 impl<A: Adapter> Ready<A> {
-    fn boxed(table: &Table<'_>, routes: Option<fn(&A, Port) -> Router>) -> Result<Box<dyn Configured>, Invalid> {
-        Ok(Box::new(Self { adapter: table.check(A::new(table.read()?))?, routes }))
+    fn boxed(table: &Table<'_>, mount: Option<Mounter<A>>) -> Result<Box<dyn Configured>, Invalid> {
+        Ok(Box::new(Self { adapter: table.check(A::new(table.read()?))?, mount }))
     }
 }
 
@@ -90,11 +91,11 @@ impl<A: Adapter> Configured for Ready<A> {
 
     fn sole_kind(&self) -> Option<&'static str> {
         let hosts = self.adapter.reach().is_some_and(|reach| reach.hosts().is_some());
-        (hosts || self.routes.is_some()).then_some(A::TYPE)
+        (hosts || self.mount.is_some()).then_some(A::TYPE)
     }
 
-    fn routes(&self, port: Port) -> Option<Router> {
-        self.routes.map(|routes| routes(&self.adapter, port))
+    fn mount(&mut self, port: Port, http: &Http) -> Option<Routes> {
+        self.mount.map(|mount| mount(&mut self.adapter, port, http))
     }
 
     fn start<'a>(self: Box<Self>, gateway: &'a Gateway, name: &'a Name) -> LocalBoxFuture<'a, Result<(), StartError>> {

@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use self::commands::{Explain, ImportZephyr, Remote, Terminal};
+use self::commands::{Explain, ImportZephyr, Keygen, Remote, Terminal};
 use self::settings::{Document, Invalid, Settings};
 
 /// The system's allocator takes a quarter of the time that a stanza costs.
@@ -47,6 +47,8 @@ enum Command {
     Explain(Explain),
     /// Print settings that decide as zephyrd's ACL folder and default subscriptions do
     ImportZephyr(ImportZephyr),
+    /// Make a key to sign events with, and print the line for your [principal] table
+    Keygen(Keygen),
     #[command(flatten)]
     Remote(Remote),
 }
@@ -81,6 +83,7 @@ fn execute(Cli { config, terminal, command }: Cli) -> anyhow::Result<ExitCode> {
         }
         Command::Explain(explain) => return explain.run(&terminal, || Ok(Settings::of(&document()?)?.site)),
         Command::ImportZephyr(import) => import.run()?,
+        Command::Keygen(keygen) => keygen.run(&terminal)?,
         Command::Remote(remote) => remote.run(&terminal)?,
     }
     Ok(ExitCode::SUCCESS)

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
-use axum::Router;
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use windrose_core::Gateway;
+use windrose_http::{Routes, Server};
 use windrose_store::Sqlite;
 
 use crate::settings::Settings;
@@ -39,15 +39,16 @@ pub(crate) fn run(settings: Settings, mode: Mode) -> anyhow::Result<()> {
 
 async fn serve(settings: Settings, store: Arc<Sqlite>, mode: Mode) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let Settings { data_dir, http, metrics, site, adapters, .. } = settings;
+    let Settings { data_dir, http, metrics, site, mut adapters, .. } = settings;
     let recorder = monitoring::install_recorder()?;
     let gateway = Arc::new(Gateway::open(site, store).await?);
 
     let mut routes = windrose_console::routes(gateway.office());
-    for (name, adapter) in &adapters {
-        routes = adapter.routes(gateway.port(name)?).into_iter().fold(routes, Router::merge);
+    for (name, adapter) in &mut adapters {
+        routes = adapter.mount(gateway.port(name)?, &http).into_iter().fold(routes, Routes::merge);
     }
     let (api, monitor) = (bind("http", http.listen).await?, bind("metrics", metrics.listen).await?);
+    let (api_server, monitor_server) = (Server::new(http).await?, Server::new(Default::default()).await?);
     for (name, adapter) in adapters {
         adapter.start(&gateway, &name).await.with_context(|| format!("adapter.{name}"))?;
     }
@@ -57,9 +58,8 @@ async fn serve(settings: Settings, store: Arc<Sqlite>, mode: Mode) -> anyhow::Re
     }
 
     let (servers, stop) = (TaskTracker::new(), CancellationToken::new());
-    for (listener, routes) in [(api, routes), (monitor, monitoring::routes(Arc::clone(&gateway), recorder))] {
-        servers.spawn(windrose_http::serve(listener, routes, stop.clone()));
-    }
+    servers.spawn(api_server.serve(api, routes.finish(), stop.clone()));
+    servers.spawn(monitor_server.serve(monitor, monitoring::routes(Arc::clone(&gateway), recorder), stop.clone()));
     tokio::select! {
         _ = terminate.recv() => {}
         _ = interrupt.recv() => {}

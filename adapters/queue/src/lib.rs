@@ -1,56 +1,102 @@
-//! The `queue` adapter: publishing and reading events over HTTP.
+//! The `queue` adapter: events over HTTP, by the native API, Zaqar's, webhooks and links to queues elsewhere.
 
-mod publish;
-mod read;
+mod alertmanager;
+mod cloudevents;
+mod courier;
+mod jws;
+mod link;
+mod message;
+mod native;
+mod webhook;
+mod zaqar;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use axum::Router;
-use axum::routing::get;
+use aws_lc_rs::hmac;
 use futures::FutureExt;
-use serde::Deserialize;
-use windrose_core::{Adapter, Leg, NoKeys, Outbox, Port, SettingError, StartError, Task};
-use windrose_http::Mount;
+use futures::future::join_all;
+use windrose_core::{Adapter, Leg, NoKeys, Outbox, Port, Reach, SettingError, StartError, Task};
+use windrose_http::{Mount, Outbound, Routes, Settings};
 
-const EVENTS: &str = "/api/v1/events";
+pub use self::jws::{Jwks, SigningKey};
+pub use self::link::LinkSettings;
+use self::link::{Link, Remote};
+use self::zaqar::Queues;
 
-pub struct Queue;
+#[derive(Default)]
+pub struct Queue {
+    remotes: Vec<Remote>,
+    shared: Option<Arc<Shared>>,
+}
+
+/// What the routes and the adapter's task share.
+struct Shared {
+    port: Port,
+    guarded: Outbound,
+    public_url: Option<String>,
+    queues: Queues,
+    /// Set when the adapter starts.
+    key: OnceLock<hmac::Key>,
+}
+
+impl Shared {
+    /// Only this gateway can make it, and each purpose gets another.
+    fn seal(&self, purpose: &str, message: &str) -> Vec<u8> {
+        let sealed = self.key.get().map(|key| hmac::sign(key, [purpose, message].join("\0").as_bytes()));
+        sealed.map(|tag| tag.as_ref().to_vec()).unwrap_or_default()
+    }
+}
 
 impl Adapter for Queue {
     const TYPE: &'static str = "queue";
     type Settings = NoKeys;
-    type LinkSettings = NoKeys;
+    type LinkSettings = LinkSettings;
 
     fn new(_: NoKeys) -> Result<Self, SettingError> {
-        Ok(Self)
+        Ok(Self::default())
     }
 
-    fn add_leg(&mut self, _: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
-        Err(SettingError::new("adapter", "a queue adapter has no links; name another adapter"))
+    fn add_leg(&mut self, leg: Arc<Leg>, settings: &LinkSettings) -> Result<(), SettingError> {
+        Remote::of(leg, settings).map(|remote| self.remotes.push(remote))
     }
 
-    async fn start(self, port: Port, _: Outbox) -> Result<Task, StartError> {
+    fn reach(&self) -> Option<Reach> {
+        Some(Reach::new("https", webhook::spell).and("http"))
+    }
+
+    async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
+        let shared = self.shared.ok_or_else(|| StartError::new("a queue adapter needs the HTTP server"))?;
+        let key = hmac::Key::new(hmac::HMAC_SHA256, &port.secret_key().await?);
+        shared.key.get_or_init(|| key);
+        shared.queues.restore().await?;
+        let guard = shared.guarded.clone();
+        port.vet_endpoints(move |address| webhook::vet(&guard, address));
+
+        let (mut links, client) = (Vec::new(), Outbound::unguarded());
+        for remote in self.remotes {
+            links.push(Link::open(remote, port.clone(), client.clone()).await?);
+        }
         port.connected();
-        Ok(async move { port.stopping().await }.boxed())
+        let work = async move {
+            tokio::select! {
+                () = port.stopping() => {}
+                _ = futures::future::join(courier::run(&shared, &links, outbox), join_all(links.iter().map(Link::watch))) => {}
+            }
+        };
+        Ok(work.boxed())
     }
 }
 
 impl Mount for Queue {
-    fn routes(&self, port: Port) -> Router {
-        let events = get(read::read).post(publish::publish);
-        (["", "/", "/{*channel}"].into_iter())
-            .fold(Router::new(), |routes, rest| routes.route(&format!("{EVENTS}{rest}"), events.clone()))
-            .with_state(port)
-    }
-}
-
-/// Tags as a query gives them, with commas between.
-#[derive(Debug, Default, PartialEq, Deserialize)]
-#[serde(from = "String")]
-struct TagList(Vec<String>);
-
-impl From<String> for TagList {
-    fn from(written: String) -> Self {
-        Self(written.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(str::to_owned).collect())
+    fn mount(&mut self, port: Port, settings: &Settings) -> Routes {
+        let shared = Arc::new(Shared {
+            port: port.clone(),
+            guarded: settings.guarded_client(),
+            public_url: settings.public_url().map(str::to_owned),
+            queues: Queues::new(port.clone()),
+            key: OnceLock::new(),
+        });
+        self.shared = Some(Arc::clone(&shared));
+        native::routes().with_state(port.clone()).merge(alertmanager::routes(port)).merge(zaqar::routes(shared))
     }
 }

@@ -2,9 +2,9 @@
 
 mod api;
 
-use axum::Router;
 use windrose_core::Office;
+use windrose_http::Routes;
 
-pub fn routes(office: Office) -> Router {
+pub fn routes(office: Office) -> Routes {
     api::routes().with_state(office)
 }

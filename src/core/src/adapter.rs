@@ -49,7 +49,8 @@ pub trait Adapter: Sized + Send + 'static {
 /// A kind of address that can be a subscription's endpoint.
 #[derive(Debug, Clone, Copy)]
 pub struct Reach {
-    pub(crate) scheme: &'static str,
+    scheme: &'static str,
+    second_scheme: Option<&'static str>,
     pub(crate) spell: fn(&str) -> Result<String, String>,
     person_in: Option<fn(&str) -> &str>,
 }
@@ -57,7 +58,17 @@ pub struct Reach {
 impl Reach {
     /// `spell` gives a name in its one proper spelling, or says what is wrong with it.
     pub fn new(scheme: &'static str, spell: fn(&str) -> Result<String, String>) -> Self {
-        Self { scheme, spell, person_in: None }
+        Self { scheme, second_scheme: None, spell, person_in: None }
+    }
+
+    /// For names that are spelled alike under two schemes.
+    #[must_use]
+    pub fn and(self, scheme: &'static str) -> Self {
+        Self { second_scheme: Some(scheme), ..self }
+    }
+
+    pub(crate) fn schemes(&self) -> impl Iterator<Item = &'static str> {
+        [self.scheme].into_iter().chain(self.second_scheme)
     }
 
     /// For a service that people come to. It delivers to its scheme in place of any other adapter.

@@ -9,6 +9,7 @@ use std::str::FromStr;
 use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::fold;
@@ -241,7 +242,7 @@ impl Hash for Channel {
 crate::serde_as_text!(Channel);
 
 /// How much of the tree under a channel is meant.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Depth {
     #[default]
@@ -250,7 +251,7 @@ pub enum Depth {
 }
 
 /// One channel, or a channel and all below it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Scope {
     pub channel: Channel,
     pub depth: Depth,

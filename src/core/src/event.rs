@@ -8,12 +8,14 @@ use std::str::FromStr;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use uuid::Uuid;
 
+use crate::audit::Note;
 use crate::desk::chat_channel;
 use crate::text::{one_line, reorders};
-use crate::{Address, Amendment, Channel, Name, Party, PrincipalName, Tidings, Trail};
+use crate::{Address, Amendment, Channel, Digest, Name, Party, PrincipalName, Tidings, Trail};
 
 /// Unique, ordered by time, and the same on every repeat of a delivery.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -28,6 +30,8 @@ impl EventId {
         self.0.as_bytes()
     }
 }
+
+crate::schema_of!(EventId, String);
 
 impl FromStr for EventId {
     type Err = &'static str;
@@ -75,6 +79,9 @@ pub(crate) struct Handling {
     pub(crate) tidings: Option<Box<Tidings>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) amendment: Option<Amendment>,
+    /// Makes it an entry of the audit river, which nobody is sent or shown as an event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) audit: Option<Box<Note>>,
 }
 
 impl Handling {
@@ -116,7 +123,7 @@ impl Event {
 
     /// Whether it is for whoever may read its channel.
     pub fn is_broadcast(&self) -> bool {
-        self.recipient.is_none() && self.handling.notice_to.is_none()
+        self.recipient.is_none() && self.handling.notice_to.is_none() && self.handling.audit.is_none()
     }
 
     pub(crate) fn has_expired(&self, now: Timestamp) -> bool {
@@ -125,7 +132,7 @@ impl Event {
 }
 
 /// What the sender said.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default)]
 pub struct Content {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -142,6 +149,9 @@ pub struct Content {
     /// The original, so that leaving by the same protocol loses nothing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub payload: Option<Payload>,
+    /// The signed form in which its sender gave it, untouched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jws: Option<String>,
 }
 
 impl Content {
@@ -156,7 +166,7 @@ impl Content {
 
     /// The bytes in all fields.
     pub fn size(&self) -> usize {
-        let optional = [&self.subject, &self.key, &self.thread].into_iter().flatten();
+        let optional = [&self.subject, &self.key, &self.thread, &self.jws].into_iter().flatten();
         let texts: usize = optional.chain(&self.tags).chain([&self.text]).map(String::len).sum();
         let payload = self.payload.as_ref();
         texts + payload.map_or(0, |payload| payload.media_type.len() + payload.bytes.len())
@@ -181,7 +191,7 @@ impl Payload {
     }
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct WrittenPayload<'a> {
     #[serde(rename = "type")]
@@ -191,6 +201,8 @@ struct WrittenPayload<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     base64: Option<String>,
 }
+
+crate::schema_of!(Payload, WrittenPayload<'_>);
 
 impl Serialize for Payload {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
@@ -214,7 +226,7 @@ impl<'de> Deserialize<'de> for Payload {
 }
 
 /// Who sent an event, and whether the protocol proved it.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Sender {
     pub address: Address,
     /// Set only for a verified member of this site.
@@ -261,6 +273,9 @@ pub struct Origin {
     pub time: Option<Timestamp>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub link: Option<Name>,
+    /// Which of its sender's programs gave it, where a protocol tells them apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<Digest>,
     /// The gateways that it has passed, this one last. Adapters send it along.
     pub trail: Trail,
 }

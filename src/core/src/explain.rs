@@ -3,11 +3,12 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Action, Caller, Channel, Claim, Directory, Filter, Leg, Name, Proof, Rules, Ruling, Site};
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Question {
     /// `anyone`, a principal, an address, or `link:NAME`.
@@ -24,7 +25,7 @@ pub struct Question {
     pub from: Option<IpAddr>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Explanation {
     pub ruling: Ruling,
     reason: String,
@@ -33,7 +34,7 @@ pub struct Explanation {
     links: Option<Vec<LinkAnswer>>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 struct LinkAnswer {
     link: Name,
     remote: String,

@@ -1,5 +1,6 @@
 //! Choosing events by what they say and who sent them.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Event;
@@ -8,7 +9,7 @@ use crate::text::fold;
 const MAX_BYTES: usize = 1024;
 
 /// Conditions that must all hold. The empty filter passes everything.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Filter {
     /// Each must be among the event's tags.

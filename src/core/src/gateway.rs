@@ -1,7 +1,7 @@
 //! Putting the parts together, and starting and stopping them in order.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use futures::future::try_join_all;
@@ -12,6 +12,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::audit::Tally;
 use crate::delivery::{self, Destination, Target, forget_removed_legs, open_leg};
 use crate::desk::{Codes, upkeep};
 use crate::health::Health;
@@ -24,7 +25,7 @@ use crate::retention::Sweeper;
 use crate::state::State;
 use crate::store::{Cursor, Expect, Store, StoreError};
 use crate::{
-    Adapter, AdapterSite, DefaultSubscription, GatewayId, Leg, LegId, Name, Office, Outbox, Port, Reach, Site,
+    Adapter, AdapterSite, Address, DefaultSubscription, GatewayId, Leg, LegId, Name, Office, Outbox, Port, Reach, Site,
     StartError, Window,
 };
 
@@ -46,6 +47,9 @@ pub(crate) struct Core {
     pub(crate) retain_changed: Notify,
     pub(crate) codes: Codes,
     pub(crate) shelves: Shelves,
+    pub(crate) refusals: Tally,
+    /// Held while the log is scanned for statistics.
+    pub(crate) counting: tokio::sync::Mutex<()>,
     pub(crate) defaults: Vec<(Name, DefaultSubscription)>,
     pub(crate) adapters: BTreeMap<Name, Arc<AdapterState>>,
     pub(crate) legs: Vec<Arc<Leg>>,
@@ -74,10 +78,13 @@ impl Core {
     }
 }
 
+type Vet = dyn Fn(&Address) -> Result<(), String> + Send + Sync;
+
 pub(crate) struct AdapterState {
     pub(crate) name: Name,
     pub(crate) kind: &'static str,
     pub(crate) reach: Option<Reach>,
+    pub(crate) vet: OnceLock<Box<Vet>>,
     pub(crate) amends: bool,
     pub(crate) window: usize,
     pub(crate) health: Health,
@@ -108,15 +115,26 @@ impl Gateway {
             let own: Vec<_> = legs.iter().filter(|leg| leg.adapter == name).cloned().collect();
             let (outbox, receiver) = mpsc::channel(OUTBOX_WINDOWS);
             let (health, meters) = (Health::new(name.clone(), &own), Meters::new(&name));
-            let adapter =
-                Arc::new(AdapterState { name: name.clone(), kind, reach, amends, window, health, meters, outbox });
+            let adapter = Arc::new(AdapterState {
+                name: name.clone(),
+                kind,
+                reach,
+                vet: OnceLock::new(),
+                amends,
+                window,
+                health,
+                meters,
+                outbox,
+            });
             let outward = own.iter().filter(|leg| leg.direction.sends_out());
             for (leg, destination) in try_join_all(outward.map(|leg| open_leg(&records, leg, &adapter))).await? {
                 state.legs.add(&destination);
                 outward_legs.insert(leg, destination);
             }
-            if let Some(reach) = reach.filter(|it| it.hosts().is_some() || !state.carriers.contains_key(it.scheme)) {
-                state.carriers.insert(reach.scheme, Arc::clone(&adapter));
+            for scheme in reach.iter().flat_map(Reach::schemes) {
+                if reach.is_some_and(|it| it.hosts().is_some()) || !state.carriers.contains_key(scheme) {
+                    state.carriers.insert(scheme, Arc::clone(&adapter));
+                }
             }
             outboxes.insert(name.clone(), receiver);
             adapters.insert(name, adapter);
@@ -127,6 +145,8 @@ impl Gateway {
             id: records.get_or_put("gateway", GatewayId::generate()).await?,
             codes: Codes::open(&records).await?,
             shelves: Shelves::new(),
+            refusals: Tally::default(),
+            counting: tokio::sync::Mutex::new(()),
             log: Log::new(Arc::clone(&store)),
             store,
             records,

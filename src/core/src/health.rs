@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
+use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::watch;
 
@@ -46,7 +47,7 @@ pub(crate) struct Health {
 }
 
 /// What has gone wrong since the gateway started, even if it has been mended.
-#[derive(Debug, Clone, Default, Serialize)]
+#[derive(Debug, Clone, Default, Serialize, JsonSchema)]
 pub(crate) struct Troubles {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) last_error: Option<Noted>,
@@ -57,8 +58,9 @@ pub(crate) struct Troubles {
     last_refusal: Option<Noted>,
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 pub(crate) struct Noted {
+    #[schemars(with = "String")]
     time: Timestamp,
     reason: String,
 }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use futures::future::{self, BoxFuture, FutureExt};
 use jiff::Timestamp;
 
+use crate::audit::Deed;
 use crate::desk::chat_channel;
 use crate::event::Handling;
 use crate::gateway::{AdapterState, Core};
@@ -33,6 +34,8 @@ pub struct Draft {
     pub ttl: Option<Duration>,
     /// The time that its protocol gave it.
     pub sent: Option<Timestamp>,
+    /// See [`Origin::program`].
+    pub program: Option<Digest>,
     /// Set if its sender is a gateway.
     pub trail: Option<Trail>,
 }
@@ -187,7 +190,8 @@ impl Intake<'_> {
         drafts: Vec<Draft>,
         idempotency_key: Option<&[u8]>,
     ) -> Result<Batch, Refusal> {
-        let handling = state.authorize(caller, channel).map_err(|decision| Refusal::Denied(decision.for_caller()))?;
+        let handling =
+            self.authorize(state, caller, channel).map_err(|decision| Refusal::Denied(decision.for_caller()))?;
         if !(1..=MAX_BATCH).contains(&drafts.len()) {
             return Err(Refusal::Invalid(format!("send from 1 to {MAX_BATCH} events at a time")));
         }
@@ -213,15 +217,19 @@ impl Intake<'_> {
         caller.link = Some(leg.link.clone());
         let refusal =
             |decision: Decision| Refusal::Denied(format!("{}: {}", caller.sender.label(), decision.in_full(&caller)));
-        let handling = state.authorize(&caller, &channel).map_err(refusal)?;
+        let handling = self.authorize(state, &caller, &channel).map_err(refusal)?;
 
         let dedupe = native_id.map(|native| self.dedupe_key(&channel, native));
-        let origin = Origin { time: sent, link: Some(leg.link.clone()), trail };
+        let origin = Origin { time: sent, link: Some(leg.link.clone()), program: None, trail };
         let event = build(id, &caller.sender, channel, Draft { content, ..Draft::default() }, origin, handling)?;
         if self.core.sightings.lock().is_copy(&event.channel, &leg.link, &event.origin.trail, native_id) {
             return Err(Refusal::Loop);
         }
         Ok(Batch { events: vec![event], dedupe })
+    }
+
+    fn authorize(&self, state: &State, caller: &Caller, channel: &Channel) -> Result<Handling, Decision> {
+        state.authorize(caller, channel).inspect_err(|_| self.core.note_refusal(caller, Deed::Publish, channel))
     }
 
     fn dedupe_key(&self, channel: &Channel, id: Digest) -> Digest {
@@ -287,7 +295,7 @@ impl Core {
         let id = EventId::generate();
         let trail =
             draft.trail.take().unwrap_or_else(|| Trail::of_original(Digest::of(&[id.as_bytes()]))).pass(self.id)?;
-        let origin = Origin { time: draft.sent, link: None, trail };
+        let origin = Origin { time: draft.sent, link: None, program: draft.program, trail };
         build(id, sender, channel.clone(), draft, origin, handling)
     }
 }

@@ -5,6 +5,7 @@
 
 mod adapter;
 mod address;
+mod audit;
 mod backoff;
 mod channel;
 mod delivery;
@@ -43,12 +44,13 @@ mod tidings;
 
 pub use adapter::{Adapter, Reach, StartError, Task, sleep_until};
 pub use address::Address;
+pub use audit::AuditEntry;
 pub use backoff::Backoff;
 pub use channel::{Channel, ChannelError, Depth, Scope};
 pub use delivery::{Interest, Outbox, Outcome, Parcel, Target, Window};
 pub use desk::{
-    Availability, ChannelView, Desk, Items, Listed, Objection, Office, Passage, SubscriptionView, TokenWish, Unread,
-    Wish,
+    AddressView, Availability, ChannelView, DeadLetterView, Desk, Items, Listed, Objection, Office, Passage,
+    Statistics, Status, SubscriptionView, TokenView, TokenWish, Trace, Unread, Wish,
 };
 pub use digest::Digest;
 pub use event::{Content, Event, EventId, Origin, Payload, Sender};
@@ -63,7 +65,7 @@ pub use items::Amendment;
 pub use link::{Direction, Leg, LegId, LinkSettings};
 pub use loops::{GatewayId, Trail};
 pub use port::Port;
-pub use reading::{Audience, Query, ReadError};
+pub use reading::{Audience, Query, ReadError, Reading};
 pub use rules::{
     Access, Action, ChannelSettings, Grant, ItemRules, Policy, Publishers, Readers, Role, Rules, Ruling, SendLast,
 };
@@ -82,6 +84,8 @@ macro_rules! serde_as_text {
             }
         }
 
+        crate::schema_of!($type, String);
+
         impl<'de> serde::Deserialize<'de> for $type {
             fn deserialize<D: serde::Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
                 let text = <String as serde::Deserialize>::deserialize(input)?;
@@ -91,3 +95,19 @@ macro_rules! serde_as_text {
     };
 }
 pub(crate) use serde_as_text;
+
+/// Describes a type as the one that it is written as.
+macro_rules! schema_of {
+    ($type:ty, $written:ty) => {
+        impl schemars::JsonSchema for $type {
+            fn schema_name() -> std::borrow::Cow<'static, str> {
+                stringify!($type).into()
+            }
+
+            fn json_schema(generator: &mut schemars::SchemaGenerator) -> schemars::Schema {
+                <$written>::json_schema(generator)
+            }
+        }
+    };
+}
+pub(crate) use schema_of;

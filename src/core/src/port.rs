@@ -9,11 +9,11 @@ use serde::de::DeserializeOwned;
 
 use crate::gateway::AdapterState;
 use crate::intake::Intake;
-use crate::store::{Answer, Expect, Page, StoreError};
+use crate::store::{Answer, Expect, StoreError};
 use crate::subscription::Subscription;
 use crate::{
     Address, Caller, Channel, Digest, Draft, Durability, GatewayId, Inbound, Leg, LegHealth, Listeners, Name,
-    Objection, Office, Query, ReadError, Refusal, SubscriptionView, Verdict,
+    Objection, Office, Query, ReadError, Reading, Refusal, SubscriptionId, SubscriptionView, Verdict,
 };
 
 /// One adapter's handle on the gateway.
@@ -73,7 +73,13 @@ impl Port {
 
     /// Ends all subscriptions of an outlet whose program has gone.
     pub async fn close_outlet(&self, outlet: &Address) -> Result<(), Objection> {
-        self.office.close_outlet(outlet).await
+        let outlet = outlet.clone();
+        self.office.end(move |all| all.delivered_to(&outlet).cloned().collect()).await
+    }
+
+    /// Ends subscriptions that were made through this adapter, as its protocol demands.
+    pub async fn end_subscriptions(&self, ids: Vec<SubscriptionId>) -> Result<(), Objection> {
+        self.office.end(move |all| ids.iter().filter_map(|id| all.get(*id)).cloned().collect()).await
     }
 
     /// Publishes what came in by a link. Acknowledge it to the peer only after the verdict, and
@@ -105,8 +111,13 @@ impl Port {
         &self.office
     }
 
-    pub async fn read(&self, caller: &Caller, query: &Query) -> Result<Page, ReadError> {
+    pub async fn read(&self, caller: &Caller, query: &Query) -> Result<Reading, ReadError> {
         self.office.core.read(caller, query).await
+    }
+
+    /// Has `vet` asked about each endpoint that somebody wants to subscribe.
+    pub fn vet_endpoints(&self, vet: impl Fn(&Address) -> Result<(), String> + Send + Sync + 'static) {
+        drop(self.adapter.vet.set(Box::new(vet)));
     }
 
     /// Counts a message that could not be understood.
@@ -142,6 +153,11 @@ impl Port {
     /// What the adapter last gave to [`Self::remember`].
     pub async fn recall<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
         self.office.core.records.get(&self.note_key(name)).await
+    }
+
+    /// A random key, made on the first call and the same ever after.
+    pub async fn secret_key(&self) -> Result<[u8; 32], StoreError> {
+        self.office.core.records.get_or_put(&self.note_key("secret-key"), rand::random()).await
     }
 
     /// Keeps a small value across restarts.

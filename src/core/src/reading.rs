@@ -4,23 +4,25 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
+use crate::audit::Deed;
 use crate::desk::notice_channel;
 use crate::gateway::Core;
 use crate::rules::Action;
 use crate::state::State;
 use crate::store::{Cursor, Entry, PAGE_BYTES, Page, StoreError};
-use crate::{Caller, Event, Filter, Scope};
+use crate::{Caller, Channel, Event, Filter, Scope};
 
 /// Read at a time while looking for events that pass.
 const SCAN: usize = 256;
 /// Under the minute after which proxies give up.
-const LONGEST_WAIT: Duration = Duration::from_secs(55);
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(55);
 
 /// Which kind of event is wanted. Neither kind is ever mixed with the other.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Audience {
     #[default]
@@ -51,22 +53,54 @@ pub enum ReadError {
     Unavailable(#[from] StoreError),
 }
 
-impl Core {
-    /// The next events that `caller` may read and `query` selects, however far ahead they lie.
-    pub(crate) async fn read(&self, caller: &Caller, query: &Query) -> Result<Page, ReadError> {
-        let mut head = self.store.head();
-        let mut after = query.after.unwrap_or_else(|| *head.borrow());
-        if after > *head.borrow() {
+/// What one read found.
+#[derive(Debug)]
+pub struct Reading<T = Entry> {
+    pub entries: Vec<T>,
+    /// Where to read on from.
+    pub next: Cursor,
+    /// Some that came after the cursor may have passed their `retain` time unread.
+    pub has_gap: bool,
+}
+
+impl<T> Reading<T> {
+    pub(crate) fn starting(
+        core: &Core,
+        caller: &Caller,
+        scope: &Scope,
+        after: Option<Cursor>,
+    ) -> Result<Self, ReadError> {
+        let next = after.unwrap_or_else(|| core.head());
+        if next > core.head() {
             return Err(ReadError::UnknownCursor);
         }
+        let has_gap = next > Cursor::START && core.state.read().has_trimmed_since(caller, scope, next);
+        Ok(Self { entries: Vec::new(), next, has_gap })
+    }
+
+    pub fn has_news(&self) -> bool {
+        self.has_gap || !self.entries.is_empty()
+    }
+}
+
+impl Core {
+    /// The next events that `caller` may read and `query` selects, however far ahead they lie.
+    pub(crate) async fn read(&self, caller: &Caller, query: &Query) -> Result<Reading, ReadError> {
+        let (mut head, channel) = (self.store.head(), &query.scope.channel);
+        let mut found = Reading::starting(self, caller, &query.scope, query.after)?;
         let (began, deadline) = (*head.borrow(), Instant::now() + query.wait.min(LONGEST_WAIT));
         loop {
             let end = *head.borrow_and_update();
-            let page = self.read_between(caller, query, after, end, began).await?;
-            if !page.entries.is_empty() || Instant::now() >= deadline {
-                return Ok(page);
+            self.state
+                .read()
+                .admit_reader(caller, query)
+                .inspect_err(|_| self.note_refusal(caller, Deed::Read, channel))?;
+            Page { entries: found.entries, next: found.next } =
+                self.read_between(caller, query, found.next, end, began).await?;
+            if found.has_news() || Instant::now() >= deadline {
+                self.note_read(caller, channel, found.entries.len());
+                return Ok(found);
             }
-            after = page.next;
             drop(timeout_at(deadline, head.changed()).await);
         }
     }
@@ -80,7 +114,6 @@ impl Core {
         end: Cursor,
         began: Cursor,
     ) -> Result<Page, ReadError> {
-        self.state.read().admit_reader(caller, query)?;
         let scopes: Arc<[Scope]> = [query.scope.clone()].into();
         let is_selected = |event: &Event| {
             event.is_broadcast() == (query.audience == Audience::Broadcast) && query.filter.passes(event)
@@ -113,26 +146,40 @@ impl Core {
 impl State {
     /// Whether one who reads `scope` is shown an event in it.
     pub(crate) fn shows(&self, caller: &Caller, scope: &Scope, entry: &Entry) -> bool {
-        let is_withdrawn = entry.event.is_broadcast() && self.withdrawals.hide(entry);
-        entry.event.amendment().is_none() && !is_withdrawn && self.clears(caller, scope, entry)
+        self.stands(entry) && !entry.event.has_expired(Timestamp::now()) && self.clears(caller, scope, entry)
+    }
+
+    /// Whether it says something that has not been taken back.
+    pub(crate) fn stands(&self, entry: &Entry) -> bool {
+        entry.event.amendment().is_none() && !(entry.event.is_broadcast() && self.withdrawals.hide(entry))
     }
 
     /// Whether an entry shows a caller that its channel exists.
     pub(crate) fn reveals(&self, caller: &Caller, entry: &Entry) -> bool {
-        self.clears(caller, &Scope::exact(entry.event.channel.clone()), entry)
+        !entry.event.has_expired(Timestamp::now())
+            && self.clears(caller, &Scope::exact(entry.event.channel.clone()), entry)
     }
 
-    fn clears(&self, caller: &Caller, scope: &Scope, entry: &Entry) -> bool {
+    pub(crate) fn clears(&self, caller: &Caller, scope: &Scope, entry: &Entry) -> bool {
         let event = &entry.event;
-        let is_allowed = || match &event.handling.notice_to {
+        match &event.handling.notice_to {
+            _ if event.handling.audit.is_some() => false,
             Some(party) => caller.party().as_ref() == Some(party),
             None => {
                 event.recipient.as_ref().is_none_or(|recipient| caller.party().as_ref() == Some(recipient))
                     && entry.cursor > self.rules.hidden_through(&event.channel)
                     && self.rules.lets_through(caller, scope, entry).is_ok()
             }
+        }
+    }
+
+    /// Whether a sweep that concerns a reader has passed a cursor.
+    fn has_trimmed_since(&self, caller: &Caller, scope: &Scope, cursor: Cursor) -> bool {
+        let concerns = |top: &Channel| match top.contains(&scope.channel) {
+            true => self.rules.retain(top) == self.rules.retain(&scope.channel),
+            false => scope.covers(top) && self.rules.decide(caller, Action::Subscribe(scope.depth), top).allows(),
         };
-        !event.has_expired(Timestamp::now()) && is_allowed()
+        self.trimmed.iter().any(|(top, through)| *through > cursor && concerns(top))
     }
 
     /// Whether a caller could read an event on its own channel.

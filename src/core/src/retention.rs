@@ -9,6 +9,7 @@ use tokio::time::{Instant, timeout_at};
 
 use crate::delivery::DeadLetters;
 use crate::gateway::Core;
+use crate::state::Fact;
 use crate::store::{Cursor, Entry, StoreError};
 use crate::{Channel, Scope};
 
@@ -22,7 +23,7 @@ pub(crate) struct Sweeper {
 }
 
 struct Walk {
-    scopes: Arc<[Scope]>,
+    top: Channel,
     retain: Duration,
     swept: Cursor,
     due: Instant,
@@ -42,7 +43,7 @@ impl Sweeper {
             let latest = walks.iter().map(|walk| walk.due).min().unwrap_or(Instant::now() + LONGEST_PAUSE);
             // The first pause lets a backlog go out after a long stop, before it is trimmed.
             let walk = |(channel, retain): (&Channel, &Duration)| Walk {
-                scopes: [Scope::tree(channel.clone())].into(),
+                top: channel.clone(),
                 retain: *retain,
                 swept: Cursor::START,
                 due: latest.min(Instant::now() + *retain),
@@ -73,11 +74,14 @@ impl Sweeper {
         let Ok(cutoff) = now.checked_sub(walk.retain) else { return Ok(false) };
         let mut trimmed_any = false;
         loop {
-            let mut old = self.core.store.read(Arc::clone(&walk.scopes), walk.swept, BATCH).await?.entries;
+            let mut old =
+                self.core.store.read([Scope::tree(walk.top.clone())].into(), walk.swept, BATCH).await?.entries;
             old.truncate(old.iter().take_while(|entry| entry.event.time <= cutoff).count());
             let Some(last) = old.last().map(|entry| entry.cursor) else { return Ok(trimmed_any) };
             old.retain(|entry| self.core.state.read().rules.retain(&entry.event.channel) == walk.retain);
-            if !old.is_empty() {
+            if let Some(newest) = old.last() {
+                // First, so that a crash cannot hide a gap.
+                self.core.record(vec![Fact::Trimmed(walk.top.clone(), newest.cursor)]).await?;
                 self.trim(&old).await?;
                 self.core.log.forget_through(last);
                 trimmed_any = true;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{broadcast, watch};
 
@@ -78,7 +79,7 @@ impl Cursor {
     }
 
     /// Reading from here starts with the event at this cursor.
-    pub(crate) fn just_before(self) -> Self {
+    pub fn just_before(self) -> Self {
         Self(self.0.saturating_sub(1))
     }
 
@@ -120,7 +121,7 @@ pub struct Appended {
     pub repeat: bool,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Receipt {
     pub id: EventId,
     pub cursor: Cursor,

@@ -26,7 +26,7 @@ pub fn event(channel: &str, text: &str) -> Event {
         recipient: None,
         expires: None,
         content: Content { text: text.into(), ..Content::default() },
-        origin: Origin { time: None, link: None, trail },
+        origin: Origin { time: None, link: None, program: None, trail },
         handling: Handling::default(),
     }
 }

@@ -1,18 +1,22 @@
 //! `windrose publish` and `windrose tail`.
 
 use std::io;
+use std::path::{Path, PathBuf};
 use std::thread::sleep;
 
 use anyhow::Context;
 use clap::Args;
 use reqwest::Method;
+use reqwest::header::CONTENT_TYPE;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use windrose_core::text::one_line;
 use windrose_core::{Backoff, Channel, Filter, PrincipalName, Sender};
+use windrose_queue::Jwks;
 
 use super::api::{Api, Unavailable, json_in, path_of};
 use super::output::{Output, words};
-use super::{Selection, seconds};
+use super::{Selection, keys, seconds};
 
 const LONG_POLL_SECONDS: u64 = 30;
 
@@ -36,11 +40,17 @@ pub(crate) struct Publish {
     /// Neither deliver nor show it after this long, such as 10m
     #[arg(long, value_parser = seconds)]
     ttl: Option<u64>,
+    /// Do not wait for the sync. A crash may lose it
+    #[arg(long)]
+    ephemeral: bool,
+    /// Sign it with this key, from `windrose keygen`
+    #[arg(long, value_name = "KEY_FILE")]
+    sign: Option<PathBuf>,
 }
 
 impl Publish {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
-        let Self { channel, text, subject, tags, to, key, thread, ttl } = self;
+        let Self { channel, text, subject, tags, to, key, thread, ttl, ephemeral, sign } = self;
         let text = match &*text.join(" ") {
             "" | "-" => {
                 let read = io::read_to_string(io::stdin()).context("cannot read the text; give it in UTF-8")?;
@@ -48,8 +58,16 @@ impl Publish {
             }
             typed => typed.to_owned(),
         };
-        let event = json!({"text": text, "subject": subject, "tags": tags, "recipient": to, "key": key, "thread": thread, "ttl": ttl});
-        output.show(&api.post(&format!("events/{}", path_of(&channel)), &event)?, |receipt| words(&receipt["id"]))
+        let mut event = json!({"text": text, "subject": subject, "tags": tags, "recipient": to, "key": key, "thread": thread, "ttl": ttl, "ephemeral": ephemeral});
+        let request = api.request(Method::POST, &format!("events/{}", path_of(&channel)));
+        let request = match sign {
+            None => request.json(&event),
+            Some(file) => {
+                event["channel"] = json!(channel);
+                request.header(CONTENT_TYPE, "application/jose").body(keys::read(&file)?.sign(&event))
+            }
+        };
+        output.show(&api.call(request)?, |receipt| words(&receipt["id"]))
     }
 }
 
@@ -70,10 +88,21 @@ pub(crate) struct Tail {
     /// End after this many events
     #[arg(long, short = 'n')]
     count: Option<usize>,
+    /// Skip each event that its sender has not signed just so
+    #[arg(long)]
+    verify: bool,
+    /// Take the keys to verify with from this file, and not from the gateway
+    #[arg(long, value_name = "FILE", requires = "verify")]
+    jwks: Option<PathBuf>,
 }
 
 impl Tail {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
+        let keys = self.verify.then(|| trusted_keys(api, self.jwks.as_deref())).transpose()?;
+        let holds = |event: &&Value| {
+            let flaw = keys.as_ref().and_then(|keys| keys.check(event).err());
+            flaw.inspect(|why| eprintln!("windrose: skipping {}: {}", words(&event["id"]), one_line(why))).is_none()
+        };
         let (depth, audience, Filter { tags, subject, text, sender }) = self.selection.into_parts();
         let query = json!({"depth": depth, "audience": audience, "tags": tags.join(",")});
         let poll = |after: &Option<String>, wait: u64| {
@@ -91,7 +120,10 @@ impl Tail {
             match poll(&after, wait) {
                 Ok((_, Value::Null)) if self.no_follow => break,
                 Ok((next, page)) => {
-                    for event in page["events"].as_array().into_iter().flatten().take(left) {
+                    if page["gap"] == true {
+                        eprintln!("windrose: events may have passed their `retain` time before they were read");
+                    }
+                    for event in page["events"].as_array().into_iter().flatten().filter(holds).take(left) {
                         output.show(event, line)?;
                         left -= 1;
                     }
@@ -107,6 +139,12 @@ impl Tail {
         }
         Ok(())
     }
+}
+
+fn trusted_keys(api: &Api, file: Option<&Path>) -> anyhow::Result<Jwks> {
+    let Some(file) = file else { return Ok(Jwks::deserialize(api.get("jwks")?)?) };
+    let read = || anyhow::Ok(serde_json::from_str(std::fs::read_to_string(file)?.trim_start_matches('\u{feff}'))?);
+    read().with_context(|| format!("cannot use {}; save /api/v1/jwks in it", file.display()))
 }
 
 /// Later lines are indented, so that a text cannot pass for another event.

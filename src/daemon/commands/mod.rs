@@ -6,6 +6,7 @@ mod events;
 mod explain;
 mod identity;
 mod import;
+mod keys;
 mod operations;
 mod output;
 mod subscription;
@@ -19,6 +20,7 @@ use windrose_core::{Audience, Depth, Filter};
 use self::api::Api;
 pub(crate) use self::explain::Explain;
 pub(crate) use self::import::ImportZephyr;
+pub(crate) use self::keys::Keygen;
 use self::output::Output;
 
 /// Which gateway to ask, and how to show its answer.

@@ -9,10 +9,11 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use windrose_core::{Channel, Directory, Leg, Name, PrincipalName, Rules, Site};
+use windrose_http::Settings as Http;
 
 pub(crate) use self::document::{Document, Invalid};
 pub(crate) use self::sections::DEFAULT_DATA_DIR;
-use self::sections::{Http, Identity, Metrics, Store, Top};
+use self::sections::{Identity, Metrics, Store, Top};
 pub(crate) use self::table::Table;
 use crate::adapters::{self, Configured};
 use crate::logging::LogSettings;

@@ -3,8 +3,6 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use axum::http::Uri;
-use ipnet::IpNet;
 use serde::Deserialize;
 use windrose_core::{Scheme, SettingError};
 
@@ -34,30 +32,6 @@ impl Store {
         match self.nats.is_empty() {
             true => Ok(()),
             false => Err(SettingError::new("nats", "this Windrose stores in SQLite only; leave the list empty")),
-        }
-    }
-}
-
-#[derive(Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Http {
-    pub(crate) listen: SocketAddr,
-    public_url: Option<String>,
-    allow_outbound: Vec<IpNet>,
-}
-
-impl Default for Http {
-    fn default() -> Self {
-        Self { listen: (Ipv4Addr::LOCALHOST, 8080).into(), public_url: None, allow_outbound: Vec::new() }
-    }
-}
-
-impl Http {
-    pub(super) fn check(&self) -> Result<(), SettingError> {
-        let is_web = |url: &str| url.parse::<Uri>().is_ok_and(|url| matches!(url.scheme_str(), Some("http" | "https")));
-        match self.public_url.as_deref().is_none_or(is_web) {
-            true => Ok(()),
-            false => Err(SettingError::new("public_url", "write this as https://HOST or http://HOST:PORT")),
         }
     }
 }

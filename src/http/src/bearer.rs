@@ -1,19 +1,37 @@
 //! Who is calling, by their bearer token.
 
-use std::net::SocketAddr;
+use std::time::Instant;
 
-use axum::extract::{ConnectInfo, FromRequestParts};
+use axum::extract::FromRequestParts;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode};
 use windrose_core::{Caller, Office};
 
 use crate::Problem;
+use crate::gate::Arrival;
 
 /// The holder of the request's token or, if it has none, an anonymous caller.
 pub struct Bearer(pub Caller);
 
 impl Bearer {
+    /// For a protocol that carries its proof in its own way. `shown` is absent if that did not hold.
+    pub fn admit(parts: &Parts, office: &Office, shown: Option<Caller>) -> Result<Self, Problem> {
+        let (holds, mut caller) = (shown.is_some(), shown.unwrap_or_else(Caller::anonymous));
+        if let Some(arrival) = parts.extensions.get::<Arrival>() {
+            caller = caller.calling_from(arrival.from);
+            arrival.count(&caller, Instant::now())?;
+        }
+        if !holds {
+            office.desk(caller).note_false_proof();
+            return Err(Problem::new(
+                StatusCode::UNAUTHORIZED,
+                "this token or signature is not valid; ask for another",
+            ));
+        }
+        Ok(Self(caller))
+    }
+
     /// The answer to an error. A caller who is refused and gave no token is asked for one.
     pub fn refused(&self, error: impl Into<Problem>) -> Problem {
         match error.into() {
@@ -29,17 +47,17 @@ impl<S: AsRef<Office> + Sync> FromRequestParts<S> for Bearer {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {
-        let unauthorized = |detail: &str| Problem::new(StatusCode::UNAUTHORIZED, detail);
-        let caller = match parts.headers.get(AUTHORIZATION).map(token_in) {
-            None => Caller::anonymous(),
-            Some(None) => return Err(unauthorized("write the header as `Authorization: Bearer TOKEN`")),
-            Some(Some(token)) => (state.as_ref().bearer_of(token))
-                .ok_or_else(|| unauthorized("this token is not valid; ask the operator for one"))?,
+        let shown = match parts.headers.get(AUTHORIZATION).map(token_in) {
+            None => Some(Caller::anonymous()),
+            Some(Some(token)) => state.as_ref().bearer_of(token),
+            Some(None) => {
+                return Err(Problem::new(
+                    StatusCode::UNAUTHORIZED,
+                    "write the header as `Authorization: Bearer TOKEN`",
+                ));
+            }
         };
-        Ok(Self(match parts.extensions.get::<ConnectInfo<SocketAddr>>() {
-            Some(ConnectInfo(peer)) => caller.calling_from(peer.ip()),
-            None => caller,
-        }))
+        Self::admit(parts, state.as_ref(), shown)
     }
 }
 

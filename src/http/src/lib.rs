@@ -1,21 +1,28 @@
-//! The one HTTP server that adapters mount their routes on, and what those routes share.
+//! The one HTTP server that adapters mount their routes on, what those routes share, and the one guarded client.
 
 mod bearer;
+mod gate;
+mod openapi;
+mod outbound;
 mod problem;
 mod request;
 mod server;
+mod settings;
 mod view;
 
-use axum::Router;
 use windrose_core::Port;
 
 pub use bearer::Bearer;
+pub use openapi::{Operation, Routes};
+pub use outbound::{Answered, Failure, Outbound};
 pub use problem::Problem;
 pub use request::{Body, Params, channel_in};
-pub use server::serve;
+pub use server::Server;
+pub use settings::Settings;
 pub use view::EventView;
 
 /// An adapter that answers HTTP requests.
 pub trait Mount {
-    fn routes(&self, port: Port) -> Router;
+    /// Called once, before it is started. Nothing is served until it has been.
+    fn mount(&mut self, port: Port, settings: &Settings) -> Routes;
 }

@@ -5,13 +5,26 @@ use std::fmt;
 use axum::http::header::{CONTENT_TYPE, RETRY_AFTER, WWW_AUTHENTICATE};
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::{IntoResponse, Response};
+use schemars::JsonSchema;
+use serde::Serialize;
 use serde_json::json;
 use windrose_core::{ChannelError, Objection, ReadError, Refusal};
 
+pub(crate) const PROBLEM_TYPE: &str = "application/problem+json";
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Problem {
-    pub(crate) status: StatusCode,
-    pub(crate) detail: String,
+    pub status: StatusCode,
+    pub detail: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Written {
+    r#type: &'static str,
+    title: &'static str,
+    status: u16,
+    /// The cause, and what to do.
+    detail: String,
 }
 
 impl Problem {
@@ -27,13 +40,18 @@ impl Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let Self { status, detail } = self;
-        let body = json!({"type": "about:blank", "title": status.canonical_reason(), "status": status.as_u16(), "detail": detail});
-        let mut response = (status, [(CONTENT_TYPE, "application/problem+json")], format!("{body}\n")).into_response();
+        let body = json!(Written {
+            r#type: "about:blank",
+            title: status.canonical_reason().unwrap_or_default(),
+            status: status.as_u16(),
+            detail
+        });
+        let mut response = (status, [(CONTENT_TYPE, PROBLEM_TYPE)], format!("{body}\n")).into_response();
         match status {
             StatusCode::UNAUTHORIZED => {
                 response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
             }
-            StatusCode::SERVICE_UNAVAILABLE => {
+            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
                 response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"))
             }
             _ => None,

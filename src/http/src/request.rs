@@ -2,21 +2,22 @@
 
 use std::time::Duration;
 
-use axum::body::{Bytes, HttpBody, to_bytes};
+use axum::body::{BodyDataStream, Bytes, HttpBody};
 use axum::extract::{FromRequest, FromRequestParts, Query, Request};
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_TYPE, EXPECT};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, Uri};
 use encoding_rs::Encoding;
+use futures::{StreamExt, TryStreamExt};
 use mime::Mime;
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 use windrose_core::{Channel, ChannelError};
 
 use crate::Problem;
+use crate::gate::Arrival;
 
-/// Room for one event of the largest size, however it is escaped, or a batch of ordinary ones.
-const MAX_BODY_BYTES: usize = 8 << 20;
+const DISCARD_WITHIN: Duration = Duration::from_secs(10);
 const BODY_WITHIN: Duration = Duration::from_secs(60);
 
 /// The parameters in the query.
@@ -69,17 +70,33 @@ impl<S: Sync> FromRequest<S> for Body {
             Some(header) => (header.to_str().ok().and_then(|written| written.parse().ok()))
                 .ok_or_else(|| Problem::bad_request("Content-Type is not a media type; write it as type/subtype"))?,
         };
-        let too_large = || {
-            Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body may hold {MAX_BODY_BYTES} bytes; send less"))
-        };
-        if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
-            return Err(too_large());
+        let most = request.extensions().get::<Arrival>().map_or(0, |arrival| arrival.gate.settings.max_body_bytes);
+        let is_unsent = request.headers().contains_key(EXPECT);
+        let (announced, mut rest) = (request.body().size_hint().lower(), request.into_body().into_data_stream());
+        let too_slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body took over a minute; send it again");
+        if announced <= most as u64
+            && let Some(bytes) = timeout(BODY_WITHIN, collect(&mut rest, most)).await.map_err(too_slow)??
+        {
+            return Ok(Self { media_type, bytes });
         }
-        match timeout(BODY_WITHIN, to_bytes(request.into_body(), MAX_BODY_BYTES)).await {
-            Ok(Ok(bytes)) => Ok(Self { media_type, bytes }),
-            // The other cause is a broken connection, which no answer reaches.
-            Ok(Err(_)) => Err(too_large()),
-            Err(_) => Err(Problem::new(StatusCode::REQUEST_TIMEOUT, "the body took over a minute; send it again")),
+        // Most clients send all before they read, and would see a broken connection in place of the answer.
+        if !(is_unsent && announced > 0) {
+            tokio::spawn(timeout(DISCARD_WITHIN, async move { while let Some(Ok(_)) = rest.next().await {} }));
         }
+        Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body may hold {most} bytes; send less")))
     }
+}
+
+/// Nothing, if there is more than `most`.
+async fn collect(chunks: &mut BodyDataStream, most: usize) -> Result<Option<Bytes>, Problem> {
+    let mut bytes = Vec::new();
+    while let Some(chunk) =
+        chunks.try_next().await.map_err(|_| Problem::bad_request("the body broke off; send it again"))?
+    {
+        if bytes.len() + chunk.len() > most {
+            return Ok(None);
+        }
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(Some(bytes.into()))
 }

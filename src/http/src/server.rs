@@ -1,56 +1,144 @@
 //! Accepting connections, within limits, until the gateway stops.
 
-use std::net::SocketAddr;
+use std::collections::HashMap;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use axum::extract::ConnectInfo;
 use axum::http::{Method, StatusCode};
+use axum::response::IntoResponse;
+use futures::future::{Either, ready};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::GracefulShutdown;
+use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
+use parking_lot::Mutex;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
+use windrose_core::StartError;
 
-use crate::Problem;
+use crate::gate::{Arrival, Gate, holder_of};
+use crate::{Problem, Settings};
 
-/// Further callers wait in the kernel's queue.
-const MAX_CONNECTIONS: usize = 4096;
-/// Also ends a connection that sits idle between requests.
-const HEADERS_WITHIN: Duration = Duration::from_secs(30);
 const MAX_HEADER_BYTES: usize = 64 * 1024;
 const DRAIN_WITHIN: Duration = Duration::from_secs(3);
 
-/// Serves `routes` until `stop`, and then lets the requests under way finish.
-pub async fn serve(listener: TcpListener, routes: Router, stop: CancellationToken) {
-    let routes = TowerToHyperService::new(routes.fallback(no_route).method_not_allowed_fallback(wrong_method));
-    let (slots, open) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), GracefulShutdown::new());
-    let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEADERS_WITHIN).max_buf_size(MAX_HEADER_BYTES);
-
-    while let Some(Some((stream, peer, slot))) = stop.run_until_cancelled(accept(&listener, &slots)).await {
-        let routes = routes.clone();
-        let service = service_fn(move |mut request: hyper::Request<_>| {
-            request.extensions_mut().insert(ConnectInfo(peer));
-            routes.call(request)
-        });
-        let connection = open.watch(http.serve_connection(TokioIo::new(stream), service));
-        tokio::spawn(async move {
-            if let Err(error) = connection.await {
-                tracing::debug!(%peer, %error, "HTTP connection failed");
-            }
-            drop(slot);
-        });
-    }
-    drop(listener);
-    drop(timeout(DRAIN_WITHIN, open.shutdown()).await);
+pub struct Server {
+    gate: Arc<Gate>,
+    tls: Option<TlsAcceptor>,
+    open_from: Mutex<HashMap<IpAddr, usize>>,
 }
 
+impl Server {
+    /// Reads the certificate and key, if the settings name them.
+    pub async fn new(settings: Settings) -> Result<Self, StartError> {
+        let tls = match settings.tls_certificate.as_ref().zip(settings.tls_key.as_ref()) {
+            Some(files) => Some(acceptor(files).await?),
+            None => None,
+        };
+        Ok(Self { gate: Arc::new(Gate::new(settings)), tls, open_from: Mutex::default() })
+    }
+
+    /// Serves `routes` until `stop`, and then lets the requests under way finish.
+    pub async fn serve(self, listener: TcpListener, routes: Router, stop: CancellationToken) {
+        let routes = routes.fallback(no_route).method_not_allowed_fallback(wrong_method);
+        let (slots, open) = (Arc::new(Semaphore::new(self.gate.settings.max_connections)), GracefulShutdown::new());
+        let server = Arc::new(self);
+        while let Some(Some((stream, peer, slot))) = stop.run_until_cancelled(accept(&listener, &slots)).await {
+            let (server, routes, watcher, peer) =
+                (Arc::clone(&server), routes.clone(), open.watcher(), peer.ip().to_canonical());
+            tokio::spawn(async move {
+                if server.count_in(peer)
+                    && let Err(error) = server.secure_and_answer(stream, peer, routes, watcher).await
+                {
+                    tracing::debug!(%peer, %error, "HTTP connection failed");
+                }
+                server.count_out(peer);
+                drop(slot);
+            });
+        }
+        drop(listener);
+        drop(timeout(DRAIN_WITHIN, open.shutdown()).await);
+    }
+
+    /// Tells whether the address is within its share.
+    fn count_in(&self, peer: IpAddr) -> bool {
+        let mut open = self.open_from.lock();
+        let count = open.entry(holder_of(peer)).or_default();
+        *count += 1;
+        self.gate.is_proxy(peer)
+            || self.gate.settings.max_connections_per_address.is_none_or(|most| *count <= most.get())
+    }
+
+    fn count_out(&self, peer: IpAddr) {
+        let mut open = self.open_from.lock();
+        let left = open.remove(&holder_of(peer)).filter(|count| *count > 1);
+        open.extend(left.map(|count| (holder_of(peer), count - 1)));
+    }
+
+    async fn secure_and_answer(
+        &self,
+        stream: TcpStream,
+        peer: IpAddr,
+        routes: Router,
+        watcher: Watcher,
+    ) -> io::Result<()> {
+        let Some(tls) = &self.tls else { return self.answer(stream, peer, routes, watcher).await };
+        let stream = timeout(self.gate.settings.header_timeout, tls.accept(stream)).await??;
+        self.answer(stream, peer, routes, watcher).await
+    }
+
+    async fn answer<S>(&self, stream: S, peer: IpAddr, routes: Router, watcher: Watcher) -> io::Result<()>
+    where
+        S: AsyncRead + AsyncWrite + Unpin + 'static,
+    {
+        let (gate, routes) = (Arc::clone(&self.gate), TowerToHyperService::new(routes));
+        let service = service_fn(move |mut request: hyper::Request<_>| {
+            let headers = request.headers();
+            match gate.check_origin(request.method(), headers).and_then(|()| gate.client_behind(peer, headers)) {
+                Ok(from) => {
+                    request.extensions_mut().insert(Arrival { gate: Arc::clone(&gate), from });
+                    Either::Left(routes.call(request))
+                }
+                Err(problem) => Either::Right(ready(Ok(problem.into_response()))),
+            }
+        });
+        let mut http = http1::Builder::new();
+        http.timer(TokioTimer::new())
+            .header_read_timeout(self.gate.settings.header_timeout)
+            .max_buf_size(MAX_HEADER_BYTES);
+        watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await.map_err(io::Error::other)
+    }
+}
+
+async fn acceptor((certificate, key): (&PathBuf, &PathBuf)) -> Result<TlsAcceptor, StartError> {
+    let unusable = |file: &Path, error: &dyn std::error::Error| {
+        StartError::new(format!(
+            "cannot use {}: {error}; check `http.tls_certificate` and `tls_key`, both PEM",
+            file.display()
+        ))
+    };
+    let read = async |file: &Path| tokio::fs::read(file).await.map_err(|error| unusable(file, &error));
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(certificate).await?).collect();
+    let chain = chain.map_err(|error| unusable(certificate, &error))?;
+    let key = PrivateKeyDer::from_pem_slice(&read(key).await?).map_err(|error| unusable(key, &error))?;
+    let config = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+    Ok(Arc::new(config.map_err(|error| unusable(certificate, &error))?).into())
+}
+
+/// Callers beyond the slots wait in the kernel's queue.
 async fn accept(
     listener: &TcpListener,
     slots: &Arc<Semaphore>,

@@ -1,11 +1,12 @@
 //! An event as the native API shows it.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 use windrose_core::store::{Cursor, Entry};
-use windrose_core::{Channel, Content, EventId, Party, Sender};
+use windrose_core::{Channel, Content, EventId, Party, Sender, Trail};
 
 /// Absent fields are left out.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct EventView<'a> {
     id: EventId,
     cursor: Cursor,
@@ -21,6 +22,9 @@ pub struct EventView<'a> {
     content: &'a Content,
     #[serde(skip_serializing_if = "Option::is_none")]
     expires: Option<String>,
+    /// The gateways that it has passed, for another gateway that asks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub trail: Option<&'a Trail>,
 }
 
 impl<'a> From<&'a Entry> for EventView<'a> {
@@ -36,6 +40,7 @@ impl<'a> From<&'a Entry> for EventView<'a> {
             recipient: event.recipient.as_ref(),
             content: &event.content,
             expires: event.expires.map(to_the_millisecond),
+            trail: None,
         }
     }
 }

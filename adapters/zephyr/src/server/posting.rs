@@ -42,7 +42,7 @@ impl Service {
         };
         let caller = self.caller(Claim { name: signed.and_then(|signed| signed.name), ..author }, call.from);
         let payload = Some(Payload { media_type: translate::ORIGINAL.into(), bytes: notice.encode() });
-        let draft = Draft { content: Content { payload, ..content }, recipient, sent, trail, ttl: None };
+        let draft = Draft { content: Content { payload, ..content }, recipient, sent, trail, ..Draft::default() };
         let (verdict, is_awaited) = self.port.post(&caller, &channel, draft, native_id);
         Box::pin(async move {
             match verdict.await {

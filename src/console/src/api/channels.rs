@@ -1,39 +1,55 @@
 //! `/api/v1/channels` and `/api/v1/grants`.
 
-use axum::Router;
 use axum::http::{StatusCode, Uri};
-use axum::routing::get;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use windrose_core::{Channel, ChannelSettings, Office, Party};
-use windrose_http::{Body, Params, Problem, channel_in};
+use windrose_core::{Channel, ChannelSettings, ChannelView, Grant, Office, Party};
+use windrose_http::{Body, Params, Problem, Routes, channel_in};
 
-use super::{Reply, Visitor, reply};
+use super::{Reply, Visitor, delete, get, post, put, reply};
 
 const CHANNELS: &str = "/api/v1/channels";
 
-pub(super) fn routes() -> Router<Office> {
-    let one = get(show).post(create).put(configure).delete(delete);
-    Router::new()
-        .route(CHANNELS, get(list))
-        .route(&format!("{CHANNELS}/"), one.clone())
-        .route(&format!("{CHANNELS}/{{*channel}}"), one)
-        .route("/api/v1/grants", get(grants).delete(revoke))
+pub(super) fn routes() -> Routes<Office> {
+    Routes::default()
+        .on(
+            list,
+            get("channels", "List the channels that you may read or apply for")
+                .query::<Wanted>()
+                .gives_list::<ChannelView>("channels"),
+        )
+        .on(show, get("channels/{channel}", "Show a channel").gives::<ChannelView>(200, "The channel"))
+        .on(
+            create,
+            post("channels/{channel}", "Create a channel")
+                .takes::<ChannelSettings>()
+                .gives::<ChannelView>(201, "The channel"),
+        )
+        .on(
+            configure,
+            put("channels/{channel}", "Replace a created channel's keys")
+                .takes::<ChannelSettings>()
+                .gives::<ChannelView>(200, "The channel"),
+        )
+        .on(remove, delete("channels/{channel}", "Delete a created channel").gives_nothing(204, "Deleted"))
+        .on(grants, get("grants", "List grants").query::<Under>().gives_list::<Grant>("grants"))
+        .on(revoke, delete("grants", "Revoke a grant").query::<Granted>().gives_nothing(204, "Revoked"))
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Wanted {
     channel: Channel,
     after: Option<Channel>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Under {
     channel: Channel,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Granted {
     channel: Channel,
@@ -58,7 +74,7 @@ async fn configure(visitor: Visitor, uri: Uri, body: Body) -> Reply {
     visitor.show(visitor.desk().configure_channel(channel_in(&uri, CHANNELS)?, body.json()?).await)
 }
 
-async fn delete(visitor: Visitor, uri: Uri) -> Reply {
+async fn remove(visitor: Visitor, uri: Uri) -> Reply {
     visitor.done(visitor.desk().delete_channel(channel_in(&uri, CHANNELS)?, None).await)
 }
 

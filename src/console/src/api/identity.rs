@@ -1,31 +1,39 @@
 //! `/api/v1/tokens` and `/api/v1/addresses`.
 
-use axum::Router;
 use axum::extract::Path;
 use axum::http::StatusCode;
 use axum::response::IntoResponse;
-use axum::routing::{delete, get, post};
+use schemars::JsonSchema;
 use serde::Deserialize;
-use windrose_core::{Address, Office};
-use windrose_http::{Body, Params};
+use windrose_core::{Address, AddressView, Office, TokenView, TokenWish};
+use windrose_http::{Body, Params, Routes};
 
-use super::{Reply, Visitor, reply};
+use super::{Reply, Visitor, delete, get, post, reply};
 
-pub(super) fn routes() -> Router<Office> {
-    Router::new()
-        .route("/api/v1/tokens", get(tokens).post(issue))
-        .route("/api/v1/tokens/{id}", delete(revoke))
-        .route("/api/v1/addresses", get(addresses).post(claim).delete(leave))
-        .route("/api/v1/addresses/confirm", post(join))
+pub(super) fn routes() -> Routes<Office> {
+    Routes::default()
+        .on(tokens, get("tokens", "List issued tokens").gives_list::<TokenView>("tokens"))
+        .on(
+            issue,
+            post("tokens", "Issue a token").takes::<TokenWish>().gives::<TokenView>(201, "The token, shown this once"),
+        )
+        .on(revoke, delete("tokens/{id}", "Revoke a token").gives_nothing(204, "Revoked"))
+        .on(addresses, get("addresses", "List your addresses").gives_list::<AddressView>("addresses"))
+        .on(
+            claim,
+            post("addresses", "Send a code to an address").takes::<Named>().gives_nothing(202, "It is on its way"),
+        )
+        .on(leave, delete("addresses", "Give up an address").query::<Named>().gives_nothing(204, "Removed"))
+        .on(join, post("addresses/confirm", "Prove an address").takes::<Proved>().gives_nothing(204, "It is yours"))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Named {
     address: Address,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Proved {
     address: Address,

@@ -5,19 +5,35 @@ mod identity;
 mod operations;
 mod subscriptions;
 
+use axum::Json;
 use axum::extract::FromRequestParts;
-use axum::http::StatusCode;
 use axum::http::header::CACHE_CONTROL;
 use axum::http::request::Parts;
+use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
-use axum::{Json, Router};
 use serde::Serialize;
 use serde_json::json;
 use windrose_core::{Desk, Listed, Objection, Office};
-use windrose_http::{Bearer, Problem};
+use windrose_http::{Bearer, Operation, Problem, Routes};
 
-pub(crate) fn routes() -> Router<Office> {
+pub(crate) fn routes() -> Routes<Office> {
     subscriptions::routes().merge(channels::routes()).merge(identity::routes()).merge(operations::routes())
+}
+
+fn get(path: &str, summary: &str) -> Operation {
+    Operation::new(Method::GET, &format!("/api/v1/{path}"), summary)
+}
+
+fn post(path: &str, summary: &str) -> Operation {
+    Operation::new(Method::POST, &format!("/api/v1/{path}"), summary)
+}
+
+fn put(path: &str, summary: &str) -> Operation {
+    Operation::new(Method::PUT, &format!("/api/v1/{path}"), summary)
+}
+
+fn delete(path: &str, summary: &str) -> Operation {
+    Operation::new(Method::DELETE, &format!("/api/v1/{path}"), summary)
 }
 
 type Reply = Result<Response, Problem>;

@@ -1,30 +1,54 @@
 //! Seeing what the gateway does: status, dead letters, traces and explanations.
 
-use axum::Router;
 use axum::extract::Path;
-use axum::routing::{get, post};
-use serde::Deserialize;
-use serde_json::json;
-use windrose_core::{Office, Question};
-use windrose_http::{EventView, Params, Problem};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use windrose_core::{DeadLetterView, Explanation, Office, Question, Status, Trace};
+use windrose_http::{EventView, Params, Problem, Routes};
 
-use super::{Reply, Visitor};
+use super::{Reply, Visitor, delete, get, post};
 
-pub(super) fn routes() -> Router<Office> {
-    Router::new()
-        .route("/api/v1/status", get(status))
-        .route("/api/v1/explain", get(explain))
-        .route("/api/v1/trace/{id}", get(trace))
-        .route("/api/v1/dead", get(dead_letters).delete(purge))
-        .route("/api/v1/dead/replay", post(replay))
-        .route("/api/v1/dead/{id}", get(dead_letter).delete(purge))
-        .route("/api/v1/dead/{id}/replay", post(replay))
+pub(super) fn routes() -> Routes<Office> {
+    Routes::default()
+        .on(status, get("status", "Show the adapters and links").gives::<Status>(200, "Their states"))
+        .on(
+            explain,
+            get("explain", "Name the rule that decides").query::<Question>().gives::<Explanation>(200, "The ruling"),
+        )
+        .on(trace, get("trace/{id}", "Show where an event went").gives::<Trace>(200, "Its destinations"))
+        .on(
+            dead_letters,
+            get("dead", "List dead letters").query::<Paging>().gives_list::<DeadLetterView>("dead_letters"),
+        )
+        .on(purge, delete("dead", "Purge all dead letters").gives::<Purged>(200, "How many"))
+        .on(replay, post("dead/replay", "Send all dead letters again").gives::<Replayed>(200, "How many"))
+        .on(dead_letter, get("dead/{id}", "Show a dead letter").gives::<Opened<'_>>(200, "The letter"))
+        .on(purge, delete("dead/{id}", "Purge a dead letter").gives::<Purged>(200, "How many"))
+        .on(replay, post("dead/{id}/replay", "Send a dead letter again").gives::<Replayed>(200, "How many"))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Paging {
     after: Option<String>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Opened<'a> {
+    dead_letter: DeadLetterView,
+    /// Absent if the caller may not read it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    event: Option<EventView<'a>>,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Replayed {
+    replayed: usize,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Purged {
+    purged: usize,
 }
 
 async fn status(visitor: Visitor) -> Reply {
@@ -44,16 +68,14 @@ async fn dead_letters(visitor: Visitor, Params(Paging { after }): Params<Paging>
 }
 
 async fn dead_letter(visitor: Visitor, Path(id): Path<String>) -> Reply {
-    visitor.show(visitor.desk().dead_letter(id).await.map(|(letter, entry)| match entry {
-        Some(entry) => json!({"dead_letter": letter, "event": EventView::from(&entry)}),
-        None => json!({"dead_letter": letter}),
-    }))
+    let (dead_letter, entry) = visitor.allowed(visitor.desk().dead_letter(id).await)?;
+    visitor.show(Ok(Opened { dead_letter, event: entry.as_ref().map(EventView::from) }))
 }
 
 async fn replay(visitor: Visitor, id: Option<Path<String>>) -> Reply {
-    visitor.show(visitor.desk().replay_dead(id.map(|id| id.0)).await.map(|count| json!({"replayed": count})))
+    visitor.show(visitor.desk().replay_dead(id.map(|id| id.0)).await.map(|replayed| Replayed { replayed }))
 }
 
 async fn purge(visitor: Visitor, id: Option<Path<String>>) -> Reply {
-    visitor.show(visitor.desk().purge_dead(id.map(|id| id.0)).await.map(|count| json!({"purged": count})))
+    visitor.show(visitor.desk().purge_dead(id.map(|id| id.0)).await.map(|purged| Purged { purged }))
 }

@@ -1,28 +1,44 @@
 //! `/api/v1/subscriptions`.
 
-use axum::Router;
 use axum::extract::Path;
 use axum::http::StatusCode;
-use axum::routing::{get, post};
-use serde::Deserialize;
-use serde_json::json;
-use windrose_core::{Channel, Objection, Office, Standing, SubscriptionId};
-use windrose_http::{Body, Params, Problem};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use windrose_core::{Channel, Objection, Office, Standing, SubscriptionId, SubscriptionView, Wish};
+use windrose_http::{Body, Params, Problem, Routes};
 
-use super::{Reply, Visitor, reply};
+use super::{Reply, Visitor, delete, get, post, reply};
 
-pub(super) fn routes() -> Router<Office> {
-    Router::new()
-        .route("/api/v1/subscriptions", get(list).post(add))
-        .route("/api/v1/subscriptions/{id}", get(show).delete(remove))
-        .route("/api/v1/subscriptions/{id}/approve", post(approve))
-        .route("/api/v1/subscriptions/{id}/deny", post(deny))
-        .route("/api/v1/subscriptions/{id}/pause", post(pause))
-        .route("/api/v1/subscriptions/{id}/resume", post(resume))
-        .route("/api/v1/subscriptions/{id}/confirm", post(confirm))
+pub(super) fn routes() -> Routes<Office> {
+    let act = |action: &str, summary: &str| {
+        post(&format!("subscriptions/{{id}}/{action}"), summary).gives::<SubscriptionView>(200, "The subscription")
+    };
+    let adding = (post("subscriptions", "Subscribe, or apply").takes::<Wish>())
+        .gives::<SubscriptionView>(201, "It is active")
+        .gives::<SubscriptionView>(202, "It is pending");
+    Routes::default()
+        .on(
+            list,
+            get("subscriptions", "List your own, and those on channels that you own")
+                .query::<Wanted>()
+                .gives_list::<SubscriptionView>("subscriptions"),
+        )
+        .on(add, adding)
+        .on(show, get("subscriptions/{id}", "Show a subscription").gives::<SubscriptionView>(200, "The subscription"))
+        .on(remove, delete("subscriptions/{id}", "End a subscription").gives_nothing(204, "Ended"))
+        .on(approve, act("approve", "Let an applicant in"))
+        .on(deny, act("deny", "Refuse an applicant, or revoke their grant").takes::<Denial>())
+        .on(pause, act("pause", "Skip events from now on"))
+        .on(resume, act("resume", "Take events again"))
+        .on(
+            confirm,
+            act("confirm", "Give the code that its endpoint was sent")
+                .takes::<Confirmation>()
+                .gives::<Confirmed>(200, "Its state"),
+        )
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 struct Wanted {
     channel: Channel,
@@ -30,16 +46,22 @@ struct Wanted {
     after: Option<SubscriptionId>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Denial {
     reason: Option<String>,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct Confirmation {
     code: String,
+}
+
+#[derive(Serialize, JsonSchema)]
+struct Confirmed {
+    id: SubscriptionId,
+    state: Standing,
 }
 
 async fn list(visitor: Visitor, Params(wanted): Params<Wanted>) -> Reply {
@@ -78,7 +100,7 @@ async fn resume(visitor: Visitor, id: Path<String>) -> Reply {
 
 async fn confirm(visitor: Visitor, id: Path<String>, body: Body) -> Reply {
     let (id, Confirmation { code }) = (parse(&id)?, body.json()?);
-    visitor.show(visitor.desk().confirm(id, code).await.map(|state| json!({"id": id, "state": state})))
+    visitor.show(visitor.desk().confirm(id, code).await.map(|state| Confirmed { id, state }))
 }
 
 fn parse(id: &str) -> Result<SubscriptionId, Problem> {

@@ -217,7 +217,7 @@ impl Courier {
                 path = path.below(&leg.base).unwrap_or_default();
             }
             let (mut parcel, report) = Parcel::new(Arc::clone(&entry.event), path);
-            parcel.interest.clone_from(interest);
+            (parcel.cursor, parcel.interest) = (entry.cursor, interest.clone());
             parcels.push(parcel);
             reports.push((entry, report));
         }

@@ -4,6 +4,7 @@
 //! row here, means that the event went.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Destination, Target};
@@ -13,7 +14,7 @@ use crate::{Digest, EventId, Name, meters};
 
 const PREFIX: &str = "dead/";
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Fate {
     Dead,

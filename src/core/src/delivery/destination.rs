@@ -155,7 +155,7 @@ impl fmt::Display for Destination {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (&self.leg, &self.target) {
             (Some(leg), _) => leg.fmt(f),
-            (None, Target::Endpoint(address)) => address.as_str().escape_debug().fmt(f),
+            (None, Target::Endpoint(address)) => address.without_secrets().escape_debug().fmt(f),
             (None, Target::Leg(leg)) => leg.fmt(f),
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
+use crate::store::Cursor;
 use crate::{Address, Channel, Digest, Event, LegId, Manner};
 
 /// Where an adapter receives what it should send.
@@ -60,6 +61,7 @@ pub enum Outcome {
 #[derive(Debug)]
 pub struct Parcel {
     pub event: Arc<Event>,
+    pub cursor: Cursor,
     /// The part of the channel's path that must travel with it: all of it, to an endpoint.
     pub path: Channel,
     /// The nearest of an endpoint's subscriptions that asked for it.
@@ -77,7 +79,7 @@ impl Parcel {
     /// A parcel, and where its outcome arrives.
     pub fn new(event: Arc<Event>, path: Channel) -> (Self, oneshot::Receiver<Outcome>) {
         let (outcome, report) = oneshot::channel();
-        (Self { event, path, interest: None, outcome }, report)
+        (Self { event, cursor: Cursor::START, path, interest: None, outcome }, report)
     }
 
     pub fn report(self, outcome: Outcome) {

@@ -1,5 +1,6 @@
 //! Joining further addresses to a principal, by proof.
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::codes::{Purpose, wrong_code};
@@ -9,7 +10,7 @@ use crate::{Address, Channel, PrincipalName};
 
 const MAX_PROVED: usize = 32;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct AddressView {
     address: Address,
     /// If not, the settings join it.

@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use super::notices::Verdict;
 use super::subscriptions::SubscriptionView;
 use super::{Answer, Desk, Listed, Objection, carry_out, check_length};
+use crate::audit::Deed;
 use crate::gateway::Core;
 use crate::rules::Grant;
 use crate::state::Fact;
@@ -50,6 +51,10 @@ impl Desk {
                 Some(holder) => self.withdraw(&held.terms.scope.channel, holder).await?,
                 None => Vec::new(),
             };
+            if held.standing == Standing::Pending {
+                let applicant = self.core.state.read().caller_of(&held);
+                self.core.note_refusal(&applicant, Deed::Subscribe, &held.terms.scope.channel);
+            }
             self.mark_denied([held].into_iter().chain(shut_out).collect(), reason).await?;
             self.core.tell_holder(&self.find(id)?, Verdict::Denied, &self.party()?).await?;
             self.subscription(id)
@@ -112,14 +117,17 @@ impl Desk {
         let (by, time) = (self.party()?, Timestamp::now());
         let is_new = |holder: &Party| self.core.state.read().rules.grants.get(channel, holder).is_none();
         let grant = |principal| Fact::Grant(Grant { channel: channel.clone(), principal, by: by.clone(), time });
-        let grants = holders.into_iter().filter(is_new).map(grant).collect();
-        Ok(self.core.record(grants).await?)
+        let new: Vec<Party> = holders.into_iter().filter(is_new).collect();
+        // First, so that no grant outlasts a crash without its entry.
+        new.iter().for_each(|holder| self.core.note_grant(&self.caller, Deed::Grant, channel, holder));
+        Ok(self.core.record(new.into_iter().map(grant).collect()).await?)
     }
 
     /// Erases any grant, which stops deliveries at once. Returns the subscriptions that are left
     /// without a right.
     pub(super) async fn withdraw(&self, channel: &Channel, holder: &Party) -> Answer<Vec<Subscription>> {
         let grant = self.core.state.read().rules.grants.get(channel, holder).cloned();
+        grant.iter().for_each(|_| self.core.note_grant(&self.caller, Deed::Revoke, channel, holder));
         self.core.erase(grant.into_iter().map(Fact::Grant).collect()).await?;
         let state = self.core.state.read();
         let behind_it = state.subscriptions.held_by(holder).filter(|held| channel.contains(&held.terms.scope.channel));

@@ -2,6 +2,7 @@
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Answer, Desk, Listed, Objection, PAGE, carry_out};
@@ -10,10 +11,11 @@ use crate::store::{Entry, Lookup};
 use crate::{Channel, EventId, Name, Sender};
 
 /// Of an event that the caller may not read, it tells only that there is one.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct DeadLetterView {
     id: String,
     event: EventId,
+    #[schemars(with = "String")]
     time: Timestamp,
     adapter: Name,
     state: Fate,

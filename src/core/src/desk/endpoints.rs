@@ -25,7 +25,9 @@ impl State {
         if written.as_str().len() > MAX_ADDRESS_BYTES {
             return Err(Objection::Invalid(format!("an address may hold {MAX_ADDRESS_BYTES} bytes; use another")));
         }
-        (reach.spell)(written.name()).map(|name| Address::new(reach.scheme, &name)).map_err(Objection::Invalid)
+        let address = Address::new(written.scheme(), &(reach.spell)(written.name()).map_err(Objection::Invalid)?);
+        let vet = self.carriers.get(address.scheme()).and_then(|carrier| carrier.vet.get());
+        vet.map_or(Ok(()), |vet| vet(&address)).map(|()| address).map_err(Objection::Invalid)
     }
 
     /// The address of the person at an endpoint: the endpoint itself, unless it is an outlet.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{Answer, Desk, Objection, carry_out};
+use crate::audit::Deed;
 use crate::event::Handling;
 use crate::gateway::Core;
 use crate::items::{Slot, Withdrawal};
@@ -67,6 +68,7 @@ impl Desk {
             self.core.drop_pushed_off(&mut page, Cursor::END).await?;
             found.extend(page.into_iter().rev().map(|entry| entry.event));
         }
+        self.note_read(&scope.channel, found.len().min(limit));
         Ok(found.into_iter().take(limit).rev().collect())
     }
 
@@ -74,9 +76,10 @@ impl Desk {
     /// channel's settings say whether subscribers are told, unless `announced` does.
     pub async fn retract(self, channel: Channel, items: Vec<String>, announced: Option<bool>) -> Answer<()> {
         carry_out(self.shared_turn().await, async move {
-            let is_owner = self.require(Action::Own, &channel).is_ok();
+            let is_owner = self.may(Action::Own, &channel);
             if !is_owner {
-                self.core.state.read().authorize(&self.caller, &channel)?;
+                let authorized = self.core.state.read().authorize(&self.caller, &channel);
+                authorized.inspect_err(|_| self.core.note_refusal(&self.caller, Deed::Retract, &channel))?;
             }
             let (party, shelf) = (self.party()?, self.core.shelf(&channel).await?);
             let mut events = Vec::new();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Answer, Desk, Listed, Objection, PAGE};
@@ -14,7 +15,7 @@ const LOOK_BACK: usize = 32;
 /// The same, in pages, where one channel is asked for by name.
 const PAGES_BACK: usize = 20;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct ChannelView {
     pub channel: Channel,
     secure: bool,
@@ -30,7 +31,7 @@ pub struct ChannelView {
     rules: Option<ChannelSettings>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 enum Source {
     File,

@@ -13,6 +13,8 @@ mod listing;
 mod notices;
 mod outlets;
 mod policies;
+mod scanning;
+mod statistics;
 mod status;
 mod subscriptions;
 mod tokens;
@@ -26,18 +28,23 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
+pub use self::addresses::AddressView;
 pub(crate) use self::codes::Codes;
+pub use self::dead::DeadLetterView;
 pub use self::items::Items;
 pub use self::listing::ChannelView;
 pub(crate) use self::notices::{chat_channel, notice_channel};
+pub use self::statistics::Statistics;
+pub use self::status::Status;
 pub use self::subscriptions::{SubscriptionView, Wish};
-pub use self::tokens::TokenWish;
-pub use self::trace::Passage;
+pub use self::tokens::{TokenView, TokenWish};
+pub use self::trace::{Passage, Trace};
 pub use self::unread::{Availability, Unread};
+use crate::audit::Deed;
 use crate::gateway::Core;
 use crate::rules::Decision;
-use crate::store::StoreError;
-use crate::{Action, Address, Caller, Channel, Claim, Explanation, Party, Question, Refusal};
+use crate::store::{Cursor, StoreError};
+use crate::{Action, Address, Caller, Channel, Claim, Explanation, Party, PrincipalName, Question, Refusal};
 
 /// The most that one answer lists.
 const PAGE: usize = 500;
@@ -52,6 +59,26 @@ impl Office {
     /// Who holds a bearer token, if anybody does.
     pub fn bearer_of(&self, token: &str) -> Option<Caller> {
         self.core.state.read().directory.bearer_of(token, Timestamp::now())
+    }
+
+    /// For one who shows a right that a principal signed over to them. They are no administrator.
+    pub fn acting_for(&self, principal: &PrincipalName) -> Caller {
+        Caller { admin: false, ..self.core.state.read().directory.member(principal) }
+    }
+
+    /// The Ed25519 keys that principals sign events with.
+    pub fn public_keys(&self) -> Vec<(PrincipalName, [u8; 32])> {
+        let directory = &self.core.state.read().directory;
+        directory.listed().filter_map(|name| Some((name.clone(), directory.public_key_of(name)?))).collect()
+    }
+
+    pub fn public_key_of(&self, principal: &PrincipalName) -> Option<[u8; 32]> {
+        self.core.state.read().directory.public_key_of(principal)
+    }
+
+    /// The newest event's cursor.
+    pub fn head(&self) -> Cursor {
+        self.core.head()
     }
 
     /// Decides how much of a claim to believe.
@@ -81,8 +108,8 @@ impl AsRef<Self> for Office {
 /// One caller at the [`Office`].
 #[derive(Clone)]
 pub struct Desk {
-    core: Arc<Core>,
-    caller: Caller,
+    pub(crate) core: Arc<Core>,
+    pub(crate) caller: Caller,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -151,14 +178,16 @@ impl Desk {
     }
 
     fn require(&self, action: Action, channel: &Channel) -> Answer<()> {
-        self.core.state.read().rules.decide(&self.caller, action, channel).required()?;
+        let decision = self.core.state.read().rules.decide(&self.caller, action, channel);
+        decision.required().inspect_err(|_| self.note_refusal(action, channel))?;
         Ok(())
     }
 
-    fn require_admin(&self) -> Answer<()> {
+    pub(crate) fn require_admin(&self) -> Answer<()> {
         if self.caller.admin {
             Ok(())
         } else {
+            self.core.note_refusal(&self.caller, Deed::Administer, &Channel::root());
             Err(Objection::Denied("this is for a principal with `admin = true`".into()))
         }
     }

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use super::{Answer, Desk, Objection, Office, Wish, carry_out};
 use crate::state::{Endpoint, Fact};
-use crate::subscription::{Subscription, Terms};
+use crate::subscription::{Subscription, Subscriptions, Terms};
 use crate::{Address, DefaultSubscription, Scope, Standing};
 
 /// Each event for an outlet is compared with all of its subscriptions.
@@ -95,10 +95,14 @@ impl Office {
         self.core.defaults.iter().map(|(_, default)| wish(default.clone())).collect()
     }
 
-    pub(crate) async fn close_outlet(&self, outlet: &Address) -> Answer<()> {
-        let (core, outlet) = (Arc::clone(&self.core), outlet.clone());
+    /// Ends the subscriptions that `choose` gives, whoever's they are.
+    pub(crate) async fn end<F>(&self, choose: F) -> Answer<()>
+    where
+        F: FnOnce(&Subscriptions) -> Vec<Arc<Subscription>> + Send + 'static,
+    {
+        let core = Arc::clone(&self.core);
         carry_out(Arc::clone(&core.turns).write_owned().await, async move {
-            let held = core.state.read().subscriptions.delivered_to(&outlet).cloned().map(Fact::Subscription).collect();
+            let held = choose(&core.state.read().subscriptions).into_iter().map(Fact::Subscription).collect();
             Ok(core.erase(held).await?)
         })
         .await

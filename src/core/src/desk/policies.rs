@@ -7,6 +7,11 @@ use crate::state::State;
 use crate::{Access, Action, Channel, ChannelSettings, Depth, ItemRules, Party, Policy, Role, Ruling};
 
 impl Office {
+    /// Whether `owners` is set on a channel or above it.
+    pub fn has_owners(&self, channel: &Channel) -> bool {
+        self.core.state.read().rules.has_owners(channel)
+    }
+
     pub fn item_rules(&self, channel: &Channel) -> ItemRules {
         self.core.state.read().rules.item_rules(channel)
     }
@@ -21,7 +26,7 @@ impl Desk {
     pub fn may(&self, action: Action, channel: &Channel) -> bool {
         match action {
             Action::Publish => self.core.state.read().authorize(&self.caller, channel).is_ok(),
-            _ => self.require(action, channel).is_ok(),
+            _ => self.core.state.read().rules.decide(&self.caller, action, channel).allows(),
         }
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Answer, Desk, PAGE};
@@ -14,14 +15,14 @@ use crate::{Channel, Direction, Leg, LegHealth, Name};
 /// A backlog is counted by reading it, so the count stops here.
 const COUNT_UP_TO: usize = 10_000;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Status {
     adapters: Vec<AdapterStatus>,
     links: Vec<LinkStatus>,
     dead_letters: usize,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 struct AdapterStatus {
     name: Name,
     #[serde(rename = "type")]
@@ -35,7 +36,7 @@ struct AdapterStatus {
 }
 
 /// One for each class, room or node.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 struct LinkStatus {
     name: Name,
     adapter: Name,
@@ -48,7 +49,7 @@ struct LinkStatus {
     troubles: Troubles,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 enum Condition {
     Up,

@@ -4,10 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::codes::Purpose;
 use super::{Answer, Desk, Listed, Objection, carry_out, end_after};
+use crate::audit::Deed;
 use crate::state::{Fact, State};
 use crate::store::Cursor;
 use crate::subscription::{Subscription, Terms};
@@ -22,7 +24,7 @@ const MAX_SUBSCRIPTIONS: usize = 500_000;
 const MAX_FOR_ONE_HOLDER: usize = 200_000;
 
 /// A request for a subscription.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Wish {
     pub channel: Channel,
@@ -48,7 +50,7 @@ impl Wish {
     }
 }
 
-#[derive(Debug, Clone, Serialize)]
+#[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct SubscriptionView {
     pub id: SubscriptionId,
     pub state: Standing,
@@ -71,12 +73,13 @@ pub struct SubscriptionView {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub cursor: Option<Cursor>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     pub expires: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
     reason: Option<String>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum Awaited {
     Approval,
@@ -223,6 +226,7 @@ impl Desk {
         let (ends, state) = (end_after("lease", lease)?, self.core.state.read());
         let decision = state.rules.decide(&self.caller, Action::Subscribe(depth), &channel);
         if decision.ruling == Ruling::Deny {
+            self.core.note_refusal(&self.caller, Deed::Subscribe, &channel);
             return Err(decision.into());
         }
         if audience == Audience::Personal && self.caller.party().is_none() {

@@ -1,6 +1,7 @@
 //! Bearer tokens that are issued at run time.
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Answer, Desk, Listed, Objection, carry_out, check_length, end_after};
@@ -9,7 +10,7 @@ use crate::state::Fact;
 use crate::{Digest, PrincipalName};
 
 /// A request for a token.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct TokenWish {
     pub principal: PrincipalName,
@@ -18,7 +19,7 @@ pub struct TokenWish {
     pub ttl: Option<u64>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct TokenView {
     id: String,
     /// Shown once, when it is issued.
@@ -27,8 +28,10 @@ pub struct TokenView {
     principal: PrincipalName,
     #[serde(skip_serializing_if = "Option::is_none")]
     label: Option<String>,
+    #[schemars(with = "String")]
     created: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
     expires: Option<Timestamp>,
 }
 

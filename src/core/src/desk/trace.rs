@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Answer, Desk, Objection};
@@ -13,9 +14,10 @@ use crate::subscription::Subscription;
 use crate::{Address, Caller, Channel, EventId, Name, Party, Ruling, Sender, Standing, SubscriptionId};
 
 /// It never holds what the event says.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Trace {
     id: EventId,
+    #[schemars(with = "String")]
     time: Timestamp,
     /// Left out, like the destinations' names, if the caller may not know them.
     #[serde(flatten)]
@@ -23,7 +25,7 @@ pub struct Trace {
     pub destinations: Vec<Stop>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 struct About {
     channel: Channel,
     sender: Sender,
@@ -34,7 +36,7 @@ struct About {
     via: Option<Name>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 pub struct Stop {
     #[serde(flatten)]
     place: Option<Place>,
@@ -43,7 +45,7 @@ pub struct Stop {
     reason: Option<String>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
 enum Place {
     Link {
@@ -61,7 +63,7 @@ enum Place {
     },
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Passage {
     Delivered,

@@ -81,7 +81,11 @@ fn expired(core: &Core, now: Timestamp) -> Vec<Fact> {
     };
     let subscriptions = state.subscriptions.all().filter(|held| held.has_ended(now) || was_never_confirmed(held));
     let tokens = state.directory.issued.values().filter(|issued| issued.has_expired(now));
-    subscriptions.map(|held| Fact::Subscription(Arc::clone(held))).chain(tokens.cloned().map(Fact::Token)).collect()
+    let swept = state.rules.retain_times();
+    let unswept = state.trimmed.iter().filter(|(top, _)| !swept.contains_key(*top));
+    (subscriptions.map(|held| Fact::Subscription(Arc::clone(held))).chain(tokens.cloned().map(Fact::Token)))
+        .chain(unswept.map(|(top, through)| Fact::Trimmed(top.clone(), *through)))
+        .collect()
 }
 
 fn unused_endpoints(core: &Core, now: Timestamp) -> Vec<Endpoint> {

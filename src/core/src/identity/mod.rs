@@ -53,6 +53,7 @@ struct Profile {
     token: Option<SecretSource>,
     groups: Vec<Name>,
     addresses: Vec<Address>,
+    public_key: Option<[u8; 32]>,
     admin: bool,
 }
 
@@ -84,15 +85,12 @@ impl Directory {
         if let Some(SecretSource::Inline(token)) = &token {
             self.add_token(&name, token).map_err(|why| SettingError::new("token", why))?;
         }
-        if public_key.is_some_and(|key| !is_ed25519_key(&key)) {
-            let why = "expected an Ed25519 key: 32 bytes in base64url, without padding";
-            return Err(SettingError::new("public_key", why));
-        }
+        let public_key = public_key.as_deref().map(read_public_key).transpose()?;
         let addresses = (addresses.iter())
             .map(|address| self.add_address(&name, address))
             .collect::<Result<_, _>>()
             .map_err(|why| SettingError::new("addresses", why))?;
-        self.profiles.insert(name, Profile { token, groups, addresses, admin });
+        self.profiles.insert(name, Profile { token, groups, addresses, public_key, admin });
         Ok(())
     }
 
@@ -164,6 +162,10 @@ impl Directory {
             Some(name) => Some(self.member(name)),
             None => Some(Caller { token: Some(digest), ..self.member(&self.live_token(digest, now)?.principal) }),
         }
+    }
+
+    pub(crate) fn public_key_of(&self, name: &PrincipalName) -> Option<[u8; 32]> {
+        self.profiles.get(name)?.public_key
     }
 
     pub(crate) fn has_token(&self, name: &PrincipalName) -> bool {
@@ -277,8 +279,10 @@ fn outsider(address: Address) -> Caller {
     Caller { addresses: vec![address], ..outsider }
 }
 
-fn is_ed25519_key(written: &str) -> bool {
-    BASE64_URL_SAFE_NO_PAD.decode(written).is_ok_and(|key| key.len() == 32)
+fn read_public_key(written: &str) -> Result<[u8; 32], SettingError> {
+    let why = "expected an Ed25519 key: 32 bytes in base64url, without padding";
+    let key = BASE64_URL_SAFE_NO_PAD.decode(written).ok().and_then(|key| key.try_into().ok());
+    key.ok_or_else(|| SettingError::new("public_key", why))
 }
 
 fn shorten(mut name: String) -> String {

@@ -3,16 +3,18 @@
 use std::collections::BTreeMap;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::{Channel, Party};
 
 /// An owner's leave to read a secure channel, by any protocol, until it is revoked.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Grant {
     pub(crate) channel: Channel,
     pub(crate) principal: Party,
     pub(crate) by: Party,
+    #[schemars(with = "String")]
     pub(crate) time: Timestamp,
 }
 

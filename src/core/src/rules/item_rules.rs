@@ -1,11 +1,12 @@
 //! How one channel keeps and announces its items. Channels below it do not inherit these.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::items::MAX_ITEMS;
 
 /// The `items` key of a channel.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ItemRules {
     /// Older ones are hidden from readers.
@@ -27,7 +28,7 @@ pub struct ItemRules {
 }
 
 /// When a subscriber is sent the newest item unasked.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum SendLast {
     Never,

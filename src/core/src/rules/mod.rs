@@ -179,6 +179,10 @@ impl Rules {
         self.in_file.iter().chain(&self.made).filter(mentions).map(|(channel, _)| channel)
     }
 
+    pub(crate) fn has_owners(&self, channel: &Channel) -> bool {
+        self.chain(Key::Owners, channel).next().is_some()
+    }
+
     /// The owners that can be named: those listed one by one, and those that the settings know.
     pub(crate) fn owners_of(&self, channel: &Channel, directory: &Directory) -> BTreeSet<Party> {
         let named = self.chain(Key::Owners, channel).flat_map(|rule| rule.list.named(directory));

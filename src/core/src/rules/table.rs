@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::ItemRules;
@@ -11,7 +12,7 @@ use super::list::{Entry, Known, List, SUBSCRIBER};
 use crate::{Caller, Channel, SettingError};
 
 /// A `[channel."PATH"]` table, or the same for a channel made at run time.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct ChannelSettings {
     #[serde(skip_serializing_if = "Option::is_none")]

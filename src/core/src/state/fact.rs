@@ -26,6 +26,8 @@ pub(crate) enum Fact {
     Proof(Address, PrincipalName),
     Subscription(Arc<Subscription>),
     Token(Issued),
+    /// The sweep of a subtree that sets `retain` has removed events up to here.
+    Trimmed(Channel, Cursor),
     Withdrawal(Withdrawal),
 }
 
@@ -57,6 +59,7 @@ impl Fact {
             Self::Proof(address, _) => ("proof", address.to_string()),
             Self::Subscription(subscription) => ("subscription", subscription.id.to_string()),
             Self::Token(issued) => ("token", issued.digest.to_string()),
+            Self::Trimmed(top, _) => ("trimmed", top.key().to_owned()),
             Self::Withdrawal(Withdrawal { channel, of, .. }) => {
                 ("withdrawal", serde_json::json!([channel.key(), of]).to_string())
             }

@@ -18,7 +18,7 @@ use crate::routing::LegRoutes;
 use crate::rules::Known;
 use crate::store::{Cursor, Expect, StoreError};
 use crate::subscription::{Subscription, Subscriptions};
-use crate::{Address, Caller, Directory, Name, Reach, Rules, Standing};
+use crate::{Address, Caller, Channel, Directory, Name, Reach, Rules, Standing};
 
 const AT_ONCE: usize = 256;
 
@@ -32,6 +32,7 @@ pub(crate) struct State {
     pub(crate) carriers: HashMap<&'static str, Arc<AdapterState>>,
     pub(crate) subscriptions: Subscriptions,
     pub(crate) withdrawals: Withdrawals,
+    pub(crate) trimmed: HashMap<Channel, Cursor>,
     /// One has no destination while no adapter reaches it.
     endpoints: HashMap<Address, (Endpoint, Option<Arc<Destination>>)>,
 }
@@ -43,7 +44,9 @@ impl State {
 
     pub(crate) async fn load(&mut self, records: &Records) -> Result<(), StoreError> {
         // By the first digit of the digest, so that a large site's records are not all in memory twice.
-        for kind in ["channel", "deletion", "endpoint", "grant", "proof", "subscription", "token", "withdrawal"] {
+        for kind in
+            ["channel", "deletion", "endpoint", "grant", "proof", "subscription", "token", "trimmed", "withdrawal"]
+        {
             for digit in 0..16 {
                 let facts = records.list(&format!("{}{kind}/{digit:x}", fact::PREFIX)).await?;
                 facts.into_iter().for_each(|fact| self.add(fact));
@@ -130,6 +133,7 @@ impl State {
                 }
             }
             Fact::Token(issued) => drop(self.directory.issued.insert(issued.digest, issued)),
+            Fact::Trimmed(top, through) => drop(self.trimmed.insert(top, through)),
             Fact::Withdrawal(withdrawal) => self.withdrawals.add(withdrawal),
         }
     }
@@ -145,6 +149,7 @@ impl State {
             Fact::Proof(address, _) => self.directory.set_prover(address, None),
             Fact::Subscription(subscription) => self.subscriptions.remove(subscription.id),
             Fact::Token(issued) => drop(self.directory.issued.remove(&issued.digest)),
+            Fact::Trimmed(top, _) => drop(self.trimmed.remove(top)),
             Fact::Withdrawal(withdrawal) => self.withdrawals.remove(withdrawal),
         }
     }

@@ -144,6 +144,10 @@ async fn unread(visit: &mut Visit) -> Said {
     let news: Vec<_> =
         unread.events.iter().flat_map(|event| people::chat(&visit.service, &visit.from, event)).collect();
     visit.send(news);
+    unread
+        .events
+        .chunk_by(|one, next| one.channel == next.channel)
+        .for_each(|run| desk.note_read(&run[0].channel, run.len()));
     visit.once_taken(move |service| async move {
         desk.mark_read(&address, unread.through).await?;
         let shown = &mut service.chats.lock().shown;

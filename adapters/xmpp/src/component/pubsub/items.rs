@@ -77,7 +77,8 @@ pub(super) async fn retrieve(visit: &Visit, request: Request<'_>) -> Answer {
             most.trim().parse().map_err(|_| Kind::BAD_REQUEST.because("max_items takes a whole number"))?,
         );
     }
-    fill(&mut page, &items, &positions, |event| whole(&visit.service, event, ns::PUBSUB)).await?;
+    let given = fill(&mut page, &items, &positions, |event| whole(&visit.service, event, ns::PUBSUB)).await?;
+    visit.desk.note_read(&channel, given);
     request.answer_with_page(page)
 }
 
@@ -90,26 +91,29 @@ pub(in crate::component) async fn item_names(
 ) -> Result<Page, Fault> {
     let items = readable(visit, &visit.desk.channel(Channel::from_foreign(node)?).await?.channel).await?;
     let mut page = Page::new(query, items.count(), visit.service.room_inside(), |id| items.position(id))?;
-    fill(&mut page, &items, &Vec::from_iter(0..items.count()), |event| entry(&id_of(event))).await.map(|()| page)
+    fill(&mut page, &items, &Vec::from_iter(0..items.count()), |event| entry(&id_of(event))).await.map(|_| page)
 }
 
 async fn readable(visit: &Visit, channel: &Channel) -> Result<Items, Fault> {
     match visit.desk.access(channel, Depth::Exact) {
         Access::Open => Ok(visit.desk.items(channel).await?),
-        access => Err(closed(access)),
+        _ => Err(closed(visit, channel)),
     }
 }
 
+/// Tells how many items it fetched.
 async fn fill(
     page: &mut Page,
     items: &Items,
     positions: &[usize],
     entry: impl Fn(&Event) -> Element,
-) -> Result<(), Fault> {
+) -> Result<usize, Fault> {
+    let mut fetched = 0;
     while let Some((place, position)) = page.wanted().and_then(|place| Some((place, *positions.get(place)?))) {
         if let Some(event) = items.get(position).await? {
             page.add(place, &id_of(&event), entry(&event));
+            fetched += 1;
         }
     }
-    Ok(())
+    Ok(fetched)
 }

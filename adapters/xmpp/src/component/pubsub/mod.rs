@@ -140,10 +140,8 @@ impl Request<'_> {
 
     async fn owned_channel(&self, visit: &Visit) -> Result<Channel, Fault> {
         let channel = self.existing_channel(visit).await?;
-        match visit.desk.may(Action::Own, &channel) {
-            true => Ok(channel),
-            false => Err(Kind::FORBIDDEN.because("this is for an owner of the node")),
-        }
+        let refusal = |_| Kind::FORBIDDEN.because("this is for an owner of the node");
+        visit.desk.insist(Action::Own, &channel).map(|()| channel).map_err(refusal)
     }
 
     /// An element of the request's own namespace.
@@ -196,8 +194,9 @@ fn is_submitted(parent: &Element) -> bool {
 }
 
 /// Why somebody may not read a node.
-fn closed(access: Access) -> Fault {
-    match access {
+fn closed(visit: &Visit, channel: &Channel) -> Fault {
+    visit.desk.note_refusal(Action::Subscribe(Depth::Exact), channel);
+    match visit.desk.access(channel, Depth::Exact) {
         Access::Unlisted => {
             Kind::NOT_ALLOWED.because("this node is for its members; ask an owner").detailed("closed-node")
         }

@@ -1,7 +1,7 @@
 //! Creating, describing, configuring, purging and deleting nodes.
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Channel, EventId, Objection, Policy, Role};
+use windrose_core::{Action, Channel, EventId, Objection, Policy, Role};
 
 use super::approvals::{COMMANDS, GET_PENDING, GET_PENDING_NAME};
 use super::{Request, configuration};
@@ -83,7 +83,8 @@ pub(in crate::component) async fn node_info(visit: &Visit, node: &str) -> Result
     let channel = visit.desk.channel(Channel::from_foreign(node)?).await?.channel;
     let policy = visit.desk.policy(&channel)?;
     // Only owners learn who has which role, and how many subscribe.
-    let people = visit.desk.roles(&channel).ok().zip(visit.desk.subscriptions_to(&channel).ok());
+    let people = || visit.desk.roles(&channel).ok().zip(visit.desk.subscriptions_to(&channel).ok());
+    let people = visit.desk.may(Action::Own, &channel).then(people).flatten();
     let about_people = people.into_iter().flat_map(|(roles, subscriptions)| {
         let holding = |wanted: Role| {
             roles.iter().filter(move |(_, role)| **role == wanted).map(|(party, _)| visit.service.jid_of_party(party))

@@ -22,7 +22,7 @@ pub(super) async fn publish(visit: &Visit, request: Request<'_>) -> Answer {
         meet_preconditions(visit, &channel, &options).await?;
     }
     let content = match content_in(visit, request, &visit.service.port.office().item_rules(&channel)) {
-        Err(_) if !visit.desk.may(Action::Publish, &channel) => {
+        Err(_) if visit.desk.insist(Action::Publish, &channel).is_err() => {
             return Err(Kind::FORBIDDEN.because("you may not publish here"));
         }
         content => content?,

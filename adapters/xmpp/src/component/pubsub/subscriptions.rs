@@ -21,7 +21,7 @@ pub(super) async fn subscribe(visit: &mut Visit, request: Request<'_>) -> Answer
     let channel = request.existing_channel(visit).await?;
     let is_possible = |depth| matches!(visit.desk.access(&channel, depth), Access::Open | Access::OnApproval);
     if !is_possible(Depth::Exact) {
-        return Err(closed(visit.desk.access(&channel, Depth::Exact)));
+        return Err(closed(visit, &channel));
     }
     let earlier = standing(&visit.service, &peer, &channel);
     if earlier.as_ref().is_some_and(|held| held.state == Standing::Pending) {

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Access, Depth, Event, Manner, Objection, Scope, Standing, Wish};
+use windrose_core::{Access, Action, Depth, Event, Manner, Objection, Scope, Standing, Wish};
 
 use super::seating::{Farewell, Seat};
 use super::{delivery, endpoint_of, leave, subscriptions_of, unsubscribe};
@@ -101,6 +101,9 @@ async fn admit(visit: &Visit, room: &RoomName) -> Result<Scope, Fault> {
     // Clients join again by themselves, which must not pester the owners.
     let was_denied =
         || subscriptions_of(&visit.service, room, &applicant).iter().any(|held| held.state == Standing::Denied);
+    if matches!(access(depth), Access::Unlisted | Access::Barred) {
+        visit.desk.note_refusal(Action::Subscribe(depth), channel);
+    }
     match access(depth) {
         Access::Open => Ok(Scope { channel: channel.clone(), depth }),
         Access::OnApproval if was_denied() => {

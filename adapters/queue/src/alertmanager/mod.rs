@@ -1,0 +1,65 @@
+//! Alertmanager's webhook.
+
+mod group;
+mod repeats;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::extract::State;
+use axum::http::{Method, StatusCode, Uri};
+use axum::response::Response;
+use parking_lot::Mutex;
+use windrose_core::{Digest, Draft, Durability, Office, Port};
+use windrose_http::{Bearer, Body, Operation, Problem, Routes, channel_in};
+
+use self::group::Group;
+use self::repeats::Repeats;
+use crate::native::Published;
+
+const PATH: &str = "/api/v1/alertmanager";
+
+#[derive(Clone)]
+struct Receiver {
+    port: Port,
+    repeats: Arc<Mutex<Repeats>>,
+}
+
+impl AsRef<Office> for Receiver {
+    fn as_ref(&self) -> &Office {
+        self.port.office()
+    }
+}
+
+pub(crate) fn routes(port: Port) -> Routes {
+    let operation = Operation::new(Method::POST, &format!("{PATH}/{{channel}}"), "Take Alertmanager's notification");
+    let operation = operation.takes::<Group>().gives::<Published>(201, "It is synced, now or as a duplicate before");
+    Routes::default()
+        .on(receive, operation)
+        .with_state(Receiver { port, repeats: Arc::new(Mutex::new(Repeats::new())) })
+}
+
+async fn receive(
+    State(receiver): State<Receiver>,
+    bearer: Result<Bearer, Problem>,
+    uri: Uri,
+    body: Result<Body, Problem>,
+) -> Result<Response, Problem> {
+    let Receiver { port, repeats } = receiver;
+    // Alertmanager tries again only after a 5xx.
+    let to_be_retried = |problem: Problem| match problem.status {
+        StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => {
+            Problem { status: StatusCode::SERVICE_UNAVAILABLE, ..problem }
+        }
+        _ => problem,
+    };
+    let (bearer, body, channel) =
+        (bearer.map_err(to_be_retried)?, body.map_err(to_be_retried)?, channel_in(&uri, PATH)?);
+    let group: Group = body.json().inspect_err(|_| port.count_invalid())?;
+    let sender = bearer.0.principal().map_or("", |name| name.as_str());
+    let news = Digest::of(&[channel.key().as_bytes(), sender.as_bytes(), group.digest().as_bytes()]);
+    let key = repeats.lock().key_for(news, group.source(), Instant::now());
+    let drafts = vec![Draft { content: group.content(&body.bytes), ..Draft::default() }];
+    let verdict = port.publish(&bearer.0, &channel, drafts, Some(key.as_bytes()), Durability::Synced).await;
+    Ok(Published::answer(verdict.map_err(|refusal| bearer.refused(refusal))?, false))
+}

@@ -1,0 +1,157 @@
+//! Signed events: compact JWS with Ed25519 (RFC 7515, RFC 8037).
+
+use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
+use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD as BASE64_URL, Engine};
+use rustls::pki_types::PrivatePkcs8KeyDer;
+use rustls::pki_types::pem::PemObject;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use windrose_core::{Channel, PrincipalName};
+
+const ALGORITHM: &str = "EdDSA";
+/// Libraries add these. They stay in the JWS, and mean nothing to us.
+const JWT_CLAIMS: [&str; 7] = ["iss", "sub", "aud", "exp", "nbf", "iat", "jti"];
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Flaw {
+    #[error("this is not a compact JWS of a JSON object with a `channel`, signed with EdDSA")]
+    Malformed,
+    #[error("the signature was not made with the sender's `public_key`")]
+    Forged,
+}
+
+#[derive(Deserialize)]
+struct Header {
+    alg: String,
+    crit: Option<Value>,
+}
+
+/// What was signed.
+#[derive(Debug)]
+pub(crate) struct Signed {
+    pub(crate) channel: Channel,
+    pub(crate) fields: Map<String, Value>,
+}
+
+pub(crate) fn verify(jws: &str, key: &[u8]) -> Result<Signed, Flaw> {
+    let decode = |part: &str| BASE64_URL.decode(part).map_err(|_| Flaw::Malformed);
+    let (covered, signature) = jws.rsplit_once('.').ok_or(Flaw::Malformed)?;
+    let (header, payload) = covered.split_once('.').ok_or(Flaw::Malformed)?;
+    let header = serde_json::from_slice::<Header>(&decode(header)?).ok();
+    header.filter(|it| matches!(&*it.alg, ALGORITHM | "Ed25519") && it.crit.is_none()).ok_or(Flaw::Malformed)?;
+    UnparsedPublicKey::new(&ED25519, key).verify(covered.as_bytes(), &decode(signature)?).map_err(|_| Flaw::Forged)?;
+
+    let mut fields: Map<String, Value> = serde_json::from_slice(&decode(payload)?).map_err(|_| Flaw::Malformed)?;
+    let channel = fields.remove("channel").and_then(|it| Channel::deserialize(it).ok()).ok_or(Flaw::Malformed)?;
+    fields.retain(|name, _| !JWT_CLAIMS.contains(&name.as_str()));
+    Ok(Signed { channel, fields })
+}
+
+/// A publisher's private key.
+pub struct SigningKey(Ed25519KeyPair);
+
+impl SigningKey {
+    /// A new key, in PKCS #8 and PEM.
+    pub fn generate_pem() -> Result<String, String> {
+        let document =
+            Ed25519KeyPair::generate().and_then(|pair| pair.to_pkcs8v1()).map_err(|error| error.to_string())?;
+        Ok(format!("-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n", BASE64_STANDARD.encode(document)))
+    }
+
+    pub fn from_pem(text: &str) -> Result<Self, String> {
+        let document = PrivatePkcs8KeyDer::from_pem_slice(text.trim_start_matches('\u{feff}').as_bytes()).ok();
+        let pair = document.and_then(|it| Ed25519KeyPair::from_pkcs8_maybe_unchecked(it.secret_pkcs8_der()).ok());
+        pair.map(Self).ok_or_else(|| "it holds no Ed25519 private key in PEM; `windrose keygen` makes one".into())
+    }
+
+    /// As a principal's `public_key` is written.
+    pub fn public_key(&self) -> String {
+        BASE64_URL.encode(self.0.public_key())
+    }
+
+    pub fn sign(&self, event: &Value) -> String {
+        let covered =
+            [format!(r#"{{"alg":"{ALGORITHM}"}}"#), event.to_string()].map(|it| BASE64_URL.encode(it)).join(".");
+        format!("{covered}.{}", BASE64_URL.encode(self.0.sign(covered.as_bytes())))
+    }
+}
+
+/// Publishers' public keys (RFC 7517).
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Jwks {
+    keys: Vec<Jwk>,
+}
+
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+struct Jwk {
+    /// The principal.
+    kid: String,
+    kty: String,
+    crv: String,
+    alg: String,
+    r#use: String,
+    x: String,
+}
+
+impl Jwks {
+    pub(crate) fn of(keys: Vec<(PrincipalName, [u8; 32])>) -> Self {
+        let jwk = |(name, key): (PrincipalName, [u8; 32])| {
+            let [kty, crv, alg, r#use] = ["OKP", "Ed25519", ALGORITHM, "sig"].map(str::to_owned);
+            Jwk { kid: name.to_string(), kty, crv, alg, r#use, x: BASE64_URL.encode(key) }
+        };
+        Self { keys: keys.into_iter().map(jwk).collect() }
+    }
+
+    /// Checks that its sender signed an event, as the API shows it, and signed just what it says.
+    pub fn check(&self, event: &Value) -> Result<(), String> {
+        let jws = event["jws"].as_str().ok_or("it is not signed")?;
+        let key = self.keys.iter().find(|key| event["sender"]["principal"] == *key.kid);
+        let key = key.and_then(|key| BASE64_URL.decode(&key.x).ok()).ok_or("its sender has no public key")?;
+        let Signed { channel, fields } = verify(jws, &key).map_err(|flaw| flaw.to_string())?;
+        let draft = crate::native::signed_draft(fields, jws).map_err(|problem| problem.detail)?;
+        let shown = (
+            Channel::deserialize(&event["channel"]),
+            Deserialize::deserialize(event),
+            Option::deserialize(&event["recipient"]),
+        );
+        match shown {
+            (Ok(there), Ok(content), Ok(recipient))
+                if (&there, &content, &recipient) == (&channel, &draft.content, &draft.recipient) =>
+            {
+                Ok(())
+            }
+            _ => Err("it does not say what was signed".into()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn an_event_holds_only_as_it_was_signed() {
+        let key = SigningKey::from_pem(&SigningKey::generate_pem().unwrap()).unwrap();
+        let jwks = Jwks::of(vec![("ann".parse().unwrap(), key.0.public_key().as_ref().try_into().unwrap())]);
+        let jws = key.sign(&json!({"channel": "help", "text": "hi", "iat": 1}));
+        let event = json!({"channel": "Help", "text": "hi", "sender": {"principal": "ann"}, "jws": jws});
+        assert_eq!(jwks.check(&event), Ok(()));
+        let unsigned = format!("{}.{}.", BASE64_URL.encode(r#"{"alg":"none"}"#), jws.split('.').nth(1).unwrap());
+        for (field, value) in [
+            ("text", json!("ho")),
+            ("channel", json!("ops")),
+            ("tags", json!(["a"])),
+            ("recipient", json!("bob")),
+            ("sender", json!({"principal": "bob"})),
+            ("jws", json!(unsigned)),
+            ("jws", Value::Null),
+        ] {
+            let mut changed = event.clone();
+            changed[field] = value;
+            assert!(jwks.check(&changed).is_err(), "{field}");
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! Links to queues elsewhere: Zaqar's, or another gateway's.
+
+mod native;
+mod remote;
+mod zaqar;
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method};
+use futures::future::join_all;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+use tokio::time::sleep;
+use url::Url;
+use windrose_core::{
+    Accepted, Address, Backoff, Claim, Digest, Inbound, Leg, LegHealth, Outcome, Parcel, Port, Proof, Refusal,
+    StartError,
+};
+use windrose_http::{Answered, Failure, Outbound};
+
+use self::remote::Kind;
+pub use self::remote::LinkSettings;
+pub(crate) use self::remote::Remote;
+use crate::courier::outcome_of;
+
+/// Twenty of Zaqar's largest messages, or a page of ours however it is escaped.
+const MAX_ANSWER_BYTES: usize = 16 << 20;
+const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
+
+pub(crate) struct Link {
+    remote: Remote,
+    port: Port,
+    client: Outbound,
+    headers: HeaderMap,
+}
+
+impl Link {
+    pub(crate) async fn open(remote: Remote, port: Port, client: Outbound) -> Result<Self, StartError> {
+        let token = match &remote.token {
+            Some(source) => Some(source.read().await?.expose().to_owned()),
+            None => None,
+        };
+        let client_id = Digest::of(&[port.gateway_id().to_string().as_bytes(), remote.leg.id().to_string().as_bytes()]);
+        let named = |name: &'static str, value: Option<String>| (HeaderName::from_static(name), value);
+        let wanted = match remote.kind {
+            Kind::Windrose => vec![(AUTHORIZATION, token.map(|token| format!("Bearer {token}")))],
+            Kind::Listed | Kind::Claimed => vec![
+                named("x-auth-token", token),
+                named("x-project-id", remote.project.clone()),
+                named("client-id", Some(client_id.to_string())),
+            ],
+        };
+        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        for (name, value) in wanted.into_iter().filter_map(|(name, value)| Some((name, value?))) {
+            let unfit = |_| {
+                StartError::new(format!(
+                    "the `token` or `project` of {} cannot go in a header; remove control characters",
+                    remote.leg
+                ))
+            };
+            headers.insert(name, value.try_into().map_err(unfit)?);
+        }
+        Ok(Self { remote, port, client, headers })
+    }
+
+    pub(crate) fn leg(&self) -> &Leg {
+        &self.remote.leg
+    }
+
+    /// Takes in what the remote gets, for as long as the gateway runs.
+    pub(crate) async fn watch(&self) {
+        if !self.leg().direction().takes_in() {
+            return self.port.set_health(self.leg(), &LegHealth::Up);
+        }
+        let mut backoff = RETRY;
+        loop {
+            let Err(why): Result<Infallible, String> = match self.remote.kind {
+                Kind::Windrose => native::follow(self, &mut backoff).await,
+                Kind::Listed => zaqar::follow(self, &mut backoff).await,
+                Kind::Claimed => zaqar::consume(self, &mut backoff).await,
+            };
+            // Posting may work although reading does not, and finds that out for itself.
+            self.port.set_health(self.leg(), &LegHealth::SendOnly(why));
+            sleep(backoff.next_wait()).await;
+        }
+    }
+
+    pub(crate) async fn post(&self, parcel: &Parcel) -> Outcome {
+        let (path, body) = match self.remote.kind {
+            Kind::Windrose => native::request_for(parcel),
+            Kind::Listed | Kind::Claimed => zaqar::request_for(parcel),
+        };
+        let mut headers = self.headers.clone();
+        headers.extend(
+            parcel.event.id.to_string().try_into().ok().map(|id| (HeaderName::from_static("idempotency-key"), id)),
+        );
+        let answer =
+            self.client.send(Method::POST, self.url(&path, &[]), headers, body.to_string().into(), MAX_ANSWER_BYTES);
+        match answer.await {
+            // Zaqar says 400 both of a message and of a project or queue that it cannot use.
+            Ok(answer)
+                if answer.status == 400 && self.remote.kind != Kind::Windrose && zaqar::is_refused(self).await =>
+            {
+                Outcome::Broken(complaint(&answer))
+            }
+            answer => outcome_of(answer.map(|answer| answer.status)),
+        }
+    }
+
+    fn is_up(&self, backoff: &mut Backoff) {
+        backoff.reset();
+        self.port.set_health(self.leg(), &LegHealth::Up);
+    }
+
+    fn url(&self, path: &str, query: &[(&str, &str)]) -> Url {
+        let mut url = self.remote.url.clone();
+        url.set_path(&format!("{}{path}", self.remote.url.path()));
+        if !query.is_empty() {
+            url.query_pairs_mut().extend_pairs(query);
+        }
+        url
+    }
+
+    async fn ask(&self, method: Method, url: Url, body: Option<Value>) -> Result<Answered, String> {
+        let body = body.map(|body| body.to_string().into()).unwrap_or_default();
+        let answer = self.client.send(method, url, self.headers.clone(), body, MAX_ANSWER_BYTES).await;
+        answer.map_err(|failure: Failure| format!("cannot ask it: {failure}"))
+    }
+
+    /// A message that is refused for good is passed over.
+    async fn take_in(&self, messages: Vec<Inbound>) -> Result<Vec<Result<Accepted, Refusal>>, String> {
+        let verdicts = join_all(Vec::from_iter(messages.into_iter().map(|it| self.port.take_in(self.leg(), it)))).await;
+        match verdicts.iter().find_map(|verdict| verdict.as_ref().err().filter(|refusal| refusal.is_retryable())) {
+            Some(trouble) => Err(trouble.to_string()),
+            None => Ok(verdicts),
+        }
+    }
+
+    /// Another gateway's word on who wrote something proves nothing here.
+    fn author(&self, label: &str) -> Claim {
+        let handle = Some(label.trim_end_matches(" (unverified)").to_owned());
+        let address = Address::new("queue", self.remote.url.host_str().unwrap_or_default());
+        Claim { address, proof: Proof::None, name: None, handle }
+    }
+}
+
+/// The body of a good answer. That of a 204 is the default.
+fn understood<T: DeserializeOwned + Default>(answer: &Answered) -> Result<T, String> {
+    match (answer.status.is_success(), &answer.body) {
+        (false, _) => Err(complaint(answer)),
+        (_, Err(failure)) => Err(failure.to_string()),
+        (_, Ok(body)) if body.is_empty() => Ok(T::default()),
+        (_, Ok(body)) => serde_json::from_slice(body).map_err(|_| "its answer is not a queue's; check `remote`".into()),
+    }
+}
+
+fn complaint(Answered { status, body, .. }: &Answered) -> String {
+    let body: Value = body.as_ref().ok().and_then(|body| serde_json::from_slice(body).ok()).unwrap_or_default();
+    let said =
+        body["description"].as_str().or(body["detail"].as_str()).unwrap_or("check `remote`, `project` and `token`");
+    format!("it answered {status}: {said:.200}")
+}

@@ -1,0 +1,80 @@
+//! Another gateway's native API.
+
+use std::convert::Infallible;
+
+use axum::http::Method;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use windrose_core::{Backoff, Channel, Content, Digest, EventId, Inbound, Parcel, Sender, Trail};
+
+use super::remote::path_of;
+use super::{Link, understood};
+use crate::native::EVENTS;
+
+const LONG_POLL_SECONDS: &str = "20";
+
+#[derive(Default, Deserialize)]
+struct Page {
+    events: Vec<Shown>,
+    #[serde(default)]
+    gap: bool,
+}
+
+#[derive(Deserialize)]
+struct Shown {
+    id: EventId,
+    time: Timestamp,
+    channel: Channel,
+    sender: Sender,
+    trail: Option<Trail>,
+    #[serde(flatten)]
+    content: Content,
+}
+
+pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infallible, String> {
+    let top = link.remote.url.path().split_once(EVENTS).and_then(|(_, path)| path.parse().ok()).unwrap_or_default();
+    let mut after: Option<String> = link.port.bookmark(link.leg()).await.map_err(|error| error.to_string())?;
+    // The first answer comes at once, so that the link is known to be up.
+    let mut wait = "0";
+    loop {
+        let query = [("after", after.as_deref().unwrap_or("now")), ("wait", wait), ("trail", "true")];
+        let answer = link.ask(Method::GET, link.url("", &query), None).await?;
+        if answer.status == 400 && after.is_some() {
+            link.port.report_gap(Some(link.leg()), "it no longer knows our cursor, so its log is read from the start");
+            after = Some(windrose_core::store::Cursor::START.to_string()).filter(|start| after.as_ref() != Some(start));
+            continue;
+        }
+        let Page { events, gap } = understood(&answer)?;
+        let next = answer.headers.get("windrose-cursor").and_then(|cursor| cursor.to_str().ok());
+        let next = next.ok_or("its answer is not a gateway's; check `remote`")?;
+        if gap {
+            link.port.report_gap(Some(link.leg()), "events passed their `retain` time there before we read them");
+        }
+        link.take_in(events.into_iter().map(|shown| inbound(link, &top, shown)).collect()).await?;
+        if after.replace(next.into()).as_deref() != Some(next) {
+            link.port.set_bookmark(link.leg(), &next).await.map_err(|error| error.to_string())?;
+        }
+        link.is_up(backoff);
+        wait = LONG_POLL_SECONDS;
+    }
+}
+
+fn inbound(link: &Link, top: &Channel, Shown { id, time, channel, sender, trail, content }: Shown) -> Inbound {
+    Inbound {
+        path: channel.below(top).unwrap_or_default(),
+        author: Some(link.author(&sender.label())),
+        // Only the first gateway could say whose signature it was.
+        content: Content { jws: None, ..content },
+        sent: Some(time),
+        native_id: Some(Digest::of(&[id.as_bytes()])),
+        trail,
+    }
+}
+
+pub(super) fn request_for(Parcel { event, path, .. }: &Parcel) -> (String, Value) {
+    let mut body = json!(Content { jws: None, ..event.content.clone() });
+    body["trail"] = json!(event.origin.trail);
+    body["ttl"] = json!(event.expires.map(|end| end.duration_since(Timestamp::now()).as_secs().max(1)));
+    (format!("/{}", path_of(path)), body)
+}

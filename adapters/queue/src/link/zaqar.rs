@@ -1,0 +1,154 @@
+//! A Zaqar queue. Its Redis store restarts listings, and hides messages behind a page of expired ones.
+
+use std::convert::Infallible;
+use std::time::{Duration, Instant};
+
+use axum::http::Method;
+use hashlink::LruCache;
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use tokio::time::sleep;
+use url::form_urlencoded;
+use windrose_core::store::DEDUPE_WINDOW;
+use windrose_core::{Backoff, Digest, Inbound, Parcel};
+
+use super::{Link, understood};
+use crate::message;
+
+const PAGE: &str = "20";
+/// Zaqar has no long poll.
+const POLL_EVERY: Duration = Duration::from_millis(500);
+/// Between listings from the head, while those from the marker stay empty.
+const RESCAN: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(120));
+const REMEMBERED: usize = 16 * 1024;
+const SHORTEST_TTL: i64 = 60;
+/// Zaqar's own default, which no operator is likely to forbid.
+const USUAL_TTL: i64 = 3600;
+const LONGEST_TTL: i64 = 1_209_600;
+
+#[derive(Default, Deserialize)]
+struct Page {
+    messages: Vec<Message>,
+    #[serde(default)]
+    links: Vec<Href>,
+}
+
+#[derive(Deserialize)]
+struct Href {
+    href: String,
+}
+
+#[derive(Deserialize)]
+struct Message {
+    id: String,
+    href: String,
+    age: u32,
+    body: Box<RawValue>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Bookmark {
+    /// Messages from before the link was made are not news.
+    since: Timestamp,
+    marker: Option<String>,
+}
+
+pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infallible, String> {
+    let save =
+        async |bookmark: &Bookmark| link.port.set_bookmark(link.leg(), bookmark).await.map_err(|it| it.to_string());
+    let recalled = link.port.bookmark(link.leg()).await.map_err(|error| error.to_string())?;
+    let mut bookmark = recalled.unwrap_or_else(|| Bookmark { since: Timestamp::now(), marker: None });
+    save(&bookmark).await?;
+    let (mut seen, mut rescans, mut marker) = (LruCache::new(REMEMBERED), RESCAN, bookmark.marker.clone());
+    let mut rescan_at = Instant::now() + rescans.next_wait();
+    loop {
+        let resumed = marker.iter().flat_map(|marker| [("marker", marker.as_str()), ("include_claimed", "true")]);
+        let query: Vec<_> = [("echo", "true"), ("limit", PAGE)].into_iter().chain(resumed).collect();
+        let Page { mut messages, links } =
+            understood(&link.ask(Method::GET, link.url("/messages", &query), None).await?)?;
+        // The core has forgotten the ids of older ones.
+        let since = bookmark.since.max(Timestamp::now() - DEDUPE_WINDOW + SignedDuration::from_hours(1));
+        messages.retain(|message| {
+            seen.insert(Digest::of(&[message.id.as_bytes()]), ()).is_none() && message.time() >= since
+        });
+        link.take_in(messages.iter().map(|message| inbound(link, message)).collect()).await?;
+        link.is_up(backoff);
+
+        let next =
+            links.first().and_then(|next| parameter(&next.href, "marker")).filter(|next| marker.as_ref() != Some(next));
+        if !messages.is_empty() {
+            bookmark.marker = next.clone().or(marker.clone());
+            save(&bookmark).await?;
+            rescans.reset();
+            rescan_at = Instant::now() + rescans.next_wait();
+        }
+        match next {
+            Some(next) => marker = Some(next),
+            None if Instant::now() < rescan_at => sleep(POLL_EVERY).await,
+            None => (marker, rescan_at) = (None, Instant::now() + rescans.next_wait()),
+        }
+    }
+}
+
+/// A message is deleted only once it is synced here. One that is refused is left for other consumers.
+pub(super) async fn consume(link: &Link, backoff: &mut Backoff) -> Result<Infallible, String> {
+    loop {
+        let terms = json!({"ttl": SHORTEST_TTL, "grace": SHORTEST_TTL});
+        let Page { messages, .. } =
+            understood(&link.ask(Method::POST, link.url("/claims", &[("limit", PAGE)]), Some(terms)).await?)?;
+        let verdicts = link.take_in(messages.iter().map(|message| inbound(link, message)).collect()).await?;
+        for (message, _) in messages.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_ok()) {
+            let id = String::from_iter(form_urlencoded::byte_serialize(message.id.as_bytes()));
+            let claim = parameter(&message.href, "claim_id").unwrap_or_default();
+            understood::<Value>(
+                &link.ask(Method::DELETE, link.url(&format!("/messages/{id}"), &[("claim_id", &claim)]), None).await?,
+            )?;
+        }
+        link.is_up(backoff);
+        if messages.is_empty() {
+            sleep(POLL_EVERY).await;
+        }
+    }
+}
+
+/// Whether it refuses the queue itself, and not just one message.
+pub(super) async fn is_refused(link: &Link) -> bool {
+    let listing = link.ask(Method::GET, link.url("/messages", &[("limit", "1")]), None).await;
+    listing.is_ok_and(|answer| answer.status == 400)
+}
+
+pub(super) fn request_for(Parcel { event, path, .. }: &Parcel) -> (String, Value) {
+    let left = event.expires.map(|end| end.duration_since(Timestamp::now()).as_secs().clamp(SHORTEST_TTL, LONGEST_TTL));
+    (
+        "/messages".into(),
+        json!({"messages": [{"ttl": left.unwrap_or(USUAL_TTL), "body": message::marked(event, path)}]}),
+    )
+}
+
+impl Message {
+    fn time(&self) -> Timestamp {
+        Timestamp::now() - SignedDuration::from_secs(self.age.into())
+    }
+}
+
+fn inbound(link: &Link, message: &Message) -> Inbound {
+    let (content, mark) = message::read(&message.body);
+    let plain = Inbound {
+        content,
+        sent: Some(message.time()),
+        native_id: Some(Digest::of(&[message.id.as_bytes()])),
+        ..Inbound::default()
+    };
+    let Some(mark) = mark else { return plain };
+    // A gateway that retries a post makes a second message of the same event.
+    let native_id = Some(Digest::of(&[mark.id.as_bytes()]));
+    Inbound { path: mark.path, author: Some(link.author(&mark.author)), trail: Some(mark.trail), native_id, ..plain }
+}
+
+fn parameter(href: &str, wanted: &str) -> Option<String> {
+    form_urlencoded::parse(href.split_once('?')?.1.as_bytes())
+        .find(|(name, _)| name == wanted)
+        .map(|(_, value)| value.into())
+}

@@ -1,0 +1,86 @@
+//! Events as the bodies of Zaqar messages, which are any JSON and have no other place for a mark.
+
+use serde::{Deserialize, Serialize};
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Map, Value, json};
+use windrose_core::{Channel, Content, Event, EventId, Payload, Trail};
+
+const JSON: &str = "application/json";
+const MARK: &str = "windrose";
+
+/// What a gateway adds to a body.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    pub(crate) id: EventId,
+    pub(crate) trail: Trail,
+    /// Below the channel that the queue stands for.
+    pub(crate) path: Channel,
+    pub(crate) author: String,
+    /// The rest of the body is an event's fields, and not somebody's own JSON.
+    is_envelope: bool,
+}
+
+/// An event's fields, for a format that has none of its own for them.
+pub(crate) fn envelope(event: &Event) -> Value {
+    let mut fields = json!(event.content);
+    (fields["channel"], fields["sender"]) = (json!(event.channel), json!(event.sender));
+    fields
+}
+
+/// What a reader of our own queues gets: JSON that was posted here as it is, and all else marked.
+pub(crate) fn body_of(event: &Event) -> Box<RawValue> {
+    let own = json_in(event).filter(|_| event.origin.link.is_none()).and_then(|json| serde_json::from_slice(json).ok());
+    own.or_else(|| to_raw_value(&marked(event, &Channel::root())).ok()).unwrap_or_default()
+}
+
+pub(crate) fn marked(event: &Event, path: &Channel) -> Value {
+    let own = json_in(event).and_then(|json| serde_json::from_slice::<Map<_, _>>(json).ok());
+    let own = own.filter(|own| !own.contains_key(MARK));
+    let (id, trail, author) = (event.id, event.origin.trail.clone(), event.sender.label());
+    let mark = Mark { id, trail, path: path.clone(), author, is_envelope: own.is_none() };
+    let mut body = own.map_or_else(|| envelope(event), Value::Object);
+    body[MARK] = json!(mark);
+    body
+}
+
+pub(crate) fn read(body: &RawValue) -> (Content, Option<Mark>) {
+    let mut value: Value = serde_json::from_str(body.get()).unwrap_or_default();
+    let mark = Mark::deserialize(&value[MARK]).ok();
+    if let Some(Ok(content)) = mark.as_ref().filter(|mark| mark.is_envelope).map(|_| Content::deserialize(&value)) {
+        // Only the first gateway could say whose signature it was.
+        return (Content { jws: None, ..content }, mark);
+    }
+    let unmarked = mark.as_ref().and_then(|_| value.as_object_mut()?.remove(MARK)).map(|_| value.to_string());
+    let payload = Payload { media_type: JSON.into(), bytes: unmarked.unwrap_or_else(|| body.get().into()).into() };
+    let text = value.as_str().or(value["text"].as_str()).filter(|text| !text.is_empty());
+    let (text, subject) =
+        (text.map_or_else(|| payload.as_text(), str::to_owned), value["subject"].as_str().map(str::to_owned));
+    (Content { text, subject, payload: Some(payload), ..Content::default() }, mark)
+}
+
+fn json_in(event: &Event) -> Option<&[u8]> {
+    event
+        .content
+        .payload
+        .as_ref()
+        .filter(|it| it.media_type == JSON && event.content.tags.is_empty())
+        .map(|it| &*it.bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::testing::event;
+
+    use super::*;
+
+    #[test]
+    fn any_body_is_served_as_it_was_posted_and_survives_a_link() {
+        for written in [r#"{"text":"hi","z":[1]}"#, r#"{"windrose":1}"#, r#""hi""#, "null", "[1,2]"] {
+            let mut posted = event("jobs", "");
+            posted.content = read(&RawValue::from_string(written.into()).unwrap()).0;
+            assert_eq!(body_of(&posted).get(), written);
+            let (content, mark) = read(&to_raw_value(&marked(&posted, &"a/b".parse().unwrap())).unwrap());
+            assert_eq!((content, mark.unwrap().path.to_string()), (posted.content, "a/b".into()), "{written}");
+        }
+    }
+}

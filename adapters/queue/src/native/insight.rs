@@ -1,0 +1,69 @@
+//! The audit river, statistics, and publishers' keys.
+
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::response::Response;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use windrose_core::store::Cursor;
+use windrose_core::{AuditEntry, Channel, Filter, Port, Statistics};
+use windrose_http::{Bearer, Params, Problem};
+
+use super::read::{at_most, polled};
+use super::{TagList, start_at};
+use crate::Jwks;
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Audited {
+    /// Only entries about this channel and those below it.
+    channel: Channel,
+    after: Option<String>,
+    limit: Option<NonZeroUsize>,
+    wait: u64,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct River {
+    events: Vec<AuditEntry>,
+    next: Cursor,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    gap: bool,
+}
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Counted {
+    channel: Channel,
+    tags: TagList,
+    /// A poller's cursor, to count its backlog from.
+    after: Option<Cursor>,
+}
+
+pub(super) async fn audit(
+    State(port): State<Port>,
+    bearer: Bearer,
+    Params(wanted): Params<Audited>,
+) -> Result<Response, Problem> {
+    let (desk, after) = (port.office().desk(bearer.0.clone()), start_at(wanted.after.as_deref())?);
+    let found = desk.audit(&wanted.channel, after, at_most(wanted.limit), Duration::from_secs(wanted.wait)).await;
+    let found = found.map_err(|error| bearer.refused(error))?;
+    let (next, has_news) = (found.next, found.has_news());
+    Ok(polled(next, has_news.then_some(Json(River { events: found.entries, next, gap: found.has_gap }))))
+}
+
+pub(super) async fn statistics(
+    State(port): State<Port>,
+    bearer: Bearer,
+    Params(wanted): Params<Counted>,
+) -> Result<Json<Statistics>, Problem> {
+    let filter = Filter { tags: wanted.tags.0, ..Filter::default() };
+    Ok(Json(port.office().desk(bearer.0).statistics(wanted.channel, &filter, wanted.after).await?))
+}
+
+pub(super) async fn keys(State(port): State<Port>) -> Json<Jwks> {
+    Json(Jwks::of(port.office().public_keys()))
+}

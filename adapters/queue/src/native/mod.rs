@@ -1,0 +1,78 @@
+//! The native API's events, and what is known about them.
+
+mod insight;
+mod publish;
+mod read;
+
+use axum::Router;
+use axum::http::Method;
+use axum::routing::get;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::Value;
+use windrose_core::store::Cursor;
+use windrose_core::{Port, Statistics};
+use windrose_http::{Operation, Problem, Routes};
+
+pub(crate) use self::publish::{Published, signed_draft};
+use crate::{Jwks, cloudevents};
+
+pub(crate) const EVENTS: &str = "/api/v1/events";
+
+pub(crate) fn routes() -> Routes<Port> {
+    let events = format!("{EVENTS}/{{channel}}");
+    let publishing = (Operation::new(Method::POST, &events, "Publish one event or several")
+        .query::<publish::Fields<TagList>>())
+    .header("Idempotency-Key", "A repeat gets the first answer, and stores nothing")
+    .takes::<publish::Submission>()
+    .takes_as::<String>("text/plain")
+    .takes_as::<String>(publish::JOSE)
+    .takes_as::<Value>(cloudevents::STRUCTURED)
+    .takes_as::<Vec<Value>>(cloudevents::BATCH)
+    .gives::<Published>(201, "It is synced")
+    .gives::<Published>(202, "It is ephemeral")
+    .gives_nothing(208, "Its trail says that it has been here");
+    let reading = (Operation::new(Method::GET, &events, "Read events, oldest first").query::<read::Wanted>())
+        .header("Last-Event-ID", "Where a stream goes on from")
+        .gives_as::<String>(200, read::STREAM, "")
+        .gives_as::<Value>(200, cloudevents::STRUCTURED, "")
+        .gives_as::<Vec<Value>>(200, cloudevents::BATCH, "")
+        .gives::<read::Events<'_>>(200, "Some events. `Windrose-Cursor` says where to go on from.")
+        .gives_nothing(204, "There are none. `Windrose-Cursor` says where to go on from.");
+    let auditing = (Operation::new(Method::GET, "/api/v1/audit", "Read the audit river").query::<insight::Audited>())
+        .gives::<insight::River>(200, "Some entries")
+        .gives_nothing(204, "There are none");
+    let counting = Operation::new(Method::GET, "/api/v1/stats", "Count what you may read").query::<insight::Counted>();
+    let unlisted = Router::new()
+        .route(EVENTS, get(read::read).post(publish::publish))
+        .route("/.well-known/jwks.json", get(insight::keys));
+    Routes::from(unlisted)
+        .on(publish::publish, publishing)
+        .on(read::read, reading)
+        .on(insight::audit, auditing)
+        .on(insight::statistics, counting.gives::<Statistics>(200, "Counts, ages and backlog"))
+        .on(
+            insight::keys,
+            Operation::new(Method::GET, "/api/v1/jwks", "Fetch publishers' keys").gives::<Jwks>(200, "The keys"),
+        )
+}
+
+/// Tags as a query gives them, with commas between.
+#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(from = "String")]
+pub(crate) struct TagList(Vec<String>);
+
+impl From<String> for TagList {
+    fn from(written: String) -> Self {
+        Self(written.split(',').map(str::trim).filter(|tag| !tag.is_empty()).map(str::to_owned).collect())
+    }
+}
+
+/// Nothing stands for now.
+fn start_at(after: Option<&str>) -> Result<Option<Cursor>, Problem> {
+    match after {
+        None => Ok(Some(Cursor::START)),
+        Some("now") => Ok(None),
+        Some(cursor) => cursor.parse().map(Some).map_err(|why| Problem::bad_request(format!("`after`: {why}"))),
+    }
+}

@@ -1,0 +1,214 @@
+//! `POST /api/v1/events/CHANNEL`.
+
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use windrose_core::store::Cursor;
+use windrose_core::{
+    Accepted, Channel, Content, Draft, Durability, EventId, Party, Payload, Port, PrincipalName, Refusal, Trail,
+};
+use windrose_http::{Bearer, Body, Params, Problem, channel_in};
+
+use super::{EVENTS, TagList};
+use crate::cloudevents;
+use crate::jws::{self, Flaw, Signed};
+
+pub(super) const JOSE: &str = "application/jose";
+
+/// An event as its sender writes it: in JSON with a list of tags, or in the query.
+#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "an event, such as {\"text\": \"hello\"}")]
+pub(super) struct Fields<Tags: Default = Vec<String>> {
+    text: Option<String>,
+    subject: Option<String>,
+    tags: Tags,
+    recipient: Option<PrincipalName>,
+    key: Option<String>,
+    thread: Option<String>,
+    /// Seconds.
+    ttl: Option<u64>,
+    ephemeral: bool,
+    payload: Option<Payload>,
+    /// Set by another gateway.
+    trail: Option<Trail>,
+}
+
+#[derive(JsonSchema)]
+#[serde(untagged)]
+pub(super) enum Submission {
+    One(Box<Fields>),
+    Array(Vec<Fields>),
+}
+
+#[derive(Serialize, JsonSchema)]
+#[serde(untagged)]
+pub(crate) enum Published {
+    One(Placed),
+    Array { events: Vec<Placed> },
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(crate) struct Placed {
+    id: EventId,
+    /// An ephemeral event has none yet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cursor: Option<Cursor>,
+}
+
+/// A request, understood.
+struct Order {
+    drafts: Vec<Draft>,
+    is_array: bool,
+    is_ephemeral: bool,
+    /// What names it in its own format.
+    own_id: Option<Vec<u8>>,
+}
+
+pub(super) async fn publish(
+    State(port): State<Port>,
+    bearer: Bearer,
+    uri: Uri,
+    headers: HeaderMap,
+    query: Result<Params<Fields<TagList>>, Problem>,
+    body: Result<Body, Problem>,
+) -> Result<Response, Problem> {
+    let understood = || {
+        let (channel, Params(query), body) = (channel_in(&uri, EVENTS)?, query?, body?);
+        let has_own_fields = [JOSE, "application/json"].contains(&body.media_type.essence_str());
+        let order = match cloudevents::read(&headers, &body)? {
+            cloud if (cloud.is_some() || has_own_fields) && query != Fields::default() => {
+                return Err(Problem::bad_request("with this body, the fields go in the body and not in the query"));
+            }
+            Some(cloudevents::Received { drafts, is_batch, id }) => {
+                Order { drafts, is_array: is_batch, is_ephemeral: false, own_id: Some(id) }
+            }
+            None if body.media_type.essence_str() == JOSE => {
+                signed_order(&port, &bearer, &channel, body.text()?.trim())?
+            }
+            None => Order::of(submission(query, &body)?)?,
+        };
+        Ok((channel, order))
+    };
+    let (channel, Order { drafts, is_array, is_ephemeral, own_id }) =
+        understood().inspect_err(|_| port.count_invalid())?;
+
+    let key =
+        headers.get("idempotency-key").map(|key| key.as_bytes()).filter(|key| !key.is_empty()).or(own_id.as_deref());
+    // Only the store knows which id a repeated key was first given.
+    let durability = if is_ephemeral && key.is_none() { Durability::Ephemeral } else { Durability::Synced };
+    match port.publish(&bearer.0, &channel, drafts, key, durability).await {
+        Ok(accepted) => Ok(Published::answer(accepted, is_array)),
+        Err(Refusal::Echo | Refusal::Loop) => Ok(StatusCode::ALREADY_REPORTED.into_response()),
+        Err(refusal) => Err(bearer.refused(refusal)),
+    }
+}
+
+impl Published {
+    pub(crate) fn answer(accepted: Accepted, is_array: bool) -> Response {
+        let (status, mut events): (_, Vec<_>) = match accepted {
+            Accepted::Stored(receipts) | Accepted::Repeated(receipts) => {
+                (StatusCode::CREATED, receipts.iter().map(|it| Placed { id: it.id, cursor: Some(it.cursor) }).collect())
+            }
+            Accepted::Queued(ids) => {
+                (StatusCode::ACCEPTED, ids.into_iter().map(|id| Placed { id, cursor: None }).collect())
+            }
+        };
+        let published = events.pop_if(|_| !is_array).map_or(Self::Array { events }, Self::One);
+        (status, Json(published)).into_response()
+    }
+}
+
+impl Order {
+    fn of(submission: Submission) -> Result<Self, Problem> {
+        let (events, is_array) = match submission {
+            Submission::One(event) => (vec![*event], false),
+            Submission::Array(events) => (events, true),
+        };
+        let is_ephemeral = events.iter().all(|event| event.ephemeral);
+        Ok(Self {
+            drafts: events.into_iter().map(draft).collect::<Result<_, _>>()?,
+            is_array,
+            is_ephemeral,
+            own_id: None,
+        })
+    }
+}
+
+fn signed_order(port: &Port, bearer: &Bearer, channel: &Channel, jws: &str) -> Result<Order, Problem> {
+    let forbidden = |why: &dyn ToString| {
+        port.office().desk(bearer.0.clone()).note_false_proof();
+        bearer.refused(Problem::new(StatusCode::FORBIDDEN, why.to_string()))
+    };
+    let key = bearer.0.principal().and_then(|name| port.office().public_key_of(name));
+    let key = key.ok_or_else(|| forbidden(&"a signed event needs a principal with a `public_key` in the settings"))?;
+    match jws::verify(jws, &key) {
+        Err(Flaw::Forged) => Err(forbidden(&Flaw::Forged)),
+        Err(flaw) => Err(Problem::bad_request(flaw)),
+        Ok(signed) if signed.channel != *channel => {
+            Err(Problem::bad_request("it was signed for another `channel`; post it there"))
+        }
+        Ok(Signed { fields, .. }) => {
+            let is_ephemeral = fields.get("ephemeral") == Some(&Value::Bool(true));
+            Ok(Order { drafts: vec![signed_draft(fields, jws)?], is_array: false, is_ephemeral, own_id: None })
+        }
+    }
+}
+
+pub(crate) fn signed_draft(fields: Map<String, Value>, jws: &str) -> Result<Draft, Problem> {
+    let fields = Fields::deserialize(fields)
+        .map_err(|error| Problem::bad_request(format!("the signed JSON is not valid: {error}")))?;
+    draft(fields).map(|draft| Draft { content: Content { jws: Some(jws.into()), ..draft.content }, ..draft })
+}
+
+fn submission(query: Fields<TagList>, body: &Body) -> Result<Submission, Problem> {
+    let media_type = body.media_type.essence_str();
+    if media_type == mime::APPLICATION_JSON {
+        let is_array = body.text()?.trim_start().starts_with('[');
+        return if is_array { body.json().map(Submission::Array) } else { body.json().map(Submission::One) };
+    }
+    let Fields { mut text, subject, tags: TagList(tags), recipient, key, thread, ttl, ephemeral, trail, .. } = query;
+    let mut payload = None;
+    // The second is what `curl -d` calls whatever it is given.
+    if media_type != mime::TEXT_PLAIN && media_type != mime::APPLICATION_WWW_FORM_URLENCODED {
+        payload = Some(Payload { media_type: body.media_type.to_string(), bytes: body.bytes.to_vec() });
+    } else if !body.bytes.is_empty() && text.replace(body.text()?).is_some() {
+        return Err(Problem::bad_request("give the text in the body or in the query, not in both"));
+    }
+    Ok(Submission::One(Box::new(Fields {
+        text,
+        subject,
+        tags,
+        recipient,
+        key,
+        thread,
+        ttl,
+        ephemeral,
+        payload,
+        trail,
+    })))
+}
+
+fn draft(fields: Fields) -> Result<Draft, Problem> {
+    let Fields { text, subject, tags, recipient, key, thread, ttl, payload, trail, .. } = fields;
+    if ttl == Some(0) {
+        return Err(Problem::bad_request("a `ttl` of 0 would end the event at once; give seconds, or leave it out"));
+    }
+    let text = (text.filter(|text| !text.is_empty()))
+        .or_else(|| payload.as_ref().map(Payload::as_text))
+        .or_else(|| subject.clone())
+        .ok_or_else(|| Problem::bad_request("the event is empty; give it a `text`, a `subject` or a `payload`"))?;
+    let content = Content { subject, text, tags, key, thread, payload, jws: None };
+    Ok(Draft {
+        content,
+        recipient: recipient.map(Party::Member),
+        ttl: ttl.map(Duration::from_secs),
+        trail,
+        ..Draft::default()
+    })
+}

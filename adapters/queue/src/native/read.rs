@@ -1,0 +1,153 @@
+//! `GET /api/v1/events/CHANNEL`: a page, or a stream.
+
+use std::convert::Infallible;
+use std::num::NonZeroUsize;
+use std::time::Duration;
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::header::{ACCEPT, CONTENT_TYPE};
+use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::response::sse::{Event, KeepAlive};
+use axum::response::{IntoResponse, Response, Sse};
+use futures::{StreamExt, stream};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use windrose_core::store::{Cursor, Entry};
+use windrose_core::{Audience, Caller, Depth, Filter, Port, Query, Reading, Scope};
+use windrose_http::{Bearer, EventView, Params, Problem, channel_in};
+
+use super::{EVENTS, TagList, start_at};
+use crate::cloudevents;
+
+pub(super) const STREAM: &str = "text/event-stream";
+const MOST_EVENTS: usize = 50;
+/// A stream that has nothing to say moves its reader's place on this often.
+const STREAM_WAIT: Duration = Duration::from_secs(50);
+
+#[derive(Debug, Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct Wanted {
+    /// A cursor, or `now`.
+    after: Option<String>,
+    limit: Option<NonZeroUsize>,
+    tags: TagList,
+    subject: Option<String>,
+    text: Option<String>,
+    sender: Option<String>,
+    depth: Depth,
+    audience: Audience,
+    /// Seconds.
+    wait: u64,
+    /// For another gateway: show each event's trail.
+    trail: bool,
+}
+
+#[derive(Serialize, JsonSchema)]
+pub(super) struct Events<'a> {
+    events: Vec<EventView<'a>>,
+    next: Cursor,
+    /// Events after the cursor that was given may have passed their `retain` time.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    gap: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Form {
+    Page,
+    Stream,
+    CloudEvents,
+    CloudEvent(cloudevents::Mode),
+}
+
+impl Form {
+    fn asked_in(headers: &HeaderMap) -> Self {
+        let accepted = headers.get(ACCEPT).and_then(|header| header.to_str().ok()).unwrap_or_default();
+        let known = accepted.split(',').filter_map(|range| range.trim().parse::<mime::Mime>().ok()).find_map(|range| {
+            Some(match range.essence_str() {
+                "application/json" => Self::Page,
+                STREAM => Self::Stream,
+                cloudevents::BATCH => Self::CloudEvents,
+                cloudevents::STRUCTURED if range.get_param("mode").is_some_and(|mode| mode == "binary") => {
+                    Self::CloudEvent(cloudevents::Mode::Binary)
+                }
+                cloudevents::STRUCTURED => Self::CloudEvent(cloudevents::Mode::Structured),
+                _ => return None,
+            })
+        });
+        known.unwrap_or(Self::Page)
+    }
+}
+
+pub(super) async fn read(
+    State(port): State<Port>,
+    bearer: Bearer,
+    uri: Uri,
+    headers: HeaderMap,
+    Params(wanted): Params<Wanted>,
+) -> Result<Response, Problem> {
+    let Wanted { after, limit, tags: TagList(tags), subject, text, sender, depth, audience, wait, trail } = wanted;
+    let form = Form::asked_in(&headers);
+    // A browser that reconnects repeats its first URL.
+    let resumed = headers
+        .get("last-event-id")
+        .and_then(|id| id.to_str().ok())
+        .filter(|id| form == Form::Stream && !id.is_empty());
+    let query = Query {
+        scope: Scope { channel: channel_in(&uri, EVENTS)?, depth },
+        audience,
+        filter: Filter { tags, subject, text, sender },
+        after: start_at(resumed.or(after.as_deref()))?,
+        limit: if matches!(form, Form::CloudEvent(_)) { 1 } else { at_most(limit) },
+        wait: if form == Form::Stream { Duration::ZERO } else { Duration::from_secs(wait) },
+    };
+    let found = port.read(&bearer.0, &query).await.map_err(|error| bearer.refused(error))?;
+    let Reading { entries, next, has_gap } = &found;
+    let body = match form {
+        Form::Stream => return Ok(stream_on(port, bearer.0, query, &found)),
+        Form::Page => found.has_news().then(|| {
+            let events = entries.iter().map(|entry| view(entry, trail)).collect();
+            Json(Events { events, next: *next, gap: *has_gap }).into_response()
+        }),
+        Form::CloudEvents => entries.first().map(|_| {
+            let batch: Vec<_> = entries.iter().map(|entry| cloudevents::of(&entry.event)).collect();
+            ([(CONTENT_TYPE, cloudevents::BATCH)], Json(batch)).into_response()
+        }),
+        Form::CloudEvent(mode) => entries.first().map(|entry| cloudevents::write(&entry.event, mode).into_response()),
+    };
+    Ok((has_gap.then_some([("windrose-gap", "true")]), polled(*next, body)).into_response())
+}
+
+pub(super) fn at_most(limit: Option<NonZeroUsize>) -> usize {
+    limit.map_or(MOST_EVENTS, |limit| limit.get().min(MOST_EVENTS))
+}
+
+pub(super) fn polled(next: Cursor, body: Option<impl IntoResponse>) -> Response {
+    let headers = [("windrose-cursor", next.to_string()), ("cache-control", "no-store".into())];
+    (headers, body.ok_or(StatusCode::NO_CONTENT)).into_response()
+}
+
+fn view(entry: &Entry, with_trail: bool) -> EventView<'_> {
+    let mut view = EventView::from(entry);
+    view.trail = with_trail.then_some(&entry.event.origin.trail);
+    view
+}
+
+/// It ends when the rules or the token no longer let its reader in.
+fn stream_on(port: Port, caller: Caller, query: Query, first: &Reading) -> Response {
+    let query = Query { after: Some(first.next), wait: STREAM_WAIT, ..query };
+    let later = stream::unfold((port, caller, query), async |(port, caller, query)| {
+        let found = port.read(&caller, &query).await.ok()?;
+        Some((messages(&found), (port, caller, Query { after: Some(found.next), ..query })))
+    });
+    let all = stream::iter([messages(first)]).chain(later).flat_map(stream::iter).map(Ok::<_, Infallible>);
+    // nginx would otherwise hold it back.
+    ([("x-accel-buffering", "no")], Sse::new(all).keep_alive(KeepAlive::new())).into_response()
+}
+
+fn messages(Reading { entries, next, has_gap }: &Reading) -> Vec<Event> {
+    let gap = has_gap.then(|| Event::default().event("gap").data("{}"));
+    let message = |entry: &Entry| Event::default().id(entry.cursor.to_string()).json_data(EventView::from(entry)).ok();
+    let place = entries.is_empty().then(|| Event::default().id(next.to_string()));
+    gap.into_iter().chain(entries.iter().filter_map(message)).chain(place).collect()
+}

@@ -1,0 +1,184 @@
+//! What every request under `/v2` has: a caller, a project, a client and a query.
+
+use std::ops::RangeInclusive;
+use std::sync::Arc;
+
+use axum::extract::{FromRequest, FromRequestParts, Path, Request};
+use axum::http::header::AUTHORIZATION;
+use axum::http::request::Parts;
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+use url::form_urlencoded;
+use uuid::Uuid;
+use windrose_core::{Action, Channel, Depth, Desk, Digest};
+use windrose_http::{Bearer, Body};
+
+use super::fault::Fault;
+use super::sharing;
+use crate::Shared;
+
+pub(super) const READ: Action = Action::Subscribe(Depth::Exact);
+pub(super) const PAGE_SIZES: RangeInclusive<u32> = 1..=20;
+const USUAL_PAGE: u32 = 10;
+
+pub(super) struct Visitor {
+    pub(super) shared: Arc<Shared>,
+    pub(super) desk: Desk,
+    pub(super) project: String,
+    /// Stands for its Client-ID.
+    pub(super) program: Digest,
+    query: Vec<(String, String)>,
+}
+
+/// A request about one queue.
+pub(super) struct Call {
+    pub(super) by: Visitor,
+    pub(super) name: String,
+    pub(super) channel: Channel,
+    /// Of the message, claim or subscription that the path names.
+    pub(super) id: String,
+}
+
+/// A body, which is JSON whatever its type says.
+pub(super) struct Sent(pub(super) Body);
+
+#[derive(Deserialize)]
+struct Named {
+    queue: String,
+    #[serde(default)]
+    id: String,
+}
+
+impl FromRequestParts<Arc<Shared>> for Visitor {
+    type Rejection = Fault;
+
+    async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Fault> {
+        let office = shared.port.office();
+        let Bearer(caller) = match (header(parts, "x-auth-token"), header(parts, "url-signature")) {
+            (_, Some(signature)) => Bearer::admit(parts, office, sharing::holder_of(shared, parts, signature))?,
+            (Some(token), _) if !parts.headers.contains_key(AUTHORIZATION) => {
+                Bearer::admit(parts, office, office.bearer_of(token))?
+            }
+            _ => Bearer::from_request_parts(parts, office).await?,
+        };
+        let client = header(parts, "client-id").and_then(|id| Uuid::try_parse(id).ok());
+        let client = client.ok_or_else(|| Fault::invalid("send a UUID in the header Client-ID"))?;
+        let project = header(parts, "x-project-id").or(caller.principal().map(|name| name.as_str()));
+        let project = project
+            .ok_or_else(|| Fault::invalid("send the header X-Project-Id, or a token in X-Auth-Token"))?
+            .to_owned();
+        let query = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
+        Ok(Self {
+            shared: Arc::clone(shared),
+            desk: office.desk(caller),
+            project,
+            program: Digest::of(&[client.as_bytes()]),
+            query,
+        })
+    }
+}
+
+impl FromRequestParts<Arc<Shared>> for Call {
+    type Rejection = Fault;
+
+    async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Fault> {
+        let by = Visitor::from_request_parts(parts, shared).await?;
+        let named =
+            Path::<Named>::from_request_parts(parts, shared).await.ok().filter(|named| is_queue_name(&named.queue));
+        let Path(Named { queue, id }) =
+            named.ok_or_else(|| Fault::invalid("a queue's name is 1 to 64 of A-Z a-z 0-9 _ - ."))?;
+        Ok(Self { channel: Channel::from_segments([&by.project, &queue])?, by, name: queue, id })
+    }
+}
+
+impl<S: Send + Sync> FromRequest<S> for Sent {
+    type Rejection = Fault;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, Fault> {
+        Ok(Self(Body::from_request(request, state).await?))
+    }
+}
+
+impl Sent {
+    /// An empty body is the default.
+    pub(super) fn read<T: DeserializeOwned + Default>(&self) -> Result<T, Fault> {
+        Ok(if self.0.bytes.is_empty() { T::default() } else { self.0.json::<Option<T>>()?.unwrap_or_default() })
+    }
+}
+
+impl Visitor {
+    pub(super) fn parameter(&self, name: &str) -> Option<&str> {
+        self.query
+            .iter()
+            .find(|(given, _)| given == name)
+            .map(|(_, value)| value.as_str())
+            .filter(|value| !value.is_empty())
+    }
+
+    /// Given with commas between, or one by one.
+    pub(super) fn ids(&self) -> Result<Vec<&str>, Fault> {
+        let lists = self.query.iter().filter(|(name, _)| name == "ids").flat_map(|(_, list)| list.split(','));
+        let ids: Vec<&str> = lists.filter(|id| !id.is_empty()).collect();
+        within("the number of ids", ids.len().max(1).try_into().unwrap_or(u32::MAX), PAGE_SIZES).map(|_| ids)
+    }
+
+    pub(super) fn switch(&self, name: &str) -> Result<bool, Fault> {
+        match self.parameter(name).map(str::to_ascii_lowercase).as_deref() {
+            None | Some("false" | "0" | "no") => Ok(false),
+            Some("true" | "1" | "yes") => Ok(true),
+            Some(_) => Err(Fault::invalid(format!("`{name}` is true or false"))),
+        }
+    }
+
+    pub(super) fn count(&self, name: &str) -> Result<usize, Fault> {
+        let given = self.parameter(name).map_or(USUAL_PAGE, |given| given.parse().unwrap_or(0));
+        within(name, given, PAGE_SIZES).map(|count| count as usize)
+    }
+
+    /// The same query again, from another marker.
+    pub(super) fn next_page(&self, path: &str, marker: &str) -> String {
+        let others = self.query.iter().filter(|(name, _)| name != "marker");
+        format!(
+            "{path}?{}",
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(others).append_pair("marker", marker).finish()
+        )
+    }
+}
+
+impl Call {
+    /// With no host and no prefix, as the client needs it.
+    pub(super) fn href(&self, rest: &str) -> String {
+        format!("/v2/queues/{}{rest}", self.name)
+    }
+
+    pub(super) fn require(&self, action: Action) -> Result<(), Fault> {
+        Ok(self.by.desk.insist(action, &self.channel)?)
+    }
+
+    /// To claim or delete a message.
+    pub(super) fn require_consumer(&self) -> Result<(), Fault> {
+        self.require(READ).and_then(|()| self.require(Action::Publish))
+    }
+
+    /// To purge, delete or configure the queue.
+    pub(super) fn require_manager(&self) -> Result<(), Fault> {
+        if self.by.shared.port.office().has_owners(&self.channel) {
+            self.require(Action::Own)
+        } else {
+            self.require_consumer()
+        }
+    }
+}
+
+pub(super) fn header<'a>(parts: &'a Parts, name: &str) -> Option<&'a str> {
+    str::from_utf8(parts.headers.get(name)?.as_bytes()).ok().filter(|value| !value.is_empty())
+}
+
+pub(super) fn is_queue_name(name: &str) -> bool {
+    (1..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
+}
+
+pub(super) fn within(name: &str, given: u32, range: RangeInclusive<u32>) -> Result<u32, Fault> {
+    let refusal = || Fault::invalid(format!("{name} must be from {} to {}", range.start(), range.end()));
+    range.contains(&given).then_some(given).ok_or_else(refusal)
+}

@@ -1,0 +1,71 @@
+//! Errors as Zaqar writes them.
+
+use std::fmt;
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use serde_json::json;
+use windrose_core::store::StoreError;
+use windrose_core::{ChannelError, Objection, Refusal};
+use windrose_http::Problem;
+
+#[derive(Debug)]
+pub(super) struct Fault(Problem);
+
+impl Fault {
+    /// python-zaqarclient takes a status that it does not know for success.
+    pub(super) fn new(status: StatusCode, description: impl fmt::Display) -> Self {
+        let known = match status {
+            StatusCode::PAYLOAD_TOO_LARGE => StatusCode::BAD_REQUEST,
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => StatusCode::SERVICE_UNAVAILABLE,
+            other => other,
+        };
+        Self(Problem::new(known, description))
+    }
+
+    pub(super) fn invalid(description: impl fmt::Display) -> Self {
+        Self::new(StatusCode::BAD_REQUEST, description)
+    }
+
+    pub(super) fn not_found(what: &'static str) -> Self {
+        Objection::NotFound(what).into()
+    }
+}
+
+impl IntoResponse for Fault {
+    fn into_response(self) -> Response {
+        let Problem { status, detail } = self.0;
+        (status, Json(json!({"title": status.canonical_reason(), "description": detail}))).into_response()
+    }
+}
+
+impl From<Problem> for Fault {
+    fn from(Problem { status, detail }: Problem) -> Self {
+        Self::new(status, detail)
+    }
+}
+
+impl From<Objection> for Fault {
+    fn from(objection: Objection) -> Self {
+        Problem::from(objection).into()
+    }
+}
+
+impl From<Refusal> for Fault {
+    fn from(refusal: Refusal) -> Self {
+        Problem::from(refusal).into()
+    }
+}
+
+impl From<StoreError> for Fault {
+    fn from(error: StoreError) -> Self {
+        Objection::from(error).into()
+    }
+}
+
+impl From<ChannelError> for Fault {
+    fn from(error: ChannelError) -> Self {
+        Self::invalid(error)
+    }
+}

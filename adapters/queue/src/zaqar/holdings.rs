@@ -1,0 +1,217 @@
+//! Which of a queue's messages are gone, and which are claimed. It is handed the time.
+
+use std::collections::{BTreeMap, HashMap};
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use windrose_core::EventId;
+use windrose_core::store::{Cursor, Entry};
+
+/// The serde form is the stored format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Claim {
+    pub(super) id: EventId,
+    pub(super) renewed: Timestamp,
+    pub(super) ttl: u32,
+    pub(super) grace: u32,
+    /// Its holder has let it go. It is kept while it keeps its messages alive.
+    pub(super) is_released: bool,
+    pub(super) messages: Vec<(Cursor, EventId)>,
+}
+
+/// One record. Those of a queue can be read back in any order.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(super) enum Fact {
+    /// All messages after the first cursor, through the second.
+    Gone(Cursor, Cursor),
+    Claim(Claim),
+}
+
+/// What must be stored: all that is to be kept, and only then what is to be dropped.
+#[derive(Debug, Default)]
+pub(super) struct Changes {
+    pub(super) kept: BTreeMap<String, Fact>,
+    pub(super) dropped: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Holdings {
+    /// The ends of stretches that do not touch, each with its start.
+    gone: BTreeMap<Cursor, Cursor>,
+    claims: HashMap<EventId, Claim>,
+    /// The newest claim of each message that has had one.
+    claim_of: BTreeMap<Cursor, EventId>,
+    pub(super) changes: Changes,
+}
+
+impl Claim {
+    pub(super) fn is_live(&self, now: Timestamp) -> bool {
+        !self.is_released && now < self.renewed + SignedDuration::from_secs(self.ttl.into())
+    }
+
+    fn keeps_until(&self) -> Timestamp {
+        self.renewed + SignedDuration::from_secs(i64::from(self.ttl) + i64::from(self.grace))
+    }
+}
+
+impl Fact {
+    fn key(&self) -> String {
+        match self {
+            Self::Gone(after, through) => format!("gone/{after}-{through}"),
+            Self::Claim(claim) => format!("claim/{}", claim.id),
+        }
+    }
+}
+
+impl Changes {
+    fn keep(&mut self, fact: Fact) {
+        let key = fact.key();
+        self.dropped.retain(|dropped| *dropped != key);
+        self.kept.insert(key, fact);
+    }
+
+    fn drop(&mut self, fact: &Fact) {
+        self.kept.remove(&fact.key());
+        self.dropped.push(fact.key());
+    }
+}
+
+impl Holdings {
+    pub(super) fn restore(&mut self, fact: Fact) {
+        match fact {
+            Fact::Gone(after, through) => self.remove_stretch(after, through),
+            Fact::Claim(claim) => self.set_claim(claim),
+        }
+    }
+
+    /// Where to read on from, past what is gone.
+    pub(super) fn skip(&self, cursor: Cursor) -> Cursor {
+        let next = self.gone.range(cursor..).next().filter(|(_, after)| **after <= cursor);
+        next.map_or(cursor, |(through, _)| *through)
+    }
+
+    /// When a message ends, if it has not been deleted. A claim puts that off.
+    pub(super) fn end_of(&self, Entry { cursor, event }: &Entry) -> Option<Timestamp> {
+        let kept = self.claim_of.get(cursor).and_then(|id| self.claims.get(id)).map(Claim::keeps_until);
+        let end = event.expires.map_or(Timestamp::MAX, |end| end.max(kept.unwrap_or(end)));
+        (self.skip(cursor.just_before()) < *cursor).then_some(end)
+    }
+
+    pub(super) fn stands(&self, entry: &Entry, now: Timestamp) -> bool {
+        self.end_of(entry).is_some_and(|end| now < end)
+    }
+
+    pub(super) fn claim(&self, id: EventId, now: Timestamp) -> Option<&Claim> {
+        self.claims.get(&id).filter(|claim| claim.is_live(now))
+    }
+
+    pub(super) fn holder_of(&self, message: Cursor, now: Timestamp) -> Option<EventId> {
+        self.claim(*self.claim_of.get(&message)?, now).map(|claim| claim.id)
+    }
+
+    pub(super) fn set_claim(&mut self, claim: Claim) {
+        for (message, _) in &claim.messages {
+            let holder = self.claim_of.entry(*message).or_insert(claim.id);
+            if self.claims.get(holder).is_none_or(|other| other.renewed <= claim.renewed) {
+                *holder = claim.id;
+            }
+        }
+        self.changes.keep(Fact::Claim(claim.clone()));
+        self.claims.insert(claim.id, claim);
+    }
+
+    pub(super) fn remove(&mut self, message: Cursor) {
+        self.remove_stretch(message.just_before(), message);
+    }
+
+    pub(super) fn remove_stretch(&mut self, mut after: Cursor, mut through: Cursor) {
+        if self.skip(after) >= through {
+            return;
+        }
+        while let Some((&end, &start)) = self.gone.range(after..).next().filter(|(_, start)| **start <= through) {
+            self.gone.remove(&end);
+            self.changes.drop(&Fact::Gone(start, end));
+            (after, through) = (after.min(start), through.max(end));
+        }
+        self.gone.insert(through, after);
+        self.changes.keep(Fact::Gone(after, through));
+    }
+
+    /// Claimed messages stay.
+    pub(super) fn purge(&mut self, head: Cursor, now: Timestamp) {
+        let claimed: Vec<Cursor> =
+            self.claim_of.keys().copied().filter(|it| self.holder_of(*it, now).is_some()).collect();
+        let starts = [Cursor::START].into_iter().chain(claimed.iter().copied());
+        let ends = claimed.iter().map(|message| message.just_before()).chain([head]);
+        starts.zip(ends).for_each(|(after, through)| self.remove_stretch(after, through));
+    }
+
+    /// Forgets the claims that no longer keep anything alive at a time.
+    pub(super) fn tidy(&mut self, now: Timestamp) {
+        for (id, claim) in self.claims.extract_if(|_, claim| claim.keeps_until() <= now) {
+            for (message, _) in &claim.messages {
+                if self.claim_of.get(message) == Some(&id) {
+                    self.claim_of.remove(message);
+                }
+            }
+            self.changes.drop(&Fact::Claim(claim));
+        }
+    }
+
+    pub(super) fn count_claims(&self) -> usize {
+        self.claims.len()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use windrose_core::testing::event;
+
+    use super::*;
+
+    fn at(second: i64) -> Timestamp {
+        Timestamp::from_second(second).unwrap()
+    }
+
+    fn message(position: u64) -> Entry {
+        let mut event = event("p/q", "");
+        event.expires = Some(at(100));
+        Entry { cursor: Cursor::from_position(position), event: Arc::new(event) }
+    }
+
+    fn claim(positions: &[u64], renewed: i64) -> Claim {
+        let messages = positions.iter().map(|it| (Cursor::from_position(*it), EventId::generate())).collect();
+        Claim { id: EventId::generate(), renewed: at(renewed), ttl: 60, grace: 60, is_released: false, messages }
+    }
+
+    fn standing(holdings: &Holdings, now: i64) -> Vec<u64> {
+        (1..=9).filter(|position| holdings.stands(&message(*position), at(now))).collect()
+    }
+
+    #[test]
+    fn a_claim_holds_for_its_ttl_and_keeps_its_messages_through_its_grace() {
+        let (mut holdings, first) = (Holdings::default(), claim(&[2, 3], 50));
+        holdings.set_claim(first.clone());
+        let holder = |now| holdings.holder_of(Cursor::from_position(2), at(now));
+        assert_eq!([holder(109), holder(110)], [Some(first.id), None]);
+        assert_eq!([standing(&holdings, 169), standing(&holdings, 170)], [vec![2, 3], vec![]]);
+        holdings.set_claim(claim(&[3], 120));
+        holdings.tidy(at(170));
+        assert_eq!((standing(&holdings, 170), holdings.count_claims()), (vec![3], 1));
+    }
+
+    #[test]
+    fn what_is_stored_comes_to_the_same_and_stays_small() {
+        let mut holdings = Holdings::default();
+        holdings.set_claim(claim(&[4], 0));
+        [2, 9, 1, 6].into_iter().for_each(|position| holdings.remove(Cursor::from_position(position)));
+        assert_eq!(standing(&holdings, 0), [3, 4, 5, 7, 8]);
+        holdings.purge(Cursor::from_position(7), at(0));
+        let mut restored = Holdings::default();
+        holdings.changes.kept.values().rev().for_each(|fact| restored.restore(fact.clone()));
+        assert_eq!((standing(&restored, 0), holdings.changes.kept.len()), (vec![4, 8], 4));
+    }
+}

@@ -1,0 +1,213 @@
+//! Posting, listing and deleting messages.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use axum::http::StatusCode;
+use axum::http::header::LOCATION;
+use axum::response::IntoResponse;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+use windrose_core::store::{Cursor, Entry};
+use windrose_core::{Accepted, Draft, Durability, EventId, Refusal};
+
+use super::call::{Call, READ, Sent, within};
+use super::fault::Fault;
+use super::holdings::Holdings;
+use super::queues::{DEFAULT_TTL, POST_SIZE, setting};
+use super::store::Held;
+use super::{Reply, done, links, reply};
+use crate::message;
+
+pub(super) const TTLS: RangeInclusive<u32> = 60..=1_209_600;
+
+#[derive(Default, Deserialize)]
+struct Posted {
+    messages: Vec<New>,
+}
+
+#[derive(Deserialize)]
+struct New {
+    body: Box<RawValue>,
+    ttl: Option<u32>,
+}
+
+/// One more key would make python-zaqarclient raise.
+#[derive(Serialize)]
+pub(super) struct Message {
+    id: EventId,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    href: Option<String>,
+    ttl: i64,
+    age: i64,
+    body: Box<RawValue>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Messages {
+    pub(super) messages: Vec<Message>,
+    #[serde(flatten)]
+    pub(super) more: Value,
+}
+
+impl Call {
+    pub(super) fn show(&self, holdings: &Holdings, entry: &Entry) -> Message {
+        let (Entry { cursor, event }, now) = (entry, Timestamp::now());
+        let claim = holdings.holder_of(*cursor, now).map(|claim| format!("?claim_id={claim}")).unwrap_or_default();
+        let life = holdings.end_of(entry).unwrap_or(now).duration_since(event.time).as_secs();
+        Message {
+            id: event.id,
+            href: Some(self.href(&format!("/messages/{}{claim}", event.id))),
+            ttl: life.min((*TTLS.end()).into()),
+            age: now.duration_since(event.time).as_secs().max(0),
+            body: message::body_of(event),
+        }
+    }
+
+    /// Stores what has changed, and notes the messages as read.
+    pub(super) async fn hand_out(&self, held: Held, status: StatusCode, messages: Vec<Message>, more: Value) -> Reply {
+        held.save().await?;
+        self.by.desk.note_read(&self.channel, messages.len());
+        reply(status, Messages { messages, more })
+    }
+
+    pub(super) async fn hold(&self) -> Result<Held, Fault> {
+        Ok(self.by.shared.queues.hold(&self.channel).await?)
+    }
+
+    /// Those of the ids that name a message that stands.
+    pub(super) async fn find(&self, held: &Held, ids: Vec<EventId>) -> Result<Vec<Entry>, Fault> {
+        let mut found = Vec::new();
+        for id in ids {
+            found.extend(
+                self.by.desk.look_up(&self.channel, id).await?.filter(|it| held.holdings.stands(it, Timestamp::now())),
+            );
+        }
+        Ok(found)
+    }
+
+    /// The oldest that nobody has claimed.
+    pub(super) async fn free(&self, held: &mut Held, count: usize) -> Result<Vec<Entry>, Fault> {
+        let (mut free, now) = (Vec::new(), Timestamp::now());
+        let take = |holdings: &Holdings, entry: Entry| {
+            free.extend(holdings.holder_of(entry.cursor, now).is_none().then_some(entry));
+            free.len() == count
+        };
+        held.walk(&self.by.desk, Cursor::START, take).await?;
+        Ok(free)
+    }
+}
+
+pub(super) async fn post(call: Call, sent: Sent) -> Reply {
+    let (port, profile) = (&call.by.shared.port, call.by.shared.queues.profile(&call.channel));
+    let draft = |New { body, ttl }: New| {
+        let ttl = within("a message's ttl", ttl.unwrap_or(setting(&profile.metadata, DEFAULT_TTL)), TTLS)?;
+        let ((content, mark), ttl) = (message::read(&body), Some(Duration::from_secs(ttl.into())));
+        Ok(Draft {
+            content,
+            ttl,
+            program: Some(call.by.program),
+            trail: mark.map(|mark| mark.trail),
+            ..Draft::default()
+        })
+    };
+    let drafts = match setting(&profile.metadata, POST_SIZE) as usize {
+        most if sent.0.bytes.len() > most => Err(Fault::invalid(format!("a post may hold {most} bytes; send less"))),
+        _ => sent
+            .read()
+            .and_then(|Posted { messages }| messages.into_iter().map(draft).collect::<Result<Vec<_>, Fault>>()),
+    };
+    let drafts = drafts.inspect_err(|_| port.count_invalid())?;
+    let receipts = match port.publish(call.by.desk.caller(), &call.channel, drafts, None, Durability::Synced).await {
+        Ok(Accepted::Stored(receipts)) => receipts,
+        Ok(_) | Err(Refusal::Echo | Refusal::Loop) => Vec::new(),
+        Err(refusal) => return Err(refusal.into()),
+    };
+    let ids: Vec<String> = receipts.iter().map(|receipt| receipt.id.to_string()).collect();
+    let resources: Vec<String> = ids.iter().map(|id| call.href(&format!("/messages/{id}"))).collect();
+    let location = [(LOCATION, call.href(&format!("/messages?ids={}", ids.join(","))))];
+    Ok((location, reply(StatusCode::CREATED, json!({"resources": resources}))).into_response())
+}
+
+pub(super) async fn list(call: Call) -> Reply {
+    call.require(READ)?;
+    if let ids @ [_, ..] = &call.by.ids()?[..] {
+        let held = call.hold().await?;
+        let found = call.find(&held, parse_ids(ids)).await?;
+        let messages: Vec<_> = found.iter().map(|entry| call.show(&held.holdings, entry)).collect();
+        let answer = call.hand_out(held, StatusCode::OK, messages, json!({})).await;
+        return if found.is_empty() { Err(Fault::not_found("message")) } else { answer };
+    }
+    let (limit, echo, with_claimed) =
+        (call.by.count("limit")?, call.by.switch("echo")?, call.by.switch("include_claimed")?);
+    let marker = call
+        .by
+        .parameter("marker")
+        .map(str::parse)
+        .transpose()
+        .map_err(|why| Fault::invalid(format!("`marker`: {why}")))?;
+    let (mut held, mut messages, mut last, now) = (call.hold().await?, Vec::new(), None, Timestamp::now());
+    let take = |holdings: &Holdings, entry: Entry| {
+        let is_own = entry.event.origin.program == Some(call.by.program);
+        if (echo || !is_own) && (with_claimed || holdings.holder_of(entry.cursor, now).is_none()) {
+            messages.push(call.show(holdings, &entry));
+            last = Some(entry.cursor);
+        }
+        messages.len() == limit
+    };
+    held.walk(&call.by.desk, marker.unwrap_or_default(), take).await?;
+    let next = last.map(|last| call.by.next_page(&call.href("/messages"), &last.to_string()));
+    call.hand_out(held, StatusCode::OK, messages, json!({"links": links(next)})).await
+}
+
+pub(super) async fn show(call: Call) -> Reply {
+    call.require(READ)?;
+    let held = call.hold().await?;
+    let message = call.find(&held, parse_ids(&[&call.id])).await?.first().map(|entry| call.show(&held.holdings, entry));
+    held.save().await?;
+    call.by.desk.note_read(&call.channel, message.iter().count());
+    reply(StatusCode::OK, message.ok_or_else(|| Fault::not_found("message"))?)
+}
+
+pub(super) async fn delete(call: Call) -> Reply {
+    call.require_consumer()?;
+    let mut held = call.hold().await?;
+    let Some(entry) = call.find(&held, parse_ids(&[&call.id])).await?.pop() else {
+        return held.save().await.map_or_else(|it| Err(it.into()), |()| done());
+    };
+    let holder = held.holdings.holder_of(entry.cursor, Timestamp::now()).map(|claim| claim.to_string());
+    let answer = match (holder.as_deref(), call.by.parameter("claim_id")) {
+        (holder, given) if holder == given => {
+            held.holdings.remove(entry.cursor);
+            done()
+        }
+        (_, None) => Err(Fault::new(StatusCode::FORBIDDEN, "this message is claimed; give its `claim_id`")),
+        (_, Some(_)) => Err(Fault::invalid("that claim has ended, or does not hold this message; claim it again")),
+    };
+    held.save().await?;
+    answer
+}
+
+pub(super) async fn delete_some(call: Call) -> Reply {
+    call.require_consumer()?;
+    let (ids, count) = (call.by.ids()?, call.by.parameter("pop").map(|_| call.by.count("pop")).transpose()?);
+    if ids.is_empty() == count.is_none() {
+        return Err(Fault::invalid("give either `ids` or `pop`"));
+    }
+    let mut held = call.hold().await?;
+    let taken = match count {
+        Some(count) => call.free(&mut held, count).await?,
+        None => call.find(&held, parse_ids(&ids)).await?,
+    };
+    let popped = taken.iter().filter(|_| count.is_some());
+    let popped = popped.map(|entry| Message { href: None, ..call.show(&held.holdings, entry) }).collect();
+    taken.iter().for_each(|entry| held.holdings.remove(entry.cursor));
+    let answer = call.hand_out(held, StatusCode::OK, popped, json!({})).await?;
+    if count.is_some() { Ok(answer) } else { done() }
+}
+
+fn parse_ids(ids: &[&str]) -> Vec<EventId> {
+    ids.iter().filter_map(|id| id.parse().ok()).collect()
+}

@@ -1,0 +1,114 @@
+//! Zaqar's v2 API. A queue is the channel `PROJECT/QUEUE`, and a message one of its events.
+
+mod call;
+mod claims;
+mod fault;
+mod holdings;
+mod messages;
+mod queues;
+mod sharing;
+mod store;
+mod subscriptions;
+
+use std::sync::Arc;
+
+use axum::http::StatusCode;
+use axum::response::{IntoResponse, Response};
+use axum::routing::{any, get, post, put};
+use axum::{Json, Router};
+use serde_json::{Value, json};
+use windrose_http::Routes;
+
+use self::call::Visitor;
+use self::fault::Fault;
+pub(crate) use self::store::Queues;
+pub(crate) use self::subscriptions::notification;
+use crate::Shared;
+
+type Reply = Result<Response, Fault>;
+
+pub(crate) fn routes(shared: Arc<Shared>) -> Routes {
+    let queue = |rest: &str| format!("/v2/queues/{{queue}}{rest}");
+    Router::new()
+        .route("/", get(versions))
+        .route("/v2", get(home))
+        .route("/v2/", get(home))
+        .route("/v2/ping", get(async |_: Visitor| StatusCode::NO_CONTENT))
+        .route("/v2/queues", get(queues::list))
+        .route(&queue(""), get(queues::show).put(queues::create).patch(queues::patch).delete(queues::delete))
+        .route(&queue("/stats"), get(queues::statistics))
+        .route(&queue("/purge"), post(queues::purge))
+        .route(&queue("/share"), post(sharing::share))
+        .route(&queue("/messages"), get(messages::list).post(messages::post).delete(messages::delete_some))
+        .route(&queue("/messages/{id}"), get(messages::show).delete(messages::delete))
+        .route(&queue("/claims"), post(claims::create))
+        .route(&queue("/claims/{id}"), get(claims::show).patch(claims::renew).delete(claims::release))
+        .route(&queue("/subscriptions"), get(subscriptions::list).post(subscriptions::create))
+        .route(
+            &queue("/subscriptions/{id}"),
+            get(subscriptions::show).patch(subscriptions::change).delete(subscriptions::delete),
+        )
+        .route(&queue("/subscriptions/{id}/confirm"), put(subscriptions::confirm))
+        .route("/v2/{*other}", any(async || Fault::not_found("route")))
+        .method_not_allowed_fallback(async || Fault::new(StatusCode::METHOD_NOT_ALLOWED, "see the Allow header"))
+        .with_state(shared)
+        .into()
+}
+
+fn reply(status: StatusCode, body: impl serde::Serialize) -> Reply {
+    Ok((status, Json(body)).into_response())
+}
+
+fn done() -> Reply {
+    Ok(StatusCode::NO_CONTENT.into_response())
+}
+
+/// The `links` of a page.
+fn links(next: Option<String>) -> Value {
+    next.map(|href| json!({"rel": "next", "href": href})).into_iter().collect()
+}
+
+async fn versions() -> Reply {
+    let media_types = json!([{"base": "application/json", "type": "application/vnd.openstack.messaging-v2+json"}]);
+    let version =
+        json!({"id": "2", "status": "CURRENT", "media-types": media_types, "links": [{"href": "/v2/", "rel": "self"}]});
+    reply(StatusCode::MULTIPLE_CHOICES, json!({"versions": [version]}))
+}
+
+async fn home() -> Reply {
+    let resources = [
+        ("queues", "queues{?marker,limit,detailed}", "GET"),
+        ("queue", "queues/{queue_name}", "GET PUT DELETE PATCH"),
+        ("queue_stats", "queues/{queue_name}/stats", "GET"),
+        ("queue_share", "queues/{queue_name}/share", "POST"),
+        ("queue_purge", "queues/{queue_name}/purge", "POST"),
+        ("messages", "queues/{queue_name}/messages{?marker,limit,echo,include_claimed}", "GET"),
+        ("post_messages", "queues/{queue_name}/messages", "POST"),
+        ("messages_delete", "queues/{queue_name}/messages{?ids,pop}", "DELETE"),
+        ("message_get", "queues/{queue_name}/messages/{message_id}", "GET"),
+        ("message_delete", "queues/{queue_name}/messages/{message_id}{?claim_id}", "DELETE"),
+        ("claim", "queues/{queue_name}/claims/{claim_id}", "GET"),
+        ("post_claim", "queues/{queue_name}/claims{?limit}", "POST"),
+        ("patch_claim", "queues/{queue_name}/claims/{claim_id}", "PATCH"),
+        ("delete_claim", "queues/{queue_name}/claims/{claim_id}", "DELETE"),
+        ("subscriptions_get", "queues/{queue_name}/subscriptions{?marker,limit}", "GET"),
+        ("subscriptions_post", "queues/{queue_name}/subscriptions", "POST"),
+        ("subscription", "queues/{queue_name}/subscriptions/{subscriptions_id}", "GET DELETE"),
+        ("subscription_patch", "queues/{queue_name}/subscriptions/{subscriptions_id}", "PATCH"),
+        ("ping", "ping", "GET"),
+    ];
+    let resource = |(name, template, methods): (&str, &str, &str)| {
+        let variables = template
+            .split('{')
+            .skip(1)
+            .flat_map(|rest| rest.split('}').take(1))
+            .flat_map(|names| names.trim_start_matches('?').split(','));
+        let variables = Value::from_iter(variables.map(|name| (name, format!("param/{name}"))));
+        let hints = json!({"allow": Vec::from_iter(methods.split(' ')), "formats": {"application/json": {}}});
+        (
+            format!("rel/{name}"),
+            json!({"href-template": format!("/v2/{template}"), "href-vars": variables, "hints": hints}),
+        )
+    };
+    reply(StatusCode::OK, json!({"resources": Value::from_iter(resources.map(resource))}))
+}

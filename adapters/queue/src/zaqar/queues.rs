@@ -1,0 +1,229 @@
+//! Queues themselves: listing, metadata, statistics, purging and deleting.
+
+use std::collections::BTreeSet;
+use std::ops::RangeInclusive;
+
+use axum::http::StatusCode;
+use axum::http::header::LOCATION;
+use axum::response::IntoResponse;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde_json::{Map, Value, json};
+use windrose_core::store::{Cursor, Entry};
+use windrose_core::{Action, Channel};
+
+use super::call::{Call, READ, Sent, Visitor, is_queue_name, within};
+use super::fault::Fault;
+use super::holdings::Holdings;
+use super::store::Profile;
+use super::{Reply, done, links, messages, reply, subscriptions};
+
+/// A reserved key of the metadata, its default, and what it may be.
+type Setting = (&'static str, u32, RangeInclusive<u32>);
+
+pub(super) const DEFAULT_TTL: Setting = ("_default_message_ttl", 3600, messages::TTLS);
+pub(super) const POST_SIZE: Setting = ("_max_messages_post_size", 262_144, 1..=262_144);
+/// Zaqar acts on these. We would only keep them, which nobody who sets one expects.
+const UNSUPPORTED: [&str; 4] =
+    ["_default_message_delay", "_max_claim_count", "_dead_letter_queue", "_enable_encrypt_messages"];
+const MAX_METADATA_BYTES: usize = 65_536;
+
+#[derive(Deserialize)]
+#[serde(tag = "op", rename_all = "lowercase")]
+enum Patch {
+    Add { path: String, value: Value },
+    Replace { path: String, value: Value },
+    Remove { path: String },
+}
+
+#[derive(Default, Deserialize)]
+struct Purge {
+    resource_types: Option<Vec<Resource>>,
+}
+
+#[derive(PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Resource {
+    Messages,
+    Subscriptions,
+}
+
+pub(super) fn setting(metadata: &Map<String, Value>, (key, usual, _): Setting) -> u32 {
+    metadata.get(key).and_then(|value| u32::deserialize(value).ok()).unwrap_or(usual)
+}
+
+pub(super) async fn list(by: Visitor) -> Reply {
+    let (limit, is_detailed, with_count) = (by.count("limit")?, by.switch("detailed")?, by.switch("with_count")?);
+    let project = Channel::from_segments([&by.project])?;
+    let marker = by.parameter("marker").map(|name| Channel::from_segments([&by.project, name])).transpose()?;
+    let (mut page, mut count, mut last) = (Vec::new(), 0, None);
+    for channel in candidates(&by, &project).await? {
+        let Some(name) = channel.segments().next_back().filter(|name| is_queue_name(name)) else { continue };
+        let is_wanted = page.len() < limit && Some(&channel) > marker.as_ref();
+        if (is_wanted || with_count) && by.desk.may(READ, &channel) && exists(&by, &channel).await? {
+            count += 1;
+            if is_wanted {
+                let mut entry = json!({"name": name, "href": format!("/v2/queues/{name}")});
+                if is_detailed {
+                    entry["metadata"] = json!(by.shared.queues.profile(&channel).metadata);
+                }
+                page.push(entry);
+                last = Some(by.next_page("/v2/queues", name));
+            }
+        }
+    }
+    let mut answer = json!({"queues": page, "links": links(last)});
+    if with_count {
+        answer["count"] = count.into();
+    }
+    reply(StatusCode::OK, answer)
+}
+
+async fn candidates(by: &Visitor, project: &Channel) -> Result<BTreeSet<Channel>, Fault> {
+    let (mut found, mut after) = (BTreeSet::from_iter(by.shared.queues.created_in(project)), None);
+    loop {
+        let page = by.desk.channels(project.clone(), after).await?;
+        after = page.items.last().map(|view| view.channel.clone());
+        found.extend(page.items.into_iter().map(|view| view.channel).filter(|channel| channel.depth() == 2));
+        if page.next.is_none() {
+            return Ok(found);
+        }
+    }
+}
+
+/// It was created, or has had a message since it was last deleted.
+async fn exists(by: &Visitor, channel: &Channel) -> Result<bool, Fault> {
+    let profile = by.shared.queues.profile(channel);
+    let (head, mut after) = (by.shared.port.office().head(), profile.deleted_through);
+    while !profile.is_created && by.desk.may(READ, channel) && after < head {
+        let (page, _) = by.desk.scan(channel, after, 16).await?;
+        if !page.entries.is_empty() {
+            return Ok(true);
+        }
+        after = page.next;
+    }
+    Ok(profile.is_created)
+}
+
+pub(super) async fn create(call: Call, sent: Sent) -> Reply {
+    let metadata = checked(sent.read()?)?;
+    // The client creates a queue whenever it opens one, whatever it means to do there.
+    if !call.by.desk.may(READ, &call.channel) {
+        call.require(Action::Publish)?;
+    }
+    let (held, queues) = (call.hold().await?, &call.by.shared.queues);
+    let is_new = !exists(&call.by, &call.channel).await?;
+    if is_new && (!metadata.is_empty() || call.by.desk.may(Action::Publish, &call.channel)) {
+        if !metadata.is_empty() {
+            call.require_manager()?;
+        }
+        queues
+            .set_profile(
+                &held,
+                Profile { is_created: true, metadata, ..Profile::clone(&queues.profile(&call.channel)) },
+            )
+            .await?;
+    }
+    held.save().await?;
+    Ok((if is_new { StatusCode::CREATED } else { StatusCode::NO_CONTENT }, [(LOCATION, call.href(""))]).into_response())
+}
+
+pub(super) async fn show(call: Call) -> Reply {
+    call.require(READ)?;
+    reply(StatusCode::OK, with_defaults(call.by.shared.queues.profile(&call.channel).metadata.clone()))
+}
+
+pub(super) async fn patch(call: Call, sent: Sent) -> Reply {
+    call.require_manager()?;
+    let patches: Vec<Patch> = sent.read()?;
+    let (held, queues) = (call.hold().await?, &call.by.shared.queues);
+    let profile = Profile::clone(&queues.profile(&call.channel));
+    let metadata = checked(patches.into_iter().try_fold(profile.metadata, apply)?)?;
+    queues.set_profile(&held, Profile { is_created: true, metadata: metadata.clone(), ..profile }).await?;
+    held.save().await?;
+    reply(StatusCode::OK, with_defaults(metadata))
+}
+
+fn apply(mut metadata: Map<String, Value>, patch: Patch) -> Result<Map<String, Value>, Fault> {
+    let (Patch::Add { path, .. } | Patch::Replace { path, .. } | Patch::Remove { path }) = &patch;
+    let key = path.strip_prefix("/metadata/").ok_or_else(|| Fault::invalid("a `path` is /metadata/KEY"))?;
+    let key = key.replace("~1", "/").replace("~0", "~");
+    // The reserved keys are always shown, and the client removes all that it was shown.
+    let is_there = metadata.remove(&key).is_some() || [DEFAULT_TTL.0, POST_SIZE.0].contains(&&*key);
+    match patch {
+        Patch::Add { value, .. } => drop(metadata.insert(key, value)),
+        _ if !is_there => return Err(Fault::new(StatusCode::CONFLICT, "the metadata has no such key; use `add`")),
+        Patch::Replace { value, .. } => drop(metadata.insert(key, value)),
+        Patch::Remove { .. } => {}
+    }
+    Ok(metadata)
+}
+
+fn checked(metadata: Map<String, Value>) -> Result<Map<String, Value>, Fault> {
+    for (key, _, range) in [DEFAULT_TTL, POST_SIZE] {
+        metadata.get(key).map(|value| within(key, u32::deserialize(value).unwrap_or(0), range)).transpose()?;
+    }
+    let is_set =
+        |key: &&str| metadata.get(*key).is_some_and(|value| ![json!(null), json!(0), json!(false)].contains(value));
+    match UNSUPPORTED.into_iter().find(is_set) {
+        Some(key) => Err(Fault::invalid(format!("{key} is not supported here; leave it out"))),
+        None if json!(metadata).to_string().len() > MAX_METADATA_BYTES => {
+            Err(Fault::invalid(format!("metadata may hold {MAX_METADATA_BYTES} bytes; keep less")))
+        }
+        None => Ok(metadata),
+    }
+}
+
+fn with_defaults(mut metadata: Map<String, Value>) -> Map<String, Value> {
+    for (key, usual, _) in [DEFAULT_TTL, POST_SIZE] {
+        metadata.entry(key).or_insert(usual.into());
+    }
+    metadata
+}
+
+pub(super) async fn statistics(call: Call) -> Reply {
+    call.require(READ)?;
+    let (mut held, now) = (call.hold().await?, Timestamp::now());
+    let (mut total, mut claimed, mut ends) = (0_u64, 0, None::<[Entry; 2]>);
+    let count = |holdings: &Holdings, entry: Entry| {
+        (total, claimed) = (total + 1, claimed + u64::from(holdings.holder_of(entry.cursor, now).is_some()));
+        ends = Some([ends.take().map_or_else(|| entry.clone(), |[oldest, _]| oldest), entry]);
+        false
+    };
+    held.walk(&call.by.desk, Cursor::START, count).await?;
+    held.save().await?;
+    let mut counts = json!({"free": total - claimed, "claimed": claimed, "total": total});
+    for (key, Entry { event, .. }) in ["oldest", "newest"].into_iter().zip(ends.into_iter().flatten()) {
+        let (href, age) = (call.href(&format!("/messages/{}", event.id)), now.duration_since(event.time).as_secs());
+        counts[key] = json!({"href": href, "age": age, "created": format!("{:.0}", event.time)});
+    }
+    reply(StatusCode::OK, json!({"messages": counts}))
+}
+
+pub(super) async fn purge(call: Call, sent: Sent) -> Reply {
+    call.require_manager()?;
+    let Purge { resource_types } = sent.read()?;
+    let includes = |resource| resource_types.as_ref().is_none_or(|types| types.contains(&resource));
+    let mut held = call.hold().await?;
+    if includes(Resource::Subscriptions) {
+        subscriptions::end_all(&call, &held).await?;
+    }
+    if includes(Resource::Messages) {
+        held.holdings.purge(call.by.shared.port.office().head(), Timestamp::now());
+    }
+    held.save().await?;
+    done()
+}
+
+pub(super) async fn delete(call: Call) -> Reply {
+    call.require_manager()?;
+    let (mut held, head) = (call.hold().await?, call.by.shared.port.office().head());
+    if exists(&call.by, &call.channel).await? {
+        subscriptions::end_all(&call, &held).await?;
+        call.by.shared.queues.set_profile(&held, Profile { deleted_through: head, ..Profile::default() }).await?;
+        held.holdings.tidy(Timestamp::MAX);
+        held.holdings.remove_stretch(Cursor::START, head);
+    }
+    held.save().await?;
+    done()
+}

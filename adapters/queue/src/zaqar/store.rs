@@ -1,0 +1,171 @@
+//! What `/v2` knows of each queue beyond its events, in memory and in records.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+use tokio::sync::OwnedMutexGuard;
+use windrose_core::store::{Cursor, Entry, StoreError};
+use windrose_core::{Channel, Desk, Digest, Objection, Port};
+
+use super::holdings::{Fact, Holdings};
+use super::subscriptions::Subscriber;
+
+const PROFILES: &str = "queue/";
+const FACTS: &str = "holding/";
+const MAX_QUEUES: usize = 100_000;
+const SCAN: usize = 256;
+
+/// The serde form is the stored format.
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Profile {
+    pub(super) is_created: bool,
+    /// Events up to here were there when the queue was last deleted.
+    pub(super) deleted_through: Cursor,
+    pub(super) metadata: Map<String, Value>,
+    pub(super) subscribers: BTreeMap<String, Subscriber>,
+}
+
+#[derive(Default)]
+struct Queue {
+    profile: Arc<Profile>,
+    /// Absent after a write has failed, until it has been read back.
+    holdings: Arc<tokio::sync::Mutex<Option<Holdings>>>,
+}
+
+pub(crate) struct Queues {
+    port: Port,
+    known: Mutex<HashMap<Channel, Queue>>,
+}
+
+/// A queue, held for one request at a time.
+pub(super) struct Held {
+    port: Port,
+    channel: Channel,
+    pub(super) holdings: Holdings,
+    /// Gets the holdings back once they are as they are stored. A request that is cut short leaves it empty.
+    place: OwnedMutexGuard<Option<Holdings>>,
+}
+
+impl Queues {
+    pub(crate) fn new(port: Port) -> Self {
+        Self { port, known: Mutex::default() }
+    }
+
+    pub(crate) async fn restore(&self) -> Result<(), StoreError> {
+        let profiles = self.port.recall_all::<(Channel, Arc<Profile>)>(PROFILES).await?;
+        self.known
+            .lock()
+            .extend(profiles.into_iter().map(|(channel, profile)| (channel, Queue { profile, ..Queue::default() })));
+        Ok(())
+    }
+
+    pub(super) fn profile(&self, channel: &Channel) -> Arc<Profile> {
+        self.known.lock().get(channel).map(|queue| Arc::clone(&queue.profile)).unwrap_or_default()
+    }
+
+    pub(super) fn created_in(&self, project: &Channel) -> Vec<Channel> {
+        let known = self.known.lock();
+        let created = known.iter().filter(|(channel, queue)| queue.profile.is_created && project.contains(channel));
+        created.map(|(channel, _)| channel.clone()).collect()
+    }
+
+    pub(super) async fn hold(&self, channel: &Channel) -> Result<Held, Objection> {
+        let mut place = self.place_of(channel)?.lock_owned().await;
+        let holdings = match place.take() {
+            Some(holdings) => holdings,
+            None => {
+                // Writes are in order, so after this one all of an earlier request's are there.
+                self.port.forget(FACTS).await?;
+                let mut holdings = Holdings::default();
+                self.port
+                    .recall_all::<Fact>(&prefix_of(channel))
+                    .await?
+                    .into_iter()
+                    .for_each(|fact| holdings.restore(fact));
+                holdings
+            }
+        };
+        Ok(Held { port: self.port.clone(), channel: channel.clone(), holdings, place })
+    }
+
+    /// The queue must be held.
+    pub(super) async fn set_profile(&self, held: &Held, profile: Profile) -> Result<(), StoreError> {
+        self.port.remember(&format!("{PROFILES}{}", name_of(&held.channel)), &(&held.channel, &profile)).await?;
+        self.known.lock().entry(held.channel.clone()).or_default().profile = Arc::new(profile);
+        Ok(())
+    }
+
+    fn place_of(&self, channel: &Channel) -> Result<Arc<tokio::sync::Mutex<Option<Holdings>>>, Objection> {
+        let mut known = self.known.lock();
+        if known.len() >= MAX_QUEUES && !known.contains_key(channel) {
+            // The holdings of the others can be read back.
+            let has_profile =
+                |Profile { is_created, deleted_through, .. }: &Profile| *is_created || *deleted_through > Cursor::START;
+            known.retain(|_, queue| has_profile(&queue.profile) || Arc::strong_count(&queue.holdings) > 1);
+            if known.len() >= MAX_QUEUES {
+                return Err(Objection::Invalid(format!(
+                    "a gateway knows {MAX_QUEUES} queues at most; use one that exists"
+                )));
+            }
+        }
+        Ok(Arc::clone(&known.entry(channel.clone()).or_default().holdings))
+    }
+}
+
+impl Held {
+    /// Shows `visit` each message that stands after a cursor, until it says that it has enough.
+    pub(super) async fn walk(
+        &mut self,
+        desk: &Desk,
+        after: Cursor,
+        mut visit: impl FnMut(&Holdings, Entry) -> bool + Send,
+    ) -> Result<(), Objection> {
+        let (now, head, mut at, mut wanted) = (Timestamp::now(), self.port.office().head(), after, 32);
+        while self.holdings.skip(at) < head {
+            // Joining what is gone keeps it from being read again, and its records few.
+            let mut last_standing = self.holdings.skip(at);
+            let (page, is_whole) = desk.scan(&self.channel, last_standing, wanted).await?;
+            for entry in page.entries {
+                if !self.holdings.stands(&entry, now) {
+                    self.holdings.remove_stretch(
+                        if is_whole { last_standing } else { entry.cursor.just_before() },
+                        entry.cursor,
+                    );
+                    continue;
+                }
+                last_standing = entry.cursor;
+                if visit(&self.holdings, entry) {
+                    return Ok(());
+                }
+            }
+            (at, wanted) = (page.next, SCAN);
+        }
+        Ok(())
+    }
+
+    /// Nothing is answered before this has ended.
+    pub(super) async fn save(mut self) -> Result<(), StoreError> {
+        let (changes, prefix) = (std::mem::take(&mut self.holdings.changes), prefix_of(&self.channel));
+        let kept: Vec<_> =
+            changes.kept.iter().map(|(key, fact)| self.port.remember(&format!("{prefix}{key}"), fact)).collect();
+        try_join_all(kept).await?;
+        try_join_all(Vec::from_iter(changes.dropped.iter().map(|key| self.port.forget(&format!("{prefix}{key}")))))
+            .await?;
+        *self.place = Some(self.holdings);
+        Ok(())
+    }
+}
+
+fn name_of(channel: &Channel) -> Digest {
+    Digest::of(&[channel.key().as_bytes()])
+}
+
+fn prefix_of(channel: &Channel) -> String {
+    format!("{FACTS}{}/", name_of(channel))
+}

@@ -1,0 +1,184 @@
+//! A queue's subscriptions. Each is one of the core's, with a webhook in Zaqar's form.
+
+use axum::http::StatusCode;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value, json};
+use windrose_core::{Address, Depth, Event, Objection, Standing, SubscriptionId, SubscriptionView, Wish};
+
+use super::call::{Call, READ, Sent, within};
+use super::fault::Fault;
+use super::store::{Held, Profile};
+use super::{Reply, done, links, messages, reply};
+use crate::{message, webhook};
+
+const USUAL_TTL: u32 = 3600;
+const MAX_SUBSCRIBERS: usize = 100;
+const MAX_OPTIONS_BYTES: usize = 1024;
+
+/// What Zaqar shows of a subscription that the core does not keep. The serde form is the stored format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Subscriber {
+    held: SubscriptionId,
+    url: String,
+    since: Timestamp,
+    ttl: u32,
+    options: Map<String, Value>,
+}
+
+#[derive(Default, Deserialize)]
+struct Wanted {
+    subscriber: Option<String>,
+    ttl: Option<u32>,
+    options: Option<Map<String, Value>>,
+}
+
+#[derive(Default, Deserialize)]
+struct Consent {
+    confirmed: Option<bool>,
+    code: Option<String>,
+}
+
+pub(crate) fn notification(event: &Event) -> Value {
+    let ttl = event.expires.map_or((*messages::TTLS.end()).into(), |end| end.duration_since(event.time).as_secs());
+    let queue = event.channel.segments().next_back();
+    json!({"ttl": ttl, "body": message::body_of(event), "Message_Type": "Notification", "queue_name": queue})
+}
+
+pub(super) async fn create(call: Call, sent: Sent) -> Reply {
+    call.require(READ)?;
+    let Wanted { subscriber, ttl, options } = sent.read()?;
+    let url = subscriber.ok_or_else(|| Fault::invalid("name the `subscriber`, such as https://HOST/PATH"))?;
+    let (held, profile) = (call.hold().await?, call.by.shared.queues.profile(&call.channel));
+    let is_confirmed = |it: &Subscriber| view(&call, it).is_some_and(|view| view.state == Standing::Active);
+    if profile.subscribers.values().any(|earlier| earlier.url == url && is_confirmed(earlier)) {
+        return Err(Fault::new(StatusCode::CONFLICT, "that subscriber is subscribed already"));
+    }
+    if profile.subscribers.values().filter(|it| it.url != url && is_live(it)).count() >= MAX_SUBSCRIBERS {
+        return Err(Fault::invalid(format!("a queue has {MAX_SUBSCRIBERS} subscribers at most; use the native API")));
+    }
+    let subscriber = subscribe(&call, url, ttl.unwrap_or(USUAL_TTL), options.unwrap_or_default()).await?;
+    let earlier = profile.subscribers.iter().find(|(_, earlier)| earlier.held == subscriber.held);
+    let id = earlier.map_or_else(|| subscriber.held.to_string(), |(id, _)| id.clone());
+    store(&call, held, &id, Some(subscriber)).await?;
+    reply(StatusCode::CREATED, json!({"subscription_id": id}))
+}
+
+pub(super) async fn list(call: Call) -> Reply {
+    call.require(READ)?;
+    let (profile, marker) = (call.by.shared.queues.profile(&call.channel), call.by.parameter("marker"));
+    let later = profile.subscribers.iter().filter(|(id, _)| Some(id.as_str()) > marker);
+    let page: Vec<Value> = later.filter_map(|(id, it)| describe(&call, id, it)).take(call.by.count("limit")?).collect();
+    let next =
+        page.last().and_then(|last| last["id"].as_str()).map(|id| call.by.next_page(&call.href("/subscriptions"), id));
+    reply(StatusCode::OK, json!({"subscriptions": page, "links": links(next)}))
+}
+
+pub(super) async fn show(call: Call) -> Reply {
+    reply(StatusCode::OK, describe(&call, &call.id, &named(&call)?))
+}
+
+pub(super) async fn change(call: Call, sent: Sent) -> Reply {
+    let (Wanted { subscriber, ttl, options }, held) = (sent.read()?, call.hold().await?);
+    let earlier = named(&call)?;
+    let changed = subscribe(
+        &call,
+        subscriber.unwrap_or(earlier.url),
+        ttl.unwrap_or(earlier.ttl),
+        options.unwrap_or(earlier.options),
+    )
+    .await?;
+    if changed.held != earlier.held {
+        call.by.desk.clone().unsubscribe(earlier.held).await?;
+    }
+    store(&call, held, &call.id, Some(changed)).await?;
+    done()
+}
+
+pub(super) async fn delete(call: Call) -> Reply {
+    call.require(READ)?;
+    let held = call.hold().await?;
+    let Some(subscriber) = call.by.shared.queues.profile(&call.channel).subscribers.get(&call.id).cloned() else {
+        return done();
+    };
+    match call.by.desk.clone().unsubscribe(subscriber.held).await {
+        Ok(()) => store(&call, held, &call.id, None).await?,
+        Err(Objection::NotFound(_)) => {}
+        Err(objection) => return Err(objection.into()),
+    }
+    done()
+}
+
+/// Zaqar takes the caller's word that an endpoint has agreed. We ask for the code that the endpoint was sent.
+pub(super) async fn confirm(call: Call, sent: Sent) -> Reply {
+    let (Consent { confirmed, code }, desk) = (sent.read()?, call.by.desk.clone());
+    let profile = call.by.shared.queues.profile(&call.channel);
+    let id = profile.subscribers.get(&call.id).ok_or_else(|| Fault::not_found("subscription"))?.held;
+    match (confirmed, code) {
+        (None, _) => return Err(Fault::invalid("set `confirmed` to true or false")),
+        (Some(true), Some(code)) => drop(desk.confirm(id, code).await?),
+        (Some(true), None) if desk.subscription(id)?.state == Standing::Pending => {
+            return Err(Fault::new(StatusCode::FORBIDDEN, "add the `code` that was posted to the subscriber"));
+        }
+        (Some(true), None) => drop(desk.resume(id).await?),
+        (Some(false), _) => drop(desk.pause(id).await?),
+    }
+    done()
+}
+
+/// For one who may purge the queue, whoever's they are.
+pub(super) async fn end_all(call: &Call, held: &Held) -> Result<(), Fault> {
+    let (shared, mut profile) = (&call.by.shared, Profile::clone(&call.by.shared.queues.profile(&call.channel)));
+    let ended: Vec<SubscriptionId> = std::mem::take(&mut profile.subscribers).values().map(|it| it.held).collect();
+    if !ended.is_empty() {
+        shared.port.end_subscriptions(ended).await?;
+        shared.queues.set_profile(held, profile).await?;
+    }
+    Ok(())
+}
+
+async fn subscribe(call: &Call, url: String, ttl: u32, options: Map<String, Value>) -> Result<Subscriber, Fault> {
+    if json!(options).to_string().len() > MAX_OPTIONS_BYTES {
+        return Err(Fault::invalid(format!("`options` may hold {MAX_OPTIONS_BYTES} bytes")));
+    }
+    let form = if url.starts_with("http") { format!("#{}", webhook::ZAQAR) } else { String::new() };
+    let endpoint: Address = format!("{url}{form}").parse().map_err(Fault::invalid)?;
+    let lease = Some(within("a subscription's ttl", ttl, 60..=u32::MAX)?.into());
+    let wish = Wish { depth: Depth::Exact, lease, ..Wish::new(call.channel.clone(), Some(endpoint)) };
+    Ok(Subscriber { held: call.by.desk.clone().subscribe(wish).await?.id, url, since: Timestamp::now(), ttl, options })
+}
+
+async fn store(call: &Call, held: Held, id: &str, subscriber: Option<Subscriber>) -> Result<(), Fault> {
+    let queues = &call.by.shared.queues;
+    let mut profile = Profile { is_created: true, ..Profile::clone(&queues.profile(&call.channel)) };
+    profile.subscribers.retain(|other, it| other != id && is_live(it));
+    profile.subscribers.extend(subscriber.map(|subscriber| (id.into(), subscriber)));
+    queues.set_profile(&held, profile).await?;
+    Ok(held.save().await?)
+}
+
+fn named(call: &Call) -> Result<Subscriber, Fault> {
+    let subscriber = call.by.shared.queues.profile(&call.channel).subscribers.get(&call.id).cloned();
+    subscriber.filter(|it| view(call, it).is_some()).ok_or_else(|| Fault::not_found("subscription"))
+}
+
+fn is_live(subscriber: &Subscriber) -> bool {
+    age_of(subscriber) < subscriber.ttl.into()
+}
+
+fn age_of(subscriber: &Subscriber) -> i64 {
+    Timestamp::now().duration_since(subscriber.since).as_secs()
+}
+
+/// Nothing, if it has ended or is not the caller's to see.
+fn view(call: &Call, subscriber: &Subscriber) -> Option<SubscriptionView> {
+    call.by.desk.subscription(subscriber.held).ok()
+}
+
+fn describe(call: &Call, id: &str, subscriber: &Subscriber) -> Option<Value> {
+    let (Subscriber { url, ttl, options, .. }, age) = (subscriber, age_of(subscriber));
+    let confirmed = view(call, subscriber)?.state == Standing::Active;
+    Some(
+        json!({"id": id, "source": call.name, "subscriber": url, "ttl": ttl, "age": age, "options": options, "confirmed": confirmed}),
+    )
+}

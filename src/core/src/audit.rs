@@ -1,0 +1,241 @@
+//! The audit river: who submitted, retrieved, was refused or was granted what.
+//!
+//! A submission is read off its own event. All else is a small entry in the same log.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, timeout_at};
+
+use crate::event::Handling;
+use crate::gateway::Core;
+use crate::reading::LONGEST_WAIT;
+use crate::store::{Batch, Cursor, Entry};
+use crate::{
+    Action, Address, Amendment, Caller, Channel, Desk, Draft, EventId, Name, Party, ReadError, Reading, Scope,
+};
+
+/// Being refused costs a stranger nothing, and must not let them fill the disk.
+const STRANGERS_REFUSALS_A_SECOND: u64 = 100;
+const SCAN: usize = 256;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Deed {
+    Publish,
+    Read,
+    Subscribe,
+    Create,
+    /// Anything that is for owners.
+    Own,
+    Administer,
+    /// Showing a token or a signature.
+    Authenticate,
+    Grant,
+    Revoke,
+    Retract,
+    Purge,
+    Configure,
+}
+
+impl From<Action> for Deed {
+    fn from(action: Action) -> Self {
+        match action {
+            Action::Publish => Self::Publish,
+            Action::Subscribe(_) => Self::Read,
+            Action::Create => Self::Create,
+            Action::Own => Self::Own,
+        }
+    }
+}
+
+/// The serde form is the stored format.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub(crate) struct Note {
+    action: Deed,
+    channel: Channel,
+    refused: bool,
+    /// How many events were read.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    count: Option<usize>,
+    /// Whose grant it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    holder: Option<Party>,
+    /// How many refusals of unverified callers before this one were too many to note.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    omitted: Option<u64>,
+    /// The caller's network address.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    from: Option<std::net::IpAddr>,
+}
+
+impl Note {
+    fn of(action: Deed, channel: &Channel) -> Self {
+        Self { action, channel: channel.clone(), refused: false, count: None, holder: None, omitted: None, from: None }
+    }
+}
+
+/// It holds nothing of what was said.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct AuditEntry {
+    cursor: Cursor,
+    #[schemars(with = "String")]
+    time: Timestamp,
+    #[serde(flatten)]
+    note: Note,
+    /// `anyone`, for a caller who has proved no name.
+    principal: String,
+    /// What the caller came as.
+    address: Address,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    link: Option<Name>,
+    /// The event that was published.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    event: Option<EventId>,
+}
+
+impl AuditEntry {
+    fn of(Entry { cursor, event }: &Entry) -> Option<Self> {
+        let deed = match event.amendment() {
+            _ if event.is_notice() => return None,
+            None => Deed::Publish,
+            Some(Amendment::Retraction { .. }) => Deed::Retract,
+            Some(Amendment::Purge) => Deed::Purge,
+            Some(Amendment::Policy) => Deed::Configure,
+        };
+        let noted = event.handling.audit.as_deref().cloned();
+        Some(Self {
+            cursor: *cursor,
+            time: event.time,
+            event: (noted.is_none() && deed == Deed::Publish).then_some(event.id),
+            note: noted.unwrap_or_else(|| Note::of(deed, &event.channel)),
+            principal: event.sender.party().map_or_else(|| "anyone".into(), |party| party.to_string()),
+            address: event.sender.address.clone(),
+            link: event.origin.link.clone(),
+        })
+    }
+}
+
+/// Counts strangers' refusals.
+#[derive(Default)]
+pub(crate) struct Tally(Mutex<Counts>);
+
+#[derive(Default)]
+struct Counts {
+    second: i64,
+    noted: u64,
+    omitted: u64,
+}
+
+impl Tally {
+    /// How many were omitted before this one, unless it must be too.
+    fn admit(&self, now: Timestamp) -> Option<u64> {
+        let mut counts = self.0.lock();
+        counts.noted = if counts.second == now.as_second() { counts.noted + 1 } else { 1 };
+        counts.second = now.as_second();
+        if counts.noted > STRANGERS_REFUSALS_A_SECOND {
+            counts.omitted += 1;
+            return None;
+        }
+        Some(std::mem::take(&mut counts.omitted))
+    }
+}
+
+impl Core {
+    pub(crate) fn note_refusal(&self, caller: &Caller, deed: Deed, channel: &Channel) {
+        let omitted = if caller.principal().is_some() { Some(0) } else { self.refusals.admit(Timestamp::now()) };
+        if let Some(omitted) = omitted {
+            self.note(
+                caller,
+                Note { refused: true, omitted: (omitted > 0).then_some(omitted), ..Note::of(deed, channel) },
+            );
+        }
+    }
+
+    /// A read that found nothing is not noted, or every idle poller would keep the disk busy.
+    pub(crate) fn note_read(&self, caller: &Caller, channel: &Channel, count: usize) {
+        if count > 0 {
+            self.note(caller, Note { count: Some(count), ..Note::of(Deed::Read, channel) });
+        }
+    }
+
+    pub(crate) fn note_grant(&self, caller: &Caller, deed: Deed, channel: &Channel, holder: &Party) {
+        self.note(caller, Note { holder: Some(holder.clone()), ..Note::of(deed, channel) });
+    }
+
+    /// Nobody waits for its sync. It takes no lock, so the state may be held meanwhile.
+    fn note(&self, caller: &Caller, note: Note) {
+        let audit = Some(Box::new(Note { from: caller.network_address, ..note }));
+        // Apart from the channel that it is about, whose readers would otherwise have to pass over it.
+        let place = Channel::from_segments(["\u{1}audit"]).unwrap_or_default();
+        let entry = self.original(&caller.sender, &place, Draft::default(), Handling { audit, ..Handling::default() });
+        let queued = entry.map(Arc::unwrap_or_clone).and_then(|mut entry| {
+            entry.origin.link.clone_from(&caller.link);
+            Ok(self.store.append(Batch { events: vec![Arc::new(entry)], dedupe: None })?)
+        });
+        if let Err(error) = queued {
+            tracing::debug!(%error, "an audit entry is lost");
+        }
+    }
+}
+
+impl Desk {
+    /// For a refusal that an adapter gives on the word of [`Self::may`] or [`Self::access`].
+    pub fn note_refusal(&self, action: Action, channel: &Channel) {
+        self.core.note_refusal(&self.caller, action.into(), channel);
+    }
+
+    /// For a token or a signature that did not hold.
+    pub fn note_false_proof(&self) {
+        self.core.note_refusal(&self.caller, Deed::Authenticate, &Channel::root());
+    }
+
+    /// The next entries about a channel or those below it, for an administrator. This adds none.
+    pub async fn audit(
+        &self,
+        under: &Channel,
+        after: Option<Cursor>,
+        limit: usize,
+        wait: Duration,
+    ) -> Result<Reading<AuditEntry>, ReadError> {
+        self.require_admin().map_err(|_| ReadError::Denied("this is for a principal with `admin = true`".into()))?;
+        // Writes are in order, so after this one all that has been noted is there.
+        self.core.store.append(Batch { events: Vec::new(), dedupe: None })?.await?;
+        let (everything, mut head) = (Scope::tree(Channel::root()), self.core.store.head());
+        let mut found = Reading::starting(&self.core, &self.caller, &everything, after)?;
+        let (scopes, deadline): (Arc<[Scope]>, _) = ([everything].into(), Instant::now() + wait.min(LONGEST_WAIT));
+        loop {
+            let page = self.core.store.read(Arc::clone(&scopes), found.next, SCAN).await?;
+            for entry in page.entries.iter().filter_map(AuditEntry::of).filter(|it| under.contains(&it.note.channel)) {
+                found.next = entry.cursor;
+                found.entries.push(entry);
+                if found.entries.len() >= limit {
+                    return Ok(found);
+                }
+            }
+            found.next = page.next;
+            if page.next >= *head.borrow_and_update() {
+                if found.has_news() || Instant::now() >= deadline {
+                    return Ok(found);
+                }
+                drop(timeout_at(deadline, head.changed()).await);
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_refusals_is_counted_in_the_next_entry() {
+        let (tally, second) = (Tally::default(), |second| Timestamp::from_second(second).unwrap());
+        assert_eq!((0..250).filter_map(|_| tally.admit(second(1))).count(), 100);
+        assert_eq!([tally.admit(second(2)), tally.admit(second(2))], [Some(150), Some(0)]);
+    }
+}

@@ -1,0 +1,37 @@
+//! `windrose keygen`, and reading the key that it makes.
+
+use std::fs::OpenOptions;
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, anyhow};
+use clap::Args;
+use serde_json::json;
+use windrose_queue::SigningKey;
+
+use super::Terminal;
+
+#[derive(Args)]
+pub(crate) struct Keygen {
+    /// Where to put the private key. It must not exist yet
+    file: PathBuf,
+}
+
+impl Keygen {
+    pub(crate) fn run(self, terminal: &Terminal) -> anyhow::Result<()> {
+        let pem = SigningKey::generate_pem().map_err(|why| anyhow!(why))?;
+        let made = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&self.file);
+        (made.and_then(|mut file| file.write_all(pem.as_bytes()))).with_context(|| {
+            format!("cannot create {}; name a new file in a folder that you may write", self.file.display())
+        })?;
+        let public_key = read(&self.file)?.public_key();
+        terminal.output().show(&json!({"public_key": public_key}), |_| format!("public_key = \"{public_key}\""))
+    }
+}
+
+pub(super) fn read(file: &Path) -> anyhow::Result<SigningKey> {
+    let pem = std::fs::read_to_string(file).map_err(anyhow::Error::from);
+    (pem.and_then(|pem| SigningKey::from_pem(&pem).map_err(|why| anyhow!(why))))
+        .with_context(|| format!("cannot sign with {}", file.display()))
+}

@@ -1,0 +1,137 @@
+//! What holds for every request: where it comes from, and how much it may ask.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::http::header::{HOST, ORIGIN};
+use axum::http::{HeaderMap, Method, StatusCode};
+use hashlink::LruCache;
+use ipnet::Ipv6Net;
+use parking_lot::Mutex;
+use url::Url;
+use windrose_core::{Caller, PrincipalName};
+
+use crate::{Problem, Settings};
+
+const COUNTED: usize = 65_536;
+/// A caller may use this much of their rate at once.
+const BURST: Duration = Duration::from_secs(1);
+
+#[derive(PartialEq, Eq, Hash)]
+enum Who {
+    Principal(PrincipalName),
+    Stranger(IpAddr),
+}
+
+pub(crate) struct Gate {
+    pub(crate) settings: Settings,
+    /// When each caller's requests so far would have ended at their rate.
+    paced_until: Mutex<LruCache<Who, Instant>>,
+}
+
+/// Goes with each request.
+#[derive(Clone)]
+pub(crate) struct Arrival {
+    pub(crate) gate: Arc<Gate>,
+    pub(crate) from: IpAddr,
+}
+
+impl Gate {
+    pub(crate) fn new(settings: Settings) -> Self {
+        Self { settings, paced_until: Mutex::new(LruCache::new(COUNTED)) }
+    }
+
+    pub(crate) fn is_proxy(&self, address: IpAddr) -> bool {
+        self.settings.trusted_proxies.iter().any(|network| network.contains(&address))
+    }
+
+    /// Each proxy adds its own client at the end, so all before the first stranger may be forged.
+    pub(crate) fn client_behind(&self, peer: IpAddr, headers: &HeaderMap) -> Result<IpAddr, Problem> {
+        let lines = headers.get_all("x-forwarded-for").into_iter().rev();
+        let mut hops = lines.flat_map(|line| line.to_str().unwrap_or_default().rsplit(','));
+        let mut client = peer;
+        while let Some(hop) = hops.next().filter(|_| self.is_proxy(client)) {
+            let unreadable = |_| Problem::bad_request("X-Forwarded-For must hold bare IP addresses; check the proxy");
+            client = hop.trim().parse::<IpAddr>().map_err(unreadable)?.to_canonical();
+        }
+        Ok(client)
+    }
+
+    /// A browser lets any page post to us, from inside whatever network its user is in.
+    pub(crate) fn check_origin(&self, method: &Method, headers: &HeaderMap) -> Result<(), Problem> {
+        let header = |name: &str| headers.get(name).map(|value| value.to_str().unwrap_or_default());
+        let is_ours = |origin: &str| {
+            let public = self.settings.public_url().and_then(|url| Url::parse(url).ok());
+            let authority = origin.split_once("://").map(|(_, authority)| authority);
+            authority.zip(header(HOST.as_str())).is_some_and(|(theirs, ours)| theirs.eq_ignore_ascii_case(ours))
+                || public.is_some_and(|url| url.origin().ascii_serialization() == origin)
+        };
+        let is_own_page = header("sec-fetch-site")
+            .map_or_else(|| header(ORIGIN.as_str()).is_none_or(is_ours), |site| matches!(site, "same-origin" | "none"));
+        match method.is_safe() || is_own_page {
+            true => Ok(()),
+            false => Err(Problem::new(
+                StatusCode::FORBIDDEN,
+                "a page of another origin may not write here; call from a server",
+            )),
+        }
+    }
+}
+
+impl Arrival {
+    pub(crate) fn count(&self, caller: &Caller, now: Instant) -> Result<(), Problem> {
+        let Some(rate) = self.gate.settings.rate_limit else { return Ok(()) };
+        let who = caller.principal().cloned().map_or_else(|| Who::Stranger(holder_of(self.from)), Who::Principal);
+        let mut paces = self.gate.paced_until.lock();
+        let until = paces.get(&who).map_or(now, |until| now.max(*until)) + Duration::from_secs(1) / rate.get();
+        if until > now + BURST {
+            let why = format!("a caller may make {rate} requests a second; slow down, or send events in arrays");
+            return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, why));
+        }
+        paces.insert(who, until);
+        Ok(())
+    }
+}
+
+/// One IPv6 customer has a whole /64.
+pub(crate) fn holder_of(address: IpAddr) -> IpAddr {
+    match address {
+        IpAddr::V6(address) => Ipv6Net::new_assert(address, 64).network().into(),
+        other => other,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn gate(settings: serde_json::Value) -> Arc<Gate> {
+        Arc::new(Gate::new(serde_json::from_value(settings).unwrap()))
+    }
+
+    #[test]
+    fn only_a_listed_proxy_is_believed() {
+        let gate = gate(json!({"trusted_proxies": ["10.0.0.0/8"]}));
+        let client = |peer: &str, chain: &str| {
+            let headers = HeaderMap::from_iter([("x-forwarded-for".parse().unwrap(), chain.parse().unwrap())]);
+            gate.client_behind(peer.parse().unwrap(), &headers).ok().map(|client| client.to_string())
+        };
+        assert_eq!(client("192.0.2.1", "10.0.0.1").unwrap(), "192.0.2.1");
+        assert_eq!(client("10.0.0.1", "junk, 127.0.0.1, 192.0.2.7, 10.0.0.2").unwrap(), "192.0.2.7");
+        assert_eq!(client("10.0.0.1", "unknown"), None);
+    }
+
+    #[test]
+    fn a_caller_gets_their_rate_and_takes_nobody_elses() {
+        let (gate, start) = (gate(json!({"rate_limit": 10})), Instant::now());
+        let passed = |from: &str, millis: u64| {
+            let (arrival, now) =
+                (Arrival { gate: gate.clone(), from: from.parse().unwrap() }, start + Duration::from_millis(millis));
+            (0..50).filter(|_| arrival.count(&Caller::anonymous(), now).is_ok()).count()
+        };
+        assert_eq!([passed("2001:db8::1", 0), passed("2001:db8::2", 300), passed("192.0.2.1", 300)], [10, 3, 10]);
+    }
+}

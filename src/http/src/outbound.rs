@@ -1,0 +1,201 @@
+//! The one client for requests that leave the gateway.
+
+use std::error::Error;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::sync::{Arc, LazyLock};
+use std::time::Duration;
+
+use axum::http::{HeaderMap, Method, StatusCode};
+use hashlink::LruCache;
+use ipnet::IpNet;
+use parking_lot::Mutex;
+use reqwest::dns::{Addrs, Name, Resolve, Resolving};
+use reqwest::redirect::{Attempt, Policy};
+use reqwest::{Client, Request};
+use tokio::sync::{OnceCell, Semaphore};
+use tokio::task::spawn_blocking;
+use url::{Host, Url};
+
+const CONNECT_WITHIN: Duration = Duration::from_secs(10);
+/// Longer than a long poll of ours.
+const ANSWER_WITHIN: Duration = Duration::from_secs(30);
+const MAX_REDIRECTS: usize = 5;
+const CONNECTIONS_TO_A_HOST: usize = 64;
+const HOSTS: usize = 4096;
+
+/// What is not the public internet. Of IPv6, only 2000::/3 is.
+static PRIVATE: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
+    let networks = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
+        192.0.2.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 \
+        ::/3 4000::/2 8000::/1 2001::/23 2001:db8::/32 2002::/16";
+    networks.split_whitespace().filter_map(|network| network.parse().ok()).collect()
+});
+
+/// No text of it holds the URL's path, which is often a key.
+#[derive(Debug, Clone, thiserror::Error)]
+pub enum Failure {
+    #[error("that is a private address; the operator can list it in `http.allow_outbound`")]
+    Private,
+    #[error("its answer is too long")]
+    TooLong,
+    #[error("{0}")]
+    Unreachable(String),
+}
+
+pub struct Answered {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    /// Absent if it was longer than was asked for, or broke off.
+    pub body: Result<Vec<u8>, Failure>,
+}
+
+/// The private networks that may be reached.
+#[derive(Clone)]
+struct Guard(Arc<[IpNet]>);
+
+#[derive(Clone)]
+pub struct Outbound {
+    guard: Guard,
+    /// Made on first use, since it loads every certificate authority.
+    client: Arc<OnceCell<Client>>,
+    turns: Arc<Mutex<LruCache<url::Origin, Arc<Semaphore>>>>,
+}
+
+impl Outbound {
+    pub(crate) fn guarded(allowed: Vec<IpNet>) -> Self {
+        Self { guard: Guard(allowed.into()), client: Arc::default(), turns: Arc::new(Mutex::new(LruCache::new(HOSTS))) }
+    }
+
+    /// For addresses that the operator wrote in the settings.
+    pub fn unguarded() -> Self {
+        Self::guarded(PRIVATE.clone())
+    }
+
+    /// What can be known of a URL without looking its name up.
+    pub fn check(&self, url: &Url) -> Result<(), Failure> {
+        self.guard.check(url)
+    }
+
+    /// Reads at most `most` bytes of the answer. Only a redirect that keeps the method and body is followed.
+    pub async fn send(
+        &self,
+        method: Method,
+        url: Url,
+        headers: HeaderMap,
+        body: Vec<u8>,
+        most: usize,
+    ) -> Result<Answered, Failure> {
+        self.check(&url)?;
+        let (client, turns) = (self.client.get_or_try_init(|| build(self.guard.clone())).await?, self.turns_at(&url));
+        let mut request = Request::new(method, url);
+        (*request.headers_mut(), *request.body_mut()) = (headers, (!body.is_empty()).then(|| body.into()));
+        let _turn = turns.acquire().await;
+        let mut response = client.execute(request).await.map_err(failure)?;
+        let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
+        let read = async {
+            let mut body = Vec::new();
+            while let Some(chunk) = response.chunk().await.map_err(failure)? {
+                (body.len() + chunk.len() <= most).then(|| body.extend_from_slice(&chunk)).ok_or(Failure::TooLong)?;
+            }
+            Ok(body)
+        };
+        Ok(Answered { status, headers, body: read.await })
+    }
+
+    fn turns_at(&self, url: &Url) -> Arc<Semaphore> {
+        let mut hosts = self.turns.lock();
+        let turns =
+            hosts.get(&url.origin()).cloned().unwrap_or_else(|| Arc::new(Semaphore::new(CONNECTIONS_TO_A_HOST)));
+        hosts.insert(url.origin(), Arc::clone(&turns));
+        turns
+    }
+}
+
+impl Guard {
+    fn allows(&self, address: IpAddr) -> bool {
+        let holds_it = |network: &IpNet| network.contains(&address.to_canonical());
+        !PRIVATE.iter().any(holds_it) || self.0.iter().any(holds_it)
+    }
+
+    /// An address that is written out never comes to the resolver.
+    fn check(&self, url: &Url) -> Result<(), Failure> {
+        let address: IpAddr = match url.host() {
+            Some(Host::Ipv4(address)) => address.into(),
+            Some(Host::Ipv6(address)) => address.into(),
+            Some(Host::Domain("localhost")) => Ipv4Addr::LOCALHOST.into(),
+            _ => return Ok(()),
+        };
+        self.allows(address).then_some(()).ok_or(Failure::Private)
+    }
+
+    fn judge(&self, redirect: Attempt<'_>) -> reqwest::redirect::Action {
+        let keeps_request =
+            matches!(redirect.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
+        match self.check(redirect.url()) {
+            Err(refusal) => redirect.error(refusal),
+            Ok(()) if keeps_request && redirect.previous().len() <= MAX_REDIRECTS => redirect.follow(),
+            Ok(()) => redirect.stop(),
+        }
+    }
+}
+
+/// The connection is made to just the addresses that passed, so a name cannot change in between.
+impl Resolve for Guard {
+    fn resolve(&self, name: Name) -> Resolving {
+        let guard = self.clone();
+        Box::pin(async move {
+            let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
+            let allowed: Vec<SocketAddr> = found.filter(|address| guard.allows(address.ip())).collect();
+            if allowed.is_empty() { Err(Failure::Private.into()) } else { Ok(Box::new(allowed.into_iter()) as Addrs) }
+        })
+    }
+}
+
+async fn build(guard: Guard) -> Result<Client, Failure> {
+    let build = move || {
+        let builder = Client::builder().no_proxy().referer(false).dns_resolver(guard.clone());
+        (builder.connect_timeout(CONNECT_WITHIN).timeout(ANSWER_WITHIN))
+            .user_agent(concat!("Windrose/", env!("CARGO_PKG_VERSION")))
+            .redirect(Policy::custom(move |redirect| guard.judge(redirect)))
+            .build()
+    };
+    spawn_blocking(build).await.map_err(|error| Failure::Unreachable(error.to_string()))?.map_err(failure)
+}
+
+fn failure(error: reqwest::Error) -> Failure {
+    let error = error.without_url();
+    let causes = || std::iter::successors(Some(&error as &(dyn Error + 'static)), |error| (*error).source());
+    let ours = causes().find_map(|cause| cause.downcast_ref::<Failure>()).cloned();
+    ours.unwrap_or_else(|| Failure::Unreachable(causes().last().map(ToString::to_string).unwrap_or_default()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn no_spelling_gets_a_private_address_past_the_guard() {
+        let guard = Guard(["10.1.0.0/16".parse().unwrap()].into());
+        let passes = |host: &str| guard.check(&format!("http://{host}/").parse().unwrap()).is_ok();
+        for host in [
+            "127.1",
+            "2130706433",
+            "0x7f.1",
+            "0",
+            "10.2.0.1",
+            "169.254.0.9",
+            "LOCALHOST",
+            "[::1]",
+            "[::]",
+            "[::ffff:127.0.0.1]",
+            "[64:ff9b::7f00:1]",
+            "[fd00::1]",
+            "[fe80::1]",
+            "[2002:7f00:1::]",
+        ] {
+            assert!(!passes(host), "{host}");
+        }
+        assert!(passes("10.1.0.1") && passes("11.0.0.1") && passes("[2600::1]") && passes("example.org"));
+        assert_eq!(PRIVATE.len(), 19);
+    }
+}

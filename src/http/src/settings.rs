@@ -1,0 +1,88 @@
+//! The `[http]` table.
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::{Deserialize, Deserializer, de};
+use url::Url;
+use windrose_core::SettingError;
+
+use crate::Outbound;
+
+const MOST_CONNECTIONS: usize = 1 << 20;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub listen: SocketAddr,
+    public_url: Option<String>,
+    allow_outbound: Vec<IpNet>,
+    pub(crate) tls_certificate: Option<PathBuf>,
+    pub(crate) tls_key: Option<PathBuf>,
+    pub(crate) trusted_proxies: Vec<IpNet>,
+    pub(crate) max_body_bytes: usize,
+    pub(crate) max_connections: usize,
+    pub(crate) max_connections_per_address: Option<NonZeroUsize>,
+    /// Requests a second for each caller.
+    pub(crate) rate_limit: Option<NonZeroU32>,
+    /// Also ends a connection that sits idle between requests.
+    #[serde(deserialize_with = "time")]
+    pub(crate) header_timeout: Duration,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            listen: (Ipv4Addr::LOCALHOST, 8080).into(),
+            public_url: None,
+            allow_outbound: Vec::new(),
+            tls_certificate: None,
+            tls_key: None,
+            trusted_proxies: Vec::new(),
+            // Room for one event of the largest size, however it is escaped, or a batch of ordinary ones.
+            max_body_bytes: 8 << 20,
+            max_connections: 4096,
+            max_connections_per_address: None,
+            rate_limit: None,
+            header_timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+impl Settings {
+    pub fn check(&self) -> Result<(), SettingError> {
+        let is_web = |url: &str| Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
+        let (key, why) = match (&self.tls_certificate, &self.tls_key) {
+            (Some(_), None) => ("tls_certificate", "this needs its `tls_key`; set both, or neither"),
+            (None, Some(_)) => ("tls_key", "this needs its `tls_certificate`; set both, or neither"),
+            _ if !self.public_url.as_deref().is_none_or(is_web) => {
+                ("public_url", "write this as https://HOST or http://HOST:PORT")
+            }
+            _ if !(1..=MOST_CONNECTIONS).contains(&self.max_connections) => {
+                ("max_connections", "give from 1 to a million")
+            }
+            _ if self.max_body_bytes < 1024 => ("max_body_bytes", "give at least 1024"),
+            _ => return Ok(()),
+        };
+        Err(SettingError::new(key, why))
+    }
+
+    /// With no slash at its end.
+    pub fn public_url(&self) -> Option<&str> {
+        self.public_url.as_deref().map(|url| url.trim_end_matches('/'))
+    }
+
+    /// The client for addresses that users give.
+    pub fn guarded_client(&self) -> Outbound {
+        Outbound::guarded(self.allow_outbound.clone())
+    }
+}
+
+fn time<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+    let is_sane = |time: &Duration| (1..=86_400).contains(&time.as_secs());
+    let time = humantime::parse_duration(&String::deserialize(input)?).ok().filter(is_sane);
+    time.ok_or_else(|| de::Error::custom("write a time from a second to a day, such as \"30s\""))
+}
