@@ -2,9 +2,10 @@ import contextlib
 
 import pytest
 
-from harness import realm, service, unique, xmpp, zephyr
+from harness import realm, service, unique, xmpp, zaqar, zephyr
 from harness.gateway import Gateway
 from harness.person import Person
+from harness.webhook import Hook
 
 
 @pytest.fixture
@@ -38,6 +39,17 @@ def listen(cleanup):
 @pytest.fixture
 def log_in(cleanup):
     return lambda user: cleanup.enter_context(contextlib.closing(xmpp.User(user)))
+
+
+@pytest.fixture
+def hook(cleanup):
+    return lambda **options: cleanup.enter_context(contextlib.closing(Hook(**options)))
+
+
+@pytest.fixture(scope="session")
+def real_zaqar():
+    with zaqar.server() as url:
+        yield url
 
 
 @pytest.fixture

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import statistics
 import subprocess
 import sys
@@ -10,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from . import realm, service, zephyr
-from .gateway import Gateway
+from .gateway import TOKEN, Gateway
 
 ROUNDS = 5
 
@@ -60,8 +61,36 @@ def notices(folder, _):
     compare("4,000 signed notices to 20 ports", figures, {"windrose": ours, "zephyrd": theirs})
 
 
+def posts(folder, cleanup):
+    gateway = Gateway(folder)
+    cleanup.callback(gateway.kill)
+
+    def load(url):
+        command = ["wrk", "-t1", "-c64", "-d5s", "-s", "lab/zaqar_post.lua", url]
+        summary = subprocess.check_output(command, env=os.environ | {"ZAQAR_TOKEN": TOKEN}, text=True).splitlines()[-1]
+        return {name: float(value) for name, value in re.findall(r"(\w+)=(\S+)", summary)}
+
+    def ours():
+        report = load(gateway.api)
+        accepted.append(report["ok"])
+        assert report["refused"] == 0, report
+        return report
+
+    accepted = []
+    gateway.start()
+    compare(
+        "64 connections",
+        ["requests_per_s", "p99_ms"],
+        {"windrose": ours, "zaqar": lambda: load(os.environ["ZAQAR_URL"])},
+    )
+    gateway.kill()
+    audited = len(gateway.start().audit())
+    print(f"{sum(accepted):.0f} posts were acknowledged; after a SIGKILL the audit river has {audited}")
+    assert audited >= sum(accepted)
+
+
 if __name__ == "__main__":
     with contextlib.ExitStack() as stack:
-        {"pubsub": pubsub, "zephyr": notices}[sys.argv[1]](
+        {"pubsub": pubsub, "zephyr": notices, "zaqar": posts}[sys.argv[1]](
             Path(stack.enter_context(tempfile.TemporaryDirectory())), stack
         )

@@ -45,8 +45,8 @@ def link(name, adapter, channels, remote, **more):
 
 
 class Gateway:
-    def __init__(self, folder, *tables, rules=OPEN_RULES):
-        self.folder, self.process = folder, None
+    def __init__(self, folder, *tables, rules=OPEN_RULES, http=None):
+        self.folder, self.process, self.http = folder, None, {"listen": "127.0.0.1:0"} | (http or {})
         self.settings, self.log_file = folder / "windrose.toml", folder / "log"
         folder.mkdir(exist_ok=True)
         self.configure(*tables, rules=rules)
@@ -54,7 +54,7 @@ class Gateway:
     def configure(self, *tables, rules=OPEN_RULES):
         base = f"""
             data_dir = "{self.folder}/data"
-            http.listen = "127.0.0.1:0"
+            http = {{ {", ".join(f"{key} = {json.dumps(value)}" for key, value in self.http.items())} }}
             metrics.listen = "127.0.0.1:0"
             log.format = "json"
             identity = {{ realm = "{os.environ.get("ZEPHYR_REALM", "EXAMPLE.ORG")}", xmpp_domain = "example.org" }}
@@ -138,6 +138,14 @@ class Gateway:
             query["after"] = answer.json()["next"]
         assert answer.status == 204, answer
         return events
+
+    def audit(self, **query):
+        entries = []
+        while (answer := self.ask(TOKEN, "GET", f"audit?{urllib.parse.urlencode(query)}")).status == 200:
+            entries += answer.json()["events"]
+            query["after"] = answer.json()["next"]
+        assert answer.status == 204, answer
+        return entries
 
     def channel(self, name):
         return Channel(self, name)

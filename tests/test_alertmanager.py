@@ -1,0 +1,103 @@
+"""Alerts from the real Alertmanager."""
+
+import json
+import re
+import subprocess
+
+import pytest
+
+from harness import eventually, unique, xmpp, zephyr
+from harness.gateway import TOKEN, http, link
+
+LABELS = {"alertname": "DiskFull", "severity": "page"}
+
+
+@pytest.fixture
+def alertmanager(tmp_path, cleanup):
+    def start(site, channel):
+        folder = tmp_path / unique("alertmanager")
+        folder.mkdir()
+        receiver = {
+            "url": f"{site.api}/api/v1/alertmanager/{channel}",
+            "http_config": {"authorization": {"credentials": TOKEN}},
+        }
+        route = {"receiver": "windrose", "group_by": ["alertname"], "group_wait": "1s", "group_interval": "1s"}
+        (folder / "alertmanager.yml").write_text(
+            json.dumps({"route": route, "receivers": [{"name": "windrose", "webhook_configs": [receiver]}]})
+        )
+        options = [
+            "--config.file=alertmanager.yml",
+            "--storage.path=.",
+            "--web.listen-address=127.0.0.1:0",
+            "--cluster.listen-address=",
+        ]
+        options.append(f"--web.external-url=http://{folder.name}.example.org")
+        with (folder / "log").open("w") as log:
+            process = cleanup.enter_context(
+                subprocess.Popen(["prometheus-alertmanager", *options], cwd=folder, stderr=log)
+            )
+        cleanup.callback(process.kill)
+        [address] = eventually(
+            lambda: re.findall(r'"Listening on" address=(\S+)', (folder / "log").read_text()), "Alertmanager"
+        )
+
+        def fire(*alerts):
+            assert (
+                http(
+                    f"http://{address}/api/v2/alerts", json.dumps(alerts).encode(), {"Content-Type": "application/json"}
+                ).status
+                == 200
+            )
+
+        fire.sent = lambda: int(
+            re.findall(rb'latency_seconds_count{integration="webhook"} (\d+)', http(f"http://{address}/metrics").body)[
+                0
+            ]
+        )
+        return fire
+
+    return start
+
+
+def alert(host, **more):
+    return dict(
+        labels=LABELS | {"host": host}, annotations={"summary": "/var is full"}, startsAt="2020-01-01T00:00:00Z", **more
+    )
+
+
+def test_an_alert_from_a_pair_reaches_a_class_and_a_room_once(gateway, alertmanager, name, listen, log_in):
+    klass, room = listen(name), log_in("carol").join(name)
+    room.configure(whois="anyone")
+    links = link("classes", "campus", [name], "{channel}"), link("rooms", "bot", [name], xmpp.ROOM_REMOTE)
+    site = gateway(zephyr.adapter(), xmpp.adapter("gateway"), *links).start().wait_up()
+    pair = [alertmanager(site, name) for _ in range(2)]
+    for count, state in enumerate([{}, {"endsAt": "2020-01-01T00:05:00Z"}], 1):
+        for fire in pair:
+            fire(alert("db1", **state))
+        eventually(lambda: [fire.sent() for fire in pair] == [count, count], "both to notify")
+    site.publish(name, "end")
+
+    firing, resolved, _ = site.events(name)
+    assert firing["text"] == "[FIRING:1] DiskFull (host=db1, severity=page)\n- /var is full"
+    assert firing["tags"] == ["firing", "alertname=DiskFull", "host=db1", "severity=page"]
+    assert (resolved["subject"][:10], resolved["thread"]) == ("[RESOLVED]", firing["thread"])
+    for place in (klass, room):
+        first, second = place.until("end")
+        assert first.endswith(firing["text"]) and second.endswith(resolved["text"])
+
+
+def test_a_huge_group_is_cut_with_a_count(gateway, alertmanager):
+    site = gateway().start()
+    alertmanager(site, "ops")(*(alert(f"db{number}") for number in range(3000)))
+    whole = eventually(
+        lambda: [text for text in site.channel("ops").received() if text.startswith("[FIRING:3000]")], "all"
+    )
+    assert whole[0].endswith("\nand 2980 more") and len(whole[0]) < 2000
+
+
+def test_overload_is_answered_so_that_alertmanager_tries_again(gateway):
+    site = gateway(http={"rate_limit": 1}).start()
+    statuses = {
+        site.ask(TOKEN, "POST", "alertmanager/ops", {"status": "firing", "alerts": []}).status for _ in range(20)
+    }
+    assert statuses == {201, 503}

@@ -1,0 +1,113 @@
+"""Links to a real Zaqar's queues, and to another gateway."""
+
+import pytest
+
+from harness import eventually, zaqar
+from harness.gateway import TOKEN, link
+from harness.network import Relay
+from harness.zaqar import bodies, post
+
+
+@pytest.fixture
+def far(real_zaqar, name):
+    return zaqar.connect(real_zaqar).queue(name, force_create=True)
+
+
+@pytest.fixture
+def linked(gateway, real_zaqar, name):
+    def start(url=real_zaqar, **keys):
+        return (
+            gateway(link("far", "api", ["jobs"], f"{url}/v2/queues/{name}", project=zaqar.PROJECT, **keys))
+            .start()
+            .wait_up()
+        )
+
+    return start
+
+
+def test_polling_by_marker_outlasts_zaqars_faults_and_a_crash(linked, far):
+    site = linked()
+    jobs = site.channel("jobs")
+    # A marker on the first message restarts the listing, and so does one whose message is gone.
+    post(far, "first")
+    jobs.wait_for(1)
+    numbers = [str(number) for number in range(45)]
+    ids = post(far, *numbers)
+    jobs.wait_for(46)
+    far.delete_messages(ids[-1])
+    site.kill()
+    post(far, "while down", "end")
+    site.start()
+    assert jobs.until("end") == ["first", *numbers, "while down"]
+    assert far.stats["messages"]["total"] == 47
+
+
+def test_our_posts_reach_zaqar_once_and_do_not_come_back(linked, far, real_zaqar, cleanup):
+    relay = Relay(int(real_zaqar.rsplit(":")[-1]))
+    cleanup.callback(relay.close)
+    site = linked(f"http://{relay.address}")
+    relay.cut()
+    ours = [str(number) for number in range(25)]
+    site.call("jobs/sub", [{"text": text} for text in ours])
+    site.wait_down("api")
+    relay.mend()
+    eventually(lambda: far.stats["messages"]["total"] == 25, "our posts")
+    post(far, "end")
+    assert site.channel("jobs").until("end") == ours
+    assert [body["text"] for body in bodies(far.messages(echo=True, limit=20).stream())[:-1]] == ours
+
+
+def test_claiming_empties_the_queue_and_repeats_nothing(linked, far):
+    numbers = [str(number) for number in range(30)]
+    post(far, *numbers)
+    site = linked(claim=True, direction="in")
+    eventually(lambda: far.stats["messages"]["total"] == 0, "the queue to be empty")
+    site.kill()
+    post(far, "end")
+    assert site.start().channel("jobs").until("end") == numbers
+
+
+def test_two_gateways_meet_in_one_zaqar_queue(linked):
+    one, other = linked(), linked()
+    one.publish("jobs/sub", "there", tags=["a"], subject="s")
+    other.channel("jobs").wait_for(1)
+    other.publish("jobs", "end")
+    assert one.channel("jobs").until("end") == other.channel("jobs").until("end") == ["there"]
+    shown = other.events("jobs")[0]
+    assert (shown["channel"], shown["tags"], shown["subject"], shown["sender"]["verified"]) == (
+        "jobs/sub",
+        ["a"],
+        "s",
+        False,
+    )
+
+
+@pytest.mark.parametrize("path, keys", [("api/v1/events/work/jobs", {}), ("v2/queues/jobs", {"project": "work"})])
+def test_a_link_to_another_gateway_carries_both_ways_once(gateway, path, keys):
+    there = gateway().start()
+    here = gateway(link("far", "api", ["jobs"], f"{there.api}/{path}", token=TOKEN, **keys)).start().wait_up()
+    near, far = here.channel("jobs"), there.channel("work/jobs")
+    here.publish("jobs", "out")
+    far.wait_for(1)
+    there.publish("work/jobs", "in")
+    near.wait_for(2)
+    here.kill()
+    there.publish("work/jobs", "while down")
+    here.start()
+    near.wait_for(3)
+    here.publish("jobs", "end")
+    assert far.until("end") == near.until("end") == ["out", "in", "while down"]
+
+
+def test_a_wrong_token_holds_events_and_says_why(gateway, people):
+    there = gateway().start()
+    here = gateway(
+        link("far", "api", ["jobs"], f"{there.api}/api/v1/events/jobs", token="wrong-0123456789abcdef")
+    ).start()
+    here.publish("jobs", "held")
+    here.wait_metric("windrose_destinations_broken", 1, adapter="api")
+    assert "401" in people(here, "frank")[0].sees("status")
+    here.stop()
+    here.configure(link("far", "api", ["jobs"], f"{there.api}/api/v1/events/jobs", token=TOKEN))
+    here.start()
+    assert there.channel("jobs").wait_for(1) == ["held"]

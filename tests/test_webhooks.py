@@ -1,0 +1,99 @@
+"""Subscriptions that post to a URL, and CloudEvents."""
+
+import base64
+import hmac
+import json
+
+import pytest
+
+from harness import eventually
+from harness.gateway import TOKEN
+from harness.webhook import ALLOW_LOOPBACK
+
+STRUCTURED = "application/cloudevents+json"
+CLOUD_EVENT = {"specversion": "1.0", "id": "1", "source": "/ci", "type": "built", "subject": "Grüße 100%", "extra": "x"}
+
+
+@pytest.fixture
+def site(gateway):
+    return gateway(http=ALLOW_LOOPBACK).start()
+
+
+def subscribe(site, url):
+    return site.ask(TOKEN, "POST", "subscriptions", {"channel": "jobs", "endpoint": url})
+
+
+def activate(site, url):
+    path = f"subscriptions/{subscribe(site, url).json()['id']}"
+    eventually(lambda: site.ask(TOKEN, "GET", path).json()["state"] == "active", "its consent")
+    return path
+
+
+def test_a_webhook_gets_nothing_until_it_agrees_and_then_signed_posts(site, hook):
+    receiver = hook(agrees=False)
+    assert subscribe(site, receiver.url).status == 202
+    [asked] = eventually(lambda: receiver.confirmations, "the request")
+    site.publish("jobs", "too early")
+    assert (
+        site.ask(None, "POST", f"subscriptions/{asked['subscription']}/confirm", {"code": asked["code"]}).status == 200
+    )
+    site.kill()
+    sent = site.start().publish("jobs", "hello")
+    [post] = receiver.wait_for(1)
+    assert (post.json()["text"], post.json()["cursor"], post.headers["webhook-id"]) == (
+        "hello",
+        sent["cursor"],
+        sent["id"],
+    )
+    covered = f"{sent['id']}.{post.headers['webhook-timestamp']}.".encode() + post.body
+    signature = hmac.digest(base64.b64decode(asked["secret"].removeprefix("whsec_")), covered, "sha256")
+    assert post.headers["webhook-signature"] == "v1," + base64.b64encode(signature).decode()
+
+
+def test_a_failure_is_retried_a_refusal_set_aside_and_gone_ends_it(site, hook):
+    receiver = hook()
+    path = activate(site, receiver.url)
+    receiver.statuses += [500, 429, 200, 400, 200, 410]
+    site.call("jobs", [{"text": text} for text in "abcd"])
+    eventually(lambda: site.ask(TOKEN, "GET", path).status == 404, "it to end")
+    assert [post.json()["text"] for post in receiver.posts] == list("aaabcd")
+    assert "secret-path" not in site.log_file.read_text()
+
+
+def test_a_private_address_is_refused_as_written_after_dns_and_after_a_redirect(gateway, site, hook):
+    receiver, private, closed = hook(), hook(host="127.0.0.2"), gateway().start()
+    for host in ("127.0.0.1", "localhost", "2130706433", "[::ffff:127.0.0.1]"):
+        refusal = subscribe(closed, receiver.url.replace("127.0.0.1", host))
+        assert refusal.status == 400 and "allow_outbound" in refusal.json()["detail"]
+    assert subscribe(closed, receiver.url.replace("127.0.0.1", "ip6-localhost")).status == 202
+    eventually(lambda: b"allow_outbound" in closed.ask(TOKEN, "GET", "dead").body, "the name to be refused")
+    assert receiver.confirmations == []
+
+    activate(site, receiver.url)
+    receiver.statuses, receiver.location = [307] * 100, private.url
+    site.publish("jobs", "held")
+    site.wait_metric("windrose_destinations_broken", 1, adapter="api")
+    allowed = hook()
+    receiver.location = allowed.url
+    assert (allowed.wait_for(1)[0].json()["text"], private.posts) == ("held", [])
+
+
+def test_a_cloud_event_comes_in_either_mode_and_goes_out_in_either(site, hook):
+    structured, binary = hook(), hook()
+    activate(site, structured.url + "#cloudevents")
+    activate(site, binary.url + "#cloudevents-binary")
+    whole = CLOUD_EVENT | {"datacontenttype": "application/json", "data": {"n": 1}}
+    headers = {f"ce-{name}": value for name, value in CLOUD_EVENT.items()} | {"ce-subject": "Gr%C3%BC%C3%9Fe%20100%25"}
+    for _ in range(2):
+        assert site.call("jobs", json.dumps(whole).encode(), headers={"Content-Type": STRUCTURED}).status == 201
+        assert site.call("jobs", {"n": 1}, headers=headers | {"ce-id": "2"}).status == 201
+    site.publish("jobs", "plain")
+
+    *taken, plain = [post.json() for post in structured.wait_for(3)]
+    assert [{name: event[name] for name in whole} for event in taken] == [whole, whole | {"id": "2"}]
+    assert (plain["source"], plain["type"], plain["data"]["text"]) == ("/jobs", "windrose.event", "plain")
+    for sent in (binary.wait_for(3)[0], site.call("jobs", headers={"Accept": STRUCTURED + ";mode=binary"})):
+        assert ({name: sent.headers[name] for name in headers}, sent.json()) == (headers, {"n": 1})
+    assert site.call("jobs", headers={"Accept": STRUCTURED}).json() == taken[0]
+    assert site.call("jobs", headers={"Accept": "application/cloudevents-batch+json"}).json() == [*taken, plain]
+    assert site.call("jobs", b'{"id": "3"}', headers={"Content-Type": STRUCTURED}).status == 400
