@@ -3,6 +3,7 @@
 import base64
 import hmac
 import json
+import os
 
 import pytest
 
@@ -65,7 +66,7 @@ def test_a_private_address_is_refused_as_written_after_dns_and_after_a_redirect(
     for host in ("127.0.0.1", "localhost", "2130706433", "[::ffff:127.0.0.1]"):
         refusal = subscribe(closed, receiver.url.replace("127.0.0.1", host))
         assert refusal.status == 400 and "allow_outbound" in refusal.json()["detail"]
-    assert subscribe(closed, receiver.url.replace("127.0.0.1", "ip6-localhost")).status == 202
+    assert subscribe(closed, receiver.url.replace("127.0.0.1", os.environ["ZEPHYR_SERVER_HOST"])).status == 202
     eventually(lambda: b"allow_outbound" in closed.ask(TOKEN, "GET", "dead").body, "the name to be refused")
     assert receiver.confirmations == []
 

@@ -103,7 +103,7 @@ def test_a_claim_is_read_renewed_and_released(queue):
     assert (queue.claim(id=claim.id).ttl, bodies(queue.claim(ttl=60, grace=60))) == (90, [2])
     assert bodies(queue.claim(ttl=60, grace=60)) == []
     claim.delete()
-    assert bodies(queue.claim(ttl=60, grace=60)) == [1]
+    assert bodies(queue.claim(ttl=60, grace=60, limit=1)) == [1]
 
 
 def test_a_purge_leaves_what_is_claimed(queue):

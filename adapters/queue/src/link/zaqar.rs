@@ -22,6 +22,8 @@ const PAGE: &str = "20";
 const POLL_EVERY: Duration = Duration::from_millis(500);
 /// Between listings from the head, while those from the marker stay empty.
 const RESCAN: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(120));
+/// Zaqar counts an age in whole seconds, so a new message can seem older than the link.
+const AGE_ERROR: SignedDuration = SignedDuration::from_secs(2);
 const REMEMBERED: usize = 16 * 1024;
 const SHORTEST_TTL: i64 = 60;
 /// Zaqar's own default, which no operator is likely to forbid.
@@ -59,7 +61,7 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
     let save =
         async |bookmark: &Bookmark| link.port.set_bookmark(link.leg(), bookmark).await.map_err(|it| it.to_string());
     let recalled = link.port.bookmark(link.leg()).await.map_err(|error| error.to_string())?;
-    let mut bookmark = recalled.unwrap_or_else(|| Bookmark { since: Timestamp::now(), marker: None });
+    let mut bookmark = recalled.unwrap_or_else(|| Bookmark { since: Timestamp::now() - AGE_ERROR, marker: None });
     save(&bookmark).await?;
     let (mut seen, mut rescans, mut marker) = (LruCache::new(REMEMBERED), RESCAN, bookmark.marker.clone());
     let mut rescan_at = Instant::now() + rescans.next_wait();

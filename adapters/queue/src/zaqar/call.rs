@@ -162,11 +162,15 @@ impl Call {
 
     /// To purge, delete or configure the queue.
     pub(super) fn require_manager(&self) -> Result<(), Fault> {
-        if self.by.shared.port.office().has_owners(&self.channel) {
-            self.require(Action::Own)
-        } else {
-            self.require_consumer()
-        }
+        self.rights_of_a_manager().iter().try_for_each(|action| self.require(*action))
+    }
+
+    pub(super) fn is_manager(&self) -> bool {
+        self.rights_of_a_manager().iter().all(|action| self.by.desk.may(*action, &self.channel))
+    }
+
+    fn rights_of_a_manager(&self) -> &'static [Action] {
+        if self.by.shared.port.office().has_owners(&self.channel) { &[Action::Own] } else { &[READ, Action::Publish] }
     }
 }
 

@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use windrose_core::{Address, Depth, Event, Objection, Standing, SubscriptionId, SubscriptionView, Wish};
+use windrose_core::{Address, Depth, Desk, Event, Objection, Standing, SubscriptionId, SubscriptionView, Wish};
 
 use super::call::{Call, READ, Sent, within};
 use super::fault::Fault;
@@ -47,6 +47,10 @@ pub(crate) fn notification(event: &Event) -> Value {
 
 pub(super) async fn create(call: Call, sent: Sent) -> Reply {
     call.require(READ)?;
+    // Otherwise they could not find it again.
+    if call.by.desk.caller().principal().is_none() {
+        call.require_manager()?;
+    }
     let Wanted { subscriber, ttl, options } = sent.read()?;
     let url = subscriber.ok_or_else(|| Fault::invalid("name the `subscriber`, such as https://HOST/PATH"))?;
     let (held, profile) = (call.hold().await?, call.by.shared.queues.profile(&call.channel));
@@ -89,7 +93,7 @@ pub(super) async fn change(call: Call, sent: Sent) -> Reply {
     )
     .await?;
     if changed.held != earlier.held {
-        call.by.desk.clone().unsubscribe(earlier.held).await?;
+        desk_of(&call).unsubscribe(earlier.held).await?;
     }
     store(&call, held, &call.id, Some(changed)).await?;
     done()
@@ -101,7 +105,7 @@ pub(super) async fn delete(call: Call) -> Reply {
     let Some(subscriber) = call.by.shared.queues.profile(&call.channel).subscribers.get(&call.id).cloned() else {
         return done();
     };
-    match call.by.desk.clone().unsubscribe(subscriber.held).await {
+    match desk_of(&call).unsubscribe(subscriber.held).await {
         Ok(()) => store(&call, held, &call.id, None).await?,
         Err(Objection::NotFound(_)) => {}
         Err(objection) => return Err(objection.into()),
@@ -111,7 +115,7 @@ pub(super) async fn delete(call: Call) -> Reply {
 
 /// Zaqar takes the caller's word that an endpoint has agreed. We ask for the code that the endpoint was sent.
 pub(super) async fn confirm(call: Call, sent: Sent) -> Reply {
-    let (Consent { confirmed, code }, desk) = (sent.read()?, call.by.desk.clone());
+    let (Consent { confirmed, code }, desk) = (sent.read()?, desk_of(&call));
     let profile = call.by.shared.queues.profile(&call.channel);
     let id = profile.subscribers.get(&call.id).ok_or_else(|| Fault::not_found("subscription"))?.held;
     match (confirmed, code) {
@@ -145,7 +149,7 @@ async fn subscribe(call: &Call, url: String, ttl: u32, options: Map<String, Valu
     let endpoint: Address = format!("{url}{form}").parse().map_err(Fault::invalid)?;
     let lease = Some(within("a subscription's ttl", ttl, 60..=u32::MAX)?.into());
     let wish = Wish { depth: Depth::Exact, lease, ..Wish::new(call.channel.clone(), Some(endpoint)) };
-    Ok(Subscriber { held: call.by.desk.clone().subscribe(wish).await?.id, url, since: Timestamp::now(), ttl, options })
+    Ok(Subscriber { held: desk_of(call).subscribe(wish).await?.id, url, since: Timestamp::now(), ttl, options })
 }
 
 async fn store(call: &Call, held: Held, id: &str, subscriber: Option<Subscriber>) -> Result<(), Fault> {
@@ -162,6 +166,11 @@ fn named(call: &Call) -> Result<Subscriber, Fault> {
     subscriber.filter(|it| view(call, it).is_some()).ok_or_else(|| Fault::not_found("subscription"))
 }
 
+/// Zaqar is often run with no names at all.
+fn desk_of(call: &Call) -> Desk {
+    if call.is_manager() { call.by.desk.clone().keeping_nameless() } else { call.by.desk.clone() }
+}
+
 fn is_live(subscriber: &Subscriber) -> bool {
     age_of(subscriber) < subscriber.ttl.into()
 }
@@ -172,7 +181,7 @@ fn age_of(subscriber: &Subscriber) -> i64 {
 
 /// Nothing, if it has ended or is not the caller's to see.
 fn view(call: &Call, subscriber: &Subscriber) -> Option<SubscriptionView> {
-    call.by.desk.subscription(subscriber.held).ok()
+    desk_of(call).subscription(subscriber.held).ok()
 }
 
 fn describe(call: &Call, id: &str, subscriber: &Subscriber) -> Option<Value> {

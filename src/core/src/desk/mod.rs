@@ -95,7 +95,7 @@ impl Office {
     }
 
     pub fn desk(&self, caller: Caller) -> Desk {
-        Desk { core: Arc::clone(&self.core), caller }
+        Desk { core: Arc::clone(&self.core), caller, keeps_nameless: false }
     }
 }
 
@@ -110,6 +110,8 @@ impl AsRef<Self> for Office {
 pub struct Desk {
     pub(crate) core: Arc<Core>,
     pub(crate) caller: Caller,
+    /// The subscriptions of callers without a name are the caller's to look after.
+    keeps_nameless: bool,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]

@@ -87,6 +87,12 @@ pub(super) enum Awaited {
 }
 
 impl Desk {
+    /// For a protocol in which those who manage a channel also look after nameless callers' subscriptions to it.
+    #[must_use]
+    pub fn keeping_nameless(self) -> Self {
+        Self { keeps_nameless: true, ..self }
+    }
+
     /// Subscribes, or applies. Asking again for the same changes nothing but the lease.
     pub async fn subscribe(self, wish: Wish) -> Answer<SubscriptionView> {
         carry_out(self.shared_turn().await, async move { self.enter(self.draw_up(wish)?).await }).await
@@ -240,7 +246,7 @@ impl Desk {
         let held = terms.holder.as_ref().map_or(0, |holder| state.subscriptions.count_held_by(holder));
         let asked = match earlier {
             // A stranger must not be able to cut short another stranger's lease.
-            Some(earlier) if terms.holder.is_none() => return Ok((**earlier).clone()),
+            Some(earlier) if terms.holder.is_none() && !self.keeps_nameless => return Ok((**earlier).clone()),
             Some(earlier) if earlier.standing == Standing::Denied => {
                 state.moved(earlier, Standing::Pending, self.core.head())
             }
@@ -268,7 +274,9 @@ impl Desk {
     }
 
     pub(super) fn find(&self, id: SubscriptionId) -> Answer<Subscription> {
-        self.party()?;
+        if !self.keeps_nameless {
+            self.party()?;
+        }
         let state = self.core.state.read();
         let held =
             state.subscriptions.get(id).filter(|held| !held.has_ended(Timestamp::now()) && self.may_see(&state, held));
@@ -277,6 +285,7 @@ impl Desk {
 
     pub(super) fn may_see(&self, state: &State, Subscription { terms, .. }: &Subscription) -> bool {
         (terms.holder.is_some() && terms.holder == self.caller.party())
+            || (terms.holder.is_none() && self.keeps_nameless)
             || state.rules.decide(&self.caller, Action::Own, &terms.scope.channel).allows()
     }
 }
