@@ -89,7 +89,9 @@ def test_one_link_carries_two_hundred_classes(name, gateway, log_in, listen):
     for klass, room in zip(sampled, rooms):
         assert room.wait_for(1) == [f"[i] {zephyr.shown('alice')}: {klass}"]
         room.say(klass)
-    assert listener.wait_for(len(sampled)) == [notice["class"] for notice in listener.relayed()] == sampled
+    assert listener.wait_for(len(sampled)) == [notice["class"] for notice in listener.relayed()]
+    # Order is kept within a room, and not between rooms.
+    assert sorted(listener.received()) == sorted(sampled)
 
 
 def test_nothing_is_lost_or_repeated_when_xmpp_stops_and_the_gateway_crashes(name, gateway, places, log_in, cleanup):

@@ -111,3 +111,16 @@ def test_a_wrong_token_holds_events_and_says_why(gateway, people):
     here.configure(link("far", "api", ["jobs"], f"{there.api}/api/v1/events/jobs", token=TOKEN))
     here.start()
     assert there.channel("jobs").wait_for(1) == ["held"]
+
+
+def test_what_was_published_before_the_first_contact_arrives(gateway, cleanup):
+    there = gateway().start()
+    there.publish("jobs", "older than the link")
+    relay = Relay(int(there.api.rsplit(":")[-1]))
+    cleanup.callback(relay.close)
+    relay.cut()
+    here = gateway(link("far", "api", ["jobs"], f"http://{relay.address}/api/v1/events/jobs", token=TOKEN)).start()
+    here.wait_logged("cannot ask it")
+    there.publish("jobs", "news")
+    relay.mend()
+    assert here.channel("jobs").until("news") == []

@@ -221,3 +221,29 @@ def test_overload_and_excess_are_refused_so_that_the_client_raises(gateway):
     with pytest.raises(errors.ServiceUnavailableError):
         for number in range(100):
             post(queue, number)
+
+
+def test_a_worker_may_post_a_body_that_it_was_given(gateway):
+    site = gateway().start()
+    site.publish("work/in", "job", payload={"type": "application/json", "text": "{}"})
+    client = zaqar.connect(site.api, TOKEN)
+    [body] = bodies(client.queue("in").pop())
+    post(client.queue("out"), "other", body)
+    client.queue("in").purge()
+    assert (body["text"], bodies(client.queue("out").pop(2))) == ("job", ["other", body])
+    assert [entry["action"] for entry in site.audit(channel="work/in")] == ["publish", "read", "purge"]
+
+
+def test_a_signed_url_ends_with_the_token_that_made_it(gateway, people):
+    site = gateway().start()
+    bob, _ = people(site, "bob", "bob")
+    signed = zaqar.connect(site.api, bob.token).queue("jobs").signed_url(methods=["GET"])
+    shown = dict(
+        URL_Signature=signed["signature"],
+        URL_Expires=signed["expires"],
+        URL_Methods="GET",
+        URL_Paths=signed["paths"][0],
+    )
+    assert zaqar.ask(site.api, "GET", "queues/jobs/messages", **shown).status == 200
+    people(site, "frank")[0]("token", "revoke", bob.token_id)
+    assert zaqar.ask(site.api, "GET", "queues/jobs/messages", **shown).status == 401

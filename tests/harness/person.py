@@ -12,7 +12,8 @@ class Person:
 
     def __init__(self, gateway, name):
         self.gateway = gateway
-        self.token = TOKEN if name == "frank" else Person(gateway, "frank")("token", "issue", name)["token"]
+        issued = {"token": TOKEN} if name == "frank" else Person(gateway, "frank")("token", "issue", name)
+        self.token, self.token_id = issued["token"], issued.get("id")
 
     def command(self, *arguments):
         variables = {"WINDROSE_URL": self.gateway.api, "WINDROSE_TOKEN": self.token}

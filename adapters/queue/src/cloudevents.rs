@@ -41,7 +41,11 @@ pub(crate) fn read(headers: &HeaderMap, body: &Body) -> Result<Option<Received>,
     };
     let id =
         Value::from_iter(events.iter().map(|event| json!([event.get("source"), event.get("id")]))).to_string().into();
-    Ok(Some(Received { drafts: events.into_iter().map(draft).collect::<Result<_, _>>()?, is_batch, id }))
+    // Only a gateway's webhook passes an event on. Anybody else who copies the attribute makes a new one.
+    let is_relayed = headers.contains_key("webhook-id") && !is_batch;
+    let drafts =
+        events.into_iter().map(|event| draft(event).map(|it| Draft { trail: it.trail.filter(|_| is_relayed), ..it }));
+    Ok(Some(Received { drafts: drafts.collect::<Result<_, _>>()?, is_batch, id }))
 }
 
 fn from_binary(headers: &HeaderMap, body: &Body) -> Result<Attributes, Problem> {
@@ -88,8 +92,10 @@ fn draft(mut event: Attributes) -> Result<Draft, Problem> {
 
 pub(crate) fn of(event: &Event) -> Attributes {
     let kept = event.content.payload.as_ref().filter(|payload| payload.media_type == STRUCTURED);
-    let mut attributes: Attributes =
-        kept.and_then(|kept| serde_json::from_slice(&kept.bytes).ok()).unwrap_or_else(|| {
+    let mut attributes: Attributes = kept
+        .and_then(|kept| serde_json::from_slice::<Attributes>(&kept.bytes).ok())
+        .filter(|kept| kept.contains_key("specversion"))
+        .unwrap_or_else(|| {
             let source = format!("/{}", utf8_percent_encode(&event.channel.to_foreign(), IN_A_PATH));
             let (time, data) = (event.sent().to_string(), crate::message::envelope(event));
             let all = [

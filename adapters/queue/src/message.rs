@@ -51,20 +51,24 @@ pub(crate) fn read(body: &RawValue) -> (Content, Option<Mark>) {
         return (Content { jws: None, ..content }, mark);
     }
     let unmarked = mark.as_ref().and_then(|_| value.as_object_mut()?.remove(MARK)).map(|_| value.to_string());
-    let payload = Payload { media_type: JSON.into(), bytes: unmarked.unwrap_or_else(|| body.get().into()).into() };
+    (content_of(unmarked.as_deref().unwrap_or(body.get()).as_bytes()), mark)
+}
+
+/// Of somebody's own JSON, whatever keys it has.
+pub(crate) fn content_of(json: &[u8]) -> Content {
+    let (value, payload): (Value, _) =
+        (serde_json::from_slice(json).unwrap_or_default(), Payload { media_type: JSON.into(), bytes: json.into() });
     let text = value.as_str().or(value["text"].as_str()).filter(|text| !text.is_empty());
     let (text, subject) =
         (text.map_or_else(|| payload.as_text(), str::to_owned), value["subject"].as_str().map(str::to_owned));
-    (Content { text, subject, payload: Some(payload), ..Content::default() }, mark)
+    Content { text, subject, payload: Some(payload), ..Content::default() }
 }
 
-fn json_in(event: &Event) -> Option<&[u8]> {
-    event
-        .content
-        .payload
-        .as_ref()
-        .filter(|it| it.media_type == JSON && event.content.tags.is_empty())
-        .map(|it| &*it.bytes)
+/// The event's payload, if that is JSON and the event says nothing more.
+fn json_in(Event { content, .. }: &Event) -> Option<&[u8]> {
+    let Payload { bytes, .. } = content.payload.as_ref().filter(|payload| payload.media_type == JSON)?;
+    let is_bare = content.text.as_bytes() == bytes && content.subject.is_none() && content.tags.is_empty();
+    (is_bare || *content == content_of(bytes)).then_some(bytes)
 }
 
 #[cfg(test)]

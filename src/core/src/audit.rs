@@ -25,7 +25,7 @@ const SCAN: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Deed {
+pub enum Deed {
     Publish,
     Read,
     Subscribe,
@@ -40,6 +40,8 @@ pub(crate) enum Deed {
     Retract,
     Purge,
     Configure,
+    /// Signing some of one's rights over to others.
+    Share,
 }
 
 impl From<Action> for Deed {
@@ -187,6 +189,11 @@ impl Desk {
     /// For a refusal that an adapter gives on the word of [`Self::may`] or [`Self::access`].
     pub fn note_refusal(&self, action: Action, channel: &Channel) {
         self.core.note_refusal(&self.caller, action.into(), channel);
+    }
+
+    /// For something done that leaves no event to read it off.
+    pub fn note(&self, deed: Deed, channel: &Channel) {
+        self.core.note(&self.caller, Note::of(deed, channel));
     }
 
     /// For a token or a signature that did not hold.

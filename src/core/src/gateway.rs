@@ -48,8 +48,8 @@ pub(crate) struct Core {
     pub(crate) codes: Codes,
     pub(crate) shelves: Shelves,
     pub(crate) refusals: Tally,
-    /// Held while the log is scanned for statistics.
-    pub(crate) counting: tokio::sync::Mutex<()>,
+    /// Held while the log is scanned for statistics: one by strangers and one by principals, who never wait for them.
+    pub(crate) counting: [tokio::sync::Mutex<()>; 2],
     pub(crate) defaults: Vec<(Name, DefaultSubscription)>,
     pub(crate) adapters: BTreeMap<Name, Arc<AdapterState>>,
     pub(crate) legs: Vec<Arc<Leg>>,
@@ -146,7 +146,7 @@ impl Gateway {
             codes: Codes::open(&records).await?,
             shelves: Shelves::new(),
             refusals: Tally::default(),
-            counting: tokio::sync::Mutex::new(()),
+            counting: Default::default(),
             log: Log::new(Arc::clone(&store)),
             store,
             records,

@@ -44,7 +44,7 @@ mod tidings;
 
 pub use adapter::{Adapter, Reach, StartError, Task, sleep_until};
 pub use address::Address;
-pub use audit::AuditEntry;
+pub use audit::{AuditEntry, Deed};
 pub use backoff::Backoff;
 pub use channel::{Channel, ChannelError, Depth, Scope};
 pub use delivery::{Interest, Outbox, Outcome, Parcel, Target, Window};

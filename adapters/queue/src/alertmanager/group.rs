@@ -65,6 +65,10 @@ impl Group {
         Digest::of(&[json!([self.group_key, self.status.word(), BTreeSet::from_iter(alerts)]).to_string().as_bytes()])
     }
 
+    pub(super) fn thread(&self) -> String {
+        format!("alert-{}", Digest::of(&[json!([self.group_key, self.group_labels]).to_string().as_bytes()]))
+    }
+
     pub(super) fn source(&self) -> Digest {
         Digest::of(&[self.external_url.as_bytes()])
     }
@@ -80,10 +84,7 @@ impl Group {
             text: Vec::from_iter(lines).join("\n"),
             subject: Some(subject),
             tags: [self.status.word().to_owned()].into_iter().chain(labels).collect(),
-            thread: Some(format!(
-                "alert-{}",
-                Digest::of(&[json!([self.group_key, self.group_labels]).to_string().as_bytes()])
-            )),
+            thread: Some(self.thread()),
             payload: (original.len() <= MAX_PAYLOAD_BYTES)
                 .then(|| Payload { media_type: "application/json".into(), bytes: original.into() }),
             ..Content::default()

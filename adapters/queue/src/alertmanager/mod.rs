@@ -57,8 +57,8 @@ async fn receive(
         (bearer.map_err(to_be_retried)?, body.map_err(to_be_retried)?, channel_in(&uri, PATH)?);
     let group: Group = body.json().inspect_err(|_| port.count_invalid())?;
     let sender = bearer.0.principal().map_or("", |name| name.as_str());
-    let news = Digest::of(&[channel.key().as_bytes(), sender.as_bytes(), group.digest().as_bytes()]);
-    let key = repeats.lock().key_for(news, group.source(), Instant::now());
+    let name = Digest::of(&[channel.key().as_bytes(), sender.as_bytes(), group.thread().as_bytes()]);
+    let key = repeats.lock().key_for(name, group.digest(), group.source(), Instant::now());
     let drafts = vec![Draft { content: group.content(&body.bytes), ..Draft::default() }];
     let verdict = port.publish(&bearer.0, &channel, drafts, Some(key.as_bytes()), Durability::Synced).await;
     Ok(Published::answer(verdict.map_err(|refusal| bearer.refused(refusal))?, false))

@@ -12,11 +12,13 @@ const REMEMBERED: usize = 16 * 1024;
 const MAX_SOURCES: usize = 8;
 
 struct Telling {
+    news: Digest,
     key: EventId,
     time: Instant,
     sources: Vec<Digest>,
 }
 
+/// Only the last that was told of each group counts, so an alert that fires again is never taken for a duplicate.
 pub(super) struct Repeats(LruCache<Digest, Telling>);
 
 impl Repeats {
@@ -25,18 +27,19 @@ impl Repeats {
     }
 
     /// An idempotency key that a duplicate shares with its original.
-    pub(super) fn key_for(&mut self, news: Digest, source: Digest, now: Instant) -> EventId {
+    pub(super) fn key_for(&mut self, group: Digest, news: Digest, source: Digest, now: Instant) -> EventId {
         let is_repeated = |telling: &Telling| {
             now < telling.time
                 + if telling.sources.contains(&source) { SAME_SOURCE_WITHIN } else { OTHER_SOURCE_WITHIN }
         };
-        let fresh = || Telling { key: EventId::generate(), time: now, sources: Vec::new() };
-        let mut telling = self.0.remove(&news).filter(is_repeated).unwrap_or_else(fresh);
+        let fresh = || Telling { news, key: EventId::generate(), time: now, sources: Vec::new() };
+        let mut telling =
+            self.0.remove(&group).filter(|last| last.news == news).filter(is_repeated).unwrap_or_else(fresh);
         if telling.sources.len() < MAX_SOURCES && !telling.sources.contains(&source) {
             telling.sources.push(source);
         }
         let key = telling.key;
-        self.0.insert(news, telling);
+        self.0.insert(group, telling);
         key
     }
 }
@@ -52,11 +55,20 @@ mod tests {
         let told = posts.into_iter().filter(|(second, source)| {
             let key = repeats.key_for(
                 Digest::of(&[]),
+                Digest::of(&[]),
                 Digest::of(&[source.as_bytes()]),
                 start + Duration::from_secs(*second),
             );
             last.replace(key) != Some(key)
         });
         assert_eq!(Vec::from_iter(told.map(|(second, _)| second)), [0, 60, 135, 4000]);
+    }
+
+    #[test]
+    fn an_alert_that_fires_again_is_news() {
+        let (mut repeats, now, same) = (Repeats::new(), Instant::now(), Digest::of(&[]));
+        let [first, _, again] =
+            ["firing", "resolved", "firing"].map(|it| repeats.key_for(same, Digest::of(&[it.as_bytes()]), same, now));
+        assert_ne!(first, again);
     }
 }

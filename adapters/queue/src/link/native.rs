@@ -4,8 +4,9 @@ use std::convert::Infallible;
 
 use axum::http::Method;
 use jiff::Timestamp;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use windrose_core::store::Cursor;
 use windrose_core::{Backoff, Channel, Content, Digest, EventId, Inbound, Parcel, Sender, Trail};
 
 use super::remote::path_of;
@@ -13,6 +14,14 @@ use super::{Link, understood};
 use crate::native::EVENTS;
 
 const LONG_POLL_SECONDS: &str = "20";
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum Bookmark {
+    /// When the link was made, until it has reached what was published there since.
+    Since(Timestamp),
+    After(String),
+}
 
 #[derive(Default, Deserialize)]
 struct Page {
@@ -34,7 +43,14 @@ struct Shown {
 
 pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infallible, String> {
     let top = link.remote.url.path().split_once(EVENTS).and_then(|(_, path)| path.parse().ok()).unwrap_or_default();
-    let mut after: Option<String> = link.port.bookmark(link.leg()).await.map_err(|error| error.to_string())?;
+    let save =
+        async |bookmark: &Bookmark| link.port.set_bookmark(link.leg(), bookmark).await.map_err(|it| it.to_string());
+    let recalled: Option<Bookmark> = link.port.bookmark(link.leg()).await.map_err(|error| error.to_string())?;
+    let (mut after, since) = match recalled {
+        Some(Bookmark::After(cursor)) => (Some(cursor), Timestamp::MIN),
+        Some(Bookmark::Since(made)) => (Some(Cursor::START.to_string()), made),
+        None => save(&Bookmark::Since(Timestamp::now())).await.map(|()| (None, Timestamp::MIN))?,
+    };
     // The first answer comes at once, so that the link is known to be up.
     let mut wait = "0";
     loop {
@@ -42,7 +58,7 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
         let answer = link.ask(Method::GET, link.url("", &query), None).await?;
         if answer.status == 400 && after.is_some() {
             link.port.report_gap(Some(link.leg()), "it no longer knows our cursor, so its log is read from the start");
-            after = Some(windrose_core::store::Cursor::START.to_string()).filter(|start| after.as_ref() != Some(start));
+            after = Some(Cursor::START.to_string()).filter(|start| after.as_ref() != Some(start));
             continue;
         }
         let Page { events, gap } = understood(&answer)?;
@@ -51,9 +67,13 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
         if gap {
             link.port.report_gap(Some(link.leg()), "events passed their `retain` time there before we read them");
         }
-        link.take_in(events.into_iter().map(|shown| inbound(link, &top, shown)).collect()).await?;
-        if after.replace(next.into()).as_deref() != Some(next) {
-            link.port.set_bookmark(link.leg(), &next).await.map_err(|error| error.to_string())?;
+        let is_past = events.last().is_some_and(|newest| newest.time < since);
+        link.take_in(
+            events.into_iter().filter(|shown| shown.time >= since).map(|shown| inbound(link, &top, shown)).collect(),
+        )
+        .await?;
+        if after.replace(next.into()).as_deref() != Some(next) && !is_past {
+            save(&Bookmark::After(next.into())).await?;
         }
         link.is_up(backoff);
         wait = LONG_POLL_SECONDS;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use url::Url;
-use windrose_core::{Channel, Leg, Secret, SecretSource, SettingError};
+use windrose_core::{Channel, Direction, Leg, Secret, SecretSource, SettingError};
 
 use crate::native::EVENTS;
 
@@ -60,6 +60,9 @@ impl Remote {
         let kind = match (is_queue, *claim) {
             (true, _) if project.is_none() && token.is_none() => {
                 Err(("project", "Zaqar asks for one; set `project`, or a `token` that implies one"))
+            }
+            (true, true) if leg.direction() != Direction::In => {
+                Err(("claim", "it would claim its own posts; set direction = \"in\""))
             }
             (true, true) => Ok(Kind::Claimed),
             (true, false) => Ok(Kind::Listed),

@@ -7,6 +7,9 @@ use serde::{Deserialize, Serialize};
 use windrose_core::EventId;
 use windrose_core::store::{Cursor, Entry};
 
+const TIDY_EVERY: SignedDuration = SignedDuration::from_millis(100);
+const ROOM_FOR_SPENT: usize = 1000;
+
 /// The serde form is the stored format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Claim {
@@ -42,6 +45,7 @@ pub(super) struct Holdings {
     claims: HashMap<EventId, Claim>,
     /// The newest claim of each message that has had one.
     claim_of: BTreeMap<Cursor, EventId>,
+    tidied: Timestamp,
     pub(super) changes: Changes,
 }
 
@@ -149,7 +153,18 @@ impl Holdings {
 
     /// Forgets the claims that no longer keep anything alive at a time.
     pub(super) fn tidy(&mut self, now: Timestamp) {
-        for (id, claim) in self.claims.extract_if(|_, claim| claim.keeps_until() <= now) {
+        if now.duration_since(self.tidied).abs() < TIDY_EVERY {
+            return;
+        }
+        self.tidied = now;
+        // A worker may still ask after a claim whose messages it has deleted, so those stay while there is room.
+        let is_spent =
+            |claim: &Claim| claim.messages.iter().all(|(message, _)| self.skip(message.just_before()) >= *message);
+        let is_over =
+            |claim: &&Claim| claim.keeps_until() <= now || (self.claims.len() > ROOM_FOR_SPENT && is_spent(claim));
+        for claim in Vec::from_iter(self.claims.values().filter(is_over).cloned()) {
+            let id = claim.id;
+            self.claims.remove(&id);
             for (message, _) in &claim.messages {
                 if self.claim_of.get(message) == Some(&id) {
                     self.claim_of.remove(message);
@@ -201,6 +216,15 @@ mod tests {
         holdings.set_claim(claim(&[3], 120));
         holdings.tidy(at(170));
         assert_eq!((standing(&holdings, 170), holdings.count_claims()), (vec![3], 1));
+    }
+
+    #[test]
+    fn finished_claims_do_not_pile_up() {
+        let mut holdings = Holdings::default();
+        (1..=1500).for_each(|position| holdings.set_claim(claim(&[position], 0)));
+        holdings.remove_stretch(Cursor::START, Cursor::from_position(1498));
+        holdings.tidy(at(1));
+        assert_eq!(holdings.count_claims(), 2);
     }
 
     #[test]

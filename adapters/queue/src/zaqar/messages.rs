@@ -3,15 +3,15 @@
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-use axum::http::StatusCode;
 use axum::http::header::LOCATION;
+use axum::http::{HeaderMap, StatusCode};
 use axum::response::IntoResponse;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use windrose_core::store::{Cursor, Entry};
-use windrose_core::{Accepted, Draft, Durability, EventId, Refusal};
+use windrose_core::{Accepted, Deed, Draft, Durability, EventId, Refusal};
 
 use super::call::{Call, READ, Sent, within};
 use super::fault::Fault;
@@ -100,16 +100,21 @@ impl Call {
     }
 }
 
-pub(super) async fn post(call: Call, sent: Sent) -> Reply {
+pub(super) async fn post(call: Call, headers: HeaderMap, sent: Sent) -> Reply {
     let (port, profile) = (&call.by.shared.port, call.by.shared.queues.profile(&call.channel));
+    // A link names the event that it posts. A worker who passes a marked body on makes a new message.
+    let linked: Option<EventId> = headers.get("idempotency-key").and_then(|key| key.to_str().ok()?.parse().ok());
     let draft = |New { body, ttl }: New| {
         let ttl = within("a message's ttl", ttl.unwrap_or(setting(&profile.metadata, DEFAULT_TTL)), TTLS)?;
-        let ((content, mark), ttl) = (message::read(&body), Some(Duration::from_secs(ttl.into())));
+        let (content, trail) = match linked.map(|_| message::read(&body)) {
+            Some((content, Some(mark))) if Some(mark.id) == linked => (content, Some(mark.trail)),
+            _ => (message::content_of(body.get().as_bytes()), None),
+        };
         Ok(Draft {
             content,
-            ttl,
+            ttl: Some(Duration::from_secs(ttl.into())),
             program: Some(call.by.program),
-            trail: mark.map(|mark| mark.trail),
+            trail,
             ..Draft::default()
         })
     };
@@ -181,6 +186,7 @@ pub(super) async fn delete(call: Call) -> Reply {
     let answer = match (holder.as_deref(), call.by.parameter("claim_id")) {
         (holder, given) if holder == given => {
             held.holdings.remove(entry.cursor);
+            call.by.desk.note(Deed::Retract, &call.channel);
             done()
         }
         (_, None) => Err(Fault::new(StatusCode::FORBIDDEN, "this message is claimed; give its `claim_id`")),
@@ -204,6 +210,9 @@ pub(super) async fn delete_some(call: Call) -> Reply {
     let popped = taken.iter().filter(|_| count.is_some());
     let popped = popped.map(|entry| Message { href: None, ..call.show(&held.holdings, entry) }).collect();
     taken.iter().for_each(|entry| held.holdings.remove(entry.cursor));
+    if count.is_none() && !taken.is_empty() {
+        call.by.desk.note(Deed::Retract, &call.channel);
+    }
     let answer = call.hand_out(held, StatusCode::OK, popped, json!({})).await?;
     if count.is_some() { Ok(answer) } else { done() }
 }

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use windrose_core::store::{Cursor, Entry};
-use windrose_core::{Action, Channel};
+use windrose_core::{Action, Channel, Deed};
 
 use super::call::{Call, READ, Sent, Visitor, is_queue_name, within};
 use super::fault::Fault;
@@ -141,6 +141,7 @@ pub(super) async fn patch(call: Call, sent: Sent) -> Reply {
     let metadata = checked(patches.into_iter().try_fold(profile.metadata, apply)?)?;
     queues.set_profile(&held, Profile { is_created: true, metadata: metadata.clone(), ..profile }).await?;
     held.save().await?;
+    call.by.desk.note(Deed::Configure, &call.channel);
     reply(StatusCode::OK, with_defaults(metadata))
 }
 
@@ -152,7 +153,9 @@ fn apply(mut metadata: Map<String, Value>, patch: Patch) -> Result<Map<String, V
     let is_there = metadata.remove(&key).is_some() || [DEFAULT_TTL.0, POST_SIZE.0].contains(&&*key);
     match patch {
         Patch::Add { value, .. } => drop(metadata.insert(key, value)),
-        _ if !is_there => return Err(Fault::new(StatusCode::CONFLICT, "the metadata has no such key; use `add`")),
+        _ if !is_there => {
+            return Err(Fault::new(StatusCode::CONFLICT, "the metadata has no such key; only `add` can name a new one"));
+        }
         Patch::Replace { value, .. } => drop(metadata.insert(key, value)),
         Patch::Remove { .. } => {}
     }
@@ -205,6 +208,7 @@ pub(super) async fn purge(call: Call, sent: Sent) -> Reply {
     let Purge { resource_types } = sent.read()?;
     let includes = |resource| resource_types.as_ref().is_none_or(|types| types.contains(&resource));
     let mut held = call.hold().await?;
+    call.by.desk.note(Deed::Purge, &call.channel);
     if includes(Resource::Subscriptions) {
         subscriptions::end_all(&call, &held).await?;
     }
@@ -221,6 +225,7 @@ pub(super) async fn delete(call: Call) -> Reply {
     if exists(&call.by, &call.channel).await? {
         subscriptions::end_all(&call, &held).await?;
         call.by.shared.queues.set_profile(&held, Profile { deleted_through: head, ..Profile::default() }).await?;
+        call.by.desk.note(Deed::Purge, &call.channel);
         held.holdings.tidy(Timestamp::MAX);
         held.holdings.remove_stretch(Cursor::START, head);
     }

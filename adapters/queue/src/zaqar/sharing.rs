@@ -8,7 +8,7 @@ use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use windrose_core::{Action, Caller, PrincipalName};
+use windrose_core::{Action, Caller, Deed, Digest, PrincipalName};
 
 use super::call::{Call, READ, Sent, header};
 use super::fault::Fault;
@@ -38,8 +38,12 @@ struct Terms {
 
 impl Terms {
     /// It starts with the signer's name, which is empty for nobody.
-    fn signature(&self, shared: &Shared, signer: &str) -> String {
-        format!("{}.{}", hex::encode(signer), hex::encode(shared.seal("share", &json!([signer, self]).to_string())))
+    fn signature(&self, shared: &Shared, signer: &str, warrant: Option<Digest>) -> String {
+        format!(
+            "{}.{}",
+            hex::encode(signer),
+            hex::encode(shared.seal("share", &json!([signer, warrant, self]).to_string()))
+        )
     }
 }
 
@@ -49,14 +53,19 @@ pub(super) async fn share(call: Call, sent: Sent) -> Reply {
     }
     let Wanted { paths, methods, expires } = sent.read()?;
     let paths = chosen("paths", paths, &RESOURCES)?.iter().map(|path| call.href(&format!("/{path}"))).collect();
-    let expires = expires.map_or(Some(Timestamp::now() + USUAL_LIFE), |written| time_in(&written));
-    let expires = expires.ok_or_else(|| Fault::invalid("write `expires` as 2030-01-31T12:00:00, in UTC"))?;
+    let expires = expires
+        .map_or(Some(Timestamp::now() + USUAL_LIFE), |written| time_in(&written))
+        .filter(|end| *end > Timestamp::now());
+    let expires = expires
+        .ok_or_else(|| Fault::invalid("give a later time for `expires`, written as 2030-01-31T12:00:00, in UTC"))?;
     let expires = format!("{expires:.0}").trim_end_matches('Z').to_owned();
     let terms =
         Terms { paths, methods: chosen("methods", methods, &METHODS)?, project: call.by.project.clone(), expires };
     let mut answer = json!(terms);
-    answer["signature"] =
-        terms.signature(&call.by.shared, call.by.desk.caller().principal().map_or("", PrincipalName::as_str)).into();
+    let (shared, caller) = (&call.by.shared, call.by.desk.caller());
+    let signer = caller.principal().map_or("", PrincipalName::as_str);
+    answer["signature"] = terms.signature(shared, signer, shared.port.office().warrant_of(caller)).into();
+    call.by.desk.note(Deed::Share, &call.channel);
     reply(StatusCode::OK, answer)
 }
 
@@ -66,14 +75,19 @@ pub(super) fn holder_of(shared: &Shared, parts: &Parts, signature: &str) -> Opti
     let (project, expires) = (header(parts, "x-project-id")?.into(), header(parts, "url-expires")?.into());
     let terms = Terms { paths: list("url-paths")?, methods: list("url-methods")?, project, expires };
     let signer = String::from_utf8(hex::decode(signature.split_once('.')?.0).ok()?).ok()?;
-    verify_slices_are_equal(terms.signature(shared, &signer).as_bytes(), signature.as_bytes()).ok()?;
+    let is_signed = |warrant| {
+        verify_slices_are_equal(terms.signature(shared, &signer, warrant).as_bytes(), signature.as_bytes()).is_ok()
+    };
+    let caller = match signer.parse() {
+        Ok(name) => shared.port.office().acting_for(&name, |warrant| is_signed(Some(warrant)))?,
+        Err(_) => is_signed(None).then(Caller::anonymous)?,
+    };
 
     let covers = |path: &String| {
         parts.uri.path().strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     };
     let is_covered =
         terms.paths.iter().any(covers) && terms.methods.iter().any(|method| method == parts.method.as_str());
-    let caller = signer.parse().map_or_else(|_| Caller::anonymous(), |name| shared.port.office().acting_for(&name));
     (is_covered && Timestamp::now() < time_in(&terms.expires)?).then_some(caller)
 }
 

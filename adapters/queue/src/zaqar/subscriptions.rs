@@ -84,7 +84,14 @@ pub(super) async fn show(call: Call) -> Reply {
 
 pub(super) async fn change(call: Call, sent: Sent) -> Reply {
     let (Wanted { subscriber, ttl, options }, held) = (sent.read()?, call.hold().await?);
-    let earlier = named(&call)?;
+    let (earlier, profile) = (named(&call)?, call.by.shared.queues.profile(&call.channel));
+    if profile
+        .subscribers
+        .iter()
+        .any(|(id, other)| *id != call.id && Some(&other.url) == subscriber.as_ref() && is_live(other))
+    {
+        return Err(Fault::new(StatusCode::CONFLICT, "that subscriber is subscribed already"));
+    }
     let changed = subscribe(
         &call,
         subscriber.unwrap_or(earlier.url),

@@ -44,7 +44,7 @@ use crate::audit::Deed;
 use crate::gateway::Core;
 use crate::rules::Decision;
 use crate::store::{Cursor, StoreError};
-use crate::{Action, Address, Caller, Channel, Claim, Explanation, Party, PrincipalName, Question, Refusal};
+use crate::{Action, Address, Caller, Channel, Claim, Digest, Explanation, Party, PrincipalName, Question, Refusal};
 
 /// The most that one answer lists.
 const PAGE: usize = 500;
@@ -61,9 +61,18 @@ impl Office {
         self.core.state.read().directory.bearer_of(token, Timestamp::now())
     }
 
-    /// For one who shows a right that a principal signed over to them. They are no administrator.
-    pub fn acting_for(&self, principal: &PrincipalName) -> Caller {
-        Caller { admin: false, ..self.core.state.read().directory.member(principal) }
+    /// Stands for the token that a caller showed, so that what they sign over to others can end with it.
+    pub fn warrant_of(&self, caller: &Caller) -> Option<Digest> {
+        caller.token.or_else(|| {
+            self.core.state.read().directory.tokens_of(caller.principal()?, Timestamp::now()).first().copied()
+        })
+    }
+
+    /// For one who shows rights that were signed over under a warrant that still holds. They are no administrator.
+    pub fn acting_for(&self, principal: &PrincipalName, is_theirs: impl Fn(Digest) -> bool) -> Option<Caller> {
+        let directory = &self.core.state.read().directory;
+        let is_live = directory.tokens_of(principal, Timestamp::now()).into_iter().any(is_theirs);
+        is_live.then(|| Caller { admin: false, ..directory.member(principal) })
     }
 
     /// The Ed25519 keys that principals sign events with.

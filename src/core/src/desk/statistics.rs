@@ -58,7 +58,7 @@ impl Statistics {
 impl Desk {
     /// Over the broadcasts at and below a channel that pass a filter.
     pub async fn statistics(&self, top: Channel, filter: &Filter, after: Option<Cursor>) -> Answer<Statistics> {
-        let _turn = self.core.counting.lock().await;
+        let _turn = self.core.counting[usize::from(self.caller.principal().is_some())].lock().await;
         let (mut counted, mut through, mut scanned) = (Statistics::default(), Cursor::END, 0);
         while scanned < MAX_SCANNED {
             let mut page = self.core.store.newest(Scope::tree(top.clone()), through, PAGE).await?;

@@ -168,6 +168,13 @@ impl Directory {
         self.profiles.get(name)?.public_key
     }
 
+    /// The digests of those that hold, the one in the settings first.
+    pub(crate) fn tokens_of(&self, name: &PrincipalName, now: Timestamp) -> Vec<Digest> {
+        let listed = self.tokens.iter().filter(|(_, holder)| *holder == name).map(|(digest, _)| *digest);
+        let issued = self.issued.values().filter(|issued| issued.principal == *name && !issued.has_expired(now));
+        listed.chain(issued.map(|issued| issued.digest)).collect()
+    }
+
     pub(crate) fn has_token(&self, name: &PrincipalName) -> bool {
         self.profiles.get(name).is_some_and(|profile| profile.token.is_some())
             || self.issued.values().any(|issued| issued.principal == *name)
