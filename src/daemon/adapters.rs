@@ -10,6 +10,7 @@ use crate::settings::{Invalid, Table};
 
 const KINDS: &[Kind] = &[
     Kind::mounted::<windrose_queue::Queue>(),
+    Kind::mounted::<windrose_websub::WebSub>(),
     Kind::plain::<windrose_xmpp::Client>(),
     Kind::plain::<windrose_xmpp::Component>(),
     Kind::plain::<windrose_zephyr::Client>(),
@@ -80,7 +81,8 @@ impl<A: Adapter> Configured for Ready<A> {
     fn add_link(&mut self, name: &Name, table: &Table<'_>) -> Result<Vec<Arc<Leg>>, Invalid> {
         // First, so that a misspelled key is called unknown, at its line, and not missing.
         let settings = table.without(&LinkSettings::KEYS).read()?;
-        let legs = table.check(table.only(&LinkSettings::KEYS).read::<LinkSettings>()?.into_legs(name))?;
+        let legs = table
+            .check(table.only(&LinkSettings::KEYS).read::<LinkSettings>()?.usually(A::DIRECTION).into_legs(name))?;
         legs.iter().try_for_each(|leg| table.check(self.adapter.add_leg(Arc::clone(leg), &settings)))?;
         Ok(legs)
     }

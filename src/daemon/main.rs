@@ -14,7 +14,7 @@ use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
 
-use self::commands::{Explain, ImportZephyr, Keygen, Remote, Terminal};
+use self::commands::{Explain, ImportOpml, ImportZephyr, Keygen, Remote, Terminal};
 use self::settings::{Document, Invalid, Settings};
 
 /// The system's allocator takes a quarter of the time that a stanza costs.
@@ -45,6 +45,8 @@ enum Command {
     Check,
     /// Name the rule that decides an action. Exits with 0 if it is allowed, and 1 if not
     Explain(Explain),
+    /// Print a link for each feed in a reader's OPML export
+    ImportOpml(ImportOpml),
     /// Print settings that decide as zephyrd's ACL folder and default subscriptions do
     ImportZephyr(ImportZephyr),
     /// Make a key to sign events with, and print the line for your [principal] table
@@ -82,6 +84,7 @@ fn execute(Cli { config, terminal, command }: Cli) -> anyhow::Result<ExitCode> {
             println!("{}: valid", document.name());
         }
         Command::Explain(explain) => return explain.run(&terminal, || Ok(Settings::of(&document()?)?.site)),
+        Command::ImportOpml(import) => import.run()?,
         Command::ImportZephyr(import) => import.run()?,
         Command::Keygen(keygen) => keygen.run(&terminal)?,
         Command::Remote(remote) => remote.run(&terminal)?,

@@ -15,9 +15,10 @@ use std::sync::{Arc, OnceLock};
 use aws_lc_rs::hmac;
 use futures::FutureExt;
 use futures::future::join_all;
-use windrose_core::{Adapter, Leg, NoKeys, Outbox, Port, Reach, SettingError, StartError, Task};
+use windrose_core::{Adapter, Leg, NoKeys, Outbox, Port, Reach, SettingError, StartError, Task, send_one_by_one};
 use windrose_http::{Mount, Outbound, Routes, Settings};
 
+use self::courier::Courier;
 pub use self::jws::{Jwks, SigningKey};
 pub use self::link::LinkSettings;
 use self::link::{Link, Remote};
@@ -76,11 +77,12 @@ impl Adapter for Queue {
         for remote in self.remotes {
             links.push(Link::open(remote, port.clone(), client.clone()).await?);
         }
+        let courier = Courier { shared, links };
         port.connected();
         let work = async move {
             tokio::select! {
                 () = port.stopping() => {}
-                _ = futures::future::join(courier::run(&shared, &links, outbox), join_all(links.iter().map(Link::watch))) => {}
+                _ = futures::future::join(send_one_by_one(outbox, &courier), join_all(courier.links.iter().map(Link::watch))) => {}
             }
         };
         Ok(work.boxed())

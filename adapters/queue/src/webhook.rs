@@ -10,10 +10,9 @@ use serde_json::{Value, json};
 use url::Url;
 use windrose_core::store::Entry;
 use windrose_core::{Address, Caller, Event, Outcome, Parcel, SubscriptionId};
-use windrose_http::{Answered, EventView, Failure, Outbound};
+use windrose_http::{Answered, EventView, Failure, Outbound, outcome_of};
 
 use crate::cloudevents::{self, Mode};
-use crate::courier::outcome_of;
 use crate::{Shared, zaqar};
 
 pub(crate) const ZAQAR: &str = "zaqar";

@@ -1,6 +1,7 @@
 //! Events as Atom entries (RFC 4287), and entries as text.
 
 use jiff::Timestamp;
+use windrose_core::text::render_html;
 use windrose_core::{Channel, Content, Event};
 
 use crate::stanza::{WINDROSE, trail_element};
@@ -9,12 +10,7 @@ use crate::xml::{Build, Element, element, serialize};
 pub(crate) const ATOM: &str = "http://www.w3.org/2005/Atom";
 const PATH_SCHEME: &str = "urn:windrose:path";
 const TAG_SCHEME: &str = "urn:windrose:tag";
-const MAX_TITLE_CHARS: usize = 80;
-/// Parsing nested HTML takes quadratic time. The payload keeps whatever lies beyond this many tags.
-const MAX_HTML_TAGS: usize = 1000;
 const MAX_TAGS: usize = 64;
-/// Readers wrap lines for themselves.
-const HTML_WIDTH: usize = 10_000;
 
 /// What an entry says.
 pub(crate) struct Entry {
@@ -25,13 +21,12 @@ pub(crate) struct Entry {
 }
 
 pub(crate) fn write(event: &Event, path: &Channel) -> Element {
-    let Content { subject, text, tags, .. } = &event.content;
+    let Content { text, tags, .. } = &event.content;
     let field = |name: &str, text: &str| element(name, ATOM).saying(text);
-    let first_words = || text.lines().next().unwrap_or_default().chars().take(MAX_TITLE_CHARS).collect();
     let sent = format!("{:.3}", event.sent());
     let entry = element("entry", ATOM)
         .holding(field("id", &format!("urn:uuid:{}", event.id)))
-        .holding(field("title", &subject.clone().unwrap_or_else(first_words)))
+        .holding(field("title", event.content.title()))
         .holding(field("published", &sent))
         .holding(field("updated", &sent))
         .holding(element("author", ATOM).holding(field("name", &event.sender.label())))
@@ -91,12 +86,6 @@ fn text_of(construct: &Element) -> String {
         (_, Some(xhtml)) => render_html(&serialize(xhtml)),
         _ => construct.text(),
     }
-}
-
-fn render_html(html: &[u8]) -> String {
-    let length = html.split_inclusive(|byte| *byte == b'<').take(MAX_HTML_TAGS).map(<[u8]>::len).sum();
-    let plain = html2text::config::plain_no_decorate().raw_mode(true).link_footnotes(true).allow_width_overflow();
-    plain.string_from_read(&html[..length], HTML_WIDTH).unwrap_or_default().trim_end().to_owned()
 }
 
 #[cfg(test)]

@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
 
 use crate::store::StoreError;
-use crate::{Leg, Outbox, Port, SettingError};
+use crate::{Direction, Leg, Outbox, Port, SettingError};
 
 /// An adapter's work, which ends soon after [`Port::stopping`].
 pub type Task = BoxFuture<'static, ()>;
@@ -26,6 +26,9 @@ pub trait Adapter: Sized + Send + 'static {
 
     /// The most parcels in one window. More keep a distant peer busy, and are more to repeat after a crash.
     const WINDOW: usize = 32;
+
+    /// Of a link that names none.
+    const DIRECTION: Direction = Direction::Both;
 
     /// The other keys of its `[adapter.NAME]` table.
     type Settings: DeserializeOwned;

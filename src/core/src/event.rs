@@ -82,6 +82,9 @@ pub(crate) struct Handling {
     /// Makes it an entry of the audit river, which nobody is sent or shown as an event.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) audit: Option<Box<Note>>,
+    /// Makes it somebody else's document, which only passes through to the subscriptions that ask for such.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_relayed: bool,
 }
 
 impl Handling {
@@ -123,7 +126,10 @@ impl Event {
 
     /// Whether it is for whoever may read its channel.
     pub fn is_broadcast(&self) -> bool {
-        self.recipient.is_none() && self.handling.notice_to.is_none() && self.handling.audit.is_none()
+        self.recipient.is_none()
+            && self.handling.notice_to.is_none()
+            && self.handling.audit.is_none()
+            && !self.handling.is_relayed
     }
 
     pub(crate) fn has_expired(&self, now: Timestamp) -> bool {
@@ -162,6 +168,13 @@ impl Content {
             Some(subject) if !self.text.starts_with(subject) => format!("{subject}\n{}", self.text).into(),
             _ => (&self.text).into(),
         }
+    }
+
+    /// The subject or, for a protocol that needs one, the first words.
+    pub fn title(&self) -> &str {
+        const MAX_CHARS: usize = 80;
+        let line = self.text.lines().next().unwrap_or_default();
+        self.subject.as_deref().unwrap_or(line.char_indices().nth(MAX_CHARS).map_or(line, |(end, _)| &line[..end]))
     }
 
     /// The bytes in all fields.
@@ -242,6 +255,10 @@ pub struct Sender {
 }
 
 impl Sender {
+    pub(crate) fn gateway() -> Self {
+        Self { address: Address::new("gateway", "windrose"), principal: None, name: None, handle: None, verified: true }
+    }
+
     pub fn party(&self) -> Option<Party> {
         match &self.principal {
             Some(name) => Some(Party::Member(name.clone())),

@@ -17,7 +17,7 @@ use crate::store::{Batch, Cursor, Entry, Receipt, StoreError};
 use crate::subscription::Subscription;
 use crate::{
     Address, Audience, Caller, Channel, ChannelError, Claim, Content, Depth, Digest, Event, EventId, Leg, Origin,
-    Party, Sender, Standing, Trail,
+    Party, Payload, Sender, Standing, Trail,
 };
 
 /// Room for the largest message of any protocol twice: as text and as its original.
@@ -170,6 +170,14 @@ impl Intake<'_> {
         let takers = entries.iter().flat_map(|entry| state.takers_of(entry));
         let endpoints = takers.filter_map(|held| held.terms.endpoint.clone()).collect();
         Ok(Listeners { any: entries.iter().any(|entry| state.is_awaited(entry)), endpoints })
+    }
+
+    pub(crate) fn relay(&self, channel: &Channel, document: Payload) -> Verdict {
+        let state = self.core.state.read();
+        let handling = Handling { sealed_at: state.rules.seal(channel), is_relayed: true, ..Handling::default() };
+        let draft = Draft { content: Content { payload: Some(document), ..Content::default() }, ..Draft::default() };
+        let event = self.core.original(&Sender::gateway(), channel, draft, handling);
+        self.store(event.map(|event| Batch { events: vec![event], dedupe: None }), Durability::Synced)
     }
 
     pub(crate) fn take_in(&self, leg: &Leg, inbound: Inbound) -> Verdict {

@@ -47,7 +47,7 @@ pub use address::Address;
 pub use audit::{AuditEntry, Deed};
 pub use backoff::Backoff;
 pub use channel::{Channel, ChannelError, Depth, Scope};
-pub use delivery::{Interest, Outbox, Outcome, Parcel, Target, Window};
+pub use delivery::{Interest, Outbox, Outcome, Parcel, SendOne, Target, Window, send_one_by_one};
 pub use desk::{
     AddressView, Availability, ChannelView, DeadLetterView, Desk, Items, Listed, Objection, Office, Passage,
     Statistics, Status, SubscriptionView, TokenView, TokenWish, Trace, Unread, Wish,

@@ -35,8 +35,7 @@ pub struct LinkSettings {
     adapter: Name,
     channels: Vec<Channel>,
     remote: String,
-    #[serde(default)]
-    direction: Direction,
+    direction: Option<Direction>,
     #[serde(default)]
     filter: Filter,
 }
@@ -44,6 +43,11 @@ pub struct LinkSettings {
 impl LinkSettings {
     /// Any other key in the table is the adapter's.
     pub const KEYS: [&str; 5] = ["adapter", "channels", "remote", "direction", "filter"];
+
+    #[must_use]
+    pub fn usually(self, direction: Direction) -> Self {
+        Self { direction: self.direction.or(Some(direction)), ..self }
+    }
 
     /// One leg for each remote that the link names.
     pub fn into_legs(self, link: &Name) -> Result<Vec<Arc<Leg>>, SettingError> {
@@ -61,7 +65,7 @@ impl LinkSettings {
                 link: link.clone(),
                 adapter: self.adapter.clone(),
                 remote: self.remote.clone(),
-                direction: self.direction,
+                direction: self.direction.unwrap_or_default(),
                 filter: self.filter.clone(),
                 base,
                 channels,
@@ -117,6 +121,10 @@ impl Leg {
 
     pub fn id(&self) -> &LegId {
         &self.id
+    }
+
+    pub fn channels(&self) -> &[Channel] {
+        &self.channels
     }
 
     pub fn direction(&self) -> Direction {

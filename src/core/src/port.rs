@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use futures::FutureExt;
+use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -13,7 +14,8 @@ use crate::store::{Answer, Expect, StoreError};
 use crate::subscription::Subscription;
 use crate::{
     Address, Caller, Channel, Digest, Draft, Durability, GatewayId, Inbound, Leg, LegHealth, Listeners, Name,
-    Objection, Office, Query, ReadError, Reading, Refusal, SubscriptionId, SubscriptionView, Verdict,
+    Objection, Office, Payload, Query, ReadError, Reading, Refusal, Standing, SubscriptionId, SubscriptionView,
+    Verdict,
 };
 
 /// One adapter's handle on the gateway.
@@ -69,6 +71,18 @@ impl Port {
     /// Asks all that publishing would, and stores nothing.
     pub fn listeners(&self, caller: &Caller, channel: &Channel, draft: Draft) -> Result<Listeners, Refusal> {
         self.intake().listeners(caller, channel, draft)
+    }
+
+    /// Stores somebody else's document for the subscriptions whose [`crate::Manner`] takes such. Nobody else sees it.
+    pub fn relay(&self, channel: &Channel, document: Payload) -> Verdict {
+        self.intake().relay(channel, document)
+    }
+
+    /// Whether [`Self::relay`] would reach anybody.
+    pub fn is_relaying(&self, channel: &Channel) -> bool {
+        let (state, now) = (self.office.core.state.read(), Timestamp::now());
+        let mut all = state.subscriptions.to(channel);
+        all.any(|held| held.manner.takes_relayed && held.standing == Standing::Active && !held.has_ended(now))
     }
 
     /// Ends all subscriptions of an outlet whose program has gone.
@@ -135,6 +149,12 @@ impl Port {
         tracing::warn!(adapter = %self.adapter.name, link = leg.map(tracing::field::display), reason, "messages may have been missed");
         self.adapter.meters.gaps.increment(1);
         self.adapter.health.note_error(leg.map(Leg::id), format!("messages may have been missed: {reason}"));
+    }
+
+    /// Notes a fault that does not stop a leg.
+    pub fn note_error(&self, leg: &Leg, reason: &str) {
+        tracing::warn!(adapter = %self.adapter.name, link = %leg, reason, "a link has trouble, and goes on");
+        self.adapter.health.note_error(Some(leg.id()), reason.into());
     }
 
     pub fn connected(&self) {

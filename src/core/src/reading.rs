@@ -163,7 +163,7 @@ impl State {
     pub(crate) fn clears(&self, caller: &Caller, scope: &Scope, entry: &Entry) -> bool {
         let event = &entry.event;
         match &event.handling.notice_to {
-            _ if event.handling.audit.is_some() => false,
+            _ if event.handling.audit.is_some() || event.handling.is_relayed => false,
             Some(party) => caller.party().as_ref() == Some(party),
             None => {
                 event.recipient.as_ref().is_none_or(|recipient| caller.party().as_ref() == Some(recipient))

@@ -27,7 +27,7 @@ impl LegRoutes {
 impl State {
     /// Gives each destination that may want an event, perhaps more than once.
     pub(crate) fn route(&self, event: &Event, mut each: impl FnMut(&Arc<Destination>)) {
-        if event.is_broadcast() {
+        if event.is_broadcast() || event.handling.is_relayed {
             self.legs.above(&event.channel).for_each(&mut each);
             let endpoints = self.subscriptions.routes(&event.channel).filter_map(|held| held.terms.endpoint.as_ref());
             return endpoints.filter_map(|address| self.destination_at(address)).for_each(each);

@@ -9,7 +9,6 @@ use reqwest::redirect::Policy;
 use reqwest::{Method, StatusCode, Url};
 use serde::Serialize;
 use serde_json::Value;
-use windrose_core::Channel;
 
 /// Longer than a long poll.
 const ANSWER_WITHIN: Duration = Duration::from_secs(70);
@@ -106,8 +105,4 @@ pub(super) fn segment(text: &str) -> String {
     // A NUL stands for nothing in a channel's name. It keeps a URL from dropping the segment.
     let guard = if matches!(text, "" | "." | "..") { "%00" } else { "" };
     format!("{guard}{}", utf8_percent_encode(text, NON_ALPHANUMERIC))
-}
-
-pub(super) fn path_of(channel: &Channel) -> String {
-    channel.segments().map(segment).collect::<Vec<_>>().join("/")
 }

@@ -5,8 +5,9 @@ use clap::{Args, Subcommand};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 use windrose_core::{Channel, Party};
+use windrose_http::path_of;
 
-use super::api::{Api, path_of};
+use super::api::Api;
 use super::output::{Column, Output, record};
 
 const LISTED: &[Column] = &[

@@ -12,9 +12,10 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use windrose_core::text::one_line;
 use windrose_core::{Backoff, Channel, Filter, PrincipalName, Sender};
+use windrose_http::path_of;
 use windrose_queue::Jwks;
 
-use super::api::{Api, Unavailable, json_in, path_of};
+use super::api::{Api, Unavailable, json_in};
 use super::output::{Output, words};
 use super::{Selection, keys, seconds};
 

@@ -1,18 +1,41 @@
-//! `windrose import-zephyr` and `windrose import-subs`.
+//! The commands that read other programs' files.
 
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{anyhow, ensure};
+use anyhow::{Context, anyhow, ensure};
 use clap::Args;
 use serde_json::json;
 use windrose_core::text::one_line;
-use windrose_core::{Address, Wish};
+use windrose_core::{Address, Channel, Name, Wish};
 use windrose_zephyr::Imported;
 
 use super::api::{Api, Unavailable};
 use super::output::Output;
 use super::subscription::COLUMNS;
+
+#[derive(Args)]
+pub(crate) struct ImportOpml {
+    file: PathBuf,
+    /// The name of your websub adapter
+    #[arg(long, default_value = "hub")]
+    adapter: Name,
+    /// Each feed gets a channel below this one
+    #[arg(long, default_value = "feeds")]
+    channel: Channel,
+}
+
+impl ImportOpml {
+    pub(crate) fn run(self) -> anyhow::Result<()> {
+        let import = |bytes: Vec<u8>| {
+            windrose_websub::import_opml(&bytes, &self.adapter, &self.channel).map_err(|why| anyhow!(why))
+        };
+        let imported = std::fs::read(&self.file).map_err(anyhow::Error::from).and_then(import);
+        let (links, remarks) = imported.with_context(|| format!("cannot import {}", self.file.display()))?;
+        report(&remarks);
+        Ok(io::stdout().write_all(links.as_bytes())?)
+    }
+}
 
 #[derive(Args)]
 pub(crate) struct ImportZephyr {

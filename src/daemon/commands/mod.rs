@@ -19,7 +19,7 @@ use windrose_core::{Audience, Depth, Filter};
 
 use self::api::Api;
 pub(crate) use self::explain::Explain;
-pub(crate) use self::import::ImportZephyr;
+pub(crate) use self::import::{ImportOpml, ImportZephyr};
 pub(crate) use self::keys::Keygen;
 use self::output::Output;
 

@@ -14,11 +14,11 @@ use windrose_core::Port;
 
 pub use bearer::Bearer;
 pub use openapi::{Operation, Routes};
-pub use outbound::{Answered, Failure, Outbound};
+pub use outbound::{Answered, Failure, Outbound, Redirects, outcome_of};
 pub use problem::Problem;
-pub use request::{Body, Params, channel_in};
+pub use request::{Body, Params, channel_in, path_of};
 pub use server::Server;
-pub use settings::Settings;
+pub use settings::{Settings, time_setting};
 pub use view::EventView;
 
 /// An adapter that answers HTTP requests.

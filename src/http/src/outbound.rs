@@ -2,25 +2,29 @@
 
 use std::error::Error;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr};
+use std::num::NonZeroU16;
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
+use axum::body::Bytes;
 use axum::http::{HeaderMap, Method, StatusCode};
 use hashlink::LruCache;
 use ipnet::IpNet;
 use parking_lot::Mutex;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
-use reqwest::redirect::{Attempt, Policy};
+use reqwest::redirect::Policy;
 use reqwest::{Client, Request};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::spawn_blocking;
 use url::{Host, Url};
+use windrose_core::Outcome;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 /// Longer than a long poll of ours.
 const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 const MAX_REDIRECTS: usize = 5;
-const CONNECTIONS_TO_A_HOST: usize = 64;
+pub(crate) const CONNECTIONS_TO_A_HOST: NonZeroU16 = NonZeroU16::MIN.saturating_add(127);
+const CREDENTIALS: [&str; 2] = ["authorization", "x-auth-token"];
 const HOSTS: usize = 4096;
 
 /// What is not the public internet. Of IPv6, only 2000::/3 is.
@@ -42,7 +46,18 @@ pub enum Failure {
     Unreachable(String),
 }
 
+#[derive(Debug, Clone, Copy)]
+pub enum Redirects {
+    None,
+    /// Those that keep the method and the body.
+    Faithful,
+    /// For a GET.
+    All,
+}
+
 pub struct Answered {
+    /// After any redirects.
+    pub url: Url,
     pub status: StatusCode,
     pub headers: HeaderMap,
     /// Absent if it was longer than was asked for, or broke off.
@@ -56,19 +71,36 @@ struct Guard(Arc<[IpNet]>);
 #[derive(Clone)]
 pub struct Outbound {
     guard: Guard,
+    redirects: Redirects,
+    per_host: NonZeroU16,
     /// Made on first use, since it loads every certificate authority.
     client: Arc<OnceCell<Client>>,
     turns: Arc<Mutex<LruCache<url::Origin, Arc<Semaphore>>>>,
 }
 
+impl Redirects {
+    fn next_after(self, answer: &Answered) -> Option<Url> {
+        let is_followed =
+            matches!((self, answer.status.as_u16()), (Self::Faithful | Self::All, 307 | 308) | (Self::All, 301..=303));
+        answer.url.join(answer.header("location").filter(|_| is_followed)?).ok()
+    }
+}
+
+impl Answered {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+}
+
 impl Outbound {
-    pub(crate) fn guarded(allowed: Vec<IpNet>) -> Self {
-        Self { guard: Guard(allowed.into()), client: Arc::default(), turns: Arc::new(Mutex::new(LruCache::new(HOSTS))) }
+    pub(crate) fn guarded(allowed: Vec<IpNet>, per_host: NonZeroU16) -> Self {
+        let turns = Arc::new(Mutex::new(LruCache::new(HOSTS)));
+        Self { guard: Guard(allowed.into()), redirects: Redirects::Faithful, per_host, client: Arc::default(), turns }
     }
 
     /// For addresses that the operator wrote in the settings.
     pub fn unguarded() -> Self {
-        Self::guarded(PRIVATE.clone())
+        Self::guarded(PRIVATE.clone(), CONNECTIONS_TO_A_HOST)
     }
 
     /// What can be known of a URL without looking its name up.
@@ -76,19 +108,39 @@ impl Outbound {
         self.guard.check(url)
     }
 
-    /// Reads at most `most` bytes of the answer. Only a redirect that keeps the method and body is followed.
+    #[must_use]
+    pub fn following(&self, redirects: Redirects) -> Self {
+        Self { redirects, ..self.clone() }
+    }
+
+    /// Reads at most `most` bytes of the answer.
     pub async fn send(
         &self,
         method: Method,
-        url: Url,
-        headers: HeaderMap,
+        mut url: Url,
+        mut headers: HeaderMap,
         body: Vec<u8>,
         most: usize,
     ) -> Result<Answered, Failure> {
+        let body = Bytes::from(body);
+        for _ in 0..=MAX_REDIRECTS {
+            let mut request = Request::new(method.clone(), url);
+            (*request.headers_mut(), *request.body_mut()) =
+                (headers.clone(), (!body.is_empty()).then(|| body.clone().into()));
+            let answer = self.exchange(request, most).await?;
+            let Some(next) = self.redirects.next_after(&answer) else { return Ok(answer) };
+            if next.origin() != answer.url.origin() {
+                CREDENTIALS.iter().for_each(|name| drop(headers.remove(*name)));
+            }
+            url = next;
+        }
+        Err(Failure::Unreachable(format!("it redirects more than {MAX_REDIRECTS} times")))
+    }
+
+    async fn exchange(&self, request: Request, most: usize) -> Result<Answered, Failure> {
+        let url = request.url().clone();
         self.check(&url)?;
         let (client, turns) = (self.client.get_or_try_init(|| build(self.guard.clone())).await?, self.turns_at(&url));
-        let mut request = Request::new(method, url);
-        (*request.headers_mut(), *request.body_mut()) = (headers, (!body.is_empty()).then(|| body.into()));
         let _turn = turns.acquire().await;
         let mut response = client.execute(request).await.map_err(failure)?;
         let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
@@ -99,13 +151,13 @@ impl Outbound {
             }
             Ok(body)
         };
-        Ok(Answered { status, headers, body: read.await })
+        Ok(Answered { url, status, headers, body: read.await })
     }
 
     fn turns_at(&self, url: &Url) -> Arc<Semaphore> {
         let mut hosts = self.turns.lock();
         let turns =
-            hosts.get(&url.origin()).cloned().unwrap_or_else(|| Arc::new(Semaphore::new(CONNECTIONS_TO_A_HOST)));
+            hosts.get(&url.origin()).cloned().unwrap_or_else(|| Arc::new(Semaphore::new(self.per_host.get().into())));
         hosts.insert(url.origin(), Arc::clone(&turns));
         turns
     }
@@ -127,16 +179,6 @@ impl Guard {
         };
         self.allows(address).then_some(()).ok_or(Failure::Private)
     }
-
-    fn judge(&self, redirect: Attempt<'_>) -> reqwest::redirect::Action {
-        let keeps_request =
-            matches!(redirect.status(), StatusCode::TEMPORARY_REDIRECT | StatusCode::PERMANENT_REDIRECT);
-        match self.check(redirect.url()) {
-            Err(refusal) => redirect.error(refusal),
-            Ok(()) if keeps_request && redirect.previous().len() <= MAX_REDIRECTS => redirect.follow(),
-            Ok(()) => redirect.stop(),
-        }
-    }
 }
 
 /// The connection is made to just the addresses that passed, so a name cannot change in between.
@@ -151,12 +193,28 @@ impl Resolve for Guard {
     }
 }
 
+/// What an answer to a post says of the event, or of the place that it went to.
+pub fn outcome_of(answer: Result<StatusCode, Failure>) -> Outcome {
+    let status = match answer {
+        Ok(status) => status,
+        Err(refusal @ Failure::Private) => return Outcome::Broken(refusal.to_string()),
+        Err(failure) => return Outcome::Retry(failure.to_string()),
+    };
+    let why = format!("it answered {status}");
+    match status.as_u16() {
+        200..300 => Outcome::Done,
+        400 | 413 | 415 | 422 => Outcome::Undeliverable(why),
+        408 | 409 | 425 | 429 | 500.. => Outcome::Retry(why),
+        _ => Outcome::Broken(why),
+    }
+}
+
 async fn build(guard: Guard) -> Result<Client, Failure> {
     let build = move || {
-        let builder = Client::builder().no_proxy().referer(false).dns_resolver(guard.clone());
+        let builder = Client::builder().no_proxy().referer(false).dns_resolver(guard);
         (builder.connect_timeout(CONNECT_WITHIN).timeout(ANSWER_WITHIN))
             .user_agent(concat!("Windrose/", env!("CARGO_PKG_VERSION")))
-            .redirect(Policy::custom(move |redirect| guard.judge(redirect)))
+            .redirect(Policy::none())
             .build()
     };
     spawn_blocking(build).await.map_err(|error| Failure::Unreachable(error.to_string()))?.map_err(failure)

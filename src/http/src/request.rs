@@ -10,6 +10,7 @@ use axum::http::{StatusCode, Uri};
 use encoding_rs::Encoding;
 use futures::{StreamExt, TryStreamExt};
 use mime::Mime;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use tokio::time::timeout;
 use windrose_core::{Channel, ChannelError};
@@ -17,6 +18,7 @@ use windrose_core::{Channel, ChannelError};
 use crate::Problem;
 use crate::gate::Arrival;
 
+const IN_A_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 const DISCARD_WITHIN: Duration = Duration::from_secs(10);
 const BODY_WITHIN: Duration = Duration::from_secs(60);
 
@@ -36,6 +38,14 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
 /// `%2F` is part of a segment and `/` is not.
 pub fn channel_in(uri: &Uri, prefix: &str) -> Result<Channel, ChannelError> {
     uri.path().strip_prefix(prefix).unwrap_or_default().parse()
+}
+
+/// What [`channel_in`] reads.
+pub fn path_of(channel: &Channel) -> String {
+    // A NUL stands for nothing in a channel's name. It keeps a URL from dropping the segment.
+    let guard = |segment: &str| if matches!(segment, "" | "." | "..") { "%00" } else { "" };
+    Vec::from_iter(channel.segments().map(|it| format!("{}{}", guard(it), utf8_percent_encode(it, IN_A_SEGMENT))))
+        .join("/")
 }
 
 /// A whole body. One that names no type is plain text.

@@ -1,7 +1,7 @@
 //! The `[http]` table.
 
 use std::net::{Ipv4Addr, SocketAddr};
-use std::num::{NonZeroU32, NonZeroUsize};
+use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use url::Url;
 use windrose_core::SettingError;
 
 use crate::Outbound;
+use crate::outbound::CONNECTIONS_TO_A_HOST;
 
 const MOST_CONNECTIONS: usize = 1 << 20;
 
@@ -20,6 +21,7 @@ pub struct Settings {
     pub listen: SocketAddr,
     public_url: Option<String>,
     allow_outbound: Vec<IpNet>,
+    max_outbound_per_host: NonZeroU16,
     pub(crate) tls_certificate: Option<PathBuf>,
     pub(crate) tls_key: Option<PathBuf>,
     pub(crate) trusted_proxies: Vec<IpNet>,
@@ -29,7 +31,7 @@ pub struct Settings {
     /// Requests a second for each caller.
     pub(crate) rate_limit: Option<NonZeroU32>,
     /// Also ends a connection that sits idle between requests.
-    #[serde(deserialize_with = "time")]
+    #[serde(deserialize_with = "time_setting")]
     pub(crate) header_timeout: Duration,
 }
 
@@ -39,6 +41,7 @@ impl Default for Settings {
             listen: (Ipv4Addr::LOCALHOST, 8080).into(),
             public_url: None,
             allow_outbound: Vec::new(),
+            max_outbound_per_host: CONNECTIONS_TO_A_HOST,
             tls_certificate: None,
             tls_key: None,
             trusted_proxies: Vec::new(),
@@ -77,11 +80,12 @@ impl Settings {
 
     /// The client for addresses that users give.
     pub fn guarded_client(&self) -> Outbound {
-        Outbound::guarded(self.allow_outbound.clone())
+        Outbound::guarded(self.allow_outbound.clone(), self.max_outbound_per_host)
     }
 }
 
-fn time<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
+/// For `deserialize_with`.
+pub fn time_setting<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     let is_sane = |time: &Duration| (1..=86_400).contains(&time.as_secs());
     let time = humantime::parse_duration(&String::deserialize(input)?).ok().filter(is_sane);
     time.ok_or_else(|| de::Error::custom("write a time from a second to a day, such as \"30s\""))

@@ -18,12 +18,11 @@ use windrose_core::{
     Accepted, Address, Backoff, Claim, Digest, Inbound, Leg, LegHealth, Outcome, Parcel, Port, Proof, Refusal,
     StartError,
 };
-use windrose_http::{Answered, Failure, Outbound};
+use windrose_http::{Answered, Failure, Outbound, outcome_of};
 
 use self::remote::Kind;
 pub use self::remote::LinkSettings;
 pub(crate) use self::remote::Remote;
-use crate::courier::outcome_of;
 
 /// Twenty of Zaqar's largest messages, or a page of ours however it is escaped.
 const MAX_ANSWER_BYTES: usize = 16 << 20;

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use windrose_core::store::Cursor;
 use windrose_core::{Backoff, Channel, Content, Digest, EventId, Inbound, Parcel, Sender, Trail};
+use windrose_http::path_of;
 
-use super::remote::path_of;
 use super::{Link, understood};
 use crate::native::EVENTS;
 

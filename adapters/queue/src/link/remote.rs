@@ -3,14 +3,12 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use url::Url;
-use windrose_core::{Channel, Direction, Leg, Secret, SecretSource, SettingError};
+use windrose_core::{Direction, Leg, Secret, SecretSource, SettingError};
+use windrose_http::path_of;
 
 use crate::native::EVENTS;
-
-const IN_A_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 #[derive(Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -78,11 +76,4 @@ impl Remote {
             token,
         })
     }
-}
-
-pub(super) fn path_of(channel: &Channel) -> String {
-    // A NUL stands for nothing in a channel's name. It keeps a URL from dropping the segment.
-    let guard = |segment: &str| if matches!(segment, "" | "." | "..") { "%00" } else { "" };
-    Vec::from_iter(channel.segments().map(|it| format!("{}{}", guard(it), utf8_percent_encode(it, IN_A_SEGMENT))))
-        .join("/")
 }

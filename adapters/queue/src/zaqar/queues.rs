@@ -154,7 +154,10 @@ fn apply(mut metadata: Map<String, Value>, patch: Patch) -> Result<Map<String, V
     match patch {
         Patch::Add { value, .. } => drop(metadata.insert(key, value)),
         _ if !is_there => {
-            return Err(Fault::new(StatusCode::CONFLICT, "the metadata has no such key; only `add` can name a new one"));
+            return Err(Fault::new(
+                StatusCode::CONFLICT,
+                "the metadata has no such key; only `add` can name a new one",
+            ));
         }
         Patch::Replace { value, .. } => drop(metadata.insert(key, value)),
         Patch::Remove { .. } => {}

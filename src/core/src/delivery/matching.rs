@@ -132,6 +132,7 @@ impl Subscription {
     /// Whether the event is on its channels and for its audience.
     pub(crate) fn is_for(&self, event: &Event) -> bool {
         let is_for_audience = match self.terms.audience {
+            _ if self.manner.takes_relayed => event.handling.is_relayed,
             Audience::Broadcast => event.is_broadcast(),
             Audience::Personal => event.recipient.is_some() && event.recipient == self.terms.holder,
         };

@@ -12,6 +12,6 @@ pub(crate) use courier::Courier;
 pub(crate) use dead::{DeadLetter, DeadLetters, Fate};
 pub(crate) use destination::Destination;
 pub(crate) use matching::Miss;
-pub use parcel::{Interest, Outbox, Outcome, Parcel, Target, Window};
+pub use parcel::{Interest, Outbox, Outcome, Parcel, SendOne, Target, Window, send_one_by_one};
 pub(crate) use start::{forget_removed_legs, open_leg, start};
 pub(crate) use unread::Spans;

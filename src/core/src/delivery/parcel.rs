@@ -1,7 +1,10 @@
 //! What an adapter is handed to send, and how it answers.
 
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
+use futures::StreamExt;
+use futures::stream::poll_fn;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
@@ -73,6 +76,31 @@ pub struct Parcel {
 pub struct Interest {
     pub channel: Channel,
     pub manner: Manner,
+}
+
+/// A protocol with one request for each event.
+pub trait SendOne {
+    fn send(&self, to: &Target, parcel: &Parcel) -> impl Future<Output = Outcome> + Send;
+}
+
+/// Sends each window's events in their order, and no window at another's cost.
+pub async fn send_one_by_one(mut outbox: Outbox, sender: &impl SendOne) {
+    const WINDOWS_AT_ONCE: usize = 4096;
+    /// Well before a courier stops waiting for its window.
+    const WINDOW_WITHIN: Duration = Duration::from_secs(120);
+    let carry = async |Window { to, parcels }: Window| {
+        let began = Instant::now();
+        for parcel in parcels {
+            let outcome = sender.send(&to, &parcel).await;
+            let must_stop =
+                matches!(outcome, Outcome::Retry(_) | Outcome::Broken(_)) || began.elapsed() > WINDOW_WITHIN;
+            parcel.report(outcome);
+            if must_stop {
+                return;
+            }
+        }
+    };
+    poll_fn(|context| outbox.poll_recv(context)).for_each_concurrent(WINDOWS_AT_ONCE, carry).await;
 }
 
 impl Parcel {

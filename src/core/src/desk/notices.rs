@@ -13,7 +13,7 @@ use crate::gateway::Core;
 use crate::rules::Grant;
 use crate::store::{Batch, StoreError};
 use crate::subscription::Subscription;
-use crate::{Address, Channel, Content, Digest, Draft, Event, Party, Payload, Sender, Standing, Tidings, Turn};
+use crate::{Channel, Content, Digest, Draft, Event, Party, Payload, Sender, Standing, Tidings, Turn};
 
 /// Where people's words to one another go.
 pub(crate) fn chat_channel() -> Channel {
@@ -184,17 +184,11 @@ impl Core {
         let recipient = matches!(party, Party::Member(_)).then(|| party.clone());
         let dedupe =
             occasion.as_ref().map(|occasion| Digest::of(&[*tag, occasion, &party.to_string()].map(str::as_bytes)));
-        let gateway = Sender {
-            address: Address::new("gateway", "windrose"),
-            principal: None,
-            name: None,
-            handle: None,
-            verified: true,
-        };
         let handling =
             Handling { notice_to: Some(party), tidings: tidings.clone().map(Box::new), ..Handling::default() };
         let draft = Draft { content, recipient, ttl: *ttl, ..Draft::default() };
-        let event = self.original(&gateway, &notice_channel(), draft, handling).map_err(StoreError::failed)?;
+        let event =
+            self.original(&Sender::gateway(), &notice_channel(), draft, handling).map_err(StoreError::failed)?;
         self.store.append(Batch { events: vec![event], dedupe })?.await?;
         Ok(())
     }

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::{Answer, Desk, Objection, Office, Wish, carry_out};
+use super::{Answer, Desk, Objection, Office, SubscriptionView, Wish, carry_out};
 use crate::state::{Endpoint, Fact};
+use crate::store::Cursor;
 use crate::subscription::{Subscription, Subscriptions, Terms};
 use crate::{Address, DefaultSubscription, Scope, Standing};
 
@@ -36,6 +37,35 @@ impl Desk {
                 self.core.tell_owners(application).await?;
             }
             Ok(())
+        })
+        .await
+    }
+
+    /// Makes this the one subscription of an outlet that has agreed to it in its own protocol. A new outlet gets the
+    /// events after `since`, which is when it was asked.
+    pub async fn subscribe_agreed(self, wish: Wish, since: Cursor, ends: Timestamp) -> Answer<SubscriptionView> {
+        carry_out(self.shared_turn().await, async move {
+            let desk = self.keeping_nameless();
+            let wanted = Subscription { confirmed: true, ends: Some(ends), ..desk.draw_up(wish)? };
+            let (core, view) = (&desk.core, desk.enter(wanted).await?);
+            let Some(outlet) = &view.endpoint else { return Ok(view) };
+            let held: Vec<_> = core.state.read().subscriptions.delivered_to(outlet).cloned().collect();
+            let (this, others): (Vec<_>, Vec<_>) = held.into_iter().partition(|held| held.id == view.id);
+            core.erase(others.into_iter().map(Fact::Subscription).collect()).await?;
+            if core.state.read().endpoint(outlet).is_none() {
+                let backdated =
+                    this.iter().map(|held| Fact::Subscription(Subscription { since, ..(**held).clone() }.into()));
+                core.record(
+                    backdated.chain([Fact::Endpoint(Endpoint { start: since, ..core.endpoint_at(outlet) })]).collect(),
+                )
+                .await?;
+                core.state
+                    .read()
+                    .destination_at(outlet)
+                    .into_iter()
+                    .for_each(|destination| destination.call(core, None));
+            }
+            Ok(view)
         })
         .await
     }

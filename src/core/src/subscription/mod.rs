@@ -54,6 +54,8 @@ pub struct Manner {
     pub levels: Option<usize>,
     /// What the holder is called, where others see who listens.
     pub nick: Option<String>,
+    /// It takes what [`crate::Port::relay`] is given, in place of broadcasts.
+    pub takes_relayed: bool,
 }
 
 impl Manner {

@@ -121,7 +121,7 @@ impl Options {
             depth: if self.levels == Some(0) { Depth::Exact } else { Depth::Tree },
             filter: self.filter.clone(),
             lease: self.expires.map(seconds_left),
-            manner: Manner { with_text: self.with_text, levels: self.levels, nick: None },
+            manner: Manner { with_text: self.with_text, levels: self.levels, ..Manner::default() },
             ..wish
         }
     }

@@ -1,0 +1,29 @@
+//! Outward links: telling another hub that one of our topics has changed.
+
+use axum::http::HeaderMap;
+use windrose_core::{LegHealth, LegId, Outcome, Parcel};
+use windrose_http::outcome_of;
+
+use crate::{Shared, topic};
+
+const NO_ADDRESS: &str = "the other hub must fetch our topic; set `http.public_url`";
+
+pub(crate) fn report_health(shared: &Shared) {
+    let health = shared.public_url.as_ref().map_or_else(|| LegHealth::Down(NO_ADDRESS.into()), |_| LegHealth::Up);
+    shared.other_hubs.iter().for_each(|hub| shared.port.set_health(&hub.leg, &health));
+}
+
+pub(crate) async fn ping(shared: &Shared, leg: &LegId, parcel: &Parcel) -> Outcome {
+    let hub = shared.other_hubs.iter().find(|hub| hub.leg.id() == leg);
+    let Some((hub, base)) = hub.zip(shared.public_url.as_ref()) else { return Outcome::Broken(NO_ADDRESS.into()) };
+    for channel in hub.leg.channels().iter().filter(|linked| linked.contains(&parcel.event.channel)) {
+        let topic = topic::url_of(base, channel);
+        let fields = [("hub.mode", "publish"), ("hub.url", &topic), ("hub.topic", &topic)];
+        let outcome =
+            outcome_of(shared.post_form(hub.url.clone(), HeaderMap::new(), &fields).await.map(|answer| answer.status));
+        if outcome != Outcome::Done {
+            return outcome;
+        }
+    }
+    Outcome::Done
+}

@@ -1,0 +1,71 @@
+//! Events as an Atom feed (RFC 4287).
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use windrose_core::text::printable;
+use windrose_core::{Channel, Digest, Event};
+
+pub(crate) const MEDIA_TYPE: &str = "application/atom+xml; charset=utf-8";
+pub(crate) const PATH_SCHEME: &str = "urn:windrose:path";
+
+/// Where a feed is, and who tells of its changes.
+pub(crate) struct Place<'a> {
+    pub(crate) topic: &'a str,
+    pub(crate) hubs: Vec<&'a str>,
+}
+
+impl Place<'_> {
+    fn links(&self) -> impl Iterator<Item = (&'static str, &str)> {
+        self.hubs.iter().map(|hub| ("hub", *hub)).chain([("self", self.topic)])
+    }
+
+    pub(crate) fn link_header(&self) -> String {
+        Vec::from_iter(self.links().map(|(relation, url)| format!("<{url}>; rel=\"{relation}\""))).join(", ")
+    }
+}
+
+/// `events` are newest first.
+pub(crate) fn feed(place: &Place<'_>, channel: &Channel, events: &[Arc<Event>]) -> String {
+    let (id, title) = (escape(place.topic), escape(&channel.to_string()));
+    let updated = events.first().map_or(Timestamp::UNIX_EPOCH, |newest| newest.time);
+    let links: String =
+        place.links().map(|(relation, url)| format!("<link rel=\"{relation}\" href=\"{}\"/>", escape(url))).collect();
+    let entries: String = events.iter().map(|event| entry(channel, event)).collect();
+    format!(
+        "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n<feed xmlns=\"http://www.w3.org/2005/Atom\">\n\
+         <id>{id}</id><title>{title}</title><updated>{updated:.3}</updated>{links}\n{entries}</feed>\n"
+    )
+}
+
+/// The same for an event and for those that replace it.
+pub(crate) fn id_of(event: &Event) -> String {
+    match &event.content.key {
+        Some(key) => format!("urn:windrose:item:{}", Digest::of(&[event.channel.key().as_bytes(), key.as_bytes()])),
+        None => format!("urn:uuid:{}", event.id),
+    }
+}
+
+fn entry(top: &Channel, event: &Event) -> String {
+    let path = event.channel.below(top).filter(|path| !path.is_root());
+    let path = path.map(|path| format!("<category scheme=\"{PATH_SCHEME}\" term=\"{}\"/>", escape(&path.to_foreign())));
+    let tags = event
+        .content
+        .tags
+        .iter()
+        .map(|tag| format!("<category scheme=\"urn:windrose:tag\" term=\"{}\"/>", escape(tag)));
+    let categories: String = path.into_iter().chain(tags).collect();
+    let [title, author, text] = [event.content.title(), &event.sender.label(), &event.content.text].map(escape);
+    let (id, updated, trail) = (id_of(event), event.time, &event.origin.trail);
+    // Atom has no years before the first.
+    let sent = event.sent().max(Timestamp::UNIX_EPOCH);
+    format!(
+        "<entry><id>{id}</id><title>{title}</title><published>{sent:.3}</published><updated>{updated:.3}</updated>\
+         <author><name>{author}</name></author>{categories}<content type=\"text\">{text}</content>\
+         <trail xmlns=\"urn:windrose:0\">{trail}</trail></entry>\n"
+    )
+}
+
+fn escape(text: &str) -> String {
+    quick_xml::escape::escape(printable(text)).into_owned()
+}

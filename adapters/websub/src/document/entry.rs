@@ -1,0 +1,114 @@
+//! One entry of a feed, and the event that it becomes.
+
+use feed_rs::model;
+use jiff::Timestamp;
+use url::Url;
+use windrose_core::text::render_html;
+use windrose_core::{Channel, Content, Digest, Inbound, Payload, Trail};
+
+use super::links::resolve;
+use crate::atom::PATH_SCHEME;
+
+const MAX_TEXT_BYTES: usize = 128 * 1024;
+const MAX_ORIGINAL_BYTES: usize = 512 * 1024;
+const MAX_LINE_BYTES: usize = 1000;
+const MAX_TAGS: usize = 64;
+
+/// Text that is rendered only once it is known to be news.
+#[derive(Default)]
+struct Words {
+    written: String,
+    is_html: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Entry {
+    id: String,
+    title: Words,
+    body: Words,
+    link: Option<Url>,
+    tags: Vec<String>,
+    path: Channel,
+    pub(crate) time: Option<Timestamp>,
+    original: Option<Payload>,
+    trail: Option<Trail>,
+}
+
+impl Words {
+    fn new(written: String, subtype: &str) -> Self {
+        Self { written, is_html: subtype.contains("html") }
+    }
+
+    fn render(self, most: usize) -> String {
+        let text = if self.is_html { render_html(self.written.as_bytes()) } else { self.written };
+        shorten(text.trim(), most)
+    }
+}
+
+impl Entry {
+    pub(super) fn of_feed(parsed: model::Entry, url: &Url, original: Option<String>, trail: Option<Trail>) -> Self {
+        let words = |text: model::Text| Words::new(text.content, text.content_type.as_str());
+        let content = parsed.content.and_then(|content| Some(Words::new(content.body?, content.content_type.as_str())));
+        let is_page =
+            |link: &&model::Link| link.target.is_none() && link.rel.as_deref().is_none_or(|it| it == "alternate");
+        let (paths, tags): (Vec<_>, Vec<_>) =
+            parsed.categories.into_iter().partition(|it| it.scheme.as_deref() == Some(PATH_SCHEME));
+        Self {
+            id: parsed.id,
+            title: parsed.title.map(words).unwrap_or_default(),
+            body: content.filter(|it| !it.written.trim().is_empty()).or(parsed.summary.map(words)).unwrap_or_default(),
+            link: parsed.links.iter().find(is_page).and_then(|link| resolve(url, &link.href)),
+            tags: tags.iter().take(MAX_TAGS).map(|tag| shorten(&tag.term, MAX_LINE_BYTES)).collect(),
+            path: paths.first().and_then(|path| Channel::from_foreign(&path.term).ok()).unwrap_or_default(),
+            time: parsed
+                .published
+                .or(parsed.updated)
+                .and_then(|time| Timestamp::from_millisecond(time.timestamp_millis()).ok()),
+            original: original.map(|entry| Payload { media_type: "application/atom+xml".into(), bytes: entry.into() }),
+            trail,
+        }
+    }
+
+    pub(super) fn of_page(html: &str) -> Self {
+        Self { body: Words::new(Words::new(html.into(), "html").render(MAX_TEXT_BYTES), "plain"), ..Self::default() }
+    }
+
+    pub(super) fn of_other(served: Payload) -> Self {
+        let id = Digest::of(&[&served.bytes]).to_string();
+        Self { id, body: Words::new(served.as_text(), "plain"), original: Some(served), ..Self::default() }
+    }
+
+    /// Changes with an edit, and not with a date, which many feeds make up anew each time.
+    pub(crate) fn version(&self) -> Digest {
+        Digest::of(
+            &[self.identity().unwrap_or_default(), &self.title.written, &self.body.written]
+                .map(|part| part.trim().as_bytes()),
+        )
+    }
+
+    fn identity(&self) -> Option<&str> {
+        Some(self.id.as_str()).filter(|id| !id.is_empty()).or(self.link.as_ref().map(Url::as_str))
+    }
+
+    pub(crate) fn into_inbound(self) -> Inbound {
+        let short =
+            |id: &str| if id.len() <= MAX_LINE_BYTES { id.into() } else { Digest::of(&[id.as_bytes()]).to_string() };
+        let (native_id, key) = (Some(self.version()), self.identity().map(short));
+        let (title, body) = (self.title.render(MAX_LINE_BYTES), self.body.render(MAX_TEXT_BYTES));
+        let lines =
+            [if body.is_empty() { title.clone() } else { body }, self.link.map(String::from).unwrap_or_default()];
+        let text = Some(lines.join("\n").trim().to_owned())
+            .filter(|text| !text.is_empty())
+            .unwrap_or("(an empty entry)".into());
+        // A gateway makes up a title from the first words.
+        let subject =
+            Some(title).filter(|title| !title.is_empty() && (self.trail.is_none() || !text.starts_with(title)));
+        let payload = self.original.filter(|original| original.bytes.len() <= MAX_ORIGINAL_BYTES);
+        let content = Content { subject, text, tags: self.tags, key, payload, ..Content::default() };
+        Inbound { path: self.path, author: None, content, sent: self.time, native_id, trail: self.trail }
+    }
+}
+
+fn shorten(text: &str, most: usize) -> String {
+    format!("{}{}", &text[..text.floor_char_boundary(most)], if text.len() > most { "…" } else { "" })
+}

@@ -1,0 +1,67 @@
+//! Discovery: the hubs and the topic that a document names.
+
+use axum::http::HeaderMap;
+use axum::http::header::LINK;
+use url::Url;
+
+const MAX_HUBS: usize = 4;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Links {
+    pub(crate) hubs: Vec<Url>,
+    pub(crate) topic: Option<Url>,
+    /// Of a page.
+    pub(crate) feed: Option<Url>,
+}
+
+impl Links {
+    /// RFC 8288.
+    pub(crate) fn in_headers(headers: &HeaderMap, base: &Url) -> Self {
+        let mut links = Self::default();
+        let values =
+            headers.get_all(LINK).into_iter().flat_map(|line| line.to_str().unwrap_or_default().split('<').skip(1));
+        for (href, parameters) in values.filter_map(|value| value.split_once('>')) {
+            let mut parameters = parameters.split(';').filter_map(|parameter| parameter.split_once('='));
+            let relations = parameters.find(|(name, _)| name.trim().eq_ignore_ascii_case("rel"));
+            links.add(relations.unwrap_or_default().1.trim_matches([' ', '\t', '"', ',']), href, base);
+        }
+        links
+    }
+
+    pub(super) fn add(&mut self, relations: &str, href: &str, base: &Url) {
+        let Some(url) = resolve(base, href) else { return };
+        let is = |wanted: &str| relations.split_whitespace().any(|relation| relation.eq_ignore_ascii_case(wanted));
+        self.hubs.extend((is("hub") && self.hubs.len() < MAX_HUBS).then(|| url.clone()));
+        self.topic = self.topic.take().or(is("self").then_some(url));
+    }
+
+    #[must_use]
+    pub(crate) fn or(self, other: Self) -> Self {
+        Self {
+            hubs: if self.hubs.is_empty() { other.hubs } else { self.hubs },
+            topic: self.topic.or(other.topic),
+            feed: self.feed.or(other.feed),
+        }
+    }
+}
+
+pub(super) fn resolve(base: &Url, href: &str) -> Option<Url> {
+    crate::web_url(base.join(href.trim()).ok()?.as_str()).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn link_headers_are_read_as_they_are_written() {
+        let lines = [
+            "</a,b>; title=x; REL=hub, <//other.example/>;rel=\"next Hub\"",
+            "<?p=1>; rel=\"self\", <file:///x>; rel=hub",
+        ];
+        let headers = lines.into_iter().map(|line| (LINK, line.parse().unwrap())).collect();
+        let Links { hubs, topic, .. } = Links::in_headers(&headers, &"http://example.org/f".parse().unwrap());
+        let found: Vec<String> = hubs.into_iter().chain(topic).map(String::from).collect();
+        assert_eq!(found, ["http://example.org/a,b", "http://other.example/", "http://example.org/f?p=1"]);
+    }
+}

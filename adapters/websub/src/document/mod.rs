@@ -1,0 +1,197 @@
+//! Reading what a topic serves: a feed, a page, or anything else.
+
+mod entry;
+mod links;
+mod outline;
+mod page;
+
+use std::collections::HashSet;
+
+use encoding_rs::{Encoding, UTF_8};
+use feed_rs::model::FeedType;
+use mime::Mime;
+use serde_json::Value;
+use url::Url;
+use windrose_core::{Digest, Payload};
+
+pub(crate) use self::entry::Entry;
+pub(crate) use self::links::Links;
+use self::outline::Outline;
+
+pub(crate) const MAX_DOCUMENT_BYTES: usize = 8 << 20;
+/// Later ones are the oldest, and are passed over.
+pub(crate) const MAX_ENTRIES: usize = 5000;
+
+pub(crate) struct Document {
+    /// Anything else has itself as its one entry.
+    pub(crate) is_feed: bool,
+    pub(crate) links: Links,
+    /// In its own order.
+    pub(crate) entries: Vec<Entry>,
+}
+
+/// What a feed holds beyond some entries.
+pub(crate) struct News {
+    /// Absent if it holds nothing more.
+    pub(crate) feed: Option<Vec<u8>>,
+    pub(crate) entries: HashSet<Digest>,
+}
+
+/// For work that would hold up the runtime.
+pub(crate) async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    tokio::task::spawn_blocking(work).await.ok()
+}
+
+pub(crate) async fn read(served: Payload, url: Url) -> Result<Document, String> {
+    aside(move || read_now(served, &url)).await.ok_or("the gateway is stopping")?
+}
+
+/// A byte order mark counts first, then the type's charset, then the XML declaration (RFC 7303).
+pub(crate) fn decode(bytes: &[u8], media_type: Option<&Mime>) -> String {
+    let named = media_type.and_then(|it| Encoding::for_label(it.get_param(mime::CHARSET)?.as_str().as_bytes()));
+    named.or_else(|| outline::declared_encoding(bytes)).unwrap_or(UTF_8).decode(bytes).0.into_owned()
+}
+
+/// Entries are cut out of the original, which keeps all else as it was. Nothing, if it is no XML feed in UTF-8.
+pub(crate) fn without(feed: &[u8], known: &HashSet<Digest>) -> Option<News> {
+    let whole = str::from_utf8(feed).ok()?;
+    let text = whole.trim_start_matches('\u{feff}');
+    let outline = Outline::of(text).ok().filter(|outline| !outline.entries.is_empty())?;
+    let (mut kept, mut at, mut entries) = (whole[..whole.len() - text.len()].to_owned(), 0, HashSet::new());
+    for span in outline.entries.iter().map(|entry| entry.span.clone()) {
+        let digest = Digest::of(&[text[span.clone()].as_bytes()]);
+        kept += &text[at..if known.contains(&digest) { span.start } else { span.end }];
+        at = span.end;
+        entries.insert(digest);
+    }
+    Some(News { feed: (!entries.is_subset(known)).then(|| (kept + &text[at..]).into()), entries })
+}
+
+fn read_now(served: Payload, url: &Url) -> Result<Document, String> {
+    let media_type = served.media_type.parse::<Mime>().ok();
+    let text = decode(&served.bytes, media_type.as_ref());
+    let text = text.trim_start();
+    let kind = media_type.as_ref().map_or("", Mime::essence_str);
+    // Servers give feeds any type at all.
+    read_feed(text, url).or_else(|flaw| match kind {
+        "text/html" | "application/xhtml+xml" => Ok(page::read(text, url)),
+        _ if text.is_empty() || kind.ends_with("xml") || kind == "application/feed+json" => {
+            Err(format!("this is no valid feed: {flaw}"))
+        }
+        _ => Ok(Document { is_feed: false, links: Links::default(), entries: vec![Entry::of_other(served)] }),
+    })
+}
+
+fn read_feed(text: &str, url: &Url) -> Result<Document, String> {
+    let is_json = text.starts_with('{');
+    let outline = if is_json { Outline::default() } else { Outline::of(text)? };
+    // Its own ids would be random, or change with the title.
+    let parser = feed_rs::parser::Builder::new().base_uri(Some(url)).id_generator(|_, _, _| String::new()).build();
+    let feed =
+        parser.parse(text[outline.declaration_ends..].trim_start().as_bytes()).map_err(|error| error.to_string())?;
+
+    let mut links = Links::default();
+    feed.links.iter().for_each(|link| links.add(link.rel.as_deref().unwrap_or_default(), &link.href, url));
+    if is_json {
+        let whole: Value = serde_json::from_str(text).unwrap_or_default();
+        let hubs = whole["hubs"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .filter(|hub| hub["type"].as_str().is_some_and(|it| it.eq_ignore_ascii_case("websub")));
+        let named = hubs.map(|hub| ("hub", &hub["url"])).chain([("self", &whole["feed_url"])]);
+        named
+            .filter_map(|(relation, href)| Some((relation, href.as_str()?)))
+            .for_each(|(relation, href)| links.add(relation, href, url));
+    }
+    let are_originals = feed.feed_type == FeedType::Atom && outline.entries.len() == feed.entries.len();
+    let entries = feed.entries.into_iter().take(MAX_ENTRIES).enumerate().map(|(place, parsed)| {
+        let original = outline.entries.get(place).filter(|_| are_originals);
+        Entry::of_feed(
+            parsed,
+            url,
+            original.and_then(|it| outline.standalone(it, text, url)),
+            original.and_then(|it| it.trail.clone()),
+        )
+    });
+    Ok(Document { is_feed: true, links, entries: entries.collect() })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(media_type: &str, bytes: impl Into<Vec<u8>>) -> Result<Document, String> {
+        read_now(
+            Payload { media_type: media_type.into(), bytes: bytes.into() },
+            &"http://example.org/blog/feed".parse().unwrap(),
+        )
+    }
+
+    fn texts(document: Result<Document, String>) -> Vec<String> {
+        document.unwrap().entries.into_iter().map(|entry| entry.into_inbound().content.body().into()).collect()
+    }
+
+    #[test]
+    fn a_feed_reads_the_same_however_it_is_saved_and_served() {
+        let rss = |declared: &str| {
+            format!(
+                "{declared}<rss version='2.0'><channel><item><title>Café</title><link>post/1</link><pubDate>soon</pubDate>\r\n<description>&lt;p>a&amp;nbsp;&lt;b>b</description></item></channel></rss>"
+            )
+        };
+        let latin1 = |text: String| encoding_rs::WINDOWS_1252.encode(&text).0.into_owned();
+        let utf16 = format!("\u{feff}{}", rss("<?xml version='1.0' encoding='UTF-16'?>"))
+            .encode_utf16()
+            .flat_map(u16::to_le_bytes)
+            .collect();
+        for (media_type, bytes) in [
+            ("text/html", rss("\u{feff}\r\n<?xml version='1.0'?>\n").into()),
+            ("text/xml", latin1(rss("<?xml version='1.0' encoding='ISO-8859-1'?>"))),
+            ("text/xml; charset=latin1", latin1(rss(""))),
+            ("", utf16),
+        ] {
+            assert_eq!(
+                texts(read(media_type, bytes)),
+                ["Café\na\u{a0}b\nhttp://example.org/blog/post/1"],
+                "{media_type}"
+            );
+        }
+    }
+
+    #[test]
+    fn what_is_broken_or_hostile_is_refused() {
+        let deep = format!("<feed><entry>{}</entry></feed>", "<a>".repeat(50_000));
+        for (feed, cause) in [
+            ("<feed><entry><id>1</id></entry>", "breaks off"),
+            ("<!DOCTYPE feed [<!ENTITY a 'b'>]><feed/>", "entities"),
+            (&deep, "nested"),
+            ("", "valid"),
+        ] {
+            assert!(read("application/atom+xml", feed).err().unwrap().contains(cause), "{cause}");
+        }
+    }
+
+    #[test]
+    fn an_entry_keeps_what_it_inherited() {
+        let feed = "<feed xmlns='http://www.w3.org/2005/Atom' xmlns:g='urn:g' xml:base='/x/'><entry xml:lang='de'><id>1</id><g:p/></entry></feed>";
+        let payload = read("", feed).unwrap().entries.remove(0).into_inbound().content.payload.unwrap();
+        let whole = r#"<entry xml:base="http://example.org/x/" xmlns="http://www.w3.org/2005/Atom" xmlns:g="urn:g" xml:lang='de'><id>1</id><g:p/></entry>"#;
+        assert_eq!(String::from_utf8(payload.bytes).unwrap(), whole);
+    }
+
+    #[test]
+    fn only_known_entries_are_cut_out() {
+        let first = without(b"<rss><channel><item>1</item><item>2</item></channel></rss>", &HashSet::new()).unwrap();
+        let second = without(
+            "\u{feff}<rss><channel><item>3</item> <item>1</item><item>2!</item></channel></rss>".as_bytes(),
+            &first.entries,
+        )
+        .unwrap();
+        assert_eq!(
+            second.feed.unwrap(),
+            "\u{feff}<rss><channel><item>3</item> <item>2!</item></channel></rss>".as_bytes()
+        );
+        assert!(without(b"<rss><channel><item>1</item></channel></rss>", &first.entries).unwrap().feed.is_none());
+        assert!(without(b"<list><item>1</item></list>", &first.entries).is_none());
+    }
+}

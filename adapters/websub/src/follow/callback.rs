@@ -1,0 +1,113 @@
+//! What hubs send to a link: verifications, denials and deliveries.
+
+use std::time::Duration;
+
+use aws_lc_rs::constant_time::verify_slices_are_equal;
+use axum::extract::{Path, RawQuery, State};
+use axum::http::header::X_CONTENT_TYPE_OPTIONS;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use jiff::Timestamp;
+use windrose_core::{Digest, Payload};
+use windrose_http::Body;
+
+use super::{Bookmark, Follower, Terms};
+use crate::{Form, Service, Shared, document, signature};
+
+pub(crate) const CALLBACKS: &str = "/websub/callbacks";
+/// For a hub that names none.
+const USUAL_LEASE: u64 = 24 * 3600;
+
+impl Follower {
+    /// Starts each of its callbacks' tokens.
+    pub(super) fn handle(&self) -> String {
+        format!("{:016x}", Digest::of(&[self.key.as_bytes()]).short())
+    }
+}
+
+impl Bookmark {
+    /// A request that is pending comes first.
+    fn terms_at<'a>(&'a self, token: &'a str) -> impl Iterator<Item = &'a Terms> {
+        self.asked
+            .iter()
+            .chain(&self.held)
+            .filter(|terms| verify_slices_are_equal(terms.callback.as_bytes(), token.as_bytes()).is_ok())
+    }
+}
+
+fn follower_at<'a>(shared: &'a Shared, token: &str) -> Option<&'a Follower> {
+    shared.followers.get()?.iter().find(|follower| token.starts_with(&follower.handle()))
+}
+
+pub(crate) async fn verify(
+    State(service): State<Service>,
+    Path(token): Path<String>,
+    RawQuery(query): RawQuery,
+) -> Result<Response, StatusCode> {
+    let (form, follower) =
+        (Form::read(query.unwrap_or_default().as_bytes()), follower_at(&service, &token).ok_or(StatusCode::NOT_FOUND)?);
+    let (mut bookmark, now) = (follower.bookmark.lock().await, Timestamp::now());
+    let terms = bookmark
+        .terms_at(&token)
+        .find(|terms| form.get("hub.topic") == Some(&terms.topic))
+        .cloned()
+        .ok_or(StatusCode::NOT_FOUND)?;
+    let echo = match (form.get("hub.mode"), form.get("hub.challenge")) {
+        // Also for one that we hold: a hub of PubSubHubbub 0.3 asks again by itself.
+        (Some("subscribe"), Some(challenge)) => {
+            let lease = form.get("hub.lease_seconds").and_then(|lease| lease.parse().ok()).unwrap_or(USUAL_LEASE);
+            bookmark.schedule.granted(now, Duration::from_secs(lease));
+            bookmark.asked.take_if(|asked| *asked == terms);
+            // What was published between our fetch and now is not delivered.
+            if bookmark.held.replace(terms.clone()) != Some(terms) {
+                bookmark.schedule.poll_soon(now);
+            }
+            challenge
+        }
+        (Some("denied"), _) => {
+            bookmark.schedule.denied(now, follower.settings.poll_every);
+            bookmark.asked.take_if(|asked| *asked == terms);
+            bookmark.held.take_if(|held| *held == terms);
+            let reason = form.get("hub.reason").unwrap_or("it gave no reason");
+            service.port.note_error(&follower.remote.leg, &format!("the hub denied the subscription: {reason:.200}"));
+            ""
+        }
+        _ => return Err(StatusCode::NOT_FOUND),
+    };
+    follower.rescheduled.notify_one();
+    follower.save(&service, &bookmark).await.map_err(|_| StatusCode::SERVICE_UNAVAILABLE)?;
+    Ok(([(X_CONTENT_TYPE_OPTIONS, "nosniff")], echo.to_owned()).into_response())
+}
+
+/// 2xx is said only once the entries are synced.
+pub(crate) async fn receive(
+    State(service): State<Service>,
+    Path(token): Path<String>,
+    headers: HeaderMap,
+    body: Body,
+) -> StatusCode {
+    let Some(follower) = follower_at(&service, &token) else { return StatusCode::GONE };
+    let mut bookmark = follower.bookmark.lock().await;
+    let signed = headers.get(signature::HEADER).and_then(|header| header.to_str().ok()).unwrap_or_default();
+    let holds =
+        |terms: &&Terms| terms.secret.as_ref().is_none_or(|secret| signature::holds(signed, secret, &body.bytes));
+    let Some(topic) = bookmark.terms_at(&token).find(holds).and_then(|terms| terms.topic.parse().ok()) else {
+        service.port.count_invalid();
+        // A forger is told nothing.
+        return if bookmark.terms_at(&token).next().is_some() { StatusCode::ACCEPTED } else { StatusCode::GONE };
+    };
+    let served = Payload { media_type: body.media_type.to_string(), bytes: body.bytes.into() };
+    let expects_feed = bookmark.source.as_ref().map(|source| source.is_feed);
+    let Some(document) = document::read(served, topic).await.ok().filter(|it| Some(it.is_feed) == expects_feed) else {
+        // It still says that something has changed.
+        bookmark.schedule.poll_soon(Timestamp::now());
+        follower.rescheduled.notify_one();
+        return StatusCode::ACCEPTED;
+    };
+    bookmark.schedule.is_hub_silent = false;
+    let stored = async {
+        let has_news = follower.take_in(&service, &mut bookmark, document).await?;
+        if has_news { follower.save(&service, &bookmark).await } else { Ok(()) }
+    };
+    stored.await.map_or(StatusCode::SERVICE_UNAVAILABLE, |()| StatusCode::ACCEPTED)
+}

@@ -1,0 +1,183 @@
+//! Inward links: following a feed, by its hub and by polling.
+
+mod callback;
+mod polling;
+mod schedule;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, Notify};
+use windrose_core::{Digest, LegHealth, Port, Secret, SecretSource, SettingError, StartError};
+
+pub(crate) use self::callback::{CALLBACKS, receive, verify};
+use self::polling::Source;
+use self::schedule::Schedule;
+use crate::document::{self, Document, Entry, MAX_ENTRIES};
+use crate::{Remote, Shared, web_url};
+
+const REMEMBERED: usize = 2 * MAX_ENTRIES;
+/// Fewer than the store's queue holds.
+const ENTRIES_AT_ONCE: usize = 100;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct LinkSettings {
+    hub: Option<String>,
+    topic: Option<String>,
+    #[serde(deserialize_with = "windrose_http::time_setting")]
+    poll_every: Duration,
+    secret_over_http: bool,
+    token: Option<Secret>,
+    token_file: Option<PathBuf>,
+}
+
+impl Default for LinkSettings {
+    fn default() -> Self {
+        Self {
+            hub: None,
+            topic: None,
+            poll_every: Duration::from_secs(900),
+            secret_over_http: false,
+            token: None,
+            token_file: None,
+        }
+    }
+}
+
+impl LinkSettings {
+    pub(crate) fn check(&self) -> Result<(), SettingError> {
+        for (key, url) in [("hub", &self.hub), ("topic", &self.topic)] {
+            url.as_deref().map(web_url).transpose().map_err(|why| SettingError::new(key, why))?;
+        }
+        self.token().map(drop)
+    }
+
+    fn token(&self) -> Result<Option<SecretSource>, SettingError> {
+        SecretSource::choose("token", self.token.clone(), self.token_file.clone())
+    }
+}
+
+/// One subscription at a hub. The serde form is the stored format.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Terms {
+    hub: String,
+    topic: String,
+    callback: String,
+    secret: Option<String>,
+}
+
+/// The serde form is the stored format.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct Bookmark {
+    /// Absent until the first fetch, which is not news.
+    source: Option<Source>,
+    /// The versions of entries, with those seen last at the end.
+    seen: Vec<Digest>,
+    held: Option<Terms>,
+    asked: Option<Terms>,
+    schedule: Schedule,
+    /// Of the settings that the schedule was made under.
+    settings: Option<Digest>,
+}
+
+pub(crate) struct Follower {
+    remote: Remote,
+    settings: LinkSettings,
+    authorization: Option<String>,
+    /// Ends its callbacks' URLs, so that nobody can guess them.
+    key: Digest,
+    /// Never held during a request to a peer, whose answer may wait for our answer to its own.
+    bookmark: Mutex<Bookmark>,
+    rescheduled: Notify,
+}
+
+impl Follower {
+    pub(crate) async fn open(port: &Port, remote: Remote, settings: LinkSettings) -> Result<Self, StartError> {
+        let authorization = match settings.token().ok().flatten() {
+            Some(source) => Some(format!("Bearer {}", source.read().await?.expose())),
+            None => None,
+        };
+        let key = Digest::of(&[
+            &port.secret_key().await?,
+            remote.leg.id().to_string().as_bytes(),
+            remote.url.as_str().as_bytes(),
+        ]);
+        let bookmark = Mutex::new(port.bookmark(&remote.leg).await?.unwrap_or_default());
+        Ok(Self { remote, settings, authorization, key, bookmark, rescheduled: Notify::new() })
+    }
+
+    pub(crate) async fn run(&self, shared: &Shared) {
+        self.notice_new_settings(shared).await;
+        loop {
+            let wait = Duration::try_from(self.bookmark.lock().await.schedule.next().duration_since(Timestamp::now()));
+            if let Ok(wait) = wait {
+                drop(tokio::time::timeout(wait, self.rescheduled.notified()).await);
+                continue;
+            }
+            let result = self.poll(shared).await;
+            let (mut bookmark, now, every) = (self.bookmark.lock().await, Timestamp::now(), self.settings.poll_every);
+            match &result {
+                Ok(()) => bookmark.schedule.polled(now, every),
+                Err(trouble) => bookmark.schedule.failed(now, every, trouble.retry_after),
+            }
+            if result.as_ref().is_err_and(|trouble| trouble.retry_after.is_some()) {
+                drop(self.save(shared, &bookmark).await);
+            }
+            shared.port.set_health(
+                &self.remote.leg,
+                &result.map_or_else(|trouble| LegHealth::Down(trouble.why), |()| LegHealth::Up),
+            );
+        }
+    }
+
+    async fn notice_new_settings(&self, shared: &Shared) {
+        let LinkSettings { hub, topic, secret_over_http, .. } = &self.settings;
+        let all = serde_json::json!([hub, topic, secret_over_http, self.authorization, shared.public_url]).to_string();
+        let (digest, mut bookmark) = (Digest::of(&[self.key.as_bytes(), all.as_bytes()]), self.bookmark.lock().await);
+        if bookmark.settings.replace(digest) != Some(digest) {
+            bookmark.schedule.discover_at_once();
+        }
+    }
+
+    /// Publishes the entries that are new, and tells whether there were any. The caller saves the bookmark.
+    async fn take_in(
+        &self,
+        shared: &Shared,
+        bookmark: &mut Bookmark,
+        Document { entries, .. }: Document,
+    ) -> Result<bool, String> {
+        let mut seen = hashlink::LinkedHashSet::<Digest>::from_iter(bookmark.seen.iter().copied());
+        let is_first = bookmark.source.is_none();
+        let (seen, news) = document::aside(move || {
+            let mut news: Vec<Entry> =
+                entries.into_iter().rev().filter(|entry| seen.insert(entry.version()) && !is_first).collect();
+            // Most feeds list the newest first, but not all.
+            if news.iter().all(|entry| entry.time.is_some()) {
+                news.sort_by_key(|entry| entry.time);
+            }
+            (seen, Vec::from_iter(news.into_iter().map(Entry::into_inbound)))
+        })
+        .await
+        .ok_or("the gateway is stopping")?;
+        for group in news.chunks(ENTRIES_AT_ONCE) {
+            let verdicts = join_all(Vec::from_iter(
+                group.iter().map(|entry| shared.port.take_in(&self.remote.leg, entry.clone())),
+            ))
+            .await;
+            if let Some(trouble) = verdicts.into_iter().filter_map(Result::err).find(|refusal| refusal.is_retryable()) {
+                return Err(trouble.to_string());
+            }
+        }
+        bookmark.seen = seen.iter().skip(seen.len().saturating_sub(REMEMBERED)).copied().collect();
+        Ok(!news.is_empty())
+    }
+
+    async fn save(&self, shared: &Shared, bookmark: &Bookmark) -> Result<(), String> {
+        shared.port.set_bookmark(&self.remote.leg, bookmark).await.map_err(|error| error.to_string())
+    }
+}

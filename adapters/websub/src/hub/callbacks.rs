@@ -1,0 +1,103 @@
+//! What WebSub knows of a subscription and the core does not. Its URLs and secret stay out of the outlet's name.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use parking_lot::RwLock;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Mutex, MutexGuard};
+use url::Url;
+use windrose_core::store::{Cursor, StoreError};
+use windrose_core::{Address, Digest, Objection, Port, Reach};
+
+use super::topics::key_of;
+
+const SCHEME: &str = "websub";
+const RECORDS: &str = "callback/";
+
+/// The serde form is the stored format.
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Callback {
+    pub(super) outlet: Address,
+    pub(super) url: String,
+    /// As the subscriber spelled it.
+    pub(super) topic: String,
+    pub(super) hub: String,
+    pub(super) secret: Option<String>,
+    /// The head of the log when it was last asked.
+    pub(super) asked: Cursor,
+    pub(super) ends: Timestamp,
+}
+
+#[derive(Clone)]
+pub(super) struct Callbacks {
+    known: Arc<RwLock<HashMap<Address, Arc<Callback>>>>,
+    /// Changes to one outlet take turns.
+    turns: Arc<[Mutex<()>; 256]>,
+}
+
+pub(crate) fn reach() -> Reach {
+    Reach::new(SCHEME, |name| Ok(name.into())).hosted(|name| name.rsplit_once('/').map_or(name, |(host, _)| host))
+}
+
+pub(super) fn outlet_for(topic: &Url, callback: &Url) -> Address {
+    let key = Digest::of(&[key_of(topic).as_bytes(), key_of(callback).as_bytes()]);
+    Address::new(SCHEME, &format!("//{}/{key}", callback.host_str().unwrap_or_default()))
+}
+
+impl Callbacks {
+    pub(super) fn new() -> Self {
+        Self { known: Arc::default(), turns: Arc::new(std::array::from_fn(|_| Mutex::new(()))) }
+    }
+
+    pub(super) async fn restore(&self, port: &Port) -> Result<(), StoreError> {
+        let stored = port.recall_all::<Arc<Callback>>(RECORDS).await?;
+        self.known.write().extend(stored.into_iter().map(|callback| (callback.outlet.clone(), callback)));
+        Ok(())
+    }
+
+    pub(super) fn get(&self, outlet: &Address) -> Option<Arc<Callback>> {
+        self.known.read().get(outlet).cloned()
+    }
+
+    /// Hold this to call [`Self::keep`] or [`Self::end`].
+    pub(super) async fn turn(&self, outlet: &Address) -> MutexGuard<'_, ()> {
+        self.turns[usize::from(digest_of(outlet).as_bytes()[0])].lock().await
+    }
+
+    pub(super) async fn keep(&self, port: &Port, callback: Callback) -> Result<(), StoreError> {
+        port.remember(&record_of(&callback.outlet), &callback).await?;
+        self.known.write().insert(callback.outlet.clone(), Arc::new(callback));
+        Ok(())
+    }
+
+    pub(super) async fn end(&self, port: &Port, outlet: &Address) -> Result<(), Objection> {
+        port.close_outlet(outlet).await?;
+        Ok(self.forget(port, outlet).await?)
+    }
+
+    pub(super) async fn forget_ended(&self, port: &Port, now: Timestamp) -> Result<(), StoreError> {
+        let ended: Vec<Address> =
+            self.known.read().values().filter(|it| it.ends <= now).map(|it| it.outlet.clone()).collect();
+        for outlet in ended {
+            let _turn = self.turn(&outlet).await;
+            if self.get(&outlet).is_some_and(|callback| callback.ends <= now) {
+                self.forget(port, &outlet).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn forget(&self, port: &Port, outlet: &Address) -> Result<(), StoreError> {
+        port.forget(&record_of(outlet)).await.map(|()| drop(self.known.write().remove(outlet)))
+    }
+}
+
+fn digest_of(outlet: &Address) -> Digest {
+    Digest::of(&[outlet.as_str().as_bytes()])
+}
+
+fn record_of(outlet: &Address) -> String {
+    format!("{RECORDS}{}", digest_of(outlet))
+}

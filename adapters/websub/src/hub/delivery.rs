@@ -1,0 +1,94 @@
+//! The requests that a callback gets. None follows a redirect.
+
+use std::sync::Arc;
+
+use axum::http::header::{CONTENT_TYPE, LINK};
+use axum::http::{HeaderMap, HeaderName, Method, StatusCode};
+use url::Url;
+use windrose_core::{Address, Outcome, Parcel, Payload, Tidings, Turn};
+use windrose_http::{Answered, Failure, Redirects, outcome_of};
+
+use super::callbacks::Callback;
+use crate::atom::{self, Place};
+use crate::{SHORT_ANSWER_BYTES, Shared, signature};
+
+pub(crate) async fn deliver(
+    shared: &Shared,
+    outlet: &Address,
+    Parcel { event, cursor, interest, .. }: &Parcel,
+) -> Outcome {
+    let Some(callback) = shared.hub.callbacks.get(outlet) else { return Outcome::Done };
+    let Some(interest) = interest else {
+        let is_over = matches!(event.tidings(), Some(Tidings::Change { turn: Turn::Ended | Turn::Deleted { .. }, .. }));
+        if !is_over || *cursor <= callback.asked {
+            return Outcome::Done;
+        }
+        return match outcome_of(deny(shared, &callback, "an owner or the rules have ended it").await) {
+            again @ Outcome::Retry(_) => again,
+            _ => end(shared, &callback).await,
+        };
+    };
+    let place = Place { topic: &callback.topic, hubs: vec![&callback.hub] };
+    let relayed = event.content.payload.clone().filter(|_| interest.manner.takes_relayed);
+    let Payload { media_type, bytes } = relayed.unwrap_or_else(|| Payload {
+        media_type: atom::MEDIA_TYPE.into(),
+        bytes: atom::feed(&place, &interest.channel, std::slice::from_ref(event)).into(),
+    });
+    let signed = callback
+        .secret
+        .as_ref()
+        .map(|secret| (HeaderName::from_static(signature::HEADER), shared.settings.signature.sign(secret, &bytes)));
+    let headers = [(CONTENT_TYPE, media_type), (LINK, place.link_header())].into_iter().chain(signed);
+    let headers = headers.filter_map(|(name, value)| Some((name, value.try_into().ok()?))).collect();
+    match call(shared, Method::POST, url_of(&callback), headers, bytes).await.map(|answer| answer.status) {
+        Ok(StatusCode::GONE) => end(shared, &callback).await,
+        answer => outcome_of(answer),
+    }
+}
+
+pub(super) async fn deny(shared: &Shared, callback: &Callback, reason: &str) -> Result<StatusCode, Failure> {
+    ask(shared, callback, "denied", &[("hub.reason", reason)]).await.map(|answer| answer.status)
+}
+
+/// The callback's own query stays, whatever names it holds.
+pub(super) async fn ask(
+    shared: &Shared,
+    callback: &Callback,
+    mode: &str,
+    fields: &[(&str, &str)],
+) -> Result<Answered, Failure> {
+    let url = url_of(callback).map(|mut url| {
+        url.query_pairs_mut()
+            .append_pair("hub.mode", mode)
+            .append_pair("hub.topic", &callback.topic)
+            .extend_pairs(fields);
+        url
+    });
+    call(shared, Method::GET, url, HeaderMap::new(), Vec::new()).await
+}
+
+/// Unless it has subscribed again meanwhile.
+async fn end(shared: &Shared, callback: &Arc<Callback>) -> Outcome {
+    let (callbacks, outlet) = (&shared.hub.callbacks, &callback.outlet);
+    let _turn = callbacks.turn(outlet).await;
+    if callbacks.get(outlet).is_some_and(|newest| Arc::ptr_eq(&newest, callback))
+        && let Err(error) = callbacks.end(&shared.port, outlet).await
+    {
+        return Outcome::Retry(error.to_string());
+    }
+    Outcome::Done
+}
+
+fn url_of(callback: &Callback) -> Result<Url, Failure> {
+    Url::parse(&callback.url).map_err(|error| Failure::Unreachable(error.to_string()))
+}
+
+async fn call(
+    shared: &Shared,
+    method: Method,
+    url: Result<Url, Failure>,
+    headers: HeaderMap,
+    body: Vec<u8>,
+) -> Result<Answered, Failure> {
+    shared.client.following(Redirects::None).send(method, url?, headers, body, SHORT_ANSWER_BYTES).await
+}

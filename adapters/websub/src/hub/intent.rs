@@ -1,0 +1,163 @@
+//! A request to subscribe or unsubscribe: first verified with its callback, and only then judged.
+
+use std::time::Instant;
+
+use axum::http::StatusCode;
+use jiff::{SignedDuration, Timestamp};
+use tokio::sync::OwnedSemaphorePermit;
+use windrose_core::{Caller, Channel, Depth, Digest, Manner, Objection, PrincipalName, Wish};
+use windrose_http::Problem;
+
+use super::PATH;
+use super::callbacks::{Callback, outlet_for};
+use super::delivery::{ask, deny};
+use super::topics::Topic;
+use crate::{Form, Service, web_url};
+
+const LONGEST_LEASE: u32 = 10 * 24 * 3600;
+const MAX_SECRET_BYTES: usize = 199;
+const MAX_VERIFY_TOKEN_BYTES: usize = 1024;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    Subscribe,
+    Unsubscribe,
+}
+
+pub(super) struct Intent {
+    service: Service,
+    caller: Caller,
+    mode: Mode,
+    topic: Topic,
+    callback: Callback,
+    lease: u32,
+    verify_token: Option<String>,
+    account: Digest,
+    _turn: OwnedSemaphorePermit,
+}
+
+impl Intent {
+    pub(super) fn read(
+        service: &Service,
+        caller: Caller,
+        base: &str,
+        mode: Mode,
+        form: &Form,
+    ) -> Result<Self, Problem> {
+        let url = |name: &str| {
+            let written = form.get(name).unwrap_or_default();
+            web_url(written)
+                .map(|url| (written.to_owned(), url))
+                .map_err(|why| Problem::bad_request(format!("{name}: {why}")))
+        };
+        let short = |name: &str, most: usize| match form.get(name) {
+            Some(given) if given.len() > most => Err(Problem::bad_request(format!("{name} may hold {most} bytes"))),
+            given => Ok(given.map(str::to_owned)),
+        };
+        let ((topic, topic_url), (callback, callback_url)) = (url("hub.topic")?, url("hub.callback")?);
+        service.client.check(&callback_url).map_err(|why| Problem::bad_request(format!("hub.callback: {why}")))?;
+        let (secret, verify_token) =
+            (short("hub.secret", MAX_SECRET_BYTES)?, short("hub.verify_token", MAX_VERIFY_TOKEN_BYTES)?);
+        let lease = match form.get("hub.lease_seconds").filter(|_| mode == Mode::Subscribe) {
+            None => LONGEST_LEASE,
+            Some(asked) if asked.bytes().all(|digit| digit.is_ascii_digit()) => {
+                asked.parse().unwrap_or(u32::MAX).min(LONGEST_LEASE)
+            }
+            Some(_) => {
+                return Err(Problem::bad_request("hub.lease_seconds is a whole number of seconds; or leave it out"));
+            }
+        };
+
+        // Strangers share an account at each host, and cannot use up a principal's.
+        let holder = caller.principal().map_or("", PrincipalName::as_str);
+        let account = Digest::of(&[callback_url.host_str().unwrap_or_default().as_bytes(), holder.as_bytes()]);
+        let busy = || {
+            Problem::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                "too many requests for that host are unconfirmed; try again in a minute",
+            )
+        };
+        let _turn = service.hub.budget.spend(account, Instant::now()).ok_or_else(busy)?;
+        let callback = Callback {
+            outlet: outlet_for(&topic_url, &callback_url),
+            url: callback,
+            topic,
+            hub: format!("{base}{PATH}"),
+            secret,
+            asked: service.port.office().head(),
+            ends: Timestamp::now() + SignedDuration::from_secs(lease.into()),
+        };
+        let topic = service.topic_at(base, &topic_url);
+        Ok(Self { service: service.clone(), caller, mode, topic, callback, lease, verify_token, account, _turn })
+    }
+
+    /// PubSubHubbub 0.3 lets a subscriber wait for the result.
+    pub(super) async fn pursue(self, is_awaited: bool) -> Result<StatusCode, Problem> {
+        let work = tokio::spawn(async move {
+            let result = self.carry_out().await;
+            result.inspect_err(|problem| tracing::debug!(why = problem.detail, "a WebSub request came to nothing"))
+        });
+        if !is_awaited {
+            return Ok(StatusCode::ACCEPTED);
+        }
+        let stopped = |_| Problem::new(StatusCode::SERVICE_UNAVAILABLE, "the gateway is stopping; try again");
+        work.await.map_err(stopped)?.map(|()| StatusCode::NO_CONTENT)
+    }
+
+    async fn carry_out(&self) -> Result<(), Problem> {
+        let (Service(shared), outlet) = (&self.service, &self.callback.outlet);
+        let _expected = shared.hub.fetches.expect(&self.topic);
+        self.verify().await?;
+        let turn = shared.hub.callbacks.turn(outlet).await;
+        let refusal = match self.mode {
+            Mode::Unsubscribe => None,
+            Mode::Subscribe => match self.enter().await {
+                Ok(()) => return Ok(()),
+                Err(objection) => Some(Problem::from(objection)),
+            },
+        };
+        // The subscriber is told that it has none, so an earlier one must not stay.
+        let ended = match shared.hub.callbacks.get(outlet) {
+            Some(_) => shared.hub.callbacks.end(&shared.port, outlet).await,
+            None => Ok(()),
+        };
+        drop(turn);
+        let Some(refusal) = refusal else { return Ok(ended?) };
+        drop(deny(shared, &self.callback, &refusal.detail).await);
+        Err(refusal)
+    }
+
+    async fn verify(&self) -> Result<(), Problem> {
+        let (challenge, lease) = (hex::encode(rand::random::<[u8; 16]>()), self.lease.to_string());
+        let mut fields = vec![("hub.challenge", challenge.as_str())];
+        fields.extend((self.mode == Mode::Subscribe).then_some(("hub.lease_seconds", lease.as_str())));
+        fields.extend(self.verify_token.as_deref().map(|token| ("hub.verify_token", token)));
+        let mode = if self.mode == Mode::Subscribe { "subscribe" } else { "unsubscribe" };
+        let answer =
+            ask(&self.service, &self.callback, mode, &fields).await.ok().filter(|answer| answer.status.is_success());
+        // It does not say how it failed, which would tell a stranger what listens there.
+        let echo = answer.and_then(|answer| answer.body.ok()).filter(|body| body.trim_ascii() == challenge.as_bytes());
+        echo.ok_or_else(|| Problem::new(StatusCode::CONFLICT, "the callback did not answer with the challenge"))?;
+        // A callback that echoes anything must not be a way around the budget.
+        if !matches!(self.topic, Topic::Unserved) {
+            self.service.hub.budget.refund(self.account);
+        }
+        Ok(())
+    }
+
+    async fn enter(&self) -> Result<(), Objection> {
+        let wish = |channel: &Channel| Wish::new(channel.clone(), Some(self.callback.outlet.clone()));
+        let wish = match &self.topic {
+            Topic::Ours(channel) => wish(channel),
+            Topic::Foreign(channel) => Wish {
+                depth: Depth::Exact,
+                manner: Manner { takes_relayed: true, ..Manner::default() },
+                ..wish(channel)
+            },
+            Topic::Unserved => return Err(Objection::Denied(super::relay::UNSERVED.into())),
+        };
+        let (port, Callback { asked, ends, .. }) = (&self.service.port, &self.callback);
+        self.service.hub.callbacks.keep(port, self.callback.clone()).await?;
+        port.office().desk(self.caller.clone()).subscribe_agreed(wish, *asked, *ends).await.map(drop)
+    }
+}

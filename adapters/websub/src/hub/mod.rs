@@ -1,0 +1,89 @@
+//! The hub. A subscription is one of the core's, to an outlet that stands for its topic and callback.
+
+mod budget;
+mod callbacks;
+mod delivery;
+mod intent;
+mod relay;
+mod topics;
+
+use std::time::Duration;
+
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::{IntoResponse, Response};
+use jiff::Timestamp;
+use windrose_core::store::StoreError;
+use windrose_http::{Bearer, Body, Problem};
+
+use self::budget::Budget;
+use self::callbacks::Callbacks;
+pub(crate) use self::callbacks::reach;
+pub(crate) use self::delivery::deliver;
+use self::intent::{Intent, Mode};
+use self::relay::Fetches;
+use crate::{Form, Service};
+
+pub(crate) const PATH: &str = "/websub/hub";
+const MAX_FORM_BYTES: usize = 256 * 1024;
+const TIDY_EVERY: Duration = Duration::from_secs(60);
+
+pub(crate) struct Hub {
+    callbacks: Callbacks,
+    budget: Budget,
+    fetches: Fetches,
+}
+
+impl Hub {
+    pub(crate) fn new() -> Self {
+        Self { callbacks: Callbacks::new(), budget: Budget::new(), fetches: Fetches::default() }
+    }
+}
+
+pub(crate) async fn restore(service: &Service) -> Result<(), StoreError> {
+    service.hub.callbacks.restore(&service.port).await?;
+    let known = service.hub.callbacks.clone();
+    service.port.vet_endpoints(move |outlet| {
+        known.get(outlet).map(drop).ok_or_else(|| format!("subscribe a callback at {PATH}"))
+    });
+    relay::resume(service).await
+}
+
+pub(crate) async fn keep_tidy(service: &Service) {
+    loop {
+        tokio::time::sleep(TIDY_EVERY).await;
+        let tidied = async {
+            service.hub.callbacks.forget_ended(&service.port, Timestamp::now()).await?;
+            relay::forget_unsubscribed(service).await
+        };
+        if let Err(error) = tidied.await {
+            tracing::error!(%error, "cannot remove ended leases; trying again later");
+        }
+    }
+}
+
+pub(crate) async fn receive(
+    State(service): State<Service>,
+    bearer: Result<Bearer, Problem>,
+    headers: HeaderMap,
+    body: Result<Body, Problem>,
+) -> Response {
+    let answer = async {
+        let (bearer, Body { bytes, .. }) = (bearer?, body?);
+        if bytes.len() > MAX_FORM_BYTES {
+            return Err(Problem::new(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("a form may hold {MAX_FORM_BYTES} bytes; send less"),
+            ));
+        }
+        let (form, base) = (Form::read(&bytes), service.base_for(&headers));
+        let mode = match form.get("hub.mode") {
+            Some("publish") => return relay::take_ping(&service, &bearer, &base, &form).await,
+            Some("subscribe") => Mode::Subscribe,
+            Some("unsubscribe") => Mode::Unsubscribe,
+            _ => return Err(Problem::bad_request("post a form whose hub.mode is subscribe, unsubscribe or publish")),
+        };
+        Intent::read(&service, bearer.0, &base, mode, &form)?.pursue(form.get("hub.verify") == Some("sync")).await
+    };
+    answer.await.map_err(|Problem { status, detail }| (status, detail)).into_response()
+}

@@ -1,0 +1,237 @@
+//! Others' topics: a ping makes the hub fetch one, and store it for its subscribers.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::http::{HeaderMap, Method, StatusCode};
+use futures::future::try_join_all;
+use parking_lot::Mutex;
+use tokio::time::sleep;
+use url::Url;
+use windrose_core::store::StoreError;
+use windrose_core::{Action, Backoff, Channel, Digest, Objection, Payload};
+use windrose_http::{Bearer, Failure, Problem, Redirects};
+
+use super::topics::{FOREIGN, Topic};
+use crate::document::{self, MAX_DOCUMENT_BYTES};
+use crate::{Form, Service, web_url};
+
+pub(super) const UNSERVED: &str =
+    "this hub does not serve that topic; its operator can list the host in `foreign_hosts`";
+const PINGS: &str = "ping/";
+const ENTRIES: &str = "entries/";
+const MAX_TOPICS_IN_A_PING: usize = 100;
+const TRIES: usize = 5;
+const RETRY: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
+/// After a fetch that found no change, so that pings cannot flood a topic or its callbacks.
+const REST: Duration = Duration::from_secs(1);
+const LINGER: Duration = Duration::from_secs(5);
+
+/// One task fetches each topic that was pinged lately.
+#[derive(Default)]
+pub(super) struct Fetches {
+    wanted: Mutex<HashMap<Channel, Arc<Wanted>>>,
+    /// Topics whose subscribers may have been verified and are not stored yet.
+    expected: Mutex<HashMap<Channel, usize>>,
+}
+
+#[derive(Default)]
+struct Wanted {
+    /// Whether a ping awaits its fetch. It is held while the ping's record changes.
+    is_due: tokio::sync::Mutex<bool>,
+    pinged: tokio::sync::Notify,
+}
+
+pub(super) struct Expected<'a>(&'a Fetches, Channel);
+
+impl Fetches {
+    pub(super) fn expect(&self, topic: &Topic) -> Option<Expected<'_>> {
+        let Topic::Foreign(channel) = topic else { return None };
+        *self.expected.lock().entry(channel.clone()).or_default() += 1;
+        Some(Expected(self, channel.clone()))
+    }
+}
+
+impl Drop for Expected<'_> {
+    fn drop(&mut self) {
+        let mut expected = self.0.expected.lock();
+        let left = expected.remove(&self.1).filter(|count| *count > 1);
+        expected.extend(left.map(|count| (self.1.clone(), count - 1)));
+    }
+}
+
+pub(super) async fn take_ping(
+    service: &Service,
+    bearer: &Bearer,
+    base: &str,
+    Form(fields): &Form,
+) -> Result<StatusCode, Problem> {
+    let named = fields.iter().filter(|(name, _)| matches!(name.as_str(), "hub.url" | "hub.url[]" | "hub.topic"));
+    let urls: HashSet<Url> =
+        named.map(|(_, url)| web_url(url)).collect::<Result<_, _>>().map_err(Problem::bad_request)?;
+    if !(1..=MAX_TOPICS_IN_A_PING).contains(&urls.len()) {
+        return Err(Problem::bad_request(format!("name from 1 to {MAX_TOPICS_IN_A_PING} topics, each as hub.url")));
+    }
+    let mut foreign = HashMap::new();
+    for url in urls {
+        match service.topic_at(base, &url) {
+            // Its events are on their way already.
+            Topic::Ours(_) => {}
+            Topic::Foreign(channel) => drop(foreign.insert(channel, url)),
+            Topic::Unserved => return Err(Problem::new(StatusCode::FORBIDDEN, UNSERVED)),
+        }
+    }
+    if !foreign.is_empty() {
+        let desk = service.port.office().desk(bearer.0.clone());
+        desk.insist(Action::Publish, &FOREIGN.parse()?).map_err(|refusal| bearer.refused(refusal))?;
+    }
+    let pings: Vec<_> = foreign.into_iter().map(|(channel, url)| ping(service, channel, url)).collect();
+    try_join_all(pings).await.map_err(Objection::from)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// Pings that were answered and not yet acted on.
+pub(super) async fn resume(service: &Service) -> Result<(), StoreError> {
+    for (channel, url) in service.port.recall_all::<(Channel, String)>(PINGS).await? {
+        match url.parse() {
+            Ok(url) if is_subscribed(service, &channel) => ping(service, channel, url).await?,
+            _ => service.port.forget(&record(PINGS, &channel)).await?,
+        }
+    }
+    Ok(())
+}
+
+pub(super) async fn forget_unsubscribed(service: &Service) -> Result<(), StoreError> {
+    let stored = service.port.recall_all::<(Channel, serde::de::IgnoredAny)>(ENTRIES).await?;
+    for (channel, _) in stored.iter().filter(|(channel, _)| !is_subscribed(service, channel)) {
+        service.port.forget(&record(ENTRIES, channel)).await?;
+    }
+    Ok(())
+}
+
+fn is_subscribed(service: &Service, channel: &Channel) -> bool {
+    service.hub.fetches.expected.lock().contains_key(channel) || service.port.is_relaying(channel)
+}
+
+async fn ping(service: &Service, channel: Channel, url: Url) -> Result<(), StoreError> {
+    if !is_subscribed(service, &channel) {
+        return Ok(());
+    }
+    let start = || {
+        let wanted = Arc::<Wanted>::default();
+        tokio::spawn(keep_fetching(service.clone(), channel.clone(), url.clone(), Arc::clone(&wanted)));
+        wanted
+    };
+    let wanted = Arc::clone(service.hub.fetches.wanted.lock().entry(channel.clone()).or_insert_with(start));
+    let mut is_due = wanted.is_due.lock().await;
+    if !*is_due {
+        service.port.remember(&record(PINGS, &channel), &(&channel, url.as_str())).await?;
+        *is_due = true;
+    }
+    wanted.pinged.notify_one();
+    Ok(())
+}
+
+/// A ping during a fetch causes one more.
+async fn keep_fetching(service: Service, channel: Channel, url: Url, wanted: Arc<Wanted>) {
+    let mut last = None;
+    loop {
+        drop(tokio::time::timeout(LINGER, wanted.pinged.notified()).await);
+        if std::mem::take(&mut *wanted.is_due.lock().await) {
+            let fetched = fetch_patiently(&service, &channel, &url).await;
+            let is_due = wanted.is_due.lock().await;
+            // It takes its place among the writes at once. If it fails, a restart fetches once more.
+            drop((!*is_due).then(|| service.port.forget(&record(PINGS, &channel))));
+            drop(is_due);
+            if std::mem::replace(&mut last, fetched) == fetched {
+                sleep(REST).await;
+            }
+            continue;
+        }
+        let mut all = service.hub.fetches.wanted.lock();
+        // The other holder is the map, so no ping is under way.
+        if Arc::strong_count(&wanted) == 2 && wanted.is_due.try_lock().is_ok_and(|is_due| !*is_due) {
+            all.remove(&channel);
+            return;
+        }
+    }
+}
+
+/// The digest of what it found.
+async fn fetch_patiently(service: &Service, channel: &Channel, url: &Url) -> Option<Digest> {
+    let mut backoff = RETRY;
+    for left in (0..TRIES).rev() {
+        match fetch(service, channel, url).await {
+            Ok(digest) => return Some(digest),
+            Err(Miss::Passing(_)) if left > 0 => sleep(backoff.next_wait()).await,
+            Err(Miss::Passing(why) | Miss::Lasting(why)) => {
+                service.port.report_gap(
+                    None,
+                    &format!("a topic at {} was not passed on: {why}", url.host_str().unwrap_or_default()),
+                );
+                break;
+            }
+        }
+    }
+    None
+}
+
+enum Miss {
+    Passing(String),
+    Lasting(String),
+}
+
+impl Miss {
+    fn new(may_pass: bool, why: impl ToString) -> Self {
+        if may_pass { Self::Passing(why.to_string()) } else { Self::Lasting(why.to_string()) }
+    }
+}
+
+async fn fetch(service: &Service, channel: &Channel, url: &Url) -> Result<Digest, Miss> {
+    let failed = |failure: Failure| Miss::new(matches!(failure, Failure::Unreachable(_)), failure);
+    let client = service.client.following(Redirects::All);
+    let answer = client
+        .send(Method::GET, url.clone(), HeaderMap::new(), Vec::new(), MAX_DOCUMENT_BYTES)
+        .await
+        .map_err(failed)?;
+    if answer.status != StatusCode::OK {
+        return Err(Miss::new(
+            answer.status.is_server_error() || answer.status == 429,
+            format!("it answered {}", answer.status),
+        ));
+    }
+    let media_type = answer.header("content-type").unwrap_or("application/octet-stream").to_owned();
+    let whole = Payload { media_type, bytes: answer.body.map_err(failed)? };
+    // Where a redirect led is known to be the same. What a feed says of itself is not.
+    let target = match service.foreign_topic_at(&answer.url) {
+        Topic::Foreign(target) if target != *channel && is_subscribed(service, &target) => Some(target),
+        _ => None,
+    };
+    for channel in [channel.clone()].into_iter().chain(target) {
+        store(service, &channel, whole.clone()).await?;
+    }
+    Ok(Digest::of(&[&whole.bytes]))
+}
+
+async fn store(service: &Service, channel: &Channel, mut document: Payload) -> Result<(), Miss> {
+    let (port, name) = (&service.port, record(ENTRIES, channel));
+    let mut entries = None;
+    if service.settings.only_new_entries {
+        let known = port.recall::<(Channel, HashSet<Digest>)>(&name).await.map_err(|error| Miss::new(true, error))?;
+        let (whole, known) = (document.bytes.clone(), known.map(|(_, known)| known).unwrap_or_default());
+        if let Some(news) = document::aside(move || document::without(&whole, &known)).await.flatten() {
+            let Some(bytes) = news.feed else { return Ok(()) };
+            (document.bytes, entries) = (bytes, Some(news.entries));
+        }
+    }
+    port.relay(channel, document).await.map_err(|refusal| Miss::new(refusal.is_retryable(), refusal))?;
+    if let Some(entries) = entries {
+        port.remember(&name, &(channel, entries)).await.map_err(|error| Miss::new(true, error))?;
+    }
+    Ok(())
+}
+
+fn record(kind: &str, channel: &Channel) -> String {
+    format!("{kind}{}", channel.segments().next_back().unwrap_or_default())
+}

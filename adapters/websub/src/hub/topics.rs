@@ -1,0 +1,61 @@
+//! What a topic's URL names.
+
+use percent_encoding::percent_decode_str;
+use url::Url;
+use windrose_core::{Channel, Digest};
+
+use crate::{Shared, topic};
+
+/// Its rules hold for others' topics.
+pub(super) const FOREIGN: &str = "websub";
+
+#[derive(Debug, Clone)]
+pub(super) enum Topic {
+    Ours(Channel),
+    /// With the channel that its documents pass through.
+    Foreign(Channel),
+    Unserved,
+}
+
+impl Shared {
+    pub(super) fn topic_at(&self, base: &str, url: &Url) -> Topic {
+        let ours = Url::parse(&format!("{base}{}", topic::PATH)).ok().filter(|ours| ours.origin() == url.origin());
+        let below = ours
+            .and_then(|ours| url.path().strip_prefix(ours.path()))
+            .filter(|rest| rest.is_empty() || rest.starts_with('/'));
+        below.map_or_else(|| self.foreign_topic_at(url), |path| path.parse().map_or(Topic::Unserved, Topic::Ours))
+    }
+
+    pub(super) fn foreign_topic_at(&self, url: &Url) -> Topic {
+        let is_listed =
+            self.settings.foreign_hosts.iter().any(|host| host == "*" || Some(host.as_str()) == url.host_str());
+        let channel = Channel::from_segments([FOREIGN, &key_of(url).to_string()]).ok();
+        channel.filter(|_| is_listed).map_or(Topic::Unserved, Topic::Foreign)
+    }
+}
+
+/// The same for two URLs that differ only in escaping what needs none.
+pub(super) fn key_of(url: &Url) -> Digest {
+    let mut pieces = url[..url::Position::AfterQuery].split('%');
+    let start = pieces.next().unwrap_or_default().to_owned();
+    let normal = pieces.fold(start, |normal, piece| {
+        let (code, rest) = piece.split_at_checked(2).unwrap_or((piece, ""));
+        match percent_decode_str(&format!("%{code}")).next().map(char::from) {
+            Some(plain) if plain.is_ascii_alphanumeric() || "-._~".contains(plain) => format!("{normal}{plain}{rest}"),
+            _ => format!("{normal}%{}{rest}", code.to_ascii_uppercase()),
+        }
+    });
+    Digest::of(&[normal.as_bytes()])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_needless_escapes_make_no_difference() {
+        let key = |path: &str| key_of(&format!("http://example.org/{path}").parse().unwrap());
+        assert_eq!(key("%7Ea%2fb%#part"), key("~%61%2Fb%"));
+        assert_ne!(key("a%2Fb"), key("a/b"));
+    }
+}

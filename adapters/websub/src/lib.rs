@@ -1,0 +1,199 @@
+//! The `websub` adapter: channels as Atom feeds, a hub for them and for others' topics, and links that follow feeds.
+
+mod announce;
+mod atom;
+mod document;
+mod follow;
+mod hub;
+mod opml;
+mod signature;
+mod topic;
+
+use std::sync::{Arc, OnceLock};
+
+use axum::Router;
+use axum::http::header::CONTENT_TYPE;
+use axum::http::{HeaderMap, HeaderValue, Method};
+use axum::routing::{get, post};
+use futures::FutureExt;
+use futures::future::{join_all, join3};
+use serde::Deserialize;
+use url::{Url, form_urlencoded};
+use windrose_core::{
+    Adapter, Direction, Leg, Office, Outbox, Outcome, Parcel, Port, Reach, SendOne, SettingError, StartError, Target,
+    Task, send_one_by_one,
+};
+use windrose_http::{Answered, Failure, Mount, Outbound, Routes};
+
+use self::follow::Follower;
+pub use self::follow::LinkSettings;
+use self::hub::Hub;
+pub use self::opml::import_opml;
+use self::signature::Hash;
+
+/// Of an answer that holds no more than a challenge or a reason.
+const SHORT_ANSWER_BYTES: usize = 16 * 1024;
+
+#[derive(Debug, Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    foreign_hosts: Vec<String>,
+    signature: Hash,
+    only_new_entries: bool,
+}
+
+pub struct WebSub {
+    settings: Settings,
+    remotes: Vec<(Remote, LinkSettings)>,
+    shared: Option<Service>,
+}
+
+/// A feed to follow, or a hub to ping.
+#[derive(Clone)]
+struct Remote {
+    leg: Arc<Leg>,
+    url: Url,
+}
+
+/// What the routes and the adapter's task share.
+struct Shared {
+    port: Port,
+    client: Outbound,
+    public_url: Option<String>,
+    settings: Settings,
+    hub: Hub,
+    other_hubs: Vec<Remote>,
+    /// Set when the adapter starts.
+    followers: OnceLock<Vec<Follower>>,
+}
+
+#[derive(Clone)]
+struct Service(Arc<Shared>);
+
+impl std::ops::Deref for Service {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl AsRef<Office> for Service {
+    fn as_ref(&self) -> &Office {
+        self.port.office()
+    }
+}
+
+impl Adapter for WebSub {
+    const TYPE: &'static str = "websub";
+    const DIRECTION: Direction = Direction::In;
+    type Settings = Settings;
+    type LinkSettings = LinkSettings;
+
+    fn new(mut settings: Settings) -> Result<Self, SettingError> {
+        for host in settings.foreign_hosts.iter_mut().filter(|host| *host != "*") {
+            let refusal = || {
+                SettingError::new(
+                    "foreign_hosts",
+                    "list bare host names, such as \"blog.example.org\", or \"*\" for all",
+                )
+            };
+            *host = url::Host::parse(host).ok().filter(|_| !host.contains('*')).ok_or_else(refusal)?.to_string();
+        }
+        Ok(Self { settings, remotes: Vec::new(), shared: None })
+    }
+
+    fn add_leg(&mut self, leg: Arc<Leg>, settings: &LinkSettings) -> Result<(), SettingError> {
+        if leg.direction() == Direction::Both {
+            return Err(SettingError::new("direction", "set \"in\" to follow a feed, or \"out\" to ping a hub"));
+        }
+        let url = web_url(&leg.remote(windrose_http::path_of)).map_err(|why| SettingError::new("remote", why))?;
+        settings.check().map(|()| self.remotes.push((Remote { leg, url }, settings.clone())))
+    }
+
+    fn reach(&self) -> Option<Reach> {
+        Some(hub::reach())
+    }
+
+    async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
+        let service = self.shared.ok_or_else(|| StartError::new("a websub adapter needs the HTTP server"))?;
+        let mut followers = Vec::new();
+        for (remote, settings) in self.remotes.into_iter().filter(|(remote, _)| remote.leg.direction().takes_in()) {
+            followers.push(Follower::open(&port, remote, settings).await?);
+        }
+        service.followers.get_or_init(|| followers);
+        hub::restore(&service).await?;
+        port.connected();
+        announce::report_health(&service);
+        let work = async move {
+            let following =
+                join_all(service.followers.get().into_iter().flatten().map(|it| it.run(&service)).collect::<Vec<_>>());
+            tokio::select! {
+                () = port.stopping() => {}
+                _ = join3(send_one_by_one(outbox, &service), hub::keep_tidy(&service), following) => {}
+            }
+        };
+        Ok(work.boxed())
+    }
+}
+
+impl Mount for WebSub {
+    fn mount(&mut self, port: Port, http: &windrose_http::Settings) -> Routes {
+        let outward = self.remotes.iter().filter(|(remote, _)| !remote.leg.direction().takes_in());
+        let service = Service(Arc::new(Shared {
+            port,
+            client: http.guarded_client(),
+            public_url: http.public_url().map(str::to_owned),
+            settings: self.settings.clone(),
+            hub: Hub::new(),
+            other_hubs: outward.map(|(remote, _)| remote.clone()).collect(),
+            followers: OnceLock::new(),
+        }));
+        self.shared = Some(service.clone());
+        let topics = ["", "/", "/{*channel}"].map(|rest| format!("{}{rest}", topic::PATH));
+        (topics.iter().fold(Router::new(), |router, path| router.route(path, get(topic::serve))))
+            .route(hub::PATH, post(hub::receive))
+            .route(&format!("{}/{{token}}", follow::CALLBACKS), get(follow::verify).post(follow::receive))
+            .with_state(service)
+            .into()
+    }
+}
+
+impl SendOne for Service {
+    async fn send(&self, to: &Target, parcel: &Parcel) -> Outcome {
+        match to {
+            Target::Endpoint(address) => hub::deliver(self, address, parcel).await,
+            Target::Leg(leg) => announce::ping(self, leg, parcel).await,
+        }
+    }
+}
+
+impl Shared {
+    async fn post_form(&self, to: Url, mut headers: HeaderMap, fields: &[(&str, &str)]) -> Result<Answered, Failure> {
+        headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
+        let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
+        self.client.send(Method::POST, to, headers, form.into(), SHORT_ANSWER_BYTES).await
+    }
+}
+
+fn web_url(written: &str) -> Result<Url, &'static str> {
+    const MAX_BYTES: usize = 4096;
+    // These would end a `Link` header's value.
+    let is_plain =
+        written.len() <= MAX_BYTES && !written.contains(|it: char| it.is_control() || matches!(it, '<' | '>'));
+    let url = Url::parse(written).ok().filter(|url| is_plain && matches!(url.scheme(), "http" | "https"));
+    url.ok_or("write a URL of up to 4096 bytes, such as https://blog.example.org/feed")
+}
+
+/// The fields of a form or a query. An empty one counts as absent.
+struct Form(Vec<(String, String)>);
+
+impl Form {
+    fn read(written: &[u8]) -> Self {
+        Self(form_urlencoded::parse(written).into_owned().filter(|(_, value)| !value.is_empty()).collect())
+    }
+
+    fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_str())
+    }
+}

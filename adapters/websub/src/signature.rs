@@ -1,0 +1,42 @@
+//! `X-Hub-Signature`: an HMAC of the bytes that are delivered.
+
+use aws_lc_rs::hmac;
+use serde::Deserialize;
+
+pub(crate) const HEADER: &str = "x-hub-signature";
+
+#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Hash {
+    Sha1,
+    #[default]
+    Sha256,
+    Sha384,
+    Sha512,
+}
+
+impl Hash {
+    fn parts(self) -> (&'static str, hmac::Algorithm) {
+        match self {
+            Self::Sha1 => ("sha1", hmac::HMAC_SHA1_FOR_LEGACY_USE_ONLY),
+            Self::Sha256 => ("sha256", hmac::HMAC_SHA256),
+            Self::Sha384 => ("sha384", hmac::HMAC_SHA384),
+            Self::Sha512 => ("sha512", hmac::HMAC_SHA512),
+        }
+    }
+
+    pub(crate) fn sign(self, secret: &str, body: &[u8]) -> String {
+        let (name, algorithm) = self.parts();
+        format!("{name}={}", hex::encode(hmac::sign(&hmac::Key::new(algorithm, secret.as_bytes()), body)))
+    }
+}
+
+pub(crate) fn holds(header: &str, secret: &str, body: &[u8]) -> bool {
+    let Some((name, Ok(tag))) = header.split_once('=').map(|(name, tag)| (name, hex::decode(tag))) else {
+        return false;
+    };
+    let mut known = [Hash::Sha1, Hash::Sha256, Hash::Sha384, Hash::Sha512].into_iter().map(Hash::parts);
+    let key =
+        known.find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, it)| hmac::Key::new(it, secret.as_bytes()));
+    key.is_some_and(|key| hmac::verify(&key, body, &tag).is_ok())
+}
