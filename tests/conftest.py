@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 
-from harness import realm, service, unique, xmpp, zaqar, zephyr
+from harness import realm, service, unique, websub, xmpp, zaqar, zephyr
 from harness.gateway import Gateway
 from harness.person import Person
 from harness.webhook import Hook
@@ -44,6 +44,21 @@ def log_in(cleanup):
 @pytest.fixture
 def hook(cleanup):
     return lambda **options: cleanup.enter_context(contextlib.closing(Hook(**options)))
+
+
+@pytest.fixture
+def web(cleanup):
+    return cleanup.enter_context(contextlib.closing(websub.Web()))
+
+
+@pytest.fixture
+def with_hub(gateway):
+    def start(*tables, http=None, **keys):
+        running = gateway(websub.adapter(**keys), *tables, http=websub.reachable() | (http or {})).start()
+        running.hub, running.topics = running.api + "/websub/hub", running.api + "/websub/topics/"
+        return running
+
+    return start
 
 
 @pytest.fixture(scope="session")

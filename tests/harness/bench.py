@@ -10,7 +10,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import realm, service, zephyr
+from . import realm, service, websub, zephyr
 from .gateway import TOKEN, Gateway
 
 ROUNDS = 5
@@ -89,8 +89,23 @@ def posts(folder, cleanup):
     assert audited >= sum(accepted)
 
 
+def deliveries(folder, cleanup):
+    gateway = Gateway(folder, websub.adapter(), http=websub.reachable())
+    cleanup.callback(gateway.kill)
+
+    def load(hub, pings):
+        command, variables = ["lab/websub_bench.py", hub, "-k100", f"-p{pings}", "--secret"], {"WEBSUB_TOKEN": TOKEN}
+        return lambda: json.loads(subprocess.check_output(command, env=os.environ | variables))
+
+    hubs = {
+        "windrose": load(gateway.start().api + "/websub/hub", 500),
+        "flask-websub": load(websub.flask_hub(folder, cleanup), 20),
+    }
+    compare("100 signed callbacks a topic, none lost", ["deliveries_per_s", "p99_ms", "bench_cpu"], hubs)
+
+
 if __name__ == "__main__":
     with contextlib.ExitStack() as stack:
-        {"pubsub": pubsub, "zephyr": notices, "zaqar": posts}[sys.argv[1]](
+        {"pubsub": pubsub, "zephyr": notices, "zaqar": posts, "websub": deliveries}[sys.argv[1]](
             Path(stack.enter_context(tempfile.TemporaryDirectory())), stack
         )
