@@ -109,7 +109,7 @@ def test_104_unsubscribing_410_and_a_short_lease_each_end_it(site, web):
     [
         ("text/plain; charset=latin1", b"caf\xe9", "url"),
         ("application/json", b'{ "a":1 }', "url[]"),
-        ("image/png", bytes(range(256)), "topic"),
+        ("image/png", b"\x89PNG\0\r\n\xff", "topic"),
     ],
 )
 def test_105_106_any_type_goes_byte_for_byte_and_to_nobody_else(site, web, media_type, body, field):

@@ -33,9 +33,9 @@ def reachable():
     return {"listen": address, "public_url": f"http://{address}", "allow_outbound": ["127.0.0.1/32"]}
 
 
-def post_form(url, token=TOKEN, **fields):
+def post_form(hub, token=TOKEN, **fields):
     form = urlencode({f"hub.{name}": value for name, value in fields.items()}, doseq=True).encode()
-    return http(url, form, {"Authorization": f"Bearer {token}"} if token else {})
+    return http(hub, form, {"Authorization": f"Bearer {token}"} if token else {})
 
 
 def atom(*titles, links=""):
