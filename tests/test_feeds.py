@@ -208,3 +208,23 @@ def test_an_opml_export_becomes_links(with_hub, web, tmp_path):
     assert "line 5" in result.stderr and '["feeds/blog-co-2"]' in result.stdout
     with_hub(result.stdout).wait_up()
     assert sorted(request.target for request in web.requests) == ["/1?a&b", "/2"]
+
+
+def test_a_fault_of_the_feed_parser_does_not_end_the_gateway(follow, web):
+    media = '<content xmlns="http://search.yahoo.com/mrss/" url="http://example.org/"><thumbnail url="a" time="４５"/></content>'
+    site = follow(web.serve("/feed", f'<rss version="2.0"><channel><item>{media}</item></channel></rss>'))
+    site.wait_logged("the feed parser fails on it")
+    site.publish("news", "still here")
+
+
+def test_a_page_that_fails_does_not_stop_its_feed(follow, web):
+    web.serve("/topic", atom(links=LINKS))
+    site = follow(
+        web.serve("/page", f'<base href="/a/b/"><link rel=alternate type="{ATOM}" href="../../topic">', "text/html")
+    )
+    request = web.wait("POST", "/hub")[0]
+    web.pages["/page"] = (500, {}, "")
+    verify(request, lease_seconds=2)
+    web.serve("/topic", atom("new", links=LINKS))
+    web.wait("POST", "/hub", 2)
+    assert site.channel("news").wait_for(1) == ["new"]

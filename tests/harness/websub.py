@@ -1,5 +1,6 @@
 """Stand-ins for blogs, hubs and callbacks, and Flask-WebSub's real hub."""
 
+import contextlib
 import json
 import os
 import signal
@@ -15,6 +16,7 @@ from .gateway import ROOT, TARGET, TOKEN, http
 
 TOOLS = TARGET / "test-tools"
 ATOM = "application/atom+xml"
+_ports = iter(range(11000, 16000))
 
 
 def adapter(**keys):
@@ -23,8 +25,10 @@ def adapter(**keys):
 
 
 def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
+    """Below those that the kernel hands out, so that no connection takes it before its server starts."""
+    for port in _ports:
+        with contextlib.suppress(OSError), socket.create_server(("127.0.0.1", port)):
+            return port
 
 
 def reachable():

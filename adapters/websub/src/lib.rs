@@ -182,7 +182,10 @@ fn web_url(written: &str) -> Result<Url, &'static str> {
     let is_plain =
         written.len() <= MAX_BYTES && !written.contains(|it: char| it.is_control() || matches!(it, '<' | '>'));
     let url = Url::parse(written).ok().filter(|url| is_plain && matches!(url.scheme(), "http" | "https"));
-    url.ok_or("write a URL of up to 4096 bytes, such as https://blog.example.org/feed")
+    let url = url.ok_or("write an http or https URL of up to 4096 bytes, such as https://blog.example.org/feed")?;
+    (url.username().is_empty() && url.password().is_none())
+        .then_some(url)
+        .ok_or("take the name and password out of the URL")
 }
 
 /// The fields of a form or a query. An empty one counts as absent.

@@ -16,6 +16,7 @@ const MAX_NAME_CHARS: usize = 40;
 pub fn import_opml(export: &[u8], adapter: &Name, top: &Channel) -> Result<(String, Vec<String>), String> {
     let text = document::decode(export, None);
     let (mut reader, mut links, mut remarks) = (Reader::from_str(&text), String::new(), Vec::new());
+    reader.config_mut().allow_dangling_amp = true;
     let (mut urls, mut names) = (HashSet::new(), HashSet::new());
     loop {
         let line = |at: u64| text.bytes().take(at as usize).filter(|byte| *byte == b'\n').count() + 1;
@@ -28,14 +29,19 @@ pub fn import_opml(export: &[u8], adapter: &Name, top: &Channel) -> Result<(Stri
             Event::Eof => return Ok((links, remarks)),
             _ => continue,
         };
-        let url = match attribute(&tag, "xmlUrl").map(|url| web_url(&url)) {
-            Some(Ok(url)) if urls.insert(url.clone()) => url,
-            Some(Err(why)) => {
-                remarks.push(format!("line {}: left out: {why}", line(reader.buffer_position())));
-                continue;
-            }
-            _ => continue,
-        };
+        let unreadable = tag
+            .to_ascii_lowercase()
+            .contains("xmlurl=")
+            .then_some(Err("its attributes are not valid XML; mend the quotes"));
+        let url =
+            match attribute(&tag, "xmlUrl").map(|url| web_url(&url.replacen("feed://", "http://", 1))).or(unreadable) {
+                Some(Ok(url)) if urls.insert(url.clone()) => url,
+                Some(Err(why)) => {
+                    remarks.push(format!("line {}: left out: {why}", line(reader.buffer_position())));
+                    continue;
+                }
+                _ => continue,
+            };
         let titles = [attribute(&tag, "title"), attribute(&tag, "text"), url.host_str().map(str::to_owned)];
         let stem =
             titles.iter().flatten().map(|title| name_for(title)).find(|name| !name.is_empty()).unwrap_or_default();

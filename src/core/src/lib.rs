@@ -24,6 +24,7 @@ mod link;
 mod log;
 mod loops;
 mod meters;
+mod panics;
 mod port;
 mod reading;
 mod records;
@@ -64,6 +65,7 @@ pub use intake::{Accepted, Draft, Durability, Inbound, Listeners, Refusal, Verdi
 pub use items::Amendment;
 pub use link::{Direction, Leg, LegId, LinkSettings};
 pub use loops::{GatewayId, Trail};
+pub use panics::{abort_on_panic, contain_panic};
 pub use port::Port;
 pub use reading::{Audience, Query, ReadError, Reading};
 pub use rules::{

@@ -154,7 +154,10 @@ impl Leg {
 
 impl fmt::Display for Leg {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", self.link, self.remote(Channel::to_string))
+        let remote = self.remote(Channel::to_string);
+        // The query of a URL is often a key.
+        let shown = remote.split_once('?').filter(|(url, _)| url.contains("://")).map_or(&*remote, |(url, _)| url);
+        write!(f, "{} ({shown})", self.link)
     }
 }
 

@@ -109,6 +109,28 @@ impl Entry {
     }
 }
 
+/// RSS does not say which text is HTML, nor that an item has a link.
+pub(super) fn mend_rss(mut item: model::Entry) -> model::Entry {
+    item.title.iter_mut().for_each(|title| title.content = title.content.replace('<', "&lt;"));
+    for (text, html) in
+        item.title.iter_mut().chain(&mut item.summary).filter_map(|text| Some((text, "text/html".parse().ok()?)))
+    {
+        text.content_type = html;
+    }
+    let enclosure = item.media.iter().flat_map(|media| &media.content).find_map(|content| content.url.clone());
+    let elsewhere = crate::web_url(&item.id).ok().or(enclosure).map(String::from);
+    item.links.extend(elsewhere.map(|href| model::Link {
+        href,
+        target: None,
+        rel: None,
+        media_type: None,
+        href_lang: None,
+        title: None,
+        length: None,
+    }));
+    item
+}
+
 fn shorten(text: &str, most: usize) -> String {
     format!("{}{}", &text[..text.floor_char_boundary(most)], if text.len() > most { "…" } else { "" })
 }

@@ -4,6 +4,7 @@ mod entry;
 mod links;
 mod outline;
 mod page;
+mod trimming;
 
 use std::collections::HashSet;
 
@@ -12,7 +13,7 @@ use feed_rs::model::FeedType;
 use mime::Mime;
 use serde_json::Value;
 use url::Url;
-use windrose_core::{Digest, Payload};
+use windrose_core::{Digest, Payload, contain_panic};
 
 pub(crate) use self::entry::Entry;
 pub(crate) use self::links::Links;
@@ -86,9 +87,14 @@ fn read_feed(text: &str, url: &Url) -> Result<Document, String> {
     let is_json = text.starts_with('{');
     let outline = if is_json { Outline::default() } else { Outline::of(text)? };
     // Its own ids would be random, or change with the title.
-    let parser = feed_rs::parser::Builder::new().base_uri(Some(url)).id_generator(|_, _, _| String::new()).build();
-    let feed =
-        parser.parse(text[outline.declaration_ends..].trim_start().as_bytes()).map_err(|error| error.to_string())?;
+    let parser = || feed_rs::parser::Builder::new().base_uri(Some(url)).id_generator(|_, _, _| String::new()).build();
+    let given = if is_json { text } else { &outline.trimmed.text };
+    let parsed = contain_panic(|| parser().parse(given.as_bytes())).ok_or("the feed parser fails on it")?;
+    let feed = parsed.map_err(|error| error.to_string())?;
+    if feed.entries.is_empty() && !outline.entries.is_empty() {
+        return Err("its entries are of a format before Atom 1.0 and RSS 0.91".into());
+    }
+    let is_rss = !matches!(feed.feed_type, FeedType::Atom | FeedType::JSON);
 
     let mut links = Links::default();
     feed.links.iter().for_each(|link| links.add(link.rel.as_deref().unwrap_or_default(), &link.href, url));
@@ -106,6 +112,7 @@ fn read_feed(text: &str, url: &Url) -> Result<Document, String> {
     }
     let are_originals = feed.feed_type == FeedType::Atom && outline.entries.len() == feed.entries.len();
     let entries = feed.entries.into_iter().take(MAX_ENTRIES).enumerate().map(|(place, parsed)| {
+        let parsed = if is_rss { entry::mend_rss(parsed) } else { parsed };
         let original = outline.entries.get(place).filter(|_| are_originals);
         Entry::of_feed(
             parsed,
@@ -159,6 +166,28 @@ mod tests {
     }
 
     #[test]
+    fn the_slips_of_real_feeds_are_borne() {
+        for (item, text) in [
+            (
+                "<title>a</title><author>张三（a@example.org）</author><i:duration>４５分</i:duration><i:title>b</i:title>",
+                "a",
+            ),
+            ("<title>AT&T</title><link>/?a=1&b=2</link>", "AT&T\nhttp://example.org/?a=1&b=2"),
+            ("<title><![CDATA[It&#8217;s Vec<T> &amp; Caf&eacute;]]></title>", "It’s Vec<T> & Café"),
+            (
+                "<description><p>a <b>b</b></p></description><guid>http://example.org/1</guid>",
+                "a b\nhttp://example.org/1",
+            ),
+            ("<title>a</title><enclosure url='http://example.org/a.ogg'/>", "a\nhttp://example.org/a.ogg"),
+        ] {
+            let feed = format!(
+                "<rss xmlns:i='http://www.itunes.com/dtds/podcast-1.0.dtd'><channel><webMaster>张（a@b.example）</webMaster><item>{item}</item></channel></rss>"
+            );
+            assert_eq!(texts(read("text/xml", feed)), [text]);
+        }
+    }
+
+    #[test]
     fn what_is_broken_or_hostile_is_refused() {
         let deep = format!("<feed><entry>{}</entry></feed>", "<a>".repeat(50_000));
         for (feed, cause) in [
@@ -166,6 +195,7 @@ mod tests {
             ("<!DOCTYPE feed [<!ENTITY a 'b'>]><feed/>", "entities"),
             (&deep, "nested"),
             ("", "valid"),
+            ("<feed xmlns='http://purl.org/atom/ns#'><entry/></feed>", "format before"),
         ] {
             assert!(read("application/atom+xml", feed).err().unwrap().contains(cause), "{cause}");
         }

@@ -9,6 +9,8 @@ use quick_xml::events::{BytesStart, Event};
 use url::Url;
 use windrose_core::Trail;
 
+use super::trimming::Trimmed;
+
 const MAX_DEPTH: usize = 64;
 /// Each entry gets a copy of these.
 const MAX_INHERITED_BYTES: usize = 4096;
@@ -19,7 +21,7 @@ type Inherited = BTreeMap<String, String>;
 
 #[derive(Default)]
 pub(super) struct Outline {
-    pub(super) declaration_ends: usize,
+    pub(super) trimmed: Trimmed,
     pub(super) entries: Vec<Located>,
     inherited: Inherited,
 }
@@ -48,16 +50,18 @@ impl Outline {
             let start = reader.buffer_position() as usize;
             let event = reader.read_event().map_err(|error| format!("{error}, near byte {start}"))?;
             let end = reader.buffer_position() as usize;
+            if let Event::Start(tag) = &event {
+                path.push(tag.name().0.rsplit(':').next().unwrap_or_default().to_owned());
+            }
+            outline.trimmed.add(&path, &event, text.get(start..end).unwrap_or_default());
             match event {
-                Event::Decl(_) if path.is_empty() && outline.entries.is_empty() => outline.declaration_ends = end,
                 Event::DocType(declarations) if declarations.contains("<!ENTITY") => {
                     return Err("it declares entities".into());
                 }
-                Event::Start(_) if path.len() == MAX_DEPTH => {
+                Event::Start(_) if path.len() > MAX_DEPTH => {
                     return Err(format!("it is nested more than {MAX_DEPTH} deep"));
                 }
                 Event::Start(tag) => {
-                    path.push(tag.name().0.rsplit(':').next().unwrap_or_default().to_owned());
                     if path.len() == 1 {
                         outline.inherited = inherited_in(&tag);
                     } else if is_entry(&path) {
@@ -108,7 +112,7 @@ impl Outline {
     }
 }
 
-fn is_entry(path: &[String]) -> bool {
+pub(super) fn is_entry(path: &[String]) -> bool {
     path == ["feed", "entry"] || path == ["rss", "channel", "item"] || path == ["RDF", "item"]
 }
 

@@ -12,8 +12,11 @@ const FEED_TYPES: [&str; 3] = ["application/atom+xml", "application/rss+xml", "a
 pub(super) fn read(html: &str, url: &Url) -> Document {
     let tree = html2text::config::plain().parse_html(start_of_html(html.as_bytes()));
     let heads = tree.iter().flat_map(|tree| children(&tree.document, "html")).flat_map(|root| children(&root, "head"));
-    let mut links = Links::default();
-    for link in heads.flat_map(|head| children(&head, "link")) {
+    let (heads, mut links): (Vec<Handle>, _) = (heads.collect(), Links::default());
+    let base =
+        heads.iter().flat_map(|head| children(head, "base")).find_map(|base| resolve(url, &attribute(&base, "href")?));
+    let url = base.as_ref().unwrap_or(url);
+    for link in heads.iter().flat_map(|head| children(head, "link")) {
         let [relations, href, media_type] =
             ["rel", "href", "type"].map(|name| attribute(&link, name).unwrap_or_default());
         links.add(&relations, &href, url);

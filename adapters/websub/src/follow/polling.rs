@@ -47,13 +47,14 @@ impl<T: ToString> From<T> for Trouble {
 impl Follower {
     pub(super) async fn poll(&self, shared: &Shared) -> Result<(), Trouble> {
         let (known, must_discover) = {
-            let bookmark = self.bookmark.lock().await;
+            let mut bookmark = self.bookmark.lock().await;
+            bookmark.schedule.polling();
             (bookmark.source.clone(), bookmark.schedule.must_discover(Timestamp::now()))
         };
         let polled = known.as_ref().filter(|_| !must_discover);
         let fetched = match polled {
             Some(source) => self.fetch(shared, source.url.parse()?, polled).await?,
-            None => self.discover(shared).await?,
+            None => self.rediscover(shared, known.as_ref()).await?,
         };
         let Some(Fetched { source, url, document }) = fetched else { return Ok(()) };
         let chosen = |written: &Option<String>| written.as_ref().and_then(|url| url.parse::<Url>().ok());
@@ -83,6 +84,19 @@ impl Follower {
             self.subscribe(shared, base, &hubs, &topic.unwrap_or(url)).await;
         }
         Ok(())
+    }
+
+    /// A page that fails does not stop the feed that it once named.
+    async fn rediscover(&self, shared: &Shared, known: Option<&Source>) -> Result<Option<Fetched>, Trouble> {
+        let found = self.discover(shared).await;
+        let is_lost = found.as_ref().map_or_else(
+            |trouble| trouble.retry_after.is_none(),
+            |found| found.as_ref().is_some_and(|it| !it.source.is_feed),
+        );
+        match known.filter(|known| is_lost && known.is_feed && known.url != self.remote.url.as_str()) {
+            Some(known) => self.fetch(shared, known.url.parse()?, None).await,
+            None => found,
+        }
     }
 
     /// A page leads to its feed, whose own links count before the page's.

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 /// While a hub is known to work, polls are this much rarer.
 const TRUST: u32 = 4;
 const FIRST_RETRY: Duration = Duration::from_secs(10);
-const SHORTEST_RENEWAL: Duration = Duration::from_millis(500);
+const SHORTEST_RENEWAL: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 3600);
 
 /// The serde form is the stored format.
@@ -41,9 +41,15 @@ impl Schedule {
         self.discovery <= now
     }
 
+    /// A wish to poll that comes from now on outlasts this poll.
+    pub(super) fn polling(&mut self) {
+        self.poll = Timestamp::MAX;
+    }
+
     pub(super) fn polled(&mut self, now: Timestamp, every: Duration) {
         self.failures = 0;
-        self.poll = now + if now < self.lease_ends && !self.is_hub_silent { every * TRUST } else { every };
+        self.poll =
+            self.poll.min(now + if now < self.lease_ends && !self.is_hub_silent { every * TRUST } else { every });
     }
 
     pub(super) fn failed(&mut self, now: Timestamp, every: Duration, asked: Option<Duration>) {
@@ -62,6 +68,9 @@ impl Schedule {
     }
 
     pub(super) fn granted(&mut self, now: Timestamp, lease: Duration) {
+        if lease.is_zero() {
+            return;
+        }
         let lease = lease.min(LONGEST_PAUSE * 30);
         (self.unanswered, self.lease_ends, self.discovery) = (0, now + lease, now + (lease / 2).max(SHORTEST_RENEWAL));
     }
@@ -100,6 +109,7 @@ mod tests {
     #[test]
     fn it_asks_until_it_is_verified_and_renews_halfway_through_the_granted_lease() {
         let mut schedule = Schedule::default();
+        schedule.polling();
         schedule.polled(at(0), EVERY);
         assert_eq!(
             [0, 10, 30].map(|now| {
@@ -116,11 +126,17 @@ mod tests {
     fn polls_are_rare_only_while_the_hub_works_and_obey_the_server() {
         let mut schedule = Schedule::default();
         schedule.granted(at(0), Duration::from_secs(100_000));
+        schedule.polling();
         schedule.polled(at(0), EVERY);
         assert_eq!(schedule.next(), at(3600));
         schedule.is_hub_silent = true;
+        schedule.polling();
         schedule.polled(at(3600), EVERY);
         assert_eq!(schedule.next(), at(4500));
+        schedule.polling();
+        schedule.poll_soon(at(4500));
+        schedule.polled(at(4500), EVERY);
+        assert_eq!(schedule.next(), at(4501));
         schedule.failed(at(4500), EVERY, Some(Duration::from_secs(5000)));
         schedule.poll_soon(at(4600));
         assert_eq!(schedule.next(), at(9500));

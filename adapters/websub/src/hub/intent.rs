@@ -70,14 +70,17 @@ impl Intent {
 
         // Strangers share an account at each host, and cannot use up a principal's.
         let holder = caller.principal().map_or("", PrincipalName::as_str);
-        let account = Digest::of(&[callback_url.host_str().unwrap_or_default().as_bytes(), holder.as_bytes()]);
+        let account = Digest::of(&[
+            callback_url.host_str().unwrap_or_default().trim_end_matches('.').as_bytes(),
+            holder.as_bytes(),
+        ]);
         let busy = || {
             Problem::new(
                 StatusCode::TOO_MANY_REQUESTS,
                 "too many requests for that host are unconfirmed; try again in a minute",
             )
         };
-        let _turn = service.hub.budget.spend(account, Instant::now()).ok_or_else(busy)?;
+        let _turn = service.hub.budget.spend(account, caller.principal(), Instant::now()).ok_or_else(busy)?;
         let callback = Callback {
             outlet: outlet_for(&topic_url, &callback_url),
             url: callback,
@@ -116,6 +119,9 @@ impl Intent {
                 Err(objection) => Some(Problem::from(objection)),
             },
         };
+        if let Some(trouble) = refusal.clone().filter(|problem| problem.status.is_server_error()) {
+            return Err(trouble);
+        }
         // The subscriber is told that it has none, so an earlier one must not stay.
         let ended = match shared.hub.callbacks.get(outlet) {
             Some(_) => shared.hub.callbacks.end(&shared.port, outlet).await,
