@@ -211,7 +211,7 @@ def test_an_opml_export_becomes_links(with_hub, web, tmp_path):
 
 
 def test_a_fault_of_the_feed_parser_does_not_end_the_gateway(follow, web):
-    media = '<content xmlns="http://search.yahoo.com/mrss/" url="http://example.org/"><thumbnail url="a" time="４５"/></content>'
+    media = '<content xmlns="http://search.yahoo.com/mrss/" url="/a"><thumbnail url="a" time="４５"/></content>'
     site = follow(web.serve("/feed", f'<rss version="2.0"><channel><item>{media}</item></channel></rss>'))
     site.wait_logged("the feed parser fails on it")
     site.publish("news", "still here")
