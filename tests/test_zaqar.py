@@ -183,7 +183,7 @@ def test_a_zephyr_instance_is_a_work_queue(gateway, name):
     zephyr.zwrite(name, "printers", "out of toner")
     queue = zaqar.connect(site.api, TOKEN, project=name).queue("printers")
     [job] = eventually(lambda: list(queue.claim()), "the notice")
-    assert (job.body["text"], job.body["sender"]["principal"]) == ("out of toner", "alice")
+    assert (job.body["text"], job.body["channel"]) == ("out of toner", f"{name}/printers")
 
 
 def test_the_rules_hold_and_a_signed_url_lends_only_what_it_names(gateway, people):
