@@ -42,13 +42,19 @@ def test_a_64_mb_body_gets_413_and_is_not_held(gateway, headers):
     assert peak_kb() - before < 32_000
 
 
-def test_a_slow_header_and_one_connection_too_many_are_closed(gateway):
-    site = gateway(http={"header_timeout": "2s", "max_connections_per_address": 1}).start()
-    with socket.create_connection(address(site), 30) as slow:
+def test_a_slow_header_is_cut_off(gateway):
+    with socket.create_connection(address(gateway(http={"header_timeout": "1s"}).start()), 20) as slow:
         slow.sendall(b"GET / HTTP/1.1\r\nHost:")
+        assert slow.recv(100) == b""
+
+
+def test_one_connection_too_many_is_closed(gateway):
+    site = gateway(http={"max_connections_per_address": 1}).start()
+    with socket.create_connection(address(site), 30) as first:
+        first.sendall(b"GET /api/v1/jwks HTTP/1.1\r\nHost: a\r\n\r\n")
+        assert first.recv(12) == b"HTTP/1.1 200"
         with pytest.raises(OSError):
             site.call("help")
-        assert slow.recv(100) == b""
 
     def is_served():
         try:
