@@ -82,17 +82,17 @@ def test_two_gateways_meet_in_one_zaqar_queue(linked):
     )
 
 
-@pytest.mark.parametrize("path, keys", [("api/v1/events/work/jobs", {}), ("v2/queues/jobs", {"project": "work"})])
+@pytest.mark.parametrize("path, keys", [("api/v1/events/team/jobs", {}), ("v2/queues/jobs", {"project": "team"})])
 def test_a_link_to_another_gateway_carries_both_ways_once(gateway, path, keys):
     there = gateway().start()
     here = gateway(link("far", "api", ["jobs"], f"{there.api}/{path}", token=TOKEN, **keys)).start().wait_up()
-    near, far = here.channel("jobs"), there.channel("work/jobs")
+    near, far = here.channel("jobs"), there.channel("team/jobs")
     here.publish("jobs", "out")
     far.wait_for(1)
-    there.publish("work/jobs", "in")
+    there.publish("team/jobs", "in")
     near.wait_for(2)
     here.kill()
-    there.publish("work/jobs", "while down")
+    there.publish("team/jobs", "while down")
     here.start()
     near.wait_for(3)
     here.publish("jobs", "end")

@@ -9,6 +9,7 @@ mod item;
 mod line;
 mod localpart;
 mod stanza;
+mod timing;
 mod words;
 mod xml;
 

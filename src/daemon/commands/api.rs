@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use anyhow::anyhow;
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use reqwest::blocking::{Client, RequestBuilder, Response};
 use reqwest::redirect::Policy;
 use reqwest::{Method, StatusCode, Url};
@@ -99,10 +98,4 @@ pub(super) fn json_in(response: Response) -> anyhow::Result<Value> {
         return Ok(Value::Null);
     }
     serde_json::from_slice(&body).map_err(|_| anyhow!("the answer is not a gateway's; check --url"))
-}
-
-pub(super) fn segment(text: &str) -> String {
-    // A NUL stands for nothing in a channel's name. It keeps a URL from dropping the segment.
-    let guard = if matches!(text, "" | "." | "..") { "%00" } else { "" };
-    format!("{guard}{}", utf8_percent_encode(text, NON_ALPHANUMERIC))
 }

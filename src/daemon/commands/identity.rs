@@ -3,8 +3,9 @@
 use clap::Subcommand;
 use serde_json::json;
 use windrose_core::{PrincipalName, TokenWish};
+use windrose_http::path_segment;
 
-use super::api::{Api, segment};
+use super::api::Api;
 use super::output::{Column, Output, words};
 use super::seconds;
 
@@ -43,7 +44,7 @@ impl Token {
                 .show(&api.post("tokens", &TokenWish { principal, label, ttl })?, |issued| words(&issued["token"])),
             Self::List => output.list(&api.get("tokens")?, "tokens", TOKENS),
             Self::Revoke { id } => {
-                output.show(&api.delete(&format!("tokens/{}", segment(&id)), &[])?, |_| "Revoked.".into())
+                output.show(&api.delete(&format!("tokens/{}", path_segment(&id)), &[])?, |_| "Revoked.".into())
             }
         }
     }

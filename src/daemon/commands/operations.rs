@@ -3,8 +3,9 @@
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 use windrose_core::EventId;
+use windrose_http::path_segment;
 
-use super::api::{Api, segment};
+use super::api::Api;
 use super::events::{author, line};
 use super::output::{Column, Output, record, table, words};
 
@@ -99,7 +100,7 @@ pub(crate) struct Which {
 
 impl Which {
     fn path(&self) -> String {
-        self.id.as_deref().map_or("dead".into(), |id| format!("dead/{}", segment(id)))
+        self.id.as_deref().map_or("dead".into(), |id| format!("dead/{}", path_segment(id)))
     }
 }
 
@@ -107,7 +108,7 @@ impl Dead {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         match self {
             Self::List => output.list(&api.list("dead", "dead_letters", &[])?, "dead_letters", LETTERS),
-            Self::Show { id } => output.show(&api.get(&format!("dead/{}", segment(&id)))?, letter),
+            Self::Show { id } => output.show(&api.get(&format!("dead/{}", path_segment(&id)))?, letter),
             Self::Replay(which) => {
                 let answer = api.post(&format!("{}/replay", which.path()), &json!({}))?;
                 output.show(&answer, |answer| format!("Sending {} again.", words(&answer["replayed"])))

@@ -3,8 +3,9 @@
 use clap::Subcommand;
 use serde_json::{Value, json};
 use windrose_core::{Address, Channel, Wish};
+use windrose_http::path_segment;
 
-use super::api::{Api, segment};
+use super::api::Api;
 use super::output::{Column, Output, record};
 use super::{Selection, seconds};
 
@@ -64,7 +65,7 @@ pub(crate) enum Command {
 
 impl Command {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
-        let path = |id: &str| format!("subscriptions/{}", segment(id));
+        let path = |id: &str| format!("subscriptions/{}", path_segment(id));
         let act = |id: &str, action: &str, body: Value| api.post(&format!("{}/{action}", path(id)), &body);
         let subscription = match self {
             Self::List { under, state } => {

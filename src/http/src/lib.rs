@@ -16,7 +16,7 @@ pub use bearer::Bearer;
 pub use openapi::{Operation, Routes};
 pub use outbound::{Answered, Failure, Outbound, Redirects, outcome_of};
 pub use problem::Problem;
-pub use request::{Body, Params, channel_in, path_of};
+pub use request::{Body, Params, channel_in, path_of, path_segment};
 pub use server::Server;
 pub use settings::{Settings, time_setting};
 pub use view::EventView;

@@ -42,10 +42,13 @@ pub fn channel_in(uri: &Uri, prefix: &str) -> Result<Channel, ChannelError> {
 
 /// What [`channel_in`] reads.
 pub fn path_of(channel: &Channel) -> String {
+    Vec::from_iter(channel.segments().map(path_segment)).join("/")
+}
+
+pub fn path_segment(text: &str) -> String {
     // A NUL stands for nothing in a channel's name. It keeps a URL from dropping the segment.
-    let guard = |segment: &str| if matches!(segment, "" | "." | "..") { "%00" } else { "" };
-    Vec::from_iter(channel.segments().map(|it| format!("{}{}", guard(it), utf8_percent_encode(it, IN_A_SEGMENT))))
-        .join("/")
+    let guard = if matches!(text, "" | "." | "..") { "%00" } else { "" };
+    format!("{guard}{}", utf8_percent_encode(text, IN_A_SEGMENT))
 }
 
 /// A whole body. One that names no type is plain text.

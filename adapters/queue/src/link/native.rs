@@ -62,8 +62,7 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
             continue;
         }
         let Page { events, gap } = understood(&answer)?;
-        let next = answer.headers.get("windrose-cursor").and_then(|cursor| cursor.to_str().ok());
-        let next = next.ok_or("its answer is not a gateway's; check `remote`")?;
+        let next = answer.header("windrose-cursor").ok_or("its answer is not a gateway's; check `remote`")?;
         if gap {
             link.port.report_gap(Some(link.leg()), "events passed their `retain` time there before we read them");
         }

@@ -20,15 +20,9 @@ use super::session::{News, Profile, Session};
 use crate::blame::{Blame, Evidence};
 use crate::connection::Connection;
 use crate::stanza::{SAFE_STANZA_BYTES, iq, stream_error};
+use crate::timing::{CLOSE_WITHIN, CONNECT_WITHIN, DEAD_AFTER, PING_AFTER, STABLE_AFTER, TICK};
 use crate::xml::{Build, Frame, element, serialize};
 
-const TICK: Duration = Duration::from_millis(250);
-const CONNECT_WITHIN: Duration = Duration::from_secs(20);
-const CLOSE_WITHIN: Duration = Duration::from_secs(1);
-/// A connection that fails sooner does not make the next attempt come any faster.
-const STABLE_AFTER: Duration = Duration::from_secs(10);
-const PING_AFTER: Duration = Duration::from_secs(20);
-const DEAD_AFTER: Duration = Duration::from_secs(45);
 /// A server is given this long more for each byte that it may not have read: 1 kB a second.
 const FOR_EACH_BYTE: Duration = Duration::from_millis(1);
 /// Above this we take no more windows.

@@ -1,0 +1,11 @@
+//! The times that the client and the component keep alike with their server.
+
+use std::time::Duration;
+
+pub(crate) const TICK: Duration = Duration::from_millis(250);
+pub(crate) const CONNECT_WITHIN: Duration = Duration::from_secs(20);
+pub(crate) const CLOSE_WITHIN: Duration = Duration::from_secs(1);
+/// A connection that fails sooner does not make the next attempt come any faster.
+pub(crate) const STABLE_AFTER: Duration = Duration::from_secs(10);
+pub(crate) const PING_AFTER: Duration = Duration::from_secs(20);
+pub(crate) const DEAD_AFTER: Duration = Duration::from_secs(45);
