@@ -2,8 +2,8 @@ import contextlib
 
 import pytest
 
-from harness import realm, service, unique, websub, xmpp, zaqar, zephyr
-from harness.gateway import Gateway
+from harness import mail, realm, service, unique, websub, xmpp, zaqar, zephyr
+from harness.gateway import OPEN_RULES, Gateway
 from harness.person import Person
 from harness.webhook import Hook
 
@@ -57,6 +57,20 @@ def with_hub(gateway):
         running = gateway(websub.adapter(**keys), *tables, http=websub.reachable() | (http or {})).start()
         running.hub, running.topics = running.api + "/websub/hub", running.api + "/websub/topics/"
         return running
+
+    return start
+
+
+@pytest.fixture
+def postfix(cleanup):
+    return mail.Postfix(cleanup)
+
+
+@pytest.fixture
+def with_mail(gateway, postfix):
+    def start(*tables, rules=OPEN_RULES, **keys):
+        options = dict(rules=rules, http=websub.reachable(), identity={"mail_domain": "example.org"})
+        return gateway(postfix.adapter(**keys), *tables, **options).start()
 
     return start
 

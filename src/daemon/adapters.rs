@@ -9,6 +9,7 @@ use windrose_http::{Mount, Routes, Settings as Http};
 use crate::settings::{Invalid, Table};
 
 const KINDS: &[Kind] = &[
+    Kind::mounted::<windrose_email::Email>(),
     Kind::mounted::<windrose_queue::Queue>(),
     Kind::mounted::<windrose_websub::WebSub>(),
     Kind::plain::<windrose_xmpp::Client>(),

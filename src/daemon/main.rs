@@ -24,7 +24,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 /// `EX_CONFIG`, which tells a service manager that a restart will not help.
 const BAD_SETTINGS: u8 = 78;
 
-/// A gateway that joins Zephyr, XMPP and HTTP over one durable log.
+/// A gateway that joins Zephyr, XMPP, HTTP and email over one durable log.
 #[derive(Parser)]
 #[command(version)]
 struct Cli {

@@ -39,14 +39,20 @@ def http(url, body=None, headers=None, method=None):
         return Answer(response.status, response.headers, response.read())
 
 
+def inline(keys):
+    return "{" + ", ".join(f"{key} = {json.dumps(value)}" for key, value in keys.items()) + "}"
+
+
 def link(name, adapter, channels, remote, **more):
     keys = dict(adapter=adapter, channels=channels, remote=remote, **more)
     return f"[link.{name}]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
 
 
 class Gateway:
-    def __init__(self, folder, *tables, rules=OPEN_RULES, http=None):
+    def __init__(self, folder, *tables, rules=OPEN_RULES, http=None, identity=None):
         self.folder, self.process, self.http = folder, None, {"listen": "127.0.0.1:0"} | (http or {})
+        self.identity = {"realm": os.environ.get("ZEPHYR_REALM", "EXAMPLE.ORG"), "xmpp_domain": "example.org"}
+        self.identity |= identity or {}
         self.settings, self.log_file = folder / "windrose.toml", folder / "log"
         folder.mkdir(exist_ok=True)
         self.configure(*tables, rules=rules)
@@ -54,10 +60,10 @@ class Gateway:
     def configure(self, *tables, rules=OPEN_RULES):
         base = f"""
             data_dir = "{self.folder}/data"
-            http = {{ {", ".join(f"{key} = {json.dumps(value)}" for key, value in self.http.items())} }}
+            http = {inline(self.http)}
             metrics.listen = "127.0.0.1:0"
             log.format = "json"
-            identity = {{ realm = "{os.environ.get("ZEPHYR_REALM", "EXAMPLE.ORG")}", xmpp_domain = "example.org" }}
+            identity = {inline(self.identity)}
             [principal.frank]
             token = "{TOKEN}"
             admin = true

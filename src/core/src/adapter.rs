@@ -2,7 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
@@ -56,12 +56,13 @@ pub struct Reach {
     second_scheme: Option<&'static str>,
     pub(crate) spell: fn(&str) -> Result<String, String>,
     person_in: Option<fn(&str) -> &str>,
+    pub(crate) period_in: fn(&str) -> Option<Duration>,
 }
 
 impl Reach {
     /// `spell` gives a name in its one proper spelling, or says what is wrong with it.
     pub fn new(scheme: &'static str, spell: fn(&str) -> Result<String, String>) -> Self {
-        Self { scheme, second_scheme: None, spell, person_in: None }
+        Self { scheme, second_scheme: None, spell, person_in: None, period_in: |_| None }
     }
 
     /// For names that are spelled alike under two schemes.
@@ -81,6 +82,13 @@ impl Reach {
     #[must_use]
     pub fn hosted(self, person_in: fn(&str) -> &str) -> Self {
         Self { person_in: Some(person_in), ..self }
+    }
+
+    /// For endpoints and links that take digests. Their events are held until the end of the period that
+    /// `period_in` finds in their name, and then come as one window.
+    #[must_use]
+    pub fn with_digests(self, period_in: fn(&str) -> Option<Duration>) -> Self {
+        Self { period_in, ..self }
     }
 
     /// The scheme that it hosts, if it does.

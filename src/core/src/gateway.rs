@@ -18,7 +18,7 @@ use crate::desk::{Codes, upkeep};
 use crate::health::Health;
 use crate::items::Shelves;
 use crate::log::Log;
-use crate::loops::Sightings;
+use crate::loops::{Answers, Sightings};
 use crate::meters::{self, Meters};
 use crate::records::Records;
 use crate::retention::Sweeper;
@@ -55,6 +55,7 @@ pub(crate) struct Core {
     pub(crate) legs: Vec<Arc<Leg>>,
     pub(crate) outward_legs: HashMap<LegId, Arc<Destination>>,
     pub(crate) sightings: Mutex<Sightings>,
+    pub(crate) answers: Mutex<Answers>,
     pub(crate) couriers: TaskTracker,
     pub(crate) couriers_stop: CancellationToken,
     pub(crate) adapters_stop: CancellationToken,
@@ -158,6 +159,7 @@ impl Gateway {
             legs,
             outward_legs,
             sightings: Mutex::new(Sightings::new()),
+            answers: Mutex::new(Answers::new()),
             couriers: TaskTracker::new(),
             couriers_stop: CancellationToken::new(),
             adapters_stop: CancellationToken::new(),

@@ -336,7 +336,7 @@ fn build(
     Ok(Arc::new(Event { id, time, channel, sender: sender.clone(), recipient, expires, content, origin, handling }))
 }
 
-fn count_refusal(adapter: &AdapterState, refusal: Refusal) -> Refusal {
+pub(crate) fn count_refusal(adapter: &AdapterState, refusal: Refusal) -> Refusal {
     let counts = &adapter.meters.events;
     let count = match refusal {
         Refusal::Denied(_) => &counts.denied,

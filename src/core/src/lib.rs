@@ -41,6 +41,7 @@ mod subscription;
 #[doc(hidden)]
 pub mod testing;
 pub mod text;
+mod threads;
 mod tidings;
 
 pub use adapter::{Adapter, Reach, StartError, Task, sleep_until};
@@ -50,7 +51,7 @@ pub use backoff::Backoff;
 pub use channel::{Channel, ChannelError, Depth, Scope};
 pub use delivery::{Interest, Outbox, Outcome, Parcel, SendOne, Target, Window, send_one_by_one};
 pub use desk::{
-    AddressView, Availability, ChannelView, DeadLetterView, Desk, Items, Listed, Objection, Office, Passage,
+    AddressView, Availability, ChannelView, DeadLetterView, Desk, Items, Listed, Objection, Office, Passage, Ration,
     Statistics, Status, SubscriptionView, TokenView, TokenWish, Trace, Unread, Wish,
 };
 pub use digest::Digest;

@@ -123,6 +123,10 @@ impl Leg {
         &self.id
     }
 
+    pub fn base(&self) -> &Channel {
+        &self.base
+    }
+
     pub fn channels(&self) -> &[Channel] {
         &self.channels
     }

@@ -139,6 +139,11 @@ impl Port {
         self.adapter.meters.events.invalid.increment(1);
     }
 
+    /// Counts a message that its protocol refuses or drops before it can be published.
+    pub fn turn_away(&self, refusal: Refusal) -> Refusal {
+        crate::intake::count_refusal(&self.adapter, refusal)
+    }
+
     /// Counts a message that never arrived whole.
     pub fn count_abandoned(&self) {
         self.adapter.meters.events.abandoned.increment(1);

@@ -13,6 +13,8 @@ pub enum Tidings {
     Change { subscription: SubscriptionId, channel: Channel, turn: Turn },
     /// To the sender of a personal event.
     Undelivered { event: EventId },
+    /// To somebody who wrote to a service. Both fields are in that service's own terms.
+    Answer { request: Option<String>, reply_to: Option<String> },
 }
 
 /// What became of a subscription.

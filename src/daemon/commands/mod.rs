@@ -7,6 +7,7 @@ mod explain;
 mod identity;
 mod import;
 mod keys;
+mod mail;
 mod operations;
 mod output;
 mod subscription;
@@ -69,6 +70,9 @@ pub(crate) enum Remote {
     /// Join further addresses to your principal
     #[command(subcommand)]
     Address(identity::Address),
+    /// Issue and revoke secret mail addresses that publish in your name
+    #[command(subcommand)]
+    PostingAddress(mail::PostingAddress),
     /// Show each adapter's and link's state, backlog and last error
     Status,
     /// See, replay and purge deliveries that were given up
@@ -92,6 +96,7 @@ impl Remote {
             Self::ImportSubs(import) => import.run(api, output),
             Self::Token(command) => command.run(api, output),
             Self::Address(command) => command.run(api, output),
+            Self::PostingAddress(command) => command.run(api, output),
             Self::Status => operations::status(api, output),
             Self::Dead(command) => command.run(api, output),
             Self::Trace { id } => operations::trace(id, api, output),

@@ -59,9 +59,9 @@ pub(super) struct Identity {
 impl Identity {
     pub(super) fn schemes(self) -> Vec<Scheme> {
         vec![
-            Scheme { name: windrose_zephyr::SCHEME, ignores_case: false, home: self.realm },
-            Scheme { name: windrose_xmpp::SCHEME, ignores_case: true, home: self.xmpp_domain },
-            Scheme { name: "mailto", ignores_case: true, home: self.mail_domain },
+            Scheme { name: windrose_zephyr::SCHEME, ignores_case: false, tag_mark: None, home: self.realm },
+            Scheme { name: windrose_xmpp::SCHEME, ignores_case: true, tag_mark: None, home: self.xmpp_domain },
+            Scheme { name: windrose_email::SCHEME, ignores_case: true, tag_mark: Some('+'), home: self.mail_domain },
         ]
     }
 }

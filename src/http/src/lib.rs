@@ -8,6 +8,7 @@ mod problem;
 mod request;
 mod server;
 mod settings;
+mod tls;
 mod view;
 
 use windrose_core::Port;
@@ -19,6 +20,7 @@ pub use problem::Problem;
 pub use request::{Body, Params, channel_in, path_of, path_segment};
 pub use server::Server;
 pub use settings::{Settings, time_setting};
+pub use tls::tls_acceptor;
 pub use view::EventView;
 
 /// An adapter that answers HTTP requests.

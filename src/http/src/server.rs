@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::{IpAddr, SocketAddr};
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -17,8 +16,6 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
 use parking_lot::Mutex;
-use rustls::pki_types::pem::PemObject;
-use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -28,6 +25,7 @@ use tokio_util::sync::CancellationToken;
 use windrose_core::StartError;
 
 use crate::gate::{Arrival, Gate, holder_of};
+use crate::tls_acceptor;
 use crate::{Problem, Settings};
 
 const MAX_HEADER_BYTES: usize = 64 * 1024;
@@ -43,7 +41,7 @@ impl Server {
     /// Reads the certificate and key, if the settings name them.
     pub async fn new(settings: Settings) -> Result<Self, StartError> {
         let tls = match settings.tls_certificate.as_ref().zip(settings.tls_key.as_ref()) {
-            Some(files) => Some(acceptor(files).await?),
+            Some((certificate, key)) => Some(tls_acceptor(certificate, key).await?),
             None => None,
         };
         Ok(Self { gate: Arc::new(Gate::new(settings)), tls, open_from: Mutex::default() })
@@ -119,23 +117,6 @@ impl Server {
             .max_buf_size(MAX_HEADER_BYTES);
         watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await.map_err(io::Error::other)
     }
-}
-
-async fn acceptor((certificate, key): (&PathBuf, &PathBuf)) -> Result<TlsAcceptor, StartError> {
-    let unusable = |file: &Path, error: &dyn std::error::Error| {
-        StartError::new(format!(
-            "cannot use {}: {error}; check `http.tls_certificate` and `tls_key`, both PEM",
-            file.display()
-        ))
-    };
-    let read = async |file: &Path| tokio::fs::read(file).await.map_err(|error| unusable(file, &error));
-    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(certificate).await?).collect();
-    let chain = chain.map_err(|error| unusable(certificate, &error))?;
-    let key = PrivateKeyDer::from_pem_slice(&read(key).await?).map_err(|error| unusable(key, &error))?;
-    let config = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
-    Ok(Arc::new(config.map_err(|error| unusable(certificate, &error))?).into())
 }
 
 /// Callers beyond the slots wait in the kernel's queue.

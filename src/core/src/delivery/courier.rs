@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::destination::Setback;
 use super::matching::Due;
+use super::period::Period;
 use super::{DeadLetters, Destination, Fate, Outcome, Parcel, Spans, Target, Window};
 use crate::gateway::Core;
 use crate::loops::{Breaker, Suspicion};
@@ -34,6 +35,7 @@ enum Next {
     Read,
     AwaitEvents,
     AwaitLink,
+    AwaitPeriodEnd(Duration),
     BackOff,
     /// Starve a possible loop, to see whether it goes on without us.
     ProbeLoop(Entry, Duration),
@@ -45,6 +47,8 @@ pub(crate) struct Courier {
     core: Arc<Core>,
     destination: Arc<Destination>,
     health: watch::Receiver<LegHealth>,
+    /// Set if it takes digests.
+    period: Option<Period>,
     /// What it reads, as of this revision of the destination.
     scopes: Option<(u64, Arc<[Scope]>)>,
     cursor: Cursor,
@@ -68,6 +72,7 @@ impl Courier {
         let health = destination.adapter.health.watch(&destination.target);
         let (cursor, width) = (destination.progress.lock().cursor, destination.adapter.window);
         Self {
+            period: Period::of(&destination),
             core,
             destination,
             health,
@@ -106,14 +111,19 @@ impl Courier {
             return self.replay(event).await;
         }
         let (revision, scopes) = self.scopes();
-        let page = self.core.log.read(&scopes, self.cursor, self.destination.adapter.window).await?;
+        let (page, period_left) = match self.period {
+            Some(period) => period.gather(&self.core, &self.destination, &scopes, self.cursor).await?,
+            None => (self.core.log.read(&scopes, self.cursor, self.destination.adapter.window).await?, None),
+        };
         let Some(mut due) = self.select(&page, revision) else { return Ok(Next::Read) };
         self.drop_expired(&mut due).await?;
         self.advance(&page);
-        self.destination.progress.lock().waiting_since = due.first().map(|due| due.entry.event.time);
+        let due_since = |time| self.period.map_or(time, |period| period.end_after(time));
+        self.destination.progress.lock().waiting_since = due.first().map(|due| due_since(due.entry.event.time));
 
         let Some(Due { entry: first, .. }) = due.first() else {
-            return Ok(if page.entries.is_empty() { Next::AwaitEvents } else { Next::Read });
+            let idle = period_left.map_or(Next::AwaitEvents, Next::AwaitPeriodEnd);
+            return Ok(if page.entries.is_empty() { idle } else { Next::Read });
         };
         if !self.health.borrow_and_update().can_send() {
             return Ok(Next::AwaitLink);
@@ -207,7 +217,8 @@ impl Courier {
         let now = Timestamp::now();
         let (mut parcels, mut reports) = (Vec::new(), Vec::new());
         self.unread.clear();
-        for Due { entry, interest } in due.iter().take(self.width) {
+        let width = if self.period.is_some() { due.len() } else { self.width };
+        for Due { entry, interest } in due.iter().take(width) {
             if !parcels.is_empty() && self.breaker.judge(&entry.event) != Suspicion::None {
                 break;
             }
@@ -324,6 +335,12 @@ impl Courier {
                 }
             }
             Next::AwaitLink => drop(timeout(LOOK_AGAIN, self.health.changed()).await),
+            Next::AwaitPeriodEnd(left) => {
+                self.destination.progress.lock().setback =
+                    Some(Setback::Passing("it waits for the next digest".into()));
+                self.save_cursor().await?;
+                sleep(left).await;
+            }
             Next::BackOff => drop(timeout(self.backoff.next_wait(), self.health.changed()).await),
             Next::ProbeLoop(held, hold) => {
                 sleep(hold).await;

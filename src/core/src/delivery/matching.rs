@@ -58,7 +58,11 @@ impl State {
         let asking = self.subscriptions.delivered_to(endpoint).filter(|held| held.is_for(&entry.event));
         let fitting = asking.filter(|held| self.fits_subscription(held, entry).is_ok());
         let nearest = fitting.max_by_key(|held| held.terms.scope.channel.depth())?;
-        Some(Interest { channel: nearest.terms.scope.channel.clone(), manner: nearest.manner.clone() })
+        Some(Interest {
+            subscription: nearest.id,
+            channel: nearest.terms.scope.channel.clone(),
+            manner: nearest.manner.clone(),
+        })
     }
 
     /// The active ones that take somebody's personal events on a channel.

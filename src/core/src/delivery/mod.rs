@@ -5,6 +5,7 @@ mod dead;
 mod destination;
 mod matching;
 mod parcel;
+mod period;
 mod start;
 mod unread;
 

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::store::Cursor;
-use crate::{Address, Channel, Digest, Event, LegId, Manner};
+use crate::{Address, Channel, Digest, Event, LegId, Manner, SubscriptionId};
 
 /// Where an adapter receives what it should send.
 pub type Outbox = mpsc::Receiver<Window>;
@@ -74,24 +74,35 @@ pub struct Parcel {
 
 #[derive(Debug, Clone)]
 pub struct Interest {
+    pub subscription: SubscriptionId,
     pub channel: Channel,
     pub manner: Manner,
 }
 
 /// A protocol with one request for each event.
-pub trait SendOne {
+pub trait SendOne: Sync + Sized {
     fn send(&self, to: &Target, parcel: &Parcel) -> impl Future<Output = Outcome> + Send;
+
+    fn send_window(&self, window: Window) -> impl Future<Output = ()> + Send {
+        window.send_each(self)
+    }
 }
 
 /// Sends each window's events in their order, and no window at another's cost.
 pub async fn send_one_by_one(mut outbox: Outbox, sender: &impl SendOne) {
     const WINDOWS_AT_ONCE: usize = 4096;
-    /// Well before a courier stops waiting for its window.
-    const WINDOW_WITHIN: Duration = Duration::from_secs(120);
-    let carry = async |Window { to, parcels }: Window| {
+    let windows = poll_fn(|context| outbox.poll_recv(context));
+    windows.for_each_concurrent(WINDOWS_AT_ONCE, |window| sender.send_window(window)).await;
+}
+
+impl Window {
+    /// Stops at the first parcel that must go again.
+    pub async fn send_each(self, sender: &impl SendOne) {
+        /// Well before a courier stops waiting for its window.
+        const WINDOW_WITHIN: Duration = Duration::from_secs(120);
         let began = Instant::now();
-        for parcel in parcels {
-            let outcome = sender.send(&to, &parcel).await;
+        for parcel in self.parcels.into_iter().take_while(|parcel| !parcel.outcome.is_closed()) {
+            let outcome = sender.send(&self.to, &parcel).await;
             let must_stop =
                 matches!(outcome, Outcome::Retry(_) | Outcome::Broken(_)) || began.elapsed() > WINDOW_WITHIN;
             parcel.report(outcome);
@@ -99,8 +110,7 @@ pub async fn send_one_by_one(mut outbox: Outbox, sender: &impl SendOne) {
                 return;
             }
         }
-    };
-    poll_fn(|context| outbox.poll_recv(context)).for_each_concurrent(WINDOWS_AT_ONCE, carry).await;
+    }
 }
 
 impl Parcel {

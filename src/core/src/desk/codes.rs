@@ -61,6 +61,13 @@ impl Codes {
         format!("{:016x}", Digest::of(&[&self.key, purpose.as_bytes(), &hour.to_be_bytes()]).short())
     }
 
+    /// Counts one message to an address that has not asked for it provably.
+    pub(super) fn ration(&self, asker: &str, to: &Address) -> Answer<()> {
+        let hour = hour_of(Timestamp::now());
+        self.count("for one caller", asker, hour, HOURLY_FOR_ONE_CALLER)?;
+        self.count("to one address", to.as_str(), hour, HOURLY_TO_ONE_ADDRESS)
+    }
+
     fn count(&self, role: &str, name: &str, hour: i64, most: u32) -> Answer<()> {
         let mut sent = self.sent.lock();
         let key = (hour, Digest::of(&[role.as_bytes(), name.as_bytes()]));
@@ -78,8 +85,7 @@ impl Desk {
         let (codes, hour) = (&self.core.codes, hour_of(Timestamp::now()));
         let asker =
             self.caller.party().map_or_else(|| format!("{:?}", self.caller.network_address), |party| party.to_string());
-        codes.count("for one caller", &asker, hour, HOURLY_FOR_ONE_CALLER)?;
-        codes.count("to one address", to.as_str(), hour, HOURLY_TO_ONE_ADDRESS)?;
+        codes.ration(&asker, to)?;
 
         let code = codes.code(purpose, hour);
         let (subject, command, details) = match purpose {

@@ -155,6 +155,7 @@ impl Core {
         };
         let subject = format!("{owner} {deed} your subscription to {}", decided.terms.scope.channel);
         let advice = decided.reason.clone().unwrap_or_default();
+        self.open_hosted(&holder).await?;
         Ok(self.tell(holder, &Notice { tag, subject, advice, ..Notice::about(decided) }).await?)
     }
 
@@ -169,6 +170,7 @@ impl Core {
             details: json!({"channel": channel, "principal": principal}),
             ..Notice::default()
         };
+        self.open_hosted(principal).await?;
         Ok(self.tell(principal.clone(), &notice).await?)
     }
 

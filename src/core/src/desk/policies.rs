@@ -23,6 +23,14 @@ impl Desk {
         self.core.state.read().rules.access(&self.caller, depth, channel)
     }
 
+    /// The tree, unless the caller could get no more than the channel itself.
+    pub fn widest_depth(&self, channel: &Channel) -> Depth {
+        match self.access(channel, Depth::Tree) {
+            Access::Open | Access::OnApproval => Depth::Tree,
+            Access::Unlisted | Access::Barred => Depth::Exact,
+        }
+    }
+
     pub fn may(&self, action: Action, channel: &Channel) -> bool {
         match action {
             Action::Publish => self.core.state.read().authorize(&self.caller, channel).is_ok(),

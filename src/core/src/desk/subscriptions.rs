@@ -193,7 +193,8 @@ impl Desk {
         self.switch(id, Standing::Active, Standing::Paused).await
     }
 
-    /// It goes on from now: what came while it was paused is skipped.
+    /// It goes on from now: what came while it was paused is skipped. One that the gateway paused
+    /// can also be resumed by an owner or an administrator.
     pub async fn resume(self, id: SubscriptionId) -> Answer<SubscriptionView> {
         self.switch(id, Standing::Paused, Standing::Active).await
     }
@@ -211,8 +212,11 @@ impl Desk {
 
     async fn switch(self, id: SubscriptionId, from: Standing, to: Standing) -> Answer<SubscriptionView> {
         carry_out(self.turn_alone().await, async move {
-            let held = self.find(id)?;
-            if held.terms.holder != self.caller.party() {
+            let is_suspended = |held: &Subscription| held.standing == Standing::Paused && held.reason.is_some();
+            let suspended = self.core.state.read().subscriptions.get(id).filter(|held| is_suspended(held)).cloned();
+            let held =
+                suspended.filter(|_| self.caller.admin).map_or_else(|| self.find(id), |held| Ok((*held).clone()))?;
+            if held.terms.holder != self.caller.party() && !is_suspended(&held) {
                 return Err(Objection::Denied("only its holder pauses or resumes a subscription".into()));
             }
             if held.standing != from && held.standing != to {

@@ -6,6 +6,7 @@ use super::{Party, PrincipalName};
 use crate::{Address, Digest, Name, Sender};
 
 const LINK_SCHEME: &str = "link";
+const ANONYMOUS_SCHEME: &str = "http";
 
 /// What a protocol says about the author of a message.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -47,6 +48,13 @@ pub struct Caller {
     pub(crate) token: Option<Digest>,
 }
 
+impl Sender {
+    /// Whether it came by a way that programs use: with a token, with no name, or from a link that has no author.
+    pub fn is_program(&self) -> bool {
+        [super::TOKEN_SCHEME, ANONYMOUS_SCHEME, LINK_SCHEME].contains(&self.address.scheme())
+    }
+}
+
 impl Caller {
     /// Someone who has proved nothing.
     pub(crate) fn unverified(address: Address) -> Self {
@@ -64,7 +72,7 @@ impl Caller {
     }
 
     pub fn anonymous() -> Self {
-        Self::unverified(Address::new("http", "anonymous"))
+        Self::unverified(Address::new(ANONYMOUS_SCHEME, "anonymous"))
     }
 
     /// The sender of what comes in by a link and has no author.
@@ -77,8 +85,19 @@ impl Caller {
         Self { network_address: Some(address.to_canonical()), ..self }
     }
 
+    /// Adds the free text that they sign with.
+    #[must_use]
+    pub fn named(mut self, name: Option<String>) -> Self {
+        self.sender.name = name.map(super::shorten);
+        self
+    }
+
     pub fn principal(&self) -> Option<&PrincipalName> {
         self.sender.principal.as_ref()
+    }
+
+    pub fn is_admin(&self) -> bool {
+        self.admin
     }
 
     pub fn party(&self) -> Option<Party> {

@@ -303,8 +303,8 @@ pub(crate) mod tests {
 
     pub(crate) fn directory() -> Directory {
         let mut directory = Directory::new(vec![
-            Scheme { name: "realm", ignores_case: false, home: Some("EXAMPLE.ORG".into()) },
-            Scheme { name: "chat", ignores_case: true, home: Some("Example.org".into()) },
+            Scheme { name: "realm", ignores_case: false, tag_mark: None, home: Some("EXAMPLE.ORG".into()) },
+            Scheme { name: "chat", ignores_case: true, tag_mark: None, home: Some("Example.org".into()) },
         ]);
         let frank = r#"token = "0123456789abcdef"
                        groups = ["ops"]

@@ -7,6 +7,8 @@ use crate::Address;
 pub struct Scheme {
     pub name: &'static str,
     pub ignores_case: bool,
+    /// Starts a tag that anybody can add to their own name. Such a name is no principal, or it would get round a `!`.
+    pub tag_mark: Option<char>,
     /// The domain whose local names are this site's principals.
     pub home: Option<String>,
 }
@@ -18,7 +20,7 @@ impl Scheme {
 
     pub(super) fn local_part<'a>(&self, address: &'a Address) -> Option<&'a str> {
         let (local, domain) = address.name().rsplit_once('@')?;
-        (self.home.as_deref()? == domain).then_some(local)
+        (self.home.as_deref()? == domain && !self.tag_mark.is_some_and(|mark| local.contains(mark))).then_some(local)
     }
 
     pub(super) fn is_under_home(&self, domain: &str) -> bool {

@@ -79,6 +79,14 @@ impl Subscriptions {
         self.by_endpoint.get(endpoint).into_iter().flat_map(Group::values)
     }
 
+    /// Those whose endpoints start as `start` does.
+    pub(crate) fn delivered_under<'a>(&'a self, start: &'a Address) -> impl Iterator<Item = &'a Arc<Subscription>> {
+        let groups = self.by_endpoint.range(start..);
+        groups
+            .take_while(|(endpoint, _)| endpoint.as_str().starts_with(start.as_str()))
+            .flat_map(|(_, group)| group.values())
+    }
+
     /// Those that may want a broadcast on a channel. The cost depends on its depth and on them alone.
     pub(crate) fn routes<'a>(&'a self, channel: &'a Channel) -> impl Iterator<Item = &'a Arc<Subscription>> {
         let trees = channel.lineage().filter_map(|key| self.on_trees.get(key));

@@ -111,7 +111,7 @@ pub(crate) struct Subscription {
     pub(crate) last_run: (Cursor, Cursor),
     /// The end of its lease.
     pub(crate) ends: Option<Timestamp>,
-    /// An owner's reason for a denial.
+    /// An owner's reason for a denial, or the gateway's for a pause.
     pub(crate) reason: Option<String>,
 }
 

@@ -39,7 +39,12 @@ pub(crate) async fn open(folder: &Path, tables: &str, legs: Vec<Arc<Leg>>) -> (G
     let name: Name = "puppet".parse().unwrap();
     let reach = Some(Reach::new("chat", |name| Ok(name.into())).hosted(|name| name.split('?').next().unwrap()));
     let mut site = Site {
-        directory: Directory::new(vec![Scheme { name: "chat", ignores_case: true, home: Some("here".into()) }]),
+        directory: Directory::new(vec![Scheme {
+            name: "chat",
+            ignores_case: true,
+            tag_mark: None,
+            home: Some("here".into()),
+        }]),
         adapters: vec![AdapterSite {
             name: name.clone(),
             kind: Puppet::TYPE,

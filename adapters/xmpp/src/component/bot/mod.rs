@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use windrose_core::{
-    Access, Action, Audience, Availability, Channel, Depth, EventId, Filter, Ruling, Standing, SubscriptionView, Wish,
+    Action, Audience, Availability, Channel, Depth, EventId, Filter, Ruling, Standing, SubscriptionView, Wish,
 };
 
 use self::command::{Command, HELP, Puzzle, STATES};
@@ -102,8 +102,8 @@ async fn list(visit: &Visit, top: Channel) -> Said {
 }
 
 async fn subscribe(visit: &mut Visit, mut wish: Wish) -> Said {
-    if !matches!(visit.desk.access(&wish.channel, wish.depth), Access::Open | Access::OnApproval) {
-        wish.depth = Depth::Exact;
+    if wish.depth == Depth::Tree {
+        wish.depth = visit.desk.widest_depth(&wish.channel);
     }
     let held = visit.desk.clone().subscribe(Wish { endpoint: Some(visit.from.address()), ..wish }).await?;
     let request = visit.service.contacts.lock().request_to_follow(&visit.service.domain, &visit.from.bare);

@@ -1,0 +1,153 @@
+//! What becomes of a mail that comes in.
+
+mod posting;
+mod recipient;
+
+use std::net::IpAddr;
+
+use tokio::task::spawn_blocking;
+use windrose_core::{Caller, Claim, Proof, Refusal, contain_panic};
+
+pub(crate) use self::recipient::Recipient;
+use crate::local::Local;
+use crate::mail::{self, Automation, Flaw, Head, Mail};
+use crate::smtp::{Peer, Protocol, Reply};
+use crate::threads::Ids;
+use crate::{Service, endpoint, lists};
+
+/// Postfix's limit.
+const MAX_HOPS: usize = 50;
+
+/// One mail transaction.
+pub(crate) struct Arrival<'a> {
+    pub(crate) service: &'a Service,
+    pub(crate) peer: &'a Peer,
+    /// Empty for the null sender.
+    pub(crate) sender: &'a str,
+}
+
+impl Service {
+    pub(crate) fn admits_token(&self, peer: &Peer, token: &str) -> bool {
+        let office = self.port.office();
+        let holds = office.bearer_of(token).is_some();
+        if !holds {
+            office.desk(peer.address.into_iter().fold(Caller::anonymous(), Caller::calling_from)).note_false_proof();
+        }
+        holds
+    }
+}
+
+impl Arrival<'_> {
+    /// A reply for each recipient, in their order. Each that says 250 is synced.
+    pub(crate) async fn deliver(&self, data: Vec<u8>, recipients: &[Recipient]) -> Vec<Reply> {
+        let mail = match self.read(data).await {
+            Ok(mail) => mail,
+            Err(refusal) => return vec![refusal; recipients.len()],
+        };
+        let mut replies: Vec<Reply> = Vec::new();
+        for recipient in recipients {
+            let as_before =
+                recipients.iter().position(|other| other.local == recipient.local).and_then(|at| replies.get(at));
+            replies.push(match as_before {
+                Some(reply) => reply.clone(),
+                None => self.deliver_to(recipient, &mail).await.unwrap_or_else(|refusal| refusal),
+            });
+        }
+        replies
+    }
+
+    async fn read(&self, data: Vec<u8>) -> Result<Mail, Reply> {
+        let (_turn, max_kept_bytes) = (self.service.parsers.acquire().await, self.service.settings.max_kept_bytes);
+        let read = spawn_blocking(move || contain_panic(|| Mail::read(&data, max_kept_bytes))).await;
+        match read.map_err(|_| Reply::new(451, "4.3.2", "shutting down; try again"))?.unwrap_or(Err(Flaw::Unreadable)) {
+            Err(flaw) => Err(self.service.port.turn_away(Refusal::Invalid(flaw.to_string())).into()),
+            Ok(mail) if mail.head.hops > MAX_HOPS => {
+                self.service.port.turn_away(Refusal::Loop);
+                Err(Reply::new(554, "5.4.6", format_args!("it has passed over {MAX_HOPS} servers; look for a loop")))
+            }
+            Ok(mail) => Ok(mail),
+        }
+    }
+
+    async fn deliver_to(&self, Recipient { role, .. }: &Recipient, mail: &Mail) -> Result<Reply, Reply> {
+        use self::recipient::Role;
+        let (service, head) = (self.service, &mail.head);
+        match role {
+            Role::Bounce(of) => {
+                if let Some(status) = mail.failure {
+                    lists::note_failure(service, of, status).await?;
+                }
+                Ok(Reply::ok("noted"))
+            }
+            _ if self.is_our_own(head) => Err(service.port.turn_away(Refusal::Echo).into()),
+            _ if self.is_automatic_reply(head) => Ok(self.drop_automatic()),
+            Role::Post(destination) => self.post(destination, mail).await,
+            // A machine must neither be answered, nor agree to anything on its owner's behalf.
+            Role::Request(..) | Role::Confirm(_) if head.automation != Automation::None => Ok(self.drop_automatic()),
+            Role::Request(channel, request) => lists::answer_request(self, channel, *request, head).await,
+            Role::Confirm(token) => lists::confirm_by_mail(self, token, mail).await,
+            Role::Leave(subscription) => {
+                Ok(lists::leave(service, *subscription).await.map(|()| Reply::ok("unsubscribed"))?)
+            }
+        }
+    }
+
+    fn drop_automatic(&self) -> Reply {
+        self.service.port.turn_away(Refusal::Loop);
+        Reply::ok("dropped: this is an automatic message")
+    }
+
+    fn ids(&self) -> Ids<'_> {
+        Ids(&self.service.settings.domain)
+    }
+
+    /// By the marks that are left when a forwarder has taken the trail off.
+    fn is_our_own(&self, head: &Head) -> bool {
+        let returns_to_us = matches!(self.local_in(self.sender), Some(Ok(Local::Keyed(..))));
+        returns_to_us || head.id.as_ref().is_some_and(|id| self.ids().is_ours(id))
+    }
+
+    /// Cron and printers also send as machines, or with no return path, but not in answer to anything.
+    fn is_automatic_reply(&self, head: &Head) -> bool {
+        let is_from_mailer =
+            head.from.as_ref().is_some_and(|from| from.starts_with("mailer-daemon") || from.starts_with("postmaster@"));
+        head.automation == Automation::Replied
+            || (head.automation == Automation::Generated && self.cites_ours(head))
+            || (self.sender.is_empty() && (is_from_mailer || head.cited().next().is_some()))
+    }
+
+    fn cites_ours(&self, head: &Head) -> bool {
+        head.cited().any(|id| self.ids().is_ours(id))
+    }
+
+    /// What its headers say of its author, and whether our MTA bears that out.
+    fn author(&self, head: &Head) -> Claim {
+        let settings = &self.service.settings;
+        let written = head.from.clone().unwrap_or_else(|| self.sender.to_lowercase());
+        let is_vouched_for = |mailbox: &String| {
+            settings.verified_domains.iter().any(|domain| domain == endpoint::domain_of(mailbox))
+                && self.authserv_id().is_some_and(|id| mail::is_vouched_for(head, id))
+        };
+        let name = head.name.clone();
+        match endpoint::spell_mailbox(&written).filter(is_vouched_for) {
+            Some(mailbox) => Claim { name, ..endpoint::proved(&mailbox) },
+            None => {
+                let claimed =
+                    if written.is_empty() { "anonymous" } else { &written[..written.floor_char_boundary(256)] };
+                Claim { address: endpoint::address(claimed), proof: Proof::None, name, handle: None }
+            }
+        }
+    }
+
+    /// Set if the peer is an MTA whose results we read.
+    fn authserv_id(&self) -> Option<&str> {
+        let settings = &self.service.settings;
+        let is_mta = |address: IpAddr| settings.mta_networks.iter().any(|network| network.contains(&address));
+        settings.authserv_id.as_deref().filter(|_| self.peer.address.is_none_or(is_mta))
+    }
+
+    /// Only an MTA speaks LMTP, and its own address says nothing of where a mail is from.
+    pub(crate) fn network_address(&self) -> Option<IpAddr> {
+        self.peer.address.filter(|_| self.peer.protocol == Protocol::Smtp)
+    }
+}

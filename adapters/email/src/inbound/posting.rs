@@ -1,0 +1,101 @@
+//! A mail as an event.
+
+use std::sync::Arc;
+
+use windrose_core::store::StoreError;
+use windrose_core::{Caller, Channel, Content, Digest, Draft, Durability, Event, Inbound, Leg, Refusal, Verdict};
+
+use super::Arrival;
+use super::recipient::Destination;
+use crate::local::{self, Local};
+use crate::mail::{Head, Mail};
+use crate::smtp::Reply;
+
+impl Arrival<'_> {
+    pub(super) async fn post(&self, destination: &Destination, mail: &Mail) -> Result<Reply, Reply> {
+        let verdict = match destination {
+            Destination::Channel(channel, proved) => self.publish(channel, proved.as_deref(), mail).await?,
+            Destination::Link(leg) => self.take_in(leg, mail).await?,
+        };
+        let id = verdict.await?.first_id().map(|id| id.to_string());
+        Ok(Reply::ok(format_args!("stored as {}", id.unwrap_or_default())))
+    }
+
+    async fn publish(&self, addressed: &Channel, proved: Option<&Caller>, mail: &Mail) -> Result<Verdict, Reply> {
+        let (port, head) = (&self.service.port, &mail.head);
+        // A channel whose name is too long for an address is written to at an ancestor's.
+        let is_meant =
+            |channel: &Channel| channel == addressed || Local::nearest(channel) == Local::Post(addressed.clone());
+        let parent = self.parent_of(head, addressed, is_meant).await?;
+        let channel = parent.as_ref().map_or(addressed, |parent| &parent.channel);
+        self.stop_loops(channel, mail, proved.is_some())?;
+        let content = self.content_of(mail, parent.as_deref());
+        let draft = Draft { content, sent: head.date, trail: head.trail.clone(), ..Draft::default() };
+        let key = mail.fingerprint.as_ref().map(|fingerprint| &fingerprint.as_bytes()[..]);
+        Ok(port.publish(&self.caller(proved, head), channel, vec![draft], key, Durability::Synced))
+    }
+
+    async fn take_in(&self, leg: &Leg, mail: &Mail) -> Result<Verdict, Reply> {
+        let (head, author) = (&mail.head, self.author(&mail.head));
+        let is_linked = |channel: &Channel| leg.channels().iter().any(|linked| linked.contains(channel));
+        let parent = self.parent_of(head, leg.base(), is_linked).await?;
+        let channel = parent.as_ref().map_or(leg.base(), |parent| &parent.channel);
+        self.stop_loops(channel, mail, false)?;
+        let by_author = |fingerprint: Digest| Digest::of(&[fingerprint.as_bytes(), format!("{author:?}").as_bytes()]);
+        let inbound = Inbound {
+            path: channel.below(leg.base()).unwrap_or_default(),
+            content: self.content_of(mail, parent.as_deref()),
+            sent: head.date,
+            native_id: mail.fingerprint.map(by_author),
+            trail: head.trail.clone(),
+            author: Some(author),
+        };
+        Ok(self.service.port.take_in(leg, inbound))
+    }
+
+    fn stop_loops(&self, channel: &Channel, Mail { head, text, .. }: &Mail, is_proved: bool) -> Result<(), Reply> {
+        let (port, domain) = (&self.service.port, &self.service.settings.domain);
+        let mut lists = (0..=channel.depth()).map(|depth| local::list_id(&channel.truncated(depth), domain));
+        if head.list_id.as_ref().is_some_and(|id| lists.any(|ours| ours.eq_ignore_ascii_case(id))) {
+            return Err(port.turn_away(Refusal::Echo).into());
+        }
+        // Another gateway's mail has a trail to stop it, and no responder has a token or a secret address.
+        if is_proved || head.trail.is_some() {
+            return Ok(());
+        }
+        let words = format!("{}\n{text}", channel.key());
+        port.admit_answer(&self.author(head).address, self.cites_ours(head), &words).map_err(|_| {
+            Reply::new(
+                550,
+                "5.4.6",
+                "you answer like a machine, too often or in the same words; wait ten minutes, and reword it",
+            )
+        })
+    }
+
+    fn content_of(&self, mail: &Mail, parent: Option<&Event>) -> Content {
+        Content {
+            subject: mail.head.subject.clone(),
+            text: mail.text.clone(),
+            thread: self.ids().thread_of(&mail.head, parent),
+            payload: Some(mail.original.clone()),
+            ..Content::default()
+        }
+    }
+
+    /// The event that a mail answers. One that it names by its original id is looked for on `likeliest`.
+    async fn parent_of(
+        &self,
+        head: &Head,
+        likeliest: &Channel,
+        is_meant: impl Fn(&Channel) -> bool,
+    ) -> Result<Option<Arc<Event>>, StoreError> {
+        let (port, ids) = (&self.service.port, self.ids());
+        let (nearest, ours) = (head.cited().next(), head.cited().find_map(|id| ids.event_in(id)));
+        match (ours, nearest) {
+            (Some(id), _) => Ok(port.broadcast(id).await?.filter(|event| is_meant(&event.channel))),
+            (None, Some(id)) => Ok(port.recent(likeliest, None).await?.into_iter().rfind(|event| ids.names(id, event))),
+            (None, None) => Ok(None),
+        }
+    }
+}

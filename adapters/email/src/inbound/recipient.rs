@@ -1,0 +1,120 @@
+//! Answering RCPT: what an address stands for, and whether the rules already refuse it.
+
+use std::sync::Arc;
+
+use windrose_core::{Action, Caller, Channel, ChannelError, Leg, Objection, Refusal, SubscriptionId};
+
+use super::Arrival;
+use crate::endpoint;
+use crate::lists::{self, Returned};
+use crate::local::{Local, Purpose, Request};
+use crate::mail::Head;
+use crate::seal::is_same;
+use crate::smtp::{Protocol, Reply};
+
+pub(crate) struct Recipient {
+    pub(super) local: Local,
+    pub(super) role: Role,
+}
+
+pub(super) enum Role {
+    Post(Destination),
+    Request(Channel, Request),
+    Confirm(String),
+    Leave(SubscriptionId),
+    Bounce(Returned),
+}
+
+pub(super) enum Destination {
+    /// The caller is known already if a token or a secret address proves them.
+    Channel(Channel, Option<Box<Caller>>),
+    Link(Arc<Leg>),
+}
+
+impl Arrival<'_> {
+    pub(crate) async fn check_recipient(&self, address: &str, earlier: &[Recipient]) -> Result<Recipient, Reply> {
+        let not_ours = || {
+            Reply::new(550, "5.7.1", format_args!("no relaying; only {} is served here", self.service.settings.domain))
+        };
+        let local = self.local_in(address).ok_or_else(not_ours)?.map_err(|error| Reply::new(553, "5.1.3", error))?;
+        let recipient = Recipient { role: self.role_of(&local).await?, local };
+        if let Some(first) =
+            earlier.first().filter(|first| self.peer.protocol == Protocol::Smtp && first.local != recipient.local)
+            && (self.is_undecided(&first.role) || self.is_undecided(&recipient.role))
+        {
+            return Err(Reply::new(
+                452,
+                "4.5.3",
+                "these recipients may differ in their verdict; send it again to this one",
+            ));
+        }
+        Ok(recipient)
+    }
+
+    /// Nothing, if the address is not at our domain.
+    pub(super) fn local_in(&self, address: &str) -> Option<Result<Local, ChannelError>> {
+        match address.split_once('@') {
+            Some((local, domain)) => {
+                (endpoint::spell_domain(domain)? == self.service.settings.domain).then(|| local.parse())
+            }
+            None => address.eq_ignore_ascii_case("postmaster").then(|| address.parse()),
+        }
+    }
+
+    async fn role_of(&self, local: &Local) -> Result<Role, Reply> {
+        let (service, seal) = (self.service, self.service.seal());
+        let role = match local {
+            Local::NoReply => return Err(Reply::new(550, "5.1.1", "nobody reads this address; write to a channel's")),
+            Local::Post(channel) => Some(self.posting_role(channel.clone(), self.logged_in()?)?),
+            Local::Request(..) if service.settings.relay.is_none() => {
+                return Err(Reply::new(550, "5.3.3", "this gateway sends no mail; ask the operator"));
+            }
+            Local::Request(channel, request) => Some(Role::Request(channel.clone(), *request)),
+            Local::Keyed(Purpose::Post, secret) => match lists::poster_at(service, secret).await? {
+                Some((channel, caller)) => Some(self.posting_role(channel, Some(caller))?),
+                None => None,
+            },
+            Local::Keyed(Purpose::Link, token) => {
+                let mut inward = service.links.iter().filter(|link| link.leg.direction().takes_in());
+                let link = inward.find(|link| is_same(&seal.mark_link(Purpose::Link, link), token));
+                link.map(|link| Role::Post(Destination::Link(Arc::clone(&link.leg))))
+            }
+            Local::Keyed(Purpose::Confirm, token) => {
+                lists::errand_at(service, token).await?.map(|_| Role::Confirm(token.clone()))
+            }
+            Local::Keyed(Purpose::Leave, token) => seal.open(Purpose::Leave, token).map(Role::Leave),
+            Local::Keyed(Purpose::Bounce, token) => Returned::at(service, token).map(Role::Bounce),
+        };
+        role.ok_or_else(|| Reply::new(550, "5.1.1", "this address is mistyped, used up or revoked; ask for a new one"))
+    }
+
+    fn logged_in(&self) -> Result<Option<Caller>, Reply> {
+        let ended = || Reply::new(550, "5.7.8", "the token has ended; ask the operator for another");
+        self.peer.token.as_ref().map(|token| self.service.port.office().bearer_of(token).ok_or_else(ended)).transpose()
+    }
+
+    fn posting_role(&self, channel: Channel, proved: Option<Caller>) -> Result<Role, Reply> {
+        if proved.is_some() || self.authserv_id().is_none() {
+            let desk = self.service.port.office().desk(self.caller(proved.as_ref(), &Head::default()));
+            if let Err(Objection::Denied(why)) = desk.insist(Action::Publish, &channel) {
+                return Err(self.service.port.turn_away(Refusal::Denied(why)).into());
+            }
+        }
+        Ok(Role::Post(Destination::Channel(channel, proved.map(Box::new))))
+    }
+
+    /// Whether the rules can be asked only once the message is here.
+    fn is_undecided(&self, role: &Role) -> bool {
+        match role {
+            Role::Post(Destination::Channel(_, None)) => self.authserv_id().is_some(),
+            Role::Post(Destination::Link(_)) => true,
+            _ => false,
+        }
+    }
+
+    pub(super) fn caller(&self, proved: Option<&Caller>, head: &Head) -> Caller {
+        let named = proved.map(|caller| caller.clone().named(head.name.clone()));
+        let caller = named.unwrap_or_else(|| self.service.port.office().identify(self.author(head)));
+        self.network_address().into_iter().fold(caller, Caller::calling_from)
+    }
+}

@@ -1,0 +1,150 @@
+//! The `email` adapter: every channel is a mailing list. Mail comes in by SMTP or LMTP, and leaves through a relay.
+
+mod endpoint;
+mod inbound;
+mod lists;
+mod local;
+mod mail;
+mod outbound;
+mod seal;
+mod settings;
+mod smtp;
+mod threads;
+
+use std::sync::{Arc, OnceLock};
+
+use futures::FutureExt;
+use futures::future::{join, join_all};
+use tokio::sync::Semaphore;
+use windrose_core::{Adapter, Leg, LegId, NoKeys, Office, Outbox, Port, Reach, SettingError, StartError, Task};
+use windrose_http::{Mount, Routes};
+
+use self::local::Local;
+use self::outbound::Postman;
+use self::seal::Seal;
+pub use self::settings::Settings;
+use self::smtp::Listener;
+
+/// Of people's mail addresses.
+pub const SCHEME: &str = "mailto";
+/// Taking a mail apart needs a thread, and a few times the mail's size in memory.
+const PARSERS: usize = 4;
+
+pub struct Email {
+    settings: Settings,
+    links: Vec<Link>,
+    service: Option<Service>,
+}
+
+/// A leg, and the endpoint that its `remote` names.
+struct Link {
+    leg: Arc<Leg>,
+    remote: String,
+}
+
+/// What the listeners, the routes and the deliveries share.
+struct Shared {
+    port: Port,
+    settings: Settings,
+    public_url: Option<String>,
+    links: Vec<Link>,
+    parsers: Semaphore,
+    /// Set when the adapter starts.
+    seal: OnceLock<Seal>,
+}
+
+#[derive(Clone)]
+struct Service(Arc<Shared>);
+
+impl std::ops::Deref for Service {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl AsRef<Office> for Service {
+    fn as_ref(&self) -> &Office {
+        self.port.office()
+    }
+}
+
+impl Shared {
+    fn seal(&self) -> &Seal {
+        self.seal.get_or_init(|| Seal(rand::random()))
+    }
+
+    fn link(&self, leg: &LegId) -> Option<&Link> {
+        self.links.iter().find(|link| link.leg.id() == leg)
+    }
+
+    /// One of our own addresses.
+    fn address(&self, local: &Local) -> String {
+        format!("{local}@{}", self.settings.domain)
+    }
+}
+
+impl Adapter for Email {
+    const TYPE: &'static str = "email";
+    type Settings = Settings;
+    type LinkSettings = NoKeys;
+
+    fn new(settings: Settings) -> Result<Self, SettingError> {
+        Ok(Self { settings: settings.checked()?, links: Vec::new(), service: None })
+    }
+
+    fn add_leg(&mut self, leg: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
+        let remote = endpoint::of_remote(&leg.remote(local::spell_channel), &self.settings.domain);
+        let remote = remote.map_err(|why| SettingError::new("remote", why))?;
+        self.settings.check_link(leg.direction())?;
+        self.links.push(Link { leg, remote });
+        Ok(())
+    }
+
+    fn reach(&self) -> Option<Reach> {
+        let reach = Reach::new(SCHEME, endpoint::spell).hosted(endpoint::mailbox_in).with_digests(endpoint::period_in);
+        self.settings.relay.is_some().then_some(reach)
+    }
+
+    async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
+        let service = self.service.ok_or_else(|| StartError::new("an email adapter needs the HTTP server"))?;
+        let key = port.secret_key().await?;
+        service.seal.get_or_init(|| Seal(key));
+        let domain = service.settings.domain.clone();
+        port.vet_endpoints(move |address| endpoint::vet(address.name(), &domain));
+        let (listeners, postman) = (Listener::bind_all(&service.settings).await?, Postman::new(&service).await?);
+
+        let work = async move {
+            let sending = async {
+                match &postman {
+                    Some(postman) => postman.run(outbox).await,
+                    None => outbound::report_up(&service),
+                }
+            };
+            let chores = async {
+                tokio::select! {
+                    () = port.stopping() => {}
+                    _ = join(sending, lists::keep_tidy(&service)) => {}
+                }
+            };
+            join(chores, join_all(listeners.into_iter().map(|listener| listener.serve(service.clone())))).await;
+        };
+        Ok(work.boxed())
+    }
+}
+
+impl Mount for Email {
+    fn mount(&mut self, port: Port, http: &windrose_http::Settings) -> Routes {
+        let service = Service(Arc::new(Shared {
+            port,
+            settings: self.settings.clone(),
+            public_url: http.public_url().map(str::to_owned),
+            links: std::mem::take(&mut self.links),
+            parsers: Semaphore::new(PARSERS),
+            seal: OnceLock::new(),
+        }));
+        self.service = Some(service.clone());
+        lists::routes().with_state(service)
+    }
+}

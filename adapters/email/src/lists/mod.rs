@@ -1,0 +1,34 @@
+//! Running the lists: joining, leaving, approving, bounces and secret addresses.
+
+mod bounces;
+mod errands;
+mod pages;
+mod posting_addresses;
+mod requests;
+
+use std::time::Duration;
+
+use windrose_http::Routes;
+
+pub(crate) use self::bounces::{Returned, note_failure};
+pub(crate) use self::errands::{Errand, errand_at, leave};
+pub(crate) use self::pages::unsubscribe_url;
+pub(crate) use self::posting_addresses::poster_at;
+pub(crate) use self::requests::{answer_request, confirm_by_mail, ways_to_confirm};
+use crate::Service;
+
+const TIDY_EVERY: Duration = Duration::from_secs(3600);
+
+pub(crate) fn routes() -> Routes<Service> {
+    posting_addresses::routes().merge(pages::routes())
+}
+
+/// Only tidies: what has expired counts as gone from that moment.
+pub(crate) async fn keep_tidy(service: &Service) {
+    loop {
+        if let Err(error) = errands::forget_expired(service).await.and(bounces::forget_old(service).await) {
+            tracing::error!(%error, "cannot remove what has expired; trying again later");
+        }
+        tokio::time::sleep(TIDY_EVERY).await;
+    }
+}

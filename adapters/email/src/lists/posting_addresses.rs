@@ -1,0 +1,151 @@
+//! Secret addresses, whose mail is published in the name of whoever asked for them.
+
+use axum::Json;
+use axum::extract::{Path, State};
+use axum::http::header::CACHE_CONTROL;
+use axum::http::{Method, StatusCode};
+use axum::response::{IntoResponse, Response};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+use windrose_core::store::StoreError;
+use windrose_core::{Action, Caller, Channel, Digest, Objection, PrincipalName};
+use windrose_http::{Bearer, Body, Operation, Problem, Routes};
+
+use crate::Service;
+use crate::local::{Local, Purpose};
+
+const PATH: &str = "/api/v1/mail/addresses";
+const PREFIX: &str = "posting/";
+const MAX_FOR_ONE_PRINCIPAL: usize = 1000;
+const MAX_LABEL_BYTES: usize = 1024;
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Wanted {
+    channel: Channel,
+    label: Option<String>,
+}
+
+/// The serde form is the stored format. The secret itself is not kept.
+#[derive(Serialize, Deserialize)]
+struct Issued {
+    /// The digest of the secret.
+    id: Digest,
+    channel: Channel,
+    principal: PrincipalName,
+    label: Option<String>,
+    created: Timestamp,
+    /// Stands for the token that asked for it, with which it ends.
+    warrant: Digest,
+}
+
+#[derive(Default, Serialize, JsonSchema)]
+struct View {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    id: Option<String>,
+    /// A principal's is shown once, when it is issued.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    address: Option<String>,
+    channel: Channel,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    principal: Option<PrincipalName>,
+    /// In place of a principal: mail to it comes in by this link.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    link: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    label: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    created: Option<Timestamp>,
+}
+
+impl From<Issued> for View {
+    fn from(Issued { id, channel, principal, label, created, .. }: Issued) -> Self {
+        Self {
+            id: Some(id.to_string()),
+            channel,
+            principal: Some(principal),
+            label,
+            created: Some(created),
+            ..Self::default()
+        }
+    }
+}
+
+impl Issued {
+    fn caller(&self, service: &Service) -> Option<Caller> {
+        service.port.office().acting_for(&self.principal, |warrant| warrant == self.warrant)
+    }
+}
+
+pub(super) fn routes() -> Routes<Service> {
+    let issuing = Operation::new(Method::POST, PATH, "Issue a secret posting address").takes::<Wanted>();
+    let revoking = Operation::new(Method::DELETE, &format!("{PATH}/{{id}}"), "Revoke a secret posting address");
+    Routes::default()
+        .on(list, Operation::new(Method::GET, PATH, "List secret posting addresses").gives_list::<View>("addresses"))
+        .on(issue, issuing.gives::<View>(201, "The address, shown this once"))
+        .on(revoke, revoking.gives_nothing(204, "Revoked"))
+}
+
+/// The channel that a secret posts to, and in whose name.
+pub(crate) async fn poster_at(service: &Service, secret: &str) -> Result<Option<(Channel, Caller)>, StoreError> {
+    let issued = service.port.recall::<Issued>(&format!("{PREFIX}{}", Digest::of(&[secret.as_bytes()]))).await?;
+    Ok(issued.and_then(|issued| Some((issued.channel.clone(), issued.caller(service)?))))
+}
+
+async fn issue(State(service): State<Service>, bearer: Bearer, body: Body) -> Result<Response, Problem> {
+    let (Wanted { channel, label }, office) = (body.json()?, service.port.office());
+    let (principal, warrant) = (principal_of(&bearer)?.clone(), office.warrant_of(&bearer.0));
+    office.desk(bearer.0.clone()).insist(Action::Publish, &channel)?;
+    if label.as_ref().is_some_and(|label| label.len() > MAX_LABEL_BYTES) {
+        return Err(Problem::bad_request(format!("`label` may hold {MAX_LABEL_BYTES} bytes; shorten it")));
+    }
+    if visible_to(&service, &bearer).await?.iter().filter(|it| it.principal == principal).count()
+        >= MAX_FOR_ONE_PRINCIPAL
+    {
+        return Err(
+            Objection::TooMany(format!("a principal may have {MAX_FOR_ONE_PRINCIPAL} addresses; revoke some")).into()
+        );
+    }
+    let (secret, warrant) = (hex::encode(rand::random::<[u8; 16]>()), warrant.ok_or(Objection::NotFound("token"))?);
+    let issued =
+        Issued { id: Digest::of(&[secret.as_bytes()]), channel, principal, label, created: Timestamp::now(), warrant };
+    service.port.remember(&format!("{PREFIX}{}", issued.id), &issued).await.map_err(Objection::from)?;
+    office.desk(bearer.0).note(windrose_core::Deed::Share, &issued.channel);
+    let view = View { address: Some(service.address(&Local::Keyed(Purpose::Post, secret))), ..issued.into() };
+    Ok((StatusCode::CREATED, [(CACHE_CONTROL, "no-store")], Json(view)).into_response())
+}
+
+async fn list(State(service): State<Service>, bearer: Bearer) -> Result<Response, Problem> {
+    let inward = service.links.iter().filter(|link| bearer.0.is_admin() && link.leg.direction().takes_in());
+    let links = inward.map(|link| View {
+        address: Some(service.address(&Local::Keyed(Purpose::Link, service.seal().mark_link(Purpose::Link, link)))),
+        channel: link.leg.base().clone(),
+        link: Some(link.leg.to_string()),
+        ..View::default()
+    });
+    let views: Vec<View> = visible_to(&service, &bearer).await?.into_iter().map(View::from).chain(links).collect();
+    Ok(([(CACHE_CONTROL, "no-store")], Json(json!({"addresses": views}))).into_response())
+}
+
+async fn revoke(State(service): State<Service>, bearer: Bearer, Path(id): Path<String>) -> Result<StatusCode, Problem> {
+    let issued = visible_to(&service, &bearer).await?.into_iter().find(|issued| id.parse() == Ok(issued.id));
+    let id = issued.ok_or(Objection::NotFound("posting address"))?.id;
+    service.port.forget(&format!("{PREFIX}{id}")).await.map_err(Objection::from)?;
+    Ok(StatusCode::NO_CONTENT)
+}
+
+/// The caller's own that still hold or, for an administrator, all. The oldest is first.
+async fn visible_to(service: &Service, bearer: &Bearer) -> Result<Vec<Issued>, Problem> {
+    let principal = principal_of(bearer)?;
+    let mut all = service.port.recall_all::<Issued>(PREFIX).await.map_err(Objection::from)?;
+    all.retain(|issued| (bearer.0.is_admin() || issued.principal == *principal) && issued.caller(service).is_some());
+    all.sort_by_key(|issued| issued.created);
+    Ok(all)
+}
+
+fn principal_of(bearer: &Bearer) -> Result<&PrincipalName, Problem> {
+    bearer.0.principal().ok_or_else(|| bearer.refused(Objection::Denied("this is for a principal of this site".into())))
+}

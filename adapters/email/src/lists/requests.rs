@@ -1,0 +1,166 @@
+//! Mail to a list's subscribe, unsubscribe and help addresses, and our answers.
+//!
+//! An answer goes to the envelope's sender, so whoever forges that learns nothing from the dialogue.
+
+use windrose_core::{Access, Channel, Objection, Refusal, Standing, Tidings};
+
+use super::errands::{Errand, desk_of, errand_at};
+use super::pages::confirm_url;
+use crate::inbound::Arrival;
+use crate::local::{Local, Purpose, Request};
+use crate::mail::{Head, Mail};
+use crate::smtp::Reply;
+use crate::{Service, endpoint};
+
+const MAX_LISTED: usize = 50;
+const MAX_REASON_BYTES: usize = 1000;
+
+#[derive(Default)]
+struct Answer {
+    subject: String,
+    text: String,
+    /// What the reader is asked to agree to.
+    errand: Option<Errand>,
+}
+
+pub(crate) async fn answer_request(
+    arrival: &Arrival<'_>,
+    channel: &Channel,
+    request: Request,
+    head: &Head,
+) -> Result<Reply, Reply> {
+    let service = arrival.service;
+    let mailbox =
+        endpoint::spell_mailbox(arrival.sender).filter(|it| endpoint::vet(it, &service.settings.domain).is_ok());
+    let mailbox = mailbox
+        .ok_or_else(|| Reply::new(550, "5.1.7", "this sender cannot be answered; write from a plain mailbox"))?;
+    let answer = match request {
+        Request::Subscribe => subscribing(service, &mailbox, "", channel),
+        Request::SubscribeHourly => subscribing(service, &mailbox, "?digest=hourly", channel),
+        Request::SubscribeDaily => subscribing(service, &mailbox, "?digest=daily", channel),
+        Request::Unsubscribe => unsubscribing(service, &mailbox, channel),
+        Request::Help => Answer {
+            subject: format!("How to use {channel} by mail"),
+            text: help(service, &mailbox, channel),
+            errand: None,
+        },
+    };
+    match send(arrival, &mailbox, answer, head).await {
+        // A refusal would bounce to the very address that is being spared.
+        Err(Objection::TooMany(why)) => {
+            service.port.turn_away(Refusal::Denied(why));
+            Ok(Reply::ok("not answered: there have been too many requests; ask again in an hour"))
+        }
+        sent => Ok(sent.map(|()| Reply::ok("an answer is on its way"))?),
+    }
+}
+
+/// A refusal is given in the dialogue. Only those who join or leave are written to.
+pub(crate) async fn confirm_by_mail(arrival: &Arrival<'_>, token: &str, mail: &Mail) -> Result<Reply, Reply> {
+    let service = arrival.service;
+    let Some(errand) = errand_at(service, token).await? else { return Ok(Reply::ok("done already")) };
+    let reader = match &errand {
+        Errand::Subscribe { endpoint, .. } | Errand::Unsubscribe { mailbox: endpoint, .. } => {
+            Some(endpoint::mailbox_in(endpoint).to_owned())
+        }
+        _ => None,
+    };
+    let reason =
+        mail.text[..mail.text.floor_char_boundary(MAX_REASON_BYTES)].split("\n-- ").next().filter(|it| !it.is_empty());
+    let subject = errand.run(service, token, reason.map(str::to_owned)).await?;
+    if let Some(reader) = reader {
+        // It is done, whether or not they can be told.
+        drop(send(arrival, &reader, Answer { subject, ..Answer::default() }, &mail.head).await);
+    }
+    Ok(Reply::ok("done"))
+}
+
+/// A line for each way to carry an errand out.
+pub(crate) fn ways_to_confirm(service: &Service, token: &str) -> String {
+    let by_link = confirm_url(service, token).map(|url| format!("  open {url}"));
+    let address = service.address(&Local::Keyed(Purpose::Confirm, token.into()));
+    let by_mail = service.settings.listens().then(|| format!("  write to {address}"));
+    Vec::from_iter(by_link.into_iter().chain(by_mail)).join(" or\n")
+}
+
+fn subscribing(service: &Service, mailbox: &str, digest: &str, channel: &Channel) -> Answer {
+    let desk = desk_of(service, mailbox);
+    match desk.access(channel, desk.widest_depth(channel)) {
+        Access::Open | Access::OnApproval => Answer {
+            subject: format!("Confirm your subscription to {channel}"),
+            text: format!("Somebody asked to have its messages sent to {mailbox}."),
+            errand: Some(Errand::Subscribe { endpoint: format!("{mailbox}{digest}"), channel: channel.clone() }),
+        },
+        Access::Unlisted | Access::Barred => Answer {
+            subject: format!("You cannot subscribe to {channel}"),
+            text: format!("No rule lets {mailbox} read it. Write from your address at this site, or ask the operator."),
+            errand: None,
+        },
+    }
+}
+
+fn unsubscribing(service: &Service, mailbox: &str, channel: &Channel) -> Answer {
+    match service.port.subscriptions_of(&endpoint::address(mailbox)).iter().any(|held| held.scope.channel == *channel) {
+        true => Answer {
+            subject: format!("Confirm that you leave {channel}"),
+            text: format!("Somebody asked to stop sending its messages to {mailbox}."),
+            errand: Some(Errand::Unsubscribe { mailbox: mailbox.into(), channel: channel.clone() }),
+        },
+        false => Answer {
+            subject: format!("You are not subscribed to {channel}"),
+            text: listing(service, mailbox),
+            errand: None,
+        },
+    }
+}
+
+fn help(service: &Service, mailbox: &str, channel: &Channel) -> String {
+    let uses = [
+        ("To subscribe, or to resume", Request::Subscribe),
+        ("For an hourly digest", Request::SubscribeHourly),
+        ("For a daily digest", Request::SubscribeDaily),
+        ("To unsubscribe", Request::Unsubscribe),
+    ];
+    let uses = uses.map(|(what, request)| (what, Local::Request(channel.clone(), request)));
+    let line = |(what, local): (&str, Local)| format!("{what}: {}\n", service.address(&local));
+    let lines: String = [("To post", Local::Post(channel.clone()))].into_iter().chain(uses).map(line).collect();
+    format!("{lines}\n{}", listing(service, mailbox))
+}
+
+fn listing(service: &Service, mailbox: &str) -> String {
+    let all = service.port.subscriptions_of(&endpoint::address(mailbox));
+    // One that is pending may be somebody else's, on a channel that this reader is not to know of.
+    let held = all.iter().filter(|held| matches!(held.state, Standing::Active | Standing::Paused)).take(MAX_LISTED);
+    let lines = held.map(|held| {
+        let address = service.address(&Local::Request(held.scope.channel.clone(), Request::Unsubscribe));
+        let paused = if held.state == Standing::Paused { " (paused)" } else { "" };
+        format!("\n  {}{paused}; to leave, write to {address}", held.scope.channel)
+    });
+    match lines.collect::<String>() {
+        none if none.is_empty() => format!("{mailbox} has no subscriptions."),
+        lines => format!("{mailbox} gets:{lines}"),
+    }
+}
+
+async fn send(
+    arrival: &Arrival<'_>,
+    to: &str,
+    Answer { subject, mut text, errand }: Answer,
+    request: &Head,
+) -> Result<(), Objection> {
+    let (service, address) = (arrival.service, endpoint::address(to));
+    // Behind an MTA, the nearest thing to an asker is the domain that they claim.
+    let device = arrival.network_address().filter(|address| !address.is_loopback());
+    let asker = device.map_or_else(|| endpoint::domain_of(to).to_owned(), |address| address.to_string());
+    let ration = service.port.ration_answer(&address, &asker)?;
+    let mut reply_to = None;
+    if let Some(errand) = errand {
+        let token = errand.file(service).await?;
+        text += &format!(
+            "\n\nIf that was you, reply to this mail, or\n{}\n\nIf not, do nothing.",
+            ways_to_confirm(service, &token)
+        );
+        reply_to = Some(service.address(&Local::Keyed(Purpose::Confirm, token)));
+    }
+    ration.send(subject, text, Tidings::Answer { request: request.id.clone(), reply_to }).await
+}

@@ -1,0 +1,198 @@
+//! What the addresses at our own domain stand for.
+
+use std::fmt;
+use std::str::FromStr;
+
+use percent_encoding::percent_decode_str;
+use windrose_core::{Channel, ChannelError, Digest};
+
+/// What mail systems must carry. Many refuse more.
+const MAX_BYTES: usize = 64;
+const NO_REPLY: &str = "no-reply";
+const ROOT: &str = "+";
+
+/// The part of an address before the `@`.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) enum Local {
+    Post(Channel),
+    Request(Channel, Request),
+    /// With a token that only its rightful holder knows.
+    Keyed(Purpose, String),
+    NoReply,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Request {
+    Subscribe,
+    SubscribeHourly,
+    SubscribeDaily,
+    Unsubscribe,
+    Help,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    Bounce,
+    Confirm,
+    Leave,
+    Link,
+    Post,
+}
+
+impl Request {
+    const ALL: [Self; 5] =
+        [Self::Subscribe, Self::SubscribeHourly, Self::SubscribeDaily, Self::Unsubscribe, Self::Help];
+
+    /// None is a likely end of a channel's name, as `-help` or `-daily` would be.
+    fn suffix(self) -> &'static str {
+        match self {
+            Self::Subscribe => "-subscribe",
+            Self::SubscribeHourly => "-subscribe-hourly",
+            Self::SubscribeDaily => "-subscribe-daily",
+            Self::Unsubscribe => "-unsubscribe",
+            Self::Help => "-list-help",
+        }
+    }
+}
+
+impl Purpose {
+    const ALL: [Self; 5] = [Self::Bounce, Self::Confirm, Self::Leave, Self::Link, Self::Post];
+
+    pub(crate) fn prefix(self) -> &'static str {
+        match self {
+            Self::Bounce => "bounce--",
+            Self::Confirm => "confirm--",
+            Self::Leave => "leave--",
+            Self::Link => "link--",
+            Self::Post => "post--",
+        }
+    }
+}
+
+impl Local {
+    /// A channel's address or, if that is too long for mail, its nearest ancestor's.
+    pub(crate) fn nearest(channel: &Channel) -> Self {
+        let ancestors = (0..=channel.depth()).rev().map(|depth| Self::Post(channel.truncated(depth)));
+        ancestors.into_iter().find(Self::fits).unwrap_or(Self::NoReply)
+    }
+
+    pub(crate) fn fits(&self) -> bool {
+        self.to_string().len() <= MAX_BYTES
+    }
+}
+
+impl FromStr for Local {
+    type Err = ChannelError;
+
+    fn from_str(written: &str) -> Result<Self, ChannelError> {
+        let lower = written.to_ascii_lowercase();
+        let keyed = |purpose: Purpose| Some(Self::Keyed(purpose, lower.strip_prefix(purpose.prefix())?.into()));
+        if let Some(fixed) = Purpose::ALL.into_iter().find_map(keyed).or((lower == NO_REPLY).then_some(Self::NoReply)) {
+            return Ok(fixed);
+        }
+        match Request::ALL.into_iter().find(|request| lower.ends_with(request.suffix())) {
+            Some(request) => {
+                Ok(Self::Request(read_channel(&written[..written.len() - request.suffix().len()])?, request))
+            }
+            None => read_channel(written).map(Self::Post),
+        }
+    }
+}
+
+impl fmt::Display for Local {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (channel, suffix) = match self {
+            Self::Post(channel) => (channel, ""),
+            Self::Request(channel, request) => (channel, request.suffix()),
+            Self::Keyed(purpose, token) => return write!(f, "{}{token}", purpose.prefix()),
+            Self::NoReply => return f.write_str(NO_REPLY),
+        };
+        let name = spell_channel(channel);
+        // Each reserved form has a hyphen, so a name without one reads as itself.
+        let is_clear = format!("{name}{suffix}").parse::<Self>().as_ref() == Ok(self);
+        write!(f, "{}{suffix}", if is_clear { name } else { name.replace('-', "=2D") })
+    }
+}
+
+pub(crate) fn spell_channel(channel: &Channel) -> String {
+    let spell = |segment: &str| {
+        let parts: Vec<&str> = segment.split('.').collect();
+        // A dot needs something on each side.
+        let dot = if parts.contains(&"") { "=2E" } else { "." };
+        if segment.is_empty() { escape("") } else { Vec::from_iter(parts.into_iter().map(escape_bytes)).join(dot) }
+    };
+    if channel.is_root() { ROOT.into() } else { Vec::from_iter(channel.segments().map(spell)).join("+") }
+}
+
+/// Without its brackets. It is the same for all spellings of a name.
+pub(crate) fn list_id(channel: &Channel, domain: &str) -> String {
+    const MAX_LABEL_BYTES: usize = 128;
+    let label = Vec::from_iter(channel.key().split_terminator('\0').rev().map(escape)).join(".");
+    match label.len() {
+        0 => format!("{ROOT}.{domain}"),
+        1..=MAX_LABEL_BYTES => format!("{label}.{domain}"),
+        _ => format!("{}.{domain}", Digest::of(&[label.as_bytes()])),
+    }
+}
+
+/// A NUL stands for nothing in a channel's name, and so gives an empty segment a body.
+fn escape(segment: &str) -> String {
+    escape_bytes(if segment.is_empty() { "\0" } else { segment })
+}
+
+/// With `=`, since MTAs take a `%` for a route.
+fn escape_bytes(text: &str) -> String {
+    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-_".contains(&byte) {
+        true => char::from(byte).to_string(),
+        false => format!("={byte:02X}"),
+    };
+    text.bytes().map(escape).collect()
+}
+
+fn read_channel(written: &str) -> Result<Channel, ChannelError> {
+    let unescape = |segment: &str| {
+        let escaped = segment.replace('%', "%25").replace('=', "%");
+        percent_decode_str(&escaped).decode_utf8().map(String::from).map_err(|_| ChannelError::BadEscape)
+    };
+    let segments = written.split(['+', '/']).filter(|segment| !segment.is_empty()).map(unescape);
+    Channel::from_segments(segments.collect::<Result<Vec<_>, _>>()?)
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    fn channel(name: &str) -> Channel {
+        name.parse().unwrap()
+    }
+
+    #[test]
+    fn addresses_read_as_people_would_guess() {
+        assert_eq!("Help+Printers".parse(), Ok(Local::Post(channel("help/printers"))));
+        assert_eq!("it-help".parse(), Ok(Local::Post(channel("it-help"))));
+        assert_eq!("a+b-UNSUBSCRIBE".parse(), Ok(Local::Request(channel("a/b"), Request::Unsubscribe)));
+        assert_eq!("BOUNCE--AB".parse(), Ok(Local::Keyed(Purpose::Bounce, "ab".into())));
+        assert_eq!(Local::Post(channel("c++/v1.2/grüße")).to_string(), "c=2B=2B+v1.2+gr=C3=BC=C3=9Fe");
+        assert_eq!(list_id(&channel("Help/a.b"), "x.example"), "a=2Eb.help.x.example");
+        assert_eq!(Local::nearest(&channel(&format!("help/{}", "x".repeat(60)))), Local::Post(channel("help")));
+    }
+
+    proptest! {
+            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+
+            #[test]
+            fn every_channel_has_a_plain_address_that_survives_case_folding(
+                segments in prop::collection::vec("(-subscribe|-daily|no-reply|post--|[.+=%/ aZé\r]|2D){0,3}", 0..3),
+            ) {
+                let channel = Channel::from_segments(segments).unwrap();
+                for local in [Local::Post(channel.clone()), Local::Request(channel, Request::Subscribe)] {
+                    prop_assert_eq!(local.to_string().to_lowercase().parse(), Ok(local.clone()));
+                    let address = format!("{local}@example.org");
+    prop_assert!(!local.fits() || crate::endpoint::spell_mailbox(&address).is_some());
+                }
+            }
+        }
+}

@@ -1,0 +1,154 @@
+//! What a mail's headers say.
+
+use jiff::Timestamp;
+use mail_parser::{HeaderName, HeaderValue, Message, MessageParser, MimeHeaders};
+use windrose_core::Trail;
+use windrose_core::text::one_line;
+
+use crate::seal::{holds_token, without_tokens};
+
+pub(crate) const TRAIL_HEADER: &str = "X-Windrose-Trail";
+const MAX_ID_BYTES: usize = 250;
+const MAX_SUBJECT_BYTES: usize = 2000;
+/// Beside the `Content-` headers. The others tell who else got it and by which way, which is not for readers to know.
+const KEPT: [&str; 7] = ["from", "subject", "date", "in-reply-to", "references", "auto-submitted", "mime-version"];
+
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Head {
+    /// The first address in From, in lower case.
+    pub(crate) from: Option<String>,
+    pub(crate) name: Option<String>,
+    /// There is one From, with one address.
+    pub(crate) has_sole_author: bool,
+    pub(crate) subject: Option<String>,
+    pub(crate) date: Option<Timestamp>,
+    /// Ids are without their brackets.
+    pub(crate) id: Option<String>,
+    pub(crate) parent: Option<String>,
+    pub(crate) references: Vec<String>,
+    pub(crate) automation: Automation,
+    pub(crate) list_id: Option<String>,
+    pub(crate) trail: Option<Trail>,
+    /// How many Received lines it has.
+    pub(crate) hops: usize,
+    /// Its Authentication-Results, the topmost first.
+    pub(crate) results: Vec<String>,
+}
+
+/// Who made a mail, by RFC 3834 and the customs before it.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Automation {
+    #[default]
+    None,
+    /// Sent to many, as by a list.
+    Bulk,
+    /// Such as cron's.
+    Generated,
+    /// An out-of-office reply, or a report of delivery or reading.
+    Replied,
+}
+
+impl Head {
+    /// Also gives those of the headers that the event keeps.
+    pub(super) fn read(raw: &[u8]) -> (Self, Vec<u8>) {
+        let Some(message) = MessageParser::default().parse_headers(raw).filter(|it| !it.parts.is_empty()) else {
+            return Default::default();
+        };
+        let authors =
+            message.header_values(HeaderName::From).filter_map(HeaderValue::as_address).flat_map(|it| it.iter());
+        let authors: Vec<_> = authors.collect();
+        let head = Self {
+            from: authors.first().and_then(|author| author.address()).map(|it| clean(it).to_lowercase()),
+            name: authors.first().and_then(|author| author.name()).map(clean),
+            has_sole_author: authors.len() == 1 && values(&message, raw, "from").count() == 1,
+            subject: message.subject().map(clean).filter(|subject| !subject.is_empty()),
+            date: message
+                .date()
+                .filter(|date| date.is_valid())
+                .and_then(|it| Timestamp::from_second(it.to_timestamp()).ok()),
+            id: message.message_id().filter(|id| is_plain_id(id)).map(str::to_owned),
+            parent: ids(message.in_reply_to()).next(),
+            references: ids(message.references()).collect(),
+            automation: Automation::of(&message, raw),
+            list_id: values(&message, raw, "list-id")
+                .next()
+                .and_then(|it| Some(it.rsplit_once('<')?.1.trim_end_matches('>').to_owned())),
+            trail: values(&message, raw, TRAIL_HEADER).next().and_then(|trail| trail.parse().ok()),
+            hops: values(&message, raw, "received").count(),
+            results: values(&message, raw, "authentication-results").collect(),
+        };
+        let mut kept = head.id.as_deref().map(id_line).unwrap_or_default().into_bytes();
+        for header in message.headers() {
+            let name = header.name().to_ascii_lowercase();
+            let line = raw.get(header.offset_field() as usize..header.offset_end() as usize).unwrap_or_default();
+            let is_secret =
+                holds_token(line) || header.value().as_text().is_some_and(|text| holds_token(text.as_bytes()));
+            if (KEPT.contains(&&*name) || name.starts_with("content-")) && !is_secret {
+                kept.extend_from_slice(line);
+            }
+        }
+        (head, kept)
+    }
+
+    /// The ids that it cites, the nearest first.
+    pub(crate) fn cited(&self) -> impl Iterator<Item = &String> {
+        self.parent.iter().chain(self.references.iter().rev())
+    }
+
+    /// A forward cites its original too, but that is then the point of it.
+    pub(crate) fn is_reply(&self) -> bool {
+        let subject = self.subject.as_deref().unwrap_or_default().to_lowercase();
+        let starts = |marks: &[&str]| marks.iter().any(|mark| subject.starts_with(mark));
+        self.cited().next().is_some()
+            && self.automation != Automation::Generated
+            && !starts(&["fw:", "fwd:", "wg:", "tr:"])
+    }
+}
+
+impl Automation {
+    fn of(message: &Message<'_>, raw: &[u8]) -> Self {
+        let word = |name| values(message, raw, name).next().map(|value| value.to_ascii_lowercase());
+        let says =
+            |name, words: &[&str]| word(name).is_some_and(|value| words.iter().any(|word| value.starts_with(word)));
+        let is_report =
+            message.content_type().is_some_and(|it| (it.ctype(), it.subtype()) == ("multipart", Some("report")));
+        let is_marked =
+            ["x-autoreply", "x-autorespond", "x-failed-recipients"].into_iter().any(|name| word(name).is_some());
+        if is_report || is_marked || says("auto-submitted", &["auto-replied"]) || says("precedence", &["auto_reply"]) {
+            Self::Replied
+        } else if word("auto-submitted").is_some() && !says("auto-submitted", &["no"]) {
+            Self::Generated
+        } else if says("precedence", &["bulk", "junk", "list"]) || word("list-id").is_some() {
+            Self::Bulk
+        } else {
+            Self::None
+        }
+    }
+}
+
+/// Whether an id can be written in brackets as it stands.
+pub(crate) fn is_plain_id(id: &str) -> bool {
+    (1..=MAX_ID_BYTES).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_graphic() && !b"<>".contains(&byte))
+}
+
+/// The first of the kept headers, so that a mail is found by its id without parsing.
+pub(super) fn id_line(id: &str) -> String {
+    format!("Message-ID: <{id}>\r\n")
+}
+
+/// As they were written: no encoded word is decoded.
+fn values<'a>(message: &'a Message<'_>, raw: &'a [u8], name: &'a str) -> impl Iterator<Item = String> {
+    let named = message.headers().iter().filter(move |header| header.name().eq_ignore_ascii_case(name));
+    let written = named.filter_map(|header| raw.get(header.offset_start() as usize..header.offset_end() as usize));
+    written.map(|value| String::from_utf8_lossy(value).trim().to_owned())
+}
+
+fn ids(value: &HeaderValue<'_>) -> impl Iterator<Item = String> {
+    value.as_text_list().into_iter().flatten().filter(|id| is_plain_id(id)).map(|id| id.to_string())
+}
+
+fn clean(text: &str) -> String {
+    let mut line = one_line(without_tokens(text).trim());
+    line.truncate(line.floor_char_boundary(MAX_SUBJECT_BYTES));
+    line
+}

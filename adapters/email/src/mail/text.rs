@@ -1,0 +1,72 @@
+//! A mail's parts as the text of an event.
+
+use std::fmt::Write;
+
+use windrose_core::text::{one_line, render_html, start_of_html};
+
+use super::parts::{Flow, Part};
+
+/// Leaves room in an event for the original, and fits every protocol.
+const MAX_BYTES: usize = 190_000;
+/// Each is as much as is safe to parse at once.
+const MAX_HTML_SLICES: usize = 32;
+const CUT: &str = "[The rest of this mail is too long to show.]";
+
+pub(super) fn of(parts: &[Part<'_>]) -> String {
+    let (mut text, mut slices_left) = (String::new(), MAX_HTML_SLICES);
+    for part in parts {
+        let written = part.text();
+        let shown = match part.flow {
+            _ if part.is_html() => render(written.as_bytes(), &mut slices_left),
+            Some(flow) => unwrap(&written, flow),
+            None => written,
+        };
+        text.extend([shown.trim_start_matches('\u{feff}').trim_end(), "\n\n"]);
+    }
+    text.trim_start_matches('\n').trim_end().to_owned()
+}
+
+pub(super) fn with_attachments(mut text: String, attachments: &[Part<'_>], are_kept: bool) -> String {
+    if text.len() > MAX_BYTES {
+        text.truncate(text.floor_char_boundary(MAX_BYTES));
+        text.extend(["\n", CUT]);
+    }
+    text.extend((!text.is_empty() && !attachments.is_empty()).then_some("\n\n"));
+    for part in attachments {
+        let (name, size) = (one_line(part.file_name.as_ref().unwrap_or(&part.media_type)), part.bytes().len());
+        let _ = writeln!(text, "[Attachment: {name:.80}, {size} bytes{}]", if are_kept { "" } else { ", not kept" });
+    }
+    text.trim_end().to_owned()
+}
+
+/// Reports are long tables, so each slice starts at a row where it can.
+fn render(mut html: &[u8], slices_left: &mut usize) -> String {
+    let is_row = |html: &[u8]| html.get(..3).is_some_and(|tag| tag.eq_ignore_ascii_case(b"<tr"));
+    let mut lines = Vec::new();
+    while !html.is_empty() && *slices_left > 0 {
+        // Less one tag, for the table that it may need.
+        let most =
+            start_of_html(html).iter().enumerate().rev().filter(|(_, byte)| **byte == b'<').skip(2).map(|(at, _)| at);
+        let cut = most.clone().find(|at| is_row(&html[*at..])).filter(|at| *at > 0).or(most.clone().next());
+        let end = cut.filter(|at| *at > 0 && start_of_html(html).len() < html.len()).unwrap_or(html.len());
+        lines.push(render_html(&[if is_row(html) { &b"<table>"[..] } else { b"" }, &html[..end]].concat()));
+        (html, *slices_left) = (&html[end..], *slices_left - 1);
+    }
+    lines.extend((!html.is_empty()).then(|| CUT.into()));
+    lines.join("\n")
+}
+
+fn unwrap(flowed: &str, flow: Flow) -> String {
+    let (mut text, mut open_depth) = (String::new(), None);
+    for line in flowed.lines() {
+        let unquoted = line.trim_start_matches('>');
+        let (depth, words) = (line.len() - unquoted.len(), unquoted.strip_prefix(' ').unwrap_or(unquoted));
+        if open_depth != Some(depth) {
+            text.extend([if text.is_empty() { "" } else { "\n" }, &line[..depth], if depth > 0 { " " } else { "" }]);
+        }
+        let goes_on = words.ends_with(' ') && words != "-- ";
+        text.push_str(if goes_on && flow == Flow::DeletesSpace { &words[..words.len() - 1] } else { words });
+        open_depth = goes_on.then_some(depth);
+    }
+    text
+}

@@ -1,0 +1,34 @@
+//! A period's events as one mail.
+
+use std::fmt::Write;
+
+use windrose_core::text::indented;
+use windrose_core::{Digest, Parcel};
+
+use super::body;
+use super::headers::Headers;
+use super::list::Reader;
+use crate::Service;
+use crate::mail::TRAIL_HEADER;
+use crate::threads::Ids;
+
+pub(super) fn write(service: &Service, reader: &Reader<'_>, parcels: &[Parcel]) -> String {
+    let (mut text, mut headers) = (String::new(), Headers::default());
+    for Parcel { event, .. } in parcels {
+        let (time, author) = (event.time.strftime("%Y-%m-%d %H:%M UTC"), event.sender.label());
+        let place = if event.is_broadcast() { event.channel.to_string() } else { "to you alone".into() };
+        let _ = write!(text, "{time} [{place}] {author}:\n  {}\n\n", indented(&event.content.body()));
+    }
+    let (count, list) = (parcels.len(), format!("{:.80}", reader.list.to_string()));
+    let is_public = parcels.iter().all(|parcel| parcel.event.is_broadcast());
+    reader.put_headers(service, &mut headers, &format!("Digest of {list}"), is_public.then_some(&reader.list));
+    headers.put_text("Subject", &format!("Digest of {list}: {count} message{}", if count == 1 { "" } else { "s" }));
+    let name = Digest::of(&Vec::from_iter(parcels.iter().map(|parcel| &parcel.event.id.as_bytes()[..])));
+    headers.put_bracketed("Message-ID", "", &[Ids(&service.settings.domain).of(format_args!("digest.{name}"))]);
+    headers.put("Auto-Submitted", "auto-generated");
+    if let Some(Parcel { event: last, .. }) = parcels.last() {
+        headers.put_date(last.time);
+        headers.put(TRAIL_HEADER, &last.origin.trail);
+    }
+    headers.with_body(&body::of_text(text.trim_end()))
+}

@@ -1,0 +1,102 @@
+//! One event as a mail.
+
+use std::sync::Arc;
+
+use tokio::task::spawn_blocking;
+use windrose_core::store::StoreError;
+use windrose_core::{Event, Parcel, contain_panic};
+
+use super::body;
+use super::headers::Headers;
+use super::list::Reader;
+use crate::Service;
+use crate::mail::{self, Automation, TRAIL_HEADER};
+use crate::threads::{Ids, Standing};
+
+/// All that is the same for every reader.
+pub(super) struct Letter {
+    subject: String,
+    references: Vec<String>,
+    /// It cites its own original, and answers nothing.
+    begins_thread: bool,
+    is_automatic: bool,
+    body: String,
+}
+
+impl Letter {
+    pub(super) async fn of(service: &Service, Parcel { event, cursor, .. }: &Parcel) -> Result<Self, StoreError> {
+        let is_threaded = event.content.thread.is_some() && event.is_broadcast();
+        let is_first =
+            event.content.thread.iter().any(|thread| mail::came_with_id(event, thread.trim_matches(['<', '>'])));
+        let earlier = match is_threaded && !is_first {
+            true => service.port.recent(&event.channel, Some(*cursor)).await?,
+            false => Vec::new(),
+        };
+        let (event, domain) = (Arc::clone(event), service.settings.domain.clone());
+        let write = move || {
+            let whole = contain_panic(|| Self::write(&event, Ids(&domain).standing_of(&event, &earlier), is_first));
+            whole.unwrap_or_else(|| Self::plain(&event))
+        };
+        spawn_blocking(write).await.map_err(StoreError::failed)
+    }
+
+    fn write(event: &Event, Standing { references, topic }: Standing, begins_thread: bool) -> Self {
+        let plain = Self::plain(event);
+        // Some mail programs thread by the subject, so it must not change with each line of a chat.
+        let steady = topic
+            .filter(|_| event.content.subject.is_none())
+            .map(|topic| format!("Re: {}", topic.trim_start_matches("Re: ")));
+        let is_automatic =
+            mail::head_of(event).map_or(plain.is_automatic, |head| head.automation == Automation::Generated);
+        Self {
+            subject: steady.unwrap_or(plain.subject),
+            references,
+            begins_thread,
+            is_automatic,
+            body: body::of(event),
+        }
+    }
+
+    /// Without all that needs its payload.
+    fn plain(event: &Event) -> Self {
+        let title = Some(event.content.title()).filter(|title| !title.trim().is_empty());
+        Self {
+            subject: title.map_or_else(|| event.channel.to_string(), str::to_owned),
+            references: Vec::new(),
+            begins_thread: true,
+            is_automatic: event.sender.is_program(),
+            body: body::of_text(&event.content.text),
+        }
+    }
+
+    pub(super) fn addressed_to(&self, service: &Service, reader: &Reader<'_>, Parcel { event, .. }: &Parcel) -> String {
+        // A name that looks like an address is taken for phishing.
+        let author = event.sender.label().replace('@', " at ");
+        let place = if event.is_broadcast() {
+            format!("{:.80}", event.channel.to_string())
+        } else {
+            "Windrose, to you alone".into()
+        };
+        let mut headers = Headers::default();
+        headers.put_date(event.sent().min(event.time));
+        reader.put_headers(
+            service,
+            &mut headers,
+            &format!("{author} via {place}"),
+            event.is_broadcast().then_some(&event.channel),
+        );
+        headers.put_text("Subject", &self.subject);
+        headers.put_bracketed("Message-ID", "", &[Ids(&service.settings.domain).of(event.id)]);
+        headers.put_bracketed(
+            "In-Reply-To",
+            "",
+            self.references.last().filter(|_| !self.begins_thread).cloned().as_slice(),
+        );
+        headers.put_bracketed("References", "", &self.references);
+        if self.is_automatic {
+            headers.put("Auto-Submitted", "auto-generated");
+        }
+        headers.put(TRAIL_HEADER, &event.origin.trail);
+        headers.with_body(&self.body)
+    }
+}

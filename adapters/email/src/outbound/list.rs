@@ -1,0 +1,69 @@
+//! The list that a reader is on, and the headers that say so (RFC 2369, 2919 and 8058).
+
+use std::sync::Arc;
+
+use windrose_core::{Channel, Parcel, Target};
+
+use super::headers::Headers;
+use crate::lists::{Returned, unsubscribe_url};
+use crate::local::{self, Local, Purpose, Request};
+use crate::{Link, Service, endpoint};
+
+pub(super) struct Reader<'a> {
+    pub(super) mailbox: &'a str,
+    pub(super) takes_digests: bool,
+    /// The channel that they subscribed to, or that is linked.
+    pub(super) list: Channel,
+    pub(super) returned: Returned,
+    link: Option<&'a Link>,
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn of(service: &'a Service, to: &'a Target, parcel: &Parcel) -> Option<Self> {
+        let (name, list, returned, link) = match (to, parcel.interest.as_ref().filter(|_| !parcel.event.is_notice())) {
+            (Target::Leg(leg), _) => {
+                let link = service.link(leg)?;
+                (&*link.remote, link.leg.base().clone(), Returned::Link(Arc::clone(&link.leg)), Some(link))
+            }
+            (Target::Endpoint(address), Some(interest)) => {
+                (address.name(), interest.channel.clone(), Returned::Subscription(interest.subscription), None)
+            }
+            (Target::Endpoint(address), None) => (address.name(), Channel::root(), Returned::Notice, None),
+        };
+        let takes_digests = endpoint::period_in(name).is_some();
+        Some(Self { mailbox: endpoint::mailbox_in(name), takes_digests, list, returned, link })
+    }
+
+    /// `channel` is where an answer would go. There is none for what is personal, since an answer would be public.
+    pub(super) fn put_headers(&self, service: &Service, headers: &mut Headers, shown: &str, channel: Option<&Channel>) {
+        let listens = service.settings.listens();
+        let from = channel.map_or(Local::NoReply, Local::nearest);
+        let inward = self.link.filter(|link| link.leg.direction().takes_in());
+        let by_link = inward.map(|link| Local::Keyed(Purpose::Link, service.seal().mark_link(Purpose::Link, link)));
+        let post = channel.filter(|_| listens).map(|_| service.address(by_link.as_ref().unwrap_or(&from)));
+        headers.put_named("From", shown, &service.address(&from));
+        headers.put("To", self.mailbox);
+        headers.put_bracketed("Reply-To", ",", post.as_slice());
+        headers.put_named(
+            "List-Id",
+            &format!("{:.80}", self.list.to_string()),
+            &local::list_id(&self.list, &service.settings.domain),
+        );
+        headers.put("List-Post", post.map_or_else(|| "NO".into(), |address| format!("<mailto:{address}>")));
+        headers.put("Precedence", "list");
+        headers.put("X-Auto-Response-Suppress", "All");
+
+        let Returned::Subscription(subscription) = self.returned else { return };
+        let mailto = |local: Local| (listens && local.fits()).then(|| format!("mailto:{}", service.address(&local)));
+        for (name, request) in [("List-Help", Request::Help), ("List-Subscribe", Request::Subscribe)] {
+            headers.put_bracketed(name, ",", mailto(Local::Request(self.list.clone(), request)).as_slice());
+        }
+        let token = service.seal().sign(Purpose::Leave, subscription);
+        let url = unsubscribe_url(service, &token);
+        if url.is_some() {
+            headers.put("List-Unsubscribe-Post", "List-Unsubscribe=One-Click");
+        }
+        let ways = Vec::from_iter(url.into_iter().chain(mailto(Local::Keyed(Purpose::Leave, token))));
+        headers.put_bracketed("List-Unsubscribe", ",", &ways);
+    }
+}

@@ -1,0 +1,153 @@
+//! Sending events as mail. Each recipient gets a message of their own.
+
+mod body;
+mod digest;
+mod headers;
+mod letter;
+mod list;
+mod notice;
+mod refusal;
+mod relay;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join;
+use hashlink::LruCache;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::timeout;
+use windrose_core::store::StoreError;
+use windrose_core::{
+    Backoff, EventId, LegHealth, Outbox, Outcome, Parcel, SendOne, StartError, Target, Tidings, Window, send_one_by_one,
+};
+
+use self::letter::Letter;
+use self::list::Reader;
+use self::refusal::Failure;
+use self::relay::{Relay, Turn};
+use crate::lists::{self, Returned};
+use crate::{Service, endpoint};
+
+/// So that a relay which goes down while there is nothing to send is noticed.
+const PROBE_EVERY: Duration = Duration::from_secs(60);
+/// One window's, so that a fan-out writes each once.
+const LETTERS_KEPT: usize = 32;
+
+pub(crate) struct Postman {
+    service: Service,
+    relay: Relay,
+    relay_failed: Notify,
+    letters: Mutex<LruCache<EventId, Arc<Letter>>>,
+}
+
+pub(crate) fn report_up(service: &Service) {
+    service.port.connected();
+    service.links.iter().for_each(|link| service.port.set_health(&link.leg, &LegHealth::Up));
+}
+
+impl Postman {
+    /// There is none without a relay.
+    pub(crate) async fn new(service: &Service) -> Result<Option<Self>, StartError> {
+        let letters = Mutex::new(LruCache::new(LETTERS_KEPT));
+        let relay = Relay::new(&service.settings).await?;
+        Ok(relay.map(|relay| Self { service: service.clone(), relay, relay_failed: Notify::new(), letters }))
+    }
+
+    pub(crate) async fn run(&self, outbox: Outbox) {
+        join(send_one_by_one(outbox, self), self.watch_relay()).await;
+    }
+
+    /// While the adapter is down, the core holds all events.
+    async fn watch_relay(&self) {
+        // A refused login that is tried every few seconds gets the gateway banned.
+        let mut backoff = Backoff::new(Duration::from_millis(250), Duration::from_secs(30));
+        loop {
+            match self.relay.probe().await {
+                Ok(()) => {
+                    report_up(&self.service);
+                    backoff.reset();
+                    drop(timeout(PROBE_EVERY, self.relay_failed.notified()).await);
+                }
+                Err(why) => {
+                    self.service.port.disconnected(why);
+                    tokio::time::sleep(backoff.next_wait()).await;
+                }
+            }
+        }
+    }
+
+    async fn letter_of(&self, parcel: &Parcel) -> Result<Arc<Letter>, StoreError> {
+        if let Some(written) = self.letters.lock().get(&parcel.event.id) {
+            return Ok(Arc::clone(written));
+        }
+        let letter = Arc::new(Letter::of(&self.service, parcel).await?);
+        self.letters.lock().insert(parcel.event.id, Arc::clone(&letter));
+        Ok(letter)
+    }
+
+    async fn hand_over(&self, turn: Turn<'_>, mailbox: &str, returned: &Returned, message: &str) -> Outcome {
+        self.service.port.expect_answer(&endpoint::address(mailbox));
+        match turn.send(&returned.path(&self.service), mailbox, message).await {
+            Ok(()) => Outcome::Done,
+            Err(Failure::Relay(why)) => {
+                self.relay_failed.notify_one();
+                Outcome::Retry(why)
+            }
+            Err(Failure::Passing(why)) => Outcome::Retry(why),
+            Err(Failure::Policy(why)) => Outcome::Broken(why),
+            Err(Failure::Message(why)) => Outcome::Undeliverable(why),
+            Err(Failure::Mailbox(why, status)) => match lists::note_failure(&self.service, returned, status).await {
+                Ok(()) => Outcome::Undeliverable(why),
+                Err(error) => Outcome::Retry(error.to_string()),
+            },
+        }
+    }
+
+    /// One for each list that the parcels come from.
+    async fn send_digests(&self, to: &Target, mut parcels: Vec<Parcel>) {
+        while let Some(reader) = parcels.first().and_then(|first| Reader::of(&self.service, to, first)) {
+            let is_on_list =
+                |parcel: &mut Parcel| Reader::of(&self.service, to, parcel).is_some_and(|it| it.list == reader.list);
+            let issue: Vec<Parcel> = parcels.extract_if(.., is_on_list).collect();
+            let turn = self.relay.turn().await;
+            let message = digest::write(&self.service, &reader, &issue);
+            let outcome = self.hand_over(turn, reader.mailbox, &reader.returned, &message).await;
+            issue.into_iter().for_each(|parcel| parcel.report(outcome.clone()));
+        }
+    }
+}
+
+impl SendOne for Postman {
+    async fn send(&self, to: &Target, parcel: &Parcel) -> Outcome {
+        let Some(reader) = Reader::of(&self.service, to, parcel) else {
+            return Outcome::Broken("its link is not in the settings".into());
+        };
+        // Its holder is told at their own address.
+        if matches!(parcel.event.tidings(), Some(Tidings::Change { .. })) {
+            return Outcome::Done;
+        }
+        // First, so that only a few messages are in memory at a time.
+        let turn = self.relay.turn().await;
+        let message = match parcel.event.is_notice() {
+            true => notice::write(&self.service, reader.mailbox, &parcel.event).await,
+            false => self.letter_of(parcel).await.map(|letter| letter.addressed_to(&self.service, &reader, parcel)),
+        };
+        match message {
+            Ok(message) => self.hand_over(turn, reader.mailbox, &reader.returned, &message).await,
+            Err(error) => Outcome::Retry(error.to_string()),
+        }
+    }
+
+    async fn send_window(&self, Window { to, mut parcels }: Window) {
+        if parcels
+            .first()
+            .and_then(|first| Reader::of(&self.service, &to, first))
+            .is_some_and(|reader| reader.takes_digests)
+        {
+            let news = parcels.extract_if(.., |parcel| !parcel.event.is_notice()).collect();
+            self.send_digests(&to, news).await;
+        }
+        Window { to, parcels }.send_each(self).await;
+    }
+}

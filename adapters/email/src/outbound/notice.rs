@@ -1,0 +1,59 @@
+//! The gateway's own word as a mail, with the links and addresses that act on it.
+
+use serde::Deserialize;
+use windrose_core::store::StoreError;
+use windrose_core::{Event, SubscriptionId, Tidings};
+
+use super::body;
+use super::headers::Headers;
+use crate::Service;
+use crate::lists::{Errand, ways_to_confirm};
+use crate::local::Local;
+use crate::mail::TRAIL_HEADER;
+use crate::threads::Ids;
+
+/// What the core's request for a confirmation holds.
+#[derive(Deserialize)]
+struct Challenge {
+    subscription: SubscriptionId,
+    code: String,
+}
+
+pub(super) async fn write(service: &Service, mailbox: &str, event: &Event) -> Result<String, StoreError> {
+    let mut text = event.content.text.clone();
+    for (what, errand) in errands_in(event, mailbox) {
+        let ways = ways_to_confirm(service, &errand.file(service).await?);
+        text.extend((!ways.is_empty()).then(|| format!("\n\n{what}\n{ways}")));
+    }
+    let mut headers = Headers::default();
+    headers.put_date(event.time);
+    headers.put_named("From", "Windrose", &service.address(&Local::NoReply));
+    headers.put("To", mailbox);
+    headers.put_text("Subject", event.content.title());
+    headers.put_bracketed("Message-ID", "", &[Ids(&service.settings.domain).of(event.id)]);
+    if let Some(Tidings::Answer { request, reply_to }) = event.tidings() {
+        headers.put_bracketed("Reply-To", ",", reply_to.as_slice());
+        headers.put_bracketed("In-Reply-To", "", request.as_slice());
+        headers.put_bracketed("References", "", request.as_slice());
+        headers.put("Auto-Submitted", "auto-replied");
+    } else {
+        headers.put("Auto-Submitted", "auto-generated");
+    }
+    headers.put("X-Auto-Response-Suppress", "All");
+    headers.put(TRAIL_HEADER, &event.origin.trail);
+    Ok(headers.with_body(&body::of_text(&text)))
+}
+
+fn errands_in(event: &Event, mailbox: &str) -> Vec<(&'static str, Errand)> {
+    let challenge = event.content.payload.as_ref().and_then(|details| serde_json::from_slice(&details.bytes).ok());
+    match (event.tidings(), challenge) {
+        (Some(&Tidings::Application { subscription, .. }), _) => vec![
+            ("To approve from here,", Errand::Approve { subscription, owner: mailbox.into() }),
+            ("To deny from here, with a reason if you like,", Errand::Deny { subscription, owner: mailbox.into() }),
+        ],
+        (_, Some(Challenge { subscription, code })) => {
+            vec![("To agree from here,", Errand::Consent { subscription, code })]
+        }
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,69 @@
+//! Whose fault it is when the relay does not take a mail. Each holds the reason in words.
+
+use windrose_core::text::one_line;
+
+use crate::mail::Status;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Failure {
+    /// It cannot be reached, or does not let us in.
+    Relay(String),
+    Passing(String),
+    /// It will not carry our mail there until an operator changes something.
+    Policy(String),
+    Mailbox(String, Status),
+    Message(String),
+}
+
+#[derive(Debug, Clone, Copy)]
+pub(super) enum Stage {
+    Sender,
+    Recipient,
+    Content,
+}
+
+impl Failure {
+    pub(super) fn of_reply(stage: Stage, code: u16, text: &str) -> Self {
+        let why = format!("the relay answered {code} {:.300}", one_line(text));
+        let (status, words) = (Status::leading(text), text.to_ascii_lowercase());
+        // Postfix refuses a sender only at RCPT, and Exim gives no status when it will not relay.
+        let is_about_us = words.contains("sender address rejected")
+            || status.map_or_else(
+                || ["relay", "authenticat", "sender"].iter().any(|word| words.contains(word)),
+                Status::blames_us,
+            );
+        match (stage, code) {
+            (_, 421) => Self::Relay(why),
+            (_, ..500) => Self::Passing(why),
+            (Stage::Sender, _) | (_, 500 | 502 | 503 | 530..=538) => Self::Policy(why),
+            (Stage::Recipient, _) if is_about_us => Self::Policy(why),
+            (Stage::Recipient, _) => Self::Mailbox(why, status.unwrap_or(Status::UNSPECIFIED)),
+            (Stage::Content, _) => Self::Message(why),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_refusal_of_the_mailbox_or_the_message_gives_an_event_up() {
+        let kind = |stage, code, text| {
+            format!("{:?}", Failure::of_reply(stage, code, text)).split('(').next().map(String::from)
+        };
+        for (stage, code, text, expected) in [
+            (Stage::Recipient, 550, "5.1.1 <a@b>: User unknown in relay recipient table", "Mailbox"),
+            (Stage::Recipient, 550, "Unrouteable address", "Mailbox"),
+            (Stage::Recipient, 554, "5.7.1 <a@b>: Relay access denied", "Policy"),
+            (Stage::Recipient, 550, "relay not permitted", "Policy"),
+            (Stage::Recipient, 550, "5.1.0 <b@c>: Sender address rejected: User unknown", "Policy"),
+            (Stage::Recipient, 450, "4.2.0 Greylisted", "Passing"),
+            (Stage::Sender, 550, "no", "Policy"),
+            (Stage::Content, 530, "5.7.0 Authentication required", "Policy"),
+            (Stage::Content, 552, "5.3.4 too big", "Message"),
+        ] {
+            assert_eq!(kind(stage, code, text).unwrap(), expected, "{text}");
+        }
+    }
+}

@@ -1,0 +1,164 @@
+//! A few connections to the relay, kept for the next mail.
+//!
+//! lettre's own pool does not tell at which command a mail was refused, and that decides between holding
+//! the queue and giving an event up.
+
+use std::error::Error;
+use std::time::Duration;
+
+use lettre::transport::smtp::authentication::{Credentials, DEFAULT_MECHANISMS};
+use lettre::transport::smtp::client::{AsyncSmtpConnection, Certificate, CertificateStore, TlsParameters};
+use lettre::transport::smtp::extension::{ClientId, Extension};
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+use windrose_core::StartError;
+use windrose_core::text::one_line;
+
+use super::refusal::{Failure, Stage};
+use crate::settings::{Privacy, RelayUrl, Settings};
+
+const CONNECTIONS: usize = 8;
+const CONNECT_WITHIN: Duration = Duration::from_secs(20);
+const SEND_WITHIN: Duration = Duration::from_secs(90);
+const TAKE_LEAVE_WITHIN: Duration = Duration::from_secs(2);
+
+pub(super) struct Relay {
+    url: RelayUrl,
+    name: ClientId,
+    tls: Option<TlsParameters>,
+    login: Option<Credentials>,
+    turns: Semaphore,
+    idle: Mutex<Vec<AsyncSmtpConnection>>,
+}
+
+/// The right to use one connection.
+pub(super) struct Turn<'a> {
+    relay: &'a Relay,
+    _permit: Option<SemaphorePermit<'a>>,
+}
+
+impl Relay {
+    pub(super) async fn new(settings: &Settings) -> Result<Option<Self>, StartError> {
+        let Some(url) = settings.relay.clone() else { return Ok(None) };
+        let (host, ca_file) = (url.host.clone(), settings.relay_ca_file.clone());
+        let tls =
+            match url.privacy {
+                Privacy::None => None,
+                Privacy::StartTls | Privacy::Tls => {
+                    let made = spawn_blocking(|| tls_for(host, ca_file)).await.map_err(StartError::new)?;
+                    Some(made.map_err(|error| {
+                        StartError::new(format!("cannot set up TLS: {error}; check `relay_ca_file`"))
+                    })?)
+                }
+            };
+        let login = match settings.relay_user.clone().zip(settings.relay_password().map_err(StartError::new)?) {
+            Some((user, password)) => Some(Credentials::new(user, password.read().await?.expose().into())),
+            None => None,
+        };
+        let name = ClientId::Domain(settings.domain.clone());
+        Ok(Some(Self { url, name, tls, login, turns: Semaphore::new(CONNECTIONS), idle: Mutex::default() }))
+    }
+
+    pub(super) async fn turn(&self) -> Turn<'_> {
+        Turn { relay: self, _permit: self.turns.acquire().await.ok() }
+    }
+
+    /// Opens a fresh connection, which takes the place of those that have been idle.
+    pub(super) async fn probe(&self) -> Result<(), String> {
+        let idle = std::mem::take(&mut *self.idle.lock());
+        for mut connection in idle {
+            drop(timeout(TAKE_LEAVE_WITHIN, connection.abort()).await);
+        }
+        self.connect().await.map(|connection| self.idle.lock().push(connection))
+    }
+
+    async fn connect(&self) -> Result<AsyncSmtpConnection, String> {
+        let RelayUrl { host, port, privacy } = &self.url;
+        let failed = |what: &'static str, advice: &'static str| {
+            move |error: lettre::transport::smtp::Error| {
+                format!("{what} {host}:{port}: {:.300}; {advice}", one_line(&error.to_string()))
+            }
+        };
+        let connect = async {
+            let wrapper = self.tls.clone().filter(|_| *privacy == Privacy::Tls);
+            let connection =
+                AsyncSmtpConnection::connect_tokio1((&**host, *port), None, &self.name, wrapper, None).await;
+            let mut connection = connection.map_err(failed("cannot reach", "check `relay`, and that it is running"))?;
+            if let Some(tls) = self.tls.clone().filter(|_| *privacy == Privacy::StartTls) {
+                let advice = "check `relay_ca_file`, or end `relay` in ?tls=none";
+                connection.starttls(tls, &self.name).await.map_err(failed("no verified TLS with", advice))?;
+            }
+            if let Some(login) = &self.login {
+                let advice = "check `relay_user` and `relay_password`";
+                connection.auth(DEFAULT_MECHANISMS, login).await.map_err(failed("cannot log in to", advice))?;
+            }
+            Ok(connection)
+        };
+        timeout(CONNECT_WITHIN, connect).await.map_err(|_| format!("{host}:{port} does not answer; check `relay`"))?
+    }
+}
+
+impl Turn<'_> {
+    /// Both addresses must be plain, and each line of the message must end in CRLF.
+    pub(super) async fn send(self, from: &str, to: &str, message: &str) -> Result<(), Failure> {
+        let exchange = async {
+            let mut connection = self.begin(from, to).await?;
+            let sent = finish(&mut connection, to, message).await;
+            if sent.is_ok() || (!matches!(sent, Err(Failure::Relay(_))) && connection.command("RSET\r\n").await.is_ok())
+            {
+                self.relay.idle.lock().push(connection);
+            }
+            sent
+        };
+        timeout(SEND_WITHIN, exchange).await.map_err(|_| Failure::Relay("the relay does not answer".into()))?
+    }
+
+    /// The relay may have closed an idle connection, so only a fresh one's refusal counts.
+    async fn begin(&self, from: &str, to: &str) -> Result<AsyncSmtpConnection, Failure> {
+        let begin = async |mut connection: AsyncSmtpConnection| {
+            if !to.is_ascii() && !connection.server_info().supports_feature(Extension::SmtpUtfEight) {
+                return Err(Failure::Message("the relay takes only ASCII addresses; turn SMTPUTF8 on there".into()));
+            }
+            let parameters = if to.is_ascii() { "" } else { " SMTPUTF8" };
+            command(&mut connection, Stage::Sender, format!("MAIL FROM:<{from}>{parameters}\r\n"))
+                .await
+                .map(|()| connection)
+        };
+        let idle = self.relay.idle.lock().pop();
+        if let Some(idle) = idle
+            && let Ok(connection) = begin(idle).await
+        {
+            return Ok(connection);
+        }
+        begin(self.relay.connect().await.map_err(Failure::Relay)?).await
+    }
+}
+
+async fn finish(connection: &mut AsyncSmtpConnection, to: &str, message: &str) -> Result<(), Failure> {
+    command(connection, Stage::Recipient, format!("RCPT TO:<{to}>\r\n")).await?;
+    command(connection, Stage::Sender, "DATA\r\n".into()).await?;
+    // In one write: a final dot of its own would wait 40 ms for an acknowledgement.
+    command(connection, Stage::Content, message.replace("\r\n.", "\r\n..") + ".\r\n").await
+}
+
+async fn command(connection: &mut AsyncSmtpConnection, stage: Stage, text: String) -> Result<(), Failure> {
+    connection.command(text).await.map(drop).map_err(|error| match error.status() {
+        Some(code) => {
+            Failure::of_reply(stage, code.into(), &error.source().map(ToString::to_string).unwrap_or_default())
+        }
+        None => Failure::Relay(format!("the connection to the relay broke: {}", one_line(&error.to_string()))),
+    })
+}
+
+/// Reads files, and so blocks.
+fn tls_for(host: String, ca_file: Option<std::path::PathBuf>) -> Result<TlsParameters, Box<dyn Error + Send + Sync>> {
+    let mut builder = TlsParameters::builder(host);
+    if let Some(file) = ca_file {
+        let pem = std::fs::read_to_string(file)?;
+        let authorities = Certificate::from_pem(pem.trim_start_matches('\u{feff}').as_bytes())?;
+        builder = builder.certificate_store(CertificateStore::None).add_root_certificate(authorities);
+    }
+    Ok(builder.build()?)
+}

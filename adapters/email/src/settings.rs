@@ -1,0 +1,195 @@
+//! The `[adapter.NAME]` table.
+
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::num::{NonZeroU8, NonZeroU16};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use serde::Deserialize;
+use url::Url;
+use windrose_core::{Direction, Secret, SecretSource, SettingError};
+use windrose_http::time_setting;
+
+use crate::endpoint::spell_domain;
+
+/// Leaves room for the text in an event.
+const MOST_KEPT_BYTES: usize = 700_000;
+
+#[derive(Debug, Clone, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub(crate) domain: String,
+    pub(crate) smtp_listen: Option<SocketAddr>,
+    pub(crate) lmtp_listen: Option<Socket>,
+    pub(crate) tls_certificate: Option<PathBuf>,
+    pub(crate) tls_key: Option<PathBuf>,
+    pub(crate) auth_without_tls: bool,
+    pub(crate) authserv_id: Option<String>,
+    pub(crate) verified_domains: Vec<String>,
+    pub(crate) mta_networks: Vec<IpNet>,
+    pub(crate) max_message_bytes: usize,
+    pub(crate) max_kept_bytes: usize,
+    pub(crate) max_connections: NonZeroU16,
+    #[serde(deserialize_with = "time_setting")]
+    pub(crate) idle_timeout: Duration,
+    pub(crate) relay: Option<RelayUrl>,
+    pub(crate) relay_user: Option<String>,
+    relay_password: Option<Secret>,
+    relay_password_file: Option<PathBuf>,
+    pub(crate) relay_ca_file: Option<PathBuf>,
+    pub(crate) bounce_days: NonZeroU8,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            domain: String::new(),
+            smtp_listen: None,
+            lmtp_listen: None,
+            tls_certificate: None,
+            tls_key: None,
+            auth_without_tls: false,
+            authserv_id: None,
+            verified_domains: Vec::new(),
+            mta_networks: vec![IpAddr::V4(Ipv4Addr::LOCALHOST).into(), IpAddr::V6(Ipv6Addr::LOCALHOST).into()],
+            // Postfix's, so that what it has accepted is not bounced here.
+            max_message_bytes: 10_240_000,
+            max_kept_bytes: MOST_KEPT_BYTES,
+            max_connections: NonZeroU16::MIN.saturating_add(99),
+            idle_timeout: Duration::from_secs(300),
+            relay: None,
+            relay_user: None,
+            relay_password: None,
+            relay_password_file: None,
+            relay_ca_file: None,
+            bounce_days: NonZeroU8::MIN.saturating_add(2),
+        }
+    }
+}
+
+impl Settings {
+    /// With its domains spelled as they are compared.
+    pub(crate) fn checked(mut self) -> Result<Self, SettingError> {
+        let spell = |key: &str, domain: &str| {
+            spell_domain(domain)
+                .ok_or_else(|| SettingError::new(key, "give a bare domain, such as \"lists.example.org\""))
+        };
+        self.domain = spell("domain", &self.domain)?;
+        for domain in &mut self.verified_domains {
+            *domain = spell("verified_domains", domain)?;
+        }
+        let (key, why) = match self.relay_password()? {
+            _ if !self.listens() && self.relay.is_none() => ("relay", "set this, `smtp_listen` or `lmtp_listen`"),
+            _ if self.tls_certificate.is_some() != self.tls_key.is_some() => {
+                ("tls_key", "set both `tls_certificate` and `tls_key`, or neither")
+            }
+            _ if self.authserv_id.is_some() == self.verified_domains.is_empty() => {
+                ("verified_domains", "set both `authserv_id` and `verified_domains`, or neither")
+            }
+            _ if self.max_message_bytes < 1024 => ("max_message_bytes", "give at least 1024"),
+            _ if self.max_kept_bytes > MOST_KEPT_BYTES => ("max_kept_bytes", "give at most 700000"),
+            password if password.is_some() != self.relay_user.is_some() => {
+                ("relay_user", "set both `relay_user` and `relay_password`, or neither")
+            }
+            _ => return Ok(self),
+        };
+        Err(SettingError::new(key, why))
+    }
+
+    pub(crate) fn check_link(&self, direction: Direction) -> Result<(), SettingError> {
+        match direction {
+            Direction::Out | Direction::Both if self.relay.is_none() => {
+                Err(SettingError::new("adapter", "this adapter cannot send; set its `relay`"))
+            }
+            Direction::In if !self.listens() => {
+                Err(SettingError::new("adapter", "this adapter takes no mail; set its `smtp_listen` or `lmtp_listen`"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    pub(crate) fn listens(&self) -> bool {
+        self.smtp_listen.is_some() || self.lmtp_listen.is_some()
+    }
+
+    pub(crate) fn relay_password(&self) -> Result<Option<SecretSource>, SettingError> {
+        SecretSource::choose("relay_password", self.relay_password.clone(), self.relay_password_file.clone())
+    }
+}
+
+/// Where LMTP listens.
+#[derive(Debug, Clone, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) enum Socket {
+    Tcp(SocketAddr),
+    Unix(PathBuf),
+}
+
+impl TryFrom<String> for Socket {
+    type Error = &'static str;
+
+    fn try_from(written: String) -> Result<Self, Self::Error> {
+        match written.parse::<SocketAddr>() {
+            Ok(address) if address.port() == 25 => Err("LMTP may not use port 25; take 24, or a socket's path"),
+            Ok(address) => Ok(Self::Tcp(address)),
+            Err(_) if written.contains('/') => Ok(Self::Unix(written.trim_start_matches("unix:").into())),
+            Err(_) => Err("write IP:PORT, or a socket's path with a / in it"),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Deserialize)]
+#[serde(try_from = "String")]
+pub(crate) struct RelayUrl {
+    pub(crate) host: String,
+    pub(crate) port: u16,
+    pub(crate) privacy: Privacy,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Privacy {
+    None,
+    StartTls,
+    Tls,
+}
+
+impl TryFrom<String> for RelayUrl {
+    type Error = &'static str;
+
+    fn try_from(written: String) -> Result<Self, Self::Error> {
+        const FORM: &str =
+            "write smtp://HOST:PORT or smtps://HOST:PORT; the first may end in ?tls=required or ?tls=none";
+        let url = Url::parse(&written).ok().filter(|url| url.path().len() <= 1).ok_or(FORM)?;
+        if !url.username().is_empty() || url.password().is_some() {
+            return Err("move the login to `relay_user` and `relay_password`");
+        }
+        let host = url.host_str().ok_or(FORM)?.trim_matches(['[', ']']).to_ascii_lowercase();
+        let is_here = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
+        let (privacy, port) = match (url.scheme(), url.query()) {
+            ("smtps", None) => (Privacy::Tls, 465),
+            ("smtp", None) if is_here => (Privacy::None, 25),
+            ("smtp", None | Some("tls=required")) => (Privacy::StartTls, 25),
+            ("smtp", Some("tls=none")) => (Privacy::None, 25),
+            _ => return Err(FORM),
+        };
+        Ok(Self { host, port: url.port().unwrap_or(port), privacy })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_relay_elsewhere_needs_tls_unless_it_is_waived() {
+        let read = |url: &str| RelayUrl::try_from(url.to_owned()).map(|url| (url.port, url.privacy)).ok();
+        assert_eq!(read("smtp://[::1]"), Some((25, Privacy::None)));
+        assert_eq!(read("smtp://mail.example.org:587"), Some((587, Privacy::StartTls)));
+        assert_eq!(read("smtp://mail.example.org?tls=none"), Some((25, Privacy::None)));
+        assert_eq!(read("smtps://localhost"), Some((465, Privacy::Tls)));
+        for wrong in ["mail.example.org:25", "smtp://me:secret@mail.example.org", "smtp://a?tls=maybe"] {
+            assert_eq!(read(wrong), None, "{wrong}");
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! One connection: lines and data in, replies out.
+
+use std::io;
+use std::time::Duration;
+
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_rustls::TlsAcceptor;
+
+use super::data::DataReader;
+use super::dialogue::{Dialogue, Envelope, Step, Terms};
+use super::{Peer, Protocol, Reply};
+use crate::Service;
+use crate::inbound::{Arrival, Recipient};
+
+const MAX_LINE_BYTES: u64 = 4096;
+/// So that a trickle cannot keep a connection.
+const MESSAGE_WITHIN: Duration = Duration::from_secs(600);
+
+pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
+
+struct Connection<'a> {
+    service: &'a Service,
+    stream: BufReader<Box<dyn Stream>>,
+    peer: Peer,
+    dialogue: Dialogue<Recipient>,
+}
+
+enum End {
+    Closed,
+    Farewell(Reply),
+    StartTls,
+}
+
+impl From<io::Error> for End {
+    fn from(_: io::Error) -> Self {
+        Self::Closed
+    }
+}
+
+pub(super) async fn serve(
+    service: &Service,
+    stream: Box<dyn Stream>,
+    peer: Peer,
+    tls: Option<TlsAcceptor>,
+) -> io::Result<()> {
+    let (settings, protocol) = (&service.settings, peer.protocol);
+    let terms = Terms {
+        protocol,
+        domain: settings.domain.clone(),
+        max_message_bytes: settings.max_message_bytes,
+        offers_tls: tls.is_some(),
+        offers_login: settings.auth_without_tls || peer.address.is_none_or(|address| address.is_loopback()),
+    };
+    let open = |stream, terms| Connection {
+        service,
+        stream: BufReader::new(stream),
+        peer: peer.clone(),
+        dialogue: Dialogue::new(terms),
+    };
+    let mut plain = open(stream, terms.clone());
+    let name = if protocol == Protocol::Lmtp { "LMTP" } else { "ESMTP" };
+    plain.say(&[Reply::of_lines(220, [format!("{} {name} Windrose", terms.domain)])]).await?;
+    if let (End::StartTls, Some(tls)) = (plain.run().await?, tls) {
+        // What was sent ahead of the handshake goes with the buffer, as does all that the dialogue knew.
+        let stream = timeout(settings.idle_timeout, tls.accept(plain.stream.into_inner())).await??;
+        open(Box::new(stream), Terms { offers_tls: false, offers_login: true, ..terms }).run().await?;
+    }
+    Ok(())
+}
+
+impl Connection<'_> {
+    async fn run(&mut self) -> io::Result<End> {
+        let end = loop {
+            if let Err(end) = self.answer_next().await {
+                break end;
+            }
+        };
+        match &end {
+            End::Closed => {}
+            End::StartTls => self.say(&[Reply::new(220, "2.0.0", "go ahead")]).await?,
+            End::Farewell(reply) => {
+                self.say(std::slice::from_ref(reply)).await?;
+                timeout(self.service.settings.idle_timeout, self.stream.shutdown()).await??;
+            }
+        }
+        Ok(end)
+    }
+
+    async fn answer_next(&mut self) -> Result<(), End> {
+        let line = self.read_line().await?;
+        let mut step = self.dialogue.handle_line(&line);
+        loop {
+            step = match step {
+                Step::Say(reply) => return Ok(self.say(&[reply]).await?),
+                Step::Close(reply) => return Err(End::Farewell(reply)),
+                Step::StartTls => return Err(End::StartTls),
+                Step::ReadData => return self.take_message().await,
+                Step::CheckToken(token) => {
+                    let holds = self.service.admits_token(&self.peer, &token);
+                    self.peer.token = holds.then_some(token);
+                    self.dialogue.handle_login(holds)
+                }
+                Step::CheckRecipient(address) => {
+                    let Envelope { sender, recipients } = self.dialogue.envelope().ok_or(End::Closed)?;
+                    let checked = self.arrival(sender).check_recipient(&address, recipients).await;
+                    self.dialogue.handle_recipient(checked)
+                }
+            };
+        }
+    }
+
+    async fn take_message(&mut self) -> Result<(), End> {
+        let Envelope { sender, recipients } = self.dialogue.take_envelope().ok_or(End::Closed)?;
+        self.say(&[Reply::of_lines(354, ["end with a line that holds only a dot".into()])]).await?;
+        let data = self.read_data().await.inspect_err(|_| self.service.port.count_abandoned())?;
+        let mut replies = match data {
+            Some(data) => self.arrival(&sender).deliver(data, &recipients).await,
+            None => {
+                self.service.port.count_invalid();
+                vec![self.dialogue.too_long(); recipients.len()]
+            }
+        };
+        if self.peer.protocol == Protocol::Smtp {
+            // A repeat is harmless to those who have it, so the worst news goes for all.
+            replies.sort_by_key(|reply| (!reply.is_transient(), !reply.is_refusal()));
+            replies.truncate(1);
+        }
+        Ok(self.say(&replies).await?)
+    }
+
+    fn arrival<'a>(&'a self, sender: &'a str) -> Arrival<'a> {
+        Arrival { service: self.service, peer: &self.peer, sender }
+    }
+
+    async fn read_line(&mut self) -> Result<String, End> {
+        let (mut line, mut limited) = (Vec::new(), (&mut self.stream).take(MAX_LINE_BYTES));
+        wait(self.service, None, limited.read_until(b'\n', &mut line)).await?;
+        match line.last() {
+            Some(b'\n') => Ok(String::from_utf8_lossy(line.trim_ascii_end()).into()),
+            _ if limited.limit() > 0 => Err(End::Closed),
+            _ => {
+                Err(End::Farewell(Reply::new(500, "5.5.2", format_args!("a command may hold {MAX_LINE_BYTES} bytes"))))
+            }
+        }
+    }
+
+    async fn read_data(&mut self) -> Result<Option<Vec<u8>>, End> {
+        let mut reader = DataReader::new(self.service.settings.max_message_bytes);
+        let deadline = Instant::now() + MESSAGE_WITHIN;
+        loop {
+            let bytes = wait(self.service, Some(deadline), self.stream.fill_buf()).await?;
+            let (end, read) = (reader.handle(bytes), bytes.len());
+            self.stream.consume(end.unwrap_or(read));
+            match (end, read) {
+                (Some(_), _) => return Ok(reader.finish()),
+                (None, 0) => return Err(End::Closed),
+                (None, _) => {}
+            }
+        }
+    }
+
+    async fn say(&mut self, replies: &[Reply]) -> io::Result<()> {
+        let text: String = replies.iter().map(Reply::to_string).collect();
+        let write = async {
+            self.stream.write_all(text.as_bytes()).await?;
+            self.stream.flush().await
+        };
+        timeout(self.service.settings.idle_timeout, write).await?
+    }
+}
+
+/// Waits for the client, unless it is too slow or the gateway stops.
+async fn wait<T>(
+    service: &Service,
+    deadline: Option<Instant>,
+    read: impl Future<Output = io::Result<T>>,
+) -> Result<T, End> {
+    let (now, too_slow) = (Instant::now(), || End::Farewell(Reply::new(421, "4.4.2", "that took too long; try again")));
+    let idle = now + service.settings.idle_timeout;
+    let deadline =
+        Some(deadline.map_or(idle, |deadline| deadline.min(idle))).filter(|it| *it > now).ok_or_else(too_slow)?;
+    tokio::select! {
+        biased;
+        () = service.port.stopping() => Err(End::Farewell(Reply::new(421, "4.3.2", "shutting down; try again"))),
+        read = timeout_at(deadline, read) => Ok(read.map_err(|_| too_slow())??),
+    }
+}

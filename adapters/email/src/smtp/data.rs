@@ -1,0 +1,99 @@
+//! Reading a message up to its final dot.
+
+/// Only CRLF, dot, CRLF ends the data. A bare CR or LF is kept as a line's end, and ends nothing else,
+/// so that no second message can be smuggled in.
+pub(super) struct DataReader {
+    data: Vec<u8>,
+    most: usize,
+    is_too_long: bool,
+    place: Place,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    LineStart,
+    Dot,
+    DotCr,
+    InLine,
+    Cr,
+}
+
+impl DataReader {
+    pub(super) fn new(most: usize) -> Self {
+        Self { data: Vec::new(), most, is_too_long: false, place: Place::LineStart }
+    }
+
+    /// How many of the bytes belong to the message, if it ends among them.
+    pub(super) fn handle(&mut self, bytes: &[u8]) -> Option<usize> {
+        let end = bytes.iter().position(|byte| self.take(*byte)).map(|last| last + 1);
+        self.is_too_long |= self.data.len() > self.most;
+        if self.is_too_long {
+            self.data = Vec::new();
+        }
+        end
+    }
+
+    /// Nothing, if it was too long.
+    pub(super) fn finish(self) -> Option<Vec<u8>> {
+        (!self.is_too_long).then_some(self.data)
+    }
+
+    /// Tells whether that was the last byte.
+    fn take(&mut self, byte: u8) -> bool {
+        let (place, kept): (_, &[u8]) = match (self.place, byte) {
+            (Place::DotCr, b'\n') => return true,
+            (Place::LineStart, b'.') => (Place::Dot, b""),
+            (Place::Dot, b'\r') => (Place::DotCr, b""),
+            (Place::Cr, b'\n') => (Place::LineStart, b"\r\n"),
+            (Place::Cr | Place::DotCr, b'\r') => (Place::Cr, b""),
+            (Place::Cr | Place::DotCr, _) => (Place::InLine, &[b'\r', b'\n', byte]),
+            (_, b'\r') => (Place::Cr, b""),
+            (_, b'\n') => (Place::InLine, b"\r\n"),
+            _ => (Place::InLine, &[byte]),
+        };
+        self.data.extend_from_slice(kept);
+        self.place = place;
+        false
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The message and what follows it, which must be the same however the bytes are split.
+    fn read(sent: &str, most: usize) -> (Option<String>, &str) {
+        let in_chunks = |size: usize| {
+            let mut reader = DataReader::new(most);
+            let end = sent
+                .as_bytes()
+                .chunks(size)
+                .enumerate()
+                .find_map(|(at, chunk)| Some(at * size + reader.handle(chunk)?));
+            (reader.finish().map(|data| String::from_utf8(data).unwrap()), &sent[end.unwrap()..])
+        };
+        (2..=sent.len()).for_each(|size| assert_eq!(in_chunks(size), in_chunks(1)));
+        in_chunks(1)
+    }
+
+    #[test]
+    fn dots_are_unstuffed_and_the_rest_is_left_for_the_next_command() {
+        assert_eq!(read("..a\r\n..\r\n.\r\nQUIT", 99), (Some(".a\r\n.\r\n".into()), "QUIT"));
+        assert_eq!(read(".\r\nQUIT", 99), (Some(String::new()), "QUIT"));
+    }
+
+    #[test]
+    fn no_lookalike_ends_the_data() {
+        for lookalike in ["\n.\n", "\n.\r\n", "\r\n.\n", "\r.\r", "\r.\r\n", "\r\n.\r", "\r\n.\r\r\n", "\r\n\0.\r\n"] {
+            let sent = format!("a{lookalike}MAIL FROM:<x>\r\n.\r\nQUIT");
+            let (data, rest) = read(&sent, 99);
+            assert!(data.unwrap().ends_with("\r\nMAIL FROM:<x>\r\n") && rest == "QUIT", "{lookalike:?}");
+        }
+    }
+
+    #[test]
+    fn what_is_too_long_is_read_to_its_end_and_dropped() {
+        assert_eq!(read("123\r\n.\r\nQUIT", 5), (Some("123\r\n".into()), "QUIT"));
+        assert_eq!(read("1234\r\n5\r\n.\r\nQUIT", 5), (None, "QUIT"));
+    }
+}

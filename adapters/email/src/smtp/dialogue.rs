@@ -1,0 +1,266 @@
+//! The order of commands in one session. It touches no socket, and knows no channel.
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+
+use super::command::Command;
+use super::{Protocol, Reply};
+
+/// The least that RFC 5321 allows.
+const MAX_RECIPIENTS: usize = 100;
+/// Of commands that lead to no message, so that an idler or a guesser cannot keep a connection.
+const MAX_FRUITLESS: u32 = 4 * MAX_RECIPIENTS as u32;
+const MAX_FAILED_LOGINS: u32 = 3;
+
+/// What one session is offered.
+#[derive(Clone)]
+pub(super) struct Terms {
+    pub(super) protocol: Protocol,
+    pub(super) domain: String,
+    pub(super) max_message_bytes: usize,
+    pub(super) offers_tls: bool,
+    /// Nobody can listen in, or the operator accepts that they can.
+    pub(super) offers_login: bool,
+}
+
+/// What the connection does next.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Step {
+    Say(Reply),
+    /// Tell [`Dialogue::handle_recipient`] what comes of it.
+    CheckRecipient(String),
+    /// Tell [`Dialogue::handle_login`] what comes of it.
+    CheckToken(String),
+    ReadData,
+    /// Then begin a new dialogue.
+    StartTls,
+    Close(Reply),
+}
+
+/// `R` is what an accepted recipient stands for.
+pub(super) struct Envelope<R> {
+    /// Empty for the null sender.
+    pub(super) sender: String,
+    pub(super) recipients: Vec<R>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Login {
+    None,
+    AwaitsPlain,
+    AwaitsName,
+    AwaitsPassword,
+    Done,
+}
+
+pub(super) struct Dialogue<R> {
+    terms: Terms,
+    is_greeted: bool,
+    login: Login,
+    envelope: Option<Envelope<R>>,
+    fruitless: u32,
+    failed_logins: u32,
+}
+
+impl<R> Dialogue<R> {
+    pub(super) fn new(terms: Terms) -> Self {
+        Self { terms, is_greeted: false, login: Login::None, envelope: None, fruitless: 0, failed_logins: 0 }
+    }
+
+    pub(super) fn envelope(&self) -> Option<&Envelope<R>> {
+        self.envelope.as_ref()
+    }
+
+    /// Ends the transaction, after [`Step::ReadData`].
+    pub(super) fn take_envelope(&mut self) -> Option<Envelope<R>> {
+        self.fruitless = 0;
+        self.envelope.take()
+    }
+
+    /// `line` is without its end.
+    pub(super) fn handle_line(&mut self, line: &str) -> Step {
+        self.fruitless += 1;
+        match self.login {
+            _ if self.fruitless > MAX_FRUITLESS => {
+                Step::Close(Reply::new(421, "4.7.0", "too many commands and no message"))
+            }
+            Login::None | Login::Done => {
+                Command::parse(line).and_then(|command| self.obey(command)).unwrap_or_else(Step::Say)
+            }
+            _ => self.go_on_with_login(line),
+        }
+    }
+
+    pub(super) fn handle_recipient(&mut self, checked: Result<R, Reply>) -> Step {
+        let accept = |recipient| {
+            if let Some(envelope) = &mut self.envelope {
+                envelope.recipients.push(recipient);
+            }
+            Reply::new(250, "2.1.5", "OK")
+        };
+        Step::Say(checked.map_or_else(|refusal| refusal, accept))
+    }
+
+    pub(super) fn handle_login(&mut self, holds: bool) -> Step {
+        if holds {
+            self.login = Login::Done;
+            return Step::Say(Reply::new(235, "2.7.0", "logged in"));
+        }
+        self.failed_logins += 1;
+        let refusal = Reply::new(535, "5.7.8", "the password must be a valid token; ask the operator for one");
+        if self.failed_logins < MAX_FAILED_LOGINS { Step::Say(refusal) } else { Step::Close(refusal) }
+    }
+
+    fn obey(&mut self, command: Command<'_>) -> Result<Step, Reply> {
+        let hello =
+            if self.terms.protocol == Protocol::Lmtp { "this is LMTP; say LHLO" } else { "this is SMTP; say EHLO" };
+        let recipients = self.envelope.as_ref().map(|envelope| envelope.recipients.len());
+        Ok(match command {
+            Command::Quit => Step::Close(Reply::new(221, "2.0.0", "bye")),
+            Command::Noop => Step::Say(Reply::ok("OK")),
+            Command::Verify => Step::Say(Reply::new(252, "2.1.5", "send some mail, and see")),
+            Command::Reset => {
+                self.envelope = None;
+                Step::Say(Reply::ok("OK"))
+            }
+            Command::Hello { protocol, .. } if protocol != self.terms.protocol => {
+                return Err(Reply::new(500, "5.5.1", hello));
+            }
+            Command::Hello { is_extended, .. } => {
+                (self.is_greeted, self.envelope) = (true, None);
+                Step::Say(Reply::of_lines(250, self.features().take(if is_extended { usize::MAX } else { 1 })))
+            }
+            _ if !self.is_greeted => return Err(Reply::out_of_order(hello)),
+            Command::Recipient(_) | Command::Data if recipients.is_none() => {
+                return Err(Reply::out_of_order("say MAIL first"));
+            }
+            Command::Recipient(_) if recipients == Some(MAX_RECIPIENTS) => {
+                return Err(Reply::new(
+                    452,
+                    "4.5.3",
+                    format_args!("a message may have {MAX_RECIPIENTS} recipients; send it again to the rest"),
+                ));
+            }
+            Command::Recipient(address) => Step::CheckRecipient(address),
+            Command::Data if recipients == Some(0) => return Err(Reply::out_of_order("no recipient was accepted")),
+            Command::Data => Step::ReadData,
+            _ if recipients.is_some() => {
+                return Err(Reply::out_of_order("a message is under way; finish it, or say RSET"));
+            }
+            Command::Mail { size, .. } if size > self.terms.max_message_bytes => return Err(self.too_long()),
+            Command::Mail { from, .. } => {
+                self.envelope = Some(Envelope { sender: from, recipients: Vec::new() });
+                Step::Say(Reply::new(250, "2.1.0", "OK"))
+            }
+            Command::StartTls if self.terms.offers_tls => Step::StartTls,
+            Command::StartTls => return Err(Reply::new(502, "5.5.1", "STARTTLS is not on offer")),
+            Command::Auth { mechanism, response } => self.begin_login(mechanism, response)?,
+        })
+    }
+
+    pub(super) fn too_long(&self) -> Reply {
+        Reply::new(552, "5.3.4", format_args!("a message may hold {} bytes; send less", self.terms.max_message_bytes))
+    }
+
+    fn features(&self) -> impl Iterator<Item = String> + use<R> {
+        let Terms { domain, max_message_bytes, offers_tls, offers_login, .. } = &self.terms;
+        let always = ["PIPELINING", "ENHANCEDSTATUSCODES", "8BITMIME", "SMTPUTF8"].into_iter();
+        let words = always.chain(offers_tls.then_some("STARTTLS")).chain(offers_login.then_some("AUTH PLAIN LOGIN"));
+        [domain.clone(), format!("SIZE {max_message_bytes}")].into_iter().chain(words.map(String::from))
+    }
+
+    fn begin_login(&mut self, mechanism: &str, response: Option<&str>) -> Result<Step, Reply> {
+        let (login, prompt) = match &*mechanism.to_ascii_uppercase() {
+            _ if self.login == Login::Done => return Err(Reply::out_of_order("you are logged in")),
+            _ if !self.terms.offers_login => {
+                return Err(Reply::new(538, "5.7.11", "a token needs TLS; say STARTTLS, or ask the operator"));
+            }
+            "PLAIN" => (Login::AwaitsPlain, ""),
+            "LOGIN" => (Login::AwaitsName, "Username:"),
+            _ => return Err(Reply::new(504, "5.5.4", "use PLAIN or LOGIN")),
+        };
+        self.login = login;
+        Ok(response.map_or_else(|| challenge(prompt), |response| self.go_on_with_login(response)))
+    }
+
+    /// The token alone says who it is, so the name is passed over.
+    fn go_on_with_login(&mut self, response: &str) -> Step {
+        let awaited = std::mem::replace(&mut self.login, Login::None);
+        let Ok(decoded) = BASE64_STANDARD.decode(if response == "=" { "" } else { response }) else {
+            return Step::Say(Reply::new(501, "5.5.2", "the login is cancelled, or is not in base64"));
+        };
+        if awaited == Login::AwaitsName {
+            self.login = Login::AwaitsPassword;
+            return challenge("Password:");
+        }
+        Step::CheckToken(String::from_utf8_lossy(&decoded).rsplit('\0').next().unwrap_or_default().trim().into())
+    }
+}
+
+fn challenge(prompt: &str) -> Step {
+    Step::Say(Reply::of_lines(334, [BASE64_STANDARD.encode(prompt)]))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The code of each reply. Only `good` is a recipient or a token.
+    fn codes(protocol: Protocol, offers_login: bool, lines: &[&str]) -> Vec<u16> {
+        let terms = Terms { protocol, domain: "x".into(), max_message_bytes: 100, offers_tls: false, offers_login };
+        let mut dialogue = Dialogue::new(terms);
+        let answer = |line: &&str| {
+            let step = match dialogue.handle_line(line) {
+                Step::CheckRecipient(to) => {
+                    dialogue.handle_recipient((to == "good").then_some(()).ok_or(Reply::new(550, "", "")))
+                }
+                Step::CheckToken(token) => dialogue.handle_login(token == "good"),
+                other => other,
+            };
+            match step {
+                Step::Say(reply) => reply.code,
+                Step::Close(_) => 0,
+                _ => dialogue.take_envelope().map_or(1, |_| 354),
+            }
+        };
+        lines.iter().map(answer).collect()
+    }
+
+    #[test]
+    fn commands_must_come_in_their_order() {
+        let (mail, good) = ("MAIL FROM:<>", "RCPT TO:<good>");
+        let lines = [
+            mail,
+            "EHLO a",
+            "LHLO a",
+            good,
+            "MAIL FROM:<> SIZE=101",
+            mail,
+            mail,
+            "RCPT TO:<bad>",
+            "DATA",
+            good,
+            "DATA",
+            "DATA",
+        ];
+        assert_eq!(codes(Protocol::Lmtp, false, &lines), [503, 500, 250, 503, 552, 250, 503, 550, 503, 250, 354, 503]);
+        assert_eq!(codes(Protocol::Smtp, false, &["HELO", mail, good, "RSET", "DATA"]), [250, 250, 250, 250, 503]);
+    }
+
+    #[test]
+    fn a_login_needs_privacy_and_gets_three_tries() {
+        assert_eq!(codes(Protocol::Smtp, false, &["EHLO", "AUTH PLAIN AGEAZ29vZA=="]), [250, 538]);
+        let lines = ["EHLO", "AUTH PLAIN", "*", "AUTH LOGIN", "YQ==", "Z29vZA==", "AUTH PLAIN AGEAZ29vZA=="];
+        assert_eq!(codes(Protocol::Smtp, true, &lines), [250, 334, 501, 334, 334, 235, 503]);
+        assert_eq!(
+            codes(Protocol::Smtp, true, &["EHLO", "AUTH PLAIN =", "AUTH PLAIN =", "AUTH PLAIN ="]),
+            [250, 535, 535, 0]
+        );
+    }
+
+    #[test]
+    fn recipients_and_idle_commands_are_counted() {
+        let lines = [&["EHLO", "MAIL FROM:<>"][..], &["RCPT TO:<good>"; 399]].concat();
+        let codes = codes(Protocol::Smtp, false, &lines);
+        assert_eq!((codes[101], codes[102], codes[400]), (250, 452, 0));
+    }
+}

@@ -1,0 +1,113 @@
+//! Accepting connections, within limits, until the gateway stops.
+
+use std::fs::Permissions;
+use std::io;
+use std::net::{IpAddr, SocketAddr};
+use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use std::path::Path;
+use std::time::Duration;
+
+use tokio::net::{TcpListener, UnixListener, UnixStream};
+use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
+use windrose_core::StartError;
+use windrose_http::tls_acceptor;
+
+use super::connection::{self, Stream};
+use super::{Peer, Protocol};
+use crate::Service;
+use crate::settings::{Settings, Socket};
+
+/// The MTA gets in by the group of the socket's folder.
+const SOCKET_MODE: u32 = 0o660;
+
+pub(crate) struct Listener {
+    protocol: Protocol,
+    socket: Bound,
+    tls: Option<TlsAcceptor>,
+}
+
+enum Bound {
+    Tcp(TcpListener),
+    Unix(UnixListener),
+}
+
+impl Listener {
+    pub(crate) async fn bind_all(settings: &Settings) -> Result<Vec<Self>, StartError> {
+        let tls = match settings.tls_certificate.as_ref().zip(settings.tls_key.as_ref()) {
+            Some((certificate, key)) => Some(tls_acceptor(certificate, key).await?),
+            None => None,
+        };
+        let smtp = settings.smtp_listen.map(|address| (Protocol::Smtp, "smtp", Socket::Tcp(address)));
+        let lmtp = settings.lmtp_listen.clone().map(|socket| (Protocol::Lmtp, "lmtp", socket));
+        let mut listeners = Vec::new();
+        for (protocol, server, socket) in smtp.into_iter().chain(lmtp) {
+            let (bound, place) = match &socket {
+                Socket::Tcp(address) => (bind_tcp(*address).await, address.to_string()),
+                Socket::Unix(path) => (bind_unix(path).await, path.display().to_string()),
+            };
+            let (socket, address) = bound.map_err(|error| {
+                StartError::new(format!("cannot listen on {place}: {error}; check `{server}_listen`"))
+            })?;
+            tracing::info!(server, address, "listening");
+            listeners.push(Self { protocol, socket, tls: tls.clone() });
+        }
+        Ok(listeners)
+    }
+
+    /// Clients beyond the limit wait in the kernel's queue. A mail that is being stored is still answered at the end.
+    pub(crate) async fn serve(self, service: Service) {
+        let (mut open, most) = (JoinSet::new(), usize::from(service.settings.max_connections.get()));
+        loop {
+            tokio::select! {
+                () = service.port.stopping() => break,
+                Some(_) = open.join_next() => {}
+                accepted = self.accept(), if open.len() < most => match accepted {
+                    Ok((stream, address)) => {
+                        let (service, tls) = (service.clone(), self.tls.clone());
+                        let peer = Peer { protocol: self.protocol, address, token: None };
+                        open.spawn(async move {
+                            if let Err(error) = connection::serve(&service, stream, peer, tls).await {
+                                tracing::debug!(peer = ?address, %error, "mail connection failed");
+                            }
+                        });
+                    }
+                    Err(error) => {
+                        tracing::warn!(%error, "cannot accept a connection; check the limit on open files");
+                        tokio::time::sleep(Duration::from_secs(1)).await;
+                    }
+                },
+            }
+        }
+        drop(self);
+        open.join_all().await;
+    }
+
+    async fn accept(&self) -> io::Result<(Box<dyn Stream>, Option<IpAddr>)> {
+        match &self.socket {
+            Bound::Unix(listener) => Ok((Box::new(listener.accept().await?.0), None)),
+            Bound::Tcp(listener) => {
+                let (stream, peer) = listener.accept().await?;
+                drop(stream.set_nodelay(true));
+                Ok((Box::new(stream), Some(peer.ip().to_canonical())))
+            }
+        }
+    }
+}
+
+async fn bind_tcp(address: SocketAddr) -> io::Result<(Bound, String)> {
+    let listener = TcpListener::bind(address).await?;
+    let address = listener.local_addr()?.to_string();
+    Ok((Bound::Tcp(listener), address))
+}
+
+/// A socket that nobody listens on is left from an earlier run.
+async fn bind_unix(path: &Path) -> io::Result<(Bound, String)> {
+    let is_socket = tokio::fs::symlink_metadata(path).await.is_ok_and(|found| found.file_type().is_socket());
+    if is_socket && UnixStream::connect(path).await.is_err() {
+        tokio::fs::remove_file(path).await?;
+    }
+    let listener = UnixListener::bind(path)?;
+    tokio::fs::set_permissions(path, Permissions::from_mode(SOCKET_MODE)).await?;
+    Ok((Bound::Unix(listener), path.display().to_string()))
+}

@@ -1,0 +1,29 @@
+//! The server's side of SMTP (RFC 5321) and LMTP (RFC 2033).
+
+mod command;
+mod connection;
+mod data;
+mod dialogue;
+mod listener;
+mod reply;
+
+use std::net::IpAddr;
+
+pub(crate) use self::listener::Listener;
+pub(crate) use self::reply::Reply;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Protocol {
+    Smtp,
+    Lmtp,
+}
+
+/// Who is at the other end of a connection.
+#[derive(Debug, Clone)]
+pub(crate) struct Peer {
+    pub(crate) protocol: Protocol,
+    /// Absent on a Unix socket.
+    pub(crate) address: Option<IpAddr>,
+    /// What it gave in AUTH. It is checked again for each mail, since it may be revoked.
+    pub(crate) token: Option<String>,
+}

@@ -1,0 +1,130 @@
+//! An event's `thread`, to and from Message-ID, In-Reply-To and References.
+//!
+//! A thread that began as a mail is named by that mail's id, in its brackets. One that began as another
+//! event is named by that event's id. Any other is cited by a made-up root.
+
+use std::sync::Arc;
+
+use windrose_core::{Digest, Event, EventId};
+
+use crate::mail::{self, Head};
+
+/// Tells our ids from those that mail programs make of UUIDs.
+const OURS: &str = "windrose.";
+const MAX_SPELLED_THREAD_BYTES: usize = 100;
+const MAX_ANCESTORS: usize = 10;
+
+/// Message ids at our domain, without their brackets.
+#[derive(Clone, Copy)]
+pub(crate) struct Ids<'a>(pub(crate) &'a str);
+
+/// Where an event stands in its thread.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Standing {
+    /// From the root down to the parent.
+    pub(crate) references: Vec<String>,
+    /// The subject of the thread's first event.
+    pub(crate) topic: Option<String>,
+}
+
+impl Ids<'_> {
+    pub(crate) fn of(self, name: impl std::fmt::Display) -> String {
+        format!("{OURS}{name}@{}", self.0)
+    }
+
+    pub(crate) fn is_ours(self, id: &str) -> bool {
+        self.name_in(id).is_some()
+    }
+
+    pub(crate) fn event_in(self, id: &str) -> Option<EventId> {
+        self.name_in(id)?.parse().ok()
+    }
+
+    /// `parent` is the event that the mail answers, if that is still known.
+    pub(crate) fn thread_of(self, head: &Head, parent: Option<&Event>) -> Option<String> {
+        if let Some(parent) = parent {
+            return Some(thread_begun_by(parent));
+        }
+        let root = head.references.first().or(head.parent.as_ref()).or(head.id.as_ref())?;
+        let spelled = || String::from_utf8(hex::decode(self.name_in(root)?.strip_prefix('t')?).ok()?).ok();
+        Some(self.event_in(root).map(|id| id.to_string()).or_else(spelled).unwrap_or_else(|| format!("<{root}>")))
+    }
+
+    /// Whether an id is an event's: the one that we gave it, or the one that it came with.
+    pub(crate) fn names(self, id: &str, event: &Event) -> bool {
+        self.event_in(id) == Some(event.id) || mail::came_with_id(event, id)
+    }
+
+    /// `earlier` are events before it on its channel, the oldest first.
+    pub(crate) fn standing_of(self, event: &Event, earlier: &[Arc<Event>]) -> Standing {
+        let Some(thread) = &event.content.thread else { return Standing::default() };
+        let members: Vec<&Event> = earlier.iter().map(|it| &**it).filter(|it| thread_begun_by(it) == *thread).collect();
+        let (mut references, mut child, mut before) = (Vec::new(), event, &members[..]);
+        while let Some(place) = self.parent_among(child, before).filter(|_| references.len() < MAX_ANCESTORS) {
+            (child, before) = (before[place], &before[..place]);
+            references.insert(0, self.of(child.id));
+        }
+        references.insert(0, self.root_of(thread));
+        references.dedup();
+        Standing { references, topic: members.first().map(|first| first.content.title().to_owned()) }
+    }
+
+    /// The one that it names or, since other protocols name none, the one before it.
+    fn parent_among(self, event: &Event, members: &[&Event]) -> Option<usize> {
+        let named = mail::head_of(event).and_then(|head| head.parent);
+        named.and_then(|id| members.iter().rposition(|it| self.names(&id, it))).or(members.len().checked_sub(1))
+    }
+
+    fn root_of(self, thread: &str) -> String {
+        match thread.strip_prefix('<').and_then(|id| id.strip_suffix('>')).filter(|id| mail::is_plain_id(id)) {
+            Some(id) => id.into(),
+            None if thread.parse::<EventId>().is_ok_and(|id| id.to_string() == thread) => self.of(thread),
+            None if thread.len() <= MAX_SPELLED_THREAD_BYTES => self.of(format_args!("t{}", hex::encode(thread))),
+            None => self.of(format_args!("d{}", Digest::of(&[thread.as_bytes()]))),
+        }
+    }
+
+    fn name_in(self, id: &str) -> Option<&str> {
+        let (name, domain) = id.strip_prefix(OURS)?.rsplit_once('@')?;
+        domain.eq_ignore_ascii_case(self.0).then_some(name)
+    }
+}
+
+fn thread_begun_by(event: &Event) -> String {
+    event.content.thread.clone().unwrap_or_else(|| event.id.to_string())
+}
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::testing::event;
+
+    use super::*;
+
+    const IDS: Ids<'static> = Ids("lists.example.org");
+
+    fn in_thread(thread: &str, text: &str) -> Arc<Event> {
+        let mut event = event("help", text);
+        event.content.thread = Some(thread.into());
+        event.into()
+    }
+
+    #[test]
+    fn a_reply_finds_its_thread_even_after_its_parent_is_trimmed() {
+        let id = EventId::generate().to_string();
+        for thread in ["alerts {a=\"ü\"}\r\n", "<first@mua.example>", "<not an id>", &id] {
+            let references = IDS.standing_of(&in_thread(thread, "hi"), &[]).references;
+            assert!(references.iter().all(|id| mail::is_plain_id(id)));
+            assert_eq!(IDS.thread_of(&Head { references, ..Head::default() }, None).as_deref(), Some(thread));
+        }
+    }
+
+    #[test]
+    fn references_are_the_parents_and_then_the_parent() {
+        let root = Arc::new(event("help", "Out of toner\nagain"));
+        let thread = root.id.to_string();
+        let earlier = [root, in_thread(&thread, "Which?"), in_thread("other", "Lunch")];
+        let references = vec![IDS.of(earlier[0].id), IDS.of(earlier[1].id)];
+        let expected = Standing { references, topic: Some("Out of toner".into()) };
+        assert_eq!(IDS.standing_of(&in_thread(&thread, "Cyan"), &earlier), expected);
+    }
+}

@@ -1,0 +1,108 @@
+//! Ending a loop through something that answers whatever it is sent, and does not say that it is a machine.
+
+use std::time::{Duration, Instant};
+
+use hashlink::LruCache;
+
+use crate::{Address, Digest, Port, Refusal};
+
+/// More than a person writes in that time.
+const MAX_CITING: u32 = 20;
+/// One that cites nothing may also be news from a script that happens to subscribe.
+const MAX_ANSWERS: u32 = 100;
+const PERIOD: Duration = Duration::from_secs(600);
+const MAX_ALIKE: u32 = 2;
+/// A responder's text stays refused for as long as it keeps coming this often.
+const ALIKE_WITHIN: Duration = Duration::from_secs(3600);
+const REMEMBERED: usize = 16 * 1024;
+
+#[derive(Default)]
+struct Correspondent {
+    /// When we last wrote to them.
+    prompted: Option<Instant>,
+    run: Option<Run>,
+}
+
+/// One correspondent's latest answers.
+struct Run {
+    began: Instant,
+    latest: Instant,
+    count: u32,
+    text: Digest,
+    alike: u32,
+}
+
+pub(crate) struct Answers(LruCache<Address, Correspondent>);
+
+impl Answers {
+    pub(crate) fn new() -> Self {
+        Self(LruCache::new(REMEMBERED))
+    }
+
+    fn of(&mut self, address: &Address) -> &mut Correspondent {
+        self.0.entry(address.clone()).or_insert_with(Correspondent::default)
+    }
+
+    fn admits(&mut self, from: &Address, cites_ours: bool, text: &str, now: Instant) -> bool {
+        let Correspondent { prompted, run } = self.of(from);
+        let follows_ours = prompted.is_some_and(|prompted| now - prompted < PERIOD);
+        if !(cites_ours || follows_ours) {
+            return true;
+        }
+        let text = Digest::of(&[text.as_bytes()]);
+        let run = run.get_or_insert(Run { began: now, latest: now, count: 0, text, alike: 0 });
+        if now - run.began >= PERIOD {
+            (run.began, run.count) = (now, 0);
+        }
+        run.alike = if run.text == text && now - run.latest < ALIKE_WITHIN { run.alike.saturating_add(1) } else { 1 };
+        (run.latest, run.text, run.count) = (now, text, run.count.saturating_add(1));
+        run.count <= (if cites_ours { MAX_CITING } else { MAX_ANSWERS }) && run.alike <= MAX_ALIKE
+    }
+}
+
+impl Port {
+    /// Notes that something goes to an address, so that what comes from there next may be an answer.
+    pub fn expect_answer(&self, from: &Address) {
+        self.office.core.answers.lock().of(from).prompted = Some(Instant::now());
+    }
+
+    /// Refuses a sender who answers us too often, or with the same words again and again.
+    pub fn admit_answer(&self, from: &Address, cites_ours: bool, text: &str) -> Result<(), Refusal> {
+        if self.office.core.answers.lock().admits(from, cites_ours, text, Instant::now()) {
+            return Ok(());
+        }
+        self.adapter.meters.loop_breaks.increment(1);
+        Err(self.turn_away(Refusal::Loop))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// How many of 200 messages get in, one every `pause` seconds.
+    fn admitted(is_prompted: bool, cites_ours: bool, pause: u64, text: fn(u64) -> String) -> usize {
+        let (mut answers, from, start) = (Answers::new(), Address::new("mail", "a@b"), Instant::now());
+        let admits = |lap: &u64| {
+            let now = start + Duration::from_secs(lap * pause);
+            answers.of(&from).prompted = is_prompted.then_some(now);
+            answers.admits(&from, cites_ours, &text(*lap), now)
+        };
+        (0..200).filter(admits).count()
+    }
+
+    #[test]
+    fn a_responder_is_stopped_by_its_words_or_by_its_pace() {
+        assert_eq!(admitted(false, true, 900, |_| "I am away".into()), 2);
+        assert_eq!(admitted(true, false, 1, |_| "I am away".into()), 2);
+        assert_eq!(admitted(true, false, 1, |lap| format!("Ticket {lap}")), 100);
+        assert_eq!(admitted(false, true, 1, |lap| format!("Ticket {lap}")), 20);
+    }
+
+    #[test]
+    fn people_and_scripts_that_answer_nothing_get_through() {
+        assert_eq!(admitted(true, true, 60, |lap| format!("Argument {lap}")), 200);
+        assert_eq!(admitted(true, true, 4000, |_| "Thanks".into()), 200);
+        assert_eq!(admitted(false, false, 0, |_| "Paper jam".into()), 200);
+    }
+}

@@ -1,0 +1,26 @@
+//! A listener's certificate and key.
+
+use std::path::Path;
+use std::sync::Arc;
+
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer};
+use tokio_rustls::TlsAcceptor;
+use windrose_core::StartError;
+
+pub async fn tls_acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, StartError> {
+    let unusable = |file: &Path, error: &dyn std::error::Error| {
+        StartError::new(format!(
+            "cannot use {}: {error}; check `tls_certificate` and `tls_key`, both PEM",
+            file.display()
+        ))
+    };
+    let read = async |file: &Path| tokio::fs::read(file).await.map_err(|error| unusable(file, &error));
+    let chain: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(&read(certificate).await?).collect();
+    let chain = chain.map_err(|error| unusable(certificate, &error))?;
+    let key = PrivateKeyDer::from_pem_slice(&read(key).await?).map_err(|error| unusable(key, &error))?;
+    let config = rustls::ServerConfig::builder_with_provider(Arc::new(rustls::crypto::aws_lc_rs::default_provider()))
+        .with_safe_default_protocol_versions()
+        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+    Ok(Arc::new(config.map_err(|error| unusable(certificate, &error))?).into())
+}
