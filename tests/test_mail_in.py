@@ -51,8 +51,8 @@ def test_only_our_mtas_word_for_a_listed_domain_verifies_a_sender(with_mail, pos
     postfix.send(letter("alice@example.org", to, "forged", **forged), signed=False)
     postfix.send(letter("alice@elsewhere.example", to, "unlisted"))
     postfix.send(letter("mallory+x@example.org", to, "tagged"))
-    with connect(site, "127.0.0.3") as device:
-        device.send_message(letter("alice@example.org", to, "no MTA", **forged))
+    with connect(site) as local_user:
+        local_user.send_message(letter("alice@example.org", to, "no MTA", **forged))
     site.channel("open").wait_for(5)
     senders = {event["text"]: event["sender"] for event in site.events("open")}
     assert senders.pop("signed") == dict(
@@ -79,7 +79,7 @@ def test_lmtp_answers_for_each_recipient_and_stores_a_repeat_once(with_mail, pos
 
 
 def test_smtp_has_one_verdict_so_it_takes_together_only_recipients_that_share_it(with_mail):
-    site = with_mail(rules=RULES)
+    site = with_mail(rules=RULES, mta_networks=["127.0.0.1/32"])
     with connect(site) as mta:
         assert mta.sendmail("a@b.example", [f"open@{DOMAIN}", HELP], "hi")[HELP][0] == 452
     with connect(site, "127.0.0.3") as device:
@@ -159,6 +159,13 @@ def test_crons_mail_is_published_and_machines_answers_are_not(with_mail, postfix
     shown = [(event.get("subject"), event["text"]) for event in site.events("open")]
     assert shown == [(None, "cron"), ("Tiskárna", ""), ("Tiskárna", "")]
     assert [site.metric("windrose_events_total", adapter="mail", outcome=it) for it in ("loop", "echo")] == [5, 2]
+
+
+def test_what_a_reply_quotes_from_elsewhere_stays(with_mail):
+    site, to, text = with_mail(rules=RULES), f"open@{DOMAIN}", "Adding the list.\n\nZoe wrote:\n> It is on fire"
+    with connect(site) as client:
+        client.send_message(letter("a@example.org", to, text, In_Reply_To="<zoe@elsewhere.example>"))
+    assert site.channel("open").received() == [text]
 
 
 def test_no_second_message_can_be_smuggled_in(with_mail):

@@ -69,6 +69,17 @@ def test_a_stranger_gets_only_what_the_rules_allow_and_few_answers(site, postfix
     site.wait_metric("windrose_events_total", 1, adapter="mail", outcome="loop")
     site.publish("news", "end")
     assert len(stranger.until("end")) == 5
+    assert stranger.expect("end")["List-Post"] == "NO"
+
+
+def test_a_forger_cannot_use_up_a_verified_senders_answers(site, postfix):
+    mailbox = postfix.mailbox("alice")
+    for _ in range(6):
+        write(postfix, mailbox, "help-list-help")
+    site.wait_metric("windrose_events_total", 1, adapter="mail", outcome="denied")
+    postfix.send(letter(mailbox.address, f"help-subscribe@{DOMAIN}"))
+    postfix.send(reply(mailbox.expect("Confirm"), mailbox.address, "yes"), signed=False)
+    mailbox.expect("is subscribed to help")
 
 
 def test_an_address_that_somebody_else_names_gets_nothing_until_it_agrees(site, postfix, people):
@@ -94,7 +105,7 @@ def test_one_click_unsubscribes_and_a_scanner_does_not(site, postfix, people, wa
     assert http(re.sub(r"/\w{32}", f"/{bobs}", url), b"").status == 404
     part = b'--b\r\nContent-Disposition: form-data; name="List-Unsubscribe"\r\n\r\nOne-Click\r\n--b--\r\n'
     if way == "mail":
-        postfix.send(letter(mailbox.address, address), signed=False)
+        postfix.send(letter(mailbox.address, address, Auto_Submitted="auto-replied"), signed=False)
     elif way == "form":
         assert http(url, b"List-Unsubscribe=One-Click").status == 200
     else:

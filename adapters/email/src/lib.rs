@@ -19,7 +19,7 @@ use tokio::sync::Semaphore;
 use windrose_core::{Adapter, Leg, LegId, NoKeys, Office, Outbox, Port, Reach, SettingError, StartError, Task};
 use windrose_http::{Mount, Routes};
 
-use self::local::Local;
+use self::local::{Local, Purpose};
 use self::outbound::Postman;
 use self::seal::Seal;
 pub use self::settings::Settings;
@@ -77,6 +77,12 @@ impl Shared {
 
     fn link(&self, leg: &LegId) -> Option<&Link> {
         self.links.iter().find(|link| link.leg.id() == leg)
+    }
+
+    /// Mail to it comes in by the link.
+    fn secret_of(&self, link: &Link) -> Option<Local> {
+        let secret = || Local::Keyed(Purpose::Link, self.seal().mark_link(Purpose::Link, link));
+        link.leg.direction().takes_in().then(secret)
     }
 
     /// One of our own addresses.

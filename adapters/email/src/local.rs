@@ -181,18 +181,18 @@ mod tests {
     }
 
     proptest! {
-            #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), ..ProptestConfig::default() })]
 
-            #[test]
-            fn every_channel_has_a_plain_address_that_survives_case_folding(
-                segments in prop::collection::vec("(-subscribe|-daily|no-reply|post--|[.+=%/ aZé\r]|2D){0,3}", 0..3),
-            ) {
-                let channel = Channel::from_segments(segments).unwrap();
-                for local in [Local::Post(channel.clone()), Local::Request(channel, Request::Subscribe)] {
-                    prop_assert_eq!(local.to_string().to_lowercase().parse(), Ok(local.clone()));
-                    let address = format!("{local}@example.org");
-    prop_assert!(!local.fits() || crate::endpoint::spell_mailbox(&address).is_some());
-                }
+        #[test]
+        fn every_channel_has_a_plain_address_that_survives_case_folding(
+            segments in prop::collection::vec("(-subscribe|-daily|no-reply|post--|[.+=%/ aZé\r]|2D){0,3}", 0..3),
+        ) {
+            let channel = Channel::from_segments(segments).unwrap();
+            for local in [Local::Post(channel.clone()), Local::Request(channel, Request::Subscribe)] {
+                prop_assert_eq!(local.to_string().to_lowercase().parse(), Ok(local.clone()));
+                let address = format!("{local}@example.org");
+                prop_assert!(!local.fits() || crate::endpoint::spell_mailbox(&address).is_some());
             }
         }
+    }
 }

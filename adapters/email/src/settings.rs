@@ -27,7 +27,7 @@ pub struct Settings {
     pub(crate) auth_without_tls: bool,
     pub(crate) authserv_id: Option<String>,
     pub(crate) verified_domains: Vec<String>,
-    pub(crate) mta_networks: Vec<IpNet>,
+    mta_networks: Option<Vec<IpNet>>,
     pub(crate) max_message_bytes: usize,
     pub(crate) max_kept_bytes: usize,
     pub(crate) max_connections: NonZeroU16,
@@ -52,7 +52,7 @@ impl Default for Settings {
             auth_without_tls: false,
             authserv_id: None,
             verified_domains: Vec::new(),
-            mta_networks: vec![IpAddr::V4(Ipv4Addr::LOCALHOST).into(), IpAddr::V6(Ipv6Addr::LOCALHOST).into()],
+            mta_networks: None,
             // Postfix's, so that what it has accepted is not bounced here.
             max_message_bytes: 10_240_000,
             max_kept_bytes: MOST_KEPT_BYTES,
@@ -106,6 +106,15 @@ impl Settings {
                 Err(SettingError::new("adapter", "this adapter takes no mail; set its `smtp_listen` or `lmtp_listen`"))
             }
             _ => Ok(()),
+        }
+    }
+
+    /// An MTA that has the Unix socket leaves loopback to local users, who could forge its word.
+    pub(crate) fn is_mta(&self, address: IpAddr) -> bool {
+        match (&self.mta_networks, &self.lmtp_listen) {
+            (Some(networks), _) => networks.iter().any(|network| network.contains(&address)),
+            (None, Some(Socket::Unix(_))) => false,
+            (None, _) => address == Ipv4Addr::LOCALHOST || address == Ipv6Addr::LOCALHOST,
         }
     }
 

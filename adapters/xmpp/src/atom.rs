@@ -1,7 +1,7 @@
 //! Events as Atom entries (RFC 4287), and entries as text.
 
 use jiff::Timestamp;
-use windrose_core::text::render_html;
+use windrose_core::html;
 use windrose_core::{Channel, Content, Event};
 
 use crate::stanza::{WINDROSE, trail_element};
@@ -82,8 +82,8 @@ fn category(scheme: &str, term: &str) -> Element {
 
 fn text_of(construct: &Element) -> String {
     match (construct.attr("type"), construct.children().next()) {
-        (Some("html" | "text/html"), _) => render_html(construct.text().as_bytes()),
-        (_, Some(xhtml)) => render_html(&serialize(xhtml)),
+        (Some("html" | "text/html"), _) => html::render(&construct.text()),
+        (_, Some(xhtml)) => html::render(&String::from_utf8_lossy(&serialize(xhtml))),
         _ => construct.text(),
     }
 }

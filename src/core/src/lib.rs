@@ -17,6 +17,7 @@ mod filter;
 mod gateway;
 mod health;
 mod host;
+pub mod html;
 mod identity;
 mod intake;
 mod items;
@@ -51,7 +52,7 @@ pub use backoff::Backoff;
 pub use channel::{Channel, ChannelError, Depth, Scope};
 pub use delivery::{Interest, Outbox, Outcome, Parcel, SendOne, Target, Window, send_one_by_one};
 pub use desk::{
-    AddressView, Availability, ChannelView, DeadLetterView, Desk, Items, Listed, Objection, Office, Passage, Ration,
+    AddressView, Addressee, Availability, ChannelView, DeadLetterView, Desk, Items, Listed, Objection, Office, Passage,
     Statistics, Status, SubscriptionView, TokenView, TokenWish, Trace, Unread, Wish,
 };
 pub use digest::Digest;
@@ -65,7 +66,7 @@ pub use identity::{Caller, Claim, Directory, Party, PrincipalName, PrincipalSett
 pub use intake::{Accepted, Draft, Durability, Inbound, Listeners, Refusal, Verdict};
 pub use items::Amendment;
 pub use link::{Direction, Leg, LegId, LinkSettings};
-pub use loops::{GatewayId, Trail};
+pub use loops::{GatewayId, Reaction, Trail};
 pub use panics::{abort_on_panic, contain_panic};
 pub use port::Port;
 pub use reading::{Audience, Query, ReadError, Reading};

@@ -32,19 +32,6 @@ pub fn indented(text: &str) -> String {
     printable(text).replace(['\n', '\u{2028}', '\u{2029}'], "\n  ")
 }
 
-/// As much of some HTML as is safe to parse, which takes quadratic time if it is nested.
-pub fn start_of_html(html: &[u8]) -> &[u8] {
-    const MAX_TAGS: usize = 1000;
-    &html[..html.split_inclusive(|byte| *byte == b'<').take(MAX_TAGS).map(<[u8]>::len).sum()]
-}
-
-pub fn render_html(html: &[u8]) -> String {
-    /// Readers wrap lines for themselves.
-    const WIDTH: usize = 10_000;
-    let plain = html2text::config::plain_no_decorate().raw_mode(true).link_footnotes(true).allow_width_overflow();
-    plain.string_from_read(start_of_html(html), WIDTH).unwrap_or_default().trim_end().to_owned()
-}
-
 /// Whether this is one of the controls that change the order in which later text is shown.
 pub fn reorders(character: char) -> bool {
     matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')

@@ -79,6 +79,10 @@ impl Arrival<'_> {
                 }
                 Ok(Reply::ok("noted"))
             }
+            // Mail programs mark what their unsubscribe button sends as automatic.
+            Role::Leave(subscription) => {
+                Ok(lists::leave(service, *subscription).await.map(|()| Reply::ok("unsubscribed"))?)
+            }
             _ if self.is_our_own(head) => Err(service.port.turn_away(Refusal::Echo).into()),
             _ if self.is_automatic_reply(head) => Ok(self.drop_automatic()),
             Role::Post(destination) => self.post(destination, mail).await,
@@ -86,9 +90,6 @@ impl Arrival<'_> {
             Role::Request(..) | Role::Confirm(_) if head.automation != Automation::None => Ok(self.drop_automatic()),
             Role::Request(channel, request) => lists::answer_request(self, channel, *request, head).await,
             Role::Confirm(token) => lists::confirm_by_mail(self, token, mail).await,
-            Role::Leave(subscription) => {
-                Ok(lists::leave(service, *subscription).await.map(|()| Reply::ok("unsubscribed"))?)
-            }
         }
     }
 
@@ -121,7 +122,7 @@ impl Arrival<'_> {
     }
 
     /// What its headers say of its author, and whether our MTA bears that out.
-    fn author(&self, head: &Head) -> Claim {
+    pub(crate) fn author(&self, head: &Head) -> Claim {
         let settings = &self.service.settings;
         let written = head.from.clone().unwrap_or_else(|| self.sender.to_lowercase());
         let is_vouched_for = |mailbox: &String| {
@@ -142,8 +143,7 @@ impl Arrival<'_> {
     /// Set if the peer is an MTA whose results we read.
     fn authserv_id(&self) -> Option<&str> {
         let settings = &self.service.settings;
-        let is_mta = |address: IpAddr| settings.mta_networks.iter().any(|network| network.contains(&address));
-        settings.authserv_id.as_deref().filter(|_| self.peer.address.is_none_or(is_mta))
+        settings.authserv_id.as_deref().filter(|_| self.peer.address.is_none_or(|address| settings.is_mta(address)))
     }
 
     /// Only an MTA speaks LMTP, and its own address says nothing of where a mail is from.

@@ -3,12 +3,14 @@
 use std::sync::Arc;
 
 use windrose_core::store::StoreError;
-use windrose_core::{Caller, Channel, Content, Digest, Draft, Durability, Event, Inbound, Leg, Refusal, Verdict};
+use windrose_core::{
+    Caller, Channel, Content, Digest, Draft, Durability, Event, Inbound, Leg, Reaction, Refusal, Verdict,
+};
 
 use super::Arrival;
 use super::recipient::Destination;
 use crate::local::{self, Local};
-use crate::mail::{Head, Mail};
+use crate::mail::{Automation, Head, Mail};
 use crate::smtp::Reply;
 
 impl Arrival<'_> {
@@ -53,8 +55,8 @@ impl Arrival<'_> {
         Ok(self.service.port.take_in(leg, inbound))
     }
 
-    fn stop_loops(&self, channel: &Channel, Mail { head, text, .. }: &Mail, is_proved: bool) -> Result<(), Reply> {
-        let (port, domain) = (&self.service.port, &self.service.settings.domain);
+    fn stop_loops(&self, channel: &Channel, mail: &Mail, is_proved: bool) -> Result<(), Reply> {
+        let (port, domain, head) = (&self.service.port, &self.service.settings.domain, &mail.head);
         let mut lists = (0..=channel.depth()).map(|depth| local::list_id(&channel.truncated(depth), domain));
         if head.list_id.as_ref().is_some_and(|id| lists.any(|ours| ours.eq_ignore_ascii_case(id))) {
             return Err(port.turn_away(Refusal::Echo).into());
@@ -63,8 +65,15 @@ impl Arrival<'_> {
         if is_proved || head.trail.is_some() {
             return Ok(());
         }
-        let words = format!("{}\n{text}", channel.key());
-        port.admit_answer(&self.author(head).address, self.cites_ours(head), &words).map_err(|_| {
+        let words = Some(mail.as_reply()).filter(|words| !words.is_empty()).or(head.subject.as_deref());
+        let answer = Reaction {
+            cites_ours: self.cites_ours(head),
+            // A device says the same for as long as the same is wrong.
+            words: (head.automation != Automation::Generated)
+                .then(|| Digest::of(&[channel.key(), words.unwrap_or_default()].map(str::as_bytes))),
+            id: mail.fingerprint,
+        };
+        port.admit_answer(&self.author(head), &answer).map_err(|_| {
             Reply::new(
                 550,
                 "5.4.6",
@@ -74,9 +83,11 @@ impl Arrival<'_> {
     }
 
     fn content_of(&self, mail: &Mail, parent: Option<&Event>) -> Content {
+        // What it quotes from elsewhere is news to the channel.
+        let is_answer = parent.is_some() || self.cites_ours(&mail.head);
         Content {
             subject: mail.head.subject.clone(),
-            text: mail.text.clone(),
+            text: if is_answer { mail.as_reply() } else { &mail.text }.to_owned(),
             thread: self.ids().thread_of(&mail.head, parent),
             payload: Some(mail.original.clone()),
             ..Content::default()

@@ -5,7 +5,6 @@ use serde::{Deserialize, Serialize};
 use windrose_core::store::StoreError;
 use windrose_core::{Caller, Channel, Desk, Objection, Standing, SubscriptionId, SubscriptionView, Wish};
 
-use crate::local::Purpose;
 use crate::{Service, endpoint};
 
 const PREFIX: &str = "errand/";
@@ -46,12 +45,9 @@ struct Waiting {
 }
 
 impl Errand {
-    /// Gives its token, which is the same if it is asked for again.
+    /// Gives its token.
     pub(crate) async fn file(self, service: &Service) -> Result<String, StoreError> {
-        let written = serde_json::to_string(&self).map_err(StoreError::failed)?;
-        // An old mail's token must not come back to life.
-        let token =
-            service.seal().mark(Purpose::Confirm, &format!("{} {written}", Timestamp::now().as_second() / 86_400));
+        let token = hex::encode(rand::random::<[u8; 16]>());
         let waiting = Waiting { token: token.clone(), errand: self, expires: Timestamp::now() + LIFE };
         service.port.remember(&format!("{PREFIX}{token}"), &waiting).await.map(|()| token)
     }
@@ -127,7 +123,7 @@ pub(crate) async fn leave(service: &Service, id: SubscriptionId) -> Result<(), O
     }
 }
 
-pub(super) fn desk_of(service: &Service, mailbox: &str) -> Desk {
+pub(crate) fn desk_of(service: &Service, mailbox: &str) -> Desk {
     let office = service.port.office();
     office.desk(office.identify(endpoint::proved(mailbox)))
 }

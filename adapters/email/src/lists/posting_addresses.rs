@@ -121,7 +121,7 @@ async fn issue(State(service): State<Service>, bearer: Bearer, body: Body) -> Re
 async fn list(State(service): State<Service>, bearer: Bearer) -> Result<Response, Problem> {
     let inward = service.links.iter().filter(|link| bearer.0.is_admin() && link.leg.direction().takes_in());
     let links = inward.map(|link| View {
-        address: Some(service.address(&Local::Keyed(Purpose::Link, service.seal().mark_link(Purpose::Link, link)))),
+        address: service.secret_of(link).map(|secret| service.address(&secret)),
         channel: link.leg.base().clone(),
         link: Some(link.leg.to_string()),
         ..View::default()

@@ -2,7 +2,7 @@
 //!
 //! An answer goes to the envelope's sender, so whoever forges that learns nothing from the dialogue.
 
-use windrose_core::{Access, Channel, Objection, Refusal, Standing, Tidings};
+use windrose_core::{Access, Addressee, Channel, Objection, Proof, Refusal, Standing, Tidings};
 
 use super::errands::{Errand, desk_of, errand_at};
 use super::pages::confirm_url;
@@ -30,8 +30,8 @@ pub(crate) async fn answer_request(
     head: &Head,
 ) -> Result<Reply, Reply> {
     let service = arrival.service;
-    let mailbox =
-        endpoint::spell_mailbox(arrival.sender).filter(|it| endpoint::vet(it, &service.settings.domain).is_ok());
+    let mailbox = endpoint::spell_mailbox(without_batv(arrival.sender))
+        .filter(|it| endpoint::vet(it, &service.settings.domain).is_ok());
     let mailbox = mailbox
         .ok_or_else(|| Reply::new(550, "5.1.7", "this sender cannot be answered; write from a plain mailbox"))?;
     let answer = match request {
@@ -45,14 +45,28 @@ pub(crate) async fn answer_request(
             errand: None,
         },
     };
-    match send(arrival, &mailbox, answer, head).await {
+    let to = service.port.addressee(&endpoint::address(&mailbox))?;
+    let author = arrival.author(head);
+    let rationed = if author.proof == Proof::Checked && author.address.name() == mailbox {
+        to.ration_proved()
+    } else {
+        // Behind an MTA, the nearest thing to an asker is the domain that they claim.
+        let device = arrival.network_address().filter(|address| !address.is_loopback());
+        to.ration(&device.map_or_else(|| endpoint::domain_of(&mailbox).to_owned(), |address| address.to_string()))
+    };
+    match rationed {
         // A refusal would bounce to the very address that is being spared.
-        Err(Objection::TooMany(why)) => {
-            service.port.turn_away(Refusal::Denied(why));
+        Err(why) => {
+            service.port.turn_away(Refusal::Denied(why.to_string()));
             Ok(Reply::ok("not answered: there have been too many requests; ask again in an hour"))
         }
-        sent => Ok(sent.map(|()| Reply::ok("an answer is on its way"))?),
+        Ok(()) => Ok(send(service, to, answer, head).await.map(|()| Reply::ok("an answer is on its way"))?),
     }
+}
+
+/// Some servers sign each envelope's sender, as `prvs=TAG=NAME@DOMAIN`.
+fn without_batv(sender: &str) -> &str {
+    sender.strip_prefix("prvs=").and_then(|signed| signed.split_once('=')).map_or(sender, |(_, mailbox)| mailbox)
 }
 
 /// A refusal is given in the dialogue. Only those who join or leave are written to.
@@ -65,12 +79,12 @@ pub(crate) async fn confirm_by_mail(arrival: &Arrival<'_>, token: &str, mail: &M
         }
         _ => None,
     };
-    let reason =
-        mail.text[..mail.text.floor_char_boundary(MAX_REASON_BYTES)].split("\n-- ").next().filter(|it| !it.is_empty());
+    let words = mail.as_reply();
+    let reason = words[..words.floor_char_boundary(MAX_REASON_BYTES)].split("\n-- ").next().filter(|it| !it.is_empty());
     let subject = errand.run(service, token, reason.map(str::to_owned)).await?;
-    if let Some(reader) = reader {
+    if let Some(Ok(to)) = reader.map(|reader| service.port.addressee(&endpoint::address(&reader))) {
         // It is done, whether or not they can be told.
-        drop(send(arrival, &reader, Answer { subject, ..Answer::default() }, &mail.head).await);
+        drop(send(service, to, Answer { subject, ..Answer::default() }, &mail.head).await);
     }
     Ok(Reply::ok("done"))
 }
@@ -143,16 +157,11 @@ fn listing(service: &Service, mailbox: &str) -> String {
 }
 
 async fn send(
-    arrival: &Arrival<'_>,
-    to: &str,
+    service: &Service,
+    to: Addressee,
     Answer { subject, mut text, errand }: Answer,
     request: &Head,
 ) -> Result<(), Objection> {
-    let (service, address) = (arrival.service, endpoint::address(to));
-    // Behind an MTA, the nearest thing to an asker is the domain that they claim.
-    let device = arrival.network_address().filter(|address| !address.is_loopback());
-    let asker = device.map_or_else(|| endpoint::domain_of(to).to_owned(), |address| address.to_string());
-    let ration = service.port.ration_answer(&address, &asker)?;
     let mut reply_to = None;
     if let Some(errand) = errand {
         let token = errand.file(service).await?;
@@ -162,5 +171,5 @@ async fn send(
         );
         reply_to = Some(service.address(&Local::Keyed(Purpose::Confirm, token)));
     }
-    ration.send(subject, text, Tidings::Answer { request: request.id.clone(), reply_to }).await
+    to.send(subject, text, Tidings::Answer { request: request.id.clone(), reply_to }).await
 }

@@ -98,10 +98,14 @@ impl Head {
     /// A forward cites its original too, but that is then the point of it.
     pub(crate) fn is_reply(&self) -> bool {
         let subject = self.subject.as_deref().unwrap_or_default().to_lowercase();
-        let starts = |marks: &[&str]| marks.iter().any(|mark| subject.starts_with(mark));
-        self.cited().next().is_some()
-            && self.automation != Automation::Generated
-            && !starts(&["fw:", "fwd:", "wg:", "tr:"])
+        let marks = ["fw", "fwd", "wg", "tr", "rv", "doorst"];
+        let is_forward = subject.rsplit(':').skip(1).any(|before| {
+            before
+                .rsplit(|it: char| !it.is_alphabetic())
+                .find(|word| !word.is_empty())
+                .is_some_and(|it| marks.contains(&it))
+        });
+        self.cited().next().is_some() && self.automation != Automation::Generated && !is_forward
     }
 }
 

@@ -36,6 +36,8 @@ pub(crate) struct Mail {
     pub(crate) head: Head,
     /// What its sender wrote, and a line for each attachment.
     pub(crate) text: String,
+    /// The same without what it quotes, if it is written as a reply.
+    pub(crate) own_words: Option<String>,
     pub(crate) original: Payload,
     /// The same for a repeat. Absent if nothing tells a repeat from the same thing said again.
     pub(crate) fingerprint: Option<Digest>,
@@ -49,9 +51,10 @@ impl Mail {
         let (raw_head, body) = parts::split_head(data)?;
         let (head, kept_head) = Head::read(raw_head);
         let parts = Parts::of(data)?;
-        let is_kept = kept_head.len() + body.len() <= max_kept_bytes && !parts.all().any(Part::holds_token);
+        let is_kept =
+            kept_head.len() + body.len() <= max_kept_bytes && !holds_token(body) && !parts.all().any(Part::holds_token);
         let written = text::of(&parts.texts);
-        let written = if head.is_reply() { quotes::strip(&written) } else { written };
+        let finish = |written: String| without_tokens(&text::with_attachments(written, &parts.attachments, is_kept));
         let fingerprint = match &head.id {
             Some(id) => {
                 let (subject, date) = (head.subject.as_deref().unwrap_or_default(), head.date.unwrap_or_default());
@@ -60,7 +63,8 @@ impl Mail {
             None => (head.date.is_some() || head.hops > 0).then(|| Digest::of(&[data])),
         };
         Ok(Self {
-            text: without_tokens(&text::with_attachments(written, &parts.attachments, is_kept)),
+            own_words: head.is_reply().then(|| finish(quotes::strip(&written))),
+            text: finish(written),
             original: match is_kept {
                 true => Payload { media_type: WHOLE.into(), bytes: [&kept_head[..], b"\r\n", body].concat() },
                 false => Payload { media_type: HEAD_ONLY.into(), bytes: kept_head },
@@ -70,11 +74,16 @@ impl Mail {
             head,
         })
     }
+
+    pub(crate) fn as_reply(&self) -> &str {
+        self.own_words.as_ref().unwrap_or(&self.text)
+    }
 }
 
 impl Part<'_> {
     fn holds_token(&self) -> bool {
-        holds_token(&self.bytes())
+        let name = self.file_name.as_deref().unwrap_or_default();
+        holds_token(name.as_bytes()) || holds_token(&self.bytes())
     }
 }
 

@@ -6,8 +6,10 @@
 use std::borrow::Cow;
 
 use mail_parser::decoders::base64::base64_decode;
+use mail_parser::decoders::charsets::map::charset_decoder;
 use mail_parser::decoders::quoted_printable::quoted_printable_decode;
-use mail_parser::{MessageParser, MimeHeaders};
+use mail_parser::{HeaderName, MessageParser, MimeHeaders};
+use quoted_printable::ParseMode;
 
 use super::Flaw;
 
@@ -35,7 +37,6 @@ pub(crate) struct Part<'a> {
     is_attached: bool,
     boundary: Option<String>,
     encoding: String,
-    head: &'a [u8],
     body: &'a [u8],
 }
 
@@ -75,7 +76,7 @@ impl<'a> Parts<'a> {
                 }
             }
             _ if !children.is_empty() => {}
-            _ if part.is_shown() => joined.texts.push(part),
+            _ if part.is_shown() && (depth == 0 || part.file_name.is_none()) => joined.texts.push(part),
             _ => joined.attachments.push(part),
         }
         for mut child in children {
@@ -95,7 +96,7 @@ impl<'a> Parts<'a> {
 impl<'a> Part<'a> {
     fn read(whole: &'a [u8]) -> Result<Self, Flaw> {
         let (head, body) = split_head(whole)?;
-        let plain = Self { media_type: "text/plain".into(), head, body, ..Self::default() };
+        let plain = Self { media_type: "text/plain".into(), body, ..Self::default() };
         let message = MessageParser::default().parse_headers(head);
         let Some(headers) = message.as_ref().and_then(|message| message.parts.first()) else { return Ok(plain) };
         let content_type = headers.content_type();
@@ -103,7 +104,8 @@ impl<'a> Part<'a> {
         let says = |name: &str, value: &str| attribute(name).is_some_and(|it| it.eq_ignore_ascii_case(value));
         let flow = if says("delsp", "yes") { Flow::DeletesSpace } else { Flow::KeepsSpace };
         let media_type = content_type.map(|it| format!("{}/{}", it.ctype(), it.subtype().unwrap_or("plain")));
-        let media_type = media_type.map_or(plain.media_type, |written| written.to_ascii_lowercase());
+        let first_word = media_type.as_deref().and_then(|written| written.split_whitespace().next());
+        let media_type = first_word.map_or(plain.media_type, str::to_ascii_lowercase);
         Ok(Self {
             charset: attribute("charset").map(str::to_owned),
             file_name: headers.attachment_name().map(str::to_owned),
@@ -124,13 +126,15 @@ impl<'a> Part<'a> {
     /// A multipart that holds no part is text that its sender mislabelled.
     fn is_shown(&self) -> bool {
         let is_text = self.is_html() || self.media_type == "text/plain" || self.media_type.starts_with("multipart/");
-        is_text && !self.is_attached && self.file_name.is_none()
+        is_text && !self.is_attached
     }
 
     /// Without its transfer encoding. A broken one is left on.
     pub(crate) fn bytes(&self) -> Cow<'a, [u8]> {
         let decoded = match &*self.encoding {
-            "base64" => base64_decode(self.body),
+            "base64" => base64_decode(self.body).or_else(|| base64_decode(before_footer(self.body))),
+            // The first forgives a stray `=`, and the second raw 8-bit text.
+            "quoted-printable" if self.body.is_ascii() => quoted_printable::decode(self.body, ParseMode::Robust).ok(),
             "quoted-printable" => quoted_printable_decode(self.body),
             _ => None,
         };
@@ -139,32 +143,47 @@ impl<'a> Part<'a> {
 
     /// Of a part that is shown.
     pub(crate) fn text(&self) -> String {
-        let whole = [self.head.trim_ascii_end(), b"\r\n\r\n", self.body].concat();
-        let has_head = !self.head.trim_ascii().is_empty() && self.media_type.starts_with("text/");
-        let leaf = has_head.then(|| MessageParser::default().parse(&whole)).flatten();
-        let text = leaf.as_ref().and_then(|leaf| leaf.parts.first()?.text_contents());
-        text.map_or_else(|| String::from_utf8_lossy(self.body), Cow::Borrowed).replace("\r\n", "\n")
+        // Cron names ASCII so when it has no locale, whatever the job printed.
+        let charset = self.charset.as_ref().filter(|name| !name.to_ascii_uppercase().starts_with("ANSI_X3"));
+        let (decode, bytes) = (charset.and_then(|name| charset_decoder(name.as_bytes())), self.bytes());
+        decode.map_or_else(|| String::from_utf8_lossy(&bytes).into(), |decode| decode(&bytes)).replace("\r\n", "\n")
     }
 }
 
-/// The headers with their empty line, and the body. Some devices send no headers, or no empty line.
+/// Mail servers add a footer to base64 as if it were text.
+fn before_footer(body: &[u8]) -> &[u8] {
+    let is_encoded =
+        |line: &&[u8]| line.trim_ascii().iter().all(|it| it.is_ascii_alphanumeric() || b"+/=".contains(it));
+    &body[..body.split_inclusive(|byte| *byte == b'\n').take_while(is_encoded).map(<[u8]>::len).sum()]
+}
+
+/// The headers with their empty line, and the body. Some devices send no headers, no empty line, or stray lines.
 pub(super) fn split_head(data: &[u8]) -> Result<(&[u8], &[u8]), Flaw> {
-    let mut end = 0;
+    let is_mbox = data.starts_with(b"From ") && !data.starts_with(b"From :");
+    let data = &data[data.iter().position(|byte| *byte == b'\n').filter(|_| is_mbox).map_or(0, |end| end + 1)..];
+    // Unless an empty line shows where headers end, "Error: no paper" must not be taken for one.
+    let (mut at, mut end_of_known, mut is_in_known) = (0, 0, false);
     for line in data.split_inclusive(|byte| *byte == b'\n') {
-        let name = line.iter().position(|byte| *byte == b':').map(|colon| line[..colon].trim_ascii_end());
-        let is_field = name.is_some_and(|name| !name.is_empty() && name.iter().all(u8::is_ascii_graphic));
+        let is_folded = matches!(line, [b' ' | b'\t', ..]);
+        at += line.len();
         match line {
-            b"\r\n" | b"\n" => return Ok(data.split_at(end + line.len())),
-            [b' ' | b'\t', ..] if end > 0 => {}
-            _ if is_field => {}
-            _ => break,
+            b"\r\n" | b"\n" if end_of_known > 0 || at == line.len() => return Ok(data.split_at(at)),
+            b"\r\n" | b"\n" => break,
+            _ if at > MAX_HEAD_BYTES && end_of_known > 0 => return Err(Flaw::LongHead),
+            _ if at > MAX_HEAD_BYTES => break,
+            _ => is_in_known = if is_folded { is_in_known } else { is_known_field(line) },
         }
-        end += line.len();
-        if end > MAX_HEAD_BYTES {
-            return Err(Flaw::LongHead);
-        }
+        end_of_known = if is_in_known { at } else { end_of_known };
     }
-    Ok(data.split_at(end))
+    Ok(data.split_at(end_of_known))
+}
+
+fn is_known_field(line: &[u8]) -> bool {
+    let name = line.iter().position(|byte| *byte == b':').and_then(|colon| str::from_utf8(&line[..colon]).ok());
+    let is_known = |name: &str| {
+        name.contains('-') || HeaderName::parse(name).is_some_and(|name| !matches!(name, HeaderName::Other(_)))
+    };
+    name.map(str::trim_end).is_some_and(|name| name.bytes().all(|byte| byte.is_ascii_graphic()) && is_known(name))
 }
 
 /// At most one more piece than is allowed.

@@ -42,6 +42,24 @@ fn a_mail_needs_neither_headers_nor_a_body() {
 }
 
 #[test]
+fn what_devices_get_wrong_loses_no_words() {
+    for (data, text) in [
+        ("Error: no paper", "Error: no paper"),
+        ("Error: no paper\n\nTray: 2", "Error: no paper\n\nTray: 2"),
+        ("Subject: Jam\nTray: 2", "Tray: 2"),
+        ("From root Mon Feb  2 10:15:00 2026\nSubject: Jam\n\nhi", "hi"),
+        ("Subject: a wrapped\nline\nContent-Transfer-Encoding: base64\n\naGk=", "hi"),
+        ("Content-Transfer-Encoding: quoted-printable\n\n=C3=A9 a=b 1=\n2", "é a=b 12"),
+        ("Content-Transfer-Encoding: base64\n\naGk=\n\n-- \nScanned (clean).", "hi"),
+        ("Content-Type: text/plain; charset=ANSI_X3.4-1968\n\ngrüße", "grüße"),
+        ("Content-Type: text/plain charset=utf-8\n\nhi", "hi"),
+        ("Content-Type: text/plain; name=report.txt\n\nhi", "hi"),
+    ] {
+        assert_eq!(read(data).text, text, "{data:?}");
+    }
+}
+
+#[test]
 fn the_plain_alternative_is_taken_unless_it_is_blank() {
     let html =
         "Content-Type: text/html\n\n<style>p{}</style><script>x()</script><p>See <a href='https://a.example/'>log</a>";
@@ -51,18 +69,17 @@ fn the_plain_alternative_is_taken_unless_it_is_blank() {
 }
 
 #[test]
-fn a_long_html_report_keeps_every_row_and_a_nested_one_is_cut() {
+fn a_long_html_report_keeps_every_row() {
     let rows: String = (0..2000).map(|row| format!("<tr><td>job{row}</td><td>ok</td></tr>\n")).collect();
     let text = read(format!("Content-Type: text/html\n\n<table>{rows}</table>")).text;
     assert_eq!(text.split_whitespace().filter(|word| word.starts_with("job")).count(), 2000);
-    assert!(read(format!("Content-Type: text/html\n\n{}", "<b>".repeat(40_000))).text.ends_with("too long to show.]"));
 }
 
 #[test]
 fn an_html_reply_loses_its_quotation() {
     let reply = "<div>Done.</div><div>On Monday alice wrote:<br></div><blockquote>Out of toner</blockquote>";
-    assert_eq!(read(format!("In-Reply-To: <a@b>\nContent-Type: text/html\n\n{reply}")).text, "Done.");
-    assert_eq!(read("In-Reply-To: <a@b>\nSubject: Fwd: x\n\nSee:\n> this").text, "See:\n> this");
+    assert_eq!(read(format!("In-Reply-To: <a@b>\nContent-Type: text/html\n\n{reply}")).as_reply(), "Done.");
+    assert_eq!(read("In-Reply-To: <a@b>\nSubject: Re: [ext] FW: x\n\nSee:\n> this").as_reply(), "See:\n> this");
 }
 
 #[test]
@@ -95,6 +112,8 @@ fn neither_a_secret_address_nor_the_other_recipients_are_kept() {
         read(format!("Subject: {secret}\nContent-Transfer-Encoding: base64\n\n{}", BASE64_STANDARD.encode(&secret)));
     assert!(!format!("{mail:?}{}", mail.original.as_text()).contains("abab"));
     assert_eq!(mail.original.media_type, HEAD_ONLY);
+    let named = read(multipart("mixed", &[&format!("Content-Type: image/png; name=\"{secret}\"\n\nx")]));
+    assert!(!format!("{}{}", named.text, named.original.as_text()).contains("abab"));
 }
 
 #[test]
@@ -103,7 +122,7 @@ fn absurd_structure_is_refused_or_left_unopened() {
     assert_eq!(read(nest(16)).text, "core");
     assert_eq!(try_read(nest(17), 0).err(), Some(Flaw::TooDeep));
     assert_eq!(try_read(multipart("mixed", &["\nx"; 300]), 0).err(), Some(Flaw::TooManyParts));
-    assert_eq!(try_read("A: b\n".repeat(30_000), 0).err(), Some(Flaw::LongHead));
+    assert_eq!(try_read("X-A: b\n".repeat(30_000), 0).err(), Some(Flaw::LongHead));
     assert!(read("Content-Type: message/rfc822\n\n".repeat(50_000)).text.starts_with("[Attachment: message/rfc822"));
 }
 

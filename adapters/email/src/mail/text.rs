@@ -2,22 +2,21 @@
 
 use std::fmt::Write;
 
-use windrose_core::text::{one_line, render_html, start_of_html};
+use windrose_core::html;
+use windrose_core::text::one_line;
 
 use super::parts::{Flow, Part};
 
 /// Leaves room in an event for the original, and fits every protocol.
 const MAX_BYTES: usize = 190_000;
-/// Each is as much as is safe to parse at once.
-const MAX_HTML_SLICES: usize = 32;
 const CUT: &str = "[The rest of this mail is too long to show.]";
 
 pub(super) fn of(parts: &[Part<'_>]) -> String {
-    let (mut text, mut slices_left) = (String::new(), MAX_HTML_SLICES);
+    let mut text = String::new();
     for part in parts {
         let written = part.text();
         let shown = match part.flow {
-            _ if part.is_html() => render(written.as_bytes(), &mut slices_left),
+            _ if part.is_html() => html::render(&written),
             Some(flow) => unwrap(&written, flow),
             None => written,
         };
@@ -37,23 +36,6 @@ pub(super) fn with_attachments(mut text: String, attachments: &[Part<'_>], are_k
         let _ = writeln!(text, "[Attachment: {name:.80}, {size} bytes{}]", if are_kept { "" } else { ", not kept" });
     }
     text.trim_end().to_owned()
-}
-
-/// Reports are long tables, so each slice starts at a row where it can.
-fn render(mut html: &[u8], slices_left: &mut usize) -> String {
-    let is_row = |html: &[u8]| html.get(..3).is_some_and(|tag| tag.eq_ignore_ascii_case(b"<tr"));
-    let mut lines = Vec::new();
-    while !html.is_empty() && *slices_left > 0 {
-        // Less one tag, for the table that it may need.
-        let most =
-            start_of_html(html).iter().enumerate().rev().filter(|(_, byte)| **byte == b'<').skip(2).map(|(at, _)| at);
-        let cut = most.clone().find(|at| is_row(&html[*at..])).filter(|at| *at > 0).or(most.clone().next());
-        let end = cut.filter(|at| *at > 0 && start_of_html(html).len() < html.len()).unwrap_or(html.len());
-        lines.push(render_html(&[if is_row(html) { &b"<table>"[..] } else { b"" }, &html[..end]].concat()));
-        (html, *slices_left) = (&html[end..], *slices_left - 1);
-    }
-    lines.extend((!html.is_empty()).then(|| CUT.into()));
-    lines.join("\n")
 }
 
 fn unwrap(flowed: &str, flow: Flow) -> String {

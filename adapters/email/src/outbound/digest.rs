@@ -7,6 +7,7 @@ use windrose_core::{Digest, Parcel};
 
 use super::body;
 use super::headers::Headers;
+use super::letter::author_of;
 use super::list::Reader;
 use crate::Service;
 use crate::mail::TRAIL_HEADER;
@@ -15,7 +16,7 @@ use crate::threads::Ids;
 pub(super) fn write(service: &Service, reader: &Reader<'_>, parcels: &[Parcel]) -> String {
     let (mut text, mut headers) = (String::new(), Headers::default());
     for Parcel { event, .. } in parcels {
-        let (time, author) = (event.time.strftime("%Y-%m-%d %H:%M UTC"), event.sender.label());
+        let (time, author) = (event.time.strftime("%Y-%m-%d %H:%M UTC"), author_of(event));
         let place = if event.is_broadcast() { event.channel.to_string() } else { "to you alone".into() };
         let _ = write!(text, "{time} [{place}] {author}:\n  {}\n\n", indented(&event.content.body()));
     }

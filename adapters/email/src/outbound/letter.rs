@@ -13,6 +13,16 @@ use crate::Service;
 use crate::mail::{self, Automation, TRAIL_HEADER};
 use crate::threads::{Ids, Standing};
 
+/// A name that looks like an address is taken for phishing, and a list must not hand out its outsiders' addresses.
+pub(super) fn author_of(event: &Event) -> String {
+    let label = event.sender.label();
+    match label.split_once('@') {
+        Some((name, _)) if event.sender.verified => format!("{name} at ..."),
+        Some((name, _)) => format!("{name} at ... (unverified)"),
+        None => label,
+    }
+}
+
 /// All that is the same for every reader.
 pub(super) struct Letter {
     subject: String,
@@ -70,8 +80,7 @@ impl Letter {
     }
 
     pub(super) fn addressed_to(&self, service: &Service, reader: &Reader<'_>, Parcel { event, .. }: &Parcel) -> String {
-        // A name that looks like an address is taken for phishing.
-        let author = event.sender.label().replace('@', " at ");
+        let author = author_of(event);
         let place = if event.is_broadcast() {
             format!("{:.80}", event.channel.to_string())
         } else {

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use windrose_core::{Channel, Parcel, Target};
+use windrose_core::{Action, Channel, Parcel, Target};
 
 use super::headers::Headers;
-use crate::lists::{Returned, unsubscribe_url};
+use crate::lists::{Returned, desk_of, unsubscribe_url};
 use crate::local::{self, Local, Purpose, Request};
 use crate::{Link, Service, endpoint};
 
@@ -38,9 +38,11 @@ impl<'a> Reader<'a> {
     pub(super) fn put_headers(&self, service: &Service, headers: &mut Headers, shown: &str, channel: Option<&Channel>) {
         let listens = service.settings.listens();
         let from = channel.map_or(Local::NoReply, Local::nearest);
-        let inward = self.link.filter(|link| link.leg.direction().takes_in());
-        let by_link = inward.map(|link| Local::Keyed(Purpose::Link, service.seal().mark_link(Purpose::Link, link)));
-        let post = channel.filter(|_| listens).map(|_| service.address(by_link.as_ref().unwrap_or(&from)));
+        let by_link = self.link.and_then(|link| service.secret_of(link));
+        let may_post = |channel: &&Channel| {
+            listens && (self.link.is_some() || desk_of(service, self.mailbox).may(Action::Publish, channel))
+        };
+        let post = channel.filter(may_post).map(|_| service.address(by_link.as_ref().unwrap_or(&from)));
         headers.put_named("From", shown, &service.address(&from));
         headers.put("To", self.mailbox);
         headers.put_bracketed("Reply-To", ",", post.as_slice());

@@ -21,7 +21,8 @@ use crate::settings::{Privacy, RelayUrl, Settings};
 
 const CONNECTIONS: usize = 8;
 const CONNECT_WITHIN: Duration = Duration::from_secs(20);
-const SEND_WITHIN: Duration = Duration::from_secs(90);
+/// A relay may scan a mail for minutes, and giving up early sends it twice.
+const SEND_WITHIN: Duration = Duration::from_secs(170);
 const TAKE_LEAVE_WITHIN: Duration = Duration::from_secs(2);
 
 pub(super) struct Relay {
@@ -138,6 +139,7 @@ impl Turn<'_> {
 
 async fn finish(connection: &mut AsyncSmtpConnection, to: &str, message: &str) -> Result<(), Failure> {
     command(connection, Stage::Recipient, format!("RCPT TO:<{to}>\r\n")).await?;
+    // Nothing of the message has been seen yet, so a refusal here is of us.
     command(connection, Stage::Sender, "DATA\r\n".into()).await?;
     // In one write: a final dot of its own would wait 40 ms for an acknowledgement.
     command(connection, Stage::Content, message.replace("\r\n.", "\r\n..") + ".\r\n").await

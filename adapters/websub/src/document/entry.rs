@@ -3,7 +3,7 @@
 use feed_rs::model;
 use jiff::Timestamp;
 use url::Url;
-use windrose_core::text::render_html;
+use windrose_core::html;
 use windrose_core::{Channel, Content, Digest, Inbound, Payload, Trail};
 
 use super::links::resolve;
@@ -40,7 +40,7 @@ impl Words {
     }
 
     fn render(self, most: usize) -> String {
-        let text = if self.is_html { render_html(self.written.as_bytes()) } else { self.written };
+        let text = if self.is_html { html::render(&self.written) } else { self.written };
         shorten(text.trim(), most)
     }
 }

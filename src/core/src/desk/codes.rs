@@ -68,6 +68,10 @@ impl Codes {
         self.count("to one address", to.as_str(), hour, HOURLY_TO_ONE_ADDRESS)
     }
 
+    pub(super) fn ration_own(&self, to: &Address) -> Answer<()> {
+        self.count("on its own request", to.as_str(), hour_of(Timestamp::now()), HOURLY_FOR_ONE_CALLER)
+    }
+
     fn count(&self, role: &str, name: &str, hour: i64, most: u32) -> Answer<()> {
         let mut sent = self.sent.lock();
         let key = (hour, Digest::of(&[role.as_bytes(), name.as_bytes()]));

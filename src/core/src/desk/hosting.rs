@@ -48,22 +48,30 @@ impl Port {
         .await
     }
 
-    /// Asks leave to answer an address that may be forged, within the same limits as codes.
-    pub fn ration_answer(&self, to: &Address, asker: &str) -> Answer<Ration> {
+    pub fn addressee(&self, to: &Address) -> Answer<Addressee> {
         let core = Arc::clone(&self.office.core);
         let to = core.state.read().spell_endpoint(to)?;
-        core.codes.ration(asker, &to)?;
-        Ok(Ration { core, to })
+        Ok(Addressee { core, to })
     }
 }
 
-/// Leave to send the gateway's word to one address, once.
-pub struct Ration {
+/// Somebody who is to be sent the gateway's word, once.
+pub struct Addressee {
     core: Arc<Core>,
     to: Address,
 }
 
-impl Ration {
+impl Addressee {
+    /// Holds answers to an address that may be forged within the same limits as codes.
+    pub fn ration(&self, asker: &str) -> Answer<()> {
+        self.core.codes.ration(asker, &self.to)
+    }
+
+    /// The same where it is proved, with an allowance that no forger can use up.
+    pub fn ration_proved(&self) -> Answer<()> {
+        self.core.codes.ration_own(&self.to)
+    }
+
     pub async fn send(self, subject: String, advice: String, tidings: Tidings) -> Answer<()> {
         let Self { core, to } = self;
         let _turn = core.turns.read().await;

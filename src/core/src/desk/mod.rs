@@ -32,7 +32,7 @@ use serde::Serialize;
 pub use self::addresses::AddressView;
 pub(crate) use self::codes::Codes;
 pub use self::dead::DeadLetterView;
-pub use self::hosting::Ration;
+pub use self::hosting::Addressee;
 pub use self::items::Items;
 pub use self::listing::ChannelView;
 pub(crate) use self::notices::{chat_channel, notice_channel};

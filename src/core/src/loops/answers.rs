@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use hashlink::LruCache;
 
-use crate::{Address, Digest, Port, Refusal};
+use crate::{Address, Claim, Digest, Port, Proof, Refusal};
 
 /// More than a person writes in that time.
 const MAX_CITING: u32 = 20;
@@ -16,11 +16,22 @@ const MAX_ALIKE: u32 = 2;
 const ALIKE_WITHIN: Duration = Duration::from_secs(3600);
 const REMEMBERED: usize = 16 * 1024;
 
+/// A message that may answer one of ours.
+#[derive(Debug, Clone, Copy)]
+pub struct Reaction {
+    pub cites_ours: bool,
+    /// Absent if it may rightly say the same again and again.
+    pub words: Option<Digest>,
+    /// The same for another try of the same message.
+    pub id: Option<Digest>,
+}
+
 #[derive(Default)]
 struct Correspondent {
     /// When we last wrote to them.
     prompted: Option<Instant>,
-    run: Option<Run>,
+    /// Of unproved and of proved messages, so that a forger silences nobody.
+    runs: [Option<Run>; 2],
 }
 
 /// One correspondent's latest answers.
@@ -28,7 +39,7 @@ struct Run {
     began: Instant,
     latest: Instant,
     count: u32,
-    text: Digest,
+    last: Reaction,
     alike: u32,
 }
 
@@ -43,20 +54,23 @@ impl Answers {
         self.0.entry(address.clone()).or_insert_with(Correspondent::default)
     }
 
-    fn admits(&mut self, from: &Address, cites_ours: bool, text: &str, now: Instant) -> bool {
-        let Correspondent { prompted, run } = self.of(from);
+    fn admits(&mut self, from: &Address, is_proved: bool, answer: &Reaction, now: Instant) -> bool {
+        let Correspondent { prompted, runs } = self.of(from);
         let follows_ours = prompted.is_some_and(|prompted| now - prompted < PERIOD);
-        if !(cites_ours || follows_ours) {
+        if !(answer.cites_ours || follows_ours) {
             return true;
         }
-        let text = Digest::of(&[text.as_bytes()]);
-        let run = run.get_or_insert(Run { began: now, latest: now, count: 0, text, alike: 0 });
+        let first = Run { began: now, latest: now, count: 0, last: Reaction { id: None, ..*answer }, alike: 0 };
+        let run = runs[usize::from(is_proved)].get_or_insert(first);
         if now - run.began >= PERIOD {
             (run.began, run.count) = (now, 0);
         }
-        run.alike = if run.text == text && now - run.latest < ALIKE_WITHIN { run.alike.saturating_add(1) } else { 1 };
-        (run.latest, run.text, run.count) = (now, text, run.count.saturating_add(1));
-        run.count <= (if cites_ours { MAX_CITING } else { MAX_ANSWERS }) && run.alike <= MAX_ALIKE
+        if answer.id.is_none() || answer.id != run.last.id {
+            let is_alike = answer.words.is_some() && answer.words == run.last.words && now - run.latest < ALIKE_WITHIN;
+            run.alike = if is_alike { run.alike.saturating_add(1) } else { 1 };
+            (run.latest, run.last, run.count) = (now, *answer, run.count.saturating_add(1));
+        }
+        run.count <= (if answer.cites_ours { MAX_CITING } else { MAX_ANSWERS }) && run.alike <= MAX_ALIKE
     }
 }
 
@@ -67,8 +81,8 @@ impl Port {
     }
 
     /// Refuses a sender who answers us too often, or with the same words again and again.
-    pub fn admit_answer(&self, from: &Address, cites_ours: bool, text: &str) -> Result<(), Refusal> {
-        if self.office.core.answers.lock().admits(from, cites_ours, text, Instant::now()) {
+    pub fn admit_answer(&self, from: &Claim, answer: &Reaction) -> Result<(), Refusal> {
+        if self.office.core.answers.lock().admits(&from.address, from.proof != Proof::None, answer, Instant::now()) {
             return Ok(());
         }
         self.adapter.meters.loop_breaks.increment(1);
@@ -86,7 +100,8 @@ mod tests {
         let admits = |lap: &u64| {
             let now = start + Duration::from_secs(lap * pause);
             answers.of(&from).prompted = is_prompted.then_some(now);
-            answers.admits(&from, cites_ours, &text(*lap), now)
+            let words = Some(Digest::of(&[text(*lap).as_bytes()]));
+            answers.admits(&from, false, &Reaction { cites_ours, words, id: None }, now)
         };
         (0..200).filter(admits).count()
     }
@@ -97,6 +112,14 @@ mod tests {
         assert_eq!(admitted(true, false, 1, |_| "I am away".into()), 2);
         assert_eq!(admitted(true, false, 1, |lap| format!("Ticket {lap}")), 100);
         assert_eq!(admitted(false, true, 1, |lap| format!("Ticket {lap}")), 20);
+    }
+
+    #[test]
+    fn neither_a_retry_nor_a_forger_counts_against_a_person() {
+        let (mut answers, from, now) = (Answers::new(), Address::new("mail", "a@b"), Instant::now());
+        let forged = Reaction { cites_ours: true, words: Some(Digest::of(&[])), id: None };
+        assert_eq!((0..30).filter(|_| answers.admits(&from, false, &forged, now)).count(), 2);
+        assert!((0..30).all(|_| answers.admits(&from, true, &Reaction { id: forged.words, ..forged }, now)));
     }
 
     #[test]

@@ -6,6 +6,7 @@ mod sightings;
 mod trail;
 
 pub(crate) use answers::Answers;
+pub use answers::Reaction;
 pub(crate) use breaker::{Breaker, Suspicion};
 pub(crate) use sightings::Sightings;
 pub use trail::{GatewayId, Trail};
