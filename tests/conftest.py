@@ -3,6 +3,7 @@ import contextlib
 import pytest
 
 from harness import mail, realm, service, unique, websub, xmpp, zaqar, zephyr
+from harness.browser import Browser
 from harness.gateway import OPEN_RULES, Gateway
 from harness.person import Person
 from harness.webhook import Hook
@@ -84,6 +85,15 @@ def real_zaqar():
 @pytest.fixture
 def people():
     return lambda running, *names: [Person(running, name) for name in names]
+
+
+@pytest.fixture
+def browse(cleanup):
+    def start(running, person=None):
+        browser = cleanup.enter_context(contextlib.closing(Browser(running)))
+        return browser.sign_in(person.token) if person else browser
+
+    return start
 
 
 @pytest.fixture

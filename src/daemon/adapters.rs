@@ -89,7 +89,15 @@ impl<A: Adapter> Configured for Ready<A> {
     }
 
     fn describe(&self, name: Name) -> AdapterSite {
-        AdapterSite { name, kind: A::TYPE, reach: self.adapter.reach(), amends: A::AMENDS, window: A::WINDOW }
+        AdapterSite {
+            name,
+            kind: A::TYPE,
+            protocol: A::PROTOCOL,
+            signs: self.adapter.signs(),
+            reach: self.adapter.reach(),
+            amends: A::AMENDS,
+            window: A::WINDOW,
+        }
     }
 
     fn sole_kind(&self) -> Option<&'static str> {

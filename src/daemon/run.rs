@@ -10,6 +10,7 @@ use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
+use windrose_console::Invitations;
 use windrose_core::Gateway;
 use windrose_http::{Routes, Server};
 use windrose_store::Sqlite;
@@ -43,7 +44,8 @@ async fn serve(settings: Settings, store: Arc<Sqlite>, mode: Mode) -> anyhow::Re
     let recorder = monitoring::install_recorder()?;
     let gateway = Arc::new(Gateway::open(site, store).await?);
 
-    let mut routes = windrose_console::routes(gateway.office());
+    let invitations = if mode == Mode::Trial { Invitations::Taken } else { Invitations::Refused };
+    let mut routes = windrose_console::routes(gateway.office(), &http, invitations);
     for (name, adapter) in &mut adapters {
         routes = adapter.mount(gateway.port(name)?, &http).into_iter().fold(routes, Routes::merge);
     }
@@ -54,7 +56,7 @@ async fn serve(settings: Settings, store: Arc<Sqlite>, mode: Mode) -> anyhow::Re
     }
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");
     if mode == Mode::Trial {
-        trial::print_welcome(&data_dir, api.local_addr()?, monitor.local_addr()?);
+        trial::print_welcome(&data_dir, api.local_addr()?, monitor.local_addr()?, &trial::invite(&gateway).await?);
     }
 
     let (servers, stop) = (TaskTracker::new(), CancellationToken::new());

@@ -5,8 +5,11 @@ use std::io::{self, Write};
 use std::net::SocketAddr;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::Context;
+use windrose_console::INVITATIONS;
+use windrose_core::Gateway;
 
 use crate::settings::{DEFAULT_DATA_DIR, Document};
 
@@ -47,14 +50,24 @@ pub(crate) fn ensure_token(data_dir: &Path) -> anyhow::Result<()> {
     write().with_context(|| format!("cannot write {}", path.display()))
 }
 
-pub(crate) fn print_welcome(data_dir: &Path, api: SocketAddr, metrics: SocketAddr) {
+/// The path that signs in as the administrator.
+pub(crate) async fn invite(gateway: &Gateway) -> anyhow::Result<String> {
+    let admin = "admin".parse().map_err(anyhow::Error::msg)?;
+    Ok(format!("{INVITATIONS}{}", gateway.office().invite(admin, Duration::from_secs(86_400)).await?))
+}
+
+pub(crate) fn print_welcome(data_dir: &Path, api: SocketAddr, metrics: SocketAddr, invitation: &str) {
     let token_file = token_file(data_dir);
     let token_file = std::path::absolute(&token_file).unwrap_or(token_file);
     let quote = |path: PathBuf| path.to_string_lossy().replace('\'', r"'\''");
     let (quoted, program) = (quote(token_file), quote(std::env::current_exe().unwrap_or("windrose".into())));
     let welcome = format!(
         r#"
-Windrose is running with its built-in settings. In another terminal, try:
+Windrose is running with its built-in settings. This link signs you in to its console, once:
+
+http://{api}{invitation}
+
+In another terminal, try:
 
   export WINDROSE_TOKEN=$(cat '{quoted}')
   curl -H "Authorization: Bearer $WINDROSE_TOKEN" -d 'Out of toner' http://{api}/api/v1/events/help/printers

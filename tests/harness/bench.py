@@ -8,10 +8,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from . import realm, service, websub, zephyr
-from .gateway import TOKEN, Gateway
+from .gateway import TOKEN, Gateway, http
 
 ROUNDS = 5
 
@@ -104,8 +105,31 @@ def deliveries(folder, cleanup):
     compare("100 signed callbacks a topic, none lost", ["deliveries_per_s", "p99_ms", "bench_cpu"], hubs)
 
 
+def pages(folder, cleanup):
+    sites = {}
+    for name, channels, batches in [("large", 10_000, 1000), ("small", 100, 1)]:
+        sites[name] = site = Gateway(folder / name, rules='[channel."/"]\npublish = ["frank"]\nsubscribe = ["anyone"]')
+        cleanup.callback(site.kill)
+        site.start()
+        for number in range(channels):
+            site.publish(f"tree/{number // 100}/{number}", "Hello")
+        for _ in range(batches):
+            assert site.call("busy", [{"text": "Out of toner on the second floor"}] * 1000).status == 201
+
+    def opening(url):
+        def measure():
+            began = time.perf_counter()
+            assert all(http(url).status == 200 for _ in range(50))
+            return {"ms": round((time.perf_counter() - began) * 20, 2)}
+
+        return measure
+
+    for path in ["/", "/channels/busy", f"/channels/busy?through={10_500:016x}", "/?q=nothing"]:
+        compare(path, ["ms"], {name: opening(site.api + path) for name, site in sites.items()})
+
+
 if __name__ == "__main__":
     with contextlib.ExitStack() as stack:
-        {"pubsub": pubsub, "zephyr": notices, "zaqar": posts, "websub": deliveries}[sys.argv[1]](
+        {"pubsub": pubsub, "zephyr": notices, "zaqar": posts, "websub": deliveries, "console": pages}[sys.argv[1]](
             Path(stack.enter_context(tempfile.TemporaryDirectory())), stack
         )

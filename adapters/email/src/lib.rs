@@ -16,10 +16,12 @@ use std::sync::{Arc, OnceLock};
 use futures::FutureExt;
 use futures::future::{join, join_all};
 use tokio::sync::Semaphore;
-use windrose_core::{Adapter, Leg, LegId, NoKeys, Office, Outbox, Port, Reach, SettingError, StartError, Task};
+use windrose_core::{
+    Adapter, Leg, LegId, NoKeys, Office, Outbox, Port, Reach, SettingError, Sign, Signs, StartError, Task,
+};
 use windrose_http::{Mount, Routes};
 
-use self::local::{Local, Purpose};
+use self::local::{Local, Purpose, Request};
 use self::outbound::Postman;
 use self::seal::Seal;
 pub use self::settings::Settings;
@@ -93,6 +95,7 @@ impl Shared {
 
 impl Adapter for Email {
     const TYPE: &'static str = "email";
+    const PROTOCOL: &'static str = "Email";
     type Settings = Settings;
     type LinkSettings = NoKeys;
 
@@ -109,8 +112,22 @@ impl Adapter for Email {
     }
 
     fn reach(&self) -> Option<Reach> {
-        let reach = Reach::new(SCHEME, endpoint::spell).hosted(endpoint::mailbox_in).with_digests(endpoint::period_in);
+        let reach = Reach::new(SCHEME, endpoint::spell)
+            .hosted(endpoint::mailbox_in)
+            .with_digests(endpoint::period_in, &["?digest=hourly", "?digest=daily"]);
         self.settings.relay.is_some().then_some(reach)
+    }
+
+    fn signs(&self) -> Signs {
+        let (domain, listens) = (self.settings.domain.clone(), self.settings.listens());
+        Signs::new(move |spot| {
+            let locals = [
+                ("Mail", Local::Post(spot.channel.clone())),
+                ("Mail, to subscribe", Local::Request(spot.channel.clone(), Request::Subscribe)),
+            ];
+            let usable = locals.into_iter().filter(|(_, local)| listens && local.fits());
+            usable.map(|(label, local)| Sign { label, address: format!("{local}@{domain}") }).collect()
+        })
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {

@@ -15,7 +15,9 @@ use std::sync::{Arc, OnceLock};
 use aws_lc_rs::hmac;
 use futures::FutureExt;
 use futures::future::join_all;
-use windrose_core::{Adapter, Leg, NoKeys, Outbox, Port, Reach, SettingError, StartError, Task, send_one_by_one};
+use windrose_core::{
+    Adapter, Leg, NoKeys, Outbox, Port, Reach, SettingError, Sign, Signs, StartError, Task, send_one_by_one,
+};
 use windrose_http::{Mount, Outbound, Routes, Settings};
 
 use self::courier::Courier;
@@ -50,6 +52,7 @@ impl Shared {
 
 impl Adapter for Queue {
     const TYPE: &'static str = "queue";
+    const PROTOCOL: &'static str = "HTTP";
     type Settings = NoKeys;
     type LinkSettings = LinkSettings;
 
@@ -63,6 +66,16 @@ impl Adapter for Queue {
 
     fn reach(&self) -> Option<Reach> {
         Some(Reach::new("https", webhook::spell).and("http"))
+    }
+
+    fn signs(&self) -> Signs {
+        Signs::new(|spot| {
+            let native = Sign {
+                label: "HTTP API",
+                address: format!("{}/api/v1/events/{}", spot.base_url, windrose_http::path_of(spot.channel)),
+            };
+            [native].into_iter().chain(zaqar::signs(spot)).collect()
+        })
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {

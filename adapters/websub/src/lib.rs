@@ -20,8 +20,8 @@ use futures::future::{join_all, join3};
 use serde::Deserialize;
 use url::{Url, form_urlencoded};
 use windrose_core::{
-    Adapter, Direction, Leg, Office, Outbox, Outcome, Parcel, Port, Reach, SendOne, SettingError, StartError, Target,
-    Task, send_one_by_one,
+    Adapter, Direction, Leg, Office, Outbox, Outcome, Parcel, Port, Reach, SendOne, SettingError, Sign, Signs,
+    StartError, Target, Task, send_one_by_one,
 };
 use windrose_http::{Answered, Failure, Mount, Outbound, Routes};
 
@@ -86,6 +86,7 @@ impl AsRef<Office> for Service {
 
 impl Adapter for WebSub {
     const TYPE: &'static str = "websub";
+    const PROTOCOL: &'static str = "WebSub";
     const DIRECTION: Direction = Direction::In;
     type Settings = Settings;
     type LinkSettings = LinkSettings;
@@ -113,6 +114,12 @@ impl Adapter for WebSub {
 
     fn reach(&self) -> Option<Reach> {
         Some(hub::reach())
+    }
+
+    fn signs(&self) -> Signs {
+        Signs::new(|spot| {
+            vec![Sign { label: "Atom feed and WebSub", address: topic::url_of(spot.base_url, spot.channel) }]
+        })
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
@@ -186,17 +193,4 @@ fn web_url(written: &str) -> Result<Url, &'static str> {
     (url.username().is_empty() && url.password().is_none())
         .then_some(url)
         .ok_or("take the name and password out of the URL")
-}
-
-/// The fields of a form or a query. An empty one counts as absent.
-struct Form(Vec<(String, String)>);
-
-impl Form {
-    fn read(written: &[u8]) -> Self {
-        Self(form_urlencoded::parse(written).into_owned().filter(|(_, value)| !value.is_empty()).collect())
-    }
-
-    fn get(&self, name: &str) -> Option<&str> {
-        self.0.iter().find(|(given, _)| given == name).map(|(_, value)| value.as_str())
-    }
 }

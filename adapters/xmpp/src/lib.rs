@@ -8,6 +8,7 @@ mod connection;
 mod item;
 mod line;
 mod localpart;
+mod sign;
 mod stanza;
 mod timing;
 mod words;

@@ -1,7 +1,7 @@
 //! Where a channel is in a realm: a class, and perhaps only the instances under some prefix.
 
-use windrose_core::Channel;
 use windrose_core::text::{fold, one_line};
+use windrose_core::{Channel, Sign};
 
 use crate::naming::{DEFAULT_INSTANCE, ServerClass};
 
@@ -30,6 +30,11 @@ impl Place {
     pub(crate) fn instance_for(&self, path: &Channel) -> String {
         let segments: Vec<&str> = self.prefix.segments().chain(path.segments()).collect();
         if segments.is_empty() { DEFAULT_INSTANCE.into() } else { one_line(&segments.join("/")) }
+    }
+
+    pub(crate) fn sign(&self, path: &Channel) -> Sign {
+        let words = ["zwrite", "-c", &one_line(&self.class), "-i", &self.instance_for(path)];
+        Sign { label: "Zephyr", address: shlex::try_join(words).unwrap_or_default() }
     }
 
     /// The path that an instance stands for, if it lies in this place.

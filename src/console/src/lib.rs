@@ -1,10 +1,15 @@
-//! The management API. It translates requests into calls at a [`windrose_core::Desk`], and decides nothing.
+//! The management API and the web pages. Both translate requests into calls at a [`windrose_core::Desk`], and decide
+//! nothing.
 
 mod api;
+mod web;
 
 use windrose_core::Office;
-use windrose_http::Routes;
+use windrose_http::{Routes, Settings};
 
-pub fn routes(office: Office) -> Routes {
-    api::routes().with_state(office)
+pub use self::web::{INVITATIONS, Invitations};
+
+pub fn routes(office: Office, settings: &Settings, invitations: Invitations) -> Routes {
+    let pages = settings.console.then(|| web::routes(office.clone(), settings, invitations));
+    pages.into_iter().fold(api::routes().with_state(office), Routes::merge)
 }

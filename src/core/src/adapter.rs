@@ -8,7 +8,7 @@ use futures::future::BoxFuture;
 use serde::de::DeserializeOwned;
 
 use crate::store::StoreError;
-use crate::{Direction, Leg, Outbox, Port, SettingError};
+use crate::{Direction, Leg, Outbox, Port, SettingError, Signs};
 
 /// An adapter's work, which ends soon after [`Port::stopping`].
 pub type Task = BoxFuture<'static, ()>;
@@ -21,6 +21,8 @@ pub trait Adapter: Sized + Send + 'static {
     /// The value of `type` in its settings.
     const TYPE: &'static str;
 
+    /// As people call it.
+    const PROTOCOL: &'static str = Self::TYPE;
     /// Whether it is handed [`crate::Amendment`]s.
     const AMENDS: bool = false;
 
@@ -45,6 +47,11 @@ pub trait Adapter: Sized + Send + 'static {
         None
     }
 
+    /// Where people find a channel in its protocol.
+    fn signs(&self) -> Signs {
+        Signs::default()
+    }
+
     /// Reads files and binds sockets. Reaching a peer is left to the task, since it may be down.
     fn start(self, port: Port, outbox: Outbox) -> impl Future<Output = Result<Task, StartError>> + Send;
 }
@@ -57,12 +64,22 @@ pub struct Reach {
     pub(crate) spell: fn(&str) -> Result<String, String>,
     person_in: Option<fn(&str) -> &str>,
     pub(crate) period_in: fn(&str) -> Option<Duration>,
+    pub(crate) digests: &'static [&'static str],
+    pub(crate) heeds_presence: bool,
 }
 
 impl Reach {
     /// `spell` gives a name in its one proper spelling, or says what is wrong with it.
     pub fn new(scheme: &'static str, spell: fn(&str) -> Result<String, String>) -> Self {
-        Self { scheme, second_scheme: None, spell, person_in: None, period_in: |_| None }
+        Self {
+            scheme,
+            second_scheme: None,
+            spell,
+            person_in: None,
+            period_in: |_| None,
+            digests: &[],
+            heeds_presence: false,
+        }
     }
 
     /// For names that are spelled alike under two schemes.
@@ -85,10 +102,16 @@ impl Reach {
     }
 
     /// For endpoints and links that take digests. Their events are held until the end of the period that
-    /// `period_in` finds in their name, and then come as one window.
+    /// `period_in` finds in their name, and then come as one window. `usual` are endings of names to offer people.
     #[must_use]
-    pub fn with_digests(self, period_in: fn(&str) -> Option<Duration>) -> Self {
-        Self { period_in, ..self }
+    pub fn with_digests(self, period_in: fn(&str) -> Option<Duration>, usual: &'static [&'static str]) -> Self {
+        Self { period_in, digests: usual, ..self }
+    }
+
+    /// For a protocol that asks [`crate::Office::is_welcome`] before it sends a person news.
+    #[must_use]
+    pub fn heeding_presence(self) -> Self {
+        Self { heeds_presence: true, ..self }
     }
 
     /// The scheme that it hosts, if it does.

@@ -16,7 +16,8 @@ use crate::gateway::Core;
 use crate::reading::LONGEST_WAIT;
 use crate::store::{Batch, Cursor, Entry};
 use crate::{
-    Action, Address, Amendment, Caller, Channel, Desk, Draft, EventId, Name, Party, ReadError, Reading, Scope,
+    Action, Address, Amendment, Caller, Channel, Desk, Draft, EventId, History, Name, Objection, Party, ReadError,
+    Reading, Scope,
 };
 
 /// Being refused costs a stranger nothing, and must not let them fill the disk.
@@ -57,22 +58,22 @@ impl From<Action> for Deed {
 
 /// The serde form is the stored format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) struct Note {
-    action: Deed,
-    channel: Channel,
-    refused: bool,
+pub struct Note {
+    pub action: Deed,
+    pub channel: Channel,
+    pub refused: bool,
     /// How many events were read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    count: Option<usize>,
+    pub count: Option<usize>,
     /// Whose grant it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    holder: Option<Party>,
+    pub holder: Option<Party>,
     /// How many refusals of unverified callers before this one were too many to note.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    omitted: Option<u64>,
+    pub omitted: Option<u64>,
     /// The caller's network address.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    from: Option<std::net::IpAddr>,
+    pub from: Option<std::net::IpAddr>,
 }
 
 impl Note {
@@ -84,20 +85,20 @@ impl Note {
 /// It holds nothing of what was said.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct AuditEntry {
-    cursor: Cursor,
+    pub cursor: Cursor,
     #[schemars(with = "String")]
-    time: Timestamp,
+    pub time: Timestamp,
     #[serde(flatten)]
-    note: Note,
+    pub note: Note,
     /// `anyone`, for a caller who has proved no name.
-    principal: String,
+    pub principal: String,
     /// What the caller came as.
-    address: Address,
+    pub address: Address,
     #[serde(skip_serializing_if = "Option::is_none")]
-    link: Option<Name>,
+    pub link: Option<Name>,
     /// The event that was published.
     #[serde(skip_serializing_if = "Option::is_none")]
-    event: Option<EventId>,
+    pub event: Option<EventId>,
 }
 
 impl AuditEntry {
@@ -199,6 +200,18 @@ impl Desk {
     /// For a token or a signature that did not hold.
     pub fn note_false_proof(&self) {
         self.core.note_refusal(&self.caller, Deed::Authenticate, &Channel::root());
+    }
+
+    /// The last entries about a channel or those below it, for an administrator. This adds none.
+    pub async fn past_audit(
+        &self,
+        under: &Channel,
+        through: Option<Cursor>,
+        limit: usize,
+    ) -> Result<History<AuditEntry>, Objection> {
+        self.require_admin()?;
+        let show = |entry: Entry| AuditEntry::of(&entry).filter(|it| under.contains(&it.note.channel));
+        self.look_back(None, through, limit, show).await
     }
 
     /// The next entries about a channel or those below it, for an administrator. This adds none.

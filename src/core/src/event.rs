@@ -72,6 +72,9 @@ pub(crate) struct Handling {
     /// The depths at which its channel's path was secure when it was written.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) sealed_at: Vec<usize>,
+    /// The protocol that it came in by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) came_by: Option<Cow<'static, str>>,
     /// Makes it the gateway's own word to one party, which needs no subscription and no right.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) notice_to: Option<Party>,
@@ -97,6 +100,11 @@ impl Event {
     /// When it was written, as well as we know.
     pub fn sent(&self) -> Timestamp {
         self.origin.time.unwrap_or(self.time)
+    }
+
+    /// The protocol that it came in by. The gateway's own word has none.
+    pub fn came_by(&self) -> Option<&str> {
+        self.handling.came_by.as_deref()
     }
 
     /// What names it where state is shown.

@@ -28,19 +28,19 @@ pub struct Question {
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Explanation {
     pub ruling: Ruling,
-    reason: String,
+    pub reason: String,
     /// For a publish that is allowed, the links above its channel.
     #[serde(skip_serializing_if = "Option::is_none")]
-    links: Option<Vec<LinkAnswer>>,
+    pub links: Option<Vec<LinkAnswer>>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
-struct LinkAnswer {
-    link: Name,
-    remote: String,
+pub struct LinkAnswer {
+    pub link: Name,
+    pub remote: String,
     /// Its filter must pass the event too.
     #[serde(skip_serializing_if = "Option::is_none")]
-    filter: Option<Filter>,
+    pub filter: Option<Filter>,
 }
 
 impl Site {

@@ -1,21 +1,21 @@
 //! Putting the parts together, and starting and stopping them in order.
 
 use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::{Notify, watch};
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::adapter_state::AdapterState;
 use crate::audit::Tally;
 use crate::delivery::{self, Destination, Target, forget_removed_legs, open_leg};
 use crate::desk::{Codes, upkeep};
-use crate::health::Health;
 use crate::items::Shelves;
 use crate::log::Log;
 use crate::loops::{Answers, Sightings};
@@ -25,12 +25,9 @@ use crate::retention::Sweeper;
 use crate::state::State;
 use crate::store::{Cursor, Expect, Store, StoreError};
 use crate::{
-    Adapter, AdapterSite, Address, DefaultSubscription, GatewayId, Leg, LegId, Name, Office, Outbox, Port, Reach, Site,
-    StartError, Window,
+    Adapter, DefaultSubscription, GatewayId, Leg, LegId, Name, Office, Outbox, Port, Reach, Site, StartError, traffic,
 };
 
-/// Windows waiting for an adapter to take them. Further couriers wait their turn.
-const OUTBOX_WINDOWS: usize = 64;
 /// For couriers to finish their windows, and again for adapters to take their leave.
 const STOP_WITHIN: Duration = Duration::from_secs(3);
 
@@ -45,6 +42,8 @@ pub(crate) struct Core {
     /// Held while the state is changed in several steps.
     pub(crate) turns: Arc<tokio::sync::RwLock<()>>,
     pub(crate) retain_changed: Notify,
+    pub(crate) changes: watch::Sender<()>,
+    pub(crate) console: Arc<AdapterState>,
     pub(crate) codes: Codes,
     pub(crate) shelves: Shelves,
     pub(crate) refusals: Tally,
@@ -79,20 +78,6 @@ impl Core {
     }
 }
 
-type Vet = dyn Fn(&Address) -> Result<(), String> + Send + Sync;
-
-pub(crate) struct AdapterState {
-    pub(crate) name: Name,
-    pub(crate) kind: &'static str,
-    pub(crate) reach: Option<Reach>,
-    pub(crate) vet: OnceLock<Box<Vet>>,
-    pub(crate) amends: bool,
-    pub(crate) window: usize,
-    pub(crate) health: Health,
-    pub(crate) meters: Meters,
-    pub(crate) outbox: mpsc::Sender<Window>,
-}
-
 /// A running gateway.
 pub struct Gateway {
     pub(crate) core: Arc<Core>,
@@ -112,21 +97,10 @@ impl Gateway {
         let mut state = State::new(directory, rules);
         state.links = Leg::links_of(&legs);
         let (mut adapters, mut outboxes, mut outward_legs) = (BTreeMap::new(), HashMap::new(), HashMap::new());
-        for AdapterSite { name, kind, reach, amends, window } in sites {
+        for site in sites {
+            let (name, reach) = (site.name.clone(), site.reach);
             let own: Vec<_> = legs.iter().filter(|leg| leg.adapter == name).cloned().collect();
-            let (outbox, receiver) = mpsc::channel(OUTBOX_WINDOWS);
-            let (health, meters) = (Health::new(name.clone(), &own), Meters::new(&name));
-            let adapter = Arc::new(AdapterState {
-                name: name.clone(),
-                kind,
-                reach,
-                vet: OnceLock::new(),
-                amends,
-                window,
-                health,
-                meters,
-                outbox,
-            });
+            let (adapter, receiver) = AdapterState::new(site, &own, Meters::new(&name));
             let outward = own.iter().filter(|leg| leg.direction.sends_out());
             for (leg, destination) in try_join_all(outward.map(|leg| open_leg(&records, leg, &adapter))).await? {
                 state.legs.add(&destination);
@@ -154,6 +128,8 @@ impl Gateway {
             state: RwLock::new(state),
             turns: Arc::default(),
             retain_changed: Notify::new(),
+            changes: watch::Sender::new(()),
+            console: AdapterState::of_console(),
             defaults,
             adapters,
             legs,
@@ -168,6 +144,7 @@ impl Gateway {
         delivery::start(&core).await?;
         core.spawn(|core| Sweeper::new(core).run());
         core.spawn(upkeep::run);
+        core.spawn(traffic::keep);
         Ok(Self { core, unclaimed_outboxes: Mutex::new(outboxes), adapter_tasks: TaskTracker::new() })
     }
 
@@ -199,18 +176,11 @@ impl Gateway {
 
     /// Brings up to date the metrics that are derived from state.
     pub fn refresh_metrics(&self) {
-        let now = Timestamp::now();
-        let state = self.core.state.read();
         for adapter in self.core.adapters.values() {
-            let (mut oldest, mut broken) = (None, 0_u32);
-            let all = self.core.outward_legs.values().chain(state.destinations());
-            for progress in all.filter(|to| Arc::ptr_eq(&to.adapter, adapter)).map(|to| to.progress.lock()) {
-                oldest = oldest.into_iter().chain(progress.waiting_since).min();
-                broken += u32::from(progress.is_broken());
-            }
+            let backlog = self.core.backlog_of(adapter);
             adapter.meters.up.set(u8::from(adapter.health.is_up()));
-            adapter.meters.backlog.set(oldest.map_or(0.0, |since| now.duration_since(since).as_secs_f64()));
-            adapter.meters.broken.set(broken);
+            adapter.meters.backlog.set(backlog.oldest);
+            adapter.meters.broken.set(backlog.broken);
         }
     }
 

@@ -48,21 +48,21 @@ pub(crate) struct Health {
 
 /// What has gone wrong since the gateway started, even if it has been mended.
 #[derive(Debug, Clone, Default, Serialize, JsonSchema)]
-pub(crate) struct Troubles {
+pub struct Troubles {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) last_error: Option<Noted>,
+    pub last_error: Option<Noted>,
     /// Messages that came in and were refused.
     #[serde(skip_serializing_if = "is_zero")]
-    refused: u64,
+    pub refused: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    last_refusal: Option<Noted>,
+    pub last_refusal: Option<Noted>,
 }
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]
-pub(crate) struct Noted {
+pub struct Noted {
     #[schemars(with = "String")]
-    time: Timestamp,
-    reason: String,
+    pub time: Timestamp,
+    pub reason: String,
 }
 
 fn is_zero(count: &u64) -> bool {

@@ -7,14 +7,16 @@ use std::time::Duration;
 use futures::future::{self, BoxFuture, FutureExt};
 use jiff::Timestamp;
 
+use crate::adapter_state::AdapterState;
 use crate::audit::Deed;
 use crate::desk::chat_channel;
 use crate::event::Handling;
-use crate::gateway::{AdapterState, Core};
+use crate::gateway::Core;
 use crate::rules::{Action, Decision};
 use crate::state::State;
 use crate::store::{Batch, Cursor, Entry, Receipt, StoreError};
 use crate::subscription::Subscription;
+use crate::traffic::Traffic;
 use crate::{
     Address, Audience, Caller, Channel, ChannelError, Claim, Content, Depth, Digest, Event, EventId, Leg, Origin,
     Party, Payload, Sender, Standing, Trail,
@@ -139,7 +141,7 @@ impl Intake<'_> {
     ) -> Verdict {
         let state = self.core.state.read();
         let batch = self.direct_batch(&state, caller, channel, drafts, idempotency_key);
-        self.store(batch, durability)
+        self.store(batch, durability, None)
     }
 
     pub(crate) fn chat(&self, caller: &Caller, draft: Draft) -> Verdict {
@@ -152,6 +154,7 @@ impl Intake<'_> {
         self.store(
             batch.and_then(|batch| if is_reachable { Ok(batch) } else { Err(Refusal::Unreachable) }),
             Durability::Synced,
+            None,
         )
     }
 
@@ -161,7 +164,7 @@ impl Intake<'_> {
         let is_awaited = batch.iter().flat_map(entries_to_be).any(|entry| state.is_awaited(&entry));
         let batch =
             batch.and_then(|batch| if is_personal && !is_awaited { Err(Refusal::Unreachable) } else { Ok(batch) });
-        (self.store(batch, Durability::Synced), is_awaited)
+        (self.store(batch, Durability::Synced, None), is_awaited)
     }
 
     pub(crate) fn listeners(&self, caller: &Caller, channel: &Channel, draft: Draft) -> Result<Listeners, Refusal> {
@@ -177,7 +180,7 @@ impl Intake<'_> {
         let handling = Handling { sealed_at: state.rules.seal(channel), is_relayed: true, ..Handling::default() };
         let draft = Draft { content: Content { payload: Some(document), ..Content::default() }, ..Draft::default() };
         let event = self.core.original(&Sender::gateway(), channel, draft, handling);
-        self.store(event.map(|event| Batch { events: vec![event], dedupe: None }), Durability::Synced)
+        self.store(event.map(|event| Batch { events: vec![event], dedupe: None }), Durability::Synced, None)
     }
 
     pub(crate) fn take_in(&self, leg: &Leg, inbound: Inbound) -> Verdict {
@@ -187,7 +190,7 @@ impl Intake<'_> {
         if let Err(refusal @ (Refusal::Denied(_) | Refusal::TooLarge | Refusal::Invalid(_))) = &batch {
             self.adapter.health.note_refusal(leg, refusal.to_string());
         }
-        self.store(batch, Durability::Synced)
+        self.store(batch, Durability::Synced, Some(Arc::clone(&leg.traffic)))
     }
 
     fn direct_batch(
@@ -237,14 +240,16 @@ impl Intake<'_> {
     }
 
     fn authorize(&self, state: &State, caller: &Caller, channel: &Channel) -> Result<Handling, Decision> {
-        state.authorize(caller, channel).inspect_err(|_| self.core.note_refusal(caller, Deed::Publish, channel))
+        let handling =
+            state.authorize(caller, channel).inspect_err(|_| self.core.note_refusal(caller, Deed::Publish, channel))?;
+        Ok(Handling { came_by: Some(self.adapter.protocol.into()), ..handling })
     }
 
     fn dedupe_key(&self, channel: &Channel, id: Digest) -> Digest {
         Digest::of(&[self.adapter.name.as_str().as_bytes(), channel.key().as_bytes(), id.as_bytes()])
     }
 
-    fn store(&self, batch: Result<Batch, Refusal>, durability: Durability) -> Verdict {
+    fn store(&self, batch: Result<Batch, Refusal>, durability: Durability, leg: Option<Arc<Traffic>>) -> Verdict {
         let adapter = Arc::clone(self.adapter);
         let queued = batch.and_then(|batch| {
             let ids: Vec<EventId> = batch.events.iter().map(|event| event.id).collect();
@@ -254,6 +259,7 @@ impl Intake<'_> {
             (Err(refusal), _) => future::ready(Err(count_refusal(&adapter, refusal))).boxed(),
             (Ok((ids, _)), Durability::Ephemeral) => {
                 adapter.meters.events.accepted.increment(ids.len() as u64);
+                adapter.traffic.count_in(ids.len());
                 future::ready(Ok(Accepted::Queued(ids))).boxed()
             }
             (Ok((ids, synced)), Durability::Synced) => Box::pin(async move {
@@ -261,6 +267,9 @@ impl Intake<'_> {
                 let counts = &adapter.meters.events;
                 let count = if appended.repeat { &counts.repeat } else { &counts.accepted };
                 count.increment(ids.len() as u64);
+                if !appended.repeat {
+                    leg.iter().chain([&adapter.traffic]).for_each(|traffic| traffic.count_in(ids.len()));
+                }
                 Ok(if appended.repeat { Accepted::Repeated } else { Accepted::Stored }(appended.receipts))
             }),
         }

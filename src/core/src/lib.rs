@@ -4,6 +4,7 @@
 //! through [`store::Store`], and [`Gateway`] runs the two together.
 
 mod adapter;
+mod adapter_state;
 mod address;
 mod audit;
 mod backoff;
@@ -34,6 +35,7 @@ mod routing;
 mod rules;
 mod secret;
 mod setting;
+mod signs;
 mod site;
 mod state;
 pub mod store;
@@ -44,23 +46,25 @@ pub mod testing;
 pub mod text;
 mod threads;
 mod tidings;
+mod traffic;
 
 pub use adapter::{Adapter, Reach, StartError, Task, sleep_until};
 pub use address::Address;
-pub use audit::{AuditEntry, Deed};
+pub use audit::{AuditEntry, Deed, Note};
 pub use backoff::Backoff;
 pub use channel::{Channel, ChannelError, Depth, Scope};
-pub use delivery::{Interest, Outbox, Outcome, Parcel, SendOne, Target, Window, send_one_by_one};
+pub use delivery::{Fate, Interest, Outbox, Outcome, Parcel, SendOne, Target, Window, send_one_by_one};
 pub use desk::{
-    AddressView, Addressee, Availability, ChannelView, DeadLetterView, Desk, Items, Listed, Objection, Office, Passage,
-    Statistics, Status, SubscriptionView, TokenView, TokenWish, Trace, Unread, Wish,
+    About, AdapterStatus, AddressView, Addressee, Availability, Awaited, ChannelView, Condition, DeadLetterView,
+    Delivery, Desk, History, Items, LinkStatus, Listed, Objection, Office, Passage, Place, SESSION_LIFE, Source,
+    Statistics, Status, Stop, SubscriptionView, TokenView, TokenWish, Trace, Unread, Way, Wish,
 };
 pub use digest::Digest;
 pub use event::{Content, Event, EventId, Origin, Payload, Sender};
-pub use explain::{Explanation, Question};
+pub use explain::{Explanation, LinkAnswer, Question};
 pub use filter::Filter;
 pub use gateway::Gateway;
-pub use health::LegHealth;
+pub use health::{LegHealth, Noted, Troubles};
 pub use host::Host;
 pub use identity::{Caller, Claim, Directory, Party, PrincipalName, PrincipalSettings, Proof, Scheme};
 pub use intake::{Accepted, Draft, Durability, Inbound, Listeners, Refusal, Verdict};
@@ -75,9 +79,11 @@ pub use rules::{
 };
 pub use secret::{Secret, SecretSource};
 pub use setting::{Name, NoKeys, SettingError};
+pub use signs::{Sign, Signs, Spot};
 pub use site::{AdapterSite, DefaultSubscription, Site};
 pub use subscription::{Manner, Standing, SubscriptionId};
 pub use tidings::{Tidings, Turn};
+pub use traffic::Minute;
 
 /// Implements serde for a type through its `Display` and `FromStr`.
 macro_rules! serde_as_text {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::traffic::Traffic;
 use crate::{Channel, ChannelError, Digest, Filter, Name, SettingError};
 
 const PLACEHOLDER: &str = "{channel}";
@@ -69,6 +70,7 @@ impl LinkSettings {
                 filter: self.filter.clone(),
                 base,
                 channels,
+                traffic: Arc::default(),
             })
         };
         if !self.remote.contains(PLACEHOLDER) {
@@ -109,6 +111,7 @@ pub struct Leg {
     /// The channel that the remote stands for. The rest of an event's path travels with it.
     pub(crate) base: Channel,
     pub(crate) channels: Vec<Channel>,
+    pub(crate) traffic: Arc<Traffic>,
 }
 
 impl Leg {

@@ -1,7 +1,8 @@
 //! The metrics that mean the same for every adapter. No label holds text that a user chose.
 
 use metrics::{
-    Counter, Gauge, Histogram, counter, describe_counter, describe_gauge, describe_histogram, gauge, histogram,
+    Counter, Gauge, Histogram, NoopRecorder, counter, describe_counter, describe_gauge, describe_histogram, gauge,
+    histogram, with_local_recorder,
 };
 
 use crate::Name;
@@ -68,7 +69,8 @@ pub(crate) struct DeliveryCounts {
 impl Meters {
     pub(crate) fn new(adapter: &Name) -> Self {
         let labels = [("adapter", adapter.to_string())];
-        let count = |name: &'static str, outcome: &'static str| counter!(name, "adapter" => adapter.to_string(), "outcome" => outcome);
+        let count =
+            |outcome: &'static str| counter!(DELIVERIES, "adapter" => adapter.to_string(), "outcome" => outcome);
         Self {
             up: gauge!(UP, &labels),
             backlog: gauge!(BACKLOG, &labels),
@@ -76,25 +78,37 @@ impl Meters {
             loop_breaks: counter!(BREAKER, &labels),
             gaps: counter!(GAPS, &labels),
             delivery_seconds: histogram!(DELIVERY_SECONDS, &labels),
-            events: EventCounts {
-                accepted: count(EVENTS, "accepted"),
-                repeat: count(EVENTS, "repeat"),
-                echo: count(EVENTS, "echo"),
-                looped: count(EVENTS, "loop"),
-                denied: count(EVENTS, "denied"),
-                invalid: count(EVENTS, "invalid"),
-                abandoned: count(EVENTS, "abandoned"),
-                unavailable: count(EVENTS, "unavailable"),
-            },
+            events: EventCounts::new(adapter),
             deliveries: DeliveryCounts {
-                delivered: count(DELIVERIES, "delivered"),
-                unread: count(DELIVERIES, "unread"),
-                retry: count(DELIVERIES, "retry"),
-                broken: count(DELIVERIES, "broken"),
-                dead: count(DELIVERIES, "dead"),
-                expired: count(DELIVERIES, "expired"),
-                trimmed: count(DELIVERIES, "trimmed"),
+                delivered: count("delivered"),
+                unread: count("unread"),
+                retry: count("retry"),
+                broken: count("broken"),
+                dead: count("dead"),
+                expired: count("expired"),
+                trimmed: count("trimmed"),
             },
+        }
+    }
+
+    /// Exports only what comes in.
+    pub(crate) fn of_intake(name: &Name) -> Self {
+        Self { events: EventCounts::new(name), ..with_local_recorder(&NoopRecorder, || Self::new(name)) }
+    }
+}
+
+impl EventCounts {
+    fn new(adapter: &Name) -> Self {
+        let count = |outcome: &'static str| counter!(EVENTS, "adapter" => adapter.to_string(), "outcome" => outcome);
+        Self {
+            accepted: count("accepted"),
+            repeat: count("repeat"),
+            echo: count("echo"),
+            looped: count("loop"),
+            denied: count("denied"),
+            invalid: count("invalid"),
+            abandoned: count("abandoned"),
+            unavailable: count("unavailable"),
         }
     }
 }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::gateway::AdapterState;
+use crate::adapter_state::AdapterState;
 use crate::intake::Intake;
 use crate::store::{Answer, Expect, StoreError};
 use crate::subscription::Subscription;

@@ -188,7 +188,7 @@ impl State {
     }
 
     fn admit_reader(&self, caller: &Caller, Query { scope, audience, .. }: &Query) -> Result<(), ReadError> {
-        if caller.token.is_some_and(|token| self.directory.live_token(token, Timestamp::now()).is_none()) {
+        if !self.directory.still_admits(caller, Timestamp::now()) {
             return Err(ReadError::Denied("the token has ended; ask the operator for another".into()));
         }
         let seeks_notices =

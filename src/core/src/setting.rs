@@ -29,6 +29,10 @@ pub struct NoKeys {}
 pub struct Name(Arc<str>);
 
 impl Name {
+    pub(crate) fn of_console() -> Self {
+        Self("console".into())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::{Audience, Channel, Depth, Directory, Filter, Leg, Name, Reach, Rules};
+use crate::{Audience, Channel, Depth, Directory, Filter, Leg, Name, Reach, Rules, Signs};
 
 /// One site's principals, rules, adapters and links.
 #[derive(Debug, Default)]
@@ -21,6 +21,8 @@ pub struct Site {
 pub struct AdapterSite {
     pub name: Name,
     pub kind: &'static str,
+    pub protocol: &'static str,
+    pub signs: Signs,
     pub reach: Option<Reach>,
     pub amends: bool,
     pub window: usize,

@@ -59,9 +59,27 @@ pub(super) struct Identity {
 impl Identity {
     pub(super) fn schemes(self) -> Vec<Scheme> {
         vec![
-            Scheme { name: windrose_zephyr::SCHEME, ignores_case: false, tag_mark: None, home: self.realm },
-            Scheme { name: windrose_xmpp::SCHEME, ignores_case: true, tag_mark: None, home: self.xmpp_domain },
-            Scheme { name: windrose_email::SCHEME, ignores_case: true, tag_mark: Some('+'), home: self.mail_domain },
+            Scheme {
+                name: windrose_zephyr::SCHEME,
+                ignores_case: false,
+                is_private: false,
+                tag_mark: None,
+                home: self.realm,
+            },
+            Scheme {
+                name: windrose_xmpp::SCHEME,
+                ignores_case: true,
+                is_private: true,
+                tag_mark: None,
+                home: self.xmpp_domain,
+            },
+            Scheme {
+                name: windrose_email::SCHEME,
+                ignores_case: true,
+                is_private: true,
+                tag_mark: Some('+'),
+                home: self.mail_domain,
+            },
         ]
     }
 }

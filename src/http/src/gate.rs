@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use axum::http::header::{HOST, ORIGIN};
+use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode};
 use hashlink::LruCache;
 use ipnet::Ipv6Net;
@@ -35,6 +36,8 @@ pub(crate) struct Gate {
 pub(crate) struct Arrival {
     pub(crate) gate: Arc<Gate>,
     pub(crate) from: IpAddr,
+    /// Its connection is from a trusted proxy.
+    pub(crate) is_proxied: bool,
 }
 
 impl Gate {
@@ -94,6 +97,22 @@ impl Arrival {
     }
 }
 
+/// Whom a trusted proxy says that it has signed in.
+pub fn proxied_user(parts: &Parts) -> Result<Option<&str>, Problem> {
+    let arrival = parts.extensions.get::<Arrival>().filter(|arrival| arrival.is_proxied);
+    let Some(header) = arrival.and_then(|arrival| arrival.gate.settings.user_header.as_deref()) else {
+        return Ok(None);
+    };
+    let mut names = parts.headers.get_all(header).into_iter().map(|name| str::from_utf8(name.as_bytes()));
+    match (names.next(), names.next()) {
+        (None, _) => Ok(None),
+        (Some(Ok(name)), None) => Ok(Some(name.trim()).filter(|name| !name.is_empty())),
+        _ => {
+            Err(Problem::bad_request(format!("{header} must name one user; have the proxy replace it, not add to it")))
+        }
+    }
+}
+
 /// One IPv6 customer has a whole /64.
 pub(crate) fn holder_of(address: IpAddr) -> IpAddr {
     match address {
@@ -128,8 +147,10 @@ mod tests {
     fn a_caller_gets_their_rate_and_takes_nobody_elses() {
         let (gate, start) = (gate(json!({"rate_limit": 10})), Instant::now());
         let passed = |from: &str, millis: u64| {
-            let (arrival, now) =
-                (Arrival { gate: gate.clone(), from: from.parse().unwrap() }, start + Duration::from_millis(millis));
+            let (arrival, now) = (
+                Arrival { gate: gate.clone(), from: from.parse().unwrap(), is_proxied: false },
+                start + Duration::from_millis(millis),
+            );
             (0..50).filter(|_| arrival.count(&Caller::anonymous(), now).is_ok()).count()
         };
         assert_eq!([passed("2001:db8::1", 0), passed("2001:db8::2", 300), passed("192.0.2.1", 300)], [10, 3, 10]);

@@ -1,6 +1,7 @@
 //! The one HTTP server that adapters mount their routes on, what those routes share, and the one guarded client.
 
 mod bearer;
+mod form;
 mod gate;
 mod openapi;
 mod outbound;
@@ -14,6 +15,8 @@ mod view;
 use windrose_core::Port;
 
 pub use bearer::Bearer;
+pub use form::Form;
+pub use gate::proxied_user;
 pub use openapi::{Operation, Routes};
 pub use outbound::{Answered, Failure, Outbound, Redirects, outcome_of};
 pub use problem::Problem;

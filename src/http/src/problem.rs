@@ -39,7 +39,7 @@ impl Problem {
 
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
-        let Self { status, detail } = self;
+        let Self { status, detail } = self.clone();
         let body = json!(Written {
             r#type: "about:blank",
             title: status.canonical_reason().unwrap_or_default(),
@@ -56,6 +56,8 @@ impl IntoResponse for Problem {
             }
             _ => None,
         };
+        // For a layer that shows it in another form.
+        response.extensions_mut().insert(self);
         response
     }
 }

@@ -105,7 +105,11 @@ impl Server {
             let headers = request.headers();
             match gate.check_origin(request.method(), headers).and_then(|()| gate.client_behind(peer, headers)) {
                 Ok(from) => {
-                    request.extensions_mut().insert(Arrival { gate: Arc::clone(&gate), from });
+                    request.extensions_mut().insert(Arrival {
+                        gate: Arc::clone(&gate),
+                        from,
+                        is_proxied: gate.is_proxy(peer),
+                    });
                     Either::Left(routes.call(request))
                 }
                 Err(problem) => Either::Right(ready(Ok(problem.into_response()))),

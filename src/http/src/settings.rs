@@ -5,6 +5,7 @@ use std::num::{NonZeroU16, NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 use std::time::Duration;
 
+use axum::http::HeaderName;
 use ipnet::IpNet;
 use serde::{Deserialize, Deserializer, de};
 use url::Url;
@@ -25,6 +26,9 @@ pub struct Settings {
     pub(crate) tls_certificate: Option<PathBuf>,
     pub(crate) tls_key: Option<PathBuf>,
     pub(crate) trusted_proxies: Vec<IpNet>,
+    /// Names the console's user, in a request from a trusted proxy.
+    pub(crate) user_header: Option<String>,
+    pub console: bool,
     pub(crate) max_body_bytes: usize,
     pub(crate) max_connections: usize,
     pub(crate) max_connections_per_address: Option<NonZeroUsize>,
@@ -45,6 +49,8 @@ impl Default for Settings {
             tls_certificate: None,
             tls_key: None,
             trusted_proxies: Vec::new(),
+            user_header: None,
+            console: true,
             // Room for one event of the largest size, however it is escaped, or a batch of ordinary ones.
             max_body_bytes: 8 << 20,
             max_connections: 4096,
@@ -67,6 +73,12 @@ impl Settings {
             _ if !(1..=MOST_CONNECTIONS).contains(&self.max_connections) => {
                 ("max_connections", "give from 1 to a million")
             }
+            _ if self.user_header.is_some() && self.trusted_proxies.is_empty() => {
+                ("user_header", "only a proxy is believed; list it in `trusted_proxies`")
+            }
+            _ if self.user_header.iter().any(|name| name.parse::<HeaderName>().is_err()) => {
+                ("user_header", "give a header's name, such as \"X-Remote-User\"")
+            }
             _ if self.max_body_bytes < 1024 => ("max_body_bytes", "give at least 1024"),
             _ => return Ok(()),
         };
@@ -76,6 +88,11 @@ impl Settings {
     /// With no slash at its end.
     pub fn public_url(&self) -> Option<&str> {
         self.public_url.as_deref().map(|url| url.trim_end_matches('/'))
+    }
+
+    /// Whether people reach it by HTTPS.
+    pub fn is_encrypted(&self) -> bool {
+        self.public_url().map_or(self.tls_key.is_some(), |url| url.to_ascii_lowercase().starts_with("https:"))
     }
 
     /// The client for addresses that users give.

@@ -7,9 +7,8 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use maud::{DOCTYPE, Markup, html};
-use url::form_urlencoded;
 use windrose_core::{Objection, SubscriptionId};
-use windrose_http::{Body, Problem};
+use windrose_http::{Form, Problem};
 
 use super::errands::{Errand, errand_at, leave};
 use crate::Service;
@@ -108,10 +107,9 @@ async fn offer_errand(State(service): State<Service>, Path(token): Path<String>)
     Ok(Page::asking(question, yes, matches!(errand, Errand::Deny { .. })))
 }
 
-async fn run_errand(State(service): State<Service>, Path(token): Path<String>, body: Body) -> Result<Page, Page> {
+async fn run_errand(State(service): State<Service>, Path(token): Path<String>, form: Form) -> Result<Page, Page> {
     let errand = errand_at(&service, &token).await?.ok_or_else(Page::gone)?;
-    let reason = form_urlencoded::parse(&body.bytes).find(|(name, value)| name == "reason" && !value.is_empty());
-    Ok(Page::saying(errand.run(&service, &token, reason.map(|(_, reason)| reason.into())).await?))
+    Ok(Page::saying(errand.run(&service, &token, form.get("reason").map(str::to_owned)).await?))
 }
 
 fn subscription_at(service: &Service, token: &str) -> Result<SubscriptionId, Page> {

@@ -17,7 +17,8 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get, post, put};
 use axum::{Json, Router};
 use serde_json::{Value, json};
-use windrose_http::Routes;
+use windrose_core::{Sign, Spot};
+use windrose_http::{Routes, path_segment};
 
 use self::call::Visitor;
 use self::fault::Fault;
@@ -26,6 +27,13 @@ pub(crate) use self::subscriptions::notification;
 use crate::Shared;
 
 type Reply = Result<Response, Fault>;
+
+/// Only a channel of two segments is a queue.
+pub(crate) fn signs(spot: &Spot<'_>) -> Vec<Sign> {
+    let [project, queue] = Vec::from_iter(spot.channel.segments())[..] else { return Vec::new() };
+    let url = format!("{}/v2/queues/{}", spot.base_url, path_segment(queue));
+    vec![Sign { label: "Zaqar queue", address: url }, Sign { label: "Zaqar project", address: project.into() }]
+}
 
 pub(crate) fn routes(shared: Arc<Shared>) -> Routes {
     let queue = |rest: &str| format!("/v2/queues/{{queue}}{rest}");

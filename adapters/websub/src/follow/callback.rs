@@ -9,10 +9,10 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use windrose_core::{Digest, Payload};
-use windrose_http::Body;
+use windrose_http::{Body, Form};
 
 use super::{Bookmark, Follower, Terms};
-use crate::{Form, Service, Shared, document, signature};
+use crate::{Service, Shared, document, signature};
 
 pub(crate) const CALLBACKS: &str = "/websub/callbacks";
 /// For a hub that names none.

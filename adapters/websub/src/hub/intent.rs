@@ -6,13 +6,13 @@ use axum::http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::OwnedSemaphorePermit;
 use windrose_core::{Caller, Channel, Depth, Digest, Manner, Objection, PrincipalName, Wish};
-use windrose_http::Problem;
+use windrose_http::{Form, Problem};
 
 use super::PATH;
 use super::callbacks::{Callback, outlet_for};
 use super::delivery::{ask, deny};
 use super::topics::Topic;
-use crate::{Form, Service, web_url};
+use crate::{Service, web_url};
 
 const LONGEST_LEASE: u32 = 10 * 24 * 3600;
 const MAX_SECRET_BYTES: usize = 199;

@@ -14,7 +14,7 @@ use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
 use windrose_core::store::StoreError;
-use windrose_http::{Bearer, Body, Problem};
+use windrose_http::{Bearer, Body, Form, Problem};
 
 use self::budget::Budget;
 use self::callbacks::Callbacks;
@@ -22,7 +22,7 @@ pub(crate) use self::callbacks::reach;
 pub(crate) use self::delivery::deliver;
 use self::intent::{Intent, Mode};
 use self::relay::Fetches;
-use crate::{Form, Service};
+use crate::Service;
 
 pub(crate) const PATH: &str = "/websub/hub";
 const MAX_FORM_BYTES: usize = 256 * 1024;

@@ -11,11 +11,11 @@ use tokio::time::sleep;
 use url::Url;
 use windrose_core::store::StoreError;
 use windrose_core::{Action, Backoff, Channel, Digest, Objection, Payload};
-use windrose_http::{Bearer, Failure, Problem, Redirects};
+use windrose_http::{Bearer, Failure, Form, Problem, Redirects};
 
 use super::topics::{FOREIGN, Topic};
 use crate::document::{self, MAX_DOCUMENT_BYTES};
-use crate::{Form, Service, web_url};
+use crate::{Service, web_url};
 
 pub(super) const UNSERVED: &str =
     "this hub does not serve that topic; its operator can list the host in `foreign_hosts`";
@@ -65,11 +65,10 @@ pub(super) async fn take_ping(
     service: &Service,
     bearer: &Bearer,
     base: &str,
-    Form(fields): &Form,
+    form: &Form,
 ) -> Result<StatusCode, Problem> {
-    let named = fields.iter().filter(|(name, _)| matches!(name.as_str(), "hub.url" | "hub.url[]" | "hub.topic"));
-    let urls: HashSet<Url> =
-        named.map(|(_, url)| web_url(url)).collect::<Result<_, _>>().map_err(Problem::bad_request)?;
+    let named = ["hub.url", "hub.url[]", "hub.topic"].into_iter().flat_map(|name| form.all(name));
+    let urls: HashSet<Url> = named.map(web_url).collect::<Result<_, _>>().map_err(Problem::bad_request)?;
     if !(1..=MAX_TOPICS_IN_A_PING).contains(&urls.len()) {
         return Err(Problem::bad_request(format!("name from 1 to {MAX_TOPICS_IN_A_PING} topics, each as hub.url")));
     }

@@ -20,7 +20,7 @@ mod settings;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use windrose_core::{Adapter, Leg, Outbox, Port, Reach, SettingError, StartError, Task};
+use windrose_core::{Adapter, Leg, Outbox, Port, Reach, SettingError, Signs, StartError, Task};
 
 use self::connect::Connector;
 use self::driver::Driver;
@@ -35,6 +35,7 @@ pub struct Client {
 
 impl Adapter for Client {
     const TYPE: &'static str = "xmpp-client";
+    const PROTOCOL: &'static str = "XMPP";
     const AMENDS: bool = true;
     type Settings = Settings;
     type LinkSettings = LinkSettings;
@@ -49,6 +50,10 @@ impl Adapter for Client {
 
     fn reach(&self) -> Option<Reach> {
         Some(Reach::new(crate::SCHEME, chats::spell_recipient))
+    }
+
+    fn signs(&self) -> Signs {
+        self.remotes.signs()
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {

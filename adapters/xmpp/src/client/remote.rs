@@ -1,13 +1,14 @@
 //! The rooms and nodes that links name, by their `xmpp:` URIs (RFC 5122).
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use tokio_xmpp::jid::{BareJid, FullJid};
 use windrose_core::text::one_line;
-use windrose_core::{Channel, Leg, SettingError};
+use windrose_core::{Channel, Leg, LegId, SettingError, Sign, Signs};
 
-use crate::localpart;
+use crate::{localpart, sign};
 
 const FORMS: &str = "write xmpp:ROOM@SERVICE?join or xmpp:SERVICE?;node=NODE";
 
@@ -59,6 +60,17 @@ impl Remotes {
             None => self.0.push(Remote { place, legs: vec![leg] }),
         }
         Ok(())
+    }
+
+    pub(super) fn signs(&self) -> Signs {
+        let sign = |place: &Place| match place.source() {
+            Source { jid, node: Some(node) } => sign::of_node(jid.as_str(), &node),
+            Source { jid, node: None } => sign::of_room(jid.as_str()),
+        };
+        let of_legs =
+            self.0.iter().flat_map(|remote| remote.legs.iter().map(|leg| (leg.id().clone(), sign(&remote.place))));
+        let by_leg: HashMap<LegId, Sign> = of_legs.collect();
+        Signs::new(move |spot| spot.linked.iter().filter_map(|(leg, _)| by_leg.get(leg.id())).cloned().collect())
     }
 }
 

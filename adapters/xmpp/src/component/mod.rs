@@ -22,18 +22,20 @@ mod wire;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use windrose_core::{Adapter, Leg, NoKeys, Outbox, Port, Reach, SettingError, StartError, Task};
+use windrose_core::{Adapter, Leg, NoKeys, Outbox, Port, Reach, SettingError, Signs, StartError, Task};
 
 use self::address::Outlet;
 use self::driver::Driver;
 use self::handshake::Handshake;
 use self::service::Service;
 use self::settings::{Settings, Slot};
+use crate::{localpart, sign};
 
 pub struct Component(Slot);
 
 impl Adapter for Component {
     const TYPE: &'static str = "xmpp-component";
+    const PROTOCOL: &'static str = "XMPP";
     const AMENDS: bool = true;
     /// A fence waits behind all else that the server has to do.
     const WINDOW: usize = 128;
@@ -51,7 +53,17 @@ impl Adapter for Component {
     }
 
     fn reach(&self) -> Option<Reach> {
-        Some(Reach::new(crate::SCHEME, Outlet::spell).hosted(Outlet::person_in))
+        Some(Reach::new(crate::SCHEME, Outlet::spell).hosted(Outlet::person_in).heeding_presence())
+    }
+
+    fn signs(&self) -> Signs {
+        let domain = self.0.domain.clone();
+        Signs::new(move |spot| {
+            let path = spot.channel.to_foreign();
+            let signs =
+                [sign::of_room(&format!("#{}@{domain}", localpart::escape(&path))), sign::of_node(&domain, &path)];
+            signs.into_iter().filter(|_| !spot.channel.is_root()).collect()
+        })
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {

@@ -24,7 +24,7 @@ impl ClassKey {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Classes {
     by_leg: HashMap<LegId, Linked>,
     listeners: HashMap<ClassKey, Vec<Linked>>,

@@ -12,7 +12,7 @@ mod uplink;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use windrose_core::{Adapter, Leg, NoKeys, Outbox, Port, Reach, SettingError, StartError, Task};
+use windrose_core::{Adapter, Leg, NoKeys, Outbox, Port, Reach, SettingError, Signs, StartError, Task};
 
 use self::classes::Classes;
 use self::driver::Driver;
@@ -26,6 +26,7 @@ pub struct Client {
 
 impl Adapter for Client {
     const TYPE: &'static str = "zephyr-client";
+    const PROTOCOL: &'static str = "Zephyr";
     type Settings = Settings;
     type LinkSettings = NoKeys;
 
@@ -39,6 +40,13 @@ impl Adapter for Client {
 
     fn reach(&self) -> Option<Reach> {
         Some(Reach::new(SCHEME, translate::spell_recipient))
+    }
+
+    fn signs(&self) -> Signs {
+        let classes = self.classes.clone();
+        Signs::new(move |spot| {
+            spot.linked.iter().filter_map(|(leg, path)| Some(classes.of_leg(leg.id())?.place.sign(path))).collect()
+        })
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {

@@ -18,18 +18,20 @@ mod socket;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use windrose_core::{Adapter, Leg, NoKeys, Outbox, Port, Reach, SettingError, StartError, Task};
+use windrose_core::{Adapter, Channel, Leg, NoKeys, Outbox, Port, Reach, SettingError, Signs, StartError, Task};
 
 use self::driver::Driver;
 use self::service::Service;
 use self::settings::{Realm, Settings};
 use self::socket::Socket;
 use crate::SCHEME;
+use crate::place::Place;
 
 pub struct Server(Realm);
 
 impl Adapter for Server {
     const TYPE: &'static str = "zephyr-server";
+    const PROTOCOL: &'static str = "Zephyr";
     type Settings = Settings;
     type LinkSettings = NoKeys;
 
@@ -44,6 +46,10 @@ impl Adapter for Server {
 
     fn reach(&self) -> Option<Reach> {
         Some(Reach::new(SCHEME, outlet::spell).hosted(outlet::person_in))
+    }
+
+    fn signs(&self) -> Signs {
+        Signs::new(|spot| Place::of(spot.channel).iter().map(|place| place.sign(&Channel::root())).collect())
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {

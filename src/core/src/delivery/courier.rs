@@ -254,11 +254,13 @@ impl Courier {
 
     /// Acts on an outcome, and tells whether the event is finished with.
     async fn settle(&mut self, entry: &Entry, outcome: Option<Outcome>) -> Result<bool, StoreError> {
-        let Destination { adapter, progress, .. } = &*self.destination;
+        let Destination { adapter, leg, progress, .. } = &*self.destination;
         let counts = &adapter.meters.deliveries;
         match outcome {
             Some(Outcome::Done) => {
                 counts.delivered.increment(1);
+                adapter.traffic.count_out();
+                leg.iter().for_each(|leg| leg.traffic.count_out());
                 let took = Timestamp::now().duration_since(entry.event.time);
                 adapter.meters.delivery_seconds.record(took.as_secs_f64().max(0.0));
                 let mut progress = progress.lock();

@@ -16,7 +16,7 @@ const PREFIX: &str = "dead/";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Fate {
+pub enum Fate {
     Dead,
     Replaying,
     /// These two are kept only so that a trace does not call the event delivered.

@@ -3,13 +3,15 @@
 use std::collections::VecDeque;
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use super::{Courier, Target};
-use crate::gateway::{AdapterState, Core};
+use crate::adapter_state::AdapterState;
+use crate::gateway::Core;
 use crate::store::Cursor;
 use crate::{Address, EventId, Leg};
 
@@ -146,6 +148,11 @@ impl Destination {
 }
 
 impl Progress {
+    /// By the oldest event that waits.
+    pub(crate) fn waited(&self) -> Duration {
+        self.waiting_since.and_then(|since| Timestamp::now().duration_since(since).try_into().ok()).unwrap_or_default()
+    }
+
     pub(crate) fn is_broken(&self) -> bool {
         self.waiting_since.is_some() && matches!(self.setback, Some(Setback::Broken(_)))
     }

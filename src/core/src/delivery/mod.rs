@@ -10,7 +10,8 @@ mod start;
 mod unread;
 
 pub(crate) use courier::Courier;
-pub(crate) use dead::{DeadLetter, DeadLetters, Fate};
+pub use dead::Fate;
+pub(crate) use dead::{DeadLetter, DeadLetters};
 pub(crate) use destination::Destination;
 pub(crate) use matching::Miss;
 pub use parcel::{Interest, Outbox, Outcome, Parcel, SendOne, Target, Window, send_one_by_one};

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 
 use super::{DeadLetters, Destination, Fate, Target};
-use crate::gateway::{AdapterState, Core};
+use crate::adapter_state::AdapterState;
+use crate::gateway::Core;
 use crate::port::bookmark_key;
 use crate::records::Records;
 use crate::store::{Expect, Store, StoreError};

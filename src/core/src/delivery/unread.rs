@@ -1,16 +1,24 @@
 //! The stretches of the log that an endpoint passed while its reader took no news.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 
 use super::Target;
-use crate::store::Cursor;
+use crate::Channel;
+use crate::store::{Cursor, Entry};
 
 /// Beyond this the oldest run together, so some that were read may count as unread.
 const MAX_SPANS: usize = 1024;
 
-/// Each runs from after one cursor through the other. They are in order, and do not overlap.
+/// The serde form is the stored format.
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Spans(pub(crate) Vec<(Cursor, Cursor)>);
+pub(crate) struct Spans {
+    /// Each runs from after one cursor through the other. They are in order, and do not overlap.
+    pub(crate) stretches: Vec<(Cursor, Cursor)>,
+    /// Single channels that have been read further than the rest.
+    read_ahead: BTreeMap<Channel, Cursor>,
+}
 
 impl Spans {
     pub(crate) const PREFIX: &str = "unread/";
@@ -24,26 +32,38 @@ impl Spans {
         if self.holds(event) {
             return;
         }
-        match self.0.last_mut() {
+        match self.stretches.last_mut() {
             Some((_, through)) if joins && *through < event => *through = event,
             _ => {
-                let place = self.0.partition_point(|(_, through)| *through < event);
-                self.0.insert(place, (event.just_before(), event));
+                let place = self.stretches.partition_point(|(_, through)| *through < event);
+                self.stretches.insert(place, (event.just_before(), event));
             }
         }
-        if self.0.len() > MAX_SPANS {
-            let (after, _) = self.0.remove(0);
-            self.0.iter_mut().take(1).for_each(|oldest| oldest.0 = after);
+        if self.stretches.len() > MAX_SPANS {
+            let (after, _) = self.stretches.remove(0);
+            self.stretches.iter_mut().take(1).for_each(|oldest| oldest.0 = after);
         }
     }
 
-    pub(crate) fn holds(&self, event: Cursor) -> bool {
-        self.0.iter().any(|(after, through)| *after < event && event <= *through)
+    pub(crate) fn is_unread(&self, Entry { cursor, event }: &Entry) -> bool {
+        self.holds(*cursor) && self.read_ahead.get(&event.channel).is_none_or(|read| cursor > read)
+    }
+
+    pub(crate) fn mark_channel_read(&mut self, channel: &Channel, read: Cursor) {
+        if self.read_ahead.len() < MAX_SPANS || self.read_ahead.contains_key(channel) {
+            self.read_ahead.insert(channel.clone(), read);
+        }
+    }
+
+    fn holds(&self, event: Cursor) -> bool {
+        self.stretches.iter().any(|(after, through)| *after < event && event <= *through)
     }
 
     pub(crate) fn mark_read(&mut self, read: Cursor) {
-        self.0.retain(|(_, through)| *through > read);
-        self.0.iter_mut().for_each(|(after, _)| *after = read.max(*after));
+        self.stretches.retain(|(_, through)| *through > read);
+        self.stretches.iter_mut().for_each(|(after, _)| *after = read.max(*after));
+        let first = self.stretches.first().map_or(Cursor::END, |(after, _)| *after);
+        self.read_ahead.retain(|_, read| *read > first);
     }
 }
 
@@ -72,6 +92,6 @@ mod tests {
         let mut spans = Spans::default();
         let events = (1..3000).map(|at| Cursor::from_position(at * 2));
         events.clone().for_each(|event| spans.add(event, false));
-        assert!(spans.0.len() == MAX_SPANS && events.into_iter().all(|event| spans.holds(event)));
+        assert!(spans.stretches.len() == MAX_SPANS && events.into_iter().all(|event| spans.holds(event)));
     }
 }

@@ -1,23 +1,50 @@
 //! Joining further addresses to a principal, by proof.
 
+use std::collections::BTreeSet;
+
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::codes::{Purpose, wrong_code};
 use super::{Answer, Desk, Listed, Objection, carry_out};
 use crate::state::Fact;
-use crate::{Address, Channel, PrincipalName};
+use crate::{Address, Availability, Channel, PrincipalName};
 
 const MAX_PROVED: usize = 32;
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct AddressView {
-    address: Address,
+    pub address: Address,
     /// If not, the settings join it.
-    proved: bool,
+    pub proved: bool,
+}
+
+/// A way in which the caller can be sent events.
+#[derive(Debug)]
+pub struct Delivery {
+    pub endpoint: Address,
+    /// Set if it holds news back by its reader's presence: the states in which it does not.
+    pub news_while: Option<BTreeSet<Availability>>,
 }
 
 impl Desk {
+    /// The caller's addresses that an adapter delivers to, each followed by its usual digests.
+    pub fn deliveries(&self) -> Vec<Delivery> {
+        let (state, mut ways) = (self.core.state.read(), Vec::new());
+        for address in &self.caller.addresses {
+            let Some(reach) = state.reach_of(address) else { continue };
+            let named = [""]
+                .iter()
+                .chain(reach.digests)
+                .map(|end| Address::new(address.scheme(), &[address.name(), end].concat()));
+            ways.extend(named.filter_map(|endpoint| state.spell_endpoint(&endpoint).ok()).map(|endpoint| Delivery {
+                news_while: reach.heeds_presence.then(|| state.news_while(&endpoint)),
+                endpoint,
+            }));
+        }
+        ways
+    }
+
     pub fn addresses(&self) -> Answer<Listed<AddressView>> {
         let (principal, directory) = (self.principal()?, &self.core.state.read().directory);
         let view =

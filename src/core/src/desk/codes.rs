@@ -85,12 +85,13 @@ impl Codes {
 }
 
 impl Desk {
+    pub(super) fn asker(&self) -> String {
+        self.caller.party().map_or_else(|| format!("{:?}", self.caller.network_address), |party| party.to_string())
+    }
+
     pub(super) async fn send_code(&self, to: &Address, purpose: &Purpose<'_>) -> Answer<()> {
         let (codes, hour) = (&self.core.codes, hour_of(Timestamp::now()));
-        let asker =
-            self.caller.party().map_or_else(|| format!("{:?}", self.caller.network_address), |party| party.to_string());
-        codes.ration(&asker, to)?;
-
+        codes.ration(&self.asker(), to)?;
         let code = codes.code(purpose, hour);
         let (subject, command, details) = match purpose {
             Purpose::Subscription(Subscription { id, terms, .. }) => (

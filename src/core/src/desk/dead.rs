@@ -13,19 +13,19 @@ use crate::{Channel, EventId, Name, Sender};
 /// Of an event that the caller may not read, it tells only that there is one.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct DeadLetterView {
-    id: String,
-    event: EventId,
+    pub id: String,
+    pub event: EventId,
     #[schemars(with = "String")]
-    time: Timestamp,
-    adapter: Name,
-    state: Fate,
-    reason: String,
+    pub time: Timestamp,
+    pub adapter: Name,
+    pub state: Fate,
+    pub reason: String,
     #[serde(skip_serializing_if = "Option::is_none")]
-    destination: Option<String>,
+    pub destination: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    channel: Option<Channel>,
+    pub channel: Option<Channel>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    sender: Option<Sender>,
+    pub sender: Option<Sender>,
 }
 
 impl Desk {

@@ -11,12 +11,10 @@ use crate::gateway::Core;
 use crate::items::{Slot, Withdrawal};
 use crate::state::Fact;
 use crate::store::{Batch, Cursor, Lookup, StoreError};
-use crate::{Action, Amendment, Caller, Channel, Content, Depth, Digest, Draft, Event, EventId, Leg, Scope};
+use crate::{Action, Amendment, Caller, Channel, Content, Depth, Digest, Draft, Event, EventId, Leg};
 
 /// About fifty megabytes.
 const MAX_WITHDRAWALS: usize = 500_000;
-/// How far to look for events that the caller may see, among many that they may not.
-const PAGES_BACK: usize = 16;
 
 /// The items of one channel that a caller may see, oldest first.
 pub struct Items {
@@ -51,25 +49,6 @@ impl Desk {
         };
         let ids = shelf.slots.iter().filter(|(_, slot)| is_shown(slot)).map(|(id, slot)| (*id, slot.event)).collect();
         Ok(Items { core: Arc::clone(&self.core), ids })
-    }
-
-    /// The last broadcasts in a scope up to a cursor or to now, oldest first.
-    pub async fn latest(&self, scope: &Scope, through: Option<Cursor>, limit: usize) -> Answer<Vec<Arc<Event>>> {
-        self.require(Action::Subscribe(scope.depth), &scope.channel)?;
-        let (mut found, mut through) = (Vec::new(), through.unwrap_or(Cursor::END));
-        for wanted in [limit].into_iter().chain([super::PAGE; PAGES_BACK]) {
-            if found.len() >= limit {
-                break;
-            }
-            let mut page = self.core.store.newest(scope.clone(), through, wanted).await?;
-            let Some(oldest) = page.first() else { break };
-            through = oldest.cursor.just_before();
-            page.retain(|entry| entry.event.is_broadcast() && self.core.state.read().shows(&self.caller, scope, entry));
-            self.core.drop_pushed_off(&mut page, Cursor::END).await?;
-            found.extend(page.into_iter().rev().map(|entry| entry.event));
-        }
-        self.note_read(&scope.channel, found.len().min(limit));
-        Ok(found.into_iter().take(limit).rev().collect())
     }
 
     /// For owners, and for those who published the items. It takes all of them or none. The

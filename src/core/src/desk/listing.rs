@@ -8,6 +8,7 @@ use serde::Serialize;
 use super::{Answer, Desk, Listed, Objection, PAGE};
 use crate::state::State;
 use crate::store::{Cursor, Entry};
+use crate::text::fold;
 use crate::{Action, Audience, Channel, ChannelSettings, Depth, Ruling, Scope};
 
 /// How far back to look for an event that the caller may read, where the newest is not one.
@@ -18,22 +19,22 @@ const PAGES_BACK: usize = 20;
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct ChannelView {
     pub channel: Channel,
-    secure: bool,
+    pub secure: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
     /// Whether the caller may read it, or may apply.
     pub access: Ruling,
-    owner: bool,
+    pub owner: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    source: Option<Source>,
+    pub source: Option<Source>,
     /// The keys that it sets, for its owners.
     #[serde(skip_serializing_if = "Option::is_none")]
-    rules: Option<ChannelSettings>,
+    pub rules: Option<ChannelSettings>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-enum Source {
+pub enum Source {
     File,
     Created,
 }
@@ -41,15 +42,39 @@ enum Source {
 impl Desk {
     /// Those at or below `top` that have rules, a link or an event for the caller, in order.
     pub async fn channels(&self, top: Channel, after: Option<Channel>) -> Answer<Listed<ChannelView>> {
-        let mut found = self.holding_events(&top, after.clone()).await?;
+        self.find_channels(&top, "", after, PAGE).await
+    }
+
+    /// The first `limit` of those, whose names contain `part`.
+    pub async fn find_channels(
+        &self,
+        top: &Channel,
+        part: &str,
+        after: Option<Channel>,
+        limit: usize,
+    ) -> Answer<Listed<ChannelView>> {
+        let part = fold(part).replace('/', "\0");
+        let is_wanted = |channel: &Channel| Some(channel) > after.as_ref() && channel.key().contains(&part);
+        let mut found = self.holding_events(top, after.clone(), limit, is_wanted).await?;
         let state = self.core.state.read();
-        let is_visible =
-            |channel: &&Channel| Some(*channel) > after.as_ref() && self.access_to(&state, channel) != Ruling::Deny;
+        let is_shown = |channel: &&Channel| is_wanted(channel) && self.access_to(&state, channel) != Ruling::Deny;
+        let made = state.rules.made_under(top).map(|(channel, _)| channel).filter(is_shown).take(limit);
+        let in_file = state.rules.in_file_under(top).filter(is_shown).take(limit);
         // The rules' own spelling wins over an event's.
-        self.named_under(&state, &top).filter(is_visible).for_each(|channel| drop(found.replace(channel.clone())));
-        Ok(Listed::page(found.into_iter().map(|channel| self.view_of(&state, channel)), |view| {
-            view.channel.to_string()
-        }))
+        for channel in self.linked_under(top).filter(is_shown).chain(made).chain(in_file) {
+            found.replace(channel.clone());
+        }
+        let views = found.into_iter().map(|channel| self.view_of(&state, channel));
+        Ok(Listed::first(limit, views, |view| view.channel.to_string()))
+    }
+
+    /// Also for one that nothing has been said on yet.
+    pub fn outline(&self, channel: Channel) -> Answer<ChannelView> {
+        let state = self.core.state.read();
+        match self.access_to(&state, &channel) {
+            Ruling::Deny => Err(Objection::NotFound("channel")),
+            _ => Ok(self.view_of(&state, channel)),
+        }
     }
 
     /// A channel that is hidden is answered as one that does not exist.
@@ -108,15 +133,21 @@ impl Desk {
         state.rules.decide(&self.caller, Action::Subscribe(Depth::Exact), channel).ruling
     }
 
-    /// At least a page of them, if there are that many.
-    async fn holding_events(&self, top: &Channel, mut after: Option<Channel>) -> Answer<BTreeSet<Channel>> {
+    /// At least `limit` of them, if there are that many.
+    async fn holding_events(
+        &self,
+        top: &Channel,
+        mut after: Option<Channel>,
+        limit: usize,
+        is_wanted: impl Fn(&Channel) -> bool,
+    ) -> Answer<BTreeSet<Channel>> {
         let mut found = BTreeSet::new();
-        while found.len() < PAGE {
-            let newest = self.core.store.newest_by_channel(top.clone(), after.take(), PAGE).await?;
+        while found.len() < limit {
+            let newest = self.core.store.newest_by_channel(top.clone(), after.take(), limit).await?;
             let Some(last) = newest.last() else { break };
             after = Some(last.event.channel.clone());
             for entry in newest {
-                if self.shows_any_beside(&entry).await? {
+                if is_wanted(&entry.event.channel) && self.shows_any_beside(&entry).await? {
                     found.insert(entry.event.channel.clone());
                 }
             }

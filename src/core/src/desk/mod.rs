@@ -8,6 +8,7 @@ mod channels;
 mod codes;
 mod dead;
 mod endpoints;
+mod history;
 mod hosting;
 mod items;
 mod listing;
@@ -15,6 +16,7 @@ mod notices;
 mod outlets;
 mod policies;
 mod scanning;
+mod sessions;
 mod statistics;
 mod status;
 mod subscriptions;
@@ -29,18 +31,20 @@ use std::time::Duration;
 use jiff::Timestamp;
 use serde::Serialize;
 
-pub use self::addresses::AddressView;
+pub use self::addresses::{AddressView, Delivery};
 pub(crate) use self::codes::Codes;
 pub use self::dead::DeadLetterView;
+pub use self::history::History;
 pub use self::hosting::Addressee;
 pub use self::items::Items;
-pub use self::listing::ChannelView;
+pub use self::listing::{ChannelView, Source};
 pub(crate) use self::notices::{chat_channel, notice_channel};
+pub use self::sessions::{SESSION_LIFE, Way};
 pub use self::statistics::Statistics;
-pub use self::status::Status;
-pub use self::subscriptions::{SubscriptionView, Wish};
+pub use self::status::{AdapterStatus, Condition, LinkStatus, Status};
+pub use self::subscriptions::{Awaited, SubscriptionView, Wish};
 pub use self::tokens::{TokenView, TokenWish};
-pub use self::trace::{Passage, Trace};
+pub use self::trace::{About, Passage, Place, Stop, Trace};
 pub use self::unread::{Availability, Unread};
 use crate::audit::Deed;
 use crate::gateway::Core;
@@ -169,8 +173,12 @@ pub struct Listed<T> {
 
 impl<T> Listed<T> {
     fn page(items: impl IntoIterator<Item = T>, name: impl Fn(&T) -> String) -> Self {
-        let items: Vec<T> = items.into_iter().take(PAGE).collect();
-        Self { next: items.last().filter(|_| items.len() == PAGE).map(name), items }
+        Self::first(PAGE, items, name)
+    }
+
+    fn first(limit: usize, items: impl IntoIterator<Item = T>, name: impl Fn(&T) -> String) -> Self {
+        let items: Vec<T> = items.into_iter().take(limit).collect();
+        Self { next: items.last().filter(|_| items.len() == limit).map(name), items }
     }
 }
 
@@ -196,7 +204,7 @@ impl Desk {
         Ok(())
     }
 
-    pub(crate) fn require_admin(&self) -> Answer<()> {
+    pub fn require_admin(&self) -> Answer<()> {
         if self.caller.admin {
             Ok(())
         } else {

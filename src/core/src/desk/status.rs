@@ -7,51 +7,55 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Answer, Desk, PAGE};
+use crate::adapter_state::AdapterState;
 use crate::delivery::{Destination, Target};
-use crate::gateway::AdapterState;
 use crate::health::Troubles;
-use crate::{Channel, Direction, Leg, LegHealth, Name};
+use crate::{Channel, Direction, Leg, LegHealth, Minute, Name};
 
 /// A backlog is counted by reading it, so the count stops here.
 const COUNT_UP_TO: usize = 10_000;
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Status {
-    adapters: Vec<AdapterStatus>,
-    links: Vec<LinkStatus>,
-    dead_letters: usize,
+    pub adapters: Vec<AdapterStatus>,
+    pub links: Vec<LinkStatus>,
+    pub dead_letters: usize,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
-struct AdapterStatus {
-    name: Name,
+pub struct AdapterStatus {
+    pub name: Name,
     #[serde(rename = "type")]
-    kind: &'static str,
-    state: Condition,
+    pub kind: &'static str,
+    pub state: Condition,
     /// Endpoints for which events wait.
-    endpoints_waiting: usize,
-    backlog_oldest_seconds: i64,
+    pub endpoints_waiting: usize,
+    pub backlog_oldest_seconds: u64,
     #[serde(flatten)]
-    troubles: Troubles,
+    pub troubles: Troubles,
+    #[serde(skip)]
+    pub last_hour: Vec<Minute>,
 }
 
 /// One for each class, room or node.
 #[derive(Debug, Serialize, JsonSchema)]
-struct LinkStatus {
-    name: Name,
-    adapter: Name,
-    remote: String,
-    direction: Direction,
-    state: Condition,
-    backlog: usize,
-    backlog_oldest_seconds: i64,
+pub struct LinkStatus {
+    pub name: Name,
+    pub adapter: Name,
+    pub remote: String,
+    pub direction: Direction,
+    pub state: Condition,
+    pub backlog: usize,
+    pub backlog_oldest_seconds: u64,
     #[serde(flatten)]
-    troubles: Troubles,
+    pub troubles: Troubles,
+    #[serde(skip)]
+    pub last_hour: Vec<Minute>,
 }
 
-#[derive(Debug, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-enum Condition {
+pub enum Condition {
     Up,
     /// Connected, but some link is not up.
     Degraded,
@@ -75,11 +79,7 @@ impl Desk {
     }
 
     fn adapter_status(&self, adapter: &Arc<AdapterState>) -> AdapterStatus {
-        let state = self.core.state.read();
-        let waiting_since =
-            |to: &Arc<Destination>| to.progress.lock().waiting_since.filter(|_| Arc::ptr_eq(&to.adapter, adapter));
-        let endpoints: Vec<Timestamp> = state.destinations().filter_map(waiting_since).collect();
-        let legs = self.core.outward_legs.values().filter_map(waiting_since);
+        let backlog = self.core.backlog_of(adapter);
         AdapterStatus {
             name: adapter.name.clone(),
             kind: adapter.kind,
@@ -88,8 +88,9 @@ impl Desk {
                 (false, true) => Condition::Degraded,
                 (false, false) => Condition::Down,
             },
-            endpoints_waiting: endpoints.len(),
-            backlog_oldest_seconds: age(legs.chain(endpoints).min()),
+            endpoints_waiting: backlog.endpoints,
+            backlog_oldest_seconds: backlog.oldest.as_secs(),
+            last_hour: adapter.traffic.last_hour(backlog.oldest.as_secs()),
             troubles: adapter.health.troubles(None),
         }
     }
@@ -114,6 +115,7 @@ impl Desk {
             state,
             backlog,
             backlog_oldest_seconds: age(oldest),
+            last_hour: leg.traffic.last_hour(age(oldest)),
             troubles: adapter.health.troubles(Some(&leg.id)),
         })
     }
@@ -134,6 +136,6 @@ impl Desk {
     }
 }
 
-fn age(since: Option<Timestamp>) -> i64 {
-    since.map_or(0, |since| Timestamp::now().duration_since(since).as_secs())
+fn age(since: Option<Timestamp>) -> u64 {
+    since.map_or(0, |since| Timestamp::now().duration_since(since).unsigned_abs().as_secs())
 }

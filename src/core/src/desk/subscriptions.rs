@@ -1,6 +1,6 @@
 //! A holder's own dealings with subscriptions.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::codes::Purpose;
-use super::{Answer, Desk, Listed, Objection, carry_out, end_after};
+use super::{Answer, Desk, Listed, Objection, PAGE, carry_out, end_after};
 use crate::audit::Deed;
 use crate::state::{Fact, State};
 use crate::store::Cursor;
@@ -55,7 +55,7 @@ pub struct SubscriptionView {
     pub id: SubscriptionId,
     pub state: Standing,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    awaiting: Vec<Awaited>,
+    pub awaiting: Vec<Awaited>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub principal: Option<Party>,
     #[serde(flatten)]
@@ -76,12 +76,12 @@ pub struct SubscriptionView {
     #[schemars(with = "Option<String>")]
     pub expires: Option<Timestamp>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    reason: Option<String>,
+    pub reason: Option<String>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Awaited {
+pub enum Awaited {
     Approval,
     Confirmation,
 }
@@ -141,6 +141,31 @@ impl Desk {
     pub fn own_subscriptions(&self) -> Answer<Vec<SubscriptionView>> {
         let (party, state) = (self.party()?, self.core.state.read());
         Ok(state.views_of(state.subscriptions.held_by(&party)))
+    }
+
+    /// The same a page at a time, and perhaps only those to one channel.
+    pub fn own_page(&self, to: Option<&Channel>, after: Option<SubscriptionId>) -> Answer<Listed<SubscriptionView>> {
+        let (party, state, now) = (self.party()?, self.core.state.read(), Timestamp::now());
+        let own = state.subscriptions.held_by(&party).filter(|held| {
+            Some(held.id) > after && to.is_none_or(|to| held.terms.scope.channel == *to) && !held.has_ended(now)
+        });
+        Ok(Listed::page(own.map(|held| state.view_of(held)), |view| view.id.to_string()))
+    }
+
+    /// A page of the requests that await the caller's decision. One grant settles all of a holder's for a channel,
+    /// so only one of them is listed.
+    pub fn applications(&self) -> Vec<SubscriptionView> {
+        let (state, now, mut listed) = (self.core.state.read(), Timestamp::now(), HashSet::new());
+        let is_ours = |held: &&Arc<Subscription>| {
+            state.rules.decide(&self.caller, Action::Own, &held.terms.scope.channel).allows()
+                && state.ruling_on(held) == Ruling::Pending
+                && !held.has_ended(now)
+        };
+        let pending = state.subscriptions.pending().filter(is_ours);
+        let mut found: Vec<_> =
+            pending.filter(|held| listed.insert((&held.terms.holder, &held.terms.scope.channel))).take(PAGE).collect();
+        found.sort_by_key(|held| held.changed);
+        state.views_of(found.into_iter())
     }
 
     /// Those to exactly this channel, for its owners.

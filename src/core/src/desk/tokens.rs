@@ -5,9 +5,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Answer, Desk, Listed, Objection, carry_out, check_length, end_after};
-use crate::identity::Issued;
+use crate::identity::{Form, Issued};
 use crate::state::Fact;
 use crate::{Digest, PrincipalName};
+
+/// So that somebody whom the site's sign-on no longer knows does not stay in for good.
+const LONGEST_OWN_DAYS: u64 = 90;
+const MAX_OWN: usize = 100;
+const MAX_WARRANTS: usize = 8;
 
 /// A request for a token.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -21,28 +26,33 @@ pub struct TokenWish {
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct TokenView {
-    id: String,
+    pub id: String,
     /// Shown once, when it is issued.
     #[serde(skip_serializing_if = "Option::is_none")]
-    token: Option<String>,
-    principal: PrincipalName,
+    pub token: Option<String>,
+    pub principal: PrincipalName,
     #[serde(skip_serializing_if = "Option::is_none")]
-    label: Option<String>,
+    pub label: Option<String>,
     #[schemars(with = "String")]
-    created: Timestamp,
+    pub created: Timestamp,
     #[serde(skip_serializing_if = "Option::is_none")]
     #[schemars(with = "Option<String>")]
-    expires: Option<Timestamp>,
+    pub expires: Option<Timestamp>,
 }
 
 impl Desk {
-    /// Only an administrator may: a token that could make another would outlive its own end.
+    /// For an administrator, and for a person at the console. A token that could make another would outlive its own end.
     pub async fn issue_token(self, TokenWish { principal, label, ttl }: TokenWish) -> Answer<TokenView> {
-        self.require_admin()?;
+        let is_self_service =
+            !self.caller.admin && self.caller.is_signed_in() && self.caller.principal() == Some(&principal);
+        let warrants = if is_self_service {
+            self.allow_own_token(&principal, ttl)?
+        } else {
+            self.require_admin().map(|()| Vec::new())?
+        };
         check_length("label", label.as_deref())?;
-        let token = format!("wr_{}", hex::encode(rand::random::<[u8; 24]>()));
-        let (digest, expires) = (Digest::of(&[token.as_bytes()]), end_after("ttl", ttl)?);
-        let issued = Issued { digest, principal, label, created: Timestamp::now(), expires };
+        let (issued, token) = Issued::new(Form::Bearer, principal, end_after("ttl", ttl)?);
+        let issued = Issued { label, warrants, ..issued };
         carry_out(self.shared_turn().await, async move {
             self.core.record(vec![Fact::Token(issued.clone())]).await?;
             Ok(TokenView { token: Some(token), ..view_of(issued) })
@@ -50,7 +60,7 @@ impl Desk {
         .await
     }
 
-    /// The caller's own or, for an administrator, all. Those in the settings are not listed.
+    /// The caller's own or, for an administrator, all, with the console's sessions. Those in the settings are not listed.
     pub fn tokens(&self) -> Answer<Listed<TokenView>> {
         Ok(Listed { items: self.live_tokens()?.into_iter().map(view_of).collect(), next: None })
     }
@@ -63,6 +73,25 @@ impl Desk {
         .await
     }
 
+    /// Gives the tokens that a new one of the caller's own must end with.
+    fn allow_own_token(&self, principal: &PrincipalName, ttl: Option<u64>) -> Answer<Vec<Digest>> {
+        let directory = &self.core.state.read().directory;
+        let session = self.caller.token.and_then(|digest| directory.issued.get(&digest));
+        let warrants = session.map(|session| session.warrants.clone()).unwrap_or_default();
+        if ttl.is_none_or(|seconds| seconds > LONGEST_OWN_DAYS * 86_400) {
+            let why = format!(
+                "a token of your own lasts up to {LONGEST_OWN_DAYS} days; ask an administrator for a longer one"
+            );
+            Err(Objection::Invalid(why))
+        } else if directory.issued_to(principal, Form::Bearer).count() >= MAX_OWN {
+            Err(Objection::TooMany(format!("you may have {MAX_OWN} tokens; revoke some")))
+        } else if warrants.len() > MAX_WARRANTS {
+            Err(Objection::Denied("this token descends from too many others; sign in with an older one".into()))
+        } else {
+            Ok(warrants)
+        }
+    }
+
     fn live_tokens(&self) -> Answer<Vec<Issued>> {
         self.party()?;
         let (state, now) = (self.core.state.read(), Timestamp::now());
@@ -72,7 +101,7 @@ impl Desk {
             .issued
             .values()
             .filter(may_see)
-            .filter(|issued| !issued.has_expired(now))
+            .filter(|issued| issued.form != Form::Link && state.directory.is_live(issued, now))
             .cloned()
             .collect();
         live.sort_by_key(|issued| issued.created);

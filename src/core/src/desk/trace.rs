@@ -16,38 +16,38 @@ use crate::{Address, Caller, Channel, EventId, Name, Party, Ruling, Sender, Stan
 /// It never holds what the event says.
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Trace {
-    id: EventId,
+    pub id: EventId,
     #[schemars(with = "String")]
-    time: Timestamp,
+    pub time: Timestamp,
     /// Left out, like the destinations' names, if the caller may not know them.
     #[serde(flatten)]
-    about: Option<About>,
+    pub about: Option<About>,
     pub destinations: Vec<Stop>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
-struct About {
-    channel: Channel,
-    sender: Sender,
+pub struct About {
+    pub channel: Channel,
+    pub sender: Sender,
     #[serde(skip_serializing_if = "Option::is_none")]
-    recipient: Option<Party>,
+    pub recipient: Option<Party>,
     /// The link that it came in by.
     #[serde(skip_serializing_if = "Option::is_none")]
-    via: Option<Name>,
+    pub via: Option<Name>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Stop {
     #[serde(flatten)]
-    place: Option<Place>,
+    pub place: Option<Place>,
     pub state: Passage,
     #[serde(skip_serializing_if = "Option::is_none")]
-    reason: Option<String>,
+    pub reason: Option<String>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
 #[serde(untagged)]
-enum Place {
+pub enum Place {
     Link {
         link: Name,
         remote: String,
@@ -175,7 +175,7 @@ impl Inquiry<'_> {
         };
         let has_passed = destination.progress.lock().cursor >= self.entry.cursor;
         let spans = self.unread.get(&Spans::key(&destination.target)).filter(|_| self.entry.event.is_broadcast());
-        let is_unread = spans.is_some_and(|spans| spans.holds(self.entry.cursor));
+        let is_unread = spans.is_some_and(|spans| spans.is_unread(self.entry));
         match self.letters.iter().find(|letter| letter.target == destination.target) {
             Some(letter) if letter.fate != Fate::Replaying => (Passage::Dead, Some(letter.reason.clone())),
             None if is_unread => (Passage::Unread, None),

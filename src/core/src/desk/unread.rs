@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{Answer, Desk, Objection, Office, PAGE, carry_out};
 use crate::delivery::{Destination, Spans};
-use crate::state::{Endpoint, Fact};
+use crate::state::{Endpoint, Fact, State};
 use crate::store::{Cursor, Entry};
-use crate::{Address, Event, Target};
+use crate::{Address, Channel, Event, Target};
 
 /// How ready somebody is for news.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -36,11 +36,17 @@ pub struct Unread {
     pub through: Cursor,
 }
 
+impl State {
+    pub(super) fn news_while(&self, endpoint: &Address) -> BTreeSet<Availability> {
+        let chosen = self.endpoint(endpoint).and_then(|endpoint| endpoint.news_while.clone());
+        chosen.unwrap_or_else(|| Availability::TAKE_NEWS_BY_DEFAULT.into())
+    }
+}
+
 impl Office {
     /// The states in which an endpoint takes news.
     pub fn news_while(&self, endpoint: &Address) -> BTreeSet<Availability> {
-        let chosen = self.core.state.read().endpoint(endpoint).and_then(|endpoint| endpoint.news_while.clone());
-        chosen.unwrap_or_else(|| Availability::TAKE_NEWS_BY_DEFAULT.into())
+        self.core.state.read().news_while(endpoint)
     }
 
     /// Whether to send an event now, or to report it as [`crate::Outcome::Unread`]. Personal ones never wait.
@@ -76,15 +82,18 @@ impl Desk {
         let mut spans: Spans = self.core.records.get(&Spans::key(&destination.target)).await?.unwrap_or_default();
         spans.mark_read(shown);
         let scopes = self.core.state.read().scopes_of(&destination);
-        for (mut after, through) in spans.0 {
+        for (mut after, through) in spans.stretches.iter().copied() {
             while after < through {
                 let page = self.core.store.read(Arc::clone(&scopes), after, PAGE).await?;
-                for entry in page.entries.iter().filter(|it| it.cursor <= through && self.is_news(&destination, it)) {
+                for entry in page
+                    .entries
+                    .iter()
+                    .filter(|it| it.cursor <= through && spans.is_unread(it) && self.is_news(&destination, it))
+                {
                     if unread.events.len() == limit {
-                        return Ok(Unread { has_more: true, ..unread });
+                        return Ok(Unread { has_more: true, through: entry.cursor.just_before(), ..unread });
                     }
                     unread.events.push(Arc::clone(&entry.event));
-                    unread.through = entry.cursor;
                 }
                 after = page.next;
             }
@@ -97,6 +106,14 @@ impl Desk {
         self.require_holder_of(endpoint)?;
         let key = Spans::key(&Target::Endpoint(endpoint.clone()));
         Ok(self.core.records.update(&key, |spans: &mut Spans| spans.mark_read(through)).await?)
+    }
+
+    pub async fn mark_channel_read(&self, endpoint: &Address, channel: &Channel, through: Cursor) -> Answer<()> {
+        self.require_holder_of(endpoint)?;
+        let (key, through) = (Spans::key(&Target::Endpoint(endpoint.clone())), through.min(self.core.head()));
+        self.core.records.update(&key, |spans: &mut Spans| spans.mark_channel_read(channel, through)).await?;
+        // So that what has been read is not looked through again.
+        self.mark_read(endpoint, self.unread(endpoint, Cursor::START, 0).await?.through).await
     }
 
     fn is_news(&self, destination: &Destination, entry: &Entry) -> bool {

@@ -80,7 +80,7 @@ fn expired(core: &Core, now: Timestamp) -> Vec<Fact> {
             && state.awaits_confirmation(held, &state.caller_of(held))
     };
     let subscriptions = state.subscriptions.all().filter(|held| held.has_ended(now) || was_never_confirmed(held));
-    let tokens = state.directory.issued.values().filter(|issued| issued.has_expired(now));
+    let tokens = state.directory.issued.values().filter(|issued| !state.directory.is_live(issued, now));
     let swept = state.rules.retain_times();
     let unswept = state.trimmed.iter().filter(|(top, _)| !swept.contains_key(*top));
     (subscriptions.map(|held| Fact::Subscription(Arc::clone(held))).chain(tokens.cloned().map(Fact::Token)))

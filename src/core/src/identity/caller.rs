@@ -44,7 +44,7 @@ pub struct Caller {
     pub(crate) link: Option<Name>,
     /// They subscribe to the channel in question.
     pub(crate) is_subscriber: bool,
-    /// The issued token that they showed, which may be revoked while they wait.
+    /// The token or session that they showed, which may be revoked while they wait.
     pub(crate) token: Option<Digest>,
 }
 

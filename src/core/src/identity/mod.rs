@@ -1,6 +1,7 @@
 //! Who is who: principals, their addresses, and how far a claimed name is believed.
 
 mod caller;
+mod issued;
 mod name;
 mod scheme;
 
@@ -8,16 +9,17 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
-use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 
 pub use self::caller::{Caller, Claim, Proof};
+pub(crate) use self::issued::{Form, Issued};
 use self::name::MAX_NAME_BYTES;
 pub use self::name::{Party, PrincipalName};
 pub use self::scheme::Scheme;
 use crate::{Address, Digest, Name, Secret, SecretSource, Sender, SettingError, StartError};
 
 const TOKEN_SCHEME: &str = "token";
+const SESSION_SCHEME: &str = "web";
 const MIN_TOKEN_BYTES: usize = 16;
 
 /// A `[principal.NAME]` table.
@@ -30,22 +32,6 @@ pub struct PrincipalSettings {
     addresses: Vec<Address>,
     public_key: Option<String>,
     admin: bool,
-}
-
-/// A token that was issued at run time. Only its digest is kept.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Issued {
-    pub(crate) digest: Digest,
-    pub(crate) principal: PrincipalName,
-    pub(crate) label: Option<String>,
-    pub(crate) created: Timestamp,
-    pub(crate) expires: Option<Timestamp>,
-}
-
-impl Issued {
-    pub(crate) fn has_expired(&self, now: Timestamp) -> bool {
-        self.expires.is_some_and(|expires| expires <= now)
-    }
 }
 
 #[derive(Debug, Default)]
@@ -156,32 +142,8 @@ impl Directory {
         self.profiles.values().any(|profile| profile.groups.contains(group))
     }
 
-    pub(crate) fn bearer_of(&self, token: &str, now: Timestamp) -> Option<Caller> {
-        let digest = Digest::of(&[token.as_bytes()]);
-        match self.tokens.get(&digest) {
-            Some(name) => Some(self.member(name)),
-            None => Some(Caller { token: Some(digest), ..self.member(&self.live_token(digest, now)?.principal) }),
-        }
-    }
-
     pub(crate) fn public_key_of(&self, name: &PrincipalName) -> Option<[u8; 32]> {
         self.profiles.get(name)?.public_key
-    }
-
-    /// The digests of those that hold, the one in the settings first.
-    pub(crate) fn tokens_of(&self, name: &PrincipalName, now: Timestamp) -> Vec<Digest> {
-        let listed = self.tokens.iter().filter(|(_, holder)| *holder == name).map(|(digest, _)| *digest);
-        let issued = self.issued.values().filter(|issued| issued.principal == *name && !issued.has_expired(now));
-        listed.chain(issued.map(|issued| issued.digest)).collect()
-    }
-
-    pub(crate) fn has_token(&self, name: &PrincipalName) -> bool {
-        self.profiles.get(name).is_some_and(|profile| profile.token.is_some())
-            || self.issued.values().any(|issued| issued.principal == *name)
-    }
-
-    pub(crate) fn live_token(&self, digest: Digest, now: Timestamp) -> Option<&Issued> {
-        self.issued.get(&digest).filter(|issued| !issued.has_expired(now))
     }
 
     /// Joins an address to the principal that proved it, or to nobody.
@@ -275,6 +237,17 @@ impl Directory {
         }
     }
 
+    /// Those by which a secret may be sent.
+    pub(crate) fn private_schemes(&self) -> impl Iterator<Item = &Scheme> {
+        self.schemes.iter().filter(|scheme| scheme.is_private)
+    }
+
+    /// The principal that another system means by a bare name, or by `NAME@DOMAIN` in any protocol.
+    pub(crate) fn principal_called(&self, name: &str) -> Option<PrincipalName> {
+        let in_scheme = |scheme: &Scheme| self.principal_at(&Address::new(scheme.name, &scheme.spell(name)));
+        name.parse().ok().or_else(|| self.schemes.iter().find_map(in_scheme))
+    }
+
     fn scheme_of(&self, address: &Address) -> Option<&Scheme> {
         self.schemes.iter().find(|scheme| scheme.name == address.scheme())
     }
@@ -299,12 +272,26 @@ fn shorten(mut name: String) -> String {
 
 #[cfg(test)]
 pub(crate) mod tests {
+    use jiff::Timestamp;
+
     use super::*;
 
     pub(crate) fn directory() -> Directory {
         let mut directory = Directory::new(vec![
-            Scheme { name: "realm", ignores_case: false, tag_mark: None, home: Some("EXAMPLE.ORG".into()) },
-            Scheme { name: "chat", ignores_case: true, tag_mark: None, home: Some("Example.org".into()) },
+            Scheme {
+                name: "realm",
+                ignores_case: false,
+                is_private: false,
+                tag_mark: None,
+                home: Some("EXAMPLE.ORG".into()),
+            },
+            Scheme {
+                name: "chat",
+                ignores_case: true,
+                is_private: true,
+                tag_mark: None,
+                home: Some("Example.org".into()),
+            },
         ]);
         let frank = r#"token = "0123456789abcdef"
                        groups = ["ops"]

@@ -7,6 +7,8 @@ use crate::Address;
 pub struct Scheme {
     pub name: &'static str,
     pub ignores_case: bool,
+    /// Its protocol can keep what it carries from onlookers.
+    pub is_private: bool,
     /// Starts a tag that anybody can add to their own name. Such a name is no principal, or it would get round a `!`.
     pub tag_mark: Option<char>,
     /// The domain whose local names are this site's principals.

@@ -11,11 +11,11 @@ use crate::{Channel, Party};
 /// An owner's leave to read a secure channel, by any protocol, until it is revoked.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Grant {
-    pub(crate) channel: Channel,
-    pub(crate) principal: Party,
-    pub(crate) by: Party,
+    pub channel: Channel,
+    pub principal: Party,
+    pub by: Party,
     #[schemars(with = "String")]
-    pub(crate) time: Timestamp,
+    pub time: Timestamp,
 }
 
 #[derive(Debug, Default)]

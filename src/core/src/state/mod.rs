@@ -10,8 +10,9 @@ use std::sync::Arc;
 use futures::future::join_all;
 
 pub(crate) use self::fact::{Endpoint, Fact};
+use crate::adapter_state::AdapterState;
 use crate::delivery::Destination;
-use crate::gateway::{AdapterState, Core};
+use crate::gateway::Core;
 use crate::items::Withdrawals;
 use crate::records::Records;
 use crate::routing::LegRoutes;
@@ -174,6 +175,7 @@ impl Core {
             state.add(correction.as_ref().unwrap_or(fact).clone());
             corrected.extend(correction);
         }
+        self.changes.send_replace(());
         written.into_iter().try_for_each(|written| written.map(drop)).map(|()| corrected)
     }
 
@@ -195,6 +197,7 @@ impl Core {
             let erased = join_all(group.iter().map(|fact| self.records.delete(&fact.key()))).await;
             let mut state = self.state.write();
             group.iter().zip(&erased).filter(|(_, erased)| erased.is_ok()).for_each(|(fact, _)| state.remove(fact));
+            self.changes.send_replace(());
             erased.into_iter().try_for_each(|erased| erased.map(drop))?;
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! All subscriptions, found by id, channel, holder or endpoint without a scan.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
 use super::{Standing, Subscription, SubscriptionId};
@@ -35,6 +35,7 @@ pub(crate) struct Subscriptions {
     by_channel: BTreeMap<Channel, Group>,
     by_holder: BTreeMap<Party, Group>,
     by_endpoint: BTreeMap<Address, Group>,
+    pending: BTreeSet<SubscriptionId>,
     /// Only those that are active, broadcast and have an endpoint. Hashed, since each event looks here.
     on_trees: HashMap<Channel, Group>,
     on_exact: HashMap<Channel, Group>,
@@ -51,6 +52,10 @@ impl Subscriptions {
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<Subscription>> {
         self.by_id.values()
+    }
+
+    pub(crate) fn pending(&self) -> impl Iterator<Item = &Arc<Subscription>> {
+        self.pending.iter().filter_map(|id| self.by_id.get(id))
     }
 
     pub(crate) fn under(&self, top: &Channel) -> impl Iterator<Item = &Arc<Subscription>> {
@@ -106,6 +111,7 @@ impl Subscriptions {
             (is_routed && terms.endpoint.is_some()).then(|| routes.entry(channel.clone()).or_default()),
         ];
         groups.into_iter().flatten().for_each(|group| group.add(subscription));
+        self.pending.extend((subscription.standing == Standing::Pending).then_some(subscription.id));
         self.by_id.insert(subscription.id, Arc::clone(subscription));
     }
 
@@ -113,6 +119,7 @@ impl Subscriptions {
         let Some(subscription) = self.by_id.remove(&id) else { return };
         let terms = &subscription.terms;
         let channel = &terms.scope.channel;
+        self.pending.remove(&id);
         leave(&mut self.by_channel, Some(channel), id);
         leave(&mut self.by_holder, terms.holder.as_ref(), id);
         leave(&mut self.by_endpoint, terms.endpoint.as_ref(), id);

@@ -42,12 +42,15 @@ pub(crate) async fn open(folder: &Path, tables: &str, legs: Vec<Arc<Leg>>) -> (G
         directory: Directory::new(vec![Scheme {
             name: "chat",
             ignores_case: true,
+            is_private: true,
             tag_mark: None,
             home: Some("here".into()),
         }]),
         adapters: vec![AdapterSite {
             name: name.clone(),
             kind: Puppet::TYPE,
+            protocol: Puppet::PROTOCOL,
+            signs: Default::default(),
             reach,
             amends: true,
             window: Puppet::WINDOW,

@@ -1,0 +1,29 @@
+//! The style sheet, script and icon, from inside the binary.
+
+use std::sync::LazyLock;
+
+use axum::Router;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::routing::get;
+use windrose_core::Digest;
+
+const FILES: [(&str, &str, &str); 3] = [
+    ("console.css", "text/css; charset=utf-8", include_str!("assets/console.css")),
+    ("console.js", "text/javascript; charset=utf-8", include_str!("assets/console.js")),
+    ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
+];
+
+/// Changes with any of them, so that a browser may keep them for good.
+static VERSION: LazyLock<u64> = LazyLock::new(|| Digest::of(&FILES.map(|(.., text)| text.as_bytes())).short());
+
+pub(super) fn url(name: &str) -> String {
+    format!("/assets/{name}?v={:x}", *VERSION)
+}
+
+pub(super) fn routes() -> Router {
+    FILES.into_iter().fold(Router::new(), |router, (name, media_type, text)| {
+        let headers =
+            [(CONTENT_TYPE, media_type), (CACHE_CONTROL, "max-age=31536000"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
+        router.route(&format!("/assets/{name}"), get(async move || (headers, text)))
+    })
+}

@@ -1,0 +1,137 @@
+//! What surrounds every page.
+
+use axum::response::{Html, IntoResponse, Response};
+use maud::{DOCTYPE, Markup, html};
+use windrose_core::text::one_line;
+
+use super::paths::{self, Done};
+use super::visitor::Visitor;
+use super::{assets, live};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Section {
+    None,
+    Channels,
+    Unread,
+    Subscriptions,
+    Requests,
+    Account,
+    Gateway,
+    Dead,
+    Trace,
+    Explain,
+    Audit,
+}
+
+const OWN: [(Section, &str, &str); 3] = [
+    (Section::Unread, "/unread", "Unread"),
+    (Section::Subscriptions, "/subscriptions", "Subscriptions"),
+    (Section::Requests, "/requests", "Requests"),
+];
+const ADMINISTRATION: [(Section, &str, &str); 5] = [
+    (Section::Gateway, "/admin", "Overview"),
+    (Section::Dead, "/admin/dead", "Dead letters"),
+    (Section::Trace, "/admin/trace", "Trace"),
+    (Section::Explain, "/admin/explain", "Explain rules"),
+    (Section::Audit, "/admin/audit", "Audit"),
+];
+
+/// When the script fetches a page's regions anew.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Refresh {
+    Never,
+    OnRequests,
+    Often,
+}
+
+pub(super) struct Page {
+    pub(super) section: Section,
+    pub(super) title: String,
+    /// In place of the title.
+    pub(super) heading: Option<Markup>,
+    pub(super) content: Markup,
+    /// Where its new messages come from.
+    pub(super) live: Option<String>,
+    pub(super) refresh: Refresh,
+}
+
+impl Page {
+    pub(super) fn new(section: Section, title: &str, content: Markup) -> Self {
+        Self { section, title: one_line(title), heading: None, content, live: None, refresh: Refresh::Never }
+    }
+
+    pub(super) fn headed(self, heading: Markup) -> Self {
+        Self { heading: Some(heading), ..self }
+    }
+}
+
+impl Visitor {
+    pub(super) fn show(&self, Page { section, title, heading, content, live, refresh }: Page) -> Response {
+        let live = live.or_else(|| self.principal().map(|_| live::PATH.into()));
+        let live = live.map(|url| paths::with(&url, &[("as", self.principal().map_or("", |name| name.as_str()))]));
+        let refresh = match refresh {
+            Refresh::Never => None,
+            Refresh::OnRequests => Some("requests"),
+            Refresh::Often => Some("often"),
+        };
+        let page = html! {
+            (DOCTYPE)
+            html lang="en" {
+                head {
+                    meta charset="utf-8";
+                    meta name="viewport" content="width=device-width, initial-scale=1";
+                    title { (title) " · Windrose" }
+                    link rel="icon" href=(assets::url("icon.svg"));
+                    link rel="stylesheet" href=(assets::url("console.css"));
+                    script type="module" src=(assets::url("console.js")) {}
+                }
+                body {
+                    a.skip href="#main" { "Skip to the content" }
+                    (self.banner(section))
+                    main #main data-live=[live] data-refresh=[refresh] {
+                        @if ADMINISTRATION.iter().any(|(listed, ..)| *listed == section) {
+                            nav.tabs aria-label="Administration" {
+                                @for (listed, path, name) in ADMINISTRATION { (link(listed == section, path, html! { (name) })) }
+                            }
+                        }
+                        @if let Some(done) = Done::named_in(&self.uri) { p.notice.good role="status" { (done.words()) } }
+                        @if let Some(heading) = heading { (heading) } @else { h1 { (title) } }
+                        (content)
+                    }
+                }
+            }
+        };
+        Html(page.into_string()).into_response()
+    }
+
+    fn banner(&self, section: Section) -> Markup {
+        let is_administering = ADMINISTRATION.iter().any(|(listed, ..)| *listed == section);
+        let requests = self.principal().map_or(0, |_| self.desk.applications().len());
+        html! {
+            header.banner {
+                a.brand href="/" { img src=(assets::url("icon.svg")) alt="" width="28" height="28"; "Windrose" }
+                nav aria-label="Main" {
+                    (link(section == Section::Channels, "/", html! { "Channels" }))
+                    @for (listed, path, name) in OWN.into_iter().filter(|_| self.principal().is_some()) {
+                        (link(listed == section, path, html! {
+                            (name)
+                            @if listed == Section::Requests { " " span #request-count .count hidden[requests == 0] { (requests) } }
+                        }))
+                    }
+                    @if self.desk.caller().is_admin() { (link(is_administering, "/admin", html! { "Gateway" })) }
+                }
+                @if let Some(name) = self.principal() {
+                    a.who href="/account" aria-current=[(section == Section::Account).then_some("page")] {
+                        span.unseen { "Account of " } bdi { (name) }
+                    }
+                } @else {
+                    a.who href=(paths::sign_in(&self.here())) { "Sign in" }
+                }
+            }
+        }
+    }
+}
+
+fn link(is_current: bool, path: &str, label: Markup) -> Markup {
+    html! { a href=(path) aria-current=[is_current.then_some("page")] { (label) } }
+}

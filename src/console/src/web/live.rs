@@ -1,0 +1,92 @@
+//! What an open page is told: new messages, a change in the requests, and that it has ended.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::response::IntoResponse;
+use axum::response::sse::{Event, KeepAlive, Sse};
+use futures::stream::{self, Stream, StreamExt};
+use tokio::time::{sleep, timeout};
+use windrose_core::{Action, Channel, Desk, Query, Scope, SubscriptionId};
+use windrose_http::Form;
+
+use super::selection::Selection;
+use super::visitor::Visitor;
+use super::{Reply, message};
+
+pub(super) const PATH: &str = "/live";
+/// The page then asks again, so that a proxy's sign-on is asked again too.
+const LONGEST: Duration = Duration::from_secs(600);
+/// Nothing marks the moment at which a token expires.
+const LOOK_EVERY: Duration = Duration::from_secs(15);
+/// A busy gateway costs an open page no more than a look this often.
+const REST: Duration = Duration::from_millis(100);
+const AT_ONCE: usize = 50;
+
+enum News {
+    Message(String),
+    Requests(usize),
+    /// The page must be fetched anew, to show what its reader may now see.
+    Stale,
+}
+
+pub(super) async fn serve(visitor: Visitor, form: Form) -> Reply {
+    let Selection { depth, audience, filter } = Selection::of(&form);
+    let scope = form.parse::<Channel>("channel")?.map(|channel| Scope { channel, depth });
+    let query = scope.clone().zip(form.parse("after")?).map(|(scope, after)| Query {
+        scope,
+        audience,
+        filter,
+        after: Some(after),
+        limit: AT_ONCE,
+        wait: LOOK_EVERY,
+    });
+    let is_same_reader = form.get("as") == visitor.principal().map(|name| name.as_str());
+    let news = stream::select(messages(visitor.desk.clone(), query), standing(visitor, scope));
+    let events = news.take_until(sleep(LONGEST)).scan(is_same_reader, |goes_on, news| {
+        *goes_on &= !matches!(news, News::Stale);
+        std::future::ready(match news {
+            News::Message(article) if *goes_on => Some(Event::default().event("message").data(article)),
+            News::Requests(count) if *goes_on => Some(Event::default().event("requests").data(count.to_string())),
+            _ => None,
+        })
+    });
+    let events = events.chain(stream::iter([Event::default().event("stale").data("now")])).map(Ok::<_, Infallible>);
+    Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default())).into_response())
+}
+
+fn messages(desk: Desk, query: Option<Query>) -> impl Stream<Item = News> {
+    let pages = stream::unfold((desk, query), async |(desk, query)| {
+        let mut query = query?;
+        let reading = match desk.renewed() {
+            Some(desk) => desk.read(&query).await.ok(),
+            None => None,
+        };
+        let Some(reading) = reading else { return Some((vec![News::Stale], (desk, None))) };
+        let articles = reading.entries.iter().map(|entry| message::brief(&entry.event, &query.scope.channel));
+        let news = articles.map(|article| News::Message(article.into_string())).collect();
+        query.after = Some(reading.next);
+        Some((news, (desk, Some(query))))
+    });
+    pages.flat_map(stream::iter)
+}
+
+/// Watches what the reader may do.
+fn standing(visitor: Visitor, scope: Option<Scope>) -> impl Stream<Item = News> {
+    let may_read =
+        move |desk: &Desk| scope.iter().all(|scope| desk.may(Action::Subscribe(scope.depth), &scope.channel));
+    let start = (visitor.console.office.changes(), visitor.desk, may_read, None::<Vec<SubscriptionId>>);
+    stream::unfold(start, async |(mut changes, desk, may_read, known)| {
+        loop {
+            let Some(now) = desk.renewed().filter(&may_read) else {
+                return Some((News::Stale, (changes, desk, may_read, known)));
+            };
+            let waiting = now.caller().principal().map(|_| Vec::from_iter(now.applications().iter().map(|it| it.id)));
+            if waiting != known {
+                return Some((News::Requests(waiting.iter().flatten().count()), (changes, desk, may_read, waiting)));
+            }
+            drop(timeout(LOOK_EVERY, changes.changed()).await);
+            sleep(REST).await;
+        }
+    })
+}

@@ -1,0 +1,80 @@
+//! An event as people read it.
+
+use maud::{Markup, html};
+use windrose_core::text::printable;
+use windrose_core::{Channel, Event, Sender};
+
+use super::paths;
+use super::widgets::{Tone, badge, channel_link, name, time};
+
+/// So that a page of the largest events is still small.
+const BRIEF_BYTES: usize = 3000;
+const BRIEF_LINES: usize = 30;
+const MAX_SUBJECT_CHARS: usize = 500;
+
+/// Its channel is named if it is not `within`.
+pub(super) fn brief(event: &Event, within: &Channel) -> Markup {
+    let text = text_of(event);
+    let lines: usize = text.split_inclusive('\n').take(BRIEF_LINES).map(str::len).sum();
+    let shown = &text[..text.floor_char_boundary(lines.min(BRIEF_BYTES))];
+    article(
+        event,
+        Some(within),
+        html! {
+            (words(shown))
+            @if shown.len() < text.len() { p { a href=(paths::event(event.id)) { "Read all of it" } } }
+        },
+    )
+}
+
+pub(super) fn whole(event: &Event) -> Markup {
+    article(event, None, words(text_of(event)))
+}
+
+pub(super) fn author(sender: &Sender) -> Markup {
+    let label = sender.label();
+    html! {
+        strong title=(sender.address) { (name(label.strip_suffix(" (unverified)").filter(|_| !sender.verified).unwrap_or(&label))) } " "
+        @if sender.verified { (badge(Tone::Good, "verified")) } @else { (badge(Tone::Warning, "unverified")) }
+    }
+}
+
+fn article(event: &Event, within: Option<&Channel>, body: Markup) -> Markup {
+    html! {
+        article.message {
+            header {
+                (author(&event.sender))
+                @if let Some(protocol) = event.came_by() { (badge(Tone::Plain, protocol)) }
+                @if let Some(recipient) = &event.recipient { (badge(Tone::Plain, format_args!("to {recipient} alone"))) }
+                @if within != Some(&event.channel) { span { "in " (channel_link(&event.channel)) } }
+                a.when href=(paths::event(event.id)) { (time(event.sent().min(event.time))) }
+            }
+            @if let Some(subject) = &event.content.subject { p.subject { (name(format_args!("{subject:.MAX_SUBJECT_CHARS$}"))) } }
+            (body)
+            @if !event.content.tags.is_empty() {
+                p.tags { @for tag in &event.content.tags { span { "#" (name(format_args!("{tag:.80}"))) } " " } }
+            }
+        }
+    }
+}
+
+/// Without a first line that repeats the subject.
+fn text_of(Event { content, .. }: &Event) -> &str {
+    let rest = content.subject.as_deref().and_then(|subject| content.text.strip_prefix(subject));
+    rest.filter(|rest| rest.is_empty() || rest.starts_with('\n')).unwrap_or(&content.text).trim_matches('\n')
+}
+
+/// Web addresses become links, which show where they lead.
+fn words(text: &str) -> Markup {
+    let is_url = |word: &str| ["https://", "http://"].iter().any(|scheme| word.starts_with(scheme)) && word.is_ascii();
+    html! {
+        @if !text.is_empty() {
+            p.text dir="auto" {
+                @for piece in printable(text).split_inclusive([' ', '\n', '\t', '<', '>', '"']) {
+                    @let url = piece.trim_end_matches([' ', '\n', '\t', '<', '>', '"', '.', ',', ';', ')']);
+                    @if is_url(url) { a href=(url) rel="noreferrer nofollow" { (url) } (piece[url.len()..]) } @else { (piece) }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,48 @@
+//! The web console: pages rendered here, and a little script that keeps them live.
+
+mod assets;
+mod guard;
+mod layout;
+mod live;
+mod message;
+mod pages;
+mod paths;
+mod selection;
+mod session;
+mod visitor;
+mod widgets;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::middleware::from_fn_with_state;
+use axum::response::Response;
+use axum::routing::get;
+use windrose_core::Office;
+use windrose_http::{Problem, Settings};
+
+/// A link's secret after this signs in at once.
+pub const INVITATIONS: &str = "/sign-in/start/";
+
+/// Whether merely opening a link may sign in. A scanner would use up one that was mailed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Invitations {
+    Taken,
+    Refused,
+}
+
+struct Console {
+    office: Office,
+    public_url: Option<String>,
+    is_encrypted: bool,
+}
+
+type Reply = Result<Response, Problem>;
+
+pub(crate) fn routes(office: Office, settings: &Settings, invitations: Invitations) -> Router {
+    let public_url = settings.public_url().map(str::to_owned);
+    let console = Arc::new(Console { office, public_url, is_encrypted: settings.is_encrypted() });
+    (pages::routes(invitations).route("/live", get(live::serve)))
+        .route_layer(from_fn_with_state(console, guard::around))
+        .merge(assets::routes())
+}

@@ -1,0 +1,125 @@
+//! `/account`: the visitor's addresses and tokens.
+
+use axum::Router;
+use axum::routing::{get, post};
+use maud::{Markup, html};
+use windrose_core::{Address, AddressView, TokenView, TokenWish};
+use windrose_http::Form;
+
+use crate::web::Reply;
+use crate::web::layout::{Page, Section};
+use crate::web::paths::{self, Done};
+use crate::web::visitor::Visitor;
+use crate::web::widgets::{act, act_for_good, choice, copyable, field, hidden, name, time};
+
+const PATH: &str = "/account";
+
+pub(super) fn routes() -> Router {
+    Router::new()
+        .route(PATH, get(show))
+        .route("/account/addresses", post(claim))
+        .route("/account/addresses/confirm", post(join))
+        .route("/account/addresses/remove", post(leave))
+        .route("/account/tokens", post(issue))
+        .route("/account/tokens/revoke", post(revoke))
+}
+
+async fn show(visitor: Visitor, form: Form) -> Reply {
+    let principal = visitor.signed_in()?;
+    let (addresses, mut tokens) = (visitor.desk.addresses()?.items, visitor.desk.tokens()?.items);
+    tokens.retain(|token| token.principal == *principal);
+    let heading = html! { div.heading { h1 { (name(principal)) } @if !visitor.is_proxied { (act("Sign out", "/sign-out", &[])) } } };
+    let content = html! {
+        section {
+            h2 { "Addresses" }
+            p.lead { "What you send from any of these is yours, and a grant holds for all of them." }
+            div.card {
+                ul.rows { @for view in &addresses { (address(view)) } }
+                @if let Some(claimed) = form.parse::<Address>("address")? {
+                    form.line method="post" action="/account/addresses/confirm" {
+                        (hidden(&[("address", claimed.as_str())]))
+                        label.field { span { "The code sent to " (name(&claimed)) } input name="code" required autocomplete="one-time-code"; }
+                        button.primary { "Confirm" }
+                    }
+                } @else {
+                    form.line method="post" action="/account/addresses" {
+                        (field("Add an address, such as mailto:me@example.com", "address", "", ""))
+                        button { "Send it a code" }
+                    }
+                }
+            }
+        }
+        section {
+            h2 { "Tokens and sessions" }
+            p.lead { "A token lets a program act as you." }
+            div.card {
+                ul.rows { @for view in &tokens { (token(view)) } }
+                form.line method="post" action="/account/tokens" data-plain {
+                    (field("What is the new token for?", "label", "", ""))
+                    (choice("It lasts", "days", [("1", "a day"), ("30", "30 days"), ("90", "90 days")], "30"))
+                    button { "Make a token" }
+                }
+            }
+        }
+    };
+    Ok(visitor.show(Page::new(Section::Account, "My account", content).headed(heading)))
+}
+
+fn address(AddressView { address, proved }: &AddressView) -> Markup {
+    let question = "Remove this address, and your subscriptions that go there?";
+    html! {
+        li {
+            div.about { p { (name(address)) } }
+            @if *proved { (act_for_good("Remove", question, "/account/addresses/remove", &[("address", address.as_str())])) }
+            @else { span.quiet { "from the site's settings" } }
+        }
+    }
+}
+
+fn token(view: &TokenView) -> Markup {
+    html! {
+        li {
+            div.about {
+                p { (name(view.label.as_deref().unwrap_or("No label"))) }
+                p.quiet { "Made " (time(view.created)) @if let Some(end) = view.expires { ", ends " (time(end)) } }
+            }
+            (act_for_good("Revoke", "End it, and all that was signed in with it?", "/account/tokens/revoke", &[("id", &view.id)]))
+        }
+    }
+}
+
+async fn claim(visitor: Visitor, form: Form) -> Reply {
+    visitor.signed_in()?;
+    let address: Address = form.require("address")?;
+    visitor.desk.claim_address(address.clone()).await?;
+    Ok(Done::CodeSent.then(&paths::with(PATH, &[("address", address.as_str())])))
+}
+
+async fn join(visitor: Visitor, form: Form) -> Reply {
+    visitor.desk.join_address(form.require("address")?, form.require("code")?).await?;
+    Ok(Done::Saved.then(PATH))
+}
+
+async fn leave(visitor: Visitor, form: Form) -> Reply {
+    visitor.desk.leave_address(form.require("address")?).await?;
+    Ok(Done::Removed.then(PATH))
+}
+
+async fn issue(visitor: Visitor, form: Form) -> Reply {
+    let ttl = Some(form.require::<u64>("days")?.saturating_mul(86_400));
+    let wish = TokenWish { principal: visitor.signed_in()?.clone(), label: form.parse("label")?, ttl };
+    let issued = visitor.desk.clone().issue_token(wish).await?;
+    let content = html! {
+        div.card {
+            p { "Copy it now. It is shown only this once." }
+            (copyable("the token", &issued.token.unwrap_or_default()))
+            p { a.button href=(PATH) { "Back to my account" } }
+        }
+    };
+    Ok(visitor.show(Page::new(Section::Account, "Your new token", content)))
+}
+
+async fn revoke(visitor: Visitor, form: Form) -> Reply {
+    visitor.desk.revoke_token(form.require("id")?).await?;
+    Ok(Done::Revoked.then(PATH))
+}

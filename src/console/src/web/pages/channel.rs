@@ -1,0 +1,167 @@
+//! `/channels/PATH`: reading a channel, and posting to it.
+
+use axum::Router;
+use axum::routing::get;
+use maud::{Markup, html};
+use windrose_core::store::Cursor;
+use windrose_core::{Action, Channel, ChannelView, Content, Depth, Digest, Draft, History, Objection, Ruling, Scope};
+use windrose_http::{Form, Problem, channel_in};
+
+use super::{for_channels, subscriptions, tree};
+use crate::web::layout::{Page, Section};
+use crate::web::paths::{self, CHANNELS, Done};
+use crate::web::selection::{Selection, list_in};
+use crate::web::visitor::Visitor;
+use crate::web::widgets::{Tone, badge, copyable, empty, field, hidden, more, name};
+use crate::web::{Reply, live, message};
+
+const MESSAGES: usize = 50;
+
+pub(super) fn routes() -> Router {
+    for_channels(CHANNELS, &get(show).post(publish))
+}
+
+async fn show(visitor: Visitor, form: Form) -> Reply {
+    let (desk, channel) = (&visitor.desk, channel_in(&visitor.uri, CHANNELS)?);
+    let (view, may_post) = (desk.outline(channel.clone()).ok(), desk.may(Action::Publish, &channel));
+    let box_to_post = html! { @if may_post && !channel.is_root() { (composer(&channel)) } };
+    let (content, live) = match (desk.readable_depth(&channel), &view) {
+        (Some(widest), _) => {
+            let (messages, live) = messages(&visitor, &channel, widest, &form).await?;
+            (html! { div.columns { div { (box_to_post) (messages) } (aside(&visitor, &channel)) } }, live)
+        }
+        (None, Some(ChannelView { access: Ruling::Pending, .. })) => {
+            let words = html! { p { strong { "This channel is secure." } } p { "Its owners decide who may read it." } };
+            (
+                html! { div.empty { (words) div.actions { (tree::application(&visitor, &channel)) } } (box_to_post) },
+                None,
+            )
+        }
+        (None, _) if may_post => (html! { p.notice { "You may post here, but not read." } (box_to_post) }, None),
+        (None, _) => {
+            desk.note_refusal(Action::Subscribe(Depth::Exact), &channel);
+            return Err(Objection::NotFound("channel, or it is not yours to see").into());
+        }
+    };
+    let title = if channel.is_root() { "All channels".into() } else { channel.to_string() };
+    let page = Page::new(Section::Channels, &title, content).headed(heading(&visitor, &channel, view.as_ref()));
+    Ok(visitor.show(Page { live, ..page }))
+}
+
+fn heading(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>) -> Markup {
+    let description = visitor.desk.policy(channel).ok().and_then(|policy| policy.description);
+    html! {
+        div.heading {
+            h1.path {
+                @if channel.is_root() { "All channels" }
+                @for (depth, segment) in (1..).zip(channel.segments()) {
+                    @if depth == channel.depth() { (name(segment)) } @else {
+                        a href=(paths::channel(&channel.truncated(depth))) { (name(if segment.is_empty() { "…" } else { segment })) }
+                        span.quiet { "/" }
+                    }
+                }
+                @if view.is_some_and(|view| view.secure) { " " (badge(Tone::Warning, "secure")) }
+            }
+            div.actions {
+                a.button href=(paths::with("/", &[("under", &channel.to_string())])) { "Channels below" }
+                @if view.is_some_and(|view| view.owner) { a.button href=(paths::manage(channel)) { "Manage" } }
+            }
+        }
+        @for words in view.iter().filter_map(|view| view.title.as_ref()).chain(&description) { p.lead { (name(words)) } }
+    }
+}
+
+/// Also gives where newer ones come from, unless this is an older page.
+async fn messages(
+    visitor: &Visitor,
+    channel: &Channel,
+    widest: Depth,
+    form: &Form,
+) -> Result<(Markup, Option<String>), Problem> {
+    let (selection, through, here) = (Selection::of(form), form.parse::<Cursor>("through")?, visitor.here());
+    let (is_filtered, head) = (selection != Selection::default(), visitor.console.office.head());
+    let scope = Scope { channel: channel.clone(), depth: if widest == Depth::Tree { selection.depth } else { widest } };
+    let History { entries, older } =
+        visitor.desk.history(&scope, selection.audience, &selection.filter, through.or(Some(head)), MESSAGES).await?;
+    let watched = [
+        ("channel", &*channel.to_string()),
+        ("exact", if scope.depth == Depth::Exact { "yes" } else { "" }),
+        ("after", &through.map_or(head.to_string(), |_| String::new())),
+    ];
+    let live = paths::with(&format!("{}?{}", live::PATH, visitor.uri.query().unwrap_or_default()), &watched);
+    let shown = html! {
+        div.toolbar {
+            h2 { "Messages" }
+            @if through.is_some() { a href=(paths::with(&here, &[("through", "")])) { "Back to the newest" } }
+            @else { span #live-state .live hidden { "Live" } }
+        }
+        details.filters open[is_filtered] {
+            summary { "Filter" }
+            form action=(paths::channel(channel)) {
+                (selection.fields())
+                div.actions { button { "Show these" } @if is_filtered { a href=(paths::channel(channel)) { "Show all" } } }
+            }
+        }
+        div #history data-region {
+            div #messages .messages role="log" aria-label="Messages, the newest first" {
+                @for entry in &entries { (message::brief(&entry.event, channel)) }
+                @if entries.is_empty() { (nothing(is_filtered, through.is_some(), older.is_some())) }
+            }
+            (more("Older messages", &here, "through", older))
+        }
+    };
+    Ok((shown, Some(live)))
+}
+
+fn nothing(is_filtered: bool, is_older_page: bool, has_more: bool) -> Markup {
+    match (is_filtered, is_older_page, has_more) {
+        (_, _, true) => empty("Nothing in this stretch.", html! { "Look among the older messages." }),
+        (_, true, _) => empty("Nothing older is kept.", html! { "Go back to the newest." }),
+        (true, ..) => empty("Nothing matches.", html! { "Loosen the filter, or wait: new matches appear here." }),
+        _ => empty("Nothing has been said here yet.", html! { "New messages appear as they come." }),
+    }
+}
+
+fn composer(channel: &Channel) -> Markup {
+    html! {
+        form #composer .card method="post" action=(paths::channel(channel)) {
+            (hidden(&[("once", &format!("{:x}", rand::random::<u128>()))]))
+            label.field { span { "Message" } textarea name="text" rows="2" required {} }
+            div.toolbar {
+                details {
+                    summary { "Subject and tags" }
+                    div.fields { (field("Subject", "subject", "", "")) (field("Tags", "tags", "", "")) }
+                }
+                button.primary { "Post" }
+            }
+        }
+    }
+}
+
+fn aside(visitor: &Visitor, channel: &Channel) -> Markup {
+    let signs = visitor.desk.signs(channel, &visitor.base_url);
+    html! {
+        aside aria-label="About this channel" {
+            section.card { h2 { "Subscription" } (subscriptions::beside(visitor, channel)) }
+            @if !signs.is_empty() {
+                section.card {
+                    h2 { "Addresses" }
+                    dl.signs { @for sign in &signs { dt { (sign.label) } dd { (copyable(sign.label, &sign.address)) } } }
+                }
+            }
+        }
+    }
+}
+
+async fn publish(visitor: Visitor, form: Form) -> Reply {
+    let channel = channel_in(&visitor.uri, CHANNELS)?;
+    let text = form.get("text").filter(|text| !text.trim().is_empty());
+    let text = text.ok_or_else(|| Problem::bad_request("the message is empty; write something"))?.replace("\r\n", "\n");
+    // A form that is sent twice is stored once, but one that was gone back to and rewritten is news.
+    let key =
+        Digest::of(&["once", "text", "subject", "tags"].map(|name| form.get(name).unwrap_or_default().as_bytes()));
+    let content = Content { text, subject: form.parse("subject")?, tags: list_in(&form, "tags"), ..Content::default() };
+    form.require::<String>("once")?;
+    visitor.desk.publish(&channel, Draft { content, ..Draft::default() }, key.as_bytes()).await?;
+    Ok(Done::Posted.then(&paths::channel(&channel)))
+}

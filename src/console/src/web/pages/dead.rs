@@ -1,0 +1,71 @@
+//! `/admin/dead`: deliveries that were given up.
+
+use axum::Router;
+use axum::routing::{get, post};
+use maud::{Markup, html};
+use windrose_core::{DeadLetterView, Fate, Listed};
+use windrose_http::Form;
+
+use crate::web::layout::{Page, Section};
+use crate::web::paths::{self, Done};
+use crate::web::visitor::Visitor;
+use crate::web::widgets::{Tone, act, act_for_good, badge, channel_link, empty, more, name, sentence, time};
+use crate::web::{Reply, message};
+
+const PATH: &str = "/admin/dead";
+const REPLAY: &str = "/admin/dead/replay";
+const PURGE: &str = "/admin/dead/purge";
+
+pub(super) fn routes() -> Router {
+    Router::new().route(PATH, get(show)).route(REPLAY, post(replay)).route(PURGE, post(purge))
+}
+
+async fn show(visitor: Visitor, form: Form) -> Reply {
+    visitor.administering()?;
+    let Listed { items, next } = visitor.desk.dead_letters(form.parse("after")?).await?;
+    let heading = html! {
+        div.heading {
+            h1 { "Dead letters" }
+            @if !items.is_empty() {
+                div.actions { (act("Replay all", REPLAY, &[])) (act_for_good("Purge all", "Give all of them up for good?", PURGE, &[])) }
+            }
+        }
+    };
+    let content = html! {
+        @if items.is_empty() { (empty("No delivery has been given up.", html! { "An event that a destination refuses for good waits here, to be sent again." })) }
+        @else { ul.rows.card { @for letter in &items { (row(letter)) } } }
+        (more("More dead letters", PATH, "after", next))
+    };
+    Ok(visitor.show(Page::new(Section::Dead, "Dead letters", content).headed(heading)))
+}
+
+fn row(letter: &DeadLetterView) -> Markup {
+    html! {
+        li {
+            div.about {
+                p { strong { (name(letter.destination.as_deref().unwrap_or("A destination"))) } " " (badge(Tone::Plain, &letter.adapter)) }
+                p { (name(sentence(&letter.reason))) }
+                p.quiet {
+                    @if let Some((sender, channel)) = letter.sender.as_ref().zip(letter.channel.as_ref()) {
+                        (message::author(sender)) "in " (channel_link(channel)) " · "
+                    }
+                    (time(letter.time)) " · " a href=(paths::event(letter.event)) { "Trace" }
+                }
+            }
+            div.actions {
+                @if letter.state == Fate::Replaying { (badge(Tone::Warning, "replaying")) } @else { (act("Replay", REPLAY, &[("id", &letter.id)])) }
+                (act_for_good("Purge", "Give it up for good?", PURGE, &[("id", &letter.id)]))
+            }
+        }
+    }
+}
+
+async fn replay(visitor: Visitor, form: Form) -> Reply {
+    visitor.desk.replay_dead(form.parse("id")?).await?;
+    Ok(Done::Replaying.then(PATH))
+}
+
+async fn purge(visitor: Visitor, form: Form) -> Reply {
+    visitor.desk.purge_dead(form.parse("id")?).await?;
+    Ok(Done::Removed.then(PATH))
+}

@@ -1,0 +1,102 @@
+//! `/events/ID`: one event in full, and where it went.
+
+use axum::Router;
+use axum::extract::Path;
+use axum::response::{IntoResponse, Redirect};
+use axum::routing::get;
+use maud::{Markup, html};
+use windrose_core::{Event, EventId, Passage, Place, Stop, Trace};
+use windrose_http::{Form, Problem};
+
+use super::subscriptions::destination;
+use crate::web::layout::{Page, Section};
+use crate::web::visitor::Visitor;
+use crate::web::widgets::{Tone, badge, copyable, field, name, sentence, time, word};
+use crate::web::{Reply, message, paths};
+
+const MAX_STOPS: usize = 500;
+
+pub(super) fn routes() -> Router {
+    Router::new().route("/events/{id}", get(show)).route("/admin/trace", get(find))
+}
+
+async fn find(visitor: Visitor, form: Form) -> Reply {
+    visitor.administering()?;
+    if let Some(id) = form.parse("id")? {
+        return Ok(Redirect::to(&paths::event(id)).into_response());
+    }
+    let content = html! {
+        p.lead { "See where an event went, and why not. The time on any message leads there too." }
+        form.card.line action="/admin/trace" { (field("The event's id", "id", "", "")) button.primary { "Trace" } }
+    };
+    Ok(visitor.show(Page::new(Section::Trace, "Trace an event", content)))
+}
+
+async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
+    let id: EventId = id.parse().map_err(Problem::bad_request)?;
+    let (entry, trace) = match (visitor.desk.event(id).await, visitor.desk.trace(id).await) {
+        (Err(refusal), Err(_)) => return Err(refusal.into()),
+        (entry, trace) => (entry.ok(), trace.ok()),
+    };
+    let content = html! {
+        @if let Some(entry) = &entry {
+            div.messages { (message::whole(&entry.event)) }
+            section { h2 { "Details" } (details(&entry.event)) }
+        } @else {
+            p.notice { "You may not read this event, so its text is left out." }
+        }
+        @if let Some(trace) = &trace { section { h2 { "Where it went" } (stops(trace)) } }
+    };
+    Ok(visitor.show(Page::new(Section::None, "Message", content)))
+}
+
+fn details(Event { id, time: accepted, sender, content, origin, expires, .. }: &Event) -> Markup {
+    let payload = content.payload.as_ref().map(|it| format!("{} bytes of {}", it.bytes.len(), it.media_type));
+    let facts = [
+        ("Sender's address", Some(sender.address.to_string())),
+        ("Calls themselves", sender.name.clone()),
+        ("Came in by the link", origin.link.as_ref().map(ToString::to_string)),
+        ("Thread", content.thread.clone()),
+        ("Key", content.key.clone()),
+        ("Original", payload),
+    ];
+    html! {
+        dl.facts.card {
+            dt { "Id" } dd { (copyable("the id", &id.to_string())) }
+            dt { "Accepted" } dd { (time(*accepted)) }
+            @if let Some(end) = expires { dt { "Expires" } dd { (time(*end)) } }
+            @for (label, value) in facts { @if let Some(value) = value { dt { (label) } dd { (name(value)) } } }
+        }
+    }
+}
+
+fn stops(Trace { destinations, .. }: &Trace) -> Markup {
+    html! {
+        @if destinations.is_empty() { p.card { "No link or subscription that you can see matches it." } }
+        @else { ul.rows.card { @for reached in destinations.iter().take(MAX_STOPS) { (stop(reached)) } } }
+        @if destinations.len() > MAX_STOPS { p.quiet { "All " (destinations.len()) " are listed by " code { "windrose trace" } "." } }
+    }
+}
+
+fn stop(Stop { place, state, reason }: &Stop) -> Markup {
+    let tone = match state {
+        Passage::Delivered | Passage::Readable => Tone::Good,
+        Passage::Waiting | Passage::Unread => Tone::Warning,
+        Passage::Filtered => Tone::Plain,
+        Passage::Denied | Passage::Dead => Tone::Bad,
+    };
+    let (who, whither) = match place {
+        Some(Place::Link { link, remote }) => (format!("Link {link}"), remote.clone()),
+        Some(Place::Subscription { principal, endpoint, .. }) => {
+            (principal.as_ref().map_or("Nameless".into(), ToString::to_string), destination(endpoint.as_ref()))
+        }
+        Some(Place::Endpoint { endpoint }) => ("Notice".into(), endpoint.to_string()),
+        None => ("A destination".into(), String::new()),
+    };
+    html! {
+        li {
+            div.about { p { strong { (name(who)) } " " span.quiet { (name(whither)) } } @if let Some(reason) = reason { p { (name(sentence(reason))) } } }
+            (badge(tone, word(state)))
+        }
+    }
+}

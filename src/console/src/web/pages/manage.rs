@@ -1,0 +1,193 @@
+//! `/new` and `/manage/PATH`: creating a channel, and an owner's say over it.
+
+use axum::Router;
+use axum::routing::{get, post};
+use maud::{Markup, html};
+use serde_json::{Value, json};
+use windrose_core::{Action, Channel, ChannelSettings, ChannelView, Grant, Listed, Source, SubscriptionView};
+use windrose_http::{Form, Problem, channel_in};
+
+use super::for_channels;
+use super::subscriptions::{destination, standing};
+use crate::web::Reply;
+use crate::web::layout::{Page, Section};
+use crate::web::paths::{self, Done, MANAGE};
+use crate::web::selection::list_in;
+use crate::web::visitor::Visitor;
+use crate::web::widgets::{act_for_good, channel_link, check, field, more, name, time};
+
+/// A key of a channel's settings, with its label and its hint.
+type Key = (&'static str, &'static str, &'static str);
+
+const TEXTS: [Key; 3] = [
+    ("title", "Title", ""),
+    ("description", "Description", ""),
+    ("retain", "Keep messages for", "Such as 12h. No longer than the channel above."),
+];
+const LISTS: [Key; 6] = [
+    ("owners", "Owners", "They read, approve, revoke and change these rules."),
+    ("publish", "Who may post", ""),
+    ("subscribe", "Who may read or apply", ""),
+    ("create", "Who may create channels below", ""),
+    ("subscribe_tree", "Who may read the whole tree", ""),
+    ("publish_anywhere", "Who may post to any child", "Others post only to the child named after them."),
+];
+
+pub(super) fn routes() -> Router {
+    (for_channels(MANAGE, &get(show).post(configure)))
+        .route("/new", get(offer).post(create))
+        .route("/delete", post(delete))
+        .route("/revoke", post(revoke))
+}
+
+async fn offer(visitor: Visitor) -> Reply {
+    visitor.signed_in()?;
+    let content = html! {
+        p.lead { "Anybody who may post can start a channel by posting. Create one to own it, and to give it rules." }
+        form.card method="post" action="/new" {
+            (field("Name", "channel", "", "Its whole path, such as food/fruit/bananas"))
+            (fields(&Value::Null))
+            button.primary { "Create" }
+        }
+    };
+    Ok(visitor.show(Page::new(Section::Channels, "Create a channel", content)))
+}
+
+async fn show(visitor: Visitor, form: Form) -> Reply {
+    let (desk, ChannelView { channel, source, rules, secure, .. }) = (&visitor.desk, owned(&visitor)?);
+    let (grants, rules) = (desk.grants(&channel)?.items, json!(rules));
+    let Listed { items: subscribers, next } = desk.subscriptions(&channel, None, form.parse("after")?)?;
+    let content = html! {
+        section {
+            h2 { "Rules" }
+            @match source {
+                Some(Source::Created) => form.card method="post" action=(paths::manage(&channel)) { (fields(&rules)) button.primary { "Save" } },
+                Some(Source::File) => div.card { p { "These are in the settings file. Ask the operator to change them." } (fixed(&rules)) },
+                None => p.card { "It has no rules of its own. Change those of the channel above." },
+            }
+        }
+        @if secure || !grants.is_empty() {
+            section {
+                h2 { "Who has been let in" }
+                @if grants.is_empty() { p.card { "Nobody yet. Applications come under " a href="/requests" { "Requests" } "." } }
+                @else { ul.rows.card { @for granted in &grants { (grant(granted, &visitor.here())) } } }
+            }
+        }
+        section {
+            h2 { "Subscribers" }
+            @if subscribers.is_empty() { p.card { "Nobody has subscribed yet." } }
+            @else { ul.rows.card { @for held in &subscribers { (subscriber(held, &visitor.here())) } } }
+            (more("More subscribers", &visitor.here(), "after", next))
+        }
+        @if matches!(source, Some(Source::Created)) {
+            section {
+                h2 { "Delete" }
+                div.card.toolbar {
+                    p { "This hides all messages here and below, and ends their subscriptions." }
+                    (act_for_good("Delete the channel", "Delete this channel and all below it?", "/delete", &[("channel", &channel.to_string())]))
+                }
+            }
+        }
+    };
+    let heading = html! { h1 { "Manage " (channel_link(&channel)) } };
+    Ok(visitor.show(Page::new(Section::Channels, &format!("Manage {channel}"), content).headed(heading)))
+}
+
+fn owned(visitor: &Visitor) -> Result<ChannelView, Problem> {
+    visitor.signed_in()?;
+    let channel = channel_in(&visitor.uri, MANAGE)?;
+    visitor.desk.insist(Action::Own, &channel)?;
+    Ok(visitor.desk.outline(channel)?)
+}
+
+fn written(value: &Value) -> String {
+    match value {
+        Value::Array(entries) => Vec::from_iter(entries.iter().filter_map(Value::as_str)).join(", "),
+        other => other.as_str().unwrap_or_default().into(),
+    }
+}
+
+fn fields(rules: &Value) -> Markup {
+    let input = |(key, label, hint): Key| {
+        let hint = if rules[key] == json!([]) { "It lists nobody, until you add somebody." } else { hint };
+        field(label, key, &written(&rules[key]), hint)
+    };
+    html! {
+        (check("Secure: reading needs an owner's approval", "secure", "yes", rules["secure"] == true))
+        div.fields { @for key in TEXTS { (input(key)) } }
+        p.quiet {
+            "Put commas between names, such as " code { "alice, group:ops, !bob" }
+            ". A list can only narrow what the channel above allows, and an empty one leaves that as it is."
+        }
+        div.fields { @for key in LISTS { (input(key)) } }
+    }
+}
+
+fn fixed(rules: &Value) -> Markup {
+    html! {
+        dl.facts {
+            dt { "Secure" } dd { @if rules["secure"] == true { "Yes" } @else { "No" } }
+            @for (key, label, _) in TEXTS.into_iter().chain(LISTS).filter(|(key, ..)| !rules[key].is_null()) {
+                dt { (label) } dd { @if rules[key] == json!([]) { "Nobody" } @else { (name(written(&rules[key]))) } }
+            }
+        }
+    }
+}
+
+fn grant(Grant { channel, principal, by, time: given }: &Grant, back: &str) -> Markup {
+    let fields = [("channel", &*channel.to_string()), ("principal", &*principal.to_string()), ("back", back)];
+    html! {
+        li {
+            div.about { p { strong { (name(principal)) } " may read " (name(channel)) } p.quiet { "Approved by " (name(by)) ", " (time(*given)) } }
+            (act_for_good("Revoke", "Shut them out of this channel?", "/revoke", &fields))
+        }
+    }
+}
+
+fn subscriber(held: &SubscriptionView, back: &str) -> Markup {
+    html! {
+        li {
+            div.about {
+                p { strong { (name(held.principal.as_ref().map_or("Nameless".into(), ToString::to_string))) } " " (standing(held)) }
+                p.quiet { (name(&held.scope.channel)) " · " (name(destination(held.endpoint.as_ref()))) }
+            }
+            (act_for_good("Remove", "End this subscription?", &format!("/subscriptions/{}/remove", held.id), &[("back", back)]))
+        }
+    }
+}
+
+/// The keys that the form does not show stay as they were.
+fn settings_in(form: &Form, earlier: Option<ChannelSettings>) -> Result<ChannelSettings, Problem> {
+    let mut rules = json!(earlier.unwrap_or_default());
+    rules["secure"] = form.get("secure").is_some().into();
+    for (key, ..) in TEXTS {
+        rules[key] = json!(form.parse::<String>(key)?);
+    }
+    for (key, ..) in LISTS {
+        let listed_nobody = rules[key] == json!([]);
+        rules[key] = json!(Some(list_in(form, key)).filter(|list| listed_nobody || !list.is_empty()));
+    }
+    serde_json::from_value(rules).map_err(Problem::bad_request)
+}
+
+async fn create(visitor: Visitor, form: Form) -> Reply {
+    visitor.signed_in()?;
+    let created = visitor.desk.create_channel(form.require("channel")?, settings_in(&form, None)?).await?;
+    Ok(Done::Created.then(&paths::channel(&created.channel)))
+}
+
+async fn configure(visitor: Visitor, form: Form) -> Reply {
+    let ChannelView { channel, rules, .. } = owned(&visitor)?;
+    let changed = visitor.desk.configure_channel(channel, settings_in(&form, rules)?).await?;
+    Ok(Done::Saved.then(&if changed.owner { paths::manage(&changed.channel) } else { "/".into() }))
+}
+
+async fn delete(visitor: Visitor, form: Form) -> Reply {
+    visitor.desk.delete_channel(form.require::<Channel>("channel")?, None).await?;
+    Ok(Done::Deleted.then("/"))
+}
+
+async fn revoke(visitor: Visitor, form: Form) -> Reply {
+    visitor.desk.revoke(form.require("channel")?, form.require("principal")?).await?;
+    Ok(Done::Revoked.then(paths::back(&form, "/")))
+}

@@ -1,0 +1,45 @@
+//! One file for each page, with the forms that it posts.
+
+mod account;
+mod audit;
+mod channel;
+mod dead;
+mod event;
+mod explain;
+mod manage;
+mod overview;
+mod plot;
+mod requests;
+mod sign_in;
+mod subscriptions;
+mod tree;
+mod unread;
+
+use axum::Router;
+use axum::routing::MethodRouter;
+
+use super::Invitations;
+
+pub(super) fn routes(invitations: Invitations) -> Router {
+    let pages = [
+        account::routes(),
+        audit::routes(),
+        channel::routes(),
+        dead::routes(),
+        event::routes(),
+        explain::routes(),
+        manage::routes(),
+        overview::routes(),
+        requests::routes(),
+        subscriptions::routes(),
+        tree::routes(),
+        unread::routes(),
+    ];
+    pages.into_iter().fold(sign_in::routes(invitations), Router::merge)
+}
+
+/// For a path that ends in a channel's name, which may be empty.
+fn for_channels(prefix: &str, served: &MethodRouter) -> Router {
+    let paths = ["", "/", "/{*channel}"].map(|rest| format!("{prefix}{rest}"));
+    paths.iter().fold(Router::new(), |router, path| router.route(path, served.clone()))
+}

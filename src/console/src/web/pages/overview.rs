@@ -1,0 +1,113 @@
+//! `/admin`: how each adapter and link is doing.
+
+use axum::Router;
+use axum::routing::get;
+use maud::{Markup, html};
+use windrose_core::{AdapterStatus, Condition, Direction, LinkStatus, Minute, Status, Troubles};
+
+use super::plot;
+use crate::web::Reply;
+use crate::web::layout::{Page, Refresh, Section};
+use crate::web::visitor::Visitor;
+use crate::web::widgets::{Tone, badge, empty, name, sentence, time, word};
+
+/// The rate is that of this many minutes.
+const RECENT: usize = 5;
+
+pub(super) fn routes() -> Router {
+    Router::new().route("/admin", get(show))
+}
+
+async fn show(visitor: Visitor) -> Reply {
+    visitor.administering()?;
+    let Status { adapters, links, dead_letters } = visitor.desk.status().await?;
+    let ailing = adapters
+        .iter()
+        .map(|it| it.state)
+        .chain(links.iter().map(|it| it.state))
+        .filter(|it| *it != Condition::Up)
+        .count();
+    let content = html! {
+        div #overview data-region {
+            p.notice.good[ailing == 0].bad[ailing > 0] {
+                @if ailing == 0 { "Every adapter and link is up. " } @else { "Adapters and links that are not up: " (ailing) ". " }
+                @if dead_letters > 0 { a href="/admin/dead" { "Dead letters: " (dead_letters) } "." }
+            }
+            @for shown in &adapters {
+                section.card.adapter {
+                    (adapter(shown))
+                    @for linked in links.iter().filter(|link| link.adapter == shown.name) { (link(linked)) }
+                }
+            }
+            @if adapters.is_empty() { (empty("No adapter runs.", html! { "Name one in the settings, as " code { "[adapter.NAME]" } "." })) }
+        }
+    };
+    Ok(visitor.show(Page { refresh: Refresh::Often, ..Page::new(Section::Gateway, "Gateway", content) }))
+}
+
+fn adapter(status: &AdapterStatus) -> Markup {
+    let about = html! { h2 { (status.name) " " (condition(status.state)) } p.quiet { (status.kind) } };
+    let waiting = format!("{} endpoints", status.endpoints_waiting);
+    vitals(about, &status.last_hour, (status.endpoints_waiting > 0).then_some(waiting), &status.troubles)
+}
+
+fn link(status: &LinkStatus) -> Markup {
+    let way = match status.direction {
+        Direction::In => "from",
+        Direction::Out => "to",
+        Direction::Both => "to and from",
+    };
+    let about = html! { h3 { "Link " (status.name) " " (condition(status.state)) } p.quiet { (way) " " (name(&status.remote)) } };
+    vitals(
+        about,
+        &status.last_hour,
+        (status.backlog > 0).then(|| format!("{} events", status.backlog)),
+        &status.troubles,
+    )
+}
+
+fn vitals(about: Markup, hour: &[Minute], waiting: Option<String>, troubles: &Troubles) -> Markup {
+    let recent = &hour[hour.len().saturating_sub(RECENT)..];
+    let rate = |count: fn(&Minute) -> u64| {
+        format!("{:.1} a minute", recent.iter().map(count).sum::<u64>() as f64 / recent.len().max(1) as f64)
+    };
+    let backlog = match (hour.last().map_or(0, |now| now.backlog_oldest_seconds), waiting) {
+        (0, None) => "none".into(),
+        (seconds, None) => age(seconds),
+        (seconds, Some(waiting)) => format!("{waiting}, {}", age(seconds)),
+    };
+    let measure = |label: &str, now: String, value: fn(&Minute) -> u64| {
+        html! { div { dt { (label) } dd { (now) (plot::of(&Vec::from_iter(hour.iter().map(value)))) } } }
+    };
+    html! {
+        div.vitals {
+            div.about { (about) }
+            dl {
+                (measure("In", rate(|it| it.taken_in), |it| it.taken_in))
+                (measure("Out", rate(|it| it.sent_out), |it| it.sent_out))
+                (measure("Backlog", backlog, |it| it.backlog_oldest_seconds))
+            }
+            @if let Some(error) = &troubles.last_error { p.trouble { "Last error, " (time(error.time)) ": " (name(sentence(&error.reason))) } }
+            @if let Some(refusal) = &troubles.last_refusal {
+                p.trouble { "Refused " (troubles.refused) ", last " (time(refusal.time)) ": " (name(&refusal.reason)) }
+            }
+        }
+    }
+}
+
+fn condition(state: Condition) -> Markup {
+    let tone = match state {
+        Condition::Up => Tone::Good,
+        Condition::Degraded | Condition::SendOnly => Tone::Warning,
+        Condition::Broken | Condition::Down => Tone::Bad,
+    };
+    badge(tone, word(&state))
+}
+
+fn age(seconds: u64) -> String {
+    match seconds {
+        0..120 => format!("{seconds} s"),
+        120..7200 => format!("{} min", seconds / 60),
+        _ => format!("{} h", seconds / 3600),
+    }
+}

@@ -1,0 +1,105 @@
+//! Signing in and out.
+
+use axum::Router;
+use axum::extract::Path;
+use axum::response::{IntoResponse, Redirect, Response};
+use axum::routing::{get, post};
+use maud::html;
+use windrose_core::Address;
+use windrose_http::{Form, Problem};
+
+use crate::web::layout::{Page, Section};
+use crate::web::paths::{self, Done};
+use crate::web::visitor::Visitor;
+use crate::web::widgets::{choice, hidden, name};
+use crate::web::{INVITATIONS, Invitations, Reply};
+
+const LINKS: &str = "/sign-in/link/";
+
+pub(super) fn routes(invitations: Invitations) -> Router {
+    let routes = Router::new()
+        .route("/sign-in", get(offer).post(with_token))
+        .route("/sign-in/link", post(send_link))
+        .route(&format!("{LINKS}{{secret}}"), get(offer_link).post(by_link))
+        .route("/sign-out", post(sign_out));
+    match invitations {
+        Invitations::Taken => routes.route(&format!("{INVITATIONS}{{secret}}"), get(by_link)),
+        Invitations::Refused => routes,
+    }
+}
+
+async fn offer(visitor: Visitor, form: Form) -> Response {
+    let mut ways = visitor.console.office.ways_to_sign_in();
+    ways.retain(|_| visitor.console.public_url.is_some());
+    let content = html! {
+        div.narrow {
+            @if !ways.is_empty() {
+                form.card method="post" action="/sign-in/link" {
+                    h2 { "With a link" }
+                    label.field {
+                        span { "Your address" }
+                        input name="address" required autocomplete="username" autocapitalize="none" inputmode="email";
+                    }
+                    (choice("Send it by", "scheme", ways.iter().rev().map(|way| (way.scheme, way.protocol)), ""))
+                    button.primary { "Send me a link" }
+                }
+            }
+            form.card method="post" action="/sign-in" {
+                h2 { "With a token" }
+                (hidden(&[("back", paths::back(&form, "/"))]))
+                label.field {
+                    span { "Token" }
+                    input type="password" name="token" required autocomplete="current-password";
+                    small { "An administrator makes one with " code { "windrose token issue NAME" } "." }
+                }
+                button.primary[ways.is_empty()] { "Sign in" }
+            }
+        }
+    };
+    visitor.show(Page::new(Section::None, "Sign in", content))
+}
+
+async fn with_token(visitor: Visitor, form: Form) -> Reply {
+    let session = visitor.desk.sign_in_with_token(form.require("token")?).await?;
+    Ok((visitor.console.cookie(Some(&session)), Redirect::to(paths::back(&form, "/"))).into_response())
+}
+
+async fn send_link(visitor: Visitor, form: Form) -> Reply {
+    // Never the Host header, which whoever asks can choose.
+    let base = visitor.console.public_url.as_ref();
+    let base =
+        base.ok_or_else(|| Problem::bad_request("no link can be sent; the operator must set `http.public_url`"))?;
+    let address = Address::new(&form.require::<String>("scheme")?, &form.require::<String>("address")?);
+    visitor.desk.send_sign_in_link(&address, format!("{base}{LINKS}"))?;
+    Ok(Done::LinkSent.then("/sign-in"))
+}
+
+/// Scanners fetch links unasked, so this only shows a button.
+async fn offer_link(visitor: Visitor, Path(secret): Path<String>) -> Response {
+    let content = html! {
+        div.narrow {
+            @if let Some(principal) = visitor.console.office.holder_of_link(&secret) {
+                form.card method="post" action={ (LINKS) (secret) } {
+                    p { "This link works once." }
+                    button.primary { "Sign in as " (name(principal)) }
+                }
+            } @else {
+                div.empty {
+                    p { "This link is used up or too old." }
+                    p { a.button.primary href="/sign-in" { "Ask for a new one" } }
+                }
+            }
+        }
+    };
+    visitor.show(Page::new(Section::None, "Sign in", content))
+}
+
+async fn by_link(visitor: Visitor, Path(secret): Path<String>) -> Reply {
+    let session = visitor.desk.sign_in_by_link(secret).await?;
+    Ok((visitor.console.cookie(Some(&session)), Redirect::to("/")).into_response())
+}
+
+async fn sign_out(visitor: Visitor) -> Reply {
+    visitor.desk.sign_out().await?;
+    Ok((visitor.console.cookie(None), Done::SignedOut.then("/")).into_response())
+}

@@ -1,0 +1,203 @@
+//! `/subscriptions`: the visitor's own, and the presence states in which chat reaches them.
+
+use std::collections::BTreeSet;
+
+use axum::Router;
+use axum::extract::Path;
+use axum::routing::{get, post};
+use maud::{Markup, html};
+use windrose_core::{
+    Address, Availability, Awaited, Channel, Delivery, Depth, Listed, Objection, Standing, SubscriptionId,
+    SubscriptionView, Wish,
+};
+use windrose_http::{Form, Problem};
+
+use crate::web::Reply;
+use crate::web::layout::{Page, Section};
+use crate::web::paths::{self, Done};
+use crate::web::selection::Selection;
+use crate::web::visitor::Visitor;
+use crate::web::widgets::{
+    Tone, act, badge, channel_link, check, choice, empty, field, hidden, more, name, sentence, time, word,
+};
+
+const PATH: &str = "/subscriptions";
+const STATES: [(Availability, &str); 6] = [
+    (Availability::Chatty, "Free to chat"),
+    (Availability::Online, "Online"),
+    (Availability::Away, "Away"),
+    (Availability::LongAway, "Away for long"),
+    (Availability::Busy, "Do not disturb"),
+    (Availability::Offline, "Offline"),
+];
+
+pub(super) fn routes() -> Router {
+    Router::new()
+        .route(PATH, get(show).post(subscribe))
+        .route("/subscriptions/presence", post(choose_presence))
+        .route("/subscriptions/{id}/{action}", post(change))
+}
+
+async fn show(visitor: Visitor, form: Form) -> Reply {
+    visitor.signed_in()?;
+    let Listed { mut items, next } = visitor.desk.own_page(None, form.parse("after")?)?;
+    items.sort_by(|one, other| one.scope.channel.cmp(&other.scope.channel));
+    let deliveries = visitor.desk.deliveries();
+    let content = html! {
+        div.columns {
+            div {
+                @if items.is_empty() {
+                    (empty("You have no subscriptions.", html! { a href="/" { "Find a channel" } ", or name one in the form." }))
+                } @else {
+                    ul.rows.card { @for held in &items { li { (row(held)) } } }
+                }
+                (more("More subscriptions", PATH, "after", next))
+            }
+            aside aria-label="Adding and receiving" {
+                form.card method="post" action=(PATH) {
+                    h2 { "Add a subscription" }
+                    (field("Channel", "channel", "", "Such as help/printers"))
+                    (terms(&deliveries))
+                }
+                @for delivery in &deliveries { (presence(delivery)) }
+            }
+        }
+    };
+    Ok(visitor.show(Page::new(Section::Subscriptions, "My subscriptions", content)))
+}
+
+/// For a channel's own page.
+pub(super) fn beside(visitor: &Visitor, channel: &Channel) -> Markup {
+    let Ok(own) = visitor.desk.own_page(Some(channel), None) else {
+        return html! { p { a href=(paths::sign_in(&visitor.here())) { "Sign in" } " to have this channel sent to you." } };
+    };
+    html! {
+        @for held in &own.items { p { (standing(held)) a href=(PATH) { (name(destination(held.endpoint.as_ref()))) } } }
+        form method="post" action=(PATH) {
+            (hidden(&[("channel", &channel.to_string()), ("back", &paths::channel(channel))]))
+            (terms(&visitor.desk.deliveries()))
+        }
+    }
+}
+
+pub(super) fn standing(held: &SubscriptionView) -> Markup {
+    match held.state {
+        Standing::Active => badge(Tone::Good, "active"),
+        Standing::Paused => badge(Tone::Plain, "paused"),
+        Standing::Denied => badge(Tone::Bad, "denied"),
+        Standing::Pending if held.is_shut_out => badge(Tone::Bad, "no longer allowed"),
+        Standing::Pending if held.awaiting.contains(&Awaited::Approval) => badge(Tone::Warning, "awaiting approval"),
+        Standing::Pending => badge(Tone::Warning, "awaiting its code"),
+    }
+}
+
+pub(super) fn destination(endpoint: Option<&Address>) -> String {
+    endpoint.map_or_else(|| "Read here or by the API".into(), Address::to_string)
+}
+
+fn row(held: &SubscriptionView) -> Markup {
+    let path = |action: &str| format!("{PATH}/{}/{action}", held.id);
+    let selection = Selection { depth: held.scope.depth, audience: held.audience, filter: held.filter.clone() };
+    html! {
+        div.about {
+            p { strong { (channel_link(&held.scope.channel)) } " " (standing(held)) }
+            p.quiet { (name(selection.in_words())) }
+            p.quiet {
+                @if held.endpoint.is_some() { "Sent to " } (name(destination(held.endpoint.as_ref())))
+                @if let Some(end) = held.expires { ", until " (time(end)) }
+            }
+            @if let Some(reason) = &held.reason { p { "Reason: " (name(sentence(reason))) } }
+        }
+        div.actions {
+            @match held.state {
+                Standing::Active => (act("Pause", &path("pause"), &[])),
+                Standing::Paused => (act("Resume", &path("resume"), &[])),
+                Standing::Pending | Standing::Denied => {}
+            }
+            (act("Remove", &path("remove"), &[]))
+        }
+        @if held.awaiting.contains(&Awaited::Confirmation) {
+            form.line method="post" action=(path("confirm")) { (field("The code that was sent there", "code", "", "")) button { "Confirm" } }
+        }
+        // One with a lease belongs to the program that renews it.
+        @if held.expires.is_none() {
+            details { summary { "Change the filter" } form method="post" action=(path("filter")) { (selection.fields()) button { "Save" } } }
+        }
+    }
+}
+
+fn terms(deliveries: &[Delivery]) -> Markup {
+    let own = deliveries.iter().map(|it| (it.endpoint.as_str(), it.endpoint.to_string()));
+    html! {
+        (choice("Deliver to", "endpoint", own.chain([("", destination(None))]), deliveries.first().map_or("", |it| it.endpoint.as_str())))
+        details {
+            summary { "Filter, or deliver elsewhere" }
+            (field("Another address", "elsewhere", "", "Such as mailto:me@example.com. It is sent a code first."))
+            (Selection::default().fields())
+        }
+        button.primary { "Subscribe" }
+    }
+}
+
+fn presence(Delivery { endpoint, news_while }: &Delivery) -> Markup {
+    html! {
+        @if let Some(states) = news_while {
+            form.card method="post" action="/subscriptions/presence" {
+                h2 { "Chat and presence" }
+                (hidden(&[("endpoint", endpoint.as_str())]))
+                fieldset {
+                    legend { "Send news to " (name(endpoint.name())) " while I am" }
+                    @for (state, label) in STATES { (check(label, "state", &word(&state), states.contains(&state))) }
+                }
+                p.quiet { "At other times it waits under " a href="/unread" { "Unread" } "." }
+                button { "Save" }
+            }
+        }
+    }
+}
+
+fn wish(visitor: &Visitor, channel: Channel, endpoint: Option<Address>, form: &Form) -> Wish {
+    let Selection { depth, audience, filter } = Selection::of(form);
+    let depth = if depth == Depth::Tree { visitor.desk.widest_depth(&channel) } else { depth };
+    Wish { depth, audience, filter, ..Wish::new(channel, endpoint) }
+}
+
+async fn subscribe(visitor: Visitor, form: Form) -> Reply {
+    visitor.signed_in()?;
+    let wish = wish(&visitor, form.require("channel")?, form.parse("elsewhere")?.or(form.parse("endpoint")?), &form);
+    let back = paths::back(&form, PATH);
+    Ok(match &*visitor.desk.subscribe(wish).await?.awaiting {
+        [] => Done::Subscribed.then(back),
+        [Awaited::Approval] => Done::Applied.then(back),
+        _ => Done::CodeSent.then(PATH),
+    })
+}
+
+async fn change(visitor: Visitor, Path((id, action)): Path<(String, String)>, form: Form) -> Reply {
+    visitor.signed_in()?;
+    let (id, desk) = (id_in(&id)?, visitor.desk.clone());
+    match &*action {
+        "pause" => drop(desk.pause(id).await?),
+        "resume" => drop(desk.resume(id).await?),
+        "confirm" => drop(desk.confirm(id, form.require("code")?).await?),
+        "remove" => return Ok(desk.unsubscribe(id).await.map(|()| Done::Removed.then(paths::back(&form, PATH)))?),
+        "filter" => {
+            let SubscriptionView { scope, endpoint, manner, .. } = desk.subscription(id)?;
+            desk.revise(id, Wish { manner, ..wish(&visitor, scope.channel, endpoint, &form) }).await?;
+        }
+        _ => return Err(Objection::NotFound("action").into()),
+    }
+    Ok(Done::Saved.then(PATH))
+}
+
+async fn choose_presence(visitor: Visitor, form: Form) -> Reply {
+    visitor.signed_in()?;
+    let is_chosen = |state: &Availability| form.all("state").any(|chosen| chosen == word(state));
+    let states: BTreeSet<Availability> = STATES.into_iter().map(|(state, _)| state).filter(is_chosen).collect();
+    visitor.desk.take_news_while(form.require("endpoint")?, states).await?;
+    Ok(Done::Saved.then(PATH))
+}
+
+pub(super) fn id_in(written: &str) -> Result<SubscriptionId, Problem> {
+    written.parse().map_err(|_| Objection::NotFound("subscription").into())
+}

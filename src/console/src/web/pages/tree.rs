@@ -1,0 +1,110 @@
+//! `/`: the channel tree.
+
+use axum::Router;
+use axum::routing::get;
+use maud::{Markup, html};
+use windrose_core::{Channel, ChannelView, Listed, Ruling, Standing};
+use windrose_http::Form;
+
+use crate::web::layout::{Page, Section};
+use crate::web::visitor::Visitor;
+use crate::web::widgets::{Tone, act, badge, channel_link, empty, hidden, more, name};
+use crate::web::{Reply, paths};
+
+const ROWS: usize = 100;
+const DEEPEST_INDENT: usize = 5;
+
+pub(super) fn routes() -> Router {
+    Router::new().route("/", get(show))
+}
+
+async fn show(visitor: Visitor, form: Form) -> Reply {
+    let (top, sought) = (form.parse::<Channel>("under")?.unwrap_or_default(), form.get("q").unwrap_or_default().trim());
+    let Listed { mut items, next } = visitor.desk.find_channels(&top, sought, form.parse("after")?, ROWS).await?;
+    items.retain(|view| !view.channel.is_root());
+    let heading = html! {
+        div.heading {
+            h1 { "Channels" @if !top.is_root() { " under " (name(&top)) } }
+            div.actions {
+                @if visitor.desk.readable_depth(&top).is_some() { a.button href=(paths::channel(&top)) { "Latest messages" } }
+                @if visitor.principal().is_some() { a.button.primary href="/new" { "Create a channel" } }
+            }
+        }
+    };
+    let content = html! {
+        form.search role="search" action="/" {
+            @if !top.is_root() { (hidden(&[("under", &top.to_string())])) }
+            input type="search" name="q" value=(sought) aria-label="Find a channel" placeholder="Find a channel by name";
+            button { "Search" }
+        }
+        @if items.is_empty() { (nothing(&visitor, sought, form.get("after").is_some())) } @else { ul.tree.card { (rows(&visitor, &items)) } }
+        (more("More channels", &visitor.here(), "after", next))
+    };
+    Ok(visitor.show(Page::new(Section::Channels, "Channels", content).headed(heading)))
+}
+
+/// Each channel follows those of its ancestors that the page has not shown yet.
+fn rows(visitor: &Visitor, views: &[ChannelView]) -> Markup {
+    let root = Channel::root();
+    let previous = [&root].into_iter().chain(views.iter().map(|view| &view.channel));
+    html! {
+        @for (view, previous) in views.iter().zip(previous) {
+            @for above in (1..view.channel.depth()).map(|depth| view.channel.truncated(depth)).filter(|it| !it.contains(previous)) {
+                (row(visitor, &above, visitor.desk.outline(above.clone()).ok().as_ref()))
+            }
+            (row(visitor, &view.channel, Some(view)))
+        }
+    }
+}
+
+fn row(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>) -> Markup {
+    let last = name(channel.segments().next_back().filter(|last| !last.is_empty()).unwrap_or("(no name)"));
+    html! {
+        li class={ "depth-" (channel.depth().min(DEEPEST_INDENT)) } {
+            @if let Some(view) = view {
+                a href=(paths::channel(channel)) title=(channel) { (last) }
+                @if view.secure { (badge(Tone::Warning, "secure")) }
+                @if view.owner { (badge(Tone::Plain, "owner")) }
+                @if let Some(title) = &view.title { span.quiet { (name(format_args!("{title:.200}"))) } }
+                @if view.access == Ruling::Pending { div.actions { (application(visitor, channel)) } }
+            } @else {
+                span.quiet { (last) }
+            }
+        }
+    }
+}
+
+/// For a secure channel that the visitor may apply for.
+pub(super) fn application(visitor: &Visitor, channel: &Channel) -> Markup {
+    let own = visitor.desk.own_page(Some(channel), None).map(|own| own.items).unwrap_or_default();
+    let is = |standing: Standing| own.iter().any(|held| held.state == standing);
+    html! {
+        @if is(Standing::Pending) {
+            (badge(Tone::Plain, "awaiting approval"))
+        } @else {
+            @if is(Standing::Denied) { (badge(Tone::Bad, "denied")) }
+            (act("Apply for subscription", "/subscriptions", &[("channel", &channel.to_string()), ("back", &visitor.here())]))
+        }
+    }
+}
+
+fn nothing(visitor: &Visitor, sought: &str, is_past_end: bool) -> Markup {
+    match (sought.parse::<Channel>().ok().filter(|channel| !channel.is_root()), visitor.principal()) {
+        _ if is_past_end => empty("That was all.", html! { a href="/" { "Back to the start" } }),
+        (Some(channel), _) => empty(
+            "No channel that you may see has that in its name.",
+            html! {
+                "A channel begins with its first message. Open " (channel_link(&channel)) " to write one."
+            },
+        ),
+        (None, Some(_)) => empty(
+            "No channels yet.",
+            html! {
+                "A channel begins with its first message. Search for a name such as " code { "help/printers" } ", open it and post."
+            },
+        ),
+        (None, None) => {
+            empty("No channel is open to visitors.", html! { a href="/sign-in" { "Sign in" } " to see yours." })
+        }
+    }
+}

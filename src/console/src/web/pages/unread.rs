@@ -1,0 +1,73 @@
+//! `/unread`: news that was held while the visitor was away or busy.
+
+use std::collections::BTreeMap;
+
+use axum::Router;
+use axum::response::{IntoResponse, Redirect};
+use axum::routing::get;
+use maud::{Markup, html};
+use windrose_core::store::Cursor;
+use windrose_core::{Address, Channel, Event, Unread};
+use windrose_http::Form;
+
+use crate::web::layout::{Page, Section};
+use crate::web::visitor::Visitor;
+use crate::web::widgets::{act, channel_link, empty, name};
+use crate::web::{Reply, message};
+
+const PATH: &str = "/unread";
+const AT_ONCE: usize = 200;
+
+pub(super) fn routes() -> Router {
+    Router::new().route(PATH, get(show).post(mark_read))
+}
+
+async fn show(visitor: Visitor) -> Reply {
+    visitor.signed_in()?;
+    let mut held = Vec::new();
+    for delivery in visitor.desk.deliveries().into_iter().filter(|it| it.news_while.is_some()) {
+        let unread = visitor.desk.unread(&delivery.endpoint, Cursor::START, AT_ONCE).await?;
+        held.extend((!unread.events.is_empty()).then(|| held_for(&delivery.endpoint, &unread)));
+    }
+    let content = html! {
+        @for part in &held { (part) }
+        @if held.is_empty() {
+            (empty("You are up to date.", html! {
+                "News for your chat address waits here while you are offline or busy. Choose when, under "
+                a href="/subscriptions" { "Subscriptions" } "."
+            }))
+        }
+    };
+    Ok(visitor.show(Page::new(Section::Unread, "Unread", content)))
+}
+
+fn held_for(endpoint: &Address, Unread { events, has_more, through }: &Unread) -> Markup {
+    let mut by_channel: BTreeMap<&Channel, Vec<&Event>> = BTreeMap::new();
+    events.iter().for_each(|event| by_channel.entry(&event.channel).or_default().push(event));
+    let (endpoint_field, through) = (("endpoint", endpoint.as_str()), through.to_string());
+    html! {
+        div.toolbar {
+            p.lead { @if *has_more { "The oldest " } (events.len()) " held for " (name(endpoint.name())) @if *has_more { "; more follow" } }
+            (act("Mark all these as read", PATH, &[endpoint_field, ("through", &through)]))
+        }
+        @for (channel, events) in by_channel {
+            section {
+                div.toolbar {
+                    h2 { (channel_link(channel)) " " span.count { (events.len()) } }
+                    (act("Mark as read", PATH, &[endpoint_field, ("through", &through), ("channel", &channel.to_string())]))
+                }
+                div.messages { @for event in events { (message::brief(event, channel)) } }
+            }
+        }
+    }
+}
+
+async fn mark_read(visitor: Visitor, form: Form) -> Reply {
+    visitor.signed_in()?;
+    let (endpoint, through) = (form.require("endpoint")?, form.require("through")?);
+    match form.parse("channel")? {
+        Some(channel) => visitor.desk.mark_channel_read(&endpoint, &channel, through).await?,
+        None => visitor.desk.mark_read(&endpoint, through).await?,
+    }
+    Ok(Redirect::to(PATH).into_response())
+}

@@ -1,0 +1,63 @@
+//! Which of a channel's events are meant, as a form gives it.
+
+use maud::{Markup, html};
+use windrose_core::{Audience, Depth, Filter};
+use windrose_http::Form;
+
+use super::widgets::{check, field};
+
+#[derive(Clone, Default, PartialEq, Eq)]
+pub(super) struct Selection {
+    pub(super) depth: Depth,
+    pub(super) audience: Audience,
+    pub(super) filter: Filter,
+}
+
+impl Selection {
+    pub(super) fn of(form: &Form) -> Self {
+        let text = |name: &str| form.get(name).map(str::trim).filter(|text| !text.is_empty()).map(str::to_owned);
+        Self {
+            depth: form.get("exact").map_or(Depth::Tree, |_| Depth::Exact),
+            audience: form.get("personal").map_or(Audience::Broadcast, |_| Audience::Personal),
+            filter: Filter {
+                tags: list_in(form, "tags"),
+                subject: text("subject"),
+                text: text("text"),
+                sender: text("sender"),
+            },
+        }
+    }
+
+    pub(super) fn fields(&self) -> Markup {
+        let Filter { tags, subject, text, sender } = &self.filter;
+        html! {
+            div.fields {
+                (field("Text contains", "text", text.as_deref().unwrap_or_default(), ""))
+                (field("Subject contains", "subject", subject.as_deref().unwrap_or_default(), ""))
+                (field("Has all these tags", "tags", &tags.join(", "), ""))
+                (field("Verified sender is", "sender", sender.as_deref().unwrap_or_default(), ""))
+            }
+            (check("Leave out the channels below", "exact", "yes", self.depth == Depth::Exact))
+            (check("Personal messages to me instead", "personal", "yes", self.audience == Audience::Personal))
+        }
+    }
+
+    pub(super) fn in_words(&self) -> String {
+        let Filter { tags, subject, text, sender } = &self.filter;
+        let parts = [
+            Some(if self.audience == Audience::Personal { "Personal messages" } else { "Messages" }.to_owned()),
+            Some(if self.depth == Depth::Tree { "here and below" } else { "here only" }.to_owned()),
+            text.as_ref().map(|text| format!("that contain “{text}”")),
+            subject.as_ref().map(|subject| format!("with “{subject}” in the subject")),
+            (!tags.is_empty()).then(|| format!("tagged {}", tags.join(" and "))),
+            sender.as_ref().map(|sender| format!("from {sender}")),
+        ];
+        Vec::from_iter(parts.into_iter().flatten()).join(" ")
+    }
+}
+
+/// A field with commas between its entries.
+pub(super) fn list_in(form: &Form, name: &str) -> Vec<String> {
+    let entries = form.get(name).unwrap_or_default().split(',').map(str::trim);
+    entries.filter(|entry| !entry.is_empty()).map(str::to_owned).collect()
+}

@@ -1,0 +1,82 @@
+//! Whoever asks for a page.
+
+use std::sync::Arc;
+
+use axum::extract::FromRequestParts;
+use axum::http::header::HOST;
+use axum::http::request::Parts;
+use axum::http::uri::Authority;
+use axum::http::{StatusCode, Uri};
+use windrose_core::{Caller, Desk, PrincipalName};
+use windrose_http::{Bearer, Problem, proxied_user};
+
+use super::Console;
+
+#[derive(Clone)]
+pub(super) struct Visitor {
+    pub(super) console: Arc<Console>,
+    pub(super) desk: Desk,
+    pub(super) uri: Uri,
+    /// Where they reach the gateway.
+    pub(super) base_url: String,
+    /// A proxy names them, so they cannot sign out here.
+    pub(super) is_proxied: bool,
+    is_reading: bool,
+}
+
+impl Visitor {
+    pub(super) fn stranger(console: Arc<Console>, parts: &Parts) -> Self {
+        let host = parts.headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        let scheme = if console.is_encrypted { "https" } else { "http" };
+        let asked_for = || format!("{scheme}://{}", host.as_ref().map_or("localhost", Authority::as_str));
+        Self {
+            desk: console.office.desk(Caller::anonymous()),
+            base_url: console.public_url.clone().unwrap_or_else(asked_for),
+            uri: parts.uri.clone(),
+            is_proxied: false,
+            is_reading: parts.method.is_safe(),
+            console,
+        }
+    }
+
+    /// A session that has ended leaves them a stranger.
+    pub(super) fn identified(&self, parts: &Parts) -> Result<Self, Problem> {
+        let (office, proxied) = (&self.console.office, proxied_user(parts)?);
+        let unknown = |name: &str| {
+            let why = format!("your sign-on calls you {name:?}, which is no principal here; tell the operator");
+            Problem::new(StatusCode::FORBIDDEN, why)
+        };
+        let caller = match proxied {
+            Some(name) => Some(office.signed_on(name).ok_or_else(|| unknown(name))?),
+            None => self.console.session_in(&parts.headers).and_then(|secret| office.session_of(secret)),
+        };
+        let Bearer(caller) = Bearer::admit(parts, office, caller.or(Some(Caller::anonymous())))?;
+        Ok(Self { desk: office.desk(caller), is_proxied: proxied.is_some(), ..self.clone() })
+    }
+
+    pub(super) fn principal(&self) -> Option<&PrincipalName> {
+        self.desk.caller().principal()
+    }
+
+    pub(super) fn signed_in(&self) -> Result<&PrincipalName, Problem> {
+        self.principal().ok_or_else(|| Problem::new(StatusCode::UNAUTHORIZED, "you are not signed in, or no longer"))
+    }
+
+    pub(super) fn administering(&self) -> Result<(), Problem> {
+        self.signed_in()?;
+        Ok(self.desk.require_admin()?)
+    }
+
+    /// The page to come back to.
+    pub(super) fn here(&self) -> String {
+        self.uri.path_and_query().filter(|_| self.is_reading).map_or_else(|| "/".into(), ToString::to_string)
+    }
+}
+
+impl<S: Sync> FromRequestParts<S> for Visitor {
+    type Rejection = StatusCode;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, StatusCode> {
+        parts.extensions.remove().ok_or(StatusCode::INTERNAL_SERVER_ERROR)
+    }
+}

@@ -1,0 +1,117 @@
+//! The small parts that pages are made of.
+
+use std::fmt::Display;
+
+use jiff::Timestamp;
+use maud::{Markup, html};
+use serde::Serialize;
+use windrose_core::Channel;
+use windrose_core::text::{one_line, reorders};
+
+use super::paths;
+
+#[derive(Clone, Copy)]
+pub(super) enum Tone {
+    Plain,
+    Good,
+    Warning,
+    Bad,
+}
+
+pub(super) fn badge(tone: Tone, label: impl Display) -> Markup {
+    let class = match tone {
+        Tone::Plain => "badge",
+        Tone::Good => "badge good",
+        Tone::Warning => "badge warning",
+        Tone::Bad => "badge bad",
+    };
+    html! { span class=(class) { (name(label)) } " " }
+}
+
+/// A line that somebody else chose, which cannot reorder the words around it.
+pub(super) fn name(text: impl Display) -> Markup {
+    html! { bdi { (one_line(&text.to_string()).replace(reorders, "\u{fffd}")) } }
+}
+
+pub(super) fn channel_link(channel: &Channel) -> Markup {
+    html! { a href=(paths::channel(channel)) { @if channel.is_root() { "All channels" } @else { (name(channel)) } } }
+}
+
+/// The script turns it into the reader's own time.
+pub(super) fn time(time: Timestamp) -> Markup {
+    html! { time datetime=(format!("{time:.0}")) { (time.strftime("%Y-%m-%d %H:%M UTC")) } }
+}
+
+/// The name that the API gives an enum's value.
+pub(super) fn word(value: &impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|word| word.as_str().map(str::to_owned)).unwrap_or_default()
+}
+
+/// An error's words as a sentence.
+pub(super) fn sentence(words: &str) -> String {
+    let mut characters = words.trim_end_matches('.').chars();
+    one_line(
+        &characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).chain(['.']).collect::<String>(),
+    )
+}
+
+pub(super) fn empty(what: &str, next: Markup) -> Markup {
+    html! { div.empty { p { strong { (what) } } p { (next) } } }
+}
+
+pub(super) fn field(label: &str, name: &str, value: &str, hint: &str) -> Markup {
+    html! {
+        label.field {
+            span { (label) }
+            input name=(name) value=(value) autocapitalize="none" autocomplete="off";
+            @if !hint.is_empty() { small { (hint) } }
+        }
+    }
+}
+
+pub(super) fn check(label: &str, name: &str, value: &str, is_checked: bool) -> Markup {
+    html! { label.check { input type="checkbox" name=(name) value=(value) checked[is_checked]; (label) } }
+}
+
+pub(super) fn choice<V: AsRef<str>, L: Display>(
+    label: &str,
+    name: &str,
+    options: impl IntoIterator<Item = (V, L)>,
+    chosen: &str,
+) -> Markup {
+    html! {
+        label.field {
+            span { (label) }
+            select name=(name) {
+                @for (value, label) in options { option value=(value.as_ref()) selected[value.as_ref() == chosen] { (label) } }
+            }
+        }
+    }
+}
+
+pub(super) fn hidden(fields: &[(&str, &str)]) -> Markup {
+    html! { @for (name, value) in fields { input type="hidden" name=(name) value=(value); } }
+}
+
+/// A form that is one button.
+pub(super) fn act(label: &str, path: &str, fields: &[(&str, &str)]) -> Markup {
+    html! { form.act method="post" action=(path) { (hidden(fields)) button { (label) } } }
+}
+
+/// The same for what cannot be undone.
+pub(super) fn act_for_good(label: &str, question: &str, path: &str, fields: &[(&str, &str)]) -> Markup {
+    html! { form.act method="post" action=(path) data-confirm=(question) { (hidden(fields)) button.danger { (label) } } }
+}
+
+pub(super) fn copyable(label: &str, text: &str) -> Markup {
+    html! {
+        div.copyable { code { (name(text)) } button type="button" data-copy=(text) aria-label={ "Copy " (label) } hidden { "Copy" } }
+    }
+}
+
+/// A link to the next page, if there is one.
+pub(super) fn more(label: &str, here: &str, field: &str, next: Option<impl Display>) -> Markup {
+    html! {
+        @if let Some(next) = next { p.more { a.button href=(paths::with(here, &[(field, &next.to_string())])) { (label) } } }
+    }
+}
