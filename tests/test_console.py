@@ -147,7 +147,8 @@ def test_hostile_text_from_every_protocol_stays_text(name, with_mail, postfix, l
 
     zephyr.send(name, hostile("instance"), f"{hostile('signature')}\0{hostile('notice')}".encode())
     room.say(hostile("line"), f"<thread>{escape(hostile('thread'))}</thread>")
-    entry = f"<id>tag:1</id><title>{escape(hostile('title'))}</title><author><name>{escape(hostile('author'))}</name></author>"
+    entry = f"<id>tag:1</id><title>{escape(hostile('title'))}</title>"
+    entry += f"<author><name>{escape(hostile('author'))}</name></author>"
     entry += f"<content>{escape(hostile('entry'))}</content><category term={quoteattr(hostile('category'))}/>"
     web.serve("/feed", websub.atom().replace("</feed>", f"<entry>{entry}</entry></feed>"))
     mail = letter('"<b>name</b>" <dave@example.org>', f"{name}@{DOMAIN}", hostile("mail"), hostile("subject"))

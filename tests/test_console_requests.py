@@ -164,7 +164,13 @@ def test_only_a_trusted_proxy_names_the_user(gateway):
 
 def test_the_console_can_be_turned_off(gateway):
     site = gateway(http={"console": False}).start()
-    assert (Visitor(site.api).ask("/").status, site.ask(TOKEN, "GET", "status").status) == (404, 200)
+    assert (Visitor(site.api).ask("/sign-in").status, site.ask(TOKEN, "GET", "status").status) == (404, 200)
+
+
+def test_the_root_is_the_tree_for_people_and_the_list_of_versions_for_zaqars_clients(gateway):
+    visitor = Visitor(gateway().start().api)
+    asked = [{}, {"Accept": "text/html,application/json"}, {"Accept": "application/json"}, {"Client-ID": "1"}]
+    assert [visitor.ask("/", **headers).status for headers in asked] == [200, 200, 300, 300]
 
 
 def test_pages_hold_every_channel_and_message_once(gateway):

@@ -9,6 +9,7 @@ use schemars::JsonSchema;
 use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
+use crate::Root;
 use crate::problem::{PROBLEM_TYPE, Written};
 
 const DOCUMENT: &str = "/api/v1/openapi.json";
@@ -100,6 +101,7 @@ impl Operation {
 pub struct Routes<S = ()> {
     router: Router<S>,
     operations: Vec<Operation>,
+    root: Root,
 }
 
 impl<S: Clone + Send + Sync + 'static> Default for Routes<S> {
@@ -111,7 +113,7 @@ impl<S: Clone + Send + Sync + 'static> Default for Routes<S> {
 /// For routes that another protocol's own documents describe.
 impl<S> From<Router<S>> for Routes<S> {
     fn from(router: Router<S>) -> Self {
-        Self { router, operations: Vec::new() }
+        Self { router, operations: Vec::new(), root: Root::default() }
     }
 }
 
@@ -130,13 +132,19 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
 
     #[must_use]
     pub fn merge(mut self, other: impl Into<Self>) -> Self {
-        let Self { router, operations } = other.into();
+        let Self { router, operations, root } = other.into();
         self.operations.extend(operations);
-        Self { router: self.router.merge(router), ..self }
+        Self { router: self.router.merge(router), root: self.root.merge(root), ..self }
     }
 
     pub fn with_state(self, state: S) -> Routes {
-        Routes { router: self.router.with_state(state), operations: self.operations }
+        Routes { router: self.router.with_state(state), operations: self.operations, root: self.root }
+    }
+}
+
+impl From<Root> for Routes {
+    fn from(root: Root) -> Self {
+        Self { root, ..Self::default() }
     }
 }
 
@@ -155,7 +163,8 @@ impl Routes {
             document["paths"][path][method.as_str().to_ascii_lowercase()] = described;
         }
         let document = axum::body::Bytes::from(document.to_string());
-        self.router.route(DOCUMENT, get(async move || ([(CONTENT_TYPE, JSON)], document)))
+        let router = self.root.into_route().into_iter().fold(self.router, |router, root| router.route("/", root));
+router.route(DOCUMENT, get(async move || ([(CONTENT_TYPE, JSON)], document)))
     }
 }
 

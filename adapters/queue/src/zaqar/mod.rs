@@ -18,7 +18,7 @@ use axum::routing::{any, get, post, put};
 use axum::{Json, Router};
 use serde_json::{Value, json};
 use windrose_core::{Sign, Spot};
-use windrose_http::{Routes, path_segment};
+use windrose_http::{Root, Routes, path_segment};
 
 use self::call::Visitor;
 use self::fault::Fault;
@@ -37,8 +37,7 @@ pub(crate) fn signs(spot: &Spot<'_>) -> Vec<Sign> {
 
 pub(crate) fn routes(shared: Arc<Shared>) -> Routes {
     let queue = |rest: &str| format!("/v2/queues/{{queue}}{rest}");
-    Router::new()
-        .route("/", get(versions))
+    let router = Router::new()
         .route("/v2", get(home))
         .route("/v2/", get(home))
         .route("/v2/ping", get(async |_: Visitor| StatusCode::NO_CONTENT))
@@ -59,8 +58,8 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Routes {
         .route(&queue("/subscriptions/{id}/confirm"), put(subscriptions::confirm))
         .route("/v2/{*other}", any(async || Fault::not_found("route")))
         .method_not_allowed_fallback(async || Fault::new(StatusCode::METHOD_NOT_ALLOWED, "see the Allow header"))
-        .with_state(shared)
-        .into()
+        .with_state(shared);
+Routes::from(router).merge(Root { for_programs: Some(get(versions)), ..Root::default() })
 }
 
 fn reply(status: StatusCode, body: impl serde::Serialize) -> Reply {

@@ -14,12 +14,11 @@ mod widgets;
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::middleware::from_fn_with_state;
 use axum::response::Response;
 use axum::routing::get;
 use windrose_core::Office;
-use windrose_http::{Problem, Settings};
+use windrose_http::{Problem, Root, Routes, Settings};
 
 /// A link's secret after this signs in at once.
 pub const INVITATIONS: &str = "/sign-in/start/";
@@ -39,10 +38,11 @@ struct Console {
 
 type Reply = Result<Response, Problem>;
 
-pub(crate) fn routes(office: Office, settings: &Settings, invitations: Invitations) -> Router {
+pub(crate) fn routes(office: Office, settings: &Settings, invitations: Invitations) -> Routes {
     let public_url = settings.public_url().map(str::to_owned);
     let console = Arc::new(Console { office, public_url, is_encrypted: settings.is_encrypted() });
-    (pages::routes(invitations).route("/live", get(live::serve)))
-        .route_layer(from_fn_with_state(console, guard::around))
-        .merge(assets::routes())
+    let guard = from_fn_with_state(console, guard::around);
+    let root = Root { for_people: Some(get(pages::tree::show).route_layer(guard.clone())), ..Root::default() };
+    let pages = pages::routes(invitations).route(live::PATH, get(live::serve)).route_layer(guard);
+    Routes::from(pages).merge(assets::routes()).merge(root)
 }

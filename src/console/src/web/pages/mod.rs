@@ -12,7 +12,7 @@ mod plot;
 mod requests;
 mod sign_in;
 mod subscriptions;
-mod tree;
+pub(super) mod tree;
 mod unread;
 
 use axum::Router;
@@ -32,7 +32,6 @@ pub(super) fn routes(invitations: Invitations) -> Router {
         overview::routes(),
         requests::routes(),
         subscriptions::routes(),
-        tree::routes(),
         unread::routes(),
     ];
     pages.into_iter().fold(sign_in::routes(invitations), Router::merge)

@@ -1,7 +1,5 @@
 //! `/`: the channel tree.
 
-use axum::Router;
-use axum::routing::get;
 use maud::{Markup, html};
 use windrose_core::{Channel, ChannelView, Listed, Ruling, Standing};
 use windrose_http::Form;
@@ -14,11 +12,7 @@ use crate::web::{Reply, paths};
 const ROWS: usize = 100;
 const DEEPEST_INDENT: usize = 5;
 
-pub(super) fn routes() -> Router {
-    Router::new().route("/", get(show))
-}
-
-async fn show(visitor: Visitor, form: Form) -> Reply {
+pub(in crate::web) async fn show(visitor: Visitor, form: Form) -> Reply {
     let (top, sought) = (form.parse::<Channel>("under")?.unwrap_or_default(), form.get("q").unwrap_or_default().trim());
     let Listed { mut items, next } = visitor.desk.find_channels(&top, sought, form.parse("after")?, ROWS).await?;
     items.retain(|view| !view.channel.is_root());
