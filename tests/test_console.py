@@ -3,6 +3,7 @@
 import os
 import re
 from pathlib import Path
+from urllib.parse import quote
 from xml.sax.saxutils import escape, quoteattr
 
 from selenium.webdriver.common.keys import Keys
@@ -59,7 +60,7 @@ def test_news_held_during_do_not_disturb_is_on_the_unread_page(hosting, clients,
     bob = (
         browse(site, person).open("/subscriptions").fill("Channel", "news").press("Subscribe").sees("Sent to xmpp:bob")
     )
-    chatting.chat().ask("help")
+    chatting.send(f"<presence to='{service.DOMAIN}' type='subscribe'/>")
     eventually(lambda: chatting.xmpp.client_roster[service.DOMAIN]["from"], "bob to let the bot see his presence")
     chatting.online("dnd").sync()
     for channel, text in [("news/sport", "first"), ("news/weather", "rain"), ("news/sport", "second")]:
@@ -160,7 +161,7 @@ def test_hostile_text_from_every_protocol_stays_text(name, with_mail, postfix, l
     made = f"made/{hostile('made')}"
     owner.ask(
         "POST",
-        "channels/made/" + made[5:].replace(" ", "%20"),
+        "channels/" + quote(made),
         dict(secure=True, title=hostile("heading"), description=hostile("about")),
     )
     alice.subscribe(made, "--text", hostile("filter"))
@@ -204,13 +205,13 @@ def test_an_administrator_finds_what_is_wrong_and_replays_a_dead_letter(gateway,
     event = site.publish("help", "refused once")
     site.wait_metric("windrose_dead_letters", 1)
 
-    frank = browse(site, admin).open("/admin").sees("that are not up: 2").sees("1 events").sees("Last error")
+    frank = browse(site, admin).open("/admin").sees("that are not up: 2").sees("1 event,").sees("Last error")
     frank.press("Dead letters: 1").sees("400").press("Replay", near="400")
     receiver.wait_for(1)
     frank.open("/admin/trace").fill("The event's id", event["id"]).press("Trace", near="id").sees("Link rooms").sees(
         "waiting"
     )
-    frank.open("/admin/explain").fill("Channel", "help").press("Explain", near="Who").sees("Denied: `publish` of")
+    frank.open("/admin/explain").fill("Channel", "help").press("Explain", near="Who").sees("Denied: publish of")
     frank.fill("Who", "alice").press("Explain", near="Who").sees("The link rooms would carry it")
     assert site.call("help", b"hi", token=None).status == 401
     frank.open("/admin/audit")

@@ -164,7 +164,7 @@ impl Routes {
         }
         let document = axum::body::Bytes::from(document.to_string());
         let router = self.root.into_route().into_iter().fold(self.router, |router, root| router.route("/", root));
-router.route(DOCUMENT, get(async move || ([(CONTENT_TYPE, JSON)], document)))
+        router.route(DOCUMENT, get(async move || ([(CONTENT_TYPE, JSON)], document)))
     }
 }
 

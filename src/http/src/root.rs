@@ -17,7 +17,10 @@ pub struct Root {
 
 impl Root {
     pub(crate) fn merge(self, other: Self) -> Self {
-        Self { for_people: self.for_people.or(other.for_people), for_programs: self.for_programs.or(other.for_programs) }
+        Self {
+            for_people: self.for_people.or(other.for_people),
+            for_programs: self.for_programs.or(other.for_programs),
+        }
     }
 
     pub(crate) fn into_route(self) -> Option<MethodRouter> {

@@ -59,7 +59,7 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Routes {
         .route("/v2/{*other}", any(async || Fault::not_found("route")))
         .method_not_allowed_fallback(async || Fault::new(StatusCode::METHOD_NOT_ALLOWED, "see the Allow header"))
         .with_state(shared);
-Routes::from(router).merge(Root { for_programs: Some(get(versions)), ..Root::default() })
+    Routes::from(router).merge(Root { for_programs: Some(get(versions)), ..Root::default() })
 }
 
 fn reply(status: StatusCode, body: impl serde::Serialize) -> Reply {

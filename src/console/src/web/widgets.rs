@@ -47,12 +47,17 @@ pub(super) fn word(value: &impl Serialize) -> String {
     serde_json::to_value(value).ok().and_then(|word| word.as_str().map(str::to_owned)).unwrap_or_default()
 }
 
-/// An error's words as a sentence.
-pub(super) fn sentence(words: &str) -> String {
+/// An error's words, with the keys that they quote shown as code.
+pub(super) fn cause(words: &str) -> Markup {
+    let pieces = words.split('`').zip([false, true].into_iter().cycle());
+    html! { @for (piece, is_quoted) in pieces { @if is_quoted { code { (name(piece)) } } @else { (name(piece)) } } }
+}
+
+/// The same as a sentence.
+pub(super) fn sentence(words: &str) -> Markup {
     let mut characters = words.trim_end_matches('.').chars();
-    one_line(
-        &characters.next().into_iter().flat_map(char::to_uppercase).chain(characters).chain(['.']).collect::<String>(),
-    )
+    let first = characters.next().into_iter().flat_map(char::to_uppercase);
+    cause(&first.chain(characters).chain(['.']).collect::<String>())
 }
 
 pub(super) fn empty(what: &str, next: Markup) -> Markup {

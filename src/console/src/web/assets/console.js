@@ -91,7 +91,7 @@ async function submit(form) {
   const request = { method: "POST", headers: { Accept: "application/json" }, body: new URLSearchParams(new FormData(form)) };
   const answer = await fetch(form.getAttribute("action"), request);
   const body = await answer.json();
-  if (!answer.ok) return tell(form, `${body.detail[0].toUpperCase()}${body.detail.slice(1)}.`, "bad");
+  if (!answer.ok) return tell(form, `${body.detail[0].toUpperCase()}${body.detail.slice(1)}.`.replaceAll(/`(.*?)`/g, "“$1”"), "bad");
   if (form.id !== "composer" || location.search) {
     disconnect();
     return location.assign(body);

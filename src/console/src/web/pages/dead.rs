@@ -44,7 +44,7 @@ fn row(letter: &DeadLetterView) -> Markup {
         li {
             div.about {
                 p { strong { (name(letter.destination.as_deref().unwrap_or("A destination"))) } " " (badge(Tone::Plain, &letter.adapter)) }
-                p { (name(sentence(&letter.reason))) }
+                p { (sentence(&letter.reason)) }
                 p.quiet {
                     @if let Some((sender, channel)) = letter.sender.as_ref().zip(letter.channel.as_ref()) {
                         (message::author(sender)) "in " (channel_link(channel)) " · "

@@ -95,7 +95,7 @@ fn stop(Stop { place, state, reason }: &Stop) -> Markup {
     };
     html! {
         li {
-            div.about { p { strong { (name(who)) } " " span.quiet { (name(whither)) } } @if let Some(reason) = reason { p { (name(sentence(reason))) } } }
+            div.about { p { strong { (name(who)) } " " span.quiet { (name(whither)) } } @if let Some(reason) = reason { p { (sentence(reason)) } } }
             (badge(tone, word(state)))
         }
     }

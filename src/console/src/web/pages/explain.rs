@@ -9,7 +9,7 @@ use windrose_http::{Form, Problem};
 use crate::web::Reply;
 use crate::web::layout::{Page, Section};
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{check, choice, field, name, sentence};
+use crate::web::widgets::{cause, check, choice, field, name, sentence};
 
 const PATH: &str = "/admin/explain";
 const ACTIONS: [(&str, &str); 5] = [
@@ -69,7 +69,7 @@ fn verdict(Explanation { ruling, reason, links }: &Explanation) -> Markup {
     };
     html! {
         div class=(class) role="status" {
-            p { strong { (ruled) } ": " (name(reason)) }
+            p { strong { (ruled) } ": " (cause(reason)) }
             @for carrier in links.iter().flatten() {
                 p { "The link " (carrier.link) " would carry it to " (name(&carrier.remote)) @if carrier.filter.is_some() { ", if it passes the filter" } "." }
             }

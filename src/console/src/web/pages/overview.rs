@@ -9,7 +9,7 @@ use super::plot;
 use crate::web::Reply;
 use crate::web::layout::{Page, Refresh, Section};
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{Tone, badge, empty, name, sentence, time, word};
+use crate::web::widgets::{Tone, badge, cause, empty, name, sentence, time, word};
 
 /// The rate is that of this many minutes.
 const RECENT: usize = 5;
@@ -47,7 +47,7 @@ async fn show(visitor: Visitor) -> Reply {
 
 fn adapter(status: &AdapterStatus) -> Markup {
     let about = html! { h2 { (status.name) " " (condition(status.state)) } p.quiet { (status.kind) } };
-    let waiting = format!("{} endpoints", status.endpoints_waiting);
+    let waiting = counted(status.endpoints_waiting, "endpoint");
     vitals(about, &status.last_hour, (status.endpoints_waiting > 0).then_some(waiting), &status.troubles)
 }
 
@@ -58,18 +58,13 @@ fn link(status: &LinkStatus) -> Markup {
         Direction::Both => "to and from",
     };
     let about = html! { h3 { "Link " (status.name) " " (condition(status.state)) } p.quiet { (way) " " (name(&status.remote)) } };
-    vitals(
-        about,
-        &status.last_hour,
-        (status.backlog > 0).then(|| format!("{} events", status.backlog)),
-        &status.troubles,
-    )
+    vitals(about, &status.last_hour, (status.backlog > 0).then(|| counted(status.backlog, "event")), &status.troubles)
 }
 
 fn vitals(about: Markup, hour: &[Minute], waiting: Option<String>, troubles: &Troubles) -> Markup {
     let recent = &hour[hour.len().saturating_sub(RECENT)..];
     let rate = |count: fn(&Minute) -> u64| {
-        format!("{:.1} a minute", recent.iter().map(count).sum::<u64>() as f64 / recent.len().max(1) as f64)
+        format!("{:.1}/min", recent.iter().map(count).sum::<u64>() as f64 / recent.len().max(1) as f64)
     };
     let backlog = match (hour.last().map_or(0, |now| now.backlog_oldest_seconds), waiting) {
         (0, None) => "none".into(),
@@ -87,9 +82,9 @@ fn vitals(about: Markup, hour: &[Minute], waiting: Option<String>, troubles: &Tr
                 (measure("Out", rate(|it| it.sent_out), |it| it.sent_out))
                 (measure("Backlog", backlog, |it| it.backlog_oldest_seconds))
             }
-            @if let Some(error) = &troubles.last_error { p.trouble { "Last error, " (time(error.time)) ": " (name(sentence(&error.reason))) } }
+            @if let Some(error) = &troubles.last_error { p.trouble { "Last error, " (time(error.time)) ": " (sentence(&error.reason)) } }
             @if let Some(refusal) = &troubles.last_refusal {
-                p.trouble { "Refused " (troubles.refused) ", last " (time(refusal.time)) ": " (name(&refusal.reason)) }
+                p.trouble { "Refused " (troubles.refused) ", last " (time(refusal.time)) ": " (cause(&refusal.reason)) }
             }
         }
     }
@@ -102,6 +97,10 @@ fn condition(state: Condition) -> Markup {
         Condition::Broken | Condition::Down => Tone::Bad,
     };
     badge(tone, word(&state))
+}
+
+fn counted(count: usize, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
 fn age(seconds: u64) -> String {

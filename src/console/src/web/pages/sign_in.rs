@@ -81,7 +81,7 @@ async fn offer_link(visitor: Visitor, Path(secret): Path<String>) -> Response {
             @if let Some(principal) = visitor.console.office.holder_of_link(&secret) {
                 form.card method="post" action={ (LINKS) (secret) } {
                     p { "This link works once." }
-                    button.primary { "Sign in as " (name(principal)) }
+                    button.primary { span { "Sign in as " (name(principal)) } }
                 }
             } @else {
                 div.empty {

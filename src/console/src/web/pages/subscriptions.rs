@@ -18,7 +18,7 @@ use crate::web::paths::{self, Done};
 use crate::web::selection::Selection;
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{
-    Tone, act, badge, channel_link, check, choice, empty, field, hidden, more, name, sentence, time, word,
+    Tone, act, badge, channel_link, check, choice, empty, field, hidden, more, name, time, word,
 };
 
 const PATH: &str = "/subscriptions";
@@ -106,7 +106,7 @@ fn row(held: &SubscriptionView) -> Markup {
                 @if held.endpoint.is_some() { "Sent to " } (name(destination(held.endpoint.as_ref())))
                 @if let Some(end) = held.expires { ", until " (time(end)) }
             }
-            @if let Some(reason) = &held.reason { p { "Reason: " (name(sentence(reason))) } }
+            @if let Some(reason) = &held.reason { p { "Reason: " (name(reason)) } }
         }
         div.actions {
             @match held.state {
@@ -128,8 +128,9 @@ fn row(held: &SubscriptionView) -> Markup {
 
 fn terms(deliveries: &[Delivery]) -> Markup {
     let own = deliveries.iter().map(|it| (it.endpoint.as_str(), it.endpoint.to_string()));
+    let usual = deliveries.iter().find(|it| it.news_while.is_some()).or(deliveries.first());
     html! {
-        (choice("Deliver to", "endpoint", own.chain([("", destination(None))]), deliveries.first().map_or("", |it| it.endpoint.as_str())))
+        (choice("Deliver to", "endpoint", own.chain([("", destination(None))]), usual.map_or("", |it| it.endpoint.as_str())))
         details {
             summary { "Filter, or deliver elsewhere" }
             (field("Another address", "elsewhere", "", "Such as mailto:me@example.com. It is sent a code first."))
@@ -149,7 +150,7 @@ fn presence(Delivery { endpoint, news_while }: &Delivery) -> Markup {
                     legend { "Send news to " (name(endpoint.name())) " while I am" }
                     @for (state, label) in STATES { (check(label, "state", &word(&state), states.contains(&state))) }
                 }
-                p.quiet { "At other times it waits under " a href="/unread" { "Unread" } "." }
+                p.quiet { "At other times it waits under " a href="/unread" { "Unread" } ". The gateway sees your presence once its bot is among your contacts." }
                 button { "Save" }
             }
         }
