@@ -36,7 +36,7 @@ def test_frank_makes_a_secure_channel_and_lets_alice_in_but_not_bob(with_mail, p
     assert frank.run("return window.isSamePage && document.querySelector('[name=reason]').value") == "No"
     frank.press("Approve", near="alice").sees("Approved")
     mailbox.expect(f"frank approved your subscription to {SECRET}")
-    alice.open(f"/channels/{SECRET}").sees("Sales are up").sees("Live")
+    alice.sees("Sales are up").sees("Live")
     frank.fill("Reason", "Sales only").press("Deny").sees("Nobody is waiting")
     assert text_of(postfix.mailbox("bob").expect("frank denied")).endswith("Sales only")
 
@@ -80,7 +80,7 @@ def test_news_held_during_do_not_disturb_is_on_the_unread_page(hosting, clients,
 def test_a_person_keeps_their_subscriptions_addresses_and_tokens(with_mail, postfix, people, browse):
     site = with_mail()
     [person], elsewhere = people(site, "alice"), postfix.mailbox("alice@elsewhere.example")
-    alice = browse(site, person).open("/account").fill("Add an address", elsewhere.endpoint).press("Send it a code")
+    alice = browse(site, person).open("/account").fill("Add an address", elsewhere.address).press("Send it a code")
     code = re.search(r"confirm \S+ (\w+)", text_of(elsewhere.expect("alice says")))[1]
     alice.fill("The code", "wrong").press("Confirm").sees("wrong or too old").fill("The code", code).press("Confirm")
     alice.sees("Saved").open("/channels/help").fill("Deliver to", elsewhere.endpoint).press("Subscribe").sees("active")
@@ -102,6 +102,7 @@ def test_a_person_keeps_their_subscriptions_addresses_and_tokens(with_mail, post
     change("Remove", shown="You have no subscriptions")
 
     token = alice.open("/account").fill("What is the new", "cron").press("Make a token").sees("once").text("code")
+    assert alice.all("main[data-live]") == []
     assert site.call("help", b"hi", token=token).status == 201
     alice.open("/account").press("Revoke", near="cron", confirming=True).sees("Revoked")
     assert site.call("help", b"hi", token=token).status == 401

@@ -118,6 +118,9 @@ def test_a_token_made_at_the_console_ends_with_the_one_that_signed_in(gateway, p
     made = re.search(r"wr_\w+", alice.ask("/account/tokens", {"days": 1}).body.decode())[0]
     heir = Visitor(site.api).sign_in(made)
     assert heir.name() == "alice" and site.ask(made, "POST", "tokens", {"principal": "alice", "ttl": 60}).status == 403
+    assert Visitor(site.api).sign_in(TOKEN).ask("/account/tokens", {"days": 91}).status == 400
+    earlier = Visitor(site.api, Cookie=heir.headers["Cookie"])
+    assert (heir.sign_in(made).name(), earlier.name()) == ("alice", None)
     frank("token", "revoke", person.token_id)
     assert (alice.name(), heir.name(), site.call("help", token=made).status) == (None, None, 401)
 
@@ -150,7 +153,7 @@ def test_only_a_trusted_proxy_names_the_user(gateway):
     def visitor(source, user):
         return Visitor(site.api, source, **{"X-Remote-User": user})
 
-    assert [visitor("127.0.0.2", user).name() for user in ("alice", zephyr.principal("bob"), "")] == [
+    assert [visitor("127.0.0.2", user).name() for user in ("alice", zephyr.principal("bob"), "(null)")] == [
         "alice",
         "bob",
         None,
@@ -171,6 +174,7 @@ def test_the_root_is_the_tree_for_people_and_the_list_of_versions_for_zaqars_cli
     visitor = Visitor(gateway().start().api)
     asked = [{}, {"Accept": "text/html,application/json"}, {"Accept": "application/json"}, {"Client-ID": "1"}]
     assert [visitor.ask("/", **headers).status for headers in asked] == [200, 200, 300, 300]
+    assert [visitor.ask("/nope", **headers).body[:1] for headers in asked[:2]] == [b"{", b"<"]
 
 
 def test_pages_hold_every_channel_and_message_once(gateway):

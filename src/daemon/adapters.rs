@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
-use windrose_core::{Adapter, AdapterSite, Gateway, Leg, LinkSettings, Name, Port, StartError};
+use schemars::{JsonSchema, Schema, SchemaGenerator};
+use windrose_core::{Adapter, AdapterSite, Finding, Gateway, Leg, LinkSettings, Name, Port, Situation, StartError};
 use windrose_http::{Mount, Routes, Settings as Http};
 
 use crate::settings::{Invalid, Table};
@@ -23,16 +24,26 @@ type Configure = fn(&Table<'_>) -> Result<Box<dyn Configured>, Invalid>;
 struct Kind {
     name: &'static str,
     configure: Configure,
+    schemas: fn(&mut SchemaGenerator) -> [Schema; 2],
 }
 
 impl Kind {
     const fn plain<A: Adapter>() -> Self {
-        Self { name: A::TYPE, configure: |table| Ready::<A>::boxed(table, None) }
+        Self {
+            name: A::TYPE,
+            configure: |table| Ready::<A>::boxed(table, None),
+            schemas: |generator| [A::Settings::json_schema(generator), A::LinkSettings::json_schema(generator)],
+        }
     }
 
     const fn mounted<A: Adapter + Mount>() -> Self {
-        Self { name: A::TYPE, configure: |table| Ready::<A>::boxed(table, Some(A::mount)) }
+        Self { configure: |table| Ready::<A>::boxed(table, Some(|adapter| adapter)), ..Self::plain::<A>() }
     }
+}
+
+/// Each type's name, with the schemas of its own keys and of those that it adds to a link.
+pub(crate) fn schemas(generator: &mut SchemaGenerator) -> Vec<(&'static str, [Schema; 2])> {
+    KINDS.iter().map(|kind| (kind.name, (kind.schemas)(generator))).collect()
 }
 
 /// An adapter of any kind, with its settings read.
@@ -45,9 +56,17 @@ pub(crate) trait Configured {
     /// Its type, if a gateway can have only one of it: two would claim the same routes or people.
     fn sole_kind(&self) -> Option<&'static str>;
 
+    fn is_mounted(&self) -> bool;
+
+    fn relinks(&self) -> bool;
+
     fn mount(&mut self, port: Port, http: &Http) -> Option<Routes>;
 
     fn start<'a>(self: Box<Self>, gateway: &'a Gateway, name: &'a Name) -> LocalBoxFuture<'a, Result<(), StartError>>;
+
+    fn relink(self: Box<Self>, gateway: &Gateway, name: &Name) -> Result<(), StartError>;
+
+    fn examine(self: Box<Self>, http: &Http, situation: Situation) -> LocalBoxFuture<'_, Vec<Finding>>;
 }
 
 /// Reads an `[adapter.NAME]` table.
@@ -65,7 +84,7 @@ pub(crate) fn configure(table: &Table<'_>) -> Result<Box<dyn Configured>, Invali
     (kind.configure)(&table.without(&["type"]))
 }
 
-type Mounter<A> = fn(&mut A, Port, &Http) -> Routes;
+type Mounter<A> = fn(&mut A) -> &mut dyn Mount;
 
 struct Ready<A> {
     adapter: A,
@@ -106,10 +125,32 @@ impl<A: Adapter> Configured for Ready<A> {
     }
 
     fn mount(&mut self, port: Port, http: &Http) -> Option<Routes> {
-        self.mount.map(|mount| mount(&mut self.adapter, port, http))
+        self.mount.map(|mount| mount(&mut self.adapter).mount(port, http))
     }
 
     fn start<'a>(self: Box<Self>, gateway: &'a Gateway, name: &'a Name) -> LocalBoxFuture<'a, Result<(), StartError>> {
         Box::pin(gateway.start(name, self.adapter))
+    }
+
+    fn is_mounted(&self) -> bool {
+        self.mount.is_some()
+    }
+
+    fn relinks(&self) -> bool {
+        A::RELINKS
+    }
+
+    fn relink(self: Box<Self>, gateway: &Gateway, name: &Name) -> Result<(), StartError> {
+        gateway.relink(name, self.adapter)
+    }
+
+    fn examine(mut self: Box<Self>, http: &Http, situation: Situation) -> LocalBoxFuture<'_, Vec<Finding>> {
+        Box::pin(async move {
+            let links = match self.mount {
+                Some(mount) => mount(&mut self.adapter).examine_links(http).await,
+                None => Vec::new(),
+            };
+            [self.adapter.examine(situation).await, links].concat()
+        })
     }
 }

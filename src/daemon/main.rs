@@ -3,23 +3,28 @@
 mod adapters;
 mod commands;
 mod logging;
+mod meters;
 mod monitoring;
 mod run;
 mod settings;
+mod supervisor;
+mod systemd;
 mod trial;
 
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use self::commands::{Explain, ImportOpml, ImportZephyr, Keygen, Remote, Terminal};
+use self::commands::{Backup, Describe, Explain, ImportOpml, ImportZephyr, Init, Keygen, Remote, Restore, Terminal};
 use self::settings::{Document, Invalid, Settings};
 
 /// The system's allocator takes a quarter of the time that a stanza costs.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+const INSTALLED_SETTINGS: &str = "/etc/windrose/windrose.toml";
 
 /// `EX_CONFIG`, which tells a service manager that a restart will not help.
 const BAD_SETTINGS: u8 = 78;
@@ -28,7 +33,7 @@ const BAD_SETTINGS: u8 = 78;
 #[derive(Parser)]
 #[command(version)]
 struct Cli {
-    /// The settings file. Without one, a gateway to try out runs on loopback
+    /// The settings file. Without one, `run` starts a gateway to try out, and other commands read /etc/windrose/windrose.toml
     #[arg(long, short, global = true, env = "WINDROSE_CONFIG", value_name = "FILE", help_heading = "Common options")]
     config: Option<PathBuf>,
     #[command(flatten)]
@@ -43,6 +48,14 @@ enum Command {
     Run,
     /// Check the settings, without opening the files or contacting the peers that they name
     Check,
+    /// Try the files and peers that the settings name, and say how to mend what fails
+    Doctor,
+    /// Write a commented settings file to start from
+    Init(Init),
+    /// Copy the store to a file, also while the gateway runs
+    Backup(Backup),
+    /// Put a backup in place, while the gateway is stopped
+    Restore(Restore),
     /// Name the rule that decides an action. Exits with 0 if it is allowed, and 1 if not
     Explain(Explain),
     /// Print a link for each feed in a reader's OPML export
@@ -53,6 +66,8 @@ enum Command {
     Keygen(Keygen),
     #[command(flatten)]
     Remote(Remote),
+    #[command(flatten)]
+    Describe(Describe),
 }
 
 fn main() -> ExitCode {
@@ -73,18 +88,22 @@ fn main() -> ExitCode {
 }
 
 fn execute(Cli { config, terminal, command }: Cli) -> anyhow::Result<ExitCode> {
-    let document = || config.as_deref().map_or_else(|| Ok(trial::document()), Document::read);
+    let installed = Some(Path::new(INSTALLED_SETTINGS)).filter(|file| file.exists());
+    let document = || Document::load(config.as_deref().or(installed));
+    let settings = || Settings::of(&document()?);
     match command.unwrap_or(Command::Run) {
-        Command::Run => {
-            let mode = if config.is_some() { run::Mode::Configured } else { run::Mode::Trial };
-            run::run(Settings::of(&document()?)?, mode)?;
-        }
+        Command::Run => run::run(config.as_deref())?,
         Command::Check => {
             let document = document()?;
             Settings::of(&document)?;
             println!("{}: valid", document.name());
         }
-        Command::Explain(explain) => return explain.run(&terminal, || Ok(Settings::of(&document()?)?.site)),
+        Command::Explain(explain) => return explain.run(&terminal, || Ok(settings()?.site)),
+        Command::Doctor => return commands::doctor(settings()?, &terminal),
+        Command::Init(init) => init.run(config.as_deref())?,
+        Command::Backup(backup) => backup.run(&settings()?)?,
+        Command::Restore(restore) => restore.run(&settings()?)?,
+        Command::Describe(describe) => describe.run(Cli::command())?,
         Command::ImportOpml(import) => import.run()?,
         Command::ImportZephyr(import) => import.run()?,
         Command::Keygen(keygen) => keygen.run(&terminal)?,

@@ -10,10 +10,13 @@ use axum::http::header::CONTENT_TYPE;
 use axum::response::IntoResponse;
 use axum::routing::get;
 use metrics_exporter_prometheus::{BuildError, Matcher, PrometheusBuilder, PrometheusHandle};
+use tokio::task::spawn_blocking;
 use tokio::time::{interval, timeout};
 use windrose_core::Gateway;
 use windrose_core::store::StoreError;
 use windrose_http::Problem;
+
+use crate::meters;
 
 /// From a delivery on loopback to one that waited out a day's outage.
 const SECONDS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0, 300.0, 3600.0, 86400.0];
@@ -25,6 +28,7 @@ const WRITE_WITHIN: Duration = Duration::from_secs(5);
 pub(crate) fn install_recorder() -> Result<PrometheusHandle, BuildError> {
     let builder = PrometheusBuilder::new().set_buckets_for_metric(Matcher::Suffix("_seconds".into()), &SECONDS)?;
     let recorder = builder.install_recorder()?;
+    meters::describe();
     let kept = recorder.clone();
     tokio::spawn(async move {
         let mut rounds = interval(UPKEEP_EVERY);
@@ -36,16 +40,34 @@ pub(crate) fn install_recorder() -> Result<PrometheusHandle, BuildError> {
     Ok(recorder)
 }
 
-pub(crate) fn routes(gateway: Arc<Gateway>, recorder: PrometheusHandle) -> Router {
+/// `labels` are those of the adapters and certificates in the settings.
+pub(crate) fn routes(gateway: Arc<Gateway>, recorder: PrometheusHandle, labels: Vec<String>) -> Router {
+    let scrape = Arc::new(Scrape { gateway: Arc::clone(&gateway), recorder, labels });
     Router::new()
-        .route("/metrics", get(metrics).with_state((Arc::clone(&gateway), recorder)))
+        .route("/metrics", get(metrics).with_state(scrape))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(readiness).with_state(gateway))
 }
 
-async fn metrics(State((gateway, recorder)): State<(Arc<Gateway>, PrometheusHandle)>) -> impl IntoResponse {
-    gateway.refresh_metrics();
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], recorder.render())
+struct Scrape {
+    gateway: Arc<Gateway>,
+    recorder: PrometheusHandle,
+    labels: Vec<String>,
+}
+
+async fn metrics(State(scrape): State<Arc<Scrape>>) -> impl IntoResponse {
+    scrape.gateway.refresh_metrics().await;
+    drop(spawn_blocking(meters::measure_process).await);
+    // The recorder never forgets, and an adapter that a reload has removed must not raise an alert.
+    let is_current = |line: &&str| {
+        let label = line
+            .split_once("{adapter=\"")
+            .or_else(|| line.split_once("{key=\""))
+            .and_then(|(_, rest)| rest.split_once('"'));
+        label.is_none_or(|(value, _)| value == "console" || scrape.labels.iter().any(|known| known == value))
+    };
+    let lines: String = scrape.recorder.render().split_inclusive('\n').filter(is_current).collect();
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], lines)
 }
 
 /// Nothing is served until every listener is bound, so only the store is in question.

@@ -1,72 +1,84 @@
-//! Starting the gateway, and stopping it on a signal.
+//! Starting the gateway, and reloading or stopping it on a signal.
 
 use std::net::SocketAddr;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::anyhow;
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
+use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use windrose_console::Invitations;
 use windrose_core::Gateway;
-use windrose_http::{Routes, Server};
+use windrose_core::store::Store;
+use windrose_http::listen;
 use windrose_store::Sqlite;
 
-use crate::settings::Settings;
-use crate::{logging, monitoring, trial};
+use crate::logging::Logs;
+use crate::settings::{Document, Files, Settings};
+use crate::supervisor::{Plan, Supervisor};
+use crate::{meters, monitoring, systemd, trial};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Mode {
-    Configured,
-    /// With the built-in settings, for someone who has just arrived.
-    Trial,
-}
-
-pub(crate) fn run(settings: Settings, mode: Mode) -> anyhow::Result<()> {
-    logging::install(&settings.log);
-    let store = Arc::new(Sqlite::open(&settings.data_dir)?);
-    if mode == Mode::Trial {
+/// Without a file, it runs the built-in settings for someone who has just arrived.
+pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
+    let document = Document::load(file)?;
+    let settings = Settings::of(&document)?;
+    listen::inherit();
+    let logs = Logs::install(&settings.log);
+    let store = Arc::new(Sqlite::open(&settings.data_dir, settings.store.min_free.map(|size| size.0))?);
+    if file.is_none() {
         trial::ensure_token(&settings.data_dir)?;
     }
     let runtime = Runtime::new()?;
-    let outcome = runtime.block_on(serve(settings, store, mode));
+    let outcome = runtime.block_on(serve(file, document, settings, store, logs));
     // A call to a KDC or a resolver cannot be cancelled, and is not worth waiting for.
     runtime.shutdown_timeout(Duration::from_millis(500));
     outcome
 }
 
-async fn serve(settings: Settings, store: Arc<Sqlite>, mode: Mode) -> anyhow::Result<()> {
+async fn serve(
+    file: Option<&Path>,
+    document: Document,
+    Settings { data_dir, http, metrics, site, adapters, written, .. }: Settings,
+    store: Arc<dyn Store>,
+    logs: Logs,
+) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let Settings { data_dir, http, metrics, site, mut adapters, .. } = settings;
-    let recorder = monitoring::install_recorder()?;
-    let gateway = Arc::new(Gateway::open(site, store).await?);
-
-    let invitations = if mode == Mode::Trial { Invitations::Taken } else { Invitations::Refused };
-    let mut routes = windrose_console::routes(gateway.office(), &http, invitations);
-    for (name, adapter) in &mut adapters {
-        routes = adapter.mount(gateway.port(name)?, &http).into_iter().fold(routes, Routes::merge);
-    }
+    let mut hang_up = signal(SignalKind::hangup())?;
+    let (files, recorder) = (Files::read(&written).await?, monitoring::install_recorder()?);
     let (api, monitor) = (bind("http", http.listen).await?, bind("metrics", metrics.listen).await?);
-    let (api_server, monitor_server) = (Server::new(http).await?, Server::new(Default::default()).await?);
-    for (name, adapter) in adapters {
-        adapter.start(&gateway, &name).await.with_context(|| format!("adapter.{name}"))?;
-    }
+    let invitations = if file.is_none() { Invitations::Taken } else { Invitations::Refused };
+    let mut supervisor =
+        Supervisor::new(Gateway::open(site, store).await?, document, invitations, logs, recorder).await?;
+    supervisor.carry_out(Plan { http, adapters, written, files }).await?;
+    let gateway = Arc::clone(&supervisor.gateway);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");
-    if mode == Mode::Trial {
+    if file.is_none() {
         trial::print_welcome(&data_dir, api.local_addr()?, monitor.local_addr()?, &trial::invite(&gateway).await?);
     }
 
-    let (servers, stop) = (TaskTracker::new(), CancellationToken::new());
-    servers.spawn(api_server.serve(api, routes.finish(), stop.clone()));
-    servers.spawn(monitor_server.serve(monitor, monitoring::routes(Arc::clone(&gateway), recorder), stop.clone()));
-    tokio::select! {
-        _ = terminate.recv() => {}
-        _ = interrupt.recv() => {}
+    let (servers, stop, remark) = (TaskTracker::new(), CancellationToken::new(), watch::Sender::default());
+    servers.spawn(Arc::clone(&supervisor.api).serve(api, stop.clone()));
+    servers.spawn(Arc::clone(&supervisor.monitor).serve(monitor, stop.clone()));
+    tokio::spawn(
+        stop.clone().run_until_cancelled_owned(systemd::keep_informed(Arc::clone(&gateway), remark.subscribe())),
+    );
+    loop {
+        systemd::ready();
+        tokio::select! {
+            _ = terminate.recv() => break,
+            _ = interrupt.recv() => break,
+            _ = hang_up.recv() => drop(remark.send_replace(reload(&mut supervisor, file).await)),
+        }
     }
+
     tracing::info!("stopping");
+    systemd::stopping();
     stop.cancel();
     servers.close();
     servers.wait().await;
@@ -75,8 +87,28 @@ async fn serve(settings: Settings, store: Arc<Sqlite>, mode: Mode) -> anyhow::Re
     Ok(())
 }
 
+/// Returns what the operator should still know of it.
+async fn reload(supervisor: &mut Supervisor, file: Option<&Path>) -> String {
+    systemd::reloading();
+    let outcome = async { supervisor.reload(block_in_place(|| Document::load(file))?).await }.await;
+    meters::note_reload(outcome.is_ok());
+    match outcome {
+        Ok(waiting) => {
+            meters::note_restart_needed(!waiting.is_empty());
+            let remark = (!waiting.is_empty()).then(|| format!("Restart to put {} into effect.", waiting.join(", ")));
+            remark.iter().for_each(|remark| tracing::warn!("{remark}"));
+            tracing::info!("reloaded");
+            remark.unwrap_or_default()
+        }
+        Err(error) => {
+            tracing::error!(error = format!("{error:#}"), "reload failed, and the earlier settings stay in effect");
+            format!("The last reload failed: {error:#}")
+        }
+    }
+}
+
 async fn bind(table: &str, address: SocketAddr) -> anyhow::Result<TcpListener> {
-    let listener = TcpListener::bind(address).await.map_err(|error| {
+    let listener = listen::tcp(address).await.map_err(|error| {
         let variable = format!("WINDROSE_{}__LISTEN", table.to_uppercase());
         anyhow!("cannot listen on {address}: {error}; choose another address with `{table}.listen` or {variable}")
     })?;

@@ -75,7 +75,7 @@ In another terminal, try:
   curl http://{metrics}/metrics
   '{program}' status --url http://{api}
 
-To bridge Zephyr and XMPP, copy config/bridge.toml and pass it with --config. Ctrl-C stops this one.
+To bridge Zephyr and XMPP, run `windrose init bridge` and pass the file with --config. Ctrl-C stops this one.
 "#
     );
     // Nobody may be reading, which is no reason to stop.

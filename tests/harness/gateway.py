@@ -72,11 +72,11 @@ class Gateway:
         """
         self.settings.write_text("\n".join([base, rules, *tables]))
 
-    def start(self, **environment):
+    def start(self, *wrapper, inherits=(), **environment):
         earlier = len(self.log())
         with self.log_file.open("a") as log:
-            command = [BINARY, "--config", self.settings]
-            self.process = subprocess.Popen(command, stderr=log, env=os.environ | environment)
+            command = [*wrapper, BINARY, "--config", self.settings]
+            self.process = subprocess.Popen(command, stderr=log, pass_fds=inherits, env=os.environ | environment)
 
         def is_ready():
             assert self.process.poll() is None, self.log_file.read_text()
@@ -99,6 +99,17 @@ class Gateway:
 
     def wait_logged(self, words):
         eventually(lambda: words in self.log_file.read_text(), f"the log to say {words!r}")
+
+    def reload(self):
+        """Returns the lines that it logged."""
+        earlier = len(self.log())
+        self.process.send_signal(signal.SIGHUP)
+        eventually(lambda: any(line["message"].startswith("reload") for line in self.log()[earlier:]), "the reload")
+        return self.log()[earlier:]
+
+    def command(self, *arguments, **variables):
+        command = [BINARY, *arguments, "--config", self.settings]
+        return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
 
     def stop(self):
         self.process.terminate()

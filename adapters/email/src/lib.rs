@@ -14,10 +14,11 @@ mod threads;
 use std::sync::{Arc, OnceLock};
 
 use futures::FutureExt;
-use futures::future::{join, join_all};
+use futures::future::{join, join_all, join3};
 use tokio::sync::Semaphore;
 use windrose_core::{
-    Adapter, Leg, LegId, NoKeys, Office, Outbox, Port, Reach, SettingError, Sign, Signs, StartError, Task,
+    Adapter, Finding, Leg, LegId, Links, NoKeys, Office, Outbox, Port, Reach, SettingError, Sign, Signs, Situation,
+    StartError, Task,
 };
 use windrose_http::{Mount, Routes};
 
@@ -49,7 +50,7 @@ struct Shared {
     port: Port,
     settings: Settings,
     public_url: Option<String>,
-    links: Vec<Link>,
+    links: Links<Link>,
     parsers: Semaphore,
     /// Set when the adapter starts.
     seal: OnceLock<Seal>,
@@ -77,8 +78,8 @@ impl Shared {
         self.seal.get_or_init(|| Seal(rand::random()))
     }
 
-    fn link(&self, leg: &LegId) -> Option<&Link> {
-        self.links.iter().find(|link| link.leg.id() == leg)
+    fn link(&self, leg: &LegId) -> Option<Arc<Link>> {
+        self.links.find(|link| link.leg.id() == leg)
     }
 
     /// Mail to it comes in by the link.
@@ -96,6 +97,7 @@ impl Shared {
 impl Adapter for Email {
     const TYPE: &'static str = "email";
     const PROTOCOL: &'static str = "Email";
+    const RELINKS: bool = true;
     type Settings = Settings;
     type LinkSettings = NoKeys;
 
@@ -130,6 +132,10 @@ impl Adapter for Email {
         })
     }
 
+    async fn examine(self, _: Situation) -> Vec<Finding> {
+        Vec::from_iter(outbound::examine(&self.settings).await)
+    }
+
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
         let service = self.service.ok_or_else(|| StartError::new("an email adapter needs the HTTP server"))?;
         let key = port.secret_key().await?;
@@ -145,10 +151,16 @@ impl Adapter for Email {
                     None => outbound::report_up(&service),
                 }
             };
+            let relinking = async {
+                loop {
+                    service.links.replace(port.relinked::<Self>().await.links);
+                    postman.as_ref().map_or_else(|| outbound::report_up(&service), Postman::look_at_relay);
+                }
+            };
             let chores = async {
                 tokio::select! {
                     () = port.stopping() => {}
-                    _ = join(sending, lists::keep_tidy(&service)) => {}
+                    _ = join3(sending, lists::keep_tidy(&service), relinking) => {}
                 }
             };
             join(chores, join_all(listeners.into_iter().map(|listener| listener.serve(service.clone())))).await;
@@ -163,7 +175,7 @@ impl Mount for Email {
             port,
             settings: self.settings.clone(),
             public_url: http.public_url().map(str::to_owned),
-            links: std::mem::take(&mut self.links),
+            links: Links::new(std::mem::take(&mut self.links)),
             parsers: Semaphore::new(PARSERS),
             seal: OnceLock::new(),
         }));

@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 use windrose_core::{Direction, Secret, SecretSource, SettingError};
@@ -16,23 +17,27 @@ use crate::endpoint::spell_domain;
 /// Leaves room for the text in an event.
 const MOST_KEPT_BYTES: usize = 700_000;
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub(crate) domain: String,
     pub(crate) smtp_listen: Option<SocketAddr>,
+    #[schemars(with = "Option<String>")]
     pub(crate) lmtp_listen: Option<Socket>,
     pub(crate) tls_certificate: Option<PathBuf>,
     pub(crate) tls_key: Option<PathBuf>,
     pub(crate) auth_without_tls: bool,
     pub(crate) authserv_id: Option<String>,
     pub(crate) verified_domains: Vec<String>,
+    #[schemars(with = "Option<Vec<String>>")]
     mta_networks: Option<Vec<IpNet>>,
     pub(crate) max_message_bytes: usize,
     pub(crate) max_kept_bytes: usize,
     pub(crate) max_connections: NonZeroU16,
     #[serde(deserialize_with = "time_setting")]
+    #[schemars(with = "String")]
     pub(crate) idle_timeout: Duration,
+    #[schemars(with = "Option<String>")]
     pub(crate) relay: Option<RelayUrl>,
     pub(crate) relay_user: Option<String>,
     relay_password: Option<Secret>,

@@ -2,19 +2,19 @@
 
 use std::sync::Arc;
 
-use windrose_core::{Outcome, Parcel, SendOne, Target};
+use windrose_core::{Links, Outcome, Parcel, SendOne, Target};
 
 use crate::link::Link;
 use crate::{Shared, webhook};
 
 pub(crate) struct Courier {
     pub(crate) shared: Arc<Shared>,
-    pub(crate) links: Vec<Link>,
+    pub(crate) links: Links<Link>,
 }
 
 impl SendOne for Courier {
     async fn send(&self, to: &Target, parcel: &Parcel) -> Outcome {
-        match (to, self.links.iter().find(|link| matches!(to, Target::Leg(leg) if link.leg().id() == leg))) {
+        match (to, self.links.find(|link| matches!(to, Target::Leg(leg) if link.leg().id() == leg))) {
             (Target::Endpoint(address), _) => webhook::deliver(&self.shared, address, parcel).await,
             (_, Some(link)) => link.post(parcel).await,
             (_, None) => Outcome::Broken("its link is not in the settings".into()),

@@ -14,9 +14,10 @@ use std::sync::{Arc, OnceLock};
 
 use aws_lc_rs::hmac;
 use futures::FutureExt;
-use futures::future::join_all;
+use futures::future::{LocalBoxFuture, join, join_all};
 use windrose_core::{
-    Adapter, Leg, NoKeys, Outbox, Port, Reach, SettingError, Sign, Signs, StartError, Task, send_one_by_one,
+    Adapter, Finding, Leg, Links, NoKeys, Outbox, Port, Reach, SettingError, Sign, Signs, StartError, Task,
+    send_one_by_one,
 };
 use windrose_http::{Mount, Outbound, Routes, Settings};
 
@@ -53,6 +54,7 @@ impl Shared {
 impl Adapter for Queue {
     const TYPE: &'static str = "queue";
     const PROTOCOL: &'static str = "HTTP";
+    const RELINKS: bool = true;
     type Settings = NoKeys;
     type LinkSettings = LinkSettings;
 
@@ -86,16 +88,12 @@ impl Adapter for Queue {
         let guard = shared.guarded.clone();
         port.vet_endpoints(move |address| webhook::vet(&guard, address));
 
-        let (mut links, client) = (Vec::new(), Outbound::unguarded());
-        for remote in self.remotes {
-            links.push(Link::open(remote, port.clone(), client.clone()).await?);
-        }
-        let courier = Courier { shared, links };
+        let courier = Courier { shared, links: Links::new(Link::open_all(self.remotes, &port).await?) };
         port.connected();
         let work = async move {
             tokio::select! {
                 () = port.stopping() => {}
-                _ = futures::future::join(send_one_by_one(outbox, &courier), join_all(courier.links.iter().map(Link::watch))) => {}
+                _ = join(send_one_by_one(outbox, &courier), link::watch_all(&courier.links, &port)) => {}
             }
         };
         Ok(work.boxed())
@@ -103,6 +101,10 @@ impl Adapter for Queue {
 }
 
 impl Mount for Queue {
+    fn examine_links<'a>(&'a self, _: &'a Settings) -> LocalBoxFuture<'a, Vec<Finding>> {
+        Box::pin(join_all(self.remotes.iter().map(link::examine)))
+    }
+
     fn mount(&mut self, port: Port, settings: &Settings) -> Routes {
         let shared = Arc::new(Shared {
             port: port.clone(),

@@ -6,15 +6,15 @@ use windrose_http::outcome_of;
 
 use crate::{Shared, topic};
 
-const NO_ADDRESS: &str = "the other hub must fetch our topic; set `http.public_url`";
+pub(crate) const NO_ADDRESS: &str = "the other hub must fetch our topic; set `http.public_url`";
 
 pub(crate) fn report_health(shared: &Shared) {
     let health = shared.public_url.as_ref().map_or_else(|| LegHealth::Down(NO_ADDRESS.into()), |_| LegHealth::Up);
-    shared.other_hubs.iter().for_each(|hub| shared.port.set_health(&hub.leg, &health));
+    shared.other_hubs.all().iter().for_each(|hub| shared.port.set_health(&hub.leg, &health));
 }
 
 pub(crate) async fn ping(shared: &Shared, leg: &LegId, parcel: &Parcel) -> Outcome {
-    let hub = shared.other_hubs.iter().find(|hub| hub.leg.id() == leg);
+    let hub = shared.other_hubs.find(|hub| hub.leg.id() == leg);
     let Some((hub, base)) = hub.zip(shared.public_url.as_ref()) else { return Outcome::Broken(NO_ADDRESS.into()) };
     for channel in hub.leg.channels().iter().filter(|linked| linked.contains(&parcel.event.channel)) {
         let topic = topic::url_of(base, channel);

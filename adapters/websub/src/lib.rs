@@ -5,23 +5,25 @@ mod atom;
 mod document;
 mod follow;
 mod hub;
+mod links;
 mod opml;
 mod signature;
 mod topic;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use axum::Router;
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, HeaderValue, Method};
 use axum::routing::{get, post};
 use futures::FutureExt;
-use futures::future::{join_all, join3};
+use futures::future::{LocalBoxFuture, join_all, join3};
+use schemars::JsonSchema;
 use serde::Deserialize;
 use url::{Url, form_urlencoded};
 use windrose_core::{
-    Adapter, Direction, Leg, Office, Outbox, Outcome, Parcel, Port, Reach, SendOne, SettingError, Sign, Signs,
-    StartError, Target, Task, send_one_by_one,
+    Adapter, Direction, Finding, Leg, Links, Office, Outbox, Outcome, Parcel, Port, Reach, SendOne, SettingError, Sign,
+    Signs, StartError, Target, Task, send_one_by_one,
 };
 use windrose_http::{Answered, Failure, Mount, Outbound, Routes};
 
@@ -34,7 +36,7 @@ use self::signature::Hash;
 /// Of an answer that holds no more than a challenge or a reason.
 const SHORT_ANSWER_BYTES: usize = 16 * 1024;
 
-#[derive(Debug, Clone, Default, Deserialize)]
+#[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     foreign_hosts: Vec<String>,
@@ -62,9 +64,8 @@ struct Shared {
     public_url: Option<String>,
     settings: Settings,
     hub: Hub,
-    other_hubs: Vec<Remote>,
-    /// Set when the adapter starts.
-    followers: OnceLock<Vec<Follower>>,
+    other_hubs: Links<Remote>,
+    followers: Links<Follower>,
 }
 
 #[derive(Clone)]
@@ -88,6 +89,7 @@ impl Adapter for WebSub {
     const TYPE: &'static str = "websub";
     const PROTOCOL: &'static str = "WebSub";
     const DIRECTION: Direction = Direction::In;
+    const RELINKS: bool = true;
     type Settings = Settings;
     type LinkSettings = LinkSettings;
 
@@ -124,20 +126,13 @@ impl Adapter for WebSub {
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
         let service = self.shared.ok_or_else(|| StartError::new("a websub adapter needs the HTTP server"))?;
-        let mut followers = Vec::new();
-        for (remote, settings) in self.remotes.into_iter().filter(|(remote, _)| remote.leg.direction().takes_in()) {
-            followers.push(Follower::open(&port, remote, settings).await?);
-        }
-        service.followers.get_or_init(|| followers);
+        service.take_links(self.remotes).await?;
         hub::restore(&service).await?;
         port.connected();
-        announce::report_health(&service);
         let work = async move {
-            let following =
-                join_all(service.followers.get().into_iter().flatten().map(|it| it.run(&service)).collect::<Vec<_>>());
             tokio::select! {
                 () = port.stopping() => {}
-                _ = join3(send_one_by_one(outbox, &service), hub::keep_tidy(&service), following) => {}
+                _ = join3(send_one_by_one(outbox, &service), hub::keep_tidy(&service), service.tend_links()) => {}
             }
         };
         Ok(work.boxed())
@@ -145,16 +140,19 @@ impl Adapter for WebSub {
 }
 
 impl Mount for WebSub {
+    fn examine_links<'a>(&'a self, http: &'a windrose_http::Settings) -> LocalBoxFuture<'a, Vec<Finding>> {
+        Box::pin(join_all(self.remotes.iter().map(|(remote, settings)| links::examine(remote, settings, http))))
+    }
+
     fn mount(&mut self, port: Port, http: &windrose_http::Settings) -> Routes {
-        let outward = self.remotes.iter().filter(|(remote, _)| !remote.leg.direction().takes_in());
         let service = Service(Arc::new(Shared {
             port,
             client: http.guarded_client(),
             public_url: http.public_url().map(str::to_owned),
             settings: self.settings.clone(),
             hub: Hub::new(),
-            other_hubs: outward.map(|(remote, _)| remote.clone()).collect(),
-            followers: OnceLock::new(),
+            other_hubs: Links::new(Vec::new()),
+            followers: Links::new(Vec::new()),
         }));
         self.shared = Some(service.clone());
         let topics = ["", "/", "/{*channel}"].map(|rest| format!("{}{rest}", topic::PATH));

@@ -1,11 +1,12 @@
 //! `X-Hub-Signature`: an HMAC of the bytes that are delivered.
 
 use aws_lc_rs::hmac;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub(crate) const HEADER: &str = "x-hub-signature";
 
-#[derive(Debug, Clone, Copy, Default, Deserialize)]
+#[derive(Debug, Clone, Copy, Default, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Hash {
     Sha1,

@@ -52,8 +52,8 @@ pub(crate) async fn serve(
 
     let (base, channel) = (service.base_for(&headers), &scope.channel);
     let (topic, own_hub) = (url_of(&base, channel), format!("{base}{}", hub::PATH));
-    let others =
-        service.other_hubs.iter().filter(|hub| hub.leg.channels().contains(channel)).map(|hub| hub.url.as_str());
+    let hubs = service.other_hubs.all();
+    let others = hubs.iter().filter(|hub| hub.leg.channels().contains(channel)).map(|hub| hub.url.as_str());
     let place = Place { topic: &topic, hubs: [own_hub.as_str()].into_iter().chain(others).collect() };
     let feed = atom::feed(&place, channel, &events);
 

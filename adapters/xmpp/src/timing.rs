@@ -9,3 +9,7 @@ pub(crate) const CLOSE_WITHIN: Duration = Duration::from_secs(1);
 pub(crate) const STABLE_AFTER: Duration = Duration::from_secs(10);
 pub(crate) const PING_AFTER: Duration = Duration::from_secs(20);
 pub(crate) const DEAD_AFTER: Duration = Duration::from_secs(45);
+
+pub(crate) async fn in_time<T>(connecting: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    tokio::time::timeout(CONNECT_WITHIN, connecting).await.map_err(|_| "the server does not answer; check `server`")?
+}

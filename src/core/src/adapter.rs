@@ -5,10 +5,11 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::BoxFuture;
+use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use crate::store::StoreError;
-use crate::{Direction, Leg, Outbox, Port, SettingError, Signs};
+use crate::{Direction, Finding, Leg, Outbox, Port, SettingError, Signs, Situation};
 
 /// An adapter's work, which ends soon after [`Port::stopping`].
 pub type Task = BoxFuture<'static, ()>;
@@ -29,14 +30,16 @@ pub trait Adapter: Sized + Send + 'static {
     /// The most parcels in one window. More keep a distant peer busy, and are more to repeat after a crash.
     const WINDOW: usize = 32;
 
+    /// Whether its task takes new links from [`Port::relinked`]. If not, it is restarted for them.
+    const RELINKS: bool = false;
     /// Of a link that names none.
     const DIRECTION: Direction = Direction::Both;
 
     /// The other keys of its `[adapter.NAME]` table.
-    type Settings: DeserializeOwned;
+    type Settings: DeserializeOwned + JsonSchema;
 
     /// The keys that it adds to a `[link.NAME]` table.
-    type LinkSettings: DeserializeOwned;
+    type LinkSettings: DeserializeOwned + JsonSchema;
 
     fn new(settings: Self::Settings) -> Result<Self, SettingError>;
 
@@ -50,6 +53,11 @@ pub trait Adapter: Sized + Send + 'static {
     /// Where people find a channel in its protocol.
     fn signs(&self) -> Signs {
         Signs::default()
+    }
+
+    /// Tries its peers for `windrose doctor`, and leaves nothing behind there.
+    fn examine(self, _: Situation) -> impl Future<Output = Vec<Finding>> {
+        async { Vec::new() }
     }
 
     /// Reads files and binds sockets. Reaching a peer is left to the task, since it may be down.

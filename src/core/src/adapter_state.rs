@@ -1,26 +1,33 @@
 //! What the core keeps for each adapter.
 
+use std::any::Any;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use tokio::sync::mpsc;
+use futures::future::join_all;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, mpsc};
 
+use crate::crew::Crew;
 use crate::gateway::Core;
 use crate::health::Health;
 use crate::meters::Meters;
 use crate::traffic::Traffic;
-use crate::{AdapterSite, Address, Leg, Name, Outbox, Reach, Signs, Window};
+use crate::{AdapterSite, Address, Name, Outbox, Reach, Signs, Window};
 
+/// For couriers to finish their windows, and again for an adapter to take its leave.
+pub(crate) const STOP_WITHIN: Duration = Duration::from_secs(3);
 /// Windows waiting for an adapter to take them. Further couriers wait their turn.
 const OUTBOX_WINDOWS: usize = 64;
 
 type Vet = dyn Fn(&Address) -> Result<(), String> + Send + Sync;
 
+/// Lasts until the adapter is stopped. One that starts again gets another.
 pub(crate) struct AdapterState {
     pub(crate) name: Name,
     pub(crate) kind: &'static str,
     pub(crate) protocol: &'static str,
-    pub(crate) signs: Signs,
+    pub(crate) signs: Mutex<Signs>,
     pub(crate) reach: Option<Reach>,
     pub(crate) vet: OnceLock<Box<Vet>>,
     pub(crate) amends: bool,
@@ -29,6 +36,14 @@ pub(crate) struct AdapterState {
     pub(crate) meters: Meters,
     pub(crate) traffic: Arc<Traffic>,
     pub(crate) outbox: mpsc::Sender<Window>,
+    pub(crate) unclaimed_outbox: Mutex<Option<Outbox>>,
+    /// The adapter's own task.
+    pub(crate) workers: Crew,
+    /// The couriers of its endpoints.
+    pub(crate) couriers: Crew,
+    /// The same adapter with other links, until its task takes them.
+    pub(crate) successor: Mutex<Option<Box<dyn Any + Send>>>,
+    pub(crate) relinked: Notify,
 }
 
 /// What waits for one adapter.
@@ -40,12 +55,28 @@ pub(crate) struct Backlog {
 }
 
 impl AdapterState {
-    pub(crate) fn new(site: AdapterSite, legs: &[Arc<Leg>], meters: Meters) -> (Arc<Self>, Outbox) {
+    pub(crate) fn new(site: AdapterSite, meters: Meters) -> Arc<Self> {
         let AdapterSite { name, kind, protocol, signs, reach, amends, window } = site;
-        let ((outbox, receiver), health) = (mpsc::channel(OUTBOX_WINDOWS), Health::new(name.clone(), legs));
-        let (vet, traffic) = Default::default();
-        let state = Self { name, kind, protocol, signs, reach, vet, amends, window, health, meters, traffic, outbox };
-        (Arc::new(state), receiver)
+        let (outbox, receiver) = mpsc::channel(OUTBOX_WINDOWS);
+        Arc::new(Self {
+            health: Health::new(name.clone()),
+            name,
+            kind,
+            protocol,
+            signs: Mutex::new(signs),
+            reach,
+            vet: OnceLock::new(),
+            amends,
+            window,
+            meters,
+            traffic: Arc::default(),
+            outbox,
+            unclaimed_outbox: Mutex::new(Some(receiver)),
+            workers: Crew::default(),
+            couriers: Crew::default(),
+            successor: Mutex::default(),
+            relinked: Notify::new(),
+        })
     }
 
     /// Stands for the console, which takes events in and delivers none.
@@ -54,15 +85,28 @@ impl AdapterState {
         let meters = Meters::of_intake(&name);
         let site =
             AdapterSite { name, kind: "console", protocol: "Console", signs, reach: None, amends: false, window: 0 };
-        Self::new(site, &[], meters).0
+        Self::new(site, meters)
     }
 }
 
 impl Core {
+    /// Lets its deliveries under way finish, and then the adapter take its leave.
+    pub(crate) async fn halt(&self, adapter: &Arc<AdapterState>) {
+        let setup = self.setup();
+        let legs = setup.outward_legs.values().filter(|to| Arc::ptr_eq(&to.adapter, adapter));
+        let crews: Vec<&Crew> = legs.map(|to| &to.crew).chain([&adapter.couriers]).collect();
+        let were_in_time = join_all(Vec::from_iter(crews.iter().map(|crew| crew.dismiss(STOP_WITHIN)))).await;
+        if !adapter.workers.disband(STOP_WITHIN).await || were_in_time.contains(&false) {
+            tracing::warn!(adapter = %adapter.name, "a peer did not answer in time; its events will go again");
+        }
+        // Their parcels have now been given back, so they can save how far they got.
+        adapter.unclaimed_outbox.lock().take();
+        join_all(Vec::from_iter(crews.iter().map(|crew| crew.disband(STOP_WITHIN / 3)))).await;
+    }
+
     pub(crate) fn backlog_of(&self, adapter: &Arc<AdapterState>) -> Backlog {
         let (state, mut backlog) = (self.state.read(), Backlog::default());
-        for to in self.outward_legs.values().chain(state.destinations()).filter(|to| Arc::ptr_eq(&to.adapter, adapter))
-        {
+        for to in state.all_destinations().filter(|to| Arc::ptr_eq(&to.adapter, adapter)) {
             let progress = to.progress.lock();
             backlog.oldest = backlog.oldest.max(progress.waited());
             backlog.endpoints += usize::from(to.leg.is_none() && progress.waiting_since.is_some());

@@ -223,8 +223,7 @@ impl Desk {
         wait: Duration,
     ) -> Result<Reading<AuditEntry>, ReadError> {
         self.require_admin().map_err(|_| ReadError::Denied("this is for a principal with `admin = true`".into()))?;
-        // Writes are in order, so after this one all that has been noted is there.
-        self.core.store.append(Batch { events: Vec::new(), dedupe: None })?.await?;
+        self.core.flush().await?;
         let (everything, mut head) = (Scope::tree(Channel::root()), self.core.store.head());
         let mut found = Reading::starting(&self.core, &self.caller, &everything, after)?;
         let (scopes, deadline): (Arc<[Scope]>, _) = ([everything].into(), Instant::now() + wait.min(LONGEST_WAIT));

@@ -1,35 +1,31 @@
 //! Putting the parts together, and starting and stopping them in order.
 
-use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::try_join_all;
+use futures::FutureExt;
+use futures::future::join_all;
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::{Notify, watch};
-use tokio::time::timeout;
-use tokio_util::sync::CancellationToken;
-use tokio_util::task::TaskTracker;
+use tokio::time::{sleep, timeout};
 
-use crate::adapter_state::AdapterState;
+use crate::adapter_state::{AdapterState, STOP_WITHIN};
 use crate::audit::Tally;
-use crate::delivery::{self, Destination, Target, forget_removed_legs, open_leg};
+use crate::crew::Crew;
+use crate::delivery::{self, Destination, Target, forget_removed_legs};
 use crate::desk::{Codes, upkeep};
 use crate::items::Shelves;
 use crate::log::Log;
 use crate::loops::{Answers, Sightings};
-use crate::meters::{self, Meters};
 use crate::records::Records;
-use crate::retention::Sweeper;
+use crate::retention::{self, Sweeper};
 use crate::state::State;
-use crate::store::{Cursor, Expect, Store, StoreError};
-use crate::{
-    Adapter, DefaultSubscription, GatewayId, Leg, LegId, Name, Office, Outbox, Port, Reach, Site, StartError, traffic,
-};
+use crate::store::{Batch, Cursor, Expect, Store, StoreError};
+use crate::{Adapter, GatewayId, Name, Office, Port, Site, StartError, meters, traffic};
 
-/// For couriers to finish their windows, and again for adapters to take their leave.
-const STOP_WITHIN: Duration = Duration::from_secs(3);
+/// How long a stop waits for destinations that are merely behind.
+const DRAIN_WITHIN: Duration = Duration::from_secs(2);
 
 /// What every task shares.
 pub(crate) struct Core {
@@ -49,73 +45,53 @@ pub(crate) struct Core {
     pub(crate) refusals: Tally,
     /// Held while the log is scanned for statistics: one by strangers and one by principals, who never wait for them.
     pub(crate) counting: [tokio::sync::Mutex<()>; 2],
-    pub(crate) defaults: Vec<(Name, DefaultSubscription)>,
-    pub(crate) adapters: BTreeMap<Name, Arc<AdapterState>>,
-    pub(crate) legs: Vec<Arc<Leg>>,
-    pub(crate) outward_legs: HashMap<LegId, Arc<Destination>>,
     pub(crate) sightings: Mutex<Sightings>,
     pub(crate) answers: Mutex<Answers>,
-    pub(crate) couriers: TaskTracker,
-    pub(crate) couriers_stop: CancellationToken,
-    pub(crate) adapters_stop: CancellationToken,
+    chores: Crew,
 }
 
 impl Core {
     /// Runs a chore until the gateway stops.
     pub(crate) fn spawn<F: Future<Output = ()> + Send + 'static>(self: &Arc<Self>, chore: impl FnOnce(Arc<Self>) -> F) {
-        self.couriers.spawn(self.couriers_stop.clone().run_until_cancelled_owned(chore(Arc::clone(self))));
+        self.chores.spawn(self.chores.stop.clone().run_until_cancelled_owned(chore(Arc::clone(self))).map(drop));
     }
 
     pub(crate) fn head(&self) -> Cursor {
         *self.store.head().borrow()
     }
 
-    pub(crate) fn destination(&self, target: &Target) -> Option<Arc<Destination>> {
-        match target {
-            Target::Leg(leg) => self.outward_legs.get(leg).cloned(),
-            Target::Endpoint(address) => self.state.read().destination_at(address).cloned(),
+    /// Waits until all that has been appended so far is stored.
+    pub(crate) async fn flush(&self) -> Result<(), StoreError> {
+        self.store.append(Batch { events: Vec::new(), dedupe: None })?.await.map(drop)
+    }
+
+    /// Waits for the destinations that are merely behind, and not held up.
+    pub(crate) async fn drain(&self, mut behind: Vec<Arc<Destination>>) {
+        let head = self.head();
+        while !behind.is_empty() {
+            sleep(Duration::from_millis(10)).await;
+            if self.log.end() >= head {
+                behind.retain(|to| to.has_courier() && to.obstacle().is_none() && to.progress.lock().cursor < head);
+            }
         }
+    }
+
+    pub(crate) fn destination(&self, target: &Target) -> Option<Arc<Destination>> {
+        self.state.read().destination(target).cloned()
     }
 }
 
 /// A running gateway.
 pub struct Gateway {
     pub(crate) core: Arc<Core>,
-    unclaimed_outboxes: Mutex<HashMap<Name, Outbox>>,
-    adapter_tasks: TaskTracker,
 }
 
 impl Gateway {
     /// Starts delivery and retention. Nothing comes in or goes out until adapters are started.
-    pub async fn open(site: Site, store: Arc<dyn Store>) -> Result<Self, StartError> {
-        let Site { mut directory, rules, defaults, adapters: sites, legs } = site;
+    pub async fn open(mut site: Site, store: Arc<dyn Store>) -> Result<Self, StartError> {
         meters::describe();
-        directory.read_token_files().await?;
+        site.directory.read_token_files().await?;
         let records = Records(Arc::clone(&store));
-        forget_removed_legs(&*store, &legs).await?;
-
-        let mut state = State::new(directory, rules);
-        state.links = Leg::links_of(&legs);
-        let (mut adapters, mut outboxes, mut outward_legs) = (BTreeMap::new(), HashMap::new(), HashMap::new());
-        for site in sites {
-            let (name, reach) = (site.name.clone(), site.reach);
-            let own: Vec<_> = legs.iter().filter(|leg| leg.adapter == name).cloned().collect();
-            let (adapter, receiver) = AdapterState::new(site, &own, Meters::new(&name));
-            let outward = own.iter().filter(|leg| leg.direction.sends_out());
-            for (leg, destination) in try_join_all(outward.map(|leg| open_leg(&records, leg, &adapter))).await? {
-                state.legs.add(&destination);
-                outward_legs.insert(leg, destination);
-            }
-            for scheme in reach.iter().flat_map(Reach::schemes) {
-                if reach.is_some_and(|it| it.hosts().is_some()) || !state.carriers.contains_key(scheme) {
-                    state.carriers.insert(scheme, Arc::clone(&adapter));
-                }
-            }
-            outboxes.insert(name.clone(), receiver);
-            adapters.insert(name, adapter);
-        }
-        state.load(&records).await?;
-
         let core = Arc::new(Core {
             id: records.get_or_put("gateway", GatewayId::generate()).await?,
             codes: Codes::open(&records).await?,
@@ -125,27 +101,38 @@ impl Gateway {
             log: Log::new(Arc::clone(&store)),
             store,
             records,
-            state: RwLock::new(state),
+            state: RwLock::default(),
             turns: Arc::default(),
             retain_changed: Notify::new(),
             changes: watch::Sender::new(()),
             console: AdapterState::of_console(),
-            defaults,
-            adapters,
-            legs,
-            outward_legs,
             sightings: Mutex::new(Sightings::new()),
             answers: Mutex::new(Answers::new()),
-            couriers: TaskTracker::new(),
-            couriers_stop: CancellationToken::new(),
-            adapters_stop: CancellationToken::new(),
+            chores: Crew::default(),
         });
-        upkeep::follow_settings(&core).await?;
-        delivery::start(&core).await?;
+        core.install(site).await?;
+        core.load_state().await?;
+        let destinations = core.state.read().all_destinations().cloned().collect();
+        follow_settings(&core, destinations).await?;
+        core.spawn(delivery::route_new_events);
         core.spawn(|core| Sweeper::new(core).run());
+        core.spawn(retention::keep_within_size);
         core.spawn(upkeep::run);
         core.spawn(traffic::keep);
-        Ok(Self { core, unclaimed_outboxes: Mutex::new(outboxes), adapter_tasks: TaskTracker::new() })
+        Ok(Self { core })
+    }
+
+    /// Puts other settings into effect. The adapters in `restarting` are stopped, and must be started again.
+    pub async fn reconfigure(&self, mut site: Site, restarting: &[Name]) -> Result<(), StartError> {
+        site.directory.read_token_files().await?;
+        let (core, setup) = (&self.core, self.core.setup());
+        let stays = |name: &Name| !restarting.contains(name) && site.adapters.iter().any(|it| it.name == *name);
+        let leaving = setup.adapters.values().filter(|adapter| !stays(&adapter.name));
+        join_all(Vec::from_iter(leaving.map(|adapter| core.halt(adapter)))).await;
+        let fresh = core.install(site).await?;
+        core.retain_changed.notify_one();
+        core.changes.send_replace(());
+        Ok(follow_settings(core, fresh).await?)
     }
 
     /// Where callers manage subscriptions, channels and tokens.
@@ -155,48 +142,69 @@ impl Gateway {
 
     /// The handle of one of the site's adapters.
     pub fn port(&self, name: &Name) -> Result<Port, StartError> {
-        let adapter =
-            self.core.adapters.get(name).ok_or_else(|| StartError::new(format!("there is no adapter {name}")))?;
-        Ok(Port { office: self.office(), adapter: Arc::clone(adapter) })
+        let adapter = self.core.setup().adapters.get(name).cloned();
+        let adapter = adapter.ok_or_else(|| StartError::new(format!("there is no adapter {name}")))?;
+        Ok(Port { office: self.office(), adapter })
     }
 
     /// Starts one of the site's adapters.
     pub async fn start<A: Adapter>(&self, name: &Name, adapter: A) -> Result<(), StartError> {
         let port = self.port(name)?;
-        let outbox = self.unclaimed_outboxes.lock().remove(name);
+        let outbox = port.adapter.unclaimed_outbox.lock().take();
         let outbox = outbox.ok_or_else(|| StartError::new(format!("the adapter {name} is already running")))?;
-        self.adapter_tasks.spawn(adapter.start(port, outbox).await?);
+        let task = adapter.start(port.clone(), outbox).await.inspect_err(|error| port.disconnected(error))?;
+        port.adapter.workers.spawn(task);
         Ok(())
     }
 
-    /// Proves, by writing, that the store takes writes.
+    /// Gives a running adapter the links of `successor`. See [`Port::relinked`].
+    pub fn relink<A: Adapter>(&self, name: &Name, successor: A) -> Result<(), StartError> {
+        let Port { adapter, .. } = self.port(name)?;
+        *adapter.successor.lock() = Some(Box::new(successor));
+        adapter.relinked.notify_one();
+        Ok(())
+    }
+
+    /// Proves, by writing, that the store takes events.
     pub async fn probe_store(&self) -> Result<(), StoreError> {
-        self.core.records.put("probe", Expect::Anything, &Timestamp::now()).await.map(drop)
+        self.core.records.put("probe", Expect::Anything, &Timestamp::now()).await?;
+        if self.core.store.usage().await?.is_full { Err(StoreError::Full) } else { Ok(()) }
+    }
+
+    /// The adapters that are not up.
+    pub fn ailing_adapters(&self) -> Vec<Name> {
+        let setup = self.core.setup();
+        setup.adapters.values().filter(|adapter| !adapter.health.is_up()).map(|adapter| adapter.name.clone()).collect()
     }
 
     /// Brings up to date the metrics that are derived from state.
-    pub fn refresh_metrics(&self) {
-        for adapter in self.core.adapters.values() {
+    pub async fn refresh_metrics(&self) {
+        for adapter in self.core.setup().adapters.values() {
             let backlog = self.core.backlog_of(adapter);
             adapter.meters.up.set(u8::from(adapter.health.is_up()));
             adapter.meters.backlog.set(backlog.oldest);
             adapter.meters.broken.set(backlog.broken);
         }
+        meters::subscriptions().set(self.core.state.read().subscriptions.len() as f64);
+        meters::note_usage(self.core.store.usage().await.ok());
     }
 
-    /// Lets deliveries under way finish, then stops the adapters. What is left goes after a restart.
+    /// Lets deliveries catch up for a moment, then stops the adapters. What is left goes after a restart.
     pub async fn stop(&self) {
-        let phases = [(&self.core.couriers_stop, &self.core.couriers), (&self.core.adapters_stop, &self.adapter_tasks)];
-        for (stop, tasks) in phases {
-            stop.cancel();
-            tasks.close();
-            if timeout(STOP_WITHIN, tasks.wait()).await.is_err() {
-                tracing::warn!("a peer did not answer in time; its events go again after the restart");
-            }
-        }
-        // Writes are in order, so this one sees the last ephemeral events to disk.
-        if let Err(error) = self.probe_store().await {
-            tracing::warn!(%error, "ephemeral events may be lost");
+        let (core, setup) = (&self.core, self.core.setup());
+        let destinations = core.state.read().all_destinations().cloned().collect();
+        drop(timeout(DRAIN_WITHIN, core.drain(destinations)).await);
+        core.chores.disband(STOP_WITHIN).await;
+        join_all(Vec::from_iter(setup.adapters.values().map(|adapter| core.halt(adapter)))).await;
+        if !matches!(timeout(STOP_WITHIN, core.flush()).await, Ok(Ok(()))) {
+            tracing::warn!("the store does not answer, so ephemeral events may be lost");
         }
     }
+}
+
+async fn follow_settings(core: &Arc<Core>, fresh: Vec<Arc<Destination>>) -> Result<(), StoreError> {
+    // First, so that a store that fails just now leaves no destination without a courier.
+    delivery::resume(core, fresh).await?;
+    forget_removed_legs(&*core.store, &core.setup().legs).await?;
+    upkeep::follow_settings(core).await
 }

@@ -4,11 +4,12 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::sync::watch;
 
+use crate::traffic::Traffic;
 use crate::{Leg, LegId, Name, Target};
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -39,11 +40,18 @@ enum Connection {
 pub(crate) struct Health {
     adapter: Name,
     connection: Mutex<Connection>,
-    legs: HashMap<LegId, watch::Sender<LegHealth>>,
+    legs: RwLock<HashMap<LegId, Vitals>>,
     /// Endpoints need no setting up, so they follow the connection.
     endpoints: watch::Sender<LegHealth>,
     /// The adapter's own are under `None`.
     troubles: Mutex<HashMap<Option<LegId>, Troubles>>,
+}
+
+#[derive(Clone)]
+struct Vitals {
+    leg: Arc<Leg>,
+    health: watch::Sender<LegHealth>,
+    traffic: Arc<Traffic>,
 }
 
 /// What has gone wrong since the gateway started, even if it has been mended.
@@ -70,23 +78,41 @@ fn is_zero(count: &u64) -> bool {
 }
 
 impl Health {
-    pub(crate) fn new(adapter: Name, legs: &[Arc<Leg>]) -> Self {
-        let legs = legs.iter().map(|leg| (leg.id.clone(), watch::Sender::new(LegHealth::Waiting)));
+    pub(crate) fn new(adapter: Name) -> Self {
         Self {
             adapter,
             connection: Mutex::new(Connection::Starting),
-            legs: legs.collect(),
+            legs: RwLock::default(),
             endpoints: watch::Sender::new(LegHealth::Waiting),
             troubles: Mutex::default(),
         }
     }
 
+    /// A leg that is new or has changed waits until the adapter has set it up.
+    pub(crate) fn set_legs<'a>(&self, wanted: impl Iterator<Item = &'a Arc<Leg>>) {
+        let mut legs = self.legs.write();
+        let vitals = |leg: &Arc<Leg>| {
+            let new = || Vitals {
+                leg: Arc::clone(leg),
+                health: watch::Sender::new(LegHealth::Waiting),
+                traffic: Arc::default(),
+            };
+            (leg.id.clone(), legs.get(&leg.id).filter(|known| known.leg == *leg).cloned().unwrap_or_else(new))
+        };
+        *legs = wanted.map(vitals).collect();
+    }
+
+    pub(crate) fn traffic_of(&self, leg: &LegId) -> Option<Arc<Traffic>> {
+        self.legs.read().get(leg).map(|leg| Arc::clone(&leg.traffic))
+    }
+
     pub(crate) fn is_up(&self) -> bool {
-        self.is_connected() && self.legs.values().all(|leg| *leg.borrow() == LegHealth::Up)
+        self.is_connected() && self.legs.read().values().all(|leg| *leg.health.borrow() == LegHealth::Up)
     }
 
     pub(crate) fn watch(&self, target: &Target) -> watch::Receiver<LegHealth> {
-        target.leg().and_then(|leg| self.legs.get(leg)).unwrap_or(&self.endpoints).subscribe()
+        let legs = self.legs.read();
+        target.leg().and_then(|leg| legs.get(leg)).map_or(&self.endpoints, |leg| &leg.health).subscribe()
     }
 
     /// Why nothing can go to a target just now.
@@ -133,13 +159,18 @@ impl Health {
             tracing::warn!(adapter = %self.adapter, reason, "adapter is down; it keeps trying");
             self.note_error(None, reason);
         }
-        for leg in self.legs.values().chain([&self.endpoints]) {
+        for leg in self.legs.read().values().map(|leg| &leg.health).chain([&self.endpoints]) {
             set_if_changed(leg, &LegHealth::Waiting);
         }
     }
 
     pub(crate) fn set_leg(&self, leg: &Leg, health: &LegHealth) {
-        if !self.legs.get(&leg.id).is_some_and(|state| set_if_changed(state, health)) {
+        if !self
+            .legs
+            .read()
+            .get(&leg.id)
+            .is_some_and(|known| *known.leg == *leg && set_if_changed(&known.health, health))
+        {
             return;
         }
         match health {

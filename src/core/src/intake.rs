@@ -190,7 +190,7 @@ impl Intake<'_> {
         if let Err(refusal @ (Refusal::Denied(_) | Refusal::TooLarge | Refusal::Invalid(_))) = &batch {
             self.adapter.health.note_refusal(leg, refusal.to_string());
         }
-        self.store(batch, Durability::Synced, Some(Arc::clone(&leg.traffic)))
+        self.store(batch, Durability::Synced, self.adapter.health.traffic_of(&leg.id))
     }
 
     fn direct_batch(

@@ -9,12 +9,14 @@ mod address;
 mod audit;
 mod backoff;
 mod channel;
+mod crew;
 mod delivery;
 mod desk;
 mod digest;
 mod event;
 mod explain;
 mod filter;
+mod finding;
 mod gateway;
 mod health;
 mod host;
@@ -23,6 +25,7 @@ mod identity;
 mod intake;
 mod items;
 mod link;
+mod links;
 mod log;
 mod loops;
 mod meters;
@@ -35,6 +38,7 @@ mod routing;
 mod rules;
 mod secret;
 mod setting;
+mod setup;
 mod signs;
 mod site;
 mod state;
@@ -55,14 +59,16 @@ pub use backoff::Backoff;
 pub use channel::{Channel, ChannelError, Depth, Scope};
 pub use delivery::{Fate, Interest, Outbox, Outcome, Parcel, SendOne, Target, Window, send_one_by_one};
 pub use desk::{
-    About, AdapterStatus, AddressView, Addressee, Availability, Awaited, ChannelView, Condition, DeadLetterView,
-    Delivery, Desk, History, Items, LinkStatus, Listed, Objection, Office, Passage, Place, SESSION_LIFE, Source,
-    Statistics, Status, Stop, SubscriptionView, TokenView, TokenWish, Trace, Unread, Way, Wish,
+    About, AdapterStatus, AddressView, Addressee, Availability, Awaited, BacklogView, ChannelView, Condition,
+    DeadLetterView, Delivery, Desk, History, Items, LinkStatus, Listed, Objection, Office, Passage, Place, Probed,
+    SESSION_LIFE, Sounding, Source, Statistics, Status, Steer, Stop, SubscriptionView, TokenView, TokenWish, Trace,
+    Unread, Way, Wish,
 };
 pub use digest::Digest;
 pub use event::{Content, Event, EventId, Origin, Payload, Sender};
 pub use explain::{Explanation, LinkAnswer, Question};
 pub use filter::Filter;
+pub use finding::{Finding, Grade, Situation};
 pub use gateway::Gateway;
 pub use health::{LegHealth, Noted, Troubles};
 pub use host::Host;
@@ -70,6 +76,7 @@ pub use identity::{Caller, Claim, Directory, Party, PrincipalName, PrincipalSett
 pub use intake::{Accepted, Draft, Durability, Inbound, Listeners, Refusal, Verdict};
 pub use items::Amendment;
 pub use link::{Direction, Leg, LegId, LinkSettings};
+pub use links::Links;
 pub use loops::{GatewayId, Reaction, Trail};
 pub use panics::{abort_on_panic, contain_panic};
 pub use port::Port;

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::traffic::Traffic;
 use crate::{Channel, ChannelError, Digest, Filter, Name, SettingError};
 
 const PLACEHOLDER: &str = "{channel}";
@@ -31,7 +30,7 @@ impl Direction {
 }
 
 /// The keys that every `[link.NAME]` table has.
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 pub struct LinkSettings {
     adapter: Name,
     channels: Vec<Channel>,
@@ -70,7 +69,6 @@ impl LinkSettings {
                 filter: self.filter.clone(),
                 base,
                 channels,
-                traffic: Arc::default(),
             })
         };
         if !self.remote.contains(PLACEHOLDER) {
@@ -100,7 +98,7 @@ impl fmt::Display for LegId {
 /// The part of a link that goes to one remote: one class, room or node.
 ///
 /// Each leg has its own cursor, so a remote that is stuck delays no other.
-#[derive(Debug)]
+#[derive(Debug, PartialEq, Eq)]
 pub struct Leg {
     pub(crate) id: LegId,
     pub(crate) link: Name,
@@ -111,7 +109,6 @@ pub struct Leg {
     /// The channel that the remote stands for. The rest of an event's path travels with it.
     pub(crate) base: Channel,
     pub(crate) channels: Vec<Channel>,
-    pub(crate) traffic: Arc<Traffic>,
 }
 
 impl Leg {

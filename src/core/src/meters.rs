@@ -6,6 +6,8 @@ use metrics::{
 };
 
 use crate::Name;
+use crate::retention::Limit;
+use crate::store::Usage;
 
 const UP: &str = "windrose_adapter_up";
 const EVENTS: &str = "windrose_events_total";
@@ -16,8 +18,19 @@ const BROKEN: &str = "windrose_destinations_broken";
 const BREAKER: &str = "windrose_loop_breaks_total";
 const GAPS: &str = "windrose_gaps_total";
 const DEAD_LETTERS: &str = "windrose_dead_letters";
+const SUBSCRIPTIONS: &str = "windrose_subscriptions";
+const STORE_UP: &str = "windrose_store_up";
+const STORE_BYTES: &str = "windrose_store_bytes";
+const STORE_ROOM: &str = "windrose_store_room_bytes";
+const TRIMMED: &str = "windrose_store_trimmed_total";
 
 pub(crate) fn describe() {
+    describe_gauge!(SUBSCRIPTIONS, "Subscriptions in any state.");
+    describe_gauge!(STORE_UP, "1 while the store answers and has room for events.");
+    describe_gauge!(STORE_BYTES, "What the events and records take.");
+    describe_gauge!(STORE_ROOM, "How much more the store would take before it refuses events.");
+    describe_counter!(TRIMMED, "Events removed from the log, by the limit that they had passed.");
+    [Limit::Age, Limit::Size].into_iter().for_each(|limit| trimmed(limit).increment(0));
     describe_gauge!(UP, "1 once the adapter is connected and all its links are established.");
     describe_counter!(EVENTS, "Messages that came in, by what became of them.");
     describe_counter!(DELIVERIES, "Attempts to deliver an event, by what became of them.");
@@ -31,6 +44,23 @@ pub(crate) fn describe() {
 
 pub(crate) fn dead_letters() -> Gauge {
     gauge!(DEAD_LETTERS)
+}
+
+pub(crate) fn subscriptions() -> Gauge {
+    gauge!(SUBSCRIPTIONS)
+}
+
+pub(crate) fn trimmed(limit: Limit) -> Counter {
+    counter!(TRIMMED, "limit" => limit.key())
+}
+
+/// There is none if the store did not answer.
+pub(crate) fn note_usage(usage: Option<Usage>) {
+    gauge!(STORE_UP).set(u8::from(usage.is_some_and(|usage| !usage.is_full)));
+    if let Some(Usage { bytes, room, .. }) = usage {
+        gauge!(STORE_BYTES).set(bytes as f64);
+        room.into_iter().for_each(|room| gauge!(STORE_ROOM).set(room as f64));
+    }
 }
 
 /// One adapter's metrics. All are registered at once, so that they are exported from zero.
@@ -64,6 +94,7 @@ pub(crate) struct DeliveryCounts {
     pub(crate) dead: Counter,
     pub(crate) expired: Counter,
     pub(crate) trimmed: Counter,
+    pub(crate) skipped: Counter,
 }
 
 impl Meters {
@@ -87,6 +118,7 @@ impl Meters {
                 dead: count("dead"),
                 expired: count("expired"),
                 trimmed: count("trimmed"),
+                skipped: count("skipped"),
             },
         }
     }

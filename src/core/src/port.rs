@@ -13,9 +13,9 @@ use crate::intake::Intake;
 use crate::store::{Answer, Expect, StoreError};
 use crate::subscription::Subscription;
 use crate::{
-    Address, Caller, Channel, Digest, Draft, Durability, GatewayId, Inbound, Leg, LegHealth, Listeners, Name,
-    Objection, Office, Payload, Query, ReadError, Reading, Refusal, Standing, SubscriptionId, SubscriptionView,
-    Verdict,
+    Adapter, Address, Caller, Channel, Digest, Draft, Durability, GatewayId, Inbound, Leg, LegHealth, Listeners, Name,
+    Objection, Office, Payload, Query, ReadError, Reading, Refusal, Standing, StartError, SubscriptionId,
+    SubscriptionView, Verdict,
 };
 
 /// One adapter's handle on the gateway.
@@ -42,7 +42,24 @@ impl Port {
 
     /// Completes when the adapter's task should end.
     pub async fn stopping(&self) {
-        self.office.core.adapters_stop.cancelled().await;
+        self.adapter.workers.stop.cancelled().await;
+    }
+
+    /// For an adapter with [`Adapter::RELINKS`]: gives itself with other links, when a reload has changed them.
+    /// It then reports each leg's health anew. It may be cancelled and called again.
+    pub async fn relinked<A: Adapter>(&self) -> A {
+        loop {
+            if let Some(Ok(successor)) = self.adapter.successor.lock().take().map(|any| any.downcast()) {
+                return *successor;
+            }
+            self.adapter.relinked.notified().await;
+        }
+    }
+
+    /// For links from [`Self::relinked`] that cannot be used.
+    pub fn report_stale_links(&self, error: &StartError) {
+        tracing::error!(adapter = %self.adapter.name, %error, "the adapter keeps its earlier links");
+        self.adapter.health.note_error(None, error.to_string());
     }
 
     /// Publishes all of `drafts` or none. A repeated key is answered as its first use was.
@@ -206,7 +223,11 @@ impl Port {
 
     /// Keeps how far a leg's remote has been read, for as long as the link goes there.
     pub fn set_bookmark<T: Serialize>(&self, leg: &Leg, value: &T) -> Answer<()> {
-        self.put(&bookmark_key(leg), value)
+        match self.adapter.health.traffic_of(&leg.id) {
+            Some(_) => self.put(&bookmark_key(leg), value),
+            // A reload has just removed it.
+            None => futures::future::ok(()).boxed(),
+        }
     }
 
     fn put<T: Serialize>(&self, key: &str, value: &T) -> Answer<()> {

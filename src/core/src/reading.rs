@@ -91,10 +91,8 @@ impl Core {
         let (began, deadline) = (*head.borrow(), Instant::now() + query.wait.min(LONGEST_WAIT));
         loop {
             let end = *head.borrow_and_update();
-            self.state
-                .read()
-                .admit_reader(caller, query)
-                .inspect_err(|_| self.note_refusal(caller, Deed::Read, channel))?;
+            let admitted = self.state.read().admit_reader(caller, query);
+            let caller = &admitted.inspect_err(|_| self.note_refusal(caller, Deed::Read, channel))?;
             Page { entries: found.entries, next: found.next } =
                 self.read_between(caller, query, found.next, end, began).await?;
             if found.has_news() || Instant::now() >= deadline {
@@ -187,15 +185,15 @@ impl State {
         self.shows(caller, &Scope::exact(entry.event.channel.clone()), entry)
     }
 
-    fn admit_reader(&self, caller: &Caller, Query { scope, audience, .. }: &Query) -> Result<(), ReadError> {
-        if !self.directory.still_admits(caller, Timestamp::now()) {
-            return Err(ReadError::Denied("the token has ended; ask the operator for another".into()));
-        }
+    /// Gives the caller as the settings now describe them.
+    fn admit_reader(&self, caller: &Caller, Query { scope, audience, .. }: &Query) -> Result<Caller, ReadError> {
+        let ended = || ReadError::Denied("the token has ended; ask the operator for another".into());
+        let caller = self.directory.renewed(caller, Timestamp::now()).ok_or_else(ended)?;
         let seeks_notices =
             *audience == Audience::Personal && caller.sender.verified && scope.covers(&notice_channel());
-        match self.rules.decide(caller, Action::Subscribe(scope.depth), &scope.channel).required() {
+        match self.rules.decide(&caller, Action::Subscribe(scope.depth), &scope.channel).required() {
             Err(refusal) if !seeks_notices => Err(ReadError::Denied(refusal.for_caller())),
-            _ => Ok(()),
+            _ => Ok(caller),
         }
     }
 }

@@ -1,21 +1,38 @@
-//! Removing events that are older than their channel's `retain`.
+//! Removing events that are older than their channel's `retain`, or that `store.max_size` leaves no room for.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, sleep, timeout_at};
 
-use crate::delivery::DeadLetters;
+use crate::delivery::{DeadLetters, Target};
 use crate::gateway::Core;
 use crate::state::Fact;
 use crate::store::{Cursor, Entry, StoreError};
-use crate::{Channel, Scope};
+use crate::{Channel, EventId, Scope, meters};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// Small enough that a sweep's write does not hold up the senders who share its commit.
 const BATCH: usize = 256;
+
+const WEIGH_EVERY: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Copy)]
+pub(crate) enum Limit {
+    Age,
+    Size,
+}
+
+impl Limit {
+    pub(crate) fn key(self) -> &'static str {
+        match self {
+            Self::Age => "retain",
+            Self::Size => "max_size",
+        }
+    }
+}
 
 /// Walks each subtree that sets `retain`, staying that far behind the log's head.
 pub(crate) struct Sweeper {
@@ -79,36 +96,83 @@ impl Sweeper {
             old.truncate(old.iter().take_while(|entry| entry.event.time <= cutoff).count());
             let Some(last) = old.last().map(|entry| entry.cursor) else { return Ok(trimmed_any) };
             old.retain(|entry| self.core.state.read().rules.retain(&entry.event.channel) == walk.retain);
-            if let Some(newest) = old.last() {
-                // First, so that a crash cannot hide a gap.
-                self.core.record(vec![Fact::Trimmed(walk.top.clone(), newest.cursor)]).await?;
-                self.trim(&old).await?;
-                self.core.log.forget_through(last);
+            if !old.is_empty() {
+                trim(&self.core, [&walk.top], &old, Limit::Age).await?;
                 trimmed_any = true;
             }
             walk.swept = last;
         }
     }
+}
 
-    async fn trim(&self, old: &[Entry]) -> Result<(), StoreError> {
-        let through: HashMap<Channel, Cursor> =
-            old.iter().map(|entry| (entry.event.channel.clone(), entry.cursor)).collect();
-        self.core.store.trim(through.into_iter().collect()).await?;
-        old.iter().for_each(|entry| self.report_undelivered(entry));
-        Ok(())
+pub(crate) async fn keep_within_size(core: Arc<Core>) {
+    loop {
+        sleep(WEIGH_EVERY).await;
+        if let Some(most) = core.setup().max_size
+            && let Err(error) = shrink(&core, most).await
+        {
+            tracing::error!(%error, "cannot remove the oldest events; trying again");
+            sleep(LONGEST_PAUSE).await;
+        }
     }
+}
 
-    fn report_undelivered(&self, entry: &Entry) {
-        let (state, mut reported) = (self.core.state.read(), HashSet::new());
-        state.route(&entry.event, |destination| {
-            let passed = destination.progress.lock().cursor >= entry.cursor;
-            if !passed && state.is_wanted(destination, entry) && reported.insert(Arc::as_ptr(destination)) {
-                destination.adapter.meters.deliveries.trimmed.increment(1);
-                tracing::warn!(
-                    to = %destination, event = %entry.event.id,
-                    "event reached the end of its `retain` time before it could be delivered"
-                );
+/// Goes a little below the limit, so as not to be at it all the time.
+async fn shrink(core: &Core, most: u64) -> Result<(), StoreError> {
+    if core.store.usage().await?.bytes <= most {
+        return Ok(());
+    }
+    let tops = core.state.read().rules.retain_times();
+    while core.store.usage().await?.bytes > most - most / 20 {
+        let oldest = core.store.read([Scope::tree(Channel::root())].into(), Cursor::START, BATCH).await?.entries;
+        if oldest.is_empty() {
+            break;
+        }
+        trim(core, tops.keys(), &oldest, Limit::Size).await?;
+    }
+    DeadLetters(&core.records).drop_trimmed().await
+}
+
+/// `tops` are the subtrees whose readers are to learn of the gap.
+async fn trim(
+    core: &Core,
+    tops: impl IntoIterator<Item = &Channel>,
+    old: &[Entry],
+    limit: Limit,
+) -> Result<(), StoreError> {
+    let mark = |top: &Channel| {
+        let newest = old.iter().rfind(|entry| top.contains(&entry.event.channel))?.cursor;
+        (core.state.read().trimmed.get(top) < Some(&newest)).then(|| Fact::Trimmed(top.clone(), newest))
+    };
+    // Both come first, so that neither a crash nor a courier that passes the gap can hide it.
+    let marks = tops.into_iter().filter_map(mark).collect();
+    core.record(marks).await?;
+    report_undelivered(core, old, limit);
+    let through: HashMap<Channel, Cursor> =
+        old.iter().map(|entry| (entry.event.channel.clone(), entry.cursor)).collect();
+    core.store.trim(through.into_iter().collect()).await?;
+    old.last().iter().for_each(|newest| core.log.forget_through(newest.cursor));
+    meters::trimmed(limit).increment(old.len() as u64);
+    Ok(())
+}
+
+fn report_undelivered(core: &Core, old: &[Entry], limit: Limit) {
+    let (state, mut missed) = (core.state.read(), HashMap::<Target, Vec<EventId>>::new());
+    for entry in old {
+        state.route(&entry.event, |to| {
+            if to.progress.lock().cursor < entry.cursor && state.is_wanted(to, entry) {
+                missed.entry(to.target.clone()).or_default().push(entry.event.id);
             }
         });
+    }
+    for (to, mut events) in
+        missed.into_iter().filter_map(|(target, events)| Some((state.destination(&target)?, events)))
+    {
+        events.dedup();
+        to.adapter.meters.deliveries.trimmed.increment(events.len() as u64);
+        tracing::warn!(
+            %to, events = events.len(), first = events.first().map(display), last = events.last().map(display),
+            "events were removed under `{}` before they could be delivered", limit.key()
+        );
     }
 }

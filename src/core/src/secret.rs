@@ -17,6 +17,8 @@ impl Secret {
     }
 }
 
+crate::schema_of!(Secret, String);
+
 impl fmt::Debug for Secret {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("(secret)")

@@ -20,7 +20,7 @@ impl SettingError {
 }
 
 /// A table that takes no keys.
-#[derive(Debug, Default, serde::Deserialize)]
+#[derive(Debug, Default, serde::Deserialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct NoKeys {}
 

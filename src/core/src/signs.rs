@@ -46,17 +46,16 @@ impl fmt::Debug for Signs {
 impl Desk {
     /// None for a caller who may not read the channel.
     pub fn signs(&self, channel: &Channel, base_url: &str) -> Vec<Sign> {
-        let mut signs = Vec::new();
-        for adapter in self.core.adapters.values().filter(|_| self.may(Action::Subscribe(Depth::Exact), channel)) {
+        let (setup, mut signs) = (self.core.setup(), Vec::new());
+        for adapter in setup.adapters.values().filter(|_| self.may(Action::Subscribe(Depth::Exact), channel)) {
             let rises = |linked: &Channel| self.core.state.read().rules.rises_to_link(channel, linked).is_ok();
-            let legs = self
-                .core
+            let legs = setup
                 .legs
                 .iter()
                 .filter(|leg| leg.adapter == adapter.name && leg.nearest_above(channel).is_some_and(rises));
             for linked in [None].into_iter().chain(legs.map(|leg| channel.below(&leg.base).map(|path| (&**leg, path))))
             {
-                signs.extend(adapter.signs.at(&Spot { channel, base_url, linked }));
+                signs.extend(adapter.signs.lock().at(&Spot { channel, base_url, linked }));
             }
         }
         signs.sort_by_key(|sign| sign.label);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::{Audience, Channel, Depth, Directory, Filter, Leg, Name, Reach, Rules, Signs};
@@ -14,6 +15,8 @@ pub struct Site {
     pub defaults: Vec<(Name, DefaultSubscription)>,
     pub adapters: Vec<AdapterSite>,
     pub legs: Vec<Arc<Leg>>,
+    /// Beyond so many bytes the oldest events are removed, whatever their `retain` time.
+    pub max_size: Option<u64>,
 }
 
 /// What the core knows of an adapter before it runs.
@@ -29,7 +32,7 @@ pub struct AdapterSite {
 }
 
 /// A `[default_subscription.NAME]` table: what each endpoint of the site's principals starts with.
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct DefaultSubscription {
     pub(crate) channel: Channel,

@@ -47,6 +47,8 @@ pub trait Store: Send + Sync {
     /// Removes the events of exactly each channel, up to and including its cursor.
     fn trim(&self, through: Vec<(Channel, Cursor)>) -> Answer<()>;
 
+    fn usage(&self) -> Answer<Usage>;
+
     fn record(&self, key: String) -> Answer<Option<Record>>;
 
     /// The records whose keys start with `prefix`, in the order of their keys.
@@ -154,6 +156,16 @@ pub struct Record {
     pub revision: Revision,
 }
 
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// What the events and records take.
+    pub bytes: u64,
+    /// How much more it would take before it is full, if that is known.
+    pub room: Option<u64>,
+    /// It refuses events, and still takes records.
+    pub is_full: bool,
+}
+
 /// Differs after each change of a record.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Revision(pub u64);
@@ -170,6 +182,8 @@ pub enum Expect {
 pub enum StoreError {
     #[error("the store has more to write than it can keep up with")]
     Busy,
+    #[error("the gateway's disk is nearly full")]
+    Full,
     #[error("the store failed: {0}")]
     Failed(String),
 }

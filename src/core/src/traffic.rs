@@ -54,12 +54,14 @@ impl Traffic {
 pub(crate) async fn keep(core: Arc<Core>) {
     loop {
         tokio::time::sleep(Duration::from_secs(60)).await;
-        for adapter in core.adapters.values() {
+        let setup = core.setup();
+        for adapter in setup.adapters.values() {
             adapter.traffic.end_minute(core.backlog_of(adapter).oldest.as_secs());
         }
-        for leg in &core.legs {
-            let waited = core.outward_legs.get(&leg.id).map(|destination| destination.progress.lock().waited());
-            leg.traffic.end_minute(waited.unwrap_or_default().as_secs());
+        for leg in &setup.legs {
+            let waited = setup.outward_legs.get(&leg.id).map(|destination| destination.progress.lock().waited());
+            let traffic = setup.adapters.get(&leg.adapter).and_then(|adapter| adapter.health.traffic_of(&leg.id));
+            traffic.iter().for_each(|traffic| traffic.end_minute(waited.unwrap_or_default().as_secs()));
         }
     }
 }

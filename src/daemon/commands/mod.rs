@@ -1,15 +1,21 @@
 //! The commands that people type, other than running the gateway.
 
 mod api;
+mod backlog;
+mod backup;
 mod channel;
+mod describe;
+mod doctor;
 mod events;
 mod explain;
 mod identity;
 mod import;
+mod init;
 mod keys;
 mod mail;
 mod operations;
 mod output;
+mod progress;
 mod subscription;
 
 use std::convert::Infallible;
@@ -19,8 +25,12 @@ use reqwest::Url;
 use windrose_core::{Audience, Depth, Filter};
 
 use self::api::Api;
+pub(crate) use self::backup::{Backup, Restore};
+pub(crate) use self::describe::Describe;
+pub(crate) use self::doctor::doctor;
 pub(crate) use self::explain::Explain;
 pub(crate) use self::import::{ImportOpml, ImportZephyr};
+pub(crate) use self::init::Init;
 pub(crate) use self::keys::Keygen;
 use self::output::Output;
 
@@ -75,6 +85,11 @@ pub(crate) enum Remote {
     PostingAddress(mail::PostingAddress),
     /// Show each adapter's and link's state, backlog and last error
     Status,
+    /// Send a marked event through a channel's links, and show what came of it. Exits with 1 unless they took it
+    Probe(backlog::Probe),
+    /// See, pause, resume and skip what waits for a destination
+    #[command(subcommand)]
+    Backlog(backlog::Backlog),
     /// See, replay and purge deliveries that were given up
     #[command(subcommand)]
     Dead(operations::Dead),
@@ -98,6 +113,8 @@ impl Remote {
             Self::Address(command) => command.run(api, output),
             Self::PostingAddress(command) => command.run(api, output),
             Self::Status => operations::status(api, output),
+            Self::Probe(probe) => probe.run(api, output),
+            Self::Backlog(command) => command.run(api, output),
             Self::Dead(command) => command.run(api, output),
             Self::Trace { id } => operations::trace(id, api, output),
         }

@@ -23,6 +23,7 @@ impl Override {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Document {
     name: String,
     pub(super) text: String,
@@ -33,7 +34,9 @@ impl Document {
         Self { name, text }
     }
 
-    pub(crate) fn read(file: &Path) -> Result<Self, Invalid> {
+    /// With no file, the built-in settings.
+    pub(crate) fn load(file: Option<&Path>) -> Result<Self, Invalid> {
+        let Some(file) = file else { return Ok(crate::trial::document()) };
         let name = file.display().to_string();
         match std::fs::read_to_string(file) {
             Ok(text) => Ok(Self::new(name, text)),

@@ -1,8 +1,11 @@
 //! The settings: one TOML file, overridden by the environment.
 
 mod document;
+mod files;
+mod schema;
 mod sections;
 mod table;
+mod written;
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -12,32 +15,38 @@ use windrose_core::{Channel, Directory, Leg, Name, PrincipalName, Rules, Site};
 use windrose_http::Settings as Http;
 
 pub(crate) use self::document::{Document, Invalid};
+pub(crate) use self::files::Files;
+pub(crate) use self::schema::schema;
 pub(crate) use self::sections::DEFAULT_DATA_DIR;
-use self::sections::{Identity, Metrics, Store, Top};
+pub(crate) use self::sections::Store;
+use self::sections::{Identity, Metrics, Top};
 pub(crate) use self::table::Table;
+pub(crate) use self::written::{Holds, Written};
 use crate::adapters::{self, Configured};
 use crate::logging::LogSettings;
 
 const TABLES: [&str; 10] =
     ["store", "http", "metrics", "log", "identity", "principal", "channel", "default_subscription", "adapter", "link"];
 
-type Adapters = BTreeMap<Name, Box<dyn Configured>>;
+pub(crate) type Adapters = BTreeMap<Name, Box<dyn Configured>>;
 
 /// Settings that have passed every check that needs no other file and no peer.
 pub(crate) struct Settings {
     pub(crate) data_dir: PathBuf,
+    pub(crate) store: Store,
     pub(crate) http: Http,
     pub(crate) metrics: Metrics,
     pub(crate) log: LogSettings,
     pub(crate) site: Site,
     pub(crate) adapters: Adapters,
+    pub(crate) written: Written,
 }
 
 impl Settings {
     pub(crate) fn of(document: &Document) -> Result<Self, Invalid> {
         let root = Table::root(document)?;
         let Top { data_dir } = root.without(&TABLES).read()?;
-        root.child("store").read_checked(Store::check)?;
+        let store = root.child("store").read_checked(Store::check)?;
 
         let mut directory = Directory::new(root.child("identity").read::<Identity>()?.schemes());
         for (name, table) in root.child("principal").named::<PrincipalName>()? {
@@ -61,8 +70,17 @@ impl Settings {
             http: root.child("http").read_checked(Http::check)?,
             metrics: root.child("metrics").read()?,
             log: root.child("log").read()?,
-            site: Site { directory, rules, defaults, adapters: described, legs },
+            site: Site {
+                directory,
+                rules,
+                defaults,
+                adapters: described,
+                legs,
+                max_size: store.max_size.map(|size| size.0),
+            },
+            store,
             adapters,
+            written: Written::of(&root)?,
         })
     }
 }

@@ -3,13 +3,15 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
+use bytesize::ByteSize;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use windrose_core::{Scheme, SettingError};
 
 pub(crate) const DEFAULT_DATA_DIR: &str = "windrose-data";
 
 /// The keys before the first table.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Top {
     pub(super) data_dir: PathBuf,
@@ -21,10 +23,28 @@ impl Default for Top {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Store {
+pub(crate) struct Store {
     nats: Vec<String>,
+    /// Beyond this the oldest events are removed.
+    pub(super) max_size: Option<Size>,
+    /// With less free space on the disk, new events are refused.
+    pub(crate) min_free: Option<Size>,
+}
+
+/// Such as "10GB" or "512MiB".
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+pub(crate) struct Size(pub(crate) u64);
+
+impl TryFrom<String> for Size {
+    type Error = &'static str;
+
+    fn try_from(written: String) -> Result<Self, Self::Error> {
+        let size = written.trim().parse::<ByteSize>().ok().filter(|size| *size >= ByteSize::mb(1));
+        size.map(|size| Self(size.0)).ok_or("write a size of a megabyte or more, such as \"10GB\" or \"512MiB\"")
+    }
 }
 
 impl Store {
@@ -36,7 +56,7 @@ impl Store {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Metrics {
     pub(crate) listen: SocketAddr,
@@ -48,7 +68,7 @@ impl Default for Metrics {
     }
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Identity {
     realm: Option<String>,

@@ -152,7 +152,7 @@ impl<'a> Table<'a> {
         })
     }
 
-    fn dotted(&self) -> String {
+    pub(super) fn dotted(&self) -> String {
         let is_bare =
             |key: &str| !key.is_empty() && key.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
         let keys = self.path.iter().map(|key| if is_bare(key) { key.clone() } else { format!("{key:?}") });

@@ -106,7 +106,11 @@ pub fn proxied_user(parts: &Parts) -> Result<Option<&str>, Problem> {
     let mut names = parts.headers.get_all(header).into_iter().map(|name| str::from_utf8(name.as_bytes()));
     match (names.next(), names.next()) {
         (None, _) => Ok(None),
-        (Some(Ok(name)), None) => Ok(Some(name.trim()).filter(|name| !name.is_empty())),
+        (Some(Ok(name)), None) =>
+        // Apache writes the second for a variable that is not set.
+        {
+            Ok(Some(name.trim()).filter(|name| !matches!(*name, "" | "(null)")))
+        }
         _ => {
             Err(Problem::bad_request(format!("{header} must name one user; have the proxy replace it, not add to it")))
         }

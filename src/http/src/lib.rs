@@ -3,6 +3,7 @@
 mod bearer;
 mod form;
 mod gate;
+pub mod listen;
 mod openapi;
 mod outbound;
 mod problem;
@@ -13,7 +14,8 @@ mod settings;
 mod tls;
 mod view;
 
-use windrose_core::Port;
+use futures::future::LocalBoxFuture;
+use windrose_core::{Finding, Port};
 
 pub use bearer::Bearer;
 pub use form::Form;
@@ -23,13 +25,18 @@ pub use outbound::{Answered, Failure, Outbound, Redirects, outcome_of};
 pub use problem::Problem;
 pub use request::{Body, Params, channel_in, path_of, path_segment};
 pub use root::Root;
-pub use server::Server;
+pub use server::{Front, Server};
 pub use settings::{Settings, time_setting};
-pub use tls::tls_acceptor;
+pub use tls::{certificate_expiry, tls_acceptor};
 pub use view::EventView;
 
 /// An adapter that answers HTTP requests.
 pub trait Mount {
     /// Called once, before it is started. Nothing is served until it has been.
     fn mount(&mut self, port: Port, settings: &Settings) -> Routes;
+
+    /// Tries the remotes that it reaches by HTTP, for `windrose doctor`.
+    fn examine_links<'a>(&'a self, _: &'a Settings) -> LocalBoxFuture<'a, Vec<Finding>> {
+        Box::pin(async { Vec::new() })
+    }
 }

@@ -18,6 +18,7 @@ const JSON: &str = "application/json";
 const CHANNEL: &str = "/{channel}";
 
 /// One method on one path.
+#[derive(Clone)]
 pub struct Operation {
     method: Method,
     path: String,
@@ -98,6 +99,7 @@ impl Operation {
     }
 }
 
+#[derive(Clone)]
 pub struct Routes<S = ()> {
     router: Router<S>,
     operations: Vec<Operation>,
@@ -163,8 +165,7 @@ impl Routes {
             document["paths"][path][method.as_str().to_ascii_lowercase()] = described;
         }
         let document = axum::body::Bytes::from(document.to_string());
-        let router = self.root.into_route().into_iter().fold(self.router, |router, root| router.route("/", root));
-        router.route(DOCUMENT, get(async move || ([(CONTENT_TYPE, JSON)], document)))
+        self.root.add_to(self.router).route(DOCUMENT, get(async move || ([(CONTENT_TYPE, JSON)], document)))
     }
 }
 

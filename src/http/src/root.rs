@@ -1,18 +1,26 @@
-//! `/`, the one path that both people and programs come to.
+//! What both people and programs come to: `/`, and the paths that nobody serves.
 
+use axum::Router;
 use axum::extract::Request;
 use axum::handler::Handler;
-use axum::http::HeaderMap;
 use axum::http::header::{ACCEPT, VARY};
+use axum::http::{HeaderMap, StatusCode};
+use axum::response::IntoResponse;
 use axum::routing::{MethodRouter, get};
 
+use crate::Problem;
+
+const NO_ROUTE: &str =
+    "nothing is served at this path; check it against the manual, and that the settings name an adapter for it";
 /// OpenStack's clients send one of these.
 const PROGRAMS_HEADERS: [&str; 3] = ["client-id", "x-project-id", "x-auth-token"];
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Root {
     pub for_people: Option<MethodRouter>,
     pub for_programs: Option<MethodRouter>,
+    /// For a browser that asks for a path which nobody serves.
+    pub for_strays: Option<MethodRouter>,
 }
 
 impl Root {
@@ -20,22 +28,32 @@ impl Root {
         Self {
             for_people: self.for_people.or(other.for_people),
             for_programs: self.for_programs.or(other.for_programs),
+            for_strays: self.for_strays.or(other.for_strays),
         }
     }
 
-    pub(crate) fn into_route(self) -> Option<MethodRouter> {
-        match (self.for_people, self.for_programs) {
+    pub(crate) fn add_to(self, router: Router) -> Router {
+        let router = router.fallback(async move |request: Request| match self.for_strays {
+            Some(page) if accepted(request.headers()).contains("html") => Handler::call(page, request, ()).await,
+            _ => Problem::new(StatusCode::NOT_FOUND, NO_ROUTE).into_response(),
+        });
+        let root = match (self.for_people, self.for_programs) {
             (Some(for_people), Some(for_programs)) => Some(get(async move |request: Request| {
                 let chosen = if is_program(request.headers()) { for_programs } else { for_people };
                 ([(VARY, "accept")], Handler::call(chosen, request, ()).await)
             })),
             (one, other) => one.or(other),
-        }
+        };
+        root.into_iter().fold(router, |router, root| router.route("/", root))
     }
 }
 
+fn accepted(headers: &HeaderMap) -> &str {
+    headers.get(ACCEPT).and_then(|accept| accept.to_str().ok()).unwrap_or_default()
+}
+
 fn is_program(headers: &HeaderMap) -> bool {
-    let accepted = headers.get(ACCEPT).and_then(|accept| accept.to_str().ok()).unwrap_or_default();
+    let accepted = accepted(headers);
     !accepted.contains("html")
         && (accepted.contains("json") || PROGRAMS_HEADERS.iter().any(|name| headers.contains_key(*name)))
 }

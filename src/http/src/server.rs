@@ -15,7 +15,7 @@ use hyper::service::{Service, service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, RwLock};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -31,33 +31,52 @@ use crate::{Problem, Settings};
 const MAX_HEADER_BYTES: usize = 64 * 1024;
 const DRAIN_WITHIN: Duration = Duration::from_secs(3);
 
-pub struct Server {
+/// What a server answers with. A reload replaces it, also for the connections that are open.
+pub struct Front {
     gate: Arc<Gate>,
     tls: Option<TlsAcceptor>,
-    open_from: Mutex<HashMap<IpAddr, usize>>,
+    routes: TowerToHyperService<Router>,
 }
 
-impl Server {
+impl Front {
     /// Reads the certificate and key, if the settings name them.
-    pub async fn new(settings: Settings) -> Result<Self, StartError> {
+    pub async fn new(settings: Settings, routes: Router) -> Result<Self, StartError> {
         let tls = match settings.tls_certificate.as_ref().zip(settings.tls_key.as_ref()) {
             Some((certificate, key)) => Some(tls_acceptor(certificate, key).await?),
             None => None,
         };
-        Ok(Self { gate: Arc::new(Gate::new(settings)), tls, open_from: Mutex::default() })
+        let routes = TowerToHyperService::new(routes.method_not_allowed_fallback(wrong_method));
+        Ok(Self { gate: Arc::new(Gate::new(settings)), tls, routes })
+    }
+}
+
+pub struct Server {
+    front: RwLock<Arc<Front>>,
+    open_from: Mutex<HashMap<IpAddr, usize>>,
+}
+
+impl Server {
+    pub fn new(front: Front) -> Arc<Self> {
+        Arc::new(Self { front: RwLock::new(front.into()), open_from: Mutex::default() })
     }
 
-    /// Serves `routes` until `stop`, and then lets the requests under way finish.
-    pub async fn serve(self, listener: TcpListener, routes: Router, stop: CancellationToken) {
-        let routes = routes.fallback(no_route).method_not_allowed_fallback(wrong_method);
-        let (slots, open) = (Arc::new(Semaphore::new(self.gate.settings.max_connections)), GracefulShutdown::new());
-        let server = Arc::new(self);
+    pub fn replace(&self, front: Front) {
+        *self.front.write() = front.into();
+    }
+
+    fn front(&self) -> Arc<Front> {
+        Arc::clone(&self.front.read())
+    }
+
+    /// Serves until `stop`, and then lets the requests under way finish.
+    pub async fn serve(self: Arc<Self>, listener: TcpListener, stop: CancellationToken) {
+        let (slots, open) =
+            (Arc::new(Semaphore::new(self.front().gate.settings.max_connections)), GracefulShutdown::new());
         while let Some(Some((stream, peer, slot))) = stop.run_until_cancelled(accept(&listener, &slots)).await {
-            let (server, routes, watcher, peer) =
-                (Arc::clone(&server), routes.clone(), open.watcher(), peer.ip().to_canonical());
+            let (server, watcher, peer) = (Arc::clone(&self), open.watcher(), peer.ip().to_canonical());
             tokio::spawn(async move {
                 if server.count_in(peer)
-                    && let Err(error) = server.secure_and_answer(stream, peer, routes, watcher).await
+                    && let Err(error) = server.secure_and_answer(stream, peer, watcher).await
                 {
                     tracing::debug!(%peer, %error, "HTTP connection failed");
                 }
@@ -74,8 +93,8 @@ impl Server {
         let mut open = self.open_from.lock();
         let count = open.entry(holder_of(peer)).or_default();
         *count += 1;
-        self.gate.is_proxy(peer)
-            || self.gate.settings.max_connections_per_address.is_none_or(|most| *count <= most.get())
+        let gate = &self.front().gate;
+        gate.is_proxy(peer) || gate.settings.max_connections_per_address.is_none_or(|most| *count <= most.get())
     }
 
     fn count_out(&self, peer: IpAddr) {
@@ -84,29 +103,23 @@ impl Server {
         open.extend(left.map(|count| (holder_of(peer), count - 1)));
     }
 
-    async fn secure_and_answer(
-        &self,
-        stream: TcpStream,
-        peer: IpAddr,
-        routes: Router,
-        watcher: Watcher,
-    ) -> io::Result<()> {
-        let Some(tls) = &self.tls else { return self.answer(stream, peer, routes, watcher).await };
-        let stream = timeout(self.gate.settings.header_timeout, tls.accept(stream)).await??;
-        self.answer(stream, peer, routes, watcher).await
+    async fn secure_and_answer(&self, stream: TcpStream, peer: IpAddr, watcher: Watcher) -> io::Result<()> {
+        let (tls, patience) = (self.front().tls.clone(), self.front().gate.settings.header_timeout);
+        let Some(tls) = tls else { return self.answer(stream, peer, watcher).await };
+        self.answer(timeout(patience, tls.accept(stream)).await??, peer, watcher).await
     }
 
-    async fn answer<S>(&self, stream: S, peer: IpAddr, routes: Router, watcher: Watcher) -> io::Result<()>
+    async fn answer<S>(&self, stream: S, peer: IpAddr, watcher: Watcher) -> io::Result<()>
     where
         S: AsyncRead + AsyncWrite + Unpin + 'static,
     {
-        let (gate, routes) = (Arc::clone(&self.gate), TowerToHyperService::new(routes));
         let service = service_fn(move |mut request: hyper::Request<_>| {
+            let Front { gate, routes, .. } = &*self.front();
             let headers = request.headers();
             match gate.check_origin(request.method(), headers).and_then(|()| gate.client_behind(peer, headers)) {
                 Ok(from) => {
                     request.extensions_mut().insert(Arrival {
-                        gate: Arc::clone(&gate),
+                        gate: Arc::clone(gate),
                         from,
                         is_proxied: gate.is_proxy(peer),
                     });
@@ -117,7 +130,7 @@ impl Server {
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new())
-            .header_read_timeout(self.gate.settings.header_timeout)
+            .header_read_timeout(self.front().gate.settings.header_timeout)
             .max_buf_size(MAX_HEADER_BYTES);
         watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await.map_err(io::Error::other)
     }
@@ -141,13 +154,6 @@ async fn accept(
             }
         }
     }
-}
-
-async fn no_route() -> Problem {
-    Problem::new(
-        StatusCode::NOT_FOUND,
-        "nothing is served at this path; check it against the manual, and that the settings name an adapter for it",
-    )
 }
 
 async fn wrong_method(method: Method) -> Problem {

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use axum::http::HeaderName;
 use ipnet::IpNet;
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 use url::Url;
 use windrose_core::SettingError;
@@ -16,15 +17,17 @@ use crate::outbound::CONNECTIONS_TO_A_HOST;
 
 const MOST_CONNECTIONS: usize = 1 << 20;
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
     pub listen: SocketAddr,
     public_url: Option<String>,
+    #[schemars(with = "Vec<String>")]
     allow_outbound: Vec<IpNet>,
     max_outbound_per_host: NonZeroU16,
     pub(crate) tls_certificate: Option<PathBuf>,
     pub(crate) tls_key: Option<PathBuf>,
+    #[schemars(with = "Vec<String>")]
     pub(crate) trusted_proxies: Vec<IpNet>,
     /// Names the console's user, in a request from a trusted proxy.
     pub(crate) user_header: Option<String>,
@@ -36,6 +39,7 @@ pub struct Settings {
     pub(crate) rate_limit: Option<NonZeroU32>,
     /// Also ends a connection that sits idle between requests.
     #[serde(deserialize_with = "time_setting")]
+    #[schemars(with = "String")]
     pub(crate) header_timeout: Duration,
 }
 

@@ -2,11 +2,14 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
 
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
 use windrose_core::StartError;
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
 
 pub async fn tls_acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor, StartError> {
     let unusable = |file: &Path, error: &dyn std::error::Error| {
@@ -23,4 +26,10 @@ pub async fn tls_acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor,
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
     Ok(Arc::new(config.map_err(|error| unusable(certificate, &error))?).into())
+}
+
+/// When the first of the certificates in a PEM file ends. Nothing, if it holds none.
+pub fn certificate_expiry(pem: &[u8]) -> Option<SystemTime> {
+    let certificates = CertificateDer::pem_slice_iter(pem).filter_map(|der| Certificate::from_der(&der.ok()?).ok());
+    certificates.map(|it| UNIX_EPOCH + it.tbs_certificate().validity().not_after.to_unix_duration()).min()
 }

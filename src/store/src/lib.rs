@@ -1,5 +1,7 @@
 //! Windrose's durable log, and the small records beside it.
 
+mod meters;
 mod sqlite;
 
-pub use sqlite::{OpenError, Sqlite};
+pub use meters::describe_metrics;
+pub use sqlite::{BackupError, Existing, OpenError, Sqlite, back_up, restore};

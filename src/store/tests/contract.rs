@@ -13,7 +13,7 @@ use windrose_store::Sqlite;
 
 fn open() -> (Sqlite, TempDir) {
     let folder = TempDir::new().unwrap();
-    (Sqlite::open(folder.path()).unwrap(), folder)
+    (Sqlite::open(folder.path(), None).unwrap(), folder)
 }
 
 fn batch(events: impl IntoIterator<Item = Event>, dedupe: Option<&str>) -> Batch {
@@ -123,7 +123,7 @@ async fn trimming_spares_other_channels_and_cursors_never_go_back() {
     store.trim(vec![(tree("a").channel, last)]).await.unwrap();
     assert_eq!(texts(&read_all(&store, &[tree("a")], 9).await), ["a/b"]);
     drop(store);
-    assert!(append(&Sqlite::open(folder.path()).unwrap(), &["a"]).await.receipts[0].cursor > last);
+    assert!(append(&Sqlite::open(folder.path(), None).unwrap(), &["a"]).await.receipts[0].cursor > last);
 }
 
 #[tokio::test]

@@ -75,8 +75,9 @@ impl Arrival<'_> {
                 None => None,
             },
             Local::Keyed(Purpose::Link, token) => {
-                let mut inward = service.links.iter().filter(|link| link.leg.direction().takes_in());
-                let link = inward.find(|link| is_same(&seal.mark_link(Purpose::Link, link), token));
+                let link = service.links.find(|link| {
+                    link.leg.direction().takes_in() && is_same(&seal.mark_link(Purpose::Link, link), token)
+                });
                 link.map(|link| Role::Post(Destination::Link(Arc::clone(&link.leg))))
             }
             Local::Keyed(Purpose::Confirm, token) => {

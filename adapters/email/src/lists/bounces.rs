@@ -31,7 +31,8 @@ struct Strikes {
 
 impl Returned {
     pub(crate) fn at(service: &Service, token: &str) -> Option<Self> {
-        let mut unnumbered = service.links.iter().map(|link| Self::Link(Arc::clone(&link.leg))).chain([Self::Notice]);
+        let mut unnumbered =
+            service.links.all().into_iter().map(|link| Self::Link(Arc::clone(&link.leg))).chain([Self::Notice]);
         let subscription = service.seal().open(Purpose::Bounce, token).map(Self::Subscription);
         subscription.or_else(|| unnumbered.find(|returned| is_same(&returned.token(service), token)))
     }

@@ -119,9 +119,9 @@ async fn issue(State(service): State<Service>, bearer: Bearer, body: Body) -> Re
 }
 
 async fn list(State(service): State<Service>, bearer: Bearer) -> Result<Response, Problem> {
-    let inward = service.links.iter().filter(|link| bearer.0.is_admin() && link.leg.direction().takes_in());
+    let inward = service.links.all().into_iter().filter(|link| bearer.0.is_admin() && link.leg.direction().takes_in());
     let links = inward.map(|link| View {
-        address: service.secret_of(link).map(|secret| service.address(&secret)),
+        address: service.secret_of(&link).map(|secret| service.address(&secret)),
         channel: link.leg.base().clone(),
         link: Some(link.leg.to_string()),
         ..View::default()

@@ -13,7 +13,7 @@ use crate::Service;
 use crate::mail::TRAIL_HEADER;
 use crate::threads::Ids;
 
-pub(super) fn write(service: &Service, reader: &Reader<'_>, parcels: &[Parcel]) -> String {
+pub(super) fn write(service: &Service, reader: &Reader, parcels: &[Parcel]) -> String {
     let (mut text, mut headers) = (String::new(), Headers::default());
     for Parcel { event, .. } in parcels {
         let (time, author) = (event.time.strftime("%Y-%m-%d %H:%M UTC"), author_of(event));

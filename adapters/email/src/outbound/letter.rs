@@ -79,7 +79,7 @@ impl Letter {
         }
     }
 
-    pub(super) fn addressed_to(&self, service: &Service, reader: &Reader<'_>, Parcel { event, .. }: &Parcel) -> String {
+    pub(super) fn addressed_to(&self, service: &Service, reader: &Reader, Parcel { event, .. }: &Parcel) -> String {
         let author = author_of(event);
         let place = if event.is_broadcast() {
             format!("{:.80}", event.channel.to_string())

@@ -9,42 +9,42 @@ use crate::lists::{Returned, desk_of, unsubscribe_url};
 use crate::local::{self, Local, Purpose, Request};
 use crate::{Link, Service, endpoint};
 
-pub(super) struct Reader<'a> {
-    pub(super) mailbox: &'a str,
+pub(super) struct Reader {
+    pub(super) mailbox: String,
     pub(super) takes_digests: bool,
     /// The channel that they subscribed to, or that is linked.
     pub(super) list: Channel,
     pub(super) returned: Returned,
-    link: Option<&'a Link>,
+    link: Option<Arc<Link>>,
 }
 
-impl<'a> Reader<'a> {
-    pub(super) fn of(service: &'a Service, to: &'a Target, parcel: &Parcel) -> Option<Self> {
+impl Reader {
+    pub(super) fn of(service: &Service, to: &Target, parcel: &Parcel) -> Option<Self> {
         let (name, list, returned, link) = match (to, parcel.interest.as_ref().filter(|_| !parcel.event.is_notice())) {
             (Target::Leg(leg), _) => {
                 let link = service.link(leg)?;
-                (&*link.remote, link.leg.base().clone(), Returned::Link(Arc::clone(&link.leg)), Some(link))
+                (link.remote.clone(), link.leg.base().clone(), Returned::Link(Arc::clone(&link.leg)), Some(link))
             }
             (Target::Endpoint(address), Some(interest)) => {
-                (address.name(), interest.channel.clone(), Returned::Subscription(interest.subscription), None)
+                (address.name().into(), interest.channel.clone(), Returned::Subscription(interest.subscription), None)
             }
-            (Target::Endpoint(address), None) => (address.name(), Channel::root(), Returned::Notice, None),
+            (Target::Endpoint(address), None) => (address.name().into(), Channel::root(), Returned::Notice, None),
         };
-        let takes_digests = endpoint::period_in(name).is_some();
-        Some(Self { mailbox: endpoint::mailbox_in(name), takes_digests, list, returned, link })
+        let takes_digests = endpoint::period_in(&name).is_some();
+        Some(Self { mailbox: endpoint::mailbox_in(&name).into(), takes_digests, list, returned, link })
     }
 
     /// `channel` is where an answer would go. There is none for what is personal, since an answer would be public.
     pub(super) fn put_headers(&self, service: &Service, headers: &mut Headers, shown: &str, channel: Option<&Channel>) {
         let listens = service.settings.listens();
         let from = channel.map_or(Local::NoReply, Local::nearest);
-        let by_link = self.link.and_then(|link| service.secret_of(link));
+        let by_link = self.link.as_ref().and_then(|link| service.secret_of(link));
         let may_post = |channel: &&Channel| {
-            listens && (self.link.is_some() || desk_of(service, self.mailbox).may(Action::Publish, channel))
+            listens && (self.link.is_some() || desk_of(service, &self.mailbox).may(Action::Publish, channel))
         };
         let post = channel.filter(may_post).map(|_| service.address(by_link.as_ref().unwrap_or(&from)));
         headers.put_named("From", shown, &service.address(&from));
-        headers.put("To", self.mailbox);
+        headers.put("To", &self.mailbox);
         headers.put_bracketed("Reply-To", ",", post.as_slice());
         headers.put_named(
             "List-Id",

@@ -19,7 +19,8 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use windrose_core::store::StoreError;
 use windrose_core::{
-    Backoff, EventId, LegHealth, Outbox, Outcome, Parcel, SendOne, StartError, Target, Tidings, Window, send_one_by_one,
+    Backoff, EventId, Finding, LegHealth, Outbox, Outcome, Parcel, SendOne, StartError, Target, Tidings, Window,
+    send_one_by_one,
 };
 
 use self::letter::Letter;
@@ -27,7 +28,7 @@ use self::list::Reader;
 use self::refusal::Failure;
 use self::relay::{Relay, Turn};
 use crate::lists::{self, Returned};
-use crate::{Service, endpoint};
+use crate::{Service, Settings, endpoint};
 
 /// So that a relay which goes down while there is nothing to send is noticed.
 const PROBE_EVERY: Duration = Duration::from_secs(60);
@@ -37,13 +38,21 @@ const LETTERS_KEPT: usize = 32;
 pub(crate) struct Postman {
     service: Service,
     relay: Relay,
-    relay_failed: Notify,
+    relay_in_doubt: Notify,
     letters: Mutex<LruCache<EventId, Arc<Letter>>>,
 }
 
 pub(crate) fn report_up(service: &Service) {
     service.port.connected();
-    service.links.iter().for_each(|link| service.port.set_health(&link.leg, &LegHealth::Up));
+    service.links.all().iter().for_each(|link| service.port.set_health(&link.leg, &LegHealth::Up));
+}
+
+pub(crate) async fn examine(settings: &Settings) -> Option<Finding> {
+    let tried = match Relay::new(settings).await.transpose()? {
+        Ok(relay) => relay.probe().await,
+        Err(error) => Err(error.to_string()),
+    };
+    Some(Finding::of("relay", tried.map(|()| "it answers, and takes our login if we have one")))
 }
 
 impl Postman {
@@ -51,11 +60,15 @@ impl Postman {
     pub(crate) async fn new(service: &Service) -> Result<Option<Self>, StartError> {
         let letters = Mutex::new(LruCache::new(LETTERS_KEPT));
         let relay = Relay::new(&service.settings).await?;
-        Ok(relay.map(|relay| Self { service: service.clone(), relay, relay_failed: Notify::new(), letters }))
+        Ok(relay.map(|relay| Self { service: service.clone(), relay, relay_in_doubt: Notify::new(), letters }))
     }
 
     pub(crate) async fn run(&self, outbox: Outbox) {
         join(send_one_by_one(outbox, self), self.watch_relay()).await;
+    }
+
+    pub(crate) fn look_at_relay(&self) {
+        self.relay_in_doubt.notify_one();
     }
 
     /// While the adapter is down, the core holds all events.
@@ -67,7 +80,7 @@ impl Postman {
                 Ok(()) => {
                     report_up(&self.service);
                     backoff.reset();
-                    drop(timeout(PROBE_EVERY, self.relay_failed.notified()).await);
+                    drop(timeout(PROBE_EVERY, self.relay_in_doubt.notified()).await);
                 }
                 Err(why) => {
                     self.service.port.disconnected(why);
@@ -91,7 +104,7 @@ impl Postman {
         match turn.send(&returned.path(&self.service), mailbox, message).await {
             Ok(()) => Outcome::Done,
             Err(Failure::Relay(why)) => {
-                self.relay_failed.notify_one();
+                self.look_at_relay();
                 Outcome::Retry(why)
             }
             Err(Failure::Passing(why)) => Outcome::Retry(why),
@@ -112,7 +125,7 @@ impl Postman {
             let issue: Vec<Parcel> = parcels.extract_if(.., is_on_list).collect();
             let turn = self.relay.turn().await;
             let message = digest::write(&self.service, &reader, &issue);
-            let outcome = self.hand_over(turn, reader.mailbox, &reader.returned, &message).await;
+            let outcome = self.hand_over(turn, &reader.mailbox, &reader.returned, &message).await;
             issue.into_iter().for_each(|parcel| parcel.report(outcome.clone()));
         }
     }
@@ -130,11 +143,11 @@ impl SendOne for Postman {
         // First, so that only a few messages are in memory at a time.
         let turn = self.relay.turn().await;
         let message = match parcel.event.is_notice() {
-            true => notice::write(&self.service, reader.mailbox, &parcel.event).await,
+            true => notice::write(&self.service, &reader.mailbox, &parcel.event).await,
             false => self.letter_of(parcel).await.map(|letter| letter.addressed_to(&self.service, &reader, parcel)),
         };
         match message {
-            Ok(message) => self.hand_over(turn, reader.mailbox, &reader.returned, &message).await,
+            Ok(message) => self.hand_over(turn, &reader.mailbox, &reader.returned, &message).await,
             Err(error) => Outcome::Retry(error.to_string()),
         }
     }

@@ -11,7 +11,7 @@ use tokio::net::{TcpListener, UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 use windrose_core::StartError;
-use windrose_http::tls_acceptor;
+use windrose_http::{listen, tls_acceptor};
 
 use super::connection::{self, Stream};
 use super::{Peer, Protocol};
@@ -96,13 +96,16 @@ impl Listener {
 }
 
 async fn bind_tcp(address: SocketAddr) -> io::Result<(Bound, String)> {
-    let listener = TcpListener::bind(address).await?;
+    let listener = listen::tcp(address).await?;
     let address = listener.local_addr()?.to_string();
     Ok((Bound::Tcp(listener), address))
 }
 
 /// A socket that nobody listens on is left from an earlier run.
 async fn bind_unix(path: &Path) -> io::Result<(Bound, String)> {
+    if let Some(listener) = listen::inherited_unix(path)? {
+        return Ok((Bound::Unix(listener), path.display().to_string()));
+    }
     let is_socket = tokio::fs::symlink_metadata(path).await.is_ok_and(|found| found.file_type().is_socket());
     if is_socket && UnixStream::connect(path).await.is_err() {
         tokio::fs::remove_file(path).await?;

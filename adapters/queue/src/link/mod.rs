@@ -9,20 +9,21 @@ use std::time::Duration;
 
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method};
-use futures::future::join_all;
+use futures::future::{join, join_all, pending};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::sleep;
 use url::Url;
 use windrose_core::{
-    Accepted, Address, Backoff, Claim, Digest, Inbound, Leg, LegHealth, Outcome, Parcel, Port, Proof, Refusal,
-    StartError,
+    Accepted, Address, Backoff, Claim, Digest, Finding, Inbound, Leg, LegHealth, Links, Outcome, Parcel, Port, Proof,
+    Refusal, StartError,
 };
 use windrose_http::{Answered, Failure, Outbound, outcome_of};
 
 use self::remote::Kind;
 pub use self::remote::LinkSettings;
 pub(crate) use self::remote::Remote;
+use crate::Queue;
 
 /// Twenty of Zaqar's largest messages, or a page of ours however it is escaped.
 const MAX_ANSWER_BYTES: usize = 16 << 20;
@@ -35,41 +36,79 @@ pub(crate) struct Link {
     headers: HeaderMap,
 }
 
-impl Link {
-    pub(crate) async fn open(remote: Remote, port: Port, client: Outbound) -> Result<Self, StartError> {
-        let token = match &remote.token {
+impl Remote {
+    /// `client` tells this gateway from the queue's other clients.
+    async fn headers(&self, client: &str) -> Result<HeaderMap, StartError> {
+        let token = match &self.token {
             Some(source) => Some(source.read().await?.expose().to_owned()),
             None => None,
         };
-        let client_id = Digest::of(&[port.gateway_id().to_string().as_bytes(), remote.leg.id().to_string().as_bytes()]);
+        let client_id = Digest::of(&[client.as_bytes(), self.leg.id().to_string().as_bytes()]);
         let named = |name: &'static str, value: Option<String>| (HeaderName::from_static(name), value);
-        let wanted = match remote.kind {
+        let wanted = match self.kind {
             Kind::Windrose => vec![(AUTHORIZATION, token.map(|token| format!("Bearer {token}")))],
             Kind::Listed | Kind::Claimed => vec![
                 named("x-auth-token", token),
-                named("x-project-id", remote.project.clone()),
+                named("x-project-id", self.project.clone()),
                 named("client-id", Some(client_id.to_string())),
             ],
         };
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
         for (name, value) in wanted.into_iter().filter_map(|(name, value)| Some((name, value?))) {
-            let unfit = |_| {
-                StartError::new(format!(
-                    "the `token` or `project` of {} cannot go in a header; remove control characters",
-                    remote.leg
-                ))
-            };
-            headers.insert(name, value.try_into().map_err(unfit)?);
+            let why =
+                || format!("the `token` or `project` of {} cannot go in a header; remove control characters", self.leg);
+            headers.insert(name, value.try_into().map_err(|_| StartError::new(why()))?);
         }
-        Ok(Self { remote, port, client, headers })
+        Ok(headers)
+    }
+}
+
+/// Reads one message. A link that only sends need not be allowed to.
+pub(crate) async fn examine(remote: &Remote) -> Finding {
+    let read = async {
+        let (mut url, headers) =
+            (remote.url.clone(), remote.headers("doctor").await.map_err(|error| error.to_string())?);
+        url.set_path(&[remote.url.path(), if remote.kind == Kind::Windrose { "" } else { "/messages" }].concat());
+        url.set_query(Some("limit=1"));
+        match Outbound::unguarded().send(Method::GET, url, headers, Vec::new(), MAX_ANSWER_BYTES).await {
+            Ok(answer) if answer.status.is_success() => Ok("it can be read"),
+            Ok(answer) if answer.status == 403 && !remote.leg.direction().takes_in() => Ok("it answers"),
+            Ok(answer) => Err(complaint(&answer)),
+            Err(failure) => Err(format!("cannot ask it: {failure}; check `remote`")),
+        }
+    };
+    Finding::of(format_args!("link {}", remote.leg), read.await)
+}
+
+/// Each goes on from its bookmark when a reload has changed the links.
+pub(crate) async fn watch_all(links: &Links<Link>, port: &Port) {
+    loop {
+        let current = links.all();
+        let watching = join(join_all(current.iter().map(|link| link.watch())), pending::<()>());
+        let successor: Queue = tokio::select! { successor = port.relinked() => successor, _ = watching => return };
+        match Link::open_all(successor.remotes, port).await {
+            Ok(opened) => links.replace(opened),
+            Err(error) => port.report_stale_links(&error),
+        }
+    }
+}
+
+impl Link {
+    pub(crate) async fn open_all(remotes: Vec<Remote>, port: &Port) -> Result<Vec<Self>, StartError> {
+        let (mut links, client) = (Vec::new(), Outbound::unguarded());
+        for remote in remotes {
+            let headers = remote.headers(&port.gateway_id().to_string()).await?;
+            links.push(Self { remote, port: port.clone(), client: client.clone(), headers });
+        }
+        Ok(links)
     }
 
     pub(crate) fn leg(&self) -> &Leg {
         &self.remote.leg
     }
 
-    /// Takes in what the remote gets, for as long as the gateway runs.
-    pub(crate) async fn watch(&self) {
+    /// Takes in what the remote gets.
+    async fn watch(&self) {
         if !self.leg().direction().takes_in() {
             return self.port.set_health(self.leg(), &LegHealth::Up);
         }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
 use windrose_core::{Direction, Leg, Secret, SecretSource, SettingError};
@@ -10,7 +11,7 @@ use windrose_http::path_of;
 
 use crate::native::EVENTS;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LinkSettings {
     project: Option<String>,

@@ -1,5 +1,6 @@
 //! What hubs send to a link: verifications, denials and deliveries.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use aws_lc_rs::constant_time::verify_slices_are_equal;
@@ -35,8 +36,8 @@ impl Bookmark {
     }
 }
 
-fn follower_at<'a>(shared: &'a Shared, token: &str) -> Option<&'a Follower> {
-    shared.followers.get()?.iter().find(|follower| token.starts_with(&follower.handle()))
+fn follower_at(shared: &Shared, token: &str) -> Option<Arc<Follower>> {
+    shared.followers.find(|follower| token.starts_with(&follower.handle()))
 }
 
 pub(crate) async fn verify(

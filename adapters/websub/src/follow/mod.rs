@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, Notify};
 use windrose_core::{Digest, LegHealth, Port, Secret, SecretSource, SettingError, StartError};
@@ -23,12 +24,13 @@ const REMEMBERED: usize = 2 * MAX_ENTRIES;
 /// Fewer than the store's queue holds.
 const ENTRIES_AT_ONCE: usize = 100;
 
-#[derive(Debug, Clone, Deserialize)]
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct LinkSettings {
     hub: Option<String>,
     topic: Option<String>,
     #[serde(deserialize_with = "windrose_http::time_setting")]
+    #[schemars(with = "String")]
     poll_every: Duration,
     secret_over_http: bool,
     token: Option<Secret>,
@@ -54,6 +56,11 @@ impl LinkSettings {
             url.as_deref().map(web_url).transpose().map_err(|why| SettingError::new(key, why))?;
         }
         self.token().map(drop)
+    }
+
+    pub(crate) async fn authorization(&self) -> Result<Option<String>, StartError> {
+        let Some(source) = self.token().ok().flatten() else { return Ok(None) };
+        Ok(Some(format!("Bearer {}", source.read().await?.expose())))
     }
 
     fn token(&self) -> Result<Option<SecretSource>, SettingError> {
@@ -98,10 +105,7 @@ pub(crate) struct Follower {
 
 impl Follower {
     pub(crate) async fn open(port: &Port, remote: Remote, settings: LinkSettings) -> Result<Self, StartError> {
-        let authorization = match settings.token().ok().flatten() {
-            Some(source) => Some(format!("Bearer {}", source.read().await?.expose())),
-            None => None,
-        };
+        let authorization = settings.authorization().await?;
         let key = Digest::of(&[
             &port.secret_key().await?,
             remote.leg.id().to_string().as_bytes(),

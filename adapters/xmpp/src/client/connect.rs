@@ -147,7 +147,7 @@ impl Connector {
 
 /// Stanzas that come before the answer are left over from an earlier session. Catching up finds
 /// what they said.
-async fn ask(connection: &mut Connection, request: &Element) -> Result<Element, Trouble> {
+pub(super) async fn ask(connection: &mut Connection, request: &Element) -> Result<Element, Trouble> {
     connection.queue(request);
     loop {
         match connection.next().await? {

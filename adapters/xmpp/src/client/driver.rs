@@ -5,12 +5,15 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::FutureExt;
 use jiff::Timestamp;
 use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 use tokio_xmpp::parsers::ns;
 use windrose_core::store::StoreError;
 use windrose_core::{Backoff, Outbox, Port};
 
+use super::Client;
+use super::bookmark::Bookmark;
 use super::connect::{Connector, Start};
 use super::exchange::Now;
 use super::journal::Journal;
@@ -20,7 +23,7 @@ use super::session::{News, Profile, Session};
 use crate::blame::{Blame, Evidence};
 use crate::connection::Connection;
 use crate::stanza::{SAFE_STANZA_BYTES, iq, stream_error};
-use crate::timing::{CLOSE_WITHIN, CONNECT_WITHIN, DEAD_AFTER, PING_AFTER, STABLE_AFTER, TICK};
+use crate::timing::{CLOSE_WITHIN, DEAD_AFTER, PING_AFTER, STABLE_AFTER, TICK, in_time};
 use crate::xml::{Build, Frame, element, serialize};
 
 /// A server is given this long more for each byte that it may not have read: 1 kB a second.
@@ -103,8 +106,7 @@ impl Driver {
         let resumption = suspended.as_ref().and_then(|live| live.pacer.resumption());
         let attempt = async {
             sleep(wait).await;
-            let silent = |_| "the server does not answer; check `server`".to_owned();
-            timeout(CONNECT_WITHIN, self.connector.connect(resumption)).await.map_err(silent)?
+            in_time(self.connector.connect(resumption)).await
         };
         // Windows that were on their way when the last connection ended are given back.
         let give_back = async { while self.outbox.recv().await.is_some() {} };
@@ -113,6 +115,9 @@ impl Driver {
             () = self.port.stopping() => return Err(End::Stopping),
             () = give_back => return Err(End::Stopping),
         };
+        if let Some(successor) = self.port.relinked().now_or_never() {
+            self.relink(successor, suspended.as_mut()).await?;
+        }
         let mut live = match (start, suspended.take()) {
             (Start::Resumed(answer), Some(mut live)) => {
                 tracing::info!(adapter = %self.port.adapter_name(), "stream resumed");
@@ -121,7 +126,10 @@ impl Driver {
                 live.session.handle_resumption();
                 live
             }
-            (Start::Fresh(pacer), _) => Live { session: self.new_session().await?, pacer, last_tick: Instant::now() },
+            (Start::Fresh(pacer), _) => {
+                let remotes = self.bookmarked_remotes().await?;
+                Live { session: Session::new(now(), &self.profile, remotes), pacer, last_tick: Instant::now() }
+            }
             (Start::Resumed(_), _) => return Err(End::Dismissed("it resumed a session that we never had".into())),
         };
         live.tick();
@@ -129,12 +137,22 @@ impl Driver {
         Ok((connection, live))
     }
 
-    async fn new_session(&mut self) -> Result<Session, StoreError> {
+    async fn relink(&mut self, successor: Client, live: Option<&mut Live>) -> Result<(), StoreError> {
+        self.remotes = successor.remotes.0.into_iter().map(Arc::new).collect();
+        self.journal.finish().await?;
+        if let Some(live) = live {
+            let remotes = self.bookmarked_remotes().await?;
+            live.session.handle_remotes(now(), &self.profile, remotes);
+        }
+        Ok(())
+    }
+
+    async fn bookmarked_remotes(&mut self) -> Result<Vec<(Arc<Remote>, Option<Bookmark>)>, StoreError> {
         let mut remotes = Vec::new();
         for remote in &self.remotes {
             remotes.push((Arc::clone(remote), Journal::recall(&self.port, remote).await?));
         }
-        Ok(Session::new(now(), &self.profile, remotes))
+        Ok(remotes)
     }
 
     /// Leaves the session in `suspended` if it may be resumed.
@@ -177,6 +195,7 @@ impl Driver {
                     (last_heard, has_pinged) = (Instant::now(), false);
                     self.receive(frame, connection, live)?;
                 },
+                successor = self.port.relinked() => self.relink(successor, Some(live)).await?,
                 Some(step) = self.journal.advance() => step?,
                 Some(window) = self.outbox.recv(), if connection.backlog() + live.pacer.waiting_bytes() < BUSY_BYTES => {
                     live.session.handle_window(now(), window);

@@ -7,6 +7,7 @@ mod chats;
 mod connect;
 mod dns;
 mod driver;
+mod examine;
 mod exchange;
 mod journal;
 mod ledger;
@@ -20,7 +21,7 @@ mod settings;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use windrose_core::{Adapter, Leg, Outbox, Port, Reach, SettingError, Signs, StartError, Task};
+use windrose_core::{Adapter, Finding, Leg, Outbox, Port, Reach, SettingError, Signs, Situation, StartError, Task};
 
 use self::connect::Connector;
 use self::driver::Driver;
@@ -37,6 +38,7 @@ impl Adapter for Client {
     const TYPE: &'static str = "xmpp-client";
     const PROTOCOL: &'static str = "XMPP";
     const AMENDS: bool = true;
+    const RELINKS: bool = true;
     type Settings = Settings;
     type LinkSettings = LinkSettings;
 
@@ -54,6 +56,10 @@ impl Adapter for Client {
 
     fn signs(&self) -> Signs {
         self.remotes.signs()
+    }
+
+    async fn examine(self, _: Situation) -> Vec<Finding> {
+        examine::examine(self.account, &self.remotes.0).await
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {

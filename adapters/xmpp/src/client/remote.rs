@@ -75,6 +75,10 @@ impl Remotes {
 }
 
 impl Remote {
+    pub(super) fn is_visited_as(&self, other: &Self) -> bool {
+        self.place == other.place && self.listeners().next().is_some() == other.listeners().next().is_some()
+    }
+
     pub(super) fn listeners(&self) -> impl Iterator<Item = &Arc<Leg>> {
         self.legs.iter().filter(|leg| leg.direction().takes_in())
     }

@@ -2,7 +2,7 @@
 //!
 //! This touches no socket and no clock. After any `handle_` call, drain `poll_news`.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use super::exchange::{Arrival, Conversation, Exchange, Limits, Machine, Now};
 use super::node::Node;
 use super::remote::{Place, Remote, Source};
 use super::room::Room;
-use crate::stanza::{SAFE_STANZA_BYTES, has_type, sender};
+use crate::stanza::{SAFE_STANZA_BYTES, has_type, iq, sender};
 use crate::xml::{Build, Element, element, serialize};
 
 /// The seat that speaks to people.
@@ -50,8 +50,11 @@ struct Seat {
     saved: Option<Bookmark>,
 }
 
+#[derive(Default)]
 pub(super) struct Session {
-    seats: Vec<Seat>,
+    seats: BTreeMap<usize, Seat>,
+    /// A number is never used again, since answers name it.
+    seats_taken: usize,
     by_source: HashMap<Source, usize>,
     by_leg: HashMap<LegId, usize>,
     with_news: BTreeSet<usize>,
@@ -60,36 +63,67 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(now: Now, profile: &Profile, mut remotes: Vec<(Arc<Remote>, Option<Bookmark>)>) -> Self {
-        let Profile { jid: account, gateway, max_stanza_bytes } = profile;
-        let check_every = CHECK_EVERY.max(BETWEEN_CHECKS * remotes.len() as u32);
-        let limits = Limits { max_stanza_bytes: *max_stanza_bytes, check_every };
-        let server = BareJid::from_parts(None, account.domain());
-        remotes.insert(CHATS, (Arc::new(Remote { place: Place::Chats(server), legs: Vec::new() }), None));
-        let (mut seats, mut by_source, mut by_leg) = (Vec::new(), HashMap::new(), HashMap::new());
-        for (index, (remote, saved)) in remotes.into_iter().enumerate() {
-            let machine: Box<dyn Machine> = match remote.place.clone() {
-                Place::Room(occupant) => Box::new(Room::new(occupant, *gateway)),
-                Place::Chats(server) => Box::new(Chats { server }),
-                Place::Node { service, name } => {
-                    Box::new(Node::new(service, name, remote.listeners().next().map(|_| account.clone())))
-                }
-            };
-            by_source.extend((index != CHATS).then(|| (remote.place.source(), index)));
-            by_leg.extend(remote.legs.iter().map(|leg| (leg.id().clone(), index)));
-            let conversation = Conversation::new(machine, Exchange::new(index, saved.clone(), limits, now));
-            seats.push(Seat { remote, conversation, reported: LegHealth::Waiting, saved });
-        }
+    pub(super) fn new(now: Now, profile: &Profile, remotes: Vec<(Arc<Remote>, Option<Bookmark>)>) -> Self {
         // Without it, nothing that is addressed to the bare JID arrives.
-        let to_send = vec![serialize(&element("presence", ns::JABBER_CLIENT))];
-        Self { seats, by_source, by_leg, with_news: BTreeSet::new(), perhaps_unsaved: BTreeSet::new(), to_send }
+        let mut session = Self { to_send: vec![serialize(&element("presence", ns::JABBER_CLIENT))], ..Self::default() };
+        let chats = Remote { place: Place::Chats(BareJid::from_parts(None, profile.jid.domain())), legs: Vec::new() };
+        session.take_seat(now, profile, Limits::of(profile, remotes.len()), chats.into(), None);
+        session.handle_remotes(now, profile, remotes);
+        session
+    }
+
+    /// Stays where it already is, leaves what is no longer listed, and goes to the rest.
+    pub(super) fn handle_remotes(
+        &mut self,
+        now: Now,
+        profile: &Profile,
+        remotes: Vec<(Arc<Remote>, Option<Bookmark>)>,
+    ) {
+        let (limits, mut unlisted) = (Limits::of(profile, remotes.len()), std::mem::take(&mut self.by_source));
+        let mut new = Vec::new();
+        for (remote, saved) in remotes {
+            let source = remote.place.source();
+            let seated = unlisted.get(&source).and_then(|index| Some((*index, self.seats.get_mut(index)?)));
+            let Some((index, seat)) = seated.filter(|(_, seat)| seat.remote.is_visited_as(&remote)) else {
+                new.push((remote, saved));
+                continue;
+            };
+            // Its legs may be new, and must learn both.
+            (seat.remote, seat.reported, seat.saved) = (remote, LegHealth::Waiting, None);
+            self.with_news.insert(index);
+            self.perhaps_unsaved.insert(index);
+            self.by_source.extend(unlisted.remove_entry(&source));
+        }
+        for (index, seat) in unlisted.values().filter_map(|index| self.seats.remove_entry(index)) {
+            self.with_news.remove(&index);
+            self.to_send.extend(farewell(&seat.remote, &profile.jid).as_ref().map(serialize));
+        }
+        for (remote, saved) in new {
+            self.by_source.insert(remote.place.source(), self.seats_taken);
+            self.take_seat(now, profile, limits, remote, saved);
+        }
+        let legs =
+            self.seats.iter().flat_map(|(index, seat)| seat.remote.legs.iter().map(|leg| (leg.id().clone(), *index)));
+        self.by_leg = legs.collect();
+    }
+
+    fn take_seat(&mut self, now: Now, profile: &Profile, limits: Limits, remote: Arc<Remote>, saved: Option<Bookmark>) {
+        let machine: Box<dyn Machine> = match remote.place.clone() {
+            Place::Room(occupant) => Box::new(Room::new(occupant, profile.gateway)),
+            Place::Chats(server) => Box::new(Chats { server }),
+            Place::Node { service, name } => {
+                Box::new(Node::new(service, name, remote.listeners().next().map(|_| profile.jid.clone())))
+            }
+        };
+        let conversation = Conversation::new(machine, Exchange::new(self.seats_taken, saved.clone(), limits, now));
+        self.seats.insert(self.seats_taken, Seat { remote, conversation, reported: LegHealth::Waiting, saved });
+        self.seats_taken += 1;
     }
 
     pub(super) fn handle_tick(&mut self, now: Now) {
-        for index in 0..self.seats.len() {
-            if self.seats[index].conversation.is_due(now) {
-                self.with_seat(Some(index), |conversation| conversation.handle_tick(now));
-            }
+        let due = self.seats.iter().filter(|(_, seat)| seat.conversation.is_due(now)).map(|(index, _)| *index);
+        for index in Vec::from_iter(due) {
+            self.with_seat(Some(index), |conversation| conversation.handle_tick(now));
         }
     }
 
@@ -121,7 +155,7 @@ impl Session {
     }
 
     pub(super) fn handle_suspension(&mut self) {
-        for seat in &mut self.seats {
+        for seat in self.seats.values_mut() {
             seat.conversation.exchange.ledger.give_parcels_back();
             seat.reported = LegHealth::Waiting;
         }
@@ -129,24 +163,24 @@ impl Session {
 
     /// Time in which the server was behind, or away, does not count against any room or node.
     pub(super) fn allow(&mut self, delay: Duration) {
-        self.seats.iter_mut().for_each(|seat| seat.conversation.exchange.allow(delay));
+        self.seats.values_mut().for_each(|seat| seat.conversation.exchange.allow(delay));
     }
 
     pub(super) fn handle_resumption(&mut self) {
-        self.with_news.extend(0..self.seats.len());
+        self.with_news.extend(self.seats.keys());
     }
 
     /// The size and id of each of the parcels' stanzas that are not known to have arrived.
     pub(super) fn underway(&self) -> impl Iterator<Item = (usize, &str)> {
-        self.seats.iter().flat_map(|seat| seat.conversation.exchange.ledger.stanzas())
+        self.seats.values().flat_map(|seat| seat.conversation.exchange.ledger.stanzas())
     }
 
     pub(super) fn give_up(&mut self, now: Now, id: &str, outcome: &Outcome) {
-        self.seats.iter_mut().for_each(|seat| seat.conversation.exchange.ledger.fail(now.instant, id, outcome));
+        self.seats.values_mut().for_each(|seat| seat.conversation.exchange.ledger.fail(now.instant, id, outcome));
     }
 
     pub(super) fn poll_news(&mut self) -> Option<News> {
-        let seat = self.seats.get_mut(self.with_news.pop_first()?)?;
+        let seat = self.seats.get_mut(&self.with_news.pop_first()?)?;
         let exchange = &mut seat.conversation.exchange;
         let has_changed = std::mem::replace(&mut seat.reported, exchange.health.clone()) != exchange.health;
         exchange.must_save_first = false;
@@ -166,7 +200,7 @@ impl Session {
     /// The bookmarks that have moved. They may be saved once all news so far is on disk.
     pub(super) fn take_bookmarks(&mut self) -> Vec<(Arc<Remote>, Bookmark)> {
         let moved = |index: usize| {
-            let Seat { remote, conversation: Conversation { exchange, .. }, saved, .. } = self.seats.get_mut(index)?;
+            let Seat { remote, conversation: Conversation { exchange, .. }, saved, .. } = self.seats.get_mut(&index)?;
             (!exchange.is_first_visit && saved.as_ref() != Some(&exchange.bookmark))
                 .then(|| (Arc::clone(remote), saved.insert(exchange.bookmark.clone()).clone()))
         };
@@ -179,7 +213,7 @@ impl Session {
         let jid = sender(stanza)?.into_bare();
         if stanza.name() == "iq" {
             let index = Exchange::index_in(stanza.attr("id")?)?;
-            return (self.seats.get(index)?.remote.place.source().jid == jid).then_some(index);
+            return (self.seats.get(&index)?.remote.place.source().jid == jid).then_some(index);
         }
         if has_type(stanza, "error") && stanza.attr("id").and_then(Exchange::index_in) == Some(CHATS) {
             return Some(CHATS);
@@ -192,13 +226,35 @@ impl Session {
     }
 
     fn with_seat(&mut self, index: Option<usize>, step: impl FnOnce(&mut Conversation)) {
-        let Some((index, seat)) = index.and_then(|index| Some((index, self.seats.get_mut(index)?))) else { return };
+        let Some((index, seat)) = index.and_then(|index| Some((index, self.seats.get_mut(&index)?))) else { return };
         step(&mut seat.conversation);
         if !seat.conversation.exchange.must_save_first {
             self.to_send.append(&mut seat.conversation.exchange.to_send);
         }
         self.with_news.insert(index);
         self.perhaps_unsaved.insert(index);
+    }
+}
+
+impl Limits {
+    fn of(profile: &Profile, remotes: usize) -> Self {
+        Self {
+            max_stanza_bytes: profile.max_stanza_bytes,
+            check_every: CHECK_EVERY.max(BETWEEN_CHECKS * remotes as u32),
+        }
+    }
+}
+
+fn farewell(remote: &Remote, account: &BareJid) -> Option<Element> {
+    match &remote.place {
+        Place::Room(occupant) => {
+            Some(element("presence", ns::JABBER_CLIENT).with("to", occupant.as_str()).with("type", "unavailable"))
+        }
+        Place::Node { service, name } if remote.listeners().next().is_some() => {
+            let request = element("unsubscribe", ns::PUBSUB).with("node", name).with("jid", account.as_str());
+            Some(iq("set", service.as_str(), "farewell").holding(element("pubsub", ns::PUBSUB).holding(request)))
+        }
+        Place::Node { .. } | Place::Chats(_) => None,
     }
 }
 

@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_xmpp::jid::BareJid;
 use windrose_core::{Host, Secret, SecretSource, SettingError};
 
 use crate::stanza::stanza_limit;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     jid: String,
@@ -19,7 +20,7 @@ pub struct Settings {
     max_stanza_bytes: Option<usize>,
 }
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct LinkSettings {
     pub(super) nick: Option<String>,

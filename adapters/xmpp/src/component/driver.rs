@@ -23,7 +23,7 @@ use super::wire::{Written, stanza};
 use crate::blame::{Blame, Evidence};
 use crate::connection::Connection;
 use crate::stanza::{Failure, has_type, stream_error};
-use crate::timing::{CLOSE_WITHIN, CONNECT_WITHIN, DEAD_AFTER, PING_AFTER, STABLE_AFTER, TICK};
+use crate::timing::{CLOSE_WITHIN, DEAD_AFTER, PING_AFTER, STABLE_AFTER, TICK, in_time};
 use crate::xml::{Build, Element, Frame, element};
 
 /// A server is given this long more for each byte that it may not have read: 10 kB a second.
@@ -94,8 +94,7 @@ impl Driver {
     async fn connect(&mut self, wait: Duration) -> Result<Connection, End> {
         let mut attempt = std::pin::pin!(async {
             sleep(wait).await;
-            let silent = |_| "the server does not answer; check `server`".to_owned();
-            timeout(CONNECT_WITHIN, self.handshake.connect()).await.map_err(silent)?
+            in_time(self.handshake.connect()).await
         });
         loop {
             self.lanes.start();

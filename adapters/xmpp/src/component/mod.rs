@@ -22,13 +22,16 @@ mod wire;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use windrose_core::{Adapter, Leg, NoKeys, Outbox, Port, Reach, SettingError, Signs, StartError, Task};
+use windrose_core::{
+    Adapter, Finding, Leg, NoKeys, Outbox, Port, Reach, SettingError, Signs, Situation, StartError, Task,
+};
 
 use self::address::Outlet;
 use self::driver::Driver;
 use self::handshake::Handshake;
 use self::service::Service;
 use self::settings::{Settings, Slot};
+use crate::timing::in_time;
 use crate::{localpart, sign};
 
 pub struct Component(Slot);
@@ -64,6 +67,18 @@ impl Adapter for Component {
                 [sign::of_room(&format!("#{}@{domain}", localpart::escape(&path))), sign::of_node(&domain, &path)];
             signs.into_iter().filter(|_| !spot.channel.is_root()).collect()
         })
+    }
+
+    /// A second connection under the same domain would take stanzas away from the gateway's.
+    async fn examine(self, situation: Situation) -> Vec<Finding> {
+        let Slot { domain, server, secret, .. } = self.0;
+        let attach = async {
+            let handshake =
+                Handshake { domain, server, secret: secret.read().await.map_err(|error| error.to_string())? };
+            in_time(handshake.connect()).await?.close().await;
+            Ok::<_, String>(format!("it takes us as {}", handshake.domain))
+        };
+        if situation == Situation::Running { Vec::new() } else { vec![Finding::of("server", attach.await)] }
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {

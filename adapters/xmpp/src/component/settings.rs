@@ -2,13 +2,14 @@
 
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_xmpp::jid::BareJid;
 use windrose_core::{Host, Secret, SecretSource, SettingError};
 
 use crate::stanza::stanza_limit;
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     domain: String,

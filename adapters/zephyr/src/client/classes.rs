@@ -1,6 +1,6 @@
 //! Which legs go to which classes.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use windrose_core::text::fold;
@@ -12,6 +12,14 @@ use crate::place::Place;
 pub(super) struct Linked {
     pub(super) leg: Arc<Leg>,
     pub(super) place: Place,
+}
+
+impl Linked {
+    /// Why nothing comes in by it, if its class is among those that the server refuses.
+    pub(super) fn refusal(&self, refused: &BTreeSet<ClassKey>, principal: &str) -> Option<String> {
+        (self.leg.direction().takes_in() && refused.contains(&ClassKey::of(self.place.class.as_bytes())))
+            .then(|| format!("{principal} may not subscribe; see the class's sub and iws ACLs"))
+    }
 }
 
 /// A class as it is compared.

@@ -16,13 +16,13 @@ use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 use windrose_core::{LegHealth, Outbox, Parcel, Port, StartError, Target, Window, sleep_until};
 
-use super::classes::{ClassKey, Classes, Linked};
+use super::classes::{ClassKey, Classes};
 use super::inbox::{Inbox, Settled};
-use super::servers;
 use super::settings::Realm;
 use super::subscriptions::Subscriptions;
 use super::tickets::{self, Renewal};
 use super::uplink::{Action, CONTROL_CLASS, Identity, Uplink};
+use super::{Client, servers};
 use crate::kerberos::{Context, Key, Login, Usage, require_readable};
 use crate::translate;
 use crate::wire::{Arrival, Checksum, Kind, MAX_DATAGRAM, Notice, Owed, Progress, Reassembly, Unsigned};
@@ -100,6 +100,7 @@ impl Driver {
                 Some(window) = outbox.recv() => self.carry(window),
                 Some(found) = servers.next() => self.uplink.handle_servers(Instant::now(), found),
                 Some(renewal) = tickets.next() => self.use_ticket(renewal),
+                successor = self.port.relinked::<Client>() => self.relink(successor.classes),
                 () = sleep_until(deadline) => {}
             }
             self.act(Instant::now());
@@ -172,6 +173,11 @@ impl Driver {
         self.uplink.handle_window(parcels.into_iter().filter_map(with_notice).collect());
     }
 
+    fn relink(&mut self, classes: Classes) {
+        self.uplink.handle_classes(Instant::now(), classes.wanted());
+        self.classes = classes;
+    }
+
     fn use_ticket(&mut self, renewal: Result<Renewal, String>) {
         let signer = renewal.map(|Renewal { ticket, keys }| {
             if let Some(keyring) = &mut self.keyring {
@@ -211,14 +217,9 @@ impl Driver {
 
     fn report_up(&self, refused: &BTreeSet<ClassKey>) {
         self.missing.set(refused.len() as f64);
-        for Linked { leg, place } in self.classes.all() {
-            let health = if leg.direction().takes_in() && refused.contains(&ClassKey::of(place.class.as_bytes())) {
-                let principal = &self.realm.principal;
-                LegHealth::SendOnly(format!("{principal} may not subscribe; see the class's sub and iws ACLs"))
-            } else {
-                LegHealth::Up
-            };
-            self.port.set_health(leg, &health);
+        for linked in self.classes.all() {
+            let refusal = linked.refusal(refused, &self.realm.principal);
+            self.port.set_health(&linked.leg, &refusal.map_or(LegHealth::Up, LegHealth::SendOnly));
         }
         self.port.connected();
     }

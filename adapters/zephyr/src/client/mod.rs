@@ -2,6 +2,7 @@
 
 mod classes;
 mod driver;
+mod examine;
 mod inbox;
 mod servers;
 mod settings;
@@ -12,7 +13,9 @@ mod uplink;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use windrose_core::{Adapter, Leg, NoKeys, Outbox, Port, Reach, SettingError, Signs, StartError, Task};
+use windrose_core::{
+    Adapter, Finding, Leg, NoKeys, Outbox, Port, Reach, SettingError, Signs, Situation, StartError, Task,
+};
 
 use self::classes::Classes;
 use self::driver::Driver;
@@ -27,6 +30,7 @@ pub struct Client {
 impl Adapter for Client {
     const TYPE: &'static str = "zephyr-client";
     const PROTOCOL: &'static str = "Zephyr";
+    const RELINKS: bool = true;
     type Settings = Settings;
     type LinkSettings = NoKeys;
 
@@ -47,6 +51,10 @@ impl Adapter for Client {
         Signs::new(move |spot| {
             spot.linked.iter().filter_map(|(leg, path)| Some(classes.of_leg(leg.id())?.place.sign(path))).collect()
         })
+    }
+
+    async fn examine(self, _: Situation) -> Vec<Finding> {
+        examine::examine(&self.realm, &self.classes).await
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {

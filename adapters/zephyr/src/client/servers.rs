@@ -29,7 +29,7 @@ pub(super) fn watch(hosts: Vec<Host>) -> impl Stream<Item = Result<Vec<Server>, 
     })
 }
 
-async fn find_any(hosts: &[Host]) -> Result<Vec<Server>, String> {
+pub(super) async fn find_any(hosts: &[Host]) -> Result<Vec<Server>, String> {
     let (mut servers, mut trouble) = (Vec::new(), None);
     for host in hosts {
         match find(host).await {

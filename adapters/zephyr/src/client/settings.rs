@@ -3,13 +3,14 @@
 use std::path::PathBuf;
 
 use encoding_rs::Encoding;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use windrose_core::{Host, SettingError};
 
 use crate::kerberos::Login;
 use crate::settings::{charset_named, check_realm, is_plain};
 
-#[derive(Debug, Deserialize)]
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub struct Settings {
     servers: Vec<Host>,

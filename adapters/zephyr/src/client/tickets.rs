@@ -39,6 +39,14 @@ pub(super) fn watch(login: Login, port: Port, refused: Arc<Notify>) -> impl Stre
     stream::unfold(renewer, async |mut renewer| Some((renewer.next().await, renewer)))
 }
 
+pub(super) async fn fetch(login: &Login) -> Result<Ticket, String> {
+    let (principal, login) = (&login.principal, login.clone());
+    let fetched = spawn_blocking(move || Ticket::fetch(&login)).await.map_err(|error| error.to_string())?;
+    fetched.map_err(|error| {
+        format!("no ticket for {principal}: {error}; check the KDC, krb5.conf, `keytab` and the clock")
+    })
+}
+
 struct Renewer {
     login: Login,
     port: Port,
@@ -84,11 +92,7 @@ impl Renewer {
     }
 
     async fn renew(&self) -> Result<Renewal, String> {
-        let login = self.login.clone();
-        let fetched = spawn_blocking(move || Ticket::fetch(&login)).await.map_err(|error| error.to_string())?;
-        let ticket = fetched.map_err(|error| {
-            format!("no ticket for {}: {error}; check the KDC, krb5.conf and `keytab`", self.login.principal)
-        })?;
+        let ticket = fetch(&self.login).await?;
         let mut keys = recall_keys(&self.port).await.map_err(|error| error.to_string())?;
         keys.insert(0, ticket.key());
         keys.truncate(KEYS_KEPT);

@@ -146,6 +146,10 @@ impl Credentials {
         unsafe { copy_key(&self.creds.keyblock) }
     }
 
+    pub(super) fn issued(&self) -> Timestamp {
+        Timestamp::from_second(self.creds.authtime.into()).unwrap_or_default()
+    }
+
     pub(super) fn expires(&self) -> Timestamp {
         Timestamp::from_second(self.creds.endtime.into()).unwrap_or_default()
     }

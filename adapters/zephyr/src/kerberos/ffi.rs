@@ -36,7 +36,7 @@ pub(super) struct Creds {
     client: Handle,
     server: Handle,
     pub(super) keyblock: Typed,
-    authtime: u32,
+    pub(super) authtime: u32,
     starttime: u32,
     pub(super) endtime: u32,
     renew_till: u32,

@@ -77,6 +77,11 @@ impl Ticket {
         self.credentials.session_key()
     }
 
+    /// By the KDC's clock.
+    pub(crate) fn issued(&self) -> Timestamp {
+        self.credentials.issued()
+    }
+
     pub(crate) fn expires(&self) -> Timestamp {
         self.credentials.expires()
     }

@@ -15,11 +15,15 @@ mod service;
 mod settings;
 mod socket;
 
+use std::net::SocketAddrV4;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use windrose_core::{Adapter, Channel, Leg, NoKeys, Outbox, Port, Reach, SettingError, Signs, StartError, Task};
+use windrose_core::{
+    Adapter, Channel, Finding, Leg, NoKeys, Outbox, Port, Reach, SettingError, Signs, Situation, StartError, Task,
+};
 
+use self::checker::Checker;
 use self::driver::Driver;
 use self::service::Service;
 use self::settings::{Realm, Settings};
@@ -52,12 +56,27 @@ impl Adapter for Server {
         Signs::new(|spot| Place::of(spot.channel).iter().map(|place| place.sign(&Channel::root())).collect())
     }
 
+    async fn examine(self, situation: Situation) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        if let Some(keytab) = self.0.keytab.clone() {
+            let opened = Checker::open(keytab, self.0.name.clone()).await;
+            findings.push(Finding::of("keytab", opened.map(|_| "it holds the service's key")));
+        }
+        if situation == Situation::Stopped {
+            findings.push(Finding::of("listen", bind(self.0.listen).await.map(|_| "the port is free")));
+        }
+        findings
+    }
+
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
         let listen = self.0.listen;
         let service = Service::open(self.0, port).await?;
-        let socket = Socket::bind(listen).await.map_err(|error| {
-            StartError::new(format!("cannot listen on {listen}: {error}; stop zephyrd, or change `listen`"))
-        })?;
-        Ok(Driver::new(socket, service).run(outbox).boxed())
+        Ok(Driver::new(bind(listen).await?, service).run(outbox).boxed())
     }
+}
+
+async fn bind(listen: SocketAddrV4) -> Result<Socket, StartError> {
+    let advice =
+        |error| StartError::new(format!("cannot listen on {listen}: {error}; stop zephyrd, or change `listen`"));
+    Socket::bind(listen).await.map_err(advice)
 }

@@ -1,10 +1,14 @@
-//! Seeing what the gateway does: status, dead letters, traces and explanations.
+//! Seeing what the gateway does: status, backlogs, probes, dead letters, traces and explanations.
+
+use std::time::Duration;
 
 use axum::extract::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use windrose_core::{DeadLetterView, Explanation, Office, Question, Status, Trace};
-use windrose_http::{EventView, Params, Problem, Routes};
+use windrose_core::{
+    BacklogView, Channel, DeadLetterView, Explanation, Office, Probed, Question, Status, Steer, Trace,
+};
+use windrose_http::{Body, EventView, Params, Problem, Routes};
 
 use super::{Reply, Visitor, delete, get, post};
 
@@ -14,6 +18,22 @@ pub(super) fn routes() -> Routes<Office> {
         .on(
             explain,
             get("explain", "Name the rule that decides").query::<Question>().gives::<Explanation>(200, "The ruling"),
+        )
+        .on(
+            backlogs,
+            get("backlog", "List the destinations for which events wait").gives_list::<BacklogView>("destinations"),
+        )
+        .on(
+            steer,
+            post("backlog", "Pause, resume or skip a destination's backlog")
+                .takes::<Steering>()
+                .gives_list::<BacklogView>("destinations"),
+        )
+        .on(
+            probe,
+            post("probe", "Send a marked event through a channel's links")
+                .takes::<Probe>()
+                .gives::<Probed>(200, "What came of it"),
         )
         .on(trace, get("trace/{id}", "Show where an event went").gives::<Trace>(200, "Its destinations"))
         .on(
@@ -31,6 +51,24 @@ pub(super) fn routes() -> Routes<Office> {
 #[serde(deny_unknown_fields)]
 struct Paging {
     after: Option<String>,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Steering {
+    /// A link's name, an endpoint's address, or an id from the list.
+    destination: String,
+    action: Steer,
+}
+
+#[derive(Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct Probe {
+    channel: Channel,
+    #[serde(default)]
+    tags: Vec<String>,
+    /// Seconds.
+    wait: Option<u64>,
 }
 
 #[derive(Serialize, JsonSchema)]
@@ -53,6 +91,20 @@ struct Purged {
 
 async fn status(visitor: Visitor) -> Reply {
     visitor.show(visitor.desk().status().await)
+}
+
+async fn backlogs(visitor: Visitor) -> Reply {
+    visitor.list("destinations", visitor.desk().backlogs().await)
+}
+
+async fn steer(visitor: Visitor, body: Body) -> Reply {
+    let Steering { destination, action } = body.json()?;
+    visitor.list("destinations", visitor.desk().steer(destination, action).await)
+}
+
+async fn probe(visitor: Visitor, body: Body) -> Reply {
+    let Probe { channel, tags, wait } = body.json()?;
+    visitor.show(visitor.desk().probe(&channel, tags, Duration::from_secs(wait.unwrap_or(10))).await)
 }
 
 async fn explain(visitor: Visitor, Params(question): Params<Question>) -> Reply {

@@ -68,7 +68,10 @@ impl Page {
 impl Visitor {
     pub(super) fn show(&self, Page { section, title, heading, content, live, refresh }: Page) -> Response {
         let live = live.or_else(|| self.principal().map(|_| live::PATH.into()));
-        let live = live.map(|url| paths::with(&url, &[("as", self.principal().map_or("", |name| name.as_str()))]));
+        // The answer to a form cannot be fetched again.
+        let live = live
+            .filter(|_| self.is_reading)
+            .map(|url| paths::with(&url, &[("as", self.principal().map_or("", |name| name.as_str()))]));
         let refresh = match refresh {
             Refresh::Never => None,
             Refresh::OnRequests => Some("requests"),

@@ -12,7 +12,7 @@ use windrose_http::Form;
 
 use super::selection::Selection;
 use super::visitor::Visitor;
-use super::{Reply, message};
+use super::{Reply, message, paths};
 
 pub(super) const PATH: &str = "/live";
 /// The page then asks again, so that a proxy's sign-on is asked again too.
@@ -42,7 +42,8 @@ pub(super) async fn serve(visitor: Visitor, form: Form) -> Reply {
         wait: LOOK_EVERY,
     });
     let is_same_reader = form.get("as") == visitor.principal().map(|name| name.as_str());
-    let news = stream::select(messages(visitor.desk.clone(), query), standing(visitor, scope));
+    let news =
+        stream::select(messages(visitor.desk.clone(), query), standing(visitor, scope, form.get("applying").is_some()));
     let events = news.take_until(sleep(LONGEST)).scan(is_same_reader, |goes_on, news| {
         *goes_on &= !matches!(news, News::Stale);
         std::future::ready(match news {
@@ -71,19 +72,26 @@ fn messages(desk: Desk, query: Option<Query>) -> impl Stream<Item = News> {
     pages.flat_map(stream::iter)
 }
 
+/// For a page that shows no new messages, but changes with the right to read a channel.
+pub(super) fn watching(channel: &Channel, is_applying: bool) -> String {
+    let applying = if is_applying { "yes" } else { "" };
+    paths::with(PATH, &[("channel", &channel.to_string()), ("exact", "yes"), ("applying", applying)])
+}
+
 /// Watches what the reader may do.
-fn standing(visitor: Visitor, scope: Option<Scope>) -> impl Stream<Item = News> {
-    let may_read =
-        move |desk: &Desk| scope.iter().all(|scope| desk.may(Action::Subscribe(scope.depth), &scope.channel));
-    let start = (visitor.console.office.changes(), visitor.desk, may_read, None::<Vec<SubscriptionId>>);
-    stream::unfold(start, async |(mut changes, desk, may_read, known)| {
+fn standing(visitor: Visitor, scope: Option<Scope>, is_applying: bool) -> impl Stream<Item = News> {
+    let is_as_shown = move |desk: &Desk| {
+        scope.iter().all(|scope| desk.may(Action::Subscribe(scope.depth), &scope.channel) != is_applying)
+    };
+    let start = (visitor.console.office.changes(), visitor.desk, is_as_shown, None::<Vec<SubscriptionId>>);
+    stream::unfold(start, async |(mut changes, desk, is_as_shown, known)| {
         loop {
-            let Some(now) = desk.renewed().filter(&may_read) else {
-                return Some((News::Stale, (changes, desk, may_read, known)));
+            let Some(now) = desk.renewed().filter(&is_as_shown) else {
+                return Some((News::Stale, (changes, desk, is_as_shown, known)));
             };
             let waiting = now.caller().principal().map(|_| Vec::from_iter(now.applications().iter().map(|it| it.id)));
             if waiting != known {
-                return Some((News::Requests(waiting.iter().flatten().count()), (changes, desk, may_read, waiting)));
+                return Some((News::Requests(waiting.iter().flatten().count()), (changes, desk, is_as_shown, waiting)));
             }
             drop(timeout(LOOK_EVERY, changes.changed()).await);
             sleep(REST).await;

@@ -16,8 +16,8 @@ use std::sync::Arc;
 
 use axum::middleware::from_fn_with_state;
 use axum::response::Response;
-use axum::routing::get;
-use windrose_core::Office;
+use axum::routing::{any, get};
+use windrose_core::{Objection, Office};
 use windrose_http::{Problem, Root, Routes, Settings};
 
 /// A link's secret after this signs in at once.
@@ -42,7 +42,9 @@ pub(crate) fn routes(office: Office, settings: &Settings, invitations: Invitatio
     let public_url = settings.public_url().map(str::to_owned);
     let console = Arc::new(Console { office, public_url, is_encrypted: settings.is_encrypted() });
     let guard = from_fn_with_state(console, guard::around);
-    let root = Root { for_people: Some(get(pages::tree::show).route_layer(guard.clone())), ..Root::default() };
+    let for_people = Some(get(pages::tree::show).route_layer(guard.clone()));
+    let for_strays = Some(any(async || Problem::from(Objection::NotFound("page"))).layer(guard.clone()));
+    let root = Root { for_people, for_strays, for_programs: None };
     let pages = pages::routes(invitations).route(live::PATH, get(live::serve)).route_layer(guard);
     Routes::from(pages).merge(assets::routes()).merge(root)
 }

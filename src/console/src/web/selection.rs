@@ -1,7 +1,9 @@
 //! Which of a channel's events are meant, as a form gives it.
 
+use std::str::FromStr;
+
 use maud::{Markup, html};
-use windrose_core::{Audience, Depth, Filter};
+use windrose_core::{Address, Audience, Depth, Filter};
 use windrose_http::Form;
 
 use super::widgets::{check, field};
@@ -53,6 +55,17 @@ impl Selection {
             sender.as_ref().map(|sender| format!("from {sender}")),
         ];
         Vec::from_iter(parts.into_iter().flatten()).join(" ")
+    }
+}
+
+/// An address as people type it. One with no scheme is for mail.
+pub(super) struct Typed(pub(super) Address);
+
+impl FromStr for Typed {
+    type Err = String;
+
+    fn from_str(typed: &str) -> Result<Self, String> {
+        typed.parse().or_else(|why| typed.contains('@').then(|| Address::new("mailto", typed)).ok_or(why)).map(Self)
     }
 }
 

@@ -21,7 +21,7 @@ pub(super) struct Visitor {
     pub(super) base_url: String,
     /// A proxy names them, so they cannot sign out here.
     pub(super) is_proxied: bool,
-    is_reading: bool,
+    pub(super) is_reading: bool,
 }
 
 impl Visitor {

@@ -91,8 +91,8 @@ impl Courier {
 
     /// Runs until it may rest, or the gateway stops. A window that is under way is seen to its end.
     pub(super) async fn run(mut self) {
-        let stop = self.core.couriers_stop.clone();
-        while !stop.is_cancelled() {
+        let stop = self.destination.crew.stop.clone();
+        while !stop.is_cancelled() && !self.destination.progress.lock().is_retired {
             let next = self.carry().await.unwrap_or_else(|error| self.store_failed(&error));
             match stop.run_until_cancelled(self.wait(next)).await {
                 Some(Ok(Next::Rest)) if self.destination.try_to_rest() => return,
@@ -125,7 +125,7 @@ impl Courier {
             let idle = period_left.map_or(Next::AwaitEvents, Next::AwaitPeriodEnd);
             return Ok(if page.entries.is_empty() { idle } else { Next::Read });
         };
-        if !self.health.borrow_and_update().can_send() {
+        if self.is_held_up() {
             return Ok(Next::AwaitLink);
         }
         let next = match self.breaker.judge(&first.event) {
@@ -140,6 +140,13 @@ impl Courier {
             self.save_cursor().await?;
         }
         Ok(next)
+    }
+
+    fn is_held_up(&mut self) -> bool {
+        let is_paused = self.core.state.read().is_paused(&self.destination.target);
+        self.destination.show_pause(is_paused);
+        let is_down = !self.health.borrow_and_update().can_send();
+        is_paused || is_down
     }
 
     fn scopes(&mut self) -> (u64, Arc<[Scope]>) {
@@ -183,7 +190,7 @@ impl Courier {
             let due = self.core.state.read().due_at(&self.destination, &entry);
             if due.is_none() || entry.event.has_expired(Timestamp::now()) {
                 self.bury(&entry, "it has expired, or may no longer go there".into()).await?;
-            } else if !self.health.borrow_and_update().can_send() {
+            } else if self.is_held_up() {
                 return Ok(Next::AwaitLink);
             } else if let Next::BackOff = self.send(due.as_slice()).await? {
                 return Ok(Next::BackOff);
@@ -260,7 +267,7 @@ impl Courier {
             Some(Outcome::Done) => {
                 counts.delivered.increment(1);
                 adapter.traffic.count_out();
-                leg.iter().for_each(|leg| leg.traffic.count_out());
+                leg.iter().filter_map(|leg| adapter.health.traffic_of(&leg.id)).for_each(|leg| leg.count_out());
                 let took = Timestamp::now().duration_since(entry.event.time);
                 adapter.meters.delivery_seconds.record(took.as_secs_f64().max(0.0));
                 let mut progress = progress.lock();
@@ -336,14 +343,17 @@ impl Courier {
                     return Ok(if self.destination.leg.is_some() { Next::Read } else { Next::Rest });
                 }
             }
-            Next::AwaitLink => drop(timeout(LOOK_AGAIN, self.health.changed()).await),
+            Next::AwaitLink => self.doze(LOOK_AGAIN).await,
             Next::AwaitPeriodEnd(left) => {
                 self.destination.progress.lock().setback =
                     Some(Setback::Passing("it waits for the next digest".into()));
                 self.save_cursor().await?;
-                sleep(left).await;
+                self.doze(left).await;
             }
-            Next::BackOff => drop(timeout(self.backoff.next_wait(), self.health.changed()).await),
+            Next::BackOff => {
+                let wait = self.backoff.next_wait();
+                self.doze(wait).await
+            }
             Next::ProbeLoop(held, hold) => {
                 sleep(hold).await;
                 let (_, scopes) = self.scopes();
@@ -356,6 +366,15 @@ impl Courier {
             }
         }
         Ok(Next::Read)
+    }
+
+    /// New events do not end it, but a change that may let some go does.
+    async fn doze(&mut self, longest: Duration) {
+        tokio::select! {
+            () = sleep(longest) => {}
+            Ok(()) = self.health.changed() => {}
+            () = self.destination.steered.notified() => {}
+        }
     }
 
     /// Before the cursor passes them.

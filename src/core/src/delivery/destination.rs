@@ -1,6 +1,6 @@
 //! One place that events go to, and how far they have got.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,9 +11,13 @@ use tokio::sync::Notify;
 
 use super::{Courier, Target};
 use crate::adapter_state::AdapterState;
+use crate::crew::Crew;
 use crate::gateway::Core;
-use crate::store::Cursor;
-use crate::{Address, EventId, Leg};
+use crate::store::{Cursor, Entry};
+use crate::{Address, Channel, EventId, Leg};
+
+/// When each of a leg's channels was linked. The serde form is the stored format.
+pub(super) type Starts = Vec<(Channel, Cursor)>;
 
 /// A link's leg, or an endpoint with all its subscriptions.
 pub(crate) struct Destination {
@@ -22,7 +26,11 @@ pub(crate) struct Destination {
     pub(crate) adapter: Arc<AdapterState>,
     /// Its cursor when it first appeared.
     pub(crate) start: Cursor,
+    starts: Starts,
+    /// A leg has its own, so that it can be retired alone.
+    pub(crate) crew: Crew,
     pub(super) wake: Notify,
+    pub(crate) steered: Notify,
     pub(crate) progress: Mutex<Progress>,
 }
 
@@ -37,6 +45,7 @@ pub(crate) struct Progress {
     pub(crate) revision: u64,
     /// The last broadcast was kept as unread, so the next one that is can share its span.
     pub(super) is_away: bool,
+    pub(super) is_retired: bool,
     /// Dead letters to send again.
     replays: VecDeque<EventId>,
     shift: Shift,
@@ -63,23 +72,47 @@ enum Shift {
 }
 
 impl Destination {
-    pub(crate) fn of_leg(leg: Arc<Leg>, adapter: Arc<AdapterState>, start: Cursor, cursor: Cursor) -> Arc<Self> {
-        Self::new(Target::Leg(leg.id.clone()), Some(leg), adapter, start, cursor)
+    pub(super) fn of_leg(
+        leg: Arc<Leg>,
+        adapter: Arc<AdapterState>,
+        starts: Starts,
+        cursor: Option<Cursor>,
+    ) -> Arc<Self> {
+        let start = starts.iter().map(|(_, start)| *start).min().unwrap_or_default();
+        let mut new = Self::new(Target::Leg(leg.id.clone()), adapter, start);
+        new.progress.get_mut().cursor = cursor.unwrap_or(start);
+        Arc::new(Self { leg: Some(leg), starts, crew: Crew::default(), ..new })
     }
 
     pub(crate) fn of_endpoint(address: Address, adapter: Arc<AdapterState>, start: Cursor) -> Arc<Self> {
-        Self::new(Target::Endpoint(address), None, adapter, start, start)
+        Arc::new(Self::new(Target::Endpoint(address), adapter, start))
     }
 
-    fn new(
-        target: Target,
-        leg: Option<Arc<Leg>>,
-        adapter: Arc<AdapterState>,
-        start: Cursor,
-        cursor: Cursor,
-    ) -> Arc<Self> {
-        let progress = Mutex::new(Progress { cursor, ..Progress::default() });
-        Arc::new(Self { target, leg, adapter, start, wake: Notify::new(), progress })
+    fn new(target: Target, adapter: Arc<AdapterState>, start: Cursor) -> Self {
+        let (progress, crew) =
+            (Mutex::new(Progress { cursor: start, ..Progress::default() }), adapter.couriers.clone());
+        let (leg, starts, wake, steered) = Default::default();
+        Self { target, leg, adapter, start, starts, crew, wake, steered, progress }
+    }
+
+    /// Whether a leg carried an event's channel when the event came.
+    pub(crate) fn was_linked_for(&self, Entry { cursor, event }: &Entry) -> bool {
+        self.starts.iter().any(|(channel, start)| cursor > start && channel.contains(&event.channel))
+    }
+
+    pub(crate) fn start_from(&self, saved: &HashMap<String, Cursor>) {
+        self.progress.lock().cursor =
+            self.start.max(saved.get(&Self::cursor_key(&self.target)).copied().unwrap_or_default());
+    }
+
+    /// For an endpoint that has gone to another adapter, while its old one runs on.
+    pub(crate) fn retire(&self) {
+        self.progress.lock().is_retired = true;
+        self.steered.notify_one();
+    }
+
+    pub(crate) fn is_served_by(&self, adapter: &Arc<AdapterState>) -> bool {
+        Arc::ptr_eq(&self.adapter, adapter) && !self.crew.stop.is_cancelled()
     }
 
     pub(crate) fn cursor_key(target: &Target) -> String {
@@ -95,11 +128,15 @@ impl Destination {
             Shift::Unstarted => {}
         }
         drop(progress);
-        core.couriers.spawn(Courier::new(Arc::clone(core), Arc::clone(self)).run());
+        self.crew.spawn(Courier::new(Arc::clone(core), Arc::clone(self)).run());
     }
 
     pub(crate) fn replay(self: &Arc<Self>, core: &Arc<Core>, event: EventId) {
-        self.progress.lock().replays.push_back(event);
+        let mut progress = self.progress.lock();
+        if !progress.replays.contains(&event) {
+            progress.replays.push_back(event);
+        }
+        drop(progress);
         self.call(core, None);
     }
 
@@ -131,6 +168,16 @@ impl Destination {
             progress.shift = Shift::Resting;
         }
         may_rest
+    }
+
+    pub(super) fn show_pause(&self, is_paused: bool) {
+        let (paused, setback) =
+            (Setback::Passing("an administrator has paused it".into()), &mut self.progress.lock().setback);
+        if is_paused {
+            *setback = Some(paused);
+        } else {
+            setback.take_if(|setback| *setback == paused);
+        }
     }
 
     /// A lasting fault is one line in the log.

@@ -44,14 +44,25 @@ impl State {
 
     /// An endpoint gets an event once, however many of its subscriptions match.
     pub(super) fn due_at(&self, destination: &Destination, entry: &Entry) -> Option<Due> {
-        if entry.event.amendment().is_some() && !destination.adapter.amends {
+        if (entry.event.amendment().is_some() && !destination.adapter.amends) || self.has_skipped(destination, entry) {
             return None;
         }
         let (is_due, interest) = match &destination.target {
-            Target::Leg(_) => (destination.leg.as_ref().is_some_and(|leg| self.fits_leg(leg, entry).is_ok()), None),
+            Target::Leg(_) => {
+                let fits = destination.leg.as_ref().is_some_and(|leg| self.fits_leg(leg, entry).is_ok());
+                (fits && destination.was_linked_for(entry), None)
+            }
             Target::Endpoint(address) => (self.is_notice_for(address, &entry.event), self.interest_in(entry, address)),
         };
         (is_due || interest.is_some()).then(|| Due { entry: entry.clone(), interest })
+    }
+
+    pub(crate) fn is_paused(&self, target: &Target) -> bool {
+        self.steering.get(target).is_some_and(|steering| steering.is_paused)
+    }
+
+    pub(crate) fn has_skipped(&self, destination: &Destination, entry: &Entry) -> bool {
+        self.steering.get(&destination.target).is_some_and(|steering| steering.skips(entry.cursor))
     }
 
     fn interest_in(&self, entry: &Entry, endpoint: &Address) -> Option<Interest> {

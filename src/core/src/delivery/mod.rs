@@ -7,6 +7,7 @@ mod matching;
 mod parcel;
 mod period;
 mod start;
+mod steering;
 mod unread;
 
 pub(crate) use courier::Courier;
@@ -15,5 +16,6 @@ pub(crate) use dead::{DeadLetter, DeadLetters};
 pub(crate) use destination::Destination;
 pub(crate) use matching::Miss;
 pub use parcel::{Interest, Outbox, Outcome, Parcel, SendOne, Target, Window, send_one_by_one};
-pub(crate) use start::{forget_removed_legs, open_leg, start};
+pub(crate) use start::{forget_removed_legs, open_leg, resume, route_new_events, saved_cursors};
+pub(crate) use steering::Steering;
 pub(crate) use unread::Spans;

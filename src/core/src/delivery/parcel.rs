@@ -15,7 +15,7 @@ use crate::{Address, Channel, Digest, Event, LegId, Manner, SubscriptionId};
 pub type Outbox = mpsc::Receiver<Window>;
 
 /// Where a window goes.
-#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Target {
     Leg(LegId),

@@ -1,60 +1,70 @@
 //! Taking delivery up where the last run left it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use futures::future::try_join_all;
 
+use super::destination::Starts;
 use super::{DeadLetters, Destination, Fate, Target};
 use crate::adapter_state::AdapterState;
 use crate::gateway::Core;
 use crate::port::bookmark_key;
 use crate::records::Records;
-use crate::store::{Expect, Store, StoreError};
-use crate::{Leg, LegId, meters};
+use crate::store::{Cursor, Entry, Expect, Store, StoreError};
+use crate::{Channel, Leg, LegId, meters};
 
-pub(crate) async fn start(core: &Arc<Core>) -> Result<(), StoreError> {
+pub(crate) async fn route_new_events(core: Arc<Core>) {
+    let announce = |entry: &Entry| core.state.read().route(&entry.event, |to| to.call(&core, Some(entry.cursor)));
+    core.log.follow(announce).await;
+}
+
+/// For destinations that no courier has served yet.
+pub(crate) async fn resume(core: &Arc<Core>, fresh: Vec<Arc<Destination>>) -> Result<(), StoreError> {
+    let (legs, endpoints): (Vec<_>, Vec<_>) = fresh.into_iter().partition(|to| to.leg.is_some());
+    legs.iter().for_each(|leg| leg.call(core, None));
+    core.spawn(|core| resume_endpoints(core, endpoints));
     let letters = DeadLetters(&core.records).all().await?;
     meters::dead_letters().set(letters.iter().filter(|letter| letter.fate == Fate::Dead).count() as f64);
     for letter in letters.iter().filter(|letter| letter.fate == Fate::Replaying) {
         core.destination(&letter.target).iter().for_each(|destination| destination.replay(core, letter.event));
     }
-    core.outward_legs.values().for_each(|destination| destination.call(core, None));
-
-    core.spawn(async |core| {
-        let follow = core.log.follow(|entry| {
-            core.state.read().route(&entry.event, |destination| destination.call(&core, Some(entry.cursor)));
-        });
-        tokio::join!(follow, resume_endpoints(&core));
-    });
     Ok(())
 }
 
 /// Calls a courier for each endpoint that has a backlog. Asking one at a time keeps a large site's
 /// start from taking a task for every endpoint.
-async fn resume_endpoints(core: &Arc<Core>) {
-    let destinations: Vec<_> = core.state.read().destinations().cloned().collect();
+async fn resume_endpoints(core: Arc<Core>, destinations: Vec<Arc<Destination>>) {
     for destination in destinations {
         let scopes = core.state.read().scopes_of(&destination);
         let cursor = destination.progress.lock().cursor;
         if !core.log.read(&scopes, cursor, 1).await.is_ok_and(|page| page.entries.is_empty()) {
-            destination.call(core, None);
+            destination.call(&core, None);
         }
         tokio::task::coop::consume_budget().await;
     }
 }
 
-/// A leg starts at the point where it first appears in the settings.
+/// Those of endpoints, by their keys.
+pub(crate) async fn saved_cursors(records: &Records) -> Result<HashMap<String, Cursor>, StoreError> {
+    Ok(records.list_with_keys("endpoint/").await?.into_iter().collect())
+}
+
+/// Each of a leg's channels starts at the point where it first appears in the settings.
 pub(crate) async fn open_leg(
     records: &Records,
     leg: &Arc<Leg>,
     adapter: &Arc<AdapterState>,
 ) -> Result<(LegId, Arc<Destination>), StoreError> {
-    let head = *records.0.head().borrow();
-    let [start_key, cursor_key] = progress_keys(leg);
-    let start = records.get_or_put(&start_key, head).await?;
-    let cursor = records.get(&cursor_key).await?.unwrap_or(start);
-    Ok((leg.id.clone(), Destination::of_leg(Arc::clone(leg), Arc::clone(adapter), start, cursor)))
+    let (head, [start_key, cursor_key]) = (*records.0.head().borrow(), progress_keys(leg));
+    let follow_settings = |starts: &mut Starts| {
+        let earlier =
+            |channel: &Channel| starts.iter().filter(|(top, _)| top.contains(channel)).map(|(_, at)| *at).min();
+        *starts = leg.channels.iter().map(|channel| (channel.clone(), earlier(channel).unwrap_or(head))).collect();
+    };
+    records.update(&start_key, follow_settings).await?;
+    let (starts, cursor) = (records.get(&start_key).await?.unwrap_or_default(), records.get(&cursor_key).await?);
+    Ok((leg.id.clone(), Destination::of_leg(Arc::clone(leg), Arc::clone(adapter), starts, cursor)))
 }
 
 fn progress_keys(leg: &Leg) -> [String; 2] {

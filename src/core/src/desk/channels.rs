@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use super::listing::ChannelView;
 use super::notices::Verdict;
@@ -83,24 +83,19 @@ impl Desk {
 
     /// Waits for the other subscribers' endpoints that are merely behind, and not held up.
     async fn drain(&self, top: &Channel) {
-        let (head, party) = (self.core.head(), self.caller.party());
-        let mut behind: Vec<_> = {
+        let party = self.caller.party();
+        let behind: Vec<_> = {
             let state = self.core.state.read();
             let others = state.subscriptions.under(top).filter(|held| held.terms.holder != party);
             others.filter_map(|held| state.destination_at(held.terms.endpoint.as_ref()?)).cloned().collect()
         };
-        while !behind.is_empty() {
-            sleep(Duration::from_millis(10)).await;
-            if self.core.log.end() >= head {
-                behind.retain(|to| to.has_courier() && to.obstacle().is_none() && to.progress.lock().cursor < head);
-            }
-        }
+        self.core.drain(behind).await;
     }
 
     fn plan_deletion(&self, channel: &Channel) -> Answer<(Deletion, Vec<Fact>, Vec<Fact>)> {
         let state = self.core.state.read();
         let rules = &state.rules;
-        if rules.in_file_under(channel).next().is_some() || self.linked_under(channel).next().is_some() {
+        if rules.in_file_under(channel).next().is_some() || state.linked_under(channel).next().is_some() {
             return Err(Objection::Conflict("the settings file now names a channel here; ask the operator".into()));
         }
         let was_private = rules.made_under(channel).any(|(_, settings)| settings.is_private());
@@ -189,8 +184,11 @@ impl Core {
     pub(super) async fn close_deletions(&self) -> Result<(), StoreError> {
         let is_open = |deletion: &&Deletion| deletion.through == Cursor::END;
         let open: Vec<Deletion> = self.state.read().rules.deletions.values().filter(is_open).cloned().collect();
-        // Writes are in order, so after this one, all that the old rules let in is behind the head.
-        self.record(open.iter().cloned().map(Fact::Deletion).collect()).await?;
+        if open.is_empty() {
+            return Ok(());
+        }
+        // After this, all that the old rules let in is behind the head.
+        self.flush().await?;
         let head = self.head();
         let close =
             |open: Deletion| Deletion { through: head, private_through: open.private_through.min(head), ..open };

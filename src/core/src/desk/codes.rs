@@ -64,20 +64,31 @@ impl Codes {
     /// Counts one message to an address that has not asked for it provably.
     pub(super) fn ration(&self, asker: &str, to: &Address) -> Answer<()> {
         let hour = hour_of(Timestamp::now());
-        self.count("for one caller", asker, hour, HOURLY_FOR_ONE_CALLER)?;
-        self.count("to one address", to.as_str(), hour, HOURLY_TO_ONE_ADDRESS)
+        self.count("codes an hour are sent for one caller", asker, hour, HOURLY_FOR_ONE_CALLER)?;
+        self.count("codes an hour are sent to one address", to.as_str(), hour, HOURLY_TO_ONE_ADDRESS)
+    }
+
+    pub(super) fn ration_links(&self, asker: &str, to: &Address) -> Answer<()> {
+        let hour = hour_of(Timestamp::now());
+        self.count("links an hour are sent for one caller", asker, hour, HOURLY_FOR_ONE_CALLER)?;
+        self.count("links an hour are sent to one address", to.as_str(), hour, HOURLY_TO_ONE_ADDRESS)
     }
 
     pub(super) fn ration_own(&self, to: &Address) -> Answer<()> {
-        self.count("on its own request", to.as_str(), hour_of(Timestamp::now()), HOURLY_FOR_ONE_CALLER)
+        self.count(
+            "codes an hour are sent on its own request",
+            to.as_str(),
+            hour_of(Timestamp::now()),
+            HOURLY_FOR_ONE_CALLER,
+        )
     }
 
-    fn count(&self, role: &str, name: &str, hour: i64, most: u32) -> Answer<()> {
+    fn count(&self, what: &str, name: &str, hour: i64, most: u32) -> Answer<()> {
         let mut sent = self.sent.lock();
-        let key = (hour, Digest::of(&[role.as_bytes(), name.as_bytes()]));
+        let key = (hour, Digest::of(&[what.as_bytes(), name.as_bytes()]));
         let count = sent.get(&key).copied().unwrap_or(0);
         if count >= most {
-            return Err(Objection::TooMany(format!("{most} codes an hour are sent {role}; use the last one, or wait")));
+            return Err(Objection::TooMany(format!("{most} {what}; use the last one, or wait")));
         }
         sent.insert(key, count + 1);
         Ok(())
@@ -105,8 +116,9 @@ impl Desk {
                 json!({"address": address, "principal": principal, "code": code}),
             ),
         };
-        let advice =
-            format!("If that is you, run within the hour: windrose {command}\nIf not, give the code to nobody.");
+        let advice = format!(
+            "If that is you, enter the code {code} within the hour, or run: windrose {command}\nIf not, give the code to nobody."
+        );
         self.core.open_endpoint(to).await?;
         let notice = Notice { tag: "code", subject, advice, details, ttl: Some(HOUR), ..Notice::default() };
         Ok(self.core.tell(Party::Outsider(to.clone()), &notice).await?)

@@ -91,7 +91,8 @@ impl Core {
         let mut endpoint = self.endpoint_at(address);
         let is_new = endpoint.defaults.is_none();
         let given = endpoint.defaults.clone().unwrap_or_default();
-        let missing: Vec<_> = self.defaults.iter().filter(|(name, _)| !given.contains(name)).collect();
+        let setup = self.setup();
+        let missing: Vec<_> = setup.defaults.iter().filter(|(name, _)| !given.contains(name)).collect();
         if is_new {
             endpoint.defaults = Some(Vec::new());
             self.record(vec![Fact::Endpoint(endpoint.clone())]).await?;

@@ -61,7 +61,7 @@ impl Desk {
         let made = state.rules.made_under(top).map(|(channel, _)| channel).filter(is_shown).take(limit);
         let in_file = state.rules.in_file_under(top).filter(is_shown).take(limit);
         // The rules' own spelling wins over an event's.
-        for channel in self.linked_under(top).filter(is_shown).chain(made).chain(in_file) {
+        for channel in state.linked_under(top).filter(is_shown).chain(made).chain(in_file) {
             found.replace(channel.clone());
         }
         let views = found.into_iter().map(|channel| self.view_of(&state, channel));
@@ -122,11 +122,7 @@ impl Desk {
     /// Those that have rules or a link.
     pub(super) fn named_under<'a>(&'a self, state: &'a State, top: &'a Channel) -> impl Iterator<Item = &'a Channel> {
         let made = state.rules.made_under(top).map(|(channel, _)| channel);
-        self.linked_under(top).chain(made).chain(state.rules.in_file_under(top))
-    }
-
-    pub(super) fn linked_under<'a>(&'a self, top: &'a Channel) -> impl Iterator<Item = &'a Channel> {
-        self.core.legs.iter().flat_map(|leg| &leg.channels).filter(|linked| top.contains(linked))
+        state.linked_under(top).chain(made).chain(state.rules.in_file_under(top))
     }
 
     pub(super) fn access_to(&self, state: &State, channel: &Channel) -> Ruling {
@@ -163,5 +159,11 @@ impl Desk {
         }
         let is_open = self.access_to(&self.core.state.read(), &channel) == Ruling::Allow;
         Ok(is_open && self.core.store.newest(Scope::exact(channel), Cursor::END, LOOK_BACK).await?.iter().any(shows))
+    }
+}
+
+impl State {
+    pub(super) fn linked_under<'a>(&'a self, top: &'a Channel) -> impl Iterator<Item = &'a Channel> {
+        self.setup.legs.iter().flat_map(|leg| &leg.channels).filter(|linked| top.contains(linked))
     }
 }

@@ -4,6 +4,7 @@
 
 mod addresses;
 mod approvals;
+mod backlog;
 mod channels;
 mod codes;
 mod dead;
@@ -15,6 +16,7 @@ mod listing;
 mod notices;
 mod outlets;
 mod policies;
+mod probe;
 mod scanning;
 mod sessions;
 mod statistics;
@@ -32,6 +34,7 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 pub use self::addresses::{AddressView, Delivery};
+pub use self::backlog::{BacklogView, Steer};
 pub(crate) use self::codes::Codes;
 pub use self::dead::DeadLetterView;
 pub use self::history::History;
@@ -39,6 +42,7 @@ pub use self::hosting::Addressee;
 pub use self::items::Items;
 pub use self::listing::{ChannelView, Source};
 pub(crate) use self::notices::{chat_channel, notice_channel};
+pub use self::probe::{Probed, Sounding};
 pub use self::sessions::{SESSION_LIFE, Way};
 pub use self::statistics::Statistics;
 pub use self::status::{AdapterStatus, Condition, LinkStatus, Status};
@@ -191,7 +195,7 @@ impl Desk {
     pub fn explain(&self, question: &Question) -> Answer<Explanation> {
         self.require_admin()?;
         let state = self.core.state.read();
-        question.answer(&state.directory, &state.rules, &self.core.legs).map_err(Objection::Invalid)
+        question.answer(&state.directory, &state.rules, &state.setup.legs).map_err(Objection::Invalid)
     }
 
     fn party(&self) -> Answer<Party> {

@@ -136,7 +136,11 @@ impl Core {
             ttl: None,
         };
         self.open_endpoint(sender).await?;
-        self.tell(Party::Outsider(sender.clone()), &notice).await
+        match self.tell(Party::Outsider(sender.clone()), &notice).await {
+            // It must not hold up the deliveries that a full disk needs most.
+            Err(StoreError::Full) => Ok(()),
+            told => told,
+        }
     }
 
     /// A hosted service can reach its people before they have ever come to it.

@@ -122,7 +122,7 @@ impl Office {
             filter,
             ..Wish::new(channel, None)
         };
-        self.core.defaults.iter().map(|(_, default)| wish(default.clone())).collect()
+        self.core.setup().defaults.iter().map(|(_, default)| wish(default.clone())).collect()
     }
 
     /// Ends the subscriptions that `choose` gives, whoever's they are.

@@ -13,7 +13,8 @@ use crate::state::Fact;
 use crate::{Address, Caller, Party, PrincipalName};
 
 pub const SESSION_LIFE: Duration = Duration::from_secs(14 * 86_400);
-const LINK_LIFE: Duration = Duration::from_secs(15 * 60);
+/// As long as the allowance for an address, so that whoever uses that up has left its holder a link that works.
+const LINK_LIFE: Duration = Duration::from_secs(3600);
 /// Of one principal. The oldest gives way.
 const MAX_SESSIONS: usize = 32;
 
@@ -34,7 +35,7 @@ impl Office {
     /// For a name that the site's own sign-on has checked.
     pub fn signed_on(&self, name: &str) -> Option<Caller> {
         let directory = &self.core.state.read().directory;
-        Some(directory.signed_in(&directory.principal_called(name)?, None))
+        Some(directory.signed_in(&directory.principal_called(name).filter(|name| name.as_str() != "windrose")?, None))
     }
 
     pub fn ways_to_sign_in(&self) -> Vec<Way> {
@@ -50,7 +51,7 @@ impl Office {
 
     /// The secret of a link, for the operator to hand over.
     pub async fn invite(&self, principal: PrincipalName, life: Duration) -> Answer<String> {
-        self.core.issue_link(principal, life).await
+        self.core.issue_link(principal, life, None).await
     }
 
     /// Marks each change of subscriptions, grants, channels or tokens.
@@ -74,7 +75,7 @@ impl Desk {
                 (principal, earlier.copied().chain([digest]).collect())
             };
             let (session, secret) = new_session(principal);
-            self.core.open_session(Issued { warrants, ..session }).await.map(|()| secret)
+            self.open_session(Issued { warrants, ..session }).await.map(|()| secret)
         })
         .await
     }
@@ -85,20 +86,15 @@ impl Desk {
             let link = self.core.state.read().directory.shown(&secret, Form::Link, Timestamp::now()).cloned();
             let link = link.ok_or_else(|| self.false_proof("that link is used up or too old; ask for a new one"))?;
             let (session, secret) = new_session(link.principal.clone());
+            let session = Issued { sent_to: link.sent_to.clone(), ..session };
             self.core.erase(vec![Fact::Token(link)]).await?;
-            self.core.open_session(session).await.map(|()| secret)
+            self.open_session(session).await.map(|()| secret)
         })
         .await
     }
 
     pub async fn sign_out(self) -> Answer<()> {
-        carry_out(self.shared_turn().await, async move {
-            let shown =
-                self.caller.token.and_then(|digest| self.core.state.read().directory.issued.get(&digest).cloned());
-            let session = shown.filter(|issued| issued.form == Form::Session);
-            Ok(self.core.erase(session.into_iter().map(Fact::Token).collect()).await?)
-        })
-        .await
+        carry_out(self.shared_turn().await, async move { self.end_session().await }).await
     }
 
     /// Sends `url` with a secret at its end, if the address is a principal's. The answer does not tell whether it is.
@@ -113,7 +109,7 @@ impl Desk {
             let to = state.person_at(&state.spell_endpoint(&whole)?);
             (to.clone(), state.directory.principal_at(&to))
         };
-        self.core.codes.ration(&self.asker(), &to)?;
+        self.core.codes.ration_links(&self.asker(), &to)?;
         self.core.spawn(async move |core| {
             if let Some(principal) = principal
                 && let Err(error) = core.send_link(principal, to, &url).await
@@ -126,12 +122,20 @@ impl Desk {
 
     /// The same caller as the settings now describe them, unless what they showed has ended.
     pub fn renewed(&self) -> Option<Self> {
-        let directory = &self.core.state.read().directory;
-        let mut caller = self.caller.clone();
-        if let Some(Caller { addresses, groups, admin, .. }) = caller.principal().map(|name| directory.member(name)) {
-            (caller.addresses, caller.groups, caller.admin) = (addresses, groups, admin && caller.admin);
-        }
-        directory.still_admits(&caller, Timestamp::now()).then(|| Self { caller, ..self.clone() })
+        let caller = self.core.state.read().directory.renewed(&self.caller, Timestamp::now())?;
+        Some(Self { caller, ..self.clone() })
+    }
+
+    async fn end_session(&self) -> Answer<()> {
+        let shown = self.caller.token.and_then(|digest| self.core.state.read().directory.issued.get(&digest).cloned());
+        let session = shown.filter(|issued| issued.form == Form::Session);
+        Ok(self.core.erase(session.into_iter().map(Fact::Token).collect()).await?)
+    }
+
+    /// It takes the place of the one that the browser had.
+    async fn open_session(&self, session: Issued) -> Answer<()> {
+        self.end_session().await?;
+        self.core.open_session(session).await
     }
 
     fn false_proof(&self, why: &str) -> Objection {
@@ -149,17 +153,16 @@ impl Core {
         Ok(self.record(vec![Fact::Token(session)]).await?)
     }
 
-    async fn issue_link(&self, principal: PrincipalName, life: Duration) -> Answer<String> {
+    async fn issue_link(&self, principal: PrincipalName, life: Duration, sent_to: Option<Address>) -> Answer<String> {
         let (link, secret) = Issued::new(Form::Link, principal, Some(end_of(life)));
-        Ok(self.record(vec![Fact::Token(link)]).await.map(|()| secret)?)
+        Ok(self.record(vec![Fact::Token(Issued { sent_to, ..link })]).await.map(|()| secret)?)
     }
 
     async fn send_link(&self, principal: PrincipalName, to: Address, url: &str) -> Answer<()> {
         let _turn = self.turns.read().await;
         let subject = format!("Sign in to Windrose as {principal}");
-        let (secret, minutes) = (self.issue_link(principal, LINK_LIFE).await?, LINK_LIFE.as_secs() / 60);
-        let advice =
-            format!("Open {url}{secret} within {minutes} minutes.\nIf you did not ask for this, give it to nobody.");
+        let secret = self.issue_link(principal, LINK_LIFE, Some(to.clone())).await?;
+        let advice = format!("Open {url}{secret} within an hour.\nIf you did not ask for this, give it to nobody.");
         self.open_endpoint(&to).await?;
         let notice = Notice { tag: "sign-in", subject, advice, ttl: Some(LINK_LIFE), ..Notice::default() };
         Ok(self.tell(Party::Outsider(to), &notice).await?)

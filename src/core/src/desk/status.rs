@@ -62,19 +62,21 @@ pub enum Condition {
     SendOnly,
     /// It refuses events, which are held.
     Broken,
+    /// An administrator holds its events.
+    Paused,
     Down,
 }
 
 impl Desk {
     pub async fn status(&self) -> Answer<Status> {
         let dead_letters = self.letters(None).await?.len();
-        let mut links = Vec::new();
-        for leg in &self.core.legs {
-            if let Some(adapter) = self.core.adapters.get(&leg.adapter) {
+        let (setup, mut links) = (self.core.setup(), Vec::new());
+        for leg in &setup.legs {
+            if let Some(adapter) = setup.adapters.get(&leg.adapter) {
                 links.push(self.link_status(leg, adapter).await?);
             }
         }
-        let adapters = self.core.adapters.values().map(|adapter| self.adapter_status(adapter)).collect();
+        let adapters = setup.adapters.values().map(|adapter| self.adapter_status(adapter)).collect();
         Ok(Status { adapters, links, dead_letters })
     }
 
@@ -96,14 +98,17 @@ impl Desk {
     }
 
     async fn link_status(&self, leg: &Leg, adapter: &AdapterState) -> Answer<LinkStatus> {
-        let destination = self.core.outward_legs.get(&leg.id);
-        let (backlog, oldest) = match destination {
+        let destination = self.core.destination(&Target::Leg(leg.id.clone()));
+        let (backlog, oldest) = match &destination {
             Some(destination) => self.backlog_of(destination).await?,
             None => (0, None),
         };
         let state = match *adapter.health.watch(&Target::Leg(leg.id.clone())).borrow() {
             LegHealth::Waiting | LegHealth::Down(_) => Condition::Down,
-            _ if destination.is_some_and(|destination| destination.progress.lock().is_broken()) => Condition::Broken,
+            _ if self.core.state.read().is_paused(&Target::Leg(leg.id.clone())) => Condition::Paused,
+            _ if destination.as_ref().is_some_and(|destination| destination.progress.lock().is_broken()) => {
+                Condition::Broken
+            }
             LegHealth::SendOnly(_) => Condition::SendOnly,
             LegHealth::Up => Condition::Up,
         };
@@ -115,12 +120,12 @@ impl Desk {
             state,
             backlog,
             backlog_oldest_seconds: age(oldest),
-            last_hour: leg.traffic.last_hour(age(oldest)),
+            last_hour: adapter.health.traffic_of(&leg.id).unwrap_or_default().last_hour(age(oldest)),
             troubles: adapter.health.troubles(Some(&leg.id)),
         })
     }
 
-    async fn backlog_of(&self, destination: &Destination) -> Answer<(usize, Option<Timestamp>)> {
+    pub(super) async fn backlog_of(&self, destination: &Destination) -> Answer<(usize, Option<Timestamp>)> {
         let scopes = self.core.state.read().scopes_of(destination);
         let (mut after, mut count, mut oldest) = (destination.progress.lock().cursor, 0, None);
         while count < COUNT_UP_TO && after < self.core.head() {
@@ -136,6 +141,6 @@ impl Desk {
     }
 }
 
-fn age(since: Option<Timestamp>) -> u64 {
+pub(super) fn age(since: Option<Timestamp>) -> u64 {
     since.map_or(0, |since| Timestamp::now().duration_since(since).unsigned_abs().as_secs())
 }

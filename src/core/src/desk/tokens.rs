@@ -43,8 +43,7 @@ pub struct TokenView {
 impl Desk {
     /// For an administrator, and for a person at the console. A token that could make another would outlive its own end.
     pub async fn issue_token(self, TokenWish { principal, label, ttl }: TokenWish) -> Answer<TokenView> {
-        let is_self_service =
-            !self.caller.admin && self.caller.is_signed_in() && self.caller.principal() == Some(&principal);
+        let is_self_service = self.caller.is_signed_in() && self.caller.principal() == Some(&principal);
         let warrants = if is_self_service {
             self.allow_own_token(&principal, ttl)?
         } else {
@@ -65,9 +64,14 @@ impl Desk {
         Ok(Listed { items: self.live_tokens()?.into_iter().map(view_of).collect(), next: None })
     }
 
+    /// The id of the token or session that the caller showed.
+    pub fn shown_token(&self) -> Option<String> {
+        self.caller.token.map(id_of)
+    }
+
     pub async fn revoke_token(self, id: String) -> Answer<()> {
         carry_out(self.shared_turn().await, async move {
-            let issued = self.live_tokens()?.into_iter().find(|issued| id_of(issued).eq_ignore_ascii_case(&id));
+            let issued = self.live_tokens()?.into_iter().find(|issued| id_of(issued.digest).eq_ignore_ascii_case(&id));
             Ok(self.core.erase(vec![Fact::Token(issued.ok_or(Objection::NotFound("token"))?)]).await?)
         })
         .await
@@ -109,12 +113,12 @@ impl Desk {
     }
 }
 
-fn id_of(issued: &Issued) -> String {
-    format!("{:016x}", issued.digest.short())
+fn id_of(digest: Digest) -> String {
+    format!("{:016x}", digest.short())
 }
 
 fn view_of(issued: Issued) -> TokenView {
-    let id = id_of(&issued);
+    let id = id_of(issued.digest);
     let Issued { principal, label, created, expires, .. } = issued;
     TokenView { id, token: None, principal, label, created, expires }
 }

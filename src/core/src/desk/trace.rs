@@ -126,7 +126,7 @@ impl Inquiry<'_> {
             above.filter_map(|to| Some((to.target.leg()?, (to, to.leg.as_ref()?)))).collect();
         once_each.into_values().map(|(destination, leg)| {
             let finding = match self.state.fits_leg(leg, self.entry) {
-                _ if self.entry.cursor <= destination.start => {
+                _ if !destination.was_linked_for(self.entry) => {
                     (Passage::Filtered, Some("the link was added after it".into()))
                 }
                 Err(miss) => self.missed(&miss, &Caller::link(&leg.link)),
@@ -178,6 +178,9 @@ impl Inquiry<'_> {
         let is_unread = spans.is_some_and(|spans| spans.is_unread(self.entry));
         match self.letters.iter().find(|letter| letter.target == destination.target) {
             Some(letter) if letter.fate != Fate::Replaying => (Passage::Dead, Some(letter.reason.clone())),
+            None if self.state.has_skipped(destination, self.entry) => {
+                (Passage::Dead, Some("an administrator skipped it".into()))
+            }
             None if is_unread => (Passage::Unread, None),
             None if has_passed => (Passage::Delivered, None),
             _ => (Passage::Waiting, Some(destination.obstacle().unwrap_or_else(|| "it is on its way".into()))),

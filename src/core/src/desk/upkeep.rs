@@ -20,10 +20,13 @@ const EVERY: Duration = Duration::from_secs(60);
 
 /// The settings may have changed since the last run, or a crash may have cut a change short.
 pub(crate) async fn follow_settings(core: &Core) -> Result<(), StoreError> {
+    let (setup, _turn) = (core.setup(), core.turns.write().await);
     core.close_deletions().await?;
+    let astray = core.state.read().steering_of_none();
+    core.erase(astray).await?;
     core.settle_under(&Channel::root()).await?;
     let lacks_defaults = |endpoint: &&Endpoint| {
-        endpoint.defaults.as_ref().is_some_and(|given| core.defaults.iter().any(|(name, _)| !given.contains(name)))
+        endpoint.defaults.as_ref().is_some_and(|given| setup.defaults.iter().any(|(name, _)| !given.contains(name)))
     };
     let lacking: Vec<Address> =
         core.state.read().endpoints().filter(lacks_defaults).map(|endpoint| endpoint.address.clone()).collect();

@@ -17,6 +17,8 @@ pub(crate) struct Issued {
     pub(crate) expires: Option<Timestamp>,
     /// The tokens that it was got with. It ends with any of them.
     pub(crate) warrants: Vec<Digest>,
+    /// Where the link that it came by was sent. It ends when the address is no longer its principal's.
+    pub(crate) sent_to: Option<Address>,
 }
 
 /// None is taken in another's place.
@@ -33,7 +35,7 @@ impl Issued {
     pub(crate) fn new(form: Form, principal: PrincipalName, expires: Option<Timestamp>) -> (Self, String) {
         let secret = format!("wr_{}", hex::encode(rand::random::<[u8; 24]>()));
         let (digest, created) = (Digest::of(&[secret.as_bytes()]), Timestamp::now());
-        (Self { digest, form, principal, label: None, created, expires, warrants: Vec::new() }, secret)
+        (Self { digest, form, principal, label: None, created, expires, warrants: Vec::new(), sent_to: None }, secret)
     }
 
     fn has_expired(&self, now: Timestamp) -> bool {
@@ -64,15 +66,25 @@ impl Directory {
             self.tokens.get(digest) == Some(&issued.principal)
                 || self.issued.get(digest).is_some_and(|warrant| !warrant.has_expired(now))
         };
-        !issued.has_expired(now) && issued.warrants.iter().all(holds)
+        let is_theirs = |address: &Address| self.principal_at(address).as_ref() == Some(&issued.principal);
+        !issued.has_expired(now) && issued.sent_to.iter().all(is_theirs) && issued.warrants.iter().all(holds)
     }
 
     /// Whether what a caller showed still holds.
-    pub(crate) fn still_admits(&self, caller: &Caller, now: Timestamp) -> bool {
+    fn still_admits(&self, caller: &Caller, now: Timestamp) -> bool {
         caller.token.is_none_or(|digest| {
             self.tokens.get(&digest).is_some_and(|holder| caller.principal() == Some(holder))
                 || self.issued.get(&digest).is_some_and(|issued| self.is_live(issued, now))
         })
+    }
+
+    /// The same caller as the settings now describe them, unless what they showed has ended.
+    pub(crate) fn renewed(&self, caller: &Caller, now: Timestamp) -> Option<Caller> {
+        let mut caller = caller.clone();
+        if let Some(Caller { addresses, groups, admin, .. }) = caller.principal().map(|name| self.member(name)) {
+            (caller.addresses, caller.groups, caller.admin) = (addresses, groups, admin && caller.admin);
+        }
+        self.still_admits(&caller, now).then_some(caller)
     }
 
     pub(crate) fn issued_to<'a>(&'a self, name: &'a PrincipalName, form: Form) -> impl Iterator<Item = &'a Issued> {

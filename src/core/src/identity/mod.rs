@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 pub use self::caller::{Caller, Claim, Proof};
@@ -23,7 +24,7 @@ const SESSION_SCHEME: &str = "web";
 const MIN_TOKEN_BYTES: usize = 16;
 
 /// A `[principal.NAME]` table.
-#[derive(Debug, Default, Deserialize)]
+#[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct PrincipalSettings {
     token: Option<Secret>,
@@ -63,6 +64,11 @@ impl Directory {
             scheme.home = scheme.home.as_deref().map(|home| scheme.spell(home));
         }
         Self { schemes, ..Self::default() }
+    }
+
+    /// Keeps the tokens that were issued and the addresses that were proved.
+    pub(crate) fn take_settings(&mut self, Self { schemes, profiles, holders, tokens, .. }: Self) {
+        (self.schemes, self.profiles, self.holders, self.tokens) = (schemes, profiles, holders, tokens);
     }
 
     pub fn add(&mut self, name: PrincipalName, settings: PrincipalSettings) -> Result<(), SettingError> {

@@ -93,6 +93,14 @@ impl Rules {
         Ok(())
     }
 
+    /// Keeps what was decided at run time, whose lists may now name other groups and links.
+    pub(crate) fn take_settings(&mut self, Self { in_file, .. }: Self, known: &Known<'_>) {
+        self.in_file = in_file;
+        for (channel, table) in &mut self.made {
+            *table = Table::new(channel, table.settings.clone(), known, None);
+        }
+    }
+
     /// Sets or removes the rules of a channel made at run time.
     pub(crate) fn set_made(&mut self, channel: &Channel, settings: Option<ChannelSettings>, known: &Known<'_>) {
         self.made.remove(channel);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::delivery::Steering;
 use crate::identity::Issued;
 use crate::items::Withdrawal;
 use crate::rules::{Deletion, Grant};
@@ -24,6 +25,7 @@ pub(crate) enum Fact {
     Grant(Grant),
     /// A principal has proved that it holds an address.
     Proof(Address, PrincipalName),
+    Steering(Steering),
     Subscription(Arc<Subscription>),
     Token(Issued),
     /// The sweep of a subtree that sets `retain` has removed events up to here.
@@ -49,6 +51,20 @@ pub(crate) struct Endpoint {
 }
 
 impl Fact {
+    /// Each needs only those before it.
+    pub(super) const KINDS: [&str; 10] = [
+        "channel",
+        "deletion",
+        "endpoint",
+        "grant",
+        "proof",
+        "steering",
+        "subscription",
+        "token",
+        "trimmed",
+        "withdrawal",
+    ];
+
     /// A later fact with the same key replaces this one.
     pub(super) fn key(&self) -> String {
         let (kind, name) = match self {
@@ -57,6 +73,7 @@ impl Fact {
             Self::Endpoint(endpoint) => ("endpoint", endpoint.address.to_string()),
             Self::Grant(grant) => ("grant", format!("{}\0{}", grant.channel.key(), grant.principal)),
             Self::Proof(address, _) => ("proof", address.to_string()),
+            Self::Steering(steering) => ("steering", steering.target.key()),
             Self::Subscription(subscription) => ("subscription", subscription.id.to_string()),
             Self::Token(issued) => ("token", issued.digest.to_string()),
             Self::Trimmed(top, _) => ("trimmed", top.key().to_owned()),

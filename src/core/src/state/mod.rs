@@ -11,15 +11,15 @@ use futures::future::join_all;
 
 pub(crate) use self::fact::{Endpoint, Fact};
 use crate::adapter_state::AdapterState;
-use crate::delivery::Destination;
+use crate::delivery::{Destination, Steering, Target, saved_cursors};
 use crate::gateway::Core;
 use crate::items::Withdrawals;
-use crate::records::Records;
 use crate::routing::LegRoutes;
 use crate::rules::Known;
+use crate::setup::Setup;
 use crate::store::{Cursor, Expect, StoreError};
 use crate::subscription::{Subscription, Subscriptions};
-use crate::{Address, Caller, Channel, Directory, Name, Reach, Rules, Standing};
+use crate::{Address, Caller, Channel, Directory, Leg, Name, Reach, Rules, Standing};
 
 const AT_ONCE: usize = 256;
 
@@ -27,6 +27,8 @@ const AT_ONCE: usize = 256;
 pub(crate) struct State {
     pub(crate) directory: Directory,
     pub(crate) rules: Rules,
+    pub(crate) setup: Arc<Setup>,
+    pub(crate) steering: HashMap<Target, Steering>,
     pub(crate) links: Vec<Name>,
     pub(crate) legs: LegRoutes,
     /// The adapter that delivers to each scheme of address.
@@ -39,27 +41,46 @@ pub(crate) struct State {
 }
 
 impl State {
-    pub(crate) fn new(directory: Directory, rules: Rules) -> Self {
-        Self { directory, rules, ..Self::default() }
+    /// Keeps all that was decided at run time. Returns the endpoints' destinations that had to be made anew.
+    pub(crate) fn take_settings(&mut self, directory: Directory, rules: Rules, setup: Setup) -> Vec<Arc<Destination>> {
+        self.directory.take_settings(directory);
+        self.links = Leg::links_of(&setup.legs);
+        self.rules.take_settings(rules, &Known { directory: &self.directory, links: &self.links });
+        self.legs = LegRoutes::default();
+        setup.outward_legs.values().for_each(|destination| self.legs.add(destination));
+        (self.carriers, self.setup) = (setup.carriers(), Arc::new(setup));
+
+        let (mut endpoints, mut fresh) = (std::mem::take(&mut self.endpoints), Vec::new());
+        for (Endpoint { address, start, .. }, destination) in endpoints.values_mut() {
+            let carrier = self.carrier_of(address);
+            if destination.as_ref().zip(carrier).is_some_and(|(to, carrier)| to.is_served_by(carrier)) {
+                continue;
+            }
+            destination.iter().for_each(|earlier| earlier.retire());
+            *destination =
+                carrier.map(|carrier| Destination::of_endpoint(address.clone(), Arc::clone(carrier), *start));
+            fresh.extend(destination.clone());
+        }
+        self.endpoints = endpoints;
+        fresh
     }
 
-    pub(crate) async fn load(&mut self, records: &Records) -> Result<(), StoreError> {
-        // By the first digit of the digest, so that a large site's records are not all in memory twice.
-        for kind in
-            ["channel", "deletion", "endpoint", "grant", "proof", "subscription", "token", "trimmed", "withdrawal"]
-        {
-            for digit in 0..16 {
-                let facts = records.list(&format!("{}{kind}/{digit:x}", fact::PREFIX)).await?;
-                facts.into_iter().for_each(|fact| self.add(fact));
-            }
+    /// What was said about legs that have left the settings.
+    pub(crate) fn steering_of_none(&self) -> Vec<Fact> {
+        let is_gone = |it: &&Steering| it.target.leg().is_some_and(|leg| !self.setup.outward_legs.contains_key(leg));
+        self.steering.values().filter(is_gone).cloned().map(Fact::Steering).collect()
+    }
+
+    /// Those of legs and endpoints.
+    pub(crate) fn all_destinations(&self) -> impl Iterator<Item = &Arc<Destination>> {
+        self.setup.outward_legs.values().chain(self.destinations())
+    }
+
+    pub(crate) fn destination(&self, target: &Target) -> Option<&Arc<Destination>> {
+        match target {
+            Target::Leg(leg) => self.setup.outward_legs.get(leg),
+            Target::Endpoint(address) => self.destination_at(address),
         }
-        let cursors: HashMap<String, Cursor> = records.list_with_keys("endpoint/").await?.into_iter().collect();
-        for destination in self.destinations() {
-            if let Some(cursor) = cursors.get(&Destination::cursor_key(&destination.target)) {
-                destination.progress.lock().cursor = destination.start.max(*cursor);
-            }
-        }
-        Ok(())
     }
 
     pub(crate) fn known(&self) -> Known<'_> {
@@ -127,6 +148,10 @@ impl State {
             }
             Fact::Grant(grant) => self.rules.grants.add(grant),
             Fact::Proof(address, principal) => self.directory.set_prover(&address, Some(principal)),
+            Fact::Steering(steering) => {
+                self.destination(&steering.target).iter().for_each(|to| to.steered.notify_one());
+                self.steering.insert(steering.target.clone(), steering);
+            }
             Fact::Subscription(subscription) => {
                 self.subscriptions.insert(&subscription);
                 if let Some(destination) = subscription.terms.endpoint.as_ref().and_then(|at| self.destination_at(at)) {
@@ -148,6 +173,7 @@ impl State {
             Fact::Endpoint(endpoint) => drop(self.endpoints.remove(&endpoint.address)),
             Fact::Grant(grant) => self.rules.grants.remove(&grant.channel, &grant.principal),
             Fact::Proof(address, _) => self.directory.set_prover(address, None),
+            Fact::Steering(steering) => drop(self.steering.remove(&steering.target)),
             Fact::Subscription(subscription) => self.subscriptions.remove(subscription.id),
             Fact::Token(issued) => drop(self.directory.issued.remove(&issued.digest)),
             Fact::Trimmed(top, _) => drop(self.trimmed.remove(top)),
@@ -157,6 +183,18 @@ impl State {
 }
 
 impl Core {
+    pub(crate) async fn load_state(&self) -> Result<(), StoreError> {
+        // By the first digit of the digest, so that a large site's records are not all in memory twice.
+        for (kind, digit) in Fact::KINDS.into_iter().flat_map(|kind| (0..16).map(move |digit| (kind, digit))) {
+            let facts = self.records.list(&format!("{}{kind}/{digit:x}", fact::PREFIX)).await?;
+            let mut state = self.state.write();
+            facts.into_iter().for_each(|fact| state.add(fact));
+        }
+        let cursors = saved_cursors(&self.records).await?;
+        self.state.read().destinations().for_each(|destination| destination.start_from(&cursors));
+        Ok(())
+    }
+
     /// Facts that are given together share a sync, but a crash may keep only some of them.
     pub(crate) async fn record(&self, facts: Vec<Fact>) -> Result<(), StoreError> {
         for group in facts.chunks(AT_ONCE) {

@@ -18,24 +18,35 @@ pub(super) const VERSION: u32 = MIGRATIONS.len() as u32;
 pub(super) fn open(path: &Path) -> Result<Connection, OpenError> {
     let failed = |error| OpenError::Database(path.into(), error);
     let mut connection = Connection::open(path).map_err(failed)?;
-    let number = |pragma: &str| connection.pragma_query_value(None, pragma, |row| row.get::<_, u32>(0));
-    let is_new = number("schema_version").map_err(failed)? == 0;
-    if !is_new && number("application_id").map_err(failed)? != APPLICATION_ID {
-        return Err(OpenError::Foreign(path.into()));
-    }
-    let found = number("user_version").map_err(failed)?;
-    if found > VERSION {
-        return Err(OpenError::Newer { path: path.into(), found });
-    }
+    let found = version_of(&connection, path)?;
     migrate(&mut connection, found).map_err(failed)?;
     Ok(connection)
 }
 
+/// Zero for a new file. One that we cannot use is an error.
+pub(super) fn version_of(connection: &Connection, path: &Path) -> Result<u32, OpenError> {
+    let number = |pragma: &str| {
+        let value = connection.pragma_query_value(None, pragma, |row| row.get::<_, u32>(0));
+        value.map_err(|error| OpenError::Database(path.into(), error))
+    };
+    if number("application_id")? != APPLICATION_ID && number("page_count")? > 1 {
+        return Err(OpenError::Foreign(path.into()));
+    }
+    match number("user_version")? {
+        found if found > VERSION => Err(OpenError::Newer { path: path.into(), found }),
+        found => Ok(found),
+    }
+}
+
 fn migrate(connection: &mut Connection, from: u32) -> rusqlite::Result<()> {
+    if from == 0 {
+        // Lets the file shrink. It can be set only while there is no table.
+        connection.pragma_update(None, "auto_vacuum", "INCREMENTAL")?;
+    }
     connection.pragma_update(None, "journal_mode", "WAL")?;
     connection.pragma_update(None, "synchronous", "FULL")?;
     // Otherwise the WAL file keeps the size of the largest burst for good.
-    connection.pragma_update(None, "journal_size_limit", 16 << 20)?;
+    connection.pragma_update(None, "journal_size_limit", 4 << 20)?;
     for (version, step) in (1_u32..).zip(MIGRATIONS).skip(from as usize) {
         let transaction = connection.transaction()?;
         transaction.execute_batch(step)?;

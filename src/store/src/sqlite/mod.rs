@@ -1,10 +1,12 @@
 //! The store of a single gateway: one SQLite file, one writing thread, and a few readers.
 
+mod backup;
 mod format;
 mod fresh;
 mod leases;
 mod readers;
 mod reads;
+mod space;
 mod writer;
 mod writes;
 
@@ -18,12 +20,16 @@ use std::time::{Duration, Instant};
 use futures::future::{self, FutureExt};
 use parking_lot::Mutex;
 use tokio::sync::{broadcast, watch};
-use windrose_core::store::{Answer, Appended, Batch, Cursor, Entry, Expect, Lookup, Page, Record, Store, StoreError};
+use windrose_core::store::{
+    Answer, Appended, Batch, Cursor, Entry, Expect, Lookup, Page, Record, Store, StoreError, Usage,
+};
 use windrose_core::{Channel, Scope};
 
+pub use self::backup::{BackupError, Existing, back_up, restore};
 use self::fresh::Fresh;
 use self::leases::Leases;
 use self::readers::Readers;
+use self::space::Space;
 use self::writer::Writer;
 use self::writes::Rows;
 
@@ -50,6 +56,7 @@ pub enum OpenError {
 /// A [`Store`] in a folder that no other process uses.
 pub struct Sqlite {
     fresh: Arc<Fresh>,
+    space: Arc<Space>,
     readers: Readers,
     writer: Writer,
     leases: Mutex<Leases>,
@@ -58,21 +65,30 @@ pub struct Sqlite {
 }
 
 impl Sqlite {
-    /// Opens the store in `folder`, making both if need be. This blocks.
-    pub fn open(folder: &Path) -> Result<Self, OpenError> {
+    /// Opens the store in `folder`, making both if need be. It refuses events while the disk has less than `min_free`
+    /// bytes to spare. This blocks.
+    pub fn open(folder: &Path, min_free: Option<u64>) -> Result<Self, OpenError> {
         let lock = lock(folder)?;
         let path = folder.join(DATABASE);
         let failed = |error| OpenError::Database(path.clone(), error);
         let connection = format::open(&path)?;
         let head = reads::head(&connection).map_err(failed)?;
-        let fresh = Arc::<Fresh>::default();
+        let (fresh, space) = (Arc::<Fresh>::default(), Arc::new(Space::new(folder.into(), min_free)));
+        space.measure(&connection).map_err(failed)?;
         Ok(Self {
             fresh: Arc::clone(&fresh),
+            space: Arc::clone(&space),
             readers: Readers::open(&path).map_err(failed)?,
-            writer: Writer::spawn(connection, head, fresh).map_err(|error| OpenError::Folder(folder.into(), error))?,
+            writer: Writer::spawn(connection, head, fresh, space)
+                .map_err(|error| OpenError::Folder(folder.into(), error))?,
             leases: Mutex::default(),
             _lock: lock,
         })
+    }
+
+    /// Whether a gateway has the store in `folder` open.
+    pub fn is_in_use(folder: &Path) -> bool {
+        File::open(folder.join(LOCK)).is_ok_and(|lock| matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock)))
     }
 }
 
@@ -91,6 +107,7 @@ fn lock(folder: &Path) -> Result<File, OpenError> {
 impl Store for Sqlite {
     fn append(&self, batch: Batch) -> Result<Answer<Appended>, StoreError> {
         let rows = Rows::of(batch)?;
+        self.space.claim(rows.size())?;
         self.writer.write_now(rows.size(), move |commit| commit.append(rows))
     }
 
@@ -123,6 +140,10 @@ impl Store for Sqlite {
     fn trim(&self, through: Vec<(Channel, Cursor)>) -> Answer<()> {
         let size = through.iter().map(|(channel, _)| channel.key().len()).sum();
         self.writer.write(size, move |commit| commit.trim(&through))
+    }
+
+    fn usage(&self) -> Answer<Usage> {
+        future::ok(self.space.usage()).boxed()
     }
 
     fn record(&self, key: String) -> Answer<Option<Record>> {

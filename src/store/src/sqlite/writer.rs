@@ -1,7 +1,9 @@
 //! Group commit: the writes that queue up during one sync all share the next.
 
+use std::sync::mpsc::RecvTimeoutError;
 use std::sync::{Arc, mpsc};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 use std::{io, iter};
 
 use jiff::Timestamp;
@@ -10,7 +12,9 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, broadcast, oneshot, watch};
 use windrose_core::store::{Answer, Cursor, StoreError};
 
 use super::fresh::Fresh;
+use super::space::Space;
 use super::writes::Commit;
+use crate::meters;
 
 /// Bounds the queue. Each write holds its share until it is committed.
 const QUEUE_BYTES: u32 = 64 << 20;
@@ -18,6 +22,7 @@ const QUEUE_BYTES: u32 = 64 << 20;
 const OVERHEAD_BYTES: usize = 1024;
 /// Keeps the first writer of a group from waiting for an endless stream of others.
 const GROUP: usize = 1024;
+const MEASURE_EVERY: Duration = Duration::from_millis(500);
 const UNREAD_CHANGES: usize = 1024;
 
 /// Runs inside the transaction, and returns what to do once that is durable.
@@ -38,11 +43,24 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub(super) fn spawn(connection: Connection, head: Cursor, fresh: Arc<Fresh>) -> io::Result<Self> {
+    pub(super) fn spawn(
+        connection: Connection,
+        head: Cursor,
+        fresh: Arc<Fresh>,
+        space: Arc<Space>,
+    ) -> io::Result<Self> {
         let (queue, jobs) = mpsc::channel();
         let (announce_head, head) = watch::channel(head);
         let changes = broadcast::Sender::new(UNREAD_CHANGES);
-        let committer = Committer { connection, head: announce_head, fresh, changes: changes.clone() };
+        let committer = Committer {
+            connection,
+            head: announce_head,
+            fresh,
+            space,
+            measured: Instant::now(),
+            was_full: false,
+            changes: changes.clone(),
+        };
         let thread = thread::Builder::new().name("store-writer".into()).spawn(move || committer.run(&jobs))?;
         Ok(Self { queue, room: Arc::new(Semaphore::new(QUEUE_BYTES as usize)), head, changes, thread: Some(thread) })
     }
@@ -113,13 +131,24 @@ struct Committer {
     connection: Connection,
     head: watch::Sender<Cursor>,
     fresh: Arc<Fresh>,
+    space: Arc<Space>,
+    measured: Instant,
+    was_full: bool,
     changes: broadcast::Sender<String>,
 }
 
 impl Committer {
     fn run(mut self, jobs: &mpsc::Receiver<Job>) {
         let (mut stopping, mut was_failing) = (false, false);
-        while !stopping && let Ok(first) = jobs.recv() {
+        while !stopping {
+            let first = match jobs.recv_timeout(MEASURE_EVERY) {
+                Ok(first) => first,
+                Err(RecvTimeoutError::Timeout) => {
+                    self.measure();
+                    continue;
+                }
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
             let (mut steps, mut waiting) = (Vec::new(), Vec::new());
             for job in iter::once(first).chain(jobs.try_iter()).take(GROUP) {
                 match job {
@@ -130,7 +159,9 @@ impl Committer {
                     Job::Stop => stopping = true,
                 }
             }
+            let began = Instant::now();
             let outcome = self.commit(steps);
+            meters::note_commit(began.elapsed(), outcome.is_ok());
             if let Err(error) = &outcome {
                 if !was_failing {
                     tracing::error!(%error, "cannot write to the store; senders are asked to try again");
@@ -138,6 +169,22 @@ impl Committer {
                 waiting.into_iter().for_each(|(failure, _)| drop(failure.send(StoreError::failed(error))));
             }
             was_failing = outcome.is_err();
+            if self.measured.elapsed() >= MEASURE_EVERY {
+                self.measure();
+            }
+        }
+    }
+
+    fn measure(&mut self) {
+        drop(self.space.measure(&self.connection));
+        self.measured = Instant::now();
+        let is_full = self.space.usage().is_full;
+        match (std::mem::replace(&mut self.was_full, is_full), is_full) {
+            (false, true) => tracing::error!(
+                "the disk is nearly full, so new events are refused; free some space, or set `store.max_size`"
+            ),
+            (true, false) => tracing::info!("the disk has room again"),
+            _ => {}
         }
     }
 
@@ -150,6 +197,10 @@ impl Committer {
 
         if has_trimmed || !appended.is_empty() {
             self.fresh.replace(if has_trimmed { Vec::new() } else { appended });
+        }
+        if has_trimmed {
+            drop(self.connection.pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(())));
+            self.measure();
         }
         // Before the answers, so that whoever is given a cursor finds it known.
         self.head.send_if_modified(|announced| std::mem::replace(announced, head) != head);

@@ -7,6 +7,7 @@ use windrose_core::store::{Appended, Batch, Cursor, DEDUPE_WINDOW, Entry, Expect
 use windrose_core::{Channel, Digest};
 
 use super::reads::{self, cursor, seq};
+use super::space;
 
 /// A batch made ready on the sender's thread, since all senders share the writing one.
 pub(super) struct Rows {
@@ -104,7 +105,11 @@ impl<'a> Commit<'a> {
                 }
             }
         }
-        prepare("UPDATE head SET seq = ?")?.execute([seq(self.head)]).map(drop)
+        let forgotten = self.now.as_second() - DEDUPE_WINDOW.as_secs().cast_signed();
+        prepare("DELETE FROM seen WHERE age < (SELECT min(age) FROM seen) + 1024 AND time < ?")?
+            .execute([forgotten])?;
+        prepare("UPDATE head SET seq = ?")?.execute([seq(self.head)])?;
+        space::give_back(self.connection)
     }
 
     pub(super) fn swap(&mut self, key: String, expected: Expect, value: Option<Vec<u8>>) -> Result<bool> {

@@ -64,7 +64,7 @@ pub(crate) async fn open(folder: &Path, tables: &str, legs: Vec<Arc<Leg>>) -> (G
             .add(channel.parse().unwrap(), table.try_into().unwrap(), &site.directory, &[], str::to_owned)
             .unwrap();
     }
-    let gateway = Gateway::open(site, Arc::new(Sqlite::open(folder).unwrap())).await.unwrap();
+    let gateway = Gateway::open(site, Arc::new(Sqlite::open(folder, None).unwrap())).await.unwrap();
     let (give, outbox) = oneshot::channel();
     gateway.start(&name, Puppet(give)).await.unwrap();
     let port = gateway.port(&name).unwrap();

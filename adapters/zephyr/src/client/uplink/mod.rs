@@ -69,6 +69,7 @@ pub(super) struct Uplink {
     unanswered: HashMap<Uid, Unanswered>,
     /// What `Up` last said, unless `Down` came after it.
     refused: Option<BTreeSet<ClassKey>>,
+    must_say_up: bool,
     actions: VecDeque<Action>,
     last_control: (Instant, Timestamp),
 }
@@ -84,6 +85,7 @@ impl Uplink {
             lanes: VecDeque::new(),
             unanswered: HashMap::new(),
             refused: None,
+            must_say_up: false,
             actions: VecDeque::new(),
             last_control: (now, wall_clock),
         }
@@ -121,6 +123,13 @@ impl Uplink {
                 self.fail(now, reason);
             }
         }
+    }
+
+    /// `Up` is said again once they are in place. Sending goes on meanwhile.
+    pub(super) fn handle_classes<'a>(&mut self, now: Instant, classes: impl Iterator<Item = &'a str>) {
+        self.subscriptions = Subscriptions::new(classes, now);
+        self.must_say_up = true;
+        self.start_over(now);
     }
 
     /// Parcels that cannot go now are dropped, which asks for them again.
@@ -168,8 +177,8 @@ impl Uplink {
         }
         self.unanswered.remove(&listing.multiuid);
         match self.subscriptions.handle_listing(now, Triple::parse_list(&listing.body)) {
-            Finding::Settled { refused } if self.refused.as_ref() != Some(&refused) => {
-                self.refused = Some(refused.clone());
+            Finding::Settled { refused } if self.must_say_up || self.refused.as_ref() != Some(&refused) => {
+                (self.refused, self.must_say_up) = (Some(refused.clone()), false);
                 self.actions.push_back(Action::Up { refused });
             }
             Finding::Forgotten(count) => self.actions.push_back(Action::Forgotten(count)),

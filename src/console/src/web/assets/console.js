@@ -34,9 +34,12 @@ async function refresh() {
   const answer = await fetch(location.href);
   if (answer.status === 429 || answer.status >= 500) throw new Error(answer.statusText);
   const page = parse(await answer.text());
+  if (!page.querySelector("main")) throw new Error("this is no page of ours");
+  const focused = document.activeElement.closest("[data-region] a")?.getAttribute("href");
   const nature = (root) => [".who", "h1", "[data-region]"].map((part) => root.querySelector(part)?.id || root.querySelector(part)?.textContent).join();
   if (nature(page) !== nature(document)) return document.body.replaceChildren(...page.body.children);
   for (const region of document.querySelectorAll("[data-region]")) patch(region, page.getElementById(region.id));
+  if (focused) document.querySelector(`[data-region] a[href="${CSS.escape(focused)}"]`)?.focus();
   Object.assign(main().dataset, page.querySelector("main").dataset);
 }
 

@@ -9,8 +9,9 @@ use windrose_http::Form;
 use crate::web::Reply;
 use crate::web::layout::{Page, Section};
 use crate::web::paths::{self, Done};
+use crate::web::selection::Typed;
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{act, act_for_good, choice, copyable, field, hidden, name, time};
+use crate::web::widgets::{Tone, act, act_for_good, badge, choice, copyable, field, hidden, name, time};
 
 const PATH: &str = "/account";
 
@@ -43,7 +44,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
                     }
                 } @else {
                     form.line method="post" action="/account/addresses" {
-                        (field("Add an address, such as mailto:me@example.com", "address", "", ""))
+                        (field("Add an address, such as me@example.com or xmpp:me@example.com", "address", "", ""))
                         button { "Send it a code" }
                     }
                 }
@@ -53,7 +54,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
             h2 { "Tokens and sessions" }
             p.lead { "A token lets a program act as you." }
             div.card {
-                ul.rows { @for view in &tokens { (token(view)) } }
+                ul.rows { @for view in &tokens { (token(view, visitor.desk.shown_token().as_ref() == Some(&view.id))) } }
                 form.line method="post" action="/account/tokens" data-plain {
                     (field("What is the new token for?", "label", "", ""))
                     (choice("It lasts", "days", [("1", "a day"), ("30", "30 days"), ("90", "90 days")], "30"))
@@ -76,11 +77,11 @@ fn address(AddressView { address, proved }: &AddressView) -> Markup {
     }
 }
 
-fn token(view: &TokenView) -> Markup {
+fn token(view: &TokenView, is_in_use: bool) -> Markup {
     html! {
         li {
             div.about {
-                p { (name(view.label.as_deref().unwrap_or("No label"))) }
+                p { (name(view.label.as_deref().unwrap_or("No label"))) @if is_in_use { " " (badge(Tone::Good, "this browser")) } }
                 p.quiet { "Made " (time(view.created)) @if let Some(end) = view.expires { ", ends " (time(end)) } }
             }
             (act_for_good("Revoke", "End it, and all that was signed in with it?", "/account/tokens/revoke", &[("id", &view.id)]))
@@ -90,7 +91,7 @@ fn token(view: &TokenView) -> Markup {
 
 async fn claim(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
-    let address: Address = form.require("address")?;
+    let Typed(address) = form.require("address")?;
     visitor.desk.claim_address(address.clone()).await?;
     Ok(Done::CodeSent.then(&paths::with(PATH, &[("address", address.as_str())])))
 }

@@ -34,7 +34,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
             let words = html! { p { strong { "This channel is secure." } } p { "Its owners decide who may read it." } };
             (
                 html! { div.empty { (words) div.actions { (tree::application(&visitor, &channel)) } } (box_to_post) },
-                None,
+                Some(live::watching(&channel, true)),
             )
         }
         (None, _) if may_post => (html! { p.notice { "You may post here, but not read." } (box_to_post) }, None),

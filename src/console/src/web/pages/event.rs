@@ -12,7 +12,7 @@ use super::subscriptions::destination;
 use crate::web::layout::{Page, Section};
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{Tone, badge, copyable, field, name, sentence, time, word};
-use crate::web::{Reply, message, paths};
+use crate::web::{Reply, live, message, paths};
 
 const MAX_STOPS: usize = 500;
 
@@ -47,7 +47,9 @@ async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
         }
         @if let Some(trace) = &trace { section { h2 { "Where it went" } (stops(trace)) } }
     };
-    Ok(visitor.show(Page::new(Section::None, "Message", content)))
+    let live =
+        entry.filter(|entry| entry.event.is_broadcast()).map(|entry| live::watching(&entry.event.channel, false));
+    Ok(visitor.show(Page { live, ..Page::new(Section::None, "Message", content) }))
 }
 
 fn details(Event { id, time: accepted, sender, content, origin, expires, .. }: &Event) -> Markup {

@@ -22,7 +22,7 @@ type Key = (&'static str, &'static str, &'static str);
 const TEXTS: [Key; 3] = [
     ("title", "Title", ""),
     ("description", "Description", ""),
-    ("retain", "Keep messages for", "Such as 12h. No longer than the channel above."),
+    ("retain", "Keep messages for", "Such as 12h. The channel above may set less."),
 ];
 const LISTS: [Key; 6] = [
     ("owners", "Owners", "They read, approve, revoke and change these rules."),

@@ -93,7 +93,7 @@ fn vitals(about: Markup, hour: &[Minute], waiting: Option<String>, troubles: &Tr
 fn condition(state: Condition) -> Markup {
     let tone = match state {
         Condition::Up => Tone::Good,
-        Condition::Degraded | Condition::SendOnly => Tone::Warning,
+        Condition::Degraded | Condition::Paused | Condition::SendOnly => Tone::Warning,
         Condition::Broken | Condition::Down => Tone::Bad,
     };
     badge(tone, word(&state))

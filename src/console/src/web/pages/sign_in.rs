@@ -69,7 +69,8 @@ async fn send_link(visitor: Visitor, form: Form) -> Reply {
     let base = visitor.console.public_url.as_ref();
     let base =
         base.ok_or_else(|| Problem::bad_request("no link can be sent; the operator must set `http.public_url`"))?;
-    let address = Address::new(&form.require::<String>("scheme")?, &form.require::<String>("address")?);
+    let (scheme, typed): (String, String) = (form.require("scheme")?, form.require("address")?);
+    let address = Address::new(&scheme, typed.strip_prefix(&format!("{scheme}:")).unwrap_or(&typed));
     visitor.desk.send_sign_in_link(&address, format!("{base}{LINKS}"))?;
     Ok(Done::LinkSent.then("/sign-in"))
 }

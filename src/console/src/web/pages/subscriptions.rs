@@ -15,7 +15,7 @@ use windrose_http::{Form, Problem};
 use crate::web::Reply;
 use crate::web::layout::{Page, Section};
 use crate::web::paths::{self, Done};
-use crate::web::selection::Selection;
+use crate::web::selection::{Selection, Typed};
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{
     Tone, act, badge, channel_link, check, choice, empty, field, hidden, more, name, time, word,
@@ -133,7 +133,7 @@ fn terms(deliveries: &[Delivery]) -> Markup {
         (choice("Deliver to", "endpoint", own.chain([("", destination(None))]), usual.map_or("", |it| it.endpoint.as_str())))
         details {
             summary { "Filter, or deliver elsewhere" }
-            (field("Another address", "elsewhere", "", "Such as mailto:me@example.com. It is sent a code first."))
+            (field("Another address", "elsewhere", "", "Such as me@example.com. It is sent a code first."))
             (Selection::default().fields())
         }
         button.primary { "Subscribe" }
@@ -165,7 +165,12 @@ fn wish(visitor: &Visitor, channel: Channel, endpoint: Option<Address>, form: &F
 
 async fn subscribe(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
-    let wish = wish(&visitor, form.require("channel")?, form.parse("elsewhere")?.or(form.parse("endpoint")?), &form);
+    let wish = wish(
+        &visitor,
+        form.require("channel")?,
+        form.parse("elsewhere")?.map(|Typed(address)| address).or(form.parse("endpoint")?),
+        &form,
+    );
     let back = paths::back(&form, PATH);
     Ok(match &*visitor.desk.subscribe(wish).await?.awaiting {
         [] => Done::Subscribed.then(back),

@@ -1,7 +1,7 @@
 //! `/`: the channel tree.
 
 use maud::{Markup, html};
-use windrose_core::{Channel, ChannelView, Listed, Ruling, Standing};
+use windrose_core::{Action, Channel, ChannelView, Listed, Ruling, Standing};
 use windrose_http::Form;
 
 use crate::web::layout::{Page, Section};
@@ -85,6 +85,9 @@ pub(super) fn application(visitor: &Visitor, channel: &Channel) -> Markup {
 fn nothing(visitor: &Visitor, sought: &str, is_past_end: bool) -> Markup {
     match (sought.parse::<Channel>().ok().filter(|channel| !channel.is_root()), visitor.principal()) {
         _ if is_past_end => empty("That was all.", html! { a href="/" { "Back to the start" } }),
+        (Some(channel), _) if !visitor.desk.may(Action::Publish, &channel) => {
+            empty("No channel that you may see has that in its name.", html! { "Try a part of the name." })
+        }
         (Some(channel), _) => empty(
             "No channel that you may see has that in its name.",
             html! {

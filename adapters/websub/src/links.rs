@@ -1,0 +1,59 @@
+//! The feeds that are followed and the hubs that are pinged, as a whole.
+
+use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, Method};
+use futures::future::{join, join_all, pending};
+use windrose_core::{Finding, StartError};
+use windrose_http::{Redirects, Settings};
+
+use crate::follow::Follower;
+use crate::{LinkSettings, Remote, Shared, WebSub, announce};
+
+impl Shared {
+    pub(crate) async fn take_links(&self, remotes: Vec<(Remote, LinkSettings)>) -> Result<(), StartError> {
+        let (mut followers, mut hubs) = (Vec::new(), Vec::new());
+        for (remote, settings) in remotes {
+            match remote.leg.direction().takes_in() {
+                true => followers.push(Follower::open(&self.port, remote, settings).await?),
+                false => hubs.push(remote),
+            }
+        }
+        self.followers.replace(followers);
+        self.other_hubs.replace(hubs);
+        Ok(())
+    }
+
+    pub(crate) async fn tend_links(&self) {
+        loop {
+            announce::report_health(self);
+            let followers = self.followers.all();
+            let following = join(join_all(Vec::from_iter(followers.iter().map(|it| it.run(self)))), pending::<()>());
+            let successor: WebSub =
+                tokio::select! { successor = self.port.relinked() => successor, _ = following => return };
+            if let Err(error) = self.take_links(successor.remotes).await {
+                self.port.report_stale_links(&error);
+            }
+        }
+    }
+}
+
+pub(crate) async fn examine(Remote { leg, url }: &Remote, settings: &LinkSettings, http: &Settings) -> Finding {
+    let fetch = async {
+        let authorization = settings.authorization().await.map_err(|error| error.to_string())?;
+        let headers = HeaderMap::from_iter(authorization.and_then(|it| Some((AUTHORIZATION, it.try_into().ok()?))));
+        let answer = http
+            .guarded_client()
+            .following(Redirects::All)
+            .send(Method::GET, url.clone(), headers, Vec::new(), 0)
+            .await;
+        let status = answer.map_err(|failure| format!("cannot fetch it: {failure}; check `remote`"))?.status;
+        match (leg.direction().takes_in(), http.public_url()) {
+            (true, _) if !status.is_success() => Err(format!("it answered {status}; check `remote` and `token`")),
+            (true, None) => Ok("it can be fetched; with `http.public_url`, its hub could also push to us"),
+            (true, Some(_)) => Ok("it can be fetched"),
+            (false, None) => Err(announce::NO_ADDRESS.into()),
+            (false, Some(_)) => Ok("the hub answers"),
+        }
+    };
+    Finding::of(format_args!("link {leg}"), fetch.await)
+}

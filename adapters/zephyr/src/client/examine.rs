@@ -1,0 +1,134 @@
+//! Trying the KDC, the servers and each linked class from a port of its own.
+
+use std::collections::BTreeSet;
+use std::net::Ipv4Addr;
+use std::time::{Duration, Instant};
+
+use jiff::Timestamp;
+use tokio::net::UdpSocket;
+use tokio::time::timeout;
+use windrose_core::{Finding, sleep_until};
+
+use super::classes::{ClassKey, Classes};
+use super::settings::Realm;
+use super::subscriptions::Subscriptions;
+use super::uplink::{Action, CONTROL_CLASS, Identity, Uplink};
+use super::{servers, tickets};
+use crate::wire::{Arrival, Kind, MAX_DATAGRAM, Notice, Owed, Progress, Reassembly, Signer, Unsigned};
+
+/// zephyrd takes a notice for forged beyond five minutes.
+const MAX_SKEW_SECONDS: i64 = 60;
+/// The removal of a subscription follows the next listing, two seconds later.
+const LEAVE_WITHIN: Duration = Duration::from_secs(8);
+
+pub(super) async fn examine(realm: &Realm, classes: &Classes) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    if let Err(failure) = try_all(realm, classes, &mut findings).await {
+        findings.push(failure);
+    }
+    findings
+}
+
+async fn try_all(realm: &Realm, classes: &Classes, findings: &mut Vec<Finding>) -> Result<(), Finding> {
+    let mut signer: Box<dyn Signer> = Box::new(Unsigned);
+    if let Some(login) = &realm.login {
+        let ticket = tickets::fetch(login).await.map_err(|why| Finding::failure("Kerberos", why))?;
+        findings.push(Finding::ok("Kerberos", format!("{} has a ticket until {}", login.principal, ticket.expires())));
+        findings.push(judge_skew(Timestamp::now().duration_since(ticket.issued()).as_secs()));
+        signer = Box::new(ticket);
+    }
+    let failure = |why: String| Finding::failure("servers", why);
+    let mut visit = Visit::begin(realm, classes, signer).await.map_err(failure)?;
+    let refused = visit.settle().await.map_err(failure)?;
+    findings.push(Finding::ok("servers", format!("one answers, and accepts {}", realm.principal)));
+    for linked in classes.all().filter(|linked| linked.leg.direction().takes_in()) {
+        let outcome = linked.refusal(&refused, &realm.principal).map_or(Ok("it can be subscribed to"), Err);
+        findings.push(Finding::of(format_args!("link {}", linked.leg), outcome));
+    }
+    visit.uplink.handle_classes(Instant::now(), [].into_iter());
+    drop(timeout(LEAVE_WITHIN, async { while visit.listed != Some(0) && visit.step().await.is_ok() {} }).await);
+    Ok(())
+}
+
+fn judge_skew(seconds: i64) -> Finding {
+    let found = format!("it differs from the KDC's by {} s", seconds.abs());
+    Finding::of(
+        "clock",
+        if seconds.abs() <= MAX_SKEW_SECONDS { Ok(found) } else { Err(found + "; run NTP on both machines") },
+    )
+}
+
+struct Visit {
+    socket: UdpSocket,
+    uplink: Uplink,
+    reassembly: Reassembly,
+    /// The length of the last listing.
+    listed: Option<usize>,
+}
+
+impl Visit {
+    async fn begin(realm: &Realm, classes: &Classes, signer: Box<dyn Signer>) -> Result<Self, String> {
+        let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await.map_err(|error| error.to_string())?;
+        let (port, now) = (socket.local_addr().map_err(|error| error.to_string())?.port(), Instant::now());
+        let identity = Identity { principal: realm.principal.clone(), port };
+        let mut uplink = Uplink::new(identity, Subscriptions::new(classes.wanted(), now), now, Timestamp::now());
+        uplink.handle_servers(now, Ok(servers::find_any(&realm.servers).await?));
+        uplink.handle_signer(now, Ok(signer));
+        Ok(Self { socket, uplink, reassembly: Reassembly::new(), listed: None })
+    }
+
+    /// Gives the classes that the server refuses.
+    async fn settle(&mut self) -> Result<BTreeSet<ClassKey>, String> {
+        loop {
+            if let Some(refused) = self.step().await? {
+                return Ok(refused);
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result<Option<BTreeSet<ClassKey>>, String> {
+        match self.uplink.poll_action(Instant::now()) {
+            Some(Action::Send(datagram, to)) => drop(self.socket.send_to(&datagram, to).await),
+            Some(Action::Up { refused }) => return Ok(Some(refused)),
+            Some(Action::Down(why)) => return Err(why),
+            Some(Action::Forgotten(_) | Action::RenewTicket) => {}
+            None => self.listen().await,
+        }
+        Ok(None)
+    }
+
+    async fn listen(&mut self) {
+        let mut buffer = [0; MAX_DATAGRAM];
+        let (length, from) = tokio::select! {
+            Ok(received) = self.socket.recv_from(&mut buffer) => received,
+            () = sleep_until(self.uplink.deadline()) => return,
+        };
+        let Some((notice, _)) = Notice::parse(&buffer[..length]).ok().filter(|_| self.uplink.is_server(from)) else {
+            return;
+        };
+        if matches!(notice.kind, Kind::ServerAck | Kind::ServerNak) {
+            return self.uplink.handle_ack(Instant::now(), &notice);
+        }
+        drop(self.socket.send_to(&Owed::for_datagram(&notice, from).by_client(), from).await);
+        let fragment = Arrival { notice, verified: false, acks: Vec::new() };
+        if fragment.notice.class == CONTROL_CLASS
+            && let Progress::Whole(Arrival { notice, .. }) = self.reassembly.handle_fragment(Instant::now(), fragment)
+        {
+            self.listed = Some(notice.body.len());
+            self.uplink.handle_listing(Instant::now(), &notice);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::Grade;
+
+    use super::*;
+
+    #[test]
+    fn a_clock_may_be_a_minute_off_either_way() {
+        let grades = [-61, -60, 0, 60, 61].map(|seconds| judge_skew(seconds).grade);
+        assert_eq!(grades, [Grade::Failure, Grade::Ok, Grade::Ok, Grade::Ok, Grade::Failure]);
+    }
+}

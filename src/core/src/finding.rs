@@ -1,0 +1,51 @@
+//! What `windrose doctor` has found.
+
+use std::fmt;
+
+use serde::Serialize;
+
+/// Whether a gateway runs with the same settings. It would then hold their ports and connections.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Situation {
+    Running,
+    Stopped,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Grade {
+    Ok,
+    Warning,
+    Failure,
+}
+
+#[derive(Debug, Clone, Serialize)]
+pub struct Finding {
+    pub grade: Grade,
+    /// What was tried.
+    pub subject: String,
+    /// Unless all is well, it ends with the remedy.
+    pub detail: String,
+}
+
+impl Finding {
+    pub fn of(subject: impl fmt::Display, outcome: Result<impl fmt::Display, impl fmt::Display>) -> Self {
+        let (grade, detail) = match outcome {
+            Ok(detail) => (Grade::Ok, detail.to_string()),
+            Err(detail) => (Grade::Failure, detail.to_string()),
+        };
+        Self { grade, subject: subject.to_string(), detail }
+    }
+
+    pub fn failure(subject: impl fmt::Display, detail: impl fmt::Display) -> Self {
+        Self::of(subject, Err::<&str, _>(detail))
+    }
+
+    pub fn warning(subject: impl fmt::Display, detail: impl fmt::Display) -> Self {
+        Self { grade: Grade::Warning, ..Self::failure(subject, detail) }
+    }
+
+    pub fn ok(subject: impl fmt::Display, detail: impl fmt::Display) -> Self {
+        Self::of(subject, Ok::<_, &str>(detail))
+    }
+}

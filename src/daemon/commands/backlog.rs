@@ -1,0 +1,90 @@
+//! `windrose backlog` and `windrose probe`.
+
+use anyhow::ensure;
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+use windrose_core::Channel;
+
+use super::api::Api;
+use super::output::{Column, Output, table, words};
+use super::seconds;
+
+const DESTINATIONS: &[Column] = &[
+    ("id", &["/id"]),
+    ("destination", &["/destination"]),
+    ("paused", &["/paused"]),
+    ("backlog", &["/backlog"]),
+    ("oldest (s)", &["/backlog_oldest_seconds"]),
+    ("reason", &["/reason"]),
+];
+const SOUNDINGS: &[Column] = &[
+    ("link", &["/link"]),
+    ("remote", &["/remote"]),
+    ("state", &["/state"]),
+    ("ms", &["/ms"]),
+    ("reason", &["/reason"]),
+];
+
+#[derive(Subcommand)]
+pub(crate) enum Backlog {
+    /// List the destinations that are paused, or for which events wait
+    List,
+    /// Hold a destination's events
+    Pause(Which),
+    /// Send what was held, and go on
+    Resume(Which),
+    /// Give up for good all that waits for a destination now
+    Skip(Which),
+}
+
+#[derive(Args)]
+pub(crate) struct Which {
+    /// A link's name, a subscriber's address, or an id from the list
+    destination: String,
+}
+
+impl Backlog {
+    pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
+        let (action, done, Which { destination }) = match self {
+            Self::List => {
+                let listed =
+                    |answer: &Value| table(&answer["destinations"], DESTINATIONS).unwrap_or("Nothing waits.".into());
+                return output.show(&api.get("backlog")?, listed);
+            }
+            Self::Pause(which) => ("pause", "Paused", which),
+            Self::Resume(which) => ("resume", "Resumed", which),
+            Self::Skip(which) => ("skip", "Skipped", which),
+        };
+        let line = |it: &Value| format!("{done}: {}, with a backlog of {}\n", words(&it["destination"]), it["backlog"]);
+        let answer = api.post("backlog", &json!({"destination": destination, "action": action}))?;
+        output.show(&answer, |answer| answer["destinations"].as_array().into_iter().flatten().map(line).collect())
+    }
+}
+
+#[derive(Args)]
+pub(crate) struct Probe {
+    channel: Channel,
+    /// A further tag, to pass a link's filter
+    #[arg(long = "tag", alias = "tags", value_name = "TAG", value_delimiter = ',')]
+    tags: Vec<String>,
+    /// How long to wait for the links, up to 55s
+    #[arg(long, value_name = "TIME", default_value = "10s", value_parser = seconds)]
+    wait: u64,
+}
+
+impl Probe {
+    pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
+        let answer = api.post("probe", &json!({"channel": self.channel, "tags": self.tags, "wait": self.wait}))?;
+        output.show(&answer, |answer| {
+            let links = table(&answer["links"], SOUNDINGS).unwrap_or_default();
+            format!("Accepted in {} ms, as {}\n\n{links}", answer["accepted_ms"], words(&answer["id"]))
+        })?;
+        let states = Vec::from_iter(answer["links"].as_array().into_iter().flatten().map(|link| words(&link["state"])));
+        ensure!(
+            !states.iter().any(|state| state == "waiting" || state == "dead"),
+            "a link did not take it; its reason says why"
+        );
+        ensure!(states.iter().any(|state| state == "delivered"), "no link carries it; `windrose status` lists them");
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! `windrose doctor`.
+
+use std::net::TcpListener;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+use std::process::ExitCode;
+use std::time::{Duration, SystemTime};
+
+use bytesize::ByteSize;
+use futures::future::join_all;
+use nix::sys::statvfs::statvfs;
+use nix::unistd::{AccessFlags, Uid, access};
+use serde_json::{Value, json};
+use tokio::runtime::Runtime;
+use windrose_core::{Finding, Grade, Situation};
+use windrose_store::Sqlite;
+
+use super::Terminal;
+use super::output::{Column, table, words};
+use crate::settings::{Files, Holds, Settings, Written};
+
+const COLUMNS: &[Column] = &[("grade", &["/grade"]), ("subject", &["/subject"]), ("finding", &["/detail"])];
+const RENEW_WITHIN: Duration = Duration::from_secs(14 * 86_400);
+const LITTLE_SPACE: ByteSize = ByteSize::gib(1);
+
+pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<ExitCode> {
+    let Settings { data_dir, http, metrics, adapters, written, .. } = settings;
+    let situation = if Sqlite::is_in_use(&data_dir) { Situation::Running } else { Situation::Stopped };
+    let mut findings = examine_folder(&data_dir);
+    let runtime = Runtime::new()?;
+    findings.extend(runtime.block_on(examine_files(&written)));
+    let examined = adapters.into_iter().map(async |(name, adapter)| {
+        let named = |found: Finding| Finding { subject: format!("adapter.{name}: {}", found.subject), ..found };
+        Vec::from_iter(adapter.examine(&http, situation).await.into_iter().map(named))
+    });
+    findings.extend(runtime.block_on(join_all(examined)).concat());
+    runtime.shutdown_background();
+    match situation {
+        Situation::Running => findings.extend(ask_gateway(terminal)),
+        Situation::Stopped => {
+            for (key, address) in [("http.listen", http.listen), ("metrics.listen", metrics.listen)] {
+                let advice = |error| {
+                    format!("cannot listen on {address}: {error}; choose another address, unless a socket unit has it")
+                };
+                findings.push(Finding::of(
+                    key,
+                    TcpListener::bind(address).map(|_| format!("{address} is free")).map_err(advice),
+                ));
+            }
+        }
+    }
+    let failures = findings.iter().filter(|finding| finding.grade == Grade::Failure).count();
+    terminal.output().show(&json!({"findings": findings}), |answer| {
+        format!("{}\nFailures: {failures}", table(&answer["findings"], COLUMNS).unwrap_or_default())
+    })?;
+    Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn examine_folder(data_dir: &Path) -> Vec<Finding> {
+    let nearest = data_dir.ancestors().find(|folder| folder.exists()).unwrap_or(".".as_ref());
+    let (shown, mut findings) = (nearest.display(), Vec::new());
+    let writable = access(nearest, AccessFlags::W_OK | AccessFlags::X_OK).map(|()| format!("{shown} can be written"));
+    findings.push(Finding::of(
+        "data_dir",
+        writable.map_err(|error| format!("cannot write {shown}: {error}; give it to the gateway's user")),
+    ));
+    if let Ok(folder) = data_dir.metadata() {
+        if folder.mode() & 0o007 != 0 {
+            findings.push(Finding::warning("data_dir", format!("anybody can look into it; run chmod o= {shown}")));
+        }
+        if Uid::effective().is_root() && folder.uid() != 0 {
+            let advice = "root can read files that the gateway's user cannot; run this as that user, with sudo -u";
+            findings.push(Finding::warning("user", advice));
+        }
+    }
+    let free = statvfs(nearest).map(|disk| ByteSize(disk.blocks_available() * disk.fragment_size()));
+    findings.extend(free.map(|free| match free < LITTLE_SPACE {
+        true => Finding::warning("disk", format!("only {free} are free; make room, or set `store.max_size`")),
+        false => Finding::ok("disk", format!("{free} are free")),
+    }));
+    findings
+}
+
+async fn examine_files(written: &Written) -> Vec<Finding> {
+    let (mut files, mut findings) = (Files::default(), Vec::new());
+    for (part, file) in written.parts().flat_map(|part| part.files.iter().map(move |file| (part, file))) {
+        let is_secret = matches!(file.holds, Holds::Secret | Holds::Keytab | Holds::Key);
+        let (key, shown) = (&file.key, file.path.display());
+        findings.push(match files.take(part, file).await {
+            Ok(()) if is_secret && file.path.metadata().is_ok_and(|found| found.mode() & 0o007 != 0) => {
+                Finding::warning(key, format!("anybody can read it; run chmod o= {shown}"))
+            }
+            read => Finding::of(key, read.map(|()| format!("{shown} can be used"))),
+        });
+    }
+    for (key, end) in files.expiries {
+        let (left, date) = (end.duration_since(SystemTime::now()), humantime::format_rfc3339_seconds(end));
+        findings.push(match left {
+            Err(_) => Finding::failure(key, format!("it ended at {date}; renew it, and reload")),
+            Ok(left) if left < RENEW_WITHIN => {
+                Finding::warning(key, format!("it ends at {date}; renew it, and reload"))
+            }
+            Ok(_) => Finding::ok(key, format!("it holds until {date}")),
+        });
+    }
+    findings
+}
+
+fn ask_gateway(terminal: &Terminal) -> Vec<Finding> {
+    let status = match terminal.api().and_then(|api| api.get("status")) {
+        Ok(status) => status,
+        Err(error) => return vec![Finding::warning("running gateway", format!("its own view is left out: {error}"))],
+    };
+    let judge = |kind: &str, part: &Value| {
+        let subject = format!("running {kind} {} {}", words(&part["name"]), words(&part["remote"]));
+        let state = format!("it is {}", words(&part["state"]));
+        let reason = part["last_error"]["reason"].as_str().unwrap_or("see `windrose status`");
+        Finding::of(
+            subject.trim_end(),
+            if part["state"] == "up" { Ok(state) } else { Err(format!("{state}: {reason}")) },
+        )
+    };
+    let all = |list: &str, kind: &str| {
+        Vec::from_iter(status[list].as_array().into_iter().flatten().map(|part| judge(kind, part)))
+    };
+    [all("adapters", "adapter"), all("links", "link")].concat()
+}

@@ -1,0 +1,73 @@
+//! `windrose init`.
+
+use std::fs::OpenOptions;
+use std::io::{self, Write};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use clap::{Args, ValueEnum};
+use windrose_core::Name;
+
+#[derive(Args)]
+pub(crate) struct Init {
+    #[arg(value_enum, default_value_t = Setup::Bridge, ignore_case = true)]
+    setup: Setup,
+    /// Where to write it, or - for standard output. By default the file that --config names, or windrose.toml
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// Your site's domain, in place of example.org
+    #[arg(long)]
+    domain: Option<Name>,
+    /// Your Zephyr realm. By default, the domain in capitals
+    #[arg(long, value_parser = realm)]
+    realm: Option<String>,
+    /// Replace a file that is there
+    #[arg(long)]
+    force: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Setup {
+    /// Join a Zephyr realm, and bridge its classes to XMPP rooms
+    Bridge,
+    /// Stand in for zephyrd
+    ZephyrServer,
+    /// Serve every channel as an XMPP room and pubsub node
+    XmppService,
+    /// Serve every channel as a mailing list, behind Postfix
+    Mail,
+    /// The HTTP API, Zaqar's queues, webhooks and WebSub
+    Http,
+}
+
+impl Init {
+    pub(crate) fn run(self, config: Option<&Path>) -> anyhow::Result<()> {
+        let example = match self.setup {
+            Setup::Bridge => include_str!("../../../config/bridge.toml"),
+            Setup::ZephyrServer => include_str!("../../../config/zephyr-server.toml"),
+            Setup::XmppService => include_str!("../../../config/xmpp-service.toml"),
+            Setup::Mail => include_str!("../../../config/mail.toml"),
+            Setup::Http => include_str!("../../../config/http.toml"),
+        };
+        let domain = self.domain.as_ref().map_or("example.org", Name::as_str);
+        let text =
+            example.replace("EXAMPLE.ORG", &self.realm.unwrap_or(domain.to_uppercase())).replace("example.org", domain);
+        let file = self.output.as_deref().or(config).unwrap_or("windrose.toml".as_ref());
+        if file == "-" {
+            return Ok(io::stdout().write_all(text.as_bytes())?);
+        }
+        let opened =
+            OpenOptions::new().write(true).create(true).truncate(true).create_new(!self.force).mode(0o644).open(file);
+        let shown = file.display();
+        (opened.and_then(|mut file| file.write_all(text.as_bytes()))).with_context(|| {
+            format!("cannot write {shown}; name another file with --output, or add --force to replace it")
+        })?;
+        println!("Wrote {shown}. Edit it, then run: windrose doctor --config {shown}");
+        Ok(())
+    }
+}
+
+fn realm(written: &str) -> Result<String, String> {
+    written.parse::<Name>().map(|_| written.into())
+}

@@ -1,0 +1,48 @@
+//! The settings' JSON Schema, for editors.
+
+use schemars::generate::SchemaSettings;
+use schemars::{JsonSchema, SchemaGenerator};
+use serde_json::{Value, json};
+use windrose_core::{ChannelSettings, DefaultSubscription, LinkSettings, PrincipalSettings};
+
+use super::sections::{Identity, Metrics, Store, Top};
+use crate::adapters;
+use crate::logging::LogSettings;
+
+pub(crate) fn schema() -> Value {
+    let generator = &mut SchemaSettings::draft07().with(|it| it.inline_subschemas = true).into_generator();
+    let (mut link, mut kinds) = (of::<LinkSettings>(generator), Vec::new());
+    link["additionalProperties"] = false.into();
+    for (kind, [own, of_links]) in adapters::schemas(generator) {
+        let mut own = own.to_value();
+        own["properties"]["type"] = json!({"const": kind});
+        own["required"] = own["required"].as_array().into_iter().flatten().cloned().chain(["type".into()]).collect();
+        kinds.push(own);
+        for (key, schema) in of_links.get("properties").and_then(Value::as_object).into_iter().flatten() {
+            link["properties"][key] = schema.clone();
+        }
+    }
+    let named = |schema: Value| json!({"type": "object", "additionalProperties": schema});
+    let mut root = of::<Top>(generator);
+    for (table, schema) in [
+        ("store", of::<Store>(generator)),
+        ("http", of::<windrose_http::Settings>(generator)),
+        ("metrics", of::<Metrics>(generator)),
+        ("log", of::<LogSettings>(generator)),
+        ("identity", of::<Identity>(generator)),
+        ("principal", named(of::<PrincipalSettings>(generator))),
+        ("channel", named(of::<ChannelSettings>(generator))),
+        ("default_subscription", named(of::<DefaultSubscription>(generator))),
+        ("adapter", named(json!({"oneOf": kinds}))),
+        ("link", named(link)),
+    ] {
+        root["properties"][table] = schema;
+    }
+    (root["$schema"], root["title"]) = ("http://json-schema.org/draft-07/schema#".into(), "Windrose's settings".into());
+    root.as_object_mut().map(|root| root.remove("description"));
+    root
+}
+
+fn of<T: JsonSchema>(generator: &mut SchemaGenerator) -> Value {
+    T::json_schema(generator).to_value()
+}

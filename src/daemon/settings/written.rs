@@ -1,0 +1,102 @@
+//! The settings as plain values, to tell what a reload changes and which files they name.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use serde_json::Value;
+use windrose_core::Name;
+
+use super::{Invalid, Table};
+
+/// One table, with the variables laid over it.
+#[derive(Clone)]
+pub(crate) struct Part {
+    pub(crate) keys: BTreeMap<String, Value>,
+    pub(crate) files: Vec<NamedFile>,
+}
+
+#[derive(Clone)]
+pub(crate) struct NamedFile {
+    /// Such as `adapter.bot.password_file`.
+    pub(crate) key: String,
+    /// Where that key stands.
+    pub(crate) place: String,
+    pub(crate) path: PathBuf,
+    pub(crate) holds: Holds,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Holds {
+    Secret,
+    Keytab,
+    Authorities,
+    Certificate,
+    Key,
+}
+
+#[derive(Clone)]
+pub(crate) struct Written {
+    pub(crate) store: Part,
+    pub(crate) http: Part,
+    pub(crate) principals: Vec<Part>,
+    /// Each with its links.
+    pub(crate) adapters: BTreeMap<Name, (Part, BTreeMap<Name, Part>)>,
+}
+
+impl Part {
+    fn of(table: &Table<'_>) -> Result<Self, Invalid> {
+        let keys: BTreeMap<String, Value> = table.read()?;
+        let file = |(key, value): (&String, &Value)| {
+            let (holds, setting) = (Holds::by_key(key)?, table.child(key));
+            Some(NamedFile { key: setting.dotted(), place: setting.place(), path: value.as_str()?.into(), holds })
+        };
+        Ok(Self { files: keys.iter().filter_map(file).collect(), keys })
+    }
+
+    pub(crate) fn file(&self, holds: Holds) -> Option<&NamedFile> {
+        self.files.iter().find(|file| file.holds == holds)
+    }
+
+    pub(crate) fn certificate_and_key(&self) -> Option<(&NamedFile, &Path)> {
+        Some((self.file(Holds::Certificate)?, &self.file(Holds::Key)?.path))
+    }
+}
+
+impl Holds {
+    fn by_key(key: &str) -> Option<Self> {
+        match key {
+            "keytab" => Some(Self::Keytab),
+            "tls_certificate" => Some(Self::Certificate),
+            "tls_key" => Some(Self::Key),
+            _ if key.ends_with("ca_file") => Some(Self::Authorities),
+            _ => key.ends_with("_file").then_some(Self::Secret),
+        }
+    }
+}
+
+impl Written {
+    pub(super) fn of(root: &Table<'_>) -> Result<Self, Invalid> {
+        let parts = |kind: &str| -> Result<Vec<(String, Part)>, Invalid> {
+            root.child(kind).named::<String>()?.into_iter().map(|(name, table)| Ok((name, Part::of(&table)?))).collect()
+        };
+        let named = |(name, part): (String, Part)| Some((name.parse::<Name>().ok()?, part));
+        let mut adapters: BTreeMap<_, _> = parts("adapter")?
+            .into_iter()
+            .filter_map(named)
+            .map(|(name, part)| (name, (part, BTreeMap::new())))
+            .collect();
+        for (name, link) in parts("link")?.into_iter().filter_map(named) {
+            let adapter = link.keys.get("adapter").and_then(Value::as_str).and_then(|name| name.parse::<Name>().ok());
+            if let Some((_, links)) = adapter.and_then(|adapter| adapters.get_mut(&adapter)) {
+                links.insert(name, link);
+            }
+        }
+        let principals = parts("principal")?.into_iter().map(|(_, part)| part).collect();
+        Ok(Self { store: Part::of(&root.child("store"))?, http: Part::of(&root.child("http"))?, principals, adapters })
+    }
+
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &Part> {
+        let adapters = self.adapters.values().flat_map(|(own, links)| [own].into_iter().chain(links.values()));
+        [&self.store, &self.http].into_iter().chain(&self.principals).chain(adapters)
+    }
+}

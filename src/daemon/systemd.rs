@@ -1,0 +1,51 @@
+//! Telling a service manager how the gateway is. Without one, all of this does nothing.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use sd_notify::NotifyState;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use windrose_core::store::StoreError;
+use windrose_core::text::one_line;
+use windrose_core::{Gateway, Name};
+
+const STATUS_EVERY: Duration = Duration::from_secs(5);
+
+pub(crate) fn ready() {
+    notify(&[NotifyState::Ready]);
+}
+
+pub(crate) fn reloading() {
+    notify(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now())));
+}
+
+pub(crate) fn stopping() {
+    notify(&[NotifyState::Stopping, NotifyState::Status("Stopping")]);
+}
+
+/// Feeds the watchdog each time that a write reaches the store. `remark` is about the last reload.
+pub(crate) async fn keep_informed(gateway: Arc<Gateway>, mut remark: watch::Receiver<String>) {
+    let every = sd_notify::watchdog_enabled().map_or(STATUS_EVERY, |within| STATUS_EVERY.min(within / 3));
+    while std::env::var_os("NOTIFY_SOCKET").is_some() {
+        let store = gateway.probe_store().await;
+        // A restart mends neither a full disk nor other machines, and would stop the deliveries that go on.
+        if !matches!(store, Err(StoreError::Failed(_))) {
+            notify(&[NotifyState::Watchdog]);
+        }
+        let ailing = gateway.ailing_adapters();
+        let state = match store {
+            Err(error) => format!("Refusing events: {error}"),
+            Ok(()) if ailing.is_empty() => "All adapters are up".into(),
+            Ok(()) => format!("Not up: {}", Vec::from_iter(ailing.iter().map(Name::as_str)).join(", ")),
+        };
+        notify(&[NotifyState::Status(&one_line(format!("{state}. {}", *remark.borrow_and_update()).trim_end()))]);
+        drop(timeout(every, remark.changed()).await);
+    }
+}
+
+fn notify(states: &[NotifyState<'_>]) {
+    if let Err(error) = sd_notify::notify(states) {
+        tracing::debug!(%error, "cannot reach the service manager");
+    }
+}

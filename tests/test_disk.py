@@ -1,0 +1,112 @@
+"""Retention, a full disk, and backups."""
+
+import os
+import sqlite3
+
+from harness import eventually
+from harness.gateway import OPEN_RULES, TOKEN, http, link
+from harness.load import Stream
+from harness.machine import small_disk
+
+BATCH = [{"text": "x" * 10_000}] * 50
+
+
+def on_disk(site):
+    return sum(file.stat().st_size for file in (site.folder / "data").iterdir())
+
+
+def onward(far, channel):
+    return link("far", "api", [channel], f"{far.api}/api/v1/events/in", token=TOKEN, direction="out")
+
+
+def test_retention_by_age_gives_the_space_back(gateway):
+    site = gateway().start()
+    for _ in range(60):
+        assert site.call("bulk", BATCH).status == 201
+    site.publish("kept", "still here")
+    assert on_disk(site) > 30e6
+    site.configure(rules=OPEN_RULES + '[channel.bulk]\nretain = "1s"')
+    site.reload()
+    eventually(lambda: on_disk(site) < 8e6, lambda: f"the folder to shrink from {on_disk(site)}")
+    assert site.channel("kept").received() == ["still here"]
+
+
+def test_retention_by_size_removes_the_oldest_and_counts_what_was_not_delivered(gateway, people):
+    site = gateway('[store]\nmax_size = "5MB"', onward(gateway().start(), "help")).start()
+    people(site, "frank")[0]("backlog", "pause", "far")
+    first = [site.publish("help", text) for text in ("one", "two", "three")][0]
+    for _ in range(60):
+        assert site.call("bulk", BATCH).status == 201
+    site.publish("help", "newest")
+    eventually(lambda: site.metric("windrose_store_bytes") <= 5e6 and on_disk(site) < 12e6, "the store to shrink")
+    assert site.metric("windrose_deliveries_total", adapter="api", outcome="trimmed") == 3
+    assert [line["events"] for line in site.log() if "under `max_size` before" in line["message"]] == [3]
+    page = site.call("help", after=first["cursor"]).json()
+    assert page["gap"] and [event["text"] for event in page["events"]] == ["newest"]
+    assert len(site.events("bulk")) > 200
+
+
+def test_near_a_full_disk_it_refuses_retryably_keeps_delivering_and_recovers(gateway, people, cleanup):
+    far = gateway().start()
+    site = gateway(onward(far, "help"))
+    small_disk(site.folder / "data", 40, cleanup)
+    [frank] = people(site.start(), "frank")
+    frank("backlog", "pause", "far")
+    site.publish("help", "before")
+    ballast = site.folder / "data/ballast"
+    ballast.write_bytes(bytes(33 << 20))
+    eventually(lambda: site.metric("windrose_store_up") == 0, "the disk to count as full")
+
+    for event in [{"text": "refused"}, {"text": "refused", "ephemeral": True}]:
+        answer = site.call("help", event)
+        assert (answer.status, answer.headers["Retry-After"]) == (503, "1") and "disk" in answer.json()["detail"]
+    assert http(site.monitor + "/readyz").status == 503
+    frank("backlog", "resume", "far")
+    far.channel("in").wait_for(1)
+    ballast.unlink()
+    eventually(lambda: site.call("help", b"after").status == 201, "it to recover")
+    assert far.channel("in").wait_for(2) == ["before", "after"]
+
+
+def test_a_backup_taken_under_load_restores_whole(gateway, people, tmp_path):
+    site, file = gateway().start(), tmp_path / "backup.db"
+    [alice] = people(site, "alice")
+    subscription = alice.subscribe("help")["id"]
+    for _ in range(30):
+        site.call("bulk", BATCH)
+    stream = Stream(lambda text: site.publish("help", text), pause=0)
+    stream.more()
+    before, backup = len(stream.sent), site.command("backup", file)
+    stream.more()
+    sent, later = stream.stop(), site.publish("help", "after the backup")
+    assert backup.returncode == 0 and "100%" in backup.stderr and file.stat().st_mode & 0o077 == 0
+    assert "exists" in site.command("backup", file).stderr
+    assert "another gateway is using" in site.command("restore", file, "--force").stderr
+    site.kill()
+    assert "--force" in site.command("restore", file).stderr
+    assert site.command("restore", file, "--force").returncode == 0
+
+    restored = site.start().channel("help").received()
+    assert restored == sent[: len(restored)] and len(restored) >= before and len(site.events("bulk")) == 1500
+    assert alice("subscription", "show", subscription)["state"] == "active"
+    site.publish("help", "news")
+    assert [event["text"] for event in site.events("help", after=later["cursor"])] == ["news"]
+
+
+def test_a_file_that_is_no_whole_backup_replaces_nothing(gateway, tmp_path):
+    site, file = gateway().start(), tmp_path / "backup.db"
+    site.call("bulk", BATCH)
+    site.stop()
+    assert site.command("backup", file).returncode == 0
+    whole = file.read_bytes()
+    sqlite3.connect(tmp_path / "other.db").execute("CREATE TABLE t (x)").connection.close()
+    for bad in [
+        b"",
+        b"text" * 999,
+        whole[:100_000],
+        whole[:8192] + os.urandom(40_960) + whole[49_152:],
+        (tmp_path / "other.db").read_bytes(),
+    ]:
+        file.write_bytes(bad)
+        assert site.command("restore", file, "--force").returncode == 1
+    assert len(site.start().events("bulk")) == 50
