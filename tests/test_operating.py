@@ -115,7 +115,13 @@ def test_doctor_tries_every_peer_and_link_and_disturbs_no_running_gateway(name, 
 def test_doctor_gives_each_failure_its_remedy(gateway, web, tmp_path):
     closed = zephyr.adapter("closed").replace("gateway@", "nobody@")
     tables = [
-        *[zephyr.adapter(), closed, xmpp.adapter(password="wrong"), service.adapter(secret="wrong"), websub.adapter()],
+        *[
+            zephyr.adapter(),
+            closed,
+            xmpp.adapter(password="wrong"),
+            service.adapter().replace(os.environ["XMPP_SECRET"], "wrong"),
+            websub.adapter(),
+        ],
         link("staff", "campus", ["staff"], "{channel}"),
         link("feed", "hub", ["news"], web.serve("/feed", websub.atom())),
         '[adapter.mail]\ntype = "email"\ndomain = "l.example"\nrelay = "smtp://127.0.0.1:9"',

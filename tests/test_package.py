@@ -1,6 +1,5 @@
 """The package and the unit, with no service manager running."""
 
-import os
 import re
 import shutil
 import socket
@@ -52,7 +51,7 @@ def test_the_packed_binary_bridges_as_an_unprivileged_user(name, elsewhere, log_
     package.assert_bridges(name, room)
 
 
-def test_it_speaks_to_a_service_manager_and_feeds_the_watchdog_only_while_writes_succeed(gateway):
+def test_it_speaks_to_a_service_manager_and_feeds_the_watchdog_only_while_writes_succeed(gateway, elsewhere):
     def hear(words):
         heard = ""
         while words not in heard:
@@ -60,10 +59,10 @@ def test_it_speaks_to_a_service_manager_and_feeds_the_watchdog_only_while_writes
         return heard
 
     manager = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-    manager.bind(f"\0windrose{os.getpid()}")
+    manager.bind(str(elsewhere / "notify"))
     manager.settimeout(60)
     watched = ["sh", "-c", 'WATCHDOG_PID=$$ exec "$@"', "sh"]
-    site = gateway().start(*watched, NOTIFY_SOCKET=f"@windrose{os.getpid()}", WATCHDOG_USEC="3000000")
+    site = gateway().start(*watched, NOTIFY_SOCKET=manager.getsockname(), WATCHDOG_USEC="3000000")
     for words in ["READY=1", "WATCHDOG=1", "STATUS=All adapters are up"]:
         hear(words)
     site.configure("nonsense")
