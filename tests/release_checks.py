@@ -82,6 +82,7 @@ def test_the_package_runs_under_systemd_and_keeps_settings_and_data(name, inside
         inside("echo bad >>/etc/windrose/windrose.toml; systemctl reload windrose || systemctl is-active windrose")
         == "active"
     )
+    eventually(lambda: "The last reload failed" in shows("StatusText"), "the gateway's own refusal")
     inside("systemctl stop windrose.socket; systemctl restart windrose || true")
     assert [shows(it) for it in ("ActiveState", "ExecMainStatus", "NRestarts")] == ["failed", "78", "0"]
     inside("dpkg --remove windrose; test -s /var/lib/windrose/windrose.db; grep -q zoe /etc/windrose/windrose.toml")

@@ -116,7 +116,7 @@ def test_doctor_gives_each_failure_its_remedy(gateway, web, tmp_path):
     closed = zephyr.adapter("closed").replace("gateway@", "nobody@")
     tables = [
         *[
-            zephyr.adapter(),
+            zephyr.adapter(user="mallory"),
             closed,
             xmpp.adapter(password="wrong"),
             service.adapter().replace(os.environ["XMPP_SECRET"], "wrong"),
@@ -169,7 +169,7 @@ def test_a_probe_reports_each_link_and_fails_while_one_is_down(name, gateway, lo
     assert "Windrose probe" in room.wait_for(1)[0]
     stuck = frank.run("probe", name, "--tag", "all", "--wait", "1s")
     assert stuck.returncode == 1 and re.search(r"gone .* waiting .*refused", stuck.stdout)
-    assert "no link" in frank.is_refused("probe", "elsewhere") and "admin" in alice.is_refused("probe", name)
+    assert "no such link" in frank.is_refused("probe", "elsewhere") and "admin" in alice.is_refused("probe", name)
 
 
 def test_a_backlog_is_paused_across_a_restart_then_resumed_or_skipped(gateway, hook, people):

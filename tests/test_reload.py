@@ -120,6 +120,19 @@ def test_a_bad_file_changes_nothing_and_sets_a_metric(gateway, mistake, cause):
     assert site.metric("windrose_config_last_reload_successful") == 1
 
 
+def test_a_refused_reload_keeps_a_backlog_and_a_removed_link_counts_its_own(gateway, people):
+    far = link("far", "api", ["help"], "http://127.0.0.1:9/api/v1/events/in", direction="out")
+    site = gateway(far, http=ALLOW_LOOPBACK).start()
+    [frank] = people(site, "frank")
+    frank("backlog", "pause", "far")
+    site.publish("help", "waiting")
+    site.configure(f'[adapter.mail]\ntype = "email"\ndomain = "l.example"\nsmtp_listen = "{site.api[7:]}"')
+    assert "cannot listen" in site.reload()[-1]["error"]
+    assert [(it["state"], it["backlog"]) for it in frank("status")["links"]] == [("paused", 1)]
+    site.configure()
+    assert [line["backlog"] for line in site.reload() if "was removed" in line["message"]] == [1]
+
+
 def test_a_setting_that_needs_a_restart_says_so_and_the_others_take_effect(gateway):
     site = gateway().start()
     site.http |= {"listen": f"127.0.0.1:{free_port()}", "console": False}

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
+use windrose_core::Listening;
 use windrose_core::{Adapter, AdapterSite, Finding, Gateway, Leg, LinkSettings, Name, Port, Situation, StartError};
 use windrose_http::{Mount, Routes, Settings as Http};
 
@@ -59,6 +60,8 @@ pub(crate) trait Configured {
     fn is_mounted(&self) -> bool;
 
     fn relinks(&self) -> bool;
+
+    fn listens(&self) -> Vec<Listening>;
 
     fn mount(&mut self, port: Port, http: &Http) -> Option<Routes>;
 
@@ -116,6 +119,7 @@ impl<A: Adapter> Configured for Ready<A> {
             reach: self.adapter.reach(),
             amends: A::AMENDS,
             window: A::WINDOW,
+            stays: A::STAYS,
         }
     }
 
@@ -134,6 +138,10 @@ impl<A: Adapter> Configured for Ready<A> {
 
     fn is_mounted(&self) -> bool {
         self.mount.is_some()
+    }
+
+    fn listens(&self) -> Vec<Listening> {
+        self.adapter.listens()
     }
 
     fn relinks(&self) -> bool {

@@ -17,7 +17,9 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use self::commands::{Backup, Describe, Explain, ImportOpml, ImportZephyr, Init, Keygen, Remote, Restore, Terminal};
+use self::commands::{
+    Backup, Describe, Explain, ImportOpml, ImportZephyr, Init, Keygen, Remote, Restore, Store, Terminal,
+};
 use self::settings::{Document, Invalid, Settings};
 
 /// The system's allocator takes a quarter of the time that a stanza costs.
@@ -56,6 +58,9 @@ enum Command {
     Backup(Backup),
     /// Put a backup in place, while the gateway is stopped
     Restore(Restore),
+    /// Move a site between SQLite and a JetStream cluster
+    #[command(subcommand)]
+    Store(Store),
     /// Name the rule that decides an action. Exits with 0 if it is allowed, and 1 if not
     Explain(Explain),
     /// Print a link for each feed in a reader's OPML export
@@ -103,6 +108,7 @@ fn execute(Cli { config, terminal, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Init(init) => init.run(config.as_deref())?,
         Command::Backup(backup) => backup.run(&settings()?)?,
         Command::Restore(restore) => restore.run(&settings()?)?,
+        Command::Store(store) => store.run(&settings()?)?,
         Command::Describe(describe) => describe.run(Cli::command())?,
         Command::ImportOpml(import) => import.run()?,
         Command::ImportZephyr(import) => import.run()?,

@@ -17,7 +17,7 @@ use windrose_console::Invitations;
 use windrose_core::Gateway;
 use windrose_core::store::Store;
 use windrose_http::listen;
-use windrose_store::Sqlite;
+use windrose_store::{Nats, Sqlite};
 
 use crate::logging::Logs;
 use crate::settings::{Document, Files, Settings};
@@ -30,11 +30,14 @@ pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
     let settings = Settings::of(&document)?;
     listen::inherit();
     let logs = Logs::install(&settings.log);
-    let store = Arc::new(Sqlite::open(&settings.data_dir, settings.store.min_free.map(|size| size.0))?);
+    let runtime = Runtime::new()?;
+    let store: Arc<dyn Store> = match &settings.store.nats {
+        Some(nats) => Arc::new(runtime.block_on(Nats::open(nats))?),
+        None => Arc::new(Sqlite::open(&settings.data_dir, settings.store.min_free)?),
+    };
     if file.is_none() {
         trial::ensure_token(&settings.data_dir)?;
     }
-    let runtime = Runtime::new()?;
     let outcome = runtime.block_on(serve(file, document, settings, store, logs));
     // A call to a KDC or a resolver cannot be cancelled, and is not worth waiting for.
     runtime.shutdown_timeout(Duration::from_millis(500));
@@ -68,12 +71,13 @@ async fn serve(
     tokio::spawn(
         stop.clone().run_until_cancelled_owned(systemd::keep_informed(Arc::clone(&gateway), remark.subscribe())),
     );
+    systemd::ready();
     loop {
-        systemd::ready();
         tokio::select! {
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
             _ = hang_up.recv() => drop(remark.send_replace(reload(&mut supervisor, file).await)),
+            () = supervisor.falls_behind() => supervisor.catch_up().await,
         }
     }
 
@@ -92,6 +96,7 @@ async fn reload(supervisor: &mut Supervisor, file: Option<&Path>) -> String {
     systemd::reloading();
     let outcome = async { supervisor.reload(block_in_place(|| Document::load(file))?).await }.await;
     meters::note_reload(outcome.is_ok());
+    systemd::ready();
     match outcome {
         Ok(waiting) => {
             meters::note_restart_needed(!waiting.is_empty());

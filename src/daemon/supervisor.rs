@@ -2,12 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use metrics_exporter_prometheus::PrometheusHandle;
 use serde_json::json;
+use tokio::net::UdpSocket;
+use tokio::time::sleep;
 use windrose_console::Invitations;
+use windrose_core::Listening;
 use windrose_core::{Digest, Gateway, Name};
+use windrose_http::listen;
 use windrose_http::{Front, Routes, Server, Settings as Http};
 
 use crate::adapters::Configured;
@@ -17,6 +22,8 @@ use crate::{meters, monitoring};
 
 /// The keys of `[http]` that adapters with routes use too.
 const SHARED_HTTP_KEYS: [&str; 3] = ["public_url", "allow_outbound", "max_outbound_per_host"];
+
+const RETRY_AFTER: Duration = Duration::from_secs(2);
 
 pub(crate) struct Supervisor {
     pub(crate) gateway: Arc<Gateway>,
@@ -30,11 +37,18 @@ pub(crate) struct Supervisor {
     /// As they were at the start.
     fixed: Vec<(&'static str, String)>,
     running: BTreeMap<Name, Running>,
+    /// What the files held when those settings were taken.
+    files: Files,
+    /// The last try to catch up failed.
+    is_behind: bool,
 }
 
 struct Running {
     fingerprints: Fingerprints,
     routes: Option<Routes>,
+    listens: Vec<Listening>,
+    /// One that has no routes runs only on the gateway that holds it.
+    is_started: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -64,32 +78,72 @@ impl Supervisor {
         let server = async || Front::new(Http::default(), axum::Router::new()).await.map(Server::new);
         let (api, monitor, fixed) = (server().await?, server().await?, fixed_at_start(&Settings::of(&document)?));
         let (gateway, running) = (Arc::new(gateway), BTreeMap::new());
-        Ok(Self { gateway, api, monitor, invitations, logs, recorder, document, fixed, running })
+        Ok(Self {
+            gateway,
+            api,
+            monitor,
+            invitations,
+            logs,
+            recorder,
+            document,
+            fixed,
+            running,
+            files: Files::default(),
+            is_behind: false,
+        })
     }
 
-    /// Returns the keys whose change waits for a restart. After an error the earlier settings are in effect.
+    /// Returns the keys whose change waits for a restart. After an error nothing has changed.
     pub(crate) async fn reload(&mut self, document: Document) -> anyhow::Result<Vec<&'static str>> {
         let settings = Settings::of(&document)?;
         let files = Files::read(&settings.written).await?;
         let changed =
             fixed_at_start(&settings).into_iter().filter(|now| !self.fixed.contains(now)).map(|(key, _)| key).collect();
-        if let Err(error) = self.apply(settings, files).await {
-            let earlier = Settings::of(&self.document)?;
-            let files = Files::read(&earlier.written).await?;
-            self.apply(earlier, files)
-                .await
-                .with_context(|| format!("{error:#}; nor can the earlier settings be put back"))?;
-            return Err(error);
-        }
-        self.document = document;
+        self.rehearse(settings).await?;
+        // There is no way back from here: events may already have gone where the new settings send them.
+        (self.document, self.files, self.is_behind) = (document, files, false);
+        self.catch_up().await;
         Ok(changed)
     }
 
-    async fn apply(&mut self, settings: Settings, files: Files) -> anyhow::Result<()> {
-        let Settings { http, log, site, adapters, written, .. } = settings;
-        let plan = Plan { http, adapters, written, files };
+    async fn rehearse(&self, Settings { site, http, adapters, .. }: Settings) -> anyhow::Result<()> {
+        site.vet().await?;
+        Front::new(http, axum::Router::new()).await?;
+        let ours = Vec::from_iter(self.running.values().flat_map(|running| &running.listens));
+        for (name, adapter) in &adapters {
+            for wanted in adapter.listens().iter().filter(|wanted| !ours.iter().any(|it| it.may_clash_with(wanted))) {
+                let (address, outcome) = match *wanted {
+                    Listening::Tcp(address) => (address, listen::tcp(address).await.map(drop)),
+                    Listening::Udp(address) => (address, UdpSocket::bind(address).await.map(drop)),
+                };
+                outcome
+                    .with_context(|| format!("adapter.{name}: cannot listen on {address}; choose another address"))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// It may be cancelled and called again.
+    pub(crate) async fn falls_behind(&self) {
+        if self.is_behind { sleep(RETRY_AFTER).await } else { self.gateway.duties_changed().await }
+    }
+
+    /// Restarts the adapters whose settings have changed, or whose work has come to this gateway or left it.
+    pub(crate) async fn catch_up(&mut self) {
+        let outcome = self.apply().await;
+        if let (Err(error), false) = (&outcome, self.is_behind) {
+            tracing::error!(error = format!("{error:#}"), "part of the settings is not in effect; it keeps trying");
+        }
+        self.is_behind = outcome.is_err();
+    }
+
+    async fn apply(&mut self) -> anyhow::Result<()> {
+        let Settings { http, log, site, adapters, written, .. } = Settings::of(&self.document)?;
+        let plan = Plan { http, adapters, written, files: self.files.clone() };
+        let misplaced = self.gateway.misplaced_adapters();
         let goes_on = |name: &Name| {
-            let (running, wanted) = (self.running.get(name), plan.adapters.get(name));
+            let (running, wanted) =
+                (self.running.get(name).filter(|_| !misplaced.contains(name)), plan.adapters.get(name));
             running
                 .zip(wanted)
                 .is_some_and(|(it, wanted)| it.fingerprints.own == plan.fingerprints(name, &**wanted).own)
@@ -102,34 +156,47 @@ impl Supervisor {
         self.carry_out(plan).await
     }
 
-    /// Starts the adapters that do not run, and gives the others their links.
+    /// Starts the adapters that do not run, and gives the others their links. One that fails holds up no other.
     pub(crate) async fn carry_out(&mut self, mut plan: Plan) -> anyhow::Result<()> {
-        for (name, mut adapter) in std::mem::take(&mut plan.adapters) {
-            let fingerprints = plan.fingerprints(&name, &*adapter);
-            match self.running.get_mut(&name) {
-                Some(running) if running.fingerprints.links == fingerprints.links => {}
-                Some(running) => {
-                    adapter.relink(&self.gateway, &name)?;
-                    running.fingerprints = fingerprints;
-                }
-                None => {
-                    let routes = adapter.mount(self.gateway.port(&name)?, &plan.http);
-                    adapter.start(&self.gateway, &name).await.with_context(|| format!("adapter.{name}"))?;
-                    tracing::info!(adapter = %name, "adapter started");
-                    self.running.insert(name, Running { fingerprints, routes });
-                }
-            }
+        let mut outcome = Ok(());
+        for (name, adapter) in std::mem::take(&mut plan.adapters) {
+            outcome = outcome.and(self.attend(&name, adapter, &plan).await.with_context(|| format!("adapter.{name}")));
         }
-        self.serve(plan).await
+        self.serve(&plan).await?;
+        self.files = plan.files;
+        outcome
     }
 
-    async fn serve(&self, Plan { http, written, files, .. }: Plan) -> anyhow::Result<()> {
-        let console = windrose_console::routes(self.gateway.office(), &http, self.invitations);
+    async fn attend(&mut self, name: &Name, mut adapter: Box<dyn Configured>, plan: &Plan) -> anyhow::Result<()> {
+        let fingerprints = plan.fingerprints(name, &*adapter);
+        if let Some(running) = self.running.get_mut(name) {
+            if running.is_started && running.fingerprints.links != fingerprints.links {
+                adapter.relink(&self.gateway, name)?;
+            }
+            running.fingerprints = fingerprints;
+            return Ok(());
+        }
+        let port = self.gateway.port(name)?;
+        let is_started = port.is_on_duty() || adapter.is_mounted();
+        let (routes, listens) = (adapter.mount(port, &plan.http), adapter.listens());
+        if is_started {
+            adapter.start(&self.gateway, name).await?;
+            tracing::info!(adapter = %name, "adapter started");
+        }
+        self.running.insert(name.clone(), Running { fingerprints, routes, listens, is_started });
+        Ok(())
+    }
+
+    async fn serve(&self, Plan { http, written, files, .. }: &Plan) -> anyhow::Result<()> {
+        let console = windrose_console::routes(self.gateway.office(), http, self.invitations);
         let routes = self.running.values().filter_map(|running| running.routes.clone()).fold(console, Routes::merge);
-        self.api.replace(Front::new(http, routes.finish()).await?);
+        self.api.replace(
+            Front::new(http.clone(), windrose_http::keeping_current(routes.finish(), self.gateway.office())).await?,
+        );
 
         files.expiries.iter().for_each(|(key, end)| meters::note_certificate(key, *end));
-        let labels = written.adapters.keys().map(Name::to_string).chain(files.expiries.into_iter().map(|(key, _)| key));
+        let labels =
+            written.adapters.keys().map(Name::to_string).chain(files.expiries.iter().map(|(key, _)| key.clone()));
         let routes = monitoring::routes(Arc::clone(&self.gateway), self.recorder.clone(), labels.collect());
         self.monitor.replace(Front::new(Http::default(), routes).await?);
         Ok(())

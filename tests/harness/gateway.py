@@ -29,10 +29,10 @@ class Answer(NamedTuple):
         return json.loads(self.body)
 
 
-def http(url, body=None, headers=None, method=None):
+def http(url, body=None, headers=None, method=None, patience=30):
     request = urllib.request.Request(url, body, headers or {}, method=method)
     try:
-        response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=30)
+        response = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=patience)
     except urllib.error.HTTPError as refusal:
         response = refusal
     with response:

@@ -11,11 +11,13 @@ mod settings;
 mod smtp;
 mod threads;
 
+use crate::settings::Socket;
 use std::sync::{Arc, OnceLock};
 
 use futures::FutureExt;
 use futures::future::{join, join_all, join3};
 use tokio::sync::Semaphore;
+use windrose_core::Listening;
 use windrose_core::{
     Adapter, Finding, Leg, LegId, Links, NoKeys, Office, Outbox, Port, Reach, SettingError, Sign, Signs, Situation,
     StartError, Task,
@@ -134,6 +136,11 @@ impl Adapter for Email {
 
     async fn examine(self, _: Situation) -> Vec<Finding> {
         Vec::from_iter(outbound::examine(&self.settings).await)
+    }
+
+    fn listens(&self) -> Vec<Listening> {
+        let lmtp = if let Some(Socket::Tcp(address)) = self.settings.lmtp_listen { Some(address) } else { None };
+        self.settings.smtp_listen.into_iter().chain(lmtp).map(Listening::Tcp).collect()
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {

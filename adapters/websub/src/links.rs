@@ -27,7 +27,10 @@ impl Shared {
         loop {
             announce::report_health(self);
             let followers = self.followers.all();
-            let following = join(join_all(Vec::from_iter(followers.iter().map(|it| it.run(self)))), pending::<()>());
+            let following = join(
+                join_all(Vec::from_iter(followers.iter().filter(|_| self.port.is_on_duty()).map(|it| it.run(self)))),
+                pending::<()>(),
+            );
             let successor: WebSub =
                 tokio::select! { successor = self.port.relinked() => successor, _ = following => return };
             if let Err(error) = self.take_links(successor.remotes).await {

@@ -1,6 +1,7 @@
 //! What a protocol implements to join the gateway.
 
 use std::fmt;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -32,6 +33,8 @@ pub trait Adapter: Sized + Send + 'static {
 
     /// Whether its task takes new links from [`Port::relinked`]. If not, it is restarted for them.
     const RELINKS: bool = false;
+    /// Whether it misses messages when it moves between gateways, and so is not moved merely to even out their load.
+    const STAYS: bool = false;
     /// Of a link that names none.
     const DIRECTION: Direction = Direction::Both;
 
@@ -55,6 +58,11 @@ pub trait Adapter: Sized + Send + 'static {
         Signs::default()
     }
 
+    /// Where `start` will listen. A reload is refused if another program is there.
+    fn listens(&self) -> Vec<Listening> {
+        Vec::new()
+    }
+
     /// Tries its peers for `windrose doctor`, and leaves nothing behind there.
     fn examine(self, _: Situation) -> impl Future<Output = Vec<Finding>> {
         async { Vec::new() }
@@ -62,6 +70,20 @@ pub trait Adapter: Sized + Send + 'static {
 
     /// Reads files and binds sockets. Reaching a peer is left to the task, since it may be down.
     fn start(self, port: Port, outbox: Outbox) -> impl Future<Output = Result<Task, StartError>> + Send;
+}
+
+/// An address to listen on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Listening {
+    Tcp(SocketAddr),
+    Udp(SocketAddr),
+}
+
+impl Listening {
+    /// One port cannot always be had on two addresses.
+    pub fn may_clash_with(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Tcp(a), Self::Tcp(b)) | (Self::Udp(a), Self::Udp(b)) if a.port() == b.port())
+    }
 }
 
 /// A kind of address that can be a subscription's endpoint.

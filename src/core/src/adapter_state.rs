@@ -6,19 +6,22 @@ use std::time::Duration;
 
 use futures::future::join_all;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, mpsc};
 
+use crate::cluster::{Duty, Observer};
 use crate::crew::Crew;
 use crate::gateway::Core;
 use crate::health::Health;
 use crate::meters::Meters;
 use crate::traffic::Traffic;
-use crate::{AdapterSite, Address, Name, Outbox, Reach, Signs, Window};
+use crate::{AdapterSite, Address, Name, Outbox, Reach, Signs, Target, Window};
 
 /// For couriers to finish their windows, and again for an adapter to take its leave.
 pub(crate) const STOP_WITHIN: Duration = Duration::from_secs(3);
 /// Windows waiting for an adapter to take them. Further couriers wait their turn.
 const OUTBOX_WINDOWS: usize = 64;
+const MAX_LISTED: usize = 100;
 
 type Vet = dyn Fn(&Address) -> Result<(), String> + Send + Sync;
 
@@ -32,6 +35,12 @@ pub(crate) struct AdapterState {
     pub(crate) vet: OnceLock<Box<Vet>>,
     pub(crate) amends: bool,
     pub(crate) window: usize,
+    pub(crate) stays: bool,
+    /// It is started anew when this changes.
+    pub(crate) duty: Duty,
+    /// As the gateway that holds it last said.
+    pub(crate) backlog_elsewhere: Mutex<Backlog>,
+    pub(crate) observers: Mutex<Vec<Observer>>,
     pub(crate) health: Health,
     pub(crate) meters: Meters,
     pub(crate) traffic: Arc<Traffic>,
@@ -47,19 +56,21 @@ pub(crate) struct AdapterState {
 }
 
 /// What waits for one adapter.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Backlog {
+    /// Those that have waited longest.
+    pub(crate) waiting: Vec<Target>,
     pub(crate) oldest: Duration,
     pub(crate) endpoints: usize,
     pub(crate) broken: u32,
 }
 
 impl AdapterState {
-    pub(crate) fn new(site: AdapterSite, meters: Meters) -> Arc<Self> {
-        let AdapterSite { name, kind, protocol, signs, reach, amends, window } = site;
+    pub(crate) fn new(site: AdapterSite, duty: Duty, meters: Meters) -> Arc<Self> {
+        let AdapterSite { name, kind, protocol, signs, reach, amends, window, stays } = site;
         let (outbox, receiver) = mpsc::channel(OUTBOX_WINDOWS);
         Arc::new(Self {
-            health: Health::new(name.clone()),
+            health: Health::new(name.clone(), duty.is_ours()),
             name,
             kind,
             protocol,
@@ -72,8 +83,12 @@ impl AdapterState {
             traffic: Arc::default(),
             outbox,
             unclaimed_outbox: Mutex::new(Some(receiver)),
-            workers: Crew::default(),
-            couriers: Crew::default(),
+            workers: Crew::under(duty.clone()),
+            couriers: Crew::under(duty.clone()),
+            stays,
+            duty,
+            backlog_elsewhere: Mutex::default(),
+            observers: Mutex::default(),
             successor: Mutex::default(),
             relinked: Notify::new(),
         })
@@ -83,9 +98,17 @@ impl AdapterState {
     pub(crate) fn of_console() -> Arc<Self> {
         let (name, signs) = (Name::of_console(), Signs::default());
         let meters = Meters::of_intake(&name);
-        let site =
-            AdapterSite { name, kind: "console", protocol: "Console", signs, reach: None, amends: false, window: 0 };
-        Self::new(site, meters)
+        let site = AdapterSite {
+            name,
+            kind: "console",
+            protocol: "Console",
+            signs,
+            reach: None,
+            amends: false,
+            window: 0,
+            stays: false,
+        };
+        Self::new(site, Duty::Sole, meters)
     }
 }
 
@@ -105,13 +128,18 @@ impl Core {
     }
 
     pub(crate) fn backlog_of(&self, adapter: &Arc<AdapterState>) -> Backlog {
-        let (state, mut backlog) = (self.state.read(), Backlog::default());
+        if !adapter.duty.is_ours() {
+            return adapter.backlog_elsewhere.lock().clone();
+        }
+        let (state, mut backlog, mut waiting) = (self.state.read(), Backlog::default(), Vec::new());
         for to in state.all_destinations().filter(|to| Arc::ptr_eq(&to.adapter, adapter)) {
             let progress = to.progress.lock();
             backlog.oldest = backlog.oldest.max(progress.waited());
             backlog.endpoints += usize::from(to.leg.is_none() && progress.waiting_since.is_some());
             backlog.broken += u32::from(progress.is_broken());
+            waiting.extend(progress.waiting_since.map(|since| (since, &to.target)));
         }
-        backlog
+        waiting.sort_by_key(|(since, _)| *since);
+        Backlog { waiting: waiting.into_iter().take(MAX_LISTED).map(|(_, target)| target.clone()).collect(), ..backlog }
     }
 }

@@ -266,7 +266,7 @@ impl Scope {
         Self { channel, depth: Depth::Exact }
     }
 
-    pub(crate) fn covers(&self, channel: &Channel) -> bool {
+    pub fn covers(&self, channel: &Channel) -> bool {
         match self.depth {
             Depth::Tree => self.channel.contains(channel),
             Depth::Exact => self.channel == *channel,

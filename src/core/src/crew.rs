@@ -6,18 +6,26 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use crate::cluster::Duty;
+
 #[derive(Clone, Default)]
 pub(crate) struct Crew {
     /// Asks them to finish what is under way.
     pub(crate) stop: CancellationToken,
     abandoned: CancellationToken,
     tasks: TaskTracker,
+    duty: Duty,
 }
 
 impl Crew {
+    /// They also end, wherever they are, with the duty.
+    pub(crate) fn under(duty: Duty) -> Self {
+        Self { duty, ..Self::default() }
+    }
+
     pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         if !self.stop.is_cancelled() {
-            self.tasks.spawn(self.abandoned.clone().run_until_cancelled_owned(task));
+            self.tasks.spawn(self.abandoned.clone().run_until_cancelled_owned(self.duty.clone().fence(Box::pin(task))));
         }
     }
 

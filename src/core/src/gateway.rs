@@ -12,6 +12,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::adapter_state::{AdapterState, STOP_WITHIN};
 use crate::audit::Tally;
+use crate::cluster::{self, Cluster};
 use crate::crew::Crew;
 use crate::delivery::{self, Destination, Target, forget_removed_legs};
 use crate::desk::{Codes, upkeep};
@@ -48,12 +49,19 @@ pub(crate) struct Core {
     pub(crate) sightings: Mutex<Sightings>,
     pub(crate) answers: Mutex<Answers>,
     chores: Crew,
+    pub(crate) cluster: Cluster,
+    /// Outlasts the adapters, whose leases it renews.
+    pub(crate) membership: Crew,
 }
 
 impl Core {
     /// Runs a chore until the gateway stops.
     pub(crate) fn spawn<F: Future<Output = ()> + Send + 'static>(self: &Arc<Self>, chore: impl FnOnce(Arc<Self>) -> F) {
         self.chores.spawn(self.chores.stop.clone().run_until_cancelled_owned(chore(Arc::clone(self))).map(drop));
+    }
+
+    pub(crate) fn is_stopping(&self) -> bool {
+        self.chores.stop.is_cancelled()
     }
 
     pub(crate) fn head(&self) -> Cursor {
@@ -109,9 +117,14 @@ impl Gateway {
             sightings: Mutex::new(Sightings::new()),
             answers: Mutex::new(Answers::new()),
             chores: Crew::default(),
+            cluster: Cluster::new(site.member.clone()),
+            membership: Crew::default(),
         });
         core.install(site).await?;
+        let turn = core.turn_alone().await?;
+        cluster::follow(&core);
         core.load_state().await?;
+        drop(turn);
         let destinations = core.state.read().all_destinations().cloned().collect();
         follow_settings(&core, destinations).await?;
         core.spawn(delivery::route_new_events);
@@ -119,6 +132,9 @@ impl Gateway {
         core.spawn(retention::keep_within_size);
         core.spawn(upkeep::run);
         core.spawn(traffic::keep);
+        if !core.is_alone() {
+            core.membership.spawn(cluster::keep(Arc::clone(&core)));
+        }
         Ok(Self { core })
     }
 
@@ -129,6 +145,7 @@ impl Gateway {
         let stays = |name: &Name| !restarting.contains(name) && site.adapters.iter().any(|it| it.name == *name);
         let leaving = setup.adapters.values().filter(|adapter| !stays(&adapter.name));
         join_all(Vec::from_iter(leaving.map(|adapter| core.halt(adapter)))).await;
+        core.count_abandoned(&site.legs).await;
         let fresh = core.install(site).await?;
         core.retain_changed.notify_one();
         core.changes.send_replace(());
@@ -157,6 +174,19 @@ impl Gateway {
         Ok(())
     }
 
+    /// Waits until this gateway may have gained or lost an adapter's work. See [`Self::misplaced_adapters`].
+    pub async fn duties_changed(&self) {
+        self.core.cluster.duties_changed.notified().await;
+    }
+
+    /// Those that must be restarted, since their work has come to this gateway or left it.
+    pub fn misplaced_adapters(&self) -> Vec<Name> {
+        let setup = self.core.setup();
+        let misplaced =
+            setup.adapters.values().filter(|adapter| !adapter.duty.is_same(&self.core.duty_for(&adapter.name)));
+        misplaced.map(|adapter| adapter.name.clone()).collect()
+    }
+
     /// Gives a running adapter the links of `successor`. See [`Port::relinked`].
     pub fn relink<A: Adapter>(&self, name: &Name, successor: A) -> Result<(), StartError> {
         let Port { adapter, .. } = self.port(name)?;
@@ -182,9 +212,11 @@ impl Gateway {
         for adapter in self.core.setup().adapters.values() {
             let backlog = self.core.backlog_of(adapter);
             adapter.meters.up.set(u8::from(adapter.health.is_up()));
+            adapter.meters.held.set(u8::from(self.core.duty_for(&adapter.name).is_ours()));
             adapter.meters.backlog.set(backlog.oldest);
             adapter.meters.broken.set(backlog.broken);
         }
+        meters::members().set(self.core.members().len().max(1) as f64);
         meters::subscriptions().set(self.core.state.read().subscriptions.len() as f64);
         meters::note_usage(self.core.store.usage().await.ok());
     }
@@ -199,12 +231,15 @@ impl Gateway {
         if !matches!(timeout(STOP_WITHIN, core.flush()).await, Ok(Ok(()))) {
             tracing::warn!("the store does not answer, so ephemeral events may be lost");
         }
+        cluster::leave(core).await;
     }
 }
 
 async fn follow_settings(core: &Arc<Core>, fresh: Vec<Arc<Destination>>) -> Result<(), StoreError> {
     // First, so that a store that fails just now leaves no destination without a courier.
     delivery::resume(core, fresh).await?;
-    forget_removed_legs(&*core.store, &core.setup().legs).await?;
+    if core.is_alone() {
+        forget_removed_legs(core).await?;
+    }
     upkeep::follow_settings(core).await
 }

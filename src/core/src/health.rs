@@ -6,13 +6,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use schemars::JsonSchema;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use crate::traffic::Traffic;
 use crate::{Leg, LegId, Name, Target};
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum LegHealth {
     /// Not set up yet. Events wait.
     Waiting,
@@ -29,7 +29,7 @@ impl LegHealth {
     }
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 enum Connection {
     Starting,
     Connected,
@@ -39,12 +39,22 @@ enum Connection {
 /// One adapter's state. Changes are logged here, so that a lasting fault is one line.
 pub(crate) struct Health {
     adapter: Name,
+    /// If not, it is only what another gateway reports.
+    is_ours: bool,
     connection: Mutex<Connection>,
     legs: RwLock<HashMap<LegId, Vitals>>,
     /// Endpoints need no setting up, so they follow the connection.
     endpoints: watch::Sender<LegHealth>,
     /// The adapter's own are under `None`.
     troubles: Mutex<HashMap<Option<LegId>, Troubles>>,
+}
+
+/// One adapter's state, for other gateways.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Snapshot {
+    connection: Connection,
+    legs: HashMap<LegId, LegHealth>,
+    troubles: Vec<(Option<LegId>, Troubles)>,
 }
 
 #[derive(Clone)]
@@ -55,18 +65,18 @@ struct Vitals {
 }
 
 /// What has gone wrong since the gateway started, even if it has been mended.
-#[derive(Debug, Clone, Default, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Troubles {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_error: Option<Noted>,
     /// Messages that came in and were refused.
-    #[serde(skip_serializing_if = "is_zero")]
+    #[serde(default, skip_serializing_if = "is_zero")]
     pub refused: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_refusal: Option<Noted>,
 }
 
-#[derive(Debug, Clone, Serialize, JsonSchema)]
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Noted {
     #[schemars(with = "String")]
     pub time: Timestamp,
@@ -78,9 +88,10 @@ fn is_zero(count: &u64) -> bool {
 }
 
 impl Health {
-    pub(crate) fn new(adapter: Name) -> Self {
+    pub(crate) fn new(adapter: Name, is_ours: bool) -> Self {
         Self {
             adapter,
+            is_ours,
             connection: Mutex::new(Connection::Starting),
             legs: RwLock::default(),
             endpoints: watch::Sender::new(LegHealth::Waiting),
@@ -100,6 +111,22 @@ impl Health {
             (leg.id.clone(), legs.get(&leg.id).filter(|known| known.leg == *leg).cloned().unwrap_or_else(new))
         };
         *legs = wanted.map(vitals).collect();
+    }
+
+    pub(crate) fn snapshot(&self) -> Snapshot {
+        let connection = self.connection.lock().clone();
+        let legs = self.legs.read().iter().map(|(id, leg)| (id.clone(), leg.health.borrow().clone())).collect();
+        Snapshot { connection, legs, troubles: self.troubles.lock().clone().into_iter().collect() }
+    }
+
+    pub(crate) fn mirror(&self, reported: Option<&Snapshot>) {
+        let unheld = || Connection::Lost("no gateway holds its adapter just now".into());
+        self.change_to(reported.map_or_else(unheld, |it| it.connection.clone()));
+        set_if_changed(&self.endpoints, if self.is_connected() { &LegHealth::Up } else { &LegHealth::Waiting });
+        for (id, leg) in &*self.legs.read() {
+            set_if_changed(&leg.health, reported.and_then(|it| it.legs.get(id)).unwrap_or(&LegHealth::Waiting));
+        }
+        self.troubles.lock().extend(reported.into_iter().flat_map(|it| it.troubles.clone()));
     }
 
     pub(crate) fn traffic_of(&self, leg: &LegId) -> Option<Arc<Traffic>> {
@@ -148,6 +175,9 @@ impl Health {
     }
 
     pub(crate) fn connected(&self) {
+        if !self.is_ours {
+            return;
+        }
         set_if_changed(&self.endpoints, &LegHealth::Up);
         if self.change_to(Connection::Connected) {
             self.announce_if_up();
@@ -155,6 +185,9 @@ impl Health {
     }
 
     pub(crate) fn disconnected(&self, reason: String) {
+        if !self.is_ours {
+            return;
+        }
         if self.change_to(Connection::Lost(reason.clone())) {
             tracing::warn!(adapter = %self.adapter, reason, "adapter is down; it keeps trying");
             self.note_error(None, reason);
@@ -165,12 +198,8 @@ impl Health {
     }
 
     pub(crate) fn set_leg(&self, leg: &Leg, health: &LegHealth) {
-        if !self
-            .legs
-            .read()
-            .get(&leg.id)
-            .is_some_and(|known| *known.leg == *leg && set_if_changed(&known.health, health))
-        {
+        let changes = |known: &Vitals| *known.leg == *leg && set_if_changed(&known.health, health);
+        if !self.is_ours || !self.legs.read().get(&leg.id).is_some_and(changes) {
             return;
         }
         match health {

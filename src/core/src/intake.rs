@@ -96,13 +96,23 @@ pub enum Refusal {
     #[error("it has passed this gateway before, or too many others")]
     Loop,
     #[error("{0}; try again")]
-    Unavailable(#[from] StoreError),
+    Unavailable(StoreError),
 }
 
 impl Refusal {
     /// Whether the trouble is ours, so that the sender must not be told that it was taken.
     pub fn is_retryable(&self) -> bool {
         matches!(self, Self::Unavailable(_))
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        if matches!(error, StoreError::TooLarge(_)) {
+            Self::Invalid(error.to_string())
+        } else {
+            Self::Unavailable(error)
+        }
     }
 }
 
@@ -252,6 +262,7 @@ impl Intake<'_> {
     fn store(&self, batch: Result<Batch, Refusal>, durability: Durability, leg: Option<Arc<Traffic>>) -> Verdict {
         let adapter = Arc::clone(self.adapter);
         let queued = batch.and_then(|batch| {
+            self.core.require_current()?;
             let ids: Vec<EventId> = batch.events.iter().map(|event| event.id).collect();
             Ok((ids, self.core.store.append(batch)?))
         });

@@ -9,6 +9,7 @@ mod address;
 mod audit;
 mod backoff;
 mod channel;
+mod cluster;
 mod crew;
 mod delivery;
 mod desk;
@@ -52,11 +53,12 @@ mod threads;
 mod tidings;
 mod traffic;
 
-pub use adapter::{Adapter, Reach, StartError, Task, sleep_until};
+pub use adapter::{Adapter, Listening, Reach, StartError, Task, sleep_until};
 pub use address::Address;
 pub use audit::{AuditEntry, Deed, Note};
 pub use backoff::Backoff;
 pub use channel::{Channel, ChannelError, Depth, Scope};
+pub use cluster::{Exclusive, MemberStatus};
 pub use delivery::{Fate, Interest, Outbox, Outcome, Parcel, SendOne, Target, Window, send_one_by_one};
 pub use desk::{
     About, AdapterStatus, AddressView, Addressee, Availability, Awaited, BacklogView, ChannelView, Condition,

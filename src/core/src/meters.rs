@@ -18,6 +18,8 @@ const BROKEN: &str = "windrose_destinations_broken";
 const BREAKER: &str = "windrose_loop_breaks_total";
 const GAPS: &str = "windrose_gaps_total";
 const DEAD_LETTERS: &str = "windrose_dead_letters";
+const HELD: &str = "windrose_adapter_held";
+const MEMBERS: &str = "windrose_cluster_members";
 const SUBSCRIPTIONS: &str = "windrose_subscriptions";
 const STORE_UP: &str = "windrose_store_up";
 const STORE_BYTES: &str = "windrose_store_bytes";
@@ -25,6 +27,8 @@ const STORE_ROOM: &str = "windrose_store_room_bytes";
 const TRIMMED: &str = "windrose_store_trimmed_total";
 
 pub(crate) fn describe() {
+    describe_gauge!(HELD, "1 if this gateway does the adapter's work, and 0 if it stands by.");
+    describe_gauge!(MEMBERS, "Gateways that are alive on this store.");
     describe_gauge!(SUBSCRIPTIONS, "Subscriptions in any state.");
     describe_gauge!(STORE_UP, "1 while the store answers and has room for events.");
     describe_gauge!(STORE_BYTES, "What the events and records take.");
@@ -44,6 +48,10 @@ pub(crate) fn describe() {
 
 pub(crate) fn dead_letters() -> Gauge {
     gauge!(DEAD_LETTERS)
+}
+
+pub(crate) fn members() -> Gauge {
+    gauge!(MEMBERS)
 }
 
 pub(crate) fn subscriptions() -> Gauge {
@@ -66,6 +74,7 @@ pub(crate) fn note_usage(usage: Option<Usage>) {
 /// One adapter's metrics. All are registered at once, so that they are exported from zero.
 pub(crate) struct Meters {
     pub(crate) up: Gauge,
+    pub(crate) held: Gauge,
     pub(crate) backlog: Gauge,
     pub(crate) broken: Gauge,
     pub(crate) loop_breaks: Counter,
@@ -104,6 +113,7 @@ impl Meters {
             |outcome: &'static str| counter!(DELIVERIES, "adapter" => adapter.to_string(), "outcome" => outcome);
         Self {
             up: gauge!(UP, &labels),
+            held: gauge!(HELD, &labels),
             backlog: gauge!(BACKLOG, &labels),
             broken: gauge!(BROKEN, &labels),
             loop_breaks: counter!(BREAKER, &labels),

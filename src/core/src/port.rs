@@ -13,9 +13,9 @@ use crate::intake::Intake;
 use crate::store::{Answer, Expect, StoreError};
 use crate::subscription::Subscription;
 use crate::{
-    Adapter, Address, Caller, Channel, Digest, Draft, Durability, GatewayId, Inbound, Leg, LegHealth, Listeners, Name,
-    Objection, Office, Payload, Query, ReadError, Reading, Refusal, Standing, StartError, SubscriptionId,
-    SubscriptionView, Verdict,
+    Adapter, Address, Caller, Channel, Digest, Draft, Durability, Exclusive, GatewayId, Inbound, Leg, LegHealth,
+    Listeners, Name, Objection, Office, Payload, Query, ReadError, Reading, Refusal, Standing, StartError,
+    SubscriptionId, SubscriptionView, Verdict,
 };
 
 /// One adapter's handle on the gateway.
@@ -38,6 +38,22 @@ impl Port {
 
     pub fn gateway_id(&self) -> GatewayId {
         self.office.core.id
+    }
+
+    /// Whether this gateway polls and delivers for the adapter. One with routes runs on all that share the store, and
+    /// others only where this is so. It does not change while the adapter runs.
+    pub fn is_on_duty(&self) -> bool {
+        self.adapter.duty.is_ours()
+    }
+
+    /// Keeps other gateways from what `name` stands for. The adapter's own tasks need a lock of their own first.
+    pub async fn exclude_others(&self, name: &str) -> Result<Exclusive, StoreError> {
+        self.office.core.exclude_others(&self.note_key(name)).await
+    }
+
+    /// Tells `observe` the old and the new value, when another gateway remembers or forgets a name with this prefix.
+    pub fn observe<T: DeserializeOwned>(&self, prefix: &str, observe: impl Fn([Option<T>; 2]) + Send + Sync + 'static) {
+        self.adapter.observers.lock().push((self.note_key(prefix), Box::new(move |change| observe(change.decoded()))));
     }
 
     /// Completes when the adapter's task should end.

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::store::{Answer, Expect, Record, Store, StoreError};
+use crate::store::{Answer, Cursor, Entry, Expect, Record, Store, StoreError};
+use crate::{Channel, Scope};
 
 #[derive(Clone)]
 pub(crate) struct Records(pub(crate) Arc<dyn Store>);
@@ -66,6 +67,12 @@ impl Records {
                 return Ok(());
             }
         }
+    }
+
+    /// Cheaper for some stores than looking for its id.
+    pub(crate) async fn event_at(&self, cursor: Cursor) -> Result<Option<Entry>, StoreError> {
+        let page = self.0.read([Scope::tree(Channel::root())].into(), cursor.just_before(), 1).await?;
+        Ok(page.entries.into_iter().find(|entry| entry.cursor == cursor))
     }
 
     pub(crate) fn delete(&self, key: &str) -> Answer<bool> {

@@ -82,7 +82,7 @@ impl Sweeper {
         let (now, mut trimmed_any) = (Instant::now(), false);
         for walk in walks.iter_mut().filter(|walk| walk.due <= now) {
             walk.due = now + LONGEST_PAUSE.min(walk.retain);
-            trimmed_any |= self.sweep(walk, Timestamp::now()).await?;
+            trimmed_any |= self.core.is_keeper() && self.sweep(walk, Timestamp::now()).await?;
         }
         if trimmed_any { DeadLetters(&self.core.records).drop_trimmed().await } else { Ok(()) }
     }
@@ -108,7 +108,7 @@ impl Sweeper {
 pub(crate) async fn keep_within_size(core: Arc<Core>) {
     loop {
         sleep(WEIGH_EVERY).await;
-        if let Some(most) = core.setup().max_size
+        if let Some(most) = core.setup().max_size.filter(|_| core.is_keeper())
             && let Err(error) = shrink(&core, most).await
         {
             tracing::error!(%error, "cannot remove the oldest events; trying again");
@@ -122,12 +122,11 @@ async fn shrink(core: &Core, most: u64) -> Result<(), StoreError> {
     if core.store.usage().await?.bytes <= most {
         return Ok(());
     }
-    let tops = core.state.read().rules.retain_times();
+    let (tops, mut after) = (core.state.read().rules.retain_times(), Cursor::START);
     while core.store.usage().await?.bytes > most - most / 20 {
-        let oldest = core.store.read([Scope::tree(Channel::root())].into(), Cursor::START, BATCH).await?.entries;
-        if oldest.is_empty() {
-            break;
-        }
+        let oldest = core.store.read([Scope::tree(Channel::root())].into(), after, BATCH).await?.entries;
+        let Some(last) = oldest.last() else { break };
+        after = last.cursor;
         trim(core, tops.keys(), &oldest, Limit::Size).await?;
     }
     DeadLetters(&core.records).drop_trimmed().await

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::future::{join_all, try_join_all};
 
 use crate::adapter_state::{AdapterState, STOP_WITHIN};
-use crate::delivery::{Destination, open_leg, saved_cursors};
+use crate::delivery::{Destination, Position, open_leg};
 use crate::gateway::Core;
 use crate::meters::Meters;
 use crate::store::StoreError;
@@ -45,12 +45,13 @@ impl Core {
     /// Adapters that run and are named again go on, and so do the couriers of legs that are the same.
     /// Returns the destinations that are new.
     pub(crate) async fn install(&self, site: Site) -> Result<Vec<Arc<Destination>>, StoreError> {
-        let Site { directory, rules, defaults, adapters: sites, legs, max_size } = site;
+        let Site { directory, rules, defaults, adapters: sites, legs, max_size, .. } = site;
         let earlier = self.setup();
         let adapter_for = |site: AdapterSite| {
             let running = earlier.adapters.get(&site.name).filter(|adapter| !adapter.workers.stop.is_cancelled());
             let meters = Meters::new(&site.name);
-            let adapter = running.cloned().unwrap_or_else(|| AdapterState::new(site.clone(), meters));
+            let adapter =
+                running.cloned().unwrap_or_else(|| AdapterState::new(site.clone(), self.duty_for(&site.name), meters));
             *adapter.signs.lock() = site.signs;
             (site.name, adapter)
         };
@@ -76,7 +77,7 @@ impl Core {
         for adapter in adapters.values() {
             adapter.health.set_legs(legs.iter().filter(|leg| leg.adapter == adapter.name));
         }
-        let cursors = saved_cursors(&self.records).await?;
+        let cursors = Position::of_endpoints(&self.records).await?;
         let setup = Setup { defaults, adapters, legs, outward_legs, max_size };
         let mut state = self.state.write();
         for endpoint in state.take_settings(directory, rules, setup) {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::StartError;
 use crate::{Audience, Channel, Depth, Directory, Filter, Leg, Name, Reach, Rules, Signs};
 
 /// One site's principals, rules, adapters and links.
@@ -17,6 +18,8 @@ pub struct Site {
     pub legs: Vec<Arc<Leg>>,
     /// Beyond so many bytes the oldest events are removed, whatever their `retain` time.
     pub max_size: Option<u64>,
+    /// What other gateways on the same store call this one.
+    pub member: String,
 }
 
 /// What the core knows of an adapter before it runs.
@@ -29,6 +32,7 @@ pub struct AdapterSite {
     pub reach: Option<Reach>,
     pub amends: bool,
     pub window: usize,
+    pub stays: bool,
 }
 
 /// A `[default_subscription.NAME]` table: what each endpoint of the site's principals starts with.
@@ -42,4 +46,11 @@ pub struct DefaultSubscription {
     pub(crate) audience: Audience,
     #[serde(default)]
     pub(crate) filter: Filter,
+}
+
+impl Site {
+    /// Finds what would keep a gateway from taking it.
+    pub async fn vet(mut self) -> Result<(), StartError> {
+        self.directory.read_token_files().await
+    }
 }

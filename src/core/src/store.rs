@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures::future::BoxFuture;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{broadcast, watch};
+use tokio::sync::watch;
 
 use crate::{Channel, Digest, Event, EventId, Scope};
 
@@ -44,7 +44,8 @@ pub trait Store: Send + Sync {
 
     fn find(&self, wanted: Lookup) -> Answer<Option<Entry>>;
 
-    /// Removes the events of exactly each channel, up to and including its cursor.
+    /// Removes the events of exactly each channel, up to and including its cursor. Some may stay until those that were
+    /// stored together with them go too.
     fn trim(&self, through: Vec<(Channel, Cursor)>) -> Answer<()>;
 
     fn usage(&self) -> Answer<Usage>;
@@ -58,11 +59,34 @@ pub trait Store: Send + Sync {
     /// the record is not as expected.
     fn swap(&self, key: String, expected: Expect, value: Option<Vec<u8>>) -> Answer<bool>;
 
-    /// The key of each record that changes from now on.
-    fn changes(&self) -> broadcast::Receiver<String>;
+    /// Set if other gateways use it too.
+    fn shared(&self) -> Option<&dyn Shared> {
+        None
+    }
+}
 
-    /// Takes or renews a lease for `term`, unless another holds it. A term of zero gives it up.
-    fn lease(&self, name: String, holder: String, term: Duration) -> Answer<bool>;
+/// What more a store must do for gateways that share it. Its reads fail while it is not current.
+///
+/// An event is read only after [`Self::watch`] has been told of all changes that were made before it was appended.
+pub trait Shared: Send + Sync {
+    /// Tells `observer` of each change that another gateway makes to a record from now on, in their order.
+    fn watch(&self, observer: Box<dyn Fn(Change<'_>) + Send + Sync>);
+
+    /// Waits until all that any gateway had written at the call can be read here.
+    fn catch_up(&self) -> Answer<()>;
+
+    /// Whether it has caught up within the last few seconds.
+    fn is_current(&self) -> bool;
+
+    /// How long a record has been the same, by this machine's own clock. Leases rest on this.
+    fn age_of(&self, key: &str) -> Option<Duration>;
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Change<'a> {
+    pub key: &'a str,
+    pub old: Option<&'a [u8]>,
+    pub new: Option<&'a [u8]>,
 }
 
 /// A place in the log. Only a store gives meaning to its number.
@@ -111,6 +135,7 @@ crate::serde_as_text!(Cursor);
 
 #[derive(Debug, Clone)]
 pub struct Batch {
+    /// All on one channel.
     pub events: Vec<Arc<Event>>,
     /// If a batch with this key was stored before, this one is not.
     pub dedupe: Option<Digest>,
@@ -184,6 +209,11 @@ pub enum StoreError {
     Busy,
     #[error("the gateway's disk is nearly full")]
     Full,
+    #[error("the gateway is cut off from its store: {0}")]
+    CutOff(String),
+    /// Not to be tried again.
+    #[error("the store takes {0} bytes at once; send less")]
+    TooLarge(usize),
     #[error("the store failed: {0}")]
     Failed(String),
 }

@@ -8,7 +8,6 @@ use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
 use futures::future::join_all;
-use nix::sys::statvfs::statvfs;
 use nix::unistd::{AccessFlags, Uid, access};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
@@ -24,10 +23,13 @@ const RENEW_WITHIN: Duration = Duration::from_secs(14 * 86_400);
 const LITTLE_SPACE: ByteSize = ByteSize::gib(1);
 
 pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<ExitCode> {
-    let Settings { data_dir, http, metrics, adapters, written, .. } = settings;
-    let situation = if Sqlite::is_in_use(&data_dir) { Situation::Running } else { Situation::Stopped };
-    let mut findings = examine_folder(&data_dir);
+    let Settings { data_dir, store, http, metrics, adapters, written, .. } = settings;
+    // Of a cluster, some gateway usually runs.
+    let situation =
+        if store.nats.is_some() || Sqlite::is_in_use(&data_dir) { Situation::Running } else { Situation::Stopped };
     let runtime = Runtime::new()?;
+    let mut findings =
+        store.nats.map_or_else(|| examine_folder(&data_dir, store.min_free), |nats| runtime.block_on(nats.examine()));
     findings.extend(runtime.block_on(examine_files(&written)));
     let examined = adapters.into_iter().map(async |(name, adapter)| {
         let named = |found: Finding| Finding { subject: format!("adapter.{name}: {}", found.subject), ..found };
@@ -56,7 +58,7 @@ pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<
     Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn examine_folder(data_dir: &Path) -> Vec<Finding> {
+fn examine_folder(data_dir: &Path, min_free: Option<u64>) -> Vec<Finding> {
     let nearest = data_dir.ancestors().find(|folder| folder.exists()).unwrap_or(".".as_ref());
     let (shown, mut findings) = (nearest.display(), Vec::new());
     let writable = access(nearest, AccessFlags::W_OK | AccessFlags::X_OK).map(|()| format!("{shown} can be written"));
@@ -73,10 +75,12 @@ fn examine_folder(data_dir: &Path) -> Vec<Finding> {
             findings.push(Finding::warning("user", advice));
         }
     }
-    let free = statvfs(nearest).map(|disk| ByteSize(disk.blocks_available() * disk.fragment_size()));
-    findings.extend(free.map(|free| match free < LITTLE_SPACE {
-        true => Finding::warning("disk", format!("only {free} are free; make room, or set `store.max_size`")),
-        false => Finding::ok("disk", format!("{free} are free")),
+    findings.extend(Sqlite::room_in(nearest, min_free).map(|room| match ByteSize(room.max(0).cast_unsigned()) {
+        ByteSize(0) => Finding::failure("disk", "new events are refused; make room, or lower `store.min_free`"),
+        room if room < LITTLE_SPACE => {
+            Finding::warning("disk", format!("only {room} are left for events; make room, or set `store.max_size`"))
+        }
+        room => Finding::ok("disk", format!("{room} are left for events")),
     }));
     findings
 }

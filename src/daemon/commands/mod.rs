@@ -2,7 +2,6 @@
 
 mod api;
 mod backlog;
-mod backup;
 mod channel;
 mod describe;
 mod doctor;
@@ -16,6 +15,7 @@ mod mail;
 mod operations;
 mod output;
 mod progress;
+mod store;
 mod subscription;
 
 use std::convert::Infallible;
@@ -25,7 +25,6 @@ use reqwest::Url;
 use windrose_core::{Audience, Depth, Filter};
 
 use self::api::Api;
-pub(crate) use self::backup::{Backup, Restore};
 pub(crate) use self::describe::Describe;
 pub(crate) use self::doctor::doctor;
 pub(crate) use self::explain::Explain;
@@ -33,6 +32,7 @@ pub(crate) use self::import::{ImportOpml, ImportZephyr};
 pub(crate) use self::init::Init;
 pub(crate) use self::keys::Keygen;
 use self::output::Output;
+pub(crate) use self::store::{Backup, Restore, Store};
 
 /// Which gateway to ask, and how to show its answer.
 #[derive(Args)]

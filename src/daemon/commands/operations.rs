@@ -19,6 +19,13 @@ const ADAPTERS: &[Column] = &[
     OLDEST,
     LAST_ERROR,
 ];
+const MEMBERS: &[Column] = &[
+    ("gateway", &["/name"]),
+    ("version", &["/version"]),
+    ("started", &["/started"]),
+    ("holds", &["/holds"]),
+    ("answering", &["/answering"]),
+];
 const LINKS: &[Column] = &[
     ("link", &["/name"]),
     ("remote", &["/remote"]),
@@ -58,7 +65,13 @@ const STOPS: &[Column] = &[
 pub(super) fn status(api: &Api, output: Output) -> anyhow::Result<()> {
     output.show(&api.get("status")?, |status| {
         let dead = format!("Dead letters: {}", words(&status["dead_letters"]));
-        let parts = [table(&status["adapters"], ADAPTERS), table(&status["links"], LINKS), Some(dead)];
+        let parts = [
+            table(&status["members"], MEMBERS),
+            table(&status["adapters"], ADAPTERS),
+            table(&status["links"], LINKS),
+            Some(dead),
+            (status["store_full"] == true).then(|| "The store is full, so new events are refused.".into()),
+        ];
         parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
     })
 }

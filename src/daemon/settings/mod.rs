@@ -4,6 +4,7 @@ mod document;
 mod files;
 mod schema;
 mod sections;
+mod store;
 mod table;
 mod written;
 
@@ -18,8 +19,9 @@ pub(crate) use self::document::{Document, Invalid};
 pub(crate) use self::files::Files;
 pub(crate) use self::schema::schema;
 pub(crate) use self::sections::DEFAULT_DATA_DIR;
-pub(crate) use self::sections::Store;
 use self::sections::{Identity, Metrics, Top};
+pub(crate) use self::store::StoreSettings;
+use self::store::StoreTable;
 pub(crate) use self::table::Table;
 pub(crate) use self::written::{Holds, Written};
 use crate::adapters::{self, Configured};
@@ -33,7 +35,7 @@ pub(crate) type Adapters = BTreeMap<Name, Box<dyn Configured>>;
 /// Settings that have passed every check that needs no other file and no peer.
 pub(crate) struct Settings {
     pub(crate) data_dir: PathBuf,
-    pub(crate) store: Store,
+    pub(crate) store: StoreSettings,
     pub(crate) http: Http,
     pub(crate) metrics: Metrics,
     pub(crate) log: LogSettings,
@@ -46,7 +48,8 @@ impl Settings {
     pub(crate) fn of(document: &Document) -> Result<Self, Invalid> {
         let root = Table::root(document)?;
         let Top { data_dir } = root.without(&TABLES).read()?;
-        let store = root.child("store").read_checked(Store::check)?;
+        let store = root.child("store").check(root.child("store").read::<StoreTable>()?.checked())?;
+        let member = store.member.as_ref().map_or_else(host_name, Name::to_string);
 
         let mut directory = Directory::new(root.child("identity").read::<Identity>()?.schemes());
         for (name, table) in root.child("principal").named::<PrincipalName>()? {
@@ -70,19 +73,16 @@ impl Settings {
             http: root.child("http").read_checked(Http::check)?,
             metrics: root.child("metrics").read()?,
             log: root.child("log").read()?,
-            site: Site {
-                directory,
-                rules,
-                defaults,
-                adapters: described,
-                legs,
-                max_size: store.max_size.map(|size| size.0),
-            },
+            site: Site { directory, rules, defaults, adapters: described, legs, max_size: store.max_size, member },
             store,
             adapters,
             written: Written::of(&root)?,
         })
     }
+}
+
+fn host_name() -> String {
+    nix::sys::utsname::uname().map(|names| names.nodename().display().to_string()).unwrap_or_default()
 }
 
 fn read_adapters(tables: &Table<'_>) -> Result<Adapters, Invalid> {

@@ -5,7 +5,8 @@ use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
 use windrose_core::{ChannelSettings, DefaultSubscription, LinkSettings, PrincipalSettings};
 
-use super::sections::{Identity, Metrics, Store, Top};
+use super::sections::{Identity, Metrics, Top};
+use super::store::StoreTable;
 use crate::adapters;
 use crate::logging::LogSettings;
 
@@ -25,7 +26,7 @@ pub(crate) fn schema() -> Value {
     let named = |schema: Value| json!({"type": "object", "additionalProperties": schema});
     let mut root = of::<Top>(generator);
     for (table, schema) in [
-        ("store", of::<Store>(generator)),
+        ("store", of::<StoreTable>(generator)),
         ("http", of::<windrose_http::Settings>(generator)),
         ("metrics", of::<Metrics>(generator)),
         ("log", of::<LogSettings>(generator)),

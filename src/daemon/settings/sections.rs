@@ -3,10 +3,9 @@
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 
-use bytesize::ByteSize;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use windrose_core::{Scheme, SettingError};
+use windrose_core::Scheme;
 
 pub(crate) const DEFAULT_DATA_DIR: &str = "windrose-data";
 
@@ -20,39 +19,6 @@ pub(super) struct Top {
 impl Default for Top {
     fn default() -> Self {
         Self { data_dir: DEFAULT_DATA_DIR.into() }
-    }
-}
-
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Store {
-    nats: Vec<String>,
-    /// Beyond this the oldest events are removed.
-    pub(super) max_size: Option<Size>,
-    /// With less free space on the disk, new events are refused.
-    pub(crate) min_free: Option<Size>,
-}
-
-/// Such as "10GB" or "512MiB".
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(try_from = "String")]
-pub(crate) struct Size(pub(crate) u64);
-
-impl TryFrom<String> for Size {
-    type Error = &'static str;
-
-    fn try_from(written: String) -> Result<Self, Self::Error> {
-        let size = written.trim().parse::<ByteSize>().ok().filter(|size| *size >= ByteSize::mb(1));
-        size.map(|size| Self(size.0)).ok_or("write a size of a megabyte or more, such as \"10GB\" or \"512MiB\"")
-    }
-}
-
-impl Store {
-    pub(super) fn check(&self) -> Result<(), SettingError> {
-        match self.nats.is_empty() {
-            true => Ok(()),
-            false => Err(SettingError::new("nats", "this Windrose stores in SQLite only; leave the list empty")),
-        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! The one HTTP server that adapters mount their routes on, what those routes share, and the one guarded client.
 
 mod bearer;
+mod current;
 mod form;
 mod gate;
 pub mod listen;
@@ -18,6 +19,7 @@ use futures::future::LocalBoxFuture;
 use windrose_core::{Finding, Port};
 
 pub use bearer::Bearer;
+pub use current::keeping_current;
 pub use form::Form;
 pub use gate::proxied_user;
 pub use openapi::{Operation, Routes};

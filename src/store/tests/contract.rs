@@ -2,19 +2,43 @@
 
 #![cfg(test)]
 
+mod place;
+
 use std::sync::Arc;
 
-use futures::future::try_join_all;
-use tempfile::TempDir;
+use futures::future::{join_all, try_join_all};
+use parking_lot::Mutex;
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
 use windrose_core::store::{Appended, Batch, Cursor, Entry, Expect, Lookup, Store};
 use windrose_core::testing::event;
-use windrose_core::{Depth, Digest, Event, Scope};
-use windrose_store::Sqlite;
+use windrose_core::{Depth, Digest, Event, EventId, Scope};
 
-fn open() -> (Sqlite, TempDir) {
-    let folder = TempDir::new().unwrap();
-    (Sqlite::open(folder.path(), None).unwrap(), folder)
+use self::place::Place;
+
+macro_rules! for_each_store {
+    ($($test:ident),* $(,)?) => {
+        mod sqlite {
+            $(#[tokio::test] async fn $test() { super::$test(super::Place::sqlite()).await })*
+        }
+        mod nats {
+            $(#[tokio::test] async fn $test() { super::$test(super::Place::nats()).await })*
+        }
+    };
 }
+
+for_each_store!(
+    a_read_selects_by_scope_in_order_whatever_the_page_size,
+    channels_are_listed_in_order_each_by_its_newest_event,
+    a_page_of_large_events_ends_early_and_skips_none,
+    batches_are_stored_in_the_order_of_the_calls,
+    a_repeated_key_gets_the_first_receipts_and_stores_nothing,
+    an_event_is_found_whole_by_its_id_or_as_the_newest_with_its_key,
+    trimming_spares_other_channels_and_cursors_never_go_back,
+    a_record_changes_only_if_it_is_as_expected,
+    every_read_agrees_with_a_plain_list,
+    a_copy_from_either_store_keeps_every_cursor,
+);
 
 fn batch(events: impl IntoIterator<Item = Event>, dedupe: Option<&str>) -> Batch {
     Batch {
@@ -24,8 +48,10 @@ fn batch(events: impl IntoIterator<Item = Event>, dedupe: Option<&str>) -> Batch
 }
 
 /// Each event's text is its channel.
-async fn append(store: &impl Store, channels: &[&str]) -> Appended {
-    store.append(batch(channels.iter().map(|channel| event(channel, channel)), None)).unwrap().await.unwrap()
+async fn append(store: &Arc<dyn Store>, channels: &[&str]) -> Appended {
+    let answers = channels.iter().map(|channel| store.append(batch([event(channel, channel)], None)).unwrap());
+    let receipts = try_join_all(answers).await.unwrap().into_iter().flat_map(|appended| appended.receipts).collect();
+    Appended { receipts, repeat: false }
 }
 
 fn tree(channel: &str) -> Scope {
@@ -36,7 +62,7 @@ fn texts(entries: &[Entry]) -> Vec<&str> {
     entries.iter().map(|entry| &*entry.event.content.text).collect()
 }
 
-async fn read_all(store: &impl Store, scopes: &[Scope], limit: usize) -> Vec<Entry> {
+async fn read_all(store: &Arc<dyn Store>, scopes: &[Scope], limit: usize) -> Vec<Entry> {
     let (mut entries, mut after) = (Vec::new(), Cursor::START);
     while after < *store.head().borrow() {
         let page = store.read(scopes.into(), after, limit).await.unwrap();
@@ -47,9 +73,8 @@ async fn read_all(store: &impl Store, scopes: &[Scope], limit: usize) -> Vec<Ent
     entries
 }
 
-#[tokio::test]
-async fn a_read_selects_by_scope_in_order_whatever_the_page_size() {
-    let (store, _folder) = open();
+async fn a_read_selects_by_scope_in_order_whatever_the_page_size(place: Place) {
+    let store = place.open().await;
     append(&store, &["a", "ab", "A/b", "/", "c/d", "a/b/c", "c"]).await;
     for limit in 1..9 {
         let exact = Scope { depth: Depth::Exact, ..tree("c") };
@@ -62,9 +87,8 @@ async fn a_read_selects_by_scope_in_order_whatever_the_page_size() {
     assert_eq!(texts(&store.newest(tree("a"), newest[0].cursor, 5).await.unwrap()), ["a", "A/b"]);
 }
 
-#[tokio::test]
-async fn channels_are_listed_in_order_each_by_its_newest_event() {
-    let (store, _folder) = open();
+async fn channels_are_listed_in_order_each_by_its_newest_event(place: Place) {
+    let store = place.open().await;
     append(&store, &["b", "a/x/deep", "a/y", "/", "A/Y", "ab", "a"]).await;
     let list = async |top: &str, after: Option<&str>, limit| {
         let listed =
@@ -75,61 +99,54 @@ async fn channels_are_listed_in_order_each_by_its_newest_event() {
     assert_eq!([list("a", Some("a"), 1).await, list("a", Some("a/x/deep"), 9).await], ["a/x/deep", "A/Y"]);
 }
 
-#[tokio::test]
-async fn a_page_of_large_events_ends_early_and_skips_none() {
-    let (store, _folder) = open();
+async fn a_page_of_large_events_ends_early_and_skips_none(place: Place) {
+    let store = place.open().await;
     store.append(batch((0..5).map(|_| event("a", &"x".repeat(600_000))), None)).unwrap().await.unwrap();
     assert_eq!(store.read([tree("a")].into(), Cursor::START, 50).await.unwrap().entries.len(), 2);
     assert_eq!(read_all(&store, &[tree("a")], 50).await.len(), 5);
 }
 
-#[tokio::test]
-async fn batches_are_stored_in_the_order_of_the_calls() {
-    let (store, _folder) = open();
+async fn batches_are_stored_in_the_order_of_the_calls(place: Place) {
+    let store = place.open().await;
     let numbers: Vec<String> = (0..500).map(|number| number.to_string()).collect();
     let answers: Vec<_> = numbers.iter().map(|text| store.append(batch([event("a", text)], None)).unwrap()).collect();
     try_join_all(answers.into_iter().rev()).await.unwrap();
     assert_eq!(texts(&read_all(&store, &[tree("a")], 64).await), numbers);
 }
 
-#[tokio::test]
-async fn a_repeated_key_gets_the_first_receipts_and_stores_nothing() {
-    let (store, _folder) = open();
+async fn a_repeated_key_gets_the_first_receipts_and_stores_nothing(place: Place) {
+    let store = place.open().await;
     let [first, second] = ["first", "second"].map(|text| store.append(batch([event("a", text)], Some("key"))).unwrap());
     let (first, second) = (first.await.unwrap(), second.await.unwrap());
     assert_eq!((first.repeat, second.repeat, first.receipts), (false, true, second.receipts));
     assert_eq!(texts(&read_all(&store, &[tree("a")], 9).await), ["first"]);
 }
 
-#[tokio::test]
-async fn an_event_is_found_whole_by_its_id_or_as_the_newest_with_its_key() {
-    let (store, _folder) = open();
+async fn an_event_is_found_whole_by_its_id_or_as_the_newest_with_its_key(place: Place) {
+    let store = place.open().await;
     let events = [("a", "old"), ("A", "new"), ("a/b", "other")].map(|(channel, text)| {
         let mut event = event(channel, text);
         event.content.key = Some("current".into());
         event
     });
-    store.append(batch(events.clone(), None)).unwrap().await.unwrap();
+    try_join_all(events.clone().map(|event| store.append(batch([event], None)).unwrap())).await.unwrap();
     let find = async |wanted| store.find(wanted).await.unwrap().map(|entry| (*entry.event).clone());
     assert_eq!(find(Lookup::Id(events[0].id)).await.as_ref(), Some(&events[0]));
     assert_eq!(find(Lookup::Key(tree("a").channel, "current".into())).await.as_ref(), Some(&events[1]));
     assert_eq!(find(Lookup::Key(tree("a").channel, "other".into())).await, None);
 }
 
-#[tokio::test]
-async fn trimming_spares_other_channels_and_cursors_never_go_back() {
-    let (store, folder) = open();
+async fn trimming_spares_other_channels_and_cursors_never_go_back(place: Place) {
+    let store = place.open().await;
     let last = append(&store, &["a/b", "a", "a"]).await.receipts[2].cursor;
     store.trim(vec![(tree("a").channel, last)]).await.unwrap();
     assert_eq!(texts(&read_all(&store, &[tree("a")], 9).await), ["a/b"]);
     drop(store);
-    assert!(append(&Sqlite::open(folder.path(), None).unwrap(), &["a"]).await.receipts[0].cursor > last);
+    assert!(append(&place.open().await, &["a"]).await.receipts[0].cursor > last);
 }
 
-#[tokio::test]
-async fn a_record_changes_only_if_it_is_as_expected() {
-    let (store, _folder) = open();
-    let mut changes = store.changes();
+async fn a_record_changes_only_if_it_is_as_expected(place: Place) {
+    let store = place.open().await;
     let swap = async |key: &str, expected, value: Option<&str>| {
         store.swap(key.into(), expected, value.map(Into::into)).await.unwrap()
     };
@@ -140,5 +157,93 @@ async fn a_record_changes_only_if_it_is_as_expected() {
 
     let listed = store.records("a/".into()).await.unwrap();
     assert_eq!(listed.into_iter().map(|record| record.value).collect::<Vec<_>>(), [b"3"]);
-    assert_eq!(std::iter::from_fn(|| changes.try_recv().ok()).collect::<Vec<_>>(), ["a/é", "a/é", "a/é", "a0"]);
+}
+
+const CHANNELS: [&str; 6] = [
+    "a",
+    "a/b",
+    "a/b/c.*> d",
+    "rare",
+    "/",
+    concat!("a/", "long segments are too long to stand in a subject just as they are written"),
+];
+
+async fn fill(store: &Arc<dyn Store>, random: &mut StdRng, all: &mut Vec<Entry>) {
+    let batches = (0..150).map(|_| {
+        let channel = CHANNELS[random.random_range(0..6_usize).min(random.random_range(0..6))];
+        batch((0..random.random_range(1..4)).map(|_| event(channel, "text")), None)
+    });
+    for batch in Vec::from_iter(batches) {
+        let receipts = store.append(batch.clone()).unwrap().await.unwrap().receipts;
+        all.extend(receipts.iter().zip(batch.events).map(|(receipt, event)| Entry { cursor: receipt.cursor, event }));
+    }
+}
+
+async fn assert_holds(store: &Arc<dyn Store>, random: &mut StdRng, all: &[Entry]) {
+    for _ in 0..60 {
+        let depth = if random.random() { Depth::Tree } else { Depth::Exact };
+        let scope = Scope { depth, ..tree(CHANNELS[random.random_range(0..6)]) };
+        let (some, limit) = (&all[random.random_range(0..all.len())], random.random_range(1..40));
+        let (earlier, later): (Vec<_>, Vec<_>) =
+            all.iter().filter(|it| scope.covers(&it.event.channel)).cloned().partition(|it| it.cursor <= some.cursor);
+        let read = store.read([scope.clone()].into(), some.cursor, limit).await.unwrap();
+        assert_eq!(read.entries, later[..limit.min(later.len())]);
+        assert!(later.get(read.entries.len()).is_none_or(|next| next.cursor > read.next));
+        assert_eq!(
+            store.newest(scope, some.cursor, limit).await.unwrap(),
+            earlier[earlier.len().saturating_sub(limit)..]
+        );
+        assert_eq!(store.find(Lookup::Id(some.event.id)).await.unwrap().as_ref(), Some(some));
+    }
+    assert_eq!(store.find(Lookup::Id(EventId::generate())).await.unwrap(), None);
+    let mut channels = Vec::from_iter(all.iter().map(|entry| entry.event.channel.clone()));
+    channels.sort();
+    channels.dedup();
+    let listed = store.newest_by_channel(tree("/").channel, None, 9).await.unwrap();
+    assert_eq!(Vec::from_iter(listed.iter().map(|entry| entry.event.channel.clone())), channels);
+}
+
+async fn every_read_agrees_with_a_plain_list(place: Place) {
+    let (store, random, mut all) = (place.open().await, &mut StdRng::seed_from_u64(1), Vec::new());
+    fill(&store, random, &mut all).await;
+    assert_holds(&store, random, &all).await;
+    let Entry { cursor, event } = all.iter().rfind(|entry| entry.event.channel.depth() == 2).unwrap().clone();
+    store.trim(vec![(event.channel.clone(), cursor)]).await.unwrap();
+    all.retain(|entry| entry.event.channel != event.channel || entry.cursor > cursor);
+    drop(store);
+    assert_holds(&place.open().await, random, &all).await;
+}
+
+async fn a_copy_from_either_store_keeps_every_cursor(first: Place) {
+    let (mut store, random, mut all) = (first.open().await, &mut StdRng::seed_from_u64(2), Vec::new());
+    store.swap("kept".into(), Expect::Absent, Some(b"value".into())).await.unwrap();
+    for next in &[Place::nats(), Place::sqlite(), Place::nats()] {
+        fill(&store, random, &mut all).await;
+        assert_eq!(next.copy_from(&*store).await, all.len());
+        store = next.open().await;
+        assert_holds(&store, random, &all).await;
+        assert_eq!(store.records(String::new()).await.unwrap()[0].value, b"value");
+    }
+}
+
+#[tokio::test]
+async fn gateways_that_start_at_once_see_each_others_changes_before_later_events() {
+    let place = Place::nats();
+    let (one, other) = tokio::join!(place.open(), place.open());
+    let seen = Arc::new(Mutex::new(Vec::new()));
+    let noted = Arc::clone(&seen);
+    other
+        .shared()
+        .unwrap()
+        .watch(Box::new(move |it| noted.lock().push([it.old, it.new].map(|value| value.map(<[u8]>::to_vec)))));
+    other.swap("own".into(), Expect::Anything, Some(vec![0])).await.unwrap();
+    for value in [Some(vec![1]), Some(vec![2]), None] {
+        one.swap("key".into(), Expect::Anything, value).await.unwrap();
+    }
+    append(&one, &["a"]).await;
+    other.head().wait_for(|head| *head > Cursor::START).await.unwrap();
+    assert_eq!(*seen.lock(), [[None, Some(vec![1])], [Some(vec![1]), Some(vec![2])], [Some(vec![2]), None]]);
+
+    let races = [&one, &other].map(|store| store.swap("key".into(), Expect::Absent, Some(Vec::new())));
+    assert_eq!(join_all(races).await.into_iter().filter(|won| *won == Ok(true)).count(), 1);
 }

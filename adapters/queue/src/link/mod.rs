@@ -84,7 +84,8 @@ pub(crate) async fn examine(remote: &Remote) -> Finding {
 pub(crate) async fn watch_all(links: &Links<Link>, port: &Port) {
     loop {
         let current = links.all();
-        let watching = join(join_all(current.iter().map(|link| link.watch())), pending::<()>());
+        let watching =
+            join(join_all(current.iter().filter(|_| port.is_on_duty()).map(|link| link.watch())), pending::<()>());
         let successor: Queue = tokio::select! { successor = port.relinked() => successor, _ = watching => return };
         match Link::open_all(successor.remotes, port).await {
             Ok(opened) => links.replace(opened),

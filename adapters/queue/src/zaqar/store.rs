@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::sync::OwnedMutexGuard;
 use windrose_core::store::{Cursor, Entry, StoreError};
-use windrose_core::{Channel, Desk, Digest, Objection, Port};
+use windrose_core::{Channel, Desk, Digest, Exclusive, Objection, Port};
 
 use super::holdings::{Fact, Holdings};
 use super::subscriptions::Subscriber;
@@ -40,7 +40,7 @@ struct Queue {
 
 pub(crate) struct Queues {
     port: Port,
-    known: Mutex<HashMap<Channel, Queue>>,
+    known: Arc<Mutex<HashMap<Channel, Queue>>>,
 }
 
 /// A queue, held for one request at a time.
@@ -50,14 +50,19 @@ pub(super) struct Held {
     pub(super) holdings: Holdings,
     /// Gets the holdings back once they are as they are stored. A request that is cut short leaves it empty.
     place: OwnedMutexGuard<Option<Holdings>>,
+    _ours: Exclusive,
 }
 
 impl Queues {
     pub(crate) fn new(port: Port) -> Self {
-        Self { port, known: Mutex::default() }
+        Self { port, known: Arc::default() }
     }
 
     pub(crate) async fn restore(&self) -> Result<(), StoreError> {
+        let known = Arc::clone(&self.known);
+        self.port.observe(PROFILES, move |[_, new]: [Option<(Channel, Arc<Profile>)>; 2]| {
+            new.into_iter().for_each(|(channel, profile)| known.lock().entry(channel).or_default().profile = profile);
+        });
         let profiles = self.port.recall_all::<(Channel, Arc<Profile>)>(PROFILES).await?;
         self.known
             .lock()
@@ -77,11 +82,15 @@ impl Queues {
 
     pub(super) async fn hold(&self, channel: &Channel) -> Result<Held, Objection> {
         let mut place = self.place_of(channel)?.lock_owned().await;
-        let holdings = match place.take() {
+        let (ours, has_company) =
+            (self.port.exclude_others(&prefix_of(channel)).await?, self.port.office().has_company());
+        let holdings = match place.take().filter(|_| !has_company) {
             Some(holdings) => holdings,
             None => {
                 // Writes are in order, so after this one all of an earlier request's are there.
-                self.port.forget(FACTS).await?;
+                if !has_company {
+                    self.port.forget(FACTS).await?;
+                }
                 let mut holdings = Holdings::default();
                 self.port
                     .recall_all::<Fact>(&prefix_of(channel))
@@ -91,7 +100,7 @@ impl Queues {
                 holdings
             }
         };
-        Ok(Held { port: self.port.clone(), channel: channel.clone(), holdings, place })
+        Ok(Held { port: self.port.clone(), channel: channel.clone(), holdings, place, _ours: ours })
     }
 
     /// The queue must be held.

@@ -47,7 +47,7 @@ pub(crate) async fn verify(
 ) -> Result<Response, StatusCode> {
     let (form, follower) =
         (Form::read(query.unwrap_or_default().as_bytes()), follower_at(&service, &token).ok_or(StatusCode::NOT_FOUND)?);
-    let (mut bookmark, now) = (follower.bookmark.lock().await, Timestamp::now());
+    let (mut bookmark, now) = (follower.bookmark(&service).await, Timestamp::now());
     let terms = bookmark
         .terms_at(&token)
         .find(|terms| form.get("hub.topic") == Some(&terms.topic))
@@ -88,7 +88,7 @@ pub(crate) async fn receive(
     body: Body,
 ) -> StatusCode {
     let Some(follower) = follower_at(&service, &token) else { return StatusCode::GONE };
-    let mut bookmark = follower.bookmark.lock().await;
+    let mut bookmark = follower.bookmark(&service).await;
     let signed = headers.get(signature::HEADER).and_then(|header| header.to_str().ok()).unwrap_or_default();
     let holds =
         |terms: &&Terms| terms.secret.as_ref().is_none_or(|secret| signature::holds(signed, secret, &body.bytes));
@@ -103,7 +103,10 @@ pub(crate) async fn receive(
         // It still says that something has changed.
         bookmark.schedule.poll_soon(Timestamp::now());
         follower.rescheduled.notify_one();
-        return StatusCode::ACCEPTED;
+        return follower
+            .save(&service, &bookmark)
+            .await
+            .map_or(StatusCode::SERVICE_UNAVAILABLE, |()| StatusCode::ACCEPTED);
     };
     bookmark.schedule.is_hub_silent = false;
     let stored = async {

@@ -11,7 +11,7 @@ use futures::future::join_all;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Mutex, Notify};
+use tokio::sync::{Mutex, MutexGuard, Notify};
 use windrose_core::{Digest, LegHealth, Port, Secret, SecretSource, SettingError, StartError};
 
 pub(crate) use self::callback::{CALLBACKS, receive, verify};
@@ -23,6 +23,8 @@ use crate::{Remote, Shared, web_url};
 const REMEMBERED: usize = 2 * MAX_ENTRIES;
 /// Fewer than the store's queue holds.
 const ENTRIES_AT_ONCE: usize = 100;
+/// A hub may have called another gateway.
+const LOOK_FOR_OTHERS: Duration = Duration::from_secs(2);
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -100,6 +102,8 @@ pub(crate) struct Follower {
     key: Digest,
     /// Never held during a request to a peer, whose answer may wait for our answer to its own.
     bookmark: Mutex<Bookmark>,
+    /// The bookmark as this gateway last saw it in the store.
+    stored: parking_lot::Mutex<Option<Digest>>,
     rescheduled: Notify,
 }
 
@@ -112,19 +116,28 @@ impl Follower {
             remote.url.as_str().as_bytes(),
         ]);
         let bookmark = Mutex::new(port.bookmark(&remote.leg).await?.unwrap_or_default());
-        Ok(Self { remote, settings, authorization, key, bookmark, rescheduled: Notify::new() })
+        Ok(Self {
+            remote,
+            settings,
+            authorization,
+            key,
+            bookmark,
+            stored: Default::default(),
+            rescheduled: Notify::new(),
+        })
     }
 
     pub(crate) async fn run(&self, shared: &Shared) {
         self.notice_new_settings(shared).await;
         loop {
-            let wait = Duration::try_from(self.bookmark.lock().await.schedule.next().duration_since(Timestamp::now()));
+            let wait = Duration::try_from(self.bookmark(shared).await.schedule.next().duration_since(Timestamp::now()));
             if let Ok(wait) = wait {
+                let wait = if shared.port.office().has_company() { wait.min(LOOK_FOR_OTHERS) } else { wait };
                 drop(tokio::time::timeout(wait, self.rescheduled.notified()).await);
                 continue;
             }
             let result = self.poll(shared).await;
-            let (mut bookmark, now, every) = (self.bookmark.lock().await, Timestamp::now(), self.settings.poll_every);
+            let (mut bookmark, now, every) = (self.bookmark(shared).await, Timestamp::now(), self.settings.poll_every);
             match &result {
                 Ok(()) => bookmark.schedule.polled(now, every),
                 Err(trouble) => bookmark.schedule.failed(now, every, trouble.retry_after),
@@ -142,7 +155,7 @@ impl Follower {
     async fn notice_new_settings(&self, shared: &Shared) {
         let LinkSettings { hub, topic, secret_over_http, .. } = &self.settings;
         let all = serde_json::json!([hub, topic, secret_over_http, self.authorization, shared.public_url]).to_string();
-        let (digest, mut bookmark) = (Digest::of(&[self.key.as_bytes(), all.as_bytes()]), self.bookmark.lock().await);
+        let (digest, mut bookmark) = (Digest::of(&[self.key.as_bytes(), all.as_bytes()]), self.bookmark(shared).await);
         if bookmark.settings.replace(digest) != Some(digest) {
             bookmark.schedule.discover_at_once();
         }
@@ -181,7 +194,26 @@ impl Follower {
         Ok(!news.is_empty())
     }
 
+    /// With what another gateway has saved since. If two overlap, entries are offered twice and stored once.
+    async fn bookmark(&self, shared: &Shared) -> MutexGuard<'_, Bookmark> {
+        let mut ours = self.bookmark.lock().await;
+        if shared.port.office().has_company()
+            && let Ok(Some(theirs)) = shared.port.bookmark(&self.remote.leg).await
+            && self.note_stored(&theirs)
+        {
+            *ours = theirs;
+        }
+        ours
+    }
+
+    /// Tells whether that is news.
+    fn note_stored(&self, bookmark: &Bookmark) -> bool {
+        let digest = serde_json::to_vec(bookmark).ok().map(|written| Digest::of(&[&written]));
+        std::mem::replace(&mut *self.stored.lock(), digest) != digest
+    }
+
     async fn save(&self, shared: &Shared, bookmark: &Bookmark) -> Result<(), String> {
+        self.note_stored(bookmark);
         shared.port.set_bookmark(&self.remote.leg, bookmark).await.map_err(|error| error.to_string())
     }
 }

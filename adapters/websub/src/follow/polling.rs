@@ -47,7 +47,7 @@ impl<T: ToString> From<T> for Trouble {
 impl Follower {
     pub(super) async fn poll(&self, shared: &Shared) -> Result<(), Trouble> {
         let (known, must_discover) = {
-            let mut bookmark = self.bookmark.lock().await;
+            let mut bookmark = self.bookmark(shared).await;
             bookmark.schedule.polling();
             (bookmark.source.clone(), bookmark.schedule.must_discover(Timestamp::now()))
         };
@@ -65,7 +65,7 @@ impl Follower {
             return Err("it serves no feed, and names none; check `remote`".into());
         }
 
-        let mut bookmark = self.bookmark.lock().await;
+        let mut bookmark = self.bookmark(shared).await;
         // Entries of another kind of document were never seen, and are no news for that.
         bookmark.source.take_if(|known| known.is_feed != source.is_feed);
         let has_news = self.take_in(shared, &mut bookmark, document).await?;
@@ -163,7 +163,7 @@ impl Follower {
             secret: (is_private_line(hub) || self.settings.secret_over_http).then(|| derive("secret").to_string()),
         };
         // First, since the verification can overtake the answer.
-        let mut bookmark = self.bookmark.lock().await;
+        let mut bookmark = self.bookmark(shared).await;
         bookmark.asked = Some(terms.clone());
         self.save(shared, &bookmark).await?;
         drop(bookmark);

@@ -52,6 +52,12 @@ impl Callbacks {
     }
 
     pub(super) async fn restore(&self, port: &Port) -> Result<(), StoreError> {
+        let known = Arc::clone(&self.known);
+        port.observe(RECORDS, move |[old, new]: [Option<Arc<Callback>>; 2]| {
+            let mut known = known.write();
+            old.iter().for_each(|old| drop(known.remove(&old.outlet)));
+            known.extend(new.map(|new| (new.outlet.clone(), new)));
+        });
         let stored = port.recall_all::<Arc<Callback>>(RECORDS).await?;
         self.known.write().extend(stored.into_iter().map(|callback| (callback.outlet.clone(), callback)));
         Ok(())

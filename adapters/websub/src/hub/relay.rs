@@ -140,8 +140,10 @@ async fn keep_fetching(service: Service, channel: Channel, url: Url, wanted: Arc
         if std::mem::take(&mut *wanted.is_due.lock().await) {
             let fetched = fetch_patiently(&service, &channel, &url).await;
             let is_due = wanted.is_due.lock().await;
-            // It takes its place among the writes at once. If it fails, a restart fetches once more.
-            drop((!*is_due).then(|| service.port.forget(&record(PINGS, &channel))));
+            if !*is_due {
+                // If this fails, a restart fetches once more.
+                drop(service.port.forget(&record(PINGS, &channel)).await);
+            }
             drop(is_due);
             if std::mem::replace(&mut last, fetched) == fetched {
                 sleep(REST).await;

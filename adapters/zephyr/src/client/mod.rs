@@ -31,6 +31,7 @@ impl Adapter for Client {
     const TYPE: &'static str = "zephyr-client";
     const PROTOCOL: &'static str = "Zephyr";
     const RELINKS: bool = true;
+    const STAYS: bool = true;
     type Settings = Settings;
     type LinkSettings = NoKeys;
 

@@ -19,6 +19,7 @@ use std::net::SocketAddrV4;
 use std::sync::Arc;
 
 use futures::FutureExt;
+use windrose_core::Listening;
 use windrose_core::{
     Adapter, Channel, Finding, Leg, NoKeys, Outbox, Port, Reach, SettingError, Signs, Situation, StartError, Task,
 };
@@ -36,6 +37,7 @@ pub struct Server(Realm);
 impl Adapter for Server {
     const TYPE: &'static str = "zephyr-server";
     const PROTOCOL: &'static str = "Zephyr";
+    const STAYS: bool = true;
     type Settings = Settings;
     type LinkSettings = NoKeys;
 
@@ -66,6 +68,10 @@ impl Adapter for Server {
             findings.push(Finding::of("listen", bind(self.0.listen).await.map(|_| "the port is free")));
         }
         findings
+    }
+
+    fn listens(&self) -> Vec<Listening> {
+        vec![Listening::Udp(self.0.listen.into())]
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {

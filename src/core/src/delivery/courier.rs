@@ -12,10 +12,10 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 use super::destination::Setback;
 use super::matching::Due;
 use super::period::Period;
-use super::{DeadLetters, Destination, Fate, Outcome, Parcel, Spans, Target, Window};
+use super::{DeadLetters, Destination, Fate, Outcome, Parcel, Position, Spans, Target, Window};
 use crate::gateway::Core;
 use crate::loops::{Breaker, Suspicion};
-use crate::store::{Cursor, Entry, Expect, Lookup, Page, StoreError};
+use crate::store::{Cursor, Entry, Lookup, Page, StoreError};
 use crate::{Backoff, EventId, LegHealth, Party, Scope};
 
 /// Longer than any adapter waits for its peer.
@@ -93,6 +93,9 @@ impl Courier {
     pub(super) async fn run(mut self) {
         let stop = self.destination.crew.stop.clone();
         while !stop.is_cancelled() && !self.destination.progress.lock().is_retired {
+            if stop.run_until_cancelled(self.core.await_current()).await.is_none() {
+                break;
+            }
             let next = self.carry().await.unwrap_or_else(|error| self.store_failed(&error));
             match stop.run_until_cancelled(self.wait(next)).await {
                 Some(Ok(Next::Rest)) if self.destination.try_to_rest() => return,
@@ -389,8 +392,7 @@ impl Courier {
 
     async fn save_cursor(&mut self) -> Result<(), StoreError> {
         if !self.cursor_is_saved {
-            let key = Destination::cursor_key(&self.destination.target);
-            self.core.records.put(&key, Expect::Anything, &self.cursor).await?;
+            Position(self.destination.target.clone(), self.cursor).save(&self.core).await?;
             self.cursor_is_saved = true;
             self.paced_until = self.paced_until.max(Instant::now()) + SAVE_EVERY;
         }
@@ -399,7 +401,10 @@ impl Courier {
     }
 
     fn store_failed(&self, error: &StoreError) -> Next {
-        tracing::error!(to = %self.destination, %error, "delivery waits for the store");
+        // That is logged once for all.
+        if !matches!(error, StoreError::CutOff(_)) {
+            tracing::error!(to = %self.destination, %error, "delivery waits for the store");
+        }
         Next::BackOff
     }
 }

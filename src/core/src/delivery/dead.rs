@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 
 use super::{Destination, Target};
 use crate::records::Records;
-use crate::store::{Cursor, Entry, Expect, Lookup, StoreError};
+use crate::store::{Cursor, Entry, Expect, StoreError};
 use crate::{Digest, EventId, Name, meters};
 
-const PREFIX: &str = "dead/";
+const PREFIX: &str = DeadLetters::PREFIX;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -49,6 +49,8 @@ fn id_of(target: &Target, cursor: Cursor) -> String {
 pub(crate) struct DeadLetters<'a>(pub(crate) &'a Records);
 
 impl DeadLetters<'_> {
+    pub(crate) const PREFIX: &'static str = "dead/";
+
     pub(crate) async fn add(
         &self,
         to: &Destination,
@@ -92,7 +94,7 @@ impl DeadLetters<'_> {
 
     pub(crate) async fn drop_trimmed(&self) -> Result<(), StoreError> {
         for letter in self.all().await? {
-            if self.0.0.find(Lookup::Id(letter.event)).await?.is_none() {
+            if self.0.event_at(letter.cursor).await?.is_none() {
                 self.0.delete(&format!("{PREFIX}{}", letter.id())).await?;
                 meters::dead_letters().decrement(u8::from(letter.fate == Fate::Dead));
             }

@@ -81,7 +81,7 @@ impl Destination {
         let start = starts.iter().map(|(_, start)| *start).min().unwrap_or_default();
         let mut new = Self::new(Target::Leg(leg.id.clone()), adapter, start);
         new.progress.get_mut().cursor = cursor.unwrap_or(start);
-        Arc::new(Self { leg: Some(leg), starts, crew: Crew::default(), ..new })
+        Arc::new(Self { leg: Some(leg), starts, crew: Crew::under(new.adapter.duty.clone()), ..new })
     }
 
     pub(crate) fn of_endpoint(address: Address, adapter: Arc<AdapterState>, start: Cursor) -> Arc<Self> {
@@ -100,9 +100,8 @@ impl Destination {
         self.starts.iter().any(|(channel, start)| cursor > start && channel.contains(&event.channel))
     }
 
-    pub(crate) fn start_from(&self, saved: &HashMap<String, Cursor>) {
-        self.progress.lock().cursor =
-            self.start.max(saved.get(&Self::cursor_key(&self.target)).copied().unwrap_or_default());
+    pub(crate) fn start_from(&self, saved: &HashMap<Target, Cursor>) {
+        self.progress.lock().cursor = self.start.max(saved.get(&self.target).copied().unwrap_or_default());
     }
 
     /// For an endpoint that has gone to another adapter, while its old one runs on.
@@ -115,12 +114,11 @@ impl Destination {
         Arc::ptr_eq(&self.adapter, adapter) && !self.crew.stop.is_cancelled()
     }
 
-    pub(crate) fn cursor_key(target: &Target) -> String {
-        format!("{}/cursor", target.key())
-    }
-
     /// Has a courier look at the log. `news` is the event that was just announced, if that is why.
     pub(crate) fn call(self: &Arc<Self>, core: &Arc<Core>, news: Option<Cursor>) {
+        if !self.adapter.duty.is_ours() {
+            return;
+        }
         let mut progress = self.progress.lock();
         match std::mem::replace(&mut progress.shift, Shift::Called) {
             Shift::Working | Shift::Called => return self.wake.notify_one(),

@@ -1,17 +1,17 @@
 //! Taking delivery up where the last run left it.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use futures::future::try_join_all;
 
 use super::destination::Starts;
-use super::{DeadLetters, Destination, Fate, Target};
+use super::{DeadLetters, Destination, Fate, Position, Target};
 use crate::adapter_state::AdapterState;
 use crate::gateway::Core;
 use crate::port::bookmark_key;
 use crate::records::Records;
-use crate::store::{Cursor, Entry, Expect, Store, StoreError};
+use crate::store::{Entry, StoreError};
 use crate::{Channel, Leg, LegId, meters};
 
 pub(crate) async fn route_new_events(core: Arc<Core>) {
@@ -45,11 +45,6 @@ async fn resume_endpoints(core: Arc<Core>, destinations: Vec<Arc<Destination>>) 
     }
 }
 
-/// Those of endpoints, by their keys.
-pub(crate) async fn saved_cursors(records: &Records) -> Result<HashMap<String, Cursor>, StoreError> {
-    Ok(records.list_with_keys("endpoint/").await?.into_iter().collect())
-}
-
 /// Each of a leg's channels starts at the point where it first appears in the settings.
 pub(crate) async fn open_leg(
     records: &Records,
@@ -63,21 +58,25 @@ pub(crate) async fn open_leg(
         *starts = leg.channels.iter().map(|channel| (channel.clone(), earlier(channel).unwrap_or(head))).collect();
     };
     records.update(&start_key, follow_settings).await?;
-    let (starts, cursor) = (records.get(&start_key).await?.unwrap_or_default(), records.get(&cursor_key).await?);
-    Ok((leg.id.clone(), Destination::of_leg(Arc::clone(leg), Arc::clone(adapter), starts, cursor)))
+    let (starts, saved) = (records.get(&start_key).await?.unwrap_or_default(), records.get(&cursor_key).await?);
+    Ok((
+        leg.id.clone(),
+        Destination::of_leg(Arc::clone(leg), Arc::clone(adapter), starts, saved.map(|Position(_, cursor)| cursor)),
+    ))
 }
 
 fn progress_keys(leg: &Leg) -> [String; 2] {
     let target = Target::Leg(leg.id.clone());
-    [format!("{}/start", target.key()), Destination::cursor_key(&target)]
+    [format!("{}/start", target.key()), Position::key(&target)]
 }
 
 /// A link that is removed and later put back must not relay what was said in between.
-pub(crate) async fn forget_removed_legs(store: &dyn Store, legs: &[Arc<Leg>]) -> Result<(), StoreError> {
+pub(crate) async fn forget_removed_legs(core: &Core) -> Result<(), StoreError> {
+    let (legs, steering) = (&core.setup().legs, core.state.read().steering_of_none());
     let cursors = legs.iter().filter(|leg| leg.direction.sends_out()).flat_map(|leg| progress_keys(leg));
     let in_use: HashSet<String> = cursors.chain(legs.iter().map(|leg| bookmark_key(leg))).collect();
-    let mut stale = store.records("leg/".into()).await?;
+    let mut stale = core.store.records("leg/".into()).await?;
     stale.retain(|record| !in_use.contains(&record.key));
-    try_join_all(stale.into_iter().map(|record| store.swap(record.key, Expect::Anything, None))).await?;
-    Ok(())
+    try_join_all(stale.into_iter().map(|record| core.records.delete(&record.key))).await?;
+    core.erase(steering).await
 }

@@ -54,7 +54,7 @@ impl Desk {
 
     /// Sends the address a code for [`Self::join_address`].
     pub async fn claim_address(self, address: Address) -> Answer<()> {
-        carry_out(self.shared_turn().await, async move {
+        carry_out(self.core.shared_turn().await?, async move {
             let address = self.free_address(&address)?;
             self.send_code(&address, &Purpose::Joining(&address, self.principal()?)).await
         })
@@ -62,7 +62,7 @@ impl Desk {
     }
 
     pub async fn join_address(self, address: Address, code: String) -> Answer<()> {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             let (address, principal) = (self.free_address(&address)?, self.principal()?);
             if !self.core.codes.is_right(&code, &Purpose::Joining(&address, principal)) {
                 return Err(wrong_code());
@@ -77,7 +77,7 @@ impl Desk {
 
     /// Also ends the caller's subscriptions that go there.
     pub async fn leave_address(self, address: Address) -> Answer<()> {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             let (party, principal) = (self.party()?, self.principal()?);
             let facts = {
                 let state = self.core.state.read();

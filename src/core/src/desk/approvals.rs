@@ -19,7 +19,7 @@ use crate::{Action, Address, Channel, Party, Ruling, Standing, SubscriptionId, T
 impl Desk {
     /// On a secure channel this grants it to the holder, for all of their protocols.
     pub async fn approve(self, id: SubscriptionId) -> Answer<SubscriptionView> {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             let applied = self.find_owned(id)?;
             let channel = &applied.terms.scope.channel;
             let ruling = self.core.state.read().ruling_on(&applied);
@@ -45,7 +45,7 @@ impl Desk {
     /// On a secure channel this also revokes the holder's grant.
     pub async fn deny(self, id: SubscriptionId, reason: Option<String>) -> Answer<SubscriptionView> {
         check_length("reason", reason.as_deref())?;
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             let held = self.find_owned(id)?;
             let shut_out = match &held.terms.holder {
                 Some(holder) => self.withdraw(&held.terms.scope.channel, holder).await?,
@@ -64,7 +64,7 @@ impl Desk {
 
     /// Takes a grant away, whether or not its holder has a subscription.
     pub async fn revoke(self, channel: Channel, holder: Party) -> Answer<()> {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             self.require(Action::Own, &channel)?;
             let grant = self.core.state.read().rules.grants.get(&channel, &holder).cloned();
             let grant = grant.ok_or(Objection::NotFound("grant"))?;
@@ -77,7 +77,7 @@ impl Desk {
 
     /// Subscribes the principal at an endpoint to a channel that the caller owns, granting it if it is secure.
     pub async fn enrol(self, channel: Channel, endpoint: Address) -> Answer<SubscriptionView> {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             self.require(Action::Own, &channel)?;
             let caller = {
                 let state = self.core.state.read();

@@ -1,12 +1,14 @@
 //! An administrator's dealings with what waits for a destination.
 
+use std::cmp::Reverse;
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::status::age;
-use super::{Answer, Desk, Listed, Objection, PAGE, carry_out};
+use super::{Answer, Desk, Listed, Objection, carry_out};
 use crate::delivery::{Destination, Steering, Target};
 use crate::state::Fact;
 use crate::{Address, Digest, Name};
@@ -37,21 +39,20 @@ impl Desk {
     /// The destinations that are paused, or for which events wait. Those that have waited longest come first.
     pub async fn backlogs(&self) -> Answer<Listed<BacklogView>> {
         self.require_admin()?;
-        let mut waiting: Vec<Arc<Destination>> = {
-            let state = self.core.state.read();
-            let waits =
-                |to: &&Arc<Destination>| state.is_paused(&to.target) || to.progress.lock().waiting_since.is_some();
-            state.all_destinations().filter(waits).cloned().collect()
-        };
-        waiting.sort_by_cached_key(|to| to.progress.lock().waiting_since);
-        waiting.truncate(PAGE);
-        self.views_of(&waiting).await
+        let setup = self.core.setup();
+        let mut targets: HashSet<Target> =
+            setup.adapters.values().flat_map(|adapter| self.core.backlog_of(adapter).waiting).collect();
+        targets.extend(self.core.state.read().steering.values().filter(|it| it.is_paused).map(|it| it.target.clone()));
+        let mut listed =
+            self.views_of(&Vec::from_iter(targets.iter().filter_map(|target| self.core.destination(target)))).await?;
+        listed.items.sort_by_key(|view| (Reverse(view.backlog_oldest_seconds), view.id.clone()));
+        Ok(listed)
     }
 
     /// `wanted` is a link's name, an endpoint's address or an id from the list. A skip shows what it gave up.
     pub async fn steer(self, wanted: String, steer: Steer) -> Answer<Listed<BacklogView>> {
         self.require_admin()?;
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             let (chosen, head) = (self.destinations_called(&wanted)?, self.core.head());
             let mut listed = self.views_of(&chosen).await?;
             for (destination, view) in chosen.iter().zip(&mut listed.items) {
@@ -93,7 +94,7 @@ impl Desk {
     async fn views_of(&self, destinations: &[Arc<Destination>]) -> Answer<Listed<BacklogView>> {
         let mut items = Vec::new();
         for to in destinations {
-            let (backlog, oldest) = self.backlog_of(to).await?;
+            let (backlog, oldest) = self.core.count_waiting(to).await?;
             items.push(BacklogView {
                 id: id_of(to),
                 adapter: to.adapter.name.clone(),

@@ -22,7 +22,7 @@ const MAX_SETTINGS_BYTES: usize = 16 * 1024;
 impl Desk {
     /// The caller becomes an owner.
     pub async fn create_channel(self, channel: Channel, mut settings: ChannelSettings) -> Answer<ChannelView> {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             self.require(Action::Create, &channel)?;
             let (creator, owners) = (self.party()?.to_string(), settings.owners.get_or_insert_default());
             if !owners.contains(&creator) {
@@ -50,7 +50,7 @@ impl Desk {
 
     /// Replaces all its keys. If `owners` is left out, they stay as they are.
     pub async fn configure_channel(self, channel: Channel, mut settings: ChannelSettings) -> Answer<ChannelView> {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             let earlier = self.made_by_caller(&channel)?;
             settings.owners = settings.owners.or(earlier.owners);
             self.check(&settings)?;
@@ -65,7 +65,7 @@ impl Desk {
         check_length("successor", successor.as_deref())?;
         self.made_by_caller(&channel)?;
         drop(timeout(DRAIN_WITHIN, self.drain(&channel)).await);
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             let announced = self.made_by_caller(&channel)?.items.announce_deletion;
             let mut ended: Vec<_> = self.core.state.read().subscriptions.under(&channel).cloned().collect();
             ended.retain(|held| !self.core.state.read().is_shut_out(held));

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::{Answer, Desk, Listed, Objection, PAGE, carry_out};
 use crate::delivery::{DeadLetter, DeadLetters, Fate, Target};
-use crate::store::{Entry, Lookup};
+use crate::store::Entry;
 use crate::{Channel, EventId, Name, Sender};
 
 /// Of an event that the caller may not read, it tells only that there is one.
@@ -45,7 +45,7 @@ impl Desk {
 
     /// Sends one again, or all. Returns how many. Those whose destination is gone stay as they are.
     pub async fn replay_dead(self, id: Option<String>) -> Answer<usize> {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             let mut letters = self.letters(id.as_deref()).await?;
             letters.retain(|letter| self.core.destination(&letter.target).is_some());
             if id.is_some() && letters.is_empty() {
@@ -63,7 +63,7 @@ impl Desk {
 
     /// Gives one up for good, or all. Returns how many.
     pub async fn purge_dead(self, id: Option<String>) -> Answer<usize> {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             let mut letters = self.letters(id.as_deref()).await?;
             for letter in &letters {
                 self.core.destination(&letter.target).iter().for_each(|to| to.cancel_replay(letter.event));
@@ -95,7 +95,7 @@ impl Desk {
     }
 
     async fn open_letter(&self, letter: DeadLetter) -> Answer<(DeadLetterView, Option<Entry>)> {
-        let entry = self.core.store.find(Lookup::Id(letter.event)).await?;
+        let entry = self.core.records.event_at(letter.cursor).await?;
         let entry = entry.filter(|entry| self.core.state.read().may_read(&self.caller, entry));
         let destination = || match (self.core.destination(&letter.target), &letter.target) {
             (Some(destination), _) => destination.to_string(),

@@ -58,7 +58,7 @@ impl Desk {
 
     /// For a newcomer to a hosted service. Their address gets the default subscriptions and, unless it has one, one to their personal events.
     pub async fn greet(self) -> Answer<()> {
-        carry_out(self.shared_turn().await, async move {
+        carry_out(self.core.shared_turn().await?, async move {
             let address = self.caller.sender.address.clone();
             // First, since the defaults may hold a narrower one.
             let personal = self.core.personal_default_for(&address).map(|held| Fact::Subscription(held.into()));

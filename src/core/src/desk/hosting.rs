@@ -28,7 +28,7 @@ impl Port {
     /// Pauses all that goes to a person who cannot be reached. Each subscription shows the reason.
     pub async fn suspend(&self, person: Address, reason: String) -> Answer<()> {
         let core = Arc::clone(&self.office.core);
-        carry_out(Arc::clone(&core.turns).write_owned().await, async move {
+        carry_out(core.turn_alone().await?, async move {
             let paused = {
                 let (state, head) = (core.state.read(), core.head());
                 let pause = |held: &Arc<Subscription>| Subscription {
@@ -74,7 +74,7 @@ impl Addressee {
 
     pub async fn send(self, subject: String, advice: String, tidings: Tidings) -> Answer<()> {
         let Self { core, to } = self;
-        let _turn = core.turns.read().await;
+        let _turn = core.shared_turn().await?;
         core.open_endpoint(&to).await?;
         let (tidings, ttl) = (Some(tidings), Some(ANSWER_LIFE));
         Ok(core

@@ -11,7 +11,7 @@ use crate::gateway::Core;
 use crate::items::{Slot, Withdrawal};
 use crate::state::Fact;
 use crate::store::{Batch, Cursor, Lookup, StoreError};
-use crate::{Action, Amendment, Caller, Channel, Content, Depth, Digest, Draft, Event, EventId, Leg};
+use crate::{Action, Amendment, Caller, Channel, Content, Depth, Digest, Draft, Event, Leg};
 
 /// About fifty megabytes.
 const MAX_WITHDRAWALS: usize = 500_000;
@@ -19,7 +19,7 @@ const MAX_WITHDRAWALS: usize = 500_000;
 /// The items of one channel that a caller may see, oldest first.
 pub struct Items {
     core: Arc<Core>,
-    ids: Vec<(Digest, EventId)>,
+    ids: Vec<(Digest, Cursor)>,
 }
 
 impl Items {
@@ -34,8 +34,8 @@ impl Items {
 
     /// There is none if it has just passed its `retain` time.
     pub async fn get(&self, position: usize) -> Answer<Option<Arc<Event>>> {
-        let Some((_, event)) = self.ids.get(position) else { return Ok(None) };
-        Ok(self.core.store.find(Lookup::Id(*event)).await?.map(|entry| entry.event))
+        let Some((_, cursor)) = self.ids.get(position) else { return Ok(None) };
+        Ok(self.core.records.event_at(*cursor).await?.map(|entry| entry.event))
     }
 }
 
@@ -47,14 +47,14 @@ impl Desk {
         let is_shown = |Slot { expires, sealed_at, .. }: &Slot| {
             expires.is_none_or(|expires| expires > now) && state.rules.opens(&self.caller, channel, sealed_at)
         };
-        let ids = shelf.slots.iter().filter(|(_, slot)| is_shown(slot)).map(|(id, slot)| (*id, slot.event)).collect();
+        let ids = shelf.slots.iter().filter(|(_, slot)| is_shown(slot)).map(|(id, slot)| (*id, slot.cursor)).collect();
         Ok(Items { core: Arc::clone(&self.core), ids })
     }
 
     /// For owners, and for those who published the items. It takes all of them or none. The
     /// channel's settings say whether subscribers are told, unless `announced` does.
     pub async fn retract(self, channel: Channel, items: Vec<String>, announced: Option<bool>) -> Answer<()> {
-        carry_out(self.shared_turn().await, async move {
+        carry_out(self.core.shared_turn().await?, async move {
             let is_owner = self.may(Action::Own, &channel);
             if !is_owner {
                 let authorized = self.core.state.read().authorize(&self.caller, &channel);
@@ -77,7 +77,7 @@ impl Desk {
     }
 
     pub async fn purge(self, channel: Channel) -> Answer<()> {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             self.require(Action::Own, &channel)?;
             let through = self.core.amend(&self.caller, &channel, Amendment::Purge, &[None]).await?;
             Ok(self.core.record(vec![Fact::Withdrawal(Withdrawal { channel, of: None, through })]).await?)
@@ -186,6 +186,6 @@ impl Core {
 
     async fn fetch(&self, slot: Option<&Slot>) -> Result<Option<Arc<Event>>, StoreError> {
         let Some(slot) = slot else { return Ok(None) };
-        Ok(self.store.find(Lookup::Id(slot.event)).await?.map(|entry| entry.event))
+        Ok(self.records.event_at(slot.cursor).await?.map(|entry| entry.event))
     }
 }

@@ -95,6 +95,19 @@ impl Office {
         self.core.state.read().directory.public_key_of(principal)
     }
 
+    /// Waits until all that other gateways had stored can be seen here. It fails if this one is cut off from them.
+    pub async fn catch_up(&self) -> Answer<()> {
+        match self.core.store.shared() {
+            Some(shared) => Ok(shared.catch_up().await?),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether other gateways use the same store.
+    pub fn has_company(&self) -> bool {
+        !self.core.is_alone()
+    }
+
     /// The newest event's cursor.
     pub fn head(&self) -> Cursor {
         self.core.head()
@@ -215,16 +228,6 @@ impl Desk {
             self.core.note_refusal(&self.caller, Deed::Administer, &Channel::root());
             Err(Objection::Denied("this is for a principal with `admin = true`".into()))
         }
-    }
-
-    /// Waits until no other change is under way.
-    async fn turn_alone(&self) -> impl Send + use<> {
-        Arc::clone(&self.core.turns).write_owned().await
-    }
-
-    /// For changes that touch nothing of others', and so can share a sync.
-    async fn shared_turn(&self) -> impl Send + use<> {
-        Arc::clone(&self.core.turns).read_owned().await
     }
 }
 

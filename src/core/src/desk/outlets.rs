@@ -18,7 +18,7 @@ const MAX_ON_TRUST: usize = 100_000;
 impl Desk {
     /// Subscribes one of the caller's outlets, in one sync. Wishes that the rules refuse are left out.
     pub async fn subscribe_outlet(self, outlet: Address, wishes: Vec<Wish>) -> Answer<()> {
-        carry_out(self.shared_turn().await, async move {
+        carry_out(self.core.shared_turn().await?, async move {
             let person = self.person_at_own(&outlet)?;
             let mut wanted = Vec::new();
             for wish in wishes {
@@ -44,7 +44,7 @@ impl Desk {
     /// Makes this the one subscription of an outlet that has agreed to it in its own protocol. A new outlet gets the
     /// events after `since`, which is when it was asked.
     pub async fn subscribe_agreed(self, wish: Wish, since: Cursor, ends: Timestamp) -> Answer<SubscriptionView> {
-        carry_out(self.shared_turn().await, async move {
+        carry_out(self.core.shared_turn().await?, async move {
             let desk = self.keeping_nameless();
             let wanted = Subscription { confirmed: true, ends: Some(ends), ..desk.draw_up(wish)? };
             let (core, view) = (&desk.core, desk.enter(wanted).await?);
@@ -72,7 +72,7 @@ impl Desk {
 
     /// Ends those of the wishes that the outlet has.
     pub async fn unsubscribe_outlet(self, outlet: Address, wishes: Vec<Wish>) -> Answer<()> {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             self.person_at_own(&outlet)?;
             let held = |Wish { channel, depth, audience, filter, .. }: Wish| {
                 let (holder, scope, endpoint) = (self.caller.party(), Scope { channel, depth }, Some(outlet.clone()));
@@ -131,7 +131,7 @@ impl Office {
         F: FnOnce(&Subscriptions) -> Vec<Arc<Subscription>> + Send + 'static,
     {
         let core = Arc::clone(&self.core);
-        carry_out(Arc::clone(&core.turns).write_owned().await, async move {
+        carry_out(core.turn_alone().await?, async move {
             let held = choose(&core.state.read().subscriptions).into_iter().map(Fact::Subscription).collect();
             Ok(core.erase(held).await?)
         })

@@ -59,7 +59,7 @@ impl Desk {
     where
         F: FnOnce(Policy) -> Result<Policy, String> + Send + 'static,
     {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             let mut settings = self.made_by_caller(&channel)?;
             let roles = self.core.state.read().roles_on(&channel);
             settings.set_policy(change(settings.policy()).map_err(Objection::Invalid)?);
@@ -90,7 +90,7 @@ impl Desk {
 
     /// Of a channel in the settings file, only the grants can change.
     pub async fn set_role(self, channel: Channel, party: Party, role: Option<Role>) -> Answer<()> {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             self.require(Action::Own, &channel)?;
             let in_file = self.core.state.read().rules.file_settings(&channel).cloned();
             let roles = vec![(party, role)];

@@ -43,6 +43,9 @@ impl Desk {
     pub async fn probe(&self, channel: &Channel, mut tags: Vec<String>, wait: Duration) -> Answer<Probed> {
         self.require_admin()?;
         self.insist(Action::Publish, channel)?;
+        if self.core.state.read().legs.above(channel).next().is_none() {
+            return Err(Objection::NotFound("link that sends this channel; `windrose status` lists them"));
+        }
         let mark = format!("{:08x}", rand::random::<u32>());
         tags.push("probe".into());
         let content =

@@ -1,5 +1,6 @@
 //! Signing in at a browser: with a token, by a link, or on another system's word.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -63,7 +64,7 @@ impl Office {
 impl Desk {
     /// Gives the secret of a session, which ends with the token.
     pub async fn sign_in_with_token(self, token: String) -> Answer<String> {
-        carry_out(self.shared_turn().await, async move {
+        carry_out(self.core.shared_turn().await?, async move {
             let (principal, warrants) = {
                 let directory = &self.core.state.read().directory;
                 let bearer = directory.bearer_of(&token, Timestamp::now());
@@ -82,7 +83,7 @@ impl Desk {
 
     /// Uses the link up, and gives the secret of a session.
     pub async fn sign_in_by_link(self, secret: String) -> Answer<String> {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             let link = self.core.state.read().directory.shown(&secret, Form::Link, Timestamp::now()).cloned();
             let link = link.ok_or_else(|| self.false_proof("that link is used up or too old; ask for a new one"))?;
             let (session, secret) = new_session(link.principal.clone());
@@ -94,7 +95,7 @@ impl Desk {
     }
 
     pub async fn sign_out(self) -> Answer<()> {
-        carry_out(self.shared_turn().await, async move { self.end_session().await }).await
+        carry_out(self.core.shared_turn().await?, async move { self.end_session().await }).await
     }
 
     /// Sends `url` with a secret at its end, if the address is a principal's. The answer does not tell whether it is.
@@ -122,6 +123,7 @@ impl Desk {
 
     /// The same caller as the settings now describe them, unless what they showed has ended.
     pub fn renewed(&self) -> Option<Self> {
+        self.core.require_current().ok()?;
         let caller = self.core.state.read().directory.renewed(&self.caller, Timestamp::now())?;
         Some(Self { caller, ..self.clone() })
     }
@@ -158,8 +160,8 @@ impl Core {
         Ok(self.record(vec![Fact::Token(Issued { sent_to, ..link })]).await.map(|()| secret)?)
     }
 
-    async fn send_link(&self, principal: PrincipalName, to: Address, url: &str) -> Answer<()> {
-        let _turn = self.turns.read().await;
+    async fn send_link(self: &Arc<Self>, principal: PrincipalName, to: Address, url: &str) -> Answer<()> {
+        let _turn = self.shared_turn().await?;
         let subject = format!("Sign in to Windrose as {principal}");
         let secret = self.issue_link(principal, LINK_LIFE, Some(to.clone())).await?;
         let advice = format!("Open {url}{secret} within an hour.\nIf you did not ask for this, give it to nobody.");

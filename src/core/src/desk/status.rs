@@ -1,5 +1,6 @@
 //! How each adapter and link is doing.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -9,8 +10,9 @@ use serde::Serialize;
 use super::{Answer, Desk, PAGE};
 use crate::adapter_state::AdapterState;
 use crate::delivery::{Destination, Target};
+use crate::gateway::Core;
 use crate::health::Troubles;
-use crate::{Channel, Direction, Leg, LegHealth, Minute, Name};
+use crate::{Channel, Direction, Leg, LegHealth, MemberStatus, Minute, Name};
 
 /// A backlog is counted by reading it, so the count stops here.
 const COUNT_UP_TO: usize = 10_000;
@@ -20,6 +22,11 @@ pub struct Status {
     pub adapters: Vec<AdapterStatus>,
     pub links: Vec<LinkStatus>,
     pub dead_letters: usize,
+    /// New events are refused for lack of space.
+    pub store_full: bool,
+    /// The gateways that share the store.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<MemberStatus>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -77,7 +84,8 @@ impl Desk {
             }
         }
         let adapters = setup.adapters.values().map(|adapter| self.adapter_status(adapter)).collect();
-        Ok(Status { adapters, links, dead_letters })
+        let store_full = self.core.store.usage().await?.is_full;
+        Ok(Status { adapters, links, dead_letters, store_full, members: self.core.members() })
     }
 
     fn adapter_status(&self, adapter: &Arc<AdapterState>) -> AdapterStatus {
@@ -100,7 +108,7 @@ impl Desk {
     async fn link_status(&self, leg: &Leg, adapter: &AdapterState) -> Answer<LinkStatus> {
         let destination = self.core.destination(&Target::Leg(leg.id.clone()));
         let (backlog, oldest) = match &destination {
-            Some(destination) => self.backlog_of(destination).await?,
+            Some(destination) => self.core.count_waiting(destination).await?,
             None => (0, None),
         };
         let state = match *adapter.health.watch(&Target::Leg(leg.id.clone())).borrow() {
@@ -124,13 +132,27 @@ impl Desk {
             troubles: adapter.health.troubles(Some(&leg.id)),
         })
     }
+}
 
-    pub(super) async fn backlog_of(&self, destination: &Destination) -> Answer<(usize, Option<Timestamp>)> {
-        let scopes = self.core.state.read().scopes_of(destination);
+impl Core {
+    /// Of the legs that are not among `staying`.
+    pub(crate) async fn count_abandoned(&self, staying: &[Arc<Leg>]) {
+        let staying = HashSet::<_>::from_iter(staying.iter().filter(|it| it.direction.sends_out()).map(|it| &it.id));
+        let setup = self.setup();
+        for (_, to) in setup.outward_legs.iter().filter(|(id, to)| !staying.contains(id) && to.adapter.duty.is_ours()) {
+            if let Ok((backlog @ 1.., _)) = self.count_waiting(to).await {
+                to.adapter.meters.deliveries.skipped.increment(backlog as u64);
+                tracing::warn!(%to, backlog, "a link was removed, and what waited for it is given up");
+            }
+        }
+    }
+
+    pub(super) async fn count_waiting(&self, destination: &Destination) -> Answer<(usize, Option<Timestamp>)> {
+        let scopes = self.state.read().scopes_of(destination);
         let (mut after, mut count, mut oldest) = (destination.progress.lock().cursor, 0, None);
-        while count < COUNT_UP_TO && after < self.core.head() {
-            let page = self.core.store.read(Arc::clone(&scopes), after, PAGE).await?;
-            let state = self.core.state.read();
+        while count < COUNT_UP_TO && after < self.head() {
+            let page = self.store.read(Arc::clone(&scopes), after, PAGE).await?;
+            let state = self.state.read();
             for entry in page.entries.iter().filter(|entry| state.is_wanted(destination, entry)) {
                 oldest.get_or_insert(entry.event.time);
                 count += 1;

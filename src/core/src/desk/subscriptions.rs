@@ -95,13 +95,13 @@ impl Desk {
 
     /// Subscribes, or applies. Asking again for the same changes nothing but the lease.
     pub async fn subscribe(self, wish: Wish) -> Answer<SubscriptionView> {
-        carry_out(self.shared_turn().await, async move { self.enter(self.draw_up(wish)?).await }).await
+        carry_out(self.core.shared_turn().await?, async move { self.enter(self.draw_up(wish)?).await }).await
     }
 
     /// Replaces one of the caller's subscriptions by another to the same channel and endpoint,
     /// which goes on where the first had got to.
     pub async fn revise(self, id: SubscriptionId, wish: Wish) -> Answer<SubscriptionView> {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             let (old, new) = (self.find(id)?, self.draw_up(wish)?);
             let place = |Subscription { terms, .. }: &Subscription| {
                 (terms.holder.clone(), terms.scope.channel.clone(), terms.endpoint.clone())
@@ -203,7 +203,7 @@ impl Desk {
 
     /// A grant outlasts the subscription that applied for it.
     pub async fn unsubscribe(self, id: SubscriptionId) -> Answer<()> {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             let held = Arc::new(self.find(id)?);
             self.core.erase(vec![Fact::Subscription(Arc::clone(&held))]).await?;
             if held.terms.holder != self.caller.party() {
@@ -226,7 +226,7 @@ impl Desk {
 
     /// Takes the code that was sent to the endpoint. Whoever has it speaks for the endpoint.
     pub async fn confirm(self, id: SubscriptionId, code: String) -> Answer<Standing> {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             let held = self.core.state.read().subscriptions.get(id).cloned();
             let is_right = |held: &Arc<Subscription>| self.core.codes.is_right(&code, &Purpose::Subscription(held));
             let held = held.filter(is_right).ok_or_else(super::codes::wrong_code)?;
@@ -236,7 +236,7 @@ impl Desk {
     }
 
     async fn switch(self, id: SubscriptionId, from: Standing, to: Standing) -> Answer<SubscriptionView> {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             let is_suspended = |held: &Subscription| held.standing == Standing::Paused && held.reason.is_some();
             let suspended = self.core.state.read().subscriptions.get(id).filter(|held| is_suspended(held)).cloned();
             let held =

@@ -52,7 +52,7 @@ impl Desk {
         check_length("label", label.as_deref())?;
         let (issued, token) = Issued::new(Form::Bearer, principal, end_after("ttl", ttl)?);
         let issued = Issued { label, warrants, ..issued };
-        carry_out(self.shared_turn().await, async move {
+        carry_out(self.core.shared_turn().await?, async move {
             self.core.record(vec![Fact::Token(issued.clone())]).await?;
             Ok(TokenView { token: Some(token), ..view_of(issued) })
         })
@@ -70,7 +70,7 @@ impl Desk {
     }
 
     pub async fn revoke_token(self, id: String) -> Answer<()> {
-        carry_out(self.shared_turn().await, async move {
+        carry_out(self.core.shared_turn().await?, async move {
             let issued = self.live_tokens()?.into_iter().find(|issued| id_of(issued.digest).eq_ignore_ascii_case(&id));
             Ok(self.core.erase(vec![Fact::Token(issued.ok_or(Objection::NotFound("token"))?)]).await?)
         })

@@ -57,7 +57,7 @@ impl Office {
 
 impl Desk {
     pub async fn take_news_while(self, endpoint: Address, states: BTreeSet<Availability>) -> Answer<()> {
-        carry_out(self.turn_alone().await, async move {
+        carry_out(self.core.turn_alone().await?, async move {
             self.require_holder_of(&endpoint)?;
             if !self.is_known() {
                 return Err(Objection::Denied("subscribe to something first".into()));

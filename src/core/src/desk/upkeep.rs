@@ -8,7 +8,7 @@ use futures::future::try_join_all;
 use jiff::Timestamp;
 
 use super::codes::LONGEST_LIFE;
-use crate::delivery::{Destination, Target};
+use crate::delivery::{Position, Target};
 use crate::gateway::Core;
 use crate::state::{Endpoint, Fact};
 use crate::store::{Cursor, StoreError};
@@ -19,11 +19,9 @@ use crate::{Address, Channel, Scope, Standing};
 const EVERY: Duration = Duration::from_secs(60);
 
 /// The settings may have changed since the last run, or a crash may have cut a change short.
-pub(crate) async fn follow_settings(core: &Core) -> Result<(), StoreError> {
-    let (setup, _turn) = (core.setup(), core.turns.write().await);
+pub(crate) async fn follow_settings(core: &Arc<Core>) -> Result<(), StoreError> {
+    let (setup, _turn) = (core.setup(), core.turn_alone().await?);
     core.close_deletions().await?;
-    let astray = core.state.read().steering_of_none();
-    core.erase(astray).await?;
     core.settle_under(&Channel::root()).await?;
     let lacks_defaults = |endpoint: &&Endpoint| {
         endpoint.defaults.as_ref().is_some_and(|given| setup.defaults.iter().any(|(name, _)| !given.contains(name)))
@@ -39,18 +37,20 @@ pub(crate) async fn follow_settings(core: &Core) -> Result<(), StoreError> {
 pub(crate) async fn run(core: Arc<Core>) {
     loop {
         tokio::time::sleep(EVERY).await;
-        let _turn = core.turns.write().await;
-        if let Err(error) = tidy(&core, Timestamp::now()).await {
+        if core.is_keeper()
+            && let Err(error) = tidy(&core, Timestamp::now()).await
+        {
             tracing::error!(%error, "cannot remove what has expired; trying again later");
         }
     }
 }
 
-pub(crate) async fn tidy(core: &Core, now: Timestamp) -> Result<(), StoreError> {
+pub(crate) async fn tidy(core: &Arc<Core>, now: Timestamp) -> Result<(), StoreError> {
+    let _turn = core.turn_alone().await?;
     core.close_deletions().await?;
     core.erase(expired(core, now)).await?;
     for unused in unused_endpoints(core, now).chunks(super::PAGE) {
-        let cursors = unused.iter().map(|it| Destination::cursor_key(&Target::Endpoint(it.address.clone())));
+        let cursors = unused.iter().map(|it| Position::key(&Target::Endpoint(it.address.clone())));
         try_join_all(cursors.map(|key| core.records.delete(&key))).await?;
         core.erase(unused.iter().cloned().map(Fact::Endpoint).collect()).await?;
     }

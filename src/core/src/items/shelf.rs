@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use super::{Amendment, MAX_ITEMS, Withdrawal};
 use crate::gateway::Core;
 use crate::store::{Cursor, Entry, StoreError};
-use crate::{Channel, Digest, EventId, Scope};
+use crate::{Channel, Digest, Scope};
 
 /// A full shelf takes under 2 MB.
 const KEPT: usize = 64;
@@ -19,7 +19,6 @@ const SCAN: usize = 256;
 /// Enough of an item to tell who may see it, and to fetch it.
 #[derive(Debug, Clone)]
 pub(crate) struct Slot {
-    pub(crate) event: EventId,
     pub(crate) cursor: Cursor,
     pub(crate) time: Timestamp,
     pub(crate) expires: Option<Timestamp>,
@@ -29,7 +28,7 @@ pub(crate) struct Slot {
 impl Slot {
     fn of(Entry { cursor, event }: &Entry) -> Self {
         let sealed_at = event.handling.sealed_at.clone();
-        Self { event: event.id, cursor: *cursor, time: event.time, expires: event.expires, sealed_at }
+        Self { cursor: *cursor, time: event.time, expires: event.expires, sealed_at }
     }
 }
 

@@ -14,7 +14,7 @@ use crate::store::Cursor;
 use crate::subscription::Subscription;
 use crate::{Address, Availability, Channel, ChannelSettings, Digest, Name, PrincipalName};
 
-pub(super) const PREFIX: &str = "state/";
+pub(crate) const FACTS: &str = "state/";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -81,6 +81,6 @@ impl Fact {
                 ("withdrawal", serde_json::json!([channel.key(), of]).to_string())
             }
         };
-        format!("{PREFIX}{kind}/{}", Digest::of(&[name.as_bytes()]))
+        format!("{FACTS}{kind}/{}", Digest::of(&[name.as_bytes()]))
     }
 }

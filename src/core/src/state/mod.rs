@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 
-pub(crate) use self::fact::{Endpoint, Fact};
+pub(crate) use self::fact::{Endpoint, FACTS, Fact};
 use crate::adapter_state::AdapterState;
-use crate::delivery::{Destination, Steering, Target, saved_cursors};
+use crate::delivery::{Destination, Position, Steering, Target};
 use crate::gateway::Core;
 use crate::items::Withdrawals;
 use crate::routing::LegRoutes;
@@ -129,7 +129,7 @@ impl State {
             .then(|| Fact::Subscription(Subscription { since: head, ..(**new).clone() }.into()))
     }
 
-    fn add(&mut self, fact: Fact) {
+    pub(crate) fn add(&mut self, fact: Fact) {
         match fact {
             Fact::Channel(channel, settings) => {
                 self.rules.set_made(
@@ -164,7 +164,7 @@ impl State {
         }
     }
 
-    fn remove(&mut self, fact: &Fact) {
+    pub(crate) fn remove(&mut self, fact: &Fact) {
         match fact {
             Fact::Channel(channel, _) => {
                 self.rules.set_made(channel, None, &Known { directory: &self.directory, links: &self.links });
@@ -186,11 +186,11 @@ impl Core {
     pub(crate) async fn load_state(&self) -> Result<(), StoreError> {
         // By the first digit of the digest, so that a large site's records are not all in memory twice.
         for (kind, digit) in Fact::KINDS.into_iter().flat_map(|kind| (0..16).map(move |digit| (kind, digit))) {
-            let facts = self.records.list(&format!("{}{kind}/{digit:x}", fact::PREFIX)).await?;
+            let facts = self.records.list(&format!("{FACTS}{kind}/{digit:x}")).await?;
             let mut state = self.state.write();
             facts.into_iter().for_each(|fact| state.add(fact));
         }
-        let cursors = saved_cursors(&self.records).await?;
+        let cursors = Position::of_endpoints(&self.records).await?;
         self.state.read().destinations().for_each(|destination| destination.start_from(&cursors));
         Ok(())
     }

@@ -5,13 +5,15 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, chown};
 use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use rusqlite::backup::{Backup, StepResult};
 use rusqlite::{Connection, OpenFlags};
 
 use super::{DATABASE, LOCK, OpenError, format, lock, reads};
 
 const PAGES_AT_ONCE: i32 = 1024;
-/// Clients may hold cursors that were issued after the backup. None is to be issued again.
+/// More than any gateway issues.
+const CURSORS_A_MILLISECOND: i64 = 1 << 14;
 const CURSORS_LEFT_OUT: i64 = 1 << 40;
 
 #[derive(Debug, thiserror::Error)]
@@ -20,6 +22,8 @@ pub enum BackupError {
     Open(#[from] OpenError),
     #[error("cannot write {0}: {1}")]
     File(PathBuf, io::Error),
+    #[error("{0} does not exist; check its name, and `data_dir`")]
+    Missing(PathBuf),
     #[error("{0} exists; name a new file")]
     Exists(PathBuf),
     #[error("{0} holds a store already; add --force to replace it")]
@@ -68,9 +72,9 @@ pub fn restore(
         [&partial, &folder.join(LOCK)]
             .into_iter()
             .for_each(|file| drop(chown(file, Some(owner.uid()), Some(owner.gid()))));
+        let now = Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
         for suffix in ["", "-wal", "-shm"] {
-            let (old, aside) = (with_suffix(&path, suffix), with_suffix(&path, &format!(".replaced{suffix}")));
-            drop(fs::remove_file(&aside));
+            let (old, aside) = (with_suffix(&path, suffix), with_suffix(&path, &format!(".replaced-{now}{suffix}")));
             old.exists().then(|| fs::rename(old, aside)).transpose()?;
         }
         Ok(())
@@ -80,6 +84,9 @@ pub fn restore(
 }
 
 fn copy(from: &Path, to: &Path, mut progress: impl FnMut(u64, u64)) -> Result<Connection, BackupError> {
+    if !from.exists() {
+        return Err(BackupError::Missing(from.into()));
+    }
     let unreadable = |error| OpenError::Database(from.into(), error);
     let unwritable = |error| BackupError::File(to.into(), io::Error::other(error));
     let mut source = Connection::open_with_flags(from, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(unreadable)?;
@@ -108,7 +115,11 @@ fn copy(from: &Path, to: &Path, mut progress: impl FnMut(u64, u64)) -> Result<Co
 fn vet(copy: &Connection, source: &Path) -> Result<(), BackupError> {
     let check = || {
         let verdict: String = copy.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-        copy.execute("UPDATE head SET seq = ?", [reads::seq(reads::head(copy)?) + CURSORS_LEFT_OUT]).map(|_| verdict)
+        // Clients may hold cursors from after the backup, or from an earlier restore of it. None is issued again.
+        let (head, by_clock) =
+            (reads::seq(reads::head(copy)?), Timestamp::now().as_millisecond() * CURSORS_A_MILLISECOND);
+        let head = if by_clock > head { by_clock } else { head + CURSORS_LEFT_OUT };
+        copy.execute("UPDATE head SET seq = ?", [head]).map(|_| verdict)
     };
     match check().unwrap_or_else(|error| error.to_string()) {
         verdict if verdict == "ok" => Ok(()),

@@ -3,7 +3,6 @@
 mod backup;
 mod format;
 mod fresh;
-mod leases;
 mod readers;
 mod reads;
 mod space;
@@ -15,23 +14,21 @@ use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use futures::future::{self, FutureExt};
-use parking_lot::Mutex;
-use tokio::sync::{broadcast, watch};
+use tokio::sync::watch;
 use windrose_core::store::{
-    Answer, Appended, Batch, Cursor, Entry, Expect, Lookup, Page, Record, Store, StoreError, Usage,
+    Answer, Appended, Batch, Cursor, Entry, Expect, Lookup, PAGE_BYTES, Page, Record, Store, StoreError, Usage,
 };
 use windrose_core::{Channel, Scope};
 
 pub use self::backup::{BackupError, Existing, back_up, restore};
 use self::fresh::Fresh;
-use self::leases::Leases;
 use self::readers::Readers;
 use self::space::Space;
 use self::writer::Writer;
 use self::writes::Rows;
+use crate::copy::Import;
 
 const DATABASE: &str = "windrose.db";
 const LOCK: &str = "lock";
@@ -59,12 +56,16 @@ pub struct Sqlite {
     space: Arc<Space>,
     readers: Readers,
     writer: Writer,
-    leases: Mutex<Leases>,
     /// Last, so that it is held until the writer has finished.
     _lock: File,
 }
 
 impl Sqlite {
+    /// The bytes that a store there could take before it refuses events. This blocks.
+    pub fn room_in(folder: &Path, min_free: Option<u64>) -> Option<i64> {
+        space::room_in(folder, min_free)
+    }
+
     /// Opens the store in `folder`, making both if need be. It refuses events while the disk has less than `min_free`
     /// bytes to spare. This blocks.
     pub fn open(folder: &Path, min_free: Option<u64>) -> Result<Self, OpenError> {
@@ -81,9 +82,12 @@ impl Sqlite {
             readers: Readers::open(&path).map_err(failed)?,
             writer: Writer::spawn(connection, head, fresh, space)
                 .map_err(|error| OpenError::Folder(folder.into(), error))?,
-            leases: Mutex::default(),
             _lock: lock,
         })
+    }
+
+    pub fn file_in(folder: &Path) -> PathBuf {
+        folder.join(DATABASE)
     }
 
     /// Whether a gateway has the store in `folder` open.
@@ -158,12 +162,17 @@ impl Store for Sqlite {
         let size = key.len() + value.as_ref().map_or(0, Vec::len);
         self.writer.write(size, move |commit| commit.swap(key, expected, value))
     }
+}
 
-    fn changes(&self) -> broadcast::Receiver<String> {
-        self.writer.changes()
+impl Import for Sqlite {
+    fn put_events(&self, entries: Vec<Entry>) -> Answer<()> {
+        self.writer.write(PAGE_BYTES, move |commit| commit.import(entries))
     }
 
-    fn lease(&self, name: String, holder: String, term: Duration) -> Answer<bool> {
-        future::ok(self.leases.lock().take(name, holder, term, Instant::now())).boxed()
+    fn finish(&self, head: Cursor) -> Answer<()> {
+        self.writer.write(0, move |commit| {
+            commit.head = head;
+            commit.trim(&[])
+        })
     }
 }

@@ -1,6 +1,6 @@
 //! Refusing events before the disk is full, so that deliveries can still be recorded and old events removed.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use nix::sys::statvfs::statvfs;
@@ -45,12 +45,16 @@ impl Space {
     pub(super) fn measure(&self, connection: &Connection) -> rusqlite::Result<()> {
         let used = count(connection, "PRAGMA page_count")? - count(connection, "PRAGMA freelist_count")?;
         self.bytes.store((used * count(connection, "PRAGMA page_size")?).cast_unsigned(), Ordering::Relaxed);
-        let Ok(disk) = statvfs(&self.folder) else { return Ok(()) };
-        let [size, free] = [disk.blocks(), disk.blocks_available()].map(|blocks| blocks * disk.fragment_size());
-        let reserve = self.min_free.unwrap_or((size / 20).clamp(LEAST_RESERVE, USUAL_RESERVE));
-        self.room.store(free.checked_signed_diff(reserve).unwrap_or(i64::MIN), Ordering::Relaxed);
+        room_in(&self.folder, self.min_free).into_iter().for_each(|room| self.room.store(room, Ordering::Relaxed));
         Ok(())
     }
+}
+
+pub(super) fn room_in(folder: &Path, min_free: Option<u64>) -> Option<i64> {
+    let disk = statvfs(folder).ok()?;
+    let [size, free] = [disk.blocks(), disk.blocks_available()].map(|blocks| blocks * disk.fragment_size());
+    let reserve = min_free.unwrap_or((size / 20).clamp(LEAST_RESERVE, USUAL_RESERVE));
+    Some(free.checked_signed_diff(reserve).unwrap_or(i64::MIN))
 }
 
 /// Shortens the file, from the next checkpoint on.

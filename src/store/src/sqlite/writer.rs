@@ -8,7 +8,7 @@ use std::{io, iter};
 
 use jiff::Timestamp;
 use rusqlite::{Connection, TransactionBehavior};
-use tokio::sync::{OwnedSemaphorePermit, Semaphore, broadcast, oneshot, watch};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use windrose_core::store::{Answer, Cursor, StoreError};
 
 use super::fresh::Fresh;
@@ -23,7 +23,6 @@ const OVERHEAD_BYTES: usize = 1024;
 /// Keeps the first writer of a group from waiting for an endless stream of others.
 const GROUP: usize = 1024;
 const MEASURE_EVERY: Duration = Duration::from_millis(500);
-const UNREAD_CHANGES: usize = 1024;
 
 /// Runs inside the transaction, and returns what to do once that is durable.
 type Step = Box<dyn FnOnce(&mut Commit<'_>) -> rusqlite::Result<Success> + Send>;
@@ -38,7 +37,6 @@ pub(super) struct Writer {
     queue: mpsc::Sender<Job>,
     room: Arc<Semaphore>,
     head: watch::Receiver<Cursor>,
-    changes: broadcast::Sender<String>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -51,26 +49,14 @@ impl Writer {
     ) -> io::Result<Self> {
         let (queue, jobs) = mpsc::channel();
         let (announce_head, head) = watch::channel(head);
-        let changes = broadcast::Sender::new(UNREAD_CHANGES);
-        let committer = Committer {
-            connection,
-            head: announce_head,
-            fresh,
-            space,
-            measured: Instant::now(),
-            was_full: false,
-            changes: changes.clone(),
-        };
+        let committer =
+            Committer { connection, head: announce_head, fresh, space, measured: Instant::now(), was_full: false };
         let thread = thread::Builder::new().name("store-writer".into()).spawn(move || committer.run(&jobs))?;
-        Ok(Self { queue, room: Arc::new(Semaphore::new(QUEUE_BYTES as usize)), head, changes, thread: Some(thread) })
+        Ok(Self { queue, room: Arc::new(Semaphore::new(QUEUE_BYTES as usize)), head, thread: Some(thread) })
     }
 
     pub(super) fn head(&self) -> watch::Receiver<Cursor> {
         self.head.clone()
-    }
-
-    pub(super) fn changes(&self) -> broadcast::Receiver<String> {
-        self.changes.subscribe()
     }
 
     /// Queues a write of `size` bytes at once, or refuses it.
@@ -134,12 +120,12 @@ struct Committer {
     space: Arc<Space>,
     measured: Instant,
     was_full: bool,
-    changes: broadcast::Sender<String>,
 }
 
 impl Committer {
     fn run(mut self, jobs: &mpsc::Receiver<Job>) {
         let (mut stopping, mut was_failing) = (false, false);
+        self.measure();
         while !stopping {
             let first = match jobs.recv_timeout(MEASURE_EVERY) {
                 Ok(first) => first,
@@ -192,7 +178,7 @@ impl Committer {
         let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let mut commit = Commit::new(&transaction, Timestamp::now(), *self.head.borrow());
         let successes = steps.into_iter().map(|step| step(&mut commit)).collect::<Result<Vec<_>, _>>()?;
-        let Commit { head, changed_records, appended, has_trimmed, .. } = commit;
+        let Commit { head, appended, has_trimmed, .. } = commit;
         transaction.commit()?;
 
         if has_trimmed || !appended.is_empty() {
@@ -204,7 +190,6 @@ impl Committer {
         }
         // Before the answers, so that whoever is given a cursor finds it known.
         self.head.send_if_modified(|announced| std::mem::replace(announced, head) != head);
-        changed_records.into_iter().for_each(|key| drop(self.changes.send(key)));
         successes.into_iter().for_each(|success| success());
         Ok(())
     }

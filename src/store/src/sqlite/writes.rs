@@ -31,14 +31,13 @@ pub(super) struct Commit<'a> {
     connection: &'a Connection,
     now: Timestamp,
     pub(super) head: Cursor,
-    pub(super) changed_records: Vec<String>,
     pub(super) appended: Vec<Entry>,
     pub(super) has_trimmed: bool,
 }
 
 impl<'a> Commit<'a> {
     pub(super) fn new(connection: &'a Connection, now: Timestamp, head: Cursor) -> Self {
-        Self { connection, now, head, changed_records: Vec::new(), appended: Vec::new(), has_trimmed: false }
+        Self { connection, now, head, appended: Vec::new(), has_trimmed: false }
     }
 
     pub(super) fn append(&mut self, Rows { batch, bodies }: Rows) -> Result<Appended> {
@@ -68,6 +67,16 @@ impl<'a> Commit<'a> {
             self.note_seen(key, &receipts)?;
         }
         Ok(Appended { receipts, repeat: false })
+    }
+
+    /// Each keeps its cursor.
+    pub(super) fn import(&mut self, entries: Vec<Entry>) -> Result<()> {
+        for Entry { cursor, event } in entries {
+            self.head = cursor.just_before();
+            let rows = Rows::of(Batch { events: vec![event], dedupe: None });
+            self.append(rows.map_err(|error| Error::ToSqlConversionFailure(error.into()))?)?;
+        }
+        Ok(())
     }
 
     fn seen(&self, key: Digest) -> Result<Option<Vec<Receipt>>> {
@@ -128,7 +137,6 @@ impl<'a> Commit<'a> {
             Some(value) => self.connection.prepare_cached(set)?.execute(params![key, value])?,
             None => self.connection.prepare_cached("DELETE FROM records WHERE key = ?")?.execute([&key])?,
         };
-        self.changed_records.push(key);
         Ok(true)
     }
 }

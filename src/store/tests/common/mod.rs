@@ -53,6 +53,7 @@ pub(crate) async fn open(folder: &Path, tables: &str, legs: Vec<Arc<Leg>>) -> (G
             signs: Default::default(),
             reach,
             amends: true,
+            stays: false,
             window: Puppet::WINDOW,
         }],
         legs,

@@ -3,7 +3,7 @@
 use axum::Router;
 use axum::routing::get;
 use maud::{Markup, html};
-use windrose_core::{AdapterStatus, Condition, Direction, LinkStatus, Minute, Status, Troubles};
+use windrose_core::{AdapterStatus, Condition, Direction, LinkStatus, MemberStatus, Minute, Status, Troubles};
 
 use super::plot;
 use crate::web::Reply;
@@ -20,7 +20,7 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor) -> Reply {
     visitor.administering()?;
-    let Status { adapters, links, dead_letters } = visitor.desk.status().await?;
+    let Status { adapters, links, dead_letters, members, store_full } = visitor.desk.status().await?;
     let ailing = adapters
         .iter()
         .map(|it| it.state)
@@ -33,6 +33,8 @@ async fn show(visitor: Visitor) -> Reply {
                 @if ailing == 0 { "Every adapter and link is up. " } @else { "Adapters and links that are not up: " (ailing) ". " }
                 @if dead_letters > 0 { a href="/admin/dead" { "Dead letters: " (dead_letters) } "." }
             }
+            @if store_full { p.notice.bad role="alert" { "The store is full, so new events are refused. Make room on its disk." } }
+            @if !members.is_empty() { ul.rows.card aria-label="The gateways of this cluster" { @for shown in &members { (member(shown)) } } }
             @for shown in &adapters {
                 section.card.adapter {
                     (adapter(shown))
@@ -43,6 +45,18 @@ async fn show(visitor: Visitor) -> Reply {
         }
     };
     Ok(visitor.show(Page { refresh: Refresh::Often, ..Page::new(Section::Gateway, "Gateway", content) }))
+}
+
+fn member(MemberStatus { name: called, version, started, holds, answering }: &MemberStatus) -> Markup {
+    html! {
+        li {
+            div.about {
+                p { strong { (name(called)) } " " @if *answering { (badge(Tone::Good, "this gateway")) } }
+                p.quiet { "Version " (version) ", since " (time(*started)) }
+            }
+            p { @if holds.is_empty() { "Stands by" } @else { "Holds " } @for adapter in holds { (badge(Tone::Plain, adapter)) } }
+        }
+    }
 }
 
 fn adapter(status: &AdapterStatus) -> Markup {

@@ -1,0 +1,162 @@
+//! Holding adapters' leases: taking those that are free, renewing them, and evening out the load.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::join_all;
+use jiff::Timestamp;
+use tokio::time::{MissedTickBehavior, interval};
+
+use super::lease::Lease;
+use super::tenure::Tenure;
+use crate::adapter_state::AdapterState;
+use crate::delivery::forget_removed_legs;
+use crate::gateway::Core;
+use crate::store::StoreError;
+use crate::{Digest, Name};
+
+/// Longer than the store usually takes to choose a new leader, so that this causes no takeover.
+const TERM: Duration = Duration::from_secs(10);
+const ROUND: Duration = Duration::from_millis(500);
+/// A lease that a gateway with less to do has left this long is taken anyway.
+const DEFER_FOR: Duration = Duration::from_secs(2);
+
+/// Runs until [`leave`].
+pub(crate) async fn keep(core: Arc<Core>) {
+    let mut keeper = Keeper {
+        core,
+        started: Timestamp::now(),
+        leases: HashMap::new(),
+        open_since: HashMap::new(),
+        tidied_for: None,
+    };
+    let (mut rounds, mut was_failing) = (interval(ROUND), false);
+    rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    while keeper.core.membership.stop.run_until_cancelled(rounds.tick()).await.is_some() {
+        let outcome = keeper.round().await;
+        match (&outcome, was_failing) {
+            (Err(error), false) => {
+                tracing::error!(%error, "cannot reach the other gateways; requests are refused meanwhile")
+            }
+            (Ok(()), true) => tracing::info!("in touch with the other gateways again"),
+            _ => {}
+        }
+        was_failing = outcome.is_err();
+    }
+    join_all(Vec::from_iter(keeper.leases.values().map(|lease| lease.give_up(&keeper.core)))).await;
+    drop(keeper.core.strike_off().await);
+}
+
+/// Once the adapters have stopped. The others then take over at once.
+pub(crate) async fn leave(core: &Core) {
+    core.membership.disband(TERM / 3).await;
+}
+
+struct Keeper {
+    core: Arc<Core>,
+    started: Timestamp,
+    leases: HashMap<Name, Lease>,
+    open_since: HashMap<Name, Instant>,
+    /// The links for which all others' records were last removed.
+    tidied_for: Option<Digest>,
+}
+
+impl Keeper {
+    async fn round(&mut self) -> Result<(), StoreError> {
+        self.renew().await;
+        self.core.exchange_reports(self.started).await?;
+        if !self.core.is_stopping() {
+            self.take_open().await?;
+            self.even_out();
+        }
+        self.tidy().await
+    }
+
+    async fn renew(&mut self) {
+        let (core, setup) = (&self.core, self.core.setup());
+        let tenures = core.cluster.tenures.lock().clone();
+        let renewals = tenures.iter().filter_map(|(name, tenure)| Some((name, tenure, self.leases.get(name)?)));
+        let renewals = renewals.map(async |(name, tenure, lease)| {
+            if !tenure.has_ended() && setup.adapters.contains_key(name) {
+                match lease.take(core).await {
+                    Ok(Some(until)) => return tenure.extend(until),
+                    Err(_) if !tenure.has_ended() => return,
+                    _ => {}
+                }
+            }
+            tenure.end();
+            core.cluster.tenures.lock().remove(name);
+            core.cluster.duties_changed.notify_one();
+            tracing::warn!(adapter = %name, "this gateway no longer holds the adapter");
+            lease.give_up(core).await;
+        });
+        join_all(Vec::from_iter(renewals)).await;
+    }
+
+    async fn take_open(&mut self) -> Result<(), StoreError> {
+        let (core, setup) = (Arc::clone(&self.core), self.core.setup());
+        for name in setup.adapters.keys().filter(|name| !core.cluster.tenures.lock().contains_key(name)) {
+            let is_for_another = self.lightest_load_for(name).is_some_and(|theirs| theirs < self.load());
+            let lease = self.leases.entry(name.clone()).or_insert_with(|| Lease::new(&format!("adapter/{name}"), TERM));
+            if !lease.is_open(&core).await? {
+                self.open_since.remove(name);
+            } else if (!is_for_another
+                || self.open_since.entry(name.clone()).or_insert_with(Instant::now).elapsed() > DEFER_FOR)
+                && let Some(until) = lease.take(&core).await?
+            {
+                self.open_since.remove(name);
+                core.cluster.tenures.lock().insert(name.clone(), Tenure::new(until));
+                core.cluster.duties_changed.notify_one();
+                tracing::info!(adapter = %name, "this gateway now holds the adapter");
+            }
+        }
+        Ok(())
+    }
+
+    /// Hands one adapter at a time to a gateway that holds at least two fewer.
+    fn even_out(&self) {
+        let setup = self.core.setup();
+        let held = Vec::from_iter(setup.adapters.values().filter(|adapter| adapter.duty.is_ours()));
+        let is_settled = held.len() == self.load() && held.iter().all(|adapter| !adapter.couriers.stop.is_cancelled());
+        let has_taker = |adapter: &AdapterState| {
+            self.lightest_load_for(&adapter.name).is_some_and(|theirs| theirs + 2 <= self.load())
+        };
+        let is_all_held = self.core.cluster.members.lock().iter().map(|member| member.held.len()).sum::<usize>()
+            >= setup.adapters.len();
+        if let Some(adapter) =
+            held.into_iter().find(|adapter| is_settled && is_all_held && !adapter.stays && has_taker(adapter))
+        {
+            tracing::info!(adapter = %adapter.name, "handing the adapter to a gateway with less to do");
+            let adapter = Arc::clone(adapter);
+            self.core.spawn(async move |core| {
+                core.halt(&adapter).await;
+                core.cluster.tenures.lock().get(&adapter.name).iter().for_each(|tenure| tenure.end());
+            });
+        }
+    }
+
+    /// A link that only some gateways have is being added or removed, and must keep its place in the log.
+    async fn tidy(&mut self) -> Result<(), StoreError> {
+        let mut all = Vec::from_iter(self.core.cluster.members.lock().iter().map(|member| member.links));
+        all.dedup();
+        let agreed = (all.len() == 1).then(|| all[0]);
+        if agreed.is_some() && agreed != self.tidied_for && self.core.is_keeper() {
+            forget_removed_legs(&self.core).await?;
+        }
+        self.tidied_for = agreed.filter(|_| self.core.is_keeper());
+        Ok(())
+    }
+
+    fn load(&self) -> usize {
+        self.core.cluster.tenures.lock().len()
+    }
+
+    /// Among the other gateways that could hold an adapter.
+    fn lightest_load_for(&self, adapter: &Name) -> Option<usize> {
+        let members = self.core.cluster.members.lock();
+        let able =
+            members.iter().filter(|member| member.id != self.core.cluster.id && member.adapters.contains(adapter));
+        able.map(|member| member.held.len()).min()
+    }
+}

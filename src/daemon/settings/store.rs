@@ -1,0 +1,93 @@
+//! The `[store]` table.
+
+use std::path::PathBuf;
+
+use bytesize::ByteSize;
+use schemars::JsonSchema;
+use serde::Deserialize;
+use windrose_core::{Name, Secret, SecretSource, SettingError};
+use windrose_store::NatsSettings;
+
+#[derive(Default, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(super) struct StoreTable {
+    /// Beyond this the oldest events are removed.
+    max_size: Option<Size>,
+    /// With less free space on the disk, new events are refused.
+    min_free: Option<Size>,
+    /// The servers of a JetStream cluster. With none, the store is SQLite in `data_dir`.
+    nats: Vec<String>,
+    name: Option<Name>,
+    member: Option<Name>,
+    replicas: Option<u8>,
+    user: Option<String>,
+    password: Option<Secret>,
+    password_file: Option<PathBuf>,
+    token: Option<Secret>,
+    token_file: Option<PathBuf>,
+    credentials_file: Option<PathBuf>,
+    ca_file: Option<PathBuf>,
+    tls_certificate: Option<PathBuf>,
+    tls_key: Option<PathBuf>,
+}
+
+/// The table, checked.
+pub(crate) struct StoreSettings {
+    pub(crate) max_size: Option<u64>,
+    pub(crate) min_free: Option<u64>,
+    pub(crate) member: Option<Name>,
+    pub(crate) nats: Option<NatsSettings>,
+}
+
+/// Such as "10GB" or "512MiB".
+#[derive(Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+struct Size(u64);
+
+impl TryFrom<String> for Size {
+    type Error = &'static str;
+
+    fn try_from(written: String) -> Result<Self, Self::Error> {
+        let size = written.trim().parse::<ByteSize>().ok().filter(|size| *size >= ByteSize::mb(1));
+        size.map(|size| Self(size.0)).ok_or("write a size of a megabyte or more, such as \"10GB\" or \"512MiB\"")
+    }
+}
+
+impl StoreTable {
+    pub(super) fn checked(self) -> Result<StoreSettings, SettingError> {
+        let require = |holds: bool, key: &str, why: &str| if holds { Ok(()) } else { Err(SettingError::new(key, why)) };
+        self.nats
+            .iter()
+            .try_for_each(|url| NatsSettings::check_server(url))
+            .map_err(|why| SettingError::new("nats", why))?;
+        let (name, password) = (
+            self.name.map_or("windrose".into(), |it| it.to_string()),
+            SecretSource::choose("password", self.password, self.password_file)?,
+        );
+        require(!name.contains('.'), "name", "a stream's name cannot hold a dot; leave it out")?;
+        require(self.replicas.is_none_or(|count| (1..=5).contains(&count)), "replicas", "give from 1 to 5")?;
+        require(self.user.is_some() == password.is_some(), "user", "set both `user` and `password`, or neither")?;
+        require(
+            self.tls_certificate.is_some() == self.tls_key.is_some(),
+            "tls_key",
+            "set both `tls_certificate` and `tls_key`, or neither",
+        )?;
+        let nats = NatsSettings {
+            servers: self.nats,
+            name,
+            replicas: self.replicas,
+            login: self.user.zip(password),
+            token: SecretSource::choose("token", self.token, self.token_file)?,
+            credentials_file: self.credentials_file,
+            ca_file: self.ca_file,
+            certificate_and_key: self.tls_certificate.zip(self.tls_key),
+        };
+        let [max_size, min_free] = [self.max_size, self.min_free].map(|size| size.map(|size| size.0));
+        Ok(StoreSettings {
+            max_size,
+            min_free,
+            member: self.member,
+            nats: Some(nats).filter(|it| !it.servers.is_empty()),
+        })
+    }
+}

@@ -1,0 +1,19 @@
+//! Letting a caller go from one gateway to another, and find there all that the first has told them.
+
+use axum::Router;
+use axum::extract::{Request, State};
+use axum::middleware::{Next, from_fn_with_state};
+use axum::response::Response;
+use windrose_core::Office;
+
+use crate::Problem;
+
+/// A gateway that is cut off from the others then refuses every request.
+pub fn keeping_current(routes: Router, office: Office) -> Router {
+    if office.has_company() { routes.layer(from_fn_with_state(office, catch_up)) } else { routes }
+}
+
+async fn catch_up(State(office): State<Office>, request: Request, next: Next) -> Result<Response, Problem> {
+    office.catch_up().await?;
+    Ok(next.run(request).await)
+}

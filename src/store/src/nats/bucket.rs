@@ -1,0 +1,241 @@
+//! The records: a key-value bucket, of which each gateway keeps a copy in memory.
+
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Bound;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use async_nats::HeaderMap;
+use bytes::Bytes;
+use futures::future::try_join_all;
+use parking_lot::{Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+use tokio::time::sleep;
+use windrose_core::Digest;
+use windrose_core::store::{Change, Expect, Record, Revision, StoreError};
+
+use super::feed::{Feed, LONGEST_GAP, Reader};
+use super::jetstream::{Ack, Fault, Message, PATIENCE, PAUSE, Stream, WRONG_LAST_SEQUENCE};
+
+/// Starts the keys that are the store's own.
+pub(super) const OWN: &str = "\u{10ffff}nats/";
+/// A leader that has lost its followers still answers questions for a while, but takes no write.
+const PULSE_EVERY: Duration = Duration::from_millis(500);
+pub(super) const STALE_AFTER: Duration = Duration::from_secs(3);
+const LANES: u64 = 32;
+
+type Observer = Box<dyn Fn(Change<'_>) + Send + Sync>;
+
+/// The first line of each message. The value follows it.
+#[derive(Serialize, Deserialize)]
+struct Heading {
+    key: String,
+    by: u64,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    deleted: bool,
+}
+
+#[derive(Clone)]
+struct Version {
+    seq: u64,
+    by: u64,
+    /// Absent once it is deleted.
+    value: Option<Bytes>,
+    seen: Instant,
+}
+
+pub(super) struct Bucket {
+    pub(super) stream: Stream,
+    pub(super) feed: Arc<Feed>,
+    /// Tells this gateway's writes from others'.
+    writer: u64,
+    copy: RwLock<BTreeMap<String, Version>>,
+    observers: RwLock<Vec<Observer>>,
+    /// When the last write that came back was begun.
+    confirmed: Mutex<Instant>,
+    others_heard: AtomicBool,
+}
+
+impl Bucket {
+    pub(super) fn new(stream: Stream) -> Arc<Self> {
+        let ((copy, observers, others_heard), confirmed) = (Default::default(), Mutex::new(Instant::now()));
+        Arc::new(Self {
+            stream,
+            feed: Arc::new(Feed::new()),
+            writer: rand::random(),
+            copy,
+            observers,
+            confirmed,
+            others_heard,
+        })
+    }
+
+    pub(super) fn require_current(&self) -> Result<(), StoreError> {
+        if self.confirmed.lock().elapsed() < STALE_AFTER { Ok(()) } else { Err(Fault::Silence.into()) }
+    }
+
+    pub(super) fn has_heard_others(&self) -> bool {
+        self.others_heard.load(Ordering::Relaxed)
+    }
+
+    pub(super) fn watch(&self, observer: Observer) {
+        self.observers.write().push(observer);
+    }
+
+    pub(super) fn age_of(&self, key: &str) -> Option<Duration> {
+        self.copy.read().get(key).map(|version| version.seen.elapsed())
+    }
+
+    pub(super) fn get(&self, key: &str) -> Option<Record> {
+        self.copy.read().get_key_value(key).and_then(record_of)
+    }
+
+    pub(super) fn list(&self, prefix: &str) -> Vec<Record> {
+        let copy = self.copy.read();
+        let from_prefix = copy.range::<str, _>((Bound::Included(prefix), Bound::Excluded(OWN.max(prefix))));
+        from_prefix.take_while(|(key, _)| key.starts_with(prefix)).filter_map(record_of).collect()
+    }
+
+    /// Whatever it answers, the copy then holds the version that decided it.
+    pub(super) async fn swap(&self, key: &str, expected: Expect, value: Option<&[u8]>) -> Result<bool, StoreError> {
+        let known = self.copy.read().get(key).cloned();
+        let last_seqs = match expected {
+            Expect::Anything => vec![None],
+            Expect::Revision(Revision(seq)) => vec![Some(seq)],
+            // The mark of its deletion may have been cleared away by now.
+            Expect::Absent => {
+                known.filter(|it| it.value.is_none()).map(|it| it.seq).into_iter().chain([0]).map(Some).collect()
+            }
+        };
+        for last_seq in last_seqs {
+            let began = Instant::now();
+            match self.publish(key, last_seq, value).await {
+                Err(fault) if fault.is(WRONG_LAST_SEQUENCE) => {}
+                stored => {
+                    self.feed.reach(stored?.seq).await?;
+                    let mut confirmed = self.confirmed.lock();
+                    *confirmed = began.max(*confirmed);
+                    return Ok(true);
+                }
+            }
+        }
+        self.feed.catch_up(STALE_AFTER).await.map(|()| false)
+    }
+
+    async fn publish(&self, key: &str, last_seq: Option<u64>, value: Option<&[u8]>) -> Result<Ack, Fault> {
+        let mut headers = HeaderMap::new();
+        last_seq.iter().for_each(|seq| headers.insert("Nats-Expected-Last-Subject-Sequence", seq.to_string()));
+        if value.is_none() {
+            headers.insert("KV-Operation", "DEL");
+        }
+        let heading = serde_json::json!(Heading { key: key.into(), by: self.writer, deleted: value.is_none() });
+        let (body, began) =
+            (Bytes::from([format!("{heading}\n").as_bytes(), value.unwrap_or_default()].concat()), Instant::now());
+        loop {
+            match self.stream.request(self.subject_of(key), headers.clone(), body.clone()).await {
+                // After silence it may have been stored, and a later write with it.
+                Err(Fault::NoLeader) if began.elapsed() < PATIENCE => sleep(PAUSE).await,
+                answer => return answer,
+            }
+        }
+    }
+
+    pub(super) async fn pulse(&self) -> Result<(), StoreError> {
+        self.swap(&format!("{OWN}pulse"), Expect::Anything, Some(&[])).await.map(drop)
+    }
+
+    pub(super) async fn keep_pulse(self: Arc<Self>) {
+        loop {
+            sleep(if self.pulse().await.is_ok() { PULSE_EVERY } else { PAUSE }).await;
+        }
+    }
+
+    /// Clears away the marks of deletions that no reader can still be waiting for.
+    pub(super) async fn keep_tidy(self: Arc<Self>) {
+        loop {
+            sleep(Duration::from_secs(60)).await;
+            let spent: Vec<(String, u64)> = {
+                let copy = self.copy.read();
+                let horizon = copy.values().map(|it| it.seq).max().unwrap_or_default().saturating_sub(4 * LONGEST_GAP);
+                copy.iter()
+                    .filter(|(_, it)| it.value.is_none() && it.seq < horizon)
+                    .map(|(key, it)| (key.clone(), it.seq))
+                    .collect()
+            };
+            for (key, seq) in spent {
+                if self.stream.purge(&self.subject_of(&key), seq + 1).await.is_ok() {
+                    self.copy.write().extract_if(key.clone()..=key, |_, it| it.seq == seq).for_each(drop);
+                }
+            }
+        }
+    }
+
+    fn subject_of(&self, key: &str) -> String {
+        format!("{}.{}", self.stream.prefix, Digest::of(&[key.as_bytes()]))
+    }
+
+    fn apply(&self, key: String, version: Version) {
+        let old = self.copy.write().insert(key.clone(), version.clone());
+        if version.by != self.writer {
+            let change = Change {
+                key: &key,
+                old: old.as_ref().and_then(|old| old.value.as_deref()),
+                new: version.value.as_deref(),
+            };
+            self.observers.read().iter().filter(|_| !key.starts_with(OWN)).for_each(|observe| observe(change));
+        }
+    }
+
+    async fn fetch(&self, first: u64, last: u64) -> Result<Vec<Message>, Fault> {
+        let (mut all, mut from) = (Vec::new(), first);
+        while from <= last {
+            let (messages, through) = self.stream.scan(&self.stream.everything(), from, last, usize::MAX).await?;
+            all.extend(messages);
+            from = through.saturating_add(1);
+        }
+        Ok(all)
+    }
+}
+
+impl Reader for Bucket {
+    async fn take(&self, messages: Vec<Message>, _: u64) -> Result<(), StoreError> {
+        for (key, version) in messages.into_iter().filter_map(version_in) {
+            self.others_heard.fetch_or(version.by != self.writer, Ordering::Relaxed);
+            self.apply(key, version);
+        }
+        Ok(())
+    }
+
+    async fn start_afresh(&self) -> Result<u64, StoreError> {
+        let last = self.stream.info().await?.state.last_seq;
+        let lane = last / LANES + 1;
+        let mut messages =
+            try_join_all((0..LANES).map(|it| self.fetch(it * lane + 1, (it + 1) * lane))).await?.concat();
+        messages.retain(|message| message.seq <= last);
+        // What was rewritten meanwhile has moved to the end.
+        messages.extend(self.fetch(last + 1, u64::MAX - 1).await?);
+        let position = messages.last().map_or(last, |message| message.seq.max(last));
+
+        let found: HashMap<String, Version> = messages.into_iter().filter_map(version_in).collect();
+        let copy = self.copy.read().clone();
+        let gone = copy.iter().filter(|(key, it)| it.value.is_some() && !found.contains_key(*key));
+        let gone = gone.map(|(key, it)| (key.clone(), Version { by: !self.writer, value: None, ..it.clone() }));
+        let mut changes = Vec::from_iter(gone);
+        changes.extend(found.into_iter().filter(|(key, it)| copy.get(key).is_none_or(|known| known.seq != it.seq)));
+        changes.sort_by_key(|(_, version)| version.seq);
+        changes.into_iter().for_each(|(key, version)| self.apply(key, version));
+        Ok(position)
+    }
+}
+
+fn version_in(Message { seq, body }: Message) -> Option<(String, Version)> {
+    let (heading, value) = body.split_at(body.iter().position(|byte| *byte == b'\n')? + 1);
+    let Heading { key, by, deleted } = serde_json::from_slice(heading).ok()?;
+    // A copy, or it would keep the whole buffer that it arrived in.
+    Some((key, Version { seq, by, value: (!deleted).then(|| Bytes::copy_from_slice(value)), seen: Instant::now() }))
+}
+
+fn record_of((key, Version { seq, value, .. }): (&String, &Version)) -> Option<Record> {
+    Some(Record { key: key.clone(), value: value.as_ref()?.to_vec(), revision: Revision(*seq) })
+}

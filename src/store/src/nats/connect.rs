@@ -1,0 +1,202 @@
+//! Reaching the cluster, and making the two streams.
+
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+
+use async_nats::{Client, ConnectOptions, Event, ServerAddr};
+use serde_json::{Value, json};
+use windrose_core::store::{DEDUPE_WINDOW, StoreError};
+use windrose_core::{Finding, SecretSource, StartError};
+
+use super::format::VERSION;
+use super::jetstream::{Fault, Info, NO_STREAM, PATIENCE, PAUSE, Stream};
+
+const DESCRIPTION: &str = "Windrose, format ";
+/// The largest request that the HTTP server takes by default.
+const AMPLE_PAYLOAD: usize = 8 << 20;
+const UNREAD_MESSAGES: usize = 8192;
+
+#[derive(Debug, Clone, Default)]
+pub struct NatsSettings {
+    pub servers: Vec<String>,
+    /// Starts the names of the streams and their subjects.
+    pub name: String,
+    /// By default three, or one on a server that is in no cluster.
+    pub replicas: Option<u8>,
+    pub login: Option<(String, SecretSource)>,
+    pub token: Option<SecretSource>,
+    pub credentials_file: Option<PathBuf>,
+    pub ca_file: Option<PathBuf>,
+    pub certificate_and_key: Option<(PathBuf, PathBuf)>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum NatsError {
+    #[error("cannot reach NATS: {0}; check `store.nats`, its login and its `ca_file`")]
+    Unreachable(String),
+    #[error("cannot use the stream {0}: {1}; check that JetStream is on, and that `store.replicas` nodes are running")]
+    Stream(String, String),
+    #[error("the stream {0} is another program's or a newer Windrose's; run that, or set another `store.name`")]
+    Foreign(String),
+    #[error("a copy into this cluster was cut short; run `windrose store copy` or `restore` again, with --force")]
+    HalfCopied,
+    #[error("this cluster holds a store already; add --force to replace it")]
+    Occupied,
+    #[error("a gateway is using this cluster; stop them all first")]
+    InUse,
+    #[error(transparent)]
+    Secret(#[from] StartError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
+
+/// The log's and the records'.
+pub(super) struct Streams {
+    pub(super) log: Stream,
+    pub(super) bucket: Stream,
+}
+
+impl NatsSettings {
+    pub fn check_server(url: &str) -> Result<(), &'static str> {
+        let address: ServerAddr = url.parse().map_err(|_| "write each as nats://HOST:PORT or tls://HOST:PORT")?;
+        if address.has_user_pass() { Err("move the login to `user` and `password`") } else { Ok(()) }
+    }
+
+    pub(super) async fn connect(&self) -> Result<Streams, NatsError> {
+        let (client, name) = (self.client().await?, &self.name);
+        let stream = |name: String, prefix: String, echo: String| Stream { client: client.clone(), name, prefix, echo };
+        Ok(Streams {
+            log: stream(format!("{name}_log"), format!("{name}.log"), format!("{name}.stored")),
+            bucket: stream(format!("KV_{name}"), format!("$KV.{name}"), format!("{name}.changed")),
+        })
+    }
+
+    async fn client(&self) -> Result<Client, NatsError> {
+        let unreachable = |error: &dyn std::error::Error| NatsError::Unreachable(error.to_string());
+        let mut options = (ConnectOptions::new().name("windrose").subscription_capacity(UNREAD_MESSAGES))
+            .ping_interval(Duration::from_secs(1))
+            .connection_timeout(Duration::from_secs(2))
+            .reconnect_delay_callback(|tries| PAUSE * tries.min(10) as u32)
+            .event_callback(async |event| {
+                if matches!(event, Event::Disconnected | Event::ServerError(_)) {
+                    tracing::warn!(%event, "trouble with a NATS server");
+                }
+            });
+        if let Some((user, password)) = &self.login {
+            options = options.user_and_password(user.clone(), password.read().await?.expose().into());
+        }
+        if let Some(token) = &self.token {
+            options = options.token(token.read().await?.expose().into());
+        }
+        if let Some(file) = &self.credentials_file {
+            options = options.credentials_file(file).await.map_err(|error| unreachable(&error))?;
+        }
+        if let Some(file) = &self.ca_file {
+            options = options.add_root_certificates(file.clone()).require_tls(true);
+        }
+        if let Some((certificate, key)) = self.certificate_and_key.clone() {
+            options = options.add_client_certificate(certificate, key).require_tls(true);
+        }
+        options.connect(&self.servers).await.map_err(|error| unreachable(&error))
+    }
+
+    /// For `windrose doctor`. It creates nothing.
+    pub async fn examine(&self) -> Vec<Finding> {
+        const SUBJECT: &str = "store.nats";
+        let Streams { log, bucket } = match self.connect().await {
+            Ok(streams) => streams,
+            Err(error) => return vec![Finding::failure(SUBJECT, error)],
+        };
+        let server = log.client.server_info();
+        let mut findings = vec![Finding::ok(SUBJECT, format!("nats-server {} answers", server.version))];
+        let syncing = match log.client.is_server_compatible(2, 10, 0) {
+            true => {
+                "a client cannot see `sync_interval`; unless it is `always` on each node, a power cut can lose accepted events"
+            }
+            false => {
+                "it syncs only every two minutes, so a power cut can lose accepted events; run 2.10 or later, with `sync_interval: always`"
+            }
+        };
+        let is_exposed = !server.tls_required
+            && self.servers.iter().any(|url| !url.contains("//127.") && !url.contains("//localhost"));
+        let warnings = [
+            Some(syncing),
+            (server.max_payload < AMPLE_PAYLOAD)
+                .then_some("large events would be refused; set `max_payload: 8MB` on each node"),
+            is_exposed.then_some("messages and keys cross the network unencrypted; turn TLS on"),
+            (!server.auth_required).then_some("anybody who reaches it can read and change everything; require a login"),
+            (self.servers.len() == 1).then_some("the gateway cannot start while this one is down; list every node"),
+        ];
+        findings.extend(warnings.into_iter().flatten().map(|warning| Finding::warning(SUBJECT, warning)));
+        for stream in [log, bucket] {
+            findings.push(judge(&stream.name, stream.ask_once("INFO", &json!({})).await));
+        }
+        findings
+    }
+}
+
+fn judge(name: &str, info: Result<Info, Fault>) -> Finding {
+    let subject = format!("stream {name}");
+    let Info { config, cluster, .. } = match info {
+        Ok(info) => info,
+        Err(fault) if fault.is(NO_STREAM) => return Finding::ok(subject, "the gateway will create it"),
+        Err(fault) => return Finding::failure(subject, format!("{fault}; turn JetStream on, and start its nodes")),
+    };
+    let behind = cluster["replicas"].as_array().into_iter().flatten().find(|replica| replica["current"] != true);
+    match (config["num_replicas"].as_u64().unwrap_or(1), behind) {
+        (_, Some(replica)) => {
+            Finding::warning(subject, format!("the replica on {} is behind; start that node", replica["name"]))
+        }
+        (..3, _) => {
+            Finding::warning(subject, "it does not outlast the loss of a node; run three, and give it three replicas")
+        }
+        (replicas, _) => Finding::ok(subject, format!("its {replicas} replicas are current")),
+    }
+}
+
+impl Streams {
+    pub(super) async fn create(&self, replicas: Option<u8>) -> Result<(), NatsError> {
+        let is_clustered = self.log.client.server_info().cluster.is_some();
+        let replicas = replicas.unwrap_or(if is_clustered { 3 } else { 1 });
+        create(&self.log, replicas, json!({"duplicate_window": DEDUPE_WINDOW.as_nanos() as u64})).await?;
+        create(&self.bucket, replicas, json!({"max_msgs_per_subject": 1, "discard": "new", "allow_rollup_hdrs": true}))
+            .await
+    }
+
+    pub(super) async fn delete(&self) -> Result<(), NatsError> {
+        for stream in [&self.log, &self.bucket] {
+            match stream.ask::<Value>("DELETE", Value::Null).await {
+                Err(fault) if !fault.is(NO_STREAM) => {
+                    return Err(NatsError::Stream(stream.name.clone(), fault.to_string()));
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Another gateway may be doing the same, so what counts is what is there afterwards.
+async fn create(stream: &Stream, replicas: u8, mut config: Value) -> Result<(), NatsError> {
+    let description = format!("{DESCRIPTION}{VERSION}");
+    let common = json!({
+        "name": stream.name, "description": description, "subjects": [stream.everything()], "num_replicas": replicas,
+        // A follower that answers may be behind.
+        "storage": "file", "allow_direct": false,
+        "republish": {"src": stream.everything(), "dest": format!("{}.>", stream.echo)},
+    });
+    common.as_object().into_iter().flatten().for_each(|(key, value)| config[key] = value.clone());
+    let began = Instant::now();
+    loop {
+        let trouble = match stream.ask_once::<Info>("INFO", &json!({})).await {
+            Ok(info) if info.config["description"] == *description => return Ok(()),
+            Ok(_) => return Err(NatsError::Foreign(stream.name.clone())),
+            Err(fault) if fault.is(NO_STREAM) => stream.ask_once::<Value>("CREATE", &config).await.err(),
+            Err(fault) => Some(fault),
+        };
+        if let Some(fault) = trouble.filter(|_| began.elapsed() > 2 * PATIENCE) {
+            return Err(NatsError::Stream(stream.name.clone(), fault.to_string()));
+        }
+        tokio::time::sleep(PAUSE).await;
+    }
+}

@@ -1,0 +1,222 @@
+//! The store of several gateways: a replicated stream and a key-value bucket of NATS JetStream.
+
+mod appender;
+mod bucket;
+mod connect;
+mod feed;
+mod format;
+mod jetstream;
+mod log;
+mod search;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::{FutureExt, ready, try_join, try_join_all};
+use tokio::sync::watch;
+use tokio::task::JoinSet;
+use windrose_core::store::{
+    Answer, Appended, Batch, Change, Cursor, Entry, Expect, Lookup, Page, Record, Shared, Store, StoreError, Usage,
+};
+use windrose_core::{Channel, Digest, Scope};
+
+use self::appender::Appender;
+use self::bucket::{Bucket, OWN, STALE_AFTER};
+use self::connect::Streams;
+pub use self::connect::{NatsError, NatsSettings};
+use self::format::Numbering;
+use self::log::Log;
+use crate::Existing;
+use crate::copy::Import;
+
+/// A running gateway writes more often than this.
+const LISTEN_FOR: Duration = Duration::from_millis(1500);
+
+/// A [`Store`] that gateways share.
+pub struct Nats {
+    log: Arc<Log>,
+    bucket: Arc<Bucket>,
+    appender: Appender,
+    _tasks: JoinSet<()>,
+}
+
+/// What the record of the numbering holds while a copy is under way.
+const HALF_COPIED: &[u8] = b"null";
+
+impl Nats {
+    /// Makes the streams if they are not there.
+    pub async fn open(settings: &NatsSettings) -> Result<Self, NatsError> {
+        let (store, is_whole) = Self::open_as_it_is(settings).await?;
+        if is_whole { Ok(store) } else { Err(NatsError::HalfCopied) }
+    }
+
+    /// For [`crate::copy`]. No gateway can use it until that has finished, and this one not even then.
+    pub async fn open_empty(settings: &NatsSettings, existing: Existing) -> Result<Self, NatsError> {
+        let (mut store, is_whole) = Self::open_as_it_is(settings).await?;
+        store.require_unused().await?;
+        if !is_whole || !store.is_empty() {
+            if existing == Existing::Refuse {
+                return Err(NatsError::Occupied);
+            }
+            drop(store);
+            settings.connect().await?.delete().await?;
+            store = Self::open_as_it_is(settings).await?.0;
+        }
+        store.bucket.swap(&numbering_key(), Expect::Anything, Some(HALF_COPIED)).await?;
+        Ok(store)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        *self.head().borrow() == Cursor::START && self.bucket.list("").is_empty()
+    }
+
+    pub async fn require_unused(&self) -> Result<(), NatsError> {
+        tokio::time::sleep(LISTEN_FOR).await;
+        if self.bucket.has_heard_others() { Err(NatsError::InUse) } else { Ok(()) }
+    }
+
+    async fn open_as_it_is(settings: &NatsSettings) -> Result<(Self, bool), NatsError> {
+        let (streams, mut tasks) = (settings.connect().await?, JoinSet::new());
+        streams.create(settings.replicas).await?;
+        let Streams { log, bucket } = streams;
+        let bucket = Bucket::new(bucket);
+        tasks.spawn(bucket.feed.open(bucket.stream.clone(), Arc::clone(&bucket)).await?);
+        bucket.pulse().await?;
+        tasks.spawn(Arc::clone(&bucket).keep_pulse());
+        tasks.spawn(Arc::clone(&bucket).keep_tidy());
+
+        let numbering = bucket
+            .get(&numbering_key())
+            .map_or(Some(Numbering::default()), |it| serde_json::from_slice(&it.value).ok());
+        let log = Log::new(log, numbering.unwrap_or_default(), Arc::clone(&bucket));
+        tasks.spawn(log.feed.open(log.stream.clone(), Arc::clone(&log)).await?);
+        let (appender, sending) = Appender::open(Arc::clone(&log)).await?;
+        tasks.spawn(sending);
+        Ok((Self { log, bucket, appender, _tasks: tasks }, numbering.is_some()))
+    }
+
+    fn with_log<T, F: Future<Output = Result<T, StoreError>> + Send + 'static>(
+        &self,
+        ask: impl FnOnce(Arc<Log>) -> F,
+    ) -> Answer<T> {
+        ask(Arc::clone(&self.log)).boxed()
+    }
+}
+
+fn numbering_key() -> String {
+    format!("{OWN}numbering")
+}
+
+impl Store for Nats {
+    fn append(&self, batch: Batch) -> Result<Answer<Appended>, StoreError> {
+        self.appender.append(batch, None)
+    }
+
+    fn head(&self) -> watch::Receiver<Cursor> {
+        self.log.head()
+    }
+
+    fn read(&self, scopes: Arc<[Scope]>, after: Cursor, limit: usize) -> Answer<Page> {
+        self.with_log(async move |log| log.read(&scopes, after, limit).await)
+    }
+
+    fn newest(&self, scope: Scope, through: Cursor, limit: usize) -> Answer<Vec<Entry>> {
+        self.with_log(async move |log| log.newest(&scope, through, limit).await)
+    }
+
+    fn newest_by_channel(&self, top: Channel, after: Option<Channel>, limit: usize) -> Answer<Vec<Entry>> {
+        self.with_log(async move |log| log.newest_by_channel(top, after, limit).await)
+    }
+
+    fn find(&self, wanted: Lookup) -> Answer<Option<Entry>> {
+        self.with_log(async move |log| search::find(&log, wanted).await)
+    }
+
+    fn trim(&self, through: Vec<(Channel, Cursor)>) -> Answer<()> {
+        self.with_log(async move |log| log.trim(through).await)
+    }
+
+    fn usage(&self) -> Answer<Usage> {
+        let bucket = Arc::clone(&self.bucket);
+        self.with_log(async move |log| {
+            bucket.require_current()?;
+            let size = async |stream: &jetstream::Stream| stream.ask_once("INFO", &serde_json::Value::Null).await;
+            let (events, records): (jetstream::Info, jetstream::Info) =
+                try_join(size(&log.stream), size(&bucket.stream)).await?;
+            Ok(Usage { bytes: events.state.bytes + records.state.bytes, room: None, is_full: false })
+        })
+    }
+
+    fn record(&self, key: String) -> Answer<Option<Record>> {
+        ready(self.bucket.require_current().map(|()| self.bucket.get(&key))).boxed()
+    }
+
+    fn records(&self, prefix: String) -> Answer<Vec<Record>> {
+        ready(self.bucket.require_current().map(|()| self.bucket.list(&prefix))).boxed()
+    }
+
+    fn swap(&self, key: String, expected: Expect, value: Option<Vec<u8>>) -> Answer<bool> {
+        let bucket = Arc::clone(&self.bucket);
+        async move {
+            bucket.require_current()?;
+            bucket.swap(&key, expected, value.as_deref()).await
+        }
+        .boxed()
+    }
+
+    fn shared(&self) -> Option<&dyn Shared> {
+        Some(self)
+    }
+}
+
+impl Shared for Nats {
+    fn watch(&self, observer: Box<dyn Fn(Change<'_>) + Send + Sync>) {
+        self.bucket.watch(observer);
+    }
+
+    fn catch_up(&self) -> Answer<()> {
+        let bucket = Arc::clone(&self.bucket);
+        self.with_log(async move |log| {
+            bucket.require_current()?;
+            try_join(bucket.feed.catch_up(STALE_AFTER), log.feed.catch_up(STALE_AFTER)).await.map(drop)
+        })
+    }
+
+    fn is_current(&self) -> bool {
+        self.bucket.require_current().is_ok()
+    }
+
+    fn age_of(&self, key: &str) -> Option<Duration> {
+        self.bucket.age_of(key)
+    }
+}
+
+impl Import for Nats {
+    fn put_events(&self, entries: Vec<Entry>) -> Answer<()> {
+        let is_next = |one: &Entry, next: &Entry| {
+            one.event.channel == next.event.channel && one.cursor == next.cursor.just_before()
+        };
+        let append = |run: &[Entry]| {
+            let events = run.iter().map(|entry| Arc::clone(&entry.event)).collect();
+            let last = run.last().map(|entry| entry.cursor);
+            // With a key it can be sent again.
+            let dedupe = last.map(|last| Digest::of(&[b"import", &last.position().to_be_bytes()]));
+            self.appender.append(Batch { events, dedupe }, last)
+        };
+        let is_small = |entry: &Entry| entry.event.content.size() < 4096;
+        let runs = entries
+            .chunk_by(|one, next| is_next(one, next) && is_small(one) && is_small(next))
+            .flat_map(|run| run.chunks(32));
+        let answers: Result<Vec<_>, _> = runs.map(append).collect();
+        async move { try_join_all(answers?).await.map(drop) }.boxed()
+    }
+
+    fn finish(&self, head: Cursor) -> Answer<()> {
+        let bucket = Arc::clone(&self.bucket);
+        self.with_log(async move |log| {
+            let numbering =
+                serde_json::json!(Numbering { imported: log.stream.info().await?.state.last_seq, base: head });
+            bucket.swap(&numbering_key(), Expect::Anything, Some(numbering.to_string().as_bytes())).await.map(drop)
+        })
+    }
+}

@@ -1,0 +1,71 @@
+//! Finding one event, with no index. An id holds its time, and the stream is nearly in that order.
+
+use std::time::Duration;
+
+use tokio::sync::Semaphore;
+use windrose_core::store::{Entry, Lookup, StoreError};
+use windrose_core::{Channel, EventId, Scope};
+
+use super::log::Log;
+
+/// How far out of order an event can be: by its wait in a queue, and by the gateways' clocks.
+const DISORDER: Duration = Duration::from_secs(30);
+const PAGE: usize = 256;
+
+/// A search for what is not there reads much, and must not hold up other reads.
+static SEARCHES: Semaphore = Semaphore::const_new(4);
+
+pub(super) async fn find(log: &Log, wanted: Lookup) -> Result<Option<Entry>, StoreError> {
+    match wanted {
+        Lookup::Id(id) => by_id(log, id).await,
+        Lookup::Key(channel, key) => by_key(log, channel, &key).await,
+    }
+}
+
+async fn by_id(log: &Log, id: EventId) -> Result<Option<Entry>, StoreError> {
+    let last = log.seq_after(log.readable().await?).await? - 1;
+    if let Some(recent) = log.find_recent(|entry| entry.event.id == id) {
+        return Ok(Some(recent));
+    }
+    let (_turn, everything) = (SEARCHES.acquire().await, log.stream.everything());
+    let near = log.bisect(last, |entry| entry.event.id.as_bytes() >= id.as_bytes()).await?;
+    let (mut before, mut after, mut length) = (near, near, 1);
+    while before > 1 || after <= last {
+        let (later, earlier) =
+            ((after, last.min(after + length - 1)), (before.saturating_sub(length).max(1), before - 1));
+        (after, before, length) = (later.1 + 1, earlier.0, length * 4);
+        for (is_later, (mut from, through)) in [(true, later), (false, earlier)] {
+            while from <= through {
+                let (messages, looked_through) = log.stream.scan(&everything, from, through, PAGE).await?;
+                let entries = log.entries_in(&messages);
+                if let Some(found) = entries.iter().find(|entry| entry.event.id == id) {
+                    return Ok(Some(found.clone()));
+                }
+                let is_far = |entry: &Entry| millis_of(entry.event.id).abs_diff(millis_of(id)) > DISORDER.as_millis();
+                from = looked_through + 1;
+                if is_later && entries.last().is_some_and(is_far) {
+                    (after, from) = (last + 1, last + 1);
+                } else if !is_later && entries.first().is_some_and(is_far) {
+                    before = 1;
+                }
+            }
+        }
+    }
+    Ok(None)
+}
+
+async fn by_key(log: &Log, channel: Channel, key: &str) -> Result<Option<Entry>, StoreError> {
+    let (_turn, scope, mut through) = (SEARCHES.acquire().await, Scope::exact(channel), log.readable().await?);
+    loop {
+        let page = log.newest(&scope, through, PAGE).await?;
+        let Some(oldest) = page.first() else { return Ok(None) };
+        through = oldest.cursor.just_before();
+        if let Some(found) = page.into_iter().rfind(|entry| entry.event.content.key.as_deref() == Some(key)) {
+            return Ok(Some(found));
+        }
+    }
+}
+
+fn millis_of(id: EventId) -> u128 {
+    u128::from_be_bytes(*id.as_bytes()) >> 80
+}

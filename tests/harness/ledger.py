@@ -1,0 +1,35 @@
+"""Comparing what was accepted with what arrived, outside the gateway."""
+
+import json
+import urllib.parse
+from http.client import HTTPException
+
+from . import eventually
+from .gateway import TOKEN, http
+
+
+def audit(place, accepted, arrived, doubtful=()):
+    """Returns the number of repeats. `doubtful` were sent, but their sender never heard an answer."""
+    firsts, known = list(dict.fromkeys(arrived)), set(accepted)
+    invented, lost = sorted(set(firsts) - known - set(doubtful)), sorted(known - set(firsts))
+    assert not invented, f"{place} got what nobody sent it: {invented[:10]}"
+    assert not lost, f"{place} lost {len(lost)} of {len(known)}: {lost[:10]}"
+    misplaced = [(got, due) for got, due in zip((it for it in firsts if it in known), accepted) if got != due]
+    assert not misplaced, f"{place} got them out of order: {misplaced[:10]}"
+    return len(arrived) - len(firsts)
+
+
+def post_until_accepted(urls, channel, text):
+    """As a careful sender does: with one key, to each gateway in turn."""
+    headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json", "Idempotency-Key": text}
+
+    def is_accepted(url):
+        try:
+            path = f"/api/v1/events/{urllib.parse.quote(channel)}"
+            answer = http(url + path, json.dumps({"text": text}).encode(), headers, patience=3)
+        except (OSError, HTTPException):
+            return False
+        assert answer.status in (200, 201, 503), answer
+        return answer.status != 503
+
+    eventually(lambda: any(map(is_accepted, urls)), f"{text} to be accepted")
