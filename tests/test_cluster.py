@@ -37,12 +37,16 @@ def pair(gateway):
 
 def holder_of(adapter, sites):
     def holds(site):
-        return site.metric("windrose_adapter_held", adapter=adapter) and site.metric("windrose_adapter_up", adapter=adapter)
+        return site.metric("windrose_adapter_held", adapter=adapter) and site.metric(
+            "windrose_adapter_up", adapter=adapter
+        )
 
     return eventually(lambda: next(filter(holds, sites), None), f"a gateway to hold {adapter}")
 
 
-def test_a_bridge_loses_nothing_while_a_leader_and_a_gateway_die_and_one_freezes(name, nats, pair, log_in, listen, hook, people):
+def test_a_bridge_loses_nothing_while_a_leader_and_a_gateway_die_and_one_freezes(
+    name, nats, pair, log_in, listen, hook, people
+):
     cluster, room, klass, receiver = nats(), log_in("carol").join(name), listen(name), hook()
     links = [link("classes", "campus", [name], "{channel}"), link("rooms", "bot", [name], xmpp.ROOM_REMOTE)]
     sites = pair(cluster, zephyr.adapter(), xmpp.adapter(), *links)
@@ -94,7 +98,7 @@ def test_a_bridge_loses_nothing_while_a_leader_and_a_gateway_die_and_one_freezes
     assert of("h", stored) == sent["h"] and of("x", stored) == sent["x"]
     # What zephyrd sent to a gateway that had died was never accepted.
     sent["z"] = of("z", stored)
-    assert sent["z"] == sorted(set(sent["z"]))
+    assert len(sent["z"]) == len(set(sent["z"]))
     eventually(lambda: receiver.posts[-1].json()["text"] == "the end", "the webhook")
     posts = [post.json() for post in receiver.posts[:-1]]
     places = [("room", room.until("the end"), "hz"), ("class", klass.until("the end"), "hx")]

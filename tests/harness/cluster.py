@@ -14,7 +14,9 @@ class Node:
         self.name, self.port, self.monitor = name, free_port(), free_port()
         self.file, self.url = folder / f"{name}.conf", f"nats://127.0.0.1:{self.port}"
         own = f"server_name: {name}\nlisten: 127.0.0.1:{self.port}\nhttp: 127.0.0.1:{self.monitor}\n"
-        self.file.write_text(f'{own}log_file: "{folder}/{name}.log"\njetstream {{store_dir: "{folder}/{name}"}}\n{settings}')
+        self.file.write_text(
+            f'{own}log_file: "{folder}/{name}.log"\njetstream {{store_dir: "{folder}/{name}"}}\n{settings}'
+        )
         self.start()
 
     def start(self):

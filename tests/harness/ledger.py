@@ -8,20 +8,20 @@ from . import eventually
 from .gateway import TOKEN, http
 
 
-def audit(place, accepted, arrived, doubtful=()):
-    """Returns the number of repeats. `doubtful` were sent, but their sender never heard an answer."""
+def audit(place, accepted, arrived):
+    """Returns the number of repeats."""
     firsts, known = list(dict.fromkeys(arrived)), set(accepted)
-    invented, lost = sorted(set(firsts) - known - set(doubtful)), sorted(known - set(firsts))
+    invented, lost = sorted(set(firsts) - known), sorted(known - set(firsts))
     assert not invented, f"{place} got what nobody sent it: {invented[:10]}"
     assert not lost, f"{place} lost {len(lost)} of {len(known)}: {lost[:10]}"
-    misplaced = [(got, due) for got, due in zip((it for it in firsts if it in known), accepted) if got != due]
+    misplaced = [(got, due) for got, due in zip(firsts, accepted) if got != due]
     assert not misplaced, f"{place} got them out of order: {misplaced[:10]}"
     return len(arrived) - len(firsts)
 
 
-def post_until_accepted(urls, channel, text):
+def post_until_accepted(urls, channel, text, key=None):
     """As a careful sender does: with one key, to each gateway in turn."""
-    headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json", "Idempotency-Key": text}
+    headers = {"Authorization": f"Bearer {TOKEN}", "Content-Type": "application/json", "Idempotency-Key": key or text}
 
     def is_accepted(url):
         try:

@@ -1,5 +1,6 @@
 """Stand-ins for the network, on loopback."""
 
+import collections
 import contextlib
 import socket
 import struct
@@ -76,3 +77,49 @@ class Relay:
         self.cut()
         self.listener.shutdown(socket.SHUT_RDWR)
         self.listener.close()
+
+
+class Weather:
+    """Drops, doubles and delays one UDP port's datagrams. Only for use inside a lab.
+
+    The firewall stops them all, and this sends copies on, with a mark that lets them pass.
+    """
+
+    MARK, SHARE = 0x20, 0.02
+
+    def __init__(self, port, chance):
+        self.port, self.chance, self.fates = port, chance, collections.Counter()
+        self.tap = socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM)
+        self.tap.setsockopt(socket.SOL_SOCKET, 33, 32 << 20)  # SO_RCVBUFFORCE
+        self.tap.bind(("lo", 0x0800))
+        self.out = socket.socket(socket.AF_INET, socket.SOCK_RAW, socket.IPPROTO_RAW)
+        threading.Thread(target=self._pass_on, daemon=True).start()
+        stops = "".join(f"udp {end} {port} ip dscp != {self.MARK >> 2} drop; " for end in ("sport", "dport"))
+        subprocess.run(
+            ["nft", f"table ip weather {{ chain c {{ type filter hook input priority 0; {stops}}}; }}"], check=True
+        )
+
+    def _pass_on(self):
+        with contextlib.suppress(OSError):
+            while packet := bytearray(self.tap.recv(2048)):
+                if packet[9] != socket.IPPROTO_UDP or packet[1] == self.MARK:
+                    continue
+                if self.port in struct.unpack_from("!2H", packet, 20):
+                    # Loopback leaves the checksum unfinished, and zero means that there is none.
+                    packet[1], packet[26:28] = self.MARK, bytes(2)
+                    self._send(bytes(packet))
+
+    def _send(self, packet):
+        [fate] = self.chance.choices(
+            ["dropped", "doubled", "delayed", "passed"], [self.SHARE] * 3 + [1 - 3 * self.SHARE]
+        )
+        self.fates[fate] += 1
+        to = socket.inet_ntoa(packet[16:20]), 0
+        if fate == "delayed":
+            threading.Timer(self.chance.uniform(0.01, 0.3), self.out.sendto, [packet, to]).start()
+        for _ in range({"passed": 1, "doubled": 2}.get(fate, 0)):
+            self.out.sendto(packet, to)
+
+    def close(self):
+        subprocess.run(["nft", "delete table ip weather"], check=True)
+        self.tap.close()
