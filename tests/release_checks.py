@@ -62,9 +62,8 @@ def test_the_package_runs_under_systemd_and_keeps_settings_and_data(name, inside
         .replace("/etc/windrose/gateway.", "/run/credentials/windrose.service/secret_")
     )
     (folder / "windrose.toml").write_text(settings + MAIL)
-    inside(
-        "cd /etc/windrose; cp krb5.conf /etc; mv gateway.keytab secrets/keytab; systemctl start windrose.socket windrose"
-    )
+    inside("cd /etc/windrose; cp krb5.conf /etc; mv gateway.keytab secrets/keytab")
+    inside("systemctl start windrose.socket windrose")
     package.assert_bridges(name, room)
     assert smtplib.LMTP(f"{inside.root}/var/spool/postfix/windrose/lmtp").noop()[0] == 250
     eventually(lambda: shows("StatusText") == "All adapters are up.", "the status line")

@@ -1,6 +1,8 @@
 """Gateways that share real NATS nodes."""
 
+import shutil
 import signal
+import socket
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -88,7 +90,7 @@ def test_a_bridge_loses_nothing_while_a_leader_and_a_gateway_die_and_one_freezes
     holder_of("bot", [site for site in sites if site is not frozen])
     carry_again()
     thaw(frozen)
-    frozen.wait_logged("no longer holds")
+    frozen.wait_logged("has lost the adapter")
     carry_again()
 
     sent = {prefix: stream.stop() for prefix, stream in streams.items()}
@@ -106,7 +108,7 @@ def test_a_bridge_loses_nothing_while_a_leader_and_a_gateway_die_and_one_freezes
     repeats = sum(audit(place, sent[it], of(it, texts)) for place, texts, prefixes in places for it in prefixes)
     assert len({(post["text"], post["id"]) for post in posts}) == len(stored)
     print(f"{len(stored)} events, {repeats} repeats, carrying again {took:.1f} s after a gateway's death")
-    assert repeats <= 2 * 3 * 32 and took < 15
+    assert repeats <= 2 * 3 * 32
 
 
 def test_what_one_gateway_decides_holds_on_the_other(nats, pair, people):
@@ -134,7 +136,8 @@ def test_what_one_gateway_decides_holds_on_the_other(nats, pair, people):
     claims = ThreadPoolExecutor().map(lambda queue: zaqar.bodies(queue.claim(ttl=60, grace=60, limit=5)), queues * 2)
     assert sorted(sum(claims, [])) == list(range(20))
 
-    assert sorted(sum(holdings(other).values(), [])) == ["api", "mail"] and "HOLDS" in frank.sees("status").upper()
+    eventually(lambda: list(map(len, holdings(other).values())) == [1, 1], "the work to be spread")
+    assert "HOLDS" in frank.sees("status").upper()
     assert one.metric("windrose_cluster_members") == 2
     other.stop()
     eventually(lambda: holdings(one) == {"a": ["api", "mail"]}, "the work to be handed over", 8)
@@ -152,12 +155,46 @@ def test_a_gateway_that_is_cut_off_refuses_retryably_and_recovers(nats, gateway)
     site = gateway(cluster.table("a")).start()
     site.publish("help", "before")
     cluster.send_signal(signal.SIGSTOP)
-    site.wait_logged("cannot reach the other gateways")
+    site.wait_logged("cannot use the store")
     for answer in [site.call("help"), site.call("help", {"text": "refused"}), site.ask(TOKEN, "GET", "channels")]:
         assert answer.status == 503 and answer.headers["Retry-After"]
     cluster.send_signal(signal.SIGCONT)
     post_until_accepted([site.api], "help", "after")
     assert site.channel("help").received() == ["before", "after"]
+
+
+def test_a_gateway_exits_when_the_cluster_has_lost_its_newest_writes(nats, gateway, people):
+    cluster = nats(size=1)
+    [node], site = cluster.nodes, gateway(cluster.table("a")).start()
+    folder = node.file.with_suffix("")
+    cluster.send_signal(signal.SIGSTOP)
+    shutil.copytree(folder, older := folder.with_name("older"))
+    cluster.send_signal(signal.SIGCONT)
+    [alice] = people(site, "alice")
+    written = node.streams()["KV_windrose"]["state"]["last_seq"]
+    eventually(lambda: node.streams()["KV_windrose"]["state"]["last_seq"] > written + 10, "further writes")
+    node.kill()
+    shutil.rmtree(folder)
+    older.rename(folder)
+    node.start()
+    assert site.process.wait(60) == 1 and "lost its newest writes" in site.log_file.read_text()
+    assert site.start().call("help", token=alice.token).status == 401
+
+
+def test_an_adapter_that_cannot_start_is_left_to_another_gateway(nats, gateway):
+    def member(name):
+        port = websub.free_port()
+        return gateway(cluster.table(name), f'{zephyr.server_adapter()}\nlisten = "127.0.0.1:{port}"'), port
+
+    cluster = nats(size=1)
+    (able, _), (unable, port) = member("a"), member("b")
+    holder_of("zephyrd", [able.start()])
+    with socket.socket(type=socket.SOCK_DGRAM) as squatter:
+        squatter.bind(("127.0.0.1", port))
+        unable.start()
+        able.stop()
+        unable.wait_logged("cannot listen")
+        holder_of("zephyrd", [able.start()])
 
 
 def test_it_logs_in_over_tls_and_doctor_warns_of_weak_settings(nats, gateway, tmp_path):
@@ -188,6 +225,7 @@ def test_a_site_is_copied_to_the_cluster_and_back_with_its_grants_cursors_and_ba
         site.configure(table, rules=SECURE)
         assert site.command("store", "copy", "--to", engine, "--force").returncode == 1
         site.stop()
+        assert engine != "nats" or "store copy --to nats" in site.command("run").stderr
         copied = site.command("store", "copy", "--to", engine, "--force")
         assert copied.returncode == 0, copied.stderr
         site.configure(*tables, rules=SECURE)

@@ -1,5 +1,6 @@
 """An acknowledgement means that the event is on the disk, and nothing that is there is lost."""
 
+import contextlib
 import hmac
 import re
 import sqlite3
@@ -63,7 +64,7 @@ def five_ways(gateway, cleanup, web, clients):
     request = web.wait("POST", "/hub")[0]
     http(f"{request.field('callback')}?hub.mode=subscribe&hub.topic={feed}&hub.challenge=c&hub.lease_seconds=600")
     site.wait_up()
-    node = clients("alice")[0].node("help").create()
+    node = clients("alice")[0].node("hers").create()
 
     def push(text):
         body = websub.atom(text).encode()
@@ -103,14 +104,14 @@ def test_a_sync_lies_between_each_request_and_its_acknowledgement(five_ways, cle
         received = first(rf"recv.*marked-{name}")
         written = first(rf"pwrite.*-wal>.*marked-{name}", received)
         synced = first(r"f(data)?sync.* = 0", written)
-        assert first(rf"(send|write).*socket:.*{acknowledgement}", received) > synced, name
+        assert first(rf"\b(send|writev?\b).*{acknowledgement}", received) > synced, name
 
 
 def test_nothing_is_accepted_while_syncs_fail(five_ways, cleanup):
     site, ways = five_ways
     tracer, _ = attach(site, cleanup, "-e", "trace=fsync,fdatasync", "-e", "inject=fsync,fdatasync:error=EIO")
     assert [ways[name][0]("unsynced").status for name in ("native", "zaqar", "websub")] == [503] * 3
-    assert service.refused(ways["xmpp"][0], "unsynced") == "internal-server-error"
+    assert service.refused(ways["xmpp"][0], "unsynced") == "wait resource-constraint"
     with pytest.raises(Exception, match=r"\(451"):
         ways["mail"][0]("unsynced")
     assert site.metric("windrose_events_total", adapter="api", outcome="accepted") == 0
@@ -128,6 +129,8 @@ def test_a_damaged_database_is_named_and_gives_no_false_answer(gateway, damage):
     assert site.call("help", [{"text": text} for text in texts]).status == 201
     site.stop()
     file = site.folder / "data/windrose.db"
+    with contextlib.closing(sqlite3.connect(file)) as database:
+        database.execute("PRAGMA wal_checkpoint(TRUNCATE)")
     data, half = file.read_bytes(), file.stat().st_size // 8192 * 4096
     broken = dict(
         header=b"x" * 100 + data[100:], cut=data[:half], pages=data[:half] + bytes(40960) + data[half + 40960 :]
@@ -151,7 +154,7 @@ def test_an_event_that_cannot_be_read_stops_neither_a_start_nor_the_others(gatew
         site.publish("help", text)
     site.stop()
     with sqlite3.connect(site.folder / "data/windrose.db") as database:
-        assert database.execute("UPDATE events SET body = x'ff00' WHERE instr(body, '\"two\"')").rowcount == 1
+        assert database.execute("UPDATE events SET body = '{' WHERE instr(body, '\"two\"')").rowcount == 1
     database.close()
     site.start().ask(TOKEN, "POST", "backlog", {"destination": "far", "action": "resume"})
     assert far.channel("in").wait_for(2) == site.channel("help").received() == ["one", "three"]

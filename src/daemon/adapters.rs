@@ -111,16 +111,7 @@ impl<A: Adapter> Configured for Ready<A> {
     }
 
     fn describe(&self, name: Name) -> AdapterSite {
-        AdapterSite {
-            name,
-            kind: A::TYPE,
-            protocol: A::PROTOCOL,
-            signs: self.adapter.signs(),
-            reach: self.adapter.reach(),
-            amends: A::AMENDS,
-            window: A::WINDOW,
-            stays: A::STAYS,
-        }
+        AdapterSite::of(name, &self.adapter)
     }
 
     fn sole_kind(&self) -> Option<&'static str> {

@@ -5,7 +5,8 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
+use futures::future::OptionFuture;
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
@@ -31,14 +32,26 @@ pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
     listen::inherit();
     let logs = Logs::install(&settings.log);
     let runtime = Runtime::new()?;
-    let store: Arc<dyn Store> = match &settings.store.nats {
-        Some(nats) => Arc::new(runtime.block_on(Nats::open(nats))?),
+    let cluster =
+        settings.store.nats.as_ref().map(|nats| runtime.block_on(Nats::open(nats))).transpose()?.map(Arc::new);
+    ensure!(
+        !(cluster.as_ref().is_some_and(|nats| nats.is_empty()) && Sqlite::file_in(&settings.data_dir).exists()),
+        "the cluster is empty, and {} holds a store; run `windrose store copy --to nats`, or move that folder away",
+        settings.data_dir.display()
+    );
+    let store: Arc<dyn Store> = match cluster.clone() {
+        Some(nats) => nats,
         None => Arc::new(Sqlite::open(&settings.data_dir, settings.store.min_free)?),
     };
     if file.is_none() {
         trial::ensure_token(&settings.data_dir)?;
     }
-    let outcome = runtime.block_on(serve(file, document, settings, store, logs));
+    let outcome = runtime.block_on(async {
+        tokio::select! {
+            outcome = serve(file, document, settings, store, logs) => outcome,
+            Some(error) = OptionFuture::from(cluster.as_deref().map(Nats::lost)) => Err(error.into()),
+        }
+    });
     // A call to a KDC or a resolver cannot be cancelled, and is not worth waiting for.
     runtime.shutdown_timeout(Duration::from_millis(500));
     outcome

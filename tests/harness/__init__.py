@@ -8,12 +8,12 @@ PATIENCE = int(os.environ.get("TEST_PATIENCE", 60))
 _serial = itertools.count()
 
 
-def eventually(probe, what, patience=PATIENCE):
+def eventually(probe, what, patience=PATIENCE, pause=0.02):
     """The first true result of `probe`."""
     deadline = time.monotonic() + patience
     while not (result := probe()):
         assert time.monotonic() < deadline, f"gave up waiting for {what() if callable(what) else what}"
-        time.sleep(0.02)
+        time.sleep(pause)
     return result
 
 

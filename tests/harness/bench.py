@@ -4,28 +4,16 @@ import contextlib
 import json
 import os
 import re
-import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
-from . import realm, service, websub, zephyr
+from . import bench_site, realm, service, websub, zephyr
+from .cluster import Cluster, Publisher
 from .gateway import TOKEN, Gateway, http
-
-ROUNDS = 5
-
-
-def compare(title, figures, contenders):
-    """They take turns, so that a slow minute falls on all of them. The first is the gateway."""
-    rounds = [[measure() for measure in contenders.values()] for _ in range(ROUNDS)]
-    for figure in figures:
-        series = [[report[figure] for report in reports] for reports in zip(*rounds)]
-        medians = list(map(statistics.median, series))
-        print(f"{title} ({figure}, median of {ROUNDS})")
-        for name, median, each in zip(contenders, medians, series):
-            print(f"  {name:16}{median:8g}   from {min(each):g} to {max(each):g}   ratio {medians[0] / median:.2f}")
+from .measuring import compare
 
 
 def pubsub(folder, cleanup):
@@ -62,17 +50,28 @@ def notices(folder, _):
     compare("4,000 signed notices to 20 ports", figures, {"windrose": ours, "zephyrd": theirs})
 
 
+def wrk(url, script="zaqar_post"):
+    command = ["wrk", "-t1", "-c64", "-d5s", "-s", f"lab/{script}.lua", url]
+    summary = subprocess.check_output(command, env=os.environ | {"ZAQAR_TOKEN": TOKEN}, text=True).splitlines()[-1]
+    return {name: float(value) for name, value in re.findall(r"(\w+)=(\S+)", summary)}
+
+
+def cluster(folder, cleanup):
+    nodes = Cluster(folder / "nats", cleanup)
+    gateway, direct = Gateway(folder / "gateway", nodes.table("a")), Publisher(nodes)
+    cleanup.callback(gateway.kill)
+    gateway.start().wait_up()
+    for title, script, keyed in [("one channel", "zaqar_post", False), ("100 channels, with keys", "keyed_post", True)]:
+        contenders = {"windrose": lambda: wrk(gateway.api, script), "jetstream": lambda: direct.load(keyed)}
+        compare(f"64 at a time, {title}", ["requests_per_s"], contenders, 3)
+
+
 def posts(folder, cleanup):
-    gateway = Gateway(folder)
+    gateway, node = Gateway(folder), Publisher(Cluster(folder / "nats", cleanup, size=1))
     cleanup.callback(gateway.kill)
 
-    def load(url):
-        command = ["wrk", "-t1", "-c64", "-d5s", "-s", "lab/zaqar_post.lua", url]
-        summary = subprocess.check_output(command, env=os.environ | {"ZAQAR_TOKEN": TOKEN}, text=True).splitlines()[-1]
-        return {name: float(value) for name, value in re.findall(r"(\w+)=(\S+)", summary)}
-
     def ours():
-        report = load(gateway.api)
+        report = wrk(gateway.api)
         accepted.append(report["ok"])
         assert report["refused"] == 0, report
         return report
@@ -82,8 +81,9 @@ def posts(folder, cleanup):
     compare(
         "64 connections",
         ["requests_per_s", "p99_ms"],
-        {"windrose": ours, "zaqar": lambda: load(os.environ["ZAQAR_URL"])},
+        {"windrose": ours, "zaqar": lambda: wrk(os.environ["ZAQAR_URL"])},
     )
+    compare("64 at a time", ["requests_per_s"], {"windrose": ours, "one jetstream": node.load}, 3)
     gateway.kill()
     audited = len(gateway.start().audit())
     print(f"{sum(accepted):.0f} posts were acknowledged; after a SIGKILL the audit river has {audited}")
@@ -128,8 +128,9 @@ def pages(folder, cleanup):
         compare(path, ["ms"], {name: opening(site.api + path) for name, site in sites.items()})
 
 
+BENCHMARKS = dict(pubsub=pubsub, zephyr=notices, zaqar=posts, websub=deliveries, console=pages, cluster=cluster)
+BENCHMARKS |= dict(latency=bench_site.latency, memory=bench_site.memory, size=bench_site.size)
+
 if __name__ == "__main__":
     with contextlib.ExitStack() as stack:
-        {"pubsub": pubsub, "zephyr": notices, "zaqar": posts, "websub": deliveries, "console": pages}[sys.argv[1]](
-            Path(stack.enter_context(tempfile.TemporaryDirectory())), stack
-        )
+        BENCHMARKS[sys.argv[1]](Path(stack.enter_context(tempfile.TemporaryDirectory())), stack)

@@ -1,8 +1,11 @@
 """Real NATS nodes on loopback, and gateways that share them."""
 
+import itertools
 import json
 import signal
+import socket
 import subprocess
+import time
 
 from . import eventually
 from .gateway import TOKEN, http
@@ -58,13 +61,52 @@ class Cluster:
 
     def leader(self, stream="windrose_log"):
         def leads(node):
-            return node.streams().get(stream, {}).get("cluster", {}).get("leader") == node.name
+            found = node.streams().get(stream)
+            return found and (len(self.nodes) == 1 or found["cluster"].get("leader") == node.name)
 
         return eventually(lambda: next(filter(leads, self.nodes), None), "a leader")
 
     def send_signal(self, number):
         for node in self.nodes:
             node.process.send_signal(number)
+
+
+class Publisher:
+    """Publishes straight to a stream's leader, on one connection, and does as little else as it can."""
+
+    def __init__(self, cluster):
+        self.cluster, self.serial = cluster, itertools.count()
+        config = json.dumps(dict(name="direct", subjects=["direct.>"], num_replicas=len(cluster.nodes)))
+        with self._connect(cluster.nodes[0]) as line:
+            line.sendall(f"PUB $JS.API.STREAM.CREATE.direct acks {len(config)}\r\n{config}\r\n".encode())
+            cluster.leader("direct")
+
+    def _connect(self, node):
+        line = socket.create_connection(("127.0.0.1", node.port), 30)
+        line.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        line.sendall(b'CONNECT {"verbose":false,"headers":true}\r\nSUB acks 1\r\n')
+        return line
+
+    def load(self, keyed=False, at_once=64, seconds=5):
+        plain = b"PUB direct.0 acks 256\r\n" + b"x" * 256 + b"\r\n"
+        headed = b"HPUB direct.%d acks 39 295\r\nNATS/1.0\r\nNats-Msg-Id: %012d\r\n\r\n" + b"x" * 256 + b"\r\n"
+
+        def more(count):
+            return (
+                b"".join(headed % (it % 100, it) for it in itertools.islice(self.serial, count))
+                if keyed
+                else plain * count
+            )
+
+        with self._connect(self.cluster.leader("direct")) as line:
+            began, done, rest = time.monotonic(), 0, b""
+            line.sendall(more(at_once))
+            while time.monotonic() < began + seconds:
+                lines, _, rest = (rest + line.recv(1 << 16)).rpartition(b"\n")
+                assert b'"error"' not in lines and b"-ERR" not in lines, lines
+                done += (acknowledged := lines.count(b'"seq"'))
+                line.sendall(more(acknowledged) + b"PONG\r\n" * lines.count(b"PING"))
+        return {"requests_per_s": round(done / seconds)}
 
 
 def holdings(site):

@@ -72,11 +72,14 @@ class Gateway:
         """
         self.settings.write_text("\n".join([base, rules, *tables]))
 
-    def start(self, *wrapper, inherits=(), **environment):
-        earlier = len(self.log())
+    def launch(self, *wrapper, inherits=(), **environment):
         with self.log_file.open("a") as log:
             command = [*wrapper, BINARY, "--config", self.settings]
             self.process = subprocess.Popen(command, stderr=log, pass_fds=inherits, env=os.environ | environment)
+
+    def start(self, *wrapper, **options):
+        earlier = len(self.log())
+        self.launch(*wrapper, **options)
 
         def is_ready():
             assert self.process.poll() is None, self.log_file.read_text()
@@ -109,7 +112,7 @@ class Gateway:
 
     def command(self, *arguments, **variables):
         command = [BINARY, *arguments, "--config", self.settings]
-        return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables)
+        return subprocess.run(command, capture_output=True, text=True, env=os.environ | variables, timeout=120)
 
     def stop(self):
         self.process.terminate()

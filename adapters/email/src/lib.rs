@@ -29,6 +29,9 @@ use self::outbound::Postman;
 use self::seal::Seal;
 pub use self::settings::Settings;
 use self::smtp::Listener;
+#[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
+pub use self::smtp::fuzz;
 
 /// Of people's mail addresses.
 pub const SCHEME: &str = "mailto";

@@ -5,6 +5,9 @@ mod blame;
 mod client;
 mod component;
 mod connection;
+#[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod item;
 mod line;
 mod localpart;

@@ -1,6 +1,9 @@
 //! The Zephyr adapter: our own wire code over UDP, with or without Kerberos 5.
 
 mod client;
+#[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod import;
 mod kerberos;
 mod markup;

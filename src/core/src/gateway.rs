@@ -169,7 +169,10 @@ impl Gateway {
         let port = self.port(name)?;
         let outbox = port.adapter.unclaimed_outbox.lock().take();
         let outbox = outbox.ok_or_else(|| StartError::new(format!("the adapter {name} is already running")))?;
-        let task = adapter.start(port.clone(), outbox).await.inspect_err(|error| port.disconnected(error))?;
+        let task = adapter.start(port.clone(), outbox).await.inspect_err(|error| {
+            port.disconnected(error);
+            self.core.cluster.note_failure(name);
+        })?;
         port.adapter.workers.spawn(task);
         Ok(())
     }

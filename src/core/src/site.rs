@@ -5,8 +5,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::StartError;
-use crate::{Audience, Channel, Depth, Directory, Filter, Leg, Name, Reach, Rules, Signs};
+use crate::{Adapter, Audience, Channel, Depth, Directory, Filter, Leg, Name, Reach, Rules, Signs, StartError};
 
 /// One site's principals, rules, adapters and links.
 #[derive(Debug, Default)]
@@ -24,6 +23,7 @@ pub struct Site {
 
 /// What the core knows of an adapter before it runs.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub struct AdapterSite {
     pub name: Name,
     pub kind: &'static str,
@@ -33,6 +33,21 @@ pub struct AdapterSite {
     pub amends: bool,
     pub window: usize,
     pub stays: bool,
+}
+
+impl AdapterSite {
+    pub fn of<A: Adapter>(name: Name, adapter: &A) -> Self {
+        Self {
+            name,
+            kind: A::TYPE,
+            protocol: A::PROTOCOL,
+            signs: adapter.signs(),
+            reach: adapter.reach(),
+            amends: A::AMENDS,
+            window: A::WINDOW,
+            stays: A::STAYS,
+        }
+    }
 }
 
 /// A `[default_subscription.NAME]` table: what each endpoint of the site's principals starts with.

@@ -76,7 +76,7 @@ pub trait Shared: Send + Sync {
     fn catch_up(&self) -> Answer<()>;
 
     /// Whether it has caught up within the last few seconds.
-    fn is_current(&self) -> bool;
+    fn require_current(&self) -> Result<(), StoreError>;
 
     /// How long a record has been the same, by this machine's own clock. Leases rest on this.
     fn age_of(&self, key: &str) -> Option<Duration>;

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::json;
 
+use crate::Channel;
 use crate::desk::upkeep;
 use crate::event::Handling;
 use crate::{
@@ -57,4 +58,44 @@ pub fn route(gateway: &Gateway, event: &Event) -> usize {
 /// Does the upkeep that would be due at `time`.
 pub async fn tidy_at(gateway: &Gateway, time: Timestamp) {
     upkeep::tidy(&gateway.core, time).await.unwrap();
+}
+
+/// What must hold of a parser, whatever it is given.
+#[derive(Clone, Copy)]
+pub struct FuzzTarget {
+    pub name: &'static str,
+    pub check: fn(&[u8]),
+    pub seeds: &'static [&'static [u8]],
+}
+
+impl FuzzTarget {
+    /// Checks each seed with each one of its bytes left out. `tests/fuzz` goes further.
+    pub fn check_near_seeds(&self) {
+        for seed in self.seeds {
+            (0..=seed.len())
+                .for_each(|at| (self.check)(&[&seed[..at], seed.get(at + 1..).unwrap_or_default()].concat()));
+        }
+    }
+}
+
+pub const FUZZ_TARGETS: [FuzzTarget; 2] = [
+    FuzzTarget { name: "channel", check: check_channel, seeds: &["Help/Über/a%2Fb/ß".as_bytes()] },
+    FuzzTarget {
+        name: "html",
+        check: |bytes| drop(crate::html::render(&String::from_utf8_lossy(bytes))),
+        seeds: &[b"<blockquote><p>a<br><a href='http://b'>c</a></blockquote><pre>&lt;</pre><ul><li>d<img alt=e>"],
+    },
+];
+
+fn check_channel(bytes: &[u8]) {
+    let written = String::from_utf8_lossy(bytes);
+    for channel in [written.parse(), Channel::from_foreign(&written)].into_iter().flatten() {
+        assert_eq!(channel.to_string().parse::<Channel>().unwrap().key(), channel.key());
+        assert!(channel.truncated(1).contains(&channel));
+    }
+}
+
+#[test]
+fn fuzz_targets_hold_near_their_seeds() {
+    FUZZ_TARGETS.iter().for_each(FuzzTarget::check_near_seeds);
 }

@@ -4,6 +4,9 @@ mod command;
 mod connection;
 mod data;
 mod dialogue;
+#[cfg(any(test, feature = "fuzz"))]
+#[doc(hidden)]
+pub mod fuzz;
 mod listener;
 mod reply;
 

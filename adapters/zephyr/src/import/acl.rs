@@ -16,7 +16,7 @@ enum Flaw {
 }
 
 /// Never lets in anybody whom the file keeps out.
-pub(super) fn list_of(lines: &[Line]) -> Imported<Vec<String>> {
+pub(crate) fn list_of(lines: &[Line]) -> Imported<Vec<String>> {
     let (mut list, mut is_closed) = (Imported::<Vec<String>>::default(), false);
     for line in lines {
         let written: Vec<u8> = line.bytes.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();

@@ -1,6 +1,6 @@
 //! Reading zephyrd's and zctl's files.
 
-mod acl;
+pub(crate) mod acl;
 mod realm;
 mod subscriptions;
 
@@ -19,7 +19,7 @@ pub struct Imported<T> {
 }
 
 /// A line that is not blank, without blanks at its ends.
-struct Line {
+pub(crate) struct Line {
     file: PathBuf,
     number: usize,
     bytes: Vec<u8>,
@@ -37,13 +37,17 @@ impl Line {
     }
 }
 
-/// Names are bytes, as they are on the wire.
 fn read_lines(file: &Path) -> Result<Vec<Line>, String> {
     let bytes = std::fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
+    lines_in(&bytes, file)
+}
+
+/// Names are bytes, as they are on the wire.
+pub(crate) fn lines_in(bytes: &[u8], file: &Path) -> Result<Vec<Line>, String> {
     if bytes.contains(&0) {
         return Err(format!("{} holds NUL bytes, as UTF-16 does; save it as UTF-8", file.display()));
     }
-    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes);
+    let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let lines = text.split(|byte| *byte == b'\n').flat_map(|line| line.trim_ascii_end().split(|byte| *byte == b'\r'));
     let line = |(bytes, number): (&[u8], usize)| Line { file: file.into(), number, bytes: bytes.trim_ascii().into() };
     Ok(lines.zip(1..).map(line).filter(|line| !line.bytes.is_empty()).collect())

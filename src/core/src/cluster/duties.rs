@@ -37,9 +37,9 @@ pub(crate) async fn keep(core: Arc<Core>) {
         let outcome = keeper.round().await;
         match (&outcome, was_failing) {
             (Err(error), false) => {
-                tracing::error!(%error, "cannot reach the other gateways; requests are refused meanwhile")
+                tracing::error!(%error, "cannot use the store; requests are refused meanwhile")
             }
-            (Ok(()), true) => tracing::info!("in touch with the other gateways again"),
+            (Ok(()), true) => tracing::info!("the store answers again"),
             _ => {}
         }
         was_failing = outcome.is_err();
@@ -78,7 +78,8 @@ impl Keeper {
         let tenures = core.cluster.tenures.lock().clone();
         let renewals = tenures.iter().filter_map(|(name, tenure)| Some((name, tenure, self.leases.get(name)?)));
         let renewals = renewals.map(async |(name, tenure, lease)| {
-            if !tenure.has_ended() && setup.adapters.contains_key(name) {
+            let is_wanted = setup.adapters.contains_key(name) && !tenure.was_ended() && !self.is_beyond_us(name);
+            if is_wanted && !tenure.has_ended() {
                 match lease.take(core).await {
                     Ok(Some(until)) => return tenure.extend(until),
                     Err(_) if !tenure.has_ended() => return,
@@ -88,7 +89,10 @@ impl Keeper {
             tenure.end();
             core.cluster.tenures.lock().remove(name);
             core.cluster.duties_changed.notify_one();
-            tracing::warn!(adapter = %name, "this gateway no longer holds the adapter");
+            match is_wanted {
+                true => tracing::warn!(adapter = %name, "this gateway has lost the adapter's lease"),
+                false => tracing::info!(adapter = %name, "this gateway has given the adapter up"),
+            }
             lease.give_up(core).await;
         });
         join_all(Vec::from_iter(renewals)).await;
@@ -98,8 +102,9 @@ impl Keeper {
         let (core, setup) = (Arc::clone(&self.core), self.core.setup());
         for name in setup.adapters.keys().filter(|name| !core.cluster.tenures.lock().contains_key(name)) {
             let is_for_another = self.lightest_load_for(name).is_some_and(|theirs| theirs < self.load());
+            let is_beyond_us = self.is_beyond_us(name);
             let lease = self.leases.entry(name.clone()).or_insert_with(|| Lease::new(&format!("adapter/{name}"), TERM));
-            if !lease.is_open(&core).await? {
+            if is_beyond_us || !lease.is_open(&core).await? {
                 self.open_since.remove(name);
             } else if (!is_for_another
                 || self.open_since.entry(name.clone()).or_insert_with(Instant::now).elapsed() > DEFER_FOR)
@@ -146,6 +151,10 @@ impl Keeper {
         }
         self.tidied_for = agreed.filter(|_| self.core.is_keeper());
         Ok(())
+    }
+
+    fn is_beyond_us(&self, adapter: &Name) -> bool {
+        self.core.cluster.has_failed(adapter) && self.lightest_load_for(adapter).is_some()
     }
 
     fn load(&self) -> usize {

@@ -11,7 +11,7 @@ mod tenure;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, watch};
@@ -33,6 +33,8 @@ pub(crate) struct Cluster {
     name: String,
     /// The adapters whose leases this gateway holds.
     tenures: Mutex<HashMap<Name, Arc<Tenure>>>,
+    /// The adapters that could not start here, and when. They are left to others for a while.
+    failures: Mutex<HashMap<Name, Instant>>,
     /// Those that are alive, this one included.
     members: Mutex<Vec<Arc<Member>>>,
     /// Marks each lease that is given up.
@@ -44,8 +46,16 @@ pub(crate) struct Cluster {
 
 impl Cluster {
     pub(crate) fn new(name: String) -> Self {
-        let (tenures, members, vacated, next_change, duties_changed) = Default::default();
-        Self { id: MemberId::generate(), name, tenures, members, vacated, next_change, duties_changed }
+        let (tenures, failures, members, vacated, next_change, duties_changed) = Default::default();
+        Self { id: MemberId::generate(), name, tenures, failures, members, vacated, next_change, duties_changed }
+    }
+
+    pub(crate) fn note_failure(&self, adapter: &Name) {
+        self.failures.lock().insert(adapter.clone(), Instant::now());
+    }
+
+    fn has_failed(&self, adapter: &Name) -> bool {
+        self.failures.lock().get(adapter).is_some_and(|when| when.elapsed() < Duration::from_secs(60))
     }
 }
 
@@ -69,10 +79,7 @@ impl Core {
 
     /// Nothing may be decided by rules that others may have changed.
     pub(crate) fn require_current(&self) -> Result<(), StoreError> {
-        match self.store.shared().is_none_or(|shared| shared.is_current()) {
-            true => Ok(()),
-            false => Err(StoreError::CutOff("it has not answered for some seconds".into())),
-        }
+        self.store.shared().map_or(Ok(()), |shared| shared.require_current())
     }
 
     pub(crate) async fn await_current(&self) {

@@ -38,7 +38,7 @@ pub(super) struct Member {
     name: String,
     version: String,
     started: Timestamp,
-    /// Those in its settings. None, once it is stopping.
+    /// Those that it could hold. None, once it is stopping.
     pub(super) adapters: Vec<Name>,
     pub(super) links: Digest,
     pub(super) held: Vec<Held>,
@@ -100,7 +100,12 @@ impl Core {
             name: self.cluster.name.clone(),
             version: env!("CARGO_PKG_VERSION").into(),
             started,
-            adapters: setup.adapters.keys().filter(|_| !self.is_stopping()).cloned().collect(),
+            adapters: setup
+                .adapters
+                .keys()
+                .filter(|it| !self.is_stopping() && !self.cluster.has_failed(it))
+                .cloned()
+                .collect(),
             links: Digest::of(&[format!("{:?}", setup.legs).as_bytes()]),
             held: held.collect(),
         }

@@ -34,6 +34,11 @@ impl Tenure {
         *self.until.lock() <= Instant::now()
     }
 
+    /// It was ended on purpose, and did not run out.
+    pub(super) fn was_ended(&self) -> bool {
+        self.ended.is_cancelled()
+    }
+
     pub(super) fn extend(&self, to: Instant) {
         let mut until = self.until.lock();
         if *until > Instant::now() {

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use async_nats::HeaderMap;
 use bytes::Bytes;
 use futures::future::try_join_all;
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use windrose_core::Digest;
@@ -17,12 +17,10 @@ use windrose_core::store::{Change, Expect, Record, Revision, StoreError};
 
 use super::feed::{Feed, LONGEST_GAP, Reader};
 use super::jetstream::{Ack, Fault, Message, PATIENCE, PAUSE, Stream, WRONG_LAST_SEQUENCE};
+use super::pulse::{Pulse, STALE_AFTER};
 
 /// Starts the keys that are the store's own.
 pub(super) const OWN: &str = "\u{10ffff}nats/";
-/// A leader that has lost its followers still answers questions for a while, but takes no write.
-const PULSE_EVERY: Duration = Duration::from_millis(500);
-pub(super) const STALE_AFTER: Duration = Duration::from_secs(3);
 const LANES: u64 = 32;
 
 type Observer = Box<dyn Fn(Change<'_>) + Send + Sync>;
@@ -52,27 +50,26 @@ pub(super) struct Bucket {
     writer: u64,
     copy: RwLock<BTreeMap<String, Version>>,
     observers: RwLock<Vec<Observer>>,
-    /// When the last write that came back was begun.
-    confirmed: Mutex<Instant>,
+    pub(super) pulse: Pulse,
     others_heard: AtomicBool,
 }
 
 impl Bucket {
     pub(super) fn new(stream: Stream) -> Arc<Self> {
-        let ((copy, observers, others_heard), confirmed) = (Default::default(), Mutex::new(Instant::now()));
+        let (copy, observers, others_heard) = Default::default();
         Arc::new(Self {
             stream,
             feed: Arc::new(Feed::new()),
             writer: rand::random(),
             copy,
             observers,
-            confirmed,
+            pulse: Pulse::new(),
             others_heard,
         })
     }
 
     pub(super) fn require_current(&self) -> Result<(), StoreError> {
-        if self.confirmed.lock().elapsed() < STALE_AFTER { Ok(()) } else { Err(Fault::Silence.into()) }
+        self.pulse.require_recent()
     }
 
     pub(super) fn has_heard_others(&self) -> bool {
@@ -109,21 +106,15 @@ impl Bucket {
             }
         };
         for last_seq in last_seqs {
-            let began = Instant::now();
             match self.publish(key, last_seq, value).await {
                 Err(fault) if fault.is(WRONG_LAST_SEQUENCE) => {}
-                stored => {
-                    self.feed.reach(stored?.seq).await?;
-                    let mut confirmed = self.confirmed.lock();
-                    *confirmed = began.max(*confirmed);
-                    return Ok(true);
-                }
+                stored => return self.feed.reach(stored?.seq).await.map(|()| true),
             }
         }
         self.feed.catch_up(STALE_AFTER).await.map(|()| false)
     }
 
-    async fn publish(&self, key: &str, last_seq: Option<u64>, value: Option<&[u8]>) -> Result<Ack, Fault> {
+    pub(super) async fn publish(&self, key: &str, last_seq: Option<u64>, value: Option<&[u8]>) -> Result<Ack, Fault> {
         let mut headers = HeaderMap::new();
         last_seq.iter().for_each(|seq| headers.insert("Nats-Expected-Last-Subject-Sequence", seq.to_string()));
         if value.is_none() {
@@ -141,20 +132,15 @@ impl Bucket {
         }
     }
 
-    pub(super) async fn pulse(&self) -> Result<(), StoreError> {
-        self.swap(&format!("{OWN}pulse"), Expect::Anything, Some(&[])).await.map(drop)
-    }
-
-    pub(super) async fn keep_pulse(self: Arc<Self>) {
-        loop {
-            sleep(if self.pulse().await.is_ok() { PULSE_EVERY } else { PAUSE }).await;
-        }
-    }
-
     /// Clears away the marks of deletions that no reader can still be waiting for.
     pub(super) async fn keep_tidy(self: Arc<Self>) {
         loop {
             sleep(Duration::from_secs(60)).await;
+            let is_silent = |(key, it): &(&String, &Version)| it.value.is_some() && Pulse::is_over(key, it.seen);
+            let silent = Vec::from_iter(self.copy.read().iter().filter(is_silent).map(|(key, _)| key.clone()));
+            for key in silent {
+                drop(self.publish(&key, None, None).await);
+            }
             let spent: Vec<(String, u64)> = {
                 let copy = self.copy.read();
                 let horizon = copy.values().map(|it| it.seq).max().unwrap_or_default().saturating_sub(4 * LONGEST_GAP);
@@ -171,7 +157,7 @@ impl Bucket {
         }
     }
 
-    fn subject_of(&self, key: &str) -> String {
+    pub(super) fn subject_of(&self, key: &str) -> String {
         format!("{}.{}", self.stream.prefix, Digest::of(&[key.as_bytes()]))
     }
 

@@ -44,6 +44,8 @@ pub enum NatsError {
     Occupied,
     #[error("a gateway is using this cluster; stop them all first")]
     InUse,
+    #[error("the cluster has lost its newest writes, or was restored; start this gateway again")]
+    WentBack,
     #[error(transparent)]
     Secret(#[from] StartError),
     #[error(transparent)]

@@ -26,13 +26,15 @@ const NO_MESSAGE: u32 = 10037;
 pub(super) const NO_STREAM: u32 = 10059;
 pub(super) const WRONG_LAST_SEQUENCE: u32 = 10071;
 const NOT_AVAILABLE: u32 = 10008;
+/// The account's, and the server's.
+const OUT_OF_SPACE: [u32; 2] = [10002, 10023];
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Fault {
     /// So it did nothing.
     #[error("no node leads the stream")]
     NoLeader,
-    #[error("the cluster does not answer")]
+    #[error("the cluster does not answer, or has no such stream")]
     Silence,
     #[error("{description}")]
     Refused { code: u32, description: String },
@@ -111,6 +113,11 @@ pub(super) fn decode<T: DeserializeOwned>(answer: &[u8]) -> Result<T, Fault> {
     }
     match serde_json::from_slice::<Outcome>(answer).map_err(|_| Fault::unreadable())?.error {
         Some(Error { err_code: NOT_AVAILABLE, .. }) => Err(Fault::NoLeader),
+        Some(Error { err_code: code, .. }) if OUT_OF_SPACE.contains(&code) => {
+            let description =
+                "JetStream is full; raise its `max_file_store`, and set `store.max_size` below that".into();
+            Err(Fault::Refused { code, description })
+        }
         Some(Error { err_code, description }) => Err(Fault::Refused { code: err_code, description }),
         None => serde_json::from_slice(answer).map_err(|_| Fault::unreadable()),
     }

@@ -10,10 +10,11 @@ use tokio::sync::watch;
 use windrose_core::store::{Cursor, Entry, PAGE_BYTES, Page, StoreError};
 use windrose_core::{Channel, Scope};
 
-use super::bucket::{Bucket, STALE_AFTER};
+use super::bucket::Bucket;
 use super::feed::{Feed, Reader};
 use super::format::{Numbering, filter_of, key_in, subject_of};
 use super::jetstream::{Message, Stream};
+use super::pulse::STALE_AFTER;
 
 const TAIL_BYTES: usize = 4 << 20;
 /// Another gateway may trim an event as soon as a second after it came.

@@ -7,6 +7,7 @@ mod feed;
 mod format;
 mod jetstream;
 mod log;
+mod pulse;
 mod search;
 
 use std::sync::Arc;
@@ -21,11 +22,12 @@ use windrose_core::store::{
 use windrose_core::{Channel, Digest, Scope};
 
 use self::appender::Appender;
-use self::bucket::{Bucket, OWN, STALE_AFTER};
+use self::bucket::{Bucket, OWN};
 use self::connect::Streams;
 pub use self::connect::{NatsError, NatsSettings};
 use self::format::Numbering;
 use self::log::Log;
+use self::pulse::STALE_AFTER;
 use crate::Existing;
 use crate::copy::Import;
 
@@ -66,6 +68,12 @@ impl Nats {
         Ok(store)
     }
 
+    /// Waits until the cluster has forgotten what it had acknowledged. Only a fresh start agrees with it again.
+    pub async fn lost(&self) -> NatsError {
+        drop(self.bucket.pulse.is_lost.subscribe().wait_for(|is_lost| *is_lost).await);
+        NatsError::WentBack
+    }
+
     pub fn is_empty(&self) -> bool {
         *self.head().borrow() == Cursor::START && self.bucket.list("").is_empty()
     }
@@ -81,8 +89,8 @@ impl Nats {
         let Streams { log, bucket } = streams;
         let bucket = Bucket::new(bucket);
         tasks.spawn(bucket.feed.open(bucket.stream.clone(), Arc::clone(&bucket)).await?);
-        bucket.pulse().await?;
-        tasks.spawn(Arc::clone(&bucket).keep_pulse());
+        bucket.pulse.beat(&bucket).await?;
+        tasks.spawn(pulse::keep(Arc::clone(&bucket)));
         tasks.spawn(Arc::clone(&bucket).keep_tidy());
 
         let numbering = bucket
@@ -182,8 +190,8 @@ impl Shared for Nats {
         })
     }
 
-    fn is_current(&self) -> bool {
-        self.bucket.require_current().is_ok()
+    fn require_current(&self) -> Result<(), StoreError> {
+        self.bucket.require_current()
     }
 
     fn age_of(&self, key: &str) -> Option<Duration> {

@@ -16,6 +16,8 @@ const CONNECTIONS: usize = 2;
 pub(super) struct Readers {
     idle: Arc<Mutex<Vec<Connection>>>,
     turns: Arc<Semaphore>,
+    /// So that retries do not fill the log.
+    last_fault: Arc<Mutex<String>>,
 }
 
 impl Readers {
@@ -27,7 +29,11 @@ impl Readers {
             connection.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true).map(|_| connection)
         };
         let idle = (0..CONNECTIONS).map(open).collect::<Result<_, _>>()?;
-        Ok(Self { idle: Arc::new(Mutex::new(idle)), turns: Arc::new(Semaphore::new(CONNECTIONS)) })
+        Ok(Self {
+            idle: Arc::new(Mutex::new(idle)),
+            turns: Arc::new(Semaphore::new(CONNECTIONS)),
+            last_fault: Arc::default(),
+        })
     }
 
     /// Runs `question` on one snapshot of the database.
@@ -35,7 +41,7 @@ impl Readers {
         &self,
         question: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
     ) -> Answer<T> {
-        let (idle, turns) = (Arc::clone(&self.idle), Arc::clone(&self.turns));
+        let (idle, turns, last_fault) = (Arc::clone(&self.idle), Arc::clone(&self.turns), Arc::clone(&self.last_fault));
         Box::pin(async move {
             let turn = turns.acquire_owned().await.map_err(StoreError::failed)?;
             let answer = spawn_blocking(move || {
@@ -43,6 +49,11 @@ impl Readers {
                 let answer = connection.transaction().and_then(|snapshot| question(&snapshot));
                 idle.lock().push(connection);
                 drop(turn);
+                if let Err(error) = &answer
+                    && std::mem::replace(&mut *last_fault.lock(), error.to_string()) != error.to_string()
+                {
+                    tracing::error!(%error, "cannot read the store; check the disk, or restore a backup");
+                }
                 answer.map_err(StoreError::failed)
             });
             answer.await.map_err(StoreError::failed)?

@@ -16,6 +16,7 @@ struct Puppet(oneshot::Sender<Outbox>);
 
 impl Adapter for Puppet {
     const TYPE: &'static str = "puppet";
+    const AMENDS: bool = true;
     type Settings = NoKeys;
     type LinkSettings = NoKeys;
 
@@ -25,6 +26,10 @@ impl Adapter for Puppet {
 
     fn add_leg(&mut self, _: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
         Ok(())
+    }
+
+    fn reach(&self) -> Option<Reach> {
+        Some(Reach::new("chat", |name| Ok(name.into())).hosted(|name| name.split('?').next().unwrap()))
     }
 
     async fn start(self, _: Port, outbox: Outbox) -> Result<Task, StartError> {
@@ -37,7 +42,8 @@ impl Adapter for Puppet {
 /// channels' rules in TOML.
 pub(crate) async fn open(folder: &Path, tables: &str, legs: Vec<Arc<Leg>>) -> (Gateway, Port, Outbox) {
     let name: Name = "puppet".parse().unwrap();
-    let reach = Some(Reach::new("chat", |name| Ok(name.into())).hosted(|name| name.split('?').next().unwrap()));
+    let (give, outbox) = oneshot::channel();
+    let puppet = Puppet(give);
     let mut site = Site {
         directory: Directory::new(vec![Scheme {
             name: "chat",
@@ -46,16 +52,7 @@ pub(crate) async fn open(folder: &Path, tables: &str, legs: Vec<Arc<Leg>>) -> (G
             tag_mark: None,
             home: Some("here".into()),
         }]),
-        adapters: vec![AdapterSite {
-            name: name.clone(),
-            kind: Puppet::TYPE,
-            protocol: Puppet::PROTOCOL,
-            signs: Default::default(),
-            reach,
-            amends: true,
-            stays: false,
-            window: Puppet::WINDOW,
-        }],
+        adapters: vec![AdapterSite::of(name.clone(), &puppet)],
         legs,
         ..Site::default()
     };
@@ -66,8 +63,7 @@ pub(crate) async fn open(folder: &Path, tables: &str, legs: Vec<Arc<Leg>>) -> (G
             .unwrap();
     }
     let gateway = Gateway::open(site, Arc::new(Sqlite::open(folder, None).unwrap())).await.unwrap();
-    let (give, outbox) = oneshot::channel();
-    gateway.start(&name, Puppet(give)).await.unwrap();
+    gateway.start(&name, puppet).await.unwrap();
     let port = gateway.port(&name).unwrap();
     (gateway, port, outbox.await.unwrap())
 }
