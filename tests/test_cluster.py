@@ -13,7 +13,7 @@ from harness.cluster import Cluster, freeze, holdings, thaw
 from harness.gateway import OPEN_RULES, TOKEN, link
 from harness.ledger import audit, post_until_accepted
 from harness.load import Stream
-from harness.mail import connect, letter, make_certificate
+from harness.mail import WITHOUT_MTA, connect, letter, make_certificate
 from harness.webhook import ALLOW_LOOPBACK
 
 SECURE = OPEN_RULES + '[channel.staff]\nsecure = true\nowners = ["frank"]'
@@ -112,8 +112,7 @@ def test_a_bridge_loses_nothing_while_a_leader_and_a_gateway_die_and_one_freezes
 
 
 def test_what_one_gateway_decides_holds_on_the_other(nats, pair, people):
-    mail = '[adapter.mail]\ntype = "email"\ndomain = "l.example"\nsmtp_listen = "127.0.0.1:0"'
-    one, other = pair(nats(), mail, rules=SECURE + '\n[channel.inbox]\npublish = ["anyone"]')
+    one, other = pair(nats(), WITHOUT_MTA, rules=SECURE + '\n[channel.inbox]\npublish = ["anyone"]')
     first = one.call("help", {"text": "once"}, headers={"Idempotency-Key": "k"}).json()
     assert other.call("help", {"text": "once"}, headers={"Idempotency-Key": "k"}).json()["id"] == first["id"]
     other.publish("help", "next")

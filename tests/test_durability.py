@@ -11,10 +11,9 @@ import pytest
 from harness import eventually, realm, service, torture, websub, zaqar, zephyr
 from harness.gateway import TOKEN, http, link
 from harness.ledger import audit
-from harness.mail import connect, letter
+from harness.mail import WITHOUT_MTA, connect, letter
 from harness.webhook import ALLOW_LOOPBACK
 
-MAIL = '[adapter.mail]\ntype = "email"\ndomain = "l.example"\nsmtp_listen = "127.0.0.1:0"'
 OPEN_TO_ALL = '[channel."/"]\npublish = ["anyone"]\nsubscribe = ["anyone"]\ncreate = ["authenticated"]'
 
 
@@ -59,7 +58,13 @@ def five_ways(gateway, cleanup, web, clients):
     """A gateway, and for each protocol a function that sends a text and a pattern for the acknowledgement."""
     web.pages["/hub"] = (202, {}, "")
     feed = web.serve("/feed", websub.atom(links='<link rel="hub" href="/hub"/>'))
-    tables = [zephyr.server_adapter(), service.adapter(), websub.adapter(), MAIL, link("blog", "hub", ["news"], feed)]
+    tables = [
+        zephyr.server_adapter(),
+        service.adapter(),
+        websub.adapter(),
+        WITHOUT_MTA,
+        link("blog", "hub", ["news"], feed),
+    ]
     site = cleanup.enter_context(realm.served_by(gateway(*tables, rules=OPEN_TO_ALL, http=websub.reachable())))
     request = web.wait("POST", "/hub")[0]
     http(f"{request.field('callback')}?hub.mode=subscribe&hub.topic={feed}&hub.challenge=c&hub.lease_seconds=600")

@@ -129,7 +129,7 @@ def pages(folder, cleanup):
 
 
 BENCHMARKS = dict(pubsub=pubsub, zephyr=notices, zaqar=posts, websub=deliveries, console=pages, cluster=cluster)
-BENCHMARKS |= dict(latency=bench_site.latency, memory=bench_site.memory, size=bench_site.size)
+BENCHMARKS |= dict(latency=bench_site.latency, memory=bench_site.memory, size=bench_site.size, growth=bench_site.growth)
 
 if __name__ == "__main__":
     with contextlib.ExitStack() as stack:

@@ -8,8 +8,9 @@ import statistics
 import time
 from pathlib import Path
 
-from . import eventually, realm, service, websub, xmpp, zephyr
+from . import eventually, realm, service, unique, websub, xmpp, zephyr
 from .gateway import TOKEN, Gateway, link
+from .mail import WITHOUT_MTA, connect
 from .measuring import compare
 
 BATCH = [{"text": "Out of toner on the second floor"}] * 1000
@@ -77,11 +78,13 @@ def latency(folder, cleanup):
     compare("Zephyr to XMPP", ["median_ms", "p99_ms"], {"windrose": quietly(bridged), "its parts": added_up}, 3)
 
 
+def kilobytes(gateway, figure):
+    return int(re.search(rf"{figure}:\s*(\d+)", Path(f"/proc/{gateway.process.pid}/status").read_text())[1])
+
+
 def megabytes(gateway):
     time.sleep(2)
-    return round(
-        int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{gateway.process.pid}/status").read_text())[1]) / 1000, 1
-    )
+    return round(kilobytes(gateway, "VmRSS") / 1000, 1)
 
 
 def fill(gateway, channel, count):
@@ -90,9 +93,10 @@ def fill(gateway, channel, count):
 
 
 def memory(folder, cleanup):
-    mail = '[adapter.mail]\ntype = "email"\ndomain = "l.example"\nsmtp_listen = "127.0.0.1:0"'
     links = [link("classes", "campus", ["help"], "{channel}"), link("rooms", "bot", ["help", "held"], xmpp.ROOM_REMOTE)]
-    gateway = Gateway(folder, zephyr.adapter(), xmpp.adapter(), service.adapter(), websub.adapter(), mail, *links)
+    gateway = Gateway(
+        folder, zephyr.adapter(), xmpp.adapter(), service.adapter(), websub.adapter(), WITHOUT_MTA, *links
+    )
     cleanup.callback(gateway.kill)
     print(f"Idle with all adapters: {megabytes(gateway.start().wait_up())} MB")
     assert gateway.ask(TOKEN, "POST", "backlog", {"destination": "rooms", "action": "pause"}).status == 200
@@ -134,3 +138,43 @@ def size(folder, cleanup):
 
     for title, measure in [("From the start to the first answer", starting), ("A poll of a quiet channel", polling)]:
         compare(title, ["ms"], {name: measure(site) for name, site in sites.items()})
+
+
+def growth(folder, cleanup):
+    """Each kind of input at a tenth of its limit, and at nearly all of it."""
+
+    def mail(text):
+        return lambda site: connect(site).sendmail(
+            "dave@example.org", "help@l.example", f"From: dave@example.org\r\n{text}"
+        )
+
+    def post(body):
+        return lambda site: site.call("help", body).json()["id" if isinstance(body, dict) else "events"]
+
+    inputs = {
+        "An event of 100 kB": lambda times: post({"text": "x" * 100_000 * times}),
+        "A request of 100 events": lambda times: post(BATCH[: 100 * times]),
+        "A mail of 1 MB": lambda times: mail("\r\n" + ("x" * 98 + "\r\n") * 10_000 * times),
+        "A mail of 10,000 HTML tags": lambda times: mail(
+            "Content-Type: text/html\r\n\r\n" + "<div><b>x\r\n" * 5000 * times
+        ),
+        "A mail of 25 parts": lambda times: mail(
+            "Content-Type: multipart/mixed; boundary=b\r\n\r\n" + "--b\r\n\r\nx\r\n" * 25 * times + "--b--"
+        ),
+    }
+
+    def sending(send):
+        def measure():
+            site = Gateway(folder / unique("site"), WITHOUT_MTA, rules='[channel."/"]\npublish = ["anyone"]')
+            cleanup.callback(site.kill)
+            before, began = kilobytes(site.start(), "VmHWM"), time.perf_counter()
+            for _ in range(5):
+                send(site)
+            took, grown = time.perf_counter() - began, kilobytes(site, "VmHWM") - before
+            site.kill()
+            return {"ms": round(took * 200, 1), "peak_kb": max(grown, 1)}
+
+        return measure
+
+    for title, make in inputs.items():
+        compare(title, ["ms", "peak_kb"], {"ten times": sending(make(10)), "once": sending(make(1))}, 3)

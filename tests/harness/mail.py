@@ -23,6 +23,7 @@ from .gateway import ROOT
 from .websub import free_port
 
 DOMAIN, PASSWORD = "lists.example.org", "relay-password"
+WITHOUT_MTA = '[adapter.mail]\ntype = "email"\ndomain = "l.example"\nsmtp_listen = "127.0.0.1:0"'
 SERVICES = """
     cleanup   unix n - n - 0 cleanup
     qmgr      unix n - n 300 1 qmgr
