@@ -5,11 +5,10 @@ use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
-use serde::Deserialize;
 use serde_json::{Value, json};
 use url::Url;
 use windrose_core::store::Entry;
-use windrose_core::{Address, Caller, Event, Outcome, Parcel, SubscriptionId};
+use windrose_core::{Address, Caller, Challenge, Event, Outcome, Parcel};
 use windrose_http::{Answered, EventView, Failure, Outbound, outcome_of};
 
 use crate::cloudevents::{self, Mode};
@@ -19,13 +18,6 @@ pub(crate) const ZAQAR: &str = "zaqar";
 const STRUCTURED: &str = "cloudevents";
 const BINARY: &str = "cloudevents-binary";
 const MAX_ANSWER_BYTES: usize = 16 * 1024;
-
-/// What the core's request for a confirmation holds.
-#[derive(Deserialize)]
-struct Challenge {
-    subscription: SubscriptionId,
-    code: String,
-}
 
 /// The fragment, which is never sent, chooses the form of the posts.
 pub(crate) fn spell(name: &str) -> Result<String, String> {
@@ -52,8 +44,7 @@ pub(crate) fn vet(guarded: &Outbound, address: &Address) -> Result<(), String> {
 pub(crate) async fn deliver(shared: &Shared, address: &Address, Parcel { event, cursor, .. }: &Parcel) -> Outcome {
     let Ok(url) = Url::parse(address.as_str()) else { return Outcome::Undeliverable("this is not a URL".into()) };
     let secret = shared.seal("webhook", address.as_str());
-    let challenge = event.content.payload.as_ref().filter(|_| event.is_notice());
-    if let Some(challenge) = challenge.and_then(|details| serde_json::from_slice(&details.bytes).ok()) {
+    if let Some(challenge) = Challenge::asked_by(event) {
         return ask_for_consent(shared, url, event, &secret, challenge).await;
     }
     let request = match url.fragment() {

@@ -91,7 +91,7 @@ pub use setting::{Name, NoKeys, SettingError};
 pub use signs::{Sign, Signs, Spot};
 pub use site::{AdapterSite, DefaultSubscription, Site};
 pub use subscription::{Manner, Standing, SubscriptionId};
-pub use tidings::{Tidings, Turn};
+pub use tidings::{Challenge, Tidings, Turn};
 pub use traffic::Minute;
 
 /// Implements serde for a type through its `Display` and `FromStr`.

@@ -65,6 +65,13 @@ pub trait Store: Send + Sync {
     }
 }
 
+/// What to catch up with. Publishing needs only the records, and is faster so.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    Records,
+    RecordsAndEvents,
+}
+
 /// What more a store must do for gateways that share it. Its reads fail while it is not current.
 ///
 /// An event is read only after [`Self::watch`] has been told of all changes that were made before it was appended.
@@ -73,7 +80,7 @@ pub trait Shared: Send + Sync {
     fn watch(&self, observer: Box<dyn Fn(Change<'_>) + Send + Sync>);
 
     /// Waits until all that any gateway had written at the call can be read here.
-    fn catch_up(&self) -> Answer<()>;
+    fn catch_up(&self, extent: Extent) -> Answer<()>;
 
     /// Whether it has caught up within the last few seconds.
     fn require_current(&self) -> Result<(), StoreError>;

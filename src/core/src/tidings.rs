@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Address, Channel, EventId, Party, SubscriptionId};
+use crate::{Address, Channel, Event, EventId, Party, SubscriptionId};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -30,4 +30,17 @@ pub enum Turn {
         announced: bool,
         successor: Option<String>,
     },
+}
+
+/// What a notice holds that asks an endpoint to agree to a subscription.
+#[derive(Debug, Deserialize)]
+pub struct Challenge {
+    pub subscription: SubscriptionId,
+    pub code: String,
+}
+
+impl Challenge {
+    pub fn asked_by(event: &Event) -> Option<Self> {
+        serde_json::from_slice(&event.content.payload.as_ref().filter(|_| event.is_notice())?.bytes).ok()
+    }
 }

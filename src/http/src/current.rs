@@ -2,9 +2,11 @@
 
 use axum::Router;
 use axum::extract::{Request, State};
+use axum::http::Method;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use windrose_core::Office;
+use windrose_core::store::Extent;
 
 use crate::Problem;
 
@@ -14,6 +16,8 @@ pub fn keeping_current(routes: Router, office: Office) -> Router {
 }
 
 async fn catch_up(State(office): State<Office>, request: Request, next: Next) -> Result<Response, Problem> {
-    office.catch_up().await?;
+    // A post that reads events to change something takes the cluster's lock, which catches up with them.
+    let extent = if request.method() == Method::POST { Extent::Records } else { Extent::RecordsAndEvents };
+    office.catch_up(extent).await?;
     Ok(next.run(request).await)
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::future::try_join_all;
-use windrose_core::store::{Answer, Cursor, Entry, Expect, Store, StoreError};
+use windrose_core::store::{Answer, Cursor, Entry, Expect, Extent, Store, StoreError};
 use windrose_core::{Channel, Scope};
 
 const AT_ONCE: usize = 512;
@@ -27,7 +27,7 @@ pub async fn copy(from: &dyn Store, to: &dyn Import, mut progress: impl FnMut(u6
     let mut records = from.records(String::new()).await?;
     records.retain(|record| !PASSING.iter().any(|prefix| record.key.starts_with(prefix)));
     if let Some(shared) = from.shared() {
-        shared.catch_up().await?;
+        shared.catch_up(Extent::RecordsAndEvents).await?;
     }
     let (everything, size): (Arc<[Scope]>, _) = ([Scope::tree(Channel::root())].into(), from.usage().await?.bytes);
     let (head, mut after, mut count, mut bytes) = (*from.head().borrow(), Cursor::START, 0, 0);

@@ -1,8 +1,7 @@
 //! The gateway's own word as a mail, with the links and addresses that act on it.
 
-use serde::Deserialize;
 use windrose_core::store::StoreError;
-use windrose_core::{Event, SubscriptionId, Tidings};
+use windrose_core::{Challenge, Event, Tidings};
 
 use super::body;
 use super::headers::Headers;
@@ -11,13 +10,6 @@ use crate::lists::{Errand, ways_to_confirm};
 use crate::local::Local;
 use crate::mail::TRAIL_HEADER;
 use crate::threads::Ids;
-
-/// What the core's request for a confirmation holds.
-#[derive(Deserialize)]
-struct Challenge {
-    subscription: SubscriptionId,
-    code: String,
-}
 
 pub(super) async fn write(service: &Service, mailbox: &str, event: &Event) -> Result<String, StoreError> {
     let mut text = event.content.text.clone();
@@ -45,8 +37,7 @@ pub(super) async fn write(service: &Service, mailbox: &str, event: &Event) -> Re
 }
 
 fn errands_in(event: &Event, mailbox: &str) -> Vec<(&'static str, Errand)> {
-    let challenge = event.content.payload.as_ref().and_then(|details| serde_json::from_slice(&details.bytes).ok());
-    match (event.tidings(), challenge) {
+    match (event.tidings(), Challenge::asked_by(event)) {
         (Some(&Tidings::Application { subscription, .. }), _) => vec![
             ("To approve from here,", Errand::Approve { subscription, owner: mailbox.into() }),
             ("To deny from here, with a reason if you like,", Errand::Deny { subscription, owner: mailbox.into() }),

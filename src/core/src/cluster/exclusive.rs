@@ -3,19 +3,20 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures::future::OptionFuture;
 use tokio::sync::oneshot;
 use tokio::time::{interval_at, timeout};
 
 use super::lease::Lease;
 use crate::gateway::Core;
-use crate::store::StoreError;
+use crate::store::{Extent, StoreError};
 
 /// How long the others wait for a gateway that has died in the middle of a change.
 const TERM: Duration = Duration::from_secs(5);
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const WAIT_AT_MOST: Duration = Duration::from_secs(12);
 
-/// Lasts until it is dropped. All records that its earlier holders wrote can be read.
+/// Lasts until it is dropped. All that was stored before it began can be read.
 pub struct Exclusive {
     _held: Option<oneshot::Sender<()>>,
 }
@@ -72,5 +73,7 @@ async fn acquire(core: &Core, lease: &Lease) -> Result<(), StoreError> {
         }
         drop(timeout(RENEW_EVERY / 4, vacated.changed()).await);
     }
-    Ok(())
+    OptionFuture::from(core.store.shared().map(|shared| shared.catch_up(Extent::RecordsAndEvents)))
+        .await
+        .unwrap_or(Ok(()))
 }

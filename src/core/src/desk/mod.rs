@@ -53,7 +53,7 @@ pub use self::unread::{Availability, Unread};
 use crate::audit::Deed;
 use crate::gateway::Core;
 use crate::rules::Decision;
-use crate::store::{Cursor, StoreError};
+use crate::store::{Cursor, Extent, StoreError};
 use crate::{Action, Address, Caller, Channel, Claim, Digest, Explanation, Party, PrincipalName, Question, Refusal};
 
 /// The most that one answer lists.
@@ -96,9 +96,9 @@ impl Office {
     }
 
     /// Waits until all that other gateways had stored can be seen here. It fails if this one is cut off from them.
-    pub async fn catch_up(&self) -> Answer<()> {
+    pub async fn catch_up(&self, extent: Extent) -> Answer<()> {
         match self.core.store.shared() {
-            Some(shared) => Ok(shared.catch_up().await?),
+            Some(shared) => Ok(shared.catch_up(extent).await?),
             None => Ok(()),
         }
     }

@@ -185,6 +185,8 @@ impl Bucket {
 }
 
 impl Reader for Bucket {
+    const IS_SMALL: bool = true;
+
     async fn take(&self, messages: Vec<Message>, _: u64) -> Result<(), StoreError> {
         for (key, version) in messages.into_iter().filter_map(version_in) {
             self.others_heard.fetch_or(version.by != self.writer, Ordering::Relaxed);

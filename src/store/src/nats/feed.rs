@@ -21,6 +21,9 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 const ECHO_WITHIN: Duration = Duration::from_millis(50);
 
 pub(super) trait Reader: Send + Sync + 'static {
+    /// Whether its newest message usually is.
+    const IS_SMALL: bool = false;
+
     /// All that the stream has up to `through`, since the last call.
     fn take(&self, messages: Vec<Message>, through: u64) -> impl Future<Output = Result<(), StoreError>> + Send;
 
@@ -106,7 +109,12 @@ impl<R: Reader> Following<R> {
 
     async fn look(&mut self) -> Result<(), StoreError> {
         let as_of = Instant::now();
-        let last = self.stream.ask_once::<Info>("INFO", &json!({})).await?.state.last_seq;
+        // The server spends far less on a small message than on a report.
+        let newest = if R::IS_SMALL { self.stream.newest().await? } else { None };
+        let last = match newest {
+            Some(message) => message.seq,
+            None => self.stream.ask_once::<Info>("INFO", &json!({})).await?.state.last_seq,
+        };
         while self.position < last {
             match timeout(ECHO_WITHIN, self.echoes.next()).await {
                 Ok(Some(echo)) => self.take_echoes(echo).await?,

@@ -192,6 +192,10 @@ impl Stream {
         self.ask::<IgnoredAny>("PURGE", json!({"filter": subject, "seq": seq})).await.map(drop)
     }
 
+    pub(super) async fn newest(&self) -> Result<Option<Message>, Fault> {
+        self.last(">").await
+    }
+
     pub(super) async fn last(&self, filter: &str) -> Result<Option<Message>, Fault> {
         self.get(json!({"last_by_subj": filter})).await
     }

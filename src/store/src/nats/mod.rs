@@ -17,7 +17,8 @@ use futures::future::{FutureExt, ready, try_join, try_join_all};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use windrose_core::store::{
-    Answer, Appended, Batch, Change, Cursor, Entry, Expect, Lookup, Page, Record, Shared, Store, StoreError, Usage,
+    Answer, Appended, Batch, Change, Cursor, Entry, Expect, Extent, Lookup, Page, Record, Shared, Store, StoreError,
+    Usage,
 };
 use windrose_core::{Channel, Digest, Scope};
 
@@ -182,11 +183,15 @@ impl Shared for Nats {
         self.bucket.watch(observer);
     }
 
-    fn catch_up(&self) -> Answer<()> {
+    fn catch_up(&self, extent: Extent) -> Answer<()> {
         let bucket = Arc::clone(&self.bucket);
         self.with_log(async move |log| {
             bucket.require_current()?;
-            try_join(bucket.feed.catch_up(STALE_AFTER), log.feed.catch_up(STALE_AFTER)).await.map(drop)
+            let records = bucket.feed.catch_up(STALE_AFTER);
+            match extent {
+                Extent::Records => records.await,
+                Extent::RecordsAndEvents => try_join(records, log.feed.catch_up(STALE_AFTER)).await.map(drop),
+            }
         })
     }
 
