@@ -1,12 +1,15 @@
 """Input far past a limit is refused, and costs little memory. Zephyr's and XMPP's limits have their own tests."""
 
+import contextlib
+import json
 import re
 import smtplib
+import socket
 from pathlib import Path
 
 import pytest
 
-from harness import websub
+from harness import eventually, websub
 from harness.gateway import TOKEN, http
 from harness.mail import WITHOUT_MTA, connect
 
@@ -53,3 +56,38 @@ def test_ten_times_a_limit_is_refused_within_a_cap_on_memory(gateway):
 
     assert site.events("help") == []
     assert int(re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{site.process.pid}/status").read_text())[1]) < 150_000
+
+
+def test_many_unfinished_large_bodies_keep_out_only_other_large_ones(gateway):
+    site, large = gateway(rules=OPEN_TO_ALL).start(), {"text": "x" * 1_000_000}
+    head = b"POST /api/v1/events/help HTTP/1.1\r\nHost: localhost\r\nContent-Length: 8000000\r\n\r\n"
+    with contextlib.ExitStack() as stack:
+        # The last ones fill what the first leave.
+        for size in [7_000_000] * 39 + [200_000] * 50:
+            sender = stack.enter_context(socket.create_connection(("127.0.0.1", int(site.api.rsplit(":")[-1]))))
+            with contextlib.suppress(ConnectionError):
+                sender.sendall(head + bytes(size))
+
+        def is_refused():
+            try:
+                return site.call("help", large).status == 503
+            except OSError:
+                return True
+
+        eventually(is_refused, "the room for large bodies to be taken")
+        assert site.call("help", {"text": "small"}).status == 201
+    eventually(lambda: not is_refused(), "the room to be given back")
+
+
+def test_a_cloudevent_with_more_attributes_than_headers_can_carry_is_read_as_a_document(gateway):
+    site, structured = gateway(rules=OPEN_TO_ALL).start(), "application/cloudevents+json"
+    event = {"specversion": "1.0", "id": "1", "source": "/", "type": "t"} | {f"a{it}": 1 for it in range(40_000)}
+    assert site.call("help", json.dumps(event).encode(), headers={"Content-Type": structured}).status == 201
+    assert site.call("help", headers={"Accept": f"{structured};mode=binary"}).json().items() >= event.items()
+
+
+def test_callers_without_a_name_who_choose_one_key_lose_nothing(gateway):
+    site = gateway(rules=OPEN_TO_ALL).start()
+    for text in ("mine", "theirs", "mine"):
+        assert http(f"{site.api}/api/v1/events/help", text.encode(), headers={"Idempotency-Key": "1"}).status < 300
+    assert site.channel("help").received() == ["mine", "theirs"]

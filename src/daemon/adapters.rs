@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use windrose_core::Listening;
-use windrose_core::{Adapter, AdapterSite, Finding, Gateway, Leg, LinkSettings, Name, Port, Situation, StartError};
+use windrose_core::{
+    Adapter, AdapterSite, Finding, Gateway, Leg, LinkSettings, Listening, Name, Port, Situation, StartError,
+};
 use windrose_http::{Mount, Routes, Settings as Http};
 
 use crate::settings::{Invalid, Table};
@@ -63,7 +64,7 @@ pub(crate) trait Configured {
 
     fn listens(&self) -> Vec<Listening>;
 
-    fn mount(&mut self, port: Port, http: &Http) -> Option<Routes>;
+    fn mount<'a>(&'a mut self, port: Port, http: &'a Http) -> LocalBoxFuture<'a, Result<Option<Routes>, StartError>>;
 
     fn start<'a>(self: Box<Self>, gateway: &'a Gateway, name: &'a Name) -> LocalBoxFuture<'a, Result<(), StartError>>;
 
@@ -119,8 +120,12 @@ impl<A: Adapter> Configured for Ready<A> {
         (hosts || self.mount.is_some()).then_some(A::TYPE)
     }
 
-    fn mount(&mut self, port: Port, http: &Http) -> Option<Routes> {
-        self.mount.map(|mount| mount(&mut self.adapter).mount(port, http))
+    fn mount<'a>(&'a mut self, port: Port, http: &'a Http) -> LocalBoxFuture<'a, Result<Option<Routes>, StartError>> {
+        Box::pin(async move {
+            let Some(mount) = self.mount else { return Ok(None) };
+            let seal = port.seal().await?;
+            Ok(Some(mount(&mut self.adapter).mount(port, seal, http)))
+        })
     }
 
     fn start<'a>(self: Box<Self>, gateway: &'a Gateway, name: &'a Name) -> LocalBoxFuture<'a, Result<(), StartError>> {

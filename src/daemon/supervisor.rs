@@ -10,10 +10,8 @@ use serde_json::json;
 use tokio::net::UdpSocket;
 use tokio::time::sleep;
 use windrose_console::Invitations;
-use windrose_core::Listening;
-use windrose_core::{Digest, Gateway, Name};
-use windrose_http::listen;
-use windrose_http::{Front, Routes, Server, Settings as Http};
+use windrose_core::{Digest, Gateway, Listening, Name};
+use windrose_http::{Front, Routes, Server, Settings as Http, listen};
 
 use crate::adapters::Configured;
 use crate::logging::Logs;
@@ -178,7 +176,7 @@ impl Supervisor {
         }
         let port = self.gateway.port(name)?;
         let is_started = port.is_on_duty() || adapter.is_mounted();
-        let (routes, listens) = (adapter.mount(port, &plan.http), adapter.listens());
+        let (routes, listens) = (adapter.mount(port, &plan.http).await?, adapter.listens());
         if is_started {
             adapter.start(&self.gateway, name).await?;
             tracing::info!(adapter = %name, "adapter started");

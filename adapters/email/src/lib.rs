@@ -6,32 +6,31 @@ mod lists;
 mod local;
 mod mail;
 mod outbound;
-mod seal;
 mod settings;
 mod smtp;
 mod threads;
+mod tokens;
 
-use crate::settings::Socket;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::{join, join_all, join3};
 use tokio::sync::Semaphore;
-use windrose_core::Listening;
 use windrose_core::{
-    Adapter, Finding, Leg, LegId, Links, NoKeys, Office, Outbox, Port, Reach, SettingError, Sign, Signs, Situation,
-    StartError, Task,
+    Adapter, Finding, Leg, LegId, Links, Listening, NoKeys, Office, Outbox, Port, Reach, Seal, SettingError, Sign,
+    Signs, Situation, StartError, Task,
 };
 use windrose_http::{Mount, Routes};
 
 use self::local::{Local, Purpose, Request};
 use self::outbound::Postman;
-use self::seal::Seal;
 pub use self::settings::Settings;
+use self::settings::Socket;
 use self::smtp::Listener;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub use self::smtp::fuzz;
+use self::tokens::Tokens;
 
 /// Of people's mail addresses.
 pub const SCHEME: &str = "mailto";
@@ -57,8 +56,7 @@ struct Shared {
     public_url: Option<String>,
     links: Links<Link>,
     parsers: Semaphore,
-    /// Set when the adapter starts.
-    seal: OnceLock<Seal>,
+    tokens: Tokens,
 }
 
 #[derive(Clone)]
@@ -79,17 +77,13 @@ impl AsRef<Office> for Service {
 }
 
 impl Shared {
-    fn seal(&self) -> &Seal {
-        self.seal.get_or_init(|| Seal(rand::random()))
-    }
-
     fn link(&self, leg: &LegId) -> Option<Arc<Link>> {
         self.links.find(|link| link.leg.id() == leg)
     }
 
     /// Mail to it comes in by the link.
     fn secret_of(&self, link: &Link) -> Option<Local> {
-        let secret = || Local::Keyed(Purpose::Link, self.seal().mark_link(Purpose::Link, link));
+        let secret = || Local::Keyed(Purpose::Link, self.tokens.mark_link(Purpose::Link, link));
         link.leg.direction().takes_in().then(secret)
     }
 
@@ -148,8 +142,6 @@ impl Adapter for Email {
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
         let service = self.service.ok_or_else(|| StartError::new("an email adapter needs the HTTP server"))?;
-        let key = port.secret_key().await?;
-        service.seal.get_or_init(|| Seal(key));
         let domain = service.settings.domain.clone();
         port.vet_endpoints(move |address| endpoint::vet(address.name(), &domain));
         let (listeners, postman) = (Listener::bind_all(&service.settings).await?, Postman::new(&service).await?);
@@ -180,14 +172,14 @@ impl Adapter for Email {
 }
 
 impl Mount for Email {
-    fn mount(&mut self, port: Port, http: &windrose_http::Settings) -> Routes {
+    fn mount(&mut self, port: Port, seal: Seal, http: &windrose_http::Settings) -> Routes {
         let service = Service(Arc::new(Shared {
             port,
             settings: self.settings.clone(),
             public_url: http.public_url().map(str::to_owned),
             links: Links::new(std::mem::take(&mut self.links)),
             parsers: Semaphore::new(PARSERS),
-            seal: OnceLock::new(),
+            tokens: Tokens(seal),
         }));
         self.service = Some(service.clone());
         lists::routes().with_state(service)

@@ -56,7 +56,7 @@ impl Request {
 }
 
 impl Purpose {
-    const ALL: [Self; 5] = [Self::Bounce, Self::Confirm, Self::Leave, Self::Link, Self::Post];
+    pub(crate) const ALL: [Self; 5] = [Self::Bounce, Self::Confirm, Self::Leave, Self::Link, Self::Post];
 
     pub(crate) fn prefix(self) -> &'static str {
         match self {

@@ -15,6 +15,8 @@ const PREFIX: &str = "ce-";
 const IN_A_HEADER: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/');
 const TRAIL: &str = "windrosetrail";
+/// Servers refuse many more headers, so an event with more attributes is written as a document.
+const MAX_HEADERS: usize = 80;
 
 type Attributes = Map<String, Value>;
 
@@ -116,7 +118,7 @@ pub(crate) fn of(event: &Event) -> Attributes {
 
 pub(crate) fn write(event: &Event, mode: Mode) -> (HeaderMap, Vec<u8>) {
     let attributes = of(event);
-    let Some(data) = data_of(&attributes).filter(|_| mode == Mode::Binary) else {
+    let Some(data) = data_of(&attributes).filter(|_| mode == Mode::Binary && attributes.len() <= MAX_HEADERS) else {
         return (
             HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(STRUCTURED))]),
             json!(attributes).to_string().into(),

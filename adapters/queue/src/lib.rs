@@ -10,13 +10,12 @@ mod native;
 mod webhook;
 mod zaqar;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
-use aws_lc_rs::hmac;
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join, join_all};
 use windrose_core::{
-    Adapter, Finding, Leg, Links, NoKeys, Outbox, Port, Reach, SettingError, Sign, Signs, StartError, Task,
+    Adapter, Finding, Leg, Links, NoKeys, Outbox, Port, Reach, Seal, SettingError, Sign, Signs, StartError, Task,
     send_one_by_one,
 };
 use windrose_http::{Mount, Outbound, Routes, Settings};
@@ -39,16 +38,7 @@ struct Shared {
     guarded: Outbound,
     public_url: Option<String>,
     queues: Queues,
-    /// Set when the adapter starts.
-    key: OnceLock<hmac::Key>,
-}
-
-impl Shared {
-    /// Only this gateway can make it, and each purpose gets another.
-    fn seal(&self, purpose: &str, message: &str) -> Vec<u8> {
-        let sealed = self.key.get().map(|key| hmac::sign(key, [purpose, message].join("\0").as_bytes()));
-        sealed.map(|tag| tag.as_ref().to_vec()).unwrap_or_default()
-    }
+    seal: Seal,
 }
 
 impl Adapter for Queue {
@@ -82,8 +72,6 @@ impl Adapter for Queue {
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
         let shared = self.shared.ok_or_else(|| StartError::new("a queue adapter needs the HTTP server"))?;
-        let key = hmac::Key::new(hmac::HMAC_SHA256, &port.secret_key().await?);
-        shared.key.get_or_init(|| key);
         shared.queues.restore().await?;
         let guard = shared.guarded.clone();
         port.vet_endpoints(move |address| webhook::vet(&guard, address));
@@ -105,13 +93,13 @@ impl Mount for Queue {
         Box::pin(join_all(self.remotes.iter().map(link::examine)))
     }
 
-    fn mount(&mut self, port: Port, settings: &Settings) -> Routes {
+    fn mount(&mut self, port: Port, seal: Seal, settings: &Settings) -> Routes {
         let shared = Arc::new(Shared {
             port: port.clone(),
             guarded: settings.guarded_client(),
             public_url: settings.public_url().map(str::to_owned),
             queues: Queues::new(port.clone()),
-            key: OnceLock::new(),
+            seal,
         });
         self.shared = Some(Arc::clone(&shared));
         native::routes().with_state(port.clone()).merge(alertmanager::routes(port)).merge(zaqar::routes(shared))

@@ -43,7 +43,9 @@ pub(crate) fn vet(guarded: &Outbound, address: &Address) -> Result<(), String> {
 
 pub(crate) async fn deliver(shared: &Shared, address: &Address, Parcel { event, cursor, .. }: &Parcel) -> Outcome {
     let Ok(url) = Url::parse(address.as_str()) else { return Outcome::Undeliverable("this is not a URL".into()) };
-    let secret = shared.seal("webhook", address.as_str());
+    // Standard Webhooks asks for a longer secret than one mark.
+    let secret =
+        ["webhook", "webhook, second half"].map(|part| *shared.seal.mark(part, address.as_str()).as_bytes()).concat();
     if let Some(challenge) = Challenge::asked_by(event) {
         return ask_for_consent(shared, url, event, &secret, challenge).await;
     }

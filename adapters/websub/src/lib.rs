@@ -22,8 +22,8 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::{Url, form_urlencoded};
 use windrose_core::{
-    Adapter, Direction, Finding, Leg, Links, Office, Outbox, Outcome, Parcel, Port, Reach, SendOne, SettingError, Sign,
-    Signs, StartError, Target, Task, send_one_by_one,
+    Adapter, Direction, Finding, Leg, Links, Office, Outbox, Outcome, Parcel, Port, Reach, Seal, SendOne, SettingError,
+    Sign, Signs, StartError, Target, Task, send_one_by_one,
 };
 use windrose_http::{Answered, Failure, Mount, Outbound, Routes};
 
@@ -60,6 +60,7 @@ struct Remote {
 /// What the routes and the adapter's task share.
 struct Shared {
     port: Port,
+    seal: Seal,
     client: Outbound,
     public_url: Option<String>,
     settings: Settings,
@@ -126,7 +127,7 @@ impl Adapter for WebSub {
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
         let service = self.shared.ok_or_else(|| StartError::new("a websub adapter needs the HTTP server"))?;
-        service.take_links(self.remotes).await?;
+        service.followers.replace(service.take_links(self.remotes).await?);
         hub::restore(&service).await?;
         port.connected();
         let work = async move {
@@ -144,9 +145,10 @@ impl Mount for WebSub {
         Box::pin(join_all(self.remotes.iter().map(|(remote, settings)| links::examine(remote, settings, http))))
     }
 
-    fn mount(&mut self, port: Port, http: &windrose_http::Settings) -> Routes {
+    fn mount(&mut self, port: Port, seal: Seal, http: &windrose_http::Settings) -> Routes {
         let service = Service(Arc::new(Shared {
             port,
+            seal,
             client: http.guarded_client(),
             public_url: http.public_url().map(str::to_owned),
             settings: self.settings.clone(),

@@ -1,8 +1,9 @@
 //! The feeds that are followed and the hubs that are pinged, as a whole.
 
+use std::sync::Arc;
+
 use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, Method};
-use futures::future::{join, join_all, pending};
 use windrose_core::{Finding, StartError};
 use windrose_http::{Redirects, Settings};
 
@@ -10,33 +11,23 @@ use crate::follow::Follower;
 use crate::{LinkSettings, Remote, Shared, WebSub, announce};
 
 impl Shared {
-    pub(crate) async fn take_links(&self, remotes: Vec<(Remote, LinkSettings)>) -> Result<(), StartError> {
+    /// Takes the hubs, and gives the followers.
+    pub(crate) async fn take_links(&self, remotes: Vec<(Remote, LinkSettings)>) -> Result<Vec<Follower>, StartError> {
         let (mut followers, mut hubs) = (Vec::new(), Vec::new());
         for (remote, settings) in remotes {
             match remote.leg.direction().takes_in() {
-                true => followers.push(Follower::open(&self.port, remote, settings).await?),
+                true => followers.push(Follower::open(self, remote, settings).await?),
                 false => hubs.push(remote),
             }
         }
-        self.followers.replace(followers);
         self.other_hubs.replace(hubs);
-        Ok(())
+        announce::report_health(self);
+        Ok(followers)
     }
 
     pub(crate) async fn tend_links(&self) {
-        loop {
-            announce::report_health(self);
-            let followers = self.followers.all();
-            let following = join(
-                join_all(Vec::from_iter(followers.iter().filter(|_| self.port.is_on_duty()).map(|it| it.run(self)))),
-                pending::<()>(),
-            );
-            let successor: WebSub =
-                tokio::select! { successor = self.port.relinked() => successor, _ = following => return };
-            if let Err(error) = self.take_links(successor.remotes).await {
-                self.port.report_stale_links(&error);
-            }
-        }
+        let follow = |follower: Arc<Follower>| async move { follower.run(self).await };
+        self.followers.tend(&self.port, follow, |successor: WebSub| self.take_links(successor.remotes)).await;
     }
 }
 

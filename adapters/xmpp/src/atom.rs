@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use windrose_core::html;
 use windrose_core::{Channel, Content, Event};
 
-use crate::stanza::{WINDROSE, trail_element};
+use crate::trail::{WINDROSE, trail_element};
 use crate::xml::{Build, Element, element, serialize};
 
 pub(crate) const ATOM: &str = "http://www.w3.org/2005/Atom";
@@ -93,7 +93,7 @@ mod tests {
     use windrose_core::testing::event;
 
     use super::*;
-    use crate::stanza::trail_in;
+    use crate::trail::trail_in;
     use crate::xml::stanza;
 
     fn entry(inside: &str) -> Entry {

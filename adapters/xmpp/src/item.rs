@@ -5,7 +5,7 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::{Address, Channel, Claim, Content, Digest, Event, EventId, Inbound, Payload, Proof};
 
 use crate::atom::{self, ATOM, Entry};
-use crate::stanza::trail_in;
+use crate::trail::trail_in;
 use crate::xml::{Build, Element, descendants, element, parse_document, serialize};
 use crate::{SCHEME, words};
 

@@ -5,6 +5,8 @@ mod blame;
 mod client;
 mod component;
 mod connection;
+mod ending;
+mod failure;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub mod fuzz;
@@ -14,6 +16,7 @@ mod localpart;
 mod sign;
 mod stanza;
 mod timing;
+mod trail;
 mod words;
 mod xml;
 

@@ -5,7 +5,7 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::text::{printable, reorders};
 use windrose_core::{Channel, Event};
 
-use crate::stanza::trail_element;
+use crate::trail::trail_element;
 use crate::xml::{Build, Element, element};
 
 const UNSTYLED: &str = "urn:xmpp:styling:0";

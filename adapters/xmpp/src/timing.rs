@@ -1,15 +1,38 @@
 //! The times that the client and the component keep alike with their server.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
+
+use windrose_core::Backoff;
 
 pub(crate) const TICK: Duration = Duration::from_millis(250);
 pub(crate) const CONNECT_WITHIN: Duration = Duration::from_secs(20);
 pub(crate) const CLOSE_WITHIN: Duration = Duration::from_secs(1);
 /// A connection that fails sooner does not make the next attempt come any faster.
-pub(crate) const STABLE_AFTER: Duration = Duration::from_secs(10);
+const STABLE_AFTER: Duration = Duration::from_secs(10);
 pub(crate) const PING_AFTER: Duration = Duration::from_secs(20);
 pub(crate) const DEAD_AFTER: Duration = Duration::from_secs(45);
 
 pub(crate) async fn in_time<T>(connecting: impl Future<Output = Result<T, String>>) -> Result<T, String> {
     tokio::time::timeout(CONNECT_WITHIN, connecting).await.map_err(|_| "the server does not answer; check `server`")?
+}
+
+/// Spaces the attempts to connect.
+#[derive(Default)]
+pub(crate) struct Attempts {
+    /// Absent before the first.
+    backoff: Option<Backoff>,
+    connected: Option<Instant>,
+}
+
+impl Attempts {
+    pub(crate) async fn make<T>(&mut self, connecting: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+        if self.connected.take().is_some_and(|since| since.elapsed() >= STABLE_AFTER) {
+            self.backoff = Some(Backoff::reconnecting());
+        }
+        match &mut self.backoff {
+            Some(backoff) => tokio::time::sleep(backoff.next_wait()).await,
+            None => self.backoff = Some(Backoff::reconnecting()),
+        }
+        in_time(connecting).await.inspect(|_| self.connected = Some(Instant::now()))
+    }
 }

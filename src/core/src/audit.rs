@@ -3,26 +3,19 @@
 //! A submission is read off its own event. All else is a small entry in the same log.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use tokio::time::{Instant, timeout_at};
 
 use crate::event::Handling;
 use crate::gateway::Core;
-use crate::reading::LONGEST_WAIT;
 use crate::store::{Batch, Cursor, Entry};
-use crate::{
-    Action, Address, Amendment, Caller, Channel, Desk, Draft, EventId, History, Name, Objection, Party, ReadError,
-    Reading, Scope,
-};
+use crate::{Action, Address, Amendment, Caller, Channel, Draft, EventId, Name, Party};
 
-/// Being refused costs a stranger nothing, and must not let them fill the disk.
-const STRANGERS_REFUSALS_A_SECOND: u64 = 100;
-const SCAN: usize = 256;
+/// Being refused costs a stranger nothing, and must not let them fill the disk. After this many, one a second is noted.
+const STRANGERS_REFUSALS: i64 = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -43,6 +36,8 @@ pub enum Deed {
     Configure,
     /// Signing some of one's rights over to others.
     Share,
+    /// Issuing a token.
+    Token,
 }
 
 impl From<Action> for Deed {
@@ -65,7 +60,7 @@ pub struct Note {
     /// How many events were read.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub count: Option<usize>,
-    /// Whose grant it is.
+    /// Whose grant or token it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub holder: Option<Party>,
     /// How many refusals of unverified callers before this one were too many to note.
@@ -77,7 +72,7 @@ pub struct Note {
 }
 
 impl Note {
-    fn of(action: Deed, channel: &Channel) -> Self {
+    pub(crate) fn of(action: Deed, channel: &Channel) -> Self {
         Self { action, channel: channel.clone(), refused: false, count: None, holder: None, omitted: None, from: None }
     }
 }
@@ -102,7 +97,7 @@ pub struct AuditEntry {
 }
 
 impl AuditEntry {
-    fn of(Entry { cursor, event }: &Entry) -> Option<Self> {
+    pub(crate) fn of(Entry { cursor, event }: &Entry) -> Option<Self> {
         let deed = match event.amendment() {
             _ if event.is_notice() => return None,
             None => Deed::Publish,
@@ -129,8 +124,8 @@ pub(crate) struct Tally(Mutex<Counts>);
 
 #[derive(Default)]
 struct Counts {
-    second: i64,
-    noted: u64,
+    /// The second by which those noted so far are made up for.
+    settled: i64,
     omitted: u64,
 }
 
@@ -138,12 +133,11 @@ impl Tally {
     /// How many were omitted before this one, unless it must be too.
     fn admit(&self, now: Timestamp) -> Option<u64> {
         let mut counts = self.0.lock();
-        counts.noted = if counts.second == now.as_second() { counts.noted + 1 } else { 1 };
-        counts.second = now.as_second();
-        if counts.noted > STRANGERS_REFUSALS_A_SECOND {
+        if counts.settled >= now.as_second() + STRANGERS_REFUSALS {
             counts.omitted += 1;
             return None;
         }
+        counts.settled = counts.settled.max(now.as_second()) + 1;
         Some(std::mem::take(&mut counts.omitted))
     }
 }
@@ -171,7 +165,7 @@ impl Core {
     }
 
     /// Nobody waits for its sync. It takes no lock, so the state may be held meanwhile.
-    fn note(&self, caller: &Caller, note: Note) {
+    pub(crate) fn note(&self, caller: &Caller, note: Note) {
         let audit = Some(Box::new(Note { from: caller.network_address, ..note }));
         // Apart from the channel that it is about, whose readers would otherwise have to pass over it.
         let place = Channel::from_segments(["\u{1}audit"]).unwrap_or_default();
@@ -186,67 +180,6 @@ impl Core {
     }
 }
 
-impl Desk {
-    /// For a refusal that an adapter gives on the word of [`Self::may`] or [`Self::access`].
-    pub fn note_refusal(&self, action: Action, channel: &Channel) {
-        self.core.note_refusal(&self.caller, action.into(), channel);
-    }
-
-    /// For something done that leaves no event to read it off.
-    pub fn note(&self, deed: Deed, channel: &Channel) {
-        self.core.note(&self.caller, Note::of(deed, channel));
-    }
-
-    /// For a token or a signature that did not hold.
-    pub fn note_false_proof(&self) {
-        self.core.note_refusal(&self.caller, Deed::Authenticate, &Channel::root());
-    }
-
-    /// The last entries about a channel or those below it, for an administrator. This adds none.
-    pub async fn past_audit(
-        &self,
-        under: &Channel,
-        through: Option<Cursor>,
-        limit: usize,
-    ) -> Result<History<AuditEntry>, Objection> {
-        self.require_admin()?;
-        let show = |entry: Entry| AuditEntry::of(&entry).filter(|it| under.contains(&it.note.channel));
-        self.look_back(None, through, limit, show).await
-    }
-
-    /// The next entries about a channel or those below it, for an administrator. This adds none.
-    pub async fn audit(
-        &self,
-        under: &Channel,
-        after: Option<Cursor>,
-        limit: usize,
-        wait: Duration,
-    ) -> Result<Reading<AuditEntry>, ReadError> {
-        self.require_admin().map_err(|_| ReadError::Denied("this is for a principal with `admin = true`".into()))?;
-        self.core.flush().await?;
-        let (everything, mut head) = (Scope::tree(Channel::root()), self.core.store.head());
-        let mut found = Reading::starting(&self.core, &self.caller, &everything, after)?;
-        let (scopes, deadline): (Arc<[Scope]>, _) = ([everything].into(), Instant::now() + wait.min(LONGEST_WAIT));
-        loop {
-            let page = self.core.store.read(Arc::clone(&scopes), found.next, SCAN).await?;
-            for entry in page.entries.iter().filter_map(AuditEntry::of).filter(|it| under.contains(&it.note.channel)) {
-                found.next = entry.cursor;
-                found.entries.push(entry);
-                if found.entries.len() >= limit {
-                    return Ok(found);
-                }
-            }
-            found.next = page.next;
-            if page.next >= *head.borrow_and_update() {
-                if found.has_news() || Instant::now() >= deadline {
-                    return Ok(found);
-                }
-                drop(timeout_at(deadline, head.changed()).await);
-            }
-        }
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -254,7 +187,7 @@ mod tests {
     #[test]
     fn a_flood_of_refusals_is_counted_in_the_next_entry() {
         let (tally, second) = (Tally::default(), |second| Timestamp::from_second(second).unwrap());
-        assert_eq!((0..250).filter_map(|_| tally.admit(second(1))).count(), 100);
-        assert_eq!([tally.admit(second(2)), tally.admit(second(2))], [Some(150), Some(0)]);
+        assert_eq!((0..1150).filter_map(|_| tally.admit(second(1))).count(), 1000);
+        assert_eq!([3, 3, 3].map(|at| tally.admit(second(at))), [Some(150), Some(0), None]);
     }
 }

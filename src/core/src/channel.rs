@@ -17,6 +17,8 @@ use crate::text::fold;
 /// Ends each segment, so that an ancestor's name is a prefix of its descendants' names.
 const END: char = '\0';
 const MAX_BYTES: usize = 1024;
+/// A few characters fold to many times their size.
+const MAX_FOLDED_BYTES: usize = 2 * MAX_BYTES;
 const MAX_DEPTH: usize = 32;
 /// Half the depth, so that a path from outside still fits below the channel that it is linked to.
 const MAX_FOREIGN_DEPTH: usize = MAX_DEPTH / 2;
@@ -63,6 +65,9 @@ impl Channel {
             spelled.push(END);
             folded.push_str(&fold(&segment));
             folded.push(END);
+            if folded.len() > MAX_FOLDED_BYTES {
+                return Err(ChannelError::TooLong);
+            }
         }
         Ok(Self { spelled: spelled.into(), folded: folded.into() })
     }
@@ -280,6 +285,11 @@ mod tests {
     use proptest::test_runner::RngSeed;
 
     use super::*;
+
+    #[test]
+    fn a_name_that_folds_to_many_times_its_size_is_too_long() {
+        assert_eq!("\u{fdfa}".repeat(300).parse::<Channel>(), Err(ChannelError::TooLong));
+    }
 
     fn channel(written: &str) -> Channel {
         written.parse().unwrap()

@@ -217,11 +217,13 @@ impl Intake<'_> {
             return Err(Refusal::Invalid(format!("send from 1 to {MAX_BATCH} events at a time")));
         }
         let event = |draft: Draft| self.core.original(&caller.sender, channel, draft, handling.clone());
-        let sender = caller.sender.address.as_str().as_bytes();
-        Ok(Batch {
-            events: drafts.into_iter().map(event).collect::<Result<_, _>>()?,
-            dedupe: idempotency_key.map(|key| self.dedupe_key(channel, Digest::of(&[sender, key]))),
-        })
+        let dedupe = idempotency_key.map(|key| {
+            // Callers without a name may share an address, and choose the same key for different words.
+            let words = drafts.iter().filter(|_| caller.party().is_none()).map(|draft| draft.content.text.as_bytes());
+            let parts = Vec::from_iter([caller.sender.address.as_str().as_bytes(), key].into_iter().chain(words));
+            self.dedupe_key(channel, Digest::of(&parts))
+        });
+        Ok(Batch { events: drafts.into_iter().map(event).collect::<Result<_, _>>()?, dedupe })
     }
 
     fn linked_batch(&self, state: &State, leg: &Leg, inbound: Inbound) -> Result<Batch, Refusal> {

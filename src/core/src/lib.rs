@@ -30,6 +30,7 @@ mod links;
 mod log;
 mod loops;
 mod meters;
+mod notes;
 mod panics;
 mod port;
 mod reading;
@@ -37,6 +38,7 @@ mod records;
 mod retention;
 mod routing;
 mod rules;
+mod seal;
 mod secret;
 mod setting;
 mod setup;
@@ -86,6 +88,7 @@ pub use reading::{Audience, Query, ReadError, Reading};
 pub use rules::{
     Access, Action, ChannelSettings, Grant, ItemRules, Policy, Publishers, Readers, Role, Rules, Ruling, SendLast,
 };
+pub use seal::Seal;
 pub use secret::{Secret, SecretSource};
 pub use setting::{Name, NoKeys, SettingError};
 pub use signs::{Sign, Signs, Spot};

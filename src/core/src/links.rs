@@ -2,7 +2,10 @@
 
 use std::sync::Arc;
 
+use futures::future::{join, join_all, pending};
 use parking_lot::RwLock;
+
+use crate::{Adapter, Port, StartError};
 
 /// A reload replaces them all at once.
 pub struct Links<L>(RwLock<Vec<Arc<L>>>);
@@ -22,5 +25,29 @@ impl<L> Links<L> {
 
     pub fn find(&self, is_wanted: impl Fn(&L) -> bool) -> Option<Arc<L>> {
         self.0.read().iter().find(|link| is_wanted(link)).cloned()
+    }
+
+    /// Does `work` for each link, on the gateway that is on duty, and begins anew with those that `open` makes of a
+    /// reload. It never returns.
+    pub async fn tend<A: Adapter, W: Future<Output = ()>, O: Future<Output = Result<Vec<L>, StartError>>>(
+        &self,
+        port: &Port,
+        work: impl Fn(Arc<L>) -> W,
+        open: impl Fn(A) -> O,
+    ) {
+        loop {
+            let ours = Vec::from_iter(self.all().into_iter().filter(|_| port.is_on_duty()).map(&work));
+            let successor = tokio::select! {
+                successor = port.relinked() => successor,
+                _ = join(join_all(ours), pending::<()>()) => return,
+            };
+            match open(successor).await {
+                Ok(opened) => self.replace(opened),
+                Err(error) => {
+                    tracing::error!(adapter = %port.adapter.name, %error, "the adapter keeps its earlier links");
+                    port.adapter.health.note_error(None, error.to_string());
+                }
+            }
+        }
     }
 }

@@ -1,22 +1,23 @@
-//! All that an adapter can ask of the gateway.
+//! What an adapter can ask of the gateway.
 
 use std::fmt;
 use std::sync::Arc;
 
-use futures::FutureExt;
+use futures::future::join_all;
 use jiff::Timestamp;
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use crate::adapter_state::AdapterState;
 use crate::intake::Intake;
-use crate::store::{Answer, Expect, StoreError};
+use crate::store::StoreError;
 use crate::subscription::Subscription;
 use crate::{
-    Adapter, Address, Caller, Channel, Digest, Draft, Durability, Exclusive, GatewayId, Inbound, Leg, LegHealth,
-    Listeners, Name, Objection, Office, Payload, Query, ReadError, Reading, Refusal, Standing, StartError,
-    SubscriptionId, SubscriptionView, Verdict,
+    Accepted, Adapter, Address, Caller, Channel, Digest, Draft, Durability, GatewayId, Inbound, Leg, LegHealth,
+    Listeners, Name, Objection, Office, Payload, Query, ReadError, Reading, Refusal, Standing, SubscriptionId,
+    SubscriptionView, Verdict,
 };
+
+/// Fewer than the store's queue holds.
+const TAKEN_AT_ONCE: usize = 100;
 
 /// One adapter's handle on the gateway.
 #[derive(Clone)]
@@ -46,16 +47,6 @@ impl Port {
         self.adapter.duty.is_ours()
     }
 
-    /// Keeps other gateways from what `name` stands for. The adapter's own tasks need a lock of their own first.
-    pub async fn exclude_others(&self, name: &str) -> Result<Exclusive, StoreError> {
-        self.office.core.exclude_others(&self.note_key(name)).await
-    }
-
-    /// Tells `observe` the old and the new value, when another gateway remembers or forgets a name with this prefix.
-    pub fn observe<T: DeserializeOwned>(&self, prefix: &str, observe: impl Fn([Option<T>; 2]) + Send + Sync + 'static) {
-        self.adapter.observers.lock().push((self.note_key(prefix), Box::new(move |change| observe(change.decoded()))));
-    }
-
     /// Completes when the adapter's task should end.
     pub async fn stopping(&self) {
         self.adapter.workers.stop.cancelled().await;
@@ -70,12 +61,6 @@ impl Port {
             }
             self.adapter.relinked.notified().await;
         }
-    }
-
-    /// For links from [`Self::relinked`] that cannot be used.
-    pub fn report_stale_links(&self, error: &StartError) {
-        tracing::error!(adapter = %self.adapter.name, %error, "the adapter keeps its earlier links");
-        self.adapter.health.note_error(None, error.to_string());
     }
 
     /// Publishes all of `drafts` or none. A repeated key is answered as its first use was.
@@ -133,6 +118,25 @@ impl Port {
     /// not if that is retryable.
     pub fn take_in(&self, leg: &Leg, inbound: Inbound) -> Verdict {
         self.intake().take_in(leg, inbound)
+    }
+
+    /// Gives each one's verdict, or fails if all must be offered again.
+    pub async fn take_in_all(
+        &self,
+        leg: &Leg,
+        all: Vec<Inbound>,
+    ) -> Result<Vec<Result<Accepted, Refusal>>, StoreError> {
+        let (mut all, mut verdicts) = (all.into_iter(), Vec::new());
+        while all.len() > 0 {
+            let group = Vec::from_iter(all.by_ref().take(TAKEN_AT_ONCE).map(|inbound| self.take_in(leg, inbound)));
+            for verdict in join_all(group).await {
+                match verdict {
+                    Err(Refusal::Unavailable(error)) => return Err(error),
+                    verdict => verdicts.push(verdict),
+                }
+            }
+        }
+        Ok(verdicts)
     }
 
     /// Retracts one item that came in by a link, or all that did. Await the verdicts on earlier
@@ -208,59 +212,7 @@ impl Port {
         self.adapter.health.set_leg(leg, health);
     }
 
-    /// What the adapter last gave to [`Self::remember`].
-    pub async fn recall<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
-        self.office.core.records.get(&self.note_key(name)).await
-    }
-
-    /// A random key, made on the first call and the same ever after.
-    pub async fn secret_key(&self) -> Result<[u8; 32], StoreError> {
-        self.office.core.records.get_or_put(&self.note_key("secret-key"), rand::random()).await
-    }
-
-    /// Keeps a small value across restarts.
-    pub fn remember<T: Serialize>(&self, name: &str, value: &T) -> Answer<()> {
-        self.put(&self.note_key(name), value)
-    }
-
-    /// All that is remembered under names that start with `prefix`.
-    pub async fn recall_all<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<T>, StoreError> {
-        self.office.core.records.list(&self.note_key(prefix)).await
-    }
-
-    pub fn forget(&self, name: &str) -> Answer<()> {
-        self.office.core.records.delete(&self.note_key(name)).map(|deleted| deleted.map(drop)).boxed()
-    }
-
-    /// What the adapter last gave to [`Self::set_bookmark`].
-    pub async fn bookmark<T: DeserializeOwned>(&self, leg: &Leg) -> Result<Option<T>, StoreError> {
-        self.office.core.records.get(&bookmark_key(leg)).await
-    }
-
-    /// Keeps how far a leg's remote has been read, for as long as the link goes there.
-    pub fn set_bookmark<T: Serialize>(&self, leg: &Leg, value: &T) -> Answer<()> {
-        match self.adapter.health.traffic_of(&leg.id) {
-            Some(_) => self.put(&bookmark_key(leg), value),
-            // A reload has just removed it.
-            None => futures::future::ok(()).boxed(),
-        }
-    }
-
-    fn put<T: Serialize>(&self, key: &str, value: &T) -> Answer<()> {
-        self.office.core.records.put(key, Expect::Anything, value).map(|put| put.map(drop)).boxed()
-    }
-
-    fn note_key(&self, name: &str) -> String {
-        format!("adapter/{}/{name}", self.adapter.name)
-    }
-
     fn intake(&self) -> Intake<'_> {
         Intake { core: &self.office.core, adapter: &self.adapter }
     }
-}
-
-/// Differs with the direction too: what was said while a link only sent is not news to it.
-pub(crate) fn bookmark_key(leg: &Leg) -> String {
-    let place = Digest::of(&[leg.remote.as_bytes(), &[leg.direction.takes_in().into()]]);
-    format!("leg/{}/bookmark/{place}", leg.id)
 }

@@ -18,6 +18,8 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 const BATCH: usize = 256;
 
 const WEIGH_EVERY: Duration = Duration::from_secs(1);
+/// Under `max_size` dedupe keys go with their events, or they could leave no room for any. But senders resend this long.
+const LEAST_FOR_KEYS: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Copy)]
 pub(crate) enum Limit {
@@ -127,6 +129,7 @@ async fn shrink(core: &Core, most: u64) -> Result<(), StoreError> {
         let oldest = core.store.read([Scope::tree(Channel::root())].into(), after, BATCH).await?.entries;
         let Some(last) = oldest.last() else { break };
         after = last.cursor;
+        core.store.forget_keys(last.event.time.min(Timestamp::now() - LEAST_FOR_KEYS)).await?;
         trim(core, tops.keys(), &oldest, Limit::Size).await?;
     }
     DeadLetters(&core.records).drop_trimmed().await

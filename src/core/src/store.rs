@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::BoxFuture;
+use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -47,6 +48,11 @@ pub trait Store: Send + Sync {
     /// Removes the events of exactly each channel, up to and including its cursor. Some may stay until those that were
     /// stored together with them go too.
     fn trim(&self, through: Vec<(Channel, Cursor)>) -> Answer<()>;
+
+    /// Forgets some thousands of the dedupe keys from before a time, if they count in [`Self::usage`].
+    fn forget_keys(&self, _before: Timestamp) -> Answer<()> {
+        Box::pin(async { Ok(()) })
+    }
 
     fn usage(&self) -> Answer<Usage>;
 

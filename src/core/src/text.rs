@@ -32,6 +32,11 @@ pub fn indented(text: &str) -> String {
     printable(text).replace(['\n', '\u{2028}', '\u{2029}'], "\n  ")
 }
 
+/// At most `most` bytes of it, and an ellipsis if there was more.
+pub fn shorten(text: &str, most: usize) -> String {
+    [&text[..text.floor_char_boundary(most)], if text.len() > most { "…" } else { "" }].concat()
+}
+
 /// Whether this is one of the controls that change the order in which later text is shown.
 pub fn reorders(character: char) -> bool {
     matches!(character, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
@@ -50,6 +55,12 @@ fn visible(character: char) -> char {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    /// Stored keys are folded. Newer tables fold newly assigned characters otherwise, so they need a migration.
+    #[test]
+    fn the_tables_are_those_that_stored_keys_were_made_with() {
+        assert_eq!((caseless::UNICODE_VERSION, unicode_normalization::UNICODE_VERSION), ((16, 0, 0), (18, 0, 0)));
+    }
 
     #[test]
     fn control_characters_become_visible() {

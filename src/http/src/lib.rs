@@ -16,7 +16,7 @@ mod tls;
 mod view;
 
 use futures::future::LocalBoxFuture;
-use windrose_core::{Finding, Port};
+use windrose_core::{Finding, Port, Seal};
 
 pub use bearer::Bearer;
 pub use current::keeping_current;
@@ -24,7 +24,7 @@ pub use form::Form;
 pub use gate::proxied_user;
 pub use openapi::{Operation, Routes};
 pub use outbound::{Answered, Failure, Outbound, Redirects, outcome_of};
-pub use problem::Problem;
+pub use problem::{PROBLEM_TYPE, Problem};
 pub use request::{Body, Params, channel_in, path_of, path_segment};
 pub use root::Root;
 pub use server::{Front, Server};
@@ -35,7 +35,7 @@ pub use view::EventView;
 /// An adapter that answers HTTP requests.
 pub trait Mount {
     /// Called once, before it is started. Nothing is served until it has been.
-    fn mount(&mut self, port: Port, settings: &Settings) -> Routes;
+    fn mount(&mut self, port: Port, seal: Seal, settings: &Settings) -> Routes;
 
     /// Tries the remotes that it reaches by HTTP, for `windrose doctor`.
     fn examine_links<'a>(&'a self, _: &'a Settings) -> LocalBoxFuture<'a, Vec<Finding>> {

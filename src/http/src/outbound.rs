@@ -98,9 +98,9 @@ impl Outbound {
         Self { guard: Guard(allowed.into()), redirects: Redirects::Faithful, per_host, client: Arc::default(), turns }
     }
 
-    /// For addresses that the operator wrote in the settings.
+    /// For addresses that the operator wrote in the settings. It follows no redirect, which could lead anywhere.
     pub fn unguarded() -> Self {
-        Self::guarded(PRIVATE.clone(), CONNECTIONS_TO_A_HOST)
+        Self::guarded(PRIVATE.clone(), CONNECTIONS_TO_A_HOST).following(Redirects::None)
     }
 
     /// What can be known of a URL without looking its name up.

@@ -10,7 +10,7 @@ use serde::Serialize;
 use serde_json::json;
 use windrose_core::{ChannelError, Objection, ReadError, Refusal};
 
-pub(crate) const PROBLEM_TYPE: &str = "application/problem+json";
+pub const PROBLEM_TYPE: &str = "application/problem+json";
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Problem {

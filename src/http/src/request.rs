@@ -12,6 +12,7 @@ use futures::{StreamExt, TryStreamExt};
 use mime::Mime;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
 use windrose_core::{Channel, ChannelError};
 
@@ -21,6 +22,11 @@ use crate::gate::Arrival;
 const IN_A_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 const DISCARD_WITHIN: Duration = Duration::from_secs(10);
 const BODY_WITHIN: Duration = Duration::from_secs(60);
+/// Bodies up to this size are bounded by the number of connections, and are never kept out by large ones.
+const SMALL_BODY_BYTES: usize = 64 * 1024;
+
+/// The bytes of all large bodies that are held at once.
+static ROOM: Semaphore = Semaphore::const_new(256 << 20);
 
 /// The parameters in the query.
 pub struct Params<T>(pub T);
@@ -102,14 +108,36 @@ impl<S: Sync> FromRequest<S> for Body {
 
 /// Nothing, if there is more than `most`.
 async fn collect(chunks: &mut BodyDataStream, most: usize) -> Result<Option<Bytes>, Problem> {
-    let mut bytes = Vec::new();
+    let mut held = Held::default();
     while let Some(chunk) =
         chunks.try_next().await.map_err(|_| Problem::bad_request("the body broke off; send it again"))?
     {
-        if bytes.len() + chunk.len() > most {
+        let length = held.bytes.len() + chunk.len();
+        if length > most {
             return Ok(None);
+        } else if length > SMALL_BODY_BYTES {
+            let busy =
+                || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "too many large bodies are arriving; try again");
+            let share = u32::try_from(chunk.len()).ok().and_then(|bytes| ROOM.try_acquire_many(bytes).ok());
+            let share = share.ok_or_else(busy)?;
+            match &mut held.share {
+                Some(earlier) => earlier.merge(share),
+                None => held.share = Some(share),
+            }
         }
-        bytes.extend_from_slice(&chunk);
+        held.bytes.extend_from_slice(&chunk);
     }
-    Ok(Some(bytes.into()))
+    Ok(Some(Bytes::from_owner(held)))
+}
+
+#[derive(Default)]
+struct Held {
+    bytes: Vec<u8>,
+    share: Option<SemaphorePermit<'static>>,
+}
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
 }

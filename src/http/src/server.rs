@@ -16,6 +16,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::{GracefulShutdown, Watcher};
 use hyper_util::service::TowerToHyperService;
 use parking_lot::{Mutex, RwLock};
+use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -29,6 +30,8 @@ use crate::tls_acceptor;
 use crate::{Problem, Settings};
 
 const MAX_HEADER_BYTES: usize = 64 * 1024;
+/// For a client that has stopped reading.
+const READ_WITHIN: Duration = Duration::from_secs(120);
 const DRAIN_WITHIN: Duration = Duration::from_secs(3);
 
 /// What a server answers with. A reload replaces it, also for the connections that are open.
@@ -146,6 +149,7 @@ async fn accept(
         match listener.accept().await {
             Ok((stream, peer)) => {
                 drop(stream.set_nodelay(true));
+                drop(SockRef::from(&stream).set_tcp_user_timeout(Some(READ_WITHIN)));
                 return Some((stream, peer, slot));
             }
             Err(error) => {

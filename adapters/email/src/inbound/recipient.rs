@@ -2,14 +2,13 @@
 
 use std::sync::Arc;
 
-use windrose_core::{Action, Caller, Channel, ChannelError, Leg, Objection, Refusal, SubscriptionId};
+use windrose_core::{Action, Caller, Channel, ChannelError, Leg, Objection, Refusal, Seal, SubscriptionId};
 
 use super::Arrival;
 use crate::endpoint;
 use crate::lists::{self, Returned};
 use crate::local::{Local, Purpose, Request};
 use crate::mail::Head;
-use crate::seal::is_same;
 use crate::smtp::{Protocol, Reply};
 
 pub(crate) struct Recipient {
@@ -62,7 +61,7 @@ impl Arrival<'_> {
     }
 
     async fn role_of(&self, local: &Local) -> Result<Role, Reply> {
-        let (service, seal) = (self.service, self.service.seal());
+        let (service, seal) = (self.service, &self.service.tokens);
         let role = match local {
             Local::NoReply => return Err(Reply::new(550, "5.1.1", "nobody reads this address; write to a channel's")),
             Local::Post(channel) => Some(self.posting_role(channel.clone(), self.logged_in()?)?),
@@ -76,7 +75,7 @@ impl Arrival<'_> {
             },
             Local::Keyed(Purpose::Link, token) => {
                 let link = service.links.find(|link| {
-                    link.leg.direction().takes_in() && is_same(&seal.mark_link(Purpose::Link, link), token)
+                    link.leg.direction().takes_in() && Seal::is_same(&seal.mark_link(Purpose::Link, link), token)
                 });
                 link.map(|link| Role::Post(Destination::Link(Arc::clone(&link.leg))))
             }

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use windrose_core::store::StoreError;
-use windrose_core::{Digest, Leg, Objection, SubscriptionId};
+use windrose_core::{Digest, Leg, Objection, Seal, SubscriptionId};
 
 use crate::local::{Local, Purpose};
 use crate::mail::Status;
-use crate::seal::is_same;
 use crate::{Service, endpoint};
 
 const PREFIX: &str = "bounces/";
@@ -33,8 +32,8 @@ impl Returned {
     pub(crate) fn at(service: &Service, token: &str) -> Option<Self> {
         let mut unnumbered =
             service.links.all().into_iter().map(|link| Self::Link(Arc::clone(&link.leg))).chain([Self::Notice]);
-        let subscription = service.seal().open(Purpose::Bounce, token).map(Self::Subscription);
-        subscription.or_else(|| unnumbered.find(|returned| is_same(&returned.token(service), token)))
+        let subscription = service.tokens.open(Purpose::Bounce, token).map(Self::Subscription);
+        subscription.or_else(|| unnumbered.find(|returned| Seal::is_same(&returned.token(service), token)))
     }
 
     pub(crate) fn path(&self, service: &Service) -> String {
@@ -43,9 +42,9 @@ impl Returned {
 
     fn token(&self, service: &Service) -> String {
         match self {
-            Self::Subscription(id) => service.seal().sign(Purpose::Bounce, *id),
-            Self::Link(leg) => service.seal().mark(Purpose::Bounce, &format!("link {}", leg.id())),
-            Self::Notice => service.seal().mark(Purpose::Bounce, "notice"),
+            Self::Subscription(id) => service.tokens.sign(Purpose::Bounce, *id),
+            Self::Link(leg) => service.tokens.mark(Purpose::Bounce, &format!("link {}", leg.id())),
+            Self::Notice => service.tokens.mark(Purpose::Bounce, "notice"),
         }
     }
 }

@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 use windrose_core::store::StoreError;
 use windrose_core::{Caller, Channel, Desk, Objection, Standing, SubscriptionId, SubscriptionView, Wish};
 
+use crate::local::Purpose;
 use crate::{Service, endpoint};
 
 const PREFIX: &str = "errand/";
@@ -45,9 +46,9 @@ struct Waiting {
 }
 
 impl Errand {
-    /// Gives its token.
-    pub(crate) async fn file(self, service: &Service) -> Result<String, StoreError> {
-        let token = hex::encode(rand::random::<[u8; 16]>());
+    /// Gives its token, which is the same when an occasion comes again, as a mail's does with each retry.
+    pub(crate) async fn file(self, service: &Service, occasion: &str) -> Result<String, StoreError> {
+        let token = service.tokens.mark(Purpose::Confirm, &serde_json::json!([occasion, self]).to_string());
         let waiting = Waiting { token: token.clone(), errand: self, expires: Timestamp::now() + LIFE };
         service.port.remember(&format!("{PREFIX}{token}"), &waiting).await.map(|()| token)
     }

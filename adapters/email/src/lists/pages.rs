@@ -113,5 +113,5 @@ async fn run_errand(State(service): State<Service>, Path(token): Path<String>, f
 }
 
 fn subscription_at(service: &Service, token: &str) -> Result<SubscriptionId, Page> {
-    service.seal().open(Purpose::Leave, token).ok_or_else(Page::gone)
+    service.tokens.open(Purpose::Leave, token).ok_or_else(Page::gone)
 }

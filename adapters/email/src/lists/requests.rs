@@ -2,6 +2,7 @@
 //!
 //! An answer goes to the envelope's sender, so whoever forges that learns nothing from the dialogue.
 
+use jiff::Timestamp;
 use windrose_core::{Access, Addressee, Channel, Objection, Proof, Refusal, Standing, Tidings};
 
 use super::errands::{Errand, desk_of, errand_at};
@@ -164,7 +165,7 @@ async fn send(
 ) -> Result<(), Objection> {
     let mut reply_to = None;
     if let Some(errand) = errand {
-        let token = errand.file(service).await?;
+        let token = errand.file(service, &Timestamp::now().to_string()).await?;
         text += &format!(
             "\n\nIf that was you, reply to this mail, or\n{}\n\nIf not, do nothing.",
             ways_to_confirm(service, &token)

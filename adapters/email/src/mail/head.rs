@@ -5,7 +5,7 @@ use mail_parser::{HeaderName, HeaderValue, Message, MessageParser, MimeHeaders};
 use windrose_core::Trail;
 use windrose_core::text::one_line;
 
-use crate::seal::{holds_token, without_tokens};
+use super::scrubbing::{holds_token, without_tokens};
 
 pub(crate) const TRAIL_HEADER: &str = "X-Windrose-Trail";
 const MAX_ID_BYTES: usize = 250;

@@ -4,6 +4,7 @@ mod head;
 mod parts;
 mod quotes;
 mod report;
+mod scrubbing;
 mod text;
 mod vouching;
 
@@ -12,8 +13,8 @@ use windrose_core::{Digest, Event, Payload};
 pub(crate) use self::head::{Automation, Head, TRAIL_HEADER, is_plain_id};
 pub(crate) use self::parts::{Part, Parts};
 pub(crate) use self::report::Status;
+use self::scrubbing::{holds_token, without_tokens};
 pub(crate) use self::vouching::is_vouched_for;
-use crate::seal::{holds_token, without_tokens};
 
 const WHOLE: &str = "message/rfc822";
 const HEAD_ONLY: &str = "text/rfc822-headers";

@@ -14,19 +14,26 @@ pub(super) fn strip(reply: &str) -> String {
     };
     let is_own = |line: &&str| !line.starts_with('>') && !line.trim().is_empty();
     let (first, last) = (before.iter().position(is_own), before.iter().rposition(is_own));
-    let (mut own, mut start, mut is_answering) = (Vec::new(), 0, false);
+    // Only the lines since the last quotation are looked at again, which keeps the time linear.
+    let (mut own, mut recent, mut start, mut is_answering) = (Vec::new(), Vec::new(), 0, false);
     for block in before.chunk_by(|one, next| one.starts_with('>') == next.starts_with('>')) {
-        let is_quote = block[0].starts_with('>');
-        is_answering |= is_quote && (drop_attribution(&mut own) || Some(start) < first || Some(start) > last);
-        if is_quote && is_answering {
-            drop_blanks(&mut own);
-            own.push("");
+        if block[0].starts_with('>') {
+            is_answering |= drop_attribution(&mut recent) || Some(start) < first || Some(start) > last;
+            if is_answering {
+                drop_blanks(&mut recent);
+            }
+            own.append(&mut recent);
+            if !is_answering {
+                own.extend(block);
+            } else if own.last() != Some(&"") {
+                own.push("");
+            }
         } else {
-            own.extend(block.iter().skip_while(|line| is_answering && line.trim().is_empty()));
+            recent.extend(block.iter().skip_while(|line| is_answering && line.trim().is_empty()));
         }
         start += block.len();
     }
-    own.extend(tail);
+    own.extend(recent.iter().chain(tail));
     while own.pop_if(|line| line.trim_matches(['_', ' ', '─']).is_empty()).is_some() {}
     if own.is_empty() { reply.to_owned() } else { own.join("\n").trim_start_matches('\n').to_owned() }
 }
@@ -83,6 +90,12 @@ mod tests {
         ] {
             assert_eq!(strip(reply), "Done.", "{reply:?}");
         }
+    }
+
+    #[test]
+    fn many_quotations_after_a_long_line_end_in_time() {
+        let line = format!("{}x", " ".repeat(2_000_000));
+        assert_eq!(strip(&format!("{line}\n{}", ">\n\n".repeat(200_000))), line);
     }
 
     #[test]

@@ -60,7 +60,7 @@ impl Reader {
         for (name, request) in [("List-Help", Request::Help), ("List-Subscribe", Request::Subscribe)] {
             headers.put_bracketed(name, ",", mailto(Local::Request(self.list.clone(), request)).as_slice());
         }
-        let token = service.seal().sign(Purpose::Leave, subscription);
+        let token = service.tokens.sign(Purpose::Leave, subscription);
         let url = unsubscribe_url(service, &token);
         if url.is_some() {
             headers.put("List-Unsubscribe-Post", "List-Unsubscribe=One-Click");

@@ -14,7 +14,7 @@ use crate::threads::Ids;
 pub(super) async fn write(service: &Service, mailbox: &str, event: &Event) -> Result<String, StoreError> {
     let mut text = event.content.text.clone();
     for (what, errand) in errands_in(event, mailbox) {
-        let ways = ways_to_confirm(service, &errand.file(service).await?);
+        let ways = ways_to_confirm(service, &errand.file(service, &event.id.to_string()).await?);
         text.extend((!ways.is_empty()).then(|| format!("\n\n{what}\n{ways}")));
     }
     let mut headers = Headers::default();

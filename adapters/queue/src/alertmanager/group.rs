@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
-use windrose_core::text::one_line;
+use windrose_core::text::{one_line, shorten};
 use windrose_core::{Content, Digest, Payload};
 
 const MAX_LISTED: usize = 20;
@@ -75,11 +75,11 @@ impl Group {
 
     pub(super) fn content(mut self, original: &[u8]) -> Content {
         self.alerts.sort_by_key(|alert| alert.status);
-        let subject = shorten(self.heading());
+        let subject = as_line(self.heading());
         let more = self.alerts.len().saturating_sub(MAX_LISTED) + self.truncated_alerts as usize;
-        let lines = self.alerts.iter().take(MAX_LISTED).map(|alert| shorten(self.line(alert)));
+        let lines = self.alerts.iter().take(MAX_LISTED).map(|alert| as_line(self.line(alert)));
         let lines = [subject.clone()].into_iter().chain(lines).chain((more > 0).then(|| format!("and {more} more")));
-        let labels = self.common_labels.iter().take(MAX_TAGS).map(|(name, value)| shorten(format!("{name}={value}")));
+        let labels = self.common_labels.iter().take(MAX_TAGS).map(|(name, value)| as_line(format!("{name}={value}")));
         Content {
             text: Vec::from_iter(lines).join("\n"),
             subject: Some(subject),
@@ -116,7 +116,6 @@ fn in_brackets<'a>(labels: impl Iterator<Item = (&'a String, &'a String)>) -> St
     if pairs.is_empty() { String::new() } else { format!(" ({})", pairs.join(", ")) }
 }
 
-fn shorten(line: String) -> String {
-    let kept = one_line(&line[..line.floor_char_boundary(MAX_LINE_BYTES)]);
-    if line.len() <= MAX_LINE_BYTES { kept } else { kept + "…" }
+fn as_line(line: String) -> String {
+    one_line(&shorten(&line, MAX_LINE_BYTES))
 }

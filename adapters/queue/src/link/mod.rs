@@ -5,11 +5,11 @@ mod remote;
 mod zaqar;
 
 use std::convert::Infallible;
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
 use axum::http::{HeaderMap, HeaderName, HeaderValue, Method};
-use futures::future::{join, join_all, pending};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::sleep;
@@ -82,16 +82,8 @@ pub(crate) async fn examine(remote: &Remote) -> Finding {
 
 /// Each goes on from its bookmark when a reload has changed the links.
 pub(crate) async fn watch_all(links: &Links<Link>, port: &Port) {
-    loop {
-        let current = links.all();
-        let watching =
-            join(join_all(current.iter().filter(|_| port.is_on_duty()).map(|link| link.watch())), pending::<()>());
-        let successor: Queue = tokio::select! { successor = port.relinked() => successor, _ = watching => return };
-        match Link::open_all(successor.remotes, port).await {
-            Ok(opened) => links.replace(opened),
-            Err(error) => port.report_stale_links(&error),
-        }
-    }
+    let watch = |link: Arc<Link>| async move { link.watch().await };
+    links.tend(port, watch, |successor: Queue| Link::open_all(successor.remotes, port)).await;
 }
 
 impl Link {
@@ -170,11 +162,7 @@ impl Link {
 
     /// A message that is refused for good is passed over.
     async fn take_in(&self, messages: Vec<Inbound>) -> Result<Vec<Result<Accepted, Refusal>>, String> {
-        let verdicts = join_all(Vec::from_iter(messages.into_iter().map(|it| self.port.take_in(self.leg(), it)))).await;
-        match verdicts.iter().find_map(|verdict| verdict.as_ref().err().filter(|refusal| refusal.is_retryable())) {
-            Some(trouble) => Err(trouble.to_string()),
-            None => Ok(verdicts),
-        }
+        self.port.take_in_all(self.leg(), messages).await.map_err(|error| error.to_string())
     }
 
     /// Another gateway's word on who wrote something proves nothing here.

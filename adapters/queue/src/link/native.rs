@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use windrose_core::store::Cursor;
 use windrose_core::{Backoff, Channel, Content, Digest, EventId, Inbound, Parcel, Sender, Trail};
-use windrose_http::path_of;
+use windrose_http::{PROBLEM_TYPE, path_of};
 
 use super::{Link, understood};
 use crate::native::EVENTS;
@@ -56,9 +56,11 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
     loop {
         let query = [("after", after.as_deref().unwrap_or("now")), ("wait", wait), ("trail", "true")];
         let answer = link.ask(Method::GET, link.url("", &query), None).await?;
-        if answer.status == 400 && after.is_some() {
+        // A proxy's 400 says nothing of the cursor.
+        let is_unknown = answer.status == 400 && answer.header("content-type") == Some(PROBLEM_TYPE);
+        if is_unknown && after.as_ref().is_some_and(|after| *after != Cursor::START.to_string()) {
             link.port.report_gap(Some(link.leg()), "it no longer knows our cursor, so its log is read from the start");
-            after = Some(Cursor::START.to_string()).filter(|start| after.as_ref() != Some(start));
+            after = Some(Cursor::START.to_string());
             continue;
         }
         let Page { events, gap } = understood(&answer)?;

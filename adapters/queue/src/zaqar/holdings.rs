@@ -82,11 +82,17 @@ impl Changes {
 }
 
 impl Holdings {
-    pub(super) fn restore(&mut self, fact: Fact) {
-        match fact {
-            Fact::Gone(after, through) => self.remove_stretch(after, through),
-            Fact::Claim(claim) => self.set_claim(claim),
+    /// Its changes are only those that join stretches.
+    pub(super) fn of(stored: Vec<Fact>) -> Self {
+        let (mut holdings, keys) = (Self::default(), Vec::from_iter(stored.iter().map(Fact::key)));
+        for fact in stored {
+            match fact {
+                Fact::Gone(after, through) => holdings.remove_stretch(after, through),
+                Fact::Claim(claim) => holdings.set_claim(claim),
+            }
         }
+        keys.iter().for_each(|key| drop(holdings.changes.kept.remove(key)));
+        holdings
     }
 
     /// Where to read on from, past what is gone.
@@ -234,8 +240,8 @@ mod tests {
         [2, 9, 1, 6].into_iter().for_each(|position| holdings.remove(Cursor::from_position(position)));
         assert_eq!(standing(&holdings, 0), [3, 4, 5, 7, 8]);
         holdings.purge(Cursor::from_position(7), at(0));
-        let mut restored = Holdings::default();
-        holdings.changes.kept.values().rev().for_each(|fact| restored.restore(fact.clone()));
+        let restored = Holdings::of(holdings.changes.kept.values().rev().cloned().collect());
+        assert!(restored.changes.kept.is_empty() && restored.changes.dropped.is_empty());
         assert_eq!((standing(&restored, 0), holdings.changes.kept.len()), (vec![4, 8], 4));
     }
 }

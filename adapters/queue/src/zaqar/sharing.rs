@@ -1,6 +1,5 @@
 //! Pre-signed URLs: part of a principal's rights on one queue, for whoever holds the signature.
 
-use aws_lc_rs::constant_time::verify_slices_are_equal;
 use axum::http::StatusCode;
 use axum::http::request::Parts;
 use jiff::civil::DateTime;
@@ -8,7 +7,7 @@ use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use windrose_core::{Action, Caller, Deed, Digest, PrincipalName};
+use windrose_core::{Action, Caller, Deed, Digest, PrincipalName, Seal};
 
 use super::call::{Call, READ, Sent, header};
 use super::fault::Fault;
@@ -39,11 +38,7 @@ struct Terms {
 impl Terms {
     /// It starts with the signer's name, which is empty for nobody.
     fn signature(&self, shared: &Shared, signer: &str, warrant: Option<Digest>) -> String {
-        format!(
-            "{}.{}",
-            hex::encode(signer),
-            hex::encode(shared.seal("share", &json!([signer, warrant, self]).to_string()))
-        )
+        format!("{}.{}", hex::encode(signer), shared.seal.mark("share", &json!([signer, warrant, self]).to_string()))
     }
 }
 
@@ -75,9 +70,7 @@ pub(super) fn holder_of(shared: &Shared, parts: &Parts, signature: &str) -> Opti
     let (project, expires) = (header(parts, "x-project-id")?.into(), header(parts, "url-expires")?.into());
     let terms = Terms { paths: list("url-paths")?, methods: list("url-methods")?, project, expires };
     let signer = String::from_utf8(hex::decode(signature.split_once('.')?.0).ok()?).ok()?;
-    let is_signed = |warrant| {
-        verify_slices_are_equal(terms.signature(shared, &signer, warrant).as_bytes(), signature.as_bytes()).is_ok()
-    };
+    let is_signed = |warrant| Seal::is_same(&terms.signature(shared, &signer, warrant), signature);
     let caller = match signer.parse() {
         Ok(name) => shared.port.office().acting_for(&name, |warrant| is_signed(Some(warrant)))?,
         Err(_) => is_signed(None).then(Caller::anonymous)?,

@@ -12,7 +12,7 @@ use tokio::sync::OwnedMutexGuard;
 use windrose_core::store::{Cursor, Entry, StoreError};
 use windrose_core::{Channel, Desk, Digest, Exclusive, Objection, Port};
 
-use super::holdings::{Fact, Holdings};
+use super::holdings::Holdings;
 use super::subscriptions::Subscriber;
 
 const PROFILES: &str = "queue/";
@@ -91,13 +91,7 @@ impl Queues {
                 if !has_company {
                     self.port.forget(FACTS).await?;
                 }
-                let mut holdings = Holdings::default();
-                self.port
-                    .recall_all::<Fact>(&prefix_of(channel))
-                    .await?
-                    .into_iter()
-                    .for_each(|fact| holdings.restore(fact));
-                holdings
+                Holdings::of(self.port.recall_all(&prefix_of(channel)).await?)
             }
         };
         Ok(Held { port: self.port.clone(), channel: channel.clone(), holdings, place, _ours: ours })

@@ -4,6 +4,7 @@ use feed_rs::model;
 use jiff::Timestamp;
 use url::Url;
 use windrose_core::html;
+use windrose_core::text::shorten;
 use windrose_core::{Channel, Content, Digest, Inbound, Payload, Trail};
 
 use super::links::resolve;
@@ -129,8 +130,4 @@ pub(super) fn mend_rss(mut item: model::Entry) -> model::Entry {
         length: None,
     }));
     item
-}
-
-fn shorten(text: &str, most: usize) -> String {
-    format!("{}{}", &text[..text.floor_char_boundary(most)], if text.len() > most { "…" } else { "" })
 }

@@ -6,12 +6,14 @@ mod outline;
 mod page;
 mod trimming;
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, HashSet};
 
 use encoding_rs::{Encoding, UTF_8};
 use feed_rs::model::FeedType;
 use mime::Mime;
 use serde_json::Value;
+use serde_json::value::{RawValue, to_raw_value};
+use tokio::sync::Semaphore;
 use url::Url;
 use windrose_core::{Digest, Payload, contain_panic};
 
@@ -38,8 +40,10 @@ pub(crate) struct News {
     pub(crate) entries: HashSet<Digest>,
 }
 
-/// For work that would hold up the runtime.
+/// For work that would hold up the runtime, and needs many times a document's size in memory.
 pub(crate) async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    static TURNS: Semaphore = Semaphore::const_new(4);
+    let _turn = TURNS.acquire().await.ok()?;
     tokio::task::spawn_blocking(work).await.ok()
 }
 
@@ -88,7 +92,8 @@ fn read_feed(text: &str, url: &Url) -> Result<Document, String> {
     let outline = if is_json { Outline::default() } else { Outline::of(text)? };
     // Its own ids would be random, or change with the title.
     let parser = || feed_rs::parser::Builder::new().base_uri(Some(url)).id_generator(|_, _, _| String::new()).build();
-    let given = if is_json { text } else { &outline.trimmed.text };
+    let given =
+        if is_json { &with_first_items(text).map_err(|error| error.to_string())? } else { &outline.trimmed.text };
     let parsed = contain_panic(|| parser().parse(given.as_bytes())).ok_or("the feed parser fails on it")?;
     let feed = parsed.map_err(|error| error.to_string())?;
     if feed.entries.is_empty() && !outline.entries.is_empty() {
@@ -99,7 +104,7 @@ fn read_feed(text: &str, url: &Url) -> Result<Document, String> {
     let mut links = Links::default();
     feed.links.iter().for_each(|link| links.add(link.rel.as_deref().unwrap_or_default(), &link.href, url));
     if is_json {
-        let whole: Value = serde_json::from_str(text).unwrap_or_default();
+        let whole: Value = serde_json::from_str(given).unwrap_or_default();
         let hubs = whole["hubs"]
             .as_array()
             .into_iter()
@@ -111,7 +116,7 @@ fn read_feed(text: &str, url: &Url) -> Result<Document, String> {
             .for_each(|(relation, href)| links.add(relation, href, url));
     }
     let are_originals = feed.feed_type == FeedType::Atom && outline.entries.len() == feed.entries.len();
-    let entries = feed.entries.into_iter().take(MAX_ENTRIES).enumerate().map(|(place, parsed)| {
+    let entries = feed.entries.into_iter().enumerate().map(|(place, parsed)| {
         let parsed = if is_rss { entry::mend_rss(parsed) } else { parsed };
         let original = outline.entries.get(place).filter(|_| are_originals);
         Entry::of_feed(
@@ -122,6 +127,15 @@ fn read_feed(text: &str, url: &Url) -> Result<Document, String> {
         )
     });
     Ok(Document { is_feed: true, links, entries: entries.collect() })
+}
+
+fn with_first_items(json_feed: &str) -> serde_json::Result<String> {
+    let mut fields: BTreeMap<String, Box<RawValue>> = serde_json::from_str(json_feed)?;
+    if let Some(items) = fields.get_mut("items") {
+        let all: Vec<&RawValue> = serde_json::from_str(items.get())?;
+        *items = to_raw_value(&all[..all.len().min(MAX_ENTRIES)])?;
+    }
+    serde_json::to_string(&fields)
 }
 
 #[cfg(test)]
@@ -198,6 +212,18 @@ mod tests {
             ("<feed xmlns='http://purl.org/atom/ns#'><entry/></feed>", "format before"),
         ] {
             assert!(read("application/atom+xml", feed).err().unwrap().contains(cause), "{cause}");
+        }
+    }
+
+    #[test]
+    fn entries_past_the_limit_are_not_read() {
+        let (items, objects) =
+            ("<item><title>a</title></item><item/>".repeat(MAX_ENTRIES), r#"{"id":"a"},"#.repeat(MAX_ENTRIES));
+        for feed in [
+            format!("<rss><channel>{items}</channel></rss>"),
+            format!(r#"{{"version":"https://jsonfeed.org/version/1","title":"t","items":[{objects}"no entry"]}}"#),
+        ] {
+            assert_eq!(read("", feed).unwrap().entries.len(), MAX_ENTRIES);
         }
     }
 

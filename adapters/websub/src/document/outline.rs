@@ -9,6 +9,7 @@ use quick_xml::events::{BytesStart, Event};
 use url::Url;
 use windrose_core::Trail;
 
+use super::MAX_ENTRIES;
 use super::trimming::Trimmed;
 
 const MAX_DEPTH: usize = 64;
@@ -52,6 +53,11 @@ impl Outline {
             let end = reader.buffer_position() as usize;
             if let Event::Start(tag) = &event {
                 path.push(tag.name().0.rsplit(':').next().unwrap_or_default().to_owned());
+                if outline.entries.len() == MAX_ENTRIES && is_entry(&path) {
+                    reader.read_to_end(tag.name()).map_err(|error| format!("{error}, after byte {start}"))?;
+                    path.pop();
+                    continue;
+                }
             }
             outline.trimmed.add(&path, &event, text.get(start..end).unwrap_or_default());
             match event {

@@ -3,13 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use aws_lc_rs::constant_time::verify_slices_are_equal;
 use axum::extract::{Path, RawQuery, State};
 use axum::http::header::X_CONTENT_TYPE_OPTIONS;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
-use windrose_core::{Digest, Payload};
+use windrose_core::{Digest, Payload, Seal};
 use windrose_http::{Body, Form};
 
 use super::{Bookmark, Follower, Terms};
@@ -29,10 +28,7 @@ impl Follower {
 impl Bookmark {
     /// A request that is pending comes first.
     fn terms_at<'a>(&'a self, token: &'a str) -> impl Iterator<Item = &'a Terms> {
-        self.asked
-            .iter()
-            .chain(&self.held)
-            .filter(|terms| verify_slices_are_equal(terms.callback.as_bytes(), token.as_bytes()).is_ok())
+        self.asked.iter().chain(&self.held).filter(|terms| Seal::is_same(&terms.callback, token))
     }
 }
 

@@ -7,12 +7,11 @@ mod schedule;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use futures::future::join_all;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard, Notify};
-use windrose_core::{Digest, LegHealth, Port, Secret, SecretSource, SettingError, StartError};
+use windrose_core::{Digest, LegHealth, Secret, SecretSource, SettingError, StartError};
 
 pub(crate) use self::callback::{CALLBACKS, receive, verify};
 use self::polling::Source;
@@ -21,8 +20,6 @@ use crate::document::{self, Document, Entry, MAX_ENTRIES};
 use crate::{Remote, Shared, web_url};
 
 const REMEMBERED: usize = 2 * MAX_ENTRIES;
-/// Fewer than the store's queue holds.
-const ENTRIES_AT_ONCE: usize = 100;
 /// A hub may have called another gateway.
 const LOOK_FOR_OTHERS: Duration = Duration::from_secs(2);
 
@@ -108,14 +105,10 @@ pub(crate) struct Follower {
 }
 
 impl Follower {
-    pub(crate) async fn open(port: &Port, remote: Remote, settings: LinkSettings) -> Result<Self, StartError> {
+    pub(crate) async fn open(shared: &Shared, remote: Remote, settings: LinkSettings) -> Result<Self, StartError> {
         let authorization = settings.authorization().await?;
-        let key = Digest::of(&[
-            &port.secret_key().await?,
-            remote.leg.id().to_string().as_bytes(),
-            remote.url.as_str().as_bytes(),
-        ]);
-        let bookmark = Mutex::new(port.bookmark(&remote.leg).await?.unwrap_or_default());
+        let key = shared.seal.mark(&remote.leg.id().to_string(), remote.url.as_str());
+        let bookmark = Mutex::new(shared.port.bookmark(&remote.leg).await?.unwrap_or_default());
         Ok(Self {
             remote,
             settings,
@@ -181,17 +174,10 @@ impl Follower {
         })
         .await
         .ok_or("the gateway is stopping")?;
-        for group in news.chunks(ENTRIES_AT_ONCE) {
-            let verdicts = join_all(Vec::from_iter(
-                group.iter().map(|entry| shared.port.take_in(&self.remote.leg, entry.clone())),
-            ))
-            .await;
-            if let Some(trouble) = verdicts.into_iter().filter_map(Result::err).find(|refusal| refusal.is_retryable()) {
-                return Err(trouble.to_string());
-            }
-        }
+        let has_news = !news.is_empty();
+        shared.port.take_in_all(&self.remote.leg, news).await.map_err(|error| error.to_string())?;
         bookmark.seen = seen.iter().skip(seen.len().saturating_sub(REMEMBERED)).copied().collect();
-        Ok(!news.is_empty())
+        Ok(has_news)
     }
 
     /// With what another gateway has saved since. If two overlap, entries are offered twice and stored once.

@@ -10,8 +10,8 @@ use parking_lot::Mutex;
 use tokio::time::sleep;
 use url::Url;
 use windrose_core::store::StoreError;
-use windrose_core::{Action, Backoff, Channel, Digest, Objection, Payload};
-use windrose_http::{Bearer, Failure, Form, Problem, Redirects};
+use windrose_core::{Action, Backoff, Channel, Digest, Objection, Outcome, Payload};
+use windrose_http::{Bearer, Failure, Form, Problem, Redirects, outcome_of};
 
 use super::topics::{FOREIGN, Topic};
 use crate::document::{self, MAX_DOCUMENT_BYTES};
@@ -198,7 +198,7 @@ async fn fetch(service: &Service, channel: &Channel, url: &Url) -> Result<Digest
         .map_err(failed)?;
     if answer.status != StatusCode::OK {
         return Err(Miss::new(
-            answer.status.is_server_error() || answer.status == 429,
+            matches!(outcome_of(Ok(answer.status)), Outcome::Retry(_)),
             format!("it answered {}", answer.status),
         ));
     }

@@ -5,8 +5,9 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::{Channel, Digest, LegHealth, Outcome, Parcel, Target};
 
 use super::exchange::{Exchange, Machine};
+use crate::failure::Failure;
 use crate::line;
-use crate::stanza::{Failure, iq};
+use crate::stanza::iq;
 use crate::xml::{Build, Element, element};
 
 pub(super) struct Chats {

@@ -25,7 +25,8 @@ use super::dns::{self, DEFAULT_PORT};
 use super::pacing::Pacer;
 use super::settings::Account;
 use crate::connection::{Connection, Transport};
-use crate::stanza::{Failure, has_type};
+use crate::failure::Failure;
+use crate::stanza::has_type;
 use crate::xml::{Build, Element, Frame, element};
 
 /// A client's largest stanza can grow to 1.5 MB on the way, and a list of items holds many.

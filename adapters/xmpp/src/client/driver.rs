@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use jiff::Timestamp;
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_xmpp::parsers::ns;
 use windrose_core::store::StoreError;
-use windrose_core::{Backoff, Outbox, Port};
+use windrose_core::{Outbox, Port};
 
 use super::Client;
 use super::bookmark::Bookmark;
@@ -22,8 +22,9 @@ use super::remote::Remote;
 use super::session::{News, Profile, Session};
 use crate::blame::{Blame, Evidence};
 use crate::connection::Connection;
-use crate::stanza::{SAFE_STANZA_BYTES, iq, stream_error};
-use crate::timing::{CLOSE_WITHIN, DEAD_AFTER, PING_AFTER, STABLE_AFTER, TICK, in_time};
+use crate::ending::End;
+use crate::stanza::{SAFE_STANZA_BYTES, iq};
+use crate::timing::{Attempts, CLOSE_WITHIN, DEAD_AFTER, PING_AFTER, TICK};
 use crate::xml::{Build, Frame, element, serialize};
 
 /// A server is given this long more for each byte that it may not have read: 1 kB a second.
@@ -32,23 +33,6 @@ const FOR_EACH_BYTE: Duration = Duration::from_millis(1);
 const BUSY_BYTES: usize = 32 * 1024;
 /// Only a server that sends requests and reads no answers gets us above this.
 const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
-
-/// Why a connection ended.
-#[derive(Debug, thiserror::Error)]
-enum End {
-    #[error("the gateway is stopping")]
-    Stopping,
-    #[error("{0}")]
-    Unreachable(String),
-    /// The session may be resumed.
-    #[error("the connection broke: {0}")]
-    Broken(#[from] io::Error),
-    #[error("the server ended the stream: {0}")]
-    Dismissed(String),
-    /// A new session reads again from the bookmarks.
-    #[error("{0}")]
-    Store(#[from] StoreError),
-}
 
 /// A session, which can outlive its connection.
 struct Live {
@@ -81,33 +65,26 @@ impl Driver {
     }
 
     pub(super) async fn run(mut self) {
-        let (mut suspended, mut backoff, mut wait) = (None, Backoff::reconnecting(), Duration::ZERO);
+        let (mut suspended, mut attempts) = (None, Attempts::default());
         loop {
-            let end = match self.connect(wait, &mut suspended).await {
-                Ok((connection, live)) => {
-                    let began = Instant::now();
-                    let end = self.serve(connection, live, &mut suspended).await;
-                    if began.elapsed() >= STABLE_AFTER {
-                        backoff.reset();
-                    }
-                    end
-                }
+            let end = match self.connect(&mut attempts, &mut suspended).await {
+                Ok((connection, live)) => self.serve(connection, live, &mut suspended).await,
                 Err(end) => end,
             };
-            if matches!(end, End::Stopping) {
-                return;
+            match end {
+                End::Stopping => return,
+                end => self.port.disconnected(end),
             }
-            self.port.disconnected(end);
-            wait = backoff.next_wait();
         }
     }
 
-    async fn connect(&mut self, wait: Duration, suspended: &mut Option<Live>) -> Result<(Connection, Live), End> {
+    async fn connect(
+        &mut self,
+        attempts: &mut Attempts,
+        suspended: &mut Option<Live>,
+    ) -> Result<(Connection, Live), End> {
         let resumption = suspended.as_ref().and_then(|live| live.pacer.resumption());
-        let attempt = async {
-            sleep(wait).await;
-            in_time(self.connector.connect(resumption)).await
-        };
+        let attempt = attempts.make(self.connector.connect(resumption));
         // Windows that were on their way when the last connection ended are given back.
         let give_back = async { while self.outbox.recv().await.is_some() {} };
         let (connection, start) = tokio::select! {
@@ -158,12 +135,7 @@ impl Driver {
     /// Leaves the session in `suspended` if it may be resumed.
     async fn serve(&mut self, mut connection: Connection, mut live: Live, suspended: &mut Option<Live>) -> End {
         let Err(mut end) = self.exchange(&mut connection, &mut live).await;
-        let evidence = match &end {
-            End::Dismissed(condition) => Evidence::of_stream_error(condition),
-            End::Broken(_) => Some(Evidence::Break),
-            _ => None,
-        };
-        if evidence.is_some_and(|evidence| live.set_aside_culprit(evidence, &mut self.blame)) {
+        if end.evidence().is_some_and(|evidence| live.set_aside_culprit(evidence, &mut self.blame)) {
             // Resuming would send it again.
             end = End::Dismissed("one stanza keeps ending it, and is set aside".into());
         }
@@ -220,9 +192,9 @@ impl Driver {
         connection: &mut Connection,
         Live { session, pacer, .. }: &mut Live,
     ) -> Result<(), End> {
+        End::told_by(&frame).map_or(Ok(()), Err)?;
         match frame {
-            Frame::EndOfStream => return Err(io::Error::other("the server closed it").into()),
-            Frame::Whole(error) if error.is("error", ns::STREAM) => return Err(End::Dismissed(stream_error(&error))),
+            Frame::EndOfStream => {}
             Frame::Whole(request) if request.is("r", ns::SM) => {
                 pacer.acknowledgement().iter().for_each(|ack| connection.queue(ack))
             }

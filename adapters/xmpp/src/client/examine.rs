@@ -8,7 +8,8 @@ use super::connect::{Connector, ask};
 use super::remote::{Remote, Source};
 use super::settings::Account;
 use crate::connection::Connection;
-use crate::stanza::{Condition, Failure, has_type, iq};
+use crate::failure::{Condition, Failure};
+use crate::stanza::{has_feature, has_type, iq};
 use crate::timing::{CLOSE_WITHIN, CONNECT_WITHIN, in_time};
 use crate::xml::{Build, element};
 
@@ -41,13 +42,11 @@ async fn look_at(connection: &mut Connection, remote: &Remote, number: usize) ->
     };
     let request = iq("get", jid.as_str(), &format!("look-{number}")).holding(question);
     let answer = ask(connection, &request).await.map_err(|error| error.to_string())?;
-    let has_feature =
-        |wanted: &str| answer.children().flat_map(|it| it.children()).any(|it| it.attr("var") == Some(wanted));
     match has_type(&answer, "result") {
-        true if has_feature("muc_passwordprotected") => {
+        true if has_feature(&answer, "muc_passwordprotected") => {
             Err("the room has a password; make the gateway a member instead".into())
         }
-        true if has_feature("muc_membersonly") => Ok("the room is there, and for members only"),
+        true if has_feature(&answer, "muc_membersonly") => Ok("the room is there, and for members only"),
         true => Ok("it is there, and open to us"),
         false => match Failure::of(&answer) {
             failure if failure.condition == Condition::NotFound => {

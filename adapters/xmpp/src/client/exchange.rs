@@ -7,7 +7,8 @@ use windrose_core::{Amendment, Backoff, Channel, Inbound, LegHealth, Outcome, Pa
 
 use super::bookmark::Bookmark;
 use super::ledger::Ledger;
-use crate::stanza::{Advice, Condition, Failure, has_type, iq};
+use crate::failure::{Advice, Condition, Failure};
+use crate::stanza::{has_type, iq};
 use crate::xml::{Build, Element, serialize};
 
 /// Some servers never answer some requests.

@@ -2,15 +2,14 @@
 
 use std::collections::HashMap;
 use std::convert::Infallible;
-use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
-use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
+use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Backoff, Outbox, Outcome, Target, Window};
+use windrose_core::{Outbox, Outcome, Target, Window};
 
 use super::address::{Outlet, Peer};
 use super::fault::Kind;
@@ -20,10 +19,12 @@ use super::post::Post;
 use super::service::{Chore, Dispatch, Reply, Service};
 use super::visit::{self, refusal};
 use super::wire::{Written, stanza};
-use crate::blame::{Blame, Evidence};
+use crate::blame::Blame;
 use crate::connection::Connection;
-use crate::stanza::{Failure, has_type, stream_error};
-use crate::timing::{CLOSE_WITHIN, DEAD_AFTER, PING_AFTER, STABLE_AFTER, TICK, in_time};
+use crate::ending::End;
+use crate::failure::Failure;
+use crate::stanza::has_type;
+use crate::timing::{Attempts, CLOSE_WITHIN, DEAD_AFTER, PING_AFTER, TICK};
 use crate::xml::{Build, Element, Frame, element};
 
 /// A server is given this long more for each byte that it may not have read: 10 kB a second.
@@ -33,19 +34,6 @@ const BUSY_BYTES: usize = 64 * 1024;
 /// Above this we start no more requests. We never stop reading, or both sides could wait for ever.
 const FULL_BYTES: usize = 16 << 20;
 const MAX_UNWRITTEN_BYTES: usize = 256 << 20;
-
-/// Why a connection ended.
-#[derive(Debug, thiserror::Error)]
-enum End {
-    #[error("the gateway is stopping")]
-    Stopping,
-    #[error("{0}")]
-    Unreachable(String),
-    #[error("the connection broke: {0}")]
-    Broken(#[from] io::Error),
-    #[error("the server ended the stream: {0}")]
-    Dismissed(String),
-}
 
 /// What lasts as long as one connection.
 struct Live {
@@ -69,33 +57,22 @@ impl Driver {
     }
 
     pub(super) async fn run(mut self) {
-        let (mut backoff, mut wait) = (Backoff::reconnecting(), Duration::ZERO);
+        let mut attempts = Attempts::default();
         loop {
-            let end = match self.connect(wait).await {
-                Ok(connection) => {
-                    let began = Instant::now();
-                    let end = self.serve(connection).await;
-                    if began.elapsed() >= STABLE_AFTER {
-                        backoff.reset();
-                    }
-                    end
-                }
+            let end = match self.connect(&mut attempts).await {
+                Ok(connection) => self.serve(connection).await,
                 Err(end) => end,
             };
-            if matches!(end, End::Stopping) {
-                return;
+            match end {
+                End::Stopping => return,
+                end => self.service.port.disconnected(end),
             }
-            self.service.port.disconnected(end);
-            wait = backoff.next_wait();
         }
     }
 
     /// Meanwhile the requests that came are carried out, and windows are given back.
-    async fn connect(&mut self, wait: Duration) -> Result<Connection, End> {
-        let mut attempt = std::pin::pin!(async {
-            sleep(wait).await;
-            in_time(self.handshake.connect()).await
-        });
+    async fn connect(&mut self, attempts: &mut Attempts) -> Result<Connection, End> {
+        let mut attempt = std::pin::pin!(attempts.make(self.handshake.connect()));
         loop {
             self.lanes.start();
             tokio::select! {
@@ -112,12 +89,7 @@ impl Driver {
         self.send(&mut live, &self.service.handle_attachment(Instant::now()));
         self.service.port.connected();
         let Err(end) = self.exchange(&mut live).await;
-        let evidence = match &end {
-            End::Dismissed(condition) => Evidence::of_stream_error(condition),
-            End::Broken(_) => Some(Evidence::Break),
-            End::Stopping | End::Unreachable(_) => None,
-        };
-        live.post.abandon(evidence, &mut self.blame);
+        live.post.abandon(end.evidence(), &mut self.blame);
         if !matches!(end, End::Broken(_)) {
             drop(timeout(CLOSE_WITHIN, live.connection.close()).await);
         }
@@ -167,9 +139,9 @@ impl Driver {
     }
 
     fn receive(&mut self, frame: Frame, live: &mut Live) -> Result<(), End> {
+        End::told_by(&frame).map_or(Ok(()), Err)?;
         match frame {
-            Frame::EndOfStream => return Err(io::Error::other("the server closed it").into()),
-            Frame::Whole(error) if error.is("error", ns::STREAM) => return Err(End::Dismissed(stream_error(&error))),
+            Frame::EndOfStream => {}
             Frame::Whole(stanza) => self.admit(stanza, live),
             Frame::Pruned(head) | Frame::Unreadable(Some(head)) => {
                 self.service.port.count_invalid();

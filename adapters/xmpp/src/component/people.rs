@@ -2,7 +2,6 @@
 
 use hashlink::LruCache;
 use tokio_xmpp::parsers::ns;
-use windrose_core::store::Cursor;
 use windrose_core::{Channel, Content, Draft, Event, EventId, Parcel, Party, PrincipalName, Refusal, Tidings};
 
 use super::address::{Peer, jid_of_person};
@@ -12,7 +11,8 @@ use super::service::{Dispatch, Service};
 use super::visit::{Answer, Visit};
 use super::wire::stanza;
 use crate::line;
-use crate::stanza::{has_type, trail_in};
+use crate::stanza::has_type;
+use crate::trail::trail_in;
 use crate::xml::{Build, Element, element};
 
 pub(super) const GATEWAY: &str = "jabber:iq:gateway";
@@ -22,15 +22,11 @@ const MAX_ID_BYTES: usize = 256;
 pub(super) struct Chats {
     /// The start of an error for each recent message to a person.
     errors: LruCache<EventId, Element>,
-    /// How many of each sender's last messages the bot has not understood.
-    pub(super) misses: LruCache<Peer, u8>,
-    /// How far each has been sent what is unread, while the server is not yet known to have it.
-    pub(super) shown: LruCache<Peer, Cursor>,
 }
 
 impl Chats {
     pub(super) fn new() -> Self {
-        Self { errors: LruCache::new(REMEMBERED), misses: LruCache::new(REMEMBERED), shown: LruCache::new(REMEMBERED) }
+        Self { errors: LruCache::new(REMEMBERED) }
     }
 }
 

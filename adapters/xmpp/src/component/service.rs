@@ -15,8 +15,8 @@ use super::people::Chats;
 use super::pubsub::Notifications;
 use super::room::Rooms;
 use super::wire::Written;
-use super::{people, pubsub, room};
-use crate::stanza::Failure;
+use super::{bot, people, pubsub, room};
+use crate::failure::Failure;
 use crate::xml::Element;
 use crate::{SCHEME, localpart};
 
@@ -52,6 +52,7 @@ pub(super) struct Service {
     pub(super) max_stanza_bytes: usize,
     pub(super) rooms: Mutex<Rooms>,
     pub(super) contacts: Mutex<Contacts>,
+    pub(super) bot: Mutex<bot::Memory>,
     pub(super) chats: Mutex<Chats>,
     pub(super) notifications: Mutex<Notifications>,
 }
@@ -61,6 +62,7 @@ impl Service {
         Ok(Self {
             rooms: Mutex::new(Rooms::restore(&domain, port.subscriptions(None))),
             contacts: Mutex::new(Contacts::recall(&port).await?),
+            bot: Mutex::new(bot::Memory::new()),
             chats: Mutex::new(Chats::new()),
             notifications: Mutex::new(Notifications::new()),
             port,
@@ -75,7 +77,7 @@ impl Service {
 
     /// Nothing is replayed to a component, so we ask who is still there.
     pub(super) fn handle_attachment(&self, now: Instant) -> Vec<Element> {
-        self.chats.lock().shown.clear();
+        self.bot.lock().handle_attachment();
         [self.rooms.lock().roll_call(), self.contacts.lock().roll_call(&self.domain, now)].concat()
     }
 

@@ -3,6 +3,7 @@
 //! These are the only rows that a delivery ever costs. A cursor that has passed an event, with no
 //! row here, means that the event went.
 
+use futures::future::try_join_all;
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -13,6 +14,7 @@ use crate::store::{Cursor, Entry, Expect, StoreError};
 use crate::{Digest, EventId, Name, meters};
 
 const PREFIX: &str = DeadLetters::PREFIX;
+const SHARING_A_SYNC: usize = 64;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -93,11 +95,15 @@ impl DeadLetters<'_> {
     }
 
     pub(crate) async fn drop_trimmed(&self) -> Result<(), StoreError> {
-        for letter in self.all().await? {
+        let drop_if_trimmed = async |letter: &DeadLetter| {
             if self.0.event_at(letter.cursor).await?.is_none() {
                 self.0.delete(&format!("{PREFIX}{}", letter.id())).await?;
                 meters::dead_letters().decrement(u8::from(letter.fate == Fate::Dead));
             }
+            Ok::<(), StoreError>(())
+        };
+        for group in self.all().await?.chunks(SHARING_A_SYNC) {
+            try_join_all(Vec::from_iter(group.iter().map(&drop_if_trimmed))).await?;
         }
         Ok(())
     }

@@ -9,7 +9,7 @@ use super::destination::Starts;
 use super::{DeadLetters, Destination, Fate, Position, Target};
 use crate::adapter_state::AdapterState;
 use crate::gateway::Core;
-use crate::port::bookmark_key;
+use crate::notes::bookmark_key;
 use crate::records::Records;
 use crate::store::{Entry, StoreError};
 use crate::{Channel, Leg, LegId, meters};

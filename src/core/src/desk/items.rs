@@ -179,13 +179,21 @@ impl Core {
         self.pin_floor(channel).await?;
         let announced = announced.unwrap_or_else(|| self.state.read().rules.item_rules(channel).announce_retractions);
         let items: Vec<_> = events.iter().map(|event| Some(&**event)).collect();
-        let through = self.amend(caller, channel, Amendment::Retraction { announced }, &items).await?;
-        let withdrawal = |event: &Arc<Event>| Withdrawal { channel: channel.clone(), of: Some(extent(event)), through };
-        Ok(self.record(events.iter().map(withdrawal).map(Fact::Withdrawal).collect()).await?)
+        let hide = |through: Cursor| {
+            let withdrawal =
+                |event: &Arc<Event>| Withdrawal { channel: channel.clone(), of: Some(extent(event)), through };
+            self.record(events.iter().map(withdrawal).map(Fact::Withdrawal).collect())
+        };
+        // Also before, since an item that has left the shelf cannot be retracted again after a crash.
+        hide(self.head()).await?;
+        Ok(hide(self.amend(caller, channel, Amendment::Retraction { announced }, &items).await?).await?)
     }
 
+    /// Without what it says, since a thousand may be held at once.
     async fn fetch(&self, slot: Option<&Slot>) -> Result<Option<Arc<Event>>, StoreError> {
         let Some(slot) = slot else { return Ok(None) };
-        Ok(self.records.event_at(slot.cursor).await?.map(|entry| entry.event))
+        let emptied =
+            |event: Event| Event { content: Content { key: event.content.key, ..Content::default() }, ..event };
+        Ok(self.records.event_at(slot.cursor).await?.map(|entry| emptied(Arc::unwrap_or_clone(entry.event)).into()))
     }
 }

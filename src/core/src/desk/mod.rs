@@ -4,6 +4,7 @@
 
 mod addresses;
 mod approvals;
+mod audit;
 mod backlog;
 mod channels;
 mod codes;
@@ -19,6 +20,7 @@ mod policies;
 mod probe;
 mod scanning;
 mod sessions;
+mod standing;
 mod statistics;
 mod status;
 mod subscriptions;

@@ -4,14 +4,13 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::subscriptions::MAX_FOR_ONE_ENDPOINT;
 use super::{Answer, Desk, Objection, Office, SubscriptionView, Wish, carry_out};
 use crate::state::{Endpoint, Fact};
 use crate::store::Cursor;
 use crate::subscription::{Subscription, Subscriptions, Terms};
 use crate::{Address, DefaultSubscription, Scope, Standing};
 
-/// Each event for an outlet is compared with all of its subscriptions.
-const MAX_FOR_ONE_OUTLET: usize = 10_000;
 /// Anybody can claim any name, so such names cannot fill the gateway beyond this.
 const MAX_ON_TRUST: usize = 100_000;
 
@@ -102,11 +101,11 @@ impl Desk {
         let settled = wanted.into_iter().map(|drawn| Arc::new(state.settled(&drawn, head).unwrap_or(drawn)));
         let changed: Vec<_> = settled.filter(|new| state.subscriptions.get(new.id) != Some(new)).collect();
         let added = changed.iter().filter(|new| state.subscriptions.get(new.id).is_none()).count();
-        let is_full = state.subscriptions.delivered_to(outlet).count() + added > MAX_FOR_ONE_OUTLET
+        let is_full = state.subscriptions.count_delivered_to(outlet) + added > MAX_FOR_ONE_ENDPOINT
             || (self.caller.is_on_trust && state.subscriptions.len() + added > MAX_ON_TRUST);
         if added > 0 && is_full {
             return Err(Objection::TooMany(format!(
-                "a program may have {MAX_FOR_ONE_OUTLET} subscriptions, and names on trust {MAX_ON_TRUST}; remove some"
+                "a program may have {MAX_FOR_ONE_ENDPOINT} subscriptions, and names on trust {MAX_ON_TRUST}; remove some"
             )));
         }
         Ok(changed)

@@ -22,6 +22,8 @@ use crate::{
 const MAX_SUBSCRIPTIONS: usize = 500_000;
 /// So that one token cannot shut everybody else out.
 const MAX_FOR_ONE_HOLDER: usize = 200_000;
+/// Its courier compares each event with all of them.
+pub(super) const MAX_FOR_ONE_ENDPOINT: usize = 10_000;
 
 /// A request for a subscription.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -273,6 +275,8 @@ impl Desk {
 
         let earlier = state.subscriptions.get(terms.id()).filter(|earlier| !earlier.has_ended(Timestamp::now()));
         let held = terms.holder.as_ref().map_or(0, |holder| state.subscriptions.count_held_by(holder));
+        let at_endpoint =
+            terms.endpoint.as_ref().map_or(0, |endpoint| state.subscriptions.count_delivered_to(endpoint));
         let asked = match earlier {
             // A stranger must not be able to cut short another stranger's lease.
             Some(earlier) if terms.holder.is_none() && !self.keeps_nameless => return Ok((**earlier).clone()),
@@ -280,6 +284,11 @@ impl Desk {
                 state.moved(earlier, Standing::Pending, self.core.head())
             }
             Some(earlier) => (**earlier).clone(),
+            None if at_endpoint >= MAX_FOR_ONE_ENDPOINT => {
+                return Err(Objection::TooMany(format!(
+                    "an endpoint may have {MAX_FOR_ONE_ENDPOINT} subscriptions; take a whole subtree in their place"
+                )));
+            }
             None if state.subscriptions.len() < MAX_SUBSCRIPTIONS && held < MAX_FOR_ONE_HOLDER => {
                 Subscription::pending(terms)
             }
@@ -316,74 +325,5 @@ impl Desk {
         (terms.holder.is_some() && terms.holder == self.caller.party())
             || (terms.holder.is_none() && self.keeps_nameless)
             || state.rules.decide(&self.caller, Action::Own, &terms.scope.channel).allows()
-    }
-}
-
-impl State {
-    pub(super) fn ruling_on(&self, subscription: &Subscription) -> Ruling {
-        let Scope { channel, depth } = &subscription.terms.scope;
-        self.rules.decide(&self.caller_of(subscription), Action::Subscribe(*depth), channel).ruling
-    }
-
-    pub(super) fn awaited_by(&self, subscription: &Subscription) -> Vec<Awaited> {
-        let approval = (self.ruling_on(subscription) != Ruling::Allow).then_some(Awaited::Approval);
-        let confirmation =
-            self.awaits_confirmation(subscription, &self.caller_of(subscription)).then_some(Awaited::Confirmation);
-        approval.into_iter().chain(confirmation).collect()
-    }
-
-    /// The subscription as it should now be, if that differs: active once it awaits nothing, and
-    /// pending again when it does.
-    pub(super) fn settled(&self, subscription: &Subscription, head: Cursor) -> Option<Subscription> {
-        match (subscription.standing, self.awaited_by(subscription).is_empty()) {
-            (Standing::Pending, true) => Some(self.moved(subscription, Standing::Active, head)),
-            (Standing::Active, false) => Some(self.moved(subscription, Standing::Pending, head)),
-            _ => None,
-        }
-    }
-
-    pub(super) fn moved(&self, subscription: &Subscription, to: Standing, head: Cursor) -> Subscription {
-        let mut moved = subscription.clone();
-        if subscription.standing == to {
-            return moved;
-        }
-        if to == Standing::Active {
-            moved.since = head;
-        } else if subscription.standing == Standing::Active {
-            let destination = subscription.terms.endpoint.as_ref().and_then(|address| self.destination_at(address));
-            moved.last_run = (moved.since, destination.map_or(head, |destination| destination.progress.lock().cursor));
-        }
-        Subscription { standing: to, changed: Timestamp::now(), reason: None, ..moved }
-    }
-
-    pub(super) fn is_shut_out(&self, subscription: &Subscription) -> bool {
-        match subscription.standing {
-            Standing::Pending | Standing::Paused => self.ruling_on(subscription) == Ruling::Deny,
-            standing => standing == Standing::Denied,
-        }
-    }
-
-    pub(crate) fn views_of<'a>(&self, held: impl Iterator<Item = &'a Arc<Subscription>>) -> Vec<SubscriptionView> {
-        let now = Timestamp::now();
-        held.filter(|held| !held.has_ended(now)).map(|held| self.view_of(held)).collect()
-    }
-
-    fn view_of(&self, subscription: &Subscription) -> SubscriptionView {
-        let Subscription { id, terms, manner, standing, since, ends, reason, .. } = subscription.clone();
-        SubscriptionView {
-            id,
-            state: standing,
-            awaiting: if standing == Standing::Pending { self.awaited_by(subscription) } else { Vec::new() },
-            principal: terms.holder,
-            scope: terms.scope,
-            audience: terms.audience,
-            filter: terms.filter,
-            endpoint: terms.endpoint,
-            manner,
-            is_shut_out: self.is_shut_out(subscription),
-            cursor: (standing == Standing::Active).then_some(since),
-            expires: ends,
-            reason,
-        }
     }
 }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Answer, Desk, Listed, Objection, carry_out, check_length, end_after};
 use crate::identity::{Form, Issued};
 use crate::state::Fact;
-use crate::{Digest, PrincipalName};
+use crate::{Channel, Deed, Digest, Party, PrincipalName};
 
 /// So that somebody whom the site's sign-on no longer knows does not stay in for good.
 const LONGEST_OWN_DAYS: u64 = 90;
@@ -54,6 +54,7 @@ impl Desk {
         let issued = Issued { label, warrants, ..issued };
         carry_out(self.core.shared_turn().await?, async move {
             self.core.record(vec![Fact::Token(issued.clone())]).await?;
+            self.core.note_grant(&self.caller, Deed::Token, &Channel::root(), &Party::Member(issued.principal.clone()));
             Ok(TokenView { token: Some(token), ..view_of(issued) })
         })
         .await

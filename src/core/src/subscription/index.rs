@@ -80,6 +80,10 @@ impl Subscriptions {
         self.by_holder.get(holder).map_or(0, |group| group.0.len())
     }
 
+    pub(crate) fn count_delivered_to(&self, endpoint: &Address) -> usize {
+        self.by_endpoint.get(endpoint).map_or(0, |group| group.0.len())
+    }
+
     pub(crate) fn delivered_to(&self, endpoint: &Address) -> impl Iterator<Item = &Arc<Subscription>> + use<'_> {
         self.by_endpoint.get(endpoint).into_iter().flat_map(Group::values)
     }

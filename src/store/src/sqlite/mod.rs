@@ -16,6 +16,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use futures::future::{self, FutureExt};
+use jiff::Timestamp;
 use tokio::sync::watch;
 use windrose_core::store::{
     Answer, Appended, Batch, Cursor, Entry, Expect, Lookup, PAGE_BYTES, Page, Record, Store, StoreError, Usage,
@@ -74,7 +75,7 @@ impl Sqlite {
         let failed = |error| OpenError::Database(path.clone(), error);
         let connection = format::open(&path)?;
         let head = reads::head(&connection).map_err(failed)?;
-        let (fresh, space) = (Arc::<Fresh>::default(), Arc::new(Space::new(folder.into(), min_free)));
+        let (fresh, space) = (Arc::new(Fresh::after(head)), Arc::new(Space::new(folder.into(), min_free)));
         space.measure(&connection).map_err(failed)?;
         Ok(Self {
             fresh: Arc::clone(&fresh),
@@ -111,8 +112,9 @@ fn lock(folder: &Path) -> Result<File, OpenError> {
 impl Store for Sqlite {
     fn append(&self, batch: Batch) -> Result<Answer<Appended>, StoreError> {
         let rows = Rows::of(batch)?;
-        self.space.claim(rows.size())?;
-        self.writer.write_now(rows.size(), move |commit| commit.append(rows))
+        let size = rows.size();
+        self.space.claim(size)?;
+        self.writer.write_now(size, move |commit| commit.append(rows))
     }
 
     fn head(&self) -> watch::Receiver<Cursor> {
@@ -144,6 +146,10 @@ impl Store for Sqlite {
     fn trim(&self, through: Vec<(Channel, Cursor)>) -> Answer<()> {
         let size = through.iter().map(|(channel, _)| channel.key().len()).sum();
         self.writer.write(size, move |commit| commit.trim(&through))
+    }
+
+    fn forget_keys(&self, before: Timestamp) -> Answer<()> {
+        self.writer.write(0, move |commit| commit.forget_keys(before.as_second()))
     }
 
     fn usage(&self) -> Answer<Usage> {

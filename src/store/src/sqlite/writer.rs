@@ -181,10 +181,9 @@ impl Committer {
         let Commit { head, appended, has_trimmed, .. } = commit;
         transaction.commit()?;
 
-        if has_trimmed || !appended.is_empty() {
-            self.fresh.replace(if has_trimmed { Vec::new() } else { appended });
-        }
+        self.fresh.extend(appended);
         if has_trimmed {
+            self.fresh.start_over(head);
             drop(self.connection.pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(())));
             self.measure();
         }

@@ -22,7 +22,8 @@ impl Rows {
     }
 
     pub(super) fn size(&self) -> usize {
-        self.bodies.iter().map(String::len).sum()
+        let placed = self.batch.events.iter().flat_map(|event| placements(&event.channel)).map(|(key, _)| key.len());
+        self.bodies.iter().map(String::len).chain(placed).sum()
     }
 }
 
@@ -114,11 +115,14 @@ impl<'a> Commit<'a> {
                 }
             }
         }
-        let forgotten = self.now.as_second() - DEDUPE_WINDOW.as_secs().cast_signed();
-        prepare("DELETE FROM seen WHERE age < (SELECT min(age) FROM seen) + 1024 AND time < ?")?
-            .execute([forgotten])?;
+        self.forget_keys(self.now.as_second() - DEDUPE_WINDOW.as_secs().cast_signed())?;
         prepare("UPDATE head SET seq = ?")?.execute([seq(self.head)])?;
         space::give_back(self.connection)
+    }
+
+    pub(super) fn forget_keys(&self, before_second: i64) -> Result<()> {
+        let sql = "DELETE FROM seen WHERE age < (SELECT min(age) FROM seen) + 4096 AND time < ?";
+        self.connection.prepare_cached(sql)?.execute([before_second]).map(drop)
     }
 
     pub(super) fn swap(&mut self, key: String, expected: Expect, value: Option<Vec<u8>>) -> Result<bool> {
@@ -165,5 +169,7 @@ mod tests {
         };
         assert!(!is_repeat(b"a", 0) && !is_repeat(b"b", 7) && is_repeat(b"a", 7));
         assert!(!is_repeat(b"c", 8) && !is_repeat(b"a", 8) && is_repeat(b"b", 8));
+        Commit::new(&connection, Timestamp::MAX, Cursor::START).forget_keys(8 * 24 * 3600).unwrap();
+        assert!(!is_repeat(b"b", 8) && is_repeat(b"c", 8));
     }
 }

@@ -11,8 +11,10 @@ use windrose_core::{LegHealth, Parcel, Target};
 use self::news::{Item, News};
 use super::bookmark::Seen;
 use super::exchange::{Exchange, Machine};
+use crate::failure::{Condition, Failure};
 use crate::item;
-use crate::stanza::{Condition, Failure, iq, submitted_form, trail_in, with_trail};
+use crate::stanza::{iq, submitted_form};
+use crate::trail::{trail_in, with_trail};
 use crate::xml::{Build, Element, element};
 
 /// What to ask a new node to keep, until the service agrees. Prosody's default is 20 items.

@@ -8,7 +8,8 @@ use super::REMEMBERED;
 use crate::client::bookmark::Seen;
 use crate::client::exchange::{Arrival, Exchange};
 use crate::item;
-use crate::stanza::{SHIM, trail_in};
+use crate::stanza::SHIM;
+use crate::trail::trail_in;
 use crate::xml::Element;
 
 pub(super) enum News {

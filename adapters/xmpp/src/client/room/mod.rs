@@ -16,8 +16,9 @@ use self::catch_up::Page;
 use self::occupants::{Occupants, rooms_word};
 use self::said::Said;
 use super::exchange::{Exchange, Machine};
+use crate::failure::{Condition, Failure};
 use crate::line;
-use crate::stanza::{Condition, Failure, delayed_from, has_feature, has_type, iq, sender};
+use crate::stanza::{delayed_from, has_feature, has_type, iq, sender};
 use crate::xml::{Build, Element, element};
 
 const MUC_OWNER: &str = "http://jabber.org/protocol/muc#owner";

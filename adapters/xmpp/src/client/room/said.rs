@@ -6,7 +6,8 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::{Address, Claim, Content, Digest, Inbound, Proof, Trail};
 
 use crate::client::bookmark::Seen;
-use crate::stanza::{has_type, sender, sole, trail_in};
+use crate::stanza::{has_type, sender, sole};
+use crate::trail::trail_in;
 use crate::xml::Element;
 use crate::{SCHEME, line};
 

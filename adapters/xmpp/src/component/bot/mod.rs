@@ -5,18 +5,21 @@ mod command;
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
+use hashlink::LruCache;
+use windrose_core::store::Cursor;
 use windrose_core::{
     Action, Audience, Availability, Channel, Depth, EventId, Filter, Ruling, Standing, SubscriptionView, Wish,
 };
 
 use self::command::{Command, HELP, Puzzle, STATES};
-use super::address::{Form, Outlet};
+use super::address::{Form, Outlet, Peer};
 use super::fault::{Fault, Kind};
 use super::visit::Visit;
 use super::wire::{body, stanza};
 use super::{disco, people};
 use crate::line;
-use crate::stanza::{has_type, trail_in};
+use crate::stanza::has_type;
+use crate::trail::trail_in;
 use crate::xml::{Build, Element};
 
 const MAX_COMMAND_BYTES: usize = 4096;
@@ -26,6 +29,24 @@ const MAX_LISTED: usize = 100;
 const UNREAD_AT_ONCE: usize = 25;
 /// Enough of an id to tell it from its holder's or its channel's others.
 const SHORT_ID: usize = 8;
+const REMEMBERED: usize = 4096;
+
+pub(super) struct Memory {
+    /// How many of each sender's last messages the bot has not understood.
+    misses: LruCache<Peer, u8>,
+    /// How far each has been sent what is unread, while the server is not yet known to have it.
+    shown: LruCache<Peer, Cursor>,
+}
+
+impl Memory {
+    pub(super) fn new() -> Self {
+        Self { misses: LruCache::new(REMEMBERED), shown: LruCache::new(REMEMBERED) }
+    }
+
+    pub(super) fn handle_attachment(&mut self) {
+        self.shown.clear();
+    }
+}
 
 type Said = Result<String, Fault>;
 
@@ -53,7 +74,7 @@ pub(super) async fn handle_message(visit: &mut Visit, message: &Element) {
 }
 
 fn count_misses(visit: &Visit, is_miss: bool) -> u8 {
-    let (misses, person) = (&mut visit.service.chats.lock().misses, visit.from.without_resource());
+    let (misses, person) = (&mut visit.service.bot.lock().misses, visit.from.without_resource());
     let count = misses.remove(&person).filter(|_| is_miss).unwrap_or(0).saturating_add(is_miss.into());
     misses.insert(person, count);
     count
@@ -138,9 +159,9 @@ async fn unsubscribe(visit: &Visit, which: &str) -> Said {
 /// It counts as read once the server has it.
 async fn unread(visit: &mut Visit) -> Said {
     let (desk, address, person) = (visit.desk.clone(), visit.from.address(), visit.from.without_resource());
-    let shown = visit.service.chats.lock().shown.get(&person).copied().unwrap_or_default();
+    let shown = visit.service.bot.lock().shown.get(&person).copied().unwrap_or_default();
     let unread = desk.unread(&address, shown, UNREAD_AT_ONCE).await?;
-    visit.service.chats.lock().shown.insert(person.clone(), unread.through);
+    visit.service.bot.lock().shown.insert(person.clone(), unread.through);
     let news: Vec<_> =
         unread.events.iter().flat_map(|event| people::chat(&visit.service, &visit.from, event)).collect();
     visit.send(news);
@@ -150,7 +171,7 @@ async fn unread(visit: &mut Visit) -> Said {
         .for_each(|run| desk.note_read(&run[0].channel, run.len()));
     visit.once_taken(move |service| async move {
         desk.mark_read(&address, unread.through).await?;
-        let shown = &mut service.chats.lock().shown;
+        let shown = &mut service.bot.lock().shown;
         if shown.peek(&person) == Some(&unread.through) {
             shown.remove(&person);
         }

@@ -1,6 +1,7 @@
 //! Writing events as items, and answering requests for them.
 
 use tokio_xmpp::parsers::ns;
+use windrose_core::text::shorten;
 use windrose_core::{Access, Channel, Content, Depth, Event, Items};
 
 use super::{Request, closed, nodes};
@@ -53,10 +54,6 @@ pub(super) fn whole(service: &Service, event: &Event, namespace: &str) -> Elemen
         atom::write(&shortened, &root)
     });
     bare(service, event, namespace).holding_all(payload)
-}
-
-pub(super) fn shorten(text: &str, most: usize) -> String {
-    if text.len() <= most { text.into() } else { format!("{}…", &text[..text.floor_char_boundary(most)]) }
 }
 
 pub(super) async fn retrieve(visit: &Visit, request: Request<'_>) -> Answer {

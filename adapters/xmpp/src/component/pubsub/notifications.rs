@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use hashlink::LruCache;
 use tokio_xmpp::parsers::ns;
+use windrose_core::text::shorten;
 use windrose_core::{
     Amendment, Channel, Event, EventId, Interest, ItemRules, Parcel, SendLast, Standing, SubscriptionView, Tidings,
     Turn,
@@ -15,7 +16,8 @@ use crate::component::fault::Fault;
 use crate::component::service::{Dispatch, Service};
 use crate::component::visit::{Visit, errand};
 use crate::component::wire::{Written, body, delay, stanza};
-use crate::stanza::{SHIM, trail_element};
+use crate::stanza::SHIM;
+use crate::trail::trail_element;
 use crate::xml::{Build, Element, element, serialize};
 
 const KEPT: usize = 1024;
@@ -171,5 +173,5 @@ fn wrap(news: Element) -> Element {
 
 /// As much as fits beside `taken` bytes.
 fn text_of(service: &Service, event: &Event, taken: usize) -> Element {
-    body(&items::shorten(&event.content.body(), service.room_inside().saturating_sub(taken) / STANZA_TO_TEXT))
+    body(&shorten(&event.content.body(), service.room_inside().saturating_sub(taken) / STANZA_TO_TEXT))
 }

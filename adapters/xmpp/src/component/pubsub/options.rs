@@ -5,7 +5,7 @@ use windrose_core::{Depth, Filter, Manner, Standing, SubscriptionView, Wish};
 
 use crate::component::fault::{Fault, Kind};
 use crate::component::form::{Control, Field, Filled, form, put, put_text, read_switch, switch};
-use crate::stanza::WINDROSE;
+use crate::trail::WINDROSE;
 use crate::xml::Element;
 
 const FORM_TYPE: &str = "http://jabber.org/protocol/pubsub#subscribe_options";

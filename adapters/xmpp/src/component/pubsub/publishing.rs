@@ -10,7 +10,7 @@ use crate::component::fault::{Fault, Kind};
 use crate::component::form::{Filled, read_switch};
 use crate::component::visit::{Answer, Visit};
 use crate::item;
-use crate::stanza::trail_on;
+use crate::trail::trail_on;
 use crate::xml::{Build, Element, is_shallow};
 
 const PUBLISH_OPTIONS: &str = "http://jabber.org/protocol/pubsub#publish-options";

@@ -10,7 +10,8 @@ use crate::component::people::content_in;
 use crate::component::visit::Visit;
 use crate::component::wire::{body, stanza};
 use crate::item::STANZA_TYPE;
-use crate::stanza::{WINDROSE, has_type, trail_in};
+use crate::stanza::has_type;
+use crate::trail::{WINDROSE, trail_in};
 use crate::xml::{Build, Element, element, is_shallow, parse_document, serialize};
 use crate::{SCHEME, line};
 

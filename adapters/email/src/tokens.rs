@@ -1,0 +1,49 @@
+//! Tokens that only this gateway can make. They are hexadecimal, so that they survive case folding.
+
+use windrose_core::{Seal, SubscriptionId};
+
+use crate::Link;
+use crate::local::Purpose;
+
+/// In every token.
+pub(crate) const LEAST_DIGITS: usize = 32;
+
+pub(crate) struct Tokens(pub(crate) Seal);
+
+impl Tokens {
+    /// A token that says nothing of its subject.
+    pub(crate) fn mark(&self, purpose: Purpose, subject: &str) -> String {
+        self.0.mark(purpose.prefix(), subject).to_string()
+    }
+
+    /// It changes when the link's name or remote does.
+    pub(crate) fn mark_link(&self, purpose: Purpose, link: &Link) -> String {
+        self.mark(purpose, &format!("{} {}", link.leg.id(), link.remote))
+    }
+
+    /// Short enough for a local part.
+    pub(crate) fn sign(&self, purpose: Purpose, subscription: SubscriptionId) -> String {
+        format!("{subscription}{:.20}", self.mark(purpose, &subscription.to_string()))
+    }
+
+    pub(crate) fn open(&self, purpose: Purpose, token: &str) -> Option<SubscriptionId> {
+        token.get(..LEAST_DIGITS)?.parse().ok().filter(|id| Seal::is_same(&self.sign(purpose, *id), token))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::local::Local;
+
+    #[test]
+    fn a_token_opens_only_for_its_own_purpose_and_key() {
+        let (seal, id) = (Tokens([1; 32].into()), "00112233445566778899aabbccddeeff".parse().unwrap());
+        let token = seal.sign(Purpose::Bounce, id);
+        assert!(Local::Keyed(Purpose::Bounce, token.clone()).fits());
+        assert_eq!(seal.open(Purpose::Bounce, &token), Some(id));
+        assert_eq!(seal.open(Purpose::Leave, &token), None);
+        assert_eq!(seal.open(Purpose::Bounce, &token[..32]), None);
+        assert_eq!(Tokens([2; 32].into()).open(Purpose::Bounce, &token), None);
+    }
+}

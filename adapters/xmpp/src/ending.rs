@@ -1,0 +1,45 @@
+//! Why a connection ended.
+
+use std::io;
+
+use tokio_xmpp::parsers::ns;
+use windrose_core::store::StoreError;
+
+use crate::blame::Evidence;
+use crate::stanza::stream_error;
+use crate::xml::Frame;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum End {
+    #[error("the gateway is stopping")]
+    Stopping,
+    #[error("{0}")]
+    Unreachable(String),
+    /// A client's session may be resumed.
+    #[error("the connection broke: {0}")]
+    Broken(#[from] io::Error),
+    #[error("the server ended the stream: {0}")]
+    Dismissed(String),
+    /// A new session reads again from the bookmarks.
+    #[error("{0}")]
+    Store(#[from] StoreError),
+}
+
+impl End {
+    pub(crate) fn told_by(frame: &Frame) -> Option<Self> {
+        match frame {
+            Frame::EndOfStream => Some(io::Error::other("the server closed it").into()),
+            Frame::Whole(error) if error.is("error", ns::STREAM) => Some(Self::Dismissed(stream_error(error))),
+            _ => None,
+        }
+    }
+
+    /// How much it counts against a stanza that was on its way.
+    pub(crate) fn evidence(&self) -> Option<Evidence> {
+        match self {
+            Self::Dismissed(condition) => Evidence::of_stream_error(condition),
+            Self::Broken(_) => Some(Evidence::Break),
+            Self::Stopping | Self::Unreachable(_) | Self::Store(_) => None,
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Stanza errors that we are sent.
+
+use std::fmt;
+
+use tokio_xmpp::parsers::ns;
+
+use crate::xml::Element;
+
+/// What an error asks of its receiver (RFC 6120, 8.3.2).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Advice {
+    Authenticate,
+    Cancel,
+    Modify,
+    Wait,
+}
+
+/// The conditions that we tell apart.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Condition {
+    Conflict,
+    Forbidden,
+    NotAcceptable,
+    NotFound,
+    /// Also what a client or room says of a request that it does not know.
+    Unsupported,
+    Unreachable,
+    /// There was an answer, which we could not read.
+    Unreadable,
+    Other,
+}
+
+/// A stanza error, or the lack of an answer.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(crate) struct Failure {
+    pub(crate) advice: Advice,
+    pub(crate) condition: Condition,
+    /// The peer's own text is left out, since it may quote a message.
+    names: String,
+}
+
+impl Failure {
+    pub(crate) fn of(stanza: &Element) -> Self {
+        let error = stanza.get_child("error", ns::JABBER_CLIENT);
+        let details = error.into_iter().flat_map(Element::children).filter(|detail| detail.name() != "text");
+        let (defined, specific): (Vec<_>, Vec<_>) = details.take(2).partition(|detail| detail.has_ns(ns::XMPP_STANZAS));
+        let condition = match defined.first().map_or("", |condition| condition.name()) {
+            "conflict" => Condition::Conflict,
+            "forbidden" | "not-allowed" | "not-authorized" | "registration-required" => Condition::Forbidden,
+            "not-acceptable" => Condition::NotAcceptable,
+            "item-not-found" => Condition::NotFound,
+            "feature-not-implemented" | "service-unavailable" => Condition::Unsupported,
+            "remote-server-not-found" | "remote-server-timeout" => Condition::Unreachable,
+            _ => Condition::Other,
+        };
+        let advice = match error.and_then(|error| error.attr("type")) {
+            Some("auth") => Advice::Authenticate,
+            Some("modify") => Advice::Modify,
+            Some("wait") => Advice::Wait,
+            _ => Advice::Cancel,
+        };
+        let names: Vec<String> =
+            defined.iter().chain(&specific).map(|detail| format!("{:.40}", detail.name())).collect();
+        Self { advice, condition, names: names.join(", ") }
+    }
+
+    pub(crate) fn silence() -> Self {
+        Self { advice: Advice::Wait, condition: Condition::Unreachable, names: "no answer".into() }
+    }
+
+    pub(crate) fn unreadable() -> Self {
+        Self { advice: Advice::Cancel, condition: Condition::Unreadable, names: "an unreadable answer".into() }
+    }
+
+    /// Whether asking again later may work.
+    pub(crate) fn is_passing(&self) -> bool {
+        self.advice == Advice::Wait || self.condition == Condition::Unreachable
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.names)
+    }
+}
