@@ -233,3 +233,14 @@ def test_a_site_is_copied_to_the_cluster_and_back_with_its_grants_cursors_and_ba
         assert [event["text"] for event in site.events("staff", after=first["cursor"])] == texts
         frank("backlog", "resume", receiver.url)
         assert [post.json()["text"] for post in receiver.wait_for(len(texts) + 1)] == ["delivered", *texts]
+
+
+def test_workers_on_both_gateways_never_claim_one_message_twice(nats, pair):
+    sites = pair(nats())
+    for number in range(30):
+        queues = [zaqar.connect(site.api, TOKEN).queue(f"jobs{number}") for site in sites]
+        zaqar.post(queues[0], *range(20))
+        claims = list(
+            ThreadPoolExecutor().map(lambda it: zaqar.bodies(it.claim(ttl=60, grace=60, limit=5)), queues * 2)
+        )
+        assert sorted(sum(claims, [])) == list(range(20)), claims

@@ -16,7 +16,7 @@ use windrose_core::Digest;
 use windrose_core::store::{Change, Expect, Record, Revision, StoreError};
 
 use super::feed::{Feed, LONGEST_GAP, Reader};
-use super::jetstream::{Ack, Fault, Message, PATIENCE, PAUSE, Stream, WRONG_LAST_SEQUENCE};
+use super::jetstream::{Ack, Fault, Message, PATIENCE, PAUSE, Stream};
 use super::pulse::{Pulse, STALE_AFTER};
 
 /// Starts the keys that are the store's own.
@@ -106,8 +106,15 @@ impl Bucket {
             }
         };
         for last_seq in last_seqs {
-            match self.publish(key, last_seq, value).await {
-                Err(fault) if fault.is(WRONG_LAST_SEQUENCE) => {}
+            // A cluster of 2.9 compares before it replicates, and so lets two writers replace one version.
+            // It does drop the second message of one id.
+            let mut headers = HeaderMap::new();
+            if let Some(seq @ 1..) = last_seq {
+                headers.insert("Nats-Msg-Id", format!("{} {seq}", self.subject_of(key)));
+            }
+            match self.publish_with(headers, key, last_seq, value).await {
+                Ok(Ack { duplicate: true, .. }) => {}
+                Err(fault) if fault.is_conflict() => {}
                 stored => return self.feed.reach(stored?.seq).await.map(|()| true),
             }
         }
@@ -115,7 +122,16 @@ impl Bucket {
     }
 
     pub(super) async fn publish(&self, key: &str, last_seq: Option<u64>, value: Option<&[u8]>) -> Result<Ack, Fault> {
-        let mut headers = HeaderMap::new();
+        self.publish_with(HeaderMap::new(), key, last_seq, value).await
+    }
+
+    async fn publish_with(
+        &self,
+        mut headers: HeaderMap,
+        key: &str,
+        last_seq: Option<u64>,
+        value: Option<&[u8]>,
+    ) -> Result<Ack, Fault> {
         last_seq.iter().for_each(|seq| headers.insert("Nats-Expected-Last-Subject-Sequence", seq.to_string()));
         if value.is_none() {
             headers.insert("KV-Operation", "DEL");

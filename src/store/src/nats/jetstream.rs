@@ -25,6 +25,8 @@ const BYTES_AT_ONCE: usize = 2 << 20;
 const NO_MESSAGE: u32 = 10037;
 pub(super) const NO_STREAM: u32 = 10059;
 pub(super) const WRONG_LAST_SEQUENCE: u32 = 10071;
+/// Newer servers say these of a write that another, not yet stored, has forestalled.
+const FORESTALLED: [u32; 2] = [10158, 10164];
 const NOT_AVAILABLE: u32 = 10008;
 /// The account's, and the server's.
 const OUT_OF_SPACE: [u32; 2] = [10002, 10023];
@@ -49,6 +51,10 @@ impl From<Fault> for StoreError {
 impl Fault {
     pub(super) fn is(&self, wanted: u32) -> bool {
         matches!(self, Self::Refused { code, .. } if *code == wanted)
+    }
+
+    pub(super) fn is_conflict(&self) -> bool {
+        self.is(WRONG_LAST_SEQUENCE) || FORESTALLED.iter().any(|code| self.is(*code))
     }
 
     pub(super) fn may_pass(&self) -> bool {
