@@ -196,6 +196,22 @@ def test_dead_letters_are_shown_replayed_and_purged(name, gateway, people, log_i
     assert (frank.sees("dead", "list"), running.metric("windrose_dead_letters")) == ("No dead letters.\n", 0)
 
 
+def test_many_dead_letters_are_paged_and_each_is_counted_once(name, gateway, people, log_in):
+    node, nodes = log_in("carol").node(name).create().subscribe(), link("nodes", "bot", [name], xmpp.NODE_REMOTE)
+    running = gateway(xmpp.adapter(max_stanza_bytes=10_000), nodes).start().wait_up()
+    [frank] = people(running, "frank")
+    events = running.call(name, [{"text": "x" * 10_000}] * 520).json()["events"]
+    running.wait_metric("windrose_dead_letters", 520)
+    letters = frank("dead", "list")["dead_letters"]
+    assert [letter["event"] for letter in letters] == [event["id"] for event in events]
+
+    frank("dead", "purge", letters[300]["id"])
+    running.stop()
+    running.start()
+    assert (running.metric("windrose_dead_letters"), frank("status")["dead_letters"]) == (519, 519)
+    assert (frank("dead", "purge", "--all"), node.received()) == ({"purged": 519}, [])
+
+
 def test_a_dead_personal_tells_the_administrator_nothing_of_it(gateway, people):
     running = gateway(xmpp.adapter()).start().wait_up()
     frank, alice, nobody = people(running, "frank", "alice", "nobody")

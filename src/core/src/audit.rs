@@ -19,6 +19,7 @@ const STRANGERS_REFUSALS: i64 = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Deed {
     Publish,
     Read,

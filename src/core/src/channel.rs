@@ -35,6 +35,7 @@ pub struct Channel {
 
 /// Why some text is not a channel name.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum ChannelError {
     #[error("a channel name may hold {MAX_BYTES} bytes; use a shorter one")]
     TooLong,

@@ -13,6 +13,7 @@ use crate::traffic::Traffic;
 use crate::{Leg, LegId, Name, Target};
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
 pub enum LegHealth {
     /// Not set up yet. Events wait.
     Waiting,

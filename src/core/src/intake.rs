@@ -57,6 +57,7 @@ pub struct Inbound {
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Durability {
     /// Answered after the sync.
     Synced,

@@ -20,6 +20,15 @@ impl Records {
         self.0.records(prefix.to_owned()).await?.iter().map(decode).collect()
     }
 
+    pub(crate) async fn page<T: DeserializeOwned>(
+        &self,
+        prefix: &str,
+        after: String,
+        limit: usize,
+    ) -> Result<Vec<T>, StoreError> {
+        self.0.records_after(prefix.to_owned(), after, limit).await?.iter().map(decode).collect()
+    }
+
     pub(crate) async fn list_with_keys<T: DeserializeOwned>(
         &self,
         prefix: &str,

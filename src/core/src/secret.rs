@@ -35,6 +35,7 @@ impl<'de> Deserialize<'de> for Secret {
 
 /// A secret given as `KEY`, or to be read at start-up from the file that `KEY_file` names.
 #[derive(Debug, Clone)]
+#[non_exhaustive]
 pub enum SecretSource {
     Inline(Secret),
     File(PathBuf),

@@ -58,8 +58,13 @@ pub trait Store: Send + Sync {
 
     fn record(&self, key: String) -> Answer<Option<Record>>;
 
-    /// The records whose keys start with `prefix`, in the order of their keys.
-    fn records(&self, prefix: String) -> Answer<Vec<Record>>;
+    /// Up to `limit` records whose keys start with `prefix` and sort after `after`, in the order of their keys.
+    fn records_after(&self, prefix: String, after: String, limit: usize) -> Answer<Vec<Record>>;
+
+    /// All records whose keys start with `prefix`, in the order of their keys.
+    fn records(&self, prefix: String) -> Answer<Vec<Record>> {
+        self.records_after(prefix, String::new(), usize::MAX)
+    }
 
     /// Durably sets a record, or deletes it for `None`. Answers `false`, and changes nothing, if
     /// the record is not as expected.
@@ -217,6 +222,7 @@ pub enum Expect {
 
 /// Our own trouble: the sender did nothing wrong and should try again.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
 pub enum StoreError {
     #[error("the store has more to write than it can keep up with")]
     Busy,

@@ -37,6 +37,7 @@ static PRIVATE: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
 
 /// No text of it holds the URL's path, which is often a key.
 #[derive(Debug, Clone, thiserror::Error)]
+#[non_exhaustive]
 pub enum Failure {
     #[error("that is a private address; the operator can list it in `http.allow_outbound`")]
     Private,
@@ -47,6 +48,7 @@ pub enum Failure {
 }
 
 #[derive(Debug, Clone, Copy)]
+#[non_exhaustive]
 pub enum Redirects {
     None,
     /// Those that keep the method and the body.

@@ -157,6 +157,17 @@ async fn a_record_changes_only_if_it_is_as_expected(place: Place) {
 
     let listed = store.records("a/".into()).await.unwrap();
     assert_eq!(listed.into_iter().map(|record| record.value).collect::<Vec<_>>(), [b"3"]);
+
+    for key in ["b/", "b/1", "b/2", "b/3", "c"] {
+        assert!(swap(key, Expect::Absent, Some("6")).await);
+    }
+    assert!(swap("b/2", Expect::Anything, None).await);
+    for (after, page) in
+        [("", &["b/", "b/1"][..]), ("b/", &["b/1", "b/3"]), ("b/2", &["b/3"]), ("b/3", &[]), ("d", &[])]
+    {
+        let listed = store.records_after("b/".into(), after.into(), 2).await.unwrap();
+        assert_eq!(listed.into_iter().map(|record| record.key).collect::<Vec<_>>(), page, "after {after:?}");
+    }
 }
 
 const CHANNELS: [&str; 6] = [

@@ -14,10 +14,12 @@ use crate::store::{Cursor, Entry, Expect, StoreError};
 use crate::{Digest, EventId, Name, meters};
 
 const PREFIX: &str = DeadLetters::PREFIX;
-const SHARING_A_SYNC: usize = 64;
+/// Those of one page are changed together, and share a sync.
+const PAGE: usize = 256;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Fate {
     Dead,
     Replaying,
@@ -41,6 +43,10 @@ impl DeadLetter {
     pub(crate) fn id(&self) -> String {
         id_of(&self.target, self.cursor)
     }
+
+    pub(crate) fn is_open(&self) -> bool {
+        matches!(self.fate, Fate::Dead | Fate::Replaying)
+    }
 }
 
 /// Ids sort in the order of the log.
@@ -50,7 +56,22 @@ fn id_of(target: &Target, cursor: Cursor) -> String {
 
 pub(crate) struct DeadLetters<'a>(pub(crate) &'a Records);
 
-impl DeadLetters<'_> {
+/// There may be one for each event and destination, so they are never all in memory.
+pub(crate) struct Pages<'a> {
+    records: &'a Records,
+    after: String,
+}
+
+impl Pages<'_> {
+    pub(crate) async fn next(&mut self) -> Result<Option<Vec<DeadLetter>>, StoreError> {
+        let page: Vec<DeadLetter> = self.records.page(PREFIX, format!("{PREFIX}{}", self.after), PAGE).await?;
+        let Some(last) = page.last() else { return Ok(None) };
+        self.after = last.id();
+        Ok(Some(page))
+    }
+}
+
+impl<'a> DeadLetters<'a> {
     pub(crate) const PREFIX: &'static str = "dead/";
 
     pub(crate) async fn add(
@@ -77,8 +98,9 @@ impl DeadLetters<'_> {
         self.0.get(&format!("{PREFIX}{id}")).await
     }
 
-    pub(crate) async fn all(&self) -> Result<Vec<DeadLetter>, StoreError> {
-        self.0.list(PREFIX).await
+    /// From the first, or from the one after an id.
+    pub(crate) fn pages(&self, after: Option<String>) -> Pages<'a> {
+        Pages { records: self.0, after: after.unwrap_or_default() }
     }
 
     pub(crate) async fn of_event(&self, cursor: Cursor) -> Result<Vec<DeadLetter>, StoreError> {
@@ -102,8 +124,9 @@ impl DeadLetters<'_> {
             }
             Ok::<(), StoreError>(())
         };
-        for group in self.all().await?.chunks(SHARING_A_SYNC) {
-            try_join_all(Vec::from_iter(group.iter().map(&drop_if_trimmed))).await?;
+        let mut pages = self.pages(None);
+        while let Some(page) = pages.next().await? {
+            try_join_all(Vec::from_iter(page.iter().map(&drop_if_trimmed))).await?;
         }
         Ok(())
     }

@@ -1,10 +1,11 @@
 //! One place that events go to, and how far they have got.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use hashlink::LinkedHashSet;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -47,7 +48,7 @@ pub(crate) struct Progress {
     pub(super) is_away: bool,
     pub(super) is_retired: bool,
     /// Dead letters to send again.
-    replays: VecDeque<EventId>,
+    replays: LinkedHashSet<EventId>,
     shift: Shift,
 }
 
@@ -130,16 +131,12 @@ impl Destination {
     }
 
     pub(crate) fn replay(self: &Arc<Self>, core: &Arc<Core>, event: EventId) {
-        let mut progress = self.progress.lock();
-        if !progress.replays.contains(&event) {
-            progress.replays.push_back(event);
-        }
-        drop(progress);
+        self.progress.lock().replays.get_or_insert(event);
         self.call(core, None);
     }
 
     pub(crate) fn cancel_replay(&self, event: EventId) {
-        self.progress.lock().replays.retain(|queued| *queued != event);
+        self.progress.lock().replays.remove(&event);
     }
 
     pub(crate) fn has_courier(&self) -> bool {

@@ -48,6 +48,7 @@ pub struct Window {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
+#[non_exhaustive]
 pub enum Outcome {
     Done,
     /// Its reader takes no news just now. It is kept for them as unread.

@@ -24,11 +24,14 @@ pub(crate) async fn resume(core: &Arc<Core>, fresh: Vec<Arc<Destination>>) -> Re
     let (legs, endpoints): (Vec<_>, Vec<_>) = fresh.into_iter().partition(|to| to.leg.is_some());
     legs.iter().for_each(|leg| leg.call(core, None));
     core.spawn(|core| resume_endpoints(core, endpoints));
-    let letters = DeadLetters(&core.records).all().await?;
-    meters::dead_letters().set(letters.iter().filter(|letter| letter.fate == Fate::Dead).count() as f64);
-    for letter in letters.iter().filter(|letter| letter.fate == Fate::Replaying) {
-        core.destination(&letter.target).iter().for_each(|destination| destination.replay(core, letter.event));
+    let (mut pages, mut dead) = (DeadLetters(&core.records).pages(None), 0);
+    while let Some(page) = pages.next().await? {
+        dead += page.iter().filter(|letter| letter.fate == Fate::Dead).count();
+        for letter in page.iter().filter(|letter| letter.fate == Fate::Replaying) {
+            core.destination(&letter.target).iter().for_each(|destination| destination.replay(core, letter.event));
+        }
     }
+    meters::dead_letters().set(dead as f64);
     Ok(())
 }
 

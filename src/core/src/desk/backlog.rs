@@ -27,6 +27,7 @@ pub struct BacklogView {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[non_exhaustive]
 pub enum Steer {
     /// Holds its events.
     Pause,

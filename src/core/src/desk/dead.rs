@@ -28,35 +28,40 @@ pub struct DeadLetterView {
     pub sender: Option<Sender>,
 }
 
+/// What an administrator can do to a dead letter.
+#[derive(Clone, Copy)]
+enum Remedy {
+    Replay,
+    Purge,
+}
+
 impl Desk {
     pub async fn dead_letters(&self, after: Option<String>) -> Answer<Listed<DeadLetterView>> {
-        let mut views = Vec::new();
-        for letter in self.letters(None).await?.into_iter().filter(|letter| Some(letter.id()) > after).take(PAGE) {
-            views.push(self.open_letter(letter).await?.0);
+        let (mut pages, mut views) = (self.letters()?.pages(after), Vec::new());
+        while views.len() < PAGE
+            && let Some(page) = pages.next().await?
+        {
+            for letter in page.into_iter().filter(DeadLetter::is_open).take(PAGE - views.len()) {
+                views.push(self.open_letter(letter).await?.0);
+            }
         }
         Ok(Listed::page(views, |view| view.id.clone()))
     }
 
     /// With its event, if the caller may read that.
     pub async fn dead_letter(&self, id: String) -> Answer<(DeadLetterView, Option<Entry>)> {
-        let letter = self.letters(Some(&id)).await?.pop().ok_or(Objection::NotFound("dead letter"))?;
-        self.open_letter(letter).await
+        self.open_letter(self.letter(&id).await?).await
     }
 
     /// Sends one again, or all. Returns how many. Those whose destination is gone stay as they are.
     pub async fn replay_dead(self, id: Option<String>) -> Answer<usize> {
         carry_out(self.core.turn_alone().await?, async move {
-            let mut letters = self.letters(id.as_deref()).await?;
-            letters.retain(|letter| self.core.destination(&letter.target).is_some());
-            if id.is_some() && letters.is_empty() {
+            let Some(id) = id else { return self.treat_all(Remedy::Replay).await };
+            let letter = self.letter(&id).await?;
+            if self.core.destination(&letter.target).is_none() {
                 return Err(Objection::Conflict("its link or endpoint is gone; purge it".into()));
             }
-            letters.retain(|letter| letter.fate == Fate::Dead);
-            self.give_fate(&mut letters, Fate::Replaying).await?;
-            for letter in &letters {
-                self.core.destination(&letter.target).iter().for_each(|to| to.replay(&self.core, letter.event));
-            }
-            Ok(letters.len())
+            self.treat(vec![letter], Remedy::Replay).await
         })
         .await
     }
@@ -64,34 +69,61 @@ impl Desk {
     /// Gives one up for good, or all. Returns how many.
     pub async fn purge_dead(self, id: Option<String>) -> Answer<usize> {
         carry_out(self.core.turn_alone().await?, async move {
-            let mut letters = self.letters(id.as_deref()).await?;
-            for letter in &letters {
-                self.core.destination(&letter.target).iter().for_each(|to| to.cancel_replay(letter.event));
-            }
-            self.give_fate(&mut letters, Fate::Purged).await?;
-            Ok(letters.len())
+            let Some(id) = id else { return self.treat_all(Remedy::Purge).await };
+            self.treat(vec![self.letter(&id).await?], Remedy::Purge).await
         })
         .await
     }
 
+    pub(super) async fn count_dead(&self) -> Answer<usize> {
+        let (mut pages, mut count) = (self.letters()?.pages(None), 0);
+        while let Some(page) = pages.next().await? {
+            count += page.iter().filter(|letter| letter.is_open()).count();
+        }
+        Ok(count)
+    }
+
+    async fn treat_all(&self, remedy: Remedy) -> Answer<usize> {
+        // Or a busy destination that refuses everything would never let this end.
+        let (mut pages, mut count, newest) = (self.letters()?.pages(None), 0, self.core.head());
+        while let Some(page) = pages.next().await?.filter(|page| page.iter().any(|letter| letter.cursor <= newest)) {
+            count += self.treat(page, remedy).await?;
+        }
+        Ok(count)
+    }
+
+    /// Returns how many of them it applied to.
+    async fn treat(&self, mut letters: Vec<DeadLetter>, remedy: Remedy) -> Answer<usize> {
+        let destination = |letter: &DeadLetter| self.core.destination(&letter.target);
+        match remedy {
+            Remedy::Replay => {
+                letters.retain(|letter| letter.fate == Fate::Dead && destination(letter).is_some());
+                self.give_fate(&mut letters, Fate::Replaying).await?;
+                letters.iter().for_each(|it| destination(it).iter().for_each(|to| to.replay(&self.core, it.event)));
+            }
+            Remedy::Purge => {
+                letters.retain(DeadLetter::is_open);
+                letters.iter().for_each(|it| destination(it).iter().for_each(|to| to.cancel_replay(it.event)));
+                self.give_fate(&mut letters, Fate::Purged).await?;
+            }
+        }
+        Ok(letters.len())
+    }
+
     async fn give_fate(&self, letters: &mut [DeadLetter], fate: Fate) -> Answer<()> {
         letters.iter_mut().for_each(|letter| letter.fate = fate);
-        let kept = DeadLetters(&self.core.records);
-        for group in letters.chunks(PAGE) {
-            try_join_all(group.iter().map(|letter| kept.put(letter))).await?;
-        }
+        let kept = self.letters()?;
+        try_join_all(letters.iter().map(|letter| kept.put(letter))).await?;
         Ok(())
     }
 
-    pub(super) async fn letters(&self, id: Option<&str>) -> Answer<Vec<DeadLetter>> {
+    fn letters(&self) -> Answer<DeadLetters<'_>> {
         self.require_admin()?;
-        let kept = DeadLetters(&self.core.records);
-        let mut letters = match id {
-            Some(id) => kept.get(id).await?.into_iter().collect(),
-            None => kept.all().await?,
-        };
-        letters.retain(|letter| matches!(letter.fate, Fate::Dead | Fate::Replaying));
-        if id.is_some() && letters.is_empty() { Err(Objection::NotFound("dead letter")) } else { Ok(letters) }
+        Ok(DeadLetters(&self.core.records))
+    }
+
+    async fn letter(&self, id: &str) -> Answer<DeadLetter> {
+        self.letters()?.get(id).await?.filter(DeadLetter::is_open).ok_or(Objection::NotFound("dead letter"))
     }
 
     async fn open_letter(&self, letter: DeadLetter) -> Answer<(DeadLetterView, Option<Entry>)> {

@@ -76,7 +76,7 @@ pub enum Condition {
 
 impl Desk {
     pub async fn status(&self) -> Answer<Status> {
-        let dead_letters = self.letters(None).await?.len();
+        let dead_letters = self.count_dead().await?;
         let (setup, mut links) = (self.core.setup(), Vec::new());
         for leg in &setup.legs {
             if let Some(adapter) = setup.adapters.get(&leg.adapter) {

@@ -88,10 +88,11 @@ impl Bucket {
         self.copy.read().get_key_value(key).and_then(record_of)
     }
 
-    pub(super) fn list(&self, prefix: &str) -> Vec<Record> {
-        let copy = self.copy.read();
-        let from_prefix = copy.range::<str, _>((Bound::Included(prefix), Bound::Excluded(OWN.max(prefix))));
-        from_prefix.take_while(|(key, _)| key.starts_with(prefix)).filter_map(record_of).collect()
+    pub(super) fn list(&self, prefix: &str, after: &str, limit: usize) -> Vec<Record> {
+        let (copy, first) = (self.copy.read(), prefix.max(after));
+        let onward = copy.range::<str, _>((Bound::Included(first), Bound::Excluded(OWN.max(first))));
+        let wanted = onward.take_while(|(key, _)| key.starts_with(prefix)).filter(|(key, _)| *key != after);
+        wanted.filter_map(record_of).take(limit).collect()
     }
 
     /// Whatever it answers, the copy then holds the version that decided it.

@@ -76,7 +76,7 @@ impl Nats {
     }
 
     pub fn is_empty(&self) -> bool {
-        *self.head().borrow() == Cursor::START && self.bucket.list("").is_empty()
+        *self.head().borrow() == Cursor::START && self.bucket.list("", "", 1).is_empty()
     }
 
     pub async fn require_unused(&self) -> Result<(), NatsError> {
@@ -160,8 +160,8 @@ impl Store for Nats {
         ready(self.bucket.require_current().map(|()| self.bucket.get(&key))).boxed()
     }
 
-    fn records(&self, prefix: String) -> Answer<Vec<Record>> {
-        ready(self.bucket.require_current().map(|()| self.bucket.list(&prefix))).boxed()
+    fn records_after(&self, prefix: String, after: String, limit: usize) -> Answer<Vec<Record>> {
+        ready(self.bucket.require_current().map(|()| self.bucket.list(&prefix, &after, limit))).boxed()
     }
 
     fn swap(&self, key: String, expected: Expect, value: Option<Vec<u8>>) -> Answer<bool> {

@@ -17,6 +17,7 @@ const CURSORS_A_MILLISECOND: i64 = 1 << 14;
 const CURSORS_LEFT_OUT: i64 = 1 << 40;
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum BackupError {
     #[error(transparent)]
     Open(#[from] OpenError),

@@ -35,6 +35,7 @@ const DATABASE: &str = "windrose.db";
 const LOCK: &str = "lock";
 
 #[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
 pub enum OpenError {
     #[error("cannot use the folder {0}: {1}; set `data_dir` to one that this user can write")]
     Folder(PathBuf, io::Error),
@@ -160,8 +161,8 @@ impl Store for Sqlite {
         self.readers.ask(move |connection| reads::record(connection, &key))
     }
 
-    fn records(&self, prefix: String) -> Answer<Vec<Record>> {
-        self.readers.ask(move |connection| reads::records(connection, &prefix))
+    fn records_after(&self, prefix: String, after: String, limit: usize) -> Answer<Vec<Record>> {
+        self.readers.ask(move |connection| reads::records(connection, &prefix, &after, limit))
     }
 
     fn swap(&self, key: String, expected: Expect, value: Option<Vec<u8>>) -> Answer<bool> {

@@ -140,10 +140,11 @@ pub(super) fn record(connection: &Connection, key: &str) -> Result<Option<Record
     by_key.query_row([key], to_record).optional()
 }
 
-pub(super) fn records(connection: &Connection, prefix: &str) -> Result<Vec<Record>> {
+pub(super) fn records(connection: &Connection, prefix: &str, after: &str, limit: usize) -> Result<Vec<Record>> {
     // No UTF-8 holds the byte FF, so it sorts after every key with the prefix.
-    let sql = "SELECT key, value, revision FROM records WHERE key >= ?1 AND key < ?1 || x'FF' ORDER BY key";
-    connection.prepare_cached(sql)?.query_map([prefix], to_record)?.collect()
+    let sql = "SELECT key, value, revision FROM records
+               WHERE key >= max(?1, ?2) AND key != ?2 AND key < ?1 || x'FF' ORDER BY key";
+    connection.prepare_cached(sql)?.query_map([prefix, after], to_record)?.take(limit).collect()
 }
 
 fn to_record(row: &Row<'_>) -> Result<Record> {
