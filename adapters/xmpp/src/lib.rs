@@ -15,6 +15,7 @@ mod line;
 mod localpart;
 mod sign;
 mod stanza;
+mod tcp;
 mod timing;
 mod trail;
 mod words;

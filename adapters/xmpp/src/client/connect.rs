@@ -27,6 +27,7 @@ use super::settings::Account;
 use crate::connection::{Connection, Transport};
 use crate::failure::Failure;
 use crate::stanza::has_type;
+use crate::tcp::Prompt;
 use crate::xml::{Build, Element, Frame, element};
 
 /// A client's largest stanza can grow to 1.5 MB on the way, and a list of items holds many.
@@ -73,16 +74,15 @@ impl Connector {
         Ok((connection, start))
     }
 
-    async fn reach(&self) -> Result<TcpStream, Trouble> {
+    async fn reach(&self) -> Result<Prompt, Trouble> {
         let tcp = match &self.server {
             Some(server) => TcpStream::connect(server.or_port(DEFAULT_PORT)).await?,
             None => dns::connect(&idna::domain_to_ascii(self.jid.domain())?).await?,
         };
-        tcp.set_nodelay(true)?;
-        Ok(tcp)
+        Ok(Prompt::new(tcp)?)
     }
 
-    async fn secure(&self, tcp: TcpStream) -> Result<TlsStream<TcpStream>, Trouble> {
+    async fn secure(&self, tcp: Prompt) -> Result<TlsStream<Prompt>, Trouble> {
         let (features, mut stream) = self.open::<_, Element>(tcp).await?;
         if !features.can_starttls() {
             return Err("the server does not offer STARTTLS".into());
@@ -96,7 +96,7 @@ impl Connector {
         Ok(self.tls.connect(name, stream.into_inner().into_inner()).await?)
     }
 
-    async fn log_in(&self, tls: TlsStream<TcpStream>) -> Result<(Connection, StreamFeatures), Trouble> {
+    async fn log_in(&self, tls: TlsStream<Prompt>) -> Result<(Connection, StreamFeatures), Trouble> {
         let (mut features, stream) = self.open(tls).await?;
         features.sasl_mechanisms.remove("ANONYMOUS");
         let credentials = (Credentials::default().with_username(&self.user).with_password(self.password.expose()))

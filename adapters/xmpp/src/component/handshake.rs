@@ -11,6 +11,7 @@ use windrose_core::{Host, Secret};
 
 use crate::connection::Connection;
 use crate::stanza::stream_error;
+use crate::tcp::Prompt;
 use crate::xml::{Frame, parse_document};
 
 const DEFAULT_PORT: u16 = 5347;
@@ -35,8 +36,7 @@ impl Handshake {
     }
 
     async fn attach(&self, tcp: TcpStream) -> Result<Connection, Trouble> {
-        tcp.set_nodelay(true)?;
-        let mut stream = BufReader::new(tcp);
+        let mut stream = BufReader::new(Prompt::new(tcp)?);
         let start = format!("<stream:stream xmlns='{}' xmlns:stream='{}' to='", ns::COMPONENT_ACCEPT, ns::STREAM);
         stream.write_all(&[start.as_bytes(), &escape(self.domain.as_bytes()), b"'>"].concat()).await?;
         let id = read_stream_id(&mut stream).await?;
@@ -60,7 +60,7 @@ impl Handshake {
 const NO_COMPONENT_PORT: &str = "that is no port for components; check `server`";
 
 /// Empty if there is none, as when an error follows.
-async fn read_stream_id(stream: &mut BufReader<TcpStream>) -> Result<String, Trouble> {
+async fn read_stream_id(stream: &mut BufReader<Prompt>) -> Result<String, Trouble> {
     let (mut header, mut input) = (Vec::new(), stream.take(MAX_HEADER_BYTES));
     while input.read_until(b'>', &mut header).await? > 0 {
         if let Some(parsed) = parse_document(&[&header[..], b"</stream:stream>"].concat()) {

@@ -1,0 +1,60 @@
+//! A TCP stream on which neither side waits before it sends.
+
+use std::io;
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::net::TcpStream;
+
+/// Prosody holds a stanza back until the one before is acknowledged, and Linux puts that off for 40 ms. Asking for
+/// prompt acknowledgements does not last, so it is done after each read.
+pub(crate) struct Prompt(TcpStream);
+
+impl Prompt {
+    pub(crate) fn new(tcp: TcpStream) -> io::Result<Self> {
+        tcp.set_nodelay(true).map(|()| Self(tcp))
+    }
+}
+
+impl AsyncRead for Prompt {
+    fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.0).poll_read(context, into))?;
+        drop(self.0.set_quickack(true));
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for Prompt {
+    fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        Pin::new(&mut self.0).poll_write(context, bytes)
+    }
+
+    fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_flush(context)
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.0).poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpListener;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn what_is_read_is_acknowledged_at_once() {
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let mut ours = Prompt::new(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap()).unwrap();
+        let (mut server, _) = listener.accept().await.unwrap();
+        server.write_u8(7).await.unwrap();
+        ours.0.readable().await.unwrap();
+        ours.0.set_quickack(false).unwrap();
+        assert_eq!(ours.read_u8().await.unwrap(), 7);
+        assert!(ours.0.quickack().unwrap());
+    }
+}
