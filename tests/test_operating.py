@@ -125,6 +125,7 @@ def test_doctor_gives_each_failure_its_remedy(gateway, web, tmp_path):
         link("staff", "campus", ["staff"], "{channel}"),
         link("feed", "hub", ["news"], web.serve("/feed", websub.atom())),
         '[adapter.mail]\ntype = "email"\ndomain = "l.example"\nrelay = "smtp://127.0.0.1:9"',
+        f'lmtp_listen = "{tmp_path}/missing/lmtp"\nsmtp_listen = "{web.url.removeprefix("http://")}"',
         '[principal.zoe]\ntoken_file = "/nonexistent"',
     ]
     site = gateway(*tables, http=certify(tmp_path, 1))
@@ -137,10 +138,32 @@ def test_doctor_gives_each_failure_its_remedy(gateway, web, tmp_path):
         "adapter.service: server": "check `secret`",
         "adapter.hub: link feed": "`http.allow_outbound`",
         "adapter.mail: relay": "check `relay`",
+        "adapter.mail: lmtp_listen": "make its folder",
+        "adapter.mail: smtp_listen": "choose another address",
     }
     failures = {subject.split(" (")[0]: detail for subject, detail in failures.items()}
     assert {subject: remedy for subject, remedy in remedies.items() if remedy not in failures.pop(subject, "")} == {}
     assert failures == {} and "renew it" in site.command("doctor").stdout
+
+
+def test_doctor_warns_of_a_link_that_no_rule_lets_publish(gateway):
+    remote = "http://127.0.0.1:9/api/v1/events/x"
+    links = [link(name, "api", ["news"], remote + name) for name in ("listed", "forgotten")]
+    links.append(link("outward", "api", ["news"], remote, direction="out"))
+    site = gateway(*links, rules='[channel."/"]\npublish = ["authenticated", "link:listed"]')
+    assert re.findall(r'add "link:(\w+)"', site.command("doctor").stdout) == ["forgotten"]
+
+
+def test_a_start_that_lacks_a_file_makes_no_store(gateway):
+    site = gateway('[principal.zoe]\ntoken_file = "/nonexistent"')
+    assert site.command("run").returncode == 78 and not (site.folder / "data").exists()
+
+
+@pytest.mark.parametrize("written", ["@example.org", "https://example.org", "example.org ", ""])
+@pytest.mark.parametrize("key", ["realm", "xmpp_domain", "mail_domain"])
+def test_a_domain_that_no_address_can_have_is_refused(gateway, key, written):
+    refusal = gateway(identity={key: written}).command("check")
+    assert refusal.returncode == 78 and key in refusal.stderr and "what follows the @" in refusal.stderr
 
 
 def test_doctor_finds_a_clock_that_is_wrong(gateway):

@@ -94,7 +94,13 @@ fn main() -> ExitCode {
 
 fn execute(Cli { config, terminal, command }: Cli) -> anyhow::Result<ExitCode> {
     let installed = Some(Path::new(INSTALLED_SETTINGS)).filter(|file| file.exists());
-    let document = || Document::load(config.as_deref().or(installed));
+    let document = || {
+        let file = config.as_deref().or(installed);
+        if file.is_none() {
+            eprintln!("There is no {INSTALLED_SETTINGS}, so this takes the built-in settings. --config names a file.");
+        }
+        Document::load(file)
+    };
     let settings = || Settings::of(&document()?);
     match command.unwrap_or(Command::Run) {
         Command::Run => run::run(config.as_deref())?,

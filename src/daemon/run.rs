@@ -32,6 +32,11 @@ pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
     listen::inherit();
     let logs = Logs::install(&settings.log);
     let runtime = Runtime::new()?;
+    if file.is_none() {
+        trial::ensure_token(&settings.data_dir)?;
+    }
+    // Before the store, so that bad settings leave no folder behind that is the wrong user's.
+    let files = runtime.block_on(Files::read(&settings.written))?;
     let cluster =
         settings.store.nats.as_ref().map(|nats| runtime.block_on(Nats::open(nats))).transpose()?.map(Arc::new);
     ensure!(
@@ -43,12 +48,9 @@ pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
         Some(nats) => nats,
         None => Arc::new(Sqlite::open(&settings.data_dir, settings.store.min_free)?),
     };
-    if file.is_none() {
-        trial::ensure_token(&settings.data_dir)?;
-    }
     let outcome = runtime.block_on(async {
         tokio::select! {
-            outcome = serve(file, document, settings, store, logs) => outcome,
+            outcome = serve(file, document, settings, files, store, logs) => outcome,
             Some(error) = OptionFuture::from(cluster.as_deref().map(Nats::lost)) => Err(error.into()),
         }
     });
@@ -61,12 +63,13 @@ async fn serve(
     file: Option<&Path>,
     document: Document,
     Settings { data_dir, http, metrics, site, adapters, written, .. }: Settings,
+    files: Files,
     store: Arc<dyn Store>,
     logs: Logs,
 ) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hang_up = signal(SignalKind::hangup())?;
-    let (files, recorder) = (Files::read(&written).await?, monitoring::install_recorder()?);
+    let recorder = monitoring::install_recorder()?;
     let (api, monitor) = (bind("http", http.listen).await?, bind("metrics", metrics.listen).await?);
     let invitations = if file.is_none() { Invitations::Taken } else { Invitations::Refused };
     let mut supervisor =

@@ -1,13 +1,13 @@
 //! The gateway that runs when there are no settings.
 
-use std::fs::OpenOptions;
+use std::fs::{DirBuilder, OpenOptions};
 use std::io::{self, Write};
 use std::net::SocketAddr;
-use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::anyhow;
 use windrose_console::INVITATIONS;
 use windrose_core::Gateway;
 
@@ -41,13 +41,16 @@ fn token_file(data_dir: &Path) -> PathBuf {
 pub(crate) fn ensure_token(data_dir: &Path) -> anyhow::Result<()> {
     let path = token_file(data_dir);
     let write = || -> io::Result<()> {
+        DirBuilder::new().recursive(true).mode(0o700).create(data_dir)?;
         let mut file = OpenOptions::new().append(true).create(true).mode(0o600).open(&path)?;
         if file.metadata()?.len() == 0 {
             writeln!(file, "{}", hex::encode(rand::random::<[u8; 24]>()))?;
         }
         Ok(())
     };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    write().map_err(|error| {
+        anyhow!("cannot write {}: {error}; set WINDROSE_DATA_DIR to a folder of yours", path.display())
+    })
 }
 
 /// The path that signs in as the administrator.

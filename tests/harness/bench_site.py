@@ -19,8 +19,13 @@ BATCH = [{"text": "Out of toner on the second floor"}] * 1000
 class Arrivals(queue.SimpleQueue):
     """In place of a user's list of stanzas."""
 
+    def __init__(self, line):
+        self.line = line
+
     def append(self, _):
         self.put(time.perf_counter())
+        # Or Prosody, which waits for the acknowledgement, holds the next stanza back for up to 40 ms.
+        self.line.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
 
 
 def quietly(act):
@@ -45,7 +50,7 @@ def latency(folder, cleanup):
     carol.join("help"), carol.join("plain"), bob.join("plain")
     gateway.start().wait_up()
     carol.ask("get", "example.org", "<ping xmlns='urn:xmpp:ping'/>")
-    carol.stanzas, file = Arrivals(), os.open(folder / "synced", os.O_CREAT | os.O_WRONLY)
+    carol.stanzas, file = Arrivals(carol.socket), os.open(folder / "synced", os.O_CREAT | os.O_WRONLY)
     assert reader.ask(reader.datagram("ZEPHYR_CTL", "CLIENT", b"plain\0*\0\0", "SUBSCRIBE_NODEFS", auth=1))[1] == "SENT"
 
     def notice(klass):

@@ -131,8 +131,12 @@ impl Adapter for Email {
         })
     }
 
-    async fn examine(self, _: Situation) -> Vec<Finding> {
-        Vec::from_iter(outbound::examine(&self.settings).await)
+    async fn examine(self, situation: Situation) -> Vec<Finding> {
+        let mut findings = Vec::from_iter(outbound::examine(&self.settings).await);
+        if situation == Situation::Stopped {
+            findings.extend(Listener::examine_all(&self.settings).await);
+        }
+        findings
     }
 
     fn listens(&self) -> Vec<Listening> {

@@ -5,11 +5,10 @@ use std::num::{NonZeroU8, NonZeroU16};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
-use windrose_core::{Direction, Secret, SecretSource, SettingError};
+use windrose_core::{Direction, Network, Secret, SecretSource, SettingError};
 use windrose_http::time_setting;
 
 use crate::endpoint::spell_domain;
@@ -29,8 +28,7 @@ pub struct Settings {
     pub(crate) auth_without_tls: bool,
     pub(crate) authserv_id: Option<String>,
     pub(crate) verified_domains: Vec<String>,
-    #[schemars(with = "Option<Vec<String>>")]
-    mta_networks: Option<Vec<IpNet>>,
+    mta_networks: Option<Vec<Network>>,
     pub(crate) max_message_bytes: usize,
     pub(crate) max_kept_bytes: usize,
     pub(crate) max_connections: NonZeroU16,
@@ -117,7 +115,7 @@ impl Settings {
     /// An MTA that has the Unix socket leaves loopback to local users, who could forge its word.
     pub(crate) fn is_mta(&self, address: IpAddr) -> bool {
         match (&self.mta_networks, &self.lmtp_listen) {
-            (Some(networks), _) => networks.iter().any(|network| network.contains(&address)),
+            (Some(networks), _) => networks.iter().any(|network| network.contains(address)),
             (None, Some(Socket::Unix(_))) => false,
             (None, _) => address == Ipv4Addr::LOCALHOST || address == Ipv6Addr::LOCALHOST,
         }

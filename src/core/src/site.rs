@@ -5,7 +5,10 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use crate::{Adapter, Audience, Channel, Depth, Directory, Filter, Leg, Name, Reach, Rules, Signs, StartError};
+use crate::{
+    Action, Adapter, Audience, Caller, Channel, Depth, Directory, Filter, Finding, Leg, Name, Reach, Rules, Signs,
+    StartError,
+};
 
 /// One site's principals, rules, adapters and links.
 #[derive(Debug, Default)]
@@ -64,6 +67,20 @@ pub struct DefaultSubscription {
 }
 
 impl Site {
+    /// Warns of each link whose feeds, queues or unproved authors no rule lets in.
+    pub fn examine(&self) -> Vec<Finding> {
+        let warn = |leg: &Arc<Leg>| {
+            let refuses =
+                |channel: &&Channel| !self.rules.decide(&Caller::link(&leg.link), Action::Publish, channel).allows();
+            let (link, channel) = (&leg.link, leg.channels.iter().find(refuses)?);
+            let advice = format!(
+                "what it brings to {channel} with no verified author is refused; to take that, add \"link:{link}\" to `publish`"
+            );
+            Some(Finding::warning(format!("link {leg}"), advice))
+        };
+        self.legs.iter().filter(|leg| leg.direction.takes_in()).filter_map(warn).collect()
+    }
+
     /// Finds what would keep a gateway from taking it.
     pub async fn vet(mut self) -> Result<(), StartError> {
         self.directory.read_token_files().await

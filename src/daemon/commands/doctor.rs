@@ -23,14 +23,17 @@ const RENEW_WITHIN: Duration = Duration::from_secs(14 * 86_400);
 const LITTLE_SPACE: ByteSize = ByteSize::gib(1);
 
 pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<ExitCode> {
-    let Settings { data_dir, store, http, metrics, adapters, written, .. } = settings;
+    let Settings { data_dir, store, http, metrics, site, adapters, written, .. } = settings;
     // Of a cluster, some gateway usually runs.
     let situation =
         if store.nats.is_some() || Sqlite::is_in_use(&data_dir) { Situation::Running } else { Situation::Stopped };
     let runtime = Runtime::new()?;
-    let mut findings =
-        store.nats.map_or_else(|| examine_folder(&data_dir, store.min_free), |nats| runtime.block_on(nats.examine()));
+    let mut findings = match store.nats {
+        None => examine_folder(&data_dir, store.min_free),
+        Some(nats) => runtime.block_on(nats.examine()).into_iter().chain(left_behind(&data_dir)).collect(),
+    };
     findings.extend(runtime.block_on(examine_files(&written)));
+    findings.extend(site.examine());
     let examined = adapters.into_iter().map(async |(name, adapter)| {
         let named = |found: Finding| Finding { subject: format!("adapter.{name}: {}", found.subject), ..found };
         Vec::from_iter(adapter.examine(&http, situation).await.into_iter().map(named))
@@ -58,6 +61,12 @@ pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<
     Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
+fn left_behind(data_dir: &Path) -> Option<Finding> {
+    let advice =
+        "it holds a store, so an empty cluster is refused; run `windrose store copy --to nats` once, or move it away";
+    Sqlite::file_in(data_dir).exists().then(|| Finding::warning("data_dir", advice))
+}
+
 fn examine_folder(data_dir: &Path, min_free: Option<u64>) -> Vec<Finding> {
     let nearest = data_dir.ancestors().find(|folder| folder.exists()).unwrap_or(".".as_ref());
     let (shown, mut findings) = (nearest.display(), Vec::new());
@@ -66,6 +75,12 @@ fn examine_folder(data_dir: &Path, min_free: Option<u64>) -> Vec<Finding> {
         "data_dir",
         writable.map_err(|error| format!("cannot write {shown}: {error}; give it to the gateway's user")),
     ));
+    let database = Sqlite::file_in(data_dir);
+    if let (true, Err(error)) = (database.exists(), access(&database, AccessFlags::W_OK)) {
+        let advice =
+            format!("cannot write {}: {error}; give all in that folder to the gateway's user", database.display());
+        findings.push(Finding::failure("store", advice));
+    }
     if let Ok(folder) = data_dir.metadata() {
         if folder.mode() & 0o007 != 0 {
             findings.push(Finding::warning("data_dir", format!("anybody can look into it; run chmod o= {shown}")));

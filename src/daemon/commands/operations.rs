@@ -24,7 +24,7 @@ const MEMBERS: &[Column] = &[
     ("version", &["/version"]),
     ("started", &["/started"]),
     ("holds", &["/holds"]),
-    ("answering", &["/answering"]),
+    ("this one", &["/answering"]),
 ];
 const LINKS: &[Column] = &[
     ("link", &["/name"]),

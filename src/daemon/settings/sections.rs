@@ -37,9 +37,23 @@ impl Default for Metrics {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(super) struct Identity {
-    realm: Option<String>,
-    xmpp_domain: Option<String>,
-    mail_domain: Option<String>,
+    realm: Option<Domain>,
+    xmpp_domain: Option<Domain>,
+    mail_domain: Option<Domain>,
+}
+
+/// What follows the @ in an address.
+#[derive(Deserialize, JsonSchema)]
+#[serde(try_from = "String")]
+struct Domain(String);
+
+impl TryFrom<String> for Domain {
+    type Error = &'static str;
+
+    fn try_from(written: String) -> Result<Self, Self::Error> {
+        let is_plain = !written.is_empty() && !written.contains(|it: char| it.is_whitespace() || "@/:*,".contains(it));
+        is_plain.then_some(Self(written)).ok_or("write only what follows the @ in people's addresses")
+    }
 }
 
 impl Identity {
@@ -50,21 +64,21 @@ impl Identity {
                 ignores_case: false,
                 is_private: false,
                 tag_mark: None,
-                home: self.realm,
+                home: self.realm.map(|domain| domain.0),
             },
             Scheme {
                 name: windrose_xmpp::SCHEME,
                 ignores_case: true,
                 is_private: true,
                 tag_mark: None,
-                home: self.xmpp_domain,
+                home: self.xmpp_domain.map(|domain| domain.0),
             },
             Scheme {
                 name: windrose_email::SCHEME,
                 ignores_case: true,
                 is_private: true,
                 tag_mark: Some('+'),
-                home: self.mail_domain,
+                home: self.mail_domain.map(|domain| domain.0),
             },
         ]
     }

@@ -46,7 +46,7 @@ impl Gate {
     }
 
     pub(crate) fn is_proxy(&self, address: IpAddr) -> bool {
-        self.settings.trusted_proxies.iter().any(|network| network.contains(&address))
+        self.settings.trusted_proxies.iter().any(|network| network.contains(address))
     }
 
     /// Each proxy adds its own client at the end, so all before the first stranger may be forged.

@@ -9,7 +9,6 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::http::{HeaderMap, Method, StatusCode};
 use hashlink::LruCache;
-use ipnet::IpNet;
 use parking_lot::Mutex;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::redirect::Policy;
@@ -17,7 +16,7 @@ use reqwest::{Client, Request};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::spawn_blocking;
 use url::{Host, Url};
-use windrose_core::Outcome;
+use windrose_core::{Network, Outcome};
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 /// Longer than a long poll of ours.
@@ -28,7 +27,7 @@ const CREDENTIALS: [&str; 2] = ["authorization", "x-auth-token"];
 const HOSTS: usize = 4096;
 
 /// What is not the public internet. Of IPv6, only 2000::/3 is.
-static PRIVATE: LazyLock<Vec<IpNet>> = LazyLock::new(|| {
+static PRIVATE: LazyLock<Vec<Network>> = LazyLock::new(|| {
     let networks = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
         192.0.2.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 \
         ::/3 4000::/2 8000::/1 2001::/23 2001:db8::/32 2002::/16";
@@ -68,7 +67,7 @@ pub struct Answered {
 
 /// The private networks that may be reached.
 #[derive(Clone)]
-struct Guard(Arc<[IpNet]>);
+struct Guard(Arc<[Network]>);
 
 #[derive(Clone)]
 pub struct Outbound {
@@ -95,7 +94,7 @@ impl Answered {
 }
 
 impl Outbound {
-    pub(crate) fn guarded(allowed: Vec<IpNet>, per_host: NonZeroU16) -> Self {
+    pub(crate) fn guarded(allowed: Vec<Network>, per_host: NonZeroU16) -> Self {
         let turns = Arc::new(Mutex::new(LruCache::new(HOSTS)));
         Self { guard: Guard(allowed.into()), redirects: Redirects::Faithful, per_host, client: Arc::default(), turns }
     }
@@ -167,7 +166,7 @@ impl Outbound {
 
 impl Guard {
     fn allows(&self, address: IpAddr) -> bool {
-        let holds_it = |network: &IpNet| network.contains(&address.to_canonical());
+        let holds_it = |network: &Network| network.contains(address.to_canonical());
         !PRIVATE.iter().any(holds_it) || self.0.iter().any(holds_it)
     }
 

@@ -6,11 +6,10 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use axum::http::HeaderName;
-use ipnet::IpNet;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 use url::Url;
-use windrose_core::SettingError;
+use windrose_core::{Network, SettingError};
 
 use crate::Outbound;
 use crate::outbound::CONNECTIONS_TO_A_HOST;
@@ -22,13 +21,11 @@ const MOST_CONNECTIONS: usize = 1 << 20;
 pub struct Settings {
     pub listen: SocketAddr,
     public_url: Option<String>,
-    #[schemars(with = "Vec<String>")]
-    allow_outbound: Vec<IpNet>,
+    allow_outbound: Vec<Network>,
     max_outbound_per_host: NonZeroU16,
     pub(crate) tls_certificate: Option<PathBuf>,
     pub(crate) tls_key: Option<PathBuf>,
-    #[schemars(with = "Vec<String>")]
-    pub(crate) trusted_proxies: Vec<IpNet>,
+    pub(crate) trusted_proxies: Vec<Network>,
     /// Names the console's user, in a request from a trusted proxy.
     pub(crate) user_header: Option<String>,
     pub console: bool,

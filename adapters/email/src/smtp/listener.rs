@@ -7,10 +7,11 @@ use std::os::unix::fs::{FileTypeExt, PermissionsExt};
 use std::path::Path;
 use std::time::Duration;
 
+use nix::unistd::{AccessFlags, access};
 use tokio::net::{TcpListener, UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
-use windrose_core::StartError;
+use windrose_core::{Finding, StartError};
 use windrose_http::{listen, tls_acceptor};
 
 use super::connection::{self, Stream};
@@ -38,10 +39,8 @@ impl Listener {
             Some((certificate, key)) => Some(tls_acceptor(certificate, key).await?),
             None => None,
         };
-        let smtp = settings.smtp_listen.map(|address| (Protocol::Smtp, "smtp", Socket::Tcp(address)));
-        let lmtp = settings.lmtp_listen.clone().map(|socket| (Protocol::Lmtp, "lmtp", socket));
         let mut listeners = Vec::new();
-        for (protocol, server, socket) in smtp.into_iter().chain(lmtp) {
+        for (protocol, server, socket) in sockets(settings) {
             let (bound, place) = match &socket {
                 Socket::Tcp(address) => (bind_tcp(*address).await, address.to_string()),
                 Socket::Unix(path) => (bind_unix(path).await, path.display().to_string()),
@@ -53,6 +52,30 @@ impl Listener {
             listeners.push(Self { protocol, socket, tls: tls.clone() });
         }
         Ok(listeners)
+    }
+
+    /// A Unix socket is left alone, since connecting to a socket unit's would start the gateway.
+    pub(crate) async fn examine_all(settings: &Settings) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        for (_, server, socket) in sockets(settings) {
+            let outcome = match &socket {
+                Socket::Tcp(address) => {
+                    (bind_tcp(*address).await.map(|_| format!("{address} is free"))).map_err(|error| {
+                        format!(
+                            "cannot listen on {address}: {error}; choose another address, unless a socket unit has it"
+                        )
+                    })
+                }
+                Socket::Unix(path) if path.exists() => continue,
+                Socket::Unix(path) => (access(&path.with_file_name("."), AccessFlags::W_OK | AccessFlags::X_OK))
+                    .map(|()| format!("{} can be made", path.display()))
+                    .map_err(|error| {
+                        format!("cannot make {}: {error}; make its folder, for the gateway's user", path.display())
+                    }),
+            };
+            findings.push(Finding::of(format!("{server}_listen"), outcome));
+        }
+        findings
     }
 
     /// Clients beyond the limit wait in the kernel's queue. A mail that is being stored is still answered at the end.
@@ -93,6 +116,12 @@ impl Listener {
             }
         }
     }
+}
+
+/// Each with the word that starts its key.
+fn sockets(settings: &Settings) -> impl Iterator<Item = (Protocol, &'static str, Socket)> {
+    let smtp = settings.smtp_listen.map(|address| (Protocol::Smtp, "smtp", Socket::Tcp(address)));
+    smtp.into_iter().chain(settings.lmtp_listen.clone().map(|socket| (Protocol::Lmtp, "lmtp", socket)))
 }
 
 async fn bind_tcp(address: SocketAddr) -> io::Result<(Bound, String)> {

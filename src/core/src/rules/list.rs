@@ -1,12 +1,10 @@
 //! The lists of who may do something.
 
 use std::fmt;
-use std::net::IpAddr;
 
-use ipnet::IpNet;
 use wildmatch::WildMatch;
 
-use crate::{Caller, Directory, Name, Party, PrincipalName};
+use crate::{Caller, Directory, Name, Network, Party, PrincipalName};
 
 pub(super) const ANYONE: &str = "anyone";
 pub(super) const SUBSCRIBER: &str = "role:subscriber";
@@ -27,7 +25,7 @@ enum Who {
     Principal(PrincipalName),
     Group(Name),
     Addresses(WildMatch),
-    Network(IpNet),
+    Network(Network),
     AnyLink,
     Link(Name),
     Subscriber,
@@ -53,9 +51,7 @@ impl Who {
                 link if known.links.contains(&link) => Ok(Self::Link(link)),
                 link => Err(format!("there is no [link.{link}]; name a link, or use `link:*`")),
             },
-            "net" => (value.parse().or_else(|_| value.parse::<IpAddr>().map(IpNet::from)))
-                .map(Self::Network)
-                .map_err(|_| format!("{value:?} is not a network; write it as net:192.0.2.0/24")),
+            "net" => value.parse().map(Self::Network),
             _ if value.contains(['[', ']']) => {
                 Err(format!("{written:?} is not a pattern; only `*` and `?` are wildcards"))
             }
@@ -80,7 +76,7 @@ impl Who {
             Self::Principal(name) => caller.principal() == Some(name),
             Self::Group(group) => caller.groups.contains(group),
             Self::Addresses(pattern) => caller.addresses.iter().any(|address| pattern.matches(address.as_str())),
-            Self::Network(network) => caller.network_address.is_some_and(|at| network.contains(&at)),
+            Self::Network(network) => caller.network_address.is_some_and(|at| network.contains(at)),
             Self::AnyLink => caller.link.is_some(),
             Self::Link(link) => caller.link.as_ref() == Some(link),
             Self::Subscriber => caller.is_subscriber,

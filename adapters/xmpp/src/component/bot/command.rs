@@ -7,7 +7,7 @@ use windrose_core::{Audience, Availability, Channel, Depth, Wish};
 pub(super) const HELP: &str = "\
 I bring you the news of the channels that you choose. You can say:
 list [CHANNEL]: your subscriptions, and the channels that there are
-subscribe CHANNEL: get all that is said there and below. Narrow it with exact, tag=WORD, subject=WORD, \
+subscribe CHANNEL: get all that is said there and below. Narrow it with exact, personal, tag=WORD, subject=WORD, \
 text=\"SOME WORDS\" or sender=NAME
 unsubscribe CHANNEL: or one subscription by its id, or all
 unread: the news that came while you were offline or busy
