@@ -51,7 +51,7 @@ def test_the_gateway_serves_and_stops_while_the_kdc_hangs(name, gateway, cleanup
 def test_a_missing_keytab_stops_the_start_and_a_wrong_one_is_named(gateway):
     missing = gateway(zephyr.adapter().replace("/keytab", "/none"))
     run = subprocess.run([BINARY, "--config", missing.settings], capture_output=True, text=True)
-    assert run.returncode == 78 and "cannot read the keytab" in run.stderr
+    assert run.returncode == 78 and "adapter.campus.keytab: cannot read" in run.stderr
     gateway(zephyr.adapter().replace("/gateway/", "/bob/")).start().wait_logged("no ticket for gateway@EXAMPLE.ORG")
 
 

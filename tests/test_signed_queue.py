@@ -187,6 +187,7 @@ def test_the_audit_river_notes_who_did_what_and_holds_no_body(site, people):
     assert bob.ask("GET", "audit").status == 403
     entries = site.audit()
     assert [(it["action"], it["channel"], it["principal"], it["refused"]) for it in entries] == [
+        *[("token", "/", "frank", False)] * 2,
         ("publish", "jobs", "ann", False),
         ("read", "jobs", "bob", False),
         ("publish", "jobs/staff", "bob", True),
@@ -201,7 +202,7 @@ def test_the_audit_river_notes_who_did_what_and_holds_no_body(site, people):
     assert "classified" not in json.dumps(entries)
     site.kill()
     assert site.start().audit() == entries
-    assert site.audit(channel="vault") == entries[7:9]
+    assert site.audit(channel="vault") == entries[9:11]
     assert texts(site.events("/", token=BOB)) == ["classified", "classified"]
 
 

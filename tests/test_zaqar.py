@@ -36,7 +36,7 @@ def counts(queue):
 
 
 def test_discovery(url, client):
-    versions = zaqar.http(url + "/")
+    versions = zaqar.http(url + "/", headers={"Accept": "application/json"})
     assert versions.status == 300 and "2" in [version["id"] for version in versions.json()["versions"]]
     assert client.homedoc()["resources"]["rel/queues"]["href-template"].startswith("/v2/queues{")
     assert zaqar.ask(url, "GET", "ping").status == 204
