@@ -235,13 +235,17 @@ class Torture:
             )
         repeats = {}
         for place, received in site.destinations().items():
-            eventually(lambda: time.sleep(0.3) or "end" in labels(received()), f"the last event at the {place}")
+            eventually(
+                lambda: time.sleep(0.3) or "end" in labels(received()),
+                lambda: f"the last event at the {place}, which has {len(received())} of {len(stored)}",
+            )
             repeats[place] = audit(f"the {place}", stored, labels(received()))
         assert len({(post.json()["id"], post.json()["text"]) for post in site.hook.received()}) == len(stored)
         return len(stored), repeats
 
 
 def run(folder, cleanup, kills, seed):
+    print(f"Seed {seed}", flush=True)
     torture = Torture(Site(folder, cleanup), random.Random(seed))
     restarts = [torture.restart_postfix, torture.restart_xmpp, torture.restart_zephyrd] * (1 + kills // 50)
     blows = [torture.kill] * kills + restarts
@@ -249,7 +253,7 @@ def run(folder, cleanup, kills, seed):
     for blow in blows:
         blow()
     events, repeats = torture.settle()
-    print(f"Seed {seed}: {kills} kills, {len(restarts)} restarts of peers, datagrams {dict(torture.weather.fates)}")
+    print(f"{kills} kills, {len(restarts)} restarts of peers, datagrams {dict(torture.weather.fates)}")
     print(f"{events} events reached each destination whole and in order. Repeats: {repeats}")
 
 

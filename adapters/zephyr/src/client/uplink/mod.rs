@@ -20,6 +20,9 @@ use crate::wire::{Fragments, Kind, MAX_DATAGRAM, Notice, Part, Signer, Triple, U
 pub(super) const CONTROL_CLASS: &[u8] = b"ZEPHYR_CTL";
 /// As zhm does.
 const RESEND_AFTER: Duration = Duration::from_secs(2);
+/// A lost datagram holds up its whole lane. So once one is lost, the first resends come sooner for a while.
+const HASTY_RESEND_AFTER: Duration = Duration::from_millis(250);
+const HASTE_LASTS: Duration = Duration::from_secs(60);
 const TRIES: u32 = 3;
 /// There is no flow control, and zephyrd's socket holds fewer than a hundred datagrams.
 const IN_FLIGHT: usize = 16;
@@ -56,7 +59,15 @@ struct Unanswered {
     notice: Notice,
     purpose: Purpose,
     tries: u32,
+    /// How long the last try is given.
+    patience: Duration,
     deadline: Instant,
+}
+
+impl Unanswered {
+    fn new(notice: Notice, purpose: Purpose, now: Instant) -> Self {
+        Self { notice, purpose, tries: 0, patience: Duration::ZERO, deadline: now }
+    }
 }
 
 pub(super) struct Uplink {
@@ -72,6 +83,7 @@ pub(super) struct Uplink {
     must_say_up: bool,
     actions: VecDeque<Action>,
     last_control: (Instant, Timestamp),
+    hasty_until: Instant,
 }
 
 impl Uplink {
@@ -88,6 +100,7 @@ impl Uplink {
             must_say_up: false,
             actions: VecDeque::new(),
             last_control: (now, wall_clock),
+            hasty_until: now,
         }
     }
 
@@ -235,7 +248,7 @@ impl Uplink {
             }
         };
         let notice = Notice { part: Some(Part { offset: 0, total: body.len() }), body, ..notice };
-        Some(Unanswered { notice, purpose, tries: 0, deadline: now })
+        Some(Unanswered::new(notice, purpose, now))
     }
 
     fn next_fragment(&mut self, now: Instant) -> Option<Unanswered> {
@@ -244,9 +257,7 @@ impl Uplink {
             // Two links can take one event to one class. The second then gives its parcels back.
             match lane.next() {
                 Some(notice) if self.unanswered.contains_key(&notice.uid) => {}
-                Some(notice) => {
-                    return Some(Unanswered { notice, purpose: Purpose::Carry(lane), tries: 0, deadline: now });
-                }
+                Some(notice) => return Some(Unanswered::new(notice, Purpose::Carry(lane), now)),
                 None => {}
             }
         }
@@ -264,7 +275,12 @@ impl Uplink {
             return Err("our ticket is too large for Zephyr; set +no_auth_data_required on zephyr/zephyr".into());
         }
         self.actions.push_back(Action::Send(datagram, server.address));
-        (next.tries, next.deadline) = (next.tries + 1, now + RESEND_AFTER);
+        if next.patience == RESEND_AFTER {
+            self.hasty_until = now + HASTE_LASTS;
+        }
+        let is_hasty = next.tries == 0 && now < self.hasty_until && matches!(next.purpose, Purpose::Carry(_));
+        next.patience = if is_hasty { HASTY_RESEND_AFTER } else { RESEND_AFTER };
+        (next.tries, next.deadline) = (next.tries + 1, now + next.patience);
         self.unanswered.insert(next.notice.uid, next);
         Ok(())
     }

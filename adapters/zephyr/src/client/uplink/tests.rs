@@ -101,6 +101,27 @@ fn silence_brings_the_same_notice_again_and_then_the_next_server() {
 }
 
 #[test]
+fn after_a_loss_the_next_ones_are_made_up_for_sooner_for_a_while() {
+    let mut bench = Bench::connected();
+    let _reports = bench.hand_over(&["one", "two", "three"]);
+    let mut lose_one = |pause| {
+        bench.now += pause;
+        let lost = bench.all_sent().into_iter().find(|notice| notice.class != CONTROL_CLASS).unwrap();
+        let wait = bench.uplink.unanswered[&lost.uid].deadline - bench.now;
+        bench.now += wait;
+        for sent in bench.all_sent() {
+            bench.answer(&sent, Kind::ServerAck);
+        }
+        assert!(!bench.uplink.unanswered.contains_key(&lost.uid));
+        // The checks of our subscriptions must not count as lost.
+        bench.uplink.unanswered.clear();
+        wait
+    };
+    let waits = [Duration::ZERO, Duration::ZERO, HASTE_LASTS].map(&mut lose_one);
+    assert_eq!(waits, [RESEND_AFTER, HASTY_RESEND_AFTER, RESEND_AFTER]);
+}
+
+#[test]
 fn a_refused_notice_holds_those_behind_it() {
     let mut bench = Bench::connected();
     let mut reports = bench.hand_over(&["one", "two"]);
