@@ -66,7 +66,7 @@ impl Driver {
         missing.set(classes.wanted().count() as f64);
         Ok(Self {
             uplink: Uplink::new(identity, Subscriptions::new(classes.wanted(), now), now, Timestamp::now()),
-            reassembly: Reassembly::new(),
+            reassembly: Reassembly::of_deliveries(),
             inbox: Inbox::new(port.clone(), realm.charset),
             ticket_refused: Arc::default(),
             realm,
@@ -146,7 +146,7 @@ impl Driver {
             }
             Progress::Whole(arrival) => self.inbox.take(arrival, &self.classes),
             Progress::Waiting => {
-                let released = self.reassembly.release_acks(key, is_repeat);
+                let released = self.reassembly.release_acks(Instant::now(), key, is_repeat);
                 self.acknowledge(released);
             }
             Progress::Repeat(fragment) => self.acknowledge(fragment.acks),

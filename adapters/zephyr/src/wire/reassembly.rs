@@ -11,8 +11,14 @@ use windrose_core::Digest;
 
 use super::{MAX_BODY, Notice, Owed, Part, Uid};
 
-/// zephyrd sends a lost fragment again three times in this while.
+/// A sender that has just begun sends a lost fragment again three times in this while.
 const PATIENCE: Duration = Duration::from_secs(10);
+/// After an outage, zephyrd's resends are minutes apart.
+const RESENDS_LAST: Duration = Duration::from_secs(1100);
+/// A copy that follows sooner is the network's, or belongs to the same round of resends.
+const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
+/// If so many rounds bring nothing new, the rest was not merely lost.
+const IDLE_ROUNDS: u8 = 2;
 /// About 30 MB. Further fragments go unacknowledged, and so come again. A quarter is kept for verified ones.
 const MAX_HELD: usize = 16 * 1024;
 const REMEMBERED: usize = 1024;
@@ -42,7 +48,9 @@ struct Partial {
     total: usize,
     beyond_hole: BTreeMap<usize, Notice>,
     uids: HashSet<Uid>,
-    is_awaited: bool,
+    /// Rounds of resends that brought nothing new.
+    idle_rounds: u8,
+    last_round: Instant,
     deadline: Instant,
 }
 
@@ -51,11 +59,23 @@ pub(crate) struct Reassembly {
     partials: LinkedHashMap<Digest, Partial>,
     held: usize,
     settled: LruCache<Digest, ()>,
+    /// How long a set is kept that has not had its rounds.
+    resends_last: Duration,
 }
 
 impl Reassembly {
     pub(crate) fn new() -> Self {
-        Self { partials: LinkedHashMap::new(), held: 0, settled: LruCache::new(REMEMBERED) }
+        Self {
+            partials: LinkedHashMap::new(),
+            held: 0,
+            settled: LruCache::new(REMEMBERED),
+            resends_last: Duration::ZERO,
+        }
+    }
+
+    /// For what a server sends. It cannot be told of a refusal, so a set is given up only once it has had its chances.
+    pub(crate) fn of_deliveries() -> Self {
+        Self { resends_last: RESENDS_LAST, ..Self::new() }
     }
 
     /// What all fragments of a notice share. Nobody can add to a notice under another name.
@@ -94,12 +114,20 @@ impl Reassembly {
         self.partials.get(&key).is_some_and(|set| set.uids.contains(&fragment))
     }
 
-    /// A sender that repeats a fragment may be waiting to send the rest. From then on, only the
-    /// acknowledgement of the set's last fragment is held.
-    pub(crate) fn release_acks(&mut self, key: Digest, is_repeat: bool) -> Vec<Owed> {
+    /// A server that keeps repeating a set's fragments may be waiting to send the rest. From then on, only the
+    /// acknowledgement of the last fragment is held.
+    pub(crate) fn release_acks(&mut self, now: Instant, key: Digest, is_repeat: bool) -> Vec<Owed> {
         let Some(set) = self.partials.get_mut(&key) else { return Vec::new() };
-        set.is_awaited |= is_repeat;
-        set.whole.acks.extract_if(.., |ack| set.is_awaited && ack.has_sequel).collect()
+        let is_new_round = is_repeat && !set.is_awaited() && now >= set.last_round + BETWEEN_ROUNDS;
+        if is_new_round {
+            (set.idle_rounds, set.last_round) = (set.idle_rounds + 1, now);
+        }
+        let is_awaited = set.is_awaited();
+        let released = set.whole.acks.extract_if(.., |ack| is_awaited && ack.has_sequel).collect();
+        if is_new_round {
+            self.put_off(now, &key);
+        }
+        released
     }
 
     /// Notes that a notice has been dealt with, so that its late fragments start no new set.
@@ -115,8 +143,19 @@ impl Reassembly {
     /// A set that has stopped growing. Its fragments are to be acknowledged, or zephyrd would
     /// in the end drop all our subscriptions.
     pub(crate) fn poll_abandoned(&mut self, now: Instant) -> Option<Arrival> {
-        let (key, _) = self.partials.front().filter(|(_, partial)| partial.deadline <= now)?;
-        self.remove(&key.to_owned()).map(|partial| partial.whole)
+        loop {
+            let (&key, set) = self.partials.front().filter(|(_, set)| set.deadline <= now)?;
+            if set.is_awaited() || now >= set.last_round + self.resends_last {
+                return self.remove(&key).map(|set| set.whole);
+            }
+            self.put_off(now, &key);
+        }
+    }
+
+    fn put_off(&mut self, now: Instant, key: &Digest) {
+        if let Some(set) = self.partials.to_back(key) {
+            set.deadline = now + PATIENCE;
+        }
     }
 
     fn remove(&mut self, key: &Digest) -> Option<Partial> {
@@ -128,11 +167,26 @@ impl Partial {
     fn new(first_seen: &Notice, total: usize, now: Instant) -> Self {
         let notice = Notice { body: Vec::new(), ..first_seen.clone() };
         let whole = Arrival { notice, verified: true, acks: Vec::new() };
-        Self { whole, total, beyond_hole: BTreeMap::new(), uids: HashSet::new(), is_awaited: false, deadline: now }
+        Self {
+            whole,
+            total,
+            beyond_hole: BTreeMap::new(),
+            uids: HashSet::new(),
+            idle_rounds: 0,
+            last_round: now,
+            deadline: now,
+        }
+    }
+
+    fn is_awaited(&self) -> bool {
+        self.idle_rounds >= IDLE_ROUNDS
     }
 
     fn add(&mut self, fragment: Arrival, offset: usize, now: Instant) {
-        self.deadline = now + PATIENCE;
+        (self.last_round, self.deadline) = (now, now + PATIENCE);
+        if !self.is_awaited() {
+            self.idle_rounds = 0;
+        }
         self.whole.verified &= fragment.verified;
         self.whole.acks.extend(fragment.acks);
         self.uids.insert(fragment.notice.uid);
@@ -215,6 +269,30 @@ mod tests {
         assert!(reassembly.poll_abandoned(start + SECOND * 14).is_none());
         assert_eq!(reassembly.poll_abandoned(start + SECOND * 15).unwrap().acks.len(), 2);
         assert_eq!((reassembly.deadline(), reassembly.held), (None, 0));
+    }
+
+    /// The first fragment comes at each of these seconds. Gives the seconds of its acknowledgement and of the set's end.
+    fn fate_of_a_delivery(copies: &[u32]) -> (u32, u32) {
+        let (mut reassembly, start, fragment) = (Reassembly::of_deliveries(), Instant::now(), &fragments()[0]);
+        let (key, mut acknowledged) = (Reassembly::key(fragment), None);
+        for (second, now) in (0..).map(|second| (second, start + SECOND * second)) {
+            for _ in copies.iter().filter(|at| **at == second) {
+                let is_repeat = reassembly.holds(key, fragment.uid);
+                reassembly.handle_fragment(now, arrival(fragment));
+                acknowledged = acknowledged.or(reassembly.release_acks(now, key, is_repeat).first().map(|_| second));
+            }
+            if reassembly.poll_abandoned(now).is_some() {
+                return (acknowledged.unwrap_or(second), second);
+            }
+        }
+        unreachable!()
+    }
+
+    #[test]
+    fn part_of_a_delivery_is_acknowledged_only_after_two_rounds_of_resends_however_late() {
+        assert_eq!(fate_of_a_delivery(&[0, 0, 0, 2, 2, 4]), (4, 14));
+        assert_eq!(fate_of_a_delivery(&[0, 64, 192]), (192, 202));
+        assert_eq!(fate_of_a_delivery(&[0, 0]), (1100, 1100));
     }
 
     #[test]
