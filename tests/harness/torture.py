@@ -253,8 +253,10 @@ def run(folder, cleanup, kills, seed):
     for blow in blows:
         blow()
     events, repeats = torture.settle()
-    print(f"{kills} kills, {len(restarts)} restarts of peers, datagrams {dict(torture.weather.fates)}")
-    print(f"{events} events reached each destination whole and in order. Repeats: {repeats}")
+    return (
+        f"Seed {seed}: {kills} kills, {len(restarts)} restarts of peers, datagrams {dict(torture.weather.fates)}\n"
+        f"{events} events reached each destination whole and in order. Repeats: {repeats}"
+    )
 
 
 if __name__ == "__main__":
@@ -262,4 +264,5 @@ if __name__ == "__main__":
     parser.add_argument("--kills", type=int, default=100)
     parser.add_argument("--seed", type=int, default=random.randrange(10**6))
     with contextlib.ExitStack() as stack:
-        run(Path(stack.enter_context(tempfile.TemporaryDirectory())), stack, **vars(parser.parse_args()))
+        report = run(Path(stack.enter_context(tempfile.TemporaryDirectory())), stack, **vars(parser.parse_args()))
+    print(report)

@@ -35,6 +35,8 @@ class Hook(Collector):
                 pass
 
         self.server = ThreadingHTTPServer((host, 0), Handler)
+        # A gateway that is killed hangs up on us.
+        self.server.handle_error = lambda *_: None
         self.url = f"http://{host}:{self.server.server_port}/secret-path"
         threading.Thread(target=self.server.serve_forever, args=[0.02], daemon=True).start()
 
