@@ -57,8 +57,7 @@ class Site:
         self.postfix, self.web, self.hook = Postfix(cleanup), self.keep(websub.Web()), self.keep(Hook())
         self.zaqar, self.entries = cleanup.enter_context(zaqar.server()), []
         self.queues = [zaqar.connect(self.zaqar).queue(name + way, force_create=True) for way in ("in", "out")]
-        self.listeners, self.rooms = [], []
-        self.listen()
+        self.listener, self.rooms = self.keep(zephyr.Listener(f"{name}out")), []
         self.log_in()
         self.web.pages["/feed"] = lambda _: (200, {"Content-Type": websub.ATOM}, self._feed())
         links = [link("feed", "hub", [name], f"{self.web.url}/feed", poll_every="1s")]
@@ -97,8 +96,9 @@ class Site:
         code = re.search(rb'"code":"(.*?)"', request.body)
         return (200, {}, code[1]) if code else time.sleep(600)
 
-    def listen(self):
-        self.listeners.append(self.keep(zephyr.Listener(f"{self.name}out")))
+    def listen_again(self):
+        """The same reader, who may hold the first part of a notice."""
+        assert self.listener.control("SUBSCRIBE_NODEFS", f"{self.name}out\0*\0\0") == "SERVACK SENT"
 
     def log_in(self):
         carol = self.keep(xmpp.User("carol"))
@@ -162,7 +162,7 @@ class Site:
             return texts
 
         return {
-            "class": lambda: [text for it in self.listeners for text in it.received()],
+            "class": self.listener.received,
             "room": lambda: [text for it in self.rooms for text in it.received()],
             "mailbox": self.mailbox.received,
             "webhook": lambda: [post.json()["text"] for post in self.hook.received()],
@@ -203,7 +203,7 @@ class Torture:
             self._await_stored(self.streams["z"].sent)
             with self._unheard():
                 zephyr.restart()
-                self.site.listen()
+                self.site.listen_again()
 
     @contextlib.contextmanager
     def _unheard(self):

@@ -170,7 +170,7 @@ impl Driver {
             };
             Some((parcel, notice))
         };
-        self.uplink.handle_window(parcels.into_iter().filter_map(with_notice).collect());
+        self.uplink.handle_window(Timestamp::now(), parcels.into_iter().filter_map(with_notice).collect());
     }
 
     fn relink(&mut self, classes: Classes) {

@@ -1,5 +1,7 @@
 //! Cutting a notice into datagrams that fit.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use windrose_core::{Digest, EventId};
 
@@ -9,6 +11,7 @@ use super::{MAX_BODY, MAX_DATAGRAM, MAX_HEADER, Notice, Part, Uid};
 const SERVER_CHECKSUM: usize = 32;
 /// Sizes are multiples of this, so that a repeat is cut as the first try was.
 const SIZE_STEP: usize = 32;
+const SAME_UIDS_FOR: Duration = Duration::from_secs(15);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub(crate) enum TooLarge {
@@ -34,6 +37,17 @@ impl Fragments {
         let uid = notice.uid;
         let cut = Self::cut(notice, SERVER_CHECKSUM, |room| room.saturating_sub(overhead) / SIZE_STEP * SIZE_STEP)?;
         Ok(Self { first_uid: uid.of_fragment(cut.size, 0), ..cut })
+    }
+
+    /// libzephyr forgets part of a notice after 30 s, but goes on dropping its uids as repeats. So a client's long
+    /// notice has new ones for each stretch of its `age`: better shown twice than never.
+    pub(crate) fn at_age(mut self, age: Duration) -> Self {
+        let stretch = (age.as_secs() / SAME_UIDS_FOR.as_secs()) as usize;
+        if stretch > 0 && self.body.len() > self.size {
+            self.header.uid = self.header.uid.of_fragment(0, stretch);
+            self.first_uid = self.header.uid.of_fragment(self.size, 0);
+        }
+        self
     }
 
     /// For a server. The notice keeps its uid.
@@ -106,6 +120,16 @@ mod tests {
     fn a_repeat_has_the_same_uids_unless_it_is_cut_differently() {
         assert_eq!(cut(5, 5000, 480), cut(5, 5000, 480));
         assert_ne!(cut(5, 5000, 480).unwrap()[0].uid, cut(5, 5000, 0).unwrap()[0].uid);
+    }
+
+    #[test]
+    fn a_late_repeat_has_new_uids_only_if_it_is_long() {
+        let uids = |body, age| {
+            let fragments = Fragments::new(Notice { body: vec![b'x'; body], ..Notice::default() }, 480).unwrap();
+            HashSet::<Uid>::from_iter(fragments.at_age(Duration::from_secs(age)).map(|fragment| fragment.uid))
+        };
+        assert_eq!((uids(5, 0), uids(5000, 0)), (uids(5, 3600), uids(5000, 14)));
+        assert!(uids(5000, 0).is_disjoint(&uids(5000, 30)) && uids(5000, 30).is_disjoint(&uids(5000, 60)));
     }
 
     #[test]

@@ -146,12 +146,13 @@ impl Uplink {
     }
 
     /// Parcels that cannot go now are dropped, which asks for them again.
-    pub(super) fn handle_window(&mut self, notices: Vec<(Parcel, Notice)>) {
+    pub(super) fn handle_window(&mut self, wall_clock: Timestamp, notices: Vec<(Parcel, Notice)>) {
         let (Some(signer), Some(_)) = (&self.signer, &self.refused) else { return };
         let mut lane = VecDeque::new();
         for (parcel, notice) in notices {
+            let age = wall_clock.duration_since(parcel.event.time).unsigned_abs();
             match Fragments::new(self.as_ours(notice), signer.overhead()) {
-                Ok(fragments) => lane.push_back((parcel, fragments)),
+                Ok(fragments) => lane.push_back((parcel, fragments.at_age(age))),
                 Err(error) => parcel.report(Outcome::Undeliverable(error.to_string())),
             }
         }

@@ -65,7 +65,7 @@ impl Bench {
                 ((parcel, notice), report)
             })
             .unzip();
-        self.uplink.handle_window(window);
+        self.uplink.handle_window(Timestamp::now(), window);
         reports
     }
 }
