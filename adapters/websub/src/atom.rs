@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use windrose_core::text::printable;
+use windrose_core::urn::{NAMESPACE, PATH_SCHEME, TAG_SCHEME};
 use windrose_core::{Channel, Digest, Event};
 
 pub(crate) const MEDIA_TYPE: &str = "application/atom+xml; charset=utf-8";
-pub(crate) const PATH_SCHEME: &str = "urn:windrose:path";
 
 /// Where a feed is, and who tells of its changes.
 pub(crate) struct Place<'a> {
@@ -49,11 +49,8 @@ pub(crate) fn id_of(event: &Event) -> String {
 fn entry(top: &Channel, event: &Event) -> String {
     let path = event.channel.below(top).filter(|path| !path.is_root());
     let path = path.map(|path| format!("<category scheme=\"{PATH_SCHEME}\" term=\"{}\"/>", escape(&path.to_foreign())));
-    let tags = event
-        .content
-        .tags
-        .iter()
-        .map(|tag| format!("<category scheme=\"urn:windrose:tag\" term=\"{}\"/>", escape(tag)));
+    let tags =
+        event.content.tags.iter().map(|tag| format!("<category scheme=\"{TAG_SCHEME}\" term=\"{}\"/>", escape(tag)));
     let categories: String = path.into_iter().chain(tags).collect();
     let [title, author, text] = [event.content.title(), &event.sender.label(), &event.content.text].map(escape);
     let (id, updated, trail) = (id_of(event), event.time, &event.origin.trail);
@@ -62,7 +59,7 @@ fn entry(top: &Channel, event: &Event) -> String {
     format!(
         "<entry><id>{id}</id><title>{title}</title><published>{sent:.3}</published><updated>{updated:.3}</updated>\
          <author><name>{author}</name></author>{categories}<content type=\"text\">{text}</content>\
-         <trail xmlns=\"urn:windrose:0\">{trail}</trail></entry>\n"
+         <trail xmlns=\"{NAMESPACE}\">{trail}</trail></entry>\n"
     )
 }
 

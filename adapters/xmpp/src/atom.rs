@@ -2,15 +2,13 @@
 
 use jiff::Timestamp;
 use windrose_core::html;
+use windrose_core::urn::{PATH_SCHEME, TAG_SCHEME};
 use windrose_core::{Channel, Content, Event};
 
 use crate::trail::{WINDROSE, trail_element};
 use crate::xml::{Build, Element, element, serialize};
 
 pub(crate) const ATOM: &str = "http://www.w3.org/2005/Atom";
-const PATH_SCHEME: &str = "urn:windrose:path";
-const TAG_SCHEME: &str = "urn:windrose:tag";
-const MAX_TAGS: usize = 64;
 
 /// What an entry says.
 pub(crate) struct Entry {
@@ -67,7 +65,12 @@ pub(crate) fn read(entry: &Element) -> Entry {
         path: path.and_then(|path| Channel::from_foreign(path).ok()).unwrap_or_default(),
         content: Content {
             subject: title.filter(|title| !text.starts_with(title)),
-            tags: terms(Some(TAG_SCHEME)).into_iter().chain(plain_tags).take(MAX_TAGS).map(str::to_owned).collect(),
+            tags: terms(Some(TAG_SCHEME))
+                .into_iter()
+                .chain(plain_tags)
+                .take(Content::MAX_TAGS)
+                .map(str::to_owned)
+                .collect(),
             text,
             ..Content::default()
         },

@@ -1,12 +1,12 @@
 //! An event's trail in a stanza.
 
 use rxml::{Namespace, NcName};
-use windrose_core::Trail;
+use windrose_core::{Trail, urn};
 
 use crate::xml::{Build, Element, element};
 
 /// Of the element in which the trail travels.
-pub(crate) const WINDROSE: &str = "urn:windrose:0";
+pub(crate) const WINDROSE: &str = urn::NAMESPACE;
 
 pub(crate) fn trail_element(trail: &Trail) -> Element {
     element("trail", WINDROSE).saying(&trail.to_string())

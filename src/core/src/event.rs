@@ -169,6 +169,9 @@ pub struct Content {
 }
 
 impl Content {
+    /// An event with more tags is refused.
+    pub const MAX_TAGS: usize = 64;
+
     /// Subject and text together, for a protocol that has one body.
     pub fn body(&self) -> Cow<'_, str> {
         match &self.subject {

@@ -24,7 +24,6 @@ use crate::{
 
 /// Room for the largest message of any protocol twice: as text and as its original.
 const MAX_EVENT_BYTES: usize = 1024 * 1024;
-const MAX_TAGS: usize = 64;
 const MAX_BATCH: usize = 1000;
 
 /// An event as its sender gives it.
@@ -348,8 +347,8 @@ fn build(
     if content.size() > MAX_EVENT_BYTES {
         return Err(Refusal::TooLarge);
     }
-    if content.tags.len() > MAX_TAGS {
-        return Err(Refusal::Invalid(format!("an event may have {MAX_TAGS} tags; use fewer")));
+    if content.tags.len() > Content::MAX_TAGS {
+        return Err(Refusal::Invalid(format!("an event may have {} tags; use fewer", Content::MAX_TAGS)));
     }
     let time = Timestamp::now();
     let expires = ttl

@@ -55,6 +55,7 @@ pub mod text;
 mod threads;
 mod tidings;
 mod traffic;
+pub mod urn;
 
 pub use adapter::{Adapter, Listening, Reach, StartError, Task, sleep_until};
 pub use address::Address;

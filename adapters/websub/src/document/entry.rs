@@ -5,15 +5,14 @@ use jiff::Timestamp;
 use url::Url;
 use windrose_core::html;
 use windrose_core::text::shorten;
+use windrose_core::urn::PATH_SCHEME;
 use windrose_core::{Channel, Content, Digest, Inbound, Payload, Trail};
 
 use super::links::resolve;
-use crate::atom::PATH_SCHEME;
 
 const MAX_TEXT_BYTES: usize = 128 * 1024;
 const MAX_ORIGINAL_BYTES: usize = 512 * 1024;
 const MAX_LINE_BYTES: usize = 1000;
-const MAX_TAGS: usize = 64;
 
 /// Text that is rendered only once it is known to be news.
 #[derive(Default)]
@@ -59,7 +58,7 @@ impl Entry {
             title: parsed.title.map(words).unwrap_or_default(),
             body: content.filter(|it| !it.written.trim().is_empty()).or(parsed.summary.map(words)).unwrap_or_default(),
             link: parsed.links.iter().find(is_page).and_then(|link| resolve(url, &link.href)),
-            tags: tags.iter().take(MAX_TAGS).map(|tag| shorten(&tag.term, MAX_LINE_BYTES)).collect(),
+            tags: tags.iter().take(Content::MAX_TAGS).map(|tag| shorten(&tag.term, MAX_LINE_BYTES)).collect(),
             path: paths.first().and_then(|path| Channel::from_foreign(&path.term).ok()).unwrap_or_default(),
             time: parsed
                 .published
