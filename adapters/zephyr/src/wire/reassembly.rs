@@ -17,8 +17,8 @@ const PATIENCE: Duration = Duration::from_secs(10);
 const RESENDS_LAST: Duration = Duration::from_secs(1100);
 /// A copy that follows sooner is the network's, or belongs to the same round of resends.
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
-/// If so many rounds bring nothing new, the rest was not merely lost.
-const IDLE_ROUNDS: u8 = 2;
+/// If so many rounds leave a set unfinished, the rest was not merely lost.
+const ROUNDS: u8 = 2;
 /// About 30 MB. Further fragments go unacknowledged, and so come again. A quarter is kept for verified ones.
 const MAX_HELD: usize = 16 * 1024;
 const REMEMBERED: usize = 1024;
@@ -48,8 +48,8 @@ struct Partial {
     total: usize,
     beyond_hole: BTreeMap<usize, Notice>,
     uids: HashSet<Uid>,
-    /// Rounds of resends that brought nothing new.
-    idle_rounds: u8,
+    /// Rounds of resends. New fragments do not reset it: a server that awaits our answers may still trickle some.
+    rounds: u8,
     last_round: Instant,
     deadline: Instant,
 }
@@ -120,7 +120,7 @@ impl Reassembly {
         let Some(set) = self.partials.get_mut(&key) else { return Vec::new() };
         let is_new_round = is_repeat && !set.is_awaited() && now >= set.last_round + BETWEEN_ROUNDS;
         if is_new_round {
-            (set.idle_rounds, set.last_round) = (set.idle_rounds + 1, now);
+            (set.rounds, set.last_round) = (set.rounds + 1, now);
         }
         let is_awaited = set.is_awaited();
         let released = set.whole.acks.extract_if(.., |ack| is_awaited && ack.has_sequel).collect();
@@ -172,21 +172,18 @@ impl Partial {
             total,
             beyond_hole: BTreeMap::new(),
             uids: HashSet::new(),
-            idle_rounds: 0,
+            rounds: 0,
             last_round: now,
             deadline: now,
         }
     }
 
     fn is_awaited(&self) -> bool {
-        self.idle_rounds >= IDLE_ROUNDS
+        self.rounds >= ROUNDS
     }
 
     fn add(&mut self, fragment: Arrival, offset: usize, now: Instant) {
-        (self.last_round, self.deadline) = (now, now + PATIENCE);
-        if !self.is_awaited() {
-            self.idle_rounds = 0;
-        }
+        self.deadline = now + PATIENCE;
         self.whole.verified &= fragment.verified;
         self.whole.acks.extend(fragment.acks);
         self.uids.insert(fragment.notice.uid);
@@ -293,6 +290,18 @@ mod tests {
         assert_eq!(fate_of_a_delivery(&[0, 0, 0, 2, 2, 4]), (4, 14));
         assert_eq!(fate_of_a_delivery(&[0, 64, 192]), (192, 202));
         assert_eq!(fate_of_a_delivery(&[0, 0]), (1100, 1100));
+    }
+
+    #[test]
+    fn a_trickle_of_new_fragments_does_not_keep_a_waiting_server_unanswered() {
+        let (mut reassembly, start, fragments) = (Reassembly::of_deliveries(), Instant::now(), fragments());
+        let key = Reassembly::key(&fragments[0]);
+        let released = [(0, 0), (2, 1), (2, 0), (4, 2), (4, 0)].map(|(second, index)| {
+            let (now, is_repeat) = (start + SECOND * second, reassembly.holds(key, fragments[index].uid));
+            reassembly.handle_fragment(now, arrival(&fragments[index]));
+            reassembly.release_acks(now, key, is_repeat).len()
+        });
+        assert_eq!(released, [0, 0, 0, 0, 3]);
     }
 
     #[test]
