@@ -62,8 +62,8 @@ def test_many_unfinished_large_bodies_keep_out_only_other_large_ones(gateway):
     site, large = gateway(rules=OPEN_TO_ALL).start(), {"text": "x" * 1_000_000}
     head = b"POST /api/v1/events/help HTTP/1.1\r\nHost: localhost\r\nContent-Length: 8000000\r\n\r\n"
     with contextlib.ExitStack() as stack:
-        # The last ones fill what the first leave.
-        for size in [7_000_000] * 39 + [200_000] * 50:
+
+        def leave_unfinished(size):
             sender = stack.enter_context(socket.create_connection(("127.0.0.1", int(site.api.rsplit(":")[-1]))))
             with contextlib.suppress(ConnectionError):
                 sender.sendall(head + bytes(size))
@@ -74,7 +74,14 @@ def test_many_unfinished_large_bodies_keep_out_only_other_large_ones(gateway):
             except OSError:
                 return True
 
-        eventually(is_refused, "the room for large bodies to be taken")
+        # A body that is refused gives its room back, so no fixed list of sizes is sure to fill it.
+        def is_full_after_another():
+            leave_unfinished(500_000)
+            return is_refused()
+
+        for _ in range(38):
+            leave_unfinished(7_000_000)
+        eventually(is_full_after_another, "the room for large bodies to be taken")
         assert site.call("help", {"text": "small"}).status == 201
     eventually(lambda: not is_refused(), "the room to be given back")
 
