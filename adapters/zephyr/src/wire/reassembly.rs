@@ -268,15 +268,23 @@ mod tests {
         assert_eq!((reassembly.deadline(), reassembly.held), (None, 0));
     }
 
+    /// Takes a fragment as the client does, and counts the acknowledgements that it releases.
+    fn deliver(reassembly: &mut Reassembly, now: Instant, fragment: &Notice) -> usize {
+        let key = Reassembly::key(fragment);
+        let is_repeat = reassembly.holds(key, fragment.uid);
+        reassembly.handle_fragment(now, arrival(fragment));
+        reassembly.release_acks(now, key, is_repeat).len()
+    }
+
     /// The first fragment comes at each of these seconds. Gives the seconds of its acknowledgement and of the set's end.
     fn fate_of_a_delivery(copies: &[u32]) -> (u32, u32) {
         let (mut reassembly, start, fragment) = (Reassembly::of_deliveries(), Instant::now(), &fragments()[0]);
-        let (key, mut acknowledged) = (Reassembly::key(fragment), None);
+        let mut acknowledged = None;
         for (second, now) in (0..).map(|second| (second, start + SECOND * second)) {
             for _ in copies.iter().filter(|at| **at == second) {
-                let is_repeat = reassembly.holds(key, fragment.uid);
-                reassembly.handle_fragment(now, arrival(fragment));
-                acknowledged = acknowledged.or(reassembly.release_acks(now, key, is_repeat).first().map(|_| second));
+                if deliver(&mut reassembly, now, fragment) > 0 {
+                    acknowledged.get_or_insert(second);
+                }
             }
             if reassembly.poll_abandoned(now).is_some() {
                 return (acknowledged.unwrap_or(second), second);
@@ -295,12 +303,8 @@ mod tests {
     #[test]
     fn a_trickle_of_new_fragments_does_not_keep_a_waiting_server_unanswered() {
         let (mut reassembly, start, fragments) = (Reassembly::of_deliveries(), Instant::now(), fragments());
-        let key = Reassembly::key(&fragments[0]);
-        let released = [(0, 0), (2, 1), (2, 0), (4, 2), (4, 0)].map(|(second, index)| {
-            let (now, is_repeat) = (start + SECOND * second, reassembly.holds(key, fragments[index].uid));
-            reassembly.handle_fragment(now, arrival(&fragments[index]));
-            reassembly.release_acks(now, key, is_repeat).len()
-        });
+        let released = [(0, 0), (2, 1), (2, 0), (4, 2), (4, 0)]
+            .map(|(second, index)| deliver(&mut reassembly, start + SECOND * second, &fragments[index]));
         assert_eq!(released, [0, 0, 0, 0, 3]);
     }
 
