@@ -12,6 +12,7 @@ import smtplib
 import socket
 import subprocess
 import tempfile
+import threading
 from email.message import EmailMessage
 from email.utils import make_msgid
 from pathlib import Path
@@ -104,6 +105,15 @@ class Postfix:
         cleanup.callback(lambda: print((folder / "log").read_text()[-2000:]))
         cleanup.callback(self.stop)
         self.start()
+        cleanup.callback((is_over := threading.Event()).set)
+        threading.Thread(target=self._keep_flushing, args=[is_over], daemon=True).start()
+
+    def _keep_flushing(self, is_over):
+        """With retries so quick, Postfix can find a mail still locked by the last try. It then shelves it for 60 s."""
+        while not is_over.wait(2):
+            with contextlib.suppress(OSError), socket.socket(socket.AF_UNIX) as queue_manager:
+                queue_manager.connect(str(self.folder / "queue/public/qmgr"))
+                queue_manager.sendall(b"AI")  # Scan the incoming queue, whatever its time stamps say.
 
     def _make_folders(self):
         self.folder.chmod(0o755)
