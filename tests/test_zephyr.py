@@ -1,5 +1,6 @@
 """The Zephyr client against the real zephyrd. Runs with and without Kerberos."""
 
+import contextlib
 import os
 import re
 import socket
@@ -67,6 +68,30 @@ def test_a_notice_that_never_arrives_whole_is_abandoned(name, linked):
     send_raw(datagram(name, "\0half", 1, "0/100"), datagram(name, "\0behind it", 2))
     assert linked.channel(name).wait_for(1) == ["behind it"]
     linked.wait_metric("windrose_events_total", 1, adapter="campus", outcome="abandoned")
+    eventually(lambda: not spooled(linked), "its fragment to be removed")
+
+
+def spooled(running):
+    with contextlib.closing(sqlite3.connect(running.folder / "data/windrose.db")) as store:
+        return store.execute("SELECT count(*) FROM records WHERE key LIKE '%/fragment/%'").fetchone()[0]
+
+
+@pytest.mark.parametrize("mishap", ["a crash", "a failed write"])
+def test_a_fragment_that_was_acknowledged_early_outlasts(name, linked, mishap):
+    send_raw(datagram(name, "\0in ", 1, "0/9"))
+    eventually(lambda: spooled(linked), "the fragment to be stored")
+    with sqlite3.connect(linked.folder / "data/windrose.db", isolation_level=None) as other_writer:
+        if mishap == "a crash":
+            linked.kill()
+            send_raw(datagram(name, "order", 2, "4/9", first=1))
+            linked.start()
+        else:
+            other_writer.execute("BEGIN IMMEDIATE")
+            send_raw(datagram(name, "order", 2, "4/9", first=1))
+            linked.wait_metric("windrose_events_total", 1, adapter="campus", outcome="unavailable")
+            other_writer.execute("ROLLBACK")
+    assert linked.channel(name).wait_for(1) == ["in order"]
+    eventually(lambda: not spooled(linked), "the fragment to be removed")
 
 
 def test_only_the_realm_can_send_to_our_port(name, linked):

@@ -14,11 +14,13 @@ use socket2::SockRef;
 use tokio::net::UdpSocket;
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
-use windrose_core::{LegHealth, Outbox, Parcel, Port, StartError, Target, Window, sleep_until};
+use windrose_core::store::StoreError;
+use windrose_core::{Digest, LegHealth, Outbox, Parcel, Port, StartError, Target, Window, sleep_until};
 
 use super::classes::{ClassKey, Classes};
-use super::inbox::{Inbox, Settled};
+use super::inbox::{Fate, Inbox};
 use super::settings::Realm;
+use super::spool::Spool;
 use super::subscriptions::Subscriptions;
 use super::tickets::{self, Renewal};
 use super::uplink::{Action, CONTROL_CLASS, Identity, Uplink};
@@ -49,6 +51,7 @@ pub(super) struct Driver {
     ticket_refused: Arc<Notify>,
     uplink: Uplink,
     reassembly: Reassembly,
+    spool: Spool,
     inbox: Inbox,
     missing: Gauge,
 }
@@ -60,13 +63,16 @@ impl Driver {
             None => None,
         };
         let (socket, identity) = bind(&port, &realm.principal).await?;
+        let (spool, mut reassembly) = (Spool::recall(port.clone()).await?, Reassembly::of_deliveries());
         let now = Instant::now();
+        spool.keys().into_iter().for_each(|key| reassembly.start_over(now, key, spool.fragments_of(key)));
         describe_gauge!(MISSING, "Linked classes to which the server is not known to hold our subscription.");
         let missing = gauge!(MISSING, "adapter" => port.adapter_name().to_string());
         missing.set(classes.wanted().count() as f64);
         Ok(Self {
             uplink: Uplink::new(identity, Subscriptions::new(classes.wanted(), now), now, Timestamp::now()),
-            reassembly: Reassembly::of_deliveries(),
+            reassembly,
+            spool,
             inbox: Inbox::new(port.clone(), realm.charset),
             ticket_refused: Arc::default(),
             realm,
@@ -96,7 +102,8 @@ impl Driver {
                 Ok((length, from)) = self.socket.recv_from(&mut buffer), if self.inbox.has_room() => {
                     self.receive(&buffer[..length], from);
                 }
-                Some(settled) = self.inbox.next_settled() => self.settle(settled),
+                Some((key, fate)) = self.inbox.next_fate() => self.conclude(key, fate),
+                Some((key, written)) = self.spool.next_written() => self.spooled(key, written),
                 Some(window) = outbox.recv() => self.carry(window),
                 Some(found) = servers.next() => self.uplink.handle_servers(Instant::now(), found),
                 Some(renewal) = tickets.next() => self.use_ticket(renewal),
@@ -105,8 +112,11 @@ impl Driver {
             }
             self.act(Instant::now());
         }
-        while let Some(settled) = self.inbox.next_settled().await {
-            self.settle(settled);
+        while let Some((key, fate)) = self.inbox.next_fate().await {
+            self.conclude(key, fate);
+        }
+        while let Some((key, written)) = self.spool.next_written().await {
+            self.spooled(key, written);
         }
     }
 
@@ -139,16 +149,18 @@ impl Driver {
     fn assemble(&mut self, fragment: Arrival) {
         let key = Reassembly::key(&fragment.notice);
         let is_repeat = self.reassembly.holds(key, fragment.notice.uid);
+        let is_listing = fragment.notice.class == CONTROL_CLASS;
         match self.reassembly.handle_fragment(Instant::now(), fragment) {
-            Progress::Whole(listing) if listing.notice.class == CONTROL_CLASS => {
+            Progress::Whole(listing) if is_listing => {
                 self.uplink.handle_listing(Instant::now(), &listing.notice);
-                self.settle(Settled { key, acks: listing.acks });
+                self.conclude(key, Fate::Settled(listing.acks));
             }
             Progress::Whole(arrival) => self.inbox.take(arrival, &self.classes),
-            Progress::Waiting => {
-                let released = self.reassembly.release_acks(Instant::now(), key, is_repeat);
-                self.acknowledge(released);
-            }
+            Progress::Waiting => match self.reassembly.release(Instant::now(), key, is_repeat) {
+                // Another can be asked for.
+                released if is_listing => released.into_iter().for_each(|fragment| self.acknowledge(fragment.acks)),
+                released => self.spool.keep(key, released),
+            },
             Progress::Repeat(fragment) => self.acknowledge(fragment.acks),
             Progress::Impossible(fragment) => {
                 self.port.count_invalid();
@@ -157,9 +169,36 @@ impl Driver {
         }
     }
 
-    fn settle(&mut self, settled: Settled) {
-        self.reassembly.settle(settled.key);
-        self.acknowledge(settled.acks);
+    fn conclude(&mut self, key: Digest, fate: Fate) {
+        let Fate::Settled(acks) = fate else { return self.start_over(key) };
+        self.reassembly.settle(key);
+        self.spool.discard(key);
+        self.acknowledge(acks);
+    }
+
+    fn spooled(&mut self, key: Digest, written: Result<Vec<Owed>, StoreError>) {
+        match written {
+            Ok(acks) => self.acknowledge(acks),
+            Err(_) => self.start_over(key),
+        }
+    }
+
+    /// The store has failed us, so the notice waits for the server's next copies.
+    fn start_over(&mut self, key: Digest) {
+        self.spool.call_off(key);
+        self.reassembly.start_over(Instant::now(), key, self.spool.fragments_of(key));
+    }
+
+    fn abandon(&mut self, Arrival { notice, acks, .. }: Arrival) {
+        let key = Reassembly::key(&notice);
+        // The server may be waiting for acknowledgements that a slow store holds up.
+        if self.spool.call_off(key) {
+            return self.start_over(key);
+        }
+        tracing::warn!(adapter = %self.port.adapter_name(), "a notice never arrived whole, and is abandoned");
+        self.port.count_abandoned();
+        self.spool.discard(key);
+        self.acknowledge(acks);
     }
 
     fn carry(&mut self, Window { to, parcels }: Window) {
@@ -190,11 +229,8 @@ impl Driver {
     }
 
     fn act(&mut self, now: Instant) {
-        let adapter = self.port.adapter_name();
-        while let Some(abandoned) = self.reassembly.poll_abandoned(now) {
-            tracing::warn!(%adapter, "a notice never arrived whole, and is abandoned");
-            self.port.count_abandoned();
-            self.acknowledge(abandoned.acks);
+        while let Some(unfinished) = self.reassembly.poll_abandoned(now) {
+            self.abandon(unfinished);
         }
         while let Some(action) = self.uplink.poll_action(now) {
             match action {

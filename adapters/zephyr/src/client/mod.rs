@@ -6,6 +6,7 @@ mod examine;
 mod inbox;
 mod servers;
 mod settings;
+mod spool;
 mod subscriptions;
 mod tickets;
 mod uplink;

@@ -23,16 +23,11 @@ pub(crate) enum Word {
 pub(crate) struct Owed {
     header: Notice,
     pub(crate) to: SocketAddr,
-    pub(super) has_sequel: bool,
 }
 
 impl Owed {
     pub(crate) fn for_datagram(notice: &Notice, to: SocketAddr) -> Self {
-        Self {
-            header: Notice { authenticator: Vec::new(), body: Vec::new(), ..notice.clone() },
-            to,
-            has_sequel: notice.has_sequel(),
-        }
+        Self { header: Notice { authenticator: Vec::new(), body: Vec::new(), ..notice.clone() }, to }
     }
 
     pub(crate) fn by_client(self) -> Vec<u8> {

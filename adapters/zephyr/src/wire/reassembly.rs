@@ -4,6 +4,7 @@
 //! every fragment, and a crash here loses nothing.
 
 use std::collections::{BTreeMap, HashSet};
+use std::mem::take;
 use std::time::{Duration, Instant};
 
 use hashlink::{LinkedHashMap, LruCache};
@@ -42,11 +43,16 @@ pub(crate) enum Progress {
     Impossible(Arrival),
 }
 
+/// Sorts by the offset.
+type Place = (usize, Uid);
+
 struct Partial {
-    /// Holds the body from its start up to the first hole.
-    whole: Arrival,
+    fragments: BTreeMap<Place, Arrival>,
+    /// Never the last fragment.
+    unreleased: Vec<Place>,
+    /// The length of the body up to the first hole.
+    joined: usize,
     total: usize,
-    beyond_hole: BTreeMap<usize, Notice>,
     uids: HashSet<Uid>,
     /// Rounds of resends. New fragments do not reset it: a server that awaits our answers may still trickle some.
     rounds: u8,
@@ -100,10 +106,10 @@ impl Reassembly {
         if self.held >= most || self.holds(key, fragment.notice.uid) {
             return Progress::Waiting;
         }
-        let mut partial = self.remove(&key).unwrap_or_else(|| Partial::new(&fragment.notice, total, now));
+        let mut partial = self.remove(&key).unwrap_or_else(|| Partial::new(total, now));
         partial.add(fragment, offset, now);
-        if partial.whole.notice.body.len() == total {
-            return Progress::Whole(partial.whole);
+        if partial.joined == total {
+            return Progress::Whole(partial.join());
         }
         self.held += partial.uids.len();
         self.partials.insert(key, partial);
@@ -115,19 +121,24 @@ impl Reassembly {
     }
 
     /// A server that keeps repeating a set's fragments may be waiting to send the rest. From then on, only the
-    /// acknowledgement of the last fragment is held.
-    pub(crate) fn release_acks(&mut self, now: Instant, key: Digest, is_repeat: bool) -> Vec<Owed> {
+    /// acknowledgement of the last fragment is held. This gives copies of the others, with theirs.
+    pub(crate) fn release(&mut self, now: Instant, key: Digest, is_repeat: bool) -> Vec<Arrival> {
         let Some(set) = self.partials.get_mut(&key) else { return Vec::new() };
         let is_new_round = is_repeat && !set.is_awaited() && now >= set.last_round + BETWEEN_ROUNDS;
         if is_new_round {
             (set.rounds, set.last_round) = (set.rounds + 1, now);
         }
-        let is_awaited = set.is_awaited();
-        let released = set.whole.acks.extract_if(.., |ack| is_awaited && ack.has_sequel).collect();
+        let released = if set.is_awaited() { set.release() } else { Vec::new() };
         if is_new_round {
             self.put_off(now, &key);
         }
         released
+    }
+
+    /// Begins a set anew from these fragments. The server has not been told of any others, and sends them again.
+    pub(crate) fn start_over(&mut self, now: Instant, key: Digest, fragments: impl Iterator<Item = Arrival>) {
+        self.remove(&key);
+        fragments.for_each(|fragment| drop(self.handle_fragment(now, fragment)));
     }
 
     /// Notes that a notice has been dealt with, so that its late fragments start no new set.
@@ -146,7 +157,7 @@ impl Reassembly {
         loop {
             let (&key, set) = self.partials.front().filter(|(_, set)| set.deadline <= now)?;
             if set.is_awaited() || now >= set.last_round + self.resends_last {
-                return self.remove(&key).map(|set| set.whole);
+                return self.remove(&key).map(Partial::join);
             }
             self.put_off(now, &key);
         }
@@ -164,18 +175,9 @@ impl Reassembly {
 }
 
 impl Partial {
-    fn new(first_seen: &Notice, total: usize, now: Instant) -> Self {
-        let notice = Notice { body: Vec::new(), ..first_seen.clone() };
-        let whole = Arrival { notice, verified: true, acks: Vec::new() };
-        Self {
-            whole,
-            total,
-            beyond_hole: BTreeMap::new(),
-            uids: HashSet::new(),
-            rounds: 0,
-            last_round: now,
-            deadline: now,
-        }
+    fn new(total: usize, now: Instant) -> Self {
+        let (fragments, unreleased, uids) = Default::default();
+        Self { fragments, unreleased, joined: 0, total, uids, rounds: 0, last_round: now, deadline: now }
     }
 
     fn is_awaited(&self) -> bool {
@@ -184,20 +186,44 @@ impl Partial {
 
     fn add(&mut self, fragment: Arrival, offset: usize, now: Instant) {
         self.deadline = now + PATIENCE;
-        self.whole.verified &= fragment.verified;
-        self.whole.acks.extend(fragment.acks);
+        let (place, before) = ((offset, fragment.notice.uid), self.joined);
         self.uids.insert(fragment.notice.uid);
-        self.beyond_hole.entry(offset).or_insert(fragment.notice);
-
-        let whole = &mut self.whole.notice;
-        while let Some(next) = self.beyond_hole.first_entry().filter(|next| *next.key() <= whole.body.len()) {
-            let (offset, fragment) = next.remove_entry();
-            if whole.body.is_empty() {
-                *whole = Notice { part: None, ..fragment };
-            } else {
-                whole.body.extend(fragment.body.iter().skip(whole.body.len() - offset));
-            }
+        self.unreleased.extend(fragment.notice.has_sequel().then_some(place));
+        self.fragments.insert(place, fragment);
+        if offset > before {
+            return;
         }
+        let beyond_hole = self.fragments.range((before + 1, Uid::default())..);
+        for ((offset, _), next) in self.fragments.get_key_value(&place).into_iter().chain(beyond_hole) {
+            if *offset > self.joined {
+                break;
+            }
+            self.joined = self.joined.max(offset + next.notice.body.len());
+        }
+    }
+
+    fn release(&mut self) -> Vec<Arrival> {
+        let copy = |place: Place| {
+            let Arrival { notice, verified, acks } = self.fragments.get_mut(&place)?;
+            Some(Arrival { notice: notice.clone(), verified: *verified, acks: take(acks) })
+        };
+        self.unreleased.drain(..).filter_map(copy).collect()
+    }
+
+    /// The body ends at the first hole.
+    fn join(self) -> Arrival {
+        let mut whole = Arrival { notice: Notice::default(), verified: true, acks: Vec::new() };
+        for ((offset, _), Arrival { mut notice, verified, acks }) in self.fragments {
+            let (part, mut body) = (take(&mut notice.body), take(&mut whole.notice.body));
+            if body.is_empty() {
+                whole.notice = Notice { part: None, ..notice };
+            }
+            body.extend(body.len().checked_sub(offset).and_then(|overlap| part.get(overlap..)).unwrap_or_default());
+            whole.notice.body = body;
+            whole.verified &= verified;
+            whole.acks.extend(acks);
+        }
+        whole
     }
 }
 
@@ -244,6 +270,29 @@ mod tests {
     }
 
     #[test]
+    fn fragments_that_overlap_or_are_empty_give_each_byte_once() {
+        let cuts = [(4, 9), (0, 0), (2, 3), (0, 2), (8, 12), (0, 1), (1, 6)];
+        let cut = |((offset, end), serial): ((usize, usize), u8)| {
+            let (part, body) = (Some(Part { offset, total: 12 }), body()[offset..end].to_vec());
+            arrival(&Notice { uid: Uid([serial; 12]), part, body, ..Notice::default() })
+        };
+        let whole = first_whole(cuts.into_iter().zip(0..).map(cut)).unwrap();
+        assert_eq!((&whole.notice.body[..], whole.acks.len()), (&body()[..12], cuts.len()));
+    }
+
+    #[test]
+    fn a_set_starts_over_from_what_was_released_and_the_rest_completes_it() {
+        let (mut reassembly, start, fragments) = (Reassembly::of_deliveries(), Instant::now(), fragments());
+        let key = Reassembly::key(&fragments[0]);
+        fragments[..3].iter().for_each(|fragment| assert_eq!(deliver(&mut reassembly, start, fragment), 0));
+        let released = [2, 4].into_iter().flat_map(|second| reassembly.release(start + SECOND * second, key, true));
+        let (released, mut restarted) = (Vec::from_iter(released), Reassembly::of_deliveries());
+        restarted.start_over(start, key, released.into_iter());
+        let progress = fragments[3..].iter().map(|fragment| restarted.handle_fragment(start, arrival(fragment)));
+        assert!(matches!(&Vec::from_iter(progress)[..], [.., Progress::Whole(whole)] if whole.notice.body == body()));
+    }
+
+    #[test]
     fn one_unverified_fragment_makes_the_whole_unverified() {
         let mut arrivals: Vec<_> = fragments().iter().map(arrival).collect();
         arrivals[2].verified = false;
@@ -273,7 +322,7 @@ mod tests {
         let key = Reassembly::key(fragment);
         let is_repeat = reassembly.holds(key, fragment.uid);
         reassembly.handle_fragment(now, arrival(fragment));
-        reassembly.release_acks(now, key, is_repeat).len()
+        reassembly.release(now, key, is_repeat).len()
     }
 
     /// The first fragment comes at each of these seconds. Gives the seconds of its acknowledgement and of the set's end.

@@ -9,7 +9,7 @@ use windrose_core::Digest;
 const RESERVED: u32 = 0xf000_0000;
 
 /// An IPv4 address, seconds and microseconds.
-#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Uid(pub(crate) [u8; 12]);
 
 impl Uid {
