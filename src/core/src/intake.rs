@@ -185,12 +185,13 @@ impl Intake<'_> {
         Ok(Listeners { any: entries.iter().any(|entry| state.is_awaited(entry)), endpoints })
     }
 
-    pub(crate) fn relay(&self, channel: &Channel, document: Payload) -> Verdict {
+    pub(crate) fn relay(&self, channel: &Channel, document: Payload, native_id: Digest) -> Verdict {
         let state = self.core.state.read();
         let handling = Handling { sealed_at: state.rules.seal(channel), is_relayed: true, ..Handling::default() };
         let draft = Draft { content: Content { payload: Some(document), ..Content::default() }, ..Draft::default() };
         let event = self.core.original(&Sender::gateway(), channel, draft, handling);
-        self.store(event.map(|event| Batch { events: vec![event], dedupe: None }), Durability::Synced, None)
+        let dedupe = Some(self.dedupe_key(channel, native_id));
+        self.store(event.map(|event| Batch { events: vec![event], dedupe }), Durability::Synced, None)
     }
 
     pub(crate) fn take_in(&self, leg: &Leg, inbound: Inbound) -> Verdict {

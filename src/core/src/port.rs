@@ -92,8 +92,9 @@ impl Port {
     }
 
     /// Stores somebody else's document for the subscriptions whose [`crate::Manner`] takes such. Nobody else sees it.
-    pub fn relay(&self, channel: &Channel, document: Payload) -> Verdict {
-        self.intake().relay(channel, document)
+    /// A repeated `native_id` is stored once.
+    pub fn relay(&self, channel: &Channel, document: Payload, native_id: Digest) -> Verdict {
+        self.intake().relay(channel, document, native_id)
     }
 
     /// Whether [`Self::relay`] would reach anybody.

@@ -7,6 +7,7 @@ use std::time::Duration;
 use axum::http::{HeaderMap, Method, StatusCode};
 use futures::future::try_join_all;
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use url::Url;
 use windrose_core::store::StoreError;
@@ -38,10 +39,14 @@ pub(super) struct Fetches {
 
 #[derive(Default)]
 struct Wanted {
-    /// Whether a ping awaits its fetch. It is held while the ping's record changes.
-    is_due: tokio::sync::Mutex<bool>,
+    /// The ping that awaits its fetch. It is held while the ping's record changes.
+    due: tokio::sync::Mutex<Option<PingId>>,
     pinged: tokio::sync::Notify,
 }
+
+/// A restart or a reload can act on one ping twice. This lets the same document be passed on once.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct PingId(u64);
 
 pub(super) struct Expected<'a>(&'a Fetches, Channel);
 
@@ -85,16 +90,17 @@ pub(super) async fn take_ping(
         let desk = service.port.office().desk(bearer.0.clone());
         desk.insist(Action::Publish, &FOREIGN.parse()?).map_err(|refusal| bearer.refused(refusal))?;
     }
-    let pings: Vec<_> = foreign.into_iter().map(|(channel, url)| ping(service, channel, url)).collect();
+    let pings: Vec<_> =
+        foreign.into_iter().map(|(channel, url)| ping(service, channel, url, PingId(rand::random()))).collect();
     try_join_all(pings).await.map_err(Objection::from)?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// Pings that were answered and not yet acted on.
 pub(super) async fn resume(service: &Service) -> Result<(), StoreError> {
-    for (channel, url) in service.port.recall_all::<(Channel, String)>(PINGS).await? {
+    for (channel, url, id) in service.port.recall_all::<(Channel, String, PingId)>(PINGS).await? {
         match url.parse() {
-            Ok(url) if is_subscribed(service, &channel) => ping(service, channel, url).await?,
+            Ok(url) if is_subscribed(service, &channel) => ping(service, channel, url, id).await?,
             _ => service.port.forget(&record(PINGS, &channel)).await?,
         }
     }
@@ -113,7 +119,7 @@ fn is_subscribed(service: &Service, channel: &Channel) -> bool {
     service.hub.fetches.expected.lock().contains_key(channel) || service.port.is_relaying(channel)
 }
 
-async fn ping(service: &Service, channel: Channel, url: Url) -> Result<(), StoreError> {
+async fn ping(service: &Service, channel: Channel, url: Url, id: PingId) -> Result<(), StoreError> {
     if !is_subscribed(service, &channel) {
         return Ok(());
     }
@@ -123,10 +129,10 @@ async fn ping(service: &Service, channel: Channel, url: Url) -> Result<(), Store
         wanted
     };
     let wanted = Arc::clone(service.hub.fetches.wanted.lock().entry(channel.clone()).or_insert_with(start));
-    let mut is_due = wanted.is_due.lock().await;
-    if !*is_due {
-        service.port.remember(&record(PINGS, &channel), &(&channel, url.as_str())).await?;
-        *is_due = true;
+    let mut due = wanted.due.lock().await;
+    if due.is_none() {
+        service.port.remember(&record(PINGS, &channel), &(&channel, url.as_str(), id)).await?;
+        *due = Some(id);
     }
     wanted.pinged.notify_one();
     Ok(())
@@ -137,14 +143,15 @@ async fn keep_fetching(service: Service, channel: Channel, url: Url, wanted: Arc
     let mut last = None;
     loop {
         drop(tokio::time::timeout(LINGER, wanted.pinged.notified()).await);
-        if std::mem::take(&mut *wanted.is_due.lock().await) {
-            let fetched = fetch_patiently(&service, &channel, &url).await;
-            let is_due = wanted.is_due.lock().await;
-            if !*is_due {
+        let taken = wanted.due.lock().await.take();
+        if let Some(ping) = taken {
+            let fetched = fetch_patiently(&service, &channel, &url, ping).await;
+            let due = wanted.due.lock().await;
+            if due.is_none() {
                 // If this fails, a restart fetches once more.
                 drop(service.port.forget(&record(PINGS, &channel)).await);
             }
-            drop(is_due);
+            drop(due);
             if std::mem::replace(&mut last, fetched) == fetched {
                 sleep(REST).await;
             }
@@ -152,7 +159,7 @@ async fn keep_fetching(service: Service, channel: Channel, url: Url, wanted: Arc
         }
         let mut all = service.hub.fetches.wanted.lock();
         // The other holder is the map, so no ping is under way.
-        if Arc::strong_count(&wanted) == 2 && wanted.is_due.try_lock().is_ok_and(|is_due| !*is_due) {
+        if Arc::strong_count(&wanted) == 2 && wanted.due.try_lock().is_ok_and(|due| due.is_none()) {
             all.remove(&channel);
             return;
         }
@@ -160,10 +167,10 @@ async fn keep_fetching(service: Service, channel: Channel, url: Url, wanted: Arc
 }
 
 /// The digest of what it found.
-async fn fetch_patiently(service: &Service, channel: &Channel, url: &Url) -> Option<Digest> {
+async fn fetch_patiently(service: &Service, channel: &Channel, url: &Url, ping: PingId) -> Option<Digest> {
     let mut backoff = RETRY;
     for left in (0..TRIES).rev() {
-        match fetch(service, channel, url).await {
+        match fetch(service, channel, url, ping).await {
             Ok(digest) => return Some(digest),
             Err(Miss::Passing(_)) if left > 0 => sleep(backoff.next_wait()).await,
             Err(Miss::Passing(why) | Miss::Lasting(why)) => {
@@ -189,7 +196,7 @@ impl Miss {
     }
 }
 
-async fn fetch(service: &Service, channel: &Channel, url: &Url) -> Result<Digest, Miss> {
+async fn fetch(service: &Service, channel: &Channel, url: &Url, ping: PingId) -> Result<Digest, Miss> {
     let failed = |failure: Failure| Miss::new(matches!(failure, Failure::Unreachable(_)), failure);
     let client = service.client.following(Redirects::All);
     let answer = client
@@ -209,13 +216,14 @@ async fn fetch(service: &Service, channel: &Channel, url: &Url) -> Result<Digest
         Topic::Foreign(target) if target != *channel && is_subscribed(service, &target) => Some(target),
         _ => None,
     };
+    let digest = Digest::of(&[&whole.bytes]);
     for channel in [channel.clone()].into_iter().chain(target) {
-        store(service, &channel, whole.clone()).await?;
+        store(service, &channel, whole.clone(), Digest::of(&[&ping.0.to_be_bytes(), digest.as_bytes()])).await?;
     }
-    Ok(Digest::of(&[&whole.bytes]))
+    Ok(digest)
 }
 
-async fn store(service: &Service, channel: &Channel, mut document: Payload) -> Result<(), Miss> {
+async fn store(service: &Service, channel: &Channel, mut document: Payload, id: Digest) -> Result<(), Miss> {
     let (port, name) = (&service.port, record(ENTRIES, channel));
     let mut entries = None;
     if service.settings.only_new_entries {
@@ -226,7 +234,7 @@ async fn store(service: &Service, channel: &Channel, mut document: Payload) -> R
             (document.bytes, entries) = (bytes, Some(news.entries));
         }
     }
-    port.relay(channel, document).await.map_err(|refusal| Miss::new(refusal.is_retryable(), refusal))?;
+    port.relay(channel, document, id).await.map_err(|refusal| Miss::new(refusal.is_retryable(), refusal))?;
     if let Some(entries) = entries {
         port.remember(&name, &(channel, entries)).await.map_err(|error| Miss::new(true, error))?;
     }
