@@ -147,6 +147,14 @@ def test_a_link_goes_only_to_a_principal_never_by_zephyr_and_works_once(with_mai
     assert links_in(postfix.mailbox("alice").expect("Sign in")) and stranger.received() == []
 
 
+@pytest.mark.parametrize("back, led_to", [("/channels/a?text=b;c", "/channels/a?text=b;c"), ("//evil.example", "/")])
+def test_a_link_leads_back_to_the_page_that_asked_for_a_sign_in(with_mail, postfix, back, led_to):
+    visitor = Visitor(with_mail().api)
+    visitor.ask("/sign-in/link", {"scheme": "mailto", "address": "alice", "back": back})
+    [url] = links_in(postfix.mailbox("alice").expect("Sign in"))
+    assert "?" not in url and visitor.ask(url, {}).headers["Location"] == led_to and visitor.name() == "alice"
+
+
 def test_only_a_trusted_proxy_names_the_user(gateway):
     site = gateway(http={"trusted_proxies": ["127.0.0.2/32"], "user_header": "X-Remote-User"}).start()
 

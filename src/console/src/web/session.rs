@@ -1,4 +1,4 @@
-//! The cookie that holds a session's secret.
+//! The cookies of signing in.
 
 use axum::http::HeaderMap;
 use axum::http::header::{COOKIE, HeaderName, SET_COOKIE};
@@ -6,23 +6,34 @@ use windrose_core::SESSION_LIFE;
 
 use super::Console;
 
+#[derive(Clone, Copy)]
+pub(super) enum Cookie {
+    Session,
+    /// Where a sign-in link leads. In the link itself, a stranger could put words into our mail.
+    Back,
+}
+
 impl Console {
     /// The prefix keeps a neighbouring host from setting it.
-    fn cookie_name(&self) -> &'static str {
-        if self.is_encrypted { "__Host-windrose" } else { "windrose" }
+    fn name_of(&self, cookie: Cookie) -> String {
+        let prefix = if self.is_encrypted { "__Host-" } else { "" };
+        match cookie {
+            Cookie::Session => format!("{prefix}windrose"),
+            Cookie::Back => format!("{prefix}windrose-back"),
+        }
     }
 
-    pub(super) fn session_in<'a>(&self, headers: &'a HeaderMap) -> Option<&'a str> {
-        let lines = headers.get_all(COOKIE).into_iter().map(|line| line.as_bytes());
+    pub(super) fn cookie_in<'a>(&self, headers: &'a HeaderMap, cookie: Cookie) -> Option<&'a str> {
+        let (name, lines) = (self.name_of(cookie), headers.get_all(COOKIE).into_iter().map(|line| line.as_bytes()));
         let mut cookies =
             lines.flat_map(|line| line.split(|byte| *byte == b';')).filter_map(|it| str::from_utf8(it).ok());
-        cookies.find_map(|cookie| cookie.trim().strip_prefix(self.cookie_name())?.strip_prefix('='))
+        cookies.find_map(|cookie| cookie.trim().strip_prefix(&name)?.strip_prefix('='))
     }
 
-    /// With no secret, it removes the cookie.
-    pub(super) fn cookie(&self, secret: Option<&str>) -> [(HeaderName, String); 1] {
-        let (name, life) = (self.cookie_name(), secret.map_or(0, |_| SESSION_LIFE.as_secs()));
-        let (secret, secure) = (secret.unwrap_or_default(), if self.is_encrypted { "; Secure" } else { "" });
-        [(SET_COOKIE, format!("{name}={secret}; Path=/; Max-Age={life}; HttpOnly; SameSite=Lax{secure}"))]
+    /// With no value, it removes the cookie.
+    pub(super) fn set_cookie(&self, cookie: Cookie, value: Option<&str>) -> [(HeaderName, String); 1] {
+        let (name, life) = (self.name_of(cookie), value.map_or(0, |_| SESSION_LIFE.as_secs()));
+        let (value, secure) = (value.unwrap_or_default(), if self.is_encrypted { "; Secure" } else { "" });
+        [(SET_COOKIE, format!("{name}={value}; Path=/; Max-Age={life}; HttpOnly; SameSite=Lax{secure}"))]
     }
 }

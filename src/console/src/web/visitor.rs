@@ -11,6 +11,7 @@ use windrose_core::{Caller, Desk, PrincipalName};
 use windrose_http::{Bearer, Problem, proxied_user};
 
 use super::Console;
+use super::session::Cookie;
 
 #[derive(Clone)]
 pub(super) struct Visitor {
@@ -48,7 +49,9 @@ impl Visitor {
         };
         let caller = match proxied {
             Some(name) => Some(office.signed_on(name).ok_or_else(|| unknown(name))?),
-            None => self.console.session_in(&parts.headers).and_then(|secret| office.session_of(secret)),
+            None => {
+                self.console.cookie_in(&parts.headers, Cookie::Session).and_then(|secret| office.session_of(secret))
+            }
         };
         let Bearer(caller) = Bearer::admit(parts, office, caller.or(Some(Caller::anonymous())))?;
         Ok(Self { desk: office.desk(caller), is_proxied: proxied.is_some(), ..self.clone() })

@@ -2,17 +2,20 @@
 
 use axum::Router;
 use axum::extract::Path;
+use axum::http::HeaderMap;
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use maud::html;
+use url::form_urlencoded::Serializer;
 use windrose_core::Address;
 use windrose_http::{Form, Problem};
 
 use crate::web::layout::{Page, Section};
 use crate::web::paths::{self, Done};
+use crate::web::session::Cookie;
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{choice, hidden, name};
-use crate::web::{INVITATIONS, Invitations, Reply};
+use crate::web::{Console, INVITATIONS, Invitations, Reply};
 
 const LINKS: &str = "/sign-in/link/";
 
@@ -31,11 +34,13 @@ pub(super) fn routes(invitations: Invitations) -> Router {
 async fn offer(visitor: Visitor, form: Form) -> Response {
     let mut ways = visitor.console.office.ways_to_sign_in();
     ways.retain(|_| visitor.console.public_url.is_some());
+    let back = hidden(&[("back", paths::back(&form, "/"))]);
     let content = html! {
         div.narrow {
             @if !ways.is_empty() {
                 form.card method="post" action="/sign-in/link" {
                     h2 { "With a link" }
+                    (back)
                     label.field {
                         span { "Your address" }
                         input name="address" required autocomplete="username" autocapitalize="none" inputmode="email";
@@ -46,7 +51,7 @@ async fn offer(visitor: Visitor, form: Form) -> Response {
             }
             form.card method="post" action="/sign-in" {
                 h2 { "With a token" }
-                (hidden(&[("back", paths::back(&form, "/"))]))
+                (back)
                 label.field {
                     span { "Token" }
                     input type="password" name="token" required autocomplete="current-password";
@@ -61,7 +66,7 @@ async fn offer(visitor: Visitor, form: Form) -> Response {
 
 async fn with_token(visitor: Visitor, form: Form) -> Reply {
     let session = visitor.desk.sign_in_with_token(form.require("token")?).await?;
-    Ok((visitor.console.cookie(Some(&session)), Redirect::to(paths::back(&form, "/"))).into_response())
+    Ok(signed_in(&visitor.console, &session, &form))
 }
 
 async fn send_link(visitor: Visitor, form: Form) -> Reply {
@@ -72,7 +77,10 @@ async fn send_link(visitor: Visitor, form: Form) -> Reply {
     let (scheme, typed): (String, String) = (form.require("scheme")?, form.require("address")?);
     let address = Address::new(&scheme, typed.strip_prefix(&format!("{scheme}:")).unwrap_or(&typed));
     visitor.desk.send_sign_in_link(&address, format!("{base}{LINKS}"))?;
-    Ok(Done::LinkSent.then("/sign-in"))
+    let back = paths::back(&form, "/");
+    let kept = Serializer::new(String::new()).append_pair("back", back).finish();
+    let cookie = visitor.console.set_cookie(Cookie::Back, Some(&kept));
+    Ok((cookie, Done::LinkSent.then(&paths::sign_in(back))).into_response())
 }
 
 /// Scanners fetch links unasked, so this only shows a button.
@@ -95,12 +103,17 @@ async fn offer_link(visitor: Visitor, Path(secret): Path<String>) -> Response {
     visitor.show(Page::new(Section::None, "Sign in", content))
 }
 
-async fn by_link(visitor: Visitor, Path(secret): Path<String>) -> Reply {
+async fn by_link(visitor: Visitor, Path(secret): Path<String>, headers: HeaderMap) -> Reply {
     let session = visitor.desk.sign_in_by_link(secret).await?;
-    Ok((visitor.console.cookie(Some(&session)), Redirect::to("/")).into_response())
+    let kept = visitor.console.cookie_in(&headers, Cookie::Back).unwrap_or_default();
+    Ok(signed_in(&visitor.console, &session, &Form::read(kept.as_bytes())))
+}
+
+fn signed_in(console: &Console, session: &str, form: &Form) -> Response {
+    (console.set_cookie(Cookie::Session, Some(session)), Redirect::to(paths::back(form, "/"))).into_response()
 }
 
 async fn sign_out(visitor: Visitor) -> Reply {
     visitor.desk.sign_out().await?;
-    Ok((visitor.console.cookie(None), Done::SignedOut.then("/")).into_response())
+    Ok((visitor.console.set_cookie(Cookie::Session, None), Done::SignedOut.then("/")).into_response())
 }
