@@ -53,9 +53,7 @@ fn entry(top: &Channel, event: &Event) -> String {
         event.content.tags.iter().map(|tag| format!("<category scheme=\"{TAG_SCHEME}\" term=\"{}\"/>", escape(tag)));
     let categories: String = path.into_iter().chain(tags).collect();
     let [title, author, text] = [event.content.title(), &event.sender.label(), &event.content.text].map(escape);
-    let (id, updated, trail) = (id_of(event), event.time, &event.origin.trail);
-    // Atom has no years before the first.
-    let sent = event.sent().max(Timestamp::UNIX_EPOCH);
+    let (id, sent, updated, trail) = (id_of(event), event.sent(), event.time, &event.origin.trail);
     format!(
         "<entry><id>{id}</id><title>{title}</title><published>{sent:.3}</published><updated>{updated:.3}</updated>\
          <author><name>{author}</name></author>{categories}<content type=\"text\">{text}</content>\

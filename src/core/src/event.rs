@@ -97,9 +97,9 @@ impl Handling {
 }
 
 impl Event {
-    /// When it was written, as well as we know.
+    /// When it was written, as well as we know. It is never before 1970, since formats have no years before the first.
     pub fn sent(&self) -> Timestamp {
-        self.origin.time.unwrap_or(self.time)
+        self.origin.time.unwrap_or(self.time).max(Timestamp::UNIX_EPOCH)
     }
 
     /// The protocol that it came in by. The gateway's own word has none.
@@ -313,6 +313,13 @@ mod tests {
     use serde_json::json;
 
     use super::*;
+
+    #[test]
+    fn a_claimed_time_is_one_that_every_format_can_write() {
+        let mut event = crate::testing::event("help", "hi");
+        event.origin.time = Some(Timestamp::MIN);
+        assert_eq!(event.sent().to_string(), "1970-01-01T00:00:00Z");
+    }
 
     #[test]
     fn a_payload_is_text_when_it_can_be() {
