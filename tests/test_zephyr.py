@@ -64,10 +64,13 @@ def test_repeats_are_dropped_and_fragments_join_in_any_order(name, linked):
     assert linked.channel(name).until("end") == ["once", "in order"]
 
 
-def test_a_notice_that_never_arrives_whole_is_abandoned(name, linked):
+def test_a_notice_that_stops_arriving_is_abandoned_until_its_rest_comes(name, linked):
     send_raw(datagram(name, "\0half", 1, "0/100"), datagram(name, "\0behind it", 2))
     assert linked.channel(name).wait_for(1) == ["behind it"]
     linked.wait_metric("windrose_events_total", 1, adapter="campus", outcome="abandoned")
+    # Only a pause, it turns out.
+    send_raw(datagram(name, "x" * 95, 3, "5/100", first=1))
+    assert linked.channel(name).wait_for(2)[1] == "half" + "x" * 95
     eventually(lambda: not spooled(linked), "its fragment to be removed")
 
 

@@ -14,11 +14,10 @@ use socket2::SockRef;
 use tokio::net::UdpSocket;
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
-use windrose_core::store::StoreError;
-use windrose_core::{Digest, LegHealth, Outbox, Parcel, Port, StartError, Target, Window, sleep_until};
+use windrose_core::{LegHealth, Outbox, Parcel, Port, StartError, Target, Window, sleep_until};
 
 use super::classes::{ClassKey, Classes};
-use super::inbox::{Fate, Inbox};
+use super::inbox::{Inbox, Settled};
 use super::settings::Realm;
 use super::spool::Spool;
 use super::subscriptions::Subscriptions;
@@ -65,7 +64,7 @@ impl Driver {
         let (socket, identity) = bind(&port, &realm.principal).await?;
         let (spool, mut reassembly) = (Spool::recall(port.clone()).await?, Reassembly::of_deliveries());
         let now = Instant::now();
-        spool.keys().into_iter().for_each(|key| reassembly.start_over(now, key, spool.fragments_of(key)));
+        spool.keys().for_each(|key| reassembly.resume(now, key, spool.fragments_of(key)));
         describe_gauge!(MISSING, "Linked classes to which the server is not known to hold our subscription.");
         let missing = gauge!(MISSING, "adapter" => port.adapter_name().to_string());
         missing.set(classes.wanted().count() as f64);
@@ -97,13 +96,14 @@ impl Driver {
         let mut buffer = [0; MAX_DATAGRAM];
         loop {
             let deadline = self.uplink.deadline().into_iter().chain(self.reassembly.deadline()).min();
+            let has_room = self.inbox.has_room() && self.spool.has_room();
             tokio::select! {
                 () = self.port.stopping() => break,
-                Ok((length, from)) = self.socket.recv_from(&mut buffer), if self.inbox.has_room() => {
+                Ok((length, from)) = self.socket.recv_from(&mut buffer), if has_room => {
                     self.receive(&buffer[..length], from);
                 }
-                Some((key, fate)) = self.inbox.next_fate() => self.conclude(key, fate),
-                Some((key, written)) = self.spool.next_written() => self.spooled(key, written),
+                Some(settled) = self.inbox.next_settled() => self.settle(settled),
+                Some(written) = self.spool.next_written() => self.acknowledge(written.unwrap_or_default()),
                 Some(window) = outbox.recv() => self.carry(window),
                 Some(found) = servers.next() => self.uplink.handle_servers(Instant::now(), found),
                 Some(renewal) = tickets.next() => self.use_ticket(renewal),
@@ -112,11 +112,11 @@ impl Driver {
             }
             self.act(Instant::now());
         }
-        while let Some((key, fate)) = self.inbox.next_fate().await {
-            self.conclude(key, fate);
+        while let Some(settled) = self.inbox.next_settled().await {
+            self.settle(settled);
         }
-        while let Some((key, written)) = self.spool.next_written().await {
-            self.spooled(key, written);
+        while let Some(Ok(acks)) = self.spool.next_written().await {
+            self.acknowledge(acks);
         }
     }
 
@@ -147,19 +147,23 @@ impl Driver {
     }
 
     fn assemble(&mut self, fragment: Arrival) {
-        let key = Reassembly::key(&fragment.notice);
+        let (now, key) = (Instant::now(), Reassembly::key(&fragment.notice));
+        if self.spool.holds(key, fragment.notice.uid) {
+            return self.spool.keep(now, key, fragment);
+        }
+        self.reassembly.resume(now, key, self.spool.fragments_of(key));
         let is_repeat = self.reassembly.holds(key, fragment.notice.uid);
         let is_listing = fragment.notice.class == CONTROL_CLASS;
-        match self.reassembly.handle_fragment(Instant::now(), fragment) {
+        match self.reassembly.handle_fragment(now, fragment) {
             Progress::Whole(listing) if is_listing => {
-                self.uplink.handle_listing(Instant::now(), &listing.notice);
-                self.conclude(key, Fate::Settled(listing.acks));
+                self.uplink.handle_listing(now, &listing.notice);
+                self.settle(Settled { key, acks: listing.acks });
             }
             Progress::Whole(arrival) => self.inbox.take(arrival, &self.classes),
-            Progress::Waiting => match self.reassembly.release(Instant::now(), key, is_repeat) {
-                // Another can be asked for.
+            Progress::Waiting => match self.reassembly.release(now, key, is_repeat) {
+                // Another listing can be asked for.
                 released if is_listing => released.into_iter().for_each(|fragment| self.acknowledge(fragment.acks)),
-                released => self.spool.keep(key, released),
+                released => released.into_iter().for_each(|fragment| self.spool.keep(now, key, fragment)),
             },
             Progress::Repeat(fragment) => self.acknowledge(fragment.acks),
             Progress::Impossible(fragment) => {
@@ -169,36 +173,10 @@ impl Driver {
         }
     }
 
-    fn conclude(&mut self, key: Digest, fate: Fate) {
-        let Fate::Settled(acks) = fate else { return self.start_over(key) };
-        self.reassembly.settle(key);
-        self.spool.discard(key);
-        self.acknowledge(acks);
-    }
-
-    fn spooled(&mut self, key: Digest, written: Result<Vec<Owed>, StoreError>) {
-        match written {
-            Ok(acks) => self.acknowledge(acks),
-            Err(_) => self.start_over(key),
-        }
-    }
-
-    /// The store has failed us, so the notice waits for the server's next copies.
-    fn start_over(&mut self, key: Digest) {
-        self.spool.call_off(key);
-        self.reassembly.start_over(Instant::now(), key, self.spool.fragments_of(key));
-    }
-
-    fn abandon(&mut self, Arrival { notice, acks, .. }: Arrival) {
-        let key = Reassembly::key(&notice);
-        // The server may be waiting for acknowledgements that a slow store holds up.
-        if self.spool.call_off(key) {
-            return self.start_over(key);
-        }
-        tracing::warn!(adapter = %self.port.adapter_name(), "a notice never arrived whole, and is abandoned");
-        self.port.count_abandoned();
-        self.spool.discard(key);
-        self.acknowledge(acks);
+    fn settle(&mut self, settled: Settled) {
+        self.reassembly.settle(settled.key);
+        self.spool.discard(settled.key);
+        self.acknowledge(settled.acks);
     }
 
     fn carry(&mut self, Window { to, parcels }: Window) {
@@ -229,9 +207,13 @@ impl Driver {
     }
 
     fn act(&mut self, now: Instant) {
-        while let Some(unfinished) = self.reassembly.poll_abandoned(now) {
-            self.abandon(unfinished);
+        let adapter = self.port.adapter_name();
+        while let Some(abandoned) = self.reassembly.poll_abandoned(now) {
+            tracing::warn!(%adapter, "a notice never arrived whole, and is abandoned");
+            self.port.count_abandoned();
+            self.acknowledge(abandoned.acks);
         }
+        self.spool.expire(now);
         while let Some(action) = self.uplink.poll_action(now) {
             match action {
                 Action::Send(datagram, to) => self.send(to, &datagram),

@@ -13,16 +13,16 @@ use crate::wire::{Arrival, Owed, Reassembly};
 /// Beyond this, notices wait in the socket, or come again.
 const MAX_UNSYNCED: usize = 4096;
 
-pub(super) enum Fate {
-    /// It is on disk, or is refused for good.
-    Settled(Vec<Owed>),
-    MustComeAgain,
+/// A notice that is on disk, or is refused for good.
+pub(super) struct Settled {
+    pub(super) key: Digest,
+    pub(super) acks: Vec<Owed>,
 }
 
 pub(super) struct Inbox {
     port: Port,
     charset: &'static Encoding,
-    unsynced: FuturesUnordered<BoxFuture<'static, (Digest, Fate)>>,
+    unsynced: FuturesUnordered<BoxFuture<'static, Option<Settled>>>,
 }
 
 impl Inbox {
@@ -36,18 +36,19 @@ impl Inbox {
 
     pub(super) fn take(&mut self, arrival: Arrival, classes: &Classes) {
         let verdicts = join_all(self.submit(&arrival, classes));
-        let (key, acks) = (Reassembly::key(&arrival.notice), arrival.acks);
+        let settled = Settled { key: Reassembly::key(&arrival.notice), acks: arrival.acks };
         let must_come_again = |verdict: &Result<_, Refusal>| verdict.as_ref().is_err_and(Refusal::is_retryable);
-        let fate = move |verdicts: Vec<_>| match verdicts.iter().any(must_come_again) {
-            true => (key, Fate::MustComeAgain),
-            false => (key, Fate::Settled(acks)),
-        };
-        self.unsynced.push(verdicts.map(fate).boxed());
+        let settle = move |verdicts: Vec<_>| (!verdicts.iter().any(must_come_again)).then_some(settled);
+        self.unsynced.push(verdicts.map(settle).boxed());
     }
 
-    /// `None` if no notice is waiting.
-    pub(super) async fn next_fate(&mut self) -> Option<(Digest, Fate)> {
-        self.unsynced.next().await
+    /// The next notice to acknowledge, or `None` if none is waiting.
+    pub(super) async fn next_settled(&mut self) -> Option<Settled> {
+        loop {
+            if let Some(settled) = self.unsynced.next().await? {
+                return Some(settled);
+            }
+        }
     }
 
     fn submit(&self, Arrival { notice, verified, .. }: &Arrival, classes: &Classes) -> Vec<Verdict> {

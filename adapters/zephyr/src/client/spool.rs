@@ -1,17 +1,27 @@
 //! Fragments that are acknowledged before their notice is whole. The server forgets them, so they go to disk first.
+//!
+//! They outlast a crash, a failed write and their set's abandonment, for as long as the rest may come.
 
-use std::collections::{HashMap, VecDeque};
-use std::net::SocketAddr;
+use std::collections::HashMap;
+use std::mem::take;
+use std::time::{Duration, Instant};
 
-use futures::future::try_join_all;
-use futures::{FutureExt, TryFutureExt};
+use futures::FutureExt;
+use futures::future::{BoxFuture, try_join_all};
+use hashlink::LinkedHashMap;
 use serde::{Deserialize, Serialize};
-use windrose_core::store::{Answer, StoreError};
+use windrose_core::store::StoreError;
 use windrose_core::{Digest, Port};
 
-use crate::wire::{Arrival, Notice, Owed, Reassembly, Uid};
+use crate::wire::{Arrival, MAX_HELD, Notice, Owed, RESENDS_LAST, Reassembly, Uid};
 
 const RECORDS: &str = "fragment/";
+/// Then the sets that have waited longest go.
+const MAX_KEPT: usize = MAX_HELD;
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+/// Records that are to be written or removed, each with the acknowledgement that waits for it.
+type Changes = HashMap<(Digest, Uid), Option<Owed>>;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,83 +29,167 @@ struct Kept {
     #[serde(with = "hex")]
     datagram: Vec<u8>,
     verified: bool,
-    from: SocketAddr,
 }
 
 impl Kept {
     fn arrival(&self) -> Option<Arrival> {
         let (notice, _) = Notice::parse(&self.datagram).ok()?;
-        Some(Arrival { acks: vec![Owed::for_datagram(&notice, self.from)], notice, verified: self.verified })
+        Some(Arrival { notice, verified: self.verified, acks: Vec::new() })
+    }
+}
+
+struct Set {
+    fragments: HashMap<Uid, Kept>,
+    expires: Instant,
+}
+
+/// In the order in which they expire.
+#[derive(Default)]
+struct Sets {
+    by_key: LinkedHashMap<Digest, Set>,
+    kept: usize,
+}
+
+impl Sets {
+    fn insert(&mut self, now: Instant, key: Digest, uid: Uid, kept: Kept) {
+        let mut fragments = self.by_key.remove(&key).map(|set| set.fragments).unwrap_or_default();
+        self.kept += usize::from(fragments.insert(uid, kept).is_none());
+        self.by_key.insert(key, Set { fragments, expires: now + RESENDS_LAST });
+    }
+
+    fn get(&self, key: Digest, uid: Uid) -> Option<&Kept> {
+        self.by_key.get(&key)?.fragments.get(&uid)
+    }
+
+    fn remove(&mut self, key: Digest) -> impl Iterator<Item = Uid> + use<> {
+        let fragments = self.by_key.remove(&key).map(|set| set.fragments).unwrap_or_default();
+        self.kept -= fragments.len();
+        fragments.into_keys()
+    }
+
+    fn overdue(&self, now: Instant) -> Option<Digest> {
+        self.by_key.front().filter(|(_, set)| set.expires <= now || self.kept > MAX_KEPT).map(|(key, _)| *key)
     }
 }
 
 pub(super) struct Spool {
     port: Port,
-    sets: HashMap<Digest, HashMap<Uid, Kept>>,
-    /// One at a time, so that no record is written after its removal. Each gives the acknowledgements that it makes safe.
-    writes: VecDeque<(Digest, Answer<Vec<Owed>>)>,
+    sets: Sets,
+    due: Changes,
+    /// One at a time, so that no record is written after its removal.
+    writing: Option<(Changes, BoxFuture<'static, Result<(), StoreError>>)>,
+    pause: Option<Duration>,
 }
 
 impl Spool {
     pub(super) async fn recall(port: Port) -> Result<Self, StoreError> {
-        let mut sets: HashMap<Digest, HashMap<Uid, Kept>> = HashMap::new();
+        let (mut sets, now) = (Sets::default(), Instant::now());
         for kept in port.recall_all::<Kept>(RECORDS).await? {
             if let Some(Arrival { notice, .. }) = kept.arrival() {
-                sets.entry(Reassembly::key(&notice)).or_default().insert(notice.uid, kept);
+                sets.insert(now, Reassembly::key(&notice), notice.uid, kept);
             }
         }
-        Ok(Self { port, sets, writes: VecDeque::new() })
+        Ok(Self { port, sets, due: Changes::new(), writing: None, pause: None })
     }
 
-    pub(super) fn keys(&self) -> Vec<Digest> {
-        self.sets.keys().copied().collect()
+    /// Changes pile up only while the store fails.
+    pub(super) fn has_room(&self) -> bool {
+        self.due.len() < 2 * MAX_KEPT
+    }
+
+    pub(super) fn holds(&self, key: Digest, fragment: Uid) -> bool {
+        self.sets.get(key, fragment).is_some()
+    }
+
+    pub(super) fn keys(&self) -> impl Iterator<Item = Digest> {
+        self.sets.by_key.keys().copied()
     }
 
     pub(super) fn fragments_of(&self, key: Digest) -> impl Iterator<Item = Arrival> {
-        self.sets.get(&key).into_iter().flat_map(HashMap::values).filter_map(Kept::arrival)
+        self.sets.by_key.get(&key).into_iter().flat_map(|set| set.fragments.values()).filter_map(Kept::arrival)
     }
 
-    /// Their acknowledgements come back from [`Self::next_written`].
-    pub(super) fn keep(&mut self, key: Digest, fragments: Vec<Arrival>) {
-        let (mut writes, mut owed) = (Vec::new(), Vec::new());
-        for Arrival { notice, verified, acks } in fragments {
-            let Some(from) = acks.first().map(|ack| ack.to) else { continue };
-            let kept = Kept { datagram: notice.encode(), verified, from };
-            writes.push(self.port.remember(&record_of(key, notice.uid), &kept));
-            self.sets.entry(key).or_default().insert(notice.uid, kept);
-            owed.extend(acks);
+    /// Its acknowledgement comes back from [`Self::next_written`]. Of a repeat, the first copy is kept.
+    pub(super) fn keep(&mut self, now: Instant, key: Digest, Arrival { notice, verified, mut acks }: Arrival) {
+        if !self.holds(key, notice.uid) {
+            self.sets.insert(now, key, notice.uid, Kept { datagram: notice.encode(), verified });
         }
-        self.enqueue(key, writes, owed);
+        self.due.insert((key, notice.uid), acks.pop());
     }
 
-    /// For a notice that is stored, refused for good or abandoned.
     pub(super) fn discard(&mut self, key: Digest) {
-        let uids = self.sets.remove(&key).into_iter().flat_map(HashMap::into_keys);
-        self.enqueue(key, uids.map(|uid| self.port.forget(&record_of(key, uid))).collect(), Vec::new());
-    }
-
-    /// Gives up the writes of a set's fragments that are still waiting, and tells whether there were any.
-    pub(super) fn call_off(&mut self, key: Digest) -> bool {
-        let before = self.writes.len();
-        if self.sets.contains_key(&key) {
-            self.writes.retain(|(of, _)| *of != key);
+        for uid in self.sets.remove(key) {
+            self.due.entry((key, uid)).or_default();
         }
-        self.writes.len() < before
     }
 
-    /// `None` if no write is waiting. It may be cancelled and called again.
-    pub(super) async fn next_written(&mut self) -> Option<(Digest, Result<Vec<Owed>, StoreError>)> {
-        let written = (&mut self.writes.front_mut()?.1).await;
-        self.writes.pop_front().map(|(key, _)| (key, written))
-    }
-
-    fn enqueue(&mut self, key: Digest, writes: Vec<Answer<()>>, acks: Vec<Owed>) {
-        if !writes.is_empty() {
-            self.writes.push_back((key, try_join_all(writes).map_ok(|_| acks).boxed()));
+    pub(super) fn expire(&mut self, now: Instant) {
+        while let Some(key) = self.sets.overdue(now) {
+            self.discard(key);
         }
+    }
+
+    /// `None` if nothing is due. What fails is tried again by the next call. It may be cancelled and called again.
+    pub(super) async fn next_written(&mut self) -> Option<Result<Vec<Owed>, StoreError>> {
+        if self.writing.is_none() && !self.due.is_empty() {
+            self.writing = Some(self.begin_writing());
+        }
+        let written = (&mut self.writing.as_mut()?.1).await;
+        let (mut changes, _) = self.writing.take()?;
+        if let Err(error) = written {
+            changes.extend(take(&mut self.due));
+            (self.due, self.pause) = (changes, Some(RETRY_AFTER));
+            return Some(Err(error));
+        }
+        Some(Ok(changes.into_values().flatten().collect()))
+    }
+
+    fn begin_writing(&mut self) -> (Changes, BoxFuture<'static, Result<(), StoreError>>) {
+        let (changes, pause) = (take(&mut self.due), self.pause.take());
+        let writes = Vec::from_iter(changes.keys().map(|&(key, uid)| {
+            let name = format!("{RECORDS}{key}/{}", hex::encode(uid.0));
+            self.sets.get(key, uid).map_or_else(|| self.port.forget(&name), |kept| self.port.remember(&name, kept))
+        }));
+        let write = async move {
+            if let Some(pause) = pause {
+                tokio::time::sleep(pause).await;
+            }
+            try_join_all(writes).await.map(drop)
+        };
+        (changes, write.boxed())
     }
 }
 
-fn record_of(key: Digest, fragment: Uid) -> String {
-    format!("{RECORDS}{key}/{}", hex::encode(fragment.0))
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn keep(sets: &mut Sets, now: Instant, set: u8, serial: usize) -> Digest {
+        let (key, mut uid) = (Digest::of(&[&[set]]), Uid::default());
+        uid.0[..8].copy_from_slice(&(serial as u64).to_be_bytes());
+        sets.insert(now, key, uid, Kept { datagram: Vec::new(), verified: true });
+        key
+    }
+
+    #[test]
+    fn a_set_is_kept_for_as_long_as_a_server_resends_after_its_last_fragment() {
+        let (mut sets, start, second) = (Sets::default(), Instant::now(), Duration::from_secs(1));
+        let [growing, idle] = [0, 1].map(|set| keep(&mut sets, start, set, 0));
+        keep(&mut sets, start + second, 0, 1);
+        assert_eq!(sets.overdue(start + RESENDS_LAST - second), None);
+        assert_eq!((sets.overdue(start + RESENDS_LAST), sets.remove(idle).count()), (Some(idle), 1));
+        assert_eq!(sets.overdue(start + RESENDS_LAST), None);
+        assert_eq!(sets.overdue(start + RESENDS_LAST + second), Some(growing));
+    }
+
+    #[test]
+    fn past_the_limit_the_oldest_set_goes() {
+        let (mut sets, now) = (Sets::default(), Instant::now());
+        let oldest = keep(&mut sets, now, 0, 0);
+        for serial in 0..MAX_KEPT {
+            assert_eq!(sets.overdue(now), None);
+            keep(&mut sets, now, 1, serial);
+        }
+        assert_eq!((sets.overdue(now), sets.remove(oldest).count(), sets.overdue(now)), (Some(oldest), 1, None));
+    }
 }

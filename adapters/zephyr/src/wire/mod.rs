@@ -14,7 +14,7 @@ pub(crate) use ack::{Owed, Word, acked_by_client};
 pub(crate) use field::from_hex;
 pub(crate) use fragments::{Fragments, TooLarge};
 pub(crate) use notice::{Checksum, Kind, Notice, Part, Signer, Unsealed, Unsigned};
-pub(crate) use reassembly::{Arrival, Progress, Reassembly};
+pub(crate) use reassembly::{Arrival, MAX_HELD, Progress, RESENDS_LAST, Reassembly};
 pub(crate) use triple::Triple;
 pub(crate) use uid::Uid;
 

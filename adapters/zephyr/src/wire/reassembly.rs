@@ -15,13 +15,13 @@ use super::{MAX_BODY, Notice, Owed, Part, Uid};
 /// A sender that has just begun sends a lost fragment again three times in this while.
 const PATIENCE: Duration = Duration::from_secs(10);
 /// After an outage, zephyrd's resends are minutes apart.
-const RESENDS_LAST: Duration = Duration::from_secs(1100);
+pub(crate) const RESENDS_LAST: Duration = Duration::from_secs(1100);
 /// A copy that follows sooner is the network's, or belongs to the same round of resends.
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
 /// If so many rounds leave a set unfinished, the rest was not merely lost.
 const ROUNDS: u8 = 2;
 /// About 30 MB. Further fragments go unacknowledged, and so come again. A quarter is kept for verified ones.
-const MAX_HELD: usize = 16 * 1024;
+pub(crate) const MAX_HELD: usize = 16 * 1024;
 const REMEMBERED: usize = 1024;
 
 /// A fragment or a whole notice, with the acknowledgements that are owed for it.
@@ -48,7 +48,6 @@ type Place = (usize, Uid);
 
 struct Partial {
     fragments: BTreeMap<Place, Arrival>,
-    /// Never the last fragment.
     unreleased: Vec<Place>,
     /// The length of the body up to the first hole.
     joined: usize,
@@ -120,8 +119,8 @@ impl Reassembly {
         self.partials.get(&key).is_some_and(|set| set.uids.contains(&fragment))
     }
 
-    /// A server that keeps repeating a set's fragments may be waiting to send the rest. From then on, only the
-    /// acknowledgement of the last fragment is held. This gives copies of the others, with theirs.
+    /// A server that keeps repeating a set's fragments may be waiting to send the rest. From then on, this gives
+    /// a copy of each, with its acknowledgement.
     pub(crate) fn release(&mut self, now: Instant, key: Digest, is_repeat: bool) -> Vec<Arrival> {
         let Some(set) = self.partials.get_mut(&key) else { return Vec::new() };
         let is_new_round = is_repeat && !set.is_awaited() && now >= set.last_round + BETWEEN_ROUNDS;
@@ -135,10 +134,11 @@ impl Reassembly {
         released
     }
 
-    /// Begins a set anew from these fragments. The server has not been told of any others, and sends them again.
-    pub(crate) fn start_over(&mut self, now: Instant, key: Digest, fragments: impl Iterator<Item = Arrival>) {
-        self.remove(&key);
-        fragments.for_each(|fragment| drop(self.handle_fragment(now, fragment)));
+    /// Takes up a set that is no longer held, from the fragments that were released.
+    pub(crate) fn resume(&mut self, now: Instant, key: Digest, released: impl Iterator<Item = Arrival>) {
+        if !self.partials.contains_key(&key) && self.held < MAX_HELD {
+            released.for_each(|fragment| drop(self.handle_fragment(now, fragment)));
+        }
     }
 
     /// Notes that a notice has been dealt with, so that its late fragments start no new set.
@@ -188,7 +188,7 @@ impl Partial {
         self.deadline = now + PATIENCE;
         let (place, before) = ((offset, fragment.notice.uid), self.joined);
         self.uids.insert(fragment.notice.uid);
-        self.unreleased.extend(fragment.notice.has_sequel().then_some(place));
+        self.unreleased.extend((!fragment.acks.is_empty()).then_some(place));
         self.fragments.insert(place, fragment);
         if offset > before {
             return;
@@ -281,13 +281,13 @@ mod tests {
     }
 
     #[test]
-    fn a_set_starts_over_from_what_was_released_and_the_rest_completes_it() {
+    fn a_set_resumes_from_what_was_released_and_the_rest_completes_it() {
         let (mut reassembly, start, fragments) = (Reassembly::of_deliveries(), Instant::now(), fragments());
         let key = Reassembly::key(&fragments[0]);
         fragments[..3].iter().for_each(|fragment| assert_eq!(deliver(&mut reassembly, start, fragment), 0));
         let released = [2, 4].into_iter().flat_map(|second| reassembly.release(start + SECOND * second, key, true));
         let (released, mut restarted) = (Vec::from_iter(released), Reassembly::of_deliveries());
-        restarted.start_over(start, key, released.into_iter());
+        restarted.resume(start, key, released.into_iter());
         let progress = fragments[3..].iter().map(|fragment| restarted.handle_fragment(start, arrival(fragment)));
         assert!(matches!(&Vec::from_iter(progress)[..], [.., Progress::Whole(whole)] if whole.notice.body == body()));
     }
