@@ -1,6 +1,7 @@
 """Channels as topics, and the hub. The numbers are websub.rocks' hub cases."""
 
 import hmac
+import sqlite3
 import threading
 
 import feedparser
@@ -152,6 +153,20 @@ def test_only_new_and_changed_entries_are_sent_and_never_an_error_page(with_hub,
     site.start()
     eventually(lambda: web.got("POST", "/cb")[-1].body.decode() == atom("b!", "c"), "the pinged change")
     assert {post.body.decode() for post in web.got("POST", "/cb")} == {atom("a", "b"), atom("b!", "c")}
+
+
+def test_a_ping_that_is_acted_on_again_after_a_restart_is_passed_on_once(site, web):
+    ask(site, topic := web.serve("/topic", "once"), web.url + "/cb")
+    with sqlite3.connect(site.folder / "data/windrose.db", isolation_level=None) as store:
+        keep_pings = "BEFORE DELETE ON records WHEN old.key LIKE '%/ping/%' BEGIN SELECT RAISE(IGNORE); END"
+        store.execute(f"CREATE TRIGGER as_in_a_crash {keep_pings}")
+        post_form(site.hub, mode="publish", url=topic)
+        site.wait_metric("windrose_deliveries_total", 1, adapter="hub", outcome="delivered")
+        site.stop()
+        store.execute("DROP TRIGGER as_in_a_crash")
+    site.start().wait_metric("windrose_events_total", 1, adapter="hub", outcome="repeat")
+    post_form(site.hub, mode="publish", url=web.serve("/topic", "end"))
+    assert [post.body for post in web.wait("POST", "/cb", 2)] == [b"once", b"end"]
 
 
 @pytest.mark.parametrize("topic, token", [("vault", None), ("help", None), ("http://unlisted.example.org/", TOKEN)])

@@ -163,23 +163,23 @@ def test_an_adapter_that_is_added_serves_and_one_that_is_removed_leaves_no_alarm
     web.wait("GET", "/feed", 1)
 
 
-def test_a_ping_whose_fetch_a_reload_overtakes_is_passed_on_once(gateway, web):
+def test_a_fetch_that_a_reload_overtakes_passes_on_nothing_older(gateway, web):
     site, topic = gateway(websub.adapter(), http=websub.reachable()).start(), web.url + "/topic"
     hub, may_answer = site.api + "/websub/hub", threading.Event()
-    web.pages["/topic"] = lambda _: may_answer.wait() and (200, {}, "first")
+    web.pages["/topic"] = lambda _: may_answer.wait() and (200, {}, "old")
     websub.post_form(hub, mode="subscribe", topic=topic, callback=web.url + "/cb", verify="sync")
     websub.post_form(hub, mode="publish", url=topic)
     web.wait("GET", "/topic")
+    web.serve("/topic", "new")
     site.configure(websub.adapter(foreign_hosts=["127.0.0.1", "blog.example.org"]))
     assert started(site.reload()) == ["hub"]
-    web.wait("GET", "/topic", 2)
+    web.wait("POST", "/cb")
     may_answer.set()
-    site.wait_metric("windrose_events_total", 1, adapter="hub", outcome="repeat")
     # Another ping is news, even of the same words.
     websub.post_form(hub, mode="publish", url=topic)
     web.wait("POST", "/cb", 2)
     websub.post_form(hub, mode="publish", url=web.serve("/topic", "end"))
-    assert [post.body for post in web.wait("POST", "/cb", 3)] == [b"first", b"first", b"end"]
+    assert [post.body for post in web.wait("POST", "/cb", 3)] == [b"new", b"new", b"end"]
 
 
 def test_mail_and_queue_links_change_while_a_mail_session_stays_open(name, with_mail, postfix, gateway):

@@ -54,10 +54,11 @@ pub(crate) async fn keep_tidy(service: &Service) {
         tokio::time::sleep(TIDY_EVERY).await;
         let tidied = async {
             service.hub.callbacks.forget_ended(&service.port, Timestamp::now()).await?;
-            relay::forget_unsubscribed(service).await
+            relay::forget_unsubscribed(service).await?;
+            relay::resume(service).await
         };
         if let Err(error) = tidied.await {
-            tracing::error!(%error, "cannot remove ended leases; trying again later");
+            tracing::error!(%error, "cannot tidy leases and pings; trying again later");
         }
     }
 }

@@ -96,10 +96,12 @@ pub(super) async fn take_ping(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Pings that were answered and not yet acted on.
+/// Pings that were answered and not yet acted on, here or by a gateway that has stopped.
 pub(super) async fn resume(service: &Service) -> Result<(), StoreError> {
     for (channel, url, id) in service.port.recall_all::<(Channel, String, PingId)>(PINGS).await? {
+        let is_under_way = service.hub.fetches.wanted.lock().contains_key(&channel);
         match url.parse() {
+            _ if is_under_way => {}
             Ok(url) if is_subscribed(service, &channel) => ping(service, channel, url, id).await?,
             _ => service.port.forget(&record(PINGS, &channel)).await?,
         }
@@ -125,7 +127,16 @@ async fn ping(service: &Service, channel: Channel, url: Url, id: PingId) -> Resu
     }
     let start = || {
         let wanted = Arc::<Wanted>::default();
-        tokio::spawn(keep_fetching(service.clone(), channel.clone(), url.clone(), Arc::clone(&wanted)));
+        let (port, fetching) =
+            (service.port.clone(), keep_fetching(service.clone(), channel.clone(), url.clone(), Arc::clone(&wanted)));
+        // The adapter's successor fetches anew. A slow answer to this one would come after that, and be older.
+        tokio::spawn(async move {
+            tokio::select! {
+                biased;
+                () = port.stopping() => {}
+                () = fetching => {}
+            }
+        });
         wanted
     };
     let wanted = Arc::clone(service.hub.fetches.wanted.lock().entry(channel.clone()).or_insert_with(start));
@@ -148,7 +159,7 @@ async fn keep_fetching(service: Service, channel: Channel, url: Url, wanted: Arc
             let fetched = fetch_patiently(&service, &channel, &url, ping).await;
             let due = wanted.due.lock().await;
             if due.is_none() {
-                // If this fails, a restart fetches once more.
+                // If this fails, it is fetched once more.
                 drop(service.port.forget(&record(PINGS, &channel)).await);
             }
             drop(due);
