@@ -66,9 +66,9 @@ pub use cluster::{Exclusive, MemberStatus};
 pub use delivery::{Fate, Interest, Outbox, Outcome, Parcel, SendOne, Target, Window, send_one_by_one};
 pub use desk::{
     About, AdapterStatus, AddressView, Addressee, Availability, Awaited, BacklogView, ChannelView, Condition,
-    DeadLetterView, Delivery, Desk, History, Items, LinkStatus, Listed, Objection, Office, Passage, Place, Probed,
-    SESSION_LIFE, Sounding, Source, Statistics, Status, Steer, Stop, SubscriptionView, TokenView, TokenWish, Trace,
-    Unread, Way, Wish,
+    DeadLetterView, Delivery, Desk, History, Items, LINK_LIFE, LinkStatus, Listed, Objection, Office, Passage, Place,
+    Probed, SESSION_LIFE, Sounding, Source, Statistics, Status, Steer, Stop, SubscriptionView, TokenView, TokenWish,
+    Trace, Unread, Way, Wish,
 };
 pub use digest::Digest;
 pub use event::{Content, Event, EventId, Origin, Payload, Sender};

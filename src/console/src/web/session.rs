@@ -2,7 +2,7 @@
 
 use axum::http::HeaderMap;
 use axum::http::header::{COOKIE, HeaderName, SET_COOKIE};
-use windrose_core::SESSION_LIFE;
+use windrose_core::{LINK_LIFE, SESSION_LIFE};
 
 use super::Console;
 
@@ -32,7 +32,11 @@ impl Console {
 
     /// With no value, it removes the cookie.
     pub(super) fn set_cookie(&self, cookie: Cookie, value: Option<&str>) -> [(HeaderName, String); 1] {
-        let (name, life) = (self.name_of(cookie), value.map_or(0, |_| SESSION_LIFE.as_secs()));
+        let life = match cookie {
+            Cookie::Session => SESSION_LIFE,
+            Cookie::Back => LINK_LIFE,
+        };
+        let (name, life) = (self.name_of(cookie), value.map_or(0, |_| life.as_secs()));
         let (value, secure) = (value.unwrap_or_default(), if self.is_encrypted { "; Secure" } else { "" });
         [(SET_COOKIE, format!("{name}={value}; Path=/; Max-Age={life}; HttpOnly; SameSite=Lax{secure}"))]
     }

@@ -45,7 +45,7 @@ pub use self::items::Items;
 pub use self::listing::{ChannelView, Source};
 pub(crate) use self::notices::{chat_channel, notice_channel};
 pub use self::probe::{Probed, Sounding};
-pub use self::sessions::{SESSION_LIFE, Way};
+pub use self::sessions::{LINK_LIFE, SESSION_LIFE, Way};
 pub use self::statistics::Statistics;
 pub use self::status::{AdapterStatus, Condition, LinkStatus, Status};
 pub use self::subscriptions::{Awaited, SubscriptionView, Wish};

@@ -15,7 +15,7 @@ use crate::{Address, Caller, Party, PrincipalName};
 
 pub const SESSION_LIFE: Duration = Duration::from_secs(14 * 86_400);
 /// As long as the allowance for an address, so that whoever uses that up has left its holder a link that works.
-const LINK_LIFE: Duration = Duration::from_secs(3600);
+pub const LINK_LIFE: Duration = Duration::from_secs(3600);
 /// Of one principal. The oldest gives way.
 const MAX_SESSIONS: usize = 32;
 
