@@ -19,14 +19,16 @@ const MAX_STEPS: usize = 1024;
 enum Kind {
     Bookmarks,
     Stanzas(Vec<Vec<u8>>),
-    /// It is not begun until its turn: a retraction, or a message behind one.
+    /// No message behind it is begun until its turn: a retraction, a failure, or a message behind either.
     InTurn,
     Other,
 }
 
+type Step = (Kind, BoxFuture<'static, Result<(), StoreError>>);
+
 pub(super) struct Journal {
     port: Port,
-    steps: VecDeque<(Kind, BoxFuture<'static, Result<(), StoreError>>)>,
+    steps: VecDeque<Step>,
     saves_queued: usize,
     in_turn: usize,
     released: Vec<Vec<u8>>,
@@ -57,9 +59,7 @@ impl Journal {
         for leg in remote.listeners() {
             let (port, leg, arrival) = (self.port.clone(), Arc::clone(leg), arrival.clone());
             let step = match arrival {
-                Arrival::Message(inbound) if self.in_turn == 0 => {
-                    (Kind::Other, stored(port.take_in(&leg, *inbound)).boxed())
-                }
+                Arrival::Message(inbound) if self.in_turn == 0 => begun(port.take_in(&leg, *inbound)),
                 Arrival::Message(inbound) => {
                     (Kind::InTurn, async move { stored(port.take_in(&leg, *inbound)).await }.boxed())
                 }
@@ -130,6 +130,16 @@ impl Journal {
     }
 }
 
+/// A refusal may wait long behind a slow write. If the store recovers meanwhile, later messages must not overtake it.
+fn begun(verdict: Verdict) -> Step {
+    let mut storing = stored(verdict).boxed();
+    match storing.as_mut().now_or_never() {
+        Some(Err(error)) => (Kind::InTurn, future::err(error).boxed()),
+        Some(Ok(())) => (Kind::Other, future::ok(()).boxed()),
+        None => (Kind::Other, storing),
+    }
+}
+
 async fn stored(verdict: Verdict) -> Result<(), StoreError> {
     match verdict.await {
         Err(Refusal::Unavailable(error)) => Err(error),
@@ -151,4 +161,18 @@ async fn take_back(port: Port, leg: Arc<Leg>, path: Channel, item: Option<String
 fn keepers(remote: &Remote) -> impl Iterator<Item = &Arc<Leg>> {
     let has_listeners = remote.listeners().next().is_some();
     remote.legs.iter().filter(move |leg| leg.direction().takes_in() == has_listeners)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_message_that_must_come_again_holds_back_those_behind_it() {
+        let (kind, outcome) = begun(future::err(Refusal::Unavailable(StoreError::Busy)).boxed());
+        assert!(matches!((kind, outcome.now_or_never()), (Kind::InTurn, Some(Err(StoreError::Busy)))));
+        for verdict in [future::err(Refusal::Loop).boxed(), future::pending().boxed()] {
+            assert!(matches!(begun(verdict).0, Kind::Other));
+        }
+    }
 }
