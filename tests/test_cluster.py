@@ -1,8 +1,10 @@
 """Gateways that share real NATS nodes."""
 
+import contextlib
 import shutil
 import signal
 import socket
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -58,10 +60,17 @@ def test_a_bridge_loses_nothing_while_a_leader_and_a_gateway_die_and_one_freezes
     eventually(lambda: alice("subscription", "list")["subscriptions"][0]["state"] == "active", "consent")
     eventually(lambda: sorted(map(len, holdings(sites[0]).values())) == [1, 2], "the work to be spread")
     urls = [site.wait_up().api for site in sites]
+
+    def zwrite(text):
+        """It waits for its answer without end. Only what the gateway has stored is audited."""
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return zephyr.zwrite(name, "i", text, patience=5)
+        print(f"zwrite got no answer to {text}")
+
     streams = {
         "h": Stream(lambda text: post_until_accepted(urls, name, text), "h", 0.02),
         "x": Stream(room.say, "x", 0.05),
-        "z": Stream(lambda text: zephyr.zwrite(name, "i", text), "z", 0.05),
+        "z": Stream(zwrite, "z", 0.05),
     }
 
     def of(prefix, texts):
@@ -71,6 +80,7 @@ def test_a_bridge_loses_nothing_while_a_leader_and_a_gateway_die_and_one_freezes
         """Returns how long it took until something sent from now on had crossed each way."""
         began, marks = time.monotonic(), {prefix: f"{prefix}{len(it.sent):06}" for prefix, it in streams.items()}
         for place, prefix in [(room, "z"), (klass, "x"), (room, "h"), (klass, "h")]:
+            streams[prefix].more(1)
             eventually(lambda: max(of(prefix, place.received()), default="") > marks[prefix], f"{prefix} to cross")
         return time.monotonic() - began
 

@@ -60,10 +60,10 @@ def verdict(user, klass, instance, body=b"\0hi", *options):
     return f"{answer['ack']} {answer['result']}"
 
 
-def zwrite(klass, instance, text, user="alice"):
+def zwrite(klass, instance, text, user="alice", patience=None):
     """Signed zwrite gives up at random on long text, and stops at a NUL; `send` takes those."""
     command = ["zephyr-as", user, "zwrite", "-q", "-n", "-c", klass, "-i", instance, "-m", text]
-    subprocess.run(command, check=True, env=os.environ | {"LC_ALL": "C.UTF-8"})
+    subprocess.run(command, check=True, env=os.environ | {"LC_ALL": "C.UTF-8"}, timeout=patience)
 
 
 def send(klass, instance, body, *options, user="alice"):
