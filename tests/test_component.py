@@ -3,6 +3,8 @@
 import os
 import socket
 
+import pytest
+
 from harness import eventually, service, xmpp
 from harness.gateway import link
 from harness.service import DOMAIN, SECOND_DOMAIN, error_in, text_of
@@ -139,10 +141,29 @@ def test_a_repeater_catches_up_through_pages(name, hosting, gateway, clients):
     assert repeater.start().wait_up().channel(name).received() == texts
 
 
-def test_a_ring_of_repeaters_does_not_loop(name, hosting, clients):
+@pytest.fixture
+def ring(name, hosting):
     first = hosting(*repeating(name, SECOND_DOMAIN, "gateway"), is_up=False)
+    first.wait_metric("windrose_adapter_up", 1, adapter="service")
     second = hosting(*repeating(name, DOMAIN, "carol"), domain=SECOND_DOMAIN)
-    first.wait_up()
+    # ejabberd forbids a request to an absent component, and what is forbidden is asked again only after a minute.
+    first.stop()
+    return first.start().wait_up(), second
+
+
+def test_what_a_repeater_fetches_after_an_absence_does_not_come_round_a_ring(name, ring, clients):
+    (first, second), [alice] = ring, clients("alice")
+    second.stop()
+    # So that no notification waits for it.
+    clients("carol")[0].node(name).unsubscribe()
+    alice.node(name).say("missed", "1")
+    second.start().wait_up().publish(name, "end")
+    assert first.channel(name).until("end") == second.channel(name).until("end") == ["missed"]
+    assert first.metric("windrose_events_total", adapter="bot", outcome="loop") == 1
+
+
+def test_a_ring_of_repeaters_does_not_loop(name, ring, clients):
+    first, second = ring
     here, there = clients("alice")[0].node(name).follow(), clients("bob", domain=SECOND_DOMAIN)[0].node(name).follow()
     here.say("one", "1")
     there.wait_for(1)

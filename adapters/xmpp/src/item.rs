@@ -5,7 +5,7 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::{Address, Channel, Claim, Content, Digest, Event, EventId, Inbound, Payload, Proof};
 
 use crate::atom::{self, ATOM, Entry};
-use crate::trail::trail_in;
+use crate::trail::{trail_in, trail_on};
 use crate::xml::{Build, Element, descendants, element, parse_document, serialize};
 use crate::{SCHEME, words};
 
@@ -74,7 +74,7 @@ pub(crate) fn read(item: &Element, service: &BareJid) -> Option<Inbound> {
         content: Content { key: item.attr("id").map(str::to_owned), ..content },
         sent: updated,
         native_id: None,
-        trail: trail_in(xml),
+        trail: trail_on(item).or_else(|| trail_in(xml)),
     })
 }
 

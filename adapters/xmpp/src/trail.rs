@@ -17,13 +17,26 @@ pub(crate) fn trail_in(parent: &Element) -> Option<Trail> {
 }
 
 /// For an element that may hold no child of ours.
-pub(crate) fn with_trail(mut request: Element, trail: &Trail) -> Element {
-    if let Ok(name) = NcName::try_from("trail") {
-        request.set_attr(Namespace::from(WINDROSE), name, trail.to_string());
-    }
-    request
+pub(crate) fn with_trail(bearer: Element, trail: &Trail) -> Element {
+    with_own(bearer, "trail", trail.to_string())
 }
 
-pub(crate) fn trail_on(request: &Element) -> Option<Trail> {
-    request.attrs().get(WINDROSE, "trail")?.parse().ok()
+pub(crate) fn trail_on(bearer: &Element) -> Option<Trail> {
+    bearer.attrs().get(WINDROSE, "trail")?.parse().ok()
+}
+
+/// Listed items bear their trails only on request, since a strict client refuses an attribute that it does not know.
+pub(crate) fn asking_for_trails(request: Element) -> Element {
+    with_own(request, "trails", "true".into())
+}
+
+pub(crate) fn asks_for_trails(request: &Element) -> bool {
+    request.attrs().get(WINDROSE, "trails").is_some()
+}
+
+fn with_own(mut bearer: Element, attribute: &str, value: String) -> Element {
+    if let Ok(name) = NcName::try_from(attribute) {
+        bearer.set_attr(Namespace::from(WINDROSE), name, value);
+    }
+    bearer
 }

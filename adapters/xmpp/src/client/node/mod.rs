@@ -14,7 +14,7 @@ use super::exchange::{Exchange, Machine};
 use crate::failure::{Condition, Failure};
 use crate::item;
 use crate::stanza::{iq, submitted_form};
-use crate::trail::{trail_in, with_trail};
+use crate::trail::{asking_for_trails, trail_in, with_trail};
 use crate::xml::{Build, Element, element};
 
 /// What to ask a new node to keep, until the service agrees. Prosody's default is 20 items.
@@ -138,7 +138,7 @@ impl Node {
     }
 
     fn newest(&self, count: usize) -> Element {
-        pubsub(self.request("items").with("max_items", count.to_string()))
+        pubsub(asking_for_trails(self.request("items").with("max_items", count.to_string())))
     }
 
     /// A service may give only the newest that fit in a stanza, and say so (XEP-0059).

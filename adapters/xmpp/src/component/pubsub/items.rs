@@ -9,6 +9,7 @@ use crate::component::fault::{Fault, Kind};
 use crate::component::paging::Page;
 use crate::component::service::Service;
 use crate::component::visit::{Answer, Visit};
+use crate::trail::{asks_for_trails, with_trail};
 use crate::xml::{Build, Element, element, serialize};
 use crate::{SCHEME, atom, item};
 
@@ -74,7 +75,11 @@ pub(super) async fn retrieve(visit: &Visit, request: Request<'_>) -> Answer {
             most.trim().parse().map_err(|_| Kind::BAD_REQUEST.because("max_items takes a whole number"))?,
         );
     }
-    let given = fill(&mut page, &items, &positions, |event| whole(&visit.service, event, ns::PUBSUB)).await?;
+    let listed = |event: &Event| match whole(&visit.service, event, ns::PUBSUB) {
+        item if asks_for_trails(request.verb) => with_trail(item, &event.origin.trail),
+        item => item,
+    };
+    let given = fill(&mut page, &items, &positions, listed).await?;
     visit.desk.note_read(&channel, given);
     request.answer_with_page(page)
 }
