@@ -112,7 +112,7 @@ fn execute(Cli { config, terminal, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Explain(explain) => return explain.run(&terminal, || Ok(settings()?.site)),
         Command::Doctor => return commands::doctor(settings()?, &terminal),
         Command::Init(init) => init.run(config.as_deref())?,
-        Command::Backup(backup) => backup.run(&settings()?)?,
+        Command::Backup(backup) => backup.run(settings()?)?,
         Command::Restore(restore) => restore.run(&settings()?)?,
         Command::Store(store) => store.run(&settings()?)?,
         Command::Describe(describe) => describe.run(Cli::command())?,

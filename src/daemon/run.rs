@@ -46,7 +46,7 @@ pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
     );
     let store: Arc<dyn Store> = match cluster.clone() {
         Some(nats) => nats,
-        None => Arc::new(Sqlite::open(&settings.data_dir, settings.store.min_free)?),
+        None => Arc::new(systemd::without_timeout(|| Sqlite::open(&settings.data_dir, settings.store.min_free))?),
     };
     let outcome = runtime.block_on(async {
         tokio::select! {

@@ -1,6 +1,8 @@
 //! Telling a service manager how the gateway is. Without one, all of this does nothing.
 
 use std::sync::Arc;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
 use std::time::Duration;
 
 use sd_notify::NotifyState;
@@ -14,6 +16,20 @@ const STATUS_EVERY: Duration = Duration::from_secs(5);
 
 pub(crate) fn ready() {
     notify(&[NotifyState::Ready]);
+}
+
+/// Keeps the start from timing out during `work`, since upgrading a large store takes minutes.
+pub(crate) fn without_timeout<T>(work: impl FnOnce() -> T) -> T {
+    const EXTENSION_MICROS: u32 = 60_000_000;
+    let (finished, wait) = mpsc::channel::<()>();
+    thread::spawn(move || {
+        while wait.recv_timeout(STATUS_EVERY) == Err(RecvTimeoutError::Timeout) {
+            notify(&[NotifyState::ExtendTimeoutUsec(EXTENSION_MICROS), NotifyState::Status("Opening the store")]);
+        }
+    });
+    let outcome = work();
+    drop(finished);
+    outcome
 }
 
 pub(crate) fn reloading() {

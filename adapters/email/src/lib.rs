@@ -17,8 +17,8 @@ use futures::FutureExt;
 use futures::future::{join, join_all, join3};
 use tokio::sync::Semaphore;
 use windrose_core::{
-    Adapter, Finding, Leg, LegId, Links, Listening, NoKeys, Office, Outbox, Port, Reach, Seal, SettingError, Sign,
-    Signs, Situation, StartError, Task,
+    Adapter, Credential, Finding, Leg, LegId, Links, Listening, NoKeys, Office, Outbox, Port, Reach, Seal,
+    SettingError, Sign, Signs, Situation, StartError, Task,
 };
 use windrose_http::{Mount, Routes};
 
@@ -97,6 +97,7 @@ impl Adapter for Email {
     const TYPE: &'static str = "email";
     const PROTOCOL: &'static str = "Email";
     const RELINKS: bool = true;
+    const CREDENTIALS: &'static [Credential] = lists::CREDENTIALS;
     type Settings = Settings;
     type LinkSettings = NoKeys;
 

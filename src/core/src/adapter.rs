@@ -35,6 +35,11 @@ pub trait Adapter: Sized + Send + 'static {
     const RELINKS: bool = false;
     /// Whether it misses messages when it moves between gateways, and so is not moved merely to even out their load.
     const STAYS: bool = false;
+    /// Whether its users keep a channel private by keeping its name to themselves. On a gateway that has such an
+    /// adapter, the channels that nothing declares are unlisted.
+    const HAS_SECRET_NAMES: bool = false;
+    /// The secrets that it keeps by [`Port::remember`], and that a restore must not bring back once they have ended.
+    const CREDENTIALS: &'static [Credential] = &[];
     /// Of a link that names none.
     const DIRECTION: Direction = Direction::Both;
 
@@ -72,6 +77,15 @@ pub trait Adapter: Sized + Send + 'static {
     fn start(self, port: Port, outbox: Outbox) -> impl Future<Output = Result<Task, StartError>> + Send;
 }
 
+/// A kind of record that gives a right for as long as it is stored.
+#[derive(Debug, Clone, Copy)]
+pub struct Credential {
+    /// Starts the names that they are remembered under.
+    pub prefix: &'static str,
+    /// What people call one.
+    pub noun: &'static str,
+}
+
 /// An address to listen on.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Listening {
@@ -89,7 +103,7 @@ impl Listening {
 /// A kind of address that can be a subscription's endpoint.
 #[derive(Debug, Clone, Copy)]
 pub struct Reach {
-    scheme: &'static str,
+    pub(crate) scheme: &'static str,
     second_scheme: Option<&'static str>,
     pub(crate) spell: fn(&str) -> Result<String, String>,
     person_in: Option<fn(&str) -> &str>,

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Notify, mpsc};
 
-use crate::cluster::{Duty, Observer};
+use crate::cluster::{Duty, PrefixObserver};
 use crate::crew::Crew;
 use crate::gateway::Core;
 use crate::health::Health;
@@ -40,7 +40,7 @@ pub(crate) struct AdapterState {
     pub(crate) duty: Duty,
     /// As the gateway that holds it last said.
     pub(crate) backlog_elsewhere: Mutex<Backlog>,
-    pub(crate) observers: Mutex<Vec<Observer>>,
+    pub(crate) observers: Mutex<Vec<PrefixObserver>>,
     pub(crate) health: Health,
     pub(crate) meters: Meters,
     pub(crate) traffic: Arc<Traffic>,
@@ -67,7 +67,7 @@ pub(crate) struct Backlog {
 
 impl AdapterState {
     pub(crate) fn new(site: AdapterSite, duty: Duty, meters: Meters) -> Arc<Self> {
-        let AdapterSite { name, kind, protocol, signs, reach, amends, window, stays } = site;
+        let AdapterSite { name, kind, protocol, signs, reach, amends, window, stays, .. } = site;
         let (outbox, receiver) = mpsc::channel(OUTBOX_WINDOWS);
         Arc::new(Self {
             health: Health::new(name.clone(), duty.is_ours()),
@@ -107,6 +107,8 @@ impl AdapterState {
             amends: false,
             window: 0,
             stays: false,
+            has_secret_names: false,
+            credentials: &[],
         };
         Self::new(site, Duty::Sole, meters)
     }

@@ -2,6 +2,7 @@
 //!
 //! A submission is read off its own event. All else is a small entry in the same log.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -11,8 +12,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::event::Handling;
 use crate::gateway::Core;
+use crate::reserved::audit_channel;
 use crate::store::{Batch, Cursor, Entry};
-use crate::{Action, Address, Amendment, Caller, Channel, Draft, EventId, Name, Party};
+use crate::{Action, Address, Amendment, Caller, Channel, Draft, EventId, Name, Party, Sender};
 
 /// Being refused costs a stranger nothing, and must not let them fill the disk. After this many, one a second is noted.
 const STRANGERS_REFUSALS: i64 = 1000;
@@ -35,10 +37,14 @@ pub enum Deed {
     Retract,
     Purge,
     Configure,
+    /// Deleting a channel.
+    Delete,
     /// Signing some of one's rights over to others.
     Share,
     /// Issuing a token.
     Token,
+    /// Stands for entries that were read off events which a channel's owner had removed early.
+    Summary,
 }
 
 impl From<Action> for Deed {
@@ -58,7 +64,7 @@ pub struct Note {
     pub action: Deed,
     pub channel: Channel,
     pub refused: bool,
-    /// How many events were read.
+    /// How many events were read, or how many entries a summary stands for.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub count: Option<usize>,
     /// Whose grant or token it is.
@@ -104,6 +110,8 @@ impl AuditEntry {
             None => Deed::Publish,
             Some(Amendment::Retraction { .. }) => Deed::Retract,
             Some(Amendment::Purge) => Deed::Purge,
+            // The change that it announces has an entry of its own.
+            Some(Amendment::Policy) if event.sender == Sender::gateway() => return None,
             Some(Amendment::Policy) => Deed::Configure,
         };
         let noted = event.handling.audit.as_deref().cloned();
@@ -165,11 +173,25 @@ impl Core {
         self.note(caller, Note { holder: Some(holder.clone()), ..Note::of(deed, channel) });
     }
 
+    /// Keeps who published how much on which channel, so that no owner can empty the river by removing events.
+    pub(crate) fn note_early_removal(&self, entries: &[Entry]) {
+        let mut counts: BTreeMap<(&Channel, &Address, bool), (&Sender, usize)> = BTreeMap::new();
+        for Entry { event, .. } in entries.iter().filter(|entry| AuditEntry::of(entry).is_some()) {
+            let key = (&event.channel, &event.sender.address, event.sender.verified);
+            counts.entry(key).or_insert((&event.sender, 0)).1 += 1;
+        }
+        for ((channel, ..), (sender, count)) in counts {
+            // A signature is the sender's own words, and goes with the events.
+            let publisher = Caller::of_sender(Sender { name: None, ..sender.clone() });
+            self.note(&publisher, Note { count: Some(count), ..Note::of(Deed::Summary, channel) });
+        }
+    }
+
     /// Nobody waits for its sync. It takes no lock, so the state may be held meanwhile.
     pub(crate) fn note(&self, caller: &Caller, note: Note) {
         let audit = Some(Box::new(Note { from: caller.network_address, ..note }));
         // Apart from the channel that it is about, whose readers would otherwise have to pass over it.
-        let place = Channel::from_segments(["\u{1}audit"]).unwrap_or_default();
+        let place = audit_channel();
         let entry = self.original(&caller.sender, &place, Draft::default(), Handling { audit, ..Handling::default() });
         let queued = entry.map(Arc::unwrap_or_clone).and_then(|mut entry| {
             entry.origin.link.clone_from(&caller.link);

@@ -13,7 +13,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use uuid::Uuid;
 
 use crate::audit::Note;
-use crate::desk::chat_channel;
+use crate::reserved::chat_channel;
 use crate::text::{one_line, reorders};
 use crate::{Address, Amendment, Channel, Digest, Name, Party, PrincipalName, Tidings, Trail};
 
@@ -72,6 +72,9 @@ pub(crate) struct Handling {
     /// The depths at which its channel's path was secure when it was written.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(crate) sealed_at: Vec<usize>,
+    /// Its channel was unlisted then, since nothing declared it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) was_undeclared: bool,
     /// The protocol that it came in by.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) came_by: Option<Cow<'static, str>>,

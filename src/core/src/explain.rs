@@ -45,8 +45,9 @@ pub struct LinkAnswer {
 
 impl Site {
     /// Answers from the settings alone, which know no grant and no channel made at run time.
-    pub fn explain(&self, question: &Question) -> Result<Explanation, String> {
-        question.answer(&self.directory, &self.rules, &self.legs)
+    pub fn explain(self, question: &Question) -> Result<Explanation, String> {
+        let site = self.with_listing();
+        question.answer(&site.directory, &site.rules, &site.legs)
     }
 }
 

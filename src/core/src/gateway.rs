@@ -25,6 +25,8 @@ use crate::state::State;
 use crate::store::{Batch, Cursor, Expect, Store, StoreError};
 use crate::{Adapter, GatewayId, Name, Office, Port, Site, StartError, meters, traffic};
 
+/// The record that holds the id of the site, which all of its gateways share.
+pub(crate) const GATEWAY_ID: &str = "gateway";
 /// How long a stop waits for destinations that are merely behind.
 const DRAIN_WITHIN: Duration = Duration::from_secs(2);
 
@@ -101,7 +103,7 @@ impl Gateway {
         site.directory.read_token_files().await?;
         let records = Records(Arc::clone(&store));
         let core = Arc::new(Core {
-            id: records.get_or_put("gateway", GatewayId::generate()).await?,
+            id: records.get_or_put(GATEWAY_ID, GatewayId::generate()).await?,
             codes: Codes::open(&records).await?,
             shelves: Shelves::new(),
             refusals: Tally::default(),

@@ -9,9 +9,9 @@ use jiff::Timestamp;
 
 use crate::adapter_state::AdapterState;
 use crate::audit::Deed;
-use crate::desk::chat_channel;
 use crate::event::Handling;
 use crate::gateway::Core;
+use crate::reserved::chat_channel;
 use crate::rules::{Action, Decision};
 use crate::state::State;
 use crate::store::{Batch, Cursor, Entry, Receipt, StoreError};
@@ -187,7 +187,7 @@ impl Intake<'_> {
 
     pub(crate) fn relay(&self, channel: &Channel, document: Payload, native_id: Digest) -> Verdict {
         let state = self.core.state.read();
-        let handling = Handling { sealed_at: state.rules.seal(channel), is_relayed: true, ..Handling::default() };
+        let handling = Handling { is_relayed: true, ..state.rules.handling_on(channel) };
         let draft = Draft { content: Content { payload: Some(document), ..Content::default() }, ..Draft::default() };
         let event = self.core.original(&Sender::gateway(), channel, draft, handling);
         let dedupe = Some(self.dedupe_key(channel, native_id));
@@ -239,6 +239,8 @@ impl Intake<'_> {
             None => Caller::link(&leg.link),
         };
         caller.link = Some(leg.link.clone());
+        // Another gateway may name an author of any protocol.
+        caller.via = self.adapter.reach.map(|reach| reach.scheme);
         let refusal =
             |decision: Decision| Refusal::Denied(format!("{}: {}", caller.sender.label(), decision.in_full(&caller)));
         let handling = self.authorize(state, &caller, &channel).map_err(refusal)?;
@@ -298,7 +300,7 @@ impl State {
             false => Err(refusal),
         };
         decide(caller).or_else(as_subscriber)?;
-        Ok(Handling { sealed_at: self.rules.seal(channel), ..Handling::default() })
+        Ok(self.rules.handling_on(channel))
     }
 
     fn is_subscriber(&self, caller: &Caller, channel: &Channel) -> bool {

@@ -36,6 +36,8 @@ mod panics;
 mod port;
 mod reading;
 mod records;
+mod reserved;
+pub mod restore;
 mod retention;
 mod routing;
 mod rules;
@@ -56,8 +58,9 @@ mod threads;
 mod tidings;
 mod traffic;
 pub mod urn;
+mod version;
 
-pub use adapter::{Adapter, Listening, Reach, StartError, Task, sleep_until};
+pub use adapter::{Adapter, Credential, Listening, Reach, StartError, Task, sleep_until};
 pub use address::Address;
 pub use audit::{AuditEntry, Deed, Note};
 pub use backoff::Backoff;
@@ -88,8 +91,10 @@ pub use network::Network;
 pub use panics::{abort_on_panic, contain_panic};
 pub use port::Port;
 pub use reading::{Audience, Query, ReadError, Reading};
+pub use retention::erase_ended_events;
 pub use rules::{
-    Access, Action, ChannelSettings, Grant, ItemRules, Policy, Publishers, Readers, Role, Rules, Ruling, SendLast,
+    Access, Action, ChannelSettings, Grant, ItemRules, Policy, Privacy, Publishers, Readers, Readership, Role, Rules,
+    Ruling, SendLast,
 };
 pub use seal::Seal;
 pub use secret::{Secret, SecretSource};
@@ -99,6 +104,7 @@ pub use site::{AdapterSite, DefaultSubscription, Site};
 pub use subscription::{Manner, Standing, SubscriptionId};
 pub use tidings::{Challenge, Tidings, Turn};
 pub use traffic::Minute;
+pub use version::{Precondition, Version};
 
 /// Implements serde for a type through its `Display` and `FromStr`.
 macro_rules! serde_as_text {

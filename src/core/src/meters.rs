@@ -24,6 +24,7 @@ const SUBSCRIPTIONS: &str = "windrose_subscriptions";
 const STORE_UP: &str = "windrose_store_up";
 const STORE_BYTES: &str = "windrose_store_bytes";
 const STORE_ROOM: &str = "windrose_store_room_bytes";
+const STORE_DAMAGED: &str = "windrose_store_damaged_events";
 const TRIMMED: &str = "windrose_store_trimmed_total";
 
 pub(crate) fn describe() {
@@ -33,6 +34,7 @@ pub(crate) fn describe() {
     describe_gauge!(STORE_UP, "1 while the store answers and has room for events.");
     describe_gauge!(STORE_BYTES, "What the events and records take.");
     describe_gauge!(STORE_ROOM, "How much more the store would take before it refuses events.");
+    describe_gauge!(STORE_DAMAGED, "Stored events that were found damaged since the start, and are passed over.");
     describe_counter!(TRIMMED, "Events removed from the log, by the limit that they had passed.");
     [Limit::Age, Limit::Size].into_iter().for_each(|limit| trimmed(limit).increment(0));
     describe_gauge!(UP, "1 once the adapter is connected and all its links are established.");
@@ -65,7 +67,8 @@ pub(crate) fn trimmed(limit: Limit) -> Counter {
 /// There is none if the store did not answer.
 pub(crate) fn note_usage(usage: Option<Usage>) {
     gauge!(STORE_UP).set(u8::from(usage.is_some_and(|usage| !usage.is_full)));
-    if let Some(Usage { bytes, room, .. }) = usage {
+    if let Some(Usage { bytes, room, damaged_events, .. }) = usage {
+        gauge!(STORE_DAMAGED).set(damaged_events as f64);
         gauge!(STORE_BYTES).set(bytes as f64);
         room.into_iter().for_each(|room| gauge!(STORE_ROOM).set(room as f64));
     }

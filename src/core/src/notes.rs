@@ -4,8 +4,8 @@ use futures::FutureExt;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::store::{Answer, Expect, StoreError};
-use crate::{Digest, Exclusive, Leg, Port, Seal};
+use crate::store::{Answer, Expect, Observer, StoreError};
+use crate::{Digest, Exclusive, Leg, Name, Port, Seal};
 
 impl Port {
     /// Keeps other gateways from what `name` stands for. The adapter's own tasks need a lock of their own first.
@@ -15,7 +15,8 @@ impl Port {
 
     /// Tells `observe` the old and the new value, when another gateway remembers or forgets a name with this prefix.
     pub fn observe<T: DeserializeOwned>(&self, prefix: &str, observe: impl Fn([Option<T>; 2]) + Send + Sync + 'static) {
-        self.adapter.observers.lock().push((self.note_key(prefix), Box::new(move |change| observe(change.decoded()))));
+        let observer: Observer = Box::new(move |change| change.decoded().map(&observe));
+        self.adapter.observers.lock().push((self.note_key(prefix), observer));
     }
 
     /// What the adapter last gave to [`Self::remember`].
@@ -62,8 +63,12 @@ impl Port {
     }
 
     fn note_key(&self, name: &str) -> String {
-        format!("adapter/{}/{name}", self.adapter.name)
+        note_key(&self.adapter.name, name)
     }
+}
+
+pub(crate) fn note_key(adapter: &Name, name: &str) -> String {
+    format!("adapter/{adapter}/{name}")
 }
 
 /// Differs with the direction too: what was said while a link only sent is not news to it.

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Instant, timeout_at};
 
 use crate::audit::Deed;
-use crate::desk::notice_channel;
 use crate::gateway::Core;
+use crate::reserved::notice_channel;
 use crate::rules::Action;
 use crate::state::State;
 use crate::store::{Cursor, Entry, PAGE_BYTES, Page, StoreError};
@@ -152,9 +152,10 @@ impl State {
         entry.event.amendment().is_none() && !(entry.event.is_broadcast() && self.withdrawals.hide(entry))
     }
 
-    /// Whether an entry shows a caller that its channel exists.
-    pub(crate) fn reveals(&self, caller: &Caller, entry: &Entry) -> bool {
+    /// Whether an entry shows one who looks down from `top` that its channel exists.
+    pub(crate) fn reveals(&self, caller: &Caller, top: &Channel, entry: &Entry) -> bool {
         !entry.event.has_expired(Timestamp::now())
+            && self.lists_event(caller, top, &entry.event)
             && self.clears(caller, &Scope::exact(entry.event.channel.clone()), entry)
     }
 
@@ -167,8 +168,27 @@ impl State {
                 event.recipient.as_ref().is_none_or(|recipient| caller.party().as_ref() == Some(recipient))
                     && entry.cursor > self.rules.hidden_through(&event.channel)
                     && self.rules.lets_through(caller, scope, entry).is_ok()
+                    && self.lists_event(caller, &scope.channel, event)
             }
         }
+    }
+
+    /// Whether one who looks down from `top` may be shown a channel's name.
+    pub(crate) fn lists_channel(&self, caller: &Caller, top: &Channel, channel: &Channel) -> bool {
+        self.rules.unlisted_name(channel, top).is_none_or(|name| self.knows_name(caller, &name))
+    }
+
+    /// The same for an event. A personal one is for its recipient, whatever its channel.
+    pub(crate) fn lists_event(&self, caller: &Caller, top: &Channel, event: &Event) -> bool {
+        !event.is_broadcast()
+            || self.rules.unlisted_name_of(event, top).is_none_or(|name| self.knows_name(caller, &name))
+    }
+
+    /// Subscribing at or below an unlisted channel takes its name.
+    fn knows_name(&self, caller: &Caller, name: &Channel) -> bool {
+        let Some(party) = caller.party() else { return false };
+        let mut own = self.subscriptions.held_by(&party);
+        own.any(|held| name.contains(&held.terms.scope.channel) && !held.has_ended(Timestamp::now()))
     }
 
     /// Whether a sweep that concerns a reader has passed a cursor.

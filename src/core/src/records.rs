@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::store::{Answer, Cursor, Entry, Expect, Record, Store, StoreError};
+use crate::store::{Answer, Cursor, DecodeError, Entry, Expect, Record, Store, StoreError};
 use crate::{Channel, Scope};
 
 #[derive(Clone)]
@@ -91,5 +91,5 @@ impl Records {
 
 fn decode<T: DeserializeOwned>(record: &Record) -> Result<T, StoreError> {
     serde_json::from_slice(&record.value)
-        .map_err(|_| StoreError::failed(format!("the record {:?} is damaged; restore a backup", record.key)))
+        .map_err(|_| StoreError::undecodable_record(&record.key, DecodeError::of(&record.value)))
 }

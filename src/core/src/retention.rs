@@ -5,13 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use parking_lot::RwLock;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use crate::delivery::{DeadLetters, Target};
 use crate::gateway::Core;
-use crate::state::Fact;
-use crate::store::{Cursor, Entry, StoreError};
-use crate::{Channel, EventId, Scope, meters};
+use crate::records::Records;
+use crate::rules::Deletion;
+use crate::setup::Setup;
+use crate::state::{Fact, State};
+use crate::store::{Cursor, Entry, Expect, Store, StoreError};
+use crate::{Channel, EventId, Scope, Site, meters};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// Small enough that a sweep's write does not hold up the senders who share its commit.
@@ -90,21 +94,102 @@ impl Sweeper {
     }
 
     async fn sweep(&self, walk: &mut Walk, now: Timestamp) -> Result<bool, StoreError> {
-        let Ok(cutoff) = now.checked_sub(walk.retain) else { return Ok(false) };
         let mut trimmed_any = false;
-        loop {
-            let mut old =
-                self.core.store.read([Scope::tree(walk.top.clone())].into(), walk.swept, BATCH).await?.entries;
-            old.truncate(old.iter().take_while(|entry| entry.event.time <= cutoff).count());
-            let Some(last) = old.last().map(|entry| entry.cursor) else { return Ok(trimmed_any) };
-            old.retain(|entry| self.core.state.read().rules.retain(&entry.event.channel) == walk.retain);
+        while let Some((old, last)) = walk.next_batch(&self.core.state, &*self.core.store, now).await? {
             if !old.is_empty() {
+                if self.core.state.read().rules.has_shortened_retain(&walk.top) {
+                    self.core.note_early_removal(&old);
+                }
                 trim(&self.core, [&walk.top], &old, Limit::Age).await?;
                 trimmed_any = true;
             }
             walk.swept = last;
         }
+        Ok(trimmed_any)
     }
+}
+
+impl Walk {
+    /// The next events that are past their time, and how far it has looked. There are none at the first young event.
+    async fn next_batch(
+        &self,
+        state: &RwLock<State>,
+        store: &dyn Store,
+        now: Timestamp,
+    ) -> Result<Option<(Vec<Entry>, Cursor)>, StoreError> {
+        let Ok(cutoff) = now.checked_sub(self.retain) else { return Ok(None) };
+        let mut old = store.read([Scope::tree(self.top.clone())].into(), self.swept, BATCH).await?.entries;
+        old.truncate(old.iter().take_while(|entry| entry.event.time <= cutoff).count());
+        let Some(last) = old.last().map(|entry| entry.cursor) else { return Ok(None) };
+        old.retain(|entry| state.read().rules.retain(&entry.event.channel) == self.retain);
+        Ok(Some((old, last)))
+    }
+}
+
+/// Erases the events that a deleted channel's rules protected, since nobody can be given them any more.
+pub(crate) async fn erase_deleted(core: &Core, deletion: &Deletion) -> Result<(), StoreError> {
+    let mut after = Cursor::START;
+    while let Some(deleted) = next_deleted(&*core.store, deletion, &mut after).await? {
+        core.note_early_removal(&deleted);
+        trim(core, [], &deleted, Limit::Age).await?;
+    }
+    if after == Cursor::START { Ok(()) } else { DeadLetters(&core.records).drop_trimmed().await }
+}
+
+async fn next_deleted(
+    store: &dyn Store,
+    deletion: &Deletion,
+    after: &mut Cursor,
+) -> Result<Option<Vec<Entry>>, StoreError> {
+    let mut entries = store.read([Scope::tree(deletion.channel.clone())].into(), *after, BATCH).await?.entries;
+    entries.retain(|entry| entry.cursor <= deletion.private_through);
+    let Some(last) = entries.last() else { return Ok(None) };
+    *after = last.cursor;
+    Ok(Some(entries))
+}
+
+/// Erases from a backup all that a gateway with these settings would by `now`, whether or not one has got to it.
+pub async fn erase_ended_events(site: Site, store: Arc<dyn Store>, now: Timestamp) -> Result<(), StoreError> {
+    let mut state = State::default();
+    state.take_settings(site.directory, site.rules, Setup::default());
+    let state = RwLock::new(state);
+    State::load(&state, &*store).await?;
+
+    let records = Records(Arc::clone(&store));
+    let times = state.read().rules.retain_times();
+    for (top, retain) in times {
+        let mut walk = Walk { top, retain, swept: Cursor::START, due: Instant::now() };
+        while let Some((old, last)) = walk.next_batch(&state, &*store, now).await? {
+            let mark = state.read().mark_of_trimming(&walk.top, &old);
+            if let Some(mark) = mark {
+                records.put(&mark.key(), Expect::Anything, &mark).await?;
+            }
+            store.trim(newest_on_each_channel(&old)).await?;
+            walk.swept = last;
+        }
+    }
+    let deletions: Vec<Deletion> = state.read().rules.deletions.values().cloned().collect();
+    for deletion in deletions {
+        let mut after = Cursor::START;
+        while let Some(deleted) = next_deleted(&*store, &deletion, &mut after).await? {
+            store.trim(newest_on_each_channel(&deleted)).await?;
+        }
+    }
+    DeadLetters(&records).drop_trimmed().await
+}
+
+impl State {
+    /// What tells the readers of `top` of the gap that removing `old` leaves, unless they know of it.
+    fn mark_of_trimming(&self, top: &Channel, old: &[Entry]) -> Option<Fact> {
+        let newest = old.iter().rfind(|entry| top.contains(&entry.event.channel))?.cursor;
+        (self.trimmed.get(top) < Some(&newest)).then(|| Fact::Trimmed(top.clone(), newest))
+    }
+}
+
+fn newest_on_each_channel(entries: &[Entry]) -> Vec<(Channel, Cursor)> {
+    let newest: HashMap<Channel, Cursor> =
+        entries.iter().map(|entry| (entry.event.channel.clone(), entry.cursor)).collect();
+    newest.into_iter().collect()
 }
 
 pub(crate) async fn keep_within_size(core: Arc<Core>) {
@@ -142,17 +227,11 @@ async fn trim(
     old: &[Entry],
     limit: Limit,
 ) -> Result<(), StoreError> {
-    let mark = |top: &Channel| {
-        let newest = old.iter().rfind(|entry| top.contains(&entry.event.channel))?.cursor;
-        (core.state.read().trimmed.get(top) < Some(&newest)).then(|| Fact::Trimmed(top.clone(), newest))
-    };
     // Both come first, so that neither a crash nor a courier that passes the gap can hide it.
-    let marks = tops.into_iter().filter_map(mark).collect();
+    let marks = tops.into_iter().filter_map(|top| core.state.read().mark_of_trimming(top, old)).collect();
     core.record(marks).await?;
     report_undelivered(core, old, limit);
-    let through: HashMap<Channel, Cursor> =
-        old.iter().map(|entry| (entry.event.channel.clone(), entry.cursor)).collect();
-    core.store.trim(through.into_iter().collect()).await?;
+    core.store.trim(newest_on_each_channel(old)).await?;
     old.last().iter().for_each(|newest| core.log.forget_through(newest.cursor));
     meters::trimmed(limit).increment(old.len() as u64);
     Ok(())

@@ -45,7 +45,7 @@ impl Core {
     /// Adapters that run and are named again go on, and so do the couriers of legs that are the same.
     /// Returns the destinations that are new.
     pub(crate) async fn install(&self, site: Site) -> Result<Vec<Arc<Destination>>, StoreError> {
-        let Site { directory, rules, defaults, adapters: sites, legs, max_size, .. } = site;
+        let Site { directory, rules, defaults, adapters: sites, legs, max_size, .. } = site.with_listing();
         let earlier = self.setup();
         let adapter_for = |site: AdapterSite| {
             let running = earlier.adapters.get(&site.name).filter(|adapter| !adapter.workers.stop.is_cancelled());

@@ -5,9 +5,10 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
+use crate::rules::Listing;
 use crate::{
-    Action, Adapter, Audience, Caller, Channel, Depth, Directory, Filter, Finding, Leg, Name, Reach, Rules, Signs,
-    StartError,
+    Action, Adapter, Audience, Caller, Channel, Credential, Depth, Directory, Filter, Finding, Leg, Name, Reach, Rules,
+    Signs, StartError,
 };
 
 /// One site's principals, rules, adapters and links.
@@ -36,6 +37,8 @@ pub struct AdapterSite {
     pub amends: bool,
     pub window: usize,
     pub stays: bool,
+    pub has_secret_names: bool,
+    pub credentials: &'static [Credential],
 }
 
 impl AdapterSite {
@@ -49,6 +52,8 @@ impl AdapterSite {
             amends: A::AMENDS,
             window: A::WINDOW,
             stays: A::STAYS,
+            has_secret_names: A::HAS_SECRET_NAMES,
+            credentials: A::CREDENTIALS,
         }
     }
 }
@@ -67,6 +72,13 @@ pub struct DefaultSubscription {
 }
 
 impl Site {
+    /// Tells the rules what the adapters and links mean for listing.
+    pub(crate) fn with_listing(mut self) -> Self {
+        let hides_undeclared = self.adapters.iter().any(|adapter| adapter.has_secret_names);
+        self.rules.listing = Listing::new(hides_undeclared, &self.legs);
+        self
+    }
+
     /// Warns of each link whose feeds, queues or unproved authors no rule lets in.
     pub fn examine(&self) -> Vec<Finding> {
         let warn = |leg: &Arc<Leg>| {

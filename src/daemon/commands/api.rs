@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use reqwest::blocking::{Client, RequestBuilder, Response};
+use reqwest::header::IF_MATCH;
 use reqwest::redirect::Policy;
 use reqwest::{Method, StatusCode, Url};
 use serde::Serialize;
@@ -72,6 +73,15 @@ impl Api {
 
     pub(super) fn post(&self, path: &str, body: &impl Serialize) -> anyhow::Result<Value> {
         self.call(self.request(Method::POST, path).json(body))
+    }
+
+    /// With a version, the request is refused if what it changes has another.
+    pub(super) fn conditional(&self, method: Method, path: &str, version: Option<&str>) -> RequestBuilder {
+        let request = self.request(method, path);
+        match version {
+            Some(version) => request.header(IF_MATCH, format!("\"{version}\"")),
+            None => request,
+        }
     }
 
     pub(super) fn delete(&self, path: &str, query: &[(&str, String)]) -> anyhow::Result<Value> {

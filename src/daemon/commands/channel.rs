@@ -25,10 +25,12 @@ const RULES: &[Column] = &[
     ("subscribe_tree", &["/rules/subscribe_tree"]),
     ("create", &["/rules/create"]),
     ("retain", &["/rules/retain"]),
+    ("listed", &["/rules/listed"]),
 ];
 const GRANTS: &[Column] =
     &[("channel", &["/channel"]), ("principal", &["/principal"]), ("by", &["/by"]), ("time", &["/time"])];
-const UNSETTABLE: [&str; 6] = ["publish", "publish_anywhere", "subscribe", "subscribe_tree", "create", "retain"];
+const UNSETTABLE: [&str; 7] =
+    ["publish", "publish_anywhere", "subscribe", "subscribe_tree", "create", "retain", "listed"];
 
 #[derive(Subcommand)]
 pub(crate) enum Command {
@@ -95,13 +97,17 @@ pub(crate) struct Keys {
     /// How long events are kept, such as 12h
     #[arg(long, value_name = "TIME")]
     retain: Option<String>,
+    /// With false, only those who know its name find it
+    #[arg(long, value_name = "BOOL")]
+    listed: Option<bool>,
 }
 
 impl Keys {
     fn into_json(self) -> Map<String, Value> {
-        let Self { secure, owners, publish, publish_anywhere, subscribe, subscribe_tree, create, retain } = self;
+        let Self { secure, owners, publish, publish_anywhere, subscribe, subscribe_tree, create, retain, listed } =
+            self;
         let list = |written: String| written.split(',').map(str::trim).filter(|entry| !entry.is_empty()).collect();
-        let keys: [(&str, Option<Value>); 8] = [
+        let keys: [(&str, Option<Value>); 9] = [
             ("secure", secure.then_some(true.into())),
             ("owners", owners.map(list)),
             ("publish", publish.map(list)),
@@ -110,6 +116,7 @@ impl Keys {
             ("subscribe_tree", subscribe_tree.map(list)),
             ("create", create.map(list)),
             ("retain", retain.map(Value::from)),
+            ("listed", listed.map(Value::from)),
         ];
         keys.into_iter().filter_map(|(key, value)| Some((key.to_owned(), value?))).collect()
     }
@@ -128,12 +135,13 @@ impl Command {
             Self::Show { channel } => show(api.get(&path(&channel))?),
             Self::Create { channel, keys } => show(api.post(&path(&channel), &keys.into_json())?),
             Self::Set { channel, keys, open, unset } => {
-                let Some(mut rules) = api.get(&path(&channel))?["rules"].as_object().cloned() else {
+                let earlier = api.get(&path(&channel))?;
+                let Some(mut rules) = earlier["rules"].as_object().cloned() else {
                     bail!("{channel} has no rules that you own; only an owner changes a channel that was created");
                 };
                 rules.retain(|key, _| !unset.contains(key));
                 rules.extend(keys.into_json().into_iter().chain(open.then(|| ("secure".into(), json!(false)))));
-                show(api.call(api.request(Method::PUT, &path(&channel)).json(&rules))?)
+                show(api.call(api.conditional(Method::PUT, &path(&channel), earlier["version"].as_str()).json(&rules))?)
             }
             Self::Delete { channel } => {
                 output.show(&api.delete(&path(&channel), &[])?, |_| format!("Deleted {channel}."))

@@ -32,6 +32,7 @@ pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<
         None => examine_folder(&data_dir, store.min_free),
         Some(nats) => runtime.block_on(nats.examine()).into_iter().chain(left_behind(&data_dir)).collect(),
     };
+    findings.extend(Sqlite::old_copies_in(&data_dir).iter().map(|copy| old_copy(copy)));
     findings.extend(runtime.block_on(examine_files(&written)));
     findings.extend(site.examine());
     let examined = adapters.into_iter().map(async |(name, adapter)| {
@@ -62,9 +63,18 @@ pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<
 }
 
 fn left_behind(data_dir: &Path) -> Option<Finding> {
-    let advice =
-        "it holds a store, so an empty cluster is refused; run `windrose store copy --to nats` once, or move it away";
-    Sqlite::file_in(data_dir).exists().then(|| Finding::warning("data_dir", advice))
+    let database = Sqlite::file_in(data_dir);
+    let advice = format!(
+        "{} is a store from before the cluster, in which nothing expires; once `windrose store copy --to nats` has \
+         been run, delete it",
+        database.display()
+    );
+    database.exists().then(|| Finding::warning("data_dir", advice))
+}
+
+fn old_copy(path: &Path) -> Finding {
+    let advice = "is an old copy of the store, in which nothing expires; delete it, with any -wal file beside it";
+    Finding::warning("data_dir", format!("{} {advice}", path.display()))
 }
 
 fn examine_folder(data_dir: &Path, min_free: Option<u64>) -> Vec<Finding> {

@@ -1,14 +1,14 @@
 //! The commands that read other programs' files.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use clap::Args;
 use serde_json::json;
 use windrose_core::text::one_line;
 use windrose_core::{Address, Channel, Name, Wish};
-use windrose_zephyr::Imported;
+use windrose_zephyr::{Imported, Role};
 
 use super::api::{Api, Unavailable};
 use super::output::Output;
@@ -43,15 +43,25 @@ pub(crate) struct ImportZephyr {
     acl_dir: PathBuf,
     /// Such as /etc/zephyr/default.subscriptions
     default_subs: Option<PathBuf>,
+    /// For a gateway that joins the realm beside zephyrd: print only the restricted classes' rules
+    #[arg(long)]
+    client: bool,
 }
 
 impl ImportZephyr {
     pub(crate) fn run(self) -> anyhow::Result<()> {
-        let imported = windrose_zephyr::import_realm(&self.acl_dir, self.default_subs.as_deref());
-        let Imported { result, remarks } = imported.map_err(|why| anyhow!(why))?;
-        report(&remarks);
-        Ok(io::stdout().write_all(result.as_bytes())?)
+        let role = if self.client { Role::Client } else { Role::Server };
+        let tables = import_zephyr(&self.acl_dir, self.default_subs.as_deref(), role)?;
+        Ok(io::stdout().write_all(tables.as_bytes())?)
     }
+}
+
+/// Gives the tables, and reports what cannot be carried over.
+pub(super) fn import_zephyr(acl_dir: &Path, default_subs: Option<&Path>, role: Role) -> anyhow::Result<String> {
+    let imported = windrose_zephyr::import_realm(acl_dir, default_subs, role);
+    let Imported { result, remarks } = imported.map_err(|why| anyhow!(why))?;
+    report(&remarks);
+    Ok(result)
 }
 
 #[derive(Args)]

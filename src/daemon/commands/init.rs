@@ -5,9 +5,14 @@ use std::io::{self, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
 use windrose_core::Name;
+use windrose_zephyr::Role;
+
+use super::import::import_zephyr;
+
+const USUAL_ACL: &str = "/etc/zephyr/acl";
 
 #[derive(Args)]
 pub(crate) struct Init {
@@ -22,6 +27,10 @@ pub(crate) struct Init {
     /// Your Zephyr realm. By default, the domain in capitals
     #[arg(long, value_parser = realm)]
     realm: Option<String>,
+    /// For a bridge: a copy of zephyrd's ACL folder, whose rules then hold in every protocol. By default
+    /// /etc/zephyr/acl, if this machine has it
+    #[arg(long, value_name = "FOLDER")]
+    acl: Option<PathBuf>,
     /// Replace a file that is there
     #[arg(long)]
     force: bool,
@@ -51,9 +60,10 @@ impl Init {
             Setup::Http => include_str!("../../../config/http.toml"),
         };
         let domain = self.domain.as_ref().map_or("example.org", Name::as_str);
-        let text =
-            example.replace("EXAMPLE.ORG", &self.realm.unwrap_or(domain.to_uppercase())).replace("example.org", domain);
+        let realm = self.realm.clone().unwrap_or(domain.to_uppercase());
+        let mut text = example.replace("EXAMPLE.ORG", &realm).replace("example.org", domain);
         let file = self.output.as_deref().or(config).unwrap_or("windrose.toml".as_ref());
+        text.push_str(&self.realm_rules()?);
         if file == "-" {
             return Ok(io::stdout().write_all(text.as_bytes())?);
         }
@@ -66,6 +76,21 @@ impl Init {
         })?;
         println!("Wrote {shown}. Edit it, then run: windrose doctor --config {shown}");
         Ok(())
+    }
+
+    /// A bridge must be let into the realm's restricted classes, and then has to restrict their channels itself.
+    fn realm_rules(&self) -> anyhow::Result<String> {
+        if !matches!(self.setup, Setup::Bridge) {
+            ensure!(self.acl.is_none(), "--acl is for `init bridge`; for a server, append what `import-zephyr` prints");
+            return Ok(String::new());
+        }
+        let usual = Some(Path::new(USUAL_ACL)).filter(|folder| folder.join("class-registry.acl").exists());
+        let Some(folder) = self.acl.as_deref().or(usual) else {
+            eprintln!("Before you link a restricted class, import the realm's ACLs, as the end of the file says.");
+            return Ok(String::new());
+        };
+        eprintln!("Importing the realm's ACLs from {}.", folder.display());
+        import_zephyr(folder, None, Role::Client)
     }
 }
 

@@ -1,12 +1,21 @@
 //! `windrose backup`, `restore` and `store copy`.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use clap::{Args, Subcommand, ValueEnum};
-use tempfile::TempDir;
+use jiff::Timestamp;
 use tokio::runtime::Runtime;
-use windrose_store::{Existing, Nats, NatsSettings, Sqlite, back_up, copy, restore};
+use windrose_core::restore::{Plan, Replaced};
+use windrose_core::store::{Cursor, Record, Store as _};
+use windrose_core::text::one_line;
+use windrose_core::{Site, erase_ended_events};
+use windrose_store::{
+    DataFolder, Existing, Import, Nats, NatsSettings, PartialFile, Sqlite, copy, copy_events, head_after_restore,
+    write_records,
+};
 
 use super::progress::progress;
 use crate::settings::Settings;
@@ -18,10 +27,19 @@ pub(crate) struct Backup {
 }
 
 impl Backup {
-    pub(crate) fn run(self, Settings { data_dir, store, .. }: &Settings) -> anyhow::Result<()> {
+    pub(crate) fn run(self, Settings { data_dir, store, site, .. }: Settings) -> anyhow::Result<()> {
         ensure!(!self.file.exists(), "{} exists; name a new file", self.file.display());
-        let fetched = store.nats.as_ref().map(|nats| fetch(nats, self.file.parent(), Company::Allowed)).transpose()?;
-        back_up(fetched.as_ref().map_or(data_dir, TempDir::path), &self.file, progress("Backing up"))?;
+        let runtime = Runtime::new()?;
+        let backup = PartialFile::create(&self.file)?;
+        match &store.nats {
+            None => backup.copy_from(&Sqlite::file_in(&data_dir), progress("Backing up"))?,
+            Some(nats) => runtime.block_on(async {
+                copy(&open_cluster(nats).await?, &backup.open()?, progress("Backing up")).await?;
+                anyhow::Ok(())
+            })?,
+        }
+        runtime.block_on(erase_ended_events(site, Arc::new(backup.open()?), Timestamp::now()))?;
+        backup.finish()?;
         println!("Wrote {}.", self.file.display());
         Ok(())
     }
@@ -49,18 +67,94 @@ pub(crate) struct Restore {
 }
 
 impl Restore {
-    pub(crate) fn run(self, Settings { data_dir, store, .. }: &Settings) -> anyhow::Result<()> {
-        match &store.nats {
-            None => restore(&self.file, data_dir, self.force.existing(), progress("Restoring"))?,
-            Some(nats) => {
-                let checked = scratch_in(Some(data_dir.as_path()).filter(|folder| folder.exists()))?;
-                restore(&self.file, checked.path(), Existing::Refuse, progress("Checking"))?;
-                send(checked.path(), nats, self.force.existing())?;
-            }
+    pub(crate) fn run(self, settings: &Settings) -> anyhow::Result<()> {
+        let backup = windrose_store::Backup::check(&self.file)?;
+        let runtime = Runtime::new()?;
+        let existing = self.force.existing();
+        let report = match &settings.store.nats {
+            None => runtime.block_on(restore_to_folder(&backup, &settings.data_dir, existing, &settings.site))?,
+            Some(nats) => runtime.block_on(restore_to_cluster(&backup, nats, existing, &settings.site))?,
+        };
+        for line in report {
+            println!("{}", one_line(&line));
         }
         println!("Restored. Start the gateway.");
         Ok(())
     }
+}
+
+/// What a restore will write, worked out before it replaces anything.
+struct Restoration {
+    records: Vec<Record>,
+    head: Cursor,
+    plan: Plan,
+    /// The lines to show afterwards.
+    report: Vec<String>,
+}
+
+impl Restoration {
+    async fn plan(backup: &Sqlite, replaced: anyhow::Result<Vec<Record>>, site: &Site) -> anyhow::Result<Self> {
+        let records = backup.records(String::new()).await?;
+        let head = *backup.head().borrow();
+        let replaced = replaced.and_then(|replaced| Ok(Replaced::read(replaced, &records, site)?));
+        let plan = Plan::new(&records, head, replaced.as_ref().ok(), site, Timestamp::now())?;
+
+        let mut report: Vec<String> = plan.ended.iter().map(|right| format!("Stays ended: {right}")).collect();
+        report.extend(plan.unchecked.iter().map(|right| format!("Holds again: {right}")));
+        if !plan.unchecked.is_empty() {
+            let cause = match &replaced {
+                Ok(_) => "it was itself restored from an older backup".into(),
+                Err(error) => error.to_string(),
+            };
+            report.push(format!("The replaced store cannot show which of these had ended: {cause}."));
+            report.push("End those again that should not hold.".into());
+        }
+        Ok(Self { records, head, plan, report })
+    }
+}
+
+async fn restore_to_folder(
+    backup: &windrose_store::Backup,
+    data_dir: &Path,
+    existing: Existing,
+    site: &Site,
+) -> anyhow::Result<Vec<String>> {
+    let folder = DataFolder::lock(data_dir, existing)?;
+    let replaced = folder.records().map_err(anyhow::Error::from);
+    let Restoration { head, plan, mut report, .. } = Restoration::plan(&backup.open()?, replaced, site).await?;
+    let file = PartialFile::create(&folder.database())?;
+    file.copy_from(backup.path(), progress("Restoring"))?;
+    let restored = file.open()?;
+    write_records(&restored, plan.changes).await?;
+    restored.finish(head_after_restore(head, Timestamp::now())).await?;
+    drop(restored);
+    report.extend(folder.install(file)?.as_deref().map(about_old_store));
+    Ok(report)
+}
+
+/// The backup is read where it lies, so no copy of it is left if this is killed.
+async fn restore_to_cluster(
+    backup: &windrose_store::Backup,
+    nats: &NatsSettings,
+    existing: Existing,
+    site: &Site,
+) -> anyhow::Result<Vec<String>> {
+    let backup = backup.open()?;
+    let replaced = async { Ok(open_cluster(nats).await?.records(String::new()).await?) }.await;
+    let Restoration { records, head, plan, report } = Restoration::plan(&backup, replaced, site).await?;
+    let mut values: BTreeMap<_, _> = records.into_iter().map(|record| (record.key, Some(record.value))).collect();
+    values.extend(plan.changes);
+    values.retain(|_, value| value.is_some());
+
+    let cluster = Nats::open_empty(nats, existing).await?;
+    eprintln!("Events: {}", copy_events(&backup, &cluster, head, progress("Restoring")).await?);
+    write_records(&cluster, values).await?;
+    cluster.finish(head_after_restore(head, Timestamp::now())).await?;
+    Ok(report)
+}
+
+fn about_old_store(path: &Path) -> String {
+    format!("The old store is kept as {}. Nothing in it expires, so delete it when all is well.", path.display())
 }
 
 #[derive(Subcommand)]
@@ -86,58 +180,42 @@ impl Store {
         let Self::Copy { to, force } = self;
         let nats =
             store.nats.as_ref().context("the settings name no cluster; set `store.nats`, whichever way you copy")?;
+        let runtime = Runtime::new()?;
         match to {
-            Engine::Nats => {
-                ensure!(Sqlite::file_in(data_dir).exists(), "{} holds no store; check `data_dir`", data_dir.display());
-                send(data_dir, nats, force.existing())?;
-                println!("Copied. Start the gateways with these settings.");
-            }
-            Engine::Sqlite => {
-                ensure!(
-                    force.force || !Sqlite::file_in(data_dir).exists(),
-                    "{} holds a store already; add --force to replace it",
-                    data_dir.display()
-                );
-                let fetched = fetch(nats, data_dir.ancestors().find(|folder| folder.exists()), Company::Refused)?;
-                restore(&Sqlite::file_in(fetched.path()), data_dir, force.existing(), progress("Checking"))?;
-                println!("Copied. Take `store.nats` out of the settings, and start one gateway.");
-            }
+            Engine::Nats => runtime.block_on(copy_to_cluster(data_dir, nats, force.existing())),
+            Engine::Sqlite => runtime.block_on(copy_to_folder(nats, data_dir, force.existing())),
         }
-        Ok(())
     }
 }
 
-/// Whether gateways may be running.
-#[derive(PartialEq, Eq)]
-enum Company {
-    Allowed,
-    Refused,
+async fn copy_to_cluster(data_dir: &Path, nats: &NatsSettings, existing: Existing) -> anyhow::Result<()> {
+    let database = Sqlite::file_in(data_dir);
+    ensure!(database.exists(), "{} holds no store; check `data_dir`", data_dir.display());
+    let from = Sqlite::open(data_dir, None)?;
+    let to = Nats::open_empty(nats, existing).await?;
+    eprintln!("Events: {}", copy(&from, &to, progress("Copying")).await?);
+    println!("{}", about_old_store(&database));
+    println!("Copied. Start the gateways with these settings.");
+    Ok(())
 }
 
-/// Copies a cluster into a passing data folder inside `place`.
-fn fetch(nats: &NatsSettings, place: Option<&Path>, company: Company) -> anyhow::Result<TempDir> {
-    let folder = scratch_in(place)?;
-    let to = Sqlite::open(folder.path(), None)?;
-    Runtime::new()?.block_on(async {
-        let from = Nats::open(nats).await?;
-        ensure!(!from.is_empty(), "this cluster holds no store; check `store.nats` and `store.name`");
-        if company == Company::Refused {
-            from.require_unused().await?;
-        }
-        eprintln!("Events: {}", copy(&from, &to, progress("Copying")).await?);
-        Ok(folder)
-    })
+async fn copy_to_folder(nats: &NatsSettings, data_dir: &Path, existing: Existing) -> anyhow::Result<()> {
+    let folder = DataFolder::lock(data_dir, existing)?;
+    let from = open_cluster(nats).await?;
+    from.require_unused().await?;
+    let file = PartialFile::create(&folder.database())?;
+    let to = file.open()?;
+    eprintln!("Events: {}", copy(&from, &to, progress("Copying")).await?);
+    drop(to);
+    if let Some(kept) = folder.install(file)? {
+        println!("{}", about_old_store(&kept));
+    }
+    println!("Copied. Take `store.nats` out of the settings, and start one gateway.");
+    Ok(())
 }
 
-fn send(folder: &Path, nats: &NatsSettings, existing: Existing) -> anyhow::Result<()> {
-    let from = Sqlite::open(folder, None)?;
-    Runtime::new()?.block_on(async {
-        eprintln!("Events: {}", copy(&from, &Nats::open_empty(nats, existing).await?, progress("Copying")).await?);
-        Ok(())
-    })
-}
-
-fn scratch_in(place: Option<&Path>) -> anyhow::Result<TempDir> {
-    let place = place.filter(|place| !place.as_os_str().is_empty()).unwrap_or(".".as_ref());
-    TempDir::with_prefix_in("windrose-", place).with_context(|| format!("cannot write in {}", place.display()))
+async fn open_cluster(nats: &NatsSettings) -> anyhow::Result<Nats> {
+    let cluster = Nats::open_read_only(nats).await?;
+    ensure!(!cluster.is_empty(), "this cluster holds no store; check `store.nats` and `store.name`");
+    Ok(cluster)
 }

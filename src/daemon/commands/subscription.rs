@@ -1,6 +1,7 @@
 //! `windrose subscription`.
 
-use clap::Subcommand;
+use clap::{Args, Subcommand};
+use reqwest::Method;
 use serde_json::{Value, json};
 use windrose_core::{Address, Channel, Wish};
 use windrose_http::path_segment;
@@ -47,13 +48,19 @@ pub(crate) enum Command {
     /// End one. A grant that it brought stays
     Remove { id: String },
     /// As an owner, let an applicant in
-    Approve { id: String },
+    Approve {
+        id: String,
+        #[command(flatten)]
+        condition: Condition,
+    },
     /// As an owner, refuse an applicant or revoke their grant
     Deny {
         id: String,
         /// What to tell them
         #[arg(long)]
         reason: Option<String>,
+        #[command(flatten)]
+        condition: Condition,
     },
     /// Skip events until it is resumed
     Pause { id: String },
@@ -63,10 +70,21 @@ pub(crate) enum Command {
     Confirm { id: String, code: String },
 }
 
+#[derive(Args)]
+pub(crate) struct Condition {
+    /// Do nothing if another owner has decided since the request had this version
+    #[arg(long, value_name = "VERSION")]
+    if_match: Option<String>,
+}
+
 impl Command {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         let path = |id: &str| format!("subscriptions/{}", path_segment(id));
         let act = |id: &str, action: &str, body: Value| api.post(&format!("{}/{action}", path(id)), &body);
+        let decide = |id: &str, action: &str, body: Value, Condition { if_match }: Condition| {
+            let request = api.conditional(Method::POST, &format!("{}/{action}", path(id)), if_match.as_deref());
+            api.call(request.json(&body))
+        };
         let subscription = match self {
             Self::List { under, state } => {
                 let query: Vec<_> =
@@ -79,8 +97,8 @@ impl Command {
                 api.post("subscriptions", &Wish { depth, audience, filter, lease, ..Wish::new(channel, endpoint) })?
             }
             Self::Show { id } => api.get(&path(&id))?,
-            Self::Approve { id } => act(&id, "approve", json!({}))?,
-            Self::Deny { id, reason } => act(&id, "deny", json!({"reason": reason}))?,
+            Self::Approve { id, condition } => decide(&id, "approve", json!({}), condition)?,
+            Self::Deny { id, reason, condition } => decide(&id, "deny", json!({"reason": reason}), condition)?,
             Self::Pause { id } => act(&id, "pause", json!({}))?,
             Self::Resume { id } => act(&id, "resume", json!({}))?,
             Self::Confirm { id, code } => act(&id, "confirm", json!({"code": code}))?,

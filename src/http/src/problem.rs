@@ -87,6 +87,7 @@ impl From<Objection> for Problem {
             Objection::NotFound(_) => StatusCode::NOT_FOUND,
             Objection::Invalid(_) => StatusCode::BAD_REQUEST,
             Objection::Conflict(_) => StatusCode::CONFLICT,
+            Objection::Outdated(_) => StatusCode::PRECONDITION_FAILED,
             Objection::TooMany(_) => StatusCode::TOO_MANY_REQUESTS,
             Objection::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };

@@ -243,10 +243,10 @@ async fn gateways_that_start_at_once_see_each_others_changes_before_later_events
     let (one, other) = tokio::join!(place.open(), place.open());
     let seen = Arc::new(Mutex::new(Vec::new()));
     let noted = Arc::clone(&seen);
-    other
-        .shared()
-        .unwrap()
-        .watch(Box::new(move |it| noted.lock().push([it.old, it.new].map(|value| value.map(<[u8]>::to_vec)))));
+    other.shared().unwrap().watch(Box::new(move |it| {
+        noted.lock().push([it.old, it.new].map(|value| value.map(<[u8]>::to_vec)));
+        Ok(())
+    }));
     other.swap("own".into(), Expect::Anything, Some(vec![0])).await.unwrap();
     for value in [Some(vec![1]), Some(vec![2]), None] {
         one.swap("key".into(), Expect::Anything, value).await.unwrap();

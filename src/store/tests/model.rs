@@ -19,7 +19,7 @@ use windrose_core::store::Cursor;
 use windrose_core::testing::caller;
 use windrose_core::{
     Accepted, Audience, Caller, Channel, Content, Depth, Desk, Draft, Durability, EventId, Filter, Gateway, Outbox,
-    Outcome, Passage, Port, Query, Scope, Standing, SubscriptionId, Target,
+    Outcome, Passage, Port, Precondition, Query, Scope, Standing, SubscriptionId, Target,
 };
 
 const SEEDS: u64 = 150;
@@ -261,7 +261,11 @@ impl World {
         let open: Vec<&Subscription> = self.model.subscriptions.iter().filter(is_open).collect();
         let Some(&&Subscription { id, who, ref path, standing, .. }) = open.choose(&mut self.random) else { return };
         let (path, desk) = (path.clone(), self.desk(owner));
-        let answer = if standing == Standing::Pending { desk.approve(id).await } else { desk.deny(id, None).await };
+        let answer = if standing == Standing::Pending {
+            desk.approve(id, Precondition::None).await
+        } else {
+            desk.deny(id, None, Precondition::None).await
+        };
         assert_eq!(answer.is_ok(), self.model.owns(&path, owner));
         if answer.is_err() {
             return;

@@ -3,12 +3,12 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use windrose_core::store::StoreError;
-use windrose_core::{Caller, Channel, Desk, Objection, Standing, SubscriptionId, SubscriptionView, Wish};
+use windrose_core::{Caller, Channel, Desk, Objection, Precondition, Standing, SubscriptionId, SubscriptionView, Wish};
 
 use crate::local::Purpose;
 use crate::{Service, endpoint};
 
-const PREFIX: &str = "errand/";
+pub(super) const PREFIX: &str = "errand/";
 const LIFE: SignedDuration = SignedDuration::from_hours(7 * 24);
 
 /// The serde form is the stored format.
@@ -65,11 +65,11 @@ impl Errand {
                 (format!("Let {} have a channel's messages sent to your address?", holder_of(&held)), "Agree")
             }
             Self::Approve { subscription, owner } => {
-                let (_, held) = application(service, *subscription, owner)?;
+                let held = application(service, *subscription, owner)?;
                 (format!("Let {} read {}?", holder_of(&held), held.scope.channel), "Approve")
             }
             Self::Deny { subscription, owner } => {
-                let (_, held) = application(service, *subscription, owner)?;
+                let held = application(service, *subscription, owner)?;
                 (format!("Keep {} out of {}?", holder_of(&held), held.scope.channel), "Deny")
             }
         })
@@ -88,11 +88,11 @@ impl Errand {
                 "The subscription is confirmed".into()
             }
             Self::Approve { subscription, owner } => {
-                let held = application(service, subscription, &owner)?.0.approve(subscription).await?;
+                let held = desk_of(service, &owner).approve(subscription, Precondition::Undecided).await?;
                 format!("{} may now read {}", holder_of(&held), held.scope.channel)
             }
             Self::Deny { subscription, owner } => {
-                let held = application(service, subscription, &owner)?.0.deny(subscription, reason).await?;
+                let held = desk_of(service, &owner).deny(subscription, reason, Precondition::Undecided).await?;
                 format!("{} is kept out of {}", holder_of(&held), held.scope.channel)
             }
         };
@@ -166,10 +166,9 @@ async fn end_all(
 }
 
 /// A decision that has been made stands, whichever link is followed later.
-fn application(service: &Service, id: SubscriptionId, owner: &str) -> Result<(Desk, SubscriptionView), Objection> {
-    let desk = desk_of(service, owner);
-    match desk.subscription(id)? {
-        held if held.state == Standing::Pending => Ok((desk, held)),
+fn application(service: &Service, id: SubscriptionId, owner: &str) -> Result<SubscriptionView, Objection> {
+    match desk_of(service, owner).subscription(id)? {
+        held if held.state == Standing::Pending => Ok(held),
         _ => Err(Objection::Conflict("this request has been decided already".into())),
     }
 }

@@ -8,6 +8,7 @@ mod requests;
 
 use std::time::Duration;
 
+use windrose_core::Credential;
 use windrose_http::Routes;
 
 pub(crate) use self::bounces::{Returned, note_failure};
@@ -16,6 +17,11 @@ pub(crate) use self::pages::unsubscribe_url;
 pub(crate) use self::posting_addresses::poster_at;
 pub(crate) use self::requests::{answer_request, confirm_by_mail, ways_to_confirm};
 use crate::Service;
+
+pub(crate) const CREDENTIALS: &[Credential] = &[
+    Credential { prefix: posting_addresses::PREFIX, noun: "posting address" },
+    Credential { prefix: errands::PREFIX, noun: "confirmation link" },
+];
 
 const TIDY_EVERY: Duration = Duration::from_secs(3600);
 

@@ -17,7 +17,7 @@ use crate::Service;
 use crate::local::{Local, Purpose};
 
 const PATH: &str = "/api/v1/mail/addresses";
-const PREFIX: &str = "posting/";
+pub(super) const PREFIX: &str = "posting/";
 const MAX_FOR_ONE_PRINCIPAL: usize = 1000;
 const MAX_LABEL_BYTES: usize = 1024;
 

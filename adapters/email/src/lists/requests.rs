@@ -106,7 +106,7 @@ fn subscribing(service: &Service, mailbox: &str, digest: &str, channel: &Channel
             text: format!("Somebody asked to have its messages sent to {mailbox}."),
             errand: Some(Errand::Subscribe { endpoint: format!("{mailbox}{digest}"), channel: channel.clone() }),
         },
-        Access::Unlisted | Access::Barred => Answer {
+        Access::Restricted | Access::Barred => Answer {
             subject: format!("You cannot subscribe to {channel}"),
             text: format!("No rule lets {mailbox} read it. Write from your address at this site, or ask the operator."),
             errand: None,

@@ -91,6 +91,7 @@ impl From<Objection> for Fault {
             Objection::NotFound(_) => Kind::NOT_FOUND,
             Objection::Invalid(_) => Kind::NOT_ACCEPTABLE,
             Objection::Conflict(_) => Kind::NOT_ALLOWED,
+            Objection::Outdated(_) => Kind::CONFLICT,
             Objection::TooMany(_) => Kind::TOO_MANY,
             Objection::Unavailable(_) => Kind::BUSY,
         };

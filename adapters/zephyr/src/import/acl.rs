@@ -20,14 +20,14 @@ pub(crate) fn list_of(lines: &[Line]) -> Imported<Vec<String>> {
     let (mut list, mut is_closed) = (Imported::<Vec<String>>::default(), false);
     for line in lines {
         let written: Vec<u8> = line.bytes.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
-        let (sign, who) = written.strip_prefix(b"!").map_or(("", &written[..]), |who| ("!", who));
-        let remark = match str::from_utf8(who).map_err(|_| Flaw::Inexpressible).and_then(entry_for) {
+        let is_denial = written.starts_with(b"!");
+        let remark = match str::from_utf8(&written).map_err(|_| Flaw::Inexpressible).and_then(entry_for) {
             Ok(entry) => {
-                list.result.push(format!("{sign}{entry}"));
+                list.result.push(entry);
                 continue;
             }
             Err(Flaw::Idle(why)) => format!("left out, since {why}"),
-            Err(Flaw::Inexpressible) if sign.is_empty() => {
+            Err(Flaw::Inexpressible) if !is_denial => {
                 "left out, since only `*` and `?` are wildcards here and names are UTF-8; list these names by hand"
                     .into()
             }
@@ -46,11 +46,23 @@ pub(crate) fn list_of(lines: &[Line]) -> Imported<Vec<String>> {
     list
 }
 
-fn entry_for(who: &str) -> Result<String, Flaw> {
-    if let Some(network) = who.strip_prefix('@') {
-        let network = network.parse().or_else(|_| network.parse::<Ipv4Addr>().map(Ipv4Net::from));
-        return network.map(|network| format!("net:{}", network.trunc())).map_err(|_| Flaw::BadAddress);
+fn entry_for(line: &str) -> Result<String, Flaw> {
+    let denied = line.strip_prefix('!');
+    match (denied, denied.unwrap_or(line).strip_prefix('@')) {
+        // On zephyrd an address let in only Zephyr's clients. A denial may as well hold for every protocol.
+        (None, Some(network)) => Ok(format!("via:{SCHEME}:{}", read_network(network)?)),
+        (Some(_), Some(network)) => Ok(format!("!net:{}", read_network(network)?)),
+        (None, None) => pattern_for(line),
+        (Some(who), None) => Ok(format!("!{}", pattern_for(who)?)),
     }
+}
+
+fn read_network(written: &str) -> Result<Ipv4Net, Flaw> {
+    let network = written.parse().or_else(|_| written.parse::<Ipv4Addr>().map(Ipv4Net::from));
+    network.map(|network| network.trunc()).map_err(|_| Flaw::BadAddress)
+}
+
+fn pattern_for(who: &str) -> Result<String, Flaw> {
     match who.split_once('@') {
         _ if who.starts_with('#') => Err(Flaw::Idle("it is a comment")),
         None | Some((_, "")) => Err(Flaw::Idle("a name without its @REALM matches nobody")),
@@ -73,7 +85,7 @@ mod tests {
     #[test]
     fn names_networks_and_denials_carry_over() {
         let (list, remarks) = read("*.*@*\n! mal lory@R\n@10.1.2.3/8\n!@10.0.0.1\nalice\nb[ao]b@R");
-        assert_eq!(list, ["zephyr:*@*", "!zephyr:mallory@R", "net:10.0.0.0/8", "!net:10.0.0.1/32"]);
+        assert_eq!(list, ["zephyr:*@*", "!zephyr:mallory@R", "via:zephyr:10.0.0.0/8", "!net:10.0.0.1/32"]);
         assert_eq!(remarks, 2);
     }
 

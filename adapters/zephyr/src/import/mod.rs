@@ -7,7 +7,7 @@ mod subscriptions;
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-pub use self::realm::import_realm;
+pub use self::realm::{Role, import_realm};
 pub use self::subscriptions::import_subscriptions;
 
 /// What some files came to.

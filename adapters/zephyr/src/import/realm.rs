@@ -10,6 +10,7 @@ use toml::Value;
 use windrose_core::{Audience, Channel, Depth};
 
 use super::{Imported, Line, acl, read_lines};
+use crate::SCHEME;
 use crate::naming::{DEFAULT_INSTANCE, channel_of, staff_channel, wish_for};
 
 const REGISTRY: &str = "class-registry.acl";
@@ -17,24 +18,35 @@ const STAFF: &str = "opstaff.acl";
 const LISTS: [(&str, &str); 4] =
     [("xmt", "publish"), ("iui", "publish_anywhere"), ("sub", "subscribe"), ("iws", "subscribe_tree")];
 const ROOT: &str = r#"
-# Classes that are not registered are free, as on zephyrd. This replaces any [channel."/"] table that
-# you have: remove that one. It holds for HTTP and mail too, so anybody who can reach those may publish.
+# Classes that are not registered are free, as on zephyrd, where a sender needs no proof. Other protocols need one.
+# This replaces any [channel."/"] table that you have: remove that one.
 # To let names such as alice/root, Alice or those of other realms subscribe, add "zephyr:*" to `subscribe`.
 [channel."/"]
-publish = ["anyone"]
+publish = ["authenticated", "via:zephyr"]
 subscribe = ["authenticated"]
 "#;
 
+/// What the gateway is to the realm whose rules it takes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    /// It takes zephyrd's place.
+    Server,
+    /// It joins the realm beside zephyrd, and needs only the rules of the restricted classes.
+    Client,
+}
+
 /// TOML to append to the settings.
-pub fn import_realm(acl_folder: &Path, defaults: Option<&Path>) -> Result<Imported<String>, String> {
-    let mut settings = Imported { result: ROOT.to_owned(), remarks: Vec::new() };
+pub fn import_realm(acl_folder: &Path, defaults: Option<&Path>, role: Role) -> Result<Imported<String>, String> {
+    let root = if role == Role::Server { ROOT } else { "" };
+    let mut settings = Imported { result: root.to_owned(), remarks: Vec::new() };
     let registry =
         read_lines(&acl_folder.join(REGISTRY)).map_err(|error| format!("{error}; name zephyrd's ACL folder"))?;
     let listed =
         std::fs::read_dir(acl_folder).map_err(|error| format!("cannot list {}: {error}", acl_folder.display()))?;
     let mut unread: BTreeSet<PathBuf> = listed.flatten().map(|entry| entry.path()).collect();
     unread.remove(&acl_folder.join(REGISTRY));
-    let (mut staff, mut classes) = (unread.take(&acl_folder.join(STAFF)), HashSet::new());
+    let mut staff = unread.take(&acl_folder.join(STAFF)).filter(|_| role == Role::Server);
+    let mut classes = HashSet::new();
     for line in registry {
         let class = line.bytes.split(|byte| *byte == b':').next().unwrap_or_default();
         let channel = channel_of(class, DEFAULT_INSTANCE.as_bytes()).map_err(|error| line.remark(error))?;
@@ -46,9 +58,9 @@ pub fn import_realm(acl_folder: &Path, defaults: Option<&Path>) -> Result<Import
         let mut lists: Vec<_> =
             LISTS.iter().filter_map(|(kind, key)| Some((*key, unread.take(&file(kind))?))).collect();
         lists.extend(staff.take_if(|_| channel == staff_channel()).map(|file| ("owners", file)));
-        settings.add_channel(&channel, &lists)?;
+        settings.add_channel(&channel, &lists, role)?;
     }
-    settings.add_channel(&staff_channel(), &Vec::from_iter(staff.map(|file| ("owners", file))))?;
+    settings.add_channel(&staff_channel(), &Vec::from_iter(staff.map(|file| ("owners", file))), role)?;
     for file in unread.iter().filter(|file| file.extension().is_some_and(|it| it.eq_ignore_ascii_case("acl"))) {
         let why = format!("left out, since zephyrd does not read it: {REGISTRY} names no class spelled just so");
         settings.remarks.push(format!("{}:1: {why}", file.display()));
@@ -59,7 +71,7 @@ pub fn import_realm(acl_folder: &Path, defaults: Option<&Path>) -> Result<Import
 }
 
 impl Imported<String> {
-    fn add_channel(&mut self, channel: &Channel, lists: &[(&str, PathBuf)]) -> Result<(), String> {
+    fn add_channel(&mut self, channel: &Channel, lists: &[(&str, PathBuf)], role: Role) -> Result<(), String> {
         if !lists.is_empty() {
             let _ = writeln!(self.result, "\n[channel.{}]", Value::from(channel.to_string()));
         }
@@ -68,9 +80,13 @@ impl Imported<String> {
             let is_address = |line: &mut Line| line.bytes.iter().find(|byte| !b"! \t".contains(byte)) == Some(&b'@');
             let idle = lines.extract_if(.., |line| *key == "owners" && is_address(line));
             self.remarks.extend(idle.map(|line| line.remark("left out, since zephyrd knows its staff by name alone")));
-            let Imported { result, remarks } = acl::list_of(&lines);
+            let Imported { mut result, remarks } = acl::list_of(&lines);
             self.remarks.extend(remarks);
-            if *key == "publish_anywhere" && lists.iter().all(|(key, _)| *key != "publish") {
+            if role == Role::Client && key.starts_with("publish") {
+                // zephyrd has applied the list to what comes from the class, and only it knew the sender's address.
+                result.retain(|entry| !entry.starts_with("via:"));
+                result.push(format!("via:{SCHEME}"));
+            } else if *key == "publish_anywhere" && lists.iter().all(|(key, _)| *key != "publish") {
                 let why = "zephyrd lets an unsigned notice pass this by claiming its instance as its sender; these rules do not";
                 self.remarks.push(format!("{}:1: {why}", file.display()));
             }

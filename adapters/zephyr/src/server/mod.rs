@@ -38,6 +38,7 @@ impl Adapter for Server {
     const TYPE: &'static str = "zephyr-server";
     const PROTOCOL: &'static str = "Zephyr";
     const STAYS: bool = true;
+    const HAS_SECRET_NAMES: bool = true;
     type Settings = Settings;
     type LinkSettings = NoKeys;
 

@@ -3,9 +3,10 @@
 use axum::http::{StatusCode, Uri};
 use schemars::JsonSchema;
 use serde::Deserialize;
-use windrose_core::{Channel, ChannelSettings, ChannelView, Grant, Office, Party};
+use windrose_core::{Channel, ChannelSettings, ChannelView, Grant, Objection, Office, Party};
 use windrose_http::{Body, Params, Problem, Routes, channel_in};
 
+use super::preconditions::{IfMatch, conditional, with_etag};
 use super::{Reply, Visitor, delete, get, post, put, reply};
 
 const CHANNELS: &str = "/api/v1/channels";
@@ -27,11 +28,11 @@ pub(super) fn routes() -> Routes<Office> {
         )
         .on(
             configure,
-            put("channels/{channel}", "Replace a created channel's keys")
+            conditional(put("channels/{channel}", "Replace a created channel's keys"))
                 .takes::<ChannelSettings>()
                 .gives::<ChannelView>(200, "The channel"),
         )
-        .on(remove, delete("channels/{channel}", "Delete a created channel").gives_nothing(204, "Deleted"))
+        .on(remove, conditional(delete("channels/{channel}", "Delete a created channel")).gives_nothing(204, "Deleted"))
         .on(grants, get("grants", "List grants").query::<Under>().gives_list::<Grant>("grants"))
         .on(revoke, delete("grants", "Revoke a grant").query::<Granted>().gives_nothing(204, "Revoked"))
 }
@@ -61,21 +62,22 @@ async fn list(visitor: Visitor, Params(wanted): Params<Wanted>) -> Reply {
 }
 
 async fn show(visitor: Visitor, uri: Uri) -> Reply {
-    visitor.show(visitor.desk().channel(channel_in(&uri, CHANNELS)?).await)
+    answer(&visitor, StatusCode::OK, visitor.desk().channel(channel_in(&uri, CHANNELS)?).await)
 }
 
 async fn create(visitor: Visitor, uri: Uri, body: Body) -> Reply {
     let created = visitor.desk().create_channel(channel_in(&uri, CHANNELS)?, keys_in(&body)?).await;
-    Ok(reply(StatusCode::CREATED, visitor.allowed(created)?))
+    answer(&visitor, StatusCode::CREATED, created)
 }
 
 /// An empty body would open a secure channel, so here it is not taken for `{}`.
-async fn configure(visitor: Visitor, uri: Uri, body: Body) -> Reply {
-    visitor.show(visitor.desk().configure_channel(channel_in(&uri, CHANNELS)?, body.json()?).await)
+async fn configure(visitor: Visitor, uri: Uri, IfMatch(expected): IfMatch, body: Body) -> Reply {
+    let configured = visitor.desk().configure_channel(channel_in(&uri, CHANNELS)?, body.json()?, expected).await;
+    answer(&visitor, StatusCode::OK, configured)
 }
 
-async fn remove(visitor: Visitor, uri: Uri) -> Reply {
-    visitor.done(visitor.desk().delete_channel(channel_in(&uri, CHANNELS)?, None).await)
+async fn remove(visitor: Visitor, uri: Uri, IfMatch(expected): IfMatch) -> Reply {
+    visitor.done(visitor.desk().delete_channel(channel_in(&uri, CHANNELS)?, None, expected).await)
 }
 
 async fn grants(visitor: Visitor, Params(under): Params<Under>) -> Reply {
@@ -84,6 +86,11 @@ async fn grants(visitor: Visitor, Params(under): Params<Under>) -> Reply {
 
 async fn revoke(visitor: Visitor, Params(granted): Params<Granted>) -> Reply {
     visitor.done(visitor.desk().revoke(granted.channel, granted.principal).await)
+}
+
+fn answer(visitor: &Visitor, status: StatusCode, view: Result<ChannelView, Objection>) -> Reply {
+    let view = visitor.allowed(view)?;
+    Ok(with_etag(reply(status, &view), view.version))
 }
 
 fn keys_in(body: &Body) -> Result<ChannelSettings, Problem> {

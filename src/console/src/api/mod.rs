@@ -3,6 +3,7 @@
 mod channels;
 mod identity;
 mod operations;
+mod preconditions;
 mod subscriptions;
 
 use axum::Json;

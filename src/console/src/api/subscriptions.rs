@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use windrose_core::{Channel, Objection, Office, Standing, SubscriptionId, SubscriptionView, Wish};
 use windrose_http::{Body, Params, Problem, Routes};
 
+use super::preconditions::{IfMatch, conditional, with_etag};
 use super::{Reply, Visitor, delete, get, post, reply};
 
 pub(super) fn routes() -> Routes<Office> {
@@ -26,8 +27,8 @@ pub(super) fn routes() -> Routes<Office> {
         .on(add, adding)
         .on(show, get("subscriptions/{id}", "Show a subscription").gives::<SubscriptionView>(200, "The subscription"))
         .on(remove, delete("subscriptions/{id}", "End a subscription").gives_nothing(204, "Ended"))
-        .on(approve, act("approve", "Let an applicant in"))
-        .on(deny, act("deny", "Refuse an applicant, or revoke their grant").takes::<Denial>())
+        .on(approve, conditional(act("approve", "Let an applicant in")))
+        .on(deny, conditional(act("deny", "Refuse an applicant, or revoke their grant")).takes::<Denial>())
         .on(pause, act("pause", "Skip events from now on"))
         .on(resume, act("resume", "Take events again"))
         .on(
@@ -70,37 +71,43 @@ async fn list(visitor: Visitor, Params(wanted): Params<Wanted>) -> Reply {
 
 async fn add(visitor: Visitor, body: Body) -> Reply {
     let added = visitor.allowed(visitor.desk().subscribe(body.json()?).await)?;
-    Ok(reply(if added.state == Standing::Pending { StatusCode::ACCEPTED } else { StatusCode::CREATED }, added))
+    let status = if added.state == Standing::Pending { StatusCode::ACCEPTED } else { StatusCode::CREATED };
+    Ok(with_etag(reply(status, &added), Some(added.version)))
 }
 
 async fn show(visitor: Visitor, id: Path<String>) -> Reply {
-    visitor.show(visitor.desk().subscription(parse(&id)?))
+    answer(&visitor, visitor.desk().subscription(parse(&id)?))
 }
 
 async fn remove(visitor: Visitor, id: Path<String>) -> Reply {
     visitor.done(visitor.desk().unsubscribe(parse(&id)?).await)
 }
 
-async fn approve(visitor: Visitor, id: Path<String>) -> Reply {
-    visitor.show(visitor.desk().approve(parse(&id)?).await)
+async fn approve(visitor: Visitor, id: Path<String>, IfMatch(expected): IfMatch) -> Reply {
+    answer(&visitor, visitor.desk().approve(parse(&id)?, expected).await)
 }
 
-async fn deny(visitor: Visitor, id: Path<String>, body: Body) -> Reply {
+async fn deny(visitor: Visitor, id: Path<String>, IfMatch(expected): IfMatch, body: Body) -> Reply {
     let Denial { reason } = if body.bytes.is_empty() { Denial::default() } else { body.json()? };
-    visitor.show(visitor.desk().deny(parse(&id)?, reason).await)
+    answer(&visitor, visitor.desk().deny(parse(&id)?, reason, expected).await)
 }
 
 async fn pause(visitor: Visitor, id: Path<String>) -> Reply {
-    visitor.show(visitor.desk().pause(parse(&id)?).await)
+    answer(&visitor, visitor.desk().pause(parse(&id)?).await)
 }
 
 async fn resume(visitor: Visitor, id: Path<String>) -> Reply {
-    visitor.show(visitor.desk().resume(parse(&id)?).await)
+    answer(&visitor, visitor.desk().resume(parse(&id)?).await)
 }
 
 async fn confirm(visitor: Visitor, id: Path<String>, body: Body) -> Reply {
     let (id, Confirmation { code }) = (parse(&id)?, body.json()?);
     visitor.show(visitor.desk().confirm(id, code).await.map(|state| Confirmed { id, state }))
+}
+
+fn answer(visitor: &Visitor, view: Result<SubscriptionView, Objection>) -> Reply {
+    let view = visitor.allowed(view)?;
+    Ok(with_etag(reply(StatusCode::OK, &view), Some(view.version)))
 }
 
 fn parse(id: &str) -> Result<SubscriptionId, Problem> {

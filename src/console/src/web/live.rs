@@ -7,7 +7,7 @@ use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use futures::stream::{self, Stream, StreamExt};
 use tokio::time::{sleep, timeout};
-use windrose_core::{Action, Channel, Desk, Query, Scope, SubscriptionId};
+use windrose_core::{Action, Channel, Desk, Privacy, Query, Scope, SubscriptionId};
 use windrose_http::Form;
 
 use super::selection::Selection;
@@ -30,6 +30,21 @@ enum News {
     Stale,
 }
 
+/// What a page says of its channel.
+struct Shown {
+    scope: Option<Scope>,
+    is_applying: bool,
+    privacy: Option<Privacy>,
+}
+
+impl Shown {
+    fn is_true_for(&self, desk: &Desk) -> bool {
+        let Some(Scope { channel, depth }) = &self.scope else { return true };
+        desk.may(Action::Subscribe(*depth), channel) != self.is_applying
+            && self.privacy.is_none_or(|shown| desk.privacy(channel) == Some(shown))
+    }
+}
+
 pub(super) async fn serve(visitor: Visitor, form: Form) -> Reply {
     let Selection { depth, audience, filter } = Selection::of(&form);
     let scope = form.parse::<Channel>("channel")?.map(|channel| Scope { channel, depth });
@@ -42,8 +57,8 @@ pub(super) async fn serve(visitor: Visitor, form: Form) -> Reply {
         wait: LOOK_EVERY,
     });
     let is_same_reader = form.get("as") == visitor.principal().map(|name| name.as_str());
-    let news =
-        stream::select(messages(visitor.desk.clone(), query), standing(visitor, scope, form.get("applying").is_some()));
+    let shown = Shown { scope, is_applying: form.get("applying").is_some(), privacy: form.parse("privacy")? };
+    let news = stream::select(messages(visitor.desk.clone(), query), standing(visitor, shown));
     let events = news.take_until(sleep(LONGEST)).scan(is_same_reader, |goes_on, news| {
         *goes_on &= !matches!(news, News::Stale);
         std::future::ready(match news {
@@ -79,10 +94,8 @@ pub(super) fn watching(channel: &Channel, is_applying: bool) -> String {
 }
 
 /// Watches what the reader may do.
-fn standing(visitor: Visitor, scope: Option<Scope>, is_applying: bool) -> impl Stream<Item = News> {
-    let is_as_shown = move |desk: &Desk| {
-        scope.iter().all(|scope| desk.may(Action::Subscribe(scope.depth), &scope.channel) != is_applying)
-    };
+fn standing(visitor: Visitor, shown: Shown) -> impl Stream<Item = News> {
+    let is_as_shown = move |desk: &Desk| shown.is_true_for(desk);
     let start = (visitor.console.office.changes(), visitor.desk, is_as_shown, None::<Vec<SubscriptionId>>);
     stream::unfold(start, async |(mut changes, desk, is_as_shown, known)| {
         loop {

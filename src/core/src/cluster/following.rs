@@ -9,37 +9,56 @@ use crate::delivery::{DeadLetter, DeadLetters, Fate, Position, Target};
 use crate::gateway::Core;
 use crate::meters;
 use crate::state::{FACTS, Fact};
-use crate::store::Change;
+use crate::store::{Change, DecodeError, Observer, decode};
 
 /// An adapter's interest in records whose keys have some prefix.
-pub(crate) type Observer = (String, Box<dyn Fn(Change<'_>) + Send + Sync>);
+pub(crate) type PrefixObserver = (String, Observer);
 
 pub(crate) fn follow(core: &Arc<Core>) {
+    let Some(shared) = core.store.shared() else { return };
     let weak = Arc::downgrade(core);
-    if let Some(shared) = core.store.shared() {
-        shared.watch(Box::new(move |change| weak.upgrade().iter().for_each(|core| take_change(core, change))));
-    }
+    shared.watch(Box::new(move |change| match weak.upgrade() {
+        Some(core) => take_change(&core, change),
+        None => Ok(()),
+    }));
 }
 
 impl Change<'_> {
-    pub(crate) fn decoded<T: DeserializeOwned>(&self) -> [Option<T>; 2] {
-        [self.old, self.new].map(|value| serde_json::from_slice(value?).ok())
+    /// The old and the new value. An old one that cannot be read was never in effect here.
+    pub(crate) fn decoded<T: DeserializeOwned>(&self) -> Result<[Option<T>; 2], DecodeError> {
+        let old = self.old.and_then(|old| decode(old).ok());
+        let new = self.new.map(decode).transpose()?;
+        Ok([old, new])
     }
 }
 
-fn take_change(core: &Arc<Core>, change: Change<'_>) {
+fn take_change(core: &Arc<Core>, change: Change<'_>) -> Result<(), DecodeError> {
     match change.key {
-        key if key.starts_with(FACTS) => take_fact(core, change.decoded()),
-        key if key.starts_with(DeadLetters::PREFIX) => take_dead_letter(core, change.decoded()),
-        key if Lease::is_named_by(key) => change.new.map_or_else(|| core.cluster.vacated.send_replace(()), drop),
-        key if Position::is_named_by(key) => take_position(core, change.decoded()),
+        key if key.starts_with(FACTS) => {
+            let [old, new] = change.decoded::<Fact>()?;
+            if let Some(new) = &new {
+                new.check_understood(&core.state.read().directory)?;
+            }
+            take_fact(core, [old, new]);
+        }
+        key if key.starts_with(DeadLetters::PREFIX) => take_dead_letter(core, change.decoded()?),
+        key if Lease::is_named_by(key) => {
+            if change.new.is_none() {
+                core.cluster.vacated.send_replace(());
+            }
+        }
+        key if Position::is_named_by(key) => take_position(core, change.decoded()?),
         key => {
             for adapter in core.setup().adapters.values() {
-                let observers = adapter.observers.lock();
-                observers.iter().filter(|(prefix, _)| key.starts_with(prefix)).for_each(|(_, observe)| observe(change));
+                for (prefix, observe) in adapter.observers.lock().iter() {
+                    if key.starts_with(prefix) {
+                        observe(change)?;
+                    }
+                }
             }
         }
     }
+    Ok(())
 }
 
 fn take_fact(core: &Arc<Core>, [old, new]: [Option<Fact>; 2]) {

@@ -18,7 +18,7 @@ use tokio::sync::{Notify, watch};
 
 pub(crate) use self::duties::{keep, leave};
 pub use self::exclusive::Exclusive;
-pub(crate) use self::following::{Observer, follow};
+pub(crate) use self::following::{PrefixObserver, follow};
 pub use self::roster::MemberStatus;
 use self::roster::{Member, MemberId};
 pub(crate) use self::tenure::Duty;

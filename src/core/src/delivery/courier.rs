@@ -402,7 +402,7 @@ impl Courier {
 
     fn store_failed(&self, error: &StoreError) -> Next {
         // That is logged once for all.
-        if !matches!(error, StoreError::CutOff(_)) {
+        if self.core.require_current().is_ok() && !matches!(error, StoreError::CutOff(_)) {
             tracing::error!(to = %self.destination, %error, "delivery waits for the store");
         }
         Next::BackOff

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::{Destination, Interest, Target};
-use crate::desk::notice_channel;
+use crate::reserved::notice_channel;
 use crate::rules::Withheld;
 use crate::state::State;
 use crate::store::Entry;
@@ -110,6 +110,9 @@ impl State {
         require(event.origin.link.as_ref() != Some(&leg.link), "it came in by this link")?;
         self.rules.rises(entry, linked).map_err(Miss::Withheld)?;
         self.rules.rises_to_link(&event.channel, linked).map_err(Miss::Withheld)?;
+        if self.rules.unlisted_name_of(event, linked).is_some() {
+            return Err(Miss::Withheld(Withheld::Unlisted));
+        }
         require(leg.filter.passes(event), "the link's filter leaves it out")
     }
 
@@ -128,6 +131,9 @@ impl State {
         require(subscription.ends.is_none() || !subscription.has_ended(Timestamp::now()), "the lease has ended")?;
         if entry.event.handling.notice_to.is_none() {
             self.rules.admits_reader(&caller, terms.scope.depth, entry).map_err(Miss::Withheld)?;
+        }
+        if !self.lists_event(&caller, &terms.scope.channel, &entry.event) {
+            return Err(Miss::Withheld(Withheld::Unlisted));
         }
         let below = entry.event.channel.depth().saturating_sub(terms.scope.channel.depth());
         require(subscription.manner.levels.is_none_or(|levels| below <= levels), "it lies deeper than was asked for")?;

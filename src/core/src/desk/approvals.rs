@@ -14,13 +14,13 @@ use crate::rules::Grant;
 use crate::state::Fact;
 use crate::store::StoreError;
 use crate::subscription::Subscription;
-use crate::{Action, Address, Channel, Party, Ruling, Standing, SubscriptionId, Turn, Wish};
+use crate::{Action, Address, Channel, Party, Precondition, Ruling, Standing, SubscriptionId, Turn, Wish};
 
 impl Desk {
     /// On a secure channel this grants it to the holder, for all of their protocols.
-    pub async fn approve(self, id: SubscriptionId) -> Answer<SubscriptionView> {
+    pub async fn approve(self, id: SubscriptionId, expected: Precondition) -> Answer<SubscriptionView> {
         carry_out(self.core.turn_alone().await?, async move {
-            let applied = self.find_owned(id)?;
+            let applied = self.find_owned(id, &expected)?;
             let channel = &applied.terms.scope.channel;
             let ruling = self.core.state.read().ruling_on(&applied);
             match (ruling, applied.terms.holder.clone()) {
@@ -43,10 +43,15 @@ impl Desk {
     }
 
     /// On a secure channel this also revokes the holder's grant.
-    pub async fn deny(self, id: SubscriptionId, reason: Option<String>) -> Answer<SubscriptionView> {
+    pub async fn deny(
+        self,
+        id: SubscriptionId,
+        reason: Option<String>,
+        expected: Precondition,
+    ) -> Answer<SubscriptionView> {
         check_length("reason", reason.as_deref())?;
         carry_out(self.core.turn_alone().await?, async move {
-            let held = self.find_owned(id)?;
+            let held = self.find_owned(id, &expected)?;
             let shut_out = match &held.terms.holder {
                 Some(holder) => self.withdraw(&held.terms.scope.channel, holder).await?,
                 None => Vec::new(),
@@ -101,16 +106,24 @@ impl Desk {
 
     /// The caller's own grants, and those on channels that they own.
     pub fn grants(&self, under: &Channel) -> Answer<Listed<Grant>> {
-        let (party, rules) = (self.party()?, &self.core.state.read().rules);
-        let may_see = |grant: &&Grant| {
-            grant.principal == party || rules.decide(&self.caller, Action::Own, &grant.channel).allows()
-        };
-        Ok(Listed { items: rules.grants.under(under).filter(may_see).cloned().collect(), next: None })
+        let (party, state) = (self.party()?, self.core.state.read());
+        let may_see =
+            |grant: &&Grant| grant.principal == party || self.may_list_as_owner(&state, under, &grant.channel);
+        Ok(Listed { items: state.rules.grants.under(under).filter(may_see).cloned().collect(), next: None })
     }
 
-    fn find_owned(&self, id: SubscriptionId) -> Answer<Subscription> {
+    fn find_owned(&self, id: SubscriptionId, expected: &Precondition) -> Answer<Subscription> {
         let subscription = self.find(id)?;
-        self.require(Action::Own, &subscription.terms.scope.channel).map(|()| subscription)
+        self.require(Action::Own, &subscription.terms.scope.channel)?;
+        let is_decided = subscription.standing != Standing::Pending;
+        if expected.admits(subscription.version()) && !(is_decided && *expected == Precondition::Undecided) {
+            return Ok(subscription);
+        }
+        Err(Objection::Outdated(match subscription.standing {
+            Standing::Denied => "this request has been decided already: an owner denied it",
+            Standing::Active | Standing::Paused => "this request has been decided already: an owner approved it",
+            Standing::Pending => "this request was decided and made again since you read it",
+        }))
     }
 
     pub(super) async fn grant(&self, channel: &Channel, holders: impl IntoIterator<Item = Party>) -> Answer<()> {

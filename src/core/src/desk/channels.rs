@@ -3,21 +3,36 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use jiff::Timestamp;
 use tokio::time::timeout;
 
 use super::listing::ChannelView;
+use super::members::Members;
 use super::notices::Verdict;
-use super::{Answer, Desk, Objection, carry_out, chat_channel, check_length};
+use super::{Answer, Desk, Objection, carry_out, check_length};
 use crate::gateway::Core;
+use crate::reserved::chat_channel;
 use crate::rules::{Decision, Deletion};
 use crate::state::Fact;
 use crate::store::{Cursor, StoreError};
-use crate::{Action, Amendment, Channel, ChannelSettings, Ruling, Scope, Turn};
+use crate::subscription::Subscription;
+use crate::{Action, Amendment, Caller, Channel, ChannelSettings, Deed, Precondition, Ruling, Scope, Turn, retention};
 
 const MAX_MADE: usize = 100_000;
 /// How long a deletion waits for what was published before it to go out.
 const DRAIN_WITHIN: Duration = Duration::from_secs(3);
 const MAX_SETTINGS_BYTES: usize = 16 * 1024;
+
+/// What deleting a channel comes to.
+struct Removal {
+    /// The facts that take the place of its rules.
+    remains: Vec<Fact>,
+    belongings: Vec<Fact>,
+    tables: Vec<Fact>,
+    ended: Vec<Arc<Subscription>>,
+    /// Of each private channel.
+    members: Vec<Members>,
+}
 
 impl Desk {
     /// The caller becomes an owner.
@@ -37,21 +52,29 @@ impl Desk {
                     false => Objection::Conflict("this name is in use, or one below it is; choose another".into()),
                 });
             }
-            if self.core.state.read().rules.count_made() >= MAX_MADE {
+            let tombstone = self.core.state.read().rules.tombstone(&channel);
+            if tombstone.is_none() && self.core.state.read().rules.count_made() >= MAX_MADE {
                 return Err(Objection::TooMany(format!("{MAX_MADE} channels can be made at run time; delete some")));
             }
             // They are left from a secure channel that was taken out of the settings.
             let stale_grants = self.core.state.read().rules.grants.under(&channel).cloned().map(Fact::Grant).collect();
             self.core.erase(stale_grants).await?;
-            self.apply(channel, settings).await
+            let created = self.apply(channel, settings).await?;
+            self.core.erase(tombstone.into_iter().map(Fact::Tombstone).collect()).await?;
+            Ok(created)
         })
         .await
     }
 
     /// Replaces all its keys. If `owners` is left out, they stay as they are.
-    pub async fn configure_channel(self, channel: Channel, mut settings: ChannelSettings) -> Answer<ChannelView> {
+    pub async fn configure_channel(
+        self,
+        channel: Channel,
+        mut settings: ChannelSettings,
+        expected: Precondition,
+    ) -> Answer<ChannelView> {
         carry_out(self.core.turn_alone().await?, async move {
-            let earlier = self.made_by_caller(&channel)?;
+            let earlier = self.made_by_caller(&channel, &expected)?;
             settings.owners = settings.owners.or(earlier.owners);
             self.check(&settings)?;
             self.apply(channel, settings).await
@@ -60,23 +83,33 @@ impl Desk {
     }
 
     /// Hides the events at and below it from readers, and removes the rules, grants and subscriptions there.
-    /// `successor` tells subscribers where to go instead.
-    pub async fn delete_channel(self, channel: Channel, successor: Option<String>) -> Answer<()> {
+    /// The names of the private channels among them are closed. `successor` tells subscribers where to go instead.
+    pub async fn delete_channel(
+        self,
+        channel: Channel,
+        successor: Option<String>,
+        expected: Precondition,
+    ) -> Answer<()> {
         check_length("successor", successor.as_deref())?;
-        self.made_by_caller(&channel)?;
+        self.made_by_caller(&channel, &expected)?;
         drop(timeout(DRAIN_WITHIN, self.drain(&channel)).await);
         carry_out(self.core.turn_alone().await?, async move {
-            let announced = self.made_by_caller(&channel)?.items.announce_deletion;
-            let mut ended: Vec<_> = self.core.state.read().subscriptions.under(&channel).cloned().collect();
-            ended.retain(|held| !self.core.state.read().is_shut_out(held));
-            let (deletion, belongings, tables) = self.plan_deletion(&channel)?;
+            let announced = self.made_by_caller(&channel, &expected)?.items.announce_deletion;
+            let actor = self.party()?;
+            let Removal { remains, belongings, tables, ended, members } = self.plan_removal(&channel)?;
+            self.note(Deed::Delete, &channel);
             // In this order, neither a crash halfway nor an event that comes meanwhile is exposed.
-            self.core.record(vec![Fact::Deletion(deletion)]).await?;
+            self.core.record(remains).await?;
             self.core.erase(belongings).await?;
             self.core.erase(tables).await?;
             self.core.close_deletions().await?;
             self.core.retain_changed.notify_one();
-            Ok(self.core.tell_outlets(&ended, |_| Turn::Deleted { announced, successor: successor.clone() }).await?)
+            self.core.spawn(|core| erase_events(core, channel));
+            self.core.tell_outlets(&ended, |_| Turn::Deleted { announced, successor: successor.clone() }).await?;
+            for members in members {
+                self.core.tell_of_deletion(members, &actor).await?;
+            }
+            Ok(())
         })
         .await
     }
@@ -92,39 +125,54 @@ impl Desk {
         self.core.drain(behind).await;
     }
 
-    fn plan_deletion(&self, channel: &Channel) -> Answer<(Deletion, Vec<Fact>, Vec<Fact>)> {
+    fn plan_removal(&self, top: &Channel) -> Answer<Removal> {
         let state = self.core.state.read();
         let rules = &state.rules;
-        if rules.in_file_under(channel).next().is_some() || state.linked_under(channel).next().is_some() {
+        if rules.in_file_under(top).next().is_some() || state.linked_under(top).next().is_some() {
             return Err(Objection::Conflict("the settings file now names a channel here; ask the operator".into()));
         }
-        let was_private = rules.made_under(channel).any(|(_, settings)| settings.is_private());
-        let earlier = rules.deletions.get(channel).map(|earlier| earlier.private_through).unwrap_or_default();
-        let deletion = Deletion {
-            channel: channel.clone(),
-            through: Cursor::END,
-            private_through: if was_private { Cursor::END } else { earlier },
-        };
-        let subscriptions = state.subscriptions.under(channel).cloned().map(Fact::Subscription);
-        let belongings = subscriptions.chain(rules.grants.under(channel).cloned().map(Fact::Grant)).collect();
-        let tables = rules.made_under(channel).map(|(made, settings)| Fact::Channel(made.clone(), settings.clone()));
-        Ok((deletion, belongings, tables.collect()))
+        let (deletion, tombstones) = rules.plan_deletion(top, Timestamp::now());
+        let actor = self.caller.party();
+        let members = tombstones.iter().map(|closed| state.members_of(&closed.channel, actor.as_ref())).collect();
+        let subscriptions = state.subscriptions.under(top).cloned().map(Fact::Subscription);
+        let grants = rules.grants.under(top).cloned().map(Fact::Grant);
+        let tables = rules.made_under(top).map(|(made, settings)| Fact::Channel(made.clone(), settings.clone()));
+        Ok(Removal {
+            remains: tombstones.into_iter().map(Fact::Tombstone).chain([Fact::Deletion(deletion)]).collect(),
+            belongings: subscriptions.chain(grants).collect(),
+            tables: tables.collect(),
+            ended: state.subscriptions.under(top).filter(|held| !state.is_shut_out(held)).cloned().collect(),
+            members,
+        })
     }
 
     pub(super) async fn apply(&self, channel: Channel, settings: ChannelSettings) -> Answer<ChannelView> {
-        let earlier = self.core.state.read().rules.made_settings(&channel).map(ChannelSettings::policy);
-        let is_news = settings.items.announce_changes && earlier.is_some_and(|earlier| earlier != settings.policy());
+        let actor = self.party()?;
+        let earlier = self.core.state.read().rules.made_settings(&channel).cloned();
+        let is_news =
+            settings.items.announce_changes && earlier.as_ref().is_some_and(|it| it.policy() != settings.policy());
+        let is_opened = earlier.as_ref().is_some_and(|earlier| settings.is_opened_from(earlier));
+        let members = is_opened.then(|| self.core.state.read().members_of(&channel, Some(&actor)));
+        // The entry comes first, so that no change outlasts a crash without it.
+        match &earlier {
+            None => self.note(Deed::Create, &channel),
+            Some(earlier) if *earlier != settings => self.note(Deed::Configure, &channel),
+            Some(_) => {}
+        }
         self.core.pin_floor(&channel).await?;
         self.core.record(vec![Fact::Channel(channel.clone(), settings)]).await?;
         self.core.retain_changed.notify_one();
+        if let Some(members) = members {
+            self.core.tell_of_opening(members, &actor.to_string()).await?;
+        }
         let mut shut_out = self.core.settle_under(&channel).await?;
         shut_out.retain(|held| self.core.state.read().ruling_on(held) == Ruling::Pending);
         for held in &shut_out {
             self.core.tell_owners(held).await?;
-            self.core.tell_holder(held, Verdict::Awaited, &self.party()?).await?;
+            self.core.tell_holder(held, Verdict::Awaited, &actor).await?;
         }
         if is_news {
-            self.core.amend(&self.caller, &channel, Amendment::Policy, &[None]).await?;
+            self.core.amend(&Caller::gateway(), &channel, Amendment::Policy, &[None]).await?;
         }
         Ok(self.view_of(&self.core.state.read(), channel))
     }
@@ -142,13 +190,19 @@ impl Desk {
         checked.map_err(|error| Objection::Invalid(format!("`{}`: {error}", error.key)))
     }
 
-    pub(super) fn made_by_caller(&self, channel: &Channel) -> Answer<ChannelSettings> {
+    pub(super) fn made_by_caller(&self, channel: &Channel, expected: &Precondition) -> Answer<ChannelSettings> {
         self.require(Action::Own, channel)?;
         let rules = &self.core.state.read().rules;
-        match rules.file_settings(channel) {
-            Some(_) => Err(Objection::Conflict("this channel is in the settings file; change it there".into())),
-            None => rules.made_settings(channel).cloned().ok_or(Objection::NotFound("channel made at run time")),
+        if rules.file_settings(channel).is_some() {
+            return Err(Objection::Conflict("this channel is in the settings file; change it there".into()));
         }
+        let settings = rules.made_settings(channel).ok_or(Objection::NotFound("channel made at run time"))?;
+        if !expected.admits(settings.version()) {
+            return Err(Objection::Outdated(
+                "this channel's rules have changed since you read them, so nothing was saved",
+            ));
+        }
+        Ok(settings.clone())
     }
 
     /// What lies below counts too: whoever made the channel would come to own it.
@@ -159,7 +213,16 @@ impl Desk {
         }
         let mut after = {
             let state = self.core.state.read();
-            if self.named_under(&state, channel).next().is_some() || state.subscriptions.under(channel).next().is_some()
+            let is_anothers = |closed: &Channel| state.rules.may_reopen(&self.caller, closed).is_none();
+            if self.named_under(&state, channel).next().is_some() {
+                return Ok(true);
+            }
+            // Nothing is posted under a closed name, and a subscription to one must not keep its owners out.
+            if state.rules.tombstone(channel).is_some() {
+                return Ok(false);
+            }
+            if state.subscriptions.under(channel).next().is_some()
+                || state.rules.tombstones_under(channel).any(is_anothers)
             {
                 return Ok(true);
             }
@@ -176,6 +239,16 @@ impl Desk {
             }
             after = page.next;
         }
+    }
+}
+
+/// If this fails, the next upkeep does it.
+async fn erase_events(core: Arc<Core>, deleted: Channel) {
+    let deletion = core.state.read().rules.deletions.get(&deleted).cloned();
+    if let Some(deletion) = deletion
+        && let Err(error) = retention::erase_deleted(&core, &deletion).await
+    {
+        tracing::error!(%error, "cannot erase a deleted channel's events; trying again later");
     }
 }
 

@@ -2,8 +2,9 @@
 
 use jiff::Timestamp;
 
-use super::{Answer, Desk, Objection, carry_out, chat_channel};
+use super::{Answer, Desk, Objection, carry_out};
 use crate::gateway::Core;
+use crate::reserved::chat_channel;
 use crate::state::{Endpoint, Fact, State};
 use crate::store::StoreError;
 use crate::subscription::{Subscription, Terms};

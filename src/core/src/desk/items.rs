@@ -126,11 +126,11 @@ impl Core {
         amendment: Amendment,
         items: &[Option<&Event>],
     ) -> Answer<Cursor> {
-        let seal = self.state.read().rules.seal(channel);
+        let on_channel = self.state.read().rules.handling_on(channel);
         let entry = |item: &Option<&Event>| {
             // An item's id is as private as the item.
-            let sealed_at = item.iter().flat_map(|item| &item.handling.sealed_at).chain(&seal).copied().collect();
-            let handling = Handling { sealed_at, amendment: Some(amendment), ..Handling::default() };
+            let mut handling = Handling { amendment: Some(amendment), ..on_channel.clone() };
+            handling.sealed_at.extend(item.iter().flat_map(|item| &item.handling.sealed_at));
             let content = Content { key: item.map(|item| item.item_id().into()), ..Content::default() };
             let event = self.original(&caller.sender, channel, Draft { content, ..Draft::default() }, handling)?;
             let mut event = Arc::unwrap_or_clone(event);

@@ -9,7 +9,7 @@ use super::{Answer, Desk, Listed, Objection, PAGE};
 use crate::state::State;
 use crate::store::{Cursor, Entry};
 use crate::text::fold;
-use crate::{Action, Audience, Channel, ChannelSettings, Depth, Ruling, Scope};
+use crate::{Action, Audience, Channel, ChannelSettings, Depth, Ruling, Scope, Version};
 
 /// How far back to look for an event that the caller may read, where the newest is not one.
 const LOOK_BACK: usize = 32;
@@ -30,6 +30,9 @@ pub struct ChannelView {
     /// The keys that it sets, for its owners.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub rules: Option<ChannelSettings>,
+    /// Of those keys.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub version: Option<Version>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
@@ -57,7 +60,7 @@ impl Desk {
         let is_wanted = |channel: &Channel| Some(channel) > after.as_ref() && channel.key().contains(&part);
         let mut found = self.holding_events(top, after.clone(), limit, is_wanted).await?;
         let state = self.core.state.read();
-        let is_shown = |channel: &&Channel| is_wanted(channel) && self.access_to(&state, channel) != Ruling::Deny;
+        let is_shown = |channel: &&Channel| is_wanted(channel) && self.may_list(&state, top, channel);
         let made = state.rules.made_under(top).map(|(channel, _)| channel).filter(is_shown).take(limit);
         let in_file = state.rules.in_file_under(top).filter(is_shown).take(limit);
         // The rules' own spelling wins over an event's.
@@ -92,7 +95,23 @@ impl Desk {
         let state = self.core.state.read();
         let subscribed = state.subscriptions.under(top).filter(|held| held.terms.audience == Audience::Broadcast);
         let mut channels = self.named_under(&state, top).chain(subscribed.map(|held| &held.terms.scope.channel));
-        channels.any(|channel| self.access_to(&state, channel) != Ruling::Deny)
+        channels.any(|channel| self.may_list(&state, top, channel))
+    }
+
+    fn may_list(&self, state: &State, top: &Channel, channel: &Channel) -> bool {
+        self.access_to(state, channel) != Ruling::Deny && state.lists_channel(&self.caller, top, channel)
+    }
+
+    /// Whether an owner who looks down from `top` is shown what concerns a channel. They know the names of the
+    /// channels whose own `owners` name them.
+    pub(super) fn may_list_as_owner(&self, state: &State, top: &Channel, channel: &Channel) -> bool {
+        let is_named_below = |name: Channel| {
+            let owned = state.rules.listing_as_owner(&self.caller);
+            owned.filter(|owned| name.contains(owned)).any(|owned| owned.contains(channel))
+        };
+        state.rules.decide(&self.caller, Action::Own, channel).allows()
+            && (state.lists_channel(&self.caller, top, channel)
+                || state.rules.unlisted_name(channel, top).is_some_and(is_named_below))
     }
 
     async fn holds_events(&self, top: &Channel) -> Answer<bool> {
@@ -100,7 +119,7 @@ impl Desk {
         for wanted in [LOOK_BACK].into_iter().chain([PAGE; PAGES_BACK]) {
             let events = self.core.store.newest(Scope::tree(top.clone()), through, wanted).await?;
             let Some(oldest) = events.first() else { break };
-            if events.iter().any(|entry| self.core.state.read().reveals(&self.caller, entry)) {
+            if events.iter().any(|entry| self.core.state.read().reveals(&self.caller, top, entry)) {
                 return Ok(true);
             }
             through = oldest.cursor.just_before();
@@ -116,7 +135,9 @@ impl Desk {
         let owner = rules.decide(&self.caller, Action::Own, &channel).allows();
         let (secure, access) = (rules.is_secure(&channel), self.access_to(state, &channel));
         let title = settings.and_then(|settings| settings.policy().title);
-        ChannelView { channel, secure, title, access, owner, source, rules: settings.filter(|_| owner).cloned() }
+        let rules = settings.filter(|_| owner).cloned();
+        let version = rules.as_ref().map(ChannelSettings::version);
+        ChannelView { channel, secure, title, access, owner, source, rules, version }
     }
 
     /// Those that have rules or a link.
@@ -143,7 +164,7 @@ impl Desk {
             let Some(last) = newest.last() else { break };
             after = Some(last.event.channel.clone());
             for entry in newest {
-                if is_wanted(&entry.event.channel) && self.shows_any_beside(&entry).await? {
+                if is_wanted(&entry.event.channel) && self.shows_any_beside(top, &entry).await? {
                     found.insert(entry.event.channel.clone());
                 }
             }
@@ -151,9 +172,9 @@ impl Desk {
         Ok(found)
     }
 
-    async fn shows_any_beside(&self, newest: &Entry) -> Answer<bool> {
+    async fn shows_any_beside(&self, top: &Channel, newest: &Entry) -> Answer<bool> {
         let channel = newest.event.channel.clone();
-        let shows = |entry: &Entry| self.core.state.read().reveals(&self.caller, entry);
+        let shows = |entry: &Entry| self.core.state.read().reveals(&self.caller, top, entry);
         if shows(newest) {
             return Ok(true);
         }

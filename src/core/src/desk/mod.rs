@@ -14,6 +14,7 @@ mod history;
 mod hosting;
 mod items;
 mod listing;
+mod members;
 mod notices;
 mod outlets;
 mod policies;
@@ -43,7 +44,6 @@ pub use self::history::History;
 pub use self::hosting::Addressee;
 pub use self::items::Items;
 pub use self::listing::{ChannelView, Source};
-pub(crate) use self::notices::{chat_channel, notice_channel};
 pub use self::probe::{Probed, Sounding};
 pub use self::sessions::{LINK_LIFE, SESSION_LIFE, Way};
 pub use self::statistics::Statistics;
@@ -159,6 +159,9 @@ pub enum Objection {
     Invalid(String),
     #[error("{0}")]
     Conflict(String),
+    /// A [`crate::Precondition`] does not hold.
+    #[error("{0}")]
+    Outdated(&'static str),
     #[error("{0}")]
     TooMany(String),
     #[error("{0}; try again")]

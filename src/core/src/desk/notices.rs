@@ -10,20 +10,11 @@ use serde_json::json;
 use super::Answer;
 use crate::event::Handling;
 use crate::gateway::Core;
+use crate::reserved::notice_channel;
 use crate::rules::Grant;
 use crate::store::{Batch, StoreError};
 use crate::subscription::Subscription;
-use crate::{Channel, Content, Digest, Draft, Event, Party, Payload, Sender, Standing, Tidings, Turn};
-
-/// Where people's words to one another go.
-pub(crate) fn chat_channel() -> Channel {
-    notice_channel().truncated(1)
-}
-
-/// Below the channel of personal chat, so that those who read that see them.
-pub(crate) fn notice_channel() -> Channel {
-    Channel::from_segments(["message", "windrose"]).unwrap_or_default()
-}
+use crate::{Content, Digest, Draft, Event, Party, Payload, Sender, Standing, Tidings, Turn};
 
 #[derive(Clone, Copy)]
 pub(super) enum Verdict {
@@ -60,11 +51,13 @@ impl Core {
         }
         let Subscription { id, terms, .. } = application;
         let (channel, holder) = (&terms.scope.channel, terms.holder_in_words());
+        let version = application.version();
         let notice = Notice {
             tag: "subscription-requested",
             subject: format!("{holder} asks to subscribe to {channel}"),
             advice: format!(
-                "To let them in: windrose subscription approve {id}\nTo refuse: windrose subscription deny {id}"
+                "To let them in: windrose subscription approve {id} --if-match {version}\n\
+                 To refuse: windrose subscription deny {id} --if-match {version}"
             ),
             tidings: Some(Tidings::Application {
                 subscription: *id,
@@ -144,7 +137,7 @@ impl Core {
     }
 
     /// A hosted service can reach its people before they have ever come to it.
-    async fn open_hosted(&self, party: &Party) -> Result<(), StoreError> {
+    pub(super) async fn open_hosted(&self, party: &Party) -> Result<(), StoreError> {
         let mut addresses = self.state.read().directory.caller_for(party).addresses;
         addresses.retain(|address| self.state.read().is_hosted(address));
         try_join_all(addresses.iter().map(|address| self.open_endpoint(address))).await.map(drop)

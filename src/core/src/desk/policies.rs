@@ -4,7 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Answer, Desk, Objection, Office, carry_out};
 use crate::state::State;
-use crate::{Access, Action, Channel, ChannelSettings, Depth, ItemRules, Party, Policy, Role, Ruling};
+use crate::{
+    Access, Action, Channel, ChannelSettings, Depth, ItemRules, Party, Policy, Precondition, Privacy, Role, Ruling,
+};
 
 impl Office {
     /// Whether `owners` is set on a channel or above it.
@@ -27,7 +29,7 @@ impl Desk {
     pub fn widest_depth(&self, channel: &Channel) -> Depth {
         match self.access(channel, Depth::Tree) {
             Access::Open | Access::OnApproval => Depth::Tree,
-            Access::Unlisted | Access::Barred => Depth::Exact,
+            Access::Restricted | Access::Barred => Depth::Exact,
         }
     }
 
@@ -47,6 +49,13 @@ impl Desk {
         }
     }
 
+    /// For those who may read it, or apply.
+    pub fn privacy(&self, channel: &Channel) -> Option<Privacy> {
+        let state = self.core.state.read();
+        let may_know = self.access_to(&state, channel) != Ruling::Deny;
+        may_know.then(|| state.rules.privacy(channel, Depth::Exact, &state.directory))
+    }
+
     pub async fn create_with_policy(self, channel: Channel, policy: Policy) -> Answer<()> {
         let mut settings = ChannelSettings::default();
         settings.set_policy(policy);
@@ -55,12 +64,12 @@ impl Desk {
     }
 
     /// `change` is given the policy of this moment. Everybody keeps their role.
-    pub async fn change_policy<F>(self, channel: Channel, change: F) -> Answer<()>
+    pub async fn change_policy<F>(self, channel: Channel, expected: Precondition, change: F) -> Answer<()>
     where
         F: FnOnce(Policy) -> Result<Policy, String> + Send + 'static,
     {
         carry_out(self.core.turn_alone().await?, async move {
-            let mut settings = self.made_by_caller(&channel)?;
+            let mut settings = self.made_by_caller(&channel, &expected)?;
             let roles = self.core.state.read().roles_on(&channel);
             settings.set_policy(change(settings.policy()).map_err(Objection::Invalid)?);
             self.cast(channel, settings, roles.into_iter().map(|(party, role)| (party, Some(role))).collect()).await
@@ -98,7 +107,7 @@ impl Desk {
                 self.follow_with_grants(&channel, &roles).await?;
                 return Ok(self.core.settle_under(&channel).await.map(drop)?);
             }
-            let settings = self.made_by_caller(&channel)?;
+            let settings = self.made_by_caller(&channel, &Precondition::None)?;
             self.cast(channel, settings, roles).await
         })
         .await

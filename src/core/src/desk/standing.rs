@@ -63,6 +63,7 @@ impl State {
         SubscriptionView {
             id,
             state: standing,
+            version: subscription.version(),
             awaiting: if standing == Standing::Pending { self.awaited_by(subscription) } else { Vec::new() },
             principal: terms.holder,
             scope: terms.scope,

@@ -67,7 +67,10 @@ impl Desk {
             page.retain(|entry| entry.event.is_broadcast() && filter.passes(&entry.event));
             self.core.drop_pushed_off(&mut page, Cursor::END).await?;
             let (state, now) = (self.core.state.read(), Timestamp::now());
-            for entry in page.iter().rev().filter(|entry| state.may_read(&self.caller, entry)) {
+            let is_counted = |entry: &&Entry| {
+                state.may_read(&self.caller, entry) && state.lists_event(&self.caller, &top, &entry.event)
+            };
+            for entry in page.iter().rev().filter(is_counted) {
                 let is_waiting = after.map_or_else(|| self.awaits(&state, entry), |after| entry.cursor > after);
                 counted.add(&entry.event.content.tags, now.duration_since(entry.event.time).as_secs(), is_waiting);
             }

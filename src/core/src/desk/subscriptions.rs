@@ -15,7 +15,7 @@ use crate::store::Cursor;
 use crate::subscription::{Subscription, Terms};
 use crate::{
     Action, Address, Audience, Caller, Channel, Depth, Filter, Manner, Party, Ruling, Scope, Standing, SubscriptionId,
-    Turn,
+    Turn, Version,
 };
 
 /// About half a gigabyte.
@@ -56,6 +56,8 @@ impl Wish {
 pub struct SubscriptionView {
     pub id: SubscriptionId,
     pub state: Standing,
+    /// Changes with its state.
+    pub version: Version,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub awaiting: Vec<Awaited>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -194,7 +196,10 @@ impl Desk {
         };
         let found = state.subscriptions.held_by(&party).chain(perhaps_owned).filter(is_asked_for);
         let by_id: BTreeMap<_, _> = found.map(|held| (held.id, held)).collect();
-        let seen = by_id.into_values().filter(|held| self.may_see(&state, held));
+        let seen = by_id.into_values().filter(|held| {
+            held.terms.holder.as_ref() == Some(&party)
+                || self.may_list_as_owner(&state, under, &held.terms.scope.channel)
+        });
         Ok(Listed::page(seen.map(|held| state.view_of(held)), |view| view.id.to_string()))
     }
 

@@ -67,12 +67,12 @@ impl Desk {
 
     /// The id of the token or session that the caller showed.
     pub fn shown_token(&self) -> Option<String> {
-        self.caller.token.map(id_of)
+        self.caller.token.map(Issued::id_of)
     }
 
     pub async fn revoke_token(self, id: String) -> Answer<()> {
         carry_out(self.core.shared_turn().await?, async move {
-            let issued = self.live_tokens()?.into_iter().find(|issued| id_of(issued.digest).eq_ignore_ascii_case(&id));
+            let issued = self.live_tokens()?.into_iter().find(|issued| issued.id().eq_ignore_ascii_case(&id));
             Ok(self.core.erase(vec![Fact::Token(issued.ok_or(Objection::NotFound("token"))?)]).await?)
         })
         .await
@@ -114,12 +114,8 @@ impl Desk {
     }
 }
 
-fn id_of(digest: Digest) -> String {
-    format!("{:016x}", digest.short())
-}
-
 fn view_of(issued: Issued) -> TokenView {
-    let id = id_of(issued.digest);
+    let id = issued.id();
     let Issued { principal, label, created, expires, .. } = issued;
     TokenView { id, token: None, principal, label, created, expires }
 }

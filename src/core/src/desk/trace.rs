@@ -151,6 +151,7 @@ impl Inquiry<'_> {
         let went_before_it_stopped = (held.last_run.0 < entry.cursor && entry.cursor <= held.last_run.1)
             && state.rules.lists_as_reader(&state.caller_of(held), held.terms.scope.depth, &entry.event.channel)
             && state.rules.rises(entry, &held.terms.scope.channel).is_ok()
+            && state.lists_event(&state.caller_of(held), &held.terms.scope.channel, &entry.event)
             && held.terms.filter.passes(&entry.event);
         match (state.fits_subscription(held, entry), destination) {
             (Ok(()), None) => (Passage::Readable, None),

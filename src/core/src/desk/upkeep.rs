@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::future::try_join_all;
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::codes::LONGEST_LIFE;
 use crate::delivery::{Position, Target};
@@ -13,15 +13,18 @@ use crate::gateway::Core;
 use crate::state::{Endpoint, Fact};
 use crate::store::{Cursor, StoreError};
 use crate::subscription::Subscription;
-use crate::{Address, Channel, Scope, Standing};
+use crate::{Address, Channel, Scope, Standing, retention};
 
 /// Only tidies: what has ended counts as gone from that moment.
 const EVERY: Duration = Duration::from_secs(60);
+/// A private channel's deletion is remembered this long, so that a restore can hide its events again.
+const BACKUPS_LAST: SignedDuration = SignedDuration::from_hours(400 * 24);
 
 /// The settings may have changed since the last run, or a crash may have cut a change short.
 pub(crate) async fn follow_settings(core: &Arc<Core>) -> Result<(), StoreError> {
     let (setup, _turn) = (core.setup(), core.turn_alone().await?);
     core.close_deletions().await?;
+    core.tell_of_openings_in_file().await?;
     core.settle_under(&Channel::root()).await?;
     let lacks_defaults = |endpoint: &&Endpoint| {
         endpoint.defaults.as_ref().is_some_and(|given| setup.defaults.iter().any(|(name, _)| !given.contains(name)))
@@ -56,7 +59,10 @@ pub(crate) async fn tidy(core: &Arc<Core>, now: Timestamp) -> Result<(), StoreEr
     }
     let deletions: Vec<_> = core.state.read().rules.deletions.values().cloned().collect();
     for deletion in deletions {
-        if oldest_in(core, Scope::tree(deletion.channel.clone())).await? > deletion.through {
+        retention::erase_deleted(core, &deletion).await?;
+        let may_be_in_backups = deletion.private_through > Cursor::START
+            && deletion.time.is_some_and(|time| now.duration_since(time) < BACKUPS_LAST);
+        if !may_be_in_backups && oldest_in(core, Scope::tree(deletion.channel.clone())).await? > deletion.through {
             core.erase(vec![Fact::Deletion(deletion)]).await?;
         }
     }

@@ -41,6 +41,8 @@ pub struct Caller {
     /// Their name rests on [`Proof::Trusted`].
     pub(crate) is_on_trust: bool,
     pub(crate) network_address: Option<IpAddr>,
+    /// The scheme of the protocol that they come by, whatever name they claim.
+    pub(crate) via: Option<&'static str>,
     pub(crate) link: Option<Name>,
     /// They subscribe to the channel in question.
     pub(crate) is_subscriber: bool,
@@ -65,6 +67,7 @@ impl Caller {
             admin: false,
             is_on_trust: false,
             network_address: None,
+            via: None,
             link: None,
             is_subscriber: false,
             token: None,
@@ -73,6 +76,15 @@ impl Caller {
 
     pub fn anonymous() -> Self {
         Self::unverified(Address::new(ANONYMOUS_SCHEME, "anonymous"))
+    }
+
+    pub(crate) fn gateway() -> Self {
+        Self::of_sender(Sender::gateway())
+    }
+
+    /// Only for recording in a sender's name. It brings none of their rights.
+    pub(crate) fn of_sender(sender: Sender) -> Self {
+        Self { sender, ..Self::anonymous() }
     }
 
     /// The sender of what comes in by a link and has no author.

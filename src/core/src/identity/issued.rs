@@ -38,6 +38,15 @@ impl Issued {
         (Self { digest, form, principal, label: None, created, expires, warrants: Vec::new(), sent_to: None }, secret)
     }
 
+    /// What people call it by. It does not give the secret away.
+    pub(crate) fn id(&self) -> String {
+        Self::id_of(self.digest)
+    }
+
+    pub(crate) fn id_of(digest: Digest) -> String {
+        format!("{:016x}", digest.short())
+    }
+
     fn has_expired(&self, now: Timestamp) -> bool {
         self.expires.is_some_and(|expires| expires <= now)
     }

@@ -122,7 +122,8 @@ impl Directory {
 
     /// One person's address, as the protocol itself would spell it.
     pub(crate) fn spell_address(&self, written: &Address) -> Result<Address, String> {
-        let address = self.spell_setting(written)?;
+        let address = self.spell_pattern(written)?;
+        self.check_case(&address)?;
         if !address.name().contains('@') || address.name().contains('*') {
             return Err(format!("{:?} is not one address; write SCHEME:NAME@DOMAIN", written.as_str()));
         }
@@ -130,22 +131,37 @@ impl Directory {
     }
 
     /// An address or pattern from the settings, as the protocol itself would spell it.
-    pub(crate) fn spell_setting(&self, written: &Address) -> Result<Address, String> {
+    pub(crate) fn spell_pattern(&self, written: &Address) -> Result<Address, String> {
         let Some(scheme) = self.scheme_of(written) else {
             let known: Vec<_> = self.schemes.iter().map(|scheme| scheme.name).collect();
             return Err(format!("{:?} has no known scheme; use {}", written.as_str(), known.join(", ")));
         };
-        let name = scheme.spell(written.name());
-        match (name.rsplit_once('@'), &scheme.home) {
+        Ok(Address::new(scheme.name, &scheme.spell(written.name())))
+    }
+
+    /// Refuses an address whose domain differs from the site's own only in case.
+    pub(crate) fn check_case(&self, address: &Address) -> Result<(), String> {
+        let home = self.scheme_of(address).and_then(|scheme| scheme.home.as_deref());
+        match (address.name().rsplit_once('@'), home) {
             (Some((_, domain)), Some(home)) if domain != home && domain.eq_ignore_ascii_case(home) => {
-                Err(format!("case matters in {} addresses; write {home}, not {domain}", scheme.name))
+                Err(format!("case matters in {} addresses; write {home}, not {domain}", address.scheme()))
             }
-            _ => Ok(Address::new(scheme.name, &name)),
+            _ => Ok(()),
         }
     }
 
     pub(crate) fn has_group(&self, group: &Name) -> bool {
         self.profiles.values().any(|profile| profile.groups.contains(group))
+    }
+
+    pub(crate) fn members_of<'a>(&'a self, group: &'a Name) -> impl Iterator<Item = &'a PrincipalName> {
+        self.profiles.iter().filter(|(_, profile)| profile.groups.contains(group)).map(|(name, _)| name)
+    }
+
+    /// Principals whom no entry can name. What holds for both holds for the site's people as such.
+    pub(crate) fn unnamed_members(&self) -> [Caller; 2] {
+        // Two lengths tell `*` from a row of `?`.
+        [1, 2].map(|length| self.member(&PrincipalName::unwritable(length)))
     }
 
     pub(crate) fn public_key_of(&self, name: &PrincipalName) -> Option<[u8; 32]> {
@@ -204,6 +220,7 @@ impl Directory {
             caller
         };
         caller.sender.name = claim.name.map(shorten);
+        caller.via = scheme.map(|scheme| scheme.name);
         caller.is_on_trust = claim.proof == Proof::Trusted;
         caller.admin &= !caller.is_on_trust;
         caller
@@ -237,6 +254,7 @@ impl Directory {
             is_on_trust: false,
             sender: Sender { address, principal: Some(name.clone()), name: None, handle: None, verified: true },
             network_address: None,
+            via: None,
             link: None,
             is_subscriber: false,
             token: None,
@@ -254,7 +272,14 @@ impl Directory {
         name.parse().ok().or_else(|| self.schemes.iter().find_map(in_scheme))
     }
 
-    fn scheme_of(&self, address: &Address) -> Option<&Scheme> {
+    /// The name of one of the schemes that people's addresses have.
+    pub(crate) fn scheme_named(&self, name: &str) -> Result<&'static str, String> {
+        let names = || self.schemes.iter().map(|scheme| scheme.name);
+        let found = names().find(|known| known.eq_ignore_ascii_case(name));
+        found.ok_or_else(|| format!("{name:?} is no known scheme; use {}", Vec::from_iter(names()).join(", ")))
+    }
+
+    pub(crate) fn scheme_of(&self, address: &Address) -> Option<&Scheme> {
         self.schemes.iter().find(|scheme| scheme.name == address.scheme())
     }
 }

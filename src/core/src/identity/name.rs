@@ -15,6 +15,11 @@ impl PrincipalName {
     pub fn as_str(&self) -> &str {
         &self.0
     }
+
+    /// A name that no settings file and no protocol can hold.
+    pub(super) fn unwritable(length: usize) -> Self {
+        Self("\0".repeat(length))
+    }
 }
 
 impl FromStr for PrincipalName {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use super::decision::{Access, Action, Decision, Reason, Ruling};
 use super::table::{Key, Rule, Setting};
 use super::{Rules, Withheld};
+use crate::reserved::is_in_audit_channel;
 use crate::store::Entry;
 use crate::text::fold;
 use crate::{Caller, Channel, Depth, Scope};
@@ -14,8 +15,13 @@ type Step<T = Decision> = Result<T, Decision>;
 
 impl Rules {
     pub(crate) fn decide(&self, caller: &Caller, action: Action, channel: &Channel) -> Decision {
+        if is_in_audit_channel(channel) {
+            return Decision::deny(Reason::Reserved);
+        }
         let decided = match action {
-            Action::Publish => self.may_publish(caller, channel),
+            Action::Publish => {
+                self.may_publish(caller, channel).and_then(|allowed| self.unless_closed(channel, allowed))
+            }
             Action::Subscribe(depth) => self.may_read(caller, depth, channel),
             Action::Create => self.may_create(caller, channel),
             Action::Own => self.may_own(caller, channel),
@@ -32,7 +38,7 @@ impl Rules {
     /// The same, for an event that is known to rise that far.
     pub(crate) fn admits_reader(&self, caller: &Caller, depth: Depth, entry: &Entry) -> Result<(), Withheld> {
         let channel = &entry.event.channel;
-        self.may_read(caller, depth, channel).map_err(Withheld::Refused)?;
+        self.decide(caller, Action::Subscribe(depth), channel).required().map_err(Withheld::Refused)?;
         if self.opens(caller, channel, &entry.event.handling.sealed_at) { Ok(()) } else { Err(Withheld::Sealed) }
     }
 
@@ -47,9 +53,9 @@ impl Rules {
             (Ruling::Allow, _) => Access::Open,
             (Ruling::Pending, _) => Access::OnApproval,
             (_, Reason::List(rule)) if rule.list.deciding(caller).is_none() && !rule.set_on.channel.is_root() => {
-                Access::Unlisted
+                Access::Restricted
             }
-            (_, Reason::NeedsGrant(_)) => Access::Unlisted,
+            (_, Reason::NeedsGrant(_)) => Access::Restricted,
             _ => Access::Barred,
         }
     }
@@ -88,9 +94,28 @@ impl Rules {
     fn may_create(&self, caller: &Caller, channel: &Channel) -> Step {
         let parent = channel.parent().ok_or_else(Decision::no_rule_to_create)?;
         self.is_past_gates(caller, &parent)?;
+        if let Some(reopening) = self.may_reopen(caller, channel) {
+            return Ok(reopening);
+        }
         let allowed =
             self.as_maker(caller, Key::Create, &parent).map_or_else(|| self.may_create_below(caller, &parent), Ok)?;
-        if caller.is_proved() { Ok(allowed) } else { Err(Decision::deny(Reason::Unverified)) }
+        if caller.is_proved() { self.unless_closed(channel, allowed) } else { Err(Decision::deny(Reason::Unverified)) }
+    }
+
+    /// The name of a deleted private channel is for its former owners, the owners above it and administrators.
+    pub(crate) fn may_reopen(&self, caller: &Caller, channel: &Channel) -> Option<Decision> {
+        let former = self.closed_name(channel).filter(|owners| owners.set_on.channel == *channel)?;
+        let was_owner = former.admits(caller) && self.could_have_had(caller, channel);
+        let is_entitled = was_owner || caller.admin || self.owns(caller, channel).is_ok();
+        (is_entitled && caller.is_proved()).then(|| Decision::allow(Reason::Reopening))
+    }
+
+    /// Only those who could otherwise have done it learn that a channel was there.
+    fn unless_closed(&self, channel: &Channel, allowed: Decision) -> Step {
+        match self.closed_name(channel) {
+            Some(owners) => Err(Decision::deny(Reason::Deleted(owners.set_on.channel.clone()))),
+            None => Ok(allowed),
+        }
     }
 
     /// A creator may publish and subscribe beyond the lists that stand beside `create` or above it.
@@ -135,12 +160,8 @@ impl Rules {
     /// Any list in the chain makes an owner. One named at run time gains nothing by it that they
     /// could not have had: they must be able to read above the channel, or to create it.
     fn owns(&self, caller: &Caller, channel: &Channel) -> Step {
-        let had_the_right = |made: &Channel| {
-            let parent = made.parent().unwrap_or_default();
-            self.may_create_below(caller, &parent).or_else(|_| self.is_listed_reader(caller, Depth::Tree, &parent))
-        };
         let is_owner = |rule: &&Arc<Rule>| {
-            rule.admits(caller) && (rule.is_in_file() || had_the_right(&rule.set_on.channel).is_ok())
+            rule.admits(caller) && (rule.is_in_file() || self.could_have_had(caller, &rule.set_on.channel))
         };
         match (self.chain(Key::Owners, channel).find(is_owner), caller.is_proved()) {
             (Some(rule), true) => Ok(Decision::allow(Reason::List(Arc::clone(rule)))),
@@ -150,6 +171,11 @@ impl Rules {
                 Err(Decision::deny(refusing.map_or(Reason::NoRule(Key::Owners), |rule| Reason::List(Arc::clone(rule)))))
             }
         }
+    }
+
+    fn could_have_had(&self, caller: &Caller, made: &Channel) -> bool {
+        let parent = made.parent().unwrap_or_default();
+        self.may_create_below(caller, &parent).is_ok() || self.is_listed_reader(caller, Depth::Tree, &parent).is_ok()
     }
 
     /// Those who own a channel made at run time, and may create it, are free in it, down to where

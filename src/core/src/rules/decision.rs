@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::table::{Key, Rule, Setting};
-use crate::{Caller, Depth};
+use crate::{Caller, Channel, Depth};
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Action {
@@ -66,7 +66,7 @@ pub enum Access {
     /// An owner's grant would open it.
     OnApproval,
     /// It is for others.
-    Unlisted,
+    Restricted,
     /// A `!` names them, or no rule lets anybody in.
     Barred,
 }
@@ -83,6 +83,12 @@ pub(super) enum Reason {
     KeptOut(Arc<Rule>),
     Unverified,
     NeedsGrant(Setting),
+    /// The gateway keeps the name for itself.
+    Reserved,
+    /// This private channel was deleted, and its name is closed.
+    Deleted(Channel),
+    /// They are one of those who may create a channel under its closed name.
+    Reopening,
 }
 
 #[derive(Debug, Clone)]
@@ -122,7 +128,9 @@ impl Decision {
             Reason::OwnChild(_) => {
                 return "`publish_anywhere` lets you publish only to the child named after you".into();
             }
-            Reason::Unverified => return "this needs a verified name".into(),
+            Reason::Unverified | Reason::Reserved | Reason::Deleted(_) | Reason::Reopening => {
+                return self.in_full(&Caller::anonymous()).to_string();
+            }
             Reason::NeedsGrant(Setting { channel, .. }) => {
                 return format!("{channel:?} is secure; subscribe to it, and wait for an owner's approval");
             }
@@ -146,6 +154,15 @@ impl Decision {
             }
             Reason::KeptOut(rule) => write!(f, "{}, and creating a channel must not get round that", listing(rule)),
             Reason::Unverified => f.write_str("this needs a verified name"),
+            Reason::Reserved => f.write_str("this name is the gateway's own; choose another"),
+            Reason::Deleted(channel) => write!(
+                f,
+                "the private channel {channel:?} was deleted; its name is closed until a former owner, an owner above \
+                 it or an administrator creates it again"
+            ),
+            Reason::Reopening => {
+                f.write_str("they owned the deleted channel, own one above it, or are an administrator")
+            }
             Reason::NeedsGrant(set_on) => write!(f, "`secure` of {set_on} asks for an owner's grant"),
         })
     }

@@ -2,10 +2,13 @@
 
 mod decide;
 mod decision;
+mod deletion;
 mod grants;
 mod item_rules;
 mod list;
+mod listing;
 mod policy;
+mod readership;
 mod table;
 #[cfg(test)]
 mod tests;
@@ -14,18 +17,21 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 pub(crate) use self::decision::Decision;
 pub use self::decision::{Access, Action, Ruling};
+pub(crate) use self::deletion::{Deletion, Tombstone};
 pub use self::grants::Grant;
 use self::grants::Grants;
 pub use self::item_rules::{ItemRules, SendLast};
 pub(crate) use self::list::Known;
+pub(crate) use self::listing::Listing;
 pub use self::policy::{Policy, Publishers, Readers, Role};
+pub use self::readership::{Privacy, Readership};
 pub use self::table::ChannelSettings;
 use self::table::{Key, Rule, Setting, Table};
-use crate::store::{Cursor, Entry};
+use crate::event::Handling;
+use crate::reserved::is_in_audit_channel;
+use crate::store::Entry;
 use crate::{Caller, Channel, Directory, Name, Party, SettingError};
 
 const DEFAULT_RETAIN: Duration = Duration::from_secs(7 * 24 * 3600);
@@ -39,6 +45,7 @@ pub(crate) enum Withheld {
     Sealed,
     /// A channel on the way chooses its own readers, and a link is not a reader.
     OwnReaders,
+    Unlisted,
     Deleted,
     Refused(Decision),
 }
@@ -49,23 +56,14 @@ impl Withheld {
         match self {
             Self::Secure => "events stop rising at a secure channel".into(),
             Self::Sealed => "it was written while its channel was secure".into(),
-            Self::OwnReaders => "its channel has its own `subscribe`".into(),
+            Self::OwnReaders => "its channel has its own `subscribe` or `subscribe_tree`".into(),
+            Self::Unlisted => "its channel is unlisted, so only its own name reaches it".into(),
             Self::Deleted => "its channel was deleted".into(),
             Self::Refused(decision) => refused.map_or("the rules do not let its subscriber read it".into(), |caller| {
                 decision.in_full(caller).to_string()
             }),
         }
     }
-}
-
-/// What is left of a deleted channel, for as long as its events are.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Deletion {
-    pub(crate) channel: Channel,
-    /// Events up to here are hidden from readers.
-    pub(crate) through: Cursor,
-    /// Events up to here had rules that are gone, and so are not delivered either.
-    pub(crate) private_through: Cursor,
 }
 
 /// The rules of all channels. What none of them allows is denied.
@@ -75,6 +73,9 @@ pub struct Rules {
     made: BTreeMap<Channel, Table>,
     pub(crate) grants: Grants,
     pub(crate) deletions: BTreeMap<Channel, Deletion>,
+    /// Each table has only `owners`.
+    tombstones: BTreeMap<Channel, Table>,
+    pub(crate) listing: Listing,
 }
 
 impl Rules {
@@ -87,24 +88,29 @@ impl Rules {
         links: &[Name],
         place_of: impl Fn(&str) -> String,
     ) -> Result<(), SettingError> {
-        let known = Known { directory, links };
-        settings.check(&known)?;
-        self.in_file.insert(channel.clone(), Table::new(&channel, settings, &known, Some(&place_of)));
+        settings.check(&Known { directory, links })?;
+        self.in_file.insert(channel.clone(), Table::new(&channel, settings, directory, Some(&place_of)));
         Ok(())
     }
 
-    /// Keeps what was decided at run time, whose lists may now name other groups and links.
-    pub(crate) fn take_settings(&mut self, Self { in_file, .. }: Self, known: &Known<'_>) {
+    /// Keeps what was decided at run time.
+    pub(crate) fn take_settings(&mut self, Self { in_file, listing, .. }: Self) {
         self.in_file = in_file;
-        for (channel, table) in &mut self.made {
-            *table = Table::new(channel, table.settings.clone(), known, None);
-        }
+        self.listing = listing;
     }
 
-    /// Sets or removes the rules of a channel made at run time.
-    pub(crate) fn set_made(&mut self, channel: &Channel, settings: Option<ChannelSettings>, known: &Known<'_>) {
+    pub(crate) fn set_made(&mut self, channel: &Channel, settings: ChannelSettings, directory: &Directory) {
+        // Format 1 let users create it, and so choose how long the audit river is kept.
+        if is_in_audit_channel(channel) {
+            return;
+        }
+        // The map would keep the spelling of a key that it already has.
         self.made.remove(channel);
-        self.made.extend(settings.map(|settings| (channel.clone(), Table::new(channel, settings, known, None))));
+        self.made.insert(channel.clone(), Table::new(channel, settings, directory, None));
+    }
+
+    pub(crate) fn remove_made(&mut self, channel: &Channel) {
+        self.made.remove(channel);
     }
 
     pub(crate) fn file_settings(&self, channel: &Channel) -> Option<&ChannelSettings> {
@@ -151,17 +157,26 @@ impl Rules {
         top.subtree_in(&self.made).map(|(channel, table)| (channel, &table.settings))
     }
 
+    /// A closed name counts, so that deleting a channel never meets a limit.
     pub(crate) fn count_made(&self) -> usize {
-        self.made.len()
+        self.made.len() + self.tombstones.len()
     }
 
     pub(crate) fn is_secure(&self, channel: &Channel) -> bool {
         self.gates(channel).next().is_some_and(|gate| gate.channel == *channel)
     }
 
-    /// The depths at which a channel's path is secure.
-    pub(crate) fn seal(&self, channel: &Channel) -> Vec<usize> {
-        self.gates(channel).map(|gate| gate.channel.depth()).collect()
+    pub(crate) fn secure_in_file(&self) -> impl Iterator<Item = &Channel> {
+        self.in_file.iter().filter(|(_, table)| table.secure.is_some()).map(|(channel, _)| channel)
+    }
+
+    /// What an event that is written now must remember of these rules.
+    pub(crate) fn handling_on(&self, channel: &Channel) -> Handling {
+        Handling {
+            sealed_at: self.gates(channel).map(|gate| gate.channel.depth()).collect(),
+            was_undeclared: self.is_hidden_as_undeclared(channel),
+            ..Handling::default()
+        }
     }
 
     /// The tops of the subtrees in which a caller may own something.
@@ -193,7 +208,8 @@ impl Rules {
 
     /// The owners that can be named: those listed one by one, and those that the settings know.
     pub(crate) fn owners_of(&self, channel: &Channel, directory: &Directory) -> BTreeSet<Party> {
-        let named = self.chain(Key::Owners, channel).flat_map(|rule| rule.list.named(directory));
+        let entries = self.chain(Key::Owners, channel).flat_map(|rule| rule.list.entries());
+        let named = entries.filter_map(|entry| entry.parties(directory)).flatten();
         let owns = |party: &Party| self.decide(&directory.caller_for(party), Action::Own, channel).allows();
         named.chain(directory.listed().cloned().map(Party::Member)).filter(owns).collect()
     }
@@ -203,9 +219,15 @@ impl Rules {
         if self.gates(channel).any(|gate| !gate.channel.contains(linked)) {
             return Err(Withheld::Secure);
         }
-        let choosing = self.above(channel).filter(|table| table.is_in_file || table.settings.narrows_readers());
-        let mut own_readers = choosing.filter_map(|table| table.rule(Key::Subscribe));
-        if own_readers.any(|rule| !rule.set_on.channel.contains(linked)) { Err(Withheld::OwnReaders) } else { Ok(()) }
+        let chooses_readers = |table: &Table| {
+            let has_subscribe =
+                table.rule(Key::Subscribe).is_some() && (table.is_in_file || table.settings.narrows_readers());
+            has_subscribe || table.rule(Key::SubscribeTree).is_some()
+        };
+        if self.above(channel).take_while(|table| table.depth > linked.depth()).any(chooses_readers) {
+            return Err(Withheld::OwnReaders);
+        }
+        if self.unlisted_name(channel, linked).is_some() { Err(Withheld::Unlisted) } else { Ok(()) }
     }
 
     /// Whether an event gets up to the ancestor `top`, past all that is secure or was.
@@ -221,11 +243,6 @@ impl Rules {
         }
     }
 
-    /// The events on a channel up to this cursor are hidden from readers.
-    pub(crate) fn hidden_through(&self, channel: &Channel) -> Cursor {
-        self.deletions_above(channel).map(|deletion| deletion.through).max().unwrap_or_default()
-    }
-
     /// A channel made at run time can only shorten it.
     pub(crate) fn retain(&self, channel: &Channel) -> Duration {
         let mut shortest = Duration::MAX;
@@ -236,6 +253,12 @@ impl Rules {
             }
         }
         shortest.min(DEFAULT_RETAIN)
+    }
+
+    /// Whether the owner of a channel made at run time has chosen to keep its events for less than the operator would.
+    pub(crate) fn has_shortened_retain(&self, channel: &Channel) -> bool {
+        let in_file = self.above(channel).filter(|table| table.is_in_file).find_map(|table| table.retain);
+        self.retain(channel) < in_file.unwrap_or(DEFAULT_RETAIN)
     }
 
     /// The root and each channel that sets `retain`, with the time that holds there.
@@ -260,9 +283,5 @@ impl Rules {
     /// The secure channels on a path, innermost first.
     fn gates<'a>(&'a self, channel: &Channel) -> impl Iterator<Item = &'a Setting> {
         self.above(channel).filter_map(|table| table.secure.as_ref())
-    }
-
-    fn deletions_above<'a>(&'a self, channel: &Channel) -> impl Iterator<Item = &'a Deletion> {
-        channel.lineage().filter_map(|key| self.deletions.get(key))
     }
 }

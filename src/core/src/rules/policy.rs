@@ -123,6 +123,12 @@ impl ChannelSettings {
         entries.extend(owners.cloned());
     }
 
+    /// Whether it lets in, with no owner's word, readers whom `earlier` kept out as a class.
+    pub(crate) fn is_opened_from(&self, earlier: &Self) -> bool {
+        let has_lost_its_list = is_open(&self.subscribe) && !is_open(&earlier.subscribe);
+        !self.secure && (earlier.secure || has_lost_its_list)
+    }
+
     /// Whether its `subscribe` keeps anybody out.
     pub(super) fn narrows_readers(&self) -> bool {
         !is_open(&self.subscribe) || self.subscribe.iter().flatten().any(|entry| entry.trim().starts_with('!'))

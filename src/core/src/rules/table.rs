@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ItemRules;
 use super::list::{Entry, Known, List, SUBSCRIBER};
-use crate::{Caller, Channel, SettingError};
+use crate::{Caller, Channel, Directory, SettingError, Version};
 
 /// A `[channel."PATH"]` table, or the same for a channel made at run time.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -29,6 +29,8 @@ pub struct ChannelSettings {
     pub(crate) owners: Option<Vec<String>>,
     pub(crate) secure: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) listed: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) retain: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) title: Option<String>,
@@ -39,6 +41,10 @@ pub struct ChannelSettings {
 }
 
 impl ChannelSettings {
+    pub(super) fn owned_by(owners: Vec<String>) -> Self {
+        Self { owners: Some(owners), ..Self::default() }
+    }
+
     pub(crate) fn check(&self, known: &Known<'_>) -> Result<(), SettingError> {
         for (key, written) in self.lists() {
             List::check(written, known).map_err(|why| SettingError::new(key.name(), why))?;
@@ -53,9 +59,22 @@ impl ChannelSettings {
         self.retain().map(drop)
     }
 
+    /// Whether every stored value means something to this version.
+    pub(crate) fn is_understood(&self, directory: &Directory) -> bool {
+        self.lists().all(|(_, written)| List::is_understood(written, directory)) && self.retain().is_ok()
+    }
+
     /// Whether it keeps out some who could read the channel above.
     pub(crate) fn is_private(&self) -> bool {
-        self.secure || self.narrows_readers() || self.subscribe_tree.is_some()
+        self.secure || self.narrows_readers() || self.subscribe_tree.is_some() || self.listed == Some(false)
+    }
+
+    pub(crate) fn sets_retain(&self) -> bool {
+        self.retain.is_some()
+    }
+
+    pub(crate) fn version(&self) -> Version {
+        Version::of(&serde_json::to_vec(self).unwrap_or_default())
     }
 
     fn lists(&self) -> impl Iterator<Item = (Key, &Vec<String>)> {
@@ -138,6 +157,8 @@ impl Rule {
 #[derive(Debug)]
 pub(super) struct Table {
     pub(super) settings: ChannelSettings,
+    /// Of its channel.
+    pub(super) depth: usize,
     pub(super) is_in_file: bool,
     pub(super) secure: Option<Setting>,
     pub(super) retain: Option<Duration>,
@@ -149,16 +170,17 @@ impl Table {
     pub(super) fn new(
         channel: &Channel,
         settings: ChannelSettings,
-        known: &Known<'_>,
+        directory: &Directory,
         place_of: Option<&dyn Fn(&str) -> String>,
     ) -> Self {
         let set_on = |key: &str| Setting { channel: channel.clone(), place: place_of.map(|place_of| place_of(key)) };
         let rule = |(key, written): (Key, &Vec<String>)| Rule {
             key,
             set_on: set_on(key.name()),
-            list: List::of(written, known),
+            list: List::of(written, directory),
         };
         Self {
+            depth: channel.depth(),
             is_in_file: place_of.is_some(),
             secure: settings.secure.then(|| set_on("secure")),
             retain: settings.retain().unwrap_or_default(),

@@ -102,8 +102,7 @@ fn may(rules: &Rules, action: Action, channel: &str) -> String {
 }
 
 fn make(rules: &mut Rules, channel: &str, table: &str) {
-    let known = Known { directory: &directory(), links: &[] };
-    rules.set_made(&channel.parse().unwrap(), Some(toml::from_str(table).unwrap()), &known);
+    rules.set_made(&channel.parse().unwrap(), toml::from_str(table).unwrap(), &directory());
 }
 
 fn grant(rules: &mut Rules, channel: &str, name: &str) {

@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 use crate::delivery::Steering;
 use crate::identity::Issued;
 use crate::items::Withdrawal;
-use crate::rules::{Deletion, Grant};
-use crate::store::Cursor;
+use crate::rules::{Deletion, Grant, Tombstone};
+use crate::store::{Cursor, DecodeError, Record, StoreError, decode};
 use crate::subscription::Subscription;
-use crate::{Address, Availability, Channel, ChannelSettings, Digest, Name, PrincipalName};
+use crate::{Address, Availability, Channel, ChannelSettings, Digest, Directory, Name, PrincipalName};
 
 pub(crate) const FACTS: &str = "state/";
 
@@ -28,6 +28,7 @@ pub(crate) enum Fact {
     Steering(Steering),
     Subscription(Arc<Subscription>),
     Token(Issued),
+    Tombstone(Tombstone),
     /// The sweep of a subtree that sets `retain` has removed events up to here.
     Trimmed(Channel, Cursor),
     Withdrawal(Withdrawal),
@@ -51,22 +52,24 @@ pub(crate) struct Endpoint {
 }
 
 impl Fact {
-    /// Each needs only those before it.
-    pub(super) const KINDS: [&str; 10] = [
-        "channel",
-        "deletion",
-        "endpoint",
-        "grant",
-        "proof",
-        "steering",
-        "subscription",
-        "token",
-        "trimmed",
-        "withdrawal",
-    ];
+    pub(crate) fn of_record(record: &Record, directory: &Directory) -> Result<Self, StoreError> {
+        let undecodable = |cause| StoreError::undecodable_record(&record.key, cause);
+        let fact: Self = decode(&record.value).map_err(undecodable)?;
+        fact.check_understood(directory).map_err(undecodable)?;
+        Ok(fact)
+    }
 
-    /// A later fact with the same key replaces this one.
-    pub(super) fn key(&self) -> String {
+    /// A rule list holds text, so decoding alone does not show that its entries are understood.
+    pub(crate) fn check_understood(&self, directory: &Directory) -> Result<(), DecodeError> {
+        match self {
+            Self::Channel(_, settings) if !settings.is_understood(directory) => Err(DecodeError::Newer),
+            _ => Ok(()),
+        }
+    }
+
+    /// A later fact with the same key replaces this one. Facts are loaded in the order of their keys, so each kind
+    /// may rely on the kinds that sort before it.
+    pub(crate) fn key(&self) -> String {
         let (kind, name) = match self {
             Self::Channel(channel, _) => ("channel", channel.key().to_owned()),
             Self::Deletion(deletion) => ("deletion", deletion.channel.key().to_owned()),
@@ -76,6 +79,7 @@ impl Fact {
             Self::Steering(steering) => ("steering", steering.target.key()),
             Self::Subscription(subscription) => ("subscription", subscription.id.to_string()),
             Self::Token(issued) => ("token", issued.digest.to_string()),
+            Self::Tombstone(tombstone) => ("tombstone", tombstone.channel.key().to_owned()),
             Self::Trimmed(top, _) => ("trimmed", top.key().to_owned()),
             Self::Withdrawal(Withdrawal { channel, of, .. }) => {
                 ("withdrawal", serde_json::json!([channel.key(), of]).to_string())

@@ -8,6 +8,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures::future::join_all;
+use parking_lot::RwLock;
 
 pub(crate) use self::fact::{Endpoint, FACTS, Fact};
 use crate::adapter_state::AdapterState;
@@ -17,11 +18,12 @@ use crate::items::Withdrawals;
 use crate::routing::LegRoutes;
 use crate::rules::Known;
 use crate::setup::Setup;
-use crate::store::{Cursor, Expect, StoreError};
+use crate::store::{Cursor, Expect, Store, StoreError};
 use crate::subscription::{Subscription, Subscriptions};
 use crate::{Address, Caller, Channel, Directory, Leg, Name, Reach, Rules, Standing};
 
 const AT_ONCE: usize = 256;
+const LOADED_AT_ONCE: usize = 4096;
 
 #[derive(Default)]
 pub(crate) struct State {
@@ -41,11 +43,26 @@ pub(crate) struct State {
 }
 
 impl State {
+    /// Adds the stored facts, a page at a time, so that a large site's records are not all in memory twice.
+    pub(crate) async fn load(state: &RwLock<Self>, store: &dyn Store) -> Result<(), StoreError> {
+        let mut after = String::new();
+        loop {
+            let records = store.records_after(FACTS.into(), after, LOADED_AT_ONCE).await?;
+            let Some(last) = records.last() else { return Ok(()) };
+            after = last.key.clone();
+            let mut state = state.write();
+            for record in &records {
+                let fact = Fact::of_record(record, &state.directory)?;
+                state.add(fact);
+            }
+        }
+    }
+
     /// Keeps all that was decided at run time. Returns the endpoints' destinations that had to be made anew.
     pub(crate) fn take_settings(&mut self, directory: Directory, rules: Rules, setup: Setup) -> Vec<Arc<Destination>> {
         self.directory.take_settings(directory);
         self.links = Leg::links_of(&setup.legs);
-        self.rules.take_settings(rules, &Known { directory: &self.directory, links: &self.links });
+        self.rules.take_settings(rules);
         self.legs = LegRoutes::default();
         setup.outward_legs.values().for_each(|destination| self.legs.add(destination));
         (self.carriers, self.setup) = (setup.carriers(), Arc::new(setup));
@@ -118,7 +135,9 @@ impl State {
     pub(crate) fn caller_of(&self, subscription: &Subscription) -> Caller {
         let holder = subscription.terms.holder.as_ref();
         let caller = holder.map_or_else(Caller::anonymous, |party| self.directory.caller_for(party));
-        Caller { network_address: subscription.network_address, is_on_trust: subscription.is_on_trust, ..caller }
+        let endpoint = subscription.terms.endpoint.as_ref();
+        let via = endpoint.and_then(|endpoint| self.directory.scheme_of(endpoint)).map(|scheme| scheme.name);
+        Caller { network_address: subscription.network_address, via, is_on_trust: subscription.is_on_trust, ..caller }
     }
 
     /// Events that came while a subscription was being synced were not routed to it, so it starts after them.
@@ -131,13 +150,7 @@ impl State {
 
     pub(crate) fn add(&mut self, fact: Fact) {
         match fact {
-            Fact::Channel(channel, settings) => {
-                self.rules.set_made(
-                    &channel,
-                    Some(settings),
-                    &Known { directory: &self.directory, links: &self.links },
-                );
-            }
+            Fact::Channel(channel, settings) => self.rules.set_made(&channel, settings, &self.directory),
             Fact::Deletion(deletion) => drop(self.rules.deletions.insert(deletion.channel.clone(), deletion)),
             Fact::Endpoint(endpoint) => {
                 let Endpoint { address, start, .. } = endpoint.clone();
@@ -159,6 +172,7 @@ impl State {
                 }
             }
             Fact::Token(issued) => drop(self.directory.issued.insert(issued.digest, issued)),
+            Fact::Tombstone(tombstone) => self.rules.add_tombstone(tombstone, &self.directory),
             Fact::Trimmed(top, through) => drop(self.trimmed.insert(top, through)),
             Fact::Withdrawal(withdrawal) => self.withdrawals.add(withdrawal),
         }
@@ -166,9 +180,7 @@ impl State {
 
     pub(crate) fn remove(&mut self, fact: &Fact) {
         match fact {
-            Fact::Channel(channel, _) => {
-                self.rules.set_made(channel, None, &Known { directory: &self.directory, links: &self.links });
-            }
+            Fact::Channel(channel, _) => self.rules.remove_made(channel),
             Fact::Deletion(deletion) => drop(self.rules.deletions.remove(&deletion.channel)),
             Fact::Endpoint(endpoint) => drop(self.endpoints.remove(&endpoint.address)),
             Fact::Grant(grant) => self.rules.grants.remove(&grant.channel, &grant.principal),
@@ -176,6 +188,7 @@ impl State {
             Fact::Steering(steering) => drop(self.steering.remove(&steering.target)),
             Fact::Subscription(subscription) => self.subscriptions.remove(subscription.id),
             Fact::Token(issued) => drop(self.directory.issued.remove(&issued.digest)),
+            Fact::Tombstone(tombstone) => self.rules.remove_tombstone(&tombstone.channel),
             Fact::Trimmed(top, _) => drop(self.trimmed.remove(top)),
             Fact::Withdrawal(withdrawal) => self.withdrawals.remove(withdrawal),
         }
@@ -184,12 +197,7 @@ impl State {
 
 impl Core {
     pub(crate) async fn load_state(&self) -> Result<(), StoreError> {
-        // By the first digit of the digest, so that a large site's records are not all in memory twice.
-        for (kind, digit) in Fact::KINDS.into_iter().flat_map(|kind| (0..16).map(move |digit| (kind, digit))) {
-            let facts = self.records.list(&format!("{FACTS}{kind}/{digit:x}")).await?;
-            let mut state = self.state.write();
-            facts.into_iter().for_each(|fact| state.add(fact));
-        }
+        State::load(&self.state, &*self.store).await?;
         let cursors = Position::of_endpoints(&self.records).await?;
         self.state.read().destinations().for_each(|destination| destination.start_from(&cursors));
         Ok(())

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 pub(crate) use self::index::Subscriptions;
 use crate::store::Cursor;
-use crate::{Address, Audience, Digest, Filter, Party, Scope};
+use crate::{Address, Audience, Digest, Filter, Party, Scope, Version};
 
 /// Derived from what is asked for, so that asking twice changes nothing.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -131,6 +131,10 @@ impl Subscription {
             ends: None,
             reason: None,
         }
+    }
+
+    pub(crate) fn version(&self) -> Version {
+        Version::of(&self.changed.as_nanosecond().to_be_bytes())
     }
 
     pub(crate) fn has_ended(&self, now: Timestamp) -> bool {

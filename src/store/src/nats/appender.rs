@@ -217,9 +217,8 @@ async fn as_first_stored(log: &Log, seq: u64, ours: Vec<Receipt>) -> Result<Appe
     let Some(first) = log.stream.next(&log.stream.everything(), seq).await?.filter(|message| message.seq == seq) else {
         return Ok(Appended { receipts: ours, repeat: true });
     };
-    let receipts = Vec::from_iter(
-        log.numbering.entries_in(&first).iter().map(|it| Receipt { id: it.event.id, cursor: it.cursor }),
-    );
+    let receipts =
+        Vec::from_iter(log.entries_in(&[first])?.iter().map(|it| Receipt { id: it.event.id, cursor: it.cursor }));
     // If they are the same, it was our own first try whose answer was lost.
     Ok(Appended { repeat: receipts != ours, receipts })
 }

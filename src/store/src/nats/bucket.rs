@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Bound;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use async_nats::HeaderMap;
@@ -13,17 +12,16 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use windrose_core::Digest;
-use windrose_core::store::{Change, Expect, Record, Revision, StoreError};
+use windrose_core::store::{Change, Expect, Observer, Record, Revision, StoreError};
 
 use super::feed::{Feed, LONGEST_GAP, Reader};
 use super::jetstream::{Ack, Fault, Message, PATIENCE, PAUSE, Stream};
 use super::pulse::{Pulse, STALE_AFTER};
+use super::undecodable::Undecodable;
 
 /// Starts the keys that are the store's own.
 pub(super) const OWN: &str = "\u{10ffff}nats/";
 const LANES: u64 = 32;
-
-type Observer = Box<dyn Fn(Change<'_>) + Send + Sync>;
 
 /// The first line of each message. The value follows it.
 #[derive(Serialize, Deserialize)]
@@ -51,29 +49,33 @@ pub(super) struct Bucket {
     copy: RwLock<BTreeMap<String, Version>>,
     observers: RwLock<Vec<Observer>>,
     pub(super) pulse: Pulse,
-    others_heard: AtomicBool,
+    pub(super) undecodable: Undecodable,
 }
 
 impl Bucket {
-    pub(super) fn new(stream: Stream) -> Arc<Self> {
-        let (copy, observers, others_heard) = Default::default();
+    pub(super) fn new(stream: Stream, pulse: Pulse) -> Arc<Self> {
         Arc::new(Self {
             stream,
             feed: Arc::new(Feed::new()),
             writer: rand::random(),
-            copy,
-            observers,
-            pulse: Pulse::new(),
-            others_heard,
+            copy: RwLock::default(),
+            observers: RwLock::default(),
+            pulse,
+            undecodable: Undecodable::default(),
         })
     }
 
     pub(super) fn require_current(&self) -> Result<(), StoreError> {
+        self.undecodable.require_none()?;
         self.pulse.require_recent()
     }
 
-    pub(super) fn has_heard_others(&self) -> bool {
-        self.others_heard.load(Ordering::Relaxed)
+    /// The records of other gateways' pulses. Their revisions change for as long as those gateways run.
+    pub(super) fn other_pulses(&self) -> Vec<Record> {
+        let copy = self.copy.read();
+        let own_records = copy.range::<str, _>((Bound::Included(OWN), Bound::Unbounded));
+        let pulses = own_records.filter(|(key, version)| Pulse::is_named_by(key) && version.by != self.writer);
+        pulses.filter_map(record_of).collect()
     }
 
     pub(super) fn watch(&self, observer: Observer) {
@@ -180,13 +182,14 @@ impl Bucket {
 
     fn apply(&self, key: String, version: Version) {
         let old = self.copy.write().insert(key.clone(), version.clone());
-        if version.by != self.writer {
-            let change = Change {
-                key: &key,
-                old: old.as_ref().and_then(|old| old.value.as_deref()),
-                new: version.value.as_deref(),
-            };
-            self.observers.read().iter().filter(|_| !key.starts_with(OWN)).for_each(|observe| observe(change));
+        if version.by == self.writer || key.starts_with(OWN) {
+            return;
+        }
+        let old = self.undecodable.value_in_effect(&key, old.and_then(|old| old.value));
+        let change = Change { key: &key, old: old.as_deref(), new: version.value.as_deref() };
+        match self.observers.read().iter().try_for_each(|observe| observe(change)) {
+            Ok(()) => self.undecodable.remove_record(&key),
+            Err(cause) => self.undecodable.add_record(&key, cause, old),
         }
     }
 
@@ -206,7 +209,6 @@ impl Reader for Bucket {
 
     async fn take(&self, messages: Vec<Message>, _: u64) -> Result<(), StoreError> {
         for (key, version) in messages.into_iter().filter_map(version_in) {
-            self.others_heard.fetch_or(version.by != self.writer, Ordering::Relaxed);
             self.apply(key, version);
         }
         Ok(())
@@ -235,10 +237,17 @@ impl Reader for Bucket {
 }
 
 fn version_in(Message { seq, body }: Message) -> Option<(String, Version)> {
-    let (heading, value) = body.split_at(body.iter().position(|byte| *byte == b'\n')? + 1);
-    let Heading { key, by, deleted } = serde_json::from_slice(heading).ok()?;
+    let Some((Heading { key, by, deleted }, value)) = split_heading(&body) else {
+        tracing::error!(seq, "skipping a record that no gateway wrote; let nothing else write to the bucket");
+        return None;
+    };
     // A copy, or it would keep the whole buffer that it arrived in.
     Some((key, Version { seq, by, value: (!deleted).then(|| Bytes::copy_from_slice(value)), seen: Instant::now() }))
+}
+
+fn split_heading(body: &[u8]) -> Option<(Heading, &[u8])> {
+    let (heading, value) = body.split_at(body.iter().position(|byte| *byte == b'\n')? + 1);
+    Some((serde_json::from_slice(heading).ok()?, value))
 }
 
 fn record_of((key, Version { seq, value, .. }): (&String, &Version)) -> Option<Record> {

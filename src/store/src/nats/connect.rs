@@ -44,6 +44,10 @@ pub enum NatsError {
     Occupied,
     #[error("a gateway is using this cluster; stop them all first")]
     InUse,
+    #[error(
+        "a gateway of Windrose 0.1 runs on this cluster, so this one writes nothing; stop every such gateway first"
+    )]
+    OlderMember,
     #[error("the cluster has lost its newest writes, or was restored; start this gateway again")]
     WentBack,
     #[error(transparent)]
@@ -157,12 +161,15 @@ fn judge(name: &str, info: Result<Info, Fault>) -> Finding {
 }
 
 impl Streams {
-    pub(super) async fn create(&self, replicas: Option<u8>) -> Result<(), NatsError> {
+    /// Makes those that are missing, and gives the oldest format among them.
+    pub(super) async fn create(&self, replicas: Option<u8>) -> Result<u32, NatsError> {
         let is_clustered = self.log.client.server_info().cluster.is_some();
         let replicas = replicas.unwrap_or(if is_clustered { 3 } else { 1 });
-        create(&self.log, replicas, json!({"duplicate_window": DEDUPE_WINDOW.as_nanos() as u64})).await?;
-        create(&self.bucket, replicas, json!({"max_msgs_per_subject": 1, "discard": "new", "allow_rollup_hdrs": true}))
-            .await
+        let log_config = json!({"duplicate_window": DEDUPE_WINDOW.as_nanos() as u64});
+        let bucket_config = json!({"max_msgs_per_subject": 1, "discard": "new", "allow_rollup_hdrs": true});
+        let log_format = create(&self.log, replicas, log_config).await?;
+        let bucket_format = create(&self.bucket, replicas, bucket_config).await?;
+        Ok(log_format.min(bucket_format))
     }
 
     pub(super) async fn delete(&self) -> Result<(), NatsError> {
@@ -179,7 +186,7 @@ impl Streams {
 }
 
 /// Another gateway may be doing the same, so what counts is what is there afterwards.
-async fn create(stream: &Stream, replicas: u8, mut config: Value) -> Result<(), NatsError> {
+async fn create(stream: &Stream, replicas: u8, mut config: Value) -> Result<u32, NatsError> {
     let description = format!("{DESCRIPTION}{VERSION}");
     let common = json!({
         "name": stream.name, "description": description, "subjects": [stream.everything()], "num_replicas": replicas,
@@ -191,8 +198,7 @@ async fn create(stream: &Stream, replicas: u8, mut config: Value) -> Result<(), 
     let began = Instant::now();
     loop {
         let trouble = match stream.ask_once::<Info>("INFO", &json!({})).await {
-            Ok(info) if info.config["description"] == *description => return Ok(()),
-            Ok(_) => return Err(NatsError::Foreign(stream.name.clone())),
+            Ok(info) => return format_of(stream, &info),
             Err(fault) if fault.is(NO_STREAM) => stream.ask_once::<Value>("CREATE", &config).await.err(),
             Err(fault) => Some(fault),
         };
@@ -201,4 +207,22 @@ async fn create(stream: &Stream, replicas: u8, mut config: Value) -> Result<(), 
         }
         tokio::time::sleep(PAUSE).await;
     }
+}
+
+/// A format that this version cannot open is an error.
+fn format_of(stream: &Stream, info: &Info) -> Result<u32, NatsError> {
+    let number = info.config["description"].as_str().and_then(|description| description.strip_prefix(DESCRIPTION));
+    let format = number.and_then(|number| number.parse().ok()).filter(|format| *format <= VERSION);
+    format.ok_or_else(|| NatsError::Foreign(stream.name.clone()))
+}
+
+/// Sets the stream's description, which a gateway checks before it starts.
+pub(super) async fn mark_as_current(stream: &Stream) -> Result<(), NatsError> {
+    let failed = |fault: Fault| NatsError::Stream(stream.name.clone(), fault.to_string());
+    let mut info = stream.info().await.map_err(failed)?;
+    if format_of(stream, &info)? < VERSION {
+        info.config["description"] = format!("{DESCRIPTION}{VERSION}").into();
+        stream.ask::<Value>("UPDATE", info.config).await.map_err(failed)?;
+    }
+    Ok(())
 }

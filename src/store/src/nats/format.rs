@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::{Deserialize, Serialize};
-use windrose_core::store::{Cursor, Entry};
+use windrose_core::store::{Cursor, DecodeError, Entry, decode};
 use windrose_core::{Channel, Depth, Digest, Event, Scope};
 
 use super::jetstream::Message;
 
-pub(super) const VERSION: u32 = 1;
+pub(super) const VERSION: u32 = 2;
 /// A message holds up to so many events of one channel, and takes so many cursors.
 pub(super) const MAX_EVENTS: u64 = 1024;
 /// A subject must fit a line of the protocol, so a longer segment is replaced by its digest.
@@ -43,19 +43,10 @@ impl Numbering {
         Some(self.imported + cursor.position().checked_sub(self.base.position())? / MAX_EVENTS + 1)
     }
 
-    pub(super) fn entries_in(self, Message { seq, body }: &Message) -> Vec<Entry> {
-        // An error would hold up every destination for good.
-        let Ok(Body { cursor, events }) = serde_json::from_slice(body) else {
-            tracing::error!(
-                seq,
-                "skipping a message that is not ours, or is damaged; let nothing else write to the stream"
-            );
-            return Vec::new();
-        };
-        cursors_up_to(cursor.unwrap_or(self.cursor_of(*seq)), events.len())
-            .zip(events)
-            .map(|(cursor, event)| Entry { cursor, event })
-            .collect()
+    pub(super) fn entries_in(self, Message { seq, body }: &Message) -> Result<Vec<Entry>, DecodeError> {
+        let Body { cursor, events } = decode(body)?;
+        let cursors = cursors_up_to(cursor.unwrap_or(self.cursor_of(*seq)), events.len());
+        Ok(cursors.zip(events).map(|(cursor, event)| Entry { cursor, event }).collect())
     }
 }
 

@@ -1,13 +1,14 @@
 //! Reading the stream of events. The server filters by subject, and reads only forwards.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::slice;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use windrose_core::store::{Cursor, Entry, PAGE_BYTES, Page, StoreError};
+use windrose_core::store::{Cursor, DecodeError, Entry, PAGE_BYTES, Page, StoreError};
 use windrose_core::{Channel, Scope};
 
 use super::bucket::Bucket;
@@ -15,6 +16,7 @@ use super::feed::{Feed, Reader};
 use super::format::{Numbering, filter_of, key_in, subject_of};
 use super::jetstream::{Message, Stream};
 use super::pulse::STALE_AFTER;
+use crate::damage::DamagedEvents;
 
 const TAIL_BYTES: usize = 4 << 20;
 /// Another gateway may trim an event as soon as a second after it came.
@@ -24,6 +26,7 @@ pub(super) struct Log {
     pub(super) stream: Stream,
     pub(super) numbering: Numbering,
     pub(super) feed: Arc<Feed>,
+    pub(super) damaged: DamagedEvents,
     bucket: Arc<Bucket>,
     head: watch::Sender<Cursor>,
     tail: Mutex<Tail>,
@@ -44,6 +47,7 @@ impl Log {
             stream,
             numbering,
             feed: Arc::new(Feed::new()),
+            damaged: DamagedEvents::default(),
             bucket,
             head: watch::Sender::default(),
             tail: Mutex::default(),
@@ -67,6 +71,15 @@ impl Log {
 
     pub(super) async fn read(&self, scopes: &[Scope], after: Cursor, limit: usize) -> Result<Page, StoreError> {
         let head = self.readable().await?;
+        let mut page = self.read_page(scopes, after, head, limit).await?;
+        // All that was looked at may have been damaged.
+        while page.entries.is_empty() && page.next < head {
+            page = self.read_page(scopes, page.next, head, limit).await?;
+        }
+        Ok(page)
+    }
+
+    async fn read_page(&self, scopes: &[Scope], after: Cursor, head: Cursor, limit: usize) -> Result<Page, StoreError> {
         let in_memory = self.tail.lock().select(scopes, after, limit);
         let (entries, looked_through) = match in_memory {
             Some(entries) => (entries, head),
@@ -97,7 +110,7 @@ impl Log {
         for scope in scopes {
             let (messages, through) =
                 self.stream.scan(&filter_of(&self.stream.prefix, scope), first, last, limit).await?;
-            let entries = self.entries_in(&messages);
+            let entries = self.entries_in(&messages)?;
             if through < last {
                 complete = complete.min(entries.last().map_or(self.numbering.cursor_of(through), |entry| entry.cursor));
             }
@@ -123,7 +136,7 @@ impl Log {
                 length = (last - looked_through).div_ceil(2);
                 continue;
             }
-            for entry in self.entries_in(&messages).into_iter().rev().filter(|entry| entry.cursor <= through) {
+            for entry in self.entries_in(&messages)?.into_iter().rev().filter(|entry| entry.cursor <= through) {
                 if newest_first.len() < limit && bytes < PAGE_BYTES {
                     bytes += entry.event.content.size();
                     newest_first.push(entry);
@@ -168,8 +181,18 @@ impl Log {
         self.tail.lock().entries.iter().map(|(_, entry)| entry).rfind(|entry| is_wanted(entry)).cloned()
     }
 
-    pub(super) fn entries_in(&self, messages: &[Message]) -> Vec<Entry> {
-        messages.iter().flat_map(|message| self.numbering.entries_in(message)).collect()
+    pub(super) fn entries_in(&self, messages: &[Message]) -> Result<Vec<Entry>, StoreError> {
+        let mut entries = Vec::new();
+        for message in messages {
+            match self.numbering.entries_in(message) {
+                Ok(decoded) => entries.extend(decoded),
+                Err(DecodeError::Damaged) => self.damaged.note(self.numbering.cursor_of(message.seq)),
+                Err(DecodeError::Newer) => {
+                    return Err(self.bucket.undecodable.add_event(&self.stream.name, message.seq));
+                }
+            }
+        }
+        Ok(entries)
     }
 
     /// The first number up to `last` from which on `has_passed` holds of each message's last event, or the one after.
@@ -178,7 +201,7 @@ impl Log {
         while low < high {
             let middle = low.midpoint(high);
             match self.stream.next(&everything, middle).await?.filter(|message| message.seq < high) {
-                Some(message) if !self.numbering.entries_in(&message).last().is_some_and(&has_passed) => {
+                Some(message) if !self.entries_in(slice::from_ref(&message))?.last().is_some_and(&has_passed) => {
                     low = message.seq + 1
                 }
                 _ => high = middle,
@@ -196,13 +219,13 @@ impl Log {
     }
 
     async fn last_on(&self, subject: &str) -> Result<Option<Entry>, StoreError> {
-        Ok(self.entries_in(self.stream.last(subject).await?.as_slice()).pop())
+        Ok(self.entries_in(self.stream.last(subject).await?.as_slice())?.pop())
     }
 }
 
 impl Reader for Log {
     async fn take(&self, messages: Vec<Message>, through: u64) -> Result<(), StoreError> {
-        let entries = self.entries_in(&messages);
+        let entries = self.entries_in(&messages)?;
         // So that a subscription or a revocation that came first is known first.
         self.bucket.feed.catch_up(STALE_AFTER).await?;
         let (mut tail, now) = (self.tail.lock(), Instant::now());

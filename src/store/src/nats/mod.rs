@@ -9,6 +9,8 @@ mod jetstream;
 mod log;
 mod pulse;
 mod search;
+mod undecodable;
+mod upgrade;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,23 +19,19 @@ use futures::future::{FutureExt, ready, try_join, try_join_all};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use windrose_core::store::{
-    Answer, Appended, Batch, Change, Cursor, Entry, Expect, Extent, Lookup, Page, Record, Shared, Store, StoreError,
+    Answer, Appended, Batch, Cursor, Entry, Expect, Extent, Lookup, Observer, Page, Record, Shared, Store, StoreError,
     Usage,
 };
 use windrose_core::{Channel, Digest, Scope};
 
 use self::appender::Appender;
 use self::bucket::{Bucket, OWN};
-use self::connect::Streams;
 pub use self::connect::{NatsError, NatsSettings};
-use self::format::Numbering;
+use self::format::{Numbering, VERSION};
 use self::log::Log;
-use self::pulse::STALE_AFTER;
+use self::pulse::{Mode, Pulse, STALE_AFTER};
 use crate::Existing;
 use crate::copy::Import;
-
-/// A running gateway writes more often than this.
-const LISTEN_FOR: Duration = Duration::from_millis(1500);
 
 /// A [`Store`] that gateways share.
 pub struct Nats {
@@ -47,15 +45,19 @@ pub struct Nats {
 const HALF_COPIED: &[u8] = b"null";
 
 impl Nats {
-    /// Makes the streams if they are not there.
+    /// Makes the streams if they are not there, and brings them to the current format.
     pub async fn open(settings: &NatsSettings) -> Result<Self, NatsError> {
-        let (store, is_whole) = Self::open_as_it_is(settings).await?;
-        if is_whole { Ok(store) } else { Err(NatsError::HalfCopied) }
+        Self::open_whole(settings, Mode::ReadWrite).await
+    }
+
+    /// For copying from. It leaves the streams in the format that they have.
+    pub async fn open_read_only(settings: &NatsSettings) -> Result<Self, NatsError> {
+        Self::open_whole(settings, Mode::ReadOnly).await
     }
 
     /// For [`crate::copy`]. No gateway can use it until that has finished, and this one not even then.
     pub async fn open_empty(settings: &NatsSettings, existing: Existing) -> Result<Self, NatsError> {
-        let (mut store, is_whole) = Self::open_as_it_is(settings).await?;
+        let (mut store, is_whole) = Self::open_as_it_is(settings, Mode::ReadWrite).await?;
         store.require_unused().await?;
         if !is_whole || !store.is_empty() {
             if existing == Existing::Refuse {
@@ -63,7 +65,7 @@ impl Nats {
             }
             drop(store);
             settings.connect().await?.delete().await?;
-            store = Self::open_as_it_is(settings).await?.0;
+            store = Self::open_as_it_is(settings, Mode::ReadWrite).await?.0;
         }
         store.bucket.swap(&numbering_key(), Expect::Anything, Some(HALF_COPIED)).await?;
         Ok(store)
@@ -80,24 +82,33 @@ impl Nats {
     }
 
     pub async fn require_unused(&self) -> Result<(), NatsError> {
-        tokio::time::sleep(LISTEN_FOR).await;
-        if self.bucket.has_heard_others() { Err(NatsError::InUse) } else { Ok(()) }
+        if pulse::live_pulses(&self.bucket).await?.is_empty() { Ok(()) } else { Err(NatsError::InUse) }
     }
 
-    async fn open_as_it_is(settings: &NatsSettings) -> Result<(Self, bool), NatsError> {
-        let (streams, mut tasks) = (settings.connect().await?, JoinSet::new());
-        streams.create(settings.replicas).await?;
-        let Streams { log, bucket } = streams;
-        let bucket = Bucket::new(bucket);
+    async fn open_whole(settings: &NatsSettings, mode: Mode) -> Result<Self, NatsError> {
+        let (store, is_whole) = Self::open_as_it_is(settings, mode).await?;
+        if is_whole { Ok(store) } else { Err(NatsError::HalfCopied) }
+    }
+
+    async fn open_as_it_is(settings: &NatsSettings, mode: Mode) -> Result<(Self, bool), NatsError> {
+        let streams = settings.connect().await?;
+        let format = streams.create(settings.replicas).await?;
+        let bucket = Bucket::new(streams.bucket.clone(), Pulse::new(mode));
+        let mut tasks = JoinSet::new();
         tasks.spawn(bucket.feed.open(bucket.stream.clone(), Arc::clone(&bucket)).await?);
-        bucket.pulse.beat(&bucket).await?;
-        tasks.spawn(pulse::keep(Arc::clone(&bucket)));
-        tasks.spawn(Arc::clone(&bucket).keep_tidy());
+        if mode == Mode::ReadWrite {
+            if format < VERSION {
+                upgrade::from_format_1(&streams, &bucket).await?;
+            }
+            bucket.pulse.beat(&bucket).await?;
+            tasks.spawn(pulse::keep(Arc::clone(&bucket)));
+            tasks.spawn(Arc::clone(&bucket).keep_tidy());
+        }
 
         let numbering = bucket
             .get(&numbering_key())
             .map_or(Some(Numbering::default()), |it| serde_json::from_slice(&it.value).ok());
-        let log = Log::new(log, numbering.unwrap_or_default(), Arc::clone(&bucket));
+        let log = Log::new(streams.log, numbering.unwrap_or_default(), Arc::clone(&bucket));
         tasks.spawn(log.feed.open(log.stream.clone(), Arc::clone(&log)).await?);
         let (appender, sending) = Appender::open(Arc::clone(&log)).await?;
         tasks.spawn(sending);
@@ -118,6 +129,7 @@ fn numbering_key() -> String {
 
 impl Store for Nats {
     fn append(&self, batch: Batch) -> Result<Answer<Appended>, StoreError> {
+        self.bucket.undecodable.require_none()?;
         self.appender.append(batch, None)
     }
 
@@ -152,7 +164,8 @@ impl Store for Nats {
             let size = async |stream: &jetstream::Stream| stream.ask_once("INFO", &serde_json::Value::Null).await;
             let (events, records): (jetstream::Info, jetstream::Info) =
                 try_join(size(&log.stream), size(&bucket.stream)).await?;
-            Ok(Usage { bytes: events.state.bytes + records.state.bytes, room: None, is_full: false })
+            let bytes = events.state.bytes + records.state.bytes;
+            Ok(Usage { bytes, room: None, is_full: false, damaged_events: log.damaged.count() })
         })
     }
 
@@ -179,7 +192,7 @@ impl Store for Nats {
 }
 
 impl Shared for Nats {
-    fn watch(&self, observer: Box<dyn Fn(Change<'_>) + Send + Sync>) {
+    fn watch(&self, observer: Observer) {
         self.bucket.watch(observer);
     }
 

@@ -37,7 +37,7 @@ async fn by_id(log: &Log, id: EventId) -> Result<Option<Entry>, StoreError> {
         for (is_later, (mut from, through)) in [(true, later), (false, earlier)] {
             while from <= through {
                 let (messages, looked_through) = log.stream.scan(&everything, from, through, PAGE).await?;
-                let entries = log.entries_in(&messages);
+                let entries = log.entries_in(&messages)?;
                 if let Some(found) = entries.iter().find(|entry| entry.event.id == id) {
                     return Ok(Some(found.clone()));
                 }

@@ -1,20 +1,19 @@
-//! Copying the database while it is in use, and putting a copy back.
+//! Copying the database while it is in use, and putting a copy back. All of this blocks.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt, chown};
+use std::os::unix::fs::{MetadataExt, chown};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
-use rusqlite::backup::{Backup, StepResult};
+use rusqlite::backup::StepResult;
 use rusqlite::{Connection, OpenFlags};
+use windrose_core::store::Record;
 
-use super::{DATABASE, LOCK, OpenError, format, lock, reads};
+use super::files::{self, SUFFIXES, with_suffix};
+use super::{DATABASE, LOCK, OpenError, Sqlite, format, lock, reads};
 
 const PAGES_AT_ONCE: i32 = 1024;
-/// More than any gateway issues.
-const CURSORS_A_MILLISECOND: i64 = 1 << 14;
-const CURSORS_LEFT_OUT: i64 = 1 << 40;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -25,8 +24,6 @@ pub enum BackupError {
     File(PathBuf, io::Error),
     #[error("{0} does not exist; check its name, and `data_dir`")]
     Missing(PathBuf),
-    #[error("{0} exists; name a new file")]
-    Exists(PathBuf),
     #[error("{0} holds a store already; add --force to replace it")]
     Occupied(PathBuf),
     #[error("{0} is damaged ({1}); use another backup")]
@@ -37,108 +34,176 @@ pub enum BackupError {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Existing {
     Refuse,
-    /// It is kept under another name.
     Replace,
 }
 
-/// Writes the store in `folder` as of one moment. `progress` is told how much of how much is done. This blocks.
-pub fn back_up(folder: &Path, to: &Path, progress: impl FnMut(u64, u64)) -> Result<(), BackupError> {
-    if to.exists() {
-        return Err(BackupError::Exists(to.into()));
+/// A backup that has been checked. It is read where it lies, and never changed.
+pub struct Backup(PathBuf);
+
+impl Backup {
+    pub fn check(path: &Path) -> Result<Self, BackupError> {
+        let connection = open_read_only(path)?;
+        let verdict = connection.query_row("PRAGMA quick_check(1)", [], |row| row.get::<_, String>(0));
+        match verdict.unwrap_or_else(|error| error.to_string()) {
+            verdict if verdict == "ok" => Ok(Self(path.into())),
+            fault => Err(BackupError::Damaged(path.into(), fault.replace('\n', " "))),
+        }
     }
-    let partial = with_suffix(to, ".partial");
-    copy(&folder.join(DATABASE), &partial, progress)
-        .and_then(|_| put_in_place(&partial, to))
-        .inspect_err(|_| drop(fs::remove_file(&partial)))
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Every write to this store fails.
+    pub fn open(&self) -> Result<Sqlite, BackupError> {
+        Ok(Sqlite::with_connection(open_read_only(&self.0)?, &self.0, None)?)
+    }
 }
 
-/// No gateway may be using `folder`. This blocks.
-pub fn restore(
-    from: &Path,
-    folder: &Path,
-    existing: Existing,
-    progress: impl FnMut(u64, u64),
-) -> Result<(), BackupError> {
-    let (_lock, path) = (lock(folder)?, folder.join(DATABASE));
-    if existing == Existing::Refuse && path.exists() {
-        return Err(BackupError::Occupied(folder.into()));
+/// A database that is being written beside the name that it will have. It is removed unless it is finished.
+pub struct PartialFile {
+    path: PathBuf,
+    target: PathBuf,
+}
+
+impl PartialFile {
+    pub(super) fn path_for(target: &Path) -> PathBuf {
+        with_suffix(target, ".partial")
     }
-    let partial = with_suffix(&path, ".partial");
-    copy(from, &partial, progress)
-        .and_then(|copy| vet(&copy, from))
-        .inspect_err(|_| drop(fs::remove_file(&partial)))?;
-    let set_aside = || {
+
+    pub fn create(target: &Path) -> Result<Self, BackupError> {
+        let path = Self::path_for(target);
+        let created = files::remove(&path).and_then(|()| files::make_private(&path));
+        created.map_err(|error| BackupError::File(path.clone(), error))?;
+        Ok(Self { path, target: target.into() })
+    }
+
+    /// Fills it with another database as of one moment. `progress` is told how much of how much is done.
+    pub fn copy_from(&self, source: &Path, mut progress: impl FnMut(u64, u64)) -> Result<(), BackupError> {
+        let mut connection = open_read_only(source)?;
+        let unreadable = |error| OpenError::Database(source.into(), error);
+        let unwritable = |error| self.unwritable(error);
+        // Without one snapshot throughout, each write would make the copy start over.
+        let snapshot = connection.transaction().map_err(unreadable)?;
+        reads::head(&snapshot).map_err(unreadable)?;
+        let mut copy = Connection::open(&self.path).map_err(unwritable)?;
+        let backup = rusqlite::backup::Backup::new(&snapshot, &mut copy).map_err(unwritable)?;
+        loop {
+            let step = backup.step(PAGES_AT_ONCE).map_err(unwritable)?;
+            let pages = backup.progress();
+            progress((pages.pagecount - pages.remaining).unsigned_abs().into(), pages.pagecount.unsigned_abs().into());
+            if step == StepResult::Done {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Brings it to the current format. Drop the store before [`Self::finish`].
+    pub fn open(&self) -> Result<Sqlite, BackupError> {
+        Ok(Sqlite::with_connection(format::open(&self.path)?, &self.path, None)?)
+    }
+
+    /// Syncs it, and gives it its name.
+    pub fn finish(self) -> Result<(), BackupError> {
+        self.sync()?;
+        self.rename()
+    }
+
+    fn sync(&self) -> Result<(), BackupError> {
+        let connection = Connection::open(&self.path).map_err(|error| self.unwritable(error))?;
+        // This makes it one file, which can be read from a read-only medium.
+        connection.pragma_update(None, "journal_mode", "DELETE").map_err(|error| self.unwritable(error))?;
+        drop(connection);
+        File::open(&self.path).and_then(|file| file.sync_all()).map_err(|error| self.unwritable(error))
+    }
+
+    fn rename(self) -> Result<(), BackupError> {
+        let rename = || {
+            fs::rename(&self.path, &self.target)?;
+            let target = std::path::absolute(&self.target)?;
+            target.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
+        };
+        rename().map_err(|error| BackupError::File(self.target.clone(), error))
+    }
+
+    fn unwritable(&self, error: impl std::error::Error + Send + Sync + 'static) -> BackupError {
+        BackupError::File(self.path.clone(), io::Error::other(error))
+    }
+}
+
+impl Drop for PartialFile {
+    fn drop(&mut self) {
+        drop(files::remove(&self.path));
+    }
+}
+
+/// A data folder that is to get another store. No gateway can start on it meanwhile.
+pub struct DataFolder {
+    path: PathBuf,
+    _lock: File,
+}
+
+impl DataFolder {
+    pub fn lock(path: &Path, existing: Existing) -> Result<Self, BackupError> {
+        let folder = Self { path: path.into(), _lock: lock(path)? };
+        if existing == Existing::Refuse && folder.database().exists() {
+            return Err(BackupError::Occupied(path.into()));
+        }
+        Ok(folder)
+    }
+
+    pub fn database(&self) -> PathBuf {
+        self.path.join(DATABASE)
+    }
+
+    /// Those of the store that is there now.
+    pub fn records(&self) -> Result<Vec<Record>, BackupError> {
+        let database = self.database();
+        let records = reads::records(&open_read_only(&database)?, "", "", usize::MAX);
+        Ok(records.map_err(|error| OpenError::Database(database, error))?)
+    }
+
+    /// Puts `store` in place. Gives the name under which an earlier store is kept.
+    pub fn install(self, store: PartialFile) -> Result<Option<PathBuf>, BackupError> {
+        store.sync()?;
+        let failed = |error| BackupError::File(self.database(), error);
         // Run by root, it must leave files that the gateway's own user can write.
-        let owner = folder.metadata()?;
-        [&partial, &folder.join(LOCK)]
-            .into_iter()
-            .for_each(|file| drop(chown(file, Some(owner.uid()), Some(owner.gid()))));
+        let owner = self.path.metadata().map_err(failed)?;
+        for file in [&store.path, &self.path.join(LOCK)] {
+            drop(chown(file, Some(owner.uid()), Some(owner.gid())));
+        }
+        let kept = self.set_aside().map_err(failed)?;
+        store.rename()?;
+        Ok(kept)
+    }
+
+    fn set_aside(&self) -> io::Result<Option<PathBuf>> {
+        let database = self.database();
         let now = Timestamp::now().strftime("%Y%m%dT%H%M%S%.3fZ");
-        for suffix in ["", "-wal", "-shm"] {
-            let (old, aside) = (with_suffix(&path, suffix), with_suffix(&path, &format!(".replaced-{now}{suffix}")));
-            old.exists().then(|| fs::rename(old, aside)).transpose()?;
+        let aside = with_suffix(&database, &format!(".replaced-{now}"));
+        for suffix in SUFFIXES {
+            let file = with_suffix(&database, suffix);
+            if file.exists() {
+                fs::rename(file, with_suffix(&aside, suffix))?;
+            }
         }
-        Ok(())
-    };
-    set_aside().map_err(|error| BackupError::File(path.clone(), error))?;
-    put_in_place(&partial, &path)
-}
-
-fn copy(from: &Path, to: &Path, mut progress: impl FnMut(u64, u64)) -> Result<Connection, BackupError> {
-    if !from.exists() {
-        return Err(BackupError::Missing(from.into()));
-    }
-    let unreadable = |error| OpenError::Database(from.into(), error);
-    let unwritable = |error| BackupError::File(to.into(), io::Error::other(error));
-    let mut source = Connection::open_with_flags(from, OpenFlags::SQLITE_OPEN_READ_ONLY).map_err(unreadable)?;
-    // One snapshot throughout. Otherwise each write would make the copy start over.
-    let snapshot = source.transaction().map_err(unreadable)?;
-    if format::version_of(&snapshot, from)? == 0 {
-        return Err(OpenError::Foreign(from.into()).into());
-    }
-    let created = OpenOptions::new().write(true).create(true).truncate(true).mode(0o600).open(to);
-    created.map_err(|error| BackupError::File(to.into(), error))?;
-    let mut copy = Connection::open(to).map_err(unwritable)?;
-    let backup = Backup::new(&snapshot, &mut copy).map_err(unwritable)?;
-    loop {
-        let (step, pages) = (backup.step(PAGES_AT_ONCE).map_err(unwritable)?, backup.progress());
-        progress((pages.pagecount - pages.remaining).unsigned_abs().into(), pages.pagecount.unsigned_abs().into());
-        if step == StepResult::Done {
-            break;
+        if !aside.exists() {
+            return Ok(None);
         }
-    }
-    drop(backup);
-    // So that it is one file, which can be read from a read-only medium.
-    copy.pragma_update(None, "journal_mode", "DELETE").map_err(unwritable)?;
-    Ok(copy)
-}
-
-fn vet(copy: &Connection, source: &Path) -> Result<(), BackupError> {
-    let check = || {
-        let verdict: String = copy.query_row("PRAGMA quick_check(1)", [], |row| row.get(0))?;
-        // Clients may hold cursors from after the backup, or from an earlier restore of it. None is issued again.
-        let (head, by_clock) =
-            (reads::seq(reads::head(copy)?), Timestamp::now().as_millisecond() * CURSORS_A_MILLISECOND);
-        let head = if by_clock > head { by_clock } else { head + CURSORS_LEFT_OUT };
-        copy.execute("UPDATE head SET seq = ?", [head]).map(|_| verdict)
-    };
-    match check().unwrap_or_else(|error| error.to_string()) {
-        verdict if verdict == "ok" => Ok(()),
-        fault => Err(BackupError::Damaged(source.into(), fault.replace('\n', " "))),
+        files::make_private(&aside)?;
+        Ok(Some(aside))
     }
 }
 
-fn put_in_place(partial: &Path, path: &Path) -> Result<(), BackupError> {
-    let rename = || {
-        File::open(partial)?.sync_all()?;
-        fs::rename(partial, path)?;
-        std::path::absolute(path)?.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())
-    };
-    rename().map_err(|error| BackupError::File(path.into(), error))
-}
-
-fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
-    let mut name = path.as_os_str().to_owned();
-    name.push(suffix);
-    name.into()
+/// Fails unless the file holds a store in a format that this version reads.
+fn open_read_only(path: &Path) -> Result<Connection, BackupError> {
+    if !path.exists() {
+        return Err(BackupError::Missing(path.into()));
+    }
+    let connection = Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
+        .map_err(|error| OpenError::Database(path.into(), error))?;
+    if format::version_of(&connection, path)? == 0 {
+        return Err(OpenError::Foreign(path.into()).into());
+    }
+    Ok(connection)
 }

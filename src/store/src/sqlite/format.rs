@@ -5,21 +5,27 @@ use std::path::Path;
 use rusqlite::Connection;
 
 use super::OpenError;
+use super::erasure::erase_free_space;
+use super::files::make_private;
 
 /// "Wind", which marks the file as ours.
-const APPLICATION_ID: u32 = 0x5769_6e64;
+pub(super) const APPLICATION_ID: u32 = 0x5769_6e64;
 
 /// Each step leads from one format version to the next. A step that was released never changes.
-const MIGRATIONS: [&str; 1] = [include_str!("format-1.sql")];
+const MIGRATIONS: [&str; 2] = [include_str!("format-1.sql"), include_str!("format-2.sql")];
 
 pub(super) const VERSION: u32 = MIGRATIONS.len() as u32;
 
 /// Opens the file for writing, and brings it to the current version.
 pub(super) fn open(path: &Path) -> Result<Connection, OpenError> {
     let failed = |error| OpenError::Database(path.into(), error);
+    make_private(path).map_err(|error| OpenError::Private(path.into(), error))?;
     let mut connection = Connection::open(path).map_err(failed)?;
     let found = version_of(&connection, path)?;
     migrate(&mut connection, found).map_err(failed)?;
+    if let Err(error) = erase_free_space(&connection, path) {
+        tracing::warn!(%error, "expired events may lie in the store's free space; the next start tries again");
+    }
     Ok(connection)
 }
 
@@ -45,6 +51,7 @@ fn migrate(connection: &mut Connection, from: u32) -> rusqlite::Result<()> {
     }
     connection.pragma_update(None, "journal_mode", "WAL")?;
     connection.pragma_update(None, "synchronous", "FULL")?;
+    connection.pragma_update(None, "secure_delete", "ON")?;
     // Otherwise the WAL file keeps the size of the largest burst for good.
     connection.pragma_update(None, "journal_size_limit", 4 << 20)?;
     for (version, step) in (1_u32..).zip(MIGRATIONS).skip(from as usize) {

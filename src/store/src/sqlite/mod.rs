@@ -1,6 +1,8 @@
 //! The store of a single gateway: one SQLite file, one writing thread, and a few readers.
 
 mod backup;
+mod erasure;
+mod files;
 mod format;
 mod fresh;
 mod readers;
@@ -17,19 +19,22 @@ use std::sync::Arc;
 
 use futures::future::{self, FutureExt};
 use jiff::Timestamp;
+use rusqlite::Connection;
 use tokio::sync::watch;
 use windrose_core::store::{
     Answer, Appended, Batch, Cursor, Entry, Expect, Lookup, PAGE_BYTES, Page, Record, Store, StoreError, Usage,
 };
 use windrose_core::{Channel, Scope};
 
-pub use self::backup::{BackupError, Existing, back_up, restore};
+pub use self::backup::{Backup, BackupError, DataFolder, Existing, PartialFile};
 use self::fresh::Fresh;
 use self::readers::Readers;
+use self::reads::Events;
 use self::space::Space;
 use self::writer::Writer;
 use self::writes::Rows;
 use crate::copy::Import;
+use crate::damage::DamagedEvents;
 
 const DATABASE: &str = "windrose.db";
 const LOCK: &str = "lock";
@@ -39,6 +44,8 @@ const LOCK: &str = "lock";
 pub enum OpenError {
     #[error("cannot use the folder {0}: {1}; set `data_dir` to one that this user can write")]
     Folder(PathBuf, io::Error),
+    #[error("cannot make {0} private: {1}; give it and its folder to the gateway's user")]
+    Private(PathBuf, io::Error),
     #[error("another gateway is using {0}; stop it, or give this one its own `data_dir`")]
     InUse(PathBuf),
     #[error(
@@ -56,10 +63,11 @@ pub enum OpenError {
 pub struct Sqlite {
     fresh: Arc<Fresh>,
     space: Arc<Space>,
+    damaged: Arc<DamagedEvents>,
     readers: Readers,
     writer: Writer,
-    /// Last, so that it is held until the writer has finished.
-    _lock: File,
+    /// Last, so that it is held until the writer has finished. A backup has none.
+    _lock: Option<File>,
 }
 
 impl Sqlite {
@@ -73,19 +81,35 @@ impl Sqlite {
     pub fn open(folder: &Path, min_free: Option<u64>) -> Result<Self, OpenError> {
         let lock = lock(folder)?;
         let path = folder.join(DATABASE);
-        let failed = |error| OpenError::Database(path.clone(), error);
-        let connection = format::open(&path)?;
+        // A restore that was killed has left it.
+        files::remove(&PartialFile::path_for(&path)).map_err(|error| OpenError::Folder(folder.into(), error))?;
+        let store = Self::with_connection(format::open(&path)?, &path, min_free)?;
+        Ok(Self { _lock: Some(lock), ..store })
+    }
+
+    fn with_connection(connection: Connection, path: &Path, min_free: Option<u64>) -> Result<Self, OpenError> {
+        let failed = |error| OpenError::Database(path.into(), error);
         let head = reads::head(&connection).map_err(failed)?;
-        let (fresh, space) = (Arc::new(Fresh::after(head)), Arc::new(Space::new(folder.into(), min_free)));
+        let fresh = Arc::new(Fresh::after(head));
+        let space = Arc::new(Space::new(path.into(), min_free));
         space.measure(&connection).map_err(failed)?;
-        Ok(Self {
-            fresh: Arc::clone(&fresh),
-            space: Arc::clone(&space),
-            readers: Readers::open(&path).map_err(failed)?,
-            writer: Writer::spawn(connection, head, fresh, space)
-                .map_err(|error| OpenError::Folder(folder.into(), error))?,
-            _lock: lock,
-        })
+        let readers = Readers::open(path).map_err(failed)?;
+        let writer = Writer::spawn(connection, head, Arc::clone(&fresh), Arc::clone(&space))
+            .map_err(|error| OpenError::Folder(path.into(), error))?;
+        Ok(Self { fresh, space, damaged: Arc::default(), readers, writer, _lock: None })
+    }
+
+    fn ask_events<T: Send + 'static>(
+        &self,
+        question: impl FnOnce(Events<'_>) -> rusqlite::Result<T> + Send + 'static,
+    ) -> Answer<T> {
+        let damaged = Arc::clone(&self.damaged);
+        self.readers.ask(move |connection| question(Events { connection, damaged: &damaged }))
+    }
+
+    /// The copies of a store that lie in `folder`, from which nothing expires. This blocks.
+    pub fn old_copies_in(folder: &Path) -> Vec<PathBuf> {
+        files::old_copies(folder)
     }
 
     pub fn file_in(folder: &Path) -> PathBuf {
@@ -129,19 +153,19 @@ impl Store for Sqlite {
         {
             return future::ok(page).boxed();
         }
-        self.readers.ask(move |connection| reads::page(connection, &scopes, after, head, limit))
+        self.ask_events(move |events| events.page(&scopes, after, head, limit))
     }
 
     fn newest(&self, scope: Scope, through: Cursor, limit: usize) -> Answer<Vec<Entry>> {
-        self.readers.ask(move |connection| reads::newest(connection, &scope, through, limit))
+        self.ask_events(move |events| events.newest(&scope, through, limit))
     }
 
     fn newest_by_channel(&self, top: Channel, after: Option<Channel>, limit: usize) -> Answer<Vec<Entry>> {
-        self.readers.ask(move |connection| reads::newest_by_channel(connection, &top, after.as_ref(), limit))
+        self.ask_events(move |events| events.newest_by_channel(&top, after.as_ref(), limit))
     }
 
     fn find(&self, wanted: Lookup) -> Answer<Option<Entry>> {
-        self.readers.ask(move |connection| reads::find(connection, &wanted))
+        self.ask_events(move |events| events.find(&wanted))
     }
 
     fn trim(&self, through: Vec<(Channel, Cursor)>) -> Answer<()> {
@@ -154,7 +178,7 @@ impl Store for Sqlite {
     }
 
     fn usage(&self) -> Answer<Usage> {
-        future::ok(self.space.usage()).boxed()
+        future::ok(Usage { damaged_events: self.damaged.count(), ..self.space.usage() }).boxed()
     }
 
     fn record(&self, key: String) -> Answer<Option<Record>> {

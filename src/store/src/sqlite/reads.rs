@@ -4,8 +4,10 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
-use windrose_core::store::{Cursor, Entry, Lookup, PAGE_BYTES, Page, Record, Revision};
+use windrose_core::store::{Cursor, Entry, Lookup, PAGE_BYTES, Page, Record, Revision, decode};
 use windrose_core::{Channel, Depth, Scope};
+
+use crate::damage::DamagedEvents;
 
 pub(super) fn seq(cursor: Cursor) -> i64 {
     i64::try_from(cursor.position()).unwrap_or(i64::MAX)
@@ -20,61 +22,94 @@ pub(super) fn head(connection: &Connection) -> Result<Cursor> {
     connection.query_row(sql, [], |row| row.get(0)).map(cursor)
 }
 
-pub(super) fn page(
-    connection: &Connection,
-    scopes: &[Scope],
-    after: Cursor,
-    head: Cursor,
-    limit: usize,
-) -> Result<Page> {
-    let mut seqs = BTreeSet::new();
-    for scope in scopes {
-        seqs.extend(select(connection, scope, End::Oldest, (seq(after), seq(head)), limit)?);
+/// The queries for events, on one snapshot of the database.
+pub(super) struct Events<'a> {
+    pub(super) connection: &'a Connection,
+    pub(super) damaged: &'a DamagedEvents,
+}
+
+impl Events<'_> {
+    pub(super) fn page(&self, scopes: &[Scope], mut after: Cursor, head: Cursor, limit: usize) -> Result<Page> {
+        loop {
+            let mut seqs = BTreeSet::new();
+            for scope in scopes {
+                seqs.extend(select(self.connection, scope, End::Oldest, (seq(after), seq(head)), limit)?);
+            }
+            let (entries, last) = self.load(seqs.iter().copied().take(limit))?;
+            let found_all = seqs.len() < limit && last == seqs.last().copied();
+            after = if found_all { head.max(after) } else { last.map_or(after, cursor) };
+            let were_all_damaged = entries.is_empty() && last.is_some();
+            if !were_all_damaged {
+                return Ok(Page { entries, next: after });
+            }
+        }
     }
-    let (entries, last) = load(connection, seqs.iter().copied().take(limit))?;
-    let found_all = seqs.len() < limit && last == seqs.last().copied();
-    let next = if found_all { head.max(after) } else { last.map_or(after, cursor) };
-    Ok(Page { entries, next })
-}
 
-pub(super) fn newest(connection: &Connection, scope: &Scope, through: Cursor, limit: usize) -> Result<Vec<Entry>> {
-    let seqs = select(connection, scope, End::Newest, (0, seq(through)), limit)?;
-    let (mut entries, _) = load(connection, seqs.into_iter().rev().take(limit))?;
-    entries.reverse();
-    Ok(entries)
-}
-
-/// Hops from name to name in the index, so a busy channel costs no more than a quiet one.
-pub(super) fn newest_by_channel(
-    connection: &Connection,
-    top: &Channel,
-    after: Option<&Channel>,
-    limit: usize,
-) -> Result<Vec<Entry>> {
-    let mut first_from = connection.prepare_cached("SELECT min(channel) FROM placements WHERE channel >= ?")?;
-    let mut newest = connection.prepare_cached("SELECT max(seq) FROM placements WHERE channel = ? AND below = 0")?;
-    let just_after = |key: &[u8]| [key, &[0]].concat();
-    let top = top.key().as_bytes();
-    let mut from = after.map(|after| just_after(after.key().as_bytes())).unwrap_or_default().max(top.to_vec());
-    let mut seqs = Vec::new();
-    while seqs.len() < limit {
-        let key: Option<Vec<u8>> = first_from.query_row([&from], |row| row.get(0))?;
-        let Some(key) = key.filter(|key| key.starts_with(top)) else { break };
-        seqs.extend(newest.query_row([&key], |row| row.get::<_, Option<i64>>(0))?);
-        from = just_after(&key);
+    pub(super) fn newest(&self, scope: &Scope, through: Cursor, limit: usize) -> Result<Vec<Entry>> {
+        let mut through = seq(through);
+        loop {
+            let seqs = select(self.connection, scope, End::Newest, (0, through), limit)?;
+            let (mut entries, last) = self.load(seqs.into_iter().rev().take(limit))?;
+            entries.reverse();
+            match last {
+                Some(damaged) if entries.is_empty() => through = damaged - 1,
+                _ => return Ok(entries),
+            }
+        }
     }
-    Ok(load(connection, seqs)?.0)
-}
 
-pub(super) fn find(connection: &Connection, wanted: &Lookup) -> Result<Option<Entry>> {
-    let seq: Option<i64> = match wanted {
-        Lookup::Id(id) => (connection.prepare_cached("SELECT max(seq) FROM events WHERE id = ?")?)
-            .query_row([id.as_bytes()], |row| row.get(0))?,
-        Lookup::Key(channel, key) => (connection
-            .prepare_cached("SELECT max(seq) FROM events WHERE channel = ? AND key = ?")?)
-        .query_row(params![channel.key().as_bytes(), key], |row| row.get(0))?,
-    };
-    Ok(load(connection, seq)?.0.pop())
+    /// Hops from name to name in the index, so a busy channel costs no more than a quiet one.
+    pub(super) fn newest_by_channel(&self, top: &Channel, after: Option<&Channel>, limit: usize) -> Result<Vec<Entry>> {
+        let prepare = |sql| self.connection.prepare_cached(sql);
+        let mut first_from = prepare("SELECT min(channel) FROM placements WHERE channel >= ?")?;
+        let mut newest = prepare("SELECT max(seq) FROM placements WHERE channel = ? AND below = 0")?;
+        let just_after = |key: &[u8]| [key, &[0]].concat();
+        let top = top.key().as_bytes();
+        let mut from = after.map(|after| just_after(after.key().as_bytes())).unwrap_or_default().max(top.to_vec());
+        let mut seqs = Vec::new();
+        while seqs.len() < limit {
+            let key: Option<Vec<u8>> = first_from.query_row([&from], |row| row.get(0))?;
+            let Some(key) = key.filter(|key| key.starts_with(top)) else { break };
+            seqs.extend(newest.query_row([&key], |row| row.get::<_, Option<i64>>(0))?);
+            from = just_after(&key);
+        }
+        Ok(self.load(seqs)?.0)
+    }
+
+    pub(super) fn find(&self, wanted: &Lookup) -> Result<Option<Entry>> {
+        let prepare = |sql| self.connection.prepare_cached(sql);
+        let seq: Option<i64> = match wanted {
+            Lookup::Id(id) => {
+                prepare("SELECT max(seq) FROM events WHERE id = ?")?.query_row([id.as_bytes()], |row| row.get(0))?
+            }
+            Lookup::Key(channel, key) => prepare("SELECT max(seq) FROM events WHERE channel = ? AND key = ?")?
+                .query_row(params![channel.key().as_bytes(), key], |row| row.get(0))?,
+        };
+        Ok(self.load(seq)?.0.pop())
+    }
+
+    /// Loads events until a page is full. Also tells the last `seq` that it came to.
+    fn load(&self, seqs: impl IntoIterator<Item = i64>) -> Result<(Vec<Entry>, Option<i64>)> {
+        let mut by_seq = self.connection.prepare_cached("SELECT body FROM events WHERE seq = ?")?;
+        let (mut entries, mut last, mut bytes) = (Vec::new(), None, 0);
+        for seq in seqs {
+            let event = by_seq.query_row([seq], |row| {
+                let body = row.get_ref(0)?.as_bytes()?;
+                bytes += body.len();
+                Ok(decode(body))
+            })?;
+            match event {
+                Ok(event) => entries.push(Entry { cursor: cursor(seq), event: Arc::new(event) }),
+                // A newer version would have raised the file's format, so whatever cannot be read is damage.
+                Err(_) => self.damaged.note(cursor(seq)),
+            }
+            last = Some(seq);
+            if bytes >= PAGE_BYTES {
+                break;
+            }
+        }
+        Ok((entries, last))
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -110,29 +145,6 @@ fn select(connection: &Connection, scope: &Scope, end: End, range: (i64, i64), l
         }
     }
     Ok(seqs)
-}
-
-/// Loads events until a page is full. Also tells the last `seq` that it came to.
-fn load(connection: &Connection, seqs: impl IntoIterator<Item = i64>) -> Result<(Vec<Entry>, Option<i64>)> {
-    let mut by_seq = connection.prepare_cached("SELECT body FROM events WHERE seq = ?")?;
-    let (mut entries, mut last, mut bytes) = (Vec::new(), None, 0);
-    for seq in seqs {
-        let event = by_seq.query_row([seq], |row| {
-            let body = row.get_ref(0)?.as_bytes()?;
-            bytes += body.len();
-            Ok(serde_json::from_slice(body))
-        })?;
-        match event {
-            Ok(event) => entries.push(Entry { cursor: cursor(seq), event: Arc::new(event) }),
-            // An error would hold up every destination for good.
-            Err(_) => tracing::error!(cursor = %cursor(seq), "skipping a damaged event; check the disk"),
-        }
-        last = Some(seq);
-        if bytes >= PAGE_BYTES {
-            break;
-        }
-    }
-    Ok((entries, last))
 }
 
 pub(super) fn record(connection: &Connection, key: &str) -> Result<Option<Record>> {

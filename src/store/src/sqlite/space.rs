@@ -19,15 +19,15 @@ const SPARE_PAGES: i64 = 256;
 const FREED_AT_ONCE: i64 = 4096;
 
 pub(super) struct Space {
-    folder: PathBuf,
+    database: PathBuf,
     min_free: Option<u64>,
     room: AtomicI64,
     bytes: AtomicU64,
 }
 
 impl Space {
-    pub(super) fn new(folder: PathBuf, min_free: Option<u64>) -> Self {
-        Self { folder, min_free, room: AtomicI64::new(i64::MAX), bytes: AtomicU64::new(0) }
+    pub(super) fn new(database: PathBuf, min_free: Option<u64>) -> Self {
+        Self { database, min_free, room: AtomicI64::new(i64::MAX), bytes: AtomicU64::new(0) }
     }
 
     pub(super) fn claim(&self, bytes: usize) -> Result<(), StoreError> {
@@ -38,20 +38,21 @@ impl Space {
 
     pub(super) fn usage(&self) -> Usage {
         let (bytes, room) = (self.bytes.load(Ordering::Relaxed), self.room.load(Ordering::Relaxed));
-        Usage { bytes, room: Some(room.max(0).cast_unsigned()), is_full: room < LEAST_ROOM }
+        Usage { bytes, room: Some(room.max(0).cast_unsigned()), is_full: room < LEAST_ROOM, ..Usage::default() }
     }
 
     /// This blocks.
     pub(super) fn measure(&self, connection: &Connection) -> rusqlite::Result<()> {
         let used = count(connection, "PRAGMA page_count")? - count(connection, "PRAGMA freelist_count")?;
         self.bytes.store((used * count(connection, "PRAGMA page_size")?).cast_unsigned(), Ordering::Relaxed);
-        room_in(&self.folder, self.min_free).into_iter().for_each(|room| self.room.store(room, Ordering::Relaxed));
+        room_in(&self.database, self.min_free).into_iter().for_each(|room| self.room.store(room, Ordering::Relaxed));
         Ok(())
     }
 }
 
-pub(super) fn room_in(folder: &Path, min_free: Option<u64>) -> Option<i64> {
-    let disk = statvfs(folder).ok()?;
+/// On the file system that holds `path`.
+pub(super) fn room_in(path: &Path, min_free: Option<u64>) -> Option<i64> {
+    let disk = statvfs(path).ok()?;
     let [size, free] = [disk.blocks(), disk.blocks_available()].map(|blocks| blocks * disk.fragment_size());
     let reserve = min_free.unwrap_or((size / 20).clamp(LEAST_RESERVE, USUAL_RESERVE));
     Some(free.checked_signed_diff(reserve).unwrap_or(i64::MIN))

@@ -11,6 +11,7 @@ use rusqlite::{Connection, TransactionBehavior};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use windrose_core::store::{Answer, Cursor, StoreError};
 
+use super::erasure::WalEraser;
 use super::fresh::Fresh;
 use super::space::Space;
 use super::writes::Commit;
@@ -49,8 +50,15 @@ impl Writer {
     ) -> io::Result<Self> {
         let (queue, jobs) = mpsc::channel();
         let (announce_head, head) = watch::channel(head);
-        let committer =
-            Committer { connection, head: announce_head, fresh, space, measured: Instant::now(), was_full: false };
+        let committer = Committer {
+            connection,
+            head: announce_head,
+            fresh,
+            space,
+            eraser: WalEraser::new(),
+            measured: Instant::now(),
+            was_full: false,
+        };
         let thread = thread::Builder::new().name("store-writer".into()).spawn(move || committer.run(&jobs))?;
         Ok(Self { queue, room: Arc::new(Semaphore::new(QUEUE_BYTES as usize)), head, thread: Some(thread) })
     }
@@ -118,6 +126,7 @@ struct Committer {
     head: watch::Sender<Cursor>,
     fresh: Arc<Fresh>,
     space: Arc<Space>,
+    eraser: WalEraser,
     measured: Instant,
     was_full: bool,
 }
@@ -127,6 +136,7 @@ impl Committer {
         let (mut stopping, mut was_failing) = (false, false);
         self.measure();
         while !stopping {
+            self.eraser.run_if_due(&self.connection);
             let first = match jobs.recv_timeout(MEASURE_EVERY) {
                 Ok(first) => first,
                 Err(RecvTimeoutError::Timeout) => {
@@ -184,6 +194,7 @@ impl Committer {
         self.fresh.extend(appended);
         if has_trimmed {
             self.fresh.start_over(head);
+            self.eraser.note_deletion();
             drop(self.connection.pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(())));
             self.measure();
         }

@@ -8,7 +8,8 @@ use std::fmt::Write;
 use hashlink::LruCache;
 use windrose_core::store::Cursor;
 use windrose_core::{
-    Action, Audience, Availability, Channel, Depth, EventId, Filter, Ruling, Standing, SubscriptionView, Wish,
+    Action, Audience, Availability, Channel, Depth, EventId, Filter, Precondition, Ruling, Standing, SubscriptionView,
+    Wish,
 };
 
 use self::command::{Command, HELP, Puzzle, STATES};
@@ -93,11 +94,11 @@ async fn obey(visit: &mut Visit, command: Command) -> Said {
             lines => format!("These await your word. Say: approve ID, or: deny ID\n{}", lines.join("\n")),
         }),
         Command::Approve(which) => {
-            let decided = visit.desk.clone().approve(find_owned(visit, &which)?.id).await?;
+            let decided = visit.desk.clone().approve(find_owned(visit, &which)?.id, Precondition::Undecided).await?;
             Ok(format!("Approved: {}", describe_application(&decided)))
         }
         Command::Deny(which, reason) => {
-            let decided = visit.desk.clone().deny(find_owned(visit, &which)?.id, reason).await?;
+            let decided = visit.desk.clone().deny(find_owned(visit, &which)?.id, reason, Precondition::None).await?;
             Ok(format!("Denied: {}", describe_application(&decided)))
         }
     }

@@ -1,7 +1,7 @@
 //! Asking owners by a form whether somebody may subscribe, and taking their answers.
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Action, Channel, Event, EventId, Role, Standing, SubscriptionId, Tidings};
+use windrose_core::{Action, Channel, Event, EventId, Precondition, Role, Standing, SubscriptionId, Tidings};
 
 use super::subscribers;
 use crate::component::address::{Outlet, Peer};
@@ -67,7 +67,8 @@ pub(in crate::component) async fn handle_approval(visit: &Visit, filled: &Filled
         _ => return Err(incomplete()),
     };
     let desk = visit.desk.clone();
-    if allows { desk.approve(id).await } else { desk.deny(id, None).await }?;
+    let expected = Precondition::Undecided;
+    if allows { desk.approve(id, expected).await } else { desk.deny(id, None, expected).await }?;
     Ok(())
 }
 

@@ -197,7 +197,7 @@ fn is_submitted(parent: &Element) -> bool {
 fn closed(visit: &Visit, channel: &Channel) -> Fault {
     visit.desk.note_refusal(Action::Subscribe(Depth::Exact), channel);
     match visit.desk.access(channel, Depth::Exact) {
-        Access::Unlisted => {
+        Access::Restricted => {
             Kind::NOT_ALLOWED.because("this node is for its members; ask an owner").detailed("closed-node")
         }
         Access::OnApproval => {

@@ -1,7 +1,7 @@
 //! Creating, describing, configuring, purging and deleting nodes.
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Action, Channel, EventId, Objection, Policy, Role};
+use windrose_core::{Action, Channel, EventId, Objection, Policy, Precondition, Role, Version};
 
 use super::approvals::{COMMANDS, GET_PENDING, GET_PENDING_NAME};
 use super::{Request, configuration};
@@ -12,6 +12,8 @@ use crate::component::visit::{Answer, Visit};
 use crate::xml::Build;
 
 const METADATA: &str = "http://jabber.org/protocol/pubsub#meta-data";
+/// A client sends a hidden field back, so a form that was fetched before another owner's change cannot undo it.
+const VERSION: &str = "{urn:windrose:0}version";
 
 pub(super) async fn create(visit: &Visit, request: Request<'_>) -> Answer {
     let configure = request.whole.get_child("configure", ns::PUBSUB);
@@ -31,8 +33,12 @@ pub(super) async fn create(visit: &Visit, request: Request<'_>) -> Answer {
 }
 
 pub(super) async fn show_configuration(visit: &Visit, request: Request<'_>) -> Answer {
-    let policy = visit.desk.policy(&request.owned_channel(visit).await?)?;
-    request.answer_with(request.echo().holding(configuration::show(&visit.service, "form", &policy)))
+    let channel = request.owned_channel(visit).await?;
+    // The version is read first, so that it is never newer than the policy.
+    let version = visit.desk.outline(channel.clone())?.version;
+    let version = version.map(|version| field(VERSION, "hidden", [version.to_string()]));
+    let form = configuration::show(&visit.service, "form", &visit.desk.policy(&channel)?);
+    request.answer_with(request.echo().holding(form.holding_all(version)))
 }
 
 pub(super) fn default_configuration(visit: &Visit, request: Request<'_>) -> Answer {
@@ -49,8 +55,11 @@ pub(super) async fn configure(visit: &Visit, request: Request<'_>) -> Answer {
     let filled = Filled::within(request.verb).ok_or_else(|| Kind::BAD_REQUEST.because("<configure/> holds no form"))?;
     if !filled.is_cancelled {
         configuration::check(&filled, ns::PUBSUB_CONFIGURE)?;
+        let version = filled.get(VERSION).map(str::parse::<Version>).transpose();
+        let expected =
+            version.map_err(|why| Kind::BAD_REQUEST.because(why))?.map(Precondition::from).unwrap_or_default();
         let change = move |policy: Policy| filled.apply(configuration::FIELDS, &policy);
-        visit.desk.clone().change_policy(channel, change).await.map_err(unchangeable)?;
+        visit.desk.clone().change_policy(channel, expected, change).await.map_err(unchangeable)?;
     }
     Ok(None)
 }
@@ -58,7 +67,12 @@ pub(super) async fn configure(visit: &Visit, request: Request<'_>) -> Answer {
 pub(super) async fn delete(visit: &Visit, request: Request<'_>) -> Answer {
     let channel = request.owned_channel(visit).await?;
     let successor = request.verb.get_child("redirect", ns::PUBSUB_OWNER).and_then(|redirect| redirect.attr("uri"));
-    visit.desk.clone().delete_channel(channel, successor.map(str::to_owned)).await.map_err(unchangeable)?;
+    visit
+        .desk
+        .clone()
+        .delete_channel(channel, successor.map(str::to_owned), Precondition::None)
+        .await
+        .map_err(unchangeable)?;
     Ok(None)
 }
 

@@ -45,7 +45,7 @@ async fn set(visit: &Visit, channel: &Channel, jid: &str, state: &str) -> Result
     let needs_one = peer.bare.domain().as_str() != visit.service.domain
         && held.iter().all(|held| held.endpoint != Some(endpoint_of(&peer)));
     match (state, held.iter().find(|held| !is_in(held))) {
-        ("subscribed", Some(applied)) => drop(desk().approve(applied.id).await?),
+        ("subscribed", Some(applied)) => drop(desk().approve(applied.id, applied.version.into()).await?),
         ("subscribed", None) if needs_one || held.is_empty() => {
             drop(desk().enrol(channel.clone(), endpoint_of(&peer)).await?)
         }
@@ -53,7 +53,7 @@ async fn set(visit: &Visit, channel: &Channel, jid: &str, state: &str) -> Result
         // Their grant goes too, or they could simply subscribe again.
         ("none", _) if is_secure => {
             for held in held.iter().take(1) {
-                desk().deny(held.id, None).await?;
+                desk().deny(held.id, None, held.version.into()).await?;
             }
         }
         ("none", _) => {

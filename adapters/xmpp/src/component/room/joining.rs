@@ -101,7 +101,7 @@ async fn admit(visit: &Visit, room: &RoomName) -> Result<Scope, Fault> {
     // Clients join again by themselves, which must not pester the owners.
     let was_denied =
         || subscriptions_of(&visit.service, room, &applicant).iter().any(|held| held.state == Standing::Denied);
-    if matches!(access(depth), Access::Unlisted | Access::Barred) {
+    if matches!(access(depth), Access::Restricted | Access::Barred) {
         visit.desk.note_refusal(Action::Subscribe(depth), channel);
     }
     match access(depth) {
@@ -114,7 +114,7 @@ async fn admit(visit: &Visit, room: &RoomName) -> Result<Scope, Fault> {
             let why = format!("{channel} is secure; you have applied for it, and are invited once an owner approves");
             Err(Kind::NOT_REGISTERED.because(why))
         }
-        Access::Unlisted => Err(Kind::NOT_REGISTERED.because("this room is for its members; ask an owner")),
+        Access::Restricted => Err(Kind::NOT_REGISTERED.because("this room is for its members; ask an owner")),
         Access::Barred => Err(Kind::FORBIDDEN.because("the rules do not let you read this channel; ask the operator")),
     }
 }

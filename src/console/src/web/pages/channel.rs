@@ -1,10 +1,13 @@
 //! `/channels/PATH`: reading a channel, and posting to it.
 
 use axum::Router;
+use axum::http::StatusCode;
 use axum::routing::get;
 use maud::{Markup, html};
 use windrose_core::store::Cursor;
-use windrose_core::{Action, Channel, ChannelView, Content, Depth, Digest, Draft, History, Objection, Ruling, Scope};
+use windrose_core::{
+    Action, Audience, Channel, ChannelView, Content, Depth, Digest, Draft, History, Objection, Privacy, Ruling, Scope,
+};
 use windrose_http::{Form, Problem, channel_in};
 
 use super::{for_channels, subscriptions, tree};
@@ -24,7 +27,15 @@ pub(super) fn routes() -> Router {
 async fn show(visitor: Visitor, form: Form) -> Reply {
     let (desk, channel) = (&visitor.desk, channel_in(&visitor.uri, CHANNELS)?);
     let (view, may_post) = (desk.outline(channel.clone()).ok(), desk.may(Action::Publish, &channel));
-    let box_to_post = html! { @if may_post && !channel.is_root() { (composer(&channel)) } };
+    let privacy = desk.privacy(&channel);
+    // What is typed there is broadcast, and would be taken for an answer to a personal message.
+    let shows_broadcasts = Selection::of(&form).audience == Audience::Broadcast;
+    let box_to_post = html! {
+        @if privacy == Some(Privacy::Deleted) {
+            p.notice { "This private channel was deleted. It takes no posts until an owner creates it again." }
+        }
+        @if may_post && shows_broadcasts && !channel.is_root() { (composer(&channel, privacy)) }
+    };
     let (content, live) = match (desk.readable_depth(&channel), &view) {
         (Some(widest), _) => {
             let (messages, live) = messages(&visitor, &channel, widest, &form).await?;
@@ -44,11 +55,13 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         }
     };
     let title = if channel.is_root() { "All channels".into() } else { channel.to_string() };
-    let page = Page::new(Section::Channels, &title, content).headed(heading(&visitor, &channel, view.as_ref()));
+    let page =
+        Page::new(Section::Channels, &title, content).headed(heading(&visitor, &channel, view.as_ref(), privacy));
+    let live = live.map(|live| paths::with(&live, &[("privacy", privacy.map_or("", Privacy::as_str))]));
     Ok(visitor.show(Page { live, ..page }))
 }
 
-fn heading(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>) -> Markup {
+fn heading(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>, privacy: Option<Privacy>) -> Markup {
     let description = visitor.desk.policy(channel).ok().and_then(|policy| policy.description);
     html! {
         div.heading {
@@ -60,7 +73,7 @@ fn heading(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>) -> 
                         span.quiet { "/" }
                     }
                 }
-                @if view.is_some_and(|view| view.secure) { " " (badge(Tone::Warning, "secure")) }
+                @if let Some(privacy) = privacy.filter(|privacy| *privacy != Privacy::Open) { " " (badge(Tone::Warning, privacy.as_str())) }
             }
             div.actions {
                 a.button href=(paths::with("/", &[("under", &channel.to_string())])) { "Channels below" }
@@ -122,10 +135,11 @@ fn nothing(is_filtered: bool, is_older_page: bool, has_more: bool) -> Markup {
     }
 }
 
-fn composer(channel: &Channel) -> Markup {
+fn composer(channel: &Channel, privacy: Option<Privacy>) -> Markup {
     html! {
         form #composer .card method="post" action=(paths::channel(channel)) {
             (hidden(&[("once", &format!("{:x}", rand::random::<u128>()))]))
+            @if let Some(privacy) = privacy { (hidden(&[("privacy", privacy.as_str())])) }
             label.field { span { "Message" } textarea name="text" rows="2" required {} }
             div.toolbar {
                 details {
@@ -162,6 +176,12 @@ async fn publish(visitor: Visitor, form: Form) -> Reply {
         Digest::of(&["once", "text", "subject", "tags"].map(|name| form.get(name).unwrap_or_default().as_bytes()));
     let content = Content { text, subject: form.parse("subject")?, tags: list_in(&form, "tags"), ..Content::default() };
     form.require::<String>("once")?;
+    // A page without the script, or with no connection, goes on saying what it said.
+    if visitor.desk.privacy(&channel).is_some_and(|now| Some(now) < form.parse("privacy").unwrap_or_default()) {
+        let why =
+            "more people can now read this channel than when you opened the page, so nothing was posted; reload it";
+        return Err(Problem::new(StatusCode::CONFLICT, why));
+    }
     visitor.desk.publish(&channel, Draft { content, ..Draft::default() }, key.as_bytes()).await?;
     Ok(Done::Posted.then(&paths::channel(&channel)))
 }

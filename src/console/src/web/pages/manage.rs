@@ -4,17 +4,19 @@ use axum::Router;
 use axum::routing::{get, post};
 use maud::{Markup, html};
 use serde_json::{Value, json};
-use windrose_core::{Action, Channel, ChannelSettings, ChannelView, Grant, Listed, Source, SubscriptionView};
+use windrose_core::{
+    Action, Channel, ChannelSettings, ChannelView, Grant, Listed, Precondition, Source, SubscriptionView,
+};
 use windrose_http::{Form, Problem, channel_in};
 
-use super::for_channels;
 use super::subscriptions::{destination, standing};
+use super::{conflict, for_channels};
 use crate::web::Reply;
 use crate::web::layout::{Page, Section};
 use crate::web::paths::{self, Done, MANAGE};
 use crate::web::selection::list_in;
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{act_for_good, channel_link, check, field, more, name, time};
+use crate::web::widgets::{act_for_good, channel_link, check, field, hidden, more, name, time};
 
 /// A key of a channel's settings, with its label and its hint.
 type Key = (&'static str, &'static str, &'static str);
@@ -54,14 +56,18 @@ async fn offer(visitor: Visitor) -> Reply {
 }
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
-    let (desk, ChannelView { channel, source, rules, secure, .. }) = (&visitor.desk, owned(&visitor)?);
+    let (desk, ChannelView { channel, source, rules, secure, version, .. }) = (&visitor.desk, owned(&visitor)?);
     let (grants, rules) = (desk.grants(&channel)?.items, json!(rules));
     let Listed { items: subscribers, next } = desk.subscriptions(&channel, None, form.parse("after")?)?;
     let content = html! {
         section {
             h2 { "Rules" }
             @match source {
-                Some(Source::Created) => form.card method="post" action=(paths::manage(&channel)) { (fields(&rules)) button.primary { "Save" } },
+                Some(Source::Created) => form.card method="post" action=(paths::manage(&channel)) {
+                    @if let Some(version) = version { (hidden(&[("version", &version.to_string())])) }
+                    (fields(&rules))
+                    button.primary { "Save" }
+                },
                 Some(Source::File) => div.card { p { "These are in the settings file. Ask the operator to change them." } (fixed(&rules)) },
                 None => p.card { "It has no rules of its own. Change those of the channel above." },
             }
@@ -83,7 +89,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
             section {
                 h2 { "Delete" }
                 div.card.toolbar {
-                    p { "This hides all messages here and below, and ends their subscriptions." }
+                    p { "This hides all messages here and below, and ends their subscriptions. A private channel's name takes no posts until an owner creates it again." }
                     (act_for_good("Delete the channel", "Delete this channel and all below it?", "/delete", &[("channel", &channel.to_string())]))
                 }
             }
@@ -114,6 +120,7 @@ fn fields(rules: &Value) -> Markup {
     };
     html! {
         (check("Secure: reading needs an owner's approval", "secure", "yes", rules["secure"] == true))
+        (check("Unlisted: only those who know its name find it", "unlisted", "yes", rules["listed"] == false))
         div.fields { @for key in TEXTS { (input(key)) } }
         p.quiet {
             "Put commas between names, such as " code { "alice, group:ops, !bob" }
@@ -127,6 +134,7 @@ fn fixed(rules: &Value) -> Markup {
     html! {
         dl.facts {
             dt { "Secure" } dd { @if rules["secure"] == true { "Yes" } @else { "No" } }
+            @if let Some(is_listed) = rules["listed"].as_bool() { dt { "Listed" } dd { @if is_listed { "Yes" } @else { "No" } } }
             @for (key, label, _) in TEXTS.into_iter().chain(LISTS).filter(|(key, ..)| !rules[key].is_null()) {
                 dt { (label) } dd { @if rules[key] == json!([]) { "Nobody" } @else { (name(written(&rules[key]))) } }
             }
@@ -160,6 +168,7 @@ fn subscriber(held: &SubscriptionView, back: &str) -> Markup {
 fn settings_in(form: &Form, earlier: Option<ChannelSettings>) -> Result<ChannelSettings, Problem> {
     let mut rules = json!(earlier.unwrap_or_default());
     rules["secure"] = form.get("secure").is_some().into();
+    rules["listed"] = json!(form.get("unlisted").map(|_| false));
     for (key, ..) in TEXTS {
         rules[key] = json!(form.parse::<String>(key)?);
     }
@@ -178,12 +187,14 @@ async fn create(visitor: Visitor, form: Form) -> Reply {
 
 async fn configure(visitor: Visitor, form: Form) -> Reply {
     let ChannelView { channel, rules, .. } = owned(&visitor)?;
-    let changed = visitor.desk.configure_channel(channel, settings_in(&form, rules)?).await?;
+    let expected = Precondition::Versions(Vec::from_iter(form.parse("version")?));
+    let changed =
+        visitor.desk.configure_channel(channel, settings_in(&form, rules)?, expected).await.map_err(conflict)?;
     Ok(Done::Saved.then(&if changed.owner { paths::manage(&changed.channel) } else { "/".into() }))
 }
 
 async fn delete(visitor: Visitor, form: Form) -> Reply {
-    visitor.desk.delete_channel(form.require::<Channel>("channel")?, None).await?;
+    visitor.desk.delete_channel(form.require::<Channel>("channel")?, None, Precondition::None).await?;
     Ok(Done::Deleted.then("/"))
 }
 

@@ -16,7 +16,10 @@ pub(super) mod tree;
 mod unread;
 
 use axum::Router;
+use axum::http::StatusCode;
 use axum::routing::MethodRouter;
+use windrose_core::Objection;
+use windrose_http::Problem;
 
 use super::Invitations;
 
@@ -41,4 +44,12 @@ pub(super) fn routes(invitations: Invitations) -> Router {
 fn for_channels(prefix: &str, served: &MethodRouter) -> Router {
     let paths = ["", "/", "/{*channel}"].map(|rest| format!("{prefix}{rest}"));
     paths.iter().fold(Router::new(), |router, path| router.route(path, served.clone()))
+}
+
+/// A form has no header that could be its precondition, so one that is out of date is a plain conflict.
+fn conflict(objection: Objection) -> Problem {
+    match objection {
+        Objection::Outdated(why) => Problem::new(StatusCode::CONFLICT, format!("{why}. Reload this page")),
+        other => other.into(),
+    }
 }

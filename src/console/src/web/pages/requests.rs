@@ -4,9 +4,10 @@ use axum::Router;
 use axum::extract::Path;
 use axum::routing::{get, post};
 use maud::{Markup, html};
-use windrose_core::SubscriptionView;
+use windrose_core::{Precondition, SubscriptionView};
 use windrose_http::Form;
 
+use super::conflict;
 use super::subscriptions::id_in;
 use crate::web::Reply;
 use crate::web::layout::{Page, Refresh, Section};
@@ -55,12 +56,12 @@ fn card(SubscriptionView { id, principal, scope, endpoint, .. }: &SubscriptionVi
 
 async fn approve(visitor: Visitor, Path(id): Path<String>) -> Reply {
     visitor.signed_in()?;
-    visitor.desk.approve(id_in(&id)?).await?;
+    visitor.desk.approve(id_in(&id)?, Precondition::Undecided).await.map_err(conflict)?;
     Ok(Done::Approved.then(PATH))
 }
 
 async fn deny(visitor: Visitor, Path(id): Path<String>, form: Form) -> Reply {
     visitor.signed_in()?;
-    visitor.desk.deny(id_in(&id)?, form.parse("reason")?).await?;
+    visitor.desk.deny(id_in(&id)?, form.parse("reason")?, Precondition::Undecided).await.map_err(conflict)?;
     Ok(Done::Denied.then(PATH))
 }

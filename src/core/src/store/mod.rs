@@ -1,5 +1,7 @@
 //! What the core needs of a database: no more than a replicated stream and a key-value bucket give.
 
+mod decode;
+
 use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -11,6 +13,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+pub use self::decode::{DecodeError, decode};
 use crate::{Channel, Digest, Event, EventId, Scope};
 
 /// A store remembers a dedupe key for at least this long, even after its events are trimmed.
@@ -23,6 +26,8 @@ pub const PAGE_BYTES: usize = 1024 * 1024;
 pub type Answer<T> = BoxFuture<'static, Result<T, StoreError>>;
 
 /// One ordered log of events, with small records beside it.
+///
+/// Reads pass over a damaged event, and count it in [`Usage`]. An answer is empty only if no other event follows.
 pub trait Store: Send + Sync {
     /// Appends all of the batch or none, and answers once it is durable.
     ///
@@ -45,7 +50,7 @@ pub trait Store: Send + Sync {
 
     fn find(&self, wanted: Lookup) -> Answer<Option<Entry>>;
 
-    /// Removes the events of exactly each channel, up to and including its cursor. Some may stay until those that were
+    /// Erases the events of exactly each channel, up to and including its cursor. Some may stay until those that were
     /// stored together with them go too.
     fn trim(&self, through: Vec<(Channel, Cursor)>) -> Answer<()>;
 
@@ -88,17 +93,22 @@ pub enum Extent {
 /// An event is read only after [`Self::watch`] has been told of all changes that were made before it was appended.
 pub trait Shared: Send + Sync {
     /// Tells `observer` of each change that another gateway makes to a record from now on, in their order.
-    fn watch(&self, observer: Box<dyn Fn(Change<'_>) + Send + Sync>);
+    ///
+    /// If it cannot read the new value, the store is not current until that record changes again. `observer` is then
+    /// told of a change from the last value that it did read.
+    fn watch(&self, observer: Observer);
 
     /// Waits until all that any gateway had written at the call can be read here.
     fn catch_up(&self, extent: Extent) -> Answer<()>;
 
-    /// Whether it has caught up within the last few seconds.
+    /// Whether it has caught up within the last few seconds, and has understood all that it found.
     fn require_current(&self) -> Result<(), StoreError>;
 
     /// How long a record has been the same, by this machine's own clock. Leases rest on this.
     fn age_of(&self, key: &str) -> Option<Duration>;
 }
+
+pub type Observer = Box<dyn Fn(Change<'_>) -> Result<(), DecodeError> + Send + Sync>;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Change<'a> {
@@ -207,6 +217,8 @@ pub struct Usage {
     pub room: Option<u64>,
     /// It refuses events, and still takes records.
     pub is_full: bool,
+    /// How many events were found damaged since it was opened.
+    pub damaged_events: usize,
 }
 
 /// Differs after each change of a record.
@@ -230,6 +242,8 @@ pub enum StoreError {
     Full,
     #[error("the gateway is cut off from its store: {0}")]
     CutOff(String),
+    #[error("{what} {cause}")]
+    Undecodable { what: String, cause: DecodeError },
     /// Not to be tried again.
     #[error("the store takes {0} bytes at once; send less")]
     TooLarge(usize),
@@ -240,5 +254,9 @@ pub enum StoreError {
 impl StoreError {
     pub fn failed(cause: impl fmt::Display) -> Self {
         Self::Failed(cause.to_string())
+    }
+
+    pub fn undecodable_record(key: &str, cause: DecodeError) -> Self {
+        Self::Undecodable { what: format!("the record {key:?}"), cause }
     }
 }

@@ -1,0 +1,27 @@
+//! The damaged events that a store has come across.
+
+use std::collections::HashSet;
+
+use parking_lot::Mutex;
+use windrose_core::store::Cursor;
+
+/// Beyond this many, the count and the log say enough.
+const MAX_REMEMBERED: usize = 1000;
+
+/// Reads pass over such an event, since an error would hold up every destination for good.
+#[derive(Default)]
+pub(crate) struct DamagedEvents(Mutex<HashSet<Cursor>>);
+
+impl DamagedEvents {
+    /// Logs each once, however often it is read.
+    pub(crate) fn note(&self, cursor: Cursor) {
+        let mut cursors = self.0.lock();
+        if cursors.len() < MAX_REMEMBERED && cursors.insert(cursor) {
+            tracing::error!(%cursor, "skipping a damaged event; check the store's disk, and what else writes to it");
+        }
+    }
+
+    pub(crate) fn count(&self) -> usize {
+        self.0.lock().len()
+    }
+}

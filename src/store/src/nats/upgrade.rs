@@ -1,0 +1,35 @@
+//! Taking a cluster over from gateways of format 1.
+//!
+//! Those apply a rule that they cannot read as a deletion, so none may run once anything newer is written. The
+//! streams' contents need no change. Every step can be repeated, by any number of gateways at once.
+
+use windrose_core::store::{Record, StoreError};
+
+use super::bucket::Bucket;
+use super::connect::{NatsError, Streams, mark_as_current};
+use super::pulse::live_pulses;
+
+pub(super) async fn from_format_1(streams: &Streams, bucket: &Bucket) -> Result<(), NatsError> {
+    require_no_older_gateway(bucket).await?;
+    // From here on, no older gateway starts.
+    mark_as_current(&streams.log).await?;
+    // One may have been starting just then.
+    require_no_older_gateway(bucket).await?;
+    // One that is frozen or cut off exits when it finds its pulse gone.
+    for pulse in bucket.other_pulses().into_iter().filter(is_of_format_1) {
+        let subject = bucket.subject_of(&pulse.key);
+        bucket.stream.purge(&subject, pulse.revision.0 + 1).await.map_err(StoreError::from)?;
+    }
+    // This comes last, so that the steps above are done again after a crash.
+    mark_as_current(&streams.bucket).await?;
+    tracing::info!("the cluster now has format 2, which Windrose 0.1 does not open");
+    Ok(())
+}
+
+async fn require_no_older_gateway(bucket: &Bucket) -> Result<(), NatsError> {
+    if live_pulses(bucket).await?.iter().any(is_of_format_1) { Err(NatsError::OlderMember) } else { Ok(()) }
+}
+
+fn is_of_format_1(pulse: &Record) -> bool {
+    pulse.value.is_empty()
+}

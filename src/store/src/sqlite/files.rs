@@ -1,0 +1,66 @@
+//! The files of a database, which hold everybody's messages and the gateway's keys.
+
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use super::DATABASE;
+use super::format::APPLICATION_ID;
+
+/// What SQLite adds to a database's name for each of its files.
+pub(super) const SUFFIXES: [&str; 4] = ["", "-wal", "-shm", "-journal"];
+const OWNER_ONLY: u32 = 0o600;
+/// Where a database's header has its application id.
+const APPLICATION_ID_AT: u64 = 68;
+
+/// Creates the database's file if need be. The files that SQLite adds later get the same mode.
+pub(super) fn make_private(database: &Path) -> io::Result<()> {
+    // Closing an existing database would drop this process's locks on it.
+    if !database.exists() {
+        OpenOptions::new().write(true).create_new(true).mode(OWNER_ONLY).open(database)?;
+    }
+    for file in SUFFIXES.map(|suffix| with_suffix(database, suffix)) {
+        if file.metadata().is_ok_and(|found| found.permissions().mode() & 0o077 != 0) {
+            fs::set_permissions(file, Permissions::from_mode(OWNER_ONLY))?;
+        }
+    }
+    Ok(())
+}
+
+pub(super) fn remove(database: &Path) -> io::Result<()> {
+    for suffix in SUFFIXES {
+        match fs::remove_file(with_suffix(database, suffix)) {
+            Err(error) if error.kind() != ErrorKind::NotFound => return Err(error),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+/// The stores in a data folder and its subfolders, other than the one that a gateway opens.
+pub(super) fn old_copies(folder: &Path) -> Vec<PathBuf> {
+    let in_folder = entries_of(folder);
+    let in_subfolders = in_folder.iter().flat_map(|subfolder| entries_of(subfolder));
+    let mut copies: Vec<PathBuf> = in_subfolders.chain(in_folder.clone()).collect();
+    copies.retain(|file| *file != folder.join(DATABASE) && is_store(file));
+    copies.sort();
+    copies
+}
+
+fn entries_of(folder: &Path) -> Vec<PathBuf> {
+    fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.path()).collect()
+}
+
+fn is_store(path: &Path) -> bool {
+    let mut id = [0; 4];
+    let is_read =
+        path.is_file() && File::open(path).and_then(|file| file.read_exact_at(&mut id, APPLICATION_ID_AT)).is_ok();
+    is_read && u32::from_be_bytes(id) == APPLICATION_ID
+}
+
+pub(super) fn with_suffix(path: &Path, suffix: &str) -> PathBuf {
+    let mut name = path.as_os_str().to_owned();
+    name.push(suffix);
+    name.into()
+}

@@ -1,0 +1,4 @@
+-- Format 2 has the tables of format 1. Its events and records have fields that a reader of format 1 would pass over.
+
+-- Format 1 left what it deleted in the file's free space. This table is dropped once the file has been rewritten.
+CREATE TABLE needs_vacuum (unused INTEGER) STRICT;
