@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures::future::LocalBoxFuture;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use windrose_core::{
-    Adapter, AdapterSite, Finding, Gateway, Leg, LinkSettings, Listening, Name, Port, Situation, StartError,
+    Adapter, AdapterSite, Finding, Gateway, Leg, LinkSettings, Listening, Name, Port, Site, Situation, StartError,
 };
 use windrose_http::{Mount, Routes, Settings as Http};
 
@@ -70,7 +70,12 @@ pub(crate) trait Configured {
 
     fn relink(self: Box<Self>, gateway: &Gateway, name: &Name) -> Result<(), StartError>;
 
-    fn examine(self: Box<Self>, http: &Http, situation: Situation) -> LocalBoxFuture<'_, Vec<Finding>>;
+    fn examine<'a>(
+        self: Box<Self>,
+        site: &'a Site,
+        http: &'a Http,
+        situation: Situation,
+    ) -> LocalBoxFuture<'a, Vec<Finding>>;
 }
 
 /// Reads an `[adapter.NAME]` table.
@@ -148,13 +153,18 @@ impl<A: Adapter> Configured for Ready<A> {
         gateway.relink(name, self.adapter)
     }
 
-    fn examine(mut self: Box<Self>, http: &Http, situation: Situation) -> LocalBoxFuture<'_, Vec<Finding>> {
+    fn examine<'a>(
+        mut self: Box<Self>,
+        site: &'a Site,
+        http: &'a Http,
+        situation: Situation,
+    ) -> LocalBoxFuture<'a, Vec<Finding>> {
         Box::pin(async move {
             let links = match self.mount {
                 Some(mount) => mount(&mut self.adapter).examine_links(http).await,
                 None => Vec::new(),
             };
-            [self.adapter.examine(situation).await, links].concat()
+            [self.adapter.examine_for(site, situation).await, links].concat()
         })
     }
 }

@@ -20,6 +20,8 @@ pub(crate) enum Advice {
 pub(crate) enum Condition {
     Conflict,
     Forbidden,
+    /// It was there, and was destroyed.
+    Gone,
     NotAcceptable,
     NotFound,
     /// Also what a client or room says of a request that it does not know.
@@ -47,6 +49,7 @@ impl Failure {
         let condition = match defined.first().map_or("", |condition| condition.name()) {
             "conflict" => Condition::Conflict,
             "forbidden" | "not-allowed" | "not-authorized" | "registration-required" => Condition::Forbidden,
+            "gone" => Condition::Gone,
             "not-acceptable" => Condition::NotAcceptable,
             "item-not-found" => Condition::NotFound,
             "feature-not-implemented" | "service-unavailable" => Condition::Unsupported,
@@ -70,6 +73,11 @@ impl Failure {
 
     pub(crate) fn unreadable() -> Self {
         Self { advice: Advice::Cancel, condition: Condition::Unreadable, names: "an unreadable answer".into() }
+    }
+
+    /// Whether it says that there is no such room or node.
+    pub(crate) fn is_absence(&self) -> bool {
+        matches!(self.condition, Condition::NotFound | Condition::Gone)
     }
 
     /// Whether asking again later may work.

@@ -7,6 +7,7 @@ use windrose_core::SettingError;
 
 use crate::xml::{Build, Element, element};
 
+pub(crate) const MUC_OWNER: &str = "http://jabber.org/protocol/muc#owner";
 pub(crate) const SHIM: &str = "http://jabber.org/protocol/shim";
 /// Under the 256 KiB at which Prosody and ejabberd end a client's stream.
 pub(crate) const USUAL_STANZA_BYTES: usize = 200_000;

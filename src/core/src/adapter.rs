@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use crate::store::StoreError;
-use crate::{Direction, Finding, Leg, Outbox, Port, SettingError, Signs, Situation};
+use crate::{Direction, Finding, Leg, Outbox, Port, SettingError, Signs, Site, Situation};
 
 /// An adapter's work, which ends soon after [`Port::stopping`].
 pub type Task = BoxFuture<'static, ()>;
@@ -38,6 +38,9 @@ pub trait Adapter: Sized + Send + 'static {
     /// Whether its users keep a channel private by keeping its name to themselves. On a gateway that has such an
     /// adapter, the channels that nothing declares are unlisted.
     const HAS_SECRET_NAMES: bool = false;
+    /// Whether it can see who reads its links' places, and keeps to [`Port::readership`] there. For any other
+    /// adapter, naming a channel in a link is the operator's consent to whoever reads the far side.
+    const CHECKS_AUDIENCE: bool = false;
     /// The secrets that it keeps by [`Port::remember`], and that a restore must not bring back once they have ended.
     const CREDENTIALS: &'static [Credential] = &[];
     /// Of a link that names none.
@@ -71,6 +74,11 @@ pub trait Adapter: Sized + Send + 'static {
     /// Tries its peers for `windrose doctor`, and leaves nothing behind there.
     fn examine(self, _: Situation) -> impl Future<Output = Vec<Finding>> {
         async { Vec::new() }
+    }
+
+    /// The same, for an adapter whose findings depend on the rules.
+    fn examine_for(self, _: &Site, situation: Situation) -> impl Future<Output = Vec<Finding>> {
+        self.examine(situation)
     }
 
     /// Reads files and binds sockets. Reaching a peer is left to the task, since it may be down.

@@ -36,6 +36,7 @@ pub(crate) struct AdapterState {
     pub(crate) amends: bool,
     pub(crate) window: usize,
     pub(crate) stays: bool,
+    pub(crate) checks_audience: bool,
     /// It is started anew when this changes.
     pub(crate) duty: Duty,
     /// As the gateway that holds it last said.
@@ -67,7 +68,7 @@ pub(crate) struct Backlog {
 
 impl AdapterState {
     pub(crate) fn new(site: AdapterSite, duty: Duty, meters: Meters) -> Arc<Self> {
-        let AdapterSite { name, kind, protocol, signs, reach, amends, window, stays, .. } = site;
+        let AdapterSite { name, kind, protocol, signs, reach, amends, window, stays, checks_audience, .. } = site;
         let (outbox, receiver) = mpsc::channel(OUTBOX_WINDOWS);
         Arc::new(Self {
             health: Health::new(name.clone(), duty.is_ours()),
@@ -86,6 +87,7 @@ impl AdapterState {
             workers: Crew::under(duty.clone()),
             couriers: Crew::under(duty.clone()),
             stays,
+            checks_audience,
             duty,
             backlog_elsewhere: Mutex::default(),
             observers: Mutex::default(),
@@ -108,6 +110,7 @@ impl AdapterState {
             window: 0,
             stays: false,
             has_secret_names: false,
+            checks_audience: false,
             credentials: &[],
         };
         Self::new(site, Duty::Sole, meters)

@@ -192,7 +192,7 @@ impl Core {
         let audit = Some(Box::new(Note { from: caller.network_address, ..note }));
         // Apart from the channel that it is about, whose readers would otherwise have to pass over it.
         let place = audit_channel();
-        let entry = self.original(&caller.sender, &place, Draft::default(), Handling { audit, ..Handling::default() });
+        let entry = self.original(caller.shown(), &place, Draft::default(), Handling { audit, ..Handling::default() });
         let queued = entry.map(Arc::unwrap_or_clone).and_then(|mut entry| {
             entry.origin.link.clone_from(&caller.link);
             Ok(self.store.append(Batch { events: vec![Arc::new(entry)], dedupe: None })?)

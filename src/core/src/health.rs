@@ -20,6 +20,8 @@ pub enum LegHealth {
     Up,
     /// Events can go out, but none come in, for this reason.
     SendOnly(String),
+    /// Events come in. Those that would go out wait, since the wrong people could read them there.
+    Held(String),
     /// Events wait, for this reason.
     Down(String),
 }
@@ -75,6 +77,9 @@ pub struct Troubles {
     pub refused: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub last_refusal: Option<Noted>,
+    /// What is amiss just now, and stops nothing.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
@@ -148,7 +153,7 @@ impl Health {
         let health = self.watch(target).borrow().clone();
         match (health, &*self.connection.lock()) {
             (LegHealth::Up | LegHealth::SendOnly(_), _) => None,
-            (LegHealth::Down(reason), _) => Some(reason),
+            (LegHealth::Held(reason) | LegHealth::Down(reason), _) => Some(reason),
             (LegHealth::Waiting, Connection::Lost(reason)) => Some(reason.clone()),
             (LegHealth::Waiting, _) => Some("it is still connecting".into()),
         }
@@ -165,6 +170,15 @@ impl Health {
     pub(crate) fn note_error(&self, leg: Option<&LegId>, reason: String) {
         self.troubles.lock().entry(leg.cloned()).or_default().last_error =
             Some(Noted { time: Timestamp::now(), reason });
+    }
+
+    pub(crate) fn set_warnings(&self, leg: &Leg, warnings: Vec<String>) {
+        let mut troubles = self.troubles.lock();
+        let troubles = troubles.entry(Some(leg.id.clone())).or_default();
+        for warning in warnings.iter().filter(|warning| !troubles.warnings.contains(warning)) {
+            tracing::warn!(link = %leg, warning, "a link needs attention, and goes on");
+        }
+        troubles.warnings = warnings;
     }
 
     pub(crate) fn note_refusal(&self, leg: &Leg, reason: String) {
@@ -206,7 +220,7 @@ impl Health {
         match health {
             LegHealth::Waiting => {}
             LegHealth::Up => self.announce_if_up(),
-            LegHealth::SendOnly(reason) | LegHealth::Down(reason) => {
+            LegHealth::SendOnly(reason) | LegHealth::Held(reason) | LegHealth::Down(reason) => {
                 tracing::warn!(link = %leg, reason, "link is not working; it keeps trying");
                 self.note_error(Some(&leg.id), reason.clone());
             }

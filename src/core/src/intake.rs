@@ -217,7 +217,7 @@ impl Intake<'_> {
         if !(1..=MAX_BATCH).contains(&drafts.len()) {
             return Err(Refusal::Invalid(format!("send from 1 to {MAX_BATCH} events at a time")));
         }
-        let event = |draft: Draft| self.core.original(&caller.sender, channel, draft, handling.clone());
+        let event = |draft: Draft| self.core.original(caller.shown(), channel, draft, handling.clone());
         let dedupe = idempotency_key.map(|key| {
             // Callers without a name may share an address, and choose the same key for different words.
             let words = drafts.iter().filter(|_| caller.party().is_none()).map(|draft| draft.content.text.as_bytes());
@@ -242,12 +242,12 @@ impl Intake<'_> {
         // Another gateway may name an author of any protocol.
         caller.via = self.adapter.reach.map(|reach| reach.scheme);
         let refusal =
-            |decision: Decision| Refusal::Denied(format!("{}: {}", caller.sender.label(), decision.in_full(&caller)));
+            |decision: Decision| Refusal::Denied(format!("{}: {}", caller.label(), decision.in_full(&caller)));
         let handling = self.authorize(state, &caller, &channel).map_err(refusal)?;
 
         let dedupe = native_id.map(|native| self.dedupe_key(&channel, native));
         let origin = Origin { time: sent, link: Some(leg.link.clone()), program: None, trail };
-        let event = build(id, &caller.sender, channel, Draft { content, ..Draft::default() }, origin, handling)?;
+        let event = build(id, caller.shown(), channel, Draft { content, ..Draft::default() }, origin, handling)?;
         if self.core.sightings.lock().is_copy(&event.channel, &leg.link, &event.origin.trail, native_id) {
             return Err(Refusal::Loop);
         }

@@ -38,11 +38,14 @@ pub struct LinkSettings {
     direction: Option<Direction>,
     #[serde(default)]
     filter: Filter,
+    /// Lets a narrow channel's events go to a room or node that others can read.
+    #[serde(default)]
+    wider_audience: bool,
 }
 
 impl LinkSettings {
     /// Any other key in the table is the adapter's.
-    pub const KEYS: [&str; 5] = ["adapter", "channels", "remote", "direction", "filter"];
+    pub const KEYS: [&str; 6] = ["adapter", "channels", "remote", "direction", "filter", "wider_audience"];
 
     #[must_use]
     pub fn usually(self, direction: Direction) -> Self {
@@ -67,6 +70,7 @@ impl LinkSettings {
                 remote: self.remote.clone(),
                 direction: self.direction.unwrap_or_default(),
                 filter: self.filter.clone(),
+                wider_audience: self.wider_audience,
                 base,
                 channels,
             })
@@ -106,6 +110,7 @@ pub struct Leg {
     pub(crate) remote: String,
     pub(crate) direction: Direction,
     pub(crate) filter: Filter,
+    pub(crate) wider_audience: bool,
     /// The channel that the remote stands for. The rest of an event's path travels with it.
     pub(crate) base: Channel,
     pub(crate) channels: Vec<Channel>,

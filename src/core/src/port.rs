@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use jiff::Timestamp;
+use tokio::sync::watch;
 
 use crate::adapter_state::AdapterState;
 use crate::intake::Intake;
@@ -12,8 +13,8 @@ use crate::store::StoreError;
 use crate::subscription::Subscription;
 use crate::{
     Accepted, Adapter, Address, Caller, Channel, Digest, Draft, Durability, GatewayId, Inbound, Leg, LegHealth,
-    Listeners, Name, Objection, Office, Payload, Query, ReadError, Reading, Refusal, Standing, SubscriptionId,
-    SubscriptionView, Verdict,
+    Listeners, Name, Objection, Office, Payload, Query, ReadError, Readership, Reading, Refusal, Standing,
+    SubscriptionId, SubscriptionView, Verdict,
 };
 
 /// Fewer than the store's queue holds.
@@ -159,6 +160,17 @@ impl Port {
         }
     }
 
+    /// Whom the one place that `legs` go to must admit, by today's rules, groups and grants.
+    pub fn readership(&self, legs: &[Arc<Leg>], scheme: &str) -> Readership {
+        let state = self.office.core.state.read();
+        state.rules.readership(legs, scheme, &state.directory)
+    }
+
+    /// Marks each change that may alter [`Self::readership`], before any event is handed over under the new rules.
+    pub fn readership_changes(&self) -> watch::Receiver<()> {
+        self.office.core.state.read().readers_changed.subscribe()
+    }
+
     pub fn office(&self) -> &Office {
         &self.office
     }
@@ -211,6 +223,11 @@ impl Port {
 
     pub fn set_health(&self, leg: &Leg, health: &LegHealth) {
         self.adapter.health.set_leg(leg, health);
+    }
+
+    /// What the operator should know of a leg although it works. They replace the earlier ones.
+    pub fn set_warnings(&self, leg: &Leg, warnings: Vec<String>) {
+        self.adapter.health.set_warnings(leg, warnings);
     }
 
     fn intake(&self) -> Intake<'_> {

@@ -7,8 +7,8 @@ use serde::Deserialize;
 
 use crate::rules::Listing;
 use crate::{
-    Action, Adapter, Audience, Caller, Channel, Credential, Depth, Directory, Filter, Finding, Leg, Name, Reach, Rules,
-    Signs, StartError,
+    Action, Adapter, Audience, Caller, Channel, Credential, Depth, Directory, Filter, Finding, Leg, Name, Reach,
+    Readership, Rules, Signs, StartError,
 };
 
 /// One site's principals, rules, adapters and links.
@@ -38,6 +38,7 @@ pub struct AdapterSite {
     pub window: usize,
     pub stays: bool,
     pub has_secret_names: bool,
+    pub checks_audience: bool,
     pub credentials: &'static [Credential],
 }
 
@@ -53,6 +54,7 @@ impl AdapterSite {
             window: A::WINDOW,
             stays: A::STAYS,
             has_secret_names: A::HAS_SECRET_NAMES,
+            checks_audience: A::CHECKS_AUDIENCE,
             credentials: A::CREDENTIALS,
         }
     }
@@ -91,6 +93,11 @@ impl Site {
             Some(Finding::warning(format!("link {leg}"), advice))
         };
         self.legs.iter().filter(|leg| leg.direction.takes_in()).filter_map(warn).collect()
+    }
+
+    /// Like [`crate::Port::readership`], from the settings alone.
+    pub fn readership(&self, legs: &[Arc<Leg>], scheme: &str) -> Readership {
+        self.rules.readership(legs, scheme, &self.directory)
     }
 
     /// Finds what would keep a gateway from taking it.

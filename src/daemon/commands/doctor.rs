@@ -15,6 +15,7 @@ use windrose_core::{Finding, Grade, Situation};
 use windrose_store::Sqlite;
 
 use super::Terminal;
+use super::operations::link_warnings;
 use super::output::{Column, table, words};
 use crate::settings::{Files, Holds, Settings, Written};
 
@@ -37,7 +38,7 @@ pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<
     findings.extend(site.examine());
     let examined = adapters.into_iter().map(async |(name, adapter)| {
         let named = |found: Finding| Finding { subject: format!("adapter.{name}: {}", found.subject), ..found };
-        Vec::from_iter(adapter.examine(&http, situation).await.into_iter().map(named))
+        Vec::from_iter(adapter.examine(&site, &http, situation).await.into_iter().map(named))
     });
     findings.extend(runtime.block_on(join_all(examined)).concat());
     runtime.shutdown_background();
@@ -152,5 +153,7 @@ fn ask_gateway(terminal: &Terminal) -> Vec<Finding> {
     let all = |list: &str, kind: &str| {
         Vec::from_iter(status[list].as_array().into_iter().flatten().map(|part| judge(kind, part)))
     };
-    [all("adapters", "adapter"), all("links", "link")].concat()
+    let warnings =
+        link_warnings(&status).map(|(link, warning)| Finding::warning(format!("running link {link}"), warning));
+    [all("adapters", "adapter"), all("links", "link"), warnings.collect()].concat()
 }

@@ -72,7 +72,16 @@ pub(super) fn status(api: &Api, output: Output) -> anyhow::Result<()> {
             Some(dead),
             (status["store_full"] == true).then(|| "The store is full, so new events are refused.".into()),
         ];
-        parts.into_iter().flatten().collect::<Vec<_>>().join("\n")
+        let warnings = link_warnings(status).map(|(link, warning)| format!("Link {link}: {warning}."));
+        parts.into_iter().flatten().chain(warnings).collect::<Vec<_>>().join("\n")
+    })
+}
+
+/// Each with the name and remote of its link.
+pub(super) fn link_warnings(status: &Value) -> impl Iterator<Item = (String, String)> {
+    status["links"].as_array().into_iter().flatten().flat_map(|link| {
+        let name = format!("{} {}", words(&link["name"]), words(&link["remote"]));
+        link["warnings"].as_array().into_iter().flatten().map(move |warning| (name.clone(), words(warning)))
     })
 }
 

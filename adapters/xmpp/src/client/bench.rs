@@ -7,8 +7,10 @@ use tokio::sync::oneshot::Receiver;
 use windrose_core::testing::leg;
 use windrose_core::{Channel, Event, Inbound, LegHealth, Outcome, Parcel, Target};
 
+use super::access::Access;
 use super::bookmark::Bookmark;
-use super::exchange::{Arrival, Conversation, Exchange, Limits, Machine, Now};
+use super::conversation::Conversation;
+use super::exchange::{Arrival, Exchange, Limits, Machine, Now};
 use crate::stanza::USUAL_STANZA_BYTES;
 use crate::xml::{Element, stanza};
 
@@ -21,9 +23,17 @@ pub(super) struct Bench {
 
 impl Bench {
     pub(super) fn start(machine: impl Machine + 'static, bookmark: Option<Bookmark>) -> Self {
+        Self::start_with(machine, None, bookmark)
+    }
+
+    pub(super) fn start_with(
+        machine: impl Machine + 'static,
+        access: Option<Access>,
+        bookmark: Option<Bookmark>,
+    ) -> Self {
         let now = Now { instant: Instant::now(), time: "2030-01-01T12:00:00Z".parse().unwrap() };
-        let mut bench =
-            Self { conversation: Conversation::new(Box::new(machine), Exchange::new(0, bookmark, LIMITS, now)), now };
+        let conversation = Conversation::new(Box::new(machine), access, Exchange::new(0, bookmark, LIMITS, now));
+        let mut bench = Self { conversation, now };
         bench.wait(0);
         bench
     }
@@ -64,7 +74,7 @@ impl Bench {
 
     pub(super) fn hand_over(&mut self, event: &Event) -> Receiver<Outcome> {
         let (parcel, report) = Parcel::new(Arc::new(event.clone()), Channel::root());
-        self.conversation.handle_parcels(self.now, &Target::Leg(leg("help", "there").id().clone()), vec![parcel]);
+        self.conversation.handle_parcels(self.now, Target::Leg(leg("help", "there").id().clone()), vec![parcel]);
         report
     }
 

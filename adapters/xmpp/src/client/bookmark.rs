@@ -21,6 +21,10 @@ pub(super) struct Bookmark {
     pub(super) arrived: VecDeque<u64>,
     /// Our items that have no room for a trail, and have not come back yet.
     pub(super) unmarked: VecDeque<Seen>,
+    /// We have been banned or refused since, so what was said meanwhile was not for us.
+    pub(super) was_shut_out: bool,
+    /// The room did not show its occupants each other's JIDs when we were last in it.
+    pub(super) was_anonymous: bool,
 }
 
 /// Short digests of an id, and of the id with what was said under it.

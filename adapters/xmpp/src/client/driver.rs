@@ -7,19 +7,20 @@ use std::time::{Duration, Instant};
 
 use futures::FutureExt;
 use jiff::Timestamp;
+use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_xmpp::parsers::ns;
 use windrose_core::store::StoreError;
 use windrose_core::{Outbox, Port};
 
 use super::Client;
-use super::bookmark::Bookmark;
 use super::connect::{Connector, Start};
 use super::exchange::Now;
 use super::journal::Journal;
 use super::pacing::Pacer;
 use super::remote::Remote;
-use super::session::{News, Profile, Session};
+use super::session::{News, Profile, Session, Visit};
+use crate::SCHEME;
 use crate::blame::{Blame, Evidence};
 use crate::connection::Connection;
 use crate::ending::End;
@@ -50,6 +51,7 @@ pub(super) struct Driver {
     outbox: Outbox,
     journal: Journal,
     blame: Blame,
+    readership_changes: watch::Receiver<()>,
 }
 
 impl Driver {
@@ -61,7 +63,9 @@ impl Driver {
         outbox: Outbox,
     ) -> Self {
         let remotes = remotes.into_iter().map(Arc::new).collect();
-        Self { connector, profile, remotes, journal: Journal::new(port.clone()), port, outbox, blame: Blame::new() }
+        let journal = Journal::new(port.clone());
+        let readership_changes = port.readership_changes();
+        Self { connector, profile, remotes, port, outbox, journal, blame: Blame::new(), readership_changes }
     }
 
     pub(super) async fn run(mut self) {
@@ -104,8 +108,8 @@ impl Driver {
                 live
             }
             (Start::Fresh(pacer), _) => {
-                let remotes = self.bookmarked_remotes().await?;
-                Live { session: Session::new(now(), &self.profile, remotes), pacer, last_tick: Instant::now() }
+                let visits = self.visits().await?;
+                Live { session: Session::new(now(), &self.profile, visits), pacer, last_tick: Instant::now() }
             }
             (Start::Resumed(_), _) => return Err(End::Dismissed("it resumed a session that we never had".into())),
         };
@@ -118,18 +122,29 @@ impl Driver {
         self.remotes = successor.remotes.0.into_iter().map(Arc::new).collect();
         self.journal.finish().await?;
         if let Some(live) = live {
-            let remotes = self.bookmarked_remotes().await?;
-            live.session.handle_remotes(now(), &self.profile, remotes);
+            let visits = self.visits().await?;
+            live.session.handle_visits(now(), &self.profile, visits);
         }
         Ok(())
     }
 
-    async fn bookmarked_remotes(&mut self) -> Result<Vec<(Arc<Remote>, Option<Bookmark>)>, StoreError> {
-        let mut remotes = Vec::new();
+    async fn visits(&mut self) -> Result<Vec<Visit>, StoreError> {
+        let mut records = Journal::recall_records(&self.port, &self.remotes).await?;
+        let mut visits = Vec::new();
         for remote in &self.remotes {
-            remotes.push((Arc::clone(remote), Journal::recall(&self.port, remote).await?));
+            visits.push(Visit {
+                remote: Arc::clone(remote),
+                bookmark: Journal::recall(&self.port, remote).await?,
+                record: records.remove(&remote.place.source().to_string()),
+                readership: self.port.readership(&remote.legs, SCHEME),
+            });
         }
-        Ok(remotes)
+        Ok(visits)
+    }
+
+    fn follow_readership(&mut self, session: &mut Session) {
+        self.readership_changes.mark_unchanged();
+        session.handle_readership(now(), |remote| self.port.readership(&remote.legs, SCHEME));
     }
 
     /// Leaves the session in `suspended` if it may be resumed.
@@ -170,8 +185,13 @@ impl Driver {
                 successor = self.port.relinked() => self.relink(successor, Some(live)).await?,
                 Some(step) = self.journal.advance() => step?,
                 Some(window) = self.outbox.recv(), if connection.backlog() + live.pacer.waiting_bytes() < BUSY_BYTES => {
+                    // The window may have been chosen under rules of which the session has not heard yet.
+                    if self.readership_changes.has_changed().unwrap_or(false) {
+                        self.follow_readership(&mut live.session);
+                    }
                     live.session.handle_window(now(), window);
                 }
+                Ok(()) = self.readership_changes.changed() => self.follow_readership(&mut live.session),
                 _ = ticks.tick() => {
                     live.tick();
                     let unread = live.pacer.unacknowledged().sum::<usize>() as u32;
@@ -216,10 +236,18 @@ impl Driver {
     /// Does what the session wants done.
     fn pass_on(&mut self, connection: &mut Connection, Live { session, pacer, .. }: &mut Live) -> Result<(), End> {
         let (mut changes, mut held) = (Vec::new(), Vec::new());
-        while let Some(News { remote, to_take_in, found_gap, health, to_send_later }) = session.poll_news() {
+        while let Some(News { remote, to_take_in, found_gap, health, warnings, record, to_send_later }) =
+            session.poll_news()
+        {
             to_take_in.iter().for_each(|arrival| self.journal.take_in(&remote, arrival));
             for leg in remote.listeners().filter(|_| found_gap) {
                 self.port.report_gap(Some(leg), "more was said while we were away than is kept there");
+            }
+            if let Some(record) = record {
+                self.journal.save_record(&remote, record);
+            }
+            for (leg, warnings) in remote.legs.iter().filter_map(|leg| Some((leg, warnings.clone()?))) {
+                self.port.set_warnings(leg, warnings);
             }
             changes.extend(health.map(|health| (remote, health)));
             held.extend(to_send_later);

@@ -2,18 +2,20 @@
 
 use tokio::time::timeout;
 use tokio_xmpp::parsers::ns;
-use windrose_core::Finding;
+use windrose_core::{Finding, Readership, Site};
 
+use super::access::{lists_as_owner, too_open};
 use super::connect::{Connector, ask};
 use super::remote::{Remote, Source};
 use super::settings::Account;
+use crate::SCHEME;
 use crate::connection::Connection;
 use crate::failure::{Condition, Failure};
 use crate::stanza::{has_feature, has_type, iq};
 use crate::timing::{CLOSE_WITHIN, CONNECT_WITHIN, in_time};
-use crate::xml::{Build, element};
+use crate::xml::{Build, Element, element};
 
-pub(super) async fn examine(account: Account, remotes: &[Remote]) -> Vec<Finding> {
+pub(super) async fn examine(account: Account, remotes: &[Remote], site: &Site) -> Vec<Finding> {
     let jid = account.jid.clone();
     let log_in = async {
         let connector = Connector::new(account, "windrose-doctor".into()).await.map_err(|error| error.to_string())?;
@@ -25,7 +27,9 @@ pub(super) async fn examine(account: Account, remotes: &[Remote]) -> Vec<Finding
     };
     let mut findings = vec![Finding::ok("server", format!("{jid} is logged in, over verified TLS"))];
     for (number, remote) in remotes.iter().enumerate() {
-        let looked = timeout(CONNECT_WITHIN, look_at(&mut connection, remote, number)).await;
+        let readership = site.readership(&remote.legs, SCHEME);
+        let mut examiner = Examiner { connection: &mut connection, place: remote.place.source(), number, asked: 0 };
+        let looked = timeout(CONNECT_WITHIN, examiner.look_at(remote, &readership, jid.as_str())).await;
         let outcome = looked.unwrap_or_else(|_| Err("it does not answer; check `remote`".into()));
         findings.extend(remote.legs.iter().map(|leg| Finding::of(format_args!("link {leg}"), outcome.as_ref())));
     }
@@ -33,26 +37,63 @@ pub(super) async fn examine(account: Account, remotes: &[Remote]) -> Vec<Finding
     findings
 }
 
-async fn look_at(connection: &mut Connection, remote: &Remote, number: usize) -> Result<&'static str, String> {
-    let Source { jid, node } = remote.place.source();
-    let question = match &node {
-        Some(node) if remote.listeners().next().is_some() => element("pubsub", ns::PUBSUB)
-            .holding(element("items", ns::PUBSUB).with("node", node).with("max_items", "1")),
-        _ => node.iter().fold(element("query", ns::DISCO_INFO), |query, node| query.with("node", node)),
-    };
-    let request = iq("get", jid.as_str(), &format!("look-{number}")).holding(question);
-    let answer = ask(connection, &request).await.map_err(|error| error.to_string())?;
-    match has_type(&answer, "result") {
-        true if has_feature(&answer, "muc_passwordprotected") => {
-            Err("the room has a password; make the gateway a member instead".into())
-        }
-        true if has_feature(&answer, "muc_membersonly") => Ok("the room is there, and for members only"),
-        true => Ok("it is there, and open to us"),
-        false => match Failure::of(&answer) {
-            failure if failure.condition == Condition::NotFound => {
-                Ok("it is not there yet; the gateway will create it")
+/// Asks one room or node.
+struct Examiner<'a> {
+    connection: &'a mut Connection,
+    place: Source,
+    /// These two make the questions' ids.
+    number: usize,
+    asked: usize,
+}
+
+impl Examiner<'_> {
+    async fn look_at(&mut self, remote: &Remote, readership: &Readership, account: &str) -> Result<String, String> {
+        let noun = self.place.noun();
+        let description = match self.ask(self.place.description_request()).await? {
+            Ok(description) => description,
+            Err(failure) if failure.condition == Condition::NotFound => {
+                let closed = if readership.is_narrow { ", for the channel's readers only" } else { "" };
+                return Ok(format!(
+                    "it is not there yet; the gateway will create it{closed}, unless it was there before"
+                ));
             }
-            failure => Err(format!("{failure}; check `remote`, and the account's rights there")),
-        },
+            Err(failure) => return Err(refused(&failure)),
+        };
+        if has_feature(&description, "muc_passwordprotected") {
+            return Err("the room has a password; make the gateway a member instead".into());
+        }
+        if let Some(node) = self.place.node.clone().filter(|_| remote.listeners().next().is_some()) {
+            let newest = element("items", ns::PUBSUB).with("node", node).with("max_items", "1");
+            self.ask(element("pubsub", ns::PUBSUB).holding(newest)).await?.map_err(|failure| refused(&failure))?;
+        }
+        if self.place.is_described_as_closed(&description) {
+            Ok(format!("the {noun} is there, and for members only"))
+        } else if !readership.is_narrow {
+            Ok("it is there, and open to us".into())
+        } else if self.is_owned_by(account).await? {
+            Ok(format!("the {noun} is open, and the gateway will close it to all but the channel's readers"))
+        } else if readership.holds_while_open {
+            Err(too_open(&self.place))
+        } else {
+            Ok("it is there, and open to us".into())
+        }
     }
+
+    async fn is_owned_by(&mut self, account: &str) -> Result<bool, String> {
+        let Some(request) = self.place.list_requests().into_iter().next() else { return Ok(false) };
+        Ok(self.ask(request).await?.is_ok_and(|owners| lists_as_owner(&owners, account)))
+    }
+
+    /// The outer error is the connection's.
+    async fn ask(&mut self, question: Element) -> Result<Result<Element, Failure>, String> {
+        self.asked += 1;
+        let request =
+            iq("get", self.place.jid.as_str(), &format!("look-{}-{}", self.number, self.asked)).holding(question);
+        let answer = ask(self.connection, &request).await.map_err(|error| error.to_string())?;
+        Ok(if has_type(&answer, "result") { Ok(answer) } else { Err(Failure::of(&answer)) })
+    }
+}
+
+fn refused(failure: &Failure) -> String {
+    format!("{failure}; check `remote`, and the account's rights there")
 }

@@ -3,16 +3,16 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use windrose_core::{Amendment, Backoff, Channel, Inbound, LegHealth, Outcome, Parcel, Target};
+use windrose_core::{Backoff, Channel, Inbound, LegHealth, Outcome, Parcel, Target};
 
 use super::bookmark::Bookmark;
 use super::ledger::Ledger;
 use crate::failure::{Advice, Condition, Failure};
-use crate::stanza::{has_type, iq};
+use crate::stanza::iq;
 use crate::xml::{Build, Element, serialize};
 
 /// Some servers never answer some requests.
-const ANSWER_WITHIN: Duration = Duration::from_secs(30);
+pub(super) const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
 
 #[derive(Debug, Clone, Copy)]
@@ -58,6 +58,17 @@ pub(super) enum Arrival {
     },
 }
 
+/// What the last look at a room or node showed.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Presence {
+    /// It is not there, and the machine is to make it.
+    Missing,
+    There {
+        /// It is somebody else's, and only for those whom they let in.
+        can_shut_us_out: bool,
+    },
+}
+
 /// What all exchanges of a session keep to.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Limits {
@@ -72,6 +83,7 @@ pub(super) struct Exchange {
     pub(super) bookmark: Bookmark,
     /// Until the link's first catching up is over, all that the other side holds is old.
     pub(super) is_first_visit: bool,
+    pub(super) presence: Presence,
     pub(super) ledger: Ledger,
     pub(super) health: LegHealth,
     pub(super) to_send: Vec<Vec<u8>>,
@@ -81,7 +93,7 @@ pub(super) struct Exchange {
     /// The other side no longer had all that we missed.
     pub(super) found_gap: bool,
     pub(super) max_stanza_bytes: usize,
-    check_every: Duration,
+    pub(super) check_every: Duration,
     /// Ends each of our IQs' ids, so that the answer finds its way here.
     index: usize,
     question: Option<String>,
@@ -99,6 +111,7 @@ impl Exchange {
             now,
             is_first_visit: bookmark.is_none(),
             bookmark: bookmark.unwrap_or_else(|| Bookmark::starting_at(now.time)),
+            presence: Presence::Missing,
             ledger: Ledger::default(),
             health: LegHealth::Waiting,
             to_send: Vec::new(),
@@ -137,11 +150,41 @@ impl Exchange {
 
     /// Replaces any earlier question, and the alarm.
     pub(super) fn ask(&mut self, kind: &str, to: &str, question: Element) {
-        self.questions_asked += 1;
-        let id = self.iq_id(self.questions_asked);
-        self.send(&iq(kind, to, &id).holding(question));
+        let id = self.request(kind, to, question);
         self.expect_answer();
         self.question = Some(id);
+    }
+
+    /// Sends an IQ and gives its id. Whoever awaits the answer must keep their own time.
+    pub(super) fn request(&mut self, kind: &str, to: &str, request: Element) -> String {
+        self.questions_asked += 1;
+        let id = self.iq_id(self.questions_asked);
+        self.send(&iq(kind, to, &id).holding(request));
+        id
+    }
+
+    /// Whether `id` answers the machine's question, which is then closed.
+    pub(super) fn take_question(&mut self, id: &str) -> bool {
+        self.question.take_if(|asked| asked == id).is_some()
+    }
+
+    pub(super) fn is_alarm_due(&self, now: Instant) -> bool {
+        self.alarm <= now
+    }
+
+    /// Whether the alarm was for an answer. The question is then closed.
+    pub(super) fn take_unanswered(&mut self) -> bool {
+        self.question.take().is_some()
+    }
+
+    /// Whether [`Self::give_up`] has been called since this last was.
+    pub(super) fn take_reset(&mut self) -> bool {
+        std::mem::take(&mut self.must_reset)
+    }
+
+    /// Whether all that the other side holds is to be passed over: it is older than the link, or was not for us.
+    pub(super) fn skips_backlog(&self) -> bool {
+        self.is_first_visit || self.bookmark.was_shut_out
     }
 
     /// Sets the alarm for when an answer is overdue.
@@ -198,92 +241,5 @@ impl Exchange {
         (self.health, self.must_reset) = (LegHealth::Down(reason), true);
         let wait = self.retry.next_wait();
         self.wake_in(wait);
-    }
-}
-
-/// A machine and its exchange.
-pub(super) struct Conversation {
-    machine: Box<dyn Machine>,
-    pub(super) exchange: Exchange,
-}
-
-impl Conversation {
-    pub(super) fn new(machine: Box<dyn Machine>, exchange: Exchange) -> Self {
-        Self { machine, exchange }
-    }
-
-    pub(super) fn is_due(&self, now: Now) -> bool {
-        self.exchange.alarm <= now.instant || self.exchange.ledger.is_overdue(now.instant)
-    }
-
-    pub(super) fn handle_tick(&mut self, now: Now) {
-        self.step(now, |machine, exchange| {
-            if exchange.ledger.is_overdue(now.instant) {
-                exchange.give_up("what we sent there has not arrived".into());
-            } else if exchange.alarm <= now.instant {
-                match exchange.question.take() {
-                    Some(_) => machine.handle_answer(Err(Failure::silence()), exchange),
-                    None => machine.handle_alarm(exchange),
-                }
-            }
-        });
-    }
-
-    pub(super) fn handle_stanza(&mut self, now: Now, stanza: &Element) {
-        let id = stanza.attr("id").unwrap_or_default();
-        self.step(now, |machine, exchange| {
-            let is_error = has_type(stanza, "error");
-            if stanza.name() == "iq" && exchange.question.take_if(|asked| asked == id).is_some() {
-                machine.handle_answer(if is_error { Err(Failure::of(stanza)) } else { Ok(stanza) }, exchange);
-            } else if is_error && exchange.ledger.holds(id) {
-                machine.handle_refusal(id, &Failure::of(stanza), exchange);
-            } else if stanza.name() != "iq" {
-                machine.handle_stanza(stanza, exchange);
-            } else if exchange.ledger.holds(id) {
-                exchange.confirm(id);
-            }
-        });
-    }
-
-    pub(super) fn handle_unreadable_answer(&mut self, now: Now, id: &str) {
-        self.step(now, |machine, exchange| {
-            if exchange.question.take_if(|asked| asked == id).is_some() {
-                machine.handle_answer(Err(Failure::unreadable()), exchange);
-            }
-        });
-    }
-
-    /// A parcel that cannot go now is dropped, which asks for it again.
-    pub(super) fn handle_parcels(&mut self, now: Now, to: &Target, parcels: Vec<Parcel>) {
-        self.step(now, |machine, exchange| {
-            if !exchange.health.can_send() {
-                return;
-            }
-            for parcel in parcels {
-                let with_id = |stanza: &Element| (stanza.attr("id").unwrap_or_default().to_owned(), serialize(stanza));
-                let stanzas = match parcel.event.amendment() {
-                    None => machine.compose(to, &parcel, exchange),
-                    Some(Amendment::Retraction { .. }) => Vec::from_iter(machine.compose_retraction(&parcel, exchange)),
-                    // The other side may hold items that were never ours.
-                    Some(Amendment::Purge | Amendment::Policy) => Vec::new(),
-                };
-                let stanzas: Vec<_> = stanzas.iter().map(with_id).collect();
-                if stanzas.iter().all(|(_, bytes)| (1..=exchange.max_stanza_bytes).contains(&bytes.len())) {
-                    let to_send = exchange.ledger.enter(now.instant, parcel, stanzas, &exchange.bookmark.arrived);
-                    exchange.to_send.extend(to_send);
-                } else {
-                    let why = format!("a stanza may hold {} bytes; see `max_stanza_bytes`", exchange.max_stanza_bytes);
-                    parcel.report(Outcome::Undeliverable(why));
-                }
-            }
-        });
-    }
-
-    fn step(&mut self, now: Now, step: impl FnOnce(&mut dyn Machine, &mut Exchange)) {
-        self.exchange.now = now;
-        step(&mut *self.machine, &mut self.exchange);
-        if std::mem::take(&mut self.exchange.must_reset) {
-            self.machine.reset();
-        }
     }
 }

@@ -1,20 +1,23 @@
 //! Keeping the order of what must not overtake: messages, then the bookmark behind them, and only
 //! then the word that a link is up, or a stanza that the bookmark must know of.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::{self, BoxFuture, try_join_all};
 use windrose_core::store::StoreError;
-use windrose_core::{Channel, Leg, LegHealth, Objection, Port, Refusal, Verdict};
+use windrose_core::{Channel, Digest, Direction, Leg, LegHealth, Objection, Port, Refusal, Verdict};
 
+use super::access::Record;
 use super::bookmark::Bookmark;
 use super::exchange::Arrival;
 use super::remote::Remote;
 
 /// Beyond this, stanzas wait in the socket.
 const MAX_STEPS: usize = 1024;
+/// Starts the names under which places are remembered.
+const RECORDS: &str = "place/";
 
 enum Kind {
     Bookmarks,
@@ -53,6 +56,30 @@ impl Journal {
             saved.extend(port.bookmark(leg).await?);
         }
         Ok(saved.into_iter().next())
+    }
+
+    /// The records of `remotes`, by their places. The others are removed, so a link that is put back starts afresh.
+    pub(super) async fn recall_records(
+        port: &Port,
+        remotes: &[Arc<Remote>],
+    ) -> Result<HashMap<String, Record>, StoreError> {
+        let linked: HashSet<String> = remotes.iter().map(|remote| remote.place.source().to_string()).collect();
+        let mut records = HashMap::new();
+        for (place, record) in port.recall_all::<(String, Record)>(RECORDS).await? {
+            if linked.contains(&place) {
+                records.insert(place, record);
+            } else {
+                port.forget(&record_name(&place)).await?;
+            }
+        }
+        Ok(records)
+    }
+
+    pub(super) fn save_record(&mut self, remote: &Remote, record: Record) {
+        let port = self.port.clone();
+        let place = remote.place.source().to_string();
+        let save = async move { port.remember(&record_name(&place), &(&place, record)).await };
+        self.steps.push_back((Kind::Other, save.boxed()));
     }
 
     pub(super) fn take_in(&mut self, remote: &Remote, arrival: &Arrival) {
@@ -99,7 +126,11 @@ impl Journal {
         let port = self.port.clone();
         let report = async move {
             for leg in &remote.legs {
-                let is_unaffected = matches!(health, LegHealth::SendOnly(_)) && !leg.direction().takes_in();
+                let is_unaffected = match health {
+                    LegHealth::SendOnly(_) => leg.direction() == Direction::Out,
+                    LegHealth::Held(_) => leg.direction() == Direction::In,
+                    _ => false,
+                };
                 port.set_health(leg, if is_unaffected { &LegHealth::Up } else { &health });
             }
             Ok(())
@@ -128,6 +159,10 @@ impl Journal {
         while self.advance().await.transpose()?.is_some() {}
         Ok(())
     }
+}
+
+fn record_name(place: &str) -> String {
+    format!("{RECORDS}{}", Digest::of(&[place.as_bytes()]))
 }
 
 /// A refusal may wait long behind a slow write. If the store recovers meanwhile, later messages must not overtake it.

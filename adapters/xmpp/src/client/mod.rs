@@ -1,10 +1,12 @@
 //! `xmpp-client`: an ordinary account that sits in rooms and follows pubsub nodes.
 
+mod access;
 #[cfg(test)]
 mod bench;
 mod bookmark;
 mod chats;
 mod connect;
+mod conversation;
 mod dns;
 mod driver;
 mod examine;
@@ -21,7 +23,9 @@ mod settings;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use windrose_core::{Adapter, Finding, Leg, Outbox, Port, Reach, SettingError, Signs, Situation, StartError, Task};
+use windrose_core::{
+    Adapter, Finding, Leg, Outbox, Port, Reach, SettingError, Signs, Site, Situation, StartError, Task,
+};
 
 use self::connect::Connector;
 use self::driver::Driver;
@@ -39,6 +43,7 @@ impl Adapter for Client {
     const PROTOCOL: &'static str = "XMPP";
     const AMENDS: bool = true;
     const RELINKS: bool = true;
+    const CHECKS_AUDIENCE: bool = true;
     type Settings = Settings;
     type LinkSettings = LinkSettings;
 
@@ -58,8 +63,8 @@ impl Adapter for Client {
         self.remotes.signs()
     }
 
-    async fn examine(self, _: Situation) -> Vec<Finding> {
-        examine::examine(self.account, &self.remotes.0).await
+    async fn examine_for(self, site: &Site, _: Situation) -> Vec<Finding> {
+        examine::examine(self.account, &self.remotes.0, site).await
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {

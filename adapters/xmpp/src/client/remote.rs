@@ -1,6 +1,7 @@
 //! The rooms and nodes that links name, by their `xmpp:` URIs (RFC 5122).
 
 use std::collections::HashMap;
+use std::fmt;
 use std::sync::Arc;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
@@ -17,6 +18,15 @@ const FORMS: &str = "write xmpp:ROOM@SERVICE?join or xmpp:SERVICE?;node=NODE";
 pub(super) struct Source {
     pub(super) jid: BareJid,
     pub(super) node: Option<String>,
+}
+
+impl fmt::Display for Source {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &self.node {
+            Some(node) => write!(f, "{}?;node={node}", self.jid),
+            None => self.jid.fmt(f),
+        }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -8,11 +8,13 @@ use std::time::Duration;
 
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{GatewayId, LegHealth, LegId, Outcome, Target, Window};
+use windrose_core::{GatewayId, LegHealth, LegId, Outcome, Readership, Target, Window};
 
+use super::access::{Access, Record};
 use super::bookmark::Bookmark;
 use super::chats::Chats;
-use super::exchange::{Arrival, Conversation, Exchange, Limits, Machine, Now};
+use super::conversation::Conversation;
+use super::exchange::{Arrival, Exchange, Limits, Machine, Now};
 use super::node::Node;
 use super::remote::{Place, Remote, Source};
 use super::room::Room;
@@ -32,6 +34,14 @@ pub(super) struct Profile {
     pub(super) max_stanza_bytes: usize,
 }
 
+/// A room or node to be in, with what the store and the rules say of it.
+pub(super) struct Visit {
+    pub(super) remote: Arc<Remote>,
+    pub(super) bookmark: Option<Bookmark>,
+    pub(super) record: Option<Record>,
+    pub(super) readership: Readership,
+}
+
 /// What one room or node wants done.
 pub(super) struct News {
     pub(super) remote: Arc<Remote>,
@@ -39,6 +49,10 @@ pub(super) struct News {
     pub(super) found_gap: bool,
     /// If it has changed.
     pub(super) health: Option<LegHealth>,
+    /// If they have changed.
+    pub(super) warnings: Option<Vec<String>>,
+    /// If it has changed.
+    pub(super) record: Option<Record>,
     /// To be sent once the bookmarks are on disk.
     pub(super) to_send_later: Vec<Vec<u8>>,
 }
@@ -47,6 +61,7 @@ struct Seat {
     remote: Arc<Remote>,
     conversation: Conversation,
     reported: LegHealth,
+    reported_warnings: Option<Vec<String>>,
     saved: Option<Bookmark>,
 }
 
@@ -63,51 +78,50 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(now: Now, profile: &Profile, remotes: Vec<(Arc<Remote>, Option<Bookmark>)>) -> Self {
+    pub(super) fn new(now: Now, profile: &Profile, visits: Vec<Visit>) -> Self {
         // Without it, nothing that is addressed to the bare JID arrives.
         let mut session = Self { to_send: vec![serialize(&element("presence", ns::JABBER_CLIENT))], ..Self::default() };
-        let chats = Remote { place: Place::Chats(BareJid::from_parts(None, profile.jid.domain())), legs: Vec::new() };
-        session.take_seat(now, profile, Limits::of(profile, remotes.len()), chats.into(), None);
-        session.handle_remotes(now, profile, remotes);
+        let remote = Remote { place: Place::Chats(BareJid::from_parts(None, profile.jid.domain())), legs: Vec::new() };
+        let chats = Visit { remote: remote.into(), bookmark: None, record: None, readership: Readership::default() };
+        session.take_seat(now, profile, Limits::of(profile, visits.len()), chats);
+        session.handle_visits(now, profile, visits);
         session
     }
 
     /// Stays where it already is, leaves what is no longer listed, and goes to the rest.
-    pub(super) fn handle_remotes(
-        &mut self,
-        now: Now,
-        profile: &Profile,
-        remotes: Vec<(Arc<Remote>, Option<Bookmark>)>,
-    ) {
-        let (limits, mut unlisted) = (Limits::of(profile, remotes.len()), std::mem::take(&mut self.by_source));
+    pub(super) fn handle_visits(&mut self, now: Now, profile: &Profile, visits: Vec<Visit>) {
+        let (limits, mut unlisted) = (Limits::of(profile, visits.len()), std::mem::take(&mut self.by_source));
         let mut new = Vec::new();
-        for (remote, saved) in remotes {
-            let source = remote.place.source();
+        for visit in visits {
+            let source = visit.remote.place.source();
             let seated = unlisted.get(&source).and_then(|index| Some((*index, self.seats.get_mut(index)?)));
-            let Some((index, seat)) = seated.filter(|(_, seat)| seat.remote.is_visited_as(&remote)) else {
-                new.push((remote, saved));
+            let Some((index, seat)) = seated.filter(|(_, seat)| seat.remote.is_visited_as(&visit.remote)) else {
+                new.push(visit);
                 continue;
             };
-            // Its legs may be new, and must learn both.
-            (seat.remote, seat.reported, seat.saved) = (remote, LegHealth::Waiting, None);
-            self.with_news.insert(index);
-            self.perhaps_unsaved.insert(index);
+            // Its legs may be new, and must learn all of this.
+            seat.remote = visit.remote;
+            seat.reported = LegHealth::Waiting;
+            seat.reported_warnings = None;
+            seat.saved = None;
+            self.with_seat(Some(index), |conversation| conversation.handle_readership(now, visit.readership));
             self.by_source.extend(unlisted.remove_entry(&source));
         }
         for (index, seat) in unlisted.values().filter_map(|index| self.seats.remove_entry(index)) {
             self.with_news.remove(&index);
             self.to_send.extend(farewell(&seat.remote, &profile.jid).as_ref().map(serialize));
         }
-        for (remote, saved) in new {
-            self.by_source.insert(remote.place.source(), self.seats_taken);
-            self.take_seat(now, profile, limits, remote, saved);
+        for visit in new {
+            self.by_source.insert(visit.remote.place.source(), self.seats_taken);
+            self.take_seat(now, profile, limits, visit);
         }
         let legs =
             self.seats.iter().flat_map(|(index, seat)| seat.remote.legs.iter().map(|leg| (leg.id().clone(), *index)));
         self.by_leg = legs.collect();
     }
 
-    fn take_seat(&mut self, now: Now, profile: &Profile, limits: Limits, remote: Arc<Remote>, saved: Option<Bookmark>) {
+    fn take_seat(&mut self, now: Now, profile: &Profile, limits: Limits, visit: Visit) {
+        let Visit { remote, bookmark: saved, record, readership } = visit;
         let machine: Box<dyn Machine> = match remote.place.clone() {
             Place::Room(occupant) => Box::new(Room::new(occupant, profile.gateway)),
             Place::Chats(server) => Box::new(Chats { server }),
@@ -115,9 +129,22 @@ impl Session {
                 Box::new(Node::new(service, name, remote.listeners().next().map(|_| profile.jid.clone())))
             }
         };
-        let conversation = Conversation::new(machine, Exchange::new(self.seats_taken, saved.clone(), limits, now));
-        self.seats.insert(self.seats_taken, Seat { remote, conversation, reported: LegHealth::Waiting, saved });
+        let has_audience = !matches!(remote.place, Place::Chats(_));
+        let access =
+            has_audience.then(|| Access::new(remote.place.source(), profile.jid.to_string(), readership, record));
+        let conversation =
+            Conversation::new(machine, access, Exchange::new(self.seats_taken, saved.clone(), limits, now));
+        let seat = Seat { remote, conversation, reported: LegHealth::Waiting, reported_warnings: None, saved };
+        self.seats.insert(self.seats_taken, seat);
         self.seats_taken += 1;
+    }
+
+    /// The rules, groups or grants have changed.
+    pub(super) fn handle_readership(&mut self, now: Now, readership_of: impl Fn(&Remote) -> Readership) {
+        let readerships = self.seats.iter().map(|(index, seat)| (*index, readership_of(&seat.remote)));
+        for (index, readership) in Vec::from_iter(readerships) {
+            self.with_seat(Some(index), |conversation| conversation.handle_readership(now, readership));
+        }
     }
 
     pub(super) fn handle_tick(&mut self, now: Now) {
@@ -151,19 +178,19 @@ impl Session {
             Target::Leg(leg) => self.by_leg.get(leg).copied(),
             Target::Endpoint(_) => Some(CHATS),
         };
-        self.with_seat(seat, |conversation| conversation.handle_parcels(now, &to, parcels));
+        self.with_seat(seat, |conversation| conversation.handle_parcels(now, to, parcels));
     }
 
     pub(super) fn handle_suspension(&mut self) {
         for seat in self.seats.values_mut() {
-            seat.conversation.exchange.ledger.give_parcels_back();
+            seat.conversation.give_parcels_back();
             seat.reported = LegHealth::Waiting;
         }
     }
 
     /// Time in which the server was behind, or away, does not count against any room or node.
     pub(super) fn allow(&mut self, delay: Duration) {
-        self.seats.values_mut().for_each(|seat| seat.conversation.exchange.allow(delay));
+        self.seats.values_mut().for_each(|seat| seat.conversation.allow(delay));
     }
 
     pub(super) fn handle_resumption(&mut self) {
@@ -181,14 +208,21 @@ impl Session {
 
     pub(super) fn poll_news(&mut self) -> Option<News> {
         let seat = self.seats.get_mut(&self.with_news.pop_first()?)?;
+        let health = seat.conversation.health();
+        let has_changed = std::mem::replace(&mut seat.reported, health.clone()) != health;
+        let warnings = seat.conversation.warnings();
+        let has_new_warnings = seat.reported_warnings.as_deref() != Some(warnings);
+        let warnings = has_new_warnings.then(|| seat.reported_warnings.insert(warnings.to_vec()).clone());
+        let record = seat.conversation.take_record();
         let exchange = &mut seat.conversation.exchange;
-        let has_changed = std::mem::replace(&mut seat.reported, exchange.health.clone()) != exchange.health;
         exchange.must_save_first = false;
         Some(News {
             remote: Arc::clone(&seat.remote),
             to_take_in: std::mem::take(&mut exchange.to_take_in),
             found_gap: std::mem::take(&mut exchange.found_gap),
-            health: has_changed.then(|| exchange.health.clone()),
+            health: has_changed.then_some(health),
+            warnings,
+            record,
             to_send_later: std::mem::take(&mut exchange.to_send),
         })
     }

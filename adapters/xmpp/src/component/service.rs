@@ -59,8 +59,12 @@ pub(super) struct Service {
 
 impl Service {
     pub(super) async fn open(port: Port, domain: String, max_stanza_bytes: usize) -> Result<Self, StoreError> {
+        let (rooms, outdated_seats) = Rooms::restore(&domain, port.subscriptions(None));
+        if !outdated_seats.is_empty() {
+            port.end_subscriptions(outdated_seats).await.map_err(StoreError::failed)?;
+        }
         Ok(Self {
-            rooms: Mutex::new(Rooms::restore(&domain, port.subscriptions(None))),
+            rooms: Mutex::new(rooms),
             contacts: Mutex::new(Contacts::recall(&port).await?),
             bot: Mutex::new(bot::Memory::new()),
             chats: Mutex::new(Chats::new()),
@@ -78,7 +82,8 @@ impl Service {
     /// Nothing is replayed to a component, so we ask who is still there.
     pub(super) fn handle_attachment(&self, now: Instant) -> Vec<Element> {
         self.bot.lock().handle_attachment();
-        [self.rooms.lock().roll_call(), self.contacts.lock().roll_call(&self.domain, now)].concat()
+        let farewells = self.rooms.lock().take_farewells();
+        [farewells, self.rooms.lock().roll_call(), self.contacts.lock().roll_call(&self.domain, now)].concat()
     }
 
     pub(super) fn awaits_presence_of(&self, outlet: &Outlet, now: Instant) -> bool {

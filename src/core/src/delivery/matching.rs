@@ -113,7 +113,15 @@ impl State {
         if self.rules.unlisted_name_of(event, linked).is_some() {
             return Err(Miss::Withheld(Withheld::Unlisted));
         }
+        if self.rules.has_lost_a_gate(event) && self.follows_readers(leg) {
+            return Err(Miss::Withheld(Withheld::Sealed));
+        }
         require(leg.filter.passes(event), "the link's filter leaves it out")
+    }
+
+    /// Whether a leg's place need be no more closed than its channels are today.
+    fn follows_readers(&self, leg: &Leg) -> bool {
+        !leg.wider_audience && self.setup.adapters.get(&leg.adapter).is_some_and(|adapter| adapter.checks_audience)
     }
 
     /// For a subscription that [`Subscription::is_for`] the event.

@@ -69,6 +69,8 @@ pub enum Condition {
     SendOnly,
     /// It refuses events, which are held.
     Broken,
+    /// Its room or node is open to more people than its channel, so its events are held.
+    Held,
     /// An administrator holds its events.
     Paused,
     Down,
@@ -113,6 +115,7 @@ impl Desk {
         };
         let state = match *adapter.health.watch(&Target::Leg(leg.id.clone())).borrow() {
             LegHealth::Waiting | LegHealth::Down(_) => Condition::Down,
+            LegHealth::Held(_) => Condition::Held,
             _ if self.core.state.read().is_paused(&Target::Leg(leg.id.clone())) => Condition::Paused,
             _ if destination.as_ref().is_some_and(|destination| destination.progress.lock().is_broken()) => {
                 Condition::Broken

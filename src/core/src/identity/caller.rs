@@ -28,12 +28,19 @@ pub enum Proof {
     Trusted,
     /// A service at this domain says so. It is believed if it is the site's own.
     VouchedBy(String),
+    /// The same, but the service has told only the gateway. The name serves the rules, and readers get `pseudonym`.
+    Confided {
+        by: String,
+        pseudonym: Address,
+    },
 }
 
 /// Someone who asks for something, with all that the rules may ask about them.
 #[derive(Debug, Clone)]
 pub struct Caller {
     pub(crate) sender: Sender,
+    /// What is recorded in place of `sender`, if their name was confided.
+    pub(crate) pseudonym: Option<Box<Sender>>,
     /// Every address that they are known to hold: none, if they are not verified.
     pub(crate) addresses: Vec<Address>,
     pub(crate) groups: Vec<Name>,
@@ -62,6 +69,7 @@ impl Caller {
     pub(crate) fn unverified(address: Address) -> Self {
         Self {
             sender: Sender { address, principal: None, name: None, handle: None, verified: false },
+            pseudonym: None,
             addresses: Vec::new(),
             groups: Vec::new(),
             admin: false,
@@ -108,12 +116,22 @@ impl Caller {
         self.sender.principal.as_ref()
     }
 
+    /// See [`Sender::label`].
+    pub fn label(&self) -> String {
+        self.shown().label()
+    }
+
     pub fn is_admin(&self) -> bool {
         self.admin
     }
 
     pub fn party(&self) -> Option<Party> {
         self.sender.party()
+    }
+
+    /// What events and audit entries say of them.
+    pub(crate) fn shown(&self) -> &Sender {
+        self.pseudonym.as_deref().unwrap_or(&self.sender)
     }
 
     /// Whether they can apply, hold a grant and own a channel.

@@ -208,7 +208,14 @@ impl Directory {
         let verified = match &claim.proof {
             Proof::None => false,
             Proof::Checked | Proof::Trusted => true,
-            Proof::VouchedBy(domain) => scheme.is_some_and(|scheme| scheme.is_under_home(domain)),
+            Proof::VouchedBy(by) | Proof::Confided { by, .. } => scheme.is_some_and(|scheme| scheme.is_under_home(by)),
+        };
+        let pseudonym = match &claim.proof {
+            Proof::Confided { pseudonym, .. } => {
+                let unproved = Claim { address: pseudonym.clone(), proof: Proof::None, ..claim.clone() };
+                Some(Box::new(self.identify(unproved).sender))
+            }
+            _ => None,
         };
         let mut caller = if verified {
             self.holder_of(claim.address)
@@ -220,6 +227,7 @@ impl Directory {
             caller
         };
         caller.sender.name = claim.name.map(shorten);
+        caller.pseudonym = pseudonym;
         caller.via = scheme.map(|scheme| scheme.name);
         caller.is_on_trust = claim.proof == Proof::Trusted;
         caller.admin &= !caller.is_on_trust;
@@ -249,6 +257,7 @@ impl Directory {
         let address = Address::new(TOKEN_SCHEME, name.as_str());
         Caller {
             addresses: joined.chain(profile.addresses.iter().chain(proved).cloned()).collect(),
+            pseudonym: None,
             groups: profile.groups.clone(),
             admin: profile.admin,
             is_on_trust: false,

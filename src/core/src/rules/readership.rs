@@ -2,11 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::str::FromStr;
+use std::sync::Arc;
 
 use super::list::Entry;
 use super::table::{Key, Rule};
 use super::{Action, Rules};
-use crate::{Address, Caller, Channel, Depth, Directory, Party};
+use crate::{Address, Caller, Channel, Depth, Directory, Event, Leg, Party};
 
 /// How far a channel's readers are limited. Each is narrower than the one before.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -39,11 +40,13 @@ impl FromStr for Privacy {
     }
 }
 
-/// The readers of some channels, by their addresses in one protocol.
+/// Whom a linked place, such as a room, must admit and keep out, by their addresses in its protocol.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct Readership {
-    /// Some of the channels are not [`Privacy::Open`].
+    /// Only `members` may be let in, since a linked channel is not [`Privacy::Open`].
     pub is_narrow: bool,
+    /// Such a channel's events go there, so they must be held while the place is open to others.
+    pub holds_while_open: bool,
     /// Those whom the rules or grants name, and who may read all of the channels.
     pub members: BTreeSet<Address>,
     /// Those whom a `!` keeps out of any. One with no local part stands for its whole domain.
@@ -66,52 +69,83 @@ impl Rules {
         }
     }
 
-    /// A link carries each channel's whole tree, so its readers are those who may read that.
-    pub(crate) fn readership(&self, channels: &[&Channel], scheme: &str, directory: &Directory) -> Readership {
-        let mut readership = Readership::default();
-        let mut named: BTreeSet<Party> = BTreeSet::new();
-        let mut denied: BTreeSet<Party> = BTreeSet::new();
-        for channel in channels {
-            let privacy = self.privacy(channel, Depth::Tree, directory);
-            readership.is_narrow |= privacy != Privacy::Open;
-            named.extend(self.gates(channel).flat_map(|gate| self.grants.on(&gate.channel)).cloned());
-            for (rule, entry) in self.reader_entries(channel) {
-                let decides_members =
-                    privacy == Privacy::Restricted || (privacy == Privacy::Secure && rule.key == Key::Owners);
-                let is_listed = match (entry.denies, entry.parties(directory)) {
-                    (true, _) if rule.key == Key::Owners => true,
-                    (true, Some(parties)) => {
-                        denied.extend(parties);
-                        true
-                    }
-                    (true, None) => match entry.whole_domain().filter(|domain| domain.scheme() == scheme) {
-                        Some(domain) => {
-                            readership.outcasts.insert(domain);
-                            true
-                        }
-                        // A list of members keeps them out anyway.
-                        None => privacy != Privacy::Open,
-                    },
-                    (false, Some(parties)) => {
-                        named.extend(parties);
-                        true
-                    }
-                    (false, None) => !decides_members || entry.is_site_wide(directory),
-                };
-                if !is_listed {
-                    readership.unlistable.insert(entry.to_string());
+    /// For the legs that go to one place. A link carries whole trees, so its readers are those who may read them.
+    pub(crate) fn readership(&self, legs: &[Arc<Leg>], scheme: &str, directory: &Directory) -> Readership {
+        let is_narrow = |channel: &Channel| self.privacy(channel, Depth::Tree, directory) != Privacy::Open;
+        let closing =
+            Vec::from_iter(legs.iter().filter(|leg| !leg.wider_audience && leg.channels.iter().any(is_narrow)));
+        let mut readership = Readership {
+            is_narrow: !closing.is_empty(),
+            holds_while_open: closing.iter().any(|leg| leg.direction.sends_out()),
+            ..Readership::default()
+        };
+
+        // A link that accepts a wider audience has no say in who is let into a place that another link closes.
+        let deciding = if closing.is_empty() { legs.iter().collect() } else { closing };
+        let deciding: Vec<&Channel> = deciding.into_iter().flat_map(|leg| &leg.channels).collect();
+        for channel in &deciding {
+            let candidates = self.possible_readers(channel, directory, &mut readership.unlistable);
+            let callers = candidates.iter().map(|party| directory.caller_for(party));
+            let readers = callers.filter(|caller| deciding.iter().all(|channel| self.reads_tree(caller, channel)));
+            readership.members.extend(readers.flat_map(|caller| addresses_in(scheme, caller)));
+        }
+        if !readership.is_narrow {
+            readership.unlistable.clear();
+        }
+        for channel in legs.iter().flat_map(|leg| &leg.channels) {
+            self.add_outcasts(channel, scheme, directory, &mut readership);
+        }
+        readership.members.retain(|member| !readership.outcasts.contains(member));
+        readership
+    }
+
+    /// Those whom a channel's lists and grants name. The entries that admit others go into `unlistable`.
+    fn possible_readers(
+        &self,
+        channel: &Channel,
+        directory: &Directory,
+        unlistable: &mut BTreeSet<String>,
+    ) -> BTreeSet<Party> {
+        let mut parties: BTreeSet<Party> =
+            self.gates(channel).flat_map(|gate| self.grants.on(&gate.channel)).cloned().collect();
+        let is_secure = self.gates(channel).next().is_some();
+        for (rule, entry) in self.reader_entries(channel).filter(|(_, entry)| !entry.denies) {
+            // On a secure channel `subscribe` only says who may apply. Elsewhere a site-wide entry narrows nothing.
+            let admits_by_itself = rule.key == Key::Owners || !(is_secure || entry.is_site_wide(directory));
+            match entry.parties(directory) {
+                Some(named) => parties.extend(named),
+                None if admits_by_itself => {
+                    unlistable.insert(entry.to_string());
                 }
+                None => {}
             }
         }
+        parties
+    }
 
-        let reads_all = |caller: &Caller| {
-            channels.iter().all(|channel| self.decide(caller, Action::Subscribe(Depth::Tree), channel).allows())
-        };
-        let addresses = |caller: Caller| caller.addresses.into_iter().filter(|address| address.scheme() == scheme);
-        let callers = |parties: BTreeSet<Party>| parties.into_iter().map(|party| directory.caller_for(&party));
-        readership.members.extend(callers(named).filter(reads_all).flat_map(addresses));
-        readership.outcasts.extend(callers(denied).filter(|caller| !reads_all(caller)).flat_map(addresses));
-        readership
+    fn add_outcasts(&self, channel: &Channel, scheme: &str, directory: &Directory, readership: &mut Readership) {
+        let denials = self.reader_entries(channel).filter(|(rule, entry)| entry.denies && rule.key != Key::Owners);
+        for (_, entry) in denials {
+            if let Some(parties) = entry.parties(directory) {
+                let callers = parties.iter().map(|party| directory.caller_for(party));
+                // An owner reads in spite of it.
+                let denied = callers.filter(|caller| !self.reads_tree(caller, channel));
+                readership.outcasts.extend(denied.flat_map(|caller| addresses_in(scheme, caller)));
+            } else if let Some(domain) = entry.whole_domain().filter(|domain| domain.scheme() == scheme) {
+                readership.outcasts.insert(domain);
+            } else if !readership.is_narrow {
+                readership.unlistable.insert(entry.to_string());
+            }
+        }
+    }
+
+    fn reads_tree(&self, caller: &Caller, channel: &Channel) -> bool {
+        self.decide(caller, Action::Subscribe(Depth::Tree), channel).allows()
+    }
+
+    /// Whether an event was written behind a gate that has been opened since.
+    pub(crate) fn has_lost_a_gate(&self, event: &Event) -> bool {
+        event.handling.sealed_at.iter().any(|depth| !self.is_secure(&event.channel.truncated(*depth)))
     }
 
     /// Those whom a channel's own lists name one by one, and those who hold a grant for it.
@@ -127,4 +161,8 @@ impl Rules {
         let rules = keys.into_iter().flat_map(|key| self.chain(key, channel));
         rules.flat_map(|rule| rule.list.entries().map(move |entry| (&**rule, entry)))
     }
+}
+
+fn addresses_in(scheme: &str, caller: Caller) -> impl Iterator<Item = Address> {
+    caller.addresses.into_iter().filter(move |address| address.scheme() == scheme)
 }

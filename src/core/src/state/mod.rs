@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use futures::future::join_all;
 use parking_lot::RwLock;
+use tokio::sync::watch;
 
 pub(crate) use self::fact::{Endpoint, FACTS, Fact};
 use crate::adapter_state::AdapterState;
@@ -38,6 +39,8 @@ pub(crate) struct State {
     pub(crate) subscriptions: Subscriptions,
     pub(crate) withdrawals: Withdrawals,
     pub(crate) trimmed: HashMap<Channel, Cursor>,
+    /// Marks each change of who may read what.
+    pub(crate) readers_changed: watch::Sender<()>,
     /// One has no destination while no adapter reaches it.
     endpoints: HashMap<Address, (Endpoint, Option<Arc<Destination>>)>,
 }
@@ -63,6 +66,7 @@ impl State {
         self.directory.take_settings(directory);
         self.links = Leg::links_of(&setup.legs);
         self.rules.take_settings(rules);
+        self.readers_changed.send_replace(());
         self.legs = LegRoutes::default();
         setup.outward_legs.values().for_each(|destination| self.legs.add(destination));
         (self.carriers, self.setup) = (setup.carriers(), Arc::new(setup));
@@ -149,6 +153,7 @@ impl State {
     }
 
     pub(crate) fn add(&mut self, fact: Fact) {
+        self.mark_change(&fact);
         match fact {
             Fact::Channel(channel, settings) => self.rules.set_made(&channel, settings, &self.directory),
             Fact::Deletion(deletion) => drop(self.rules.deletions.insert(deletion.channel.clone(), deletion)),
@@ -178,7 +183,14 @@ impl State {
         }
     }
 
+    fn mark_change(&self, fact: &Fact) {
+        if matches!(fact, Fact::Channel(..) | Fact::Grant(_) | Fact::Proof(..) | Fact::Tombstone(_)) {
+            self.readers_changed.send_replace(());
+        }
+    }
+
     pub(crate) fn remove(&mut self, fact: &Fact) {
+        self.mark_change(fact);
         match fact {
             Fact::Channel(channel, _) => self.rules.remove_made(channel),
             Fact::Deletion(deletion) => drop(self.rules.deletions.remove(&deletion.channel)),

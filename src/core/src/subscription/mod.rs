@@ -54,6 +54,9 @@ pub struct Manner {
     pub levels: Option<usize>,
     /// What the holder is called, where others see who listens.
     pub nick: Option<String>,
+    /// The holder was told that those others see their address too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shows_address: bool,
     /// It takes what [`crate::Port::relay`] is given, in place of broadcasts.
     pub takes_relayed: bool,
 }

@@ -10,12 +10,12 @@ use windrose_core::{LegHealth, Parcel, Target};
 
 use self::news::{Item, News};
 use super::bookmark::Seen;
-use super::exchange::{Exchange, Machine};
+use super::exchange::{Exchange, Machine, Presence};
 use crate::failure::{Condition, Failure};
 use crate::item;
 use crate::stanza::{iq, submitted_form};
 use crate::trail::{asking_for_trails, trail_in, with_trail};
-use crate::xml::{Build, Element, element};
+use crate::xml::{Build, Element, descendants, element};
 
 /// What to ask a new node to keep, until the service agrees. Prosody's default is 20 items.
 const CAPACITIES: [Option<&str>; 3] = [Some("1000"), Some("max"), None];
@@ -36,6 +36,8 @@ enum State {
     Creating {
         attempt: usize,
     },
+    /// We ask whether our subscription is still there.
+    Checking,
     Subscribing,
     /// `most` is lowered when an answer is too large to read.
     Fetching {
@@ -98,7 +100,26 @@ impl Node {
         }
     }
 
-    /// Subscribing again changes nothing, so it also serves to check. A writer only looks.
+    /// Subscribing again would hide that an owner had taken our subscription away for a while.
+    fn check_subscription(&mut self, exchange: &mut Exchange) {
+        if self.subscriber.is_none() || exchange.skips_backlog() {
+            return self.subscribe(exchange);
+        }
+        exchange.ask("get", self.service.as_str(), pubsub(self.request("subscriptions")));
+        self.state = State::Checking;
+    }
+
+    fn handle_checked(&mut self, answer: Result<&Element, Failure>, exchange: &mut Exchange) {
+        let is_ours = |held: &Element| held.name() == "subscription" && held.attr("subscription") == Some("subscribed");
+        if answer.is_ok_and(|answer| !descendants(answer).any(is_ours)) {
+            exchange.bookmark.was_shut_out = true;
+            // Nothing shows since when we have been let in again.
+            exchange.found_gap = true;
+        }
+        self.subscribe(exchange);
+    }
+
+    /// Subscribing again changes nothing. A writer only looks.
     fn subscribe(&mut self, exchange: &mut Exchange) {
         let (kind, question) = match &self.subscriber {
             Some(jid) => ("set", pubsub(self.request("subscribe").with("jid", jid.as_str()))),
@@ -122,9 +143,10 @@ impl Node {
             }
             _ if self.subscriber.is_none() => self.settle(LegHealth::Up, exchange),
             Ok(answer) if !is_pending(answer) => {
-                self.fetch(if exchange.is_first_visit { REMEMBERED } else { FIRST_FETCH }, LARGEST_FETCH, exchange);
+                self.fetch(if exchange.skips_backlog() { REMEMBERED } else { FIRST_FETCH }, LARGEST_FETCH, exchange);
             }
             refused => {
+                exchange.bookmark.was_shut_out = true;
                 let why = refused.map_or_else(|failure| failure.to_string(), |_| "it awaits approval".into());
                 self.settle(LegHealth::SendOnly(format!("cannot subscribe: {why}; ask the node's owner")), exchange);
             }
@@ -161,18 +183,20 @@ impl Node {
         let listed: Vec<&Element> = pages.iter().rev().flat_map(Element::children).collect();
         let seen = &exchange.bookmark.seen;
         let first_seen = listed.iter().position(|item| seen.contains(&seen_as(item)));
-        if !exchange.is_first_visit && first_seen != Some(0) && listed.len() >= count && count < most {
+        if !exchange.skips_backlog() && first_seen != Some(0) && listed.len() >= count && count < most {
             return self.fetch((count * 8).min(most), most, exchange);
         }
         let is_known = |Seen(id, _): Seen| seen.iter().any(|seen| seen.0 == id);
-        exchange.found_gap |=
-            !seen.is_empty() && !listed.is_empty() && !listed.iter().copied().map(seen_as).any(is_known);
+        exchange.found_gap |= !exchange.skips_backlog()
+            && !seen.is_empty()
+            && !listed.is_empty()
+            && !listed.iter().copied().map(seen_as).any(is_known);
         // Once some have been forgotten, those before the first that we know are old.
         let old = first_seen.filter(|_| seen.len() == REMEMBERED).unwrap_or(0);
         let mut missed: Vec<Item> =
             listed.into_iter().skip(old).filter_map(|item| Item::read(item, &self.service)).collect();
         missed.retain(|item| !seen.contains(&item.seen));
-        if exchange.is_first_visit {
+        if exchange.skips_backlog() {
             missed.iter().for_each(|item| exchange.bookmark.see(item.seen, REMEMBERED));
         } else {
             // Where an item was replaced meanwhile, the notifications have its versions in order.
@@ -184,6 +208,7 @@ impl Node {
 
     fn finish_catching_up(&mut self, exchange: &mut Exchange) {
         self.held.drain(..).for_each(|news| news.take(exchange));
+        exchange.bookmark.was_shut_out = false;
         self.settle(LegHealth::Up, exchange);
     }
 
@@ -197,7 +222,7 @@ impl Node {
 
     fn handle_news(&mut self, news: Option<News>, exchange: &mut Exchange) {
         match (news, self.state) {
-            (Some(news), State::Ready) if !exchange.is_first_visit => news.take(exchange),
+            (Some(news), State::Ready) if !exchange.skips_backlog() => news.take(exchange),
             // The node's notifications have no payload, or we were let in just now.
             (_, State::Ready) => self.subscribe(exchange),
             // Some that waited at the server come first of all.
@@ -211,8 +236,13 @@ impl Node {
 impl Machine for Node {
     fn handle_alarm(&mut self, exchange: &mut Exchange) {
         match self.state {
-            State::Ready => self.subscribe(exchange),
-            _ => self.create(0, exchange),
+            State::Ready => self.check_subscription(exchange),
+            _ => match exchange.presence {
+                Presence::Missing => self.create(0, exchange),
+                Presence::There { can_shut_us_out: true } => self.check_subscription(exchange),
+                // A server that crashes can lose a subscription too, and then we catch up.
+                Presence::There { can_shut_us_out: false } => self.subscribe(exchange),
+            },
         }
     }
 
@@ -220,6 +250,8 @@ impl Machine for Node {
         let Some(about) = news::subject_of(stanza) else { return };
         if about.name() == "delete" && news::collection_in(stanza).is_none() {
             exchange.give_up("the node was deleted".into());
+        } else if about.name() == "subscription" && about.attr("subscription") == Some("none") {
+            exchange.bookmark.was_shut_out = true;
         } else if self.subscriber.is_some() {
             News::all_in(stanza, about, &self.service).into_iter().for_each(|news| self.handle_news(news, exchange));
         }
@@ -231,12 +263,13 @@ impl Machine for Node {
                 exchange.give_up(format!("cannot reach the node's service: {failure}; check `remote`"));
             }
             (State::Creating { attempt }, answer) => self.handle_created(attempt, answer.err(), exchange),
+            (State::Checking, answer) => self.handle_checked(answer, exchange),
             (State::Subscribing, answer) => self.handle_subscribed(answer, exchange),
             (State::Fetching { count, most }, Ok(answer)) => self.handle_page(answer, count, most, exchange),
             (State::Fetching { count: count @ 2.., .. }, Err(failure))
                 if failure.condition == Condition::Unreadable =>
             {
-                exchange.found_gap |= !exchange.is_first_visit;
+                exchange.found_gap |= !exchange.skips_backlog();
                 self.fetch(count / 2, count / 2, exchange);
             }
             // A node that keeps no items has only its notifications.

@@ -28,9 +28,10 @@ pub(super) enum Page {
 
 impl Page {
     /// Absent if the history is the better source.
-    pub(super) fn first(history: &[Said], Exchange { bookmark, is_first_visit, .. }: &Exchange) -> Option<Self> {
+    pub(super) fn first(history: &[Said], exchange: &Exchange) -> Option<Self> {
+        let bookmark = &exchange.bookmark;
         match &bookmark.archive_id {
-            _ if *is_first_visit => Some(Self::Newest),
+            _ if exchange.skips_backlog() => Some(Self::Newest),
             Some(id) => Some(Self::After(id.clone())),
             None if history.iter().any(|said| bookmark.seen.back() == Some(&said.seen())) => None,
             None => Some(Self::Since),

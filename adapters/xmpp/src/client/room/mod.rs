@@ -15,18 +15,20 @@ use windrose_core::{Digest, GatewayId, LegHealth, Parcel, Target};
 use self::catch_up::Page;
 use self::occupants::{Occupants, rooms_word};
 use self::said::Said;
-use super::exchange::{Exchange, Machine};
+use super::exchange::{Exchange, Machine, Presence};
+use super::remote::Source;
 use crate::failure::{Condition, Failure};
 use crate::line;
-use crate::stanza::{delayed_from, has_feature, has_type, iq, sender};
+use crate::stanza::{delayed_from, has_feature, has_type, sender};
 use crate::xml::{Build, Element, element};
 
-const MUC_OWNER: &str = "http://jabber.org/protocol/muc#owner";
 /// Status codes.
 const OWN_PRESENCE: &str = "110";
 const ROOM_IS_NEW: &str = "201";
 const BANNED: &str = "301";
 const KICKED: &str = "307";
+const MEMBERSHIP_REVOKED: &str = "321";
+const NOW_MEMBERS_ONLY: &str = "322";
 /// Of history, and of what is said while we catch up.
 const MAX_HELD: usize = 1000;
 const MAX_NICK_CLASHES: usize = 8;
@@ -100,6 +102,7 @@ impl Room {
             self.knock(exchange);
         } else {
             self.nick_clashes = 0;
+            exchange.bookmark.was_shut_out |= failure.condition == Condition::Forbidden;
             exchange.give_up(format!(
                 "cannot join the room: {failure}; check `remote`, that we may enter, and that it was not destroyed"
             ));
@@ -111,21 +114,24 @@ impl Room {
         let parts = || rooms_word(presence).into_iter().flat_map(Element::children);
         let codes: Vec<&str> = parts().filter_map(|status| status.attr("code")).collect();
         if codes.contains(&OWN_PRESENCE) {
+            self.occupants.handle_statuses(&codes);
             self.occupants.we_moderate = parts().any(|item| item.attr("role") == Some("moderator"));
         }
         let is_leaving = has_type(presence, "unavailable");
         self.occupants.handle_presence(&occupant, presence);
         match (&self.state, codes.contains(&OWN_PRESENCE), is_leaving) {
             (State::Knocking, true, false) => {
-                if codes.contains(&ROOM_IS_NEW) {
-                    self.unlock(exchange);
-                }
                 self.occupant = occupant;
+                if codes.contains(&ROOM_IS_NEW) && exchange.presence != Presence::Missing {
+                    return self.undo_creation(exchange);
+                }
                 self.state = State::Entering(Vec::new());
                 exchange.wake_in(SUBJECT_WITHIN);
             }
             (State::Outside | State::Knocking, _, _) => {}
             (_, is_ours, true) if is_ours || occupant == self.occupant => {
+                let barring = [BANNED, MEMBERSHIP_REVOKED, NOW_MEMBERS_ONLY];
+                exchange.bookmark.was_shut_out |= barring.iter().any(|code| codes.contains(code));
                 let how = [(BANNED, "banned"), (KICKED, "kicked")].into_iter().find(|(code, _)| codes.contains(code));
                 exchange.give_up(format!("we were {} from the room", how.map_or("removed", |(_, how)| how)));
             }
@@ -133,16 +139,26 @@ impl Room {
         }
     }
 
-    /// A new room lets nobody else in until its owner has accepted the default settings.
-    fn unlock(&self, exchange: &mut Exchange) {
-        let accept = element("query", MUC_OWNER).holding(element("x", ns::DATA_FORMS).with("type", "submit"));
-        exchange.send(&iq("set", self.jid.as_str(), &exchange.iq_id("unlock")).holding(accept));
+    /// The room vanished between our look and our join, which made it anew.
+    fn undo_creation(&self, exchange: &mut Exchange) {
+        let room = Source { jid: self.jid.clone(), node: None };
+        exchange.request("set", self.jid.as_str(), room.make_temporary());
+        exchange.send(
+            &element("presence", ns::JABBER_CLIENT).with("to", self.occupant.as_str()).with("type", "unavailable"),
+        );
+        exchange.give_up("the room is gone".into());
     }
 
     fn handle_message(&mut self, message: &Element, exchange: &mut Exchange) {
         let is_from_room = sender(message).is_some_and(|from| from.is_bare());
         if let Some(result) = message.get_child("result", ns::MAM).filter(|_| is_from_room) {
             return self.handle_archived(result);
+        }
+        if is_from_room {
+            self.occupants.handle_announcement(message);
+            if matches!(self.state, State::Inside) {
+                exchange.bookmark.was_anonymous = self.occupants.is_anonymous();
+            }
         }
         let said = Said::read(message, &self.jid);
         let delay = message.get_child("delay", ns::DELAY);
@@ -159,7 +175,11 @@ impl Room {
         // A room that answers one join twice tells its history again. Other delays are the server's.
         let is_history = delay.is_some_and(|delay| delay.attr("from") == Some(self.jid.as_str()));
         let Some(said) = said.filter(|_| !is_history) else { return };
-        let said = Said { real_jid: self.occupants.holder_of(&said.occupant), ..said };
+        let said = Said {
+            real_jid: self.occupants.holder_of(&said.occupant),
+            is_anonymous: self.occupants.is_anonymous(),
+            ..said
+        };
         match &mut self.state {
             State::Inside => self.take(said, exchange),
             State::CatchingUp(CatchingUp { live, .. }) if live.len() < MAX_HELD => live.push(said),
@@ -218,16 +238,24 @@ impl Room {
     }
 
     fn finish_catching_up(&mut self, CatchingUp { history, live, .. }: CatchingUp, exchange: &mut Exchange) {
-        exchange.found_gap |= !exchange.is_first_visit && catch_up::starts_too_late(&history, &exchange.bookmark);
+        exchange.found_gap |= !exchange.skips_backlog() && catch_up::starts_too_late(&history, &exchange.bookmark);
         self.take_missed(catch_up::unseen(history, &exchange.bookmark), exchange);
         live.into_iter().for_each(|said| self.take(said, exchange));
+        exchange.bookmark.was_shut_out = false;
+        exchange.bookmark.was_anonymous = self.occupants.is_anonymous();
         (self.state, self.nick_clashes) = (State::Inside, 0);
         exchange.settle(LegHealth::Up);
     }
 
     fn take_missed(&self, missed: Vec<Said>, exchange: &mut Exchange) {
         for said in missed {
-            if exchange.is_first_visit { pass(&said, exchange) } else { self.take(said, exchange) }
+            if exchange.skips_backlog() {
+                pass(&said, exchange);
+            } else {
+                // An archive does not say what the room promised then, so either end of our absence counts.
+                let is_anonymous = exchange.bookmark.was_anonymous || self.occupants.is_anonymous();
+                self.take(Said { is_anonymous, ..said }, exchange);
+            }
         }
     }
 

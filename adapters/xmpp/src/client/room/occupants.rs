@@ -9,6 +9,9 @@ use crate::stanza::{has_feature, has_type, sole};
 use crate::xml::Element;
 
 const MAX_OCCUPANTS: usize = 50_000;
+/// The status codes by which a room says that it is or has become so.
+const NON_ANONYMOUS: [&str; 2] = ["100", "172"];
+const ANONYMOUS: [&str; 2] = ["173", "174"];
 
 #[derive(Default)]
 pub(super) struct Occupants {
@@ -33,6 +36,25 @@ impl Occupants {
     /// Takes the room's answer to disco#info.
     pub(super) fn handle_description(&mut self, answer: &Element) {
         (self.has_ids, self.is_non_anonymous) = (has_feature(answer, ns::OID), has_feature(answer, "muc_nonanonymous"));
+    }
+
+    /// Whether occupants do not see each other's JIDs. Until the room says otherwise, they do not.
+    pub(super) fn is_anonymous(&self) -> bool {
+        !self.is_non_anonymous
+    }
+
+    /// Takes a message from the room itself.
+    pub(super) fn handle_announcement(&mut self, message: &Element) {
+        let statuses = rooms_word(message).into_iter().flat_map(Element::children);
+        self.handle_statuses(&Vec::from_iter(statuses.filter_map(|status| status.attr("code"))));
+    }
+
+    pub(super) fn handle_statuses(&mut self, codes: &[&str]) {
+        if codes.iter().any(|code| ANONYMOUS.contains(code)) {
+            self.is_non_anonymous = false;
+        } else if codes.iter().any(|code| NON_ANONYMOUS.contains(code)) {
+            self.is_non_anonymous = true;
+        }
     }
 
     pub(super) fn handle_presence(&mut self, occupant: &FullJid, presence: &Element) {

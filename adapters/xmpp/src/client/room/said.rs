@@ -16,6 +16,8 @@ pub(super) struct Said {
     pub(super) occupant: FullJid,
     /// As the room gave it.
     pub(super) real_jid: Option<BareJid>,
+    /// The room showed `real_jid` to its moderators alone.
+    pub(super) is_anonymous: bool,
     pub(super) id: Option<String>,
     pub(super) archive_id: Option<String>,
     pub(super) sent: Option<Timestamp>,
@@ -36,6 +38,7 @@ impl Said {
         Some(Self {
             occupant,
             real_jid: None,
+            is_anonymous: true,
             id: message.attr("id").map(str::to_owned),
             archive_id: sole(message.children().filter(is_the_rooms)).and_then(|id| id.attr("id")).map(str::to_owned),
             sent: None,
@@ -64,8 +67,12 @@ impl Said {
 
     pub(super) fn into_inbound(self, native_id: Digest) -> Inbound {
         let (path, text) = line::read(&self.body);
+        let by = self.occupant.domain().to_string();
         let (address, proof) = match &self.real_jid {
-            Some(jid) => (jid.as_str(), Proof::VouchedBy(self.occupant.domain().to_string())),
+            Some(jid) if self.is_anonymous => {
+                (jid.as_str(), Proof::Confided { by, pseudonym: Address::new(SCHEME, self.occupant.as_str()) })
+            }
+            Some(jid) => (jid.as_str(), Proof::VouchedBy(by)),
             None => (self.occupant.as_str(), Proof::None),
         };
         let nick = Some(self.occupant.resource().to_string());

@@ -50,7 +50,7 @@ fn enter(bench: &mut Bench, history: &[String]) {
     bench.receive(&presence("gateway", "<status code='110'/>"));
     history.iter().for_each(|message| bench.receive(message));
     bench.receive(&format!("<message type='groupchat' from='{ROOM}'><subject/></message>"));
-    bench.answer("<query><feature var='urn:xmpp:mam:2'/></query>");
+    bench.answer("<query><feature var='urn:xmpp:mam:2'/><feature var='muc_nonanonymous'/></query>");
 }
 
 fn inside() -> Bench {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use tokio_xmpp::parsers::ns;
 use windrose_core::{Event, Parcel, Standing, SubscriptionView, Tidings, Turn};
 
+use super::nicks::nick_for;
 use super::seating::Farewell;
 use super::speaking::kept_of;
-use super::voice::nick_for;
 use super::{subscriptions_of, unsubscribe};
 use crate::component::address::{Peer, RoomName};
 use crate::component::service::{Chore, Dispatch, Service};

@@ -7,6 +7,7 @@ use jiff::Timestamp;
 use tokio_xmpp::parsers::ns;
 use windrose_core::{Access, Action, Depth, Event, Manner, Objection, Scope, Standing, Wish};
 
+use super::nicks::granted;
 use super::seating::{Farewell, Seat};
 use super::{delivery, endpoint_of, leave, subscriptions_of, unsubscribe};
 use crate::component::address::{Peer, RoomName};
@@ -37,16 +38,18 @@ pub(in crate::component) async fn handle_presence(
 
 async fn enter(visit: &mut Visit, room: &RoomName, nick: Option<String>, presence: &Element) -> Result<(), Fault> {
     let nick = nick.filter(|nick| !nick.trim().is_empty() && nick.len() <= MAX_NICK_BYTES);
-    let nick =
+    let wanted =
         nick.ok_or_else(|| Kind::MALFORMED_JID.because(format!("join under a nick of 1 to {MAX_NICK_BYTES} bytes")))?;
-    let (service, seat) =
-        (Arc::clone(&visit.service), Seat::new(nick, visit.desk.caller().party(), status_in(presence)));
+    let service = Arc::clone(&visit.service);
+    let mut seat =
+        Seat::new(granted(&wanted, &visit.desk.caller().label()), visit.desk.caller().party(), status_in(presence));
+    seat.is_assigned = seat.nick != wanted;
     if let Some(request) = presence.get_child("x", ns::MUC) {
         return join(visit, room, seat, request, presence.attr("id")).await;
     }
     let mut rooms = service.rooms.lock();
     let Some(is_renamed) = rooms.nick_of(room, &visit.from).map(|nick| nick != seat.nick) else {
-        visit.send([rooms.own_departure(room, &seat.nick, &visit.from, &Farewell::NeverJoined)]);
+        visit.send([rooms.own_departure(room, &wanted, &visit.from, &Farewell::NeverJoined)]);
         return Ok(());
     };
     rooms.check(room, &visit.from, &seat)?;
@@ -129,7 +132,7 @@ async fn save_nick(service: &Service, room: &RoomName, peer: &Peer) -> Result<()
 
 fn wish(room: &RoomName, peer: &Peer, depth: Depth, nick: Option<String>) -> Wish {
     let plain = Wish::new(room.channel.clone(), Some(endpoint_of(room, peer)));
-    Wish { depth, manner: Manner { nick, ..Manner::default() }, ..plain }
+    Wish { depth, manner: Manner { shows_address: nick.is_some(), nick, ..Manner::default() }, ..plain }
 }
 
 fn status_in(presence: &Element) -> Vec<Element> {

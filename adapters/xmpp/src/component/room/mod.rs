@@ -2,14 +2,14 @@
 
 mod delivery;
 mod joining;
+mod nicks;
 mod seating;
 mod speaking;
-mod voice;
 
 use std::sync::Arc;
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Address, Objection, Readers, SubscriptionView};
+use windrose_core::{Address, Objection, Privacy, SubscriptionView};
 
 pub(super) use self::delivery::dispatch;
 pub(super) use self::joining::handle_presence;
@@ -35,10 +35,10 @@ pub(super) fn info(visit: &Visit, room: &RoomName) -> Result<Info, Fault> {
         ns::SID,
         ns::PING,
         "muc_persistent",
-        "muc_semianonymous",
+        "muc_nonanonymous",
         "muc_unmoderated",
         "muc_unsecured",
-        if policy.readers == Readers::Open { "muc_open" } else { "muc_membersonly" },
+        if visit.desk.privacy(&room.channel) == Some(Privacy::Open) { "muc_open" } else { "muc_membersonly" },
     ];
     let name = policy.title.unwrap_or_else(|| format!("#{}", room.channel));
     let about = form("result", ROOM_INFO, [field("muc#roominfo_description", "text-single", policy.description)]);

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use hashlink::LruCache;
 use tokio_xmpp::parsers::ns;
 use windrose_core::text::fold;
-use windrose_core::{Party, Standing, SubscriptionView};
+use windrose_core::{Party, Standing, SubscriptionId, SubscriptionView};
 
 use crate::component::address::{Form, Outlet, Peer, RoomName};
 use crate::component::fault::{Fault, Kind};
@@ -17,7 +17,9 @@ const MAX_OCCUPANTS: usize = 1000;
 /// The bridged authors that one occupant sees in the room.
 const MAX_VOICES: usize = 64;
 
+const NON_ANONYMOUS: &str = "100";
 const SELF: &str = "110";
+const NICK_ASSIGNED: &str = "210";
 const NICK_CHANGED: &str = "303";
 
 /// Why an occupant leaves.
@@ -28,12 +30,16 @@ pub(super) enum Farewell {
     /// The rules no longer let them read.
     Removed,
     RoomDeleted,
+    /// They joined while the room hid its occupants' JIDs.
+    Outdated,
     /// They act as if they were in the room, and are not.
     NeverJoined,
 }
 
 pub(super) struct Seat {
     pub(super) nick: String,
+    /// The nick is not the one that they asked for.
+    pub(super) is_assigned: bool,
     pub(super) party: Option<Party>,
     /// What they say of their own state.
     pub(super) status: Vec<Element>,
@@ -43,7 +49,7 @@ pub(super) struct Seat {
 
 impl Seat {
     pub(super) fn new(nick: String, party: Option<Party>, status: Vec<Element>) -> Self {
-        Self { nick, party, status, voices: LruCache::new_unbounded() }
+        Self { nick, is_assigned: false, party, status, voices: LruCache::new_unbounded() }
     }
 }
 
@@ -57,18 +63,35 @@ struct Room {
 pub(in crate::component) struct Rooms {
     domain: String,
     rooms: HashMap<RoomName, Room>,
+    /// For those whose seats were ended at the start, until the server is there to take them.
+    farewells: Vec<Element>,
 }
 
 impl Rooms {
-    pub(in crate::component) fn restore(domain: &str, subscriptions: Vec<SubscriptionView>) -> Self {
-        let mut rooms = Self { domain: domain.to_owned(), rooms: HashMap::new() };
+    /// Also gives the seats to end. Their holders were not told that others see their JIDs, and are when they join again.
+    pub(in crate::component) fn restore(
+        domain: &str,
+        subscriptions: Vec<SubscriptionView>,
+    ) -> (Self, Vec<SubscriptionId>) {
+        let mut rooms = Self { domain: domain.to_owned(), rooms: HashMap::new(), farewells: Vec::new() };
+        let mut outdated = Vec::new();
         for held in subscriptions.into_iter().filter(|held| held.state == Standing::Active) {
             let outlet = held.endpoint.as_ref().and_then(Outlet::of);
-            if let (Some(Outlet { peer, form: Form::Room(name) }), Some(nick)) = (outlet, held.manner.nick) {
+            let (Some(Outlet { peer, form: Form::Room(name) }), Some(nick)) = (outlet, held.manner.nick) else {
+                continue;
+            };
+            if held.manner.shows_address {
                 rooms.rooms.entry(name).or_default().add(peer, Seat::new(nick, held.principal, Vec::new()));
+            } else {
+                rooms.farewells.push(rooms.own_departure(&name, &nick, &peer, &Farewell::Outdated));
+                outdated.push(held.id);
             }
         }
-        rooms
+        (rooms, outdated)
+    }
+
+    pub(in crate::component) fn take_farewells(&mut self) -> Vec<Element> {
+        std::mem::take(&mut self.farewells)
     }
 
     /// A message that clients do not show, and that bounces for those who have gone.
@@ -112,9 +135,12 @@ impl Rooms {
 
     /// The presence of the others, for one who joins.
     pub(super) fn introductions(&self, name: &RoomName, to: &Peer, own_nick: &str) -> Vec<Element> {
-        let nicks = self.rooms.get(name).into_iter().flat_map(|room| room.by_nick.keys());
-        let others = nicks.filter(|nick| *nick != own_nick).filter_map(|nick| self.holder_of(name, nick));
-        others.map(|seat| self.arrival(name, &seat.nick, to, &[]).holding_all(seat.status.clone())).collect()
+        let Some(room) = self.rooms.get(name) else { return Vec::new() };
+        let first_devices = room.by_nick.values().filter_map(|devices| room.seats.get_key_value(devices.first()?));
+        let others = first_devices.filter(|(_, seat)| seat.nick != own_nick);
+        others
+            .map(|(peer, seat)| self.arrival(name, &seat.nick, Some(peer), to, &[]).holding_all(seat.status.clone()))
+            .collect()
     }
 
     /// Seats somebody, or changes their nick or status. Their own presence comes last.
@@ -123,7 +149,7 @@ impl Rooms {
         if let Some(earlier) = self.rooms.entry(name.clone()).or_default().remove(peer) {
             if earlier.nick != nick {
                 let mut gone = |to: &Peer, codes: &[&str]| {
-                    let item = item("participant").with("nick", &nick);
+                    let item = item("participant").with("jid", peer.to_string()).with("nick", &nick);
                     told.push(self.presence(name, &earlier.nick, to, item, codes).with("type", "unavailable"));
                 };
                 self.witnesses(name, &earlier.nick).for_each(|to| gone(to, &[NICK_CHANGED]));
@@ -136,10 +162,12 @@ impl Rooms {
                 seat.voices = earlier.voices;
             }
         }
-        let shown = |to: &Peer, codes: &[&str]| self.arrival(name, &nick, to, codes).holding_all(status.clone());
+        let shown =
+            |to: &Peer, codes: &[&str]| self.arrival(name, &nick, Some(peer), to, codes).holding_all(status.clone());
         let is_own = |to: &Peer| self.nick_of(name, to) == Some(&nick);
         told.extend(self.occupants(name).map(|to| shown(to, if is_own(to) { &[SELF] } else { &[] })));
-        told.push(shown(peer, &[SELF]));
+        let own_codes = [is_joining.then_some(NON_ANONYMOUS), Some(SELF), seat.is_assigned.then_some(NICK_ASSIGNED)];
+        told.push(shown(peer, &Vec::from_iter(own_codes.into_iter().flatten())));
         self.rooms.entry(name.clone()).or_default().add(peer.clone(), seat);
         told
     }
@@ -177,7 +205,7 @@ impl Rooms {
         let is_new = voices.insert(nick.to_owned(), party).is_none();
         let silent = (voices.len() > MAX_VOICES).then(|| voices.remove_lru()).flatten();
         let gone = silent.map(|(nick, _)| self.departure(name, &nick, to, &Farewell::Chosen(Vec::new()), None));
-        gone.into_iter().chain(is_new.then(|| self.arrival(name, nick, to, &[]))).collect()
+        gone.into_iter().chain(is_new.then(|| self.arrival(name, nick, None, to, &[]))).collect()
     }
 
     /// Those who should learn that a nick has gone: nobody, while another device has it.
@@ -186,14 +214,15 @@ impl Rooms {
         self.occupants(name).filter(move |_| is_gone)
     }
 
-    fn arrival(&self, name: &RoomName, nick: &str, to: &Peer, codes: &[&str]) -> Element {
-        self.presence(name, nick, to, item("participant"), codes)
+    /// A bridged author is no occupant, and so has no JID to show.
+    fn arrival(&self, name: &RoomName, nick: &str, occupant: Option<&Peer>, to: &Peer, codes: &[&str]) -> Element {
+        self.presence(name, nick, to, item("participant").with_any("jid", occupant.map(Peer::to_string)), codes)
     }
 
     fn departure(&self, name: &RoomName, nick: &str, to: &Peer, farewell: &Farewell, own: Option<&str>) -> Element {
         let (codes, status): (&[&str], &[Element]) = match farewell {
             Farewell::Chosen(status) => (&[], status),
-            Farewell::Unreachable => (&["333"], &[]),
+            Farewell::Unreachable | Farewell::Outdated => (&["333"], &[]),
             Farewell::Removed => (&["321"], &[]),
             Farewell::RoomDeleted => (&[], &[]),
             Farewell::NeverJoined => (&["307", "333"], &[]),

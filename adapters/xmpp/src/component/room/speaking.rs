@@ -19,12 +19,14 @@ const MAX_ID_BYTES: usize = 256;
 /// The part of a stanza that a message's extensions may take. They go beside the longest line.
 const EXTENSIONS_SHARE: usize = 20;
 /// What only a room or a server may say, and what the event itself holds.
-const NOT_PASSED_ON: [&str; 9] = [
+const NOT_PASSED_ON: [&str; 11] = [
     ns::JABBER_CLIENT,
     ns::MUC_USER,
     ns::DELAY,
     ns::MAM,
     ns::CARBONS,
+    ns::NICK,
+    "http://jabber.org/protocol/address",
     WINDROSE,
     "jabber:x:delay",
     "urn:xmpp:mam:tmp",

@@ -96,6 +96,7 @@ fn vitals(about: Markup, hour: &[Minute], waiting: Option<String>, troubles: &Tr
                 (measure("Out", rate(|it| it.sent_out), |it| it.sent_out))
                 (measure("Backlog", backlog, |it| it.backlog_oldest_seconds))
             }
+            @for warning in &troubles.warnings { p.trouble { (sentence(warning)) } }
             @if let Some(error) = &troubles.last_error { p.trouble { "Last error, " (time(error.time)) ": " (sentence(&error.reason)) } }
             @if let Some(refusal) = &troubles.last_refusal {
                 p.trouble { "Refused " (troubles.refused) ", last " (time(refusal.time)) ": " (cause(&refusal.reason)) }
@@ -108,7 +109,7 @@ fn condition(state: Condition) -> Markup {
     let tone = match state {
         Condition::Up => Tone::Good,
         Condition::Degraded | Condition::Paused | Condition::SendOnly => Tone::Warning,
-        Condition::Broken | Condition::Down => Tone::Bad,
+        Condition::Broken | Condition::Held | Condition::Down => Tone::Bad,
     };
     badge(tone, word(&state))
 }

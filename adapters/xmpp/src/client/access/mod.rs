@@ -1,0 +1,407 @@
+//! Keeping a linked room or node from widening who reads a channel.
+//!
+//! [`Access`] works beside the machine that speaks in the place, and has a question of its own. It keeps to these:
+//!
+//! - The machine enters only after a look has shown that the place is there, or may be made. Joining a room, and on
+//!   ejabberd publishing to a node, would otherwise make it.
+//! - No parcel goes while a check is due or under way, or while the last one found the place too open.
+//! - A check of a place of ours reads it, changes what differs, and reads it again. Only reading decides, since
+//!   servers report success and failure loosely.
+
+mod plan;
+mod record;
+mod requests;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use windrose_core::{Backoff, Readership};
+
+use self::plan::{Planner, Survey};
+pub(super) use self::record::Record;
+use self::record::{Affiliation, Ownership};
+pub(super) use self::requests::lists_as_owner;
+use self::requests::{Notification, affiliations_in, configuration_in, subscribers_in};
+use super::exchange::{ANSWER_WITHIN, Exchange, Presence};
+use super::remote::Source;
+use crate::failure::{Condition, Failure};
+use crate::xml::Element;
+
+/// Rounds of changes in one check. The second catches what happened during the first.
+const MAX_ROUNDS: usize = 3;
+/// A held link is looked at again soon, since somebody is probably mending it.
+const WHILE_HELD: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
+
+/// How much a check asks.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Depth {
+    /// Whether the place is there, and closed.
+    Description,
+    /// Also who owns it and, if we do, whom it admits.
+    Everything,
+}
+
+#[derive(Debug)]
+enum Step {
+    /// The machine has yet to enter.
+    Outside,
+    Looking,
+    /// The machine is entering.
+    Entering,
+    Idle,
+    Describing(Depth),
+    ReadingConfiguration,
+    /// With the requests for the lists that are still to be read.
+    Listing(Survey, VecDeque<Element>),
+    Changing(VecDeque<Element>),
+}
+
+/// What the last check found.
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
+pub(super) struct Verdict {
+    /// Why no event may go there.
+    pub(super) hold: Option<String>,
+    pub(super) warnings: Vec<String>,
+}
+
+pub(super) struct Access {
+    place: Source,
+    account: String,
+    readership: Readership,
+    record: Record,
+    /// The record as the store has it.
+    saved: Record,
+    step: Step,
+    /// The id of the question that is open, and when its answer is overdue.
+    question: Option<(String, Instant)>,
+    /// The check to make next, as soon as none is under way.
+    due: Option<Depth>,
+    next_check: Option<Instant>,
+    while_held: Backoff,
+    /// The rounds of changes that this check has made.
+    rounds: usize,
+    is_closed: bool,
+    /// A place that goes while our connection lasts was not lost in a restart of its server.
+    was_seen_in_session: bool,
+    verdict: Option<Verdict>,
+}
+
+impl Access {
+    pub(super) fn new(place: Source, account: String, readership: Readership, record: Option<Record>) -> Self {
+        let record = record.unwrap_or_default();
+        Self {
+            place,
+            account,
+            readership,
+            saved: record.clone(),
+            record,
+            step: Step::Outside,
+            question: None,
+            due: None,
+            next_check: None,
+            while_held: WHILE_HELD,
+            rounds: 0,
+            is_closed: false,
+            was_seen_in_session: false,
+            verdict: None,
+        }
+    }
+
+    /// There is none until the first check after entering has ended.
+    pub(super) fn verdict(&self) -> Option<&Verdict> {
+        self.verdict.as_ref()
+    }
+
+    /// Whether the verdict rests on all that is known.
+    pub(super) fn is_settled(&self) -> bool {
+        matches!(self.step, Step::Idle) && self.due.is_none()
+    }
+
+    /// Whether the machine must wait for [`Self::look`].
+    pub(super) fn is_outside(&self) -> bool {
+        matches!(self.step, Step::Outside | Step::Looking)
+    }
+
+    pub(super) fn is_due(&self, now: Instant) -> bool {
+        self.question.as_ref().map(|(_, deadline)| *deadline).or(self.next_check).is_some_and(|time| time <= now)
+    }
+
+    pub(super) fn is_waiting_for(&self, id: &str) -> bool {
+        self.question.as_ref().is_some_and(|(asked, _)| asked == id)
+    }
+
+    /// The record, if it has changed since it was last taken.
+    pub(super) fn take_record(&mut self) -> Option<Record> {
+        (self.record != self.saved).then(|| {
+            self.saved.clone_from(&self.record);
+            self.record.clone()
+        })
+    }
+
+    /// Time in which the server was behind, or away, does not count against the place.
+    pub(super) fn allow(&mut self, delay: Duration) {
+        if let Some((_, deadline)) = &mut self.question {
+            *deadline += delay;
+        }
+    }
+
+    pub(super) fn handle_readership(&mut self, readership: Readership) {
+        if readership != self.readership {
+            self.readership = readership;
+            self.request(Depth::Everything);
+        }
+    }
+
+    /// Parcels wait for this check. Only a room tells us when it is opened or gone, and even that may be on its way.
+    pub(super) fn handle_parcels(&mut self) {
+        if self.readership.holds_while_open || self.place.node.is_some() {
+            self.request(Depth::Description);
+        }
+    }
+
+    pub(super) fn handle_stanza(&mut self, stanza: &Element) {
+        match self.place.notification_in(stanza) {
+            Some(Notification::Changed) => self.request(Depth::Everything),
+            Some(Notification::Destroyed) => self.record.ownership = Ownership::Destroyed,
+            None => {}
+        }
+    }
+
+    pub(super) fn handle_tick(&mut self, exchange: &mut Exchange) {
+        if !self.is_due(exchange.now.instant) {
+            return;
+        }
+        if self.question.is_some() {
+            self.handle_answer(Err(Failure::silence()), exchange);
+        } else {
+            self.next_check = None;
+            self.request(Depth::Everything);
+        }
+    }
+
+    /// The machine has left, and will start again.
+    pub(super) fn reset(&mut self) {
+        self.step = Step::Outside;
+        self.question = None;
+        self.next_check = None;
+        self.verdict = None;
+    }
+
+    /// Asks whether the place is there. If the machine may enter, its alarm rings at once.
+    pub(super) fn look(&mut self, exchange: &mut Exchange) {
+        self.ask(Step::Looking, "get", self.place.description_request(), exchange);
+        exchange.expect_answer();
+    }
+
+    /// Starts the check that is due. Call it after anything has happened.
+    pub(super) fn advance(&mut self, exchange: &mut Exchange) {
+        if matches!(self.step, Step::Entering) && exchange.health.can_send() {
+            self.step = Step::Idle;
+            self.request(Depth::Everything);
+        }
+        if matches!(self.step, Step::Idle)
+            && let Some(depth) = self.due.take()
+        {
+            self.rounds = 0;
+            self.describe(depth, exchange);
+        }
+    }
+
+    pub(super) fn handle_answer(&mut self, answer: Result<&Element, Failure>, exchange: &mut Exchange) {
+        self.question = None;
+        let noun = self.place.noun();
+        match (std::mem::replace(&mut self.step, Step::Idle), answer) {
+            (_, Err(failure)) if failure.is_passing() => {
+                exchange.give_up(format!("cannot reach the {noun}: {failure}; check `remote`"));
+            }
+            (Step::Looking, answer) => self.handle_look(answer, exchange),
+            (Step::Describing(_), Err(failure)) if failure.is_absence() => {
+                exchange.give_up(format!("the {noun} is gone"));
+            }
+            (Step::Describing(depth), answer) => self.handle_description(depth, answer.ok(), exchange),
+            (Step::ReadingConfiguration, Ok(answer)) => {
+                let survey = Survey { configuration: configuration_in(answer), ..Survey::default() };
+                self.go_on_listing(survey, self.place.list_requests().into(), exchange);
+            }
+            (Step::Listing(mut survey, rest), Ok(answer)) => {
+                survey.affiliations.extend(affiliations_in(answer));
+                survey.subscribers.extend(subscribers_in(answer));
+                self.go_on_listing(survey, rest, exchange);
+            }
+            (Step::Listing(survey, _), Err(failure)) if self.is_owner_in(&survey) => {
+                let hold = format!("cannot list who is in the {noun}: {failure}; see the server's log");
+                self.conclude(self.readership.holds_while_open.then_some(hold), Vec::new(), exchange);
+            }
+            (Step::ReadingConfiguration | Step::Listing(..), Err(_)) => self.conclude_as_theirs(exchange),
+            (Step::Changing(rest), _) => self.go_on_changing(rest, exchange),
+            (step @ (Step::Outside | Step::Entering | Step::Idle), _) => self.step = step,
+        }
+    }
+
+    fn request(&mut self, depth: Depth) {
+        self.due = self.due.max(Some(depth));
+    }
+
+    fn ask(&mut self, step: Step, kind: &str, request: Element, exchange: &mut Exchange) {
+        let id = exchange.request(kind, self.place.jid.as_str(), request);
+        self.question = Some((id, exchange.now.instant + ANSWER_WITHIN));
+        self.step = step;
+    }
+
+    fn handle_look(&mut self, answer: Result<&Element, Failure>, exchange: &mut Exchange) {
+        exchange.presence = match answer {
+            Err(failure) if failure.is_absence() => {
+                if failure.condition == Condition::Gone {
+                    self.record.ownership = Ownership::Destroyed;
+                }
+                if let Err(reason) = self.prepare_creation(exchange) {
+                    return exchange.give_up(reason);
+                }
+                Presence::Missing
+            }
+            answer => {
+                self.note_presence();
+                let is_closed = answer.is_ok_and(|description| self.place.is_described_as_closed(description));
+                Presence::There { can_shut_us_out: is_closed && self.record.ownership == Ownership::Theirs }
+            }
+        };
+        self.step = Step::Entering;
+        exchange.wake_in(Duration::ZERO);
+    }
+
+    fn note_presence(&mut self) {
+        self.was_seen_in_session = true;
+        if matches!(self.record.ownership, Ownership::Unknown | Ownership::Destroyed) {
+            self.record = Record { ownership: Ownership::Theirs, ..Record::default() };
+        }
+    }
+
+    /// The error says why the place must not be made.
+    fn prepare_creation(&mut self, exchange: &mut Exchange) -> Result<(), String> {
+        let has_other_owners = self.record.affiliations.values().any(|affiliation| *affiliation == Affiliation::Owner);
+        if self.record.ownership == Ownership::Ours && (self.was_seen_in_session || has_other_owners) {
+            self.record.ownership = Ownership::Destroyed;
+        }
+        let cause = match self.record.ownership {
+            Ownership::Unknown if exchange.is_first_visit => {
+                self.record.configuration = self.place.creating_fields();
+                None
+            }
+            Ownership::Creating | Ownership::Ours => None,
+            Ownership::Unknown | Ownership::Theirs => Some("is gone, and the gateway did not make it"),
+            Ownership::Destroyed => Some("was destroyed by an owner"),
+        };
+        if let Some(cause) = cause {
+            let noun = self.place.noun();
+            return Err(format!("the {noun} {cause}; events are held until somebody creates it again"));
+        }
+        self.record.ownership = Ownership::Creating;
+        // After a crash, nothing else would tell that the place still lacks its configuration.
+        exchange.must_save_first = true;
+        Ok(())
+    }
+
+    fn describe(&mut self, depth: Depth, exchange: &mut Exchange) {
+        self.ask(Step::Describing(depth), "get", self.place.description_request(), exchange);
+    }
+
+    fn handle_description(&mut self, depth: Depth, description: Option<&Element>, exchange: &mut Exchange) {
+        self.note_presence();
+        let is_closed = description.is_some_and(|description| self.place.is_described_as_closed(description));
+        let has_changed = std::mem::replace(&mut self.is_closed, is_closed) != is_closed;
+        if depth == Depth::Everything || has_changed {
+            self.ask(Step::ReadingConfiguration, "get", self.place.configuration_request(), exchange);
+        }
+    }
+
+    fn is_owner_in(&self, survey: &Survey) -> bool {
+        survey.affiliations.get(&self.account) == Some(&Affiliation::Owner)
+    }
+
+    fn go_on_listing(&mut self, survey: Survey, mut requests: VecDeque<Element>, exchange: &mut Exchange) {
+        match requests.pop_front() {
+            Some(request) => self.ask(Step::Listing(survey, requests), "get", request, exchange),
+            None if self.is_owner_in(&survey) => self.handle_survey(&survey, exchange),
+            None => self.conclude_as_theirs(exchange),
+        }
+    }
+
+    fn handle_survey(&mut self, survey: &Survey, exchange: &mut Exchange) {
+        let planner = Planner::new(&self.place, &self.account, survey, &self.record, &self.readership);
+        let requests = planner.requests(self.rounds > 0);
+        if !requests.is_empty() && self.rounds < MAX_ROUNDS {
+            self.record.bans = planner.bans();
+            self.rounds += 1;
+            return self.go_on_changing(requests.into(), exchange);
+        }
+        let noun = self.place.noun();
+        let mut warnings = self.warnings_on(&planner);
+        if !requests.is_empty() {
+            warnings.push(format!("the server refuses some of the gateway's changes to the {noun}; see its log"));
+        }
+        let is_tight = planner.is_tight();
+        let hold = (!is_tight).then(|| {
+            format!("the server does not let the gateway close the {noun} to others, so events are held; see its log")
+        });
+        if is_tight {
+            self.record = planner.snapshot();
+        }
+        self.conclude(hold, warnings, exchange);
+    }
+
+    fn warnings_on(&self, planner: &Planner<'_>) -> Vec<String> {
+        let noun = self.place.noun();
+        let mut warnings = Vec::new();
+        for entry in &self.readership.unlistable {
+            let effect = if entry.starts_with('!') { "keeps nobody out of" } else { "admits nobody to" };
+            warnings
+                .push(format!("`{entry}` cannot be listed, so it {effect} the {noun}; name these people, or a group"));
+        }
+        for owner in planner.unnamed_owners() {
+            warnings.push(format!("{owner} owns the {noun} too and can read it, although the rules do not name them"));
+        }
+        if planner.is_closed() && !self.readership.is_narrow {
+            warnings.push(format!(
+                "the {noun} admits only its members, and the gateway opens none; to let others read it and its past, \
+                 open it with the gateway's account"
+            ));
+        }
+        warnings
+    }
+
+    fn go_on_changing(&mut self, mut requests: VecDeque<Element>, exchange: &mut Exchange) {
+        match requests.pop_front() {
+            Some(request) => self.ask(Step::Changing(requests), "set", request, exchange),
+            None => self.describe(Depth::Everything, exchange),
+        }
+    }
+
+    fn conclude_as_theirs(&mut self, exchange: &mut Exchange) {
+        self.record = Record { ownership: Ownership::Theirs, ..Record::default() };
+        let is_too_open = self.readership.holds_while_open && !self.is_closed;
+        self.conclude(is_too_open.then(|| too_open(&self.place)), Vec::new(), exchange);
+    }
+
+    fn conclude(&mut self, hold: Option<String>, warnings: Vec<String>, exchange: &Exchange) {
+        let wait = if hold.is_some() {
+            Some(self.while_held.next_wait())
+        } else {
+            self.while_held.reset();
+            self.readership.is_narrow.then_some(exchange.check_every)
+        };
+        self.next_check = wait.map(|wait| exchange.now.instant + wait);
+        self.verdict = Some(Verdict { hold, warnings });
+    }
+}
+
+/// What the operator is told of somebody else's open place.
+pub(super) fn too_open(place: &Source) -> String {
+    format!(
+        "the {} is open to people who may not read the channel, so events are held; have its owner {}, or set \
+         `wider_audience = true` on the link",
+        place.noun(),
+        place.how_to_close()
+    )
+}

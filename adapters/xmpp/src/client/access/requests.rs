@@ -1,0 +1,223 @@
+//! An owner's requests and their answers, as rooms (XEP-0045) and nodes (XEP-0060) each spell them.
+
+use std::collections::BTreeMap;
+
+use tokio_xmpp::jid::Jid;
+use tokio_xmpp::parsers::ns;
+
+use super::record::{Affiliation, Configuration};
+use crate::client::remote::Source;
+use crate::stanza::{MUC_OWNER, has_feature, sender, submitted_form};
+use crate::xml::{Build, Element, descendants, element};
+
+const MUC_ADMIN: &str = "http://jabber.org/protocol/muc#admin";
+const ROOM_CONFIGURATION: &str = "http://jabber.org/protocol/muc#roomconfig";
+const ACCESS_MODEL: &str = "pubsub#access_model";
+/// A form's longer values are free text, which is not worth a large record.
+const MAX_VALUE_BYTES: usize = 2048;
+const MAX_FIELDS: usize = 100;
+
+type Fields = &'static [(&'static str, &'static str)];
+
+/// Each server has only some of these. All but the first are other ways in: invitations, subscriptions that need no
+/// seat, and logs on the web.
+const CLOSED_ROOM: Fields = &[
+    ("muc#roomconfig_membersonly", "1"),
+    ("muc#roomconfig_allowinvites", "0"),
+    ("{http://prosody.im/protocol/muc}roomconfig_allowmemberinvites", "0"),
+    ("allow_subscription", "0"),
+    ("muc#roomconfig_enablelogging", "0"),
+];
+const CLOSED_NODE: Fields = &[(ACCESS_MODEL, "whitelist")];
+const OWN_ROOM: Fields = &[("muc#roomconfig_publicroom", "0"), ("muc#roomconfig_persistentroom", "1")];
+const OWN_NODE: Fields = &[("pubsub#notify_delete", "1")];
+/// An older room keeps its anonymity, since its archive holds what people said under that promise.
+const NEW_ROOM: Fields = &[("muc#roomconfig_whois", "anyone")];
+
+/// One subscription to a node.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub(super) struct Subscriber {
+    pub(super) jid: Jid,
+    subid: Option<String>,
+}
+
+/// What a room or node says unasked.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Notification {
+    /// Its configuration or somebody's affiliation may have changed.
+    Changed,
+    Destroyed,
+}
+
+impl Source {
+    pub(in crate::client) fn noun(&self) -> &'static str {
+        if self.node.is_some() { "node" } else { "room" }
+    }
+
+    /// What its owner does to close it.
+    pub(in crate::client) fn how_to_close(&self) -> &'static str {
+        if self.node.is_some() { "give it the access model `whitelist`" } else { "make it members-only" }
+    }
+
+    pub(in crate::client) fn description_request(&self) -> Element {
+        element("query", ns::DISCO_INFO).with_any("node", self.node.as_ref())
+    }
+
+    /// Whether its description shows that only those whom an owner lets in can read it.
+    pub(in crate::client) fn is_described_as_closed(&self, description: &Element) -> bool {
+        match self.node {
+            Some(_) => self.is_configured_as_closed(&configuration_in(description)),
+            None => has_feature(description, "muc_membersonly"),
+        }
+    }
+
+    pub(super) fn is_configured_as_closed(&self, configuration: &Configuration) -> bool {
+        let value = |field: &str| configuration.get(field).and_then(|values| values.first()).map(String::as_str);
+        match self.node {
+            Some(_) => matches!(value(ACCESS_MODEL), Some("whitelist" | "authorize")),
+            None => value("muc#roomconfig_membersonly") == Some("1"),
+        }
+    }
+
+    pub(super) fn closing_fields(&self) -> Configuration {
+        configuration_of(if self.node.is_some() { CLOSED_NODE } else { CLOSED_ROOM })
+    }
+
+    /// Those that a place gets once, when it is found to be ours.
+    pub(super) fn adopting_fields(&self) -> Configuration {
+        configuration_of(if self.node.is_some() { OWN_NODE } else { OWN_ROOM })
+    }
+
+    /// Those of a place that the gateway makes for the first time.
+    pub(super) fn creating_fields(&self) -> Configuration {
+        let mut fields = self.adopting_fields();
+        fields.extend(configuration_of(if self.node.is_some() { &[] } else { NEW_ROOM }));
+        fields
+    }
+
+    pub(in crate::client) fn configuration_request(&self) -> Element {
+        self.configuration_holding(None)
+    }
+
+    pub(super) fn configure(&self, fields: &Configuration) -> Element {
+        let form_type = if self.node.is_some() { ns::PUBSUB_CONFIGURE } else { ROOM_CONFIGURATION };
+        let field = |(name, values): (&String, &Vec<String>)| {
+            let values = values.iter().map(|value| element("value", ns::DATA_FORMS).saying(value));
+            element("field", ns::DATA_FORMS).with("var", name).holding_all(values)
+        };
+        self.configuration_holding(Some(submitted_form(form_type, &[]).holding_all(fields.iter().map(field))))
+    }
+
+    /// Has a room end as soon as it is empty. Destroying it would keep its name from its real owner on Prosody.
+    pub(in crate::client) fn make_temporary(&self) -> Element {
+        self.configure(&configuration_of(&[("muc#roomconfig_persistentroom", "0")]))
+    }
+
+    /// The first lists the owners. Read their answers with [`affiliations_in`] and [`subscribers_in`].
+    pub(in crate::client) fn list_requests(&self) -> Vec<Element> {
+        match &self.node {
+            Some(node) => Vec::from(["affiliations", "subscriptions"].map(|list| node_request(list, node, None))),
+            None => {
+                let lists = [Affiliation::Owner, Affiliation::Admin, Affiliation::Member, Affiliation::Outcast];
+                Vec::from(lists.map(|affiliation| room_request(affiliation, None)))
+            }
+        }
+    }
+
+    /// Prosody takes only one change in a request.
+    pub(super) fn set_affiliation(&self, jid: &str, affiliation: Affiliation) -> Element {
+        match &self.node {
+            Some(node) => {
+                let change =
+                    element("affiliation", ns::PUBSUB_OWNER).with("jid", jid).with("affiliation", affiliation.name());
+                node_request("affiliations", node, Some(change))
+            }
+            None => room_request(affiliation, Some(jid)),
+        }
+    }
+
+    pub(super) fn remove_subscriber(&self, Subscriber { jid, subid }: &Subscriber) -> Element {
+        let change =
+            element("subscription", ns::PUBSUB_OWNER).with("jid", jid.as_str()).with_any("subid", subid.as_ref());
+        node_request(
+            "subscriptions",
+            self.node.as_deref().unwrap_or_default(),
+            Some(change.with("subscription", "none")),
+        )
+    }
+
+    /// `stanza` is from this place. Only a room's own messages count, since occupants can write anything into theirs.
+    pub(super) fn notification_in(&self, stanza: &Element) -> Option<Notification> {
+        if let Some(node) = &self.node {
+            let about = stanza.get_child("event", ns::PUBSUB_EVENT)?.children().next()?;
+            return match about.name() {
+                _ if about.attr("node") != Some(node) => None,
+                "delete" => Some(Notification::Destroyed),
+                "configuration" => Some(Notification::Changed),
+                _ => None,
+            };
+        }
+        let said = stanza.get_child("x", ns::MUC_USER)?;
+        let is_about_us = said.children().any(|status| status.attr("code") == Some("110"));
+        let is_announcement = stanza.name() == "message" && sender(stanza)?.is_bare();
+        (is_announcement || (stanza.name() == "presence" && is_about_us)).then_some(Notification::Changed)
+    }
+
+    fn configuration_holding(&self, form: Option<Element>) -> Element {
+        match &self.node {
+            Some(node) => node_request("configure", node, form),
+            None => element("query", MUC_OWNER).holding_all(form),
+        }
+    }
+}
+
+fn node_request(name: &str, node: &str, inside: Option<Element>) -> Element {
+    element("pubsub", ns::PUBSUB_OWNER).holding(element(name, ns::PUBSUB_OWNER).with("node", node).holding_all(inside))
+}
+
+fn room_request(affiliation: Affiliation, jid: Option<&str>) -> Element {
+    element("query", MUC_ADMIN)
+        .holding(element("item", MUC_ADMIN).with("affiliation", affiliation.name()).with_any("jid", jid))
+}
+
+fn configuration_of(fields: Fields) -> Configuration {
+    fields.iter().map(|(name, value)| ((*name).to_owned(), vec![(*value).to_owned()])).collect()
+}
+
+/// The fields that can be set. A switch is `0` or `1`, however the server writes it. A password is left out.
+pub(super) fn configuration_in(answer: &Element) -> Configuration {
+    let read = |field: &Element| {
+        let values: Vec<String> = field.children().filter(|child| child.name() == "value").map(Element::text).collect();
+        let values = match field.attr("type") {
+            Some("hidden" | "fixed" | "text-private") => return None,
+            Some("boolean") => vec![u8::from(values.iter().any(|value| value == "1" || value == "true")).to_string()],
+            _ => values,
+        };
+        let is_small = values.iter().map(String::len).sum::<usize>() <= MAX_VALUE_BYTES;
+        Some((field.attr("var").filter(|_| is_small)?.to_owned(), values))
+    };
+    descendants(answer).filter(|field| field.is("field", ns::DATA_FORMS)).filter_map(read).take(MAX_FIELDS).collect()
+}
+
+/// By their JIDs, as servers compare them.
+pub(super) fn affiliations_in(answer: &Element) -> BTreeMap<String, Affiliation> {
+    let read = |item: &Element| {
+        let jid = item.attr("jid")?.parse::<Jid>().ok()?.into_bare();
+        Some((jid.to_string(), Affiliation::named(item.attr("affiliation")?)))
+    };
+    descendants(answer).filter_map(read).filter(|(_, affiliation)| *affiliation != Affiliation::None).collect()
+}
+
+/// Whether the answer to the first of [`Source::list_requests`] names an account as an owner. A server's
+/// administrator can configure every place, and owns few.
+pub(in crate::client) fn lists_as_owner(answer: &Element, account: &str) -> bool {
+    affiliations_in(answer).get(account) == Some(&Affiliation::Owner)
+}
+
+pub(super) fn subscribers_in(answer: &Element) -> Vec<Subscriber> {
+    let read = |held: &Element| {
+        let jid = held.attr("jid").filter(|_| held.attr("subscription") != Some("none"))?.parse().ok()?;
+        Some(Subscriber { jid, subid: held.attr("subid").map(str::to_owned) })
+    };
+    descendants(answer).filter(|held| held.name() == "subscription").filter_map(read).collect()
+}

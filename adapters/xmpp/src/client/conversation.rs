@@ -1,0 +1,195 @@
+//! One room or node: its machine, the checks on who can read it, and the exchange that both write to.
+
+use std::time::Duration;
+
+use windrose_core::{Amendment, LegHealth, Outcome, Parcel, Readership, Target};
+
+use super::access::{Access, Record};
+use super::exchange::{Exchange, Machine, Now};
+use crate::failure::Failure;
+use crate::stanza::has_type;
+use crate::xml::{Element, serialize};
+
+pub(super) struct Conversation {
+    machine: Box<dyn Machine>,
+    /// Chats have none.
+    access: Option<Access>,
+    /// The windows that wait for a check. Each leg has at most one.
+    parked: Vec<(Target, Vec<Parcel>)>,
+    pub(super) exchange: Exchange,
+}
+
+impl Conversation {
+    pub(super) fn new(machine: Box<dyn Machine>, access: Option<Access>, exchange: Exchange) -> Self {
+        Self { machine, access, parked: Vec::new(), exchange }
+    }
+
+    pub(super) fn health(&self) -> LegHealth {
+        let Some(access) = self.access.as_ref().filter(|_| self.exchange.health.can_send()) else {
+            return self.exchange.health.clone();
+        };
+        match access.verdict() {
+            None => LegHealth::Waiting,
+            Some(verdict) => verdict.hold.clone().map_or_else(|| self.exchange.health.clone(), LegHealth::Held),
+        }
+    }
+
+    pub(super) fn warnings(&self) -> &[String] {
+        self.access.as_ref().and_then(Access::verdict).map_or(&[], |verdict| &verdict.warnings)
+    }
+
+    pub(super) fn take_record(&mut self) -> Option<Record> {
+        self.access.as_mut()?.take_record()
+    }
+
+    pub(super) fn is_due(&self, now: Now) -> bool {
+        self.exchange.is_alarm_due(now.instant)
+            || self.exchange.ledger.is_overdue(now.instant)
+            || self.access.as_ref().is_some_and(|access| access.is_due(now.instant))
+    }
+
+    /// Time in which the server was behind, or away, does not count against the other side.
+    pub(super) fn allow(&mut self, delay: Duration) {
+        self.exchange.allow(delay);
+        if let Some(access) = &mut self.access {
+            access.allow(delay);
+        }
+    }
+
+    /// The stream is down, so the parcels are asked for again.
+    pub(super) fn give_parcels_back(&mut self) {
+        self.parked.clear();
+        self.exchange.ledger.give_parcels_back();
+    }
+
+    pub(super) fn handle_tick(&mut self, now: Now) {
+        self.exchange.now = now;
+        if self.exchange.ledger.is_overdue(now.instant) {
+            self.exchange.give_up("what we sent there has not arrived".into());
+        } else if let Some(access) = &mut self.access {
+            access.handle_tick(&mut self.exchange);
+        }
+        self.ring_alarm();
+        self.advance();
+    }
+
+    pub(super) fn handle_stanza(&mut self, now: Now, stanza: &Element) {
+        self.exchange.now = now;
+        let id = stanza.attr("id").unwrap_or_default();
+        let failure = has_type(stanza, "error").then(|| Failure::of(stanza));
+        let is_answer = stanza.name() == "iq" && self.handle_answer(id, failure.clone().map_or(Ok(stanza), Err));
+        match failure {
+            _ if is_answer => {}
+            Some(failure) if self.exchange.ledger.holds(id) => {
+                self.machine.handle_refusal(id, &failure, &mut self.exchange)
+            }
+            _ if stanza.name() != "iq" => {
+                if let Some(access) = &mut self.access {
+                    access.handle_stanza(stanza);
+                }
+                self.machine.handle_stanza(stanza, &mut self.exchange);
+            }
+            _ if self.exchange.ledger.holds(id) => self.exchange.confirm(id),
+            _ => {}
+        }
+        self.advance();
+    }
+
+    pub(super) fn handle_unreadable_answer(&mut self, now: Now, id: &str) {
+        self.exchange.now = now;
+        self.handle_answer(id, Err(Failure::unreadable()));
+        self.advance();
+    }
+
+    pub(super) fn handle_readership(&mut self, now: Now, readership: Readership) {
+        self.exchange.now = now;
+        if let Some(access) = &mut self.access {
+            access.handle_readership(readership);
+        }
+        self.advance();
+    }
+
+    /// A parcel that cannot go is dropped, which asks for it again.
+    pub(super) fn handle_parcels(&mut self, now: Now, to: Target, parcels: Vec<Parcel>) {
+        self.exchange.now = now;
+        if !self.health().can_send() {
+            return;
+        }
+        if let Some(access) = &mut self.access {
+            access.handle_parcels();
+        }
+        // A courier that has stopped waiting hands its window over again.
+        self.parked.retain(|(earlier, _)| *earlier != to);
+        self.parked.push((to, parcels));
+        self.advance();
+    }
+
+    /// Tells whether anybody had asked the question.
+    fn handle_answer(&mut self, id: &str, answer: Result<&Element, Failure>) -> bool {
+        if let Some(access) = self.access.as_mut().filter(|access| access.is_waiting_for(id)) {
+            access.handle_answer(answer, &mut self.exchange);
+            self.ring_alarm();
+            return true;
+        }
+        let was_asked = self.exchange.take_question(id);
+        if was_asked {
+            self.machine.handle_answer(answer, &mut self.exchange);
+        }
+        was_asked
+    }
+
+    fn ring_alarm(&mut self) {
+        let exchange = &mut self.exchange;
+        if !exchange.is_alarm_due(exchange.now.instant) {
+            return;
+        }
+        if let Some(access) = self.access.as_mut().filter(|access| access.is_outside()) {
+            access.look(exchange);
+        } else if exchange.take_unanswered() {
+            self.machine.handle_answer(Err(Failure::silence()), exchange);
+        } else {
+            self.machine.handle_alarm(exchange);
+        }
+    }
+
+    /// Does what follows from a step.
+    fn advance(&mut self) {
+        if self.exchange.take_reset() {
+            self.machine.reset();
+            self.parked.clear();
+            if let Some(access) = &mut self.access {
+                access.reset();
+            }
+        }
+        if let Some(access) = &mut self.access {
+            access.advance(&mut self.exchange);
+        }
+        if self.access.as_ref().is_none_or(Access::is_settled) {
+            let windows = std::mem::take(&mut self.parked);
+            if self.health().can_send() {
+                for (to, parcels) in windows {
+                    parcels.into_iter().for_each(|parcel| self.send(&to, parcel));
+                }
+            }
+        }
+    }
+
+    fn send(&mut self, to: &Target, parcel: Parcel) {
+        let exchange = &mut self.exchange;
+        let stanzas = match parcel.event.amendment() {
+            None => self.machine.compose(to, &parcel, exchange),
+            Some(Amendment::Retraction { .. }) => Vec::from_iter(self.machine.compose_retraction(&parcel, exchange)),
+            // The other side may hold items that were never ours.
+            Some(Amendment::Purge | Amendment::Policy) => Vec::new(),
+        };
+        let with_id = |stanza: &Element| (stanza.attr("id").unwrap_or_default().to_owned(), serialize(stanza));
+        let stanzas: Vec<_> = stanzas.iter().map(with_id).collect();
+        if stanzas.iter().all(|(_, bytes)| (1..=exchange.max_stanza_bytes).contains(&bytes.len())) {
+            let to_send = exchange.ledger.enter(exchange.now.instant, parcel, stanzas, &exchange.bookmark.arrived);
+            exchange.to_send.extend(to_send);
+        } else {
+            let why = format!("a stanza may hold {} bytes; see `max_stanza_bytes`", exchange.max_stanza_bytes);
+            parcel.report(Outcome::Undeliverable(why));
+        }
+    }
+}
