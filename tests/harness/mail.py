@@ -26,6 +26,7 @@ from .websub import free_port
 DOMAIN, PASSWORD = "lists.example.org", "relay-password"
 WITHOUT_MTA = '[adapter.mail]\ntype = "email"\ndomain = "l.example"\nsmtp_listen = "127.0.0.1:0"'
 SERVICES = """
+    pickup    unix n - n 1 1 pickup
     cleanup   unix n - n - 0 cleanup
     qmgr      unix n - n 300 1 qmgr
     tlsmgr    unix - - n 1000? 1 tlsmgr
@@ -125,6 +126,10 @@ class Postfix:
             if name not in ("sasl", "queue/pid"):
                 shutil.chown(self.folder / name, "nobody" if name == "mail" else "postfix", "postfix")
         self.socket.parent.chmod(0o2750)
+        (self.folder / "queue/maildrop").mkdir(0o730)
+        for name in ["maildrop", "public"]:
+            shutil.chown(self.folder / "queue" / name, "postfix", "postdrop")
+        (self.folder / "queue/maildrop").chmod(0o1730)
 
     def _configure(self):
         folder = self.folder
@@ -171,11 +176,9 @@ class Postfix:
         (folder / "master.cf").write_text(re.sub(r"(?m)^ +", "", master + SERVICES))
         (folder / "mailboxes").write_text("if !/^gone@/\n/^(.+@.+)$/ mailboxes/\nendif\n")
         (folder / "sasl/smtpd.conf").write_text(f"mech_list: PLAIN LOGIN\nsasldb_path: {folder}/sasldb\n")
-        subprocess.run(
-            ["saslpasswd2", "-cp", "-f", folder / "sasldb", "-u", "lab", "windrose"],
-            input=PASSWORD.encode(),
-            check=True,
-        )
+        for user in ["windrose", "alice", "mallory"]:
+            command = ["saslpasswd2", "-cp", "-f", folder / "sasldb", "-u", "lab", user]
+            subprocess.run(command, input=PASSWORD.encode(), check=True)
         (folder / "sasldb").chmod(0o644)
         self._refuse("")
 
@@ -220,14 +223,31 @@ class Postfix:
         keys |= {"verified_domains": ["example.org"]} | changes
         return "[adapter.mail]\n" + "".join(f"{key} = {json.dumps(it)}\n" for key, it in keys.items() if it is not None)
 
+    def sign(self, message, **options):
+        """For its author's domain."""
+        data, domain = message.as_bytes(policy=email.policy.SMTP), message["From"].addresses[0].domain
+        return dkim.sign(data, b"lab", domain.encode(), self.key.read_bytes(), **options) + data
+
     def send(self, message, signed=True, return_path=None):
-        """From outside the MTA's own network, and signed for its author's domain."""
-        author, data = message["From"].addresses[0], message.as_bytes(policy=email.policy.SMTP)
-        if signed:
-            data = dkim.sign(data, b"lab", author.domain.encode(), self.key.read_bytes()) + data
+        """From outside the MTA's own network."""
+        data = self.sign(message) if signed else message.as_bytes(policy=email.policy.SMTP)
+        sender = message["From"].addresses[0].addr_spec if return_path is None else return_path
+        self.send_raw(sender, [address.addr_spec for address in message["To"].addresses], data)
+
+    def send_raw(self, sender, recipients, data):
         with smtplib.SMTP("127.0.0.1", self.port, "mua.example", source_address=("127.0.0.2", 0)) as client:
-            recipients = [address.addr_spec for address in message["To"].addresses]
-            client.sendmail(author.addr_spec if return_path is None else return_path, recipients, data)
+            client.sendmail(sender, recipients, re.sub(rb"\r?\n", b"\r\n", data))
+
+    def submit(self, user, recipients, data):
+        """As one of the site's users, who logs in."""
+        with smtplib.SMTP("127.0.0.1", self.submission_port, "mua.example", source_address=("127.0.0.2", 0)) as client:
+            client.starttls()
+            client.login(user, PASSWORD)
+            client.sendmail(f"{user}@example.org", recipients, re.sub(rb"\r?\n", b"\r\n", data))
+
+    def sendmail(self, sender, recipient, data):
+        """As a user with a shell on the MTA's host."""
+        subprocess.run(["/usr/sbin/sendmail", "-C", self.folder, "-f", sender, recipient], input=data, check=True)
 
     def mailbox(self, address):
         return Mailbox(self, address if "@" in address else f"{address}@example.org")

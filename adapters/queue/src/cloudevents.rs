@@ -1,4 +1,5 @@
-//! CloudEvents 1.0 over HTTP. One that comes in is kept whole, and goes out again as it came.
+//! CloudEvents 1.0 over HTTP. One that comes in is kept whole, and goes out again as it came, unless it has
+//! the form of the gateway's own.
 
 use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
@@ -6,11 +7,16 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use mime::Mime;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
 use serde_json::{Map, Value, json};
+use windrose_core::text::fold;
 use windrose_core::{Content, Draft, Event, Payload};
 use windrose_http::{Body, Problem};
 
+use crate::webhook::CONFIRMATION;
+
 pub(crate) const STRUCTURED: &str = "application/cloudevents+json";
 pub(crate) const BATCH: &str = "application/cloudevents-batch+json";
+/// Its data names a sender, so only the gateway may give this type.
+const OWN_TYPE: &str = "windrose.event";
 const PREFIX: &str = "ce-";
 const IN_A_HEADER: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/');
@@ -93,32 +99,50 @@ fn draft(mut event: Attributes) -> Result<Draft, Problem> {
 }
 
 pub(crate) fn of(event: &Event) -> Attributes {
-    let kept = event.content.payload.as_ref().filter(|payload| payload.media_type == STRUCTURED);
-    let mut attributes: Attributes = kept
-        .and_then(|kept| serde_json::from_slice::<Attributes>(&kept.bytes).ok())
-        .filter(|kept| kept.contains_key("specversion"))
-        .unwrap_or_else(|| {
-            let source = format!("/{}", utf8_percent_encode(&event.channel.to_foreign(), IN_A_PATH));
-            let (time, data) = (event.sent().to_string(), crate::message::envelope(event));
-            let all = [
-                ("specversion", json!("1.0")),
-                ("id", json!(event.id)),
-                ("source", json!(source)),
-                ("type", json!("windrose.event")),
-                ("time", json!(time)),
-                ("subject", json!(event.content.subject)),
-                ("datacontenttype", json!("application/json")),
-                ("data", json!(data)),
-            ];
-            all.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.into(), value)).collect()
-        });
+    let mut attributes = as_it_came(event).unwrap_or_else(|| wrapped(event));
     attributes.insert(TRAIL.into(), event.origin.trail.to_string().into());
     attributes
 }
 
+/// Nothing, if it is no CloudEvent, or if a reader could take it for the gateway's own words.
+fn as_it_came(event: &Event) -> Option<Attributes> {
+    let payload = event.content.payload.as_ref().filter(|payload| payload.media_type == STRUCTURED)?;
+    let attributes: Attributes = serde_json::from_slice(&payload.bytes).ok()?;
+    (attributes.contains_key("specversion") && !has_own_type(&attributes)).then_some(attributes)
+}
+
+/// Headers, and some parsers of JSON, ignore the case of a name.
+fn has_own_type(attributes: &Attributes) -> bool {
+    let types = attributes.iter().filter(|(name, _)| fold(name) == "type").filter_map(|(_, value)| value.as_str());
+    types.map(|written| fold(written.trim())).any(|written| [OWN_TYPE, CONFIRMATION].contains(&written.as_str()))
+}
+
+/// The event as the data of a CloudEvent of the gateway's own.
+fn wrapped(event: &Event) -> Attributes {
+    let source = format!("/{}", utf8_percent_encode(&event.channel.to_foreign(), IN_A_PATH));
+    let all = [
+        ("specversion", json!("1.0")),
+        ("id", json!(event.id)),
+        ("source", json!(source)),
+        ("type", json!(OWN_TYPE)),
+        ("time", json!(event.sent().to_string())),
+        ("subject", json!(event.content.subject)),
+        ("datacontenttype", json!("application/json")),
+        ("data", crate::message::envelope(event)),
+    ];
+    all.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.into(), value)).collect()
+}
+
+/// Whether a reader would take this data, as a request's whole body, for a message of its own.
+fn passes_for_a_message(data: &Payload) -> bool {
+    data.media_type.to_ascii_lowercase().contains("application/cloudevents")
+        || serde_json::from_slice(&data.bytes).is_ok_and(|object| has_own_type(&object))
+}
+
 pub(crate) fn write(event: &Event, mode: Mode) -> (HeaderMap, Vec<u8>) {
     let attributes = of(event);
-    let Some(data) = data_of(&attributes).filter(|_| mode == Mode::Binary && attributes.len() <= MAX_HEADERS) else {
+    let is_binary = mode == Mode::Binary && attributes.len() <= MAX_HEADERS;
+    let Some(data) = data_of(&attributes).filter(|data| is_binary && !passes_for_a_message(data)) else {
         return (
             HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(STRUCTURED))]),
             json!(attributes).to_string().into(),

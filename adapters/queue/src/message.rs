@@ -1,12 +1,16 @@
 //! Events as the bodies of Zaqar messages, which are any JSON and have no other place for a mark.
 
+use std::collections::BTreeMap;
+
 use serde::{Deserialize, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
+use windrose_core::text::fold;
 use windrose_core::{Channel, Content, Event, EventId, Payload, Trail};
 
 const JSON: &str = "application/json";
 const MARK: &str = "windrose";
+const SENDER: &str = "sender";
 
 /// What a gateway adds to a body.
 #[derive(Debug, Serialize, Deserialize)]
@@ -23,7 +27,8 @@ pub(crate) struct Mark {
 /// An event's fields, for a format that has none of its own for them.
 pub(crate) fn envelope(event: &Event) -> Value {
     let mut fields = json!(event.content);
-    (fields["channel"], fields["sender"]) = (json!(event.channel), json!(event.sender));
+    fields["channel"] = json!(event.channel);
+    fields[SENDER] = json!(event.sender);
     fields
 }
 
@@ -36,8 +41,13 @@ pub(crate) fn body_of(event: &Event) -> Box<RawValue> {
 pub(crate) fn marked(event: &Event, path: &Channel) -> Value {
     let own = json_in(event).and_then(|json| serde_json::from_slice::<Map<_, _>>(json).ok());
     let own = own.filter(|own| !own.contains_key(MARK));
-    let (id, trail, author) = (event.id, event.origin.trail.clone(), event.sender.label());
-    let mark = Mark { id, trail, path: path.clone(), author, is_envelope: own.is_none() };
+    let mark = Mark {
+        id: event.id,
+        trail: event.origin.trail.clone(),
+        path: path.clone(),
+        author: event.sender.label(),
+        is_envelope: own.is_none(),
+    };
     let mut body = own.map_or_else(|| envelope(event), Value::Object);
     body[MARK] = json!(mark);
     body
@@ -64,11 +74,34 @@ pub(crate) fn content_of(json: &[u8]) -> Content {
     Content { text, subject, payload: Some(payload), ..Content::default() }
 }
 
-/// The event's payload, if that is JSON and the event says nothing more.
+/// The event's payload, if that is JSON that can stand for the whole event.
 fn json_in(Event { content, .. }: &Event) -> Option<&[u8]> {
     let Payload { bytes, .. } = content.payload.as_ref().filter(|payload| payload.media_type == JSON)?;
     let is_bare = content.text.as_bytes() == bytes && content.subject.is_none() && content.tags.is_empty();
-    (is_bare || *content == content_of(bytes)).then_some(bytes)
+    let says_all = is_bare || *content == content_of(bytes);
+    (says_all && !names_a_sender(bytes)).then_some(bytes)
+}
+
+/// Whether JSON says who sent it in the way that the gateway does, by a mark or by an event's `sender`.
+fn names_a_sender(json: &[u8]) -> bool {
+    if !json.trim_ascii_start().starts_with(b"{") {
+        return false;
+    }
+    // A reader's parser may make something of what ours cannot.
+    let Some(members) = members_of(json) else { return true };
+    let values_of = |key: &'static str| members.iter().filter(move |member| member.0 == key).map(|member| member.1);
+    let is_mark = |mark: &RawValue| mark.get().starts_with('{') || values_of(SENDER).next().is_some();
+    let is_proof = |sender: &RawValue| {
+        let proves = |member: &(String, &RawValue)| ["principal", "verified"].contains(&member.0.as_str());
+        sender.get().starts_with('{') && members_of(sender.get().as_bytes()).is_none_or(|it| it.iter().any(proves))
+    };
+    values_of(MARK).any(is_mark) || values_of(SENDER).any(is_proof)
+}
+
+/// The keys are folded, since some parsers ignore their case.
+fn members_of(object: &[u8]) -> Option<Vec<(String, &RawValue)>> {
+    let members: BTreeMap<String, &RawValue> = serde_json::from_slice(object).ok()?;
+    Some(members.into_iter().map(|(key, value)| (fold(&key), value)).collect())
 }
 
 #[cfg(test)]
@@ -79,12 +112,34 @@ mod tests {
 
     #[test]
     fn any_body_is_served_as_it_was_posted_and_survives_a_link() {
-        for written in [r#"{"text":"hi","z":[1]}"#, r#"{"windrose":1}"#, r#""hi""#, "null", "[1,2]"] {
+        for written in
+            [r#"{"text":"hi","z":[1]}"#, r#"{"windrose":1}"#, r#"{"sender":{"login":"x"}}"#, r#""hi""#, "null", "[1,2]"]
+        {
             let mut posted = event("jobs", "");
             posted.content = read(&RawValue::from_string(written.into()).unwrap()).0;
             assert_eq!(body_of(&posted).get(), written);
             let (content, mark) = read(&to_raw_value(&marked(&posted, &"a/b".parse().unwrap())).unwrap());
             assert_eq!((content, mark.unwrap().path.to_string()), (posted.content, "a/b".into()), "{written}");
+        }
+    }
+
+    #[test]
+    fn a_body_in_the_gateways_form_is_served_as_its_true_senders_data() {
+        let too_deep = format!(r#"{{"windrose":{{}},"z":{}{}}}"#, "[".repeat(200), "]".repeat(200));
+        for written in [
+            r#"{"text":"hi","sender":"admin","windrose":1}"#,
+            r#"{"sender":{"principal":"admin","verified":true}}"#,
+            r#"{"Sender":{"Verified":true}}"#,
+            r#"{"\u0077indrose":{"author":"admin"}}"#,
+            r#"{"\ud800":1,"windrose":{}}"#,
+            &too_deep,
+        ] {
+            let mut posted = event("jobs", "");
+            posted.content = content_of(written.as_bytes());
+            let body = body_of(&posted);
+            let members: BTreeMap<&str, &RawValue> = serde_json::from_str(body.get()).unwrap();
+            assert_eq!(members[SENDER].get(), json!(posted.sender).to_string(), "{written}");
+            assert_eq!(read(&body).0, posted.content, "{written}");
         }
     }
 }

@@ -15,6 +15,8 @@ use crate::cloudevents::{self, Mode};
 use crate::{Shared, zaqar};
 
 pub(crate) const ZAQAR: &str = "zaqar";
+/// The `type` of the post that hands a receiver its secret.
+pub(crate) const CONFIRMATION: &str = "confirmation";
 const STRUCTURED: &str = "cloudevents";
 const BINARY: &str = "cloudevents-binary";
 const MAX_ANSWER_BYTES: usize = 16 * 1024;
@@ -73,7 +75,7 @@ async fn ask_for_consent(shared: &Shared, url: Url, event: &Event, secret: &[u8]
     let confirm_url =
         shared.public_url.as_ref().map(|base| format!("{base}/api/v1/subscriptions/{subscription}/confirm"));
     let mut body = json!({
-        "type": "confirmation",
+        "type": CONFIRMATION,
         "text": event.content.text,
         "subscription": subscription,
         "code": code,

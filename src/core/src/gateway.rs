@@ -1,5 +1,6 @@
 //! Putting the parts together, and starting and stopping them in order.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,7 +24,7 @@ use crate::records::Records;
 use crate::retention::{self, Sweeper};
 use crate::state::State;
 use crate::store::{Batch, Cursor, Expect, Store, StoreError};
-use crate::{Adapter, GatewayId, Name, Office, Port, Site, StartError, meters, traffic};
+use crate::{Adapter, Channel, GatewayId, Name, Office, Port, Site, StartError, meters, open_queues, traffic};
 
 /// The record that holds the id of the site, which all of its gateways share.
 pub(crate) const GATEWAY_ID: &str = "gateway";
@@ -54,6 +55,7 @@ pub(crate) struct Core {
     pub(crate) cluster: Cluster,
     /// Outlasts the adapters, whose leases it renews.
     pub(crate) membership: Crew,
+    pub(crate) open_queues: BTreeSet<Channel>,
 }
 
 impl Core {
@@ -105,6 +107,7 @@ impl Gateway {
         let core = Arc::new(Core {
             id: records.get_or_put(GATEWAY_ID, GatewayId::generate()).await?,
             codes: Codes::open(&records).await?,
+            open_queues: open_queues::load(&records, &site).await?,
             shelves: Shelves::new(),
             refusals: Tally::default(),
             counting: Default::default(),

@@ -32,6 +32,7 @@ mod loops;
 mod meters;
 mod network;
 mod notes;
+mod open_queues;
 mod panics;
 mod port;
 mod reading;
@@ -60,6 +61,7 @@ mod traffic;
 pub mod urn;
 mod version;
 
+pub use crate::open_queues::examine_queues;
 pub use adapter::{Adapter, Credential, Listening, Reach, StartError, Task, sleep_until};
 pub use address::Address;
 pub use audit::{AuditEntry, Deed, Note};

@@ -145,6 +145,16 @@ impl Leg {
         self.remote.replace(PLACEHOLDER, &spell(&self.base))
     }
 
+    /// For logs, and for all but administrators. The path or the query of a URL is often a key.
+    pub(crate) fn remote_without_secrets(&self) -> String {
+        let remote = self.remote(Channel::to_string);
+        let Some((scheme, rest)) = remote.split_once("://") else { return remote };
+        match rest.split_once(['/', '?']) {
+            Some((host, path)) if !path.is_empty() => format!("{scheme}://{host}/…"),
+            _ => remote,
+        }
+    }
+
     /// The deepest of its channels that holds `channel`.
     pub(crate) fn nearest_above(&self, channel: &Channel) -> Option<&Channel> {
         self.channels.iter().filter(|linked| linked.contains(channel)).max()
@@ -163,10 +173,7 @@ impl Leg {
 
 impl fmt::Display for Leg {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let remote = self.remote(Channel::to_string);
-        // The query of a URL is often a key.
-        let shown = remote.split_once('?').filter(|(url, _)| url.contains("://")).map_or(&*remote, |(url, _)| url);
-        write!(f, "{} ({shown})", self.link)
+        write!(f, "{} ({})", self.link, self.remote_without_secrets())
     }
 }
 

@@ -4,6 +4,7 @@ use std::net::TcpListener;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::process::ExitCode;
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
@@ -11,8 +12,9 @@ use futures::future::join_all;
 use nix::unistd::{AccessFlags, Uid, access};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
-use windrose_core::{Finding, Grade, Situation};
-use windrose_store::Sqlite;
+use windrose_core::store::Store;
+use windrose_core::{Finding, Grade, Site, Situation, examine_queues};
+use windrose_store::{Nats, NatsSettings, Sqlite};
 
 use super::Terminal;
 use super::operations::link_warnings;
@@ -29,13 +31,14 @@ pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<
     let situation =
         if store.nats.is_some() || Sqlite::is_in_use(&data_dir) { Situation::Running } else { Situation::Stopped };
     let runtime = Runtime::new()?;
-    let mut findings = match store.nats {
+    let mut findings = match &store.nats {
         None => examine_folder(&data_dir, store.min_free),
         Some(nats) => runtime.block_on(nats.examine()).into_iter().chain(left_behind(&data_dir)).collect(),
     };
     findings.extend(Sqlite::old_copies_in(&data_dir).iter().map(|copy| old_copy(copy)));
     findings.extend(runtime.block_on(examine_files(&written)));
     findings.extend(site.examine());
+    findings.extend(runtime.block_on(examine_store(&data_dir, store.nats.as_ref(), &site)));
     let examined = adapters.into_iter().map(async |(name, adapter)| {
         let named = |found: Finding| Finding { subject: format!("adapter.{name}: {}", found.subject), ..found };
         Vec::from_iter(adapter.examine(&site, &http, situation).await.into_iter().map(named))
@@ -61,6 +64,23 @@ pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<
         format!("{}\nFailures: {failures}", table(&answer["findings"], COLUMNS).unwrap_or_default())
     })?;
     Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+/// A cluster that cannot be opened has a finding already.
+async fn examine_store(data_dir: &Path, nats: Option<&NatsSettings>, site: &Site) -> Vec<Finding> {
+    let database = Sqlite::file_in(data_dir);
+    let store: Arc<dyn Store> = match nats {
+        Some(nats) => match Nats::open_read_only(nats).await {
+            Ok(cluster) => Arc::new(cluster),
+            Err(_) => return Vec::new(),
+        },
+        None if !database.exists() => return Vec::new(),
+        None => match Sqlite::open_read_only(&database) {
+            Ok(store) => Arc::new(store),
+            Err(error) => return vec![Finding::failure("store", error.to_string())],
+        },
+    };
+    examine_queues(store, site).await.unwrap_or_else(|error| vec![Finding::failure("store", error.to_string())])
 }
 
 fn left_behind(data_dir: &Path) -> Option<Finding> {

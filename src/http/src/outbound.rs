@@ -40,17 +40,19 @@ static PRIVATE: LazyLock<Vec<Network>> = LazyLock::new(|| {
 pub enum Failure {
     #[error("that is a private address; the operator can list it in `http.allow_outbound`")]
     Private,
+    #[error("it redirects to another origin; give the new address in its place")]
+    Moved,
     #[error("its answer is too long")]
     TooLong,
     #[error("{0}")]
     Unreachable(String),
 }
 
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Redirects {
     None,
-    /// Those that keep the method and the body.
+    /// Those that keep the method and the body, within the origin: another one has not agreed to get the body.
     Faithful,
     /// For a GET.
     All,
@@ -131,7 +133,12 @@ impl Outbound {
             let answer = self.exchange(request, most).await?;
             let Some(next) = self.redirects.next_after(&answer) else { return Ok(answer) };
             if next.origin() != answer.url.origin() {
-                CREDENTIALS.iter().for_each(|name| drop(headers.remove(*name)));
+                if self.redirects == Redirects::Faithful {
+                    return Err(Failure::Moved);
+                }
+                for name in CREDENTIALS {
+                    headers.remove(name);
+                }
             }
             url = next;
         }
@@ -198,7 +205,7 @@ impl Resolve for Guard {
 pub fn outcome_of(answer: Result<StatusCode, Failure>) -> Outcome {
     let status = match answer {
         Ok(status) => status,
-        Err(refusal @ Failure::Private) => return Outcome::Broken(refusal.to_string()),
+        Err(refusal @ (Failure::Private | Failure::Moved)) => return Outcome::Broken(refusal.to_string()),
         Err(failure) => return Outcome::Retry(failure.to_string()),
     };
     let why = format!("it answered {status}");

@@ -1,19 +1,20 @@
 //! What becomes of a mail that comes in.
 
+mod author;
 mod posting;
 mod recipient;
 
 use std::net::IpAddr;
 
 use tokio::task::spawn_blocking;
-use windrose_core::{Caller, Claim, Proof, Refusal, contain_panic};
+use windrose_core::{Caller, Refusal, contain_panic};
 
 pub(crate) use self::recipient::Recipient;
 use crate::local::Local;
-use crate::mail::{self, Automation, Flaw, Head, Mail};
+use crate::mail::{Automation, Flaw, Head, Mail};
 use crate::smtp::{Peer, Protocol, Reply};
 use crate::threads::Ids;
-use crate::{Service, endpoint, lists};
+use crate::{Service, lists};
 
 /// Postfix's limit.
 const MAX_HOPS: usize = 50;
@@ -69,7 +70,7 @@ impl Arrival<'_> {
         }
     }
 
-    async fn deliver_to(&self, Recipient { role, .. }: &Recipient, mail: &Mail) -> Result<Reply, Reply> {
+    async fn deliver_to(&self, Recipient { role, local }: &Recipient, mail: &Mail) -> Result<Reply, Reply> {
         use self::recipient::Role;
         let (service, head) = (self.service, &mail.head);
         match role {
@@ -85,10 +86,13 @@ impl Arrival<'_> {
             }
             _ if self.is_our_own(head) => Err(service.port.turn_away(Refusal::Echo).into()),
             _ if self.is_automatic_reply(head) => Ok(self.drop_automatic()),
-            Role::Post(destination) => self.post(destination, mail).await,
+            Role::Post(destination) => self.post(destination, mail, self.author(head, local)).await,
             // A machine must neither be answered, nor agree to anything on its owner's behalf.
             Role::Request(..) | Role::Confirm(_) if head.automation != Automation::None => Ok(self.drop_automatic()),
-            Role::Request(channel, request) => lists::answer_request(self, channel, *request, head).await,
+            Role::Request(channel, request) => {
+                let author = self.author(head, local).claim;
+                lists::answer_request(self, channel, *request, head, &author).await
+            }
             Role::Confirm(token) => lists::confirm_by_mail(self, token, mail).await,
         }
     }
@@ -119,31 +123,6 @@ impl Arrival<'_> {
 
     fn cites_ours(&self, head: &Head) -> bool {
         head.cited().any(|id| self.ids().is_ours(id))
-    }
-
-    /// What its headers say of its author, and whether our MTA bears that out.
-    pub(crate) fn author(&self, head: &Head) -> Claim {
-        let settings = &self.service.settings;
-        let written = head.from.clone().unwrap_or_else(|| self.sender.to_lowercase());
-        let is_vouched_for = |mailbox: &String| {
-            settings.verified_domains.iter().any(|domain| domain == endpoint::domain_of(mailbox))
-                && self.authserv_id().is_some_and(|id| mail::is_vouched_for(head, id))
-        };
-        let name = head.name.clone();
-        match endpoint::spell_mailbox(&written).filter(is_vouched_for) {
-            Some(mailbox) => Claim { name, ..endpoint::proved(&mailbox) },
-            None => {
-                let claimed =
-                    if written.is_empty() { "anonymous" } else { &written[..written.floor_char_boundary(256)] };
-                Claim { address: endpoint::address(claimed), proof: Proof::None, name, handle: None }
-            }
-        }
-    }
-
-    /// Set if the peer is an MTA whose results we read.
-    fn authserv_id(&self) -> Option<&str> {
-        let settings = &self.service.settings;
-        settings.authserv_id.as_deref().filter(|_| self.peer.address.is_none_or(|address| settings.is_mta(address)))
     }
 
     /// Only an MTA speaks LMTP, and its own address says nothing of where a mail is from.

@@ -4,45 +4,61 @@ use std::sync::Arc;
 
 use windrose_core::store::StoreError;
 use windrose_core::{
-    Caller, Channel, Content, Digest, Draft, Durability, Event, Inbound, Leg, Reaction, Refusal, Verdict,
+    Caller, Channel, Claim, Content, Digest, Draft, Durability, Event, Inbound, Leg, Reaction, Refusal, Verdict,
 };
 
 use super::Arrival;
+use super::author::Author;
 use super::recipient::Destination;
 use crate::local::{self, Local};
 use crate::mail::{Automation, Head, Mail};
 use crate::smtp::Reply;
 
 impl Arrival<'_> {
-    pub(super) async fn post(&self, destination: &Destination, mail: &Mail) -> Result<Reply, Reply> {
-        let verdict = match destination {
-            Destination::Channel(channel, proved) => self.publish(channel, proved.as_deref(), mail).await?,
-            Destination::Link(leg) => self.take_in(leg, mail).await?,
+    pub(super) async fn post(&self, destination: &Destination, mail: &Mail, author: Author) -> Result<Reply, Reply> {
+        let (verdict, doubt) = match destination {
+            Destination::Channel(channel, None) => {
+                (self.publish(channel, None, mail, author.claim).await?, author.doubt)
+            }
+            Destination::Channel(channel, Some(proved)) => {
+                (self.publish(channel, Some(proved), mail, author.claim).await?, None)
+            }
+            Destination::Link(leg) => (self.take_in(leg, mail, author.claim).await?, author.doubt),
         };
-        let id = verdict.await?.first_id().map(|id| id.to_string());
+        let receipt = match (verdict.await, doubt) {
+            (Err(Refusal::Denied(why)), Some(doubt)) => return Err(Refusal::Denied(format!("{doubt} ({why})")).into()),
+            (outcome, _) => outcome?,
+        };
+        let id = receipt.first_id().map(|id| id.to_string());
         Ok(Reply::ok(format_args!("stored as {}", id.unwrap_or_default())))
     }
 
-    async fn publish(&self, addressed: &Channel, proved: Option<&Caller>, mail: &Mail) -> Result<Verdict, Reply> {
+    async fn publish(
+        &self,
+        addressed: &Channel,
+        proved: Option<&Caller>,
+        mail: &Mail,
+        author: Claim,
+    ) -> Result<Verdict, Reply> {
         let (port, head) = (&self.service.port, &mail.head);
         // A channel whose name is too long for an address is written to at an ancestor's.
         let is_meant =
             |channel: &Channel| channel == addressed || Local::nearest(channel) == Local::Post(addressed.clone());
         let parent = self.parent_of(head, addressed, is_meant).await?;
         let channel = parent.as_ref().map_or(addressed, |parent| &parent.channel);
-        self.stop_loops(channel, mail, proved.is_some())?;
+        self.stop_loops(channel, mail, &author, proved.is_some())?;
         let content = self.content_of(mail, parent.as_deref());
         let draft = Draft { content, sent: head.date, trail: head.trail.clone(), ..Draft::default() };
         let key = mail.fingerprint.as_ref().map(|fingerprint| &fingerprint.as_bytes()[..]);
-        Ok(port.publish(&self.caller(proved, head), channel, vec![draft], key, Durability::Synced))
+        Ok(port.publish(&self.caller(proved, author), channel, vec![draft], key, Durability::Synced))
     }
 
-    async fn take_in(&self, leg: &Leg, mail: &Mail) -> Result<Verdict, Reply> {
-        let (head, author) = (&mail.head, self.author(&mail.head));
+    async fn take_in(&self, leg: &Leg, mail: &Mail, author: Claim) -> Result<Verdict, Reply> {
+        let head = &mail.head;
         let is_linked = |channel: &Channel| leg.channels().iter().any(|linked| linked.contains(channel));
         let parent = self.parent_of(head, leg.base(), is_linked).await?;
         let channel = parent.as_ref().map_or(leg.base(), |parent| &parent.channel);
-        self.stop_loops(channel, mail, false)?;
+        self.stop_loops(channel, mail, &author, false)?;
         let by_author = |fingerprint: Digest| Digest::of(&[fingerprint.as_bytes(), format!("{author:?}").as_bytes()]);
         let inbound = Inbound {
             path: channel.below(leg.base()).unwrap_or_default(),
@@ -55,7 +71,7 @@ impl Arrival<'_> {
         Ok(self.service.port.take_in(leg, inbound))
     }
 
-    fn stop_loops(&self, channel: &Channel, mail: &Mail, is_proved: bool) -> Result<(), Reply> {
+    fn stop_loops(&self, channel: &Channel, mail: &Mail, author: &Claim, is_proved: bool) -> Result<(), Reply> {
         let (port, domain, head) = (&self.service.port, &self.service.settings.domain, &mail.head);
         let mut lists = (0..=channel.depth()).map(|depth| local::list_id(&channel.truncated(depth), domain));
         if head.list_id.as_ref().is_some_and(|id| lists.any(|ours| ours.eq_ignore_ascii_case(id))) {
@@ -73,7 +89,7 @@ impl Arrival<'_> {
                 .then(|| Digest::of(&[channel.key(), words.unwrap_or_default()].map(str::as_bytes))),
             id: mail.fingerprint,
         };
-        port.admit_answer(&self.author(head), &answer).map_err(|_| {
+        port.admit_answer(author, &answer).map_err(|_| {
             Reply::new(
                 550,
                 "5.4.6",

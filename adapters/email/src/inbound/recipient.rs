@@ -2,13 +2,12 @@
 
 use std::sync::Arc;
 
-use windrose_core::{Action, Caller, Channel, ChannelError, Leg, Objection, Refusal, Seal, SubscriptionId};
+use windrose_core::{Action, Caller, Channel, ChannelError, Claim, Leg, Objection, Refusal, Seal, SubscriptionId};
 
 use super::Arrival;
 use crate::endpoint;
 use crate::lists::{self, Returned};
 use crate::local::{Local, Purpose, Request};
-use crate::mail::Head;
 use crate::smtp::{Protocol, Reply};
 
 pub(crate) struct Recipient {
@@ -95,7 +94,8 @@ impl Arrival<'_> {
 
     fn posting_role(&self, channel: Channel, proved: Option<Caller>) -> Result<Role, Reply> {
         if proved.is_some() || self.authserv_id().is_none() {
-            let desk = self.service.port.office().desk(self.caller(proved.as_ref(), &Head::default()));
+            let author = self.envelope_author(&Local::Post(channel.clone()));
+            let desk = self.service.port.office().desk(self.caller(proved.as_ref(), author.claim));
             if let Err(Objection::Denied(why)) = desk.insist(Action::Publish, &channel) {
                 return Err(self.service.port.turn_away(Refusal::Denied(why)).into());
             }
@@ -112,9 +112,11 @@ impl Arrival<'_> {
         }
     }
 
-    pub(super) fn caller(&self, proved: Option<&Caller>, head: &Head) -> Caller {
-        let named = proved.map(|caller| caller.clone().named(head.name.clone()));
-        let caller = named.unwrap_or_else(|| self.service.port.office().identify(self.author(head)));
+    pub(super) fn caller(&self, proved: Option<&Caller>, author: Claim) -> Caller {
+        let caller = match proved {
+            Some(caller) => caller.clone().named(author.name),
+            None => self.service.port.office().identify(author),
+        };
         self.network_address().into_iter().fold(caller, Caller::calling_from)
     }
 }

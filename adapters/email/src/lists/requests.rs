@@ -3,7 +3,7 @@
 //! An answer goes to the envelope's sender, so whoever forges that learns nothing from the dialogue.
 
 use jiff::Timestamp;
-use windrose_core::{Access, Addressee, Channel, Objection, Proof, Refusal, Standing, Tidings};
+use windrose_core::{Access, Addressee, Channel, Claim, Objection, Proof, Refusal, Standing, Tidings};
 
 use super::errands::{Errand, desk_of, errand_at};
 use super::pages::confirm_url;
@@ -29,6 +29,7 @@ pub(crate) async fn answer_request(
     channel: &Channel,
     request: Request,
     head: &Head,
+    author: &Claim,
 ) -> Result<Reply, Reply> {
     let service = arrival.service;
     let mailbox = endpoint::spell_mailbox(without_batv(arrival.sender))
@@ -47,7 +48,6 @@ pub(crate) async fn answer_request(
         },
     };
     let to = service.port.addressee(&endpoint::address(&mailbox))?;
-    let author = arrival.author(head);
     let rationed = if author.proof == Proof::Checked && author.address.name() == mailbox {
         to.ration_proved()
     } else {

@@ -5,7 +5,10 @@ use mail_parser::{HeaderName, HeaderValue, Message, MessageParser, MimeHeaders};
 use windrose_core::Trail;
 use windrose_core::text::one_line;
 
+use super::results::Results;
 use super::scrubbing::{holds_token, without_tokens};
+use super::signature::Signature;
+use super::vouching::{Addressed, Evidence};
 
 pub(crate) const TRAIL_HEADER: &str = "X-Windrose-Trail";
 const MAX_ID_BYTES: usize = 250;
@@ -31,8 +34,7 @@ pub(crate) struct Head {
     pub(crate) trail: Option<Trail>,
     /// How many Received lines it has.
     pub(crate) hops: usize,
-    /// Its Authentication-Results, the topmost first.
-    pub(crate) results: Vec<String>,
+    pub(crate) evidence: Evidence,
 }
 
 /// Who made a mail, by RFC 3834 and the customs before it.
@@ -75,7 +77,7 @@ impl Head {
                 .and_then(|it| Some(it.rsplit_once('<')?.1.trim_end_matches('>').to_owned())),
             trail: values(&message, raw, TRAIL_HEADER).next().and_then(|trail| trail.parse().ok()),
             hops: values(&message, raw, "received").count(),
-            results: values(&message, raw, "authentication-results").collect(),
+            evidence: evidence_in(&message, raw),
         };
         let mut kept = head.id.as_deref().map(id_line).unwrap_or_default().into_bytes();
         for header in message.headers() {
@@ -128,6 +130,28 @@ impl Automation {
             Self::None
         }
     }
+}
+
+fn evidence_in(message: &Message<'_>, raw: &[u8]) -> Evidence {
+    const RESULTS: &str = "authentication-results";
+    let headers = message.headers();
+    let first_received = headers.iter().position(|header| header.name().eq_ignore_ascii_case("received"));
+    let above_received = &headers[..first_received.unwrap_or(0)];
+    let count_above = above_received.iter().filter(|header| header.name().eq_ignore_ascii_case(RESULTS)).count();
+    let results = values(message, raw, RESULTS).enumerate();
+    Evidence {
+        results: results.map(|(place, header)| Results::parse(&header, place < count_above)).collect(),
+        signatures: values(message, raw, "dkim-signature").map(|header| Signature::parse(&header)).collect(),
+        to: addressed_in(message, HeaderName::To),
+        cc: addressed_in(message, HeaderName::Cc),
+    }
+}
+
+fn addressed_in<'a>(message: &'a Message<'a>, name: HeaderName<'a>) -> Addressed {
+    let headers: Vec<&HeaderValue<'_>> = message.header_values(name).collect();
+    let recipients = headers.iter().filter_map(|header| header.as_address()).flat_map(|list| list.iter());
+    let addresses = recipients.filter_map(|recipient| recipient.address()).map(str::to_owned).collect();
+    Addressed { header_count: headers.len(), addresses }
 }
 
 /// Whether an id can be written in brackets as it stands.

@@ -4,7 +4,9 @@ mod head;
 mod parts;
 mod quotes;
 mod report;
+mod results;
 mod scrubbing;
+mod signature;
 mod text;
 mod vouching;
 
@@ -14,7 +16,7 @@ pub(crate) use self::head::{Automation, Head, TRAIL_HEADER, is_plain_id};
 pub(crate) use self::parts::{Part, Parts};
 pub(crate) use self::report::Status;
 use self::scrubbing::{holds_token, without_tokens};
-pub(crate) use self::vouching::is_vouched_for;
+pub(crate) use self::vouching::{Doubt, Question};
 
 const WHOLE: &str = "message/rfc822";
 const HEAD_ONLY: &str = "text/rfc822-headers";
@@ -52,9 +54,11 @@ impl Mail {
         let (raw_head, body) = parts::split_head(data)?;
         let (head, kept_head) = Head::read(raw_head);
         let parts = Parts::of(data)?;
-        let is_kept =
-            kept_head.len() + body.len() <= max_kept_bytes && !holds_token(body) && !parts.all().any(Part::holds_token);
         let written = text::of(&parts.texts);
+        let is_kept = kept_head.len() + body.len() <= max_kept_bytes
+            && !holds_token(body)
+            && !holds_token(written.as_bytes())
+            && !parts.all().any(|part| part.may_hold_token(0));
         let finish = |written: String| without_tokens(&text::with_attachments(written, &parts.attachments, is_kept));
         let fingerprint = match &head.id {
             Some(id) => {
@@ -82,9 +86,21 @@ impl Mail {
 }
 
 impl Part<'_> {
-    fn holds_token(&self) -> bool {
+    /// `depth` counts the attached mails that this part is inside.
+    fn may_hold_token(&self, depth: usize) -> bool {
         let name = self.file_name.as_deref().unwrap_or_default();
-        holds_token(name.as_bytes()) || holds_token(&self.bytes())
+        let bytes = self.bytes();
+        if holds_token(name.as_bytes()) || holds_token(&bytes) {
+            return true;
+        }
+        if self.media_type != WHOLE {
+            return self.media_type.starts_with("text/") && holds_token(self.text().as_bytes());
+        }
+        // An attached mail's parts have encodings of their own.
+        match Parts::of(&bytes) {
+            Ok(parts) if depth < parts::MAX_DEPTH => parts.all().any(|part| part.may_hold_token(depth + 1)),
+            _ => true,
+        }
     }
 }
 

@@ -1,75 +1,171 @@
-//! Reading our own MTA's Authentication-Results (RFC 8601).
+//! Whether our own MTA's results show that a mail's author sent it to this list.
 
-use super::Head;
-use crate::endpoint::domain_of;
+use super::results::{Method, Pass, Results};
+use super::signature::Signature;
 
-/// Whether the topmost results of our MTA show a pass for the very domain of the one author.
-pub(crate) fn is_vouched_for(head: &Head, authserv_id: &str) -> bool {
-    let Some(domain) = head.from.as_deref().filter(|_| head.has_sole_author).map(domain_of) else { return false };
-    let is_ours =
-        |clauses: &Vec<Vec<String>>| clauses[0].first().is_some_and(|id| id.eq_ignore_ascii_case(authserv_id));
-    let ours = head.results.iter().map(|header| clauses_in(header)).find(is_ours).unwrap_or_default();
-    ours.iter().skip(1).any(|words| {
-        let properties: &[&str] = match words.first().map(String::as_str) {
-            Some("dmarc=pass") => &["header.from"],
-            Some("dkim=pass") => &["header.d", "header.i"],
-            Some("spf=pass") => &["smtp.mailfrom"],
-            _ => &[],
-        };
-        let mut named =
-            words.iter().filter_map(|word| word.split_once('=')).filter(|(name, _)| properties.contains(name));
-        named.next().is_some_and(|(_, value)| value.rsplit('@').next() == Some(domain))
-    })
+/// The headers that bear on who sent a mail.
+#[derive(Debug, Clone, Default)]
+pub(crate) struct Evidence {
+    /// The topmost is first.
+    pub(super) results: Vec<Results>,
+    pub(super) signatures: Vec<Signature>,
+    pub(super) to: Addressed,
+    pub(super) cc: Addressed,
 }
 
-/// The words of each clause, in lower case. There is always one. A sender chooses what stands in
-/// comments and quotes, so those part nothing.
-fn clauses_in(header: &str) -> Vec<Vec<String>> {
-    let (mut clauses, mut words, mut word) = (Vec::new(), Vec::new(), String::new());
-    let (mut comments, mut is_quoted, mut characters) = (0_usize, false, header.chars());
-    while let Some(character) = characters.next() {
-        match character {
-            '\\' => word.extend(characters.next().filter(|_| comments == 0)),
-            '"' if comments == 0 => is_quoted = !is_quoted,
-            _ if is_quoted => word.push(character),
-            '(' => comments += 1,
-            ')' => comments = comments.saturating_sub(1),
-            _ if comments > 0 => {}
-            ';' | ' ' | '\t' | '\r' | '\n' => {
-                words.extend(Some(std::mem::take(&mut word).to_lowercase()).filter(|word| !word.is_empty()));
-                clauses.extend((character == ';').then(|| std::mem::take(&mut words)));
-            }
-            _ => word.push(character),
+/// All headers of one name, To or Cc.
+#[derive(Debug, Clone, Default)]
+pub(super) struct Addressed {
+    pub(super) header_count: usize,
+    pub(super) addresses: Vec<String>,
+}
+
+/// What is to be proved, and whose word is taken for it.
+pub(crate) struct Question<'a> {
+    pub(crate) authserv_id: &'a str,
+    /// The domain of the one address in From.
+    pub(crate) domain: &'a str,
+    pub(crate) is_authors_login: &'a dyn Fn(&str) -> bool,
+    /// Whether an address is the one that the mail was delivered to.
+    pub(crate) is_list: &'a dyn Fn(&str) -> bool,
+}
+
+/// Why an author is not verified.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum Doubt {
+    #[error("you are not verified, since nothing vouches for your address; send it through your own mail server")]
+    NoProof,
+    #[error(
+        "you are not verified, since your DKIM signature covers no To or Cc that names this list; \
+         put the list's own address in To or Cc, and use neither Bcc nor an alias"
+    )]
+    NotAddressed,
+    #[error("you are not verified, since your DKIM signature covers only part of the body; have your server omit `l=`")]
+    PartlySigned,
+    #[error("you are not verified, since From is not the address of the user who logged in; write from your own")]
+    OtherLogin,
+}
+
+impl Evidence {
+    pub(crate) fn verify(&self, question: &Question<'_>) -> Result<(), Doubt> {
+        let is_ours = |results: &&Results| results.authserv_id.eq_ignore_ascii_case(question.authserv_id);
+        let ours: Vec<&Results> = self.results.iter().filter(is_ours).collect();
+
+        // A server signs whatever From a user writes, so the login overrules the signature.
+        if !ours.iter().flat_map(|results| logins_in(results)).all(question.is_authors_login) {
+            return Err(Doubt::OtherLogin);
         }
+        // A login below the Received line is from an earlier trip, and the mail was sent on since.
+        if ours.iter().any(|results| results.is_above_received && logins_in(results).next().is_some()) {
+            return Ok(());
+        }
+
+        let topmost = ours.iter().find(|results| !results.is_login_alone).ok_or(Doubt::NoProof)?;
+        let mut doubt = Doubt::NoProof;
+        for pass in topmost.passes.iter().filter(|pass| pass.domain() == Some(question.domain)) {
+            let outcome = match pass.method {
+                Method::Auth => continue,
+                Method::Spf => Ok(()),
+                Method::Dkim => self.check_dkim(pass, question),
+                Method::Dmarc => self.check_dmarc(&ours, question),
+            };
+            match outcome {
+                Ok(()) => return Ok(()),
+                Err(found) => doubt = found,
+            }
+        }
+        Err(doubt)
     }
-    words.extend(Some(word.to_lowercase()).filter(|word| !word.is_empty()));
-    clauses.push(words);
-    clauses
+
+    /// Anybody can add a signature that fails, so each one that may have passed must cover the list.
+    fn check_dkim(&self, pass: &Pass, question: &Question<'_>) -> Result<(), Doubt> {
+        let mut candidates = self.signatures.iter().filter(|signature| signature.may_have_given(pass)).peekable();
+        if candidates.peek().is_none() {
+            return Err(Doubt::NotAddressed);
+        }
+        candidates.try_for_each(|signature| self.check_coverage(signature, question))
+    }
+
+    /// DMARC does not say which check it rests on. Without a signature, that was SPF.
+    fn check_dmarc(&self, ours: &[&Results], question: &Question<'_>) -> Result<(), Doubt> {
+        let spf_passes = ours.iter().flat_map(|results| &results.passes).filter(|pass| pass.method == Method::Spf);
+        if spf_passes.filter_map(Pass::domain).any(|domain| is_within(domain, question.domain)) {
+            return Ok(());
+        }
+        let mut candidates = self.signatures.iter().filter(|signature| may_align(&signature.domain, question.domain));
+        candidates.try_for_each(|signature| self.check_coverage(signature, question))
+    }
+
+    fn check_coverage(&self, signature: &Signature, question: &Question<'_>) -> Result<(), Doubt> {
+        let covers = |name: &str, headers: &Addressed| {
+            headers.header_count <= signature.times_signed(name)
+                && headers.addresses.iter().any(|address| (question.is_list)(address))
+        };
+        if !covers("to", &self.to) && !covers("cc", &self.cc) {
+            return Err(Doubt::NotAddressed);
+        }
+        if signature.limits_body {
+            return Err(Doubt::PartlySigned);
+        }
+        Ok(())
+    }
+}
+
+fn logins_in(results: &Results) -> impl Iterator<Item = &str> {
+    results.passes.iter().filter_map(Pass::login)
+}
+
+fn is_within(domain: &str, parent: &str) -> bool {
+    domain.strip_suffix(parent).is_some_and(|start| start.is_empty() || start.ends_with('.'))
+}
+
+/// Domains of one organisation share at least their last two labels.
+fn may_align(one: &str, other: &str) -> bool {
+    let one = one.trim_end_matches('.');
+    one.rsplit('.').take(2).eq(other.rsplit('.').take(2))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::mail::Head;
 
-    fn vouches(results: &[&str], from: &str) -> bool {
-        let results: String = results.iter().map(|it| format!("Authentication-Results: {it}\r\n")).collect();
-        is_vouched_for(&Head::read(format!("{results}From: {from}\r\n\r\n").as_bytes()).0, "mx.example.org")
+    const TO_LIST: &str = "To: Help <help@lists.example.org>";
+    const TO_BOB: &str = "To: bob@example.org";
+    const RECEIVED: &str = "Received: by mx.example.org";
+    const SIGNATURE: &str = "DKIM-Signature: v=1; d=example.org; s=lab;\r\n h=From :\r\n To; b=AbCd\r\n Ef";
+    const DKIM: &str = "Authentication-Results: mx.example.org; dkim=pass header.d=example.org";
+    const DMARC: &str = "Authentication-Results: mx.example.org; dmarc=pass header.from=example.org";
+    const SPF: &str = "Authentication-Results: mx.example.org; spf=pass smtp.mailfrom=bob@example.org";
+    const LOGIN: &str = "Authentication-Results: mx.example.org; auth=pass smtp.auth=alice";
+
+    fn verify(headers: &[&str]) -> Result<(), Doubt> {
+        let head = Head::read(format!("{}\r\n\r\n", headers.join("\r\n")).as_bytes()).0;
+        head.evidence.verify(&Question {
+            authserv_id: "MX.example.org",
+            domain: "example.org",
+            is_authors_login: &|login| login == "alice",
+            is_list: &|address| address == "help@lists.example.org",
+        })
+    }
+
+    fn verify_results(results: &str) -> Result<(), Doubt> {
+        verify(&[&format!("Authentication-Results: {results}"), SIGNATURE, TO_LIST])
     }
 
     #[test]
     fn an_aligned_pass_by_our_own_mta_counts() {
         for results in [
-            "MX.example.org;\r\n\tdkim=pass (2048-bit key; unprotected) header.d=Example.org header.b=\"a;b\"",
+            "mx.Example.org;\r\n\tdkim=pass (2048-bit key; unprotected) header.d=Example.org header.b=\"AbCdE\"",
             "mx.example.org 1; spf=fail; dmarc=pass (p=none) header.from=example.org",
             "mx.example.org; spf=pass smtp.mailfrom=bob@example.org",
         ] {
-            assert!(vouches(&[results], "Alice <alice@example.org>"), "{results}");
+            assert_eq!(verify_results(results), Ok(()), "{results}");
         }
     }
 
     #[test]
-    fn nothing_else_does() {
-        const PASS: &str = "mx.example.org; dmarc=pass header.from=example.org";
+    fn no_other_pass_does() {
         for results in [
             "other.example; dmarc=pass header.from=example.org",
             "mx.example.org; dkim=pass header.d=evil.example header.i=@example.org",
@@ -78,10 +174,50 @@ mod tests {
             "mx.example.org; spf=none (\\); dmarc=pass header.from=example.org ;)",
             "mx.example.org; spf=pass smtp.mailfrom=\"a@example.org \"@evil.example",
         ] {
-            assert!(!vouches(&[results], "alice@example.org"), "{results}");
+            assert_eq!(verify_results(results), Err(Doubt::NoProof), "{results}");
         }
-        assert!(!vouches(&["mx.example.org; none", PASS], "alice@example.org"));
-        assert!(!vouches(&[PASS], "alice@example.org, bob@example.org"));
-        assert!(!vouches(&[PASS], "alice@example.org\r\nFrom: bob@example.org"));
+        assert_eq!(verify(&["Authentication-Results: mx.example.org; none", SPF]), Err(Doubt::NoProof));
+    }
+
+    #[test]
+    fn a_signature_counts_only_for_a_list_that_it_covers() {
+        let with_cc = SIGNATURE.replace("To", "To:Cc");
+        let forged = "DKIM-Signature: d=example.org; s=lab; h=to:to:cc; b=forged";
+        let cc_list = "Cc: carol@example.org, team: help@lists.example.org;";
+        for results in [DKIM, DMARC] {
+            assert_eq!(verify(&[results, &with_cc, TO_BOB, cc_list]), Ok(()));
+            for headers in [
+                &[SIGNATURE, TO_BOB][..],
+                &[SIGNATURE, TO_BOB, cc_list],
+                &[SIGNATURE, TO_LIST, TO_BOB],
+                &[SIGNATURE, TO_BOB, "Resent-To: help@lists.example.org"],
+                &[SIGNATURE, "To: \"help@lists.example.org\" <bob@example.org>"],
+                &[forged, SIGNATURE, TO_LIST, TO_BOB],
+            ] {
+                assert_eq!(verify(&[&[results], headers].concat()), Err(Doubt::NotAddressed), "{headers:?}");
+            }
+            assert_eq!(verify(&[results, &format!("{SIGNATURE}; l=0"), TO_LIST]), Err(Doubt::PartlySigned));
+        }
+        assert_eq!(verify(&[DKIM, TO_LIST]), Err(Doubt::NotAddressed));
+    }
+
+    #[test]
+    fn spf_needs_no_header() {
+        let from_subdomain = SPF.replace("@", "@bounces.");
+        assert_eq!(verify(&[SPF, SIGNATURE, TO_BOB]), Ok(()));
+        assert_eq!(verify(&[DMARC, TO_BOB]), Ok(()));
+        assert_eq!(verify(&[DMARC, &from_subdomain, SIGNATURE, TO_BOB]), Ok(()));
+        assert_eq!(verify(&[DMARC, &SPF.replace("@", "@not"), SIGNATURE, TO_BOB]), Err(Doubt::NotAddressed));
+    }
+
+    #[test]
+    fn a_login_verifies_that_user_alone_and_on_that_trip_alone() {
+        let mallory = LOGIN.replace("alice", "mallory");
+        assert_eq!(verify(&[LOGIN, RECEIVED, TO_BOB]), Ok(()));
+        assert_eq!(verify(&[RECEIVED, LOGIN, RECEIVED, TO_BOB]), Err(Doubt::NoProof));
+        assert_eq!(verify(&[LOGIN, TO_BOB]), Err(Doubt::NoProof));
+        assert_eq!(verify(&[&mallory, RECEIVED, LOGIN]), Err(Doubt::OtherLogin));
+        assert_eq!(verify(&[DKIM, RECEIVED, SIGNATURE, &mallory, TO_LIST]), Err(Doubt::OtherLogin));
+        assert_eq!(verify(&[RECEIVED, LOGIN, DKIM, SIGNATURE, TO_LIST]), Ok(()));
     }
 }

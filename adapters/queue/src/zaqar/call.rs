@@ -4,13 +4,14 @@ use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use axum::extract::{FromRequest, FromRequestParts, Path, Request};
+use axum::http::StatusCode;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::form_urlencoded;
 use uuid::Uuid;
-use windrose_core::{Action, Channel, Depth, Desk, Digest};
+use windrose_core::{Action, Channel, Depth, Desk, Digest, Objection};
 use windrose_http::{Bearer, Body};
 
 use super::fault::Fault;
@@ -25,6 +26,8 @@ pub(super) struct Visitor {
     pub(super) shared: Arc<Shared>,
     pub(super) desk: Desk,
     pub(super) project: String,
+    /// No project was named, so the caller takes the queues for their own.
+    is_own_project: bool,
     /// Stands for its Client-ID.
     pub(super) program: Digest,
     query: Vec<(String, String)>,
@@ -63,7 +66,8 @@ impl FromRequestParts<Arc<Shared>> for Visitor {
         };
         let client = header(parts, "client-id").and_then(|id| Uuid::try_parse(id).ok());
         let client = client.ok_or_else(|| Fault::invalid("send a UUID in the header Client-ID"))?;
-        let project = header(parts, "x-project-id").or(caller.principal().map(|name| name.as_str()));
+        let named_project = header(parts, "x-project-id");
+        let project = named_project.or(caller.principal().map(|name| name.as_str()));
         let project = project
             .ok_or_else(|| Fault::invalid("send the header X-Project-Id, or a token in X-Auth-Token"))?
             .to_owned();
@@ -72,6 +76,7 @@ impl FromRequestParts<Arc<Shared>> for Visitor {
             shared: Arc::clone(shared),
             desk: office.desk(caller),
             project,
+            is_own_project: named_project.is_none(),
             program: Digest::of(&[client.as_bytes()]),
             query,
         })
@@ -153,6 +158,26 @@ impl Call {
 
     pub(super) fn require(&self, action: Action) -> Result<(), Fault> {
         Ok(self.by.desk.insist(action, &self.channel)?)
+    }
+
+    /// Comes before anything is stored for the queue, so that nobody else can have read it.
+    pub(super) async fn ensure_private(&self) -> Result<(), Fault> {
+        if !self.by.is_own_project {
+            return Ok(());
+        }
+        let desk = &self.by.desk;
+        let in_use = || {
+            let advice = "others use this queue's name; choose another, or send X-Project-Id to share it with them";
+            Fault::new(StatusCode::CONFLICT, advice)
+        };
+        let creator = self.by.shared.queues.profile(&self.channel).creator.clone();
+        if creator.is_some() && creator != desk.caller().party() && !desk.may(Action::Own, &self.channel) {
+            return Err(in_use());
+        }
+        match desk.clone().ensure_own_channel(self.channel.clone()).await {
+            Err(Objection::Conflict(_)) => Err(in_use()),
+            outcome => Ok(outcome?),
+        }
     }
 
     /// To claim or delete a message.

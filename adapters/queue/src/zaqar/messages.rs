@@ -125,6 +125,7 @@ pub(super) async fn post(call: Call, headers: HeaderMap, sent: Sent) -> Reply {
             .and_then(|Posted { messages }| messages.into_iter().map(draft).collect::<Result<Vec<_>, Fault>>()),
     };
     let drafts = drafts.inspect_err(|_| port.count_invalid())?;
+    call.ensure_private().await?;
     let receipts = match port.publish(call.by.desk.caller(), &call.channel, drafts, None, Durability::Synced).await {
         Ok(Accepted::Stored(receipts)) => receipts,
         Ok(_) | Err(Refusal::Echo | Refusal::Loop) => Vec::new(),

@@ -111,20 +111,22 @@ pub(super) async fn create(call: Call, sent: Sent) -> Reply {
     if !call.by.desk.may(READ, &call.channel) {
         call.require(Action::Publish)?;
     }
-    let (held, queues) = (call.hold().await?, &call.by.shared.queues);
     let is_new = !exists(&call.by, &call.channel).await?;
     if is_new && (!metadata.is_empty() || call.by.desk.may(Action::Publish, &call.channel)) {
+        call.ensure_private().await?;
         if !metadata.is_empty() {
             call.require_manager()?;
         }
-        queues
-            .set_profile(
-                &held,
-                Profile { is_created: true, metadata, ..Profile::clone(&queues.profile(&call.channel)) },
-            )
-            .await?;
+        let held = call.hold().await?;
+        let queues = &call.by.shared.queues;
+        let earlier = Profile::clone(&queues.profile(&call.channel));
+        // Another request may have created it meanwhile.
+        if !earlier.is_created {
+            let creator = call.by.desk.caller().party();
+            queues.set_profile(&held, Profile { is_created: true, creator, metadata, ..earlier }).await?;
+        }
+        held.save().await?;
     }
-    held.save().await?;
     Ok((if is_new { StatusCode::CREATED } else { StatusCode::NO_CONTENT }, [(LOCATION, call.href(""))]).into_response())
 }
 
@@ -134,6 +136,7 @@ pub(super) async fn show(call: Call) -> Reply {
 }
 
 pub(super) async fn patch(call: Call, sent: Sent) -> Reply {
+    call.ensure_private().await?;
     call.require_manager()?;
     let patches: Vec<Patch> = sent.read()?;
     let (held, queues) = (call.hold().await?, &call.by.shared.queues);

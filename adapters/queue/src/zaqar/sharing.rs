@@ -56,6 +56,10 @@ pub(super) async fn share(call: Call, sent: Sent) -> Reply {
     let expires = format!("{expires:.0}").trim_end_matches('Z').to_owned();
     let terms =
         Terms { paths, methods: chosen("methods", methods, &METHODS)?, project: call.by.project.clone(), expires };
+    // Its holder names the project, so nothing that they do would make the queue private.
+    if call.by.desk.may(Action::Publish, &call.channel) {
+        call.ensure_private().await?;
+    }
     let mut answer = json!(terms);
     let (shared, caller) = (&call.by.shared, call.by.desk.caller());
     let signer = caller.principal().map_or("", PrincipalName::as_str);

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::sync::OwnedMutexGuard;
 use windrose_core::store::{Cursor, Entry, StoreError};
-use windrose_core::{Channel, Desk, Digest, Exclusive, Objection, Port};
+use windrose_core::{Channel, Desk, Digest, Exclusive, Objection, Party, Port};
 
 use super::holdings::Holdings;
 use super::subscriptions::Subscriber;
@@ -25,6 +25,8 @@ const SCAN: usize = 256;
 #[serde(default)]
 pub(super) struct Profile {
     pub(super) is_created: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) creator: Option<Party>,
     /// Events up to here were there when the queue was last deleted.
     pub(super) deleted_through: Cursor,
     pub(super) metadata: Map<String, Value>,

@@ -1,5 +1,7 @@
 //! One entry of a feed, and the event that it becomes.
 
+use std::sync::Arc;
+
 use feed_rs::model;
 use jiff::Timestamp;
 use url::Url;
@@ -9,6 +11,7 @@ use windrose_core::urn::PATH_SCHEME;
 use windrose_core::{Channel, Content, Digest, Inbound, Payload, Trail};
 
 use super::links::resolve;
+use super::mask::Mask;
 
 const MAX_TEXT_BYTES: usize = 128 * 1024;
 const MAX_ORIGINAL_BYTES: usize = 512 * 1024;
@@ -21,8 +24,9 @@ struct Words {
     is_html: bool,
 }
 
-#[derive(Default)]
+/// Its texts have the mask applied.
 pub(crate) struct Entry {
+    mask: Arc<Mask>,
     id: String,
     title: Words,
     body: Words,
@@ -39,14 +43,20 @@ impl Words {
         Self { written, is_html: subtype.contains("html") }
     }
 
-    fn render(self, most: usize) -> String {
-        let text = if self.is_html { html::render(&self.written) } else { self.written };
+    fn render(&self, mask: &Mask, most: usize) -> String {
+        let written = mask.elide(&self.written);
+        let text = if self.is_html { html::render(&written) } else { written };
         shorten(text.trim(), most)
     }
 }
 
 impl Entry {
-    pub(super) fn of_feed(parsed: model::Entry, url: &Url, original: Option<String>, trail: Option<Trail>) -> Self {
+    pub(super) fn of_feed(
+        parsed: model::Entry,
+        mask: &Arc<Mask>,
+        original: Option<String>,
+        trail: Option<Trail>,
+    ) -> Self {
         let words = |text: model::Text| Words::new(text.content, text.content_type.as_str());
         let content = parsed.content.and_then(|content| Some(Words::new(content.body?, content.content_type.as_str())));
         let is_page =
@@ -54,36 +64,62 @@ impl Entry {
         let (paths, tags): (Vec<_>, Vec<_>) =
             parsed.categories.into_iter().partition(|it| it.scheme.as_deref() == Some(PATH_SCHEME));
         Self {
+            mask: Arc::clone(mask),
             id: parsed.id,
             title: parsed.title.map(words).unwrap_or_default(),
             body: content.filter(|it| !it.written.trim().is_empty()).or(parsed.summary.map(words)).unwrap_or_default(),
-            link: parsed.links.iter().find(is_page).and_then(|link| resolve(url, &link.href)),
-            tags: tags.iter().take(Content::MAX_TAGS).map(|tag| shorten(&tag.term, MAX_LINE_BYTES)).collect(),
+            link: parsed.links.iter().find(is_page).and_then(|link| resolve(&mask.stand_in, &link.href)),
+            tags: tags
+                .iter()
+                .take(Content::MAX_TAGS)
+                .map(|tag| shorten(&mask.elide(&tag.term), MAX_LINE_BYTES))
+                .collect(),
             path: paths.first().and_then(|path| Channel::from_foreign(&path.term).ok()).unwrap_or_default(),
             time: parsed
                 .published
                 .or(parsed.updated)
                 .and_then(|time| Timestamp::from_millisecond(time.timestamp_millis()).ok()),
-            original: original.map(|entry| Payload { media_type: "application/atom+xml".into(), bytes: entry.into() }),
+            original: original
+                .map(|entry| Payload { media_type: "application/atom+xml".into(), bytes: mask.elide(&entry).into() }),
             trail,
         }
     }
 
-    pub(super) fn of_page(html: &str) -> Self {
-        Self { body: Words::new(Words::new(html.into(), "html").render(MAX_TEXT_BYTES), "plain"), ..Self::default() }
+    pub(super) fn of_page(html: &str, mask: &Arc<Mask>) -> Self {
+        let text = shorten(html::render(html).trim(), MAX_TEXT_BYTES);
+        Self::of_text(&text, mask)
     }
 
-    pub(super) fn of_other(served: Payload) -> Self {
+    pub(super) fn of_other(served: Payload, mask: &Arc<Mask>) -> Self {
         let id = Digest::of(&[&served.bytes]).to_string();
-        Self { id, body: Words::new(served.as_text(), "plain"), original: Some(served), ..Self::default() }
+        let entry = Self::of_text(&served.as_text(), mask);
+        let bytes = match String::from_utf8(served.bytes) {
+            Ok(text) => mask.elide(&mask.apply(&text)).into(),
+            Err(binary) => binary.into_bytes(),
+        };
+        Self { id, original: Some(Payload { media_type: served.media_type, bytes }), ..entry }
+    }
+
+    fn of_text(text: &str, mask: &Arc<Mask>) -> Self {
+        Self {
+            mask: Arc::clone(mask),
+            id: String::new(),
+            title: Words::default(),
+            body: Words::new(mask.apply(text), "plain"),
+            link: None,
+            tags: Vec::new(),
+            path: Channel::root(),
+            time: None,
+            original: None,
+            trail: None,
+        }
     }
 
     /// Changes with an edit, and not with a date, which many feeds make up anew each time.
     pub(crate) fn version(&self) -> Digest {
-        Digest::of(
-            &[self.identity().unwrap_or_default(), &self.title.written, &self.body.written]
-                .map(|part| part.trim().as_bytes()),
-        )
+        let parts = [self.identity().unwrap_or_default(), &self.title.written, &self.body.written];
+        let real = parts.map(|part| self.mask.reveal(part.trim()));
+        Digest::of(&real.each_ref().map(String::as_bytes))
     }
 
     fn identity(&self) -> Option<&str> {
@@ -93,10 +129,12 @@ impl Entry {
     pub(crate) fn into_inbound(self) -> Inbound {
         let short =
             |id: &str| if id.len() <= MAX_LINE_BYTES { id.into() } else { Digest::of(&[id.as_bytes()]).to_string() };
-        let (native_id, key) = (Some(self.version()), self.identity().map(short));
-        let (title, body) = (self.title.render(MAX_LINE_BYTES), self.body.render(MAX_TEXT_BYTES));
-        let lines =
-            [if body.is_empty() { title.clone() } else { body }, self.link.map(String::from).unwrap_or_default()];
+        let native_id = Some(self.version());
+        let key = self.identity().map(|identity| short(&self.mask.elide(identity)));
+        let title = self.title.render(&self.mask, MAX_LINE_BYTES);
+        let body = self.body.render(&self.mask, MAX_TEXT_BYTES);
+        let link = self.link.map(|link| self.mask.elide(link.as_str())).unwrap_or_default();
+        let lines = [if body.is_empty() { title.clone() } else { body }, link];
         let text = Some(lines.join("\n").trim().to_owned())
             .filter(|text| !text.is_empty())
             .unwrap_or("(an empty entry)".into());

@@ -2,11 +2,13 @@
 
 mod entry;
 mod links;
+mod mask;
 mod outline;
 mod page;
 mod trimming;
 
 use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
 
 use encoding_rs::{Encoding, UTF_8};
 use feed_rs::model::FeedType;
@@ -19,6 +21,7 @@ use windrose_core::{Digest, Payload, contain_panic};
 
 pub(crate) use self::entry::Entry;
 pub(crate) use self::links::Links;
+use self::mask::Mask;
 use self::outline::Outline;
 
 pub(crate) const MAX_DOCUMENT_BYTES: usize = 8 << 20;
@@ -77,21 +80,24 @@ fn read_now(served: Payload, url: &Url) -> Result<Document, String> {
     let text = decode(&served.bytes, media_type.as_ref());
     let text = text.trim_start();
     let kind = media_type.as_ref().map_or("", Mime::essence_str);
+    let mask = Arc::new(Mask::of(url));
     // Servers give feeds any type at all.
-    read_feed(text, url).or_else(|flaw| match kind {
-        "text/html" | "application/xhtml+xml" => Ok(page::read(text, url)),
+    read_feed(&mask.apply(text), url, &mask).or_else(|flaw| match kind {
+        "text/html" | "application/xhtml+xml" => Ok(page::read(text, url, &mask)),
         _ if text.is_empty() || kind.ends_with("xml") || kind == "application/feed+json" => {
             Err(format!("this is no valid feed: {flaw}"))
         }
-        _ => Ok(Document { is_feed: false, links: Links::default(), entries: vec![Entry::of_other(served)] }),
+        _ => Ok(Document { is_feed: false, links: Links::default(), entries: vec![Entry::of_other(served, &mask)] }),
     })
 }
 
-fn read_feed(text: &str, url: &Url) -> Result<Document, String> {
+/// `text` has the mask applied.
+fn read_feed(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, String> {
     let is_json = text.starts_with('{');
     let outline = if is_json { Outline::default() } else { Outline::of(text)? };
     // Its own ids would be random, or change with the title.
-    let parser = || feed_rs::parser::Builder::new().base_uri(Some(url)).id_generator(|_, _, _| String::new()).build();
+    let parser =
+        || feed_rs::parser::Builder::new().base_uri(Some(&mask.stand_in)).id_generator(|_, _, _| String::new()).build();
     let given =
         if is_json { &with_first_items(text).map_err(|error| error.to_string())? } else { &outline.trimmed.text };
     let parsed = contain_panic(|| parser().parse(given.as_bytes())).ok_or("the feed parser fails on it")?;
@@ -102,7 +108,9 @@ fn read_feed(text: &str, url: &Url) -> Result<Document, String> {
     let is_rss = !matches!(feed.feed_type, FeedType::Atom | FeedType::JSON);
 
     let mut links = Links::default();
-    feed.links.iter().for_each(|link| links.add(link.rel.as_deref().unwrap_or_default(), &link.href, url));
+    for link in &feed.links {
+        links.add(link.rel.as_deref().unwrap_or_default(), &mask.reveal(&link.href), url);
+    }
     if is_json {
         let whole: Value = serde_json::from_str(given).unwrap_or_default();
         let hubs = whole["hubs"]
@@ -111,9 +119,9 @@ fn read_feed(text: &str, url: &Url) -> Result<Document, String> {
             .flatten()
             .filter(|hub| hub["type"].as_str().is_some_and(|it| it.eq_ignore_ascii_case("websub")));
         let named = hubs.map(|hub| ("hub", &hub["url"])).chain([("self", &whole["feed_url"])]);
-        named
-            .filter_map(|(relation, href)| Some((relation, href.as_str()?)))
-            .for_each(|(relation, href)| links.add(relation, href, url));
+        for (relation, href) in named.filter_map(|(relation, href)| Some((relation, href.as_str()?))) {
+            links.add(relation, &mask.reveal(href), url);
+        }
     }
     let are_originals = feed.feed_type == FeedType::Atom && outline.entries.len() == feed.entries.len();
     let entries = feed.entries.into_iter().enumerate().map(|(place, parsed)| {
@@ -121,8 +129,8 @@ fn read_feed(text: &str, url: &Url) -> Result<Document, String> {
         let original = outline.entries.get(place).filter(|_| are_originals);
         Entry::of_feed(
             parsed,
-            url,
-            original.and_then(|it| outline.standalone(it, text, url)),
+            mask,
+            original.and_then(|it| outline.standalone(it, text, &mask.stand_in)),
             original.and_then(|it| it.trail.clone()),
         )
     });
@@ -140,6 +148,8 @@ fn with_first_items(json_feed: &str) -> serde_json::Result<String> {
 
 #[cfg(test)]
 mod tests {
+    use windrose_core::Content;
+
     use super::*;
 
     fn read(media_type: &str, bytes: impl Into<Vec<u8>>) -> Result<Document, String> {
@@ -171,11 +181,7 @@ mod tests {
             ("text/xml; charset=latin1", latin1(rss(""))),
             ("", utf16),
         ] {
-            assert_eq!(
-                texts(read(media_type, bytes)),
-                ["Café\na\u{a0}b\nhttp://example.org/blog/post/1"],
-                "{media_type}"
-            );
+            assert_eq!(texts(read(media_type, bytes)), ["Café\na\u{a0}b\nhttp://example.org/…/post/1"], "{media_type}");
         }
     }
 
@@ -233,6 +239,40 @@ mod tests {
         let payload = read("", feed).unwrap().entries.remove(0).into_inbound().content.payload.unwrap();
         let whole = r#"<entry xml:base="http://example.org/x/" xmlns="http://www.w3.org/2005/Atom" xmlns:g="urn:g" xml:lang='de'><id>1</id><g:p/></entry>"#;
         assert_eq!(String::from_utf8(payload.bytes).unwrap(), whole);
+    }
+
+    #[test]
+    fn nothing_of_a_feeds_own_address_reaches_its_readers() {
+        let url: Url = "http://example.org/feeds/SECRET/atom?a=SECRET&b=SECRET".parse().unwrap();
+        let own = url.as_str().replace('&', "&amp;");
+        let atom = |base: &str, id: &str, href: &str| {
+            let entry = format!("<entry><id>{id}</id><title>t</title><link href='{href}'/></entry>");
+            format!("<feed xmlns='http://www.w3.org/2005/Atom' {base}><link rel='self' href='{own}'/>{entry}</feed>")
+        };
+        let rss = format!("<rss><channel><item><title>t</title><link>{own}#e1</link></item></channel></rss>");
+        for (feed, link) in [
+            (atom("", "1", "#e1"), "/…#e1"),
+            (atom("", "", "post/1"), "/…/post/1"),
+            (atom("xml:base='sub/'", "1", "../../1"), "/…/1"),
+            (atom(&format!("xml:base='{own}'"), &format!("{own}#1"), "post"), "/…/post"),
+            (atom("", "1", "/feeds/public"), "/feeds/public"),
+            (rss, "/…#e1"),
+        ] {
+            let mut document =
+                read_now(Payload { media_type: String::new(), bytes: feed.clone().into() }, &url).unwrap();
+            assert!(document.links.topic.is_none_or(|topic| topic == url), "{feed}");
+            let Content { text, key, payload, .. } = document.entries.remove(0).into_inbound().content;
+            assert_eq!(text, format!("t\nhttp://example.org{link}"));
+            let others = format!("{key:?} {:?}", payload.map(|payload| String::from_utf8(payload.bytes)));
+            assert!(!others.contains("SECRET") && !others.contains("hidden"), "{others}");
+        }
+    }
+
+    #[test]
+    fn an_entry_is_known_by_its_real_link() {
+        let read = read("", "<rss><channel><item><title>t</title><link>post/1</link></item></channel></rss>");
+        let version = Digest::of(&[b"http://example.org/blog/post/1", b"t", b""]);
+        assert_eq!(read.unwrap().entries[0].version(), version);
     }
 
     #[test]

@@ -10,6 +10,7 @@ use url::Url;
 use windrose_core::Trail;
 
 use super::MAX_ENTRIES;
+use super::mask::Mask;
 use super::trimming::Trimmed;
 
 const MAX_DEPTH: usize = 64;
@@ -105,9 +106,9 @@ impl Outline {
     pub(super) fn standalone(&self, entry: &Located, text: &str, url: &Url) -> Option<String> {
         let size: usize = self.inherited.iter().map(|(name, value)| name.len() + value.len()).sum();
         let mut lacking = (size <= MAX_INHERITED_BYTES).then(|| self.inherited.clone())?;
-        // A feed's query is often a key.
         let base = url.join(&quick_xml::escape::unescape(lacking.get(BASE).map_or("", String::as_str)).ok()?).ok()?;
-        let base = format!("{}{}", base.origin().ascii_serialization(), base.path());
+        let path = if Mask::hides(&base) { "/" } else { base.path() };
+        let base = format!("{}{path}", base.origin().ascii_serialization());
         lacking.insert(BASE.into(), quick_xml::escape::escape(base).into());
         lacking.retain(|name, _| !entry.own.contains_key(name));
         let added: String =

@@ -1,15 +1,18 @@
 //! An HTML page. Only its head names links, since visitors may write in the body.
 
+use std::sync::Arc;
+
 use url::Url;
 use windrose_core::html;
 
 use super::links::resolve;
+use super::mask::Mask;
 use super::{Document, Entry, Links};
 
 const MAX_LINKS: usize = 1000;
 const FEED_TYPES: [&str; 3] = ["application/atom+xml", "application/rss+xml", "application/feed+json"];
 
-pub(super) fn read(page: &str, url: &Url) -> Document {
+pub(super) fn read(page: &str, url: &Url, mask: &Arc<Mask>) -> Document {
     let tags = |name: &'static str| html::head(page).filter(move |tag| tag.name == name);
     let base = tags("base").find_map(|base| resolve(url, Some(base.attribute("href")).filter(|it| !it.is_empty())?));
     let (url, mut links) = (base.as_ref().unwrap_or(url), Links::default());
@@ -22,5 +25,5 @@ pub(super) fn read(page: &str, url: &Url) -> Document {
             links.feed = links.feed.or_else(|| resolve(url, href));
         }
     }
-    Document { is_feed: false, links, entries: vec![Entry::of_page(page)] }
+    Document { is_feed: false, links, entries: vec![Entry::of_page(page, mask)] }
 }

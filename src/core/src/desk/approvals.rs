@@ -119,11 +119,15 @@ impl Desk {
         if expected.admits(subscription.version()) && !(is_decided && *expected == Precondition::Undecided) {
             return Ok(subscription);
         }
-        Err(Objection::Outdated(match subscription.standing {
+        let why = match subscription.standing {
             Standing::Denied => "this request has been decided already: an owner denied it",
             Standing::Active | Standing::Paused => "this request has been decided already: an owner approved it",
             Standing::Pending => "this request was decided and made again since you read it",
-        }))
+        };
+        match expected {
+            Precondition::Undecided => Err(Objection::Conflict(why.into())),
+            _ => Err(Objection::Outdated(why)),
+        }
     }
 
     pub(super) async fn grant(&self, channel: &Channel, holders: impl IntoIterator<Item = Party>) -> Answer<()> {

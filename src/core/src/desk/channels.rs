@@ -16,7 +16,9 @@ use crate::rules::{Decision, Deletion};
 use crate::state::Fact;
 use crate::store::{Cursor, StoreError};
 use crate::subscription::Subscription;
-use crate::{Action, Amendment, Caller, Channel, ChannelSettings, Deed, Precondition, Ruling, Scope, Turn, retention};
+use crate::{
+    Action, Amendment, Caller, Channel, ChannelSettings, Deed, Party, Precondition, Ruling, Scope, Turn, retention,
+};
 
 const MAX_MADE: usize = 100_000;
 /// How long a deletion waits for what was published before it to go out.
@@ -44,7 +46,7 @@ impl Desk {
                 owners.insert(0, creator);
             }
             self.check(&settings)?;
-            if self.is_taken(&channel).await? {
+            if self.is_taken(&channel, None).await? {
                 // One who may not see what has the name is told no more than one who may not create.
                 let is_hidden = self.access_to(&self.core.state.read(), &channel) == Ruling::Deny;
                 return Err(match is_hidden {
@@ -52,18 +54,23 @@ impl Desk {
                     false => Objection::Conflict("this name is in use, or one below it is; choose another".into()),
                 });
             }
-            let tombstone = self.core.state.read().rules.tombstone(&channel);
-            if tombstone.is_none() && self.core.state.read().rules.count_made() >= MAX_MADE {
-                return Err(Objection::TooMany(format!("{MAX_MADE} channels can be made at run time; delete some")));
-            }
-            // They are left from a secure channel that was taken out of the settings.
-            let stale_grants = self.core.state.read().rules.grants.under(&channel).cloned().map(Fact::Grant).collect();
-            self.core.erase(stale_grants).await?;
-            let created = self.apply(channel, settings).await?;
-            self.core.erase(tombstone.into_iter().map(Fact::Tombstone).collect()).await?;
-            Ok(created)
+            self.create(channel, settings).await
         })
         .await
+    }
+
+    /// For a name that is free, and that the caller may have.
+    pub(super) async fn create(&self, channel: Channel, settings: ChannelSettings) -> Answer<ChannelView> {
+        let tombstone = self.core.state.read().rules.tombstone(&channel);
+        if tombstone.is_none() && self.core.state.read().rules.count_made() >= MAX_MADE {
+            return Err(Objection::TooMany(format!("{MAX_MADE} channels can be made at run time; delete some")));
+        }
+        // They are left from a secure channel that was taken out of the settings.
+        let stale_grants = self.core.state.read().rules.grants.under(&channel).cloned().map(Fact::Grant).collect();
+        self.core.erase(stale_grants).await?;
+        let created = self.apply(channel, settings).await?;
+        self.core.erase(tombstone.into_iter().map(Fact::Tombstone).collect()).await?;
+        Ok(created)
     }
 
     /// Replaces all its keys. If `owners` is left out, they stay as they are.
@@ -205,8 +212,10 @@ impl Desk {
         Ok(settings.clone())
     }
 
-    /// What lies below counts too: whoever made the channel would come to own it.
-    async fn is_taken(&self, channel: &Channel) -> Answer<bool> {
+    /// What lies below counts too: whoever made the channel would come to own it. The events and subscriptions of
+    /// `ignored` do not count.
+    pub(super) async fn is_taken(&self, channel: &Channel, ignored: Option<&Party>) -> Answer<bool> {
+        let counts = |user: Option<&Party>| ignored.is_none() || user != ignored;
         // Everybody's personals and the gateway's own notices go there.
         if channel.truncated(1) == chat_channel() {
             return Ok(true);
@@ -221,7 +230,7 @@ impl Desk {
             if state.rules.tombstone(channel).is_some() {
                 return Ok(false);
             }
-            if state.subscriptions.under(channel).next().is_some()
+            if state.subscriptions.under(channel).any(|held| counts(held.terms.holder.as_ref()))
                 || state.rules.tombstones_under(channel).any(is_anothers)
             {
                 return Ok(true);
@@ -232,8 +241,10 @@ impl Desk {
         loop {
             let page = self.core.store.read(Arc::clone(&scopes), after, super::PAGE).await?;
             let rules = &self.core.state.read().rules;
+            let mut shown =
+                page.entries.iter().filter(|entry| entry.cursor > rules.hidden_through(&entry.event.channel));
             let holds_events =
-                page.entries.iter().any(|entry| entry.cursor > rules.hidden_through(&entry.event.channel));
+                shown.any(|entry| counts(entry.event.sender.principal.clone().map(Party::Member).as_ref()));
             if holds_events || page.entries.is_empty() {
                 return Ok(holds_events);
             }

@@ -17,6 +17,7 @@ mod listing;
 mod members;
 mod notices;
 mod outlets;
+mod own_channels;
 mod policies;
 mod probe;
 mod scanning;
@@ -159,7 +160,7 @@ pub enum Objection {
     Invalid(String),
     #[error("{0}")]
     Conflict(String),
-    /// A [`crate::Precondition`] does not hold.
+    /// The version that the caller named is not the current one.
     #[error("{0}")]
     Outdated(&'static str),
     #[error("{0}")]

@@ -132,7 +132,9 @@ impl Inquiry<'_> {
                 Err(miss) => self.missed(&miss, &Caller::link(&leg.link)),
                 Ok(()) => self.progress(Some(destination)),
             };
-            (Place::Link { link: leg.link.clone(), remote: leg.remote(Channel::to_string) }, finding)
+            let remote =
+                if self.desk.caller.admin { leg.remote(Channel::to_string) } else { leg.remote_without_secrets() };
+            (Place::Link { link: leg.link.clone(), remote }, finding)
         })
     }
 

@@ -13,6 +13,12 @@ use crate::{Caller, Channel, Depth, Scope};
 /// A refusal is the error, so that `?` stops at the first.
 type Step<T = Decision> = Result<T, Decision>;
 
+/// Whether a channel is `NAME/CHILD`, with the name of the caller's principal.
+pub(crate) fn is_named_after(caller: &Caller, channel: &Channel) -> bool {
+    let top = channel.segments().next().filter(|_| channel.depth() == 2);
+    top.zip(caller.principal()).is_some_and(|(top, name)| fold(top) == fold(name.as_str()))
+}
+
 impl Rules {
     pub(crate) fn decide(&self, caller: &Caller, action: Action, channel: &Channel) -> Decision {
         if is_in_audit_channel(channel) {
@@ -175,7 +181,15 @@ impl Rules {
 
     fn could_have_had(&self, caller: &Caller, made: &Channel) -> bool {
         let parent = made.parent().unwrap_or_default();
-        self.may_create_below(caller, &parent).is_ok() || self.is_listed_reader(caller, Depth::Tree, &parent).is_ok()
+        self.may_create_below(caller, &parent).is_ok()
+            || self.is_listed_reader(caller, Depth::Tree, &parent).is_ok()
+            || (is_named_after(caller, made) && self.may_have_own_below(caller, &parent))
+    }
+
+    /// Whoever may publish under their own name may have a channel there, unless a `!` keeps them from reading.
+    fn may_have_own_below(&self, caller: &Caller, parent: &Channel) -> bool {
+        let denies = |rule: &Arc<Rule>| rule.list.deciding(caller).is_some_and(|entry| entry.denies);
+        self.passes(caller, Key::Publish, parent).is_ok() && !self.chain(Key::Subscribe, parent).any(denies)
     }
 
     /// Those who own a channel made at run time, and may create it, are free in it, down to where

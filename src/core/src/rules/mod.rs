@@ -17,6 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
+pub(crate) use self::decide::is_named_after;
 pub(crate) use self::decision::Decision;
 pub use self::decision::{Access, Action, Ruling};
 pub(crate) use self::deletion::{Deletion, Tombstone};
@@ -187,8 +188,12 @@ impl Rules {
 
     /// Whether a channel's own `owners` makes the caller one.
     pub(crate) fn listing_as_owner_on(&self, caller: &Caller, channel: &Channel) -> bool {
+        self.names_owner(caller, channel) && self.decide(caller, Action::Own, channel).allows()
+    }
+
+    /// Whether a channel's own `owners` lists the caller, whatever that gains them.
+    pub(crate) fn names_owner(&self, caller: &Caller, channel: &Channel) -> bool {
         self.chain(Key::Owners, channel).any(|rule| rule.set_on.channel == *channel && rule.admits(caller))
-            && self.decide(caller, Action::Own, channel).allows()
     }
 
     /// The channels that have a grant for the caller, or a list that says something of them.

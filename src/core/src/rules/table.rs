@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use super::ItemRules;
 use super::list::{Entry, Known, List, SUBSCRIBER};
-use crate::{Caller, Channel, Directory, SettingError, Version};
+use crate::{Caller, Channel, Directory, Party, SettingError, Version};
 
 /// A `[channel."PATH"]` table, or the same for a channel made at run time.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -57,6 +57,11 @@ impl ChannelSettings {
             return Err(SettingError::new("items", why));
         }
         self.retain().map(drop)
+    }
+
+    pub(crate) fn private_to(owner: &Party) -> Self {
+        let list = Some(vec![owner.to_string()]);
+        Self { publish: list.clone(), subscribe: list.clone(), owners: list, ..Self::default() }
     }
 
     /// Whether every stored value means something to this version.

@@ -56,7 +56,14 @@ impl Backup {
 
     /// Every write to this store fails.
     pub fn open(&self) -> Result<Sqlite, BackupError> {
-        Ok(Sqlite::with_connection(open_read_only(&self.0)?, &self.0, None)?)
+        Sqlite::open_read_only(&self.0)
+    }
+}
+
+impl Sqlite {
+    /// Opens a database file as it is, whether or not a gateway uses it. Every write fails.
+    pub fn open_read_only(database: &Path) -> Result<Self, BackupError> {
+        Ok(Self::with_connection(open_read_only(database)?, database, None)?)
     }
 }
 
