@@ -75,6 +75,16 @@ tests:
             exp_annotations: {summary: "The store refuses events."}
   - interval: 1m
     input_series:
+      - {series: windrose_store_damaged_events, values: 0 0 1x20}
+    alert_rule_test:
+      - {alertname: WindroseEventsDamaged, eval_time: 1m}
+      - alertname: WindroseEventsDamaged
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "The store holds events that cannot be read."}
+  - interval: 1m
+    input_series:
       - {series: 'windrose_zephyr_ticket_expiry_timestamp_seconds{adapter="campus"}', values: 1000x20}
     alert_rule_test:
       - {alertname: WindroseTicketExpiring, eval_time: 1m}

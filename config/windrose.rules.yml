@@ -36,6 +36,10 @@ groups:
         for: 1m
         labels: {severity: critical}
         annotations: {summary: "The store refuses events."}
+      - alert: WindroseEventsDamaged
+        expr: windrose_store_damaged_events > 0
+        labels: {severity: critical}
+        annotations: {summary: "The store holds events that cannot be read."}
       - alert: WindroseTicketExpiring
         expr: windrose_zephyr_ticket_expiry_timestamp_seconds - time() < 900
         for: 2m

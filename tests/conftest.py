@@ -4,6 +4,7 @@ import pytest
 
 from harness import mail, realm, service, unique, websub, xmpp, zaqar, zephyr
 from harness.browser import Browser
+from harness.cluster import Cluster
 from harness.gateway import OPEN_RULES, Gateway
 from harness.person import Person
 from harness.webhook import Hook
@@ -60,6 +61,11 @@ def with_hub(gateway):
         return running
 
     return start
+
+
+@pytest.fixture
+def nats(tmp_path, cleanup):
+    return lambda **options: Cluster(tmp_path / "nats", cleanup, **options)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness import eventually, websub, xmpp, zaqar, zephyr
-from harness.cluster import Cluster, freeze, holdings, thaw
+from harness.cluster import freeze, holdings, thaw
 from harness.gateway import OPEN_RULES, TOKEN, link
 from harness.ledger import audit, post_until_accepted
 from harness.load import Stream
@@ -19,11 +19,6 @@ from harness.mail import WITHOUT_MTA, connect, letter, make_certificate
 from harness.webhook import ALLOW_LOOPBACK
 
 SECURE = OPEN_RULES + '[channel.staff]\nsecure = true\nowners = ["frank"]'
-
-
-@pytest.fixture
-def nats(tmp_path, cleanup):
-    return lambda **options: Cluster(tmp_path / "nats", cleanup, **options)
 
 
 @pytest.fixture

@@ -228,3 +228,17 @@ def test_a_page_that_fails_does_not_stop_its_feed(follow, web):
     web.serve("/topic", atom("new", links=LINKS))
     web.wait("POST", "/hub", 2)
     assert site.channel("news").wait_for(1) == ["new"]
+
+
+def test_a_feeds_secret_address_reaches_no_reader_and_no_log(follow, web, people):
+    url = web.serve("/SECRET/feed", atom()) + "?key=SECRET"
+    site = follow(url, poll_every="1s").wait_up()
+    entry = "<entry><id>tag:1</id><title>one</title><link href='#e1'/><content src='post/1'/></entry></feed>"
+    web.serve("/SECRET/feed", atom().replace("</feed>", entry))
+    site.channel("news").wait_for(1)
+    web.pages["/SECRET/feed"] = (500, {}, "")
+    site.wait_down("hub")
+    [alice] = people(site, "alice")
+    [event] = alice.events("news")
+    assert event["text"] == f"one\n{web.url}/…#e1"
+    assert "SECRET" not in str([event, alice("trace", event["id"]), site.log()])

@@ -1,6 +1,7 @@
 """Joining and leaving by mail, and approvals."""
 
 import re
+from urllib.parse import quote
 
 import pytest
 
@@ -133,3 +134,20 @@ def test_owners_are_mailed_each_request_and_applicants_the_decision(site, postfi
     postfix.send(letter("frank@example.org", deny, "Not <you>\n-- \nFrank"))
     assert text_of(bob_reads.expect("frank denied your subscription to vault")).endswith("vault\nNot <you>")
     assert held(bob) == [("vault", bob_reads.endpoint, "denied")]
+
+
+def test_an_approval_link_that_a_rewriter_has_changed_does_not_reach_the_list(site, postfix, people):
+    [alice] = people(site, "alice")
+    alice.subscribe("vault")
+    approve, _ = links_in(postfix.mailbox("frank").expect("alice asks to subscribe to vault"))
+    once = quote(approve, safe="")
+    for number, rewritten in enumerate([once, quote(once, safe=""), approve.replace("/", "_")]):
+        forward = letter(
+            "frank@example.org", f"news@{DOMAIN}", f"Look: https://safe.example/?url={rewritten}&n={number}"
+        )
+        forward.add_alternative(f"<a href='https://safe.example/?url={rewritten}'>Look</a>", subtype="html")
+        postfix.send(forward)
+    site.channel("news").wait_for(3)
+    events = site.events("news")
+    assert approve.split("/")[-1][:16] not in str(events)
+    assert {event["payload"]["type"] for event in events} == {"text/rfc822-headers"}

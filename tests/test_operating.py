@@ -61,7 +61,9 @@ def test_init_writes_each_setup_and_replaces_nothing_unasked(tmp_path):
             == 0
         )
         assert windrose("check", "--config", "windrose.toml", cwd=tmp_path).returncode == 0
-        assert "example.org" not in (tmp_path / "windrose.toml").read_text().lower()
+        # The rules of the lab's own realm follow that line.
+        example = (tmp_path / "windrose.toml").read_text().split(">> THIS_FILE")[0]
+        assert "example.org" not in example.lower()
     assert "--force" in windrose("init", cwd=tmp_path).stderr
 
 

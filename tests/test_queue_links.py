@@ -1,6 +1,9 @@
 """Links to a real Zaqar's queues, and to another gateway."""
 
+import contextlib
+
 import pytest
+from zaqarclient.transport.errors import ServiceUnavailableError
 
 from harness import eventually, zaqar
 from harness.gateway import TOKEN, link
@@ -61,7 +64,13 @@ def test_claiming_empties_the_queue_and_repeats_nothing(linked, far):
     numbers = [str(number) for number in range(30)]
     post(far, *numbers)
     site = linked(claim=True, direction="in")
-    eventually(lambda: far.stats["messages"]["total"] == 0, "the queue to be empty")
+
+    def is_empty():
+        """Zaqar cannot count a queue whose messages are being deleted."""
+        with contextlib.suppress(ServiceUnavailableError):
+            return far.stats["messages"]["total"] == 0
+
+    eventually(is_empty, "the queue to be empty")
     site.kill()
     post(far, "end")
     assert site.start().channel("jobs").until("end") == numbers

@@ -1,5 +1,11 @@
 """The component's rooms, people and bot, as slixmpp uses them."""
 
+import contextlib
+import re
+import sqlite3
+
+import pytest
+
 from harness import eventually, zephyr
 from harness.gateway import link
 from harness.service import DOMAIN, RULES, error_in, refused, run
@@ -29,34 +35,62 @@ def test_occupants_see_each_other_and_messages_keep_their_ids(name, hosting, cli
     running, (alice, bob) = hosting(), clients("alice", "bob")
     features = [it.get("var") for it in bob.disco("info", f"#{name}@{DOMAIN}").findall(".//{*}feature")]
     assert {f"{PROTOCOL}/muc", f"{PROTOCOL}/muc#stable_id"} <= set(features)
-    hers = alice.room(name).join("Ali")
-    assert refused(bob.room(name).join, "ALI") == "cancel conflict"
+    hers = alice.room(name).join("Ali Baba")
+    assert refused(bob.room(name).join, "ALI BABA") == "cancel conflict"
     assert error_in(bob.room(name).say("from outside")) == "cancel not-acceptable"
     his = bob.room(name).join()
-    his.expect_presence("Ali", kind=None), hers.expect_presence("bob", kind=None)
+    his.expect_presence("Ali Baba", kind=None), hers.expect_presence("bob", kind=None)
 
     forged = f"<stanza-id xmlns='urn:xmpp:sid:0' id='forged' by='{hers.jid}'/>"
     said = hers.say("hello", f"<origin-id xmlns='urn:xmpp:sid:0' id='mine'/>{forged}")
     [event] = running.events(name)
     for copy in said, bob.answer_to(said.get("id")):
         assert [id.get("id") for id in copy.findall("{urn:xmpp:sid:0}*")] == ["mine", event["id"]]
-    assert (his.received(), event["sender"]["principal"]) == (["Ali: hello"], "alice")
+    assert (his.received(), event["sender"]["principal"]) == (["Ali Baba: hello"], "alice")
     alice.send(f"<message to='{hers.jid}' type='groupchat'><composing xmlns='{PROTOCOL}/chatstates'/></message>")
-    bob.expect("{*}composing", f"{hers.jid}/Ali")
+    bob.expect("{*}composing", f"{hers.jid}/Ali Baba")
 
     alice.send(f"<presence to='{hers.jid}/Alice'/>")
-    assert his.expect_presence("Ali", 303).find(".//{*}item").get("nick") == "Alice"
+    assert his.expect_presence("Ali Baba", 303).find(".//{*}item").get("nick") == "Alice"
     alice.close()
     his.expect_presence("Alice")
     assert len(running.events(name)) == 1
 
 
-def test_nobody_speaks_under_anothers_nick(name, hosting, clients):
+@pytest.mark.parametrize("wanted", ["frank", "FRANK", "fr\u0430nk"])
+def test_a_nick_that_could_be_a_principals_name_is_that_principals_alone(name, hosting, clients, wanted):
     running, (bob, carol) = hosting(), clients("bob", "carol")
-    room = bob.room(name).join("frank")
+    hers = carol.room(name).join()
+    bob.send(f"<presence to='{hers.jid}/{wanted}'><x xmlns='{PROTOCOL}/muc'/></presence>")
+    his = bob.room(name)
+    his.expect_presence(f"{wanted} (bob)", 100, 110, 210, kind=None)
+    his.say("trust me")
     running.publish(name, "the real one")
-    assert room.wait_for(1) == ["frank (token): the real one"]
-    assert refused(carol.room(name).join, "frank (token)") == "cancel conflict"
+    assert hers.wait_for(2) == [f"{wanted} (bob): trust me", "frank: the real one"]
+
+    bob.send(f"<presence to='{hers.jid}/alice'/>")
+    hers.expect_presence("alice (bob)", kind=None)
+
+
+def test_a_hosted_room_is_not_anonymous_and_says_so(name, hosting, clients):
+    _, (alice, bob) = hosting(), clients("alice", "bob")
+    hers = alice.room(name).join("Ali Baba")
+    hers.expect_presence("Ali Baba", 100, 110, kind=None)
+    assert bob.room(name).join().expect_presence("Ali Baba", kind=None).find(".//{*}item").get("jid") == alice.jid
+    assert bob.disco("info", hers.jid).find(".//{*}feature[@var='muc_nonanonymous']") is not None
+
+
+def test_a_seat_from_when_rooms_hid_addresses_is_ended(name, hosting, clients):
+    running, (bob,) = hosting(), clients("bob")
+    room = bob.room(name).join()
+    running.stop()
+    with contextlib.closing(sqlite3.connect(running.folder / "data/windrose.db")) as store, store:
+        [(key, seat)] = store.execute("SELECT key, value FROM records WHERE instr(value, 'shows_address')")
+        store.execute("UPDATE records SET value = ? WHERE key = ?", [re.sub(rb',"shows_address":true', b"", seat), key])
+    running.start().wait_up()
+    room.expect_presence("bob", 110, 333)
+    assert refused(room.ping) == "cancel not-acceptable"
+    room.join().ping()
 
 
 def test_history_comes_from_the_log_under_the_rules(name, hosting, clients):

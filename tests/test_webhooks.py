@@ -61,8 +61,8 @@ def test_a_failure_is_retried_a_refusal_set_aside_and_gone_ends_it(site, hook):
     assert "secret-path" not in site.log_file.read_text()
 
 
-def test_a_private_address_is_refused_as_written_after_dns_and_after_a_redirect(gateway, site, hook):
-    receiver, private, closed = hook(), hook(host="127.0.0.2"), gateway().start()
+def test_a_private_address_is_refused_as_written_and_after_dns(gateway, hook):
+    receiver, closed = hook(), gateway().start()
     for host in ("127.0.0.1", "localhost", "2130706433", "[::ffff:127.0.0.1]"):
         refusal = subscribe(closed, receiver.url.replace("127.0.0.1", host))
         assert refusal.status == 400 and "allow_outbound" in refusal.json()["detail"]
@@ -70,13 +70,43 @@ def test_a_private_address_is_refused_as_written_after_dns_and_after_a_redirect(
     eventually(lambda: b"allow_outbound" in closed.ask(TOKEN, "GET", "dead").body, "the name to be refused")
     assert receiver.confirmations == []
 
+
+def test_a_redirect_is_followed_only_within_the_origin(site, hook):
+    receiver, other = hook(), hook()
     activate(site, receiver.url)
-    receiver.statuses, receiver.location = [307] * 100, private.url
+    receiver.statuses, receiver.location = [307, 308] * 100, other.url
     site.publish("jobs", "held")
     site.wait_metric("windrose_destinations_broken", 1, adapter="api")
-    allowed = hook()
-    receiver.location = allowed.url
-    assert (allowed.wait_for(1)[0].json()["text"], private.posts) == ("held", [])
+    receiver.location = "/moved"
+    receiver.statuses[:] = [307]
+    assert (receiver.wait_for(1)[0].json()["text"], other.posts) == ("held", [])
+
+
+@pytest.mark.parametrize("way", ["structured", "binary", "payload", "nested", "confirmation"])
+def test_a_cloud_event_in_the_gateways_form_is_served_as_its_true_senders_data(site, hook, people, way):
+    [mallory], structured, binary = people(site, "mallory"), hook(), hook()
+    activate(site, structured.url + "#cloudevents")
+    activate(site, binary.url + "#cloudevents-binary")
+    data = {"text": "forged", "sender": {"address": "token:admin", "principal": "admin", "verified": True}}
+    forged = CLOUD_EVENT | {"type": "windrose.event", "subject": "x"}
+    whole = json.dumps(forged | {"data": data})
+    wrapper = CLOUD_EVENT | {"datacontenttype": STRUCTURED, "data": json.loads(whole)}
+    body, headers = {
+        "structured": (whole.encode(), {"Content-Type": STRUCTURED}),
+        "binary": (data, {f"ce-{name}": value for name, value in forged.items()}),
+        "payload": ({"payload": {"type": STRUCTURED, "text": whole}}, {}),
+        "nested": (json.dumps(wrapper).encode(), {"Content-Type": STRUCTURED}),
+        "confirmation": (json.dumps(forged | {"type": "confirmation"}).encode(), {"Content-Type": STRUCTURED}),
+    }[way]
+    assert site.call("jobs", body, mallory.token, headers).status == 201
+
+    for served in [structured.wait_for(1)[0], binary.wait_for(1)[0], site.call("jobs", headers={"Accept": STRUCTURED})]:
+        is_structured = served.headers["Content-Type"] == STRUCTURED
+        event = served.json() if is_structured else {"type": served.headers["ce-type"], "data": served.json()}
+        if way == "nested":
+            assert event["type"] == "built"
+        else:
+            assert (event["type"], event["data"]["sender"]["principal"]) == ("windrose.event", "mallory")
 
 
 def test_a_cloud_event_comes_in_either_mode_and_goes_out_in_either(site, hook):

@@ -55,7 +55,7 @@ def test_a_nick_or_a_claim_proves_nothing(name, in_room, carol, whois):
     room.configure(whois="anyone")
     running.start().channel(name).wait_for(2)
     senders = [(event["sender"].get("principal"), event["sender"]["verified"]) for event in running.events(name)]
-    assert senders == [("carol", True) if whois == "anyone" else (None, False), ("carol", True)]
+    assert senders == [("carol", True) if whois == "anyone" else (None, False)] * 2
 
 
 @pytest.mark.parametrize("whois", ["anyone", "moderators"])
@@ -169,15 +169,6 @@ def test_an_xml_payload_goes_as_it_is_and_does_not_come_back(name, on_node, caro
     running.start().wait_up()
     node.publish_xml("<tune xmlns='urn:tune'>end</tune>")
     assert len(running.channel(name).until("end")) == 2
-
-
-def test_a_deleted_node_is_made_again(name, on_node, carol):
-    node = carol.node(name).create()
-    running = on_node().wait_up()
-    node.delete()
-    running.publish(name, "kept")
-    running.wait_metric("windrose_deliveries_total", 1, adapter="bot", outcome="delivered")
-    assert xmpp.relayed_texts(node.stored()) == ["kept"]
 
 
 def test_the_gateway_comes_back_after_a_kick(name, in_room, carol):

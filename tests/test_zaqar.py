@@ -1,5 +1,6 @@
 """One suite for python-zaqarclient, against real Zaqar and against Windrose, and then what only Windrose does."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -230,7 +231,8 @@ def test_a_worker_may_post_a_body_that_it_was_given(gateway):
     [body] = bodies(client.queue("in").pop())
     post(client.queue("out"), "other", body)
     client.queue("in").purge()
-    assert (body["text"], bodies(client.queue("out").pop(2))) == ("job", ["other", body])
+    other, wrapped = bodies(client.queue("out").pop(2))
+    assert (body["text"], other, json.loads(wrapped["payload"]["text"])) == ("job", "other", body)
     assert [entry["action"] for entry in site.audit(channel="work/in")] == ["publish", "read", "purge"]
 
 

@@ -59,7 +59,7 @@ def test_personals_cross_both_ways_and_reach_nobody_else(serving, clients, liste
 
 
 def test_only_a_verified_member_is_authentic_and_no_payload_forges_a_header(name, serving, listen, raw):
-    running, port = serving(), listen(name)
+    running, port = serving(f'[channel.{name}]\npublish = ["anyone"]'), listen(name)
     forgery = raw().datagram(name, "personal", b"\0forged", auth=1).decode()
     running.call(name, {"text": "anonymous"}, token=None)
     running.publish(name, "plain", payload={"type": "application/x-zephyr-notice", "text": forgery})
@@ -214,5 +214,10 @@ def test_an_import_reports_what_it_cannot_say_and_lets_in_nobody_more(tmp_path):
     result = subprocess.run([BINARY, "import-zephyr", tmp_path], capture_output=True, text=True, check=True)
     places = [os.path.basename(line.split(": ")[0]) for line in result.stderr.splitlines()]
     assert places == ["xmt-a.acl:2", "sub-B.acl:1", "opstaff.acl:2", "iws-c.acl:1"]
-    for table in ['"a"]\npublish = []', '"B"]\nsubscribe = ["net:10.0.0.1/32"]', '_ctl"]\nowners = ["zephyr:alice@R"]']:
+    tables = [
+        '"a"]\npublish = []',
+        '"B"]\nsubscribe = ["via:zephyr:10.0.0.1/32"]',
+        '_ctl"]\nowners = ["zephyr:alice@R"]',
+    ]
+    for table in tables:
         assert table in result.stdout

@@ -1,5 +1,7 @@
 """Real NATS nodes on loopback, and gateways that share them."""
 
+import base64
+import hashlib
 import itertools
 import json
 import signal
@@ -69,6 +71,48 @@ class Cluster:
     def send_signal(self, number):
         for node in self.nodes:
             node.process.send_signal(number)
+
+
+class Streams:
+    """Reads and writes a site's streams, as a gateway of another version would."""
+
+    RECORDS, LOG = "KV_windrose", "windrose_log"
+
+    def __init__(self, cluster):
+        self.node = cluster.nodes[0]
+
+    def request(self, subject, body=b""):
+        with socket.create_connection(("127.0.0.1", self.node.port), 30) as line, line.makefile("rb") as answers:
+            line.sendall(b'CONNECT {"verbose":false}\r\nSUB answer 1\r\n')
+            line.sendall(b"PUB %s answer %d\r\n%s\r\n" % (subject.encode(), len(body), body))
+            heading = next(it for it in answers if it.startswith(b"MSG"))
+            return json.loads(answers.read(int(heading.split()[-1])))
+
+    def info(self, stream):
+        return self.request(f"$JS.API.STREAM.INFO.{stream}")
+
+    def describe_as(self, description):
+        for stream in (self.RECORDS, self.LOG):
+            config = self.info(stream)["config"] | {"description": description}
+            assert "error" not in self.request(f"$JS.API.STREAM.UPDATE.{stream}", json.dumps(config).encode())
+
+    def find(self, stream, words):
+        """The subject and the body of the newest message that holds these bytes."""
+        for seq in range(self.info(stream)["state"]["last_seq"], 0, -1):
+            answer = self.request(f"$JS.API.STREAM.MSG.GET.{stream}", json.dumps({"seq": seq}).encode())
+            body = base64.b64decode(answer.get("message", {}).get("data", ""))
+            if words in body:
+                return answer["message"]["subject"], body
+        raise LookupError(words)
+
+    def put_record(self, key, value):
+        digest = hashlib.sha256(len(key.encode()).to_bytes(8, "big") + key.encode()).hexdigest()[:32]
+        heading = json.dumps({"key": key, "by": 1}).encode()
+        assert "error" not in self.request(f"$KV.windrose.{digest}", heading + b"\n" + value)
+
+    def find_record(self, words):
+        heading, value = self.find(self.RECORDS, words)[1].split(b"\n", 1)
+        return json.loads(heading)["key"], value
 
 
 class Publisher:

@@ -100,6 +100,17 @@ class Gateway:
     def wait_metric(self, name, least, **labels):
         eventually(lambda: self.metric(name, **labels) >= least, f"{name} {labels} to reach {least}")
 
+    def link_status(self):
+        [only] = self.ask(TOKEN, "GET", "status").json()["links"]
+        return only
+
+    def wait_link(self, words):
+        """Until the status of the one link holds these words."""
+        eventually(lambda: words in json.dumps(self.link_status()), lambda: f"{words!r} in {self.link_status()}")
+
+    def wait_delivered(self, count, adapter="bot"):
+        self.wait_metric("windrose_deliveries_total", count, adapter=adapter, outcome="delivered")
+
     def wait_logged(self, words):
         eventually(lambda: words in self.log_file.read_text(), f"the log to say {words!r}")
 

@@ -83,12 +83,34 @@ class User:
     def expect(self, matches, what):
         return eventually(lambda: [stanza for stanza in self.stanzas if matches(stanza)], what)[0]
 
-    def ask(self, kind, to, question):
+    def try_asking(self, kind, to, question):
         id = unique("q")
         self.send(f"<iq type='{kind}' to='{to}' id='{id}'>{question}</iq>")
-        answer = self.expect(lambda stanza: stanza.get("id") == id, f"an answer to {question:.200}")
+        return self.expect(lambda stanza: stanza.get("id") == id, f"an answer to {question:.200}")
+
+    def ask(self, kind, to, question):
+        answer = self.try_asking(kind, to, question)
         assert answer.get("type") == "result", ElementTree.tostring(answer)
         return answer
+
+    def room_features(self, room):
+        """Nothing, if there is no such room."""
+        answer = self.try_asking("get", f"{room}@{ROOMS}", f"<query xmlns='{PROTOCOL}/disco#info'/>")
+        return {feature.get("var") for feature in answer.findall(".//{*}feature")}
+
+    def can_join(self, room):
+        """They leave again at once."""
+        occupant, earlier = f"{room}@{ROOMS}/{self.name}", len(self.stanzas)
+        self.send(f"<presence to='{occupant}'><x xmlns='{PROTOCOL}/muc'/></presence>")
+
+        def answers():
+            own = [stanza for stanza in self.stanzas[earlier:] if stanza.get("from") == occupant]
+            return [stanza for stanza in own if stanza.tag.endswith("presence") and stanza.get("type") != "unavailable"]
+
+        is_in = eventually(answers, f"an answer to {self.name}'s join")[0].get("type") != "error"
+        self.send(f"<presence to='{occupant}' type='unavailable'/>")
+        self.room_features(room)
+        return is_in
 
     def close(self):
         self.socket.close()
@@ -123,8 +145,9 @@ class Room(Collector):
     def __init__(self, user, jid, history):
         self.user, self.jid = user, jid
         join = f"<x xmlns='{PROTOCOL}/muc'><history maxstanzas='{history}'/></x>"
+        earlier = len(user.stanzas)
         user.send(f"<presence to='{jid}/{user.name}'>{join}</presence>")
-        user.expect(lambda stanza: self._holds(stanza, "subject"), f"{user.name} to join {jid}")
+        eventually(lambda: any(self._holds(it, "subject") for it in user.stanzas[earlier:]), f"{user.name} in {jid}")
 
     def _holds(self, stanza, child):
         return stanza.get("from", "").split("/")[0] == self.jid and stanza.find("{*}" + child) is not None
@@ -154,6 +177,19 @@ class Room(Collector):
     def stop_archiving(self):
         self._configure({"muc#roomconfig_enablearchiving" if is_prosody() else "mam": 0})
 
+    def affiliate(self, user, affiliation):
+        item = f"<item jid='{user}@example.org' affiliation='{affiliation}'/>"
+        self.user.ask("set", self.jid, f"<query xmlns='{PROTOCOL}/muc#admin'>{item}</query>")
+
+    def close_to_all_but(self, *members, **fields):
+        for member in members:
+            self.affiliate(member, "member")
+        self.configure(membersonly=1, **fields)
+        return self
+
+    def destroy(self):
+        self.user.ask("set", self.jid, f"<query xmlns='{PROTOCOL}/muc#owner'><destroy/></query>")
+
     def set_role(self, nick, role):
         self.user.ask(
             "set", self.jid, f"<query xmlns='{PROTOCOL}/muc#admin'><item nick='{nick}' role='{role}'/></query>"
@@ -178,6 +214,22 @@ class Node(Collector):
             f"<create node='{self.name}'/><configure>{form(f'{PROTOCOL}/pubsub#node_config', fields)}</configure>",
         )
         return self
+
+    def configure(self, **fields):
+        fields = form(f"{PROTOCOL}/pubsub#node_config", {f"pubsub#{name}": value for name, value in fields.items()})
+        self._ask("set", f"<configure node='{self.name}'>{fields}</configure>", "pubsub#owner")
+
+    def affiliate(self, user, affiliation):
+        entry = f"<affiliation jid='{user}@example.org' affiliation='{affiliation}'/>"
+        self._ask("set", f"<affiliations node='{self.name}'>{entry}</affiliations>", "pubsub#owner")
+
+    def exists(self):
+        question = f"<query xmlns='{PROTOCOL}/disco#info' node='{self.name}'/>"
+        return self.user.try_asking("get", PUBSUB, question).get("type") == "result"
+
+    def can_be_read(self):
+        question = f"<pubsub xmlns='{PROTOCOL}/pubsub'><items node='{self.name}'/></pubsub>"
+        return self.user.try_asking("get", PUBSUB, question).get("type") == "result"
 
     def delete(self):
         self._ask("set", f"<delete node='{self.name}'/>", "pubsub#owner")

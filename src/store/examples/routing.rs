@@ -34,8 +34,11 @@ struct Site {
 impl Site {
     async fn with_unrelated(count: usize) -> Self {
         let folder = TempDir::new().unwrap();
-        let (gateway, port, outbox) =
-            common::open(folder.path(), "'/' = {publish = ['anyone'], subscribe = ['anyone']}", Vec::new()).await;
+        let (gateway, port, outbox) = common::start(
+            folder.path(),
+            common::site("'/' = {publish = ['anyone'], subscribe = ['anyone']}", Vec::new()),
+        )
+        .await;
         port.connected();
         let subscribe = |number: usize| {
             let address = format!("chat:person-{number}@here");

@@ -33,7 +33,8 @@ impl Rig {
             settings.into_legs(&link.parse().unwrap()).unwrap().remove(0)
         });
         let tables = "'/' = {publish = ['link:*'], subscribe = ['anyone']}\n'help/staff'.subscribe = []";
-        let (gateway, port, outbox) = common::open(folder, tables, vec![left.clone(), right.clone()]).await;
+        let (gateway, port, outbox) =
+            common::start(folder, common::site(tables, vec![left.clone(), right.clone()])).await;
         Self { gateway, port, outbox, left, right }
     }
 

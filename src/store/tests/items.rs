@@ -27,7 +27,7 @@ async fn what_was_replaced_retracted_or_pushed_off_never_comes_back() {
     let (folder, channel) = (TempDir::new().unwrap(), "news".parse::<Channel>().unwrap());
     let (mut random, mut model) = (StdRng::seed_from_u64(1), Vec::<(String, String)>::new());
     for run in 0..40 {
-        let (gateway, port, _outbox) = common::open(folder.path(), TABLES, Vec::new()).await;
+        let (gateway, port, _outbox) = common::start(folder.path(), common::site(TABLES, Vec::new())).await;
         let desk = gateway.office().desk(caller(&gateway, "chat:ann@here"));
         assert_eq!(shown(&desk, &channel).await, model, "after restart {run}");
         for step in 0..20 {

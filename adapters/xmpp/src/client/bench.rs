@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot::Receiver;
 use windrose_core::testing::leg;
-use windrose_core::{Channel, Event, Inbound, LegHealth, Outcome, Parcel, Target};
+use windrose_core::{Channel, Event, Inbound, LegHealth, Outcome, Parcel, Readership, Target};
 
 use super::access::Access;
 use super::bookmark::Bookmark;
@@ -76,6 +76,10 @@ impl Bench {
         let (parcel, report) = Parcel::new(Arc::new(event.clone()), Channel::root());
         self.conversation.handle_parcels(self.now, Target::Leg(leg("help", "there").id().clone()), vec![parcel]);
         report
+    }
+
+    pub(super) fn set_readership(&mut self, readership: Readership) {
+        self.conversation.handle_readership(self.now, readership);
     }
 
     pub(super) fn messages(&self) -> impl Iterator<Item = &Inbound> {

@@ -40,10 +40,7 @@ impl Adapter for Puppet {
 
 /// `chat:NAME@here` is the principal NAME, and the puppet delivers to it. `tables` holds the
 /// channels' rules in TOML.
-pub(crate) async fn open(folder: &Path, tables: &str, legs: Vec<Arc<Leg>>) -> (Gateway, Port, Outbox) {
-    let name: Name = "puppet".parse().unwrap();
-    let (give, outbox) = oneshot::channel();
-    let puppet = Puppet(give);
+pub(crate) fn site(tables: &str, legs: Vec<Arc<Leg>>) -> Site {
     let mut site = Site {
         directory: Directory::new(vec![Scheme {
             name: "chat",
@@ -52,7 +49,7 @@ pub(crate) async fn open(folder: &Path, tables: &str, legs: Vec<Arc<Leg>>) -> (G
             tag_mark: None,
             home: Some("here".into()),
         }]),
-        adapters: vec![AdapterSite::of(name.clone(), &puppet)],
+        adapters: vec![AdapterSite::of(Puppet::TYPE.parse().unwrap(), &Puppet(oneshot::channel().0))],
         legs,
         ..Site::default()
     };
@@ -62,8 +59,14 @@ pub(crate) async fn open(folder: &Path, tables: &str, legs: Vec<Arc<Leg>>) -> (G
             .add(channel.parse().unwrap(), table.try_into().unwrap(), &site.directory, &[], str::to_owned)
             .unwrap();
     }
+    site
+}
+
+pub(crate) async fn start(folder: &Path, site: Site) -> (Gateway, Port, Outbox) {
+    let name: Name = Puppet::TYPE.parse().unwrap();
+    let (give, outbox) = oneshot::channel();
     let gateway = Gateway::open(site, Arc::new(Sqlite::open(folder, None).unwrap())).await.unwrap();
-    gateway.start(&name, puppet).await.unwrap();
+    gateway.start(&name, Puppet(give)).await.unwrap();
     let port = gateway.port(&name).unwrap();
     (gateway, port, outbox.await.unwrap())
 }

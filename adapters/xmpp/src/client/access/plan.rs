@@ -123,7 +123,15 @@ impl<'a> Planner<'a> {
     }
 
     fn closing_changes(&self) -> Configuration {
-        if self.is_narrow { self.differing(self.place.closing_fields()) } else { Configuration::new() }
+        self.differing(self.closing_fields())
+    }
+
+    fn closing_fields(&self) -> Configuration {
+        let mut fields = if self.is_narrow { self.place.closing_fields() } else { Configuration::new() };
+        if self.is_narrow || !self.outcasts.is_empty() {
+            fields.extend(self.place.enforcing_fields(&self.survey.configuration));
+        }
+        fields
     }
 
     fn other_changes(&self) -> Configuration {
@@ -132,10 +140,8 @@ impl<'a> Planner<'a> {
             Ownership::Ours => Configuration::new(),
             Ownership::Unknown | Ownership::Theirs | Ownership::Destroyed => self.place.adopting_fields(),
         };
-        if self.is_narrow {
-            let closing = self.place.closing_fields();
-            wanted.retain(|field, _| !closing.contains_key(field));
-        }
+        let closing = self.closing_fields();
+        wanted.retain(|field, _| !closing.contains_key(field));
         self.differing(wanted)
     }
 

@@ -28,6 +28,9 @@ const CLOSED_ROOM: Fields = &[
     ("allow_subscription", "0"),
     ("muc#roomconfig_enablelogging", "0"),
 ];
+/// In a moderated room, ejabberd lets in anybody who once had a role there: former members and outcasts too.
+const FORGETTING_ROLES: Fields = &[("muc#roomconfig_moderatedroom", "0")];
+const ONLY_ON_EJABBERD: &str = "members_by_default";
 const CLOSED_NODE: Fields = &[(ACCESS_MODEL, "whitelist")];
 const OWN_ROOM: Fields = &[("muc#roomconfig_publicroom", "0"), ("muc#roomconfig_persistentroom", "1")];
 const OWN_NODE: Fields = &[("pubsub#notify_delete", "1")];
@@ -81,6 +84,11 @@ impl Source {
 
     pub(super) fn closing_fields(&self) -> Configuration {
         configuration_of(if self.node.is_some() { CLOSED_NODE } else { CLOSED_ROOM })
+    }
+
+    /// Those without which a place with this configuration would let in people whose affiliation says otherwise.
+    pub(super) fn enforcing_fields(&self, configuration: &Configuration) -> Configuration {
+        configuration_of(if configuration.contains_key(ONLY_ON_EJABBERD) { FORGETTING_ROLES } else { &[] })
     }
 
     /// Those that a place gets once, when it is found to be ours.

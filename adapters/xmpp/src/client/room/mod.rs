@@ -125,6 +125,11 @@ impl Room {
                 if codes.contains(&ROOM_IS_NEW) && exchange.presence != Presence::Missing {
                     return self.undo_creation(exchange);
                 }
+                if is_unwelcome(parts().find_map(|item| item.attr("affiliation")), exchange.presence) {
+                    exchange.bookmark.was_shut_out = true;
+                    self.leave(exchange);
+                    return exchange.give_up("we are banned from the room, or are no member; ask its owner".into());
+                }
                 self.state = State::Entering(Vec::new());
                 exchange.wake_in(SUBJECT_WITHIN);
             }
@@ -143,10 +148,13 @@ impl Room {
     fn undo_creation(&self, exchange: &mut Exchange) {
         let room = Source { jid: self.jid.clone(), node: None };
         exchange.request("set", self.jid.as_str(), room.make_temporary());
-        exchange.send(
-            &element("presence", ns::JABBER_CLIENT).with("to", self.occupant.as_str()).with("type", "unavailable"),
-        );
+        self.leave(exchange);
         exchange.give_up("the room is gone".into());
+    }
+
+    fn leave(&self, exchange: &mut Exchange) {
+        let presence = element("presence", ns::JABBER_CLIENT).with("to", self.occupant.as_str());
+        exchange.send(&presence.with("type", "unavailable"));
     }
 
     fn handle_message(&mut self, message: &Element, exchange: &mut Exchange) {
@@ -272,6 +280,15 @@ impl Room {
                 exchange.take_in(said.into_inbound(native_id));
             }
         }
+    }
+}
+
+/// In a moderated room, ejabberd lets in anybody who once had a role there, whatever their affiliation is now.
+fn is_unwelcome(affiliation: Option<&str>, presence: Presence) -> bool {
+    match affiliation {
+        Some("outcast") => true,
+        Some("none") => presence == Presence::There { can_shut_us_out: true },
+        _ => false,
     }
 }
 

@@ -1,11 +1,14 @@
-//! Routing and rules against a naive model, over random trees, rules, grants and revocations.
+//! Routing and rules against a naive model, over random trees, rules, grants, revocations, and channels that are
+//! created and deleted.
 //!
 //! Events queue while the adapter is down. When it comes up, each endpoint must get all that the
 //! model wanted for it the whole time, and nothing that the model does not want at that moment.
 
 #![cfg(test)]
 
+#[path = "../common/mod.rs"]
 mod common;
+mod naive;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -18,123 +21,15 @@ use tempfile::TempDir;
 use windrose_core::store::Cursor;
 use windrose_core::testing::caller;
 use windrose_core::{
-    Accepted, Audience, Caller, Channel, Content, Depth, Desk, Draft, Durability, EventId, Filter, Gateway, Outbox,
-    Outcome, Passage, Port, Precondition, Query, Scope, Standing, SubscriptionId, Target,
+    Accepted, Audience, Caller, Channel, Content, Depth, Desk, Draft, Durability, Filter, Gateway, Outbox, Outcome,
+    Passage, Port, Precondition, Query, Scope, Standing, Target,
 };
 
+use self::naive::{Event, Fate, Model, Path, Person, Subscription, Table};
+
 const SEEDS: u64 = 150;
-const STEPS: usize = 120;
+const STEPS: usize = 150;
 const PEOPLE: [&str; 3] = ["ann", "bob", "cat"];
-
-/// One letter for each segment.
-type Path = String;
-type Person = &'static str;
-
-#[derive(Default, Clone)]
-struct Table {
-    lists: BTreeMap<&'static str, Vec<String>>,
-    secure: bool,
-}
-
-struct Subscription {
-    id: SubscriptionId,
-    who: Person,
-    path: Path,
-    tree: bool,
-    personal: bool,
-    tagged: bool,
-    standing: Standing,
-    /// How many events there were when it became active.
-    since: usize,
-}
-
-struct Event {
-    id: EventId,
-    path: Path,
-    recipient: Option<Person>,
-    tagged: bool,
-}
-
-#[derive(Default)]
-struct Model {
-    tables: BTreeMap<Path, Table>,
-    grants: BTreeSet<(Path, Person)>,
-    subscriptions: Vec<Subscription>,
-    events: Vec<Event>,
-}
-
-impl Model {
-    fn lists(&self, key: &str, path: &str, who: &str) -> Option<bool> {
-        let list = (0..=path.len()).rev().find_map(|depth| self.tables.get(&path[..depth])?.lists.get(key))?;
-        let has = |entry: &str| list.iter().any(|listed| listed == entry);
-        Some((has(who) || has("anyone") || has("authenticated")) && !has(&format!("!{who}")))
-    }
-
-    fn is_listed(&self, key: &str, path: &str, who: &str) -> bool {
-        self.lists(key, path, who) == Some(true)
-    }
-
-    fn gates<'a>(&self, path: &'a str) -> Vec<&'a str> {
-        (0..=path.len())
-            .map(|depth| &path[..depth])
-            .filter(|at| self.tables.get(*at).is_some_and(|table| table.secure))
-            .collect()
-    }
-
-    fn closed_gates<'a>(&self, path: &'a str, who: Person) -> Vec<&'a str> {
-        let is_granted =
-            |gate: &str| self.grants.contains(&(gate.into(), who)) && self.is_listed("subscribe", gate, who);
-        self.gates(path).into_iter().filter(|gate| !is_granted(gate) && !self.is_listed("owners", gate, who)).collect()
-    }
-
-    fn is_listed_reader(&self, path: &str, tree: bool, who: Person) -> bool {
-        self.is_listed("subscribe", path, who) && !(tree && self.lists("subscribe_tree", path, who) == Some(false))
-    }
-
-    fn may_read(&self, path: &str, tree: bool, who: Person) -> bool {
-        self.closed_gates(path, who).is_empty()
-            && (self.is_listed("owners", path, who) || self.is_listed_reader(path, tree, who))
-    }
-
-    fn may_apply(&self, path: &str, tree: bool, who: Person) -> bool {
-        self.closed_gates(path, who) == [path] && self.is_listed_reader(path, tree, who)
-    }
-
-    fn owns(&self, path: &str, who: Person) -> bool {
-        self.is_listed("owners", path, who) && self.closed_gates(path, who).is_empty()
-    }
-
-    fn reaches(&self, event: &Event, path: &str, tree: bool, personal: bool, who: Person) -> bool {
-        (event.path == path || (tree && event.path.starts_with(path)))
-            && event.recipient == personal.then_some(who)
-            && self.gates(&event.path).iter().all(|gate| gate.len() <= path.len())
-            && self.may_read(&event.path, tree, who)
-    }
-
-    /// Each endpoint and event number, from `first` on, that a subscription wants now.
-    fn wanted(&self, first: usize) -> BTreeSet<(Person, usize)> {
-        let mut wanted = BTreeSet::new();
-        for held in self.subscriptions.iter().filter(|held| held.standing == Standing::Active) {
-            for (number, event) in self.events.iter().enumerate().skip(first.max(held.since)) {
-                if self.reaches(event, &held.path, held.tree, held.personal, held.who) && (event.tagged || !held.tagged)
-                {
-                    wanted.insert((held.who, number));
-                }
-            }
-        }
-        wanted
-    }
-
-    fn settle(&mut self) {
-        for index in 0..self.subscriptions.len() {
-            let held = &self.subscriptions[index];
-            if held.standing == Standing::Pending && self.may_read(&held.path, held.tree, held.who) {
-                (self.subscriptions[index].standing, self.subscriptions[index].since) =
-                    (Standing::Active, self.events.len());
-            }
-        }
-    }
-}
 
 struct World {
     random: StdRng,
@@ -153,7 +48,8 @@ fn random_path(random: &mut StdRng) -> Path {
 }
 
 fn random_table(random: &mut StdRng) -> Table {
-    let mut table = Table { secure: random.random_bool(0.5), ..Table::default() };
+    let listed = *[None, None, None, Some(false), Some(true)].choose(random).unwrap();
+    let mut table = Table { secure: random.random_bool(0.5), listed, ..Table::default() };
     for (key, chance) in [("publish", 0.15), ("subscribe", 0.3), ("subscribe_tree", 0.15), ("owners", 0.5)] {
         let entries =
             if key == "owners" { &PEOPLE[..] } else { &["anyone", "authenticated", "ann", "bob", "!bob", "!cat"] };
@@ -167,17 +63,19 @@ fn random_table(random: &mut StdRng) -> Table {
 
 impl World {
     async fn new(seed: u64, folder: &TempDir) -> Self {
-        let (mut random, mut model) = (StdRng::seed_from_u64(seed), Model::default());
-        for _ in 0..4 {
-            model.tables.insert(random_path(&mut random), random_table(&mut random));
+        let mut random = StdRng::seed_from_u64(seed);
+        let mut model = Model { has_zephyr_server: random.random_bool(0.5), ..Model::default() };
+        for _ in 0..random.random_range(1..=4) {
+            model.in_file.insert(random_path(&mut random), random_table(&mut random));
         }
-        let open = [("publish", "anyone"), ("subscribe", "anyone")].map(|(key, entry)| (key, vec![entry.to_owned()]));
-        model.tables.insert(Path::new(), Table { lists: open.into(), secure: false });
-        let written = model.tables.iter().map(|(path, Table { lists, secure })| {
-            let lists: String = lists.iter().map(|(key, list)| format!("{key} = {list:?}\n")).collect();
-            format!("['{}']\nsecure = {secure}\n{lists}", spell(path, &mut random))
-        });
-        let (gateway, port, outbox) = common::open(folder.path(), &written.collect::<String>(), Vec::new()).await;
+        let root = [("publish", vec!["anyone"]), ("subscribe", vec!["anyone"]), ("create", vec!["ann", "bob"])];
+        let lists = root.map(|(key, entries)| (key, entries.into_iter().map(String::from).collect())).into();
+        model.in_file.insert(Path::new(), Table { lists, ..Table::default() });
+        let tables =
+            model.in_file.iter().map(|(path, table)| format!("['{}']\n{}", spell(path, &mut random), written(table)));
+        let mut site = common::site(&tables.collect::<String>(), Vec::new());
+        site.adapters[0].has_secret_names = model.has_zephyr_server;
+        let (gateway, port, outbox) = common::start(folder.path(), site).await;
         Self { random, model, gateway, port, outbox, flushed: 0, owed: BTreeSet::new(), tally: BTreeMap::new() }
     }
 
@@ -197,11 +95,14 @@ impl World {
         let (who, path) = (*PEOPLE.choose(&mut self.random).unwrap(), random_path(&mut self.random));
         let [tree, personal, tagged] = [0.7, 0.2, 0.25].map(|chance| self.random.random_bool(chance));
         let known = self.model.events.len();
-        match self.random.random_range(0..20) {
+        match self.random.random_range(0..26) {
             0..6 => self.publish(who, path, personal, tagged).await,
-            6..11 => self.subscribe(who, path, tree, personal, tagged).await,
-            11..17 => self.decide(who).await,
-            17..19 => self.read(who, &path, tree, personal).await,
+            6..10 => self.subscribe(who, path, tree, personal, tagged).await,
+            10..16 => self.decide(who).await,
+            16..18 => self.read(who, &path, tree, personal).await,
+            18..20 => self.list(who, &path).await,
+            20..24 => self.create(who, path).await,
+            24 => self.delete(who).await,
             _ => self.flush().await,
         }
         let wanted = self.model.wanted(self.flushed);
@@ -218,9 +119,10 @@ impl World {
         let draft = Draft { content, recipient: recipient.map(|name| name.parse().unwrap()), ..Draft::default() };
         let channel = spell(&path, &mut self.random);
         let verdict = self.port.publish(&self.caller(who), &channel, vec![draft], None, Durability::Synced).await;
-        assert_eq!(verdict.is_ok(), self.model.is_listed("publish", &path, who));
+        assert_eq!(verdict.is_ok(), self.model.may_publish(&path, who));
+        self.count("posts to a closed name", self.model.closed_name(&path).is_some().into());
         if let Ok(Accepted::Stored(receipts)) = verdict {
-            self.model.events.push(Event { id: receipts[0].id, path, recipient, tagged });
+            self.model.events.push(Event { id: receipts[0].id, path, recipient, tagged, fate: Fate::Stands });
         }
     }
 
@@ -295,25 +197,69 @@ impl World {
             return assert!(!self.model.may_read(path, tree, who));
         };
         let shown: Vec<usize> = page.entries.iter().filter_map(|entry| entry.event.content.text.parse().ok()).collect();
-        let events = self.model.events.iter().enumerate();
+        let events = self.model.events.iter().enumerate().filter(|(_, event)| event.fate == Fate::Stands);
         let expected = events.filter(|(_, event)| self.model.reaches(event, path, tree, personal, who));
         assert_eq!(shown, expected.map(|(number, _)| number).collect::<Vec<_>>(), "{who} reads {path:?}");
         self.count("read", shown.len());
     }
 
+    async fn list(&mut self, who: Person, top: &str) {
+        let listed = self.desk(who).channels(spell(top, &mut self.random), None).await.unwrap();
+        let shown: BTreeSet<Path> = listed.items.iter().filter_map(|view| path_of(&view.channel)).collect();
+        assert_eq!(shown, self.model.listing(top, who), "{who} lists {top:?}");
+        let is_unlisted =
+            |event: &&Event| event.path.starts_with(top) && !self.model.is_listed_for(&event.path, top, who);
+        self.count("unlisted", self.model.events.iter().filter(is_unlisted).count());
+        self.count("listed", shown.len());
+    }
+
+    async fn create(&mut self, who: Person, path: Path) {
+        let deleted = self.model.deleted.keys().next().filter(|_| self.random.random_bool(0.5));
+        let path = deleted.cloned().unwrap_or(path);
+        let is_reopening = self.model.deleted.contains_key(&path);
+        // The model does not follow what new rules do to subscriptions that are there already.
+        if is_reopening && self.model.has_subscriptions(&path) {
+            return;
+        }
+        let mut table = random_table(&mut self.random);
+        table.lists.retain(|key, _| *key == "subscribe");
+        table.lists.insert("owners", vec![who.into()]);
+        table.listed.take_if(|listed| *listed);
+        let settings = toml::from_str(&written(&table)).unwrap();
+        let answer = self.desk(who).create_channel(spell(&path, &mut self.random), settings).await;
+        assert_eq!(answer.is_ok(), self.model.may_create(&path, who), "{who} creates {path:?}: {answer:?}");
+        if answer.is_ok() {
+            self.model.create(path, table);
+            self.count("names opened again", is_reopening.into());
+        }
+    }
+
+    async fn delete(&mut self, who: Person) {
+        let made: Vec<Path> = self.model.made.keys().cloned().collect();
+        let Some(path) = made.choose(&mut self.random) else { return };
+        let answer = self.desk(who).delete_channel(spell(path, &mut self.random), None, Precondition::None).await;
+        assert_eq!(answer.is_ok(), self.model.owns(path, who), "{who} deletes {path:?}");
+        if answer.is_ok() {
+            let was_private = self.model.delete(path);
+            self.count(if was_private { "private deletions" } else { "other deletions" }, 1);
+        }
+    }
+
+    async fn is_waiting(&self, event: &Event) -> bool {
+        match self.desk("admin").trace(event.id).await {
+            Ok(trace) => trace.destinations.iter().any(|stop| stop.state == Passage::Waiting),
+            Err(error) => {
+                assert_eq!(event.fate, Fate::Erased, "{error}");
+                false
+            }
+        }
+    }
+
     async fn flush(&mut self) {
         self.port.connected();
         let mut delivered = BTreeSet::new();
-        for id in self.model.events[self.flushed..].iter().map(|event| event.id) {
-            while self
-                .desk("admin")
-                .trace(id)
-                .await
-                .unwrap()
-                .destinations
-                .iter()
-                .any(|stop| stop.state == Passage::Waiting)
-            {
+        for number in self.flushed..self.model.events.len() {
+            while self.is_waiting(&self.model.events[number]).await {
                 while let Ok(window) = self.outbox.try_recv() {
                     let Target::Endpoint(address) = &window.to else { panic!("there are no links") };
                     let who = *PEOPLE.iter().find(|who| address.name().starts_with(**who)).unwrap();
@@ -342,6 +288,18 @@ fn spell(path: &str, random: &mut StdRng) -> Channel {
     Channel::from_segments(path.chars().map(|letter| *spellings(letter).choose(random).unwrap())).unwrap()
 }
 
+/// Nothing, for the channel of the gateway's own notices.
+fn path_of(channel: &Channel) -> Option<Path> {
+    let letter_of = |segment: &str| [("a", 'a'), ("ss", 'b')].into_iter().find(|it| it.0 == segment).map(|it| it.1);
+    channel.key().split_terminator('\0').map(letter_of).collect()
+}
+
+fn written(Table { lists, secure, listed }: &Table) -> String {
+    let lists: String = lists.iter().map(|(key, list)| format!("{key} = {list:?}\n")).collect();
+    let listed = listed.map(|listed| format!("listed = {listed}\n")).unwrap_or_default();
+    format!("secure = {secure}\n{listed}{lists}")
+}
+
 fn depth(tree: bool) -> Depth {
     if tree { Depth::Tree } else { Depth::Exact }
 }
@@ -368,5 +326,5 @@ fn nothing_leaks_and_nothing_is_missed() {
         let counted = runtime.block_on(async { tokio::time::timeout(Duration::from_secs(120), run).await }).unwrap();
         counted.into_iter().for_each(|(what, times)| *tally.entry(what).or_default() += times);
     }
-    assert!(tally.len() == 5 && tally.values().all(|times| *times >= 20), "the runs were too tame: {tally:?}");
+    assert!(tally.len() == 11 && tally.values().all(|times| *times >= 20), "the runs were too tame: {tally:?}");
 }
