@@ -14,7 +14,7 @@ def test_a_class_that_nobody_declared_is_reached_by_its_name_alone(name, serving
     (carol,), (bob, frank) = clients("carol"), people(site, "bob", "frank")
     everything = carol.chat()
     assert everything.ask("subscribe /").startswith("Subscribed")
-    knower = listen(name)
+    knower = listen(name, user="mallory")
     zephyr.zwrite(name, "plans", "between us")
     zephyr.zwrite("help", "printers", "for all")
     everything.until("for all")
