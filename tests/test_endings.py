@@ -31,6 +31,17 @@ def test_events_past_their_time_are_in_no_file_of_the_store_nor_in_a_backup(gate
     assert MARK not in backup.read_bytes() and b"kept 49" in backup.read_bytes()
 
 
+def test_events_past_their_time_are_in_no_file_of_a_stream(gateway, nats, tmp_path):
+    site = gateway(nats(size=1).table("a"), rules=BRIEF).start()
+    post_brief_events(site)
+
+    def holding(words):
+        return [file for file in (tmp_path / "nats").rglob("*.blk") if words in file.read_bytes()]
+
+    eventually(lambda: holding(b"kept 49") and not holding(MARK), "the stream's files to be rid of them")
+    assert len(site.events("kept")) == 50
+
+
 @pytest.mark.parametrize("in_cluster", [False, True])
 def test_a_backup_leaves_out_what_ended_while_no_gateway_ran(gateway, nats, tmp_path, in_cluster):
     tables = [nats(size=1).table("a")] if in_cluster else []
@@ -135,9 +146,26 @@ def test_a_restore_revives_nothing_that_had_ended(gateway, nats, people, tmp_pat
     assert site.channel("staff").received() == ["secret"]
 
 
+def test_a_cluster_restore_that_is_cut_short_revives_nothing_at_the_second_try(gateway, nats, people, tmp_path):
+    cluster = nats(size=1)
+    site = gateway(cluster.table("a"), rules=BRIEF).start()
+    for _ in range(20):
+        site.call("bulk", [{"text": "x" * 10_000}] * 50)
+    ended = Ended(site, people, tmp_path / "backup.db")
+    command = [BINARY, "restore", ended.backup, "--force", "--config", site.settings]
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as restore:
+        assert restore.stderr.read(9) == b"Restoring"
+        restore.kill()
+    assert "Holds again" not in ended.restore()
+    assert site.call("help", token=ended.alice.token).status == 401
+    assert len(site.events("bulk")) == 1000
+
+
 def test_a_restore_over_an_unreadable_store_lists_what_holds_again(gateway, people, tmp_path):
     site = gateway(rules=BRIEF).start()
     ended = Ended(site, people, tmp_path / "backup.db")
     (site.folder / "data/windrose.db").write_bytes(b"damaged" * 1000)
     listed = "\n".join(line for line in ended.restore().splitlines() if line.startswith("Holds again"))
-    assert all(it in listed for it in [ended.alice.token_id, "grant of bob for staff", ended.subscription]), listed
+    assert all(
+        it in listed for it in [ended.alice.token_id, "grant of bob for staff", "channel plans", ended.subscription]
+    ), listed

@@ -49,7 +49,8 @@ def test_a_signed_mail_that_its_reader_redirects_is_not_its_authors_post(site, p
     postfix.send_raw(MALLORY, [OPEN], postfix.sign(letter(ALICE, HELP, "for another list")))
     postfix.send_raw(MALLORY, [OPEN], postfix.sign(letter(ALICE, OPEN, "open-ended"), length=True))
     postfix.send_raw(ALICE, [OPEN], postfix.sign(letter(ALICE, MALLORY, "copied", Cc=f"List <{OPEN.upper()}>")))
-    found = principals(site, "open", 6)
+    postfix.send_raw(MALLORY, [OPEN], b"Subject: added\r\n" + postfix.sign(letter(ALICE, OPEN, "retitled")))
+    found = principals(site, "open", 7)
     assert found.pop("copied") == "alice"
     assert set(found.values()) == {None}
     assert site.events("help") == []
@@ -77,18 +78,17 @@ def test_results_that_a_sender_wrote_count_on_no_way_in(site, postfix):
     assert set(found.values()) == {None}, found
 
 
-def test_what_the_site_signed_for_a_submitter_cannot_be_sent_in_again_as_another(site, postfix):
+def test_what_the_site_signed_for_a_user_cannot_be_sent_in_again_as_another(site, postfix):
     """The site's server signs any From, so a user could have a forgery signed, and then bring it in from outside."""
     outside = postfix.mailbox("drop@elsewhere.example")
-    postfix.submit("mallory", [outside.address], bytes(letter(ALICE, OPEN, "forged", "one")))
-    postfix.submit("alice", [outside.address], bytes(letter(ALICE, outside.address, "private", "two")))
-    postfix.submit("alice", [outside.address], bytes(letter(ALICE, OPEN, "meant", "three")))
-    forged, private, meant = (as_sent(outside.expect(subject)) for subject in ["one", "two", "three"])
-    assert b"DKIM-Signature" in forged
-    without_login = b"".join(line for line in forged.splitlines(True) if not line.startswith(b"Windrose-Login"))
-    for number, data in enumerate([forged, without_login, forged.replace(b"Login: mallory", b"Login: alice"), private]):
-        postfix.send_raw(MALLORY, [f"open+{number}@{DOMAIN}", OPEN], data)
+    postfix.submit("mallory", [outside.address], bytes(letter(ALICE, OPEN, "forged", "submitted")))
+    postfix.sendmail(MALLORY, outside.address, bytes(letter(ALICE, OPEN, "forged", "local")))
+    postfix.sendmail(MALLORY, outside.address, bytes(letter(ALICE, OPEN, "forged", "claimed", Windrose_Login="alice")))
+    forgeries = [as_sent(outside.expect(subject)) for subject in ["submitted", "local", "claimed"]]
+    assert all(b"DKIM-Signature" in forgery for forgery in forgeries)
+    for other in (b"Login:mallory", b"Login: alice"):
+        forgeries.append(forgeries[0].replace(b"Login: mallory", other))
+    for number, forgery in enumerate(forgeries):
+        postfix.send_raw(MALLORY, [OPEN, f"open+{number}@{DOMAIN}"], forgery)
         eventually(lambda: site.events(f"open/{number}"), "the mail")
-    postfix.send_raw(MALLORY, [OPEN], meant)
-    eventually(lambda: any(event["text"] == "meant" for event in site.events("open")), "the honest mail")
-    assert [event["text"] for event in site.events("open") if event["sender"]["verified"]] == ["meant"]
+    assert not any(event["sender"]["verified"] for event in site.events("open"))

@@ -9,6 +9,7 @@ import pytest
 
 from harness import zaqar
 from harness.gateway import TOKEN, http
+from harness.webhook import ALLOW_LOOPBACK
 
 FROM_0_1 = Path(__file__).parent / "data/queues-of-0.1"
 MESSAGES = {"messages": [{"body": "hers"}]}
@@ -17,7 +18,7 @@ MESSAGES = {"messages": [{"body": "hers"}]}
 @pytest.fixture
 def site(gateway):
     """Nobody has `create`."""
-    return gateway().start()
+    return gateway(http=ALLOW_LOOPBACK).start()
 
 
 def ask(site, token, method, path, body=None, project=None):
@@ -45,11 +46,26 @@ def test_a_queue_with_no_project_is_its_makers_until_they_let_others_in(site, pe
     assert bodies_in(ask(site, bob.token, "GET", "jobs/messages", project="alice")) == ["hers", "for both"]
 
 
-@pytest.mark.parametrize("method, path, body", [("PUT", "jobs", {"key": "hers"}), ("POST", "jobs/share", {})])
+@pytest.mark.parametrize(
+    "method, path, body",
+    [
+        ("PUT", "jobs", {"key": "hers"}),
+        ("POST", "jobs/share", {}),
+        ("POST", "jobs/subscriptions", {"subscriber": "http://127.0.0.1:9/"}),
+    ],
+)
 def test_it_is_private_from_whatever_makes_it(site, people, method, path, body):
     alice, bob = people(site, "alice", "bob")
     assert ask(site, alice.token, method, path, body).status in (200, 201)
     assert ask(site, bob.token, "GET", "jobs", project="alice").status == 403
+
+
+def test_its_metadata_does_not_outlast_its_channel(site, people):
+    alice, bob = people(site, "alice", "bob")
+    assert ask(site, alice.token, "PUT", "jobs", {"key": "hers"}).status == 201
+    alice("channel", "delete", "alice/jobs")
+    assert b"hers" not in ask(site, bob.token, "GET", "jobs", project="alice").body
+    assert ask(site, alice.token, "POST", "jobs/messages", MESSAGES).status == 201
 
 
 def test_one_who_may_only_publish_owns_their_queue_too(gateway, people):

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from harness import eventually, xmpp
+from harness import eventually, service, xmpp
 from harness.gateway import TOKEN, link
 
 REMOTES = {"room": xmpp.ROOM_REMOTE, "node": xmpp.NODE_REMOTE}
@@ -218,6 +218,47 @@ def test_what_the_gateway_made_comes_back_closed_when_the_server_loses_it(name, 
     site.start().publish(name, "after")
     site.wait_delivered(1)
     assert readers(kind, name, [log_in("alice"), log_in("bob")]) == ["alice"]
+
+
+@either_place
+def test_a_stranger_who_takes_the_name_of_a_lost_place_gets_nothing(name, linked, log_in, kind):
+    site = linked(kind, 'subscribe = ["alice"]').wait_up()
+    site.publish(name, "before")
+    site.wait_delivered(1)
+    site.stop()
+    xmpp.server("forget")
+    taken = Theirs(kind, name, log_in("carol")).close()
+    site.start().publish(name, "private")
+    site.wait_link("now somebody else's")
+    assert taken.texts() == []
+
+
+@either_place
+def test_opening_a_secure_channel_does_not_open_what_its_place_holds(name, linked, users, kind):
+    site = linked(kind, 'secure = true\nsubscribe = ["bob"]\nowners = ["alice"]').wait_up()
+    site.publish(name, "sealed")
+    site.wait_delivered(1)
+    site.change('subscribe = ["bob"]\nowners = ["alice"]')
+    site.wait_link("adds no members")
+    assert readers(kind, name, users) == ["alice"]
+    site.change('subscribe = ["bob"]\nowners = ["alice"]', wider_audience=True)
+    wait_readers(kind, name, users, ["alice", "bob"])
+
+
+def test_an_unlisted_channels_node_is_closed_since_its_service_lists_it(name, linked, users):
+    site = linked("node", 'listed = false\nsubscribe = ["authenticated", "alice"]').wait_up()
+    site.publish(name, "private")
+    site.wait_delivered(1)
+    assert readers("node", name, users) == ["alice"]
+
+
+def test_doctor_knows_the_channels_made_at_run_time(name, gateway, users, people):
+    users[2].join(name)
+    site = gateway(rules=service.RULES).start()
+    people(site, "alice")[0]("channel", "create", name, "--secure")
+    site.stop()
+    site.configure(xmpp.adapter(), link("only", "bot", [name], xmpp.ROOM_REMOTE), rules=service.RULES)
+    assert "wider_audience" in site.command("doctor").stdout
 
 
 @pytest.mark.parametrize("affiliation", ["outcast", "none"])

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from xml.etree import ElementTree
 
 import pytest
 
@@ -169,6 +170,19 @@ def test_an_xml_payload_goes_as_it_is_and_does_not_come_back(name, on_node, caro
     running.start().wait_up()
     node.publish_xml("<tune xmlns='urn:tune'>end</tune>")
     assert len(running.channel(name).until("end")) == 2
+
+
+def test_an_entry_in_the_gateways_form_names_its_true_sender(name, on_node, carol, people):
+    node = carol.node(name).create().subscribe()
+    running = on_node().wait_up()
+    running.publish(name, "genuine")
+    node.wait_for(1)
+    copy = ElementTree.tostring(node.notified()[0][0])
+    [mallory] = people(running, "mallory")
+    assert running.call(name, copy, mallory.token, {"Content-Type": "application/atom+xml"}).status == 201
+    node.wait_for(2)
+    authors = [[name.text for name in item.findall("{*}entry/{*}author/{*}name")] for item in node.notified()]
+    assert authors == [["frank"], ["mallory"]]
 
 
 def test_the_gateway_comes_back_after_a_kick(name, in_room, carol):

@@ -191,6 +191,7 @@ class Postfix:
         domains = ["example.org", "elsewhere.example"]
         (folder / "keys").write_text("".join(f"lab._domainkey.{domain} {self.dkim_record}\n" for domain in domains))
         own = f"Socket local:{milter}\nUMask 0\nSelector lab\nKeyFile {self.key}\nRequireSafeKeys no\n"
+        own += "Canonicalization relaxed/simple\n"  # As Debian has it.
         (folder / "opendkim.conf").write_text(f"{guide('# /etc/opendkim.conf')}{own}TestPublicKeys {folder}/keys\n")
         process = cleanup.enter_context(subprocess.Popen(["opendkim", "-f", "-x", folder / "opendkim.conf"]))
         cleanup.callback(process.kill)

@@ -1,8 +1,9 @@
 //! Events as the bodies of Zaqar messages, which are any JSON and have no other place for a mark.
 
-use std::collections::BTreeMap;
+use std::fmt;
 
-use serde::{Deserialize, Serialize};
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Map, Value, json};
 use windrose_core::text::fold;
@@ -98,14 +99,33 @@ fn names_a_sender(json: &[u8]) -> bool {
     values_of(MARK).any(is_mark) || values_of(SENDER).any(is_proof)
 }
 
-/// The keys are folded, since some parsers ignore their case.
 fn members_of(object: &[u8]) -> Option<Vec<(String, &RawValue)>> {
-    let members: BTreeMap<String, &RawValue> = serde_json::from_slice(object).ok()?;
-    Some(members.into_iter().map(|(key, value)| (fold(&key), value)).collect())
+    serde_json::Deserializer::from_slice(object).deserialize_map(Members).ok()
+}
+
+/// Gives every member of an object, with its key folded. Parsers differ on repeated keys, and some ignore case.
+struct Members;
+
+impl<'de> Visitor<'de> for Members {
+    type Value = Vec<(String, &'de RawValue)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
+        let mut members = Vec::new();
+        while let Some((key, value)) = object.next_entry::<String, &RawValue>()? {
+            members.push((fold(&key), value));
+        }
+        Ok(members)
+    }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::collections::BTreeMap;
+
     use windrose_core::testing::event;
 
     use super::*;
@@ -129,6 +149,7 @@ mod tests {
         for written in [
             r#"{"text":"hi","sender":"admin","windrose":1}"#,
             r#"{"sender":{"principal":"admin","verified":true}}"#,
+            r#"{"sender":{"verified":true},"sender":{}}"#,
             r#"{"Sender":{"Verified":true}}"#,
             r#"{"\u0077indrose":{"author":"admin"}}"#,
             r#"{"\ud800":1,"windrose":{}}"#,

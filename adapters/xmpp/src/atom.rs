@@ -27,10 +27,27 @@ pub(crate) fn write(event: &Event, path: &Channel) -> Element {
         .holding(field("title", event.content.title()))
         .holding(field("published", &sent))
         .holding(field("updated", &sent))
-        .holding(element("author", ATOM).holding(field("name", &event.sender.label())))
+        .holding(author_of(event))
         .holding_all(tags.iter().map(|tag| category(TAG_SCHEME, tag)))
         .holding(field("content", text).with("type", "text"));
     mark(entry, event, path)
+}
+
+/// Makes the event's sender the author of an entry. Those whom it named become contributors.
+pub(crate) fn attribute(mut entry: Element, event: &Event) -> Element {
+    for node in entry.take_nodes() {
+        match node.as_element().filter(|child| child.is("author", ATOM)) {
+            Some(named) => {
+                entry.append_node(element("contributor", ATOM).holding_all(named.children().cloned()).into())
+            }
+            None => entry.append_node(node),
+        }
+    }
+    entry.holding(author_of(event))
+}
+
+fn author_of(event: &Event) -> Element {
+    element("author", ATOM).holding(element("name", ATOM).saying(&event.sender.label()))
 }
 
 /// Gives an entry the event's path and trail, in place of any that it had.

@@ -20,6 +20,8 @@ pub(crate) fn write(event: &Event, path: &Channel) -> Element {
 pub(crate) fn payload_of(event: &Event, path: &Channel) -> Element {
     match xml_in(event) {
         Some(entry) if entry.is("entry", ATOM) && (!path.is_root() || trail_in(&entry).is_some()) => {
+            // With a trail it has the form in which the gateway names a sender. A link's far side has named its own.
+            let entry = if event.origin.link.is_none() { atom::attribute(entry, event) } else { entry };
             atom::mark(entry, event, path)
         }
         Some(xml) => xml,

@@ -27,7 +27,7 @@ use crate::store::{Batch, Cursor, Expect, Store, StoreError};
 use crate::{Adapter, Channel, GatewayId, Name, Office, Port, Site, StartError, meters, open_queues, traffic};
 
 /// The record that holds the id of the site, which all of its gateways share.
-pub(crate) const GATEWAY_ID: &str = "gateway";
+pub const GATEWAY_ID: &str = "gateway";
 /// How long a stop waits for destinations that are merely behind.
 const DRAIN_WITHIN: Duration = Duration::from_secs(2);
 

@@ -95,8 +95,8 @@ pub use port::Port;
 pub use reading::{Audience, Query, ReadError, Reading};
 pub use retention::erase_ended_events;
 pub use rules::{
-    Access, Action, ChannelSettings, Grant, ItemRules, Policy, Privacy, Publishers, Readers, Readership, Role, Rules,
-    Ruling, SendLast,
+    Access, Action, ChannelSettings, Discovery, Grant, ItemRules, Policy, Privacy, Publishers, Readers, Readership,
+    Role, Rules, Ruling, SendLast,
 };
 pub use seal::Seal;
 pub use secret::{Secret, SecretSource};

@@ -9,9 +9,10 @@ use serde::Deserialize;
 
 use crate::notes::note_key;
 use crate::records::Records;
+use crate::rules::is_named_after;
 use crate::state::{FACTS, Fact};
-use crate::store::{Cursor, Store, StoreError};
-use crate::{Channel, Finding, PrincipalName, Scope, Site};
+use crate::store::{Cursor, Entry, Store, StoreError};
+use crate::{Caller, Channel, Finding, PrincipalName, Scope, Site};
 
 const RECORD: &str = "open-queues";
 /// Where format 1 kept what a queue has beside its events.
@@ -42,11 +43,11 @@ async fn find(records: &Records, site: &Site) -> Result<BTreeSet<Channel>, Store
         return Ok(recorded);
     }
     let created = created_queues(&*records.0, site).await?;
-    let mut queues = BTreeSet::new();
+    let mut queues = last_posted_to(&*records.0).await?;
     for name in token_holders(&*records.0, site).await? {
         let Ok(top) = Channel::from_segments([name.as_str()]) else { continue };
         queues.extend(created.iter().filter(|queue| top.contains(queue)).cloned());
-        queues.extend(posted_to(&*records.0, top, &name).await?);
+        queues.extend(posted_to(&*records.0, top).await?);
     }
     Ok(queues)
 }
@@ -74,7 +75,26 @@ async fn created_queues(store: &dyn Store, site: &Site) -> Result<Vec<Channel>, 
     Ok(created)
 }
 
-async fn posted_to(store: &dyn Store, top: Channel, maker: &PrincipalName) -> Result<BTreeSet<Channel>, StoreError> {
+/// This finds the queues of makers whose tokens have all ended.
+async fn last_posted_to(store: &dyn Store) -> Result<BTreeSet<Channel>, StoreError> {
+    let mut queues = BTreeSet::new();
+    let mut after = None;
+    loop {
+        let newest = store.newest_by_channel(Channel::root(), after, PAGE).await?;
+        let Some(last) = newest.last() else { return Ok(queues) };
+        after = Some(last.event.channel.clone());
+        queues.extend(own_posts(&newest));
+    }
+}
+
+/// Only a post to a queue names the program that made it.
+fn own_posts(entries: &[Entry]) -> impl Iterator<Item = Channel> {
+    let posts = entries.iter().map(|entry| &entry.event).filter(|event| event.origin.program.is_some());
+    let own = posts.filter(|event| is_named_after(&Caller::of_sender(event.sender.clone()), &event.channel));
+    own.map(|event| event.channel.clone())
+}
+
+async fn posted_to(store: &dyn Store, top: Channel) -> Result<BTreeSet<Channel>, StoreError> {
     let scopes: Arc<[Scope]> = [Scope::tree(top)].into();
     let mut queues = BTreeSet::new();
     let mut after = Cursor::START;
@@ -84,9 +104,6 @@ async fn posted_to(store: &dyn Store, top: Channel, maker: &PrincipalName) -> Re
             return Ok(queues);
         }
         after = page.next;
-        // Only a post to a queue names the program that made it.
-        let posts = page.entries.iter().map(|entry| &entry.event).filter(|event| event.origin.program.is_some());
-        let own = posts.filter(|event| event.sender.principal.as_ref() == Some(maker));
-        queues.extend(own.map(|event| event.channel.clone()));
+        queues.extend(own_posts(&page.entries));
     }
 }

@@ -12,8 +12,8 @@ use crate::intake::Intake;
 use crate::store::StoreError;
 use crate::subscription::Subscription;
 use crate::{
-    Accepted, Adapter, Address, Caller, Channel, Digest, Draft, Durability, GatewayId, Inbound, Leg, LegHealth,
-    Listeners, Name, Objection, Office, Payload, Query, ReadError, Readership, Reading, Refusal, Standing,
+    Accepted, Adapter, Address, Caller, Channel, Digest, Discovery, Draft, Durability, GatewayId, Inbound, Leg,
+    LegHealth, Listeners, Name, Objection, Office, Payload, Query, ReadError, Readership, Reading, Refusal, Standing,
     SubscriptionId, SubscriptionView, Verdict,
 };
 
@@ -161,9 +161,9 @@ impl Port {
     }
 
     /// Whom the one place that `legs` go to must admit, by today's rules, groups and grants.
-    pub fn readership(&self, legs: &[Arc<Leg>], scheme: &str) -> Readership {
+    pub fn readership(&self, legs: &[Arc<Leg>], scheme: &str, discovery: Discovery) -> Readership {
         let state = self.office.core.state.read();
-        state.rules.readership(legs, scheme, &state.directory)
+        state.rules.readership(legs, scheme, discovery, &state.directory)
     }
 
     /// Marks each change that may alter [`Self::readership`], before any event is handed over under the new rules.

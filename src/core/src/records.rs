@@ -91,5 +91,5 @@ impl Records {
 
 fn decode<T: DeserializeOwned>(record: &Record) -> Result<T, StoreError> {
     serde_json::from_slice(&record.value)
-        .map_err(|_| StoreError::undecodable_record(&record.key, DecodeError::of(&record.value)))
+        .map_err(|error| StoreError::undecodable_record(&record.key, DecodeError::of(&record.value, &error)))
 }

@@ -7,12 +7,13 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 
-use crate::gateway::GATEWAY_ID;
 use crate::notes::note_key;
 use crate::rules::Deletion;
 use crate::state::{FACTS, Fact};
 use crate::store::{Cursor, Record, StoreError};
 use crate::{Channel, Site};
+
+pub use crate::gateway::GATEWAY_ID;
 
 /// The record that says which stretch of time the last restore left out.
 const GAP: &str = "restore-gap";
@@ -91,8 +92,9 @@ impl Plan {
                 None => plan.unchecked.push(right),
             }
         }
-        if let Some(replaced) = replaced {
-            plan.take_over_channels(&facts, head, replaced, now)?;
+        match replaced {
+            Some(replaced) => plan.take_over_channels(&facts, head, replaced, now)?,
+            None => plan.unchecked.extend(facts.values().filter_map(rules_in)),
         }
         let newest = facts.values().filter_map(made_at).max().unwrap_or_default();
         plan.put(GAP.into(), &(newest..now))?;
@@ -191,6 +193,11 @@ fn right_given_by(fact: &Fact) -> Option<String> {
         Fact::Token(issued) => Some(format!("token {} of {}", issued.id(), issued.principal)),
         _ => None,
     }
+}
+
+fn rules_in(fact: &Fact) -> Option<String> {
+    let Fact::Channel(channel, settings) = fact else { return None };
+    Some(format!("channel {channel}, with the rules {}", serde_json::json!(settings)))
 }
 
 fn made_at(fact: &Fact) -> Option<Timestamp> {

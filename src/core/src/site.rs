@@ -6,9 +6,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use crate::rules::Listing;
+use crate::state::{FACTS, Fact};
+use crate::store::{Store, StoreError};
 use crate::{
-    Action, Adapter, Audience, Caller, Channel, Credential, Depth, Directory, Filter, Finding, Leg, Name, Reach,
-    Readership, Rules, Signs, StartError,
+    Action, Adapter, Audience, Caller, Channel, Credential, Depth, Directory, Discovery, Filter, Finding, Leg, Name,
+    Reach, Readership, Rules, Signs, StartError,
 };
 
 /// One site's principals, rules, adapters and links.
@@ -92,12 +94,31 @@ impl Site {
             );
             Some(Finding::warning(format!("link {leg}"), advice))
         };
-        self.legs.iter().filter(|leg| leg.direction.takes_in()).filter_map(warn).collect()
+        self.legs.iter().filter(|leg| leg.direction.takes_in()).filter_map(warn).chain(self.examine_root()).collect()
     }
 
-    /// Like [`crate::Port::readership`], from the settings alone.
-    pub fn readership(&self, legs: &[Arc<Leg>], scheme: &str) -> Readership {
-        self.rules.readership(legs, scheme, &self.directory)
+    /// Adds the channels that were made at run time, so that it can be examined without a gateway.
+    pub async fn add_made_channels(&mut self, store: &dyn Store) -> Result<(), StoreError> {
+        for record in store.records(FACTS.into()).await? {
+            if let Fact::Channel(channel, settings) = Fact::of_record(&record, &self.directory)? {
+                self.rules.set_made(&channel, settings, &self.directory);
+            }
+        }
+        Ok(())
+    }
+
+    /// Release 0.1 imported zephyrd's rules so.
+    fn examine_root(&self) -> Option<Finding> {
+        let is_open = self.rules.decide(&Caller::anonymous(), Action::Publish, &Channel::root()).allows();
+        let advice = "anybody can publish to any class, in every protocol; to leave that to Zephyr's clients, \
+                      write publish = [\"authenticated\", \"via:zephyr\"]";
+        let has_zephyr_server = self.adapters.iter().any(|adapter| adapter.has_secret_names);
+        (is_open && has_zephyr_server).then(|| Finding::warning("channel /", advice))
+    }
+
+    /// Like [`crate::Port::readership`], with no grants.
+    pub fn readership(&self, legs: &[Arc<Leg>], scheme: &str, discovery: Discovery) -> Readership {
+        self.rules.readership(legs, scheme, discovery, &self.directory)
     }
 
     /// Finds what would keep a gateway from taking it.

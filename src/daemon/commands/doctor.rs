@@ -26,7 +26,7 @@ const RENEW_WITHIN: Duration = Duration::from_secs(14 * 86_400);
 const LITTLE_SPACE: ByteSize = ByteSize::gib(1);
 
 pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<ExitCode> {
-    let Settings { data_dir, store, http, metrics, site, adapters, written, .. } = settings;
+    let Settings { data_dir, store, http, metrics, mut site, adapters, written, .. } = settings;
     // Of a cluster, some gateway usually runs.
     let situation =
         if store.nats.is_some() || Sqlite::is_in_use(&data_dir) { Situation::Running } else { Situation::Stopped };
@@ -38,7 +38,7 @@ pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<
     findings.extend(Sqlite::old_copies_in(&data_dir).iter().map(|copy| old_copy(copy)));
     findings.extend(runtime.block_on(examine_files(&written)));
     findings.extend(site.examine());
-    findings.extend(runtime.block_on(examine_store(&data_dir, store.nats.as_ref(), &site)));
+    findings.extend(runtime.block_on(examine_store(&data_dir, store.nats.as_ref(), &mut site)));
     let examined = adapters.into_iter().map(async |(name, adapter)| {
         let named = |found: Finding| Finding { subject: format!("adapter.{name}: {}", found.subject), ..found };
         Vec::from_iter(adapter.examine(&site, &http, situation).await.into_iter().map(named))
@@ -66,8 +66,8 @@ pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<
     Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-/// A cluster that cannot be opened has a finding already.
-async fn examine_store(data_dir: &Path, nats: Option<&NatsSettings>, site: &Site) -> Vec<Finding> {
+/// It also gives `site` the channels made at run time. A cluster that cannot be opened has a finding already.
+async fn examine_store(data_dir: &Path, nats: Option<&NatsSettings>, site: &mut Site) -> Vec<Finding> {
     let database = Sqlite::file_in(data_dir);
     let store: Arc<dyn Store> = match nats {
         Some(nats) => match Nats::open_read_only(nats).await {
@@ -80,7 +80,11 @@ async fn examine_store(data_dir: &Path, nats: Option<&NatsSettings>, site: &Site
             Err(error) => return vec![Finding::failure("store", error.to_string())],
         },
     };
-    examine_queues(store, site).await.unwrap_or_else(|error| vec![Finding::failure("store", error.to_string())])
+    let examined = async {
+        site.add_made_channels(&*store).await?;
+        examine_queues(store, site).await
+    };
+    examined.await.unwrap_or_else(|error| vec![Finding::failure("store", error.to_string())])
 }
 
 fn left_behind(data_dir: &Path) -> Option<Finding> {

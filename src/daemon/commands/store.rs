@@ -8,7 +8,7 @@ use anyhow::{Context, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use jiff::Timestamp;
 use tokio::runtime::Runtime;
-use windrose_core::restore::{Plan, Replaced};
+use windrose_core::restore::{GATEWAY_ID, Plan, Replaced};
 use windrose_core::store::{Cursor, Record, Store as _};
 use windrose_core::text::one_line;
 use windrose_core::{Site, erase_ended_events};
@@ -140,15 +140,23 @@ async fn restore_to_cluster(
     site: &Site,
 ) -> anyhow::Result<Vec<String>> {
     let backup = backup.open()?;
-    let replaced = async { Ok(open_cluster(nats).await?.records(String::new()).await?) }.await;
+    let replaced = Nats::records_in(nats).await.map_err(anyhow::Error::from);
+    let old_keys: Vec<String> = replaced.iter().flatten().map(|record| record.key.clone()).collect();
     let Restoration { records, head, plan, report } = Restoration::plan(&backup, replaced, site).await?;
-    let mut values: BTreeMap<_, _> = records.into_iter().map(|record| (record.key, Some(record.value))).collect();
+    let mut values: BTreeMap<String, Option<Vec<u8>>> = old_keys.iter().map(|key| (key.clone(), None)).collect();
+    values.extend(records.into_iter().map(|record| (record.key, Some(record.value))));
     values.extend(plan.changes);
-    values.retain(|_, value| value.is_some());
+    // Until it has the site's id, a second try does not take a half-filled store for the one that it replaces.
+    let id = values.remove_entry(GATEWAY_ID);
 
-    let cluster = Nats::open_empty(nats, existing).await?;
+    let cluster = if existing == Existing::Replace && !old_keys.is_empty() {
+        Nats::open_without_events(nats).await?
+    } else {
+        Nats::open_empty(nats, existing).await?
+    };
     eprintln!("Events: {}", copy_events(&backup, &cluster, head, progress("Restoring")).await?);
     write_records(&cluster, values).await?;
+    write_records(&cluster, id).await?;
     cluster.finish(head_after_restore(head, Timestamp::now())).await?;
     Ok(report)
 }

@@ -49,8 +49,13 @@ impl Arrival<'_> {
         self.author(&Head::default(), recipient)
     }
 
-    /// A login is a whole address, or the name of the principal that has the address.
+    /// A login is a whole address, or the name of the principal that has the address. A `+tag` makes no difference.
     fn is_login_of(&self, login: &str, mailbox: &str) -> bool {
+        let untagged = mailbox.split_once('+').map(|(name, _)| format!("{name}@{}", endpoint::domain_of(mailbox)));
+        self.has_mailbox(login, mailbox) || untagged.is_some_and(|untagged| self.has_mailbox(login, &untagged))
+    }
+
+    fn has_mailbox(&self, login: &str, mailbox: &str) -> bool {
         if login.contains('@') {
             return endpoint::spell_mailbox(login).is_some_and(|address| address == mailbox);
         }

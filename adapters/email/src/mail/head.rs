@@ -8,7 +8,7 @@ use windrose_core::text::one_line;
 use super::results::Results;
 use super::scrubbing::{holds_token, without_tokens};
 use super::signature::Signature;
-use super::vouching::{Addressed, Evidence};
+use super::vouching::{Addressed, Evidence, LOGIN_HEADER, Login};
 
 pub(crate) const TRAIL_HEADER: &str = "X-Windrose-Trail";
 const MAX_ID_BYTES: usize = 250;
@@ -133,18 +133,27 @@ impl Automation {
 }
 
 fn evidence_in(message: &Message<'_>, raw: &[u8]) -> Evidence {
-    const RESULTS: &str = "authentication-results";
-    let headers = message.headers();
-    let first_received = headers.iter().position(|header| header.name().eq_ignore_ascii_case("received"));
-    let above_received = &headers[..first_received.unwrap_or(0)];
-    let count_above = above_received.iter().filter(|header| header.name().eq_ignore_ascii_case(RESULTS)).count();
-    let results = values(message, raw, RESULTS).enumerate();
+    let results = placed_values(message, raw, "authentication-results");
+    let logins = placed_values(message, raw, LOGIN_HEADER);
     Evidence {
-        results: results.map(|(place, header)| Results::parse(&header, place < count_above)).collect(),
+        results: results.map(|(header, is_above_received)| Results::parse(&header, is_above_received)).collect(),
+        logins: logins
+            .map(|(name, is_above_received)| Login { name: name.to_lowercase(), is_above_received })
+            .collect(),
         signatures: values(message, raw, "dkim-signature").map(|header| Signature::parse(&header)).collect(),
+        subject_count: values(message, raw, "subject").count(),
         to: addressed_in(message, HeaderName::To),
         cc: addressed_in(message, HeaderName::Cc),
     }
+}
+
+/// Each with whether it stands above the topmost Received line.
+fn placed_values<'a>(message: &'a Message<'_>, raw: &'a [u8], name: &'a str) -> impl Iterator<Item = (String, bool)> {
+    let headers = message.headers();
+    let first_received = headers.iter().position(|header| header.name().eq_ignore_ascii_case("received"));
+    let above_received = &headers[..first_received.unwrap_or(0)];
+    let count_above = above_received.iter().filter(|header| header.name().eq_ignore_ascii_case(name)).count();
+    values(message, raw, name).enumerate().map(move |(place, value)| (value, place < count_above))
 }
 
 fn addressed_in<'a>(message: &'a Message<'a>, name: HeaderName<'a>) -> Addressed {

@@ -5,8 +5,6 @@
 pub(super) struct Results {
     pub(super) authserv_id: String,
     pub(super) passes: Vec<Pass>,
-    /// It records a login and no other check.
-    pub(super) is_login_alone: bool,
     /// An MTA puts its Received line above all that it was sent, so it wrote what stands higher.
     pub(super) is_above_received: bool,
 }
@@ -32,10 +30,7 @@ impl Results {
     pub(super) fn parse(header: &str, is_above_received: bool) -> Self {
         let mut clauses = clauses_in(header).into_iter();
         let authserv_id = clauses.next().and_then(|words| words.into_iter().next()).unwrap_or_default();
-        let check_count = clauses.len();
-        let passes: Vec<Pass> = clauses.filter_map(Pass::of).collect();
-        let is_login_alone = check_count == 1 && passes.iter().any(|pass| pass.method == Method::Auth);
-        Self { authserv_id, passes, is_login_alone, is_above_received }
+        Self { authserv_id, passes: clauses.filter_map(Pass::of).collect(), is_above_received }
     }
 }
 

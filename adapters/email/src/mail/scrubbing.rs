@@ -1,12 +1,12 @@
 //! Keeping the gateway's tokens out of what others read.
 //!
-//! A token is known by what leads up to it. Mail programs and link rewriters change both on the way, so each character
-//! is matched in every spelling that a reader could undo.
+//! A token is known by what leads up to it. Mail programs and link rewriters change both on the way, so lines are
+//! joined, base64 is decoded, and each character is matched in every spelling that a reader could undo.
 
 use std::ops::Range;
 use std::sync::LazyLock;
 
-use mail_parser::decoders::base64::base64_decode;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::bytes::Regex;
 
 use crate::local::Purpose;
@@ -14,21 +14,19 @@ use crate::tokens::LEAST_DIGITS;
 
 /// Beside the prefixes of addresses: the links to our pages, and the API's tokens.
 const OTHER_LEADS: [&str; 3] = ["/mail/confirm/", "/mail/unsubscribe/", "wr_"];
-/// A line may be broken anywhere, by quoted-printable or by wrapping and quoting.
-const LINE_BREAK: &str = r"(?:[ =]?\r?\n[> \t]*)?";
 
-/// Its group is the token.
-static SPELLED: LazyLock<Regex> = LazyLock::new(|| {
+/// Its group is the start of the token, which is enough to make the rest useless.
+static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
     let leads = Purpose::ALL.map(Purpose::prefix).into_iter().chain(OTHER_LEADS);
     let leads = Vec::from_iter(leads.map(spellings_of_text)).join("|");
     let digit = Vec::from_iter("0123456789abcdef".bytes().map(spellings_of)).join("|");
-    // Past the least length a line's end ends the token, so that the next line keeps its first word.
-    let token = format!("(?:{LINE_BREAK}(?:{digit})){{{LEAST_DIGITS}}}(?:{digit})*");
-    compile(&format!("(?i-u)(?:{leads})({token})"))
+    compile(&format!("(?i-u)(?:{leads})((?:{digit}){{{LEAST_DIGITS}}})"))
 });
 
-/// Some rewriters wrap a link in base64, where `http` reads so.
-static WRAPPED_LINK: LazyLock<Regex> = LazyLock::new(|| compile("aHR0c[A-Za-z0-9+/_-]+"));
+/// A line may be broken anywhere, by quoted-printable or by wrapping and quoting.
+static LINE_BREAK: LazyLock<Regex> = LazyLock::new(|| compile(r"[ =]?\r?\n[> \t]*"));
+/// In either alphabet, and long enough to hold a token.
+static BASE64: LazyLock<Regex> = LazyLock::new(|| compile("[A-Za-z0-9+/_-]{44,}"));
 
 #[expect(clippy::expect_used, reason = "The patterns are made of constants, and the tests compile them.")]
 fn compile(pattern: &str) -> Regex {
@@ -36,7 +34,7 @@ fn compile(pattern: &str) -> Regex {
 }
 
 fn spellings_of_text(text: &str) -> String {
-    Vec::from_iter(text.bytes().map(|byte| format!("(?:{})", spellings_of(byte)))).join(LINE_BREAK)
+    Vec::from_iter(text.bytes().map(|byte| format!("(?:{})", spellings_of(byte)))).concat()
 }
 
 /// Itself; percent-encoded any number of times; in quoted-printable; as an HTML entity; and as Proofpoint writes it.
@@ -50,34 +48,53 @@ fn spellings_of(byte: u8) -> String {
     }
 }
 
-/// In order, and none overlaps another.
-fn tokens_in(text: &[u8]) -> Vec<Range<usize>> {
-    let spelled = SPELLED.captures_iter(text).filter_map(|found| found.get(1));
-    let wrapped = WRAPPED_LINK.find_iter(text).filter(|found| wraps_token(found.as_bytes()));
-    let mut tokens: Vec<Range<usize>> = spelled.chain(wrapped).map(|found| found.range()).collect();
-    tokens.sort_by_key(|token| token.start);
-    tokens.dedup_by(|later, earlier| {
-        let overlaps = later.start < earlier.end;
-        if overlaps {
-            earlier.end = earlier.end.max(later.end);
-        }
-        overlaps
-    });
-    tokens
+fn spelled_tokens(text: &[u8]) -> impl Iterator<Item = Range<usize>> {
+    TOKEN.captures_iter(text).filter_map(|found| Some(found.get(1)?.range()))
 }
 
-fn wraps_token(encoded: &[u8]) -> bool {
+fn encoded_tokens(text: &[u8]) -> Vec<Range<usize>> {
     let to_standard = |byte: &u8| match byte {
         b'-' => b'+',
         b'_' => b'/',
         other => *other,
     };
-    let padded: Vec<u8> = encoded.iter().map(to_standard).chain(*b"==").collect();
-    base64_decode(&padded).is_some_and(|link| SPELLED.is_match(&link))
+    let mut tokens = Vec::new();
+    for run in BASE64.find_iter(text) {
+        // Other letters may stand before the encoded ones, so each of the four alignments is tried.
+        for start in run.start()..run.start() + 4 {
+            let mut encoded: Vec<u8> = text[start..run.end()].iter().map(to_standard).collect();
+            encoded.resize(encoded.len().next_multiple_of(4), b'A');
+            let decoded = BASE64_STANDARD.decode(encoded).unwrap_or_default();
+            let in_text = |offset: usize| (start + (offset * 4).div_ceil(3)).min(run.end());
+            tokens.extend(spelled_tokens(&decoded).map(|token| in_text(token.start)..in_text(token.end)));
+        }
+    }
+    tokens
+}
+
+/// In the order of their starts.
+fn tokens_in(text: &[u8]) -> Vec<Range<usize>> {
+    let joined = LINE_BREAK.replace_all(text, b"");
+    let mut tokens = encoded_tokens(&joined);
+    tokens.extend(spelled_tokens(&joined));
+    if tokens.is_empty() {
+        return tokens;
+    }
+    tokens.sort_by_key(|token| token.start);
+
+    // Each entry says how many bytes had been taken out before an offset in `joined`.
+    let mut removals = vec![(0, 0)];
+    let mut removed = 0;
+    for line_break in LINE_BREAK.find_iter(text) {
+        removed += line_break.len();
+        removals.push((line_break.end() - removed, removed));
+    }
+    let in_text = |offset: usize| offset + removals[removals.partition_point(|removal| removal.0 <= offset) - 1].1;
+    tokens.into_iter().map(|token| in_text(token.start)..in_text(token.end - 1) + 1).collect()
 }
 
 pub(crate) fn holds_token(bytes: &[u8]) -> bool {
-    SPELLED.is_match(bytes) || WRAPPED_LINK.find_iter(bytes).any(|found| wraps_token(found.as_bytes()))
+    !tokens_in(bytes).is_empty()
 }
 
 /// For text that others will read.
@@ -86,16 +103,19 @@ pub(crate) fn without_tokens(text: &str) -> String {
     let mut copied = 0;
     // A token is ASCII, so it starts and ends between characters.
     for token in tokens_in(text.as_bytes()) {
-        cleaned.push_str(&text[copied..token.start]);
-        cleaned.push('…');
-        copied = token.end;
+        if token.start >= copied {
+            cleaned.push_str(&text[copied..token.start]);
+            cleaned.push('…');
+        }
+        let further_digits = text[token.end..].bytes().take_while(u8::is_ascii_hexdigit).count();
+        copied = copied.max(token.end + further_digits);
     }
     cleaned + &text[copied..]
 }
 
 #[cfg(test)]
 mod tests {
-    use base64::prelude::*;
+    use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
     use super::*;
 
@@ -113,7 +133,6 @@ mod tests {
     #[test]
     fn a_token_is_found_however_it_was_rewritten() {
         let link = format!("https://x/mail/confirm/{DIGITS}");
-        let (start, end) = link.split_at(40);
         for rewritten in [
             link.replace('/', "%2F"),
             link.replace('/', "%252f"),
@@ -123,17 +142,17 @@ mod tests {
             link.replace('/', "\\/"),
             format!("mailto%3Aconfirm%2D%2D{DIGITS}%40x"),
             format!("confirm-2D-2D{DIGITS}-40x"),
-            format!("{start}=\r\n{end}"),
-            format!("> {start}\n> {end}"),
             BASE64_URL_SAFE_NO_PAD.encode(&link),
-            BASE64_URL_SAFE_NO_PAD.encode(link.replace("//x", "//xy")),
-            BASE64_URL_SAFE_NO_PAD.encode(link.replace("//x", "//xyz")),
+            format!("r/{}", BASE64_URL_SAFE_NO_PAD.encode(link.replace("//x", "//xy"))),
+            BASE64_STANDARD.encode(format!("{{\"url\":\"{link}\"}}")),
         ] {
-            let text = format!("é https://safe.example/?url={rewritten}&data=1");
-            let cleaned = without_tokens(&text);
-            assert!(holds_token(text.as_bytes()), "{text}");
-            assert!(cleaned.ends_with("&data=1") && text.len() - cleaned.len() >= 29, "{cleaned}");
+            for (place, line_break) in (1..rewritten.len()).flat_map(|place| [(place, "=\r\n"), (place, "\n> ")]) {
+                let (start, end) = rewritten.split_at(place);
+                let text = format!("é\nhttps://safe.example/?url={start}{line_break}{end}&x=1");
+                let cleaned = without_tokens(&text);
+                assert!(cleaned.ends_with("&x=1") && text.len() - cleaned.len() >= 29, "{cleaned}");
+            }
         }
-        assert!(!holds_token(BASE64_STANDARD.encode("https://example.org/mail/confirm/").as_bytes()));
+        assert!(!holds_token(BASE64_STANDARD.encode("https://example.org/mail/confirm/ is the page").as_bytes()));
     }
 }

@@ -3,14 +3,26 @@
 use super::results::{Method, Pass, Results};
 use super::signature::Signature;
 
+pub(super) const LOGIN_HEADER: &str = "windrose-login";
+
 /// The headers that bear on who sent a mail.
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Evidence {
     /// The topmost is first.
     pub(super) results: Vec<Results>,
+    pub(super) logins: Vec<Login>,
     pub(super) signatures: Vec<Signature>,
+    pub(super) subject_count: usize,
     pub(super) to: Addressed,
     pub(super) cc: Addressed,
+}
+
+/// A header in which Postfix, set up as the manual says, names the user who logged in.
+#[derive(Debug, Clone)]
+pub(super) struct Login {
+    /// In lower case.
+    pub(super) name: String,
+    pub(super) is_above_received: bool,
 }
 
 /// All headers of one name, To or Cc.
@@ -40,8 +52,14 @@ pub(crate) enum Doubt {
          put the list's own address in To or Cc, and use neither Bcc nor an alias"
     )]
     NotAddressed,
-    #[error("you are not verified, since your DKIM signature covers only part of the body; have your server omit `l=`")]
+    #[error(
+        "you are not verified, since your DKIM signature leaves out the Subject, or has `l=`; have your server sign all of the mail"
+    )]
     PartlySigned,
+    #[error(
+        "you are not verified, since this mail left our server and came back; log in, and send it straight to the list"
+    )]
+    SignedHere,
     #[error("you are not verified, since From is not the address of the user who logged in; write from your own")]
     OtherLogin,
 }
@@ -51,18 +69,26 @@ impl Evidence {
         let is_ours = |results: &&Results| results.authserv_id.eq_ignore_ascii_case(question.authserv_id);
         let ours: Vec<&Results> = self.results.iter().filter(is_ours).collect();
 
+        let in_results = ours.iter().flat_map(|results| {
+            let logins = results.passes.iter().filter_map(Pass::login);
+            logins.map(|name| (name, results.is_above_received))
+        });
+        let in_own_header = self.logins.iter().map(|login| (login.name.as_str(), login.is_above_received));
+        let logins: Vec<(&str, bool)> = in_results.chain(in_own_header).collect();
         // A server signs whatever From a user writes, so the login overrules the signature.
-        if !ours.iter().flat_map(|results| logins_in(results)).all(question.is_authors_login) {
+        if !logins.iter().all(|(name, _)| (question.is_authors_login)(name)) {
             return Err(Doubt::OtherLogin);
         }
         // A login below the Received line is from an earlier trip, and the mail was sent on since.
-        if ours.iter().any(|results| results.is_above_received && logins_in(results).next().is_some()) {
+        if logins.iter().any(|(_, is_above_received)| *is_above_received) {
             return Ok(());
         }
 
-        let topmost = ours.iter().find(|results| !results.is_login_alone).ok_or(Doubt::NoProof)?;
+        // Each milter writes a header of its own, and some put it just below the Received line.
+        let fresh = ours.iter().enumerate().filter(|(place, results)| *place == 0 || results.is_above_received);
+        let passes = fresh.flat_map(|(_, results)| &results.passes);
         let mut doubt = Doubt::NoProof;
-        for pass in topmost.passes.iter().filter(|pass| pass.domain() == Some(question.domain)) {
+        for pass in passes.filter(|pass| pass.domain() == Some(question.domain)) {
             let outcome = match pass.method {
                 Method::Auth => continue,
                 Method::Spf => Ok(()),
@@ -104,15 +130,15 @@ impl Evidence {
         if !covers("to", &self.to) && !covers("cc", &self.cc) {
             return Err(Doubt::NotAddressed);
         }
-        if signature.limits_body {
+        if signature.limits_body || self.subject_count > signature.times_signed("subject") {
             return Err(Doubt::PartlySigned);
+        }
+        // Only our own MTA signs this header, and it signs any From for any local user.
+        if signature.times_signed(LOGIN_HEADER) > 0 {
+            return Err(Doubt::SignedHere);
         }
         Ok(())
     }
-}
-
-fn logins_in(results: &Results) -> impl Iterator<Item = &str> {
-    results.passes.iter().filter_map(Pass::login)
 }
 
 fn is_within(domain: &str, parent: &str) -> bool {
@@ -211,13 +237,30 @@ mod tests {
     }
 
     #[test]
+    fn each_milter_may_write_its_own_results() {
+        let none = "Authentication-Results: mx.example.org; dkim=none";
+        assert_eq!(verify(&[none, SPF, RECEIVED]), Ok(()));
+        assert_eq!(verify(&[none, RECEIVED, SPF]), Err(Doubt::NoProof));
+    }
+
+    #[test]
+    fn a_signature_must_cover_each_subject_and_be_from_another_server() {
+        let with = |header: &str| SIGNATURE.replace("To", &format!("To:{header}"));
+        assert_eq!(verify(&[DKIM, &with("Subject"), TO_LIST, "Subject: a"]), Ok(()));
+        assert_eq!(verify(&[DKIM, SIGNATURE, TO_LIST, "Subject: a"]), Err(Doubt::PartlySigned));
+        assert_eq!(verify(&[DKIM, &with("Subject"), TO_LIST, "Subject: b", "Subject: a"]), Err(Doubt::PartlySigned));
+        assert_eq!(verify(&[DMARC, &with("Windrose-Login"), TO_LIST]), Err(Doubt::SignedHere));
+    }
+
+    #[test]
     fn a_login_verifies_that_user_alone_and_on_that_trip_alone() {
-        let mallory = LOGIN.replace("alice", "mallory");
-        assert_eq!(verify(&[LOGIN, RECEIVED, TO_BOB]), Ok(()));
-        assert_eq!(verify(&[RECEIVED, LOGIN, RECEIVED, TO_BOB]), Err(Doubt::NoProof));
-        assert_eq!(verify(&[LOGIN, TO_BOB]), Err(Doubt::NoProof));
-        assert_eq!(verify(&[&mallory, RECEIVED, LOGIN]), Err(Doubt::OtherLogin));
-        assert_eq!(verify(&[DKIM, RECEIVED, SIGNATURE, &mallory, TO_LIST]), Err(Doubt::OtherLogin));
-        assert_eq!(verify(&[RECEIVED, LOGIN, DKIM, SIGNATURE, TO_LIST]), Ok(()));
+        for alice in [LOGIN, "Windrose-Login:\r\n Alice "] {
+            let mallory = alice.to_lowercase().replace("alice", "mallory");
+            assert_eq!(verify(&[alice, RECEIVED, TO_BOB]), Ok(()));
+            assert_eq!(verify(&[RECEIVED, alice, RECEIVED, TO_BOB]), Err(Doubt::NoProof));
+            assert_eq!(verify(&[alice, TO_BOB]), Err(Doubt::NoProof));
+            assert_eq!(verify(&[&mallory, RECEIVED, alice]), Err(Doubt::OtherLogin));
+            assert_eq!(verify(&[DKIM, RECEIVED, SIGNATURE, &mallory, TO_LIST]), Err(Doubt::OtherLogin));
+        }
     }
 }

@@ -11,11 +11,12 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::form_urlencoded;
 use uuid::Uuid;
-use windrose_core::{Action, Channel, Depth, Desk, Digest, Objection};
+use windrose_core::{Action, Channel, Depth, Desk, Digest, Objection, Privacy};
 use windrose_http::{Bearer, Body};
 
 use super::fault::Fault;
 use super::sharing;
+use super::store::Profile;
 use crate::Shared;
 
 pub(super) const READ: Action = Action::Subscribe(Depth::Exact);
@@ -138,6 +139,14 @@ impl Visitor {
     pub(super) fn count(&self, name: &str) -> Result<usize, Fault> {
         let given = self.parameter(name).map_or(USUAL_PAGE, |given| given.parse().unwrap_or(0));
         within(name, given, PAGE_SIZES).map(|count| count as usize)
+    }
+
+    /// What a deleted private channel had is not for those who can now read its name.
+    pub(super) fn shown_profile(&self, channel: &Channel) -> Arc<Profile> {
+        match self.desk.privacy(channel) {
+            Some(Privacy::Deleted) => Arc::default(),
+            _ => self.shared.queues.profile(channel),
+        }
     }
 
     /// The same query again, from another marker.

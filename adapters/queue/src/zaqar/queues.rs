@@ -65,7 +65,7 @@ pub(super) async fn list(by: Visitor) -> Reply {
             if is_wanted {
                 let mut entry = json!({"name": name, "href": format!("/v2/queues/{name}")});
                 if is_detailed {
-                    entry["metadata"] = json!(by.shared.queues.profile(&channel).metadata);
+                    entry["metadata"] = json!(by.shown_profile(&channel).metadata);
                 }
                 page.push(entry);
                 last = Some(by.next_page("/v2/queues", name));
@@ -93,7 +93,7 @@ async fn candidates(by: &Visitor, project: &Channel) -> Result<BTreeSet<Channel>
 
 /// It was created, or has had a message since it was last deleted.
 async fn exists(by: &Visitor, channel: &Channel) -> Result<bool, Fault> {
-    let profile = by.shared.queues.profile(channel);
+    let profile = by.shown_profile(channel);
     let (head, mut after) = (by.shared.port.office().head(), profile.deleted_through);
     while !profile.is_created && by.desk.may(READ, channel) && after < head {
         let (page, _) = by.desk.scan(channel, after, 16).await?;
@@ -132,7 +132,7 @@ pub(super) async fn create(call: Call, sent: Sent) -> Reply {
 
 pub(super) async fn show(call: Call) -> Reply {
     call.require(READ)?;
-    reply(StatusCode::OK, with_defaults(call.by.shared.queues.profile(&call.channel).metadata.clone()))
+    reply(StatusCode::OK, with_defaults(call.by.shown_profile(&call.channel).metadata.clone()))
 }
 
 pub(super) async fn patch(call: Call, sent: Sent) -> Reply {

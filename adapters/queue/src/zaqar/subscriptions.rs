@@ -4,7 +4,7 @@ use axum::http::StatusCode;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
-use windrose_core::{Address, Depth, Desk, Event, Objection, Standing, SubscriptionId, SubscriptionView, Wish};
+use windrose_core::{Action, Address, Depth, Desk, Event, Objection, Standing, SubscriptionId, SubscriptionView, Wish};
 
 use super::call::{Call, READ, Sent, within};
 use super::fault::Fault;
@@ -53,6 +53,9 @@ pub(super) async fn create(call: Call, sent: Sent) -> Reply {
     }
     let Wanted { subscriber, ttl, options } = sent.read()?;
     let url = subscriber.ok_or_else(|| Fault::invalid("name the `subscriber`, such as https://HOST/PATH"))?;
+    if call.by.desk.may(Action::Publish, &call.channel) {
+        call.ensure_private().await?;
+    }
     let (held, profile) = (call.hold().await?, call.by.shared.queues.profile(&call.channel));
     let is_confirmed = |it: &Subscriber| view(&call, it).is_some_and(|view| view.state == Standing::Active);
     if profile.subscribers.values().any(|earlier| earlier.url == url && is_confirmed(earlier)) {

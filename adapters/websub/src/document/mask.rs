@@ -1,71 +1,128 @@
 //! Keeping a feed's own address from its readers: its path or its query is often the key to it.
 //!
 //! The feed is parsed as if it lay at a stand-in address of the same shape. Whatever was derived from the address then
-//! shows the stand-in, and can be told from what the publisher wrote out.
+//! shows the stand-in, and can be told from the links that the publisher wrote out.
 
-use url::{Position, Url};
+use url::{Position, Url, form_urlencoded};
 
 const PLACEHOLDER: &str = "windrose-hidden";
 
 pub(super) struct Mask {
-    real: Url,
+    /// Of the address that served the feed.
     pub(super) stand_in: Url,
-    /// Each start of the stand-in, beside the real one. The longest is first.
-    prefixes: Vec<(String, String)>,
+    addresses: Vec<Address>,
+}
+
+struct Address {
+    real: Url,
+    stand_in: Url,
+    /// The query, and each start of the path, as the stand-in has it and as it really is. The longest is first.
+    parts: Vec<(String, String)>,
 }
 
 impl Mask {
-    pub(super) fn of(real: &Url) -> Self {
-        let mut real = real.clone();
-        real.set_fragment(None);
-        let mut hidden = real[..Position::BeforePath].to_owned();
-        let mut shown = hidden.clone();
-        let segments = real.path().split('/').skip(1).map(|segment| ('/', segment));
-        let mut prefixes = Vec::new();
-        for (separator, part) in segments.chain(real.query().map(|query| ('?', query))) {
-            hidden.push(separator);
-            shown.push(separator);
-            if !part.is_empty() {
-                hidden.push_str(PLACEHOLDER);
-                shown.push_str(part);
-                prefixes.push((hidden.clone(), shown.clone()));
-            }
-        }
-        prefixes.reverse();
-        let stand_in = hidden.parse().unwrap_or_else(|_| real.clone());
-        Self { real, stand_in, prefixes }
+    /// `configured` is where the link points, which may have led to `served` by a redirect or a page.
+    pub(super) fn of(served: &Url, configured: &Url) -> Self {
+        let served = Address::of(served, 'a');
+        let configured = Address::of(configured, 'b');
+        Self { stand_in: served.stand_in.clone(), addresses: vec![served, configured] }
     }
 
     /// Many feeds write out their own address, as their base or in their entries' ids.
     pub(super) fn apply(&self, document: &str) -> String {
-        let masked = replace_url(document, self.real.as_str(), self.stand_in.as_str());
-        replace_url(&masked, &quick_xml::escape::escape(self.real.as_str()), self.stand_in.as_str())
+        self.addresses.iter().fold(document.to_owned(), |document, address| address.apply(document))
     }
 
     /// For the gateway's own use.
     pub(super) fn reveal(&self, text: &str) -> String {
-        self.prefixes.iter().fold(text.to_owned(), |text, (hidden, real)| text.replace(hidden, real))
+        self.parts().fold(text.to_owned(), |text, (hidden, real)| text.replace(hidden, real))
     }
 
     /// For readers.
     pub(super) fn elide(&self, text: &str) -> String {
-        let elided = format!("{}/…", &self.real[..Position::BeforePath]);
-        self.prefixes.iter().fold(text.to_owned(), |text, (hidden, _)| text.replace(hidden, &elided))
+        let elision = |hidden: &str| if hidden.starts_with('?') { "" } else { "/…" };
+        self.parts().fold(text.to_owned(), |text, (hidden, _)| text.replace(hidden, elision(hidden)))
     }
 
     pub(super) fn hides(url: &Url) -> bool {
         url.as_str().contains(PLACEHOLDER)
     }
+
+    fn parts(&self) -> impl Iterator<Item = &(String, String)> {
+        self.addresses.iter().flat_map(|address| &address.parts)
+    }
 }
 
-/// A longer URL that merely starts the same stays.
-fn replace_url(text: &str, url: &str, replacement: &str) -> String {
-    let mut pieces = text.split(url);
-    let mut replaced = pieces.next().unwrap_or_default().to_owned();
-    for after in pieces {
-        let ends_here = after.chars().next().is_none_or(|next| next.is_whitespace() || "#&\"'<]),".contains(next));
-        replaced.push_str(if ends_here { replacement } else { url });
-        replaced.push_str(after);
+impl Address {
+    fn of(real: &Url, mark: char) -> Self {
+        let placeholder = format!("{PLACEHOLDER}-{mark}");
+        let mut hidden = String::new();
+        let mut shown = String::new();
+        let mut parts = Vec::new();
+        for segment in real.path().split('/').skip(1) {
+            hidden.push('/');
+            shown.push('/');
+            if !segment.is_empty() {
+                hidden.push_str(&placeholder);
+                shown.push_str(segment);
+                parts.push((hidden.clone(), shown.clone()));
+            }
+        }
+        let mut stand_in = real.clone();
+        stand_in.set_path(&hidden);
+        if let Some(query) = real.query().filter(|query| !query.is_empty()) {
+            stand_in.set_query(Some(&placeholder));
+            parts.push((format!("?{placeholder}"), format!("?{query}")));
+        }
+        parts.reverse();
+        Self { real: real.clone(), stand_in, parts }
     }
-    replaced
+
+    fn apply(&self, mut document: String) -> String {
+        let whole = Position::BeforePath..Position::AfterQuery;
+        let query = Position::AfterPath..Position::AfterQuery;
+        let path = Position::BeforePath..Position::AfterPath;
+        for range in [whole, query, path] {
+            let (real, hidden) = (&self.real[range.clone()], &self.stand_in[range]);
+            for written in spellings_of(real).iter().filter(|_| real != hidden) {
+                document = self.replace(&document, written, hidden);
+            }
+        }
+        document
+    }
+
+    /// It leaves markup such as `</feed>`, and a URL that is another host's, that goes on, or that has a query of its own.
+    fn replace(&self, text: &str, written: &str, replacement: &str) -> String {
+        let is_in_a_name = |character: char| character.is_alphanumeric() || "-_~%".contains(character);
+        let host = &self.real[Position::BeforeHost..Position::AfterPort];
+        let encoded_host = host.replace(':', "%3A");
+        let mut pieces = text.split(written);
+        let mut replaced = pieces.next().unwrap_or_default().to_owned();
+        for after in pieces {
+            let starts_value = replaced.ends_with(['"', '\'', '>']);
+            let starts_here = starts_value || replaced.ends_with(host) || replaced.ends_with(&encoded_host);
+            // A full stop may end a sentence.
+            let next = after.strip_prefix('.').unwrap_or(after);
+            let goes_on = next.starts_with(is_in_a_name) || after.starts_with(['/', '?']) || after.starts_with("\\/");
+            replaced.push_str(if starts_here && !goes_on { replacement } else { written });
+            replaced.push_str(after);
+        }
+        replaced
+    }
+}
+
+/// As it is, and as XML, JSON and another URL's query have it.
+fn spellings_of(part: &str) -> Vec<String> {
+    let in_json = part.replace('/', "\\/");
+    let mut spellings = vec![
+        part.to_owned(),
+        part.replace('&', "&amp;"),
+        part.replace('&', "&#038;"),
+        in_json.replace('&', "\\u0026"),
+        in_json,
+        form_urlencoded::byte_serialize(part.as_bytes()).collect(),
+    ];
+    spellings.sort();
+    spellings.dedup();
+    spellings
 }

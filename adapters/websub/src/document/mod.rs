@@ -50,8 +50,9 @@ pub(crate) async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + '
     tokio::task::spawn_blocking(work).await.ok()
 }
 
-pub(crate) async fn read(served: Payload, url: Url) -> Result<Document, String> {
-    aside(move || read_now(served, &url)).await.ok_or("the gateway is stopping")?
+/// `remote` is the link's own, which led to `url`.
+pub(crate) async fn read(served: Payload, url: Url, remote: Url) -> Result<Document, String> {
+    aside(move || read_now(served, &url, &remote)).await.ok_or("the gateway is stopping")?
 }
 
 /// A byte order mark counts first, then the type's charset, then the XML declaration (RFC 7303).
@@ -75,12 +76,12 @@ pub(crate) fn without(feed: &[u8], known: &HashSet<Digest>) -> Option<News> {
     Some(News { feed: (!entries.is_subset(known)).then(|| (kept + &text[at..]).into()), entries })
 }
 
-fn read_now(served: Payload, url: &Url) -> Result<Document, String> {
+fn read_now(served: Payload, url: &Url, remote: &Url) -> Result<Document, String> {
     let media_type = served.media_type.parse::<Mime>().ok();
     let text = decode(&served.bytes, media_type.as_ref());
     let text = text.trim_start();
     let kind = media_type.as_ref().map_or("", Mime::essence_str);
-    let mask = Arc::new(Mask::of(url));
+    let mask = Arc::new(Mask::of(url, remote));
     // Servers give feeds any type at all.
     read_feed(&mask.apply(text), url, &mask).or_else(|flaw| match kind {
         "text/html" | "application/xhtml+xml" => Ok(page::read(text, url, &mask)),
@@ -156,6 +157,7 @@ mod tests {
         read_now(
             Payload { media_type: media_type.into(), bytes: bytes.into() },
             &"http://example.org/blog/feed".parse().unwrap(),
+            &"http://example.org/".parse().unwrap(),
         )
     }
 
@@ -244,6 +246,9 @@ mod tests {
     #[test]
     fn nothing_of_a_feeds_own_address_reaches_its_readers() {
         let url: Url = "http://example.org/feeds/SECRET/atom?a=SECRET&b=SECRET".parse().unwrap();
+        let remote: Url = "http://example.org/old/SECRET".parse().unwrap();
+        let json = r#"{"version":"https://jsonfeed.org/version/1","title":"t","items":[{"id":"1","title":"t","url":"URL#e1"}]}"#;
+        let encoded: String = url::form_urlencoded::byte_serialize(url.as_str().as_bytes()).collect();
         let own = url.as_str().replace('&', "&amp;");
         let atom = |base: &str, id: &str, href: &str| {
             let entry = format!("<entry><id>{id}</id><title>t</title><link href='{href}'/></entry>");
@@ -256,16 +261,40 @@ mod tests {
             (atom("xml:base='sub/'", "1", "../../1"), "/…/1"),
             (atom(&format!("xml:base='{own}'"), &format!("{own}#1"), "post"), "/…/post"),
             (atom("", "1", "/feeds/public"), "/feeds/public"),
+            (atom("xml:base='/feeds/SECRET/atom'", &format!("See {own}."), "post"), "/…/post"),
+            (atom("", &format!("https://other.example/?u={encoded}"), "/feeds/SECRET/atom#e1"), "/…#e1"),
+            (atom("", &own.replace("http:", "https:"), "http://example.org/old/SECRET#e1"), "/…#e1"),
+            (json.replace("URL", &url.as_str().replace('/', "\\/")), "/…#e1"),
             (rss, "/…#e1"),
         ] {
             let mut document =
-                read_now(Payload { media_type: String::new(), bytes: feed.clone().into() }, &url).unwrap();
+                read_now(Payload { media_type: String::new(), bytes: feed.clone().into() }, &url, &remote).unwrap();
             assert!(document.links.topic.is_none_or(|topic| topic == url), "{feed}");
             let Content { text, key, payload, .. } = document.entries.remove(0).into_inbound().content;
             assert_eq!(text, format!("t\nhttp://example.org{link}"));
             let others = format!("{key:?} {:?}", payload.map(|payload| String::from_utf8(payload.bytes)));
             assert!(!others.contains("SECRET") && !others.contains("hidden"), "{others}");
         }
+    }
+
+    #[test]
+    fn other_addresses_that_resemble_the_feeds_stay() {
+        for link in
+            ["http://example.org/blog/feedback", "http://example.org/blog/feed?p=1", "http://b.example/blog/feed"]
+        {
+            let feed = format!("<rss><channel><item><title>t</title><link>{link}</link></item></channel></rss>");
+            assert_eq!(texts(read("", feed)), [format!("t\n{link}")]);
+        }
+    }
+
+    #[test]
+    fn a_feed_may_have_the_name_of_one_of_its_elements() {
+        let url: Url = "http://example.org/feed".parse().unwrap();
+        let feed = "<feed xmlns='http://www.w3.org/2005/Atom'><entry><id>1</id><title>the /feed</title></entry></feed>";
+        assert_eq!(
+            texts(read_now(Payload { media_type: String::new(), bytes: feed.into() }, &url, &url)),
+            ["the /feed"]
+        );
     }
 
     #[test]

@@ -95,7 +95,8 @@ pub(crate) async fn receive(
     };
     let served = Payload { media_type: body.media_type.to_string(), bytes: body.bytes.into() };
     let expects_feed = bookmark.source.as_ref().map(|source| source.is_feed);
-    let Some(document) = document::read(served, topic).await.ok().filter(|it| Some(it.is_feed) == expects_feed) else {
+    let read = document::read(served, topic, follower.remote.url.clone()).await;
+    let Some(document) = read.ok().filter(|it| Some(it.is_feed) == expects_feed) else {
         // It still says that something has changed.
         bookmark.schedule.poll_soon(Timestamp::now());
         follower.rescheduled.notify_one();

@@ -131,7 +131,7 @@ impl Follower {
         let [etag, modified, media_type] =
             ["etag", "last-modified", "content-type"].map(|name| answer.header(name).map(str::to_owned));
         let served = Payload { media_type: media_type.unwrap_or_default(), bytes: answer.body? };
-        let mut document = document::read(served, answer.url.clone()).await?;
+        let mut document = document::read(served, answer.url.clone(), self.remote.url.clone()).await?;
         document.links = Links::in_headers(&answer.headers, &answer.url).or(document.links);
         Ok(Some(Fetched {
             source: Source { url: url.into(), is_feed: document.is_feed, etag, modified },

@@ -136,7 +136,7 @@ impl Driver {
                 remote: Arc::clone(remote),
                 bookmark: Journal::recall(&self.port, remote).await?,
                 record: records.remove(&remote.place.source().to_string()),
-                readership: self.port.readership(&remote.legs, SCHEME),
+                readership: self.port.readership(&remote.legs, SCHEME, remote.place.discovery()),
             });
         }
         Ok(visits)
@@ -144,7 +144,7 @@ impl Driver {
 
     fn follow_readership(&mut self, session: &mut Session) {
         self.readership_changes.mark_unchanged();
-        session.handle_readership(now(), |remote| self.port.readership(&remote.legs, SCHEME));
+        session.handle_readership(now(), |remote| self.port.readership(&remote.legs, SCHEME, remote.place.discovery()));
     }
 
     /// Leaves the session in `suspended` if it may be resumed.

@@ -27,7 +27,7 @@ pub(super) async fn examine(account: Account, remotes: &[Remote], site: &Site) -
     };
     let mut findings = vec![Finding::ok("server", format!("{jid} is logged in, over verified TLS"))];
     for (number, remote) in remotes.iter().enumerate() {
-        let readership = site.readership(&remote.legs, SCHEME);
+        let readership = site.readership(&remote.legs, SCHEME, remote.place.discovery());
         let mut examiner = Examiner { connection: &mut connection, place: remote.place.source(), number, asked: 0 };
         let looked = timeout(CONNECT_WITHIN, examiner.look_at(remote, &readership, jid.as_str())).await;
         let outcome = looked.unwrap_or_else(|_| Err("it does not answer; check `remote`".into()));
@@ -54,7 +54,7 @@ impl Examiner<'_> {
             Err(failure) if failure.condition == Condition::NotFound => {
                 let closed = if readership.is_narrow { ", for the channel's readers only" } else { "" };
                 return Ok(format!(
-                    "it is not there yet; the gateway will create it{closed}, unless it was there before"
+                    "it is not there yet; the gateway will create it{closed}. If it was there before, see `windrose status`"
                 ));
             }
             Err(failure) => return Err(refused(&failure)),

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use tokio_xmpp::jid::{BareJid, FullJid};
 use windrose_core::text::one_line;
-use windrose_core::{Channel, Leg, LegId, SettingError, Sign, Signs};
+use windrose_core::{Channel, Discovery, Leg, LegId, SettingError, Sign, Signs};
 
 use crate::{localpart, sign};
 
@@ -95,6 +95,11 @@ impl Remote {
 }
 
 impl Place {
+    /// A pubsub service lists all of its nodes.
+    pub(super) fn discovery(&self) -> Discovery {
+        if matches!(self, Self::Node { .. }) { Discovery::Listed } else { Discovery::Hidden }
+    }
+
     pub(super) fn source(&self) -> Source {
         match self {
             Self::Room(occupant) => Source { jid: occupant.to_bare(), node: None },

@@ -27,7 +27,7 @@ pub use self::item_rules::{ItemRules, SendLast};
 pub(crate) use self::list::Known;
 pub(crate) use self::listing::Listing;
 pub use self::policy::{Policy, Publishers, Readers, Role};
-pub use self::readership::{Privacy, Readership};
+pub use self::readership::{Discovery, Privacy, Readership};
 pub use self::table::ChannelSettings;
 use self::table::{Key, Rule, Setting, Table};
 use crate::event::Handling;

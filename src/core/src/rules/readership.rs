@@ -47,12 +47,24 @@ pub struct Readership {
     pub is_narrow: bool,
     /// Such a channel's events go there, so they must be held while the place is open to others.
     pub holds_while_open: bool,
+    /// All of its links say `wider_audience`.
+    pub accepts_wider_audience: bool,
+    /// The secure channels whose events go there.
+    pub gates: BTreeSet<Channel>,
     /// Those whom the rules or grants name, and who may read all of the channels.
     pub members: BTreeSet<Address>,
     /// Those whom a `!` keeps out of any. One with no local part stands for its whole domain.
     pub outcasts: BTreeSet<Address>,
     /// The entries that stand for people who cannot be listed.
     pub unlistable: BTreeSet<String>,
+}
+
+/// Whether strangers can find a place without knowing its name.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Discovery {
+    Hidden,
+    /// An unlisted channel's name protects nothing there, so the channel counts as narrow.
+    Listed,
 }
 
 impl Rules {
@@ -70,13 +82,26 @@ impl Rules {
     }
 
     /// For the legs that go to one place. A link carries whole trees, so its readers are those who may read them.
-    pub(crate) fn readership(&self, legs: &[Arc<Leg>], scheme: &str, directory: &Directory) -> Readership {
-        let is_narrow = |channel: &Channel| self.privacy(channel, Depth::Tree, directory) != Privacy::Open;
+    pub(crate) fn readership(
+        &self,
+        legs: &[Arc<Leg>],
+        scheme: &str,
+        discovery: Discovery,
+        directory: &Directory,
+    ) -> Readership {
+        let is_narrow = |channel: &Channel| {
+            self.privacy(channel, Depth::Tree, directory) != Privacy::Open
+                || (discovery == Discovery::Listed && self.unlisted_name(channel, &Channel::root()).is_some())
+        };
+        let channels = legs.iter().filter(|leg| leg.direction.sends_out()).flat_map(|leg| &leg.channels);
+        let gates = channels.flat_map(|channel| self.gates(channel)).map(|gate| gate.channel.clone()).collect();
         let closing =
             Vec::from_iter(legs.iter().filter(|leg| !leg.wider_audience && leg.channels.iter().any(is_narrow)));
         let mut readership = Readership {
             is_narrow: !closing.is_empty(),
             holds_while_open: closing.iter().any(|leg| leg.direction.sends_out()),
+            accepts_wider_audience: legs.iter().all(|leg| leg.wider_audience),
+            gates,
             ..Readership::default()
         };
 
@@ -134,6 +159,9 @@ impl Rules {
             } else if let Some(domain) = entry.whole_domain().filter(|domain| domain.scheme() == scheme) {
                 readership.outcasts.insert(domain);
             } else if !readership.is_narrow {
+                let known = directory.listed().map(|name| directory.caller_for(&Party::Member(name.clone())));
+                let denied = known.filter(|caller| !self.reads_tree(caller, channel));
+                readership.outcasts.extend(denied.flat_map(|caller| addresses_in(scheme, caller)));
                 readership.unlistable.insert(entry.to_string());
             }
         }

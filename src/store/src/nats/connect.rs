@@ -173,15 +173,15 @@ impl Streams {
     }
 
     pub(super) async fn delete(&self) -> Result<(), NatsError> {
-        for stream in [&self.log, &self.bucket] {
-            match stream.ask::<Value>("DELETE", Value::Null).await {
-                Err(fault) if !fault.is(NO_STREAM) => {
-                    return Err(NatsError::Stream(stream.name.clone(), fault.to_string()));
-                }
-                _ => {}
-            }
-        }
-        Ok(())
+        delete(&self.log).await?;
+        delete(&self.bucket).await
+    }
+}
+
+pub(super) async fn delete(stream: &Stream) -> Result<(), NatsError> {
+    match stream.ask::<Value>("DELETE", Value::Null).await {
+        Err(fault) if !fault.is(NO_STREAM) => Err(NatsError::Stream(stream.name.clone(), fault.to_string())),
+        _ => Ok(()),
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use async_nats::{Client, HeaderMap, Request, RequestErrorKind};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use bytes::Bytes;
-use futures::future::try_join_all;
+use futures::future::{join_all, try_join_all};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
@@ -207,6 +207,19 @@ impl Stream {
     }
 
     /// The first from `seq` on that `filter` matches.
+    /// Like [`Self::purge`], which leaves the bytes in the nodes' files. This has them overwritten first.
+    pub(super) async fn erase(&self, subject: &str, seq: u64) -> Result<(), Fault> {
+        let mut from = 1;
+        while from < seq {
+            let (messages, through) = self.scan(subject, from, seq - 1, MOST_AT_ONCE).await?;
+            let questions: Vec<Value> = messages.iter().map(|message| json!({"seq": message.seq})).collect();
+            // Another gateway may have been quicker. The purge removes whatever is left.
+            join_all(questions.iter().map(|question| self.ask_once::<IgnoredAny>("MSG.DELETE", question))).await;
+            from = through + 1;
+        }
+        self.purge(subject, seq).await
+    }
+
     pub(super) async fn next(&self, filter: &str, seq: u64) -> Result<Option<Message>, Fault> {
         self.get(json!({"next_by_subj": filter, "seq": seq.max(1)})).await
     }

@@ -171,7 +171,7 @@ impl Log {
         // Otherwise the feed could bring them into the tail afterwards.
         self.readable().await?;
         for (channel, cursor) in through {
-            self.stream.purge(&subject_of(&self.stream.prefix, &channel), self.seq_after(cursor).await?).await?;
+            self.stream.erase(&subject_of(&self.stream.prefix, &channel), self.seq_after(cursor).await?).await?;
             self.tail.lock().drop_while(|_, _, oldest| oldest.cursor <= cursor);
         }
         Ok(())

@@ -71,6 +71,23 @@ impl Nats {
         Ok(store)
     }
 
+    /// All records, also if a copy or a restore was cut short.
+    pub async fn records_in(settings: &NatsSettings) -> Result<Vec<Record>, NatsError> {
+        let (store, _) = Self::open_as_it_is(settings, Mode::ReadOnly).await?;
+        Ok(store.bucket.list("", "", usize::MAX))
+    }
+
+    /// Like [`Self::open_empty`], but the records stay for the caller to replace. They alone show what has ended, so a
+    /// restore that is cut short must still find them.
+    pub async fn open_without_events(settings: &NatsSettings) -> Result<Self, NatsError> {
+        let (store, _) = Self::open_as_it_is(settings, Mode::ReadWrite).await?;
+        store.require_unused().await?;
+        store.bucket.swap(&numbering_key(), Expect::Anything, Some(HALF_COPIED)).await?;
+        drop(store);
+        connect::delete(&settings.connect().await?.log).await?;
+        Ok(Self::open_as_it_is(settings, Mode::ReadWrite).await?.0)
+    }
+
     /// Waits until the cluster has forgotten what it had acknowledged. Only a fresh start agrees with it again.
     pub async fn lost(&self) -> NatsError {
         drop(self.bucket.pulse.is_lost.subscribe().wait_for(|is_lost| *is_lost).await);

@@ -153,14 +153,13 @@ fn placements(channel: &Channel) -> impl Iterator<Item = (&[u8], bool)> {
 
 #[cfg(test)]
 mod tests {
-    use std::path::Path;
-
     use super::*;
     use crate::sqlite::format;
 
     #[test]
     fn a_dedupe_key_lasts_for_its_window_and_is_then_cleared() {
-        let connection = format::open(Path::new(":memory:")).unwrap();
+        let folder = tempfile::tempdir().unwrap();
+        let connection = format::open(&folder.path().join("windrose.db")).unwrap();
         let is_repeat = |key: &[u8], day: i64| {
             let now = Timestamp::from_second(day * 24 * 3600).unwrap();
             let mut commit = Commit::new(&connection, now, Cursor::START);

@@ -274,7 +274,7 @@ impl Access {
     fn note_presence(&mut self) {
         self.was_seen_in_session = true;
         if matches!(self.record.ownership, Ownership::Unknown | Ownership::Destroyed) {
-            self.record = Record { ownership: Ownership::Theirs, ..Record::default() };
+            self.record.become_theirs();
         }
     }
 
@@ -285,19 +285,23 @@ impl Access {
             self.record.ownership = Ownership::Destroyed;
         }
         let cause = match self.record.ownership {
-            Ownership::Unknown if exchange.is_first_visit => {
+            // Release 0.1 kept no record, and the rooms that it made vanish when it leaves them.
+            Ownership::Unknown if exchange.is_first_visit || self.place.node.is_none() => {
                 self.record.configuration = self.place.creating_fields();
                 None
             }
             Ownership::Creating | Ownership::Ours => None,
-            Ownership::Unknown | Ownership::Theirs => Some("is gone, and the gateway did not make it"),
-            Ownership::Destroyed => Some("was destroyed by an owner"),
+            Ownership::Unknown | Ownership::Theirs => Some("is gone, and is not the gateway's own"),
+            Ownership::Destroyed => Some("is gone, and may have been destroyed by an owner"),
         };
         if let Some(cause) = cause {
             let noun = self.place.noun();
-            return Err(format!("the {noun} {cause}; events are held until somebody creates it again"));
+            return Err(format!(
+                "the {noun} {cause}; events are held until somebody creates it again, or `remote` names another"
+            ));
         }
         self.record.ownership = Ownership::Creating;
+        self.record.gates.clear();
         // After a crash, nothing else would tell that the place still lacks its configuration.
         exchange.must_save_first = true;
         Ok(())
@@ -355,14 +359,26 @@ impl Access {
         let noun = self.place.noun();
         let mut warnings = Vec::new();
         for entry in &self.readership.unlistable {
-            let effect = if entry.starts_with('!') { "keeps nobody out of" } else { "admits nobody to" };
+            let effect = if entry.starts_with('!') { "keeps only known principals out of" } else { "admits nobody to" };
             warnings
                 .push(format!("`{entry}` cannot be listed, so it {effect} the {noun}; name these people, or a group"));
         }
         for owner in planner.unnamed_owners() {
             warnings.push(format!("{owner} owns the {noun} too and can read it, although the rules do not name them"));
         }
-        if planner.is_closed() && !self.readership.is_narrow {
+        if planner.is_anonymous() {
+            warnings.push(
+                "the room is semi-anonymous, so its speakers are not verified; to verify them, and show who said what \
+                 in its archive, make it non-anonymous with the gateway's account"
+                    .into(),
+            );
+        }
+        if planner.is_sealed {
+            warnings.push(format!(
+                "the {noun} holds messages from when its channel was secure, so the gateway adds no members; name \
+                 another in `remote`, or set `wider_audience = true` on the link"
+            ));
+        } else if planner.is_closed() && !self.readership.is_narrow {
             warnings.push(format!(
                 "the {noun} admits only its members, and the gateway opens none; to let others read it and its past, \
                  open it with the gateway's account"
@@ -379,9 +395,17 @@ impl Access {
     }
 
     fn conclude_as_theirs(&mut self, exchange: &mut Exchange) {
-        self.record = Record { ownership: Ownership::Theirs, ..Record::default() };
-        let is_too_open = self.readership.holds_while_open && !self.is_closed;
-        self.conclude(is_too_open.then(|| too_open(&self.place)), Vec::new(), exchange);
+        self.record.become_theirs();
+        let hold = match (self.readership.holds_while_open, self.record.was_ours, self.is_closed) {
+            (true, true, _) => Some(format!(
+                "the {} was the gateway's own and is now somebody else's, so events are held; have its owner hand it \
+                 back, name another in `remote`, or set `wider_audience = true` on the link",
+                self.place.noun()
+            )),
+            (true, false, false) => Some(too_open(&self.place)),
+            _ => None,
+        };
+        self.conclude(hold, Vec::new(), exchange);
     }
 
     fn conclude(&mut self, hold: Option<String>, warnings: Vec<String>, exchange: &Exchange) {

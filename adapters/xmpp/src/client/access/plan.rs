@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tokio_xmpp::jid::BareJid;
-use windrose_core::{Address, Readership};
+use windrose_core::{Address, Channel, Readership};
 
 use super::record::{Affiliation, Configuration, Ownership, Record};
-use super::requests::Subscriber;
+use super::requests::{Subscriber, WHOIS};
 use crate::client::remote::Source;
 use crate::xml::Element;
 
@@ -28,6 +28,9 @@ pub(super) struct Planner<'a> {
     survey: &'a Survey,
     record: &'a Record,
     is_narrow: bool,
+    gates: BTreeSet<Channel>,
+    /// It holds events from behind a gate that has been opened since, and a new member could read them.
+    pub(super) is_sealed: bool,
     members: BTreeSet<String>,
     outcasts: BTreeSet<String>,
 }
@@ -46,7 +49,12 @@ impl<'a> Planner<'a> {
         };
         let members = jids(&readership.members);
         let outcasts = jids(&readership.outcasts);
-        Self { place, account, survey, record, is_narrow: readership.is_narrow, members, outcasts }
+        let mut gates = readership.gates.clone();
+        if !readership.accepts_wider_audience {
+            gates.extend(record.gates.iter().cloned());
+        }
+        let is_sealed = gates != readership.gates;
+        Self { place, account, survey, record, is_narrow: readership.is_narrow, gates, is_sealed, members, outcasts }
     }
 
     /// The requests to make, in order. `is_repeat` says that earlier ones did not have their effect.
@@ -86,6 +94,10 @@ impl<'a> Planner<'a> {
         self.place.is_configured_as_closed(&self.survey.configuration)
     }
 
+    pub(super) fn is_anonymous(&self) -> bool {
+        self.survey.configuration.get(WHOIS).is_some_and(|values| *values != ["anyone"])
+    }
+
     /// The other owners whom the rules do not name. People chose them, so the gateway leaves them be.
     pub(super) fn unnamed_owners(&self) -> impl Iterator<Item = &str> {
         let owners = self.survey.affiliations.iter().filter(|(_, affiliation)| **affiliation == Affiliation::Owner);
@@ -115,6 +127,8 @@ impl<'a> Planner<'a> {
         by_hand.sort_by_key(|(_, affiliation)| *affiliation == Affiliation::Member);
         Record {
             ownership: Ownership::Ours,
+            was_ours: true,
+            gates: self.gates.clone(),
             configuration: self.survey.configuration.clone(),
             is_closed: self.is_closed(),
             affiliations: by_hand.into_iter().take(MAX_REMEMBERED_AFFILIATIONS).collect(),
@@ -167,7 +181,7 @@ impl<'a> Planner<'a> {
     }
 
     fn changes_for_rules(&self, is_repeat: bool) -> BTreeMap<&str, Affiliation> {
-        let needs_members = self.is_narrow || self.is_closed();
+        let needs_members = (self.is_narrow || self.is_closed()) && !self.is_sealed;
         let mut changes = BTreeMap::new();
         for jid in self.survey.affiliations.keys().chain(&self.members).chain(&self.outcasts) {
             let current = self.affiliation_of(jid);

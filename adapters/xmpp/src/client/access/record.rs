@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use windrose_core::Channel;
 
 /// The values of a configuration form, by their fields.
 pub(super) type Configuration = BTreeMap<String, Vec<String>>;
@@ -11,6 +12,10 @@ pub(super) type Configuration = BTreeMap<String, Vec<String>>;
 #[serde(default)]
 pub(in crate::client) struct Record {
     pub(super) ownership: Ownership,
+    /// Whoever else has a place of this name may be a stranger who took it.
+    pub(super) was_ours: bool,
+    /// The secure channels whose events it may hold.
+    pub(super) gates: BTreeSet<Channel>,
     /// The rest describes a place of ours, so that it can come back as it was if the server loses it.
     pub(super) configuration: Configuration,
     pub(super) is_closed: bool,
@@ -18,6 +23,13 @@ pub(in crate::client) struct Record {
     pub(super) affiliations: BTreeMap<String, Affiliation>,
     /// The bans that the gateway placed, which are the only ones that it lifts.
     pub(super) bans: BTreeSet<String>,
+}
+
+impl Record {
+    pub(super) fn become_theirs(&mut self) {
+        let gates = std::mem::take(&mut self.gates);
+        *self = Self { ownership: Ownership::Theirs, was_ours: self.was_ours, gates, ..Self::default() };
+    }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -31,7 +43,7 @@ pub(super) enum Ownership {
     /// The gateway's account owns it.
     Ours,
     Theirs,
-    /// An owner destroyed it.
+    /// An owner destroyed it, or may have.
     Destroyed,
 }
 

@@ -12,6 +12,7 @@ use crate::xml::{Build, Element, descendants, element};
 
 const MUC_ADMIN: &str = "http://jabber.org/protocol/muc#admin";
 const ROOM_CONFIGURATION: &str = "http://jabber.org/protocol/muc#roomconfig";
+pub(super) const WHOIS: &str = "muc#roomconfig_whois";
 const ACCESS_MODEL: &str = "pubsub#access_model";
 /// A form's longer values are free text, which is not worth a large record.
 const MAX_VALUE_BYTES: usize = 2048;
@@ -35,7 +36,7 @@ const CLOSED_NODE: Fields = &[(ACCESS_MODEL, "whitelist")];
 const OWN_ROOM: Fields = &[("muc#roomconfig_publicroom", "0"), ("muc#roomconfig_persistentroom", "1")];
 const OWN_NODE: Fields = &[("pubsub#notify_delete", "1")];
 /// An older room keeps its anonymity, since its archive holds what people said under that promise.
-const NEW_ROOM: Fields = &[("muc#roomconfig_whois", "anyone")];
+const NEW_ROOM: Fields = &[(WHOIS, "anyone")];
 
 /// One subscription to a node.
 #[derive(Debug, Clone, PartialEq, Eq)]

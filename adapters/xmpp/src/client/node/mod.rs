@@ -251,7 +251,9 @@ impl Machine for Node {
         if about.name() == "delete" && news::collection_in(stanza).is_none() {
             exchange.give_up("the node was deleted".into());
         } else if about.name() == "subscription" && about.attr("subscription") == Some("none") {
+            // Nothing will show whether this was a ban, nor since when we have been let in again.
             exchange.bookmark.was_shut_out = true;
+            exchange.found_gap = true;
         } else if self.subscriber.is_some() {
             News::all_in(stanza, about, &self.service).into_iter().for_each(|news| self.handle_news(news, exchange));
         }

@@ -37,8 +37,10 @@ pub(super) fn nick_for(rooms: &Rooms, room: &RoomName, author: &Sender, chosen: 
 fn could_name_somebody(nick: &str) -> bool {
     // This leaves out what is invisible, and makes look-alikes the same (Unicode's TR 39).
     let appearance: String = skeleton(nick).collect();
-    let words = appearance.split(' ').filter(|word| word.contains(char::is_alphanumeric));
-    words.count() < 2 || !nick.contains(' ') || appearance.contains(['(', ')'])
+    // Marks and modifiers count as letters too, but have no case.
+    let is_plainly_seen = |it: char| it.is_lowercase() || it.is_uppercase() || it.is_numeric();
+    let words = appearance.split(' ').filter(|word| word.contains(is_plainly_seen));
+    words.count() < 2 || !nick.contains(' ') || appearance.contains(['(', ')', '[', ']', '<', '>', '{', '}', '@'])
 }
 
 /// ejabberd bounces a nick with an emoji, and both servers one that mixes directions of writing.
@@ -67,8 +69,19 @@ mod tests {
 
     #[test]
     fn a_nick_that_could_be_a_name_says_who_has_it() {
-        let taken =
-            ["alice", "ALICE", "аlice", "alice ", "alice \u{2800}", "bob (alice)", "Dr Bob ❨alice❩", "a@b.example"];
+        let taken = [
+            "alice",
+            "ALICE",
+            "аlice",
+            "alice ",
+            "alice \u{2800}",
+            "bob (alice)",
+            "Dr Bob ❨alice❩",
+            "a@b.example",
+            "alice \u{17b7}",
+            "alice [zephyr]",
+            "alice @example.org",
+        ];
         for wanted in taken {
             assert_eq!(granted(wanted, "mallory"), format!("{wanted} (mallory)"));
         }

@@ -90,7 +90,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
                 h2 { "Delete" }
                 div.card.toolbar {
                     p { "This hides all messages here and below, and ends their subscriptions. A private channel's name takes no posts until an owner creates it again." }
-                    (act_for_good("Delete the channel", "Delete this channel and all below it?", "/delete", &[("channel", &channel.to_string())]))
+                    (act_for_good("Delete the channel", "Delete this channel and all below it?", "/delete", &[("channel", &channel.to_string()), ("version", &version.map(|it| it.to_string()).unwrap_or_default())]))
                 }
             }
         }
@@ -194,7 +194,8 @@ async fn configure(visitor: Visitor, form: Form) -> Reply {
 }
 
 async fn delete(visitor: Visitor, form: Form) -> Reply {
-    visitor.desk.delete_channel(form.require::<Channel>("channel")?, None, Precondition::None).await?;
+    let expected = Precondition::Versions(Vec::from_iter(form.parse("version")?));
+    visitor.desk.delete_channel(form.require::<Channel>("channel")?, None, expected).await.map_err(conflict)?;
     Ok(Done::Deleted.then("/"))
 }
 
