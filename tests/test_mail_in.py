@@ -145,20 +145,24 @@ def test_crons_mail_is_published_and_machines_answers_are_not(with_mail, postfix
     with connect(site) as client:
         for sender, headers in [
             ("a@example.org", dict(Auto_Submitted="Auto-Replied (vacation)")),
-            ("a@example.org", dict(Auto_Submitted="auto-generated", In_Reply_To=ours)),
+            ("", dict(X_Auto_Response_Suppress="All")),
             ("a@example.org", dict(X_Autoreply="yes")),
             ("", dict(In_Reply_To="<a@b>")),
             ("a@example.org", dict(List_Id=f"open <open.{DOMAIN}>")),
             ("a@example.org", dict(Message_ID=ours)),
         ]:
             client.sendmail(sender, to, bytes(letter("a@example.org", to, "dropped", **headers)))
+        client.sendmail("", to, b"From: MAILER-DAEMON <>\r\nSubject: failure notice\r\n\r\nSorry")
         client.send_message(letter("root@example.org", to, "cron", Auto_Submitted="auto-generated"))
+        client.send_message(letter("rt@example.org", to, "resolved", Auto_Submitted="auto-generated", In_Reply_To=ours))
+        report = "Content-Type: multipart/report; report-type=tlsrpt; boundary=b\r\n\r\n--b\r\n\r\nTLS\r\n--b--\r\n"
+        client.sendmail("tlsrpt@elsewhere.example", to, report)
         for _ in range(2):
             client.sendmail("", to, b"Subject: =?iso-8859-2?q?Tisk=E1rna?=\r\n\r\n")
         assert offer(client, to, "Received: by a\r\n" * 51 + "\r\nlooping") == 554
     shown = [(event.get("subject"), event["text"]) for event in site.events("open")]
-    assert shown == [(None, "cron"), ("Tiskárna", ""), ("Tiskárna", "")]
-    assert [site.metric("windrose_events_total", adapter="mail", outcome=it) for it in ("loop", "echo")] == [5, 2]
+    assert shown == [(None, "cron"), (None, "resolved"), (None, "TLS"), ("Tiskárna", ""), ("Tiskárna", "")]
+    assert [site.metric("windrose_events_total", adapter="mail", outcome=it) for it in ("loop", "echo")] == [6, 2]
 
 
 def test_what_a_reply_quotes_from_elsewhere_stays(with_mail):
@@ -166,6 +170,60 @@ def test_what_a_reply_quotes_from_elsewhere_stays(with_mail):
     with connect(site) as client:
         client.send_message(letter("a@example.org", to, text, In_Reply_To="<zoe@elsewhere.example>"))
     assert site.channel("open").received() == [text]
+
+
+def test_a_reply_loses_only_a_trailing_quotation_of_its_parent(with_mail, postfix):
+    site, to = with_mail(rules=RULES), f"open@{DOMAIN}"
+    first = letter("a@example.org", to, "The printer is stuck.\nWhat now?")
+    whole = ["Please run:\n> lpq -P2\nand tell me.", "> The printer is stuck.\nWhich?\n> What now?\nWait."]
+    quoting = [
+        "Kick it\n\nДана 2. 2. а је написао:\n> The printer is stuck.\n> What now?",
+        "Kick it\n\nVan: a\nOnderwerp: printer\n\nThe printer is stuck.\nWhat now?",
+    ]
+    with connect(site) as client:
+        client.send_message(first)
+        for text in whole + quoting:
+            client.send_message(letter("b@example.org", to, text, In_Reply_To=first["Message-ID"]))
+    assert site.channel("open").received()[1:] == [*whole, "Kick it", "Kick it"]
+
+
+def test_text_is_read_in_the_charset_that_it_is_in(with_mail):
+    site = with_mail(rules=RULES)
+    cases = [
+        (b"Subject: Gr\xfc\xdfe\nContent-Type: text/plain; charset=iso-8859-1\n\n\xe4", "Grüße", "ä"),
+        (b"Content-Type: text/plain; charset=cp932\n\n" + "日本語①".encode("cp932"), None, "日本語①"),
+        (b"Subject: =?utf-8?q?caf=C3?=\n =?utf-8?q?=A9?=\n\nx", "café", "x"),
+        (b"Content-Type: text/html\n\n<meta charset=koi8-r><p>" + "Да".encode("koi8-r"), None, "Да"),
+        ("Content-Type: text/plain; charset=us-ascii\n\nžluťoučký".encode(), None, "žluťoučký"),
+    ]
+    with connect(site) as client:
+        for data, _, _ in cases:
+            client.sendmail("a@example.org", f"open@{DOMAIN}", data.replace(b"\n", b"\r\n"))
+    assert [(event.get("subject"), event["text"]) for event in site.events("open")] == [it[1:] for it in cases]
+
+
+def test_html_digests_and_markdown_keep_their_meaning(with_mail):
+    site, html = with_mail(rules=RULES), "Content-Type: text/html\n\n"
+    digest = "Content-Type: multipart/digest; boundary=b\n\n--b\n\nFrom: a@b\nSubject: =?utf-8?q?=C3=A9?=\n\nhi\n--b--"
+    cases = {
+        f"{html}10<sup>3</sup> <s>10</s>11": "10³ ~~10~~11",
+        f"{html}<table><tr><td>job<td>ok<td>lost<tr><td>db<td><td>3</table>": "job | ok | lost\ndb  |    | 3",
+        f"{html}<ol><li>stop<li>start</ol>": "1. stop\n2. start",
+        digest: "From: a@b\nSubject: é\n\nhi",
+        "Content-Type: text/markdown\n\n# Title": "# Title",
+    }
+    with connect(site) as client:
+        for data in cases:
+            client.sendmail("a@example.org", f"open@{DOMAIN}", data)
+    assert site.channel("open").received() == list(cases.values())
+
+
+def test_a_client_with_bare_line_feeds_is_told_so(with_mail):
+    site = with_mail(rules=RULES)
+    with socket.create_connection(("127.0.0.1", client_port(site)), 20) as client:
+        client.sendall(f"HELO a\nMAIL FROM:<a@b>\nRCPT TO:<open@{DOMAIN}>\nDATA\nSubject: x\n\nhi\n.\n".encode())
+        last = client.makefile().readlines()[-1]
+    assert last.startswith("554 ") and "bare LF" in last
 
 
 def test_no_second_message_can_be_smuggled_in(with_mail):

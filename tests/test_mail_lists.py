@@ -1,13 +1,14 @@
 """Joining and leaving by mail, and approvals."""
 
 import re
+import smtplib
 from urllib.parse import quote
 
 import pytest
 
 from harness import eventually
 from harness.gateway import OPEN_RULES, http
-from harness.mail import DOMAIN, letter, links_in, reply, text_of
+from harness.mail import DOMAIN, connect, letter, links_in, reply, text_of
 
 RULES = OPEN_RULES + '[channel.vault]\nsecure = true\nowners = ["frank"]\n[channel.news]\nsubscribe = ["anyone"]\n'
 
@@ -71,6 +72,14 @@ def test_a_stranger_gets_only_what_the_rules_allow_and_few_answers(site, postfix
     site.publish("news", "end")
     assert len(stranger.until("end")) == 5
     assert stranger.expect("end")["List-Post"] == "NO"
+
+
+def test_the_61st_asker_from_one_place_is_told_to_come_back(site):
+    with connect(site) as server:
+        for number in range(60):
+            server.send_message(letter(f"student{number}@elsewhere.example", f"news-subscribe@{DOMAIN}"))
+        with pytest.raises(smtplib.SMTPDataError, match="451"):
+            server.send_message(letter("last@elsewhere.example", f"news-subscribe@{DOMAIN}"))
 
 
 def test_a_forger_cannot_use_up_a_verified_senders_answers(site, postfix):

@@ -49,7 +49,7 @@ def test_a_mail_keeps_its_parts_and_gains_a_lists_headers_and_signature(with_mai
         f"alice via help/printers <help+printers@{DOMAIN}>",
         "bob@example.org",
         f"help+printers@{DOMAIN}",
-        f'"help" <help.{DOMAIN}>',
+        f"help <help.{DOMAIN}>",
         f"<mailto:help+printers@{DOMAIN}>",
         "list",
         None,
@@ -74,7 +74,8 @@ def test_a_thread_holds_between_mail_and_other_protocols(with_mail, postfix, sub
     postfix.send(answer)
     bob.wait_for(3)
     postfix.send(letter("alice@example.org", first["To"], "Ordered", In_Reply_To=answer["Message-ID"]))
-    assert bob.wait_for(4) == ["No toner", "Which colour?", "Cyan", "Ordered"]
+    assert bob.wait_for(4) == ["No toner", "Which colour?", text_of(answer), "Ordered"]
+    assert site.channel("help").received()[2] == "Cyan"
     assert {(event["channel"], event["thread"]) for event in site.events("help")} == {("help/printers", thread)}
     ids = [first["Message-ID"], *(message["Message-ID"] for message in bob.messages())]
     assert [message["References"].split() for message in bob.messages()] == [ids[:count] for count in (1, 2, 3, 4)]
@@ -161,6 +162,20 @@ def test_nothing_is_lost_to_an_outage_a_deferral_a_policy_or_a_kill(with_mail, p
     assert site.metric("windrose_dead_letters") == 0
 
 
+def test_a_refusal_that_is_not_about_the_mailbox_holds_the_mail_and_blames_the_relay(with_mail, postfix, subscribed):
+    site = with_mail(bounce_days=1).wait_up()
+    readers = [subscribed(site, name) for name in ("bob", "carol", "dave")]
+    rules = "/^bob@/ 550 5.4.5 Daily sending quota exceeded\n/^carol@/ 504 5.5.2 Helo command rejected"
+    postfix.refuse(rules, after_data="/^dave@/ 554 5.7.1 Rejected")
+    site.publish("help", "held")
+    site.wait_metric("windrose_destinations_broken", 3, adapter="mail")
+    postfix.refuse("")
+    site.stop()
+    site.start()
+    assert [reader.wait_for(1) for reader in readers] == [["held"]] * 3
+    assert site.metric("windrose_dead_letters") == 0
+
+
 @pytest.mark.parametrize(
     "relay", ["smtp://localhost:{0.submission_port}?tls=required", "smtps://localhost:{0.tls_port}"]
 )
@@ -207,6 +222,40 @@ def test_bounces_pause_a_subscriber_but_never_a_link(with_mail, postfix, subscri
         "active",
     )
     assert site.channel("help").received() == ["first", "second"]
+
+
+def report(status):
+    head = "From: MAILER-DAEMON@mx.example\nContent-Type: multipart/report; report-type=delivery-status; boundary=b"
+    fields = f"Reporting-MTA: dns; mx.example\n\nAction: failed\nStatus: {status}"
+    return f"{head}\n\n--b\n\nSorry\n--b\nContent-Type: message/delivery-status\n\n{fields}\n--b--\n"
+
+
+def test_a_server_that_gave_up_makes_a_strike_in_whatever_form_it_says_so(with_mail, postfix, subscribed):
+    site = with_mail(bounce_days=1)
+    answers = {
+        "bob": (report("4.4.1"), "paused"),
+        "carol": ("From: MAILER-DAEMON@mx.example\nSubject: failure notice\n\nSorry, no mailbox here.\n", "paused"),
+        "dave": (report("5.7.1"), "active"),
+        "erin": ("From: erin@example.org\nAuto-Submitted: auto-replied\n\nAway, room 550.\n", "active"),
+    }
+    readers = {name: subscribed(site, name) for name in answers}
+    site.publish("help", "news")
+    for name, (answer, state) in answers.items():
+        reader = readers[name]
+        with connect(site) as server:
+            server.sendmail("", reader.expect("news")["Return-Path"].strip("<>"), answer)
+        assert reader.person("subscription", "show", reader.subscription["id"])["state"] == state, name
+
+
+def test_new_mails_that_differ_only_in_their_subjects_are_no_loop(with_mail, postfix, subscribed):
+    site = with_mail(rules=ANYONE)
+    bob = subscribed(site, "bob")
+    site.publish("help", "hello")
+    bob.expect("hello")
+    with connect(site) as phone:
+        for subject in ["Late", "Lunch?", "Keys", "Back soon"]:
+            phone.send_message(letter(bob.address, HELP, "Sent from my phone", subject))
+    assert len(site.events("help")) == 5
 
 
 def test_a_reply_to_a_links_mail_comes_in_by_the_link(with_mail, postfix, people):
@@ -279,3 +328,14 @@ def test_a_digest_gathers_a_period_and_outlasts_a_kill(with_mail, postfix, subsc
     assert lines() == texts and len(bob.messages()) <= 2
     assert bob.expect("Digest of help: ")["List-Unsubscribe"]
     assert len(postfix.mailbox("team").until(texts[-1])) <= 1
+
+
+def test_a_digest_counts_what_expired_while_it_waited(with_mail, postfix, subscribed):
+    site = with_mail()
+    bob = subscribed(site, "bob", digest="?digest=2s")
+    postfix.stop()
+    site.call("help", [dict(text="brief", ttl=1), dict(text="lasting")])
+    eventually(lambda: len(site.events("help")) == 1, "the first to expire")
+    postfix.start()
+    [text] = bob.wait_for(1)
+    assert "lasting" in text and "brief" not in text and text.endswith("1 message expired before this digest was sent.")

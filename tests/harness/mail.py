@@ -160,6 +160,7 @@ class Postfix:
             virtual_gid_maps = static:65534
             smtpd_reject_unlisted_recipient = no
             smtpd_recipient_restrictions = check_recipient_access regexp:{folder}/access
+            smtpd_end_of_data_restrictions = check_recipient_access regexp:{folder}/access_after_data
             smtpd_tls_cert_file = {self.certificate}
             smtpd_tls_key_file = {self.key}
             cyrus_sasl_config_path = {folder}/sasl
@@ -209,13 +210,14 @@ class Postfix:
         self.master.wait()
         eventually(lambda: not listens(self.port), "Postfix to end")
 
-    def refuse(self, rules):
+    def refuse(self, rules, after_data=""):
         """Lines of an access table for recipients."""
         self.stop()
-        self._refuse(rules)
+        self._refuse(rules, after_data)
         self.start()
 
-    def _refuse(self, rules):
+    def _refuse(self, rules, after_data=""):
+        (self.folder / "access_after_data").write_text(f"{after_data}\n")
         (self.folder / "access").write_text(f"{rules}\n")
 
     def adapter(self, **changes):

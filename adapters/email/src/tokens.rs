@@ -38,12 +38,12 @@ mod tests {
 
     #[test]
     fn a_token_opens_only_for_its_own_purpose_and_key() {
-        let (seal, id) = (Tokens([1; 32].into()), "00112233445566778899aabbccddeeff".parse().unwrap());
+        let (seal, id) = (Tokens(Seal::new(&[1; 32])), "00112233445566778899aabbccddeeff".parse().unwrap());
         let token = seal.sign(Purpose::Bounce, id);
         assert!(Local::Keyed(Purpose::Bounce, token.clone()).fits());
         assert_eq!(seal.open(Purpose::Bounce, &token), Some(id));
         assert_eq!(seal.open(Purpose::Leave, &token), None);
         assert_eq!(seal.open(Purpose::Bounce, &token[..32]), None);
-        assert_eq!(Tokens([2; 32].into()).open(Purpose::Bounce, &token), None);
+        assert_eq!(Tokens(Seal::new(&[2; 32])).open(Purpose::Bounce, &token), None);
     }
 }

@@ -4,9 +4,10 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -14,10 +15,10 @@ use crate::event::Handling;
 use crate::gateway::Core;
 use crate::reserved::audit_channel;
 use crate::store::{Batch, Cursor, Entry};
-use crate::{Action, Address, Amendment, Caller, Channel, Draft, EventId, Name, Party, Sender};
+use crate::{Action, Address, Amendment, Caller, Channel, Draft, EventId, Name, Party, RateLimit, Sender};
 
 /// Being refused costs a stranger nothing, and must not let them fill the disk. After this many, one a second is noted.
-const STRANGERS_REFUSALS: i64 = 1000;
+const STRANGERS_REFUSALS: u32 = 1000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
@@ -128,32 +129,30 @@ impl AuditEntry {
 }
 
 /// Counts strangers' refusals.
-#[derive(Default)]
-pub(crate) struct Tally(Mutex<Counts>);
-
-#[derive(Default)]
-struct Counts {
-    /// The second by which those noted so far are made up for.
-    settled: i64,
-    omitted: u64,
+pub(crate) struct Tally {
+    limit: RateLimit<()>,
+    omitted: AtomicU64,
 }
 
 impl Tally {
+    pub(crate) fn new() -> Self {
+        let limit = RateLimit::new(STRANGERS_REFUSALS, Duration::from_secs(STRANGERS_REFUSALS.into()));
+        Self { limit, omitted: AtomicU64::new(0) }
+    }
+
     /// How many were omitted before this one, unless it must be too.
-    fn admit(&self, now: Timestamp) -> Option<u64> {
-        let mut counts = self.0.lock();
-        if counts.settled >= now.as_second() + STRANGERS_REFUSALS {
-            counts.omitted += 1;
-            return None;
+    fn admit(&self) -> Option<u64> {
+        if self.limit.admits(()) {
+            return Some(self.omitted.swap(0, Ordering::Relaxed));
         }
-        counts.settled = counts.settled.max(now.as_second()) + 1;
-        Some(std::mem::take(&mut counts.omitted))
+        self.omitted.fetch_add(1, Ordering::Relaxed);
+        None
     }
 }
 
 impl Core {
     pub(crate) fn note_refusal(&self, caller: &Caller, deed: Deed, channel: &Channel) {
-        let omitted = if caller.principal().is_some() { Some(0) } else { self.refusals.admit(Timestamp::now()) };
+        let omitted = if caller.principal().is_some() { Some(0) } else { self.refusals.admit() };
         if let Some(omitted) = omitted {
             self.note(
                 caller,
@@ -208,9 +207,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_flood_of_refusals_is_counted_in_the_next_entry() {
-        let (tally, second) = (Tally::default(), |second| Timestamp::from_second(second).unwrap());
-        assert_eq!((0..1150).filter_map(|_| tally.admit(second(1))).count(), 1000);
-        assert_eq!([3, 3, 3].map(|at| tally.admit(second(at))), [Some(150), Some(0), None]);
+    fn omitted_refusals_are_counted_in_the_next_entry() {
+        let tally = Tally { limit: RateLimit::new(2, Duration::from_secs(3600)), omitted: AtomicU64::new(0) };
+        assert_eq!([(); 4].map(|()| tally.admit()), [Some(0), Some(0), None, None]);
+        tally.limit.refund(&());
+        assert_eq!(tally.admit(), Some(2));
     }
 }

@@ -16,8 +16,17 @@ impl Digest {
             hash.update((part.len() as u64).to_be_bytes());
             hash.update(part);
         }
-        let full = hash.finalize();
-        Self(std::array::from_fn(|index| full[index]))
+        Self::starting(&hash.finalize())
+    }
+
+    /// The first bytes of a longer hash.
+    pub(crate) fn starting(hash: &[u8]) -> Self {
+        Self(std::array::from_fn(|index| hash[index]))
+    }
+
+    /// The parts as one message, which no other parts give.
+    pub(crate) fn frame(parts: &[&[u8]]) -> Vec<u8> {
+        parts.iter().flat_map(|part| [&(part.len() as u64).to_be_bytes()[..], part].concat()).collect()
     }
 
     pub fn as_bytes(&self) -> &[u8; 16] {

@@ -109,7 +109,7 @@ impl Gateway {
             codes: Codes::open(&records).await?,
             open_queues: open_queues::load(&records, &site).await?,
             shelves: Shelves::new(),
-            refusals: Tally::default(),
+            refusals: Tally::new(),
             counting: Default::default(),
             log: Log::new(Arc::clone(&store)),
             store,

@@ -26,8 +26,7 @@ impl Port {
 
     /// Made on the first call, and the same ever after.
     pub async fn seal(&self) -> Result<Seal, StoreError> {
-        let key: [u8; 32] = self.office.core.records.get_or_put(&self.note_key("secret-key"), rand::random()).await?;
-        Ok(key.into())
+        Seal::open(&self.office.core.records, &self.note_key("secret-key")).await
     }
 
     /// Keeps a small value across restarts.

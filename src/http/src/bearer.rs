@@ -1,7 +1,5 @@
 //! Who is calling, by their bearer token.
 
-use std::time::Instant;
-
 use axum::extract::FromRequestParts;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
@@ -20,7 +18,7 @@ impl Bearer {
         let (holds, mut caller) = (shown.is_some(), shown.unwrap_or_else(Caller::anonymous));
         if let Some(arrival) = parts.extensions.get::<Arrival>() {
             caller = caller.calling_from(arrival.from);
-            arrival.count(&caller, Instant::now())?;
+            arrival.count(&caller)?;
         }
         if !holds {
             office.desk(caller).note_false_proof();

@@ -2,20 +2,17 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use axum::http::header::{HOST, ORIGIN};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode};
-use hashlink::LruCache;
 use ipnet::Ipv6Net;
-use parking_lot::Mutex;
 use url::Url;
-use windrose_core::{Caller, PrincipalName};
+use windrose_core::{Caller, PrincipalName, RateLimit};
 
 use crate::{Problem, Settings};
 
-const COUNTED: usize = 65_536;
 /// A caller may use this much of their rate at once.
 const BURST: Duration = Duration::from_secs(1);
 
@@ -27,8 +24,7 @@ enum Who {
 
 pub(crate) struct Gate {
     pub(crate) settings: Settings,
-    /// When each caller's requests so far would have ended at their rate.
-    paced_until: Mutex<LruCache<Who, Instant>>,
+    rate_limit: Option<RateLimit<Who>>,
 }
 
 /// Goes with each request.
@@ -42,7 +38,7 @@ pub(crate) struct Arrival {
 
 impl Gate {
     pub(crate) fn new(settings: Settings) -> Self {
-        Self { settings, paced_until: Mutex::new(LruCache::new(COUNTED)) }
+        Self { rate_limit: settings.rate_limit.map(|rate| RateLimit::new(rate.get(), BURST)), settings }
     }
 
     pub(crate) fn is_proxy(&self, address: IpAddr) -> bool {
@@ -83,16 +79,15 @@ impl Gate {
 }
 
 impl Arrival {
-    pub(crate) fn count(&self, caller: &Caller, now: Instant) -> Result<(), Problem> {
-        let Some(rate) = self.gate.settings.rate_limit else { return Ok(()) };
+    pub(crate) fn count(&self, caller: &Caller) -> Result<(), Problem> {
+        let Some((rate, limit)) = self.gate.settings.rate_limit.zip(self.gate.rate_limit.as_ref()) else {
+            return Ok(());
+        };
         let who = caller.principal().cloned().map_or_else(|| Who::Stranger(holder_of(self.from)), Who::Principal);
-        let mut paces = self.gate.paced_until.lock();
-        let until = paces.get(&who).map_or(now, |until| now.max(*until)) + Duration::from_secs(1) / rate.get();
-        if until > now + BURST {
+        if !limit.admits(who) {
             let why = format!("a caller may make {rate} requests a second; slow down, or send events in arrays");
             return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, why));
         }
-        paces.insert(who, until);
         Ok(())
     }
 }
@@ -148,15 +143,10 @@ mod tests {
     }
 
     #[test]
-    fn a_caller_gets_their_rate_and_takes_nobody_elses() {
-        let (gate, start) = (gate(json!({"rate_limit": 10})), Instant::now());
-        let passed = |from: &str, millis: u64| {
-            let (arrival, now) = (
-                Arrival { gate: gate.clone(), from: from.parse().unwrap(), is_proxied: false },
-                start + Duration::from_millis(millis),
-            );
-            (0..50).filter(|_| arrival.count(&Caller::anonymous(), now).is_ok()).count()
-        };
-        assert_eq!([passed("2001:db8::1", 0), passed("2001:db8::2", 300), passed("192.0.2.1", 300)], [10, 3, 10]);
+    fn one_customers_addresses_count_as_one() {
+        let holder = |address: &str| holder_of(address.parse().unwrap());
+        assert_eq!(holder("2001:db8::1"), holder("2001:db8::2"));
+        assert_ne!(holder("2001:db8::1"), holder("2001:db8:0:1::1"));
+        assert_ne!(holder("192.0.2.1"), holder("192.0.2.2"));
     }
 }

@@ -112,13 +112,10 @@ impl Arrival<'_> {
         returns_to_us || head.id.as_ref().is_some_and(|id| self.ids().is_ours(id))
     }
 
-    /// Cron and printers also send as machines, or with no return path, but not in answer to anything.
+    /// Cron, printers and ticket systems also send as machines, or with no return path, and their mail is wanted.
     fn is_automatic_reply(&self, head: &Head) -> bool {
-        let is_from_mailer =
-            head.from.as_ref().is_some_and(|from| from.starts_with("mailer-daemon") || from.starts_with("postmaster@"));
-        head.automation == Automation::Replied
-            || (head.automation == Automation::Generated && self.cites_ours(head))
-            || (self.sender.is_empty() && (is_from_mailer || head.cited().next().is_some()))
+        let is_like_an_answer = head.is_from_mailer() || head.has_responders_marks || head.cited().next().is_some();
+        head.automation == Automation::Replied || (self.sender.is_empty() && is_like_an_answer)
     }
 
     fn cites_ours(&self, head: &Head) -> bool {

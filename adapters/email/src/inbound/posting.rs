@@ -2,16 +2,18 @@
 
 use std::sync::Arc;
 
+use tokio::task::spawn_blocking;
 use windrose_core::store::StoreError;
 use windrose_core::{
     Caller, Channel, Claim, Content, Digest, Draft, Durability, Event, Inbound, Leg, Reaction, Refusal, Verdict,
+    contain_panic,
 };
 
 use super::Arrival;
 use super::author::Author;
 use super::recipient::Destination;
 use crate::local::{self, Local};
-use crate::mail::{Automation, Head, Mail};
+use crate::mail::{Automation, Head, Mail, Said};
 use crate::smtp::Reply;
 
 impl Arrival<'_> {
@@ -46,8 +48,8 @@ impl Arrival<'_> {
             |channel: &Channel| channel == addressed || Local::nearest(channel) == Local::Post(addressed.clone());
         let parent = self.parent_of(head, addressed, is_meant).await?;
         let channel = parent.as_ref().map_or(addressed, |parent| &parent.channel);
-        self.stop_loops(channel, mail, &author, proved.is_some())?;
-        let content = self.content_of(mail, parent.as_deref());
+        let content = self.content_of(mail, parent.as_ref()).await?;
+        self.stop_loops(channel, mail, &content, &author, proved.is_some())?;
         let draft = Draft { content, sent: head.date, trail: head.trail.clone(), ..Draft::default() };
         let key = mail.fingerprint.as_ref().map(|fingerprint| &fingerprint.as_bytes()[..]);
         Ok(port.publish(&self.caller(proved, author), channel, vec![draft], key, Durability::Synced))
@@ -58,11 +60,12 @@ impl Arrival<'_> {
         let is_linked = |channel: &Channel| leg.channels().iter().any(|linked| linked.contains(channel));
         let parent = self.parent_of(head, leg.base(), is_linked).await?;
         let channel = parent.as_ref().map_or(leg.base(), |parent| &parent.channel);
-        self.stop_loops(channel, mail, &author, false)?;
+        let content = self.content_of(mail, parent.as_ref()).await?;
+        self.stop_loops(channel, mail, &content, &author, false)?;
         let by_author = |fingerprint: Digest| Digest::of(&[fingerprint.as_bytes(), format!("{author:?}").as_bytes()]);
         let inbound = Inbound {
             path: channel.below(leg.base()).unwrap_or_default(),
-            content: self.content_of(mail, parent.as_deref()),
+            content,
             sent: head.date,
             native_id: mail.fingerprint.map(by_author),
             trail: head.trail.clone(),
@@ -71,7 +74,14 @@ impl Arrival<'_> {
         Ok(self.service.port.take_in(leg, inbound))
     }
 
-    fn stop_loops(&self, channel: &Channel, mail: &Mail, author: &Claim, is_proved: bool) -> Result<(), Reply> {
+    fn stop_loops(
+        &self,
+        channel: &Channel,
+        mail: &Mail,
+        content: &Content,
+        author: &Claim,
+        is_proved: bool,
+    ) -> Result<(), Reply> {
         let (port, domain, head) = (&self.service.port, &self.service.settings.domain, &mail.head);
         let mut lists = (0..=channel.depth()).map(|depth| local::list_id(&channel.truncated(depth), domain));
         if head.list_id.as_ref().is_some_and(|id| lists.any(|ours| ours.eq_ignore_ascii_case(id))) {
@@ -81,12 +91,16 @@ impl Arrival<'_> {
         if is_proved || head.trail.is_some() {
             return Ok(());
         }
-        let words = Some(mail.as_reply()).filter(|words| !words.is_empty()).or(head.subject.as_deref());
+        let cites_ours = self.cites_ours(head);
+        let opening = mail.opening();
+        // A responder's subject changes with what it answers. A new mail's subject may be all that it says.
+        let subject = content.subject.as_deref().filter(|_| !cites_ours || opening.is_empty()).unwrap_or_default();
+        let words = if opening.is_empty() { &content.text } else { &opening };
+        // A device says the same for as long as the same is wrong.
+        let may_repeat = head.automation == Automation::Generated && !cites_ours;
         let answer = Reaction {
-            cites_ours: self.cites_ours(head),
-            // A device says the same for as long as the same is wrong.
-            words: (head.automation != Automation::Generated)
-                .then(|| Digest::of(&[channel.key(), words.unwrap_or_default()].map(str::as_bytes))),
+            cites_ours,
+            words: (!may_repeat).then(|| Digest::of(&[channel.key(), subject, words].map(str::as_bytes))),
             id: mail.fingerprint,
         };
         port.admit_answer(author, &answer).map_err(|_| {
@@ -98,16 +112,22 @@ impl Arrival<'_> {
         })
     }
 
-    fn content_of(&self, mail: &Mail, parent: Option<&Event>) -> Content {
-        // What it quotes from elsewhere is news to the channel.
-        let is_answer = parent.is_some() || self.cites_ours(&mail.head);
-        Content {
+    async fn content_of(&self, mail: &Mail, parent: Option<&Arc<Event>>) -> Result<Content, StoreError> {
+        let Said { text, original } = match parent.cloned() {
+            Some(parent) => {
+                let reply = mail.clone();
+                let cut = spawn_blocking(move || contain_panic(|| reply.as_reply_to(&parent)));
+                cut.await.map_err(StoreError::failed)?.unwrap_or_else(|| mail.whole())
+            }
+            None => mail.whole(),
+        };
+        Ok(Content {
             subject: mail.head.subject.clone(),
-            text: if is_answer { mail.as_reply() } else { &mail.text }.to_owned(),
-            thread: self.ids().thread_of(&mail.head, parent),
-            payload: Some(mail.original.clone()),
+            text,
+            thread: self.ids().thread_of(&mail.head, parent.map(|parent| &**parent)),
+            payload: Some(original),
             ..Content::default()
-        }
+        })
     }
 
     /// The event that a mail answers. One that it names by its original id is looked for on `likeliest`.

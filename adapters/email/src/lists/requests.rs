@@ -48,21 +48,20 @@ pub(crate) async fn answer_request(
         },
     };
     let to = service.port.addressee(&endpoint::address(&mailbox))?;
-    let rationed = if author.proof == Proof::Checked && author.address.name() == mailbox {
-        to.ration_proved()
-    } else {
-        // Behind an MTA, the nearest thing to an asker is the domain that they claim.
-        let device = arrival.network_address().filter(|address| !address.is_loopback());
-        to.ration(&device.map_or_else(|| endpoint::domain_of(&mailbox).to_owned(), |address| address.to_string()))
-    };
-    match rationed {
-        // A refusal would bounce to the very address that is being spared.
-        Err(why) => {
-            service.port.turn_away(Refusal::Denied(why.to_string()));
-            Ok(Reply::ok("not answered: there have been too many requests; ask again in an hour"))
-        }
-        Ok(()) => Ok(send(service, to, answer, head).await.map(|()| Reply::ok("an answer is on its way"))?),
+    let is_proved = author.proof == Proof::Checked && author.address.name() == mailbox;
+    // Behind an MTA, the nearest thing to an asker is the domain that they claim.
+    let device = arrival.network_address().filter(|address| !address.is_loopback());
+    let asker = device.map_or_else(|| endpoint::domain_of(&mailbox).to_owned(), |address| address.to_string());
+    if to.count_asker(if is_proved { &mailbox } else { &asker }).is_err() {
+        return Err(Reply::new(451, "4.7.1", "there have been too many requests from there; try again later"));
     }
+    if !is_proved && let Err(why) = to.count_unproved() {
+        // A refusal would bounce to the very address that is being spared, and it has had answers enough.
+        service.port.turn_away(Refusal::Denied(why.to_string()));
+        return Ok(Reply::ok("not answered: there have been too many requests; ask again in an hour"));
+    }
+    send(service, to, answer, head).await?;
+    Ok(Reply::ok("an answer is on its way"))
 }
 
 /// Some servers sign each envelope's sender, as `prvs=TAG=NAME@DOMAIN`.
@@ -80,7 +79,7 @@ pub(crate) async fn confirm_by_mail(arrival: &Arrival<'_>, token: &str, mail: &M
         }
         _ => None,
     };
-    let words = mail.as_reply();
+    let words = mail.opening();
     let reason = words[..words.floor_char_boundary(MAX_REASON_BYTES)].split("\n-- ").next().filter(|it| !it.is_empty());
     let subject = errand.run(service, token, reason.map(str::to_owned)).await?;
     if let Some(Ok(to)) = reader.map(|reader| service.port.addressee(&endpoint::address(&reader))) {

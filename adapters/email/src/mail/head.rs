@@ -5,6 +5,7 @@ use mail_parser::{HeaderName, HeaderValue, Message, MessageParser, MimeHeaders};
 use windrose_core::Trail;
 use windrose_core::text::one_line;
 
+use super::encodings;
 use super::results::Results;
 use super::scrubbing::{holds_token, without_tokens};
 use super::signature::Signature;
@@ -30,6 +31,10 @@ pub(crate) struct Head {
     pub(crate) parent: Option<String>,
     pub(crate) references: Vec<String>,
     pub(crate) automation: Automation,
+    /// It has headers that responders set, and other programs too.
+    pub(crate) has_responders_marks: bool,
+    /// Exim's bounces say so in a header.
+    pub(crate) names_failed_recipients: bool,
     pub(crate) list_id: Option<String>,
     pub(crate) trail: Option<Trail>,
     /// How many Received lines it has.
@@ -51,8 +56,10 @@ pub(crate) enum Automation {
 }
 
 impl Head {
-    /// Also gives those of the headers that the event keeps.
-    pub(super) fn read(raw: &[u8]) -> (Self, Vec<u8>) {
+    /// Also gives those of the headers that the event keeps. `charset` is that of the mail's text.
+    pub(super) fn read(raw: &[u8], charset: Option<&str>) -> (Self, Vec<u8>) {
+        let in_utf8 = encodings::headers_in_utf8(raw, charset);
+        let raw = in_utf8.as_bytes();
         let Some(message) = MessageParser::default().parse_headers(raw).filter(|it| !it.parts.is_empty()) else {
             return Default::default();
         };
@@ -72,6 +79,8 @@ impl Head {
             parent: ids(message.in_reply_to()).next(),
             references: ids(message.references()).collect(),
             automation: Automation::of(&message, raw),
+            has_responders_marks: has_responders_marks(&message, raw),
+            names_failed_recipients: values(&message, raw, "x-failed-recipients").next().is_some(),
             list_id: values(&message, raw, "list-id")
                 .next()
                 .and_then(|it| Some(it.rsplit_once('<')?.1.trim_end_matches('>').to_owned())),
@@ -97,18 +106,20 @@ impl Head {
         self.parent.iter().chain(self.references.iter().rev())
     }
 
-    /// A forward cites its original too, but that is then the point of it.
-    pub(crate) fn is_reply(&self) -> bool {
-        let subject = self.subject.as_deref().unwrap_or_default().to_lowercase();
-        let marks = ["fw", "fwd", "wg", "tr", "rv", "doorst"];
-        let is_forward = subject.rsplit(':').skip(1).any(|before| {
-            before
-                .rsplit(|it: char| !it.is_alphabetic())
-                .find(|word| !word.is_empty())
-                .is_some_and(|it| marks.contains(&it))
-        });
-        self.cited().next().is_some() && self.automation != Automation::Generated && !is_forward
+    /// Whether a mail server wrote it. Some give their name and no address.
+    pub(crate) fn is_from_mailer(&self) -> bool {
+        let is_mailer = |who: &String| {
+            let who = who.to_ascii_lowercase();
+            who.starts_with("mailer-daemon") || who.starts_with("postmaster@") || who.starts_with("mail delivery")
+        };
+        self.from.iter().chain(&self.name).any(is_mailer)
     }
+}
+
+fn has_responders_marks(message: &Message<'_>, raw: &[u8]) -> bool {
+    let marks =
+        ["x-auto-response-suppress", "x-autoresponder", "x-autoreply-from", "x-loop", "precedence", "x-precedence"];
+    marks.into_iter().any(|name| values(message, raw, name).next().is_some())
 }
 
 impl Automation {
@@ -116,8 +127,12 @@ impl Automation {
         let word = |name| values(message, raw, name).next().map(|value| value.to_ascii_lowercase());
         let says =
             |name, words: &[&str]| word(name).is_some_and(|value| words.iter().any(|word| value.starts_with(word)));
-        let is_report =
-            message.content_type().is_some_and(|it| (it.ctype(), it.subtype()) == ("multipart", Some("report")));
+        // Reports of TLS failures or of abuse answer nothing, and people want them.
+        let is_report = message.content_type().is_some_and(|it| {
+            let kind = it.attribute("report-type").unwrap_or("delivery-status").to_ascii_lowercase();
+            let is_answer = kind.ends_with("delivery-status") || kind.ends_with("disposition-notification");
+            (it.ctype(), it.subtype()) == ("multipart", Some("report")) && is_answer
+        });
         let is_marked =
             ["x-autoreply", "x-autorespond", "x-failed-recipients"].into_iter().any(|name| word(name).is_some());
         if is_report || is_marked || says("auto-submitted", &["auto-replied"]) || says("precedence", &["auto_reply"]) {

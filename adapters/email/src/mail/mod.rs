@@ -1,5 +1,6 @@
 //! Reading a mail, and the original that its event keeps.
 
+mod encodings;
 mod head;
 mod parts;
 mod quotes;
@@ -9,6 +10,8 @@ mod scrubbing;
 mod signature;
 mod text;
 mod vouching;
+
+use std::str::FromStr;
 
 use windrose_core::{Digest, Event, Payload};
 
@@ -34,54 +37,89 @@ pub(crate) enum Flaw {
     Unreadable,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(crate) struct Mail {
     pub(crate) head: Head,
-    /// What its sender wrote, and a line for each attachment.
-    pub(crate) text: String,
-    /// The same without what it quotes, if it is written as a reply.
-    pub(crate) own_words: Option<String>,
-    pub(crate) original: Payload,
+    /// What its sender wrote.
+    words: String,
+    attachment_lines: String,
+    original: Payload,
     /// The same for a repeat. Absent if nothing tells a repeat from the same thing said again.
     pub(crate) fingerprint: Option<Digest>,
     /// Set if it reports a delivery that has failed for good.
     pub(crate) failure: Option<Status>,
 }
 
+/// What an event keeps of a mail.
+pub(crate) struct Said {
+    pub(crate) text: String,
+    pub(crate) original: Payload,
+}
+
 impl Mail {
     /// `data` has CRLF at the end of each line. Takes long enough to block.
     pub(crate) fn read(data: &[u8], max_kept_bytes: usize) -> Result<Self, Flaw> {
         let (raw_head, body) = parts::split_head(data)?;
-        let (head, kept_head) = Head::read(raw_head);
         let parts = Parts::of(data)?;
+        let (head, kept_head) = Head::read(raw_head, parts.charset().as_deref());
         let written = text::of(&parts.texts);
         let is_kept = kept_head.len() + body.len() <= max_kept_bytes
             && !holds_token(body)
             && !holds_token(written.as_bytes())
             && !parts.all().any(|part| part.may_hold_token(0));
-        let finish = |written: String| without_tokens(&text::with_attachments(written, &parts.attachments, is_kept));
         let fingerprint = match &head.id {
             Some(id) => {
-                let (subject, date) = (head.subject.as_deref().unwrap_or_default(), head.date.unwrap_or_default());
-                Some(Digest::of(&[id.as_bytes(), subject.as_bytes(), &date.as_second().to_be_bytes(), body]))
+                let subject = head.subject.as_deref().unwrap_or_default();
+                let date = head.date.unwrap_or_default().as_second().to_be_bytes();
+                Some(Digest::of(&[id.as_bytes(), subject.as_bytes(), &date, body]))
             }
             None => (head.date.is_some() || head.hops > 0).then(|| Digest::of(&[data])),
         };
+        let words = text::cut_to_fit(without_tokens(&written));
         Ok(Self {
-            own_words: head.is_reply().then(|| finish(quotes::strip(&written))),
-            text: finish(written),
+            failure: report::failure_in(&head, &parts, &words),
+            words,
+            attachment_lines: without_tokens(&text::list(&parts.attachments, is_kept)),
             original: match is_kept {
                 true => Payload { media_type: WHOLE.into(), bytes: [&kept_head[..], b"\r\n", body].concat() },
                 false => Payload { media_type: HEAD_ONLY.into(), bytes: kept_head },
             },
             fingerprint,
-            failure: parts.all().find_map(report::failure_in),
             head,
         })
     }
 
-    pub(crate) fn as_reply(&self) -> &str {
-        self.own_words.as_ref().unwrap_or(&self.text)
+    pub(crate) fn whole(&self) -> Said {
+        Said { text: text::join(&self.words, &self.attachment_lines), original: self.original.clone() }
+    }
+
+    /// Without its quotation of `parent`. Takes long enough to block.
+    pub(crate) fn as_reply_to(&self, parent: &Event) -> Said {
+        let whole = self.whole();
+        let parents_text = whole_text_of(parent);
+        let Some(own_words) = quotes::cut(&self.words, &parents_text) else { return whole };
+        // Readers by mail get the whole text, so the payload must have it.
+        let original =
+            if self.original.media_type == WHOLE { whole.original } else { self.with_text_alone(&whole.text) };
+        Said { text: text::join(&own_words, &self.attachment_lines), original }
+    }
+
+    /// All that it says before it quotes anything.
+    pub(crate) fn opening(&self) -> String {
+        quotes::opening(&self.words)
+    }
+
+    fn with_text_alone(&self, text: &str) -> Payload {
+        let head = String::from_utf8_lossy(&self.original.bytes);
+        let mut is_about_content = false;
+        let others = head.split_inclusive('\n').filter(|line| {
+            is_about_content = line.to_ascii_lowercase().starts_with("content-")
+                || (is_about_content && line.starts_with([' ', '\t']));
+            !is_about_content
+        });
+        let head: String = others.collect();
+        let mail = format!("{head}Content-Type: text/plain; charset=utf-8\r\n\r\n{}\r\n", text.replace('\n', "\r\n"));
+        Payload { media_type: WHOLE.into(), bytes: mail.into() }
     }
 }
 
@@ -104,17 +142,33 @@ impl Part<'_> {
     }
 }
 
+#[expect(clippy::expect_used, reason = "The patterns are made of constants, and the tests compile them.")]
+fn compile<R: FromStr<Err = regex::Error>>(pattern: &str) -> R {
+    pattern.parse().expect("a valid pattern")
+}
+
 fn original_of(event: &Event) -> Option<&Payload> {
     event.content.payload.as_ref().filter(|payload| [WHOLE, HEAD_ONLY].contains(&&*payload.media_type))
 }
 
 /// Of an event that came as a mail.
 pub(crate) fn head_of(event: &Event) -> Option<Head> {
-    Some(Head::read(parts::split_head(&original_of(event)?.bytes).ok()?.0).0)
+    Some(Head::read(parts::split_head(&original_of(event)?.bytes).ok()?.0, None).0)
 }
 
 pub(crate) fn parts_of(event: &Event) -> Option<Parts<'_>> {
     Parts::of(&original_of(event).filter(|payload| payload.media_type == WHOLE)?.bytes).ok()
+}
+
+/// What readers by mail get: of a mail, also what it quotes. Takes long enough to block.
+pub(crate) fn whole_text_of(event: &Event) -> String {
+    // Anybody can give an event such a payload. Only what came by mail has one that says what its text says.
+    let written = parts_of(event).map(|parts| (text::of(&parts.texts), text::list(&parts.attachments, true)));
+    let is_longer_form =
+        |(words, _): &(String, String)| event.content.text.lines().next().is_some_and(|first| words.starts_with(first));
+    written
+        .filter(is_longer_form)
+        .map_or_else(|| event.content.text.clone(), |(words, lines)| text::join(&words, &lines))
 }
 
 pub(crate) fn came_with_id(event: &Event, id: &str) -> bool {

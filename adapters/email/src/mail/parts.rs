@@ -1,21 +1,22 @@
-//! Walking a mail's MIME parts, within limits.
-//!
-//! `mail-parser` reads the headers and decodes each leaf. It is not given the whole, because it sets no
-//! limit on parts or depth, and recurses into attached mails.
+//! Sorting a mail's MIME parts into what is shown and what is attached.
 
 use std::borrow::Cow;
 
 use mail_parser::decoders::base64::base64_decode;
-use mail_parser::decoders::charsets::map::charset_decoder;
 use mail_parser::decoders::quoted_printable::quoted_printable_decode;
-use mail_parser::{HeaderName, MessageParser, MimeHeaders};
+use mail_parser::{HeaderName, Message, MessageParser, MimeHeaders, PartType};
 use quoted_printable::ParseMode;
+use windrose_core::html;
 
-use super::Flaw;
+use super::{Flaw, HEAD_ONLY, WHOLE, encodings};
 
 pub(super) const MAX_HEAD_BYTES: usize = 100 * 1024;
 pub(super) const MAX_DEPTH: usize = 16;
 pub(super) const MAX_PARTS: usize = 256;
+/// `mail-parser` sets no limits. These bound its recursion and its memory, and count the lines of attached mails too.
+const MAX_TYPE_LINES: usize = 1024;
+const MAX_BOUNDARY_LINES: usize = 100_000;
+const OTHER_TEXT: [&str; 3] = ["text/plain", "text/markdown", "text/x-markdown"];
 
 #[derive(Default)]
 pub(crate) struct Parts<'a> {
@@ -35,7 +36,8 @@ pub(crate) struct Part<'a> {
     pub(crate) content_id: Option<String>,
     pub(super) flow: Option<Flow>,
     is_attached: bool,
-    boundary: Option<String>,
+    /// A digest shows these of each mail in it, as a heading.
+    pub(super) is_heading: bool,
     encoding: String,
     body: &'a [u8],
 }
@@ -49,42 +51,44 @@ pub(super) enum Flow {
 
 impl<'a> Parts<'a> {
     pub(super) fn of(data: &'a [u8]) -> Result<Self, Flaw> {
-        Self::walk(data, 0, &mut 0)
+        Self::of_mail(data, 0, &mut 0)
     }
 
     pub(crate) fn all(&self) -> impl Iterator<Item = &Part<'a>> {
         self.texts.iter().chain(&self.alternatives).chain(&self.attachments)
     }
 
-    fn walk(data: &'a [u8], depth: usize, count: &mut usize) -> Result<Self, Flaw> {
-        *count += 1;
-        match (depth > MAX_DEPTH, *count > MAX_PARTS) {
-            (true, _) => return Err(Flaw::TooDeep),
-            (_, true) => return Err(Flaw::TooManyParts),
-            _ => {}
+    /// The charset that the mail's text names.
+    pub(super) fn charset(&self) -> Option<String> {
+        self.texts.iter().find_map(Part::label)
+    }
+
+    fn of_mail(data: &'a [u8], depth: usize, count: &mut usize) -> Result<Self, Flaw> {
+        let data = without_mbox_line(data);
+        let top = Part::read(data)?;
+        if !top.is_multipart() {
+            return Ok(Self::of_leaf(top, true));
         }
-        let part = Part::read(data)?;
-        let pieces = part.boundary.as_deref().map(|boundary| split(part.body, boundary)).unwrap_or_default();
-        let mut children: Vec<Self> =
-            pieces.into_iter().map(|piece| Self::walk(piece, depth + 1, count)).collect::<Result<_, _>>()?;
-        let mut joined = Self::default();
-        match &*part.media_type {
-            "multipart/alternative" if !children.is_empty() => {
-                let chosen = (0..children.len()).min_by_key(|place| children[*place].rank());
-                for (_, other) in children.iter_mut().enumerate().filter(|(place, _)| Some(*place) != chosen) {
-                    other.alternatives.append(&mut other.texts);
-                }
-            }
-            _ if !children.is_empty() => {}
-            _ if part.is_shown() && (depth == 0 || part.file_name.is_none()) => joined.texts.push(part),
-            _ => joined.attachments.push(part),
+        check_size(data)?;
+        // With no transfer encoding to undo, it finds no mail that `check_size` has not seen.
+        let parser = MessageParser::new().header_content_type(HeaderName::ContentType).default_header_ignore();
+        let outline = without_stray_dashes(data);
+        let message = parser.parse(&outline).ok_or(Flaw::Unreadable)?;
+        Tree { data, message: &message }.sort(0, top, depth, count)
+    }
+
+    fn of_leaf(part: Part<'a>, is_whole_body: bool) -> Self {
+        if part.is_shown() && (is_whole_body || part.file_name.is_none()) {
+            Self { texts: vec![part], ..Self::default() }
+        } else {
+            Self { attachments: vec![part], ..Self::default() }
         }
-        for mut child in children {
-            joined.texts.append(&mut child.texts);
-            joined.alternatives.append(&mut child.alternatives);
-            joined.attachments.append(&mut child.attachments);
-        }
-        Ok(joined)
+    }
+
+    fn append(&mut self, mut other: Self) {
+        self.texts.append(&mut other.texts);
+        self.alternatives.append(&mut other.alternatives);
+        self.attachments.append(&mut other.attachments);
     }
 
     /// Among alternatives the lowest is taken: plain text, unless it is blank.
@@ -93,11 +97,95 @@ impl<'a> Parts<'a> {
     }
 }
 
+fn check_size(data: &[u8]) -> Result<(), Flaw> {
+    let count_starting = |start: &[u8]| {
+        let lines = data.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii_start);
+        lines.filter(|line| starts_with(line, start)).count()
+    };
+    if count_starting(b"content-type") > MAX_TYPE_LINES || count_starting(b"--") > MAX_BOUNDARY_LINES {
+        return Err(Flaw::TooManyParts);
+    }
+    Ok(())
+}
+
+/// `mail-parser` would end a part at a boundary in the middle of a line, as at `--backup` for the boundary `b`.
+/// The copy has the same length, so its offsets hold for the mail.
+fn without_stray_dashes(data: &[u8]) -> Vec<u8> {
+    let mut copy = data.to_vec();
+    let mut may_name_boundary = false;
+    for line in copy.split_inclusive_mut(|byte| *byte == b'\n') {
+        let is_folded = matches!(line, [b' ' | b'\t', ..]);
+        may_name_boundary = starts_with(line, b"content-") || (may_name_boundary && is_folded);
+        if !may_name_boundary && !line.starts_with(b"--") {
+            line.iter_mut().filter(|byte| **byte == b'-').for_each(|dash| *dash = b'_');
+        }
+    }
+    copy
+}
+
+fn starts_with(line: &[u8], start: &[u8]) -> bool {
+    line.get(..start.len()).is_some_and(|it| it.eq_ignore_ascii_case(start))
+}
+
+/// The structure of one mail.
+struct Tree<'a, 'm> {
+    data: &'a [u8],
+    message: &'m Message<'m>,
+}
+
+impl<'a> Tree<'a, '_> {
+    fn sort(&self, id: u32, part: Part<'a>, depth: usize, count: &mut usize) -> Result<Parts<'a>, Flaw> {
+        *count += 1;
+        if depth > MAX_DEPTH {
+            return Err(Flaw::TooDeep);
+        }
+        if *count > MAX_PARTS {
+            return Err(Flaw::TooManyParts);
+        }
+        let ids = match self.message.part(id).map(|part| &part.body) {
+            Some(PartType::Multipart(ids)) if !ids.is_empty() => ids,
+            _ => return Ok(Parts::of_leaf(part, id == 0)),
+        };
+        let is_digest = part.media_type == "multipart/digest";
+        let mut children = Vec::new();
+        for (id, raw) in ids.iter().filter_map(|id| Some((*id, self.message.part(*id)?))) {
+            let child =
+                Part::read(self.data.get(raw.offset_header as usize..raw.offset_end as usize).unwrap_or_default())?;
+            if is_digest && (raw.content_type().is_none() || child.media_type == WHOLE) && !child.is_encoded() {
+                children.push(Self::sort_digested(child.body, depth + 1, count)?);
+            } else {
+                children.push(self.sort(id, child, depth + 1, count)?);
+            }
+        }
+        if part.media_type == "multipart/alternative" {
+            let chosen = (0..children.len()).min_by_key(|place| children[*place].rank());
+            for (_, other) in children.iter_mut().enumerate().filter(|(place, _)| Some(*place) != chosen) {
+                other.alternatives.append(&mut other.texts);
+            }
+        }
+        let mut joined = Parts::default();
+        for child in children {
+            joined.append(child);
+        }
+        Ok(joined)
+    }
+
+    fn sort_digested(mail: &'a [u8], depth: usize, count: &mut usize) -> Result<Parts<'a>, Flaw> {
+        *count += 1;
+        let heading =
+            Part { media_type: HEAD_ONLY.into(), is_heading: true, body: split_head(mail)?.0, ..Part::default() };
+        let mut parts = Parts { texts: vec![heading], ..Parts::default() };
+        parts.append(Parts::of_mail(mail, depth, count)?);
+        Ok(parts)
+    }
+}
+
 impl<'a> Part<'a> {
     fn read(whole: &'a [u8]) -> Result<Self, Flaw> {
         let (head, body) = split_head(whole)?;
         let plain = Self { media_type: "text/plain".into(), body, ..Self::default() };
-        let message = MessageParser::default().parse_headers(head);
+        let head = encodings::headers_in_utf8(head, None);
+        let message = MessageParser::default().parse_headers(&head);
         let Some(headers) = message.as_ref().and_then(|message| message.parts.first()) else { return Ok(plain) };
         let content_type = headers.content_type();
         let attribute = |name: &str| content_type.and_then(|it| it.attribute(name));
@@ -112,7 +200,6 @@ impl<'a> Part<'a> {
             content_id: headers.content_id().map(str::to_owned),
             flow: says("format", "flowed").then_some(flow),
             is_attached: headers.content_disposition().is_some_and(|it| it.is_attachment()),
-            boundary: attribute("boundary").filter(|_| media_type.starts_with("multipart/")).map(str::to_owned),
             encoding: headers.content_transfer_encoding().unwrap_or_default().to_ascii_lowercase(),
             media_type,
             ..plain
@@ -125,8 +212,21 @@ impl<'a> Part<'a> {
 
     /// A multipart that holds no part is text that its sender mislabelled.
     fn is_shown(&self) -> bool {
-        let is_text = self.is_html() || self.media_type == "text/plain" || self.media_type.starts_with("multipart/");
+        let is_text = self.is_html() || OTHER_TEXT.contains(&self.media_type.as_str()) || self.is_multipart();
         is_text && !self.is_attached
+    }
+
+    fn is_multipart(&self) -> bool {
+        self.media_type.starts_with("multipart/")
+    }
+
+    fn is_encoded(&self) -> bool {
+        ["base64", "quoted-printable"].contains(&self.encoding.as_str())
+    }
+
+    fn label(&self) -> Option<String> {
+        let in_header = self.charset.clone().filter(|label| !windrose_core::charset::says_nothing(label));
+        in_header.or_else(|| html::declared_charset(&self.bytes()).filter(|_| self.is_html()))
     }
 
     /// Without its transfer encoding. A broken one is left on.
@@ -143,10 +243,7 @@ impl<'a> Part<'a> {
 
     /// Of a part that is shown.
     pub(crate) fn text(&self) -> String {
-        // Cron names ASCII so when it has no locale, whatever the job printed.
-        let charset = self.charset.as_ref().filter(|name| !name.to_ascii_uppercase().starts_with("ANSI_X3"));
-        let (decode, bytes) = (charset.and_then(|name| charset_decoder(name.as_bytes())), self.bytes());
-        decode.map_or_else(|| String::from_utf8_lossy(&bytes).into(), |decode| decode(&bytes)).replace("\r\n", "\n")
+        encodings::decode(&self.bytes(), self.label().as_deref()).replace("\r\n", "\n")
     }
 }
 
@@ -159,8 +256,7 @@ fn before_footer(body: &[u8]) -> &[u8] {
 
 /// The headers with their empty line, and the body. Some devices send no headers, no empty line, or stray lines.
 pub(super) fn split_head(data: &[u8]) -> Result<(&[u8], &[u8]), Flaw> {
-    let is_mbox = data.starts_with(b"From ") && !data.starts_with(b"From :");
-    let data = &data[data.iter().position(|byte| *byte == b'\n').filter(|_| is_mbox).map_or(0, |end| end + 1)..];
+    let data = without_mbox_line(data);
     // Unless an empty line shows where headers end, "Error: no paper" must not be taken for one.
     let (mut at, mut end_of_known, mut is_in_known) = (0, 0, false);
     for line in data.split_inclusive(|byte| *byte == b'\n') {
@@ -186,21 +282,7 @@ fn is_known_field(line: &[u8]) -> bool {
     name.map(str::trim_end).is_some_and(|name| name.bytes().all(|byte| byte.is_ascii_graphic()) && is_known(name))
 }
 
-/// At most one more piece than is allowed.
-fn split<'a>(body: &'a [u8], boundary: &str) -> Vec<&'a [u8]> {
-    let (mut pieces, mut start, mut at) = (Vec::new(), None, 0);
-    for line in body.split_inclusive(|byte| *byte == b'\n') {
-        let rest = line.strip_prefix(b"--").and_then(|line| line.strip_prefix(boundary.as_bytes()));
-        if let Some(rest @ (b"" | b"--")) = rest.map(<[u8]>::trim_ascii_end) {
-            pieces
-                .extend(start.map(|start| &body[start..at]).map(|piece| piece.strip_suffix(b"\r\n").unwrap_or(piece)));
-            if rest == b"--" || pieces.len() > MAX_PARTS {
-                return pieces;
-            }
-            start = Some(at + line.len());
-        }
-        at += line.len();
-    }
-    pieces.extend(start.map(|start| &body[start..]));
-    pieces
+fn without_mbox_line(data: &[u8]) -> &[u8] {
+    let is_mbox = data.starts_with(b"From ") && !data.starts_with(b"From :");
+    &data[data.iter().position(|byte| *byte == b'\n').filter(|_| is_mbox).map_or(0, |end| end + 1)..]
 }

@@ -1,114 +1,163 @@
-//! Taking the quoted original out of a reply. The event's payload still has it.
+//! Taking the quoted original off the end of a reply. Only what the original itself holds is ever cut.
 
-const ORIGINALS: [&str; 4] = ["original message", "ursprüngliche nachricht", "message d'origine", "mensaje original"];
-const FORWARDS: [&str; 4] =
-    ["forwarded message", "begin forwarded message", "weitergeleitete nachricht", "message transféré"];
+const MAX_ATTRIBUTION_LINES: usize = 3;
+/// A shorter text that is repeated with no marks and no attribution may be the author's own words.
+const LEAST_BARE_COPY: usize = 40;
 
-/// A reply that is all quotation stays as it is, and so does a quotation in the midst of its author's words.
-pub(super) fn strip(reply: &str) -> String {
+/// The reply without its trailing quotation of `original`. Nothing, if it has none, or has nothing else.
+pub(super) fn cut(reply: &str, original: &str) -> Option<String> {
     let lines: Vec<&str> = reply.lines().collect();
-    let forwarded = lines.iter().position(|line| is_rule(line, &FORWARDS)).unwrap_or(lines.len());
-    let (before, tail) = match (0..forwarded).find(|at| starts_original(&lines[*at..])) {
-        Some(original) => (&lines[..original], &[][..]),
-        None => lines.split_at(forwarded),
-    };
-    let is_own = |line: &&str| !line.starts_with('>') && !line.trim().is_empty();
-    let (first, last) = (before.iter().position(is_own), before.iter().rposition(is_own));
-    // Only the lines since the last quotation are looked at again, which keeps the time linear.
-    let (mut own, mut recent, mut start, mut is_answering) = (Vec::new(), Vec::new(), 0, false);
-    for block in before.chunk_by(|one, next| one.starts_with('>') == next.starts_with('>')) {
-        if block[0].starts_with('>') {
-            is_answering |= drop_attribution(&mut recent) || Some(start) < first || Some(start) > last;
-            if is_answering {
-                drop_blanks(&mut recent);
-            }
-            own.append(&mut recent);
-            if !is_answering {
-                own.extend(block);
-            } else if own.last() != Some(&"") {
-                own.push("");
-            }
-        } else {
-            recent.extend(block.iter().skip_while(|line| is_answering && line.trim().is_empty()));
-        }
-        start += block.len();
+    let original = letters_of(original);
+    let own = before_marked_copy(&lines, &original).or_else(|| before_bare_copy(&lines, &original))?;
+    let own = without_blank_end(own);
+    (!own.is_empty()).then(|| own.join("\n"))
+}
+
+/// All that comes before any quotation, for a reply whose original is not at hand.
+pub(super) fn opening(reply: &str) -> String {
+    let lines: Vec<&str> = reply.lines().collect();
+    let starts_fields = |place: usize| lines[place..].iter().take(3).filter(|line| is_field(line)).count() == 3;
+    let end = (0..lines.len()).find(|place| is_quoted(lines[*place]) || starts_fields(*place));
+    let own = end.map_or(&lines[..], |end| without_attribution(&lines[..end]).unwrap_or(&lines[..end]));
+    without_blank_end(own).join("\n")
+}
+
+/// Mail programs wrap and mark up what they quote, but leave its letters alone.
+fn letters_of(text: &str) -> String {
+    text.chars().filter(|character| character.is_alphanumeric()).collect()
+}
+
+fn before_marked_copy<'a>(lines: &'a [&'a str], original: &str) -> Option<&'a [&'a str]> {
+    let mut own = without_blank_end(lines);
+    let mut unmatched = original;
+    while let [before @ .., last] = own
+        && is_quoted(last)
+        && let Some(place) = unmatched.rfind(&letters_of(last))
+    {
+        unmatched = &unmatched[..place];
+        own = without_blank_end(before);
     }
-    own.extend(recent.iter().chain(tail));
-    while own.pop_if(|line| line.trim_matches(['_', ' ', '─']).is_empty()).is_some() {}
-    if own.is_empty() { reply.to_owned() } else { own.join("\n").trim_start_matches('\n').to_owned() }
+    if unmatched.len() == original.len() {
+        return None;
+    }
+    // Some programs put the attribution inside the quotation. Any other line there is news to the channel.
+    let own = without_blank_end(without_attribution(own).unwrap_or(own));
+    own.last().is_none_or(|last| !is_quoted(last)).then_some(own)
 }
 
-fn is_rule(line: &str, words: &[&str]) -> bool {
-    line.len() < 100 && words.contains(&&*line.trim_matches(['-', ' ', ':']).to_lowercase())
+/// Outlook repeats the whole original, with no marks.
+fn before_bare_copy<'a>(lines: &'a [&'a str], original: &str) -> Option<&'a [&'a str]> {
+    let mut own = lines;
+    let mut unmatched = original;
+    while !unmatched.is_empty() {
+        let (last, before) = own.split_last()?;
+        unmatched = unmatched.strip_suffix(&letters_of(last))?;
+        own = before;
+    }
+    let own = without_blank_end(own);
+    without_attribution(own).filter(|_| !original.is_empty()).or((original.len() >= LEAST_BARE_COPY).then_some(own))
 }
 
-/// Outlook quotes without marks, below a rule or a copy of the headers.
-fn starts_original(lines: &[&str]) -> bool {
-    let has = |within: usize, names: &[&str]| {
-        let mut fields = lines.iter().take(within).filter_map(|line| line.split_once(':'));
-        fields.any(|(name, _)| names.contains(&name.trim_matches(['*', ' ', '\u{a0}'])))
+/// Nothing, if the last paragraph is no attribution.
+fn without_attribution<'a>(lines: &'a [&'a str]) -> Option<&'a [&'a str]> {
+    let lines = without_blank_end(lines);
+    let last = lines.last()?;
+    let is_in_paragraph = |line: &&&str| !is_blank(line) && !is_rule(line) && is_quoted(line) == is_quoted(last);
+    let (before, paragraph) = lines.split_at(lines.len() - lines.iter().rev().take_while(is_in_paragraph).count());
+    if paragraph.len() > 1 && paragraph.iter().all(|line| is_field(line)) {
+        return Some(before.split_last().filter(|(last, _)| is_rule(last)).map_or(before, |(_, before)| before));
+    }
+    if !last.trim_end().ends_with([':', '：']) || paragraph.len() > MAX_ATTRIBUTION_LINES {
+        return None;
+    }
+    // The author may have written right above it, with no empty line between.
+    let ends_sentence = |line: &&str| line.trim_end().ends_with(['.', '!', '?', '。', '！', '？']);
+    let own_lines = match paragraph.iter().rposition(ends_sentence) {
+        Some(place) => place + 1,
+        None if without_blank_end(before).is_empty() && paragraph.len() > 1 => paragraph.len() - 1,
+        None => 0,
     };
-    lines.first().is_some_and(|line| line.starts_with("--") && is_rule(line, &ORIGINALS))
-        || (has(1, &["From", "Von", "De", "Van", "Da"])
-            && has(4, &["Sent", "Date", "Gesendet", "Datum", "Envoyé", "Enviado el", "Verzonden", "Inviato"])
-            && has(8, &["Subject", "Betreff", "Objet", "Asunto", "Onderwerp", "Oggetto"]))
+    Some(&lines[..before.len() + own_lines])
 }
 
-/// Such as "On Monday, alice wrote:", which may be wrapped. Other words before a colon are the author's own.
-fn drop_attribution(own: &mut Vec<&str>) -> bool {
-    const VERBS: [&str; 8] = ["wrote", "writes", "schrieb", "écrit", "escribió", "scritto", "schreef", "skrev"];
-    let is_dated = |line: &str| line.chars().filter(char::is_ascii_digit).count() >= 6;
-    let is_attribution = |line: &&str| {
-        let has_verb = line.split(|it: char| !it.is_alphabetic()).any(|word| VERBS.contains(&word));
-        line.trim_end().ends_with(':') && (has_verb || (line.contains('@') && is_dated(line)))
-    };
-    let Some(last) = own.iter().copied().rfind(|line| !line.trim().is_empty()).filter(is_attribution) else {
-        return false;
-    };
-    drop_blanks(own);
-    own.pop();
-    let opens = |line: &str| ["On ", "Am ", "Le ", "El ", "Il ", "Op ", "Den "].iter().any(|it| line.starts_with(it));
-    own.pop_if(|first| !opens(last) && opens(first) && is_dated(first) && first.contains(':'));
-    true
+fn without_blank_end<'a>(lines: &'a [&'a str]) -> &'a [&'a str] {
+    &lines[..lines.iter().rposition(|line| !is_blank(line)).map_or(0, |last| last + 1)]
 }
 
-fn drop_blanks(own: &mut Vec<&str>) {
-    while own.pop_if(|line| line.trim().is_empty()).is_some() {}
+fn is_quoted(line: &str) -> bool {
+    line.starts_with('>')
+}
+
+fn is_blank(line: &str) -> bool {
+    line.chars().all(|character| character.is_whitespace() || character == '>')
+}
+
+/// Such as a row of underscores, or `-----Original Message-----`.
+fn is_rule(line: &str) -> bool {
+    ["---", "___", "───"].iter().any(|dashes| line.starts_with(dashes) && line.trim_end().ends_with(dashes))
+}
+
+fn is_field(line: &str) -> bool {
+    let name = line.split_once([':', '：']).map(|(name, _)| name.trim_matches(['>', '*', ' ', '\u{a0}']));
+    let is_name =
+        |name: &str| name.split(' ').count() <= 2 && name.chars().all(|it| it.is_alphabetic() || " -".contains(it));
+    name.is_some_and(|name| !name.is_empty() && is_name(name))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
 
+    const ORIGINAL: &str = "Out of toner on the second floor.\nWhich cartridge do we need?";
+    const QUOTED: &str = "> Out of toner on the\n> second floor.\n> Which *cartridge* do we need?\n>";
+
     #[test]
-    fn the_original_goes_wherever_a_mail_program_puts_it() {
-        for reply in [
-            "Done.\n\nOn Mon, 2 Feb 2026 at 10:15, alice via help <help@lists.example.org>\nwrote:\n\n> Out of toner\n>",
-            "Am 02.02.26 um 10:15 schrieb alice via help:\n> Out of toner\n\nDone.",
-            "Done.\n\n-----Original Message-----\nFrom: alice\nOut of toner",
-            "Done.\n________________________________\nFrom: alice\nSent: Monday\nTo: help\nSubject: Toner\n\nOut of toner",
+    fn a_trailing_copy_of_the_original_goes_with_its_attribution() {
+        for tail in [
+            format!("\n{QUOTED}"),
+            format!("\nOn Mon, 2 Feb 2026 at 10:15, alice via help <help@lists.example.org>\nwrote:\n\n{QUOTED}"),
+            format!("\n2026年2月2日\n10:15\nalice：\n{QUOTED}"),
+            format!("W dniu 2.02.2026 alice pisze:\n{QUOTED}"),
+            format!("\n> On 2 Feb, alice wrote:\n>\n{QUOTED}"),
+            format!("\n-----Original Message-----\nFrom: alice\nSubject: Toner\n\n{ORIGINAL}"),
+            format!("________\nLähettäjä: alice\nEnviado el: lunes 10:15\n\n{ORIGINAL}\n"),
+            format!("\nalice skrev:\n{ORIGINAL}"),
+            "\n> Which cartridge do we need?".into(),
         ] {
-            assert_eq!(strip(reply), "Done.", "{reply:?}");
+            assert_eq!(cut(&format!("Hi,\n\nDone.\n{tail}"), ORIGINAL).as_deref(), Some("Hi,\n\nDone."), "{tail}");
         }
     }
 
     #[test]
-    fn many_quotations_after_a_long_line_end_in_time() {
-        let line = format!("{}x", " ".repeat(2_000_000));
-        assert_eq!(strip(&format!("{line}\n{}", ">\n\n".repeat(200_000))), line);
-    }
-
-    #[test]
-    fn the_authors_own_words_all_stay() {
-        assert_eq!(strip("Al wrote:\n> first\nYes.\n\n> second\n\nNo.\n-- \nBob"), "Yes.\n\nNo.\n-- \nBob");
+    fn the_authors_words_and_the_questions_between_them_stay() {
         for whole in [
-            "Log in as root@host:\n> lpq\nand look.",
-            "Booked.\nFrom: Boston\nDate: 3 May",
-            "See.\n---------- Forwarded message ---------\nFrom: a\nDate: b\nSubject: c\n\n> d",
+            "Please run:\n> lpq -P2\nand tell me.",
+            "Please run:\n> lpq -P2",
+            "See.\n\n> The manual says otherwise.\n> Which cartridge do we need?",
+            "> Which cartridge do we need?\nCyan.",
+            "Booked.\n\nFrom: Boston\nDate: 3 May",
+            "We need\ntoner",
+            QUOTED,
         ] {
-            assert_eq!(strip(whole), whole);
+            assert_eq!(cut(whole, ORIGINAL), None, "{whole}");
         }
-        assert_eq!(strip("From: here on, all is well"), "From: here on, all is well");
-        assert_eq!(strip("> only this"), "> only this");
+        let inline = "> Out of toner on the second floor.\nAgain?";
+        assert_eq!(cut(&format!("{inline}\n> Which cartridge do we need?"), ORIGINAL).unwrap(), inline);
+        assert_eq!(cut(&format!("Done\nalice wrote:\n{QUOTED}"), ORIGINAL).unwrap(), "Done");
+        assert_eq!(cut(&format!("Hi\n\nStatus: fixed\n{QUOTED}"), ORIGINAL).unwrap(), "Hi\n\nStatus: fixed");
+        assert_eq!(cut("Sure\n\nThanks", "Thanks"), None);
+    }
+
+    #[test]
+    fn many_quoted_lines_end_in_time() {
+        let original = "a\n".repeat(100_000);
+        assert_eq!(cut(&format!("x\n{}", "> a\n\n".repeat(100_000)), &original).unwrap(), "x");
+    }
+
+    #[test]
+    fn an_opening_ends_at_any_quotation() {
+        for tail in ["\nWindrose wrote:\n> asks", "\nFrom: Windrose\nSent: today\nTo: frank\n\nasks", ""] {
+            assert_eq!(opening(&format!("No.\n\nNot now.\n{tail}")), "No.\n\nNot now.");
+        }
     }
 }

@@ -9,6 +9,7 @@ use std::sync::LazyLock;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use regex::bytes::Regex;
 
+use super::compile;
 use crate::local::Purpose;
 use crate::tokens::LEAST_DIGITS;
 
@@ -27,11 +28,6 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
 static LINE_BREAK: LazyLock<Regex> = LazyLock::new(|| compile(r"[ =]?\r?\n[> \t]*"));
 /// In either alphabet, and long enough to hold a token.
 static BASE64: LazyLock<Regex> = LazyLock::new(|| compile("[A-Za-z0-9+/_-]{44,}"));
-
-#[expect(clippy::expect_used, reason = "The patterns are made of constants, and the tests compile them.")]
-fn compile(pattern: &str) -> Regex {
-    Regex::new(pattern).expect("a valid pattern")
-}
 
 fn spellings_of_text(text: &str) -> String {
     Vec::from_iter(text.bytes().map(|byte| format!("(?:{})", spellings_of(byte)))).concat()

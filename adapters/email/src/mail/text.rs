@@ -5,6 +5,7 @@ use std::fmt::Write;
 use windrose_core::html;
 use windrose_core::text::one_line;
 
+use super::Head;
 use super::parts::{Flow, Part};
 
 /// Leaves room in an event for the original, and fits every protocol.
@@ -14,28 +15,45 @@ const CUT: &str = "[The rest of this mail is too long to show.]";
 pub(super) fn of(parts: &[Part<'_>]) -> String {
     let mut text = String::new();
     for part in parts {
-        let written = part.text();
         let shown = match part.flow {
-            _ if part.is_html() => html::render(&written),
-            Some(flow) => unwrap(&written, flow),
-            None => written,
+            _ if part.is_heading => heading_of(&Head::read(&part.bytes(), None).0),
+            _ if part.is_html() => html::render(&part.text()),
+            Some(flow) => unwrap(&part.text(), flow),
+            None => part.text(),
         };
         text.extend([shown.trim_start_matches('\u{feff}').trim_end(), "\n\n"]);
     }
     text.trim_start_matches('\n').trim_end().to_owned()
 }
 
-pub(super) fn with_attachments(mut text: String, attachments: &[Part<'_>], are_kept: bool) -> String {
+fn heading_of(head: &Head) -> String {
+    let author = head.name.as_ref().or(head.from.as_ref());
+    let fields = [("From", author), ("Subject", head.subject.as_ref())];
+    fields.iter().filter_map(|(name, value)| Some(format!("{name}: {}\n", (*value)?))).collect()
+}
+
+pub(super) fn cut_to_fit(mut text: String) -> String {
     if text.len() > MAX_BYTES {
         text.truncate(text.floor_char_boundary(MAX_BYTES));
         text.extend(["\n", CUT]);
     }
-    text.extend((!text.is_empty() && !attachments.is_empty()).then_some("\n\n"));
+    text
+}
+
+/// A line for each.
+pub(super) fn list(attachments: &[Part<'_>], are_kept: bool) -> String {
+    let mut lines = String::new();
     for part in attachments {
-        let (name, size) = (one_line(part.file_name.as_ref().unwrap_or(&part.media_type)), part.bytes().len());
-        let _ = writeln!(text, "[Attachment: {name:.80}, {size} bytes{}]", if are_kept { "" } else { ", not kept" });
+        let name = one_line(part.file_name.as_ref().unwrap_or(&part.media_type));
+        let fate = if are_kept { "" } else { ", not kept" };
+        let _ = writeln!(lines, "[Attachment: {name:.80}, {} bytes{fate}]", part.bytes().len());
     }
-    text.trim_end().to_owned()
+    lines
+}
+
+pub(super) fn join(words: &str, attachment_lines: &str) -> String {
+    let gap = if words.is_empty() { "" } else { "\n\n" };
+    [words, gap, attachment_lines].concat().trim_end().to_owned()
 }
 
 fn unwrap(flowed: &str, flow: Flow) -> String {

@@ -166,7 +166,7 @@ mod tests {
     const LOGIN: &str = "Authentication-Results: mx.example.org; auth=pass smtp.auth=alice";
 
     fn verify(headers: &[&str]) -> Result<(), Doubt> {
-        let head = Head::read(format!("{}\r\n\r\n", headers.join("\r\n")).as_bytes()).0;
+        let head = Head::read(format!("{}\r\n\r\n", headers.join("\r\n")).as_bytes(), None).0;
         head.evidence.verify(&Question {
             authserv_id: "MX.example.org",
             domain: "example.org",

@@ -13,9 +13,10 @@ pub(super) fn of_text(text: &str) -> String {
 
 /// Takes long enough to block.
 pub(super) fn of(event: &Event) -> String {
-    let (text, parts) = (&event.content.text, mail::parts_of(event).unwrap_or_default());
-    // A reply's HTML still holds the quotation, and one of several parts is not the whole.
-    let is_whole = parts.texts.len() == 1 && !mail::head_of(event).is_some_and(|head| head.is_reply());
+    let text = &mail::whole_text_of(event);
+    let parts = mail::parts_of(event).unwrap_or_default();
+    // One of several parts is not the whole.
+    let is_whole = parts.texts.len() == 1;
     let html = parts.texts.iter().chain(&parts.alternatives).find(|part| is_whole && part.is_html());
     let with_html = html.map(|html| MultiPart::alternative_plain_html(lines(text), lines(&html.text())));
     let file = event.content.payload.as_ref().filter(|payload| is_file(payload, text));

@@ -1,65 +1,79 @@
 //! Writing headers. Whatever text they are given, it stays within its own field.
 
-use std::fmt::Write;
-
-use email_encoding::headers::rfc2047;
 use email_encoding::headers::writer::EmailWriter;
+use email_encoding::headers::{quoted_string, rfc2047};
 use jiff::Timestamp;
-use windrose_core::text::{one_line, reorders};
+use lettre::message::header::{self, HeaderName, HeaderValue};
+use windrose_core::text::{one_line, reorders, shorten};
 
 /// So that even one unbroken word fits a line.
-const MAX_TEXT_CHARS: usize = 900;
+const MAX_TEXT_BYTES: usize = 900;
 
 #[derive(Default)]
-pub(super) struct Headers(String);
+pub(super) struct Headers(header::Headers);
 
 impl Headers {
-    /// For values that are short, and safe as they stand.
-    pub(super) fn put(&mut self, name: &str, value: impl std::fmt::Display) {
-        let _ = write!(self.0, "{name}: {}\r\n", one_line(&value.to_string()));
+    /// For values that are safe as they stand. An address may hold UTF-8, and is never encoded.
+    pub(super) fn put(&mut self, name: &'static str, value: impl std::fmt::Display) {
+        self.put_encoded(name, one_line(&value.to_string()));
     }
 
     pub(super) fn put_date(&mut self, time: Timestamp) {
         self.put("Date", time.strftime("%a, %d %b %Y %H:%M:%S +0000"));
     }
 
-    pub(super) fn put_text(&mut self, name: &str, text: &str) {
-        self.put_words(name, text, None);
+    pub(super) fn put_text(&mut self, name: &'static str, text: &str) {
+        let text = clean(text);
+        if looks_encoded(&text) {
+            self.put_encoded(name, encode(name, &text, rfc2047::encode));
+        } else {
+            self.0.insert_raw(HeaderValue::new(HeaderName::new_from_ascii_str(name), text));
+        }
     }
 
     /// A name, and then an address or an id in brackets.
-    pub(super) fn put_named(&mut self, name: &str, shown: &str, bracketed: &str) {
-        self.put_words(name, shown, Some(bracketed));
+    pub(super) fn put_named(&mut self, name: &'static str, shown: &str, bracketed: &str) {
+        let shown = clean(shown);
+        let shown = encode(name, &shown, if looks_encoded(&shown) { rfc2047::encode } else { quoted_string::encode });
+        self.put_encoded(name, format!("{shown}\r\n <{}>", one_line(bracketed)));
     }
 
     /// Each in brackets, on a line of its own.
-    pub(super) fn put_bracketed(&mut self, name: &str, between: &str, items: &[String]) {
+    pub(super) fn put_bracketed(&mut self, name: &'static str, between: &str, items: &[String]) {
         if !items.is_empty() {
             let items = Vec::from_iter(items.iter().map(|item| format!("<{}>", one_line(item))));
-            let _ = write!(self.0, "{name}: {}\r\n", items.join(&format!("{between}\r\n ")));
+            self.put_encoded(name, items.join(&format!("{between}\r\n ")));
         }
     }
 
     /// `body` starts with its own `Content-` headers.
-    pub(super) fn with_body(self, body: &str) -> String {
-        self.0 + "MIME-Version: 1.0\r\n" + body
+    pub(super) fn with_body(mut self, body: &str) -> String {
+        self.0.set(header::MIME_VERSION_1_0);
+        format!("{}{body}", self.0)
     }
 
-    fn put_words(&mut self, name: &str, text: &str, bracketed: Option<&str>) {
-        let text: String = one_line(text.trim()).chars().filter(|it| !reorders(*it)).take(MAX_TEXT_CHARS).collect();
-        // Text that looks like an encoded word must be encoded itself, or it is shown as something else.
-        let is_plain = text.is_ascii() && !text.contains("=?") && !(bracketed.is_some() && text.contains(['"', '\\']));
-        self.0.extend([name, ": "]);
-        let mut line = EmailWriter::new(&mut self.0, name.len() + 2, 0, false);
-        let _ = match bracketed {
-            _ if !is_plain => rfc2047::encode(&text, &mut line),
-            Some(_) => write!(line, "\"{text}\""),
-            None => line.folding().write_str(&text),
-        };
-        drop(line);
-        let _ = bracketed.iter().try_for_each(|bracketed| write!(self.0, "\r\n <{}>", one_line(bracketed)));
-        self.0.push_str("\r\n");
+    fn put_encoded(&mut self, name: &'static str, value: String) {
+        self.0.insert_raw(HeaderValue::dangerous_new_pre_encoded(
+            HeaderName::new_from_ascii_str(name),
+            String::new(),
+            value,
+        ));
     }
+}
+
+fn clean(text: &str) -> String {
+    shorten(&one_line(text.trim()).replace(reorders, ""), MAX_TEXT_BYTES)
+}
+
+/// Such text must be encoded itself, or it is shown as something else. lettre does not see to that.
+fn looks_encoded(text: &str) -> bool {
+    text.contains("=?")
+}
+
+fn encode(name: &str, text: &str, encoder: fn(&str, &mut EmailWriter<'_>) -> std::fmt::Result) -> String {
+    let mut encoded = String::new();
+    let _ = encoder(text, &mut EmailWriter::new(&mut encoded, name.len() + ": ".len(), 0, false));
+    encoded
 }
 
 #[cfg(test)]

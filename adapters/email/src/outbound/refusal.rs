@@ -25,20 +25,17 @@ pub(super) enum Stage {
 impl Failure {
     pub(super) fn of_reply(stage: Stage, code: u16, text: &str) -> Self {
         let why = format!("the relay answered {code} {:.300}", one_line(text));
-        let (status, words) = (Status::leading(text), text.to_ascii_lowercase());
-        // Postfix refuses a sender only at RCPT, and Exim gives no status when it will not relay.
-        let is_about_us = words.contains("sender address rejected")
-            || status.map_or_else(
-                || ["relay", "authenticat", "sender"].iter().any(|word| words.contains(word)),
-                Status::blames_us,
-            );
-        match (stage, code) {
-            (_, 421) => Self::Relay(why),
-            (_, ..500) => Self::Passing(why),
-            (Stage::Sender, _) | (_, 500 | 502 | 503 | 530..=538) => Self::Policy(why),
-            (Stage::Recipient, _) if is_about_us => Self::Policy(why),
-            (Stage::Recipient, _) => Self::Mailbox(why, status.unwrap_or(Status::UNSPECIFIED)),
-            (Stage::Content, _) => Self::Message(why),
+        let status = Status::leading(text);
+        // Postfix refuses a sender only at RCPT.
+        let is_about_us = text.to_ascii_lowercase().contains("sender address rejected");
+        match (stage, code, status) {
+            (_, 421, _) => Self::Relay(why),
+            (_, ..500, _) => Self::Passing(why),
+            (Stage::Sender, ..) => Self::Policy(why),
+            (.., Some(status)) if status.names_mailbox() && !is_about_us => Self::Mailbox(why, status),
+            (.., Some(status)) if status.blames_message() => Self::Message(why),
+            (Stage::Content, 552, None) => Self::Message(why),
+            _ => Self::Policy(why),
         }
     }
 }
@@ -54,14 +51,18 @@ mod tests {
         };
         for (stage, code, text, expected) in [
             (Stage::Recipient, 550, "5.1.1 <a@b>: User unknown in relay recipient table", "Mailbox"),
-            (Stage::Recipient, 550, "Unrouteable address", "Mailbox"),
+            (Stage::Recipient, 552, "5.2.2 Mailbox full", "Mailbox"),
+            (Stage::Recipient, 550, "5.4.5 Daily sending quota exceeded", "Policy"),
+            (Stage::Recipient, 504, "5.5.2 <lists>: Helo command rejected", "Policy"),
             (Stage::Recipient, 554, "5.7.1 <a@b>: Relay access denied", "Policy"),
             (Stage::Recipient, 550, "relay not permitted", "Policy"),
             (Stage::Recipient, 550, "5.1.0 <b@c>: Sender address rejected: User unknown", "Policy"),
             (Stage::Recipient, 450, "4.2.0 Greylisted", "Passing"),
             (Stage::Sender, 550, "no", "Policy"),
-            (Stage::Content, 530, "5.7.0 Authentication required", "Policy"),
+            (Stage::Content, 554, "5.7.1 Rejected", "Policy"),
+            (Stage::Content, 550, "5.4.5 Daily sending quota exceeded", "Policy"),
             (Stage::Content, 552, "5.3.4 too big", "Message"),
+            (Stage::Content, 552, "too big", "Message"),
         ] {
             assert_eq!(kind(stage, code, text).unwrap(), expected, "{text}");
         }

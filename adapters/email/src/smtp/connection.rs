@@ -16,6 +16,8 @@ use crate::inbound::{Arrival, Recipient};
 const MAX_LINE_BYTES: u64 = 4096;
 /// So that a trickle cannot keep a connection.
 const MESSAGE_WITHIN: Duration = Duration::from_secs(600);
+/// A client that is silent this long after such a dot takes its mail for ended.
+const AFTER_BARE_DOT: Duration = Duration::from_secs(1);
 
 pub(super) trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<S: AsyncRead + AsyncWrite + Send + Unpin> Stream for S {}
@@ -150,6 +152,10 @@ impl Connection<'_> {
         let mut reader = DataReader::new(self.service.settings.max_message_bytes);
         let deadline = Instant::now() + MESSAGE_WITHIN;
         loop {
+            if reader.seems_ended() && timeout(AFTER_BARE_DOT, self.stream.fill_buf()).await.is_err() {
+                let why = "this mail's lines end in a bare LF; have the sender end each in CRLF";
+                return Err(End::Farewell(Reply::new(554, "5.5.2", why)));
+            }
             let bytes = wait(self.service, Some(deadline), self.stream.fill_buf()).await?;
             let (end, read) = (reader.handle(bytes), bytes.len());
             self.stream.consume(end.unwrap_or(read));

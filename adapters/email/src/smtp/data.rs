@@ -7,6 +7,7 @@ pub(super) struct DataReader {
     most: usize,
     is_too_long: bool,
     place: Place,
+    last_bytes: [u8; 4],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,7 +21,7 @@ enum Place {
 
 impl DataReader {
     pub(super) fn new(most: usize) -> Self {
-        Self { data: Vec::new(), most, is_too_long: false, place: Place::LineStart }
+        Self { data: Vec::new(), most, is_too_long: false, place: Place::LineStart, last_bytes: *b"\0\0\r\n" }
     }
 
     /// How many of the bytes belong to the message, if it ends among them.
@@ -33,6 +34,11 @@ impl DataReader {
         end
     }
 
+    /// Whether the last line was a dot, which would have ended the data but for a bare LF.
+    pub(super) fn seems_ended(&self) -> bool {
+        self.last_bytes.ends_with(b"\n.\n") || self.last_bytes.ends_with(b"\n.\r\n")
+    }
+
     /// Nothing, if it was too long.
     pub(super) fn finish(self) -> Option<Vec<u8>> {
         (!self.is_too_long).then_some(self.data)
@@ -40,6 +46,8 @@ impl DataReader {
 
     /// Tells whether that was the last byte.
     fn take(&mut self, byte: u8) -> bool {
+        self.last_bytes.rotate_left(1);
+        self.last_bytes[3] = byte;
         let (place, kept): (_, &[u8]) = match (self.place, byte) {
             (Place::DotCr, b'\n') => return true,
             (Place::LineStart, b'.') => (Place::Dot, b""),

@@ -18,7 +18,7 @@ pub const TARGETS: [FuzzTarget; 2] = [
     },
     FuzzTarget {
         name: "mail",
-        check: |bytes| Mail::read(bytes, MAX_MESSAGE_BYTES).iter().for_each(|mail| drop(mail.as_reply().to_owned())),
+        check: |bytes| Mail::read(bytes, MAX_MESSAGE_BYTES).iter().for_each(|mail| drop(mail.opening())),
         seeds: &[b"From: a@b\r\nSubject: =?latin1?q?=E9?=\r\nIn-Reply-To: <c@d>\r\nContent-Type: multipart/mixed; boundary=x\r\n\r\n\
             --x\r\nContent-Type: text/plain; format=flowed\r\nContent-Transfer-Encoding: quoted-printable\r\n\r\ne=20\r\n\
             On Monday, f wrote:\r\n> g\r\n--x\r\nContent-Type: message/delivery-status\r\n\r\nAction: failed\r\nStatus: 5.1.1\r\n--x--\r\n"],

@@ -8,7 +8,7 @@ use axum::http::header::X_CONTENT_TYPE_OPTIONS;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
-use windrose_core::{Digest, Payload, Seal};
+use windrose_core::{Payload, Seal};
 use windrose_http::{Body, Form};
 
 use super::{Bookmark, Follower, Terms};
@@ -21,7 +21,7 @@ const USUAL_LEASE: u64 = 24 * 3600;
 impl Follower {
     /// Starts each of its callbacks' tokens.
     pub(super) fn handle(&self) -> String {
-        format!("{:016x}", Digest::of(&[self.key.as_bytes()]).short())
+        format!("{:016x}", self.seal.mark_parts(&[]).short())
     }
 }
 

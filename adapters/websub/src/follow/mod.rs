@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard, Notify};
-use windrose_core::{Digest, LegHealth, Secret, SecretSource, SettingError, StartError};
+use windrose_core::{Digest, LegHealth, Seal, Secret, SecretSource, SettingError, StartError};
 
 pub(crate) use self::callback::{CALLBACKS, receive, verify};
 use self::polling::Source;
@@ -96,7 +96,7 @@ pub(crate) struct Follower {
     settings: LinkSettings,
     authorization: Option<String>,
     /// Ends its callbacks' URLs, so that nobody can guess them.
-    key: Digest,
+    seal: Seal,
     /// Never held during a request to a peer, whose answer may wait for our answer to its own.
     bookmark: Mutex<Bookmark>,
     /// The bookmark as this gateway last saw it in the store.
@@ -107,13 +107,13 @@ pub(crate) struct Follower {
 impl Follower {
     pub(crate) async fn open(shared: &Shared, remote: Remote, settings: LinkSettings) -> Result<Self, StartError> {
         let authorization = settings.authorization().await?;
-        let key = shared.seal.mark(&remote.leg.id().to_string(), remote.url.as_str());
+        let seal = shared.seal.derive(&remote.leg.id().to_string(), remote.url.as_str());
         let bookmark = Mutex::new(shared.port.bookmark(&remote.leg).await?.unwrap_or_default());
         Ok(Self {
             remote,
             settings,
             authorization,
-            key,
+            seal,
             bookmark,
             stored: Default::default(),
             rescheduled: Notify::new(),
@@ -148,7 +148,7 @@ impl Follower {
     async fn notice_new_settings(&self, shared: &Shared) {
         let LinkSettings { hub, topic, secret_over_http, .. } = &self.settings;
         let all = serde_json::json!([hub, topic, secret_over_http, self.authorization, shared.public_url]).to_string();
-        let (digest, mut bookmark) = (Digest::of(&[self.key.as_bytes(), all.as_bytes()]), self.bookmark(shared).await);
+        let (digest, mut bookmark) = (self.seal.mark_parts(&[all.as_bytes()]), self.bookmark(shared).await);
         if bookmark.settings.replace(digest) != Some(digest) {
             bookmark.schedule.discover_at_once();
         }

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use jiff::fmt::rfc2822::DateTimeParser;
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
-use windrose_core::{Digest, Payload};
+use windrose_core::Payload;
 use windrose_http::{Answered, Redirects};
 
 use super::{CALLBACKS, Follower, Terms};
@@ -154,7 +154,7 @@ impl Follower {
     async fn ask(&self, shared: &Shared, base: &str, hub: &Url, topic: &Url) -> Result<(), String> {
         // The same on each renewal, so that deliveries under way stay good.
         let derive = |purpose: &str| {
-            Digest::of(&[self.key.as_bytes(), purpose.as_bytes(), hub.as_str().as_bytes(), topic.as_str().as_bytes()])
+            self.seal.mark_parts(&[purpose.as_bytes(), hub.as_str().as_bytes(), topic.as_str().as_bytes()])
         };
         let terms = Terms {
             hub: hub.to_string(),

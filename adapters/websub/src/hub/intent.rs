@@ -1,7 +1,5 @@
 //! A request to subscribe or unsubscribe: first verified with its callback, and only then judged.
 
-use std::time::Instant;
-
 use axum::http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::OwnedSemaphorePermit;
@@ -80,7 +78,7 @@ impl Intent {
                 "too many requests for that host are unconfirmed; try again in a minute",
             )
         };
-        let _turn = service.hub.budget.spend(account, caller.principal(), Instant::now()).ok_or_else(busy)?;
+        let _turn = service.hub.budget.spend(account, caller.principal()).ok_or_else(busy)?;
         let callback = Callback {
             outlet: outlet_for(&topic_url, &callback_url),
             url: callback,

@@ -16,7 +16,7 @@ use super::{DeadLetters, Destination, Fate, Outcome, Parcel, Position, Spans, Ta
 use crate::gateway::Core;
 use crate::loops::{Breaker, Suspicion};
 use crate::store::{Cursor, Entry, Lookup, Page, StoreError};
-use crate::{Backoff, EventId, LegHealth, Party, Scope};
+use crate::{Backoff, Content, Event, EventId, LegHealth, Party, Scope};
 
 /// Longer than any adapter waits for its peer.
 const REPORT_WITHIN: Duration = Duration::from_secs(300);
@@ -177,9 +177,15 @@ impl Courier {
     }
 
     async fn drop_expired(&mut self, due: &mut Vec<Due>) -> Result<(), StoreError> {
-        let (now, letters) = (Timestamp::now(), DeadLetters(&self.core.records));
-        let expired: Vec<Entry> =
-            due.extract_if(.., |due| due.entry.event.has_expired(now)).map(|due| due.entry).collect();
+        let now = Timestamp::now();
+        let is_counted = |event: &Event| self.period.is_some() && !event.is_notice();
+        let expired = due.extract_if(.., |due| due.entry.event.has_expired(now) && !is_counted(&due.entry.event));
+        let expired: Vec<Entry> = expired.map(|due| due.entry).collect();
+        self.note_expired(&expired).await
+    }
+
+    async fn note_expired(&mut self, expired: &[Entry]) -> Result<(), StoreError> {
+        let letters = DeadLetters(&self.core.records);
         let note = |entry| letters.add(&self.destination, entry, Fate::Expired, "its `ttl` ended first".into());
         try_join_all(expired.iter().map(note)).await?;
         self.destination.adapter.meters.deliveries.expired.increment(expired.len() as u64);
@@ -238,19 +244,28 @@ impl Courier {
                 path = path.below(&leg.base).unwrap_or_default();
             }
             let (mut parcel, report) = Parcel::new(Arc::clone(&entry.event), path);
-            (parcel.cursor, parcel.interest) = (entry.cursor, interest.clone());
+            parcel.cursor = entry.cursor;
+            parcel.interest.clone_from(interest);
+            if self.period.is_some() && entry.event.has_expired(now) {
+                parcel.has_expired = true;
+                Arc::make_mut(&mut parcel.event).content = Content::default();
+            }
+            reports.push((entry, parcel.has_expired, report));
             parcels.push(parcel);
-            reports.push((entry, report));
         }
         let deadline = Instant::now() + REPORT_WITHIN;
         // A window that the adapter does not take is dropped, which asks for a retry.
         drop(timeout_at(deadline, adapter.outbox.send(Window { to: target.clone(), parcels })).await);
 
         let mut all_settled = true;
-        for (entry, report) in reports {
-            let outcome = timeout_at(deadline, report).await.ok().and_then(Result::ok);
-            all_settled &= self.settle(entry, outcome).await?;
+        let mut expired = Vec::new();
+        for (entry, has_expired, report) in reports {
+            match timeout_at(deadline, report).await.ok().and_then(Result::ok) {
+                Some(Outcome::Done) if has_expired => expired.push(entry.clone()),
+                outcome => all_settled &= self.settle(entry, outcome).await?,
+            }
         }
+        self.note_expired(&expired).await?;
         self.save_unread().await?;
         if all_settled {
             self.width = (self.width * 2).min(adapter.window);

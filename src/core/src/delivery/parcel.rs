@@ -70,6 +70,8 @@ pub struct Parcel {
     pub path: Channel,
     /// The nearest of an endpoint's subscriptions that asked for it.
     pub interest: Option<Interest>,
+    /// Only in a digest, which counts such an event. Its content has been taken out.
+    pub has_expired: bool,
     outcome: oneshot::Sender<Outcome>,
 }
 
@@ -118,7 +120,7 @@ impl Parcel {
     /// A parcel, and where its outcome arrives.
     pub fn new(event: Arc<Event>, path: Channel) -> (Self, oneshot::Receiver<Outcome>) {
         let (outcome, report) = oneshot::channel();
-        (Self { event, cursor: Cursor::START, path, interest: None, outcome }, report)
+        (Self { event, cursor: Cursor::START, path, interest: None, has_expired: false, outcome }, report)
     }
 
     pub fn report(self, outcome: Outcome) {

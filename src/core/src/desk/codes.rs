@@ -4,9 +4,7 @@
 
 use std::time::Duration;
 
-use hashlink::LruCache;
 use jiff::Timestamp;
-use parking_lot::Mutex;
 use serde_json::json;
 
 use super::notices::Notice;
@@ -14,7 +12,7 @@ use super::{Answer, Desk, Objection};
 use crate::records::Records;
 use crate::store::StoreError;
 use crate::subscription::Subscription;
-use crate::{Address, Digest, Party, PrincipalName};
+use crate::{Address, Digest, Party, PrincipalName, RateLimit, Seal};
 
 const HOUR: Duration = Duration::from_secs(3600);
 /// A code holds in its own hour and the next.
@@ -22,7 +20,6 @@ pub(super) const LONGEST_LIFE: Duration = HOUR.saturating_mul(2);
 /// So that nobody can use the gateway to pester a stranger, or many.
 const HOURLY_TO_ONE_ADDRESS: u32 = 5;
 const HOURLY_FOR_ONE_CALLER: u32 = 60;
-const COUNTED: usize = 16 * 1024;
 
 pub(super) enum Purpose<'a> {
     Subscription(&'a Subscription),
@@ -30,17 +27,23 @@ pub(super) enum Purpose<'a> {
 }
 
 pub(crate) struct Codes {
-    key: [u8; 32],
-    /// By hour and by address or caller.
-    sent: Mutex<LruCache<(i64, Digest), u32>>,
+    seal: Seal,
+    /// By what is sent, and by address or caller.
+    to_one_address: RateLimit<Digest>,
+    for_one_caller: RateLimit<Digest>,
 }
 
 impl Codes {
     pub(crate) async fn open(records: &Records) -> Result<Self, StoreError> {
-        Ok(Self {
-            key: records.get_or_put("code-key", rand::random()).await?,
-            sent: Mutex::new(LruCache::new(COUNTED)),
-        })
+        Ok(Self::new(Seal::open(records, "code-key").await?))
+    }
+
+    fn new(seal: Seal) -> Self {
+        Self {
+            seal,
+            to_one_address: RateLimit::new(HOURLY_TO_ONE_ADDRESS, HOUR),
+            for_one_caller: RateLimit::new(HOURLY_FOR_ONE_CALLER, HOUR),
+        }
     }
 
     pub(super) fn is_right(&self, typed: &str, purpose: &Purpose<'_>) -> bool {
@@ -48,9 +51,8 @@ impl Codes {
     }
 
     fn is_right_at(&self, typed: &str, purpose: &Purpose<'_>, now: Timestamp) -> bool {
-        // Comparing digests keeps the time that it takes from telling anything.
-        let digest = |code: &str| Digest::of(&[code.trim().to_ascii_lowercase().as_bytes()]);
-        [hour_of(now), hour_of(now) - 1].into_iter().any(|hour| digest(&self.code(purpose, hour)) == digest(typed))
+        let typed = typed.trim().to_ascii_lowercase();
+        [hour_of(now), hour_of(now) - 1].into_iter().any(|hour| Seal::is_same(&self.code(purpose, hour), &typed))
     }
 
     fn code(&self, purpose: &Purpose<'_>, hour: i64) -> String {
@@ -58,40 +60,34 @@ impl Codes {
             Purpose::Subscription(subscription) => format!("subscription {}", subscription.id),
             Purpose::Joining(address, principal) => format!("join {principal} {address}"),
         };
-        format!("{:016x}", Digest::of(&[&self.key, purpose.as_bytes(), &hour.to_be_bytes()]).short())
+        format!("{:016x}", self.seal.mark_parts(&[purpose.as_bytes(), &hour.to_be_bytes()]).short())
     }
 
-    /// Counts one message to an address that has not asked for it provably.
-    pub(super) fn ration(&self, asker: &str, to: &Address) -> Answer<()> {
-        let hour = hour_of(Timestamp::now());
-        self.count("codes an hour are sent for one caller", asker, hour, HOURLY_FOR_ONE_CALLER)?;
-        self.count("codes an hour are sent to one address", to.as_str(), hour, HOURLY_TO_ONE_ADDRESS)
+    /// Counts one code to an address that has not asked for it provably.
+    fn ration(&self, asker: &str, to: &Address) -> Answer<()> {
+        self.count_for_caller("codes", asker)?;
+        self.count_to_address("codes", to)
     }
 
     pub(super) fn ration_links(&self, asker: &str, to: &Address) -> Answer<()> {
-        let hour = hour_of(Timestamp::now());
-        self.count("links an hour are sent for one caller", asker, hour, HOURLY_FOR_ONE_CALLER)?;
-        self.count("links an hour are sent to one address", to.as_str(), hour, HOURLY_TO_ONE_ADDRESS)
+        self.count_for_caller("links", asker)?;
+        self.count_to_address("links", to)
     }
 
-    pub(super) fn ration_own(&self, to: &Address) -> Answer<()> {
-        self.count(
-            "codes an hour are sent on its own request",
-            to.as_str(),
-            hour_of(Timestamp::now()),
-            HOURLY_FOR_ONE_CALLER,
-        )
-    }
-
-    fn count(&self, what: &str, name: &str, hour: i64, most: u32) -> Answer<()> {
-        let mut sent = self.sent.lock();
-        let key = (hour, Digest::of(&[what.as_bytes(), name.as_bytes()]));
-        let count = sent.get(&key).copied().unwrap_or(0);
-        if count >= most {
-            return Err(Objection::TooMany(format!("{most} {what}; use the last one, or wait")));
+    pub(super) fn count_for_caller(&self, what: &str, asker: &str) -> Answer<()> {
+        if self.for_one_caller.admits(Digest::of(&[what.as_bytes(), asker.as_bytes()])) {
+            return Ok(());
         }
-        sent.insert(key, count + 1);
-        Ok(())
+        let why = format!("{HOURLY_FOR_ONE_CALLER} {what} an hour are sent for one caller; use the last one, or wait");
+        Err(Objection::TooMany(why))
+    }
+
+    pub(super) fn count_to_address(&self, what: &str, to: &Address) -> Answer<()> {
+        if self.to_one_address.admits(Digest::of(&[what.as_bytes(), to.as_str().as_bytes()])) {
+            return Ok(());
+        }
+        let why = format!("{HOURLY_TO_ONE_ADDRESS} {what} an hour are sent to one address; use the last one, or wait");
+        Err(Objection::TooMany(why))
     }
 }
 
@@ -139,7 +135,7 @@ mod tests {
 
     #[test]
     fn a_code_holds_for_its_own_purpose_and_an_hour_or_two() {
-        let codes = Codes { key: [7; 32], sent: Mutex::new(LruCache::new(1)) };
+        let codes = Codes::new(Seal::new(&[7; 32]));
         let (address, alice, bob) = ("chat:a@b".parse().unwrap(), "alice".parse().unwrap(), "bob".parse().unwrap());
         let sent: Timestamp = "2030-01-01T12:59:59Z".parse().unwrap();
         let typed = format!(" {}\n", codes.code(&Purpose::Joining(&address, &alice), hour_of(sent)).to_uppercase());

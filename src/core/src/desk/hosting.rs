@@ -62,14 +62,14 @@ pub struct Addressee {
 }
 
 impl Addressee {
-    /// Holds answers to an address that may be forged within the same limits as codes.
-    pub fn ration(&self, asker: &str) -> Answer<()> {
-        self.core.codes.ration(asker, &self.to)
+    /// Counts the answer against whoever asked for it.
+    pub fn count_asker(&self, asker: &str) -> Answer<()> {
+        self.core.codes.count_for_caller("answers", asker)
     }
 
-    /// The same where it is proved, with an allowance that no forger can use up.
-    pub fn ration_proved(&self) -> Answer<()> {
-        self.core.codes.ration_own(&self.to)
+    /// Counts it against an address that may have been forged, within the same limit as codes.
+    pub fn count_unproved(&self) -> Answer<()> {
+        self.core.codes.count_to_address("codes", &self.to)
     }
 
     pub async fn send(self, subject: String, advice: String, tidings: Tidings) -> Answer<()> {

@@ -1,0 +1,189 @@
+//! Reducing strangers' HTML to what `html2text` renders whole, and in time.
+//!
+//! It takes quadratic time over deep nesting and over open formatting tags, and it passes over captions, table footers
+//! and whatever else it does not expect in a list or a table.
+
+use std::collections::HashSet;
+use std::fmt::Write;
+
+use super::tokens::{Tag, Token, tokens_in};
+
+pub(super) const TOO_LONG: &str = "[The rest is too long to show.]";
+const MAX_BYTES: usize = 1 << 20;
+/// Deeper blocks only start a new line.
+const MAX_DEPTH: usize = 24;
+/// Each row is padded to its table's width. Later rows count as layout.
+const MAX_ROWS: usize = 10_000;
+const MAX_COLUMNS: usize = 256;
+const MAX_URL_BYTES: usize = 2048;
+const HIDDEN: [&str; 4] = ["script", "style", "title", "iframe"];
+
+/// Gives a link's target as a reader needs it.
+pub(super) type Resolve<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub(super) fn reduce(html: &str, resolve: Resolve<'_>) -> String {
+    let mut subset = Subset { layout_tables: layout_tables_in(html), ..Subset::default() };
+    let mut tokens = tokens_in(html).filter(|token| !matches!(token, Token::Text(text) if text.is_empty()));
+    let mut is_hidden = false;
+    while subset.html.len() < MAX_BYTES {
+        match tokens.next() {
+            Some(Token::Start(tag)) if HIDDEN.contains(&tag.name.as_str()) => is_hidden = true,
+            Some(Token::End(name)) if HIDDEN.contains(&name.as_str()) => is_hidden = false,
+            Some(Token::Start(tag)) => subset.open(&tag, resolve),
+            Some(Token::End(name)) => subset.close(&name),
+            Some(Token::Text(_)) if is_hidden => {}
+            Some(Token::Text(text)) => subset.write(&text[..text.floor_char_boundary(MAX_BYTES)]),
+            None => {
+                subset.end_link();
+                return subset.html;
+            }
+        }
+    }
+    subset.html + "<p>" + TOO_LONG
+}
+
+/// The numbers of the tables that only arrange a page, or are too large to align.
+fn layout_tables_in(html: &str) -> HashSet<usize> {
+    let mut layout = HashSet::new();
+    let mut open: Vec<usize> = Vec::new();
+    let mut tables = 0;
+    let mut rows = 0;
+    let mut columns = 0;
+    for token in tokens_in(html) {
+        match token {
+            Token::Start(tag) if tag.name == "table" => {
+                layout.extend(open.last());
+                layout.extend((tag.attribute("role") == "presentation").then_some(tables));
+                open.push(tables);
+                tables += 1;
+            }
+            Token::Start(tag) if tag.name == "tr" || tag.name == "br" => {
+                rows += usize::from(!open.is_empty());
+                columns = if tag.name == "tr" { 0 } else { columns };
+                layout.extend(open.last().filter(|_| rows > MAX_ROWS));
+            }
+            Token::Start(tag) if tag.name == "td" || tag.name == "th" => {
+                columns += usize::from(span(&tag, "colspan"));
+                layout.extend(open.last().filter(|_| columns > MAX_COLUMNS));
+            }
+            Token::End(name) if name == "table" => drop(open.pop()),
+            _ => {}
+        }
+    }
+    layout
+}
+
+fn span(cell: &Tag, attribute: &str) -> u8 {
+    cell.attribute(attribute).parse().unwrap_or(1).max(1)
+}
+
+#[derive(Default)]
+struct Subset {
+    html: String,
+    layout_tables: HashSet<usize>,
+    tables_seen: usize,
+    is_in_data_table: bool,
+    /// The tags that nest, as they were written and as they were passed on.
+    open: Vec<(String, &'static str)>,
+    /// The start of a numbered list that has had no item yet.
+    pending_list: Option<i32>,
+    link: Option<Link>,
+}
+
+struct Link {
+    target: String,
+    text: String,
+}
+
+impl Subset {
+    fn open(&mut self, tag: &Tag, resolve: Resolve<'_>) {
+        match tag.name.as_str() {
+            "a" => {
+                self.end_link();
+                let target = resolve(tag.attribute("href")).filter(|target| target.len() <= MAX_URL_BYTES);
+                self.link = target.map(|target| Link { target, text: String::new() });
+            }
+            "img" => self.write(tag.attribute("alt")),
+            "sub" => self.write("_{"),
+            "br" => self.html.push_str("<br>"),
+            "p" | "hr" | "h1" | "h2" | "h3" | "h4" | "h5" | "h6" => self.html.push_str("<p>"),
+            "ol" => self.pending_list = Some(tag.attribute("start").parse().unwrap_or(1)),
+            "li" => {
+                if let Some(start) = self.pending_list.take() {
+                    self.nest("ol", "ol", &format!(" start={start}"));
+                }
+                self.html.push_str("<li>");
+            }
+            "table" => {
+                self.is_in_data_table = !self.layout_tables.contains(&self.tables_seen) && self.open.len() < MAX_DEPTH;
+                self.tables_seen += 1;
+                self.nest("table", if self.is_in_data_table { "table" } else { "div" }, "");
+            }
+            "tr" if self.is_in_data_table => self.html.push_str("<tr>"),
+            "td" | "th" if self.is_in_data_table => {
+                let _ = write!(self.html, "<td colspan={} rowspan={}>", span(tag, "colspan"), span(tag, "rowspan"));
+            }
+            "tr" => self.html.push_str("<p>"),
+            "td" | "th" => self.html.push(' '),
+            name => {
+                if let Some(passed_on) = nesting_tag_for(name) {
+                    self.nest(name, passed_on, "");
+                }
+            }
+        }
+    }
+
+    fn nest(&mut self, written: &str, passed_on: &'static str, attributes: &str) {
+        if self.open.len() < MAX_DEPTH {
+            self.open.push((written.into(), passed_on));
+            let _ = write!(self.html, "<{passed_on}{attributes}>");
+        } else {
+            self.html.push_str("<br>");
+        }
+    }
+
+    /// An item, a row or a cell is left open, so that what strays in after it stays with it.
+    fn close(&mut self, name: &str) {
+        match name {
+            "a" => self.end_link(),
+            "sub" => self.write("}"),
+            "p" | "h1" | "h2" | "h3" | "h4" | "h5" | "h6" => self.html.push_str("</p>"),
+            "ol" if self.pending_list.take().is_some() => {}
+            _ => {
+                self.is_in_data_table &= name != "table";
+                let place = self.open.iter().rposition(|(written, _)| written == name).unwrap_or(self.open.len());
+                for (_, passed_on) in self.open.drain(place..).rev() {
+                    let _ = write!(self.html, "</{passed_on}>");
+                }
+            }
+        }
+    }
+
+    fn end_link(&mut self) {
+        if let Some(Link { target, text }) = self.link.take()
+            && !text.trim_end().ends_with(target.trim_start_matches("mailto:"))
+        {
+            self.write(&format!(" <{target}>"));
+        }
+    }
+
+    fn write(&mut self, text: &str) {
+        if let Some(link) = &mut self.link {
+            link.text.push_str(text);
+        }
+        self.html.push_str(&text.replace('&', "&amp;").replace('<', "&lt;"));
+    }
+}
+
+fn nesting_tag_for(name: &str) -> Option<&'static str> {
+    match name {
+        "blockquote" => Some("blockquote"),
+        "pre" => Some("pre"),
+        "ul" => Some("ul"),
+        "sup" => Some("sup"),
+        "s" | "strike" | "del" => Some("del"),
+        "div" | "dl" | "dt" | "dd" | "caption" | "figure" | "figcaption" | "section" | "article" | "header"
+        | "footer" | "main" | "aside" | "nav" | "address" | "center" | "details" | "summary" => Some("div"),
+        _ => None,
+    }
+}
