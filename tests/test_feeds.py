@@ -1,5 +1,6 @@
 """Links that follow a feed or ping a hub. The numbers are websub.rocks' subscriber cases."""
 
+import gzip
 import hmac
 import itertools
 import json
@@ -210,11 +211,73 @@ def test_an_opml_export_becomes_links(with_hub, web, tmp_path):
     assert sorted(request.target for request in web.requests) == ["/1?a&b", "/2"]
 
 
-def test_a_fault_of_the_feed_parser_does_not_end_the_gateway(follow, web):
-    media = '<content xmlns="http://search.yahoo.com/mrss/" url="/a"><thumbnail url="a" time="４５"/></content>'
-    site = follow(web.serve("/feed", f'<rss version="2.0"><channel><item>{media}</item></channel></rss>'))
-    site.wait_logged("the feed parser fails on it")
-    site.publish("news", "still here")
+def rss(*items):
+    return f'<rss version="2.0"><channel>{"".join(f"<item>{item}</item>" for item in reversed(items))}</channel></rss>'
+
+
+def serve_and_wait(web, body, path="/feed", **headers):
+    """Until the gateway has taken it in, which it has when it polls again."""
+    web.serve(path, body, **headers)
+    web.wait("GET", path, len(web.got("GET", path)) + 2)
+
+
+def test_a_return_and_a_recurrence_are_news_and_a_tracking_pixel_is_not(follow, web):
+    site = follow(web.serve("/feed", rss()), poll_every="1s").wait_up()
+    for day, state in enumerate(["UP", "DOWN", "UP", "DOWN"], 1):
+        date = f"<pubDate>2026-01-0{day}T03:00:00Z</pubDate>"
+        pixel = f"<guid>p</guid><description>Hi&lt;img src='http://t.example/{day}.gif'></description>"
+        serve_and_wait(web, rss(f"<guid>s</guid><title>{state}</title>{date}", pixel))
+    for day in range(1, 4):
+        serve_and_wait(
+            web, rss(f"<title>Backup failed</title><link>/b</link><pubDate>2026-02-0{day}T03:00:00Z</pubDate>")
+        )
+    assert site.channel("news").received() == ["UP", "Hi", "DOWN", "UP", "DOWN", *[f"Backup failed\n{web.url}/b"] * 3]
+
+
+def test_items_that_share_a_guid_all_show_in_the_channels_feed(follow, web):
+    site = follow(web.serve("/feed", rss()), poll_every="1s").wait_up()
+    web.serve("/feed", rss(*(f"<guid>same</guid><title>{title}</title>" for title in "abc")))
+    site.channel("news").wait_for(3)
+    assert http(site.topics + "news", None, {"Authorization": f"Bearer {TOKEN}"}).body.count(b"<entry>") == 3
+
+
+def test_entries_that_have_left_the_first_page_are_fetched_or_counted_as_a_gap(follow, web):
+    titles = [f"n{number}" for number in range(30)]
+    site = follow(web.serve("/feed", atom("old")), poll_every="1s").wait_up()
+    web.serve("/older", atom("old", *titles[:5]))
+    serve_and_wait(web, atom(*titles[5:15], links='<link rel="next" href="/older"/>'))
+    assert (site.channel("news").received(), site.metric("windrose_gaps_total", adapter="hub")) == (titles[:15], 0)
+    serve_and_wait(web, atom(*titles[20:]))
+    assert (len(site.events("news")), site.metric("windrose_gaps_total", adapter="hub")) == (25, 1)
+
+
+@pytest.mark.parametrize("headers", [{"Content-Encoding": "gzip"}, {}])
+def test_a_gzipped_feed_is_read(follow, web, headers):
+    site = follow(web.serve("/feed", gzip.compress(atom().encode()), **headers), poll_every="1s").wait_up()
+    web.serve("/feed", gzip.compress(atom("new").encode()), **headers)
+    assert site.channel("news").wait_for(1) == ["new"]
+    web.serve("/feed", gzip.compress(b" " * (9 << 20)), **headers)
+    site.wait_logged("too long")
+
+
+def test_entries_are_held_while_no_rule_lets_the_link_publish(with_hub, web, people):
+    rule = '[channel.closed]\npublish = ["frank"]\n'
+    site = with_hub(link("blog", "hub", ["closed"], web.serve("/feed", atom()), poll_every="1s"), rule).wait_up()
+    web.serve("/feed", atom("a"))
+    [frank] = people(site, "frank")
+    eventually(lambda: "its entries are held" in frank.sees("status"), "the link to say why")
+    serve_and_wait(web, atom("b"))
+    site.kill()
+    site.settings.write_text(site.settings.read_text().replace(rule, rule.replace("frank", "link:blog")))
+    assert site.start().wait_up().channel("closed").wait_for(2) == ["a", "b"]
+
+
+def test_a_page_gives_an_event_each_time_that_its_text_changes(follow, web):
+    page = f"{LINKS}<p>{{}}".replace("/topic", "/feed")
+    site = follow(web.serve("/feed", page.format("UP"), "text/html"), poll_every="1s").wait_up()
+    for state in ("DOWN", "UP"):
+        serve_and_wait(web, page.format(state), media_type="text/html")
+    assert site.channel("news").received() == ["DOWN", "UP"]
 
 
 def test_a_page_that_fails_does_not_stop_its_feed(follow, web):
@@ -240,5 +303,5 @@ def test_a_feeds_secret_address_reaches_no_reader_and_no_log(follow, web, people
     site.wait_down("hub")
     [alice] = people(site, "alice")
     [event] = alice.events("news")
-    assert event["text"] == f"one\n{web.url}/…#e1"
+    assert event["text"] == f"one\n{web.url}/…#e1\n{web.url}/…/post/1"
     assert "SECRET" not in str([event, alice("trace", event["id"]), site.log()])

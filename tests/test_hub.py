@@ -1,5 +1,6 @@
 """Channels as topics, and the hub. The numbers are websub.rocks' hub cases."""
 
+import gzip
 import hmac
 import sqlite3
 import threading
@@ -125,6 +126,19 @@ def test_105_106_any_type_goes_byte_for_byte_and_to_nobody_else(site, web, media
     site.publish("help", "end")
     assert texts(web.wait("POST", "/root")) == site.channel("/").received() == ["end"]
     assert len(web.got("GET", "/topic")) == 1
+
+
+def test_a_large_topic_is_delivered_and_a_gzipped_one_is_inflated(site, web):
+    large = atom("x" * 4_000_000)
+    topic = web.serve("/topic", large)
+    ask(site, topic, web.url + "/cb")
+    post_form(site.hub, mode="publish", url=topic)
+    web.wait("POST", "/cb")
+    for count, headers in enumerate([{"Content-Encoding": "gzip"}, {}], 2):
+        web.serve("/topic", gzip.compress(atom(str(count)).encode()), **headers)
+        post_form(site.hub, mode="publish", url=topic)
+        web.wait("POST", "/cb", count)
+    assert [post.body.decode() for post in web.got("POST", "/cb")] == [large, atom("2"), atom("3")]
 
 
 def test_each_subscriber_of_a_redirect_hears_of_its_own_topic_and_a_self_link_selects_nobody(site, web):

@@ -43,7 +43,7 @@ class Node:
 
 
 class Cluster:
-    def __init__(self, folder, cleanup, size=3, settings="max_payload: 8MB"):
+    def __init__(self, folder, cleanup, size=3, settings="max_payload: 16MB"):
         folder.mkdir()
         ports = [free_port() for _ in range(size)]
         routes = json.dumps([f"nats://127.0.0.1:{port}" for port in ports])

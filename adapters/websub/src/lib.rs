@@ -179,7 +179,7 @@ impl Shared {
     async fn post_form(&self, to: Url, mut headers: HeaderMap, fields: &[(&str, &str)]) -> Result<Answered, Failure> {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
         let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
-        self.client.send(Method::POST, to, headers, form.into(), SHORT_ANSWER_BYTES).await
+        self.client.send(Method::POST, to, headers, form, SHORT_ANSWER_BYTES).await
     }
 }
 

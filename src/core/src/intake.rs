@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use futures::future::{self, BoxFuture, FutureExt};
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::adapter_state::AdapterState;
 use crate::audit::Deed;
@@ -41,11 +42,13 @@ pub struct Draft {
     pub trail: Option<Trail>,
 }
 
-/// A message that came in by a link.
-#[derive(Debug, Clone, Default, PartialEq)]
+/// A message that came in by a link. The serde form is the stored format.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Inbound {
     /// The part of the channel's path that travelled with the message.
     pub path: Channel,
+    /// Only what the link says in its own name is ever stored in this form.
+    #[serde(skip)]
     pub author: Option<Claim>,
     pub content: Content,
     /// The time that its protocol gave it.
@@ -204,6 +207,23 @@ impl Intake<'_> {
         self.store(batch, Durability::Synced, self.adapter.health.traffic_of(&leg.id))
     }
 
+    pub(crate) fn may_take_in(&self, leg: &Leg, path: &Channel) -> Result<(), Refusal> {
+        let state = self.core.state.read();
+        let caller = self.caller_by(&state, leg, None);
+        state.authorize(&caller, &leg.channel_for(path)?).map(drop).map_err(|decision| denial(&caller, &decision))
+    }
+
+    fn caller_by(&self, state: &State, leg: &Leg, author: Option<Claim>) -> Caller {
+        let mut caller = match author {
+            Some(claim) => state.directory.identify(claim),
+            None => Caller::link(&leg.link),
+        };
+        caller.link = Some(leg.link.clone());
+        // Another gateway may name an author of any protocol.
+        caller.via = self.adapter.reach.map(|reach| reach.scheme);
+        caller
+    }
+
     fn direct_batch(
         &self,
         state: &State,
@@ -234,16 +254,8 @@ impl Intake<'_> {
         let trail = trail.unwrap_or_else(original).pass(self.core.id)?;
 
         let channel = leg.channel_for(&path)?;
-        let mut caller = match author {
-            Some(claim) => state.directory.identify(claim),
-            None => Caller::link(&leg.link),
-        };
-        caller.link = Some(leg.link.clone());
-        // Another gateway may name an author of any protocol.
-        caller.via = self.adapter.reach.map(|reach| reach.scheme);
-        let refusal =
-            |decision: Decision| Refusal::Denied(format!("{}: {}", caller.label(), decision.in_full(&caller)));
-        let handling = self.authorize(state, &caller, &channel).map_err(refusal)?;
+        let caller = self.caller_by(state, leg, author);
+        let handling = self.authorize(state, &caller, &channel).map_err(|decision| denial(&caller, &decision))?;
 
         let dedupe = native_id.map(|native| self.dedupe_key(&channel, native));
         let origin = Origin { time: sent, link: Some(leg.link.clone()), program: None, trail };
@@ -333,6 +345,11 @@ impl Core {
     }
 }
 
+/// In full, for the operator.
+fn denial(caller: &Caller, decision: &Decision) -> Refusal {
+    Refusal::Denied(format!("{}: {}", caller.label(), decision.in_full(caller)))
+}
+
 /// Later than all that is in the log.
 fn entries_to_be(batch: &Batch) -> impl Iterator<Item = Entry> {
     batch.events.iter().map(|event| Entry { cursor: Cursor::END, event: Arc::clone(event) })
@@ -347,7 +364,8 @@ fn build(
     handling: Handling,
 ) -> Result<Arc<Event>, Refusal> {
     let Draft { content, recipient, ttl, .. } = draft;
-    if content.size() > MAX_EVENT_BYTES {
+    // A relayed document is bounded where it is fetched.
+    if content.size() > MAX_EVENT_BYTES && !handling.is_relayed {
         return Err(Refusal::TooLarge);
     }
     if content.tags.len() > Content::MAX_TAGS {

@@ -10,7 +10,8 @@ use crate::{Backoff, Channel, Scope};
 
 /// Enough that destinations which keep up never go to disk.
 const TAIL_EVENTS: usize = 1024;
-const TAIL_BYTES: usize = 4 * 1024 * 1024;
+/// Room for the largest relayed document, so that its subscribers share one copy.
+const TAIL_BYTES: usize = 12 * 1024 * 1024;
 
 pub(crate) struct Log {
     store: Arc<dyn Store>,

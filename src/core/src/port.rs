@@ -122,6 +122,11 @@ impl Port {
         self.intake().take_in(leg, inbound)
     }
 
+    /// Whether the rules let the link itself publish at a path below its channel.
+    pub fn may_take_in(&self, leg: &Leg, path: &Channel) -> Result<(), Refusal> {
+        self.intake().may_take_in(leg, path)
+    }
+
     /// Gives each one's verdict, or fails if all must be offered again.
     pub async fn take_in_all(
         &self,

@@ -9,6 +9,8 @@ use std::time::Duration;
 use axum::body::Bytes;
 use axum::http::{HeaderMap, Method, StatusCode};
 use hashlink::LruCache;
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
 use parking_lot::Mutex;
 use reqwest::dns::{Addrs, Name, Resolve, Resolving};
 use reqwest::redirect::Policy;
@@ -93,6 +95,14 @@ impl Answered {
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
+
+    /// How long the server asks to be left alone.
+    pub fn retry_after(&self) -> Option<Duration> {
+        let written = self.header("retry-after")?;
+        let until =
+            || DateTimeParser::new().parse_timestamp(written).ok()?.duration_since(Timestamp::now()).try_into().ok();
+        written.parse().ok().map(Duration::from_secs).or_else(until)
+    }
 }
 
 impl Outbound {
@@ -122,10 +132,10 @@ impl Outbound {
         method: Method,
         mut url: Url,
         mut headers: HeaderMap,
-        body: Vec<u8>,
+        body: impl Into<Bytes>,
         most: usize,
     ) -> Result<Answered, Failure> {
-        let body = Bytes::from(body);
+        let body: Bytes = body.into();
         for _ in 0..=MAX_REDIRECTS {
             let mut request = Request::new(method.clone(), url);
             (*request.headers_mut(), *request.body_mut()) =

@@ -127,8 +127,7 @@ impl Link {
         headers.extend(
             parcel.event.id.to_string().try_into().ok().map(|id| (HeaderName::from_static("idempotency-key"), id)),
         );
-        let answer =
-            self.client.send(Method::POST, self.url(&path, &[]), headers, body.to_string().into(), MAX_ANSWER_BYTES);
+        let answer = self.client.send(Method::POST, self.url(&path, &[]), headers, body.to_string(), MAX_ANSWER_BYTES);
         match answer.await {
             // Zaqar says 400 both of a message and of a project or queue that it cannot use.
             Ok(answer)
@@ -155,7 +154,7 @@ impl Link {
     }
 
     async fn ask(&self, method: Method, url: Url, body: Option<Value>) -> Result<Answered, String> {
-        let body = body.map(|body| body.to_string().into()).unwrap_or_default();
+        let body = body.map(|body| body.to_string()).unwrap_or_default();
         let answer = self.client.send(method, url, self.headers.clone(), body, MAX_ANSWER_BYTES).await;
         answer.map_err(|failure: Failure| format!("cannot ask it: {failure}"))
     }

@@ -5,19 +5,20 @@ use std::sync::Arc;
 use feed_rs::model;
 use jiff::Timestamp;
 use url::Url;
-use windrose_core::html;
 use windrose_core::text::shorten;
 use windrose_core::urn::PATH_SCHEME;
-use windrose_core::{Channel, Content, Digest, Inbound, Payload, Trail};
+use windrose_core::{Channel, Content, Digest, Inbound, Payload, Trail, contain_panic, html};
 
+use super::item::{Extras, Item};
 use super::links::resolve;
 use super::mask::Mask;
 
 const MAX_TEXT_BYTES: usize = 128 * 1024;
 const MAX_ORIGINAL_BYTES: usize = 512 * 1024;
 const MAX_LINE_BYTES: usize = 1000;
+const MAX_ENCLOSURES: usize = 16;
+const UNREADABLE: &str = "[This entry is not valid. What can be read of it follows.]";
 
-/// Text that is rendered only once it is known to be news.
 #[derive(Default)]
 struct Words {
     written: String,
@@ -28,12 +29,22 @@ struct Words {
 pub(crate) struct Entry {
     mask: Arc<Mask>,
     id: String,
+    /// A page is the same entry whatever it says, and is as it was when it was fetched.
+    is_page: bool,
     title: Words,
     body: Words,
+    /// What links in the body are relative to.
+    base: Url,
     link: Option<Url>,
+    enclosures: Vec<Url>,
     tags: Vec<String>,
     path: Channel,
+    /// When it was published, or else changed.
     pub(crate) time: Option<Timestamp>,
+    /// When it was changed, or else published.
+    pub(crate) changed: Option<Timestamp>,
+    /// What a bookmark of format 1 knows it by.
+    pub(crate) format_1_version: Option<Digest>,
     original: Option<Payload>,
     trail: Option<Trail>,
 }
@@ -43,51 +54,88 @@ impl Words {
         Self { written, is_html: subtype.contains("html") }
     }
 
-    fn render(&self, mask: &Mask, most: usize) -> String {
-        let written = mask.elide(&self.written);
-        let text = if self.is_html { html::render(&written) } else { written };
-        shorten(text.trim(), most)
+    /// Extensions do not say whether their text is HTML.
+    fn of_extension(written: String) -> Self {
+        Self { is_html: written.contains("</") || written.contains("<br"), written }
+    }
+
+    fn or(self, other: Option<Self>) -> Self {
+        if self.written.trim().is_empty() { other.unwrap_or(self) } else { self }
+    }
+
+    fn render(&self, resolve: &dyn Fn(&str) -> Option<String>) -> String {
+        let text = if self.is_html { html::render_with(&self.written, resolve) } else { self.written.clone() };
+        text.trim().to_owned()
     }
 }
 
 impl Entry {
     pub(super) fn of_feed(
-        parsed: model::Entry,
-        mask: &Arc<Mask>,
+        item: Result<Item, String>,
+        written: &str,
         original: Option<String>,
-        trail: Option<Trail>,
+        mask: &Arc<Mask>,
     ) -> Self {
+        let entry = item.ok().and_then(|item| Some(Self::of_parsed(parse(&item, mask)?, item, mask)));
+        let entry = entry.unwrap_or_else(|| {
+            let words = html::render_with(&written.replace("><", "> <"), &|_| None);
+            Self::of_text(&format!("{UNREADABLE}\n{words}"), mask)
+        });
+        let payload =
+            |entry: String| Payload { media_type: "application/atom+xml".into(), bytes: mask.elide(&entry).into() };
+        Self { original: original.map(payload), ..entry }
+    }
+
+    fn of_parsed(parsed: model::Entry, item: Item, mask: &Arc<Mask>) -> Self {
+        let Extras { title, description, other_content, link: other_link, about, enclosures, trail } = item.extras;
         let words = |text: model::Text| Words::new(text.content, text.content_type.as_str());
         let content = parsed.content.and_then(|content| Some(Words::new(content.body?, content.content_type.as_str())));
-        let is_page =
-            |link: &&model::Link| link.target.is_none() && link.rel.as_deref().is_none_or(|it| it == "alternate");
+        let base = item.base.as_ref().unwrap_or(&mask.stand_in);
+        let enclosures = Vec::from_iter(enclosures.iter().filter_map(|href| resolve(base, href)).take(MAX_ENCLOSURES));
+        let is_page = |link: &&model::Link| link.rel.as_deref().is_none_or(|it| it == "alternate");
+        let mut link = parsed.links.iter().find(is_page).and_then(|link| resolve(base, &link.href));
+        let mut own_title = parsed.title.map(words).unwrap_or_default();
+        // RSS does not say which text is HTML, nor that an item has a link.
+        if item.is_rss {
+            own_title = Words::new(own_title.written.replace('<', "&lt;"), "html");
+            link = link.or(crate::web_url(&parsed.id).ok()).or(enclosures.first().cloned());
+        }
         let (paths, tags): (Vec<_>, Vec<_>) =
             parsed.categories.into_iter().partition(|it| it.scheme.as_deref() == Some(PATH_SCHEME));
-        Self {
-            mask: Arc::clone(mask),
+        let [published, updated] = [parsed.published, parsed.updated]
+            .map(|time| time.and_then(|time| Timestamp::from_millisecond(time.timestamp_millis()).ok()));
+        let mut entry = Self {
             id: parsed.id,
-            title: parsed.title.map(words).unwrap_or_default(),
-            body: content.filter(|it| !it.written.trim().is_empty()).or(parsed.summary.map(words)).unwrap_or_default(),
-            link: parsed.links.iter().find(is_page).and_then(|link| resolve(&mask.stand_in, &link.href)),
+            title: own_title,
+            body: content.unwrap_or_default().or(parsed.summary.map(words)),
+            base: item.text_base.or(link.clone()).unwrap_or_else(|| base.clone()),
+            link,
+            enclosures,
             tags: tags
                 .iter()
                 .take(Content::MAX_TAGS)
                 .map(|tag| shorten(&mask.elide(&tag.term), MAX_LINE_BYTES))
                 .collect(),
             path: paths.first().and_then(|path| Channel::from_foreign(&path.term).ok()).unwrap_or_default(),
-            time: parsed
-                .published
-                .or(parsed.updated)
-                .and_then(|time| Timestamp::from_millisecond(time.timestamp_millis()).ok()),
-            original: original
-                .map(|entry| Payload { media_type: "application/atom+xml".into(), bytes: mask.elide(&entry).into() }),
+            time: published.or(updated),
+            changed: updated.max(published),
             trail,
+            ..Self::of_text("", mask)
+        };
+        entry.format_1_version = Some(entry.digest_as_written());
+        entry.title = entry.title.or(title.map(Words::of_extension));
+        entry.body = entry.body.or(description.map(Words::of_extension));
+        entry.body = entry.body.or(other_content.map(|content| Words::new(content, "plain")));
+        entry.link = entry.link.or_else(|| resolve(base, other_link.as_deref().filter(|href| !href.is_empty())?));
+        if entry.identity().is_none() {
+            entry.id = about.unwrap_or_default();
         }
+        entry
     }
 
     pub(super) fn of_page(html: &str, mask: &Arc<Mask>) -> Self {
-        let text = shorten(html::render(html).trim(), MAX_TEXT_BYTES);
-        Self::of_text(&text, mask)
+        let body = Words::new(mask.apply(html), "html");
+        Self { body, is_page: true, changed: Some(Timestamp::now()), ..Self::of_text("", mask) }
     }
 
     pub(super) fn of_other(served: Payload, mask: &Arc<Mask>) -> Self {
@@ -104,19 +152,40 @@ impl Entry {
         Self {
             mask: Arc::clone(mask),
             id: String::new(),
+            is_page: false,
             title: Words::default(),
             body: Words::new(mask.apply(text), "plain"),
+            base: mask.stand_in.clone(),
             link: None,
+            enclosures: Vec::new(),
             tags: Vec::new(),
             path: Channel::root(),
             time: None,
+            changed: None,
+            format_1_version: None,
             original: None,
             trail: None,
         }
     }
 
-    /// Changes with an edit, and not with a date, which many feeds make up anew each time.
-    pub(crate) fn version(&self) -> Digest {
+    pub(crate) fn has_id(&self) -> bool {
+        !self.id.is_empty()
+    }
+
+    /// Of its id, or else its link.
+    pub(crate) fn name(&self) -> Option<Digest> {
+        let identity = self.identity().or(self.is_page.then_some(""));
+        identity.map(|identity| Digest::of(&[self.mask.reveal(identity.trim()).as_bytes()]))
+    }
+
+    /// Of what a reader sees, which neither markup nor the target of a link changes.
+    pub(crate) fn words(&self) -> Digest {
+        let texts = [&self.title, &self.body].map(|words| self.mask.reveal(&words.render(&|_| None)));
+        let words = texts.map(|text| Vec::from_iter(text.split_whitespace()).join(" "));
+        Digest::of(&words.each_ref().map(String::as_bytes))
+    }
+
+    pub(crate) fn digest_as_written(&self) -> Digest {
         let parts = [self.identity().unwrap_or_default(), &self.title.written, &self.body.written];
         let real = parts.map(|part| self.mask.reveal(part.trim()));
         Digest::of(&real.each_ref().map(String::as_bytes))
@@ -126,15 +195,20 @@ impl Entry {
         Some(self.id.as_str()).filter(|id| !id.is_empty()).or(self.link.as_ref().map(Url::as_str))
     }
 
-    pub(crate) fn into_inbound(self) -> Inbound {
+    /// `suffix` tells it from other entries with its id or its link.
+    pub(crate) fn into_inbound(self, native_id: Digest, suffix: &str) -> Inbound {
         let short =
             |id: &str| if id.len() <= MAX_LINE_BYTES { id.into() } else { Digest::of(&[id.as_bytes()]).to_string() };
-        let native_id = Some(self.version());
-        let key = self.identity().map(|identity| short(&self.mask.elide(identity)));
-        let title = self.title.render(&self.mask, MAX_LINE_BYTES);
-        let body = self.body.render(&self.mask, MAX_TEXT_BYTES);
-        let link = self.link.map(|link| self.mask.elide(link.as_str())).unwrap_or_default();
-        let lines = [if body.is_empty() { title.clone() } else { body }, link];
+        let key = self.identity().map(|identity| short(&(self.mask.elide(identity) + suffix)));
+        let target_of = |href: &str| {
+            let target = self.base.join(href.trim()).ok().filter(|_| !href.is_empty() && !href.starts_with('#'))?;
+            Some(self.mask.elide(target.as_str()))
+        };
+        let title = shorten(&self.mask.elide(&self.title.render(&|_| None)), MAX_LINE_BYTES);
+        let body = shorten(&self.mask.elide(&self.body.render(&target_of)), MAX_TEXT_BYTES);
+        let mut lines = vec![if body.is_empty() { title.clone() } else { body }];
+        let enclosures = self.enclosures.iter().filter(|url| Some(*url) != self.link.as_ref());
+        lines.extend(self.link.iter().chain(enclosures).map(|url| self.mask.elide(url.as_str())));
         let text = Some(lines.join("\n").trim().to_owned())
             .filter(|text| !text.is_empty())
             .unwrap_or("(an empty entry)".into());
@@ -143,28 +217,20 @@ impl Entry {
             Some(title).filter(|title| !title.is_empty() && (self.trail.is_none() || !text.starts_with(title)));
         let payload = self.original.filter(|original| original.bytes.len() <= MAX_ORIGINAL_BYTES);
         let content = Content { subject, text, tags: self.tags, key, payload, ..Content::default() };
-        Inbound { path: self.path, author: None, content, sent: self.time, native_id, trail: self.trail }
+        Inbound {
+            path: self.path,
+            author: None,
+            content,
+            sent: self.time,
+            native_id: Some(native_id),
+            trail: self.trail,
+        }
     }
 }
 
-/// RSS does not say which text is HTML, nor that an item has a link.
-pub(super) fn mend_rss(mut item: model::Entry) -> model::Entry {
-    item.title.iter_mut().for_each(|title| title.content = title.content.replace('<', "&lt;"));
-    for (text, html) in
-        item.title.iter_mut().chain(&mut item.summary).filter_map(|text| Some((text, "text/html".parse().ok()?)))
-    {
-        text.content_type = html;
-    }
-    let enclosure = item.media.iter().flat_map(|media| &media.content).find_map(|content| content.url.clone());
-    let elsewhere = crate::web_url(&item.id).ok().or(enclosure).map(String::from);
-    item.links.extend(elsewhere.map(|href| model::Link {
-        href,
-        target: None,
-        rel: None,
-        media_type: None,
-        href_lang: None,
-        title: None,
-        length: None,
-    }));
-    item
+fn parse(item: &Item, mask: &Mask) -> Option<model::Entry> {
+    let base = item.base.as_ref().unwrap_or(&mask.stand_in);
+    // Its own ids would be random, or change with the title.
+    let parser = || feed_rs::parser::Builder::new().base_uri(Some(base)).id_generator(|_, _, _| String::new()).build();
+    contain_panic(|| parser().parse(item.for_parser.as_bytes()))?.ok()?.entries.pop()
 }

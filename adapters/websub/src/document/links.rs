@@ -12,6 +12,8 @@ pub(crate) struct Links {
     pub(crate) topic: Option<Url>,
     /// Of a page.
     pub(crate) feed: Option<Url>,
+    /// The page with older entries (RFC 5005).
+    pub(crate) next: Option<Url>,
 }
 
 impl Links {
@@ -32,6 +34,7 @@ impl Links {
         let Some(url) = resolve(base, href) else { return };
         let is = |wanted: &str| relations.split_whitespace().any(|relation| relation.eq_ignore_ascii_case(wanted));
         self.hubs.extend((is("hub") && self.hubs.len() < MAX_HUBS).then(|| url.clone()));
+        self.next = self.next.take().or((is("next") || is("prev-archive")).then(|| url.clone()));
         self.topic = self.topic.take().or(is("self").then_some(url));
     }
 
@@ -41,6 +44,7 @@ impl Links {
             hubs: if self.hubs.is_empty() { other.hubs } else { self.hubs },
             topic: self.topic.or(other.topic),
             feed: self.feed.or(other.feed),
+            next: self.next.or(other.next),
         }
     }
 }

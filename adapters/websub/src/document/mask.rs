@@ -21,11 +21,12 @@ struct Address {
 }
 
 impl Mask {
-    /// `configured` is where the link points, which may have led to `served` by a redirect or a page.
-    pub(super) fn of(served: &Url, configured: &Url) -> Self {
+    /// The `earlier` addresses led to `served`, by a redirect, a page or a link to older entries.
+    pub(super) fn of(served: &Url, earlier: &[Url]) -> Self {
         let served = Address::of(served, 'a');
-        let configured = Address::of(configured, 'b');
-        Self { stand_in: served.stand_in.clone(), addresses: vec![served, configured] }
+        let stand_in = served.stand_in.clone();
+        let earlier = earlier.iter().zip('b'..='z').map(|(url, mark)| Address::of(url, mark));
+        Self { stand_in, addresses: [served].into_iter().chain(earlier).collect() }
     }
 
     /// Many feeds write out their own address, as their base or in their entries' ids.

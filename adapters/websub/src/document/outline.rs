@@ -1,19 +1,17 @@
-//! Where an XML feed's entries lie. It also refuses what the feed parser should not be given.
+//! Where an XML feed's entries and links lie. Tags need not match, so a slip in one entry spoils no other.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 
 use encoding_rs::Encoding;
 use quick_xml::Reader;
+use quick_xml::escape::escape;
 use quick_xml::events::{BytesStart, Event};
 use url::Url;
-use windrose_core::Trail;
 
-use super::MAX_ENTRIES;
 use super::mask::Mask;
-use super::trimming::Trimmed;
+use super::xml::{Scanner, attribute, base_in, is_well_formed, local_name, prefix};
 
-const MAX_DEPTH: usize = 64;
 /// Each entry gets a copy of these.
 const MAX_INHERITED_BYTES: usize = 4096;
 const BASE: &str = "xml:base";
@@ -21,106 +19,114 @@ const BASE: &str = "xml:base";
 /// Namespaces, base and language, as they were written.
 type Inherited = BTreeMap<String, String>;
 
-#[derive(Default)]
-pub(super) struct Outline {
-    pub(super) trimmed: Trimmed,
-    pub(super) entries: Vec<Located>,
-    inherited: Inherited,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Family {
+    Atom,
+    Rss,
 }
 
-pub(super) struct Located {
-    pub(super) span: Range<usize>,
-    name_ends: usize,
-    own: Inherited,
-    pub(super) trail: Option<Trail>,
+pub(super) struct Outline<'a> {
+    pub(super) family: Family,
+    pub(super) entries: Vec<Range<usize>>,
+    /// Those of the feed itself.
+    pub(super) links: Vec<BytesStart<'a>>,
+    /// The elements that hold the entries.
+    pub(super) parents: Vec<BytesStart<'a>>,
+    inherited: Inherited,
 }
 
 pub(super) fn declared_encoding(bytes: &[u8]) -> Option<&'static Encoding> {
     match Reader::from_reader(bytes.trim_ascii_start()).read_event_into(&mut Vec::new()) {
-        // One that could be read as ASCII is not in UTF-16, whatever it says.
-        Ok(Event::Decl(declaration)) => declaration.encoder().map(Encoding::output_encoding),
+        Ok(Event::Decl(declaration)) => {
+            // One that could be read as ASCII is not in UTF-16, whatever it says.
+            windrose_core::charset::named(&declaration.encoding()?.ok()?).map(Encoding::output_encoding)
+        }
         _ => None,
     }
 }
 
-impl Outline {
-    pub(super) fn of(text: &str) -> Result<Self, String> {
-        let (mut reader, mut outline, mut path) = (Reader::from_str(text), Self::default(), Vec::<String>::new());
-        reader.config_mut().expand_empty_elements = true;
-        reader.config_mut().allow_dangling_amp = true;
+impl<'a> Outline<'a> {
+    pub(super) fn of(text: &'a str) -> Result<Self, String> {
+        let mut scanner = Scanner::new(text);
+        let (start, root) = root_of(&mut scanner)?;
+        let (family, entry_name) = match local_name(&root) {
+            "feed" | "entry" => (Family::Atom, "entry"),
+            "rss" | "RDF" => (Family::Rss, "item"),
+            _ => return Err("its root element is none of `feed`, `rss` and `RDF`".into()),
+        };
+        let mut outline = Self {
+            family,
+            entries: Vec::new(),
+            links: Vec::new(),
+            parents: Vec::new(),
+            inherited: inherited_in(&root),
+        };
+        if local_name(&root) == entry_name {
+            scanner.skip(&root)?;
+            outline.entries.push(start..scanner.position());
+            return Ok(outline);
+        }
+        outline.parents.push(root.clone());
+        let is_native =
+            |tag: &BytesStart<'_>| prefix(tag).is_none() || prefix(tag) == prefix(&root) || local_name(&root) == "RDF";
         loop {
-            let start = reader.buffer_position() as usize;
-            let event = reader.read_event().map_err(|error| format!("{error}, near byte {start}"))?;
-            let end = reader.buffer_position() as usize;
-            if let Event::Start(tag) = &event {
-                path.push(tag.name().0.rsplit(':').next().unwrap_or_default().to_owned());
-                if outline.entries.len() == MAX_ENTRIES && is_entry(&path) {
-                    reader.read_to_end(tag.name()).map_err(|error| format!("{error}, after byte {start}"))?;
-                    path.pop();
-                    continue;
+            let start = scanner.position();
+            match scanner.next()? {
+                Event::Start(tag) if local_name(&tag) == entry_name && is_native(&tag) => {
+                    scanner.skip(&tag)?;
+                    outline.entries.push(start..scanner.position());
                 }
-            }
-            outline.trimmed.add(&path, &event, text.get(start..end).unwrap_or_default());
-            match event {
-                Event::DocType(declarations) if declarations.contains("<!ENTITY") => {
-                    return Err("it declares entities".into());
+                Event::Start(tag) if local_name(&tag) == "link" && attribute(&tag, "rel").is_some() => {
+                    outline.links.push(tag);
                 }
-                Event::Start(_) if path.len() > MAX_DEPTH => {
-                    return Err(format!("it is nested more than {MAX_DEPTH} deep"));
+                Event::Start(tag) if local_name(&tag) == "channel" && outline.parents.len() == 1 => {
+                    outline.parents.push(tag);
                 }
-                Event::Start(tag) => {
-                    if path.len() == 1 {
-                        outline.inherited = inherited_in(&tag);
-                    } else if is_entry(&path) {
-                        let name_ends = start + 1 + tag.name().0.len();
-                        outline.entries.push(Located {
-                            span: start..end,
-                            name_ends,
-                            own: inherited_in(&tag),
-                            trail: None,
-                        });
-                    }
-                }
-                Event::Text(words) if path == ["feed", "entry", "trail"] => {
-                    outline.entries.last_mut().into_iter().for_each(|entry| entry.trail = words.parse().ok());
-                }
-                Event::End(_) => {
-                    outline
-                        .entries
-                        .last_mut()
-                        .filter(|_| is_entry(&path))
-                        .into_iter()
-                        .for_each(|entry| entry.span.end = end);
-                    path.pop();
-                    if path.is_empty() {
-                        return Ok(outline);
-                    }
-                }
-                Event::Eof => return Err("it breaks off before its end".into()),
+                Event::End(tag) if tag.name() == root.name() => return Ok(outline),
                 _ => {}
             }
         }
     }
 
+    /// What `xml:base` makes of the feed's address, if it is set.
+    pub(super) fn base(&self, url: &Url) -> Option<Url> {
+        self.parents.iter().fold(None, |outer, parent| base_in(parent, outer, url))
+    }
+
     /// An entry as a document of its own.
-    pub(super) fn standalone(&self, entry: &Located, text: &str, url: &Url) -> Option<String> {
+    pub(super) fn standalone(&self, entry: &str, url: &Url) -> Option<String> {
         let size: usize = self.inherited.iter().map(|(name, value)| name.len() + value.len()).sum();
-        let mut lacking = (size <= MAX_INHERITED_BYTES).then(|| self.inherited.clone())?;
-        let base = url.join(&quick_xml::escape::unescape(lacking.get(BASE).map_or("", String::as_str)).ok()?).ok()?;
+        let mut lacking = (size <= MAX_INHERITED_BYTES && is_well_formed(entry)).then(|| self.inherited.clone())?;
+        let base = self.base(url).unwrap_or_else(|| url.clone());
         let path = if Mask::hides(&base) { "/" } else { base.path() };
-        let base = format!("{}{path}", base.origin().ascii_serialization());
-        lacking.insert(BASE.into(), quick_xml::escape::escape(base).into());
-        lacking.retain(|name, _| !entry.own.contains_key(name));
+        lacking.insert(BASE.into(), escape(format!("{}{path}", base.origin().ascii_serialization())).into());
+        let (_, tag) = root_of(&mut Scanner::new(entry)).ok()?;
+        let own = inherited_in(&tag);
+        lacking.retain(|name, _| !own.contains_key(name));
         let added: String =
             lacking.iter().map(|(name, value)| format!(" {name}=\"{}\"", value.replace('"', "&quot;"))).collect();
-        Some(
-            [text.get(entry.span.start..entry.name_ends)?, &added, text.get(entry.name_ends..entry.span.end)?].concat(),
-        )
+        let (name, rest) = entry.split_at_checked("<".len() + tag.name().0.len())?;
+        Some([name, &added, rest].concat())
     }
 }
 
-pub(super) fn is_entry(path: &[String]) -> bool {
-    path == ["feed", "entry"] || path == ["rss", "channel", "item"] || path == ["RDF", "item"]
+/// Also gives where it starts.
+pub(super) fn root_of<'a>(scanner: &mut Scanner<'a>) -> Result<(usize, BytesStart<'a>), String> {
+    loop {
+        let start = scanner.position();
+        match scanner.next()? {
+            Event::DocType(declarations) if declares_entities(&declarations) => {
+                return Err("it declares entities".into());
+            }
+            Event::Start(tag) => return Ok((start, tag)),
+            _ => {}
+        }
+    }
+}
+
+/// Old RSS 1.0 feeds name HTML's entities by a parameter entity, which no text can refer to.
+fn declares_entities(declarations: &str) -> bool {
+    declarations.split("<!ENTITY").skip(1).any(|declaration| !declaration.trim_start().starts_with('%'))
 }
 
 fn inherited_in(tag: &BytesStart<'_>) -> Inherited {

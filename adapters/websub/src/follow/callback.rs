@@ -11,6 +11,7 @@ use jiff::Timestamp;
 use windrose_core::{Payload, Seal};
 use windrose_http::{Body, Form};
 
+use super::polling::ALL_NEW;
 use super::{Bookmark, Follower, Terms};
 use crate::{Service, Shared, document, signature};
 
@@ -95,7 +96,7 @@ pub(crate) async fn receive(
     };
     let served = Payload { media_type: body.media_type.to_string(), bytes: body.bytes.into() };
     let expects_feed = bookmark.source.as_ref().map(|source| source.is_feed);
-    let read = document::read(served, topic, follower.remote.url.clone()).await;
+    let read = document::read(served, topic, vec![follower.remote.url.clone()]).await;
     let Some(document) = read.ok().filter(|it| Some(it.is_feed) == expects_feed) else {
         // It still says that something has changed.
         bookmark.schedule.poll_soon(Timestamp::now());
@@ -107,7 +108,22 @@ pub(crate) async fn receive(
     };
     bookmark.schedule.is_hub_silent = false;
     let stored = async {
-        let has_news = follower.take_in(&service, &mut bookmark, document).await?;
+        // A hub may send only what is new. As many entries as a poll finds are probably the whole feed.
+        let history = bookmark.history.clone();
+        let look = move || {
+            let is_whole = history.listed > 1 && document.entries.len() >= history.listed;
+            (is_whole && history.may_have_missed(&document.entries), document.entries)
+        };
+        let (has_gap, entries) = document::aside(look).await.ok_or("the gateway is stopping")?;
+        let has_news = follower.take_in(&service, &mut bookmark, entries).await?;
+        if has_gap {
+            service.port.report_gap(Some(&follower.remote.leg), ALL_NEW);
+        }
+        if !bookmark.waiting.is_empty() {
+            // The poll shows why they wait.
+            bookmark.schedule.poll_soon(Timestamp::now());
+            follower.rescheduled.notify_one();
+        }
         if has_news { follower.save(&service, &bookmark).await } else { Ok(()) }
     };
     stored.await.map_or(StatusCode::SERVICE_UNAVAILABLE, |()| StatusCode::ACCEPTED)

@@ -1,6 +1,8 @@
 //! Inward links: following a feed, by its hub and by polling.
 
 mod callback;
+mod history;
+mod intake;
 mod polling;
 mod schedule;
 
@@ -11,15 +13,14 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard, Notify};
-use windrose_core::{Digest, LegHealth, Seal, Secret, SecretSource, SettingError, StartError};
+use windrose_core::{Digest, Inbound, LegHealth, Seal, Secret, SecretSource, SettingError, StartError};
 
 pub(crate) use self::callback::{CALLBACKS, receive, verify};
+use self::history::History;
 use self::polling::Source;
 use self::schedule::Schedule;
-use crate::document::{self, Document, Entry, MAX_ENTRIES};
 use crate::{Remote, Shared, web_url};
 
-const REMEMBERED: usize = 2 * MAX_ENTRIES;
 /// A hub may have called another gateway.
 const LOOK_FOR_OTHERS: Duration = Duration::from_secs(2);
 
@@ -82,8 +83,11 @@ struct Terms {
 struct Bookmark {
     /// Absent until the first fetch, which is not news.
     source: Option<Source>,
-    /// The versions of entries, with those seen last at the end.
-    seen: Vec<Digest>,
+    #[serde(flatten)]
+    history: History,
+    /// News that no rule lets the link publish yet, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    waiting: Vec<Inbound>,
     held: Option<Terms>,
     asked: Option<Terms>,
     schedule: Schedule,
@@ -122,15 +126,20 @@ impl Follower {
 
     pub(crate) async fn run(&self, shared: &Shared) {
         self.notice_new_settings(shared).await;
+        let mut rules_changed = shared.port.readership_changes();
         loop {
             let wait = Duration::try_from(self.bookmark(shared).await.schedule.next().duration_since(Timestamp::now()));
             if let Ok(wait) = wait {
                 let wait = if shared.port.office().has_company() { wait.min(LOOK_FOR_OTHERS) } else { wait };
-                drop(tokio::time::timeout(wait, self.rescheduled.notified()).await);
+                tokio::select! {
+                    _ = tokio::time::timeout(wait, self.rescheduled.notified()) => {}
+                    Ok(()) = rules_changed.changed() => self.retry_waiting(shared).await,
+                }
                 continue;
             }
             let result = self.poll(shared).await;
             let (mut bookmark, now, every) = (self.bookmark(shared).await, Timestamp::now(), self.settings.poll_every);
+            let published = self.publish_waiting(shared, &mut bookmark).await;
             match &result {
                 Ok(()) => bookmark.schedule.polled(now, every),
                 Err(trouble) => bookmark.schedule.failed(now, every, trouble.retry_after),
@@ -138,10 +147,15 @@ impl Follower {
             if result.as_ref().is_err_and(|trouble| trouble.retry_after.is_some()) {
                 drop(self.save(shared, &bookmark).await);
             }
-            shared.port.set_health(
-                &self.remote.leg,
-                &result.map_or_else(|trouble| LegHealth::Down(trouble.why), |()| LegHealth::Up),
-            );
+            let health = result.map_err(|trouble| trouble.why).and(published);
+            shared.port.set_health(&self.remote.leg, &health.map_or_else(LegHealth::Down, |()| LegHealth::Up));
+        }
+    }
+
+    async fn retry_waiting(&self, shared: &Shared) {
+        let mut bookmark = self.bookmark(shared).await;
+        if !bookmark.waiting.is_empty() {
+            bookmark.schedule.poll_soon(Timestamp::now());
         }
     }
 
@@ -152,32 +166,6 @@ impl Follower {
         if bookmark.settings.replace(digest) != Some(digest) {
             bookmark.schedule.discover_at_once();
         }
-    }
-
-    /// Publishes the entries that are new, and tells whether there were any. The caller saves the bookmark.
-    async fn take_in(
-        &self,
-        shared: &Shared,
-        bookmark: &mut Bookmark,
-        Document { entries, .. }: Document,
-    ) -> Result<bool, String> {
-        let mut seen = hashlink::LinkedHashSet::<Digest>::from_iter(bookmark.seen.iter().copied());
-        let is_first = bookmark.source.is_none();
-        let (seen, news) = document::aside(move || {
-            let mut news: Vec<Entry> =
-                entries.into_iter().rev().filter(|entry| seen.insert(entry.version()) && !is_first).collect();
-            // Most feeds list the newest first, but not all.
-            if news.iter().all(|entry| entry.time.is_some()) {
-                news.sort_by_key(|entry| entry.time);
-            }
-            (seen, Vec::from_iter(news.into_iter().map(Entry::into_inbound)))
-        })
-        .await
-        .ok_or("the gateway is stopping")?;
-        let has_news = !news.is_empty();
-        shared.port.take_in_all(&self.remote.leg, news).await.map_err(|error| error.to_string())?;
-        bookmark.seen = seen.iter().skip(seen.len().saturating_sub(REMEMBERED)).copied().collect();
-        Ok(has_news)
     }
 
     /// With what another gateway has saved since. If two overlap, entries are offered twice and stored once.

@@ -5,17 +5,19 @@ use std::time::Duration;
 use axum::http::header::{ACCEPT, AUTHORIZATION, IF_MODIFIED_SINCE, IF_NONE_MATCH};
 use axum::http::{HeaderMap, HeaderName, Method, StatusCode};
 use jiff::Timestamp;
-use jiff::fmt::rfc2822::DateTimeParser;
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
 use windrose_core::Payload;
-use windrose_http::{Answered, Redirects};
+use windrose_http::Redirects;
 
 use super::{CALLBACKS, Follower, Terms};
 use crate::Shared;
-use crate::document::{self, Document, Links, MAX_DOCUMENT_BYTES};
+use crate::document::{self, Document, Entry, Links, MAX_DOCUMENT_BYTES, MAX_ENTRIES};
 
 const FEEDS_FIRST: &str = "application/atom+xml, application/rss+xml, application/feed+json, */*;q=0.5";
+
+const MAX_OLDER_PAGES: usize = 20;
+pub(super) const ALL_NEW: &str = "every entry of the feed is new, so older ones may have left it; lower `poll_every`";
 
 /// What is polled. The serde form is the stored format.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -49,7 +51,8 @@ impl Follower {
         let (known, must_discover) = {
             let mut bookmark = self.bookmark(shared).await;
             bookmark.schedule.polling();
-            (bookmark.source.clone(), bookmark.schedule.must_discover(Timestamp::now()))
+            let is_of_format_1 = !bookmark.history.of_format_1.is_empty();
+            (bookmark.source.clone(), is_of_format_1 || bookmark.schedule.must_discover(Timestamp::now()))
         };
         let polled = known.as_ref().filter(|_| !must_discover);
         let fetched = match polled {
@@ -58,17 +61,27 @@ impl Follower {
         };
         let Some(Fetched { source, url, document }) = fetched else { return Ok(()) };
         let chosen = |written: &Option<String>| written.as_ref().and_then(|url| url.parse::<Url>().ok());
-        let links =
-            Links { hubs: Vec::from_iter(chosen(&self.settings.hub)), topic: chosen(&self.settings.topic), feed: None };
+        let links = Links {
+            hubs: Vec::from_iter(chosen(&self.settings.hub)),
+            topic: chosen(&self.settings.topic),
+            ..Links::default()
+        };
         let Links { hubs, topic, .. } = links.or(document.links.clone());
         if !source.is_feed && known.as_ref().map_or(hubs.is_empty(), |known| known.is_feed) {
             return Err("it serves no feed, and names none; check `remote`".into());
         }
 
+        let listed = document.entries.len();
+        let (entries, has_gap) = self.with_older_entries(shared, &url, document).await?;
         let mut bookmark = self.bookmark(shared).await;
         // Entries of another kind of document were never seen, and are no news for that.
         bookmark.source.take_if(|known| known.is_feed != source.is_feed);
-        let has_news = self.take_in(shared, &mut bookmark, document).await?;
+        let has_news = self.take_in(shared, &mut bookmark, entries).await?;
+        if has_gap {
+            shared.port.report_gap(Some(&self.remote.leg), ALL_NEW);
+        }
+        bookmark.history.listed = listed;
+        let was_of_format_1 = !std::mem::take(&mut bookmark.history.of_format_1).is_empty();
         bookmark.schedule.is_hub_silent |= has_news;
         let base = shared.public_url.as_ref().filter(|_| !hubs.is_empty());
         match base {
@@ -76,7 +89,7 @@ impl Follower {
             Some(_) => bookmark.schedule.asking(Timestamp::now()),
             None => bookmark.schedule.found_no_hub(Timestamp::now()),
         }
-        if bookmark.source.replace(source) != bookmark.source || has_news {
+        if bookmark.source.replace(source) != bookmark.source || has_news || was_of_format_1 {
             self.save(shared, &bookmark).await?;
         }
         drop(bookmark);
@@ -84,6 +97,34 @@ impl Follower {
             self.subscribe(shared, base, &hubs, &topic.unwrap_or(url)).await;
         }
         Ok(())
+    }
+
+    /// Follows `rel="next"` back to an entry that is known. Also tells whether it found none.
+    async fn with_older_entries(
+        &self,
+        shared: &Shared,
+        url: &Url,
+        Document { mut entries, mut links, .. }: Document,
+    ) -> Result<(Vec<Entry>, bool), Trouble> {
+        for _ in 0..MAX_OLDER_PAGES {
+            let history = {
+                let bookmark = self.bookmark(shared).await;
+                bookmark.source.as_ref().map(|_| bookmark.history.clone())
+            };
+            let look = move || (history.is_some_and(|history| history.may_have_missed(&entries)), entries);
+            let (may_have_missed, same) = document::aside(look).await.ok_or("the gateway is stopping")?;
+            entries = same;
+            let Some(next) = links.next.filter(|_| may_have_missed && entries.len() < MAX_ENTRIES) else {
+                return Ok((entries, may_have_missed));
+            };
+            let Ok(Some(older)) = self.fetch_after(shared, next, None, Some(url)).await else { break };
+            if !older.document.is_feed {
+                break;
+            }
+            entries.extend(older.document.entries);
+            links = older.document.links;
+        }
+        Ok((entries, true))
     }
 
     /// A page that fails does not stop the feed that it once named.
@@ -116,6 +157,16 @@ impl Follower {
 
     /// Nothing, if it is as `known`.
     async fn fetch(&self, shared: &Shared, url: Url, known: Option<&Source>) -> Result<Option<Fetched>, Trouble> {
+        self.fetch_after(shared, url, known, None).await
+    }
+
+    async fn fetch_after(
+        &self,
+        shared: &Shared,
+        url: Url,
+        known: Option<&Source>,
+        first_page: Option<&Url>,
+    ) -> Result<Option<Fetched>, Trouble> {
         let conditions = known
             .into_iter()
             .flat_map(|known| [(IF_NONE_MATCH, known.etag.as_deref()), (IF_MODIFIED_SINCE, known.modified.as_deref())]);
@@ -126,12 +177,13 @@ impl Follower {
         match answer.status {
             StatusCode::OK => {}
             StatusCode::NOT_MODIFIED if known.is_some() => return Ok(None),
-            status => return Err(Trouble { why: format!("it answered {status}"), retry_after: retry_after(&answer) }),
+            status => return Err(Trouble { why: format!("it answered {status}"), retry_after: answer.retry_after() }),
         }
         let [etag, modified, media_type] =
             ["etag", "last-modified", "content-type"].map(|name| answer.header(name).map(str::to_owned));
         let served = Payload { media_type: media_type.unwrap_or_default(), bytes: answer.body? };
-        let mut document = document::read(served, answer.url.clone(), self.remote.url.clone()).await?;
+        let earlier = [&self.remote.url].into_iter().chain(first_page).cloned().collect();
+        let mut document = document::read(served, answer.url.clone(), earlier).await?;
         document.links = Links::in_headers(&answer.headers, &answer.url).or(document.links);
         Ok(Some(Fetched {
             source: Source { url: url.into(), is_feed: document.is_feed, etag, modified },
@@ -197,11 +249,4 @@ fn is_private_line(url: &Url) -> bool {
         Some(Host::Ipv6(address)) => address.is_loopback(),
         host => host == Some(Host::Domain("localhost")),
     }
-}
-
-fn retry_after(answer: &Answered) -> Option<Duration> {
-    let written = answer.header("retry-after")?;
-    let until =
-        || DateTimeParser::new().parse_timestamp(written).ok()?.duration_since(Timestamp::now()).try_into().ok();
-    written.parse().ok().map(Duration::from_secs).or_else(until)
 }

@@ -2,15 +2,25 @@
 
 use std::sync::Arc;
 
+use axum::body::Bytes;
 use axum::http::header::{CONTENT_TYPE, LINK};
 use axum::http::{HeaderMap, HeaderName, Method, StatusCode};
 use url::Url;
-use windrose_core::{Address, Outcome, Parcel, Payload, Tidings, Turn};
+use windrose_core::{Address, Event, Outcome, Parcel, Tidings, Turn};
 use windrose_http::{Answered, Failure, Redirects, outcome_of};
 
 use super::callbacks::Callback;
 use crate::atom::{self, Place};
 use crate::{SHORT_ANSWER_BYTES, Shared, signature};
+
+/// Lets all subscribers share one copy of a document.
+struct Relayed(Arc<Event>);
+
+impl AsRef<[u8]> for Relayed {
+    fn as_ref(&self) -> &[u8] {
+        self.0.content.payload.as_ref().map_or(&[], |document| &document.bytes)
+    }
+}
 
 pub(crate) async fn deliver(
     shared: &Shared,
@@ -29,11 +39,10 @@ pub(crate) async fn deliver(
         };
     };
     let place = Place { topic: &callback.topic, hubs: vec![&callback.hub] };
-    let relayed = event.content.payload.clone().filter(|_| interest.manner.takes_relayed);
-    let Payload { media_type, bytes } = relayed.unwrap_or_else(|| Payload {
-        media_type: atom::MEDIA_TYPE.into(),
-        bytes: atom::feed(&place, &interest.channel, std::slice::from_ref(event)).into(),
-    });
+    let (media_type, bytes) = match event.content.payload.as_ref().filter(|_| interest.manner.takes_relayed) {
+        Some(document) => (document.media_type.clone(), Bytes::from_owner(Relayed(Arc::clone(event)))),
+        None => (atom::MEDIA_TYPE.into(), atom::feed(&place, &interest.channel, std::slice::from_ref(event)).into()),
+    };
     let signed = callback
         .secret
         .as_ref()
@@ -64,7 +73,7 @@ pub(super) async fn ask(
             .extend_pairs(fields);
         url
     });
-    call(shared, Method::GET, url, HeaderMap::new(), Vec::new()).await
+    call(shared, Method::GET, url, HeaderMap::new(), Bytes::new()).await
 }
 
 /// Unless it has subscribed again meanwhile.
@@ -88,7 +97,7 @@ async fn call(
     method: Method,
     url: Result<Url, Failure>,
     headers: HeaderMap,
-    body: Vec<u8>,
+    body: Bytes,
 ) -> Result<Answered, Failure> {
     shared.client.following(Redirects::None).send(method, url?, headers, body, SHORT_ANSWER_BYTES).await
 }

@@ -221,7 +221,12 @@ async fn fetch(service: &Service, channel: &Channel, url: &Url, ping: PingId) ->
         ));
     }
     let media_type = answer.header("content-type").unwrap_or("application/octet-stream").to_owned();
-    let whole = Payload { media_type, bytes: answer.body.map_err(failed)? };
+    let mut bytes = answer.body.map_err(failed)?;
+    if media_type.contains("xml") || media_type.contains("json") {
+        let inflated = document::aside(move || document::inflate(bytes)).await;
+        bytes = inflated.ok_or(Miss::new(true, "the gateway is stopping"))?.map_err(Miss::Lasting)?;
+    }
+    let whole = Payload { media_type, bytes };
     // Where a redirect led is known to be the same. What a feed says of itself is not.
     let target = match service.foreign_topic_at(&answer.url) {
         Topic::Foreign(target) if target != *channel && is_subscribed(service, &target) => Some(target),

@@ -13,7 +13,7 @@ use super::jetstream::{Fault, Info, NO_STREAM, PATIENCE, PAUSE, Stream};
 
 const DESCRIPTION: &str = "Windrose, format ";
 /// The largest request that the HTTP server takes by default.
-const AMPLE_PAYLOAD: usize = 8 << 20;
+const AMPLE_PAYLOAD: usize = 16 << 20;
 const UNREAD_MESSAGES: usize = 8192;
 
 #[derive(Debug, Clone, Default)]
@@ -128,7 +128,7 @@ impl NatsSettings {
         let warnings = [
             Some(syncing),
             (server.max_payload < AMPLE_PAYLOAD)
-                .then_some("large events would be refused; set `max_payload: 8MB` on each node"),
+                .then_some("large events would be refused; set `max_payload: 16MB` on each node"),
             is_exposed.then_some("messages and keys cross the network unencrypted; turn TLS on"),
             (!server.auth_required).then_some("anybody who reaches it can read and change everything; require a login"),
             (self.servers.len() == 1).then_some("the gateway cannot start while this one is down; list every node"),

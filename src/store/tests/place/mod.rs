@@ -21,7 +21,7 @@ impl Place {
     pub(crate) fn nats() -> Self {
         let folder = TempDir::new().unwrap();
         let settings =
-            format!("listen: \"127.0.0.1:-1\"\nmax_payload: 8MB\njetstream {{ store_dir: {:?} }}", folder.path());
+            format!("listen: \"127.0.0.1:-1\"\nmax_payload: 16MB\njetstream {{ store_dir: {:?} }}", folder.path());
         std::fs::write(folder.path().join("nats.conf"), settings).unwrap();
         let mut command = Command::new("/usr/sbin/nats-server");
         command.arg("-c").arg(folder.path().join("nats.conf")).stderr(Stdio::piped());

@@ -1,0 +1,238 @@
+//! Which entries of a feed are news. It is handed the time.
+//!
+//! Feeds reuse ids, make up dates on each fetch, and come from stale caches. So new words are always news, and words that
+//! were seen before are news only with a later date that can be believed.
+
+use std::collections::{HashMap, HashSet};
+
+use hashlink::LinkedHashMap;
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use windrose_core::{Digest, Inbound};
+
+use crate::document::{Entry, MAX_ENTRIES};
+
+const REMEMBERED: usize = 2 * MAX_ENTRIES;
+/// Of one name, beyond those that the feed lists.
+const EARLIER_VERSIONS: usize = 256;
+/// An entry with no id has happened again if its date has moved on this far.
+const RECURRENCE_SECONDS: i64 = 3600;
+/// A date this close to the fetch, or to the date of every other entry, may be made up.
+const SAME_MOMENT_SECONDS: i64 = 5;
+
+/// The serde form is the stored format.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct History {
+    /// By the digests of their ids or links, with those seen last at the end. The version that stands is the last.
+    names: Vec<(u64, Vec<Version>)>,
+    /// How many entries the last poll found.
+    pub(super) listed: usize,
+    /// What format 1 remembered. The first poll takes it over.
+    #[serde(rename = "seen", skip_serializing_if = "HashSet::is_empty")]
+    pub(super) of_format_1: HashSet<Digest>,
+}
+
+/// The digest of its words, its latest date in seconds, and whether that may be made up.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Version(u64, Option<i64>, bool);
+
+/// What a document shows of an entry's company.
+struct Company {
+    /// Others have its id or its link.
+    shares_name: bool,
+    /// An older one also has its words.
+    has_twin: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Novelty {
+    Known,
+    New,
+    /// It has gone back to earlier words.
+    Returned,
+    /// The same has happened again.
+    Recurred,
+}
+
+impl History {
+    /// Whether older entries may have passed unseen, between the last document and one that holds just these.
+    pub(super) fn may_have_missed(&self, entries: &[Entry]) -> bool {
+        let is_empty = self.names.is_empty() && self.of_format_1.is_empty();
+        entries.len() > 1 && !is_empty && !self.knows_any(entries)
+    }
+
+    fn knows_any(&self, entries: &[Entry]) -> bool {
+        let names: HashMap<u64, &Vec<Version>> = self.names.iter().map(|(name, versions)| (*name, versions)).collect();
+        let counts = count_names(entries);
+        entries.iter().any(|entry| {
+            let name = name_of(entry).short();
+            let has_its_words = |versions: &Vec<Version>| {
+                let words = entry.words().short();
+                versions.iter().any(|version| version.0 == words)
+            };
+            self.knew(entry) || names.get(&name).is_some_and(|versions| counts[&name] == 1 || has_its_words(versions))
+        })
+    }
+
+    /// Remembers a document's entries, and gives those that are news, oldest first.
+    pub(super) fn take(&mut self, mut entries: Vec<Entry>, now: Timestamp) -> Vec<Inbound> {
+        // Most feeds list the newest first, but not all.
+        entries.reverse();
+        if entries.iter().all(|entry| entry.time.is_some()) {
+            entries.sort_by_key(|entry| entry.time);
+        }
+        let counts = count_names(&entries);
+        let shares_one_date = share_one_date(&entries);
+        let mut names: LinkedHashMap<u64, Vec<Version>> = std::mem::take(&mut self.names).into_iter().collect();
+        let mut listed = HashSet::new();
+        let mut news = Vec::new();
+        for entry in entries {
+            let (name, words) = (name_of(&entry), entry.words());
+            let date = entry.changed.map(Timestamp::as_second);
+            let is_now = date.is_some_and(|date| (date - now.as_second()).abs() <= SAME_MOMENT_SECONDS);
+            let version = Version(words.short(), date, is_now || shares_one_date);
+            let company = Company { shares_name: counts[&name.short()] > 1, has_twin: !listed.insert((name, words)) };
+            let mut versions = names.remove(&name.short()).unwrap_or_default();
+            let novelty = judge(&versions, version, &company, entry.has_id());
+            remember(&mut versions, version, novelty);
+            versions.drain(..versions.len().saturating_sub(counts[&name.short()] + EARLIER_VERSIONS));
+            names.insert(name.short(), versions);
+            if novelty != Novelty::Known && !self.knew(&entry) {
+                let dated = if novelty == Novelty::New { None } else { date };
+                let id = Digest::of(&[name.as_bytes(), words.as_bytes(), &dated.unwrap_or_default().to_be_bytes()]);
+                let stands_apart = company.shares_name || novelty == Novelty::Recurred;
+                let suffix = if stands_apart { format!("#{:016x}", id.short()) } else { String::new() };
+                news.push(entry.into_inbound(id, &suffix));
+            }
+        }
+        self.names = forget_oldest(names, &counts);
+        news
+    }
+
+    fn knew(&self, entry: &Entry) -> bool {
+        let version = || entry.format_1_version.unwrap_or_else(|| entry.digest_as_written());
+        !self.of_format_1.is_empty() && self.of_format_1.contains(&version())
+    }
+}
+
+fn judge(versions: &[Version], Version(words, date, _): Version, company: &Company, has_id: bool) -> Novelty {
+    let Some(Version(_, earlier, may_be_made_up)) = versions.iter().find(|version| version.0 == words) else {
+        return Novelty::New;
+    };
+    let is_later_than_all = versions.iter().all(|version| version.1 < date);
+    let stands = versions.last().is_some_and(|version| version.0 == words);
+    let moved_on = date.zip(*earlier).map_or(0, |(date, earlier)| date - earlier);
+    if !stands && !company.shares_name && is_later_than_all {
+        Novelty::Returned
+    } else if (company.has_twin && moved_on > 0) || (!has_id && !may_be_made_up && moved_on >= RECURRENCE_SECONDS) {
+        Novelty::Recurred
+    } else {
+        Novelty::Known
+    }
+}
+
+fn remember(versions: &mut Vec<Version>, version: Version, novelty: Novelty) {
+    if novelty != Novelty::Known {
+        versions.retain(|known| known.0 != version.0);
+        versions.push(version);
+    } else if let Some(known) = versions.iter_mut().find(|known| known.0 == version.0 && known.1 <= version.1) {
+        *known = version;
+    }
+}
+
+fn forget_oldest(names: LinkedHashMap<u64, Vec<Version>>, listed: &HashMap<u64, usize>) -> Vec<(u64, Vec<Version>)> {
+    let mut left: usize = names.values().map(Vec::len).sum();
+    let is_spare = |(name, versions): &(u64, Vec<Version>)| {
+        let is_spare = left > REMEMBERED && !listed.contains_key(name);
+        left -= versions.len();
+        is_spare
+    };
+    names.into_iter().skip_while(is_spare).collect()
+}
+
+fn name_of(entry: &Entry) -> Digest {
+    entry.name().unwrap_or_else(|| entry.words())
+}
+
+/// An entry that is listed twice, word for word, counts once.
+fn count_names(entries: &[Entry]) -> HashMap<u64, usize> {
+    let distinct = HashSet::<_>::from_iter(entries.iter().map(|it| (name_of(it), it.digest_as_written(), it.changed)));
+    let mut counts = HashMap::new();
+    for (name, ..) in distinct {
+        *counts.entry(name.short()).or_default() += 1;
+    }
+    counts
+}
+
+/// Of entries that are in the order of their dates.
+fn share_one_date(entries: &[Entry]) -> bool {
+    match entries {
+        [Entry { time: Some(first), .. }, .., Entry { time: Some(last), .. }] => {
+            (last.as_second() - first.as_second()).abs() <= SAME_MOMENT_SECONDS
+        }
+        _ => false,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use windrose_core::Payload;
+
+    use super::*;
+    use crate::document;
+
+    const DAY: i64 = 86_400;
+
+    /// Each item is its other elements and its date. Gives the keys and the texts of the news.
+    fn poll(history: &mut History, now: i64, items: &[(&str, i64)]) -> Vec<(String, String)> {
+        let at = |second: i64| Timestamp::from_second(second).unwrap();
+        let item = |(fields, date): &(&str, i64)| format!("<item>{fields}<pubDate>{}</pubDate></item>", at(*date));
+        let feed = format!("<rss><channel>{}</channel></rss>", String::from_iter(items.iter().map(item)));
+        let served = Payload { media_type: String::new(), bytes: feed.into() };
+        let entries = document::read_now(served, &"http://example.org/".parse().unwrap(), &[]).unwrap().entries;
+        let news = history.take(entries, at(now)).into_iter();
+        news.map(|inbound| (inbound.content.key.unwrap(), inbound.content.text)).collect()
+    }
+
+    fn counts(polls: &[(i64, &[(&str, i64)])]) -> Vec<usize> {
+        let mut history = History::default();
+        polls.iter().map(|(now, items)| poll(&mut history, *now, items).len()).collect()
+    }
+
+    #[test]
+    fn a_return_to_earlier_words_is_news_with_a_later_date_and_not_from_a_stale_cache() {
+        let (up, down) = ("<guid>1</guid><title>UP</title>", "<guid>1</guid><title>DOWN</title>");
+        let polls: [&[_]; 7] =
+            [&[(up, 1)], &[(down, 2)], &[(up, 1)], &[(down, 2)], &[(up, 3)], &[(down, 4)], &[(down, DAY)]];
+        assert_eq!(counts(&polls.map(|items| (2 * DAY, items))), [1, 1, 0, 0, 1, 1, 0]);
+    }
+
+    #[test]
+    fn what_happens_again_is_news_whether_or_not_the_feed_still_lists_the_last_time() {
+        let failed = "<link>/backup</link><title>Backup failed</title>";
+        let growing: [&[_]; 4] =
+            [&[(failed, 1)], &[(failed, 9), (failed, 1)], &[(failed, 9), (failed, 1)], &[(failed, 20), (failed, 9)]];
+        assert_eq!(counts(&growing.map(|items| (DAY, items))), [1, 1, 0, 1]);
+        let alone: [&[_]; 4] = [&[(failed, DAY)], &[(failed, 2 * DAY)], &[(failed, 2 * DAY)], &[(failed, 3 * DAY)]];
+        assert_eq!(counts(&alone.map(|items| (3 * DAY, items))), [1, 1, 0, 1]);
+    }
+
+    #[test]
+    fn dates_that_are_made_up_and_markup_that_nobody_sees_are_no_news() {
+        let (a, b) = ("<link>/a</link><title>a</title>", "<link>/b</link><title>b</title>");
+        assert_eq!(counts(&[(DAY, &[(a, DAY)]), (2 * DAY, &[(a, 2 * DAY)])]), [1, 0]);
+        assert_eq!(counts(&[(DAY, &[(a, 1), (b, 1)]), (2 * DAY, &[(a, DAY), (b, DAY)])]), [2, 0]);
+        let tracked = |number: u8| {
+            format!("<guid>1</guid><description><a href='/?t={number}'>a</a><img src='/{number}.gif'/></description>")
+        };
+        assert_eq!(counts(&[(DAY, &[(&tracked(1), 1)]), (DAY, &[(&tracked(2), 2)])]), [1, 0]);
+    }
+
+    #[test]
+    fn entries_that_share_an_id_get_keys_of_their_own() {
+        let items = ["a", "b", "c"].map(|title| format!("<guid>1</guid><title>{title}</title>"));
+        let news = poll(&mut History::default(), DAY, &items.each_ref().map(|item| (item.as_str(), 1)));
+        assert_eq!(HashSet::<&String>::from_iter(news.iter().map(|(key, _)| key)).len(), 3);
+    }
+}
