@@ -78,7 +78,7 @@ def test_an_alert_from_a_pair_reaches_a_class_and_a_room_once(gateway, alertmana
     site.publish(name, "end")
 
     firing, resolved, _ = site.events(name)
-    assert firing["text"] == "[FIRING:1] DiskFull (host=db1, severity=page)\n- /var is full"
+    assert firing["text"] == "[FIRING:1] DiskFull (severity=page, host=db1)\n- /var is full"
     assert firing["tags"] == ["firing", "alertname=DiskFull", "host=db1", "severity=page"]
     assert (resolved["subject"][:10], resolved["thread"]) == ("[RESOLVED]", firing["thread"])
     for place in (klass, room):
@@ -86,13 +86,33 @@ def test_an_alert_from_a_pair_reaches_a_class_and_a_room_once(gateway, alertmana
         assert first.endswith(firing["text"]) and second.endswith(resolved["text"])
 
 
-def test_a_huge_group_is_cut_with_a_count(gateway, alertmanager):
+def test_where_comes_first_and_descriptions_and_links_are_shown(gateway, alertmanager):
+    site, long = gateway().start(), "The disk is filling up. " * 30
+    annotations = {"description": long, "runbook_url": "https://wiki.example.org/disk"}
+    alerts = [
+        alert(host, generatorURL=f"http://p.example/{host}") | {"annotations": annotations} for host in ("db1", "db2")
+    ]
+    alertmanager(site, "ops")(*alerts)
+    [text] = site.channel("ops").wait_for(1)
+    starts = ["[FIRING:2]", "- (host=db1) The", "  graph: http://p.example/db1", "- (host=db2) The", "  graph: http"]
+    starts += [long.strip(), "runbook: https://wiki.example.org/disk"]
+    assert [line[: len(start)] for line, start in zip(text.splitlines(), starts)] == starts
+
+
+@pytest.mark.parametrize("count", [130, 4000])
+def test_a_large_group_has_every_alert_that_fits_and_counts_the_rest(gateway, alertmanager, count):
     site = gateway().start()
-    alertmanager(site, "ops")(*(alert(f"db{number}") for number in range(3000)))
-    whole = eventually(
-        lambda: [text for text in site.channel("ops").received() if text.startswith("[FIRING:3000]")], "all"
-    )
-    assert whole[0].endswith("\nand 2980 more") and len(whole[0]) < 2000
+    alertmanager(site, "ops")(*(alert(f"database-server-{number}") for number in range(count)))
+    [whole, *_] = eventually(lambda: [it for it in site.channel("ops").received() if f":{count}]" in it], "all")
+    shown, more = whole.count("\n- (host="), re.findall(r"\nand (\d+) more", whole)
+    assert shown + sum(map(int, more)) == count and shown >= min(count, 2000)
+
+
+def test_a_group_over_the_limit_of_a_body_still_makes_an_event(gateway, alertmanager):
+    site = gateway(http={"max_body_bytes": 100_000}).start()
+    assert site.ask(None, "POST", "alertmanager/ops", {"padding": "x" * 200_000}).status == 401
+    alertmanager(site, "ops")(*(alert(f"db{number}") for number in range(2000)))
+    [_] = eventually(lambda: [it for it in site.channel("ops").received() if "too large to read" in it], "word of it")
 
 
 def test_overload_is_answered_so_that_alertmanager_tries_again(gateway):

@@ -1,6 +1,7 @@
 """Tickets, against the real KDC and zephyrd."""
 
 import os
+import re
 import signal
 import subprocess
 import time
@@ -57,3 +58,37 @@ def test_a_missing_keytab_stops_the_start_and_a_wrong_one_is_named(gateway):
 
 def test_a_realm_with_kerberos_refuses_a_gateway_without(gateway):
     gateway(zephyr.adapter().replace("keytab =", "#")).start().wait_logged("check `keytab`")
+
+
+def carries_both_ways(gateway, name, klass, principal, keytab):
+    table = re.sub(r'keytab = ".*"', f'keytab = "{keytab}"', zephyr.adapter()).replace("gateway@EXAMPLE.ORG", principal)
+    running = gateway(table, link("classes", "campus", [name], "{channel}")).start().wait_up()
+    zephyr.zwrite(name, "i", "in")
+    running.channel(name).wait_for(1)
+    running.publish(name, "out")
+    klass.wait_for(1)
+    return running.events(name)[0]["sender"]["verified"] and klass.relayed()[0]["authentic"] == "yes"
+
+
+def test_a_keytab_with_only_sha_2_keys_gets_a_ticket(name, gateway, listen, tmp_path):
+    zephyr.kadmin("addprinc -randkey +requires_preauth modern")
+    zephyr.kadmin(f"ktadd -k {tmp_path}/keytab -e aes256-cts-hmac-sha384-192:normal modern")
+    assert carries_both_ways(gateway, name, listen(name), "modern@EXAMPLE.ORG", tmp_path / "keytab")
+
+
+def test_a_principal_of_a_trusted_realm_gets_a_ticket(name, gateway, listen, tmp_path, cleanup, monkeypatch):
+    profile, config = tmp_path / "kdc.conf", tmp_path / "krb5.conf"
+    ours = Path(os.environ["KRB5_KDC_PROFILE"]).read_text().replace(os.environ["ZEPHYR_LAB"], str(tmp_path))
+    profile.write_text(ours.replace("EXAMPLE.ORG = {", "OTHER.ORG = {\n  kdc_listen = 8888\n  kdc_tcp_listen = 8888"))
+    other = "[realms]\nOTHER.ORG = {\n  kdc = 127.0.0.1:8888\n}\n"
+    config.write_text(Path(os.environ["KRB5_CONFIG"]).read_text().replace("[realms]\n", other))
+    monkeypatch.setenv("KRB5_CONFIG", str(config))
+    there = dict(env=os.environ | {"KRB5_KDC_PROFILE": str(profile)})
+    trust = "addprinc -pw shared +no_auth_data_required krbtgt/EXAMPLE.ORG@OTHER.ORG"
+    zephyr.kadmin(trust)
+    subprocess.run("kdb5_util -r OTHER.ORG create -s -P throw-away".split(), check=True, **there)
+    for query in [trust, "addprinc -randkey guest", f"ktadd -k {tmp_path}/keytab guest"]:
+        subprocess.run(["kadmin.local", "-r", "OTHER.ORG", "-q", query], check=True, **there)
+    kdc = cleanup.enter_context(subprocess.Popen("krb5kdc -n -r OTHER.ORG".split(), **there))
+    cleanup.callback(kdc.kill)
+    assert carries_both_ways(gateway, name, listen(name), "guest@OTHER.ORG", tmp_path / "keytab")

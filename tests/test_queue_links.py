@@ -133,3 +133,43 @@ def test_what_was_published_before_the_first_contact_arrives(gateway, cleanup):
     there.publish("jobs", "news")
     relay.mend()
     assert here.channel("jobs").until("news") == []
+
+
+def test_messages_that_a_worker_has_claimed_are_carried(linked, far):
+    site = linked()
+    site.kill()
+    post(far, "a", "b")
+    assert len(list(far.claim(ttl=300, grace=60))) == 2
+    post(far, "end")
+    assert site.start().channel("jobs").until("end") == ["a", "b"]
+
+
+def test_a_workers_message_that_copies_our_mark_is_carried(linked, far):
+    site = linked()
+    site.publish("jobs", "é task", payload={"type": "text/plain", "text": "☃"})
+    [ours] = eventually(lambda: bodies(far.messages(echo=True)), "our post")
+    post(far, {"text": "result", "windrose": ours["windrose"]}, ours | {"text": "changed"}, ours, "end")
+    assert site.channel("jobs").until("end") == ["é task", "result", "changed"]
+
+
+def test_a_token_file_is_read_again_when_its_token_is_refused(gateway, people, tmp_path):
+    far, token_file = gateway().start(), tmp_path / "token"
+    frank, alice, bob = people(far, "frank", "alice", "bob")
+    token_file.write_text(alice.token)
+    site = gateway(link("far", "api", ["jobs"], f"{far.api}/v2/queues/q", project="p", token_file=str(token_file)))
+    site.start().wait_up()
+    frank("token", "revoke", alice.token_id)
+    site.wait_link("401")
+    far.publish("p/q", "after")
+    token_file.write_text(bob.token)
+    assert site.channel("jobs").wait_for(1) == ["after"]
+
+
+def test_messages_wait_in_the_queue_while_no_rule_lets_the_link_publish(gateway, real_zaqar, far, name):
+    table = link("far", "api", ["jobs"], f"{real_zaqar}/v2/queues/{name}", project=zaqar.PROJECT)
+    site = gateway(table, rules='[channel."/"]\nsubscribe = ["frank"]').start().wait_up()
+    post(far, "held")
+    site.wait_link("its messages wait there")
+    site.configure(table)
+    site.reload()
+    assert site.channel("jobs").wait_for(1) == ["held"]

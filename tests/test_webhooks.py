@@ -1,9 +1,11 @@
 """Subscriptions that post to a URL, and CloudEvents."""
 
 import base64
+import gzip
 import hmac
 import json
 import os
+import time
 
 import pytest
 
@@ -12,6 +14,7 @@ from harness.gateway import TOKEN
 from harness.webhook import ALLOW_LOOPBACK
 
 STRUCTURED = "application/cloudevents+json"
+BATCH = "application/cloudevents-batch+json"
 CLOUD_EVENT = {"specversion": "1.0", "id": "1", "source": "/ci", "type": "built", "subject": "Grüße 100%", "extra": "x"}
 
 
@@ -128,3 +131,63 @@ def test_a_cloud_event_comes_in_either_mode_and_goes_out_in_either(site, hook):
     assert site.call("jobs", headers={"Accept": STRUCTURED}).json() == taken[0]
     assert site.call("jobs", headers={"Accept": "application/cloudevents-batch+json"}).json() == [*taken, plain]
     assert site.call("jobs", b'{"id": "3"}', headers={"Content-Type": STRUCTURED}).status == 400
+
+
+def test_retry_after_is_obeyed(site, hook):
+    receiver = hook()
+    activate(site, receiver.url)
+    receiver.statuses, receiver.headers = [429], {"Retry-After": "4"}
+    began = time.monotonic()
+    site.publish("jobs", "later")
+    receiver.wait_for(1)
+    assert time.monotonic() - began >= 4 and len(receiver.posts) == 2
+
+
+def test_a_cloud_events_numbers_go_out_byte_for_byte(site, hook):
+    structured, binary = hook(), hook()
+    activate(site, structured.url + "#cloudevents")
+    activate(site, binary.url + "#cloudevents-binary")
+    data = b'{"z": 0.30000000000000004441, "a": 123456789012345678901234567890, "e": 1E400}'
+    whole = json.dumps(CLOUD_EVENT | {"data": 0}).encode().replace(b'"data": 0', b'"data": ' + data)
+    site.call("jobs", whole, headers={"Content-Type": STRUCTURED})
+    headers = {f"ce-{name}": "1.0" for name in ["specversion", "id", "source", "type"]}
+    site.call("jobs", data, headers=headers | {"Content-Type": "application/json"})
+    assert [post.body for post in binary.wait_for(2)] == [data] * 2
+    assert all(data in post.body for post in structured.wait_for(2))
+
+
+def test_cloud_events_come_in_as_their_specifications_allow(site):
+    def batch(*ids, **more):
+        events = [CLOUD_EVENT | {"id": it, "data": it} | more for it in ids]
+        return site.call("jobs", json.dumps(events).encode(), headers={"Content-Type": BATCH})
+
+    assert (batch().status, batch().json()) == (201, {"events": []})
+    first, second = batch("a", "b", data_base64=None).json()["events"], batch("b", "c").json()["events"]
+    assert first[1] == second[0]
+    quoted = {"ce-specversion": '"1.0"', "ce-id": "d", "ce-source": "/", "ce-type": "t", "ce-subject": r'"a \"b\" %25"'}
+    zipped = {"Content-Type": "text/plain", "Content-Encoding": "gzip"}
+    assert site.call("jobs", gzip.compress(b"d"), headers=quoted | zipped).status == 201
+    assert site.call("jobs", gzip.compress(bytes(64 << 20)), headers=zipped).status == 413
+    events = site.events("jobs")
+    assert ([event["text"] for event in events], events[-1]["subject"]) == (list("abcd"), 'a "b" %')
+
+
+@pytest.mark.parametrize("form", ["cloudevents", "cloudevents-binary"])
+def test_a_receiver_of_cloud_events_is_asked_in_one_and_may_agree_by_their_handshake(site, hook, form):
+    receiver = hook(agrees=False)
+    receiver.headers = {"WebHook-Allowed-Origin": "*"}
+    activate(site, f"{receiver.url}#{form}")
+    [body], [headers] = receiver.confirmations, receiver.confirmation_headers
+    assert (headers["ce-specversion"] or body["specversion"]) == "1.0" and body["secret"].startswith("whsec_")
+    assert form != "cloudevents" or (headers["Content-Type"] == STRUCTURED and all(map(str.isalnum, body)))
+
+
+def test_a_key_that_is_used_again_for_another_body_is_refused(site):
+    def post(**event):
+        return site.call("jobs", event, headers={"Idempotency-Key": "k"})
+
+    first = post(text="a")
+    site.kill()
+    site.start()
+    assert (post(text="a").json(), post(text="b").status, post(text="a", tags=["x"]).status) == (first.json(), 422, 422)
+    assert site.channel("jobs").received() == ["a"]

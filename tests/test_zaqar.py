@@ -130,6 +130,27 @@ def test_a_subscriber_is_notified(client, queue, hook):
     assert list(client.subscriptions("jobs")) == []
 
 
+def test_a_subscribers_options_shape_its_posts(client, queue, hook):
+    receiver = hook()
+    options = {"post_headers": {"X-Key": "k"}, "post_data": '{"wrapped": "$zaqar_message$"}'}
+    subscription = client.subscription("jobs", subscriber=receiver.url, ttl=600, options=options)
+    if zaqar.http(client.api_url + "/api/v1/jwks").status == 200:
+        eventually(lambda: client.subscription("jobs", id=subscription.id).confirmed, "its consent")
+        assert receiver.confirmation_headers[0]["X-Key"] == "k"
+        for name in ["Host", "Transfer-Encoding", "Webhook-Signature"]:
+            with pytest.raises(errors.MalformedRequest):
+                subscription.update({"options": {"post_headers": {name: "x"}}})
+    post(queue, {"n": 1})
+    [sent] = receiver.wait_for(1)
+    assert (sent.headers["X-Key"], sent.json()["wrapped"]["body"]) == ("k", {"n": 1})
+
+
+def test_a_detailed_list_has_the_default_metadata(url, name):
+    zaqar.ask(url, "PUT", "queues/jobs", {"owner": "ci"}, project=name)
+    [listed] = zaqar.ask(url, "GET", "queues?detailed=true", project=name).json()["queues"]
+    assert {"owner": "ci", "_default_message_ttl": 3600}.items() <= listed["metadata"].items()
+
+
 def test_a_signed_url_names_what_it_covers(queue):
     signed = queue.signed_url(paths=["messages"], ttl_seconds=600, methods=["POST", "GET"])
     assert (signed["paths"], signed["methods"]) == (["/v2/queues/jobs/messages"], ["GET", "POST"])
@@ -249,3 +270,29 @@ def test_a_signed_url_ends_with_the_token_that_made_it(gateway, people):
     assert zaqar.ask(site.api, "GET", "queues/jobs/messages", **shown).status == 200
     people(site, "frank")[0]("token", "revoke", bob.token_id)
     assert zaqar.ask(site.api, "GET", "queues/jobs/messages", **shown).status == 401
+
+
+def test_the_queue_list_is_filtered_by_name_and_by_metadata(gateway):
+    url = gateway(rules=ANYONE).start().api
+    for name in ["builds", "rebuilds", "tests"]:
+        zaqar.ask(url, "PUT", f"queues/{name}", {"size": len(name)})
+    found = [zaqar.ask(url, "GET", f"queues?{query}").json()["queues"] for query in ["name=build", "size=5"]]
+    assert [[queue["name"] for queue in queues] for queues in found] == [["builds", "rebuilds"], ["tests"]]
+
+
+def test_a_ttl_beyond_a_chosen_retain_is_refused_and_the_default_is_cut_to_it(gateway):
+    url = gateway(rules=ANYONE + 'retain = "10m"').start().api
+    refusal = zaqar.ask(url, "POST", "queues/jobs/messages", {"messages": [{"body": 1, "ttl": 601}]})
+    assert refusal.status == 400 and "`retain`, 600 s" in refusal.json()["description"]
+    assert zaqar.ask(url, "POST", "queues/jobs/messages", {"messages": [{"body": 1}]}).status == 201
+    assert [it["ttl"] for it in zaqar.ask(url, "GET", "queues/jobs/messages").json()["messages"]] == [600]
+
+
+def test_a_bodys_numbers_reach_a_subscriber_byte_for_byte(gateway, hook):
+    url, receiver = gateway(rules=ANYONE, http=ALLOW_LOOPBACK).start().api, hook()
+    client, body = zaqar.connect(url), b'{"z": 0.30000000000000004441, "a": 123456789012345678901234567890}'
+    subscription = client.subscription("jobs", subscriber=receiver.url, ttl=600)
+    eventually(lambda: client.subscription("jobs", id=subscription.id).confirmed, "its consent")
+    headers = {"Client-ID": "0" * 32, "X-Project-Id": zaqar.PROJECT, "Content-Type": "application/json"}
+    zaqar.http(f"{url}/v2/queues/jobs/messages", b'{"messages": [{"body": %s}]}' % body, headers)
+    assert body in receiver.wait_for(1)[0].body and body in zaqar.ask(url, "GET", "queues/jobs/messages").body

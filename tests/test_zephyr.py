@@ -54,7 +54,18 @@ def test_odd_bodies_arrive_and_pings_do_not(name, linked):
     zephyr.send(name, "i", b"\0caf\xe9", "--charset", "4")
     for body in (b"", b"no signature", b"disk\0/var\091%\0", b"\0end"):
         zephyr.send(name, "", body)
-    assert linked.channel(name).until("end") == ["café", "", "no signature", "disk\n/var\n91%"]
+    assert linked.channel(name).until("end") == ["café", "", "no signature", "/var\n91%"]
+
+
+def test_text_sent_in_the_c_locale_is_read_and_an_automatic_reply_is_marked(name, linked):
+    for charset in ("utf-8", "latin1"):
+        words = ["-c", name, "-i", "büro".encode(charset), "-m", "Grüße aus Köln".encode(charset)]
+        subprocess.run(
+            ["zephyr-as", "alice", "zwrite", "-q", "-n", *words], check=True, env=os.environ | {"LC_ALL": "C"}
+        )
+    zephyr.send(name, "i", b"Alice\0I am away", "--opcode", "auto")
+    assert linked.channel(name).wait_for(3) == ["Grüße aus Köln"] * 2 + ["(automatic reply) I am away"]
+    assert [event["channel"] for event in linked.events(name)[:2]] == [f"{name}/büro"] * 2
 
 
 def test_repeats_are_dropped_and_fragments_join_in_any_order(name, linked):

@@ -1,12 +1,16 @@
 //! CloudEvents 1.0 over HTTP. One that comes in is kept whole, and goes out again as it came, unless it has
 //! the form of the gateway's own.
 
+use std::collections::BTreeMap;
+
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderMap, HeaderName, HeaderValue};
+use axum::http::{HeaderMap, HeaderValue};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use mime::Mime;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
-use serde_json::{Map, Value, json};
+use serde::Serialize;
+use serde_json::value::{RawValue, to_raw_value};
+use serde_json::{Value, json};
 use windrose_core::text::fold;
 use windrose_core::{Content, Draft, Event, Payload};
 use windrose_http::{Body, Problem};
@@ -24,7 +28,8 @@ const TRAIL: &str = "windrosetrail";
 /// Servers refuse many more headers, so an event with more attributes is written as a document.
 const MAX_HEADERS: usize = 80;
 
-type Attributes = Map<String, Value>;
+/// Each value is as its sender wrote it.
+type Attributes = BTreeMap<String, Box<RawValue>>;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -35,72 +40,93 @@ pub(crate) enum Mode {
 pub(crate) struct Received {
     pub(crate) drafts: Vec<Draft>,
     pub(crate) is_batch: bool,
-    /// Each `source` and `id`, which are the same in a repeat.
-    pub(crate) id: Vec<u8>,
+    /// Of each event's `source` and `id`, which are the same in a repeat.
+    pub(crate) keys: Vec<Vec<u8>>,
 }
 
 /// Nothing, if the request is no CloudEvent.
 pub(crate) fn read(headers: &HeaderMap, body: &Body) -> Result<Option<Received>, Problem> {
-    let (events, is_batch): (Vec<Attributes>, _) = match body.media_type.essence_str() {
+    let (events, is_batch): (Vec<Box<RawValue>>, _) = match body.media_type.essence_str() {
         STRUCTURED => (vec![body.json()?], false),
         BATCH => (body.json()?, true),
-        _ if headers.contains_key("ce-specversion") => (vec![from_binary(headers, body)?], false),
+        _ if headers.contains_key("ce-specversion") => (vec![raw(from_binary(headers, body)?)], false),
         _ => return Ok(None),
     };
-    let id =
-        Value::from_iter(events.iter().map(|event| json!([event.get("source"), event.get("id")]))).to_string().into();
     // Only a gateway's webhook passes an event on. Anybody else who copies the attribute makes a new one.
     let is_relayed = headers.contains_key("webhook-id") && !is_batch;
-    let drafts =
-        events.into_iter().map(|event| draft(event).map(|it| Draft { trail: it.trail.filter(|_| is_relayed), ..it }));
-    Ok(Some(Received { drafts: drafts.collect::<Result<_, _>>()?, is_batch, id }))
+    let mut received = Received { drafts: Vec::new(), is_batch, keys: Vec::new() };
+    for written in &events {
+        let event: Attributes = serde_json::from_str(written.get())
+            .map_err(|error| Problem::bad_request(format!("a CloudEvent is a JSON object: {error}")))?;
+        received.keys.push(json!([[text_of(&event, "source"), text_of(&event, "id")]]).to_string().into());
+        let draft = draft(event, written)?;
+        received.drafts.push(Draft { trail: draft.trail.filter(|_| is_relayed), ..draft });
+    }
+    Ok(Some(received))
 }
 
 fn from_binary(headers: &HeaderMap, body: &Body) -> Result<Attributes, Problem> {
-    let attribute = |(name, value): (&HeaderName, &HeaderValue)| {
-        Some((
-            name.as_str().strip_prefix(PREFIX)?.to_owned(),
-            percent_decode(value.as_bytes()).decode_utf8_lossy().into(),
-        ))
-    };
-    let mut event: Attributes = headers.iter().filter_map(attribute).collect();
-    event.extend(
-        headers.contains_key(CONTENT_TYPE).then(|| ("datacontenttype".into(), body.media_type.to_string().into())),
-    );
-    let data = match str::from_utf8(&body.bytes) {
+    let mut event = Attributes::new();
+    for (header, value) in headers {
+        let Some(name) = header.as_str().strip_prefix(PREFIX) else { continue };
+        let value = unquoted(value.as_bytes());
+        let text = percent_decode(&value).decode_utf8();
+        event.insert(name.into(), raw(text.map_err(|_| Problem::bad_request(format!("{header} is not UTF-8")))?));
+    }
+    if headers.contains_key(CONTENT_TYPE) {
+        event.insert("datacontenttype".into(), raw(body.media_type.to_string()));
+    }
+    let (name, data) = match str::from_utf8(&body.bytes) {
         Ok("") => return Ok(event),
         _ if is_json(&body.media_type) => ("data", body.json()?),
         // With no type, a reader would take text for JSON.
-        Ok(text) if headers.contains_key(CONTENT_TYPE) => ("data", text.into()),
-        _ => ("data_base64", BASE64_STANDARD.encode(&body.bytes).into()),
+        Ok(text) if headers.contains_key(CONTENT_TYPE) => ("data", raw(text)),
+        _ => ("data_base64", raw(BASE64_STANDARD.encode(&body.bytes))),
     };
-    event.insert(data.0.into(), data.1);
+    event.insert(name.into(), data);
     Ok(event)
 }
 
-fn draft(mut event: Attributes) -> Result<Draft, Problem> {
-    let trail = event.remove(TRAIL).and_then(|trail| trail.as_str()?.parse().ok());
-    let text_of = |name: &str| event.get(name).and_then(Value::as_str).filter(|text| !text.is_empty());
+/// Older senders write a header as a quoted string (RFC 7230).
+fn unquoted(value: &[u8]) -> Vec<u8> {
+    let [b'"', inner @ .., b'"'] = value else { return value.into() };
+    let mut bytes = inner.iter().copied();
+    std::iter::from_fn(|| bytes.next().and_then(|byte| if byte == b'\\' { bytes.next() } else { Some(byte) })).collect()
+}
+
+fn draft(mut event: Attributes, written: &RawValue) -> Result<Draft, Problem> {
+    let trail = text_of(&event, TRAIL).and_then(|trail| trail.parse().ok());
+    let whole = if event.remove(TRAIL).is_some() { &raw(&event) } else { written };
+    let text_of = |name: &str| text_of(&event, name).filter(|text| !text.is_empty());
     let (Some("1.0"), Some(kind), Some(_), Some(_)) =
-        (text_of("specversion"), text_of("type"), text_of("source"), text_of("id"))
+        (text_of("specversion").as_deref(), text_of("type"), text_of("source"), text_of("id"))
     else {
         return Err(Problem::bad_request("a CloudEvent needs `specversion` 1.0, and an `id`, a `source` and a `type`"));
     };
     let data = data_of(&event).ok_or_else(|| Problem::bad_request("its `data_base64` is not base64"))?;
-    let text = text_of("data").or_else(|| event.get("data")?["text"].as_str()).map(str::to_owned);
+    let inner_text = || self::text_of(&serde_json::from_str(event.get("data")?.get()).ok()?, "text");
+    let text = text_of("data").or_else(inner_text);
     let content = Content {
-        subject: text_of("subject").map(str::to_owned),
-        text: text.unwrap_or_else(|| if data.bytes.is_empty() { kind.into() } else { data.as_text() }),
-        tags: vec![kind.into()],
-        payload: Some(Payload { media_type: STRUCTURED.into(), bytes: json!(event).to_string().into() }),
+        subject: text_of("subject"),
+        text: text.unwrap_or_else(|| if data.bytes.is_empty() { kind.clone() } else { data.as_text() }),
+        tags: vec![kind],
+        payload: Some(Payload { media_type: STRUCTURED.into(), bytes: whole.get().into() }),
         ..Content::default()
     };
     Ok(Draft { content, sent: text_of("time").and_then(|time| time.parse().ok()), trail, ..Draft::default() })
 }
 
+fn text_of(event: &Attributes, name: &str) -> Option<String> {
+    serde_json::from_str(event.get(name)?.get()).ok()
+}
+
+fn raw(value: impl Serialize) -> Box<RawValue> {
+    to_raw_value(&value).unwrap_or_default()
+}
+
 pub(crate) fn of(event: &Event) -> Attributes {
     let mut attributes = as_it_came(event).unwrap_or_else(|| wrapped(event));
-    attributes.insert(TRAIL.into(), event.origin.trail.to_string().into());
+    attributes.insert(TRAIL.into(), raw(&event.origin.trail));
     attributes
 }
 
@@ -113,7 +139,7 @@ fn as_it_came(event: &Event) -> Option<Attributes> {
 
 /// Headers, and some parsers of JSON, ignore the case of a name.
 fn has_own_type(attributes: &Attributes) -> bool {
-    let types = attributes.iter().filter(|(name, _)| fold(name) == "type").filter_map(|(_, value)| value.as_str());
+    let types = attributes.keys().filter(|name| fold(name) == "type").filter_map(|name| text_of(attributes, name));
     types.map(|written| fold(written.trim())).any(|written| [OWN_TYPE, CONFIRMATION].contains(&written.as_str()))
 }
 
@@ -130,7 +156,31 @@ fn wrapped(event: &Event) -> Attributes {
         ("datacontenttype", json!("application/json")),
         ("data", crate::message::envelope(event)),
     ];
-    all.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.into(), value)).collect()
+    attributes_of(all)
+}
+
+fn attributes_of<const N: usize>(all: [(&str, Value); N]) -> Attributes {
+    all.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.into(), raw(value))).collect()
+}
+
+/// The request for a receiver's consent. Its body has the plain form's fields at the top in either mode.
+pub(crate) fn confirmation(event: &Event, fields: &Value, mode: Mode) -> (HeaderMap, Vec<u8>) {
+    let mut attributes = attributes_of([
+        ("specversion", json!("1.0")),
+        ("id", json!(event.id)),
+        ("source", json!("/")),
+        ("type", json!(CONFIRMATION)),
+        ("datacontenttype", json!("application/json")),
+        ("data", fields.clone()),
+    ]);
+    if mode == Mode::Binary {
+        return binary(
+            &attributes,
+            Payload { media_type: "application/json".into(), bytes: fields.to_string().into() },
+        );
+    }
+    attributes.extend(["text", "subscription", "code", "secret"].map(|name| (name.into(), raw(&fields[name]))));
+    structured(&attributes)
 }
 
 /// Whether a reader would take this data, as a request's whole body, for a message of its own.
@@ -142,16 +192,23 @@ fn passes_for_a_message(data: &Payload) -> bool {
 pub(crate) fn write(event: &Event, mode: Mode) -> (HeaderMap, Vec<u8>) {
     let attributes = of(event);
     let is_binary = mode == Mode::Binary && attributes.len() <= MAX_HEADERS;
-    let Some(data) = data_of(&attributes).filter(|data| is_binary && !passes_for_a_message(data)) else {
-        return (
-            HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(STRUCTURED))]),
-            json!(attributes).to_string().into(),
-        );
-    };
-    let header = |(name, value): (&String, &Value)| {
-        let text = value.as_str().map_or_else(|| value.to_string(), str::to_owned);
-        let value = utf8_percent_encode(&text, IN_A_HEADER).to_string().try_into().ok().filter(|_| !value.is_null())?;
-        Some((format!("{PREFIX}{name}").try_into().ok()?, value))
+    match data_of(&attributes).filter(|data| is_binary && !passes_for_a_message(data)) {
+        Some(data) => binary(&attributes, data),
+        None => structured(&attributes),
+    }
+}
+
+fn structured(attributes: &Attributes) -> (HeaderMap, Vec<u8>) {
+    (HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static(STRUCTURED))]), raw(attributes).get().into())
+}
+
+fn binary(attributes: &Attributes, data: Payload) -> (HeaderMap, Vec<u8>) {
+    let header = |(name, value): (&String, &Box<RawValue>)| {
+        let text = text_of(attributes, name).or((value.get() != "null").then(|| value.get().into()))?;
+        Some((
+            format!("{PREFIX}{name}").try_into().ok()?,
+            utf8_percent_encode(&text, IN_A_HEADER).to_string().try_into().ok()?,
+        ))
     };
     let listed =
         attributes.iter().filter(|(name, _)| !["data", "data_base64", "datacontenttype"].contains(&name.as_str()));
@@ -160,15 +217,15 @@ pub(crate) fn write(event: &Event, mode: Mode) -> (HeaderMap, Vec<u8>) {
 }
 
 fn data_of(event: &Attributes) -> Option<Payload> {
-    let named = event.get("datacontenttype").and_then(Value::as_str);
-    let (bytes, usual_type) = match (event.get("data_base64"), event.get("data")) {
-        (Some(coded), _) => (BASE64_STANDARD.decode(coded.as_str()?).ok()?, "application/octet-stream"),
-        (_, Some(Value::String(text))) if named.is_some_and(|it| !it.parse().is_ok_and(|it| is_json(&it))) => {
-            (text.clone().into(), "")
-        }
-        (_, data) => (data.map(|data| data.to_string().into()).unwrap_or_default(), "application/json"),
+    let named = text_of(event, "datacontenttype");
+    let is_text = named.as_ref().is_some_and(|it| !it.parse().is_ok_and(|it| is_json(&it)));
+    let coded = event.get("data_base64").filter(|coded| coded.get() != "null");
+    let (bytes, usual_type) = match (coded, text_of(event, "data")) {
+        (Some(_), _) => (BASE64_STANDARD.decode(text_of(event, "data_base64")?).ok()?, "application/octet-stream"),
+        (None, Some(text)) if is_text => (text.into(), ""),
+        (None, _) => (event.get("data").map(|data| data.get().into()).unwrap_or_default(), "application/json"),
     };
-    Some(Payload { media_type: named.unwrap_or(usual_type).into(), bytes })
+    Some(Payload { media_type: named.unwrap_or_else(|| usual_type.into()), bytes })
 }
 
 fn is_json(media_type: &Mime) -> bool {

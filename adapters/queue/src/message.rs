@@ -4,10 +4,10 @@ use std::fmt;
 
 use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
-use serde_json::{Map, Value, json};
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
 use windrose_core::text::fold;
-use windrose_core::{Channel, Content, Event, EventId, Payload, Trail};
+use windrose_core::{Channel, Content, Digest, Event, EventId, Payload, Trail};
 
 const JSON: &str = "application/json";
 const MARK: &str = "windrose";
@@ -23,6 +23,8 @@ pub(crate) struct Mark {
     pub(crate) author: String,
     /// The rest of the body is an event's fields, and not somebody's own JSON.
     is_envelope: bool,
+    /// Of the rest of the body, so that a worker's message that has copied the mark is not taken for ours.
+    digest: Option<Digest>,
 }
 
 /// An event's fields, for a format that has none of its own for them.
@@ -36,33 +38,51 @@ pub(crate) fn envelope(event: &Event) -> Value {
 /// What a reader of our own queues gets: JSON that was posted here as it is, and all else marked.
 pub(crate) fn body_of(event: &Event) -> Box<RawValue> {
     let own = json_in(event).filter(|_| event.origin.link.is_none()).and_then(|json| serde_json::from_slice(json).ok());
-    own.or_else(|| to_raw_value(&marked(event, &Channel::root())).ok()).unwrap_or_default()
+    own.unwrap_or_else(|| marked(event, &Channel::root()))
 }
 
-pub(crate) fn marked(event: &Event, path: &Channel) -> Value {
-    let own = json_in(event).and_then(|json| serde_json::from_slice::<Map<_, _>>(json).ok());
-    let own = own.filter(|own| !own.contains_key(MARK));
-    let mark = Mark {
+/// The members of somebody's own object stay as they were written.
+pub(crate) fn marked(event: &Event, path: &Channel) -> Box<RawValue> {
+    let can_take_mark = |json: &&[u8]| members_of(json).is_some_and(|members| members.iter().all(|it| it.0 != MARK));
+    let own = json_in(event).filter(can_take_mark).and_then(|json| str::from_utf8(json).ok());
+    let object = own.map_or_else(|| envelope(event).to_string(), str::to_owned);
+    let mark = json!(Mark {
         id: event.id,
         trail: event.origin.trail.clone(),
         path: path.clone(),
         author: event.sender.label(),
         is_envelope: own.is_none(),
-    };
-    let mut body = own.map_or_else(|| envelope(event), Value::Object);
-    body[MARK] = json!(mark);
-    body
+        digest: Some(digest_of(&object)),
+    });
+    let open = object.trim_end().strip_suffix('}').unwrap_or("{");
+    let comma = if open.trim() == "{" { "" } else { "," };
+    RawValue::from_string(format!("{open}{comma}\"{MARK}\":{mark}}}")).unwrap_or_default()
 }
 
 pub(crate) fn read(body: &RawValue) -> (Content, Option<Mark>) {
-    let mut value: Value = serde_json::from_str(body.get()).unwrap_or_default();
-    let mark = Mark::deserialize(&value[MARK]).ok();
-    if let Some(Ok(content)) = mark.as_ref().filter(|mark| mark.is_envelope).map(|_| Content::deserialize(&value)) {
+    let Some((mark, rest)) = split_mark(body) else { return (content_of(body.get().as_bytes()), None) };
+    let content = match serde_json::from_str(&rest).ok().filter(|_| mark.is_envelope) {
         // Only the first gateway could say whose signature it was.
-        return (Content { jws: None, ..content }, mark);
-    }
-    let unmarked = mark.as_ref().and_then(|_| value.as_object_mut()?.remove(MARK)).map(|_| value.to_string());
-    (content_of(unmarked.as_deref().unwrap_or(body.get()).as_bytes()), mark)
+        Some(content) => Content { jws: None, ..content },
+        None => content_of(rest.as_bytes()),
+    };
+    (content, Some(mark))
+}
+
+/// Nothing, unless the body has a mark that was made for it.
+fn split_mark(body: &RawValue) -> Option<(Mark, String)> {
+    let (marks, others): (Vec<_>, Vec<_>) = members_of(body.get().as_bytes())?.into_iter().partition(|it| it.0 == MARK);
+    let mark: Mark = serde_json::from_str(marks.last()?.1.get()).ok()?;
+    let members = Vec::from_iter(others.iter().map(|(key, value)| format!("{}:{value}", json!(key))));
+    let rest = format!("{{{}}}", members.join(","));
+    mark.digest.is_none_or(|digest| digest == digest_of(&rest)).then_some((mark, rest))
+}
+
+/// Zaqar writes a body anew, with its own spaces, escapes and order of keys.
+fn digest_of(json: &str) -> Digest {
+    let mut value: Value = serde_json::from_str(json).unwrap_or_default();
+    value.sort_all_objects();
+    Digest::of(&[value.to_string().as_bytes()])
 }
 
 /// Of somebody's own JSON, whatever keys it has.
@@ -90,10 +110,12 @@ fn names_a_sender(json: &[u8]) -> bool {
     }
     // A reader's parser may make something of what ours cannot.
     let Some(members) = members_of(json) else { return true };
-    let values_of = |key: &'static str| members.iter().filter(move |member| member.0 == key).map(|member| member.1);
+    // Some parsers ignore the case of a key.
+    let values_of =
+        |key: &'static str| members.iter().filter(move |member| fold(&member.0) == key).map(|member| member.1);
     let is_mark = |mark: &RawValue| mark.get().starts_with('{') || values_of(SENDER).next().is_some();
     let is_proof = |sender: &RawValue| {
-        let proves = |member: &(String, &RawValue)| ["principal", "verified"].contains(&member.0.as_str());
+        let proves = |member: &(String, &RawValue)| ["principal", "verified"].contains(&fold(&member.0).as_str());
         sender.get().starts_with('{') && members_of(sender.get().as_bytes()).is_none_or(|it| it.iter().any(proves))
     };
     values_of(MARK).any(is_mark) || values_of(SENDER).any(is_proof)
@@ -103,7 +125,7 @@ fn members_of(object: &[u8]) -> Option<Vec<(String, &RawValue)>> {
     serde_json::Deserializer::from_slice(object).deserialize_map(Members).ok()
 }
 
-/// Gives every member of an object, with its key folded. Parsers differ on repeated keys, and some ignore case.
+/// Gives every member of an object in its order, since parsers differ on repeated keys.
 struct Members;
 
 impl<'de> Visitor<'de> for Members {
@@ -116,7 +138,7 @@ impl<'de> Visitor<'de> for Members {
     fn visit_map<A: MapAccess<'de>>(self, mut object: A) -> Result<Self::Value, A::Error> {
         let mut members = Vec::new();
         while let Some((key, value)) = object.next_entry::<String, &RawValue>()? {
-            members.push((fold(&key), value));
+            members.push((key, value));
         }
         Ok(members)
     }
@@ -132,13 +154,20 @@ mod tests {
 
     #[test]
     fn any_body_is_served_as_it_was_posted_and_survives_a_link() {
-        for written in
-            [r#"{"text":"hi","z":[1]}"#, r#"{"windrose":1}"#, r#"{"sender":{"login":"x"}}"#, r#""hi""#, "null", "[1,2]"]
-        {
+        for written in [
+            r#"{"text":"hi","z":[1]}"#,
+            r#"{"windrose":1}"#,
+            r#"{"sender":{"login":"x"}}"#,
+            r#""hi""#,
+            "null",
+            "[1,2]",
+            "{}",
+            r#"{"z":0.10,"a":123456789012345678901234567890}"#,
+        ] {
             let mut posted = event("jobs", "");
             posted.content = read(&RawValue::from_string(written.into()).unwrap()).0;
             assert_eq!(body_of(&posted).get(), written);
-            let (content, mark) = read(&to_raw_value(&marked(&posted, &"a/b".parse().unwrap())).unwrap());
+            let (content, mark) = read(&marked(&posted, &"a/b".parse().unwrap()));
             assert_eq!((content, mark.unwrap().path.to_string()), (posted.content, "a/b".into()), "{written}");
         }
     }

@@ -19,6 +19,7 @@ pub(crate) const ZAQAR: &str = "zaqar";
 pub(crate) const CONFIRMATION: &str = "confirmation";
 const STRUCTURED: &str = "cloudevents";
 const BINARY: &str = "cloudevents-binary";
+const REQUEST_ORIGIN: HeaderName = HeaderName::from_static("webhook-request-origin");
 const MAX_ANSWER_BYTES: usize = 16 * 1024;
 
 /// The fragment, which is never sent, chooses the form of the posts.
@@ -43,7 +44,11 @@ pub(crate) fn vet(guarded: &Outbound, address: &Address) -> Result<(), String> {
         .map_err(|refusal| refusal.to_string())
 }
 
-pub(crate) async fn deliver(shared: &Shared, address: &Address, Parcel { event, cursor, .. }: &Parcel) -> Outcome {
+pub(crate) async fn deliver(
+    shared: &Shared,
+    address: &Address,
+    Parcel { event, cursor, interest, .. }: &Parcel,
+) -> Outcome {
     let Ok(url) = Url::parse(address.as_str()) else { return Outcome::Undeliverable("this is not a URL".into()) };
     // Standard Webhooks asks for a longer secret than one mark.
     let secret =
@@ -54,18 +59,21 @@ pub(crate) async fn deliver(shared: &Shared, address: &Address, Parcel { event, 
     let request = match url.fragment() {
         Some(STRUCTURED) => cloudevents::write(event, Mode::Structured),
         Some(BINARY) => cloudevents::write(event, Mode::Binary),
-        Some(_) => as_json(&zaqar::notification(event)),
+        Some(_) => {
+            let options = interest.as_ref().map(|it| zaqar::options_of(shared, &it.channel, it.subscription));
+            options.unwrap_or_default().apply(&zaqar::notification(event))
+        }
         None => {
             let entry = Entry { cursor: *cursor, event: event.clone() };
             as_json(&json!(EventView::from(&entry)))
         }
     };
-    match post(shared, url, event, &secret, request).await.map(|answer| answer.status) {
-        Ok(StatusCode::GONE) => match shared.port.close_outlet(address).await {
+    match post(shared, url, event, &secret, request).await {
+        Ok(Answered { status: StatusCode::GONE, .. }) => match shared.port.close_outlet(address).await {
             Ok(()) => Outcome::Done,
             Err(error) => Outcome::Retry(error.to_string()),
         },
-        answer => outcome_of(answer),
+        answer => outcome_of(answer.as_ref()),
     }
 }
 
@@ -82,22 +90,53 @@ async fn ask_for_consent(shared: &Shared, url: Url, event: &Event, secret: &[u8]
         "confirm_url": confirm_url,
         "secret": format!("whsec_{}", BASE64_STANDARD.encode(secret)),
     });
-    if url.fragment() == Some(ZAQAR) {
-        body["Message_Type"] = "SubscriptionConfirmation".into();
-    }
-    match post(shared, url, event, secret, as_json(&body)).await {
-        Ok(Answered { status, body, .. }) if status.is_success() => {
-            // The code alone: a page that merely echoes what it is sent has agreed to nothing.
-            if body.is_ok_and(|body| body.trim_ascii() == code.as_bytes())
-                && let Err(error) = shared.port.office().desk(Caller::anonymous()).confirm(subscription, code).await
-            {
-                return Outcome::Undeliverable(error.to_string());
-            }
-            Outcome::Done
+    let request = match url.fragment() {
+        Some(STRUCTURED) => cloudevents::confirmation(event, &body, Mode::Structured),
+        Some(BINARY) => cloudevents::confirmation(event, &body, Mode::Binary),
+        // The request is sent a moment before its subscription is stored.
+        Some(_) if shared.port.subscription(subscription).is_none() && is_fresh(event) => {
+            return Outcome::Retry("its subscription is being stored".into());
         }
-        Ok(Answered { status, .. }) => Outcome::Undeliverable(format!("it answered {status}; subscribe again")),
-        Err(failure) => Outcome::Undeliverable(format!("{failure}; subscribe again")),
+        Some(_) => {
+            body["Message_Type"] = "SubscriptionConfirmation".into();
+            zaqar::options_for_consent(shared, subscription).await.apply(&body.to_string())
+        }
+        None => as_json(&body),
+    };
+    let has_agreed = match post(shared, url.clone(), event, secret, request).await {
+        // The code alone: a page that merely echoes what it is sent has agreed to nothing.
+        Ok(Answered { status, body, .. }) if status.is_success() => {
+            body.is_ok_and(|body| body.trim_ascii() == code.as_bytes()) || allows_our_origin(shared, url).await
+        }
+        // One that takes only the types that it knows can still agree.
+        Ok(_) if allows_our_origin(shared, url).await => true,
+        Ok(Answered { status, .. }) => return Outcome::Undeliverable(format!("it answered {status}; subscribe again")),
+        Err(failure) => return Outcome::Undeliverable(format!("{failure}; subscribe again")),
+    };
+    if has_agreed && let Err(error) = shared.port.office().desk(Caller::anonymous()).confirm(subscription, code).await {
+        return Outcome::Undeliverable(error.to_string());
     }
+    Outcome::Done
+}
+
+fn is_fresh(event: &Event) -> bool {
+    Timestamp::now().duration_since(event.time).as_secs() < 10
+}
+
+/// The handshake of CloudEvents' webhook specification.
+async fn allows_our_origin(shared: &Shared, url: Url) -> bool {
+    let Some(origin) = origin_for(shared, &url) else { return false };
+    let headers = HeaderMap::from_iter([(REQUEST_ORIGIN, origin.clone())]);
+    let answer = shared.guarded.send(Method::OPTIONS, url, headers, Vec::new(), MAX_ANSWER_BYTES).await;
+    let allowed = answer.as_ref().ok().and_then(|answer| answer.header("webhook-allowed-origin"));
+    allowed.is_some_and(|allowed| allowed == "*" || allowed.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
+}
+
+/// What a receiver of CloudEvents knows the gateway by.
+fn origin_for(shared: &Shared, url: &Url) -> Option<HeaderValue> {
+    url.fragment().filter(|form| [STRUCTURED, BINARY].contains(form))?;
+    let public = shared.public_url.as_deref().and_then(|url| Url::parse(url).ok());
+    public.as_ref().and_then(Url::host_str).unwrap_or("localhost").try_into().ok()
 }
 
 async fn post(
@@ -115,9 +154,10 @@ async fn post(
     headers.extend(
         signing.into_iter().filter_map(|(name, value)| Some((HeaderName::from_static(name), value.try_into().ok()?))),
     );
+    headers.extend(origin_for(shared, &url).map(|origin| (REQUEST_ORIGIN, origin)));
     shared.guarded.send(Method::POST, url, headers, body, MAX_ANSWER_BYTES).await
 }
 
-pub(crate) fn as_json(body: &Value) -> (HeaderMap, Vec<u8>) {
+fn as_json(body: &Value) -> (HeaderMap, Vec<u8>) {
     (HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]), body.to_string().into())
 }

@@ -19,8 +19,7 @@ pub(crate) async fn ping(shared: &Shared, leg: &LegId, parcel: &Parcel) -> Outco
     for channel in hub.leg.channels().iter().filter(|linked| linked.contains(&parcel.event.channel)) {
         let topic = topic::url_of(base, channel);
         let fields = [("hub.mode", "publish"), ("hub.url", &topic), ("hub.topic", &topic)];
-        let outcome =
-            outcome_of(shared.post_form(hub.url.clone(), HeaderMap::new(), &fields).await.map(|answer| answer.status));
+        let outcome = outcome_of(shared.post_form(hub.url.clone(), HeaderMap::new(), &fields).await.as_ref());
         if outcome != Outcome::Done {
             return outcome;
         }

@@ -1,6 +1,6 @@
 //! The keys that both roles have.
 
-use encoding_rs::{Encoding, UTF_8};
+use encoding_rs::Encoding;
 use windrose_core::SettingError;
 
 pub(crate) fn check_realm(realm: &str) -> Result<(), SettingError> {
@@ -9,10 +9,12 @@ pub(crate) fn check_realm(realm: &str) -> Result<(), SettingError> {
 }
 
 /// For notices that name none.
-pub(crate) fn charset_named(label: Option<String>) -> Result<&'static Encoding, SettingError> {
-    (label.map_or(Some(UTF_8), |label| Encoding::for_label(label.as_bytes())))
-        .filter(|charset| charset.is_ascii_compatible())
-        .ok_or_else(|| SettingError::new("charset", "name a charset that extends ASCII, such as latin1"))
+pub(crate) fn charset_named(label: Option<String>) -> Result<Option<&'static Encoding>, SettingError> {
+    let named = |label: String| {
+        let charset = Encoding::for_label(label.as_bytes()).filter(|charset| charset.is_ascii_compatible());
+        charset.ok_or_else(|| SettingError::new("charset", "name a charset that extends ASCII, such as latin1"))
+    };
+    label.map(named).transpose()
 }
 
 /// Whether it can be one half of NAME@REALM.

@@ -1,10 +1,8 @@
 //! Notices to events, and events to notices.
 
-use std::borrow::Cow;
-
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
 use windrose_core::text::{one_line, printable};
-use windrose_core::{Address, Channel, ChannelError, Claim, Content, Digest, Event, Inbound, Payload, Proof};
+use windrose_core::{Address, Channel, ChannelError, Claim, Content, Digest, Event, Inbound, Payload, Proof, charset};
 
 use crate::place::Place;
 use crate::settings::is_plain;
@@ -28,18 +26,19 @@ pub(crate) fn is_ping(notice: &Notice) -> bool {
 pub(crate) fn inbound(
     notice: &Notice,
     verified: bool,
-    realm_charset: &'static Encoding,
+    realm_charset: Option<&'static Encoding>,
 ) -> Result<Inbound, ChannelError> {
-    let charset = charset_of(notice).unwrap_or(realm_charset);
+    let charset = charset_of(notice, realm_charset);
     let body = decode(charset, &notice.body);
     let (signature, message) = signature_and_message(&body);
     let message = message.strip_suffix('\n').unwrap_or(message);
-    let text = message.split('\0').map(markup::render).collect::<Vec<_>>().join("\n");
+    let words = message.split('\0').map(markup::render).collect::<Vec<_>>().join("\n");
+    let text = format!("{}{words}", mark_of(&notice.opcode));
 
     let is_all_in_text = notice.opcode.is_empty() && text == message && !text.contains(char::REPLACEMENT_CHARACTER);
     let original = || {
-        let label = [LATIN_1_LABEL, UTF_8_LABEL].into_iter().find(|label| labelled(*label) == Some(charset));
-        let kept = Notice { authenticator: Vec::new(), charset: label.map_or(0, u16::swap_bytes), ..notice.clone() };
+        let charset = if notice.charset == 0 { label_of(charset, &notice.body) } else { notice.charset };
+        let kept = Notice { authenticator: Vec::new(), charset, ..notice.clone() };
         Payload { media_type: ORIGINAL.into(), bytes: kept.encode() }
     };
     let author = Claim {
@@ -106,9 +105,10 @@ pub(crate) fn compose(event: &Event, class: &[u8], instance: &[u8], recipient: &
 /// The opcode and the marked-up message of an event that came from a realm.
 fn original_of(event: &Event) -> Option<(Vec<u8>, String)> {
     let notice = kept_in(event)?;
-    let (body, is_damaged) = charset_of(&notice)?.decode_without_bom_handling(&notice.body);
+    // With no label, it is in a charset that only its own realm knows.
+    let body = (notice.charset != 0).then(|| decode(charset_of(&notice, None), &notice.body))?;
     let message = signature_and_message(&body).1.to_owned();
-    (!is_damaged).then_some((notice.opcode, message))
+    (!body.contains(char::REPLACEMENT_CHARACTER)).then_some((notice.opcode, message))
 }
 
 /// Anybody can publish a payload of this type, and only Zephyr's own users may write markup and headers.
@@ -117,30 +117,36 @@ fn kept_in(event: &Event) -> Option<Notice> {
     Notice::parse(&payload.bytes).ok().filter(|_| event.sender.address.scheme() == SCHEME).map(|(notice, _)| notice)
 }
 
-/// By custom the first of two fields is a signature. With any other number, all are the message.
+/// By custom the first of several fields is a signature.
 fn signature_and_message(body: &str) -> (&str, &str) {
-    match body.split_once('\0') {
-        Some((signature, rest)) if !rest.trim_end_matches('\0').contains('\0') => {
-            (signature, rest.trim_end_matches('\0'))
-        }
-        _ => ("", body.trim_matches('\0')),
+    body.split_once('\0').map_or(("", body), |(signature, rest)| (signature, rest.trim_end_matches('\0')))
+}
+
+/// What Zephyr's own clients show of an opcode.
+fn mark_of(opcode: &[u8]) -> &'static str {
+    match &*opcode.to_ascii_lowercase() {
+        b"auto" => "(automatic reply) ",
+        b"crypt" => "(encrypted) ",
+        _ => "",
     }
 }
 
-fn charset_of(notice: &Notice) -> Option<&'static Encoding> {
-    labelled(notice.charset).or_else(|| labelled(notice.charset.swap_bytes()))
+/// Nothing, if it must be detected. libzephyr labels as Latin-1 whatever is sent in the C locale.
+fn charset_of(notice: &Notice, realm_charset: Option<&'static Encoding>) -> Option<&'static Encoding> {
+    let has_label = |label: u16| [label, label.swap_bytes()].contains(&notice.charset);
+    if has_label(UTF_8_LABEL) { Some(UTF_8) } else { realm_charset.filter(|_| !has_label(LATIN_1_LABEL)) }
 }
 
-fn labelled(label: u16) -> Option<&'static Encoding> {
-    match label {
-        UTF_8_LABEL => Some(UTF_8),
-        LATIN_1_LABEL => Some(WINDOWS_1252),
-        _ => None,
-    }
+fn label_of(charset: Option<&'static Encoding>, body: &[u8]) -> u16 {
+    let charset = charset.unwrap_or_else(|| charset::detect(body));
+    let labels = [(UTF_8, UTF_8_LABEL), (WINDOWS_1252, LATIN_1_LABEL)];
+    labels.into_iter().find(|(labelled, _)| *labelled == charset).map_or(0, |(_, label)| label.swap_bytes())
 }
 
-fn decode<'a>(charset: &'static Encoding, bytes: &'a [u8]) -> Cow<'a, str> {
-    charset.decode_without_bom_handling(bytes).0
+/// A signature often comes from a file in another charset than the message, so each field is read by itself.
+fn decode(charset: Option<&'static Encoding>, bytes: &[u8]) -> String {
+    let read = |field| charset.unwrap_or_else(|| charset::detect(field)).decode_without_bom_handling(field).0;
+    Vec::from_iter(bytes.splitn(2, |byte| *byte == 0).map(read)).join("\0")
 }
 
 #[cfg(test)]
@@ -150,7 +156,7 @@ mod tests {
     use super::*;
 
     fn read(body: &[u8], charset: u16) -> Inbound {
-        inbound(&Notice { body: body.into(), charset, ..Notice::default() }, false, UTF_8).unwrap()
+        inbound(&Notice { body: body.into(), charset, ..Notice::default() }, false, None).unwrap()
     }
 
     fn write(event: &Event) -> Notice {
@@ -165,7 +171,7 @@ mod tests {
             ("Alice\0", Some("Alice"), ""),
             ("@b(Alice)\0hello\n", Some("Alice"), "hello"),
             ("\0hello\n\0", None, "hello"),
-            ("disk\0/var\091%", None, "disk\n/var\n91%"),
+            ("disk\0/var\091%", Some("disk"), "/var\n91%"),
         ] {
             let inbound = read(body.as_bytes(), 0);
             assert_eq!((inbound.author.unwrap().name.as_deref(), &*inbound.content.text), (name, text), "{body:?}");
@@ -178,8 +184,9 @@ mod tests {
             assert_eq!(read(body, label).content.text, "café");
         }
         let unlabelled = Notice { body: b"\0caf\xe9".into(), ..Notice::default() };
-        assert_eq!(inbound(&unlabelled, false, WINDOWS_1252).unwrap().content.text, "café");
-        assert_eq!(inbound(&unlabelled, false, UTF_8).unwrap().content.text, "caf\u{fffd}");
+        assert_eq!(inbound(&unlabelled, false, Some(WINDOWS_1252)).unwrap().content.text, "café");
+        assert_eq!(inbound(&unlabelled, false, None).unwrap().content.text, "café");
+        assert_eq!(read("\0café".as_bytes(), 0x0400).content.text, "café");
     }
 
     #[test]
@@ -191,7 +198,7 @@ mod tests {
     #[test]
     fn the_trail_travels_in_the_header() {
         let event = event("help", "hello");
-        assert_eq!(inbound(&write(&event), true, UTF_8).unwrap().trail, Some(event.origin.trail));
+        assert_eq!(inbound(&write(&event), true, None).unwrap().trail, Some(event.origin.trail));
     }
 
     #[test]
@@ -199,8 +206,8 @@ mod tests {
         let notice =
             Notice { opcode: b"auto".into(), body: b"sig\0@b(caf\xe9)\n".into(), charset: 4, ..Notice::default() };
         let mut event = event("help", "");
-        event.content = inbound(&notice, true, UTF_8).unwrap().content;
-        assert_eq!(write(&event).body, "alice\0café\n".as_bytes());
+        event.content = inbound(&notice, true, None).unwrap().content;
+        assert_eq!(write(&event).body, "alice\0(automatic reply) café\n".as_bytes());
 
         event.sender.address = Address::new(SCHEME, "alice@EXAMPLE.ORG");
         let relayed = write(&event);

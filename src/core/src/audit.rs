@@ -194,7 +194,7 @@ impl Core {
         let entry = self.original(caller.shown(), &place, Draft::default(), Handling { audit, ..Handling::default() });
         let queued = entry.map(Arc::unwrap_or_clone).and_then(|mut entry| {
             entry.origin.link.clone_from(&caller.link);
-            Ok(self.store.append(Batch { events: vec![Arc::new(entry)], dedupe: None })?)
+            Ok(self.store.append(Batch { events: vec![Arc::new(entry)], ..Batch::default() })?)
         });
         if let Err(error) = queued {
             tracing::debug!(%error, "an audit entry is lost");

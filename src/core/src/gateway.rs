@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
+use std::time::Instant;
 
 use futures::FutureExt;
 use futures::future::join_all;
@@ -23,6 +24,7 @@ use crate::loops::{Answers, Sightings};
 use crate::records::Records;
 use crate::retention::{self, Sweeper};
 use crate::state::State;
+use crate::steady_clock::SteadyClock;
 use crate::store::{Batch, Cursor, Expect, Store, StoreError};
 use crate::{Adapter, Channel, GatewayId, Name, Office, Port, Site, StartError, meters, open_queues, traffic};
 
@@ -42,6 +44,7 @@ pub(crate) struct Core {
     /// Held while the state is changed in several steps.
     pub(crate) turns: Arc<tokio::sync::RwLock<()>>,
     pub(crate) retain_changed: Notify,
+    steady_clock: Mutex<SteadyClock>,
     pub(crate) changes: watch::Sender<()>,
     pub(crate) console: Arc<AdapterState>,
     pub(crate) codes: Codes,
@@ -59,6 +62,11 @@ pub(crate) struct Core {
 }
 
 impl Core {
+    /// The time to delete by.
+    pub(crate) fn steady_now(&self) -> Timestamp {
+        self.steady_clock.lock().read(Timestamp::now(), Instant::now())
+    }
+
     /// Runs a chore until the gateway stops.
     pub(crate) fn spawn<F: Future<Output = ()> + Send + 'static>(self: &Arc<Self>, chore: impl FnOnce(Arc<Self>) -> F) {
         self.chores.spawn(self.chores.stop.clone().run_until_cancelled_owned(chore(Arc::clone(self))).map(drop));
@@ -74,7 +82,7 @@ impl Core {
 
     /// Waits until all that has been appended so far is stored.
     pub(crate) async fn flush(&self) -> Result<(), StoreError> {
-        self.store.append(Batch { events: Vec::new(), dedupe: None })?.await.map(drop)
+        self.store.append(Batch::default())?.await.map(drop)
     }
 
     /// Waits for the destinations that are merely behind, and not held up.
@@ -117,6 +125,7 @@ impl Gateway {
             state: RwLock::default(),
             turns: Arc::default(),
             retain_changed: Notify::new(),
+            steady_clock: Mutex::new(SteadyClock::new(Timestamp::now(), Instant::now())),
             changes: watch::Sender::new(()),
             console: AdapterState::of_console(),
             sightings: Mutex::new(Sightings::new()),

@@ -94,6 +94,8 @@ pub enum Refusal {
     Invalid(String),
     #[error("nobody of that name takes personal messages here; check the name, or ask them to subscribe")]
     Unreachable,
+    #[error("that key was used for another request; choose a new key for each")]
+    KeyReused,
     #[error("this gateway sent it")]
     Echo,
     #[error("it has passed this gateway before, or too many others")]
@@ -157,6 +159,46 @@ impl Intake<'_> {
         self.store(batch, durability, None)
     }
 
+    pub(crate) fn publish_once(&self, caller: &Caller, channel: &Channel, drafts: Vec<Draft>, key: &[u8]) -> Verdict {
+        let fingerprint = fingerprint_of(key, &drafts);
+        let is_text_alone = |Draft { content, recipient, .. }: &Draft| {
+            recipient.is_none() && *content == Content { text: content.text.clone(), ..Content::default() }
+        };
+        // Callers without a name cannot know which keys others have used. Their text is part of any key.
+        let is_nameless = caller.party().is_none();
+        let key = if is_nameless && !drafts.iter().all(is_text_alone) { fingerprint.as_bytes() } else { key };
+        let state = self.core.state.read();
+        let batch = self.direct_batch(&state, caller, channel, drafts, Some(key));
+        let fingerprint = (!is_nameless).then_some(fingerprint);
+        self.store(batch.map(|batch| Batch { fingerprint, ..batch }), Durability::Synced, None)
+    }
+
+    pub(crate) fn publish_each(&self, caller: &Caller, channel: &Channel, keyed: Vec<(Draft, Vec<u8>)>) -> Verdict {
+        let state = self.core.state.read();
+        let batch_of =
+            |(draft, key): (Draft, Vec<u8>)| self.direct_batch(&state, caller, channel, vec![draft], Some(&key));
+        let batches: Result<Vec<Batch>, Refusal> = match self.authorize(&state, caller, channel) {
+            Err(decision) => Err(Refusal::Denied(decision.for_caller())),
+            Ok(_) if keyed.len() > MAX_BATCH => {
+                Err(Refusal::Invalid(format!("send up to {MAX_BATCH} events at a time")))
+            }
+            Ok(_) => keyed.into_iter().map(batch_of).collect(),
+        };
+        let verdicts: Vec<Verdict> = match batches {
+            Ok(batches) => batches.into_iter().map(|batch| self.store(Ok(batch), Durability::Synced, None)).collect(),
+            Err(refusal) => return self.store(Err(refusal), Durability::Synced, None),
+        };
+        Box::pin(async move {
+            let mut all = Vec::new();
+            for verdict in future::join_all(verdicts).await {
+                if let Accepted::Stored(receipts) | Accepted::Repeated(receipts) = verdict? {
+                    all.extend(receipts);
+                }
+            }
+            Ok(Accepted::Stored(all))
+        })
+    }
+
     pub(crate) fn chat(&self, caller: &Caller, draft: Draft) -> Verdict {
         let (state, channel) = (self.core.state.read(), chat_channel());
         let is_reachable = draft.recipient.as_ref().is_some_and(|party| {
@@ -194,7 +236,11 @@ impl Intake<'_> {
         let draft = Draft { content: Content { payload: Some(document), ..Content::default() }, ..Draft::default() };
         let event = self.core.original(&Sender::gateway(), channel, draft, handling);
         let dedupe = Some(self.dedupe_key(channel, native_id));
-        self.store(event.map(|event| Batch { events: vec![event], dedupe }), Durability::Synced, None)
+        self.store(
+            event.map(|event| Batch { events: vec![event], dedupe, fingerprint: None }),
+            Durability::Synced,
+            None,
+        )
     }
 
     pub(crate) fn take_in(&self, leg: &Leg, inbound: Inbound) -> Verdict {
@@ -244,7 +290,7 @@ impl Intake<'_> {
             let parts = Vec::from_iter([caller.sender.address.as_str().as_bytes(), key].into_iter().chain(words));
             self.dedupe_key(channel, Digest::of(&parts))
         });
-        Ok(Batch { events: drafts.into_iter().map(event).collect::<Result<_, _>>()?, dedupe })
+        Ok(Batch { events: drafts.into_iter().map(event).collect::<Result<_, _>>()?, dedupe, fingerprint: None })
     }
 
     fn linked_batch(&self, state: &State, leg: &Leg, inbound: Inbound) -> Result<Batch, Refusal> {
@@ -263,7 +309,7 @@ impl Intake<'_> {
         if self.core.sightings.lock().is_copy(&event.channel, &leg.link, &event.origin.trail, native_id) {
             return Err(Refusal::Loop);
         }
-        Ok(Batch { events: vec![event], dedupe })
+        Ok(Batch { events: vec![event], dedupe, fingerprint: None })
     }
 
     fn authorize(&self, state: &State, caller: &Caller, channel: &Channel) -> Result<Handling, Decision> {
@@ -278,6 +324,7 @@ impl Intake<'_> {
 
     fn store(&self, batch: Result<Batch, Refusal>, durability: Durability, leg: Option<Arc<Traffic>>) -> Verdict {
         let adapter = Arc::clone(self.adapter);
+        let fingerprint = batch.as_ref().ok().and_then(|batch| batch.fingerprint);
         let queued = batch.and_then(|batch| {
             self.core.require_current()?;
             let ids: Vec<EventId> = batch.events.iter().map(|event| event.id).collect();
@@ -292,6 +339,9 @@ impl Intake<'_> {
             }
             (Ok((ids, synced)), Durability::Synced) => Box::pin(async move {
                 let appended = synced.await.map_err(|error| count_refusal(&adapter, error.into()))?;
+                if appended.first_fingerprint.zip(fingerprint).is_some_and(|(first, ours)| first != ours) {
+                    return Err(count_refusal(&adapter, Refusal::KeyReused));
+                }
                 let counts = &adapter.meters.events;
                 let count = if appended.repeat { &counts.repeat } else { &counts.accepted };
                 count.increment(ids.len() as u64);
@@ -345,6 +395,13 @@ impl Core {
     }
 }
 
+/// The key keeps anybody who finds this in the store from trying guesses at the words.
+fn fingerprint_of(key: &[u8], drafts: &[Draft]) -> Digest {
+    // A gateway that tries again sends what is left of the `ttl`.
+    let asked = drafts.iter().map(|it| (&it.content, &it.recipient, it.ttl.filter(|_| it.trail.is_none())));
+    Digest::of(&[key, &serde_json::to_vec(&Vec::from_iter(asked)).unwrap_or_default()])
+}
+
 /// In full, for the operator.
 fn denial(caller: &Caller, decision: &Decision) -> Refusal {
     Refusal::Denied(format!("{}: {}", caller.label(), decision.in_full(caller)))
@@ -383,7 +440,7 @@ pub(crate) fn count_refusal(adapter: &AdapterState, refusal: Refusal) -> Refusal
     let counts = &adapter.meters.events;
     let count = match refusal {
         Refusal::Denied(_) => &counts.denied,
-        Refusal::TooLarge | Refusal::Invalid(_) | Refusal::Unreachable => &counts.invalid,
+        Refusal::TooLarge | Refusal::Invalid(_) | Refusal::Unreachable | Refusal::KeyReused => &counts.invalid,
         Refusal::Echo => &counts.echo,
         Refusal::Loop => &counts.looped,
         Refusal::Unavailable(_) => &counts.unavailable,

@@ -51,6 +51,7 @@ mod setup;
 mod signs;
 mod site;
 mod state;
+mod steady_clock;
 pub mod store;
 mod subscription;
 #[cfg(any(test, feature = "testing"))]

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures::future::join_all;
 use jiff::Timestamp;
@@ -74,6 +75,21 @@ impl Port {
         durability: Durability,
     ) -> Verdict {
         self.intake().publish(caller, channel, drafts, idempotency_key, durability)
+    }
+
+    /// Like [`Self::publish`], for a key that the sender chose. It is refused if it was used for other drafts.
+    pub fn publish_once(&self, caller: &Caller, channel: &Channel, drafts: Vec<Draft>, key: &[u8]) -> Verdict {
+        self.intake().publish_once(caller, channel, drafts, key)
+    }
+
+    /// Publishes each draft unless its own key has been seen. If the rules or the limits refuse one, none is published.
+    pub fn publish_each(&self, caller: &Caller, channel: &Channel, keyed: Vec<(Draft, Vec<u8>)>) -> Verdict {
+        self.intake().publish_each(caller, channel, keyed)
+    }
+
+    /// The `retain` that holds on a channel, if somebody has set one.
+    pub fn chosen_retain(&self, channel: &Channel) -> Option<Duration> {
+        self.office.core.state.read().rules.chosen_retain(channel)
     }
 
     /// Sends a person's words to the draft's recipient, if they have any way to get them.

@@ -23,6 +23,7 @@ use windrose_core::{Network, Outcome};
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 /// Longer than a long poll of ours.
 const ANSWER_WITHIN: Duration = Duration::from_secs(30);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 const MAX_REDIRECTS: usize = 5;
 pub(crate) const CONNECTIONS_TO_A_HOST: NonZeroU16 = NonZeroU16::MIN.saturating_add(127);
 const CREDENTIALS: [&str; 2] = ["authorization", "x-auth-token"];
@@ -101,7 +102,7 @@ impl Answered {
         let written = self.header("retry-after")?;
         let until =
             || DateTimeParser::new().parse_timestamp(written).ok()?.duration_since(Timestamp::now()).try_into().ok();
-        written.parse().ok().map(Duration::from_secs).or_else(until)
+        written.parse().ok().map(Duration::from_secs).or_else(until).map(|wait| wait.min(LONGEST_RETRY_AFTER))
     }
 }
 
@@ -212,17 +213,21 @@ impl Resolve for Guard {
 }
 
 /// What an answer to a post says of the event, or of the place that it went to.
-pub fn outcome_of(answer: Result<StatusCode, Failure>) -> Outcome {
-    let status = match answer {
-        Ok(status) => status,
+pub fn outcome_of(answer: Result<&Answered, &Failure>) -> Outcome {
+    let answer = match answer {
+        Ok(answer) => answer,
         Err(refusal @ (Failure::Private | Failure::Moved)) => return Outcome::Broken(refusal.to_string()),
         Err(failure) => return Outcome::Retry(failure.to_string()),
     };
+    let status = answer.status;
     let why = format!("it answered {status}");
     match status.as_u16() {
         200..300 => Outcome::Done,
         400 | 413 | 415 | 422 => Outcome::Undeliverable(why),
-        408 | 409 | 425 | 429 | 500.. => Outcome::Retry(why),
+        408 | 409 | 425 | 429 | 500.. => match answer.retry_after() {
+            Some(wait) => Outcome::RetryAfter(wait, format!("{why}, with `Retry-After`")),
+            None => Outcome::Retry(why),
+        },
         _ => Outcome::Broken(why),
     }
 }

@@ -109,8 +109,10 @@ impl<S: Sync> FromRequest<S> for Body {
 /// Nothing, if there is more than `most`.
 async fn collect(chunks: &mut BodyDataStream, most: usize) -> Result<Option<Bytes>, Problem> {
     let mut held = Held::default();
-    while let Some(chunk) =
-        chunks.try_next().await.map_err(|_| Problem::bad_request("the body broke off; send it again"))?
+    while let Some(chunk) = chunks
+        .try_next()
+        .await
+        .map_err(|_| Problem::bad_request("the body broke off, or is not the gzip that it says; send it again"))?
     {
         let length = held.bytes.len() + chunk.len();
         if length > most {

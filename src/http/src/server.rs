@@ -23,6 +23,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
+use tower_http::decompression::RequestDecompressionLayer;
 use windrose_core::StartError;
 
 use crate::gate::{Arrival, Gate, holder_of};
@@ -48,7 +49,9 @@ impl Front {
             Some((certificate, key)) => Some(tls_acceptor(certificate, key).await?),
             None => None,
         };
-        let routes = TowerToHyperService::new(routes.method_not_allowed_fallback(wrong_method));
+        // A body's limit is applied where it is read, and so after it has been inflated.
+        let routes = routes.method_not_allowed_fallback(wrong_method).layer(RequestDecompressionLayer::new());
+        let routes = TowerToHyperService::new(routes);
         Ok(Self { gate: Arc::new(Gate::new(settings)), tls, routes })
     }
 }

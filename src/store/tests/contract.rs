@@ -10,7 +10,7 @@ use futures::future::{join_all, try_join_all};
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use windrose_core::store::{Appended, Batch, Cursor, Entry, Expect, Lookup, Store};
+use windrose_core::store::{Appended, Batch, Cursor, Entry, Expect, Lookup, Span, Store};
 use windrose_core::testing::event;
 use windrose_core::{Depth, Digest, Event, EventId, Scope};
 
@@ -35,6 +35,8 @@ for_each_store!(
     a_repeated_key_gets_the_first_receipts_and_stores_nothing,
     an_event_is_found_whole_by_its_id_or_as_the_newest_with_its_key,
     trimming_spares_other_channels_and_cursors_never_go_back,
+    trimming_a_span_spares_what_lies_before_it,
+    a_repeat_is_told_the_first_fingerprint,
     a_record_changes_only_if_it_is_as_expected,
     every_read_agrees_with_a_plain_list,
     a_copy_from_either_store_keeps_every_cursor,
@@ -42,6 +44,7 @@ for_each_store!(
 
 fn batch(events: impl IntoIterator<Item = Event>, dedupe: Option<&str>) -> Batch {
     Batch {
+        fingerprint: None,
         events: events.into_iter().map(Arc::new).collect(),
         dedupe: dedupe.map(|key| Digest::of(&[key.as_bytes()])),
     }
@@ -51,7 +54,7 @@ fn batch(events: impl IntoIterator<Item = Event>, dedupe: Option<&str>) -> Batch
 async fn append(store: &Arc<dyn Store>, channels: &[&str]) -> Appended {
     let answers = channels.iter().map(|channel| store.append(batch([event(channel, channel)], None)).unwrap());
     let receipts = try_join_all(answers).await.unwrap().into_iter().flat_map(|appended| appended.receipts).collect();
-    Appended { receipts, repeat: false }
+    Appended::new(receipts)
 }
 
 fn tree(channel: &str) -> Scope {
@@ -139,10 +142,31 @@ async fn an_event_is_found_whole_by_its_id_or_as_the_newest_with_its_key(place: 
 async fn trimming_spares_other_channels_and_cursors_never_go_back(place: Place) {
     let store = place.open().await;
     let last = append(&store, &["a/b", "a", "a"]).await.receipts[2].cursor;
-    store.trim(vec![(tree("a").channel, last)]).await.unwrap();
+    store.trim(vec![Span::through(tree("a").channel, last)]).await.unwrap();
     assert_eq!(texts(&read_all(&store, &[tree("a")], 9).await), ["a/b"]);
     drop(store);
     assert!(append(&place.open().await, &["a"]).await.receipts[0].cursor > last);
+}
+
+async fn trimming_a_span_spares_what_lies_before_it(place: Place) {
+    let store = place.open().await;
+    let mut cursors = Vec::new();
+    for _ in 0..4 {
+        cursors.push(append(&store, &["a"]).await.receipts[0].cursor);
+    }
+    store.trim(vec![Span { channel: tree("a").channel, after: cursors[0], through: cursors[2] }]).await.unwrap();
+    let left = read_all(&store, &[tree("a")], 9).await;
+    assert_eq!(Vec::from_iter(left.iter().map(|entry| entry.cursor)), [cursors[0], cursors[3]]);
+}
+
+async fn a_repeat_is_told_the_first_fingerprint(place: Place) {
+    let store = place.open().await;
+    let keyed = |words: &str| Batch {
+        fingerprint: Some(Digest::of(&[words.as_bytes()])),
+        ..batch([event("a", words)], Some("k"))
+    };
+    store.append(keyed("first")).unwrap().await.unwrap();
+    assert_eq!(store.append(keyed("other")).unwrap().await.unwrap().first_fingerprint, keyed("first").fingerprint);
 }
 
 async fn a_record_changes_only_if_it_is_as_expected(place: Place) {
@@ -219,7 +243,7 @@ async fn every_read_agrees_with_a_plain_list(place: Place) {
     fill(&store, random, &mut all).await;
     assert_holds(&store, random, &all).await;
     let Entry { cursor, event } = all.iter().rfind(|entry| entry.event.channel.depth() == 2).unwrap().clone();
-    store.trim(vec![(event.channel.clone(), cursor)]).await.unwrap();
+    store.trim(vec![Span::through(event.channel.clone(), cursor)]).await.unwrap();
     all.retain(|entry| entry.event.channel != event.channel || entry.cursor > cursor);
     drop(store);
     assert_holds(&place.open().await, random, &all).await;

@@ -8,10 +8,15 @@ use serde_json::json;
 use windrose_core::text::{one_line, shorten};
 use windrose_core::{Content, Digest, Payload};
 
-const MAX_LISTED: usize = 20;
+/// Of the whole text, which leaves an event room for the original too.
+const MAX_TEXT_BYTES: usize = 128 * 1024;
+const MAX_PAYLOAD_BYTES: usize = 768 * 1024;
 const MAX_LINE_BYTES: usize = 400;
+const MAX_DETAIL_BYTES: usize = 2000;
 const MAX_TAGS: usize = 60;
-const MAX_PAYLOAD_BYTES: usize = 64 * 1024;
+/// How severe, and where. Other labels follow these.
+const FIRST_LABELS: [&str; 9] =
+    ["severity", "instance", "host", "hostname", "node", "cluster", "namespace", "pod", "service"];
 
 type Labels = BTreeMap<String, String>;
 
@@ -50,6 +55,8 @@ struct Alert {
     annotations: Labels,
     #[serde(default)]
     starts_at: String,
+    #[serde(default, rename = "generatorURL")]
+    generator_url: String,
 }
 
 impl Status {
@@ -75,14 +82,11 @@ impl Group {
 
     pub(super) fn content(mut self, original: &[u8]) -> Content {
         self.alerts.sort_by_key(|alert| alert.status);
-        let subject = as_line(self.heading());
-        let more = self.alerts.len().saturating_sub(MAX_LISTED) + self.truncated_alerts as usize;
-        let lines = self.alerts.iter().take(MAX_LISTED).map(|alert| as_line(self.line(alert)));
-        let lines = [subject.clone()].into_iter().chain(lines).chain((more > 0).then(|| format!("and {more} more")));
-        let labels = self.common_labels.iter().take(MAX_TAGS).map(|(name, value)| as_line(format!("{name}={value}")));
+        let heading = one_line(&self.heading());
+        let labels = self.common_labels.iter().take(MAX_TAGS).map(|(name, value)| as_line(&format!("{name}={value}")));
         Content {
-            text: Vec::from_iter(lines).join("\n"),
-            subject: Some(subject),
+            text: self.text(&heading),
+            subject: Some(as_line(&heading)),
             tags: [self.status.word().to_owned()].into_iter().chain(labels).collect(),
             thread: Some(self.thread()),
             payload: (original.len() <= MAX_PAYLOAD_BYTES)
@@ -100,22 +104,68 @@ impl Group {
             Status::Resolved => "RESOLVED".into(),
         };
         let name = self.common_labels.get("alertname").map_or("Alerts", String::as_str);
-        format!("[{state}] {name}{}", in_brackets(self.common_labels.iter().filter(|(label, _)| *label != "alertname")))
+        let labels = listed(self.common_labels.iter().filter(|(label, _)| *label != "alertname"));
+        let name = as_line(name);
+        if labels.is_empty() { format!("[{state}] {name}") } else { format!("[{state}] {name} ({labels})") }
     }
 
-    fn line(&self, Alert { status, labels, annotations, .. }: &Alert) -> String {
-        let said = ["summary", "description", "message"].into_iter().find_map(|name| annotations.get(name));
-        let own = labels.iter().filter(|(name, _)| !self.common_labels.contains_key(*name));
-        let mark = if *status == self.status { "" } else { "resolved: " };
-        format!("- {mark}{}{}", said.or(labels.get("alertname")).map_or("", String::as_str), in_brackets(own))
+    /// Every alert gets its line before any gets its details. What all have in common is said once, at the end.
+    fn text(&self, heading: &str) -> String {
+        let mut room = MAX_TEXT_BYTES.saturating_sub(heading.len());
+        let mut fits = |text: &str| room.checked_sub(text.len() + 1).map(|left| room = left).is_some();
+        let mut lines = Vec::from_iter(self.alerts.iter().map(|alert| self.line(alert)).take_while(|line| fits(line)));
+        let more = self.alerts.len() - lines.len() + self.truncated_alerts as usize;
+
+        let details = Vec::from_iter(self.alerts.iter().map(Alert::details));
+        let mut common = details.first().filter(|_| details.len() > 1).cloned().unwrap_or_default();
+        common.retain(|detail| details.iter().all(|others| others.contains(detail)));
+        let mut without_details: usize = 0;
+        for (line, details) in lines.iter_mut().zip(&details) {
+            let own = details.iter().filter(|detail| !common.contains(detail));
+            let own: String = own.map(|detail| format!("\n  {detail}")).collect();
+            if own.is_empty() || fits(&own) { line.push_str(&own) } else { without_details += 1 }
+        }
+        lines.insert(0, shorten(heading, MAX_TEXT_BYTES));
+        lines.extend((more > 0).then(|| format!("and {more} more")));
+        lines.extend((without_details > 0).then(|| format!("The details of {without_details} alerts do not fit.")));
+        lines.extend(common);
+        lines.join("\n")
+    }
+
+    fn line(&self, alert: &Alert) -> String {
+        let own = one_line(&listed(alert.labels.iter().filter(|(name, _)| !self.common_labels.contains_key(*name))));
+        let mark = if alert.status == self.status { "" } else { "resolved: " };
+        let said = as_line(alert.texts().next().or(alert.labels.get("alertname")).map_or("", String::as_str));
+        if own.is_empty() { format!("- {mark}{said}") } else { format!("- {mark}({own}) {said}") }
     }
 }
 
-fn in_brackets<'a>(labels: impl Iterator<Item = (&'a String, &'a String)>) -> String {
-    let pairs: Vec<String> = labels.map(|(name, value)| format!("{name}={value}")).collect();
-    if pairs.is_empty() { String::new() } else { format!(" ({})", pairs.join(", ")) }
+impl Alert {
+    fn texts(&self) -> impl Iterator<Item = &String> {
+        ["summary", "description", "message"].into_iter().filter_map(|name| self.annotations.get(name))
+    }
+
+    /// What its line has not shown whole.
+    fn details(&self) -> Vec<String> {
+        let texts = self.texts().enumerate().filter(|(place, text)| *place > 0 || text.len() > MAX_LINE_BYTES);
+        let texts = texts.map(|(_, text)| shorten(text.trim(), MAX_DETAIL_BYTES));
+        let is_link = |text: &str| text.starts_with("http://") || text.starts_with("https://");
+        let links = self.annotations.iter().filter(|(name, text)| name.starts_with("runbook") || is_link(text));
+        let links =
+            links.map(|(name, url)| (name.trim_end_matches("_url"), url)).chain([("graph", &self.generator_url)]);
+        let links = links.filter(|(_, url)| !url.is_empty()).take(MAX_TAGS);
+        let links = links.map(|(name, url)| shorten(&format!("{name}: {url}"), 2 * MAX_DETAIL_BYTES));
+        texts.chain(links).map(|detail| one_line(&detail)).collect()
+    }
 }
 
-fn as_line(line: String) -> String {
-    one_line(&shorten(&line, MAX_LINE_BYTES))
+fn listed<'a>(labels: impl Iterator<Item = (&'a String, &'a String)>) -> String {
+    let mut labels = Vec::from_iter(labels);
+    labels.sort_by_key(|(name, _)| FIRST_LABELS.iter().position(|first| first == name).unwrap_or(FIRST_LABELS.len()));
+    Vec::from_iter(labels.into_iter().map(|(name, value)| format!("{name}={}", shorten(value, MAX_LINE_BYTES))))
+        .join(", ")
+}
+
+fn as_line(line: &str) -> String {
+    one_line(&shorten(line, MAX_LINE_BYTES))
 }

@@ -10,7 +10,7 @@ use axum::extract::State;
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::Response;
 use parking_lot::Mutex;
-use windrose_core::{Digest, Draft, Durability, Office, Port};
+use windrose_core::{Content, Digest, Draft, Durability, Office, Port};
 use windrose_http::{Bearer, Body, Operation, Problem, Routes, channel_in};
 
 use self::group::Group;
@@ -53,13 +53,37 @@ async fn receive(
         }
         _ => problem,
     };
-    let (bearer, body, channel) =
-        (bearer.map_err(to_be_retried)?, body.map_err(to_be_retried)?, channel_in(&uri, PATH)?);
+    let bearer = bearer.map_err(to_be_retried)?;
+    let channel = channel_in(&uri, PATH)?;
+    let publish = async |thread: String, news: Digest, source: Digest, content: Content| {
+        let sender = bearer.0.principal().map_or("", |name| name.as_str());
+        let name = Digest::of(&[channel.key().as_bytes(), sender.as_bytes(), thread.as_bytes()]);
+        let key = repeats.lock().key_for(name, news, source, Instant::now());
+        let drafts = vec![Draft { content, ..Draft::default() }];
+        let verdict = port.publish(&bearer.0, &channel, drafts, Some(key.as_bytes()), Durability::Synced).await;
+        verdict.map_err(|refusal| bearer.refused(refusal))
+    };
+    let body = match body {
+        // Alertmanager only logs a refusal, and this is when people most need to know.
+        Err(problem) if problem.status == StatusCode::PAYLOAD_TOO_LARGE => {
+            publish(String::new(), Digest::of(&[]), Digest::of(&[]), of_too_many()).await?;
+            return Err(problem);
+        }
+        body => body.map_err(to_be_retried)?,
+    };
     let group: Group = body.json().inspect_err(|_| port.count_invalid())?;
-    let sender = bearer.0.principal().map_or("", |name| name.as_str());
-    let name = Digest::of(&[channel.key().as_bytes(), sender.as_bytes(), group.thread().as_bytes()]);
-    let key = repeats.lock().key_for(name, group.digest(), group.source(), Instant::now());
-    let drafts = vec![Draft { content: group.content(&body.bytes), ..Draft::default() }];
-    let verdict = port.publish(&bearer.0, &channel, drafts, Some(key.as_bytes()), Durability::Synced).await;
-    Ok(Published::answer(verdict.map_err(|refusal| bearer.refused(refusal))?, false))
+    let accepted = publish(group.thread(), group.digest(), group.source(), group.content(&body.bytes)).await?;
+    Ok(Published::answer(accepted, false))
+}
+
+fn of_too_many() -> Content {
+    let subject = "[FIRING] Too many alerts to show";
+    let advice = "Alertmanager sent a notification that is too large to read. Look at its alerts there, \
+        and set `max_alerts` on its webhook.";
+    Content {
+        subject: Some(subject.into()),
+        text: format!("{subject}\n{advice}"),
+        tags: vec!["firing".into()],
+        ..Content::default()
+    }
 }

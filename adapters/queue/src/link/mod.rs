@@ -9,14 +9,15 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
-use tokio::time::sleep;
+use tokio::time::{Instant, sleep_until};
 use url::Url;
 use windrose_core::{
-    Accepted, Address, Backoff, Claim, Digest, Finding, Inbound, Leg, LegHealth, Links, Outcome, Parcel, Port, Proof,
-    Refusal, StartError,
+    Accepted, Address, Backoff, Channel, Claim, Digest, Finding, Inbound, Leg, LegHealth, Links, Outcome, Parcel, Port,
+    Proof, Refusal, StartError,
 };
 use windrose_http::{Answered, Failure, Outbound, outcome_of};
 
@@ -33,7 +34,10 @@ pub(crate) struct Link {
     remote: Remote,
     port: Port,
     client: Outbound,
-    headers: HeaderMap,
+    /// Made anew when the remote refuses them, since a token's file may have been renewed.
+    headers: Mutex<HeaderMap>,
+    /// As the remote has asked of a reader.
+    not_before: Mutex<Instant>,
 }
 
 impl Remote {
@@ -90,8 +94,9 @@ impl Link {
     pub(crate) async fn open_all(remotes: Vec<Remote>, port: &Port) -> Result<Vec<Self>, StartError> {
         let (mut links, client) = (Vec::new(), Outbound::unguarded());
         for remote in remotes {
-            let headers = remote.headers(&port.gateway_id().to_string()).await?;
-            links.push(Self { remote, port: port.clone(), client: client.clone(), headers });
+            let headers = remote.headers(&port.gateway_id().to_string()).await?.into();
+            let not_before = Instant::now().into();
+            links.push(Self { remote, port: port.clone(), client: client.clone(), headers, not_before });
         }
         Ok(links)
     }
@@ -114,7 +119,8 @@ impl Link {
             };
             // Posting may work although reading does not, and finds that out for itself.
             self.port.set_health(self.leg(), &LegHealth::SendOnly(why));
-            sleep(backoff.next_wait()).await;
+            let not_before = *self.not_before.lock();
+            sleep_until(not_before.max(Instant::now() + backoff.next_wait())).await;
         }
     }
 
@@ -123,19 +129,16 @@ impl Link {
             Kind::Windrose => native::request_for(parcel),
             Kind::Listed | Kind::Claimed => zaqar::request_for(parcel),
         };
-        let mut headers = self.headers.clone();
-        headers.extend(
-            parcel.event.id.to_string().try_into().ok().map(|id| (HeaderName::from_static("idempotency-key"), id)),
-        );
-        let answer = self.client.send(Method::POST, self.url(&path, &[]), headers, body.to_string(), MAX_ANSWER_BYTES);
-        match answer.await {
+        let key =
+            parcel.event.id.to_string().try_into().ok().map(|id| (HeaderName::from_static("idempotency-key"), id));
+        match self.send(Method::POST, self.url(&path, &[]), HeaderMap::from_iter(key), body).await {
             // Zaqar says 400 both of a message and of a project or queue that it cannot use.
             Ok(answer)
                 if answer.status == 400 && self.remote.kind != Kind::Windrose && zaqar::is_refused(self).await =>
             {
                 Outcome::Broken(complaint(&answer))
             }
-            answer => outcome_of(answer.map(|answer| answer.status)),
+            answer => outcome_of(answer.as_ref()),
         }
     }
 
@@ -155,12 +158,32 @@ impl Link {
 
     async fn ask(&self, method: Method, url: Url, body: Option<Value>) -> Result<Answered, String> {
         let body = body.map(|body| body.to_string()).unwrap_or_default();
-        let answer = self.client.send(method, url, self.headers.clone(), body, MAX_ANSWER_BYTES).await;
-        answer.map_err(|failure: Failure| format!("cannot ask it: {failure}"))
+        let answer = self.send(method, url, HeaderMap::new(), body).await;
+        let answer = answer.map_err(|failure| format!("cannot ask it: {failure}"))?;
+        *self.not_before.lock() = Instant::now() + answer.retry_after().unwrap_or_default();
+        Ok(answer)
     }
 
-    /// A message that is refused for good is passed over.
+    async fn send(&self, method: Method, url: Url, mut headers: HeaderMap, body: String) -> Result<Answered, Failure> {
+        headers.extend(self.headers.lock().clone());
+        let answer = self.client.send(method, url, headers, body, MAX_ANSWER_BYTES).await?;
+        if [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&answer.status) {
+            match self.remote.headers(&self.port.gateway_id().to_string()).await {
+                Ok(renewed) => *self.headers.lock() = renewed,
+                Err(error) => return Err(Failure::Unreachable(error.to_string())),
+            }
+        }
+        Ok(answer)
+    }
+
+    /// While no rule lets the link publish, the messages stay where they are. Any other that is refused is passed over.
     async fn take_in(&self, messages: Vec<Inbound>) -> Result<Vec<Result<Accepted, Refusal>>, String> {
+        let is_denied = |message: &Inbound| self.port.may_take_in(self.leg(), &message.path).is_err();
+        if let Err(denial) = self.port.may_take_in(self.leg(), &Channel::root())
+            && messages.iter().any(is_denied)
+        {
+            return Err(format!("its messages wait there: {denial}"));
+        }
         self.port.take_in_all(self.leg(), messages).await.map_err(|error| error.to_string())
     }
 

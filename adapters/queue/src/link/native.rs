@@ -5,7 +5,7 @@ use std::convert::Infallible;
 use axum::http::Method;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use serde_json::{Value, json};
+use serde_json::json;
 use windrose_core::store::Cursor;
 use windrose_core::{Backoff, Channel, Content, Digest, EventId, Inbound, Parcel, Sender, Trail};
 use windrose_http::{PROBLEM_TYPE, path_of};
@@ -93,9 +93,9 @@ fn inbound(link: &Link, top: &Channel, Shown { id, time, channel, sender, trail,
     }
 }
 
-pub(super) fn request_for(Parcel { event, path, .. }: &Parcel) -> (String, Value) {
+pub(super) fn request_for(Parcel { event, path, .. }: &Parcel) -> (String, String) {
     let mut body = json!(Content { jws: None, ..event.content.clone() });
     body["trail"] = json!(event.origin.trail);
     body["ttl"] = json!(event.expires.map(|end| end.duration_since(Timestamp::now()).as_secs().max(1)));
-    (format!("/{}", path_of(path)), body)
+    (format!("/{}", path_of(path)), body.to_string())
 }

@@ -18,6 +18,8 @@ use super::{Link, understood};
 use crate::message;
 
 const PAGE: &str = "20";
+/// Zaqar on Redis lists claimed messages only after a marker. Each of its stores, and a gateway, takes this for the head.
+const HEAD: &str = "0000000000000000";
 /// Zaqar has no long poll.
 const POLL_EVERY: Duration = Duration::from_millis(500);
 /// Between listings from the head, while those from the marker stay empty.
@@ -57,13 +59,26 @@ struct Bookmark {
     marker: Option<String>,
 }
 
+/// How the listing that is under way began.
+enum Pass {
+    Onward,
+    /// It finds claimed messages, but may stop at a page of expired ones.
+    FromHead,
+    /// It starts at the first free message, past any that have expired.
+    Unmarked {
+        end_of_last: Option<String>,
+    },
+}
+
 pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infallible, String> {
     let save =
         async |bookmark: &Bookmark| link.port.set_bookmark(link.leg(), bookmark).await.map_err(|it| it.to_string());
     let recalled = link.port.bookmark(link.leg()).await.map_err(|error| error.to_string())?;
     let mut bookmark = recalled.unwrap_or_else(|| Bookmark { since: Timestamp::now() - AGE_ERROR, marker: None });
     save(&bookmark).await?;
-    let (mut seen, mut rescans, mut marker) = (LruCache::new(REMEMBERED), RESCAN, bookmark.marker.clone());
+    let (mut seen, mut rescans) = (LruCache::new(REMEMBERED), RESCAN);
+    let mut marker = bookmark.marker.clone().or(Some(HEAD.into()));
+    let mut pass = if bookmark.marker.is_some() { Pass::Onward } else { Pass::FromHead };
     let mut rescan_at = Instant::now() + rescans.next_wait();
     loop {
         let resumed = marker.iter().flat_map(|marker| [("marker", marker.as_str()), ("include_claimed", "true")]);
@@ -86,10 +101,25 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
             rescans.reset();
             rescan_at = Instant::now() + rescans.next_wait();
         }
-        match next {
-            Some(next) => marker = Some(next),
-            None if Instant::now() < rescan_at => sleep(POLL_EVERY).await,
-            None => (marker, rescan_at) = (None, Instant::now() + rescans.next_wait()),
+        if next.is_some() {
+            marker = next;
+            continue;
+        }
+        match std::mem::replace(&mut pass, Pass::Onward) {
+            Pass::FromHead => {
+                pass = Pass::Unmarked { end_of_last: marker.take() };
+                continue;
+            }
+            Pass::Unmarked { end_of_last } => marker = marker.or(end_of_last),
+            Pass::Onward => {}
+        }
+        sleep(POLL_EVERY).await;
+        let is_due = rescan_at <= Instant::now();
+        if is_due {
+            rescan_at = Instant::now() + rescans.next_wait();
+        }
+        if is_due || marker.as_deref() == Some(HEAD) {
+            (marker, pass) = (Some(HEAD.into()), Pass::FromHead);
         }
     }
 }
@@ -121,12 +151,10 @@ pub(super) async fn is_refused(link: &Link) -> bool {
     listing.is_ok_and(|answer| answer.status == 400)
 }
 
-pub(super) fn request_for(Parcel { event, path, .. }: &Parcel) -> (String, Value) {
+pub(super) fn request_for(Parcel { event, path, .. }: &Parcel) -> (String, String) {
     let left = event.expires.map(|end| end.duration_since(Timestamp::now()).as_secs().clamp(SHORTEST_TTL, LONGEST_TTL));
-    (
-        "/messages".into(),
-        json!({"messages": [{"ttl": left.unwrap_or(USUAL_TTL), "body": message::marked(event, path)}]}),
-    )
+    let (ttl, body) = (left.unwrap_or(USUAL_TTL), message::marked(event, path));
+    ("/messages".into(), format!(r#"{{"messages":[{{"ttl":{ttl},"body":{body}}}]}}"#))
 }
 
 impl Message {

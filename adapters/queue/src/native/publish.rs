@@ -66,8 +66,8 @@ struct Order {
     drafts: Vec<Draft>,
     is_array: bool,
     is_ephemeral: bool,
-    /// What names it in its own format.
-    own_id: Option<Vec<u8>>,
+    /// What names each event in its own format.
+    own_keys: Option<Vec<Vec<u8>>>,
 }
 
 pub(super) async fn publish(
@@ -85,8 +85,8 @@ pub(super) async fn publish(
             cloud if (cloud.is_some() || has_own_fields) && query != Fields::default() => {
                 return Err(Problem::bad_request("with this body, the fields go in the body and not in the query"));
             }
-            Some(cloudevents::Received { drafts, is_batch, id }) => {
-                Order { drafts, is_array: is_batch, is_ephemeral: false, own_id: Some(id) }
+            Some(cloudevents::Received { drafts, is_batch, keys }) => {
+                Order { drafts, is_array: is_batch, is_ephemeral: false, own_keys: Some(keys) }
             }
             None if body.media_type.essence_str() == JOSE => {
                 signed_order(&port, &bearer, &channel, body.text()?.trim())?
@@ -95,14 +95,17 @@ pub(super) async fn publish(
         };
         Ok((channel, order))
     };
-    let (channel, Order { drafts, is_array, is_ephemeral, own_id }) =
+    let (channel, Order { drafts, is_array, is_ephemeral, own_keys }) =
         understood().inspect_err(|_| port.count_invalid())?;
 
-    let key =
-        headers.get("idempotency-key").map(|key| key.as_bytes()).filter(|key| !key.is_empty()).or(own_id.as_deref());
-    // Only the store knows which id a repeated key was first given.
-    let durability = if is_ephemeral && key.is_none() { Durability::Ephemeral } else { Durability::Synced };
-    match port.publish(&bearer.0, &channel, drafts, key, durability).await {
+    let verdict = match (headers.get("idempotency-key").filter(|key| !key.is_empty()), own_keys) {
+        // Only the store knows which id a repeated key was first given, so this is never ephemeral.
+        (Some(key), _) if !drafts.is_empty() => port.publish_once(&bearer.0, &channel, drafts, key.as_bytes()).await,
+        (_, Some(keys)) => port.publish_each(&bearer.0, &channel, drafts.into_iter().zip(keys).collect()).await,
+        _ if is_ephemeral => port.publish(&bearer.0, &channel, drafts, None, Durability::Ephemeral).await,
+        _ => port.publish(&bearer.0, &channel, drafts, None, Durability::Synced).await,
+    };
+    match verdict {
         Ok(accepted) => Ok(Published::answer(accepted, is_array)),
         Err(Refusal::Echo | Refusal::Loop) => Ok(StatusCode::ALREADY_REPORTED.into_response()),
         Err(refusal) => Err(bearer.refused(refusal)),
@@ -135,7 +138,7 @@ impl Order {
             drafts: events.into_iter().map(draft).collect::<Result<_, _>>()?,
             is_array,
             is_ephemeral,
-            own_id: None,
+            own_keys: None,
         })
     }
 }
@@ -155,7 +158,7 @@ fn signed_order(port: &Port, bearer: &Bearer, channel: &Channel, jws: &str) -> R
         }
         Ok(Signed { fields, .. }) => {
             let is_ephemeral = fields.get("ephemeral") == Some(&Value::Bool(true));
-            Ok(Order { drafts: vec![signed_draft(fields, jws)?], is_array: false, is_ephemeral, own_id: None })
+            Ok(Order { drafts: vec![signed_draft(fields, jws)?], is_array: false, is_ephemeral, own_keys: None })
         }
     }
 }

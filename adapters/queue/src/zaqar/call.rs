@@ -149,6 +149,17 @@ impl Visitor {
         }
     }
 
+    /// In seconds.
+    pub(super) fn longest_ttl(&self, channel: &Channel) -> u32 {
+        let retain = self.shared.port.chosen_retain(channel);
+        retain.and_then(|retain| retain.as_secs().try_into().ok()).unwrap_or(u32::MAX)
+    }
+
+    /// The parameters but those named.
+    pub(super) fn other_parameters(&self, known: &[&str]) -> Vec<&(String, String)> {
+        self.query.iter().filter(|(name, _)| !known.contains(&name.as_str())).collect()
+    }
+
     /// The same query again, from another marker.
     pub(super) fn next_page(&self, path: &str, marker: &str) -> String {
         let others = self.query.iter().filter(|(name, _)| name != "marker");

@@ -104,8 +104,16 @@ pub(super) async fn post(call: Call, headers: HeaderMap, sent: Sent) -> Reply {
     let (port, profile) = (&call.by.shared.port, call.by.shared.queues.profile(&call.channel));
     // A link names the event that it posts. A worker who passes a marked body on makes a new message.
     let linked: Option<EventId> = headers.get("idempotency-key").and_then(|key| key.to_str().ok()?.parse().ok());
+    let longest = call.by.longest_ttl(&call.channel);
     let draft = |New { body, ttl }: New| {
-        let ttl = within("a message's ttl", ttl.unwrap_or(setting(&profile.metadata, DEFAULT_TTL)), TTLS)?;
+        let ttl = match ttl.map(|ttl| within("a message's ttl", ttl, TTLS)).transpose()? {
+            // A link names a `ttl` only because Zaqar demands one.
+            Some(ttl) if linked.is_some() => ttl.min(longest),
+            Some(ttl) if ttl > longest => {
+                return Err(Fault::invalid(format!("a message's ttl is at most this queue's `retain`, {longest} s")));
+            }
+            ttl => ttl.unwrap_or(setting(&profile.metadata, DEFAULT_TTL).min(longest)),
+        };
         let (content, trail) = match linked.map(|_| message::read(&body)) {
             Some((content, Some(mark))) if Some(mark.id) == linked => (content, Some(mark.trail)),
             _ => (message::content_of(body.get().as_bytes()), None),

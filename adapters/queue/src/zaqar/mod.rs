@@ -5,6 +5,7 @@ mod claims;
 mod fault;
 mod holdings;
 mod messages;
+mod options;
 mod queues;
 mod sharing;
 mod store;
@@ -23,7 +24,7 @@ use windrose_http::{Root, Routes, path_segment};
 use self::call::Visitor;
 use self::fault::Fault;
 pub(crate) use self::store::Queues;
-pub(crate) use self::subscriptions::notification;
+pub(crate) use self::subscriptions::{notification, options_for_consent, options_of};
 use crate::Shared;
 
 type Reply = Result<Response, Fault>;

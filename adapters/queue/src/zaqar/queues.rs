@@ -60,12 +60,16 @@ pub(super) async fn list(by: Visitor) -> Reply {
     for channel in candidates(&by, &project).await? {
         let Some(name) = channel.segments().next_back().filter(|name| is_queue_name(name)) else { continue };
         let is_wanted = page.len() < limit && Some(&channel) > marker.as_ref();
-        if (is_wanted || with_count) && by.desk.may(READ, &channel) && exists(&by, &channel).await? {
+        if (is_wanted || with_count)
+            && is_asked_for(&by, name, &channel)
+            && by.desk.may(READ, &channel)
+            && exists(&by, &channel).await?
+        {
             count += 1;
             if is_wanted {
                 let mut entry = json!({"name": name, "href": format!("/v2/queues/{name}")});
                 if is_detailed {
-                    entry["metadata"] = json!(by.shown_profile(&channel).metadata);
+                    entry["metadata"] = with_defaults(&by, &channel).into();
                 }
                 page.push(entry);
                 last = Some(by.next_page("/v2/queues", name));
@@ -77,6 +81,18 @@ pub(super) async fn list(by: Visitor) -> Reply {
         answer["count"] = count.into();
     }
     reply(StatusCode::OK, answer)
+}
+
+/// By a part of its name, and by its metadata, which any other parameter stands for.
+fn is_asked_for(by: &Visitor, name: &str, channel: &Channel) -> bool {
+    let metadata = &by.shown_profile(channel).metadata;
+    let has = |(key, wanted): &(String, String)| {
+        metadata
+            .get(key)
+            .is_some_and(|value| value.as_str().map_or_else(|| value.to_string(), str::to_owned) == *wanted)
+    };
+    by.parameter("name").is_none_or(|part| name.to_lowercase().contains(&part.to_lowercase()))
+        && by.other_parameters(&["marker", "limit", "detailed", "name", "with_count"]).into_iter().all(has)
 }
 
 async fn candidates(by: &Visitor, project: &Channel) -> Result<BTreeSet<Channel>, Fault> {
@@ -132,7 +148,7 @@ pub(super) async fn create(call: Call, sent: Sent) -> Reply {
 
 pub(super) async fn show(call: Call) -> Reply {
     call.require(READ)?;
-    reply(StatusCode::OK, with_defaults(call.by.shown_profile(&call.channel).metadata.clone()))
+    reply(StatusCode::OK, with_defaults(&call.by, &call.channel))
 }
 
 pub(super) async fn patch(call: Call, sent: Sent) -> Reply {
@@ -142,10 +158,10 @@ pub(super) async fn patch(call: Call, sent: Sent) -> Reply {
     let (held, queues) = (call.hold().await?, &call.by.shared.queues);
     let profile = Profile::clone(&queues.profile(&call.channel));
     let metadata = checked(patches.into_iter().try_fold(profile.metadata, apply)?)?;
-    queues.set_profile(&held, Profile { is_created: true, metadata: metadata.clone(), ..profile }).await?;
+    queues.set_profile(&held, Profile { is_created: true, metadata, ..profile }).await?;
     held.save().await?;
     call.by.desk.note(Deed::Configure, &call.channel);
-    reply(StatusCode::OK, with_defaults(metadata))
+    reply(StatusCode::OK, with_defaults(&call.by, &call.channel))
 }
 
 fn apply(mut metadata: Map<String, Value>, patch: Patch) -> Result<Map<String, Value>, Fault> {
@@ -183,10 +199,11 @@ fn checked(metadata: Map<String, Value>) -> Result<Map<String, Value>, Fault> {
     }
 }
 
-fn with_defaults(mut metadata: Map<String, Value>) -> Map<String, Value> {
-    for (key, usual, _) in [DEFAULT_TTL, POST_SIZE] {
-        metadata.entry(key).or_insert(usual.into());
-    }
+fn with_defaults(by: &Visitor, channel: &Channel) -> Map<String, Value> {
+    let mut metadata = by.shown_profile(channel).metadata.clone();
+    let ttl = setting(&metadata, DEFAULT_TTL).min(by.longest_ttl(channel));
+    metadata.insert(DEFAULT_TTL.0.into(), ttl.into());
+    metadata.entry(POST_SIZE.0).or_insert(POST_SIZE.1.into());
     metadata
 }
 

@@ -3,18 +3,21 @@
 use axum::http::StatusCode;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
-use windrose_core::{Action, Address, Depth, Desk, Event, Objection, Standing, SubscriptionId, SubscriptionView, Wish};
+use windrose_core::{
+    Action, Address, Channel, Depth, Desk, Event, Objection, Scope, Standing, SubscriptionId, SubscriptionView, Wish,
+};
 
 use super::call::{Call, READ, Sent, within};
 use super::fault::Fault;
+use super::options::Options;
 use super::store::{Held, Profile};
 use super::{Reply, done, links, messages, reply};
-use crate::{message, webhook};
+use crate::{Shared, message, webhook};
 
 const USUAL_TTL: u32 = 3600;
 const MAX_SUBSCRIBERS: usize = 100;
-const MAX_OPTIONS_BYTES: usize = 1024;
 
 /// What Zaqar shows of a subscription that the core does not keep. The serde form is the stored format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -39,10 +42,38 @@ struct Consent {
     code: Option<String>,
 }
 
-pub(crate) fn notification(event: &Event) -> Value {
+#[derive(Serialize)]
+struct Notification<'a> {
+    ttl: i64,
+    body: Box<RawValue>,
+    #[serde(rename = "Message_Type")]
+    kind: &'static str,
+    queue_name: Option<&'a str>,
+}
+
+/// In JSON.
+pub(crate) fn notification(event: &Event) -> String {
     let ttl = event.expires.map_or((*messages::TTLS.end()).into(), |end| end.duration_since(event.time).as_secs());
-    let queue = event.channel.segments().next_back();
-    json!({"ttl": ttl, "body": message::body_of(event), "Message_Type": "Notification", "queue_name": queue})
+    let queue_name = event.channel.segments().next_back();
+    let notification = Notification { ttl, body: message::body_of(event), kind: "Notification", queue_name };
+    serde_json::to_string(&notification).unwrap_or_default()
+}
+
+pub(crate) fn options_of(shared: &Shared, channel: &Channel, id: SubscriptionId) -> Options {
+    let profile = shared.queues.profile(channel);
+    let subscriber = profile.subscribers.values().find(|subscriber| subscriber.held == id);
+    subscriber.and_then(|subscriber| Options::of(&subscriber.options).ok()).unwrap_or_default()
+}
+
+pub(crate) async fn options_for_consent(shared: &Shared, id: SubscriptionId) -> Options {
+    let Some(SubscriptionView { scope: Scope { channel, .. }, .. }) = shared.port.subscription(id) else {
+        return Options::default();
+    };
+    // The request that subscribes holds the queue until it has stored them.
+    if let Ok(held) = shared.queues.hold(&channel).await {
+        drop(held.save().await);
+    }
+    options_of(shared, &channel, id).keeping_message()
 }
 
 pub(super) async fn create(call: Call, sent: Sent) -> Reply {
@@ -152,9 +183,7 @@ pub(super) async fn end_all(call: &Call, held: &Held) -> Result<(), Fault> {
 }
 
 async fn subscribe(call: &Call, url: String, ttl: u32, options: Map<String, Value>) -> Result<Subscriber, Fault> {
-    if json!(options).to_string().len() > MAX_OPTIONS_BYTES {
-        return Err(Fault::invalid(format!("`options` may hold {MAX_OPTIONS_BYTES} bytes")));
-    }
+    Options::of(&options)?;
     let form = if url.starts_with("http") { format!("#{}", webhook::ZAQAR) } else { String::new() };
     let endpoint: Address = format!("{url}{form}").parse().map_err(Fault::invalid)?;
     let lease = Some(within("a subscription's ttl", ttl, 60..=u32::MAX)?.into());

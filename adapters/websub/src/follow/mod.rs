@@ -98,7 +98,8 @@ struct Bookmark {
 pub(crate) struct Follower {
     remote: Remote,
     settings: LinkSettings,
-    authorization: Option<String>,
+    /// Read again when the server refuses it.
+    authorization: parking_lot::Mutex<Option<String>>,
     /// Ends its callbacks' URLs, so that nobody can guess them.
     seal: Seal,
     /// Never held during a request to a peer, whose answer may wait for our answer to its own.
@@ -110,7 +111,7 @@ pub(crate) struct Follower {
 
 impl Follower {
     pub(crate) async fn open(shared: &Shared, remote: Remote, settings: LinkSettings) -> Result<Self, StartError> {
-        let authorization = settings.authorization().await?;
+        let authorization = settings.authorization().await?.into();
         let seal = shared.seal.derive(&remote.leg.id().to_string(), remote.url.as_str());
         let bookmark = Mutex::new(shared.port.bookmark(&remote.leg).await?.unwrap_or_default());
         Ok(Self {
@@ -161,7 +162,8 @@ impl Follower {
 
     async fn notice_new_settings(&self, shared: &Shared) {
         let LinkSettings { hub, topic, secret_over_http, .. } = &self.settings;
-        let all = serde_json::json!([hub, topic, secret_over_http, self.authorization, shared.public_url]).to_string();
+        let all = serde_json::json!([hub, topic, secret_over_http, *self.authorization.lock(), shared.public_url])
+            .to_string();
         let (digest, mut bookmark) = (self.seal.mark_parts(&[all.as_bytes()]), self.bookmark(shared).await);
         if bookmark.settings.replace(digest) != Some(digest) {
             bookmark.schedule.discover_at_once();

@@ -174,6 +174,9 @@ impl Follower {
         let client = shared.client.following(Redirects::All);
         let answer = client.send(Method::GET, url.clone(), headers, Vec::new(), MAX_DOCUMENT_BYTES).await;
         let answer = answer.map_err(|failure| format!("cannot fetch it: {failure}"))?;
+        if [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&answer.status) {
+            *self.authorization.lock() = self.settings.authorization().await?;
+        }
         match answer.status {
             StatusCode::OK => {}
             StatusCode::NOT_MODIFIED if known.is_some() => return Ok(None),
@@ -237,7 +240,8 @@ impl Follower {
 
     /// The token goes only to where the operator pointed the link.
     fn headers_for(&self, url: &Url, others: Vec<(HeaderName, Option<&str>)>) -> HeaderMap {
-        let token = (AUTHORIZATION, self.authorization.as_deref().filter(|_| url.origin() == self.remote.url.origin()));
+        let authorization = self.authorization.lock();
+        let token = (AUTHORIZATION, authorization.as_deref().filter(|_| url.origin() == self.remote.url.origin()));
         others.into_iter().chain([token]).filter_map(|(name, value)| Some((name, value?.try_into().ok()?))).collect()
     }
 }

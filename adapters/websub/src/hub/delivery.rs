@@ -27,14 +27,18 @@ pub(crate) async fn deliver(
     outlet: &Address,
     Parcel { event, cursor, interest, .. }: &Parcel,
 ) -> Outcome {
-    let Some(callback) = shared.hub.callbacks.get(outlet) else { return Outcome::Done };
+    let Some(callback) = shared.hub.callbacks.get(outlet) else {
+        // Word that a subscription has ended may come after its callback has been forgotten.
+        let why = "its callback is not known; have it subscribe again";
+        return if interest.is_some() { Outcome::Broken(why.into()) } else { Outcome::Done };
+    };
     let Some(interest) = interest else {
         let is_over = matches!(event.tidings(), Some(Tidings::Change { turn: Turn::Ended | Turn::Deleted { .. }, .. }));
         if !is_over || *cursor <= callback.asked {
             return Outcome::Done;
         }
-        return match outcome_of(deny(shared, &callback, "an owner or the rules have ended it").await) {
-            again @ Outcome::Retry(_) => again,
+        return match outcome_of(deny(shared, &callback, "an owner or the rules have ended it").await.as_ref()) {
+            again @ (Outcome::Retry(_) | Outcome::RetryAfter(..)) => again,
             _ => end(shared, &callback).await,
         };
     };
@@ -49,14 +53,14 @@ pub(crate) async fn deliver(
         .map(|secret| (HeaderName::from_static(signature::HEADER), shared.settings.signature.sign(secret, &bytes)));
     let headers = [(CONTENT_TYPE, media_type), (LINK, place.link_header())].into_iter().chain(signed);
     let headers = headers.filter_map(|(name, value)| Some((name, value.try_into().ok()?))).collect();
-    match call(shared, Method::POST, url_of(&callback), headers, bytes).await.map(|answer| answer.status) {
-        Ok(StatusCode::GONE) => end(shared, &callback).await,
-        answer => outcome_of(answer),
+    match call(shared, Method::POST, url_of(&callback), headers, bytes).await {
+        Ok(Answered { status: StatusCode::GONE, .. }) => end(shared, &callback).await,
+        answer => outcome_of(answer.as_ref()),
     }
 }
 
-pub(super) async fn deny(shared: &Shared, callback: &Callback, reason: &str) -> Result<StatusCode, Failure> {
-    ask(shared, callback, "denied", &[("hub.reason", reason)]).await.map(|answer| answer.status)
+pub(super) async fn deny(shared: &Shared, callback: &Callback, reason: &str) -> Result<Answered, Failure> {
+    ask(shared, callback, "denied", &[("hub.reason", reason)]).await
 }
 
 /// The callback's own query stays, whatever names it holds.

@@ -183,8 +183,8 @@ async fn fetch_patiently(service: &Service, channel: &Channel, url: &Url, ping: 
     for left in (0..TRIES).rev() {
         match fetch(service, channel, url, ping).await {
             Ok(digest) => return Some(digest),
-            Err(Miss::Passing(_)) if left > 0 => sleep(backoff.next_wait()).await,
-            Err(Miss::Passing(why) | Miss::Lasting(why)) => {
+            Err(Miss::Passing(asked, _)) if left > 0 => sleep(backoff.next_wait().max(asked)).await,
+            Err(Miss::Passing(_, why) | Miss::Lasting(why)) => {
                 service.port.report_gap(
                     None,
                     &format!("a topic at {} was not passed on: {why}", url.host_str().unwrap_or_default()),
@@ -197,13 +197,14 @@ async fn fetch_patiently(service: &Service, channel: &Channel, url: &Url, ping: 
 }
 
 enum Miss {
-    Passing(String),
+    /// With the time that the server asks to be left alone.
+    Passing(Duration, String),
     Lasting(String),
 }
 
 impl Miss {
     fn new(may_pass: bool, why: impl ToString) -> Self {
-        if may_pass { Self::Passing(why.to_string()) } else { Self::Lasting(why.to_string()) }
+        if may_pass { Self::Passing(Duration::ZERO, why.to_string()) } else { Self::Lasting(why.to_string()) }
     }
 }
 
@@ -215,10 +216,11 @@ async fn fetch(service: &Service, channel: &Channel, url: &Url, ping: PingId) ->
         .await
         .map_err(failed)?;
     if answer.status != StatusCode::OK {
-        return Err(Miss::new(
-            matches!(outcome_of(Ok(answer.status)), Outcome::Retry(_)),
-            format!("it answered {}", answer.status),
-        ));
+        return Err(match outcome_of(Ok(&answer)) {
+            Outcome::Retry(why) => Miss::Passing(Duration::ZERO, why),
+            Outcome::RetryAfter(wait, why) => Miss::Passing(wait, why),
+            _ => Miss::Lasting(format!("it answered {}", answer.status)),
+        });
     }
     let media_type = answer.header("content-type").unwrap_or("application/octet-stream").to_owned();
     let mut bytes = answer.body.map_err(failed)?;

@@ -103,7 +103,9 @@ impl From<Refusal> for Fault {
     fn from(refusal: Refusal) -> Self {
         let kind = match refusal {
             Refusal::Denied(_) => Kind::FORBIDDEN,
-            Refusal::TooLarge | Refusal::Invalid(_) | Refusal::Echo | Refusal::Loop => Kind::NOT_ACCEPTABLE,
+            Refusal::TooLarge | Refusal::Invalid(_) | Refusal::KeyReused | Refusal::Echo | Refusal::Loop => {
+                Kind::NOT_ACCEPTABLE
+            }
             Refusal::Unreachable => Kind::UNAVAILABLE,
             Refusal::Unavailable(_) => Kind::BUSY,
         };

@@ -22,7 +22,7 @@ use super::settings::Realm;
 use super::spool::Spool;
 use super::subscriptions::Subscriptions;
 use super::tickets::{self, Renewal};
-use super::uplink::{Action, CONTROL_CLASS, Identity, Uplink};
+use super::uplink::{ADMIN_CLASS, Action, CONTROL_CLASS, Identity, Others, Uplink};
 use super::{Client, servers};
 use crate::kerberos::{Context, Key, Login, Usage, require_readable};
 use crate::translate;
@@ -53,6 +53,9 @@ pub(super) struct Driver {
     spool: Spool,
     inbox: Inbox,
     missing: Gauge,
+    /// The classes that the server refuses, while we are connected.
+    refused: Option<BTreeSet<ClassKey>>,
+    others: Others,
 }
 
 impl Driver {
@@ -80,6 +83,8 @@ impl Driver {
             socket,
             keyring,
             missing,
+            refused: None,
+            others: Others::default(),
         })
     }
 
@@ -131,6 +136,10 @@ impl Driver {
         };
         match notice.kind {
             Kind::ServerAck | Kind::ServerNak if is_from_server => self.uplink.handle_ack(Instant::now(), &notice),
+            Kind::Unsafe if is_from_server && notice.class == ADMIN_CLASS => {
+                self.uplink.handle_status(&notice);
+                self.acknowledge(vec![Owed::for_datagram(&notice, from)]);
+            }
             Kind::Unsafe | Kind::Unacked | Kind::Acked => {
                 let checked = checksum.zip(self.keyring.as_ref()).is_some_and(|(sum, keyring)| keyring.signed(&sum));
                 let verified = notice.claims_authentic && checked;
@@ -217,15 +226,23 @@ impl Driver {
         while let Some(action) = self.uplink.poll_action(now) {
             match action {
                 Action::Send(datagram, to) => self.send(to, &datagram),
-                Action::Up { refused } => self.report_up(&refused),
+                Action::Up { refused } => {
+                    self.refused = Some(refused);
+                    self.report_health();
+                }
+                Action::Others(others) => {
+                    self.others = others;
+                    self.report_health();
+                }
                 Action::Down(reason) => {
+                    self.refused = None;
                     self.missing.set(self.classes.wanted().count() as f64);
                     self.port.disconnected(reason);
                 }
                 Action::Forgotten(count) => {
                     self.port.report_gap(
                         None,
-                        &format!("the server forgot {count} of our subscriptions, which are being repaired"),
+                        &format!("a server forgot {count} of our subscriptions, which are being repaired"),
                     );
                 }
                 Action::RenewTicket => self.ticket_refused.notify_one(),
@@ -233,11 +250,14 @@ impl Driver {
         }
     }
 
-    fn report_up(&self, refused: &BTreeSet<ClassKey>) {
+    fn report_health(&self) {
+        let Some(refused) = &self.refused else { return };
         self.missing.set(refused.len() as f64);
         for linked in self.classes.all() {
-            let refusal = linked.refusal(refused, &self.realm.principal);
-            self.port.set_health(&linked.leg, &refusal.map_or(LegHealth::Up, LegHealth::SendOnly));
+            let unreached = self.others.fault().filter(|_| linked.leg.direction().takes_in());
+            let fault = linked.refusal(refused, &self.realm.principal).or(unreached);
+            self.port.set_health(&linked.leg, &fault.map_or(LegHealth::Up, LegHealth::SendOnly));
+            self.port.set_warnings(&linked.leg, self.others.warnings());
         }
         self.port.connected();
     }

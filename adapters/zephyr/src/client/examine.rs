@@ -12,7 +12,7 @@ use windrose_core::{Finding, sleep_until};
 use super::classes::{ClassKey, Classes};
 use super::settings::Realm;
 use super::subscriptions::Subscriptions;
-use super::uplink::{Action, CONTROL_CLASS, Identity, Uplink};
+use super::uplink::{ADMIN_CLASS, Action, CONTROL_CLASS, Identity, Others, Uplink};
 use super::{servers, tickets};
 use crate::wire::{Arrival, Kind, MAX_DATAGRAM, Notice, Owed, Progress, Reassembly, Signer, Unsigned};
 
@@ -20,6 +20,9 @@ use crate::wire::{Arrival, Kind, MAX_DATAGRAM, Notice, Owed, Progress, Reassembl
 const MAX_SKEW_SECONDS: i64 = 60;
 /// The removal of a subscription follows the next listing, two seconds later.
 const LEAVE_WITHIN: Duration = Duration::from_secs(8);
+
+/// For the word of one server on whether a silent one runs.
+const STATUS_WITHIN: Duration = Duration::from_millis(300);
 
 pub(super) async fn examine(realm: &Realm, classes: &Classes) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -41,6 +44,7 @@ async fn try_all(realm: &Realm, classes: &Classes, findings: &mut Vec<Finding>) 
     let mut visit = Visit::begin(realm, classes, signer).await.map_err(failure)?;
     let refused = visit.settle().await.map_err(failure)?;
     findings.push(Finding::ok("servers", format!("one answers, and accepts {}", realm.principal)));
+    findings.extend(visit.try_others().await);
     for linked in classes.all().filter(|linked| linked.leg.direction().takes_in()) {
         let outcome = linked.refusal(&refused, &realm.principal).map_or(Ok("it can be subscribed to"), Err);
         findings.push(Finding::of(format_args!("link {}", linked.leg), outcome));
@@ -64,6 +68,7 @@ struct Visit {
     reassembly: Reassembly,
     /// The length of the last listing.
     listed: Option<usize>,
+    others: Others,
 }
 
 impl Visit {
@@ -74,7 +79,7 @@ impl Visit {
         let mut uplink = Uplink::new(identity, Subscriptions::new(classes.wanted(), now), now, Timestamp::now());
         uplink.handle_servers(now, Ok(servers::find_any(&realm.servers).await?));
         uplink.handle_signer(now, Ok(signer));
-        Ok(Self { socket, uplink, reassembly: Reassembly::new(), listed: None })
+        Ok(Self { socket, uplink, reassembly: Reassembly::new(), listed: None, others: Others::default() })
     }
 
     /// Gives the classes that the server refuses.
@@ -86,11 +91,19 @@ impl Visit {
         }
     }
 
+    async fn try_others(&mut self) -> Vec<Finding> {
+        while !self.uplink.has_tried_all() && self.step().await.is_ok() {}
+        drop(timeout(STATUS_WITHIN, async { while self.step().await.is_ok() {} }).await);
+        let warnings = self.others.warnings().into_iter().map(|warning| Finding::warning("servers", warning));
+        warnings.chain(self.others.fault().map(|fault| Finding::failure("servers", fault))).collect()
+    }
+
     async fn step(&mut self) -> Result<Option<BTreeSet<ClassKey>>, String> {
         match self.uplink.poll_action(Instant::now()) {
             Some(Action::Send(datagram, to)) => drop(self.socket.send_to(&datagram, to).await),
             Some(Action::Up { refused }) => return Ok(Some(refused)),
             Some(Action::Down(why)) => return Err(why),
+            Some(Action::Others(others)) => self.others = others,
             Some(Action::Forgotten(_) | Action::RenewTicket) => {}
             None => self.listen().await,
         }
@@ -110,6 +123,9 @@ impl Visit {
             return self.uplink.handle_ack(Instant::now(), &notice);
         }
         drop(self.socket.send_to(&Owed::for_datagram(&notice, from).by_client(), from).await);
+        if notice.class == ADMIN_CLASS {
+            return self.uplink.handle_status(&notice);
+        }
         let fragment = Arrival { notice, verified: false, acks: Vec::new() };
         if fragment.notice.class == CONTROL_CLASS
             && let Progress::Whole(Arrival { notice, .. }) = self.reassembly.handle_fragment(Instant::now(), fragment)

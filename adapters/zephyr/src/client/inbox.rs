@@ -21,12 +21,12 @@ pub(super) struct Settled {
 
 pub(super) struct Inbox {
     port: Port,
-    charset: &'static Encoding,
+    charset: Option<&'static Encoding>,
     unsynced: FuturesUnordered<BoxFuture<'static, Option<Settled>>>,
 }
 
 impl Inbox {
-    pub(super) fn new(port: Port, charset: &'static Encoding) -> Self {
+    pub(super) fn new(port: Port, charset: Option<&'static Encoding>) -> Self {
         Self { port, charset, unsynced: FuturesUnordered::new() }
     }
 

@@ -28,7 +28,7 @@ pub(super) struct Realm {
     /// Absent in a realm without Kerberos.
     pub(super) login: Option<Login>,
     /// For notices that name none.
-    pub(super) charset: &'static Encoding,
+    pub(super) charset: Option<&'static Encoding>,
 }
 
 impl Settings {

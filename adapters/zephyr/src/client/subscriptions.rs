@@ -35,6 +35,7 @@ pub(super) enum Finding {
     Repairing,
 }
 
+#[derive(Clone)]
 pub(super) struct Subscriptions {
     wanted: BTreeMap<ClassKey, Triple>,
     to_add: Option<Vec<Triple>>,

@@ -1,6 +1,6 @@
 //! Safe calls into libkrb5.
 
-use std::ffi::{CStr, CString, c_int, c_uint};
+use std::ffi::{CStr, CString, c_uint};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::{ptr, slice};
@@ -14,7 +14,7 @@ use crate::wire::Checksum;
 /// Asks for the checksum type that goes with the key's own type.
 const MANDATORY_CHECKSUM: i32 = 0;
 /// AES with SHA-1, Camellia, 3DES and RC4. zephyrd does not know the SHA-2 types.
-static ENCTYPES: [i32; 6] = [18, 17, 26, 25, 16, 23];
+const ENCTYPES: [i32; 6] = [18, 17, 26, 25, 16, 23];
 
 /// Making one reads `krb5.conf`, and so blocks.
 pub(crate) struct Context {
@@ -115,25 +115,48 @@ unsafe impl Send for Credentials {}
 
 impl Credentials {
     /// Blocks until the KDC answers or the library gives up.
+    ///
+    /// It gets a TGT first. The keytab's types then need not suit zephyrd, and the client may be of a trusted realm.
     pub(super) fn from_keytab(keytab: &Path, client: &str, service: &str) -> Result<Self, String> {
         let (keytab_name, client_name, service) = (name_of_keytab(keytab)?, c_string(client)?, c_string(service)?);
         let mut credentials = Self { creds: Creds::default(), context: Context::new()? };
         let Self { creds, context } = &mut credentials;
         let (api, handle) = (context.api, context.handle);
-        let [mut client, mut keytab, mut options] = [ptr::null_mut(); 3];
-        // SAFETY: each object is used only once it has been made, and is freed once. The strings
-        // outlive the calls, and the list of types is static.
+        let [mut keytab, mut cache] = [ptr::null_mut(); 2];
+        let (mut tgt, mut wanted) = (Creds::default(), Creds::default());
+        // SAFETY: each object is used only once it has been made, and is freed once. The strings outlive the calls.
         unsafe {
             let mut fetch = || {
-                context.check((api.parse_name)(handle, client_name.as_ptr(), &mut client))?;
+                context.check((api.parse_name)(handle, client_name.as_ptr(), &mut wanted.client))?;
+                context.check((api.parse_name)(handle, service.as_ptr(), &mut wanted.server))?;
                 context.check((api.kt_resolve)(handle, keytab_name.as_ptr(), &mut keytab))?;
-                context.check((api.get_init_creds_opt_alloc)(handle, &mut options))?;
-                (api.get_init_creds_opt_set_etype_list)(options, ENCTYPES.as_ptr(), ENCTYPES.len() as c_int);
-                context.check((api.get_init_creds_keytab)(handle, creds, client, keytab, 0, service.as_ptr(), options))
+                let get_tgt = api.get_init_creds_keytab;
+                context.check(get_tgt(handle, &mut tgt, wanted.client, keytab, 0, ptr::null(), ptr::null_mut()))?;
+                context.check((api.cc_new_unique)(handle, c"MEMORY".as_ptr(), ptr::null(), &mut cache))?;
+                context.check((api.cc_initialize)(handle, cache, wanted.client))?;
+                context.check((api.cc_store_cred)(handle, cache, &tgt))?;
+                let mut first_error = None;
+                // A request can name only one type of session key.
+                for enctype in ENCTYPES {
+                    wanted.keyblock.kind = enctype;
+                    let mut got: *mut Creds = ptr::null_mut();
+                    match context.check((api.get_credentials)(handle, 0, cache, &wanted, &mut got)) {
+                        Ok(()) => {
+                            std::mem::swap(creds, &mut *got);
+                            (api.free_creds)(handle, got);
+                            return Ok(());
+                        }
+                        Err(error) => first_error = first_error.or(Some(error)),
+                    }
+                }
+                Err(first_error.unwrap_or_default())
             };
             let fetched = fetch();
-            (api.get_init_creds_opt_free)(handle, options);
-            (api.free_principal)(handle, client);
+            (api.free_cred_contents)(handle, &mut tgt);
+            (api.free_cred_contents)(handle, &mut wanted);
+            if !cache.is_null() {
+                (api.cc_destroy)(handle, cache);
+            }
             if !keytab.is_null() {
                 (api.kt_close)(handle, keytab);
             }

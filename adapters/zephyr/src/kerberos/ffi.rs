@@ -1,6 +1,6 @@
 //! The part of MIT's `krb5.h` that we use, found in the library at run time.
 
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_uint, c_void};
 use std::sync::LazyLock;
 
 use libloading::Library;
@@ -33,8 +33,8 @@ pub(super) struct Typed {
 #[derive(Default)]
 pub(super) struct Creds {
     magic: Code,
-    client: Handle,
-    server: Handle,
+    pub(super) client: Handle,
+    pub(super) server: Handle,
     pub(super) keyblock: Typed,
     pub(super) authtime: u32,
     starttime: u32,
@@ -121,9 +121,12 @@ functions! {
     free_principal(Handle, Handle);
     kt_resolve(Handle, *const c_char, *mut Handle) -> Code;
     kt_close(Handle, Handle) -> Code;
-    get_init_creds_opt_alloc(Handle, *mut Handle) -> Code;
-    get_init_creds_opt_set_etype_list(Handle, *const i32, c_int);
-    get_init_creds_opt_free(Handle, Handle);
+    cc_new_unique(Handle, *const c_char, *const c_char, *mut Handle) -> Code;
+    cc_initialize(Handle, Handle, Handle) -> Code;
+    cc_store_cred(Handle, Handle, *const Creds) -> Code;
+    cc_destroy(Handle, Handle) -> Code;
+    get_credentials(Handle, i32, Handle, *const Creds, *mut *mut Creds) -> Code;
+    free_creds(Handle, *mut Creds);
     get_init_creds_keytab(Handle, *mut Creds, Handle, Handle, i32, *const c_char, Handle) -> Code;
     free_cred_contents(Handle, *mut Creds);
     mk_req_extended(Handle, *mut Handle, i32, *const Data, *const Creds, *mut Data) -> Code;

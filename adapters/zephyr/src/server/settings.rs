@@ -29,7 +29,7 @@ pub(super) struct Realm {
     pub(super) listen: SocketAddrV4,
     /// Absent where claims are trusted.
     pub(super) keytab: Option<PathBuf>,
-    pub(super) charset: &'static Encoding,
+    pub(super) charset: Option<&'static Encoding>,
 }
 
 impl Settings {

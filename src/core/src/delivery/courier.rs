@@ -64,6 +64,8 @@ pub(crate) struct Courier {
     /// Shrinks to one after a failure, which keeps the order and singles out a bad event.
     width: usize,
     backoff: Backoff,
+    /// As the peer has asked.
+    not_before: Instant,
     breaker: Breaker,
 }
 
@@ -85,6 +87,7 @@ impl Courier {
             unread: Vec::new(),
             width,
             backoff: RETRY,
+            not_before: Instant::now(),
             breaker: Breaker::default(),
         }
     }
@@ -149,7 +152,11 @@ impl Courier {
         let is_paused = self.core.state.read().is_paused(&self.destination.target);
         self.destination.show_pause(is_paused);
         let is_down = !self.health.borrow_and_update().can_send();
-        is_paused || is_down
+        // An administrator who pauses and resumes it wants it tried at once.
+        if is_paused {
+            self.not_before = Instant::now();
+        }
+        is_paused || is_down || Instant::now() < self.not_before
     }
 
     fn scopes(&mut self) -> (u64, Arc<[Scope]>) {
@@ -312,6 +319,12 @@ impl Courier {
                 self.destination.set_back(Setback::Passing(reason));
                 return Ok(false);
             }
+            Some(Outcome::RetryAfter(wait, reason)) => {
+                counts.retry.increment(1);
+                self.destination.set_back(Setback::Passing(reason));
+                self.not_before = Instant::now() + wait;
+                return Ok(false);
+            }
             None => {
                 counts.retry.increment(1);
                 return Ok(false);
@@ -361,7 +374,10 @@ impl Courier {
                     return Ok(if self.destination.leg.is_some() { Next::Read } else { Next::Rest });
                 }
             }
-            Next::AwaitLink => self.doze(LOOK_AGAIN).await,
+            Next::AwaitLink => {
+                let asked = self.not_before.checked_duration_since(Instant::now());
+                self.doze(asked.map_or(LOOK_AGAIN, |asked| asked.min(LOOK_AGAIN))).await;
+            }
             Next::AwaitPeriodEnd(left) => {
                 self.destination.progress.lock().setback =
                     Some(Setback::Passing("it waits for the next digest".into()));

@@ -55,6 +55,8 @@ pub enum Outcome {
     Unread,
     /// It may work later.
     Retry(String),
+    /// Likewise, and the peer asks to be left alone for so long.
+    RetryAfter(Duration, String),
     /// This event can never go there. It becomes a dead letter, and the next one goes.
     Undeliverable(String),
     /// No event can go there until somebody mends it. All are held.
@@ -106,8 +108,8 @@ impl Window {
         let began = Instant::now();
         for parcel in self.parcels.into_iter().take_while(|parcel| !parcel.outcome.is_closed()) {
             let outcome = sender.send(&self.to, &parcel).await;
-            let must_stop =
-                matches!(outcome, Outcome::Retry(_) | Outcome::Broken(_)) || began.elapsed() > WINDOW_WITHIN;
+            let must_stop = matches!(outcome, Outcome::Retry(_) | Outcome::RetryAfter(..) | Outcome::Broken(_))
+                || began.elapsed() > WINDOW_WITHIN;
             parcel.report(outcome);
             if must_stop {
                 return;

@@ -138,7 +138,7 @@ impl Core {
             Ok(Arc::new(event))
         };
         let events = items.iter().map(entry).collect::<Answer<_>>()?;
-        let appended = self.store.append(Batch { events, dedupe: None })?.await?;
+        let appended = self.store.append(Batch { events, ..Batch::default() })?.await?;
         Ok(appended.receipts.last().map(|receipt| receipt.cursor).unwrap_or_default())
     }
 

@@ -188,7 +188,7 @@ impl Core {
         let draft = Draft { content, recipient, ttl: *ttl, ..Draft::default() };
         let event =
             self.original(&Sender::gateway(), &notice_channel(), draft, handling).map_err(StoreError::failed)?;
-        self.store.append(Batch { events: vec![event], dedupe })?.await?;
+        self.store.append(Batch { events: vec![event], dedupe, fingerprint: None })?.await?;
         Ok(())
     }
 }

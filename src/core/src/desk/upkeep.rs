@@ -40,8 +40,10 @@ pub(crate) async fn follow_settings(core: &Arc<Core>) -> Result<(), StoreError> 
 pub(crate) async fn run(core: Arc<Core>) {
     loop {
         tokio::time::sleep(EVERY).await;
+        // Every gateway keeps its clock, since any may become the keeper.
+        let now = core.steady_now();
         if core.is_keeper()
-            && let Err(error) = tidy(&core, Timestamp::now()).await
+            && let Err(error) = tidy(&core, now).await
         {
             tracing::error!(%error, "cannot remove what has expired; trying again later");
         }

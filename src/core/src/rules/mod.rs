@@ -260,6 +260,10 @@ impl Rules {
         shortest.min(DEFAULT_RETAIN)
     }
 
+    pub(crate) fn chosen_retain(&self, channel: &Channel) -> Option<Duration> {
+        self.above(channel).any(|table| table.retain.is_some()).then(|| self.retain(channel))
+    }
+
     /// Whether the owner of a channel made at run time has chosen to keep its events for less than the operator would.
     pub(crate) fn has_shortened_retain(&self, channel: &Channel) -> bool {
         let in_file = self.above(channel).filter(|table| table.is_in_file).find_map(|table| table.retain);

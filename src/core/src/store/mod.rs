@@ -50,9 +50,8 @@ pub trait Store: Send + Sync {
 
     fn find(&self, wanted: Lookup) -> Answer<Option<Entry>>;
 
-    /// Erases the events of exactly each channel, up to and including its cursor. Some may stay until those that were
-    /// stored together with them go too.
-    fn trim(&self, through: Vec<(Channel, Cursor)>) -> Answer<()>;
+    /// Erases the events of each span. Some may stay until those that were stored together with them go too.
+    fn trim(&self, spans: Vec<Span>) -> Answer<()>;
 
     /// Forgets some thousands of the dedupe keys from before a time, if they count in [`Self::usage`].
     fn forget_keys(&self, _before: Timestamp) -> Answer<()> {
@@ -161,12 +160,28 @@ impl FromStr for Cursor {
 
 crate::serde_as_text!(Cursor);
 
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, Default)]
 pub struct Batch {
     /// All on one channel.
     pub events: Vec<Arc<Event>>,
     /// If a batch with this key was stored before, this one is not.
     pub dedupe: Option<Digest>,
+    /// Kept with the key, so that a repeat can be told from another use of it.
+    pub fingerprint: Option<Digest>,
+}
+
+/// The events of exactly one channel after one cursor, up to and including another.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Span {
+    pub channel: Channel,
+    pub after: Cursor,
+    pub through: Cursor,
+}
+
+impl Span {
+    pub fn through(channel: Channel, through: Cursor) -> Self {
+        Self { channel, after: Cursor::START, through }
+    }
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -174,6 +189,14 @@ pub struct Appended {
     pub receipts: Vec<Receipt>,
     /// The receipts are those of an earlier batch with the same dedupe key.
     pub repeat: bool,
+    /// That of the earlier batch, if it is known.
+    pub first_fingerprint: Option<Digest>,
+}
+
+impl Appended {
+    pub fn new(receipts: Vec<Receipt>) -> Self {
+        Self { receipts, repeat: false, first_fingerprint: None }
+    }
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]

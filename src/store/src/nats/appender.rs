@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 use windrose_core::store::{Answer, Appended, Batch, Cursor, Receipt, StoreError};
 use windrose_core::{Digest, EventId};
 
-use super::format::{MAX_EVENTS, body_of, cursors_up_to, subject_of};
+use super::format::{MAX_EVENTS, body_of, cursors_up_to, fingerprint_in, subject_of};
 use super::jetstream::{ANSWER_WITHIN, Ack, Fault, PATIENCE, PAUSE, decode};
 use super::log::Log;
 use crate::meters;
@@ -37,6 +37,7 @@ struct Parcel {
     subject: String,
     events: String,
     dedupe: Option<Digest>,
+    fingerprint: Option<Digest>,
     /// Set for an event that is imported.
     cursor: Option<Cursor>,
     jobs: Vec<Job>,
@@ -59,7 +60,7 @@ impl Appender {
 
     pub(super) fn append(
         &self,
-        Batch { events, dedupe }: Batch,
+        Batch { events, dedupe, fingerprint }: Batch,
         cursor: Option<Cursor>,
     ) -> Result<Answer<Appended>, StoreError> {
         let channel = events.first().map(|event| event.channel.clone()).unwrap_or_default();
@@ -78,7 +79,7 @@ impl Appender {
         let job =
             Job { ids: events.iter().map(|event| event.id).collect(), queued: Instant::now(), answer, _share: share };
         let subject = subject_of(&self.log.stream.prefix, &channel);
-        drop(self.queue.send(Parcel { subject, events: written, dedupe, cursor, jobs: vec![job] }));
+        drop(self.queue.send(Parcel { subject, events: written, dedupe, fingerprint, cursor, jobs: vec![job] }));
         Ok(Box::pin(async { answered.await.map_err(|_| StoreError::failed("it is closed"))? }))
     }
 }
@@ -135,7 +136,7 @@ impl Sender {
             let (waiting, parcels): (Vec<_>, Vec<_>) = round.into_iter().partition(|parcel| parcel.events.is_empty());
             self.store(parcels).await;
             for job in waiting.into_iter().flat_map(|parcel| parcel.jobs) {
-                drop(job.answer.send(Ok(Appended { receipts: Vec::new(), repeat: false })));
+                drop(job.answer.send(Ok(Appended::new(Vec::new()))));
             }
         }
     }
@@ -170,9 +171,9 @@ impl Sender {
         let (first, mut outcomes) = (self.sent, Vec::from_iter(parcels.iter().map(|_| Err(Fault::Silence))));
         self.sent += parcels.len() as u64;
         let exchange = async {
-            for (number, Parcel { subject, events, dedupe, cursor, .. }) in (first..).zip(parcels) {
+            for (number, Parcel { subject, events, dedupe, fingerprint, cursor, .. }) in (first..).zip(parcels) {
                 let (client, reply) = (&self.log.stream.client, format!("{}.{number}", self.inbox));
-                let (mut headers, body) = (HeaderMap::new(), Bytes::from(body_of(events, *cursor)));
+                let (mut headers, body) = (HeaderMap::new(), Bytes::from(body_of(events, *cursor, *fingerprint)));
                 dedupe.iter().for_each(|key| headers.insert("Nats-Msg-Id", key.to_string()));
                 client.publish_with_reply_and_headers(subject.clone(), reply, headers, body).await.ok()?;
             }
@@ -206,7 +207,7 @@ impl Sender {
                 let log = Arc::clone(&self.log);
                 tokio::spawn(async move { drop(answer.send(as_first_stored(&log, seq, receipts).await)) });
             } else {
-                drop(answer.send(Ok(Appended { receipts, repeat: false })));
+                drop(answer.send(Ok(Appended::new(receipts))));
             }
         }
     }
@@ -215,10 +216,11 @@ impl Sender {
 /// `ours` stand in for receipts whose events have been trimmed.
 async fn as_first_stored(log: &Log, seq: u64, ours: Vec<Receipt>) -> Result<Appended, StoreError> {
     let Some(first) = log.stream.next(&log.stream.everything(), seq).await?.filter(|message| message.seq == seq) else {
-        return Ok(Appended { receipts: ours, repeat: true });
+        return Ok(Appended { receipts: ours, repeat: true, first_fingerprint: None });
     };
+    let first_fingerprint = fingerprint_in(&first);
     let receipts =
         Vec::from_iter(log.entries_in(&[first])?.iter().map(|it| Receipt { id: it.event.id, cursor: it.cursor }));
     // If they are the same, it was our own first try whose answer was lost.
-    Ok(Appended { repeat: receipts != ours, receipts })
+    Ok(Appended { repeat: receipts != ours, receipts, first_fingerprint })
 }

@@ -29,6 +29,7 @@ pub(super) struct Numbering {
 #[derive(Deserialize)]
 struct Body {
     cursor: Option<Cursor>,
+    fingerprint: Option<Digest>,
     events: Vec<Arc<Event>>,
 }
 
@@ -44,7 +45,7 @@ impl Numbering {
     }
 
     pub(super) fn entries_in(self, Message { seq, body }: &Message) -> Result<Vec<Entry>, DecodeError> {
-        let Body { cursor, events } = decode(body)?;
+        let Body { cursor, events, .. } = decode(body)?;
         let cursors = cursors_up_to(cursor.unwrap_or(self.cursor_of(*seq)), events.len());
         Ok(cursors.zip(events).map(|(cursor, event)| Entry { cursor, event }).collect())
     }
@@ -55,9 +56,14 @@ pub(super) fn cursors_up_to(last: Cursor, count: usize) -> impl Iterator<Item = 
 }
 
 /// `events` is their JSON, with commas between.
-pub(super) fn body_of(events: &str, last: Option<Cursor>) -> String {
+pub(super) fn body_of(events: &str, last: Option<Cursor>, fingerprint: Option<Digest>) -> String {
     let cursor = last.map(|last| format!(r#""cursor":"{last}","#)).unwrap_or_default();
-    format!(r#"{{{cursor}"events":[{events}]}}"#)
+    let fingerprint = fingerprint.map(|it| format!(r#""fingerprint":"{it}","#)).unwrap_or_default();
+    format!(r#"{{{cursor}{fingerprint}"events":[{events}]}}"#)
+}
+
+pub(super) fn fingerprint_in(message: &Message) -> Option<Digest> {
+    decode::<Body>(&message.body).ok()?.fingerprint
 }
 
 pub(super) fn subject_of(prefix: &str, channel: &Channel) -> String {

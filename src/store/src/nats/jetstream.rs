@@ -4,6 +4,7 @@
 //! consumers take many seconds to notice that their node has died.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use async_nats::{Client, HeaderMap, Request, RequestErrorKind};
@@ -206,20 +207,20 @@ impl Stream {
         self.get(json!({"last_by_subj": filter})).await
     }
 
-    /// The first from `seq` on that `filter` matches.
     /// Like [`Self::purge`], which leaves the bytes in the nodes' files. This has them overwritten first.
-    pub(super) async fn erase(&self, subject: &str, seq: u64) -> Result<(), Fault> {
-        let mut from = 1;
-        while from < seq {
-            let (messages, through) = self.scan(subject, from, seq - 1, MOST_AT_ONCE).await?;
+    pub(super) async fn erase(&self, subject: &str, seqs: Range<u64>) -> Result<(), Fault> {
+        let mut from = seqs.start;
+        while from < seqs.end {
+            let (messages, through) = self.scan(subject, from, seqs.end - 1, MOST_AT_ONCE).await?;
             let questions: Vec<Value> = messages.iter().map(|message| json!({"seq": message.seq})).collect();
-            // Another gateway may have been quicker. The purge removes whatever is left.
+            // Another gateway may have been quicker. A purge removes whatever is left.
             join_all(questions.iter().map(|question| self.ask_once::<IgnoredAny>("MSG.DELETE", question))).await;
             from = through + 1;
         }
-        self.purge(subject, seq).await
+        if seqs.start <= 1 { self.purge(subject, seqs.end).await } else { Ok(()) }
     }
 
+    /// The first from `seq` on that `filter` matches.
     pub(super) async fn next(&self, filter: &str, seq: u64) -> Result<Option<Message>, Fault> {
         self.get(json!({"next_by_subj": filter, "seq": seq.max(1)})).await
     }

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use windrose_core::store::{Cursor, DecodeError, Entry, PAGE_BYTES, Page, StoreError};
+use windrose_core::store::{Cursor, DecodeError, Entry, PAGE_BYTES, Page, Span, StoreError};
 use windrose_core::{Channel, Scope};
 
 use super::bucket::Bucket;
@@ -167,12 +167,16 @@ impl Log {
         Ok(newest.into_iter().flatten().collect())
     }
 
-    pub(super) async fn trim(&self, through: Vec<(Channel, Cursor)>) -> Result<(), StoreError> {
+    pub(super) async fn trim(&self, spans: Vec<Span>) -> Result<(), StoreError> {
         // Otherwise the feed could bring them into the tail afterwards.
         self.readable().await?;
-        for (channel, cursor) in through {
-            self.stream.erase(&subject_of(&self.stream.prefix, &channel), self.seq_after(cursor).await?).await?;
-            self.tail.lock().drop_while(|_, _, oldest| oldest.cursor <= cursor);
+        for Span { channel, after, through } in spans {
+            // The message that holds the event at `after` stays.
+            let first = if after == Cursor::START { 1 } else { self.seq_after(after.just_before()).await? + 1 };
+            self.stream
+                .erase(&subject_of(&self.stream.prefix, &channel), first..self.seq_after(through).await?)
+                .await?;
+            self.tail.lock().drop_while(|_, _, oldest| oldest.cursor <= through);
         }
         Ok(())
     }

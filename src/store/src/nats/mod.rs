@@ -19,8 +19,8 @@ use futures::future::{FutureExt, ready, try_join, try_join_all};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use windrose_core::store::{
-    Answer, Appended, Batch, Cursor, Entry, Expect, Extent, Lookup, Observer, Page, Record, Shared, Store, StoreError,
-    Usage,
+    Answer, Appended, Batch, Cursor, Entry, Expect, Extent, Lookup, Observer, Page, Record, Shared, Span, Store,
+    StoreError, Usage,
 };
 use windrose_core::{Channel, Digest, Scope};
 
@@ -170,8 +170,8 @@ impl Store for Nats {
         self.with_log(async move |log| search::find(&log, wanted).await)
     }
 
-    fn trim(&self, through: Vec<(Channel, Cursor)>) -> Answer<()> {
-        self.with_log(async move |log| log.trim(through).await)
+    fn trim(&self, spans: Vec<Span>) -> Answer<()> {
+        self.with_log(async move |log| log.trim(spans).await)
     }
 
     fn usage(&self) -> Answer<Usage> {
@@ -244,7 +244,7 @@ impl Import for Nats {
             let last = run.last().map(|entry| entry.cursor);
             // With a key it can be sent again.
             let dedupe = last.map(|last| Digest::of(&[b"import", &last.position().to_be_bytes()]));
-            self.appender.append(Batch { events, dedupe }, last)
+            self.appender.append(Batch { events, dedupe, fingerprint: None }, last)
         };
         let is_small = |entry: &Entry| entry.event.content.size() < 4096;
         let runs = entries

@@ -2,3 +2,6 @@
 
 -- Format 1 left what it deleted in the file's free space. This table is dropped once the file has been rewritten.
 CREATE TABLE needs_vacuum (unused INTEGER) STRICT;
+
+-- Tells a repeat from another use of its key. Keys from format 1 have none.
+ALTER TABLE seen ADD COLUMN fingerprint TEXT;

@@ -22,7 +22,7 @@ use jiff::Timestamp;
 use rusqlite::Connection;
 use tokio::sync::watch;
 use windrose_core::store::{
-    Answer, Appended, Batch, Cursor, Entry, Expect, Lookup, PAGE_BYTES, Page, Record, Store, StoreError, Usage,
+    Answer, Appended, Batch, Cursor, Entry, Expect, Lookup, PAGE_BYTES, Page, Record, Span, Store, StoreError, Usage,
 };
 use windrose_core::{Channel, Scope};
 
@@ -168,9 +168,9 @@ impl Store for Sqlite {
         self.ask_events(move |events| events.find(&wanted))
     }
 
-    fn trim(&self, through: Vec<(Channel, Cursor)>) -> Answer<()> {
-        let size = through.iter().map(|(channel, _)| channel.key().len()).sum();
-        self.writer.write(size, move |commit| commit.trim(&through))
+    fn trim(&self, spans: Vec<Span>) -> Answer<()> {
+        let size = spans.iter().map(|span| span.channel.key().len()).sum();
+        self.writer.write(size, move |commit| commit.trim(&spans))
     }
 
     fn forget_keys(&self, before: Timestamp) -> Answer<()> {

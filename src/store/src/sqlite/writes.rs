@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use rusqlite::types::Type;
 use rusqlite::{Connection, Error, OptionalExtension, Result, params};
-use windrose_core::store::{Appended, Batch, Cursor, DEDUPE_WINDOW, Entry, Expect, Receipt, StoreError};
+use windrose_core::store::{Appended, Batch, Cursor, DEDUPE_WINDOW, Entry, Expect, Receipt, Span, StoreError};
 use windrose_core::{Channel, Digest};
 
 use super::reads::{self, cursor, seq};
@@ -42,8 +42,8 @@ impl<'a> Commit<'a> {
     }
 
     pub(super) fn append(&mut self, Rows { batch, bodies }: Rows) -> Result<Appended> {
-        if let Some(receipts) = batch.dedupe.map(|key| self.seen(key)).transpose()?.flatten() {
-            return Ok(Appended { receipts, repeat: true });
+        if let Some(first) = batch.dedupe.map(|key| self.seen(key)).transpose()?.flatten() {
+            return Ok(first);
         }
         let mut insert = self.connection.prepare_cached("INSERT INTO events VALUES (?, ?, ?, ?, ?)")?;
         let mut place = self.connection.prepare_cached("INSERT INTO placements VALUES (?, ?, ?)")?;
@@ -65,49 +65,54 @@ impl<'a> Commit<'a> {
             self.appended.push(Entry { cursor: self.head, event });
         }
         if let Some(key) = batch.dedupe {
-            self.note_seen(key, &receipts)?;
+            self.note_seen(key, batch.fingerprint, &receipts)?;
         }
-        Ok(Appended { receipts, repeat: false })
+        Ok(Appended::new(receipts))
     }
 
     /// Each keeps its cursor.
     pub(super) fn import(&mut self, entries: Vec<Entry>) -> Result<()> {
         for Entry { cursor, event } in entries {
             self.head = cursor.just_before();
-            let rows = Rows::of(Batch { events: vec![event], dedupe: None });
+            let rows = Rows::of(Batch { events: vec![event], ..Batch::default() });
             self.append(rows.map_err(|error| Error::ToSqlConversionFailure(error.into()))?)?;
         }
         Ok(())
     }
 
-    fn seen(&self, key: Digest) -> Result<Option<Vec<Receipt>>> {
-        let mut by_key = self.connection.prepare_cached("SELECT receipts FROM seen WHERE key = ?")?;
-        let receipts = by_key.query_row([key.as_bytes()], |row| {
-            serde_json::from_slice(row.get_ref(0)?.as_bytes()?)
-                .map_err(|error| Error::FromSqlConversionFailure(0, Type::Text, error.into()))
+    fn seen(&self, key: Digest) -> Result<Option<Appended>> {
+        let mut by_key = self.connection.prepare_cached("SELECT receipts, fingerprint FROM seen WHERE key = ?")?;
+        let first = by_key.query_row([key.as_bytes()], |row| {
+            let receipts = serde_json::from_slice(row.get_ref(0)?.as_bytes()?)
+                .map_err(|error| Error::FromSqlConversionFailure(0, Type::Text, error.into()))?;
+            let first_fingerprint = row.get::<_, Option<String>>(1)?.and_then(|written| written.parse().ok());
+            Ok(Appended { receipts, repeat: true, first_fingerprint })
         });
-        receipts.optional()
+        first.optional()
     }
 
     /// Each new key also clears up to two old ones, so the table needs no sweep of its own.
-    fn note_seen(&self, key: Digest, receipts: &[Receipt]) -> Result<()> {
+    fn note_seen(&self, key: Digest, fingerprint: Option<Digest>, receipts: &[Receipt]) -> Result<()> {
         let receipts = serde_json::to_string(receipts).map_err(|error| Error::ToSqlConversionFailure(error.into()))?;
         let now = self.now.as_second();
         let mut clear = (self.connection)
             .prepare_cached("DELETE FROM seen WHERE age < (SELECT min(age) FROM seen) + 2 AND time < ?")?;
         clear.execute([now - DEDUPE_WINDOW.as_secs().cast_signed()])?;
-        let mut insert = self.connection.prepare_cached("INSERT INTO seen (key, time, receipts) VALUES (?, ?, ?)")?;
-        insert.execute(params![key.as_bytes(), now, receipts]).map(drop)
+        let mut insert = self
+            .connection
+            .prepare_cached("INSERT INTO seen (key, time, receipts, fingerprint) VALUES (?, ?, ?, ?)")?;
+        insert.execute(params![key.as_bytes(), now, receipts, fingerprint.map(|it| it.to_string())]).map(drop)
     }
 
-    pub(super) fn trim(&mut self, through: &[(Channel, Cursor)]) -> Result<()> {
+    pub(super) fn trim(&mut self, spans: &[Span]) -> Result<()> {
         self.has_trimmed = true;
         let prepare = |sql| self.connection.prepare_cached(sql);
-        let mut list = prepare("SELECT seq FROM placements WHERE channel = ? AND below = 0 AND seq <= ?")?;
+        let mut list = prepare("SELECT seq FROM placements WHERE channel = ? AND below = 0 AND seq > ? AND seq <= ?")?;
         let mut delete = prepare("DELETE FROM events WHERE seq = ?")?;
         let mut displace = prepare("DELETE FROM placements WHERE channel = ? AND below = ? AND seq = ?")?;
-        for (channel, last) in through {
-            let old = list.query_map(params![channel.key().as_bytes(), seq(*last)], |row| row.get(0))?;
+        for Span { channel, after, through } in spans {
+            let old =
+                list.query_map(params![channel.key().as_bytes(), seq(*after), seq(*through)], |row| row.get(0))?;
             for seq in old.collect::<Result<Vec<i64>>>()? {
                 delete.execute([seq])?;
                 for (channel, below) in placements(channel) {
@@ -163,7 +168,7 @@ mod tests {
         let is_repeat = |key: &[u8], day: i64| {
             let now = Timestamp::from_second(day * 24 * 3600).unwrap();
             let mut commit = Commit::new(&connection, now, Cursor::START);
-            let batch = Batch { events: Vec::new(), dedupe: Some(Digest::of(&[key])) };
+            let batch = Batch { dedupe: Some(Digest::of(&[key])), ..Batch::default() };
             commit.append(Rows::of(batch).unwrap()).unwrap().repeat
         };
         assert!(!is_repeat(b"a", 0) && !is_repeat(b"b", 7) && is_repeat(b"a", 7));

@@ -1,7 +1,11 @@
 //! All that we send to the realm's servers, and what to do when they stay silent.
 //!
+//! Notices go out through one server. We subscribe at each, and check each: a server passes a subscription on to its peers
+//! with the address that we name, which behind a NAT is not one that they can reach.
+//!
 //! This touches no socket and no clock. After any `handle_` call, drain `poll_action`.
 
+mod peer;
 #[cfg(test)]
 mod tests;
 
@@ -12,12 +16,15 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use windrose_core::{Outcome, Parcel};
 
+pub(super) use self::peer::Others;
+use self::peer::{Contact, Peer};
 use super::classes::ClassKey;
 use super::servers::Server;
 use super::subscriptions::{Finding, Request, Subscriptions};
 use crate::wire::{Fragments, Kind, MAX_DATAGRAM, Notice, Part, Signer, Triple, Uid};
 
 pub(super) const CONTROL_CLASS: &[u8] = b"ZEPHYR_CTL";
+pub(super) const ADMIN_CLASS: &[u8] = b"ZEPHYR_ADMIN";
 /// As zhm does.
 const RESEND_AFTER: Duration = Duration::from_secs(2);
 /// A lost datagram holds up its whole lane. So once one is lost, the first resends come sooner for a while.
@@ -34,7 +41,9 @@ pub(super) enum Action {
         refused: BTreeSet<ClassKey>,
     },
     Down(String),
-    /// The server lost this many of our subscriptions.
+    /// What is known of the servers that are not in use has changed.
+    Others(Others),
+    /// A server lost this many of our subscriptions.
     Forgotten(usize),
     /// The server does not accept our ticket.
     RenewTicket,
@@ -50,9 +59,19 @@ pub(super) struct Identity {
 struct Lane(VecDeque<(Parcel, Fragments)>);
 
 enum Purpose {
-    Change,
-    Listing,
+    Change(SocketAddr),
+    Listing(SocketAddr),
     Carry(Lane),
+}
+
+impl Purpose {
+    /// Nothing, if it goes to whichever is in use.
+    fn server(&self) -> Option<SocketAddr> {
+        match self {
+            Self::Change(server) | Self::Listing(server) => Some(*server),
+            Self::Carry(_) => None,
+        }
+    }
 }
 
 struct Unanswered {
@@ -73,9 +92,11 @@ impl Unanswered {
 pub(super) struct Uplink {
     identity: Identity,
     /// The one in use is first.
-    servers: VecDeque<Server>,
+    peers: VecDeque<Peer>,
     signer: Option<Box<dyn Signer>>,
+    /// Each server starts with a copy of these.
     subscriptions: Subscriptions,
+    others: Others,
     lanes: VecDeque<Lane>,
     unanswered: HashMap<Uid, Unanswered>,
     /// What `Up` last said, unless `Down` came after it.
@@ -91,7 +112,8 @@ impl Uplink {
     pub(super) fn new(identity: Identity, subscriptions: Subscriptions, now: Instant, wall_clock: Timestamp) -> Self {
         Self {
             identity,
-            servers: VecDeque::new(),
+            peers: VecDeque::new(),
+            others: Others::default(),
             signer: None,
             subscriptions,
             lanes: VecDeque::new(),
@@ -104,24 +126,45 @@ impl Uplink {
         }
     }
 
+    /// One that is listed as `localhost` may deliver to our other addresses, and then sends from those.
     pub(super) fn is_server(&self, address: SocketAddr) -> bool {
-        self.servers.iter().any(|server| server.address == address)
+        let servers = || self.peers.iter().map(|peer| peer.server);
+        let is_on_this_host =
+            |server: Server| server.address.ip().is_loopback() && server.address.port() == address.port();
+        servers().any(|server| server.address == address)
+            || (servers().any(is_on_this_host) && servers().any(|server| address.ip() == server.local))
+    }
+
+    /// Whether each server has answered, or has had its time.
+    pub(super) fn has_tried_all(&self) -> bool {
+        self.peers.iter().all(|peer| peer.contact != Contact::Untried)
     }
 
     /// If names stop resolving, the addresses that they had stay in use.
     pub(super) fn handle_servers(&mut self, now: Instant, found: Result<Vec<Server>, String>) {
         match found {
             Ok(servers) => {
-                let still_there = servers.iter().position(|server| Some(server) == self.servers.front());
-                self.servers = servers.into();
-                match still_there {
-                    Some(in_use) => self.servers.rotate_left(in_use),
-                    None => self.start_over(now),
+                self.peers.retain(|peer| servers.contains(&peer.server));
+                for server in servers {
+                    if self.peer(server.address).is_none() {
+                        self.peers.push_back(Peer::new(server, self.subscriptions.clone(), now));
+                    }
                 }
+                self.report_others();
             }
-            Err(reason) if self.servers.is_empty() => self.fail(now, reason),
+            Err(reason) if self.peers.is_empty() => self.fail(now, reason),
             Err(_) => {}
         }
+    }
+
+    /// The server in use says which of the realm's servers it hears from.
+    pub(super) fn handle_status(&mut self, status: &Notice) {
+        for peer in self.peers.iter_mut().filter(|peer| matches!(peer.contact, Contact::Silent { .. })) {
+            let line = format!("{}/SERV_UP", peer.server.address.ip());
+            let runs = status.body.split(|byte| *byte == 0).any(|field| field.starts_with(line.as_bytes()));
+            peer.contact = Contact::Silent { runs };
+        }
+        self.report_others();
     }
 
     /// A new ticket, or why there is none.
@@ -141,6 +184,7 @@ impl Uplink {
     /// `Up` is said again once they are in place. Sending goes on meanwhile.
     pub(super) fn handle_classes<'a>(&mut self, now: Instant, classes: impl Iterator<Item = &'a str>) {
         self.subscriptions = Subscriptions::new(classes, now);
+        self.peers.iter_mut().for_each(|peer| peer.subscriptions.clone_from(&self.subscriptions));
         self.must_say_up = true;
         self.start_over(now);
     }
@@ -162,7 +206,7 @@ impl Uplink {
     /// A broadcast that is `LOST` counts as sent, since a class may have no listeners. A personal waits.
     pub(super) fn handle_ack(&mut self, now: Instant, ack: &Notice) {
         let is_refusal = ack.kind == Kind::ServerNak;
-        let is_answered = |sent: &Unanswered| is_refusal || !matches!(sent.purpose, Purpose::Listing);
+        let is_answered = |sent: &Unanswered| is_refusal || !matches!(sent.purpose, Purpose::Listing(_));
         if !self.unanswered.get(&ack.uid).is_some_and(is_answered) {
             return;
         }
@@ -176,7 +220,15 @@ impl Uplink {
                 let why = format!("the realm does not let {principal} send there; see the class's xmt and iui ACLs");
                 lane.stop(Outcome::Broken(why));
             }
-            (_, false) => self.subscriptions.handle_ack(now),
+            (Some(Purpose::Change(server)), false) => {
+                if let Some(peer) = self.peer(server) {
+                    peer.subscriptions.handle_ack(now);
+                }
+            }
+            (Some(Purpose::Change(server) | Purpose::Listing(server)), true) if !self.is_in_use(server) => {
+                self.give_up_on(now, server, Contact::Refusing);
+            }
+            (_, false) => {}
             (_, true) => {
                 let why = format!("the server does not accept {principal}; check `keytab`, `realm` and the clocks");
                 self.fail(now + RESEND_AFTER, why);
@@ -186,24 +238,30 @@ impl Uplink {
     }
 
     pub(super) fn handle_listing(&mut self, now: Instant, listing: &Notice) {
-        if !self.unanswered.get(&listing.multiuid).is_some_and(|sent| matches!(sent.purpose, Purpose::Listing)) {
+        let Some(&Purpose::Listing(server)) = self.unanswered.get(&listing.multiuid).map(|sent| &sent.purpose) else {
             return;
-        }
+        };
         self.unanswered.remove(&listing.multiuid);
-        match self.subscriptions.handle_listing(now, Triple::parse_list(&listing.body)) {
-            Finding::Settled { refused } if self.must_say_up || self.refused.as_ref() != Some(&refused) => {
+        let is_in_use = self.is_in_use(server);
+        let Some(peer) = self.peer(server) else { return };
+        peer.contact = Contact::Answering;
+        match peer.subscriptions.handle_listing(now, Triple::parse_list(&listing.body)) {
+            Finding::Settled { refused }
+                if is_in_use && (self.must_say_up || self.refused.as_ref() != Some(&refused)) =>
+            {
                 (self.refused, self.must_say_up) = (Some(refused.clone()), false);
                 self.actions.push_back(Action::Up { refused });
             }
             Finding::Forgotten(count) => self.actions.push_back(Action::Forgotten(count)),
             Finding::Settled { .. } | Finding::Repairing => {}
         }
+        self.report_others();
     }
 
     /// When to poll again, if nothing happens before.
     pub(super) fn deadline(&self) -> Option<Instant> {
-        let next_request = self.subscriptions.deadline().filter(|_| self.can_send());
-        self.unanswered.values().map(|sent| sent.deadline).chain(next_request).min()
+        let requests = self.peers.iter().filter_map(|peer| peer.subscriptions.deadline()).filter(|_| self.can_send());
+        self.unanswered.values().map(|sent| sent.deadline).chain(requests).min()
     }
 
     pub(super) fn poll_action(&mut self, now: Instant) -> Option<Action> {
@@ -217,7 +275,48 @@ impl Uplink {
     }
 
     fn can_send(&self) -> bool {
-        self.signer.is_some() && !self.servers.is_empty()
+        self.signer.is_some() && !self.peers.is_empty()
+    }
+
+    fn peer(&mut self, address: SocketAddr) -> Option<&mut Peer> {
+        self.peers.iter_mut().find(|peer| peer.server.address == address)
+    }
+
+    fn is_in_use(&self, address: SocketAddr) -> bool {
+        self.peers.front().is_some_and(|peer| peer.server.address == address)
+    }
+
+    /// For a server that is not in use. It is tried again in a moment.
+    fn give_up_on(&mut self, now: Instant, address: SocketAddr, contact: Contact) {
+        let Some(peer) = self.peer(address) else { return };
+        peer.give_up(contact, now + RESEND_AFTER);
+        let uid = self.next_uid(now);
+        let question = Notice {
+            kind: Kind::Unsafe,
+            uid,
+            multiuid: uid,
+            class: ADMIN_CLASS.into(),
+            opcode: b"STATUS".into(),
+            ..Notice::default()
+        };
+        let question = self.as_ours(question).encode();
+        self.actions.extend(self.peers.front().map(|in_use| Action::Send(question, in_use.server.address)));
+        self.report_others();
+    }
+
+    fn report_others(&mut self) {
+        let with = |wanted: &[Contact]| {
+            let others = self.peers.iter().skip(1).filter(|peer| wanted.contains(&peer.contact));
+            others.map(|peer| peer.server.address).collect()
+        };
+        let others = Others {
+            silent: with(&[Contact::Silent { runs: false }]),
+            unreached: with(&[Contact::Silent { runs: true }, Contact::Refusing]),
+        };
+        if others != self.others {
+            self.others = others.clone();
+            self.actions.push_back(Action::Others(others));
+        }
     }
 
     fn next_resend(&mut self, now: Instant) -> Option<Unanswered> {
@@ -225,7 +324,8 @@ impl Uplink {
     }
 
     fn next_control(&mut self, now: Instant) -> Option<Unanswered> {
-        self.subscriptions.deadline().filter(|due| *due <= now)?;
+        let is_due = |peer: &&Peer| peer.subscriptions.deadline().is_some_and(|due| due <= now);
+        let server = self.peers.iter().find(is_due)?.server.address;
         let uid = self.next_uid(now);
         let mut notice = self.as_ours(Notice {
             uid,
@@ -237,15 +337,15 @@ impl Uplink {
             ..Notice::default()
         });
         let room = MAX_DATAGRAM.saturating_sub(notice.header_len() + self.signer.as_ref()?.overhead());
-        let (purpose, body) = match self.subscriptions.poll_request(now, room)? {
-            Request::Subscribe(list) => (Purpose::Change, list),
+        let (purpose, body) = match self.peer(server)?.subscriptions.poll_request(now, room)? {
+            Request::Subscribe(list) => (Purpose::Change(server), list),
             Request::Unsubscribe(list) => {
                 notice.opcode = b"UNSUBSCRIBE".into();
-                (Purpose::Change, list)
+                (Purpose::Change(server), list)
             }
             Request::List => {
                 notice.opcode = b"GIMME".into();
-                (Purpose::Listing, format!("0x{:04X}\0", self.identity.port).into())
+                (Purpose::Listing(server), format!("0x{:04X}\0", self.identity.port).into())
             }
         };
         let notice = Notice { part: Some(Part { offset: 0, total: body.len() }), body, ..notice };
@@ -266,17 +366,24 @@ impl Uplink {
     }
 
     fn send(&mut self, now: Instant, mut next: Unanswered) -> Result<(), String> {
-        let (Some(signer), Some(server)) = (&self.signer, self.servers.front().copied()) else { return Ok(()) };
+        let in_use = self.peers.front().map(|peer| peer.server.address);
+        let Some(server) = next.purpose.server().or(in_use) else { return Ok(()) };
         if next.tries == TRIES {
-            self.servers.rotate_left(1);
+            if !self.is_in_use(server) {
+                self.give_up_on(now, server, Contact::Silent { runs: false });
+                return Ok(());
+            }
+            self.peers.front_mut().into_iter().for_each(|peer| peer.give_up(Contact::Silent { runs: false }, now));
+            self.peers.rotate_left(1);
             return Err("no Zephyr server answers; check `servers`, and that UDP passes both ways".into());
         }
+        let Some(signer) = &self.signer else { return Ok(()) };
         let datagram = signer.sign(&next.notice).map_err(|error| format!("cannot sign a notice: {error}"))?;
         if datagram.len() > MAX_DATAGRAM {
             return Err("our ticket is too large for Zephyr; set +no_auth_data_required on zephyr/zephyr".into());
         }
-        self.actions.push_back(Action::Send(datagram, server.address));
-        if next.patience == RESEND_AFTER {
+        self.actions.push_back(Action::Send(datagram, server));
+        if next.patience == RESEND_AFTER && Some(server) == in_use {
             self.hasty_until = now + HASTE_LASTS;
         }
         let is_hasty = next.tries == 0 && now < self.hasty_until && matches!(next.purpose, Purpose::Carry(_));
@@ -291,13 +398,13 @@ impl Uplink {
         self.unanswered.clear();
         self.lanes.clear();
         self.refused = None;
-        self.subscriptions.start_over(when);
+        self.start_over(when);
         self.actions.push_back(Action::Down(reason));
     }
 
     fn start_over(&mut self, now: Instant) {
         self.unanswered.retain(|_, sent| matches!(sent.purpose, Purpose::Carry(_)));
-        self.subscriptions.start_over(now);
+        self.peers.iter_mut().for_each(|peer| peer.subscriptions.start_over(now));
     }
 
     fn as_ours(&self, notice: Notice) -> Notice {
@@ -305,8 +412,10 @@ impl Uplink {
         Notice { sender: principal.clone().into(), port: *port, address: Some(self.local_address().into()), ..notice }
     }
 
+    /// A server's peers deliver to this address, so it is a loopback one only if there is no other.
     fn local_address(&self) -> Ipv4Addr {
-        self.servers.front().map_or(Ipv4Addr::UNSPECIFIED, |server| server.local)
+        let addresses = self.peers.iter().map(|peer| peer.server.local);
+        addresses.min_by_key(Ipv4Addr::is_loopback).unwrap_or(Ipv4Addr::UNSPECIFIED)
     }
 
     fn next_uid(&mut self, now: Instant) -> Uid {

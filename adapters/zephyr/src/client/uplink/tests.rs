@@ -25,7 +25,7 @@ impl Bench {
         let identity = Identity { principal: "gateway@REALM".into(), port: 4000 };
         let mut uplink = Uplink::new(identity, Subscriptions::new(["help"].into_iter(), now), now, Timestamp::now());
         uplink.handle_signer(now, Ok(Box::new(Unsigned)));
-        uplink.handle_servers(now, Ok(vec![server(1), server(2)]));
+        uplink.handle_servers(now, Ok(vec![server(1)]));
         let mut bench = Self { uplink, now };
         let subscribe = bench.sent();
         bench.answer(&subscribe, Kind::ServerAck);
@@ -88,7 +88,13 @@ fn silence_brings_the_same_notice_again_and_then_the_next_server() {
     let mut bench = Bench::connected();
     let mut reports = bench.hand_over(&["hello"]);
     let first = bench.sent();
-    for _ in 1..TRIES {
+    bench.now += RESEND_AFTER / 2;
+    bench.uplink.handle_servers(bench.now, Ok(vec![server(1), server(2)]));
+    let subscribe = bench.sent();
+    bench.answer(&subscribe, Kind::ServerAck);
+    bench.now += RESEND_AFTER / 2;
+    assert!(bench.all_sent().contains(&first));
+    for _ in 2..TRIES {
         bench.now = bench.uplink.deadline().unwrap();
         assert!(bench.all_sent().contains(&first));
     }
@@ -97,7 +103,7 @@ fn silence_brings_the_same_notice_again_and_then_the_next_server() {
     assert_eq!(reports[0].try_recv(), Err(TryRecvError::Closed));
 
     bench.now = bench.uplink.deadline().unwrap();
-    assert!(matches!(bench.actions()[..], [Action::Send(_, to)] if to == server(2).address));
+    assert!(matches!(bench.actions()[0], Action::Send(_, to) if to == server(2).address));
 }
 
 #[test]

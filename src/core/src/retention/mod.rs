@@ -1,5 +1,7 @@
 //! Removing events that are older than their channel's `retain`, or that `store.max_size` leaves no room for.
 
+mod walk;
+
 use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,13 +10,14 @@ use jiff::Timestamp;
 use parking_lot::RwLock;
 use tokio::time::{Instant, sleep, timeout_at};
 
+use self::walk::Walk;
 use crate::delivery::{DeadLetters, Target};
 use crate::gateway::Core;
 use crate::records::Records;
 use crate::rules::Deletion;
 use crate::setup::Setup;
 use crate::state::{Fact, State};
-use crate::store::{Cursor, Entry, Expect, Store, StoreError};
+use crate::store::{Cursor, Entry, Expect, Span, Store, StoreError};
 use crate::{Channel, EventId, Scope, Site, meters};
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -45,13 +48,6 @@ pub(crate) struct Sweeper {
     core: Arc<Core>,
 }
 
-struct Walk {
-    top: Channel,
-    retain: Duration,
-    swept: Cursor,
-    due: Instant,
-}
-
 impl Sweeper {
     pub(crate) fn new(core: Arc<Core>) -> Self {
         Self { core }
@@ -59,22 +55,20 @@ impl Sweeper {
 
     /// A changed time can apply to events that a walk has passed, so then all start over.
     pub(crate) async fn run(self) {
-        let mut walks: Vec<Walk> = Vec::new();
+        let mut walks: Vec<(Instant, Walk)> = Vec::new();
         loop {
-            let times = self.core.state.read().rules.retain_times();
-            // Changes must not keep putting a sweep off.
-            let latest = walks.iter().map(|walk| walk.due).min().unwrap_or(Instant::now() + LONGEST_PAUSE);
-            // The first pause lets a backlog go out after a long stop, before it is trimmed.
-            let walk = |(channel, retain): (&Channel, &Duration)| Walk {
-                top: channel.clone(),
-                retain: *retain,
-                swept: Cursor::START,
-                due: latest.min(Instant::now() + *retain),
+            let (times, fresh) = {
+                let rules = &self.core.state.read().rules;
+                (rules.retain_times(), Walk::all(rules))
             };
-            walks = times.iter().map(walk).collect();
-            while let Some(due) = walks.iter().map(|walk| walk.due).min() {
+            // Changes must not keep putting a sweep off.
+            let latest = walks.iter().map(|(due, _)| *due).min().unwrap_or(Instant::now() + LONGEST_PAUSE);
+            // The first pause lets a backlog go out after a long stop, before it is trimmed.
+            walks = fresh.into_iter().map(|walk| (latest.min(Instant::now() + walk.retain), walk)).collect();
+            while let Some(due) = walks.iter().map(|(due, _)| *due).min() {
                 if Instant::now() < due && timeout_at(due, self.core.retain_changed.notified()).await.is_ok() {
-                    if self.core.state.read().rules.retain_times() != times {
+                    let rules = &self.core.state.read().rules;
+                    if rules.retain_times() != times || Walk::all(rules).len() != walks.len() {
                         break;
                     }
                 } else if let Err(error) = self.sweep_all(&mut walks).await {
@@ -84,45 +78,30 @@ impl Sweeper {
         }
     }
 
-    async fn sweep_all(&self, walks: &mut [Walk]) -> Result<(), StoreError> {
+    async fn sweep_all(&self, walks: &mut [(Instant, Walk)]) -> Result<(), StoreError> {
         let (now, mut trimmed_any) = (Instant::now(), false);
-        for walk in walks.iter_mut().filter(|walk| walk.due <= now) {
-            walk.due = now + LONGEST_PAUSE.min(walk.retain);
-            trimmed_any |= self.core.is_keeper() && self.sweep(walk, Timestamp::now()).await?;
+        for (due, walk) in walks.iter_mut().filter(|(due, _)| *due <= now) {
+            *due = now + LONGEST_PAUSE.min(walk.retain);
+            trimmed_any |= self.core.is_keeper() && self.sweep(walk).await?;
         }
         if trimmed_any { DeadLetters(&self.core.records).drop_trimmed().await } else { Ok(()) }
     }
 
-    async fn sweep(&self, walk: &mut Walk, now: Timestamp) -> Result<bool, StoreError> {
+    async fn sweep(&self, walk: &mut Walk) -> Result<bool, StoreError> {
+        let core = &self.core;
+        let now = core.steady_now();
         let mut trimmed_any = false;
-        while let Some((old, last)) = walk.next_batch(&self.core.state, &*self.core.store, now).await? {
-            if !old.is_empty() {
-                if self.core.state.read().rules.has_shortened_retain(&walk.top) {
-                    self.core.note_early_removal(&old);
+        while let Some(old) = walk.next(&core.state, &*core.store, now, Timestamp::now()).await? {
+            if !old.entries.is_empty() {
+                if core.state.read().rules.has_shortened_retain(&walk.top) {
+                    core.note_early_removal(&old.entries);
                 }
-                trim(&self.core, [&walk.top], &old, Limit::Age).await?;
+                trim(core, [&walk.top], &old.entries, old.spans.clone(), Limit::Age).await?;
                 trimmed_any = true;
             }
-            walk.swept = last;
+            walk.pass(&old);
         }
         Ok(trimmed_any)
-    }
-}
-
-impl Walk {
-    /// The next events that are past their time, and how far it has looked. There are none at the first young event.
-    async fn next_batch(
-        &self,
-        state: &RwLock<State>,
-        store: &dyn Store,
-        now: Timestamp,
-    ) -> Result<Option<(Vec<Entry>, Cursor)>, StoreError> {
-        let Ok(cutoff) = now.checked_sub(self.retain) else { return Ok(None) };
-        let mut old = store.read([Scope::tree(self.top.clone())].into(), self.swept, BATCH).await?.entries;
-        old.truncate(old.iter().take_while(|entry| entry.event.time <= cutoff).count());
-        let Some(last) = old.last().map(|entry| entry.cursor) else { return Ok(None) };
-        old.retain(|entry| state.read().rules.retain(&entry.event.channel) == self.retain);
-        Ok(Some((old, last)))
     }
 }
 
@@ -131,7 +110,7 @@ pub(crate) async fn erase_deleted(core: &Core, deletion: &Deletion) -> Result<()
     let mut after = Cursor::START;
     while let Some(deleted) = next_deleted(&*core.store, deletion, &mut after).await? {
         core.note_early_removal(&deleted);
-        trim(core, [], &deleted, Limit::Age).await?;
+        trim(core, [], &deleted, newest_on_each_channel(&deleted), Limit::Age).await?;
     }
     if after == Cursor::START { Ok(()) } else { DeadLetters(&core.records).drop_trimmed().await }
 }
@@ -156,16 +135,15 @@ pub async fn erase_ended_events(site: Site, store: Arc<dyn Store>, now: Timestam
     State::load(&state, &*store).await?;
 
     let records = Records(Arc::clone(&store));
-    let times = state.read().rules.retain_times();
-    for (top, retain) in times {
-        let mut walk = Walk { top, retain, swept: Cursor::START, due: Instant::now() };
-        while let Some((old, last)) = walk.next_batch(&state, &*store, now).await? {
-            let mark = state.read().mark_of_trimming(&walk.top, &old);
+    let walks = Walk::all(&state.read().rules);
+    for mut walk in walks {
+        while let Some(old) = walk.next(&state, &*store, now, now).await? {
+            let mark = state.read().mark_of_trimming(&walk.top, &old.entries);
             if let Some(mark) = mark {
                 records.put(&mark.key(), Expect::Anything, &mark).await?;
             }
-            store.trim(newest_on_each_channel(&old)).await?;
-            walk.swept = last;
+            store.trim(old.spans.clone()).await?;
+            walk.pass(&old);
         }
     }
     let deletions: Vec<Deletion> = state.read().rules.deletions.values().cloned().collect();
@@ -186,10 +164,10 @@ impl State {
     }
 }
 
-fn newest_on_each_channel(entries: &[Entry]) -> Vec<(Channel, Cursor)> {
+fn newest_on_each_channel(entries: &[Entry]) -> Vec<Span> {
     let newest: HashMap<Channel, Cursor> =
         entries.iter().map(|entry| (entry.event.channel.clone(), entry.cursor)).collect();
-    newest.into_iter().collect()
+    newest.into_iter().map(|(channel, through)| Span::through(channel, through)).collect()
 }
 
 pub(crate) async fn keep_within_size(core: Arc<Core>) {
@@ -215,7 +193,7 @@ async fn shrink(core: &Core, most: u64) -> Result<(), StoreError> {
         let Some(last) = oldest.last() else { break };
         after = last.cursor;
         core.store.forget_keys(last.event.time.min(Timestamp::now() - LEAST_FOR_KEYS)).await?;
-        trim(core, tops.keys(), &oldest, Limit::Size).await?;
+        trim(core, tops.keys(), &oldest, newest_on_each_channel(&oldest), Limit::Size).await?;
     }
     DeadLetters(&core.records).drop_trimmed().await
 }
@@ -225,13 +203,14 @@ async fn trim(
     core: &Core,
     tops: impl IntoIterator<Item = &Channel>,
     old: &[Entry],
+    spans: Vec<Span>,
     limit: Limit,
 ) -> Result<(), StoreError> {
     // Both come first, so that neither a crash nor a courier that passes the gap can hide it.
     let marks = tops.into_iter().filter_map(|top| core.state.read().mark_of_trimming(top, old)).collect();
     core.record(marks).await?;
     report_undelivered(core, old, limit);
-    core.store.trim(newest_on_each_channel(old)).await?;
+    core.store.trim(spans).await?;
     old.last().iter().for_each(|newest| core.log.forget_through(newest.cursor));
     meters::trimmed(limit).increment(old.len() as u64);
     Ok(())
