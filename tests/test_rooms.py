@@ -259,3 +259,26 @@ def test_asking_twice_for_what_is_unread_brings_it_once(name, hosting, clients):
     bob.chat("frank").wait_for(1)
     bob.send(f"<message to='{DOMAIN}' type='chat'><body>unread</body></message>" * 2)
     assert bob.chat().until("Nothing is unread.").count(f"[{name}] frank: kept") == 1
+
+
+def test_an_occupant_whose_server_asks_to_wait_stays_and_one_who_is_evicted_is_told(name, hosting, clients):
+    running, (bob,) = hosting(), clients("bob")
+    room = bob.room(name).join()
+
+    def bounce(kind, condition):
+        error = f"<error type='{kind}'><{condition} xmlns='urn:ietf:params:xml:ns:xmpp-stanzas'/></error>"
+        bob.send(f"<message type='error' to='{room.jid}' id='x'>{error}</message>")
+        bob.sync()
+
+    bounce("wait", "resource-constraint")
+    running.publish(name, "still here")
+    assert room.wait_for(1) == ["frank: still here"]
+    bounce("cancel", "service-unavailable")
+    room.expect_presence("bob", 110, 333)
+
+
+def test_joining_a_room_without_its_mark_is_told_the_name(name, hosting, clients):
+    hosting()
+    [bob] = clients("bob")
+    bob.send(f"<presence to='{name}@{DOMAIN}/bob' id='join'><x xmlns='{PROTOCOL}/muc'/></presence>")
+    assert f"join #{name}@{DOMAIN}" in bob.answer_to("join").findtext("{*}error/{*}text")

@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import subprocess
+from pathlib import Path
 from xml.etree import ElementTree
 
 import pytest
@@ -279,3 +281,49 @@ def test_a_wrong_password_or_certificate_is_named_and_kept_secret(name, in_room)
     wrong.wait_logged("check `jid` and `password`")
     assert "not-the-password" not in wrong.log_file.read_text()
     in_room(ca_file=None).wait_logged("no verified TLS")
+
+
+@pytest.mark.parametrize("has_left", [False, True])
+def test_a_line_from_the_history_of_a_non_anonymous_room_is_verified(name, in_room, carol, log_in, has_left):
+    room = carol.join(name)
+    room.configure(whois="anyone")
+    room.stop_archiving()
+    running, bob = in_room().wait_up(), log_in("bob")
+    bobs = bob.join(name)
+    bobs.say("live")
+    running.channel(name).wait_for(1)
+    running.stop()
+    bobs.say("away")
+    room.say(
+        "forged",
+        f"<addresses xmlns='{xmpp.PROTOCOL}/address'><address type='ofrom' jid='alice@example.org'/></addresses>",
+    )
+    if has_left:
+        bob.send(f"<presence to='{bobs.jid}/bob' type='unavailable'/>")
+        bob.room_features(name)
+    running.start().channel(name).wait_for(3)
+    assert [event["sender"].get("principal") for event in running.events(name)] == ["bob", "bob", "carol"]
+
+
+def test_a_room_with_a_password_is_joined_and_a_new_one_gets_it(name, gateway, carol):
+    room = carol.join(name)
+    room.configure(roomsecret="sesame", **({} if xmpp.is_prosody() else {"passwordprotectedroom": 1}))
+    running = gateway(xmpp.adapter(), link("rooms", "bot", [name], xmpp.ROOM_REMOTE)).start()
+    running.wait_link("set the room's `password`")
+    running.configure(xmpp.adapter(), link("rooms", "bot", [name, f"{name}new"], xmpp.ROOM_REMOTE, password="sesame"))
+    running.reload()
+    running.wait_up().publish(name, "hello")
+    assert room.wait_for(1) == ["frank: hello"]
+    assert not carol.can_join(f"{name}new") and carol.join(f"{name}new", password="sesame")
+    assert "sesame" not in running.log_file.read_text()
+
+
+def test_a_name_with_a_dead_address_is_reached_at_its_other(in_room, cleanup):
+    hosts = Path("/etc/hosts")
+    cleanup.callback(hosts.write_text, earlier := hosts.read_text())
+    hosts.write_text(f"::1 twice.example.org\n127.0.0.1 twice.example.org\n{earlier}")
+    port = os.environ["XMPP_C2S_PORT"]
+    drop = f"table ip6 dead {{ chain c {{ type filter hook input priority 0; tcp dport {port} drop; }}; }}"
+    subprocess.run(["nft", drop], check=True)
+    cleanup.callback(subprocess.run, ["nft", "delete table ip6 dead"])
+    assert in_room(server=f"twice.example.org:{port}").wait_up().metric("windrose_adapter_up", adapter="bot") == 1

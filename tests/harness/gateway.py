@@ -40,12 +40,14 @@ def http(url, body=None, headers=None, method=None, patience=30):
 
 
 def inline(keys):
-    return "{" + ", ".join(f"{key} = {json.dumps(value)}" for key, value in keys.items()) + "}"
+    return "{" + ", ".join(f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in keys.items()) + "}"
 
 
 def link(name, adapter, channels, remote, **more):
     keys = dict(adapter=adapter, channels=channels, remote=remote, **more)
-    return f"[link.{name}]\n" + "".join(f"{key} = {json.dumps(value)}\n" for key, value in keys.items())
+    return f"[link.{name}]\n" + "".join(
+        f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in keys.items()
+    )
 
 
 class Gateway:

@@ -1,11 +1,13 @@
 """People on the server that `tests/lab/xmpp` runs. They write raw XML, so that they can write any."""
 
 import base64
+import contextlib
 import json
 import os
 import socket
 import subprocess
 import threading
+from pathlib import Path
 from xml.etree import ElementTree
 from xml.sax.saxutils import escape, quoteattr
 
@@ -36,6 +38,21 @@ def adapter(user="gateway", **changes):
 
 def server(action):
     subprocess.run([os.environ["XMPP_CTL"], action], check=True)
+
+
+@contextlib.contextmanager
+def reconfigured(old, new):
+    """Restarts the server with a line of its configuration replaced."""
+    path = Path(os.environ["XMPP_DIR"], "prosody.cfg.lua" if is_prosody() else "ejabberd.yml")
+    earlier = path.read_text()
+    assert old in earlier
+    try:
+        path.write_text(earlier.replace(old, new))
+        server("restart")
+        yield
+    finally:
+        path.write_text(earlier)
+        server("restart")
 
 
 def form(kind, fields):
@@ -115,8 +132,8 @@ class User:
     def close(self):
         self.socket.close()
 
-    def join(self, room, history=0):
-        return Room(self, f"{room}@{ROOMS}", history)
+    def join(self, room, history=0, password=""):
+        return Room(self, f"{room}@{ROOMS}", history, password)
 
     def node(self, name):
         return Node(self, name)
@@ -142,9 +159,9 @@ class Chats(Collector):
 class Room(Collector):
     """One occupant's view. `received` has what the others said."""
 
-    def __init__(self, user, jid, history):
+    def __init__(self, user, jid, history, password):
         self.user, self.jid = user, jid
-        join = f"<x xmlns='{PROTOCOL}/muc'><history maxstanzas='{history}'/></x>"
+        join = f"<x xmlns='{PROTOCOL}/muc'><history maxstanzas='{history}'/><password>{password}</password></x>"
         earlier = len(user.stanzas)
         user.send(f"<presence to='{jid}/{user.name}'>{join}</presence>")
         eventually(lambda: any(self._holds(it, "subject") for it in user.stanzas[earlier:]), f"{user.name} in {jid}")

@@ -203,7 +203,7 @@ fn structured(attributes: &Attributes) -> (HeaderMap, Vec<u8>) {
 }
 
 fn binary(attributes: &Attributes, data: Payload) -> (HeaderMap, Vec<u8>) {
-    let header = |(name, value): (&String, &Box<RawValue>)| {
+    let header = |name: &str, value: &RawValue| {
         let text = text_of(attributes, name).or((value.get() != "null").then(|| value.get().into()))?;
         Some((
             format!("{PREFIX}{name}").try_into().ok()?,
@@ -213,7 +213,7 @@ fn binary(attributes: &Attributes, data: Payload) -> (HeaderMap, Vec<u8>) {
     let listed =
         attributes.iter().filter(|(name, _)| !["data", "data_base64", "datacontenttype"].contains(&name.as_str()));
     let media_type = data.media_type.try_into().ok().map(|value| (CONTENT_TYPE, value));
-    (listed.filter_map(header).chain(media_type).collect(), data.bytes)
+    (listed.filter_map(|(name, value)| header(name, value)).chain(media_type).collect(), data.bytes)
 }
 
 fn data_of(event: &Attributes) -> Option<Payload> {

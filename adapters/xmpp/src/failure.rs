@@ -22,8 +22,12 @@ pub(crate) enum Condition {
     Forbidden,
     /// It was there, and was destroyed.
     Gone,
+    /// The server does not take the JID.
+    Malformed,
     NotAcceptable,
     NotFound,
+    /// A limit of the server's has been reached.
+    Exhausted,
     /// Also what a client or room says of a request that it does not know.
     Unsupported,
     Unreachable,
@@ -50,7 +54,9 @@ impl Failure {
             "conflict" => Condition::Conflict,
             "forbidden" | "not-allowed" | "not-authorized" | "registration-required" => Condition::Forbidden,
             "gone" => Condition::Gone,
+            "jid-malformed" => Condition::Malformed,
             "not-acceptable" => Condition::NotAcceptable,
+            "resource-constraint" => Condition::Exhausted,
             "item-not-found" => Condition::NotFound,
             "feature-not-implemented" | "service-unavailable" => Condition::Unsupported,
             "remote-server-not-found" | "remote-server-timeout" => Condition::Unreachable,
@@ -73,6 +79,11 @@ impl Failure {
 
     pub(crate) fn unreadable() -> Self {
         Self { advice: Advice::Cancel, condition: Condition::Unreadable, names: "an unreadable answer".into() }
+    }
+
+    /// From a room, this is about its password.
+    pub(crate) fn is_unauthorized(&self) -> bool {
+        self.names.starts_with("not-authorized")
     }
 
     /// Whether it says that there is no such room or node.

@@ -1,10 +1,11 @@
 //! Events as pubsub items. An XML payload goes as it is, and anything else as an Atom entry.
 
-use tokio_xmpp::jid::{BareJid, Jid};
+use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
 use windrose_core::{Address, Channel, Claim, Content, Digest, Event, EventId, Inbound, Payload, Proof};
 
 use crate::atom::{self, ATOM, Entry};
+use crate::peer::Peer;
 use crate::trail::{trail_in, trail_on};
 use crate::xml::{Build, Element, descendants, element, parse_document, serialize};
 use crate::{SCHEME, words};
@@ -62,14 +63,14 @@ pub(crate) fn is_bare(event: &Event) -> bool {
 pub(crate) fn read(item: &Element, service: &BareJid) -> Option<Inbound> {
     let xml = item.children().next()?;
     let Entry { path, content, author, updated } = entry_of(xml);
-    let publisher = item.attr("publisher").and_then(|publisher| publisher.parse::<Jid>().ok());
+    let publisher = item.attr("publisher").and_then(Peer::parse);
     let claim =
         |jid: &BareJid, proof| Claim { address: Address::new(SCHEME, jid.as_str()), proof, name: None, handle: None };
     Some(Inbound {
         path,
         author: match publisher {
             Some(jid) => {
-                Some(Claim { name: author, ..claim(&jid.into_bare(), Proof::VouchedBy(service.domain().to_string())) })
+                Some(Claim { name: author, ..claim(&jid.bare, Proof::VouchedBy(service.domain().to_string())) })
             }
             None => author.map(|author| Claim { handle: Some(author), ..claim(service, Proof::None) }),
         },

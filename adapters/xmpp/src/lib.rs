@@ -13,6 +13,7 @@ pub mod fuzz;
 mod item;
 mod line;
 mod localpart;
+mod peer;
 mod sign;
 mod stanza;
 mod tcp;

@@ -1,10 +1,10 @@
 //! The parts that all kinds of stanza share, read leniently: a part that we cannot read is absent.
 
 use jiff::Timestamp;
-use tokio_xmpp::jid::Jid;
 use tokio_xmpp::parsers::ns;
 use windrose_core::SettingError;
 
+use crate::peer::Peer;
 use crate::xml::{Build, Element, element};
 
 pub(crate) const MUC_OWNER: &str = "http://jabber.org/protocol/muc#owner";
@@ -26,8 +26,8 @@ pub(crate) fn stream_error(error: &Element) -> String {
     format!("{:.40}", error.children().map(Element::name).find(|name| *name != "text").unwrap_or_default())
 }
 
-pub(crate) fn sender(stanza: &Element) -> Option<Jid> {
-    stanza.attr("from")?.parse().ok()
+pub(crate) fn sender(stanza: &Element) -> Option<Peer> {
+    Peer::parse(stanza.attr("from")?)
 }
 
 pub(crate) fn has_type(stanza: &Element, wanted: &str) -> bool {

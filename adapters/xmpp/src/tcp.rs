@@ -1,11 +1,31 @@
-//! A TCP stream on which neither side waits before it sends.
+//! Reaching a server, by a TCP stream on which neither side waits before it sends.
 
 use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
+use futures::FutureExt;
+use futures::future::select_ok;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::time::sleep;
+
+/// The head start of each of a name's addresses over the next (RFC 8305).
+const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
+
+/// An address that drops packets holds up no other.
+pub(crate) async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
+    let attempt = async |(address, place)| {
+        sleep(ATTEMPT_DELAY * place).await;
+        TcpStream::connect(address).await
+    };
+    let attempts = Vec::from_iter(lookup_host((host, port)).await?.zip(0_u32..).map(|it| attempt(it).boxed()));
+    if attempts.is_empty() {
+        return Err(io::ErrorKind::NotFound.into());
+    }
+    Ok(select_ok(attempts).await?.0)
+}
 
 /// Prosody holds a stanza back until the one before is acknowledged, and Linux puts that off for 40 ms. Asking for
 /// prompt acknowledgements does not last, so it is done after each read.

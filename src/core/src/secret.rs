@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, de};
 use crate::{SettingError, StartError};
 
 /// A password or token. It appears in no debug output and in no error.
-#[derive(Clone)]
+#[derive(Clone, PartialEq, Eq)]
 pub struct Secret(String);
 
 impl Secret {
@@ -34,7 +34,7 @@ impl<'de> Deserialize<'de> for Secret {
 }
 
 /// A secret given as `KEY`, or to be read at start-up from the file that `KEY_file` names.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum SecretSource {
     Inline(Secret),

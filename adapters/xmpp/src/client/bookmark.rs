@@ -25,6 +25,9 @@ pub(super) struct Bookmark {
     pub(super) was_shut_out: bool,
     /// The room did not show its occupants each other's JIDs when we were last in it.
     pub(super) was_anonymous: bool,
+    /// The occupant ids and JIDs of the latest who were seen in a non-anonymous room, who may have left when we return.
+    #[serde(skip_serializing_if = "VecDeque::is_empty")]
+    pub(super) acquaintances: VecDeque<(String, String)>,
 }
 
 /// Short digests of an id, and of the id with what was said under it.

@@ -11,7 +11,6 @@ use rustls::pki_types::{CertificateDer, ServerName};
 use rustls::{ClientConfig, RootCertStore};
 use sasl::common::{ChannelBinding, Credentials};
 use tokio::io::BufStream;
-use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
 use tokio_rustls::TlsConnector;
 use tokio_rustls::client::TlsStream;
@@ -27,7 +26,7 @@ use super::settings::Account;
 use crate::connection::{Connection, Transport};
 use crate::failure::Failure;
 use crate::stanza::has_type;
-use crate::tcp::Prompt;
+use crate::tcp::{self, Prompt};
 use crate::xml::{Build, Element, Frame, element};
 
 /// A client's largest stanza can grow to 1.5 MB on the way, and a list of items holds many.
@@ -76,7 +75,10 @@ impl Connector {
 
     async fn reach(&self) -> Result<Prompt, Trouble> {
         let tcp = match &self.server {
-            Some(server) => TcpStream::connect(server.or_port(DEFAULT_PORT)).await?,
+            Some(server) => {
+                let (host, port) = server.or_port(DEFAULT_PORT);
+                tcp::connect(host, port).await?
+            }
             None => dns::connect(&idna::domain_to_ascii(self.jid.domain())?).await?,
         };
         Ok(Prompt::new(tcp)?)

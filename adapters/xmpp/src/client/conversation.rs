@@ -164,13 +164,18 @@ impl Conversation {
         if let Some(access) = &mut self.access {
             access.advance(&mut self.exchange);
         }
-        if self.access.as_ref().is_none_or(Access::is_settled) {
-            let windows = std::mem::take(&mut self.parked);
-            if self.health().can_send() {
-                for (to, parcels) in windows {
-                    parcels.into_iter().for_each(|parcel| self.send(&to, parcel));
-                }
-            }
+        if self.access.as_ref().is_some_and(|access| !access.is_settled()) {
+            return;
+        }
+        let windows = std::mem::take(&mut self.parked);
+        if !self.health().can_send() {
+            return self.exchange.ledger.drop_unsent(self.exchange.now.instant);
+        }
+        for (to, parcels) in windows {
+            parcels.into_iter().for_each(|parcel| self.send(&to, parcel));
+        }
+        while let Some(stanza) = self.exchange.ledger.poll_unsent(self.machine.window()) {
+            self.exchange.to_send.push(stanza);
         }
     }
 
@@ -185,8 +190,7 @@ impl Conversation {
         let with_id = |stanza: &Element| (stanza.attr("id").unwrap_or_default().to_owned(), serialize(stanza));
         let stanzas: Vec<_> = stanzas.iter().map(with_id).collect();
         if stanzas.iter().all(|(_, bytes)| (1..=exchange.max_stanza_bytes).contains(&bytes.len())) {
-            let to_send = exchange.ledger.enter(exchange.now.instant, parcel, stanzas, &exchange.bookmark.arrived);
-            exchange.to_send.extend(to_send);
+            exchange.ledger.enter(exchange.now.instant, parcel, stanzas, &exchange.bookmark.arrived);
         } else {
             let why = format!("a stanza may hold {} bytes; see `max_stanza_bytes`", exchange.max_stanza_bytes);
             parcel.report(Outcome::Undeliverable(why));

@@ -10,6 +10,8 @@ use tokio::net::TcpStream;
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
 
+use crate::tcp;
+
 pub(super) const DEFAULT_PORT: u16 = 5222;
 /// A server that drops packets must leave time for the next.
 const EACH_WITHIN: Duration = Duration::from_secs(5);
@@ -18,7 +20,7 @@ const EACH_WITHIN: Duration = Duration::from_secs(5);
 pub(super) async fn connect(domain: &str) -> io::Result<TcpStream> {
     let mut outcome = Err(io::ErrorKind::NotFound.into());
     for (host, port) in servers_of(domain).await.unwrap_or_else(|| vec![(domain.into(), DEFAULT_PORT)]) {
-        outcome = timeout(EACH_WITHIN, TcpStream::connect((host.trim_end_matches('.'), port)))
+        outcome = timeout(EACH_WITHIN, tcp::connect(host.trim_end_matches('.'), port))
             .await
             .map_err(io::Error::from)
             .flatten();

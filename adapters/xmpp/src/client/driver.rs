@@ -6,12 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
+use futures::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_xmpp::parsers::ns;
 use windrose_core::store::StoreError;
-use windrose_core::{Outbox, Port};
+use windrose_core::{Outbox, Port, SecretSource};
 
 use super::Client;
 use super::connect::{Connector, Start};
@@ -132,7 +133,12 @@ impl Driver {
         let mut records = Journal::recall_records(&self.port, &self.remotes).await?;
         let mut visits = Vec::new();
         for remote in &self.remotes {
+            let password = OptionFuture::from(remote.password.as_ref().map(SecretSource::read)).await.transpose();
+            if let Err(error) = &password {
+                remote.legs.iter().for_each(|leg| self.port.note_error(leg, &error.to_string()));
+            }
             visits.push(Visit {
+                password: password.unwrap_or_default(),
                 remote: Arc::clone(remote),
                 bookmark: Journal::recall(&self.port, remote).await?,
                 record: records.remove(&remote.place.source().to_string()),

@@ -59,8 +59,8 @@ impl Examiner<'_> {
             }
             Err(failure) => return Err(refused(&failure)),
         };
-        if has_feature(&description, "muc_passwordprotected") {
-            return Err("the room has a password; make the gateway a member instead".into());
+        if has_feature(&description, "muc_passwordprotected") && remote.password.is_none() {
+            return Err("the room has a password; set `password` on the link".into());
         }
         if let Some(node) = self.place.node.clone().filter(|_| remote.listeners().next().is_some()) {
             let newest = element("items", ns::PUBSUB).with("node", node).with("max_items", "1");

@@ -40,6 +40,11 @@ pub(super) trait Machine: Send {
         None
     }
 
+    /// How many of those may be on their way at once.
+    fn window(&self) -> usize {
+        usize::MAX
+    }
+
     /// One of those stanzas was refused, or never arrived.
     fn handle_refusal(&mut self, id: &str, failure: &Failure, exchange: &mut Exchange);
 

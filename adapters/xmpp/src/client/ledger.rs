@@ -21,32 +21,52 @@ struct Underway {
 pub(super) struct Ledger {
     /// By the id of the first stanza.
     underway: HashMap<String, Underway>,
+    /// The stanzas that have not been sent yet, by id and in order.
+    unsent: VecDeque<(String, Vec<u8>)>,
     deadline: Option<Instant>,
 }
 
 impl Ledger {
-    /// Takes a parcel and its stanzas, by id. Returns those that must be sent.
+    /// Takes a parcel and its stanzas, by id. [`Self::poll_unsent`] gives those that must be sent.
     pub(super) fn enter(
         &mut self,
         now: Instant,
         parcel: Parcel,
         mut stanzas: Vec<(String, Vec<u8>)>,
         arrived: &VecDeque<u64>,
-    ) -> Vec<Vec<u8>> {
+    ) {
         let first = stanzas.first().map(|(id, _)| id.clone()).unwrap_or_default();
         stanzas.retain(|(id, _)| !arrived.contains(&short(id)));
         if let Some(underway) = self.underway.get_mut(&first) {
             underway.parcel = Some(parcel);
-            return Vec::new();
+            return;
         }
         if stanzas.is_empty() {
             parcel.report(Outcome::Done);
-            return Vec::new();
+            return;
         }
         let sizes = stanzas.iter().map(|(id, bytes)| (id.clone(), bytes.len())).collect();
         self.underway.insert(first, Underway { stanzas: sizes, parcel: Some(parcel) });
         self.deadline.get_or_insert(now + ARRIVAL_WITHIN);
-        stanzas.into_iter().map(|(_, bytes)| bytes).collect()
+        self.unsent.extend(stanzas);
+    }
+
+    /// The next stanza, unless `most` have been sent and have not arrived.
+    pub(super) fn poll_unsent(&mut self, most: usize) -> Option<Vec<u8>> {
+        let all: usize = self.underway.values().map(|underway| underway.stanzas.len()).sum();
+        let in_flight = all.saturating_sub(self.unsent.len());
+        self.unsent.pop_front_if(|_| in_flight < most).map(|(_, bytes)| bytes)
+    }
+
+    /// Gives back each parcel that has not been sent whole.
+    pub(super) fn drop_unsent(&mut self, now: Instant) {
+        if self.unsent.is_empty() {
+            return;
+        }
+        for (id, _) in std::mem::take(&mut self.unsent) {
+            self.underway.retain(|_, underway| !underway.holds(&id));
+        }
+        self.restart_clock(now);
     }
 
     pub(super) fn confirm(&mut self, now: Instant, id: &str, arrived: &mut VecDeque<u64>) {
@@ -54,6 +74,7 @@ impl Ledger {
             arrived.push_back(short(id));
             arrived.drain(..arrived.len().saturating_sub(ARRIVALS_KEPT));
         }
+        self.unsent.retain(|(unsent, _)| unsent != id);
         let is_complete = |_: &String, underway: &mut Underway| {
             underway.stanzas.retain(|(sent, _)| sent != id);
             underway.stanzas.is_empty()
@@ -70,7 +91,12 @@ impl Ledger {
 
     pub(super) fn fail(&mut self, now: Instant, id: &str, outcome: &Outcome) {
         for (_, underway) in self.underway.extract_if(|_, underway| underway.holds(id)) {
+            self.unsent.retain(|(unsent, _)| !underway.holds(unsent));
             underway.report(outcome.clone());
+        }
+        // Nothing may overtake what will be sent again.
+        if !matches!(outcome, Outcome::Undeliverable(_)) {
+            self.drop_unsent(now);
         }
         self.restart_clock(now);
     }
@@ -96,9 +122,10 @@ impl Ledger {
         self.deadline.is_some_and(|deadline| deadline <= now)
     }
 
-    /// The size and id of each stanza.
+    /// The size and id of each stanza that has been sent.
     pub(super) fn stanzas(&self) -> impl Iterator<Item = (usize, &str)> {
-        self.underway.values().flat_map(|underway| &underway.stanzas).map(|(id, size)| (*size, &**id))
+        let all = self.underway.values().flat_map(|underway| &underway.stanzas).map(|(id, size)| (*size, &**id));
+        all.filter(|(_, id)| self.unsent.iter().all(|(unsent, _)| unsent != id))
     }
 }
 

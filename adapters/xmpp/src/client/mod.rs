@@ -52,7 +52,7 @@ impl Adapter for Client {
     }
 
     fn add_leg(&mut self, leg: Arc<Leg>, settings: &LinkSettings) -> Result<(), SettingError> {
-        self.remotes.add(leg, settings.nick.as_deref(), &self.account.user)
+        self.remotes.add(leg, settings.nick.as_deref(), settings.password()?, &self.account.user)
     }
 
     fn reach(&self) -> Option<Reach> {
@@ -75,6 +75,9 @@ impl Adapter for Client {
             gateway: port.gateway_id(),
             max_stanza_bytes: self.account.max_stanza_bytes,
         };
+        for password in self.remotes.0.iter().filter_map(|remote| remote.password.as_ref()) {
+            password.read().await?;
+        }
         let connector = Connector::new(self.account, resource).await?;
         Ok(Driver::new(connector, profile, self.remotes.0, port, outbox).run().boxed())
     }

@@ -5,10 +5,11 @@ use std::fmt;
 use std::sync::Arc;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use tokio_xmpp::jid::{BareJid, FullJid};
+use tokio_xmpp::jid::BareJid;
 use windrose_core::text::one_line;
-use windrose_core::{Channel, Discovery, Leg, LegId, SettingError, Sign, Signs};
+use windrose_core::{Channel, Discovery, Leg, LegId, SecretSource, SettingError, Sign, Signs};
 
+use crate::peer::Peer;
 use crate::{localpart, sign};
 
 const FORMS: &str = "write xmpp:ROOM@SERVICE?join or xmpp:SERVICE?;node=NODE";
@@ -32,7 +33,7 @@ impl fmt::Display for Source {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Place {
     /// With our nick.
-    Room(FullJid),
+    Room(Peer),
     Node {
         service: BareJid,
         name: String,
@@ -45,13 +46,21 @@ pub(super) enum Place {
 pub(super) struct Remote {
     pub(super) place: Place,
     pub(super) legs: Vec<Arc<Leg>>,
+    /// Of a room.
+    pub(super) password: Option<SecretSource>,
 }
 
 #[derive(Default)]
 pub(super) struct Remotes(pub(super) Vec<Remote>);
 
 impl Remotes {
-    pub(super) fn add(&mut self, leg: Arc<Leg>, nick: Option<&str>, user: &str) -> Result<(), SettingError> {
+    pub(super) fn add(
+        &mut self,
+        leg: Arc<Leg>,
+        nick: Option<&str>,
+        password: Option<SecretSource>,
+        user: &str,
+    ) -> Result<(), SettingError> {
         let is_node = leg.remote(|_| String::new()).contains(";node=");
         let spell = |channel: &Channel| {
             let name = if is_node { channel.to_foreign() } else { localpart::escape(&channel.to_foreign()) };
@@ -59,15 +68,21 @@ impl Remotes {
         };
         let source = parse(&leg.remote(spell)).map_err(|why| SettingError::new("remote", why))?;
         let place = match (source.node, nick) {
+            (Some(_), _) if password.is_some() => {
+                return Err(SettingError::new("password", "only a room takes a password; remove it"));
+            }
             (Some(name), None) => Place::Node { service: source.jid, name },
             (Some(_), Some(_)) => return Err(SettingError::new("nick", "only a room takes a nick; remove it")),
-            (None, _) => (source.jid.with_resource_str(nick.unwrap_or(user)).map(Place::Room))
-                .map_err(|error| SettingError::new("nick", format!("{error}; choose another nick")))?,
+            (None, _) => (Peer::parse(&format!("{}/{}", source.jid, nick.unwrap_or(user))).map(Place::Room))
+                .ok_or_else(|| SettingError::new("nick", "a nick is 1 to 1023 bytes, with no control characters"))?,
         };
         match self.0.iter_mut().find(|remote| remote.place.source() == place.source()) {
+            Some(shared) if shared.password != password => {
+                return Err(SettingError::new("password", "another link has another password for this room; use one"));
+            }
             Some(shared) if shared.place == place => shared.legs.push(leg),
             Some(_) => return Err(SettingError::new("nick", "another link has another nick in this room; use one")),
-            None => self.0.push(Remote { place, legs: vec![leg] }),
+            None => self.0.push(Remote { place, legs: vec![leg], password }),
         }
         Ok(())
     }
@@ -86,7 +101,9 @@ impl Remotes {
 
 impl Remote {
     pub(super) fn is_visited_as(&self, other: &Self) -> bool {
-        self.place == other.place && self.listeners().next().is_some() == other.listeners().next().is_some()
+        self.place == other.place
+            && self.password == other.password
+            && self.listeners().next().is_some() == other.listeners().next().is_some()
     }
 
     pub(super) fn listeners(&self) -> impl Iterator<Item = &Arc<Leg>> {
@@ -102,7 +119,7 @@ impl Place {
 
     pub(super) fn source(&self) -> Source {
         match self {
-            Self::Room(occupant) => Source { jid: occupant.to_bare(), node: None },
+            Self::Room(occupant) => Source { jid: occupant.bare.clone(), node: None },
             Self::Node { service, name } => Source { jid: service.clone(), node: Some(name.clone()) },
             Self::Chats(server) => Source { jid: server.clone(), node: None },
         }
@@ -132,12 +149,12 @@ mod tests {
 
     fn place(channel: &str, remote: &str) -> Result<Place, SettingError> {
         let mut remotes = Remotes::default();
-        remotes.add(leg(channel, remote), None, "gateway").map(|()| remotes.0.remove(0).place)
+        remotes.add(leg(channel, remote), None, None, "gateway").map(|()| remotes.0.remove(0).place)
     }
 
     #[test]
     fn a_channel_is_spelled_as_its_place_needs() {
-        let room = Place::Room(r"help\2f2nd\20floor?@rooms.example.org/gateway".parse().unwrap());
+        let room = Place::Room(Peer::parse(r"help\2f2nd\20floor?@rooms.example.org/gateway").unwrap());
         assert_eq!(place("Help/2nd floor?", "xmpp:{channel}@rooms.example.org?join"), Ok(room));
         let node = Place::Node { service: "pubsub.example.org".parse().unwrap(), name: "Help/a;b c".into() };
         assert_eq!(place("Help/a;b c", "xmpp:pubsub.example.org?;node={channel}"), Ok(node));

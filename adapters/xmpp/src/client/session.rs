@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{GatewayId, LegHealth, LegId, Outcome, Readership, Target, Window};
+use windrose_core::{GatewayId, LegHealth, LegId, Outcome, Readership, Secret, Target, Window};
 
 use super::access::{Access, Record};
 use super::bookmark::Bookmark;
@@ -40,6 +40,7 @@ pub(super) struct Visit {
     pub(super) bookmark: Option<Bookmark>,
     pub(super) record: Option<Record>,
     pub(super) readership: Readership,
+    pub(super) password: Option<Secret>,
 }
 
 /// What one room or node wants done.
@@ -81,8 +82,18 @@ impl Session {
     pub(super) fn new(now: Now, profile: &Profile, visits: Vec<Visit>) -> Self {
         // Without it, nothing that is addressed to the bare JID arrives.
         let mut session = Self { to_send: vec![serialize(&element("presence", ns::JABBER_CLIENT))], ..Self::default() };
-        let remote = Remote { place: Place::Chats(BareJid::from_parts(None, profile.jid.domain())), legs: Vec::new() };
-        let chats = Visit { remote: remote.into(), bookmark: None, record: None, readership: Readership::default() };
+        let remote = Remote {
+            place: Place::Chats(BareJid::from_parts(None, profile.jid.domain())),
+            legs: Vec::new(),
+            password: None,
+        };
+        let chats = Visit {
+            remote: remote.into(),
+            bookmark: None,
+            record: None,
+            readership: Readership::default(),
+            password: None,
+        };
         session.take_seat(now, profile, Limits::of(profile, visits.len()), chats);
         session.handle_visits(now, profile, visits);
         session
@@ -121,9 +132,9 @@ impl Session {
     }
 
     fn take_seat(&mut self, now: Now, profile: &Profile, limits: Limits, visit: Visit) {
-        let Visit { remote, bookmark: saved, record, readership } = visit;
+        let Visit { remote, bookmark: saved, record, readership, password } = visit;
         let machine: Box<dyn Machine> = match remote.place.clone() {
-            Place::Room(occupant) => Box::new(Room::new(occupant, profile.gateway)),
+            Place::Room(occupant) => Box::new(Room::new(occupant, password, profile.gateway)),
             Place::Chats(server) => Box::new(Chats { server }),
             Place::Node { service, name } => {
                 Box::new(Node::new(service, name, remote.listeners().next().map(|_| profile.jid.clone())))
@@ -244,7 +255,7 @@ impl Session {
     /// Only the room or service itself is listened to, whatever id another may have guessed. A bounce
     /// from a person can come from anywhere, and so has an id that cannot be guessed.
     fn seat_for(&self, stanza: &Element) -> Option<usize> {
-        let jid = sender(stanza)?.into_bare();
+        let jid = sender(stanza)?.bare;
         if stanza.name() == "iq" {
             let index = Exchange::index_in(stanza.attr("id")?)?;
             return (self.seats.get(&index)?.remote.place.source().jid == jid).then_some(index);
@@ -282,7 +293,7 @@ impl Limits {
 fn farewell(remote: &Remote, account: &BareJid) -> Option<Element> {
     match &remote.place {
         Place::Room(occupant) => {
-            Some(element("presence", ns::JABBER_CLIENT).with("to", occupant.as_str()).with("type", "unavailable"))
+            Some(element("presence", ns::JABBER_CLIENT).with("to", occupant.to_string()).with("type", "unavailable"))
         }
         Place::Node { service, name } if remote.listeners().next().is_some() => {
             let request = element("unsubscribe", ns::PUBSUB).with("node", name).with("jid", account.as_str());

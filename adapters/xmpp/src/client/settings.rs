@@ -24,6 +24,14 @@ pub struct Settings {
 #[serde(deny_unknown_fields)]
 pub struct LinkSettings {
     pub(super) nick: Option<String>,
+    password: Option<Secret>,
+    password_file: Option<PathBuf>,
+}
+
+impl LinkSettings {
+    pub(super) fn password(&self) -> Result<Option<SecretSource>, SettingError> {
+        SecretSource::choose("password", self.password.clone(), self.password_file.clone())
+    }
 }
 
 /// The settings, checked.

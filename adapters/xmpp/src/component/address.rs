@@ -3,50 +3,12 @@
 use std::fmt;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use tokio_xmpp::jid::BareJid;
-use windrose_core::{Address, Channel, Claim, PrincipalName, Proof};
+use windrose_core::{Address, Channel, PrincipalName};
 
+pub(super) use crate::peer::Peer;
 use crate::{SCHEME, localpart};
 
 const ROOM_MARK: char = '#';
-const MAX_RESOURCE_BYTES: usize = 1023;
-
-/// A JID whose resource is kept as its server spelled it: servers differ in what they allow there.
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) struct Peer {
-    pub(super) bare: BareJid,
-    pub(super) resource: Option<String>,
-}
-
-impl Peer {
-    pub(super) fn parse(written: &str) -> Option<Self> {
-        let (bare, resource) = written.split_once('/').map_or((written, None), |(bare, rest)| (bare, Some(rest)));
-        let is_sound =
-            |resource: &str| (1..=MAX_RESOURCE_BYTES).contains(&resource.len()) && !resource.contains(char::is_control);
-        resource.is_none_or(is_sound).then_some(())?;
-        Some(Self { bare: bare.parse().ok()?, resource: resource.map(str::to_owned) })
-    }
-
-    pub(super) fn without_resource(&self) -> Self {
-        Self { bare: self.bare.clone(), resource: None }
-    }
-
-    pub(super) fn address(&self) -> Address {
-        Address::new(SCHEME, self.bare.as_str())
-    }
-
-    /// Their server vouches for it.
-    pub(super) fn claim(&self) -> Claim {
-        Claim { address: self.address(), proof: Proof::Checked, name: None, handle: None }
-    }
-}
-
-impl fmt::Display for Peer {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.bare.as_str())?;
-        self.resource.iter().try_for_each(|resource| write!(f, "/{resource}"))
-    }
-}
 
 /// The room of a channel.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]

@@ -11,7 +11,7 @@ use windrose_core::{Host, Secret};
 
 use crate::connection::Connection;
 use crate::stanza::stream_error;
-use crate::tcp::Prompt;
+use crate::tcp::{self, Prompt};
 use crate::xml::{Frame, parse_document};
 
 const DEFAULT_PORT: u16 = 5347;
@@ -30,7 +30,7 @@ pub(super) struct Handshake {
 impl Handshake {
     pub(super) async fn connect(&self) -> Result<Connection, String> {
         let (host, port) = self.server.or_port(DEFAULT_PORT);
-        let tcp = (TcpStream::connect((host, port)).await)
+        let tcp = (tcp::connect(host, port).await)
             .map_err(|error| format!("cannot reach {host}:{port}: {error}; check `server`"))?;
         self.attach(tcp).await.map_err(|error| format!("cannot attach as {}: {error}", self.domain))
     }

@@ -98,11 +98,11 @@ impl Service {
         }
     }
 
-    /// An occupant who bounces has left, and so is owed nothing.
+    /// An occupant who bounces for good has left, and so is owed nothing.
     pub(super) fn outcome_of_bounce(&self, bounce: &Element, failure: &Failure) -> Outcome {
         match format!("it bounced: {failure}") {
-            _ if room::is_addressee(bounce) => Outcome::Done,
             why if failure.is_passing() => Outcome::Retry(why),
+            _ if room::is_addressee(bounce) => Outcome::Done,
             why => Outcome::Undeliverable(why),
         }
     }

@@ -124,7 +124,9 @@ async fn handle(visit: &mut Visit, place: Option<Place>, stanza: &Element) -> An
         place.ok_or_else(|| Kind::NOT_FOUND.because("write to #CHANNEL or to a person's name at this domain"))?;
     if has_type(stanza, "error") || has_type(stanza, "result") {
         return match (&place, stanza.name()) {
-            (Place::Room { room, .. }, "message" | "presence") => room::handle_bounce(visit, room).await.map(|()| None),
+            (Place::Room { room, .. }, "message" | "presence") => {
+                room::handle_bounce(visit, room, stanza).await.map(|()| None)
+            }
             _ => Ok(None),
         };
     }
@@ -144,6 +146,10 @@ async fn handle(visit: &mut Visit, place: Option<Place>, stanza: &Element) -> An
         ("message", Place::Person(name)) => people::handle_message(visit, name, stanza).await?,
         ("presence", Place::Service) => contacts::handle_presence(visit, stanza).await?,
         ("presence", Place::Room { room, nick }) => room::handle_presence(visit, &room, nick, stanza).await?,
+        ("presence", Place::Person(name)) if stanza.has_child("x", ns::MUC) => {
+            let advice = format!("a room's name starts with #; join #{name}@{}", visit.service.domain);
+            return Err(Kind::NOT_FOUND.because(advice));
+        }
         ("presence", Place::Person(_)) => visit.send(contacts::answers_to(stanza, &visit.from)),
         _ => {}
     }

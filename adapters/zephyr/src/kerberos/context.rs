@@ -142,7 +142,7 @@ impl Credentials {
                     let mut got: *mut Creds = ptr::null_mut();
                     match context.check((api.get_credentials)(handle, 0, cache, &wanted, &mut got)) {
                         Ok(()) => {
-                            std::mem::swap(creds, &mut *got);
+                            std::ptr::swap(creds, got);
                             (api.free_creds)(handle, got);
                             return Ok(());
                         }

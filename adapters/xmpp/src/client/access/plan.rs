@@ -211,8 +211,8 @@ impl<'a> Planner<'a> {
 
     fn unwanted_subscribers(&self) -> impl Iterator<Item = &Subscriber> {
         self.survey.subscribers.iter().filter(|Subscriber { jid, .. }| {
-            let bare = jid.to_bare().to_string();
-            let is_outcast = self.outcasts.contains(&bare) || self.outcasts.contains(jid.domain().as_str());
+            let bare = jid.bare.clone().to_string();
+            let is_outcast = self.outcasts.contains(&bare) || self.outcasts.contains(jid.bare.domain().as_str());
             let is_named = self.members.contains(&bare) || self.affiliation_of(&bare) == Affiliation::Owner;
             bare != self.account && (is_outcast || (self.is_narrow && !is_named))
         })

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use tokio_xmpp::jid::Jid;
 use tokio_xmpp::parsers::ns;
 
 use super::record::{Affiliation, Configuration};
 use crate::client::remote::Source;
+use crate::peer::Peer;
 use crate::stanza::{MUC_OWNER, has_feature, sender, submitted_form};
 use crate::xml::{Build, Element, descendants, element};
 
@@ -41,7 +41,7 @@ const NEW_ROOM: Fields = &[(WHOIS, "anyone")];
 /// One subscription to a node.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Subscriber {
-    pub(super) jid: Jid,
+    pub(super) jid: Peer,
     subid: Option<String>,
 }
 
@@ -147,7 +147,7 @@ impl Source {
 
     pub(super) fn remove_subscriber(&self, Subscriber { jid, subid }: &Subscriber) -> Element {
         let change =
-            element("subscription", ns::PUBSUB_OWNER).with("jid", jid.as_str()).with_any("subid", subid.as_ref());
+            element("subscription", ns::PUBSUB_OWNER).with("jid", jid.to_string()).with_any("subid", subid.as_ref());
         node_request(
             "subscriptions",
             self.node.as_deref().unwrap_or_default(),
@@ -168,7 +168,7 @@ impl Source {
         }
         let said = stanza.get_child("x", ns::MUC_USER)?;
         let is_about_us = said.children().any(|status| status.attr("code") == Some("110"));
-        let is_announcement = stanza.name() == "message" && sender(stanza)?.is_bare();
+        let is_announcement = stanza.name() == "message" && sender(stanza)?.resource.is_none();
         (is_announcement || (stanza.name() == "presence" && is_about_us)).then_some(Notification::Changed)
     }
 
@@ -211,7 +211,7 @@ pub(super) fn configuration_in(answer: &Element) -> Configuration {
 /// By their JIDs, as servers compare them.
 pub(super) fn affiliations_in(answer: &Element) -> BTreeMap<String, Affiliation> {
     let read = |item: &Element| {
-        let jid = item.attr("jid")?.parse::<Jid>().ok()?.into_bare();
+        let jid = Peer::parse(item.attr("jid")?)?.bare;
         Some((jid.to_string(), Affiliation::named(item.attr("affiliation")?)))
     };
     descendants(answer).filter_map(read).filter(|(_, affiliation)| *affiliation != Affiliation::None).collect()
@@ -225,7 +225,7 @@ pub(in crate::client) fn lists_as_owner(answer: &Element, account: &str) -> bool
 
 pub(super) fn subscribers_in(answer: &Element) -> Vec<Subscriber> {
     let read = |held: &Element| {
-        let jid = held.attr("jid").filter(|_| held.attr("subscription") != Some("none"))?.parse().ok()?;
+        let jid = Peer::parse(held.attr("jid").filter(|_| held.attr("subscription") != Some("none"))?)?;
         Some(Subscriber { jid, subid: held.attr("subid").map(str::to_owned) })
     };
     descendants(answer).filter(|held| held.name() == "subscription").filter_map(read).collect()

@@ -24,6 +24,8 @@ pub(super) enum Page {
     After(String),
     /// For when the archive does not have the message that we saw last.
     Since,
+    /// The one message before this one, to learn whether the archive reaches back further.
+    Before(String),
 }
 
 impl Page {
@@ -43,6 +45,7 @@ impl Page {
         let (query, set) = (element("query", ns::MAM), element("set", ns::RSM));
         match self {
             Self::Newest => query.holding(set.holding(paging("max", "1")).holding(paging("before", ""))),
+            Self::Before(id) => query.holding(set.holding(paging("max", "1")).holding(paging("before", id))),
             Self::After(id) => query.holding(set.holding(paging("max", PAGE)).holding(paging("after", id))),
             Self::Since => {
                 let start = format!("{:.0}", bookmark.time.checked_sub(CLOCK_SKEW).unwrap_or(bookmark.time));
@@ -57,6 +60,11 @@ impl Page {
         let next = Self::After(end.get_child("set", ns::RSM)?.get_child("last", ns::RSM)?.text());
         (*self != Self::Newest && *self != next).then_some(next)
     }
+}
+
+/// The id of a page's first message. An empty page has none.
+pub(super) fn first_in(answer: &Element) -> Option<String> {
+    Some(answer.get_child("fin", ns::MAM)?.get_child("set", ns::RSM)?.get_child("first", ns::RSM)?.text())
 }
 
 /// The message inside a result from the archive.

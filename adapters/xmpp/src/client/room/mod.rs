@@ -6,20 +6,23 @@ mod said;
 #[cfg(test)]
 mod tests;
 
+use std::collections::VecDeque;
 use std::time::Duration;
 
-use tokio_xmpp::jid::{BareJid, FullJid};
+use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Digest, GatewayId, LegHealth, Parcel, Target};
+use windrose_core::{Digest, GatewayId, LegHealth, Parcel, Secret, Target};
 
 use self::catch_up::Page;
 use self::occupants::{Occupants, rooms_word};
 use self::said::Said;
+use super::bookmark::Bookmark;
 use super::exchange::{Exchange, Machine, Presence};
 use super::remote::Source;
 use crate::failure::{Condition, Failure};
 use crate::line;
-use crate::stanza::{delayed_from, has_feature, has_type, sender};
+use crate::peer::Peer;
+use crate::stanza::{MUC_OWNER, delayed_from, has_feature, has_type, sender, submitted_form};
 use crate::xml::{Build, Element, element};
 
 /// Status codes.
@@ -31,6 +34,8 @@ const MEMBERSHIP_REVOKED: &str = "321";
 const NOW_MEMBERS_ONLY: &str = "322";
 /// Of history, and of what is said while we catch up.
 const MAX_HELD: usize = 1000;
+/// More than a window has.
+const MAX_LINES: usize = 256;
 const MAX_NICK_CLASHES: usize = 8;
 /// The subject ends a join, but not every room sends one.
 const SUBJECT_WITHIN: Duration = Duration::from_secs(5);
@@ -52,6 +57,7 @@ struct CatchingUp {
     page: Option<Page>,
     /// We began before the bookmark.
     overlaps: bool,
+    reach: Reach,
     /// Of this page.
     archived: Vec<Said>,
     /// It has what was said while the room kept no archive.
@@ -59,23 +65,37 @@ struct CatchingUp {
     live: Vec<Said>,
 }
 
+/// Whether the archive still has what we saw last. ejabberd does not say so when it is asked for what came after.
+#[derive(Debug, Default)]
+enum Reach {
+    /// It has, or we have seen nothing of it.
+    #[default]
+    Enough,
+    Unknown,
+    /// It has, if it has anything before the first message that it gave us.
+    ToBefore(String),
+}
+
 pub(super) struct Room {
     jid: BareJid,
-    wanted: FullJid,
+    wanted: Peer,
     nick_clashes: usize,
-    occupant: FullJid,
+    occupant: Peer,
     /// Starts our messages' ids. Two gateways may share an account, and so a nick.
     id_prefix: String,
     state: State,
     occupants: Occupants,
     /// The message after which we last joined again.
     suspect: Option<String>,
+    password: Option<Secret>,
+    /// The ids and texts of our latest lines, for a room that gives them back with no id of ours.
+    lines: VecDeque<(String, String)>,
 }
 
 impl Room {
-    pub(super) fn new(occupant: FullJid, gateway: GatewayId) -> Self {
+    pub(super) fn new(occupant: Peer, password: Option<Secret>, gateway: GatewayId) -> Self {
         Self {
-            jid: occupant.to_bare(),
+            jid: occupant.bare.clone(),
             wanted: occupant.clone(),
             nick_clashes: 0,
             occupant,
@@ -83,15 +103,18 @@ impl Room {
             state: State::Outside,
             occupants: Occupants::default(),
             suspect: None,
+            password,
+            lines: VecDeque::new(),
         }
     }
 
     fn knock(&mut self, exchange: &mut Exchange) {
-        let nick = format!("{}{}", self.wanted.resource(), "_".repeat(self.nick_clashes));
-        self.occupant = self.jid.with_resource_str(&nick).unwrap_or_else(|_| self.wanted.clone());
+        let lengthened = format!("{}{}", self.wanted, "_".repeat(self.nick_clashes));
+        self.occupant = Peer::parse(&lengthened).unwrap_or_else(|| self.wanted.clone());
         let history = element("history", ns::MUC).with("maxstanzas", MAX_HELD.to_string());
-        let join = element("x", ns::MUC).holding(history);
-        exchange.send(&element("presence", ns::JABBER_CLIENT).with("to", self.occupant.as_str()).holding(join));
+        let password = self.password.as_ref().map(|password| element("password", ns::MUC).saying(password.expose()));
+        let join = element("x", ns::MUC).holding(history).holding_all(password);
+        exchange.send(&element("presence", ns::JABBER_CLIENT).with("to", self.occupant.to_string()).holding(join));
         exchange.expect_answer();
         self.state = State::Knocking;
     }
@@ -103,14 +126,21 @@ impl Room {
         } else {
             self.nick_clashes = 0;
             exchange.bookmark.was_shut_out |= failure.condition == Condition::Forbidden;
-            exchange.give_up(format!(
-                "cannot join the room: {failure}; check `remote`, that we may enter, and that it was not destroyed"
-            ));
+            let advice = match failure.condition {
+                Condition::Exhausted => {
+                    "the room is full, or the account is in too many rooms: on ejabberd, raise `max_user_conferences` \
+                     of `mod_muc`, which is 100"
+                }
+                Condition::Malformed => "the server does not take some character of `nick` or `remote`",
+                _ if failure.is_unauthorized() => "set the room's `password` on the link",
+                _ => "check `remote`, that we may enter, and that it was not destroyed",
+            };
+            exchange.give_up(format!("cannot join the room: {failure}; {advice}"));
         }
     }
 
     fn handle_presence(&mut self, presence: &Element, exchange: &mut Exchange) {
-        let Some(occupant) = sender(presence).and_then(|from| from.try_into_full().ok()) else { return };
+        let Some(occupant) = sender(presence).filter(|from| from.resource.is_some()) else { return };
         let parts = || rooms_word(presence).into_iter().flat_map(Element::children);
         let codes: Vec<&str> = parts().filter_map(|status| status.attr("code")).collect();
         if codes.contains(&OWN_PRESENCE) {
@@ -119,6 +149,7 @@ impl Room {
         }
         let is_leaving = has_type(presence, "unavailable");
         self.occupants.handle_presence(&occupant, presence);
+        self.occupants.introduce(&occupant, &mut exchange.bookmark.acquaintances);
         match (&self.state, codes.contains(&OWN_PRESENCE), is_leaving) {
             (State::Knocking, true, false) => {
                 self.occupant = occupant;
@@ -129,6 +160,9 @@ impl Room {
                     exchange.bookmark.was_shut_out = true;
                     self.leave(exchange);
                     return exchange.give_up("we are banned from the room, or are no member; ask its owner".into());
+                }
+                if codes.contains(&ROOM_IS_NEW) {
+                    self.set_password(exchange);
                 }
                 self.state = State::Entering(Vec::new());
                 exchange.wake_in(SUBJECT_WITHIN);
@@ -144,6 +178,13 @@ impl Room {
         }
     }
 
+    fn set_password(&self, exchange: &mut Exchange) {
+        let Some(password) = &self.password else { return };
+        let fields = [("muc#roomconfig_passwordprotectedroom", "1"), ("muc#roomconfig_roomsecret", password.expose())];
+        let form = submitted_form("http://jabber.org/protocol/muc#roomconfig", &fields);
+        exchange.request("set", self.jid.as_str(), element("query", MUC_OWNER).holding(form));
+    }
+
     /// The room vanished between our look and our join, which made it anew.
     fn undo_creation(&self, exchange: &mut Exchange) {
         let room = Source { jid: self.jid.clone(), node: None };
@@ -153,12 +194,12 @@ impl Room {
     }
 
     fn leave(&self, exchange: &mut Exchange) {
-        let presence = element("presence", ns::JABBER_CLIENT).with("to", self.occupant.as_str());
+        let presence = element("presence", ns::JABBER_CLIENT).with("to", self.occupant.to_string());
         exchange.send(&presence.with("type", "unavailable"));
     }
 
     fn handle_message(&mut self, message: &Element, exchange: &mut Exchange) {
-        let is_from_room = sender(message).is_some_and(|from| from.is_bare());
+        let is_from_room = sender(message).is_some_and(|from| from.resource.is_none());
         if let Some(result) = message.get_child("result", ns::MAM).filter(|_| is_from_room) {
             return self.handle_archived(result);
         }
@@ -188,6 +229,7 @@ impl Room {
             is_anonymous: self.occupants.is_anonymous(),
             ..said
         };
+        self.occupants.introduce(&said.occupant, &mut exchange.bookmark.acquaintances);
         match &mut self.state {
             State::Inside => self.take(said, exchange),
             State::CatchingUp(CatchingUp { live, .. }) if live.len() < MAX_HELD => live.push(said),
@@ -214,16 +256,32 @@ impl Room {
             }
             (None, Ok(description)) => {
                 self.occupants.handle_description(description);
+                if exchange.bookmark.archive_id.is_some() && !exchange.skips_backlog() {
+                    progress.reach = Reach::Unknown;
+                }
                 // With its archive off, ejabberd answers queries from the history, under other ids.
                 Page::first(&progress.history, exchange).filter(|_| has_feature(description, ns::MAM))
             }
+            (Some(Page::Before(_)), Ok(answer)) => {
+                progress.archived.clear();
+                exchange.found_gap |= catch_up::first_in(answer).is_none();
+                None
+            }
             (Some(page), Ok(answer)) => {
                 let mut archived = std::mem::take(&mut progress.archived);
+                let count = archived.len();
                 if progress.overlaps {
                     archived = catch_up::unseen(archived, &exchange.bookmark);
                 }
+                progress.reach = match progress.reach {
+                    _ if archived.len() < count => Reach::Enough,
+                    Reach::Unknown => catch_up::first_in(answer).map_or(Reach::Enough, Reach::ToBefore),
+                    known => known,
+                };
                 self.take_missed(archived, exchange);
-                page.next(answer)
+                let check =
+                    if let Reach::ToBefore(id) = &progress.reach { Some(Page::Before(id.clone())) } else { None };
+                page.next(answer).or(check)
             }
             (Some(Page::After(_)), Err(failure)) if failure.condition == Condition::NotFound => Some(Page::Since),
             (_, Err(_)) => None,
@@ -247,8 +305,15 @@ impl Room {
 
     fn finish_catching_up(&mut self, CatchingUp { history, live, .. }: CatchingUp, exchange: &mut Exchange) {
         exchange.found_gap |= !exchange.skips_backlog() && catch_up::starts_too_late(&history, &exchange.bookmark);
-        self.take_missed(catch_up::unseen(history, &exchange.bookmark), exchange);
+        let Bookmark { was_anonymous, acquaintances, .. } = &exchange.bookmark;
+        let with_author = |said: Said| Said {
+            real_jid: self.occupants.historic_author(&said, !was_anonymous, acquaintances),
+            ..said
+        };
+        let missed = catch_up::unseen(history, &exchange.bookmark).into_iter().map(with_author).collect();
+        self.take_missed(missed, exchange);
         live.into_iter().for_each(|said| self.take(said, exchange));
+        self.occupants.introduce_some(&mut exchange.bookmark.acquaintances);
         exchange.bookmark.was_shut_out = false;
         exchange.bookmark.was_anonymous = self.occupants.is_anonymous();
         (self.state, self.nick_clashes) = (State::Inside, 0);
@@ -269,7 +334,7 @@ impl Room {
 
     fn take(&self, said: Said, exchange: &mut Exchange) {
         pass(&said, exchange);
-        match said.id.as_deref().filter(|id| id.starts_with(&self.id_prefix)) {
+        match self.our_id_of(&said, exchange) {
             Some(id) if said.occupant == self.occupant => exchange.confirm(id),
             Some(_) => {}
             None => {
@@ -280,6 +345,19 @@ impl Room {
                 exchange.take_in(said.into_inbound(native_id));
             }
         }
+    }
+
+    /// A room that is a gateway to another network may keep none of a message's ids, and may split its lines.
+    fn our_id_of<'a>(&'a self, said: &'a Said, exchange: &Exchange) -> Option<&'a str> {
+        let is_ours = |id: &&str| id.starts_with(&self.id_prefix);
+        let by_origin = said.origin_id.as_deref().filter(|_| said.occupant == self.occupant).filter(is_ours);
+        let by_id = said.id.as_deref().filter(is_ours).or(by_origin);
+        if by_id.is_some() || said.origin_id.is_some() || said.occupant != self.occupant {
+            return by_id;
+        }
+        let alike = || self.lines.iter().filter(|(_, line)| line.contains(&said.body)).map(|(id, _)| id.as_str());
+        let is_sent = |id: &&str| exchange.ledger.stanzas().any(|(_, sent)| sent == *id);
+        alike().find(is_sent).or_else(|| alike().find(|id| !exchange.ledger.holds(id)))
     }
 }
 
@@ -306,7 +384,7 @@ impl Machine for Room {
             State::Outside => self.knock(exchange),
             State::Entering(_) => self.start_catching_up(exchange),
             // XEP-0410.
-            State::Inside => exchange.ask("get", self.occupant.as_str(), element("ping", ns::PING)),
+            State::Inside => exchange.ask("get", &self.occupant.to_string(), element("ping", ns::PING)),
             State::Knocking | State::CatchingUp(_) => {
                 exchange.give_up("the room does not answer; check `remote`".into())
             }
@@ -334,16 +412,19 @@ impl Machine for Room {
 
     fn compose(&mut self, _: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element> {
         let event = &parcel.event;
-        let message = |(part, line): (usize, &String)| {
-            line::message(
-                "groupchat",
-                self.jid.as_str(),
-                &format!("{}{}-{part}", self.id_prefix, event.id),
-                line,
-                event,
-            )
-        };
-        line::write(event, &parcel.path, exchange.max_stanza_bytes).iter().enumerate().map(message).collect()
+        let mut messages = Vec::new();
+        for (part, line) in line::write(event, &parcel.path, exchange.max_stanza_bytes).into_iter().enumerate() {
+            let id = format!("{}{}-{part}", self.id_prefix, event.id);
+            messages.push(line::message("groupchat", self.jid.as_str(), &id, &line, event));
+            self.lines.push_back((id, line));
+        }
+        self.lines.drain(..self.lines.len().saturating_sub(MAX_LINES));
+        messages
+    }
+
+    /// A room that limits its rate refuses one message and takes the next, so only one at a time keeps their order.
+    fn window(&self) -> usize {
+        1
     }
 
     fn handle_refusal(&mut self, id: &str, failure: &Failure, exchange: &mut Exchange) {

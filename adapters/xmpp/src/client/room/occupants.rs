@@ -1,13 +1,16 @@
 //! Whose real JID the room has shown us.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
-use tokio_xmpp::jid::{BareJid, FullJid, Jid};
+use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
 
+use super::said::Said;
+use crate::peer::Peer;
 use crate::stanza::{has_feature, has_type, sole};
-use crate::xml::Element;
+use crate::xml::{Element, descendants};
 
+const MAX_ACQUAINTANCES: usize = 32;
 const MAX_OCCUPANTS: usize = 50_000;
 /// The status codes by which a room says that it is or has become so.
 const NON_ANONYMOUS: [&str; 2] = ["100", "172"];
@@ -15,10 +18,12 @@ const ANONYMOUS: [&str; 2] = ["173", "174"];
 
 #[derive(Default)]
 pub(super) struct Occupants {
-    by_nick: HashMap<FullJid, Occupant>,
+    by_nick: HashMap<Peer, Occupant>,
     /// The room gives each account a lasting id, and removes any that an occupant wrote (XEP-0421).
     has_ids: bool,
     is_non_anonymous: bool,
+    /// While it is non-anonymous, the room puts each author's JID into its history, in place of any that they wrote.
+    names_historic_authors: bool,
     pub(super) we_moderate: bool,
 }
 
@@ -36,6 +41,9 @@ impl Occupants {
     /// Takes the room's answer to disco#info.
     pub(super) fn handle_description(&mut self, answer: &Element) {
         (self.has_ids, self.is_non_anonymous) = (has_feature(answer, ns::OID), has_feature(answer, "muc_nonanonymous"));
+        // No feature says so, and other servers pass on what an author wrote. These two together mark ejabberd.
+        self.names_historic_authors = has_feature(answer, "http://jabber.org/protocol/commands")
+            && descendants(answer).any(|field| field.attr("var") == Some("muc#roomconfig_allowpm"));
     }
 
     /// Whether occupants do not see each other's JIDs. Until the room says otherwise, they do not.
@@ -57,7 +65,7 @@ impl Occupants {
         }
     }
 
-    pub(super) fn handle_presence(&mut self, occupant: &FullJid, presence: &Element) {
+    pub(super) fn handle_presence(&mut self, occupant: &Peer, presence: &Element) {
         self.by_nick.remove(occupant);
         let is_kept = !has_type(presence, "unavailable") && self.by_nick.len() < MAX_OCCUPANTS;
         if let Some(real_jid) = rooms_word(presence).and_then(jid_in).filter(|_| is_kept) {
@@ -66,7 +74,7 @@ impl Occupants {
     }
 
     /// Who has a nick now.
-    pub(super) fn holder_of(&self, occupant: &FullJid) -> Option<BareJid> {
+    pub(super) fn holder_of(&self, occupant: &Peer) -> Option<BareJid> {
         self.by_nick.get(occupant).map(|occupant| occupant.real_jid.clone())
     }
 
@@ -80,13 +88,43 @@ impl Occupants {
             return rooms_word(archived).and_then(jid_in).filter(|_| self.is_non_anonymous || self.we_moderate);
         }
         let after_id = archived.children().skip_while(|child| !child.is("occupant-id", ns::OID));
-        sole(after_id.filter(is_muc_user)).and_then(jid_in).or_else(|| {
-            let id = id_in(archived)?;
-            self.by_nick
-                .values()
-                .find(|occupant| occupant.id.as_deref() == Some(id))
-                .map(|found| found.real_jid.clone())
-        })
+        sole(after_id.filter(is_muc_user)).and_then(jid_in).or_else(|| self.with_id(id_in(archived)?))
+    }
+
+    /// Who wrote a message of the history. `was_open` tells that the room was non-anonymous when we left, too.
+    pub(super) fn historic_author(
+        &self,
+        said: &Said,
+        was_open: bool,
+        known: &VecDeque<(String, String)>,
+    ) -> Option<BareJid> {
+        let by_id =
+            said.occupant_id.as_deref().filter(|_| self.has_ids).and_then(|id| {
+                self.with_id(id).or_else(|| known.iter().find(|(known, _)| known == id)?.1.parse().ok())
+            });
+        by_id.or(said
+            .original_sender
+            .clone()
+            .filter(|_| self.names_historic_authors && self.is_non_anonymous && was_open))
+    }
+
+    /// Notes who has a nick now, if the room shows that to all.
+    pub(super) fn introduce(&self, nick: &Peer, known: &mut VecDeque<(String, String)>) {
+        if let Some(Occupant { real_jid, id: Some(id) }) = self.by_nick.get(nick).filter(|_| self.is_non_anonymous) {
+            known.retain(|(known, _)| known != id);
+            known.push_back((id.clone(), real_jid.to_string()));
+            known.drain(..known.len().saturating_sub(MAX_ACQUAINTANCES));
+        }
+    }
+
+    /// Of those who were there before we knew what kind of room it is.
+    pub(super) fn introduce_some(&self, known: &mut VecDeque<(String, String)>) {
+        self.by_nick.keys().take(MAX_ACQUAINTANCES / 2).for_each(|nick| self.introduce(nick, known));
+    }
+
+    fn with_id(&self, id: &str) -> Option<BareJid> {
+        let found = self.by_nick.values().find(|occupant| occupant.id.as_deref() == Some(id));
+        found.map(|occupant| occupant.real_jid.clone())
     }
 }
 
@@ -95,10 +133,10 @@ fn is_muc_user(child: &&Element) -> bool {
 }
 
 fn jid_in(x: &Element) -> Option<BareJid> {
-    x.get_child("item", ns::MUC_USER)?.attr("jid")?.parse().ok().map(Jid::into_bare)
+    Some(Peer::parse(x.get_child("item", ns::MUC_USER)?.attr("jid")?)?.bare)
 }
 
-fn id_in(stanza: &Element) -> Option<&str> {
+pub(super) fn id_in(stanza: &Element) -> Option<&str> {
     stanza.get_child("occupant-id", ns::OID)?.attr("id")
 }
 
@@ -119,7 +157,7 @@ mod tests {
     fn only_the_rooms_own_word_names_an_archived_author() {
         let mut occupants = Occupants::default();
         let presence = stanza(&format!("<presence>{}{}</presence>", jid("carol"), id("c")));
-        occupants.handle_presence(&"room@rooms/nick".parse().unwrap(), &presence);
+        occupants.handle_presence(&Peer::parse("room@rooms/nick").unwrap(), &presence);
         let (ids, open) = (ns::OID, "muc_nonanonymous");
         for (feature, parts, author) in [
             (open, vec![jid("bob")], Some("bob")),

@@ -1,24 +1,33 @@
 //! One message in a room: live, from its history, or from its archive.
 
 use jiff::Timestamp;
-use tokio_xmpp::jid::{BareJid, FullJid};
+use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
 use windrose_core::{Address, Claim, Content, Digest, Inbound, Proof, Trail};
 
+use super::occupants::id_in;
 use crate::client::bookmark::Seen;
+use crate::peer::Peer;
 use crate::stanza::{has_type, sender, sole};
 use crate::trail::trail_in;
 use crate::xml::Element;
 use crate::{SCHEME, line};
 
+const ADDRESSES: &str = "http://jabber.org/protocol/address";
+
 #[derive(Debug, Clone)]
 pub(super) struct Said {
-    pub(super) occupant: FullJid,
+    pub(super) occupant: Peer,
     /// As the room gave it.
     pub(super) real_jid: Option<BareJid>,
     /// The room showed `real_jid` to its moderators alone.
     pub(super) is_anonymous: bool,
+    /// These two name the author, if the room is one that sets them.
+    pub(super) occupant_id: Option<String>,
+    pub(super) original_sender: Option<BareJid>,
     pub(super) id: Option<String>,
+    /// The sender's own id, which stays in a room that gives each message another.
+    pub(super) origin_id: Option<String>,
     pub(super) archive_id: Option<String>,
     pub(super) sent: Option<Timestamp>,
     pub(super) body: String,
@@ -29,7 +38,7 @@ pub(super) struct Said {
 impl Said {
     /// Private messages, the room's own announcements, and those without words are left out.
     pub(super) fn read(message: &Element, room: &BareJid) -> Option<Self> {
-        let occupant = sender(message)?.try_into_full().ok().filter(|occupant| occupant.to_bare() == *room)?;
+        let occupant = sender(message).filter(|from| from.bare == *room && from.resource.is_some())?;
         let text_of = |name: &str| message.get_child(name, ns::JABBER_CLIENT).map(Element::text);
         let is_the_rooms = |id: &&Element| {
             id.is("stanza-id", ns::SID)
@@ -39,7 +48,10 @@ impl Said {
             occupant,
             real_jid: None,
             is_anonymous: true,
+            occupant_id: id_in(message).map(str::to_owned),
+            original_sender: original_sender_of(message),
             id: message.attr("id").map(str::to_owned),
+            origin_id: message.get_child("origin-id", ns::SID).and_then(|id| id.attr("id")).map(str::to_owned),
             archive_id: sole(message.children().filter(is_the_rooms)).and_then(|id| id.attr("id")).map(str::to_owned),
             sent: None,
             body: text_of("body").filter(|body| !body.is_empty() && has_type(message, "groupchat"))?,
@@ -50,7 +62,7 @@ impl Said {
 
     pub(super) fn fingerprint(&self) -> Digest {
         let id = self.id.as_deref().unwrap_or_default();
-        Digest::of(&[self.occupant.as_str(), id, &self.body].map(str::as_bytes))
+        Digest::of(&[&self.occupant.to_string(), id, &self.body].map(str::as_bytes))
     }
 
     /// A room may archive a message without giving its live copy the id.
@@ -67,15 +79,15 @@ impl Said {
 
     pub(super) fn into_inbound(self, native_id: Digest) -> Inbound {
         let (path, text) = line::read(&self.body);
-        let by = self.occupant.domain().to_string();
+        let (by, occupant) = (self.occupant.bare.domain().to_string(), self.occupant.to_string());
         let (address, proof) = match &self.real_jid {
             Some(jid) if self.is_anonymous => {
-                (jid.as_str(), Proof::Confided { by, pseudonym: Address::new(SCHEME, self.occupant.as_str()) })
+                (jid.as_str(), Proof::Confided { by, pseudonym: Address::new(SCHEME, &occupant) })
             }
             Some(jid) => (jid.as_str(), Proof::VouchedBy(by)),
-            None => (self.occupant.as_str(), Proof::None),
+            None => (occupant.as_str(), Proof::None),
         };
-        let nick = Some(self.occupant.resource().to_string());
+        let nick = self.occupant.resource.clone();
         Inbound {
             path,
             author: Some(Claim { address: Address::new(SCHEME, address), proof, name: nick.clone(), handle: nick }),
@@ -85,4 +97,10 @@ impl Said {
             content: Content { text: text.to_owned(), thread: self.thread, ..Content::default() },
         }
     }
+}
+
+fn original_sender_of(message: &Element) -> Option<BareJid> {
+    let addresses = sole(message.children().filter(|child| child.is("addresses", ADDRESSES)))?;
+    let address = sole(addresses.children()).filter(|address| address.attr("type") == Some("ofrom"))?;
+    Some(Peer::parse(address.attr("jid")?)?.bare)
 }

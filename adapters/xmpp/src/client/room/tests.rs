@@ -4,7 +4,6 @@ use windrose_core::{Outcome, Proof};
 
 use super::*;
 use crate::client::bench::Bench;
-use crate::client::bookmark::Bookmark;
 
 const ROOM: &str = "help@rooms.example.org";
 const ALL_READ: &str = "<fin xmlns='urn:xmpp:mam:2' complete='true'/>";
@@ -36,7 +35,7 @@ fn reflected(mut sent: Element) -> String {
 }
 
 fn knocking(bookmark: Option<Bookmark>) -> Bench {
-    Bench::start(Room::new(format!("{ROOM}/gateway").parse().unwrap(), gateway_id()), bookmark)
+    Bench::start(Room::new(Peer::parse(&format!("{ROOM}/gateway")).unwrap(), None, gateway_id()), bookmark)
 }
 
 /// Has joined, and has asked the archive.
@@ -210,4 +209,14 @@ fn a_taken_nick_is_lengthened() {
     let mut bench = knocking(None);
     bench.refuse("cancel", "conflict");
     assert_eq!(bench.sent()[0].attr("to"), Some(&*format!("{ROOM}/gateway_")));
+}
+
+#[test]
+fn a_line_that_comes_back_with_no_id_of_ours_is_known_by_its_words() {
+    let mut bench = inside();
+    let mut report = bench.hand_over(&event("help", "one\ntwo"));
+    for text in ["alice: one", "two"] {
+        bench.receive(&message(text, "").replace("/bob", "/gateway"));
+    }
+    assert_eq!((report.try_recv(), bench.texts()), (Ok(Outcome::Done), vec![]));
 }

@@ -7,6 +7,7 @@ mod seating;
 mod speaking;
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use tokio_xmpp::parsers::ns;
 use windrose_core::{Address, Objection, Privacy, SubscriptionView};
@@ -22,6 +23,7 @@ use super::fault::{Fault, Kind};
 use super::form::{field, form};
 use super::service::Service;
 use super::visit::{Answer, Visit};
+use crate::failure::{Advice, Failure};
 use crate::xml::Element;
 
 const ROOM_INFO: &str = "http://jabber.org/protocol/muc#roominfo";
@@ -63,8 +65,13 @@ pub(super) fn is_addressee(stanza: &Element) -> bool {
     matches!(stanza.attr("to").and_then(Peer::parse).and_then(Place::at), Some(Place::Room { .. }))
 }
 
-/// An occupant whose messages bounce has gone without a word.
-pub(super) async fn handle_bounce(visit: &mut Visit, room: &RoomName) -> Result<(), Fault> {
+/// An occupant whose messages bounce has gone without a word, unless their server asks us to wait a little.
+pub(super) async fn handle_bounce(visit: &mut Visit, room: &RoomName, bounce: &Element) -> Result<(), Fault> {
+    if Failure::of(bounce).advice == Advice::Wait
+        && visit.service.rooms.lock().can_wait_for(room, &visit.from, Instant::now())
+    {
+        return Ok(());
+    }
     leave(visit, room, Farewell::Unreachable).await
 }
 

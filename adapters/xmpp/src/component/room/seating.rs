@@ -1,6 +1,7 @@
 //! Who is in each room under which nick, and the presence that tells the others.
 
 use std::collections::HashMap;
+use std::time::{Duration, Instant};
 
 use hashlink::LruCache;
 use tokio_xmpp::parsers::ns;
@@ -16,6 +17,9 @@ use crate::xml::{Build, Element, element};
 const MAX_OCCUPANTS: usize = 1000;
 /// The bridged authors that one occupant sees in the room.
 const MAX_VOICES: usize = 64;
+
+/// For how long an occupant's server may ask us to wait. A pause of this long starts the count anew.
+const PATIENCE: Duration = Duration::from_secs(600);
 
 const NON_ANONYMOUS: &str = "100";
 const SELF: &str = "110";
@@ -45,11 +49,13 @@ pub(super) struct Seat {
     pub(super) status: Vec<Element>,
     /// The bridged authors whom they have been shown, by nick.
     voices: LruCache<String, Option<Party>>,
+    /// The first and the last of the latest times that their server asked us to wait.
+    waits: Option<(Instant, Instant)>,
 }
 
 impl Seat {
     pub(super) fn new(nick: String, party: Option<Party>, status: Vec<Element>) -> Self {
-        Self { nick, is_assigned: false, party, status, voices: LruCache::new_unbounded() }
+        Self { nick, is_assigned: false, party, status, voices: LruCache::new_unbounded(), waits: None }
     }
 }
 
@@ -178,13 +184,20 @@ impl Rooms {
         };
         let others = self.witnesses(name, &nick).filter(|_| !matches!(farewell, Farewell::RoomDeleted));
         let mut told: Vec<Element> = others.map(|to| self.departure(name, &nick, to, farewell, None)).collect();
-        told.extend(
-            (!matches!(farewell, Farewell::Unreachable)).then(|| self.own_departure(name, &nick, peer, farewell)),
-        );
+        // One who could not be reached a moment ago may be now, and their client then joins again.
+        told.push(self.own_departure(name, &nick, peer, farewell));
         if self.occupants(name).next().is_none() {
             self.rooms.remove(name);
         }
         told
+    }
+
+    /// Notes that an occupant's server has asked us to wait, and tells whether that may still pass.
+    pub(super) fn can_wait_for(&mut self, name: &RoomName, peer: &Peer, now: Instant) -> bool {
+        let Some(seat) = self.rooms.get_mut(name).and_then(|room| room.seats.get_mut(peer)) else { return false };
+        let first = seat.waits.filter(|(_, last)| now < *last + PATIENCE).map_or(now, |(first, _)| first);
+        seat.waits = Some((first, now));
+        now < first + PATIENCE
     }
 
     pub(super) fn own_departure(&self, name: &RoomName, nick: &str, peer: &Peer, farewell: &Farewell) -> Element {
