@@ -133,3 +133,33 @@ tests:
         exp_alerts:
           - exp_labels: {adapter: bot, severity: warning}
             exp_annotations: {summary: "A loop through bot was broken."}
+  - interval: 1m
+    input_series:
+      - {series: 'windrose_deliveries_total{adapter="bot",outcome="expired"}', values: 0 0 1x20}
+    alert_rule_test:
+      - {alertname: WindroseDeliveriesExpired, eval_time: 1m}
+      - alertname: WindroseDeliveriesExpired
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {adapter: bot, outcome: expired, severity: warning}
+            exp_annotations: {summary: "Events reached their ttl before bot could deliver them."}
+  - interval: 1m
+    input_series:
+      - {series: 'windrose_gaps_total{adapter="bot"}', values: 0 0 1x20}
+    alert_rule_test:
+      - {alertname: WindroseMessagesMissed, eval_time: 1m}
+      - alertname: WindroseMessagesMissed
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {adapter: bot, severity: warning}
+            exp_annotations: {summary: "A peer of bot no longer had all that the gateway had missed."}
+  - interval: 1m
+    input_series:
+      - {series: 'windrose_link_refusals_total{adapter="bot"}', values: 0 0 1x20}
+    alert_rule_test:
+      - {alertname: WindroseLinkInputRefused, eval_time: 1m}
+      - alertname: WindroseLinkInputRefused
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {adapter: bot, severity: warning}
+            exp_annotations: {summary: "Messages that came by a link of bot were refused."}

@@ -64,3 +64,15 @@ groups:
         expr: increase(windrose_loop_breaks_total[15m]) > 0
         labels: {severity: warning}
         annotations: {summary: "A loop through {{ $labels.adapter }} was broken."}
+      - alert: WindroseDeliveriesExpired
+        expr: increase(windrose_deliveries_total{outcome="expired"}[1h]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Events reached their ttl before {{ $labels.adapter }} could deliver them."}
+      - alert: WindroseMessagesMissed
+        expr: increase(windrose_gaps_total[1h]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "A peer of {{ $labels.adapter }} no longer had all that the gateway had missed."}
+      - alert: WindroseLinkInputRefused
+        expr: increase(windrose_link_refusals_total[1h]) > 0
+        labels: {severity: warning}
+        annotations: {summary: "Messages that came by a link of {{ $labels.adapter }} were refused."}

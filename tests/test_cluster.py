@@ -1,6 +1,7 @@
 """Gateways that share real NATS nodes."""
 
 import contextlib
+import re
 import shutil
 import signal
 import socket
@@ -249,3 +250,27 @@ def test_workers_on_both_gateways_never_claim_one_message_twice(nats, pair):
             ThreadPoolExecutor().map(lambda it: zaqar.bodies(it.claim(ttl=60, grace=60, limit=5)), queues * 2)
         )
         assert sorted(sum(claims, [])) == list(range(20)), claims
+
+
+def test_a_takeover_does_not_depend_on_a_token_file_that_has_gone(nats, gateway, tmp_path):
+    cluster, file = nats(size=1), tmp_path / "token"
+    file.write_text("zoe-0123456789abcdef")
+    first = gateway(cluster.table("a")).start()
+    holder_of("api", [first])
+    second = gateway(cluster.table("b"), f'[principal.zoe]\ntoken_file = "{file}"').start()
+    file.unlink()
+    first.stop()
+    holder_of("api", [second])
+
+
+def test_a_lease_is_given_up_if_its_adapter_lacks_a_file(nats, gateway, tmp_path):
+    cluster, file = nats(size=1), tmp_path / "password"
+    file.write_text("lost")
+    able = gateway(cluster.table("a"), xmpp.adapter()).start()
+    holder_of("bot", [able])
+    table = re.sub(r"password = .*", f'password_file = "{file}"', xmpp.adapter())
+    unable = gateway(cluster.table("b"), table).start()
+    file.unlink()
+    able.stop()
+    unable.wait_logged(str(file))
+    holder_of("bot", [able.start()])

@@ -3,6 +3,8 @@
 import os
 import sqlite3
 
+import pytest
+
 from harness import eventually
 from harness.gateway import OPEN_RULES, TOKEN, http, link
 from harness.load import Stream
@@ -66,6 +68,48 @@ def test_near_a_full_disk_it_refuses_retryably_keeps_delivering_and_recovers(gat
     ballast.unlink()
     eventually(lambda: site.call("help", b"after").status == 201, "it to recover")
     assert far.channel("in").wait_for(2) == ["before", "after"]
+
+
+ACCOUNT = "accounts {site {jetstream {max_file: 12MB}, users: [{user: w, password: w}]}}\nno_auth_user: w"
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        dict(size=1, limit="max_file_store: 12MB"),
+        dict(size=3, limit="max_file_store: 12MB"),
+        dict(size=1, settings=ACCOUNT),
+    ],
+    ids=["node", "three nodes", "account"],
+)
+def test_a_full_jetstream_refuses_retryably_keeps_delivering_and_recovers(nats, gateway, people, options):
+    def post(number):
+        return site.call("bulk", BATCH[:20], headers={"Idempotency-Key": str(number)})
+
+    far, table = gateway().start(), nats(**options).table("a")
+    site = gateway(table, onward(far, "help")).start()
+    [frank] = people(site, "frank")
+    frank("backlog", "pause", "far")
+    site.publish("help", "before")
+    refused = next(number for number in range(100) if post(number).status != 201)
+    eventually(lambda: "full" in post(refused).json()["detail"], "the refusal to name its cause")
+    assert post(refused).status == http(site.monitor + "/readyz").status == 503
+    assert site.metric("windrose_store_up") == 0 and eventually(
+        lambda: "store is full" in frank.run("status").stdout, "it"
+    )
+
+    site.stop()
+    assert len(site.start().events("bulk")) == 20 * refused
+    frank("backlog", "resume", "far")
+    far.channel("in").wait_for(1)
+    site.configure(table, onward(far, "help"), rules=OPEN_RULES + '[channel.bulk]\nretain = "1s"')
+    site.reload()
+    eventually(lambda: site.call("help", b"after").status == 201, "it to recover", 60)
+    assert far.channel("in").wait_for(2) == ["before", "after"]
+    site.configure(table)
+    site.reload()
+    stored = post(refused)
+    assert stored.status == 201 and site.events("bulk")[-1]["id"] == stored.json()["events"][-1]["id"]
 
 
 def test_a_backup_taken_under_load_restores_whole(gateway, people, tmp_path):

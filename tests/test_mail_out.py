@@ -339,3 +339,11 @@ def test_a_digest_counts_what_expired_while_it_waited(with_mail, postfix, subscr
     postfix.start()
     [text] = bob.wait_for(1)
     assert "lasting" in text and "brief" not in text and text.endswith("1 message expired before this digest was sent.")
+
+
+@pytest.mark.parametrize("child", ["printers-on-the-second-floor/by-the-stairs", "tiskárny/druhé-patro"])
+def test_a_long_name_in_from_is_not_broken_within_a_word(with_mail, subscribed, child):
+    site = with_mail()
+    bob = subscribed(site, "bob")
+    bob.person("publish", f"help/{child}", "Out of toner")
+    assert bob.expect("Out of toner")["From"].addresses[0].display_name == f"bob via help/{child}"

@@ -1,5 +1,6 @@
 """The package and the unit, with no service manager running."""
 
+import contextlib
 import re
 import shutil
 import socket
@@ -10,8 +11,9 @@ from pathlib import Path
 
 import pytest
 
-from harness import package
+from harness import eventually, package
 from harness.gateway import ROOT
+from harness.machine import small_disk
 
 UNIT = ROOT / "systemd/windrose.service"
 
@@ -51,18 +53,54 @@ def test_the_packed_binary_bridges_as_an_unprivileged_user(name, elsewhere, log_
     package.assert_bridges(name, room)
 
 
-def test_it_speaks_to_a_service_manager_and_feeds_the_watchdog_only_while_writes_succeed(gateway, elsewhere):
+@pytest.fixture
+def managed(gateway, elsewhere):
+    """Starts a gateway as systemd would. Its `hear` gives all that it says to systemd, up to some words."""
+
     def hear(words):
         heard = ""
         while words not in heard:
             heard += manager.recv(4096).decode()
         return heard
 
-    manager = socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-    manager.bind(str(elsewhere / "notify"))
-    manager.settimeout(60)
-    watched = ["sh", "-c", 'WATCHDOG_PID=$$ exec "$@"', "sh"]
-    site = gateway().start(*watched, NOTIFY_SOCKET=manager.getsockname(), WATCHDOG_USEC="3000000")
+    def start(site):
+        watched = ["sh", "-c", 'WATCHDOG_PID=$$ exec "$@"', "sh"]
+        variables = dict(NOTIFY_SOCKET=manager.getsockname(), WATCHDOG_USEC="3000000")
+        return site.start(*watched, **variables), hear
+
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as manager:
+        manager.bind(str(elsewhere / "notify"))
+        manager.settimeout(60)
+        yield start
+
+
+def test_a_full_disk_does_not_stop_the_watchdog(gateway, managed, cleanup):
+    small_disk((site := gateway()).folder / "data", 20, cleanup)
+    _, hear = managed(site)
+    with contextlib.suppress(OSError):
+        (site.folder / "data/ballast").write_bytes(bytes(20 << 20))
+    eventually(lambda: hear("STATUS") and site.metric("windrose_store_failures_total"), "a write to fail")
+    for _ in range(3):
+        assert "WATCHDOG=1" in hear("STATUS=Refusing events")
+
+
+def test_a_reload_that_is_refused_fails_with_its_cause_and_status_tells_of_it(gateway, people, elsewhere):
+    variables = dict(RUNTIME_DIRECTORY=str(elsewhere))
+    [frank] = people(site := gateway().start(**variables), "frank")
+    site.configure('[principal.zoe]\ntoken_file = "/no/such/file"')
+    assert site.command("check").returncode == 0
+    refused = site.command("reload", **variables)
+    assert refused.returncode == 1 and "/no/such/file" in refused.stderr and "/no/such/file" in frank.sees("status")
+    assert "ExecReload=/usr/bin/windrose reload\n" in UNIT.read_text()
+
+    site.configure("[principal.zoe]")
+    assert site.command("reload", **variables).stdout == "Reloaded.\n" and "reload" not in frank.sees("status")
+    site.stop()
+    assert "cannot reach" in site.command("reload", **variables).stderr
+
+
+def test_it_speaks_to_a_service_manager_and_feeds_the_watchdog_only_while_writes_succeed(gateway, managed):
+    site, hear = managed(gateway())
     for words in ["READY=1", "WATCHDOG=1", "STATUS=All adapters are up"]:
         hear(words)
     site.configure("nonsense")

@@ -239,6 +239,26 @@ def test_news_waits_as_unread_in_the_states_that_its_reader_chose(name, hosting,
     assert bob.chat().ask("unread") == "Nothing is unread."
 
 
+def test_what_is_unread_outlasts_pauses_of_its_subscription(name, hosting, clients, people):
+    running, (bob,) = hosting(), clients("bob")
+    [person] = people(running, "bob")
+    bob.chat().ask(f"subscribe {name}")
+    eventually(lambda: bob.xmpp.client_roster[DOMAIN]["from"], "bob to let the bot see his presence")
+    bob.online("dnd").sync()
+    [id] = [held["id"] for held in person("subscription", "list")["subscriptions"] if held["channel"] == name]
+    for text in ["first", "second"]:
+        person("subscription", "resume", id)
+        event = running.publish(name, text)
+        eventually(lambda: person("trace", event["id"])["destinations"][0]["state"] == "unread", "it to be kept")
+        person("subscription", "pause", id)
+        running.publish(name, "while paused")
+    assert bob.chat().ask("unread").splitlines() == [
+        f"[{name}] frank: first",
+        f"[{name}] frank: second",
+        "That was all.",
+    ]
+
+
 def test_a_line_for_a_secure_channel_below_is_reflected_to_its_sender_alone(name, hosting, clients):
     _, (alice, bob) = hosting(rules=secure(f'"{name}/staff"')), clients("alice", "bob")
     room, overhearing = alice.room(name).join(), bob.room(name).join()

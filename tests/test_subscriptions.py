@@ -228,3 +228,4 @@ def test_a_refusal_on_a_link_is_shown_in_the_status(name, gateway, people):
     zephyr.zwrite(name, "i", "not allowed")
     [row] = eventually(lambda: [row for row in frank("status")["links"] if row.get("refused")], "the refusal")
     assert "alice" in row["last_refusal"]["reason"] and "windrose.toml:" in row["last_refusal"]["reason"]
+    assert frank.gateway.metric("windrose_link_refusals_total", adapter="campus") == 1

@@ -5,6 +5,7 @@ mod commands;
 mod logging;
 mod meters;
 mod monitoring;
+mod reload_socket;
 mod run;
 mod settings;
 mod supervisor;
@@ -50,6 +51,8 @@ enum Command {
     Run,
     /// Check the settings, without opening the files or contacting the peers that they name
     Check,
+    /// Have the gateway that systemd runs read its settings again, and fail if it refuses them
+    Reload,
     /// Try the files and peers that the settings name, and say how to mend what fails
     Doctor,
     /// Write a commented settings file to start from
@@ -109,6 +112,7 @@ fn execute(Cli { config, terminal, command }: Cli) -> anyhow::Result<ExitCode> {
             Settings::of(&document)?;
             println!("{}: valid", document.name());
         }
+        Command::Reload => reload_socket::request()?,
         Command::Explain(explain) => return explain.run(&terminal, || Ok(settings()?.site)),
         Command::Doctor => return commands::doctor(settings()?, &terminal),
         Command::Init(init) => init.run(config.as_deref())?,

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
 use futures::future::OptionFuture;
-use tokio::net::TcpListener;
+use tokio::net::{TcpListener, UnixListener};
 use tokio::runtime::Runtime;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::watch;
@@ -23,7 +23,7 @@ use windrose_store::{Nats, Sqlite};
 use crate::logging::Logs;
 use crate::settings::{Document, Files, Settings};
 use crate::supervisor::{Plan, Supervisor};
-use crate::{meters, monitoring, systemd, trial};
+use crate::{meters, monitoring, reload_socket, systemd, trial};
 
 /// Without a file, it runs the built-in settings for someone who has just arrived.
 pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
@@ -69,6 +69,7 @@ async fn serve(
 ) -> anyhow::Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
     let mut hang_up = signal(SignalKind::hangup())?;
+    let reloads = reload_socket::listen()?;
     let recorder = monitoring::install_recorder()?;
     let (api, monitor) = (bind("http", http.listen).await?, bind("metrics", metrics.listen).await?);
     let invitations = if file.is_none() { Invitations::Taken } else { Invitations::Refused };
@@ -92,7 +93,12 @@ async fn serve(
         tokio::select! {
             _ = terminate.recv() => break,
             _ = interrupt.recv() => break,
-            _ = hang_up.recv() => drop(remark.send_replace(reload(&mut supervisor, file).await)),
+            _ = hang_up.recv() => {
+                let _ = reload(&mut supervisor, file, &remark).await;
+            }
+            Some(Ok((caller, _))) = OptionFuture::from(reloads.as_ref().map(UnixListener::accept)) => {
+                reload_socket::answer(caller, &reload(&mut supervisor, file, &remark).await).await;
+            }
             () = supervisor.falls_behind() => supervisor.catch_up().await,
         }
     }
@@ -107,23 +113,33 @@ async fn serve(
     Ok(())
 }
 
-/// Returns what the operator should still know of it.
-async fn reload(supervisor: &mut Supervisor, file: Option<&Path>) -> String {
+/// `status_line` is given what the operator should still know of it.
+async fn reload(
+    supervisor: &mut Supervisor,
+    file: Option<&Path>,
+    status_line: &watch::Sender<String>,
+) -> reload_socket::Outcome {
     systemd::reloading();
     let outcome = async { supervisor.reload(block_in_place(|| Document::load(file))?).await }.await;
+    let outcome = outcome.map_err(|error| format!("{error:#}"));
     meters::note_reload(outcome.is_ok());
+    supervisor.gateway.note_reload(outcome.as_ref().err().cloned());
     systemd::ready();
     match outcome {
         Ok(waiting) => {
             meters::note_restart_needed(!waiting.is_empty());
             let remark = (!waiting.is_empty()).then(|| format!("Restart to put {} into effect.", waiting.join(", ")));
-            remark.iter().for_each(|remark| tracing::warn!("{remark}"));
+            if let Some(remark) = &remark {
+                tracing::warn!("{remark}");
+            }
             tracing::info!("reloaded");
-            remark.unwrap_or_default()
+            status_line.send_replace(remark.clone().unwrap_or_default());
+            Ok(remark)
         }
         Err(error) => {
-            tracing::error!(error = format!("{error:#}"), "reload failed, and the earlier settings stay in effect");
-            format!("The last reload failed: {error:#}")
+            tracing::error!(error, "reload failed, and the earlier settings stay in effect");
+            status_line.send_replace(format!("The last reload failed: {error}"));
+            Err(error)
         }
     }
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 use tokio::net::UdpSocket;
 use tokio::time::sleep;
 use windrose_console::Invitations;
-use windrose_core::{Digest, Gateway, Listening, Name};
+use windrose_core::{Digest, Gateway, Listening, Name, TokenFiles};
 use windrose_http::{Front, Routes, Server, Settings as Http, listen};
 
 use crate::adapters::Configured;
@@ -37,6 +37,7 @@ pub(crate) struct Supervisor {
     running: BTreeMap<Name, Running>,
     /// What the files held when those settings were taken.
     files: Files,
+    tokens: TokenFiles,
     /// The last try to catch up failed.
     is_behind: bool,
 }
@@ -74,7 +75,10 @@ impl Supervisor {
         recorder: PrometheusHandle,
     ) -> anyhow::Result<Self> {
         let server = async || Front::new(Http::default(), axum::Router::new()).await.map(Server::new);
-        let (api, monitor, fixed) = (server().await?, server().await?, fixed_at_start(&Settings::of(&document)?));
+        let (api, monitor) = (server().await?, server().await?);
+        let settings = Settings::of(&document)?;
+        let fixed = fixed_at_start(&settings);
+        let tokens = settings.site.vet().await?;
         let (gateway, running) = (Arc::new(gateway), BTreeMap::new());
         Ok(Self {
             gateway,
@@ -87,6 +91,7 @@ impl Supervisor {
             fixed,
             running,
             files: Files::default(),
+            tokens,
             is_behind: false,
         })
     }
@@ -97,15 +102,15 @@ impl Supervisor {
         let files = Files::read(&settings.written).await?;
         let changed =
             fixed_at_start(&settings).into_iter().filter(|now| !self.fixed.contains(now)).map(|(key, _)| key).collect();
-        self.rehearse(settings).await?;
+        self.tokens = self.rehearse(settings).await?;
         // There is no way back from here: events may already have gone where the new settings send them.
         (self.document, self.files, self.is_behind) = (document, files, false);
         self.catch_up().await;
         Ok(changed)
     }
 
-    async fn rehearse(&self, Settings { site, http, adapters, .. }: Settings) -> anyhow::Result<()> {
-        site.vet().await?;
+    async fn rehearse(&self, Settings { site, http, adapters, .. }: Settings) -> anyhow::Result<TokenFiles> {
+        let tokens = site.vet().await?;
         Front::new(http, axum::Router::new()).await?;
         let ours = Vec::from_iter(self.running.values().flat_map(|running| &running.listens));
         for (name, adapter) in &adapters {
@@ -118,7 +123,7 @@ impl Supervisor {
                     .with_context(|| format!("adapter.{name}: cannot listen on {address}; choose another address"))?;
             }
         }
-        Ok(())
+        Ok(tokens)
     }
 
     /// It may be cancelled and called again.
@@ -133,6 +138,10 @@ impl Supervisor {
             tracing::error!(error = format!("{error:#}"), "part of the settings is not in effect; it keeps trying");
         }
         self.is_behind = outcome.is_err();
+        if self.is_behind {
+            let misplaced = self.gateway.misplaced_adapters();
+            self.gateway.leave_to_others(|name| self.running.contains_key(name) && !misplaced.contains(name));
+        }
     }
 
     async fn apply(&mut self) -> anyhow::Result<()> {
@@ -149,7 +158,7 @@ impl Supervisor {
         let restarting: Vec<Name> =
             plan.adapters.keys().chain(self.running.keys()).filter(|name| !goes_on(name)).cloned().collect();
         self.running.retain(|name, _| !restarting.contains(name));
-        self.gateway.reconfigure(site, &restarting).await?;
+        self.gateway.reconfigure(site, &self.tokens, &restarting).await?;
         self.logs.set_level(&log);
         self.carry_out(plan).await
     }

@@ -15,12 +15,12 @@ from .websub import free_port
 
 
 class Node:
-    def __init__(self, folder, name, settings):
+    def __init__(self, folder, name, settings, limit):
         self.name, self.port, self.monitor = name, free_port(), free_port()
         self.file, self.url = folder / f"{name}.conf", f"nats://127.0.0.1:{self.port}"
         own = f"server_name: {name}\nlisten: 127.0.0.1:{self.port}\nhttp: 127.0.0.1:{self.monitor}\n"
         self.file.write_text(
-            f'{own}log_file: "{folder}/{name}.log"\njetstream {{store_dir: "{folder}/{name}"}}\n{settings}'
+            f'{own}log_file: "{folder}/{name}.log"\njetstream {{store_dir: "{folder}/{name}"\n{limit}}}\n{settings}'
         )
         self.start()
 
@@ -43,12 +43,12 @@ class Node:
 
 
 class Cluster:
-    def __init__(self, folder, cleanup, size=3, settings="max_payload: 16MB"):
+    def __init__(self, folder, cleanup, size=3, settings="max_payload: 16MB", limit=""):
         folder.mkdir()
         ports = [free_port() for _ in range(size)]
         routes = json.dumps([f"nats://127.0.0.1:{port}" for port in ports])
         joined = [f"cluster {{name: lab, listen: 127.0.0.1:{port}, routes: {routes}}}" * (size > 1) for port in ports]
-        self.nodes = [Node(folder, f"n{place}", f"{settings}\n{lines}") for place, lines in enumerate(joined)]
+        self.nodes = [Node(folder, f"n{place}", f"{settings}\n{lines}", limit) for place, lines in enumerate(joined)]
         for node in self.nodes:
             cleanup.callback(node.kill)
 

@@ -7,6 +7,7 @@ mod web;
 use windrose_core::Office;
 use windrose_http::{Routes, Settings};
 
+pub use self::api::CANCELLED_HEADER;
 pub use self::web::{INVITATIONS, Invitations};
 
 pub fn routes(office: Office, settings: &Settings, invitations: Invitations) -> Routes {

@@ -56,6 +56,11 @@ pub trait Adapter: Sized + Send + 'static {
 
     fn add_leg(&mut self, leg: Arc<Leg>, settings: &Self::LinkSettings) -> Result<(), SettingError>;
 
+    /// What tells it from other adapters of its type, such as its login. By this it keeps its records when it is renamed.
+    fn account(&self) -> Option<String> {
+        None
+    }
+
     /// The addresses that it can deliver subscriptions to, if any.
     fn reach(&self) -> Option<Reach> {
         None

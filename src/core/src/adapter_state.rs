@@ -15,7 +15,7 @@ use crate::gateway::Core;
 use crate::health::Health;
 use crate::meters::Meters;
 use crate::traffic::Traffic;
-use crate::{AdapterSite, Address, Name, Outbox, Reach, Signs, Target, Window};
+use crate::{AdapterId, AdapterSite, Address, Leg, Name, Outbox, Reach, Signs, Target, Window};
 
 /// For couriers to finish their windows, and again for an adapter to take its leave.
 pub(crate) const STOP_WITHIN: Duration = Duration::from_secs(3);
@@ -27,6 +27,7 @@ type Vet = dyn Fn(&Address) -> Result<(), String> + Send + Sync;
 
 /// Lasts until the adapter is stopped. One that starts again gets another.
 pub(crate) struct AdapterState {
+    pub(crate) id: AdapterId,
     pub(crate) name: Name,
     pub(crate) kind: &'static str,
     pub(crate) protocol: &'static str,
@@ -67,11 +68,17 @@ pub(crate) struct Backlog {
 }
 
 impl AdapterState {
-    pub(crate) fn new(site: AdapterSite, duty: Duty, meters: Meters) -> Arc<Self> {
+    pub(crate) fn note_link_refusal(&self, leg: &Leg, reason: String) {
+        self.health.note_refusal(leg, reason);
+        self.meters.link_refusals.increment(1);
+    }
+
+    pub(crate) fn new(site: AdapterSite, id: AdapterId, duty: Duty, meters: Meters) -> Arc<Self> {
         let AdapterSite { name, kind, protocol, signs, reach, amends, window, stays, checks_audience, .. } = site;
         let (outbox, receiver) = mpsc::channel(OUTBOX_WINDOWS);
         Arc::new(Self {
             health: Health::new(name.clone(), duty.is_ours()),
+            id,
             name,
             kind,
             protocol,
@@ -103,6 +110,7 @@ impl AdapterState {
         let site = AdapterSite {
             name,
             kind: "console",
+            account: None,
             protocol: "Console",
             signs,
             reach: None,
@@ -113,7 +121,7 @@ impl AdapterState {
             checks_audience: false,
             credentials: &[],
         };
-        Self::new(site, Duty::Sole, meters)
+        Self::new(site, AdapterId::of_console(), Duty::Sole, meters)
     }
 }
 

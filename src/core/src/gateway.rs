@@ -18,6 +18,7 @@ use crate::cluster::{self, Cluster};
 use crate::crew::Crew;
 use crate::delivery::{self, Destination, Target, forget_removed_legs};
 use crate::desk::{Codes, upkeep};
+use crate::health::Noted;
 use crate::items::Shelves;
 use crate::log::Log;
 use crate::loops::{Answers, Sightings};
@@ -26,7 +27,10 @@ use crate::retention::{self, Sweeper};
 use crate::state::State;
 use crate::steady_clock::SteadyClock;
 use crate::store::{Batch, Cursor, Expect, Store, StoreError};
-use crate::{Adapter, Channel, GatewayId, Name, Office, Port, Site, StartError, meters, open_queues, traffic};
+use crate::{
+    Adapter, Channel, GatewayId, Name, Office, Port, Site, StartError, TokenFiles, adapter_ids, meters, open_queues,
+    traffic,
+};
 
 /// The record that holds the id of the site, which all of its gateways share.
 pub const GATEWAY_ID: &str = "gateway";
@@ -47,6 +51,7 @@ pub(crate) struct Core {
     steady_clock: Mutex<SteadyClock>,
     pub(crate) changes: watch::Sender<()>,
     pub(crate) console: Arc<AdapterState>,
+    pub(crate) failed_reload: Mutex<Option<Noted>>,
     pub(crate) codes: Codes,
     pub(crate) shelves: Shelves,
     pub(crate) refusals: Tally,
@@ -58,6 +63,8 @@ pub(crate) struct Core {
     pub(crate) cluster: Cluster,
     /// Outlasts the adapters, whose leases it renews.
     pub(crate) membership: Crew,
+    /// Traces of the events after this rest on what was noted at the time.
+    pub(crate) history_start: Cursor,
     pub(crate) open_queues: BTreeSet<Channel>,
 }
 
@@ -110,12 +117,16 @@ impl Gateway {
     /// Starts delivery and retention. Nothing comes in or goes out until adapters are started.
     pub async fn open(mut site: Site, store: Arc<dyn Store>) -> Result<Self, StartError> {
         meters::describe();
-        site.directory.read_token_files().await?;
+        let tokens = site.directory.read_token_files().await?;
+        site.directory.add_token_files(&tokens)?;
         let records = Records(Arc::clone(&store));
+        let ids = adapter_ids::assign(&records, &site.adapters).await?;
         let core = Arc::new(Core {
             id: records.get_or_put(GATEWAY_ID, GatewayId::generate()).await?,
             codes: Codes::open(&records).await?,
             open_queues: open_queues::load(&records, &site).await?,
+            history_start: delivery::history::start(&records).await?,
+            failed_reload: Mutex::default(),
             shelves: Shelves::new(),
             refusals: Tally::new(),
             counting: Default::default(),
@@ -134,7 +145,7 @@ impl Gateway {
             cluster: Cluster::new(site.member.clone()),
             membership: Crew::default(),
         });
-        core.install(site).await?;
+        core.install(site, &ids).await?;
         let turn = core.turn_alone().await?;
         cluster::follow(&core);
         core.load_state().await?;
@@ -153,17 +164,28 @@ impl Gateway {
     }
 
     /// Puts other settings into effect. The adapters in `restarting` are stopped, and must be started again.
-    pub async fn reconfigure(&self, mut site: Site, restarting: &[Name]) -> Result<(), StartError> {
-        site.directory.read_token_files().await?;
+    pub async fn reconfigure(
+        &self,
+        mut site: Site,
+        tokens: &TokenFiles,
+        restarting: &[Name],
+    ) -> Result<(), StartError> {
+        site.directory.add_token_files(tokens)?;
         let (core, setup) = (&self.core, self.core.setup());
+        let ids = adapter_ids::assign(&core.records, &site.adapters).await?;
         let stays = |name: &Name| !restarting.contains(name) && site.adapters.iter().any(|it| it.name == *name);
         let leaving = setup.adapters.values().filter(|adapter| !stays(&adapter.name));
         join_all(Vec::from_iter(leaving.map(|adapter| core.halt(adapter)))).await;
         core.count_abandoned(&site.legs).await;
-        let fresh = core.install(site).await?;
+        let fresh = core.install(site, &ids).await?;
         core.retain_changed.notify_one();
         core.changes.send_replace(());
         Ok(follow_settings(core, fresh).await?)
+    }
+
+    /// For `status`. `failure` is why the settings were refused, if they were.
+    pub fn note_reload(&self, failure: Option<String>) {
+        *self.core.failed_reload.lock() = failure.map(|reason| Noted { time: Timestamp::now(), reason });
     }
 
     /// Where callers manage subscriptions, channels and tokens.
@@ -183,12 +205,17 @@ impl Gateway {
         let port = self.port(name)?;
         let outbox = port.adapter.unclaimed_outbox.lock().take();
         let outbox = outbox.ok_or_else(|| StartError::new(format!("the adapter {name} is already running")))?;
-        let task = adapter.start(port.clone(), outbox).await.inspect_err(|error| {
-            port.disconnected(error);
-            self.core.cluster.note_failure(name);
-        })?;
+        let task = adapter.start(port.clone(), outbox).await.inspect_err(|error| port.disconnected(error))?;
         port.adapter.workers.spawn(task);
         Ok(())
+    }
+
+    /// Lets the other gateways have each adapter that should run here and does not.
+    pub fn leave_to_others(&self, is_running: impl Fn(&Name) -> bool) {
+        let setup = self.core.setup();
+        for adapter in setup.adapters.values().filter(|adapter| !is_running(&adapter.name)) {
+            self.core.cluster.note_failure(&adapter.id);
+        }
     }
 
     /// Waits until this gateway may have gained or lost an adapter's work. See [`Self::misplaced_adapters`].
@@ -200,7 +227,7 @@ impl Gateway {
     pub fn misplaced_adapters(&self) -> Vec<Name> {
         let setup = self.core.setup();
         let misplaced =
-            setup.adapters.values().filter(|adapter| !adapter.duty.is_same(&self.core.duty_for(&adapter.name)));
+            setup.adapters.values().filter(|adapter| !adapter.duty.is_same(&self.core.duty_for(&adapter.id)));
         misplaced.map(|adapter| adapter.name.clone()).collect()
     }
 
@@ -229,7 +256,7 @@ impl Gateway {
         for adapter in self.core.setup().adapters.values() {
             let backlog = self.core.backlog_of(adapter);
             adapter.meters.up.set(u8::from(adapter.health.is_up()));
-            adapter.meters.held.set(u8::from(self.core.duty_for(&adapter.name).is_ours()));
+            adapter.meters.held.set(u8::from(self.core.duty_for(&adapter.id).is_ours()));
             adapter.meters.backlog.set(backlog.oldest);
             adapter.meters.broken.set(backlog.broken);
         }

@@ -248,7 +248,7 @@ impl Intake<'_> {
         let batch = self.linked_batch(&state, leg, inbound);
         // The author is not there to be told, so the operator is.
         if let Err(refusal @ (Refusal::Denied(_) | Refusal::TooLarge | Refusal::Invalid(_))) = &batch {
-            self.adapter.health.note_refusal(leg, refusal.to_string());
+            self.adapter.note_link_refusal(leg, refusal.to_string());
         }
         self.store(batch, Durability::Synced, self.adapter.health.traffic_of(&leg.id))
     }
@@ -319,7 +319,7 @@ impl Intake<'_> {
     }
 
     fn dedupe_key(&self, channel: &Channel, id: Digest) -> Digest {
-        Digest::of(&[self.adapter.name.as_str().as_bytes(), channel.key().as_bytes(), id.as_bytes()])
+        Digest::of(&[self.adapter.id.as_name().as_str().as_bytes(), channel.key().as_bytes(), id.as_bytes()])
     }
 
     fn store(&self, batch: Result<Batch, Refusal>, durability: Durability, leg: Option<Arc<Traffic>>) -> Verdict {

@@ -4,6 +4,7 @@
 //! through [`store::Store`], and [`Gateway`] runs the two together.
 
 mod adapter;
+mod adapter_ids;
 mod adapter_state;
 mod address;
 mod audit;
@@ -65,6 +66,7 @@ pub mod urn;
 mod version;
 
 pub use adapter::{Adapter, Credential, Listening, Reach, StartError, Task, sleep_until};
+pub use adapter_ids::AdapterId;
 pub use address::Address;
 pub use audit::{AuditEntry, Deed, Note};
 pub use backoff::Backoff;
@@ -85,7 +87,7 @@ pub use finding::{Finding, Grade, Situation};
 pub use gateway::Gateway;
 pub use health::{LegHealth, Noted, Troubles};
 pub use host::Host;
-pub use identity::{Caller, Claim, Directory, Party, PrincipalName, PrincipalSettings, Proof, Scheme};
+pub use identity::{Caller, Claim, Directory, Party, PrincipalName, PrincipalSettings, Proof, Scheme, TokenFiles};
 pub use intake::{Accepted, Draft, Durability, Inbound, Listeners, Refusal, Verdict};
 pub use items::Amendment;
 pub use link::{Direction, Leg, LegId, LinkSettings};

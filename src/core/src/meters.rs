@@ -17,6 +17,7 @@ const BACKLOG: &str = "windrose_backlog_oldest_seconds";
 const BROKEN: &str = "windrose_destinations_broken";
 const BREAKER: &str = "windrose_loop_breaks_total";
 const GAPS: &str = "windrose_gaps_total";
+const LINK_REFUSALS: &str = "windrose_link_refusals_total";
 const DEAD_LETTERS: &str = "windrose_dead_letters";
 const HELD: &str = "windrose_adapter_held";
 const MEMBERS: &str = "windrose_cluster_members";
@@ -45,6 +46,10 @@ pub(crate) fn describe() {
     describe_gauge!(BROKEN, "Destinations that refuse everything, and whose events are held.");
     describe_counter!(BREAKER, "Events set aside because they looked like a loop.");
     describe_counter!(GAPS, "Times that a peer no longer had all that the gateway had missed.");
+    describe_counter!(
+        LINK_REFUSALS,
+        "Messages that came in by a link and were refused, which their authors are not told."
+    );
     describe_gauge!(DEAD_LETTERS, "Deliveries that were given up, and whose events are still kept.");
 }
 
@@ -82,6 +87,7 @@ pub(crate) struct Meters {
     pub(crate) broken: Gauge,
     pub(crate) loop_breaks: Counter,
     pub(crate) gaps: Counter,
+    pub(crate) link_refusals: Counter,
     pub(crate) delivery_seconds: Histogram,
     pub(crate) events: EventCounts,
     pub(crate) deliveries: DeliveryCounts,
@@ -121,6 +127,7 @@ impl Meters {
             broken: gauge!(BROKEN, &labels),
             loop_breaks: counter!(BREAKER, &labels),
             gaps: counter!(GAPS, &labels),
+            link_refusals: counter!(LINK_REFUSALS, &labels),
             delivery_seconds: histogram!(DELIVERY_SECONDS, &labels),
             events: EventCounts::new(adapter),
             deliveries: DeliveryCounts {

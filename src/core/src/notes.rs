@@ -7,6 +7,8 @@ use serde::de::DeserializeOwned;
 use crate::store::{Answer, Expect, Observer, StoreError};
 use crate::{Digest, Exclusive, Leg, Name, Port, Seal};
 
+pub(crate) const PREFIX: &str = "adapter/";
+
 impl Port {
     /// Keeps other gateways from what `name` stands for. The adapter's own tasks need a lock of their own first.
     pub async fn exclude_others(&self, name: &str) -> Result<Exclusive, StoreError> {
@@ -62,12 +64,14 @@ impl Port {
     }
 
     fn note_key(&self, name: &str) -> String {
-        note_key(&self.adapter.name, name)
+        format!("{PREFIX}{}/{name}", self.adapter.id)
     }
 }
 
-pub(crate) fn note_key(adapter: &Name, name: &str) -> String {
-    format!("adapter/{adapter}/{name}")
+/// Gives the adapter's id as it is written, and the name that the adapter gave the record.
+pub(crate) fn split_note_key(key: &str) -> Option<(Name, &str)> {
+    let (adapter, name) = key.strip_prefix(PREFIX)?.split_once('/')?;
+    Some((adapter.parse().ok()?, name))
 }
 
 /// Differs with the direction too: what was said while a link only sent is not news to it.

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use crate::notes::note_key;
+use crate::notes::{self, split_note_key};
 use crate::records::Records;
 use crate::rules::is_named_after;
 use crate::state::{FACTS, Fact};
@@ -42,7 +42,7 @@ async fn find(records: &Records, site: &Site) -> Result<BTreeSet<Channel>, Store
     if let Some(recorded) = records.get(RECORD).await? {
         return Ok(recorded);
     }
-    let created = created_queues(&*records.0, site).await?;
+    let created = created_queues(&*records.0).await?;
     let mut queues = last_posted_to(&*records.0).await?;
     for name in token_holders(&*records.0, site).await? {
         let Ok(top) = Channel::from_segments([name.as_str()]) else { continue };
@@ -63,13 +63,13 @@ async fn token_holders(store: &dyn Store, site: &Site) -> Result<BTreeSet<Princi
     Ok(holders)
 }
 
-async fn created_queues(store: &dyn Store, site: &Site) -> Result<Vec<Channel>, StoreError> {
+async fn created_queues(store: &dyn Store) -> Result<Vec<Channel>, StoreError> {
     let mut created = Vec::new();
-    for adapter in &site.adapters {
-        for record in store.records(note_key(&adapter.name, PROFILES)).await? {
-            if let Ok((queue, Profile { is_created: true })) = serde_json::from_slice(&record.value) {
-                created.push(queue);
-            }
+    for record in store.records(notes::PREFIX.into()).await? {
+        if split_note_key(&record.key).is_some_and(|(_, name)| name.starts_with(PROFILES))
+            && let Ok((queue, Profile { is_created: true })) = serde_json::from_slice(&record.value)
+        {
+            created.push(queue);
         }
     }
     Ok(created)

@@ -13,9 +13,9 @@ use crate::intake::Intake;
 use crate::store::StoreError;
 use crate::subscription::Subscription;
 use crate::{
-    Accepted, Adapter, Address, Caller, Channel, Digest, Discovery, Draft, Durability, GatewayId, Inbound, Leg,
-    LegHealth, Listeners, Name, Objection, Office, Payload, Query, ReadError, Readership, Reading, Refusal, Standing,
-    SubscriptionId, SubscriptionView, Verdict,
+    Accepted, Adapter, AdapterId, Address, Caller, Channel, Digest, Discovery, Draft, Durability, GatewayId, Inbound,
+    Leg, LegHealth, Listeners, Name, Objection, Office, Payload, Query, ReadError, Readership, Reading, Refusal,
+    Standing, SubscriptionId, SubscriptionView, Verdict,
 };
 
 /// Fewer than the store's queue holds.
@@ -37,6 +37,11 @@ impl AsRef<Office> for Port {
 impl Port {
     pub fn adapter_name(&self) -> &Name {
         &self.adapter.name
+    }
+
+    /// It stays the same when the adapter is renamed.
+    pub fn adapter_id(&self) -> &AdapterId {
+        &self.adapter.id
     }
 
     pub fn gateway_id(&self) -> GatewayId {
@@ -213,6 +218,11 @@ impl Port {
     /// Counts a message that its protocol refuses or drops before it can be published.
     pub fn turn_away(&self, refusal: Refusal) -> Refusal {
         crate::intake::count_refusal(&self.adapter, refusal)
+    }
+
+    /// Tells the operator of a message that came by a leg and cannot be taken in, since its author is not told.
+    pub fn note_link_refusal(&self, leg: &Leg, reason: String) {
+        self.adapter.note_link_refusal(leg, reason);
     }
 
     /// Counts a message that never arrived whole.

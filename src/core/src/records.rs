@@ -84,12 +84,18 @@ impl Records {
         Ok(page.entries.into_iter().find(|entry| entry.cursor == cursor))
     }
 
+    /// The end of the log, if there is none.
+    pub(crate) async fn oldest_event_in(&self, scope: Scope) -> Result<Cursor, StoreError> {
+        let page = self.0.read([scope].into(), Cursor::START, 1).await?;
+        Ok(page.entries.first().map_or(Cursor::END, |oldest| oldest.cursor))
+    }
+
     pub(crate) fn delete(&self, key: &str) -> Answer<bool> {
         self.0.swap(key.to_owned(), Expect::Anything, None)
     }
 }
 
-fn decode<T: DeserializeOwned>(record: &Record) -> Result<T, StoreError> {
+pub(crate) fn decode<T: DeserializeOwned>(record: &Record) -> Result<T, StoreError> {
     serde_json::from_slice(&record.value)
         .map_err(|error| StoreError::undecodable_record(&record.key, DecodeError::of(&record.value, &error)))
 }

@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use jiff::Timestamp;
 
-use crate::notes::note_key;
+use crate::notes::split_note_key;
 use crate::rules::Deletion;
 use crate::state::{FACTS, Fact};
 use crate::store::{Cursor, Record, StoreError};
@@ -163,17 +163,12 @@ fn facts_in(records: &[Record], site: &Site) -> Result<BTreeMap<String, Fact>, S
 /// The keys of the adapters' own, each with its description.
 fn credentials_in<'a>(records: &'a [Record], site: &Site) -> Vec<(&'a str, String)> {
     let mut found = Vec::new();
-    for adapter in &site.adapters {
-        for credential in adapter.credentials {
-            let prefix = note_key(&adapter.name, credential.prefix);
-            for record in records {
-                // The rest of a name may be the secret itself.
-                if let Some(name) = record.key.strip_prefix(&prefix) {
-                    found.push((
-                        record.key.as_str(),
-                        format!("{} {name:.8}… of adapter {}", credential.noun, adapter.name),
-                    ));
-                }
+    for record in records {
+        let Some((_, name)) = split_note_key(&record.key) else { continue };
+        for credential in site.adapters.iter().flat_map(|adapter| adapter.credentials) {
+            // The rest of a name may be the secret itself.
+            if let Some(rest) = name.strip_prefix(credential.prefix) {
+                found.push((record.key.as_str(), format!("{} {rest:.8}…", credential.noun)));
             }
         }
     }

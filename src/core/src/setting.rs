@@ -33,6 +33,10 @@ impl Name {
         Self("console".into())
     }
 
+    pub(crate) fn generate() -> Self {
+        Self(format!("{:016x}", rand::random::<u64>()).into())
+    }
+
     pub fn as_str(&self) -> &str {
         &self.0
     }

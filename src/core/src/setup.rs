@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use futures::future::{join_all, try_join_all};
 
+use crate::adapter_ids::AdapterIds;
 use crate::adapter_state::{AdapterState, STOP_WITHIN};
 use crate::delivery::{Destination, Position, open_leg};
 use crate::gateway::Core;
 use crate::meters::Meters;
 use crate::store::StoreError;
-use crate::{AdapterSite, DefaultSubscription, Leg, LegId, Name, Site};
+use crate::{AdapterId, AdapterSite, DefaultSubscription, Leg, LegId, Name, Site};
 
 /// The adapters and links of the settings that are in effect.
 #[derive(Default)]
@@ -23,6 +24,15 @@ pub(crate) struct Setup {
 }
 
 impl Setup {
+    pub(crate) fn adapter_with(&self, id: &AdapterId) -> Option<&Arc<AdapterState>> {
+        self.adapters.values().find(|adapter| adapter.id == *id)
+    }
+
+    /// One that the settings no longer have goes by its id.
+    pub(crate) fn name_of(&self, id: &AdapterId) -> Name {
+        self.adapter_with(id).map_or(id.as_name(), |adapter| &adapter.name).clone()
+    }
+
     /// The adapter that delivers to each scheme of address.
     pub(crate) fn carriers(&self) -> HashMap<&'static str, Arc<AdapterState>> {
         let mut carriers = HashMap::new();
@@ -44,18 +54,18 @@ impl Core {
 
     /// Adapters that run and are named again go on, and so do the couriers of legs that are the same.
     /// Returns the destinations that are new.
-    pub(crate) async fn install(&self, site: Site) -> Result<Vec<Arc<Destination>>, StoreError> {
+    pub(crate) async fn install(&self, site: Site, ids: &AdapterIds) -> Result<Vec<Arc<Destination>>, StoreError> {
         let Site { directory, rules, defaults, adapters: sites, legs, max_size, .. } = site.with_listing();
         let earlier = self.setup();
         let adapter_for = |site: AdapterSite| {
+            let id = ids.get(&site.name)?;
             let running = earlier.adapters.get(&site.name).filter(|adapter| !adapter.workers.stop.is_cancelled());
-            let meters = Meters::new(&site.name);
-            let adapter =
-                running.cloned().unwrap_or_else(|| AdapterState::new(site.clone(), self.duty_for(&site.name), meters));
+            let new = || AdapterState::new(site.clone(), id.clone(), self.duty_for(id), Meters::new(&site.name));
+            let adapter = running.cloned().unwrap_or_else(new);
             *adapter.signs.lock() = site.signs;
-            (site.name, adapter)
+            Some((site.name, adapter))
         };
-        let adapters: BTreeMap<_, _> = sites.into_iter().map(adapter_for).collect();
+        let adapters: BTreeMap<_, _> = sites.into_iter().filter_map(adapter_for).collect();
         let outward = legs.iter().filter(|leg| leg.direction.sends_out());
         let wanted: Vec<_> = outward.filter_map(|leg| Some((leg, adapters.get(&leg.adapter)?))).collect();
 

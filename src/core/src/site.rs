@@ -10,7 +10,7 @@ use crate::state::{FACTS, Fact};
 use crate::store::{Store, StoreError};
 use crate::{
     Action, Adapter, Audience, Caller, Channel, Credential, Depth, Directory, Discovery, Filter, Finding, Leg, Name,
-    Reach, Readership, Rules, Signs, StartError,
+    Reach, Readership, Rules, Signs, StartError, TokenFiles,
 };
 
 /// One site's principals, rules, adapters and links.
@@ -33,6 +33,7 @@ pub struct Site {
 pub struct AdapterSite {
     pub name: Name,
     pub kind: &'static str,
+    pub account: Option<String>,
     pub protocol: &'static str,
     pub signs: Signs,
     pub reach: Option<Reach>,
@@ -49,6 +50,7 @@ impl AdapterSite {
         Self {
             name,
             kind: A::TYPE,
+            account: adapter.account(),
             protocol: A::PROTOCOL,
             signs: adapter.signs(),
             reach: adapter.reach(),
@@ -121,8 +123,10 @@ impl Site {
         self.rules.readership(legs, scheme, discovery, &self.directory)
     }
 
-    /// Finds what would keep a gateway from taking it.
-    pub async fn vet(mut self) -> Result<(), StartError> {
-        self.directory.read_token_files().await
+    /// Finds what would keep a gateway from taking it, and gives the tokens that it has read for that.
+    pub async fn vet(mut self) -> Result<TokenFiles, StartError> {
+        let tokens = self.directory.read_token_files().await?;
+        self.directory.add_token_files(&tokens)?;
+        Ok(tokens)
     }
 }

@@ -58,6 +58,7 @@ pub fn route(gateway: &Gateway, event: &Event) -> usize {
 /// Does the upkeep that would be due at `time`.
 pub async fn tidy_at(gateway: &Gateway, time: Timestamp) {
     upkeep::tidy(&gateway.core, time).await.unwrap();
+    crate::delivery::history::drop_outlived(&gateway.core.records).await.unwrap();
 }
 
 /// What must hold of a parser, whatever it is given.

@@ -4,6 +4,7 @@ use anyhow::bail;
 use clap::{Args, Subcommand};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
+use windrose_console::CANCELLED_HEADER;
 use windrose_core::{Channel, Party};
 use windrose_http::path_of;
 
@@ -144,7 +145,15 @@ impl Command {
                 show(api.call(api.conditional(Method::PUT, &path(&channel), earlier["version"].as_str()).json(&rules))?)
             }
             Self::Delete { channel } => {
-                output.show(&api.delete(&path(&channel), &[])?, |_| format!("Deleted {channel}."))
+                let answer = api.send(api.request(Method::DELETE, &path(&channel)))?;
+                let header = answer.headers().get(CANCELLED_HEADER).and_then(|count| count.to_str().ok());
+                let cancelled: usize = header.unwrap_or("0").parse()?;
+                output.show(&json!({"cancelled": cancelled}), |_| match cancelled {
+                    0 => format!("Deleted {channel}."),
+                    _ => format!(
+                        "Deleted {channel}. Deliveries that were still waiting, and are cancelled: {cancelled}."
+                    ),
+                })
             }
             Self::Revoke { channel, principal } => {
                 let revoked =

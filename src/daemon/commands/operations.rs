@@ -71,6 +71,10 @@ pub(super) fn status(api: &Api, output: Output) -> anyhow::Result<()> {
             table(&status["links"], LINKS),
             Some(dead),
             (status["store_full"] == true).then(|| "The store is full, so new events are refused.".into()),
+            status.get("failed_reload").map(|failure| {
+                let (time, reason) = (words(&failure["time"]), words(&failure["reason"]));
+                format!("The last reload failed at {time}, so earlier settings are in effect: {reason}")
+            }),
         ];
         let warnings = link_warnings(status).map(|(link, warning)| format!("Link {link}: {warning}."));
         parts.into_iter().flatten().chain(warnings).collect::<Vec<_>>().join("\n")

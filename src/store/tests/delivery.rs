@@ -13,7 +13,7 @@ use tokio::time::timeout;
 use windrose_core::testing::{caller, tidy_at};
 use windrose_core::{
     Accepted, Channel, Content, Gateway, Inbound, Leg, LegHealth, LinkSettings, Outbox, Outcome, Parcel, Port, Refusal,
-    Verdict,
+    Steer, Verdict,
 };
 
 /// The links `left` and `right` both carry the channel `help`.
@@ -188,4 +188,26 @@ async fn a_subscription_that_starts_amid_traffic_gets_all_after_its_cursor() {
         serde_json::to_value(subscribing.await.unwrap().unwrap()).unwrap()["cursor"].as_str().unwrap().parse().unwrap();
     let first_due = cursors.iter().find(|receipt| receipt.cursor > since).unwrap();
     assert_eq!(rig.window().await[0].event.id, first_due.id);
+}
+
+#[tokio::test]
+async fn a_pause_ends_with_its_endpoint() {
+    let folder = TempDir::new().unwrap();
+    let rig = Rig::start(folder.path()).await;
+    let desk = rig.gateway.office().desk(caller(&rig.gateway, "chat:admin@here"));
+    let wish = "channel = 'a'\nendpoint = 'chat:stranger@there'";
+    let id = desk.clone().subscribe(toml::from_str(wish).unwrap()).await.unwrap().id;
+    let mut outbox = rig.outbox;
+    rig.port.connected();
+    outbox.recv().await.unwrap().parcels.into_iter().for_each(|code| code.report(Outcome::Done));
+    desk.clone().steer("chat:stranger@there".into(), Steer::Pause).await.unwrap();
+    desk.clone().unsubscribe(id).await.unwrap();
+    let forgotten = async {
+        while !desk.backlogs().await.unwrap().items.is_empty() {
+            tidy_at(&rig.gateway, jiff::Timestamp::now() + Duration::from_secs(3 * 3600)).await;
+        }
+    };
+    timeout(Duration::from_secs(60), forgotten).await.unwrap();
+    desk.clone().subscribe(toml::from_str(wish).unwrap()).await.unwrap();
+    assert!(desk.backlogs().await.unwrap().items.iter().all(|destination| !destination.paused));
 }

@@ -233,7 +233,12 @@ impl Driver {
             Frame::Unreadable(head) => {
                 pacer.count_received();
                 self.port.count_invalid();
-                head.iter().for_each(|head| session.handle_unreadable(now(), head));
+                if let Some(head) = &head {
+                    for leg in session.remote_of(head).into_iter().flat_map(|remote| remote.listeners()) {
+                        self.port.note_link_refusal(leg, "a stanza is too large, or is not well-formed".into());
+                    }
+                    session.handle_unreadable(now(), head);
+                }
             }
         }
         Ok(())

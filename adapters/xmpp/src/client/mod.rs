@@ -55,6 +55,10 @@ impl Adapter for Client {
         self.remotes.add(leg, settings.nick.as_deref(), settings.password()?, &self.account.user)
     }
 
+    fn account(&self) -> Option<String> {
+        Some(self.account.jid.to_string())
+    }
+
     fn reach(&self) -> Option<Reach> {
         Some(Reach::new(crate::SCHEME, chats::spell_recipient))
     }
@@ -69,7 +73,7 @@ impl Adapter for Client {
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
         // The same after a restart, so that our new session replaces the one that was cut off.
-        let resource = format!("windrose-{}-{}", port.gateway_id(), port.adapter_name());
+        let resource = format!("windrose-{}-{}", port.gateway_id(), port.adapter_id());
         let profile = Profile {
             jid: self.account.jid.clone(),
             gateway: port.gateway_id(),

@@ -184,6 +184,12 @@ impl Session {
         }
     }
 
+    /// The linked room that a message comes from.
+    pub(super) fn remote_of(&self, message: &Element) -> Option<&Arc<Remote>> {
+        let seat = self.seat_for(message).filter(|seat| *seat != CHATS && message.name() == "message")?;
+        Some(&self.seats.get(&seat)?.remote)
+    }
+
     pub(super) fn handle_window(&mut self, now: Now, Window { to, parcels }: Window) {
         let seat = match &to {
             Target::Leg(leg) => self.by_leg.get(leg).copied(),

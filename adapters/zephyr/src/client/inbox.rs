@@ -56,9 +56,15 @@ impl Inbox {
         if translate::is_ping(notice) || !notice.recipient.is_empty() {
             return Vec::new();
         }
-        let Ok(inbound) = translate::inbound(notice, *verified, self.charset) else {
-            self.port.count_invalid();
-            return Vec::new();
+        let inbound = match translate::inbound(notice, *verified, self.charset) {
+            Ok(inbound) => inbound,
+            Err(error) => {
+                self.port.count_invalid();
+                for linked in classes.listening_to(&notice.class) {
+                    self.port.note_link_refusal(&linked.leg, format!("its instance is no channel's name: {error}"));
+                }
+                return Vec::new();
+            }
         };
         (classes.listening_to(&notice.class).iter())
             .filter_map(|linked| Some((&linked.leg, linked.place.path_for(&inbound.path)?)))

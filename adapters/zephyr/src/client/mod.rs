@@ -44,6 +44,10 @@ impl Adapter for Client {
         self.classes.add(leg).map_err(|why| SettingError::new("remote", why))
     }
 
+    fn account(&self) -> Option<String> {
+        Some(self.realm.principal.clone())
+    }
+
     fn reach(&self) -> Option<Reach> {
         Some(Reach::new(SCHEME, translate::spell_recipient))
     }

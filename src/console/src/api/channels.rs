@@ -1,6 +1,7 @@
 //! `/api/v1/channels` and `/api/v1/grants`.
 
 use axum::http::{StatusCode, Uri};
+use axum::response::IntoResponse;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use windrose_core::{Channel, ChannelSettings, ChannelView, Grant, Objection, Office, Party};
@@ -10,6 +11,9 @@ use super::preconditions::{IfMatch, conditional, with_etag};
 use super::{Reply, Visitor, delete, get, post, put, reply};
 
 const CHANNELS: &str = "/api/v1/channels";
+
+/// Counts the deliveries that deleting a channel has cancelled.
+pub const CANCELLED_HEADER: &str = "windrose-cancelled";
 
 pub(super) fn routes() -> Routes<Office> {
     Routes::default()
@@ -32,7 +36,11 @@ pub(super) fn routes() -> Routes<Office> {
                 .takes::<ChannelSettings>()
                 .gives::<ChannelView>(200, "The channel"),
         )
-        .on(remove, conditional(delete("channels/{channel}", "Delete a created channel")).gives_nothing(204, "Deleted"))
+        .on(
+            remove,
+            conditional(delete("channels/{channel}", "Delete a created channel"))
+                .gives_nothing(204, "Deleted. `Windrose-Cancelled` counts the deliveries that were still waiting."),
+        )
         .on(grants, get("grants", "List grants").query::<Under>().gives_list::<Grant>("grants"))
         .on(revoke, delete("grants", "Revoke a grant").query::<Granted>().gives_nothing(204, "Revoked"))
 }
@@ -77,7 +85,9 @@ async fn configure(visitor: Visitor, uri: Uri, IfMatch(expected): IfMatch, body:
 }
 
 async fn remove(visitor: Visitor, uri: Uri, IfMatch(expected): IfMatch) -> Reply {
-    visitor.done(visitor.desk().delete_channel(channel_in(&uri, CHANNELS)?, None, expected).await)
+    let cancelled =
+        visitor.allowed(visitor.desk().delete_channel(channel_in(&uri, CHANNELS)?, None, expected).await)?;
+    Ok((StatusCode::NO_CONTENT, [(CANCELLED_HEADER, cancelled)]).into_response())
 }
 
 async fn grants(visitor: Visitor, Params(under): Params<Under>) -> Reply {

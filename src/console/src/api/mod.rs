@@ -17,6 +17,8 @@ use serde_json::json;
 use windrose_core::{Desk, Listed, Objection, Office};
 use windrose_http::{Bearer, Operation, Problem, Routes};
 
+pub use self::channels::CANCELLED_HEADER;
+
 pub(crate) fn routes() -> Routes<Office> {
     subscriptions::routes().merge(channels::routes()).merge(identity::routes()).merge(operations::routes())
 }

@@ -21,6 +21,7 @@ pub(super) enum Done {
     CodeSent,
     Created,
     Deleted,
+    DeletedEarly,
     Denied,
     LinkSent,
     Posted,
@@ -44,6 +45,9 @@ impl Done {
             Self::CodeSent => "A code is on its way to that address. Enter it below.",
             Self::Created => "The channel is created, and you own it.",
             Self::Deleted => "The channel is deleted.",
+            Self::DeletedEarly => {
+                "The channel is deleted. Some of its messages had not yet gone out, and are cancelled."
+            }
             Self::Denied => "Denied. They have been told.",
             Self::LinkSent => "If that address belongs to somebody here, a link is on its way. It works once.",
             Self::Posted => "Posted.",

@@ -14,7 +14,7 @@ use crate::adapter_state::AdapterState;
 use crate::delivery::forget_removed_legs;
 use crate::gateway::Core;
 use crate::store::StoreError;
-use crate::{Digest, Name};
+use crate::{AdapterId, Digest};
 
 /// Longer than the store usually takes to choose a new leader, so that this causes no takeover.
 const TERM: Duration = Duration::from_secs(10);
@@ -56,8 +56,8 @@ pub(crate) async fn leave(core: &Core) {
 struct Keeper {
     core: Arc<Core>,
     started: Timestamp,
-    leases: HashMap<Name, Lease>,
-    open_since: HashMap<Name, Instant>,
+    leases: HashMap<AdapterId, Lease>,
+    open_since: HashMap<AdapterId, Instant>,
     /// The links for which all others' records were last removed.
     tidied_for: Option<Digest>,
 }
@@ -76,9 +76,9 @@ impl Keeper {
     async fn renew(&mut self) {
         let (core, setup) = (&self.core, self.core.setup());
         let tenures = core.cluster.tenures.lock().clone();
-        let renewals = tenures.iter().filter_map(|(name, tenure)| Some((name, tenure, self.leases.get(name)?)));
-        let renewals = renewals.map(async |(name, tenure, lease)| {
-            let is_wanted = setup.adapters.contains_key(name) && !tenure.was_ended() && !self.is_beyond_us(name);
+        let renewals = tenures.iter().filter_map(|(id, tenure)| Some((id, tenure, self.leases.get(id)?)));
+        let renewals = renewals.map(async |(id, tenure, lease)| {
+            let is_wanted = setup.adapter_with(id).is_some() && !tenure.was_ended() && !self.is_beyond_us(id);
             if is_wanted && !tenure.has_ended() {
                 match lease.take(core).await {
                     Ok(Some(until)) => return tenure.extend(until),
@@ -87,8 +87,9 @@ impl Keeper {
                 }
             }
             tenure.end();
-            core.cluster.tenures.lock().remove(name);
+            core.cluster.tenures.lock().remove(id);
             core.cluster.duties_changed.notify_one();
+            let name = setup.name_of(id);
             match is_wanted {
                 true => tracing::warn!(adapter = %name, "this gateway has lost the adapter's lease"),
                 false => tracing::info!(adapter = %name, "this gateway has given the adapter up"),
@@ -100,20 +101,21 @@ impl Keeper {
 
     async fn take_open(&mut self) -> Result<(), StoreError> {
         let (core, setup) = (Arc::clone(&self.core), self.core.setup());
-        for name in setup.adapters.keys().filter(|name| !core.cluster.tenures.lock().contains_key(name)) {
-            let is_for_another = self.lightest_load_for(name).is_some_and(|theirs| theirs < self.load());
-            let is_beyond_us = self.is_beyond_us(name);
-            let lease = self.leases.entry(name.clone()).or_insert_with(|| Lease::new(&format!("adapter/{name}"), TERM));
+        for adapter in setup.adapters.values().filter(|it| !core.cluster.tenures.lock().contains_key(&it.id)) {
+            let id = &adapter.id;
+            let is_for_another = self.lightest_load_for(id).is_some_and(|theirs| theirs < self.load());
+            let is_beyond_us = self.is_beyond_us(id);
+            let lease = self.leases.entry(id.clone()).or_insert_with(|| Lease::new(&format!("adapter/{id}"), TERM));
             if is_beyond_us || !lease.is_open(&core).await? {
-                self.open_since.remove(name);
+                self.open_since.remove(id);
             } else if (!is_for_another
-                || self.open_since.entry(name.clone()).or_insert_with(Instant::now).elapsed() > DEFER_FOR)
+                || self.open_since.entry(id.clone()).or_insert_with(Instant::now).elapsed() > DEFER_FOR)
                 && let Some(until) = lease.take(&core).await?
             {
-                self.open_since.remove(name);
-                core.cluster.tenures.lock().insert(name.clone(), Tenure::new(until));
+                self.open_since.remove(id);
+                core.cluster.tenures.lock().insert(id.clone(), Tenure::new(until));
                 core.cluster.duties_changed.notify_one();
-                tracing::info!(adapter = %name, "this gateway now holds the adapter");
+                tracing::info!(adapter = %adapter.name, "this gateway now holds the adapter");
             }
         }
         Ok(())
@@ -125,7 +127,7 @@ impl Keeper {
         let held = Vec::from_iter(setup.adapters.values().filter(|adapter| adapter.duty.is_ours()));
         let is_settled = held.len() == self.load() && held.iter().all(|adapter| !adapter.couriers.stop.is_cancelled());
         let has_taker = |adapter: &AdapterState| {
-            self.lightest_load_for(&adapter.name).is_some_and(|theirs| theirs + 2 <= self.load())
+            self.lightest_load_for(&adapter.id).is_some_and(|theirs| theirs + 2 <= self.load())
         };
         let is_all_held = self.core.cluster.members.lock().iter().map(|member| member.held.len()).sum::<usize>()
             >= setup.adapters.len();
@@ -136,7 +138,7 @@ impl Keeper {
             let adapter = Arc::clone(adapter);
             self.core.spawn(async move |core| {
                 core.halt(&adapter).await;
-                core.cluster.tenures.lock().get(&adapter.name).iter().for_each(|tenure| tenure.end());
+                core.cluster.tenures.lock().get(&adapter.id).iter().for_each(|tenure| tenure.end());
             });
         }
     }
@@ -153,7 +155,7 @@ impl Keeper {
         Ok(())
     }
 
-    fn is_beyond_us(&self, adapter: &Name) -> bool {
+    fn is_beyond_us(&self, adapter: &AdapterId) -> bool {
         self.core.cluster.has_failed(adapter) && self.lightest_load_for(adapter).is_some()
     }
 
@@ -162,7 +164,7 @@ impl Keeper {
     }
 
     /// Among the other gateways that could hold an adapter.
-    fn lightest_load_for(&self, adapter: &Name) -> Option<usize> {
+    fn lightest_load_for(&self, adapter: &AdapterId) -> Option<usize> {
         let members = self.core.cluster.members.lock();
         let able =
             members.iter().filter(|member| member.id != self.core.cluster.id && member.adapters.contains(adapter));

@@ -23,7 +23,7 @@ pub use self::roster::MemberStatus;
 use self::roster::{Member, MemberId};
 pub(crate) use self::tenure::Duty;
 use self::tenure::Tenure;
-use crate::Name;
+use crate::AdapterId;
 use crate::gateway::Core;
 use crate::store::StoreError;
 
@@ -32,9 +32,9 @@ pub(crate) struct Cluster {
     /// For people.
     name: String,
     /// The adapters whose leases this gateway holds.
-    tenures: Mutex<HashMap<Name, Arc<Tenure>>>,
+    tenures: Mutex<HashMap<AdapterId, Arc<Tenure>>>,
     /// The adapters that could not start here, and when. They are left to others for a while.
-    failures: Mutex<HashMap<Name, Instant>>,
+    failures: Mutex<HashMap<AdapterId, Instant>>,
     /// Those that are alive, this one included.
     members: Mutex<Vec<Arc<Member>>>,
     /// Marks each lease that is given up.
@@ -50,11 +50,11 @@ impl Cluster {
         Self { id: MemberId::generate(), name, tenures, failures, members, vacated, next_change, duties_changed }
     }
 
-    pub(crate) fn note_failure(&self, adapter: &Name) {
+    pub(crate) fn note_failure(&self, adapter: &AdapterId) {
         self.failures.lock().insert(adapter.clone(), Instant::now());
     }
 
-    fn has_failed(&self, adapter: &Name) -> bool {
+    fn has_failed(&self, adapter: &AdapterId) -> bool {
         self.failures.lock().get(adapter).is_some_and(|when| when.elapsed() < Duration::from_secs(60))
     }
 }
@@ -64,7 +64,7 @@ impl Core {
         self.store.shared().is_none()
     }
 
-    pub(crate) fn duty_for(&self, adapter: &Name) -> Duty {
+    pub(crate) fn duty_for(&self, adapter: &AdapterId) -> Duty {
         match self.cluster.tenures.lock().get(adapter).filter(|tenure| !tenure.has_ended()) {
             Some(tenure) => Duty::Held(Arc::clone(tenure)),
             None if self.is_alone() => Duty::Sole,

@@ -11,7 +11,7 @@ use crate::adapter_state::Backlog;
 use crate::gateway::Core;
 use crate::health::Snapshot;
 use crate::store::{Expect, StoreError};
-use crate::{Digest, Name};
+use crate::{AdapterId, Digest, Name};
 
 const PREFIX: &str = "member/";
 /// Less than a lease lasts, so that its work is not left for one who is gone.
@@ -39,14 +39,14 @@ pub(super) struct Member {
     version: String,
     started: Timestamp,
     /// Those that it could hold. None, once it is stopping.
-    pub(super) adapters: Vec<Name>,
+    pub(super) adapters: Vec<AdapterId>,
     pub(super) links: Digest,
     pub(super) held: Vec<Held>,
 }
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Held {
-    adapter: Name,
+    adapter: AdapterId,
     health: Snapshot,
     backlog: Backlog,
 }
@@ -75,7 +75,7 @@ impl Core {
             }
         }
         for adapter in self.setup().adapters.values().filter(|adapter| !adapter.duty.is_ours()) {
-            let held = alive.iter().flat_map(|member| &member.held).find(|held| held.adapter == adapter.name);
+            let held = alive.iter().flat_map(|member| &member.held).find(|held| held.adapter == adapter.id);
             adapter.health.mirror(held.map(|held| &held.health));
             *adapter.backlog_elsewhere.lock() = held.map(|held| held.backlog.clone()).unwrap_or_default();
         }
@@ -89,9 +89,9 @@ impl Core {
 
     fn own_report(&self, started: Timestamp) -> Member {
         let setup = self.setup();
-        let names = Vec::from_iter(self.cluster.tenures.lock().keys().cloned());
-        let held = names.iter().filter_map(|name| setup.adapters.get(name)).map(|adapter| Held {
-            adapter: adapter.name.clone(),
+        let ids = Vec::from_iter(self.cluster.tenures.lock().keys().cloned());
+        let held = ids.iter().filter_map(|id| setup.adapter_with(id)).map(|adapter| Held {
+            adapter: adapter.id.clone(),
             health: adapter.health.snapshot(),
             backlog: self.backlog_of(adapter),
         });
@@ -102,7 +102,8 @@ impl Core {
             started,
             adapters: setup
                 .adapters
-                .keys()
+                .values()
+                .map(|adapter| &adapter.id)
                 .filter(|it| !self.is_stopping() && !self.cluster.has_failed(it))
                 .cloned()
                 .collect(),
@@ -113,8 +114,9 @@ impl Core {
 
     /// None for a gateway that is alone.
     pub(crate) fn members(&self) -> Vec<MemberStatus> {
+        let setup = self.setup();
         let status = |member: &Arc<Member>| {
-            let mut holds = Vec::from_iter(member.held.iter().map(|held| held.adapter.clone()));
+            let mut holds = Vec::from_iter(member.held.iter().map(|held| setup.name_of(&held.adapter)));
             holds.sort();
             let (name, version, answering) =
                 (member.name.clone(), member.version.clone(), member.id == self.cluster.id);

@@ -1,6 +1,6 @@
 //! The task that moves one destination's cursor along the log.
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,12 +10,13 @@ use tokio::sync::watch;
 use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::destination::Setback;
+use super::history::{self, Omissions, Verdict};
 use super::matching::Due;
 use super::period::Period;
 use super::{DeadLetters, Destination, Fate, Outcome, Parcel, Position, Spans, Target, Window};
 use crate::gateway::Core;
 use crate::loops::{Breaker, Suspicion};
-use crate::store::{Cursor, Entry, Lookup, Page, StoreError};
+use crate::store::{Cursor, Entry, Expect, Lookup, Page, StoreError};
 use crate::{Backoff, Content, Event, EventId, LegHealth, Party, Scope};
 
 /// Longer than any adapter waits for its peer.
@@ -58,7 +59,7 @@ pub(crate) struct Courier {
     /// Something has gone out since, which a crash would repeat.
     has_sent: bool,
     /// Settled events behind one that is not.
-    settled: BTreeSet<Cursor>,
+    settled: BTreeMap<Cursor, Verdict>,
     /// Not yet saved as unread, each with whether it follows another that is.
     unread: Vec<(Cursor, bool)>,
     /// Shrinks to one after a failure, which keeps the order and singles out a bad event.
@@ -83,7 +84,7 @@ impl Courier {
             cursor_is_saved: true,
             paced_until: Instant::now(),
             has_sent: false,
-            settled: BTreeSet::new(),
+            settled: BTreeMap::new(),
             unread: Vec::new(),
             width,
             backoff: RETRY,
@@ -113,7 +114,9 @@ impl Courier {
 
     /// Reads the next events and sends what can be sent.
     async fn carry(&mut self) -> Result<Next, StoreError> {
-        if let Some(event) = self.destination.begin_round() {
+        let replay = self.destination.begin_round();
+        self.load_history().await?;
+        if let Some(event) = replay {
             return self.replay(event).await;
         }
         let (revision, scopes) = self.scopes();
@@ -123,7 +126,7 @@ impl Courier {
         };
         let Some(mut due) = self.select(&page, revision) else { return Ok(Next::Read) };
         self.drop_expired(&mut due).await?;
-        self.advance(&page);
+        self.advance(&page).await?;
         let due_since = |time| self.period.map_or(time, |period| period.end_after(time));
         self.destination.progress.lock().waiting_since = due.first().map(|due| due_since(due.entry.event.time));
 
@@ -139,7 +142,7 @@ impl Courier {
             Suspicion::Possible(hold) => Next::ProbeLoop(first.clone(), hold),
             Suspicion::Certain => self.break_loop(first).await.map(|()| Next::Read)?,
         };
-        self.advance(&page);
+        self.advance(&page).await?;
         self.has_sent = true;
         let may_put_off = self.destination.leg.is_none() && matches!(next, Next::Read);
         if !(may_put_off && self.paced_until > Instant::now() + SAVE_AHEAD) {
@@ -175,9 +178,13 @@ impl Courier {
         }
         let mut due = Vec::new();
         for entry in &page.entries {
-            match (!self.settled.contains(&entry.cursor)).then(|| state.due_at(&self.destination, entry)).flatten() {
-                Some(wanted) => due.push(wanted),
-                None => drop(self.settled.insert(entry.cursor)),
+            if self.settled.contains_key(&entry.cursor) {
+                continue;
+            }
+            if let Some(wanted) = state.due_at(&self.destination, entry) {
+                due.push(wanted);
+            } else {
+                self.settled.insert(entry.cursor, state.why_not_due(&self.destination, entry));
             }
         }
         Some(due)
@@ -196,7 +203,7 @@ impl Courier {
         let note = |entry| letters.add(&self.destination, entry, Fate::Expired, "its `ttl` ended first".into());
         try_join_all(expired.iter().map(note)).await?;
         self.destination.adapter.meters.deliveries.expired.increment(expired.len() as u64);
-        self.settled.extend(expired.iter().map(|entry| entry.cursor));
+        self.settled.extend(expired.iter().map(|entry| (entry.cursor, Verdict::Handled)));
         Ok(())
     }
 
@@ -218,21 +225,45 @@ impl Courier {
     }
 
     /// Moves the cursor past the settled events at the front of `page`.
-    fn advance(&mut self, page: &Page) {
-        let from = self.cursor;
-        let mut ahead = page.entries.iter().map(|entry| entry.cursor).filter(|cursor| *cursor > from);
-        self.cursor = loop {
-            match ahead.next() {
-                Some(cursor) if self.settled.contains(&cursor) => {
-                    self.cursor = cursor;
-                    self.cursor_is_saved = false;
-                }
-                Some(_) => break self.cursor,
-                None => break page.next,
-            }
-        };
-        self.settled.retain(|cursor| *cursor > self.cursor);
+    async fn advance(&mut self, page: &Page) -> Result<(), StoreError> {
+        let ahead: Vec<&Entry> = page.entries.iter().filter(|entry| entry.cursor > self.cursor).collect();
+        let passed: Vec<(&Entry, &Verdict)> =
+            ahead.iter().map_while(|entry| Some((*entry, self.settled.get(&entry.cursor)?))).collect();
+        self.save_omissions(&passed).await?;
+        if let Some((last, _)) = passed.last() {
+            self.cursor = last.cursor;
+            self.cursor_is_saved = false;
+        }
+        if passed.len() == ahead.len() {
+            self.cursor = page.next;
+        }
+        self.settled.retain(|cursor, _| *cursor > self.cursor);
         self.destination.progress.lock().cursor = self.cursor;
+        Ok(())
+    }
+
+    async fn load_history(&self) -> Result<(), StoreError> {
+        if self.destination.omissions.lock().is_none() {
+            history::open_link_terms(&self.core.records, &self.destination).await?;
+            let stored: Option<Omissions> = self.core.records.get(&Omissions::key(&self.destination.target)).await?;
+            *self.destination.omissions.lock() = Some(stored.unwrap_or_default());
+        }
+        Ok(())
+    }
+
+    /// They are stored before the cursor passes their events, or a trace would call those delivered.
+    async fn save_omissions(&self, passed: &[(&Entry, &Verdict)]) -> Result<(), StoreError> {
+        // If the write fails they stay taken, so that the next round reads them again.
+        let mut omissions = self.destination.omissions.lock().take().unwrap_or_default();
+        let mut has_changed = false;
+        for (entry, verdict) in passed {
+            has_changed |= omissions.note(&entry.event.channel, entry.cursor, verdict);
+        }
+        if has_changed {
+            self.core.records.put(&Omissions::key(&self.destination.target), Expect::Anything, &omissions).await?;
+        }
+        *self.destination.omissions.lock() = Some(omissions);
+        Ok(())
     }
 
     async fn send(&mut self, due: &[Due]) -> Result<Next, StoreError> {
@@ -304,7 +335,9 @@ impl Courier {
                 self.unread.push((entry.cursor, std::mem::replace(&mut progress.lock().is_away, true)));
                 return Ok(true);
             }
-            Some(Outcome::Undeliverable(_)) if self.was_a_guess(entry) => {}
+            Some(Outcome::Undeliverable(reason)) if self.was_a_guess(entry) => {
+                DeadLetters(&self.core.records).add(&self.destination, entry, Fate::Purged, reason).await?;
+            }
             Some(Outcome::Undeliverable(reason)) => {
                 self.core.tell_of_failure(&entry.event, &reason).await?;
                 self.bury(entry, reason).await?;
@@ -330,7 +363,7 @@ impl Courier {
                 return Ok(false);
             }
         }
-        self.settled.insert(entry.cursor);
+        self.settled.insert(entry.cursor, Verdict::Handled);
         Ok(true)
     }
 
@@ -354,7 +387,7 @@ impl Courier {
         self.bury(entry, reason.into()).await?;
         self.destination.adapter.meters.loop_breaks.increment(1);
         self.breaker.acquit(&entry.event);
-        self.settled.insert(entry.cursor);
+        self.settled.insert(entry.cursor, Verdict::Handled);
         Ok(())
     }
 
@@ -416,7 +449,7 @@ impl Courier {
         if !self.unread.is_empty() {
             let add = |spans: &mut Spans| self.unread.iter().for_each(|(cursor, joins)| spans.add(*cursor, *joins));
             self.core.records.update(&Spans::key(&self.destination.target), add).await?;
-            self.settled.extend(self.unread.drain(..).map(|(cursor, _)| cursor));
+            self.settled.extend(self.unread.drain(..).map(|(cursor, _)| (cursor, Verdict::Handled)));
         }
         Ok(())
     }

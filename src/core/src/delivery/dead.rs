@@ -1,7 +1,7 @@
 //! Deliveries that were given up. Each is kept as long as its event.
 //!
 //! These are the only rows that a delivery ever costs. A cursor that has passed an event, with no
-//! row here, means that the event went.
+//! row here and no omission in its history, means that the event went.
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::{Destination, Target};
 use crate::records::Records;
 use crate::store::{Cursor, Entry, Expect, StoreError};
-use crate::{Digest, EventId, Name, meters};
+use crate::{AdapterId, Digest, EventId, meters};
 
 const PREFIX: &str = DeadLetters::PREFIX;
 /// Those of one page are changed together, and share a sync.
@@ -33,7 +33,7 @@ pub(crate) struct DeadLetter {
     pub(crate) event: EventId,
     pub(crate) cursor: Cursor,
     pub(crate) target: Target,
-    pub(crate) adapter: Name,
+    pub(crate) adapter: AdapterId,
     pub(crate) fate: Fate,
     pub(crate) reason: String,
     pub(crate) time: Timestamp,
@@ -81,7 +81,7 @@ impl<'a> DeadLetters<'a> {
         fate: Fate,
         reason: String,
     ) -> Result<(), StoreError> {
-        let (target, adapter) = (to.target.clone(), to.adapter.name.clone());
+        let (target, adapter) = (to.target.clone(), to.adapter.id.clone());
         let time = Timestamp::now();
         self.put(&DeadLetter { event: entry.event.id, cursor: entry.cursor, target, adapter, fate, reason, time }).await
     }

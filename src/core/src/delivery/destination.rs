@@ -10,6 +10,7 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
+use super::history::Omissions;
 use super::{Courier, Target};
 use crate::adapter_state::AdapterState;
 use crate::crew::Crew;
@@ -27,7 +28,9 @@ pub(crate) struct Destination {
     pub(crate) adapter: Arc<AdapterState>,
     /// Its cursor when it first appeared.
     pub(crate) start: Cursor,
-    starts: Starts,
+    pub(super) starts: Starts,
+    /// As they are stored. They are read when a courier first needs them.
+    pub(super) omissions: Mutex<Option<Omissions>>,
     /// A leg has its own, so that it can be retired alone.
     pub(crate) crew: Crew,
     pub(super) wake: Notify,
@@ -92,8 +95,8 @@ impl Destination {
     fn new(target: Target, adapter: Arc<AdapterState>, start: Cursor) -> Self {
         let (progress, crew) =
             (Mutex::new(Progress { cursor: start, ..Progress::default() }), adapter.couriers.clone());
-        let (leg, starts, wake, steered) = Default::default();
-        Self { target, leg, adapter, start, starts, crew, wake, steered, progress }
+        let (leg, starts, omissions, wake, steered) = Default::default();
+        Self { target, leg, adapter, start, starts, omissions, crew, wake, steered, progress }
     }
 
     /// Whether a leg carried an event's channel when the event came.

@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
+use super::history::{Cause, Verdict};
 use super::{Destination, Interest, Target};
 use crate::reserved::notice_channel;
 use crate::rules::Withheld;
 use crate::state::State;
 use crate::store::Entry;
 use crate::subscription::{Subscription, Terms};
-use crate::{Address, Audience, Channel, Event, Leg, Party, Scope, Standing};
+use crate::{Address, Audience, Channel, Event, Filter, Leg, Name, Party, Scope, Standing};
 
 #[derive(Debug, Clone)]
 pub(crate) enum Miss {
@@ -55,6 +56,36 @@ impl State {
             Target::Endpoint(address) => (self.is_notice_for(address, &entry.event), self.interest_in(entry, address)),
         };
         (is_due || interest.is_some()).then(|| Due { entry: entry.clone(), interest })
+    }
+
+    /// For an event that is not due at a destination.
+    pub(super) fn why_not_due(&self, destination: &Destination, entry: &Entry) -> Verdict {
+        let event = &entry.event;
+        let cause = match &destination.target {
+            _ if event.amendment().is_some() && !destination.adapter.amends => None,
+            Target::Leg(_) => {
+                let selects = destination.leg.iter().any(|leg| link_selects(&leg.link, &leg.filter, event).is_ok());
+                (selects && destination.was_linked_for(entry)).then_some(Cause::Rules)
+            }
+            Target::Endpoint(address) if self.is_notice_for(address, event) => Some(Cause::Rules),
+            Target::Endpoint(address) => {
+                let asking = self.subscriptions.delivered_to(address).find(|held| held.asks_for(entry));
+                asking.map(|held| if held.has_ended(Timestamp::now()) { Cause::LeaseEnded } else { Cause::Rules })
+            }
+        };
+        match cause {
+            None => Verdict::NotAskedFor,
+            Some(_) if self.has_skipped(destination, entry) => Verdict::Omitted(Cause::Skipped, Channel::root()),
+            Some(cause) => Verdict::Omitted(cause, self.rules.nearest_with_rules(&event.channel)),
+        }
+    }
+
+    /// Whether a destination would want an event without its subscriptions at and below `top`.
+    pub(crate) fn is_wanted_from_above(&self, destination: &Destination, entry: &Entry, top: &Channel) -> bool {
+        let Target::Endpoint(address) = &destination.target else { return self.is_wanted(destination, entry) };
+        let mut above =
+            self.subscriptions.delivered_to(address).filter(|held| !top.contains(&held.terms.scope.channel));
+        above.any(|held| held.is_for(&entry.event) && self.fits_subscription(held, entry).is_ok())
     }
 
     pub(crate) fn is_paused(&self, target: &Target) -> bool {
@@ -106,8 +137,7 @@ impl State {
     pub(crate) fn fits_leg(&self, leg: &Leg, entry: &Entry) -> Result<(), Miss> {
         let event = &entry.event;
         let linked = leg.nearest_above(&event.channel).ok_or(Miss::Filtered("it is on another channel"))?;
-        require(event.is_broadcast(), "it is personal")?;
-        require(event.origin.link.as_ref() != Some(&leg.link), "it came in by this link")?;
+        link_selects(&leg.link, &leg.filter, event)?;
         self.rules.rises(entry, linked).map_err(Miss::Withheld)?;
         self.rules.rises_to_link(&event.channel, linked).map_err(Miss::Withheld)?;
         if self.rules.unlisted_name_of(event, linked).is_some() {
@@ -116,7 +146,7 @@ impl State {
         if self.rules.has_lost_a_gate(event) && self.follows_readers(leg) {
             return Err(Miss::Withheld(Withheld::Sealed));
         }
-        require(leg.filter.passes(event), "the link's filter leaves it out")
+        Ok(())
     }
 
     /// Whether a leg's place need be no more closed than its channels are today.
@@ -143,9 +173,7 @@ impl State {
         if !self.lists_event(&caller, &terms.scope.channel, &entry.event) {
             return Err(Miss::Withheld(Withheld::Unlisted));
         }
-        let below = entry.event.channel.depth().saturating_sub(terms.scope.channel.depth());
-        require(subscription.manner.levels.is_none_or(|levels| below <= levels), "it lies deeper than was asked for")?;
-        require(terms.filter.passes(&entry.event), "the subscription's filter leaves it out")
+        subscription.selects(&entry.event)
     }
 
     fn is_notice_for(&self, endpoint: &Address, event: &Event) -> bool {
@@ -167,6 +195,29 @@ impl Subscription {
         };
         is_for_audience && self.terms.scope.covers(&event.channel)
     }
+
+    /// Whether its holder's own choices let the event through.
+    pub(super) fn selects(&self, event: &Event) -> Result<(), Miss> {
+        let below = event.channel.depth().saturating_sub(self.terms.scope.channel.depth());
+        require(self.manner.levels.is_none_or(|levels| below <= levels), "it lies deeper than was asked for")?;
+        require(self.terms.filter.passes(event), "the subscription's filter leaves it out")
+    }
+
+    pub(super) fn selects_as(&self, other: &Self) -> bool {
+        self.terms == other.terms
+            && self.manner.levels == other.manner.levels
+            && self.manner.takes_relayed == other.manner.takes_relayed
+    }
+
+    fn asks_for(&self, Entry { cursor, event }: &Entry) -> bool {
+        self.standing == Standing::Active && *cursor > self.since && self.is_for(event) && self.selects(event).is_ok()
+    }
+}
+
+pub(super) fn link_selects(link: &Name, filter: &Filter, event: &Event) -> Result<(), Miss> {
+    require(event.is_broadcast(), "it is personal")?;
+    require(event.origin.link.as_ref() != Some(link), "it came in by this link")?;
+    require(filter.passes(event), "the link's filter leaves it out")
 }
 
 fn require(holds: bool, otherwise: &'static str) -> Result<(), Miss> {

@@ -3,6 +3,7 @@
 mod courier;
 mod dead;
 mod destination;
+pub(crate) mod history;
 mod matching;
 mod parcel;
 mod period;

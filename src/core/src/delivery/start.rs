@@ -6,7 +6,7 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 
 use super::destination::Starts;
-use super::{DeadLetters, Destination, Fate, Position, Target};
+use super::{DeadLetters, Destination, Fate, Position, Target, history};
 use crate::adapter_state::AdapterState;
 use crate::gateway::Core;
 use crate::notes::bookmark_key;
@@ -78,6 +78,7 @@ pub(crate) async fn forget_removed_legs(core: &Core) -> Result<(), StoreError> {
     let (legs, steering) = (&core.setup().legs, core.state.read().steering_of_none());
     let cursors = legs.iter().filter(|leg| leg.direction.sends_out()).flat_map(|leg| progress_keys(leg));
     let in_use: HashSet<String> = cursors.chain(legs.iter().map(|leg| bookmark_key(leg))).collect();
+    history::close_link_terms(core).await?;
     let mut stale = core.store.records("leg/".into()).await?;
     stale.retain(|record| !in_use.contains(&record.key));
     try_join_all(stale.into_iter().map(|record| core.records.delete(&record.key))).await?;

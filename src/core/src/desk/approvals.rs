@@ -32,7 +32,7 @@ impl Desk {
                 }
             }
             if applied.standing == Standing::Denied {
-                let reopened = self.core.state.read().moved(&applied, Standing::Pending, self.core.head());
+                let reopened = applied.moved(Standing::Pending, self.core.head());
                 self.core.record(vec![Fact::Subscription(reopened.into())]).await?;
             }
             self.core.settle_under(channel).await?;
@@ -157,7 +157,7 @@ impl Desk {
 
     pub(super) async fn mark_denied(&self, subscriptions: Vec<Subscription>, reason: Option<String>) -> Answer<()> {
         let deny = |held: &Subscription| {
-            let denied = self.core.state.read().moved(held, Standing::Denied, self.core.head());
+            let denied = held.moved(Standing::Denied, self.core.head());
             (held.id, Arc::new(Subscription { reason: reason.clone(), ..denied }))
         };
         let once_each: BTreeMap<_, _> = subscriptions.iter().map(deny).collect();

@@ -1,40 +1,17 @@
-//! Making, configuring and deleting channels at run time.
+//! Making and configuring channels at run time.
 
 use std::sync::Arc;
-use std::time::Duration;
-
-use jiff::Timestamp;
-use tokio::time::timeout;
 
 use super::listing::ChannelView;
-use super::members::Members;
 use super::notices::Verdict;
-use super::{Answer, Desk, Objection, carry_out, check_length};
-use crate::gateway::Core;
+use super::{Answer, Desk, Objection, carry_out};
 use crate::reserved::chat_channel;
-use crate::rules::{Decision, Deletion};
+use crate::rules::Decision;
 use crate::state::Fact;
-use crate::store::{Cursor, StoreError};
-use crate::subscription::Subscription;
-use crate::{
-    Action, Amendment, Caller, Channel, ChannelSettings, Deed, Party, Precondition, Ruling, Scope, Turn, retention,
-};
+use crate::{Action, Amendment, Caller, Channel, ChannelSettings, Deed, Party, Precondition, Ruling, Scope};
 
 const MAX_MADE: usize = 100_000;
-/// How long a deletion waits for what was published before it to go out.
-const DRAIN_WITHIN: Duration = Duration::from_secs(3);
 const MAX_SETTINGS_BYTES: usize = 16 * 1024;
-
-/// What deleting a channel comes to.
-struct Removal {
-    /// The facts that take the place of its rules.
-    remains: Vec<Fact>,
-    belongings: Vec<Fact>,
-    tables: Vec<Fact>,
-    ended: Vec<Arc<Subscription>>,
-    /// Of each private channel.
-    members: Vec<Members>,
-}
 
 impl Desk {
     /// The caller becomes an owner.
@@ -87,70 +64,6 @@ impl Desk {
             self.apply(channel, settings).await
         })
         .await
-    }
-
-    /// Hides the events at and below it from readers, and removes the rules, grants and subscriptions there.
-    /// The names of the private channels among them are closed. `successor` tells subscribers where to go instead.
-    pub async fn delete_channel(
-        self,
-        channel: Channel,
-        successor: Option<String>,
-        expected: Precondition,
-    ) -> Answer<()> {
-        check_length("successor", successor.as_deref())?;
-        self.made_by_caller(&channel, &expected)?;
-        drop(timeout(DRAIN_WITHIN, self.drain(&channel)).await);
-        carry_out(self.core.turn_alone().await?, async move {
-            let announced = self.made_by_caller(&channel, &expected)?.items.announce_deletion;
-            let actor = self.party()?;
-            let Removal { remains, belongings, tables, ended, members } = self.plan_removal(&channel)?;
-            self.note(Deed::Delete, &channel);
-            // In this order, neither a crash halfway nor an event that comes meanwhile is exposed.
-            self.core.record(remains).await?;
-            self.core.erase(belongings).await?;
-            self.core.erase(tables).await?;
-            self.core.close_deletions().await?;
-            self.core.retain_changed.notify_one();
-            self.core.spawn(|core| erase_events(core, channel));
-            self.core.tell_outlets(&ended, |_| Turn::Deleted { announced, successor: successor.clone() }).await?;
-            for members in members {
-                self.core.tell_of_deletion(members, &actor).await?;
-            }
-            Ok(())
-        })
-        .await
-    }
-
-    /// Waits for the other subscribers' endpoints that are merely behind, and not held up.
-    async fn drain(&self, top: &Channel) {
-        let party = self.caller.party();
-        let behind: Vec<_> = {
-            let state = self.core.state.read();
-            let others = state.subscriptions.under(top).filter(|held| held.terms.holder != party);
-            others.filter_map(|held| state.destination_at(held.terms.endpoint.as_ref()?)).cloned().collect()
-        };
-        self.core.drain(behind).await;
-    }
-
-    fn plan_removal(&self, top: &Channel) -> Answer<Removal> {
-        let state = self.core.state.read();
-        let rules = &state.rules;
-        if rules.in_file_under(top).next().is_some() || state.linked_under(top).next().is_some() {
-            return Err(Objection::Conflict("the settings file now names a channel here; ask the operator".into()));
-        }
-        let (deletion, tombstones) = rules.plan_deletion(top, Timestamp::now());
-        let actor = self.caller.party();
-        let members = tombstones.iter().map(|closed| state.members_of(&closed.channel, actor.as_ref())).collect();
-        let subscriptions = state.subscriptions.under(top).cloned().map(Fact::Subscription);
-        let grants = rules.grants.under(top).cloned().map(Fact::Grant);
-        let tables = rules.made_under(top).map(|(made, settings)| Fact::Channel(made.clone(), settings.clone()));
-        Ok(Removal {
-            remains: tombstones.into_iter().map(Fact::Tombstone).chain([Fact::Deletion(deletion)]).collect(),
-            belongings: subscriptions.chain(grants).collect(),
-            tables: tables.collect(),
-            ended: state.subscriptions.under(top).filter(|held| !state.is_shut_out(held)).cloned().collect(),
-            members,
-        })
     }
 
     pub(super) async fn apply(&self, channel: Channel, settings: ChannelSettings) -> Answer<ChannelView> {
@@ -250,32 +163,5 @@ impl Desk {
             }
             after = page.next;
         }
-    }
-}
-
-/// If this fails, the next upkeep does it.
-async fn erase_events(core: Arc<Core>, deleted: Channel) {
-    let deletion = core.state.read().rules.deletions.get(&deleted).cloned();
-    if let Some(deletion) = deletion
-        && let Err(error) = retention::erase_deleted(&core, &deletion).await
-    {
-        tracing::error!(%error, "cannot erase a deleted channel's events; trying again later");
-    }
-}
-
-impl Core {
-    /// A deletion starts out hiding all events to come. This ends it at the present.
-    pub(super) async fn close_deletions(&self) -> Result<(), StoreError> {
-        let is_open = |deletion: &&Deletion| deletion.through == Cursor::END;
-        let open: Vec<Deletion> = self.state.read().rules.deletions.values().filter(is_open).cloned().collect();
-        if open.is_empty() {
-            return Ok(());
-        }
-        // After this, all that the old rules let in is behind the head.
-        self.flush().await?;
-        let head = self.head();
-        let close =
-            |open: Deletion| Deletion { through: head, private_through: open.private_through.min(head), ..open };
-        self.record(open.into_iter().map(close).map(Fact::Deletion).collect()).await
     }
 }

@@ -141,7 +141,7 @@ impl Desk {
             sender: entry.as_ref().map(|entry| entry.event.sender.clone()),
             event: letter.event,
             time: letter.time,
-            adapter: letter.adapter,
+            adapter: self.core.setup().name_of(&letter.adapter),
             state: letter.fate,
             reason: letter.reason,
         };

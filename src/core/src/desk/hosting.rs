@@ -33,7 +33,7 @@ impl Port {
                 let (state, head) = (core.state.read(), core.head());
                 let pause = |held: &Arc<Subscription>| Subscription {
                     reason: Some(reason.clone()),
-                    ..state.moved(held, Standing::Paused, head)
+                    ..held.moved(Standing::Paused, head)
                 };
                 let active = state.reaching(&person).filter(|held| held.standing == Standing::Active);
                 active.map(|held| Fact::Subscription(pause(held).into())).collect()

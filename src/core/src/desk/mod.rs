@@ -9,6 +9,7 @@ mod backlog;
 mod channels;
 mod codes;
 mod dead;
+mod deletion;
 mod endpoints;
 mod history;
 mod hosting;

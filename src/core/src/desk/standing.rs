@@ -9,6 +9,16 @@ use crate::store::Cursor;
 use crate::subscription::Subscription;
 use crate::{Action, Awaited, Ruling, Scope, Standing, SubscriptionView};
 
+impl Subscription {
+    pub(super) fn moved(&self, to: Standing, head: Cursor) -> Self {
+        if self.standing == to {
+            return self.clone();
+        }
+        let since = if to == Standing::Active { head } else { self.since };
+        Self { standing: to, since, changed: Timestamp::now(), reason: None, ..self.clone() }
+    }
+}
+
 impl State {
     pub(super) fn ruling_on(&self, subscription: &Subscription) -> Ruling {
         let Scope { channel, depth } = &subscription.terms.scope;
@@ -26,24 +36,10 @@ impl State {
     /// pending again when it does.
     pub(super) fn settled(&self, subscription: &Subscription, head: Cursor) -> Option<Subscription> {
         match (subscription.standing, self.awaited_by(subscription).is_empty()) {
-            (Standing::Pending, true) => Some(self.moved(subscription, Standing::Active, head)),
-            (Standing::Active, false) => Some(self.moved(subscription, Standing::Pending, head)),
+            (Standing::Pending, true) => Some(subscription.moved(Standing::Active, head)),
+            (Standing::Active, false) => Some(subscription.moved(Standing::Pending, head)),
             _ => None,
         }
-    }
-
-    pub(super) fn moved(&self, subscription: &Subscription, to: Standing, head: Cursor) -> Subscription {
-        let mut moved = subscription.clone();
-        if subscription.standing == to {
-            return moved;
-        }
-        if to == Standing::Active {
-            moved.since = head;
-        } else if subscription.standing == Standing::Active {
-            let destination = subscription.terms.endpoint.as_ref().and_then(|address| self.destination_at(address));
-            moved.last_run = (moved.since, destination.map_or(head, |destination| destination.progress.lock().cursor));
-        }
-        Subscription { standing: to, changed: Timestamp::now(), reason: None, ..moved }
     }
 
     pub(super) fn is_shut_out(&self, subscription: &Subscription) -> bool {

@@ -11,7 +11,9 @@ use super::{Answer, Desk, PAGE};
 use crate::adapter_state::AdapterState;
 use crate::delivery::{Destination, Target};
 use crate::gateway::Core;
-use crate::health::Troubles;
+use crate::health::{Noted, Troubles};
+use crate::state::State;
+use crate::store::Entry;
 use crate::{Channel, Direction, Leg, LegHealth, MemberStatus, Minute, Name};
 
 /// A backlog is counted by reading it, so the count stops here.
@@ -24,6 +26,9 @@ pub struct Status {
     pub dead_letters: usize,
     /// New events are refused for lack of space.
     pub store_full: bool,
+    /// This gateway has refused its settings file as it was then, and runs on earlier settings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_reload: Option<Noted>,
     /// The gateways that share the store.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<MemberStatus>,
@@ -87,7 +92,8 @@ impl Desk {
         }
         let adapters = setup.adapters.values().map(|adapter| self.adapter_status(adapter)).collect();
         let store_full = self.core.store.usage().await?.is_full;
-        Ok(Status { adapters, links, dead_letters, store_full, members: self.core.members() })
+        let failed_reload = self.core.failed_reload.lock().clone();
+        Ok(Status { adapters, links, dead_letters, store_full, failed_reload, members: self.core.members() })
     }
 
     fn adapter_status(&self, adapter: &Arc<AdapterState>) -> AdapterStatus {
@@ -151,12 +157,22 @@ impl Core {
     }
 
     pub(super) async fn count_waiting(&self, destination: &Destination) -> Answer<(usize, Option<Timestamp>)> {
+        self.count_waiting_where(destination, |_, _| true).await
+    }
+
+    pub(super) async fn count_waiting_where(
+        &self,
+        destination: &Destination,
+        counts: impl Fn(&State, &Entry) -> bool,
+    ) -> Answer<(usize, Option<Timestamp>)> {
         let scopes = self.state.read().scopes_of(destination);
         let (mut after, mut count, mut oldest) = (destination.progress.lock().cursor, 0, None);
         while count < COUNT_UP_TO && after < self.head() {
             let page = self.store.read(Arc::clone(&scopes), after, PAGE).await?;
             let state = self.state.read();
-            for entry in page.entries.iter().filter(|entry| state.is_wanted(destination, entry)) {
+            for entry in
+                page.entries.iter().filter(|entry| counts(&state, entry) && state.is_wanted(destination, entry))
+            {
                 oldest.get_or_insert(entry.event.time);
                 count += 1;
             }

@@ -256,7 +256,7 @@ impl Desk {
                     "a subscription that is pending or denied carries nothing anyway".into(),
                 ));
             }
-            let moved = self.core.state.read().moved(&held, to, self.core.head());
+            let moved = held.moved(to, self.core.head());
             self.save(moved).await
         })
         .await
@@ -285,9 +285,7 @@ impl Desk {
         let asked = match earlier {
             // A stranger must not be able to cut short another stranger's lease.
             Some(earlier) if terms.holder.is_none() && !self.keeps_nameless => return Ok((**earlier).clone()),
-            Some(earlier) if earlier.standing == Standing::Denied => {
-                state.moved(earlier, Standing::Pending, self.core.head())
-            }
+            Some(earlier) if earlier.standing == Standing::Denied => earlier.moved(Standing::Pending, self.core.head()),
             Some(earlier) => (**earlier).clone(),
             None if at_endpoint >= MAX_FOR_ONE_ENDPOINT => {
                 return Err(Objection::TooMany(format!(

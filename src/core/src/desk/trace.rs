@@ -1,17 +1,21 @@
-//! Where an event went. Worked out from cursors and dead letters, so that it costs a delivery nothing.
+//! Where an event went. Worked out from cursors, dead letters and the history, so that it costs a delivery nothing.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
+use std::sync::Arc;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::{Answer, Desk, Objection};
-use crate::delivery::{DeadLetter, DeadLetters, Destination, Fate, Miss, Spans};
+use crate::delivery::history::{Cause, EndedTerms, LinkTerms, Omissions, Taker, TakerId};
+use crate::delivery::{DeadLetter, DeadLetters, Destination, Fate, Miss, Spans, Target};
 use crate::state::State;
 use crate::store::{Entry, Lookup};
 use crate::subscription::Subscription;
 use crate::{Address, Caller, Channel, EventId, Name, Party, Ruling, Sender, Standing, SubscriptionId};
+
+const UNSURE: &str = "so it seems by today's rules; nothing is on record from that time";
 
 /// It never holds what the event says.
 #[derive(Debug, Serialize, JsonSchema)]
@@ -75,6 +79,8 @@ pub enum Passage {
     Filtered,
     Denied,
     Dead,
+    /// Its link or subscription ended while it waited.
+    Cancelled,
 }
 
 type Finding = (Passage, Option<String>);
@@ -86,6 +92,7 @@ struct Inquiry<'a> {
     letters: Vec<DeadLetter>,
     /// By the keys of their records.
     unread: HashMap<String, Spans>,
+    omissions: HashMap<Target, Omissions>,
 }
 
 impl Desk {
@@ -95,15 +102,23 @@ impl Desk {
         let party = self.party()?;
         let unknown = Objection::NotFound("event, or it has passed its `retain` time, or it is not yours to see");
         let entry = self.core.store.find(Lookup::Id(id)).await?.ok_or(unknown.clone())?;
-        let letters = DeadLetters(&self.core.records).of_event(entry.cursor).await?;
-        let unread = self.core.records.list_with_keys(Spans::PREFIX).await?.into_iter().collect();
-        let (state, event) = (self.core.state.read(), &entry.event);
-        let is_known = event.sender.party() == Some(party) || state.may_read(&self.caller, &entry);
+        let event = &entry.event;
+        let is_known = event.sender.party() == Some(party) || self.core.state.read().may_read(&self.caller, &entry);
         if !is_known && !self.caller.admin {
             return Err(unknown);
         }
-        let inquiry = Inquiry { desk: self, state: &state, entry: &entry, letters, unread };
-        let stops = inquiry.links().chain(inquiry.subscriptions()).chain(inquiry.notified());
+        // The cursors are read first. All that explains a cursor is stored before it moves.
+        let mut omissions: HashMap<Target, Omissions> = HashMap::new();
+        for target in self.targets_past(&entry) {
+            let stored = self.core.records.get(&Omissions::key(&target)).await?;
+            omissions.insert(target, stored.unwrap_or_default());
+        }
+        let letters = DeadLetters(&self.core.records).of_event(entry.cursor).await?;
+        let unread = self.core.records.list_with_keys(Spans::PREFIX).await?.into_iter().collect();
+        let ended = EndedTerms::above(&self.core.records, &event.channel).await?;
+
+        let state = self.core.state.read();
+        let inquiry = Inquiry { desk: self, state: &state, entry: &entry, letters, unread, omissions };
         let stop = |(place, (passage, reason)): (Place, Finding)| Stop {
             place: is_known.then_some(place),
             state: passage,
@@ -115,51 +130,108 @@ impl Desk {
             recipient: event.recipient.clone(),
             via: event.origin.link.clone(),
         };
-        Ok(Trace { id, time: event.time, about: is_known.then(about), destinations: stops.map(stop).collect() })
+        let destinations = inquiry.stops(ended).into_iter().map(stop).collect();
+        Ok(Trace { id, time: event.time, about: is_known.then(about), destinations })
+    }
+
+    /// The destinations that may want an event, and whose cursors have passed it.
+    fn targets_past(&self, entry: &Entry) -> HashSet<Target> {
+        let mut targets = HashSet::new();
+        self.core.state.read().route(&entry.event, |destination| {
+            if destination.progress.lock().cursor >= entry.cursor {
+                targets.insert(destination.target.clone());
+            }
+        });
+        targets
     }
 }
 
 impl Inquiry<'_> {
-    fn links(&self) -> impl Iterator<Item = (Place, Finding)> {
+    /// Each link and subscription is told of once, by the terms that it had when the event reached it.
+    fn stops(&self, mut ended: Vec<EndedTerms>) -> Vec<(Place, Finding)> {
+        let covering = self.state.subscriptions.covering(&self.entry.event.channel);
+        ended.extend(covering.filter_map(|held| EndedTerms::of_format_1(held)));
+        ended.retain(|ended| ended.taker.covers(self.entry) && self.entry.cursor <= ended.head);
+        let (reached, cancelled): (Vec<EndedTerms>, Vec<EndedTerms>) =
+            ended.into_iter().partition(|ended| self.entry.cursor <= ended.reached);
+
+        let mut told: HashSet<TakerId> = HashSet::new();
+        let mut stops: Vec<(Taker, Finding)> = Vec::new();
+        for ended in reached {
+            if told.insert(ended.taker.id()) {
+                let finding = self.unless_filtered(&ended.taker, || self.passed(&ended.target, &ended.omissions, None));
+                stops.push((ended.taker, finding));
+            }
+            told.extend(ended.successor.map(TakerId::Subscription));
+        }
+        let present: Vec<(Taker, Finding)> = self.links().chain(self.subscriptions()).collect();
+        let goes_on = |id: &TakerId| present.iter().any(|(taker, _)| taker.id() == *id && self.is_open_to(taker));
+        for ended in cancelled.into_iter().filter(|ended| ended.successor.is_none()) {
+            if !goes_on(&ended.taker.id()) && told.insert(ended.taker.id()) {
+                let finding = self.unless_filtered(&ended.taker, || self.cancelled(&ended));
+                stops.push((ended.taker, finding));
+            }
+        }
+        stops.extend(present.into_iter().filter(|(taker, _)| !told.contains(&taker.id())));
+        stops.sort_by_key(|(taker, _)| matches!(taker, Taker::Subscription(_)));
+        let shown = stops.into_iter().filter_map(|(taker, finding)| Some((self.place_of(&taker)?, finding)));
+        shown.chain(self.notified()).collect()
+    }
+
+    fn is_open_to(&self, taker: &Taker) -> bool {
+        let is_inactive = matches!(taker, Taker::Subscription(held) if held.standing != Standing::Active);
+        !is_inactive && taker.covers(self.entry)
+    }
+
+    /// There is none if the caller may not know of it.
+    fn place_of(&self, taker: &Taker) -> Option<Place> {
+        let Self { desk, state, .. } = self;
+        match taker {
+            Taker::Link(LinkTerms { leg, link, remote, .. }) => {
+                let leg = state.setup.outward_legs.get(leg).and_then(|destination| destination.leg.as_ref());
+                let in_full = leg.filter(|leg| desk.caller.admin && leg.remote_without_secrets() == *remote);
+                let remote = in_full.map_or_else(|| remote.clone(), |leg| leg.remote(Channel::to_string));
+                Some(Place::Link { link: link.clone(), remote })
+            }
+            Taker::Subscription(held) => (desk.caller.admin || desk.may_see(state, held)).then(|| {
+                let (principal, endpoint) = (held.terms.holder.clone(), held.terms.endpoint.clone());
+                Place::Subscription { subscription: held.id, principal, endpoint }
+            }),
+        }
+    }
+
+    fn links(&self) -> impl Iterator<Item = (Taker, Finding)> {
         let above = self.state.legs.above(&self.entry.event.channel);
-        let once_each: BTreeMap<_, _> =
-            above.filter_map(|to| Some((to.target.leg()?, (to, to.leg.as_ref()?)))).collect();
-        once_each.into_values().map(|(destination, leg)| {
-            let finding = match self.state.fits_leg(leg, self.entry) {
-                _ if !destination.was_linked_for(self.entry) => {
-                    (Passage::Filtered, Some("the link was added after it".into()))
-                }
-                Err(miss) => self.missed(&miss, &Caller::link(&leg.link)),
-                Ok(()) => self.progress(Some(destination)),
+        let once_each: BTreeMap<_, _> = above.filter_map(|to| Some((to.target.leg()?, to))).collect();
+        once_each.into_values().filter_map(|destination| {
+            let (leg, taker) = (destination.leg.as_ref()?, Taker::Link(LinkTerms::of(destination)?));
+            let finding = if taker.covers(self.entry) {
+                let today = self.state.fits_leg(leg, self.entry).err();
+                let objection = today.map(|miss| self.missed(&miss, &Caller::link(&leg.link)));
+                self.unless_filtered(&taker, || self.progress(Some(destination), objection))
+            } else {
+                (Passage::Filtered, Some("the link was added after it".into()))
             };
-            let remote =
-                if self.desk.caller.admin { leg.remote(Channel::to_string) } else { leg.remote_without_secrets() };
-            (Place::Link { link: leg.link.clone(), remote }, finding)
+            Some((taker, finding))
         })
     }
 
-    fn subscriptions(&self) -> impl Iterator<Item = (Place, Finding)> {
-        let Self { desk, state, entry, .. } = self;
-        let matched = state.subscriptions.covering(&entry.event.channel).filter(|held| held.is_for(&entry.event));
-        matched.filter(|held| desk.caller.admin || desk.may_see(state, held)).map(|held| {
-            let (principal, endpoint) = (held.terms.holder.clone(), held.terms.endpoint.clone());
-            (Place::Subscription { subscription: held.id, principal, endpoint }, self.subscription(held))
-        })
+    fn subscriptions(&self) -> impl Iterator<Item = (Taker, Finding)> {
+        let event = &self.entry.event;
+        let matched = self.state.subscriptions.covering(&event.channel).filter(|held| held.is_for(event));
+        matched.map(|held| (Taker::Subscription(Arc::clone(held)), self.subscription(held)))
     }
 
-    fn subscription(&self, held: &Subscription) -> Finding {
-        let Self { state, entry, .. } = self;
-        let destination = held.terms.endpoint.as_ref().map(|address| state.destination_at(address).map(|to| &**to));
-        let went_before_it_stopped = (held.last_run.0 < entry.cursor && entry.cursor <= held.last_run.1)
-            && state.rules.lists_as_reader(&state.caller_of(held), held.terms.scope.depth, &entry.event.channel)
-            && state.rules.rises(entry, &held.terms.scope.channel).is_ok()
-            && state.lists_event(&state.caller_of(held), &held.terms.scope.channel, &entry.event)
-            && held.terms.filter.passes(&entry.event);
-        match (state.fits_subscription(held, entry), destination) {
-            (Ok(()), None) => (Passage::Readable, None),
-            (Ok(()), Some(destination)) => self.progress(destination),
-            (Err(_), Some(destination)) if went_before_it_stopped => self.progress(destination),
-            (Err(miss), _) => self.missed(&miss, &state.caller_of(held)),
+    fn subscription(&self, held: &Arc<Subscription>) -> Finding {
+        let today = self.state.fits_subscription(held, self.entry).err();
+        let objection = today.map(|miss| self.missed(&miss, &self.state.caller_of(held)));
+        let taker = Taker::Subscription(Arc::clone(held));
+        match &held.terms.endpoint {
+            Some(address) if self.is_open_to(&taker) => {
+                let destination = self.state.destination_at(address).map(|to| &**to);
+                self.unless_filtered(&taker, || self.progress(destination, objection))
+            }
+            _ => objection.unwrap_or((Passage::Readable, None)),
         }
     }
 
@@ -168,26 +240,70 @@ impl Inquiry<'_> {
         let parties = self.entry.event.handling.notice_to.iter();
         parties.flat_map(|party| self.state.directory.caller_for(party).addresses).filter_map(|endpoint| {
             let destination = self.state.destination_at(&endpoint).filter(|to| to.start < self.entry.cursor)?;
-            Some((Place::Endpoint { endpoint }, self.progress(Some(destination))))
+            Some((Place::Endpoint { endpoint }, self.progress(Some(destination), None)))
         })
     }
 
-    fn progress(&self, destination: Option<&Destination>) -> Finding {
-        let Some(destination) = destination else {
-            return (Passage::Waiting, Some("no adapter delivers to this kind of address".into()));
-        };
-        let has_passed = destination.progress.lock().cursor >= self.entry.cursor;
-        let spans = self.unread.get(&Spans::key(&destination.target)).filter(|_| self.entry.event.is_broadcast());
-        let is_unread = spans.is_some_and(|spans| spans.is_unread(self.entry));
-        match self.letters.iter().find(|letter| letter.target == destination.target) {
-            Some(letter) if letter.fate != Fate::Replaying => (Passage::Dead, Some(letter.reason.clone())),
-            None if self.state.has_skipped(destination, self.entry) => {
-                (Passage::Dead, Some("an administrator skipped it".into()))
-            }
-            None if is_unread => (Passage::Unread, None),
-            None if has_passed => (Passage::Delivered, None),
-            _ => (Passage::Waiting, Some(destination.obstacle().unwrap_or_else(|| "it is on its way".into()))),
+    fn unless_filtered(&self, taker: &Taker, otherwise: impl FnOnce() -> Finding) -> Finding {
+        match taker.selects(self.entry) {
+            Err(Miss::Filtered(why)) => (Passage::Filtered, Some(why.into())),
+            _ => otherwise(),
         }
+    }
+
+    /// `objection` is what today's rules have against the delivery.
+    fn progress(&self, destination: Option<&Destination>, objection: Option<Finding>) -> Finding {
+        let Some(destination) = destination else {
+            return objection.unwrap_or((Passage::Waiting, Some("no adapter delivers to this kind of address".into())));
+        };
+        if self.entry.event.amendment().is_some() && !destination.adapter.amends {
+            return (Passage::Filtered, Some("its protocol cannot carry this kind of event".into()));
+        }
+        if let Some(omissions) = self.omissions.get(&destination.target) {
+            return self.passed(&destination.target, omissions, objection);
+        }
+        let skipped = self.state.has_skipped(destination, self.entry).then(|| omitted(Cause::Skipped));
+        let waiting = || (Passage::Waiting, Some(destination.obstacle().unwrap_or_else(|| "it is on its way".into())));
+        self.dead_letter(&destination.target).or(objection).or(skipped).unwrap_or_else(waiting)
+    }
+
+    /// For a destination whose cursor has passed the event, which it had asked for.
+    fn passed(&self, target: &Target, omissions: &Omissions, objection: Option<Finding>) -> Finding {
+        let Entry { cursor, event } = self.entry;
+        if let Some(finding) = self.dead_letter(target) {
+            return finding;
+        }
+        match omissions.cause_for(&event.channel, *cursor) {
+            Some(Cause::Rules) => return objection.unwrap_or_else(|| omitted(Cause::Rules)),
+            Some(cause) => return omitted(cause),
+            None => {}
+        }
+        let spans = self.unread.get(&Spans::key(target)).filter(|_| event.is_broadcast());
+        let passage =
+            if spans.is_some_and(|spans| spans.is_unread(self.entry)) { Passage::Unread } else { Passage::Delivered };
+        if *cursor > self.desk.core.history_start && !omissions.has_forgotten(*cursor) {
+            return (passage, None);
+        }
+        let is_skipped = self.state.steering.get(target).is_some_and(|steering| steering.skips(*cursor));
+        objection.or(is_skipped.then(|| omitted(Cause::Skipped))).unwrap_or((passage, Some(UNSURE.into())))
+    }
+
+    fn cancelled(&self, ended: &EndedTerms) -> Finding {
+        let why = match ended.taker {
+            Taker::Link(_) => "the link was taken away before the peer confirmed it",
+            Taker::Subscription(_) => "the subscription stopped before the peer confirmed it",
+        };
+        let letter = self.dead_letter(&ended.target).filter(|(passage, _)| *passage == Passage::Dead);
+        letter.unwrap_or((Passage::Cancelled, Some(why.into())))
+    }
+
+    fn dead_letter(&self, target: &Target) -> Option<Finding> {
+        let letter = self.letters.iter().find(|letter| letter.target == *target)?;
+        if letter.fate != Fate::Replaying {
+            return Some((Passage::Dead, Some(letter.reason.clone())));
+        }
+        let obstacle = self.state.destination(target).and_then(|destination| destination.obstacle());
+        Some((Passage::Waiting, Some(obstacle.unwrap_or_else(|| "it is being replayed".into()))))
     }
 
     fn missed(&self, miss: &Miss, receiver: &Caller) -> Finding {
@@ -211,4 +327,13 @@ impl Inquiry<'_> {
         };
         (passage, Some(reason))
     }
+}
+
+fn omitted(cause: Cause) -> Finding {
+    let (passage, reason) = match cause {
+        Cause::Rules => (Passage::Denied, "the rules did not let it go there at the time"),
+        Cause::Skipped => (Passage::Dead, "an administrator skipped it"),
+        Cause::LeaseEnded => (Passage::Filtered, "the lease had ended"),
+    };
+    (passage, Some(reason.into()))
 }

@@ -6,10 +6,12 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 use super::{Answer, Desk, Objection, Office, PAGE, carry_out};
+use crate::delivery::history::{EndedTerms, Taker};
 use crate::delivery::{Destination, Spans};
 use crate::state::{Endpoint, Fact, State};
 use crate::store::{Cursor, Entry};
-use crate::{Address, Channel, Event, Target};
+use crate::subscription::Subscription;
+use crate::{Address, Channel, Event, Scope, Standing, Target};
 
 /// How ready somebody is for news.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -81,15 +83,17 @@ impl Desk {
         let Some(destination) = self.core.state.read().destination_at(endpoint).cloned() else { return Ok(unread) };
         let mut spans: Spans = self.core.records.get(&Spans::key(&destination.target)).await?.unwrap_or_default();
         spans.mark_read(shown);
-        let scopes = self.core.state.read().scopes_of(&destination);
+        if spans.stretches.is_empty() {
+            return Ok(unread);
+        }
+        let periods = self.periods_of(endpoint).await?;
+        let scopes: Arc<[Scope]> = periods.iter().map(|(held, _)| held.terms.scope.clone()).collect();
         for (mut after, through) in spans.stretches.iter().copied() {
             while after < through {
                 let page = self.core.store.read(Arc::clone(&scopes), after, PAGE).await?;
-                for entry in page
-                    .entries
-                    .iter()
-                    .filter(|it| it.cursor <= through && spans.is_unread(it) && self.is_news(&destination, it))
-                {
+                for entry in page.entries.iter().filter(|it| {
+                    it.cursor <= through && spans.is_unread(it) && self.is_news(&destination, &periods, it)
+                }) {
                     if unread.events.len() == limit {
                         return Ok(Unread { has_more: true, through: entry.cursor.just_before(), ..unread });
                     }
@@ -116,9 +120,37 @@ impl Desk {
         self.mark_read(endpoint, self.unread(endpoint, Cursor::START, 0).await?.through).await
     }
 
-    fn is_news(&self, destination: &Destination, entry: &Entry) -> bool {
-        let state = self.core.state.read();
-        entry.event.is_broadcast() && state.is_wanted(destination, entry) && state.may_read(&self.caller, entry)
+    /// The terms under which an endpoint's present subscriptions have been active, each with the cursor at its end.
+    async fn periods_of(&self, endpoint: &Address) -> Answer<Vec<(Arc<Subscription>, Cursor)>> {
+        let present: Vec<Arc<Subscription>> =
+            self.core.state.read().subscriptions.delivered_to(endpoint).cloned().collect();
+        let target = Target::Endpoint(endpoint.clone());
+        let mut periods = Vec::new();
+        for held in present.into_iter().filter(|held| matches!(held.standing, Standing::Active | Standing::Paused)) {
+            let ended = EndedTerms::of(&self.core.records, &target, &held.terms.scope.channel).await?;
+            for ended in ended.into_iter().chain(EndedTerms::of_format_1(&held)) {
+                if let Taker::Subscription(earlier) = ended.taker {
+                    let earlier = Subscription { standing: Standing::Active, ends: held.ends, ..(*earlier).clone() };
+                    periods.push((Arc::new(earlier), ended.reached));
+                }
+            }
+            if held.standing == Standing::Active {
+                periods.push((held, Cursor::END));
+            }
+        }
+        Ok(periods)
+    }
+
+    fn is_news(&self, destination: &Destination, periods: &[(Arc<Subscription>, Cursor)], entry: &Entry) -> bool {
+        let (state, event) = (self.core.state.read(), &entry.event);
+        let was_due = |(held, through): &(Arc<Subscription>, Cursor)| {
+            entry.cursor <= *through && held.is_for(event) && state.fits_subscription(held, entry).is_ok()
+        };
+        event.is_broadcast()
+            && (event.amendment().is_none() || destination.adapter.amends)
+            && !state.has_skipped(destination, entry)
+            && periods.iter().any(was_due)
+            && state.may_read(&self.caller, entry)
     }
 
     fn require_holder_of(&self, endpoint: &Address) -> Answer<()> {

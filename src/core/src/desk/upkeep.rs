@@ -8,7 +8,8 @@ use futures::future::try_join_all;
 use jiff::{SignedDuration, Timestamp};
 
 use super::codes::LONGEST_LIFE;
-use crate::delivery::{Position, Target};
+use crate::delivery::history::{self, Omissions};
+use crate::delivery::{Position, Spans, Target};
 use crate::gateway::Core;
 use crate::state::{Endpoint, Fact};
 use crate::store::{Cursor, StoreError};
@@ -17,6 +18,8 @@ use crate::{Address, Channel, Scope, Standing, retention};
 
 /// Only tidies: what has ended counts as gone from that moment.
 const EVERY: Duration = Duration::from_secs(60);
+/// Pruning the history reads all of it.
+const ROUNDS_BETWEEN_PRUNINGS: u32 = 60;
 /// A private channel's deletion is remembered this long, so that a restore can hide its events again.
 const BACKUPS_LAST: SignedDuration = SignedDuration::from_hours(400 * 24);
 
@@ -38,7 +41,7 @@ pub(crate) async fn follow_settings(core: &Arc<Core>) -> Result<(), StoreError> 
 }
 
 pub(crate) async fn run(core: Arc<Core>) {
-    loop {
+    for round in (0..ROUNDS_BETWEEN_PRUNINGS).cycle() {
         tokio::time::sleep(EVERY).await;
         // Every gateway keeps its clock, since any may become the keeper.
         let now = core.steady_now();
@@ -46,6 +49,12 @@ pub(crate) async fn run(core: Arc<Core>) {
             && let Err(error) = tidy(&core, now).await
         {
             tracing::error!(%error, "cannot remove what has expired; trying again later");
+        }
+        if round == 0
+            && core.is_keeper()
+            && let Err(error) = history::drop_outlived(&core.records).await
+        {
+            tracing::error!(%error, "cannot remove the history of old subscriptions; trying again later");
         }
     }
 }
@@ -55,8 +64,12 @@ pub(crate) async fn tidy(core: &Arc<Core>, now: Timestamp) -> Result<(), StoreEr
     core.close_deletions().await?;
     core.erase(expired(core, now)).await?;
     for unused in unused_endpoints(core, now).chunks(super::PAGE) {
-        let cursors = unused.iter().map(|it| Position::key(&Target::Endpoint(it.address.clone())));
-        try_join_all(cursors.map(|key| core.records.delete(&key))).await?;
+        let targets: Vec<Target> = unused.iter().map(|it| Target::Endpoint(it.address.clone())).collect();
+        let keys =
+            targets.iter().flat_map(|target| [Position::key(target), Spans::key(target), Omissions::key(target)]);
+        try_join_all(keys.map(|key| core.records.delete(&key)).collect::<Vec<_>>()).await?;
+        let steering = targets.iter().filter_map(|target| core.state.read().steering.get(target).cloned());
+        core.erase(steering.map(Fact::Steering).collect()).await?;
         core.erase(unused.iter().cloned().map(Fact::Endpoint).collect()).await?;
     }
     let deletions: Vec<_> = core.state.read().rules.deletions.values().cloned().collect();
@@ -64,22 +77,19 @@ pub(crate) async fn tidy(core: &Arc<Core>, now: Timestamp) -> Result<(), StoreEr
         retention::erase_deleted(core, &deletion).await?;
         let may_be_in_backups = deletion.private_through > Cursor::START
             && deletion.time.is_some_and(|time| now.duration_since(time) < BACKUPS_LAST);
-        if !may_be_in_backups && oldest_in(core, Scope::tree(deletion.channel.clone())).await? > deletion.through {
+        if !may_be_in_backups
+            && core.records.oldest_event_in(Scope::tree(deletion.channel.clone())).await? > deletion.through
+        {
             core.erase(vec![Fact::Deletion(deletion)]).await?;
         }
     }
     let channels: Vec<Channel> = core.state.read().withdrawals.channels().cloned().collect();
     for channel in channels {
-        let oldest = oldest_in(core, Scope::exact(channel.clone())).await?;
+        let oldest = core.records.oldest_event_in(Scope::exact(channel.clone())).await?;
         let spent = core.state.read().withdrawals.before(&channel, oldest).map(Fact::Withdrawal).collect();
         core.erase(spent).await?;
     }
     Ok(())
-}
-
-async fn oldest_in(core: &Core, scope: Scope) -> Result<Cursor, StoreError> {
-    let page = core.store.read([scope].into(), Cursor::START, 1).await?;
-    Ok(page.entries.first().map_or(Cursor::END, |oldest| oldest.cursor))
 }
 
 fn expired(core: &Core, now: Timestamp) -> Vec<Fact> {

@@ -44,6 +44,10 @@ struct Profile {
     admin: bool,
 }
 
+/// What each principal's `token_file` held when it was read.
+#[derive(Debug)]
+pub struct TokenFiles(Vec<(PrincipalName, Secret)>);
+
 /// The site's principals, and the addresses and tokens that stand for them.
 #[derive(Debug, Default)]
 pub struct Directory {
@@ -108,13 +112,17 @@ impl Directory {
         }
     }
 
-    pub(crate) async fn read_token_files(&mut self) -> Result<(), StartError> {
+    pub(crate) async fn read_token_files(&self) -> Result<TokenFiles, StartError> {
         let mut tokens = Vec::new();
         for (name, profile) in &self.profiles {
             if let Some(file @ SecretSource::File(_)) = &profile.token {
                 tokens.push((name.clone(), file.read().await?));
             }
         }
+        Ok(TokenFiles(tokens))
+    }
+
+    pub(crate) fn add_token_files(&mut self, TokenFiles(tokens): &TokenFiles) -> Result<(), StartError> {
         tokens.iter().try_for_each(|(name, token)| {
             self.add_token(name, token).map_err(|why| StartError::new(format!("principal.{name}.token_file: {why}")))
         })

@@ -66,11 +66,6 @@ impl Rules {
         }
     }
 
-    /// Whether the lists would let a caller read, given every grant.
-    pub(crate) fn lists_as_reader(&self, caller: &Caller, depth: Depth, channel: &Channel) -> bool {
-        self.owns(caller, channel).or_else(|_| self.is_listed_reader(caller, depth, channel)).is_ok()
-    }
-
     fn may_publish(&self, caller: &Caller, channel: &Channel) -> Step {
         if let Some(maker) = self.as_maker(caller, Key::Publish, channel) {
             return Ok(maker);

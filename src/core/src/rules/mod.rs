@@ -248,6 +248,12 @@ impl Rules {
         }
     }
 
+    /// The channel itself or the nearest above it that has a table, and else its first segment.
+    pub(crate) fn nearest_with_rules(&self, channel: &Channel) -> Channel {
+        let depth = self.above(channel).next().map_or(0, |table| table.depth);
+        channel.truncated(depth.max(1))
+    }
+
     /// A channel made at run time can only shorten it.
     pub(crate) fn retain(&self, channel: &Channel) -> Duration {
         let mut shortest = Duration::MAX;

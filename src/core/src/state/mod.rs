@@ -7,12 +7,13 @@ mod fact;
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use futures::future::join_all;
+use futures::future::{join_all, try_join_all};
 use parking_lot::RwLock;
 use tokio::sync::watch;
 
 pub(crate) use self::fact::{Endpoint, FACTS, Fact};
 use crate::adapter_state::AdapterState;
+use crate::delivery::history::EndedTerms;
 use crate::delivery::{Destination, Position, Steering, Target};
 use crate::gateway::Core;
 use crate::items::Withdrawals;
@@ -227,14 +228,29 @@ impl Core {
     /// Returns the facts that had to be corrected on the way, and so need writing again.
     async fn write_and_add(&self, facts: &[Fact]) -> Result<Vec<Fact>, StoreError> {
         let written = join_all(facts.iter().map(|fact| self.records.put(&fact.key(), Expect::Anything, fact))).await;
-        let (mut state, mut corrected) = (self.state.write(), Vec::new());
-        for (fact, _) in facts.iter().zip(&written).filter(|(_, written)| written.is_ok()) {
-            let correction = state.starting_now(fact, self.head());
-            state.add(correction.as_ref().unwrap_or(fact).clone());
-            corrected.extend(correction);
+        let (mut corrected, mut ended) = (Vec::new(), Vec::new());
+        {
+            let mut state = self.state.write();
+            for (fact, _) in facts.iter().zip(&written).filter(|(_, written)| written.is_ok()) {
+                if let Fact::Subscription(new) = fact {
+                    ended.extend(state.terms_ended_by(new.id, Some(new), self.head()));
+                }
+                let correction = state.starting_now(fact, self.head());
+                state.add(correction.as_ref().unwrap_or(fact).clone());
+                corrected.extend(correction);
+            }
         }
         self.changes.send_replace(());
+        self.keep_history(ended).await;
         written.into_iter().try_for_each(|written| written.map(drop)).map(|()| corrected)
+    }
+
+    /// The change itself has been made, so a failure here is not its caller's.
+    async fn keep_history(&self, ended: impl IntoIterator<Item = EndedTerms>) {
+        let saves: Vec<_> = ended.into_iter().map(|ended| ended.save(&self.records)).collect();
+        if let Err(error) = try_join_all(saves).await {
+            tracing::error!(%error, "cannot note the end of a subscription, so traces will leave it out");
+        }
     }
 
     /// No event falls between the two. A crash may leave both, and an endpoint gets an event once anyway.
@@ -243,19 +259,34 @@ impl Core {
         old: Arc<Subscription>,
         new: Arc<Subscription>,
     ) -> Result<(), StoreError> {
-        let is_same = old.id == new.id;
-        let new = Fact::Subscription(new);
-        self.records.put(&new.key(), Expect::Anything, &new).await?;
-        self.state.write().add(new);
-        if is_same { Ok(()) } else { self.erase(vec![Fact::Subscription(old)]).await }
+        let fact = Fact::Subscription(Arc::clone(&new));
+        self.records.put(&fact.key(), Expect::Anything, &fact).await?;
+        let ended = {
+            let mut state = self.state.write();
+            let ended = state.terms_ended_by(old.id, Some(&new), self.head());
+            state.subscriptions.remove(old.id);
+            state.add(fact);
+            ended
+        };
+        self.keep_history(ended).await;
+        if old.id == new.id { Ok(()) } else { self.erase(vec![Fact::Subscription(old)]).await }
     }
 
     pub(crate) async fn erase(&self, facts: Vec<Fact>) -> Result<(), StoreError> {
         for group in facts.chunks(AT_ONCE) {
             let erased = join_all(group.iter().map(|fact| self.records.delete(&fact.key()))).await;
-            let mut state = self.state.write();
-            group.iter().zip(&erased).filter(|(_, erased)| erased.is_ok()).for_each(|(fact, _)| state.remove(fact));
+            let mut ended = Vec::new();
+            {
+                let mut state = self.state.write();
+                for (fact, _) in group.iter().zip(&erased).filter(|(_, erased)| erased.is_ok()) {
+                    if let Fact::Subscription(old) = fact {
+                        ended.extend(state.terms_ended_by(old.id, None, self.head()));
+                    }
+                    state.remove(fact);
+                }
+            }
             self.changes.send_replace(());
+            self.keep_history(ended).await;
             erased.into_iter().try_for_each(|erased| erased.map(drop))?;
         }
         Ok(())

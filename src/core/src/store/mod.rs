@@ -261,7 +261,7 @@ pub enum Expect {
 pub enum StoreError {
     #[error("the store has more to write than it can keep up with")]
     Busy,
-    #[error("the gateway's disk is nearly full")]
+    #[error("the store's disk is nearly full")]
     Full,
     #[error("the gateway is cut off from its store: {0}")]
     CutOff(String),

@@ -110,7 +110,7 @@ pub(crate) struct Subscription {
     pub(crate) changed: Timestamp,
     /// It takes the events after this.
     pub(crate) since: Cursor,
-    /// When it last stopped being active, its endpoint had got through these: after one, up to the other.
+    /// Format 1 noted here what its endpoint had got through when it last stopped: after one, up to the other.
     pub(crate) last_run: (Cursor, Cursor),
     /// The end of its lease.
     pub(crate) ends: Option<Timestamp>,

@@ -14,6 +14,7 @@ use windrose_core::{Digest, EventId};
 use super::format::{MAX_EVENTS, body_of, cursors_up_to, fingerprint_in, subject_of};
 use super::jetstream::{ANSWER_WITHIN, Ack, Fault, PATIENCE, PAUSE, decode};
 use super::log::Log;
+use super::reserve;
 use crate::meters;
 
 /// Bounds the queue. Each batch holds its share until it is answered.
@@ -144,6 +145,10 @@ impl Sender {
     async fn store(&mut self, mut parcels: Vec<Parcel>) {
         let mut width = parcels.len();
         while !parcels.is_empty() {
+            // What was queued before must not take the space that the reserve has left.
+            if reserve::is_full(&self.log.bucket) {
+                return parcels.into_iter().for_each(|parcel| parcel.fail(&StoreError::Full));
+            }
             let (began, rest) = (Instant::now(), parcels.split_off(width.min(parcels.len())));
             let outcomes = self.publish(&parcels).await;
             let has_succeeded = outcomes.iter().all(Result::is_ok);
@@ -153,7 +158,10 @@ impl Sender {
                 match outcome {
                     Ok(ack) => self.answer(parcel, ack),
                     Err(fault) if parcel.may_go_again_after(&fault) => again.push(parcel),
-                    Err(fault) => parcel.fail(&fault.into()),
+                    Err(fault) => {
+                        self.log.bucket.note_fault(&fault);
+                        parcel.fail(&fault.into());
+                    }
                 }
             }
             parcels = again.into_iter().chain(rest).collect();

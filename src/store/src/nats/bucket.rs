@@ -17,6 +17,7 @@ use windrose_core::store::{Change, Expect, Observer, Record, Revision, StoreErro
 use super::feed::{Feed, LONGEST_GAP, Reader};
 use super::jetstream::{Ack, Fault, Message, PATIENCE, PAUSE, Stream};
 use super::pulse::{Pulse, STALE_AFTER};
+use super::reserve::{self, Reserve};
 use super::undecodable::Undecodable;
 
 /// Starts the keys that are the store's own.
@@ -49,6 +50,7 @@ pub(super) struct Bucket {
     copy: RwLock<BTreeMap<String, Version>>,
     observers: RwLock<Vec<Observer>>,
     pub(super) pulse: Pulse,
+    pub(super) reserve: Reserve,
     pub(super) undecodable: Undecodable,
 }
 
@@ -61,6 +63,7 @@ impl Bucket {
             copy: RwLock::default(),
             observers: RwLock::default(),
             pulse,
+            reserve: Reserve::default(),
             undecodable: Undecodable::default(),
         })
     }
@@ -130,6 +133,23 @@ impl Bucket {
 
     async fn publish_with(
         &self,
+        headers: HeaderMap,
+        key: &str,
+        last_seq: Option<u64>,
+        value: Option<&[u8]>,
+    ) -> Result<Ack, Fault> {
+        let began = Instant::now();
+        loop {
+            match self.publish_once(headers.clone(), key, last_seq, value).await {
+                // After silence it may have been stored, and a later write with it.
+                Err(Fault::NoLeader | Fault::Full) if began.elapsed() < PATIENCE => sleep(PAUSE).await,
+                answer => return answer,
+            }
+        }
+    }
+
+    pub(super) async fn publish_once(
+        &self,
         mut headers: HeaderMap,
         key: &str,
         last_seq: Option<u64>,
@@ -140,14 +160,13 @@ impl Bucket {
             headers.insert("KV-Operation", "DEL");
         }
         let heading = serde_json::json!(Heading { key: key.into(), by: self.writer, deleted: value.is_none() });
-        let (body, began) =
-            (Bytes::from([format!("{heading}\n").as_bytes(), value.unwrap_or_default()].concat()), Instant::now());
-        loop {
-            match self.stream.request(self.subject_of(key), headers.clone(), body.clone()).await {
-                // After silence it may have been stored, and a later write with it.
-                Err(Fault::NoLeader) if began.elapsed() < PATIENCE => sleep(PAUSE).await,
-                answer => return answer,
-            }
+        let body = Bytes::from([format!("{heading}\n").as_bytes(), value.unwrap_or_default()].concat());
+        self.stream.request(self.subject_of(key), headers, body).await.inspect_err(|fault| self.note_fault(fault))
+    }
+
+    pub(super) fn note_fault(&self, fault: &Fault) {
+        if matches!(fault, Fault::Full) {
+            self.reserve.note_refusal();
         }
     }
 
@@ -195,8 +214,10 @@ impl Bucket {
 
     async fn fetch(&self, first: u64, last: u64) -> Result<Vec<Message>, Fault> {
         let (mut all, mut from) = (Vec::new(), first);
+        // The reserve's subjects are longer.
+        let records = format!("{}.*", self.stream.prefix);
         while from <= last {
-            let (messages, through) = self.stream.scan(&self.stream.everything(), from, last, usize::MAX).await?;
+            let (messages, through) = self.stream.scan(&records, from, last, usize::MAX).await?;
             all.extend(messages);
             from = through.saturating_add(1);
         }
@@ -237,6 +258,9 @@ impl Reader for Bucket {
 }
 
 fn version_in(Message { seq, body }: Message) -> Option<(String, Version)> {
+    if reserve::is_filler(&body) {
+        return None;
+    }
     let Some((Heading { key, by, deleted }, value)) = split_heading(&body) else {
         tracing::error!(seq, "skipping a record that no gateway wrote; let nothing else write to the bucket");
         return None;

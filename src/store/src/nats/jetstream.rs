@@ -39,13 +39,19 @@ pub(super) enum Fault {
     NoLeader,
     #[error("the cluster does not answer, or has no such stream")]
     Silence,
+    /// So it stored nothing.
+    #[error("JetStream is full; raise its `max_file_store`")]
+    Full,
     #[error("{description}")]
     Refused { code: u32, description: String },
 }
 
 impl From<Fault> for StoreError {
     fn from(fault: Fault) -> Self {
-        Self::CutOff(fault.to_string())
+        match fault {
+            Fault::Full => Self::Full,
+            fault => Self::CutOff(fault.to_string()),
+        }
     }
 }
 
@@ -59,7 +65,7 @@ impl Fault {
     }
 
     pub(super) fn may_pass(&self) -> bool {
-        !matches!(self, Self::Refused { .. })
+        matches!(self, Self::NoLeader | Self::Silence)
     }
 
     fn unreadable() -> Self {
@@ -120,11 +126,7 @@ pub(super) fn decode<T: DeserializeOwned>(answer: &[u8]) -> Result<T, Fault> {
     }
     match serde_json::from_slice::<Outcome>(answer).map_err(|_| Fault::unreadable())?.error {
         Some(Error { err_code: NOT_AVAILABLE, .. }) => Err(Fault::NoLeader),
-        Some(Error { err_code: code, .. }) if OUT_OF_SPACE.contains(&code) => {
-            let description =
-                "JetStream is full; raise its `max_file_store`, and set `store.max_size` below that".into();
-            Err(Fault::Refused { code, description })
-        }
+        Some(Error { err_code, .. }) if OUT_OF_SPACE.contains(&err_code) => Err(Fault::Full),
         Some(Error { err_code, description }) => Err(Fault::Refused { code: err_code, description }),
         None => serde_json::from_slice(answer).map_err(|_| Fault::unreadable()),
     }

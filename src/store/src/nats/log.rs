@@ -27,7 +27,7 @@ pub(super) struct Log {
     pub(super) numbering: Numbering,
     pub(super) feed: Arc<Feed>,
     pub(super) damaged: DamagedEvents,
-    bucket: Arc<Bucket>,
+    pub(super) bucket: Arc<Bucket>,
     head: watch::Sender<Cursor>,
     tail: Mutex<Tail>,
 }

@@ -8,6 +8,7 @@ mod format;
 mod jetstream;
 mod log;
 mod pulse;
+mod reserve;
 mod search;
 mod undecodable;
 mod upgrade;
@@ -117,6 +118,7 @@ impl Nats {
             if format < VERSION {
                 upgrade::from_format_1(&streams, &bucket).await?;
             }
+            tasks.spawn(reserve::keep(streams.log.clone(), Arc::clone(&bucket)));
             bucket.pulse.beat(&bucket).await?;
             tasks.spawn(pulse::keep(Arc::clone(&bucket)));
             tasks.spawn(Arc::clone(&bucket).keep_tidy());
@@ -147,6 +149,9 @@ fn numbering_key() -> String {
 impl Store for Nats {
     fn append(&self, batch: Batch) -> Result<Answer<Appended>, StoreError> {
         self.bucket.undecodable.require_none()?;
+        if !batch.events.is_empty() && reserve::is_full(&self.bucket) {
+            return Err(StoreError::Full);
+        }
         self.appender.append(batch, None)
     }
 
@@ -178,11 +183,8 @@ impl Store for Nats {
         let bucket = Arc::clone(&self.bucket);
         self.with_log(async move |log| {
             bucket.require_current()?;
-            let size = async |stream: &jetstream::Stream| stream.ask_once("INFO", &serde_json::Value::Null).await;
-            let (events, records): (jetstream::Info, jetstream::Info) =
-                try_join(size(&log.stream), size(&bucket.stream)).await?;
-            let bytes = events.state.bytes + records.state.bytes;
-            Ok(Usage { bytes, room: None, is_full: false, damaged_events: log.damaged.count() })
+            let bytes = reserve::bytes_in_use(&log.stream, &bucket).await?;
+            Ok(Usage { bytes, room: None, is_full: reserve::is_full(&bucket), damaged_events: log.damaged.count() })
         })
     }
 

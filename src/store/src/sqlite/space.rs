@@ -41,6 +41,11 @@ impl Space {
         Usage { bytes, room: Some(room.max(0).cast_unsigned()), is_full: room < LEAST_ROOM, ..Usage::default() }
     }
 
+    /// Whether the reserve is gone too. This blocks.
+    pub(super) fn is_exhausted(&self) -> bool {
+        room_in(&self.database, Some(0)).is_some_and(|free| free < LEAST_ROOM)
+    }
+
     /// This blocks.
     pub(super) fn measure(&self, connection: &Connection) -> rusqlite::Result<()> {
         let used = count(connection, "PRAGMA page_count")? - count(connection, "PRAGMA freelist_count")?;

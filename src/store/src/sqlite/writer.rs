@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{io, iter};
 
 use jiff::Timestamp;
-use rusqlite::{Connection, TransactionBehavior};
+use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
 use windrose_core::store::{Answer, Cursor, StoreError};
 
@@ -162,7 +162,11 @@ impl Committer {
                 if !was_failing {
                     tracing::error!(%error, "cannot write to the store; senders are asked to try again");
                 }
-                waiting.into_iter().for_each(|(failure, _)| drop(failure.send(StoreError::failed(error))));
+                self.measure();
+                // A disk with no space left can also show as a failure to sync, or to grow a file.
+                let is_full = error.sqlite_error_code() == Some(ErrorCode::DiskFull) || self.space.is_exhausted();
+                let error = if is_full { StoreError::Full } else { StoreError::failed(error) };
+                waiting.into_iter().for_each(|(failure, _)| drop(failure.send(error.clone())));
             }
             was_failing = outcome.is_err();
             if self.measured.elapsed() >= MEASURE_EVERY {

@@ -85,7 +85,7 @@ fn stop(Stop { place, state, reason }: &Stop) -> Markup {
         Passage::Delivered | Passage::Readable => Tone::Good,
         Passage::Waiting | Passage::Unread => Tone::Warning,
         Passage::Filtered => Tone::Plain,
-        Passage::Denied | Passage::Dead => Tone::Bad,
+        Passage::Denied | Passage::Dead | Passage::Cancelled => Tone::Bad,
     };
     let (who, whither) = match place {
         Some(Place::Link { link, remote }) => (format!("Link {link}"), remote.clone()),

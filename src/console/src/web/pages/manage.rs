@@ -195,8 +195,9 @@ async fn configure(visitor: Visitor, form: Form) -> Reply {
 
 async fn delete(visitor: Visitor, form: Form) -> Reply {
     let expected = Precondition::Versions(Vec::from_iter(form.parse("version")?));
-    visitor.desk.delete_channel(form.require::<Channel>("channel")?, None, expected).await.map_err(conflict)?;
-    Ok(Done::Deleted.then("/"))
+    let cancelled =
+        visitor.desk.delete_channel(form.require::<Channel>("channel")?, None, expected).await.map_err(conflict)?;
+    Ok(if cancelled == 0 { Done::Deleted } else { Done::DeletedEarly }.then("/"))
 }
 
 async fn revoke(visitor: Visitor, form: Form) -> Reply {

@@ -20,7 +20,7 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor) -> Reply {
     visitor.administering()?;
-    let Status { adapters, links, dead_letters, members, store_full } = visitor.desk.status().await?;
+    let Status { adapters, links, dead_letters, members, store_full, failed_reload } = visitor.desk.status().await?;
     let ailing = adapters
         .iter()
         .map(|it| it.state)
@@ -34,6 +34,7 @@ async fn show(visitor: Visitor) -> Reply {
                 @if dead_letters > 0 { a href="/admin/dead" { "Dead letters: " (dead_letters) } "." }
             }
             @if store_full { p.notice.bad role="alert" { "The store is full, so new events are refused. Make room on its disk." } }
+            @if let Some(failure) = &failed_reload { p.notice.bad role="alert" { "The last reload failed, so earlier settings are in effect: " (name(&failure.reason)) } }
             @if !members.is_empty() { ul.rows.card aria-label="The gateways of this cluster" { @for shown in &members { (member(shown)) } } }
             @for shown in &adapters {
                 section.card.adapter {

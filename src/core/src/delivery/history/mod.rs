@@ -1,0 +1,21 @@
+//! What is kept so that a trace can tell what happened, with no write for each delivery.
+//!
+//! A destination was sent an event if its terms selected the event, its cursor passed the event under those terms,
+//! and neither an omission nor a dead letter says otherwise. Terms are written down when they end. An omission is
+//! written down when it begins and when it ends.
+
+mod omissions;
+mod periods;
+mod terms;
+
+pub(crate) use self::omissions::{Cause, Omissions, Verdict};
+pub(crate) use self::periods::{EndedTerms, close_link_terms, drop_outlived, open_link_terms};
+pub(crate) use self::terms::{LinkTerms, Taker, TakerId};
+use crate::records::Records;
+use crate::store::{Cursor, StoreError};
+
+/// The history covers the events after this cursor. Format 1 kept none.
+pub(crate) async fn start(records: &Records) -> Result<Cursor, StoreError> {
+    let head = *records.0.head().borrow();
+    records.get_or_put("history/start", head).await
+}

@@ -1,0 +1,172 @@
+//! Terms that no longer hold, with the stretch of the log for which they did. They are kept as long as its events.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use futures::future::try_join_all;
+use serde::{Deserialize, Serialize};
+
+use super::{LinkTerms, Omissions, Taker};
+use crate::delivery::{Destination, Position, Target};
+use crate::gateway::Core;
+use crate::records::{Records, decode};
+use crate::state::State;
+use crate::store::{Cursor, Expect, StoreError};
+use crate::subscription::Subscription;
+use crate::{Channel, Digest, LegId, Scope, Standing, SubscriptionId};
+
+const ENDED: &str = "history/ended/";
+/// The terms under which each leg's cursor moves now. The settings that gave them may be gone when they end.
+const LINKS: &str = "history/link/";
+const PAGE: usize = 256;
+
+/// The serde form is the stored format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct EndedTerms {
+    pub(crate) target: Target,
+    pub(crate) taker: Taker,
+    /// The destination's cursor when they ended.
+    pub(crate) reached: Cursor,
+    /// The head of the log then. What lay between the two was cancelled, unless other terms took over.
+    pub(crate) head: Cursor,
+    /// The subscription that went on from `reached`.
+    pub(crate) successor: Option<SubscriptionId>,
+    pub(crate) omissions: Omissions,
+}
+
+impl EndedTerms {
+    /// Those that may have covered an event on this channel, oldest first.
+    pub(crate) async fn above(records: &Records, channel: &Channel) -> Result<Vec<Self>, StoreError> {
+        let mut found: Vec<Self> = Vec::new();
+        for top in channel.lineage() {
+            found.extend(records.list::<Self>(&prefix_of(top)).await?);
+        }
+        found.sort_by_key(|ended| (ended.reached, ended.head));
+        Ok(found)
+    }
+
+    /// Those of one destination, on exactly this channel.
+    pub(crate) async fn of(records: &Records, target: &Target, top: &Channel) -> Result<Vec<Self>, StoreError> {
+        records.list(&format!("{}{}/", prefix_of(top.key()), target.key())).await
+    }
+
+    /// The one earlier period that format 1 noted in a subscription.
+    pub(crate) fn of_format_1(subscription: &Subscription) -> Option<Self> {
+        let (since, reached) = subscription.last_run;
+        let target = Target::Endpoint(subscription.terms.endpoint.clone().filter(|_| since < reached)?);
+        let taker = Taker::Subscription(Arc::new(Subscription { since, ..subscription.clone() }));
+        Some(Self { target, taker, reached, head: reached, successor: None, omissions: Omissions::default() })
+    }
+
+    /// Stores it, with what the store knows of its destination, unless nothing came while it held.
+    pub(crate) async fn save(mut self, records: &Records) -> Result<(), StoreError> {
+        let (scope, since) = match &self.taker {
+            Taker::Link(_) => (Scope::tree(self.taker.top().clone()), Cursor::START),
+            Taker::Subscription(subscription) => (subscription.terms.scope.clone(), subscription.since),
+        };
+        let first = records.0.read([scope].into(), since, 1).await?;
+        if first.entries.first().is_none_or(|first| first.cursor > self.head) {
+            return Ok(());
+        }
+        if self.reached == Cursor::START {
+            let saved: Option<Position> = records.get(&Position::key(&self.target)).await?;
+            self.reached = saved.map(|Position(_, cursor)| cursor).unwrap_or_default();
+        }
+        self.omissions = records.get(&Omissions::key(&self.target)).await?.unwrap_or_default();
+        let name = Digest::of(&[&serde_json::to_vec(&self.taker).map_err(StoreError::failed)?]);
+        let key = format!("{}{}/{}-{name}", prefix_of(self.taker.top().key()), self.target.key(), self.reached);
+        records.put(&key, Expect::Absent, &self).await?;
+        Ok(())
+    }
+}
+
+fn prefix_of(channel_key: &str) -> String {
+    format!("{ENDED}{}/", Digest::of(&[channel_key.as_bytes()]))
+}
+
+impl State {
+    /// The terms that end if the subscription with this id gives way to `new`, or to nothing.
+    /// Ask under the lock that makes the change, since the cursor soon passes what is cancelled.
+    pub(crate) fn terms_ended_by(
+        &self,
+        id: SubscriptionId,
+        new: Option<&Subscription>,
+        head: Cursor,
+    ) -> Option<EndedTerms> {
+        let old = self.subscriptions.get(id).filter(|old| old.standing == Standing::Active)?;
+        let endpoint = old.terms.endpoint.as_ref()?;
+        let successor = new.filter(|new| new.standing == Standing::Active && new.since == old.since);
+        if successor.is_some_and(|new| new.selects_as(old)) {
+            return None;
+        }
+        let reached = self.destination_at(endpoint).map(|destination| destination.progress.lock().cursor);
+        Some(EndedTerms {
+            target: Target::Endpoint(endpoint.clone()),
+            taker: Taker::Subscription(Arc::clone(old)),
+            reached: reached.unwrap_or_default(),
+            head,
+            successor: successor.map(|new| new.id),
+            omissions: Omissions::default(),
+        })
+    }
+}
+
+/// Notes a leg's terms before its cursor moves under them, and ends those that it had before.
+pub(crate) async fn open_link_terms(records: &Records, destination: &Destination) -> Result<(), StoreError> {
+    let Some(terms) = LinkTerms::of(destination) else { return Ok(()) };
+    let key = link_key(&terms.leg);
+    match records.get::<LinkTerms>(&key).await? {
+        Some(earlier) if earlier == terms => return Ok(()),
+        Some(earlier) => end_link_terms(records, earlier).await?,
+        None => {}
+    }
+    records.put(&key, Expect::Anything, &terms).await?;
+    Ok(())
+}
+
+/// Ends the terms of the legs that have left the settings. Their cursors must still be stored.
+pub(crate) async fn close_link_terms(core: &Core) -> Result<(), StoreError> {
+    let (records, setup) = (&core.records, core.setup());
+    for terms in records.list::<LinkTerms>(LINKS).await? {
+        let leg = terms.leg.clone();
+        if !setup.outward_legs.contains_key(&leg) {
+            end_link_terms(records, terms).await?;
+            records.delete(&link_key(&leg)).await?;
+            records.delete(&Omissions::key(&Target::Leg(leg))).await?;
+        }
+    }
+    Ok(())
+}
+
+async fn end_link_terms(records: &Records, terms: LinkTerms) -> Result<(), StoreError> {
+    let (target, head) = (Target::Leg(terms.leg.clone()), *records.0.head().borrow());
+    let (taker, omissions) = (Taker::Link(terms), Omissions::default());
+    EndedTerms { target, taker, reached: Cursor::START, head, successor: None, omissions }.save(records).await
+}
+
+fn link_key(leg: &LegId) -> String {
+    format!("{LINKS}{leg}")
+}
+
+/// Removes the ended terms whose events have all left the log.
+pub(crate) async fn drop_outlived(records: &Records) -> Result<(), StoreError> {
+    let mut after = String::new();
+    loop {
+        let page = records.0.records_after(ENDED.into(), after, PAGE).await?;
+        let Some(last) = page.last() else { return Ok(()) };
+        after = last.key.clone();
+        let mut oldest: HashMap<Channel, Cursor> = HashMap::new();
+        let mut outlived: Vec<&str> = Vec::new();
+        for record in &page {
+            let ended: EndedTerms = decode(record)?;
+            let top = ended.taker.top();
+            if !oldest.contains_key(top) {
+                oldest.insert(top.clone(), records.oldest_event_in(Scope::tree(top.clone())).await?);
+            }
+            if oldest.get(top).is_some_and(|oldest| *oldest > ended.head) {
+                outlived.push(&record.key);
+            }
+        }
+        try_join_all(outlived.into_iter().map(|key| records.delete(key))).await?;
+    }
+}

@@ -1,0 +1,83 @@
+//! What a destination asks for. Unlike the rules' verdict, it depends on the event alone, so it can be worked out later.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use crate::delivery::destination::Starts;
+use crate::delivery::{Destination, Miss};
+use crate::store::Entry;
+use crate::subscription::Subscription;
+use crate::{Channel, Filter, LegId, Name, SubscriptionId};
+
+/// The serde form is the stored format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Taker {
+    Link(LinkTerms),
+    Subscription(Arc<Subscription>),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub(crate) enum TakerId {
+    Leg(LegId),
+    Subscription(SubscriptionId),
+}
+
+/// The serde form is the stored format.
+#[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct LinkTerms {
+    pub(crate) leg: LegId,
+    pub(crate) link: Name,
+    /// It has no secrets, since it outlasts the settings.
+    pub(crate) remote: String,
+    base: Channel,
+    starts: Starts,
+    filter: Filter,
+}
+
+impl LinkTerms {
+    pub(crate) fn of(destination: &Destination) -> Option<Self> {
+        let leg = destination.leg.as_ref()?;
+        Some(Self {
+            leg: leg.id.clone(),
+            link: leg.link.clone(),
+            remote: leg.remote_without_secrets(),
+            base: leg.base.clone(),
+            starts: destination.starts.clone(),
+            filter: leg.filter.clone(),
+        })
+    }
+}
+
+impl Taker {
+    pub(crate) fn id(&self) -> TakerId {
+        match self {
+            Self::Link(terms) => TakerId::Leg(terms.leg.clone()),
+            Self::Subscription(subscription) => TakerId::Subscription(subscription.id),
+        }
+    }
+
+    /// All that it takes is at or below this channel.
+    pub(super) fn top(&self) -> &Channel {
+        match self {
+            Self::Link(terms) => &terms.base,
+            Self::Subscription(subscription) => &subscription.terms.scope.channel,
+        }
+    }
+
+    /// Whether the event is on its channels, and came after its terms began.
+    pub(crate) fn covers(&self, Entry { cursor, event }: &Entry) -> bool {
+        match self {
+            Self::Link(terms) => terms.starts.iter().any(|(top, start)| cursor > start && top.contains(&event.channel)),
+            Self::Subscription(subscription) => *cursor > subscription.since && subscription.is_for(event),
+        }
+    }
+
+    pub(crate) fn selects(&self, entry: &Entry) -> Result<(), Miss> {
+        match self {
+            Self::Link(terms) => crate::delivery::matching::link_selects(&terms.link, &terms.filter, &entry.event),
+            Self::Subscription(subscription) => subscription.selects(&entry.event),
+        }
+    }
+}
