@@ -88,6 +88,7 @@ def test_a_bridge_loses_nothing_while_a_leader_and_a_gateway_die_and_one_freezes
 
     (dead := holder_of("campus", sites)).kill()
     took = carry_again()
+    assert holder_of("campus", [it for it in sites if it is not dead]).metric("windrose_gaps_total", adapter="campus")
     dead.start()
     eventually(lambda: all(holdings(dead).values()) and len(holdings(dead)) == 2, "the work to be spread again")
     carry_again()

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from harness import eventually, xmpp, zephyr
+from harness import eventually, service, xmpp, zephyr
 from harness.gateway import OPEN_RULES, link
 
 RULES = OPEN_RULES + 'create = ["frank"]\n'
@@ -220,6 +220,27 @@ def test_a_dead_personal_tells_the_administrator_nothing_of_it(gateway, people):
     running.wait_metric("windrose_dead_letters", 1)
     shown = frank.sees("dead", "show", frank("dead", "list")["dead_letters"][0]["id"], "--json")
     assert "bounced" in shown and not any(word in shown for word in ("psst", "alice", "nobody"))
+
+
+@pytest.mark.parametrize("table", [xmpp.adapter, service.adapter], ids=["client", "component"])
+def test_a_bounce_that_comes_late_makes_a_dead_letter(gateway, people, log_in, table):
+    def bounce(user, stanza):
+        error = "<error type='cancel'><remote-server-not-found xmlns='urn:ietf:params:xml:ns:xmpp-stanzas'/></error>"
+        user.send(f"<message type='error' to='{stanza.get('from')}' id='{stanza.get('id')}'>{error}</message>")
+
+    user, other, site = log_in("alice"), log_in("bob"), gateway(table()).start().wait_up()
+    frank, alice, bob = people(site, "frank", "alice", "bob")
+    alice.subscribe("help", *ALICE)
+    bob.subscribe("other", "--endpoint", "xmpp:bob@example.org")
+    event = site.publish("help", "far away")
+    stanza = user.expect(lambda it: "far away" in it.findtext("{*}body", ""), "the message")
+    eventually(lambda: states(frank, event) == ["delivered"], "the delivery")
+    bounce(other, stanza)
+    other.ask("get", stanza.get("from"), "<ping xmlns='urn:xmpp:ping'/>")
+    bounce(user, stanza)
+    eventually(lambda: states(frank, event) == ["dead"], "the trace to show the bounce")
+    [letter] = frank("dead", "list")["dead_letters"]
+    assert "alice" in letter["destination"] and "remote-server-not-found" in letter["reason"]
 
 
 def test_a_refusal_on_a_link_is_shown_in_the_status(name, gateway, people):

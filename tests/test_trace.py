@@ -83,8 +83,9 @@ def test_a_link_is_told_of_by_the_filter_that_it_had_and_after_it_has_gone(gatew
 
     people(site, "frank")[0]("backlog", "pause", "far")
     events.append(site.publish("food", "still waiting"))
+    site.stop()
     site.configure()
-    site.reload()
+    assert site.start().metric("windrose_deliveries_total", adapter="api", outcome="skipped") == 1
     events.append(site.publish("food", "later"))
     assert states(site, *events) == ["filtered", "delivered", "delivered", "cancelled", ""]
     assert far.channel("in").received() == ["urgent", "plain again"]

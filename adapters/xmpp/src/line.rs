@@ -3,7 +3,7 @@
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio_xmpp::parsers::ns;
 use windrose_core::text::{printable, reorders};
-use windrose_core::{Channel, Event};
+use windrose_core::{Channel, Event, EventId};
 
 use crate::trail::trail_element;
 use crate::xml::{Build, Element, element};
@@ -42,6 +42,12 @@ pub(crate) fn cut(head: &str, text: &str, max_stanza_bytes: usize) -> Vec<String
 
 pub(crate) fn id_of_part(whole: impl std::fmt::Display, part: usize) -> String {
     if part == 0 { whole.to_string() } else { format!("{whole}-{part}") }
+}
+
+/// The event that one of our stanzas carried, from the start of its id.
+pub(crate) fn event_in_id(id: &str) -> Option<EventId> {
+    const UUID_LENGTH: usize = 36;
+    id.get(..UUID_LENGTH)?.parse().ok()
 }
 
 /// The stanza that carries a line.

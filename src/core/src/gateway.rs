@@ -176,7 +176,6 @@ impl Gateway {
         let stays = |name: &Name| !restarting.contains(name) && site.adapters.iter().any(|it| it.name == *name);
         let leaving = setup.adapters.values().filter(|adapter| !stays(&adapter.name));
         join_all(Vec::from_iter(leaving.map(|adapter| core.halt(adapter)))).await;
-        core.count_abandoned(&site.legs).await;
         let fresh = core.install(site, &ids).await?;
         core.retain_changed.notify_one();
         core.changes.send_replace(());

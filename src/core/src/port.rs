@@ -210,6 +210,11 @@ impl Port {
         drop(self.adapter.vet.set(Box::new(vet)));
     }
 
+    /// Tells this gateway from the others of a cluster.
+    pub fn member_name(&self) -> &str {
+        &self.office.core.cluster.name
+    }
+
     /// Counts a message that could not be understood.
     pub fn count_invalid(&self) {
         self.adapter.meters.events.invalid.increment(1);

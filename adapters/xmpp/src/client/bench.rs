@@ -85,7 +85,7 @@ impl Bench {
     pub(super) fn messages(&self) -> impl Iterator<Item = &Inbound> {
         self.conversation.exchange.to_take_in.iter().filter_map(|arrival| match arrival {
             Arrival::Message(inbound) => Some(&**inbound),
-            Arrival::Retraction { .. } => None,
+            Arrival::Retraction { .. } | Arrival::LateBounce { .. } => None,
         })
     }
 
@@ -94,6 +94,7 @@ impl Bench {
         let text = |arrival| match arrival {
             Arrival::Message(inbound) if inbound.path.is_root() => inbound.content.text,
             Arrival::Message(inbound) => format!("[{}] {}", inbound.path, inbound.content.text),
+            Arrival::LateBounce { reason, .. } => reason,
             Arrival::Retraction { item, .. } => format!("not {}", item.unwrap_or("any".into())),
         };
         self.conversation.exchange.to_take_in.drain(..).map(text).collect()

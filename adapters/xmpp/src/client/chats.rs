@@ -2,13 +2,13 @@
 
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Channel, Digest, LegHealth, Outcome, Parcel, Target};
+use windrose_core::{Address, Channel, Digest, LegHealth, Outcome, Parcel, Target};
 
-use super::exchange::{Exchange, Machine};
+use super::exchange::{Arrival, Exchange, Machine};
 use crate::failure::Failure;
-use crate::line;
-use crate::stanza::iq;
+use crate::stanza::{has_type, iq, sender};
 use crate::xml::{Build, Element, element};
+use crate::{SCHEME, line};
 
 pub(super) struct Chats {
     pub(super) server: BareJid,
@@ -24,7 +24,15 @@ impl Machine for Chats {
         exchange.settle(LegHealth::Up);
     }
 
-    fn handle_stanza(&mut self, _: &Element, _: &mut Exchange) {}
+    /// Another server's bounce comes after the message was settled.
+    fn handle_stanza(&mut self, stanza: &Element, exchange: &mut Exchange) {
+        let event = stanza.attr("id").and_then(line::event_in_id).filter(|_| has_type(stanza, "error"));
+        if let Some((event, from)) = event.zip(sender(stanza)) {
+            let person = Address::new(SCHEME, from.bare.as_str());
+            let reason = format!("it bounced: {}", Failure::of(stanza));
+            exchange.to_take_in.push(Arrival::LateBounce { person, event, reason });
+        }
+    }
 
     fn handle_answer(&mut self, _: Result<&Element, Failure>, _: &mut Exchange) {}
 
@@ -33,7 +41,7 @@ impl Machine for Chats {
     fn compose(&mut self, to: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element> {
         let (Target::Endpoint(address), event) = (to, &parcel.event) else { return Vec::new() };
         let path = if event.recipient.is_some() { &Channel::root() } else { &parcel.path };
-        let delivery = Digest::of(&[event.id.as_bytes(), address.as_str().as_bytes()]);
+        let delivery = format!("{}.{:016x}", event.id, Digest::of(&[address.as_str().as_bytes()]).short());
         let with_fence = |(part, line): (usize, &String)| {
             let id = exchange.iq_id(format_args!("{delivery}-{part}"));
             let fence = iq("get", self.server.as_str(), &id).holding(element("query", ns::DISCO_INFO));

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use windrose_core::{Backoff, Channel, Inbound, LegHealth, Outcome, Parcel, Target};
+use windrose_core::{Address, Backoff, Channel, EventId, Inbound, LegHealth, Outcome, Parcel, Target};
 
 use super::bookmark::Bookmark;
 use super::ledger::Ledger;
@@ -52,7 +52,7 @@ pub(super) trait Machine: Send {
     fn reset(&mut self);
 }
 
-/// What a room or node brings.
+/// What a room, a node or a chat brings.
 #[derive(Debug, Clone)]
 pub(super) enum Arrival {
     Message(Box<Inbound>),
@@ -60,6 +60,12 @@ pub(super) enum Arrival {
     Retraction {
         path: Channel,
         item: Option<String>,
+    },
+    /// Of a chat message that was settled as done.
+    LateBounce {
+        person: Address,
+        event: EventId,
+        reason: String,
     },
 }
 

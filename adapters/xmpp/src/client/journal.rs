@@ -83,6 +83,11 @@ impl Journal {
     }
 
     pub(super) fn take_in(&mut self, remote: &Remote, arrival: &Arrival) {
+        if let Arrival::LateBounce { person, event, reason } = arrival.clone() {
+            let port = self.port.clone();
+            let report = async move { port.report_late_bounce(&person, event, reason).await };
+            return self.steps.push_back((Kind::Other, report.boxed()));
+        }
         for leg in remote.listeners() {
             let (port, leg, arrival) = (self.port.clone(), Arc::clone(leg), arrival.clone());
             let step = match arrival {
@@ -91,6 +96,7 @@ impl Journal {
                     (Kind::InTurn, async move { stored(port.take_in(&leg, *inbound)).await }.boxed())
                 }
                 Arrival::Retraction { path, item } => (Kind::InTurn, take_back(port, leg, path, item).boxed()),
+                Arrival::LateBounce { .. } => continue,
             };
             self.in_turn += usize::from(matches!(step.0, Kind::InTurn));
             self.steps.push_back(step);

@@ -9,13 +9,14 @@ use futures::FutureExt;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Outbox, Outcome, Target, Window};
+use windrose_core::{Address, Outbox, Outcome, Target, Window};
 
 use super::address::{Outlet, Peer};
 use super::fault::Kind;
 use super::handshake::Handshake;
 use super::lanes::Lanes;
 use super::post::Post;
+use super::room;
 use super::service::{Chore, Dispatch, Reply, Service};
 use super::visit::{self, refusal};
 use super::wire::{Written, stanza};
@@ -26,6 +27,7 @@ use crate::failure::Failure;
 use crate::stanza::has_type;
 use crate::timing::{Attempts, CLOSE_WITHIN, DEAD_AFTER, PING_AFTER, TICK};
 use crate::xml::{Build, Element, Frame, element};
+use crate::{SCHEME, line};
 
 /// A server is given this long more for each byte that it may not have read: 10 kB a second.
 const FOR_EACH_BYTE: Duration = Duration::from_micros(100);
@@ -163,14 +165,29 @@ impl Driver {
             // A fence that bounced has passed the server too. All else from ourselves would be a loop.
             return live.post.handle_fence(id).into_iter().for_each(|sequel| self.lanes.push(sequel));
         }
-        if let Some(parcel) = has_type(&stanza, "error").then(|| live.post.take_bounced(&from, id)).flatten() {
-            parcel.report(self.service.outcome_of_bounce(&stanza, &Failure::of(&stanza)));
+        if has_type(&stanza, "error") {
+            self.handle_bounce(&stanza, &from, live);
         }
         if self.lanes.has_room_for(&from.bare) {
             self.lanes.push(visit::job(Arc::clone(&self.service), from, stanza));
         } else {
             let fault = Kind::BUSY.because("too many requests await their answers; try again when those have come");
             self.send(live, refusal(&stanza, fault).as_slice());
+        }
+    }
+
+    fn handle_bounce(&mut self, bounce: &Element, from: &Peer, live: &mut Live) {
+        let (id, failure) = (bounce.attr("id").unwrap_or_default(), Failure::of(bounce));
+        if let Some(parcel) = live.post.take_bounced(from, id) {
+            return parcel.report(self.service.outcome_of_bounce(bounce, &failure));
+        }
+        // An occupant who bounces is dealt with by the room.
+        let is_late = bounce.name() == "message" && !room::is_addressee(bounce) && self.lanes.has_room_for(&from.bare);
+        if let Some(event) = line::event_in_id(id).filter(|_| is_late) {
+            let person = Address::new(SCHEME, from.bare.as_str());
+            self.lanes.push(self.service.chore(from, async move |service| {
+                Ok(service.port.report_late_bounce(&person, event, format!("it bounced: {failure}")).await?)
+            }));
         }
     }
 

@@ -30,6 +30,8 @@ use crate::wire::{Arrival, Checksum, Kind, MAX_DATAGRAM, Notice, Owed, Progress,
 
 const MISSING: &str = "windrose_zephyr_missing_subscriptions";
 const TICKET_EXPIRY: &str = "windrose_zephyr_ticket_expiry_timestamp_seconds";
+/// Names the record of the gateway that last subscribed.
+const HOLDER: &str = "holder";
 const PORT: &str = "port";
 /// zephyrd sends as fast as it is sent to. The kernel caps this at `net.core.rmem_max`.
 const RECEIVE_BUFFER: usize = 8 << 20;
@@ -309,5 +311,10 @@ async fn bind(port: &Port, principal: &str) -> Result<(UdpSocket, Identity), Sta
     };
     let (socket, number) = opened.map_err(|error| StartError::new(format!("cannot open a UDP port: {error}")))?;
     port.remember(&name, &number).await?;
+    let member = port.member_name().to_owned();
+    if port.recall::<String>(HOLDER).await?.is_some_and(|earlier| earlier != member) {
+        port.report_gap(None, "zephyrd sent to another gateway until this one took over");
+    }
+    port.remember(HOLDER, &member).await?;
     Ok((socket, Identity { principal: principal.into(), port: number }))
 }

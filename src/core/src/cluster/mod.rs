@@ -30,7 +30,7 @@ use crate::store::StoreError;
 pub(crate) struct Cluster {
     id: MemberId,
     /// For people.
-    name: String,
+    pub(crate) name: String,
     /// The adapters whose leases this gateway holds.
     tenures: Mutex<HashMap<AdapterId, Arc<Tenure>>>,
     /// The adapters that could not start here, and when. They are left to others for a while.

@@ -13,11 +13,11 @@ use super::destination::Setback;
 use super::history::{self, Omissions, Verdict};
 use super::matching::Due;
 use super::period::Period;
-use super::{DeadLetters, Destination, Fate, Outcome, Parcel, Position, Spans, Target, Window};
+use super::{DeadLetters, Destination, Fate, Outcome, Parcel, Position, Spans, Window};
 use crate::gateway::Core;
 use crate::loops::{Breaker, Suspicion};
 use crate::store::{Cursor, Entry, Expect, Lookup, Page, StoreError};
-use crate::{Backoff, Content, Event, EventId, LegHealth, Party, Scope};
+use crate::{Backoff, Content, Event, EventId, LegHealth, Scope};
 
 /// Longer than any adapter waits for its peer.
 const REPORT_WITHIN: Duration = Duration::from_secs(300);
@@ -212,7 +212,9 @@ impl Courier {
         if let Some(entry) = self.core.store.find(Lookup::Id(event)).await? {
             let due = self.core.state.read().due_at(&self.destination, &entry);
             if due.is_none() || entry.event.has_expired(Timestamp::now()) {
-                self.bury(&entry, "it has expired, or may no longer go there".into()).await?;
+                self.core
+                    .add_dead_letter(&self.destination, &entry, "it has expired, or may no longer go there".into())
+                    .await?;
             } else if self.is_held_up() {
                 return Ok(Next::AwaitLink);
             } else if let Next::BackOff = self.send(due.as_slice()).await? {
@@ -335,13 +337,7 @@ impl Courier {
                 self.unread.push((entry.cursor, std::mem::replace(&mut progress.lock().is_away, true)));
                 return Ok(true);
             }
-            Some(Outcome::Undeliverable(reason)) if self.was_a_guess(entry) => {
-                DeadLetters(&self.core.records).add(&self.destination, entry, Fate::Purged, reason).await?;
-            }
-            Some(Outcome::Undeliverable(reason)) => {
-                self.core.tell_of_failure(&entry.event, &reason).await?;
-                self.bury(entry, reason).await?;
-            }
+            Some(Outcome::Undeliverable(reason)) => self.core.give_up(&self.destination, entry, reason).await?,
             Some(Outcome::Broken(reason)) => {
                 counts.broken.increment(1);
                 self.destination.set_back(Setback::Broken(reason));
@@ -367,24 +363,9 @@ impl Courier {
         Ok(true)
     }
 
-    /// Whether this is a notice to a principal, at an address that they have never used.
-    fn was_a_guess(&self, entry: &Entry) -> bool {
-        let Target::Endpoint(address) = &self.destination.target else { return false };
-        matches!(entry.event.handling.notice_to, Some(Party::Member(_)))
-            && self.core.state.read().endpoint(address).is_some_and(|endpoint| endpoint.defaults.is_none())
-    }
-
-    async fn bury(&self, entry: &Entry, reason: String) -> Result<(), StoreError> {
-        tracing::warn!(to = %self.destination, event = %entry.event.id, reason, "event cannot be delivered; kept as a dead letter");
-        self.destination.adapter.health.note_error(self.destination.target.leg(), reason.clone());
-        DeadLetters(&self.core.records).add(&self.destination, entry, Fate::Dead, reason).await?;
-        self.destination.adapter.meters.deliveries.dead.increment(1);
-        Ok(())
-    }
-
     async fn break_loop(&mut self, entry: &Entry) -> Result<(), StoreError> {
         let reason = "it keeps coming back; look for another bridge between the same places";
-        self.bury(entry, reason.into()).await?;
+        self.core.add_dead_letter(&self.destination, entry, reason.into()).await?;
         self.destination.adapter.meters.loop_breaks.increment(1);
         self.breaker.acquit(&entry.event);
         self.settled.insert(entry.cursor, Verdict::Handled);

@@ -9,9 +9,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Destination, Target};
+use crate::gateway::Core;
 use crate::records::Records;
 use crate::store::{Cursor, Entry, Expect, StoreError};
-use crate::{AdapterId, Digest, EventId, meters};
+use crate::{AdapterId, Digest, EventId, Party, meters};
 
 const PREFIX: &str = DeadLetters::PREFIX;
 /// Those of one page are changed together, and share a sync.
@@ -46,6 +47,37 @@ impl DeadLetter {
 
     pub(crate) fn is_open(&self) -> bool {
         matches!(self.fate, Fate::Dead | Fate::Replaying)
+    }
+}
+
+impl Core {
+    /// For an event that a peer has refused for good.
+    pub(super) async fn give_up(&self, to: &Destination, entry: &Entry, reason: String) -> Result<(), StoreError> {
+        if self.was_a_guess(to, entry) {
+            return DeadLetters(&self.records).add(to, entry, Fate::Purged, reason).await;
+        }
+        self.tell_of_failure(&entry.event, &reason).await?;
+        self.add_dead_letter(to, entry, reason).await
+    }
+
+    pub(super) async fn add_dead_letter(
+        &self,
+        to: &Destination,
+        entry: &Entry,
+        reason: String,
+    ) -> Result<(), StoreError> {
+        tracing::warn!(%to, event = %entry.event.id, reason, "event cannot be delivered; kept as a dead letter");
+        to.adapter.health.note_error(to.target.leg(), reason.clone());
+        DeadLetters(&self.records).add(to, entry, Fate::Dead, reason).await?;
+        to.adapter.meters.deliveries.dead.increment(1);
+        Ok(())
+    }
+
+    /// Whether this is a notice to a principal, at an address that they have never used.
+    fn was_a_guess(&self, to: &Destination, entry: &Entry) -> bool {
+        let Target::Endpoint(address) = &to.target else { return false };
+        matches!(entry.event.handling.notice_to, Some(Party::Member(_)))
+            && self.state.read().endpoint(address).is_some_and(|endpoint| endpoint.defaults.is_none())
     }
 }
 

@@ -1,5 +1,6 @@
 //! Getting events out: one cursor and one courier for each destination.
 
+mod bounce;
 mod courier;
 mod dead;
 mod destination;

@@ -1,6 +1,5 @@
 //! How each adapter and link is doing.
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use jiff::Timestamp;
@@ -144,18 +143,6 @@ impl Desk {
 }
 
 impl Core {
-    /// Of the legs that are not among `staying`.
-    pub(crate) async fn count_abandoned(&self, staying: &[Arc<Leg>]) {
-        let staying = HashSet::<_>::from_iter(staying.iter().filter(|it| it.direction.sends_out()).map(|it| &it.id));
-        let setup = self.setup();
-        for (_, to) in setup.outward_legs.iter().filter(|(id, to)| !staying.contains(id) && to.adapter.duty.is_ours()) {
-            if let Ok((backlog @ 1.., _)) = self.count_waiting(to).await {
-                to.adapter.meters.deliveries.skipped.increment(backlog as u64);
-                tracing::warn!(%to, backlog, "a link was removed, and what waited for it is given up");
-            }
-        }
-    }
-
     pub(super) async fn count_waiting(&self, destination: &Destination) -> Answer<(usize, Option<Timestamp>)> {
         self.count_waiting_where(destination, |_, _| true).await
     }

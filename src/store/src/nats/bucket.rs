@@ -17,7 +17,7 @@ use windrose_core::store::{Change, Expect, Observer, Record, Revision, StoreErro
 use super::feed::{Feed, LONGEST_GAP, Reader};
 use super::jetstream::{Ack, Fault, Message, PATIENCE, PAUSE, Stream};
 use super::pulse::{Pulse, STALE_AFTER};
-use super::reserve::{self, Reserve};
+use super::reserve::Refusal;
 use super::undecodable::Undecodable;
 
 /// Starts the keys that are the store's own.
@@ -50,7 +50,7 @@ pub(super) struct Bucket {
     copy: RwLock<BTreeMap<String, Version>>,
     observers: RwLock<Vec<Observer>>,
     pub(super) pulse: Pulse,
-    pub(super) reserve: Reserve,
+    pub(super) refusal: Refusal,
     pub(super) undecodable: Undecodable,
 }
 
@@ -63,7 +63,7 @@ impl Bucket {
             copy: RwLock::default(),
             observers: RwLock::default(),
             pulse,
-            reserve: Reserve::default(),
+            refusal: Refusal::default(),
             undecodable: Undecodable::default(),
         })
     }
@@ -148,7 +148,18 @@ impl Bucket {
         }
     }
 
-    pub(super) async fn publish_once(
+    /// It does not wait for room, so it suits the task that makes room.
+    pub(super) async fn put_once(
+        &self,
+        key: &str,
+        last_seq: Option<u64>,
+        value: Option<&[u8]>,
+    ) -> Result<(), StoreError> {
+        let ack = self.publish_once(HeaderMap::new(), key, last_seq, value).await?;
+        self.feed.reach(ack.seq).await
+    }
+
+    async fn publish_once(
         &self,
         mut headers: HeaderMap,
         key: &str,
@@ -166,7 +177,7 @@ impl Bucket {
 
     pub(super) fn note_fault(&self, fault: &Fault) {
         if matches!(fault, Fault::Full) {
-            self.reserve.note_refusal();
+            self.refusal.note();
         }
     }
 
@@ -214,10 +225,8 @@ impl Bucket {
 
     async fn fetch(&self, first: u64, last: u64) -> Result<Vec<Message>, Fault> {
         let (mut all, mut from) = (Vec::new(), first);
-        // The reserve's subjects are longer.
-        let records = format!("{}.*", self.stream.prefix);
         while from <= last {
-            let (messages, through) = self.stream.scan(&records, from, last, usize::MAX).await?;
+            let (messages, through) = self.stream.scan(&self.stream.everything(), from, last, usize::MAX).await?;
             all.extend(messages);
             from = through.saturating_add(1);
         }
@@ -258,9 +267,6 @@ impl Reader for Bucket {
 }
 
 fn version_in(Message { seq, body }: Message) -> Option<(String, Version)> {
-    if reserve::is_filler(&body) {
-        return None;
-    }
     let Some((Heading { key, by, deleted }, value)) = split_heading(&body) else {
         tracing::error!(seq, "skipping a record that no gateway wrote; let nothing else write to the bucket");
         return None;

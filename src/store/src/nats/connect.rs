@@ -1,4 +1,4 @@
-//! Reaching the cluster, and making the two streams.
+//! Reaching the cluster, and making the streams of the log and the records.
 
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -56,10 +56,11 @@ pub enum NatsError {
     Store(#[from] StoreError),
 }
 
-/// The log's and the records'.
+/// The log's, the records' and the reserve's.
 pub(super) struct Streams {
     pub(super) log: Stream,
     pub(super) bucket: Stream,
+    pub(super) reserve: Stream,
 }
 
 impl NatsSettings {
@@ -74,6 +75,7 @@ impl NatsSettings {
         Ok(Streams {
             log: stream(format!("{name}_log"), format!("{name}.log"), format!("{name}.stored")),
             bucket: stream(format!("KV_{name}"), format!("$KV.{name}"), format!("{name}.changed")),
+            reserve: stream(format!("{name}_reserve"), format!("{name}.reserve"), String::new()),
         })
     }
 
@@ -109,7 +111,7 @@ impl NatsSettings {
     /// For `windrose doctor`. It creates nothing.
     pub async fn examine(&self) -> Vec<Finding> {
         const SUBJECT: &str = "store.nats";
-        let Streams { log, bucket } = match self.connect().await {
+        let Streams { log, bucket, .. } = match self.connect().await {
             Ok(streams) => streams,
             Err(error) => return vec![Finding::failure(SUBJECT, error)],
         };

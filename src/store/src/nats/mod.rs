@@ -31,6 +31,7 @@ pub use self::connect::{NatsError, NatsSettings};
 use self::format::{Numbering, VERSION};
 use self::log::Log;
 use self::pulse::{Mode, Pulse, STALE_AFTER};
+use self::reserve::Reserve;
 use crate::Existing;
 use crate::copy::Import;
 
@@ -118,7 +119,7 @@ impl Nats {
             if format < VERSION {
                 upgrade::from_format_1(&streams, &bucket).await?;
             }
-            tasks.spawn(reserve::keep(streams.log.clone(), Arc::clone(&bucket)));
+            tasks.spawn(Reserve::new(streams.reserve, streams.log.clone(), Arc::clone(&bucket)).keep());
             bucket.pulse.beat(&bucket).await?;
             tasks.spawn(pulse::keep(Arc::clone(&bucket)));
             tasks.spawn(Arc::clone(&bucket).keep_tidy());

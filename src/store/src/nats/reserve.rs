@@ -1,8 +1,10 @@
 //! Space that is held back, so that a full JetStream can still take the writes that make room in it.
 //!
 //! A client cannot see a node's limit, and JetStream refuses every write beyond it, records included. So the reserve is
-//! filler in the records' stream. When a write is refused, the filler is deleted, and every gateway refuses events until
-//! it fits again. Meanwhile deliveries and retention go on in the space that it left.
+//! a stream of filler. When a write is refused, that stream is deleted, and every gateway refuses events until it fits
+//! again. Meanwhile deliveries and retention go on in the space that it left.
+//!
+//! Nothing less than a whole stream would do: full nodes choose no leader for a stream, and so take no purge of it.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -12,14 +14,13 @@ use async_nats::HeaderMap;
 use bytes::Bytes;
 use futures::future::try_join;
 use serde::de::IgnoredAny;
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::time::timeout;
-use windrose_core::store::{Expect, StoreError};
+use windrose_core::store::{Record, StoreError};
 
 use super::bucket::{Bucket, OWN};
-use super::jetstream::{Info, Stream};
+use super::jetstream::{Fault, Info, NO_STREAM, Stream};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 /// Well below NATS's default `max_payload`.
@@ -27,131 +28,135 @@ const BLOCK_BYTES: u64 = 256 << 10;
 const LEAST_BYTES: u64 = 1 << 20;
 /// For the records that are written while events are refused.
 const BYTES_FOR_RECORDS: u64 = 16 << 20;
-/// A refill that fails makes the nodes choose a new leader, so it is tried seldom unless the store has shrunk.
-const REFILL_AFTER: Duration = Duration::from_secs(30);
+/// A refill that fails can cost the streams their leaders, so it is tried seldom unless the store has shrunk.
+const REFILL_AFTER: Duration = Duration::from_secs(120);
 
-/// The serde form is the stored format.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum State {
-    Held {
-        blocks: u64,
-    },
-    /// The store held this much when it was found full.
-    Released {
-        bytes: u64,
-    },
-}
-
+/// Whether JetStream has refused a write, while the reserve is not yet given up.
 #[derive(Default)]
-pub(super) struct Reserve {
-    /// JetStream has refused a write, and the filler is not yet deleted.
-    is_needed: AtomicBool,
+pub(super) struct Refusal {
+    is_pending: AtomicBool,
     wake: Notify,
 }
 
-impl Reserve {
-    pub(super) fn note_refusal(&self) {
-        self.is_needed.store(true, Ordering::Relaxed);
+impl Refusal {
+    pub(super) fn note(&self) {
+        self.is_pending.store(true, Ordering::Relaxed);
         self.wake.notify_one();
     }
 }
 
-pub(super) fn is_filler(body: &[u8]) -> bool {
-    body.first() == Some(&0)
-}
-
 pub(super) fn is_full(bucket: &Bucket) -> bool {
-    bucket.reserve.is_needed.load(Ordering::Relaxed) || matches!(state_in(bucket), State::Released { .. })
+    bucket.refusal.is_pending.load(Ordering::Relaxed) || bucket.get(&full_key()).is_some()
 }
 
-/// What the events and records take, without the filler.
+/// Its record exists while the reserve is given up, and holds how large the store was then.
+fn full_key() -> String {
+    format!("{OWN}full")
+}
+
+/// What the events and records take.
 pub(super) async fn bytes_in_use(log: &Stream, bucket: &Bucket) -> Result<u64, StoreError> {
     let size = async |stream: &Stream| stream.ask_once::<Info>("INFO", &Value::Null).await;
     let (events, records) = try_join(size(log), size(&bucket.stream)).await?;
-    Ok(events.state.bytes + records.state.bytes.saturating_sub(blocks_in(bucket) * BLOCK_BYTES))
+    Ok(events.state.bytes + records.state.bytes)
 }
 
-pub(super) async fn keep(log: Stream, bucket: Arc<Bucket>) {
-    let mut was_full = false;
-    loop {
-        if let Err(error) = check(&log, &bucket).await {
-            tracing::debug!(%error, "cannot check the reserve of space");
+pub(super) struct Reserve {
+    stream: Stream,
+    log: Stream,
+    bucket: Arc<Bucket>,
+    /// What the store held at the last check. There has been none just after the start.
+    in_use: Option<u64>,
+}
+
+impl Reserve {
+    pub(super) fn new(stream: Stream, log: Stream, bucket: Arc<Bucket>) -> Self {
+        Self { stream, log, bucket, in_use: None }
+    }
+
+    pub(super) async fn keep(mut self) {
+        let (mut was_full, mut was_refused) = (false, false);
+        loop {
+            let outcome = self.check().await;
+            let is_refused = matches!(outcome, Err(StoreError::Failed(_)));
+            if let Some(error) = outcome.err().filter(|_| is_refused && !was_refused) {
+                tracing::error!(stream = self.stream.name, %error, "cannot keep a reserve of space; allow this stream");
+            }
+            match (was_full, is_full(&self.bucket)) {
+                (false, true) => tracing::error!(
+                    "JetStream is full, so new events are refused; raise its limit, shorten `retain` or set `store.max_size`"
+                ),
+                (true, false) => tracing::info!("JetStream has room again"),
+                _ => {}
+            }
+            (was_full, was_refused) = (is_full(&self.bucket), is_refused);
+            let _ = timeout(CHECK_EVERY, self.bucket.refusal.wake.notified()).await;
         }
-        match (was_full, is_full(&bucket)) {
-            (false, true) => tracing::error!(
-                "JetStream is full, so new events are refused; raise its limit, shorten `retain` or set `store.max_size`"
-            ),
-            (true, false) => tracing::info!("JetStream has room again"),
+    }
+
+    async fn check(&mut self) -> Result<(), StoreError> {
+        if self.bucket.refusal.is_pending.load(Ordering::Relaxed) {
+            return self.give_up().await;
+        }
+        let in_use = bytes_in_use(&self.log, &self.bucket).await?;
+        let has_just_started = self.in_use.replace(in_use).is_none();
+        let Some(full) = self.bucket.get(&full_key()) else { return self.fill(in_use).await };
+        let has_waited = self.bucket.age_of(&full.key).is_some_and(|age| age > REFILL_AFTER);
+        if has_just_started || has_waited || has_shrunk(&full, in_use) {
+            self.fill(in_use).await?;
+            self.bucket.put_once(&full.key, Some(full.revision.0), None).await?;
+        }
+        Ok(())
+    }
+
+    /// The reserve grows with the store, so that a small limit is not all taken by it.
+    async fn fill(&self, in_use: u64) -> Result<(), StoreError> {
+        // A node checks its limit before it stores a message, so the last one can pass it by its whole size.
+        let most = self.stream.client.max_payload() as u64 + BYTES_FOR_RECORDS;
+        let wanted = (LEAST_BYTES + (in_use / 2).min(most)) / BLOCK_BYTES;
+        self.add_blocks(wanted).await.map_err(|fault| {
+            self.bucket.note_fault(&fault);
+            if matches!(fault, Fault::Refused { .. }) { StoreError::failed(fault) } else { fault.into() }
+        })
+    }
+
+    async fn add_blocks(&self, wanted: u64) -> Result<(), Fault> {
+        let info: Info = match self.stream.ask_once("INFO", &Value::Null).await {
+            Err(fault) if fault.is(NO_STREAM) => self.create().await?,
+            answer => answer?,
+        };
+        for block in info.state.bytes / BLOCK_BYTES..wanted {
+            let (subject, filler) = (format!("{}.{block}", self.stream.prefix), vec![0; BLOCK_BYTES as usize]);
+            self.stream.request::<IgnoredAny>(subject, HeaderMap::new(), Bytes::from(filler)).await?;
+        }
+        Ok(())
+    }
+
+    async fn create(&self) -> Result<Info, Fault> {
+        let config = json!({
+            "name": self.stream.name,
+            "description": "Windrose's reserve of space",
+            "subjects": [self.stream.everything()],
+            "storage": "file",
+            "num_replicas": self.log.info().await?.config["num_replicas"],
+            "max_msgs_per_subject": 1,
+        });
+        self.stream.ask_once("CREATE", &config).await
+    }
+
+    async fn give_up(&self) -> Result<(), StoreError> {
+        match self.stream.ask_once::<IgnoredAny>("DELETE", &Value::Null).await {
+            Err(fault) if !fault.is(NO_STREAM) => return Err(fault.into()),
             _ => {}
         }
-        was_full = is_full(&bucket);
-        let _ = timeout(CHECK_EVERY, bucket.reserve.wake.notified()).await;
+        // Retention may have made room since the refusal.
+        let bytes = bytes_in_use(&self.log, &self.bucket).await?.max(self.in_use.unwrap_or_default()).to_string();
+        self.bucket.put_once(&full_key(), None, Some(bytes.as_bytes())).await?;
+        self.bucket.refusal.is_pending.store(false, Ordering::Relaxed);
+        Ok(())
     }
 }
 
-async fn check(log: &Stream, bucket: &Bucket) -> Result<(), StoreError> {
-    if bucket.reserve.is_needed.load(Ordering::Relaxed) {
-        return release(log, bucket).await;
-    }
-    let in_use = bytes_in_use(log, bucket).await?;
-    // A node checks its limit before it stores a message, so the last one can pass it by its whole size.
-    let most = bucket.stream.client.max_payload() as u64 + BYTES_FOR_RECORDS;
-    let wanted = (LEAST_BYTES + (in_use / 2).min(most)) / BLOCK_BYTES;
-    let is_due = match state_in(bucket) {
-        State::Held { blocks } => blocks < wanted,
-        State::Released { bytes } => {
-            in_use < bytes - bytes / 20 || bucket.age_of(&key()).is_some_and(|age| age > REFILL_AFTER)
-        }
-    };
-    if is_due { fill(bucket, wanted).await } else { Ok(()) }
-}
-
-async fn fill(bucket: &Bucket, blocks: u64) -> Result<(), StoreError> {
-    let expected = bucket.get(&key()).map_or(Expect::Absent, |record| Expect::Revision(record.revision));
-    let filler = Bytes::from(vec![0; BLOCK_BYTES as usize]);
-    for block in blocks_in(bucket)..blocks {
-        let subject = format!("{}.reserve.{block}", bucket.stream.prefix);
-        let stored = bucket.stream.request::<IgnoredAny>(subject, HeaderMap::new(), filler.clone()).await;
-        stored.inspect_err(|fault| bucket.note_fault(fault))?;
-    }
-    put(bucket, expected, State::Held { blocks }).await
-}
-
-async fn release(log: &Stream, bucket: &Bucket) -> Result<(), StoreError> {
-    let bytes = bytes_in_use(log, bucket).await?;
-    // A node of 2.9 goes on counting what is purged by subject, so each message is deleted.
-    let newest = bucket.stream.info().await?.state.last_seq;
-    bucket.stream.erase(&format!("{}.reserve.*", bucket.stream.prefix), 1..newest + 1).await?;
-    put(bucket, Expect::Anything, State::Released { bytes }).await?;
-    bucket.reserve.is_needed.store(false, Ordering::Relaxed);
-    Ok(())
-}
-
-/// It does not wait for room, since only this task makes any.
-async fn put(bucket: &Bucket, expected: Expect, state: State) -> Result<(), StoreError> {
-    let last_seq = match expected {
-        Expect::Anything => None,
-        Expect::Absent => Some(0),
-        Expect::Revision(revision) => Some(revision.0),
-    };
-    let ack =
-        bucket.publish_once(HeaderMap::new(), &key(), last_seq, Some(json!(state).to_string().as_bytes())).await?;
-    bucket.feed.reach(ack.seq).await
-}
-
-fn state_in(bucket: &Bucket) -> State {
-    let stored = bucket.get(&key()).and_then(|record| serde_json::from_slice(&record.value).ok());
-    stored.unwrap_or(State::Held { blocks: 0 })
-}
-
-fn blocks_in(bucket: &Bucket) -> u64 {
-    match state_in(bucket) {
-        State::Held { blocks } => blocks,
-        State::Released { .. } => 0,
-    }
-}
-
-fn key() -> String {
-    format!("{OWN}reserve")
+fn has_shrunk(full: &Record, in_use: u64) -> bool {
+    serde_json::from_slice(&full.value).is_ok_and(|bytes: u64| in_use < bytes - bytes / 20)
 }

@@ -19,6 +19,8 @@ const ENDED: &str = "history/ended/";
 /// The terms under which each leg's cursor moves now. The settings that gave them may be gone when they end.
 const LINKS: &str = "history/link/";
 const PAGE: usize = 256;
+/// A backlog is counted by reading it, so the count stops here.
+const COUNT_UP_TO: usize = 10_000;
 
 /// The serde form is the stored format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -130,10 +132,31 @@ pub(crate) async fn close_link_terms(core: &Core) -> Result<(), StoreError> {
     for terms in records.list::<LinkTerms>(LINKS).await? {
         let leg = terms.leg.clone();
         if !setup.outward_legs.contains_key(&leg) {
+            report_abandoned(core, &terms).await?;
             end_link_terms(records, terms).await?;
             records.delete(&link_key(&leg)).await?;
             records.delete(&Omissions::key(&Target::Leg(leg))).await?;
         }
+    }
+    Ok(())
+}
+
+async fn report_abandoned(core: &Core, terms: &LinkTerms) -> Result<(), StoreError> {
+    let saved: Option<Position> = core.records.get(&Position::key(&Target::Leg(terms.leg.clone()))).await?;
+    let mut after = saved.map(|Position(_, cursor)| cursor).unwrap_or_default();
+    let taker = Taker::Link(terms.clone());
+    let scopes: Arc<[Scope]> = [Scope::tree(taker.top().clone())].into();
+    let mut backlog = 0;
+    while backlog < COUNT_UP_TO && after < core.head() {
+        let page = core.store.read(Arc::clone(&scopes), after, PAGE).await?;
+        backlog += page.entries.iter().filter(|entry| taker.covers(entry) && taker.selects(entry).is_ok()).count();
+        after = page.next;
+    }
+    if backlog > 0 {
+        if let Some(adapter) = core.setup().adapter_with(&terms.adapter) {
+            adapter.meters.deliveries.skipped.increment(backlog as u64);
+        }
+        tracing::warn!(link = %terms.link, backlog, "a link was removed, and what waited for it is given up");
     }
     Ok(())
 }

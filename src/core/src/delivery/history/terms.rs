@@ -8,7 +8,7 @@ use crate::delivery::destination::Starts;
 use crate::delivery::{Destination, Miss};
 use crate::store::Entry;
 use crate::subscription::Subscription;
-use crate::{Channel, Filter, LegId, Name, SubscriptionId};
+use crate::{AdapterId, Channel, Filter, LegId, Name, SubscriptionId};
 
 /// The serde form is the stored format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -29,6 +29,7 @@ pub(crate) enum TakerId {
 pub(crate) struct LinkTerms {
     pub(crate) leg: LegId,
     pub(crate) link: Name,
+    pub(super) adapter: AdapterId,
     /// It has no secrets, since it outlasts the settings.
     pub(crate) remote: String,
     base: Channel,
@@ -42,6 +43,7 @@ impl LinkTerms {
         Some(Self {
             leg: leg.id.clone(),
             link: leg.link.clone(),
+            adapter: destination.adapter.id.clone(),
             remote: leg.remote_without_secrets(),
             base: leg.base.clone(),
             starts: destination.starts.clone(),
