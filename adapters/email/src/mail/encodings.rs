@@ -49,12 +49,15 @@ fn text_of(words: &str) -> String {
     let mut words = WORD.captures_iter(words).peekable();
     while let Some(word) = words.next() {
         let (_, [label, encoding, encoded]) = word.extract();
-        let decoded = if encoding.eq_ignore_ascii_case("b") {
-            base64_decode(format!("{encoded}==").as_bytes())
-        } else {
-            quoted_printable::decode(encoded.replace(['_', ' '], "=20"), ParseMode::Robust).ok()
-        };
-        bytes.extend(decoded.unwrap_or_else(|| encoded.into()));
+        // Some programs leave letters unencoded, and those are text by now.
+        for piece in encoded.split_inclusive(|letter: char| !letter.is_ascii()) {
+            let (ascii, letter) = piece.split_at(piece.find(|letter: char| !letter.is_ascii()).unwrap_or(piece.len()));
+            bytes.extend(bytes_of(ascii, encoding));
+            if !letter.is_empty() {
+                text.push_str(&decode(&std::mem::take(&mut bytes), Some(label)));
+                text.push_str(letter);
+            }
+        }
         // A word in ISO 2022 ends in ASCII, and the next starts afresh.
         let goes_on =
             words.peek().is_some_and(|next| next[1].eq_ignore_ascii_case(label)) && !bytes.ends_with(b"\x1b(B");
@@ -63,4 +66,13 @@ fn text_of(words: &str) -> String {
         }
     }
     text
+}
+
+fn bytes_of(encoded: &str, encoding: &str) -> Vec<u8> {
+    let decoded = if encoding.eq_ignore_ascii_case("b") {
+        base64_decode(format!("{encoded}==").as_bytes())
+    } else {
+        quoted_printable::decode(encoded.replace(['_', ' '], "=20"), ParseMode::Robust).ok()
+    };
+    decoded.unwrap_or_else(|| encoded.into())
 }

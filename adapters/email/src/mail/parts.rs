@@ -263,6 +263,7 @@ pub(super) fn split_head(data: &[u8]) -> Result<(&[u8], &[u8]), Flaw> {
         let is_folded = matches!(line, [b' ' | b'\t', ..]);
         at += line.len();
         match line {
+            b"\r\n" | b"\n" if at == data.len() && is_prose(&data[end_of_known..]) => break,
             b"\r\n" | b"\n" if end_of_known > 0 || at == line.len() => return Ok(data.split_at(at)),
             b"\r\n" | b"\n" => break,
             _ if at > MAX_HEAD_BYTES && end_of_known > 0 => return Err(Flaw::LongHead),
@@ -272,6 +273,11 @@ pub(super) fn split_head(data: &[u8]) -> Result<(&[u8], &[u8]), Flaw> {
         end_of_known = if is_in_known { at } else { end_of_known };
     }
     Ok(data.split_at(end_of_known))
+}
+
+/// Words that follow the headers at once are the body, if there is no other.
+fn is_prose(lines: &[u8]) -> bool {
+    !lines.trim_ascii().is_empty() && !lines.contains(&b':')
 }
 
 fn is_known_field(line: &[u8]) -> bool {

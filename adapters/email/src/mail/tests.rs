@@ -100,6 +100,7 @@ fn text_is_read_in_the_charset_that_is_named_wherever_that_is() {
     assert_eq!(subject(b"Subject: Gr\xfc\xdfe\nContent-Type: text/plain; charset=iso-8859-1\n\nx"), "Grüße");
     assert_eq!(subject(b"Subject: \xf0\xd2\xc9\nContent-Type: text/plain; charset=koi8-r\n\nx"), "При");
     assert_eq!(subject("Subject: Grüße\nContent-Type: text/plain; charset=iso-8859-1\n\nx".as_bytes()), "Grüße");
+    assert_eq!(subject(b"Subject: =?iso-8859-1?Q?Gr=FC\xdfe_dir?="), "Grüße dir");
     assert_eq!(subject(b"Subject: a =?cp932?B?joY=?= b"), "a 紙 b");
     assert_eq!(subject(b"Subject: =?utf-8?Q?Gr=C3?=\n =?UTF-8?B?vMOfZQ?= =?latin1?q?_=E9?="), "Grüße é");
     assert_eq!(subject(b"Subject: =?iso-2022-jp?B?GyRCO2YbKEI=?= =?iso-2022-jp?B?GyRCO2YbKEI=?="), "紙紙");
@@ -120,6 +121,12 @@ fn a_digest_and_markdown_are_text() {
     let second = format!("Content-Type: message/rfc822\n\nFrom: b@c\n{}", multipart("alternative", &["\nho"]));
     assert_eq!(read(multipart("digest", &[first, &second])).text(), "From: Ann\nSubject: é\n\nhi\n\nFrom: b@c\n\nho");
     assert_eq!(read("Content-Type: text/markdown\n\n# Hi").text(), "# Hi");
+}
+
+#[test]
+fn words_that_follow_the_headers_at_once_are_the_body() {
+    assert_eq!(read("Subject: x\nOut of paper\n").text(), "Out of paper");
+    assert_eq!(read("Subject: x\nMailer: y\n").text(), "");
 }
 
 #[test]

@@ -187,7 +187,8 @@ impl Inquiry<'_> {
     fn place_of(&self, taker: &Taker) -> Option<Place> {
         let Self { desk, state, .. } = self;
         match taker {
-            Taker::Link(LinkTerms { leg, link, remote, .. }) => {
+            Taker::Link(terms) => {
+                let LinkTerms { leg, link, remote, .. } = &**terms;
                 let leg = state.setup.outward_legs.get(leg).and_then(|destination| destination.leg.as_ref());
                 let in_full = leg.filter(|leg| desk.caller.admin && leg.remote_without_secrets() == *remote);
                 let remote = in_full.map_or_else(|| remote.clone(), |leg| leg.remote(Channel::to_string));
@@ -204,7 +205,7 @@ impl Inquiry<'_> {
         let above = self.state.legs.above(&self.entry.event.channel);
         let once_each: BTreeMap<_, _> = above.filter_map(|to| Some((to.target.leg()?, to))).collect();
         once_each.into_values().filter_map(|destination| {
-            let (leg, taker) = (destination.leg.as_ref()?, Taker::Link(LinkTerms::of(destination)?));
+            let (leg, taker) = (destination.leg.as_ref()?, Taker::Link(LinkTerms::of(destination)?.into()));
             let finding = if taker.covers(self.entry) {
                 let today = self.state.fits_leg(leg, self.entry).err();
                 let objection = today.map(|miss| self.missed(&miss, &Caller::link(&leg.link)));

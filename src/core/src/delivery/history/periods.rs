@@ -144,7 +144,7 @@ pub(crate) async fn close_link_terms(core: &Core) -> Result<(), StoreError> {
 async fn report_abandoned(core: &Core, terms: &LinkTerms) -> Result<(), StoreError> {
     let saved: Option<Position> = core.records.get(&Position::key(&Target::Leg(terms.leg.clone()))).await?;
     let mut after = saved.map(|Position(_, cursor)| cursor).unwrap_or_default();
-    let taker = Taker::Link(terms.clone());
+    let taker = Taker::Link(terms.clone().into());
     let scopes: Arc<[Scope]> = [Scope::tree(taker.top().clone())].into();
     let mut backlog = 0;
     while backlog < COUNT_UP_TO && after < core.head() {
@@ -163,7 +163,7 @@ async fn report_abandoned(core: &Core, terms: &LinkTerms) -> Result<(), StoreErr
 
 async fn end_link_terms(records: &Records, terms: LinkTerms) -> Result<(), StoreError> {
     let (target, head) = (Target::Leg(terms.leg.clone()), *records.0.head().borrow());
-    let (taker, omissions) = (Taker::Link(terms), Omissions::default());
+    let (taker, omissions) = (Taker::Link(terms.into()), Omissions::default());
     EndedTerms { target, taker, reached: Cursor::START, head, successor: None, omissions }.save(records).await
 }
 

@@ -14,7 +14,7 @@ use crate::{AdapterId, Channel, Filter, LegId, Name, SubscriptionId};
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Taker {
-    Link(LinkTerms),
+    Link(Box<LinkTerms>),
     Subscription(Arc<Subscription>),
 }
 
