@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use futures::future::LocalBoxFuture;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
-use windrose_core::{
-    Adapter, AdapterSite, Finding, Gateway, Leg, LinkSettings, Listening, Name, Port, Site, Situation, StartError,
-};
+use windrose_core::adapter::{Adapter, Listening, Port};
+use windrose_core::gateway::Gateway;
+use windrose_core::model::{Finding, Leg, LinkSettings, Name, Situation};
+use windrose_core::policy::{AdapterSite, Site};
+use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Routes, Settings as Http};
 
 use crate::settings::{Invalid, Table};
@@ -117,7 +119,7 @@ impl<A: Adapter> Configured for Ready<A> {
     }
 
     fn describe(&self, name: Name) -> AdapterSite {
-        AdapterSite::of(name, &self.adapter)
+        windrose_core::adapter::describe(name, &self.adapter)
     }
 
     fn sole_kind(&self) -> Option<&'static str> {

@@ -79,7 +79,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
-    windrose_core::abort_on_panic();
+    windrose_core::runtime::abort_on_panic();
     match execute(Cli::parse()) {
         Ok(status) => status,
         // Whoever read our output, such as `head`, has seen enough.

@@ -12,8 +12,8 @@ use axum::routing::get;
 use metrics_exporter_prometheus::{BuildError, Matcher, PrometheusBuilder, PrometheusHandle};
 use tokio::task::spawn_blocking;
 use tokio::time::{interval, timeout};
-use windrose_core::Gateway;
-use windrose_core::store::StoreError;
+use windrose_core::gateway::Gateway;
+use windrose_core::log::store::StoreError;
 use windrose_http::Problem;
 
 use crate::meters;

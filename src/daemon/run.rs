@@ -15,8 +15,8 @@ use tokio::task::block_in_place;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use windrose_console::Invitations;
-use windrose_core::Gateway;
-use windrose_core::store::Store;
+use windrose_core::gateway::Gateway;
+use windrose_core::log::store::Store;
 use windrose_http::listen;
 use windrose_store::{Nats, Sqlite};
 

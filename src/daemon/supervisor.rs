@@ -10,7 +10,10 @@ use serde_json::json;
 use tokio::net::UdpSocket;
 use tokio::time::sleep;
 use windrose_console::Invitations;
-use windrose_core::{Digest, Gateway, Listening, Name, TokenFiles};
+use windrose_core::adapter::Listening;
+use windrose_core::gateway::{Gateway, read_token_files};
+use windrose_core::model::{Digest, Name};
+use windrose_core::policy::TokenFiles;
 use windrose_http::{Front, Routes, Server, Settings as Http, listen};
 
 use crate::adapters::Configured;
@@ -76,9 +79,9 @@ impl Supervisor {
     ) -> anyhow::Result<Self> {
         let server = async || Front::new(Http::default(), axum::Router::new()).await.map(Server::new);
         let (api, monitor) = (server().await?, server().await?);
-        let settings = Settings::of(&document)?;
+        let mut settings = Settings::of(&document)?;
         let fixed = fixed_at_start(&settings);
-        let tokens = settings.site.vet().await?;
+        let tokens = read_token_files(&mut settings.site).await?;
         let (gateway, running) = (Arc::new(gateway), BTreeMap::new());
         Ok(Self {
             gateway,
@@ -109,8 +112,8 @@ impl Supervisor {
         Ok(changed)
     }
 
-    async fn rehearse(&self, Settings { site, http, adapters, .. }: Settings) -> anyhow::Result<TokenFiles> {
-        let tokens = site.vet().await?;
+    async fn rehearse(&self, Settings { mut site, http, adapters, .. }: Settings) -> anyhow::Result<TokenFiles> {
+        let tokens = read_token_files(&mut site).await?;
         Front::new(http, axum::Router::new()).await?;
         let ours = Vec::from_iter(self.running.values().flat_map(|running| &running.listens));
         for (name, adapter) in &adapters {

@@ -8,9 +8,10 @@ use std::time::Duration;
 use sd_notify::NotifyState;
 use tokio::sync::watch;
 use tokio::time::timeout;
-use windrose_core::store::StoreError;
+use windrose_core::gateway::Gateway;
+use windrose_core::log::store::StoreError;
+use windrose_core::model::Name;
 use windrose_core::text::one_line;
-use windrose_core::{Gateway, Name};
 
 const STATUS_EVERY: Duration = Duration::from_secs(5);
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::anyhow;
 use windrose_console::INVITATIONS;
-use windrose_core::Gateway;
+use windrose_core::gateway::Gateway;
 
 use crate::settings::{DEFAULT_DATA_DIR, Document};
 

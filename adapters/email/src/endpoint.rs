@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use windrose_core::{Address, Claim, Proof};
+use windrose_core::model::Address;
+use windrose_core::policy::{Claim, Proof};
 
 use crate::SCHEME;
 

@@ -16,10 +16,13 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::{join, join_all, join3};
 use tokio::sync::Semaphore;
-use windrose_core::{
-    Adapter, Credential, Finding, Leg, LegId, Links, Listening, NoKeys, Office, Outbox, Port, Reach, Seal,
-    SettingError, Sign, Signs, Situation, StartError, Task,
-};
+use windrose_core::adapter::{Adapter, Links, Listening, Port, Task};
+use windrose_core::control::Office;
+use windrose_core::delivery::Outbox;
+use windrose_core::log::Seal;
+use windrose_core::model::{Finding, Leg, LegId, NoKeys, SettingError, Situation};
+use windrose_core::policy::{Credential, Reach, Sign, Signs};
+use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Routes};
 
 use self::local::{Local, Purpose, Request};

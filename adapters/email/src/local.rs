@@ -4,7 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use percent_encoding::percent_decode_str;
-use windrose_core::{Channel, ChannelError, Digest};
+use windrose_core::model::{Channel, ChannelError, Digest};
 
 /// What mail systems must carry. Many refuse more.
 const MAX_BYTES: usize = 64;

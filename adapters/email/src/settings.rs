@@ -8,7 +8,8 @@ use std::time::Duration;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
-use windrose_core::{Direction, Network, Secret, SecretSource, SettingError};
+use windrose_core::model::{Direction, Network, SettingError};
+use windrose_core::runtime::{Secret, SecretSource};
 use windrose_http::time_setting;
 
 use crate::endpoint::spell_domain;

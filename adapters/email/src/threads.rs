@@ -5,7 +5,7 @@
 
 use std::sync::Arc;
 
-use windrose_core::{Digest, Event, EventId};
+use windrose_core::model::{Digest, Event, EventId};
 
 use crate::mail::{self, Head};
 

@@ -1,6 +1,7 @@
 //! Tokens that only this gateway can make. They are hexadecimal, so that they survive case folding.
 
-use windrose_core::{Seal, SubscriptionId};
+use windrose_core::log::Seal;
+use windrose_core::model::SubscriptionId;
 
 use crate::Link;
 use crate::local::Purpose;

@@ -11,8 +11,9 @@ use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode, utf
 use serde::Serialize;
 use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
+use windrose_core::ingest::Draft;
+use windrose_core::model::{Content, Event, Payload};
 use windrose_core::text::fold;
-use windrose_core::{Content, Draft, Event, Payload};
 use windrose_http::{Body, Problem};
 
 use crate::webhook::CONFIRMATION;

@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use windrose_core::{Links, Outcome, Parcel, SendOne, Target};
+use windrose_core::adapter::Links;
+use windrose_core::delivery::{Outcome, Parcel, SendOne};
+use windrose_core::model::Target;
 
 use crate::link::Link;
 use crate::{Shared, webhook};

@@ -7,7 +7,7 @@ use rustls::pki_types::pem::PemObject;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use windrose_core::{Channel, PrincipalName};
+use windrose_core::model::{Channel, PrincipalName};
 
 const ALGORITHM: &str = "EdDSA";
 /// Libraries add these. They stay in the JWS, and mean nothing to us.

@@ -14,10 +14,12 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join, join_all};
-use windrose_core::{
-    Adapter, Finding, Leg, Links, NoKeys, Outbox, Port, Reach, Seal, SettingError, Sign, Signs, StartError, Task,
-    send_one_by_one,
-};
+use windrose_core::adapter::{Adapter, Links, Port, Task};
+use windrose_core::delivery::{Outbox, send_one_by_one};
+use windrose_core::log::Seal;
+use windrose_core::model::{Finding, Leg, NoKeys, SettingError};
+use windrose_core::policy::{Reach, Sign, Signs};
+use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Outbound, Routes, Settings};
 
 use self::courier::Courier;

@@ -6,8 +6,8 @@ use serde::de::{MapAccess, Visitor};
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
+use windrose_core::model::{Channel, Content, Digest, Event, EventId, Payload, Trail};
 use windrose_core::text::fold;
-use windrose_core::{Channel, Content, Digest, Event, EventId, Payload, Trail};
 
 const JSON: &str = "application/json";
 const MARK: &str = "windrose";

@@ -7,8 +7,10 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use jiff::Timestamp;
 use serde_json::{Value, json};
 use url::Url;
-use windrose_core::store::Entry;
-use windrose_core::{Address, Caller, Challenge, Event, Outcome, Parcel};
+use windrose_core::control;
+use windrose_core::delivery::{Outcome, Parcel};
+use windrose_core::model::{Address, Challenge, Entry, Event};
+use windrose_core::policy::Caller;
 use windrose_http::{Answered, EventView, Failure, Outbound, outcome_of};
 
 use crate::cloudevents::{self, Mode};
@@ -113,7 +115,10 @@ async fn ask_for_consent(shared: &Shared, url: Url, event: &Event, secret: &[u8]
         Ok(Answered { status, .. }) => return Outcome::Undeliverable(format!("it answered {status}; subscribe again")),
         Err(failure) => return Outcome::Undeliverable(format!("{failure}; subscribe again")),
     };
-    if has_agreed && let Err(error) = shared.port.office().desk(Caller::anonymous()).confirm(subscription, code).await {
+    if has_agreed
+        && let Err(error) =
+            control::subscriptions::confirm(&shared.port.office().desk(Caller::anonymous()), subscription, code).await
+    {
         return Outcome::Undeliverable(error.to_string());
     }
     Outcome::Done

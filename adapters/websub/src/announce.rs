@@ -1,7 +1,9 @@
 //! Outward links: telling another hub that one of our topics has changed.
 
 use axum::http::HeaderMap;
-use windrose_core::{LegHealth, LegId, Outcome, Parcel};
+use windrose_core::delivery::{Outcome, Parcel};
+use windrose_core::model::LegId;
+use windrose_core::monitoring::LegHealth;
 use windrose_http::outcome_of;
 
 use crate::{Shared, topic};

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
+use windrose_core::model::urn::{NAMESPACE, PATH_SCHEME, TAG_SCHEME};
+use windrose_core::model::{Channel, Digest, Event};
 use windrose_core::text::printable;
-use windrose_core::urn::{NAMESPACE, PATH_SCHEME, TAG_SCHEME};
-use windrose_core::{Channel, Digest, Event};
 
 pub(crate) const MEDIA_TYPE: &str = "application/atom+xml; charset=utf-8";
 

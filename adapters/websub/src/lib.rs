@@ -21,10 +21,13 @@ use futures::future::{LocalBoxFuture, join_all, join3};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use url::{Url, form_urlencoded};
-use windrose_core::{
-    Adapter, Direction, Finding, Leg, Links, Office, Outbox, Outcome, Parcel, Port, Reach, Seal, SendOne, SettingError,
-    Sign, Signs, StartError, Target, Task, send_one_by_one,
-};
+use windrose_core::adapter::{Adapter, Links, Port, Task};
+use windrose_core::control::Office;
+use windrose_core::delivery::{Outbox, Outcome, Parcel, SendOne, send_one_by_one};
+use windrose_core::log::Seal;
+use windrose_core::model::{Direction, Finding, Leg, SettingError, Target};
+use windrose_core::policy::{Reach, Sign, Signs};
+use windrose_core::runtime::StartError;
 use windrose_http::{Answered, Failure, Mount, Outbound, Routes};
 
 use self::follow::Follower;

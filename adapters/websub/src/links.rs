@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, Method};
-use windrose_core::{Finding, StartError};
+use windrose_core::model::Finding;
+use windrose_core::runtime::StartError;
 use windrose_http::{Redirects, Settings};
 
 use crate::follow::Follower;

@@ -6,7 +6,7 @@ use quick_xml::Reader;
 use quick_xml::escape::unescape;
 use quick_xml::events::{BytesStart, Event};
 use serde_json::json;
-use windrose_core::{Channel, Name};
+use windrose_core::model::{Channel, Name};
 
 use crate::{document, web_url};
 

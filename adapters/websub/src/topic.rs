@@ -7,7 +7,8 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, HOST, IF_NONE_MATCH,
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
-use windrose_core::{Channel, Digest, Scope};
+use windrose_core::control;
+use windrose_core::model::{Channel, Digest, Scope};
 use windrose_http::{Bearer, Problem, channel_in, path_of};
 
 use crate::atom::{self, Place};
@@ -39,7 +40,8 @@ pub(crate) async fn serve(
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
     let (scope, desk) = (Scope::tree(channel_in(&uri, PATH)?), service.port.office().desk(bearer.0.clone()));
-    let latest = desk.latest(&scope, None, MAX_ENTRIES).await.map_err(|error| bearer.refused(error))?;
+    let latest =
+        control::history::latest(&desk, &scope, None, MAX_ENTRIES).await.map_err(|error| bearer.refused(error))?;
     let (mut shown, mut bytes) = (HashSet::new(), 0);
     let standing = latest.into_iter().rev().filter(|event| shown.insert(atom::id_of(event)));
     let events: Vec<_> = standing

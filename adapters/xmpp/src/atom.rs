@@ -1,9 +1,9 @@
 //! Events as Atom entries (RFC 4287), and entries as text.
 
 use jiff::Timestamp;
-use windrose_core::html;
-use windrose_core::urn::{PATH_SCHEME, TAG_SCHEME};
-use windrose_core::{Channel, Content, Event};
+use windrose_core::model::urn::{PATH_SCHEME, TAG_SCHEME};
+use windrose_core::model::{Channel, Content, Event};
+use windrose_core::text::html;
 
 use crate::trail::{WINDROSE, trail_element};
 use crate::xml::{Build, Element, element, serialize};

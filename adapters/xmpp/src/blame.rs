@@ -1,7 +1,7 @@
 //! Finding the stanza that keeps ending the stream. Sending it for ever would stop all others.
 
 use hashlink::LruCache;
-use windrose_core::Outcome;
+use windrose_core::delivery::Outcome;
 
 /// Two complaints, or three breaks.
 const PROOF: u32 = 6;

@@ -3,7 +3,7 @@
 use std::io;
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::store::StoreError;
+use windrose_core::log::store::StoreError;
 
 use crate::blame::Evidence;
 use crate::stanza::stream_error;

@@ -2,7 +2,9 @@
 
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Address, Channel, Claim, Content, Digest, Event, EventId, Inbound, Payload, Proof};
+use windrose_core::ingest::Inbound;
+use windrose_core::model::{Address, Channel, Content, Digest, Event, EventId, Payload};
+use windrose_core::policy::{Claim, Proof};
 
 use crate::atom::{self, ATOM, Entry};
 use crate::peer::Peer;

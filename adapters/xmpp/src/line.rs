@@ -2,8 +2,8 @@
 
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use tokio_xmpp::parsers::ns;
+use windrose_core::model::{Channel, Event, EventId};
 use windrose_core::text::{printable, reorders};
-use windrose_core::{Channel, Event, EventId};
 
 use crate::trail::trail_element;
 use crate::xml::{Build, Element, element};

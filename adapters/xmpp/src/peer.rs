@@ -3,7 +3,8 @@
 use std::fmt;
 
 use tokio_xmpp::jid::BareJid;
-use windrose_core::{Address, Claim, Proof};
+use windrose_core::model::Address;
+use windrose_core::policy::{Claim, Proof};
 
 use crate::SCHEME;
 

@@ -1,7 +1,7 @@
 //! Rooms and nodes as people are told of them.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use windrose_core::Sign;
+use windrose_core::policy::Sign;
 
 const IN_A_NODE: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remove(b'_').remove(b'.');
 

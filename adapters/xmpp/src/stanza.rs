@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use tokio_xmpp::parsers::ns;
-use windrose_core::SettingError;
+use windrose_core::model::SettingError;
 
 use crate::peer::Peer;
 use crate::xml::{Build, Element, element};

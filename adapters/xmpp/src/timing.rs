@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use windrose_core::Backoff;
+use windrose_core::runtime::Backoff;
 
 pub(crate) const TICK: Duration = Duration::from_millis(250);
 pub(crate) const CONNECT_WITHIN: Duration = Duration::from_secs(20);

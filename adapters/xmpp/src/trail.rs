@@ -1,7 +1,7 @@
 //! An event's trail in a stanza.
 
 use rxml::{Namespace, NcName};
-use windrose_core::{Trail, urn};
+use windrose_core::model::{Trail, urn};
 
 use crate::xml::{Build, Element, element};
 

@@ -1,8 +1,9 @@
 //! A whole realm as the channel tree: each class and instance is one channel, compared as zephyrd compares them.
 
 use unicode_normalization::UnicodeNormalization;
+use windrose_core::control::subscriptions::Wish;
+use windrose_core::model::{Audience, Channel, ChannelError, Depth};
 use windrose_core::text::{fold, one_line};
-use windrose_core::{Audience, Channel, ChannelError, Depth, Wish};
 
 /// zwrite's default instance, which stands for the channel itself.
 pub(crate) const DEFAULT_INSTANCE: &str = "personal";

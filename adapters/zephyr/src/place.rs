@@ -1,7 +1,8 @@
 //! Where a channel is in a realm: a class, and perhaps only the instances under some prefix.
 
+use windrose_core::model::Channel;
+use windrose_core::policy::Sign;
 use windrose_core::text::{fold, one_line};
-use windrose_core::{Channel, Sign};
 
 use crate::naming::{DEFAULT_INSTANCE, ServerClass};
 

@@ -1,7 +1,7 @@
 //! The keys that both roles have.
 
 use encoding_rs::Encoding;
-use windrose_core::SettingError;
+use windrose_core::model::SettingError;
 
 pub(crate) fn check_realm(realm: &str) -> Result<(), SettingError> {
     let refusal = || SettingError::new("realm", "write the realm's bare name, such as EXAMPLE.ORG");

@@ -1,8 +1,10 @@
 //! Notices to events, and events to notices.
 
 use encoding_rs::{Encoding, UTF_8, WINDOWS_1252};
-use windrose_core::text::{one_line, printable};
-use windrose_core::{Address, Channel, ChannelError, Claim, Content, Digest, Event, Inbound, Payload, Proof, charset};
+use windrose_core::ingest::Inbound;
+use windrose_core::model::{Address, Channel, ChannelError, Content, Digest, Event, Payload};
+use windrose_core::policy::{Claim, Proof};
+use windrose_core::text::{charset, one_line, printable};
 
 use crate::place::Place;
 use crate::settings::is_plain;

@@ -1,10 +1,10 @@
-//! The management API and the web pages. Both translate requests into calls at a [`windrose_core::Desk`], and decide
+//! The management API and the web pages. Both translate requests into calls at a [`windrose_core::control::Desk`], and decide
 //! nothing.
 
 mod api;
 mod web;
 
-use windrose_core::Office;
+use windrose_core::control::Office;
 use windrose_http::{Routes, Settings};
 
 pub use self::api::CANCELLED_HEADER;

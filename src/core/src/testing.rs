@@ -7,12 +7,13 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde_json::json;
 
-use crate::Channel;
-use crate::desk::upkeep;
-use crate::event::Handling;
-use crate::{
-    Address, Caller, Content, Digest, Event, EventId, Gateway, GatewayId, Leg, LinkSettings, Origin, Sender, Trail,
+use crate::control::upkeep;
+use crate::delivery::drop_outlived;
+use crate::gateway::Gateway;
+use crate::model::{
+    Address, Channel, Content, Digest, Event, EventId, GatewayId, Handling, Leg, LinkSettings, Origin, Sender, Trail,
 };
+use crate::policy::Caller;
 
 /// An event from the verified principal `alice`.
 pub fn event(channel: &str, text: &str) -> Event {
@@ -45,20 +46,20 @@ pub fn gateway_id() -> GatewayId {
 
 /// A caller whose protocol has proved an address.
 pub fn caller(gateway: &Gateway, address: &str) -> Caller {
-    gateway.core.state.read().directory.holder_of(address.parse().unwrap())
+    gateway.services.policy.read().directory.holder_of(address.parse().unwrap())
 }
 
 /// Routes an event as the log's follower does, and counts the destinations.
 pub fn route(gateway: &Gateway, event: &Event) -> usize {
     let mut count = 0;
-    gateway.core.state.read().route(event, |_| count += 1);
+    gateway.services.delivery.destinations.route(&gateway.services.policy.read(), event, |_| count += 1);
     count
 }
 
 /// Does the upkeep that would be due at `time`.
 pub async fn tidy_at(gateway: &Gateway, time: Timestamp) {
-    upkeep::tidy(&gateway.core, time).await.unwrap();
-    crate::delivery::history::drop_outlived(&gateway.core.records).await.unwrap();
+    upkeep::tidy(&gateway.services, time).await.unwrap();
+    drop_outlived(&gateway.services.log.records).await.unwrap();
 }
 
 /// What must hold of a parser, whatever it is given.
@@ -83,7 +84,7 @@ pub const FUZZ_TARGETS: [FuzzTarget; 2] = [
     FuzzTarget { name: "channel", check: check_channel, seeds: &["Help/Über/a%2Fb/ß".as_bytes()] },
     FuzzTarget {
         name: "html",
-        check: |bytes| drop(crate::html::render(&String::from_utf8_lossy(bytes))),
+        check: |bytes| drop(crate::text::html::render(&String::from_utf8_lossy(bytes))),
         seeds: &[b"<blockquote><p>a<br><a href='http://b'>c</a></blockquote><pre>&lt;</pre><ul><li>d<img alt=e>"],
     },
 ];

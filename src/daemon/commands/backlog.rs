@@ -3,7 +3,7 @@
 use anyhow::ensure;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
-use windrose_core::Channel;
+use windrose_core::model::Channel;
 
 use super::api::Api;
 use super::output::{Column, Output, table, words};

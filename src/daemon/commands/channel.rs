@@ -5,7 +5,7 @@ use clap::{Args, Subcommand};
 use reqwest::Method;
 use serde_json::{Map, Value, json};
 use windrose_console::CANCELLED_HEADER;
-use windrose_core::{Channel, Party};
+use windrose_core::model::{Channel, Party};
 use windrose_http::path_of;
 
 use super::api::Api;

@@ -12,8 +12,10 @@ use futures::future::join_all;
 use nix::unistd::{AccessFlags, Uid, access};
 use serde_json::{Value, json};
 use tokio::runtime::Runtime;
-use windrose_core::store::Store;
-use windrose_core::{Finding, Grade, Site, Situation, examine_queues};
+use windrose_core::gateway::examine_queues;
+use windrose_core::log::store::Store;
+use windrose_core::model::{Finding, Grade, Situation};
+use windrose_core::policy::Site;
 use windrose_store::{Nats, NatsSettings, Sqlite};
 
 use super::Terminal;
@@ -81,7 +83,7 @@ async fn examine_store(data_dir: &Path, nats: Option<&NatsSettings>, site: &mut 
         },
     };
     let examined = async {
-        site.add_made_channels(&*store).await?;
+        windrose_core::gateway::add_made_channels(site, &*store).await?;
         examine_queues(store, site).await
     };
     examined.await.unwrap_or_else(|error| vec![Finding::failure("store", error.to_string())])

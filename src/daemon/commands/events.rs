@@ -10,8 +10,9 @@ use reqwest::Method;
 use reqwest::header::CONTENT_TYPE;
 use serde::Deserialize;
 use serde_json::{Value, json};
+use windrose_core::model::{Channel, Filter, PrincipalName, Sender};
+use windrose_core::runtime::Backoff;
 use windrose_core::text::one_line;
-use windrose_core::{Backoff, Channel, Filter, PrincipalName, Sender};
 use windrose_http::path_of;
 use windrose_queue::Jwks;
 

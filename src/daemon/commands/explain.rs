@@ -7,7 +7,8 @@ use clap::Args;
 use clap::error::ErrorKind;
 use reqwest::Method;
 use serde_json::Value;
-use windrose_core::{Action, Channel, Name, Question, Site};
+use windrose_core::model::{Channel, Name};
+use windrose_core::policy::{Action, Question, Site};
 
 use super::Terminal;
 use super::output::{Column, table, words};

@@ -2,7 +2,8 @@
 
 use clap::Subcommand;
 use serde_json::json;
-use windrose_core::{PrincipalName, TokenWish};
+use windrose_core::control::tokens::TokenWish;
+use windrose_core::model::PrincipalName;
 use windrose_http::path_segment;
 
 use super::api::Api;
@@ -55,11 +56,11 @@ pub(crate) enum Address {
     /// List your addresses
     List,
     /// Send a code to an address, such as xmpp:me@elsewhere.example
-    Add { address: windrose_core::Address },
+    Add { address: windrose_core::model::Address },
     /// Give that code, which makes the address yours
-    Confirm { address: windrose_core::Address, code: String },
+    Confirm { address: windrose_core::model::Address, code: String },
     /// Give up an address that you proved, and your subscriptions that go there
-    Remove { address: windrose_core::Address },
+    Remove { address: windrose_core::model::Address },
 }
 
 impl Address {

@@ -6,8 +6,9 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use clap::Args;
 use serde_json::json;
+use windrose_core::control::subscriptions::Wish;
+use windrose_core::model::{Address, Channel, Name};
 use windrose_core::text::one_line;
-use windrose_core::{Address, Channel, Name, Wish};
 use windrose_zephyr::{Imported, Role};
 
 use super::api::{Api, Unavailable};

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
-use windrose_core::Name;
+use windrose_core::model::Name;
 use windrose_zephyr::Role;
 
 use super::import::import_zephyr;

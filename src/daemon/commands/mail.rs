@@ -2,7 +2,7 @@
 
 use clap::Subcommand;
 use serde_json::json;
-use windrose_core::Channel;
+use windrose_core::model::Channel;
 use windrose_http::path_segment;
 
 use super::api::Api;

@@ -22,7 +22,7 @@ use std::convert::Infallible;
 
 use clap::{Args, Subcommand};
 use reqwest::Url;
-use windrose_core::{Audience, Depth, Filter};
+use windrose_core::model::{Audience, Depth, Filter};
 
 use self::api::Api;
 pub(crate) use self::describe::Describe;
@@ -96,7 +96,7 @@ pub(crate) enum Remote {
     /// Show where an event went
     Trace {
         #[arg(value_name = "EVENT_ID")]
-        id: windrose_core::EventId,
+        id: windrose_core::model::EventId,
     },
 }
 

@@ -2,7 +2,7 @@
 
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
-use windrose_core::EventId;
+use windrose_core::model::EventId;
 use windrose_http::path_segment;
 
 use super::api::Api;

@@ -8,10 +8,13 @@ use anyhow::{Context, ensure};
 use clap::{Args, Subcommand, ValueEnum};
 use jiff::Timestamp;
 use tokio::runtime::Runtime;
-use windrose_core::restore::{GATEWAY_ID, Plan, Replaced};
-use windrose_core::store::{Cursor, Record, Store as _};
+use windrose_core::gateway::erase_ended_events;
+use windrose_core::gateway::restore::{Plan, Replaced};
+use windrose_core::log::GATEWAY_ID;
+use windrose_core::log::store::{Record, Store as _};
+use windrose_core::model::Cursor;
+use windrose_core::policy::Site;
 use windrose_core::text::one_line;
-use windrose_core::{Site, erase_ended_events};
 use windrose_store::{
     DataFolder, Existing, Import, Nats, NatsSettings, PartialFile, Sqlite, copy, copy_events, head_after_restore,
     write_records,

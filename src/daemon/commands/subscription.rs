@@ -3,7 +3,8 @@
 use clap::{Args, Subcommand};
 use reqwest::Method;
 use serde_json::{Value, json};
-use windrose_core::{Address, Channel, Wish};
+use windrose_core::control::subscriptions::Wish;
+use windrose_core::model::{Address, Channel};
 use windrose_http::path_segment;
 
 use super::api::Api;

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::time::SystemTime;
 
 use serde_json::json;
-use windrose_core::{Digest, SecretSource};
+use windrose_core::model::Digest;
+use windrose_core::runtime::SecretSource;
 use windrose_http::{certificate_expiry, tls_acceptor};
 
 use super::Invalid;

@@ -12,7 +12,8 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use windrose_core::{Channel, Directory, Leg, Name, PrincipalName, Rules, Site};
+use windrose_core::model::{Channel, Leg, Name, PrincipalName};
+use windrose_core::policy::{Directory, Rules, Site};
 use windrose_http::Settings as Http;
 
 pub(crate) use self::document::{Document, Invalid};

@@ -3,7 +3,8 @@
 use schemars::generate::SchemaSettings;
 use schemars::{JsonSchema, SchemaGenerator};
 use serde_json::{Value, json};
-use windrose_core::{ChannelSettings, DefaultSubscription, LinkSettings, PrincipalSettings};
+use windrose_core::model::LinkSettings;
+use windrose_core::policy::{ChannelSettings, DefaultSubscription, PrincipalSettings};
 
 use super::sections::{Identity, Metrics, Top};
 use super::store::StoreTable;

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use schemars::JsonSchema;
 use serde::Deserialize;
-use windrose_core::Scheme;
+use windrose_core::policy::Scheme;
 
 pub(crate) const DEFAULT_DATA_DIR: &str = "windrose-data";
 

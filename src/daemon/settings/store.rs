@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use bytesize::ByteSize;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use windrose_core::{Name, Secret, SecretSource, SettingError};
+use windrose_core::model::{Name, SettingError};
+use windrose_core::runtime::{Secret, SecretSource};
 use windrose_store::NatsSettings;
 
 #[derive(Default, Deserialize, JsonSchema)]

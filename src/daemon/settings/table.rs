@@ -13,7 +13,7 @@ use serde::de::{DeserializeOwned, IntoDeserializer};
 use serde_path_to_error::Segment;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
-use windrose_core::SettingError;
+use windrose_core::model::SettingError;
 
 use super::document::{self, Document, Invalid, Override};
 

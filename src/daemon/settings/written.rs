@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use serde_json::Value;
-use windrose_core::Name;
+use windrose_core::model::Name;
 
 use super::{Invalid, Table};
 

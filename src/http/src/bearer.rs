@@ -4,7 +4,8 @@ use axum::extract::FromRequestParts;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode};
-use windrose_core::{Caller, Office};
+use windrose_core::control::Office;
+use windrose_core::policy::Caller;
 
 use crate::Problem;
 use crate::gate::Arrival;

@@ -5,8 +5,8 @@ use axum::extract::{Request, State};
 use axum::http::Method;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
-use windrose_core::Office;
-use windrose_core::store::Extent;
+use windrose_core::control::Office;
+use windrose_core::log::store::Extent;
 
 use crate::Problem;
 

@@ -9,7 +9,9 @@ use axum::http::request::Parts;
 use axum::http::{HeaderMap, Method, StatusCode};
 use ipnet::Ipv6Net;
 use url::Url;
-use windrose_core::{Caller, PrincipalName, RateLimit};
+use windrose_core::model::PrincipalName;
+use windrose_core::policy::Caller;
+use windrose_core::runtime::RateLimit;
 
 use crate::{Problem, Settings};
 

@@ -16,7 +16,9 @@ mod tls;
 mod view;
 
 use futures::future::LocalBoxFuture;
-use windrose_core::{Finding, Port, Seal};
+use windrose_core::adapter::Port;
+use windrose_core::log::Seal;
+use windrose_core::model::Finding;
 
 pub use bearer::Bearer;
 pub use current::keeping_current;

@@ -18,7 +18,8 @@ use reqwest::{Client, Request};
 use tokio::sync::{OnceCell, Semaphore};
 use tokio::task::spawn_blocking;
 use url::{Host, Url};
-use windrose_core::{Network, Outcome};
+use windrose_core::delivery::Outcome;
+use windrose_core::model::Network;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 /// Longer than a long poll of ours.

@@ -8,7 +8,10 @@ use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
-use windrose_core::{ChannelError, Objection, ReadError, Refusal};
+use windrose_core::control::Objection;
+use windrose_core::ingest::Refusal;
+use windrose_core::log::ReadError;
+use windrose_core::model::ChannelError;
 
 pub const PROBLEM_TYPE: &str = "application/problem+json";
 

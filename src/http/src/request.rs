@@ -14,7 +14,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::timeout;
-use windrose_core::{Channel, ChannelError};
+use windrose_core::model::{Channel, ChannelError};
 
 use crate::Problem;
 use crate::gate::Arrival;

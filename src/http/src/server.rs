@@ -24,7 +24,7 @@ use tokio::time::{sleep, timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower_http::decompression::RequestDecompressionLayer;
-use windrose_core::StartError;
+use windrose_core::runtime::StartError;
 
 use crate::gate::{Arrival, Gate, holder_of};
 use crate::tls_acceptor;

@@ -9,7 +9,7 @@ use axum::http::HeaderName;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, de};
 use url::Url;
-use windrose_core::{Network, SettingError};
+use windrose_core::model::{Network, SettingError};
 
 use crate::Outbound;
 use crate::outbound::CONNECTIONS_TO_A_HOST;

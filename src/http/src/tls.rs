@@ -7,7 +7,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use tokio_rustls::TlsAcceptor;
-use windrose_core::StartError;
+use windrose_core::runtime::StartError;
 use x509_cert::Certificate;
 use x509_cert::der::Decode;
 

@@ -2,8 +2,7 @@
 
 use schemars::JsonSchema;
 use serde::Serialize;
-use windrose_core::store::{Cursor, Entry};
-use windrose_core::{Channel, Content, EventId, Party, Sender, Trail};
+use windrose_core::model::{Channel, Content, Cursor, Entry, EventId, Party, Sender, Trail};
 
 /// Absent fields are left out.
 #[derive(Debug, Serialize, JsonSchema)]

@@ -13,8 +13,13 @@ use std::time::{Duration, Instant};
 use futures::future::try_join_all;
 use serde_json::json;
 use tempfile::TempDir;
+use windrose_core::adapter::Port;
+use windrose_core::control;
+use windrose_core::delivery::{Outbox, Outcome};
+use windrose_core::gateway::Gateway;
+use windrose_core::ingest::{Draft, Durability};
+use windrose_core::model::{Content, Event};
 use windrose_core::testing::{caller, event, route};
-use windrose_core::{Content, Draft, Durability, Event, Gateway, Outbox, Outcome, Port};
 
 const CHANNELS: usize = 100;
 const ROUNDS: usize = 9;
@@ -43,7 +48,8 @@ impl Site {
         let subscribe = |number: usize| {
             let address = format!("chat:person-{number}@here");
             let wish = serde_json::from_value(json!({"channel": channel(number), "endpoint": address})).unwrap();
-            gateway.office().desk(caller(&gateway, &address)).subscribe(wish)
+            let desk = gateway.office().desk(caller(&gateway, &address));
+            async move { control::subscriptions::subscribe(&desk, wish).await }
         };
         for first in (0..CHANNELS + count).step_by(CHANNELS) {
             try_join_all((first..first + CHANNELS).map(subscribe)).await.unwrap();

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use windrose_core::store::{Answer, Cursor, Entry, Expect, Extent, Store, StoreError};
-use windrose_core::{Channel, Scope};
+use windrose_core::log::store::{Answer, Expect, Extent, Store, StoreError};
+use windrose_core::model::{Channel, Cursor, Entry, Scope};
 
 const AT_ONCE: usize = 512;
 /// What an event takes beside its content, to judge progress by.

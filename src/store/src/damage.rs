@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use parking_lot::Mutex;
-use windrose_core::store::Cursor;
+use windrose_core::model::Cursor;
 
 /// Beyond this many, the count and the log say enough.
 const MAX_REMEMBERED: usize = 1000;

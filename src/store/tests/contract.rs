@@ -10,9 +10,9 @@ use futures::future::{join_all, try_join_all};
 use parking_lot::Mutex;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use windrose_core::store::{Appended, Batch, Cursor, Entry, Expect, Lookup, Span, Store};
+use windrose_core::log::store::{Appended, Batch, Expect, Lookup, Span, Store};
+use windrose_core::model::{Cursor, Depth, Digest, Entry, Event, EventId, Scope};
 use windrose_core::testing::event;
-use windrose_core::{Depth, Digest, Event, EventId, Scope};
 
 use self::place::Place;
 

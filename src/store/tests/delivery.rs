@@ -10,11 +10,15 @@ use std::time::Duration;
 
 use tempfile::TempDir;
 use tokio::time::timeout;
+use windrose_core::adapter::Port;
+use windrose_core::control;
+use windrose_core::control::backlog::Steer;
+use windrose_core::delivery::{Outbox, Outcome, Parcel};
+use windrose_core::gateway::Gateway;
+use windrose_core::ingest::{Accepted, Inbound, Refusal, Verdict};
+use windrose_core::model::{Channel, Content, Leg, LinkSettings};
+use windrose_core::monitoring::LegHealth;
 use windrose_core::testing::{caller, tidy_at};
-use windrose_core::{
-    Accepted, Channel, Content, Gateway, Inbound, Leg, LegHealth, LinkSettings, Outbox, Outcome, Parcel, Port, Refusal,
-    Steer, Verdict,
-};
 
 /// The links `left` and `right` both carry the channel `help`.
 struct Rig {
@@ -159,11 +163,11 @@ async fn upkeep_removes_ended_leases_and_what_was_never_confirmed() {
     for wish in
         ["channel = 'kept'", "channel = 'leased'\nlease = 7200", "channel = 'a'\nendpoint = 'chat:stranger@there'"]
     {
-        desk.clone().subscribe(toml::from_str(wish).unwrap()).await.unwrap();
+        control::subscriptions::subscribe(&desk, toml::from_str(wish).unwrap()).await.unwrap();
     }
     for (hours, left) in [(1, 3), (3, 1)] {
         tidy_at(&rig.gateway, jiff::Timestamp::now() + Duration::from_secs(hours * 3600)).await;
-        assert_eq!(desk.subscriptions(&Channel::root(), None, None).unwrap().items.len(), left);
+        assert_eq!(control::subscriptions::list(&desk, &Channel::root(), None, None).unwrap().items.len(), left);
     }
 }
 
@@ -173,8 +177,13 @@ async fn a_subscription_that_starts_amid_traffic_gets_all_after_its_cursor() {
     let mut rig = Rig::start(folder.path()).await;
     rig.port.connected();
     let desk = rig.gateway.office().desk(caller(&rig.gateway, "chat:alice@here"));
-    let subscribing =
-        tokio::spawn(desk.subscribe(toml::from_str("channel = 'help'\nendpoint = 'chat:alice@here'").unwrap()));
+    let subscribing = tokio::spawn(async move {
+        control::subscriptions::subscribe(
+            &desk,
+            toml::from_str("channel = 'help'\nendpoint = 'chat:alice@here'").unwrap(),
+        )
+        .await
+    });
     let mut cursors = Vec::new();
     let mut say = async || {
         let Ok(Accepted::Stored(receipts)) = rig.say(&rig.left, "/", "hello").await else { panic!("it was refused") };
@@ -196,18 +205,18 @@ async fn a_pause_ends_with_its_endpoint() {
     let rig = Rig::start(folder.path()).await;
     let desk = rig.gateway.office().desk(caller(&rig.gateway, "chat:admin@here"));
     let wish = "channel = 'a'\nendpoint = 'chat:stranger@there'";
-    let id = desk.clone().subscribe(toml::from_str(wish).unwrap()).await.unwrap().id;
+    let id = control::subscriptions::subscribe(&desk, toml::from_str(wish).unwrap()).await.unwrap().id;
     let mut outbox = rig.outbox;
     rig.port.connected();
     outbox.recv().await.unwrap().parcels.into_iter().for_each(|code| code.report(Outcome::Done));
-    desk.clone().steer("chat:stranger@there".into(), Steer::Pause).await.unwrap();
-    desk.clone().unsubscribe(id).await.unwrap();
+    control::backlog::steer(&desk, "chat:stranger@there".into(), Steer::Pause).await.unwrap();
+    control::subscriptions::unsubscribe(&desk, id).await.unwrap();
     let forgotten = async {
-        while !desk.backlogs().await.unwrap().items.is_empty() {
+        while !control::backlog::list(&desk).await.unwrap().items.is_empty() {
             tidy_at(&rig.gateway, jiff::Timestamp::now() + Duration::from_secs(3 * 3600)).await;
         }
     };
     timeout(Duration::from_secs(60), forgotten).await.unwrap();
-    desk.clone().subscribe(toml::from_str(wish).unwrap()).await.unwrap();
-    assert!(desk.backlogs().await.unwrap().items.iter().all(|destination| !destination.paused));
+    control::subscriptions::subscribe(&desk, toml::from_str(wish).unwrap()).await.unwrap();
+    assert!(control::backlog::list(&desk).await.unwrap().items.iter().all(|destination| !destination.paused));
 }

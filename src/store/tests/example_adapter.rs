@@ -5,9 +5,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use windrose_core::{
-    Adapter, AdapterSite, Content, Draft, Durability, Gateway, LinkSettings, Name, NoKeys, Site, testing,
-};
+use windrose_core::adapter::Adapter;
+use windrose_core::gateway::Gateway;
+use windrose_core::ingest::{Draft, Durability};
+use windrose_core::model::{Content, LinkSettings, Name, NoKeys};
+use windrose_core::policy::Site;
+use windrose_core::testing;
 use windrose_example::Files;
 use windrose_store::Sqlite;
 
@@ -24,7 +27,8 @@ async fn its_events_wait_until_their_file_can_be_written() {
         toml::from_str(&format!("adapter = 'files'\nchannels = ['help']\nremote = {file:?}")).unwrap();
     let (legs, mut files) = (link.usually(Files::DIRECTION).into_legs(&name).unwrap(), Files::new(NoKeys {}).unwrap());
     files.add_leg(Arc::clone(&legs[0]), &NoKeys {}).unwrap();
-    let mut site = Site { adapters: vec![AdapterSite::of(name.clone(), &files)], legs, ..Site::default() };
+    let mut site =
+        Site { adapters: vec![windrose_core::adapter::describe(name.clone(), &files)], legs, ..Site::default() };
     let rules = toml::from_str("publish = ['anyone']\nsubscribe = ['anyone']").unwrap();
     site.rules
         .add("help".parse().unwrap(), rules, &site.directory, std::slice::from_ref(&name), str::to_owned)

@@ -7,14 +7,17 @@ mod common;
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tempfile::TempDir;
+use windrose_core::control;
+use windrose_core::control::{Desk, Objection};
+use windrose_core::ingest::{Draft, Durability};
+use windrose_core::model::{Channel, Content};
 use windrose_core::testing::caller;
-use windrose_core::{Channel, Content, Desk, Draft, Durability, Objection};
 
 const LIMIT: usize = 4;
 const TABLES: &str = "news = {publish = ['ann'], owners = ['ann'], items.max = 4}";
 
 async fn shown(desk: &Desk, channel: &Channel) -> Vec<(String, String)> {
-    let (items, mut shown) = (desk.items(channel).await.unwrap(), Vec::new());
+    let (items, mut shown) = (control::items::list(&desk, channel).await.unwrap(), Vec::new());
     for position in 0..items.count() {
         let event = items.get(position).await.unwrap().unwrap();
         shown.push((event.item_id().into(), event.content.text.clone()));
@@ -35,11 +38,11 @@ async fn what_was_replaced_retracted_or_pushed_off_never_comes_back() {
             let stood = model.extract_if(.., |(held, _)| *held == id).count() > 0;
             match random.random_range(0..30) {
                 0 => {
-                    desk.clone().purge(channel.clone()).await.unwrap();
+                    control::items::purge(&desk, channel.clone()).await.unwrap();
                     model.clear();
                 }
                 1..8 => {
-                    let retracted = desk.clone().retract(channel.clone(), vec![id], None).await;
+                    let retracted = control::items::retract(&desk, channel.clone(), vec![id], None).await;
                     assert!(matches!((stood, retracted), (true, Ok(())) | (false, Err(Objection::NotFound(_)))));
                 }
                 _ => {

@@ -1,6 +1,6 @@
 //! Who wrote a mail, as far as our MTA bears it out.
 
-use windrose_core::{Claim, Proof};
+use windrose_core::policy::{Claim, Proof};
 
 use super::Arrival;
 use crate::endpoint;

@@ -7,7 +7,9 @@ mod recipient;
 use std::net::IpAddr;
 
 use tokio::task::spawn_blocking;
-use windrose_core::{Caller, Refusal, contain_panic};
+use windrose_core::ingest::Refusal;
+use windrose_core::policy::Caller;
+use windrose_core::runtime::contain_panic;
 
 pub(crate) use self::recipient::Recipient;
 use crate::local::Local;

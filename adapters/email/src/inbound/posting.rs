@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use tokio::task::spawn_blocking;
-use windrose_core::store::StoreError;
-use windrose_core::{
-    Caller, Channel, Claim, Content, Digest, Draft, Durability, Event, Inbound, Leg, Reaction, Refusal, Verdict,
-    contain_panic,
-};
+use windrose_core::ingest::{Draft, Durability, Inbound, Reaction, Refusal, Verdict};
+use windrose_core::log::store::StoreError;
+use windrose_core::model::{Channel, Content, Digest, Event, Leg};
+use windrose_core::policy::{Caller, Claim};
+use windrose_core::runtime::contain_panic;
 
 use super::Arrival;
 use super::author::Author;

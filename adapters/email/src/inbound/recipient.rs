@@ -2,7 +2,11 @@
 
 use std::sync::Arc;
 
-use windrose_core::{Action, Caller, Channel, ChannelError, Claim, Leg, Objection, Refusal, Seal, SubscriptionId};
+use windrose_core::control::Objection;
+use windrose_core::ingest::Refusal;
+use windrose_core::log::Seal;
+use windrose_core::model::{Channel, ChannelError, Leg, SubscriptionId};
+use windrose_core::policy::{Action, Caller, Claim};
 
 use super::Arrival;
 use crate::endpoint;

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use windrose_core::store::StoreError;
-use windrose_core::{Digest, Leg, Objection, Seal, SubscriptionId};
+use windrose_core::control::Objection;
+use windrose_core::log::Seal;
+use windrose_core::log::store::StoreError;
+use windrose_core::model::{Digest, Leg, SubscriptionId};
 
 use crate::local::{Local, Purpose};
 use crate::mail::Status;

@@ -2,8 +2,12 @@
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
-use windrose_core::store::StoreError;
-use windrose_core::{Caller, Channel, Desk, Objection, Precondition, Standing, SubscriptionId, SubscriptionView, Wish};
+use windrose_core::control;
+use windrose_core::control::subscriptions::Wish;
+use windrose_core::control::{Desk, Objection, SubscriptionView};
+use windrose_core::log::store::StoreError;
+use windrose_core::model::{Channel, Precondition, SubscriptionId};
+use windrose_core::policy::{Caller, Standing};
 
 use crate::local::Purpose;
 use crate::{Service, endpoint};
@@ -84,15 +88,20 @@ impl Errand {
                 format!("{mailbox} is unsubscribed from {channel}")
             }
             Self::Consent { subscription, code } => {
-                service.port.office().desk(Caller::anonymous()).confirm(subscription, code).await?;
+                control::subscriptions::confirm(&service.port.office().desk(Caller::anonymous()), subscription, code)
+                    .await?;
                 "The subscription is confirmed".into()
             }
             Self::Approve { subscription, owner } => {
-                let held = desk_of(service, &owner).approve(subscription, Precondition::Undecided).await?;
+                let held =
+                    control::approvals::approve(&desk_of(service, &owner), subscription, Precondition::Undecided)
+                        .await?;
                 format!("{} may now read {}", holder_of(&held), held.scope.channel)
             }
             Self::Deny { subscription, owner } => {
-                let held = desk_of(service, &owner).deny(subscription, reason, Precondition::Undecided).await?;
+                let held =
+                    control::approvals::deny(&desk_of(service, &owner), subscription, reason, Precondition::Undecided)
+                        .await?;
                 format!("{} is kept out of {}", holder_of(&held), held.scope.channel)
             }
         };
@@ -134,13 +143,13 @@ async fn subscribe(service: &Service, name: &str, channel: Channel) -> Result<St
     let mailbox = endpoint::mailbox_in(name);
     let desk = desk_of(service, mailbox);
     let wish = Wish { depth: desk.widest_depth(&channel), ..Wish::new(channel.clone(), Some(endpoint::address(name))) };
-    let held = desk.clone().subscribe(wish).await?;
+    let held = control::subscriptions::subscribe(&desk, wish).await?;
     end_all(service, mailbox, &channel, Some(&held)).await?;
     match held.state {
         Standing::Pending => {
             return Ok(format!("{channel} is secure; its owners are asked, and {mailbox} will be told"));
         }
-        Standing::Paused => drop(desk.resume(held.id).await?),
+        Standing::Paused => drop(control::subscriptions::resume(&desk, held.id).await?),
         Standing::Active | Standing::Denied => {}
     }
     Ok(format!("{mailbox} is subscribed to {channel}"))
@@ -167,7 +176,7 @@ async fn end_all(
 
 /// A decision that has been made stands, whichever link is followed later.
 fn application(service: &Service, id: SubscriptionId, owner: &str) -> Result<SubscriptionView, Objection> {
-    match desk_of(service, owner).subscription(id)? {
+    match control::subscriptions::get(&desk_of(service, owner), id)? {
         held if held.state == Standing::Pending => Ok(held),
         _ => Err(Objection::Conflict("this request has been decided already".into())),
     }

@@ -8,7 +8,7 @@ mod requests;
 
 use std::time::Duration;
 
-use windrose_core::Credential;
+use windrose_core::policy::Credential;
 use windrose_http::Routes;
 
 pub(crate) use self::bounces::{Returned, note_failure};

@@ -7,7 +7,8 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use maud::{DOCTYPE, Markup, html};
-use windrose_core::{Objection, SubscriptionId};
+use windrose_core::control::Objection;
+use windrose_core::model::SubscriptionId;
 use windrose_http::{Form, Problem};
 
 use super::errands::{Errand, errand_at, leave};

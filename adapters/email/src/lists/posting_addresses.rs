@@ -9,8 +9,10 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use windrose_core::store::StoreError;
-use windrose_core::{Action, Caller, Channel, Digest, Objection, PrincipalName};
+use windrose_core::control::Objection;
+use windrose_core::log::store::StoreError;
+use windrose_core::model::{Channel, Digest, PrincipalName};
+use windrose_core::policy::{Action, Caller};
 use windrose_http::{Bearer, Body, Operation, Problem, Routes};
 
 use crate::Service;
@@ -113,7 +115,7 @@ async fn issue(State(service): State<Service>, bearer: Bearer, body: Body) -> Re
     let issued =
         Issued { id: Digest::of(&[secret.as_bytes()]), channel, principal, label, created: Timestamp::now(), warrant };
     service.port.remember(&format!("{PREFIX}{}", issued.id), &issued).await.map_err(Objection::from)?;
-    office.desk(bearer.0).note(windrose_core::Deed::Share, &issued.channel);
+    office.desk(bearer.0).note(windrose_core::model::Deed::Share, &issued.channel);
     let view = View { address: Some(service.address(&Local::Keyed(Purpose::Post, secret))), ..issued.into() };
     Ok((StatusCode::CREATED, [(CACHE_CONTROL, "no-store")], Json(view)).into_response())
 }

@@ -3,7 +3,10 @@
 //! An answer goes to the envelope's sender, so whoever forges that learns nothing from the dialogue.
 
 use jiff::Timestamp;
-use windrose_core::{Access, Addressee, Channel, Claim, Objection, Proof, Refusal, Standing, Tidings};
+use windrose_core::control::{Addressee, Objection};
+use windrose_core::ingest::Refusal;
+use windrose_core::model::{Channel, Tidings};
+use windrose_core::policy::{Access, Claim, Proof, Standing};
 
 use super::errands::{Errand, desk_of, errand_at};
 use super::pages::confirm_url;

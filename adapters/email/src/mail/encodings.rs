@@ -7,7 +7,7 @@ use mail_parser::decoders::base64::base64_decode;
 use mail_parser::decoders::charsets::map::charset_decoder;
 use quoted_printable::ParseMode;
 use regex::{Captures, Regex};
-use windrose_core::charset;
+use windrose_core::text::charset;
 
 use super::compile;
 

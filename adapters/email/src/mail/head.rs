@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use mail_parser::{HeaderName, HeaderValue, Message, MessageParser, MimeHeaders};
-use windrose_core::Trail;
+use windrose_core::model::Trail;
 use windrose_core::text::one_line;
 
 use super::encodings;

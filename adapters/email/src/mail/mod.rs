@@ -13,7 +13,7 @@ mod vouching;
 
 use std::str::FromStr;
 
-use windrose_core::{Digest, Event, Payload};
+use windrose_core::model::{Digest, Event, Payload};
 
 pub(crate) use self::head::{Automation, Head, TRAIL_HEADER, is_plain_id};
 pub(crate) use self::parts::{Part, Parts};

@@ -6,7 +6,7 @@ use mail_parser::decoders::base64::base64_decode;
 use mail_parser::decoders::quoted_printable::quoted_printable_decode;
 use mail_parser::{HeaderName, Message, MessageParser, MimeHeaders, PartType};
 use quoted_printable::ParseMode;
-use windrose_core::html;
+use windrose_core::text::html;
 
 use super::{Flaw, HEAD_ONLY, WHOLE, encodings};
 
@@ -225,7 +225,7 @@ impl<'a> Part<'a> {
     }
 
     fn label(&self) -> Option<String> {
-        let in_header = self.charset.clone().filter(|label| !windrose_core::charset::says_nothing(label));
+        let in_header = self.charset.clone().filter(|label| !windrose_core::text::charset::says_nothing(label));
         in_header.or_else(|| html::declared_charset(&self.bytes()).filter(|_| self.is_html()))
     }
 

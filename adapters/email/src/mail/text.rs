@@ -2,8 +2,7 @@
 
 use std::fmt::Write;
 
-use windrose_core::html;
-use windrose_core::text::one_line;
+use windrose_core::text::{html, one_line};
 
 use super::Head;
 use super::parts::{Flow, Part};

@@ -2,8 +2,8 @@
 
 use lettre::message::header::{ContentTransferEncoding, ContentType};
 use lettre::message::{Attachment, Body, MultiPart, SinglePart};
+use windrose_core::model::{Event, Payload};
 use windrose_core::text::{one_line, printable};
-use windrose_core::{Event, Payload};
 
 use crate::mail::{self, Part};
 

@@ -2,8 +2,9 @@
 
 use std::fmt::Write;
 
+use windrose_core::delivery::Parcel;
+use windrose_core::model::Digest;
 use windrose_core::text::indented;
-use windrose_core::{Digest, Parcel};
 
 use super::body;
 use super::headers::Headers;

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use tokio::task::spawn_blocking;
-use windrose_core::store::StoreError;
-use windrose_core::{Event, Parcel, contain_panic};
+use windrose_core::delivery::Parcel;
+use windrose_core::log::store::StoreError;
+use windrose_core::model::Event;
+use windrose_core::runtime::contain_panic;
 
 use super::body;
 use super::headers::Headers;

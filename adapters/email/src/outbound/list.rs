@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use windrose_core::{Action, Channel, Parcel, Target};
+use windrose_core::delivery::Parcel;
+use windrose_core::model::{Channel, Target};
+use windrose_core::policy::Action;
 
 use super::headers::Headers;
 use crate::lists::{Returned, desk_of, unsubscribe_url};

@@ -17,11 +17,11 @@ use hashlink::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
-use windrose_core::store::StoreError;
-use windrose_core::{
-    Backoff, EventId, Finding, LegHealth, Outbox, Outcome, Parcel, SendOne, StartError, Target, Tidings, Window,
-    send_one_by_one,
-};
+use windrose_core::delivery::{Outbox, Outcome, Parcel, SendOne, Window, send_one_by_one};
+use windrose_core::log::store::StoreError;
+use windrose_core::model::{EventId, Finding, Target, Tidings};
+use windrose_core::monitoring::LegHealth;
+use windrose_core::runtime::{Backoff, StartError};
 
 use self::letter::Letter;
 use self::list::Reader;

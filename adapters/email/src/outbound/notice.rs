@@ -1,7 +1,7 @@
 //! The gateway's own word as a mail, with the links and addresses that act on it.
 
-use windrose_core::store::StoreError;
-use windrose_core::{Challenge, Event, Tidings};
+use windrose_core::log::store::StoreError;
+use windrose_core::model::{Challenge, Event, Tidings};
 
 use super::body;
 use super::headers::Headers;

@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::task::spawn_blocking;
 use tokio::time::timeout;
-use windrose_core::StartError;
+use windrose_core::runtime::StartError;
 use windrose_core::text::one_line;
 
 use super::refusal::{Failure, Stage};

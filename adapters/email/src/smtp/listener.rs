@@ -11,7 +11,8 @@ use nix::unistd::{AccessFlags, access};
 use tokio::net::{TcpListener, UnixListener, UnixStream};
 use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
-use windrose_core::{Finding, StartError};
+use windrose_core::model::Finding;
+use windrose_core::runtime::StartError;
 use windrose_http::{listen, tls_acceptor};
 
 use super::connection::{self, Stream};

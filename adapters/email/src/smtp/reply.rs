@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use windrose_core::store::StoreError;
-use windrose_core::{Objection, Refusal};
+use windrose_core::control::Objection;
+use windrose_core::ingest::Refusal;
+use windrose_core::log::store::StoreError;
 
 /// A reply's line may hold 512 bytes.
 const MAX_TEXT_CHARS: usize = 400;

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::json;
+use windrose_core::model::{Content, Digest, Payload};
 use windrose_core::text::{one_line, shorten};
-use windrose_core::{Content, Digest, Payload};
 
 /// Of the whole text, which leaves an event room for the original too.
 const MAX_TEXT_BYTES: usize = 128 * 1024;

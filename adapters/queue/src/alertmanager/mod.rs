@@ -10,7 +10,10 @@ use axum::extract::State;
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::Response;
 use parking_lot::Mutex;
-use windrose_core::{Content, Digest, Draft, Durability, Office, Port};
+use windrose_core::adapter::Port;
+use windrose_core::control::Office;
+use windrose_core::ingest::{Draft, Durability};
+use windrose_core::model::{Content, Digest};
 use windrose_http::{Bearer, Body, Operation, Problem, Routes, channel_in};
 
 use self::group::Group;

@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use hashlink::LruCache;
-use windrose_core::{Digest, EventId};
+use windrose_core::model::{Digest, EventId};
 
 /// From one that has said it already, it is a retry, or a peer that goes by the same URL and waited its 15 seconds.
 const SAME_SOURCE_WITHIN: Duration = Duration::from_secs(20);

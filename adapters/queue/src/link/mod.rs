@@ -15,10 +15,13 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 use url::Url;
-use windrose_core::{
-    Accepted, Address, Backoff, Channel, Claim, Digest, Finding, Inbound, Leg, LegHealth, Links, Outcome, Parcel, Port,
-    Proof, Refusal, StartError,
-};
+use windrose_core::adapter::{Links, Port};
+use windrose_core::delivery::{Outcome, Parcel};
+use windrose_core::ingest::{Accepted, Inbound, Refusal};
+use windrose_core::model::{Address, Channel, Digest, Finding, Leg};
+use windrose_core::monitoring::LegHealth;
+use windrose_core::policy::{Claim, Proof};
+use windrose_core::runtime::{Backoff, StartError};
 use windrose_http::{Answered, Failure, Outbound, outcome_of};
 
 use self::remote::Kind;

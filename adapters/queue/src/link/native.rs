@@ -6,8 +6,10 @@ use axum::http::Method;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use windrose_core::store::Cursor;
-use windrose_core::{Backoff, Channel, Content, Digest, EventId, Inbound, Parcel, Sender, Trail};
+use windrose_core::delivery::Parcel;
+use windrose_core::ingest::Inbound;
+use windrose_core::model::{Channel, Content, Cursor, Digest, EventId, Sender, Trail};
+use windrose_core::runtime::Backoff;
 use windrose_http::{PROBLEM_TYPE, path_of};
 
 use super::{Link, understood};

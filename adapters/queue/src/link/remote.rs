@@ -6,7 +6,8 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
-use windrose_core::{Direction, Leg, Secret, SecretSource, SettingError};
+use windrose_core::model::{Direction, Leg, SettingError};
+use windrose_core::runtime::{Secret, SecretSource};
 use windrose_http::path_of;
 
 use crate::native::EVENTS;

@@ -11,8 +11,11 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::time::sleep;
 use url::form_urlencoded;
-use windrose_core::store::DEDUPE_WINDOW;
-use windrose_core::{Backoff, Digest, Inbound, Parcel};
+use windrose_core::delivery::Parcel;
+use windrose_core::ingest::Inbound;
+use windrose_core::log::store::DEDUPE_WINDOW;
+use windrose_core::model::Digest;
+use windrose_core::runtime::Backoff;
 
 use super::{Link, understood};
 use crate::message;

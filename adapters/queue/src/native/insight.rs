@@ -8,8 +8,11 @@ use axum::extract::State;
 use axum::response::Response;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use windrose_core::store::Cursor;
-use windrose_core::{AuditEntry, Channel, Filter, Port, Statistics};
+use windrose_core::adapter::Port;
+use windrose_core::control;
+use windrose_core::control::statistics::Statistics;
+use windrose_core::log::AuditEntry;
+use windrose_core::model::{Channel, Cursor, Filter};
 use windrose_http::{Bearer, Params, Problem};
 
 use super::read::{at_most, polled};
@@ -49,7 +52,9 @@ pub(super) async fn audit(
     Params(wanted): Params<Audited>,
 ) -> Result<Response, Problem> {
     let (desk, after) = (port.office().desk(bearer.0.clone()), start_at(wanted.after.as_deref())?);
-    let found = desk.audit(&wanted.channel, after, at_most(wanted.limit), Duration::from_secs(wanted.wait)).await;
+    let found =
+        control::audit::read(&desk, &wanted.channel, after, at_most(wanted.limit), Duration::from_secs(wanted.wait))
+            .await;
     let found = found.map_err(|error| bearer.refused(error))?;
     let (next, has_news) = (found.next, found.has_news());
     Ok(polled(next, has_news.then_some(Json(River { events: found.entries, next, gap: found.has_gap }))))
@@ -61,7 +66,7 @@ pub(super) async fn statistics(
     Params(wanted): Params<Counted>,
 ) -> Result<Json<Statistics>, Problem> {
     let filter = Filter { tags: wanted.tags.0, ..Filter::default() };
-    Ok(Json(port.office().desk(bearer.0).statistics(wanted.channel, &filter, wanted.after).await?))
+    Ok(Json(control::statistics::count(&port.office().desk(bearer.0), wanted.channel, &filter, wanted.after).await?))
 }
 
 pub(super) async fn keys(State(port): State<Port>) -> Json<Jwks> {

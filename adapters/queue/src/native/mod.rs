@@ -10,8 +10,9 @@ use axum::routing::get;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::Value;
-use windrose_core::store::Cursor;
-use windrose_core::{Port, Statistics};
+use windrose_core::adapter::Port;
+use windrose_core::control::statistics::Statistics;
+use windrose_core::model::Cursor;
 use windrose_http::{Operation, Problem, Routes};
 
 pub(crate) use self::publish::{Published, signed_draft};

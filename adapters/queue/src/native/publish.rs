@@ -9,10 +9,9 @@ use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use windrose_core::store::Cursor;
-use windrose_core::{
-    Accepted, Channel, Content, Draft, Durability, EventId, Party, Payload, Port, PrincipalName, Refusal, Trail,
-};
+use windrose_core::adapter::Port;
+use windrose_core::ingest::{Accepted, Draft, Durability, Refusal};
+use windrose_core::model::{Channel, Content, Cursor, EventId, Party, Payload, PrincipalName, Trail};
 use windrose_http::{Bearer, Body, Params, Problem, channel_in};
 
 use super::{EVENTS, TagList};

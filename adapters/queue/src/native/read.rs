@@ -13,8 +13,10 @@ use axum::response::{IntoResponse, Response, Sse};
 use futures::{StreamExt, stream};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use windrose_core::store::{Cursor, Entry};
-use windrose_core::{Audience, Caller, Depth, Filter, Port, Query, Reading, Scope};
+use windrose_core::adapter::Port;
+use windrose_core::log::{Query, Reading};
+use windrose_core::model::{Audience, Cursor, Depth, Entry, Filter, Scope};
+use windrose_core::policy::Caller;
 use windrose_http::{Bearer, EventView, Params, Problem, channel_in};
 
 use super::{EVENTS, TagList, start_at};

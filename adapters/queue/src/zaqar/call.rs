@@ -11,7 +11,10 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::form_urlencoded;
 use uuid::Uuid;
-use windrose_core::{Action, Channel, Depth, Desk, Digest, Objection, Privacy};
+use windrose_core::control;
+use windrose_core::control::{Desk, Objection};
+use windrose_core::model::{Channel, Depth, Digest};
+use windrose_core::policy::{Action, Privacy};
 use windrose_http::{Bearer, Body};
 
 use super::fault::Fault;
@@ -143,7 +146,7 @@ impl Visitor {
 
     /// What a deleted private channel had is not for those who can now read its name.
     pub(super) fn shown_profile(&self, channel: &Channel) -> Arc<Profile> {
-        match self.desk.privacy(channel) {
+        match control::policies::privacy(&self.desk, channel) {
             Some(Privacy::Deleted) => Arc::default(),
             _ => self.shared.queues.profile(channel),
         }
@@ -194,7 +197,7 @@ impl Call {
         if creator.is_some() && creator != desk.caller().party() && !desk.may(Action::Own, &self.channel) {
             return Err(in_use());
         }
-        match desk.clone().ensure_own_channel(self.channel.clone()).await {
+        match control::own_channels::ensure(&desk, self.channel.clone()).await {
             Err(Objection::Conflict(_)) => Err(in_use()),
             outcome => Ok(outcome?),
         }

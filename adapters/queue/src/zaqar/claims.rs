@@ -8,7 +8,7 @@ use axum::response::IntoResponse;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::json;
-use windrose_core::EventId;
+use windrose_core::model::EventId;
 
 use super::call::{Call, Sent, within};
 use super::fault::Fault;

@@ -6,8 +6,10 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
-use windrose_core::store::StoreError;
-use windrose_core::{ChannelError, Objection, Refusal};
+use windrose_core::control::Objection;
+use windrose_core::ingest::Refusal;
+use windrose_core::log::store::StoreError;
+use windrose_core::model::ChannelError;
 use windrose_http::Problem;
 
 #[derive(Debug)]

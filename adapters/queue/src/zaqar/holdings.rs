@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, HashMap};
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
-use windrose_core::EventId;
-use windrose_core::store::{Cursor, Entry};
+use windrose_core::model::{Cursor, Entry, EventId};
 
 const TIDY_EVERY: SignedDuration = SignedDuration::from_millis(100);
 const ROOM_FOR_SPENT: usize = 1000;

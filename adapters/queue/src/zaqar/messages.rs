@@ -10,8 +10,9 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use windrose_core::store::{Cursor, Entry};
-use windrose_core::{Accepted, Deed, Draft, Durability, EventId, Refusal};
+use windrose_core::control;
+use windrose_core::ingest::{Accepted, Draft, Durability, Refusal};
+use windrose_core::model::{Cursor, Deed, Entry, EventId};
 
 use super::call::{Call, READ, Sent, within};
 use super::fault::Fault;
@@ -82,7 +83,9 @@ impl Call {
         let mut found = Vec::new();
         for id in ids {
             found.extend(
-                self.by.desk.look_up(&self.channel, id).await?.filter(|it| held.holdings.stands(it, Timestamp::now())),
+                control::scan::look_up(&self.by.desk, &self.channel, id)
+                    .await?
+                    .filter(|it| held.holdings.stands(it, Timestamp::now())),
             );
         }
         Ok(found)

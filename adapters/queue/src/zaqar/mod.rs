@@ -18,7 +18,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get, post, put};
 use axum::{Json, Router};
 use serde_json::{Value, json};
-use windrose_core::{Sign, Spot};
+use windrose_core::policy::{Sign, Spot};
 use windrose_http::{Root, Routes, path_segment};
 
 use self::call::Visitor;

@@ -9,8 +9,9 @@ use axum::response::IntoResponse;
 use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
-use windrose_core::store::{Cursor, Entry};
-use windrose_core::{Action, Channel, Deed};
+use windrose_core::control;
+use windrose_core::model::{Channel, Cursor, Deed, Entry};
+use windrose_core::policy::Action;
 
 use super::call::{Call, READ, Sent, Visitor, is_queue_name, within};
 use super::fault::Fault;
@@ -98,7 +99,7 @@ fn is_asked_for(by: &Visitor, name: &str, channel: &Channel) -> bool {
 async fn candidates(by: &Visitor, project: &Channel) -> Result<BTreeSet<Channel>, Fault> {
     let (mut found, mut after) = (BTreeSet::from_iter(by.shared.queues.created_in(project)), None);
     loop {
-        let page = by.desk.channels(project.clone(), after).await?;
+        let page = control::listing::list(&by.desk, project.clone(), after).await?;
         after = page.items.last().map(|view| view.channel.clone());
         found.extend(page.items.into_iter().map(|view| view.channel).filter(|channel| channel.depth() == 2));
         if page.next.is_none() {
@@ -112,7 +113,7 @@ async fn exists(by: &Visitor, channel: &Channel) -> Result<bool, Fault> {
     let profile = by.shown_profile(channel);
     let (head, mut after) = (by.shared.port.office().head(), profile.deleted_through);
     while !profile.is_created && by.desk.may(READ, channel) && after < head {
-        let (page, _) = by.desk.scan(channel, after, 16).await?;
+        let (page, _) = windrose_core::control::scan::read(&by.desk, channel, after, 16).await?;
         if !page.entries.is_empty() {
             return Ok(true);
         }

@@ -7,7 +7,9 @@ use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use windrose_core::{Action, Caller, Deed, Digest, PrincipalName, Seal};
+use windrose_core::log::Seal;
+use windrose_core::model::{Deed, Digest, PrincipalName};
+use windrose_core::policy::{Action, Caller};
 
 use super::call::{Call, READ, Sent, header};
 use super::fault::Fault;

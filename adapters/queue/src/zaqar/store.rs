@@ -9,8 +9,11 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use tokio::sync::OwnedMutexGuard;
-use windrose_core::store::{Cursor, Entry, StoreError};
-use windrose_core::{Channel, Desk, Digest, Exclusive, Objection, Party, Port};
+use windrose_core::adapter::Port;
+use windrose_core::cluster::Exclusive;
+use windrose_core::control::{Desk, Objection};
+use windrose_core::log::store::StoreError;
+use windrose_core::model::{Channel, Cursor, Digest, Entry, Party};
 
 use super::holdings::Holdings;
 use super::subscriptions::Subscriber;
@@ -135,7 +138,8 @@ impl Held {
         while self.holdings.skip(at) < head {
             // Joining what is gone keeps it from being read again, and its records few.
             let mut last_standing = self.holdings.skip(at);
-            let (page, is_whole) = desk.scan(&self.channel, last_standing, wanted).await?;
+            let (page, is_whole) =
+                windrose_core::control::scan::read(desk, &self.channel, last_standing, wanted).await?;
             for entry in page.entries {
                 if !self.holdings.stands(&entry, now) {
                     self.holdings.remove_stretch(

@@ -5,9 +5,11 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
-use windrose_core::{
-    Action, Address, Channel, Depth, Desk, Event, Objection, Scope, Standing, SubscriptionId, SubscriptionView, Wish,
-};
+use windrose_core::control;
+use windrose_core::control::subscriptions::Wish;
+use windrose_core::control::{Desk, Objection, SubscriptionView};
+use windrose_core::model::{Address, Channel, Depth, Event, Scope, SubscriptionId};
+use windrose_core::policy::{Action, Standing};
 
 use super::call::{Call, READ, Sent, within};
 use super::fault::Fault;
@@ -134,7 +136,7 @@ pub(super) async fn change(call: Call, sent: Sent) -> Reply {
     )
     .await?;
     if changed.held != earlier.held {
-        desk_of(&call).unsubscribe(earlier.held).await?;
+        control::subscriptions::unsubscribe(&desk_of(&call), earlier.held).await?;
     }
     store(&call, held, &call.id, Some(changed)).await?;
     done()
@@ -146,7 +148,7 @@ pub(super) async fn delete(call: Call) -> Reply {
     let Some(subscriber) = call.by.shared.queues.profile(&call.channel).subscribers.get(&call.id).cloned() else {
         return done();
     };
-    match desk_of(&call).unsubscribe(subscriber.held).await {
+    match control::subscriptions::unsubscribe(&desk_of(&call), subscriber.held).await {
         Ok(()) => store(&call, held, &call.id, None).await?,
         Err(Objection::NotFound(_)) => {}
         Err(objection) => return Err(objection.into()),
@@ -161,12 +163,12 @@ pub(super) async fn confirm(call: Call, sent: Sent) -> Reply {
     let id = profile.subscribers.get(&call.id).ok_or_else(|| Fault::not_found("subscription"))?.held;
     match (confirmed, code) {
         (None, _) => return Err(Fault::invalid("set `confirmed` to true or false")),
-        (Some(true), Some(code)) => drop(desk.confirm(id, code).await?),
-        (Some(true), None) if desk.subscription(id)?.state == Standing::Pending => {
+        (Some(true), Some(code)) => drop(control::subscriptions::confirm(&desk, id, code).await?),
+        (Some(true), None) if control::subscriptions::get(&desk, id)?.state == Standing::Pending => {
             return Err(Fault::new(StatusCode::FORBIDDEN, "add the `code` that was posted to the subscriber"));
         }
-        (Some(true), None) => drop(desk.resume(id).await?),
-        (Some(false), _) => drop(desk.pause(id).await?),
+        (Some(true), None) => drop(control::subscriptions::resume(&desk, id).await?),
+        (Some(false), _) => drop(control::subscriptions::pause(&desk, id).await?),
     }
     done()
 }
@@ -188,7 +190,13 @@ async fn subscribe(call: &Call, url: String, ttl: u32, options: Map<String, Valu
     let endpoint: Address = format!("{url}{form}").parse().map_err(Fault::invalid)?;
     let lease = Some(within("a subscription's ttl", ttl, 60..=u32::MAX)?.into());
     let wish = Wish { depth: Depth::Exact, lease, ..Wish::new(call.channel.clone(), Some(endpoint)) };
-    Ok(Subscriber { held: desk_of(call).subscribe(wish).await?.id, url, since: Timestamp::now(), ttl, options })
+    Ok(Subscriber {
+        held: control::subscriptions::subscribe(&desk_of(call), wish).await?.id,
+        url,
+        since: Timestamp::now(),
+        ttl,
+        options,
+    })
 }
 
 async fn store(call: &Call, held: Held, id: &str, subscriber: Option<Subscriber>) -> Result<(), Fault> {
@@ -220,7 +228,7 @@ fn age_of(subscriber: &Subscriber) -> i64 {
 
 /// Nothing, if it has ended or is not the caller's to see.
 fn view(call: &Call, subscriber: &Subscriber) -> Option<SubscriptionView> {
-    desk_of(call).subscription(subscriber.held).ok()
+    control::subscriptions::get(&desk_of(call), subscriber.held).ok()
 }
 
 fn describe(call: &Call, id: &str, subscriber: &Subscriber) -> Option<Value> {

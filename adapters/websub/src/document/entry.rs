@@ -5,9 +5,11 @@ use std::sync::Arc;
 use feed_rs::model;
 use jiff::Timestamp;
 use url::Url;
-use windrose_core::text::shorten;
-use windrose_core::urn::PATH_SCHEME;
-use windrose_core::{Channel, Content, Digest, Inbound, Payload, Trail, contain_panic, html};
+use windrose_core::ingest::Inbound;
+use windrose_core::model::urn::PATH_SCHEME;
+use windrose_core::model::{Channel, Content, Digest, Payload, Trail};
+use windrose_core::runtime::contain_panic;
+use windrose_core::text::{html, shorten};
 
 use super::item::{Extras, Item};
 use super::links::resolve;

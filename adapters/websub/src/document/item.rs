@@ -11,7 +11,8 @@ use quick_xml::events::{BytesStart, Event};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use url::Url;
-use windrose_core::{Trail, charset};
+use windrose_core::model::Trail;
+use windrose_core::text::charset;
 
 use super::outline::{Family, root_of};
 use super::xml::{Scanner, attribute, base_in, has_tags, is_well_formed, local_name, prefix, text_of};

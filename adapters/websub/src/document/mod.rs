@@ -17,7 +17,8 @@ use flate2::read::MultiGzDecoder;
 use mime::Mime;
 use tokio::sync::Semaphore;
 use url::Url;
-use windrose_core::{Digest, Payload, charset};
+use windrose_core::model::{Digest, Payload};
+use windrose_core::text::charset;
 
 pub(crate) use self::entry::Entry;
 pub(crate) use self::links::Links;
@@ -59,7 +60,7 @@ pub(crate) async fn read(served: Payload, url: Url, earlier: Vec<Url>) -> Result
 /// A byte order mark counts first, then the type's charset, then the document's own (RFC 7303).
 pub(crate) fn decode(bytes: &[u8], media_type: Option<&Mime>) -> String {
     let in_header = media_type.and_then(|it| charset::named(it.get_param(mime::CHARSET)?.as_str()));
-    let in_page = || charset::named(&windrose_core::html::declared_charset(bytes)?);
+    let in_page = || charset::named(&windrose_core::text::html::declared_charset(bytes)?);
     charset::decode(bytes, in_header.or_else(|| outline::declared_encoding(bytes)).or_else(in_page))
 }
 

@@ -39,7 +39,7 @@ pub(super) fn declared_encoding(bytes: &[u8]) -> Option<&'static Encoding> {
     match Reader::from_reader(bytes.trim_ascii_start()).read_event_into(&mut Vec::new()) {
         Ok(Event::Decl(declaration)) => {
             // One that could be read as ASCII is not in UTF-16, whatever it says.
-            windrose_core::charset::named(&declaration.encoding()?.ok()?).map(Encoding::output_encoding)
+            windrose_core::text::charset::named(&declaration.encoding()?.ok()?).map(Encoding::output_encoding)
         }
         _ => None,
     }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use url::Url;
-use windrose_core::html;
+use windrose_core::text::html;
 
 use super::links::resolve;
 use super::mask::Mask;

@@ -1,4 +1,4 @@
-use windrose_core::Content;
+use windrose_core::model::Content;
 
 use super::*;
 

@@ -8,7 +8,8 @@ use axum::http::header::X_CONTENT_TYPE_OPTIONS;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
-use windrose_core::{Payload, Seal};
+use windrose_core::log::Seal;
+use windrose_core::model::Payload;
 use windrose_http::{Body, Form};
 
 use super::polling::ALL_NEW;

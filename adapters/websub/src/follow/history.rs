@@ -8,7 +8,8 @@ use std::collections::{HashMap, HashSet};
 use hashlink::LinkedHashMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use windrose_core::{Digest, Inbound};
+use windrose_core::ingest::Inbound;
+use windrose_core::model::Digest;
 
 use crate::document::{Entry, MAX_ENTRIES};
 
@@ -177,7 +178,7 @@ fn share_one_date(entries: &[Entry]) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use windrose_core::Payload;
+    use windrose_core::model::Payload;
 
     use super::*;
     use crate::document;

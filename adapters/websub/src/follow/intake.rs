@@ -1,7 +1,8 @@
 //! Publishing a feed's news, and holding it while no rule lets the link publish.
 
 use jiff::Timestamp;
-use windrose_core::{Channel, Inbound};
+use windrose_core::ingest::Inbound;
+use windrose_core::model::Channel;
 
 use super::{Bookmark, Follower};
 use crate::Shared;

@@ -13,7 +13,11 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard, Notify};
-use windrose_core::{Digest, Inbound, LegHealth, Seal, Secret, SecretSource, SettingError, StartError};
+use windrose_core::ingest::Inbound;
+use windrose_core::log::Seal;
+use windrose_core::model::{Digest, SettingError};
+use windrose_core::monitoring::LegHealth;
+use windrose_core::runtime::{Secret, SecretSource, StartError};
 
 pub(crate) use self::callback::{CALLBACKS, receive, verify};
 use self::history::History;

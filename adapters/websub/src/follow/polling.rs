@@ -7,7 +7,7 @@ use axum::http::{HeaderMap, HeaderName, Method, StatusCode};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use url::{Host, Url};
-use windrose_core::Payload;
+use windrose_core::model::Payload;
 use windrose_http::Redirects;
 
 use super::{CALLBACKS, Follower, Terms};

@@ -4,7 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
-use windrose_core::{Digest, PrincipalName, RateLimit};
+use windrose_core::model::{Digest, PrincipalName};
+use windrose_core::runtime::RateLimit;
 
 const AT_ONCE: usize = 1024;
 /// How many a host may leave unconfirmed in a row, and how soon it may be sent one more.

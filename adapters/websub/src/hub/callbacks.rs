@@ -8,8 +8,11 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard};
 use url::Url;
-use windrose_core::store::{Cursor, StoreError};
-use windrose_core::{Address, Digest, Objection, Port, Reach};
+use windrose_core::adapter::Port;
+use windrose_core::control::Objection;
+use windrose_core::log::store::StoreError;
+use windrose_core::model::{Address, Cursor, Digest};
+use windrose_core::policy::Reach;
 
 use super::topics::key_of;
 

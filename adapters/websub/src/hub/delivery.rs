@@ -6,7 +6,8 @@ use axum::body::Bytes;
 use axum::http::header::{CONTENT_TYPE, LINK};
 use axum::http::{HeaderMap, HeaderName, Method, StatusCode};
 use url::Url;
-use windrose_core::{Address, Event, Outcome, Parcel, Tidings, Turn};
+use windrose_core::delivery::{Outcome, Parcel};
+use windrose_core::model::{Address, Event, Tidings, Turn};
 use windrose_http::{Answered, Failure, Redirects, outcome_of};
 
 use super::callbacks::Callback;

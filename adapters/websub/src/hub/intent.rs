@@ -3,7 +3,11 @@
 use axum::http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::OwnedSemaphorePermit;
-use windrose_core::{Caller, Channel, Depth, Digest, Manner, Objection, PrincipalName, Wish};
+use windrose_core::control;
+use windrose_core::control::Objection;
+use windrose_core::control::subscriptions::Wish;
+use windrose_core::model::{Channel, Depth, Digest, PrincipalName};
+use windrose_core::policy::{Caller, Manner};
 use windrose_http::{Form, Problem};
 
 use super::PATH;
@@ -162,6 +166,8 @@ impl Intent {
         };
         let (port, Callback { asked, ends, .. }) = (&self.service.port, &self.callback);
         self.service.hub.callbacks.keep(port, self.callback.clone()).await?;
-        port.office().desk(self.caller.clone()).subscribe_agreed(wish, *asked, *ends).await.map(drop)
+        control::outlets::subscribe_agreed(&port.office().desk(self.caller.clone()), wish, *asked, *ends)
+            .await
+            .map(drop)
     }
 }

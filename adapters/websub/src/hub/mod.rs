@@ -13,7 +13,7 @@ use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
-use windrose_core::store::StoreError;
+use windrose_core::log::store::StoreError;
 use windrose_http::{Bearer, Body, Form, Problem};
 
 use self::budget::Budget;

@@ -10,8 +10,12 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use url::Url;
-use windrose_core::store::StoreError;
-use windrose_core::{Action, Backoff, Channel, Digest, Objection, Outcome, Payload};
+use windrose_core::control::Objection;
+use windrose_core::delivery::Outcome;
+use windrose_core::log::store::StoreError;
+use windrose_core::model::{Channel, Digest, Payload};
+use windrose_core::policy::Action;
+use windrose_core::runtime::Backoff;
 use windrose_http::{Bearer, Failure, Form, Problem, Redirects, outcome_of};
 
 use super::topics::{FOREIGN, Topic};

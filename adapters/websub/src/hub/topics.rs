@@ -2,7 +2,7 @@
 
 use percent_encoding::percent_decode_str;
 use url::Url;
-use windrose_core::{Channel, Digest};
+use windrose_core::model::{Channel, Digest};
 
 use crate::{Shared, topic};
 

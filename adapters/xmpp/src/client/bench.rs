@@ -4,8 +4,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::oneshot::Receiver;
+use windrose_core::delivery::{Outcome, Parcel};
+use windrose_core::ingest::Inbound;
+use windrose_core::model::{Channel, Event, Target};
+use windrose_core::monitoring::LegHealth;
+use windrose_core::policy::Readership;
 use windrose_core::testing::leg;
-use windrose_core::{Channel, Event, Inbound, LegHealth, Outcome, Parcel, Readership, Target};
 
 use super::access::Access;
 use super::bookmark::Bookmark;

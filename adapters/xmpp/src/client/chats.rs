@@ -2,7 +2,9 @@
 
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Address, Channel, Digest, LegHealth, Outcome, Parcel, Target};
+use windrose_core::delivery::{Outcome, Parcel};
+use windrose_core::model::{Address, Channel, Digest, Target};
+use windrose_core::monitoring::LegHealth;
 
 use super::exchange::{Arrival, Exchange, Machine};
 use crate::failure::Failure;

@@ -18,7 +18,8 @@ use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
 use tokio_xmpp::parsers::stream_features::StreamFeatures;
 use tokio_xmpp::xmlstream::{StreamHeader, Timeouts, XmlStream, initiate_stream};
-use windrose_core::{Host, Secret, StartError};
+use windrose_core::model::Host;
+use windrose_core::runtime::{Secret, StartError};
 
 use super::dns::{self, DEFAULT_PORT};
 use super::pacing::Pacer;

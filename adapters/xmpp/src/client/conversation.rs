@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-use windrose_core::{Amendment, LegHealth, Outcome, Parcel, Readership, Target};
+use windrose_core::delivery::{Outcome, Parcel};
+use windrose_core::model::{Amendment, Target};
+use windrose_core::monitoring::LegHealth;
+use windrose_core::policy::Readership;
 
 use super::access::{Access, Record};
 use super::exchange::{Exchange, Machine, Now};

@@ -11,8 +11,10 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_xmpp::parsers::ns;
-use windrose_core::store::StoreError;
-use windrose_core::{Outbox, Port, SecretSource};
+use windrose_core::adapter::Port;
+use windrose_core::delivery::Outbox;
+use windrose_core::log::store::StoreError;
+use windrose_core::runtime::SecretSource;
 
 use super::Client;
 use super::connect::{Connector, Start};

@@ -2,7 +2,8 @@
 
 use tokio::time::timeout;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Finding, Readership, Site};
+use windrose_core::model::Finding;
+use windrose_core::policy::{Readership, Site};
 
 use super::access::{lists_as_owner, too_open};
 use super::connect::{Connector, ask};

@@ -3,7 +3,11 @@
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use windrose_core::{Address, Backoff, Channel, EventId, Inbound, LegHealth, Outcome, Parcel, Target};
+use windrose_core::delivery::{Outcome, Parcel};
+use windrose_core::ingest::Inbound;
+use windrose_core::model::{Address, Channel, EventId, Target};
+use windrose_core::monitoring::LegHealth;
+use windrose_core::runtime::Backoff;
 
 use super::bookmark::Bookmark;
 use super::ledger::Ledger;

@@ -6,8 +6,12 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::{self, BoxFuture, try_join_all};
-use windrose_core::store::StoreError;
-use windrose_core::{Channel, Digest, Direction, Leg, LegHealth, Objection, Port, Refusal, Verdict};
+use windrose_core::adapter::Port;
+use windrose_core::control::Objection;
+use windrose_core::ingest::{Refusal, Verdict};
+use windrose_core::log::store::StoreError;
+use windrose_core::model::{Channel, Digest, Direction, Leg};
+use windrose_core::monitoring::LegHealth;
 
 use super::access::Record;
 use super::bookmark::Bookmark;

@@ -3,7 +3,8 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
-use windrose_core::{Digest, Outcome, Parcel};
+use windrose_core::delivery::{Outcome, Parcel};
+use windrose_core::model::Digest;
 
 /// It starts again at each arrival.
 const ARRIVAL_WITHIN: Duration = Duration::from_secs(60);

@@ -23,9 +23,11 @@ mod settings;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use windrose_core::{
-    Adapter, Finding, Leg, Outbox, Port, Reach, SettingError, Signs, Site, Situation, StartError, Task,
-};
+use windrose_core::adapter::{Adapter, Port, Task};
+use windrose_core::delivery::Outbox;
+use windrose_core::model::{Finding, Leg, SettingError, Situation};
+use windrose_core::policy::{Reach, Signs, Site};
+use windrose_core::runtime::StartError;
 
 use self::connect::Connector;
 use self::driver::Driver;

@@ -6,8 +6,10 @@ use std::sync::Arc;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use tokio_xmpp::jid::BareJid;
+use windrose_core::model::{Channel, Leg, LegId, SettingError};
+use windrose_core::policy::{Discovery, Sign, Signs};
+use windrose_core::runtime::SecretSource;
 use windrose_core::text::one_line;
-use windrose_core::{Channel, Discovery, Leg, LegId, SecretSource, SettingError, Sign, Signs};
 
 use crate::peer::Peer;
 use crate::{localpart, sign};

@@ -8,7 +8,11 @@ use std::time::Duration;
 
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{GatewayId, LegHealth, LegId, Outcome, Readership, Secret, Target, Window};
+use windrose_core::delivery::{Outcome, Window};
+use windrose_core::model::{GatewayId, LegId, Target};
+use windrose_core::monitoring::LegHealth;
+use windrose_core::policy::Readership;
+use windrose_core::runtime::Secret;
 
 use super::access::{Access, Record};
 use super::bookmark::Bookmark;

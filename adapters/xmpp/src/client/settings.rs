@@ -5,7 +5,8 @@ use std::path::PathBuf;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use tokio_xmpp::jid::BareJid;
-use windrose_core::{Host, Secret, SecretSource, SettingError};
+use windrose_core::model::{Host, SettingError};
+use windrose_core::runtime::{Secret, SecretSource};
 
 use crate::stanza::stanza_limit;
 

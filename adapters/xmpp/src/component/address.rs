@@ -3,7 +3,7 @@
 use std::fmt;
 
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
-use windrose_core::{Address, Channel, PrincipalName};
+use windrose_core::model::{Address, Channel, PrincipalName};
 
 pub(super) use crate::peer::Peer;
 use crate::{SCHEME, localpart};

@@ -5,8 +5,11 @@ use std::time::{Duration, Instant};
 
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::store::StoreError;
-use windrose_core::{Availability, Digest, Port};
+use windrose_core::adapter::Port;
+use windrose_core::control;
+use windrose_core::log::store::StoreError;
+use windrose_core::model::Digest;
+use windrose_core::policy::Availability;
 
 use super::address::Peer;
 use super::fault::Fault;
@@ -111,7 +114,10 @@ impl Contacts {
 pub(super) async fn handle_presence(visit: &mut Visit, presence: &Element) -> Result<(), Fault> {
     visit.send(answers_to(presence, &visit.from));
     // Anybody on any server can send us presence, under any number of names.
-    if !visit.desk.is_known() && !has_type(presence, "unavailable") && !has_type(presence, "unsubscribed") {
+    if !control::unread::is_known(&visit.desk)
+        && !has_type(presence, "unavailable")
+        && !has_type(presence, "unsubscribed")
+    {
         return Ok(());
     }
     let (service, from, now) = (visit.service.clone(), visit.from.clone(), Instant::now());

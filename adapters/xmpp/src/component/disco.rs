@@ -1,7 +1,10 @@
 //! Service discovery (XEP-0030) for the service, its nodes, rooms and people.
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Channel, ChannelView, Desk, Objection};
+use windrose_core::control;
+use windrose_core::control::listing::ChannelView;
+use windrose_core::control::{Desk, Objection};
+use windrose_core::model::Channel;
 
 use super::address::Place;
 use super::fault::{Fault, Kind};
@@ -79,7 +82,7 @@ pub(super) async fn channels(
 ) -> Result<impl Iterator<Item = ChannelView> + use<>, Objection> {
     let mut found: Vec<ChannelView> = Vec::new();
     loop {
-        let page = desk.channels(top.clone(), found.last().map(|view| view.channel.clone())).await?;
+        let page = control::listing::list(&desk, top.clone(), found.last().map(|view| view.channel.clone())).await?;
         found.extend(page.items);
         if page.next.is_none() || found.len() > most {
             return Ok(found.into_iter().filter(|view| !view.channel.is_root()).take(most));

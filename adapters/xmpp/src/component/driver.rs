@@ -9,7 +9,8 @@ use futures::FutureExt;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Address, Outbox, Outcome, Target, Window};
+use windrose_core::delivery::{Outbox, Outcome, Window};
+use windrose_core::model::{Address, Target};
 
 use super::address::{Outlet, Peer};
 use super::fault::Kind;

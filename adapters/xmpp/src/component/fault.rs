@@ -1,8 +1,10 @@
 //! The errors that we answer with (RFC 6120, 8.3).
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::store::StoreError;
-use windrose_core::{ChannelError, Objection, Refusal};
+use windrose_core::control::Objection;
+use windrose_core::ingest::Refusal;
+use windrose_core::log::store::StoreError;
+use windrose_core::model::ChannelError;
 
 use crate::xml::{Build, Element, element};
 

@@ -7,7 +7,8 @@ use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 use tokio_xmpp::minidom::element::escape;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Host, Secret};
+use windrose_core::model::Host;
+use windrose_core::runtime::Secret;
 
 use crate::connection::Connection;
 use crate::stanza::stream_error;

@@ -2,7 +2,9 @@
 
 use hashlink::LruCache;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Channel, Content, Draft, Event, EventId, Parcel, Party, PrincipalName, Refusal, Tidings};
+use windrose_core::delivery::Parcel;
+use windrose_core::ingest::{Draft, Refusal};
+use windrose_core::model::{Channel, Content, Event, EventId, Party, PrincipalName, Tidings};
 
 use super::address::{Peer, jid_of_person};
 use super::fault::{Fault, Kind};

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use windrose_core::{Outcome, Parcel};
+use windrose_core::delivery::{Outcome, Parcel};
 
 use super::address::Peer;
 use super::wire::Written;
@@ -101,8 +101,8 @@ mod tests {
 
     use tokio::sync::oneshot::Receiver;
     use tokio::sync::oneshot::error::TryRecvError;
+    use windrose_core::model::{Channel, Event};
     use windrose_core::testing::event;
-    use windrose_core::{Channel, Event};
 
     use super::*;
 

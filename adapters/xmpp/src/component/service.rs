@@ -5,8 +5,11 @@ use std::time::Instant;
 
 use futures::FutureExt;
 use parking_lot::Mutex;
-use windrose_core::store::StoreError;
-use windrose_core::{Desk, Objection, Outcome, Parcel, Party, Port, SubscriptionView};
+use windrose_core::adapter::Port;
+use windrose_core::control::{Desk, Objection, SubscriptionView};
+use windrose_core::delivery::{Outcome, Parcel};
+use windrose_core::log::store::StoreError;
+use windrose_core::model::Party;
 
 use super::address::{Form, Outlet, Peer};
 use super::contacts::Contacts;

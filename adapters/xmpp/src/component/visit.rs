@@ -5,7 +5,8 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Desk, Objection};
+use windrose_core::control;
+use windrose_core::control::{Desk, Objection};
 
 use super::address::{Peer, Place};
 use super::fault::{Fault, Kind};
@@ -64,7 +65,11 @@ pub(super) fn job(service: Arc<Service>, from: Peer, stanza: Element) -> Chore {
         (Some(Place::Room { .. } | Place::Person(_)), "message") => !has_type(&stanza, "error"),
         _ => false,
     };
-    let pace = if is_publishing && !service.desk(&from).is_newcomer() { Pace::Abreast } else { Pace::Alone };
+    let pace = if is_publishing && !control::endpoints::is_newcomer(&service.desk(&from)) {
+        Pace::Abreast
+    } else {
+        Pace::Alone
+    };
     let (person, bytes) = (from.bare.clone(), JOB_BYTES + weight_of(&stanza));
     let work = async move {
         let mut visit = Visit { desk: service.desk(&from), service, from, reply: Reply::default() };
@@ -132,8 +137,8 @@ async fn handle(visit: &mut Visit, place: Option<Place>, stanza: &Element) -> An
     }
     // Clients look over every service of their server unasked.
     let is_looking = stanza.name() == "iq" && stanza.children().all(|query| !query.ns().starts_with(ns::PUBSUB));
-    if !is_looking && visit.desk.is_newcomer() {
-        visit.desk.clone().greet().await?;
+    if !is_looking && control::endpoints::is_newcomer(&visit.desk) {
+        control::endpoints::greet(&visit.desk).await?;
     }
     match (stanza.name(), place) {
         ("iq", place) => return answer(visit, &place, stanza).await,

@@ -3,8 +3,8 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
+use windrose_core::model::{Channel, ChannelError, Leg, LegId};
 use windrose_core::text::fold;
-use windrose_core::{Channel, ChannelError, Leg, LegId};
 
 use crate::place::Place;
 

@@ -14,7 +14,11 @@ use socket2::SockRef;
 use tokio::net::UdpSocket;
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
-use windrose_core::{LegHealth, Outbox, Parcel, Port, StartError, Target, Window, sleep_until};
+use windrose_core::adapter::Port;
+use windrose_core::delivery::{Outbox, Parcel, Window};
+use windrose_core::model::Target;
+use windrose_core::monitoring::LegHealth;
+use windrose_core::runtime::{StartError, sleep_until};
 
 use super::classes::{ClassKey, Classes};
 use super::inbox::{Inbox, Settled};

@@ -7,7 +7,8 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use tokio::net::UdpSocket;
 use tokio::time::timeout;
-use windrose_core::{Finding, sleep_until};
+use windrose_core::model::Finding;
+use windrose_core::runtime::sleep_until;
 
 use super::classes::{ClassKey, Classes};
 use super::settings::Realm;
@@ -138,7 +139,7 @@ impl Visit {
 
 #[cfg(test)]
 mod tests {
-    use windrose_core::Grade;
+    use windrose_core::model::Grade;
 
     use super::*;
 

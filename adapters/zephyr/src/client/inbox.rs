@@ -4,7 +4,9 @@ use encoding_rs::Encoding;
 use futures::future::{BoxFuture, join_all};
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
-use windrose_core::{Digest, Inbound, Port, Refusal, Verdict};
+use windrose_core::adapter::Port;
+use windrose_core::ingest::{Inbound, Refusal, Verdict};
+use windrose_core::model::Digest;
 
 use super::classes::Classes;
 use crate::translate;

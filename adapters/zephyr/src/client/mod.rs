@@ -14,9 +14,11 @@ mod uplink;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use windrose_core::{
-    Adapter, Finding, Leg, NoKeys, Outbox, Port, Reach, SettingError, Signs, Situation, StartError, Task,
-};
+use windrose_core::adapter::{Adapter, Port, Task};
+use windrose_core::delivery::Outbox;
+use windrose_core::model::{Finding, Leg, NoKeys, SettingError, Situation};
+use windrose_core::policy::{Reach, Signs};
+use windrose_core::runtime::StartError;
 
 use self::classes::Classes;
 use self::driver::Driver;

@@ -7,7 +7,8 @@ use std::time::Duration;
 use futures::{Stream, stream};
 use tokio::net::{UdpSocket, lookup_host};
 use tokio::time::sleep;
-use windrose_core::{Backoff, Host};
+use windrose_core::model::Host;
+use windrose_core::runtime::Backoff;
 
 const DEFAULT_PORT: u16 = 2103;
 const LOOK_AGAIN: Duration = Duration::from_secs(60);

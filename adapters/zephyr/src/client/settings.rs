@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use windrose_core::{Host, SettingError};
+use windrose_core::model::{Host, SettingError};
 
 use crate::kerberos::Login;
 use crate::settings::{charset_named, check_realm, is_plain};

@@ -10,8 +10,9 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, try_join_all};
 use hashlink::LinkedHashMap;
 use serde::{Deserialize, Serialize};
-use windrose_core::store::StoreError;
-use windrose_core::{Digest, Port};
+use windrose_core::adapter::Port;
+use windrose_core::log::store::StoreError;
+use windrose_core::model::Digest;
 
 use crate::wire::{Arrival, MAX_HELD, Notice, Owed, RESENDS_LAST, Reassembly, Uid};
 

@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::{Duration, Instant};
 
-use windrose_core::Backoff;
+use windrose_core::runtime::Backoff;
 
 use super::classes::ClassKey;
 use crate::wire::Triple;

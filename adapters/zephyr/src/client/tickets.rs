@@ -8,8 +8,9 @@ use jiff::Timestamp;
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
-use windrose_core::store::StoreError;
-use windrose_core::{Backoff, Port};
+use windrose_core::adapter::Port;
+use windrose_core::log::store::StoreError;
+use windrose_core::runtime::Backoff;
 
 use crate::kerberos::{Login, SessionKey, Ticket};
 

@@ -7,7 +7,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use toml::Value;
-use windrose_core::{Audience, Channel, Depth};
+use windrose_core::model::{Audience, Channel, Depth};
 
 use super::{Imported, Line, acl, read_lines};
 use crate::SCHEME;

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use windrose_core::{Audience, Wish};
+use windrose_core::control::subscriptions::Wish;
+use windrose_core::model::Audience;
 
 use super::{Imported, Line, read_lines};
 use crate::naming::{ServerClass, wish_for};

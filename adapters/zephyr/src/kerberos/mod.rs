@@ -11,7 +11,7 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use windrose_core::StartError;
+use windrose_core::runtime::StartError;
 
 pub(crate) use self::acceptor::{Accepted, Acceptor};
 use self::context::Credentials;

@@ -9,7 +9,7 @@ use hashlink::LruCache;
 use jiff::{SignedDuration, Timestamp};
 use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
-use windrose_core::StartError;
+use windrose_core::runtime::StartError;
 
 use crate::kerberos::{Accepted, Acceptor, Context, Key, SessionKey, Usage, require_readable, service_in};
 use crate::wire::{Checksum, Notice};

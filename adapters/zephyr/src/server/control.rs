@@ -4,7 +4,10 @@ use std::net::SocketAddr;
 
 use futures::FutureExt;
 use futures::future::{try_join, try_join_all};
-use windrose_core::{Audience, Channel, Depth, Objection, SubscriptionView, Wish};
+use windrose_core::control;
+use windrose_core::control::subscriptions::Wish;
+use windrose_core::control::{Objection, SubscriptionView};
+use windrose_core::model::{Audience, Channel, Depth};
 
 use super::clients::Client;
 use super::locations::Location;
@@ -38,8 +41,13 @@ impl Service {
             (b"SUBSCRIBE", Some(sender)) => self.subscribe(&call, sender, self.port.office().default_wishes()),
             (b"SUBSCRIBE_NODEFS", Some(sender)) => self.subscribe(&call, sender, Vec::new()),
             (b"UNSUBSCRIBE", Some(sender)) if owner.is_some() => {
-                let ended = self.desk(&call).unsubscribe_outlet(outlet::of(sender, at), self.wishes_in(notice));
-                ended.map(|ended| ended.map(|()| Word::Sent.into())).boxed()
+                let desk = self.desk(&call);
+                let outlet = outlet::of(sender, at);
+                let wishes = self.wishes_in(notice);
+                Box::pin(async move {
+                    control::outlets::unsubscribe(&desk, outlet, wishes).await?;
+                    Ok(Word::Sent.into())
+                })
             }
             (b"CLEARSUB", _) if owner.is_some() => self.forget(vec![at], Vec::new(), Word::Sent.into()),
             _ => at_once(Word::Lost),
@@ -76,7 +84,7 @@ impl Service {
         let (port, desk) = (self.port.clone(), self.desk(call));
         Box::pin(async move {
             let remembered = port.remember(&client.record(), &client).map(|put| put.map_err(Objection::from));
-            try_join(remembered, desk.subscribe_outlet(outlet::of(&client.owner, at), wishes)).await?;
+            try_join(remembered, control::outlets::subscribe(&desk, outlet::of(&client.owner, at), wishes)).await?;
             Ok(Word::Sent.into())
         })
     }
@@ -110,7 +118,7 @@ impl Service {
         let port = self.port.clone();
         Box::pin(async move {
             let held = outlet.map(|outlet| port.subscriptions(Some(&outlet))).unwrap_or_default();
-            let active = held.iter().filter(|held| held.state == windrose_core::Standing::Active);
+            let active = held.iter().filter(|held| held.state == windrose_core::policy::Standing::Active);
             let line = |SubscriptionView { scope, audience, .. }: &SubscriptionView| {
                 listed(&scope.channel, scope.depth, *audience, &call.notice.sender)
             };

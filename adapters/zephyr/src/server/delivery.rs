@@ -5,8 +5,10 @@ use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use hashlink::LruCache;
+use windrose_core::delivery::{Outcome, Parcel, Window};
+use windrose_core::model::{Audience, Digest, Event, EventId, Party, Target, Tidings};
+use windrose_core::policy::Standing;
 use windrose_core::text::one_line;
-use windrose_core::{Audience, Digest, Event, EventId, Outcome, Parcel, Party, Standing, Target, Tidings, Window};
 
 use super::lines::{Letter, Receipt};
 use super::outlet;

@@ -10,7 +10,9 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use hashlink::LruCache;
 use tokio::time::{MissedTickBehavior, interval};
-use windrose_core::{Digest, Objection, Outbox};
+use windrose_core::control::Objection;
+use windrose_core::delivery::Outbox;
+use windrose_core::model::Digest;
 
 use super::hosts::HOST_MANAGER_PORT;
 use super::service::{Call, Reply, Service, Standing, Work};

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, SocketAddr};
 
 use jiff::Timestamp;
-use windrose_core::Objection;
+use windrose_core::control::Objection;
 
 use super::service::{Call, Reply, Service, Work, at_once};
 use crate::wire::{Kind, Notice, Uid, Word};

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use windrose_core::{Outcome, Parcel};
+use windrose_core::delivery::{Outcome, Parcel};
 
 use crate::wire::{Uid, Unsealed};
 
@@ -197,7 +197,7 @@ impl Line {
 mod tests {
     use tokio::sync::oneshot::Receiver;
     use tokio::sync::oneshot::error::TryRecvError;
-    use windrose_core::Channel;
+    use windrose_core::model::Channel;
     use windrose_core::testing::event;
 
     use super::*;

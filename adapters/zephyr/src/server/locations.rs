@@ -5,7 +5,7 @@ use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::ops::RangeInclusive;
 
 use serde::{Deserialize, Serialize};
-use windrose_core::Digest;
+use windrose_core::model::Digest;
 
 pub(super) const RECORDS: &str = "location/";
 const MAX_LOCATIONS: usize = 20_000;

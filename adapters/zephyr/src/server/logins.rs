@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use windrose_core::Proof;
+use windrose_core::policy::Proof;
 
 use super::control::listing;
 use super::locations::{Exposure, Location};

@@ -19,10 +19,11 @@ use std::net::SocketAddrV4;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use windrose_core::Listening;
-use windrose_core::{
-    Adapter, Channel, Finding, Leg, NoKeys, Outbox, Port, Reach, SettingError, Signs, Situation, StartError, Task,
-};
+use windrose_core::adapter::{Adapter, Listening, Port, Task};
+use windrose_core::delivery::Outbox;
+use windrose_core::model::{Channel, Finding, Leg, NoKeys, SettingError, Situation};
+use windrose_core::policy::{Reach, Signs};
+use windrose_core::runtime::StartError;
 
 use self::checker::Checker;
 use self::driver::Driver;

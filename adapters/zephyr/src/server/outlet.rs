@@ -2,7 +2,7 @@
 
 use std::net::SocketAddr;
 
-use windrose_core::Address;
+use windrose_core::model::Address;
 
 use crate::{SCHEME, translate};
 

@@ -2,7 +2,10 @@
 
 use std::time::Instant;
 
-use windrose_core::{Caller, Claim, Content, Draft, Inbound, Objection, Party, Payload, Proof, Refusal};
+use windrose_core::control::Objection;
+use windrose_core::ingest::{Draft, Inbound, Refusal};
+use windrose_core::model::{Content, Party, Payload};
+use windrose_core::policy::{Caller, Claim, Proof};
 
 use super::delivery::letter_of;
 use super::outlet;

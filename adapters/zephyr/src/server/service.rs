@@ -7,7 +7,11 @@ use std::time::Instant;
 use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use metrics::{Gauge, describe_gauge, gauge};
-use windrose_core::{Action, Address, Audience, Caller, Claim, Desk, Objection, Port, Proof, StartError};
+use windrose_core::adapter::Port;
+use windrose_core::control::{Desk, Objection};
+use windrose_core::model::{Address, Audience};
+use windrose_core::policy::{Action, Caller, Claim, Proof};
+use windrose_core::runtime::StartError;
 
 use super::checker::Checker;
 use super::clients::{self, Client, Clients};

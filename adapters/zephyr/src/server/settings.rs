@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use encoding_rs::Encoding;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use windrose_core::SettingError;
+use windrose_core::model::SettingError;
 
 use crate::settings::{charset_named, check_realm};
 

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
-use windrose_core::{Digest, EventId};
+use windrose_core::model::{Digest, EventId};
 
 use super::{MAX_BODY, MAX_DATAGRAM, MAX_HEADER, Notice, Part, Uid};
 

@@ -8,7 +8,7 @@ use std::mem::take;
 use std::time::{Duration, Instant};
 
 use hashlink::{LinkedHashMap, LruCache};
-use windrose_core::Digest;
+use windrose_core::model::Digest;
 
 use super::{MAX_BODY, Notice, Owed, Part, Uid};
 

@@ -3,7 +3,7 @@
 use std::net::Ipv4Addr;
 
 use jiff::Timestamp;
-use windrose_core::Digest;
+use windrose_core::model::Digest;
 
 /// 240.0.0.0/4, in which no host has an address.
 const RESERVED: u32 = 0xf000_0000;

@@ -5,7 +5,11 @@ use axum::http::StatusCode;
 use axum::response::IntoResponse;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use windrose_core::{Address, AddressView, Office, TokenView, TokenWish};
+use windrose_core::control;
+use windrose_core::control::Office;
+use windrose_core::control::addresses::AddressView;
+use windrose_core::control::tokens::{TokenView, TokenWish};
+use windrose_core::model::Address;
 use windrose_http::{Body, Params, Routes};
 
 use super::{Reply, Visitor, delete, get, post, reply};
@@ -41,31 +45,33 @@ struct Proved {
 }
 
 async fn tokens(visitor: Visitor) -> Reply {
-    visitor.list("tokens", visitor.desk().tokens())
+    visitor.list("tokens", control::tokens::list(&visitor.desk()))
 }
 
 async fn issue(visitor: Visitor, body: Body) -> Reply {
-    Ok(reply(StatusCode::CREATED, visitor.allowed(visitor.desk().issue_token(body.json()?).await)?))
+    Ok(reply(StatusCode::CREATED, visitor.allowed(control::tokens::issue(&visitor.desk(), body.json()?).await)?))
 }
 
 async fn revoke(visitor: Visitor, Path(id): Path<String>) -> Reply {
-    visitor.done(visitor.desk().revoke_token(id).await)
+    visitor.done(control::tokens::revoke(&visitor.desk(), id).await)
 }
 
 async fn addresses(visitor: Visitor) -> Reply {
-    visitor.list("addresses", visitor.desk().addresses())
+    visitor.list("addresses", control::addresses::list(&visitor.desk()))
 }
 
 async fn claim(visitor: Visitor, body: Body) -> Reply {
     let Named { address } = body.json()?;
-    visitor.allowed(visitor.desk().claim_address(address).await).map(|()| StatusCode::ACCEPTED.into_response())
+    visitor
+        .allowed(control::addresses::claim(&visitor.desk(), address).await)
+        .map(|()| StatusCode::ACCEPTED.into_response())
 }
 
 async fn join(visitor: Visitor, body: Body) -> Reply {
     let Proved { address, code } = body.json()?;
-    visitor.done(visitor.desk().join_address(address, code).await)
+    visitor.done(control::addresses::join(&visitor.desk(), address, code).await)
 }
 
 async fn leave(visitor: Visitor, Params(Named { address }): Params<Named>) -> Reply {
-    visitor.done(visitor.desk().leave_address(address).await)
+    visitor.done(control::addresses::leave(&visitor.desk(), address).await)
 }

@@ -14,7 +14,7 @@ use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde_json::json;
-use windrose_core::{Desk, Listed, Objection, Office};
+use windrose_core::control::{Desk, Listed, Objection, Office};
 use windrose_http::{Bearer, Operation, Problem, Routes};
 
 pub use self::channels::CANCELLED_HEADER;

@@ -5,9 +5,15 @@ use std::time::Duration;
 use axum::extract::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use windrose_core::{
-    BacklogView, Channel, DeadLetterView, Explanation, Office, Probed, Question, Status, Steer, Trace,
-};
+use windrose_core::control;
+use windrose_core::control::Office;
+use windrose_core::control::backlog::{BacklogView, Steer};
+use windrose_core::control::dead_letters::DeadLetterView;
+use windrose_core::control::probe::Probed;
+use windrose_core::control::status::Status;
+use windrose_core::control::trace::Trace;
+use windrose_core::model::Channel;
+use windrose_core::policy::{Explanation, Question};
 use windrose_http::{Body, EventView, Params, Problem, Routes};
 
 use super::{Reply, Visitor, delete, get, post};
@@ -90,44 +96,46 @@ struct Purged {
 }
 
 async fn status(visitor: Visitor) -> Reply {
-    visitor.show(visitor.desk().status().await)
+    visitor.show(control::status::get(&visitor.desk()).await)
 }
 
 async fn backlogs(visitor: Visitor) -> Reply {
-    visitor.list("destinations", visitor.desk().backlogs().await)
+    visitor.list("destinations", control::backlog::list(&visitor.desk()).await)
 }
 
 async fn steer(visitor: Visitor, body: Body) -> Reply {
     let Steering { destination, action } = body.json()?;
-    visitor.list("destinations", visitor.desk().steer(destination, action).await)
+    visitor.list("destinations", control::backlog::steer(&visitor.desk(), destination, action).await)
 }
 
 async fn probe(visitor: Visitor, body: Body) -> Reply {
     let Probe { channel, tags, wait } = body.json()?;
-    visitor.show(visitor.desk().probe(&channel, tags, Duration::from_secs(wait.unwrap_or(10))).await)
+    visitor.show(control::probe::send(&visitor.desk(), &channel, tags, Duration::from_secs(wait.unwrap_or(10))).await)
 }
 
 async fn explain(visitor: Visitor, Params(question): Params<Question>) -> Reply {
-    visitor.show(visitor.desk().explain(&question))
+    visitor.show(control::explain::ask(&visitor.desk(), &question))
 }
 
 async fn trace(visitor: Visitor, Path(id): Path<String>) -> Reply {
-    visitor.show(visitor.desk().trace(id.parse().map_err(Problem::bad_request)?).await)
+    visitor.show(control::trace::get(&visitor.desk(), id.parse().map_err(Problem::bad_request)?).await)
 }
 
 async fn dead_letters(visitor: Visitor, Params(Paging { after }): Params<Paging>) -> Reply {
-    visitor.list("dead_letters", visitor.desk().dead_letters(after).await)
+    visitor.list("dead_letters", control::dead_letters::list(&visitor.desk(), after).await)
 }
 
 async fn dead_letter(visitor: Visitor, Path(id): Path<String>) -> Reply {
-    let (dead_letter, entry) = visitor.allowed(visitor.desk().dead_letter(id).await)?;
+    let (dead_letter, entry) = visitor.allowed(control::dead_letters::get(&visitor.desk(), id).await)?;
     visitor.show(Ok(Opened { dead_letter, event: entry.as_ref().map(EventView::from) }))
 }
 
 async fn replay(visitor: Visitor, id: Option<Path<String>>) -> Reply {
-    visitor.show(visitor.desk().replay_dead(id.map(|id| id.0)).await.map(|replayed| Replayed { replayed }))
+    visitor.show(
+        control::dead_letters::replay(&visitor.desk(), id.map(|id| id.0)).await.map(|replayed| Replayed { replayed }),
+    )
 }
 
 async fn purge(visitor: Visitor, id: Option<Path<String>>) -> Reply {
-    visitor.show(visitor.desk().purge_dead(id.map(|id| id.0)).await.map(|purged| Purged { purged }))
+    visitor.show(control::dead_letters::purge(&visitor.desk(), id.map(|id| id.0)).await.map(|purged| Purged { purged }))
 }

@@ -7,7 +7,7 @@ use axum::http::HeaderValue;
 use axum::http::header::{ETAG, IF_MATCH};
 use axum::http::request::Parts;
 use axum::response::Response;
-use windrose_core::{Precondition, Version};
+use windrose_core::model::{Precondition, Version};
 use windrose_http::Operation;
 
 pub(super) struct IfMatch(pub(super) Precondition);

@@ -4,7 +4,11 @@ use axum::extract::Path;
 use axum::http::StatusCode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use windrose_core::{Channel, Objection, Office, Standing, SubscriptionId, SubscriptionView, Wish};
+use windrose_core::control;
+use windrose_core::control::subscriptions::Wish;
+use windrose_core::control::{Objection, Office, SubscriptionView};
+use windrose_core::model::{Channel, SubscriptionId};
+use windrose_core::policy::Standing;
 use windrose_http::{Body, Params, Problem, Routes};
 
 use super::preconditions::{IfMatch, conditional, with_etag};
@@ -66,43 +70,46 @@ struct Confirmed {
 }
 
 async fn list(visitor: Visitor, Params(wanted): Params<Wanted>) -> Reply {
-    visitor.list("subscriptions", visitor.desk().subscriptions(&wanted.channel, wanted.state, wanted.after))
+    visitor.list(
+        "subscriptions",
+        control::subscriptions::list(&visitor.desk(), &wanted.channel, wanted.state, wanted.after),
+    )
 }
 
 async fn add(visitor: Visitor, body: Body) -> Reply {
-    let added = visitor.allowed(visitor.desk().subscribe(body.json()?).await)?;
+    let added = visitor.allowed(control::subscriptions::subscribe(&visitor.desk(), body.json()?).await)?;
     let status = if added.state == Standing::Pending { StatusCode::ACCEPTED } else { StatusCode::CREATED };
     Ok(with_etag(reply(status, &added), Some(added.version)))
 }
 
 async fn show(visitor: Visitor, id: Path<String>) -> Reply {
-    answer(&visitor, visitor.desk().subscription(parse(&id)?))
+    answer(&visitor, control::subscriptions::get(&visitor.desk(), parse(&id)?))
 }
 
 async fn remove(visitor: Visitor, id: Path<String>) -> Reply {
-    visitor.done(visitor.desk().unsubscribe(parse(&id)?).await)
+    visitor.done(control::subscriptions::unsubscribe(&visitor.desk(), parse(&id)?).await)
 }
 
 async fn approve(visitor: Visitor, id: Path<String>, IfMatch(expected): IfMatch) -> Reply {
-    answer(&visitor, visitor.desk().approve(parse(&id)?, expected).await)
+    answer(&visitor, control::approvals::approve(&visitor.desk(), parse(&id)?, expected).await)
 }
 
 async fn deny(visitor: Visitor, id: Path<String>, IfMatch(expected): IfMatch, body: Body) -> Reply {
     let Denial { reason } = if body.bytes.is_empty() { Denial::default() } else { body.json()? };
-    answer(&visitor, visitor.desk().deny(parse(&id)?, reason, expected).await)
+    answer(&visitor, control::approvals::deny(&visitor.desk(), parse(&id)?, reason, expected).await)
 }
 
 async fn pause(visitor: Visitor, id: Path<String>) -> Reply {
-    answer(&visitor, visitor.desk().pause(parse(&id)?).await)
+    answer(&visitor, control::subscriptions::pause(&visitor.desk(), parse(&id)?).await)
 }
 
 async fn resume(visitor: Visitor, id: Path<String>) -> Reply {
-    answer(&visitor, visitor.desk().resume(parse(&id)?).await)
+    answer(&visitor, control::subscriptions::resume(&visitor.desk(), parse(&id)?).await)
 }
 
 async fn confirm(visitor: Visitor, id: Path<String>, body: Body) -> Reply {
     let (id, Confirmation { code }) = (parse(&id)?, body.json()?);
-    visitor.show(visitor.desk().confirm(id, code).await.map(|state| Confirmed { id, state }))
+    visitor.show(control::subscriptions::confirm(&visitor.desk(), id, code).await.map(|state| Confirmed { id, state }))
 }
 
 fn answer(visitor: &Visitor, view: Result<SubscriptionView, Objection>) -> Reply {

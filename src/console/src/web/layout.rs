@@ -2,6 +2,7 @@
 
 use axum::response::{Html, IntoResponse, Response};
 use maud::{DOCTYPE, Markup, html};
+use windrose_core::control;
 use windrose_core::text::one_line;
 
 use super::paths::{self, Done};
@@ -109,7 +110,7 @@ impl Visitor {
 
     fn banner(&self, section: Section) -> Markup {
         let is_administering = ADMINISTRATION.iter().any(|(listed, ..)| *listed == section);
-        let requests = self.principal().map_or(0, |_| self.desk.applications().len());
+        let requests = self.principal().map_or(0, |_| control::subscriptions::applications(&self.desk).len());
         html! {
             header.banner {
                 a.brand href="/" { img src=(assets::url("icon.svg")) alt="" width="28" height="28"; "Windrose" }

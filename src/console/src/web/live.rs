@@ -7,7 +7,11 @@ use axum::response::IntoResponse;
 use axum::response::sse::{Event, KeepAlive, Sse};
 use futures::stream::{self, Stream, StreamExt};
 use tokio::time::{sleep, timeout};
-use windrose_core::{Action, Channel, Desk, Privacy, Query, Scope, SubscriptionId};
+use windrose_core::control;
+use windrose_core::control::Desk;
+use windrose_core::log::Query;
+use windrose_core::model::{Channel, Scope, SubscriptionId};
+use windrose_core::policy::{Action, Privacy};
 use windrose_http::Form;
 
 use super::selection::Selection;
@@ -41,7 +45,7 @@ impl Shown {
     fn is_true_for(&self, desk: &Desk) -> bool {
         let Some(Scope { channel, depth }) = &self.scope else { return true };
         desk.may(Action::Subscribe(*depth), channel) != self.is_applying
-            && self.privacy.is_none_or(|shown| desk.privacy(channel) == Some(shown))
+            && self.privacy.is_none_or(|shown| control::policies::privacy(&desk, channel) == Some(shown))
     }
 }
 
@@ -75,7 +79,7 @@ fn messages(desk: Desk, query: Option<Query>) -> impl Stream<Item = News> {
     let pages = stream::unfold((desk, query), async |(desk, query)| {
         let mut query = query?;
         let reading = match desk.renewed() {
-            Some(desk) => desk.read(&query).await.ok(),
+            Some(desk) => control::history::read(&desk, &query).await.ok(),
             None => None,
         };
         let Some(reading) = reading else { return Some((vec![News::Stale], (desk, None))) };
@@ -102,7 +106,10 @@ fn standing(visitor: Visitor, shown: Shown) -> impl Stream<Item = News> {
             let Some(now) = desk.renewed().filter(&is_as_shown) else {
                 return Some((News::Stale, (changes, desk, is_as_shown, known)));
             };
-            let waiting = now.caller().principal().map(|_| Vec::from_iter(now.applications().iter().map(|it| it.id)));
+            let waiting = now
+                .caller()
+                .principal()
+                .map(|_| Vec::from_iter(control::subscriptions::applications(&now).iter().map(|it| it.id)));
             if waiting != known {
                 return Some((News::Requests(waiting.iter().flatten().count()), (changes, desk, is_as_shown, waiting)));
             }

@@ -1,8 +1,8 @@
 //! An event as people read it.
 
 use maud::{Markup, html};
+use windrose_core::model::{Channel, Event, Sender};
 use windrose_core::text::printable;
-use windrose_core::{Channel, Event, Sender};
 
 use super::paths;
 use super::widgets::{Tone, badge, channel_link, name, time};

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use axum::middleware::from_fn_with_state;
 use axum::response::Response;
 use axum::routing::{any, get};
-use windrose_core::{Objection, Office};
+use windrose_core::control::{Objection, Office};
 use windrose_http::{Problem, Root, Routes, Settings};
 
 /// A link's secret after this signs in at once.

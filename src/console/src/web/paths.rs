@@ -4,7 +4,7 @@ use axum::http::Uri;
 use axum::response::{IntoResponse, Redirect, Response};
 use serde::{Deserialize, Serialize};
 use url::form_urlencoded;
-use windrose_core::{Channel, EventId};
+use windrose_core::model::{Channel, EventId};
 use windrose_http::{Form, path_of};
 
 use super::widgets::word;

@@ -3,7 +3,7 @@
 use std::str::FromStr;
 
 use maud::{Markup, html};
-use windrose_core::{Address, Audience, Depth, Filter};
+use windrose_core::model::{Address, Audience, Depth, Filter};
 use windrose_http::Form;
 
 use super::widgets::{check, field};

@@ -2,7 +2,7 @@
 
 use axum::http::HeaderMap;
 use axum::http::header::{COOKIE, HeaderName, SET_COOKIE};
-use windrose_core::{LINK_LIFE, SESSION_LIFE};
+use windrose_core::control::sign_in::{LINK_LIFE, SESSION_LIFE};
 
 use super::Console;
 

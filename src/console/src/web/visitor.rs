@@ -7,7 +7,9 @@ use axum::http::header::HOST;
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{StatusCode, Uri};
-use windrose_core::{Caller, Desk, PrincipalName};
+use windrose_core::control::Desk;
+use windrose_core::model::PrincipalName;
+use windrose_core::policy::Caller;
 use windrose_http::{Bearer, Problem, proxied_user};
 
 use super::Console;

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use jiff::Timestamp;
 use maud::{Markup, html};
 use serde::Serialize;
-use windrose_core::Channel;
+use windrose_core::model::Channel;
 use windrose_core::text::{one_line, reorders};
 
 use super::paths;

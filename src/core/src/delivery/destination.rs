@@ -10,16 +10,11 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::history::Omissions;
-use super::{Courier, Target};
-use crate::adapter_state::AdapterState;
-use crate::crew::Crew;
-use crate::gateway::Core;
-use crate::store::{Cursor, Entry};
-use crate::{Address, Channel, EventId, Leg};
-
-/// When each of a leg's channels was linked. The serde form is the stored format.
-pub(super) type Starts = Vec<(Channel, Cursor)>;
+use super::adapter::AdapterState;
+use super::omissions::Omissions;
+use crate::model::{Address, Cursor, EventId, Leg, Target};
+use crate::policy::LinkRoute;
+use crate::runtime::Crew;
 
 /// A link's leg, or an endpoint with all its subscriptions.
 pub(crate) struct Destination {
@@ -28,12 +23,11 @@ pub(crate) struct Destination {
     pub(crate) adapter: Arc<AdapterState>,
     /// Its cursor when it first appeared.
     pub(crate) start: Cursor,
-    pub(super) starts: Starts,
     /// As they are stored. They are read when a courier first needs them.
-    pub(super) omissions: Mutex<Option<Omissions>>,
+    pub(crate) omissions: Mutex<Option<Omissions>>,
     /// A leg has its own, so that it can be retired alone.
     pub(crate) crew: Crew,
-    pub(super) wake: Notify,
+    pub(crate) wake: Notify,
     pub(crate) steered: Notify,
     pub(crate) progress: Mutex<Progress>,
 }
@@ -48,8 +42,8 @@ pub(crate) struct Progress {
     /// Counts the changes to what it wants.
     pub(crate) revision: u64,
     /// The last broadcast was kept as unread, so the next one that is can share its span.
-    pub(super) is_away: bool,
-    pub(super) is_retired: bool,
+    pub(crate) is_away: bool,
+    pub(crate) is_retired: bool,
     /// Dead letters to send again.
     replays: LinkedHashSet<EventId>,
     shift: Shift,
@@ -76,16 +70,33 @@ enum Shift {
 }
 
 impl Destination {
-    pub(super) fn of_leg(
-        leg: Arc<Leg>,
-        adapter: Arc<AdapterState>,
-        starts: Starts,
-        cursor: Option<Cursor>,
-    ) -> Arc<Self> {
-        let start = starts.iter().map(|(_, start)| *start).min().unwrap_or_default();
-        let mut new = Self::new(Target::Leg(leg.id.clone()), adapter, start);
+    pub(super) fn of_leg(route: &LinkRoute, adapter: Arc<AdapterState>, cursor: Option<Cursor>) -> Arc<Self> {
+        let start = route.starts.iter().map(|(_, start)| *start).min().unwrap_or_default();
+        let mut new = Self::new(route.target.clone(), adapter, start);
         new.progress.get_mut().cursor = cursor.unwrap_or(start);
-        Arc::new(Self { leg: Some(leg), starts, crew: Crew::under(new.adapter.duty.clone()), ..new })
+        Arc::new(Self { leg: Some(Arc::clone(&route.leg)), crew: Crew::under(new.adapter.duty.clone()), ..new })
+    }
+
+    /// Tells its courier to look at the log, and says whether one must be started for that.
+    /// `news` is the event that was just announced, if that is why.
+    pub(super) fn call(&self, news: Option<Cursor>) -> bool {
+        if !self.adapter.duty.is_ours() {
+            return false;
+        }
+        let mut progress = self.progress.lock();
+        match std::mem::replace(&mut progress.shift, Shift::Called) {
+            Shift::Working | Shift::Called => {
+                self.wake.notify_one();
+                return false;
+            }
+            Shift::Resting => progress.cursor = progress.cursor.max(news.map_or(Cursor::START, Cursor::just_before)),
+            Shift::Unstarted => {}
+        }
+        true
+    }
+
+    pub(super) fn add_replay(&self, event: EventId) {
+        self.progress.lock().replays.get_or_insert(event);
     }
 
     pub(crate) fn of_endpoint(address: Address, adapter: Arc<AdapterState>, start: Cursor) -> Arc<Self> {
@@ -95,13 +106,8 @@ impl Destination {
     fn new(target: Target, adapter: Arc<AdapterState>, start: Cursor) -> Self {
         let (progress, crew) =
             (Mutex::new(Progress { cursor: start, ..Progress::default() }), adapter.couriers.clone());
-        let (leg, starts, omissions, wake, steered) = Default::default();
-        Self { target, leg, adapter, start, starts, omissions, crew, wake, steered, progress }
-    }
-
-    /// Whether a leg carried an event's channel when the event came.
-    pub(crate) fn was_linked_for(&self, Entry { cursor, event }: &Entry) -> bool {
-        self.starts.iter().any(|(channel, start)| cursor > start && channel.contains(&event.channel))
+        let (leg, omissions, wake, steered) = Default::default();
+        Self { target, leg, adapter, start, omissions, crew, wake, steered, progress }
     }
 
     pub(crate) fn start_from(&self, saved: &HashMap<Target, Cursor>) {
@@ -118,26 +124,6 @@ impl Destination {
         Arc::ptr_eq(&self.adapter, adapter) && !self.crew.stop.is_cancelled()
     }
 
-    /// Has a courier look at the log. `news` is the event that was just announced, if that is why.
-    pub(crate) fn call(self: &Arc<Self>, core: &Arc<Core>, news: Option<Cursor>) {
-        if !self.adapter.duty.is_ours() {
-            return;
-        }
-        let mut progress = self.progress.lock();
-        match std::mem::replace(&mut progress.shift, Shift::Called) {
-            Shift::Working | Shift::Called => return self.wake.notify_one(),
-            Shift::Resting => progress.cursor = progress.cursor.max(news.map_or(Cursor::START, Cursor::just_before)),
-            Shift::Unstarted => {}
-        }
-        drop(progress);
-        self.crew.spawn(Courier::new(Arc::clone(core), Arc::clone(self)).run());
-    }
-
-    pub(crate) fn replay(self: &Arc<Self>, core: &Arc<Core>, event: EventId) {
-        self.progress.lock().replays.get_or_insert(event);
-        self.call(core, None);
-    }
-
     pub(crate) fn cancel_replay(&self, event: EventId) {
         self.progress.lock().replays.remove(&event);
     }
@@ -149,17 +135,17 @@ impl Destination {
     /// Why events wait, if it is more than that they are on their way.
     pub(crate) fn obstacle(&self) -> Option<String> {
         let setback = || self.progress.lock().setback.clone().map(|(Setback::Passing(why) | Setback::Broken(why))| why);
-        self.adapter.health.obstacle(&self.target).or_else(setback)
+        self.adapter.monitor.health.obstacle(&self.target).or_else(setback)
     }
 
     /// Notes that the courier is about to look, and gives it any dead letter to send first.
-    pub(super) fn begin_round(&self) -> Option<EventId> {
+    pub(crate) fn begin_round(&self) -> Option<EventId> {
         let mut progress = self.progress.lock();
         progress.shift = Shift::Working;
         progress.replays.front().copied()
     }
 
-    pub(super) fn try_to_rest(&self) -> bool {
+    pub(crate) fn try_to_rest(&self) -> bool {
         let mut progress = self.progress.lock();
         let may_rest = progress.shift == Shift::Working;
         if may_rest {
@@ -168,7 +154,7 @@ impl Destination {
         may_rest
     }
 
-    pub(super) fn show_pause(&self, is_paused: bool) {
+    pub(crate) fn show_pause(&self, is_paused: bool) {
         let (paused, setback) =
             (Setback::Passing("an administrator has paused it".into()), &mut self.progress.lock().setback);
         if is_paused {
@@ -179,7 +165,7 @@ impl Destination {
     }
 
     /// A lasting fault is one line in the log.
-    pub(super) fn set_back(&self, setback: Setback) {
+    pub(crate) fn set_back(&self, setback: Setback) {
         if self.progress.lock().setback.replace(setback.clone()).as_ref() == Some(&setback) {
             return;
         }
@@ -188,7 +174,7 @@ impl Destination {
             Setback::Passing(_) => tracing::info!(to = %self, reason, "delivery will be tried again"),
             Setback::Broken(_) => tracing::warn!(to = %self, reason, "destination refuses events; they are held"),
         }
-        self.adapter.health.note_error(self.target.leg(), reason.clone());
+        self.adapter.monitor.health.note_error(self.target.leg(), reason.clone());
     }
 }
 

@@ -1,25 +1,28 @@
 //! Getting events out: one cursor and one courier for each destination.
 
-mod bounce;
-mod courier;
-mod dead;
+mod adapter;
+mod breaker;
+mod context;
+mod dead_letters;
 mod destination;
-pub(crate) mod history;
-mod matching;
+mod digest_period;
+mod history;
+mod omissions;
 mod parcel;
-mod period;
 mod position;
-mod start;
-mod steering;
+mod registry;
+mod service;
 mod unread;
+mod worker;
 
-pub(crate) use courier::Courier;
-pub use dead::Fate;
-pub(crate) use dead::{DeadLetter, DeadLetters};
-pub(crate) use destination::Destination;
-pub(crate) use matching::Miss;
-pub use parcel::{Interest, Outbox, Outcome, Parcel, SendOne, Target, Window, send_one_by_one};
-pub(crate) use position::Position;
-pub(crate) use start::{forget_removed_legs, open_leg, resume, route_new_events};
-pub(crate) use steering::Steering;
-pub(crate) use unread::Spans;
+pub(crate) use self::adapter::{AdapterState, Backlog, STOP_WITHIN};
+pub use self::dead_letters::Fate;
+pub(crate) use self::dead_letters::{DeadLetter, DeadLetters};
+pub(crate) use self::destination::Destination;
+pub(crate) use self::history::{EndedTerms, LinkTerms, Taker, TakerId, drop_outlived};
+pub(crate) use self::omissions::{Cause, Omissions};
+pub use self::parcel::{Outbox, Outcome, Parcel, SendOne, Window, send_one_by_one};
+pub(crate) use self::position::Position;
+pub(crate) use self::registry::Destinations;
+pub(crate) use self::service::Delivery;
+pub(crate) use self::unread::Spans;

@@ -5,40 +5,13 @@ use std::time::{Duration, Instant};
 
 use futures::StreamExt;
 use futures::stream::poll_fn;
-use serde::{Deserialize, Serialize};
 use tokio::sync::{mpsc, oneshot};
 
-use crate::store::Cursor;
-use crate::{Address, Channel, Digest, Event, LegId, Manner, SubscriptionId};
+use crate::model::{Channel, Cursor, Event, Target};
+use crate::policy::Interest;
 
 /// Where an adapter receives what it should send.
 pub type Outbox = mpsc::Receiver<Window>;
-
-/// Where a window goes.
-#[derive(Debug, Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Target {
-    Leg(LegId),
-    /// An address within the adapter's [`crate::Reach`].
-    Endpoint(Address),
-}
-
-impl Target {
-    pub(crate) fn leg(&self) -> Option<&LegId> {
-        match self {
-            Self::Leg(leg) => Some(leg),
-            Self::Endpoint(_) => None,
-        }
-    }
-
-    /// Names it in the keys of records.
-    pub(crate) fn key(&self) -> String {
-        match self {
-            Self::Leg(leg) => format!("leg/{leg}"),
-            Self::Endpoint(address) => format!("endpoint/{}", Digest::of(&[address.as_str().as_bytes()])),
-        }
-    }
-}
 
 /// Events for one destination, in order. It gets no more until each has an outcome.
 #[derive(Debug)]
@@ -75,13 +48,6 @@ pub struct Parcel {
     /// Only in a digest, which counts such an event. Its content has been taken out.
     pub has_expired: bool,
     outcome: oneshot::Sender<Outcome>,
-}
-
-#[derive(Debug, Clone)]
-pub struct Interest {
-    pub subscription: SubscriptionId,
-    pub channel: Channel,
-    pub manner: Manner,
 }
 
 /// A protocol with one request for each event.

@@ -4,10 +4,9 @@ use std::collections::HashMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Target;
-use crate::gateway::Core;
-use crate::records::Records;
-use crate::store::{Cursor, Expect, StoreError};
+use crate::log::store::{Expect, StoreError};
+use crate::log::{Log, Records};
+use crate::model::{Cursor, Target};
 
 const SUFFIX: &str = "/cursor";
 
@@ -28,15 +27,15 @@ impl Position {
         Ok(records.list("endpoint/").await?.into_iter().map(|Self(target, cursor)| (target, cursor)).collect())
     }
 
-    pub(super) async fn save(self, core: &Core) -> Result<(), StoreError> {
+    pub(crate) async fn save(self, log: &Log) -> Result<(), StoreError> {
         let key = Self::key(&self.0);
-        if core.is_alone() {
-            return core.records.put(&key, Expect::Anything, &self).await.map(drop);
+        if log.is_alone() {
+            return log.records.put(&key, Expect::Anything, &self).await.map(drop);
         }
         // A write that was on its way when the lease ended must not undo the next holder's.
         let advance = |saved: &mut Option<Self>| {
             *saved = Some(Self(self.0.clone(), saved.as_ref().map_or(self.1, |saved| saved.1.max(self.1))));
         };
-        core.records.update(&key, advance).await
+        log.records.update(&key, advance).await
     }
 }

@@ -4,9 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::Target;
-use crate::Channel;
-use crate::store::{Cursor, Entry};
+use crate::model::{Channel, Cursor, Entry, Target};
 
 /// Beyond this the oldest run together, so some that were read may count as unread.
 const MAX_SPANS: usize = 1024;
@@ -28,7 +26,7 @@ impl Spans {
     }
 
     /// `joins` says that nothing was delivered since the last one that was added.
-    pub(super) fn add(&mut self, event: Cursor, joins: bool) {
+    pub(crate) fn add(&mut self, event: Cursor, joins: bool) {
         if self.holds(event) {
             return;
         }

@@ -8,8 +8,8 @@ use bytes::Bytes;
 use futures::StreamExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
-use windrose_core::store::{Answer, Appended, Batch, Cursor, Receipt, StoreError};
-use windrose_core::{Digest, EventId};
+use windrose_core::log::store::{Answer, Appended, Batch, StoreError};
+use windrose_core::model::{Cursor, Digest, EventId, Receipt};
 
 use super::format::{MAX_EVENTS, body_of, cursors_up_to, fingerprint_in, subject_of};
 use super::jetstream::{ANSWER_WITHIN, Ack, Fault, PATIENCE, PAUSE, decode};

@@ -11,8 +11,8 @@ use futures::future::try_join_all;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
-use windrose_core::Digest;
-use windrose_core::store::{Change, Expect, Observer, Record, Revision, StoreError};
+use windrose_core::log::store::{Change, Expect, Observer, Record, Revision, StoreError};
+use windrose_core::model::Digest;
 
 use super::feed::{Feed, LONGEST_GAP, Reader};
 use super::jetstream::{Ack, Fault, Message, PATIENCE, PAUSE, Stream};

@@ -5,8 +5,9 @@ use std::time::{Duration, Instant};
 
 use async_nats::{Client, ConnectOptions, Event, ServerAddr};
 use serde_json::{Value, json};
-use windrose_core::store::{DEDUPE_WINDOW, StoreError};
-use windrose_core::{Finding, SecretSource, StartError};
+use windrose_core::log::store::{DEDUPE_WINDOW, StoreError};
+use windrose_core::model::Finding;
+use windrose_core::runtime::{SecretSource, StartError};
 
 use super::format::VERSION;
 use super::jetstream::{Fault, Info, NO_STREAM, PATIENCE, PAUSE, Stream};

@@ -8,7 +8,7 @@ use futures::{FutureExt, StreamExt};
 use serde_json::json;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
-use windrose_core::store::StoreError;
+use windrose_core::log::store::StoreError;
 
 use super::jetstream::{Fault, Info, Message, PATIENCE, PAUSE, Stream};
 

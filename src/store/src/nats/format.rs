@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use serde::{Deserialize, Serialize};
-use windrose_core::store::{Cursor, DecodeError, Entry, decode};
-use windrose_core::{Channel, Depth, Digest, Event, Scope};
+use windrose_core::log::store::{DecodeError, decode};
+use windrose_core::model::{Channel, Cursor, Depth, Digest, Entry, Event, Scope};
 
 use super::jetstream::Message;
 

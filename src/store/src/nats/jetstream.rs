@@ -14,7 +14,7 @@ use futures::future::{join_all, try_join_all};
 use serde::Deserialize;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
-use windrose_core::store::StoreError;
+use windrose_core::log::store::StoreError;
 
 /// Longer than the nodes usually take to choose a new leader.
 pub(super) const PATIENCE: Duration = Duration::from_secs(12);

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use futures::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use windrose_core::store::{Cursor, DecodeError, Entry, PAGE_BYTES, Page, Span, StoreError};
-use windrose_core::{Channel, Scope};
+use windrose_core::log::store::{DecodeError, PAGE_BYTES, Page, Span, StoreError};
+use windrose_core::model::{Channel, Cursor, Entry, Scope};
 
 use super::bucket::Bucket;
 use super::feed::{Feed, Reader};
@@ -270,5 +270,5 @@ impl Tail {
 }
 
 fn size_of(entry: &Entry) -> usize {
-    entry.event.content.size() + std::mem::size_of::<windrose_core::Event>()
+    entry.event.content.size() + std::mem::size_of::<windrose_core::model::Event>()
 }

@@ -19,11 +19,10 @@ use std::time::Duration;
 use futures::future::{FutureExt, ready, try_join, try_join_all};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
-use windrose_core::store::{
-    Answer, Appended, Batch, Cursor, Entry, Expect, Extent, Lookup, Observer, Page, Record, Shared, Span, Store,
-    StoreError, Usage,
+use windrose_core::log::store::{
+    Answer, Appended, Batch, Expect, Extent, Lookup, Observer, Page, Record, Shared, Span, Store, StoreError, Usage,
 };
-use windrose_core::{Channel, Digest, Scope};
+use windrose_core::model::{Channel, Cursor, Digest, Entry, Scope};
 
 use self::appender::Appender;
 use self::bucket::{Bucket, OWN};

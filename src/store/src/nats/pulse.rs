@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::sleep;
-use windrose_core::store::{Record, StoreError};
+use windrose_core::log::store::{Record, StoreError};
 
 use super::bucket::{Bucket, OWN};
 use super::format::VERSION;

@@ -17,7 +17,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::sync::Notify;
 use tokio::time::timeout;
-use windrose_core::store::{Record, StoreError};
+use windrose_core::log::store::{Record, StoreError};
 
 use super::bucket::{Bucket, OWN};
 use super::jetstream::{Fault, Info, NO_STREAM, Stream};

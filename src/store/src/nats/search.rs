@@ -3,8 +3,8 @@
 use std::time::Duration;
 
 use tokio::sync::Semaphore;
-use windrose_core::store::{Entry, Lookup, StoreError};
-use windrose_core::{Channel, EventId, Scope};
+use windrose_core::log::store::{Lookup, StoreError};
+use windrose_core::model::{Channel, Entry, EventId, Scope};
 
 use super::log::Log;
 

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use windrose_core::store::{DecodeError, StoreError};
+use windrose_core::log::store::{DecodeError, StoreError};
 
 #[derive(Default)]
 pub(super) struct Undecodable(Mutex<Found>);

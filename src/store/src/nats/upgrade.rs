@@ -3,7 +3,7 @@
 //! Those apply a rule that they cannot read as a deletion, so none may run once anything newer is written. The
 //! streams' contents need no change. Every step can be repeated, by any number of gateways at once.
 
-use windrose_core::store::{Record, StoreError};
+use windrose_core::log::store::{Record, StoreError};
 
 use super::bucket::Bucket;
 use super::connect::{NatsError, Streams, mark_as_current};

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use rusqlite::backup::StepResult;
 use rusqlite::{Connection, OpenFlags};
-use windrose_core::store::Record;
+use windrose_core::log::store::Record;
 
 use super::files::{self, SUFFIXES, with_suffix};
 use super::{DATABASE, LOCK, OpenError, Sqlite, format, lock, reads};

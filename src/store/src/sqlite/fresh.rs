@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 
 use parking_lot::Mutex;
-use windrose_core::store::{Cursor, Entry, PAGE_BYTES, Page};
+use windrose_core::log::store::{PAGE_BYTES, Page};
+use windrose_core::model::{Cursor, Entry};
 
 const MOST: usize = 2048;
 

@@ -21,10 +21,10 @@ use futures::future::{self, FutureExt};
 use jiff::Timestamp;
 use rusqlite::Connection;
 use tokio::sync::watch;
-use windrose_core::store::{
-    Answer, Appended, Batch, Cursor, Entry, Expect, Lookup, PAGE_BYTES, Page, Record, Span, Store, StoreError, Usage,
+use windrose_core::log::store::{
+    Answer, Appended, Batch, Expect, Lookup, PAGE_BYTES, Page, Record, Span, Store, StoreError, Usage,
 };
-use windrose_core::{Channel, Scope};
+use windrose_core::model::{Channel, Cursor, Entry, Scope};
 
 pub use self::backup::{Backup, BackupError, DataFolder, Existing, PartialFile};
 use self::fresh::Fresh;

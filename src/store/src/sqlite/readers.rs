@@ -8,7 +8,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
-use windrose_core::store::{Answer, StoreError};
+use windrose_core::log::store::{Answer, StoreError};
 
 /// Two, so that one long read does not hold up live deliveries.
 const CONNECTIONS: usize = 2;

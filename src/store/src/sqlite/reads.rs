@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
-use windrose_core::store::{Cursor, Entry, Lookup, PAGE_BYTES, Page, Record, Revision, decode};
-use windrose_core::{Channel, Depth, Scope};
+use windrose_core::log::store::{Lookup, PAGE_BYTES, Page, Record, Revision, decode};
+use windrose_core::model::{Channel, Cursor, Depth, Entry, Scope};
 
 use crate::damage::DamagedEvents;
 

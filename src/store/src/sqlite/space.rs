@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicI64, AtomicU64, Ordering};
 
 use nix::sys::statvfs::statvfs;
 use rusqlite::Connection;
-use windrose_core::store::{StoreError, Usage};
+use windrose_core::log::store::{StoreError, Usage};
 
 const USUAL_RESERVE: u64 = 256 << 20;
 /// Twice the write-ahead log's usual size.

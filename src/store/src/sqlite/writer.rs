@@ -9,7 +9,8 @@ use std::{io, iter};
 use jiff::Timestamp;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
-use windrose_core::store::{Answer, Cursor, StoreError};
+use windrose_core::log::store::{Answer, StoreError};
+use windrose_core::model::Cursor;
 
 use super::erasure::WalEraser;
 use super::fresh::Fresh;

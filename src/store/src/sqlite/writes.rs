@@ -3,8 +3,8 @@
 use jiff::Timestamp;
 use rusqlite::types::Type;
 use rusqlite::{Connection, Error, OptionalExtension, Result, params};
-use windrose_core::store::{Appended, Batch, Cursor, DEDUPE_WINDOW, Entry, Expect, Receipt, Span, StoreError};
-use windrose_core::{Channel, Digest};
+use windrose_core::log::store::{Appended, Batch, DEDUPE_WINDOW, Expect, Span, StoreError};
+use windrose_core::model::{Channel, Cursor, Digest, Entry, Receipt};
 
 use super::reads::{self, cursor, seq};
 use super::space;

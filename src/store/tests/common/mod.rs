@@ -5,10 +5,12 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use tokio::sync::oneshot;
-use windrose_core::{
-    Adapter, AdapterSite, Directory, Gateway, Leg, Name, NoKeys, Outbox, Port, Reach, Scheme, SettingError, Site,
-    StartError, Task,
-};
+use windrose_core::adapter::{Adapter, Port, Task};
+use windrose_core::delivery::Outbox;
+use windrose_core::gateway::Gateway;
+use windrose_core::model::{Leg, Name, NoKeys, SettingError};
+use windrose_core::policy::{Directory, Reach, Scheme, Site};
+use windrose_core::runtime::StartError;
 use windrose_store::Sqlite;
 
 /// Hands its outbox to the test.
@@ -49,7 +51,7 @@ pub(crate) fn site(tables: &str, legs: Vec<Arc<Leg>>) -> Site {
             tag_mark: None,
             home: Some("here".into()),
         }]),
-        adapters: vec![AdapterSite::of(Puppet::TYPE.parse().unwrap(), &Puppet(oneshot::channel().0))],
+        adapters: vec![windrose_core::adapter::describe(Puppet::TYPE.parse().unwrap(), &Puppet(oneshot::channel().0))],
         legs,
         ..Site::default()
     };

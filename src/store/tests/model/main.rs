@@ -18,12 +18,17 @@ use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
 use tempfile::TempDir;
-use windrose_core::store::Cursor;
+use windrose_core::adapter::Port;
+use windrose_core::control;
+use windrose_core::control::Desk;
+use windrose_core::control::trace::Passage;
+use windrose_core::delivery::{Outbox, Outcome};
+use windrose_core::gateway::Gateway;
+use windrose_core::ingest::{Accepted, Draft, Durability};
+use windrose_core::log::Query;
+use windrose_core::model::{Audience, Channel, Content, Cursor, Depth, Filter, Precondition, Scope, Target};
+use windrose_core::policy::{Caller, Standing};
 use windrose_core::testing::caller;
-use windrose_core::{
-    Accepted, Audience, Caller, Channel, Content, Depth, Desk, Draft, Durability, Filter, Gateway, Outbox, Outcome,
-    Passage, Port, Precondition, Query, Scope, Standing, Target,
-};
 
 use self::naive::{Event, Fate, Model, Path, Person, Subscription, Table};
 
@@ -131,7 +136,8 @@ impl World {
             "channel": spell(&path, &mut self.random), "depth": depth(tree), "audience": audience(personal),
             "filter": if tagged { json!({"tags": ["tag"]}) } else { json!({}) }, "endpoint": format!("chat:{who}@here"),
         });
-        let answer = self.desk(who).subscribe(serde_json::from_value(wish.clone()).unwrap()).await;
+        let answer =
+            control::subscriptions::subscribe(&self.desk(who), serde_json::from_value(wish.clone()).unwrap()).await;
         assert_eq!(
             answer.is_ok(),
             self.model.may_read(&path, tree, who) || self.model.may_apply(&path, tree, who),
@@ -164,9 +170,9 @@ impl World {
         let Some(&&Subscription { id, who, ref path, standing, .. }) = open.choose(&mut self.random) else { return };
         let (path, desk) = (path.clone(), self.desk(owner));
         let answer = if standing == Standing::Pending {
-            desk.approve(id, Precondition::None).await
+            control::approvals::approve(&desk, id, Precondition::None).await
         } else {
-            desk.deny(id, None, Precondition::None).await
+            control::approvals::deny(&desk, id, None, Precondition::None).await
         };
         assert_eq!(answer.is_ok(), self.model.owns(&path, owner));
         if answer.is_err() {
@@ -204,7 +210,7 @@ impl World {
     }
 
     async fn list(&mut self, who: Person, top: &str) {
-        let listed = self.desk(who).channels(spell(top, &mut self.random), None).await.unwrap();
+        let listed = control::listing::list(&self.desk(who), spell(top, &mut self.random), None).await.unwrap();
         let shown: BTreeSet<Path> = listed.items.iter().filter_map(|view| path_of(&view.channel)).collect();
         assert_eq!(shown, self.model.listing(top, who), "{who} lists {top:?}");
         let is_unlisted =
@@ -226,7 +232,7 @@ impl World {
         table.lists.insert("owners", vec![who.into()]);
         table.listed.take_if(|listed| *listed);
         let settings = toml::from_str(&written(&table)).unwrap();
-        let answer = self.desk(who).create_channel(spell(&path, &mut self.random), settings).await;
+        let answer = control::channels::create(&self.desk(who), spell(&path, &mut self.random), settings).await;
         assert_eq!(answer.is_ok(), self.model.may_create(&path, who), "{who} creates {path:?}: {answer:?}");
         if answer.is_ok() {
             self.model.create(path, table);
@@ -237,7 +243,8 @@ impl World {
     async fn delete(&mut self, who: Person) {
         let made: Vec<Path> = self.model.made.keys().cloned().collect();
         let Some(path) = made.choose(&mut self.random) else { return };
-        let answer = self.desk(who).delete_channel(spell(path, &mut self.random), None, Precondition::None).await;
+        let answer =
+            control::deletion::delete(&self.desk(who), spell(path, &mut self.random), None, Precondition::None).await;
         assert_eq!(answer.is_ok(), self.model.owns(path, who), "{who} deletes {path:?}");
         if answer.is_ok() {
             let was_private = self.model.delete(path);
@@ -246,7 +253,7 @@ impl World {
     }
 
     async fn is_waiting(&self, event: &Event) -> bool {
-        match self.desk("admin").trace(event.id).await {
+        match control::trace::get(&self.desk("admin"), event.id).await {
             Ok(trace) => trace.destinations.iter().any(|stop| stop.state == Passage::Waiting),
             Err(error) => {
                 assert_eq!(event.fate, Fate::Erased, "{error}");

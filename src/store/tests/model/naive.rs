@@ -2,7 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use windrose_core::{EventId, Standing, SubscriptionId};
+use windrose_core::model::{EventId, SubscriptionId};
+use windrose_core::policy::Standing;
 
 /// One letter for each segment.
 pub(crate) type Path = String;

@@ -5,7 +5,7 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Arc;
 
 use tempfile::TempDir;
-use windrose_core::store::Store;
+use windrose_core::log::store::Store;
 use windrose_store::{Existing, Nats, NatsSettings, Sqlite, copy};
 
 pub(crate) struct Place {

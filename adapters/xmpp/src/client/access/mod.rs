@@ -17,7 +17,8 @@ mod tests;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
-use windrose_core::{Backoff, Readership};
+use windrose_core::policy::Readership;
+use windrose_core::runtime::Backoff;
 
 use self::plan::{Planner, Survey};
 pub(super) use self::record::Record;

@@ -3,7 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tokio_xmpp::jid::BareJid;
-use windrose_core::{Address, Channel, Readership};
+use windrose_core::model::{Address, Channel};
+use windrose_core::policy::Readership;
 
 use super::record::{Affiliation, Configuration, Ownership, Record};
 use super::requests::{Subscriber, WHOIS};

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use windrose_core::Channel;
+use windrose_core::model::Channel;
 
 /// The values of a configuration form, by their fields.
 pub(super) type Configuration = BTreeMap<String, Vec<String>>;

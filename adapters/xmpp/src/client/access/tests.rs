@@ -3,8 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use tokio_xmpp::parsers::ns;
+use windrose_core::delivery::Parcel;
+use windrose_core::model::Target;
+use windrose_core::monitoring::LegHealth;
 use windrose_core::testing::event;
-use windrose_core::{LegHealth, Parcel, Target};
 
 use super::*;
 use crate::client::bench::Bench;

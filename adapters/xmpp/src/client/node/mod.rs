@@ -6,7 +6,9 @@ mod tests;
 
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{LegHealth, Parcel, Target};
+use windrose_core::delivery::Parcel;
+use windrose_core::model::Target;
+use windrose_core::monitoring::LegHealth;
 
 use self::news::{Item, News};
 use super::bookmark::Seen;

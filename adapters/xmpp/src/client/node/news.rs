@@ -2,7 +2,8 @@
 
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Channel, Digest, Inbound, Trail};
+use windrose_core::ingest::Inbound;
+use windrose_core::model::{Channel, Digest, Trail};
 
 use super::REMEMBERED;
 use crate::client::bookmark::Seen;

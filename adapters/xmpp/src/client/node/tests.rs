@@ -1,7 +1,8 @@
 use std::collections::HashSet;
 
+use windrose_core::delivery::Outcome;
+use windrose_core::model::Payload;
 use windrose_core::testing::event;
-use windrose_core::{Outcome, Payload};
 
 use super::*;
 use crate::client::bench::Bench;
@@ -86,7 +87,7 @@ fn our_own_items_do_not_come_back_even_with_no_trail() {
     let mut event = event("help", "");
     event.content.key = Some("current".into());
     for text in ["on", "off"] {
-        event.id = windrose_core::EventId::generate();
+        event.id = windrose_core::model::EventId::generate();
         let bytes = format!("<t xmlns='t'>{text}</t>").into();
         event.content.payload = Some(Payload { media_type: "text/xml".into(), bytes });
         let mut report = bench.hand_over(&event);

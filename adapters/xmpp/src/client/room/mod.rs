@@ -11,7 +11,10 @@ use std::time::Duration;
 
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Digest, GatewayId, LegHealth, Parcel, Secret, Target};
+use windrose_core::delivery::Parcel;
+use windrose_core::model::{Digest, GatewayId, Target};
+use windrose_core::monitoring::LegHealth;
+use windrose_core::runtime::Secret;
 
 use self::catch_up::Page;
 use self::occupants::{Occupants, rooms_word};

@@ -3,7 +3,9 @@
 use jiff::Timestamp;
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Address, Claim, Content, Digest, Inbound, Proof, Trail};
+use windrose_core::ingest::Inbound;
+use windrose_core::model::{Address, Content, Digest, Trail};
+use windrose_core::policy::{Claim, Proof};
 
 use super::occupants::id_in;
 use crate::client::bookmark::Seen;

@@ -1,6 +1,7 @@
 use tokio::sync::oneshot::error::TryRecvError;
+use windrose_core::delivery::Outcome;
+use windrose_core::policy::Proof;
 use windrose_core::testing::{event, gateway_id};
-use windrose_core::{Outcome, Proof};
 
 use super::*;
 use crate::client::bench::Bench;

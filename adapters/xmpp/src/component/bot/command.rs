@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use windrose_core::{Audience, Availability, Channel, Depth, Wish};
+use windrose_core::control::subscriptions::Wish;
+use windrose_core::model::{Audience, Channel, Depth};
+use windrose_core::policy::Availability;
 
 pub(super) const HELP: &str = "\
 I bring you the news of the channels that you choose. You can say:

@@ -6,11 +6,11 @@ use std::collections::BTreeSet;
 use std::fmt::Write;
 
 use hashlink::LruCache;
-use windrose_core::store::Cursor;
-use windrose_core::{
-    Action, Audience, Availability, Channel, Depth, EventId, Filter, Precondition, Ruling, Standing, SubscriptionView,
-    Wish,
-};
+use windrose_core::control;
+use windrose_core::control::SubscriptionView;
+use windrose_core::control::subscriptions::Wish;
+use windrose_core::model::{Audience, Channel, Cursor, Depth, EventId, Filter, Precondition};
+use windrose_core::policy::{Action, Availability, Ruling, Standing};
 
 use self::command::{Command, HELP, Puzzle, STATES};
 use super::address::{Form, Outlet, Peer};
@@ -94,11 +94,15 @@ async fn obey(visit: &mut Visit, command: Command) -> Said {
             lines => format!("These await your word. Say: approve ID, or: deny ID\n{}", lines.join("\n")),
         }),
         Command::Approve(which) => {
-            let decided = visit.desk.clone().approve(find_owned(visit, &which)?.id, Precondition::Undecided).await?;
+            let decided =
+                control::approvals::approve(&visit.desk, find_owned(visit, &which)?.id, Precondition::Undecided)
+                    .await?;
             Ok(format!("Approved: {}", describe_application(&decided)))
         }
         Command::Deny(which, reason) => {
-            let decided = visit.desk.clone().deny(find_owned(visit, &which)?.id, reason, Precondition::None).await?;
+            let decided =
+                control::approvals::deny(&visit.desk, find_owned(visit, &which)?.id, reason, Precondition::None)
+                    .await?;
             Ok(format!("Denied: {}", describe_application(&decided)))
         }
     }
@@ -127,7 +131,8 @@ async fn subscribe(visit: &mut Visit, mut wish: Wish) -> Said {
     if wish.depth == Depth::Tree {
         wish.depth = visit.desk.widest_depth(&wish.channel);
     }
-    let held = visit.desk.clone().subscribe(Wish { endpoint: Some(visit.from.address()), ..wish }).await?;
+    let held =
+        control::subscriptions::subscribe(&visit.desk, Wish { endpoint: Some(visit.from.address()), ..wish }).await?;
     let request = visit.service.contacts.lock().request_to_follow(&visit.service.domain, &visit.from.bare);
     let advice = request
         .as_ref()
@@ -151,7 +156,7 @@ async fn unsubscribe(visit: &Visit, which: &str) -> Said {
     };
     let mut ended = Vec::new();
     for held in own(visit)?.into_iter().filter(is_meant) {
-        visit.desk.clone().unsubscribe(held.id).await?;
+        control::subscriptions::unsubscribe(&visit.desk, held.id).await?;
         ended.push(format!("Unsubscribed: {}", describe(&held)));
     }
     Ok(if ended.is_empty() { "You have no such subscription. Say: list".into() } else { ended.join("\n") })
@@ -161,7 +166,7 @@ async fn unsubscribe(visit: &Visit, which: &str) -> Said {
 async fn unread(visit: &mut Visit) -> Said {
     let (desk, address, person) = (visit.desk.clone(), visit.from.address(), visit.from.without_resource());
     let shown = visit.service.bot.lock().shown.get(&person).copied().unwrap_or_default();
-    let unread = desk.unread(&address, shown, UNREAD_AT_ONCE).await?;
+    let unread = control::unread::list(&desk, &address, shown, UNREAD_AT_ONCE).await?;
     visit.service.bot.lock().shown.insert(person.clone(), unread.through);
     let news: Vec<_> =
         unread.events.iter().flat_map(|event| people::chat(&visit.service, &visit.from, event)).collect();
@@ -171,7 +176,7 @@ async fn unread(visit: &mut Visit) -> Said {
         .chunk_by(|one, next| one.channel == next.channel)
         .for_each(|run| desk.note_read(&run[0].channel, run.len()));
     visit.once_taken(move |service| async move {
-        desk.mark_read(&address, unread.through).await?;
+        control::unread::mark_read(&desk, &address, unread.through).await?;
         let shown = &mut service.bot.lock().shown;
         if shown.peek(&person) == Some(&unread.through) {
             shown.remove(&person);
@@ -187,7 +192,7 @@ async fn unread(visit: &mut Visit) -> Said {
 
 async fn presence(visit: &mut Visit, chosen: Option<BTreeSet<Availability>>) -> Said {
     if let Some(states) = chosen {
-        visit.desk.clone().take_news_while(visit.from.address(), states).await?;
+        control::unread::take_news_while(&visit.desk, visit.from.address(), states).await?;
     }
     let request = visit.service.contacts.lock().request_to_follow(&visit.service.domain, &visit.from.bare);
     visit.send(request);
@@ -202,11 +207,14 @@ async fn presence(visit: &mut Visit, chosen: Option<BTreeSet<Availability>>) -> 
 /// Those that the bot delivers.
 fn own(visit: &Visit) -> Result<Vec<SubscriptionView>, Fault> {
     let chat = Outlet { peer: visit.from.without_resource(), form: Form::Chat }.address();
-    Ok(visit.desk.own_subscriptions()?.into_iter().filter(|held| held.endpoint.as_ref() == Some(&chat)).collect())
+    Ok(control::subscriptions::own_subscriptions(&visit.desk)?
+        .into_iter()
+        .filter(|held| held.endpoint.as_ref() == Some(&chat))
+        .collect())
 }
 
 pub(super) fn applications(visit: &Visit) -> Result<Vec<SubscriptionView>, Fault> {
-    let pending = visit.desk.subscriptions(&Channel::root(), Some(Standing::Pending), None)?.items;
+    let pending = control::subscriptions::list(&visit.desk, &Channel::root(), Some(Standing::Pending), None)?.items;
     Ok(pending
         .into_iter()
         .filter(|held| !held.is_shut_out && visit.desk.may(Action::Own, &held.scope.channel))
@@ -216,7 +224,7 @@ pub(super) fn applications(visit: &Visit) -> Result<Vec<SubscriptionView>, Fault
 /// By its whole id; or, if it is pending, by the start of its id or by its holder and perhaps its channel.
 fn find_owned(visit: &Visit, which: &str) -> Result<SubscriptionView, Fault> {
     if let Ok(id) = which.parse() {
-        return Ok(visit.desk.subscription(id)?);
+        return Ok(control::subscriptions::get(&visit.desk, id)?);
     }
     let (name, place) = which.split_once(' ').map_or((which, None), |(name, place)| (name, Some(place.trim())));
     let is_meant = |held: &SubscriptionView| {

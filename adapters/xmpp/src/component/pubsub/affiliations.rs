@@ -1,6 +1,8 @@
 //! Affiliations, which are the core's roles.
 
-use windrose_core::{Channel, Party, Role};
+use windrose_core::control;
+use windrose_core::model::{Channel, Party};
+use windrose_core::policy::Role;
 
 use super::{Request, nodes};
 use crate::component::address::Peer;
@@ -19,7 +21,7 @@ const NAMES: [(&str, Option<Role>); 5] = [
 pub(super) fn list_own(visit: &Visit, request: Request<'_>) -> Answer {
     let only = request.node().map(Channel::from_foreign).transpose()?;
     let is_wanted = |channel: &Channel| !channel.is_root() && only.as_ref().is_none_or(|only| only == channel);
-    let roles = visit.desk.own_roles()?.into_iter().filter(|(channel, _)| is_wanted(channel));
+    let roles = control::policies::own_roles(&visit.desk)?.into_iter().filter(|(channel, _)| is_wanted(channel));
     let listed = |(channel, role): (Channel, Role)| {
         (channel.to_string(), entry(request, Some(role)).with("node", channel.to_foreign()))
     };
@@ -27,7 +29,7 @@ pub(super) fn list_own(visit: &Visit, request: Request<'_>) -> Answer {
 }
 
 pub(super) async fn list(visit: &Visit, request: Request<'_>) -> Answer {
-    let roles = visit.desk.roles(&request.owned_channel(visit).await?)?;
+    let roles = control::policies::roles(&visit.desk, &request.owned_channel(visit).await?)?;
     let listed = |(party, role): (Party, Role)| {
         (party.to_string(), entry(request, Some(role)).with("jid", visit.service.jid_of_party(&party)))
     };
@@ -43,7 +45,7 @@ pub(super) async fn change(visit: &Visit, request: Request<'_>) -> Answer {
     for (party, wanted) in changes {
         let Some(name) = wanted.attr("affiliation") else { continue };
         if let Err(fault) = set(visit, &channel, party.clone(), name).await {
-            let role = party.and_then(|party| visit.desk.roles(&channel).ok()?.remove(&party));
+            let role = party.and_then(|party| control::policies::roles(&visit.desk, &channel).ok()?.remove(&party));
             failed.push((entry(request, role).with_any("jid", wanted.attr("jid")), fault));
         }
     }
@@ -57,7 +59,7 @@ async fn set(visit: &Visit, channel: &Channel, party: Option<Party>, name: &str)
         None if name == "publish-only" => return Err(Fault::unsupported("publish-only-affiliation")),
         None => return Err(Kind::NOT_ACCEPTABLE.because("choose owner, publisher, member, outcast or none")),
     };
-    visit.desk.clone().set_role(channel.clone(), party, role).await.map_err(nodes::unchangeable)
+    control::policies::set_role(&visit.desk, channel.clone(), party, role).await.map_err(nodes::unchangeable)
 }
 
 fn entry(request: Request<'_>, role: Option<Role>) -> Element {

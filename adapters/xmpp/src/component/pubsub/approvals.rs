@@ -1,7 +1,9 @@
 //! Asking owners by a form whether somebody may subscribe, and taking their answers.
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Action, Channel, Event, EventId, Precondition, Role, Standing, SubscriptionId, Tidings};
+use windrose_core::control;
+use windrose_core::model::{Channel, Event, EventId, Precondition, SubscriptionId, Tidings};
+use windrose_core::policy::{Action, Role, Standing};
 
 use super::subscribers;
 use crate::component::address::{Outlet, Peer};
@@ -68,7 +70,11 @@ pub(in crate::component) async fn handle_approval(visit: &Visit, filled: &Filled
     };
     let desk = visit.desk.clone();
     let expected = Precondition::Undecided;
-    if allows { desk.approve(id, expected).await } else { desk.deny(id, None, expected).await }?;
+    if allows {
+        control::approvals::approve(&desk, id, expected).await
+    } else {
+        control::approvals::deny(&desk, id, None, expected).await
+    }?;
     Ok(())
 }
 
@@ -86,7 +92,7 @@ pub(in crate::component) async fn run_command(visit: &mut Visit, command: &Eleme
     match filled.as_ref().and_then(|filled| filled.get(NODE)) {
         _ if command.attr("action") == Some("cancel") => Ok(Some(answer("canceled"))),
         Some(node) => {
-            let channel = visit.desk.channel(Channel::from_foreign(node)?).await?.channel;
+            let channel = control::listing::get(&visit.desk, Channel::from_foreign(node)?).await?.channel;
             visit.desk.may(Action::Own, &channel).then_some(()).ok_or_else(forbidden)?;
             for held in pending.iter().filter(|held| held.scope.channel == channel) {
                 let form =
@@ -95,7 +101,9 @@ pub(in crate::component) async fn run_command(visit: &mut Visit, command: &Eleme
             }
             Ok(Some(answer("completed")))
         }
-        None if pending.is_empty() && !visit.desk.own_roles()?.values().any(|role| *role == Role::Owner) => {
+        None if pending.is_empty()
+            && !control::policies::own_roles(&visit.desk)?.values().any(|role| *role == Role::Owner) =>
+        {
             Err(forbidden())
         }
         None => {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::{ItemRules, Policy, Publishers, Readers, SendLast};
+use windrose_core::policy::{ItemRules, Policy, Publishers, Readers, SendLast};
 
 use crate::component::fault::{Fault, Kind};
 use crate::component::form::{Control, Field, Filled, field, form, put, put_text, read_switch, switch};

@@ -1,8 +1,11 @@
 //! Writing events as items, and answering requests for them.
 
 use tokio_xmpp::parsers::ns;
+use windrose_core::control;
+use windrose_core::control::items::Items;
+use windrose_core::model::{Channel, Content, Depth, Event};
+use windrose_core::policy::Access;
 use windrose_core::text::shorten;
-use windrose_core::{Access, Channel, Content, Depth, Event, Items};
 
 use super::{Request, closed, nodes};
 use crate::component::fault::{Fault, Kind};
@@ -91,14 +94,15 @@ pub(in crate::component) async fn item_names(
     query: &Element,
     entry: impl Fn(&str) -> Element,
 ) -> Result<Page, Fault> {
-    let items = readable(visit, &visit.desk.channel(Channel::from_foreign(node)?).await?.channel).await?;
+    let items =
+        readable(visit, &control::listing::get(&visit.desk, Channel::from_foreign(node)?).await?.channel).await?;
     let mut page = Page::new(query, items.count(), visit.service.room_inside(), |id| items.position(id))?;
     fill(&mut page, &items, &Vec::from_iter(0..items.count()), |event| entry(&id_of(event))).await.map(|_| page)
 }
 
 async fn readable(visit: &Visit, channel: &Channel) -> Result<Items, Fault> {
     match visit.desk.access(channel, Depth::Exact) {
-        Access::Open => Ok(visit.desk.items(channel).await?),
+        Access::Open => Ok(control::items::list(&visit.desk, channel).await?),
         _ => Err(closed(visit, channel)),
     }
 }

@@ -12,7 +12,9 @@ mod subscribers;
 mod subscriptions;
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Access, Action, Channel, Depth};
+use windrose_core::control;
+use windrose_core::model::{Channel, Depth};
+use windrose_core::policy::{Access, Action};
 
 pub(super) use self::approvals::{
     COMMANDS, GET_PENDING, GET_PENDING_NAME, approval_in, approval_request_for, handle_approval, run_command,
@@ -133,7 +135,7 @@ impl Request<'_> {
     async fn existing_channel(&self, visit: &Visit) -> Result<Channel, Fault> {
         let channel = self.channel()?;
         if visit.desk.access(&channel, Depth::Exact) == Access::Open {
-            visit.desk.channel(channel.clone()).await?;
+            control::listing::get(&visit.desk, channel.clone()).await?;
         }
         Ok(channel)
     }

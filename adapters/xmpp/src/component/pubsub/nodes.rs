@@ -1,7 +1,10 @@
 //! Creating, describing, configuring, purging and deleting nodes.
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Action, Channel, EventId, Objection, Policy, Precondition, Role, Version};
+use windrose_core::control;
+use windrose_core::control::Objection;
+use windrose_core::model::{Channel, EventId, Precondition, Version};
+use windrose_core::policy::{Action, Policy, Role};
 
 use super::approvals::{COMMANDS, GET_PENDING, GET_PENDING_NAME};
 use super::{Request, configuration};
@@ -26,7 +29,7 @@ pub(super) async fn create(visit: &Visit, request: Request<'_>) -> Answer {
         policy = filled.apply(configuration::FIELDS, &policy).map_err(|why| Kind::NOT_ACCEPTABLE.because(why))?;
     }
     let node = request.node().map_or_else(|| EventId::generate().to_string(), str::to_owned);
-    match visit.desk.clone().create_with_policy(Channel::from_foreign(&node)?, policy).await {
+    match control::policies::create_with_policy(&visit.desk, Channel::from_foreign(&node)?, policy).await {
         Err(Objection::Conflict(why)) => Err(Kind::CONFLICT.because(why)),
         created => created.map_err(Fault::from).and_then(|()| request.answer_with(request.echo().with("node", node))),
     }
@@ -35,9 +38,9 @@ pub(super) async fn create(visit: &Visit, request: Request<'_>) -> Answer {
 pub(super) async fn show_configuration(visit: &Visit, request: Request<'_>) -> Answer {
     let channel = request.owned_channel(visit).await?;
     // The version is read first, so that it is never newer than the policy.
-    let version = visit.desk.outline(channel.clone())?.version;
+    let version = control::listing::outline(&visit.desk, channel.clone())?.version;
     let version = version.map(|version| field(VERSION, "hidden", [version.to_string()]));
-    let form = configuration::show(&visit.service, "form", &visit.desk.policy(&channel)?);
+    let form = configuration::show(&visit.service, "form", &control::policies::policy(&visit.desk, &channel)?);
     request.answer_with(request.echo().holding(form.holding_all(version)))
 }
 
@@ -59,7 +62,7 @@ pub(super) async fn configure(visit: &Visit, request: Request<'_>) -> Answer {
         let expected =
             version.map_err(|why| Kind::BAD_REQUEST.because(why))?.map(Precondition::from).unwrap_or_default();
         let change = move |policy: Policy| filled.apply(configuration::FIELDS, &policy);
-        visit.desk.clone().change_policy(channel, expected, change).await.map_err(unchangeable)?;
+        control::policies::change_policy(&visit.desk, channel, expected, change).await.map_err(unchangeable)?;
     }
     Ok(None)
 }
@@ -67,10 +70,7 @@ pub(super) async fn configure(visit: &Visit, request: Request<'_>) -> Answer {
 pub(super) async fn delete(visit: &Visit, request: Request<'_>) -> Answer {
     let channel = request.owned_channel(visit).await?;
     let successor = request.verb.get_child("redirect", ns::PUBSUB_OWNER).and_then(|redirect| redirect.attr("uri"));
-    visit
-        .desk
-        .clone()
-        .delete_channel(channel, successor.map(str::to_owned), Precondition::None)
+    control::deletion::delete(&visit.desk, channel, successor.map(str::to_owned), Precondition::None)
         .await
         .map_err(unchangeable)?;
     Ok(None)
@@ -79,7 +79,7 @@ pub(super) async fn delete(visit: &Visit, request: Request<'_>) -> Answer {
 pub(super) async fn purge(visit: &Visit, request: Request<'_>) -> Answer {
     let channel = request.owned_channel(visit).await?;
     require_persistence(visit, &channel)?;
-    visit.desk.clone().purge(channel).await?;
+    control::items::purge(&visit.desk, channel).await?;
     Ok(None)
 }
 
@@ -94,10 +94,14 @@ pub(in crate::component) async fn node_info(visit: &Visit, node: &str) -> Result
         }
         _ => {}
     }
-    let channel = visit.desk.channel(Channel::from_foreign(node)?).await?.channel;
-    let policy = visit.desk.policy(&channel)?;
+    let channel = control::listing::get(&visit.desk, Channel::from_foreign(node)?).await?.channel;
+    let policy = control::policies::policy(&visit.desk, &channel)?;
     // Only owners learn who has which role, and how many subscribe.
-    let people = || visit.desk.roles(&channel).ok().zip(visit.desk.subscriptions_to(&channel).ok());
+    let people = || {
+        control::policies::roles(&visit.desk, &channel)
+            .ok()
+            .zip(control::subscriptions::subscriptions_to(&visit.desk, &channel).ok())
+    };
     let people = visit.desk.may(Action::Own, &channel).then(people).flatten();
     let about_people = people.into_iter().flat_map(|(roles, subscriptions)| {
         let holding = |wanted: Role| {

@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use hashlink::LruCache;
 use tokio_xmpp::parsers::ns;
+use windrose_core::control;
+use windrose_core::control::SubscriptionView;
+use windrose_core::delivery::Parcel;
+use windrose_core::model::{Amendment, Channel, Event, EventId, Tidings, Turn};
+use windrose_core::policy::{Interest, ItemRules, SendLast, Standing};
 use windrose_core::text::shorten;
-use windrose_core::{
-    Amendment, Channel, Event, EventId, Interest, ItemRules, Parcel, SendLast, Standing, SubscriptionView, Tidings,
-    Turn,
-};
 
 use super::{configuration, items, subscriptions};
 use crate::component::address::Peer;
@@ -59,7 +60,8 @@ fn announce(service: &Service, to: &Peer, event: &Event, interest: &Interest) ->
         }
         Some(Amendment::Purge) if rules.announce_retractions => serialize(&wrap(about("purge"))).into(),
         Some(Amendment::Policy) => {
-            let policy = service.desk(to).policy(&event.channel).ok().filter(|_| rules.announce_payloads);
+            let policy =
+                control::policies::policy(&service.desk(to), &event.channel).ok().filter(|_| rules.announce_payloads);
             let form = policy.map(|policy| configuration::show(service, "result", &policy));
             serialize(&wrap(about("configuration").holding_all(form))).into()
         }
@@ -119,7 +121,7 @@ fn tell_of_change(service: &Arc<Service>, to: &Peer, notice: &Event, channel: &C
     let remove = |service: Arc<Service>| async move {
         let is_ended = |held: &SubscriptionView| held.is_shut_out && held.state == Standing::Pending;
         for held in subscriptions::at(&service, &peer, &channel).filter(is_ended) {
-            service.desk(&peer).unsubscribe(held.id).await?;
+            control::subscriptions::unsubscribe(&service.desk(&peer), held.id).await?;
         }
         Ok(())
     };
@@ -139,7 +141,7 @@ pub(super) async fn send_last(
     if rules.send_last < occasion || held.state != Standing::Active {
         return Ok(());
     }
-    let items = visit.desk.items(channel).await?;
+    let items = control::items::list(&visit.desk, channel).await?;
     let last = items.get(items.count().saturating_sub(1)).await?.filter(|event| held.filter.passes(event));
     visit.send(last.map(|event| {
         let news = news_of_item(&service, &event, &channel.to_foreign(), &rules);

@@ -1,7 +1,10 @@
 //! A subscription's options as a form.
 
 use jiff::Timestamp;
-use windrose_core::{Depth, Filter, Manner, Standing, SubscriptionView, Wish};
+use windrose_core::control::SubscriptionView;
+use windrose_core::control::subscriptions::Wish;
+use windrose_core::model::{Depth, Filter};
+use windrose_core::policy::{Manner, Standing};
 
 use crate::component::fault::{Fault, Kind};
 use crate::component::form::{Control, Field, Filled, form, put, put_text, read_switch, switch};

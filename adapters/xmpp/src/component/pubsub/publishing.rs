@@ -1,7 +1,10 @@
 //! Publishing and retracting items.
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Action, Channel, Content, Draft, Durability, ItemRules, Policy, Refusal};
+use windrose_core::control;
+use windrose_core::ingest::{Draft, Durability, Refusal};
+use windrose_core::model::{Channel, Content};
+use windrose_core::policy::{Action, ItemRules, Policy};
 
 use super::items::MAX_ID_BYTES;
 use super::{Request, configuration, nodes};
@@ -53,7 +56,7 @@ pub(super) async fn retract(visit: &Visit, request: Request<'_>) -> Answer {
     }
     // The XEP lets a request ask for notifications, not forbid them.
     let announced = request.verb.attr("notify").and_then(read_switch).filter(|notify| *notify);
-    visit.desk.clone().retract(channel, ids, announced).await?;
+    control::items::retract(&visit.desk, channel, ids, announced).await?;
     Ok(None)
 }
 
@@ -103,11 +106,11 @@ async fn meet_preconditions(visit: &Visit, channel: &Channel, options: &Filled) 
         return Err(unmet(format!("no node here has the option {unknown:?}")));
     }
     let wanted = |policy: &Policy| options.apply(configuration::FIELDS, policy).map_err(unmet);
-    if visit.desk.may(Action::Create, channel) && visit.desk.channel(channel.clone()).await.is_err() {
+    if visit.desk.may(Action::Create, channel) && control::listing::get(&visit.desk, channel.clone()).await.is_err() {
         // If somebody was quicker, their node is compared.
-        drop(visit.desk.clone().create_with_policy(channel.clone(), wanted(&Policy::default())?).await);
+        drop(control::policies::create_with_policy(&visit.desk, channel.clone(), wanted(&Policy::default())?).await);
     }
-    match visit.desk.policy(channel) {
+    match control::policies::policy(&visit.desk, channel) {
         _ if !visit.desk.may(Action::Publish, channel) => Ok(()),
         Ok(policy) if wanted(&policy)? == policy => Ok(()),
         _ => Err(unmet("the node is configured otherwise".into())),

@@ -2,7 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use windrose_core::{Channel, Readers, Standing, SubscriptionView};
+use windrose_core::control;
+use windrose_core::control::SubscriptionView;
+use windrose_core::model::Channel;
+use windrose_core::policy::{Readers, Standing};
 
 use super::Request;
 use super::subscriptions::{endpoint_of, entry};
@@ -17,7 +20,7 @@ pub(super) fn is_in(held: &SubscriptionView) -> bool {
 
 /// The XEP leaves out those that are pending.
 pub(super) async fn list(visit: &Visit, request: Request<'_>) -> Answer {
-    let held = visit.desk.subscriptions_to(&request.owned_channel(visit).await?)?;
+    let held = control::subscriptions::subscriptions_to(&visit.desk, &request.owned_channel(visit).await?)?;
     let by_jid: BTreeMap<String, _> =
         held.into_iter().filter(is_in).map(|held| (visit.service.jid_of_subscriber(&held), held)).collect();
     request.answer_with_list(visit, by_jid.into_iter().map(|(jid, held)| (jid.clone(), entry(request, &jid, &held))))
@@ -40,25 +43,27 @@ pub(super) async fn change(visit: &Visit, request: Request<'_>) -> Answer {
 async fn set(visit: &Visit, channel: &Channel, jid: &str, state: &str) -> Result<(), Fault> {
     let peer = Peer::parse(jid).ok_or_else(|| Kind::MALFORMED_JID.because("that is not a JID"))?;
     let (held, desk) = (held_by(visit, channel, &peer)?, || visit.desk.clone());
-    let is_secure = visit.desk.policy(channel)?.readers == Readers::Approved;
+    let is_secure = control::policies::policy(&visit.desk, channel)?.readers == Readers::Approved;
     // One who is here by another protocol has no JID of their own to notify.
     let needs_one = peer.bare.domain().as_str() != visit.service.domain
         && held.iter().all(|held| held.endpoint != Some(endpoint_of(&peer)));
     match (state, held.iter().find(|held| !is_in(held))) {
-        ("subscribed", Some(applied)) => drop(desk().approve(applied.id, applied.version.into()).await?),
+        ("subscribed", Some(applied)) => {
+            drop(control::approvals::approve(&desk(), applied.id, applied.version.into()).await?)
+        }
         ("subscribed", None) if needs_one || held.is_empty() => {
-            drop(desk().enrol(channel.clone(), endpoint_of(&peer)).await?)
+            drop(control::approvals::enrol(&desk(), channel.clone(), endpoint_of(&peer)).await?)
         }
         ("subscribed", None) => {}
         // Their grant goes too, or they could simply subscribe again.
         ("none", _) if is_secure => {
             for held in held.iter().take(1) {
-                desk().deny(held.id, None, held.version.into()).await?;
+                control::approvals::deny(&desk(), held.id, None, held.version.into()).await?;
             }
         }
         ("none", _) => {
             for held in &held {
-                desk().unsubscribe(held.id).await?;
+                control::subscriptions::unsubscribe(&desk(), held.id).await?;
             }
         }
         _ => return Err(Kind::NOT_ACCEPTABLE.because("a subscription can be made subscribed, or none")),
@@ -70,5 +75,5 @@ pub(super) fn held_by(visit: &Visit, channel: &Channel, peer: &Peer) -> Result<V
     let is_theirs = |held: &SubscriptionView| {
         !held.is_shut_out && Peer::parse(&visit.service.jid_of_subscriber(held)).as_ref() == Some(peer)
     };
-    Ok(visit.desk.subscriptions_to(channel)?.into_iter().filter(is_theirs).collect())
+    Ok(control::subscriptions::subscriptions_to(&visit.desk, channel)?.into_iter().filter(is_theirs).collect())
 }

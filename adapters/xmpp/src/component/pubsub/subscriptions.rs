@@ -1,7 +1,11 @@
 //! A subscriber's own requests. A JID has one subscription to a node, so there are no subids.
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Access, Address, Channel, Depth, Objection, SendLast, Standing, SubscriptionView, Wish};
+use windrose_core::control;
+use windrose_core::control::subscriptions::Wish;
+use windrose_core::control::{Objection, SubscriptionView};
+use windrose_core::model::{Address, Channel, Depth};
+use windrose_core::policy::{Access, SendLast, Standing};
 
 use super::notifications::send_last;
 use super::options::{self, Options};
@@ -50,7 +54,7 @@ pub(super) async fn subscribe(visit: &mut Visit, request: Request<'_>) -> Answer
 pub(super) async fn unsubscribe(visit: &Visit, request: Request<'_>) -> Answer {
     let (peer, held) = find(visit, request, Kind::UNEXPECTED).await?;
     for held in at(&visit.service, &peer, &held.scope.channel) {
-        visit.desk.clone().unsubscribe(held.id).await?;
+        control::subscriptions::unsubscribe(&visit.desk, held.id).await?;
     }
     let ended = request.part("subscription").with_any("node", request.node()).with("jid", peer.to_string());
     request.answer_with(ended.with("subscription", "none"))
@@ -89,10 +93,12 @@ pub(super) async fn default_options(visit: &Visit, request: Request<'_>) -> Answ
 /// The visitor's own that go to any of their JIDs as notifications.
 pub(super) fn own(visit: &Visit) -> Result<impl Iterator<Item = (Peer, SubscriptionView)> + use<>, Fault> {
     let person = visit.from.bare.clone();
-    Ok(visit.desk.own_subscriptions()?.into_iter().filter(|held| !held.is_shut_out).filter_map(move |held| {
-        let Outlet { peer, form } = Outlet::of(held.endpoint.as_ref()?)?;
-        (form == Form::Notification && peer.bare == person).then_some((peer, held))
-    }))
+    Ok(control::subscriptions::own_subscriptions(&visit.desk)?.into_iter().filter(|held| !held.is_shut_out).filter_map(
+        move |held| {
+            let Outlet { peer, form } = Outlet::of(held.endpoint.as_ref()?)?;
+            (form == Form::Notification && peer.bare == person).then_some((peer, held))
+        },
+    ))
 }
 
 /// All that a JID itself holds to a node. Only the API can make more than one.
@@ -152,8 +158,8 @@ async fn save(
     let (desk, wish) = (|| visit.desk.clone(), options.added_to(Wish::new(channel, Some(endpoint_of(peer)))));
     let saved = match earlier {
         Some(earlier) if Options::of(earlier) == *options => return Ok(earlier.clone()),
-        Some(earlier) => desk().revise(earlier.id, wish).await,
-        None => desk().subscribe(wish).await,
+        Some(earlier) => control::subscriptions::revise(&desk(), earlier.id, wish).await,
+        None => control::subscriptions::subscribe(&desk(), wish).await,
     };
     let held = saved.map_err(|objection| match objection {
         Objection::Invalid(why) => options::invalid(why),
@@ -161,8 +167,8 @@ async fn save(
         other => other.into(),
     })?;
     Ok(match (held.state, options.is_paused) {
-        (Standing::Active, true) => desk().pause(held.id).await?,
-        (Standing::Paused, false) => desk().resume(held.id).await?,
+        (Standing::Active, true) => control::subscriptions::pause(&desk(), held.id).await?,
+        (Standing::Paused, false) => control::subscriptions::resume(&desk(), held.id).await?,
         _ => held,
     })
 }

@@ -3,7 +3,10 @@
 use std::sync::Arc;
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Event, Parcel, Standing, SubscriptionView, Tidings, Turn};
+use windrose_core::control::SubscriptionView;
+use windrose_core::delivery::Parcel;
+use windrose_core::model::{Event, Tidings, Turn};
+use windrose_core::policy::Standing;
 
 use super::nicks::nick_for;
 use super::seating::Farewell;

@@ -5,7 +5,11 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Access, Action, Depth, Event, Manner, Objection, Scope, Standing, Wish};
+use windrose_core::control;
+use windrose_core::control::Objection;
+use windrose_core::control::subscriptions::Wish;
+use windrose_core::model::{Depth, Event, Scope};
+use windrose_core::policy::{Access, Action, Manner, Standing};
 
 use super::nicks::granted;
 use super::seating::{Farewell, Seat};
@@ -75,10 +79,12 @@ async fn join(
     if !is_back {
         unsubscribe(&service, room, &peer, |_| true).await?;
     }
-    let held = visit.desk.clone().subscribe(wish(room, &peer, scope.depth, Some(seat.nick.clone()))).await?;
+    let held =
+        control::subscriptions::subscribe(&visit.desk, wish(room, &peer, scope.depth, Some(seat.nick.clone()))).await?;
     let limits = History::asked_in(request);
-    let past = visit.desk.latest(&scope, held.cursor.filter(|_| !is_back), limits.stanzas).await?;
-    let subject = visit.desk.policy(&room.channel).map(|policy| policy.description.or(policy.title))?;
+    let past = control::history::latest(&visit.desk, &scope, held.cursor.filter(|_| !is_back), limits.stanzas).await?;
+    let subject =
+        control::policies::policy(&visit.desk, &room.channel).map(|policy| policy.description.or(policy.title))?;
 
     // Somebody may have taken the nick meanwhile.
     let checked = service.rooms.lock().check(room, &peer, &seat);
@@ -113,7 +119,7 @@ async fn admit(visit: &Visit, room: &RoomName) -> Result<Scope, Fault> {
             Err(Kind::FORBIDDEN.because(format!("an owner said no; to ask again, tell the bot: subscribe {channel}")))
         }
         Access::OnApproval => {
-            visit.desk.clone().subscribe(wish(room, &applicant, depth, None)).await?;
+            control::subscriptions::subscribe(&visit.desk, wish(room, &applicant, depth, None)).await?;
             let why = format!("{channel} is secure; you have applied for it, and are invited once an owner approves");
             Err(Kind::NOT_REGISTERED.because(why))
         }
@@ -125,7 +131,8 @@ async fn admit(visit: &Visit, room: &RoomName) -> Result<Scope, Fault> {
 async fn save_nick(service: &Service, room: &RoomName, peer: &Peer) -> Result<(), Objection> {
     let nick = service.rooms.lock().nick_of(room, peer).map(str::to_owned);
     for held in subscriptions_of(service, room, peer) {
-        service.desk(peer).revise(held.id, wish(room, peer, held.scope.depth, nick.clone())).await?;
+        control::subscriptions::revise(&service.desk(peer), held.id, wish(room, peer, held.scope.depth, nick.clone()))
+            .await?;
     }
     Ok(())
 }

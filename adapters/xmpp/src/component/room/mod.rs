@@ -10,7 +10,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Address, Objection, Privacy, SubscriptionView};
+use windrose_core::control;
+use windrose_core::control::{Objection, SubscriptionView};
+use windrose_core::model::Address;
+use windrose_core::policy::Privacy;
 
 pub(super) use self::delivery::dispatch;
 pub(super) use self::joining::handle_presence;
@@ -29,7 +32,7 @@ use crate::xml::Element;
 const ROOM_INFO: &str = "http://jabber.org/protocol/muc#roominfo";
 
 pub(super) fn info(visit: &Visit, room: &RoomName) -> Result<Info, Fault> {
-    let policy = visit.desk.policy(&room.channel)?;
+    let policy = control::policies::policy(&visit.desk, &room.channel)?;
     let features = [
         ns::MUC,
         "http://jabber.org/protocol/muc#stable_id",
@@ -40,7 +43,11 @@ pub(super) fn info(visit: &Visit, room: &RoomName) -> Result<Info, Fault> {
         "muc_nonanonymous",
         "muc_unmoderated",
         "muc_unsecured",
-        if visit.desk.privacy(&room.channel) == Some(Privacy::Open) { "muc_open" } else { "muc_membersonly" },
+        if control::policies::privacy(&visit.desk, &room.channel) == Some(Privacy::Open) {
+            "muc_open"
+        } else {
+            "muc_membersonly"
+        },
     ];
     let name = policy.title.unwrap_or_else(|| format!("#{}", room.channel));
     let about = form("result", ROOM_INFO, [field("muc#roominfo_description", "text-single", policy.description)]);
@@ -99,7 +106,7 @@ async fn unsubscribe(
     is_meant: impl Fn(&SubscriptionView) -> bool,
 ) -> Result<(), Objection> {
     for held in Vec::from_iter(subscriptions_of(service, room, peer).into_iter().filter(is_meant)) {
-        match service.desk(peer).unsubscribe(held.id).await {
+        match control::subscriptions::unsubscribe(&service.desk(peer), held.id).await {
             Ok(()) | Err(Objection::NotFound(_)) => {}
             Err(objection) => return Err(objection),
         }

@@ -3,7 +3,7 @@
 use percent_encoding::{CONTROLS, utf8_percent_encode};
 use tokio_xmpp::jid::ResourcePart;
 use unicode_security::skeleton;
-use windrose_core::Sender;
+use windrose_core::model::Sender;
 use windrose_core::text::fold;
 
 use super::Rooms;

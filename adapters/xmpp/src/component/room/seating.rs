@@ -5,8 +5,10 @@ use std::time::{Duration, Instant};
 
 use hashlink::LruCache;
 use tokio_xmpp::parsers::ns;
+use windrose_core::control::SubscriptionView;
+use windrose_core::model::{Party, SubscriptionId};
+use windrose_core::policy::Standing;
 use windrose_core::text::fold;
-use windrose_core::{Party, Standing, SubscriptionId, SubscriptionView};
 
 use crate::component::address::{Form, Outlet, Peer, RoomName};
 use crate::component::fault::{Fault, Kind};

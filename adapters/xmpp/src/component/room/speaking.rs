@@ -1,7 +1,9 @@
 //! Messages that are sent to a room.
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::{Accepted, Action, Claim, Content, Draft, Durability, Event, Payload, Refusal};
+use windrose_core::ingest::{Accepted, Draft, Durability, Refusal};
+use windrose_core::model::{Content, Event, Payload};
+use windrose_core::policy::{Action, Claim};
 
 use super::{endpoint_of, not_an_occupant};
 use crate::component::address::{Peer, RoomName};

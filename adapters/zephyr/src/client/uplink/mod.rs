@@ -14,7 +14,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
-use windrose_core::{Outcome, Parcel};
+use windrose_core::delivery::{Outcome, Parcel};
 
 pub(super) use self::peer::Others;
 use self::peer::{Contact, Peer};

@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot::Receiver;
 use tokio::sync::oneshot::error::TryRecvError;
-use windrose_core::Channel;
+use windrose_core::model::Channel;
 use windrose_core::testing::event;
 
 use super::*;

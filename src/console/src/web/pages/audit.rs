@@ -3,7 +3,9 @@
 use axum::Router;
 use axum::routing::get;
 use maud::{Markup, html};
-use windrose_core::{AuditEntry, History};
+use windrose_core::control;
+use windrose_core::control::history::History;
+use windrose_core::log::AuditEntry;
 use windrose_http::Form;
 
 use crate::web::layout::{Page, Refresh, Section};
@@ -21,7 +23,7 @@ pub(super) fn routes() -> Router {
 async fn show(visitor: Visitor, form: Form) -> Reply {
     visitor.administering()?;
     let (under, through) = (form.parse("channel")?.unwrap_or_default(), form.parse("through")?);
-    let History { entries, older } = visitor.desk.past_audit(&under, through, ROWS).await?;
+    let History { entries, older } = control::audit::read_back(&visitor.desk, &under, through, ROWS).await?;
     let content = html! {
         form.search action=(PATH) {
             input type="search" name="channel" value=[form.get("channel")] aria-label="Channel" placeholder="Only at or below this channel";

@@ -4,10 +4,13 @@ use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
 use maud::{Markup, html};
-use windrose_core::store::Cursor;
-use windrose_core::{
-    Action, Audience, Channel, ChannelView, Content, Depth, Digest, Draft, History, Objection, Privacy, Ruling, Scope,
-};
+use windrose_core::control;
+use windrose_core::control::Objection;
+use windrose_core::control::history::History;
+use windrose_core::control::listing::ChannelView;
+use windrose_core::ingest::Draft;
+use windrose_core::model::{Audience, Channel, Content, Cursor, Depth, Digest, Scope};
+use windrose_core::policy::{Action, Privacy, Ruling};
 use windrose_http::{Form, Problem, channel_in};
 
 use super::{for_channels, subscriptions, tree};
@@ -26,8 +29,9 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
     let (desk, channel) = (&visitor.desk, channel_in(&visitor.uri, CHANNELS)?);
-    let (view, may_post) = (desk.outline(channel.clone()).ok(), desk.may(Action::Publish, &channel));
-    let privacy = desk.privacy(&channel);
+    let (view, may_post) =
+        (control::listing::outline(&desk, channel.clone()).ok(), desk.may(Action::Publish, &channel));
+    let privacy = control::policies::privacy(&desk, &channel);
     // What is typed there is broadcast, and would be taken for an answer to a personal message.
     let shows_broadcasts = Selection::of(&form).audience == Audience::Broadcast;
     let box_to_post = html! {
@@ -62,7 +66,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
 }
 
 fn heading(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>, privacy: Option<Privacy>) -> Markup {
-    let description = visitor.desk.policy(channel).ok().and_then(|policy| policy.description);
+    let description = control::policies::policy(&visitor.desk, channel).ok().and_then(|policy| policy.description);
     html! {
         div.heading {
             h1.path {
@@ -94,8 +98,15 @@ async fn messages(
     let (selection, through, here) = (Selection::of(form), form.parse::<Cursor>("through")?, visitor.here());
     let (is_filtered, head) = (selection != Selection::default(), visitor.console.office.head());
     let scope = Scope { channel: channel.clone(), depth: if widest == Depth::Tree { selection.depth } else { widest } };
-    let History { entries, older } =
-        visitor.desk.history(&scope, selection.audience, &selection.filter, through.or(Some(head)), MESSAGES).await?;
+    let History { entries, older } = control::history::read_back(
+        &visitor.desk,
+        &scope,
+        selection.audience,
+        &selection.filter,
+        through.or(Some(head)),
+        MESSAGES,
+    )
+    .await?;
     let watched = [
         ("channel", &*channel.to_string()),
         ("exact", if scope.depth == Depth::Exact { "yes" } else { "" }),
@@ -153,7 +164,7 @@ fn composer(channel: &Channel, privacy: Option<Privacy>) -> Markup {
 }
 
 fn aside(visitor: &Visitor, channel: &Channel) -> Markup {
-    let signs = visitor.desk.signs(channel, &visitor.base_url);
+    let signs = control::signs::list(&visitor.desk, channel, &visitor.base_url);
     html! {
         aside aria-label="About this channel" {
             section.card { h2 { "Subscription" } (subscriptions::beside(visitor, channel)) }
@@ -177,11 +188,13 @@ async fn publish(visitor: Visitor, form: Form) -> Reply {
     let content = Content { text, subject: form.parse("subject")?, tags: list_in(&form, "tags"), ..Content::default() };
     form.require::<String>("once")?;
     // A page without the script, or with no connection, goes on saying what it said.
-    if visitor.desk.privacy(&channel).is_some_and(|now| Some(now) < form.parse("privacy").unwrap_or_default()) {
+    if control::policies::privacy(&visitor.desk, &channel)
+        .is_some_and(|now| Some(now) < form.parse("privacy").unwrap_or_default())
+    {
         let why =
             "more people can now read this channel than when you opened the page, so nothing was posted; reload it";
         return Err(Problem::new(StatusCode::CONFLICT, why));
     }
-    visitor.desk.publish(&channel, Draft { content, ..Draft::default() }, key.as_bytes()).await?;
+    control::history::publish(&visitor.desk, &channel, Draft { content, ..Draft::default() }, key.as_bytes()).await?;
     Ok(Done::Posted.then(&paths::channel(&channel)))
 }

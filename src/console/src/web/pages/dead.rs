@@ -3,7 +3,10 @@
 use axum::Router;
 use axum::routing::{get, post};
 use maud::{Markup, html};
-use windrose_core::{DeadLetterView, Fate, Listed};
+use windrose_core::control;
+use windrose_core::control::Listed;
+use windrose_core::control::dead_letters::DeadLetterView;
+use windrose_core::delivery::Fate;
 use windrose_http::Form;
 
 use crate::web::layout::{Page, Section};
@@ -22,7 +25,7 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
     visitor.administering()?;
-    let Listed { items, next } = visitor.desk.dead_letters(form.parse("after")?).await?;
+    let Listed { items, next } = control::dead_letters::list(&visitor.desk, form.parse("after")?).await?;
     let heading = html! {
         div.heading {
             h1 { "Dead letters" }
@@ -61,11 +64,11 @@ fn row(letter: &DeadLetterView) -> Markup {
 }
 
 async fn replay(visitor: Visitor, form: Form) -> Reply {
-    visitor.desk.replay_dead(form.parse("id")?).await?;
+    control::dead_letters::replay(&visitor.desk, form.parse("id")?).await?;
     Ok(Done::Replaying.then(PATH))
 }
 
 async fn purge(visitor: Visitor, form: Form) -> Reply {
-    visitor.desk.purge_dead(form.parse("id")?).await?;
+    control::dead_letters::purge(&visitor.desk, form.parse("id")?).await?;
     Ok(Done::Removed.then(PATH))
 }

@@ -5,7 +5,9 @@ use axum::extract::Path;
 use axum::response::{IntoResponse, Redirect};
 use axum::routing::get;
 use maud::{Markup, html};
-use windrose_core::{Event, EventId, Passage, Place, Stop, Trace};
+use windrose_core::control;
+use windrose_core::control::trace::{Passage, Place, Stop, Trace};
+use windrose_core::model::{Event, EventId};
 use windrose_http::{Form, Problem};
 
 use super::subscriptions::destination;
@@ -34,10 +36,11 @@ async fn find(visitor: Visitor, form: Form) -> Reply {
 
 async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
     let id: EventId = id.parse().map_err(Problem::bad_request)?;
-    let (entry, trace) = match (visitor.desk.event(id).await, visitor.desk.trace(id).await) {
-        (Err(refusal), Err(_)) => return Err(refusal.into()),
-        (entry, trace) => (entry.ok(), trace.ok()),
-    };
+    let (entry, trace) =
+        match (control::history::event(&visitor.desk, id).await, control::trace::get(&visitor.desk, id).await) {
+            (Err(refusal), Err(_)) => return Err(refusal.into()),
+            (entry, trace) => (entry.ok(), trace.ok()),
+        };
     let content = html! {
         @if let Some(entry) = &entry {
             div.messages { (message::whole(&entry.event)) }

@@ -3,7 +3,8 @@
 use axum::Router;
 use axum::routing::get;
 use maud::{Markup, html};
-use windrose_core::{Explanation, Question, Ruling};
+use windrose_core::control;
+use windrose_core::policy::{Explanation, Question, Ruling};
 use windrose_http::{Form, Problem};
 
 use crate::web::Reply;
@@ -51,14 +52,17 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
 }
 
 fn ask(visitor: &Visitor, form: &Form) -> Result<Explanation, Problem> {
-    Ok(visitor.desk.explain(&Question {
-        who: form.parse("as")?.unwrap_or_else(|| "anyone".into()),
-        action: form.require("action")?,
-        channel: form.parse("channel")?.unwrap_or_default(),
-        unverified: form.get("unverified").is_some(),
-        via: form.parse("via")?,
-        from: form.parse("from")?,
-    })?)
+    Ok(control::explain::ask(
+        &visitor.desk,
+        &Question {
+            who: form.parse("as")?.unwrap_or_else(|| "anyone".into()),
+            action: form.require("action")?,
+            channel: form.parse("channel")?.unwrap_or_default(),
+            unverified: form.get("unverified").is_some(),
+            via: form.parse("via")?,
+            from: form.parse("from")?,
+        },
+    )?)
 }
 
 fn verdict(Explanation { ruling, reason, links }: &Explanation) -> Markup {

@@ -4,9 +4,11 @@ use axum::Router;
 use axum::routing::{get, post};
 use maud::{Markup, html};
 use serde_json::{Value, json};
-use windrose_core::{
-    Action, Channel, ChannelSettings, ChannelView, Grant, Listed, Precondition, Source, SubscriptionView,
-};
+use windrose_core::control;
+use windrose_core::control::listing::{ChannelView, Source};
+use windrose_core::control::{Listed, SubscriptionView};
+use windrose_core::model::{Channel, Precondition};
+use windrose_core::policy::{Action, ChannelSettings, Grant};
 use windrose_http::{Form, Problem, channel_in};
 
 use super::subscriptions::{destination, standing};
@@ -57,8 +59,9 @@ async fn offer(visitor: Visitor) -> Reply {
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
     let (desk, ChannelView { channel, source, rules, secure, version, .. }) = (&visitor.desk, owned(&visitor)?);
-    let (grants, rules) = (desk.grants(&channel)?.items, json!(rules));
-    let Listed { items: subscribers, next } = desk.subscriptions(&channel, None, form.parse("after")?)?;
+    let (grants, rules) = (control::approvals::grants(&desk, &channel)?.items, json!(rules));
+    let Listed { items: subscribers, next } =
+        control::subscriptions::list(&desk, &channel, None, form.parse("after")?)?;
     let content = html! {
         section {
             h2 { "Rules" }
@@ -103,7 +106,7 @@ fn owned(visitor: &Visitor) -> Result<ChannelView, Problem> {
     visitor.signed_in()?;
     let channel = channel_in(&visitor.uri, MANAGE)?;
     visitor.desk.insist(Action::Own, &channel)?;
-    Ok(visitor.desk.outline(channel)?)
+    Ok(control::listing::outline(&visitor.desk, channel)?)
 }
 
 fn written(value: &Value) -> String {
@@ -181,26 +184,28 @@ fn settings_in(form: &Form, earlier: Option<ChannelSettings>) -> Result<ChannelS
 
 async fn create(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
-    let created = visitor.desk.create_channel(form.require("channel")?, settings_in(&form, None)?).await?;
+    let created = control::channels::create(&visitor.desk, form.require("channel")?, settings_in(&form, None)?).await?;
     Ok(Done::Created.then(&paths::channel(&created.channel)))
 }
 
 async fn configure(visitor: Visitor, form: Form) -> Reply {
     let ChannelView { channel, rules, .. } = owned(&visitor)?;
     let expected = Precondition::Versions(Vec::from_iter(form.parse("version")?));
-    let changed =
-        visitor.desk.configure_channel(channel, settings_in(&form, rules)?, expected).await.map_err(conflict)?;
+    let changed = control::channels::configure(&visitor.desk, channel, settings_in(&form, rules)?, expected)
+        .await
+        .map_err(conflict)?;
     Ok(Done::Saved.then(&if changed.owner { paths::manage(&changed.channel) } else { "/".into() }))
 }
 
 async fn delete(visitor: Visitor, form: Form) -> Reply {
     let expected = Precondition::Versions(Vec::from_iter(form.parse("version")?));
-    let cancelled =
-        visitor.desk.delete_channel(form.require::<Channel>("channel")?, None, expected).await.map_err(conflict)?;
+    let cancelled = control::deletion::delete(&visitor.desk, form.require::<Channel>("channel")?, None, expected)
+        .await
+        .map_err(conflict)?;
     Ok(if cancelled == 0 { Done::Deleted } else { Done::DeletedEarly }.then("/"))
 }
 
 async fn revoke(visitor: Visitor, form: Form) -> Reply {
-    visitor.desk.revoke(form.require("channel")?, form.require("principal")?).await?;
+    control::approvals::revoke(&visitor.desk, form.require("channel")?, form.require("principal")?).await?;
     Ok(Done::Revoked.then(paths::back(&form, "/")))
 }

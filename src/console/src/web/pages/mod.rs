@@ -18,7 +18,7 @@ mod unread;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::MethodRouter;
-use windrose_core::Objection;
+use windrose_core::control::Objection;
 use windrose_http::Problem;
 
 use super::Invitations;

@@ -3,7 +3,11 @@
 use axum::Router;
 use axum::routing::get;
 use maud::{Markup, html};
-use windrose_core::{AdapterStatus, Condition, Direction, LinkStatus, MemberStatus, Minute, Status, Troubles};
+use windrose_core::cluster::MemberStatus;
+use windrose_core::control;
+use windrose_core::control::status::{AdapterStatus, Condition, LinkStatus, Status};
+use windrose_core::model::Direction;
+use windrose_core::monitoring::{Minute, Troubles};
 
 use super::plot;
 use crate::web::Reply;
@@ -20,7 +24,8 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor) -> Reply {
     visitor.administering()?;
-    let Status { adapters, links, dead_letters, members, store_full, failed_reload } = visitor.desk.status().await?;
+    let Status { adapters, links, dead_letters, members, store_full, failed_reload } =
+        control::status::get(&visitor.desk).await?;
     let ailing = adapters
         .iter()
         .map(|it| it.state)

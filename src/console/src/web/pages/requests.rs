@@ -4,7 +4,9 @@ use axum::Router;
 use axum::extract::Path;
 use axum::routing::{get, post};
 use maud::{Markup, html};
-use windrose_core::{Precondition, SubscriptionView};
+use windrose_core::control;
+use windrose_core::control::SubscriptionView;
+use windrose_core::model::Precondition;
 use windrose_http::Form;
 
 use super::conflict;
@@ -26,7 +28,7 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor) -> Reply {
     visitor.signed_in()?;
-    let applications = visitor.desk.applications();
+    let applications = control::subscriptions::applications(&visitor.desk);
     let content = html! {
         div #requests data-region aria-live="polite" {
             @for application in &applications { (card(application)) }
@@ -56,12 +58,14 @@ fn card(SubscriptionView { id, principal, scope, endpoint, .. }: &SubscriptionVi
 
 async fn approve(visitor: Visitor, Path(id): Path<String>) -> Reply {
     visitor.signed_in()?;
-    visitor.desk.approve(id_in(&id)?, Precondition::Undecided).await.map_err(conflict)?;
+    control::approvals::approve(&visitor.desk, id_in(&id)?, Precondition::Undecided).await.map_err(conflict)?;
     Ok(Done::Approved.then(PATH))
 }
 
 async fn deny(visitor: Visitor, Path(id): Path<String>, form: Form) -> Reply {
     visitor.signed_in()?;
-    visitor.desk.deny(id_in(&id)?, form.parse("reason")?, Precondition::Undecided).await.map_err(conflict)?;
+    control::approvals::deny(&visitor.desk, id_in(&id)?, form.parse("reason")?, Precondition::Undecided)
+        .await
+        .map_err(conflict)?;
     Ok(Done::Denied.then(PATH))
 }

@@ -7,7 +7,8 @@ use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::{get, post};
 use maud::html;
 use url::form_urlencoded::Serializer;
-use windrose_core::Address;
+use windrose_core::control;
+use windrose_core::model::Address;
 use windrose_http::{Form, Problem};
 
 use crate::web::layout::{Page, Section};
@@ -65,7 +66,7 @@ async fn offer(visitor: Visitor, form: Form) -> Response {
 }
 
 async fn with_token(visitor: Visitor, form: Form) -> Reply {
-    let session = visitor.desk.sign_in_with_token(form.require("token")?).await?;
+    let session = control::sign_in::with_token(&visitor.desk, form.require("token")?).await?;
     Ok(signed_in(&visitor.console, &session, &form))
 }
 
@@ -76,7 +77,7 @@ async fn send_link(visitor: Visitor, form: Form) -> Reply {
         base.ok_or_else(|| Problem::bad_request("no link can be sent; the operator must set `http.public_url`"))?;
     let (scheme, typed): (String, String) = (form.require("scheme")?, form.require("address")?);
     let address = Address::new(&scheme, typed.strip_prefix(&format!("{scheme}:")).unwrap_or(&typed));
-    visitor.desk.send_sign_in_link(&address, format!("{base}{LINKS}"))?;
+    control::sign_in::send_link_to(&visitor.desk, &address, format!("{base}{LINKS}"))?;
     let back = paths::back(&form, "/");
     let kept = Serializer::new(String::new()).append_pair("back", back).finish();
     let cookie = visitor.console.set_cookie(Cookie::Back, Some(&kept));
@@ -104,7 +105,7 @@ async fn offer_link(visitor: Visitor, Path(secret): Path<String>) -> Response {
 }
 
 async fn by_link(visitor: Visitor, Path(secret): Path<String>, headers: HeaderMap) -> Reply {
-    let session = visitor.desk.sign_in_by_link(secret).await?;
+    let session = control::sign_in::by_link(&visitor.desk, secret).await?;
     let kept = visitor.console.cookie_in(&headers, Cookie::Back).unwrap_or_default();
     Ok(signed_in(&visitor.console, &session, &Form::read(kept.as_bytes())))
 }
@@ -114,6 +115,6 @@ fn signed_in(console: &Console, session: &str, form: &Form) -> Response {
 }
 
 async fn sign_out(visitor: Visitor) -> Reply {
-    visitor.desk.sign_out().await?;
+    control::sign_in::sign_out(&visitor.desk).await?;
     Ok((visitor.console.set_cookie(Cookie::Session, None), Done::SignedOut.then("/")).into_response())
 }

@@ -6,10 +6,12 @@ use axum::Router;
 use axum::extract::Path;
 use axum::routing::{get, post};
 use maud::{Markup, html};
-use windrose_core::{
-    Address, Availability, Awaited, Channel, Delivery, Depth, Listed, Objection, Standing, SubscriptionId,
-    SubscriptionView, Wish,
-};
+use windrose_core::control;
+use windrose_core::control::addresses::DeliveryAddress;
+use windrose_core::control::subscriptions::Wish;
+use windrose_core::control::{Listed, Objection, SubscriptionView};
+use windrose_core::model::{Address, Channel, Depth, SubscriptionId};
+use windrose_core::policy::{Availability, Awaited, Standing};
 use windrose_http::{Form, Problem};
 
 use crate::web::Reply;
@@ -40,9 +42,9 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
-    let Listed { mut items, next } = visitor.desk.own_page(None, form.parse("after")?)?;
+    let Listed { mut items, next } = control::subscriptions::own_page(&visitor.desk, None, form.parse("after")?)?;
     items.sort_by(|one, other| one.scope.channel.cmp(&other.scope.channel));
-    let deliveries = visitor.desk.deliveries();
+    let deliveries = control::addresses::deliveries(&visitor.desk);
     let content = html! {
         div.columns {
             div {
@@ -68,14 +70,14 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
 
 /// For a channel's own page.
 pub(super) fn beside(visitor: &Visitor, channel: &Channel) -> Markup {
-    let Ok(own) = visitor.desk.own_page(Some(channel), None) else {
+    let Ok(own) = control::subscriptions::own_page(&visitor.desk, Some(channel), None) else {
         return html! { p { a href=(paths::sign_in(&visitor.here())) { "Sign in" } " to have this channel sent to you." } };
     };
     html! {
         @for held in &own.items { p { (standing(held)) a href=(PATH) { (name(destination(held.endpoint.as_ref()))) } } }
         form method="post" action=(PATH) {
             (hidden(&[("channel", &channel.to_string()), ("back", &paths::channel(channel))]))
-            (terms(&visitor.desk.deliveries()))
+            (terms(&control::addresses::deliveries(&visitor.desk)))
         }
     }
 }
@@ -126,7 +128,7 @@ fn row(held: &SubscriptionView) -> Markup {
     }
 }
 
-fn terms(deliveries: &[Delivery]) -> Markup {
+fn terms(deliveries: &[DeliveryAddress]) -> Markup {
     let own = deliveries.iter().map(|it| (it.endpoint.as_str(), it.endpoint.to_string()));
     let usual = deliveries.iter().find(|it| it.news_while.is_some()).or(deliveries.first());
     html! {
@@ -140,7 +142,7 @@ fn terms(deliveries: &[Delivery]) -> Markup {
     }
 }
 
-fn presence(Delivery { endpoint, news_while }: &Delivery) -> Markup {
+fn presence(DeliveryAddress { endpoint, news_while }: &DeliveryAddress) -> Markup {
     html! {
         @if let Some(states) = news_while {
             form.card method="post" action="/subscriptions/presence" {
@@ -172,7 +174,7 @@ async fn subscribe(visitor: Visitor, form: Form) -> Reply {
         &form,
     );
     let back = paths::back(&form, PATH);
-    Ok(match &*visitor.desk.subscribe(wish).await?.awaiting {
+    Ok(match &*control::subscriptions::subscribe(&visitor.desk, wish).await?.awaiting {
         [] => Done::Subscribed.then(back),
         [Awaited::Approval] => Done::Applied.then(back),
         _ => Done::CodeSent.then(PATH),
@@ -183,13 +185,22 @@ async fn change(visitor: Visitor, Path((id, action)): Path<(String, String)>, fo
     visitor.signed_in()?;
     let (id, desk) = (id_in(&id)?, visitor.desk.clone());
     match &*action {
-        "pause" => drop(desk.pause(id).await?),
-        "resume" => drop(desk.resume(id).await?),
-        "confirm" => drop(desk.confirm(id, form.require("code")?).await?),
-        "remove" => return Ok(desk.unsubscribe(id).await.map(|()| Done::Removed.then(paths::back(&form, PATH)))?),
+        "pause" => drop(control::subscriptions::pause(&desk, id).await?),
+        "resume" => drop(control::subscriptions::resume(&desk, id).await?),
+        "confirm" => drop(control::subscriptions::confirm(&desk, id, form.require("code")?).await?),
+        "remove" => {
+            return Ok(control::subscriptions::unsubscribe(&desk, id)
+                .await
+                .map(|()| Done::Removed.then(paths::back(&form, PATH)))?);
+        }
         "filter" => {
-            let SubscriptionView { scope, endpoint, manner, .. } = desk.subscription(id)?;
-            desk.revise(id, Wish { manner, ..wish(&visitor, scope.channel, endpoint, &form) }).await?;
+            let SubscriptionView { scope, endpoint, manner, .. } = control::subscriptions::get(&desk, id)?;
+            control::subscriptions::revise(
+                &desk,
+                id,
+                Wish { manner, ..wish(&visitor, scope.channel, endpoint, &form) },
+            )
+            .await?;
         }
         _ => return Err(Objection::NotFound("action").into()),
     }
@@ -200,7 +211,7 @@ async fn choose_presence(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
     let is_chosen = |state: &Availability| form.all("state").any(|chosen| chosen == word(state));
     let states: BTreeSet<Availability> = STATES.into_iter().map(|(state, _)| state).filter(is_chosen).collect();
-    visitor.desk.take_news_while(form.require("endpoint")?, states).await?;
+    control::unread::take_news_while(&visitor.desk, form.require("endpoint")?, states).await?;
     Ok(Done::Saved.then(PATH))
 }
 

@@ -1,7 +1,11 @@
 //! `/`: the channel tree.
 
 use maud::{Markup, html};
-use windrose_core::{Action, Channel, ChannelView, Listed, Ruling, Standing};
+use windrose_core::control;
+use windrose_core::control::Listed;
+use windrose_core::control::listing::ChannelView;
+use windrose_core::model::Channel;
+use windrose_core::policy::{Action, Ruling, Standing};
 use windrose_http::Form;
 
 use crate::web::layout::{Page, Section};
@@ -14,7 +18,8 @@ const DEEPEST_INDENT: usize = 5;
 
 pub(in crate::web) async fn show(visitor: Visitor, form: Form) -> Reply {
     let (top, sought) = (form.parse::<Channel>("under")?.unwrap_or_default(), form.get("q").unwrap_or_default().trim());
-    let Listed { mut items, next } = visitor.desk.find_channels(&top, sought, form.parse("after")?, ROWS).await?;
+    let Listed { mut items, next } =
+        control::listing::search(&visitor.desk, &top, sought, form.parse("after")?, ROWS).await?;
     items.retain(|view| !view.channel.is_root());
     let heading = html! {
         div.heading {
@@ -44,7 +49,7 @@ fn rows(visitor: &Visitor, views: &[ChannelView]) -> Markup {
     html! {
         @for (view, previous) in views.iter().zip(previous) {
             @for above in (1..view.channel.depth()).map(|depth| view.channel.truncated(depth)).filter(|it| !it.contains(previous)) {
-                (row(visitor, &above, visitor.desk.outline(above.clone()).ok().as_ref()))
+                (row(visitor, &above, control::listing::outline(&visitor.desk, above.clone()).ok().as_ref()))
             }
             (row(visitor, &view.channel, Some(view)))
         }
@@ -70,7 +75,8 @@ fn row(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>) -> Mark
 
 /// For a secure channel that the visitor may apply for.
 pub(super) fn application(visitor: &Visitor, channel: &Channel) -> Markup {
-    let own = visitor.desk.own_page(Some(channel), None).map(|own| own.items).unwrap_or_default();
+    let own =
+        control::subscriptions::own_page(&visitor.desk, Some(channel), None).map(|own| own.items).unwrap_or_default();
     let is = |standing: Standing| own.iter().any(|held| held.state == standing);
     html! {
         @if is(Standing::Pending) {

@@ -6,8 +6,9 @@ use axum::Router;
 use axum::response::{IntoResponse, Redirect};
 use axum::routing::get;
 use maud::{Markup, html};
-use windrose_core::store::Cursor;
-use windrose_core::{Address, Channel, Event, Unread};
+use windrose_core::control;
+use windrose_core::control::unread::Unread;
+use windrose_core::model::{Address, Channel, Cursor, Event};
 use windrose_http::Form;
 
 use crate::web::layout::{Page, Section};
@@ -25,8 +26,8 @@ pub(super) fn routes() -> Router {
 async fn show(visitor: Visitor) -> Reply {
     visitor.signed_in()?;
     let mut held = Vec::new();
-    for delivery in visitor.desk.deliveries().into_iter().filter(|it| it.news_while.is_some()) {
-        let unread = visitor.desk.unread(&delivery.endpoint, Cursor::START, AT_ONCE).await?;
+    for delivery in control::addresses::deliveries(&visitor.desk).into_iter().filter(|it| it.news_while.is_some()) {
+        let unread = control::unread::list(&visitor.desk, &delivery.endpoint, Cursor::START, AT_ONCE).await?;
         held.extend((!unread.events.is_empty()).then(|| held_for(&delivery.endpoint, &unread)));
     }
     let content = html! {
@@ -66,8 +67,8 @@ async fn mark_read(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
     let (endpoint, through) = (form.require("endpoint")?, form.require("through")?);
     match form.parse("channel")? {
-        Some(channel) => visitor.desk.mark_channel_read(&endpoint, &channel, through).await?,
-        None => visitor.desk.mark_read(&endpoint, through).await?,
+        Some(channel) => control::unread::mark_channel_read(&visitor.desk, &endpoint, &channel, through).await?,
+        None => control::unread::mark_read(&visitor.desk, &endpoint, through).await?,
     }
     Ok(Redirect::to(PATH).into_response())
 }

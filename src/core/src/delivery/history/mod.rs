@@ -4,18 +4,17 @@
 //! and neither an omission nor a dead letter says otherwise. Terms are written down when they end. An omission is
 //! written down when it begins and when it ends.
 
-mod omissions;
 mod periods;
 mod terms;
 
-pub(crate) use self::omissions::{Cause, Omissions, Verdict};
 pub(crate) use self::periods::{EndedTerms, close_link_terms, drop_outlived, open_link_terms};
 pub(crate) use self::terms::{LinkTerms, Taker, TakerId};
-use crate::records::Records;
-use crate::store::{Cursor, StoreError};
+use crate::log::Records;
+use crate::log::store::StoreError;
+use crate::model::Cursor;
 
 /// The history covers the events after this cursor. Format 1 kept none.
-pub(crate) async fn start(records: &Records) -> Result<Cursor, StoreError> {
+pub(crate) async fn history_start(records: &Records) -> Result<Cursor, StoreError> {
     let head = *records.0.head().borrow();
     records.get_or_put("history/start", head).await
 }

@@ -6,14 +6,14 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
-use super::{LinkTerms, Omissions, Taker};
-use crate::delivery::{Destination, Position, Target};
-use crate::gateway::Core;
-use crate::records::{Records, decode};
-use crate::state::State;
-use crate::store::{Cursor, Expect, StoreError};
-use crate::subscription::Subscription;
-use crate::{Channel, Digest, LegId, Scope, Standing, SubscriptionId};
+use super::terms::{LinkTerms, Taker};
+use crate::delivery::adapter::Adapters;
+use crate::delivery::omissions::Omissions;
+use crate::delivery::position::Position;
+use crate::log::store::{Expect, StoreError};
+use crate::log::{Log, PolicyStore, Records, decode_record};
+use crate::model::{Channel, Cursor, Digest, LegId, Scope, SubscriptionId, Target};
+use crate::policy::Subscription;
 
 const ENDED: &str = "history/ended/";
 /// The terms under which each leg's cursor moves now. The settings that gave them may be gone when they end.
@@ -86,36 +86,8 @@ fn prefix_of(channel_key: &str) -> String {
     format!("{ENDED}{}/", Digest::of(&[channel_key.as_bytes()]))
 }
 
-impl State {
-    /// The terms that end if the subscription with this id gives way to `new`, or to nothing.
-    /// Ask under the lock that makes the change, since the cursor soon passes what is cancelled.
-    pub(crate) fn terms_ended_by(
-        &self,
-        id: SubscriptionId,
-        new: Option<&Subscription>,
-        head: Cursor,
-    ) -> Option<EndedTerms> {
-        let old = self.subscriptions.get(id).filter(|old| old.standing == Standing::Active)?;
-        let endpoint = old.terms.endpoint.as_ref()?;
-        let successor = new.filter(|new| new.standing == Standing::Active && new.since == old.since);
-        if successor.is_some_and(|new| new.selects_as(old)) {
-            return None;
-        }
-        let reached = self.destination_at(endpoint).map(|destination| destination.progress.lock().cursor);
-        Some(EndedTerms {
-            target: Target::Endpoint(endpoint.clone()),
-            taker: Taker::Subscription(Arc::clone(old)),
-            reached: reached.unwrap_or_default(),
-            head,
-            successor: successor.map(|new| new.id),
-            omissions: Omissions::default(),
-        })
-    }
-}
-
 /// Notes a leg's terms before its cursor moves under them, and ends those that it had before.
-pub(crate) async fn open_link_terms(records: &Records, destination: &Destination) -> Result<(), StoreError> {
-    let Some(terms) = LinkTerms::of(destination) else { return Ok(()) };
+pub(crate) async fn open_link_terms(records: &Records, terms: LinkTerms) -> Result<(), StoreError> {
     let key = link_key(&terms.leg);
     match records.get::<LinkTerms>(&key).await? {
         Some(earlier) if earlier == terms => return Ok(()),
@@ -127,12 +99,12 @@ pub(crate) async fn open_link_terms(records: &Records, destination: &Destination
 }
 
 /// Ends the terms of the legs that have left the settings. Their cursors must still be stored.
-pub(crate) async fn close_link_terms(core: &Core) -> Result<(), StoreError> {
-    let (records, setup) = (&core.records, core.setup());
+pub(crate) async fn close_link_terms(log: &Log, policy: &PolicyStore, adapters: &Adapters) -> Result<(), StoreError> {
+    let records = &log.records;
     for terms in records.list::<LinkTerms>(LINKS).await? {
         let leg = terms.leg.clone();
-        if !setup.outward_legs.contains_key(&leg) {
-            report_abandoned(core, &terms).await?;
+        if policy.read().legs.get(&leg).is_none() {
+            report_abandoned(log, adapters, &terms).await?;
             end_link_terms(records, terms).await?;
             records.delete(&link_key(&leg)).await?;
             records.delete(&Omissions::key(&Target::Leg(leg))).await?;
@@ -141,20 +113,20 @@ pub(crate) async fn close_link_terms(core: &Core) -> Result<(), StoreError> {
     Ok(())
 }
 
-async fn report_abandoned(core: &Core, terms: &LinkTerms) -> Result<(), StoreError> {
-    let saved: Option<Position> = core.records.get(&Position::key(&Target::Leg(terms.leg.clone()))).await?;
+async fn report_abandoned(log: &Log, adapters: &Adapters, terms: &LinkTerms) -> Result<(), StoreError> {
+    let saved: Option<Position> = log.records.get(&Position::key(&Target::Leg(terms.leg.clone()))).await?;
     let mut after = saved.map(|Position(_, cursor)| cursor).unwrap_or_default();
     let taker = Taker::Link(terms.clone().into());
     let scopes: Arc<[Scope]> = [Scope::tree(taker.top().clone())].into();
     let mut backlog = 0;
-    while backlog < COUNT_UP_TO && after < core.head() {
-        let page = core.store.read(Arc::clone(&scopes), after, PAGE).await?;
+    while backlog < COUNT_UP_TO && after < log.head() {
+        let page = log.store.read(Arc::clone(&scopes), after, PAGE).await?;
         backlog += page.entries.iter().filter(|entry| taker.covers(entry) && taker.selects(entry).is_ok()).count();
         after = page.next;
     }
     if backlog > 0 {
-        if let Some(adapter) = core.setup().adapter_with(&terms.adapter) {
-            adapter.meters.deliveries.skipped.increment(backlog as u64);
+        if let Some(adapter) = adapters.with_id(&terms.adapter) {
+            adapter.monitor.meters.deliveries.skipped.increment(backlog as u64);
         }
         tracing::warn!(link = %terms.link, backlog, "a link was removed, and what waited for it is given up");
     }
@@ -181,7 +153,7 @@ pub(crate) async fn drop_outlived(records: &Records) -> Result<(), StoreError> {
         let mut oldest: HashMap<Channel, Cursor> = HashMap::new();
         let mut outlived: Vec<&str> = Vec::new();
         for record in &page {
-            let ended: EndedTerms = decode(record)?;
+            let ended: EndedTerms = decode_record(record)?;
             let top = ended.taker.top();
             if !oldest.contains_key(top) {
                 oldest.insert(top.clone(), records.oldest_event_in(Scope::tree(top.clone())).await?);

@@ -4,11 +4,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::delivery::destination::Starts;
-use crate::delivery::{Destination, Miss};
-use crate::store::Entry;
-use crate::subscription::Subscription;
-use crate::{AdapterId, Channel, Filter, LegId, Name, SubscriptionId};
+use crate::model::{AdapterId, Channel, Entry, Filter, LegId, Name, SubscriptionId};
+use crate::policy::{Filtered, LinkRoute, Starts, Subscription, link_selects};
 
 /// The serde form is the stored format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
@@ -29,7 +26,7 @@ pub(crate) enum TakerId {
 pub(crate) struct LinkTerms {
     pub(crate) leg: LegId,
     pub(crate) link: Name,
-    pub(super) adapter: AdapterId,
+    pub(crate) adapter: AdapterId,
     /// It has no secrets, since it outlasts the settings.
     pub(crate) remote: String,
     base: Channel,
@@ -38,17 +35,16 @@ pub(crate) struct LinkTerms {
 }
 
 impl LinkTerms {
-    pub(crate) fn of(destination: &Destination) -> Option<Self> {
-        let leg = destination.leg.as_ref()?;
-        Some(Self {
+    pub(crate) fn of(LinkRoute { leg, starts, .. }: &LinkRoute, adapter: &AdapterId) -> Self {
+        Self {
             leg: leg.id.clone(),
             link: leg.link.clone(),
-            adapter: destination.adapter.id.clone(),
+            adapter: adapter.clone(),
             remote: leg.remote_without_secrets(),
             base: leg.base.clone(),
-            starts: destination.starts.clone(),
+            starts: starts.clone(),
             filter: leg.filter.clone(),
-        })
+        }
     }
 }
 
@@ -61,7 +57,7 @@ impl Taker {
     }
 
     /// All that it takes is at or below this channel.
-    pub(super) fn top(&self) -> &Channel {
+    pub(crate) fn top(&self) -> &Channel {
         match self {
             Self::Link(terms) => &terms.base,
             Self::Subscription(subscription) => &subscription.terms.scope.channel,
@@ -76,9 +72,9 @@ impl Taker {
         }
     }
 
-    pub(crate) fn selects(&self, entry: &Entry) -> Result<(), Miss> {
+    pub(crate) fn selects(&self, entry: &Entry) -> Result<(), Filtered> {
         match self {
-            Self::Link(terms) => crate::delivery::matching::link_selects(&terms.link, &terms.filter, &entry.event),
+            Self::Link(terms) => link_selects(&terms.link, &terms.filter, &entry.event),
             Self::Subscription(subscription) => subscription.selects(&entry.event),
         }
     }

@@ -1,0 +1,125 @@
+//! What a protocol implements to join the gateway.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use schemars::JsonSchema;
+use serde::de::DeserializeOwned;
+
+use super::port::Port;
+use crate::delivery::Outbox;
+use crate::model::{Direction, Finding, Leg, Name, SettingError, Situation};
+use crate::policy::{AdapterSite, Credential, EndpointCheck, Reach, Signs, Site};
+use crate::runtime::StartError;
+
+/// An adapter's work, which ends soon after [`Port::stopping`].
+pub type Task = BoxFuture<'static, ()>;
+
+/// Translates between one protocol and events. It decides nothing.
+///
+/// The daemon calls `new`, then `add_leg` for each leg of its links. Neither may touch a file or
+/// the network, since `windrose check` stops there.
+pub trait Adapter: Sized + Send + 'static {
+    /// The value of `type` in its settings.
+    const TYPE: &'static str;
+
+    /// As people call it.
+    const PROTOCOL: &'static str = Self::TYPE;
+    /// Whether it is handed [`crate::Amendment`]s.
+    const AMENDS: bool = false;
+
+    /// The most parcels in one window. More keep a distant peer busy, and are more to repeat after a crash.
+    const WINDOW: usize = 32;
+
+    /// Whether its task takes new links from [`Port::relinked`]. If not, it is restarted for them.
+    const RELINKS: bool = false;
+    /// Whether it misses messages when it moves between gateways, and so is not moved merely to even out their load.
+    const STAYS: bool = false;
+    /// Whether its users keep a channel private by keeping its name to themselves. On a gateway that has such an
+    /// adapter, the channels that nothing declares are unlisted.
+    const HAS_SECRET_NAMES: bool = false;
+    /// Whether it can see who reads its links' places, and keeps to [`Port::readership`] there. For any other
+    /// adapter, naming a channel in a link is the operator's consent to whoever reads the far side.
+    const CHECKS_AUDIENCE: bool = false;
+    /// The secrets that it keeps by [`Port::remember`], and that a restore must not bring back once they have ended.
+    const CREDENTIALS: &'static [Credential] = &[];
+    /// Of a link that names none.
+    const DIRECTION: Direction = Direction::Both;
+
+    /// The other keys of its `[adapter.NAME]` table.
+    type Settings: DeserializeOwned + JsonSchema;
+
+    /// The keys that it adds to a `[link.NAME]` table.
+    type LinkSettings: DeserializeOwned + JsonSchema;
+
+    fn new(settings: Self::Settings) -> Result<Self, SettingError>;
+
+    fn add_leg(&mut self, leg: Arc<Leg>, settings: &Self::LinkSettings) -> Result<(), SettingError>;
+
+    /// What tells it from other adapters of its type, such as its login. By this it keeps its records when it is renamed.
+    fn account(&self) -> Option<String> {
+        None
+    }
+
+    /// The addresses that it can deliver subscriptions to, if any.
+    fn reach(&self) -> Option<Reach> {
+        None
+    }
+
+    /// Where people find a channel in its protocol.
+    fn signs(&self) -> Signs {
+        Signs::default()
+    }
+
+    /// Where `start` will listen. A reload is refused if another program is there.
+    fn listens(&self) -> Vec<Listening> {
+        Vec::new()
+    }
+
+    /// Tries its peers for `windrose doctor`, and leaves nothing behind there.
+    fn examine(self, _: Situation) -> impl Future<Output = Vec<Finding>> {
+        async { Vec::new() }
+    }
+
+    /// The same, for an adapter whose findings depend on the rules.
+    fn examine_for(self, _: &Site, situation: Situation) -> impl Future<Output = Vec<Finding>> {
+        self.examine(situation)
+    }
+
+    /// Reads files and binds sockets. Reaching a peer is left to the task, since it may be down.
+    fn start(self, port: Port, outbox: Outbox) -> impl Future<Output = Result<Task, StartError>> + Send;
+}
+
+/// An address to listen on.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Listening {
+    Tcp(SocketAddr),
+    Udp(SocketAddr),
+}
+
+impl Listening {
+    /// One port cannot always be had on two addresses.
+    pub fn may_clash_with(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Tcp(a), Self::Tcp(b)) | (Self::Udp(a), Self::Udp(b)) if a.port() == b.port())
+    }
+}
+
+/// What the core is told of an adapter.
+pub fn describe<A: Adapter>(name: Name, adapter: &A) -> AdapterSite {
+    AdapterSite {
+        name,
+        kind: A::TYPE,
+        account: adapter.account(),
+        protocol: A::PROTOCOL,
+        signs: adapter.signs(),
+        reach: adapter.reach(),
+        amends: A::AMENDS,
+        window: A::WINDOW,
+        stays: A::STAYS,
+        has_secret_names: A::HAS_SECRET_NAMES,
+        checks_audience: A::CHECKS_AUDIENCE,
+        credentials: A::CREDENTIALS,
+        endpoint_check: EndpointCheck::default(),
+    }
+}

@@ -1,0 +1,55 @@
+//! What an adapter keeps for each of its legs, where its routes and its task both need it.
+
+use std::sync::Arc;
+
+use futures::future::{join, join_all, pending};
+use parking_lot::RwLock;
+
+use super::contract::Adapter;
+use super::port::Port;
+use crate::runtime::StartError;
+
+/// A reload replaces them all at once.
+pub struct Links<L>(RwLock<Vec<Arc<L>>>);
+
+impl<L> Links<L> {
+    pub fn new(links: Vec<L>) -> Self {
+        Self(RwLock::new(links.into_iter().map(Arc::new).collect()))
+    }
+
+    pub fn replace(&self, links: Vec<L>) {
+        *self.0.write() = Self::new(links).0.into_inner();
+    }
+
+    pub fn all(&self) -> Vec<Arc<L>> {
+        self.0.read().clone()
+    }
+
+    pub fn find(&self, is_wanted: impl Fn(&L) -> bool) -> Option<Arc<L>> {
+        self.0.read().iter().find(|link| is_wanted(link)).cloned()
+    }
+
+    /// Does `work` for each link, on the gateway that is on duty, and begins anew with those that `open` makes of a
+    /// reload. It never returns.
+    pub async fn tend<A: Adapter, W: Future<Output = ()>, O: Future<Output = Result<Vec<L>, StartError>>>(
+        &self,
+        port: &Port,
+        work: impl Fn(Arc<L>) -> W,
+        open: impl Fn(A) -> O,
+    ) {
+        loop {
+            let ours = Vec::from_iter(self.all().into_iter().filter(|_| port.is_on_duty()).map(&work));
+            let successor = tokio::select! {
+                successor = port.relinked() => successor,
+                _ = join(join_all(ours), pending::<()>()) => return,
+            };
+            match open(successor).await {
+                Ok(opened) => self.replace(opened),
+                Err(error) => {
+                    tracing::error!(adapter = %port.adapter.info.name, %error, "the adapter keeps its earlier links");
+                    port.adapter.monitor.health.note_error(None, error.to_string());
+                }
+            }
+        }
+    }
+}

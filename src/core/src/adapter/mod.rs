@@ -1,0 +1,9 @@
+//! What a protocol implements, and the handle through which it reaches the gateway.
+
+mod contract;
+mod links;
+mod port;
+
+pub use self::contract::{Adapter, Listening, Task, describe};
+pub use self::links::Links;
+pub use self::port::Port;

@@ -1,0 +1,256 @@
+//! What an adapter can ask of the gateway.
+
+mod records;
+mod subscribers;
+mod threads;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::sync::watch;
+
+use crate::control::{Objection, Office, items};
+use crate::delivery::AdapterState;
+use crate::ingest::{Accepted, Draft, Durability, Inbound, Intake, Listeners, Reaction, Refusal, Verdict};
+use crate::log::store::StoreError;
+use crate::log::{Query, ReadError, Reading};
+use crate::model::{AdapterId, Address, Channel, Digest, EventId, GatewayId, Leg, Name, Payload};
+use crate::monitoring::LegHealth;
+use crate::policy::{Caller, Claim, Discovery, Readership};
+
+/// Fewer than the store's queue holds.
+const TAKEN_AT_ONCE: usize = 100;
+
+/// One adapter's handle on the gateway.
+#[derive(Clone)]
+pub struct Port {
+    pub(crate) office: Office,
+    pub(crate) adapter: Arc<AdapterState>,
+    pub(crate) intake: Arc<Intake>,
+}
+
+impl AsRef<Office> for Port {
+    fn as_ref(&self) -> &Office {
+        &self.office
+    }
+}
+
+impl Port {
+    pub fn adapter_name(&self) -> &Name {
+        &self.adapter.info.name
+    }
+
+    /// It stays the same when the adapter is renamed.
+    pub fn adapter_id(&self) -> &AdapterId {
+        &self.adapter.id
+    }
+
+    pub fn gateway_id(&self) -> GatewayId {
+        self.office.services.log.gateway
+    }
+
+    /// Whether this gateway polls and delivers for the adapter. One with routes runs on all that share the store, and
+    /// others only where this is so. It does not change while the adapter runs.
+    pub fn is_on_duty(&self) -> bool {
+        self.adapter.duty.is_ours()
+    }
+
+    /// Completes when the adapter's task should end.
+    pub async fn stopping(&self) {
+        self.adapter.own_tasks.stop.cancelled().await;
+    }
+
+    /// For an adapter with [`Adapter::RELINKS`]: gives itself with other links, when a reload has changed them.
+    /// It then reports each leg's health anew. It may be cancelled and called again.
+    pub async fn relinked<A: 'static>(&self) -> A {
+        loop {
+            if let Some(Ok(successor)) = self.adapter.successor.lock().take().map(|any| any.downcast()) {
+                return *successor;
+            }
+            self.adapter.relinked.notified().await;
+        }
+    }
+
+    /// Publishes all of `drafts` or none. A repeated key is answered as its first use was.
+    pub fn publish(
+        &self,
+        caller: &Caller,
+        channel: &Channel,
+        drafts: Vec<Draft>,
+        idempotency_key: Option<&[u8]>,
+        durability: Durability,
+    ) -> Verdict {
+        self.intake.publish(caller, channel, drafts, idempotency_key, durability)
+    }
+
+    /// Like [`Self::publish`], for a key that the sender chose. It is refused if it was used for other drafts.
+    pub fn publish_once(&self, caller: &Caller, channel: &Channel, drafts: Vec<Draft>, key: &[u8]) -> Verdict {
+        self.intake.publish_once(caller, channel, drafts, key)
+    }
+
+    /// Publishes each draft unless its own key has been seen. If the rules or the limits refuse one, none is published.
+    pub fn publish_each(&self, caller: &Caller, channel: &Channel, keyed: Vec<(Draft, Vec<u8>)>) -> Verdict {
+        self.intake.publish_each(caller, channel, keyed)
+    }
+
+    /// The `retain` that holds on a channel, if somebody has set one.
+    pub fn chosen_retain(&self, channel: &Channel) -> Option<Duration> {
+        self.office.services.policy.read().rules.chosen_retain(channel)
+    }
+
+    /// Sends a person's words to the draft's recipient, if they have any way to get them.
+    pub fn chat(&self, caller: &Caller, draft: Draft) -> Verdict {
+        self.intake.chat(caller, draft)
+    }
+
+    /// Publishes for a protocol that tells its sender whether anybody was listening, and says
+    /// whether anybody is. A personal event that nobody would get is refused.
+    pub fn post(&self, caller: &Caller, channel: &Channel, draft: Draft, native_id: Digest) -> (Verdict, bool) {
+        self.intake.post(caller, channel, draft, native_id)
+    }
+
+    /// Asks all that publishing would, and stores nothing.
+    pub fn listeners(&self, caller: &Caller, channel: &Channel, draft: Draft) -> Result<Listeners, Refusal> {
+        self.intake.listeners(caller, channel, draft)
+    }
+
+    /// Stores somebody else's document for the subscriptions whose [`crate::Manner`] takes such. Nobody else sees it.
+    /// A repeated `native_id` is stored once.
+    pub fn relay(&self, channel: &Channel, document: Payload, native_id: Digest) -> Verdict {
+        self.intake.relay(channel, document, native_id)
+    }
+
+    /// Publishes what came in by a link. Acknowledge it to the peer only after the verdict, and
+    /// not if that is retryable.
+    pub fn take_in(&self, leg: &Leg, inbound: Inbound) -> Verdict {
+        self.intake.take_in(leg, inbound)
+    }
+
+    /// Whether the rules let the link itself publish at a path below its channel.
+    pub fn may_take_in(&self, leg: &Leg, path: &Channel) -> Result<(), Refusal> {
+        self.intake.may_take_in(leg, path)
+    }
+
+    /// Gives each one's verdict, or fails if all must be offered again.
+    pub async fn take_in_all(
+        &self,
+        leg: &Leg,
+        all: Vec<Inbound>,
+    ) -> Result<Vec<Result<Accepted, Refusal>>, StoreError> {
+        let (mut all, mut verdicts) = (all.into_iter(), Vec::new());
+        while all.len() > 0 {
+            let group = Vec::from_iter(all.by_ref().take(TAKEN_AT_ONCE).map(|inbound| self.take_in(leg, inbound)));
+            for verdict in join_all(group).await {
+                match verdict {
+                    Err(Refusal::Unavailable(error)) => return Err(error),
+                    verdict => verdicts.push(verdict),
+                }
+            }
+        }
+        Ok(verdicts)
+    }
+
+    /// Retracts one item that came in by a link, or all that did. Await the verdicts on earlier
+    /// messages first, and take nothing more in until it ends.
+    pub async fn take_back(&self, leg: &Leg, path: &Channel, item: Option<&str>) -> Result<(), Objection> {
+        items::take_back(&self.office.services, leg, path, item).await
+    }
+
+    /// Whom the one place that `legs` go to must admit, by today's rules, groups and grants.
+    pub fn readership(&self, legs: &[Arc<Leg>], scheme: &str, discovery: Discovery) -> Readership {
+        let state = self.office.services.policy.read();
+        state.rules.readership(legs, scheme, discovery, &state.directory)
+    }
+
+    /// Marks each change that may alter [`Self::readership`], before any event is handed over under the new rules.
+    pub fn readership_changes(&self) -> watch::Receiver<()> {
+        self.office.services.policy.readers_changed.subscribe()
+    }
+
+    pub fn office(&self) -> &Office {
+        &self.office
+    }
+
+    pub async fn read(&self, caller: &Caller, query: &Query) -> Result<Reading, ReadError> {
+        self.office.services.reader.read(caller, query).await
+    }
+
+    /// Has `vet` asked about each endpoint that somebody wants to subscribe.
+    pub fn vet_endpoints(&self, vet: impl Fn(&Address) -> Result<(), String> + Send + Sync + 'static) {
+        self.adapter.info.endpoint_check.set(Box::new(vet));
+    }
+
+    /// Tells this gateway from the others of a cluster.
+    pub fn member_name(&self) -> &str {
+        &self.office.services.cluster.name
+    }
+
+    /// Counts a message that could not be understood.
+    pub fn count_invalid(&self) {
+        self.adapter.monitor.meters.events.invalid.increment(1);
+    }
+
+    /// Counts a message that its protocol refuses or drops before it can be published.
+    pub fn turn_away(&self, refusal: Refusal) -> Refusal {
+        self.intake.turn_away(refusal)
+    }
+
+    /// Tells the operator of a message that came by a leg and cannot be taken in, since its author is not told.
+    pub fn note_link_refusal(&self, leg: &Leg, reason: String) {
+        self.adapter.monitor.note_link_refusal(leg, reason);
+    }
+
+    /// Counts a message that never arrived whole.
+    pub fn count_abandoned(&self) {
+        self.adapter.monitor.meters.events.abandoned.increment(1);
+    }
+
+    /// Notes that messages were probably missed, by one leg or by all, and cannot be fetched.
+    pub fn report_gap(&self, leg: Option<&Leg>, reason: &str) {
+        tracing::warn!(adapter = %self.adapter.info.name, link = leg.map(tracing::field::display), reason, "messages may have been missed");
+        self.adapter.monitor.meters.gaps.increment(1);
+        self.adapter.monitor.health.note_error(leg.map(Leg::id), format!("messages may have been missed: {reason}"));
+    }
+
+    /// Notes a fault that does not stop a leg.
+    pub fn note_error(&self, leg: &Leg, reason: &str) {
+        tracing::warn!(adapter = %self.adapter.info.name, link = %leg, reason, "a link has trouble, and goes on");
+        self.adapter.monitor.health.note_error(Some(leg.id()), reason.into());
+    }
+
+    pub fn connected(&self) {
+        self.adapter.monitor.health.connected();
+    }
+
+    /// Also sets every leg to [`LegHealth::Waiting`].
+    pub fn disconnected(&self, reason: impl fmt::Display) {
+        self.adapter.monitor.health.disconnected(reason.to_string());
+    }
+
+    pub fn set_health(&self, leg: &Leg, health: &LegHealth) {
+        self.adapter.monitor.health.set_leg(leg, health);
+    }
+
+    /// What the operator should know of a leg although it works. They replace the earlier ones.
+    pub fn set_warnings(&self, leg: &Leg, warnings: Vec<String>) {
+        self.adapter.monitor.health.set_warnings(leg, warnings);
+    }
+
+    /// Notes that something goes to an address, so that what comes from there next may be an answer.
+    pub fn expect_answer(&self, from: &Address) {
+        self.intake.expect_answer(from);
+    }
+
+    /// Refuses a sender who answers us too often, or with the same words again and again.
+    pub fn admit_answer(&self, from: &Claim, answer: &Reaction) -> Result<(), Refusal> {
+        self.intake.admit_answer(from, answer)
+    }
+
+    /// Makes a dead letter of an event that was reported as done, since a server further on has sent it back.
+    /// It does nothing unless this adapter was to deliver that event to that person.
+    pub async fn report_late_bounce(&self, person: &Address, event: EventId, reason: String) -> Result<(), StoreError> {
+        self.office.services.delivery.note_late_bounce(&self.adapter, person, event, reason).await
+    }
+}

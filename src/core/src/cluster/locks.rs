@@ -1,0 +1,95 @@
+//! Keeping other gateways out while something is read and then changed.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures::future::OptionFuture;
+use tokio::sync::oneshot;
+use tokio::sync::watch;
+use tokio::time::{interval_at, timeout};
+
+use super::lease::Lease;
+use crate::log::Log;
+use crate::log::store::{Extent, StoreError};
+
+/// How long the others wait for a gateway that has died in the middle of a change.
+const TERM: Duration = Duration::from_secs(5);
+const RENEW_EVERY: Duration = Duration::from_secs(1);
+const WAIT_AT_MOST: Duration = Duration::from_secs(12);
+
+/// Lasts until it is dropped. All that was stored before it began can be read.
+pub struct Exclusive {
+    _held: Option<oneshot::Sender<()>>,
+}
+
+/// Keeps changes apart, on this gateway and across the cluster.
+pub(crate) struct Locks {
+    log: Arc<Log>,
+    /// It is held while the policy is changed in several steps.
+    local: Arc<tokio::sync::RwLock<()>>,
+    /// This gateway's changes ask for the cluster's lock one at a time.
+    next_change: Arc<tokio::sync::Mutex<()>>,
+    /// Marks each lease that is given up.
+    pub(super) vacated: watch::Sender<()>,
+}
+
+impl Locks {
+    pub(crate) fn new(log: Arc<Log>) -> Self {
+        Self { log, local: Arc::default(), next_change: Arc::default(), vacated: watch::Sender::default() }
+    }
+
+    /// It does not keep this gateway's own tasks apart, which need a lock of their own first.
+    pub(crate) async fn exclude_others(self: &Arc<Self>, name: &str) -> Result<Exclusive, StoreError> {
+        if self.log.is_alone() {
+            return Ok(Exclusive { _held: None });
+        }
+        let (answer, answered) = oneshot::channel();
+        // A task of its own gives the lease up even if the caller has gone.
+        tokio::spawn(hold(Arc::clone(self), Lease::new(name, TERM), answer));
+        answered.await.map_err(StoreError::failed)?
+    }
+
+    /// Waits until no other change to the state is under way.
+    pub(crate) async fn turn_alone(self: &Arc<Self>) -> Result<impl Send + use<>, StoreError> {
+        Ok((Arc::clone(&self.local).write_owned().await, self.exclude_changes().await?))
+    }
+
+    /// For changes that touch nothing of others', and so can share a sync.
+    pub(crate) async fn shared_turn(self: &Arc<Self>) -> Result<impl Send + use<>, StoreError> {
+        Ok((Arc::clone(&self.local).read_owned().await, self.exclude_changes().await?))
+    }
+
+    async fn exclude_changes(self: &Arc<Self>) -> Result<Option<impl Send + use<>>, StoreError> {
+        if self.log.is_alone() {
+            return Ok(None);
+        }
+        Ok(Some((Arc::clone(&self.next_change).lock_owned().await, self.exclude_others("state").await?)))
+    }
+}
+
+async fn hold(locks: Arc<Locks>, lease: Lease, answer: oneshot::Sender<Result<Exclusive, StoreError>>) {
+    let (held, mut released) = oneshot::channel();
+    drop(answer.send(acquire(&locks, &lease).await.map(|()| Exclusive { _held: Some(held) })));
+    let mut renewals = interval_at((Instant::now() + RENEW_EVERY).into(), RENEW_EVERY);
+    loop {
+        tokio::select! {
+            _ = &mut released => break,
+            _ = renewals.tick() => drop(lease.take(&locks.log).await),
+        }
+    }
+    lease.give_up(&locks.log).await;
+    locks.vacated.send_replace(());
+}
+
+async fn acquire(locks: &Locks, lease: &Lease) -> Result<(), StoreError> {
+    let (began, mut vacated) = (Instant::now(), locks.vacated.subscribe());
+    while lease.take(&locks.log).await?.is_none() {
+        if began.elapsed() > WAIT_AT_MOST {
+            return Err(StoreError::Busy);
+        }
+        drop(timeout(RENEW_EVERY / 4, vacated.changed()).await);
+    }
+    OptionFuture::from(locks.log.store.shared().map(|shared| shared.catch_up(Extent::RecordsAndEvents)))
+        .await
+        .unwrap_or(Ok(()))
+}

@@ -1,0 +1,77 @@
+//! Taking in what other gateways have written.
+
+use super::Cluster;
+use crate::cluster::lease::Lease;
+use crate::delivery::{DeadLetter, DeadLetters, Fate, Position};
+use crate::log::store::{Change, DecodeError};
+use crate::model::Target;
+use crate::monitoring::metrics;
+use crate::policy::{FACTS, Fact};
+
+pub(super) fn take_change(cluster: &Cluster, change: Change<'_>) -> Result<(), DecodeError> {
+    match change.key {
+        key if key.starts_with(FACTS) => {
+            let [old, new] = change.decoded::<Fact>()?;
+            if new.as_ref().is_some_and(|new| !new.is_understood(&cluster.policy.read().directory)) {
+                return Err(DecodeError::Newer);
+            }
+            take_fact(cluster, [old, new]);
+        }
+        key if key.starts_with(DeadLetters::PREFIX) => take_dead_letter(cluster, change.decoded()?),
+        key if Lease::is_named_by(key) => {
+            if change.new.is_none() {
+                cluster.locks.vacated.send_replace(());
+            }
+        }
+        key if Position::is_named_by(key) => take_position(cluster, change.decoded()?),
+        key => {
+            for adapter in cluster.delivery.adapters().all() {
+                for (prefix, observe) in adapter.observers.lock().iter() {
+                    if key.starts_with(prefix) {
+                        observe(change)?;
+                    }
+                }
+            }
+        }
+    }
+    Ok(())
+}
+
+/// The gateway that made the change does the writes that follow from it.
+fn take_fact(cluster: &Cluster, [old, new]: [Option<Fact>; 2]) {
+    // A new endpoint may start from a point that has passed.
+    let opened = match &new {
+        Some(Fact::Endpoint(endpoint)) if old.is_none() => Some(Target::Endpoint(endpoint.address.clone())),
+        _ => None,
+    };
+    cluster.policy.apply(|state| match (old, new) {
+        (_, Some(new)) => state.add(new),
+        (Some(old), None) => state.remove(&old),
+        (None, None) => Vec::new(),
+    });
+    if let Some(destination) = opened.and_then(|target| cluster.delivery.destination(&target)) {
+        cluster.delivery.wake(&destination, None);
+    }
+}
+
+fn take_dead_letter(cluster: &Cluster, [old, new]: [Option<DeadLetter>; 2]) {
+    let count = |letter: &Option<DeadLetter>| i8::from(letter.as_ref().is_some_and(|letter| letter.fate == Fate::Dead));
+    metrics::dead_letters().increment(count(&new) - count(&old));
+    if let Some((letter, destination)) =
+        new.and_then(|letter| cluster.delivery.destination(&letter.target).map(|to| (letter, to)))
+    {
+        match letter.fate {
+            Fate::Replaying => cluster.delivery.replay(&destination, letter.event),
+            _ => destination.cancel_replay(letter.event),
+        }
+    }
+}
+
+fn take_position(cluster: &Cluster, [_, new]: [Option<Position>; 2]) {
+    let Some(Position(target, cursor)) = new else { return };
+    if let Some(destination) =
+        cluster.delivery.destination(&target).filter(|destination| !destination.adapter.duty.is_ours())
+    {
+        destination.progress.lock().cursor = cursor;
+    }
+}

@@ -1,0 +1,115 @@
+//! Which gateways there are, and which of them holds each adapter.
+
+mod duties;
+mod following;
+mod roster;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+pub use self::roster::MemberStatus;
+use self::roster::{Member, MemberId};
+use super::locks::Locks;
+use crate::delivery::Delivery;
+use crate::log::{Log, PolicyStore};
+use crate::model::AdapterId;
+use crate::runtime::{Crew, Duty, Tenure};
+
+pub(crate) struct Cluster {
+    id: MemberId,
+    /// For people.
+    pub(crate) name: String,
+    /// The adapters whose leases this gateway holds.
+    tenures: Mutex<HashMap<AdapterId, Arc<Tenure>>>,
+    /// The adapters that could not start here, and when. They are left to others for a while.
+    failures: Mutex<HashMap<AdapterId, Instant>>,
+    /// Those that are alive, this one included.
+    members: Mutex<Vec<Arc<Member>>>,
+    log: Arc<Log>,
+    policy: Arc<PolicyStore>,
+    delivery: Arc<Delivery>,
+    locks: Arc<Locks>,
+    /// Its stop is the gateway's.
+    background: Crew,
+    /// It outlasts the adapters, whose leases it renews.
+    renewal: Crew,
+    pub(crate) duties_changed: Notify,
+}
+
+impl Cluster {
+    pub(crate) fn new(
+        name: String,
+        log: Arc<Log>,
+        policy: Arc<PolicyStore>,
+        delivery: Arc<Delivery>,
+        locks: Arc<Locks>,
+        background: Crew,
+    ) -> Self {
+        let (tenures, failures, members, renewal, duties_changed) = Default::default();
+        Self {
+            id: MemberId::generate(),
+            name,
+            tenures,
+            failures,
+            members,
+            log,
+            policy,
+            delivery,
+            locks,
+            background,
+            renewal,
+            duties_changed,
+        }
+    }
+
+    /// Takes part in sharing out the adapters, until [`Self::leave`].
+    pub(crate) fn join(self: &Arc<Self>) {
+        if !self.log.is_alone() {
+            self.renewal.spawn(duties::keep(Arc::clone(self)));
+        }
+    }
+
+    /// Call it once the adapters have stopped. The others then take over at once.
+    pub(crate) async fn leave(&self) {
+        self.renewal.disband(duties::TERM / 3).await;
+    }
+
+    /// Takes in what other gateways write from now on.
+    pub(crate) fn follow(self: &Arc<Self>) {
+        let Some(shared) = self.log.store.shared() else { return };
+        let weak = Arc::downgrade(self);
+        shared.watch(Box::new(move |change| match weak.upgrade() {
+            Some(cluster) => following::take_change(&cluster, change),
+            None => Ok(()),
+        }));
+    }
+
+    fn is_stopping(&self) -> bool {
+        self.background.stop.is_cancelled()
+    }
+
+    pub(crate) fn note_failure(&self, adapter: &AdapterId) {
+        self.failures.lock().insert(adapter.clone(), Instant::now());
+    }
+
+    fn has_failed(&self, adapter: &AdapterId) -> bool {
+        self.failures.lock().get(adapter).is_some_and(|when| when.elapsed() < Duration::from_secs(60))
+    }
+
+    pub(crate) fn duty_for(&self, adapter: &AdapterId) -> Duty {
+        match self.tenures.lock().get(adapter).filter(|tenure| !tenure.has_ended()) {
+            Some(tenure) => Duty::Held(Arc::clone(tenure)),
+            None if self.log.is_alone() => Duty::Sole,
+            None => Duty::Standby,
+        }
+    }
+
+    /// Whether the chores that one gateway does for all are this one's. Two that overlap do no harm.
+    pub(crate) fn is_keeper(&self) -> bool {
+        self.log.is_alone() || self.members.lock().iter().map(|member| member.id).min() == Some(self.id)
+    }
+}

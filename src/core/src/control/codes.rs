@@ -1,0 +1,114 @@
+//! Proving that one can read what is sent to an address.
+//!
+//! A code is a keyed digest of its purpose and the hour, so none needs storing.
+
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::error::{ControlResult, Objection};
+use crate::log::store::StoreError;
+use crate::log::{Records, Seal};
+use crate::model::{Address, Digest, PrincipalName};
+use crate::policy::Subscription;
+use crate::runtime::RateLimit;
+
+pub(crate) const HOUR: Duration = Duration::from_secs(3600);
+/// A code holds in its own hour and the next.
+pub(crate) const LONGEST_LIFE: Duration = HOUR.saturating_mul(2);
+/// So that nobody can use the gateway to pester a stranger, or many.
+const HOURLY_TO_ONE_ADDRESS: u32 = 5;
+const HOURLY_FOR_ONE_CALLER: u32 = 60;
+
+pub(crate) enum Purpose<'a> {
+    Subscription(&'a Subscription),
+    Joining(&'a Address, &'a PrincipalName),
+}
+
+pub(crate) struct Codes {
+    seal: Seal,
+    /// By what is sent, and by address or caller.
+    to_one_address: RateLimit<Digest>,
+    for_one_caller: RateLimit<Digest>,
+}
+
+impl Codes {
+    pub(crate) async fn open(records: &Records) -> Result<Self, StoreError> {
+        Ok(Self::new(Seal::open(records, "code-key").await?))
+    }
+
+    fn new(seal: Seal) -> Self {
+        Self {
+            seal,
+            to_one_address: RateLimit::new(HOURLY_TO_ONE_ADDRESS, HOUR),
+            for_one_caller: RateLimit::new(HOURLY_FOR_ONE_CALLER, HOUR),
+        }
+    }
+
+    pub(crate) fn is_right(&self, typed: &str, purpose: &Purpose<'_>) -> bool {
+        self.is_right_at(typed, purpose, Timestamp::now())
+    }
+
+    fn is_right_at(&self, typed: &str, purpose: &Purpose<'_>, now: Timestamp) -> bool {
+        let typed = typed.trim().to_ascii_lowercase();
+        [hour_of(now), hour_of(now) - 1].into_iter().any(|hour| Seal::is_same(&self.code(purpose, hour), &typed))
+    }
+
+    pub(crate) fn code(&self, purpose: &Purpose<'_>, hour: i64) -> String {
+        let purpose = match purpose {
+            Purpose::Subscription(subscription) => format!("subscription {}", subscription.id),
+            Purpose::Joining(address, principal) => format!("join {principal} {address}"),
+        };
+        format!("{:016x}", self.seal.mark_parts(&[purpose.as_bytes(), &hour.to_be_bytes()]).short())
+    }
+
+    /// Counts one code to an address that has not asked for it provably.
+    pub(crate) fn ration(&self, asker: &str, to: &Address) -> ControlResult<()> {
+        self.count_for_caller("codes", asker)?;
+        self.count_to_address("codes", to)
+    }
+
+    pub(crate) fn ration_links(&self, asker: &str, to: &Address) -> ControlResult<()> {
+        self.count_for_caller("links", asker)?;
+        self.count_to_address("links", to)
+    }
+
+    pub(crate) fn count_for_caller(&self, what: &str, asker: &str) -> ControlResult<()> {
+        if self.for_one_caller.admits(Digest::of(&[what.as_bytes(), asker.as_bytes()])) {
+            return Ok(());
+        }
+        let why = format!("{HOURLY_FOR_ONE_CALLER} {what} an hour are sent for one caller; use the last one, or wait");
+        Err(Objection::TooMany(why))
+    }
+
+    pub(crate) fn count_to_address(&self, what: &str, to: &Address) -> ControlResult<()> {
+        if self.to_one_address.admits(Digest::of(&[what.as_bytes(), to.as_str().as_bytes()])) {
+            return Ok(());
+        }
+        let why = format!("{HOURLY_TO_ONE_ADDRESS} {what} an hour are sent to one address; use the last one, or wait");
+        Err(Objection::TooMany(why))
+    }
+}
+
+pub(crate) fn wrong_code() -> Objection {
+    Objection::Invalid("that code is wrong or too old; ask again for a new one".into())
+}
+
+pub(crate) fn hour_of(time: Timestamp) -> i64 {
+    time.as_second() / HOUR.as_secs().cast_signed()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_code_holds_for_its_own_purpose_and_an_hour_or_two() {
+        let codes = Codes::new(Seal::new(&[7; 32]));
+        let (address, alice, bob) = ("chat:a@b".parse().unwrap(), "alice".parse().unwrap(), "bob".parse().unwrap());
+        let sent: Timestamp = "2030-01-01T12:59:59Z".parse().unwrap();
+        let typed = format!(" {}\n", codes.code(&Purpose::Joining(&address, &alice), hour_of(sent)).to_uppercase());
+        let holds = |principal, after| codes.is_right_at(&typed, &Purpose::Joining(&address, principal), sent + after);
+        assert!(holds(&alice, HOUR) && !holds(&alice, LONGEST_LIFE) && !holds(&bob, Duration::ZERO));
+    }
+}

@@ -1,0 +1,80 @@
+//! The addresses that we deliver to, and the subscriptions that they start with.
+
+use super::error::ControlResult;
+use super::services::Services;
+use super::session::Desk;
+use crate::log::store::StoreError;
+use crate::model::{Address, Audience, Channel, Depth, Filter, Party, Scope, chat_channel};
+use crate::policy::{DefaultSubscription, Endpoint, Fact, Ruling, Subscription, Terms};
+
+/// Whether the caller is a principal who has not been greeted at the address that they come from.
+pub fn is_newcomer(desk: &Desk) -> bool {
+    let state = desk.services.policy.read();
+    desk.caller.principal().is_some() && !state.endpoint(&desk.caller.sender.address).is_some_and(|it| it.greeted)
+}
+
+/// For a newcomer to a hosted service. Their address gets the default subscriptions and, unless it has one, one to their personal events.
+pub async fn greet(desk: &Desk) -> ControlResult<()> {
+    desk.change_own(async move |desk| {
+        let address = desk.caller.sender.address.clone();
+        // First, since the defaults may hold a narrower one.
+        let personal = personal_default_for(&desk.services, &address).map(|held| Fact::Subscription(held.into()));
+        welcome(&desk.services, &address).await?;
+        desk.services.policy.record(personal.into_iter().collect()).await?;
+        let endpoint = Endpoint { greeted: true, ..desk.services.notifier.endpoint_at(&address) };
+        Ok(desk.services.policy.record(vec![Fact::Endpoint(endpoint)]).await?)
+    })
+    .await
+}
+
+/// Like [`welcome`], for an endpoint that may be an outlet.
+pub(crate) async fn welcome_at(services: &Services, endpoint: &Address) -> Result<(), StoreError> {
+    let person = services.policy.read().person_at(endpoint);
+    if person != *endpoint && services.policy.read().endpoint(endpoint).is_none() {
+        services.notifier.open_endpoint(endpoint).await?;
+    }
+    welcome(services, &person).await
+}
+
+/// Notes that an address is used by its own holder, and gives it each default subscription once.
+pub(crate) async fn welcome(services: &Services, address: &Address) -> Result<(), StoreError> {
+    let mut endpoint = services.notifier.endpoint_at(address);
+    let is_new = endpoint.defaults.is_none();
+    let given = endpoint.defaults.clone().unwrap_or_default();
+    let setup = services.policy.setup();
+    let missing: Vec<_> = setup.defaults.iter().filter(|(name, _)| !given.contains(name)).collect();
+    if is_new {
+        endpoint.defaults = Some(Vec::new());
+        services.policy.record(vec![Fact::Endpoint(endpoint.clone())]).await?;
+    }
+    if missing.is_empty() {
+        return Ok(());
+    }
+    let subscriptions = missing.iter().filter_map(|(_, default)| default_for(services, address, default));
+    services.policy.record(subscriptions.map(|default| Fact::Subscription(default.into())).collect()).await?;
+    // Last, so that a crash before this gives them again.
+    endpoint.defaults = Some(given.into_iter().chain(missing.iter().map(|(name, _)| name.clone())).collect());
+    services.policy.record(vec![Fact::Endpoint(endpoint)]).await
+}
+
+/// As wide as the rules allow.
+fn personal_default_for(services: &Services, address: &Address) -> Option<Subscription> {
+    if services.policy.read().subscriptions.delivered_to(address).any(|held| held.terms.audience == Audience::Personal)
+    {
+        return None;
+    }
+    [Channel::root(), chat_channel()].into_iter().find_map(|channel| {
+        let (depth, audience, filter) = (Depth::Tree, Audience::Personal, Filter::default());
+        default_for(services, address, &DefaultSubscription { channel, depth, audience, filter })
+    })
+}
+
+fn default_for(services: &Services, address: &Address, default: &DefaultSubscription) -> Option<Subscription> {
+    let DefaultSubscription { channel, depth, audience, filter } = default.clone();
+    let state = services.policy.read();
+    let holder = Some(Party::Member(state.directory.principal_at(address)?));
+    let scope = Scope { channel, depth };
+    let wanted = Subscription::pending(Terms { holder, scope, audience, filter, endpoint: Some(address.clone()) });
+    let is_due = state.subscriptions.get(wanted.id).is_none() && state.ruling_on(&wanted) == Ruling::Allow;
+    state.settled(&wanted, services.log.head()).filter(|_| is_due)
+}

@@ -1,0 +1,48 @@
+//! Why a request is refused.
+
+use crate::ingest::Refusal;
+use crate::log::store::StoreError;
+use crate::policy::{Decision, InvalidEndpoint};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Objection {
+    #[error("not allowed: {0}")]
+    Denied(String),
+    /// Also for what the caller may not know of.
+    #[error("there is no such {0}")]
+    NotFound(&'static str),
+    #[error("{0}")]
+    Invalid(String),
+    #[error("{0}")]
+    Conflict(String),
+    /// The version that the caller named is not the current one.
+    #[error("{0}")]
+    Outdated(&'static str),
+    #[error("{0}")]
+    TooMany(String),
+    #[error("{0}; try again")]
+    Unavailable(#[from] StoreError),
+}
+
+impl From<Decision> for Objection {
+    fn from(refusal: Decision) -> Self {
+        Self::Denied(refusal.for_caller())
+    }
+}
+
+impl From<Refusal> for Objection {
+    fn from(refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::Unavailable(error) => Self::Unavailable(error),
+            other => Self::Invalid(other.to_string()),
+        }
+    }
+}
+
+impl From<InvalidEndpoint> for Objection {
+    fn from(InvalidEndpoint(why): InvalidEndpoint) -> Self {
+        Self::Invalid(why)
+    }
+}
+
+pub(crate) type ControlResult<T> = Result<T, Objection>;

@@ -1,0 +1,159 @@
+//! Finding out who a caller is, and what else needs no caller.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::sync::watch;
+
+use super::error::ControlResult;
+use super::services::Services;
+use super::session::Desk;
+use super::sign_in;
+use super::sign_in::Way;
+use super::subscriptions::Wish;
+use crate::log::store::Extent;
+use crate::model::{Address, Channel, Cursor, Digest, Event, Party, PrincipalName};
+use crate::policy::{Availability, Caller, Claim, DefaultSubscription, Form, ItemRules};
+
+/// Where sessions are opened.
+#[derive(Clone)]
+pub struct Office {
+    pub(crate) services: Arc<Services>,
+}
+
+impl Office {
+    /// Who holds a bearer token, if anybody does.
+    pub fn bearer_of(&self, token: &str) -> Option<Caller> {
+        self.services.policy.read().directory.bearer_of(token, Timestamp::now())
+    }
+
+    /// Stands for the token that a caller showed, so that what they sign over to others can end with it.
+    pub fn warrant_of(&self, caller: &Caller) -> Option<Digest> {
+        caller.token.or_else(|| {
+            self.services.policy.read().directory.tokens_of(caller.principal()?, Timestamp::now()).first().copied()
+        })
+    }
+
+    /// For one who shows rights that were signed over under a warrant that still holds. They are no administrator.
+    pub fn acting_for(&self, principal: &PrincipalName, is_theirs: impl Fn(Digest) -> bool) -> Option<Caller> {
+        let directory = &self.services.policy.read().directory;
+        let is_live = directory.tokens_of(principal, Timestamp::now()).into_iter().any(is_theirs);
+        is_live.then(|| Caller { admin: false, ..directory.member(principal) })
+    }
+
+    /// The Ed25519 keys that principals sign events with.
+    pub fn public_keys(&self) -> Vec<(PrincipalName, [u8; 32])> {
+        let directory = &self.services.policy.read().directory;
+        directory.listed().filter_map(|name| Some((name.clone(), directory.public_key_of(name)?))).collect()
+    }
+
+    pub fn public_key_of(&self, principal: &PrincipalName) -> Option<[u8; 32]> {
+        self.services.policy.read().directory.public_key_of(principal)
+    }
+
+    /// Waits until all that other gateways had stored can be seen here. It fails if this one is cut off from them.
+    pub async fn catch_up(&self, extent: Extent) -> ControlResult<()> {
+        match self.services.log.store.shared() {
+            Some(shared) => Ok(shared.catch_up(extent).await?),
+            None => Ok(()),
+        }
+    }
+
+    /// Whether other gateways use the same store.
+    pub fn has_company(&self) -> bool {
+        !self.services.log.is_alone()
+    }
+
+    /// The newest event's cursor.
+    pub fn head(&self) -> Cursor {
+        self.services.log.head()
+    }
+
+    /// Decides how much of a claim to believe.
+    pub fn identify(&self, claim: Claim) -> Caller {
+        self.services.policy.read().directory.identify(claim)
+    }
+
+    /// A party's address in one protocol, if it has one.
+    pub fn address_of(&self, party: &Party, scheme: &str) -> Option<Address> {
+        let mut addresses = self.services.policy.read().directory.caller_for(party).addresses;
+        // One that somebody named is likelier to exist than one that the home domain implies.
+        addresses.retain(|address| address.scheme() == scheme);
+        addresses.pop()
+    }
+
+    pub fn desk(&self, caller: Caller) -> Desk {
+        Desk { services: Arc::clone(&self.services), caller, keeps_nameless: false }
+    }
+
+    /// The states in which an endpoint takes news.
+    pub fn news_while(&self, endpoint: &Address) -> BTreeSet<Availability> {
+        self.services.policy.read().news_while(endpoint)
+    }
+
+    /// Whether to send an event now, or to report it as [`crate::Outcome::Unread`]. Personal ones never wait.
+    pub fn is_welcome(&self, event: &Event, endpoint: &Address, reader: Availability) -> bool {
+        !event.is_broadcast() || self.news_while(endpoint).contains(&reader)
+    }
+
+    /// The site's default subscriptions, for an outlet that asks for them.
+    pub fn default_wishes(&self) -> Vec<Wish> {
+        let wish = |DefaultSubscription { channel, depth, audience, filter }: DefaultSubscription| Wish {
+            depth,
+            audience,
+            filter,
+            ..Wish::new(channel, None)
+        };
+        self.services.policy.setup().defaults.iter().map(|(_, default)| wish(default.clone())).collect()
+    }
+
+    /// Whether `owners` is set on a channel or above it.
+    pub fn has_owners(&self, channel: &Channel) -> bool {
+        self.services.policy.read().rules.has_owners(channel)
+    }
+
+    pub fn item_rules(&self, channel: &Channel) -> ItemRules {
+        self.services.policy.read().rules.item_rules(channel)
+    }
+
+    pub fn session_of(&self, secret: &str) -> Option<Caller> {
+        let directory = &self.services.policy.read().directory;
+        let issued = directory.shown(secret, Form::Session, Timestamp::now())?;
+        Some(directory.signed_in(&issued.principal, Some(issued.digest)))
+    }
+
+    /// For a name that the site's own sign-on has checked.
+    pub fn signed_on(&self, name: &str) -> Option<Caller> {
+        let directory = &self.services.policy.read().directory;
+        Some(directory.signed_in(&directory.principal_called(name).filter(|name| name.as_str() != "windrose")?, None))
+    }
+
+    pub fn ways_to_sign_in(&self) -> Vec<Way> {
+        let state = self.services.policy.read();
+        let way = |scheme: &'static str| Some(Way { scheme, protocol: state.carriers.get(scheme)?.protocol });
+        state.directory.private_schemes().filter_map(|scheme| way(scheme.name)).collect()
+    }
+
+    /// Whom a link would sign in. Asking does not use it up.
+    pub fn holder_of_link(&self, secret: &str) -> Option<PrincipalName> {
+        Some(self.services.policy.read().directory.shown(secret, Form::Link, Timestamp::now())?.principal.clone())
+    }
+
+    /// The secret of a link, for the operator to hand over.
+    pub async fn invite(&self, principal: PrincipalName, life: Duration) -> ControlResult<String> {
+        sign_in::issue_link(&self.services, principal, life, None).await
+    }
+
+    /// Marks each change of subscriptions, grants, channels or tokens.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.services.policy.changes.subscribe()
+    }
+}
+
+impl AsRef<Self> for Office {
+    fn as_ref(&self) -> &Self {
+        self
+    }
+}

@@ -1,0 +1,93 @@
+//! Telling a private channel's members and applicants that it is private no longer.
+
+use std::collections::BTreeSet;
+
+use futures::future::try_join_all;
+use serde_json::json;
+
+use super::paging::PAGE;
+use super::services::Services;
+use crate::ingest::Notice;
+use crate::log::store::{Expect, StoreError};
+use crate::model::{Audience, Channel, Depth, Party};
+use crate::policy::{Action, Ruling, State};
+
+/// The record that lists the channels which the settings made secure when they were last read.
+const SECURE_IN_FILE: &str = "secure-channels";
+
+/// The people who count on one channel's being private.
+pub(crate) struct Members {
+    channel: Channel,
+    parties: BTreeSet<Party>,
+}
+
+pub(crate) async fn tell_of_deletion(services: &Services, members: Members, actor: &Party) -> Result<(), StoreError> {
+    let notice = Notice {
+        tag: "channel-deleted",
+        subject: format!("{actor} deleted {}", members.channel),
+        advice: "Its name takes no posts until an owner creates it again.".into(),
+        ..Notice::default()
+    };
+    tell_members(services, members, notice).await
+}
+
+pub(crate) async fn tell_of_opening(services: &Services, members: Members, actor: &str) -> Result<(), StoreError> {
+    let notice = Notice {
+        tag: "channel-opened",
+        subject: format!("{actor} opened {}", members.channel),
+        advice: "It is no longer private: others can read what is posted there from now on.".into(),
+        ..Notice::default()
+    };
+    tell_members(services, members, notice).await
+}
+
+/// For the channels that were secure in the earlier settings, also across a restart.
+pub(crate) async fn tell_of_openings_in_file(services: &Services) -> Result<(), StoreError> {
+    let earlier: BTreeSet<Channel> = services.log.records.get(SECURE_IN_FILE).await?.unwrap_or_default();
+    let secure: BTreeSet<Channel> = services.policy.read().rules.secure_in_file().cloned().collect();
+    if secure == earlier {
+        return Ok(());
+    }
+    for channel in earlier.difference(&secure) {
+        if services.policy.read().rules.is_secure(channel) {
+            continue;
+        }
+        let members = members_of(&services.policy.read(), channel, None);
+        match tell_of_opening(services, members, "The operator").await {
+            // A full disk must not stop a start. They are told with the next reload.
+            Err(StoreError::Full) => return Ok(()),
+            told => told?,
+        }
+    }
+    services.log.records.put(SECURE_IN_FILE, Expect::Anything, &secure).await.map(drop)
+}
+
+async fn tell_members(
+    services: &Services,
+    Members { channel, parties }: Members,
+    notice: Notice,
+) -> Result<(), StoreError> {
+    let notice = Notice { details: json!({"channel": channel}), ..notice };
+    let tell = async |party: &Party| {
+        services.notifier.open_hosted(party).await?;
+        services.notifier.tell(party.clone(), &notice).await
+    };
+    for group in Vec::from_iter(parties).chunks(PAGE) {
+        try_join_all(Vec::from_iter(group.iter().map(&tell))).await?;
+    }
+    Ok(())
+}
+
+/// Call it before the channel's rules change. `actor` makes the change, and needs no telling.
+pub(crate) fn members_of(state: &State, channel: &Channel, actor: Option<&Party>) -> Members {
+    let subscriptions = state.subscriptions.under(channel);
+    let live = subscriptions.filter(|held| held.terms.audience == Audience::Broadcast && !state.is_shut_out(held));
+    let mut parties: BTreeSet<Party> = live.filter_map(|held| held.terms.holder.clone()).collect();
+    let may_know = |party: &Party| {
+        let caller = state.directory.caller_for(party);
+        state.rules.decide(&caller, Action::Subscribe(Depth::Exact), channel).ruling != Ruling::Deny
+    };
+    parties.extend(state.rules.named_on(channel, &state.directory).into_iter().filter(may_know));
+    parties.retain(|party| Some(party) != actor);
+    Members { channel: channel.clone(), parties }
+}

@@ -1,0 +1,36 @@
+//! The earlier layers, as this one uses them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+
+use super::codes::Codes;
+use crate::cluster::{Cluster, Locks};
+use crate::delivery::Delivery;
+use crate::ingest::{Intake, Notifier};
+use crate::log::{AuditLog, Log, PolicyStore, Reader, Retention, Shelves};
+use crate::model::Channel;
+use crate::monitoring::Noted;
+use crate::runtime::Crew;
+
+pub(crate) struct Services {
+    pub(crate) log: Arc<Log>,
+    pub(crate) policy: Arc<PolicyStore>,
+    pub(crate) audit: Arc<AuditLog>,
+    pub(crate) items: Arc<Shelves>,
+    pub(crate) reader: Reader,
+    pub(crate) retention: Arc<Retention>,
+    pub(crate) notifier: Arc<Notifier>,
+    /// It takes in what is posted at the console, which is no adapter.
+    pub(crate) console: Intake,
+    pub(crate) delivery: Arc<Delivery>,
+    pub(crate) locks: Arc<Locks>,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) background: Crew,
+    pub(crate) codes: Codes,
+    /// One is held while the log is scanned for strangers' statistics, and one for principals', who never wait for those.
+    pub(crate) counting: [tokio::sync::Mutex<()>; 2],
+    pub(crate) failed_reload: Mutex<Option<Noted>>,
+    pub(crate) open_queues: BTreeSet<Channel>,
+}

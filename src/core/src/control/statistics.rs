@@ -1,0 +1,87 @@
+//! Counting what a caller may read.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::error::ControlResult;
+use super::paging::PAGE;
+use super::session::Desk;
+use crate::model::{Channel, Cursor, Entry, Filter, Scope};
+use crate::policy::State;
+
+/// About a second's work.
+const MAX_SCANNED: usize = 200_000;
+const MAX_TAGS: usize = 1000;
+
+#[derive(Debug, Default, Serialize, JsonSchema)]
+pub struct Statistics {
+    #[serde(flatten)]
+    all: Count,
+    /// For each tag that those events have: the newest thousand.
+    tags: BTreeMap<String, Count>,
+    /// Older events were not looked at.
+    partial: bool,
+}
+
+#[derive(Debug, Default, Serialize, JsonSchema)]
+struct Count {
+    count: usize,
+    /// Those after the cursor that was given or, without one, not yet delivered to an endpoint of the caller's.
+    backlog: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    oldest_seconds: Option<i64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    newest_seconds: Option<i64>,
+}
+
+impl Count {
+    /// Newest first.
+    fn add(&mut self, age: i64, is_waiting: bool) {
+        (self.count, self.backlog) = (self.count + 1, self.backlog + usize::from(is_waiting));
+        (self.oldest_seconds, self.newest_seconds) = (Some(age), self.newest_seconds.or(Some(age)));
+    }
+}
+
+impl Statistics {
+    fn add(&mut self, tags: &[String], age: i64, is_waiting: bool) {
+        self.all.add(age, is_waiting);
+        for (_, tag) in tags.iter().enumerate().filter(|(place, tag)| !tags[..*place].contains(tag)) {
+            if self.tags.len() < MAX_TAGS || self.tags.contains_key(tag) {
+                self.tags.entry(tag.clone()).or_default().add(age, is_waiting);
+            }
+        }
+    }
+}
+
+/// Over the broadcasts at and below a channel that pass a filter.
+pub async fn count(desk: &Desk, top: Channel, filter: &Filter, after: Option<Cursor>) -> ControlResult<Statistics> {
+    let _turn = desk.services.counting[usize::from(desk.caller.principal().is_some())].lock().await;
+    let (mut counted, mut through, mut scanned) = (Statistics::default(), Cursor::END, 0);
+    while scanned < MAX_SCANNED {
+        let mut page = desk.services.log.store.newest(Scope::tree(top.clone()), through, PAGE).await?;
+        let Some(oldest) = page.first() else { return Ok(counted) };
+        (through, scanned) = (oldest.cursor.just_before(), scanned + page.len());
+        page.retain(|entry| entry.event.is_broadcast() && filter.passes(&entry.event));
+        desk.services.items.drop_pushed_off(&mut page, Cursor::END).await?;
+        let (state, now) = (desk.services.policy.read(), Timestamp::now());
+        let is_counted =
+            |entry: &&Entry| state.may_read(&desk.caller, entry) && state.lists_event(&desk.caller, &top, &entry.event);
+        for entry in page.iter().rev().filter(is_counted) {
+            let is_waiting = after.map_or_else(|| awaits(&desk, &state, entry), |after| entry.cursor > after);
+            counted.add(&entry.event.content.tags, now.duration_since(entry.event.time).as_secs(), is_waiting);
+        }
+    }
+    Ok(Statistics { partial: true, ..counted })
+}
+
+fn awaits(desk: &Desk, state: &State, entry: &Entry) -> bool {
+    let party = desk.caller.party();
+    let own =
+        state.subscriptions.routes(&entry.event.channel).filter(|held| party.is_some() && held.terms.holder == party);
+    let mut destinations =
+        own.filter_map(|held| desk.services.delivery.destinations.at(held.terms.endpoint.as_ref()?));
+    destinations.any(|to| to.progress.lock().cursor < entry.cursor && state.is_wanted(&to.target, entry))
+}

@@ -1,0 +1,143 @@
+//! How each adapter and link is doing.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::dead_letters;
+use super::error::ControlResult;
+use super::session::Desk;
+use crate::cluster::MemberStatus;
+use crate::delivery::AdapterState;
+use crate::model::{Channel, Direction, Leg, Name, Target};
+use crate::monitoring::{LegHealth, Minute, Noted, Troubles};
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Status {
+    pub adapters: Vec<AdapterStatus>,
+    pub links: Vec<LinkStatus>,
+    pub dead_letters: usize,
+    /// New events are refused for lack of space.
+    pub store_full: bool,
+    /// This gateway has refused its settings file as it was then, and runs on earlier settings.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_reload: Option<Noted>,
+    /// The gateways that share the store.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub members: Vec<MemberStatus>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct AdapterStatus {
+    pub name: Name,
+    #[serde(rename = "type")]
+    pub kind: &'static str,
+    pub state: Condition,
+    /// Endpoints for which events wait.
+    pub endpoints_waiting: usize,
+    pub backlog_oldest_seconds: u64,
+    #[serde(flatten)]
+    pub troubles: Troubles,
+    #[serde(skip)]
+    pub last_hour: Vec<Minute>,
+}
+
+/// One for each class, room or node.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct LinkStatus {
+    pub name: Name,
+    pub adapter: Name,
+    pub remote: String,
+    pub direction: Direction,
+    pub state: Condition,
+    pub backlog: usize,
+    pub backlog_oldest_seconds: u64,
+    #[serde(flatten)]
+    pub troubles: Troubles,
+    #[serde(skip)]
+    pub last_hour: Vec<Minute>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
+pub enum Condition {
+    Up,
+    /// Connected, but some link is not up.
+    Degraded,
+    SendOnly,
+    /// It refuses events, which are held.
+    Broken,
+    /// Its room or node is open to more people than its channel, so its events are held.
+    Held,
+    /// An administrator holds its events.
+    Paused,
+    Down,
+}
+
+pub async fn get(desk: &Desk) -> ControlResult<Status> {
+    let dead_letters = dead_letters::count_dead(&desk).await?;
+    let setup = desk.services.policy.setup();
+    let adapters = desk.services.delivery.adapters();
+    let mut links = Vec::new();
+    for leg in &setup.legs {
+        if let Some(adapter) = adapters.named(&leg.adapter) {
+            links.push(link_status(&desk, leg, adapter).await?);
+        }
+    }
+    let adapters = adapters.all().map(|adapter| adapter_status(&desk, adapter)).collect();
+    let store_full = desk.services.log.store.usage().await?.is_full;
+    let failed_reload = desk.services.failed_reload.lock().clone();
+    Ok(Status { adapters, links, dead_letters, store_full, failed_reload, members: desk.services.cluster.members() })
+}
+
+fn adapter_status(desk: &Desk, adapter: &Arc<AdapterState>) -> AdapterStatus {
+    let backlog = desk.services.delivery.backlog_of(adapter);
+    AdapterStatus {
+        name: adapter.info.name.clone(),
+        kind: adapter.info.kind,
+        state: match (adapter.monitor.health.is_up(), adapter.monitor.health.is_connected()) {
+            (true, _) => Condition::Up,
+            (false, true) => Condition::Degraded,
+            (false, false) => Condition::Down,
+        },
+        endpoints_waiting: backlog.endpoints,
+        backlog_oldest_seconds: backlog.oldest.as_secs(),
+        last_hour: adapter.monitor.traffic.last_hour(backlog.oldest.as_secs()),
+        troubles: adapter.monitor.health.troubles(None),
+    }
+}
+
+async fn link_status(desk: &Desk, leg: &Leg, adapter: &AdapterState) -> ControlResult<LinkStatus> {
+    let destination = desk.services.delivery.destination(&Target::Leg(leg.id.clone()));
+    let (backlog, oldest) = match &destination {
+        Some(destination) => desk.services.delivery.count_waiting(destination).await?,
+        None => (0, None),
+    };
+    let state = match *adapter.monitor.health.watch(&Target::Leg(leg.id.clone())).borrow() {
+        LegHealth::Waiting | LegHealth::Down(_) => Condition::Down,
+        LegHealth::Held(_) => Condition::Held,
+        _ if desk.services.policy.read().is_paused(&Target::Leg(leg.id.clone())) => Condition::Paused,
+        _ if destination.as_ref().is_some_and(|destination| destination.progress.lock().is_broken()) => {
+            Condition::Broken
+        }
+        LegHealth::SendOnly(_) => Condition::SendOnly,
+        LegHealth::Up => Condition::Up,
+    };
+    Ok(LinkStatus {
+        name: leg.link.clone(),
+        adapter: leg.adapter.clone(),
+        remote: leg.remote(Channel::to_string),
+        direction: leg.direction,
+        state,
+        backlog,
+        backlog_oldest_seconds: age(oldest),
+        last_hour: adapter.monitor.health.traffic_of(&leg.id).unwrap_or_default().last_hour(age(oldest)),
+        troubles: adapter.monitor.health.troubles(Some(&leg.id)),
+    })
+}
+
+pub(crate) fn age(since: Option<Timestamp>) -> u64 {
+    since.map_or(0, |since| Timestamp::now().duration_since(since).unsigned_abs().as_secs())
+}

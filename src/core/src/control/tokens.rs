@@ -1,0 +1,125 @@
+//! Bearer tokens that are issued at run time.
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::error::{ControlResult, Objection};
+use super::paging::Listed;
+use super::session::Desk;
+use super::validation::{check_length, end_after};
+use crate::model::{Channel, Deed, Digest, Party, PrincipalName};
+use crate::policy::{Fact, Form, Issued};
+
+/// So that somebody whom the site's sign-on no longer knows does not stay in for good.
+const LONGEST_OWN_DAYS: u64 = 90;
+const MAX_OWN: usize = 100;
+const MAX_WARRANTS: usize = 8;
+
+/// A request for a token.
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct TokenWish {
+    pub principal: PrincipalName,
+    pub label: Option<String>,
+    /// Seconds. Absent, it lasts until it is revoked.
+    pub ttl: Option<u64>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct TokenView {
+    pub id: String,
+    /// Shown once, when it is issued.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub token: Option<String>,
+    pub principal: PrincipalName,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub label: Option<String>,
+    #[schemars(with = "String")]
+    pub created: Timestamp,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(with = "Option<String>")]
+    pub expires: Option<Timestamp>,
+}
+
+/// For an administrator, and for a person at the console. A token that could make another would outlive its own end.
+pub async fn issue(desk: &Desk, TokenWish { principal, label, ttl }: TokenWish) -> ControlResult<TokenView> {
+    let is_self_service = desk.caller.is_signed_in() && desk.caller.principal() == Some(&principal);
+    let warrants = if is_self_service {
+        allow_own_token(&desk, &principal, ttl)?
+    } else {
+        desk.require_admin().map(|()| Vec::new())?
+    };
+    check_length("label", label.as_deref())?;
+    let (issued, token) = Issued::new(Form::Bearer, principal, end_after("ttl", ttl)?);
+    let issued = Issued { label, warrants, ..issued };
+    desk.change_own(async move |desk| {
+        desk.services.policy.record(vec![Fact::Token(issued.clone())]).await?;
+        desk.services.audit.note_grant(
+            &desk.caller,
+            Deed::Token,
+            &Channel::root(),
+            &Party::Member(issued.principal.clone()),
+        );
+        Ok(TokenView { token: Some(token), ..view_of(issued) })
+    })
+    .await
+}
+
+/// The caller's own or, for an administrator, all, with the console's sessions. Those in the settings are not listed.
+pub fn list(desk: &Desk) -> ControlResult<Listed<TokenView>> {
+    Ok(Listed { items: live_tokens(&desk)?.into_iter().map(view_of).collect(), next: None })
+}
+
+/// The id of the token or session that the caller showed.
+pub fn shown_token(desk: &Desk) -> Option<String> {
+    desk.caller.token.map(Issued::id_of)
+}
+
+pub async fn revoke(desk: &Desk, id: String) -> ControlResult<()> {
+    desk.change_own(async move |desk| {
+        let issued = live_tokens(&desk)?.into_iter().find(|issued| issued.id().eq_ignore_ascii_case(&id));
+        Ok(desk.services.policy.erase(vec![Fact::Token(issued.ok_or(Objection::NotFound("token"))?)]).await?)
+    })
+    .await
+}
+
+/// Gives the tokens that a new one of the caller's own must end with.
+fn allow_own_token(desk: &Desk, principal: &PrincipalName, ttl: Option<u64>) -> ControlResult<Vec<Digest>> {
+    let directory = &desk.services.policy.read().directory;
+    let shown = desk.caller.token.and_then(|digest| directory.issued.get(&digest));
+    let warrants = shown.map(|shown| shown.warrants.clone()).unwrap_or_default();
+    if ttl.is_none_or(|seconds| seconds > LONGEST_OWN_DAYS * 86_400) {
+        let why =
+            format!("a token of your own lasts up to {LONGEST_OWN_DAYS} days; ask an administrator for a longer one");
+        Err(Objection::Invalid(why))
+    } else if directory.issued_to(principal, Form::Bearer).count() >= MAX_OWN {
+        Err(Objection::TooMany(format!("you may have {MAX_OWN} tokens; revoke some")))
+    } else if warrants.len() > MAX_WARRANTS {
+        Err(Objection::Denied("this token descends from too many others; sign in with an older one".into()))
+    } else {
+        Ok(warrants)
+    }
+}
+
+fn live_tokens(desk: &Desk) -> ControlResult<Vec<Issued>> {
+    desk.party()?;
+    let (state, now) = (desk.services.policy.read(), Timestamp::now());
+    let may_see = |issued: &&Issued| desk.caller.admin || desk.caller.principal() == Some(&issued.principal);
+    let mut live: Vec<Issued> = state
+        .directory
+        .issued
+        .values()
+        .filter(may_see)
+        .filter(|issued| issued.form != Form::Link && state.directory.is_live(issued, now))
+        .cloned()
+        .collect();
+    live.sort_by_key(|issued| issued.created);
+    Ok(live)
+}
+
+fn view_of(issued: Issued) -> TokenView {
+    let id = issued.id();
+    let Issued { principal, label, created, expires, .. } = issued;
+    TokenView { id, token: None, principal, label, created, expires }
+}

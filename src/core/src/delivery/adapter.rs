@@ -1,0 +1,100 @@
+//! What the core keeps for each adapter.
+
+use std::any::Any;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::{Notify, mpsc};
+
+use super::parcel::{Outbox, Window};
+use crate::log::store::Observer;
+use crate::model::{AdapterId, Name, Target};
+use crate::monitoring::{AdapterMonitor, Meters};
+use crate::policy::AdapterSite;
+use crate::runtime::{Crew, Duty};
+
+/// For couriers to finish their windows, and again for an adapter to take its leave.
+pub(crate) const STOP_WITHIN: Duration = Duration::from_secs(3);
+/// Windows waiting for an adapter to take them. Further couriers wait their turn.
+const OUTBOX_WINDOWS: usize = 64;
+
+/// What waits for one adapter.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Backlog {
+    /// Those that have waited longest.
+    pub(crate) waiting: Vec<Target>,
+    pub(crate) oldest: Duration,
+    pub(crate) endpoints: usize,
+    pub(crate) broken: u32,
+}
+
+/// An adapter's interest in the records whose keys have some prefix.
+pub(crate) type PrefixObserver = (String, Observer);
+
+/// It lasts until the adapter is stopped. One that starts again gets another.
+pub(crate) struct AdapterState {
+    pub(crate) id: AdapterId,
+    /// As the settings had it at its start.
+    pub(crate) info: Arc<AdapterSite>,
+    /// It is started anew when this changes.
+    pub(crate) duty: Duty,
+    /// As the gateway that holds it last said.
+    pub(crate) backlog_elsewhere: Mutex<Backlog>,
+    pub(crate) observers: Mutex<Vec<PrefixObserver>>,
+    pub(crate) monitor: Arc<AdapterMonitor>,
+    pub(crate) outbox: mpsc::Sender<Window>,
+    pub(crate) unclaimed_outbox: Mutex<Option<Outbox>>,
+    /// The adapter's own task.
+    pub(crate) own_tasks: Crew,
+    /// The couriers of its endpoints.
+    pub(crate) couriers: Crew,
+    /// The same adapter with other links, until its task takes them.
+    pub(crate) successor: Mutex<Option<Box<dyn Any + Send>>>,
+    pub(crate) relinked: Notify,
+}
+
+impl AdapterState {
+    pub(crate) fn new(info: Arc<AdapterSite>, id: AdapterId, duty: Duty) -> Arc<Self> {
+        let (outbox, receiver) = mpsc::channel(OUTBOX_WINDOWS);
+        Arc::new(Self {
+            id,
+            monitor: Arc::new(AdapterMonitor::new(&info.name, duty.is_ours(), Meters::new(&info.name))),
+            info,
+            outbox,
+            unclaimed_outbox: Mutex::new(Some(receiver)),
+            own_tasks: Crew::under(duty.clone()),
+            couriers: Crew::under(duty.clone()),
+            duty,
+            backlog_elsewhere: Mutex::default(),
+            observers: Mutex::default(),
+            successor: Mutex::default(),
+            relinked: Notify::new(),
+        })
+    }
+}
+
+/// The adapters of the settings that are in effect.
+#[derive(Default)]
+pub(crate) struct Adapters(pub(crate) BTreeMap<Name, Arc<AdapterState>>);
+
+impl Adapters {
+    pub(crate) fn all(&self) -> impl Iterator<Item = &Arc<AdapterState>> {
+        self.0.values()
+    }
+
+    pub(crate) fn named(&self, name: &Name) -> Option<&Arc<AdapterState>> {
+        self.0.get(name)
+    }
+
+    pub(crate) fn with_id(&self, id: &AdapterId) -> Option<&Arc<AdapterState>> {
+        self.all().find(|adapter| adapter.id == *id)
+    }
+
+    /// One that the settings no longer have goes by its id.
+    pub(crate) fn name_of(&self, id: &AdapterId) -> Name {
+        self.with_id(id).map_or(id.as_name(), |adapter| &adapter.info.name).clone()
+    }
+}

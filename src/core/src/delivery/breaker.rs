@@ -1,0 +1,183 @@
+//! Ending a loop that runs through something which strips our marks.
+//!
+//! In such a loop each message arrives after the one before it went out, and contains it. Counting
+//! those laps, and not plain rate, lets a burst of real messages through. Before a message is given
+//! up, several laps are held back: only a loop falls silent each time, and starts again with us.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use crate::model::{Event, EventId};
+
+/// Only laps within this time of the first count.
+const PERIOD: Duration = Duration::from_secs(120);
+/// Text that is wrapped again on every lap, as when bridges put a name in front, is soon suspect.
+const WRAPPED_LAPS: u32 = 10;
+/// The same text again and again may also be a script.
+const PLAIN_LAPS: u32 = 100;
+/// How many messages can go round at once and still be followed.
+const CHAINS: usize = 32;
+const PROBES: u32 = 3;
+const SHORTEST_HOLD: Duration = Duration::from_secs(1);
+const LONGEST_HOLD: Duration = Duration::from_secs(30);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Suspicion {
+    None,
+    /// Hold the event this long. If more like it come meanwhile, our sending does not cause them.
+    Possible(Duration),
+    Certain,
+}
+
+#[derive(Clone)]
+struct Chain {
+    latest: Arc<Event>,
+    began: Timestamp,
+    sent: Timestamp,
+    laps: u32,
+    wrapped_laps: u32,
+    /// Laps that were held back while nothing else came.
+    probes: u32,
+    last_probed: Option<EventId>,
+}
+
+/// Watches what goes out to one destination.
+#[derive(Default)]
+pub(crate) struct Breaker {
+    chains: VecDeque<Chain>,
+}
+
+impl Breaker {
+    pub(crate) fn judge(&self, event: &Event) -> Suspicion {
+        let is_suspect = |chain: &&Chain| chain.wrapped_laps >= WRAPPED_LAPS || chain.laps >= PLAIN_LAPS;
+        match self.continued_by(event).map(|index| &self.chains[index]).filter(is_suspect) {
+            Some(chain) if chain.last_probed == Some(event.id) => Suspicion::None,
+            Some(chain) if chain.probes >= PROBES => Suspicion::Certain,
+            // Long enough for a source that keeps its own pace to speak again.
+            Some(chain) => {
+                let lap = event.time.duration_since(chain.sent).unsigned_abs();
+                Suspicion::Possible((lap * 3).clamp(SHORTEST_HOLD, LONGEST_HOLD))
+            }
+            None => Suspicion::None,
+        }
+    }
+
+    /// Notes that nothing like `event` came while it was held. It may go.
+    pub(crate) fn probed(&mut self, event: &Event) {
+        if let Some(chain) = self.continued_by(event).and_then(|index| self.chains.get_mut(index)) {
+            (chain.probes, chain.last_probed) = (chain.probes + 1, Some(event.id));
+        }
+    }
+
+    /// Notes that `event` goes out at `now`.
+    pub(crate) fn sending(&mut self, event: &Arc<Event>, now: Timestamp) {
+        if !may_have_looped(event) {
+            return;
+        }
+        let mut next = Chain {
+            latest: Arc::clone(event),
+            began: now,
+            sent: now,
+            laps: 0,
+            wrapped_laps: 0,
+            probes: 0,
+            last_probed: None,
+        };
+        if let Some(chain) = self.continued_by(event).and_then(|index| self.chains.remove(index)) {
+            let wrapped = !event.content.text.starts_with(&chain.latest.content.text);
+            // Our own holding back must not run the period out.
+            next.began = if chain.probes > 0 { now } else { chain.began };
+            next.probes = chain.probes;
+            next.laps = chain.laps + 1;
+            next.wrapped_laps = chain.wrapped_laps + u32::from(wrapped);
+        }
+        self.chains.retain(|chain| is_within_period(chain, now));
+        self.chains.truncate(CHAINS - 1);
+        self.chains.push_front(next);
+    }
+
+    /// Forgets the laps that led to `event`, once it is found to be innocent.
+    pub(crate) fn acquit(&mut self, event: &Event) {
+        self.chains.retain(|chain| !Self::resembles(event, &chain.latest));
+    }
+
+    pub(crate) fn resembles(event: &Event, earlier: &Event) -> bool {
+        may_have_looped(event) && event.content.text.contains(&earlier.content.text)
+    }
+
+    fn continued_by(&self, event: &Event) -> Option<usize> {
+        self.chains.iter().position(|chain| {
+            chain.sent <= event.time && is_within_period(chain, event.time) && Self::resembles(event, &chain.latest)
+        })
+    }
+}
+
+/// What did not come in by a link cannot have come round, and an amendment is taken in only once.
+fn may_have_looped(event: &Event) -> bool {
+    event.origin.link.is_some() && event.amendment().is_none()
+}
+
+fn is_within_period(chain: &Chain, time: Timestamp) -> bool {
+    time.duration_since(chain.began).unsigned_abs() <= PERIOD
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn event(text: String, millis: i64) -> Arc<Event> {
+        let event = serde_json::json!({
+            "id": EventId::generate(), "time": Timestamp::from_millisecond(millis).unwrap(),
+            "channel": "a", "sender": {"address": "a:b", "verified": false},
+            "content": {"text": text}, "origin": {"link": "l", "trail": "1,a"},
+        });
+        serde_json::from_value(event).unwrap()
+    }
+
+    /// Sends 300 texts, each arriving `gap` after the last and leaving `delay` later.
+    fn first_suspected(text: impl Fn(usize) -> String, gap: i64, delay: i64) -> Option<(usize, Suspicion)> {
+        let mut breaker = Breaker::default();
+        (0..300).find_map(|lap| {
+            let event = event(text(lap), lap as i64 * gap);
+            let suspicion = breaker.judge(&event);
+            breaker.sending(&event, Timestamp::from_millisecond(lap as i64 * gap + delay).unwrap());
+            (suspicion != Suspicion::None).then_some((lap, suspicion))
+        })
+    }
+
+    #[test]
+    fn text_that_keeps_coming_back_wrapped_is_soon_suspected() {
+        let text = |lap| "bot: ".repeat(lap) + "hello";
+        assert_eq!(first_suspected(text, 2000, 1), Some((11, Suspicion::Possible(Duration::from_millis(3 * 1999)))));
+    }
+
+    #[test]
+    fn the_same_text_at_speed_is_suspected_later() {
+        assert_eq!(first_suspected(|_| "hello".into(), 10, 1), Some((101, Suspicion::Possible(SHORTEST_HOLD))));
+    }
+
+    #[test]
+    fn only_what_comes_back_after_each_of_three_holds_is_a_loop() {
+        let mut breaker = Breaker::default();
+        let is_given_up = |lap: &usize| {
+            let event = event("bot: ".repeat(*lap) + "hello", *lap as i64 * 10);
+            if let Suspicion::Possible(_) = breaker.judge(&event) {
+                breaker.probed(&event);
+            }
+            let suspicion = breaker.judge(&event);
+            breaker.sending(&event, event.time);
+            suspicion != Suspicion::None
+        };
+        assert_eq!((0..100).find(is_given_up), Some(14));
+    }
+
+    #[test]
+    fn bursts_backlogs_and_heartbeats_pass() {
+        assert_eq!(first_suspected(|lap| format!("line {lap}"), 10, 1), None);
+        assert_eq!(first_suspected(|_| "hello".into(), 1, 1000), None);
+        assert_eq!(first_suspected(|_| "alive".into(), 5000, 1), None);
+    }
+}

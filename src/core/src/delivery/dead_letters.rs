@@ -1,0 +1,134 @@
+//! Deliveries that were given up. Each is kept as long as its event.
+//!
+//! These are the only rows that a delivery ever costs. A cursor that has passed an event, with no
+//! row here and no omission in its history, means that the event went.
+
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::destination::Destination;
+use crate::log::Records;
+use crate::log::store::{Expect, StoreError};
+use crate::model::{AdapterId, Cursor, Digest, Entry, EventId, Target};
+use crate::monitoring::metrics;
+
+const PREFIX: &str = DeadLetters::PREFIX;
+/// Those of one page are changed together, and share a sync.
+const PAGE: usize = 256;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Fate {
+    Dead,
+    Replaying,
+    /// These two are kept only so that a trace does not call the event delivered.
+    Purged,
+    Expired,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct DeadLetter {
+    pub(crate) event: EventId,
+    pub(crate) cursor: Cursor,
+    pub(crate) target: Target,
+    pub(crate) adapter: AdapterId,
+    pub(crate) fate: Fate,
+    pub(crate) reason: String,
+    pub(crate) time: Timestamp,
+}
+
+impl DeadLetter {
+    pub(crate) fn id(&self) -> String {
+        id_of(&self.target, self.cursor)
+    }
+
+    pub(crate) fn is_open(&self) -> bool {
+        matches!(self.fate, Fate::Dead | Fate::Replaying)
+    }
+}
+
+/// Ids sort in the order of the log.
+fn id_of(target: &Target, cursor: Cursor) -> String {
+    format!("{cursor}-{:016x}", Digest::of(&[target.key().as_bytes()]).short())
+}
+
+pub(crate) struct DeadLetters<'a>(pub(crate) &'a Records);
+
+/// There may be one for each event and destination, so they are never all in memory.
+pub(crate) struct Pages<'a> {
+    records: &'a Records,
+    after: String,
+}
+
+impl Pages<'_> {
+    pub(crate) async fn next(&mut self) -> Result<Option<Vec<DeadLetter>>, StoreError> {
+        let page: Vec<DeadLetter> = self.records.page(PREFIX, format!("{PREFIX}{}", self.after), PAGE).await?;
+        let Some(last) = page.last() else { return Ok(None) };
+        self.after = last.id();
+        Ok(Some(page))
+    }
+}
+
+impl<'a> DeadLetters<'a> {
+    pub(crate) const PREFIX: &'static str = "dead/";
+
+    pub(crate) async fn add(
+        &self,
+        to: &Destination,
+        entry: &Entry,
+        fate: Fate,
+        reason: String,
+    ) -> Result<(), StoreError> {
+        let (target, adapter) = (to.target.clone(), to.adapter.id.clone());
+        let time = Timestamp::now();
+        self.put(&DeadLetter { event: entry.event.id, cursor: entry.cursor, target, adapter, fate, reason, time }).await
+    }
+
+    pub(crate) async fn put(&self, letter: &DeadLetter) -> Result<(), StoreError> {
+        let id = letter.id();
+        let was_dead = self.get(&id).await?.is_some_and(|earlier| earlier.fate == Fate::Dead);
+        self.0.put(&format!("{PREFIX}{id}"), Expect::Anything, letter).await?;
+        metrics::dead_letters().increment(i8::from(letter.fate == Fate::Dead) - i8::from(was_dead));
+        Ok(())
+    }
+
+    pub(crate) async fn get(&self, id: &str) -> Result<Option<DeadLetter>, StoreError> {
+        self.0.get(&format!("{PREFIX}{id}")).await
+    }
+
+    /// From the first, or from the one after an id.
+    pub(crate) fn pages(&self, after: Option<String>) -> Pages<'a> {
+        Pages { records: self.0, after: after.unwrap_or_default() }
+    }
+
+    pub(crate) async fn of_event(&self, cursor: Cursor) -> Result<Vec<DeadLetter>, StoreError> {
+        self.0.list(&format!("{PREFIX}{cursor}-")).await
+    }
+
+    /// Removes a letter that was replayed, unless it has died again.
+    pub(crate) async fn end_replay(&self, target: &Target, cursor: Cursor) -> Result<(), StoreError> {
+        let id = id_of(target, cursor);
+        if self.get(&id).await?.is_some_and(|letter| letter.fate == Fate::Replaying) {
+            self.0.delete(&format!("{PREFIX}{id}")).await?;
+        }
+        Ok(())
+    }
+
+    pub(crate) async fn drop_trimmed(&self) -> Result<(), StoreError> {
+        let drop_if_trimmed = async |letter: &DeadLetter| {
+            if self.0.event_at(letter.cursor).await?.is_none() {
+                self.0.delete(&format!("{PREFIX}{}", letter.id())).await?;
+                metrics::dead_letters().decrement(u8::from(letter.fate == Fate::Dead));
+            }
+            Ok::<(), StoreError>(())
+        };
+        let mut pages = self.pages(None);
+        while let Some(page) = pages.next().await? {
+            try_join_all(Vec::from_iter(page.iter().map(&drop_if_trimmed))).await?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,80 @@
+//! Holding a destination's events in the log, to hand them over together when a period ends.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+
+use super::destination::Destination;
+use crate::log::store::{PAGE_BYTES, Page, StoreError};
+use crate::log::{Log, PolicyStore};
+use crate::model::{Address, Cursor, Scope, Target};
+
+/// A busier period is handed over in several windows.
+const MAX_EVENTS: usize = 1000;
+const SCAN: usize = 256;
+/// Lets the period's last events be synced.
+const GRACE: Duration = Duration::from_millis(250);
+
+/// Periods are counted from the epoch, so a day ends at midnight UTC and a restart shifts nothing.
+#[derive(Debug, Clone, Copy)]
+pub(crate) struct Period {
+    seconds: i64,
+}
+
+impl Period {
+    pub(crate) fn of(destination: &Destination) -> Option<Self> {
+        let period_in = destination.adapter.info.reach?.period_in;
+        let length = match (&destination.target, &destination.leg) {
+            (Target::Endpoint(address), _) => period_in(address.name()),
+            (_, leg) => period_in(leg.as_ref()?.remote.parse::<Address>().ok()?.name()),
+        };
+        Some(Self { seconds: length?.as_secs().cast_signed().max(1) })
+    }
+
+    /// The end of the period that holds `time`.
+    pub(crate) fn end_after(self, time: Timestamp) -> Timestamp {
+        Timestamp::from_second((time.as_second() / self.seconds + 1) * self.seconds).unwrap_or(time)
+    }
+
+    /// The wanted events of the periods that have ended and, if the next one has any yet, how long it still lasts.
+    pub(crate) async fn gather(
+        self,
+        log: &Log,
+        policy: &PolicyStore,
+        destination: &Destination,
+        scopes: &Arc<[Scope]>,
+        after: Cursor,
+    ) -> Result<(Page, Option<Duration>), StoreError> {
+        let (mut gathered, mut bytes, now) = (Page { entries: Vec::new(), next: after }, 0, Timestamp::now());
+        loop {
+            let Page { entries, next } = log.read(scopes, gathered.next, SCAN).await?;
+            if entries.is_empty() {
+                return Ok((Page { next, ..gathered }, None));
+            }
+            let state = policy.read();
+            for entry in entries.into_iter().filter(|entry| state.is_wanted(&destination.target, entry)) {
+                let left = Duration::try_from(self.end_after(entry.event.time).duration_since(now)).ok();
+                if left.is_some() || gathered.entries.len() == MAX_EVENTS || bytes >= PAGE_BYTES {
+                    return Ok((Page { next: entry.cursor.just_before(), ..gathered }, left.map(|left| left + GRACE)));
+                }
+                bytes += entry.event.content.size();
+                gathered.entries.push(entry);
+            }
+            gathered.next = next;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn periods_end_on_the_hour_and_at_midnight() {
+        let end = |seconds, time: &str| Period { seconds }.end_after(time.parse().unwrap()).to_string();
+        assert_eq!(end(3600, "2026-01-31T12:59:59.9Z"), "2026-01-31T13:00:00Z");
+        assert_eq!(end(3600, "2026-01-31T13:00:00Z"), "2026-01-31T14:00:00Z");
+        assert_eq!(end(86_400, "2026-01-31T00:00:01Z"), "2026-02-01T00:00:00Z");
+    }
+}

@@ -1,0 +1,133 @@
+//! The running adapters and the destinations of this moment.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::RwLock;
+
+use super::adapter::Adapters;
+use super::destination::Destination;
+use super::history::{EndedTerms, Taker};
+use super::omissions::Omissions;
+use crate::log::{EffectHandler, FollowUp, Log};
+use crate::model::{Address, Event, SubscriptionId, Target};
+use crate::policy::{Effect, State, Subscription};
+
+/// It follows the policy: it changes only while that is locked for writing. So lock the policy first.
+pub(crate) struct Destinations {
+    log: Arc<Log>,
+    adapters: RwLock<Arc<Adapters>>,
+    /// An endpoint has none while no adapter reaches it.
+    by_target: RwLock<HashMap<Target, Arc<Destination>>>,
+}
+
+impl Destinations {
+    pub(crate) fn new(log: Arc<Log>) -> Self {
+        Self { log, adapters: RwLock::default(), by_target: RwLock::default() }
+    }
+
+    pub(crate) fn adapters(&self) -> Arc<Adapters> {
+        Arc::clone(&self.adapters.read())
+    }
+
+    pub(crate) fn get(&self, target: &Target) -> Option<Arc<Destination>> {
+        self.by_target.read().get(target).cloned()
+    }
+
+    pub(crate) fn at(&self, endpoint: &Address) -> Option<Arc<Destination>> {
+        self.get(&Target::Endpoint(endpoint.clone()))
+    }
+
+    pub(crate) fn select(&self, is_wanted: impl Fn(&Destination) -> bool) -> Vec<Arc<Destination>> {
+        self.by_target.read().values().filter(|destination| is_wanted(destination)).cloned().collect()
+    }
+
+    /// Gives each destination that may want an event, perhaps more than once.
+    pub(crate) fn route(&self, state: &State, event: &Event, mut each: impl FnMut(&Arc<Destination>)) {
+        let by_target = self.by_target.read();
+        state.route(event, |target| by_target.get(target).into_iter().for_each(&mut each));
+    }
+
+    /// Takes new adapters and legs, and gives the endpoints' destinations that had to be made anew.
+    pub(super) fn replace(
+        &self,
+        state: &State,
+        adapters: Adapters,
+        legs: Vec<Arc<Destination>>,
+    ) -> Vec<Arc<Destination>> {
+        let mut by_target = self.by_target.write();
+        let mut earlier = std::mem::take(&mut *by_target);
+        by_target.extend(legs.into_iter().map(|leg| (leg.target.clone(), leg)));
+        let mut fresh = Vec::new();
+        for endpoint in state.endpoints() {
+            let target = Target::Endpoint(endpoint.address.clone());
+            let carrier = state.carrier_of(&endpoint.address).and_then(|carrier| adapters.named(&carrier.name));
+            match earlier.remove(&target) {
+                Some(destination) if carrier.is_some_and(|carrier| destination.is_served_by(carrier)) => {
+                    by_target.insert(target, destination);
+                    continue;
+                }
+                Some(destination) => destination.retire(),
+                None => {}
+            }
+            if let Some(carrier) = carrier {
+                let destination =
+                    Destination::of_endpoint(endpoint.address.clone(), Arc::clone(carrier), endpoint.start);
+                fresh.push(Arc::clone(&destination));
+                by_target.insert(target, destination);
+            }
+        }
+        *self.adapters.write() = Arc::new(adapters);
+        fresh
+    }
+
+    fn add_endpoint(&self, state: &State, address: Address) -> Option<()> {
+        let start = state.endpoint(&address)?.start;
+        let carrier = Arc::clone(self.adapters().named(&state.carrier_of(&address)?.name)?);
+        let destination = Destination::of_endpoint(address, carrier, start);
+        self.by_target.write().insert(destination.target.clone(), destination);
+        Some(())
+    }
+
+    /// The cursor is read now, since it soon passes what is cancelled.
+    fn end_terms(
+        &self,
+        endpoint: Address,
+        subscription: Arc<Subscription>,
+        successor: Option<SubscriptionId>,
+    ) -> FollowUp {
+        let reached = self.at(&endpoint).map(|destination| destination.progress.lock().cursor);
+        let ended = EndedTerms {
+            target: Target::Endpoint(endpoint),
+            taker: Taker::Subscription(subscription),
+            reached: reached.unwrap_or_default(),
+            head: self.log.head(),
+            successor,
+            omissions: Omissions::default(),
+        };
+        let records = self.log.records.clone();
+        Box::pin(async move {
+            if let Err(error) = ended.save(&records).await {
+                tracing::error!(%error, "cannot note the end of a subscription, so traces will leave it out");
+            }
+        })
+    }
+}
+
+impl EffectHandler for Destinations {
+    fn handle(&self, state: &State, effect: Effect) -> Option<FollowUp> {
+        match effect {
+            Effect::EndpointAdded(address) => self.add_endpoint(state, address)?,
+            Effect::EndpointRemoved(address) => {
+                self.by_target.write().remove(&Target::Endpoint(address));
+            }
+            Effect::SubscriptionsChanged(address) => self.at(&address)?.progress.lock().revision += 1,
+            Effect::BacklogChanged(target) => self.get(&target)?.steered.notify_one(),
+            Effect::TermsEnded { endpoint, subscription, successor } => {
+                return Some(self.end_terms(endpoint, subscription, successor));
+            }
+            Effect::ReadersChanged | Effect::RetentionChanged => {}
+        }
+        None
+    }
+}

@@ -1,0 +1,119 @@
+//! What waits for destinations.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use tokio::time::sleep;
+
+use super::Delivery;
+use crate::delivery::adapter::{AdapterState, Backlog};
+use crate::delivery::dead_letters::DeadLetters;
+use crate::delivery::destination::Destination;
+use crate::log::TrimObserver;
+use crate::log::store::StoreError;
+use crate::model::{Entry, EventId, Target};
+use crate::monitoring::Limit;
+use crate::policy::State;
+
+const MAX_LISTED: usize = 100;
+
+const PAGE: usize = 500;
+/// A backlog is counted by reading it, so the count stops here.
+const COUNT_UP_TO: usize = 10_000;
+
+impl Delivery {
+    pub(crate) fn backlog_of(&self, adapter: &Arc<AdapterState>) -> Backlog {
+        if !adapter.duty.is_ours() {
+            return adapter.backlog_elsewhere.lock().clone();
+        }
+        let destinations = self.destinations.select(|to| Arc::ptr_eq(&to.adapter, adapter));
+        let mut backlog = Backlog::default();
+        let mut waiting = Vec::new();
+        for to in &destinations {
+            let progress = to.progress.lock();
+            backlog.oldest = backlog.oldest.max(progress.waited());
+            backlog.endpoints += usize::from(to.leg.is_none() && progress.waiting_since.is_some());
+            backlog.broken += u32::from(progress.is_broken());
+            waiting.extend(progress.waiting_since.map(|since| (since, &to.target)));
+        }
+        waiting.sort_by_key(|(since, _)| *since);
+        Backlog { waiting: waiting.into_iter().take(MAX_LISTED).map(|(_, target)| target.clone()).collect(), ..backlog }
+    }
+
+    pub(crate) async fn count_waiting(
+        &self,
+        destination: &Destination,
+    ) -> Result<(usize, Option<Timestamp>), StoreError> {
+        self.count_waiting_where(destination, |_, _| true).await
+    }
+
+    pub(crate) async fn count_waiting_where(
+        &self,
+        destination: &Destination,
+        counts: impl Fn(&State, &Entry) -> bool,
+    ) -> Result<(usize, Option<Timestamp>), StoreError> {
+        let scopes = self.policy.read().scopes_of(&destination.target);
+        let (mut after, mut count, mut oldest) = (destination.progress.lock().cursor, 0, None);
+        while count < COUNT_UP_TO && after < self.log.head() {
+            let page = self.log.store.read(Arc::clone(&scopes), after, PAGE).await?;
+            let state = self.policy.read();
+            for entry in
+                page.entries.iter().filter(|entry| counts(&state, entry) && state.is_wanted(&destination.target, entry))
+            {
+                oldest.get_or_insert(entry.event.time);
+                count += 1;
+            }
+            after = page.next;
+        }
+        Ok((count.min(COUNT_UP_TO), oldest))
+    }
+
+    /// Ends a minute of each adapter's and link's traffic, once a minute.
+    pub(crate) async fn measure_traffic(&self) {
+        loop {
+            sleep(Duration::from_secs(60)).await;
+            let adapters = self.adapters();
+            for adapter in adapters.all() {
+                adapter.monitor.traffic.end_minute(self.backlog_of(adapter).oldest.as_secs());
+            }
+            for leg in &self.policy.setup().legs {
+                let destination = self.destination(&Target::Leg(leg.id.clone()));
+                let waited = destination.map(|destination| destination.progress.lock().waited()).unwrap_or_default();
+                let adapter = adapters.named(&leg.adapter);
+                if let Some(traffic) = adapter.and_then(|adapter| adapter.monitor.health.traffic_of(&leg.id)) {
+                    traffic.end_minute(waited.as_secs());
+                }
+            }
+        }
+    }
+}
+
+impl TrimObserver for Delivery {
+    fn before_trim(&self, old: &[Entry], limit: Limit) {
+        let (state, mut missed) = (self.policy.read(), HashMap::<Target, Vec<EventId>>::new());
+        for entry in old {
+            self.destinations.route(&state, &entry.event, |to| {
+                if to.progress.lock().cursor < entry.cursor && state.is_wanted(&to.target, entry) {
+                    missed.entry(to.target.clone()).or_default().push(entry.event.id);
+                }
+            });
+        }
+        for (to, mut events) in
+            missed.into_iter().filter_map(|(target, events)| Some((self.destination(&target)?, events)))
+        {
+            events.dedup();
+            to.adapter.monitor.meters.deliveries.trimmed.increment(events.len() as u64);
+            tracing::warn!(
+                %to, events = events.len(), first = events.first().map(display), last = events.last().map(display),
+                "events were removed under `{}` before they could be delivered", limit.key()
+            );
+        }
+    }
+
+    fn after_trim(&self) -> BoxFuture<'_, Result<(), StoreError>> {
+        Box::pin(async { DeadLetters(&self.log.records).drop_trimmed().await })
+    }
+}

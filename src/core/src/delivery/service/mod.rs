@@ -1,0 +1,130 @@
+//! Starting and stopping couriers.
+
+mod backlog;
+mod settings;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::join_all;
+use tokio::time::sleep;
+
+use super::adapter::{AdapterState, Adapters, STOP_WITHIN};
+use super::context::WorkerContext;
+use super::destination::Destination;
+use super::history::history_start;
+use super::registry::Destinations;
+use super::worker::Courier;
+use crate::ingest::Notifier;
+use crate::log::store::{Lookup, StoreError};
+use crate::log::{Log, PolicyStore};
+use crate::model::{Address, Cursor, Entry, EventId, Target};
+use crate::runtime::Crew;
+
+pub(crate) struct Delivery {
+    log: Arc<Log>,
+    policy: Arc<PolicyStore>,
+    context: Arc<WorkerContext>,
+    pub(crate) destinations: Arc<Destinations>,
+    /// Traces of the events after this rest on what was noted at the time.
+    pub(crate) history_start: Cursor,
+}
+
+impl Delivery {
+    pub(crate) async fn open(
+        log: Arc<Log>,
+        policy: Arc<PolicyStore>,
+        notifier: Arc<Notifier>,
+        destinations: Arc<Destinations>,
+    ) -> Result<Self, StoreError> {
+        let history_start = history_start(&log.records).await?;
+        let context = Arc::new(WorkerContext { log: Arc::clone(&log), policy: Arc::clone(&policy), notifier });
+        Ok(Self { log, policy, context, destinations, history_start })
+    }
+
+    pub(crate) fn adapters(&self) -> Arc<Adapters> {
+        self.destinations.adapters()
+    }
+
+    pub(crate) fn destination(&self, target: &Target) -> Option<Arc<Destination>> {
+        self.destinations.get(target)
+    }
+
+    /// Wakes the couriers that each new event concerns. It never returns while the store is open.
+    pub(crate) async fn route_new_events(&self) {
+        let announce = |entry: &Entry| {
+            self.destinations.route(&self.policy.read(), &entry.event, |to| self.wake(to, Some(entry.cursor)));
+        };
+        self.log.follow(announce).await;
+    }
+
+    /// Has a courier look at the log. `news` is the event that was just announced, if that is why.
+    pub(crate) fn wake(&self, destination: &Arc<Destination>, news: Option<Cursor>) {
+        if destination.call(news) {
+            destination.crew.spawn(Courier::new(Arc::clone(&self.context), Arc::clone(destination)).run());
+        }
+    }
+
+    /// Has a dead letter's event sent again.
+    pub(crate) fn replay(&self, destination: &Arc<Destination>, event: EventId) {
+        destination.add_replay(event);
+        self.wake(destination, None);
+    }
+
+    /// Waits for the destinations that are merely behind, and not held up.
+    pub(crate) async fn drain(&self, mut behind: Vec<Arc<Destination>>) {
+        let head = self.log.head();
+        while !behind.is_empty() {
+            sleep(Duration::from_millis(10)).await;
+            if self.log.end() >= head {
+                behind.retain(|to| to.has_courier() && to.obstacle().is_none() && to.progress.lock().cursor < head);
+            }
+        }
+    }
+
+    /// Lets its deliveries under way finish, and then the adapter take its leave.
+    pub(crate) async fn halt(&self, adapter: &Arc<AdapterState>) {
+        let legs = self.destinations.select(|to| to.leg.is_some() && Arc::ptr_eq(&to.adapter, adapter));
+        let crews: Vec<&Crew> = legs.iter().map(|to| &to.crew).chain([&adapter.couriers]).collect();
+        let were_in_time = join_all(Vec::from_iter(crews.iter().map(|crew| crew.dismiss(STOP_WITHIN)))).await;
+        if !adapter.own_tasks.disband(STOP_WITHIN).await || were_in_time.contains(&false) {
+            tracing::warn!(adapter = %adapter.info.name, "a peer did not answer in time; its events will go again");
+        }
+        // Their parcels have now been given back, so they can save how far they got.
+        adapter.unclaimed_outbox.lock().take();
+        join_all(Vec::from_iter(crews.iter().map(|crew| crew.disband(STOP_WITHIN / 3)))).await;
+    }
+
+    /// Makes a dead letter of an event that an adapter reported as done, if it was to deliver that to this person.
+    pub(crate) async fn note_late_bounce(
+        &self,
+        adapter: &Arc<AdapterState>,
+        person: &Address,
+        event: EventId,
+        reason: String,
+    ) -> Result<(), StoreError> {
+        if self.policy.read().endpoint(person).is_none() {
+            return Ok(());
+        }
+        let Some(entry) = self.log.store.find(Lookup::Id(event)).await? else { return Ok(()) };
+        for destination in self.destinations_of_person(person, &entry) {
+            if Arc::ptr_eq(&destination.adapter, adapter) {
+                self.context.give_up(&destination, &entry, reason.clone()).await?;
+            }
+        }
+        Ok(())
+    }
+
+    fn destinations_of_person(&self, person: &Address, entry: &Entry) -> Vec<Arc<Destination>> {
+        let mut found: HashMap<Target, Arc<Destination>> = HashMap::new();
+        let state = self.policy.read();
+        self.destinations.route(&state, &entry.event, |to| {
+            let is_theirs = matches!(&to.target, Target::Endpoint(address) if state.person_at(address) == *person);
+            if is_theirs && state.is_wanted(&to.target, entry) {
+                found.insert(to.target.clone(), Arc::clone(to));
+            }
+        });
+        found.into_values().collect()
+    }
+}

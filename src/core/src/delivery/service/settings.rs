@@ -1,0 +1,182 @@
+//! Putting settings into effect, and taking delivery up where the last run left it.
+
+use std::collections::BTreeMap;
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use futures::future::join_all;
+use futures::future::try_join_all;
+
+use super::Delivery;
+use crate::delivery::adapter::{AdapterState, Adapters, STOP_WITHIN};
+use crate::delivery::dead_letters::{DeadLetters, Fate};
+use crate::delivery::destination::Destination;
+use crate::delivery::history::close_link_terms;
+use crate::delivery::position::Position;
+use crate::log::bookmark_key;
+use crate::log::store::StoreError;
+use crate::model::{AdapterId, Channel, Leg, Name, Target};
+use crate::monitoring::metrics;
+use crate::policy::{LinkRoute, LinkRoutes, Setup, Site, Starts};
+use crate::runtime::{Crew, Duty};
+
+/// A leg that sends out, with its place in the log.
+type OpenLeg = (Arc<LinkRoute>, Arc<Destination>);
+
+impl Delivery {
+    /// Adapters that run and are named again go on, and so do the couriers of legs that are the same.
+    /// Returns the destinations that are new.
+    pub(crate) async fn install(
+        &self,
+        site: Site,
+        ids: &BTreeMap<Name, AdapterId>,
+        duty_for: impl Fn(&AdapterId) -> Duty,
+    ) -> Result<Vec<Arc<Destination>>, StoreError> {
+        let Site { directory, rules, defaults, adapters: described, legs, max_size, .. } = site.with_listing();
+        let earlier = self.adapters();
+        let mut adapters = Adapters::default();
+        let mut setup = Setup { defaults, adapters: BTreeMap::new(), legs, max_size };
+        for mut info in described {
+            let Some(id) = ids.get(&info.name) else { continue };
+            let running = earlier.named(&info.name).filter(|adapter| !adapter.own_tasks.stop.is_cancelled());
+            if let Some(running) = running {
+                info.endpoint_check = running.info.endpoint_check.clone();
+            }
+            let info = Arc::new(info);
+            let adapter =
+                running.cloned().unwrap_or_else(|| AdapterState::new(Arc::clone(&info), id.clone(), duty_for(id)));
+            adapters.0.insert(info.name.clone(), adapter);
+            setup.adapters.insert(info.name.clone(), info);
+        }
+
+        let (kept, opened) = self.open_legs(&setup.legs, &adapters).await?;
+        let mut fresh: Vec<Arc<Destination>> = opened.iter().map(|(_, destination)| Arc::clone(destination)).collect();
+        let mut routes = LinkRoutes::default();
+        let mut outward = Vec::new();
+        for (route, destination) in kept.into_iter().chain(opened) {
+            routes.add(&route);
+            outward.push(destination);
+        }
+        for adapter in adapters.all() {
+            adapter.monitor.health.set_legs(setup.legs.iter().filter(|leg| leg.adapter == adapter.info.name));
+        }
+
+        let cursors = Position::of_endpoints(&self.log.records).await?;
+        self.policy.apply(|state| {
+            let effects = state.take_settings(directory, rules, setup, routes);
+            for endpoint in self.destinations.replace(state, adapters, outward) {
+                endpoint.start_from(&cursors);
+                fresh.push(endpoint);
+            }
+            effects
+        });
+        Ok(fresh)
+    }
+
+    /// Gives the legs that go on as they were, and those that are new. The couriers of all others have then ended.
+    async fn open_legs(
+        &self,
+        legs: &[Arc<Leg>],
+        adapters: &Adapters,
+    ) -> Result<(Vec<OpenLeg>, Vec<OpenLeg>), StoreError> {
+        let mut kept: Vec<OpenLeg> = Vec::new();
+        let mut new = Vec::new();
+        for leg in legs.iter().filter(|leg| leg.direction.sends_out()) {
+            let Some(adapter) = adapters.named(&leg.adapter) else { continue };
+            let route = self.policy.read().legs.get(&leg.id).filter(|route| route.leg == *leg).cloned();
+            let destination = self.destination(&Target::Leg(leg.id.clone())).filter(|to| to.is_served_by(adapter));
+            match route.zip(destination) {
+                Some(same) => kept.push(same),
+                None => new.push((leg, adapter)),
+            }
+        }
+        let staying: HashSet<&Target> = kept.iter().map(|(route, _)| &route.target).collect();
+        let retired = self.destinations.select(|to| to.leg.is_some() && !staying.contains(&to.target));
+        let endings: Vec<_> = retired.iter().map(|to| to.crew.disband(STOP_WITHIN)).collect();
+        join_all(endings).await;
+        let openings: Vec<_> = new.into_iter().map(|(leg, adapter)| self.open_leg(leg, adapter)).collect();
+        Ok((kept, try_join_all(openings).await?))
+    }
+
+    /// Each of a leg's channels starts at the point where it first appears in the settings.
+    async fn open_leg(&self, leg: &Arc<Leg>, adapter: &Arc<AdapterState>) -> Result<OpenLeg, StoreError> {
+        let records = &self.log.records;
+        let head = self.log.head();
+        let [start_key, cursor_key] = progress_keys(leg);
+        let follow_settings = |starts: &mut Starts| {
+            let earlier =
+                |channel: &Channel| starts.iter().filter(|(top, _)| top.contains(channel)).map(|(_, at)| *at).min();
+            *starts = leg.channels.iter().map(|channel| (channel.clone(), earlier(channel).unwrap_or(head))).collect();
+        };
+        records.update(&start_key, follow_settings).await?;
+        let route = LinkRoute::new(Arc::clone(leg), records.get(&start_key).await?.unwrap_or_default());
+        let saved: Option<Position> = records.get(&cursor_key).await?;
+        let destination = Destination::of_leg(&route, Arc::clone(adapter), saved.map(|Position(_, cursor)| cursor));
+        Ok((route, destination))
+    }
+
+    /// Gives all destinations, once the stored policy has been loaded and they have their saved cursors.
+    pub(crate) async fn load_cursors(&self) -> Result<Vec<Arc<Destination>>, StoreError> {
+        let cursors = Position::of_endpoints(&self.log.records).await?;
+        for endpoint in self.destinations.select(|to| to.leg.is_none()) {
+            endpoint.start_from(&cursors);
+        }
+        Ok(self.destinations.select(|_| true))
+    }
+
+    /// For destinations that no courier has served yet.
+    pub(crate) async fn resume(
+        self: &Arc<Self>,
+        fresh: Vec<Arc<Destination>>,
+        background: &Crew,
+    ) -> Result<(), StoreError> {
+        let (legs, endpoints): (Vec<_>, Vec<_>) = fresh.into_iter().partition(|to| to.leg.is_some());
+        for leg in &legs {
+            self.wake(leg, None);
+        }
+        background.spawn_until_stopped(Arc::clone(self).resume_endpoints(endpoints));
+        let mut pages = DeadLetters(&self.log.records).pages(None);
+        let mut dead = 0;
+        while let Some(page) = pages.next().await? {
+            dead += page.iter().filter(|letter| letter.fate == Fate::Dead).count();
+            for letter in page.iter().filter(|letter| letter.fate == Fate::Replaying) {
+                if let Some(destination) = self.destination(&letter.target) {
+                    self.replay(&destination, letter.event);
+                }
+            }
+        }
+        metrics::dead_letters().set(dead as f64);
+        Ok(())
+    }
+
+    /// Wakes each endpoint that has a backlog. Asking one at a time keeps a large site's start from taking a task for
+    /// every endpoint.
+    async fn resume_endpoints(self: Arc<Self>, destinations: Vec<Arc<Destination>>) {
+        for destination in destinations {
+            let scopes = self.policy.read().scopes_of(&destination.target);
+            let cursor = destination.progress.lock().cursor;
+            if !self.log.read(&scopes, cursor, 1).await.is_ok_and(|page| page.entries.is_empty()) {
+                self.wake(&destination, None);
+            }
+            tokio::task::coop::consume_budget().await;
+        }
+    }
+
+    /// A link that is removed and later put back must not relay what was said in between.
+    pub(crate) async fn forget_removed_legs(&self) -> Result<(), StoreError> {
+        let legs = &self.policy.setup().legs;
+        let steering = self.policy.read().steering_of_none();
+        let cursors = legs.iter().filter(|leg| leg.direction.sends_out()).flat_map(|leg| progress_keys(leg));
+        let in_use: HashSet<String> = cursors.chain(legs.iter().map(|leg| bookmark_key(leg))).collect();
+        close_link_terms(&self.log, &self.policy, &self.adapters()).await?;
+        let mut stale = self.log.store.records("leg/".into()).await?;
+        stale.retain(|record| !in_use.contains(&record.key));
+        try_join_all(stale.into_iter().map(|record| self.log.records.delete(&record.key))).await?;
+        self.policy.erase(steering).await
+    }
+}
+
+fn progress_keys(leg: &Leg) -> [String; 2] {
+    let target = Target::Leg(leg.id.clone());
+    [format!("{}/start", target.key()), Position::key(&target)]
+}

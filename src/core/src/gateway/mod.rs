@@ -1,0 +1,11 @@
+//! Putting the layers together, and starting and stopping them in order.
+
+mod adapter_ids;
+mod offline;
+mod open_queues;
+pub mod restore;
+mod running;
+
+pub use self::offline::{add_made_channels, erase_ended_events, read_token_files};
+pub use self::open_queues::examine_queues;
+pub use self::running::Gateway;

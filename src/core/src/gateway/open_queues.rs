@@ -1,0 +1,107 @@
+//! The queues that format 1 made under their makers' names with no rules of their own. They stay as open as they were.
+//!
+//! Format 1 did not mark them, so they are looked for once, when its store is first opened.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use crate::log::store::{Store, StoreError};
+use crate::log::{ADAPTER_RECORDS, Records, decode_fact, split_note_key};
+use crate::model::{Channel, Cursor, Entry, Finding, PrincipalName, Scope};
+use crate::policy::{Caller, FACTS, Fact, Site, is_named_after};
+
+const RECORD: &str = "open-queues";
+/// Where format 1 kept what a queue has beside its events.
+const PROFILES: &str = "queue/";
+const PAGE: usize = 1024;
+
+#[derive(Deserialize)]
+struct Profile {
+    is_created: bool,
+}
+
+/// Records them, if this is the store's first start in this format.
+pub(crate) async fn load_open_queues(records: &Records, site: &Site) -> Result<BTreeSet<Channel>, StoreError> {
+    records.get_or_put(RECORD, find(records, site).await?).await
+}
+
+/// A warning for each that the settings give no table. It writes nothing.
+pub async fn examine_queues(store: Arc<dyn Store>, site: &Site) -> Result<Vec<Finding>, StoreError> {
+    let queues = find(&Records(store), site).await?;
+    let undecided = queues.iter().filter(|queue| site.rules.file_settings(queue).is_none());
+    let advice =
+        "Windrose 0.1 made it, so it is not its maker's alone; give it a [channel] table that says who may use it";
+    Ok(undecided.map(|queue| Finding::warning(format!("queue {queue}"), advice)).collect())
+}
+
+async fn find(records: &Records, site: &Site) -> Result<BTreeSet<Channel>, StoreError> {
+    if let Some(recorded) = records.get(RECORD).await? {
+        return Ok(recorded);
+    }
+    let created = created_queues(&*records.0).await?;
+    let mut queues = last_posted_to(&*records.0).await?;
+    for name in token_holders(&*records.0, site).await? {
+        let Ok(top) = Channel::from_segments([name.as_str()]) else { continue };
+        queues.extend(created.iter().filter(|queue| top.contains(queue)).cloned());
+        queues.extend(posted_to(&*records.0, top).await?);
+    }
+    Ok(queues)
+}
+
+/// Only a token gave a queue its maker's name.
+async fn token_holders(store: &dyn Store, site: &Site) -> Result<BTreeSet<PrincipalName>, StoreError> {
+    let mut holders: BTreeSet<PrincipalName> = site.directory.listed().cloned().collect();
+    for record in store.records(FACTS.into()).await? {
+        if let Fact::Token(issued) = decode_fact(&record, &site.directory)? {
+            holders.insert(issued.principal.clone());
+        }
+    }
+    Ok(holders)
+}
+
+async fn created_queues(store: &dyn Store) -> Result<Vec<Channel>, StoreError> {
+    let mut created = Vec::new();
+    for record in store.records(ADAPTER_RECORDS.into()).await? {
+        if split_note_key(&record.key).is_some_and(|(_, name)| name.starts_with(PROFILES))
+            && let Ok((queue, Profile { is_created: true })) = serde_json::from_slice(&record.value)
+        {
+            created.push(queue);
+        }
+    }
+    Ok(created)
+}
+
+/// This finds the queues of makers whose tokens have all ended.
+async fn last_posted_to(store: &dyn Store) -> Result<BTreeSet<Channel>, StoreError> {
+    let mut queues = BTreeSet::new();
+    let mut after = None;
+    loop {
+        let newest = store.newest_by_channel(Channel::root(), after, PAGE).await?;
+        let Some(last) = newest.last() else { return Ok(queues) };
+        after = Some(last.event.channel.clone());
+        queues.extend(own_posts(&newest));
+    }
+}
+
+/// Only a post to a queue names the program that made it.
+fn own_posts(entries: &[Entry]) -> impl Iterator<Item = Channel> {
+    let posts = entries.iter().map(|entry| &entry.event).filter(|event| event.origin.program.is_some());
+    let own = posts.filter(|event| is_named_after(&Caller::of_sender(event.sender.clone()), &event.channel));
+    own.map(|event| event.channel.clone())
+}
+
+async fn posted_to(store: &dyn Store, top: Channel) -> Result<BTreeSet<Channel>, StoreError> {
+    let scopes: Arc<[Scope]> = [Scope::tree(top)].into();
+    let mut queues = BTreeSet::new();
+    let mut after = Cursor::START;
+    loop {
+        let page = store.read(Arc::clone(&scopes), after, PAGE).await?;
+        if page.entries.is_empty() {
+            return Ok(queues);
+        }
+        after = page.next;
+        queues.extend(own_posts(&page.entries));
+    }
+}

@@ -1,0 +1,202 @@
+//! Keeping a restore from bringing back what has ended since the backup was made.
+//!
+//! Nothing records an ending. The store that is replaced shows each one, since it lacks the record.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use jiff::Timestamp;
+
+use crate::log::store::{Record, StoreError};
+use crate::log::{GATEWAY_ID, decode_fact, split_note_key};
+use crate::model::{Channel, Cursor};
+use crate::policy::{Deletion, FACTS, Fact, Site};
+
+/// The record that says which stretch of time the last restore left out.
+const GAP: &str = "restore-gap";
+
+/// The records of one store, by their keys.
+type Values = BTreeMap<String, Vec<u8>>;
+
+/// What a restored store must differ in from its backup.
+#[derive(Debug, Default)]
+pub struct Plan {
+    /// The new values. A record with none is deleted.
+    pub changes: BTreeMap<String, Option<Vec<u8>>>,
+    /// The rights in the backup that have ended since, in words.
+    pub ended: Vec<String>,
+    /// The rights that hold again, of which nothing shows whether they had ended.
+    pub unchecked: Vec<String>,
+}
+
+/// The store that a restore replaces.
+pub struct Replaced {
+    values: Values,
+    facts: BTreeMap<String, Fact>,
+    /// It was itself restored, and never knew what was made in this time.
+    gap: Option<Range<Timestamp>>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReplacedError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("it is not the store that the backup was made of")]
+    Unrelated,
+}
+
+impl Replaced {
+    pub fn read(records: Vec<Record>, backup: &[Record], site: &Site) -> Result<Self, ReplacedError> {
+        let facts = facts_in(&records, site)?;
+        let values: Values = records.into_iter().map(|record| (record.key, record.value)).collect();
+        let id_in_backup = backup.iter().find(|record| record.key == GATEWAY_ID).map(|record| &record.value);
+        if values.get(GATEWAY_ID) != id_in_backup {
+            return Err(ReplacedError::Unrelated);
+        }
+        let gap = values.get(GAP).and_then(|gap| serde_json::from_slice(gap).ok());
+        Ok(Self { values, facts, gap })
+    }
+
+    fn would_know(&self, fact: &Fact) -> bool {
+        !self.gap.as_ref().zip(made_at(fact)).is_some_and(|(gap, made)| gap.start < made && made < gap.end)
+    }
+}
+
+impl Plan {
+    /// `head` is the backup's.
+    pub fn new(
+        backup: &[Record],
+        head: Cursor,
+        replaced: Option<&Replaced>,
+        site: &Site,
+        now: Timestamp,
+    ) -> Result<Self, StoreError> {
+        let facts = facts_in(backup, site)?;
+        let mut plan = Self::default();
+        for (key, fact) in &facts {
+            let Some(right) = right_given_by(fact) else { continue };
+            match replaced {
+                // Its standing may have changed, as when an owner has denied it.
+                Some(replaced) if replaced.values.contains_key(key) => plan.take_over(key, replaced),
+                Some(replaced) if replaced.would_know(fact) => plan.end(key, right),
+                _ => plan.unchecked.push(right),
+            }
+        }
+        for (key, right) in credentials_in(backup, site) {
+            match replaced {
+                Some(replaced) if replaced.values.contains_key(key) => {}
+                Some(_) => plan.end(key, right),
+                None => plan.unchecked.push(right),
+            }
+        }
+        match replaced {
+            Some(replaced) => plan.take_over_channels(&facts, head, replaced, now)?,
+            None => plan.unchecked.extend(facts.values().filter_map(rules_in)),
+        }
+        let newest = facts.values().filter_map(made_at).max().unwrap_or_default();
+        plan.put(GAP.into(), &(newest..now))?;
+        Ok(plan)
+    }
+
+    /// Channels keep the rules that they have now, since their members go by those. What was deleted stays deleted.
+    fn take_over_channels(
+        &mut self,
+        in_backup: &BTreeMap<String, Fact>,
+        head: Cursor,
+        replaced: &Replaced,
+        now: Timestamp,
+    ) -> Result<(), StoreError> {
+        let gone = in_backup.iter().filter(|(key, _)| !replaced.facts.contains_key(*key));
+        let mut deleted: Vec<Fact> = Vec::new();
+        for (key, fact) in gone {
+            match fact {
+                Fact::Channel(channel, settings) => {
+                    self.end(key, format!("channel {channel}"));
+                    deleted.push(deletion_of(channel, head, settings.is_private(), now));
+                }
+                Fact::Tombstone(_) => {
+                    self.changes.insert(key.clone(), None);
+                }
+                _ => {}
+            }
+        }
+        for (key, fact) in &replaced.facts {
+            if matches!(fact, Fact::Channel(..) | Fact::Deletion(_) | Fact::Tombstone(_) | Fact::Withdrawal(_)) {
+                self.take_over(key, replaced);
+            }
+        }
+        // The replaced store forgets a deletion once the events are gone, but the backup still has them.
+        for deletion in deleted.iter().filter(|deletion| !replaced.facts.contains_key(&deletion.key())) {
+            self.put(deletion.key(), deletion)?;
+        }
+        Ok(())
+    }
+
+    fn take_over(&mut self, key: &str, replaced: &Replaced) {
+        self.changes.insert(key.to_owned(), replaced.values.get(key).cloned());
+    }
+
+    fn end(&mut self, key: &str, right: String) {
+        self.changes.insert(key.to_owned(), None);
+        self.ended.push(right);
+    }
+
+    fn put(&mut self, key: String, value: &impl serde::Serialize) -> Result<(), StoreError> {
+        self.changes.insert(key, Some(serde_json::to_vec(value).map_err(StoreError::failed)?));
+        Ok(())
+    }
+}
+
+fn deletion_of(channel: &Channel, through: Cursor, was_private: bool, now: Timestamp) -> Fact {
+    let private_through = if was_private { through } else { Cursor::START };
+    Fact::Deletion(Deletion { channel: channel.clone(), through, private_through, time: Some(now) })
+}
+
+fn facts_in(records: &[Record], site: &Site) -> Result<BTreeMap<String, Fact>, StoreError> {
+    let facts = records.iter().filter(|record| record.key.starts_with(FACTS));
+    facts.map(|record| Ok((record.key.clone(), decode_fact(record, &site.directory)?))).collect()
+}
+
+/// The keys of the adapters' own, each with its description.
+fn credentials_in<'a>(records: &'a [Record], site: &Site) -> Vec<(&'a str, String)> {
+    let mut found = Vec::new();
+    for record in records {
+        let Some((_, name)) = split_note_key(&record.key) else { continue };
+        for credential in site.adapters.iter().flat_map(|adapter| adapter.credentials) {
+            // The rest of a name may be the secret itself.
+            if let Some(rest) = name.strip_prefix(credential.prefix) {
+                found.push((record.key.as_str(), format!("{} {rest:.8}…", credential.noun)));
+            }
+        }
+    }
+    found
+}
+
+fn right_given_by(fact: &Fact) -> Option<String> {
+    match fact {
+        Fact::Grant(grant) => Some(format!("grant of {} for {}", grant.principal, grant.channel)),
+        Fact::Proof(address, principal) => Some(format!("address {address} of {principal}")),
+        Fact::Subscription(held) => Some(format!(
+            "subscription {} of {} to {}",
+            held.id,
+            held.terms.holder_in_words(),
+            held.terms.scope.channel
+        )),
+        Fact::Token(issued) => Some(format!("token {} of {}", issued.id(), issued.principal)),
+        _ => None,
+    }
+}
+
+fn rules_in(fact: &Fact) -> Option<String> {
+    let Fact::Channel(channel, settings) = fact else { return None };
+    Some(format!("channel {channel}, with the rules {}", serde_json::json!(settings)))
+}
+
+fn made_at(fact: &Fact) -> Option<Timestamp> {
+    match fact {
+        Fact::Grant(grant) => Some(grant.time),
+        Fact::Subscription(held) => Some(held.changed),
+        Fact::Token(issued) => Some(issued.created),
+        _ => None,
+    }
+}

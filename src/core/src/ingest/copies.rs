@@ -1,0 +1,58 @@
+//! Recognising another gateway's copy of a message that this one already has.
+
+use hashlink::LruCache;
+
+use crate::model::{Channel, Digest, Name, Trail};
+
+/// A copy follows its original within moments, so a few seconds of heavy traffic is enough.
+const REMEMBERED: usize = 16 * 1024;
+
+/// For each recent message on a channel, how it first came: its native id, and its link and trail.
+pub(crate) struct Sightings(LruCache<Digest, (Option<Digest>, Digest)>);
+
+impl Sightings {
+    pub(crate) fn new() -> Self {
+        Self(LruCache::new(REMEMBERED))
+    }
+
+    /// Notes a message, and tells whether it is a relayed copy of one seen before.
+    ///
+    /// An original never counts as one, so a forged trail cannot silence anybody. Nor does a
+    /// second try of the very message that was noted, since storing it may have failed. Nor does
+    /// one that came the same way: that is a further part of it, or the same thing said again.
+    pub(crate) fn is_copy(&mut self, channel: &Channel, link: &Name, trail: &Trail, native: Option<Digest>) -> bool {
+        let message = Digest::of(&[channel.key().as_bytes(), &trail.original.to_be_bytes()]);
+        let way = Digest::of(&[link.as_str().as_bytes(), trail.to_string().as_bytes()]);
+        match self.0.get(&message) {
+            Some((first, first_way)) => trail.was_relayed() && *first != native && *first_way != way,
+            None => {
+                self.0.insert(message, (native, way));
+                false
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_relayed_second_arrival_is_a_copy() {
+        let mut sightings = Sightings::new();
+        let mut is_copy = |channel: &str, trail: &str, native: &[u8]| {
+            sightings.is_copy(
+                &channel.parse().unwrap(),
+                &"link".parse().unwrap(),
+                &trail.parse().unwrap(),
+                Some(Digest::of(&[native])),
+            )
+        };
+        assert!(!is_copy("help", "1,b,a", b"forged or early copy"));
+        assert!(!is_copy("help", "1,b,a", b"forged or early copy"));
+        assert!(!is_copy("help", "1,b,a", b"said again"));
+        assert!(!is_copy("help", "1,a", b"original"));
+        assert!(is_copy("help", "1,c,a", b"another copy"));
+        assert!(!is_copy("ops", "1,c,a", b"another copy"));
+    }
+}

@@ -1,0 +1,112 @@
+//! The gateway's own word to people. Notices are events, so any adapter can carry them.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::try_join_all;
+use jiff::Timestamp;
+use serde_json::json;
+
+use crate::log::store::{Batch, StoreError};
+use crate::log::{Log, PolicyStore};
+use crate::model::{Address, Content, Digest, Event, Handling, Party, Payload, Sender, Tidings, notice_channel};
+use crate::policy::{Endpoint, Fact};
+
+#[derive(Default)]
+pub(crate) struct Notice {
+    pub(crate) tag: &'static str,
+    pub(crate) subject: String,
+    /// Follows the subject.
+    pub(crate) advice: String,
+    /// The same for programs.
+    pub(crate) details: serde_json::Value,
+    pub(crate) tidings: Option<Tidings>,
+    pub(crate) ttl: Option<Duration>,
+    /// A notice about the same occasion is sent once, so a call that failed halfway can be repeated.
+    pub(crate) occasion: Option<String>,
+}
+
+pub(crate) struct Notifier {
+    pub(crate) log: Arc<Log>,
+    pub(crate) policy: Arc<PolicyStore>,
+}
+
+impl Notifier {
+    pub(crate) async fn tell(&self, party: Party, notice: &Notice) -> Result<(), StoreError> {
+        let Notice { tag, subject, advice, details, tidings, ttl, occasion } = notice;
+        let content = Content {
+            subject: Some(subject.clone()),
+            text: format!("{subject}\n{advice}").trim_end().into(),
+            tags: vec![(*tag).into()],
+            payload: Some(Payload { media_type: "application/json".into(), bytes: details.to_string().into() }),
+            ..Content::default()
+        };
+        let recipient = matches!(party, Party::Member(_)).then(|| party.clone());
+        let dedupe =
+            occasion.as_ref().map(|occasion| Digest::of(&[*tag, occasion, &party.to_string()].map(str::as_bytes)));
+        let handling =
+            Handling { notice_to: Some(party), tidings: tidings.clone().map(Box::new), ..Handling::default() };
+        let mut event = self.log.own_event(&Sender::gateway(), notice_channel(), content, handling);
+        event.recipient = recipient;
+        event.expires = ttl.and_then(|ttl| event.time.checked_add(ttl).ok());
+        self.log.store.append(Batch { events: vec![Arc::new(event)], dedupe, fingerprint: None })?.await?;
+        Ok(())
+    }
+
+    /// Tells the sender of a personal event that its one way to its recipient has failed.
+    pub(crate) async fn tell_of_failure(&self, event: &Event, reason: &str) -> Result<(), StoreError> {
+        let (Some(recipient), None) = (&event.recipient, &event.handling.notice_to) else { return Ok(()) };
+        let sender = &event.sender.address;
+        let is_due = {
+            let state = self.policy.read();
+            let ways: BTreeSet<_> =
+                state.personal_subscriptions(recipient, &event.channel).map(|held| &held.terms.endpoint).collect();
+            event.sender.verified && event.origin.link.is_none() && state.is_hosted(sender) && ways.len() == 1
+        };
+        if !is_due {
+            return Ok(());
+        }
+        let notice = Notice {
+            tag: "undelivered",
+            subject: format!("Your message did not reach {recipient}"),
+            advice: reason.into(),
+            details: json!({"event": event.id, "recipient": recipient}),
+            tidings: Some(Tidings::Undelivered { event: event.id }),
+            occasion: Some(event.id.to_string()),
+            ttl: None,
+        };
+        self.open_endpoint(sender).await?;
+        match self.tell(Party::Outsider(sender.clone()), &notice).await {
+            // It must not hold up the deliveries that a full disk needs most.
+            Err(StoreError::Full) => Ok(()),
+            told => told,
+        }
+    }
+
+    /// A hosted service can reach its people before they have ever come to it.
+    pub(crate) async fn open_hosted(&self, party: &Party) -> Result<(), StoreError> {
+        let mut addresses = self.policy.read().directory.caller_for(party).addresses;
+        addresses.retain(|address| self.policy.read().is_hosted(address));
+        try_join_all(addresses.iter().map(|address| self.open_endpoint(address))).await.map(drop)
+    }
+
+    /// Makes sure that a notice sent from now on will reach an address.
+    pub(crate) async fn open_endpoint(&self, address: &Address) -> Result<(), StoreError> {
+        self.policy
+            .record(vec![Fact::Endpoint(Endpoint { asked: Timestamp::now(), ..self.endpoint_at(address) })])
+            .await
+    }
+
+    pub(crate) fn endpoint_at(&self, address: &Address) -> Endpoint {
+        let new = || Endpoint {
+            address: address.clone(),
+            start: self.log.head(),
+            asked: Timestamp::now(),
+            defaults: None,
+            greeted: false,
+            news_while: None,
+        };
+        self.policy.read().endpoint(address).cloned().unwrap_or_else(new)
+    }
+}

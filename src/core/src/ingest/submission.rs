@@ -1,0 +1,136 @@
+//! What senders give, and what they are answered.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::Serialize;
+
+use crate::log::store::StoreError;
+use crate::model::{Address, Channel, ChannelError, Content, Digest, EventId, LoopError, Party, Receipt, Trail};
+use crate::policy::Claim;
+
+/// Room for the largest message of any protocol twice: as text and as its original.
+pub(super) const MAX_EVENT_BYTES: usize = 1024 * 1024;
+
+/// An event as its sender gives it.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Draft {
+    pub content: Content,
+    pub recipient: Option<Party>,
+    /// After this long it is neither delivered nor read.
+    pub ttl: Option<Duration>,
+    /// The time that its protocol gave it.
+    pub sent: Option<Timestamp>,
+    /// See [`Origin::program`].
+    pub program: Option<Digest>,
+    /// Set if its sender is a gateway.
+    pub trail: Option<Trail>,
+}
+
+/// A message that came in by a link. The serde form is the stored format.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inbound {
+    /// The part of the channel's path that travelled with the message.
+    pub path: Channel,
+    /// Only what the link says in its own name is ever stored in this form.
+    #[serde(skip)]
+    pub author: Option<Claim>,
+    pub content: Content,
+    /// The time that its protocol gave it.
+    pub sent: Option<Timestamp>,
+    /// What identifies it in its protocol. A second message with this id is dropped.
+    pub native_id: Option<Digest>,
+    pub trail: Option<Trail>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Durability {
+    /// Answered after the sync.
+    Synced,
+    /// Answered at once, and lost if the gateway crashes first.
+    Ephemeral,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub enum Accepted {
+    Stored(Vec<Receipt>),
+    /// On disk by an earlier try.
+    Repeated(Vec<Receipt>),
+    Queued(Vec<EventId>),
+}
+
+impl Accepted {
+    pub fn first_id(&self) -> Option<EventId> {
+        match self {
+            Self::Stored(receipts) | Self::Repeated(receipts) => receipts.first().map(|receipt| receipt.id),
+            Self::Queued(ids) => ids.first().copied(),
+        }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("not allowed: {0}")]
+    Denied(String),
+    #[error("an event may hold {MAX_EVENT_BYTES} bytes; send less")]
+    TooLarge,
+    #[error("{0}")]
+    Invalid(String),
+    #[error("nobody of that name takes personal messages here; check the name, or ask them to subscribe")]
+    Unreachable,
+    #[error("that key was used for another request; choose a new key for each")]
+    KeyReused,
+    #[error("this gateway sent it")]
+    Echo,
+    #[error("it has passed this gateway before, or too many others")]
+    Loop,
+    #[error("{0}; try again")]
+    Unavailable(StoreError),
+}
+
+impl Refusal {
+    /// Whether the trouble is ours, so that the sender must not be told that it was taken.
+    pub fn is_retryable(&self) -> bool {
+        matches!(self, Self::Unavailable(_))
+    }
+}
+
+impl From<StoreError> for Refusal {
+    fn from(error: StoreError) -> Self {
+        if matches!(error, StoreError::TooLarge(_)) {
+            Self::Invalid(error.to_string())
+        } else {
+            Self::Unavailable(error)
+        }
+    }
+}
+
+impl From<ChannelError> for Refusal {
+    fn from(error: ChannelError) -> Self {
+        Self::Invalid(error.to_string())
+    }
+}
+
+/// What became of a submission. Its place in the log is fixed before this is awaited.
+pub type Verdict = BoxFuture<'static, Result<Accepted, Refusal>>;
+
+/// Who would get an event at this moment.
+#[derive(Debug)]
+pub struct Listeners {
+    /// Whether any subscription or link would, in any protocol.
+    pub any: bool,
+    pub endpoints: BTreeSet<Address>,
+}
+
+impl From<LoopError> for Refusal {
+    fn from(error: LoopError) -> Self {
+        match error {
+            LoopError::Echo => Self::Echo,
+            LoopError::Loop => Self::Loop,
+        }
+    }
+}

@@ -1,0 +1,161 @@
+//! The audit river: who submitted, retrieved, was refused or was granted what.
+//!
+//! A submission is read off its own event. All else is a small entry in the same log.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::Serialize;
+
+use super::store::Batch;
+use super::tail::Log;
+use crate::model::{
+    Address, Amendment, Channel, Content, Cursor, Deed, Entry, EventId, Handling, Name, Note, Party, Sender,
+    audit_channel,
+};
+use crate::policy::Caller;
+use crate::runtime::RateLimit;
+
+/// Being refused costs a stranger nothing, and must not let them fill the disk. After this many, one a second is noted.
+const STRANGERS_REFUSALS: u32 = 1000;
+
+/// It holds nothing of what was said.
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct AuditEntry {
+    pub cursor: Cursor,
+    #[schemars(with = "String")]
+    pub time: Timestamp,
+    #[serde(flatten)]
+    pub note: Note,
+    /// `anyone`, for a caller who has proved no name.
+    pub principal: String,
+    /// What the caller came as.
+    pub address: Address,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub link: Option<Name>,
+    /// The event that was published.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub event: Option<EventId>,
+}
+
+impl AuditEntry {
+    pub(crate) fn of(Entry { cursor, event }: &Entry) -> Option<Self> {
+        let deed = match event.amendment() {
+            _ if event.is_notice() => return None,
+            None => Deed::Publish,
+            Some(Amendment::Retraction { .. }) => Deed::Retract,
+            Some(Amendment::Purge) => Deed::Purge,
+            // The change that it announces has an entry of its own.
+            Some(Amendment::Policy) if event.sender == Sender::gateway() => return None,
+            Some(Amendment::Policy) => Deed::Configure,
+        };
+        let noted = event.handling.audit.as_deref().cloned();
+        Some(Self {
+            cursor: *cursor,
+            time: event.time,
+            event: (noted.is_none() && deed == Deed::Publish).then_some(event.id),
+            note: noted.unwrap_or_else(|| Note::of(deed, &event.channel)),
+            principal: event.sender.party().map_or_else(|| "anyone".into(), |party| party.to_string()),
+            address: event.sender.address.clone(),
+            link: event.origin.link.clone(),
+        })
+    }
+}
+
+/// Counts strangers' refusals.
+struct Tally {
+    limit: RateLimit<()>,
+    omitted: AtomicU64,
+}
+
+impl Tally {
+    fn new() -> Self {
+        let limit = RateLimit::new(STRANGERS_REFUSALS, Duration::from_secs(STRANGERS_REFUSALS.into()));
+        Self { limit, omitted: AtomicU64::new(0) }
+    }
+
+    /// How many were omitted before this one, unless it must be too.
+    fn admit(&self) -> Option<u64> {
+        if self.limit.admits(()) {
+            return Some(self.omitted.swap(0, Ordering::Relaxed));
+        }
+        self.omitted.fetch_add(1, Ordering::Relaxed);
+        None
+    }
+}
+
+/// Adds entries to the audit river.
+pub(crate) struct AuditLog {
+    log: Arc<Log>,
+    refusals: Tally,
+}
+
+impl AuditLog {
+    pub(crate) fn new(log: Arc<Log>) -> Self {
+        Self { log, refusals: Tally::new() }
+    }
+
+    pub(crate) fn note_refusal(&self, caller: &Caller, deed: Deed, channel: &Channel) {
+        let omitted = if caller.principal().is_some() { Some(0) } else { self.refusals.admit() };
+        if let Some(omitted) = omitted {
+            self.note(
+                caller,
+                Note { refused: true, omitted: (omitted > 0).then_some(omitted), ..Note::of(deed, channel) },
+            );
+        }
+    }
+
+    /// A read that found nothing is not noted, or every idle poller would keep the disk busy.
+    pub(crate) fn note_read(&self, caller: &Caller, channel: &Channel, count: usize) {
+        if count > 0 {
+            self.note(caller, Note { count: Some(count), ..Note::of(Deed::Read, channel) });
+        }
+    }
+
+    pub(crate) fn note_grant(&self, caller: &Caller, deed: Deed, channel: &Channel, holder: &Party) {
+        self.note(caller, Note { holder: Some(holder.clone()), ..Note::of(deed, channel) });
+    }
+
+    /// Keeps who published how much on which channel, so that no owner can empty the river by removing events.
+    pub(crate) fn note_early_removal(&self, entries: &[Entry]) {
+        let mut counts: BTreeMap<(&Channel, &Address, bool), (&Sender, usize)> = BTreeMap::new();
+        for Entry { event, .. } in entries.iter().filter(|entry| AuditEntry::of(entry).is_some()) {
+            let key = (&event.channel, &event.sender.address, event.sender.verified);
+            counts.entry(key).or_insert((&event.sender, 0)).1 += 1;
+        }
+        for ((channel, ..), (sender, count)) in counts {
+            // A signature is the sender's own words, and goes with the events.
+            let publisher = Caller::of_sender(Sender { name: None, ..sender.clone() });
+            self.note(&publisher, Note { count: Some(count), ..Note::of(Deed::Summary, channel) });
+        }
+    }
+
+    /// Nobody waits for its sync. It takes no lock, so the state may be held meanwhile.
+    pub(crate) fn note(&self, caller: &Caller, note: Note) {
+        let audit = Some(Box::new(Note { from: caller.network_address, ..note }));
+        // Apart from the channel that it is about, whose readers would otherwise have to pass over it.
+        let handling = Handling { audit, ..Handling::default() };
+        let mut entry = self.log.own_event(caller.shown(), audit_channel(), Content::default(), handling);
+        entry.origin.link.clone_from(&caller.link);
+        if let Err(error) = self.log.store.append(Batch { events: vec![Arc::new(entry)], ..Batch::default() }) {
+            tracing::debug!(%error, "an audit entry is lost");
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn omitted_refusals_are_counted_in_the_next_entry() {
+        let tally = Tally { limit: RateLimit::new(2, Duration::from_secs(3600)), omitted: AtomicU64::new(0) };
+        assert_eq!([(); 4].map(|()| tally.admit()), [Some(0), Some(0), None, None]);
+        tally.limit.refund(&());
+        assert_eq!(tally.admit(), Some(2));
+    }
+}

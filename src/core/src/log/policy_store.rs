@@ -1,0 +1,154 @@
+//! Keeping the policy in memory and in the store alike.
+//!
+//! A fact is synced before it takes effect, so nobody is told of a grant that a crash could undo.
+
+use std::sync::Arc;
+
+use futures::future::BoxFuture;
+use futures::future::join_all;
+use parking_lot::RwLock;
+use parking_lot::RwLockReadGuard;
+use tokio::sync::Notify;
+use tokio::sync::watch;
+
+use super::store::{DecodeError, Expect, Record, StoreError, decode};
+use super::tail::Log;
+use crate::policy::{Directory, Effect, FACTS, Fact, Setup, State, Subscription};
+
+const AT_ONCE: usize = 256;
+const LOADED_AT_ONCE: usize = 4096;
+
+/// A write that an effect calls for. Only the gateway that made the change does it.
+pub(crate) type FollowUp = BoxFuture<'static, ()>;
+
+/// A later layer that acts on changes of the policy.
+pub(crate) trait EffectHandler: Send + Sync {
+    /// It is called with the policy locked for writing, so it must be quick and must not lock that again.
+    fn handle(&self, state: &State, effect: Effect) -> Option<FollowUp>;
+}
+
+pub(crate) struct PolicyStore {
+    log: Arc<Log>,
+    state: RwLock<State>,
+    handler: Arc<dyn EffectHandler>,
+    /// Marks each change.
+    pub(crate) changes: watch::Sender<()>,
+    /// Marks each change of who may read what, before any event is handed over under the new rules.
+    pub(crate) readers_changed: watch::Sender<()>,
+    pub(crate) retain_changed: Notify,
+}
+
+impl PolicyStore {
+    pub(crate) fn new(log: Arc<Log>, handler: Arc<dyn EffectHandler>) -> Self {
+        let (state, changes, readers_changed, retain_changed) = Default::default();
+        Self { log, state, handler, changes, readers_changed, retain_changed }
+    }
+
+    /// Never hold two of these at once: a waiting writer would come between.
+    pub(crate) fn read(&self) -> RwLockReadGuard<'_, State> {
+        self.state.read()
+    }
+
+    pub(crate) fn setup(&self) -> Arc<Setup> {
+        Arc::clone(&self.read().setup)
+    }
+
+    /// Changes the policy in memory alone, for settings or for what is stored already.
+    pub(crate) fn apply(&self, change: impl FnOnce(&mut State) -> Vec<Effect>) -> Vec<FollowUp> {
+        let mut state = self.state.write();
+        let mut follow_ups = Vec::new();
+        for effect in change(&mut state) {
+            match effect {
+                Effect::ReadersChanged => self.readers_changed.send_replace(()),
+                Effect::RetentionChanged => self.retain_changed.notify_one(),
+                effect => follow_ups.extend(self.handler.handle(&state, effect)),
+            }
+        }
+        drop(state);
+        self.changes.send_replace(());
+        follow_ups
+    }
+
+    /// Adds the stored facts, a page at a time, so that a large site's records are not all in memory twice.
+    pub(crate) async fn load(&self) -> Result<(), StoreError> {
+        let mut after = String::new();
+        loop {
+            let records = self.log.store.records_after(FACTS.into(), after, LOADED_AT_ONCE).await?;
+            let Some(last) = records.last() else { return Ok(()) };
+            after = last.key.clone();
+            for record in &records {
+                let fact = decode_fact(record, &self.read().directory)?;
+                self.apply(|state| state.add(fact));
+            }
+        }
+    }
+
+    /// Facts that are given together share a sync, but a crash may keep only some of them.
+    pub(crate) async fn record(&self, facts: Vec<Fact>) -> Result<(), StoreError> {
+        for group in facts.chunks(AT_ONCE) {
+            let corrected = self.write_and_add(group).await?;
+            self.write_and_add(&corrected).await?;
+        }
+        Ok(())
+    }
+
+    /// Returns the facts that had to be corrected on the way, and so need writing again.
+    async fn write_and_add(&self, facts: &[Fact]) -> Result<Vec<Fact>, StoreError> {
+        let writes = facts.iter().map(|fact| self.log.records.put(&fact.key(), Expect::Anything, fact));
+        let (written, outcome) = sort_by_outcome(facts, join_all(writes).await);
+        let mut corrected = Vec::new();
+        let follow_ups = self.apply(|state| {
+            let mut effects = Vec::new();
+            for fact in written {
+                let correction = state.starting_now(fact, self.log.head());
+                effects.extend(state.add(correction.as_ref().unwrap_or(fact).clone()));
+                corrected.extend(correction);
+            }
+            effects
+        });
+        join_all(follow_ups).await;
+        outcome.map(|()| corrected)
+    }
+
+    /// No event falls between the two. A crash may leave both, and an endpoint gets an event once anyway.
+    pub(crate) async fn replace_subscription(
+        &self,
+        old: Arc<Subscription>,
+        new: Arc<Subscription>,
+    ) -> Result<(), StoreError> {
+        let fact = Fact::Subscription(Arc::clone(&new));
+        self.log.records.put(&fact.key(), Expect::Anything, &fact).await?;
+        join_all(self.apply(|state| state.replace(old.id, &new))).await;
+        if old.id == new.id { Ok(()) } else { self.erase(vec![Fact::Subscription(old)]).await }
+    }
+
+    pub(crate) async fn erase(&self, facts: Vec<Fact>) -> Result<(), StoreError> {
+        for group in facts.chunks(AT_ONCE) {
+            let deletions = group.iter().map(|fact| self.log.records.delete(&fact.key()));
+            let (erased, outcome) = sort_by_outcome(group, join_all(deletions).await);
+            let follow_ups = self.apply(|state| erased.into_iter().flat_map(|fact| state.remove(fact)).collect());
+            join_all(follow_ups).await;
+            outcome?;
+        }
+        Ok(())
+    }
+}
+
+/// Gives the facts whose writes succeeded, and the first failure.
+fn sort_by_outcome(facts: &[Fact], outcomes: Vec<Result<bool, StoreError>>) -> (Vec<&Fact>, Result<(), StoreError>) {
+    let mut succeeded = Vec::new();
+    let mut first_failure = Ok(());
+    for (fact, outcome) in facts.iter().zip(outcomes) {
+        match outcome {
+            Ok(_) => succeeded.push(fact),
+            Err(error) => first_failure = first_failure.and(Err(error)),
+        }
+    }
+    (succeeded, first_failure)
+}
+
+pub(crate) fn decode_fact(record: &Record, directory: &Directory) -> Result<Fact, StoreError> {
+    let undecodable = |cause| StoreError::undecodable_record(&record.key, cause);
+    let fact: Fact = decode(&record.value).map_err(undecodable)?;
+    if fact.is_understood(directory) { Ok(fact) } else { Err(undecodable(DecodeError::Newer)) }
+}

@@ -1,0 +1,150 @@
+//! Reading history under the rules.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use jiff::Timestamp;
+use tokio::time::{Instant, timeout_at};
+
+use super::audit::AuditLog;
+use super::items::Shelves;
+use super::policy_store::PolicyStore;
+use super::store::{PAGE_BYTES, Page, StoreError};
+use super::tail::Log;
+use crate::model::{Audience, Cursor, Deed, Entry, Event, Filter, Scope, notice_channel};
+use crate::policy::{Action, Caller, State};
+
+/// Read at a time while looking for events that pass.
+const SCAN: usize = 256;
+/// Under the minute after which proxies give up.
+pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(55);
+
+#[derive(Debug, Clone)]
+pub struct Query {
+    pub scope: Scope,
+    pub audience: Audience,
+    pub filter: Filter,
+    /// Absent, only what comes from now on is read.
+    pub after: Option<Cursor>,
+    pub limit: usize,
+    /// How long to wait if there is nothing yet.
+    pub wait: Duration,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum ReadError {
+    #[error("not allowed: {0}")]
+    Denied(String),
+    #[error("this gateway never issued that cursor; leave it out to start at the oldest event")]
+    UnknownCursor,
+    #[error("{0}; try again")]
+    Unavailable(#[from] StoreError),
+}
+
+/// What one read found.
+#[derive(Debug)]
+pub struct Reading<T = Entry> {
+    pub entries: Vec<T>,
+    /// Where to read on from.
+    pub next: Cursor,
+    /// Some that came after the cursor may have passed their `retain` time unread.
+    pub has_gap: bool,
+}
+
+impl<T> Reading<T> {
+    pub fn has_news(&self) -> bool {
+        self.has_gap || !self.entries.is_empty()
+    }
+}
+
+/// Reads for callers, and notes that they did.
+pub(crate) struct Reader {
+    pub(crate) log: Arc<Log>,
+    pub(crate) policy: Arc<PolicyStore>,
+    pub(crate) items: Arc<Shelves>,
+    pub(crate) audit: Arc<AuditLog>,
+}
+
+impl Reader {
+    /// A read that has found nothing yet.
+    pub(crate) fn start<T>(
+        &self,
+        caller: &Caller,
+        scope: &Scope,
+        after: Option<Cursor>,
+    ) -> Result<Reading<T>, ReadError> {
+        let next = after.unwrap_or_else(|| self.log.head());
+        if next > self.log.head() {
+            return Err(ReadError::UnknownCursor);
+        }
+        let has_gap = next > Cursor::START && self.policy.read().has_trimmed_since(caller, scope, next);
+        Ok(Reading { entries: Vec::new(), next, has_gap })
+    }
+
+    /// The next events that `caller` may read and `query` selects, however far ahead they lie.
+    pub(crate) async fn read(&self, caller: &Caller, query: &Query) -> Result<Reading, ReadError> {
+        let (mut head, channel) = (self.log.store.head(), &query.scope.channel);
+        let mut found = self.start(caller, &query.scope, query.after)?;
+        let (began, deadline) = (*head.borrow(), Instant::now() + query.wait.min(LONGEST_WAIT));
+        loop {
+            let end = *head.borrow_and_update();
+            let admitted = admit_reader(&self.policy.read(), caller, query);
+            let caller = &admitted.inspect_err(|_| self.audit.note_refusal(caller, Deed::Read, channel))?;
+            Page { entries: found.entries, next: found.next } =
+                self.read_between(caller, query, found.next, end, began).await?;
+            if found.has_news() || Instant::now() >= deadline {
+                self.audit.note_read(caller, channel, found.entries.len());
+                return Ok(found);
+            }
+            drop(timeout_at(deadline, head.changed()).await);
+        }
+    }
+
+    /// No item limit hides what came after `began`, since the caller was waiting for it.
+    async fn read_between(
+        &self,
+        caller: &Caller,
+        query: &Query,
+        after: Cursor,
+        end: Cursor,
+        began: Cursor,
+    ) -> Result<Page, ReadError> {
+        let scopes: Arc<[Scope]> = [query.scope.clone()].into();
+        let is_selected = |event: &Event| {
+            event.is_broadcast() == (query.audience == Audience::Broadcast) && query.filter.passes(event)
+        };
+        let (mut found, mut bytes, mut batch) = (Page { entries: Vec::new(), next: after }, 0, query.limit);
+        // A page ends only at an event that is shown, or at the log's end: where else it ended
+        // would tell how many are hidden.
+        while found.next < end {
+            let mut page = self.log.store.read(Arc::clone(&scopes), found.next, batch).await?;
+            self.items.drop_pushed_off(&mut page.entries, began).await?;
+            let state = self.policy.read();
+            for entry in page
+                .entries
+                .into_iter()
+                .filter(|entry| is_selected(&entry.event) && state.shows(caller, &query.scope, entry))
+            {
+                bytes += entry.event.content.size();
+                found.next = entry.cursor;
+                found.entries.push(entry);
+                if found.entries.len() >= query.limit || bytes >= PAGE_BYTES {
+                    return Ok(found);
+                }
+            }
+            (found.next, batch) = (page.next, SCAN);
+        }
+        Ok(found)
+    }
+}
+
+/// Gives the caller as the settings now describe them.
+fn admit_reader(state: &State, caller: &Caller, Query { scope, audience, .. }: &Query) -> Result<Caller, ReadError> {
+    let ended = || ReadError::Denied("the token has ended; ask the operator for another".into());
+    let caller = state.directory.renewed(caller, Timestamp::now()).ok_or_else(ended)?;
+    let seeks_notices = *audience == Audience::Personal && caller.sender.verified && scope.covers(&notice_channel());
+    match state.rules.decide(&caller, Action::Subscribe(scope.depth), &scope.channel).required() {
+        Err(refusal) if !seeks_notices => Err(ReadError::Denied(refusal.for_caller())),
+        _ => Ok(caller),
+    }
+}

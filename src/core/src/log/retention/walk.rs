@@ -1,0 +1,135 @@
+//! Finding the events of one subtree that are past their time. It is handed the time.
+
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::log::policy_store::PolicyStore;
+use crate::log::store::{Span, Store, StoreError};
+use crate::model::{Channel, Cursor, Entry, Event, Scope};
+use crate::policy::Rules;
+use crate::runtime::DRIFT;
+
+/// Small enough that a sweep's write does not hold up the senders who share its commit.
+pub(super) const BATCH: usize = 256;
+/// Zaqar's longest `ttl`. Where nobody has set `retain`, a queue's message is kept for its `ttl`, up to this.
+const LONGEST_TTL: Duration = Duration::from_secs(14 * 24 * 3600);
+/// A claim and its grace can keep a message this long past its `ttl`.
+const LONGEST_CLAIM: SignedDuration = SignedDuration::from_hours(24);
+
+/// Stays `retain` behind the log's head.
+pub(crate) struct Walk {
+    pub(crate) top: Channel,
+    pub(crate) retain: Duration,
+    /// It follows the first walk of the root, and takes the queues' messages that that one has spared.
+    takes_spared: bool,
+    swept: Cursor,
+    /// Channels on which something before `swept` was spared.
+    spared_on: HashSet<Channel>,
+    /// Events up to this cursor were stored by this time, whatever their own says.
+    stored_by: Option<(Cursor, Timestamp)>,
+}
+
+/// Some events that are past their time.
+pub(crate) struct Old {
+    pub(crate) entries: Vec<Entry>,
+    pub(crate) spans: Vec<Span>,
+    /// How far the walk has looked.
+    last: Cursor,
+}
+
+impl Walk {
+    pub(crate) fn all(rules: &Rules) -> Vec<Self> {
+        let walk = |top: Channel, retain: Duration, takes_spared: bool| Self {
+            top,
+            retain,
+            takes_spared,
+            swept: Cursor::START,
+            spared_on: HashSet::new(),
+            stored_by: None,
+        };
+        let of_spared =
+            rules.chosen_retain(&Channel::root()).is_none().then(|| walk(Channel::root(), LONGEST_TTL, true));
+        rules.retain_times().into_iter().map(|(top, retain)| walk(top, retain, false)).chain(of_spared).collect()
+    }
+
+    /// Nothing, at the first young event. `now` is the time to delete by, and `shown` the one that events are stamped with.
+    pub(crate) async fn next(
+        &mut self,
+        policy: &PolicyStore,
+        store: &dyn Store,
+        now: Timestamp,
+        shown: Timestamp,
+    ) -> Result<Option<Old>, StoreError> {
+        let Ok(cutoff) = now.checked_sub(self.retain) else { return Ok(None) };
+        let mut entries = self.read(store, self.swept).await?;
+        if entries.first().is_some_and(|first| is_misdated(self.time_of(first), shown)) {
+            self.stored_by = Some(self.next_sound_time(store, shown).await?);
+        }
+        entries.truncate(entries.iter().take_while(|entry| self.time_of(entry) <= cutoff).count());
+        let Some(last) = entries.last().map(|entry| entry.cursor) else { return Ok(None) };
+        Ok(Some(self.sort(entries, last, &policy.read().rules, now)))
+    }
+
+    /// Call this once they are gone.
+    pub(crate) fn pass(&mut self, old: &Old) {
+        self.swept = old.last;
+    }
+
+    fn sort(&mut self, entries: Vec<Entry>, last: Cursor, rules: &Rules, now: Timestamp) -> Old {
+        let mut old = Old { entries: Vec::new(), spans: Vec::new(), last };
+        let mut open: HashMap<Channel, Span> = HashMap::new();
+        for entry in entries {
+            let channel = &entry.event.channel;
+            let is_by_default = rules.chosen_retain(channel).is_none();
+            let is_ours = if self.takes_spared { is_by_default } else { rules.retain(channel) == self.retain };
+            if !is_ours {
+                continue;
+            }
+            if is_by_default && !self.takes_spared && is_still_queued(&entry.event, now) {
+                old.spans.extend(open.remove(channel));
+                self.spared_on.insert(channel.clone());
+                continue;
+            }
+            let after = if self.spared_on.contains(channel) { entry.cursor.just_before() } else { Cursor::START };
+            let new = || Span { channel: channel.clone(), after, through: entry.cursor };
+            open.entry(channel.clone()).or_insert_with(new).through = entry.cursor;
+            old.entries.push(entry);
+        }
+        old.spans.extend(open.into_values());
+        old
+    }
+
+    fn time_of(&self, entry: &Entry) -> Timestamp {
+        let bound = self.stored_by.filter(|(through, _)| entry.cursor <= *through);
+        bound.map_or(entry.event.time, |(_, time)| time.min(entry.event.time))
+    }
+
+    /// Events that a wrong clock has stamped are at least as old as the next that a right one has.
+    async fn next_sound_time(&self, store: &dyn Store, shown: Timestamp) -> Result<(Cursor, Timestamp), StoreError> {
+        let mut after = self.swept;
+        loop {
+            let entries = self.read(store, after).await?;
+            if let Some(sound) = entries.iter().find(|entry| !is_misdated(entry.event.time, shown)) {
+                return Ok((sound.cursor, sound.event.time));
+            }
+            match entries.last() {
+                Some(last) => after = last.cursor,
+                None => return Ok((after, shown)),
+            }
+        }
+    }
+
+    async fn read(&self, store: &dyn Store, after: Cursor) -> Result<Vec<Entry>, StoreError> {
+        Ok(store.read([Scope::tree(self.top.clone())].into(), after, BATCH).await?.entries)
+    }
+}
+
+fn is_misdated(time: Timestamp, shown: Timestamp) -> bool {
+    time.duration_since(shown) > DRIFT
+}
+
+fn is_still_queued(event: &Event, now: Timestamp) -> bool {
+    event.origin.program.is_some() && event.expires.is_some_and(|end| now.duration_since(end) < LONGEST_CLAIM)
+}

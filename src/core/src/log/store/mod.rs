@@ -1,0 +1,243 @@
+//! What the core needs of a database: no more than a replicated stream and a key-value bucket give.
+
+mod decode;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures::future::BoxFuture;
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use tokio::sync::watch;
+
+pub use self::decode::{DecodeError, decode};
+use crate::model::{Channel, Cursor, Digest, Entry, Event, EventId, Receipt, Scope};
+use crate::runtime::StartError;
+
+/// A store remembers a dedupe key for at least this long, even after its events are trimmed.
+pub const DEDUPE_WINDOW: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// A page of events ends once it holds this many bytes.
+pub const PAGE_BYTES: usize = 1024 * 1024;
+
+/// The answer to something that a store was asked.
+pub type Answer<T> = BoxFuture<'static, Result<T, StoreError>>;
+
+/// One ordered log of events, with small records beside it.
+///
+/// Reads pass over a damaged event, and count it in [`Usage`]. An answer is empty only if no other event follows.
+pub trait Store: Send + Sync {
+    /// Appends all of the batch or none, and answers once it is durable.
+    ///
+    /// The batch is queued by the call itself: batches are stored in the order of the calls,
+    /// whether or not their answers are awaited. A full queue is an error at once.
+    fn append(&self, batch: Batch) -> Result<Answer<Appended>, StoreError>;
+
+    /// The cursor of the newest event ever stored.
+    fn head(&self) -> watch::Receiver<Cursor>;
+
+    /// Up to `limit` events after a cursor that lie in any of `scopes`, oldest first.
+    fn read(&self, scopes: Arc<[Scope]>, after: Cursor, limit: usize) -> Answer<Page>;
+
+    /// Up to `limit` of the newest events in a scope, up to and including a cursor, oldest first.
+    fn newest(&self, scope: Scope, through: Cursor, limit: usize) -> Answer<Vec<Entry>>;
+
+    /// The newest event of each channel that has any, at or below `top`, in the order of their keys.
+    /// It starts after the channel `after`, and is empty only when there are no more.
+    fn newest_by_channel(&self, top: Channel, after: Option<Channel>, limit: usize) -> Answer<Vec<Entry>>;
+
+    fn find(&self, wanted: Lookup) -> Answer<Option<Entry>>;
+
+    /// Erases the events of each span. Some may stay until those that were stored together with them go too.
+    fn trim(&self, spans: Vec<Span>) -> Answer<()>;
+
+    /// Forgets some thousands of the dedupe keys from before a time, if they count in [`Self::usage`].
+    fn forget_keys(&self, _before: Timestamp) -> Answer<()> {
+        Box::pin(async { Ok(()) })
+    }
+
+    fn usage(&self) -> Answer<Usage>;
+
+    fn record(&self, key: String) -> Answer<Option<Record>>;
+
+    /// Up to `limit` records whose keys start with `prefix` and sort after `after`, in the order of their keys.
+    fn records_after(&self, prefix: String, after: String, limit: usize) -> Answer<Vec<Record>>;
+
+    /// All records whose keys start with `prefix`, in the order of their keys.
+    fn records(&self, prefix: String) -> Answer<Vec<Record>> {
+        self.records_after(prefix, String::new(), usize::MAX)
+    }
+
+    /// Durably sets a record, or deletes it for `None`. Answers `false`, and changes nothing, if
+    /// the record is not as expected.
+    fn swap(&self, key: String, expected: Expect, value: Option<Vec<u8>>) -> Answer<bool>;
+
+    /// Set if other gateways use it too.
+    fn shared(&self) -> Option<&dyn Shared> {
+        None
+    }
+}
+
+/// What to catch up with. Publishing needs only the records, and is faster so.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Extent {
+    Records,
+    RecordsAndEvents,
+}
+
+/// What more a store must do for gateways that share it. Its reads fail while it is not current.
+///
+/// An event is read only after [`Self::watch`] has been told of all changes that were made before it was appended.
+pub trait Shared: Send + Sync {
+    /// Tells `observer` of each change that another gateway makes to a record from now on, in their order.
+    ///
+    /// If it cannot read the new value, the store is not current until that record changes again. `observer` is then
+    /// told of a change from the last value that it did read.
+    fn watch(&self, observer: Observer);
+
+    /// Waits until all that any gateway had written at the call can be read here.
+    fn catch_up(&self, extent: Extent) -> Answer<()>;
+
+    /// Whether it has caught up within the last few seconds, and has understood all that it found.
+    fn require_current(&self) -> Result<(), StoreError>;
+
+    /// How long a record has been the same, by this machine's own clock. Leases rest on this.
+    fn age_of(&self, key: &str) -> Option<Duration>;
+}
+
+pub type Observer = Box<dyn Fn(Change<'_>) -> Result<(), DecodeError> + Send + Sync>;
+
+#[derive(Debug, Clone, Copy)]
+pub struct Change<'a> {
+    pub key: &'a str,
+    pub old: Option<&'a [u8]>,
+    pub new: Option<&'a [u8]>,
+}
+
+#[derive(Debug, Clone, Default)]
+pub struct Batch {
+    /// All on one channel.
+    pub events: Vec<Arc<Event>>,
+    /// If a batch with this key was stored before, this one is not.
+    pub dedupe: Option<Digest>,
+    /// Kept with the key, so that a repeat can be told from another use of it.
+    pub fingerprint: Option<Digest>,
+}
+
+/// The events of exactly one channel after one cursor, up to and including another.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Span {
+    pub channel: Channel,
+    pub after: Cursor,
+    pub through: Cursor,
+}
+
+impl Span {
+    pub fn through(channel: Channel, through: Cursor) -> Self {
+        Self { channel, after: Cursor::START, through }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Appended {
+    pub receipts: Vec<Receipt>,
+    /// The receipts are those of an earlier batch with the same dedupe key.
+    pub repeat: bool,
+    /// That of the earlier batch, if it is known.
+    pub first_fingerprint: Option<Digest>,
+}
+
+impl Appended {
+    pub fn new(receipts: Vec<Receipt>) -> Self {
+        Self { receipts, repeat: false, first_fingerprint: None }
+    }
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub struct Page {
+    pub entries: Vec<Entry>,
+    /// Where to read on from. It passes events that were not selected.
+    pub next: Cursor,
+}
+
+#[derive(Debug, Clone)]
+pub enum Lookup {
+    Id(EventId),
+    /// The newest event on exactly this channel that has this `key`.
+    Key(Channel, String),
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Record {
+    pub key: String,
+    pub value: Vec<u8>,
+    pub revision: Revision,
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Usage {
+    /// What the events and records take.
+    pub bytes: u64,
+    /// How much more it would take before it is full, if that is known.
+    pub room: Option<u64>,
+    /// It refuses events, and still takes records.
+    pub is_full: bool,
+    /// How many events were found damaged since it was opened.
+    pub damaged_events: usize,
+}
+
+/// Differs after each change of a record.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Revision(pub u64);
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Expect {
+    Anything,
+    Absent,
+    Revision(Revision),
+}
+
+/// Our own trouble: the sender did nothing wrong and should try again.
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum StoreError {
+    #[error("the store has more to write than it can keep up with")]
+    Busy,
+    #[error("the store's disk is nearly full")]
+    Full,
+    #[error("the gateway is cut off from its store: {0}")]
+    CutOff(String),
+    #[error("{what} {cause}")]
+    Undecodable { what: String, cause: DecodeError },
+    /// Not to be tried again.
+    #[error("the store takes {0} bytes at once; send less")]
+    TooLarge(usize),
+    #[error("the store failed: {0}")]
+    Failed(String),
+}
+
+impl StoreError {
+    pub fn failed(cause: impl fmt::Display) -> Self {
+        Self::Failed(cause.to_string())
+    }
+
+    pub fn undecodable_record(key: &str, cause: DecodeError) -> Self {
+        Self::Undecodable { what: format!("the record {key:?}"), cause }
+    }
+}
+
+impl From<StoreError> for StartError {
+    fn from(error: StoreError) -> Self {
+        Self::new(error)
+    }
+}
+
+impl Change<'_> {
+    /// The old and the new value. An old one that cannot be read was never in effect here.
+    pub(crate) fn decoded<T: DeserializeOwned>(&self) -> Result<[Option<T>; 2], DecodeError> {
+        let old = self.old.and_then(|old| decode(old).ok());
+        let new = self.new.map(decode).transpose()?;
+        Ok([old, new])
+    }
+}

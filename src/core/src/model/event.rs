@@ -1,0 +1,268 @@
+//! The one kind of thing that every protocol's messages become.
+//!
+//! The serde form of these types is the stored format: new fields need defaults.
+
+use std::borrow::Cow;
+
+use base64::prelude::{BASE64_STANDARD, Engine};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::amendment::Amendment;
+use super::audit::Note;
+use super::channel::Channel;
+use super::digest::Digest;
+use super::ids::EventId;
+use super::notice::Tidings;
+use super::party::Party;
+use super::reserved::chat_channel;
+use super::sender::Sender;
+use super::setting::Name;
+use super::trail::Trail;
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Event {
+    pub id: EventId,
+    /// When the gateway accepted it.
+    pub time: Timestamp,
+    pub channel: Channel,
+    pub sender: Sender,
+    /// Makes the event personal: nobody else can read it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub recipient: Option<Party>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub expires: Option<Timestamp>,
+    pub content: Content,
+    pub origin: Origin,
+    #[serde(default, skip_serializing_if = "Handling::is_plain")]
+    pub(crate) handling: Handling,
+}
+
+/// What the gateway noted about an event.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Handling {
+    /// The depths at which its channel's path was secure when it was written.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(crate) sealed_at: Vec<usize>,
+    /// Its channel was unlisted then, since nothing declared it.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) was_undeclared: bool,
+    /// The protocol that it came in by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) came_by: Option<Cow<'static, str>>,
+    /// Makes it the gateway's own word to one party, which needs no subscription and no right.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) notice_to: Option<Party>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) tidings: Option<Box<Tidings>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) amendment: Option<Amendment>,
+    /// Makes it an entry of the audit river, which nobody is sent or shown as an event.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) audit: Option<Box<Note>>,
+    /// Makes it somebody else's document, which only passes through to the subscriptions that ask for such.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_relayed: bool,
+}
+
+impl Handling {
+    fn is_plain(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+impl Event {
+    /// When it was written, as well as we know. It is never before 1970, since formats have no years before the first.
+    pub fn sent(&self) -> Timestamp {
+        self.origin.time.unwrap_or(self.time).max(Timestamp::UNIX_EPOCH)
+    }
+
+    /// The protocol that it came in by. The gateway's own word has none.
+    pub fn came_by(&self) -> Option<&str> {
+        self.handling.came_by.as_deref()
+    }
+
+    /// What names it where state is shown.
+    pub fn item_id(&self) -> Cow<'_, str> {
+        self.content.key.as_deref().map_or_else(|| self.id.to_string().into(), Cow::Borrowed)
+    }
+
+    /// Set if it says nothing itself, but changes what was said.
+    pub fn amendment(&self) -> Option<Amendment> {
+        self.handling.amendment
+    }
+
+    /// What a notice says, for a protocol that has its own way to say it.
+    pub fn tidings(&self) -> Option<&Tidings> {
+        self.handling.tidings.as_deref()
+    }
+
+    /// Whether it is the gateway's own word to somebody.
+    pub fn is_notice(&self) -> bool {
+        self.handling.notice_to.is_some()
+    }
+
+    /// Whether it is personal and about no channel in particular.
+    pub fn is_chat(&self) -> bool {
+        self.is_notice() || (self.recipient.is_some() && self.channel == chat_channel())
+    }
+
+    /// Whether it is for whoever may read its channel.
+    pub fn is_broadcast(&self) -> bool {
+        self.recipient.is_none()
+            && self.handling.notice_to.is_none()
+            && self.handling.audit.is_none()
+            && !self.handling.is_relayed
+    }
+
+    pub(crate) fn has_expired(&self, now: Timestamp) -> bool {
+        self.expires.is_some_and(|expires| expires <= now)
+    }
+}
+
+/// What the sender said.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default)]
+pub struct Content {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
+    /// Always readable by a person.
+    pub text: String,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
+    /// A later event with the same key replaces this one where state is shown.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub key: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thread: Option<String>,
+    /// The original, so that leaving by the same protocol loses nothing.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub payload: Option<Payload>,
+    /// The signed form in which its sender gave it, untouched.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub jws: Option<String>,
+}
+
+impl Content {
+    /// An event with more tags is refused.
+    pub const MAX_TAGS: usize = 64;
+
+    /// Subject and text together, for a protocol that has one body.
+    pub fn body(&self) -> Cow<'_, str> {
+        match &self.subject {
+            Some(subject) if self.text.is_empty() => subject.into(),
+            Some(subject) if !self.text.starts_with(subject) => format!("{subject}\n{}", self.text).into(),
+            _ => (&self.text).into(),
+        }
+    }
+
+    /// The subject or, for a protocol that needs one, the first words.
+    pub fn title(&self) -> &str {
+        const MAX_CHARS: usize = 80;
+        let line = self.text.lines().next().unwrap_or_default();
+        self.subject.as_deref().unwrap_or(line.char_indices().nth(MAX_CHARS).map_or(line, |(end, _)| &line[..end]))
+    }
+
+    /// The bytes in all fields.
+    pub fn size(&self) -> usize {
+        let optional = [&self.subject, &self.key, &self.thread, &self.jws].into_iter().flatten();
+        let texts: usize = optional.chain(&self.tags).chain([&self.text]).map(String::len).sum();
+        let payload = self.payload.as_ref();
+        texts + payload.map_or(0, |payload| payload.media_type.len() + payload.bytes.len())
+    }
+}
+
+/// Bytes of some media type. Written as `text` if they are UTF-8, and as `base64` if not.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Payload {
+    pub media_type: String,
+    pub bytes: Vec<u8>,
+}
+
+impl Payload {
+    /// What to show a person when the sender gave no text.
+    pub fn as_text(&self) -> String {
+        const LONGEST: usize = 16 * 1024;
+        match str::from_utf8(&self.bytes) {
+            Ok(text) if (1..=LONGEST).contains(&text.len()) && !text.contains('\0') => text.to_owned(),
+            _ => format!("({} bytes of {})", self.bytes.len(), self.media_type),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+struct WrittenPayload<'a> {
+    #[serde(rename = "type")]
+    media_type: Cow<'a, str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    text: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    base64: Option<String>,
+}
+
+crate::schema_of!(Payload, WrittenPayload<'_>);
+
+impl Serialize for Payload {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let text = str::from_utf8(&self.bytes).ok().map(Cow::Borrowed);
+        let base64 = text.is_none().then(|| BASE64_STANDARD.encode(&self.bytes));
+        WrittenPayload { media_type: (&self.media_type).into(), text, base64 }.serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Payload {
+    fn deserialize<D: Deserializer<'de>>(input: D) -> Result<Self, D::Error> {
+        let written = WrittenPayload::deserialize(input)?;
+        let bytes = match (written.text, written.base64) {
+            (Some(text), None) => text.into_owned().into_bytes(),
+            (None, Some(base64)) => (BASE64_STANDARD.decode(base64))
+                .map_err(|error| de::Error::custom(format!("the payload's base64 is bad: {error}")))?,
+            _ => return Err(de::Error::custom("a payload needs either `text` or `base64`")),
+        };
+        Ok(Self { media_type: written.media_type.into_owned(), bytes })
+    }
+}
+
+/// How an event reached this gateway.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub struct Origin {
+    /// The time that its own protocol gave it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub time: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub link: Option<Name>,
+    /// Which of its sender's programs gave it, where a protocol tells them apart.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<Digest>,
+    /// The gateways that it has passed, this one last. Adapters send it along.
+    pub trail: Trail,
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_claimed_time_is_one_that_every_format_can_write() {
+        let mut event = crate::testing::event("help", "hi");
+        event.origin.time = Some(Timestamp::MIN);
+        assert_eq!(event.sent().to_string(), "1970-01-01T00:00:00Z");
+    }
+
+    #[test]
+    fn a_payload_is_text_when_it_can_be() {
+        for (bytes, written) in [
+            (&b"<a/>"[..], json!({"type": "t", "text": "<a/>"})),
+            (&b"\xff"[..], json!({"type": "t", "base64": "/w=="})),
+        ] {
+            let payload = Payload { media_type: "t".into(), bytes: bytes.into() };
+            assert_eq!(serde_json::to_value(&payload).unwrap(), written);
+            assert_eq!(serde_json::from_value::<Payload>(written).unwrap(), payload);
+        }
+    }
+}

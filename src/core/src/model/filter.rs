@@ -1,0 +1,66 @@
+//! Choosing events by what they say and who sent them.
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::event::Event;
+use crate::text::fold;
+
+const MAX_BYTES: usize = 1024;
+
+/// Conditions that must all hold. The empty filter passes everything.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Filter {
+    /// Each must be among the event's tags.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub tags: Vec<String>,
+    /// Must be contained in the subject, ignoring case.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subject: Option<String>,
+    /// Must be contained in the text, ignoring case.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub text: Option<String>,
+    /// A principal or an address. Only a verified sender matches.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sender: Option<String>,
+}
+
+impl Filter {
+    pub(crate) fn check(&self) -> Result<(), String> {
+        let parts = [&self.subject, &self.text, &self.sender].into_iter().flatten().chain(&self.tags);
+        match parts.map(|part| part.len() + 1).sum::<usize>() <= MAX_BYTES {
+            true => Ok(()),
+            false => Err(format!("a filter may hold {MAX_BYTES} bytes; shorten it")),
+        }
+    }
+
+    pub fn passes(&self, event: &Event) -> bool {
+        let Event { content, sender, .. } = event;
+        let contains = |text: &str, part: &str| fold(text).contains(&fold(part));
+        let subject = content.subject.as_deref().unwrap_or_default();
+        let is_sender = |wanted: &str| {
+            let principal = sender.principal.as_ref().map(|name| name.as_str());
+            let mut names = principal.into_iter().chain([sender.address.as_str()]);
+            sender.verified && names.any(|name| name.eq_ignore_ascii_case(wanted))
+        };
+        // What it amends may have passed.
+        if event.amendment().is_some() {
+            return true;
+        }
+        self.tags.iter().all(|tag| content.tags.contains(tag))
+            && self.subject.as_ref().is_none_or(|part| contains(subject, part))
+            && self.text.as_ref().is_none_or(|part| contains(&content.text, part))
+            && self.sender.as_deref().is_none_or(is_sender)
+    }
+}
+
+/// Which kind of event is wanted. Neither kind is ever mixed with the other.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Audience {
+    #[default]
+    Broadcast,
+    /// Those addressed to the reader.
+    Personal,
+}

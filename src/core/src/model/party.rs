@@ -1,0 +1,75 @@
+//! The names under which rights are held.
+
+use std::fmt;
+use std::str::FromStr;
+
+use super::address::Address;
+
+pub(crate) const MAX_NAME_BYTES: usize = 256;
+
+/// One person or service of this site.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct PrincipalName(String);
+
+impl PrincipalName {
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// A name that no settings file and no protocol can hold.
+    pub(crate) fn unwritable(length: usize) -> Self {
+        Self("\0".repeat(length))
+    }
+}
+
+impl FromStr for PrincipalName {
+    type Err = String;
+
+    fn from_str(written: &str) -> Result<Self, String> {
+        let odd = |c: char| c.is_whitespace() || c.is_control() || "/@:!*?".contains(c);
+        if written.to_lowercase() != written {
+            Err(format!("{written:?} is not a principal; write it in lower case"))
+        } else if matches!(written, "anyone" | "authenticated") {
+            Err(format!("{written:?} has its own meaning in rules; give the principal another name"))
+        } else if written.is_empty() || written.len() > MAX_NAME_BYTES || written.contains(odd) {
+            Err(format!("{written:?} is not a principal; give a bare name, such as `alice`"))
+        } else {
+            Ok(Self(written.to_owned()))
+        }
+    }
+}
+
+impl fmt::Display for PrincipalName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+crate::serde_as_text!(PrincipalName);
+
+/// Somebody whose name is proved, and who can therefore hold a subscription or a grant.
+#[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Party {
+    Member(PrincipalName),
+    /// Such as a JID on another server.
+    Outsider(Address),
+}
+
+impl FromStr for Party {
+    type Err = String;
+
+    fn from_str(written: &str) -> Result<Self, String> {
+        if written.contains(':') { written.parse().map(Self::Outsider) } else { written.parse().map(Self::Member) }
+    }
+}
+
+impl fmt::Display for Party {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Member(name) => name.fmt(f),
+            Self::Outsider(address) => address.fmt(f),
+        }
+    }
+}
+
+crate::serde_as_text!(Party);

@@ -1,0 +1,24 @@
+//! The channels that the gateway itself uses.
+
+use super::channel::Channel;
+
+/// Where people's words to one another go.
+pub(crate) fn chat_channel() -> Channel {
+    notice_channel().truncated(1)
+}
+
+/// It lies below the channel of personal chat, so that those who read that see the notices.
+pub(crate) fn notice_channel() -> Channel {
+    Channel::from_segments(["message", "windrose"]).unwrap_or_default()
+}
+
+/// Where the audit river's own entries are stored. No rule gives anybody a right there.
+pub(crate) fn audit_channel() -> Channel {
+    Channel::from_segments([AUDIT]).unwrap_or_default()
+}
+
+pub(crate) fn is_in_audit_channel(channel: &Channel) -> bool {
+    channel.key().strip_prefix(AUDIT).is_some_and(|rest| rest.starts_with('\0'))
+}
+
+const AUDIT: &str = "\u{1}audit";

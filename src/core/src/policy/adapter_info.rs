@@ -1,0 +1,60 @@
+//! What is known of an adapter before it runs.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::OnceLock;
+
+use super::reach::Reach;
+use super::signs::Signs;
+use crate::model::{Address, Name};
+
+/// What the core knows of an adapter before it runs.
+#[derive(Debug, Clone)]
+pub struct AdapterSite {
+    pub name: Name,
+    pub kind: &'static str,
+    pub account: Option<String>,
+    pub protocol: &'static str,
+    pub signs: Signs,
+    pub reach: Option<Reach>,
+    pub amends: bool,
+    pub window: usize,
+    pub stays: bool,
+    pub has_secret_names: bool,
+    pub checks_audience: bool,
+    pub credentials: &'static [Credential],
+    /// The running adapter sets it, so it is kept for as long as that runs.
+    pub(crate) endpoint_check: EndpointCheck,
+}
+
+/// A kind of record that gives a right for as long as it is stored.
+#[derive(Debug, Clone, Copy)]
+pub struct Credential {
+    /// Starts the names that they are remembered under.
+    pub prefix: &'static str,
+    /// What people call one.
+    pub noun: &'static str,
+}
+
+type Check = dyn Fn(&Address) -> Result<(), String> + Send + Sync;
+
+/// An adapter's own test of each endpoint that somebody wants to subscribe.
+#[derive(Clone, Default)]
+pub(crate) struct EndpointCheck(Arc<OnceLock<Box<Check>>>);
+
+impl EndpointCheck {
+    /// Only the first call counts.
+    pub(crate) fn set(&self, check: Box<Check>) {
+        self.0.get_or_init(|| check);
+    }
+
+    pub(crate) fn run(&self, endpoint: &Address) -> Result<(), String> {
+        self.0.get().map_or(Ok(()), |check| check(endpoint))
+    }
+}
+
+impl fmt::Debug for EndpointCheck {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("EndpointCheck").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,42 @@
+//! The addresses that events are delivered to.
+
+use std::collections::BTreeSet;
+
+use jiff::Timestamp;
+use serde::Deserialize;
+use serde::Serialize;
+
+use crate::model::{Address, Cursor, Name};
+
+/// An address that we deliver to.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Endpoint {
+    pub(crate) address: Address,
+    pub(crate) start: Cursor,
+    /// When it was last sent a code.
+    pub(crate) asked: Timestamp,
+    /// The default subscriptions that it has been given. Absent until its own principal has used it.
+    pub(crate) defaults: Option<Vec<Name>>,
+    /// It has been given a subscription to its principal's personal events, once.
+    #[serde(default)]
+    pub(crate) greeted: bool,
+    /// When it takes news, if its holder has chosen.
+    #[serde(default)]
+    pub(crate) news_while: Option<BTreeSet<Availability>>,
+}
+
+/// How ready somebody is for news.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Availability {
+    Chatty,
+    Online,
+    Away,
+    LongAway,
+    Busy,
+    Offline,
+}
+
+impl Availability {
+    pub(crate) const TAKE_NEWS_BY_DEFAULT: [Self; 4] = [Self::Chatty, Self::Online, Self::Away, Self::LongAway];
+}

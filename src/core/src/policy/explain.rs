@@ -1,0 +1,91 @@
+//! Asking the rules what they would say, and why.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::directory::{Caller, Claim, Directory, Proof};
+use super::rules::{Action, Rules, Ruling};
+use crate::model::{Channel, Filter, Leg, Name};
+
+#[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Question {
+    /// `anyone`, a principal, an address, or `link:NAME`.
+    #[serde(rename = "as")]
+    pub who: String,
+    pub action: Action,
+    pub channel: Channel,
+    /// The name is only claimed.
+    #[serde(default)]
+    pub unverified: bool,
+    /// The link that the message comes in by.
+    pub via: Option<Name>,
+    /// For `net:` rules.
+    pub from: Option<IpAddr>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct Explanation {
+    pub ruling: Ruling,
+    pub reason: String,
+    /// For a publish that is allowed, the links above its channel.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub links: Option<Vec<LinkAnswer>>,
+}
+
+#[derive(Debug, Serialize, JsonSchema)]
+pub struct LinkAnswer {
+    pub link: Name,
+    pub remote: String,
+    /// Its filter must pass the event too.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub filter: Option<Filter>,
+}
+
+impl Question {
+    pub(crate) fn answer(
+        &self,
+        directory: &Directory,
+        rules: &Rules,
+        legs: &[Arc<Leg>],
+    ) -> Result<Explanation, String> {
+        let caller = self.caller(directory)?;
+        if let Some(unknown) = caller.link.as_ref().filter(|link| !legs.iter().any(|leg| leg.link == **link)) {
+            return Err(format!("there is no [link.{unknown}]; name another"));
+        }
+        let decision = rules.decide(&caller, self.action, &self.channel);
+        let carries = |leg: &&Arc<Leg>| {
+            let rises = |linked: &Channel| rules.rises_to_link(&self.channel, linked).is_ok();
+            leg.direction.sends_out()
+                && caller.link.as_ref() != Some(&leg.link)
+                && leg.nearest_above(&self.channel).is_some_and(rises)
+        };
+        let answer = |leg: &Arc<Leg>| LinkAnswer {
+            link: leg.link.clone(),
+            remote: leg.remote(Channel::to_string),
+            filter: Some(leg.filter.clone()).filter(|filter| *filter != Filter::default()),
+        };
+        let is_published = self.action == Action::Publish && decision.allows();
+        let links = is_published.then(|| legs.iter().filter(carries).map(answer).collect());
+        Ok(Explanation { ruling: decision.ruling, reason: decision.in_full(&caller).to_string(), links })
+    }
+
+    fn caller(&self, directory: &Directory) -> Result<Caller, String> {
+        let proof = if self.unverified { Proof::None } else { Proof::Checked };
+        let mut caller = match self.who.split_once(':') {
+            None if self.unverified || self.who.eq_ignore_ascii_case("anyone") => Caller::anonymous(),
+            None => directory.member(&self.who.parse()?),
+            Some((kind, link)) if kind.eq_ignore_ascii_case("link") => Caller::link(&link.parse()?),
+            Some(_) => {
+                let address = directory.spell_address(&self.who.parse()?)?;
+                directory.identify(Claim { address, proof, name: None, handle: None })
+            }
+        };
+        caller.link = caller.link.or(self.via.clone());
+        caller.network_address = self.from;
+        Ok(caller)
+    }
+}

@@ -1,0 +1,64 @@
+//! What is decided at run time, one record each. The serde form is the stored format.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::directory::{Directory, Issued};
+use super::endpoint::Endpoint;
+use super::rules::{ChannelSettings, Deletion, Grant, Tombstone};
+use super::steering::Steering;
+use super::subscription::Subscription;
+use super::withdrawal::Withdrawal;
+use crate::model::{Address, Channel, Cursor, Digest, PrincipalName};
+
+pub(crate) const FACTS: &str = "state/";
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Fact {
+    Channel(Channel, ChannelSettings),
+    Deletion(Deletion),
+    Endpoint(Endpoint),
+    Grant(Grant),
+    /// A principal has proved that it holds an address.
+    Proof(Address, PrincipalName),
+    Steering(Steering),
+    Subscription(Arc<Subscription>),
+    Token(Issued),
+    Tombstone(Tombstone),
+    /// The sweep of a subtree that sets `retain` has removed events up to here.
+    Trimmed(Channel, Cursor),
+    Withdrawal(Withdrawal),
+}
+
+impl Fact {
+    /// A later fact with the same key replaces this one. Facts are loaded in the order of their keys, so each kind
+    /// may rely on the kinds that sort before it.
+    pub(crate) fn key(&self) -> String {
+        let (kind, name) = match self {
+            Self::Channel(channel, _) => ("channel", channel.key().to_owned()),
+            Self::Deletion(deletion) => ("deletion", deletion.channel.key().to_owned()),
+            Self::Endpoint(endpoint) => ("endpoint", endpoint.address.to_string()),
+            Self::Grant(grant) => ("grant", format!("{}\0{}", grant.channel.key(), grant.principal)),
+            Self::Proof(address, _) => ("proof", address.to_string()),
+            Self::Steering(steering) => ("steering", steering.target.key()),
+            Self::Subscription(subscription) => ("subscription", subscription.id.to_string()),
+            Self::Token(issued) => ("token", issued.digest.to_string()),
+            Self::Tombstone(tombstone) => ("tombstone", tombstone.channel.key().to_owned()),
+            Self::Trimmed(top, _) => ("trimmed", top.key().to_owned()),
+            Self::Withdrawal(Withdrawal { channel, of, .. }) => {
+                ("withdrawal", serde_json::json!([channel.key(), of]).to_string())
+            }
+        };
+        format!("{FACTS}{kind}/{}", Digest::of(&[name.as_bytes()]))
+    }
+
+    /// A rule list holds text, so decoding alone does not show that its entries are understood.
+    pub(crate) fn is_understood(&self, directory: &Directory) -> bool {
+        match self {
+            Self::Channel(_, settings) => settings.is_understood(directory),
+            _ => true,
+        }
+    }
+}

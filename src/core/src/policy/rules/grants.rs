@@ -1,0 +1,47 @@
+//! Who has been let into which secure channel.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Channel, Party};
+
+/// An owner's leave to read a secure channel, by any protocol, until it is revoked.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+pub struct Grant {
+    pub channel: Channel,
+    pub principal: Party,
+    pub by: Party,
+    #[schemars(with = "String")]
+    pub time: Timestamp,
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Grants(BTreeMap<Channel, BTreeMap<Party, Grant>>);
+
+impl Grants {
+    pub(crate) fn get(&self, channel: &Channel, party: &Party) -> Option<&Grant> {
+        self.0.get(channel)?.get(party)
+    }
+
+    /// Those who hold one for exactly this channel.
+    pub(crate) fn on(&self, channel: &Channel) -> impl Iterator<Item = &Party> {
+        self.0.get(channel).into_iter().flat_map(BTreeMap::keys)
+    }
+
+    pub(crate) fn under(&self, top: &Channel) -> impl Iterator<Item = &Grant> {
+        top.subtree_in(&self.0).flat_map(|(_, grants)| grants.values())
+    }
+
+    pub(crate) fn add(&mut self, grant: Grant) {
+        self.0.entry(grant.channel.clone()).or_default().insert(grant.principal.clone(), grant);
+    }
+
+    pub(crate) fn remove(&mut self, channel: &Channel, party: &Party) {
+        if self.0.get_mut(channel).is_some_and(|grants| grants.remove(party).is_some() && grants.is_empty()) {
+            self.0.remove(channel);
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! The lists of who may do something.
+
+use std::fmt;
+
+use wildmatch::WildMatch;
+
+use crate::model::{Address, Name, Network, Party, PrincipalName};
+use crate::policy::directory::{Caller, Directory};
+
+pub(super) const ANYONE: &str = "anyone";
+pub(super) const SUBSCRIBER: &str = "role:subscriber";
+
+const MAX_ENTRIES: usize = 10_000;
+const MAX_ENTRY_BYTES: usize = 512;
+
+/// What the names in a list may refer to.
+pub(crate) struct Known<'a> {
+    pub(crate) directory: &'a Directory,
+    pub(crate) links: &'a [Name],
+}
+
+#[derive(Debug, Clone)]
+enum Who {
+    Anyone,
+    Authenticated,
+    Principal(PrincipalName),
+    Group(Name),
+    Addresses(WildMatch),
+    Network(Network),
+    /// Whoever comes by the protocol of this scheme, perhaps only from one network.
+    Via(&'static str, Option<Network>),
+    AnyLink,
+    Link(Name),
+    Subscriber,
+}
+
+impl Who {
+    /// The result does not depend on which groups and links there are, so a stored entry reads the same for good.
+    fn parse(written: &str, directory: &Directory) -> Result<Self, String> {
+        let Some((kind, value)) = written.split_once(':') else {
+            return match written.to_ascii_lowercase().as_str() {
+                ANYONE => Ok(Self::Anyone),
+                "authenticated" => Ok(Self::Authenticated),
+                _ => written.parse().map(Self::Principal),
+            };
+        };
+        match kind.to_ascii_lowercase().as_str() {
+            _ if written.eq_ignore_ascii_case(SUBSCRIBER) => Ok(Self::Subscriber),
+            "group" => value.parse().map(Self::Group),
+            "link" if value == "*" => Ok(Self::AnyLink),
+            "link" => value.parse().map(Self::Link),
+            "net" => value.parse().map(Self::Network),
+            "via" => match value.split_once(':') {
+                Some((scheme, network)) => Ok(Self::Via(directory.scheme_named(scheme)?, Some(network.parse()?))),
+                None => Ok(Self::Via(directory.scheme_named(value)?, None)),
+            },
+            _ if value.contains(['[', ']']) => {
+                Err(format!("{written:?} is not a pattern; only `*` and `?` are wildcards"))
+            }
+            _ if value.contains(char::is_whitespace)
+                || !value.contains(['@', '*'])
+                || value.starts_with('@')
+                || value.ends_with('@') =>
+            {
+                Err(format!("{written:?} can match no address; write it as SCHEME:NAME@DOMAIN"))
+            }
+            _ => {
+                let pattern = directory.spell_pattern(&written.parse()?)?;
+                Ok(Self::Addresses(WildMatch::new(pattern.as_str())))
+            }
+        }
+    }
+
+    /// Finds what is probably a slip of the pen in a new entry.
+    fn check(&self, known: &Known<'_>) -> Result<(), String> {
+        match self {
+            Self::Group(group) if !known.directory.has_group(group) => {
+                Err(format!("nobody is in the group `{group}`; add it to a principal's `groups`"))
+            }
+            Self::Link(link) if !known.links.contains(link) => {
+                Err(format!("there is no [link.{link}]; name a link, or use `link:*`"))
+            }
+            Self::Addresses(pattern) => known.directory.check_case(&pattern.to_string().parse()?),
+            _ => Ok(()),
+        }
+    }
+
+    fn includes(&self, caller: &Caller) -> bool {
+        let is_in = |network: &Network| caller.network_address.is_some_and(|at| network.contains(at));
+        match self {
+            Self::Anyone => true,
+            Self::Authenticated => caller.principal().is_some(),
+            Self::Principal(name) => caller.principal() == Some(name),
+            Self::Group(group) => caller.groups.contains(group),
+            Self::Addresses(pattern) => caller.addresses.iter().any(|address| pattern.matches(address.as_str())),
+            Self::Network(network) => is_in(network),
+            Self::Via(scheme, network) => caller.via == Some(scheme) && network.iter().all(is_in),
+            Self::AnyLink => caller.link.is_some(),
+            Self::Link(link) => caller.link.as_ref() == Some(link),
+            Self::Subscriber => caller.is_subscriber,
+        }
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct ListEntry {
+    written: String,
+    who: Who,
+    pub(super) denies: bool,
+}
+
+impl ListEntry {
+    fn parse(written: &str, directory: &Directory) -> Result<Self, String> {
+        let written = written.trim();
+        if written.len() > MAX_ENTRY_BYTES {
+            return Err(format!("an entry may hold {MAX_ENTRY_BYTES} bytes; shorten it"));
+        }
+        let denied = written.strip_prefix('!');
+        let who = Who::parse(denied.unwrap_or(written).trim_start(), directory)?;
+        if denied.is_some() && matches!(who, Who::Subscriber) {
+            return Err(format!("`{SUBSCRIBER}` cannot be denied, since anybody can unsubscribe; remove it"));
+        }
+        Ok(Self { written: written.to_owned(), who, denies: denied.is_some() })
+    }
+
+    /// The people whom it stands for, if they can be listed.
+    pub(super) fn parties(&self, directory: &Directory) -> Option<Vec<Party>> {
+        match &self.who {
+            Who::Principal(name) => Some(vec![Party::Member(name.clone())]),
+            Who::Group(group) => Some(directory.members_of(group).cloned().map(Party::Member).collect()),
+            Who::Addresses(pattern) => {
+                let address = pattern.to_string().parse().ok().filter(|_| !self.written.contains(['*', '?']))?;
+                Some(Vec::from_iter(directory.holder_of(address).party()))
+            }
+            // These match what comes in, and no reader.
+            Who::AnyLink | Who::Link(_) | Who::Subscriber => Some(Vec::new()),
+            Who::Anyone | Who::Authenticated | Who::Network(_) | Who::Via(..) => None,
+        }
+    }
+
+    /// For `SCHEME:*@DOMAIN`, the address `SCHEME:DOMAIN`.
+    pub(super) fn whole_domain(&self) -> Option<Address> {
+        let Who::Addresses(pattern) = &self.who else { return None };
+        let pattern: Address = pattern.to_string().parse().ok()?;
+        let domain = pattern.name().strip_prefix("*@").filter(|domain| !domain.contains(['*', '?']))?;
+        Some(Address::new(pattern.scheme(), domain))
+    }
+
+    pub(super) fn is_site_wide(&self, directory: &Directory) -> bool {
+        directory.unnamed_members().iter().all(|member| self.who.includes(member))
+    }
+}
+
+impl fmt::Display for ListEntry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.written)
+    }
+}
+
+#[derive(Debug, Clone)]
+pub(super) struct List(Vec<ListEntry>);
+
+impl List {
+    pub(super) fn check(written: &[String], known: &Known<'_>) -> Result<(), String> {
+        if written.len() > MAX_ENTRIES {
+            return Err(format!("a list may have {MAX_ENTRIES} entries; use a group or a pattern"));
+        }
+        written.iter().try_for_each(|written| ListEntry::parse(written, known.directory)?.who.check(known))
+    }
+
+    pub(super) fn is_understood(written: &[String], directory: &Directory) -> bool {
+        written.iter().all(|written| ListEntry::parse(written, directory).is_ok())
+    }
+
+    /// An entry that cannot be read may be a denial, so it denies everybody.
+    pub(super) fn of(written: &[String], directory: &Directory) -> Self {
+        let read = |written: &String| {
+            let denying_all = |_| ListEntry { written: written.clone(), who: Who::Anyone, denies: true };
+            ListEntry::parse(written, directory).unwrap_or_else(denying_all)
+        };
+        Self(written.iter().map(read).collect())
+    }
+
+    pub(super) fn entries(&self) -> impl Iterator<Item = &ListEntry> {
+        self.0.iter()
+    }
+
+    /// The entry that decides for `caller`: a denial wins wherever it stands.
+    pub(super) fn deciding(&self, caller: &Caller) -> Option<&ListEntry> {
+        let mut matching = self.0.iter().filter(|entry| entry.who.includes(caller));
+        let first = matching.next()?;
+        Some(if first.denies { first } else { matching.find(|entry| entry.denies).unwrap_or(first) })
+    }
+}

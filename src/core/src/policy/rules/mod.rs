@@ -1,0 +1,301 @@
+//! Who may do what on which channel.
+
+mod decide;
+mod decision;
+mod deletion;
+mod grants;
+mod item_rules;
+mod list;
+mod listing;
+mod policy;
+mod readership;
+mod table;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use self::decide::is_named_after;
+pub(crate) use self::decision::Decision;
+pub use self::decision::{Access, Action, Ruling};
+pub(crate) use self::deletion::{Deletion, Tombstone};
+pub use self::grants::Grant;
+use self::grants::Grants;
+pub use self::item_rules::{ItemRules, SendLast};
+pub(crate) use self::list::Known;
+pub(crate) use self::listing::Listing;
+pub use self::policy::{Policy, Publishers, Readers, Role};
+pub use self::readership::{Discovery, Privacy, Readership};
+pub use self::table::ChannelSettings;
+use self::table::{Key, Rule, Setting, Table};
+use super::directory::{Caller, Directory};
+use crate::model::{Channel, Entry, Handling, Name, Party, SettingError, is_in_audit_channel};
+
+#[cfg(test)]
+mod tests;
+
+const DEFAULT_RETAIN: Duration = Duration::from_secs(7 * 24 * 3600);
+
+/// Why an event does not reach a reader, a subscription or a link above its channel.
+#[derive(Debug, Clone)]
+pub(crate) enum Withheld {
+    /// It stopped rising at a channel that is secure, or was.
+    Secure,
+    /// It was written while its channel was secure.
+    Sealed,
+    /// A channel on the way chooses its own readers, and a link is not a reader.
+    OwnReaders,
+    Unlisted,
+    Deleted,
+    Refused(Decision),
+}
+
+impl Withheld {
+    /// Names the rule itself only if it is told whom that was applied to.
+    pub(crate) fn explain(&self, refused: Option<&Caller>) -> String {
+        match self {
+            Self::Secure => "events stop rising at a secure channel".into(),
+            Self::Sealed => "it was written while its channel was secure".into(),
+            Self::OwnReaders => "its channel has its own `subscribe` or `subscribe_tree`".into(),
+            Self::Unlisted => "its channel is unlisted, so only its own name reaches it".into(),
+            Self::Deleted => "its channel was deleted".into(),
+            Self::Refused(decision) => refused.map_or("the rules do not let its subscriber read it".into(), |caller| {
+                decision.in_full(caller).to_string()
+            }),
+        }
+    }
+}
+
+/// The rules of all channels. What none of them allows is denied.
+#[derive(Debug, Default)]
+pub struct Rules {
+    in_file: BTreeMap<Channel, Table>,
+    made: BTreeMap<Channel, Table>,
+    pub(crate) grants: Grants,
+    pub(crate) deletions: BTreeMap<Channel, Deletion>,
+    /// Each table has only `owners`.
+    tombstones: BTreeMap<Channel, Table>,
+    pub(crate) listing: Listing,
+}
+
+impl Rules {
+    /// Adds a table of the settings file. `place_of` tells where one of its keys stands.
+    pub fn add(
+        &mut self,
+        channel: Channel,
+        settings: ChannelSettings,
+        directory: &Directory,
+        links: &[Name],
+        place_of: impl Fn(&str) -> String,
+    ) -> Result<(), SettingError> {
+        settings.check(&Known { directory, links })?;
+        self.in_file.insert(channel.clone(), Table::new(&channel, settings, directory, Some(&place_of)));
+        Ok(())
+    }
+
+    /// Keeps what was decided at run time.
+    pub(crate) fn take_settings(&mut self, Self { in_file, listing, .. }: Self) {
+        self.in_file = in_file;
+        self.listing = listing;
+    }
+
+    pub(crate) fn set_made(&mut self, channel: &Channel, settings: ChannelSettings, directory: &Directory) {
+        // Format 1 let users create it, and so choose how long the audit river is kept.
+        if is_in_audit_channel(channel) {
+            return;
+        }
+        // The map would keep the spelling of a key that it already has.
+        self.made.remove(channel);
+        self.made.insert(channel.clone(), Table::new(channel, settings, directory, None));
+    }
+
+    pub(crate) fn remove_made(&mut self, channel: &Channel) {
+        self.made.remove(channel);
+    }
+
+    pub(crate) fn file_settings(&self, channel: &Channel) -> Option<&ChannelSettings> {
+        self.in_file.get(channel).map(|table| &table.settings)
+    }
+
+    pub(crate) fn made_settings(&self, channel: &Channel) -> Option<&ChannelSettings> {
+        self.made.get(channel).map(|table| &table.settings)
+    }
+
+    /// The keys that a channel sets itself.
+    pub(crate) fn settings(&self, channel: &Channel) -> Option<&ChannelSettings> {
+        self.file_settings(channel).or_else(|| self.made_settings(channel))
+    }
+
+    /// As it takes effect. A channel that sets nothing shows who may read and publish above it.
+    pub(crate) fn policy(&self, channel: &Channel) -> Policy {
+        if let Some(own) = self.settings(channel).map(ChannelSettings::policy) {
+            return Policy { retain: own.retain.map(|_| self.retain(channel)), ..own };
+        }
+        let mut policy = ChannelSettings::default().policy();
+        let narrowing = self.above(channel).filter(|table| !table.is_in_file || table.secure.is_some());
+        for above in narrowing.map(|table| table.settings.policy()) {
+            policy.readers = if policy.readers == Readers::Open { above.readers } else { policy.readers };
+            policy.publishers =
+                if policy.publishers == Publishers::Open { above.publishers } else { policy.publishers };
+        }
+        policy
+    }
+
+    pub(crate) fn item_rules(&self, channel: &Channel) -> ItemRules {
+        self.settings(channel).map(|settings| settings.items.clone()).unwrap_or_default()
+    }
+
+    pub(crate) fn item_limit(&self, channel: &Channel) -> Option<usize> {
+        self.settings(channel)?.items.limit()
+    }
+
+    pub(crate) fn in_file_under(&self, top: &Channel) -> impl Iterator<Item = &Channel> {
+        top.subtree_in(&self.in_file).map(|(channel, _)| channel)
+    }
+
+    pub(crate) fn made_under(&self, top: &Channel) -> impl Iterator<Item = (&Channel, &ChannelSettings)> {
+        top.subtree_in(&self.made).map(|(channel, table)| (channel, &table.settings))
+    }
+
+    /// A closed name counts, so that deleting a channel never meets a limit.
+    pub(crate) fn count_made(&self) -> usize {
+        self.made.len() + self.tombstones.len()
+    }
+
+    pub(crate) fn is_secure(&self, channel: &Channel) -> bool {
+        self.gates(channel).next().is_some_and(|gate| gate.channel == *channel)
+    }
+
+    pub(crate) fn secure_in_file(&self) -> impl Iterator<Item = &Channel> {
+        self.in_file.iter().filter(|(_, table)| table.secure.is_some()).map(|(channel, _)| channel)
+    }
+
+    /// What an event that is written now must remember of these rules.
+    pub(crate) fn handling_on(&self, channel: &Channel) -> Handling {
+        Handling {
+            sealed_at: self.gates(channel).map(|gate| gate.channel.depth()).collect(),
+            was_undeclared: self.is_hidden_as_undeclared(channel),
+            ..Handling::default()
+        }
+    }
+
+    /// The tops of the subtrees in which a caller may own something.
+    pub(crate) fn listing_as_owner<'a>(&'a self, caller: &'a Caller) -> impl Iterator<Item = &'a Channel> {
+        let lists_caller = |table: &Table| table.rule(Key::Owners).is_some_and(|rule| rule.admits(caller));
+        self.in_file.iter().chain(&self.made).filter(move |(_, table)| lists_caller(table)).map(|(channel, _)| channel)
+    }
+
+    /// Whether a channel's own `owners` makes the caller one.
+    pub(crate) fn listing_as_owner_on(&self, caller: &Caller, channel: &Channel) -> bool {
+        self.names_owner(caller, channel) && self.decide(caller, Action::Own, channel).allows()
+    }
+
+    /// Whether a channel's own `owners` lists the caller, whatever that gains them.
+    pub(crate) fn names_owner(&self, caller: &Caller, channel: &Channel) -> bool {
+        self.chain(Key::Owners, channel).any(|rule| rule.set_on.channel == *channel && rule.admits(caller))
+    }
+
+    /// The channels that have a grant for the caller, or a list that says something of them.
+    pub(crate) fn mentioning<'a>(&'a self, caller: &'a Caller) -> impl Iterator<Item = &'a Channel> {
+        let party = caller.party();
+        let mentions = move |(channel, table): &(&Channel, &Table)| {
+            let mut rules = [Key::Owners, Key::Publish, Key::Subscribe].into_iter().filter_map(|key| table.rule(key));
+            rules.any(|rule| rule.list.deciding(caller).is_some())
+                || party.as_ref().is_some_and(|party| self.grants.get(channel, party).is_some())
+        };
+        self.in_file.iter().chain(&self.made).filter(mentions).map(|(channel, _)| channel)
+    }
+
+    pub(crate) fn has_owners(&self, channel: &Channel) -> bool {
+        self.chain(Key::Owners, channel).next().is_some()
+    }
+
+    /// The owners that can be named: those listed one by one, and those that the settings know.
+    pub(crate) fn owners_of(&self, channel: &Channel, directory: &Directory) -> BTreeSet<Party> {
+        let entries = self.chain(Key::Owners, channel).flat_map(|rule| rule.list.entries());
+        let named = entries.filter_map(|entry| entry.parties(directory)).flatten();
+        let owns = |party: &Party| self.decide(&directory.caller_for(party), Action::Own, channel).allows();
+        named.chain(directory.listed().cloned().map(Party::Member)).filter(owns).collect()
+    }
+
+    /// Whether a link to `linked` takes what is said on `channel` below it today.
+    pub(crate) fn rises_to_link(&self, channel: &Channel, linked: &Channel) -> Result<(), Withheld> {
+        if self.gates(channel).any(|gate| !gate.channel.contains(linked)) {
+            return Err(Withheld::Secure);
+        }
+        let chooses_readers = |table: &Table| {
+            let has_subscribe =
+                table.rule(Key::Subscribe).is_some() && (table.is_in_file || table.settings.narrows_readers());
+            has_subscribe || table.rule(Key::SubscribeTree).is_some()
+        };
+        if self.above(channel).take_while(|table| table.depth > linked.depth()).any(chooses_readers) {
+            return Err(Withheld::OwnReaders);
+        }
+        if self.unlisted_name(channel, linked).is_some() { Err(Withheld::Unlisted) } else { Ok(()) }
+    }
+
+    /// Whether an event gets up to the ancestor `top`, past all that is secure or was.
+    pub(crate) fn rises(&self, entry: &Entry, top: &Channel) -> Result<(), Withheld> {
+        let Entry { cursor, event } = entry;
+        let is_sealed_below = event.handling.sealed_at.iter().any(|depth| *depth > top.depth());
+        if is_sealed_below || self.gates(&event.channel).any(|gate| !gate.channel.contains(top)) {
+            Err(Withheld::Secure)
+        } else if self.deletions_above(&event.channel).any(|deletion| *cursor <= deletion.private_through) {
+            Err(Withheld::Deleted)
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The channel itself or the nearest above it that has a table, and else its first segment.
+    pub(crate) fn nearest_with_rules(&self, channel: &Channel) -> Channel {
+        let depth = self.above(channel).next().map_or(0, |table| table.depth);
+        channel.truncated(depth.max(1))
+    }
+
+    /// A channel made at run time can only shorten it.
+    pub(crate) fn retain(&self, channel: &Channel) -> Duration {
+        let mut shortest = Duration::MAX;
+        for (retain, is_in_file) in self.above(channel).filter_map(|table| Some((table.retain?, table.is_in_file))) {
+            shortest = shortest.min(retain);
+            if is_in_file {
+                return shortest;
+            }
+        }
+        shortest.min(DEFAULT_RETAIN)
+    }
+
+    pub(crate) fn chosen_retain(&self, channel: &Channel) -> Option<Duration> {
+        self.above(channel).any(|table| table.retain.is_some()).then(|| self.retain(channel))
+    }
+
+    /// Whether the owner of a channel made at run time has chosen to keep its events for less than the operator would.
+    pub(crate) fn has_shortened_retain(&self, channel: &Channel) -> bool {
+        let in_file = self.above(channel).filter(|table| table.is_in_file).find_map(|table| table.retain);
+        self.retain(channel) < in_file.unwrap_or(DEFAULT_RETAIN)
+    }
+
+    /// The root and each channel that sets `retain`, with the time that holds there.
+    pub(crate) fn retain_times(&self) -> BTreeMap<Channel, Duration> {
+        let set = self.in_file.iter().chain(&self.made).filter(|(_, table)| table.retain.is_some());
+        let channels = set.map(|(channel, _)| channel.clone()).chain([Channel::root()]);
+        channels.map(|channel| (channel.clone(), self.retain(&channel))).collect()
+    }
+
+    /// The tables of a channel and its ancestors, nearest first.
+    fn above<'a>(&'a self, channel: &Channel) -> impl Iterator<Item = &'a Table> {
+        channel.lineage().flat_map(|key| [self.made.get(key), self.in_file.get(key)]).flatten()
+    }
+
+    /// The lists that count for a key: those set at run time, up to the nearest in the file.
+    fn chain<'a>(&'a self, key: Key, channel: &Channel) -> impl Iterator<Item = &'a Arc<Rule>> {
+        let mut is_past_file = false;
+        let rules = self.above(channel).filter_map(move |table| table.rule(key));
+        rules.take_while(move |rule| !std::mem::replace(&mut is_past_file, rule.is_in_file()))
+    }
+
+    /// The secure channels on a path, innermost first.
+    fn gates<'a>(&'a self, channel: &Channel) -> impl Iterator<Item = &'a Setting> {
+        self.above(channel).filter_map(|table| table.secure.as_ref())
+    }
+}

@@ -1,0 +1,201 @@
+//! The keys that one channel sets. The others are inherited.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::item_rules::ItemRules;
+use super::list::{Known, List, ListEntry, SUBSCRIBER};
+use crate::model::{Channel, Party, SettingError, Version};
+use crate::policy::directory::{Caller, Directory};
+
+/// A `[channel."PATH"]` table, or the same for a channel made at run time.
+#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct ChannelSettings {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) publish: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    publish_anywhere: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) subscribe: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    subscribe_tree: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    create: Option<Vec<String>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) owners: Option<Vec<String>>,
+    pub(crate) secure: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) listed: Option<bool>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) retain: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) title: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) description: Option<String>,
+    #[serde(skip_serializing_if = "ItemRules::is_default")]
+    pub(crate) items: ItemRules,
+}
+
+impl ChannelSettings {
+    pub(super) fn owned_by(owners: Vec<String>) -> Self {
+        Self { owners: Some(owners), ..Self::default() }
+    }
+
+    pub(crate) fn check(&self, known: &Known<'_>) -> Result<(), SettingError> {
+        for (key, written) in self.lists() {
+            List::check(written, known).map_err(|why| SettingError::new(key.name(), why))?;
+            if key != Key::Publish && written.iter().any(|entry| entry.to_ascii_lowercase().contains(SUBSCRIBER)) {
+                return Err(SettingError::new(key.name(), format!("`{SUBSCRIBER}` belongs in `publish` alone")));
+            }
+        }
+        if self.items.max.is_some_and(|max| !(1..=ItemRules::MOST).contains(&max)) {
+            let why = format!("`max` must be from 1 to {}; to keep none, set `persist = false`", ItemRules::MOST);
+            return Err(SettingError::new("items", why));
+        }
+        self.retain().map(drop)
+    }
+
+    pub(crate) fn private_to(owner: &Party) -> Self {
+        let list = Some(vec![owner.to_string()]);
+        Self { publish: list.clone(), subscribe: list.clone(), owners: list, ..Self::default() }
+    }
+
+    /// Whether every stored value means something to this version.
+    pub(crate) fn is_understood(&self, directory: &Directory) -> bool {
+        self.lists().all(|(_, written)| List::is_understood(written, directory)) && self.retain().is_ok()
+    }
+
+    /// Whether it keeps out some who could read the channel above.
+    pub(crate) fn is_private(&self) -> bool {
+        self.secure || self.narrows_readers() || self.subscribe_tree.is_some() || self.listed == Some(false)
+    }
+
+    pub(crate) fn sets_retain(&self) -> bool {
+        self.retain.is_some()
+    }
+
+    pub(crate) fn version(&self) -> Version {
+        Version::of(&serde_json::to_vec(self).unwrap_or_default())
+    }
+
+    fn lists(&self) -> impl Iterator<Item = (Key, &Vec<String>)> {
+        let lists = [
+            (Key::Publish, &self.publish),
+            (Key::PublishAnywhere, &self.publish_anywhere),
+            (Key::Subscribe, &self.subscribe),
+            (Key::SubscribeTree, &self.subscribe_tree),
+            (Key::Create, &self.create),
+            (Key::Owners, &self.owners),
+        ];
+        lists.into_iter().filter_map(|(key, list)| Some((key, list.as_ref()?)))
+    }
+
+    pub(super) fn retain(&self) -> Result<Option<Duration>, SettingError> {
+        let parse = |written: &String| {
+            let why = || format!("{written:?} is not a time of a second or more; write it as \"7d\" or \"12h\"");
+            let time = humantime::parse_duration(written).ok().filter(|time| *time >= Duration::from_secs(1));
+            time.ok_or_else(|| SettingError::new("retain", why()))
+        };
+        self.retain.as_ref().map(parse).transpose()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Key {
+    Publish,
+    PublishAnywhere,
+    Subscribe,
+    SubscribeTree,
+    Create,
+    Owners,
+}
+
+impl Key {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::Publish => "publish",
+            Self::PublishAnywhere => "publish_anywhere",
+            Self::Subscribe => "subscribe",
+            Self::SubscribeTree => "subscribe_tree",
+            Self::Create => "create",
+            Self::Owners => "owners",
+        }
+    }
+}
+
+/// Where a key is set.
+#[derive(Debug, Clone)]
+pub(super) struct Setting {
+    pub(super) channel: Channel,
+    /// `FILE:LINE`. Absent for a channel made at run time.
+    pub(super) place: Option<String>,
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} ({})", self.channel, self.place.as_deref().unwrap_or("set at run time"))
+    }
+}
+
+/// One list of one channel.
+#[derive(Debug)]
+pub(super) struct Rule {
+    pub(super) key: Key,
+    pub(super) set_on: Setting,
+    pub(super) list: List,
+}
+
+impl Rule {
+    pub(super) fn admits(&self, caller: &Caller) -> bool {
+        self.list.deciding(caller).is_some_and(|entry: &ListEntry| !entry.denies)
+    }
+
+    pub(super) fn is_in_file(&self) -> bool {
+        self.set_on.place.is_some()
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct Table {
+    pub(super) settings: ChannelSettings,
+    /// Of its channel.
+    pub(super) depth: usize,
+    pub(super) is_in_file: bool,
+    pub(super) secure: Option<Setting>,
+    pub(super) retain: Option<Duration>,
+    rules: Vec<Arc<Rule>>,
+}
+
+impl Table {
+    /// `place_of` finds a key in the file. There is none for a channel made at run time.
+    pub(super) fn new(
+        channel: &Channel,
+        settings: ChannelSettings,
+        directory: &Directory,
+        place_of: Option<&dyn Fn(&str) -> String>,
+    ) -> Self {
+        let set_on = |key: &str| Setting { channel: channel.clone(), place: place_of.map(|place_of| place_of(key)) };
+        let rule = |(key, written): (Key, &Vec<String>)| Rule {
+            key,
+            set_on: set_on(key.name()),
+            list: List::of(written, directory),
+        };
+        Self {
+            depth: channel.depth(),
+            is_in_file: place_of.is_some(),
+            secure: settings.secure.then(|| set_on("secure")),
+            retain: settings.retain().unwrap_or_default(),
+            rules: settings.lists().map(rule).map(Arc::new).collect(),
+            settings,
+        }
+    }
+
+    pub(super) fn rule(&self, key: Key) -> Option<&Arc<Rule>> {
+        self.rules.iter().find(|rule| rule.key == key)
+    }
+}

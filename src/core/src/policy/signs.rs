@@ -1,0 +1,44 @@
+//! Telling people where a channel is found in each protocol.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::model::{Channel, Leg};
+
+/// What a sign is asked for.
+pub struct Spot<'a> {
+    pub channel: &'a Channel,
+    /// Where people reach the gateway's HTTP server, with no slash at its end.
+    pub base_url: &'a str,
+    /// Set when it is asked of a link that carries the channel, with the part of the path that travels along.
+    pub linked: Option<(&'a Leg, Channel)>,
+}
+
+/// Every reader of the channel may see it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Sign {
+    pub label: &'static str,
+    pub address: String,
+}
+
+type Painter = dyn Fn(&Spot<'_>) -> Vec<Sign> + Send + Sync;
+
+/// One adapter's.
+#[derive(Clone, Default)]
+pub struct Signs(Option<Arc<Painter>>);
+
+impl Signs {
+    pub fn new(paint: impl Fn(&Spot<'_>) -> Vec<Sign> + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(paint)))
+    }
+
+    pub(crate) fn at(&self, spot: &Spot<'_>) -> Vec<Sign> {
+        self.0.as_ref().map(|paint| paint(spot)).unwrap_or_default()
+    }
+}
+
+impl fmt::Debug for Signs {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Signs").finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,108 @@
+//! All that the settings tell the core.
+
+use std::collections::BTreeMap;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+
+use super::adapter_info::AdapterSite;
+use super::directory::{Caller, Directory};
+use super::explain::{Explanation, Question};
+use super::rules::{Action, Discovery, Listing, Readership, Rules};
+use crate::model::{Audience, Channel, Depth, Filter, Finding, Leg, Name};
+
+/// One site's principals, rules, adapters and links.
+#[derive(Debug, Default)]
+pub struct Site {
+    pub directory: Directory,
+    pub rules: Rules,
+    pub defaults: Vec<(Name, DefaultSubscription)>,
+    pub adapters: Vec<AdapterSite>,
+    pub legs: Vec<Arc<Leg>>,
+    /// Beyond so many bytes the oldest events are removed, whatever their `retain` time.
+    pub max_size: Option<u64>,
+    /// What other gateways on the same store call this one.
+    pub member: String,
+}
+
+/// A `[default_subscription.NAME]` table: what each endpoint of the site's principals starts with.
+#[derive(Debug, Clone, Deserialize, JsonSchema)]
+#[serde(deny_unknown_fields)]
+pub struct DefaultSubscription {
+    pub(crate) channel: Channel,
+    #[serde(default)]
+    pub(crate) depth: Depth,
+    #[serde(default)]
+    pub(crate) audience: Audience,
+    #[serde(default)]
+    pub(crate) filter: Filter,
+}
+
+impl Site {
+    /// Tells the rules what the adapters and links mean for listing.
+    pub(crate) fn with_listing(mut self) -> Self {
+        let hides_undeclared = self.adapters.iter().any(|adapter| adapter.has_secret_names);
+        self.rules.listing = Listing::new(hides_undeclared, &self.legs);
+        self
+    }
+
+    /// Warns of each link whose feeds, queues or unproved authors no rule lets in.
+    pub fn examine(&self) -> Vec<Finding> {
+        let warn = |leg: &Arc<Leg>| {
+            let refuses =
+                |channel: &&Channel| !self.rules.decide(&Caller::link(&leg.link), Action::Publish, channel).allows();
+            let (link, channel) = (&leg.link, leg.channels.iter().find(refuses)?);
+            let advice = format!(
+                "what it brings to {channel} with no verified author is refused; to take that, add \"link:{link}\" to `publish`"
+            );
+            Some(Finding::warning(format!("link {leg}"), advice))
+        };
+        self.legs.iter().filter(|leg| leg.direction.takes_in()).filter_map(warn).chain(self.examine_root()).collect()
+    }
+
+    /// Release 0.1 imported zephyrd's rules so.
+    fn examine_root(&self) -> Option<Finding> {
+        let is_open = self.rules.decide(&Caller::anonymous(), Action::Publish, &Channel::root()).allows();
+        let advice = "anybody can publish to any class, in every protocol; to leave that to Zephyr's clients, \
+                      write publish = [\"authenticated\", \"via:zephyr\"]";
+        let has_zephyr_server = self.adapters.iter().any(|adapter| adapter.has_secret_names);
+        (is_open && has_zephyr_server).then(|| Finding::warning("channel /", advice))
+    }
+
+    /// Like [`crate::Port::readership`], with no grants.
+    pub fn readership(&self, legs: &[Arc<Leg>], scheme: &str, discovery: Discovery) -> Readership {
+        self.rules.readership(legs, scheme, discovery, &self.directory)
+    }
+
+    /// Answers from the settings alone, which know no grant and no channel made at run time.
+    pub fn explain(self, question: &Question) -> Result<Explanation, String> {
+        let site = self.with_listing();
+        question.answer(&site.directory, &site.rules, &site.legs)
+    }
+}
+
+/// The part of a [`Site`] that is neither its directory nor its rules.
+#[derive(Default)]
+pub(crate) struct Setup {
+    pub(crate) defaults: Vec<(Name, DefaultSubscription)>,
+    pub(crate) adapters: BTreeMap<Name, Arc<AdapterSite>>,
+    pub(crate) legs: Vec<Arc<Leg>>,
+    pub(crate) max_size: Option<u64>,
+}
+
+impl Setup {
+    /// The adapter that delivers to each scheme of address.
+    pub(crate) fn carriers(&self) -> HashMap<&'static str, Arc<AdapterSite>> {
+        let mut carriers = HashMap::new();
+        for (adapter, reach) in self.adapters.values().filter_map(|adapter| Some((adapter, adapter.reach?))) {
+            for scheme in reach.schemes() {
+                if reach.hosts().is_some() || !carriers.contains_key(scheme) {
+                    carriers.insert(scheme, Arc::clone(adapter));
+                }
+            }
+        }
+        carriers
+    }
+}

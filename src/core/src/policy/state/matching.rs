@@ -1,0 +1,200 @@
+//! Whether an event goes to a destination and, if not, why.
+
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::State;
+use crate::model::{Address, Audience, Channel, Entry, Event, Leg, Party, Scope, Target, notice_channel};
+use crate::policy::rules::Withheld;
+use crate::policy::selection::{Filtered, link_selects, require_that};
+use crate::policy::subscription::{Interest, Standing, Subscription, Terms};
+
+#[derive(Debug, Clone)]
+pub(crate) enum Miss {
+    /// It does not want the event.
+    Filtered(&'static str),
+    /// It may not have the event.
+    Withheld(Withheld),
+    Inactive(Standing),
+}
+
+/// An event that is to go to a destination.
+pub(crate) struct Due {
+    pub(crate) entry: Entry,
+    pub(crate) interest: Option<Interest>,
+}
+
+impl From<Filtered> for Miss {
+    fn from(Filtered(why): Filtered) -> Self {
+        Self::Filtered(why)
+    }
+}
+
+impl State {
+    /// Gives each destination that may want an event, perhaps more than once.
+    pub(crate) fn route(&self, event: &Event, mut each: impl FnMut(&Target)) {
+        let mut each_endpoint = |address: &Address| each(&Target::Endpoint(address.clone()));
+        if event.is_broadcast() || event.handling.is_relayed {
+            let subscribed = self.subscriptions.routes(&event.channel);
+            subscribed.filter_map(|held| held.terms.endpoint.as_ref()).for_each(each_endpoint);
+            for route in self.legs.above(&event.channel) {
+                each(&route.target);
+            }
+            return;
+        }
+        let held = event.recipient.iter().flat_map(|party| self.subscriptions.held_by(party));
+        let subscribed = held.filter(|held| held.is_for(event));
+        subscribed.filter_map(|held| held.terms.endpoint.as_ref()).for_each(&mut each_endpoint);
+        if let Some(party) = &event.handling.notice_to {
+            self.directory.caller_for(party).addresses.iter().for_each(each_endpoint);
+        }
+    }
+
+    /// The parts of the log that may hold something for a destination.
+    pub(crate) fn scopes_of(&self, target: &Target) -> Arc<[Scope]> {
+        match target {
+            Target::Leg(leg) => {
+                let channels = self.legs.get(leg).into_iter().flat_map(|route| &route.leg.channels);
+                channels.cloned().map(Scope::tree).collect()
+            }
+            Target::Endpoint(address) => {
+                let active = self.subscriptions.delivered_to(address).filter(|held| held.standing == Standing::Active);
+                let notices = Scope::exact(notice_channel());
+                active.map(|subscription| subscription.terms.scope.clone()).chain([notices]).collect()
+            }
+        }
+    }
+
+    /// An endpoint gets an event once, however many of its subscriptions match.
+    pub(crate) fn due_at(&self, target: &Target, entry: &Entry) -> Option<Due> {
+        if !self.can_carry(target, &entry.event) || self.has_skipped(target, entry) {
+            return None;
+        }
+        let (is_due, interest) = match target {
+            Target::Leg(leg) => {
+                let route = self.legs.get(leg)?;
+                (self.fits_leg(&route.leg, entry).is_ok() && route.was_linked_for(entry), None)
+            }
+            Target::Endpoint(address) => (self.is_notice_for(address, &entry.event), self.interest_in(entry, address)),
+        };
+        (is_due || interest.is_some()).then(|| Due { entry: entry.clone(), interest })
+    }
+
+    /// Whether a destination's protocol has a form for an event.
+    pub(crate) fn can_carry(&self, target: &Target, event: &Event) -> bool {
+        let adapter = || match target {
+            Target::Leg(leg) => self.setup.adapters.get(&self.legs.get(leg)?.leg.adapter),
+            Target::Endpoint(address) => self.carriers.get(address.scheme()),
+        };
+        event.amendment().is_none() || adapter().is_some_and(|adapter| adapter.amends)
+    }
+
+    pub(crate) fn has_skipped(&self, target: &Target, entry: &Entry) -> bool {
+        self.steering.get(target).is_some_and(|steering| steering.skips(entry.cursor))
+    }
+
+    pub(crate) fn is_wanted(&self, target: &Target, entry: &Entry) -> bool {
+        self.due_at(target, entry).is_some()
+    }
+
+    /// Whether a destination would want an event without its subscriptions at and below `top`.
+    pub(crate) fn is_wanted_from_above(&self, target: &Target, entry: &Entry, top: &Channel) -> bool {
+        let Target::Endpoint(address) = target else { return self.is_wanted(target, entry) };
+        let mut above =
+            self.subscriptions.delivered_to(address).filter(|held| !top.contains(&held.terms.scope.channel));
+        above.any(|held| held.is_for(&entry.event) && self.fits_subscription(held, entry).is_ok())
+    }
+
+    pub(crate) fn is_paused(&self, target: &Target) -> bool {
+        self.steering.get(target).is_some_and(|steering| steering.is_paused)
+    }
+
+    fn interest_in(&self, entry: &Entry, endpoint: &Address) -> Option<Interest> {
+        let asking = self.subscriptions.delivered_to(endpoint).filter(|held| held.is_for(&entry.event));
+        let fitting = asking.filter(|held| self.fits_subscription(held, entry).is_ok());
+        let nearest = fitting.max_by_key(|held| held.terms.scope.channel.depth())?;
+        Some(Interest {
+            subscription: nearest.id,
+            channel: nearest.terms.scope.channel.clone(),
+            manner: nearest.manner.clone(),
+        })
+    }
+
+    /// The active ones that take somebody's personal events on a channel.
+    pub(crate) fn personal_subscriptions<'a>(
+        &'a self,
+        party: &Party,
+        channel: &'a Channel,
+    ) -> impl Iterator<Item = &'a Arc<Subscription>> + use<'a> {
+        self.subscriptions.held_by(party).filter(|held| {
+            let Terms { audience, scope, .. } = &held.terms;
+            held.standing == Standing::Active && *audience == Audience::Personal && scope.covers(channel)
+        })
+    }
+
+    /// The subscriptions that would get an event, those that poll included.
+    pub(crate) fn takers_of<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Arc<Subscription>> {
+        let event = &entry.event;
+        let personal = event.recipient.iter().flat_map(|party| self.subscriptions.held_by(party));
+        let broadcast = event.is_broadcast().then(|| self.subscriptions.covering(&event.channel));
+        (personal.chain(broadcast.into_iter().flatten()))
+            .filter(|held| held.is_for(event) && self.fits_subscription(held, entry).is_ok())
+    }
+
+    /// Whether any subscription or link would get an event.
+    pub(crate) fn is_awaited(&self, entry: &Entry) -> bool {
+        let mut legs = self.legs.above(&entry.event.channel).map(|route| &route.leg);
+        self.takers_of(entry).next().is_some() || legs.any(|leg| self.fits_leg(leg, entry).is_ok())
+    }
+
+    pub(crate) fn fits_leg(&self, leg: &Leg, entry: &Entry) -> Result<(), Miss> {
+        let event = &entry.event;
+        let linked = leg.nearest_above(&event.channel).ok_or(Miss::Filtered("it is on another channel"))?;
+        link_selects(&leg.link, &leg.filter, event)?;
+        self.rules.rises(entry, linked).map_err(Miss::Withheld)?;
+        self.rules.rises_to_link(&event.channel, linked).map_err(Miss::Withheld)?;
+        if self.rules.unlisted_name_of(event, linked).is_some() {
+            return Err(Miss::Withheld(Withheld::Unlisted));
+        }
+        if self.rules.has_lost_a_gate(event) && self.follows_readers(leg) {
+            return Err(Miss::Withheld(Withheld::Sealed));
+        }
+        Ok(())
+    }
+
+    /// Whether a leg's place need be no more closed than its channels are today.
+    fn follows_readers(&self, leg: &Leg) -> bool {
+        !leg.wider_audience && self.setup.adapters.get(&leg.adapter).is_some_and(|adapter| adapter.checks_audience)
+    }
+
+    /// For a subscription that [`Subscription::is_for`] the event.
+    pub(crate) fn fits_subscription(&self, subscription: &Subscription, entry: &Entry) -> Result<(), Miss> {
+        let Subscription { terms, standing, since, .. } = subscription;
+        let caller = self.caller_of(subscription);
+        self.rules.rises(entry, &terms.scope.channel).map_err(Miss::Withheld)?;
+        if *standing != Standing::Active {
+            return Err(Miss::Inactive(*standing));
+        }
+        if self.awaits_confirmation(subscription, &caller) {
+            return Err(Miss::Inactive(Standing::Pending));
+        }
+        require_that(entry.cursor > *since, "the subscription became active after it")?;
+        require_that(subscription.ends.is_none() || !subscription.has_ended(Timestamp::now()), "the lease has ended")?;
+        if entry.event.handling.notice_to.is_none() {
+            self.rules.admits_reader(&caller, terms.scope.depth, entry).map_err(Miss::Withheld)?;
+        }
+        if !self.lists_event(&caller, &terms.scope.channel, &entry.event) {
+            return Err(Miss::Withheld(Withheld::Unlisted));
+        }
+        Ok(subscription.selects(&entry.event)?)
+    }
+
+    pub(crate) fn is_notice_for(&self, endpoint: &Address, event: &Event) -> bool {
+        match &event.handling.notice_to {
+            Some(Party::Member(name)) => self.directory.principal_at(endpoint).as_ref() == Some(name),
+            Some(Party::Outsider(address)) => address == endpoint,
+            None => false,
+        }
+    }
+}

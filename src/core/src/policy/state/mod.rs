@@ -1,0 +1,200 @@
+//! All that decisions rest on: the settings, and the facts that have been decided since.
+
+mod endpoints;
+mod matching;
+mod publishing;
+mod subscriptions;
+mod visibility;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+pub(crate) use self::endpoints::InvalidEndpoint;
+pub(crate) use self::matching::{Due, Miss};
+use super::adapter_info::AdapterSite;
+use super::directory::{Caller, Directory};
+use super::effect::Effect;
+use super::endpoint::Endpoint;
+use super::fact::Fact;
+use super::reach::Reach;
+use super::routes::LinkRoutes;
+use super::rules::{Known, Rules};
+use super::site::Setup;
+use super::steering::Steering;
+use super::subscription::{Standing, Subscription, Subscriptions};
+use super::withdrawal::Withdrawals;
+use crate::model::{Address, Channel, Cursor, Leg, Name, SubscriptionId, Target};
+
+/// It changes only by [`Self::take_settings`], [`Self::add`], [`Self::replace`] and [`Self::remove`]. The caller must
+/// act on the effects that those return before anybody else sees the new state.
+#[derive(Default)]
+pub(crate) struct State {
+    pub(crate) directory: Directory,
+    pub(crate) rules: Rules,
+    pub(crate) setup: Arc<Setup>,
+    pub(crate) steering: HashMap<Target, Steering>,
+    links: Vec<Name>,
+    pub(crate) legs: LinkRoutes,
+    /// The adapter that delivers to each scheme of address.
+    pub(crate) carriers: HashMap<&'static str, Arc<AdapterSite>>,
+    pub(crate) subscriptions: Subscriptions,
+    pub(crate) withdrawals: Withdrawals,
+    pub(crate) trimmed: HashMap<Channel, Cursor>,
+    endpoints: HashMap<Address, Endpoint>,
+}
+
+impl State {
+    /// Keeps all that was decided at run time.
+    pub(crate) fn take_settings(
+        &mut self,
+        directory: Directory,
+        rules: Rules,
+        setup: Setup,
+        legs: LinkRoutes,
+    ) -> Vec<Effect> {
+        self.directory.take_settings(directory);
+        self.rules.take_settings(rules);
+        self.links = Leg::links_of(&setup.legs);
+        self.legs = legs;
+        self.carriers = setup.carriers();
+        self.setup = Arc::new(setup);
+        vec![Effect::ReadersChanged, Effect::RetentionChanged]
+    }
+
+    /// It takes the place of any fact with the same key.
+    pub(crate) fn add(&mut self, fact: Fact) -> Vec<Effect> {
+        let mut effects = effects_on_rules(&fact);
+        match fact {
+            Fact::Channel(channel, settings) => self.rules.set_made(&channel, settings, &self.directory),
+            Fact::Deletion(deletion) => {
+                self.rules.deletions.insert(deletion.channel.clone(), deletion);
+            }
+            Fact::Endpoint(endpoint) => {
+                let address = endpoint.address.clone();
+                if self.endpoints.insert(address.clone(), endpoint).is_none() {
+                    effects.push(Effect::EndpointAdded(address));
+                }
+            }
+            Fact::Grant(grant) => self.rules.grants.add(grant),
+            Fact::Proof(address, principal) => self.directory.set_prover(&address, Some(principal)),
+            Fact::Steering(steering) => {
+                effects.push(Effect::BacklogChanged(steering.target.clone()));
+                self.steering.insert(steering.target.clone(), steering);
+            }
+            Fact::Subscription(subscription) => effects = self.replace(subscription.id, &subscription),
+            Fact::Token(issued) => {
+                self.directory.issued.insert(issued.digest, issued);
+            }
+            Fact::Tombstone(tombstone) => self.rules.add_tombstone(tombstone, &self.directory),
+            Fact::Trimmed(top, through) => {
+                self.trimmed.insert(top, through);
+            }
+            Fact::Withdrawal(withdrawal) => self.withdrawals.add(withdrawal),
+        }
+        effects
+    }
+
+    /// Puts one subscription in the place of another, so that no event falls between the two.
+    pub(crate) fn replace(&mut self, old: SubscriptionId, new: &Arc<Subscription>) -> Vec<Effect> {
+        let mut effects: Vec<Effect> = self.end_of_terms(old, Some(new)).into_iter().collect();
+        self.subscriptions.remove(old);
+        self.subscriptions.insert(new);
+        effects.extend(new.terms.endpoint.clone().map(Effect::SubscriptionsChanged));
+        effects
+    }
+
+    pub(crate) fn remove(&mut self, fact: &Fact) -> Vec<Effect> {
+        let mut effects = effects_on_rules(fact);
+        match fact {
+            Fact::Channel(channel, _) => self.rules.remove_made(channel),
+            Fact::Deletion(deletion) => {
+                self.rules.deletions.remove(&deletion.channel);
+            }
+            Fact::Endpoint(endpoint) => {
+                self.endpoints.remove(&endpoint.address);
+                effects.push(Effect::EndpointRemoved(endpoint.address.clone()));
+            }
+            Fact::Grant(grant) => self.rules.grants.remove(&grant.channel, &grant.principal),
+            Fact::Proof(address, _) => self.directory.set_prover(address, None),
+            Fact::Steering(steering) => {
+                self.steering.remove(&steering.target);
+            }
+            Fact::Subscription(subscription) => {
+                effects.extend(self.end_of_terms(subscription.id, None));
+                self.subscriptions.remove(subscription.id);
+            }
+            Fact::Token(issued) => {
+                self.directory.issued.remove(&issued.digest);
+            }
+            Fact::Tombstone(tombstone) => self.rules.remove_tombstone(&tombstone.channel),
+            Fact::Trimmed(top, _) => {
+                self.trimmed.remove(top);
+            }
+            Fact::Withdrawal(withdrawal) => self.withdrawals.remove(withdrawal),
+        }
+        effects
+    }
+
+    fn end_of_terms(&self, id: SubscriptionId, new: Option<&Subscription>) -> Option<Effect> {
+        let old = self.subscriptions.get(id).filter(|old| old.standing == Standing::Active)?;
+        let endpoint = old.terms.endpoint.clone()?;
+        let successor = new.filter(|new| new.standing == Standing::Active && new.since == old.since);
+        if successor.is_some_and(|new| new.selects_as(old)) {
+            return None;
+        }
+        Some(Effect::TermsEnded { endpoint, subscription: Arc::clone(old), successor: successor.map(|new| new.id) })
+    }
+
+    /// What was said about legs that have left the settings.
+    pub(crate) fn steering_of_none(&self) -> Vec<Fact> {
+        let is_gone = |steering: &&Steering| steering.target.leg().is_some_and(|leg| self.legs.get(leg).is_none());
+        self.steering.values().filter(is_gone).cloned().map(Fact::Steering).collect()
+    }
+
+    pub(crate) fn endpoint(&self, address: &Address) -> Option<&Endpoint> {
+        self.endpoints.get(address)
+    }
+
+    pub(crate) fn endpoints(&self) -> impl Iterator<Item = &Endpoint> {
+        self.endpoints.values()
+    }
+
+    /// The adapter that delivers to an address. An outlet is left without one when its host leaves the settings.
+    pub(crate) fn carrier_of(&self, address: &Address) -> Option<&Arc<AdapterSite>> {
+        let is_spelled = (self.reach_of(address)?.spell)(address.name()).is_ok();
+        self.carriers.get(address.scheme()).filter(|_| is_spelled)
+    }
+
+    pub(crate) fn known(&self) -> Known<'_> {
+        Known { directory: &self.directory, links: &self.links }
+    }
+
+    pub(crate) fn reach_of(&self, address: &Address) -> Option<Reach> {
+        self.carriers.get(address.scheme())?.reach
+    }
+
+    /// A subscription's holder, as the rules see them today.
+    pub(crate) fn caller_of(&self, subscription: &Subscription) -> Caller {
+        let holder = subscription.terms.holder.as_ref();
+        let caller = holder.map_or_else(Caller::anonymous, |party| self.directory.caller_for(party));
+        let endpoint = subscription.terms.endpoint.as_ref();
+        let via = endpoint.and_then(|endpoint| self.directory.scheme_of(endpoint)).map(|scheme| scheme.name);
+        Caller { network_address: subscription.network_address, via, is_on_trust: subscription.is_on_trust, ..caller }
+    }
+
+    /// Events that came while a subscription was being synced were not routed to it, so it starts after them.
+    pub(crate) fn starting_now(&self, fact: &Fact, head: Cursor) -> Option<Fact> {
+        let Fact::Subscription(new) = fact else { return None };
+        let is_active = |subscription: &Arc<Subscription>| subscription.standing == Standing::Active;
+        (is_active(new) && !self.subscriptions.get(new.id).is_some_and(is_active) && new.since < head)
+            .then(|| Fact::Subscription(Subscription { since: head, ..(**new).clone() }.into()))
+    }
+}
+
+fn effects_on_rules(fact: &Fact) -> Vec<Effect> {
+    match fact {
+        Fact::Channel(..) => vec![Effect::ReadersChanged, Effect::RetentionChanged],
+        Fact::Grant(_) | Fact::Proof(..) | Fact::Tombstone(_) => vec![Effect::ReadersChanged],
+        _ => Vec::new(),
+    }
+}

@@ -1,0 +1,51 @@
+//! Where subscriptions stand under the rules.
+
+use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use super::State;
+use crate::model::{Address, Channel, Cursor, Party, Scope};
+use crate::policy::rules::{Action, Role, Ruling};
+use crate::policy::subscription::{Awaited, Standing, Subscription};
+
+impl State {
+    pub(crate) fn ruling_on(&self, subscription: &Subscription) -> Ruling {
+        let Scope { channel, depth } = &subscription.terms.scope;
+        self.rules.decide(&self.caller_of(subscription), Action::Subscribe(*depth), channel).ruling
+    }
+
+    pub(crate) fn awaited_by(&self, subscription: &Subscription) -> Vec<Awaited> {
+        let approval = (self.ruling_on(subscription) != Ruling::Allow).then_some(Awaited::Approval);
+        let confirmation =
+            self.awaits_confirmation(subscription, &self.caller_of(subscription)).then_some(Awaited::Confirmation);
+        approval.into_iter().chain(confirmation).collect()
+    }
+
+    /// The subscription as it should now be, if that differs: active once it awaits nothing, and
+    /// pending again when it does.
+    pub(crate) fn settled(&self, subscription: &Subscription, head: Cursor) -> Option<Subscription> {
+        match (subscription.standing, self.awaited_by(subscription).is_empty()) {
+            (Standing::Pending, true) => Some(subscription.moved(Standing::Active, head)),
+            (Standing::Active, false) => Some(subscription.moved(Standing::Pending, head)),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn is_shut_out(&self, subscription: &Subscription) -> bool {
+        match subscription.standing {
+            Standing::Pending | Standing::Paused => self.ruling_on(subscription) == Ruling::Deny,
+            standing => standing == Standing::Denied,
+        }
+    }
+
+    pub(crate) fn reaching<'a>(&'a self, person: &'a Address) -> impl Iterator<Item = &'a Arc<Subscription>> {
+        let is_theirs = |endpoint: &Address| self.person_at(endpoint) == *person;
+        self.subscriptions.delivered_under(person).filter(move |held| held.terms.endpoint.iter().any(is_theirs))
+    }
+
+    pub(crate) fn roles_on(&self, channel: &Channel) -> BTreeMap<Party, Role> {
+        let granted: BTreeSet<Party> = self.rules.grants.on(channel).cloned().collect();
+        self.rules.settings(channel).map(|settings| settings.roles(granted, &self.directory)).unwrap_or_default()
+    }
+}

@@ -1,0 +1,21 @@
+//! An administrator's say over one destination's backlog.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{Cursor, Target};
+
+/// The serde form is the stored format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(crate) struct Steering {
+    pub(crate) target: Target,
+    /// Its events are held.
+    pub(crate) is_paused: bool,
+    /// The stretch of the log that was last skipped: after one, up to the other.
+    pub(crate) skipped: (Cursor, Cursor),
+}
+
+impl Steering {
+    pub(crate) fn skips(&self, event: Cursor) -> bool {
+        self.skipped.0 < event && event <= self.skipped.1
+    }
+}

@@ -1,0 +1,176 @@
+//! Somebody's standing wish for the events of a channel.
+
+mod index;
+
+use std::net::IpAddr;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+pub(crate) use self::index::Subscriptions;
+use super::selection::{Filtered, require_that};
+use crate::model::{
+    Address, Audience, Channel, Cursor, Digest, Entry, Event, Filter, Party, Scope, SubscriptionId, Version,
+};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Standing {
+    /// It awaits an owner's approval, or its endpoint's confirmation.
+    Pending,
+    Active,
+    Paused,
+    Denied,
+}
+
+/// How events are to be shown. Changing it does not make another subscription.
+#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Manner {
+    /// With their text beside any payload.
+    pub with_text: bool,
+    /// From no more than this many levels below its channel.
+    pub levels: Option<usize>,
+    /// What the holder is called, where others see who listens.
+    pub nick: Option<String>,
+    /// The holder was told that those others see their address too.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub shows_address: bool,
+    /// It takes what [`crate::Port::relay`] is given, in place of broadcasts.
+    pub takes_relayed: bool,
+}
+
+impl Manner {
+    fn is_plain(&self) -> bool {
+        *self == Self::default()
+    }
+}
+
+/// What is asked for.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Terms {
+    /// Absent for a subscriber who has proved nothing.
+    pub(crate) holder: Option<Party>,
+    pub(crate) scope: Scope,
+    pub(crate) audience: Audience,
+    pub(crate) filter: Filter,
+    /// Absent if the holder polls.
+    pub(crate) endpoint: Option<Address>,
+}
+
+impl Terms {
+    pub(crate) fn holder_in_words(&self) -> String {
+        self.holder.as_ref().map_or("Somebody".into(), Party::to_string)
+    }
+
+    pub(crate) fn id(&self) -> SubscriptionId {
+        let Self { holder, scope, audience, filter, endpoint } = self;
+        let terms = serde_json::json!([holder, scope.channel.key(), scope.depth, audience, filter, endpoint]);
+        SubscriptionId(Digest::of(&[terms.to_string().as_bytes()]))
+    }
+}
+
+/// The serde form is the stored format: new fields need defaults.
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Subscription {
+    pub(crate) id: SubscriptionId,
+    pub(crate) terms: Terms,
+    #[serde(default, skip_serializing_if = "Manner::is_plain")]
+    pub(crate) manner: Manner,
+    /// Where the holder asked from, for `net:` rules.
+    pub(crate) network_address: Option<IpAddr>,
+    /// Its holder's name was taken on trust.
+    #[serde(default)]
+    pub(crate) is_on_trust: bool,
+    /// The endpoint has agreed, although it is not the holder's own.
+    pub(crate) confirmed: bool,
+    pub(crate) standing: Standing,
+    /// When its standing last changed.
+    pub(crate) changed: Timestamp,
+    /// It takes the events after this.
+    pub(crate) since: Cursor,
+    /// Format 1 noted here what its endpoint had got through when it last stopped: after one, up to the other.
+    pub(crate) last_run: (Cursor, Cursor),
+    /// The end of its lease.
+    pub(crate) ends: Option<Timestamp>,
+    /// An owner's reason for a denial, or the gateway's for a pause.
+    pub(crate) reason: Option<String>,
+}
+
+impl Subscription {
+    pub(crate) fn pending(terms: Terms) -> Self {
+        Self {
+            id: terms.id(),
+            terms,
+            manner: Manner::default(),
+            network_address: None,
+            is_on_trust: false,
+            confirmed: false,
+            standing: Standing::Pending,
+            changed: Timestamp::now(),
+            since: Cursor::START,
+            last_run: Default::default(),
+            ends: None,
+            reason: None,
+        }
+    }
+
+    pub(crate) fn version(&self) -> Version {
+        Version::of(&self.changed.as_nanosecond().to_be_bytes())
+    }
+
+    pub(crate) fn has_ended(&self, now: Timestamp) -> bool {
+        self.ends.is_some_and(|ends| ends <= now)
+    }
+
+    pub(crate) fn moved(&self, to: Standing, head: Cursor) -> Self {
+        if self.standing == to {
+            return self.clone();
+        }
+        let since = if to == Standing::Active { head } else { self.since };
+        Self { standing: to, since, changed: Timestamp::now(), reason: None, ..self.clone() }
+    }
+
+    /// Whether the event is on its channels and for its audience.
+    pub(crate) fn is_for(&self, event: &Event) -> bool {
+        let is_for_audience = match self.terms.audience {
+            _ if self.manner.takes_relayed => event.handling.is_relayed,
+            Audience::Broadcast => event.is_broadcast(),
+            Audience::Personal => event.recipient.is_some() && event.recipient == self.terms.holder,
+        };
+        is_for_audience && self.terms.scope.covers(&event.channel)
+    }
+
+    /// Whether its holder's own choices let the event through.
+    pub(crate) fn selects(&self, event: &Event) -> Result<(), Filtered> {
+        let below = event.channel.depth().saturating_sub(self.terms.scope.channel.depth());
+        require_that(self.manner.levels.is_none_or(|levels| below <= levels), "it lies deeper than was asked for")?;
+        require_that(self.terms.filter.passes(event), "the subscription's filter leaves it out")
+    }
+
+    pub(crate) fn selects_as(&self, other: &Self) -> bool {
+        self.terms == other.terms
+            && self.manner.levels == other.manner.levels
+            && self.manner.takes_relayed == other.manner.takes_relayed
+    }
+
+    pub(crate) fn asks_for(&self, Entry { cursor, event }: &Entry) -> bool {
+        self.standing == Standing::Active && *cursor > self.since && self.is_for(event) && self.selects(event).is_ok()
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Awaited {
+    Approval,
+    Confirmation,
+}
+
+/// The subscription for whose sake an event is delivered.
+#[derive(Debug, Clone)]
+pub struct Interest {
+    pub subscription: SubscriptionId,
+    pub channel: Channel,
+    pub manner: Manner,
+}

@@ -1,0 +1,21 @@
+//! Tasks, timers and limits that know nothing of events.
+
+mod backoff;
+mod clock;
+mod deadline;
+mod error;
+mod ownership;
+mod panics;
+mod rate_limit;
+mod secret;
+mod tasks;
+
+pub use self::backoff::Backoff;
+pub(crate) use self::clock::{DRIFT, DeletionClock};
+pub use self::deadline::sleep_until;
+pub use self::error::StartError;
+pub(crate) use self::ownership::{Duty, Tenure};
+pub use self::panics::{abort_on_panic, contain_panic};
+pub use self::rate_limit::RateLimit;
+pub use self::secret::{Secret, SecretSource};
+pub(crate) use self::tasks::Crew;

@@ -1,0 +1,54 @@
+//! Tasks that are told to end together.
+
+use std::time::Duration;
+
+use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::ownership::Duty;
+
+#[derive(Clone, Default)]
+pub(crate) struct Crew {
+    /// Asks them to finish what is under way.
+    pub(crate) stop: CancellationToken,
+    abandoned: CancellationToken,
+    tasks: TaskTracker,
+    duty: Duty,
+}
+
+impl Crew {
+    /// They also end, wherever they are, with the duty.
+    pub(crate) fn under(duty: Duty) -> Self {
+        Self { duty, ..Self::default() }
+    }
+
+    pub(crate) fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        if !self.stop.is_cancelled() {
+            self.tasks.spawn(self.abandoned.clone().run_until_cancelled_owned(self.duty.clone().fence(Box::pin(task))));
+        }
+    }
+
+    /// Tells whether all ended in time.
+    pub(crate) async fn dismiss(&self, within: Duration) -> bool {
+        self.stop.cancel();
+        self.tasks.close();
+        timeout(within, self.tasks.wait()).await.is_ok()
+    }
+
+    /// Ends those that outstay their time wherever they are.
+    pub(crate) async fn disband(&self, within: Duration) -> bool {
+        let were_in_time = self.dismiss(within).await;
+        self.abandoned.cancel();
+        self.tasks.wait().await;
+        were_in_time
+    }
+
+    /// Runs a task that needs no time to finish, and drops it when the group is stopped.
+    pub(crate) fn spawn_until_stopped(&self, task: impl Future<Output = ()> + Send + 'static) {
+        let stop = self.stop.clone();
+        self.spawn(async move {
+            stop.run_until_cancelled(task).await;
+        });
+    }
+}
