@@ -17,7 +17,7 @@ const LIMIT: usize = 4;
 const TABLES: &str = "news = {publish = ['ann'], owners = ['ann'], items.max = 4}";
 
 async fn shown(desk: &Desk, channel: &Channel) -> Vec<(String, String)> {
-    let (items, mut shown) = (control::items::list(&desk, channel).await.unwrap(), Vec::new());
+    let (items, mut shown) = (control::items::list(desk, channel).await.unwrap(), Vec::new());
     for position in 0..items.count() {
         let event = items.get(position).await.unwrap().unwrap();
         shown.push((event.item_id().into(), event.content.text.clone()));

@@ -197,7 +197,7 @@ impl Call {
         if creator.is_some() && creator != desk.caller().party() && !desk.may(Action::Own, &self.channel) {
             return Err(in_use());
         }
-        match control::own_channels::ensure(&desk, self.channel.clone()).await {
+        match control::own_channels::ensure(desk, self.channel.clone()).await {
             Err(Objection::Conflict(_)) => Err(in_use()),
             outcome => Ok(outcome?),
         }

@@ -82,7 +82,7 @@ pub(super) async fn channels(
 ) -> Result<impl Iterator<Item = ChannelView> + use<>, Objection> {
     let mut found: Vec<ChannelView> = Vec::new();
     loop {
-        let page = control::listing::list(&desk, top.clone(), found.last().map(|view| view.channel.clone())).await?;
+        let page = control::listing::list(desk, top.clone(), found.last().map(|view| view.channel.clone())).await?;
         found.extend(page.items);
         if page.next.is_none() || found.len() > most {
             return Ok(found.into_iter().filter(|view| !view.channel.is_root()).take(most));

@@ -45,7 +45,7 @@ impl Shown {
     fn is_true_for(&self, desk: &Desk) -> bool {
         let Some(Scope { channel, depth }) = &self.scope else { return true };
         desk.may(Action::Subscribe(*depth), channel) != self.is_applying
-            && self.privacy.is_none_or(|shown| control::policies::privacy(&desk, channel) == Some(shown))
+            && self.privacy.is_none_or(|shown| control::policies::privacy(desk, channel) == Some(shown))
     }
 }
 

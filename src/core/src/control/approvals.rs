@@ -109,12 +109,12 @@ pub async fn enrol(desk: &Desk, channel: Channel, endpoint: Address) -> ControlR
 pub fn grants(desk: &Desk, under: &Channel) -> ControlResult<Listed<Grant>> {
     let (party, state) = (desk.party()?, desk.services.policy.read());
     let may_see =
-        |grant: &&Grant| grant.principal == party || listing::may_list_as_owner(&desk, &state, under, &grant.channel);
+        |grant: &&Grant| grant.principal == party || listing::may_list_as_owner(desk, &state, under, &grant.channel);
     Ok(Listed { items: state.rules.grants.under(under).filter(may_see).cloned().collect(), next: None })
 }
 
 fn find_owned(desk: &Desk, id: SubscriptionId, expected: &Precondition) -> ControlResult<Subscription> {
-    let subscription = subscriptions::find(&desk, id)?;
+    let subscription = subscriptions::find(desk, id)?;
     desk.require(Action::Own, &subscription.terms.scope.channel)?;
     let is_decided = subscription.standing != Standing::Pending;
     if expected.admits(subscription.version()) && !(is_decided && *expected == Precondition::Undecided) {

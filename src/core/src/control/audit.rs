@@ -23,7 +23,7 @@ pub async fn read_back(
 ) -> Result<History<AuditEntry>, Objection> {
     desk.require_admin()?;
     let show = |entry: Entry| AuditEntry::of(&entry).filter(|it| under.contains(&it.note.channel));
-    history::look_back(&desk, None, through, limit, show).await
+    history::look_back(desk, None, through, limit, show).await
 }
 
 /// The next entries about a channel or those below it, for an administrator. This adds none.

@@ -46,7 +46,7 @@ pub async fn list(desk: &Desk) -> ControlResult<Listed<BacklogView>> {
         adapters.all().flat_map(|adapter| desk.services.delivery.backlog_of(adapter).waiting).collect();
     targets.extend(desk.services.policy.read().steering.values().filter(|it| it.is_paused).map(|it| it.target.clone()));
     let mut listed = backlog_views(
-        &desk,
+        desk,
         &Vec::from_iter(targets.iter().filter_map(|target| desk.services.delivery.destination(target))),
     )
     .await?;

@@ -49,7 +49,7 @@ pub(crate) async fn create_unchecked(
     // They are left from a secure channel that was taken out of the settings.
     let stale_grants = desk.services.policy.read().rules.grants.under(&channel).cloned().map(Fact::Grant).collect();
     desk.services.policy.erase(stale_grants).await?;
-    let created = apply(&desk, channel, settings).await?;
+    let created = apply(desk, channel, settings).await?;
     desk.services.policy.erase(tombstone.into_iter().map(Fact::Tombstone).collect()).await?;
     Ok(created)
 }
@@ -97,7 +97,7 @@ pub(crate) async fn apply(desk: &Desk, channel: Channel, settings: ChannelSettin
     if is_news {
         items::amend(&desk.services, &Caller::gateway(), &channel, Amendment::Policy, &[None]).await?;
     }
-    Ok(listing::channel_view(&desk, &desk.services.policy.read(), channel))
+    Ok(listing::channel_view(desk, &desk.services.policy.read(), channel))
 }
 
 pub(crate) fn check(desk: &Desk, settings: &ChannelSettings) -> ControlResult<()> {

@@ -37,12 +37,12 @@ enum Remedy {
 }
 
 pub async fn list(desk: &Desk, after: Option<String>) -> ControlResult<Listed<DeadLetterView>> {
-    let (mut pages, mut views) = (stored_letters(&desk)?.pages(after), Vec::new());
+    let (mut pages, mut views) = (stored_letters(desk)?.pages(after), Vec::new());
     while views.len() < PAGE
         && let Some(page) = pages.next().await?
     {
         for letter in page.into_iter().filter(DeadLetter::is_open).take(PAGE - views.len()) {
-            views.push(open_letter(&desk, letter).await?.0);
+            views.push(open_letter(desk, letter).await?.0);
         }
     }
     Ok(Listed::page(views, |view| view.id.clone()))
@@ -50,7 +50,7 @@ pub async fn list(desk: &Desk, after: Option<String>) -> ControlResult<Listed<De
 
 /// With its event, if the caller may read that.
 pub async fn get(desk: &Desk, id: String) -> ControlResult<(DeadLetterView, Option<Entry>)> {
-    open_letter(&desk, find_open(&desk, &id).await?).await
+    open_letter(desk, find_open(desk, &id).await?).await
 }
 
 /// Sends one again, or all. Returns how many. Those whose destination is gone stay as they are.
@@ -76,7 +76,7 @@ pub async fn purge(desk: &Desk, id: Option<String>) -> ControlResult<usize> {
 }
 
 pub(crate) async fn count_dead(desk: &Desk) -> ControlResult<usize> {
-    let (mut pages, mut count) = (stored_letters(&desk)?.pages(None), 0);
+    let (mut pages, mut count) = (stored_letters(desk)?.pages(None), 0);
     while let Some(page) = pages.next().await? {
         count += page.iter().filter(|letter| letter.is_open()).count();
     }
@@ -85,9 +85,9 @@ pub(crate) async fn count_dead(desk: &Desk) -> ControlResult<usize> {
 
 async fn treat_all(desk: &Desk, remedy: Remedy) -> ControlResult<usize> {
     // Or a busy destination that refuses everything would never let this end.
-    let (mut pages, mut count, newest) = (stored_letters(&desk)?.pages(None), 0, desk.services.log.head());
+    let (mut pages, mut count, newest) = (stored_letters(desk)?.pages(None), 0, desk.services.log.head());
     while let Some(page) = pages.next().await?.filter(|page| page.iter().any(|letter| letter.cursor <= newest)) {
-        count += treat(&desk, page, remedy).await?;
+        count += treat(desk, page, remedy).await?;
     }
     Ok(count)
 }
@@ -98,7 +98,7 @@ async fn treat(desk: &Desk, mut letters: Vec<DeadLetter>, remedy: Remedy) -> Con
     match remedy {
         Remedy::Replay => {
             letters.retain(|letter| letter.fate == Fate::Dead && destination(letter).is_some());
-            set_state(&desk, &mut letters, Fate::Replaying).await?;
+            set_state(desk, &mut letters, Fate::Replaying).await?;
             letters
                 .iter()
                 .for_each(|it| destination(it).iter().for_each(|to| desk.services.delivery.replay(to, it.event)));
@@ -106,7 +106,7 @@ async fn treat(desk: &Desk, mut letters: Vec<DeadLetter>, remedy: Remedy) -> Con
         Remedy::Purge => {
             letters.retain(DeadLetter::is_open);
             letters.iter().for_each(|it| destination(it).iter().for_each(|to| to.cancel_replay(it.event)));
-            set_state(&desk, &mut letters, Fate::Purged).await?;
+            set_state(desk, &mut letters, Fate::Purged).await?;
         }
     }
     Ok(letters.len())
@@ -114,7 +114,7 @@ async fn treat(desk: &Desk, mut letters: Vec<DeadLetter>, remedy: Remedy) -> Con
 
 async fn set_state(desk: &Desk, letters: &mut [DeadLetter], fate: Fate) -> ControlResult<()> {
     letters.iter_mut().for_each(|letter| letter.fate = fate);
-    let kept = stored_letters(&desk)?;
+    let kept = stored_letters(desk)?;
     try_join_all(letters.iter().map(|letter| kept.put(letter))).await?;
     Ok(())
 }
@@ -125,7 +125,7 @@ fn stored_letters(desk: &Desk) -> ControlResult<DeadLetters<'_>> {
 }
 
 async fn find_open(desk: &Desk, id: &str) -> ControlResult<DeadLetter> {
-    stored_letters(&desk)?.get(id).await?.filter(DeadLetter::is_open).ok_or(Objection::NotFound("dead letter"))
+    stored_letters(desk)?.get(id).await?.filter(DeadLetter::is_open).ok_or(Objection::NotFound("dead letter"))
 }
 
 async fn open_letter(desk: &Desk, letter: DeadLetter) -> ControlResult<(DeadLetterView, Option<Entry>)> {

@@ -44,8 +44,8 @@ pub async fn delete(
     expected: Precondition,
 ) -> ControlResult<usize> {
     check_length("successor", successor.as_deref())?;
-    channels::made_by_caller(&desk, &channel, &expected)?;
-    drop(timeout(DRAIN_WITHIN, drain(&desk, &channel)).await);
+    channels::made_by_caller(desk, &channel, &expected)?;
+    drop(timeout(DRAIN_WITHIN, drain(desk, &channel)).await);
     desk.change_alone(async move |desk| {
         let announced = channels::made_by_caller(&desk, &channel, &expected)?.items.announce_deletion;
         let actor = desk.party()?;

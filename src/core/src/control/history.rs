@@ -37,7 +37,7 @@ pub async fn read_back(
             entry.event.is_broadcast() == (audience == Audience::Broadcast) && filter.passes(&entry.event);
         (is_selected && desk.services.policy.read().shows(&desk.caller, scope, &entry)).then_some(entry)
     };
-    let found = look_back(&desk, Some(scope), through, limit, show).await?;
+    let found = look_back(desk, Some(scope), through, limit, show).await?;
     desk.note_read(&scope.channel, found.entries.len());
     Ok(found)
 }
@@ -49,7 +49,7 @@ pub async fn latest(
     through: Option<Cursor>,
     limit: usize,
 ) -> ControlResult<Vec<Arc<Event>>> {
-    let found = read_back(&desk, scope, Audience::Broadcast, &Filter::default(), through, limit).await?;
+    let found = read_back(desk, scope, Audience::Broadcast, &Filter::default(), through, limit).await?;
     Ok(found.entries.into_iter().rev().map(|entry| entry.event).collect())
 }
 

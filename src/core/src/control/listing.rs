@@ -45,7 +45,7 @@ pub enum Source {
 
 /// Those at or below `top` that have rules, a link or an event for the caller, in order.
 pub async fn list(desk: &Desk, top: Channel, after: Option<Channel>) -> ControlResult<Listed<ChannelView>> {
-    search(&desk, &top, "", after, PAGE).await
+    search(desk, &top, "", after, PAGE).await
 }
 
 /// The first `limit` of those, whose names contain `part`.
@@ -58,16 +58,16 @@ pub async fn search(
 ) -> ControlResult<Listed<ChannelView>> {
     let part = fold(part).replace('/', "\0");
     let is_wanted = |channel: &Channel| Some(channel) > after.as_ref() && channel.key().contains(&part);
-    let mut found = holding_events(&desk, top, after.clone(), limit, is_wanted).await?;
+    let mut found = holding_events(desk, top, after.clone(), limit, is_wanted).await?;
     let state = desk.services.policy.read();
-    let is_shown = |channel: &&Channel| is_wanted(channel) && may_list(&desk, &state, top, channel);
+    let is_shown = |channel: &&Channel| is_wanted(channel) && may_list(desk, &state, top, channel);
     let made = state.rules.made_under(top).map(|(channel, _)| channel).filter(is_shown).take(limit);
     let in_file = state.rules.in_file_under(top).filter(is_shown).take(limit);
     // The rules' own spelling wins over an event's.
     for channel in state.linked_under(top).filter(is_shown).chain(made).chain(in_file) {
         found.replace(channel.clone());
     }
-    let views = found.into_iter().map(|channel| channel_view(&desk, &state, channel));
+    let views = found.into_iter().map(|channel| channel_view(desk, &state, channel));
     Ok(Listed::first(limit, views, |view| view.channel.to_string()))
 }
 
@@ -76,15 +76,15 @@ pub fn outline(desk: &Desk, channel: Channel) -> ControlResult<ChannelView> {
     let state = desk.services.policy.read();
     match desk.access_to(&state, &channel) {
         Ruling::Deny => Err(Objection::NotFound("channel")),
-        _ => Ok(channel_view(&desk, &state, channel)),
+        _ => Ok(channel_view(desk, &state, channel)),
     }
 }
 
 /// A channel that is hidden is answered as one that does not exist.
 pub async fn get(desk: &Desk, channel: Channel) -> ControlResult<ChannelView> {
     let is_visible = desk.access_to(&desk.services.policy.read(), &channel) != Ruling::Deny;
-    if is_visible && (is_set_up(&desk, &channel) || holds_events(&desk, &channel).await?) {
-        Ok(channel_view(&desk, &desk.services.policy.read(), channel))
+    if is_visible && (is_set_up(desk, &channel) || holds_events(desk, &channel).await?) {
+        Ok(channel_view(desk, &desk.services.policy.read(), channel))
     } else {
         Err(Objection::NotFound("channel"))
     }
@@ -95,7 +95,7 @@ fn is_set_up(desk: &Desk, top: &Channel) -> bool {
     let state = desk.services.policy.read();
     let subscribed = state.subscriptions.under(top).filter(|held| held.terms.audience == Audience::Broadcast);
     let mut channels = state.named_under(top).chain(subscribed.map(|held| &held.terms.scope.channel));
-    channels.any(|channel| may_list(&desk, &state, top, channel))
+    channels.any(|channel| may_list(desk, &state, top, channel))
 }
 
 fn may_list(desk: &Desk, state: &State, top: &Channel, channel: &Channel) -> bool {
@@ -154,7 +154,7 @@ async fn holding_events(
         let Some(last) = newest.last() else { break };
         after = Some(last.event.channel.clone());
         for entry in newest {
-            if is_wanted(&entry.event.channel) && shows_any_beside(&desk, top, &entry).await? {
+            if is_wanted(&entry.event.channel) && shows_any_beside(desk, top, &entry).await? {
                 found.insert(entry.event.channel.clone());
             }
         }

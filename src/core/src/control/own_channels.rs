@@ -11,7 +11,7 @@ const MAX_OWN_CHANNELS: usize = 10_000;
 
 /// Creates the channel for the caller alone, unless they have it already.
 pub async fn ensure(desk: &Desk, channel: Channel) -> ControlResult<()> {
-    if has_own(&desk, &channel) {
+    if has_own(desk, &channel) {
         return Ok(());
     }
     desk.change_alone(async move |desk| {
@@ -56,5 +56,5 @@ async fn is_used_by_others(desk: &Desk, channel: &Channel, owner: &Party) -> Con
         let rules = &desk.services.policy.read().rules;
         rules.made_settings(&parent).is_some() && !rules.names_owner(&desk.caller, &parent)
     };
-    Ok(is_parent_anothers || channels::is_taken(&desk, channel, Some(owner)).await?)
+    Ok(is_parent_anothers || channels::is_taken(desk, channel, Some(owner)).await?)
 }

@@ -28,7 +28,7 @@ pub async fn create_with_policy(desk: &Desk, channel: Channel, policy: Policy) -
     let mut settings = ChannelSettings::default();
     settings.set_policy(policy);
     settings.set_role(&desk.party()?, Some(Role::Owner), &desk.services.policy.read().directory);
-    channels::create(&desk, channel, settings).await.map(drop)
+    channels::create(desk, channel, settings).await.map(drop)
 }
 
 /// `change` is given the policy of this moment. Everybody keeps their role.
@@ -94,23 +94,23 @@ async fn assign_roles(
         }
         settings.set_role(party, *role, &desk.services.policy.read().directory);
     }
-    channels::check(&desk, &settings)?;
+    channels::check(desk, &settings)?;
     // First, so that nobody who has a role is shut out for a moment.
     if settings.secure {
-        follow_with_grants(&desk, &channel, &roles).await?;
+        follow_with_grants(desk, &channel, &roles).await?;
     } else {
-        follow_with_grants(&desk, &channel, &Vec::from_iter(roles.into_iter().filter(|(_, role)| !needs_grant(*role))))
+        follow_with_grants(desk, &channel, &Vec::from_iter(roles.into_iter().filter(|(_, role)| !needs_grant(*role))))
             .await?;
     }
-    channels::apply(&desk, channel, settings).await.map(drop)
+    channels::apply(desk, channel, settings).await.map(drop)
 }
 
 async fn follow_with_grants(desk: &Desk, channel: &Channel, roles: &[(Party, Option<Role>)]) -> ControlResult<()> {
     let readers = roles.iter().filter(|(_, role)| needs_grant(*role));
-    grants::grant(&desk, channel, Vec::from_iter(readers.map(|(party, _)| party.clone()))).await?;
+    grants::grant(desk, channel, Vec::from_iter(readers.map(|(party, _)| party.clone()))).await?;
     for (party, _) in roles.iter().filter(|(_, role)| matches!(role, None | Some(Role::Outcast))) {
-        let shut_out = grants::withdraw(&desk, channel, party).await?;
-        grants::mark_denied(&desk, shut_out, None).await?;
+        let shut_out = grants::withdraw(desk, channel, party).await?;
+        grants::mark_denied(desk, shut_out, None).await?;
     }
     Ok(())
 }

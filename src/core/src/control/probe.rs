@@ -57,18 +57,18 @@ pub async fn send(desk: &Desk, channel: &Channel, mut tags: Vec<String>, wait: D
     let began = Instant::now();
     let elapsed_ms = || (began.elapsed().as_secs_f64() * 1e4).round() / 10.0;
     let accepted =
-        history::publish(&desk, channel, Draft { content, ttl: Some(LIFE), ..Draft::default() }, mark.as_bytes())
+        history::publish(desk, channel, Draft { content, ttl: Some(LIFE), ..Draft::default() }, mark.as_bytes())
             .await?;
     let (id, accepted_ms) = (accepted.first_id().ok_or(Objection::NotFound("event"))?, elapsed_ms());
 
-    let (mut waiting, mut took) = (legs_awaiting(&desk, id).await?, HashMap::new());
+    let (mut waiting, mut took) = (legs_awaiting(desk, id).await?, HashMap::new());
     while !waiting.is_empty() && began.elapsed() < wait.min(LONGEST_WAIT) {
         sleep(LOOK_EVERY).await;
         for (to, _) in waiting.extract_if(.., |(to, entry)| to.progress.lock().cursor >= entry.cursor) {
             took.extend(to.leg.iter().map(|leg| ((leg.link.clone(), leg.remote(Channel::to_string)), elapsed_ms())));
         }
     }
-    let links = trace::get(&desk, id).await?.destinations.into_iter().filter_map(|stop| {
+    let links = trace::get(desk, id).await?.destinations.into_iter().filter_map(|stop| {
         let Place::Link { link, remote } = stop.place? else { return None };
         let ms = took.get(&(link.clone(), remote.clone())).copied();
         Some(Sounding { link, remote, state: stop.state, reason: stop.reason, ms })

@@ -23,6 +23,6 @@ pub async fn read(desk: &Desk, channel: &Channel, after: Cursor, limit: usize) -
 /// One event, if [`read`] would give it.
 pub async fn look_up(desk: &Desk, channel: &Channel, id: EventId) -> ControlResult<Option<Entry>> {
     let Some(found) = desk.services.log.store.find(Lookup::Id(id)).await? else { return Ok(None) };
-    let (page, _) = read(&desk, channel, found.cursor.just_before(), 1).await?;
+    let (page, _) = read(desk, channel, found.cursor.just_before(), 1).await?;
     Ok(page.entries.into_iter().find(|entry| entry.cursor == found.cursor))
 }

@@ -91,7 +91,7 @@ async fn end_session(desk: &Desk) -> ControlResult<()> {
 
 /// It takes the place of the one that the browser had.
 async fn open_session(desk: &Desk, issued: Issued) -> ControlResult<()> {
-    end_session(&desk).await?;
+    end_session(desk).await?;
     store_session(&desk.services, issued).await
 }
 

@@ -70,7 +70,7 @@ pub async fn count(desk: &Desk, top: Channel, filter: &Filter, after: Option<Cur
         let is_counted =
             |entry: &&Entry| state.may_read(&desk.caller, entry) && state.lists_event(&desk.caller, &top, &entry.event);
         for entry in page.iter().rev().filter(is_counted) {
-            let is_waiting = after.map_or_else(|| awaits(&desk, &state, entry), |after| entry.cursor > after);
+            let is_waiting = after.map_or_else(|| awaits(desk, &state, entry), |after| entry.cursor > after);
             counted.add(&entry.event.content.tags, now.duration_since(entry.event.time).as_secs(), is_waiting);
         }
     }

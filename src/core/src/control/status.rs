@@ -77,16 +77,16 @@ pub enum Condition {
 }
 
 pub async fn get(desk: &Desk) -> ControlResult<Status> {
-    let dead_letters = dead_letters::count_dead(&desk).await?;
+    let dead_letters = dead_letters::count_dead(desk).await?;
     let setup = desk.services.policy.setup();
     let adapters = desk.services.delivery.adapters();
     let mut links = Vec::new();
     for leg in &setup.legs {
         if let Some(adapter) = adapters.named(&leg.adapter) {
-            links.push(link_status(&desk, leg, adapter).await?);
+            links.push(link_status(desk, leg, adapter).await?);
         }
     }
-    let adapters = adapters.all().map(|adapter| adapter_status(&desk, adapter)).collect();
+    let adapters = adapters.all().map(|adapter| adapter_status(desk, adapter)).collect();
     let store_full = desk.services.log.store.usage().await?.is_full;
     let failed_reload = desk.services.failed_reload.lock().clone();
     Ok(Status { adapters, links, dead_letters, store_full, failed_reload, members: desk.services.cluster.members() })

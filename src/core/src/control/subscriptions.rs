@@ -84,11 +84,11 @@ pub(crate) async fn store_and_ask(desk: &Desk, subscription: Subscription) -> Co
         Some(endpoint) if awaited.contains(&Awaited::Confirmation) => {
             desk.services.notifier.open_endpoint(endpoint).await?;
             let person = desk.services.policy.read().person_at(endpoint);
-            confirmation::send_code(&desk, &person, &Purpose::Subscription(&subscription)).await?;
+            confirmation::send_code(desk, &person, &Purpose::Subscription(&subscription)).await?;
         }
         _ => {}
     }
-    let view = save(&desk, subscription.clone()).await?;
+    let view = save(desk, subscription.clone()).await?;
     if awaited.contains(&Awaited::Approval) {
         notices::tell_owners(&desk.services, &subscription).await?;
     }
@@ -156,13 +156,13 @@ pub fn list(
     let by_id: BTreeMap<_, _> = found.map(|held| (held.id, held)).collect();
     let seen = by_id.into_values().filter(|held| {
         held.terms.holder.as_ref() == Some(&party)
-            || listing::may_list_as_owner(&desk, &state, under, &held.terms.scope.channel)
+            || listing::may_list_as_owner(desk, &state, under, &held.terms.scope.channel)
     });
     Ok(Listed::page(seen.map(|held| subscription_view(&state, held)), |view| view.id.to_string()))
 }
 
 pub fn get(desk: &Desk, id: SubscriptionId) -> ControlResult<SubscriptionView> {
-    let subscription = find(&desk, id)?;
+    let subscription = find(desk, id)?;
     Ok(subscription_view(&desk.services.policy.read(), &subscription))
 }
 
@@ -180,13 +180,13 @@ pub async fn unsubscribe(desk: &Desk, id: SubscriptionId) -> ControlResult<()> {
 }
 
 pub async fn pause(desk: &Desk, id: SubscriptionId) -> ControlResult<SubscriptionView> {
-    switch(&desk, id, Standing::Active, Standing::Paused).await
+    switch(desk, id, Standing::Active, Standing::Paused).await
 }
 
 /// It goes on from now: what came while it was paused is skipped. One that the gateway paused
 /// can also be resumed by an owner or an administrator.
 pub async fn resume(desk: &Desk, id: SubscriptionId) -> ControlResult<SubscriptionView> {
-    switch(&desk, id, Standing::Paused, Standing::Active).await
+    switch(desk, id, Standing::Paused, Standing::Active).await
 }
 
 /// Takes the code that was sent to the endpoint. Whoever has it speaks for the endpoint.
@@ -277,7 +277,7 @@ pub(crate) fn find(desk: &Desk, id: SubscriptionId) -> ControlResult<Subscriptio
     }
     let state = desk.services.policy.read();
     let held =
-        state.subscriptions.get(id).filter(|held| !held.has_ended(Timestamp::now()) && may_see(&desk, &state, held));
+        state.subscriptions.get(id).filter(|held| !held.has_ended(Timestamp::now()) && may_see(desk, &state, held));
     held.map(|held| (**held).clone()).ok_or(Objection::NotFound("subscription"))
 }
 

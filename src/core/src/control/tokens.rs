@@ -46,7 +46,7 @@ pub struct TokenView {
 pub async fn issue(desk: &Desk, TokenWish { principal, label, ttl }: TokenWish) -> ControlResult<TokenView> {
     let is_self_service = desk.caller.is_signed_in() && desk.caller.principal() == Some(&principal);
     let warrants = if is_self_service {
-        allow_own_token(&desk, &principal, ttl)?
+        allow_own_token(desk, &principal, ttl)?
     } else {
         desk.require_admin().map(|()| Vec::new())?
     };
@@ -68,7 +68,7 @@ pub async fn issue(desk: &Desk, TokenWish { principal, label, ttl }: TokenWish) 
 
 /// The caller's own or, for an administrator, all, with the console's sessions. Those in the settings are not listed.
 pub fn list(desk: &Desk) -> ControlResult<Listed<TokenView>> {
-    Ok(Listed { items: live_tokens(&desk)?.into_iter().map(view_of).collect(), next: None })
+    Ok(Listed { items: live_tokens(desk)?.into_iter().map(view_of).collect(), next: None })
 }
 
 /// The id of the token or session that the caller showed.

@@ -110,7 +110,7 @@ pub async fn get(desk: &Desk, id: EventId) -> ControlResult<Trace> {
     }
     // The cursors are read first. All that explains a cursor is stored before it moves.
     let mut omissions: HashMap<Target, Omissions> = HashMap::new();
-    for target in targets_past(&desk, &entry) {
+    for target in targets_past(desk, &entry) {
         let stored = desk.services.log.records.get(&Omissions::key(&target)).await?;
         omissions.insert(target, stored.unwrap_or_default());
     }

@@ -39,7 +39,7 @@ pub fn is_known(desk: &Desk) -> bool {
 
 /// Up to `limit` events after `shown` that were kept for an endpoint, and that it may still have.
 pub async fn list(desk: &Desk, endpoint: &Address, shown: Cursor, limit: usize) -> ControlResult<Unread> {
-    require_holder_of(&desk, endpoint)?;
+    require_holder_of(desk, endpoint)?;
     let mut unread = Unread { events: Vec::new(), has_more: false, through: shown };
     let Some(destination) = desk.services.delivery.destinations.at(endpoint) else { return Ok(unread) };
     let mut spans: Spans = desk.services.log.records.get(&Spans::key(&destination.target)).await?.unwrap_or_default();
@@ -47,7 +47,7 @@ pub async fn list(desk: &Desk, endpoint: &Address, shown: Cursor, limit: usize) 
     if spans.stretches.is_empty() {
         return Ok(unread);
     }
-    let periods = periods_of(&desk, endpoint).await?;
+    let periods = periods_of(desk, endpoint).await?;
     let scopes: Arc<[Scope]> = periods.iter().map(|(held, _)| held.terms.scope.clone()).collect();
     for (mut after, through) in spans.stretches.iter().copied() {
         while after < through {
@@ -55,7 +55,7 @@ pub async fn list(desk: &Desk, endpoint: &Address, shown: Cursor, limit: usize) 
             for entry in page
                 .entries
                 .iter()
-                .filter(|it| it.cursor <= through && spans.is_unread(it) && is_news(&desk, &destination, &periods, it))
+                .filter(|it| it.cursor <= through && spans.is_unread(it) && is_news(desk, &destination, &periods, it))
             {
                 if unread.events.len() == limit {
                     return Ok(Unread { has_more: true, through: entry.cursor.just_before(), ..unread });
@@ -70,7 +70,7 @@ pub async fn list(desk: &Desk, endpoint: &Address, shown: Cursor, limit: usize) 
 }
 
 pub async fn mark_read(desk: &Desk, endpoint: &Address, through: Cursor) -> ControlResult<()> {
-    require_holder_of(&desk, endpoint)?;
+    require_holder_of(desk, endpoint)?;
     let key = Spans::key(&Target::Endpoint(endpoint.clone()));
     Ok(desk.services.log.records.update(&key, |spans: &mut Spans| spans.mark_read(through)).await?)
 }
@@ -81,11 +81,11 @@ pub async fn mark_channel_read(
     channel: &Channel,
     through: Cursor,
 ) -> ControlResult<()> {
-    require_holder_of(&desk, endpoint)?;
+    require_holder_of(desk, endpoint)?;
     let (key, through) = (Spans::key(&Target::Endpoint(endpoint.clone())), through.min(desk.services.log.head()));
     desk.services.log.records.update(&key, |spans: &mut Spans| spans.mark_channel_read(channel, through)).await?;
     // So that what has been read is not looked through again.
-    mark_read(&desk, endpoint, list(&desk, endpoint, Cursor::START, 0).await?.through).await
+    mark_read(desk, endpoint, list(desk, endpoint, Cursor::START, 0).await?.through).await
 }
 
 /// The terms under which an endpoint's present subscriptions have been active, each with the cursor at its end.

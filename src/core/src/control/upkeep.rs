@@ -26,16 +26,16 @@ const BACKUPS_LAST: SignedDuration = SignedDuration::from_hours(400 * 24);
 /// The settings may have changed since the last run, or a crash may have cut a change short.
 pub(crate) async fn follow_settings(services: &Arc<Services>) -> Result<(), StoreError> {
     let (setup, _turn) = (services.policy.setup(), services.locks.turn_alone().await?);
-    deletion::close_deletions(&services).await?;
-    members::tell_of_openings_in_file(&services).await?;
-    settling::settle_under(&services, &Channel::root()).await?;
+    deletion::close_deletions(services).await?;
+    members::tell_of_openings_in_file(services).await?;
+    settling::settle_under(services, &Channel::root()).await?;
     let lacks_defaults = |endpoint: &&Endpoint| {
         endpoint.defaults.as_ref().is_some_and(|given| setup.defaults.iter().any(|(name, _)| !given.contains(name)))
     };
     let lacking: Vec<Address> =
         services.policy.read().endpoints().filter(lacks_defaults).map(|endpoint| endpoint.address.clone()).collect();
     for group in lacking.chunks(PAGE) {
-        try_join_all(group.iter().map(|address| endpoints::welcome(&services, address))).await?;
+        try_join_all(group.iter().map(|address| endpoints::welcome(services, address))).await?;
     }
     Ok(())
 }
@@ -61,7 +61,7 @@ pub(crate) async fn run(services: Arc<Services>) {
 
 pub(crate) async fn tidy(services: &Arc<Services>, now: Timestamp) -> Result<(), StoreError> {
     let _turn = services.locks.turn_alone().await?;
-    deletion::close_deletions(&services).await?;
+    deletion::close_deletions(services).await?;
     services.policy.erase(expired(services, now)).await?;
     for unused in unused_endpoints(services, now).chunks(PAGE) {
         let targets: Vec<Target> = unused.iter().map(|it| Target::Endpoint(it.address.clone())).collect();

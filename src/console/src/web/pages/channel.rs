@@ -29,9 +29,8 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
     let (desk, channel) = (&visitor.desk, channel_in(&visitor.uri, CHANNELS)?);
-    let (view, may_post) =
-        (control::listing::outline(&desk, channel.clone()).ok(), desk.may(Action::Publish, &channel));
-    let privacy = control::policies::privacy(&desk, &channel);
+    let (view, may_post) = (control::listing::outline(desk, channel.clone()).ok(), desk.may(Action::Publish, &channel));
+    let privacy = control::policies::privacy(desk, &channel);
     // What is typed there is broadcast, and would be taken for an answer to a personal message.
     let shows_broadcasts = Selection::of(&form).audience == Audience::Broadcast;
     let box_to_post = html! {

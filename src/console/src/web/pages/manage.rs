@@ -59,9 +59,8 @@ async fn offer(visitor: Visitor) -> Reply {
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
     let (desk, ChannelView { channel, source, rules, secure, version, .. }) = (&visitor.desk, owned(&visitor)?);
-    let (grants, rules) = (control::approvals::grants(&desk, &channel)?.items, json!(rules));
-    let Listed { items: subscribers, next } =
-        control::subscriptions::list(&desk, &channel, None, form.parse("after")?)?;
+    let (grants, rules) = (control::approvals::grants(desk, &channel)?.items, json!(rules));
+    let Listed { items: subscribers, next } = control::subscriptions::list(desk, &channel, None, form.parse("after")?)?;
     let content = html! {
         section {
             h2 { "Rules" }
