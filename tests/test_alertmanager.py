@@ -88,14 +88,14 @@ def test_an_alert_from_a_pair_reaches_a_class_and_a_room_once(gateway, alertmana
 
 def test_where_comes_first_and_descriptions_and_links_are_shown(gateway, alertmanager):
     site, long = gateway().start(), "The disk is filling up. " * 30
-    annotations = {"description": long, "runbook_url": "https://wiki.example.org/disk"}
+    annotations = {"description": long, "runbook_url": "https://wiki.example.org/disk", "value": "97%"}
     alerts = [
         alert(host, generatorURL=f"http://p.example/{host}") | {"annotations": annotations} for host in ("db1", "db2")
     ]
     alertmanager(site, "ops")(*alerts)
-    [text] = site.channel("ops").wait_for(1)
+    [text] = eventually(lambda: [it for it in site.channel("ops").received() if ":2]" in it], "both alerts")
     starts = ["[FIRING:2]", "- (host=db1) The", "  graph: http://p.example/db1", "- (host=db2) The", "  graph: http"]
-    starts += [long.strip(), "runbook: https://wiki.example.org/disk"]
+    starts += [long.strip(), "runbook: https://wiki.example.org/disk", "value: 97%"]
     assert [line[: len(start)] for line, start in zip(text.splitlines(), starts)] == starts
 
 

@@ -6,6 +6,7 @@ import pytest
 
 from harness import eventually, zaqar
 from harness.gateway import OPEN_RULES, TOKEN
+from harness.webhook import ALLOW_LOOPBACK
 
 [LIBRARY] = Path("/usr/lib").glob("*/faketime/libfaketimeMT.so.1")
 RULES = OPEN_RULES + '[channel.brief]\nretain = "1s"\n'
@@ -13,11 +14,11 @@ RULES = OPEN_RULES + '[channel.brief]\nretain = "1s"\n'
 
 @pytest.fixture
 def site(gateway, tmp_path):
-    site, offset = gateway(rules=RULES), tmp_path / "offset"
+    site, offset = gateway(rules=RULES, http=ALLOW_LOOPBACK), tmp_path / "offset"
     faked = dict(FAKETIME_TIMESTAMP_FILE=str(offset), FAKETIME_NO_CACHE="1", FAKETIME_DONT_FAKE_MONOTONIC="1")
 
     def set_clock(days):
-        (new := tmp_path / "new").write_text(f"+{days}d")
+        (new := tmp_path / "new").write_text(f"{days:+}d")
         new.replace(offset)
 
     def restart():
@@ -48,6 +49,30 @@ def test_a_jump_ahead_deletes_nothing(site):
     site.set_clock(0)
     sweep_everything(site)
     assert len(site.events("help")) == 50
+
+
+def test_a_jump_back_deletes_nothing(site):
+    site.publish("help", "before")
+    site.set_clock(-8)
+    site.publish("help", "meanwhile")
+    site.publish("later", "meanwhile")
+    site.wait_logged("the clock has jumped")
+    site.set_clock(0)
+    sweep_everything(site)
+    assert [len(site.events(channel)) for channel in ("help", "later")] == [2, 1]
+
+
+def test_a_jump_ahead_ends_no_lease_and_no_ttl_of_what_waits(site, people, hook):
+    [frank], receiver = people(site, "frank"), hook()
+    id = frank.subscribe("help", "--endpoint", receiver.url, "--lease", "5d")["id"]
+    eventually(lambda: frank("subscription", "show", id)["state"] == "active", "consent")
+    frank("backlog", "pause", receiver.url)
+    site.publish("help", "waits", ttl=2 * 86400)
+    site.set_clock(8)
+    frank("backlog", "resume", receiver.url)
+    site.wait_logged("the clock has jumped")
+    site.set_clock(0)
+    assert [post.json()["text"] for post in receiver.wait_for(1)] == ["waits"]
 
 
 def test_an_event_from_the_future_does_not_stop_retention(site):

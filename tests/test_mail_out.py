@@ -7,7 +7,7 @@ import dkim
 import pytest
 
 from harness import eventually
-from harness.gateway import link
+from harness.gateway import TOKEN, link
 from harness.mail import DOMAIN, PASSWORD, connect, letter, reply, text_of
 
 HELP = f"help@{DOMAIN}"
@@ -201,7 +201,7 @@ def test_bounces_pause_a_subscriber_but_never_a_link(with_mail, postfix, subscri
     site = with_mail(link("pager", "mail", ["help"], "mailto:gone@example.org"), bounce_days=1)
     gone, refused, bob = (subscribed(site, name) for name in ("gone", "refused", "bob"))
     postfix.refuse("/^refused@/ 550 5.1.1 No such user")
-    site.publish("help", "first")
+    first = site.publish("help", "first")
 
     def state(mailbox):
         return mailbox.person("subscription", "show", mailbox.subscription["id"])
@@ -209,6 +209,10 @@ def test_bounces_pause_a_subscriber_but_never_a_link(with_mail, postfix, subscri
     eventually(lambda: state(gone)["state"] == state(refused)["state"] == "paused", "both to be paused")
     assert "5.1.1" in state(gone)["reason"]
     site.wait_logged("a link has trouble")
+    stops = site.ask(TOKEN, "GET", f"trace/{first['id']}").json()["destinations"]
+    assert {stop.get("principal", "link"): stop["state"] == "dead" for stop in stops} == dict(
+        link=True, gone=True, refused=True, bob=False
+    )
     path = bob.expect("first")["Return-Path"].strip("<>")
     postfix.send(letter("bob@example.org", path, "I am away", Auto_Submitted="auto-replied"), return_path="")
     postfix.send(letter("mallory@example.org", re.sub(r".@", "x@", path), "forged"))

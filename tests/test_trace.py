@@ -108,3 +108,39 @@ def test_deleting_a_channel_reports_what_it_cancelled(gateway, people, hook, opt
     frank("backlog", "resume", above.url)
     eventually(lambda: [post.json()["text"] for post in above.received()][-1:] == ["end"], "the end")
     assert len(above.received()) == 1 + 4 - cancelled
+
+
+def test_a_trace_names_the_remote_that_an_event_went_to(gateway):
+    def onward(channel):
+        return link("far", "api", ["food"], f"{far.api}/api/v1/events/{channel}", token=TOKEN, direction="out")
+
+    far = gateway().start()
+    site = gateway(onward("one")).start()
+    event = delivered(site, "food", "first")
+    site.configure(onward("two"))
+    site.reload()
+    delivered(site, "food", "second")
+    [stop] = site.ask(TOKEN, "GET", f"trace/{event['id']}").json()["destinations"]
+    assert stop["state"] == "delivered" and not stop["remote"].endswith("/two")
+
+
+def test_what_an_adapter_delivered_stays_delivered_when_it_has_gone(gateway, people, hook):
+    site = gateway(http=ALLOW_LOOPBACK).start()
+    subscribed(people(site, "alice")[0], hook(), "food")
+    event = delivered(site, "food", "sent")
+    site.stop()
+    site.settings.write_text(site.settings.read_text().replace("[adapter.api]", "").replace('type = "queue"', ""))
+    assert states(site.start(), event) == ["delivered"]
+
+
+def test_a_backlog_that_a_pause_gives_up_is_counted_and_a_pause_ends_with_its_endpoint(gateway, people, hook):
+    site, receiver = gateway(http=ALLOW_LOOPBACK).start(), hook()
+    frank, alice = people(site, "frank", "alice")
+    id = subscribed(alice, receiver, "food")
+    frank("backlog", "pause", receiver.url)
+    site.publish("food", "waits")
+    alice("subscription", "pause", id)
+    assert site.metric("windrose_deliveries_total", adapter="api", outcome="skipped") == 1
+    alice("subscription", "remove", id)
+    subscribed(alice, receiver, "food")
+    delivered(site, "food", "new")

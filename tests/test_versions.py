@@ -107,3 +107,15 @@ def test_nothing_is_written_while_a_gateway_of_0_1_runs_and_then_none_can_start(
     for stream in (Streams.RECORDS, Streams.LOG):
         assert streams.info(stream)["config"]["description"] == "Windrose, format 2"
     assert site.ask(TOKEN, "GET", "status").status == 200
+
+
+def test_a_cluster_that_0_1_has_filled_keeps_its_format(nats, gateway):
+    cluster = nats(size=1, limit="max_file_store: 4MB")
+    site, streams = gateway(cluster.table("a")).start(), Streams(cluster)
+    site.stop()
+    streams.describe_as("Windrose, format 1")
+    while "error" not in streams.request("windrose.log.filler", bytes(100_000)):
+        pass
+    refused = site.command("run")
+    assert refused.returncode == 1 and "max_file_store" in refused.stderr
+    assert streams.info(Streams.LOG)["config"]["description"] == "Windrose, format 1"

@@ -191,3 +191,10 @@ def test_a_key_that_is_used_again_for_another_body_is_refused(site):
     site.start()
     assert (post(text="a").json(), post(text="b").status, post(text="a", tags=["x"]).status) == (first.json(), 422, 422)
     assert site.channel("jobs").received() == ["a"]
+
+
+def test_a_binary_cloudevent_is_read_in_the_charset_that_it_names(site):
+    headers = {f"ce-{name}": CLOUD_EVENT[name] for name in ("specversion", "id", "source", "type")}
+    headers["Content-Type"] = "text/plain; charset=koi8-r"
+    assert site.call("jobs", "Привет".encode("koi8-r"), headers=headers).status == 201
+    assert site.channel("jobs").received() == ["Привет"]

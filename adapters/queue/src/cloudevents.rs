@@ -13,6 +13,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use windrose_core::ingest::Draft;
 use windrose_core::model::{Content, Event, Payload};
+use windrose_core::text::charset;
 use windrose_core::text::fold;
 use windrose_http::{Body, Problem};
 
@@ -109,12 +110,22 @@ fn draft(mut event: Attributes, written: &RawValue) -> Result<Draft, Problem> {
     let text = text_of("data").or_else(inner_text);
     let content = Content {
         subject: text_of("subject"),
-        text: text.unwrap_or_else(|| if data.bytes.is_empty() { kind.clone() } else { data.as_text() }),
+        text: text.unwrap_or_else(|| if data.bytes.is_empty() { kind.clone() } else { text_in(&data) }),
         tags: vec![kind],
         payload: Some(Payload { media_type: STRUCTURED.into(), bytes: whole.get().into() }),
         ..Content::default()
     };
     Ok(Draft { content, sent: text_of("time").and_then(|time| time.parse().ok()), trail, ..Draft::default() })
+}
+
+fn text_in(data: &Payload) -> String {
+    let media_type = data.media_type.parse::<mime::Mime>().ok();
+    match media_type.and_then(|media_type| charset::named(media_type.get_param(mime::CHARSET)?.as_str())) {
+        Some(encoding) => {
+            Payload { bytes: charset::decode(&data.bytes, Some(encoding)).into(), ..data.clone() }.as_text()
+        }
+        None => data.as_text(),
+    }
 }
 
 fn text_of(event: &Attributes, name: &str) -> Option<String> {

@@ -72,6 +72,8 @@ pub(crate) async fn deliver(
     };
     match post(shared, url, event, &secret, request).await {
         Ok(Answered { status: StatusCode::GONE, .. }) => match shared.port.close_outlet(address).await {
+            // With its subscription gone, the event is not tried again.
+            Ok(()) if interest.is_some() => Outcome::Retry("it answered 410, so its subscriptions have ended".into()),
             Ok(()) => Outcome::Done,
             Err(error) => Outcome::Retry(error.to_string()),
         },

@@ -78,6 +78,9 @@ impl Arrival<'_> {
         match role {
             Role::Bounce(of) => {
                 if let Some(status) = mail.failure {
+                    if let Some(id) = &mail.failed_id {
+                        lists::note_lost(service, of, id, status).await?;
+                    }
                     lists::note_failure(service, of, status).await?;
                 }
                 Ok(Reply::ok("noted"))

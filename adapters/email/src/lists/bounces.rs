@@ -7,10 +7,11 @@ use serde::{Deserialize, Serialize};
 use windrose_core::control::Objection;
 use windrose_core::log::Seal;
 use windrose_core::log::store::StoreError;
-use windrose_core::model::{Digest, Leg, SubscriptionId};
+use windrose_core::model::{Digest, Leg, SubscriptionId, Target};
 
 use crate::local::{Local, Purpose};
 use crate::mail::Status;
+use crate::threads::Ids;
 use crate::{Service, endpoint};
 
 const PREFIX: &str = "bounces/";
@@ -59,6 +60,26 @@ impl Strikes {
         self.days.extend(is_new.then_some(today));
         is_new
     }
+}
+
+/// Makes a dead letter of a mail that the relay had taken.
+pub(crate) async fn note_lost(
+    service: &Service,
+    returned: &Returned,
+    message_id: &str,
+    status: Status,
+) -> Result<(), Objection> {
+    let target = match returned {
+        Returned::Subscription(id) => {
+            service.port.subscription(*id).and_then(|held| held.endpoint).map(Target::Endpoint)
+        }
+        Returned::Link(leg) => Some(Target::Leg(leg.id().clone())),
+        Returned::Notice => None,
+    };
+    if let Some((target, event)) = target.zip(Ids(&service.settings.domain).event_in(message_id)) {
+        service.port.report_late_bounce(&target, event, format!("it bounced with {status}")).await?;
+    }
+    Ok(())
 }
 
 /// Pauses a subscriber whose mailbox fails on enough separate days. A link is the operator's, and goes on.

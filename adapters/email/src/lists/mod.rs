@@ -11,7 +11,7 @@ use std::time::Duration;
 use windrose_core::policy::Credential;
 use windrose_http::Routes;
 
-pub(crate) use self::bounces::{Returned, note_failure};
+pub(crate) use self::bounces::{Returned, note_failure, note_lost};
 pub(crate) use self::errands::{Errand, desk_of, errand_at, leave};
 pub(crate) use self::pages::unsubscribe_url;
 pub(crate) use self::posting_addresses::poster_at;

@@ -48,6 +48,8 @@ pub(crate) struct Mail {
     pub(crate) fingerprint: Option<Digest>,
     /// Set if it reports a delivery that has failed for good.
     pub(crate) failure: Option<Status>,
+    /// The Message-ID of the mail that such a report is about, if it returns that.
+    pub(crate) failed_id: Option<String>,
 }
 
 /// What an event keeps of a mail.
@@ -76,8 +78,10 @@ impl Mail {
             None => (head.date.is_some() || head.hops > 0).then(|| Digest::of(&[data])),
         };
         let words = text::cut_to_fit(without_tokens(&written));
+        let failure = report::failure_in(&head, &parts, &words);
         Ok(Self {
-            failure: report::failure_in(&head, &parts, &words),
+            failed_id: failure.and_then(|_| report::message_id_in(body)),
+            failure,
             words,
             attachment_lines: without_tokens(&text::list(&parts.attachments, is_kept)),
             original: match is_kept {

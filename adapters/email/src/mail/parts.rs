@@ -1,11 +1,14 @@
 //! Sorting a mail's MIME parts into what is shown and what is attached.
 
 use std::borrow::Cow;
+use std::collections::HashSet;
+use std::sync::LazyLock;
 
 use mail_parser::decoders::base64::base64_decode;
 use mail_parser::decoders::quoted_printable::quoted_printable_decode;
 use mail_parser::{HeaderName, Message, MessageParser, MimeHeaders, PartType};
 use quoted_printable::ParseMode;
+use regex::bytes::Regex;
 use windrose_core::text::html;
 
 use super::{Flaw, HEAD_ONLY, WHOLE, encodings};
@@ -112,15 +115,30 @@ fn check_size(data: &[u8]) -> Result<(), Flaw> {
 /// The copy has the same length, so its offsets hold for the mail.
 fn without_stray_dashes(data: &[u8]) -> Vec<u8> {
     let mut copy = data.to_vec();
+    let boundaries = boundaries_in(data);
     let mut may_name_boundary = false;
     for line in copy.split_inclusive_mut(|byte| *byte == b'\n') {
         let is_folded = matches!(line, [b' ' | b'\t', ..]);
         may_name_boundary = starts_with(line, b"content-") || (may_name_boundary && is_folded);
-        if !may_name_boundary && !line.starts_with(b"--") {
+        if !may_name_boundary && !may_be_delimiter(line, &boundaries) {
             line.iter_mut().filter(|byte| **byte == b'-').for_each(|dash| *dash = b'_');
         }
     }
     copy
+}
+
+fn boundaries_in(data: &[u8]) -> HashSet<&[u8]> {
+    static PARAMETER: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r#"(?i-u)boundary\s*=\s*"?([^";\r\n]+)"#).ok());
+    let found = PARAMETER.iter().flat_map(|parameter| parameter.captures_iter(data)).take(MAX_TYPE_LINES);
+    found.filter_map(|parameter| Some(parameter.get(1)?.as_bytes().trim_ascii())).collect()
+}
+
+/// A line that goes on after a boundary is text.
+fn may_be_delimiter(line: &[u8], boundaries: &HashSet<&[u8]>) -> bool {
+    let Some(name) = line.trim_ascii_end().strip_prefix(b"--") else { return false };
+    let is_whole = boundaries.contains(name) || name.strip_suffix(b"--").is_some_and(|name| boundaries.contains(name));
+    is_whole || !boundaries.iter().any(|boundary| name.starts_with(boundary))
 }
 
 fn starts_with(line: &[u8], start: &[u8]) -> bool {

@@ -1,5 +1,7 @@
 //! Taking the quoted original off the end of a reply. Only what the original itself holds is ever cut.
 
+use std::collections::HashSet;
+
 const MAX_ATTRIBUTION_LINES: usize = 3;
 /// A shorter text that is repeated with no marks and no attribution may be the author's own words.
 const LEAST_BARE_COPY: usize = 40;
@@ -7,8 +9,8 @@ const LEAST_BARE_COPY: usize = 40;
 /// The reply without its trailing quotation of `original`. Nothing, if it has none, or has nothing else.
 pub(super) fn cut(reply: &str, original: &str) -> Option<String> {
     let lines: Vec<&str> = reply.lines().collect();
-    let original = letters_of(original);
-    let own = before_marked_copy(&lines, &original).or_else(|| before_bare_copy(&lines, &original))?;
+    let original = Original::of(original);
+    let own = before_marked_copy(&lines, &original).or_else(|| before_bare_copy(&lines, &original.letters))?;
     let own = without_blank_end(own);
     (!own.is_empty()).then(|| own.join("\n"))
 }
@@ -22,22 +24,45 @@ pub(super) fn opening(reply: &str) -> String {
     without_blank_end(own).join("\n")
 }
 
-/// Mail programs wrap and mark up what they quote, but leave its letters alone.
+/// Mail programs wrap and mark up what they quote, but leave all else alone.
 fn letters_of(text: &str) -> String {
-    text.chars().filter(|character| character.is_alphanumeric()).collect()
+    text.chars().filter(|character| !character.is_whitespace() && !"*_>".contains(*character)).collect()
 }
 
-fn before_marked_copy<'a>(lines: &'a [&'a str], original: &str) -> Option<&'a [&'a str]> {
+/// A text's letters, with the places among them that lie within a word.
+struct Original {
+    letters: String,
+    inside_words: HashSet<usize>,
+}
+
+impl Original {
+    fn of(text: &str) -> Self {
+        let mut letters = String::new();
+        let mut inside_words = HashSet::new();
+        for word in text.split_whitespace().map(letters_of) {
+            let inside = word.as_bytes().windows(2).zip(letters.len() + 1..);
+            inside_words
+                .extend(inside.filter(|(pair, _)| pair.iter().all(u8::is_ascii_alphanumeric)).map(|(_, at)| at));
+            letters.push_str(&word);
+        }
+        Self { letters, inside_words }
+    }
+}
+
+fn before_marked_copy<'a>(lines: &'a [&'a str], original: &Original) -> Option<&'a [&'a str]> {
     let mut own = without_blank_end(lines);
-    let mut unmatched = original;
+    let mut unmatched = original.letters.as_str();
+    let mut end = None;
     while let [before @ .., last] = own
         && is_quoted(last)
         && let Some(place) = unmatched.rfind(&letters_of(last))
     {
+        end.get_or_insert(place + letters_of(last).len());
         unmatched = &unmatched[..place];
         own = without_blank_end(before);
     }
-    if unmatched.len() == original.len() {
+    // A long word may be wrapped anywhere, but no copy begins or ends within one.
+    if [unmatched.len(), end?].iter().any(|edge| original.inside_words.contains(edge)) {
         return None;
     }
     // Some programs put the attribution inside the quotation. Any other line there is news to the channel.
@@ -137,6 +162,9 @@ mod tests {
             "> Which cartridge do we need?\nCyan.",
             "Booked.\n\nFrom: Boston\nDate: 3 May",
             "We need\ntoner",
+            "Hi,\n\nIt is:\n> one",
+            "Hi,\n\nWrite:\n> do we need!",
+            "Hi,\n\nSend:\n> 👍",
             QUOTED,
         ] {
             assert_eq!(cut(whole, ORIGINAL), None, "{whole}");

@@ -1,5 +1,10 @@
 //! Reports of failed delivery (RFC 3464), and their status codes (RFC 3463).
 
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+use super::compile;
 use std::fmt;
 
 use super::{Head, Part, Parts};
@@ -82,4 +87,10 @@ fn failure_in_text(head: &Head, text: &str) -> Option<Status> {
     let is_warning = subject.contains("delay") || subject.contains("warning");
     let has_failed = head.names_failed_recipients || quotes_refusal || (head.is_from_mailer() && !is_warning);
     has_failed.then(|| status.unwrap_or(Status::UNSPECIFIED))
+}
+
+/// A report returns the mail's headers, as a part or within its text.
+pub(super) fn message_id_in(report: &[u8]) -> Option<String> {
+    static FIELD: LazyLock<Regex> = LazyLock::new(|| compile(r"(?im)^message-id:\s*<([^>\s]+)>"));
+    Some(FIELD.captures(&String::from_utf8_lossy(report))?[1].to_owned())
 }

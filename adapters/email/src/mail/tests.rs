@@ -130,6 +130,12 @@ fn words_that_follow_the_headers_at_once_are_the_body() {
 }
 
 #[test]
+fn a_line_that_only_starts_with_the_boundary_is_text() {
+    let data = "Content-Type: multipart/mixed; boundary=b\n\n--b\n\nrun with\n--backup now\nend\n--b--";
+    assert_eq!(read(data).text(), "run with\n--backup now\nend");
+}
+
+#[test]
 fn one_boundary_may_start_with_another() {
     let inner = "Content-Type: multipart/alternative; boundary=b1\n\n--b1\n\none\n--b1\nContent-Type: text/html\n\n<p>one\n--b1--";
     let data = format!("Content-Type: multipart/mixed; boundary=b\n\n--b\n{inner}\n--b\n\ntwo x--b --beta\n--b--");

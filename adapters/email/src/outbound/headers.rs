@@ -41,7 +41,11 @@ impl Headers {
         let mut lines: Vec<String> = Vec::new();
         for run in words.chunk_by(|word, next| can_be_quoted(word) == can_be_quoted(next)) {
             let run = run.join(" ");
-            lines.push(if can_be_quoted(&run) { format!("\"{run}\"") } else { encode(name, &run) });
+            lines.push(match run {
+                atom if atom.chars().all(|letter| letter.is_ascii_alphanumeric()) => atom,
+                plain if can_be_quoted(&plain) => format!("\"{plain}\""),
+                other => encode(name, &other),
+            });
         }
         lines.push(format!("<{}>", one_line(bracketed)));
         self.put_encoded(name, lines.join("\r\n "));

@@ -59,6 +59,9 @@ struct Alert {
     generator_url: String,
 }
 
+/// The annotations that are shown without their names.
+const TEXTS: [&str; 3] = ["summary", "description", "message"];
+
 impl Status {
     fn word(self) -> &'static str {
         if self == Self::Firing { "firing" } else { "resolved" }
@@ -142,20 +145,19 @@ impl Group {
 
 impl Alert {
     fn texts(&self) -> impl Iterator<Item = &String> {
-        ["summary", "description", "message"].into_iter().filter_map(|name| self.annotations.get(name))
+        TEXTS.into_iter().filter_map(|name| self.annotations.get(name))
     }
 
     /// What its line has not shown whole.
     fn details(&self) -> Vec<String> {
         let texts = self.texts().enumerate().filter(|(place, text)| *place > 0 || text.len() > MAX_LINE_BYTES);
         let texts = texts.map(|(_, text)| shorten(text.trim(), MAX_DETAIL_BYTES));
-        let is_link = |text: &str| text.starts_with("http://") || text.starts_with("https://");
-        let links = self.annotations.iter().filter(|(name, text)| name.starts_with("runbook") || is_link(text));
-        let links =
-            links.map(|(name, url)| (name.trim_end_matches("_url"), url)).chain([("graph", &self.generator_url)]);
-        let links = links.filter(|(_, url)| !url.is_empty()).take(MAX_TAGS);
-        let links = links.map(|(name, url)| shorten(&format!("{name}: {url}"), 2 * MAX_DETAIL_BYTES));
-        texts.chain(links).map(|detail| one_line(&detail)).collect()
+        let named = self.annotations.iter().filter(|(name, _)| !TEXTS.contains(&name.as_str()));
+        let named =
+            named.map(|(name, text)| (name.trim_end_matches("_url"), text)).chain([("graph", &self.generator_url)]);
+        let named = named.filter(|(_, text)| !text.is_empty()).take(MAX_TAGS);
+        let named = named.map(|(name, text)| shorten(&format!("{name}: {text}"), 2 * MAX_DETAIL_BYTES));
+        texts.chain(named).map(|detail| one_line(&detail)).collect()
     }
 }
 

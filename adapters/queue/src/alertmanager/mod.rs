@@ -80,13 +80,14 @@ async fn receive(
 }
 
 fn of_too_many() -> Content {
-    let subject = "[FIRING] Too many alerts to show";
+    let subject = "Too many alerts to show";
     let advice = "Alertmanager sent a notification that is too large to read. Look at its alerts there, \
         and set `max_alerts` on its webhook.";
     Content {
         subject: Some(subject.into()),
         text: format!("{subject}\n{advice}"),
-        tags: vec!["firing".into()],
+        // It may be either, and must pass a filter for each.
+        tags: vec!["firing".into(), "resolved".into()],
         ..Content::default()
     }
 }

@@ -193,6 +193,14 @@ impl Entry {
         Digest::of(&real.each_ref().map(String::as_bytes))
     }
 
+    /// Of all that tells it from another entry in the same document, but for its date.
+    pub(crate) fn digest_of_all(&self) -> Digest {
+        let written = self.digest_as_written();
+        let targets: Vec<String> =
+            self.link.iter().chain(&self.enclosures).map(|url| self.mask.reveal(url.as_str())).collect();
+        Digest::of(&[written.as_bytes(), targets.join(" ").as_bytes()])
+    }
+
     fn identity(&self) -> Option<&str> {
         Some(self.id.as_str()).filter(|id| !id.is_empty()).or(self.link.as_ref().map(Url::as_str))
     }

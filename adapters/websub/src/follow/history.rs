@@ -16,6 +16,7 @@ use crate::document::{Entry, MAX_ENTRIES};
 const REMEMBERED: usize = 2 * MAX_ENTRIES;
 /// Of one name, beyond those that the feed lists.
 const EARLIER_VERSIONS: usize = 256;
+const MAX_PINNED: usize = 3;
 /// An entry with no id has happened again if its date has moved on this far.
 const RECURRENCE_SECONDS: i64 = 3600;
 /// A date this close to the fetch, or to the date of every other entry, may be made up.
@@ -60,20 +61,27 @@ impl History {
     /// Whether older entries may have passed unseen, between the last document and one that holds just these.
     pub(super) fn may_have_missed(&self, entries: &[Entry]) -> bool {
         let is_empty = self.names.is_empty() && self.of_format_1.is_empty();
-        entries.len() > 1 && !is_empty && !self.knows_any(entries)
+        let known = self.count_known(entries);
+        // Pinned entries stay while all others pass, and the newest of the last document would be the last to go.
+        let listed: HashSet<u64> = entries.iter().map(|entry| name_of(entry).short()).collect();
+        let lacks_newest = self.names.iter().rev().take(2).any(|(name, _)| !listed.contains(name));
+        entries.len() > 1
+            && !is_empty
+            && (known == 0 || (lacks_newest && known <= MAX_PINNED && known * 4 <= entries.len()))
     }
 
-    fn knows_any(&self, entries: &[Entry]) -> bool {
+    fn count_known(&self, entries: &[Entry]) -> usize {
         let names: HashMap<u64, &Vec<Version>> = self.names.iter().map(|(name, versions)| (*name, versions)).collect();
         let counts = count_names(entries);
-        entries.iter().any(|entry| {
+        let is_known = |entry: &&Entry| {
             let name = name_of(entry).short();
             let has_its_words = |versions: &Vec<Version>| {
                 let words = entry.words().short();
                 versions.iter().any(|version| version.0 == words)
             };
             self.knew(entry) || names.get(&name).is_some_and(|versions| counts[&name] == 1 || has_its_words(versions))
-        })
+        };
+        entries.iter().filter(is_known).count()
     }
 
     /// Remembers a document's entries, and gives those that are news, oldest first.
@@ -87,9 +95,14 @@ impl History {
         let shares_one_date = share_one_date(&entries);
         let mut names: LinkedHashMap<u64, Vec<Version>> = std::mem::take(&mut self.names).into_iter().collect();
         let mut listed = HashSet::new();
+        let mut first_with_words: HashMap<(Digest, Digest), Digest> = HashMap::new();
         let mut news = Vec::new();
         for entry in entries {
-            let (name, words) = (name_of(&entry), entry.words());
+            let name = name_of(&entry);
+            // Entries that read alike and are listed together may still differ, as in their links.
+            let whole = entry.digest_of_all();
+            let first_alike = *first_with_words.entry((name, entry.words())).or_insert(whole);
+            let words = if whole == first_alike { entry.words() } else { whole };
             let date = entry.changed.map(Timestamp::as_second);
             let is_now = date.is_some_and(|date| (date - now.as_second()).abs() <= SAME_MOMENT_SECONDS);
             let version = Version(words.short(), date, is_now || shares_one_date);
@@ -117,7 +130,12 @@ impl History {
     }
 }
 
-fn judge(versions: &[Version], Version(words, date, _): Version, company: &Company, has_id: bool) -> Novelty {
+fn judge(
+    versions: &[Version],
+    Version(words, date, seems_made_up): Version,
+    company: &Company,
+    has_id: bool,
+) -> Novelty {
     let Some(Version(_, earlier, may_be_made_up)) = versions.iter().find(|version| version.0 == words) else {
         return Novelty::New;
     };
@@ -126,7 +144,9 @@ fn judge(versions: &[Version], Version(words, date, _): Version, company: &Compa
     let moved_on = date.zip(*earlier).map_or(0, |(date, earlier)| date - earlier);
     if !stands && !company.shares_name && is_later_than_all {
         Novelty::Returned
-    } else if (company.has_twin && moved_on > 0) || (!has_id && !may_be_made_up && moved_on >= RECURRENCE_SECONDS) {
+    } else if (company.has_twin && moved_on > 0)
+        || (!has_id && !(*may_be_made_up && seems_made_up) && moved_on >= RECURRENCE_SECONDS)
+    {
         Novelty::Recurred
     } else {
         Novelty::Known
@@ -158,7 +178,7 @@ fn name_of(entry: &Entry) -> Digest {
 
 /// An entry that is listed twice, word for word, counts once.
 fn count_names(entries: &[Entry]) -> HashMap<u64, usize> {
-    let distinct = HashSet::<_>::from_iter(entries.iter().map(|it| (name_of(it), it.digest_as_written(), it.changed)));
+    let distinct = HashSet::<_>::from_iter(entries.iter().map(|it| (name_of(it), it.digest_of_all(), it.changed)));
     let mut counts = HashMap::new();
     for (name, ..) in distinct {
         *counts.entry(name.short()).or_default() += 1;
@@ -228,6 +248,32 @@ mod tests {
             format!("<guid>1</guid><description><a href='/?t={number}'>a</a><img src='/{number}.gif'/></description>")
         };
         assert_eq!(counts(&[(DAY, &[(&tracked(1), 1)]), (DAY, &[(&tracked(2), 2)])]), [1, 0]);
+    }
+
+    #[test]
+    fn entries_that_differ_only_in_their_links_are_each_news_once() {
+        let [a, b, c] = ["a", "b", "c"].map(|link| format!("<guid>1</guid><title>Episode</title><link>/{link}</link>"));
+        assert_eq!(counts(&[(DAY, &[(&c, 1), (&b, 1), (&a, 1)]), (DAY, &[(&c, 1), (&b, 1), (&a, 1)])]), [3, 0]);
+    }
+
+    #[test]
+    fn a_recurrence_is_news_although_the_first_came_the_moment_it_was_written() {
+        let failed = "<link>/backup</link><title>Backup failed</title>";
+        assert_eq!(counts(&[(DAY, &[(failed, DAY)]), (2 * DAY + 60, &[(failed, 2 * DAY)])]), [1, 1]);
+    }
+
+    #[test]
+    fn a_pinned_entry_hides_no_gap() {
+        let feed = |newest: i64| {
+            let item = |number: i64| format!("<item><guid>{number}</guid></item>");
+            let items: String = [0].into_iter().chain((newest - 8..=newest).rev()).map(item).collect();
+            let served =
+                Payload { media_type: String::new(), bytes: format!("<rss><channel>{items}</channel></rss>").into() };
+            document::read_now(served, &"http://example.org/".parse().unwrap(), &[]).unwrap().entries
+        };
+        let mut history = History::default();
+        history.take(feed(9), Timestamp::UNIX_EPOCH);
+        assert_eq!([12, 17, 24].map(|newest| history.may_have_missed(&feed(newest))), [false, false, true]);
     }
 
     #[test]

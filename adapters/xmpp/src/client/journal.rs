@@ -10,7 +10,7 @@ use windrose_core::adapter::Port;
 use windrose_core::control::Objection;
 use windrose_core::ingest::{Refusal, Verdict};
 use windrose_core::log::store::StoreError;
-use windrose_core::model::{Channel, Digest, Direction, Leg};
+use windrose_core::model::{Channel, Digest, Direction, Leg, Target};
 use windrose_core::monitoring::LegHealth;
 
 use super::access::Record;
@@ -89,7 +89,7 @@ impl Journal {
     pub(super) fn take_in(&mut self, remote: &Remote, arrival: &Arrival) {
         if let Arrival::LateBounce { person, event, reason } = arrival.clone() {
             let port = self.port.clone();
-            let report = async move { port.report_late_bounce(&person, event, reason).await };
+            let report = async move { port.report_late_bounce(&Target::Endpoint(person), event, reason).await };
             return self.steps.push_back((Kind::Other, report.boxed()));
         }
         for leg in remote.listeners() {

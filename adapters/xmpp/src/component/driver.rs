@@ -187,7 +187,10 @@ impl Driver {
         if let Some(event) = line::event_in_id(id).filter(|_| is_late) {
             let person = Address::new(SCHEME, from.bare.as_str());
             self.lanes.push(self.service.chore(from, async move |service| {
-                Ok(service.port.report_late_bounce(&person, event, format!("it bounced: {failure}")).await?)
+                Ok(service
+                    .port
+                    .report_late_bounce(&Target::Endpoint(person), event, format!("it bounced: {failure}"))
+                    .await?)
             }));
         }
     }

@@ -4,8 +4,8 @@ use super::error::ControlResult;
 use super::services::Services;
 use super::session::Desk;
 use crate::log::store::StoreError;
-use crate::model::{Address, Audience, Channel, Depth, Filter, Party, Scope, chat_channel};
-use crate::policy::{DefaultSubscription, Endpoint, Fact, Ruling, Subscription, Terms};
+use crate::model::{Address, Audience, Channel, Depth, Filter, Party, Scope, Target, chat_channel};
+use crate::policy::{DefaultSubscription, Endpoint, Fact, Ruling, Steering, Subscription, Terms};
 
 /// Whether the caller is a principal who has not been greeted at the address that they come from.
 pub fn is_newcomer(desk: &Desk) -> bool {
@@ -77,4 +77,17 @@ fn default_for(services: &Services, address: &Address, default: &DefaultSubscrip
     let wanted = Subscription::pending(Terms { holder, scope, audience, filter, endpoint: Some(address.clone()) });
     let is_due = state.subscriptions.get(wanted.id).is_none() && state.ruling_on(&wanted) == Ruling::Allow;
     state.settled(&wanted, services.log.head()).filter(|_| is_due)
+}
+
+/// Ends an administrator's pause of each endpoint that no subscription goes to any more.
+pub(crate) async fn end_idle_pauses(services: &Services) -> Result<(), StoreError> {
+    let idle: Vec<Fact> = {
+        let state = services.policy.read();
+        let is_idle = |steering: &&Steering| match &steering.target {
+            Target::Endpoint(address) => state.subscriptions.count_delivered_to(address) == 0,
+            Target::Leg(_) => false,
+        };
+        state.steering.values().filter(is_idle).cloned().map(Fact::Steering).collect()
+    };
+    services.policy.erase(idle).await
 }

@@ -171,6 +171,7 @@ pub async fn unsubscribe(desk: &Desk, id: SubscriptionId) -> ControlResult<()> {
     desk.change_alone(async move |desk| {
         let held = Arc::new(find(&desk, id)?);
         desk.services.policy.erase(vec![Fact::Subscription(Arc::clone(&held))]).await?;
+        endpoints::end_idle_pauses(&desk.services).await?;
         if held.terms.holder != desk.caller.party() {
             notices::tell_outlets(&desk.services, &[held], |_| Turn::Ended).await?;
         }

@@ -8,14 +8,13 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::error::{ControlResult, Objection};
+use super::services::Services;
 use super::session::Desk;
 use super::subscriptions;
-use crate::delivery::{
-    Cause, DeadLetter, DeadLetters, Destination, EndedTerms, Fate, LinkTerms, Omissions, Spans, Taker, TakerId,
-};
-use crate::log::store::Lookup;
-use crate::model::{Address, Channel, Entry, EventId, Name, Party, Sender, SubscriptionId, Target};
-use crate::policy::{Caller, Filtered, Miss, Ruling, Standing, State, Subscription};
+use crate::delivery::{Cause, DeadLetter, DeadLetters, EndedTerms, Fate, LinkTerms, Omissions, Spans, Taker, TakerId};
+use crate::log::store::{Lookup, StoreError};
+use crate::model::{Address, Channel, Digest, Entry, EventId, Name, Party, Sender, SubscriptionId, Target};
+use crate::policy::{Caller, Ending, Filtered, Miss, Ruling, Standing, State, Subscription};
 
 const UNSURE: &str = "so it seems by today's rules; nothing is on record from that time";
 
@@ -110,7 +109,7 @@ pub async fn get(desk: &Desk, id: EventId) -> ControlResult<Trace> {
     }
     // The cursors are read first. All that explains a cursor is stored before it moves.
     let mut omissions: HashMap<Target, Omissions> = HashMap::new();
-    for target in targets_past(desk, &entry) {
+    for target in targets_past(&desk.services, &entry).await? {
         let stored = desk.services.log.records.get(&Omissions::key(&target)).await?;
         omissions.insert(target, stored.unwrap_or_default());
     }
@@ -136,14 +135,18 @@ pub async fn get(desk: &Desk, id: EventId) -> ControlResult<Trace> {
 }
 
 /// The destinations that may want an event, and whose cursors have passed it.
-fn targets_past(desk: &Desk, entry: &Entry) -> HashSet<Target> {
-    let mut targets = HashSet::new();
-    desk.services.delivery.destinations.route(&desk.services.policy.read(), &entry.event, |destination| {
-        if destination.progress.lock().cursor >= entry.cursor {
-            targets.insert(destination.target.clone());
-        }
+async fn targets_past(services: &Services, entry: &Entry) -> Result<Vec<Target>, StoreError> {
+    let mut targets: HashSet<Target> = HashSet::new();
+    services.policy.read().route(&entry.event, |target| {
+        targets.insert(target.clone());
     });
-    targets
+    let mut past = Vec::new();
+    for target in targets {
+        if services.delivery.cursor_of(&target).await? >= entry.cursor {
+            past.push(target);
+        }
+    }
+    Ok(past)
 }
 
 impl Inquiry<'_> {
@@ -162,11 +165,13 @@ impl Inquiry<'_> {
                 let finding = self.unless_filtered(&ended.taker, || self.passed(&ended.target, &ended.omissions, None));
                 stops.push((ended.taker, finding));
             }
-            told.extend(ended.successor.map(TakerId::Subscription));
+            if let Ending::Replaced(successor) = ended.ending {
+                told.insert(TakerId::Subscription(successor));
+            }
         }
         let present: Vec<(Taker, Hop)> = self.links().chain(self.subscriptions()).collect();
         let goes_on = |id: &TakerId| present.iter().any(|(taker, _)| taker.id() == *id && self.is_open_to(taker));
-        for ended in cancelled.into_iter().filter(|ended| ended.successor.is_none()) {
+        for ended in cancelled.into_iter().filter(|ended| !matches!(ended.ending, Ending::Replaced(_))) {
             if !goes_on(&ended.taker.id()) && told.insert(ended.taker.id()) {
                 let finding = self.unless_filtered(&ended.taker, || self.cancelled(&ended));
                 stops.push((ended.taker, finding));
@@ -188,9 +193,10 @@ impl Inquiry<'_> {
         let Self { desk, state, .. } = self;
         match taker {
             Taker::Link(terms) => {
-                let LinkTerms { leg, link, remote, .. } = &**terms;
+                let LinkTerms { leg, link, remote, remote_digest, .. } = &**terms;
                 let leg = state.legs.get(leg).map(|route| &route.leg);
-                let in_full = leg.filter(|leg| desk.caller.admin && leg.remote_without_secrets() == *remote);
+                let in_full =
+                    leg.filter(|leg| desk.caller.admin && Digest::of(&[leg.remote.as_bytes()]) == *remote_digest);
                 let remote = in_full.map_or_else(|| remote.clone(), |leg| leg.remote(Channel::to_string));
                 Some(Place::Link { link: link.clone(), remote })
             }
@@ -211,7 +217,7 @@ impl Inquiry<'_> {
             let finding = if taker.covers(self.entry) {
                 let today = self.state.fits_leg(leg, self.entry).err();
                 let objection = today.map(|miss| self.missed(&miss, &Caller::link(&leg.link)));
-                self.unless_filtered(&taker, || self.progress(Some(destination), objection))
+                self.unless_filtered(&taker, || self.progress(&route.target, objection))
             } else {
                 (Passage::Filtered, Some("the link was added after it".into()))
             };
@@ -231,8 +237,7 @@ impl Inquiry<'_> {
         let taker = Taker::Subscription(Arc::clone(held));
         match &held.terms.endpoint {
             Some(address) if self.is_open_to(&taker) => {
-                let destination = self.desk.services.delivery.destinations.at(address);
-                self.unless_filtered(&taker, || self.progress(destination.as_deref(), objection))
+                self.unless_filtered(&taker, || self.progress(&Target::Endpoint(address.clone()), objection))
             }
             _ => objection.unwrap_or((Passage::Readable, None)),
         }
@@ -244,7 +249,7 @@ impl Inquiry<'_> {
         parties.flat_map(|party| self.state.directory.caller_for(party).addresses).filter_map(|endpoint| {
             let destination =
                 self.desk.services.delivery.destinations.at(&endpoint).filter(|to| to.start < self.entry.cursor)?;
-            Some((Place::Endpoint { endpoint }, self.progress(Some(&destination), None)))
+            Some((Place::Endpoint { endpoint }, self.progress(&destination.target, None)))
         })
     }
 
@@ -256,19 +261,19 @@ impl Inquiry<'_> {
     }
 
     /// `objection` is what today's rules have against the delivery.
-    fn progress(&self, destination: Option<&Destination>, objection: Option<Hop>) -> Hop {
-        let Some(destination) = destination else {
-            return objection.unwrap_or((Passage::Waiting, Some("no adapter delivers to this kind of address".into())));
-        };
-        if !self.state.can_carry(&destination.target, &self.entry.event) {
+    fn progress(&self, target: &Target, objection: Option<Hop>) -> Hop {
+        if !self.state.can_carry(target, &self.entry.event) {
             return (Passage::Filtered, Some("its protocol cannot carry this kind of event".into()));
         }
-        if let Some(omissions) = self.omissions.get(&destination.target) {
-            return self.passed(&destination.target, omissions, objection);
+        if let Some(omissions) = self.omissions.get(target) {
+            return self.passed(target, omissions, objection);
         }
-        let skipped = self.state.has_skipped(&destination.target, self.entry).then(|| omitted(Cause::Skipped));
-        let waiting = || (Passage::Waiting, Some(destination.obstacle().unwrap_or_else(|| "it is on its way".into())));
-        self.dead_letter(&destination.target).or(objection).or(skipped).unwrap_or_else(waiting)
+        let obstacle = match self.desk.services.delivery.destination(target) {
+            Some(destination) => destination.obstacle().unwrap_or_else(|| "it is on its way".into()),
+            None => "no adapter delivers to this kind of address".into(),
+        };
+        let skipped = self.state.has_skipped(target, self.entry).then(|| omitted(Cause::Skipped));
+        self.dead_letter(target).or(objection).or(skipped).unwrap_or((Passage::Waiting, Some(obstacle)))
     }
 
     /// For a destination whose cursor has passed the event, which it had asked for.
@@ -293,12 +298,15 @@ impl Inquiry<'_> {
     }
 
     fn cancelled(&self, ended: &EndedTerms) -> Hop {
-        let why = match ended.taker {
-            Taker::Link(_) => "the link was taken away before the peer confirmed it",
-            Taker::Subscription(_) => "the subscription stopped before the peer confirmed it",
+        let (passage, why) = match (&ended.taker, ended.ending) {
+            (Taker::Link(_), _) => (Passage::Cancelled, "the link was taken away before the peer confirmed it"),
+            (_, Ending::Revoked) => {
+                (Passage::Denied, "its subscriber lost the right to it before the peer confirmed it")
+            }
+            _ => (Passage::Cancelled, "the subscription stopped before the peer confirmed it"),
         };
         let letter = self.dead_letter(&ended.target).filter(|(passage, _)| *passage == Passage::Dead);
-        letter.unwrap_or((Passage::Cancelled, Some(why.into())))
+        letter.unwrap_or((passage, Some(why.into())))
     }
 
     fn dead_letter(&self, target: &Target) -> Option<Hop> {

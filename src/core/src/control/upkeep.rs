@@ -44,7 +44,7 @@ pub(crate) async fn run(services: Arc<Services>) {
     for round in (0..ROUNDS_BETWEEN_PRUNINGS).cycle() {
         tokio::time::sleep(EVERY).await;
         // Every gateway keeps its clock, since any may become the keeper.
-        let now = services.retention.clock.now();
+        let now = services.log.clock.earliest();
         if services.cluster.is_keeper()
             && let Err(error) = tidy(&services, now).await
         {
@@ -63,13 +63,12 @@ pub(crate) async fn tidy(services: &Arc<Services>, now: Timestamp) -> Result<(),
     let _turn = services.locks.turn_alone().await?;
     deletion::close_deletions(services).await?;
     services.policy.erase(expired(services, now)).await?;
+    endpoints::end_idle_pauses(services).await?;
     for unused in unused_endpoints(services, now).chunks(PAGE) {
         let targets: Vec<Target> = unused.iter().map(|it| Target::Endpoint(it.address.clone())).collect();
         let keys =
             targets.iter().flat_map(|target| [Position::key(target), Spans::key(target), Omissions::key(target)]);
         try_join_all(keys.map(|key| services.log.records.delete(&key)).collect::<Vec<_>>()).await?;
-        let steering = targets.iter().filter_map(|target| services.policy.read().steering.get(target).cloned());
-        services.policy.erase(steering.map(Fact::Steering).collect()).await?;
         services.policy.erase(unused.iter().cloned().map(Fact::Endpoint).collect()).await?;
     }
     let deletions: Vec<_> = services.policy.read().rules.deletions.values().cloned().collect();

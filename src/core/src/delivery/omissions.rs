@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::{Channel, Cursor, Entry, Target};
 use crate::policy::{LinkRoute, State, link_selects};
+use crate::runtime::DeletionClock;
 
 /// Beyond this the oldest is forgotten, and a trace of what came before its end says that it is unsure.
 const MAX_STRETCHES: usize = 256;
@@ -101,8 +102,8 @@ impl Omissions {
 }
 
 impl PassReason {
-    /// For an event that is not due at a destination.
-    pub(super) fn of_undue(state: &State, target: &Target, entry: &Entry) -> Self {
+    /// For an event that is not due at a destination. There is none while a lease has ended only by a clock that has jumped.
+    pub(super) fn of_undue(state: &State, target: &Target, entry: &Entry, clock: &DeletionClock) -> Option<Self> {
         let event = &entry.event;
         let cause = match target {
             _ if !state.can_carry(target, event) => None,
@@ -114,14 +115,18 @@ impl PassReason {
             Target::Endpoint(address) if state.is_notice_for(address, event) => Some(Cause::Rules),
             Target::Endpoint(address) => {
                 let asking = state.subscriptions.delivered_to(address).find(|held| held.asks_for(entry));
-                asking.map(|held| if held.has_ended(Timestamp::now()) { Cause::LeaseEnded } else { Cause::Rules })
+                match asking {
+                    Some(held) if held.has_ended(clock.earliest()) => Some(Cause::LeaseEnded),
+                    Some(held) if held.has_ended(Timestamp::now()) => return None,
+                    asking => asking.map(|_| Cause::Rules),
+                }
             }
         };
-        match cause {
+        Some(match cause {
             None => Self::NotAskedFor,
             Some(_) if state.has_skipped(target, entry) => Self::Omitted(Cause::Skipped, Channel::root()),
             Some(cause) => Self::Omitted(cause, state.rules.nearest_with_rules(&event.channel)),
-        }
+        })
     }
 }
 

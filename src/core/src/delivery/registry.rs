@@ -7,11 +7,12 @@ use parking_lot::RwLock;
 
 use super::adapter::Adapters;
 use super::destination::Destination;
-use super::history::{EndedTerms, Taker};
+use super::history::{EndedTerms, Taker, count_selected};
 use super::omissions::Omissions;
+use crate::log::store::StoreError;
 use crate::log::{EffectHandler, FollowUp, Log};
-use crate::model::{Address, Event, SubscriptionId, Target};
-use crate::policy::{Effect, State, Subscription};
+use crate::model::{Address, Event, Target};
+use crate::policy::{Effect, Ending, State, Subscription};
 
 /// It follows the policy: it changes only while that is locked for writing. So lock the policy first.
 pub(crate) struct Destinations {
@@ -90,24 +91,22 @@ impl Destinations {
     }
 
     /// The cursor is read now, since it soon passes what is cancelled.
-    fn end_terms(
-        &self,
-        endpoint: Address,
-        subscription: Arc<Subscription>,
-        successor: Option<SubscriptionId>,
-    ) -> FollowUp {
-        let reached = self.at(&endpoint).map(|destination| destination.progress.lock().cursor);
+    fn end_terms(&self, endpoint: Address, subscription: Arc<Subscription>, ending: Ending) -> FollowUp {
+        let destination = self.at(&endpoint);
+        let reached = destination.as_ref().map(|destination| destination.progress.lock().cursor);
         let ended = EndedTerms {
             target: Target::Endpoint(endpoint),
             taker: Taker::Subscription(subscription),
             reached: reached.unwrap_or_default(),
             head: self.log.head(),
-            successor,
+            ending,
             omissions: Omissions::default(),
         };
-        let records = self.log.records.clone();
+        // Whoever removes a subscription means to lose its backlog.
+        let deprived = destination.filter(|_| matches!(ending, Ending::Paused | Ending::Revoked));
+        let log = Arc::clone(&self.log);
         Box::pin(async move {
-            if let Err(error) = ended.save(&records).await {
+            if let Err(error) = note_ending(&log, ended, deprived).await {
                 tracing::error!(%error, "cannot note the end of a subscription, so traces will leave it out");
             }
         })
@@ -123,11 +122,21 @@ impl EffectHandler for Destinations {
             }
             Effect::SubscriptionsChanged(address) => self.at(&address)?.progress.lock().revision += 1,
             Effect::BacklogChanged(target) => self.get(&target)?.steered.notify_one(),
-            Effect::TermsEnded { endpoint, subscription, successor } => {
-                return Some(self.end_terms(endpoint, subscription, successor));
+            Effect::TermsEnded { endpoint, subscription, ending } => {
+                return Some(self.end_terms(endpoint, subscription, ending));
             }
             Effect::ReadersChanged | Effect::RetentionChanged => {}
         }
         None
     }
+}
+
+async fn note_ending(log: &Log, ended: EndedTerms, deprived: Option<Arc<Destination>>) -> Result<(), StoreError> {
+    if let Some(to) = deprived
+        && let backlog @ 1.. = count_selected(log, &ended.taker, ended.reached, ended.head).await?
+    {
+        to.adapter.monitor.meters.deliveries.skipped.increment(backlog as u64);
+        tracing::warn!(%to, backlog, "a subscription was paused or shut out, and what waited for it is given up");
+    }
+    ended.save(&log.records).await
 }

@@ -146,7 +146,11 @@ impl Courier {
 
         let Some(Due { entry: first, .. }) = due.first() else {
             let idle = period_left.map_or(Next::AwaitEvents, Next::AwaitPeriodEnd);
-            return Ok(if page.entries.is_empty() { idle } else { Next::Read });
+            return Ok(match page.entries.last() {
+                None => idle,
+                Some(last) if last.cursor > self.cursor => Next::BackOff,
+                Some(_) => Next::Read,
+            });
         };
         if self.is_held_up() {
             return Ok(Next::AwaitLink);
@@ -197,15 +201,19 @@ impl Courier {
             }
             if let Some(wanted) = state.due_at(&self.destination.target, entry) {
                 due.push(wanted);
+            } else if let Some(reason) =
+                PassReason::of_undue(&state, &self.destination.target, entry, &self.context.log.clock)
+            {
+                self.settled.insert(entry.cursor, reason);
             } else {
-                self.settled.insert(entry.cursor, PassReason::of_undue(&state, &self.destination.target, entry));
+                break;
             }
         }
         Some(due)
     }
 
     async fn drop_expired(&mut self, due: &mut Vec<Due>) -> Result<(), StoreError> {
-        let now = Timestamp::now();
+        let now = self.context.log.clock.earliest();
         let is_counted = |event: &Event| self.period.is_some() && !event.is_notice();
         let expired = due.extract_if(.., |due| due.entry.event.has_expired(now) && !is_counted(&due.entry.event));
         let expired: Vec<Entry> = expired.map(|due| due.entry).collect();
@@ -225,7 +233,7 @@ impl Courier {
     async fn replay(&mut self, event: EventId) -> Result<Next, StoreError> {
         if let Some(entry) = self.context.log.store.find(Lookup::Id(event)).await? {
             let due = self.context.policy.read().due_at(&self.destination.target, &entry);
-            if due.is_none() || entry.event.has_expired(Timestamp::now()) {
+            if due.is_none() || entry.event.has_expired(self.context.log.clock.earliest()) {
                 self.context
                     .add_dead_letter(&self.destination, &entry, "it has expired, or may no longer go there".into())
                     .await?;
@@ -292,7 +300,7 @@ impl Courier {
 
     async fn send(&mut self, due: &[Due]) -> Result<Next, StoreError> {
         let Destination { target, leg, adapter, .. } = &*Arc::clone(&self.destination);
-        let now = Timestamp::now();
+        let now = self.context.log.clock.earliest();
         let (mut parcels, mut reports) = (Vec::new(), Vec::new());
         self.unread.clear();
         let width = if self.period.is_some() { due.len() } else { self.width };

@@ -21,7 +21,7 @@ use crate::log::{AuditLog, Log, PolicyStore, Reader, Records, Retention, Shelves
 use crate::model::{AdapterId, Name};
 use crate::monitoring::{AdapterMonitor, Meters, Noted, metrics};
 use crate::policy::{Site, TokenFiles};
-use crate::runtime::{Crew, DeletionClock, StartError};
+use crate::runtime::{Crew, StartError};
 
 /// How long a stop waits for destinations that are merely behind.
 const DRAIN_WITHIN: Duration = Duration::from_secs(2);
@@ -70,7 +70,7 @@ impl Gateway {
             log: log.clone(),
             policy: policy.clone(),
             audit: audit.clone(),
-            clock: Arc::new(DeletionClock::new()),
+
             observer: delivery.clone(),
         });
 

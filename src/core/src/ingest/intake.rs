@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use futures::future::{self, FutureExt};
-use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::auto_replies::{Answers, Reaction};
@@ -230,7 +229,7 @@ impl Intake {
 
         let dedupe = native_id.map(|native| self.dedupe_key(&channel, native));
         let origin = Origin { time: sent, link: Some(leg.link.clone()), program: None, trail };
-        let event = build(id, caller.shown(), channel, Draft { content, ..Draft::default() }, origin, handling)?;
+        let event = self.build(id, caller.shown(), channel, Draft { content, ..Draft::default() }, origin, handling)?;
         if self.sightings.lock().is_copy(&event.channel, &leg.link, &event.origin.trail, native_id) {
             return Err(Refusal::Loop);
         }
@@ -294,7 +293,7 @@ impl Intake {
             .unwrap_or_else(|| Trail::of_original(Digest::of(&[id.as_bytes()])))
             .pass(self.log.gateway)?;
         let origin = Origin { time: draft.sent, link: None, program: draft.program, trail };
-        build(id, sender, channel.clone(), draft, origin, handling)
+        self.build(id, sender, channel.clone(), draft, origin, handling)
     }
 
     pub(crate) fn expect_answer(&self, from: &Address) {
@@ -311,6 +310,31 @@ impl Intake {
 
     pub(crate) fn turn_away(&self, refusal: Refusal) -> Refusal {
         count_refusal(&self.monitor, refusal)
+    }
+
+    fn build(
+        &self,
+        id: EventId,
+        sender: &Sender,
+        channel: Channel,
+        draft: Draft,
+        origin: Origin,
+        handling: Handling,
+    ) -> Result<Arc<Event>, Refusal> {
+        let Draft { content, recipient, ttl, .. } = draft;
+        // A relayed document is bounded where it is fetched.
+        if content.size() > MAX_EVENT_BYTES && !handling.is_relayed {
+            return Err(Refusal::TooLarge);
+        }
+        if content.tags.len() > Content::MAX_TAGS {
+            return Err(Refusal::Invalid(format!("an event may have {} tags; use fewer", Content::MAX_TAGS)));
+        }
+        let time = self.log.clock.latest();
+        let expires = ttl
+            .map(|ttl| time.checked_add(ttl))
+            .transpose()
+            .map_err(|_| Refusal::Invalid("the `ttl` reaches past the end of the calendar; leave it out".into()))?;
+        Ok(Arc::new(Event { id, time, channel, sender: sender.clone(), recipient, expires, content, origin, handling }))
     }
 }
 
@@ -329,30 +353,6 @@ fn denial(caller: &Caller, decision: &Decision) -> Refusal {
 /// Later than all that is in the log.
 fn entries_to_be(batch: &Batch) -> impl Iterator<Item = Entry> {
     batch.events.iter().map(|event| Entry { cursor: Cursor::END, event: Arc::clone(event) })
-}
-
-fn build(
-    id: EventId,
-    sender: &Sender,
-    channel: Channel,
-    draft: Draft,
-    origin: Origin,
-    handling: Handling,
-) -> Result<Arc<Event>, Refusal> {
-    let Draft { content, recipient, ttl, .. } = draft;
-    // A relayed document is bounded where it is fetched.
-    if content.size() > MAX_EVENT_BYTES && !handling.is_relayed {
-        return Err(Refusal::TooLarge);
-    }
-    if content.tags.len() > Content::MAX_TAGS {
-        return Err(Refusal::Invalid(format!("an event may have {} tags; use fewer", Content::MAX_TAGS)));
-    }
-    let time = Timestamp::now();
-    let expires = ttl
-        .map(|ttl| time.checked_add(ttl))
-        .transpose()
-        .map_err(|_| Refusal::Invalid("the `ttl` reaches past the end of the calendar; leave it out".into()))?;
-    Ok(Arc::new(Event { id, time, channel, sender: sender.clone(), recipient, expires, content, origin, handling }))
 }
 
 fn count_refusal(monitor: &AdapterMonitor, refusal: Refusal) -> Refusal {

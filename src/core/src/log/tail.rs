@@ -4,7 +4,6 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use jiff::Timestamp;
 use parking_lot::RwLock;
 
 use super::records::Records;
@@ -12,7 +11,7 @@ use super::store::{Batch, Page, Store, StoreError};
 use crate::model::{
     Channel, Content, Cursor, Digest, Entry, Event, EventId, GatewayId, Handling, Origin, Scope, Sender, Trail,
 };
-use crate::runtime::Backoff;
+use crate::runtime::{Backoff, DeletionClock};
 
 /// The record that holds the id of the site, which all of its gateways share.
 pub const GATEWAY_ID: &str = "gateway";
@@ -27,6 +26,7 @@ pub(crate) struct Log {
     pub(crate) gateway: GatewayId,
     pub(crate) store: Arc<dyn Store>,
     pub(crate) records: Records,
+    pub(crate) clock: DeletionClock,
     tail: RwLock<Tail>,
 }
 
@@ -44,7 +44,7 @@ impl Log {
         let gateway = records.get_or_put(GATEWAY_ID, GatewayId::generate()).await?;
         let head = *store.head().borrow();
         let tail = Tail { start: head, end: head, entries: VecDeque::new(), bytes: 0 };
-        Ok(Self { gateway, store, records, tail: RwLock::new(tail) })
+        Ok(Self { gateway, store, records, clock: DeletionClock::new(), tail: RwLock::new(tail) })
     }
 
     pub(crate) fn head(&self) -> Cursor {
@@ -78,7 +78,7 @@ impl Log {
         let origin = Origin { time: None, link: None, program: None, trail };
         Event {
             id,
-            time: Timestamp::now(),
+            time: self.clock.latest(),
             channel,
             sender: sender.clone(),
             recipient: None,

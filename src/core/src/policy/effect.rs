@@ -2,6 +2,9 @@
 
 use std::sync::Arc;
 
+use serde::Deserialize;
+use serde::Serialize;
+
 use super::subscription::Subscription;
 use crate::model::{Address, SubscriptionId, Target};
 
@@ -21,7 +24,18 @@ pub(crate) enum Effect {
     TermsEnded {
         endpoint: Address,
         subscription: Arc<Subscription>,
-        /// The subscription that goes on where it had got to.
-        successor: Option<SubscriptionId>,
+        ending: Ending,
     },
+}
+
+/// Why a link or a subscription no longer has the terms that it had. The serde form is the stored format.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Ending {
+    /// This subscription goes on where it had got to.
+    Replaced(SubscriptionId),
+    Paused,
+    /// An owner or the rules have shut it out.
+    Revoked,
+    Removed,
 }

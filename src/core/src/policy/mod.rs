@@ -23,7 +23,7 @@ pub(crate) use self::adapter_info::EndpointCheck;
 pub use self::adapter_info::{AdapterSite, Credential};
 pub use self::directory::{Caller, Claim, Directory, PrincipalSettings, Proof, Scheme, TokenFiles};
 pub(crate) use self::directory::{Form, Issued};
-pub(crate) use self::effect::Effect;
+pub(crate) use self::effect::{Effect, Ending};
 pub use self::endpoint::Availability;
 pub(crate) use self::endpoint::Endpoint;
 pub use self::explain::{Explanation, LinkAnswer, Question};

@@ -54,8 +54,17 @@ impl DeletionClock {
         Self(Mutex::new(SteadyClock::new(Timestamp::now(), Instant::now())))
     }
 
-    pub(crate) fn now(&self) -> Timestamp {
+    /// The time to delete by, and to let things expire by. It does not follow a jump ahead at once.
+    pub(crate) fn earliest(&self) -> Timestamp {
         self.0.lock().read(Timestamp::now(), Instant::now())
+    }
+
+    /// The time to date events by. It does not follow a jump back at once, or they would soon seem old.
+    pub(crate) fn latest(&self) -> Timestamp {
+        let mut clock = self.0.lock();
+        let shown = Timestamp::now();
+        clock.read(shown, Instant::now());
+        shown.max(clock.expected)
     }
 }
 

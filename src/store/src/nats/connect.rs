@@ -49,6 +49,8 @@ pub enum NatsError {
         "a gateway of Windrose 0.1 runs on this cluster, so this one writes nothing; stop every such gateway first"
     )]
     OlderMember,
+    #[error("JetStream is full, so the cluster was left as it is; raise its `max_file_store`, and start again")]
+    FullBeforeUpgrade,
     #[error("the cluster has lost its newest writes, or was restored; start this gateway again")]
     WentBack,
     #[error(transparent)]

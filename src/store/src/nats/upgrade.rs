@@ -5,12 +5,17 @@
 
 use windrose_core::log::store::{Record, StoreError};
 
-use super::bucket::Bucket;
+use super::bucket::{Bucket, OWN};
 use super::connect::{NatsError, Streams, mark_as_current};
 use super::pulse::live_pulses;
 
 pub(super) async fn from_format_1(streams: &Streams, bucket: &Bucket) -> Result<(), NatsError> {
     require_no_older_gateway(bucket).await?;
+    // A full cluster has no reserve to give up yet, and must stay one that 0.1 opens.
+    match bucket.put_once(&format!("{OWN}probe"), None, None).await {
+        Err(StoreError::Full) => return Err(NatsError::FullBeforeUpgrade),
+        outcome => outcome?,
+    }
     // From here on, no older gateway starts.
     mark_as_current(&streams.log).await?;
     // One may have been starting just then.

@@ -16,7 +16,7 @@ use crate::delivery::AdapterState;
 use crate::ingest::{Accepted, Draft, Durability, Inbound, Intake, Listeners, Reaction, Refusal, Verdict};
 use crate::log::store::StoreError;
 use crate::log::{Query, ReadError, Reading};
-use crate::model::{AdapterId, Address, Channel, Digest, EventId, GatewayId, Leg, Name, Payload};
+use crate::model::{AdapterId, Address, Channel, Digest, EventId, GatewayId, Leg, Name, Payload, Target};
 use crate::monitoring::LegHealth;
 use crate::policy::{Caller, Claim, Discovery, Readership};
 
@@ -249,8 +249,8 @@ impl Port {
     }
 
     /// Makes a dead letter of an event that was reported as done, since a server further on has sent it back.
-    /// It does nothing unless this adapter was to deliver that event to that person.
-    pub async fn report_late_bounce(&self, person: &Address, event: EventId, reason: String) -> Result<(), StoreError> {
-        self.office.services.delivery.note_late_bounce(&self.adapter, person, event, reason).await
+    /// It does nothing unless this adapter was to deliver that event there. A person's address stands for their outlets too.
+    pub async fn report_late_bounce(&self, from: &Target, event: EventId, reason: String) -> Result<(), StoreError> {
+        self.office.services.delivery.note_late_bounce(&self.adapter, from, event, reason).await
     }
 }

@@ -7,7 +7,7 @@
 mod periods;
 mod terms;
 
-pub(crate) use self::periods::{EndedTerms, close_link_terms, drop_outlived, open_link_terms};
+pub(crate) use self::periods::{EndedTerms, close_link_terms, count_selected, drop_outlived, open_link_terms};
 pub(crate) use self::terms::{LinkTerms, Taker, TakerId};
 use crate::log::Records;
 use crate::log::store::StoreError;

@@ -12,8 +12,8 @@ use crate::delivery::omissions::Omissions;
 use crate::delivery::position::Position;
 use crate::log::store::{Expect, StoreError};
 use crate::log::{Log, PolicyStore, Records, decode_record};
-use crate::model::{Channel, Cursor, Digest, LegId, Scope, SubscriptionId, Target};
-use crate::policy::Subscription;
+use crate::model::{Channel, Cursor, Digest, Entry, LegId, Scope, Target};
+use crate::policy::{Ending, Subscription};
 
 const ENDED: &str = "history/ended/";
 /// The terms under which each leg's cursor moves now. The settings that gave them may be gone when they end.
@@ -31,8 +31,7 @@ pub(crate) struct EndedTerms {
     pub(crate) reached: Cursor,
     /// The head of the log then. What lay between the two was cancelled, unless other terms took over.
     pub(crate) head: Cursor,
-    /// The subscription that went on from `reached`.
-    pub(crate) successor: Option<SubscriptionId>,
+    pub(crate) ending: Ending,
     pub(crate) omissions: Omissions,
 }
 
@@ -57,7 +56,7 @@ impl EndedTerms {
         let (since, reached) = subscription.last_run;
         let target = Target::Endpoint(subscription.terms.endpoint.clone().filter(|_| since < reached)?);
         let taker = Taker::Subscription(Arc::new(Subscription { since, ..subscription.clone() }));
-        Some(Self { target, taker, reached, head: reached, successor: None, omissions: Omissions::default() })
+        Some(Self { target, taker, reached, head: reached, ending: Ending::Removed, omissions: Omissions::default() })
     }
 
     /// Stores it, with what the store knows of its destination, unless nothing came while it held.
@@ -115,15 +114,8 @@ pub(crate) async fn close_link_terms(log: &Log, policy: &PolicyStore, adapters: 
 
 async fn report_abandoned(log: &Log, adapters: &Adapters, terms: &LinkTerms) -> Result<(), StoreError> {
     let saved: Option<Position> = log.records.get(&Position::key(&Target::Leg(terms.leg.clone()))).await?;
-    let mut after = saved.map(|Position(_, cursor)| cursor).unwrap_or_default();
-    let taker = Taker::Link(terms.clone().into());
-    let scopes: Arc<[Scope]> = [Scope::tree(taker.top().clone())].into();
-    let mut backlog = 0;
-    while backlog < COUNT_UP_TO && after < log.head() {
-        let page = log.store.read(Arc::clone(&scopes), after, PAGE).await?;
-        backlog += page.entries.iter().filter(|entry| taker.covers(entry) && taker.selects(entry).is_ok()).count();
-        after = page.next;
-    }
+    let reached = saved.map(|Position(_, cursor)| cursor).unwrap_or_default();
+    let backlog = count_selected(log, &Taker::Link(terms.clone().into()), reached, log.head()).await?;
     if backlog > 0 {
         if let Some(adapter) = adapters.with_id(&terms.adapter) {
             adapter.monitor.meters.deliveries.skipped.increment(backlog as u64);
@@ -136,7 +128,7 @@ async fn report_abandoned(log: &Log, adapters: &Adapters, terms: &LinkTerms) -> 
 async fn end_link_terms(records: &Records, terms: LinkTerms) -> Result<(), StoreError> {
     let (target, head) = (Target::Leg(terms.leg.clone()), *records.0.head().borrow());
     let (taker, omissions) = (Taker::Link(terms.into()), Omissions::default());
-    EndedTerms { target, taker, reached: Cursor::START, head, successor: None, omissions }.save(records).await
+    EndedTerms { target, taker, reached: Cursor::START, head, ending: Ending::Removed, omissions }.save(records).await
 }
 
 fn link_key(leg: &LegId) -> String {
@@ -164,4 +156,22 @@ pub(crate) async fn drop_outlived(records: &Records) -> Result<(), StoreError> {
         }
         try_join_all(outlived.into_iter().map(|key| records.delete(key))).await?;
     }
+}
+
+/// How many events after one cursor and up to another a link or a subscription has asked for.
+pub(crate) async fn count_selected(
+    log: &Log,
+    taker: &Taker,
+    mut after: Cursor,
+    through: Cursor,
+) -> Result<usize, StoreError> {
+    let scopes: Arc<[Scope]> = [Scope::tree(taker.top().clone())].into();
+    let is_selected = |entry: &&Entry| entry.cursor <= through && taker.covers(entry) && taker.selects(entry).is_ok();
+    let mut count = 0;
+    while count < COUNT_UP_TO && after < through {
+        let page = log.store.read(Arc::clone(&scopes), after, PAGE).await?;
+        count += page.entries.iter().filter(is_selected).count();
+        after = page.next;
+    }
+    Ok(count)
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{AdapterId, Channel, Entry, Filter, LegId, Name, SubscriptionId};
+use crate::model::{AdapterId, Channel, Digest, Entry, Filter, LegId, Name, SubscriptionId};
 use crate::policy::{Filtered, LinkRoute, Starts, Subscription, link_selects};
 
 /// The serde form is the stored format.
@@ -29,6 +29,8 @@ pub(crate) struct LinkTerms {
     pub(crate) adapter: AdapterId,
     /// It has no secrets, since it outlasts the settings.
     pub(crate) remote: String,
+    /// It tells one remote from another that differs only in its secrets.
+    pub(crate) remote_digest: Digest,
     base: Channel,
     starts: Starts,
     filter: Filter,
@@ -41,6 +43,7 @@ impl LinkTerms {
             link: leg.link.clone(),
             adapter: adapter.clone(),
             remote: leg.remote_without_secrets(),
+            remote_digest: Digest::of(&[leg.remote.as_bytes()]),
             base: leg.base.clone(),
             starts: starts.clone(),
             filter: leg.filter.clone(),

@@ -14,12 +14,13 @@ use super::adapter::{AdapterState, Adapters, STOP_WITHIN};
 use super::context::WorkerContext;
 use super::destination::Destination;
 use super::history::history_start;
+use super::position::Position;
 use super::registry::Destinations;
 use super::worker::Courier;
 use crate::ingest::Notifier;
 use crate::log::store::{Lookup, StoreError};
 use crate::log::{Log, PolicyStore};
-use crate::model::{Address, Cursor, Entry, EventId, Target};
+use crate::model::{Cursor, Entry, EventId, Target};
 use crate::runtime::Crew;
 
 pub(crate) struct Delivery {
@@ -49,6 +50,15 @@ impl Delivery {
 
     pub(crate) fn destination(&self, target: &Target) -> Option<Arc<Destination>> {
         self.destinations.get(target)
+    }
+
+    /// An endpoint whose adapter has gone stands where that left it.
+    pub(crate) async fn cursor_of(&self, target: &Target) -> Result<Cursor, StoreError> {
+        if let Some(destination) = self.destination(target) {
+            return Ok(destination.progress.lock().cursor);
+        }
+        let saved: Option<Position> = self.log.records.get(&Position::key(target)).await?;
+        Ok(saved.map(|Position(_, cursor)| cursor).unwrap_or_default())
     }
 
     /// Wakes the couriers that each new event concerns. It never returns while the store is open.
@@ -96,19 +106,20 @@ impl Delivery {
         join_all(Vec::from_iter(crews.iter().map(|crew| crew.disband(STOP_WITHIN / 3)))).await;
     }
 
-    /// Makes a dead letter of an event that an adapter reported as done, if it was to deliver that to this person.
+    /// Makes a dead letter of an event that an adapter reported as done, if it was to deliver that there.
+    /// A person's address stands for their outlets too.
     pub(crate) async fn note_late_bounce(
         &self,
         adapter: &Arc<AdapterState>,
-        person: &Address,
+        from: &Target,
         event: EventId,
         reason: String,
     ) -> Result<(), StoreError> {
-        if self.policy.read().endpoint(person).is_none() {
+        if self.destination(from).is_none() {
             return Ok(());
         }
         let Some(entry) = self.log.store.find(Lookup::Id(event)).await? else { return Ok(()) };
-        for destination in self.destinations_of_person(person, &entry) {
+        for destination in self.destinations_behind(from, &entry) {
             if Arc::ptr_eq(&destination.adapter, adapter) {
                 self.context.give_up(&destination, &entry, reason.clone()).await?;
             }
@@ -116,12 +127,15 @@ impl Delivery {
         Ok(())
     }
 
-    fn destinations_of_person(&self, person: &Address, entry: &Entry) -> Vec<Arc<Destination>> {
-        let mut found: HashMap<Target, Arc<Destination>> = HashMap::new();
+    fn destinations_behind(&self, from: &Target, entry: &Entry) -> Vec<Arc<Destination>> {
         let state = self.policy.read();
+        let is_behind = |target: &Target| match target {
+            Target::Endpoint(address) => target == from || Target::Endpoint(state.person_at(address)) == *from,
+            Target::Leg(_) => target == from,
+        };
+        let mut found: HashMap<Target, Arc<Destination>> = HashMap::new();
         self.destinations.route(&state, &entry.event, |to| {
-            let is_theirs = matches!(&to.target, Target::Endpoint(address) if state.person_at(address) == *person);
-            if is_theirs && state.is_wanted(&to.target, entry) {
+            if is_behind(&to.target) && state.is_wanted(&to.target, entry) {
                 found.insert(to.target.clone(), Arc::clone(to));
             }
         });

@@ -18,7 +18,6 @@ use super::tail::Log;
 use crate::model::{Channel, Cursor, Entry, Scope};
 use crate::monitoring::{Limit, metrics};
 use crate::policy::Deletion;
-use crate::runtime::DeletionClock;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 
@@ -39,7 +38,7 @@ pub(crate) struct Retention {
     pub(crate) log: Arc<Log>,
     pub(crate) policy: Arc<PolicyStore>,
     pub(crate) audit: Arc<AuditLog>,
-    pub(crate) clock: Arc<DeletionClock>,
+
     pub(crate) observer: Arc<dyn TrimObserver>,
 }
 
@@ -79,9 +78,9 @@ impl Retention {
     }
 
     async fn sweep(&self, walk: &mut Walk) -> Result<bool, StoreError> {
-        let now = self.clock.now();
+        let now = self.log.clock.earliest();
         let mut trimmed_any = false;
-        while let Some(old) = walk.next(&self.policy, &*self.log.store, now, Timestamp::now()).await? {
+        while let Some(old) = walk.next(&self.policy, &*self.log.store, now, self.log.clock.latest()).await? {
             if !old.entries.is_empty() {
                 if self.policy.read().rules.has_shortened_retain(&walk.top) {
                     self.audit.note_early_removal(&old.entries);

@@ -153,7 +153,7 @@ impl Decision {
             Reason::OwnChild(rule) => {
                 write!(f, "{}, so they may publish only to the child named after them", listing(rule))
             }
-            Reason::KeptOut(rule) => write!(f, "{}, and creating a channel must not get round that", listing(rule)),
+            Reason::KeptOut(rule) => write!(f, "{}, and creating a channel may not override that", listing(rule)),
             Reason::Unverified => f.write_str("this needs a verified name"),
             Reason::Reserved => f.write_str("this name is the gateway's own; choose another"),
             Reason::Deleted(channel) => write!(

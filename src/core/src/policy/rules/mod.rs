@@ -54,7 +54,7 @@ impl Withheld {
     /// Names the rule itself only if it is told whom that was applied to.
     pub(crate) fn explain(&self, refused: Option<&Caller>) -> String {
         match self {
-            Self::Secure => "events stop rising at a secure channel".into(),
+            Self::Secure => "a secure channel passes no events to the channels above it".into(),
             Self::Sealed => "it was written while its channel was secure".into(),
             Self::OwnReaders => "its channel has its own `subscribe` or `subscribe_tree`".into(),
             Self::Unlisted => "its channel is unlisted, so only its own name reaches it".into(),

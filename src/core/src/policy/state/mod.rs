@@ -13,7 +13,7 @@ pub(crate) use self::endpoints::InvalidEndpoint;
 pub(crate) use self::matching::{Due, Miss};
 use super::adapter_info::AdapterSite;
 use super::directory::{Caller, Directory};
-use super::effect::Effect;
+use super::effect::{Effect, Ending};
 use super::endpoint::Endpoint;
 use super::fact::Fact;
 use super::reach::Reach;
@@ -118,6 +118,7 @@ impl State {
             Fact::Proof(address, _) => self.directory.set_prover(address, None),
             Fact::Steering(steering) => {
                 self.steering.remove(&steering.target);
+                effects.push(Effect::BacklogChanged(steering.target.clone()));
             }
             Fact::Subscription(subscription) => {
                 effects.extend(self.end_of_terms(subscription.id, None));
@@ -138,11 +139,14 @@ impl State {
     fn end_of_terms(&self, id: SubscriptionId, new: Option<&Subscription>) -> Option<Effect> {
         let old = self.subscriptions.get(id).filter(|old| old.standing == Standing::Active)?;
         let endpoint = old.terms.endpoint.clone()?;
-        let successor = new.filter(|new| new.standing == Standing::Active && new.since == old.since);
-        if successor.is_some_and(|new| new.selects_as(old)) {
-            return None;
-        }
-        Some(Effect::TermsEnded { endpoint, subscription: Arc::clone(old), successor: successor.map(|new| new.id) })
+        let ending = match new.map(|new| (new, new.standing)) {
+            Some((new, Standing::Active)) if new.since == old.since && new.selects_as(old) => return None,
+            Some((new, Standing::Active)) if new.since == old.since => Ending::Replaced(new.id),
+            Some((_, Standing::Paused)) => Ending::Paused,
+            Some((_, Standing::Pending | Standing::Denied)) => Ending::Revoked,
+            Some((_, Standing::Active)) | None => Ending::Removed,
+        };
+        Some(Effect::TermsEnded { endpoint, subscription: Arc::clone(old), ending })
     }
 
     /// What was said about legs that have left the settings.

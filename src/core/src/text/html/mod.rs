@@ -1,5 +1,6 @@
 //! Reading strangers' HTML.
 
+mod lists;
 mod subset;
 mod tokens;
 
@@ -34,7 +35,10 @@ pub fn declared_charset(page: &[u8]) -> Option<String> {
 
 /// As plain text, with the target of each absolute link.
 pub fn render(html: &str) -> String {
-    render_with(html, &|href| (href.contains(':') && !href.contains(char::is_whitespace)).then(|| href.to_owned()))
+    let text =
+        render_with(html, &|href| (href.contains(':') && !href.contains(char::is_whitespace)).then(|| href.to_owned()));
+    let has_picture = || tokens_in(html).any(|token| matches!(token, Token::Start(tag) if tag.name == "img"));
+    if text.is_empty() && has_picture() { "[Picture]".into() } else { text }
 }
 
 /// `resolve` gives a link's target as a reader needs it, if it has one.
@@ -142,6 +146,20 @@ impl TextDecorator for PlainMarks {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn styles_and_labels_keep_their_meaning() {
+        for (html, text) in [
+            ("<span style='text-decoration: line-through'>1<span>0</span>0</span>11", "~~100~~11"),
+            ("10<span style='vertical-align:super'>3</span>", "10³"),
+            ("<ol type=a><li>x<li>y</ol>", "a. x\nb. y"),
+            ("<ol type=I start=4><li>x<li value=9>y<li>z</ol>", "IV. x\nIX. y\nX. z"),
+            ("<ol reversed><li>x<li>y</ol>", "2. x\n1. y"),
+            ("<img src=x>", "[Picture]"),
+        ] {
+            assert_eq!(render(html), text);
+        }
+    }
 
     #[test]
     fn structure_and_links_survive_and_code_does_not() {

@@ -3,9 +3,11 @@
 //! It takes quadratic time over deep nesting and over open formatting tags, and it passes over captions, table footers
 //! and whatever else it does not expect in a list or a table.
 
+use std::collections::HashMap;
 use std::collections::HashSet;
 use std::fmt::Write;
 
+use super::lists::labels_in;
 use super::tokens::{Tag, Token, tokens_in};
 
 pub(super) const TOO_LONG: &str = "[The rest is too long to show.]";
@@ -22,7 +24,8 @@ const HIDDEN: [&str; 4] = ["script", "style", "title", "iframe"];
 pub(super) type Resolve<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 pub(super) fn reduce(html: &str, resolve: Resolve<'_>) -> String {
-    let mut subset = Subset { layout_tables: layout_tables_in(html), ..Subset::default() };
+    let mut subset =
+        Subset { layout_tables: layout_tables_in(html), item_labels: labels_in(html), ..Subset::default() };
     let mut tokens = tokens_in(html).filter(|token| !matches!(token, Token::Text(text) if text.is_empty()));
     let mut is_hidden = false;
     while subset.html.len() < MAX_BYTES {
@@ -82,6 +85,8 @@ struct Subset {
     html: String,
     layout_tables: HashSet<usize>,
     tables_seen: usize,
+    item_labels: HashMap<usize, String>,
+    items_seen: usize,
     is_in_data_table: bool,
     /// The tags that nest, as they were written and as they were passed on.
     open: Vec<(String, &'static str)>,
@@ -108,12 +113,8 @@ impl Subset {
             "br" => self.html.push_str("<br>"),
             "p" | "hr" | "h1" | "h2" | "h3" | "h4" | "h5" | "h6" => self.html.push_str("<p>"),
             "ol" => self.pending_list = Some(tag.attribute("start").parse().unwrap_or(1)),
-            "li" => {
-                if let Some(start) = self.pending_list.take() {
-                    self.nest("ol", "ol", &format!(" start={start}"));
-                }
-                self.html.push_str("<li>");
-            }
+            "li" => self.start_item(),
+            "span" | "font" => self.start_span(tag),
             "table" => {
                 self.is_in_data_table = !self.layout_tables.contains(&self.tables_seen) && self.open.len() < MAX_DEPTH;
                 self.tables_seen += 1;
@@ -131,6 +132,36 @@ impl Subset {
                 }
             }
         }
+    }
+
+    fn start_item(&mut self) {
+        let label = self.item_labels.remove(&self.items_seen);
+        self.items_seen += 1;
+        match (self.pending_list.take(), &label) {
+            (Some(_), Some(_)) => self.nest("ol", "div", ""),
+            (Some(start), None) => self.nest("ol", "ol", &format!(" start={start}")),
+            (None, Some(_)) => self.html.push_str("<br>"),
+            (None, None) => {}
+        }
+        match label {
+            Some(label) => self.html.push_str(&format!("{label}. ")),
+            None => self.html.push_str("<li>"),
+        }
+    }
+
+    /// Editors write these two as styles. A plain span matters only where its end could be taken for such a one's.
+    fn start_span(&mut self, tag: &Tag) {
+        let style = tag.attribute("style").to_ascii_lowercase().replace(' ', "");
+        let passed_on = if style.contains("line-through") {
+            "del"
+        } else if style.contains("vertical-align:super") {
+            "sup"
+        } else if self.open.iter().any(|(written, _)| *written == tag.name) {
+            "span"
+        } else {
+            return;
+        };
+        self.nest(&tag.name, passed_on, "");
     }
 
     fn nest(&mut self, written: &str, passed_on: &'static str, attributes: &str) {

@@ -14,6 +14,10 @@ impl Tag {
     pub fn attribute(&self, name: &str) -> &str {
         self.attributes.get(name).map_or("", |value| value.trim())
     }
+
+    pub(super) fn has_attribute(&self, name: &str) -> bool {
+        self.attributes.contains_key(name)
+    }
 }
 
 pub(super) enum Token {
