@@ -6,8 +6,8 @@ use futures::future::LocalBoxFuture;
 use schemars::{JsonSchema, Schema, SchemaGenerator};
 use windrose_core::adapter::{Adapter, Listening, Port};
 use windrose_core::gateway::Gateway;
-use windrose_core::model::{Finding, Leg, LinkSettings, Name, Situation};
-use windrose_core::policy::{AdapterSite, Site};
+use windrose_core::model::{DoctorContext, Finding, Leg, LinkSettings, Name};
+use windrose_core::policy::{AdapterInfo, Site};
 use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Routes, Settings as Http};
 
@@ -55,7 +55,7 @@ pub(crate) trait Configured {
     /// Reads a `[link.NAME]` table.
     fn add_link(&mut self, name: &Name, table: &Table<'_>) -> Result<Vec<Arc<Leg>>, Invalid>;
 
-    fn describe(&self, name: Name) -> AdapterSite;
+    fn describe(&self, name: Name) -> AdapterInfo;
 
     /// Its type, if a gateway can have only one of it: two would claim the same routes or people.
     fn sole_kind(&self) -> Option<&'static str>;
@@ -76,7 +76,7 @@ pub(crate) trait Configured {
         self: Box<Self>,
         site: &'a Site,
         http: &'a Http,
-        situation: Situation,
+        situation: DoctorContext,
     ) -> LocalBoxFuture<'a, Vec<Finding>>;
 }
 
@@ -118,7 +118,7 @@ impl<A: Adapter> Configured for Ready<A> {
         Ok(legs)
     }
 
-    fn describe(&self, name: Name) -> AdapterSite {
+    fn describe(&self, name: Name) -> AdapterInfo {
         windrose_core::adapter::describe(name, &self.adapter)
     }
 
@@ -130,8 +130,8 @@ impl<A: Adapter> Configured for Ready<A> {
     fn mount<'a>(&'a mut self, port: Port, http: &'a Http) -> LocalBoxFuture<'a, Result<Option<Routes>, StartError>> {
         Box::pin(async move {
             let Some(mount) = self.mount else { return Ok(None) };
-            let seal = port.seal().await?;
-            Ok(Some(mount(&mut self.adapter).mount(port, seal, http)))
+            let signing_key = port.signing_key().await?;
+            Ok(Some(mount(&mut self.adapter).mount(port, signing_key, http)))
         })
     }
 
@@ -159,7 +159,7 @@ impl<A: Adapter> Configured for Ready<A> {
         mut self: Box<Self>,
         site: &'a Site,
         http: &'a Http,
-        situation: Situation,
+        situation: DoctorContext,
     ) -> LocalBoxFuture<'a, Vec<Finding>> {
         Box::pin(async move {
             let links = match self.mount {

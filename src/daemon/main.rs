@@ -3,8 +3,8 @@
 mod adapters;
 mod commands;
 mod logging;
-mod meters;
 mod monitoring;
+mod process_metrics;
 mod reload_socket;
 mod run;
 mod settings;

@@ -16,7 +16,7 @@ use windrose_core::gateway::Gateway;
 use windrose_core::log::store::StoreError;
 use windrose_http::Problem;
 
-use crate::meters;
+use crate::process_metrics;
 
 /// From a delivery on loopback to one that waited out a day's outage.
 const SECONDS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0, 300.0, 3600.0, 86400.0];
@@ -28,7 +28,7 @@ const WRITE_WITHIN: Duration = Duration::from_secs(5);
 pub(crate) fn install_recorder() -> Result<PrometheusHandle, BuildError> {
     let builder = PrometheusBuilder::new().set_buckets_for_metric(Matcher::Suffix("_seconds".into()), &SECONDS)?;
     let recorder = builder.install_recorder()?;
-    meters::describe();
+    process_metrics::describe();
     let kept = recorder.clone();
     tokio::spawn(async move {
         let mut rounds = interval(UPKEEP_EVERY);
@@ -57,7 +57,7 @@ struct Scrape {
 
 async fn metrics(State(scrape): State<Arc<Scrape>>) -> impl IntoResponse {
     scrape.gateway.refresh_metrics().await;
-    drop(spawn_blocking(meters::measure_process).await);
+    drop(spawn_blocking(process_metrics::measure_process).await);
     // The recorder never forgets, and an adapter that a reload has removed must not raise an alert.
     let is_current = |line: &&str| {
         let label = line

@@ -23,7 +23,7 @@ use windrose_store::{Nats, Sqlite};
 use crate::logging::Logs;
 use crate::settings::{Document, Files, Settings};
 use crate::supervisor::{Plan, Supervisor};
-use crate::{meters, monitoring, reload_socket, systemd, trial};
+use crate::{monitoring, process_metrics, reload_socket, systemd, trial};
 
 /// Without a file, it runs the built-in settings for someone who has just arrived.
 pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
@@ -122,12 +122,12 @@ async fn reload(
     systemd::reloading();
     let outcome = async { supervisor.reload(block_in_place(|| Document::load(file))?).await }.await;
     let outcome = outcome.map_err(|error| format!("{error:#}"));
-    meters::note_reload(outcome.is_ok());
+    process_metrics::note_reload(outcome.is_ok());
     supervisor.gateway.note_reload(outcome.as_ref().err().cloned());
     systemd::ready();
     match outcome {
         Ok(waiting) => {
-            meters::note_restart_needed(!waiting.is_empty());
+            process_metrics::note_restart_needed(!waiting.is_empty());
             let remark = (!waiting.is_empty()).then(|| format!("Restart to put {} into effect.", waiting.join(", ")));
             if let Some(remark) = &remark {
                 tracing::warn!("{remark}");

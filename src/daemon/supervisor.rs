@@ -19,7 +19,7 @@ use windrose_http::{Front, Routes, Server, Settings as Http, listen};
 use crate::adapters::Configured;
 use crate::logging::Logs;
 use crate::settings::{Adapters, Document, Files, Settings, Written};
-use crate::{meters, monitoring};
+use crate::{monitoring, process_metrics};
 
 /// The keys of `[http]` that adapters with routes use too.
 const SHARED_HTTP_KEYS: [&str; 3] = ["public_url", "allow_outbound", "max_outbound_per_host"];
@@ -131,7 +131,7 @@ impl Supervisor {
 
     /// It may be cancelled and called again.
     pub(crate) async fn falls_behind(&self) {
-        if self.is_behind { sleep(RETRY_AFTER).await } else { self.gateway.duties_changed().await }
+        if self.is_behind { sleep(RETRY_AFTER).await } else { self.gateway.ownership_changed().await }
     }
 
     /// Restarts the adapters whose settings have changed, or whose work has come to this gateway or left it.
@@ -187,7 +187,7 @@ impl Supervisor {
             return Ok(());
         }
         let port = self.gateway.port(name)?;
-        let is_started = port.is_on_duty() || adapter.is_mounted();
+        let is_started = port.is_holder() || adapter.is_mounted();
         let (routes, listens) = (adapter.mount(port, &plan.http).await?, adapter.listens());
         if is_started {
             adapter.start(&self.gateway, name).await?;
@@ -198,13 +198,13 @@ impl Supervisor {
     }
 
     async fn serve(&self, Plan { http, written, files, .. }: &Plan) -> anyhow::Result<()> {
-        let console = windrose_console::routes(self.gateway.office(), http, self.invitations);
+        let console = windrose_console::routes(self.gateway.control(), http, self.invitations);
         let routes = self.running.values().filter_map(|running| running.routes.clone()).fold(console, Routes::merge);
         self.api.replace(
-            Front::new(http.clone(), windrose_http::keeping_current(routes.finish(), self.gateway.office())).await?,
+            Front::new(http.clone(), windrose_http::keeping_current(routes.finish(), self.gateway.control())).await?,
         );
 
-        files.expiries.iter().for_each(|(key, end)| meters::note_certificate(key, *end));
+        files.expiries.iter().for_each(|(key, end)| process_metrics::note_certificate(key, *end));
         let labels =
             written.adapters.keys().map(Name::to_string).chain(files.expiries.iter().map(|(key, _)| key.clone()));
         let routes = monitoring::routes(Arc::clone(&self.gateway), self.recorder.clone(), labels.collect());

@@ -56,7 +56,7 @@ pub(crate) fn ensure_token(data_dir: &Path) -> anyhow::Result<()> {
 /// The path that signs in as the administrator.
 pub(crate) async fn invite(gateway: &Gateway) -> anyhow::Result<String> {
     let admin = "admin".parse().map_err(anyhow::Error::msg)?;
-    Ok(format!("{INVITATIONS}{}", gateway.office().invite(admin, Duration::from_secs(86_400)).await?))
+    Ok(format!("{INVITATIONS}{}", gateway.control().invite(admin, Duration::from_secs(86_400)).await?))
 }
 
 pub(crate) fn print_welcome(data_dir: &Path, api: SocketAddr, metrics: SocketAddr, invitation: &str) {

@@ -17,16 +17,16 @@ use futures::FutureExt;
 use futures::future::{join, join_all, join3};
 use tokio::sync::Semaphore;
 use windrose_core::adapter::{Adapter, Links, Listening, Port, Task};
-use windrose_core::control::Office;
+use windrose_core::control::Control;
 use windrose_core::delivery::Outbox;
-use windrose_core::log::Seal;
-use windrose_core::model::{Finding, Leg, LegId, NoKeys, SettingError, Situation};
-use windrose_core::policy::{Credential, Reach, Sign, Signs};
+use windrose_core::log::SigningKey;
+use windrose_core::model::{DoctorContext, Finding, Leg, LegId, NoKeys, SettingError};
+use windrose_core::policy::{Credential, Location, Locations, Reach};
 use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Routes};
 
 use self::local::{Local, Purpose, Request};
-use self::outbound::Postman;
+use self::outbound::MailSender;
 pub use self::settings::Settings;
 use self::settings::Socket;
 use self::smtp::Listener;
@@ -73,9 +73,9 @@ impl std::ops::Deref for Service {
     }
 }
 
-impl AsRef<Office> for Service {
-    fn as_ref(&self) -> &Office {
-        self.port.office()
+impl AsRef<Control> for Service {
+    fn as_ref(&self) -> &Control {
+        self.port.control()
     }
 }
 
@@ -123,21 +123,21 @@ impl Adapter for Email {
         self.settings.relay.is_some().then_some(reach)
     }
 
-    fn signs(&self) -> Signs {
+    fn locations(&self) -> Locations {
         let (domain, listens) = (self.settings.domain.clone(), self.settings.listens());
-        Signs::new(move |spot| {
+        Locations::new(move |query| {
             let locals = [
-                ("Mail", Local::Post(spot.channel.clone())),
-                ("Mail, to subscribe", Local::Request(spot.channel.clone(), Request::Subscribe)),
+                ("Mail", Local::Post(query.channel.clone())),
+                ("Mail, to subscribe", Local::Request(query.channel.clone(), Request::Subscribe)),
             ];
             let usable = locals.into_iter().filter(|(_, local)| listens && local.fits());
-            usable.map(|(label, local)| Sign { label, address: format!("{local}@{domain}") }).collect()
+            usable.map(|(label, local)| Location { label, address: format!("{local}@{domain}") }).collect()
         })
     }
 
-    async fn examine(self, situation: Situation) -> Vec<Finding> {
+    async fn examine(self, situation: DoctorContext) -> Vec<Finding> {
         let mut findings = Vec::from_iter(outbound::examine(&self.settings).await);
-        if situation == Situation::Stopped {
+        if situation == DoctorContext::Stopped {
             findings.extend(Listener::examine_all(&self.settings).await);
         }
         findings
@@ -152,19 +152,19 @@ impl Adapter for Email {
         let service = self.service.ok_or_else(|| StartError::new("an email adapter needs the HTTP server"))?;
         let domain = service.settings.domain.clone();
         port.vet_endpoints(move |address| endpoint::vet(address.name(), &domain));
-        let (listeners, postman) = (Listener::bind_all(&service.settings).await?, Postman::new(&service).await?);
+        let (listeners, sender) = (Listener::bind_all(&service.settings).await?, MailSender::new(&service).await?);
 
         let work = async move {
             let sending = async {
-                match &postman {
-                    Some(postman) => postman.run(outbox).await,
+                match &sender {
+                    Some(sender) => sender.run(outbox).await,
                     None => outbound::report_up(&service),
                 }
             };
             let relinking = async {
                 loop {
                     service.links.replace(port.relinked::<Self>().await.links);
-                    postman.as_ref().map_or_else(|| outbound::report_up(&service), Postman::look_at_relay);
+                    sender.as_ref().map_or_else(|| outbound::report_up(&service), MailSender::look_at_relay);
                 }
             };
             let chores = async {
@@ -180,14 +180,14 @@ impl Adapter for Email {
 }
 
 impl Mount for Email {
-    fn mount(&mut self, port: Port, seal: Seal, http: &windrose_http::Settings) -> Routes {
+    fn mount(&mut self, port: Port, signing_key: SigningKey, http: &windrose_http::Settings) -> Routes {
         let service = Service(Arc::new(Shared {
             port,
             settings: self.settings.clone(),
             public_url: http.public_url().map(str::to_owned),
             links: Links::new(std::mem::take(&mut self.links)),
             parsers: Semaphore::new(PARSERS),
-            tokens: Tokens(seal),
+            tokens: Tokens(signing_key),
         }));
         self.service = Some(service.clone());
         lists::routes().with_state(service)

@@ -20,7 +20,7 @@ pub(crate) struct Ids<'a>(pub(crate) &'a str);
 
 /// Where an event stands in its thread.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub(crate) struct Standing {
+pub(crate) struct ThreadPosition {
     /// From the root down to the parent.
     pub(crate) references: Vec<String>,
     /// The subject of the thread's first event.
@@ -56,8 +56,8 @@ impl Ids<'_> {
     }
 
     /// `earlier` are events before it on its channel, the oldest first.
-    pub(crate) fn standing_of(self, event: &Event, earlier: &[Arc<Event>]) -> Standing {
-        let Some(thread) = &event.content.thread else { return Standing::default() };
+    pub(crate) fn position_of(self, event: &Event, earlier: &[Arc<Event>]) -> ThreadPosition {
+        let Some(thread) = &event.content.thread else { return ThreadPosition::default() };
         let members: Vec<&Event> = earlier.iter().map(|it| &**it).filter(|it| thread_begun_by(it) == *thread).collect();
         let (mut references, mut child, mut before) = (Vec::new(), event, &members[..]);
         while let Some(place) = self.parent_among(child, before).filter(|_| references.len() < MAX_ANCESTORS) {
@@ -66,7 +66,7 @@ impl Ids<'_> {
         }
         references.insert(0, self.root_of(thread));
         references.dedup();
-        Standing { references, topic: members.first().map(|first| first.content.title().to_owned()) }
+        ThreadPosition { references, topic: members.first().map(|first| first.content.title().to_owned()) }
     }
 
     /// The one that it names or, since other protocols name none, the one before it.
@@ -112,7 +112,7 @@ mod tests {
     fn a_reply_finds_its_thread_even_after_its_parent_is_trimmed() {
         let id = EventId::generate().to_string();
         for thread in ["alerts {a=\"ü\"}\r\n", "<first@mua.example>", "<not an id>", &id] {
-            let references = IDS.standing_of(&in_thread(thread, "hi"), &[]).references;
+            let references = IDS.position_of(&in_thread(thread, "hi"), &[]).references;
             assert!(references.iter().all(|id| mail::is_plain_id(id)));
             assert_eq!(IDS.thread_of(&Head { references, ..Head::default() }, None).as_deref(), Some(thread));
         }
@@ -124,7 +124,7 @@ mod tests {
         let thread = root.id.to_string();
         let earlier = [root, in_thread(&thread, "Which?"), in_thread("other", "Lunch")];
         let references = vec![IDS.of(earlier[0].id), IDS.of(earlier[1].id)];
-        let expected = Standing { references, topic: Some("Out of toner".into()) };
-        assert_eq!(IDS.standing_of(&in_thread(&thread, "Cyan"), &earlier), expected);
+        let expected = ThreadPosition { references, topic: Some("Out of toner".into()) };
+        assert_eq!(IDS.position_of(&in_thread(&thread, "Cyan"), &earlier), expected);
     }
 }

@@ -1,6 +1,6 @@
 //! Tokens that only this gateway can make. They are hexadecimal, so that they survive case folding.
 
-use windrose_core::log::Seal;
+use windrose_core::log::SigningKey;
 use windrose_core::model::SubscriptionId;
 
 use crate::Link;
@@ -9,7 +9,7 @@ use crate::local::Purpose;
 /// In every token.
 pub(crate) const LEAST_DIGITS: usize = 32;
 
-pub(crate) struct Tokens(pub(crate) Seal);
+pub(crate) struct Tokens(pub(crate) SigningKey);
 
 impl Tokens {
     /// A token that says nothing of its subject.
@@ -28,7 +28,7 @@ impl Tokens {
     }
 
     pub(crate) fn open(&self, purpose: Purpose, token: &str) -> Option<SubscriptionId> {
-        token.get(..LEAST_DIGITS)?.parse().ok().filter(|id| Seal::is_same(&self.sign(purpose, *id), token))
+        token.get(..LEAST_DIGITS)?.parse().ok().filter(|id| SigningKey::is_same(&self.sign(purpose, *id), token))
     }
 }
 
@@ -39,12 +39,13 @@ mod tests {
 
     #[test]
     fn a_token_opens_only_for_its_own_purpose_and_key() {
-        let (seal, id) = (Tokens(Seal::new(&[1; 32])), "00112233445566778899aabbccddeeff".parse().unwrap());
-        let token = seal.sign(Purpose::Bounce, id);
+        let (signing_key, id) =
+            (Tokens(SigningKey::new(&[1; 32])), "00112233445566778899aabbccddeeff".parse().unwrap());
+        let token = signing_key.sign(Purpose::Bounce, id);
         assert!(Local::Keyed(Purpose::Bounce, token.clone()).fits());
-        assert_eq!(seal.open(Purpose::Bounce, &token), Some(id));
-        assert_eq!(seal.open(Purpose::Leave, &token), None);
-        assert_eq!(seal.open(Purpose::Bounce, &token[..32]), None);
-        assert_eq!(Tokens(Seal::new(&[2; 32])).open(Purpose::Bounce, &token), None);
+        assert_eq!(signing_key.open(Purpose::Bounce, &token), Some(id));
+        assert_eq!(signing_key.open(Purpose::Leave, &token), None);
+        assert_eq!(signing_key.open(Purpose::Bounce, &token[..32]), None);
+        assert_eq!(Tokens(SigningKey::new(&[2; 32])).open(Purpose::Bounce, &token), None);
     }
 }

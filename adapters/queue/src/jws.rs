@@ -14,7 +14,7 @@ const ALGORITHM: &str = "EdDSA";
 const JWT_CLAIMS: [&str; 7] = ["iss", "sub", "aud", "exp", "nbf", "iat", "jti"];
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Flaw {
+pub(crate) enum JwsError {
     #[error("this is not a compact JWS of a JSON object with a `channel`, signed with EdDSA")]
     Malformed,
     #[error("the signature was not made with the sender's `public_key`")]
@@ -34,24 +34,26 @@ pub(crate) struct Signed {
     pub(crate) fields: Map<String, Value>,
 }
 
-pub(crate) fn verify(jws: &str, key: &[u8]) -> Result<Signed, Flaw> {
-    let decode = |part: &str| BASE64_URL.decode(part).map_err(|_| Flaw::Malformed);
-    let (covered, signature) = jws.rsplit_once('.').ok_or(Flaw::Malformed)?;
-    let (header, payload) = covered.split_once('.').ok_or(Flaw::Malformed)?;
+pub(crate) fn verify(jws: &str, key: &[u8]) -> Result<Signed, JwsError> {
+    let decode = |part: &str| BASE64_URL.decode(part).map_err(|_| JwsError::Malformed);
+    let (covered, signature) = jws.rsplit_once('.').ok_or(JwsError::Malformed)?;
+    let (header, payload) = covered.split_once('.').ok_or(JwsError::Malformed)?;
     let header = serde_json::from_slice::<Header>(&decode(header)?).ok();
-    header.filter(|it| matches!(&*it.alg, ALGORITHM | "Ed25519") && it.crit.is_none()).ok_or(Flaw::Malformed)?;
-    UnparsedPublicKey::new(&ED25519, key).verify(covered.as_bytes(), &decode(signature)?).map_err(|_| Flaw::Forged)?;
+    header.filter(|it| matches!(&*it.alg, ALGORITHM | "Ed25519") && it.crit.is_none()).ok_or(JwsError::Malformed)?;
+    UnparsedPublicKey::new(&ED25519, key)
+        .verify(covered.as_bytes(), &decode(signature)?)
+        .map_err(|_| JwsError::Forged)?;
 
-    let mut fields: Map<String, Value> = serde_json::from_slice(&decode(payload)?).map_err(|_| Flaw::Malformed)?;
-    let channel = fields.remove("channel").and_then(|it| Channel::deserialize(it).ok()).ok_or(Flaw::Malformed)?;
+    let mut fields: Map<String, Value> = serde_json::from_slice(&decode(payload)?).map_err(|_| JwsError::Malformed)?;
+    let channel = fields.remove("channel").and_then(|it| Channel::deserialize(it).ok()).ok_or(JwsError::Malformed)?;
     fields.retain(|name, _| !JWT_CLAIMS.contains(&name.as_str()));
     Ok(Signed { channel, fields })
 }
 
 /// A publisher's private key.
-pub struct SigningKey(Ed25519KeyPair);
+pub struct PublisherKey(Ed25519KeyPair);
 
-impl SigningKey {
+impl PublisherKey {
     /// A new key, in PKCS #8 and PEM.
     pub fn generate_pem() -> Result<String, String> {
         let document =
@@ -134,7 +136,7 @@ mod tests {
 
     #[test]
     fn an_event_holds_only_as_it_was_signed() {
-        let key = SigningKey::from_pem(&SigningKey::generate_pem().unwrap()).unwrap();
+        let key = PublisherKey::from_pem(&PublisherKey::generate_pem().unwrap()).unwrap();
         let jwks = Jwks::of(vec![("ann".parse().unwrap(), key.0.public_key().as_ref().try_into().unwrap())]);
         let jws = key.sign(&json!({"channel": "help", "text": "hi", "iat": 1}));
         let event = json!({"channel": "Help", "text": "hi", "sender": {"principal": "ann"}, "jws": jws});

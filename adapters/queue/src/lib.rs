@@ -2,7 +2,7 @@
 
 mod alertmanager;
 mod cloudevents;
-mod courier;
+mod dispatcher;
 mod jws;
 mod link;
 mod message;
@@ -16,14 +16,14 @@ use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join, join_all};
 use windrose_core::adapter::{Adapter, Links, Port, Task};
 use windrose_core::delivery::{Outbox, send_one_by_one};
-use windrose_core::log::Seal;
+use windrose_core::log::SigningKey;
 use windrose_core::model::{Finding, Leg, NoKeys, SettingError};
-use windrose_core::policy::{Reach, Sign, Signs};
+use windrose_core::policy::{Location, Locations, Reach};
 use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Outbound, Routes, Settings};
 
-use self::courier::Courier;
-pub use self::jws::{Jwks, SigningKey};
+use self::dispatcher::Dispatcher;
+pub use self::jws::{Jwks, PublisherKey};
 pub use self::link::LinkSettings;
 use self::link::{Link, Remote};
 use self::zaqar::Queues;
@@ -40,7 +40,7 @@ struct Shared {
     guarded: Outbound,
     public_url: Option<String>,
     queues: Queues,
-    seal: Seal,
+    signing_key: SigningKey,
 }
 
 impl Adapter for Queue {
@@ -62,13 +62,13 @@ impl Adapter for Queue {
         Some(Reach::new("https", webhook::spell).and("http"))
     }
 
-    fn signs(&self) -> Signs {
-        Signs::new(|spot| {
-            let native = Sign {
+    fn locations(&self) -> Locations {
+        Locations::new(|query| {
+            let native = Location {
                 label: "HTTP API",
-                address: format!("{}/api/v1/events/{}", spot.base_url, windrose_http::path_of(spot.channel)),
+                address: format!("{}/api/v1/events/{}", query.base_url, windrose_http::path_of(query.channel)),
             };
-            [native].into_iter().chain(zaqar::signs(spot)).collect()
+            [native].into_iter().chain(zaqar::locations(query)).collect()
         })
     }
 
@@ -78,12 +78,12 @@ impl Adapter for Queue {
         let guard = shared.guarded.clone();
         port.vet_endpoints(move |address| webhook::vet(&guard, address));
 
-        let courier = Courier { shared, links: Links::new(Link::open_all(self.remotes, &port).await?) };
+        let dispatcher = Dispatcher { shared, links: Links::new(Link::open_all(self.remotes, &port).await?) };
         port.connected();
         let work = async move {
             tokio::select! {
                 () = port.stopping() => {}
-                _ = join(send_one_by_one(outbox, &courier), link::watch_all(&courier.links, &port)) => {}
+                _ = join(send_one_by_one(outbox, &dispatcher), link::watch_all(&dispatcher.links, &port)) => {}
             }
         };
         Ok(work.boxed())
@@ -95,13 +95,13 @@ impl Mount for Queue {
         Box::pin(join_all(self.remotes.iter().map(link::examine)))
     }
 
-    fn mount(&mut self, port: Port, seal: Seal, settings: &Settings) -> Routes {
+    fn mount(&mut self, port: Port, signing_key: SigningKey, settings: &Settings) -> Routes {
         let shared = Arc::new(Shared {
             port: port.clone(),
             guarded: settings.guarded_client(),
             public_url: settings.public_url().map(str::to_owned),
             queues: Queues::new(port.clone()),
-            seal,
+            signing_key,
         });
         self.shared = Some(Arc::clone(&shared));
         native::routes().with_state(port.clone()).merge(alertmanager::routes(port)).merge(zaqar::routes(shared))

@@ -53,8 +53,9 @@ pub(crate) async fn deliver(
 ) -> Outcome {
     let Ok(url) = Url::parse(address.as_str()) else { return Outcome::Undeliverable("this is not a URL".into()) };
     // Standard Webhooks asks for a longer secret than one mark.
-    let secret =
-        ["webhook", "webhook, second half"].map(|part| *shared.seal.mark(part, address.as_str()).as_bytes()).concat();
+    let secret = ["webhook", "webhook, second half"]
+        .map(|part| *shared.signing_key.mark(part, address.as_str()).as_bytes())
+        .concat();
     if let Some(challenge) = Challenge::asked_by(event) {
         return ask_for_consent(shared, url, event, &secret, challenge).await;
     }
@@ -119,7 +120,8 @@ async fn ask_for_consent(shared: &Shared, url: Url, event: &Event, secret: &[u8]
     };
     if has_agreed
         && let Err(error) =
-            control::subscriptions::confirm(&shared.port.office().desk(Caller::anonymous()), subscription, code).await
+            control::subscriptions::confirm(&shared.port.control().session(Caller::anonymous()), subscription, code)
+                .await
     {
         return Outcome::Undeliverable(error.to_string());
     }

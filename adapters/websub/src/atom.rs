@@ -10,12 +10,12 @@ use windrose_core::text::printable;
 pub(crate) const MEDIA_TYPE: &str = "application/atom+xml; charset=utf-8";
 
 /// Where a feed is, and who tells of its changes.
-pub(crate) struct Place<'a> {
+pub(crate) struct FeedUrls<'a> {
     pub(crate) topic: &'a str,
     pub(crate) hubs: Vec<&'a str>,
 }
 
-impl Place<'_> {
+impl FeedUrls<'_> {
     fn links(&self) -> impl Iterator<Item = (&'static str, &str)> {
         self.hubs.iter().map(|hub| ("hub", *hub)).chain([("self", self.topic)])
     }
@@ -26,7 +26,7 @@ impl Place<'_> {
 }
 
 /// `events` are newest first.
-pub(crate) fn feed(place: &Place<'_>, channel: &Channel, events: &[Arc<Event>]) -> String {
+pub(crate) fn feed(place: &FeedUrls<'_>, channel: &Channel, events: &[Arc<Event>]) -> String {
     let (id, title) = (escape(place.topic), escape(&channel.to_string()));
     let updated = events.first().map_or(Timestamp::UNIX_EPOCH, |newest| newest.time);
     let links: String =

@@ -22,11 +22,11 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use url::{Url, form_urlencoded};
 use windrose_core::adapter::{Adapter, Links, Port, Task};
-use windrose_core::control::Office;
+use windrose_core::control::Control;
 use windrose_core::delivery::{Outbox, Outcome, Parcel, SendOne, send_one_by_one};
-use windrose_core::log::Seal;
+use windrose_core::log::SigningKey;
 use windrose_core::model::{Direction, Finding, Leg, SettingError, Target};
-use windrose_core::policy::{Reach, Sign, Signs};
+use windrose_core::policy::{Location, Locations, Reach};
 use windrose_core::runtime::StartError;
 use windrose_http::{Answered, Failure, Mount, Outbound, Routes};
 
@@ -63,7 +63,7 @@ struct Remote {
 /// What the routes and the adapter's task share.
 struct Shared {
     port: Port,
-    seal: Seal,
+    signing_key: SigningKey,
     client: Outbound,
     public_url: Option<String>,
     settings: Settings,
@@ -83,9 +83,9 @@ impl std::ops::Deref for Service {
     }
 }
 
-impl AsRef<Office> for Service {
-    fn as_ref(&self) -> &Office {
-        self.port.office()
+impl AsRef<Control> for Service {
+    fn as_ref(&self) -> &Control {
+        self.port.control()
     }
 }
 
@@ -122,9 +122,9 @@ impl Adapter for WebSub {
         Some(hub::reach())
     }
 
-    fn signs(&self) -> Signs {
-        Signs::new(|spot| {
-            vec![Sign { label: "Atom feed and WebSub", address: topic::url_of(spot.base_url, spot.channel) }]
+    fn locations(&self) -> Locations {
+        Locations::new(|query| {
+            vec![Location { label: "Atom feed and WebSub", address: topic::url_of(query.base_url, query.channel) }]
         })
     }
 
@@ -148,10 +148,10 @@ impl Mount for WebSub {
         Box::pin(join_all(self.remotes.iter().map(|(remote, settings)| links::examine(remote, settings, http))))
     }
 
-    fn mount(&mut self, port: Port, seal: Seal, http: &windrose_http::Settings) -> Routes {
+    fn mount(&mut self, port: Port, signing_key: SigningKey, http: &windrose_http::Settings) -> Routes {
         let service = Service(Arc::new(Shared {
             port,
-            seal,
+            signing_key,
             client: http.guarded_client(),
             public_url: http.public_url().map(str::to_owned),
             settings: self.settings.clone(),

@@ -11,7 +11,7 @@ use windrose_core::control;
 use windrose_core::model::{Channel, Digest, Scope};
 use windrose_http::{Bearer, Problem, channel_in, path_of};
 
-use crate::atom::{self, Place};
+use crate::atom::{self, FeedUrls};
 use crate::{Service, Shared, hub};
 
 pub(crate) const PATH: &str = "/websub/topics";
@@ -39,9 +39,9 @@ pub(crate) async fn serve(
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    let (scope, desk) = (Scope::tree(channel_in(&uri, PATH)?), service.port.office().desk(bearer.0.clone()));
+    let (scope, session) = (Scope::tree(channel_in(&uri, PATH)?), service.port.control().session(bearer.0.clone()));
     let latest =
-        control::history::latest(&desk, &scope, None, MAX_ENTRIES).await.map_err(|error| bearer.refused(error))?;
+        control::history::latest(&session, &scope, None, MAX_ENTRIES).await.map_err(|error| bearer.refused(error))?;
     let (mut shown, mut bytes) = (HashSet::new(), 0);
     let standing = latest.into_iter().rev().filter(|event| shown.insert(atom::id_of(event)));
     let events: Vec<_> = standing
@@ -56,7 +56,7 @@ pub(crate) async fn serve(
     let (topic, own_hub) = (url_of(&base, channel), format!("{base}{}", hub::PATH));
     let hubs = service.other_hubs.all();
     let others = hubs.iter().filter(|hub| hub.leg.channels().contains(channel)).map(|hub| hub.url.as_str());
-    let place = Place { topic: &topic, hubs: [own_hub.as_str()].into_iter().chain(others).collect() };
+    let place = FeedUrls { topic: &topic, hubs: [own_hub.as_str()].into_iter().chain(others).collect() };
     let feed = atom::feed(&place, channel, &events);
 
     let tag = format!("\"{}\"", Digest::of(&[feed.as_bytes()]));

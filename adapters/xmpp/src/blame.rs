@@ -22,9 +22,9 @@ impl Evidence {
     }
 }
 
-pub(crate) struct Blame(LruCache<String, u32>);
+pub(crate) struct StreamFailures(LruCache<String, u32>);
 
-impl Blame {
+impl StreamFailures {
     pub(crate) fn new() -> Self {
         Self(LruCache::new(SUSPECTS))
     }

@@ -1,7 +1,7 @@
 //! A whole realm as the channel tree: each class and instance is one channel, compared as zephyrd compares them.
 
 use unicode_normalization::UnicodeNormalization;
-use windrose_core::control::subscriptions::Wish;
+use windrose_core::control::subscriptions::SubscribeRequest;
 use windrose_core::model::{Audience, Channel, ChannelError, Depth};
 use windrose_core::text::{fold, one_line};
 
@@ -59,12 +59,12 @@ pub(crate) fn names_of(channel: &Channel) -> Option<[Vec<u8>; 2]> {
     texts_of(channel, DEFAULT_INSTANCE).map(|texts| texts.map(|text| bytes_of(&one_line(&text))))
 }
 
-pub(crate) fn wish_for(class: &[u8], instance: &[u8], audience: Audience) -> Result<Wish, ChannelError> {
+pub(crate) fn request_for(class: &[u8], instance: &[u8], audience: Audience) -> Result<SubscribeRequest, ChannelError> {
     let (instance, depth) = match fold(&text_of(instance)) == ANY_INSTANCE {
         true => (DEFAULT_INSTANCE.as_bytes(), Depth::Tree),
         false => (instance, Depth::Exact),
     };
-    Ok(Wish { depth, audience, ..Wish::new(channel_of(class, instance)?, None) })
+    Ok(SubscribeRequest { depth, audience, ..SubscribeRequest::new(channel_of(class, instance)?, None) })
 }
 
 /// The class and instance of a subscription, folded as zephyrd lists them.
@@ -125,8 +125,8 @@ mod tests {
         fn a_subscription_is_listed_as_it_was_made(
             [class, instance] in prop::array::uniform2(prop::collection::vec(prop::sample::select(&b"a/* %\xff\xe9"[..]), 0..24))
         ) {
-            let wish = wish_for(&class, &instance, Audience::Broadcast).unwrap();
-            prop_assert_eq!(listed_names(&wish.channel, wish.depth), Some([class, instance]));
+            let subscribe_request = request_for(&class, &instance, Audience::Broadcast).unwrap();
+            prop_assert_eq!(listed_names(&subscribe_request.channel, subscribe_request.depth), Some([class, instance]));
         }
     }
 }

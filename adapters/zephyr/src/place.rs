@@ -1,7 +1,7 @@
 //! Where a channel is in a realm: a class, and perhaps only the instances under some prefix.
 
 use windrose_core::model::Channel;
-use windrose_core::policy::Sign;
+use windrose_core::policy::Location;
 use windrose_core::text::{fold, one_line};
 
 use crate::naming::{DEFAULT_INSTANCE, ServerClass};
@@ -10,12 +10,12 @@ use crate::naming::{DEFAULT_INSTANCE, ServerClass};
 const MAX_CLASS_BYTES: usize = 128;
 
 #[derive(Debug, Clone)]
-pub(crate) struct Place {
+pub(crate) struct ClassMapping {
     pub(crate) class: String,
     prefix: Channel,
 }
 
-impl Place {
+impl ClassMapping {
     /// The first segment is the class, and the others lead the instance.
     pub(crate) fn of(remote: &Channel) -> Result<Self, String> {
         let class = remote.segments().next().unwrap_or_default().to_owned();
@@ -33,9 +33,9 @@ impl Place {
         if segments.is_empty() { DEFAULT_INSTANCE.into() } else { one_line(&segments.join("/")) }
     }
 
-    pub(crate) fn sign(&self, path: &Channel) -> Sign {
+    pub(crate) fn sign(&self, path: &Channel) -> Location {
         let words = ["zwrite", "-c", &one_line(&self.class), "-i", &self.instance_for(path)];
-        Sign { label: "Zephyr", address: shlex::try_join(words).unwrap_or_default() }
+        Location { label: "Zephyr", address: shlex::try_join(words).unwrap_or_default() }
     }
 
     /// The path that an instance stands for, if it lies in this place.
@@ -51,8 +51,8 @@ impl Place {
 mod tests {
     use super::*;
 
-    fn place(remote: &str) -> Result<Place, String> {
-        Place::of(&remote.parse().unwrap())
+    fn place(remote: &str) -> Result<ClassMapping, String> {
+        ClassMapping::of(&remote.parse().unwrap())
     }
 
     #[test]

@@ -6,7 +6,7 @@ use windrose_core::model::{Address, Channel, ChannelError, Content, Digest, Even
 use windrose_core::policy::{Claim, Proof};
 use windrose_core::text::{charset, one_line, printable};
 
-use crate::place::Place;
+use crate::place::ClassMapping;
 use crate::settings::is_plain;
 use crate::wire::{Notice, Uid};
 use crate::{SCHEME, markup};
@@ -61,7 +61,7 @@ pub(crate) fn inbound(
 }
 
 /// The event as a notice, with its author as the signature. Who sends it is left to the caller.
-pub(crate) fn outbound(event: &Event, place: &Place, path: &Channel) -> Notice {
+pub(crate) fn outbound(event: &Event, place: &ClassMapping, path: &Channel) -> Notice {
     compose(event, place.class.as_bytes(), place.instance_for(path).as_bytes(), "", "")
 }
 
@@ -162,7 +162,7 @@ mod tests {
     }
 
     fn write(event: &Event) -> Notice {
-        outbound(event, &Place::of(&"help".parse().unwrap()).unwrap(), &Channel::root())
+        outbound(event, &ClassMapping::of(&"help".parse().unwrap()).unwrap(), &Channel::root())
     }
 
     #[test]

@@ -11,7 +11,7 @@ use crate::control::upkeep;
 use crate::delivery::drop_outlived;
 use crate::gateway::Gateway;
 use crate::model::{
-    Address, Channel, Content, Digest, Event, EventId, GatewayId, Handling, Leg, LinkSettings, Origin, Sender, Trail,
+    Address, Channel, Content, Digest, Event, EventId, GatewayId, Leg, LinkSettings, Metadata, Origin, Sender, Trail,
 };
 use crate::policy::Caller;
 
@@ -29,7 +29,7 @@ pub fn event(channel: &str, text: &str) -> Event {
         expires: None,
         content: Content { text: text.into(), ..Content::default() },
         origin: Origin { time: None, link: None, program: None, trail },
-        handling: Handling::default(),
+        metadata: Metadata::default(),
     }
 }
 

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::runtime::Runtime;
 use windrose_core::gateway::examine_queues;
 use windrose_core::log::store::Store;
-use windrose_core::model::{Finding, Grade, Situation};
+use windrose_core::model::{DoctorContext, Finding, Severity};
 use windrose_core::policy::Site;
 use windrose_store::{Nats, NatsSettings, Sqlite};
 
@@ -30,8 +30,11 @@ const LITTLE_SPACE: ByteSize = ByteSize::gib(1);
 pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<ExitCode> {
     let Settings { data_dir, store, http, metrics, mut site, adapters, written, .. } = settings;
     // Of a cluster, some gateway usually runs.
-    let situation =
-        if store.nats.is_some() || Sqlite::is_in_use(&data_dir) { Situation::Running } else { Situation::Stopped };
+    let situation = if store.nats.is_some() || Sqlite::is_in_use(&data_dir) {
+        DoctorContext::Running
+    } else {
+        DoctorContext::Stopped
+    };
     let runtime = Runtime::new()?;
     let mut findings = match &store.nats {
         None => examine_folder(&data_dir, store.min_free),
@@ -48,8 +51,8 @@ pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<
     findings.extend(runtime.block_on(join_all(examined)).concat());
     runtime.shutdown_background();
     match situation {
-        Situation::Running => findings.extend(ask_gateway(terminal)),
-        Situation::Stopped => {
+        DoctorContext::Running => findings.extend(ask_gateway(terminal)),
+        DoctorContext::Stopped => {
             for (key, address) in [("http.listen", http.listen), ("metrics.listen", metrics.listen)] {
                 let advice = |error| {
                     format!("cannot listen on {address}: {error}; choose another address, unless a socket unit has it")
@@ -61,7 +64,7 @@ pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<
             }
         }
     }
-    let failures = findings.iter().filter(|finding| finding.grade == Grade::Failure).count();
+    let failures = findings.iter().filter(|finding| finding.grade == Severity::Failure).count();
     terminal.output().show(&json!({"findings": findings}), |answer| {
         format!("{}\nFailures: {failures}", table(&answer["findings"], COLUMNS).unwrap_or_default())
     })?;

@@ -2,7 +2,7 @@
 
 use clap::Subcommand;
 use serde_json::json;
-use windrose_core::control::tokens::TokenWish;
+use windrose_core::control::tokens::TokenRequest;
 use windrose_core::model::PrincipalName;
 use windrose_http::path_segment;
 
@@ -42,7 +42,7 @@ impl Token {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         match self {
             Self::Issue { principal, label, ttl } => output
-                .show(&api.post("tokens", &TokenWish { principal, label, ttl })?, |issued| words(&issued["token"])),
+                .show(&api.post("tokens", &TokenRequest { principal, label, ttl })?, |issued| words(&issued["token"])),
             Self::List => output.list(&api.get("tokens")?, "tokens", TOKENS),
             Self::Revoke { id } => {
                 output.show(&api.delete(&format!("tokens/{}", path_segment(&id)), &[])?, |_| "Revoked.".into())

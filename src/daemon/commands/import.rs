@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use clap::Args;
 use serde_json::json;
-use windrose_core::control::subscriptions::Wish;
+use windrose_core::control::subscriptions::SubscribeRequest;
 use windrose_core::model::{Address, Channel, Name};
 use windrose_core::text::one_line;
 use windrose_zephyr::{Imported, Role};
@@ -81,8 +81,9 @@ impl ImportSubs {
         // Without a good token every line would be refused alike.
         api.get("addresses")?;
         let (mut made, mut refusals) = (Vec::new(), Vec::new());
-        for (place, wish) in result {
-            match api.post("subscriptions", &Wish { endpoint: self.endpoint.clone(), ..wish }) {
+        for (place, subscribe_request) in result {
+            match api.post("subscriptions", &SubscribeRequest { endpoint: self.endpoint.clone(), ..subscribe_request })
+            {
                 Ok(subscription) => made.push(subscription),
                 Err(error) if error.is::<Unavailable>() => return Err(error),
                 Err(refusal) => refusals.push(format!("{place}{refusal}")),

@@ -3,7 +3,7 @@
 use clap::{Args, Subcommand};
 use reqwest::Method;
 use serde_json::{Value, json};
-use windrose_core::control::subscriptions::Wish;
+use windrose_core::control::subscriptions::SubscribeRequest;
 use windrose_core::model::{Address, Channel};
 use windrose_http::path_segment;
 
@@ -95,7 +95,10 @@ impl Command {
             Self::Remove { id } => return output.show(&api.delete(&path(&id), &[])?, |_| "Removed.".into()),
             Self::Add { channel, endpoint, selection, lease } => {
                 let (depth, audience, filter) = selection.into_parts();
-                api.post("subscriptions", &Wish { depth, audience, filter, lease, ..Wish::new(channel, endpoint) })?
+                api.post(
+                    "subscriptions",
+                    &SubscribeRequest { depth, audience, filter, lease, ..SubscribeRequest::new(channel, endpoint) },
+                )?
             }
             Self::Show { id } => api.get(&path(&id))?,
             Self::Approve { id, condition } => decide(&id, "approve", json!({}), condition)?,

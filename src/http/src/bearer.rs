@@ -4,7 +4,7 @@ use axum::extract::FromRequestParts;
 use axum::http::header::AUTHORIZATION;
 use axum::http::request::Parts;
 use axum::http::{HeaderValue, StatusCode};
-use windrose_core::control::Office;
+use windrose_core::control::Control;
 use windrose_core::policy::Caller;
 
 use crate::Problem;
@@ -15,14 +15,14 @@ pub struct Bearer(pub Caller);
 
 impl Bearer {
     /// For a protocol that carries its proof in its own way. `shown` is absent if that did not hold.
-    pub fn admit(parts: &Parts, office: &Office, shown: Option<Caller>) -> Result<Self, Problem> {
+    pub fn admit(parts: &Parts, control: &Control, shown: Option<Caller>) -> Result<Self, Problem> {
         let (holds, mut caller) = (shown.is_some(), shown.unwrap_or_else(Caller::anonymous));
         if let Some(arrival) = parts.extensions.get::<Arrival>() {
             caller = caller.calling_from(arrival.from);
             arrival.count(&caller)?;
         }
         if !holds {
-            office.desk(caller).note_false_proof();
+            control.session(caller).note_false_proof();
             return Err(Problem::new(
                 StatusCode::UNAUTHORIZED,
                 "this token or signature is not valid; ask for another",
@@ -42,7 +42,7 @@ impl Bearer {
     }
 }
 
-impl<S: AsRef<Office> + Sync> FromRequestParts<S> for Bearer {
+impl<S: AsRef<Control> + Sync> FromRequestParts<S> for Bearer {
     type Rejection = Problem;
 
     async fn from_request_parts(parts: &mut Parts, state: &S) -> Result<Self, Problem> {

@@ -5,19 +5,19 @@ use axum::extract::{Request, State};
 use axum::http::Method;
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
-use windrose_core::control::Office;
+use windrose_core::control::Control;
 use windrose_core::log::store::Extent;
 
 use crate::Problem;
 
 /// A gateway that is cut off from the others then refuses every request.
-pub fn keeping_current(routes: Router, office: Office) -> Router {
-    if office.has_company() { routes.layer(from_fn_with_state(office, catch_up)) } else { routes }
+pub fn keeping_current(routes: Router, control: Control) -> Router {
+    if control.is_clustered() { routes.layer(from_fn_with_state(control, catch_up)) } else { routes }
 }
 
-async fn catch_up(State(office): State<Office>, request: Request, next: Next) -> Result<Response, Problem> {
+async fn catch_up(State(control): State<Control>, request: Request, next: Next) -> Result<Response, Problem> {
     // A post that reads events to change something takes the cluster's lock, which catches up with them.
     let extent = if request.method() == Method::POST { Extent::Records } else { Extent::RecordsAndEvents };
-    office.catch_up(extent).await?;
+    control.catch_up(extent).await?;
     Ok(next.run(request).await)
 }

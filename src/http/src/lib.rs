@@ -17,7 +17,7 @@ mod view;
 
 use futures::future::LocalBoxFuture;
 use windrose_core::adapter::Port;
-use windrose_core::log::Seal;
+use windrose_core::log::SigningKey;
 use windrose_core::model::Finding;
 
 pub use bearer::Bearer;
@@ -37,7 +37,7 @@ pub use view::EventView;
 /// An adapter that answers HTTP requests.
 pub trait Mount {
     /// Called once, before it is started. Nothing is served until it has been.
-    fn mount(&mut self, port: Port, seal: Seal, settings: &Settings) -> Routes;
+    fn mount(&mut self, port: Port, signing_key: SigningKey, settings: &Settings) -> Routes;
 
     /// Tries the remotes that it reaches by HTTP, for `windrose doctor`.
     fn examine_links<'a>(&'a self, _: &'a Settings) -> LocalBoxFuture<'a, Vec<Finding>> {

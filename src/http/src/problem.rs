@@ -8,7 +8,7 @@ use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::json;
-use windrose_core::control::Objection;
+use windrose_core::control::ControlError;
 use windrose_core::ingest::Refusal;
 use windrose_core::log::ReadError;
 use windrose_core::model::ChannelError;
@@ -84,18 +84,18 @@ impl From<Refusal> for Problem {
     }
 }
 
-impl From<Objection> for Problem {
-    fn from(objection: Objection) -> Self {
-        let status = match objection {
-            Objection::Denied(_) => StatusCode::FORBIDDEN,
-            Objection::NotFound(_) => StatusCode::NOT_FOUND,
-            Objection::Invalid(_) => StatusCode::BAD_REQUEST,
-            Objection::Conflict(_) => StatusCode::CONFLICT,
-            Objection::Outdated(_) => StatusCode::PRECONDITION_FAILED,
-            Objection::TooMany(_) => StatusCode::TOO_MANY_REQUESTS,
-            Objection::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
+impl From<ControlError> for Problem {
+    fn from(control_error: ControlError) -> Self {
+        let status = match control_error {
+            ControlError::Denied(_) => StatusCode::FORBIDDEN,
+            ControlError::NotFound(_) => StatusCode::NOT_FOUND,
+            ControlError::Invalid(_) => StatusCode::BAD_REQUEST,
+            ControlError::Conflict(_) => StatusCode::CONFLICT,
+            ControlError::Outdated(_) => StatusCode::PRECONDITION_FAILED,
+            ControlError::TooMany(_) => StatusCode::TOO_MANY_REQUESTS,
+            ControlError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
-        Self::new(status, objection)
+        Self::new(status, control_error)
     }
 }
 

@@ -47,9 +47,10 @@ impl Site {
         port.connected();
         let subscribe = |number: usize| {
             let address = format!("chat:person-{number}@here");
-            let wish = serde_json::from_value(json!({"channel": channel(number), "endpoint": address})).unwrap();
-            let desk = gateway.office().desk(caller(&gateway, &address));
-            async move { control::subscriptions::subscribe(&desk, wish).await }
+            let subscribe_request =
+                serde_json::from_value(json!({"channel": channel(number), "endpoint": address})).unwrap();
+            let session = gateway.control().session(caller(&gateway, &address));
+            async move { control::subscriptions::subscribe(&session, subscribe_request).await }
         };
         for first in (0..CHANNELS + count).step_by(CHANNELS) {
             try_join_all((first..first + CHANNELS).map(subscribe)).await.unwrap();

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures::future::try_join_all;
 use jiff::Timestamp;
-use windrose_core::log::store::{Answer, Expect, Extent, Store, StoreError};
+use windrose_core::log::store::{Expect, Extent, Store, StoreError, StoreFuture};
 use windrose_core::model::{Channel, Cursor, Entry, Scope};
 
 const AT_ONCE: usize = 512;
@@ -19,10 +19,10 @@ const PASSING: [&str; 2] = ["lease/", "member/"];
 /// An empty store that can be filled with another's events.
 pub trait Import: Store {
     /// They follow those of the last call.
-    fn put_events(&self, entries: Vec<Entry>) -> Answer<()>;
+    fn put_events(&self, entries: Vec<Entry>) -> StoreFuture<()>;
 
     /// New events get cursors after `head`.
-    fn finish(&self, head: Cursor) -> Answer<()>;
+    fn finish(&self, head: Cursor) -> StoreFuture<()>;
 }
 
 /// Returns how many events there were. `progress` is told how much of how much is done.

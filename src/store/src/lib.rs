@@ -2,11 +2,11 @@
 
 mod copy;
 mod damage;
-mod meters;
 mod nats;
 mod sqlite;
+mod store_metrics;
 
 pub use copy::{Import, copy, copy_events, head_after_restore, write_records};
-pub use meters::describe_metrics;
 pub use nats::{Nats, NatsError, NatsSettings};
 pub use sqlite::{Backup, BackupError, DataFolder, Existing, OpenError, PartialFile, Sqlite};
+pub use store_metrics::describe_metrics;

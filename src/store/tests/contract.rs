@@ -14,15 +14,15 @@ use windrose_core::log::store::{Appended, Batch, Expect, Lookup, Span, Store};
 use windrose_core::model::{Cursor, Depth, Digest, Entry, Event, EventId, Scope};
 use windrose_core::testing::event;
 
-use self::place::Place;
+use self::place::TestStore;
 
 macro_rules! for_each_store {
     ($($test:ident),* $(,)?) => {
         mod sqlite {
-            $(#[tokio::test] async fn $test() { super::$test(super::Place::sqlite()).await })*
+            $(#[tokio::test] async fn $test() { super::$test(super::TestStore::sqlite()).await })*
         }
         mod nats {
-            $(#[tokio::test] async fn $test() { super::$test(super::Place::nats()).await })*
+            $(#[tokio::test] async fn $test() { super::$test(super::TestStore::nats()).await })*
         }
     };
 }
@@ -76,7 +76,7 @@ async fn read_all(store: &Arc<dyn Store>, scopes: &[Scope], limit: usize) -> Vec
     entries
 }
 
-async fn a_read_selects_by_scope_in_order_whatever_the_page_size(place: Place) {
+async fn a_read_selects_by_scope_in_order_whatever_the_page_size(place: TestStore) {
     let store = place.open().await;
     append(&store, &["a", "ab", "A/b", "/", "c/d", "a/b/c", "c"]).await;
     for limit in 1..9 {
@@ -90,7 +90,7 @@ async fn a_read_selects_by_scope_in_order_whatever_the_page_size(place: Place) {
     assert_eq!(texts(&store.newest(tree("a"), newest[0].cursor, 5).await.unwrap()), ["a", "A/b"]);
 }
 
-async fn channels_are_listed_in_order_each_by_its_newest_event(place: Place) {
+async fn channels_are_listed_in_order_each_by_its_newest_event(place: TestStore) {
     let store = place.open().await;
     append(&store, &["b", "a/x/deep", "a/y", "/", "A/Y", "ab", "a"]).await;
     let list = async |top: &str, after: Option<&str>, limit| {
@@ -102,14 +102,14 @@ async fn channels_are_listed_in_order_each_by_its_newest_event(place: Place) {
     assert_eq!([list("a", Some("a"), 1).await, list("a", Some("a/x/deep"), 9).await], ["a/x/deep", "A/Y"]);
 }
 
-async fn a_page_of_large_events_ends_early_and_skips_none(place: Place) {
+async fn a_page_of_large_events_ends_early_and_skips_none(place: TestStore) {
     let store = place.open().await;
     store.append(batch((0..5).map(|_| event("a", &"x".repeat(600_000))), None)).unwrap().await.unwrap();
     assert_eq!(store.read([tree("a")].into(), Cursor::START, 50).await.unwrap().entries.len(), 2);
     assert_eq!(read_all(&store, &[tree("a")], 50).await.len(), 5);
 }
 
-async fn batches_are_stored_in_the_order_of_the_calls(place: Place) {
+async fn batches_are_stored_in_the_order_of_the_calls(place: TestStore) {
     let store = place.open().await;
     let numbers: Vec<String> = (0..500).map(|number| number.to_string()).collect();
     let answers: Vec<_> = numbers.iter().map(|text| store.append(batch([event("a", text)], None)).unwrap()).collect();
@@ -117,7 +117,7 @@ async fn batches_are_stored_in_the_order_of_the_calls(place: Place) {
     assert_eq!(texts(&read_all(&store, &[tree("a")], 64).await), numbers);
 }
 
-async fn a_repeated_key_gets_the_first_receipts_and_stores_nothing(place: Place) {
+async fn a_repeated_key_gets_the_first_receipts_and_stores_nothing(place: TestStore) {
     let store = place.open().await;
     let [first, second] = ["first", "second"].map(|text| store.append(batch([event("a", text)], Some("key"))).unwrap());
     let (first, second) = (first.await.unwrap(), second.await.unwrap());
@@ -125,7 +125,7 @@ async fn a_repeated_key_gets_the_first_receipts_and_stores_nothing(place: Place)
     assert_eq!(texts(&read_all(&store, &[tree("a")], 9).await), ["first"]);
 }
 
-async fn an_event_is_found_whole_by_its_id_or_as_the_newest_with_its_key(place: Place) {
+async fn an_event_is_found_whole_by_its_id_or_as_the_newest_with_its_key(place: TestStore) {
     let store = place.open().await;
     let events = [("a", "old"), ("A", "new"), ("a/b", "other")].map(|(channel, text)| {
         let mut event = event(channel, text);
@@ -139,7 +139,7 @@ async fn an_event_is_found_whole_by_its_id_or_as_the_newest_with_its_key(place: 
     assert_eq!(find(Lookup::Key(tree("a").channel, "other".into())).await, None);
 }
 
-async fn trimming_spares_other_channels_and_cursors_never_go_back(place: Place) {
+async fn trimming_spares_other_channels_and_cursors_never_go_back(place: TestStore) {
     let store = place.open().await;
     let last = append(&store, &["a/b", "a", "a"]).await.receipts[2].cursor;
     store.trim(vec![Span::through(tree("a").channel, last)]).await.unwrap();
@@ -148,7 +148,7 @@ async fn trimming_spares_other_channels_and_cursors_never_go_back(place: Place) 
     assert!(append(&place.open().await, &["a"]).await.receipts[0].cursor > last);
 }
 
-async fn trimming_a_span_spares_what_lies_before_it(place: Place) {
+async fn trimming_a_span_spares_what_lies_before_it(place: TestStore) {
     let store = place.open().await;
     let mut cursors = Vec::new();
     for _ in 0..4 {
@@ -159,7 +159,7 @@ async fn trimming_a_span_spares_what_lies_before_it(place: Place) {
     assert_eq!(Vec::from_iter(left.iter().map(|entry| entry.cursor)), [cursors[0], cursors[3]]);
 }
 
-async fn a_repeat_is_told_the_first_fingerprint(place: Place) {
+async fn a_repeat_is_told_the_first_fingerprint(place: TestStore) {
     let store = place.open().await;
     let keyed = |words: &str| Batch {
         fingerprint: Some(Digest::of(&[words.as_bytes()])),
@@ -169,7 +169,7 @@ async fn a_repeat_is_told_the_first_fingerprint(place: Place) {
     assert_eq!(store.append(keyed("other")).unwrap().await.unwrap().first_fingerprint, keyed("first").fingerprint);
 }
 
-async fn a_record_changes_only_if_it_is_as_expected(place: Place) {
+async fn a_record_changes_only_if_it_is_as_expected(place: TestStore) {
     let store = place.open().await;
     let swap = async |key: &str, expected, value: Option<&str>| {
         store.swap(key.into(), expected, value.map(Into::into)).await.unwrap()
@@ -238,7 +238,7 @@ async fn assert_holds(store: &Arc<dyn Store>, random: &mut StdRng, all: &[Entry]
     assert_eq!(Vec::from_iter(listed.iter().map(|entry| entry.event.channel.clone())), channels);
 }
 
-async fn every_read_agrees_with_a_plain_list(place: Place) {
+async fn every_read_agrees_with_a_plain_list(place: TestStore) {
     let (store, random, mut all) = (place.open().await, &mut StdRng::seed_from_u64(1), Vec::new());
     fill(&store, random, &mut all).await;
     assert_holds(&store, random, &all).await;
@@ -249,10 +249,10 @@ async fn every_read_agrees_with_a_plain_list(place: Place) {
     assert_holds(&place.open().await, random, &all).await;
 }
 
-async fn a_copy_from_either_store_keeps_every_cursor(first: Place) {
+async fn a_copy_from_either_store_keeps_every_cursor(first: TestStore) {
     let (mut store, random, mut all) = (first.open().await, &mut StdRng::seed_from_u64(2), Vec::new());
     store.swap("kept".into(), Expect::Absent, Some(b"value".into())).await.unwrap();
-    for next in &[Place::nats(), Place::sqlite(), Place::nats()] {
+    for next in &[TestStore::nats(), TestStore::sqlite(), TestStore::nats()] {
         fill(&store, random, &mut all).await;
         assert_eq!(next.copy_from(&*store).await, all.len());
         store = next.open().await;
@@ -263,7 +263,7 @@ async fn a_copy_from_either_store_keeps_every_cursor(first: Place) {
 
 #[tokio::test]
 async fn gateways_that_start_at_once_see_each_others_changes_before_later_events() {
-    let place = Place::nats();
+    let place = TestStore::nats();
     let (one, other) = tokio::join!(place.open(), place.open());
     let seen = Arc::new(Mutex::new(Vec::new()));
     let noted = Arc::clone(&seen);

@@ -12,7 +12,7 @@ use tempfile::TempDir;
 use tokio::time::timeout;
 use windrose_core::adapter::Port;
 use windrose_core::control;
-use windrose_core::control::backlog::Steer;
+use windrose_core::control::backlog::BacklogAction;
 use windrose_core::delivery::{Outbox, Outcome, Parcel};
 use windrose_core::gateway::Gateway;
 use windrose_core::ingest::{Accepted, Inbound, Refusal, Verdict};
@@ -159,15 +159,15 @@ async fn a_loop_that_strips_the_trail_is_broken() {
 async fn upkeep_removes_ended_leases_and_what_was_never_confirmed() {
     let folder = TempDir::new().unwrap();
     let rig = Rig::start(folder.path()).await;
-    let desk = rig.gateway.office().desk(caller(&rig.gateway, "chat:alice@here"));
-    for wish in
+    let session = rig.gateway.control().session(caller(&rig.gateway, "chat:alice@here"));
+    for subscribe_request in
         ["channel = 'kept'", "channel = 'leased'\nlease = 7200", "channel = 'a'\nendpoint = 'chat:stranger@there'"]
     {
-        control::subscriptions::subscribe(&desk, toml::from_str(wish).unwrap()).await.unwrap();
+        control::subscriptions::subscribe(&session, toml::from_str(subscribe_request).unwrap()).await.unwrap();
     }
     for (hours, left) in [(1, 3), (3, 1)] {
         tidy_at(&rig.gateway, jiff::Timestamp::now() + Duration::from_secs(hours * 3600)).await;
-        assert_eq!(control::subscriptions::list(&desk, &Channel::root(), None, None).unwrap().items.len(), left);
+        assert_eq!(control::subscriptions::list(&session, &Channel::root(), None, None).unwrap().items.len(), left);
     }
 }
 
@@ -176,10 +176,10 @@ async fn a_subscription_that_starts_amid_traffic_gets_all_after_its_cursor() {
     let folder = TempDir::new().unwrap();
     let mut rig = Rig::start(folder.path()).await;
     rig.port.connected();
-    let desk = rig.gateway.office().desk(caller(&rig.gateway, "chat:alice@here"));
+    let session = rig.gateway.control().session(caller(&rig.gateway, "chat:alice@here"));
     let subscribing = tokio::spawn(async move {
         control::subscriptions::subscribe(
-            &desk,
+            &session,
             toml::from_str("channel = 'help'\nendpoint = 'chat:alice@here'").unwrap(),
         )
         .await
@@ -203,20 +203,20 @@ async fn a_subscription_that_starts_amid_traffic_gets_all_after_its_cursor() {
 async fn a_pause_ends_with_its_endpoint() {
     let folder = TempDir::new().unwrap();
     let rig = Rig::start(folder.path()).await;
-    let desk = rig.gateway.office().desk(caller(&rig.gateway, "chat:admin@here"));
-    let wish = "channel = 'a'\nendpoint = 'chat:stranger@there'";
-    let id = control::subscriptions::subscribe(&desk, toml::from_str(wish).unwrap()).await.unwrap().id;
+    let session = rig.gateway.control().session(caller(&rig.gateway, "chat:admin@here"));
+    let subscribe_request = "channel = 'a'\nendpoint = 'chat:stranger@there'";
+    let id = control::subscriptions::subscribe(&session, toml::from_str(subscribe_request).unwrap()).await.unwrap().id;
     let mut outbox = rig.outbox;
     rig.port.connected();
     outbox.recv().await.unwrap().parcels.into_iter().for_each(|code| code.report(Outcome::Done));
-    control::backlog::steer(&desk, "chat:stranger@there".into(), Steer::Pause).await.unwrap();
-    control::subscriptions::unsubscribe(&desk, id).await.unwrap();
+    control::backlog::steer(&session, "chat:stranger@there".into(), BacklogAction::Pause).await.unwrap();
+    control::subscriptions::unsubscribe(&session, id).await.unwrap();
     let forgotten = async {
-        while !control::backlog::list(&desk).await.unwrap().items.is_empty() {
+        while !control::backlog::list(&session).await.unwrap().items.is_empty() {
             tidy_at(&rig.gateway, jiff::Timestamp::now() + Duration::from_secs(3 * 3600)).await;
         }
     };
     timeout(Duration::from_secs(60), forgotten).await.unwrap();
-    control::subscriptions::subscribe(&desk, toml::from_str(wish).unwrap()).await.unwrap();
-    assert!(control::backlog::list(&desk).await.unwrap().items.iter().all(|destination| !destination.paused));
+    control::subscriptions::subscribe(&session, toml::from_str(subscribe_request).unwrap()).await.unwrap();
+    assert!(control::backlog::list(&session).await.unwrap().items.iter().all(|destination| !destination.paused));
 }

@@ -8,7 +8,7 @@ use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 use tempfile::TempDir;
 use windrose_core::control;
-use windrose_core::control::{Desk, Objection};
+use windrose_core::control::{ControlError, Session};
 use windrose_core::ingest::{Draft, Durability};
 use windrose_core::model::{Channel, Content};
 use windrose_core::testing::caller;
@@ -16,8 +16,8 @@ use windrose_core::testing::caller;
 const LIMIT: usize = 4;
 const TABLES: &str = "news = {publish = ['ann'], owners = ['ann'], items.max = 4}";
 
-async fn shown(desk: &Desk, channel: &Channel) -> Vec<(String, String)> {
-    let (items, mut shown) = (control::items::list(desk, channel).await.unwrap(), Vec::new());
+async fn shown(session: &Session, channel: &Channel) -> Vec<(String, String)> {
+    let (items, mut shown) = (control::items::list(session, channel).await.unwrap(), Vec::new());
     for position in 0..items.count() {
         let event = items.get(position).await.unwrap().unwrap();
         shown.push((event.item_id().into(), event.content.text.clone()));
@@ -31,31 +31,31 @@ async fn what_was_replaced_retracted_or_pushed_off_never_comes_back() {
     let (mut random, mut model) = (StdRng::seed_from_u64(1), Vec::<(String, String)>::new());
     for run in 0..40 {
         let (gateway, port, _outbox) = common::start(folder.path(), common::site(TABLES, Vec::new())).await;
-        let desk = gateway.office().desk(caller(&gateway, "chat:ann@here"));
-        assert_eq!(shown(&desk, &channel).await, model, "after restart {run}");
+        let session = gateway.control().session(caller(&gateway, "chat:ann@here"));
+        assert_eq!(shown(&session, &channel).await, model, "after restart {run}");
         for step in 0..20 {
             let (id, text) = (random.random_range(0..7).to_string(), format!("{run}.{step}"));
             let stood = model.extract_if(.., |(held, _)| *held == id).count() > 0;
             match random.random_range(0..30) {
                 0 => {
-                    control::items::purge(&desk, channel.clone()).await.unwrap();
+                    control::items::purge(&session, channel.clone()).await.unwrap();
                     model.clear();
                 }
                 1..8 => {
-                    let retracted = control::items::retract(&desk, channel.clone(), vec![id], None).await;
-                    assert!(matches!((stood, retracted), (true, Ok(())) | (false, Err(Objection::NotFound(_)))));
+                    let retracted = control::items::retract(&session, channel.clone(), vec![id], None).await;
+                    assert!(matches!((stood, retracted), (true, Ok(())) | (false, Err(ControlError::NotFound(_)))));
                 }
                 _ => {
                     let content = Content { key: Some(id.clone()), text: text.clone(), ..Content::default() };
                     let drafts = vec![Draft { content, ..Draft::default() }];
-                    port.publish(desk.caller(), &channel, drafts, None, Durability::Synced).await.unwrap();
+                    port.publish(session.caller(), &channel, drafts, None, Durability::Synced).await.unwrap();
                     model.push((id, text));
                     model.drain(..model.len().saturating_sub(LIMIT));
                 }
             }
             // Not each time, so that it has several changes to catch up with.
             if random.random_bool(0.3) {
-                assert_eq!(shown(&desk, &channel).await, model, "at {run}.{step}");
+                assert_eq!(shown(&session, &channel).await, model, "at {run}.{step}");
             }
         }
         gateway.stop().await;

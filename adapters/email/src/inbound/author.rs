@@ -2,10 +2,10 @@
 
 use windrose_core::policy::{Claim, Proof};
 
-use super::Arrival;
+use super::Transaction;
 use crate::endpoint;
 use crate::local::Local;
-use crate::mail::{Doubt, Head, Question};
+use crate::mail::{Head, Question, VerificationError};
 
 const MAX_CLAIM_BYTES: usize = 256;
 
@@ -13,10 +13,10 @@ const MAX_CLAIM_BYTES: usize = 256;
 pub(crate) struct Author {
     pub(crate) claim: Claim,
     /// Set if the MTA's word could have verified this address, and did not.
-    pub(super) doubt: Option<Doubt>,
+    pub(super) doubt: Option<VerificationError>,
 }
 
-impl Arrival<'_> {
+impl Transaction<'_> {
     pub(super) fn author(&self, head: &Head, recipient: &Local) -> Author {
         let written = head.from.clone().unwrap_or_else(|| self.sender.to_lowercase());
         let name = head.name.clone();
@@ -59,7 +59,7 @@ impl Arrival<'_> {
         if login.contains('@') {
             return endpoint::spell_mailbox(login).is_some_and(|address| address == mailbox);
         }
-        let holder = self.service.port.office().identify(endpoint::proved(mailbox));
+        let holder = self.service.port.control().identify(endpoint::proved(mailbox));
         match (holder.principal(), &self.service.settings.verified_domains[..]) {
             (Some(principal), _) => principal.as_str() == login,
             // With one domain, the name can mean only one mailbox.

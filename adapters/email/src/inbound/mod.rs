@@ -13,7 +13,7 @@ use windrose_core::runtime::contain_panic;
 
 pub(crate) use self::recipient::Recipient;
 use crate::local::Local;
-use crate::mail::{Automation, Flaw, Head, Mail};
+use crate::mail::{Automation, Head, Mail, MailError};
 use crate::smtp::{Peer, Protocol, Reply};
 use crate::threads::Ids;
 use crate::{Service, lists};
@@ -22,7 +22,7 @@ use crate::{Service, lists};
 const MAX_HOPS: usize = 50;
 
 /// One mail transaction.
-pub(crate) struct Arrival<'a> {
+pub(crate) struct Transaction<'a> {
     pub(crate) service: &'a Service,
     pub(crate) peer: &'a Peer,
     /// Empty for the null sender.
@@ -31,16 +31,18 @@ pub(crate) struct Arrival<'a> {
 
 impl Service {
     pub(crate) fn admits_token(&self, peer: &Peer, token: &str) -> bool {
-        let office = self.port.office();
-        let holds = office.bearer_of(token).is_some();
+        let control = self.port.control();
+        let holds = control.bearer_of(token).is_some();
         if !holds {
-            office.desk(peer.address.into_iter().fold(Caller::anonymous(), Caller::calling_from)).note_false_proof();
+            control
+                .session(peer.address.into_iter().fold(Caller::anonymous(), Caller::calling_from))
+                .note_false_proof();
         }
         holds
     }
 }
 
-impl Arrival<'_> {
+impl Transaction<'_> {
     /// A reply for each recipient, in their order. Each that says 250 is synced.
     pub(crate) async fn deliver(&self, data: Vec<u8>, recipients: &[Recipient]) -> Vec<Reply> {
         let mail = match self.read(data).await {
@@ -62,10 +64,13 @@ impl Arrival<'_> {
     async fn read(&self, data: Vec<u8>) -> Result<Mail, Reply> {
         let (_turn, max_kept_bytes) = (self.service.parsers.acquire().await, self.service.settings.max_kept_bytes);
         let read = spawn_blocking(move || contain_panic(|| Mail::read(&data, max_kept_bytes))).await;
-        match read.map_err(|_| Reply::new(451, "4.3.2", "shutting down; try again"))?.unwrap_or(Err(Flaw::Unreadable)) {
-            Err(flaw) => Err(self.service.port.turn_away(Refusal::Invalid(flaw.to_string())).into()),
+        match read
+            .map_err(|_| Reply::new(451, "4.3.2", "shutting down; try again"))?
+            .unwrap_or(Err(MailError::Unreadable))
+        {
+            Err(mail_error) => Err(self.service.port.count_refused(Refusal::Invalid(mail_error.to_string())).into()),
             Ok(mail) if mail.head.hops > MAX_HOPS => {
-                self.service.port.turn_away(Refusal::Loop);
+                self.service.port.count_refused(Refusal::Loop);
                 Err(Reply::new(554, "5.4.6", format_args!("it has passed over {MAX_HOPS} servers; look for a loop")))
             }
             Ok(mail) => Ok(mail),
@@ -89,7 +94,7 @@ impl Arrival<'_> {
             Role::Leave(subscription) => {
                 Ok(lists::leave(service, *subscription).await.map(|()| Reply::ok("unsubscribed"))?)
             }
-            _ if self.is_our_own(head) => Err(service.port.turn_away(Refusal::Echo).into()),
+            _ if self.is_our_own(head) => Err(service.port.count_refused(Refusal::Echo).into()),
             _ if self.is_automatic_reply(head) => Ok(self.drop_automatic()),
             Role::Post(destination) => self.post(destination, mail, self.author(head, local)).await,
             // A machine must neither be answered, nor agree to anything on its owner's behalf.
@@ -103,7 +108,7 @@ impl Arrival<'_> {
     }
 
     fn drop_automatic(&self) -> Reply {
-        self.service.port.turn_away(Refusal::Loop);
+        self.service.port.count_refused(Refusal::Loop);
         Reply::ok("dropped: this is an automatic message")
     }
 

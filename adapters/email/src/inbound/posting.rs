@@ -3,20 +3,20 @@
 use std::sync::Arc;
 
 use tokio::task::spawn_blocking;
-use windrose_core::ingest::{Draft, Durability, Inbound, Reaction, Refusal, Verdict};
+use windrose_core::ingest::{Draft, Durability, Inbound, PossibleAutoReply, Refusal, Verdict};
 use windrose_core::log::store::StoreError;
 use windrose_core::model::{Channel, Content, Digest, Event, Leg};
 use windrose_core::policy::{Caller, Claim};
 use windrose_core::runtime::contain_panic;
 
-use super::Arrival;
+use super::Transaction;
 use super::author::Author;
 use super::recipient::Destination;
 use crate::local::{self, Local};
-use crate::mail::{Automation, Head, Mail, Said};
+use crate::mail::{Automation, Head, Mail, MailContent};
 use crate::smtp::Reply;
 
-impl Arrival<'_> {
+impl Transaction<'_> {
     pub(super) async fn post(&self, destination: &Destination, mail: &Mail, author: Author) -> Result<Reply, Reply> {
         let (verdict, doubt) = match destination {
             Destination::Channel(channel, None) => {
@@ -85,7 +85,7 @@ impl Arrival<'_> {
         let (port, domain, head) = (&self.service.port, &self.service.settings.domain, &mail.head);
         let mut lists = (0..=channel.depth()).map(|depth| local::list_id(&channel.truncated(depth), domain));
         if head.list_id.as_ref().is_some_and(|id| lists.any(|ours| ours.eq_ignore_ascii_case(id))) {
-            return Err(port.turn_away(Refusal::Echo).into());
+            return Err(port.count_refused(Refusal::Echo).into());
         }
         // Another gateway's mail has a trail to stop it, and no responder has a token or a secret address.
         if is_proved || head.trail.is_some() {
@@ -98,7 +98,7 @@ impl Arrival<'_> {
         let words = if opening.is_empty() { &content.text } else { &opening };
         // A device says the same for as long as the same is wrong.
         let may_repeat = head.automation == Automation::Generated && !cites_ours;
-        let answer = Reaction {
+        let answer = PossibleAutoReply {
             cites_ours,
             words: (!may_repeat).then(|| Digest::of(&[channel.key(), subject, words].map(str::as_bytes))),
             id: mail.fingerprint,
@@ -113,7 +113,7 @@ impl Arrival<'_> {
     }
 
     async fn content_of(&self, mail: &Mail, parent: Option<&Arc<Event>>) -> Result<Content, StoreError> {
-        let Said { text, original } = match parent.cloned() {
+        let MailContent { text, original } = match parent.cloned() {
             Some(parent) => {
                 let reply = mail.clone();
                 let cut = spawn_blocking(move || contain_panic(|| reply.as_reply_to(&parent)));

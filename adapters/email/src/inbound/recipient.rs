@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use windrose_core::control::Objection;
+use windrose_core::control::ControlError;
 use windrose_core::ingest::Refusal;
-use windrose_core::log::Seal;
+use windrose_core::log::SigningKey;
 use windrose_core::model::{Channel, ChannelError, Leg, SubscriptionId};
 use windrose_core::policy::{Action, Caller, Claim};
 
-use super::Arrival;
+use super::Transaction;
 use crate::endpoint;
-use crate::lists::{self, Returned};
+use crate::lists::{self, ReturnPath};
 use crate::local::{Local, Purpose, Request};
 use crate::smtp::{Protocol, Reply};
 
@@ -24,7 +24,7 @@ pub(super) enum Role {
     Request(Channel, Request),
     Confirm(String),
     Leave(SubscriptionId),
-    Bounce(Returned),
+    Bounce(ReturnPath),
 }
 
 pub(super) enum Destination {
@@ -33,7 +33,7 @@ pub(super) enum Destination {
     Link(Arc<Leg>),
 }
 
-impl Arrival<'_> {
+impl Transaction<'_> {
     pub(crate) async fn check_recipient(&self, address: &str, earlier: &[Recipient]) -> Result<Recipient, Reply> {
         let not_ours = || {
             Reply::new(550, "5.7.1", format_args!("no relaying; only {} is served here", self.service.settings.domain))
@@ -64,7 +64,7 @@ impl Arrival<'_> {
     }
 
     async fn role_of(&self, local: &Local) -> Result<Role, Reply> {
-        let (service, seal) = (self.service, &self.service.tokens);
+        let (service, signing_key) = (self.service, &self.service.tokens);
         let role = match local {
             Local::NoReply => return Err(Reply::new(550, "5.1.1", "nobody reads this address; write to a channel's")),
             Local::Post(channel) => Some(self.posting_role(channel.clone(), self.logged_in()?)?),
@@ -78,30 +78,31 @@ impl Arrival<'_> {
             },
             Local::Keyed(Purpose::Link, token) => {
                 let link = service.links.find(|link| {
-                    link.leg.direction().takes_in() && Seal::is_same(&seal.mark_link(Purpose::Link, link), token)
+                    link.leg.direction().takes_in()
+                        && SigningKey::is_same(&signing_key.mark_link(Purpose::Link, link), token)
                 });
                 link.map(|link| Role::Post(Destination::Link(Arc::clone(&link.leg))))
             }
             Local::Keyed(Purpose::Confirm, token) => {
-                lists::errand_at(service, token).await?.map(|_| Role::Confirm(token.clone()))
+                lists::action_at(service, token).await?.map(|_| Role::Confirm(token.clone()))
             }
-            Local::Keyed(Purpose::Leave, token) => seal.open(Purpose::Leave, token).map(Role::Leave),
-            Local::Keyed(Purpose::Bounce, token) => Returned::at(service, token).map(Role::Bounce),
+            Local::Keyed(Purpose::Leave, token) => signing_key.open(Purpose::Leave, token).map(Role::Leave),
+            Local::Keyed(Purpose::Bounce, token) => ReturnPath::at(service, token).map(Role::Bounce),
         };
         role.ok_or_else(|| Reply::new(550, "5.1.1", "this address is mistyped, used up or revoked; ask for a new one"))
     }
 
     fn logged_in(&self) -> Result<Option<Caller>, Reply> {
         let ended = || Reply::new(550, "5.7.8", "the token has ended; ask the operator for another");
-        self.peer.token.as_ref().map(|token| self.service.port.office().bearer_of(token).ok_or_else(ended)).transpose()
+        self.peer.token.as_ref().map(|token| self.service.port.control().bearer_of(token).ok_or_else(ended)).transpose()
     }
 
     fn posting_role(&self, channel: Channel, proved: Option<Caller>) -> Result<Role, Reply> {
         if proved.is_some() || self.authserv_id().is_none() {
             let author = self.envelope_author(&Local::Post(channel.clone()));
-            let desk = self.service.port.office().desk(self.caller(proved.as_ref(), author.claim));
-            if let Err(Objection::Denied(why)) = desk.insist(Action::Publish, &channel) {
-                return Err(self.service.port.turn_away(Refusal::Denied(why)).into());
+            let session = self.service.port.control().session(self.caller(proved.as_ref(), author.claim));
+            if let Err(ControlError::Denied(why)) = session.require_action(Action::Publish, &channel) {
+                return Err(self.service.port.count_refused(Refusal::Denied(why)).into());
             }
         }
         Ok(Role::Post(Destination::Channel(channel, proved.map(Box::new))))
@@ -119,7 +120,7 @@ impl Arrival<'_> {
     pub(super) fn caller(&self, proved: Option<&Caller>, author: Claim) -> Caller {
         let caller = match proved {
             Some(caller) => caller.clone().named(author.name),
-            None => self.service.port.office().identify(author),
+            None => self.service.port.control().identify(author),
         };
         self.network_address().into_iter().fold(caller, Caller::calling_from)
     }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use windrose_core::control::Objection;
-use windrose_core::log::Seal;
+use windrose_core::control::ControlError;
+use windrose_core::log::SigningKey;
 use windrose_core::log::store::StoreError;
 use windrose_core::model::{Digest, Leg, SubscriptionId, Target};
 
@@ -18,7 +18,7 @@ const PREFIX: &str = "bounces/";
 const FORGIVEN_AFTER_DAYS: i64 = 30;
 
 /// What a mail was sent for.
-pub(crate) enum Returned {
+pub(crate) enum ReturnPath {
     Subscription(SubscriptionId),
     Link(Arc<Leg>),
     Notice,
@@ -31,12 +31,12 @@ struct Strikes {
     days: Vec<i64>,
 }
 
-impl Returned {
+impl ReturnPath {
     pub(crate) fn at(service: &Service, token: &str) -> Option<Self> {
         let mut unnumbered =
             service.links.all().into_iter().map(|link| Self::Link(Arc::clone(&link.leg))).chain([Self::Notice]);
         let subscription = service.tokens.open(Purpose::Bounce, token).map(Self::Subscription);
-        subscription.or_else(|| unnumbered.find(|returned| Seal::is_same(&returned.token(service), token)))
+        subscription.or_else(|| unnumbered.find(|returned| SigningKey::is_same(&returned.token(service), token)))
     }
 
     pub(crate) fn path(&self, service: &Service) -> String {
@@ -65,16 +65,16 @@ impl Strikes {
 /// Makes a dead letter of a mail that the relay had taken.
 pub(crate) async fn note_lost(
     service: &Service,
-    returned: &Returned,
+    returned: &ReturnPath,
     message_id: &str,
     status: Status,
-) -> Result<(), Objection> {
+) -> Result<(), ControlError> {
     let target = match returned {
-        Returned::Subscription(id) => {
+        ReturnPath::Subscription(id) => {
             service.port.subscription(*id).and_then(|held| held.endpoint).map(Target::Endpoint)
         }
-        Returned::Link(leg) => Some(Target::Leg(leg.id().clone())),
-        Returned::Notice => None,
+        ReturnPath::Link(leg) => Some(Target::Leg(leg.id().clone())),
+        ReturnPath::Notice => None,
     };
     if let Some((target, event)) = target.zip(Ids(&service.settings.domain).event_in(message_id)) {
         service.port.report_late_bounce(&target, event, format!("it bounced with {status}")).await?;
@@ -83,15 +83,15 @@ pub(crate) async fn note_lost(
 }
 
 /// Pauses a subscriber whose mailbox fails on enough separate days. A link is the operator's, and goes on.
-pub(crate) async fn note_failure(service: &Service, returned: &Returned, status: Status) -> Result<(), Objection> {
+pub(crate) async fn note_failure(service: &Service, returned: &ReturnPath, status: Status) -> Result<(), ControlError> {
     let port = &service.port;
     let address = match returned {
-        Returned::Subscription(id) => port.subscription(*id).and_then(|held| held.endpoint),
-        Returned::Link(leg) => {
+        ReturnPath::Subscription(id) => port.subscription(*id).and_then(|held| held.endpoint),
+        ReturnPath::Link(leg) => {
             port.note_error(leg, &format!("a mail bounced with {status}; see the relay's log"));
             None
         }
-        Returned::Notice => None,
+        ReturnPath::Notice => None,
     };
     let Some(mailbox) = address.as_ref().map(|address| endpoint::mailbox_in(address.name())) else { return Ok(()) };
     tracing::warn!(to = mailbox, %status, "a mail bounced; see the relay's log");

@@ -1,8 +1,8 @@
 //! Running the lists: joining, leaving, approving, bounces and secret addresses.
 
 mod bounces;
-mod errands;
 mod pages;
+mod pending_actions;
 mod posting_addresses;
 mod requests;
 
@@ -11,16 +11,16 @@ use std::time::Duration;
 use windrose_core::policy::Credential;
 use windrose_http::Routes;
 
-pub(crate) use self::bounces::{Returned, note_failure, note_lost};
-pub(crate) use self::errands::{Errand, desk_of, errand_at, leave};
+pub(crate) use self::bounces::{ReturnPath, note_failure, note_lost};
 pub(crate) use self::pages::unsubscribe_url;
+pub(crate) use self::pending_actions::{PendingAction, action_at, desk_of, leave};
 pub(crate) use self::posting_addresses::poster_at;
 pub(crate) use self::requests::{answer_request, confirm_by_mail, ways_to_confirm};
 use crate::Service;
 
 pub(crate) const CREDENTIALS: &[Credential] = &[
     Credential { prefix: posting_addresses::PREFIX, noun: "posting address" },
-    Credential { prefix: errands::PREFIX, noun: "confirmation link" },
+    Credential { prefix: pending_actions::PREFIX, noun: "confirmation link" },
 ];
 
 const TIDY_EVERY: Duration = Duration::from_secs(3600);
@@ -32,7 +32,7 @@ pub(crate) fn routes() -> Routes<Service> {
 /// Only tidies: what has expired counts as gone from that moment.
 pub(crate) async fn keep_tidy(service: &Service) {
     loop {
-        if let Err(error) = errands::forget_expired(service).await.and(bounces::forget_old(service).await) {
+        if let Err(error) = pending_actions::forget_expired(service).await.and(bounces::forget_old(service).await) {
             tracing::error!(%error, "cannot remove what has expired; trying again later");
         }
         tokio::time::sleep(TIDY_EVERY).await;

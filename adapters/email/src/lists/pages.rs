@@ -7,11 +7,11 @@ use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, REFERRER_POLICY
 use axum::response::{Html, IntoResponse, Response};
 use axum::routing::get;
 use maud::{DOCTYPE, Markup, html};
-use windrose_core::control::Objection;
+use windrose_core::control::ControlError;
 use windrose_core::model::SubscriptionId;
 use windrose_http::{Form, Problem};
 
-use super::errands::{Errand, errand_at, leave};
+use super::pending_actions::{PendingAction, action_at, leave};
 use crate::Service;
 use crate::local::Purpose;
 
@@ -25,7 +25,7 @@ const STYLE: &str = "html{color-scheme:light dark;font:1.1rem/1.5 system-ui,sans
 pub(super) fn routes() -> Router<Service> {
     Router::new()
         .route(&format!("{UNSUBSCRIBE}/{{token}}"), get(offer_to_unsubscribe).post(unsubscribe))
-        .route(&format!("{CONFIRM}/{{token}}"), get(offer_errand).post(run_errand))
+        .route(&format!("{CONFIRM}/{{token}}"), get(offer_action).post(run_action))
 }
 
 pub(crate) fn unsubscribe_url(service: &Service, token: &str) -> Option<String> {
@@ -63,7 +63,7 @@ impl Page {
     }
 }
 
-impl<E: Into<Objection>> From<E> for Page {
+impl<E: Into<ControlError>> From<E> for Page {
     fn from(error: E) -> Self {
         let Problem { status, detail } = error.into().into();
         Self { status, heading: "That did not work".into(), rest: html! { p { "Sorry, " (detail) "." } } }
@@ -102,15 +102,15 @@ async fn unsubscribe(State(service): State<Service>, Path(token): Path<String>) 
     Ok(Page::saying("You are unsubscribed"))
 }
 
-async fn offer_errand(State(service): State<Service>, Path(token): Path<String>) -> Result<Page, Page> {
-    let errand = errand_at(&service, &token).await?.ok_or_else(Page::gone)?;
-    let (question, yes) = errand.question(&service)?;
-    Ok(Page::asking(question, yes, matches!(errand, Errand::Deny { .. })))
+async fn offer_action(State(service): State<Service>, Path(token): Path<String>) -> Result<Page, Page> {
+    let action = action_at(&service, &token).await?.ok_or_else(Page::gone)?;
+    let (question, yes) = action.question(&service)?;
+    Ok(Page::asking(question, yes, matches!(action, PendingAction::Deny { .. })))
 }
 
-async fn run_errand(State(service): State<Service>, Path(token): Path<String>, form: Form) -> Result<Page, Page> {
-    let errand = errand_at(&service, &token).await?.ok_or_else(Page::gone)?;
-    Ok(Page::saying(errand.run(&service, &token, form.get("reason").map(str::to_owned)).await?))
+async fn run_action(State(service): State<Service>, Path(token): Path<String>, form: Form) -> Result<Page, Page> {
+    let action = action_at(&service, &token).await?.ok_or_else(Page::gone)?;
+    Ok(Page::saying(action.run(&service, &token, form.get("reason").map(str::to_owned)).await?))
 }
 
 fn subscription_at(service: &Service, token: &str) -> Result<SubscriptionId, Page> {

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use windrose_core::control::Objection;
+use windrose_core::control::ControlError;
 use windrose_core::log::store::StoreError;
 use windrose_core::model::{Channel, Digest, PrincipalName};
 use windrose_core::policy::{Action, Caller};
@@ -78,7 +78,7 @@ impl From<Issued> for View {
 
 impl Issued {
     fn caller(&self, service: &Service) -> Option<Caller> {
-        service.port.office().acting_for(&self.principal, |warrant| warrant == self.warrant)
+        service.port.control().acting_for(&self.principal, |warrant| warrant == self.warrant)
     }
 }
 
@@ -98,24 +98,25 @@ pub(crate) async fn poster_at(service: &Service, secret: &str) -> Result<Option<
 }
 
 async fn issue(State(service): State<Service>, bearer: Bearer, body: Body) -> Result<Response, Problem> {
-    let (Wanted { channel, label }, office) = (body.json()?, service.port.office());
-    let (principal, warrant) = (principal_of(&bearer)?.clone(), office.warrant_of(&bearer.0));
-    office.desk(bearer.0.clone()).insist(Action::Publish, &channel)?;
+    let (Wanted { channel, label }, control) = (body.json()?, service.port.control());
+    let (principal, warrant) = (principal_of(&bearer)?.clone(), control.token_digest_of(&bearer.0));
+    control.session(bearer.0.clone()).require_action(Action::Publish, &channel)?;
     if label.as_ref().is_some_and(|label| label.len() > MAX_LABEL_BYTES) {
         return Err(Problem::bad_request(format!("`label` may hold {MAX_LABEL_BYTES} bytes; shorten it")));
     }
     if visible_to(&service, &bearer).await?.iter().filter(|it| it.principal == principal).count()
         >= MAX_FOR_ONE_PRINCIPAL
     {
-        return Err(
-            Objection::TooMany(format!("a principal may have {MAX_FOR_ONE_PRINCIPAL} addresses; revoke some")).into()
-        );
+        return Err(ControlError::TooMany(format!(
+            "a principal may have {MAX_FOR_ONE_PRINCIPAL} addresses; revoke some"
+        ))
+        .into());
     }
-    let (secret, warrant) = (hex::encode(rand::random::<[u8; 16]>()), warrant.ok_or(Objection::NotFound("token"))?);
+    let (secret, warrant) = (hex::encode(rand::random::<[u8; 16]>()), warrant.ok_or(ControlError::NotFound("token"))?);
     let issued =
         Issued { id: Digest::of(&[secret.as_bytes()]), channel, principal, label, created: Timestamp::now(), warrant };
-    service.port.remember(&format!("{PREFIX}{}", issued.id), &issued).await.map_err(Objection::from)?;
-    office.desk(bearer.0).note(windrose_core::model::Deed::Share, &issued.channel);
+    service.port.remember(&format!("{PREFIX}{}", issued.id), &issued).await.map_err(ControlError::from)?;
+    control.session(bearer.0).note(windrose_core::model::AuditAction::Share, &issued.channel);
     let view = View { address: Some(service.address(&Local::Keyed(Purpose::Post, secret))), ..issued.into() };
     Ok((StatusCode::CREATED, [(CACHE_CONTROL, "no-store")], Json(view)).into_response())
 }
@@ -134,20 +135,23 @@ async fn list(State(service): State<Service>, bearer: Bearer) -> Result<Response
 
 async fn revoke(State(service): State<Service>, bearer: Bearer, Path(id): Path<String>) -> Result<StatusCode, Problem> {
     let issued = visible_to(&service, &bearer).await?.into_iter().find(|issued| id.parse() == Ok(issued.id));
-    let id = issued.ok_or(Objection::NotFound("posting address"))?.id;
-    service.port.forget(&format!("{PREFIX}{id}")).await.map_err(Objection::from)?;
+    let id = issued.ok_or(ControlError::NotFound("posting address"))?.id;
+    service.port.forget(&format!("{PREFIX}{id}")).await.map_err(ControlError::from)?;
     Ok(StatusCode::NO_CONTENT)
 }
 
 /// The caller's own that still hold or, for an administrator, all. The oldest is first.
 async fn visible_to(service: &Service, bearer: &Bearer) -> Result<Vec<Issued>, Problem> {
     let principal = principal_of(bearer)?;
-    let mut all = service.port.recall_all::<Issued>(PREFIX).await.map_err(Objection::from)?;
+    let mut all = service.port.recall_all::<Issued>(PREFIX).await.map_err(ControlError::from)?;
     all.retain(|issued| (bearer.0.is_admin() || issued.principal == *principal) && issued.caller(service).is_some());
     all.sort_by_key(|issued| issued.created);
     Ok(all)
 }
 
 fn principal_of(bearer: &Bearer) -> Result<&PrincipalName, Problem> {
-    bearer.0.principal().ok_or_else(|| bearer.refused(Objection::Denied("this is for a principal of this site".into())))
+    bearer
+        .0
+        .principal()
+        .ok_or_else(|| bearer.refused(ControlError::Denied("this is for a principal of this site".into())))
 }

@@ -3,14 +3,14 @@
 //! An answer goes to the envelope's sender, so whoever forges that learns nothing from the dialogue.
 
 use jiff::Timestamp;
-use windrose_core::control::{Addressee, Objection};
+use windrose_core::control::{ControlError, ReplyRecipient};
 use windrose_core::ingest::Refusal;
-use windrose_core::model::{Channel, Tidings};
-use windrose_core::policy::{Access, Claim, Proof, Standing};
+use windrose_core::model::{Channel, NoticeKind};
+use windrose_core::policy::{Access, Claim, Proof, SubscriptionState};
 
-use super::errands::{Errand, desk_of, errand_at};
 use super::pages::confirm_url;
-use crate::inbound::Arrival;
+use super::pending_actions::{PendingAction, action_at, desk_of};
+use crate::inbound::Transaction;
 use crate::local::{Local, Purpose, Request};
 use crate::mail::{Head, Mail};
 use crate::smtp::Reply;
@@ -24,11 +24,11 @@ struct Answer {
     subject: String,
     text: String,
     /// What the reader is asked to agree to.
-    errand: Option<Errand>,
+    action: Option<PendingAction>,
 }
 
 pub(crate) async fn answer_request(
-    arrival: &Arrival<'_>,
+    arrival: &Transaction<'_>,
     channel: &Channel,
     request: Request,
     head: &Head,
@@ -47,10 +47,10 @@ pub(crate) async fn answer_request(
         Request::Help => Answer {
             subject: format!("How to use {channel} by mail"),
             text: help(service, &mailbox, channel),
-            errand: None,
+            action: None,
         },
     };
-    let to = service.port.addressee(&endpoint::address(&mailbox))?;
+    let to = service.port.reply_recipient(&endpoint::address(&mailbox))?;
     let is_proved = author.proof == Proof::Checked && author.address.name() == mailbox;
     // Behind an MTA, the nearest thing to an asker is the domain that they claim.
     let device = arrival.network_address().filter(|address| !address.is_loopback());
@@ -60,7 +60,7 @@ pub(crate) async fn answer_request(
     }
     if !is_proved && let Err(why) = to.count_unproved() {
         // A refusal would bounce to the very address that is being spared, and it has had answers enough.
-        service.port.turn_away(Refusal::Denied(why.to_string()));
+        service.port.count_refused(Refusal::Denied(why.to_string()));
         return Ok(Reply::ok("not answered: there have been too many requests; ask again in an hour"));
     }
     send(service, to, answer, head).await?;
@@ -73,26 +73,26 @@ fn without_batv(sender: &str) -> &str {
 }
 
 /// A refusal is given in the dialogue. Only those who join or leave are written to.
-pub(crate) async fn confirm_by_mail(arrival: &Arrival<'_>, token: &str, mail: &Mail) -> Result<Reply, Reply> {
+pub(crate) async fn confirm_by_mail(arrival: &Transaction<'_>, token: &str, mail: &Mail) -> Result<Reply, Reply> {
     let service = arrival.service;
-    let Some(errand) = errand_at(service, token).await? else { return Ok(Reply::ok("done already")) };
-    let reader = match &errand {
-        Errand::Subscribe { endpoint, .. } | Errand::Unsubscribe { mailbox: endpoint, .. } => {
+    let Some(action) = action_at(service, token).await? else { return Ok(Reply::ok("done already")) };
+    let reader = match &action {
+        PendingAction::Subscribe { endpoint, .. } | PendingAction::Unsubscribe { mailbox: endpoint, .. } => {
             Some(endpoint::mailbox_in(endpoint).to_owned())
         }
         _ => None,
     };
     let words = mail.opening();
     let reason = words[..words.floor_char_boundary(MAX_REASON_BYTES)].split("\n-- ").next().filter(|it| !it.is_empty());
-    let subject = errand.run(service, token, reason.map(str::to_owned)).await?;
-    if let Some(Ok(to)) = reader.map(|reader| service.port.addressee(&endpoint::address(&reader))) {
+    let subject = action.run(service, token, reason.map(str::to_owned)).await?;
+    if let Some(Ok(to)) = reader.map(|reader| service.port.reply_recipient(&endpoint::address(&reader))) {
         // It is done, whether or not they can be told.
         drop(send(service, to, Answer { subject, ..Answer::default() }, &mail.head).await);
     }
     Ok(Reply::ok("done"))
 }
 
-/// A line for each way to carry an errand out.
+/// A line for each way to carry an action out.
 pub(crate) fn ways_to_confirm(service: &Service, token: &str) -> String {
     let by_link = confirm_url(service, token).map(|url| format!("  open {url}"));
     let address = service.address(&Local::Keyed(Purpose::Confirm, token.into()));
@@ -101,17 +101,17 @@ pub(crate) fn ways_to_confirm(service: &Service, token: &str) -> String {
 }
 
 fn subscribing(service: &Service, mailbox: &str, digest: &str, channel: &Channel) -> Answer {
-    let desk = desk_of(service, mailbox);
-    match desk.access(channel, desk.widest_depth(channel)) {
+    let session = desk_of(service, mailbox);
+    match session.access(channel, session.widest_depth(channel)) {
         Access::Open | Access::OnApproval => Answer {
             subject: format!("Confirm your subscription to {channel}"),
             text: format!("Somebody asked to have its messages sent to {mailbox}."),
-            errand: Some(Errand::Subscribe { endpoint: format!("{mailbox}{digest}"), channel: channel.clone() }),
+            action: Some(PendingAction::Subscribe { endpoint: format!("{mailbox}{digest}"), channel: channel.clone() }),
         },
         Access::Restricted | Access::Barred => Answer {
             subject: format!("You cannot subscribe to {channel}"),
             text: format!("No rule lets {mailbox} read it. Write from your address at this site, or ask the operator."),
-            errand: None,
+            action: None,
         },
     }
 }
@@ -121,12 +121,12 @@ fn unsubscribing(service: &Service, mailbox: &str, channel: &Channel) -> Answer 
         true => Answer {
             subject: format!("Confirm that you leave {channel}"),
             text: format!("Somebody asked to stop sending its messages to {mailbox}."),
-            errand: Some(Errand::Unsubscribe { mailbox: mailbox.into(), channel: channel.clone() }),
+            action: Some(PendingAction::Unsubscribe { mailbox: mailbox.into(), channel: channel.clone() }),
         },
         false => Answer {
             subject: format!("You are not subscribed to {channel}"),
             text: listing(service, mailbox),
-            errand: None,
+            action: None,
         },
     }
 }
@@ -147,10 +147,13 @@ fn help(service: &Service, mailbox: &str, channel: &Channel) -> String {
 fn listing(service: &Service, mailbox: &str) -> String {
     let all = service.port.subscriptions_of(&endpoint::address(mailbox));
     // One that is pending may be somebody else's, on a channel that this reader is not to know of.
-    let held = all.iter().filter(|held| matches!(held.state, Standing::Active | Standing::Paused)).take(MAX_LISTED);
+    let held = all
+        .iter()
+        .filter(|held| matches!(held.state, SubscriptionState::Active | SubscriptionState::Paused))
+        .take(MAX_LISTED);
     let lines = held.map(|held| {
         let address = service.address(&Local::Request(held.scope.channel.clone(), Request::Unsubscribe));
-        let paused = if held.state == Standing::Paused { " (paused)" } else { "" };
+        let paused = if held.state == SubscriptionState::Paused { " (paused)" } else { "" };
         format!("\n  {}{paused}; to leave, write to {address}", held.scope.channel)
     });
     match lines.collect::<String>() {
@@ -161,18 +164,18 @@ fn listing(service: &Service, mailbox: &str) -> String {
 
 async fn send(
     service: &Service,
-    to: Addressee,
-    Answer { subject, mut text, errand }: Answer,
+    to: ReplyRecipient,
+    Answer { subject, mut text, action }: Answer,
     request: &Head,
-) -> Result<(), Objection> {
+) -> Result<(), ControlError> {
     let mut reply_to = None;
-    if let Some(errand) = errand {
-        let token = errand.file(service, &Timestamp::now().to_string()).await?;
+    if let Some(action) = action {
+        let token = action.file(service, &Timestamp::now().to_string()).await?;
         text += &format!(
             "\n\nIf that was you, reply to this mail, or\n{}\n\nIf not, do nothing.",
             ways_to_confirm(service, &token)
         );
         reply_to = Some(service.address(&Local::Keyed(Purpose::Confirm, token)));
     }
-    to.send(subject, text, Tidings::Answer { request: request.id.clone(), reply_to }).await
+    to.send(subject, text, NoticeKind::Answer { request: request.id.clone(), reply_to }).await
 }

@@ -6,10 +6,10 @@ use windrose_core::model::Trail;
 use windrose_core::text::one_line;
 
 use super::encodings;
+use super::redaction::{holds_token, without_tokens};
 use super::results::Results;
-use super::scrubbing::{holds_token, without_tokens};
 use super::signature::Signature;
-use super::vouching::{Addressed, Evidence, LOGIN_HEADER, Login};
+use super::verification::{Addressed, Evidence, LOGIN_HEADER, Login};
 
 pub(crate) const TRAIL_HEADER: &str = "X-Windrose-Trail";
 const MAX_ID_BYTES: usize = 250;

@@ -4,12 +4,12 @@ mod encodings;
 mod head;
 mod parts;
 mod quotes;
+mod redaction;
 mod report;
 mod results;
-mod scrubbing;
 mod signature;
 mod text;
-mod vouching;
+mod verification;
 
 use std::str::FromStr;
 
@@ -17,16 +17,16 @@ use windrose_core::model::{Digest, Event, Payload};
 
 pub(crate) use self::head::{Automation, Head, TRAIL_HEADER, is_plain_id};
 pub(crate) use self::parts::{Part, Parts};
+use self::redaction::{holds_token, without_tokens};
 pub(crate) use self::report::Status;
-use self::scrubbing::{holds_token, without_tokens};
-pub(crate) use self::vouching::{Doubt, Question};
+pub(crate) use self::verification::{Question, VerificationError};
 
 const WHOLE: &str = "message/rfc822";
 const HEAD_ONLY: &str = "text/rfc822-headers";
 
 /// Why a mail is not read.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Flaw {
+pub(crate) enum MailError {
     #[error("headers may hold {} bytes; send fewer", parts::MAX_HEAD_BYTES)]
     LongHead,
     #[error("MIME parts may be nested {} deep; send a simpler message", parts::MAX_DEPTH)]
@@ -53,14 +53,14 @@ pub(crate) struct Mail {
 }
 
 /// What an event keeps of a mail.
-pub(crate) struct Said {
+pub(crate) struct MailContent {
     pub(crate) text: String,
     pub(crate) original: Payload,
 }
 
 impl Mail {
     /// `data` has CRLF at the end of each line. Takes long enough to block.
-    pub(crate) fn read(data: &[u8], max_kept_bytes: usize) -> Result<Self, Flaw> {
+    pub(crate) fn read(data: &[u8], max_kept_bytes: usize) -> Result<Self, MailError> {
         let (raw_head, body) = parts::split_head(data)?;
         let parts = Parts::of(data)?;
         let (head, kept_head) = Head::read(raw_head, parts.charset().as_deref());
@@ -93,19 +93,19 @@ impl Mail {
         })
     }
 
-    pub(crate) fn whole(&self) -> Said {
-        Said { text: text::join(&self.words, &self.attachment_lines), original: self.original.clone() }
+    pub(crate) fn whole(&self) -> MailContent {
+        MailContent { text: text::join(&self.words, &self.attachment_lines), original: self.original.clone() }
     }
 
     /// Without its quotation of `parent`. Takes long enough to block.
-    pub(crate) fn as_reply_to(&self, parent: &Event) -> Said {
+    pub(crate) fn as_reply_to(&self, parent: &Event) -> MailContent {
         let whole = self.whole();
         let parents_text = whole_text_of(parent);
         let Some(own_words) = quotes::cut(&self.words, &parents_text) else { return whole };
         // Readers by mail get the whole text, so the payload must have it.
         let original =
             if self.original.media_type == WHOLE { whole.original } else { self.with_text_alone(&whole.text) };
-        Said { text: text::join(&own_words, &self.attachment_lines), original }
+        MailContent { text: text::join(&own_words, &self.attachment_lines), original }
     }
 
     /// All that it says before it quotes anything.

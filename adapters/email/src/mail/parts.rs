@@ -11,7 +11,7 @@ use quoted_printable::ParseMode;
 use regex::bytes::Regex;
 use windrose_core::text::html;
 
-use super::{Flaw, HEAD_ONLY, WHOLE, encodings};
+use super::{HEAD_ONLY, MailError, WHOLE, encodings};
 
 pub(super) const MAX_HEAD_BYTES: usize = 100 * 1024;
 pub(super) const MAX_DEPTH: usize = 16;
@@ -53,7 +53,7 @@ pub(super) enum Flow {
 }
 
 impl<'a> Parts<'a> {
-    pub(super) fn of(data: &'a [u8]) -> Result<Self, Flaw> {
+    pub(super) fn of(data: &'a [u8]) -> Result<Self, MailError> {
         Self::of_mail(data, 0, &mut 0)
     }
 
@@ -66,7 +66,7 @@ impl<'a> Parts<'a> {
         self.texts.iter().find_map(Part::label)
     }
 
-    fn of_mail(data: &'a [u8], depth: usize, count: &mut usize) -> Result<Self, Flaw> {
+    fn of_mail(data: &'a [u8], depth: usize, count: &mut usize) -> Result<Self, MailError> {
         let data = without_mbox_line(data);
         let top = Part::read(data)?;
         if !top.is_multipart() {
@@ -76,7 +76,7 @@ impl<'a> Parts<'a> {
         // With no transfer encoding to undo, it finds no mail that `check_size` has not seen.
         let parser = MessageParser::new().header_content_type(HeaderName::ContentType).default_header_ignore();
         let outline = without_stray_dashes(data);
-        let message = parser.parse(&outline).ok_or(Flaw::Unreadable)?;
+        let message = parser.parse(&outline).ok_or(MailError::Unreadable)?;
         Tree { data, message: &message }.sort(0, top, depth, count)
     }
 
@@ -100,13 +100,13 @@ impl<'a> Parts<'a> {
     }
 }
 
-fn check_size(data: &[u8]) -> Result<(), Flaw> {
+fn check_size(data: &[u8]) -> Result<(), MailError> {
     let count_starting = |start: &[u8]| {
         let lines = data.split(|byte| *byte == b'\n').map(<[u8]>::trim_ascii_start);
         lines.filter(|line| starts_with(line, start)).count()
     };
     if count_starting(b"content-type") > MAX_TYPE_LINES || count_starting(b"--") > MAX_BOUNDARY_LINES {
-        return Err(Flaw::TooManyParts);
+        return Err(MailError::TooManyParts);
     }
     Ok(())
 }
@@ -152,13 +152,13 @@ struct Tree<'a, 'm> {
 }
 
 impl<'a> Tree<'a, '_> {
-    fn sort(&self, id: u32, part: Part<'a>, depth: usize, count: &mut usize) -> Result<Parts<'a>, Flaw> {
+    fn sort(&self, id: u32, part: Part<'a>, depth: usize, count: &mut usize) -> Result<Parts<'a>, MailError> {
         *count += 1;
         if depth > MAX_DEPTH {
-            return Err(Flaw::TooDeep);
+            return Err(MailError::TooDeep);
         }
         if *count > MAX_PARTS {
-            return Err(Flaw::TooManyParts);
+            return Err(MailError::TooManyParts);
         }
         let ids = match self.message.part(id).map(|part| &part.body) {
             Some(PartType::Multipart(ids)) if !ids.is_empty() => ids,
@@ -188,7 +188,7 @@ impl<'a> Tree<'a, '_> {
         Ok(joined)
     }
 
-    fn sort_digested(mail: &'a [u8], depth: usize, count: &mut usize) -> Result<Parts<'a>, Flaw> {
+    fn sort_digested(mail: &'a [u8], depth: usize, count: &mut usize) -> Result<Parts<'a>, MailError> {
         *count += 1;
         let heading =
             Part { media_type: HEAD_ONLY.into(), is_heading: true, body: split_head(mail)?.0, ..Part::default() };
@@ -199,7 +199,7 @@ impl<'a> Tree<'a, '_> {
 }
 
 impl<'a> Part<'a> {
-    fn read(whole: &'a [u8]) -> Result<Self, Flaw> {
+    fn read(whole: &'a [u8]) -> Result<Self, MailError> {
         let (head, body) = split_head(whole)?;
         let plain = Self { media_type: "text/plain".into(), body, ..Self::default() };
         let head = encodings::headers_in_utf8(head, None);
@@ -273,7 +273,7 @@ fn before_footer(body: &[u8]) -> &[u8] {
 }
 
 /// The headers with their empty line, and the body. Some devices send no headers, no empty line, or stray lines.
-pub(super) fn split_head(data: &[u8]) -> Result<(&[u8], &[u8]), Flaw> {
+pub(super) fn split_head(data: &[u8]) -> Result<(&[u8], &[u8]), MailError> {
     let data = without_mbox_line(data);
     // Unless an empty line shows where headers end, "Error: no paper" must not be taken for one.
     let (mut at, mut end_of_known, mut is_in_known) = (0, 0, false);
@@ -284,7 +284,7 @@ pub(super) fn split_head(data: &[u8]) -> Result<(&[u8], &[u8]), Flaw> {
             b"\r\n" | b"\n" if at == data.len() && is_prose(&data[end_of_known..]) => break,
             b"\r\n" | b"\n" if end_of_known > 0 || at == line.len() => return Ok(data.split_at(at)),
             b"\r\n" | b"\n" => break,
-            _ if at > MAX_HEAD_BYTES && end_of_known > 0 => return Err(Flaw::LongHead),
+            _ if at > MAX_HEAD_BYTES && end_of_known > 0 => return Err(MailError::LongHead),
             _ if at > MAX_HEAD_BYTES => break,
             _ => is_in_known = if is_folded { is_in_known } else { is_known_field(line) },
         }

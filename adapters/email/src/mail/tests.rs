@@ -2,7 +2,7 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 
 use super::*;
 
-fn try_read(data: impl AsRef<[u8]>, max_kept_bytes: usize) -> Result<Mail, Flaw> {
+fn try_read(data: impl AsRef<[u8]>, max_kept_bytes: usize) -> Result<Mail, MailError> {
     let lines: Vec<&[u8]> = data.as_ref().split(|byte| *byte == b'\n').collect();
     Mail::read(&[lines.join(&b"\r\n"[..]), b"\r\n".into()].concat(), max_kept_bytes)
 }
@@ -87,7 +87,7 @@ fn a_reply_loses_its_quotation_and_its_payload_keeps_it() {
     let reply = "<div>Done.</div><div>On Monday alice wrote:<br></div><blockquote>Out of toner</blockquote>";
     for max_kept_bytes in [10_000, 0] {
         let mail = try_read(format!("Content-Type: text/html;\n charset=utf-8\n\n{reply}"), max_kept_bytes).unwrap();
-        let Said { text, original } = mail.as_reply_to(&parent);
+        let MailContent { text, original } = mail.as_reply_to(&parent);
         let mut event = windrose_core::testing::event("help", &text);
         event.content.payload = Some(original);
         assert_eq!((&*text, &*whole_text_of(&event)), ("Done.", "Done.\nOn Monday alice wrote:\n\n> Out of toner"));
@@ -180,9 +180,9 @@ fn neither_a_secret_address_nor_the_other_recipients_are_kept() {
 fn absurd_structure_is_refused_or_left_unopened() {
     let nest = |depth| (0..depth).fold("\ncore".to_owned(), |inner, _| multipart("mixed", &[&inner]));
     assert_eq!(read(nest(16)).text(), "core");
-    assert_eq!(try_read(nest(17), 0).err(), Some(Flaw::TooDeep));
-    assert_eq!(try_read(multipart("mixed", &["\nx"; 300]), 0).err(), Some(Flaw::TooManyParts));
-    assert_eq!(try_read("X-A: b\n".repeat(30_000), 0).err(), Some(Flaw::LongHead));
+    assert_eq!(try_read(nest(17), 0).err(), Some(MailError::TooDeep));
+    assert_eq!(try_read(multipart("mixed", &["\nx"; 300]), 0).err(), Some(MailError::TooManyParts));
+    assert_eq!(try_read("X-A: b\n".repeat(30_000), 0).err(), Some(MailError::LongHead));
     assert!(read("Content-Type: message/rfc822\n\n".repeat(50_000)).text().starts_with("[Attachment: message/rfc822"));
 }
 

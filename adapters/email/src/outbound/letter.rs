@@ -13,7 +13,7 @@ use super::headers::Headers;
 use super::list::Reader;
 use crate::Service;
 use crate::mail::{self, Automation, TRAIL_HEADER};
-use crate::threads::{Ids, Standing};
+use crate::threads::{Ids, ThreadPosition};
 
 /// A name that looks like an address is taken for phishing, and a list must not hand out its outsiders' addresses.
 pub(super) fn author_of(event: &Event) -> String {
@@ -26,7 +26,7 @@ pub(super) fn author_of(event: &Event) -> String {
 }
 
 /// All that is the same for every reader.
-pub(super) struct Letter {
+pub(super) struct OutgoingMail {
     subject: String,
     references: Vec<String>,
     /// It cites its own original, and answers nothing.
@@ -35,7 +35,7 @@ pub(super) struct Letter {
     body: String,
 }
 
-impl Letter {
+impl OutgoingMail {
     pub(super) async fn of(service: &Service, Parcel { event, cursor, .. }: &Parcel) -> Result<Self, StoreError> {
         let is_threaded = event.content.thread.is_some() && event.is_broadcast();
         let is_first =
@@ -46,13 +46,13 @@ impl Letter {
         };
         let (event, domain) = (Arc::clone(event), service.settings.domain.clone());
         let write = move || {
-            let whole = contain_panic(|| Self::write(&event, Ids(&domain).standing_of(&event, &earlier), is_first));
+            let whole = contain_panic(|| Self::write(&event, Ids(&domain).position_of(&event, &earlier), is_first));
             whole.unwrap_or_else(|| Self::plain(&event))
         };
         spawn_blocking(write).await.map_err(StoreError::failed)
     }
 
-    fn write(event: &Event, Standing { references, topic }: Standing, begins_thread: bool) -> Self {
+    fn write(event: &Event, ThreadPosition { references, topic }: ThreadPosition, begins_thread: bool) -> Self {
         let plain = Self::plain(event);
         // Some mail programs thread by the subject, so it must not change with each line of a chat.
         let steady = topic

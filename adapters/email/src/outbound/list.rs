@@ -7,7 +7,7 @@ use windrose_core::model::{Channel, Target};
 use windrose_core::policy::Action;
 
 use super::headers::Headers;
-use crate::lists::{Returned, desk_of, unsubscribe_url};
+use crate::lists::{ReturnPath, desk_of, unsubscribe_url};
 use crate::local::{self, Local, Purpose, Request};
 use crate::{Link, Service, endpoint};
 
@@ -16,7 +16,7 @@ pub(super) struct Reader {
     pub(super) takes_digests: bool,
     /// The channel that they subscribed to, or that is linked.
     pub(super) list: Channel,
-    pub(super) returned: Returned,
+    pub(super) returned: ReturnPath,
     link: Option<Arc<Link>>,
 }
 
@@ -25,12 +25,12 @@ impl Reader {
         let (name, list, returned, link) = match (to, parcel.interest.as_ref().filter(|_| !parcel.event.is_notice())) {
             (Target::Leg(leg), _) => {
                 let link = service.link(leg)?;
-                (link.remote.clone(), link.leg.base().clone(), Returned::Link(Arc::clone(&link.leg)), Some(link))
+                (link.remote.clone(), link.leg.base().clone(), ReturnPath::Link(Arc::clone(&link.leg)), Some(link))
             }
             (Target::Endpoint(address), Some(interest)) => {
-                (address.name().into(), interest.channel.clone(), Returned::Subscription(interest.subscription), None)
+                (address.name().into(), interest.channel.clone(), ReturnPath::Subscription(interest.subscription), None)
             }
-            (Target::Endpoint(address), None) => (address.name().into(), Channel::root(), Returned::Notice, None),
+            (Target::Endpoint(address), None) => (address.name().into(), Channel::root(), ReturnPath::Notice, None),
         };
         let takes_digests = endpoint::period_in(&name).is_some();
         Some(Self { mailbox: endpoint::mailbox_in(&name).into(), takes_digests, list, returned, link })
@@ -57,7 +57,7 @@ impl Reader {
         headers.put("Precedence", "list");
         headers.put("X-Auto-Response-Suppress", "All");
 
-        let Returned::Subscription(subscription) = self.returned else { return };
+        let ReturnPath::Subscription(subscription) = self.returned else { return };
         let mailto = |local: Local| (listens && local.fits()).then(|| format!("mailto:{}", service.address(&local)));
         for (name, request) in [("List-Help", Request::Help), ("List-Subscribe", Request::Subscribe)] {
             headers.put_bracketed(name, ",", mailto(Local::Request(self.list.clone(), request)).as_slice());

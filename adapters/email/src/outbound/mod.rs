@@ -19,15 +19,15 @@ use tokio::sync::Notify;
 use tokio::time::timeout;
 use windrose_core::delivery::{Outbox, Outcome, Parcel, SendOne, Window, send_one_by_one};
 use windrose_core::log::store::StoreError;
-use windrose_core::model::{EventId, Finding, Target, Tidings};
+use windrose_core::model::{EventId, Finding, NoticeKind, Target};
 use windrose_core::monitoring::LegHealth;
 use windrose_core::runtime::{Backoff, StartError};
 
-use self::letter::Letter;
+use self::letter::OutgoingMail;
 use self::list::Reader;
 use self::refusal::Failure;
-use self::relay::{Relay, Turn};
-use crate::lists::{self, Returned};
+use self::relay::{Relay, RelayPermit};
+use crate::lists::{self, ReturnPath};
 use crate::{Service, Settings, endpoint};
 
 /// So that a relay which goes down while there is nothing to send is noticed.
@@ -35,11 +35,11 @@ const PROBE_EVERY: Duration = Duration::from_secs(60);
 /// One window's, so that a fan-out writes each once.
 const LETTERS_KEPT: usize = 32;
 
-pub(crate) struct Postman {
+pub(crate) struct MailSender {
     service: Service,
     relay: Relay,
     relay_in_doubt: Notify,
-    letters: Mutex<LruCache<EventId, Arc<Letter>>>,
+    letters: Mutex<LruCache<EventId, Arc<OutgoingMail>>>,
 }
 
 pub(crate) fn report_up(service: &Service) {
@@ -55,7 +55,7 @@ pub(crate) async fn examine(settings: &Settings) -> Option<Finding> {
     Some(Finding::of("relay", tried.map(|()| "it answers, and takes our login if we have one")))
 }
 
-impl Postman {
+impl MailSender {
     /// There is none without a relay.
     pub(crate) async fn new(service: &Service) -> Result<Option<Self>, StartError> {
         let letters = Mutex::new(LruCache::new(LETTERS_KEPT));
@@ -90,18 +90,18 @@ impl Postman {
         }
     }
 
-    async fn letter_of(&self, parcel: &Parcel) -> Result<Arc<Letter>, StoreError> {
+    async fn letter_of(&self, parcel: &Parcel) -> Result<Arc<OutgoingMail>, StoreError> {
         if let Some(written) = self.letters.lock().get(&parcel.event.id) {
             return Ok(Arc::clone(written));
         }
-        let letter = Arc::new(Letter::of(&self.service, parcel).await?);
+        let letter = Arc::new(OutgoingMail::of(&self.service, parcel).await?);
         self.letters.lock().insert(parcel.event.id, Arc::clone(&letter));
         Ok(letter)
     }
 
-    async fn hand_over(&self, turn: Turn<'_>, mailbox: &str, returned: &Returned, message: &str) -> Outcome {
+    async fn hand_over(&self, permit: RelayPermit<'_>, mailbox: &str, returned: &ReturnPath, message: &str) -> Outcome {
         self.service.port.expect_answer(&endpoint::address(mailbox));
-        match turn.send(&returned.path(&self.service), mailbox, message).await {
+        match permit.send(&returned.path(&self.service), mailbox, message).await {
             Ok(()) => Outcome::Done,
             Err(Failure::Relay(why)) => {
                 self.look_at_relay();
@@ -123,31 +123,31 @@ impl Postman {
             let is_on_list =
                 |parcel: &mut Parcel| Reader::of(&self.service, to, parcel).is_some_and(|it| it.list == reader.list);
             let issue: Vec<Parcel> = parcels.extract_if(.., is_on_list).collect();
-            let turn = self.relay.turn().await;
+            let permit = self.relay.permit().await;
             let message = digest::write(&self.service, &reader, &issue);
-            let outcome = self.hand_over(turn, &reader.mailbox, &reader.returned, &message).await;
+            let outcome = self.hand_over(permit, &reader.mailbox, &reader.returned, &message).await;
             issue.into_iter().for_each(|parcel| parcel.report(outcome.clone()));
         }
     }
 }
 
-impl SendOne for Postman {
+impl SendOne for MailSender {
     async fn send(&self, to: &Target, parcel: &Parcel) -> Outcome {
         let Some(reader) = Reader::of(&self.service, to, parcel) else {
             return Outcome::Broken("its link is not in the settings".into());
         };
         // Its holder is told at their own address.
-        if matches!(parcel.event.tidings(), Some(Tidings::Change { .. })) {
+        if matches!(parcel.event.notice_kind(), Some(NoticeKind::Change { .. })) {
             return Outcome::Done;
         }
         // First, so that only a few messages are in memory at a time.
-        let turn = self.relay.turn().await;
+        let permit = self.relay.permit().await;
         let message = match parcel.event.is_notice() {
             true => notice::write(&self.service, &reader.mailbox, &parcel.event).await,
             false => self.letter_of(parcel).await.map(|letter| letter.addressed_to(&self.service, &reader, parcel)),
         };
         match message {
-            Ok(message) => self.hand_over(turn, &reader.mailbox, &reader.returned, &message).await,
+            Ok(message) => self.hand_over(permit, &reader.mailbox, &reader.returned, &message).await,
             Err(error) => Outcome::Retry(error.to_string()),
         }
     }

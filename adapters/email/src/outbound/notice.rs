@@ -1,20 +1,20 @@
 //! The gateway's own word as a mail, with the links and addresses that act on it.
 
 use windrose_core::log::store::StoreError;
-use windrose_core::model::{Challenge, Event, Tidings};
+use windrose_core::model::{Challenge, Event, NoticeKind};
 
 use super::body;
 use super::headers::Headers;
 use crate::Service;
-use crate::lists::{Errand, ways_to_confirm};
+use crate::lists::{PendingAction, ways_to_confirm};
 use crate::local::Local;
 use crate::mail::TRAIL_HEADER;
 use crate::threads::Ids;
 
 pub(super) async fn write(service: &Service, mailbox: &str, event: &Event) -> Result<String, StoreError> {
     let mut text = event.content.text.clone();
-    for (what, errand) in errands_in(event, mailbox) {
-        let ways = ways_to_confirm(service, &errand.file(service, &event.id.to_string()).await?);
+    for (what, action) in actions_in(event, mailbox) {
+        let ways = ways_to_confirm(service, &action.file(service, &event.id.to_string()).await?);
         text.extend((!ways.is_empty()).then(|| format!("\n\n{what}\n{ways}")));
     }
     let mut headers = Headers::default();
@@ -23,7 +23,7 @@ pub(super) async fn write(service: &Service, mailbox: &str, event: &Event) -> Re
     headers.put("To", mailbox);
     headers.put_text("Subject", event.content.title());
     headers.put_bracketed("Message-ID", "", &[Ids(&service.settings.domain).of(event.id)]);
-    if let Some(Tidings::Answer { request, reply_to }) = event.tidings() {
+    if let Some(NoticeKind::Answer { request, reply_to }) = event.notice_kind() {
         headers.put_bracketed("Reply-To", ",", reply_to.as_slice());
         headers.put_bracketed("In-Reply-To", "", request.as_slice());
         headers.put_bracketed("References", "", request.as_slice());
@@ -36,14 +36,17 @@ pub(super) async fn write(service: &Service, mailbox: &str, event: &Event) -> Re
     Ok(headers.with_body(&body::of_text(&text)))
 }
 
-fn errands_in(event: &Event, mailbox: &str) -> Vec<(&'static str, Errand)> {
-    match (event.tidings(), Challenge::asked_by(event)) {
-        (Some(&Tidings::Application { subscription, .. }), _) => vec![
-            ("To approve from here,", Errand::Approve { subscription, owner: mailbox.into() }),
-            ("To deny from here, with a reason if you like,", Errand::Deny { subscription, owner: mailbox.into() }),
+fn actions_in(event: &Event, mailbox: &str) -> Vec<(&'static str, PendingAction)> {
+    match (event.notice_kind(), Challenge::asked_by(event)) {
+        (Some(&NoticeKind::Application { subscription, .. }), _) => vec![
+            ("To approve from here,", PendingAction::Approve { subscription, owner: mailbox.into() }),
+            (
+                "To deny from here, with a reason if you like,",
+                PendingAction::Deny { subscription, owner: mailbox.into() },
+            ),
         ],
         (_, Some(Challenge { subscription, code })) => {
-            vec![("To agree from here,", Errand::Consent { subscription, code })]
+            vec![("To agree from here,", PendingAction::Consent { subscription, code })]
         }
         _ => Vec::new(),
     }

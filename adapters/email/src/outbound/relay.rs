@@ -35,7 +35,7 @@ pub(super) struct Relay {
 }
 
 /// The right to use one connection.
-pub(super) struct Turn<'a> {
+pub(super) struct RelayPermit<'a> {
     relay: &'a Relay,
     _permit: Option<SemaphorePermit<'a>>,
 }
@@ -62,8 +62,8 @@ impl Relay {
         Ok(Some(Self { url, name, tls, login, turns: Semaphore::new(CONNECTIONS), idle: Mutex::default() }))
     }
 
-    pub(super) async fn turn(&self) -> Turn<'_> {
-        Turn { relay: self, _permit: self.turns.acquire().await.ok() }
+    pub(super) async fn permit(&self) -> RelayPermit<'_> {
+        RelayPermit { relay: self, _permit: self.turns.acquire().await.ok() }
     }
 
     /// Opens a fresh connection, which takes the place of those that have been idle.
@@ -101,7 +101,7 @@ impl Relay {
     }
 }
 
-impl Turn<'_> {
+impl RelayPermit<'_> {
     /// Both addresses must be plain, and each line of the message must end in CRLF.
     pub(super) async fn send(self, from: &str, to: &str, message: &str) -> Result<(), Failure> {
         let exchange = async {

@@ -11,7 +11,7 @@ use super::data::DataReader;
 use super::dialogue::{Dialogue, Envelope, Step, Terms};
 use super::{Peer, Protocol, Reply};
 use crate::Service;
-use crate::inbound::{Arrival, Recipient};
+use crate::inbound::{Recipient, Transaction};
 
 const MAX_LINE_BYTES: u64 = 4096;
 /// So that a trickle cannot keep a connection.
@@ -132,8 +132,8 @@ impl Connection<'_> {
         Ok(self.say(&replies).await?)
     }
 
-    fn arrival<'a>(&'a self, sender: &'a str) -> Arrival<'a> {
-        Arrival { service: self.service, peer: &self.peer, sender }
+    fn arrival<'a>(&'a self, sender: &'a str) -> Transaction<'a> {
+        Transaction { service: self.service, peer: &self.peer, sender }
     }
 
     async fn read_line(&mut self) -> Result<String, End> {

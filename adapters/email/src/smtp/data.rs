@@ -6,12 +6,12 @@ pub(super) struct DataReader {
     data: Vec<u8>,
     most: usize,
     is_too_long: bool,
-    place: Place,
+    place: Position,
     last_bytes: [u8; 4],
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Place {
+enum Position {
     LineStart,
     Dot,
     DotCr,
@@ -21,7 +21,7 @@ enum Place {
 
 impl DataReader {
     pub(super) fn new(most: usize) -> Self {
-        Self { data: Vec::new(), most, is_too_long: false, place: Place::LineStart, last_bytes: *b"\0\0\r\n" }
+        Self { data: Vec::new(), most, is_too_long: false, place: Position::LineStart, last_bytes: *b"\0\0\r\n" }
     }
 
     /// How many of the bytes belong to the message, if it ends among them.
@@ -49,15 +49,15 @@ impl DataReader {
         self.last_bytes.rotate_left(1);
         self.last_bytes[3] = byte;
         let (place, kept): (_, &[u8]) = match (self.place, byte) {
-            (Place::DotCr, b'\n') => return true,
-            (Place::LineStart, b'.') => (Place::Dot, b""),
-            (Place::Dot, b'\r') => (Place::DotCr, b""),
-            (Place::Cr, b'\n') => (Place::LineStart, b"\r\n"),
-            (Place::Cr | Place::DotCr, b'\r') => (Place::Cr, b""),
-            (Place::Cr | Place::DotCr, _) => (Place::InLine, &[b'\r', b'\n', byte]),
-            (_, b'\r') => (Place::Cr, b""),
-            (_, b'\n') => (Place::InLine, b"\r\n"),
-            _ => (Place::InLine, &[byte]),
+            (Position::DotCr, b'\n') => return true,
+            (Position::LineStart, b'.') => (Position::Dot, b""),
+            (Position::Dot, b'\r') => (Position::DotCr, b""),
+            (Position::Cr, b'\n') => (Position::LineStart, b"\r\n"),
+            (Position::Cr | Position::DotCr, b'\r') => (Position::Cr, b""),
+            (Position::Cr | Position::DotCr, _) => (Position::InLine, &[b'\r', b'\n', byte]),
+            (_, b'\r') => (Position::Cr, b""),
+            (_, b'\n') => (Position::InLine, b"\r\n"),
+            _ => (Position::InLine, &[byte]),
         };
         self.data.extend_from_slice(kept);
         self.place = place;

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use windrose_core::control::Objection;
+use windrose_core::control::ControlError;
 use windrose_core::ingest::Refusal;
 use windrose_core::log::store::StoreError;
 
@@ -65,10 +65,10 @@ impl From<Refusal> for Reply {
     }
 }
 
-impl From<Objection> for Reply {
-    fn from(objection: Objection) -> Self {
-        match objection {
-            Objection::Unavailable(error) => error.into(),
+impl From<ControlError> for Reply {
+    fn from(control_error: ControlError) -> Self {
+        match control_error {
+            ControlError::Unavailable(error) => error.into(),
             other => Self::new(550, "5.7.1", other),
         }
     }

@@ -11,7 +11,7 @@ use axum::http::{Method, StatusCode, Uri};
 use axum::response::Response;
 use parking_lot::Mutex;
 use windrose_core::adapter::Port;
-use windrose_core::control::Office;
+use windrose_core::control::Control;
 use windrose_core::ingest::{Draft, Durability};
 use windrose_core::model::{Content, Digest};
 use windrose_http::{Bearer, Body, Operation, Problem, Routes, channel_in};
@@ -28,9 +28,9 @@ struct Receiver {
     repeats: Arc<Mutex<Repeats>>,
 }
 
-impl AsRef<Office> for Receiver {
-    fn as_ref(&self) -> &Office {
-        self.port.office()
+impl AsRef<Control> for Receiver {
+    fn as_ref(&self) -> &Control {
+        self.port.control()
     }
 }
 

@@ -11,7 +11,7 @@ const OTHER_SOURCE_WITHIN: Duration = Duration::from_secs(300);
 const REMEMBERED: usize = 16 * 1024;
 const MAX_SOURCES: usize = 8;
 
-struct Telling {
+struct SeenNotification {
     news: Digest,
     key: EventId,
     time: Instant,
@@ -19,7 +19,7 @@ struct Telling {
 }
 
 /// Only the last that was told of each group counts, so an alert that fires again is never taken for a duplicate.
-pub(super) struct Repeats(LruCache<Digest, Telling>);
+pub(super) struct Repeats(LruCache<Digest, SeenNotification>);
 
 impl Repeats {
     pub(super) fn new() -> Self {
@@ -28,11 +28,11 @@ impl Repeats {
 
     /// An idempotency key that a duplicate shares with its original.
     pub(super) fn key_for(&mut self, group: Digest, news: Digest, source: Digest, now: Instant) -> EventId {
-        let is_repeated = |telling: &Telling| {
+        let is_repeated = |telling: &SeenNotification| {
             now < telling.time
                 + if telling.sources.contains(&source) { SAME_SOURCE_WITHIN } else { OTHER_SOURCE_WITHIN }
         };
-        let fresh = || Telling { news, key: EventId::generate(), time: now, sources: Vec::new() };
+        let fresh = || SeenNotification { news, key: EventId::generate(), time: now, sources: Vec::new() };
         let mut telling =
             self.0.remove(&group).filter(|last| last.news == news).filter(is_repeated).unwrap_or_else(fresh);
         if telling.sources.len() < MAX_SOURCES && !telling.sources.contains(&source) {

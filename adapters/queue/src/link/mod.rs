@@ -54,7 +54,7 @@ impl Remote {
         let named = |name: &'static str, value: Option<String>| (HeaderName::from_static(name), value);
         let wanted = match self.kind {
             Kind::Windrose => vec![(AUTHORIZATION, token.map(|token| format!("Bearer {token}")))],
-            Kind::Listed | Kind::Claimed => vec![
+            Kind::ListPage | Kind::Claimed => vec![
                 named("x-auth-token", token),
                 named("x-project-id", self.project.clone()),
                 named("client-id", Some(client_id.to_string())),
@@ -117,7 +117,7 @@ impl Link {
         loop {
             let Err(why): Result<Infallible, String> = match self.remote.kind {
                 Kind::Windrose => native::follow(self, &mut backoff).await,
-                Kind::Listed => zaqar::follow(self, &mut backoff).await,
+                Kind::ListPage => zaqar::follow(self, &mut backoff).await,
                 Kind::Claimed => zaqar::consume(self, &mut backoff).await,
             };
             // Posting may work although reading does not, and finds that out for itself.
@@ -130,7 +130,7 @@ impl Link {
     pub(crate) async fn post(&self, parcel: &Parcel) -> Outcome {
         let (path, body) = match self.remote.kind {
             Kind::Windrose => native::request_for(parcel),
-            Kind::Listed | Kind::Claimed => zaqar::request_for(parcel),
+            Kind::ListPage | Kind::Claimed => zaqar::request_for(parcel),
         };
         let key =
             parcel.event.id.to_string().try_into().ok().map(|id| (HeaderName::from_static("idempotency-key"), id));

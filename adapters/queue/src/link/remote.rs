@@ -27,7 +27,7 @@ pub(super) enum Kind {
     /// Another gateway's native API.
     Windrose,
     /// Zaqar's, read by marker.
-    Listed,
+    ListPage,
     /// Zaqar's, read by claiming and deleting.
     Claimed,
 }
@@ -65,7 +65,7 @@ impl Remote {
                 Err(("claim", "it would claim its own posts; set direction = \"in\""))
             }
             (true, true) => Ok(Kind::Claimed),
-            (true, false) => Ok(Kind::Listed),
+            (true, false) => Ok(Kind::ListPage),
             _ if !url.path().contains(EVENTS) => Err(("remote", forms)),
             (false, true) => Err(("claim", "only a queue under /v2 can be claimed from; remove this")),
             (false, false) => Ok(Kind::Windrose),

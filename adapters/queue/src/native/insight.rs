@@ -51,9 +51,9 @@ pub(super) async fn audit(
     bearer: Bearer,
     Params(wanted): Params<Audited>,
 ) -> Result<Response, Problem> {
-    let (desk, after) = (port.office().desk(bearer.0.clone()), start_at(wanted.after.as_deref())?);
+    let (session, after) = (port.control().session(bearer.0.clone()), start_at(wanted.after.as_deref())?);
     let found =
-        control::audit::read(&desk, &wanted.channel, after, at_most(wanted.limit), Duration::from_secs(wanted.wait))
+        control::audit::read(&session, &wanted.channel, after, at_most(wanted.limit), Duration::from_secs(wanted.wait))
             .await;
     let found = found.map_err(|error| bearer.refused(error))?;
     let (next, has_news) = (found.next, found.has_news());
@@ -66,9 +66,11 @@ pub(super) async fn statistics(
     Params(wanted): Params<Counted>,
 ) -> Result<Json<Statistics>, Problem> {
     let filter = Filter { tags: wanted.tags.0, ..Filter::default() };
-    Ok(Json(control::statistics::count(&port.office().desk(bearer.0), wanted.channel, &filter, wanted.after).await?))
+    Ok(Json(
+        control::statistics::count(&port.control().session(bearer.0), wanted.channel, &filter, wanted.after).await?,
+    ))
 }
 
 pub(super) async fn keys(State(port): State<Port>) -> Json<Jwks> {
-    Json(Jwks::of(port.office().public_keys()))
+    Json(Jwks::of(port.control().public_keys()))
 }

@@ -16,7 +16,7 @@ use windrose_http::{Bearer, Body, Params, Problem, channel_in};
 
 use super::{EVENTS, TagList};
 use crate::cloudevents;
-use crate::jws::{self, Flaw, Signed};
+use crate::jws::{self, JwsError, Signed};
 
 pub(super) const JOSE: &str = "application/jose";
 
@@ -144,13 +144,13 @@ impl Order {
 
 fn signed_order(port: &Port, bearer: &Bearer, channel: &Channel, jws: &str) -> Result<Order, Problem> {
     let forbidden = |why: &dyn ToString| {
-        port.office().desk(bearer.0.clone()).note_false_proof();
+        port.control().session(bearer.0.clone()).note_false_proof();
         bearer.refused(Problem::new(StatusCode::FORBIDDEN, why.to_string()))
     };
-    let key = bearer.0.principal().and_then(|name| port.office().public_key_of(name));
+    let key = bearer.0.principal().and_then(|name| port.control().public_key_of(name));
     let key = key.ok_or_else(|| forbidden(&"a signed event needs a principal with a `public_key` in the settings"))?;
     match jws::verify(jws, &key) {
-        Err(Flaw::Forged) => Err(forbidden(&Flaw::Forged)),
+        Err(JwsError::Forged) => Err(forbidden(&JwsError::Forged)),
         Err(flaw) => Err(Problem::bad_request(flaw)),
         Ok(signed) if signed.channel != *channel => {
             Err(Problem::bad_request("it was signed for another `channel`; post it there"))

@@ -12,7 +12,7 @@ use serde::de::DeserializeOwned;
 use url::form_urlencoded;
 use uuid::Uuid;
 use windrose_core::control;
-use windrose_core::control::{Desk, Objection};
+use windrose_core::control::{ControlError, Session};
 use windrose_core::model::{Channel, Depth, Digest};
 use windrose_core::policy::{Action, Privacy};
 use windrose_http::{Bearer, Body};
@@ -28,7 +28,7 @@ const USUAL_PAGE: u32 = 10;
 
 pub(super) struct Visitor {
     pub(super) shared: Arc<Shared>,
-    pub(super) desk: Desk,
+    pub(super) session: Session,
     pub(super) project: String,
     /// No project was named, so the caller takes the queues for their own.
     is_own_project: bool,
@@ -60,13 +60,13 @@ impl FromRequestParts<Arc<Shared>> for Visitor {
     type Rejection = Fault;
 
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Fault> {
-        let office = shared.port.office();
+        let control = shared.port.control();
         let Bearer(caller) = match (header(parts, "x-auth-token"), header(parts, "url-signature")) {
-            (_, Some(signature)) => Bearer::admit(parts, office, sharing::holder_of(shared, parts, signature))?,
+            (_, Some(signature)) => Bearer::admit(parts, control, sharing::holder_of(shared, parts, signature))?,
             (Some(token), _) if !parts.headers.contains_key(AUTHORIZATION) => {
-                Bearer::admit(parts, office, office.bearer_of(token))?
+                Bearer::admit(parts, control, control.bearer_of(token))?
             }
-            _ => Bearer::from_request_parts(parts, office).await?,
+            _ => Bearer::from_request_parts(parts, control).await?,
         };
         let client = header(parts, "client-id").and_then(|id| Uuid::try_parse(id).ok());
         let client = client.ok_or_else(|| Fault::invalid("send a UUID in the header Client-ID"))?;
@@ -78,7 +78,7 @@ impl FromRequestParts<Arc<Shared>> for Visitor {
         let query = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
         Ok(Self {
             shared: Arc::clone(shared),
-            desk: office.desk(caller),
+            session: control.session(caller),
             project,
             is_own_project: named_project.is_none(),
             program: Digest::of(&[client.as_bytes()]),
@@ -146,7 +146,7 @@ impl Visitor {
 
     /// What a deleted private channel had is not for those who can now read its name.
     pub(super) fn shown_profile(&self, channel: &Channel) -> Arc<Profile> {
-        match control::policies::privacy(&self.desk, channel) {
+        match control::policies::privacy(&self.session, channel) {
             Some(Privacy::Deleted) => Arc::default(),
             _ => self.shared.queues.profile(channel),
         }
@@ -180,7 +180,7 @@ impl Call {
     }
 
     pub(super) fn require(&self, action: Action) -> Result<(), Fault> {
-        Ok(self.by.desk.insist(action, &self.channel)?)
+        Ok(self.by.session.require_action(action, &self.channel)?)
     }
 
     /// Comes before anything is stored for the queue, so that nobody else can have read it.
@@ -188,17 +188,17 @@ impl Call {
         if !self.by.is_own_project {
             return Ok(());
         }
-        let desk = &self.by.desk;
+        let session = &self.by.session;
         let in_use = || {
             let advice = "others use this queue's name; choose another, or send X-Project-Id to share it with them";
             Fault::new(StatusCode::CONFLICT, advice)
         };
         let creator = self.by.shared.queues.profile(&self.channel).creator.clone();
-        if creator.is_some() && creator != desk.caller().party() && !desk.may(Action::Own, &self.channel) {
+        if creator.is_some() && creator != session.caller().party() && !session.may(Action::Own, &self.channel) {
             return Err(in_use());
         }
-        match control::own_channels::ensure(desk, self.channel.clone()).await {
-            Err(Objection::Conflict(_)) => Err(in_use()),
+        match control::own_channels::ensure(session, self.channel.clone()).await {
+            Err(ControlError::Conflict(_)) => Err(in_use()),
             outcome => Ok(outcome?),
         }
     }
@@ -214,11 +214,11 @@ impl Call {
     }
 
     pub(super) fn is_manager(&self) -> bool {
-        self.rights_of_a_manager().iter().all(|action| self.by.desk.may(*action, &self.channel))
+        self.rights_of_a_manager().iter().all(|action| self.by.session.may(*action, &self.channel))
     }
 
     fn rights_of_a_manager(&self) -> &'static [Action] {
-        if self.by.shared.port.office().has_owners(&self.channel) { &[Action::Own] } else { &[READ, Action::Publish] }
+        if self.by.shared.port.control().has_owners(&self.channel) { &[Action::Own] } else { &[READ, Action::Publish] }
     }
 }
 

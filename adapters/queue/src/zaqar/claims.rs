@@ -12,7 +12,7 @@ use windrose_core::model::EventId;
 
 use super::call::{Call, Sent, within};
 use super::fault::Fault;
-use super::holdings::Claim;
+use super::states::Claim;
 use super::store::Held;
 use super::{Reply, done};
 
@@ -41,8 +41,8 @@ pub(super) async fn create(call: Call, sent: Sent) -> Reply {
     call.require_consumer()?;
     let (limit, (ttl, grace)) = (call.by.count("limit")?, Terms::of(&sent)?);
     let (mut held, renewed) = (call.hold().await?, Timestamp::now());
-    held.holdings.tidy(renewed);
-    let is_full = held.holdings.count_claims() >= MAX_CLAIMS;
+    held.states.tidy(renewed);
+    let is_full = held.states.count_claims() >= MAX_CLAIMS;
     let free = if is_full { Vec::new() } else { call.free(&mut held, limit).await? };
     if free.is_empty() {
         held.save().await?;
@@ -50,8 +50,8 @@ pub(super) async fn create(call: Call, sent: Sent) -> Reply {
         return if is_full { Err(Fault::new(StatusCode::SERVICE_UNAVAILABLE, why)) } else { done() };
     }
     let (id, messages) = (EventId::generate(), free.iter().map(|entry| (entry.cursor, entry.event.id)).collect());
-    held.holdings.set_claim(Claim { id, renewed, ttl, grace, is_released: false, messages });
-    let shown = free.iter().map(|entry| call.show(&held.holdings, entry)).collect();
+    held.states.set_claim(Claim { id, renewed, ttl, grace, is_released: false, messages });
+    let shown = free.iter().map(|entry| call.show(&held.states, entry)).collect();
     let answer = call.hand_out(held, StatusCode::CREATED, shown, json!({})).await?;
     Ok(([(LOCATION, call.href(&format!("/claims/{id}")))], answer).into_response())
 }
@@ -59,7 +59,7 @@ pub(super) async fn create(call: Call, sent: Sent) -> Reply {
 pub(super) async fn show(call: Call) -> Reply {
     let (held, Some(claim)) = named(&call).await? else { return Err(Fault::not_found("claim")) };
     let standing = call.find(&held, claim.messages.iter().map(|(_, id)| *id).collect()).await?;
-    let shown = standing.iter().map(|entry| call.show(&held.holdings, entry)).collect();
+    let shown = standing.iter().map(|entry| call.show(&held.states, entry)).collect();
     let (age, href) =
         (Timestamp::now().duration_since(claim.renewed).as_secs(), call.href(&format!("/claims/{}", claim.id)));
     call.hand_out(held, StatusCode::OK, shown, json!({"age": age, "ttl": claim.ttl, "href": href})).await
@@ -68,14 +68,14 @@ pub(super) async fn show(call: Call) -> Reply {
 pub(super) async fn renew(call: Call, sent: Sent) -> Reply {
     let (ttl, grace) = Terms::of(&sent)?;
     let (mut held, Some(claim)) = named(&call).await? else { return Err(Fault::not_found("claim")) };
-    held.holdings.set_claim(Claim { renewed: Timestamp::now(), ttl, grace, ..claim });
+    held.states.set_claim(Claim { renewed: Timestamp::now(), ttl, grace, ..claim });
     held.save().await?;
     done()
 }
 
 pub(super) async fn release(call: Call) -> Reply {
     let (mut held, claim) = named(&call).await?;
-    claim.into_iter().for_each(|claim| held.holdings.set_claim(Claim { is_released: true, ..claim }));
+    claim.into_iter().for_each(|claim| held.states.set_claim(Claim { is_released: true, ..claim }));
     held.save().await?;
     done()
 }
@@ -83,6 +83,6 @@ pub(super) async fn release(call: Call) -> Reply {
 async fn named(call: &Call) -> Result<(Held, Option<Claim>), Fault> {
     call.require_consumer()?;
     let held = call.hold().await?;
-    let claim = call.id.parse().ok().and_then(|id| held.holdings.claim(id, Timestamp::now())).cloned();
+    let claim = call.id.parse().ok().and_then(|id| held.states.claim(id, Timestamp::now())).cloned();
     Ok((held, claim))
 }

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
-use windrose_core::control::Objection;
+use windrose_core::control::ControlError;
 use windrose_core::ingest::Refusal;
 use windrose_core::log::store::StoreError;
 use windrose_core::model::ChannelError;
@@ -31,7 +31,7 @@ impl Fault {
     }
 
     pub(super) fn not_found(what: &'static str) -> Self {
-        Objection::NotFound(what).into()
+        ControlError::NotFound(what).into()
     }
 }
 
@@ -48,9 +48,9 @@ impl From<Problem> for Fault {
     }
 }
 
-impl From<Objection> for Fault {
-    fn from(objection: Objection) -> Self {
-        Problem::from(objection).into()
+impl From<ControlError> for Fault {
+    fn from(control_error: ControlError) -> Self {
+        Problem::from(control_error).into()
     }
 }
 
@@ -62,7 +62,7 @@ impl From<Refusal> for Fault {
 
 impl From<StoreError> for Fault {
     fn from(error: StoreError) -> Self {
-        Objection::from(error).into()
+        ControlError::from(error).into()
     }
 }
 

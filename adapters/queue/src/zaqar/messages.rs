@@ -12,12 +12,12 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use windrose_core::control;
 use windrose_core::ingest::{Accepted, Draft, Durability, Refusal};
-use windrose_core::model::{Cursor, Deed, Entry, EventId};
+use windrose_core::model::{AuditAction, Cursor, Entry, EventId};
 
 use super::call::{Call, READ, Sent, within};
 use super::fault::Fault;
-use super::holdings::Holdings;
 use super::queues::{DEFAULT_TTL, POST_SIZE, setting};
+use super::states::MessageStates;
 use super::store::Held;
 use super::{Reply, done, links, reply};
 use crate::message;
@@ -54,10 +54,10 @@ pub(super) struct Messages {
 }
 
 impl Call {
-    pub(super) fn show(&self, holdings: &Holdings, entry: &Entry) -> Message {
+    pub(super) fn show(&self, states: &MessageStates, entry: &Entry) -> Message {
         let (Entry { cursor, event }, now) = (entry, Timestamp::now());
-        let claim = holdings.holder_of(*cursor, now).map(|claim| format!("?claim_id={claim}")).unwrap_or_default();
-        let life = holdings.end_of(entry).unwrap_or(now).duration_since(event.time).as_secs();
+        let claim = states.holder_of(*cursor, now).map(|claim| format!("?claim_id={claim}")).unwrap_or_default();
+        let life = states.end_of(entry).unwrap_or(now).duration_since(event.time).as_secs();
         Message {
             id: event.id,
             href: Some(self.href(&format!("/messages/{}{claim}", event.id))),
@@ -70,7 +70,7 @@ impl Call {
     /// Stores what has changed, and notes the messages as read.
     pub(super) async fn hand_out(&self, held: Held, status: StatusCode, messages: Vec<Message>, more: Value) -> Reply {
         held.save().await?;
-        self.by.desk.note_read(&self.channel, messages.len());
+        self.by.session.note_read(&self.channel, messages.len());
         reply(status, Messages { messages, more })
     }
 
@@ -83,9 +83,9 @@ impl Call {
         let mut found = Vec::new();
         for id in ids {
             found.extend(
-                control::scan::look_up(&self.by.desk, &self.channel, id)
+                control::scan::look_up(&self.by.session, &self.channel, id)
                     .await?
-                    .filter(|it| held.holdings.stands(it, Timestamp::now())),
+                    .filter(|it| held.states.stands(it, Timestamp::now())),
             );
         }
         Ok(found)
@@ -94,11 +94,11 @@ impl Call {
     /// The oldest that nobody has claimed.
     pub(super) async fn free(&self, held: &mut Held, count: usize) -> Result<Vec<Entry>, Fault> {
         let (mut free, now) = (Vec::new(), Timestamp::now());
-        let take = |holdings: &Holdings, entry: Entry| {
-            free.extend(holdings.holder_of(entry.cursor, now).is_none().then_some(entry));
+        let take = |states: &MessageStates, entry: Entry| {
+            free.extend(states.holder_of(entry.cursor, now).is_none().then_some(entry));
             free.len() == count
         };
-        held.walk(&self.by.desk, Cursor::START, take).await?;
+        held.walk(&self.by.session, Cursor::START, take).await?;
         Ok(free)
     }
 }
@@ -137,7 +137,7 @@ pub(super) async fn post(call: Call, headers: HeaderMap, sent: Sent) -> Reply {
     };
     let drafts = drafts.inspect_err(|_| port.count_invalid())?;
     call.ensure_private().await?;
-    let receipts = match port.publish(call.by.desk.caller(), &call.channel, drafts, None, Durability::Synced).await {
+    let receipts = match port.publish(call.by.session.caller(), &call.channel, drafts, None, Durability::Synced).await {
         Ok(Accepted::Stored(receipts)) => receipts,
         Ok(_) | Err(Refusal::Echo | Refusal::Loop) => Vec::new(),
         Err(refusal) => return Err(refusal.into()),
@@ -153,7 +153,7 @@ pub(super) async fn list(call: Call) -> Reply {
     if let ids @ [_, ..] = &call.by.ids()?[..] {
         let held = call.hold().await?;
         let found = call.find(&held, parse_ids(ids)).await?;
-        let messages: Vec<_> = found.iter().map(|entry| call.show(&held.holdings, entry)).collect();
+        let messages: Vec<_> = found.iter().map(|entry| call.show(&held.states, entry)).collect();
         let answer = call.hand_out(held, StatusCode::OK, messages, json!({})).await;
         return if found.is_empty() { Err(Fault::not_found("message")) } else { answer };
     }
@@ -166,15 +166,15 @@ pub(super) async fn list(call: Call) -> Reply {
         .transpose()
         .map_err(|why| Fault::invalid(format!("`marker`: {why}")))?;
     let (mut held, mut messages, mut last, now) = (call.hold().await?, Vec::new(), None, Timestamp::now());
-    let take = |holdings: &Holdings, entry: Entry| {
+    let take = |states: &MessageStates, entry: Entry| {
         let is_own = entry.event.origin.program == Some(call.by.program);
-        if (echo || !is_own) && (with_claimed || holdings.holder_of(entry.cursor, now).is_none()) {
-            messages.push(call.show(holdings, &entry));
+        if (echo || !is_own) && (with_claimed || states.holder_of(entry.cursor, now).is_none()) {
+            messages.push(call.show(states, &entry));
             last = Some(entry.cursor);
         }
         messages.len() == limit
     };
-    held.walk(&call.by.desk, marker.unwrap_or_default(), take).await?;
+    held.walk(&call.by.session, marker.unwrap_or_default(), take).await?;
     let next = last.map(|last| call.by.next_page(&call.href("/messages"), &last.to_string()));
     call.hand_out(held, StatusCode::OK, messages, json!({"links": links(next)})).await
 }
@@ -182,9 +182,9 @@ pub(super) async fn list(call: Call) -> Reply {
 pub(super) async fn show(call: Call) -> Reply {
     call.require(READ)?;
     let held = call.hold().await?;
-    let message = call.find(&held, parse_ids(&[&call.id])).await?.first().map(|entry| call.show(&held.holdings, entry));
+    let message = call.find(&held, parse_ids(&[&call.id])).await?.first().map(|entry| call.show(&held.states, entry));
     held.save().await?;
-    call.by.desk.note_read(&call.channel, message.iter().count());
+    call.by.session.note_read(&call.channel, message.iter().count());
     reply(StatusCode::OK, message.ok_or_else(|| Fault::not_found("message"))?)
 }
 
@@ -194,11 +194,11 @@ pub(super) async fn delete(call: Call) -> Reply {
     let Some(entry) = call.find(&held, parse_ids(&[&call.id])).await?.pop() else {
         return held.save().await.map_or_else(|it| Err(it.into()), |()| done());
     };
-    let holder = held.holdings.holder_of(entry.cursor, Timestamp::now()).map(|claim| claim.to_string());
+    let holder = held.states.holder_of(entry.cursor, Timestamp::now()).map(|claim| claim.to_string());
     let answer = match (holder.as_deref(), call.by.parameter("claim_id")) {
         (holder, given) if holder == given => {
-            held.holdings.remove(entry.cursor);
-            call.by.desk.note(Deed::Retract, &call.channel);
+            held.states.remove(entry.cursor);
+            call.by.session.note(AuditAction::Retract, &call.channel);
             done()
         }
         (_, None) => Err(Fault::new(StatusCode::FORBIDDEN, "this message is claimed; give its `claim_id`")),
@@ -220,10 +220,10 @@ pub(super) async fn delete_some(call: Call) -> Reply {
         None => call.find(&held, parse_ids(&ids)).await?,
     };
     let popped = taken.iter().filter(|_| count.is_some());
-    let popped = popped.map(|entry| Message { href: None, ..call.show(&held.holdings, entry) }).collect();
-    taken.iter().for_each(|entry| held.holdings.remove(entry.cursor));
+    let popped = popped.map(|entry| Message { href: None, ..call.show(&held.states, entry) }).collect();
+    taken.iter().for_each(|entry| held.states.remove(entry.cursor));
     if count.is_none() && !taken.is_empty() {
-        call.by.desk.note(Deed::Retract, &call.channel);
+        call.by.session.note(AuditAction::Retract, &call.channel);
     }
     let answer = call.hand_out(held, StatusCode::OK, popped, json!({})).await?;
     if count.is_some() { Ok(answer) } else { done() }

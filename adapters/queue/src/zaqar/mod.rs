@@ -3,11 +3,11 @@
 mod call;
 mod claims;
 mod fault;
-mod holdings;
 mod messages;
 mod options;
 mod queues;
 mod sharing;
+mod states;
 mod store;
 mod subscriptions;
 
@@ -18,7 +18,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get, post, put};
 use axum::{Json, Router};
 use serde_json::{Value, json};
-use windrose_core::policy::{Sign, Spot};
+use windrose_core::policy::{Location, LocationQuery};
 use windrose_http::{Root, Routes, path_segment};
 
 use self::call::Visitor;
@@ -30,10 +30,10 @@ use crate::Shared;
 type Reply = Result<Response, Fault>;
 
 /// Only a channel of two segments is a queue.
-pub(crate) fn signs(spot: &Spot<'_>) -> Vec<Sign> {
-    let [project, queue] = Vec::from_iter(spot.channel.segments())[..] else { return Vec::new() };
-    let url = format!("{}/v2/queues/{}", spot.base_url, path_segment(queue));
-    vec![Sign { label: "Zaqar queue", address: url }, Sign { label: "Zaqar project", address: project.into() }]
+pub(crate) fn locations(query: &LocationQuery<'_>) -> Vec<Location> {
+    let [project, queue] = Vec::from_iter(query.channel.segments())[..] else { return Vec::new() };
+    let url = format!("{}/v2/queues/{}", query.base_url, path_segment(queue));
+    vec![Location { label: "Zaqar queue", address: url }, Location { label: "Zaqar project", address: project.into() }]
 }
 
 pub(crate) fn routes(shared: Arc<Shared>) -> Routes {

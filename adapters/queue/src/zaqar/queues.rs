@@ -10,12 +10,12 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use windrose_core::control;
-use windrose_core::model::{Channel, Cursor, Deed, Entry};
+use windrose_core::model::{AuditAction, Channel, Cursor, Entry};
 use windrose_core::policy::Action;
 
 use super::call::{Call, READ, Sent, Visitor, is_queue_name, within};
 use super::fault::Fault;
-use super::holdings::Holdings;
+use super::states::MessageStates;
 use super::store::Profile;
 use super::{Reply, done, links, messages, reply, subscriptions};
 
@@ -63,7 +63,7 @@ pub(super) async fn list(by: Visitor) -> Reply {
         let is_wanted = page.len() < limit && Some(&channel) > marker.as_ref();
         if (is_wanted || with_count)
             && is_asked_for(&by, name, &channel)
-            && by.desk.may(READ, &channel)
+            && by.session.may(READ, &channel)
             && exists(&by, &channel).await?
         {
             count += 1;
@@ -99,7 +99,7 @@ fn is_asked_for(by: &Visitor, name: &str, channel: &Channel) -> bool {
 async fn candidates(by: &Visitor, project: &Channel) -> Result<BTreeSet<Channel>, Fault> {
     let (mut found, mut after) = (BTreeSet::from_iter(by.shared.queues.created_in(project)), None);
     loop {
-        let page = control::listing::list(&by.desk, project.clone(), after).await?;
+        let page = control::listing::list(&by.session, project.clone(), after).await?;
         after = page.items.last().map(|view| view.channel.clone());
         found.extend(page.items.into_iter().map(|view| view.channel).filter(|channel| channel.depth() == 2));
         if page.next.is_none() {
@@ -111,9 +111,9 @@ async fn candidates(by: &Visitor, project: &Channel) -> Result<BTreeSet<Channel>
 /// It was created, or has had a message since it was last deleted.
 async fn exists(by: &Visitor, channel: &Channel) -> Result<bool, Fault> {
     let profile = by.shown_profile(channel);
-    let (head, mut after) = (by.shared.port.office().head(), profile.deleted_through);
-    while !profile.is_created && by.desk.may(READ, channel) && after < head {
-        let (page, _) = windrose_core::control::scan::read(&by.desk, channel, after, 16).await?;
+    let (head, mut after) = (by.shared.port.control().head(), profile.deleted_through);
+    while !profile.is_created && by.session.may(READ, channel) && after < head {
+        let (page, _) = windrose_core::control::scan::read(&by.session, channel, after, 16).await?;
         if !page.entries.is_empty() {
             return Ok(true);
         }
@@ -125,11 +125,11 @@ async fn exists(by: &Visitor, channel: &Channel) -> Result<bool, Fault> {
 pub(super) async fn create(call: Call, sent: Sent) -> Reply {
     let metadata = checked(sent.read()?)?;
     // The client creates a queue whenever it opens one, whatever it means to do there.
-    if !call.by.desk.may(READ, &call.channel) {
+    if !call.by.session.may(READ, &call.channel) {
         call.require(Action::Publish)?;
     }
     let is_new = !exists(&call.by, &call.channel).await?;
-    if is_new && (!metadata.is_empty() || call.by.desk.may(Action::Publish, &call.channel)) {
+    if is_new && (!metadata.is_empty() || call.by.session.may(Action::Publish, &call.channel)) {
         call.ensure_private().await?;
         if !metadata.is_empty() {
             call.require_manager()?;
@@ -139,7 +139,7 @@ pub(super) async fn create(call: Call, sent: Sent) -> Reply {
         let earlier = Profile::clone(&queues.profile(&call.channel));
         // Another request may have created it meanwhile.
         if !earlier.is_created {
-            let creator = call.by.desk.caller().party();
+            let creator = call.by.session.caller().party();
             queues.set_profile(&held, Profile { is_created: true, creator, metadata, ..earlier }).await?;
         }
         held.save().await?;
@@ -161,7 +161,7 @@ pub(super) async fn patch(call: Call, sent: Sent) -> Reply {
     let metadata = checked(patches.into_iter().try_fold(profile.metadata, apply)?)?;
     queues.set_profile(&held, Profile { is_created: true, metadata, ..profile }).await?;
     held.save().await?;
-    call.by.desk.note(Deed::Configure, &call.channel);
+    call.by.session.note(AuditAction::Configure, &call.channel);
     reply(StatusCode::OK, with_defaults(&call.by, &call.channel))
 }
 
@@ -212,12 +212,12 @@ pub(super) async fn statistics(call: Call) -> Reply {
     call.require(READ)?;
     let (mut held, now) = (call.hold().await?, Timestamp::now());
     let (mut total, mut claimed, mut ends) = (0_u64, 0, None::<[Entry; 2]>);
-    let count = |holdings: &Holdings, entry: Entry| {
-        (total, claimed) = (total + 1, claimed + u64::from(holdings.holder_of(entry.cursor, now).is_some()));
+    let count = |states: &MessageStates, entry: Entry| {
+        (total, claimed) = (total + 1, claimed + u64::from(states.holder_of(entry.cursor, now).is_some()));
         ends = Some([ends.take().map_or_else(|| entry.clone(), |[oldest, _]| oldest), entry]);
         false
     };
-    held.walk(&call.by.desk, Cursor::START, count).await?;
+    held.walk(&call.by.session, Cursor::START, count).await?;
     held.save().await?;
     let mut counts = json!({"free": total - claimed, "claimed": claimed, "total": total});
     for (key, Entry { event, .. }) in ["oldest", "newest"].into_iter().zip(ends.into_iter().flatten()) {
@@ -232,12 +232,12 @@ pub(super) async fn purge(call: Call, sent: Sent) -> Reply {
     let Purge { resource_types } = sent.read()?;
     let includes = |resource| resource_types.as_ref().is_none_or(|types| types.contains(&resource));
     let mut held = call.hold().await?;
-    call.by.desk.note(Deed::Purge, &call.channel);
+    call.by.session.note(AuditAction::Purge, &call.channel);
     if includes(Resource::Subscriptions) {
         subscriptions::end_all(&call, &held).await?;
     }
     if includes(Resource::Messages) {
-        held.holdings.purge(call.by.shared.port.office().head(), Timestamp::now());
+        held.states.purge(call.by.shared.port.control().head(), Timestamp::now());
     }
     held.save().await?;
     done()
@@ -245,13 +245,13 @@ pub(super) async fn purge(call: Call, sent: Sent) -> Reply {
 
 pub(super) async fn delete(call: Call) -> Reply {
     call.require_manager()?;
-    let (mut held, head) = (call.hold().await?, call.by.shared.port.office().head());
+    let (mut held, head) = (call.hold().await?, call.by.shared.port.control().head());
     if exists(&call.by, &call.channel).await? {
         subscriptions::end_all(&call, &held).await?;
         call.by.shared.queues.set_profile(&held, Profile { deleted_through: head, ..Profile::default() }).await?;
-        call.by.desk.note(Deed::Purge, &call.channel);
-        held.holdings.tidy(Timestamp::MAX);
-        held.holdings.remove_stretch(Cursor::START, head);
+        call.by.session.note(AuditAction::Purge, &call.channel);
+        held.states.tidy(Timestamp::MAX);
+        held.states.remove_stretch(Cursor::START, head);
     }
     held.save().await?;
     done()

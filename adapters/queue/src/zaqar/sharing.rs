@@ -7,8 +7,8 @@ use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use windrose_core::log::Seal;
-use windrose_core::model::{Deed, Digest, PrincipalName};
+use windrose_core::log::SigningKey;
+use windrose_core::model::{AuditAction, Digest, PrincipalName};
 use windrose_core::policy::{Action, Caller};
 
 use super::call::{Call, READ, Sent, header};
@@ -40,12 +40,16 @@ struct Terms {
 impl Terms {
     /// It starts with the signer's name, which is empty for nobody.
     fn signature(&self, shared: &Shared, signer: &str, warrant: Option<Digest>) -> String {
-        format!("{}.{}", hex::encode(signer), shared.seal.mark("share", &json!([signer, warrant, self]).to_string()))
+        format!(
+            "{}.{}",
+            hex::encode(signer),
+            shared.signing_key.mark("share", &json!([signer, warrant, self]).to_string())
+        )
     }
 }
 
 pub(super) async fn share(call: Call, sent: Sent) -> Reply {
-    if !call.by.desk.may(READ, &call.channel) {
+    if !call.by.session.may(READ, &call.channel) {
         call.require(Action::Publish)?;
     }
     let Wanted { paths, methods, expires } = sent.read()?;
@@ -59,14 +63,14 @@ pub(super) async fn share(call: Call, sent: Sent) -> Reply {
     let terms =
         Terms { paths, methods: chosen("methods", methods, &METHODS)?, project: call.by.project.clone(), expires };
     // Its holder names the project, so nothing that they do would make the queue private.
-    if call.by.desk.may(Action::Publish, &call.channel) {
+    if call.by.session.may(Action::Publish, &call.channel) {
         call.ensure_private().await?;
     }
     let mut answer = json!(terms);
-    let (shared, caller) = (&call.by.shared, call.by.desk.caller());
+    let (shared, caller) = (&call.by.shared, call.by.session.caller());
     let signer = caller.principal().map_or("", PrincipalName::as_str);
-    answer["signature"] = terms.signature(shared, signer, shared.port.office().warrant_of(caller)).into();
-    call.by.desk.note(Deed::Share, &call.channel);
+    answer["signature"] = terms.signature(shared, signer, shared.port.control().token_digest_of(caller)).into();
+    call.by.session.note(AuditAction::Share, &call.channel);
     reply(StatusCode::OK, answer)
 }
 
@@ -76,9 +80,9 @@ pub(super) fn holder_of(shared: &Shared, parts: &Parts, signature: &str) -> Opti
     let (project, expires) = (header(parts, "x-project-id")?.into(), header(parts, "url-expires")?.into());
     let terms = Terms { paths: list("url-paths")?, methods: list("url-methods")?, project, expires };
     let signer = String::from_utf8(hex::decode(signature.split_once('.')?.0).ok()?).ok()?;
-    let is_signed = |warrant| Seal::is_same(&terms.signature(shared, &signer, warrant), signature);
+    let is_signed = |warrant| SigningKey::is_same(&terms.signature(shared, &signer, warrant), signature);
     let caller = match signer.parse() {
-        Ok(name) => shared.port.office().acting_for(&name, |warrant| is_signed(Some(warrant)))?,
+        Ok(name) => shared.port.control().acting_for(&name, |warrant| is_signed(Some(warrant)))?,
         Err(_) => is_signed(None).then(Caller::anonymous)?,
     };
 

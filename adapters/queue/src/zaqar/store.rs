@@ -11,11 +11,11 @@ use serde_json::{Map, Value};
 use tokio::sync::OwnedMutexGuard;
 use windrose_core::adapter::Port;
 use windrose_core::cluster::Exclusive;
-use windrose_core::control::{Desk, Objection};
+use windrose_core::control::{ControlError, Session};
 use windrose_core::log::store::StoreError;
 use windrose_core::model::{Channel, Cursor, Digest, Entry, Party};
 
-use super::holdings::Holdings;
+use super::states::MessageStates;
 use super::subscriptions::Subscriber;
 
 const PROFILES: &str = "queue/";
@@ -40,7 +40,7 @@ pub(super) struct Profile {
 struct Queue {
     profile: Arc<Profile>,
     /// Absent after a write has failed, until it has been read back.
-    holdings: Arc<tokio::sync::Mutex<Option<Holdings>>>,
+    states: Arc<tokio::sync::Mutex<Option<MessageStates>>>,
 }
 
 pub(crate) struct Queues {
@@ -52,9 +52,9 @@ pub(crate) struct Queues {
 pub(super) struct Held {
     port: Port,
     channel: Channel,
-    pub(super) holdings: Holdings,
-    /// Gets the holdings back once they are as they are stored. A request that is cut short leaves it empty.
-    place: OwnedMutexGuard<Option<Holdings>>,
+    pub(super) states: MessageStates,
+    /// Gets the message states back once they are as they are stored. A request that is cut short leaves it empty.
+    place: OwnedMutexGuard<Option<MessageStates>>,
     _ours: Exclusive,
 }
 
@@ -85,21 +85,21 @@ impl Queues {
         created.map(|(channel, _)| channel.clone()).collect()
     }
 
-    pub(super) async fn hold(&self, channel: &Channel) -> Result<Held, Objection> {
+    pub(super) async fn hold(&self, channel: &Channel) -> Result<Held, ControlError> {
         let mut place = self.place_of(channel)?.lock_owned().await;
-        let (ours, has_company) =
-            (self.port.exclude_others(&prefix_of(channel)).await?, self.port.office().has_company());
-        let holdings = match place.take().filter(|_| !has_company) {
-            Some(holdings) => holdings,
+        let (ours, is_clustered) =
+            (self.port.exclude_others(&prefix_of(channel)).await?, self.port.control().is_clustered());
+        let states = match place.take().filter(|_| !is_clustered) {
+            Some(states) => states,
             None => {
                 // Writes are in order, so after this one all of an earlier request's are there.
-                if !has_company {
+                if !is_clustered {
                     self.port.forget(FACTS).await?;
                 }
-                Holdings::of(self.port.recall_all(&prefix_of(channel)).await?)
+                MessageStates::of(self.port.recall_all(&prefix_of(channel)).await?)
             }
         };
-        Ok(Held { port: self.port.clone(), channel: channel.clone(), holdings, place, _ours: ours })
+        Ok(Held { port: self.port.clone(), channel: channel.clone(), states, place, _ours: ours })
     }
 
     /// The queue must be held.
@@ -109,20 +109,20 @@ impl Queues {
         Ok(())
     }
 
-    fn place_of(&self, channel: &Channel) -> Result<Arc<tokio::sync::Mutex<Option<Holdings>>>, Objection> {
+    fn place_of(&self, channel: &Channel) -> Result<Arc<tokio::sync::Mutex<Option<MessageStates>>>, ControlError> {
         let mut known = self.known.lock();
         if known.len() >= MAX_QUEUES && !known.contains_key(channel) {
-            // The holdings of the others can be read back.
+            // The message states of the others can be read back.
             let has_profile =
                 |Profile { is_created, deleted_through, .. }: &Profile| *is_created || *deleted_through > Cursor::START;
-            known.retain(|_, queue| has_profile(&queue.profile) || Arc::strong_count(&queue.holdings) > 1);
+            known.retain(|_, queue| has_profile(&queue.profile) || Arc::strong_count(&queue.states) > 1);
             if known.len() >= MAX_QUEUES {
-                return Err(Objection::Invalid(format!(
+                return Err(ControlError::Invalid(format!(
                     "a gateway knows {MAX_QUEUES} queues at most; use one that exists"
                 )));
             }
         }
-        Ok(Arc::clone(&known.entry(channel.clone()).or_default().holdings))
+        Ok(Arc::clone(&known.entry(channel.clone()).or_default().states))
     }
 }
 
@@ -130,26 +130,26 @@ impl Held {
     /// Shows `visit` each message that stands after a cursor, until it says that it has enough.
     pub(super) async fn walk(
         &mut self,
-        desk: &Desk,
+        session: &Session,
         after: Cursor,
-        mut visit: impl FnMut(&Holdings, Entry) -> bool + Send,
-    ) -> Result<(), Objection> {
-        let (now, head, mut at, mut wanted) = (Timestamp::now(), self.port.office().head(), after, 32);
-        while self.holdings.skip(at) < head {
+        mut visit: impl FnMut(&MessageStates, Entry) -> bool + Send,
+    ) -> Result<(), ControlError> {
+        let (now, head, mut at, mut wanted) = (Timestamp::now(), self.port.control().head(), after, 32);
+        while self.states.skip(at) < head {
             // Joining what is gone keeps it from being read again, and its records few.
-            let mut last_standing = self.holdings.skip(at);
+            let mut last_standing = self.states.skip(at);
             let (page, is_whole) =
-                windrose_core::control::scan::read(desk, &self.channel, last_standing, wanted).await?;
+                windrose_core::control::scan::read(session, &self.channel, last_standing, wanted).await?;
             for entry in page.entries {
-                if !self.holdings.stands(&entry, now) {
-                    self.holdings.remove_stretch(
+                if !self.states.stands(&entry, now) {
+                    self.states.remove_stretch(
                         if is_whole { last_standing } else { entry.cursor.just_before() },
                         entry.cursor,
                     );
                     continue;
                 }
                 last_standing = entry.cursor;
-                if visit(&self.holdings, entry) {
+                if visit(&self.states, entry) {
                     return Ok(());
                 }
             }
@@ -160,13 +160,13 @@ impl Held {
 
     /// Nothing is answered before this has ended.
     pub(super) async fn save(mut self) -> Result<(), StoreError> {
-        let (changes, prefix) = (std::mem::take(&mut self.holdings.changes), prefix_of(&self.channel));
+        let (changes, prefix) = (std::mem::take(&mut self.states.changes), prefix_of(&self.channel));
         let kept: Vec<_> =
             changes.kept.iter().map(|(key, fact)| self.port.remember(&format!("{prefix}{key}"), fact)).collect();
         try_join_all(kept).await?;
         try_join_all(Vec::from_iter(changes.dropped.iter().map(|key| self.port.forget(&format!("{prefix}{key}")))))
             .await?;
-        *self.place = Some(self.holdings);
+        *self.place = Some(self.states);
         Ok(())
     }
 }

@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 use windrose_core::control;
-use windrose_core::control::subscriptions::Wish;
-use windrose_core::control::{Desk, Objection, SubscriptionView};
+use windrose_core::control::subscriptions::SubscribeRequest;
+use windrose_core::control::{ControlError, Session, SubscriptionView};
 use windrose_core::model::{Address, Channel, Depth, Event, Scope, SubscriptionId};
-use windrose_core::policy::{Action, Standing};
+use windrose_core::policy::{Action, SubscriptionState};
 
 use super::call::{Call, READ, Sent, within};
 use super::fault::Fault;
@@ -81,16 +81,16 @@ pub(crate) async fn options_for_consent(shared: &Shared, id: SubscriptionId) -> 
 pub(super) async fn create(call: Call, sent: Sent) -> Reply {
     call.require(READ)?;
     // Otherwise they could not find it again.
-    if call.by.desk.caller().principal().is_none() {
+    if call.by.session.caller().principal().is_none() {
         call.require_manager()?;
     }
     let Wanted { subscriber, ttl, options } = sent.read()?;
     let url = subscriber.ok_or_else(|| Fault::invalid("name the `subscriber`, such as https://HOST/PATH"))?;
-    if call.by.desk.may(Action::Publish, &call.channel) {
+    if call.by.session.may(Action::Publish, &call.channel) {
         call.ensure_private().await?;
     }
     let (held, profile) = (call.hold().await?, call.by.shared.queues.profile(&call.channel));
-    let is_confirmed = |it: &Subscriber| view(&call, it).is_some_and(|view| view.state == Standing::Active);
+    let is_confirmed = |it: &Subscriber| view(&call, it).is_some_and(|view| view.state == SubscriptionState::Active);
     if profile.subscribers.values().any(|earlier| earlier.url == url && is_confirmed(earlier)) {
         return Err(Fault::new(StatusCode::CONFLICT, "that subscriber is subscribed already"));
     }
@@ -136,7 +136,7 @@ pub(super) async fn change(call: Call, sent: Sent) -> Reply {
     )
     .await?;
     if changed.held != earlier.held {
-        control::subscriptions::unsubscribe(&desk_of(&call), earlier.held).await?;
+        control::subscriptions::unsubscribe(&session_of(&call), earlier.held).await?;
     }
     store(&call, held, &call.id, Some(changed)).await?;
     done()
@@ -148,27 +148,27 @@ pub(super) async fn delete(call: Call) -> Reply {
     let Some(subscriber) = call.by.shared.queues.profile(&call.channel).subscribers.get(&call.id).cloned() else {
         return done();
     };
-    match control::subscriptions::unsubscribe(&desk_of(&call), subscriber.held).await {
+    match control::subscriptions::unsubscribe(&session_of(&call), subscriber.held).await {
         Ok(()) => store(&call, held, &call.id, None).await?,
-        Err(Objection::NotFound(_)) => {}
-        Err(objection) => return Err(objection.into()),
+        Err(ControlError::NotFound(_)) => {}
+        Err(control_error) => return Err(control_error.into()),
     }
     done()
 }
 
 /// Zaqar takes the caller's word that an endpoint has agreed. We ask for the code that the endpoint was sent.
 pub(super) async fn confirm(call: Call, sent: Sent) -> Reply {
-    let (Consent { confirmed, code }, desk) = (sent.read()?, desk_of(&call));
+    let (Consent { confirmed, code }, session) = (sent.read()?, session_of(&call));
     let profile = call.by.shared.queues.profile(&call.channel);
     let id = profile.subscribers.get(&call.id).ok_or_else(|| Fault::not_found("subscription"))?.held;
     match (confirmed, code) {
         (None, _) => return Err(Fault::invalid("set `confirmed` to true or false")),
-        (Some(true), Some(code)) => drop(control::subscriptions::confirm(&desk, id, code).await?),
-        (Some(true), None) if control::subscriptions::get(&desk, id)?.state == Standing::Pending => {
+        (Some(true), Some(code)) => drop(control::subscriptions::confirm(&session, id, code).await?),
+        (Some(true), None) if control::subscriptions::get(&session, id)?.state == SubscriptionState::Pending => {
             return Err(Fault::new(StatusCode::FORBIDDEN, "add the `code` that was posted to the subscriber"));
         }
-        (Some(true), None) => drop(control::subscriptions::resume(&desk, id).await?),
-        (Some(false), _) => drop(control::subscriptions::pause(&desk, id).await?),
+        (Some(true), None) => drop(control::subscriptions::resume(&session, id).await?),
+        (Some(false), _) => drop(control::subscriptions::pause(&session, id).await?),
     }
     done()
 }
@@ -189,9 +189,10 @@ async fn subscribe(call: &Call, url: String, ttl: u32, options: Map<String, Valu
     let form = if url.starts_with("http") { format!("#{}", webhook::ZAQAR) } else { String::new() };
     let endpoint: Address = format!("{url}{form}").parse().map_err(Fault::invalid)?;
     let lease = Some(within("a subscription's ttl", ttl, 60..=u32::MAX)?.into());
-    let wish = Wish { depth: Depth::Exact, lease, ..Wish::new(call.channel.clone(), Some(endpoint)) };
+    let subscribe_request =
+        SubscribeRequest { depth: Depth::Exact, lease, ..SubscribeRequest::new(call.channel.clone(), Some(endpoint)) };
     Ok(Subscriber {
-        held: control::subscriptions::subscribe(&desk_of(call), wish).await?.id,
+        held: control::subscriptions::subscribe(&session_of(call), subscribe_request).await?.id,
         url,
         since: Timestamp::now(),
         ttl,
@@ -214,8 +215,8 @@ fn named(call: &Call) -> Result<Subscriber, Fault> {
 }
 
 /// Zaqar is often run with no names at all.
-fn desk_of(call: &Call) -> Desk {
-    if call.is_manager() { call.by.desk.clone().keeping_nameless() } else { call.by.desk.clone() }
+fn session_of(call: &Call) -> Session {
+    if call.is_manager() { call.by.session.clone().keeping_nameless() } else { call.by.session.clone() }
 }
 
 fn is_live(subscriber: &Subscriber) -> bool {
@@ -228,12 +229,12 @@ fn age_of(subscriber: &Subscriber) -> i64 {
 
 /// Nothing, if it has ended or is not the caller's to see.
 fn view(call: &Call, subscriber: &Subscriber) -> Option<SubscriptionView> {
-    control::subscriptions::get(&desk_of(call), subscriber.held).ok()
+    control::subscriptions::get(&session_of(call), subscriber.held).ok()
 }
 
 fn describe(call: &Call, id: &str, subscriber: &Subscriber) -> Option<Value> {
     let (Subscriber { url, ttl, options, .. }, age) = (subscriber, age_of(subscriber));
-    let confirmed = view(call, subscriber)?.state == Standing::Active;
+    let confirmed = view(call, subscriber)?.state == SubscriptionState::Active;
     Some(
         json!({"id": id, "source": call.name, "subscriber": url, "ttl": ttl, "age": age, "options": options, "confirmed": confirmed}),
     )

@@ -8,7 +8,7 @@ use axum::http::header::X_CONTENT_TYPE_OPTIONS;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
-use windrose_core::log::Seal;
+use windrose_core::log::SigningKey;
 use windrose_core::model::Payload;
 use windrose_http::{Body, Form};
 
@@ -23,14 +23,14 @@ const USUAL_LEASE: u64 = 24 * 3600;
 impl Follower {
     /// Starts each of its callbacks' tokens.
     pub(super) fn handle(&self) -> String {
-        format!("{:016x}", self.seal.mark_parts(&[]).short())
+        format!("{:016x}", self.signing_key.mark_parts(&[]).short())
     }
 }
 
 impl Bookmark {
     /// A request that is pending comes first.
     fn terms_at<'a>(&'a self, token: &'a str) -> impl Iterator<Item = &'a Terms> {
-        self.asked.iter().chain(&self.held).filter(|terms| Seal::is_same(&terms.callback, token))
+        self.asked.iter().chain(&self.held).filter(|terms| SigningKey::is_same(&terms.callback, token))
     }
 }
 

@@ -40,7 +40,7 @@ pub(super) struct History {
 struct Version(u64, Option<i64>, bool);
 
 /// What a document shows of an entry's company.
-struct Company {
+struct Siblings {
     /// Others have its id or its link.
     shares_name: bool,
     /// An older one also has its words.
@@ -106,16 +106,16 @@ impl History {
             let date = entry.changed.map(Timestamp::as_second);
             let is_now = date.is_some_and(|date| (date - now.as_second()).abs() <= SAME_MOMENT_SECONDS);
             let version = Version(words.short(), date, is_now || shares_one_date);
-            let company = Company { shares_name: counts[&name.short()] > 1, has_twin: !listed.insert((name, words)) };
+            let siblings = Siblings { shares_name: counts[&name.short()] > 1, has_twin: !listed.insert((name, words)) };
             let mut versions = names.remove(&name.short()).unwrap_or_default();
-            let novelty = judge(&versions, version, &company, entry.has_id());
+            let novelty = judge(&versions, version, &siblings, entry.has_id());
             remember(&mut versions, version, novelty);
             versions.drain(..versions.len().saturating_sub(counts[&name.short()] + EARLIER_VERSIONS));
             names.insert(name.short(), versions);
             if novelty != Novelty::Known && !self.knew(&entry) {
                 let dated = if novelty == Novelty::New { None } else { date };
                 let id = Digest::of(&[name.as_bytes(), words.as_bytes(), &dated.unwrap_or_default().to_be_bytes()]);
-                let stands_apart = company.shares_name || novelty == Novelty::Recurred;
+                let stands_apart = siblings.shares_name || novelty == Novelty::Recurred;
                 let suffix = if stands_apart { format!("#{:016x}", id.short()) } else { String::new() };
                 news.push(entry.into_inbound(id, &suffix));
             }
@@ -133,7 +133,7 @@ impl History {
 fn judge(
     versions: &[Version],
     Version(words, date, seems_made_up): Version,
-    company: &Company,
+    siblings: &Siblings,
     has_id: bool,
 ) -> Novelty {
     let Some(Version(_, earlier, may_be_made_up)) = versions.iter().find(|version| version.0 == words) else {
@@ -142,9 +142,9 @@ fn judge(
     let is_later_than_all = versions.iter().all(|version| version.1 < date);
     let stands = versions.last().is_some_and(|version| version.0 == words);
     let moved_on = date.zip(*earlier).map_or(0, |(date, earlier)| date - earlier);
-    if !stands && !company.shares_name && is_later_than_all {
+    if !stands && !siblings.shares_name && is_later_than_all {
         Novelty::Returned
-    } else if (company.has_twin && moved_on > 0)
+    } else if (siblings.has_twin && moved_on > 0)
         || (!has_id && !(*may_be_made_up && seems_made_up) && moved_on >= RECURRENCE_SECONDS)
     {
         Novelty::Recurred

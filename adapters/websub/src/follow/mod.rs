@@ -14,7 +14,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard, Notify};
 use windrose_core::ingest::Inbound;
-use windrose_core::log::Seal;
+use windrose_core::log::SigningKey;
 use windrose_core::model::{Digest, SettingError};
 use windrose_core::monitoring::LegHealth;
 use windrose_core::runtime::{Secret, SecretSource, StartError};
@@ -105,7 +105,7 @@ pub(crate) struct Follower {
     /// Read again when the server refuses it.
     authorization: parking_lot::Mutex<Option<String>>,
     /// Ends its callbacks' URLs, so that nobody can guess them.
-    seal: Seal,
+    signing_key: SigningKey,
     /// Never held during a request to a peer, whose answer may wait for our answer to its own.
     bookmark: Mutex<Bookmark>,
     /// The bookmark as this gateway last saw it in the store.
@@ -116,13 +116,13 @@ pub(crate) struct Follower {
 impl Follower {
     pub(crate) async fn open(shared: &Shared, remote: Remote, settings: LinkSettings) -> Result<Self, StartError> {
         let authorization = settings.authorization().await?.into();
-        let seal = shared.seal.derive(&remote.leg.id().to_string(), remote.url.as_str());
+        let signing_key = shared.signing_key.derive(&remote.leg.id().to_string(), remote.url.as_str());
         let bookmark = Mutex::new(shared.port.bookmark(&remote.leg).await?.unwrap_or_default());
         Ok(Self {
             remote,
             settings,
             authorization,
-            seal,
+            signing_key,
             bookmark,
             stored: Default::default(),
             rescheduled: Notify::new(),
@@ -135,7 +135,7 @@ impl Follower {
         loop {
             let wait = Duration::try_from(self.bookmark(shared).await.schedule.next().duration_since(Timestamp::now()));
             if let Ok(wait) = wait {
-                let wait = if shared.port.office().has_company() { wait.min(LOOK_FOR_OTHERS) } else { wait };
+                let wait = if shared.port.control().is_clustered() { wait.min(LOOK_FOR_OTHERS) } else { wait };
                 tokio::select! {
                     _ = tokio::time::timeout(wait, self.rescheduled.notified()) => {}
                     Ok(()) = rules_changed.changed() => self.retry_waiting(shared).await,
@@ -168,7 +168,7 @@ impl Follower {
         let LinkSettings { hub, topic, secret_over_http, .. } = &self.settings;
         let all = serde_json::json!([hub, topic, secret_over_http, *self.authorization.lock(), shared.public_url])
             .to_string();
-        let (digest, mut bookmark) = (self.seal.mark_parts(&[all.as_bytes()]), self.bookmark(shared).await);
+        let (digest, mut bookmark) = (self.signing_key.mark_parts(&[all.as_bytes()]), self.bookmark(shared).await);
         if bookmark.settings.replace(digest) != Some(digest) {
             bookmark.schedule.discover_at_once();
         }
@@ -177,7 +177,7 @@ impl Follower {
     /// With what another gateway has saved since. If two overlap, entries are offered twice and stored once.
     async fn bookmark(&self, shared: &Shared) -> MutexGuard<'_, Bookmark> {
         let mut ours = self.bookmark.lock().await;
-        if shared.port.office().has_company()
+        if shared.port.control().is_clustered()
             && let Ok(Some(theirs)) = shared.port.bookmark(&self.remote.leg).await
             && self.note_stored(&theirs)
         {

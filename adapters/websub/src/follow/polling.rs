@@ -28,7 +28,7 @@ pub(super) struct Source {
     modified: Option<String>,
 }
 
-pub(super) struct Trouble {
+pub(super) struct PollError {
     pub(super) why: String,
     pub(super) retry_after: Option<Duration>,
 }
@@ -40,14 +40,14 @@ struct Fetched {
     document: Document,
 }
 
-impl<T: ToString> From<T> for Trouble {
+impl<T: ToString> From<T> for PollError {
     fn from(why: T) -> Self {
         Self { why: why.to_string(), retry_after: None }
     }
 }
 
 impl Follower {
-    pub(super) async fn poll(&self, shared: &Shared) -> Result<(), Trouble> {
+    pub(super) async fn poll(&self, shared: &Shared) -> Result<(), PollError> {
         let (known, must_discover) = {
             let mut bookmark = self.bookmark(shared).await;
             bookmark.schedule.polling();
@@ -105,7 +105,7 @@ impl Follower {
         shared: &Shared,
         url: &Url,
         Document { mut entries, mut links, .. }: Document,
-    ) -> Result<(Vec<Entry>, bool), Trouble> {
+    ) -> Result<(Vec<Entry>, bool), PollError> {
         for _ in 0..MAX_OLDER_PAGES {
             let history = {
                 let bookmark = self.bookmark(shared).await;
@@ -128,7 +128,7 @@ impl Follower {
     }
 
     /// A page that fails does not stop the feed that it once named.
-    async fn rediscover(&self, shared: &Shared, known: Option<&Source>) -> Result<Option<Fetched>, Trouble> {
+    async fn rediscover(&self, shared: &Shared, known: Option<&Source>) -> Result<Option<Fetched>, PollError> {
         let found = self.discover(shared).await;
         let is_lost = found.as_ref().map_or_else(
             |trouble| trouble.retry_after.is_none(),
@@ -141,7 +141,7 @@ impl Follower {
     }
 
     /// A page leads to its feed, whose own links count before the page's.
-    async fn discover(&self, shared: &Shared) -> Result<Option<Fetched>, Trouble> {
+    async fn discover(&self, shared: &Shared) -> Result<Option<Fetched>, PollError> {
         let Some(page) = self.fetch(shared, self.remote.url.clone(), None).await? else { return Ok(None) };
         let Links { feed, topic, .. } = page.document.links.clone();
         let Some(next) = feed.or(topic).filter(|next| !page.source.is_feed && *next != page.url) else {
@@ -156,7 +156,7 @@ impl Follower {
     }
 
     /// Nothing, if it is as `known`.
-    async fn fetch(&self, shared: &Shared, url: Url, known: Option<&Source>) -> Result<Option<Fetched>, Trouble> {
+    async fn fetch(&self, shared: &Shared, url: Url, known: Option<&Source>) -> Result<Option<Fetched>, PollError> {
         self.fetch_after(shared, url, known, None).await
     }
 
@@ -166,7 +166,7 @@ impl Follower {
         url: Url,
         known: Option<&Source>,
         first_page: Option<&Url>,
-    ) -> Result<Option<Fetched>, Trouble> {
+    ) -> Result<Option<Fetched>, PollError> {
         let conditions = known
             .into_iter()
             .flat_map(|known| [(IF_NONE_MATCH, known.etag.as_deref()), (IF_MODIFIED_SINCE, known.modified.as_deref())]);
@@ -180,7 +180,9 @@ impl Follower {
         match answer.status {
             StatusCode::OK => {}
             StatusCode::NOT_MODIFIED if known.is_some() => return Ok(None),
-            status => return Err(Trouble { why: format!("it answered {status}"), retry_after: answer.retry_after() }),
+            status => {
+                return Err(PollError { why: format!("it answered {status}"), retry_after: answer.retry_after() });
+            }
         }
         let [etag, modified, media_type] =
             ["etag", "last-modified", "content-type"].map(|name| answer.header(name).map(str::to_owned));
@@ -209,7 +211,7 @@ impl Follower {
     async fn ask(&self, shared: &Shared, base: &str, hub: &Url, topic: &Url) -> Result<(), String> {
         // The same on each renewal, so that deliveries under way stay good.
         let derive = |purpose: &str| {
-            self.seal.mark_parts(&[purpose.as_bytes(), hub.as_str().as_bytes(), topic.as_str().as_bytes()])
+            self.signing_key.mark_parts(&[purpose.as_bytes(), hub.as_str().as_bytes(), topic.as_str().as_bytes()])
         };
         let terms = Terms {
             hub: hub.to_string(),

@@ -41,7 +41,7 @@ impl Schedule {
         self.discovery <= now
     }
 
-    /// A wish to poll that comes from now on outlasts this poll.
+    /// A request to poll that comes from now on outlasts this poll.
     pub(super) fn polling(&mut self) {
         self.poll = Timestamp::MAX;
     }

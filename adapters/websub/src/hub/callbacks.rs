@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard};
 use url::Url;
 use windrose_core::adapter::Port;
-use windrose_core::control::Objection;
+use windrose_core::control::ControlError;
 use windrose_core::log::store::StoreError;
 use windrose_core::model::{Address, Cursor, Digest};
 use windrose_core::policy::Reach;
@@ -81,7 +81,7 @@ impl Callbacks {
         Ok(())
     }
 
-    pub(super) async fn end(&self, port: &Port, outlet: &Address) -> Result<(), Objection> {
+    pub(super) async fn end(&self, port: &Port, outlet: &Address) -> Result<(), ControlError> {
         port.close_outlet(outlet).await?;
         Ok(self.forget(port, outlet).await?)
     }

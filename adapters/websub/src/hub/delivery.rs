@@ -7,11 +7,11 @@ use axum::http::header::{CONTENT_TYPE, LINK};
 use axum::http::{HeaderMap, HeaderName, Method, StatusCode};
 use url::Url;
 use windrose_core::delivery::{Outcome, Parcel};
-use windrose_core::model::{Address, Event, Tidings, Turn};
+use windrose_core::model::{Address, Event, NoticeKind, SubscriptionChange};
 use windrose_http::{Answered, Failure, Redirects, outcome_of};
 
 use super::callbacks::Callback;
-use crate::atom::{self, Place};
+use crate::atom::{self, FeedUrls};
 use crate::{SHORT_ANSWER_BYTES, Shared, signature};
 
 /// Lets all subscribers share one copy of a document.
@@ -34,7 +34,10 @@ pub(crate) async fn deliver(
         return if interest.is_some() { Outcome::Broken(why.into()) } else { Outcome::Done };
     };
     let Some(interest) = interest else {
-        let is_over = matches!(event.tidings(), Some(Tidings::Change { turn: Turn::Ended | Turn::Deleted { .. }, .. }));
+        let is_over = matches!(
+            event.notice_kind(),
+            Some(NoticeKind::Change { turn: SubscriptionChange::Ended | SubscriptionChange::Deleted { .. }, .. })
+        );
         if !is_over || *cursor <= callback.asked {
             return Outcome::Done;
         }
@@ -43,8 +46,8 @@ pub(crate) async fn deliver(
             _ => end(shared, &callback).await,
         };
     };
-    let place = Place { topic: &callback.topic, hubs: vec![&callback.hub] };
-    let (media_type, bytes) = match event.content.payload.as_ref().filter(|_| interest.manner.takes_relayed) {
+    let place = FeedUrls { topic: &callback.topic, hubs: vec![&callback.hub] };
+    let (media_type, bytes) = match event.content.payload.as_ref().filter(|_| interest.delivery_options.takes_relayed) {
         Some(document) => (document.media_type.clone(), Bytes::from_owner(Relayed(Arc::clone(event)))),
         None => (atom::MEDIA_TYPE.into(), atom::feed(&place, &interest.channel, std::slice::from_ref(event)).into()),
     };

@@ -4,10 +4,10 @@ use axum::http::StatusCode;
 use jiff::{SignedDuration, Timestamp};
 use tokio::sync::OwnedSemaphorePermit;
 use windrose_core::control;
-use windrose_core::control::Objection;
-use windrose_core::control::subscriptions::Wish;
+use windrose_core::control::ControlError;
+use windrose_core::control::subscriptions::SubscribeRequest;
 use windrose_core::model::{Channel, Depth, Digest, PrincipalName};
-use windrose_core::policy::{Caller, Manner};
+use windrose_core::policy::{Caller, DeliveryOptions};
 use windrose_http::{Form, Problem};
 
 use super::PATH;
@@ -89,7 +89,7 @@ impl Intent {
             topic,
             hub: format!("{base}{PATH}"),
             secret,
-            asked: service.port.office().head(),
+            asked: service.port.control().head(),
             ends: Timestamp::now() + SignedDuration::from_secs(lease.into()),
         };
         let topic = service.topic_at(base, &topic_url);
@@ -118,7 +118,7 @@ impl Intent {
             Mode::Unsubscribe => None,
             Mode::Subscribe => match self.enter().await {
                 Ok(()) => return Ok(()),
-                Err(objection) => Some(Problem::from(objection)),
+                Err(control_error) => Some(Problem::from(control_error)),
             },
         };
         if let Some(trouble) = refusal.clone().filter(|problem| problem.status.is_server_error()) {
@@ -153,21 +153,27 @@ impl Intent {
         Ok(())
     }
 
-    async fn enter(&self) -> Result<(), Objection> {
-        let wish = |channel: &Channel| Wish::new(channel.clone(), Some(self.callback.outlet.clone()));
-        let wish = match &self.topic {
-            Topic::Ours(channel) => wish(channel),
-            Topic::Foreign(channel) => Wish {
+    async fn enter(&self) -> Result<(), ControlError> {
+        let subscribe_request =
+            |channel: &Channel| SubscribeRequest::new(channel.clone(), Some(self.callback.outlet.clone()));
+        let subscribe_request = match &self.topic {
+            Topic::Ours(channel) => subscribe_request(channel),
+            Topic::Foreign(channel) => SubscribeRequest {
                 depth: Depth::Exact,
-                manner: Manner { takes_relayed: true, ..Manner::default() },
-                ..wish(channel)
+                delivery_options: DeliveryOptions { takes_relayed: true, ..DeliveryOptions::default() },
+                ..subscribe_request(channel)
             },
-            Topic::Unserved => return Err(Objection::Denied(super::relay::UNSERVED.into())),
+            Topic::Unserved => return Err(ControlError::Denied(super::relay::UNSERVED.into())),
         };
         let (port, Callback { asked, ends, .. }) = (&self.service.port, &self.callback);
         self.service.hub.callbacks.keep(port, self.callback.clone()).await?;
-        control::outlets::subscribe_agreed(&port.office().desk(self.caller.clone()), wish, *asked, *ends)
-            .await
-            .map(drop)
+        control::outlets::subscribe_agreed(
+            &port.control().session(self.caller.clone()),
+            subscribe_request,
+            *asked,
+            *ends,
+        )
+        .await
+        .map(drop)
     }
 }

@@ -46,11 +46,11 @@ pub(crate) async fn restore(service: &Service) -> Result<(), StoreError> {
     service.port.vet_endpoints(move |outlet| {
         known.get(outlet).map(drop).ok_or_else(|| format!("subscribe a callback at {PATH}"))
     });
-    if service.port.is_on_duty() { relay::resume(service).await } else { Ok(()) }
+    if service.port.is_holder() { relay::resume(service).await } else { Ok(()) }
 }
 
 pub(crate) async fn keep_tidy(service: &Service) {
-    while service.port.is_on_duty() {
+    while service.port.is_holder() {
         tokio::time::sleep(TIDY_EVERY).await;
         let tidied = async {
             service.hub.callbacks.forget_ended(&service.port, Timestamp::now()).await?;

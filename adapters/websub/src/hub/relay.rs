@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 use url::Url;
-use windrose_core::control::Objection;
+use windrose_core::control::ControlError;
 use windrose_core::delivery::Outcome;
 use windrose_core::log::store::StoreError;
 use windrose_core::model::{Channel, Digest, Payload};
@@ -91,12 +91,12 @@ pub(super) async fn take_ping(
         }
     }
     if !foreign.is_empty() {
-        let desk = service.port.office().desk(bearer.0.clone());
-        desk.insist(Action::Publish, &FOREIGN.parse()?).map_err(|refusal| bearer.refused(refusal))?;
+        let session = service.port.control().session(bearer.0.clone());
+        session.require_action(Action::Publish, &FOREIGN.parse()?).map_err(|refusal| bearer.refused(refusal))?;
     }
     let pings: Vec<_> =
         foreign.into_iter().map(|(channel, url)| ping(service, channel, url, PingId(rand::random()))).collect();
-    try_join_all(pings).await.map_err(Objection::from)?;
+    try_join_all(pings).await.map_err(ControlError::from)?;
     Ok(StatusCode::NO_CONTENT)
 }
 

@@ -55,7 +55,7 @@ impl Machine for Chats {
     fn handle_refusal(&mut self, id: &str, failure: &Failure, exchange: &mut Exchange) {
         let why = format!("it bounced: {failure}");
         let outcome = if failure.is_passing() { Outcome::Retry(why) } else { Outcome::Undeliverable(why) };
-        exchange.ledger.fail(exchange.now.instant, id, &outcome);
+        exchange.unconfirmed.fail(exchange.now.instant, id, &outcome);
     }
 
     fn reset(&mut self) {}

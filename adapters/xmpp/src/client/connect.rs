@@ -33,7 +33,7 @@ use crate::xml::{Build, Element, Frame, element};
 /// A client's largest stanza can grow to 1.5 MB on the way, and a list of items holds many.
 const MAX_READ_BYTES: usize = 16 << 20;
 
-type Trouble = Box<dyn Error + Send + Sync>;
+type ConnectError = Box<dyn Error + Send + Sync>;
 
 pub(super) enum Start {
     /// With the server's `<resumed/>`.
@@ -74,7 +74,7 @@ impl Connector {
         Ok((connection, start))
     }
 
-    async fn reach(&self) -> Result<Prompt, Trouble> {
+    async fn reach(&self) -> Result<Prompt, ConnectError> {
         let tcp = match &self.server {
             Some(server) => {
                 let (host, port) = server.or_port(DEFAULT_PORT);
@@ -85,7 +85,7 @@ impl Connector {
         Ok(Prompt::new(tcp)?)
     }
 
-    async fn secure(&self, tcp: Prompt) -> Result<TlsStream<Prompt>, Trouble> {
+    async fn secure(&self, tcp: Prompt) -> Result<TlsStream<Prompt>, ConnectError> {
         let (features, mut stream) = self.open::<_, Element>(tcp).await?;
         if !features.can_starttls() {
             return Err("the server does not offer STARTTLS".into());
@@ -99,7 +99,7 @@ impl Connector {
         Ok(self.tls.connect(name, stream.into_inner().into_inner()).await?)
     }
 
-    async fn log_in(&self, tls: TlsStream<Prompt>) -> Result<(Connection, StreamFeatures), Trouble> {
+    async fn log_in(&self, tls: TlsStream<Prompt>) -> Result<(Connection, StreamFeatures), ConnectError> {
         let (mut features, stream) = self.open(tls).await?;
         features.sasl_mechanisms.remove("ANONYMOUS");
         let credentials = (Credentials::default().with_username(&self.user).with_password(self.password.expose()))
@@ -114,7 +114,7 @@ impl Connector {
         connection: &mut Connection,
         features: &StreamFeatures,
         resumption: Option<Element>,
-    ) -> Result<Start, Trouble> {
+    ) -> Result<Start, ConnectError> {
         let can_manage = features.stream_management.is_some();
         if let Some(resumption) = resumption.filter(|_| can_manage) {
             let answer = ask(connection, &resumption).await?;
@@ -139,7 +139,7 @@ impl Connector {
     async fn open<T: Transport, X: xso::FromXml>(
         &self,
         transport: T,
-    ) -> Result<(StreamFeatures, XmlStream<BufStream<T>, X>), Trouble> {
+    ) -> Result<(StreamFeatures, XmlStream<BufStream<T>, X>), ConnectError> {
         let opened = initiate_stream(BufStream::new(transport), ns::JABBER_CLIENT, self.header(), Timeouts::default());
         Ok(opened.await?.recv_features().await?)
     }
@@ -151,7 +151,7 @@ impl Connector {
 
 /// Stanzas that come before the answer are left over from an earlier session. Catching up finds
 /// what they said.
-pub(super) async fn ask(connection: &mut Connection, request: &Element) -> Result<Element, Trouble> {
+pub(super) async fn ask(connection: &mut Connection, request: &Element) -> Result<Element, ConnectError> {
     connection.queue(request);
     loop {
         match connection.next().await? {

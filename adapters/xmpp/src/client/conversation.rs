@@ -47,7 +47,7 @@ impl Conversation {
 
     pub(super) fn is_due(&self, now: Now) -> bool {
         self.exchange.is_alarm_due(now.instant)
-            || self.exchange.ledger.is_overdue(now.instant)
+            || self.exchange.unconfirmed.is_overdue(now.instant)
             || self.access.as_ref().is_some_and(|access| access.is_due(now.instant))
     }
 
@@ -62,12 +62,12 @@ impl Conversation {
     /// The stream is down, so the parcels are asked for again.
     pub(super) fn give_parcels_back(&mut self) {
         self.parked.clear();
-        self.exchange.ledger.give_parcels_back();
+        self.exchange.unconfirmed.give_parcels_back();
     }
 
     pub(super) fn handle_tick(&mut self, now: Now) {
         self.exchange.now = now;
-        if self.exchange.ledger.is_overdue(now.instant) {
+        if self.exchange.unconfirmed.is_overdue(now.instant) {
             self.exchange.give_up("what we sent there has not arrived".into());
         } else if let Some(access) = &mut self.access {
             access.handle_tick(&mut self.exchange);
@@ -83,7 +83,7 @@ impl Conversation {
         let is_answer = stanza.name() == "iq" && self.handle_answer(id, failure.clone().map_or(Ok(stanza), Err));
         match failure {
             _ if is_answer => {}
-            Some(failure) if self.exchange.ledger.holds(id) => {
+            Some(failure) if self.exchange.unconfirmed.holds(id) => {
                 self.machine.handle_refusal(id, &failure, &mut self.exchange)
             }
             _ if stanza.name() != "iq" => {
@@ -92,7 +92,7 @@ impl Conversation {
                 }
                 self.machine.handle_stanza(stanza, &mut self.exchange);
             }
-            _ if self.exchange.ledger.holds(id) => self.exchange.confirm(id),
+            _ if self.exchange.unconfirmed.holds(id) => self.exchange.confirm(id),
             _ => {}
         }
         self.advance();
@@ -121,7 +121,7 @@ impl Conversation {
         if let Some(access) = &mut self.access {
             access.handle_parcels();
         }
-        // A courier that has stopped waiting hands its window over again.
+        // A worker that has stopped waiting hands its window over again.
         self.parked.retain(|(earlier, _)| *earlier != to);
         self.parked.push((to, parcels));
         self.advance();
@@ -172,12 +172,12 @@ impl Conversation {
         }
         let windows = std::mem::take(&mut self.parked);
         if !self.health().can_send() {
-            return self.exchange.ledger.drop_unsent(self.exchange.now.instant);
+            return self.exchange.unconfirmed.drop_unsent(self.exchange.now.instant);
         }
         for (to, parcels) in windows {
             parcels.into_iter().for_each(|parcel| self.send(&to, parcel));
         }
-        while let Some(stanza) = self.exchange.ledger.poll_unsent(self.machine.window()) {
+        while let Some(stanza) = self.exchange.unconfirmed.poll_unsent(self.machine.window()) {
             self.exchange.to_send.push(stanza);
         }
     }
@@ -193,7 +193,7 @@ impl Conversation {
         let with_id = |stanza: &Element| (stanza.attr("id").unwrap_or_default().to_owned(), serialize(stanza));
         let stanzas: Vec<_> = stanzas.iter().map(with_id).collect();
         if stanzas.iter().all(|(_, bytes)| (1..=exchange.max_stanza_bytes).contains(&bytes.len())) {
-            exchange.ledger.enter(exchange.now.instant, parcel, stanzas, &exchange.bookmark.arrived);
+            exchange.unconfirmed.enter(exchange.now.instant, parcel, stanzas, &exchange.bookmark.arrived);
         } else {
             let why = format!("a stanza may hold {} bytes; see `max_stanza_bytes`", exchange.max_stanza_bytes);
             parcel.report(Outcome::Undeliverable(why));

@@ -22,9 +22,9 @@ use super::exchange::Now;
 use super::journal::Journal;
 use super::pacing::Pacer;
 use super::remote::Remote;
-use super::session::{News, Profile, Session, Visit};
+use super::session::{News, Profile, RemoteSetup, Session};
 use crate::SCHEME;
-use crate::blame::{Blame, Evidence};
+use crate::blame::{Evidence, StreamFailures};
 use crate::connection::Connection;
 use crate::ending::End;
 use crate::stanza::{SAFE_STANZA_BYTES, iq};
@@ -53,7 +53,7 @@ pub(super) struct Driver {
     port: Port,
     outbox: Outbox,
     journal: Journal,
-    blame: Blame,
+    blame: StreamFailures,
     readership_changes: watch::Receiver<()>,
 }
 
@@ -68,7 +68,7 @@ impl Driver {
         let remotes = remotes.into_iter().map(Arc::new).collect();
         let journal = Journal::new(port.clone());
         let readership_changes = port.readership_changes();
-        Self { connector, profile, remotes, port, outbox, journal, blame: Blame::new(), readership_changes }
+        Self { connector, profile, remotes, port, outbox, journal, blame: StreamFailures::new(), readership_changes }
     }
 
     pub(super) async fn run(mut self) {
@@ -131,7 +131,7 @@ impl Driver {
         Ok(())
     }
 
-    async fn visits(&mut self) -> Result<Vec<Visit>, StoreError> {
+    async fn visits(&mut self) -> Result<Vec<RemoteSetup>, StoreError> {
         let mut records = Journal::recall_records(&self.port, &self.remotes).await?;
         let mut visits = Vec::new();
         for remote in &self.remotes {
@@ -139,7 +139,7 @@ impl Driver {
             if let Err(error) = &password {
                 remote.legs.iter().for_each(|leg| self.port.note_error(leg, &error.to_string()));
             }
-            visits.push(Visit {
+            visits.push(RemoteSetup {
                 password: password.unwrap_or_default(),
                 remote: Arc::clone(remote),
                 bookmark: Journal::recall(&self.port, remote).await?,
@@ -283,7 +283,7 @@ impl Driver {
 impl Live {
     /// Counts the evidence against the largest stanza that the server may not have taken. Tells
     /// whether that is now given up.
-    fn set_aside_culprit(&mut self, evidence: Evidence, blame: &mut Blame) -> bool {
+    fn set_aside_culprit(&mut self, evidence: Evidence, blame: &mut StreamFailures) -> bool {
         let largest_unread = self.pacer.unacknowledged().max();
         let is_suspect = |(size, _): &(usize, &str)| match evidence {
             Evidence::Complaint => largest_unread.is_none_or(|largest| *size == largest),

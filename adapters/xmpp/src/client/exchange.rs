@@ -10,7 +10,7 @@ use windrose_core::monitoring::LegHealth;
 use windrose_core::runtime::Backoff;
 
 use super::bookmark::Bookmark;
-use super::ledger::Ledger;
+use super::unconfirmed::Unconfirmed;
 use crate::failure::{Advice, Condition, Failure};
 use crate::stanza::iq;
 use crate::xml::{Build, Element, serialize};
@@ -99,7 +99,7 @@ pub(super) struct Exchange {
     /// Until the link's first catching up is over, all that the other side holds is old.
     pub(super) is_first_visit: bool,
     pub(super) presence: Presence,
-    pub(super) ledger: Ledger,
+    pub(super) unconfirmed: Unconfirmed,
     pub(super) health: LegHealth,
     pub(super) to_send: Vec<Vec<u8>>,
     /// What is to be sent must wait until the bookmark is on disk.
@@ -127,7 +127,7 @@ impl Exchange {
             is_first_visit: bookmark.is_none(),
             bookmark: bookmark.unwrap_or_else(|| Bookmark::starting_at(now.time)),
             presence: Presence::Missing,
-            ledger: Ledger::default(),
+            unconfirmed: Unconfirmed::default(),
             health: LegHealth::Waiting,
             to_send: Vec::new(),
             must_save_first: false,
@@ -214,7 +214,7 @@ impl Exchange {
 
     /// Time in which the server was behind, or away, does not count against the other side.
     pub(super) fn allow(&mut self, delay: Duration) {
-        self.ledger.allow(delay);
+        self.unconfirmed.allow(delay);
         if self.is_expecting {
             self.alarm += delay;
         }
@@ -225,7 +225,7 @@ impl Exchange {
     }
 
     pub(super) fn confirm(&mut self, id: &str) {
-        self.ledger.confirm(self.now.instant, id, &mut self.bookmark.arrived);
+        self.unconfirmed.confirm(self.now.instant, id, &mut self.bookmark.arrived);
     }
 
     /// Reports a refused stanza as its error advises.
@@ -240,7 +240,7 @@ impl Exchange {
             }
             _ => Outcome::Broken(format!("refused: {failure}; see the server's log")),
         };
-        self.ledger.fail(self.now.instant, id, &outcome);
+        self.unconfirmed.fail(self.now.instant, id, &outcome);
     }
 
     /// The machine has caught up.
@@ -252,7 +252,7 @@ impl Exchange {
 
     /// Gives the parcels back, and has the machine start again in a while.
     pub(super) fn give_up(&mut self, reason: String) {
-        self.ledger.clear();
+        self.unconfirmed.clear();
         (self.health, self.must_reset) = (LegHealth::Down(reason), true);
         let wait = self.retry.next_wait();
         self.wake_in(wait);

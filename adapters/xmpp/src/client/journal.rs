@@ -7,7 +7,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::{self, BoxFuture, try_join_all};
 use windrose_core::adapter::Port;
-use windrose_core::control::Objection;
+use windrose_core::control::ControlError;
 use windrose_core::ingest::{Refusal, Verdict};
 use windrose_core::log::store::StoreError;
 use windrose_core::model::{Channel, Digest, Direction, Leg, Target};
@@ -56,7 +56,7 @@ impl Journal {
 
     pub(super) async fn recall(port: &Port, remote: &Remote) -> Result<Option<Bookmark>, StoreError> {
         let mut saved = Vec::new();
-        for leg in keepers(remote) {
+        for leg in bookmark_legs(remote) {
             saved.extend(port.bookmark(leg).await?);
         }
         Ok(saved.into_iter().next())
@@ -113,7 +113,8 @@ impl Journal {
         }
         let port = self.port.clone();
         let save = async move {
-            let each = bookmarks.iter().flat_map(|(remote, bookmark)| keepers(remote).map(move |leg| (leg, bookmark)));
+            let each =
+                bookmarks.iter().flat_map(|(remote, bookmark)| bookmark_legs(remote).map(move |leg| (leg, bookmark)));
             let saves: Vec<_> = each.map(|(leg, bookmark)| port.set_bookmark(leg, bookmark)).collect();
             try_join_all(saves).await.map(drop)
         };
@@ -194,8 +195,8 @@ async fn stored(verdict: Verdict) -> Result<(), StoreError> {
 
 async fn take_back(port: Port, leg: Arc<Leg>, path: Channel, item: Option<String>) -> Result<(), StoreError> {
     match port.take_back(&leg, &path, item.as_deref()).await {
-        Err(Objection::Unavailable(error)) => return Err(error),
-        Err(objection) => tracing::warn!(link = %leg, %objection, "a retraction was refused"),
+        Err(ControlError::Unavailable(error)) => return Err(error),
+        Err(control_error) => tracing::warn!(link = %leg, %control_error, "a retraction was refused"),
         Ok(()) => {}
     }
     Ok(())
@@ -203,7 +204,7 @@ async fn take_back(port: Port, leg: Arc<Leg>, path: Channel, item: Option<String
 
 /// The legs under which a remote's bookmark is kept. What was said while only others were there is
 /// no news to one that takes in.
-fn keepers(remote: &Remote) -> impl Iterator<Item = &Arc<Leg>> {
+fn bookmark_legs(remote: &Remote) -> impl Iterator<Item = &Arc<Leg>> {
     let has_listeners = remote.listeners().next().is_some();
     remote.legs.iter().filter(move |leg| leg.direction().takes_in() == has_listeners)
 }

@@ -1,8 +1,6 @@
 //! `xmpp-client`: an ordinary account that sits in rooms and follows pubsub nodes.
 
 mod access;
-#[cfg(test)]
-mod bench;
 mod bookmark;
 mod chats;
 mod connect;
@@ -11,22 +9,24 @@ mod dns;
 mod driver;
 mod examine;
 mod exchange;
+#[cfg(test)]
+mod harness;
 mod journal;
-mod ledger;
 mod node;
 mod pacing;
 mod remote;
 mod room;
 mod session;
 mod settings;
+mod unconfirmed;
 
 use std::sync::Arc;
 
 use futures::FutureExt;
 use windrose_core::adapter::{Adapter, Port, Task};
 use windrose_core::delivery::Outbox;
-use windrose_core::model::{Finding, Leg, SettingError, Situation};
-use windrose_core::policy::{Reach, Signs, Site};
+use windrose_core::model::{DoctorContext, Finding, Leg, SettingError};
+use windrose_core::policy::{Locations, Reach, Site};
 use windrose_core::runtime::StartError;
 
 use self::connect::Connector;
@@ -65,11 +65,11 @@ impl Adapter for Client {
         Some(Reach::new(crate::SCHEME, chats::spell_recipient))
     }
 
-    fn signs(&self) -> Signs {
-        self.remotes.signs()
+    fn locations(&self) -> Locations {
+        self.remotes.locations()
     }
 
-    async fn examine_for(self, site: &Site, _: Situation) -> Vec<Finding> {
+    async fn examine_for(self, site: &Site, _: DoctorContext) -> Vec<Finding> {
         examine::examine(self.account, &self.remotes.0, site).await
     }
 

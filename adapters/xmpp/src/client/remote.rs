@@ -7,12 +7,12 @@ use std::sync::Arc;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use tokio_xmpp::jid::BareJid;
 use windrose_core::model::{Channel, Leg, LegId, SettingError};
-use windrose_core::policy::{Discovery, Sign, Signs};
+use windrose_core::policy::{Discovery, Location, Locations};
 use windrose_core::runtime::SecretSource;
 use windrose_core::text::one_line;
 
 use crate::peer::Peer;
-use crate::{localpart, sign};
+use crate::{localpart, locations};
 
 const FORMS: &str = "write xmpp:ROOM@SERVICE?join or xmpp:SERVICE?;node=NODE";
 
@@ -33,7 +33,7 @@ impl fmt::Display for Source {
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum RemoteKind {
     /// With our nick.
     Room(Peer),
     Node {
@@ -46,7 +46,7 @@ pub(super) enum Place {
 
 /// One room or node. Several links may share it, but we are there only once.
 pub(super) struct Remote {
-    pub(super) place: Place,
+    pub(super) place: RemoteKind,
     pub(super) legs: Vec<Arc<Leg>>,
     /// Of a room.
     pub(super) password: Option<SecretSource>,
@@ -73,9 +73,9 @@ impl Remotes {
             (Some(_), _) if password.is_some() => {
                 return Err(SettingError::new("password", "only a room takes a password; remove it"));
             }
-            (Some(name), None) => Place::Node { service: source.jid, name },
+            (Some(name), None) => RemoteKind::Node { service: source.jid, name },
             (Some(_), Some(_)) => return Err(SettingError::new("nick", "only a room takes a nick; remove it")),
-            (None, _) => (Peer::parse(&format!("{}/{}", source.jid, nick.unwrap_or(user))).map(Place::Room))
+            (None, _) => (Peer::parse(&format!("{}/{}", source.jid, nick.unwrap_or(user))).map(RemoteKind::Room))
                 .ok_or_else(|| SettingError::new("nick", "a nick is 1 to 1023 bytes, with no control characters"))?,
         };
         match self.0.iter_mut().find(|remote| remote.place.source() == place.source()) {
@@ -89,15 +89,15 @@ impl Remotes {
         Ok(())
     }
 
-    pub(super) fn signs(&self) -> Signs {
-        let sign = |place: &Place| match place.source() {
-            Source { jid, node: Some(node) } => sign::of_node(jid.as_str(), &node),
-            Source { jid, node: None } => sign::of_room(jid.as_str()),
+    pub(super) fn locations(&self) -> Locations {
+        let sign = |place: &RemoteKind| match place.source() {
+            Source { jid, node: Some(node) } => locations::of_node(jid.as_str(), &node),
+            Source { jid, node: None } => locations::of_room(jid.as_str()),
         };
         let of_legs =
             self.0.iter().flat_map(|remote| remote.legs.iter().map(|leg| (leg.id().clone(), sign(&remote.place))));
-        let by_leg: HashMap<LegId, Sign> = of_legs.collect();
-        Signs::new(move |spot| spot.linked.iter().filter_map(|(leg, _)| by_leg.get(leg.id())).cloned().collect())
+        let by_leg: HashMap<LegId, Location> = of_legs.collect();
+        Locations::new(move |query| query.linked.iter().filter_map(|(leg, _)| by_leg.get(leg.id())).cloned().collect())
     }
 }
 
@@ -113,10 +113,10 @@ impl Remote {
     }
 }
 
-impl Place {
+impl RemoteKind {
     /// A pubsub service lists all of its nodes.
     pub(super) fn discovery(&self) -> Discovery {
-        if matches!(self, Self::Node { .. }) { Discovery::Listed } else { Discovery::Hidden }
+        if matches!(self, Self::Node { .. }) { Discovery::ListPage } else { Discovery::Hidden }
     }
 
     pub(super) fn source(&self) -> Source {
@@ -149,16 +149,16 @@ mod tests {
 
     use super::*;
 
-    fn place(channel: &str, remote: &str) -> Result<Place, SettingError> {
+    fn place(channel: &str, remote: &str) -> Result<RemoteKind, SettingError> {
         let mut remotes = Remotes::default();
         remotes.add(leg(channel, remote), None, None, "gateway").map(|()| remotes.0.remove(0).place)
     }
 
     #[test]
     fn a_channel_is_spelled_as_its_place_needs() {
-        let room = Place::Room(Peer::parse(r"help\2f2nd\20floor?@rooms.example.org/gateway").unwrap());
+        let room = RemoteKind::Room(Peer::parse(r"help\2f2nd\20floor?@rooms.example.org/gateway").unwrap());
         assert_eq!(place("Help/2nd floor?", "xmpp:{channel}@rooms.example.org?join"), Ok(room));
-        let node = Place::Node { service: "pubsub.example.org".parse().unwrap(), name: "Help/a;b c".into() };
+        let node = RemoteKind::Node { service: "pubsub.example.org".parse().unwrap(), name: "Help/a;b c".into() };
         assert_eq!(place("Help/a;b c", "xmpp:pubsub.example.org?;node={channel}"), Ok(node));
     }
 

@@ -20,7 +20,7 @@ use super::chats::Chats;
 use super::conversation::Conversation;
 use super::exchange::{Arrival, Exchange, Limits, Machine, Now};
 use super::node::Node;
-use super::remote::{Place, Remote, Source};
+use super::remote::{Remote, RemoteKind, Source};
 use super::room::Room;
 use crate::stanza::{SAFE_STANZA_BYTES, has_type, iq, sender};
 use crate::xml::{Build, Element, element, serialize};
@@ -39,7 +39,7 @@ pub(super) struct Profile {
 }
 
 /// A room or node to be in, with what the store and the rules say of it.
-pub(super) struct Visit {
+pub(super) struct RemoteSetup {
     pub(super) remote: Arc<Remote>,
     pub(super) bookmark: Option<Bookmark>,
     pub(super) record: Option<Record>,
@@ -83,15 +83,15 @@ pub(super) struct Session {
 }
 
 impl Session {
-    pub(super) fn new(now: Now, profile: &Profile, visits: Vec<Visit>) -> Self {
+    pub(super) fn new(now: Now, profile: &Profile, visits: Vec<RemoteSetup>) -> Self {
         // Without it, nothing that is addressed to the bare JID arrives.
         let mut session = Self { to_send: vec![serialize(&element("presence", ns::JABBER_CLIENT))], ..Self::default() };
         let remote = Remote {
-            place: Place::Chats(BareJid::from_parts(None, profile.jid.domain())),
+            place: RemoteKind::Chats(BareJid::from_parts(None, profile.jid.domain())),
             legs: Vec::new(),
             password: None,
         };
-        let chats = Visit {
+        let chats = RemoteSetup {
             remote: remote.into(),
             bookmark: None,
             record: None,
@@ -104,7 +104,7 @@ impl Session {
     }
 
     /// Stays where it already is, leaves what is no longer listed, and goes to the rest.
-    pub(super) fn handle_visits(&mut self, now: Now, profile: &Profile, visits: Vec<Visit>) {
+    pub(super) fn handle_visits(&mut self, now: Now, profile: &Profile, visits: Vec<RemoteSetup>) {
         let (limits, mut unlisted) = (Limits::of(profile, visits.len()), std::mem::take(&mut self.by_source));
         let mut new = Vec::new();
         for visit in visits {
@@ -135,16 +135,16 @@ impl Session {
         self.by_leg = legs.collect();
     }
 
-    fn take_seat(&mut self, now: Now, profile: &Profile, limits: Limits, visit: Visit) {
-        let Visit { remote, bookmark: saved, record, readership, password } = visit;
+    fn take_seat(&mut self, now: Now, profile: &Profile, limits: Limits, visit: RemoteSetup) {
+        let RemoteSetup { remote, bookmark: saved, record, readership, password } = visit;
         let machine: Box<dyn Machine> = match remote.place.clone() {
-            Place::Room(occupant) => Box::new(Room::new(occupant, password, profile.gateway)),
-            Place::Chats(server) => Box::new(Chats { server }),
-            Place::Node { service, name } => {
+            RemoteKind::Room(occupant) => Box::new(Room::new(occupant, password, profile.gateway)),
+            RemoteKind::Chats(server) => Box::new(Chats { server }),
+            RemoteKind::Node { service, name } => {
                 Box::new(Node::new(service, name, remote.listeners().next().map(|_| profile.jid.clone())))
             }
         };
-        let has_audience = !matches!(remote.place, Place::Chats(_));
+        let has_audience = !matches!(remote.place, RemoteKind::Chats(_));
         let access =
             has_audience.then(|| Access::new(remote.place.source(), profile.jid.to_string(), readership, record));
         let conversation =
@@ -220,11 +220,11 @@ impl Session {
 
     /// The size and id of each of the parcels' stanzas that are not known to have arrived.
     pub(super) fn underway(&self) -> impl Iterator<Item = (usize, &str)> {
-        self.seats.values().flat_map(|seat| seat.conversation.exchange.ledger.stanzas())
+        self.seats.values().flat_map(|seat| seat.conversation.exchange.unconfirmed.stanzas())
     }
 
     pub(super) fn give_up(&mut self, now: Now, id: &str, outcome: &Outcome) {
-        self.seats.values_mut().for_each(|seat| seat.conversation.exchange.ledger.fail(now.instant, id, outcome));
+        self.seats.values_mut().for_each(|seat| seat.conversation.exchange.unconfirmed.fail(now.instant, id, outcome));
     }
 
     pub(super) fn poll_news(&mut self) -> Option<News> {
@@ -302,14 +302,14 @@ impl Limits {
 
 fn farewell(remote: &Remote, account: &BareJid) -> Option<Element> {
     match &remote.place {
-        Place::Room(occupant) => {
+        RemoteKind::Room(occupant) => {
             Some(element("presence", ns::JABBER_CLIENT).with("to", occupant.to_string()).with("type", "unavailable"))
         }
-        Place::Node { service, name } if remote.listeners().next().is_some() => {
+        RemoteKind::Node { service, name } if remote.listeners().next().is_some() => {
             let request = element("unsubscribe", ns::PUBSUB).with("node", name).with("jid", account.as_str());
             Some(iq("set", service.as_str(), "farewell").holding(element("pubsub", ns::PUBSUB).holding(request)))
         }
-        Place::Node { .. } | Place::Chats(_) => None,
+        RemoteKind::Node { .. } | RemoteKind::Chats(_) => None,
     }
 }
 

@@ -30,7 +30,7 @@ impl RoomName {
 
 /// What lies at a JID in our domain.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Place {
+pub(super) enum Addressee {
     /// The nodes and the bot.
     Service,
     Room {
@@ -40,7 +40,7 @@ pub(super) enum Place {
     Person(PrincipalName),
 }
 
-impl Place {
+impl Addressee {
     pub(super) fn at(jid: Peer) -> Option<Self> {
         match jid.bare.node() {
             None => Some(Self::Service),
@@ -56,7 +56,7 @@ impl Place {
 pub(super) fn jid_of_person(name: &PrincipalName, domain: &str) -> Option<String> {
     let jid = Peer::parse(&format!("{}@{domain}", localpart::escape(name.as_str())))?;
     let written = jid.to_string();
-    (Place::at(jid)? == Place::Person(name.clone())).then_some(written)
+    (Addressee::at(jid)? == Addressee::Person(name.clone())).then_some(written)
 }
 
 /// An endpoint: somebody, and the form in which they get events.

@@ -12,9 +12,9 @@ use windrose_core::model::Digest;
 use windrose_core::policy::Availability;
 
 use super::address::Peer;
+use super::context::StanzaContext;
 use super::fault::Fault;
 use super::pubsub;
-use super::visit::Visit;
 use super::wire::stanza;
 use crate::stanza::has_type;
 use crate::xml::{Build, Element};
@@ -111,24 +111,26 @@ impl Contacts {
 }
 
 /// Presence that is sent to the bot.
-pub(super) async fn handle_presence(visit: &mut Visit, presence: &Element) -> Result<(), Fault> {
-    visit.send(answers_to(presence, &visit.from));
+pub(super) async fn handle_presence(context: &mut StanzaContext, presence: &Element) -> Result<(), Fault> {
+    context.send(answers_to(presence, &context.from));
     // Anybody on any server can send us presence, under any number of names.
-    if !control::unread::is_known(&visit.desk)
+    if !control::unread::is_known(&context.session)
         && !has_type(presence, "unavailable")
         && !has_type(presence, "unsubscribed")
     {
         return Ok(());
     }
-    let (service, from, now) = (visit.service.clone(), visit.from.clone(), Instant::now());
+    let (service, from, now) = (context.service.clone(), context.from.clone(), Instant::now());
     let record = format!("{RECORDS}{}", Digest::of(&[from.bare.as_str().as_bytes()]));
     match presence.attr("type") {
-        None if service.contacts.lock().handle_available(&from, presence, now) => pubsub::handle_arrival(visit).await?,
+        None if service.contacts.lock().handle_available(&from, presence, now) => {
+            pubsub::handle_arrival(context).await?
+        }
         Some("unavailable") => service.contacts.lock().handle_unavailable(&from),
-        Some("subscribe") => visit.send(service.contacts.lock().request_to_follow(&service.domain, &from.bare)),
+        Some("subscribe") => context.send(service.contacts.lock().request_to_follow(&service.domain, &from.bare)),
         Some("subscribed") if service.contacts.lock().follow(&from.bare, now) => {
             // A server that had agreed before answers for them, and sends no presence.
-            visit.send([probe(&service.domain, &from.bare)]);
+            context.send([probe(&service.domain, &from.bare)]);
             service.port.remember(&record, &from.bare.as_str()).await?;
         }
         Some("unsubscribed") if service.contacts.lock().0.remove(&from.bare).is_some() => {

@@ -3,13 +3,13 @@
 use tokio_xmpp::parsers::ns;
 use windrose_core::control;
 use windrose_core::control::listing::ChannelView;
-use windrose_core::control::{Desk, Objection};
+use windrose_core::control::{ControlError, Session};
 use windrose_core::model::Channel;
 
-use super::address::Place;
+use super::address::Addressee;
+use super::context::{Answer, StanzaContext};
 use super::fault::{Fault, Kind};
 use super::paging::Page;
-use super::visit::{Answer, Visit};
 use super::{people, pubsub, room};
 use crate::xml::{Build, Element, element};
 
@@ -33,16 +33,16 @@ pub(super) fn identity(category: &str, kind: &str, name: Option<&str>) -> Elemen
     element("identity", ns::DISCO_INFO).with("category", category).with("type", kind).with_any("name", name)
 }
 
-pub(super) async fn info(visit: &Visit, place: &Place, query: &Element) -> Answer {
+pub(super) async fn info(context: &StanzaContext, place: &Addressee, query: &Element) -> Answer {
     let node = query.attr("node").filter(|node| !node.is_empty());
     let Info { identities, features, form } = match (place, node) {
-        (Place::Service, None) => service_info(),
-        (Place::Service, Some(node)) => pubsub::node_info(visit, node).await?,
-        (Place::Room { room, .. }, None) => room::info(visit, room)?,
-        (Place::Room { .. }, Some("x-roomuser-item")) => {
+        (Addressee::Service, None) => service_info(),
+        (Addressee::Service, Some(node)) => pubsub::node_info(context, node).await?,
+        (Addressee::Room { room, .. }, None) => room::info(context, room)?,
+        (Addressee::Room { .. }, Some("x-roomuser-item")) => {
             return Err(Kind::NOT_IMPLEMENTED.because("no nick is reserved"));
         }
-        (Place::Person(name), None) => Info::new(identity("client", "pc", Some(name.as_str())), &[ns::PING]),
+        (Addressee::Person(name), None) => Info::new(identity("client", "pc", Some(name.as_str())), &[ns::PING]),
         (_, Some(_)) => return Err(no_such_node()),
     };
     let features = features.iter().map(String::as_str).chain([ns::DISCO_INFO, ns::DISCO_ITEMS]);
@@ -51,22 +51,24 @@ pub(super) async fn info(visit: &Visit, place: &Place, query: &Element) -> Answe
     Ok(Some(answer.holding_all(identities).holding_all(features).holding_all(form)))
 }
 
-pub(super) async fn items(visit: &Visit, place: &Place, query: &Element) -> Answer {
-    let (node, bytes) = (query.attr("node").filter(|node| !node.is_empty()), visit.service.room_inside());
-    let item = || element("item", ns::DISCO_ITEMS).with("jid", &visit.service.domain);
+pub(super) async fn items(context: &StanzaContext, place: &Addressee, query: &Element) -> Answer {
+    let (node, bytes) = (query.attr("node").filter(|node| !node.is_empty()), context.service.room_inside());
+    let item = || element("item", ns::DISCO_ITEMS).with("jid", &context.service.domain);
     let page = match (place, node) {
-        (Place::Service, None) => {
+        (Addressee::Service, None) => {
             let entry = |view: ChannelView| {
                 let node = view.channel.to_foreign();
                 (node.clone(), item().with("node", node).with_any("name", view.title))
             };
-            Page::of(query, channels(&visit.desk, Channel::root(), MAX_LISTED).await?.map(entry).collect(), bytes)?
+            Page::of(query, channels(&context.session, Channel::root(), MAX_LISTED).await?.map(entry).collect(), bytes)?
         }
-        (Place::Service, Some(pubsub::COMMANDS)) => {
+        (Addressee::Service, Some(pubsub::COMMANDS)) => {
             let command = item().with("node", pubsub::GET_PENDING).with("name", pubsub::GET_PENDING_NAME);
             Page::of(query, vec![(pubsub::GET_PENDING.into(), command)], bytes)?
         }
-        (Place::Service, Some(node)) => pubsub::item_names(visit, node, query, |id| item().with("name", id)).await?,
+        (Addressee::Service, Some(node)) => {
+            pubsub::item_names(context, node, query, |id| item().with("name", id)).await?
+        }
         (_, None) => Page::of(query, Vec::new(), bytes)?,
         (_, Some(_)) => return Err(no_such_node()),
     };
@@ -76,13 +78,13 @@ pub(super) async fn items(visit: &Visit, place: &Place, query: &Element) -> Answ
 
 /// The first that a caller may know of, but for the root, which has no name as a node or room.
 pub(super) async fn channels(
-    desk: &Desk,
+    session: &Session,
     top: Channel,
     most: usize,
-) -> Result<impl Iterator<Item = ChannelView> + use<>, Objection> {
+) -> Result<impl Iterator<Item = ChannelView> + use<>, ControlError> {
     let mut found: Vec<ChannelView> = Vec::new();
     loop {
-        let page = control::listing::list(desk, top.clone(), found.last().map(|view| view.channel.clone())).await?;
+        let page = control::listing::list(session, top.clone(), found.last().map(|view| view.channel.clone())).await?;
         found.extend(page.items);
         if page.next.is_none() || found.len() > most {
             return Ok(found.into_iter().filter(|view| !view.channel.is_root()).take(most));

@@ -13,15 +13,15 @@ use windrose_core::delivery::{Outbox, Outcome, Window};
 use windrose_core::model::{Address, Target};
 
 use super::address::{Outlet, Peer};
+use super::context::{self, refusal};
 use super::fault::Kind;
 use super::handshake::Handshake;
 use super::lanes::Lanes;
-use super::post::Post;
 use super::room;
-use super::service::{Chore, Dispatch, Reply, Service};
-use super::visit::{self, refusal};
+use super::service::{Dispatch, Reply, Service, Task};
+use super::unconfirmed::Unconfirmed;
 use super::wire::{Written, stanza};
-use crate::blame::Blame;
+use crate::blame::StreamFailures;
 use crate::connection::Connection;
 use crate::ending::End;
 use crate::failure::Failure;
@@ -41,7 +41,7 @@ const MAX_UNWRITTEN_BYTES: usize = 256 << 20;
 /// What lasts as long as one connection.
 struct Live {
     connection: Connection,
-    post: Post<Chore>,
+    post: Unconfirmed<Task>,
     /// Windows that wait until we know more of their readers. Each endpoint has one at most.
     parked: HashMap<BareJid, Vec<(Outlet, Window)>>,
 }
@@ -51,12 +51,12 @@ pub(super) struct Driver {
     service: Arc<Service>,
     outbox: Outbox,
     lanes: Lanes<Reply>,
-    blame: Blame,
+    blame: StreamFailures,
 }
 
 impl Driver {
     pub(super) fn new(handshake: Handshake, service: Service, outbox: Outbox) -> Self {
-        Self { handshake, service: Arc::new(service), outbox, lanes: Lanes::new(), blame: Blame::new() }
+        Self { handshake, service: Arc::new(service), outbox, lanes: Lanes::new(), blame: StreamFailures::new() }
     }
 
     pub(super) async fn run(mut self) {
@@ -88,7 +88,7 @@ impl Driver {
     }
 
     async fn serve(&mut self, connection: Connection) -> End {
-        let mut live = Live { connection, post: Post::new(), parked: HashMap::new() };
+        let mut live = Live { connection, post: Unconfirmed::new(), parked: HashMap::new() };
         self.send(&mut live, &self.service.handle_attachment(Instant::now()));
         self.service.port.connected();
         let Err(end) = self.exchange(&mut live).await;
@@ -170,7 +170,7 @@ impl Driver {
             self.handle_bounce(&stanza, &from, live);
         }
         if self.lanes.has_room_for(&from.bare) {
-            self.lanes.push(visit::job(Arc::clone(&self.service), from, stanza));
+            self.lanes.push(context::job(Arc::clone(&self.service), from, stanza));
         } else {
             let fault = Kind::BUSY.because("too many requests await their answers; try again when those have come");
             self.send(live, refusal(&stanza, fault).as_slice());

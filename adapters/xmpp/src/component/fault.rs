@@ -1,7 +1,7 @@
 //! The errors that we answer with (RFC 6120, 8.3).
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::control::Objection;
+use windrose_core::control::ControlError;
 use windrose_core::ingest::Refusal;
 use windrose_core::log::store::StoreError;
 use windrose_core::model::ChannelError;
@@ -86,18 +86,18 @@ impl Fault {
     }
 }
 
-impl From<Objection> for Fault {
-    fn from(objection: Objection) -> Self {
-        let kind = match objection {
-            Objection::Denied(_) => Kind::FORBIDDEN,
-            Objection::NotFound(_) => Kind::NOT_FOUND,
-            Objection::Invalid(_) => Kind::NOT_ACCEPTABLE,
-            Objection::Conflict(_) => Kind::NOT_ALLOWED,
-            Objection::Outdated(_) => Kind::CONFLICT,
-            Objection::TooMany(_) => Kind::TOO_MANY,
-            Objection::Unavailable(_) => Kind::BUSY,
+impl From<ControlError> for Fault {
+    fn from(control_error: ControlError) -> Self {
+        let kind = match control_error {
+            ControlError::Denied(_) => Kind::FORBIDDEN,
+            ControlError::NotFound(_) => Kind::NOT_FOUND,
+            ControlError::Invalid(_) => Kind::NOT_ACCEPTABLE,
+            ControlError::Conflict(_) => Kind::NOT_ALLOWED,
+            ControlError::Outdated(_) => Kind::CONFLICT,
+            ControlError::TooMany(_) => Kind::TOO_MANY,
+            ControlError::Unavailable(_) => Kind::BUSY,
         };
-        kind.because(objection.to_string())
+        kind.because(control_error.to_string())
     }
 }
 
@@ -117,7 +117,7 @@ impl From<Refusal> for Fault {
 
 impl From<StoreError> for Fault {
     fn from(error: StoreError) -> Self {
-        Objection::from(error).into()
+        ControlError::from(error).into()
     }
 }
 

@@ -49,7 +49,7 @@ impl Filled {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Control {
+pub(super) enum FieldKind {
     Switch,
     Line,
     Lines,
@@ -60,7 +60,7 @@ pub(super) enum Control {
 pub(super) struct Field<T> {
     pub(super) var: &'static str,
     pub(super) label: &'static str,
-    pub(super) control: Control,
+    pub(super) control: FieldKind,
     pub(super) get: fn(&T) -> String,
     /// `None` if the value is not one that it can take.
     pub(super) set: fn(&mut T, &str) -> Option<()>,
@@ -69,10 +69,10 @@ pub(super) struct Field<T> {
 impl<T> Field<T> {
     pub(super) fn show(&self, value: &T) -> Element {
         let (kind, choices) = match self.control {
-            Control::Switch => ("boolean", Vec::new()),
-            Control::Line => ("text-single", Vec::new()),
-            Control::Lines => ("text-multi", Vec::new()),
-            Control::Choice(choices) => ("list-single", choices()),
+            FieldKind::Switch => ("boolean", Vec::new()),
+            FieldKind::Line => ("text-single", Vec::new()),
+            FieldKind::Lines => ("text-multi", Vec::new()),
+            FieldKind::Choice(choices) => ("list-single", choices()),
         };
         let shown = (self.get)(value);
         let values = if kind == "text-multi" {

@@ -20,7 +20,7 @@ const MAX_HEADER_BYTES: u64 = 4096;
 /// A client's largest stanza can grow to 1.6 MB as its server escapes it afresh.
 const MAX_READ_BYTES: usize = 1_700_000;
 
-type Trouble = Box<dyn Error + Send + Sync>;
+type HandshakeError = Box<dyn Error + Send + Sync>;
 
 pub(super) struct Handshake {
     pub(super) domain: String,
@@ -36,7 +36,7 @@ impl Handshake {
         self.attach(tcp).await.map_err(|error| format!("cannot attach as {}: {error}", self.domain))
     }
 
-    async fn attach(&self, tcp: TcpStream) -> Result<Connection, Trouble> {
+    async fn attach(&self, tcp: TcpStream) -> Result<Connection, HandshakeError> {
         let mut stream = BufReader::new(Prompt::new(tcp)?);
         let start = format!("<stream:stream xmlns='{}' xmlns:stream='{}' to='", ns::COMPONENT_ACCEPT, ns::STREAM);
         stream.write_all(&[start.as_bytes(), &escape(self.domain.as_bytes()), b"'>"].concat()).await?;
@@ -61,7 +61,7 @@ impl Handshake {
 const NO_COMPONENT_PORT: &str = "that is no port for components; check `server`";
 
 /// Empty if there is none, as when an error follows.
-async fn read_stream_id(stream: &mut BufReader<Prompt>) -> Result<String, Trouble> {
+async fn read_stream_id(stream: &mut BufReader<Prompt>) -> Result<String, HandshakeError> {
     let (mut header, mut input) = (Vec::new(), stream.take(MAX_HEADER_BYTES));
     while input.read_until(b'>', &mut header).await? > 0 {
         if let Some(parsed) = parse_document(&[&header[..], b"</stream:stream>"].concat()) {

@@ -3,6 +3,7 @@
 mod address;
 mod bot;
 mod contacts;
+mod context;
 mod disco;
 mod driver;
 mod fault;
@@ -11,12 +12,11 @@ mod handshake;
 mod lanes;
 mod paging;
 mod people;
-mod post;
 mod pubsub;
 mod room;
 mod service;
 mod settings;
-mod visit;
+mod unconfirmed;
 mod wire;
 
 use std::sync::Arc;
@@ -24,8 +24,8 @@ use std::sync::Arc;
 use futures::FutureExt;
 use windrose_core::adapter::{Adapter, Port, Task};
 use windrose_core::delivery::Outbox;
-use windrose_core::model::{Finding, Leg, NoKeys, SettingError, Situation};
-use windrose_core::policy::{Reach, Signs};
+use windrose_core::model::{DoctorContext, Finding, Leg, NoKeys, SettingError};
+use windrose_core::policy::{Locations, Reach};
 use windrose_core::runtime::StartError;
 
 use self::address::Outlet;
@@ -34,7 +34,7 @@ use self::handshake::Handshake;
 use self::service::Service;
 use self::settings::{Settings, Slot};
 use crate::timing::in_time;
-use crate::{localpart, sign};
+use crate::{localpart, locations};
 
 pub struct Component(Slot);
 
@@ -61,18 +61,20 @@ impl Adapter for Component {
         Some(Reach::new(crate::SCHEME, Outlet::spell).hosted(Outlet::person_in).heeding_presence())
     }
 
-    fn signs(&self) -> Signs {
+    fn locations(&self) -> Locations {
         let domain = self.0.domain.clone();
-        Signs::new(move |spot| {
-            let path = spot.channel.to_foreign();
-            let signs =
-                [sign::of_room(&format!("#{}@{domain}", localpart::escape(&path))), sign::of_node(&domain, &path)];
-            signs.into_iter().filter(|_| !spot.channel.is_root()).collect()
+        Locations::new(move |query| {
+            let path = query.channel.to_foreign();
+            let locations = [
+                locations::of_room(&format!("#{}@{domain}", localpart::escape(&path))),
+                locations::of_node(&domain, &path),
+            ];
+            locations.into_iter().filter(|_| !query.channel.is_root()).collect()
         })
     }
 
     /// A second connection under the same domain would take stanzas away from the gateway's.
-    async fn examine(self, situation: Situation) -> Vec<Finding> {
+    async fn examine(self, situation: DoctorContext) -> Vec<Finding> {
         let Slot { domain, server, secret, .. } = self.0;
         let attach = async {
             let handshake =
@@ -80,7 +82,7 @@ impl Adapter for Component {
             in_time(handshake.connect()).await?.close().await;
             Ok::<_, String>(format!("it takes us as {}", handshake.domain))
         };
-        if situation == Situation::Running { Vec::new() } else { vec![Finding::of("server", attach.await)] }
+        if situation == DoctorContext::Running { Vec::new() } else { vec![Finding::of("server", attach.await)] }
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {

@@ -4,13 +4,13 @@ use hashlink::LruCache;
 use tokio_xmpp::parsers::ns;
 use windrose_core::delivery::Parcel;
 use windrose_core::ingest::{Draft, Refusal};
-use windrose_core::model::{Channel, Content, Event, EventId, Party, PrincipalName, Tidings};
+use windrose_core::model::{Channel, Content, Event, EventId, NoticeKind, Party, PrincipalName};
 
 use super::address::{Peer, jid_of_person};
+use super::context::{Answer, StanzaContext};
 use super::fault::{Fault, Kind};
 use super::pubsub;
 use super::service::{Dispatch, Service};
-use super::visit::{Answer, Visit};
 use super::wire::stanza;
 use crate::line;
 use crate::stanza::has_type;
@@ -38,20 +38,24 @@ pub(super) fn content_in(message: &Element) -> Option<Content> {
     Some(Content { text: part("body")?, subject: part("subject"), thread: part("thread"), ..Content::default() })
 }
 
-pub(super) async fn handle_message(visit: &Visit, recipient: PrincipalName, message: &Element) -> Result<(), Fault> {
+pub(super) async fn handle_message(
+    context: &StanzaContext,
+    recipient: PrincipalName,
+    message: &Element,
+) -> Result<(), Fault> {
     let Some(content) = content_in(message) else { return Ok(()) };
     if has_type(message, "groupchat") {
         return Err(Kind::UNAVAILABLE.because("this is a person; the name of a room starts with #"));
     }
     let draft =
         Draft { content, recipient: Some(Party::Member(recipient)), trail: trail_in(message), ..Draft::default() };
-    let accepted = match visit.service.port.chat(visit.desk.caller(), draft).await {
+    let accepted = match context.service.port.chat(context.session.caller(), draft).await {
         Err(Refusal::Echo | Refusal::Loop) => return Ok(()),
         verdict => verdict?,
     };
     let id = message.attr("id").filter(|id| id.len() <= MAX_ID_BYTES);
-    let error = stanza("message", message.attr("to").unwrap_or_default(), &visit.from).with_any("id", id);
-    visit.service.chats.lock().errors.extend(accepted.first_id().map(|event| (event, error)));
+    let error = stanza("message", message.attr("to").unwrap_or_default(), &context.from).with_any("id", id);
+    context.service.chats.lock().errors.extend(accepted.first_id().map(|event| (event, error)));
     Ok(())
 }
 
@@ -60,12 +64,12 @@ pub(super) fn dispatch(service: &Service, to: &Peer, Parcel { event, .. }: &Parc
     if event.amendment().is_some() {
         return Dispatch::of([]);
     }
-    if availability.is_some_and(|now| !service.port.office().is_welcome(event, &to.address(), now)) {
+    if availability.is_some_and(|now| !service.port.control().is_welcome(event, &to.address(), now)) {
         return Dispatch::KeepUnread;
     }
-    let in_its_own_form = match event.tidings() {
-        Some(Tidings::Application { .. }) => pubsub::approval_request_for(service, to, event),
-        Some(Tidings::Undelivered { event: lost }) => {
+    let in_its_own_form = match event.notice_kind() {
+        Some(NoticeKind::Application { .. }) => pubsub::approval_request_for(service, to, event),
+        Some(NoticeKind::Undelivered { event: lost }) => {
             let error = service.chats.lock().errors.remove(lost);
             error.map(|error| Kind::UNREACHABLE.because(&event.content.text).put_in(error))
         }
@@ -91,7 +95,7 @@ pub(super) fn chat(service: &Service, to: &Peer, event: &Event) -> Vec<Element> 
 }
 
 /// Tells a client which JID stands for a name (XEP-0100).
-pub(super) fn answer_gateway(visit: &Visit, query: &Element, is_set: bool) -> Answer {
+pub(super) fn answer_gateway(context: &StanzaContext, query: &Element, is_set: bool) -> Answer {
     let (answer, part) = (element("query", GATEWAY), |name: &str, text: &str| element(name, GATEWAY).saying(text));
     if !is_set {
         return Ok(Some(
@@ -100,7 +104,7 @@ pub(super) fn answer_gateway(visit: &Visit, query: &Element, is_set: bool) -> An
     }
     let typed = query.get_child("prompt", GATEWAY).map(Element::text).unwrap_or_default();
     let name = typed.trim().to_lowercase().parse().map_err(|why: String| Kind::NOT_ACCEPTABLE.because(why))?;
-    let jid = jid_of_person(&name, &visit.service.domain)
+    let jid = jid_of_person(&name, &context.service.domain)
         .ok_or_else(|| Kind::NOT_ACCEPTABLE.because("that name fits in no JID"))?;
     Ok(Some(answer.holding(part("jid", &jid))))
 }

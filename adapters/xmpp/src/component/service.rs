@@ -6,7 +6,7 @@ use std::time::Instant;
 use futures::FutureExt;
 use parking_lot::Mutex;
 use windrose_core::adapter::Port;
-use windrose_core::control::{Desk, Objection, SubscriptionView};
+use windrose_core::control::{ControlError, Session, SubscriptionView};
 use windrose_core::delivery::{Outcome, Parcel};
 use windrose_core::log::store::StoreError;
 use windrose_core::model::Party;
@@ -23,18 +23,18 @@ use crate::failure::Failure;
 use crate::xml::Element;
 use crate::{SCHEME, localpart};
 
-pub(super) type Chore = Job<Reply>;
+pub(super) type Task = Job<Reply>;
 
 #[derive(Default)]
 pub(super) struct Reply {
     pub(super) stanzas: Vec<Element>,
     /// To be done when the server has taken them.
-    pub(super) once_taken: Option<Box<dyn FnOnce() -> Chore + Send + Sync>>,
+    pub(super) once_taken: Option<Box<dyn FnOnce() -> Task + Send + Sync>>,
 }
 
 /// What to do with a parcel.
 pub(super) enum Dispatch {
-    Send { stanzas: Vec<Written>, chore: Option<Chore> },
+    Send { stanzas: Vec<Written>, chore: Option<Task> },
     KeepUnread,
 }
 
@@ -43,7 +43,7 @@ impl Dispatch {
         Self::with_chore(stanzas, None)
     }
 
-    pub(super) fn with_chore(stanzas: impl IntoIterator<Item = Element>, chore: Option<Chore>) -> Self {
+    pub(super) fn with_chore(stanzas: impl IntoIterator<Item = Element>, chore: Option<Task>) -> Self {
         Self::Send { stanzas: stanzas.into_iter().map(|stanza| Written::of(&stanza)).collect(), chore }
     }
 }
@@ -78,8 +78,8 @@ impl Service {
         })
     }
 
-    pub(super) fn desk(&self, peer: &Peer) -> Desk {
-        self.port.office().desk(self.port.office().identify(peer.claim()))
+    pub(super) fn session(&self, peer: &Peer) -> Session {
+        self.port.control().session(self.port.control().identify(peer.claim()))
     }
 
     /// Nothing is replayed to a component, so we ask who is still there.
@@ -111,9 +111,9 @@ impl Service {
     }
 
     /// Work for somebody that sends nothing, and may fail.
-    pub(super) fn chore<F>(self: &Arc<Self>, peer: &Peer, work: impl FnOnce(Arc<Self>) -> F + Send + 'static) -> Chore
+    pub(super) fn chore<F>(self: &Arc<Self>, peer: &Peer, work: impl FnOnce(Arc<Self>) -> F + Send + 'static) -> Task
     where
-        F: Future<Output = Result<(), Objection>> + Send,
+        F: Future<Output = Result<(), ControlError>> + Send,
     {
         let service = Arc::clone(self);
         let work = async move {
@@ -122,7 +122,7 @@ impl Service {
             }
             Reply::default()
         };
-        Job { person: peer.bare.clone(), pace: Pace::Alone, bytes: size_of::<Chore>(), work: work.boxed() }
+        Job { person: peer.bare.clone(), pace: Pace::Alone, bytes: size_of::<Task>(), work: work.boxed() }
     }
 
     /// The JID that stands for a subscriber, whichever protocol they use.
@@ -139,7 +139,7 @@ impl Service {
 
     /// One who has no JID is given one in our domain.
     pub(super) fn jid_of_party(&self, party: &Party) -> String {
-        let own = self.port.office().address_of(party, SCHEME).map(|address| address.name().to_owned());
+        let own = self.port.control().address_of(party, SCHEME).map(|address| address.name().to_owned());
         own.unwrap_or_else(|| format!("{}@{}", localpart::escape(&party.to_string()), self.domain))
     }
 
@@ -147,7 +147,7 @@ impl Service {
     pub(super) fn party_at(&self, peer: &Peer) -> Option<Party> {
         match peer.bare.domain().as_str() == self.domain {
             true => localpart::unescape(peer.bare.node()?).parse().ok(),
-            false => self.port.office().identify(peer.claim()).party(),
+            false => self.port.control().identify(peer.claim()).party(),
         }
     }
 }

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use windrose_core::model::{Channel, ChannelError, Leg, LegId};
 use windrose_core::text::fold;
 
-use crate::place::Place;
+use crate::place::ClassMapping;
 
 #[derive(Clone)]
 pub(super) struct Linked {
     pub(super) leg: Arc<Leg>,
-    pub(super) place: Place,
+    pub(super) place: ClassMapping,
 }
 
 impl Linked {
@@ -41,7 +41,7 @@ pub(super) struct Classes {
 impl Classes {
     pub(super) fn add(&mut self, leg: Arc<Leg>) -> Result<(), String> {
         let remote = leg.remote(Channel::to_string).parse().map_err(|error: ChannelError| error.to_string())?;
-        let linked = Linked { place: Place::of(&remote)?, leg };
+        let linked = Linked { place: ClassMapping::of(&remote)?, leg };
         if linked.leg.direction().takes_in() {
             self.listeners.entry(ClassKey::of(linked.place.class.as_bytes())).or_default().push(linked.clone());
         }

@@ -30,7 +30,7 @@ use super::uplink::{ADMIN_CLASS, Action, CONTROL_CLASS, Identity, Others, Uplink
 use super::{Client, servers};
 use crate::kerberos::{Context, Key, Login, Usage, require_readable};
 use crate::translate;
-use crate::wire::{Arrival, Checksum, Kind, MAX_DATAGRAM, Notice, Owed, Progress, Reassembly, Unsigned};
+use crate::wire::{Arrival, Checksum, Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly, Unsigned};
 
 const MISSING: &str = "windrose_zephyr_missing_subscriptions";
 const TICKET_EXPIRY: &str = "windrose_zephyr_ticket_expiry_timestamp_seconds";
@@ -144,14 +144,14 @@ impl Driver {
             Kind::ServerAck | Kind::ServerNak if is_from_server => self.uplink.handle_ack(Instant::now(), &notice),
             Kind::Unsafe if is_from_server && notice.class == ADMIN_CLASS => {
                 self.uplink.handle_status(&notice);
-                self.acknowledge(vec![Owed::for_datagram(&notice, from)]);
+                self.acknowledge(vec![PendingAck::for_datagram(&notice, from)]);
             }
             Kind::Unsafe | Kind::Unacked | Kind::Acked => {
                 let checked = checksum.zip(self.keyring.as_ref()).is_some_and(|(sum, keyring)| keyring.signed(&sum));
                 let verified = notice.claims_authentic && checked;
                 // Anybody else who can reach our port would get round the realm's ACLs.
                 if is_from_server || verified {
-                    self.assemble(Arrival { acks: vec![Owed::for_datagram(&notice, from)], notice, verified });
+                    self.assemble(Arrival { acks: vec![PendingAck::for_datagram(&notice, from)], notice, verified });
                 } else {
                     tracing::debug!(%from, "notice dropped, since no listed server sent it");
                     self.port.count_invalid();
@@ -268,7 +268,7 @@ impl Driver {
         self.port.connected();
     }
 
-    fn acknowledge(&self, acks: Vec<Owed>) {
+    fn acknowledge(&self, acks: Vec<PendingAck>) {
         acks.into_iter().for_each(|ack| self.send(ack.to, &ack.by_client()));
     }
 

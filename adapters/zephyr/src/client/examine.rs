@@ -15,7 +15,7 @@ use super::settings::Realm;
 use super::subscriptions::Subscriptions;
 use super::uplink::{ADMIN_CLASS, Action, CONTROL_CLASS, Identity, Others, Uplink};
 use super::{servers, tickets};
-use crate::wire::{Arrival, Kind, MAX_DATAGRAM, Notice, Owed, Progress, Reassembly, Signer, Unsigned};
+use crate::wire::{Arrival, Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly, Signer, Unsigned};
 
 /// zephyrd takes a notice for forged beyond five minutes.
 const MAX_SKEW_SECONDS: i64 = 60;
@@ -42,7 +42,7 @@ async fn try_all(realm: &Realm, classes: &Classes, findings: &mut Vec<Finding>) 
         signer = Box::new(ticket);
     }
     let failure = |why: String| Finding::failure("servers", why);
-    let mut visit = Visit::begin(realm, classes, signer).await.map_err(failure)?;
+    let mut visit = Probe::begin(realm, classes, signer).await.map_err(failure)?;
     let refused = visit.settle().await.map_err(failure)?;
     findings.push(Finding::ok("servers", format!("one answers, and accepts {}", realm.principal)));
     findings.extend(visit.try_others().await);
@@ -63,7 +63,7 @@ fn judge_skew(seconds: i64) -> Finding {
     )
 }
 
-struct Visit {
+struct Probe {
     socket: UdpSocket,
     uplink: Uplink,
     reassembly: Reassembly,
@@ -72,7 +72,7 @@ struct Visit {
     others: Others,
 }
 
-impl Visit {
+impl Probe {
     async fn begin(realm: &Realm, classes: &Classes, signer: Box<dyn Signer>) -> Result<Self, String> {
         let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await.map_err(|error| error.to_string())?;
         let (port, now) = (socket.local_addr().map_err(|error| error.to_string())?.port(), Instant::now());
@@ -123,7 +123,7 @@ impl Visit {
         if matches!(notice.kind, Kind::ServerAck | Kind::ServerNak) {
             return self.uplink.handle_ack(Instant::now(), &notice);
         }
-        drop(self.socket.send_to(&Owed::for_datagram(&notice, from).by_client(), from).await);
+        drop(self.socket.send_to(&PendingAck::for_datagram(&notice, from).by_client(), from).await);
         if notice.class == ADMIN_CLASS {
             return self.uplink.handle_status(&notice);
         }
@@ -139,13 +139,13 @@ impl Visit {
 
 #[cfg(test)]
 mod tests {
-    use windrose_core::model::Grade;
+    use windrose_core::model::Severity;
 
     use super::*;
 
     #[test]
     fn a_clock_may_be_a_minute_off_either_way() {
         let grades = [-61, -60, 0, 60, 61].map(|seconds| judge_skew(seconds).grade);
-        assert_eq!(grades, [Grade::Failure, Grade::Ok, Grade::Ok, Grade::Ok, Grade::Failure]);
+        assert_eq!(grades, [Severity::Failure, Severity::Ok, Severity::Ok, Severity::Ok, Severity::Failure]);
     }
 }

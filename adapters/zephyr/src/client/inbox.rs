@@ -10,7 +10,7 @@ use windrose_core::model::Digest;
 
 use super::classes::Classes;
 use crate::translate;
-use crate::wire::{Arrival, Owed, Reassembly};
+use crate::wire::{Arrival, PendingAck, Reassembly};
 
 /// Beyond this, notices wait in the socket, or come again.
 const MAX_UNSYNCED: usize = 4096;
@@ -18,7 +18,7 @@ const MAX_UNSYNCED: usize = 4096;
 /// A notice that is on disk, or is refused for good.
 pub(super) struct Settled {
     pub(super) key: Digest,
-    pub(super) acks: Vec<Owed>,
+    pub(super) acks: Vec<PendingAck>,
 }
 
 pub(super) struct Inbox {

@@ -16,8 +16,8 @@ use std::sync::Arc;
 use futures::FutureExt;
 use windrose_core::adapter::{Adapter, Port, Task};
 use windrose_core::delivery::Outbox;
-use windrose_core::model::{Finding, Leg, NoKeys, SettingError, Situation};
-use windrose_core::policy::{Reach, Signs};
+use windrose_core::model::{DoctorContext, Finding, Leg, NoKeys, SettingError};
+use windrose_core::policy::{Locations, Reach};
 use windrose_core::runtime::StartError;
 
 use self::classes::Classes;
@@ -54,14 +54,14 @@ impl Adapter for Client {
         Some(Reach::new(SCHEME, translate::spell_recipient))
     }
 
-    fn signs(&self) -> Signs {
+    fn locations(&self) -> Locations {
         let classes = self.classes.clone();
-        Signs::new(move |spot| {
-            spot.linked.iter().filter_map(|(leg, path)| Some(classes.of_leg(leg.id())?.place.sign(path))).collect()
+        Locations::new(move |query| {
+            query.linked.iter().filter_map(|(leg, path)| Some(classes.of_leg(leg.id())?.place.sign(path))).collect()
         })
     }
 
-    async fn examine(self, _: Situation) -> Vec<Finding> {
+    async fn examine(self, _: DoctorContext) -> Vec<Finding> {
         examine::examine(&self.realm, &self.classes).await
     }
 

@@ -14,7 +14,7 @@ use windrose_core::adapter::Port;
 use windrose_core::log::store::StoreError;
 use windrose_core::model::Digest;
 
-use crate::wire::{Arrival, MAX_HELD, Notice, Owed, RESENDS_LAST, Reassembly, Uid};
+use crate::wire::{Arrival, MAX_HELD, Notice, PendingAck, RESENDS_LAST, Reassembly, Uid};
 
 const RECORDS: &str = "fragment/";
 /// Then the sets that have waited longest go.
@@ -22,7 +22,7 @@ const MAX_KEPT: usize = MAX_HELD;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// Records that are to be written or removed, each with the acknowledgement that waits for it.
-type Changes = HashMap<(Digest, Uid), Option<Owed>>;
+type Changes = HashMap<(Digest, Uid), Option<PendingAck>>;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -131,7 +131,7 @@ impl Spool {
     }
 
     /// `None` if nothing is due. What fails is tried again by the next call. It may be cancelled and called again.
-    pub(super) async fn next_written(&mut self) -> Option<Result<Vec<Owed>, StoreError>> {
+    pub(super) async fn next_written(&mut self) -> Option<Result<Vec<PendingAck>, StoreError>> {
         if self.writing.is_none() && !self.due.is_empty() {
             self.writing = Some(self.begin_writing());
         }

@@ -7,7 +7,7 @@ use ipnet::Ipv4Net;
 use super::{Imported, Line};
 use crate::SCHEME;
 
-enum Flaw {
+enum AclError {
     /// It matches nobody on zephyrd either.
     Idle(&'static str),
     Inexpressible,
@@ -21,21 +21,21 @@ pub(crate) fn list_of(lines: &[Line]) -> Imported<Vec<String>> {
     for line in lines {
         let written: Vec<u8> = line.bytes.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
         let is_denial = written.starts_with(b"!");
-        let remark = match str::from_utf8(&written).map_err(|_| Flaw::Inexpressible).and_then(entry_for) {
+        let remark = match str::from_utf8(&written).map_err(|_| AclError::Inexpressible).and_then(entry_for) {
             Ok(entry) => {
                 list.result.push(entry);
                 continue;
             }
-            Err(Flaw::Idle(why)) => format!("left out, since {why}"),
-            Err(Flaw::Inexpressible) if !is_denial => {
+            Err(AclError::Idle(why)) => format!("left out, since {why}"),
+            Err(AclError::Inexpressible) if !is_denial => {
                 "left out, since only `*` and `?` are wildcards here and names are UTF-8; list these names by hand"
                     .into()
             }
-            Err(Flaw::Inexpressible) => {
+            Err(AclError::Inexpressible) => {
                 is_closed = true;
                 "this denial cannot be written with `*` and `?`, so the list lets nobody in; write it by hand".into()
             }
-            Err(Flaw::BadAddress) => {
+            Err(AclError::BadAddress) => {
                 is_closed = true;
                 "this is not @A.B.C.D[/BITS], so the list lets nobody in; mend it and import again".into()
             }
@@ -46,7 +46,7 @@ pub(crate) fn list_of(lines: &[Line]) -> Imported<Vec<String>> {
     list
 }
 
-fn entry_for(line: &str) -> Result<String, Flaw> {
+fn entry_for(line: &str) -> Result<String, AclError> {
     let denied = line.strip_prefix('!');
     match (denied, denied.unwrap_or(line).strip_prefix('@')) {
         // On zephyrd an address let in only Zephyr's clients. A denial may as well hold for every protocol.
@@ -57,16 +57,16 @@ fn entry_for(line: &str) -> Result<String, Flaw> {
     }
 }
 
-fn read_network(written: &str) -> Result<Ipv4Net, Flaw> {
+fn read_network(written: &str) -> Result<Ipv4Net, AclError> {
     let network = written.parse().or_else(|_| written.parse::<Ipv4Addr>().map(Ipv4Net::from));
-    network.map(|network| network.trunc()).map_err(|_| Flaw::BadAddress)
+    network.map(|network| network.trunc()).map_err(|_| AclError::BadAddress)
 }
 
-fn pattern_for(who: &str) -> Result<String, Flaw> {
+fn pattern_for(who: &str) -> Result<String, AclError> {
     match who.split_once('@') {
-        _ if who.starts_with('#') => Err(Flaw::Idle("it is a comment")),
-        None | Some((_, "")) => Err(Flaw::Idle("a name without its @REALM matches nobody")),
-        _ if who.contains(['[', ']', '\\']) || who.contains(char::is_whitespace) => Err(Flaw::Inexpressible),
+        _ if who.starts_with('#') => Err(AclError::Idle("it is a comment")),
+        None | Some((_, "")) => Err(AclError::Idle("a name without its @REALM matches nobody")),
+        _ if who.contains(['[', ']', '\\']) || who.contains(char::is_whitespace) => Err(AclError::Inexpressible),
         Some(("*.*", realm)) => Ok(format!("{SCHEME}:*@{realm}")),
         Some(_) => Ok(format!("{SCHEME}:{who}")),
     }

@@ -11,7 +11,7 @@ use windrose_core::model::{Audience, Channel, Depth};
 
 use super::{Imported, Line, acl, read_lines};
 use crate::SCHEME;
-use crate::naming::{DEFAULT_INSTANCE, channel_of, staff_channel, wish_for};
+use crate::naming::{DEFAULT_INSTANCE, channel_of, request_for, staff_channel};
 
 const REGISTRY: &str = "class-registry.acl";
 const STAFF: &str = "opstaff.acl";
@@ -98,13 +98,14 @@ impl Imported<String> {
     fn add_default(&mut self, line: &Line, number: usize) {
         let audience = |recipient: &[u8]| if recipient == b"*" { Audience::Broadcast } else { Audience::Personal };
         let triple = line.triple().filter(|_| !line.bytes.starts_with(b"#"));
-        let Some(Ok(wish)) = triple.map(|[class, instance, recipient]| wish_for(class, instance, audience(recipient)))
+        let Some(Ok(subscribe_request)) =
+            triple.map(|[class, instance, recipient]| request_for(class, instance, audience(recipient)))
         else {
             return self.remarks.push(line.remark("left out, since it is not CLASS,INSTANCE,RECIPIENT"));
         };
-        let channel = Value::from(wish.channel.to_string());
-        let depth = if wish.depth == Depth::Exact { "exact" } else { "tree" };
-        let audience = if wish.audience == Audience::Personal { "personal" } else { "broadcast" };
+        let channel = Value::from(subscribe_request.channel.to_string());
+        let depth = if subscribe_request.depth == Depth::Exact { "exact" } else { "tree" };
+        let audience = if subscribe_request.audience == Audience::Personal { "personal" } else { "broadcast" };
         let keys = format!("channel = {channel}\ndepth = \"{depth}\"\naudience = \"{audience}\"");
         let _ = writeln!(self.result, "\n[default_subscription.zephyr-{number}]\n{keys}");
     }

@@ -2,29 +2,30 @@
 
 use std::path::Path;
 
-use windrose_core::control::subscriptions::Wish;
+use windrose_core::control::subscriptions::SubscribeRequest;
 use windrose_core::model::Audience;
 
 use super::{Imported, Line, read_lines};
-use crate::naming::{ServerClass, wish_for};
+use crate::naming::{ServerClass, request_for};
 
-/// The wishes, with no endpoint, each after its file and line.
-pub fn import_subscriptions(file: &Path) -> Result<Imported<Vec<(String, Wish)>>, String> {
-    let (mut imported, mut taken_back) = (Imported::<Vec<(String, Wish)>>::default(), Vec::new());
+/// The requests, with no endpoint, each after its file and line.
+pub fn import_subscriptions(file: &Path) -> Result<Imported<Vec<(String, SubscribeRequest)>>, String> {
+    let (mut imported, mut taken_back) = (Imported::<Vec<(String, SubscribeRequest)>>::default(), Vec::new());
     for mut line in read_lines(file)?.into_iter().filter(|line| !line.bytes.starts_with(b"#")) {
         let is_undoing = line.bytes.starts_with(b"!");
         line.bytes.drain(..usize::from(is_undoing));
-        match wish_on(&line) {
-            Ok(wish) if is_undoing => taken_back.push((line, wish)),
-            Ok(wish) => imported.result.push((line.remark(""), wish)),
+        match request_on(&line) {
+            Ok(subscribe_request) if is_undoing => taken_back.push((line, subscribe_request)),
+            Ok(subscribe_request) => imported.result.push((line.remark(""), subscribe_request)),
             Err(why) => imported.remarks.push(line.remark(format!("left out, since {why}"))),
         }
     }
     for (line, unwanted) in taken_back {
-        let is_it = |wish: &Wish| {
-            (&wish.channel, wish.depth, wish.audience) == (&unwanted.channel, unwanted.depth, unwanted.audience)
+        let is_it = |subscribe_request: &SubscribeRequest| {
+            (&subscribe_request.channel, subscribe_request.depth, subscribe_request.audience)
+                == (&unwanted.channel, unwanted.depth, unwanted.audience)
         };
-        if imported.result.extract_if(.., |(_, wish)| is_it(wish)).count() == 0 {
+        if imported.result.extract_if(.., |(_, subscribe_request)| is_it(subscribe_request)).count() == 0 {
             let why = "left out, since it undoes no other line; end a default with `windrose subscription remove`";
             imported.remarks.push(line.remark(why));
         }
@@ -32,7 +33,7 @@ pub fn import_subscriptions(file: &Path) -> Result<Imported<Vec<(String, Wish)>>
     Ok(imported)
 }
 
-fn wish_on(line: &Line) -> Result<Wish, String> {
+fn request_on(line: &Line) -> Result<SubscribeRequest, String> {
     let [class, instance, recipient] = line.triple().ok_or("it is not CLASS,INSTANCE,RECIPIENT")?;
     let is_macro = |field: &[u8]| [&b"%me%"[..], b"%host%", b"%canon%"].iter().any(|it| field.eq_ignore_ascii_case(it));
     let audience = match recipient.trim_ascii() {
@@ -53,5 +54,5 @@ fn wish_on(line: &Line) -> Result<Wish, String> {
         }
         _ => Audience::Personal,
     };
-    wish_for(class, instance, audience).map_err(|error| error.to_string())
+    request_for(class, instance, audience).map_err(|error| error.to_string())
 }

@@ -5,16 +5,16 @@ use std::net::SocketAddr;
 use futures::FutureExt;
 use futures::future::{try_join, try_join_all};
 use windrose_core::control;
-use windrose_core::control::subscriptions::Wish;
-use windrose_core::control::{Objection, SubscriptionView};
+use windrose_core::control::subscriptions::SubscribeRequest;
+use windrose_core::control::{ControlError, SubscriptionView};
 use windrose_core::model::{Audience, Channel, Depth};
 
 use super::clients::Client;
 use super::locations::Location;
 use super::outlet;
-use super::service::{Call, Reply, Service, Standing, Work, at_once};
-use crate::naming::{listed_names, wish_for};
-use crate::wire::{Kind, Notice, Triple, Word, from_hex};
+use super::service::{Authenticity, Call, Reply, Service, Work, at_once};
+use crate::naming::{listed_names, request_for};
+use crate::wire::{AckKind, Kind, Notice, Triple, from_hex};
 
 /// Enough for a new port's first notice and a few copies of it.
 const CREDIT_FOR_EACH_BYTE: usize = 6;
@@ -26,31 +26,37 @@ impl Service {
         match (&*notice.opcode, sender) {
             (b"GIMME", _) => self.list_port(call),
             (b"GIMMEDEFS", _) => {
-                let defaults = self.port.office().default_wishes();
-                let lines =
-                    defaults.iter().map(|wish| listed(&wish.channel, wish.depth, wish.audience, &notice.sender));
+                let defaults = self.port.control().default_requests();
+                let lines = defaults.iter().map(|subscribe_request| {
+                    listed(
+                        &subscribe_request.channel,
+                        subscribe_request.depth,
+                        subscribe_request.audience,
+                        &notice.sender,
+                    )
+                });
                 at_once(listing(notice.clone(), lines))
             }
-            (_, None) => at_once(Word::Refused),
+            (_, None) => at_once(AckKind::Refused),
             (b"FLUSHSUBS", Some(sender)) => self.flush_owner(&call, sender),
             (b"SUBSCRIBE" | b"SUBSCRIBE_NODEFS" | b"UNSUBSCRIBE" | b"CLEARSUB", _)
                 if owner.is_some() && owner != sender =>
             {
-                at_once(Word::Refused)
+                at_once(AckKind::Refused)
             }
-            (b"SUBSCRIBE", Some(sender)) => self.subscribe(&call, sender, self.port.office().default_wishes()),
+            (b"SUBSCRIBE", Some(sender)) => self.subscribe(&call, sender, self.port.control().default_requests()),
             (b"SUBSCRIBE_NODEFS", Some(sender)) => self.subscribe(&call, sender, Vec::new()),
             (b"UNSUBSCRIBE", Some(sender)) if owner.is_some() => {
-                let desk = self.desk(&call);
+                let session = self.session(&call);
                 let outlet = outlet::of(sender, at);
-                let wishes = self.wishes_in(notice);
+                let subscribe_requests = self.requests_in(notice);
                 Box::pin(async move {
-                    control::outlets::unsubscribe(&desk, outlet, wishes).await?;
-                    Ok(Word::Sent.into())
+                    control::outlets::unsubscribe(&session, outlet, subscribe_requests).await?;
+                    Ok(AckKind::Sent.into())
                 })
             }
-            (b"CLEARSUB", _) if owner.is_some() => self.forget(vec![at], Vec::new(), Word::Sent.into()),
-            _ => at_once(Word::Lost),
+            (b"CLEARSUB", _) if owner.is_some() => self.forget(vec![at], Vec::new(), AckKind::Sent.into()),
+            _ => at_once(AckKind::Lost),
         }
     }
 
@@ -69,45 +75,49 @@ impl Service {
         })
     }
 
-    fn subscribe(&mut self, call: &Call, owner: &str, mut wishes: Vec<Wish>) -> Work {
+    fn subscribe(&mut self, call: &Call, owner: &str, mut subscribe_requests: Vec<SubscribeRequest>) -> Work {
         let at = call.client_port();
         if at.port() == 0 {
-            return at_once(Word::Refused);
+            return at_once(AckKind::Refused);
         }
         if self.clients.owner_of(at).is_none() && !self.clients.has_room_on(at.ip()) {
-            return at_once(Word::Refused);
+            return at_once(AckKind::Refused);
         }
-        let key = if let Standing::Signed(key) = &call.standing { Some(key.clone()) } else { None };
+        let key = if let Authenticity::Signed(key) = &call.authenticity { Some(key.clone()) } else { None };
         let client = Client { at, owner: owner.into(), key };
         self.add_client(client.clone(), CREDIT_FOR_EACH_BYTE * (call.notice.header_len() + call.notice.body.len()));
-        wishes.extend(self.wishes_in(&call.notice));
-        let (port, desk) = (self.port.clone(), self.desk(call));
+        subscribe_requests.extend(self.requests_in(&call.notice));
+        let (port, session) = (self.port.clone(), self.session(call));
         Box::pin(async move {
-            let remembered = port.remember(&client.record(), &client).map(|put| put.map_err(Objection::from));
-            try_join(remembered, control::outlets::subscribe(&desk, outlet::of(&client.owner, at), wishes)).await?;
-            Ok(Word::Sent.into())
+            let remembered = port.remember(&client.record(), &client).map(|put| put.map_err(ControlError::from));
+            try_join(
+                remembered,
+                control::outlets::subscribe(&session, outlet::of(&client.owner, at), subscribe_requests),
+            )
+            .await?;
+            Ok(AckKind::Sent.into())
         })
     }
 
     /// Triples for somebody else's personals, or for another realm, are passed over as zephyrd does.
-    fn wishes_in(&self, notice: &Notice) -> Vec<Wish> {
-        let wish = |Triple { class, instance, recipient }: Triple| {
+    fn requests_in(&self, notice: &Notice) -> Vec<SubscribeRequest> {
+        let subscribe_request = |Triple { class, instance, recipient }: Triple| {
             let audience = match self.realm.is_everyone(&recipient) {
                 true => Audience::Broadcast,
                 false => (recipient == notice.sender).then_some(Audience::Personal)?,
             };
-            wish_for(&class, &instance, audience).ok()
+            request_for(&class, &instance, audience).ok()
         };
-        Triple::parse_list(&notice.body).into_iter().filter_map(wish).collect()
+        Triple::parse_list(&notice.body).into_iter().filter_map(subscribe_request).collect()
     }
 
     fn flush_owner(&mut self, call: &Call, sender: &str) -> Work {
         let named = String::from_utf8_lossy(first_field(&call.notice.body));
         let owner = if named.is_empty() { sender } else { &named };
         if owner != sender && !self.is_from_staff(call) {
-            return at_once(Word::Refused);
+            return at_once(AckKind::Refused);
         }
-        self.forget(self.clients.of_owner(owner).collect(), Vec::new(), Word::Sent.into())
+        self.forget(self.clients.of_owner(owner).collect(), Vec::new(), AckKind::Sent.into())
     }
 
     /// Anybody but the port's owner gets an empty list.
@@ -118,7 +128,7 @@ impl Service {
         let port = self.port.clone();
         Box::pin(async move {
             let held = outlet.map(|outlet| port.subscriptions(Some(&outlet))).unwrap_or_default();
-            let active = held.iter().filter(|held| held.state == windrose_core::policy::Standing::Active);
+            let active = held.iter().filter(|held| held.state == windrose_core::policy::SubscriptionState::Active);
             let line = |SubscriptionView { scope, audience, .. }: &SubscriptionView| {
                 listed(&scope.channel, scope.depth, *audience, &call.notice.sender)
             };
@@ -131,7 +141,7 @@ impl Service {
 pub(super) fn listing(request: Notice, entries: impl Iterator<Item = Vec<u8>>) -> Reply {
     let (kind, uid, body) = (Kind::Acked, request.multiuid, entries.flatten().collect());
     let notice = Notice { kind, uid, body, claims_authentic: false, authenticator: Vec::new(), ..request };
-    Reply { word: Some(Word::Sent), listing: Some(notice) }
+    Reply { word: Some(AckKind::Sent), listing: Some(notice) }
 }
 
 fn listed(channel: &Channel, depth: Depth, audience: Audience, holder: &[u8]) -> Vec<u8> {

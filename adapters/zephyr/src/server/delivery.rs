@@ -6,15 +6,15 @@ use std::time::Instant;
 
 use hashlink::LruCache;
 use windrose_core::delivery::{Outcome, Parcel, Window};
-use windrose_core::model::{Audience, Digest, Event, EventId, Party, Target, Tidings};
-use windrose_core::policy::Standing;
+use windrose_core::model::{Audience, Digest, Event, EventId, NoticeKind, Party, Target};
+use windrose_core::policy::SubscriptionState;
 use windrose_core::text::one_line;
 
-use super::lines::{Letter, Receipt};
+use super::lines::{Datagrams, Receipt};
 use super::outlet;
 use super::service::{Reply, Service, Work};
 use crate::naming::{ServerClass, names_of};
-use crate::wire::{Fragments, Notice, TooLarge, Uid, Unsealed};
+use crate::wire::{Fragments, Notice, PreparedDatagram, TooLarge, Uid};
 use crate::{SCHEME, translate};
 
 const SHARED: usize = 256;
@@ -23,16 +23,16 @@ const MAX_SENDER_BYTES: usize = 128;
 const FORMAT: &str = "$class / $instance, from $sender at $time:\n\n$2";
 
 /// The broadcasts that are on their way, so that each is written once for all of its ports.
-pub(super) struct Letters(LruCache<EventId, Weak<[Unsealed]>>);
+pub(super) struct NoticeCache(LruCache<EventId, Weak<[PreparedDatagram]>>);
 
-impl Letters {
+impl NoticeCache {
     pub(super) fn new() -> Self {
         Self(LruCache::new(SHARED))
     }
 }
 
-pub(super) fn letter_of(notice: Notice) -> Result<Letter, TooLarge> {
-    Ok(Fragments::of_delivery(notice)?.map(|fragment| fragment.unsealed()).collect())
+pub(super) fn letter_of(notice: Notice) -> Result<Datagrams, TooLarge> {
+    Ok(Fragments::of_delivery(notice)?.map(|fragment| fragment.prepared()).collect())
 }
 
 impl Service {
@@ -63,7 +63,7 @@ impl Service {
             // Zephyr has no way to tell of a changed subscription, and only the server speaks in its own classes.
             let [class, instance] =
                 names_of(&event.channel).filter(|[class, _]| ServerClass::named(class).is_none())?;
-            let is_news = !matches!(event.tidings(), Some(Tidings::Change { .. }));
+            let is_news = !matches!(event.notice_kind(), Some(NoticeKind::Change { .. }));
             is_news.then(|| self.signed(event, translate::compose(event, &class, &instance, recipient, "")))
         });
         match notice.map(letter_of) {
@@ -80,7 +80,7 @@ impl Service {
     fn deliver_to_person(&mut self, now: Instant, name: &str, parcels: Vec<Parcel>) {
         let takes_personals = |at: &SocketAddr| {
             let held = self.port.subscriptions(Some(&outlet::of(name, *at)));
-            held.iter().any(|held| held.audience == Audience::Personal && held.state == Standing::Active)
+            held.iter().any(|held| held.audience == Audience::Personal && held.state == SubscriptionState::Active)
         };
         let ports: Vec<SocketAddr> = self.clients.of_owner(name).filter(takes_personals).collect();
         for parcel in parcels {
@@ -102,7 +102,7 @@ impl Service {
     /// with its scheme, which no name in the realm can be taken for.
     fn signed(&self, event: &Event, notice: Notice) -> Notice {
         let member = event.sender.principal.clone().map(Party::Member);
-        let own = member.and_then(|member| self.port.office().address_of(&member, SCHEME));
+        let own = member.and_then(|member| self.port.control().address_of(&member, SCHEME));
         let own = own.filter(|address| self.realm.holds(address.name()));
         let foreign = event.sender.address.as_str();
         let foreign = &foreign[..foreign.floor_char_boundary(MAX_SENDER_BYTES)];

@@ -10,15 +10,17 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use hashlink::LruCache;
 use tokio::time::{MissedTickBehavior, interval};
-use windrose_core::control::Objection;
+use windrose_core::control::ControlError;
 use windrose_core::delivery::Outbox;
 use windrose_core::model::Digest;
 
 use super::hosts::HOST_MANAGER_PORT;
-use super::service::{Call, Reply, Service, Standing, Work};
+use super::service::{Authenticity, Call, Reply, Service, Work};
 use super::socket::{Received, Socket};
 use crate::naming::ServerClass;
-use crate::wire::{Arrival, Fragments, Kind, MAX_DATAGRAM, Notice, Owed, Progress, Reassembly, Word, acked_by_client};
+use crate::wire::{
+    AckKind, Arrival, Fragments, Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly, acked_by_client,
+};
 
 const TICK: Duration = Duration::from_millis(250);
 /// Of each kind of work. Further notices go unanswered, and so come again.
@@ -29,19 +31,19 @@ const REMEMBERED: usize = 8192;
 #[derive(Default)]
 struct Asker {
     key: Option<Digest>,
-    acks: Vec<Owed>,
+    acks: Vec<PendingAck>,
     /// Where a listing would go, and what the request earned.
     port: Option<(SocketAddr, usize)>,
 }
 
-type Job = BoxFuture<'static, (Asker, Result<Reply, Objection>)>;
+type Job = BoxFuture<'static, (Asker, Result<Reply, ControlError>)>;
 
 pub(super) struct Driver {
     socket: Socket,
     service: Service,
     reassembly: Reassembly,
     /// What recent notices were told, once that is known. A repeat is told the same, and does nothing.
-    answers: LruCache<Digest, Option<Word>>,
+    answers: LruCache<Digest, Option<AckKind>>,
     /// Senders that wait for each fragment's answer before the next, as no host manager does.
     stepwise: LruCache<SocketAddr, ()>,
     posts: FuturesUnordered<Job>,
@@ -116,10 +118,10 @@ impl Driver {
         if !matches!(notice.kind, Kind::Unsafe | Kind::Unacked | Kind::Acked | Kind::HostControl) {
             return;
         }
-        let mut acks = vec![Owed::for_datagram(&notice, from)];
+        let mut acks = vec![PendingAck::for_datagram(&notice, from)];
         if datagram.len() > MAX_DATAGRAM {
             self.service.port.count_invalid();
-            return self.answer(acks, Word::Refused);
+            return self.answer(acks, AckKind::Refused);
         }
         let is_fragment = notice.is_fragment();
         let key = if is_fragment {
@@ -135,19 +137,23 @@ impl Driver {
         }
         // The answer to their last fragment still waits for the sync.
         if notice.has_sequel() && self.is_stepwise(from, key, &notice) {
-            self.answer(std::mem::take(&mut acks), Word::Sent);
+            self.answer(std::mem::take(&mut acks), AckKind::Sent);
         }
-        let standing = self.service.standing_of(&notice, checksum, from.ip()).await;
-        let arrival = Arrival { notice, verified: !matches!(standing, Standing::Unauthentic), acks };
+        let authenticity = self.service.standing_of(&notice, checksum, from.ip()).await;
+        let arrival = Arrival { notice, verified: !matches!(authenticity, Authenticity::Unauthentic), acks };
         match self.reassembly.handle_fragment(Instant::now(), arrival) {
             Progress::Whole(Arrival { notice, verified, acks }) => {
-                let call = Call { notice, from, standing: if verified { standing } else { Standing::Unauthentic } };
+                let call = Call {
+                    notice,
+                    from,
+                    authenticity: if verified { authenticity } else { Authenticity::Unauthentic },
+                };
                 self.start(Asker { key: Some(key), acks, port: Some((call.client_port(), datagram.len())) }, call);
             }
             Progress::Waiting | Progress::Repeat(_) => {}
             Progress::Impossible(fragment) => {
                 self.service.port.count_invalid();
-                self.answer(fragment.acks, Word::Refused);
+                self.answer(fragment.acks, AckKind::Refused);
             }
         }
     }
@@ -167,10 +173,10 @@ impl Driver {
         if class.is_some() { self.in_turn.push_back(job) } else { self.posts.push(job) }
     }
 
-    fn conclude(&mut self, (Asker { key, acks, port }, reply): (Asker, Result<Reply, Objection>)) {
-        let Reply { word, listing } = reply.unwrap_or_else(|objection| match objection {
-            Objection::Unavailable(_) => Reply::default(),
-            _ => Word::Refused.into(),
+    fn conclude(&mut self, (Asker { key, acks, port }, reply): (Asker, Result<Reply, ControlError>)) {
+        let Reply { word, listing } = reply.unwrap_or_else(|control_error| match control_error {
+            ControlError::Unavailable(_) => Reply::default(),
+            _ => AckKind::Refused.into(),
         });
         if let Some(key) = key {
             self.answers.remove(&key);
@@ -178,7 +184,7 @@ impl Driver {
             self.answers.extend(word.filter(|_| listing.is_none()).map(|word| (key, Some(word))));
         }
         if let (Some(Ok(fragments)), Some((to, credit))) = (listing.map(Fragments::of_delivery), port) {
-            let letter = fragments.unguessable().map(|fragment| fragment.unsealed()).collect();
+            let letter = fragments.unguessable().map(|fragment| fragment.prepared()).collect();
             self.service.lines.send_loose(Instant::now(), to, &letter, 2 * credit);
         }
         word.into_iter().zip([acks]).for_each(|(word, acks)| self.answer(acks, word));
@@ -187,12 +193,12 @@ impl Driver {
     fn tick(&mut self, now: Instant) {
         while let Some(abandoned) = self.reassembly.poll_abandoned(now) {
             self.service.port.count_abandoned();
-            self.answer(abandoned.acks, Word::Refused);
+            self.answer(abandoned.acks, AckKind::Refused);
         }
         self.in_turn.extend(self.service.handle_tick(now).map(|work| job(Asker::default(), work)));
     }
 
-    fn answer(&mut self, acks: impl IntoIterator<Item = Owed>, word: Word) {
+    fn answer(&mut self, acks: impl IntoIterator<Item = PendingAck>, word: AckKind) {
         self.service.outgoing.extend(acks.into_iter().map(|ack| (ack.to, ack.by_server(word))));
     }
 }
@@ -202,7 +208,7 @@ fn job(asker: Asker, work: Work) -> Job {
 }
 
 /// It may be cancelled and called again.
-async fn next_in_turn(jobs: &mut VecDeque<Job>) -> (Asker, Result<Reply, Objection>) {
+async fn next_in_turn(jobs: &mut VecDeque<Job>) -> (Asker, Result<Reply, ControlError>) {
     let Some(first) = jobs.front_mut() else { return pending().await };
     let ended = first.await;
     jobs.pop_front();

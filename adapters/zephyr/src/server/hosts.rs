@@ -3,10 +3,10 @@
 use std::net::{IpAddr, SocketAddr};
 
 use jiff::Timestamp;
-use windrose_core::control::Objection;
+use windrose_core::control::ControlError;
 
 use super::service::{Call, Reply, Service, Work, at_once};
-use crate::wire::{Kind, Notice, Uid, Word};
+use crate::wire::{AckKind, Kind, Notice, Uid};
 
 pub(super) const HOST_MANAGER_PORT: u16 = 2104;
 const RECORD: &str = "hosts";
@@ -17,7 +17,7 @@ impl Service {
     pub(super) fn handle_host(&mut self, call: &Call) -> Work {
         let (host, opcode) = (call.from.ip(), &*call.notice.opcode);
         if call.notice.kind != Kind::HostControl {
-            return at_once(Word::Refused);
+            return at_once(AckKind::Refused);
         }
         let is_coming = matches!(opcode, b"BOOT" | b"ATTACH");
         if !is_coming {
@@ -25,7 +25,7 @@ impl Service {
         } else if self.hosts.len() < MAX_HOSTS {
             self.hosts.insert(host);
         }
-        let reply = Reply { word: is_coming.then_some(Word::Sent), listing: None };
+        let reply = Reply { word: is_coming.then_some(AckKind::Sent), listing: None };
         if !matches!(opcode, b"BOOT" | b"FLUSH") {
             return at_once(reply);
         }
@@ -45,7 +45,7 @@ impl Service {
     }
 
     /// A host manager that hears from us sends what it has held, where it might have waited 40 seconds more.
-    pub(super) async fn recall_hosts(&mut self) -> Result<(), Objection> {
+    pub(super) async fn recall_hosts(&mut self) -> Result<(), ControlError> {
         let recalled: Option<Vec<IpAddr>> = self.port.recall(RECORD).await?;
         self.hosts = self.clients.hosts().chain(recalled.into_iter().flatten()).take(MAX_HOSTS).collect();
         self.tell_hosts("PING");

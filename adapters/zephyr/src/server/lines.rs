@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use windrose_core::delivery::{Outcome, Parcel};
 
-use crate::wire::{Uid, Unsealed};
+use crate::wire::{PreparedDatagram, Uid};
 
 /// Seconds from one copy to the next, as zephyrd has them.
 const WAITS: [u64; 10] = [2, 2, 4, 4, 8, 8, 16, 32, 64, 128];
@@ -30,7 +30,7 @@ const MAX_LOOSE_ON_A_LINE: usize = 4096;
 const FLIGHT_BYTES: usize = 512;
 
 /// The datagrams of one notice.
-pub(super) type Letter = Arc<[Unsealed]>;
+pub(super) type Datagrams = Arc<[PreparedDatagram]>;
 
 /// A parcel that is done when any one port has all of it.
 #[derive(Clone)]
@@ -46,8 +46,8 @@ impl Receipt {
     }
 }
 
-struct Flight {
-    letter: Letter,
+struct InFlight {
+    letter: Datagrams,
     index: usize,
     /// Shared by the letter's flights on this line.
     receipt: Option<Arc<Receipt>>,
@@ -56,8 +56,8 @@ struct Flight {
     expires: Instant,
 }
 
-impl Flight {
-    fn datagram(&self) -> &Unsealed {
+impl InFlight {
+    fn datagram(&self) -> &PreparedDatagram {
         &self.letter[self.index]
     }
 
@@ -67,11 +67,11 @@ impl Flight {
 }
 
 #[derive(Default)]
-struct Line {
+struct PortQueue {
     is_subscribed: bool,
     /// It has signed its subscription or acknowledged something, so its oldest datagram needs no credit.
     is_proved: bool,
-    flights: VecDeque<Flight>,
+    flights: VecDeque<InFlight>,
     /// Bytes. Any at all pays for one more datagram.
     credit: usize,
     /// Since when it has owed an acknowledgement and given none.
@@ -79,14 +79,14 @@ struct Line {
 }
 
 #[derive(Default)]
-pub(super) struct Lines {
-    lines: HashMap<SocketAddr, Line>,
+pub(super) struct Retransmitter {
+    lines: HashMap<SocketAddr, PortQueue>,
     /// Those that may have something to send.
     stirred: Vec<SocketAddr>,
     loose_bytes: usize,
 }
 
-impl Lines {
+impl Retransmitter {
     pub(super) fn open(&mut self, port: SocketAddr, credit: usize, is_signed: bool) {
         let line = self.lines.entry(port).or_default();
         line.is_subscribed = true;
@@ -106,12 +106,12 @@ impl Lines {
         }
     }
 
-    pub(super) fn deliver(&mut self, now: Instant, port: SocketAddr, letter: &Letter, receipt: Receipt) {
+    pub(super) fn deliver(&mut self, now: Instant, port: SocketAddr, letter: &Datagrams, receipt: Receipt) {
         self.enqueue(now, port, letter, Some(Arc::new(receipt)));
     }
 
     /// For what is not in the log, and may be dropped. `credit` is what the request for it earned.
-    pub(super) fn send_loose(&mut self, now: Instant, to: SocketAddr, letter: &Letter, credit: usize) {
+    pub(super) fn send_loose(&mut self, now: Instant, to: SocketAddr, letter: &Datagrams, credit: usize) {
         let line = self.lines.get(&to);
         let most = if line.is_some_and(|line| line.is_subscribed) { MAX_LOOSE_BYTES } else { MAX_LOOSE_BYTES / 2 };
         if self.loose_bytes < most && line.is_none_or(|line| line.flights.len() < MAX_LOOSE_ON_A_LINE) {
@@ -121,7 +121,7 @@ impl Lines {
 
     pub(super) fn handle_ack(&mut self, now: Instant, from: SocketAddr, uid: Uid, length: usize) {
         let Some(line) = self.lines.get_mut(&from) else { return };
-        let is_it = |flight: &Flight| flight.copies > 0 && flight.datagram().uid == uid;
+        let is_it = |flight: &InFlight| flight.copies > 0 && flight.datagram().uid == uid;
         let place = line.flights.iter().take(IN_FLIGHT).position(is_it);
         let Some(flight) = place.and_then(|place| line.flights.remove(place)) else { return };
         line.earn(flight.datagram().covered.len() + 2 * length);
@@ -154,7 +154,7 @@ impl Lines {
     }
 
     /// Gives each datagram that should be sent now.
-    pub(super) fn poll_transmit(&mut self, now: Instant, mut send: impl FnMut(SocketAddr, &Unsealed)) {
+    pub(super) fn poll_transmit(&mut self, now: Instant, mut send: impl FnMut(SocketAddr, &PreparedDatagram)) {
         self.stirred.dedup();
         for port in self.stirred.drain(..) {
             let Some(line) = self.lines.get_mut(&port) else { continue };
@@ -172,12 +172,18 @@ impl Lines {
         }
     }
 
-    fn enqueue(&mut self, now: Instant, to: SocketAddr, letter: &Letter, receipt: Option<Arc<Receipt>>) -> &mut Line {
+    fn enqueue(
+        &mut self,
+        now: Instant,
+        to: SocketAddr,
+        letter: &Datagrams,
+        receipt: Option<Arc<Receipt>>,
+    ) -> &mut PortQueue {
         let line = self.lines.entry(to).or_default();
         let expires = now + if line.is_subscribed { HOLD_FOR } else { ANSWER_FOR };
         for index in 0..letter.len() {
             let flight =
-                Flight { letter: Arc::clone(letter), index, receipt: receipt.clone(), copies: 0, due: now, expires };
+                InFlight { letter: Arc::clone(letter), index, receipt: receipt.clone(), copies: 0, due: now, expires };
             self.loose_bytes += flight.loose_bytes();
             line.flights.push_back(flight);
         }
@@ -187,7 +193,7 @@ impl Lines {
     }
 }
 
-impl Line {
+impl PortQueue {
     fn earn(&mut self, bytes: usize) {
         self.credit = self.credit.saturating_add(bytes).min(MAX_CREDIT);
     }
@@ -205,18 +211,18 @@ mod tests {
 
     const PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(std::net::Ipv4Addr::LOCALHOST), 1);
 
-    fn letter(bytes: usize) -> Letter {
+    fn letter(bytes: usize) -> Datagrams {
         let notice = Notice { body: vec![b'x'; bytes], ..Notice::default() };
-        Fragments::of_delivery(notice).unwrap().map(|fragment| fragment.unsealed()).collect()
+        Fragments::of_delivery(notice).unwrap().map(|fragment| fragment.prepared()).collect()
     }
 
-    fn deliver(lines: &mut Lines, now: Instant, bytes: usize) -> Receiver<Outcome> {
+    fn deliver(lines: &mut Retransmitter, now: Instant, bytes: usize) -> Receiver<Outcome> {
         let (parcel, report) = Parcel::new(Arc::new(event("help", "hi")), Channel::root());
         lines.deliver(now, PORT, &letter(bytes), Receipt::new(parcel));
         report
     }
 
-    fn sent(lines: &mut Lines, now: Instant) -> Vec<Uid> {
+    fn sent(lines: &mut Retransmitter, now: Instant) -> Vec<Uid> {
         let mut sent = Vec::new();
         lines.poll_transmit(now, |_, datagram| sent.push(datagram.uid));
         sent
@@ -228,7 +234,7 @@ mod tests {
 
     #[test]
     fn a_silent_port_gets_copies_as_from_zephyrd_and_is_then_dead() {
-        let (mut lines, start, mut copies) = (Lines::default(), Instant::now(), Vec::new());
+        let (mut lines, start, mut copies) = (Retransmitter::default(), Instant::now(), Vec::new());
         lines.open(PORT, 0, true);
         let mut report = deliver(&mut lines, start, 10);
         let death = seconds(start).find(|(second, now)| {
@@ -244,7 +250,7 @@ mod tests {
 
     #[test]
     fn a_parcel_is_done_only_when_every_fragment_is_acknowledged() {
-        let (mut lines, start) = (Lines::default(), Instant::now());
+        let (mut lines, start) = (Retransmitter::default(), Instant::now());
         lines.open(PORT, 1, false);
         let mut report = deliver(&mut lines, start, 100_000);
         let mut lost = Vec::new();
@@ -264,7 +270,7 @@ mod tests {
 
     #[test]
     fn an_address_that_never_answers_is_sent_its_credit_and_is_forgotten() {
-        let (mut lines, start) = (Lines::default(), Instant::now());
+        let (mut lines, start) = (Retransmitter::default(), Instant::now());
         lines.send_loose(start, PORT, &letter(100_000), 400);
         let copies = seconds(start).take(60).flat_map(|(_, now)| {
             assert!(lines.handle_tick(now).is_empty());
@@ -276,7 +282,7 @@ mod tests {
 
     #[test]
     fn strangers_cannot_take_the_room_of_subscribed_ports() {
-        let (mut lines, now, long) = (Lines::default(), Instant::now(), letter(400_000));
+        let (mut lines, now, long) = (Retransmitter::default(), Instant::now(), letter(400_000));
         (2..1000).for_each(|port| lines.send_loose(now, SocketAddr::new(PORT.ip(), port), &long, 0));
         assert!(lines.loose_bytes < MAX_LOOSE_BYTES);
         lines.open(PORT, 1, false);

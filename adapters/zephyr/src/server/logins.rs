@@ -7,7 +7,7 @@ use windrose_core::policy::Proof;
 use super::control::listing;
 use super::locations::{Exposure, Location};
 use super::service::{Call, Service, Work, at_once, claim};
-use crate::wire::{Notice, Word};
+use crate::wire::{AckKind, Notice};
 
 impl Service {
     pub(super) fn handle_login(&mut self, now: Instant, call: Call) -> Work {
@@ -16,28 +16,28 @@ impl Service {
         match &*call.notice.opcode {
             // It is never signed, so it is believed for coming from the address of the login.
             opcode @ (b"USER_LOGOUT" | b"NONE") if is_entitled || opcode == b"USER_LOGOUT" => {
-                let Some(location) = self.locations.remove(&user, at) else { return at_once(Word::Failed) };
+                let Some(location) = self.locations.remove(&user, at) else { return at_once(AckKind::Failed) };
                 let word = match opcode == b"USER_LOGOUT" {
                     true => self.announce(now, &location, Notice { sender: user.into(), ..call.notice }),
-                    false => Word::Sent,
+                    false => AckKind::Sent,
                 };
                 self.forget(Vec::new(), vec![location], word.into())
             }
-            _ if !is_entitled => at_once(Word::Refused),
+            _ if !is_entitled => at_once(AckKind::Refused),
             b"USER_FLUSH" => {
                 let locations = self.locations.remove_user(&user);
-                self.forget(Vec::new(), locations, Word::Sent.into())
+                self.forget(Vec::new(), locations, AckKind::Sent.into())
             }
             opcode => match Exposure::named(opcode).zip(three_fields(&call.notice.body)) {
                 Some((exposure, fields)) => self.log_in(now, Location { user, at, exposure, fields }, call.notice),
-                None => at_once(Word::Lost),
+                None => at_once(AckKind::Lost),
             },
         }
     }
 
     pub(super) fn handle_locate(&self, call: Call) -> Work {
         if call.notice.opcode != b"LOCATE" {
-            return at_once(Word::Lost);
+            return at_once(AckKind::Lost);
         }
         let most_private = match call.authentic_sender().filter(|sender| self.realm.holds(sender)) {
             Some(_) if self.is_from_staff(&call) => Exposure::Opstaff,
@@ -51,7 +51,7 @@ impl Service {
 
     fn log_in(&mut self, now: Instant, location: Location, notice: Notice) -> Work {
         if !self.locations.set(location.clone()) {
-            return at_once(Word::Refused);
+            return at_once(AckKind::Refused);
         }
         let word = self.announce(now, &location, Notice { opcode: b"USER_LOGIN".into(), ..notice });
         let port = self.port.clone();
@@ -62,16 +62,16 @@ impl Service {
     }
 
     /// The login itself holds even where the rules let nobody hear of it.
-    fn announce(&mut self, now: Instant, location: &Location, notice: Notice) -> Word {
+    fn announce(&mut self, now: Instant, location: &Location, notice: Notice) -> AckKind {
         if !location.exposure.is_announced() {
-            return Word::Sent;
+            return AckKind::Sent;
         }
         let caller = self.caller(claim(&location.user, Proof::Trusted), location.at);
         let notice = Notice { claims_authentic: true, authenticator: Vec::new(), recipient: Vec::new(), ..notice };
         let is_for_all = location.exposure >= Exposure::NetVisible;
         match self.send_unstored(now, &caller, notice, None, is_for_all) {
-            Word::Sent => Word::Sent,
-            _ => Word::Lost,
+            AckKind::Sent => AckKind::Sent,
+            _ => AckKind::Lost,
         }
     }
 }

@@ -21,8 +21,8 @@ use std::sync::Arc;
 use futures::FutureExt;
 use windrose_core::adapter::{Adapter, Listening, Port, Task};
 use windrose_core::delivery::Outbox;
-use windrose_core::model::{Channel, Finding, Leg, NoKeys, SettingError, Situation};
-use windrose_core::policy::{Reach, Signs};
+use windrose_core::model::{Channel, DoctorContext, Finding, Leg, NoKeys, SettingError};
+use windrose_core::policy::{Locations, Reach};
 use windrose_core::runtime::StartError;
 
 use self::checker::Checker;
@@ -31,7 +31,7 @@ use self::service::Service;
 use self::settings::{Realm, Settings};
 use self::socket::Socket;
 use crate::SCHEME;
-use crate::place::Place;
+use crate::place::ClassMapping;
 
 pub struct Server(Realm);
 
@@ -56,17 +56,19 @@ impl Adapter for Server {
         Some(Reach::new(SCHEME, outlet::spell).hosted(outlet::person_in))
     }
 
-    fn signs(&self) -> Signs {
-        Signs::new(|spot| Place::of(spot.channel).iter().map(|place| place.sign(&Channel::root())).collect())
+    fn locations(&self) -> Locations {
+        Locations::new(|query| {
+            ClassMapping::of(query.channel).iter().map(|place| place.sign(&Channel::root())).collect()
+        })
     }
 
-    async fn examine(self, situation: Situation) -> Vec<Finding> {
+    async fn examine(self, situation: DoctorContext) -> Vec<Finding> {
         let mut findings = Vec::new();
         if let Some(keytab) = self.0.keytab.clone() {
             let opened = Checker::open(keytab, self.0.name.clone()).await;
             findings.push(Finding::of("keytab", opened.map(|_| "it holds the service's key")));
         }
-        if situation == Situation::Stopped {
+        if situation == DoctorContext::Stopped {
             findings.push(Finding::of("listen", bind(self.0.listen).await.map(|_| "the port is free")));
         }
         findings

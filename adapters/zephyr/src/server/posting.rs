@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use windrose_core::control::Objection;
+use windrose_core::control::ControlError;
 use windrose_core::ingest::{Draft, Inbound, Refusal};
 use windrose_core::model::{Content, Party, Payload};
 use windrose_core::policy::{Caller, Claim, Proof};
@@ -11,7 +11,7 @@ use super::delivery::letter_of;
 use super::outlet;
 use super::service::{Call, Service, Work, at_once, claim};
 use crate::naming::channel_of;
-use crate::wire::{Fragments, Notice, Word};
+use crate::wire::{AckKind, Fragments, Notice};
 use crate::{SCHEME, translate};
 
 /// libzephyr keeps no more.
@@ -26,7 +26,7 @@ impl Service {
         if self.realm.is_everyone(&notice.recipient) {
             notice.recipient.clear();
         } else if recipient.is_none() {
-            return at_once(Word::Lost);
+            return at_once(AckKind::Lost);
         }
         if translate::is_ping(&notice) {
             return at_once(self.send_unstored(now, &self.caller(author, call.from), notice, recipient, true));
@@ -41,7 +41,7 @@ impl Service {
         ) = (read, Fragments::of_delivery(notice.clone()))
         else {
             self.port.count_invalid();
-            return at_once(Word::Refused);
+            return at_once(AckKind::Refused);
         };
         let caller = self.caller(Claim { name: signed.and_then(|signed| signed.name), ..author }, call.from);
         let payload = Some(Payload { media_type: translate::ORIGINAL.into(), bytes: notice.encode() });
@@ -49,8 +49,8 @@ impl Service {
         let (verdict, is_awaited) = self.port.post(&caller, &channel, draft, native_id);
         Box::pin(async move {
             match verdict.await {
-                Ok(_) => Ok(if is_awaited { Word::Sent } else { Word::Lost }.into()),
-                Err(refusal) if refusal.is_retryable() => Err(Objection::from(refusal)),
+                Ok(_) => Ok(if is_awaited { AckKind::Sent } else { AckKind::Lost }.into()),
+                Err(refusal) if refusal.is_retryable() => Err(ControlError::from(refusal)),
                 Err(refusal) => Ok(word_for(&refusal).into()),
             }
         })
@@ -65,9 +65,9 @@ impl Service {
         notice: Notice,
         recipient: Option<Party>,
         is_for_all: bool,
-    ) -> Word {
+    ) -> AckKind {
         let (Ok(channel), Ok(letter)) = (channel_of(&notice.class, &notice.instance), letter_of(notice)) else {
-            return Word::Refused;
+            return AckKind::Refused;
         };
         let listeners = match self.port.listeners(caller, &channel, Draft { recipient, ..Draft::default() }) {
             Ok(listeners) => listeners,
@@ -81,7 +81,7 @@ impl Service {
                 self.lines.send_loose(now, at, &letter, 0);
             }
         }
-        if listeners.any { Word::Sent } else { Word::Lost }
+        if listeners.any { AckKind::Sent } else { AckKind::Lost }
     }
 
     /// zephyrd ignores case here. So do we, unless a port belongs to just that spelling.
@@ -93,15 +93,15 @@ impl Service {
             }
             _ => typed,
         };
-        self.port.office().identify(claim(&name, Proof::Checked)).party()
+        self.port.control().identify(claim(&name, Proof::Checked)).party()
     }
 }
 
-fn word_for(refusal: &Refusal) -> Word {
+fn word_for(refusal: &Refusal) -> AckKind {
     match refusal {
         // It has been here, and its sender must not try again.
-        Refusal::Echo | Refusal::Loop => Word::Sent,
-        Refusal::Unreachable => Word::Lost,
-        _ => Word::Refused,
+        Refusal::Echo | Refusal::Loop => AckKind::Sent,
+        Refusal::Unreachable => AckKind::Lost,
+        _ => AckKind::Refused,
     }
 }

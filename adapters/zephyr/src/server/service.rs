@@ -8,20 +8,20 @@ use futures::FutureExt;
 use futures::future::{BoxFuture, ready};
 use metrics::{Gauge, describe_gauge, gauge};
 use windrose_core::adapter::Port;
-use windrose_core::control::{Desk, Objection};
+use windrose_core::control::{ControlError, Session};
 use windrose_core::model::{Address, Audience};
 use windrose_core::policy::{Action, Caller, Claim, Proof};
 use windrose_core::runtime::StartError;
 
 use super::checker::Checker;
 use super::clients::{self, Client, Clients};
-use super::delivery::Letters;
-use super::lines::Lines;
+use super::delivery::NoticeCache;
+use super::lines::Retransmitter;
 use super::locations::{self, Location, Locations};
 use super::settings::Realm;
 use crate::kerberos::{SessionKey, Usage};
 use crate::naming::{ServerClass, staff_channel};
-use crate::wire::{Checksum, Kind, MAX_DATAGRAM, Notice, Word};
+use crate::wire::{AckKind, Checksum, Kind, MAX_DATAGRAM, Notice};
 use crate::{SCHEME, translate};
 
 const PORTS: &str = "windrose_zephyr_ports";
@@ -31,10 +31,10 @@ const LOCATIONS: &str = "windrose_zephyr_locations";
 pub(super) struct Call {
     pub(super) notice: Notice,
     pub(super) from: SocketAddr,
-    pub(super) standing: Standing,
+    pub(super) authenticity: Authenticity,
 }
 
-pub(super) enum Standing {
+pub(super) enum Authenticity {
     Unauthentic,
     Trusted,
     Signed(SessionKey),
@@ -43,19 +43,19 @@ pub(super) enum Standing {
 #[derive(Default)]
 pub(super) struct Reply {
     /// Absent if the notice is not one that is acknowledged.
-    pub(super) word: Option<Word>,
+    pub(super) word: Option<AckKind>,
     /// Goes to the port that the notice names.
     pub(super) listing: Option<Notice>,
 }
 
-impl From<Word> for Reply {
-    fn from(word: Word) -> Self {
+impl From<AckKind> for Reply {
+    fn from(word: AckKind) -> Self {
         Self { word: Some(word), listing: None }
     }
 }
 
 /// An error that is our own trouble gets no answer, so the sender tries again.
-pub(super) type Work = BoxFuture<'static, Result<Reply, Objection>>;
+pub(super) type Work = BoxFuture<'static, Result<Reply, ControlError>>;
 
 pub(super) fn at_once(reply: impl Into<Reply>) -> Work {
     ready(Ok(reply.into())).boxed()
@@ -70,8 +70,8 @@ pub(super) struct Service {
     pub(super) locations: Locations,
     /// Those whose host managers have attached.
     pub(super) hosts: BTreeSet<IpAddr>,
-    pub(super) lines: Lines,
-    pub(super) letters: Letters,
+    pub(super) lines: Retransmitter,
+    pub(super) letters: NoticeCache,
     /// Datagrams that are sent once.
     pub(super) outgoing: Vec<(SocketAddr, Vec<u8>)>,
     pub(super) started: Instant,
@@ -86,14 +86,14 @@ impl Call {
     }
 
     pub(super) fn authentic_sender(&self) -> Option<&str> {
-        str::from_utf8(&self.notice.sender).ok().filter(|_| !matches!(self.standing, Standing::Unauthentic))
+        str::from_utf8(&self.notice.sender).ok().filter(|_| !matches!(self.authenticity, Authenticity::Unauthentic))
     }
 
     pub(super) fn claim(&self) -> Claim {
-        let proof = match self.standing {
-            Standing::Unauthentic => Proof::None,
-            Standing::Trusted => Proof::Trusted,
-            Standing::Signed(_) => Proof::Checked,
+        let proof = match self.authenticity {
+            Authenticity::Unauthentic => Proof::None,
+            Authenticity::Trusted => Proof::Trusted,
+            Authenticity::Signed(_) => Proof::Checked,
         };
         claim(&String::from_utf8_lossy(&self.notice.sender), proof)
     }
@@ -113,7 +113,7 @@ impl Service {
         describe_gauge!(LOCATIONS, "Logins that our Zephyr server knows of.");
         let gauges = [PORTS, LOCATIONS].map(|name| gauge!(name, "adapter" => port.adapter_name().to_string()));
         let (clients, locations, hosts, lines, outgoing) = Default::default();
-        let (letters, started, datagrams_read) = (Letters::new(), Instant::now(), 0);
+        let (letters, started, datagrams_read) = (NoticeCache::new(), Instant::now(), 0);
         let mut service = Self {
             port,
             realm,
@@ -133,7 +133,7 @@ impl Service {
         Ok(service)
     }
 
-    async fn restore(&mut self) -> Result<(), Objection> {
+    async fn restore(&mut self) -> Result<(), ControlError> {
         for client in self.port.recall_all::<Client>(clients::RECORDS).await? {
             // It was subscribed before the realm took up Kerberos, or gave it up.
             let (at, is_stale) = (client.at, client.key.is_some() != self.checker.is_some());
@@ -149,11 +149,11 @@ impl Service {
     }
 
     fn warn_of_omissions(&self) {
-        let (office, adapter) = (self.port.office(), self.port.adapter_name());
-        if office.identify(claim(&format!("-@{}", self.realm.name), Proof::Checked)).principal().is_none() {
+        let (control, adapter) = (self.port.control(), self.port.adapter_name());
+        if control.identify(claim(&format!("-@{}", self.realm.name), Proof::Checked)).principal().is_none() {
             tracing::warn!(%adapter, "nobody in the realm is `authenticated`; set `identity.realm` to the same name");
         }
-        if office.default_wishes().iter().all(|wish| wish.audience != Audience::Personal) {
+        if control.default_requests().iter().all(|subscribe_request| subscribe_request.audience != Audience::Personal) {
             tracing::warn!(%adapter, "no default subscription is personal, so zwgc gets no personals; add one to `message`");
         }
     }
@@ -165,15 +165,20 @@ impl Service {
     }
 
     /// A check that fails is no error: the notice goes on as unauthentic.
-    pub(super) async fn standing_of(&mut self, notice: &Notice, checksum: Option<Checksum>, from: IpAddr) -> Standing {
+    pub(super) async fn standing_of(
+        &mut self,
+        notice: &Notice,
+        checksum: Option<Checksum>,
+        from: IpAddr,
+    ) -> Authenticity {
         let is_name = str::from_utf8(&notice.sender).is_ok_and(|name| translate::spell_recipient(name).is_ok());
         match (&mut self.checker, checksum) {
-            _ if !notice.claims_authentic || !is_name => Standing::Unauthentic,
-            (None, _) => Standing::Trusted,
+            _ if !notice.claims_authentic || !is_name => Authenticity::Unauthentic,
+            (None, _) => Authenticity::Trusted,
             (Some(checker), Some(checksum)) => {
-                checker.check(notice, &checksum, from).await.map_or(Standing::Unauthentic, Standing::Signed)
+                checker.check(notice, &checksum, from).await.map_or(Authenticity::Unauthentic, Authenticity::Signed)
             }
-            (Some(_), None) => Standing::Unauthentic,
+            (Some(_), None) => Authenticity::Unauthentic,
         }
     }
 
@@ -183,26 +188,26 @@ impl Service {
         match class {
             Some(ServerClass::HostControl) => self.handle_host(&call),
             Some(ServerClass::Control) if is_for_hosts => self.handle_host(&call),
-            _ if call.notice.kind == Kind::HostControl => at_once(Word::Refused),
+            _ if call.notice.kind == Kind::HostControl => at_once(AckKind::Refused),
             Some(ServerClass::Control) => self.handle_control(call),
             Some(ServerClass::Admin) => self.handle_admin(&call),
             Some(ServerClass::Login) => self.handle_login(now, call),
             Some(ServerClass::Locate) => self.handle_locate(call),
-            Some(ServerClass::HostStatistics) => at_once(Word::Lost),
+            Some(ServerClass::HostStatistics) => at_once(AckKind::Lost),
             None => self.handle_post(now, call),
         }
     }
 
     pub(super) fn caller(&self, claim: Claim, from: SocketAddr) -> Caller {
-        self.port.office().identify(claim).calling_from(from.ip())
+        self.port.control().identify(claim).calling_from(from.ip())
     }
 
-    pub(super) fn desk(&self, call: &Call) -> Desk {
-        self.port.office().desk(self.caller(call.claim(), call.from))
+    pub(super) fn session(&self, call: &Call) -> Session {
+        self.port.control().session(self.caller(call.claim(), call.from))
     }
 
     pub(super) fn is_from_staff(&self, call: &Call) -> bool {
-        self.desk(call).may(Action::Own, &staff_channel())
+        self.session(call).may(Action::Own, &staff_channel())
     }
 
     /// Gives the work of forgetting any ports that have turned out dead.
@@ -220,7 +225,7 @@ impl Service {
             let signer = self.checker.as_ref().filter(|_| datagram.is_authentic).zip(self.clients.key_of(to));
             let checksum =
                 signer.and_then(|(it, key)| it.context.checksum(key, Usage::ToClient, &datagram.covered).ok());
-            self.outgoing.push((to, datagram.seal(checksum.as_deref())));
+            self.outgoing.push((to, datagram.with_checksum(checksum.as_deref())));
         });
         std::mem::take(&mut self.outgoing)
     }

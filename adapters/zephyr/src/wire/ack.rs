@@ -9,7 +9,7 @@ const SHORTEST_HEADER: usize = 128;
 
 /// A server's answer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Word {
+pub(crate) enum AckKind {
     Sent,
     /// Nobody would get it, or it means nothing to the server.
     Lost,
@@ -20,12 +20,12 @@ pub(crate) enum Word {
 
 /// The acknowledgement of one datagram, before it is known what it will say.
 #[derive(Debug)]
-pub(crate) struct Owed {
+pub(crate) struct PendingAck {
     header: Notice,
     pub(crate) to: SocketAddr,
 }
 
-impl Owed {
+impl PendingAck {
     pub(crate) fn for_datagram(notice: &Notice, to: SocketAddr) -> Self {
         Self { header: Notice { authenticator: Vec::new(), body: Vec::new(), ..notice.clone() }, to }
     }
@@ -34,12 +34,12 @@ impl Owed {
         Notice { kind: Kind::ClientAck, ..self.header }.encode()
     }
 
-    pub(crate) fn by_server(self, word: Word) -> Vec<u8> {
+    pub(crate) fn by_server(self, word: AckKind) -> Vec<u8> {
         let (kind, body) = match word {
-            Word::Sent => (Kind::ServerAck, "SENT\0"),
-            Word::Lost => (Kind::ServerAck, "LOST\0"),
-            Word::Refused => (Kind::ServerNak, "LOST\0"),
-            Word::Failed => (Kind::ServerNak, "FAIL\0"),
+            AckKind::Sent => (Kind::ServerAck, "SENT\0"),
+            AckKind::Lost => (Kind::ServerAck, "LOST\0"),
+            AckKind::Refused => (Kind::ServerNak, "LOST\0"),
+            AckKind::Failed => (Kind::ServerNak, "FAIL\0"),
         };
         let ack = Notice { kind, part: None, body: body.into(), ..self.header };
         let Notice { uid, multiuid, port, .. } = ack;
@@ -72,7 +72,7 @@ mod tests {
     #[test]
     fn the_refusal_of_a_long_header_is_short_enough_to_be_passed_on() {
         let notice = Notice { uid: Uid([7; 12]), instance: vec![b'i'; 800], ..Notice::default() };
-        let datagram = Owed::for_datagram(&notice, ([127, 0, 0, 1], 1).into()).by_server(Word::Refused);
+        let datagram = PendingAck::for_datagram(&notice, ([127, 0, 0, 1], 1).into()).by_server(AckKind::Refused);
         let (ack, _) = Notice::parse(&datagram).unwrap();
         assert!(datagram.len() < MAX_HEADER && (ack.kind, ack.uid) == (Kind::ServerNak, notice.uid));
     }

@@ -91,15 +91,15 @@ pub(crate) struct Checksum {
 
 /// A datagram less its checksum, written once for any number of keys.
 #[derive(Debug)]
-pub(crate) struct Unsealed {
+pub(crate) struct PreparedDatagram {
     pub(crate) uid: Uid,
     pub(crate) is_authentic: bool,
     pub(crate) covered: Vec<u8>,
     gap: usize,
 }
 
-impl Unsealed {
-    pub(crate) fn seal(&self, checksum: Option<&[u8]>) -> Vec<u8> {
+impl PreparedDatagram {
+    pub(crate) fn with_checksum(&self, checksum: Option<&[u8]>) -> Vec<u8> {
         let (before, after) = self.covered.split_at(self.gap);
         [before, &checksum.map_or_else(|| to_hex(&[0; 4]), to_zcode), &[0], after].concat()
     }
@@ -163,14 +163,19 @@ impl Notice {
 
     /// The datagram, with the checksum that `checksum_of` makes of all the rest.
     pub(crate) fn encode_signed<E>(&self, checksum_of: impl FnOnce(&[u8]) -> Result<Vec<u8>, E>) -> Result<Vec<u8>, E> {
-        let unsealed = self.unsealed();
-        Ok(unsealed.seal(Some(&checksum_of(&unsealed.covered)?)))
+        let prepared = self.prepared();
+        Ok(prepared.with_checksum(Some(&checksum_of(&prepared.covered)?)))
     }
 
-    pub(crate) fn unsealed(&self) -> Unsealed {
+    pub(crate) fn prepared(&self) -> PreparedDatagram {
         let header = self.header();
         let gap = header.iter().take(CHECKSUM_FIELD).map(|field| field.len() + 1).sum();
-        Unsealed { uid: self.uid, is_authentic: self.claims_authentic, covered: covered(&header, &self.body), gap }
+        PreparedDatagram {
+            uid: self.uid,
+            is_authentic: self.claims_authentic,
+            covered: covered(&header, &self.body),
+            gap,
+        }
     }
 
     pub(crate) fn is_fragment(&self) -> bool {

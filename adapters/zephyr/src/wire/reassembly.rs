@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use hashlink::{LinkedHashMap, LruCache};
 use windrose_core::model::Digest;
 
-use super::{MAX_BODY, Notice, Owed, Part, Uid};
+use super::{MAX_BODY, Notice, Part, PendingAck, Uid};
 
 /// A sender that has just begun sends a lost fragment again three times in this while.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -30,7 +30,7 @@ pub(crate) struct Arrival {
     pub(crate) notice: Notice,
     /// Whether we checked the checksum of every datagram in it.
     pub(crate) verified: bool,
-    pub(crate) acks: Vec<Owed>,
+    pub(crate) acks: Vec<PendingAck>,
 }
 
 #[derive(Debug)]
@@ -44,11 +44,11 @@ pub(crate) enum Progress {
 }
 
 /// Sorts by the offset.
-type Place = (usize, Uid);
+type FragmentKey = (usize, Uid);
 
 struct Partial {
-    fragments: BTreeMap<Place, Arrival>,
-    unreleased: Vec<Place>,
+    fragments: BTreeMap<FragmentKey, Arrival>,
+    unreleased: Vec<FragmentKey>,
     /// The length of the body up to the first hole.
     joined: usize,
     total: usize,
@@ -203,7 +203,7 @@ impl Partial {
     }
 
     fn release(&mut self) -> Vec<Arrival> {
-        let copy = |place: Place| {
+        let copy = |place: FragmentKey| {
             let Arrival { notice, verified, acks } = self.fragments.get_mut(&place)?;
             Some(Arrival { notice: notice.clone(), verified: *verified, acks: take(acks) })
         };
@@ -246,7 +246,7 @@ mod tests {
     }
 
     fn arrival(notice: &Notice) -> Arrival {
-        let acks = vec![Owed::for_datagram(notice, ([127, 0, 0, 1], 2103).into())];
+        let acks = vec![PendingAck::for_datagram(notice, ([127, 0, 0, 1], 2103).into())];
         Arrival { notice: notice.clone(), verified: true, acks }
     }
 

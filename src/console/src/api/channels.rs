@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use windrose_core::control;
 use windrose_core::control::listing::ChannelView;
-use windrose_core::control::{Objection, Office};
+use windrose_core::control::{Control, ControlError};
 use windrose_core::model::{Channel, Party};
 use windrose_core::policy::{ChannelSettings, Grant};
 use windrose_http::{Body, Params, Problem, Routes, channel_in};
@@ -19,7 +19,7 @@ const CHANNELS: &str = "/api/v1/channels";
 /// Counts the deliveries that deleting a channel has cancelled.
 pub const CANCELLED_HEADER: &str = "windrose-cancelled";
 
-pub(super) fn routes() -> Routes<Office> {
+pub(super) fn routes() -> Routes<Control> {
     Routes::default()
         .on(
             list,
@@ -70,40 +70,40 @@ struct Granted {
 }
 
 async fn list(visitor: Visitor, Params(wanted): Params<Wanted>) -> Reply {
-    visitor.list("channels", control::listing::list(&visitor.desk(), wanted.channel, wanted.after).await)
+    visitor.list("channels", control::listing::list(&visitor.session(), wanted.channel, wanted.after).await)
 }
 
 async fn show(visitor: Visitor, uri: Uri) -> Reply {
-    answer(&visitor, StatusCode::OK, control::listing::get(&visitor.desk(), channel_in(&uri, CHANNELS)?).await)
+    answer(&visitor, StatusCode::OK, control::listing::get(&visitor.session(), channel_in(&uri, CHANNELS)?).await)
 }
 
 async fn create(visitor: Visitor, uri: Uri, body: Body) -> Reply {
-    let created = control::channels::create(&visitor.desk(), channel_in(&uri, CHANNELS)?, keys_in(&body)?).await;
+    let created = control::channels::create(&visitor.session(), channel_in(&uri, CHANNELS)?, keys_in(&body)?).await;
     answer(&visitor, StatusCode::CREATED, created)
 }
 
 /// An empty body would open a secure channel, so here it is not taken for `{}`.
 async fn configure(visitor: Visitor, uri: Uri, IfMatch(expected): IfMatch, body: Body) -> Reply {
     let configured =
-        control::channels::configure(&visitor.desk(), channel_in(&uri, CHANNELS)?, body.json()?, expected).await;
+        control::channels::configure(&visitor.session(), channel_in(&uri, CHANNELS)?, body.json()?, expected).await;
     answer(&visitor, StatusCode::OK, configured)
 }
 
 async fn remove(visitor: Visitor, uri: Uri, IfMatch(expected): IfMatch) -> Reply {
     let cancelled = visitor
-        .allowed(control::deletion::delete(&visitor.desk(), channel_in(&uri, CHANNELS)?, None, expected).await)?;
+        .allowed(control::deletion::delete(&visitor.session(), channel_in(&uri, CHANNELS)?, None, expected).await)?;
     Ok((StatusCode::NO_CONTENT, [(CANCELLED_HEADER, cancelled)]).into_response())
 }
 
 async fn grants(visitor: Visitor, Params(under): Params<Under>) -> Reply {
-    visitor.list("grants", control::approvals::grants(&visitor.desk(), &under.channel))
+    visitor.list("grants", control::approvals::grants(&visitor.session(), &under.channel))
 }
 
 async fn revoke(visitor: Visitor, Params(granted): Params<Granted>) -> Reply {
-    visitor.done(control::approvals::revoke(&visitor.desk(), granted.channel, granted.principal).await)
+    visitor.done(control::approvals::revoke(&visitor.session(), granted.channel, granted.principal).await)
 }
 
-fn answer(visitor: &Visitor, status: StatusCode, view: Result<ChannelView, Objection>) -> Reply {
+fn answer(visitor: &Visitor, status: StatusCode, view: Result<ChannelView, ControlError>) -> Reply {
     let view = visitor.allowed(view)?;
     Ok(with_etag(reply(status, &view), view.version))
 }

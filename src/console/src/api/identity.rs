@@ -6,20 +6,22 @@ use axum::response::IntoResponse;
 use schemars::JsonSchema;
 use serde::Deserialize;
 use windrose_core::control;
-use windrose_core::control::Office;
+use windrose_core::control::Control;
 use windrose_core::control::addresses::AddressView;
-use windrose_core::control::tokens::{TokenView, TokenWish};
+use windrose_core::control::tokens::{TokenRequest, TokenView};
 use windrose_core::model::Address;
 use windrose_http::{Body, Params, Routes};
 
 use super::{Reply, Visitor, delete, get, post, reply};
 
-pub(super) fn routes() -> Routes<Office> {
+pub(super) fn routes() -> Routes<Control> {
     Routes::default()
         .on(tokens, get("tokens", "List issued tokens").gives_list::<TokenView>("tokens"))
         .on(
             issue,
-            post("tokens", "Issue a token").takes::<TokenWish>().gives::<TokenView>(201, "The token, shown this once"),
+            post("tokens", "Issue a token")
+                .takes::<TokenRequest>()
+                .gives::<TokenView>(201, "The token, shown this once"),
         )
         .on(revoke, delete("tokens/{id}", "Revoke a token").gives_nothing(204, "Revoked"))
         .on(addresses, get("addresses", "List your addresses").gives_list::<AddressView>("addresses"))
@@ -45,33 +47,33 @@ struct Proved {
 }
 
 async fn tokens(visitor: Visitor) -> Reply {
-    visitor.list("tokens", control::tokens::list(&visitor.desk()))
+    visitor.list("tokens", control::tokens::list(&visitor.session()))
 }
 
 async fn issue(visitor: Visitor, body: Body) -> Reply {
-    Ok(reply(StatusCode::CREATED, visitor.allowed(control::tokens::issue(&visitor.desk(), body.json()?).await)?))
+    Ok(reply(StatusCode::CREATED, visitor.allowed(control::tokens::issue(&visitor.session(), body.json()?).await)?))
 }
 
 async fn revoke(visitor: Visitor, Path(id): Path<String>) -> Reply {
-    visitor.done(control::tokens::revoke(&visitor.desk(), id).await)
+    visitor.done(control::tokens::revoke(&visitor.session(), id).await)
 }
 
 async fn addresses(visitor: Visitor) -> Reply {
-    visitor.list("addresses", control::addresses::list(&visitor.desk()))
+    visitor.list("addresses", control::addresses::list(&visitor.session()))
 }
 
 async fn claim(visitor: Visitor, body: Body) -> Reply {
     let Named { address } = body.json()?;
     visitor
-        .allowed(control::addresses::claim(&visitor.desk(), address).await)
+        .allowed(control::addresses::claim(&visitor.session(), address).await)
         .map(|()| StatusCode::ACCEPTED.into_response())
 }
 
 async fn join(visitor: Visitor, body: Body) -> Reply {
     let Proved { address, code } = body.json()?;
-    visitor.done(control::addresses::join(&visitor.desk(), address, code).await)
+    visitor.done(control::addresses::join(&visitor.session(), address, code).await)
 }
 
 async fn leave(visitor: Visitor, Params(Named { address }): Params<Named>) -> Reply {
-    visitor.done(control::addresses::leave(&visitor.desk(), address).await)
+    visitor.done(control::addresses::leave(&visitor.session(), address).await)
 }

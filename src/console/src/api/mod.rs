@@ -14,12 +14,12 @@ use axum::http::{Method, StatusCode};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
 use serde_json::json;
-use windrose_core::control::{Desk, Listed, Objection, Office};
+use windrose_core::control::{Control, ControlError, ListPage, Session};
 use windrose_http::{Bearer, Operation, Problem, Routes};
 
 pub use self::channels::CANCELLED_HEADER;
 
-pub(crate) fn routes() -> Routes<Office> {
+pub(crate) fn routes() -> Routes<Control> {
     subscriptions::routes().merge(channels::routes()).merge(identity::routes()).merge(operations::routes())
 }
 
@@ -44,38 +44,38 @@ type Reply = Result<Response, Problem>;
 /// The caller of one request.
 struct Visitor {
     bearer: Bearer,
-    office: Office,
+    control: Control,
 }
 
-impl FromRequestParts<Office> for Visitor {
+impl FromRequestParts<Control> for Visitor {
     type Rejection = Problem;
 
-    async fn from_request_parts(parts: &mut Parts, office: &Office) -> Result<Self, Problem> {
-        Ok(Self { bearer: Bearer::from_request_parts(parts, office).await?, office: office.clone() })
+    async fn from_request_parts(parts: &mut Parts, control: &Control) -> Result<Self, Problem> {
+        Ok(Self { bearer: Bearer::from_request_parts(parts, control).await?, control: control.clone() })
     }
 }
 
 impl Visitor {
-    fn desk(&self) -> Desk {
-        self.office.desk(self.bearer.0.clone())
+    fn session(&self) -> Session {
+        self.control.session(self.bearer.0.clone())
     }
 
-    fn allowed<T>(&self, answer: Result<T, Objection>) -> Result<T, Problem> {
-        answer.map_err(|objection| self.bearer.refused(objection))
+    fn allowed<T>(&self, answer: Result<T, ControlError>) -> Result<T, Problem> {
+        answer.map_err(|control_error| self.bearer.refused(control_error))
     }
 
-    fn show(&self, answer: Result<impl Serialize, Objection>) -> Reply {
+    fn show(&self, answer: Result<impl Serialize, ControlError>) -> Reply {
         Ok(reply(StatusCode::OK, self.allowed(answer)?))
     }
 
-    fn list(&self, name: &str, answer: Result<Listed<impl Serialize>, Objection>) -> Reply {
-        self.show(answer.map(|Listed { items, next }| match next {
+    fn list(&self, name: &str, answer: Result<ListPage<impl Serialize>, ControlError>) -> Reply {
+        self.show(answer.map(|ListPage { items, next }| match next {
             Some(next) => json!({name: items, "next": next}),
             None => json!({name: items}),
         }))
     }
 
-    fn done(&self, answer: Result<(), Objection>) -> Reply {
+    fn done(&self, answer: Result<(), ControlError>) -> Reply {
         self.allowed(answer).map(|()| StatusCode::NO_CONTENT.into_response())
     }
 }

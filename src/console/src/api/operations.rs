@@ -6,10 +6,10 @@ use axum::extract::Path;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use windrose_core::control;
-use windrose_core::control::Office;
-use windrose_core::control::backlog::{BacklogView, Steer};
+use windrose_core::control::Control;
+use windrose_core::control::backlog::{BacklogAction, BacklogView};
 use windrose_core::control::dead_letters::DeadLetterView;
-use windrose_core::control::probe::Probed;
+use windrose_core::control::probe::ProbeReport;
 use windrose_core::control::status::Status;
 use windrose_core::control::trace::Trace;
 use windrose_core::model::Channel;
@@ -18,7 +18,7 @@ use windrose_http::{Body, EventView, Params, Problem, Routes};
 
 use super::{Reply, Visitor, delete, get, post};
 
-pub(super) fn routes() -> Routes<Office> {
+pub(super) fn routes() -> Routes<Control> {
     Routes::default()
         .on(status, get("status", "Show the adapters and links").gives::<Status>(200, "Their states"))
         .on(
@@ -39,7 +39,7 @@ pub(super) fn routes() -> Routes<Office> {
             probe,
             post("probe", "Send a marked event through a channel's links")
                 .takes::<Probe>()
-                .gives::<Probed>(200, "What came of it"),
+                .gives::<ProbeReport>(200, "What came of it"),
         )
         .on(trace, get("trace/{id}", "Show where an event went").gives::<Trace>(200, "Its destinations"))
         .on(
@@ -64,7 +64,7 @@ struct Paging {
 struct Steering {
     /// A link's name, an endpoint's address, or an id from the list.
     destination: String,
-    action: Steer,
+    action: BacklogAction,
 }
 
 #[derive(Deserialize, JsonSchema)]
@@ -96,46 +96,50 @@ struct Purged {
 }
 
 async fn status(visitor: Visitor) -> Reply {
-    visitor.show(control::status::get(&visitor.desk()).await)
+    visitor.show(control::status::get(&visitor.session()).await)
 }
 
 async fn backlogs(visitor: Visitor) -> Reply {
-    visitor.list("destinations", control::backlog::list(&visitor.desk()).await)
+    visitor.list("destinations", control::backlog::list(&visitor.session()).await)
 }
 
 async fn steer(visitor: Visitor, body: Body) -> Reply {
     let Steering { destination, action } = body.json()?;
-    visitor.list("destinations", control::backlog::steer(&visitor.desk(), destination, action).await)
+    visitor.list("destinations", control::backlog::steer(&visitor.session(), destination, action).await)
 }
 
 async fn probe(visitor: Visitor, body: Body) -> Reply {
     let Probe { channel, tags, wait } = body.json()?;
-    visitor.show(control::probe::send(&visitor.desk(), &channel, tags, Duration::from_secs(wait.unwrap_or(10))).await)
+    visitor
+        .show(control::probe::send(&visitor.session(), &channel, tags, Duration::from_secs(wait.unwrap_or(10))).await)
 }
 
 async fn explain(visitor: Visitor, Params(question): Params<Question>) -> Reply {
-    visitor.show(control::explain::ask(&visitor.desk(), &question))
+    visitor.show(control::explain::ask(&visitor.session(), &question))
 }
 
 async fn trace(visitor: Visitor, Path(id): Path<String>) -> Reply {
-    visitor.show(control::trace::get(&visitor.desk(), id.parse().map_err(Problem::bad_request)?).await)
+    visitor.show(control::trace::get(&visitor.session(), id.parse().map_err(Problem::bad_request)?).await)
 }
 
 async fn dead_letters(visitor: Visitor, Params(Paging { after }): Params<Paging>) -> Reply {
-    visitor.list("dead_letters", control::dead_letters::list(&visitor.desk(), after).await)
+    visitor.list("dead_letters", control::dead_letters::list(&visitor.session(), after).await)
 }
 
 async fn dead_letter(visitor: Visitor, Path(id): Path<String>) -> Reply {
-    let (dead_letter, entry) = visitor.allowed(control::dead_letters::get(&visitor.desk(), id).await)?;
+    let (dead_letter, entry) = visitor.allowed(control::dead_letters::get(&visitor.session(), id).await)?;
     visitor.show(Ok(Opened { dead_letter, event: entry.as_ref().map(EventView::from) }))
 }
 
 async fn replay(visitor: Visitor, id: Option<Path<String>>) -> Reply {
     visitor.show(
-        control::dead_letters::replay(&visitor.desk(), id.map(|id| id.0)).await.map(|replayed| Replayed { replayed }),
+        control::dead_letters::replay(&visitor.session(), id.map(|id| id.0))
+            .await
+            .map(|replayed| Replayed { replayed }),
     )
 }
 
 async fn purge(visitor: Visitor, id: Option<Path<String>>) -> Reply {
-    visitor.show(control::dead_letters::purge(&visitor.desk(), id.map(|id| id.0)).await.map(|purged| Purged { purged }))
+    visitor
+        .show(control::dead_letters::purge(&visitor.session(), id.map(|id| id.0)).await.map(|purged| Purged { purged }))
 }

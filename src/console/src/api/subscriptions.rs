@@ -5,20 +5,20 @@ use axum::http::StatusCode;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use windrose_core::control;
-use windrose_core::control::subscriptions::Wish;
-use windrose_core::control::{Objection, Office, SubscriptionView};
+use windrose_core::control::subscriptions::SubscribeRequest;
+use windrose_core::control::{Control, ControlError, SubscriptionView};
 use windrose_core::model::{Channel, SubscriptionId};
-use windrose_core::policy::Standing;
+use windrose_core::policy::SubscriptionState;
 use windrose_http::{Body, Params, Problem, Routes};
 
 use super::preconditions::{IfMatch, conditional, with_etag};
 use super::{Reply, Visitor, delete, get, post, reply};
 
-pub(super) fn routes() -> Routes<Office> {
+pub(super) fn routes() -> Routes<Control> {
     let act = |action: &str, summary: &str| {
         post(&format!("subscriptions/{{id}}/{action}"), summary).gives::<SubscriptionView>(200, "The subscription")
     };
-    let adding = (post("subscriptions", "Subscribe, or apply").takes::<Wish>())
+    let adding = (post("subscriptions", "Subscribe, or apply").takes::<SubscribeRequest>())
         .gives::<SubscriptionView>(201, "It is active")
         .gives::<SubscriptionView>(202, "It is pending");
     Routes::default()
@@ -47,7 +47,7 @@ pub(super) fn routes() -> Routes<Office> {
 #[serde(default, deny_unknown_fields)]
 struct Wanted {
     channel: Channel,
-    state: Option<Standing>,
+    state: Option<SubscriptionState>,
     after: Option<SubscriptionId>,
 }
 
@@ -66,57 +66,58 @@ struct Confirmation {
 #[derive(Serialize, JsonSchema)]
 struct Confirmed {
     id: SubscriptionId,
-    state: Standing,
+    state: SubscriptionState,
 }
 
 async fn list(visitor: Visitor, Params(wanted): Params<Wanted>) -> Reply {
     visitor.list(
         "subscriptions",
-        control::subscriptions::list(&visitor.desk(), &wanted.channel, wanted.state, wanted.after),
+        control::subscriptions::list(&visitor.session(), &wanted.channel, wanted.state, wanted.after),
     )
 }
 
 async fn add(visitor: Visitor, body: Body) -> Reply {
-    let added = visitor.allowed(control::subscriptions::subscribe(&visitor.desk(), body.json()?).await)?;
-    let status = if added.state == Standing::Pending { StatusCode::ACCEPTED } else { StatusCode::CREATED };
+    let added = visitor.allowed(control::subscriptions::subscribe(&visitor.session(), body.json()?).await)?;
+    let status = if added.state == SubscriptionState::Pending { StatusCode::ACCEPTED } else { StatusCode::CREATED };
     Ok(with_etag(reply(status, &added), Some(added.version)))
 }
 
 async fn show(visitor: Visitor, id: Path<String>) -> Reply {
-    answer(&visitor, control::subscriptions::get(&visitor.desk(), parse(&id)?))
+    answer(&visitor, control::subscriptions::get(&visitor.session(), parse(&id)?))
 }
 
 async fn remove(visitor: Visitor, id: Path<String>) -> Reply {
-    visitor.done(control::subscriptions::unsubscribe(&visitor.desk(), parse(&id)?).await)
+    visitor.done(control::subscriptions::unsubscribe(&visitor.session(), parse(&id)?).await)
 }
 
 async fn approve(visitor: Visitor, id: Path<String>, IfMatch(expected): IfMatch) -> Reply {
-    answer(&visitor, control::approvals::approve(&visitor.desk(), parse(&id)?, expected).await)
+    answer(&visitor, control::approvals::approve(&visitor.session(), parse(&id)?, expected).await)
 }
 
 async fn deny(visitor: Visitor, id: Path<String>, IfMatch(expected): IfMatch, body: Body) -> Reply {
     let Denial { reason } = if body.bytes.is_empty() { Denial::default() } else { body.json()? };
-    answer(&visitor, control::approvals::deny(&visitor.desk(), parse(&id)?, reason, expected).await)
+    answer(&visitor, control::approvals::deny(&visitor.session(), parse(&id)?, reason, expected).await)
 }
 
 async fn pause(visitor: Visitor, id: Path<String>) -> Reply {
-    answer(&visitor, control::subscriptions::pause(&visitor.desk(), parse(&id)?).await)
+    answer(&visitor, control::subscriptions::pause(&visitor.session(), parse(&id)?).await)
 }
 
 async fn resume(visitor: Visitor, id: Path<String>) -> Reply {
-    answer(&visitor, control::subscriptions::resume(&visitor.desk(), parse(&id)?).await)
+    answer(&visitor, control::subscriptions::resume(&visitor.session(), parse(&id)?).await)
 }
 
 async fn confirm(visitor: Visitor, id: Path<String>, body: Body) -> Reply {
     let (id, Confirmation { code }) = (parse(&id)?, body.json()?);
-    visitor.show(control::subscriptions::confirm(&visitor.desk(), id, code).await.map(|state| Confirmed { id, state }))
+    visitor
+        .show(control::subscriptions::confirm(&visitor.session(), id, code).await.map(|state| Confirmed { id, state }))
 }
 
-fn answer(visitor: &Visitor, view: Result<SubscriptionView, Objection>) -> Reply {
+fn answer(visitor: &Visitor, view: Result<SubscriptionView, ControlError>) -> Reply {
     let view = visitor.allowed(view)?;
     Ok(with_etag(reply(StatusCode::OK, &view), Some(view.version)))
 }
 
 fn parse(id: &str) -> Result<SubscriptionId, Problem> {
-    id.parse().map_err(|_| Objection::NotFound("subscription").into())
+    id.parse().map_err(|_| ControlError::NotFound("subscription").into())
 }

@@ -110,7 +110,7 @@ impl Visitor {
 
     fn banner(&self, section: Section) -> Markup {
         let is_administering = ADMINISTRATION.iter().any(|(listed, ..)| *listed == section);
-        let requests = self.principal().map_or(0, |_| control::subscriptions::applications(&self.desk).len());
+        let requests = self.principal().map_or(0, |_| control::subscriptions::applications(&self.session).len());
         html! {
             header.banner {
                 a.brand href="/" { img src=(assets::url("icon.svg")) alt="" width="28" height="28"; "Windrose" }
@@ -122,7 +122,7 @@ impl Visitor {
                             @if listed == Section::Requests { " " span #request-count .count hidden[requests == 0] { (requests) } }
                         }))
                     }
-                    @if self.desk.caller().is_admin() { (link(is_administering, "/admin", html! { "Gateway" })) }
+                    @if self.session.caller().is_admin() { (link(is_administering, "/admin", html! { "Gateway" })) }
                 }
                 @if let Some(name) = self.principal() {
                     a.who href="/account" aria-current=[(section == Section::Account).then_some("page")] {

@@ -8,7 +8,7 @@ use axum::response::sse::{Event, KeepAlive, Sse};
 use futures::stream::{self, Stream, StreamExt};
 use tokio::time::{sleep, timeout};
 use windrose_core::control;
-use windrose_core::control::Desk;
+use windrose_core::control::Session;
 use windrose_core::log::Query;
 use windrose_core::model::{Channel, Scope, SubscriptionId};
 use windrose_core::policy::{Action, Privacy};
@@ -42,10 +42,10 @@ struct Shown {
 }
 
 impl Shown {
-    fn is_true_for(&self, desk: &Desk) -> bool {
+    fn is_true_for(&self, session: &Session) -> bool {
         let Some(Scope { channel, depth }) = &self.scope else { return true };
-        desk.may(Action::Subscribe(*depth), channel) != self.is_applying
-            && self.privacy.is_none_or(|shown| control::policies::privacy(desk, channel) == Some(shown))
+        session.may(Action::Subscribe(*depth), channel) != self.is_applying
+            && self.privacy.is_none_or(|shown| control::policies::privacy(session, channel) == Some(shown))
     }
 }
 
@@ -62,7 +62,7 @@ pub(super) async fn serve(visitor: Visitor, form: Form) -> Reply {
     });
     let is_same_reader = form.get("as") == visitor.principal().map(|name| name.as_str());
     let shown = Shown { scope, is_applying: form.get("applying").is_some(), privacy: form.parse("privacy")? };
-    let news = stream::select(messages(visitor.desk.clone(), query), standing(visitor, shown));
+    let news = stream::select(messages(visitor.session.clone(), query), standing(visitor, shown));
     let events = news.take_until(sleep(LONGEST)).scan(is_same_reader, |goes_on, news| {
         *goes_on &= !matches!(news, News::Stale);
         std::future::ready(match news {
@@ -75,18 +75,18 @@ pub(super) async fn serve(visitor: Visitor, form: Form) -> Reply {
     Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default())).into_response())
 }
 
-fn messages(desk: Desk, query: Option<Query>) -> impl Stream<Item = News> {
-    let pages = stream::unfold((desk, query), async |(desk, query)| {
+fn messages(session: Session, query: Option<Query>) -> impl Stream<Item = News> {
+    let pages = stream::unfold((session, query), async |(session, query)| {
         let mut query = query?;
-        let reading = match desk.renewed() {
-            Some(desk) => control::history::read(&desk, &query).await.ok(),
+        let reading = match session.renewed() {
+            Some(session) => control::history::read(&session, &query).await.ok(),
             None => None,
         };
-        let Some(reading) = reading else { return Some((vec![News::Stale], (desk, None))) };
+        let Some(reading) = reading else { return Some((vec![News::Stale], (session, None))) };
         let articles = reading.entries.iter().map(|entry| message::brief(&entry.event, &query.scope.channel));
         let news = articles.map(|article| News::Message(article.into_string())).collect();
         query.after = Some(reading.next);
-        Some((news, (desk, Some(query))))
+        Some((news, (session, Some(query))))
     });
     pages.flat_map(stream::iter)
 }
@@ -99,19 +99,22 @@ pub(super) fn watching(channel: &Channel, is_applying: bool) -> String {
 
 /// Watches what the reader may do.
 fn standing(visitor: Visitor, shown: Shown) -> impl Stream<Item = News> {
-    let is_as_shown = move |desk: &Desk| shown.is_true_for(desk);
-    let start = (visitor.console.office.changes(), visitor.desk, is_as_shown, None::<Vec<SubscriptionId>>);
-    stream::unfold(start, async |(mut changes, desk, is_as_shown, known)| {
+    let is_as_shown = move |session: &Session| shown.is_true_for(session);
+    let start = (visitor.console.control.changes(), visitor.session, is_as_shown, None::<Vec<SubscriptionId>>);
+    stream::unfold(start, async |(mut changes, session, is_as_shown, known)| {
         loop {
-            let Some(now) = desk.renewed().filter(&is_as_shown) else {
-                return Some((News::Stale, (changes, desk, is_as_shown, known)));
+            let Some(now) = session.renewed().filter(&is_as_shown) else {
+                return Some((News::Stale, (changes, session, is_as_shown, known)));
             };
             let waiting = now
                 .caller()
                 .principal()
                 .map(|_| Vec::from_iter(control::subscriptions::applications(&now).iter().map(|it| it.id)));
             if waiting != known {
-                return Some((News::Requests(waiting.iter().flatten().count()), (changes, desk, is_as_shown, waiting)));
+                return Some((
+                    News::Requests(waiting.iter().flatten().count()),
+                    (changes, session, is_as_shown, waiting),
+                ));
             }
             drop(timeout(LOOK_EVERY, changes.changed()).await);
             sleep(REST).await;

@@ -17,7 +17,7 @@ use std::sync::Arc;
 use axum::middleware::from_fn_with_state;
 use axum::response::Response;
 use axum::routing::{any, get};
-use windrose_core::control::{Objection, Office};
+use windrose_core::control::{Control, ControlError};
 use windrose_http::{Problem, Root, Routes, Settings};
 
 /// A link's secret after this signs in at once.
@@ -31,19 +31,19 @@ pub enum Invitations {
 }
 
 struct Console {
-    office: Office,
+    control: Control,
     public_url: Option<String>,
     is_encrypted: bool,
 }
 
 type Reply = Result<Response, Problem>;
 
-pub(crate) fn routes(office: Office, settings: &Settings, invitations: Invitations) -> Routes {
+pub(crate) fn routes(control: Control, settings: &Settings, invitations: Invitations) -> Routes {
     let public_url = settings.public_url().map(str::to_owned);
-    let console = Arc::new(Console { office, public_url, is_encrypted: settings.is_encrypted() });
+    let console = Arc::new(Console { control, public_url, is_encrypted: settings.is_encrypted() });
     let guard = from_fn_with_state(console, guard::around);
     let for_people = Some(get(pages::tree::show).route_layer(guard.clone()));
-    let for_strays = Some(any(async || Problem::from(Objection::NotFound("page"))).layer(guard.clone()));
+    let for_strays = Some(any(async || Problem::from(ControlError::NotFound("page"))).layer(guard.clone()));
     let root = Root { for_people, for_strays, for_programs: None };
     let pages = pages::routes(invitations).route(live::PATH, get(live::serve)).route_layer(guard);
     Routes::from(pages).merge(assets::routes()).merge(root)

@@ -7,7 +7,7 @@ use axum::http::header::HOST;
 use axum::http::request::Parts;
 use axum::http::uri::Authority;
 use axum::http::{StatusCode, Uri};
-use windrose_core::control::Desk;
+use windrose_core::control::Session;
 use windrose_core::model::PrincipalName;
 use windrose_core::policy::Caller;
 use windrose_http::{Bearer, Problem, proxied_user};
@@ -18,7 +18,7 @@ use super::session::Cookie;
 #[derive(Clone)]
 pub(super) struct Visitor {
     pub(super) console: Arc<Console>,
-    pub(super) desk: Desk,
+    pub(super) session: Session,
     pub(super) uri: Uri,
     /// Where they reach the gateway.
     pub(super) base_url: String,
@@ -33,7 +33,7 @@ impl Visitor {
         let scheme = if console.is_encrypted { "https" } else { "http" };
         let asked_for = || format!("{scheme}://{}", host.as_ref().map_or("localhost", Authority::as_str));
         Self {
-            desk: console.office.desk(Caller::anonymous()),
+            session: console.control.session(Caller::anonymous()),
             base_url: console.public_url.clone().unwrap_or_else(asked_for),
             uri: parts.uri.clone(),
             is_proxied: false,
@@ -44,23 +44,23 @@ impl Visitor {
 
     /// A session that has ended leaves them a stranger.
     pub(super) fn identified(&self, parts: &Parts) -> Result<Self, Problem> {
-        let (office, proxied) = (&self.console.office, proxied_user(parts)?);
+        let (control, proxied) = (&self.console.control, proxied_user(parts)?);
         let unknown = |name: &str| {
             let why = format!("your sign-on calls you {name:?}, which is no principal here; tell the operator");
             Problem::new(StatusCode::FORBIDDEN, why)
         };
         let caller = match proxied {
-            Some(name) => Some(office.signed_on(name).ok_or_else(|| unknown(name))?),
+            Some(name) => Some(control.signed_on(name).ok_or_else(|| unknown(name))?),
             None => {
-                self.console.cookie_in(&parts.headers, Cookie::Session).and_then(|secret| office.session_of(secret))
+                self.console.cookie_in(&parts.headers, Cookie::Session).and_then(|secret| control.session_of(secret))
             }
         };
-        let Bearer(caller) = Bearer::admit(parts, office, caller.or(Some(Caller::anonymous())))?;
-        Ok(Self { desk: office.desk(caller), is_proxied: proxied.is_some(), ..self.clone() })
+        let Bearer(caller) = Bearer::admit(parts, control, caller.or(Some(Caller::anonymous())))?;
+        Ok(Self { session: control.session(caller), is_proxied: proxied.is_some(), ..self.clone() })
     }
 
     pub(super) fn principal(&self) -> Option<&PrincipalName> {
-        self.desk.caller().principal()
+        self.session.caller().principal()
     }
 
     pub(super) fn signed_in(&self) -> Result<&PrincipalName, Problem> {
@@ -69,7 +69,7 @@ impl Visitor {
 
     pub(super) fn administering(&self) -> Result<(), Problem> {
         self.signed_in()?;
-        Ok(self.desk.require_admin()?)
+        Ok(self.session.require_admin()?)
     }
 
     /// The page to come back to.

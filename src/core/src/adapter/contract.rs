@@ -9,8 +9,8 @@ use serde::de::DeserializeOwned;
 
 use super::port::Port;
 use crate::delivery::Outbox;
-use crate::model::{Direction, Finding, Leg, Name, SettingError, Situation};
-use crate::policy::{AdapterSite, Credential, EndpointCheck, Reach, Signs, Site};
+use crate::model::{Direction, DoctorContext, Finding, Leg, Name, SettingError};
+use crate::policy::{AdapterInfo, Credential, EndpointCheck, Locations, Reach, Site};
 use crate::runtime::StartError;
 
 /// An adapter's work, which ends soon after [`Port::stopping`].
@@ -68,8 +68,8 @@ pub trait Adapter: Sized + Send + 'static {
     }
 
     /// Where people find a channel in its protocol.
-    fn signs(&self) -> Signs {
-        Signs::default()
+    fn locations(&self) -> Locations {
+        Locations::default()
     }
 
     /// Where `start` will listen. A reload is refused if another program is there.
@@ -78,12 +78,12 @@ pub trait Adapter: Sized + Send + 'static {
     }
 
     /// Tries its peers for `windrose doctor`, and leaves nothing behind there.
-    fn examine(self, _: Situation) -> impl Future<Output = Vec<Finding>> {
+    fn examine(self, _: DoctorContext) -> impl Future<Output = Vec<Finding>> {
         async { Vec::new() }
     }
 
     /// The same, for an adapter whose findings depend on the rules.
-    fn examine_for(self, _: &Site, situation: Situation) -> impl Future<Output = Vec<Finding>> {
+    fn examine_for(self, _: &Site, situation: DoctorContext) -> impl Future<Output = Vec<Finding>> {
         self.examine(situation)
     }
 
@@ -106,13 +106,13 @@ impl Listening {
 }
 
 /// What the core is told of an adapter.
-pub fn describe<A: Adapter>(name: Name, adapter: &A) -> AdapterSite {
-    AdapterSite {
+pub fn describe<A: Adapter>(name: Name, adapter: &A) -> AdapterInfo {
+    AdapterInfo {
         name,
         kind: A::TYPE,
         account: adapter.account(),
         protocol: A::PROTOCOL,
-        signs: adapter.signs(),
+        locations: adapter.locations(),
         reach: adapter.reach(),
         amends: A::AMENDS,
         window: A::WINDOW,

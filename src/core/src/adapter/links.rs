@@ -29,7 +29,7 @@ impl<L> Links<L> {
         self.0.read().iter().find(|link| is_wanted(link)).cloned()
     }
 
-    /// Does `work` for each link, on the gateway that is on duty, and begins anew with those that `open` makes of a
+    /// Does `work` for each link, on the gateway that is the holder, and begins anew with those that `open` makes of a
     /// reload. It never returns.
     pub async fn tend<A: Adapter, W: Future<Output = ()>, O: Future<Output = Result<Vec<L>, StartError>>>(
         &self,
@@ -38,7 +38,7 @@ impl<L> Links<L> {
         open: impl Fn(A) -> O,
     ) {
         loop {
-            let ours = Vec::from_iter(self.all().into_iter().filter(|_| port.is_on_duty()).map(&work));
+            let ours = Vec::from_iter(self.all().into_iter().filter(|_| port.is_holder()).map(&work));
             let successor = tokio::select! {
                 successor = port.relinked() => successor,
                 _ = join(join_all(ours), pending::<()>()) => return,

@@ -50,12 +50,12 @@ impl Locks {
     }
 
     /// Waits until no other change to the state is under way.
-    pub(crate) async fn turn_alone(self: &Arc<Self>) -> Result<impl Send + use<>, StoreError> {
+    pub(crate) async fn lock_alone(self: &Arc<Self>) -> Result<impl Send + use<>, StoreError> {
         Ok((Arc::clone(&self.local).write_owned().await, self.exclude_changes().await?))
     }
 
     /// For changes that touch nothing of others', and so can share a sync.
-    pub(crate) async fn shared_turn(self: &Arc<Self>) -> Result<impl Send + use<>, StoreError> {
+    pub(crate) async fn lock_shared(self: &Arc<Self>) -> Result<impl Send + use<>, StoreError> {
         Ok((Arc::clone(&self.local).read_owned().await, self.exclude_changes().await?))
     }
 

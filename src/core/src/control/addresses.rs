@@ -6,12 +6,12 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::codes::{Purpose, wrong_code};
-use super::error::{ControlResult, Objection};
-use super::paging::Listed;
-use super::session::Desk;
+use super::error::{ControlError, ControlResult};
+use super::paging::ListPage;
+use super::session::Session;
 use super::{confirmation, endpoints, settling};
 use crate::model::{Address, Channel};
-use crate::policy::{Availability, Fact};
+use crate::policy::{Availability, PolicyRecord};
 
 const MAX_PROVED: usize = 32;
 
@@ -31,9 +31,9 @@ pub struct DeliveryAddress {
 }
 
 /// The caller's addresses that an adapter delivers to, each followed by its usual digests.
-pub fn deliveries(desk: &Desk) -> Vec<DeliveryAddress> {
-    let (state, mut ways) = (desk.services.policy.read(), Vec::new());
-    for address in &desk.caller.addresses {
+pub fn deliveries(session: &Session) -> Vec<DeliveryAddress> {
+    let (state, mut ways) = (session.services.policy.read(), Vec::new());
+    for address in &session.caller.addresses {
         let Some(reach) = state.reach_of(address) else { continue };
         let named =
             [""].iter().chain(reach.digests).map(|end| Address::new(address.scheme(), &[address.name(), end].concat()));
@@ -44,65 +44,70 @@ pub fn deliveries(desk: &Desk) -> Vec<DeliveryAddress> {
     ways
 }
 
-pub fn list(desk: &Desk) -> ControlResult<Listed<AddressView>> {
-    let (principal, directory) = (desk.principal()?, &desk.services.policy.read().directory);
+pub fn list(session: &Session) -> ControlResult<ListPage<AddressView>> {
+    let (principal, directory) = (session.principal()?, &session.services.policy.read().directory);
     let view = |address: Address| AddressView { proved: directory.proved_by(principal).contains(&address), address };
-    Ok(Listed { items: directory.member(principal).addresses.into_iter().map(view).collect(), next: None })
+    Ok(ListPage { items: directory.member(principal).addresses.into_iter().map(view).collect(), next: None })
 }
 
 /// Sends the address a code for [`join`].
-pub async fn claim(desk: &Desk, address: Address) -> ControlResult<()> {
-    desk.change_own(async move |desk| {
-        let address = free_address(&desk, &address)?;
-        confirmation::send_code(&desk, &address, &Purpose::Joining(&address, desk.principal()?)).await
-    })
-    .await
+pub async fn claim(session: &Session, address: Address) -> ControlResult<()> {
+    session
+        .change_own(async move |session| {
+            let address = free_address(&session, &address)?;
+            confirmation::send_code(&session, &address, &Purpose::Joining(&address, session.principal()?)).await
+        })
+        .await
 }
 
-pub async fn join(desk: &Desk, address: Address, code: String) -> ControlResult<()> {
-    desk.change_alone(async move |desk| {
-        let (address, principal) = (free_address(&desk, &address)?, desk.principal()?);
-        if !desk.services.codes.is_right(&code, &Purpose::Joining(&address, principal)) {
-            return Err(wrong_code());
-        }
-        desk.services.policy.record(vec![Fact::Proof(address.clone(), principal.clone())]).await?;
-        endpoints::welcome(&desk.services, &address).await?;
-        settling::settle_under(&desk.services, &Channel::root()).await?;
-        Ok(())
-    })
-    .await
+pub async fn join(session: &Session, address: Address, code: String) -> ControlResult<()> {
+    session
+        .change_alone(async move |session| {
+            let (address, principal) = (free_address(&session, &address)?, session.principal()?);
+            if !session.services.codes.is_right(&code, &Purpose::Joining(&address, principal)) {
+                return Err(wrong_code());
+            }
+            session.services.policy.record(vec![PolicyRecord::Proof(address.clone(), principal.clone())]).await?;
+            endpoints::welcome(&session.services, &address).await?;
+            settling::settle_under(&session.services, &Channel::root()).await?;
+            Ok(())
+        })
+        .await
 }
 
 /// Also ends the caller's subscriptions that go there.
-pub async fn leave(desk: &Desk, address: Address) -> ControlResult<()> {
-    desk.change_alone(async move |desk| {
-        let (party, principal) = (desk.party()?, desk.principal()?);
-        let facts = {
-            let state = desk.services.policy.read();
-            let address = state.spell_endpoint(&address).unwrap_or(address);
-            if !state.directory.proved_by(principal).contains(&address) {
-                return Err(Objection::NotFound("address joined by proof"));
-            }
-            let is_there = |endpoint: &Address| state.person_at(endpoint) == address;
-            let going_there =
-                state.subscriptions.held_by(&party).filter(|held| held.terms.endpoint.iter().any(is_there));
-            let subscriptions: Vec<Fact> = going_there.cloned().map(Fact::Subscription).collect();
-            [subscriptions, vec![Fact::Proof(address, principal.clone())]].concat()
-        };
-        Ok(desk.services.policy.erase(facts).await?)
-    })
-    .await
+pub async fn leave(session: &Session, address: Address) -> ControlResult<()> {
+    session
+        .change_alone(async move |session| {
+            let (party, principal) = (session.party()?, session.principal()?);
+            let facts = {
+                let state = session.services.policy.read();
+                let address = state.spell_endpoint(&address).unwrap_or(address);
+                if !state.directory.proved_by(principal).contains(&address) {
+                    return Err(ControlError::NotFound("address joined by proof"));
+                }
+                let is_there = |endpoint: &Address| state.person_at(endpoint) == address;
+                let going_there =
+                    state.subscriptions.held_by(&party).filter(|held| held.terms.endpoint.iter().any(is_there));
+                let subscriptions: Vec<PolicyRecord> = going_there.cloned().map(PolicyRecord::Subscription).collect();
+                [subscriptions, vec![PolicyRecord::Proof(address, principal.clone())]].concat()
+            };
+            Ok(session.services.policy.erase(facts).await?)
+        })
+        .await
 }
 
-fn free_address(desk: &Desk, written: &Address) -> ControlResult<Address> {
-    let (principal, state) = (desk.principal()?, desk.services.policy.read());
+fn free_address(session: &Session, written: &Address) -> ControlResult<Address> {
+    let (principal, state) = (session.principal()?, session.services.policy.read());
     let address = state.spell_endpoint(written)?;
     let address = state.person_at(&address);
-    state.directory.spell_address(&address).map_err(Objection::Invalid)?;
+    state.directory.spell_address(&address).map_err(ControlError::Invalid)?;
     match state.directory.principal_at(&address) {
-        Some(holder) if holder == *principal => Err(Objection::Conflict("that address is yours already".into())),
-        Some(_) => Err(Objection::Conflict("that address is another principal's; they must give it up first".into())),
+        Some(holder) if holder == *principal => Err(ControlError::Conflict("that address is yours already".into())),
+        Some(_) => {
+            Err(ControlError::Conflict("that address is another principal's; they must give it up first".into()))
+        }
         None if state.directory.proved_by(principal).len() < MAX_PROVED => Ok(address),
-        None => Err(Objection::TooMany(format!("a principal may join {MAX_PROVED} addresses; remove one"))),
+        None => Err(ControlError::TooMany(format!("a principal may join {MAX_PROVED} addresses; remove one"))),
     }
 }

@@ -1,132 +1,144 @@
 //! An owner's decisions: approving, denying and revoking.
 
-use super::error::{ControlResult, Objection};
+use super::error::{ControlError, ControlResult};
 use super::notices::ApprovalOutcome;
-use super::paging::Listed;
-use super::session::Desk;
-use super::subscriptions::Wish;
+use super::paging::ListPage;
+use super::session::Session;
+use super::subscriptions::SubscribeRequest;
 use super::validation::check_length;
 use super::views::SubscriptionView;
 use super::{endpoints, grants, listing, notices, settling, subscriptions};
-use crate::model::{Address, Channel, Deed, Party, Precondition, SubscriptionId};
-use crate::policy::{Action, Fact, Grant, Ruling, Standing, Subscription};
+use crate::model::{Address, AuditAction, Channel, Party, Precondition, SubscriptionId};
+use crate::policy::{Action, Grant, PolicyRecord, Ruling, Subscription, SubscriptionState};
 
 /// On a secure channel this grants it to the holder, for all of their protocols.
-pub async fn approve(desk: &Desk, id: SubscriptionId, expected: Precondition) -> ControlResult<SubscriptionView> {
-    desk.change_alone(async move |desk| {
-        let applied = find_owned(&desk, id, &expected)?;
-        let channel = &applied.terms.scope.channel;
-        let ruling = desk.services.policy.read().ruling_on(&applied);
-        match (ruling, applied.terms.holder.clone()) {
-            (Ruling::Allow, _) => {}
-            (Ruling::Pending, Some(holder)) => grants::grant(&desk, channel, [holder]).await?,
-            _ => {
-                let why = "its holder no longer passes `subscribe`, or lacks a grant for a secure channel above";
-                return Err(Objection::Conflict(why.into()));
+pub async fn approve(session: &Session, id: SubscriptionId, expected: Precondition) -> ControlResult<SubscriptionView> {
+    session
+        .change_alone(async move |session| {
+            let applied = find_owned(&session, id, &expected)?;
+            let channel = &applied.terms.scope.channel;
+            let ruling = session.services.policy.read().ruling_on(&applied);
+            match (ruling, applied.terms.holder.clone()) {
+                (Ruling::Allow, _) => {}
+                (Ruling::Pending, Some(holder)) => grants::grant(&session, channel, [holder]).await?,
+                _ => {
+                    let why = "its holder no longer passes `subscribe`, or lacks a grant for a secure channel above";
+                    return Err(ControlError::Conflict(why.into()));
+                }
             }
-        }
-        if applied.standing == Standing::Denied {
-            let reopened = applied.moved(Standing::Pending, desk.services.log.head());
-            desk.services.policy.record(vec![Fact::Subscription(reopened.into())]).await?;
-        }
-        settling::settle_under(&desk.services, channel).await?;
-        notices::tell_holder(
-            &desk.services,
-            &subscriptions::find(&desk, id)?,
-            ApprovalOutcome::Approved,
-            &desk.party()?,
-        )
-        .await?;
-        subscriptions::get(&desk, id)
-    })
-    .await
+            if applied.state == SubscriptionState::Denied {
+                let reopened = applied.moved(SubscriptionState::Pending, session.services.log.head());
+                session.services.policy.record(vec![PolicyRecord::Subscription(reopened.into())]).await?;
+            }
+            settling::settle_under(&session.services, channel).await?;
+            notices::notify_holder(
+                &session.services,
+                &subscriptions::find(&session, id)?,
+                ApprovalOutcome::Approved,
+                &session.party()?,
+            )
+            .await?;
+            subscriptions::get(&session, id)
+        })
+        .await
 }
 
 /// On a secure channel this also revokes the holder's grant.
 pub async fn deny(
-    desk: &Desk,
+    session: &Session,
     id: SubscriptionId,
     reason: Option<String>,
     expected: Precondition,
 ) -> ControlResult<SubscriptionView> {
     check_length("reason", reason.as_deref())?;
-    desk.change_alone(async move |desk| {
-        let held = find_owned(&desk, id, &expected)?;
-        let shut_out = match &held.terms.holder {
-            Some(holder) => grants::withdraw(&desk, &held.terms.scope.channel, holder).await?,
-            None => Vec::new(),
-        };
-        if held.standing == Standing::Pending {
-            let applicant = desk.services.policy.read().caller_of(&held);
-            desk.services.audit.note_refusal(&applicant, Deed::Subscribe, &held.terms.scope.channel);
-        }
-        grants::mark_denied(&desk, [held].into_iter().chain(shut_out).collect(), reason).await?;
-        notices::tell_holder(&desk.services, &subscriptions::find(&desk, id)?, ApprovalOutcome::Denied, &desk.party()?)
+    session
+        .change_alone(async move |session| {
+            let held = find_owned(&session, id, &expected)?;
+            let shut_out = match &held.terms.holder {
+                Some(holder) => grants::withdraw(&session, &held.terms.scope.channel, holder).await?,
+                None => Vec::new(),
+            };
+            if held.state == SubscriptionState::Pending {
+                let applicant = session.services.policy.read().caller_of(&held);
+                session.services.audit.note_refusal(&applicant, AuditAction::Subscribe, &held.terms.scope.channel);
+            }
+            grants::mark_denied(&session, [held].into_iter().chain(shut_out).collect(), reason).await?;
+            notices::notify_holder(
+                &session.services,
+                &subscriptions::find(&session, id)?,
+                ApprovalOutcome::Denied,
+                &session.party()?,
+            )
             .await?;
-        subscriptions::get(&desk, id)
-    })
-    .await
+            subscriptions::get(&session, id)
+        })
+        .await
 }
 
 /// Takes a grant away, whether or not its holder has a subscription.
-pub async fn revoke(desk: &Desk, channel: Channel, holder: Party) -> ControlResult<()> {
-    desk.change_alone(async move |desk| {
-        desk.require(Action::Own, &channel)?;
-        let grant = desk.services.policy.read().rules.grants.get(&channel, &holder).cloned();
-        let grant = grant.ok_or(Objection::NotFound("grant"))?;
-        let shut_out = grants::withdraw(&desk, &channel, &holder).await?;
-        grants::mark_denied(&desk, shut_out, None).await?;
-        notices::tell_of_revocation(&desk.services, &grant, &desk.party()?).await
-    })
-    .await
+pub async fn revoke(session: &Session, channel: Channel, holder: Party) -> ControlResult<()> {
+    session
+        .change_alone(async move |session| {
+            session.require(Action::Own, &channel)?;
+            let grant = session.services.policy.read().rules.grants.get(&channel, &holder).cloned();
+            let grant = grant.ok_or(ControlError::NotFound("grant"))?;
+            let shut_out = grants::withdraw(&session, &channel, &holder).await?;
+            grants::mark_denied(&session, shut_out, None).await?;
+            notices::notify_of_revocation(&session.services, &grant, &session.party()?).await
+        })
+        .await
 }
 
 /// Subscribes the principal at an endpoint to a channel that the caller owns, granting it if it is secure.
-pub async fn enrol(desk: &Desk, channel: Channel, endpoint: Address) -> ControlResult<SubscriptionView> {
-    desk.change_alone(async move |desk| {
-        desk.require(Action::Own, &channel)?;
-        let caller = {
-            let state = desk.services.policy.read();
-            state.directory.holder_of(state.person_at(&state.spell_endpoint(&endpoint)?))
-        };
-        if caller.principal().is_none() {
-            return Err(Objection::Denied("somebody from another site must subscribe for themselves".into()));
-        }
-        let member = Desk { caller, ..desk.clone() };
-        let wanted = subscriptions::prepare(&member, Wish::new(channel.clone(), Some(endpoint.clone())))?;
-        if desk.services.policy.read().ruling_on(&wanted) == Ruling::Pending {
-            grants::grant(&desk, &channel, wanted.terms.holder.clone()).await?;
-        }
-        endpoints::welcome_at(&desk.services, &endpoint).await?;
-        desk.services.policy.record(vec![Fact::Subscription(wanted.clone().into())]).await?;
-        settling::settle_under(&desk.services, &channel).await?;
-        subscriptions::get(&desk, wanted.id)
-    })
-    .await
+pub async fn enrol(session: &Session, channel: Channel, endpoint: Address) -> ControlResult<SubscriptionView> {
+    session
+        .change_alone(async move |session| {
+            session.require(Action::Own, &channel)?;
+            let caller = {
+                let state = session.services.policy.read();
+                state.directory.holder_of(state.person_at(&state.spell_endpoint(&endpoint)?))
+            };
+            if caller.principal().is_none() {
+                return Err(ControlError::Denied("somebody from another site must subscribe for themselves".into()));
+            }
+            let member = Session { caller, ..session.clone() };
+            let wanted =
+                subscriptions::prepare(&member, SubscribeRequest::new(channel.clone(), Some(endpoint.clone())))?;
+            if session.services.policy.read().ruling_on(&wanted) == Ruling::Pending {
+                grants::grant(&session, &channel, wanted.terms.holder.clone()).await?;
+            }
+            endpoints::welcome_at(&session.services, &endpoint).await?;
+            session.services.policy.record(vec![PolicyRecord::Subscription(wanted.clone().into())]).await?;
+            settling::settle_under(&session.services, &channel).await?;
+            subscriptions::get(&session, wanted.id)
+        })
+        .await
 }
 
 /// The caller's own grants, and those on channels that they own.
-pub fn grants(desk: &Desk, under: &Channel) -> ControlResult<Listed<Grant>> {
-    let (party, state) = (desk.party()?, desk.services.policy.read());
+pub fn grants(session: &Session, under: &Channel) -> ControlResult<ListPage<Grant>> {
+    let (party, state) = (session.party()?, session.services.policy.read());
     let may_see =
-        |grant: &&Grant| grant.principal == party || listing::may_list_as_owner(desk, &state, under, &grant.channel);
-    Ok(Listed { items: state.rules.grants.under(under).filter(may_see).cloned().collect(), next: None })
+        |grant: &&Grant| grant.principal == party || listing::may_list_as_owner(session, &state, under, &grant.channel);
+    Ok(ListPage { items: state.rules.grants.under(under).filter(may_see).cloned().collect(), next: None })
 }
 
-fn find_owned(desk: &Desk, id: SubscriptionId, expected: &Precondition) -> ControlResult<Subscription> {
-    let subscription = subscriptions::find(desk, id)?;
-    desk.require(Action::Own, &subscription.terms.scope.channel)?;
-    let is_decided = subscription.standing != Standing::Pending;
+fn find_owned(session: &Session, id: SubscriptionId, expected: &Precondition) -> ControlResult<Subscription> {
+    let subscription = subscriptions::find(session, id)?;
+    session.require(Action::Own, &subscription.terms.scope.channel)?;
+    let is_decided = subscription.state != SubscriptionState::Pending;
     if expected.admits(subscription.version()) && !(is_decided && *expected == Precondition::Undecided) {
         return Ok(subscription);
     }
-    let why = match subscription.standing {
-        Standing::Denied => "this request has been decided already: an owner denied it",
-        Standing::Active | Standing::Paused => "this request has been decided already: an owner approved it",
-        Standing::Pending => "this request was decided and made again since you read it",
+    let why = match subscription.state {
+        SubscriptionState::Denied => "this request has been decided already: an owner denied it",
+        SubscriptionState::Active | SubscriptionState::Paused => {
+            "this request has been decided already: an owner approved it"
+        }
+        SubscriptionState::Pending => "this request was decided and made again since you read it",
     };
     match expected {
-        Precondition::Undecided => Err(Objection::Conflict(why.into())),
-        _ => Err(Objection::Outdated(why)),
+        Precondition::Undecided => Err(ControlError::Conflict(why.into())),
+        _ => Err(ControlError::Outdated(why)),
     }
 }

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
 
-use super::error::Objection;
+use super::error::ControlError;
 use super::history;
 use super::history::History;
-use super::session::Desk;
+use super::session::Session;
 use crate::log::{AuditEntry, LONGEST_WAIT, ReadError, Reading};
 use crate::model::{Channel, Cursor, Entry, Scope};
 
@@ -16,31 +16,31 @@ const SCAN: usize = 256;
 
 /// The last entries about a channel or those below it, for an administrator. This adds none.
 pub async fn read_back(
-    desk: &Desk,
+    session: &Session,
     under: &Channel,
     through: Option<Cursor>,
     limit: usize,
-) -> Result<History<AuditEntry>, Objection> {
-    desk.require_admin()?;
+) -> Result<History<AuditEntry>, ControlError> {
+    session.require_admin()?;
     let show = |entry: Entry| AuditEntry::of(&entry).filter(|it| under.contains(&it.note.channel));
-    history::look_back(desk, None, through, limit, show).await
+    history::look_back(session, None, through, limit, show).await
 }
 
 /// The next entries about a channel or those below it, for an administrator. This adds none.
 pub async fn read(
-    desk: &Desk,
+    session: &Session,
     under: &Channel,
     after: Option<Cursor>,
     limit: usize,
     wait: Duration,
 ) -> Result<Reading<AuditEntry>, ReadError> {
-    desk.require_admin().map_err(|_| ReadError::Denied("this is for a principal with `admin = true`".into()))?;
-    desk.services.log.flush().await?;
-    let (everything, mut head) = (Scope::tree(Channel::root()), desk.services.log.store.head());
-    let mut found = desk.services.reader.start(&desk.caller, &everything, after)?;
+    session.require_admin().map_err(|_| ReadError::Denied("this is for a principal with `admin = true`".into()))?;
+    session.services.log.flush().await?;
+    let (everything, mut head) = (Scope::tree(Channel::root()), session.services.log.store.head());
+    let mut found = session.services.reader.start(&session.caller, &everything, after)?;
     let (scopes, deadline): (Arc<[Scope]>, _) = ([everything].into(), Instant::now() + wait.min(LONGEST_WAIT));
     loop {
-        let page = desk.services.log.store.read(Arc::clone(&scopes), found.next, SCAN).await?;
+        let page = session.services.log.store.read(Arc::clone(&scopes), found.next, SCAN).await?;
         for entry in page.entries.iter().filter_map(AuditEntry::of).filter(|it| under.contains(&it.note.channel)) {
             found.next = entry.cursor;
             found.entries.push(entry);

@@ -7,13 +7,13 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::error::{ControlResult, Objection};
-use super::paging::Listed;
-use super::session::Desk;
+use super::error::{ControlError, ControlResult};
+use super::paging::ListPage;
+use super::session::Session;
 use super::status::age;
 use crate::delivery::Destination;
 use crate::model::{Address, Digest, Name, Target};
-use crate::policy::{Fact, Steering};
+use crate::policy::{BacklogControl, PolicyRecord};
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct BacklogView {
@@ -30,7 +30,7 @@ pub struct BacklogView {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
-pub enum Steer {
+pub enum BacklogAction {
     /// Holds its events.
     Pause,
     Resume,
@@ -39,15 +39,17 @@ pub enum Steer {
 }
 
 /// The destinations that are paused, or for which events wait. Those that have waited longest come first.
-pub async fn list(desk: &Desk) -> ControlResult<Listed<BacklogView>> {
-    desk.require_admin()?;
-    let adapters = desk.services.delivery.adapters();
+pub async fn list(session: &Session) -> ControlResult<ListPage<BacklogView>> {
+    session.require_admin()?;
+    let adapters = session.services.delivery.adapters();
     let mut targets: HashSet<Target> =
-        adapters.all().flat_map(|adapter| desk.services.delivery.backlog_of(adapter).waiting).collect();
-    targets.extend(desk.services.policy.read().steering.values().filter(|it| it.is_paused).map(|it| it.target.clone()));
+        adapters.all().flat_map(|adapter| session.services.delivery.backlog_of(adapter).waiting).collect();
+    targets.extend(
+        session.services.policy.read().backlog_control.values().filter(|it| it.is_paused).map(|it| it.target.clone()),
+    );
     let mut listed = backlog_views(
-        desk,
-        &Vec::from_iter(targets.iter().filter_map(|target| desk.services.delivery.destination(target))),
+        session,
+        &Vec::from_iter(targets.iter().filter_map(|target| session.services.delivery.destination(target))),
     )
     .await?;
     listed.items.sort_by_key(|view| (Reverse(view.backlog_oldest_seconds), view.id.clone()));
@@ -55,24 +57,24 @@ pub async fn list(desk: &Desk) -> ControlResult<Listed<BacklogView>> {
 }
 
 /// `wanted` is a link's name, an endpoint's address or an id from the list. A skip shows what it gave up.
-pub async fn steer(desk: &Desk, wanted: String, steer: Steer) -> ControlResult<Listed<BacklogView>> {
-    desk.require_admin()?;
-    desk.change_alone(async move |desk| {
-        let (chosen, head) = (destinations_called(&desk, &wanted)?, desk.services.log.head());
-        let mut listed = backlog_views(&desk, &chosen).await?;
+pub async fn steer(session: &Session, wanted: String, steer: BacklogAction) -> ControlResult<ListPage<BacklogView>> {
+    session.require_admin()?;
+    session.change_alone(async move |session| {
+        let (chosen, head) = (destinations_called(&session, &wanted)?, session.services.log.head());
+        let mut listed = backlog_views(&session, &chosen).await?;
         for (destination, view) in chosen.iter().zip(&mut listed.items) {
-            let earlier = desk.services.policy.read().steering.get(&destination.target).map(|it| it.skipped);
+            let earlier = session.services.policy.read().backlog_control.get(&destination.target).map(|it| it.skipped);
             let mut skipped = earlier.unwrap_or_default();
-            if steer == Steer::Skip {
+            if steer == BacklogAction::Skip {
                 let cursor = destination.progress.lock().cursor;
                 skipped = (if cursor <= skipped.1 { skipped.0 } else { cursor }, head);
             } else {
-                (view.paused, view.reason) = (steer == Steer::Pause, None);
+                (view.paused, view.reason) = (steer == BacklogAction::Pause, None);
             }
-            let steering = Steering { target: destination.target.clone(), is_paused: view.paused, skipped };
-            desk.services.policy.record(vec![Fact::Steering(steering)]).await?;
-            if steer == Steer::Skip {
-                destination.adapter.monitor.meters.deliveries.skipped.increment(view.backlog as u64);
+            let backlog_control = BacklogControl { target: destination.target.clone(), is_paused: view.paused, skipped };
+            session.services.policy.record(vec![PolicyRecord::BacklogControl(backlog_control)]).await?;
+            if steer == BacklogAction::Skip {
+                destination.adapter.monitor.metrics.deliveries.skipped.increment(view.backlog as u64);
             }
             tracing::warn!(to = %destination, action = ?steer, backlog = view.backlog, "an administrator steered a destination");
         }
@@ -81,35 +83,35 @@ pub async fn steer(desk: &Desk, wanted: String, steer: Steer) -> ControlResult<L
     .await
 }
 
-fn destinations_called(desk: &Desk, wanted: &str) -> ControlResult<Vec<Arc<Destination>>> {
-    let state = desk.services.policy.read();
+fn destinations_called(session: &Session, wanted: &str) -> ControlResult<Vec<Arc<Destination>>> {
+    let state = session.services.policy.read();
     let endpoint = wanted.parse::<Address>().ok().map(|it| Target::Endpoint(state.spell_endpoint(&it).unwrap_or(it)));
     let is_called = |to: &Destination| {
         Some(&to.target) == endpoint.as_ref()
             || to.leg.iter().any(|leg| leg.link.as_str().eq_ignore_ascii_case(wanted))
             || id_of(to).eq_ignore_ascii_case(wanted)
     };
-    let found = desk.services.delivery.destinations.select(is_called);
+    let found = session.services.delivery.destinations.select(is_called);
     let unknown =
-        Objection::NotFound("destination; give a link that sends, a subscriber's address, or an id from the list");
+        ControlError::NotFound("destination; give a link that sends, a subscriber's address, or an id from the list");
     if found.is_empty() { Err(unknown) } else { Ok(found) }
 }
 
-async fn backlog_views(desk: &Desk, destinations: &[Arc<Destination>]) -> ControlResult<Listed<BacklogView>> {
+async fn backlog_views(session: &Session, destinations: &[Arc<Destination>]) -> ControlResult<ListPage<BacklogView>> {
     let mut items = Vec::new();
     for to in destinations {
-        let (backlog, oldest) = desk.services.delivery.count_waiting(to).await?;
+        let (backlog, oldest) = session.services.delivery.count_waiting(to).await?;
         items.push(BacklogView {
             id: id_of(to),
             adapter: to.adapter.info.name.clone(),
             destination: to.to_string(),
-            paused: desk.services.policy.read().is_paused(&to.target),
+            paused: session.services.policy.read().is_paused(&to.target),
             backlog,
             backlog_oldest_seconds: age(oldest),
             reason: to.obstacle(),
         });
     }
-    Ok(Listed { items, next: None })
+    Ok(ListPage { items, next: None })
 }
 
 fn id_of(destination: &Destination) -> String {

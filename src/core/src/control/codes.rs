@@ -6,9 +6,9 @@ use std::time::Duration;
 
 use jiff::Timestamp;
 
-use super::error::{ControlResult, Objection};
+use super::error::{ControlError, ControlResult};
 use crate::log::store::StoreError;
-use crate::log::{Records, Seal};
+use crate::log::{Records, SigningKey};
 use crate::model::{Address, Digest, PrincipalName};
 use crate::policy::Subscription;
 use crate::runtime::RateLimit;
@@ -26,7 +26,7 @@ pub(crate) enum Purpose<'a> {
 }
 
 pub(crate) struct Codes {
-    seal: Seal,
+    signing_key: SigningKey,
     /// By what is sent, and by address or caller.
     to_one_address: RateLimit<Digest>,
     for_one_caller: RateLimit<Digest>,
@@ -34,12 +34,12 @@ pub(crate) struct Codes {
 
 impl Codes {
     pub(crate) async fn open(records: &Records) -> Result<Self, StoreError> {
-        Ok(Self::new(Seal::open(records, "code-key").await?))
+        Ok(Self::new(SigningKey::open(records, "code-key").await?))
     }
 
-    fn new(seal: Seal) -> Self {
+    fn new(signing_key: SigningKey) -> Self {
         Self {
-            seal,
+            signing_key,
             to_one_address: RateLimit::new(HOURLY_TO_ONE_ADDRESS, HOUR),
             for_one_caller: RateLimit::new(HOURLY_FOR_ONE_CALLER, HOUR),
         }
@@ -51,7 +51,7 @@ impl Codes {
 
     fn is_right_at(&self, typed: &str, purpose: &Purpose<'_>, now: Timestamp) -> bool {
         let typed = typed.trim().to_ascii_lowercase();
-        [hour_of(now), hour_of(now) - 1].into_iter().any(|hour| Seal::is_same(&self.code(purpose, hour), &typed))
+        [hour_of(now), hour_of(now) - 1].into_iter().any(|hour| SigningKey::is_same(&self.code(purpose, hour), &typed))
     }
 
     pub(crate) fn code(&self, purpose: &Purpose<'_>, hour: i64) -> String {
@@ -59,16 +59,16 @@ impl Codes {
             Purpose::Subscription(subscription) => format!("subscription {}", subscription.id),
             Purpose::Joining(address, principal) => format!("join {principal} {address}"),
         };
-        format!("{:016x}", self.seal.mark_parts(&[purpose.as_bytes(), &hour.to_be_bytes()]).short())
+        format!("{:016x}", self.signing_key.mark_parts(&[purpose.as_bytes(), &hour.to_be_bytes()]).short())
     }
 
     /// Counts one code to an address that has not asked for it provably.
-    pub(crate) fn ration(&self, asker: &str, to: &Address) -> ControlResult<()> {
+    pub(crate) fn count_code(&self, asker: &str, to: &Address) -> ControlResult<()> {
         self.count_for_caller("codes", asker)?;
         self.count_to_address("codes", to)
     }
 
-    pub(crate) fn ration_links(&self, asker: &str, to: &Address) -> ControlResult<()> {
+    pub(crate) fn count_link(&self, asker: &str, to: &Address) -> ControlResult<()> {
         self.count_for_caller("links", asker)?;
         self.count_to_address("links", to)
     }
@@ -78,7 +78,7 @@ impl Codes {
             return Ok(());
         }
         let why = format!("{HOURLY_FOR_ONE_CALLER} {what} an hour are sent for one caller; use the last one, or wait");
-        Err(Objection::TooMany(why))
+        Err(ControlError::TooMany(why))
     }
 
     pub(crate) fn count_to_address(&self, what: &str, to: &Address) -> ControlResult<()> {
@@ -86,12 +86,12 @@ impl Codes {
             return Ok(());
         }
         let why = format!("{HOURLY_TO_ONE_ADDRESS} {what} an hour are sent to one address; use the last one, or wait");
-        Err(Objection::TooMany(why))
+        Err(ControlError::TooMany(why))
     }
 }
 
-pub(crate) fn wrong_code() -> Objection {
-    Objection::Invalid("that code is wrong or too old; ask again for a new one".into())
+pub(crate) fn wrong_code() -> ControlError {
+    ControlError::Invalid("that code is wrong or too old; ask again for a new one".into())
 }
 
 pub(crate) fn hour_of(time: Timestamp) -> i64 {
@@ -104,7 +104,7 @@ mod tests {
 
     #[test]
     fn a_code_holds_for_its_own_purpose_and_an_hour_or_two() {
-        let codes = Codes::new(Seal::new(&[7; 32]));
+        let codes = Codes::new(SigningKey::new(&[7; 32]));
         let (address, alice, bob) = ("chat:a@b".parse().unwrap(), "alice".parse().unwrap(), "bob".parse().unwrap());
         let sent: Timestamp = "2030-01-01T12:59:59Z".parse().unwrap();
         let typed = format!(" {}\n", codes.code(&Purpose::Joining(&address, &alice), hour_of(sent)).to_uppercase());

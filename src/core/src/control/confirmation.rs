@@ -5,14 +5,14 @@ use serde_json::json;
 
 use super::codes::{HOUR, Purpose, hour_of};
 use super::error::ControlResult;
-use super::session::Desk;
+use super::session::Session;
 use crate::ingest::Notice;
 use crate::model::{Address, Party};
 use crate::policy::Subscription;
 
-pub(crate) async fn send_code(desk: &Desk, to: &Address, purpose: &Purpose<'_>) -> ControlResult<()> {
-    let (codes, hour) = (&desk.services.codes, hour_of(Timestamp::now()));
-    codes.ration(&desk.asker(), to)?;
+pub(crate) async fn send_code(session: &Session, to: &Address, purpose: &Purpose<'_>) -> ControlResult<()> {
+    let (codes, hour) = (&session.services.codes, hour_of(Timestamp::now()));
+    codes.count_code(&session.asker(), to)?;
     let code = codes.code(purpose, hour);
     let (subject, command, details) = match purpose {
         Purpose::Subscription(Subscription { id, terms, .. }) => (
@@ -29,7 +29,7 @@ pub(crate) async fn send_code(desk: &Desk, to: &Address, purpose: &Purpose<'_>) 
     let advice = format!(
         "If that is you, enter the code {code} within the hour, or run: windrose {command}\nIf not, give the code to nobody."
     );
-    desk.services.notifier.open_endpoint(to).await?;
+    session.services.notifier.open_endpoint(to).await?;
     let notice = Notice { tag: "code", subject, advice, details, ttl: Some(HOUR), ..Notice::default() };
-    Ok(desk.services.notifier.tell(Party::Outsider(to.clone()), &notice).await?)
+    Ok(session.services.notifier.notify(Party::Outsider(to.clone()), &notice).await?)
 }

@@ -5,10 +5,10 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::error::{ControlResult, Objection};
-use super::paging::{Listed, PAGE};
-use super::session::Desk;
-use crate::delivery::{DeadLetter, DeadLetters, Fate};
+use super::error::{ControlError, ControlResult};
+use super::paging::{ListPage, PAGE};
+use super::session::Session;
+use crate::delivery::{DeadLetter, DeadLetterState, DeadLetters};
 use crate::model::{Channel, Entry, EventId, Name, Sender, Target};
 
 /// Of an event that the caller may not read, it tells only that there is one.
@@ -19,7 +19,7 @@ pub struct DeadLetterView {
     #[schemars(with = "String")]
     pub time: Timestamp,
     pub adapter: Name,
-    pub state: Fate,
+    pub state: DeadLetterState,
     pub reason: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub destination: Option<String>,
@@ -31,107 +31,113 @@ pub struct DeadLetterView {
 
 /// What an administrator can do to a dead letter.
 #[derive(Clone, Copy)]
-enum Remedy {
+enum DeadLetterAction {
     Replay,
     Purge,
 }
 
-pub async fn list(desk: &Desk, after: Option<String>) -> ControlResult<Listed<DeadLetterView>> {
-    let (mut pages, mut views) = (stored_letters(desk)?.pages(after), Vec::new());
+pub async fn list(session: &Session, after: Option<String>) -> ControlResult<ListPage<DeadLetterView>> {
+    let (mut pages, mut views) = (stored_letters(session)?.pages(after), Vec::new());
     while views.len() < PAGE
         && let Some(page) = pages.next().await?
     {
         for letter in page.into_iter().filter(DeadLetter::is_open).take(PAGE - views.len()) {
-            views.push(open_letter(desk, letter).await?.0);
+            views.push(open_letter(session, letter).await?.0);
         }
     }
-    Ok(Listed::page(views, |view| view.id.clone()))
+    Ok(ListPage::page(views, |view| view.id.clone()))
 }
 
 /// With its event, if the caller may read that.
-pub async fn get(desk: &Desk, id: String) -> ControlResult<(DeadLetterView, Option<Entry>)> {
-    open_letter(desk, find_open(desk, &id).await?).await
+pub async fn get(session: &Session, id: String) -> ControlResult<(DeadLetterView, Option<Entry>)> {
+    open_letter(session, find_open(session, &id).await?).await
 }
 
 /// Sends one again, or all. Returns how many. Those whose destination is gone stay as they are.
-pub async fn replay(desk: &Desk, id: Option<String>) -> ControlResult<usize> {
-    desk.change_alone(async move |desk| {
-        let Some(id) = id else { return treat_all(&desk, Remedy::Replay).await };
-        let letter = find_open(&desk, &id).await?;
-        if desk.services.delivery.destination(&letter.target).is_none() {
-            return Err(Objection::Conflict("its link or endpoint is gone; purge it".into()));
-        }
-        treat(&desk, vec![letter], Remedy::Replay).await
-    })
-    .await
+pub async fn replay(session: &Session, id: Option<String>) -> ControlResult<usize> {
+    session
+        .change_alone(async move |session| {
+            let Some(id) = id else { return apply_to_all(&session, DeadLetterAction::Replay).await };
+            let letter = find_open(&session, &id).await?;
+            if session.services.delivery.destination(&letter.target).is_none() {
+                return Err(ControlError::Conflict("its link or endpoint is gone; purge it".into()));
+            }
+            apply_action(&session, vec![letter], DeadLetterAction::Replay).await
+        })
+        .await
 }
 
 /// Gives one up for good, or all. Returns how many.
-pub async fn purge(desk: &Desk, id: Option<String>) -> ControlResult<usize> {
-    desk.change_alone(async move |desk| {
-        let Some(id) = id else { return treat_all(&desk, Remedy::Purge).await };
-        treat(&desk, vec![find_open(&desk, &id).await?], Remedy::Purge).await
-    })
-    .await
+pub async fn purge(session: &Session, id: Option<String>) -> ControlResult<usize> {
+    session
+        .change_alone(async move |session| {
+            let Some(id) = id else { return apply_to_all(&session, DeadLetterAction::Purge).await };
+            apply_action(&session, vec![find_open(&session, &id).await?], DeadLetterAction::Purge).await
+        })
+        .await
 }
 
-pub(crate) async fn count_dead(desk: &Desk) -> ControlResult<usize> {
-    let (mut pages, mut count) = (stored_letters(desk)?.pages(None), 0);
+pub(crate) async fn count_dead(session: &Session) -> ControlResult<usize> {
+    let (mut pages, mut count) = (stored_letters(session)?.pages(None), 0);
     while let Some(page) = pages.next().await? {
         count += page.iter().filter(|letter| letter.is_open()).count();
     }
     Ok(count)
 }
 
-async fn treat_all(desk: &Desk, remedy: Remedy) -> ControlResult<usize> {
+async fn apply_to_all(session: &Session, action: DeadLetterAction) -> ControlResult<usize> {
     // Or a busy destination that refuses everything would never let this end.
-    let (mut pages, mut count, newest) = (stored_letters(desk)?.pages(None), 0, desk.services.log.head());
+    let (mut pages, mut count, newest) = (stored_letters(session)?.pages(None), 0, session.services.log.head());
     while let Some(page) = pages.next().await?.filter(|page| page.iter().any(|letter| letter.cursor <= newest)) {
-        count += treat(desk, page, remedy).await?;
+        count += apply_action(session, page, action).await?;
     }
     Ok(count)
 }
 
 /// Returns how many of them it applied to.
-async fn treat(desk: &Desk, mut letters: Vec<DeadLetter>, remedy: Remedy) -> ControlResult<usize> {
-    let destination = |letter: &DeadLetter| desk.services.delivery.destination(&letter.target);
-    match remedy {
-        Remedy::Replay => {
-            letters.retain(|letter| letter.fate == Fate::Dead && destination(letter).is_some());
-            set_state(desk, &mut letters, Fate::Replaying).await?;
+async fn apply_action(
+    session: &Session,
+    mut letters: Vec<DeadLetter>,
+    action: DeadLetterAction,
+) -> ControlResult<usize> {
+    let destination = |letter: &DeadLetter| session.services.delivery.destination(&letter.target);
+    match action {
+        DeadLetterAction::Replay => {
+            letters.retain(|letter| letter.state == DeadLetterState::Dead && destination(letter).is_some());
+            set_state(session, &mut letters, DeadLetterState::Replaying).await?;
             letters
                 .iter()
-                .for_each(|it| destination(it).iter().for_each(|to| desk.services.delivery.replay(to, it.event)));
+                .for_each(|it| destination(it).iter().for_each(|to| session.services.delivery.replay(to, it.event)));
         }
-        Remedy::Purge => {
+        DeadLetterAction::Purge => {
             letters.retain(DeadLetter::is_open);
             letters.iter().for_each(|it| destination(it).iter().for_each(|to| to.cancel_replay(it.event)));
-            set_state(desk, &mut letters, Fate::Purged).await?;
+            set_state(session, &mut letters, DeadLetterState::Purged).await?;
         }
     }
     Ok(letters.len())
 }
 
-async fn set_state(desk: &Desk, letters: &mut [DeadLetter], fate: Fate) -> ControlResult<()> {
-    letters.iter_mut().for_each(|letter| letter.fate = fate);
-    let kept = stored_letters(desk)?;
+async fn set_state(session: &Session, letters: &mut [DeadLetter], state: DeadLetterState) -> ControlResult<()> {
+    letters.iter_mut().for_each(|letter| letter.state = state);
+    let kept = stored_letters(session)?;
     try_join_all(letters.iter().map(|letter| kept.put(letter))).await?;
     Ok(())
 }
 
-fn stored_letters(desk: &Desk) -> ControlResult<DeadLetters<'_>> {
-    desk.require_admin()?;
-    Ok(DeadLetters(&desk.services.log.records))
+fn stored_letters(session: &Session) -> ControlResult<DeadLetters<'_>> {
+    session.require_admin()?;
+    Ok(DeadLetters(&session.services.log.records))
 }
 
-async fn find_open(desk: &Desk, id: &str) -> ControlResult<DeadLetter> {
-    stored_letters(desk)?.get(id).await?.filter(DeadLetter::is_open).ok_or(Objection::NotFound("dead letter"))
+async fn find_open(session: &Session, id: &str) -> ControlResult<DeadLetter> {
+    stored_letters(session)?.get(id).await?.filter(DeadLetter::is_open).ok_or(ControlError::NotFound("dead letter"))
 }
 
-async fn open_letter(desk: &Desk, letter: DeadLetter) -> ControlResult<(DeadLetterView, Option<Entry>)> {
-    let entry = desk.services.log.records.event_at(letter.cursor).await?;
-    let entry = entry.filter(|entry| desk.services.policy.read().may_read(&desk.caller, entry));
-    let destination = || match (desk.services.delivery.destination(&letter.target), &letter.target) {
+async fn open_letter(session: &Session, letter: DeadLetter) -> ControlResult<(DeadLetterView, Option<Entry>)> {
+    let entry = session.services.log.records.event_at(letter.cursor).await?;
+    let entry = entry.filter(|entry| session.services.policy.read().may_read(&session.caller, entry));
+    let destination = || match (session.services.delivery.destination(&letter.target), &letter.target) {
         (Some(destination), _) => destination.to_string(),
         (None, Target::Leg(leg)) => leg.to_string(),
         (None, Target::Endpoint(address)) => address.to_string(),
@@ -143,8 +149,8 @@ async fn open_letter(desk: &Desk, letter: DeadLetter) -> ControlResult<(DeadLett
         sender: entry.as_ref().map(|entry| entry.event.sender.clone()),
         event: letter.event,
         time: letter.time,
-        adapter: desk.services.delivery.adapters().name_of(&letter.adapter),
-        state: letter.fate,
+        adapter: session.services.delivery.adapters().name_of(&letter.adapter),
+        state: letter.state,
         reason: letter.reason,
     };
     Ok((view, entry))

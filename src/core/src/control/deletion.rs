@@ -7,16 +7,16 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio::time::timeout;
 
-use super::error::{ControlResult, Objection};
+use super::error::{ControlError, ControlResult};
 use super::members::Members;
 use super::services::Services;
-use super::session::Desk;
+use super::session::Session;
 use super::validation::check_length;
 use super::{channels, members, notices};
 use crate::delivery::Destination;
 use crate::log::store::StoreError;
-use crate::model::{Channel, Cursor, Deed, Entry, Precondition, Target, Turn};
-use crate::policy::{Deletion, Fact, State, Subscription};
+use crate::model::{AuditAction, Channel, Cursor, Entry, Precondition, SubscriptionChange, Target};
+use crate::policy::{Deletion, PolicyRecord, PolicyState, Subscription};
 
 /// How long a deletion waits for what was published before it to go out.
 const DRAIN_WITHIN: Duration = Duration::from_secs(3);
@@ -24,9 +24,9 @@ const DRAIN_WITHIN: Duration = Duration::from_secs(3);
 /// What deleting a channel comes to.
 struct Removal {
     /// The facts that take the place of its rules.
-    remains: Vec<Fact>,
-    belongings: Vec<Fact>,
-    tables: Vec<Fact>,
+    remains: Vec<PolicyRecord>,
+    belongings: Vec<PolicyRecord>,
+    tables: Vec<PolicyRecord>,
     ended: Vec<Arc<Subscription>>,
     /// Of each private channel.
     members: Vec<Members>,
@@ -38,78 +38,90 @@ struct Removal {
 /// The names of the private channels among them are closed. `successor` tells subscribers where to go instead.
 /// Returns how many deliveries that were still waiting it has cancelled.
 pub async fn delete(
-    desk: &Desk,
+    session: &Session,
     channel: Channel,
     successor: Option<String>,
     expected: Precondition,
 ) -> ControlResult<usize> {
     check_length("successor", successor.as_deref())?;
-    channels::made_by_caller(desk, &channel, &expected)?;
-    drop(timeout(DRAIN_WITHIN, drain(desk, &channel)).await);
-    desk.change_alone(async move |desk| {
-        let announced = channels::made_by_caller(&desk, &channel, &expected)?.items.announce_deletion;
-        let actor = desk.party()?;
-        let Removal { remains, belongings, tables, ended, members, erases } = plan_removal(&desk, &channel)?;
-        let cancelled = count_cancelled(&desk, &channel, erases).await?;
-        desk.note(Deed::Delete, &channel);
-        // In this order, neither a crash halfway nor an event that comes meanwhile is exposed.
-        desk.services.policy.record(remains).await?;
-        desk.services.policy.erase(belongings).await?;
-        desk.services.policy.erase(tables).await?;
-        close_deletions(&desk.services).await?;
-        for (to, backlog) in &cancelled {
-            to.adapter.monitor.meters.deliveries.skipped.increment(*backlog as u64);
-            tracing::warn!(%to, backlog, "a channel was deleted, and what waited from it is given up");
-        }
-        desk.services.background.spawn_until_stopped(erase_events(Arc::clone(&desk.services), channel));
-        notices::tell_outlets(&desk.services, &ended, |_| Turn::Deleted { announced, successor: successor.clone() })
+    channels::made_by_caller(session, &channel, &expected)?;
+    drop(timeout(DRAIN_WITHIN, drain(session, &channel)).await);
+    session
+        .change_alone(async move |session| {
+            let announced = channels::made_by_caller(&session, &channel, &expected)?.items.announce_deletion;
+            let actor = session.party()?;
+            let Removal { remains, belongings, tables, ended, members, erases } = plan_removal(&session, &channel)?;
+            let cancelled = count_cancelled(&session, &channel, erases).await?;
+            session.note(AuditAction::Delete, &channel);
+            // In this order, neither a crash halfway nor an event that comes meanwhile is exposed.
+            session.services.policy.record(remains).await?;
+            session.services.policy.erase(belongings).await?;
+            session.services.policy.erase(tables).await?;
+            close_deletions(&session.services).await?;
+            for (to, backlog) in &cancelled {
+                to.adapter.monitor.metrics.deliveries.skipped.increment(*backlog as u64);
+                tracing::warn!(%to, backlog, "a channel was deleted, and what waited from it is given up");
+            }
+            session.services.background.spawn_until_stopped(erase_events(Arc::clone(&session.services), channel));
+            notices::notify_outlets(&session.services, &ended, |_| SubscriptionChange::Deleted {
+                announced,
+                successor: successor.clone(),
+            })
             .await?;
-        for members in members {
-            members::tell_of_deletion(&desk.services, members, &actor).await?;
-        }
-        Ok(cancelled.iter().map(|(_, backlog)| backlog).sum())
-    })
-    .await
+            for members in members {
+                members::notify_of_deletion(&session.services, members, &actor).await?;
+            }
+            Ok(cancelled.iter().map(|(_, backlog)| backlog).sum())
+        })
+        .await
 }
 
 /// Waits for the destinations that are merely behind, and not held up. The caller's own may be waiting for this.
-async fn drain(desk: &Desk, top: &Channel) {
-    let party = desk.caller.party();
-    let behind = destinations_of(&desk.services, top, |held| held.terms.holder != party);
-    desk.services.delivery.drain(behind).await;
+async fn drain(session: &Session, top: &Channel) {
+    let party = session.caller.party();
+    let behind = destinations_of(&session.services, top, |held| held.terms.holder != party);
+    session.services.delivery.drain(behind).await;
 }
 
 /// The destinations that deleting a channel would deprive of events, and of how many.
-async fn count_cancelled(desk: &Desk, top: &Channel, erases: bool) -> ControlResult<Vec<(Arc<Destination>, usize)>> {
-    let destinations = destinations_of(&desk.services, top, |_| true);
+async fn count_cancelled(
+    session: &Session,
+    top: &Channel,
+    erases: bool,
+) -> ControlResult<Vec<(Arc<Destination>, usize)>> {
+    let destinations = destinations_of(&session.services, top, |_| true);
     let mut cancelled = Vec::new();
     for to in destinations {
-        let is_cancelled = |state: &State, entry: &Entry| {
+        let is_cancelled = |state: &PolicyState, entry: &Entry| {
             top.contains(&entry.event.channel) && (erases || !state.is_wanted_from_above(&to.target, entry, top))
         };
-        if let (backlog @ 1.., _) = desk.services.delivery.count_waiting_where(&to, is_cancelled).await? {
+        if let (backlog @ 1.., _) = session.services.delivery.count_waiting_where(&to, is_cancelled).await? {
             cancelled.push((to, backlog));
         }
     }
     Ok(cancelled)
 }
 
-fn plan_removal(desk: &Desk, top: &Channel) -> ControlResult<Removal> {
-    let state = desk.services.policy.read();
+fn plan_removal(session: &Session, top: &Channel) -> ControlResult<Removal> {
+    let state = session.services.policy.read();
     let rules = &state.rules;
     if rules.in_file_under(top).next().is_some() || state.linked_under(top).next().is_some() {
-        return Err(Objection::Conflict("the settings file now names a channel here; ask the operator".into()));
+        return Err(ControlError::Conflict("the settings file now names a channel here; ask the operator".into()));
     }
     let (deletion, tombstones) = rules.plan_deletion(top, Timestamp::now());
-    let actor = desk.caller.party();
+    let actor = session.caller.party();
     let members =
         tombstones.iter().map(|closed| members::members_of(&state, &closed.channel, actor.as_ref())).collect();
-    let subscriptions = state.subscriptions.under(top).cloned().map(Fact::Subscription);
-    let grants = rules.grants.under(top).cloned().map(Fact::Grant);
-    let tables = rules.made_under(top).map(|(made, settings)| Fact::Channel(made.clone(), settings.clone()));
+    let subscriptions = state.subscriptions.under(top).cloned().map(PolicyRecord::Subscription);
+    let grants = rules.grants.under(top).cloned().map(PolicyRecord::Grant);
+    let tables = rules.made_under(top).map(|(made, settings)| PolicyRecord::Channel(made.clone(), settings.clone()));
     Ok(Removal {
         erases: deletion.private_through == Cursor::END,
-        remains: tombstones.into_iter().map(Fact::Tombstone).chain([Fact::Deletion(deletion)]).collect(),
+        remains: tombstones
+            .into_iter()
+            .map(PolicyRecord::Tombstone)
+            .chain([PolicyRecord::Deletion(deletion)])
+            .collect(),
         belongings: subscriptions.chain(grants).collect(),
         tables: tables.collect(),
         ended: state.subscriptions.under(top).filter(|held| !state.is_shut_out(held)).cloned().collect(),
@@ -138,7 +150,7 @@ pub(crate) async fn close_deletions(services: &Services) -> Result<(), StoreErro
     services.log.flush().await?;
     let head = services.log.head();
     let close = |open: Deletion| Deletion { through: head, private_through: open.private_through.min(head), ..open };
-    services.policy.record(open.into_iter().map(close).map(Fact::Deletion).collect()).await
+    services.policy.record(open.into_iter().map(close).map(PolicyRecord::Deletion).collect()).await
 }
 
 /// The links above a channel, and the endpoints of the chosen subscriptions above or below it.

@@ -2,29 +2,31 @@
 
 use super::error::ControlResult;
 use super::services::Services;
-use super::session::Desk;
+use super::session::Session;
 use crate::log::store::StoreError;
 use crate::model::{Address, Audience, Channel, Depth, Filter, Party, Scope, Target, chat_channel};
-use crate::policy::{DefaultSubscription, Endpoint, Fact, Ruling, Steering, Subscription, Terms};
+use crate::policy::{BacklogControl, DefaultSubscription, Endpoint, PolicyRecord, Ruling, Subscription, Terms};
 
 /// Whether the caller is a principal who has not been greeted at the address that they come from.
-pub fn is_newcomer(desk: &Desk) -> bool {
-    let state = desk.services.policy.read();
-    desk.caller.principal().is_some() && !state.endpoint(&desk.caller.sender.address).is_some_and(|it| it.greeted)
+pub fn is_newcomer(session: &Session) -> bool {
+    let state = session.services.policy.read();
+    session.caller.principal().is_some() && !state.endpoint(&session.caller.sender.address).is_some_and(|it| it.greeted)
 }
 
 /// For a newcomer to a hosted service. Their address gets the default subscriptions and, unless it has one, one to their personal events.
-pub async fn greet(desk: &Desk) -> ControlResult<()> {
-    desk.change_own(async move |desk| {
-        let address = desk.caller.sender.address.clone();
-        // First, since the defaults may hold a narrower one.
-        let personal = personal_default_for(&desk.services, &address).map(|held| Fact::Subscription(held.into()));
-        welcome(&desk.services, &address).await?;
-        desk.services.policy.record(personal.into_iter().collect()).await?;
-        let endpoint = Endpoint { greeted: true, ..desk.services.notifier.endpoint_at(&address) };
-        Ok(desk.services.policy.record(vec![Fact::Endpoint(endpoint)]).await?)
-    })
-    .await
+pub async fn greet(session: &Session) -> ControlResult<()> {
+    session
+        .change_own(async move |session| {
+            let address = session.caller.sender.address.clone();
+            // First, since the defaults may hold a narrower one.
+            let personal =
+                personal_default_for(&session.services, &address).map(|held| PolicyRecord::Subscription(held.into()));
+            welcome(&session.services, &address).await?;
+            session.services.policy.record(personal.into_iter().collect()).await?;
+            let endpoint = Endpoint { greeted: true, ..session.services.notifier.endpoint_at(&address) };
+            Ok(session.services.policy.record(vec![PolicyRecord::Endpoint(endpoint)]).await?)
+        })
+        .await
 }
 
 /// Like [`welcome`], for an endpoint that may be an outlet.
@@ -45,16 +47,16 @@ pub(crate) async fn welcome(services: &Services, address: &Address) -> Result<()
     let missing: Vec<_> = setup.defaults.iter().filter(|(name, _)| !given.contains(name)).collect();
     if is_new {
         endpoint.defaults = Some(Vec::new());
-        services.policy.record(vec![Fact::Endpoint(endpoint.clone())]).await?;
+        services.policy.record(vec![PolicyRecord::Endpoint(endpoint.clone())]).await?;
     }
     if missing.is_empty() {
         return Ok(());
     }
     let subscriptions = missing.iter().filter_map(|(_, default)| default_for(services, address, default));
-    services.policy.record(subscriptions.map(|default| Fact::Subscription(default.into())).collect()).await?;
+    services.policy.record(subscriptions.map(|default| PolicyRecord::Subscription(default.into())).collect()).await?;
     // Last, so that a crash before this gives them again.
     endpoint.defaults = Some(given.into_iter().chain(missing.iter().map(|(name, _)| name.clone())).collect());
-    services.policy.record(vec![Fact::Endpoint(endpoint)]).await
+    services.policy.record(vec![PolicyRecord::Endpoint(endpoint)]).await
 }
 
 /// As wide as the rules allow.
@@ -81,13 +83,13 @@ fn default_for(services: &Services, address: &Address, default: &DefaultSubscrip
 
 /// Ends an administrator's pause of each endpoint that no subscription goes to any more.
 pub(crate) async fn end_idle_pauses(services: &Services) -> Result<(), StoreError> {
-    let idle: Vec<Fact> = {
+    let idle: Vec<PolicyRecord> = {
         let state = services.policy.read();
-        let is_idle = |steering: &&Steering| match &steering.target {
+        let is_idle = |backlog_control: &&BacklogControl| match &backlog_control.target {
             Target::Endpoint(address) => state.subscriptions.count_delivered_to(address) == 0,
             Target::Leg(_) => false,
         };
-        state.steering.values().filter(is_idle).cloned().map(Fact::Steering).collect()
+        state.backlog_control.values().filter(is_idle).cloned().map(PolicyRecord::BacklogControl).collect()
     };
     services.policy.erase(idle).await
 }

@@ -5,7 +5,7 @@ use crate::log::store::StoreError;
 use crate::policy::{Decision, InvalidEndpoint};
 
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
-pub enum Objection {
+pub enum ControlError {
     #[error("not allowed: {0}")]
     Denied(String),
     /// Also for what the caller may not know of.
@@ -24,13 +24,13 @@ pub enum Objection {
     Unavailable(#[from] StoreError),
 }
 
-impl From<Decision> for Objection {
+impl From<Decision> for ControlError {
     fn from(refusal: Decision) -> Self {
         Self::Denied(refusal.for_caller())
     }
 }
 
-impl From<Refusal> for Objection {
+impl From<Refusal> for ControlError {
     fn from(refusal: Refusal) -> Self {
         match refusal {
             Refusal::Unavailable(error) => Self::Unavailable(error),
@@ -39,10 +39,10 @@ impl From<Refusal> for Objection {
     }
 }
 
-impl From<InvalidEndpoint> for Objection {
+impl From<InvalidEndpoint> for ControlError {
     fn from(InvalidEndpoint(why): InvalidEndpoint) -> Self {
         Self::Invalid(why)
     }
 }
 
-pub(crate) type ControlResult<T> = Result<T, Objection>;
+pub(crate) type ControlResult<T> = Result<T, ControlError>;

@@ -9,28 +9,28 @@ use tokio::sync::watch;
 
 use super::error::ControlResult;
 use super::services::Services;
-use super::session::Desk;
+use super::session::Session;
 use super::sign_in;
-use super::sign_in::Way;
-use super::subscriptions::Wish;
+use super::sign_in::SignInMethod;
+use super::subscriptions::SubscribeRequest;
 use crate::log::store::Extent;
 use crate::model::{Address, Channel, Cursor, Digest, Event, Party, PrincipalName};
 use crate::policy::{Availability, Caller, Claim, DefaultSubscription, Form, ItemRules};
 
 /// Where sessions are opened.
 #[derive(Clone)]
-pub struct Office {
+pub struct Control {
     pub(crate) services: Arc<Services>,
 }
 
-impl Office {
+impl Control {
     /// Who holds a bearer token, if anybody does.
     pub fn bearer_of(&self, token: &str) -> Option<Caller> {
         self.services.policy.read().directory.bearer_of(token, Timestamp::now())
     }
 
     /// Stands for the token that a caller showed, so that what they sign over to others can end with it.
-    pub fn warrant_of(&self, caller: &Caller) -> Option<Digest> {
+    pub fn token_digest_of(&self, caller: &Caller) -> Option<Digest> {
         caller.token.or_else(|| {
             self.services.policy.read().directory.tokens_of(caller.principal()?, Timestamp::now()).first().copied()
         })
@@ -62,7 +62,7 @@ impl Office {
     }
 
     /// Whether other gateways use the same store.
-    pub fn has_company(&self) -> bool {
+    pub fn is_clustered(&self) -> bool {
         !self.services.log.is_alone()
     }
 
@@ -84,8 +84,8 @@ impl Office {
         addresses.pop()
     }
 
-    pub fn desk(&self, caller: Caller) -> Desk {
-        Desk { services: Arc::clone(&self.services), caller, keeps_nameless: false }
+    pub fn session(&self, caller: Caller) -> Session {
+        Session { services: Arc::clone(&self.services), caller, keeps_nameless: false }
     }
 
     /// The states in which an endpoint takes news.
@@ -99,14 +99,11 @@ impl Office {
     }
 
     /// The site's default subscriptions, for an outlet that asks for them.
-    pub fn default_wishes(&self) -> Vec<Wish> {
-        let wish = |DefaultSubscription { channel, depth, audience, filter }: DefaultSubscription| Wish {
-            depth,
-            audience,
-            filter,
-            ..Wish::new(channel, None)
+    pub fn default_requests(&self) -> Vec<SubscribeRequest> {
+        let request = |DefaultSubscription { channel, depth, audience, filter }: DefaultSubscription| {
+            SubscribeRequest { depth, audience, filter, ..SubscribeRequest::new(channel, None) }
         };
-        self.services.policy.setup().defaults.iter().map(|(_, default)| wish(default.clone())).collect()
+        self.services.policy.setup().defaults.iter().map(|(_, default)| request(default.clone())).collect()
     }
 
     /// Whether `owners` is set on a channel or above it.
@@ -130,9 +127,9 @@ impl Office {
         Some(directory.signed_in(&directory.principal_called(name).filter(|name| name.as_str() != "windrose")?, None))
     }
 
-    pub fn ways_to_sign_in(&self) -> Vec<Way> {
+    pub fn sign_in_methods(&self) -> Vec<SignInMethod> {
         let state = self.services.policy.read();
-        let way = |scheme: &'static str| Some(Way { scheme, protocol: state.carriers.get(scheme)?.protocol });
+        let way = |scheme: &'static str| Some(SignInMethod { scheme, protocol: state.carriers.get(scheme)?.protocol });
         state.directory.private_schemes().filter_map(|scheme| way(scheme.name)).collect()
     }
 
@@ -152,7 +149,7 @@ impl Office {
     }
 }
 
-impl AsRef<Self> for Office {
+impl AsRef<Self> for Control {
     fn as_ref(&self) -> &Self {
         self
     }

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::error::{ControlResult, Objection};
+use super::error::{ControlError, ControlResult};
 use super::paging::PAGE;
-use super::session::Desk;
+use super::session::Session;
 use crate::ingest::{Draft, Durability, Verdict};
 use crate::log::store::Lookup;
 use crate::log::{Query, ReadError, Reading};
@@ -24,57 +24,57 @@ pub struct History<T = Entry> {
 
 /// Up to `limit` events up to a cursor or to now.
 pub async fn read_back(
-    desk: &Desk,
+    session: &Session,
     scope: &Scope,
     audience: Audience,
     filter: &Filter,
     through: Option<Cursor>,
     limit: usize,
 ) -> ControlResult<History> {
-    desk.require(Action::Subscribe(scope.depth), &scope.channel)?;
+    session.require(Action::Subscribe(scope.depth), &scope.channel)?;
     let show = |entry: Entry| {
         let is_selected =
             entry.event.is_broadcast() == (audience == Audience::Broadcast) && filter.passes(&entry.event);
-        (is_selected && desk.services.policy.read().shows(&desk.caller, scope, &entry)).then_some(entry)
+        (is_selected && session.services.policy.read().shows(&session.caller, scope, &entry)).then_some(entry)
     };
-    let found = look_back(desk, Some(scope), through, limit, show).await?;
-    desk.note_read(&scope.channel, found.entries.len());
+    let found = look_back(session, Some(scope), through, limit, show).await?;
+    session.note_read(&scope.channel, found.entries.len());
     Ok(found)
 }
 
 /// The last broadcasts in a scope up to a cursor or to now, oldest first.
 pub async fn latest(
-    desk: &Desk,
+    session: &Session,
     scope: &Scope,
     through: Option<Cursor>,
     limit: usize,
 ) -> ControlResult<Vec<Arc<Event>>> {
-    let found = read_back(desk, scope, Audience::Broadcast, &Filter::default(), through, limit).await?;
+    let found = read_back(session, scope, Audience::Broadcast, &Filter::default(), through, limit).await?;
     Ok(found.entries.into_iter().rev().map(|entry| entry.event).collect())
 }
 
-pub async fn read(desk: &Desk, query: &Query) -> Result<Reading, ReadError> {
-    desk.services.reader.read(&desk.caller, query).await
+pub async fn read(session: &Session, query: &Query) -> Result<Reading, ReadError> {
+    session.services.reader.read(&session.caller, query).await
 }
 
-pub async fn event(desk: &Desk, id: EventId) -> ControlResult<Entry> {
-    let mut found = Vec::from_iter(desk.services.log.store.find(Lookup::Id(id)).await?);
-    desk.services.items.drop_pushed_off(&mut found, Cursor::END).await?;
-    let entry = found.pop().filter(|entry| desk.services.policy.read().may_read(&desk.caller, entry));
+pub async fn event(session: &Session, id: EventId) -> ControlResult<Entry> {
+    let mut found = Vec::from_iter(session.services.log.store.find(Lookup::Id(id)).await?);
+    session.services.items.drop_pushed_off(&mut found, Cursor::END).await?;
+    let entry = found.pop().filter(|entry| session.services.policy.read().may_read(&session.caller, entry));
     let entry =
-        entry.ok_or(Objection::NotFound("event, or it has passed its `retain` time, or it is not yours to see"))?;
-    desk.note_read(&entry.event.channel, 1);
+        entry.ok_or(ControlError::NotFound("event, or it has passed its `retain` time, or it is not yours to see"))?;
+    session.note_read(&entry.event.channel, 1);
     Ok(entry)
 }
 
 /// For the console, which is no adapter. A repeated key is answered as its first use was.
-pub fn publish(desk: &Desk, channel: &Channel, draft: Draft, key: &[u8]) -> Verdict {
-    desk.services.console.publish(&desk.caller, channel, vec![draft], Some(key), Durability::Synced)
+pub fn publish(session: &Session, channel: &Channel, draft: Draft, key: &[u8]) -> Verdict {
+    session.services.console.publish(&session.caller, channel, vec![draft], Some(key), Durability::Synced)
 }
 
 /// With no scope, it sees the whole log, and also what item limits hide.
 pub(crate) async fn look_back<T>(
-    desk: &Desk,
+    session: &Session,
     scope: Option<&Scope>,
     through: Option<Cursor>,
     limit: usize,
@@ -83,11 +83,11 @@ pub(crate) async fn look_back<T>(
     let (mut entries, mut through) = (Vec::new(), through.unwrap_or(Cursor::END));
     for wanted in [limit.saturating_add(1)].into_iter().chain([PAGE; PAGES_BACK]) {
         let within = scope.cloned().unwrap_or_else(|| Scope::tree(Channel::root()));
-        let mut page = desk.services.log.store.newest(within, through, wanted).await?;
+        let mut page = session.services.log.store.newest(within, through, wanted).await?;
         let Some(oldest) = page.first() else { return Ok(History { entries, older: None }) };
         through = oldest.cursor.just_before();
         if scope.is_some() {
-            desk.services.items.drop_pushed_off(&mut page, Cursor::END).await?;
+            session.services.items.drop_pushed_off(&mut page, Cursor::END).await?;
         }
         for (cursor, shown) in page.into_iter().rev().filter_map(|entry| Some((entry.cursor, show(entry)?))) {
             if entries.len() == limit {

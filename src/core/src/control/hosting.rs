@@ -7,19 +7,19 @@ use super::error::ControlResult;
 use super::services::Services;
 use super::session::run_to_end;
 use crate::ingest::Notice;
-use crate::model::{Address, Party, Tidings};
-use crate::policy::{Fact, Standing, Subscription, Subscriptions};
+use crate::model::{Address, NoticeKind, Party};
+use crate::policy::{PolicyRecord, Subscription, SubscriptionState, Subscriptions};
 
 /// An answer that waits longer for its way out is of no more use.
 const ANSWER_LIFE: Duration = Duration::from_secs(24 * 3600);
 
 /// Somebody who is to be sent the gateway's word, once.
-pub struct Addressee {
+pub struct ReplyRecipient {
     services: Arc<Services>,
     to: Address,
 }
 
-impl Addressee {
+impl ReplyRecipient {
     pub(crate) fn new(services: &Arc<Services>, to: &Address) -> ControlResult<Self> {
         let to = services.policy.read().spell_endpoint(to)?;
         Ok(Self { services: Arc::clone(services), to })
@@ -35,14 +35,17 @@ impl Addressee {
         self.services.codes.count_to_address("codes", &self.to)
     }
 
-    pub async fn send(self, subject: String, advice: String, tidings: Tidings) -> ControlResult<()> {
+    pub async fn send(self, subject: String, advice: String, notice_kind: NoticeKind) -> ControlResult<()> {
         let Self { services, to } = self;
-        let _turn = services.locks.shared_turn().await?;
+        let _lock = services.locks.lock_shared().await?;
         services.notifier.open_endpoint(&to).await?;
-        let (tidings, ttl) = (Some(tidings), Some(ANSWER_LIFE));
+        let (notice_kind, ttl) = (Some(notice_kind), Some(ANSWER_LIFE));
         Ok(services
             .notifier
-            .tell(Party::Outsider(to), &Notice { tag: "answer", subject, advice, tidings, ttl, ..Notice::default() })
+            .notify(
+                Party::Outsider(to),
+                &Notice { tag: "answer", subject, advice, notice_kind, ttl, ..Notice::default() },
+            )
             .await?)
     }
 }
@@ -50,15 +53,15 @@ impl Addressee {
 /// Pauses all that goes to a person who cannot be reached. Each subscription shows the reason.
 pub(crate) async fn suspend(services: &Arc<Services>, person: Address, reason: String) -> ControlResult<()> {
     let services = Arc::clone(services);
-    run_to_end(services.locks.turn_alone().await?, async move {
+    run_to_end(services.locks.lock_alone().await?, async move {
         let paused = {
             let (state, head) = (services.policy.read(), services.log.head());
             let pause = |held: &Arc<Subscription>| Subscription {
                 reason: Some(reason.clone()),
-                ..held.moved(Standing::Paused, head)
+                ..held.moved(SubscriptionState::Paused, head)
             };
-            let active = state.reaching(&person).filter(|held| held.standing == Standing::Active);
-            active.map(|held| Fact::Subscription(pause(held).into())).collect()
+            let active = state.reaching(&person).filter(|held| held.state == SubscriptionState::Active);
+            active.map(|held| PolicyRecord::Subscription(pause(held).into())).collect()
         };
         tracing::warn!(to = person.as_str(), reason, "subscriber is paused; `windrose subscription resume` undoes it");
         Ok(services.policy.record(paused).await?)
@@ -72,8 +75,8 @@ where
     F: FnOnce(&Subscriptions) -> Vec<Arc<Subscription>> + Send + 'static,
 {
     let services = Arc::clone(services);
-    run_to_end(services.locks.turn_alone().await?, async move {
-        let held = choose(&services.policy.read().subscriptions).into_iter().map(Fact::Subscription).collect();
+    run_to_end(services.locks.lock_alone().await?, async move {
+        let held = choose(&services.policy.read().subscriptions).into_iter().map(PolicyRecord::Subscription).collect();
         Ok(services.policy.erase(held).await?)
     })
     .await

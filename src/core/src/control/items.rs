@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::error::{ControlResult, Objection};
+use super::error::{ControlError, ControlResult};
 use super::paging::PAGE;
 use super::services::Services;
-use super::session::Desk;
-use crate::log::Slot;
+use super::session::Session;
+use crate::log::ItemRef;
 use crate::log::store::{Batch, Lookup, StoreError};
-use crate::model::{Amendment, Channel, Content, Cursor, Deed, Depth, Digest, Event, Handling, Leg};
-use crate::policy::{Action, Caller, Fact, Withdrawal};
+use crate::model::{Amendment, AuditAction, Channel, Content, Cursor, Depth, Digest, Event, Leg, Metadata};
+use crate::policy::{Action, Caller, PolicyRecord, Withdrawal};
 
 /// About fifty megabytes.
 const MAX_WITHDRAWALS: usize = 500_000;
@@ -39,64 +39,82 @@ impl Items {
     }
 }
 
-pub async fn list(desk: &Desk, channel: &Channel) -> ControlResult<Items> {
-    desk.require(Action::Subscribe(Depth::Exact), channel)?;
-    let shelf = desk.services.items.shelf(channel).await?;
-    let (state, now) = (desk.services.policy.read(), Timestamp::now());
-    let is_shown = |Slot { expires, sealed_at, .. }: &Slot| {
-        expires.is_none_or(|expires| expires > now) && state.rules.opens(&desk.caller, channel, sealed_at)
+pub async fn list(session: &Session, channel: &Channel) -> ControlResult<Items> {
+    session.require(Action::Subscribe(Depth::Exact), channel)?;
+    let item_list = session.services.items.item_list(channel).await?;
+    let (state, now) = (session.services.policy.read(), Timestamp::now());
+    let is_shown = |ItemRef { expires, secure_depths, .. }: &ItemRef| {
+        expires.is_none_or(|expires| expires > now) && state.rules.opens(&session.caller, channel, secure_depths)
     };
-    let ids = shelf.slots.iter().filter(|(_, slot)| is_shown(slot)).map(|(id, slot)| (*id, slot.cursor)).collect();
-    Ok(Items { services: Arc::clone(&desk.services), ids })
+    let ids = item_list
+        .items
+        .iter()
+        .filter(|(_, item_ref)| is_shown(item_ref))
+        .map(|(id, item_ref)| (*id, item_ref.cursor))
+        .collect();
+    Ok(Items { services: Arc::clone(&session.services), ids })
 }
 
 /// For owners, and for those who published the items. It takes all of them or none. The
 /// channel's settings say whether subscribers are told, unless `announced` does.
-pub async fn retract(desk: &Desk, channel: Channel, items: Vec<String>, announced: Option<bool>) -> ControlResult<()> {
-    desk.change_own(async move |desk| {
-        let is_owner = desk.may(Action::Own, &channel);
-        if !is_owner {
-            let authorized = desk.services.policy.read().authorize(&desk.caller, &channel);
-            authorized.inspect_err(|_| desk.services.audit.note_refusal(&desk.caller, Deed::Retract, &channel))?;
-        }
-        let (party, shelf) = (desk.party()?, desk.services.items.shelf(&channel).await?);
-        let mut events = Vec::new();
-        for item in items {
-            let standing = fetch(&desk.services, shelf.slots.get(&Digest::of(&[item.as_bytes()]))).await?;
-            let event = standing.ok_or(Objection::NotFound("item"))?;
-            if !is_owner && (event.origin.link.is_some() || event.sender.party().as_ref() != Some(&party)) {
-                return Err(Objection::Denied("only an owner or its publisher retracts an item".into()));
+pub async fn retract(
+    session: &Session,
+    channel: Channel,
+    items: Vec<String>,
+    announced: Option<bool>,
+) -> ControlResult<()> {
+    session
+        .change_own(async move |session| {
+            let is_owner = session.may(Action::Own, &channel);
+            if !is_owner {
+                let authorized = session.services.policy.read().authorize(&session.caller, &channel);
+                authorized.inspect_err(|_| {
+                    session.services.audit.note_refusal(&session.caller, AuditAction::Retract, &channel)
+                })?;
             }
-            events.push(event);
-        }
-        let extent = if is_owner { Withdrawal::of_item } else { Withdrawal::of_own_item };
-        retract_events(&desk.services, &desk.caller, &channel, &events, extent, announced).await
-    })
-    .await
+            let (party, item_list) = (session.party()?, session.services.items.item_list(&channel).await?);
+            let mut events = Vec::new();
+            for item in items {
+                let state = fetch(&session.services, item_list.items.get(&Digest::of(&[item.as_bytes()]))).await?;
+                let event = state.ok_or(ControlError::NotFound("item"))?;
+                if !is_owner && (event.origin.link.is_some() || event.sender.party().as_ref() != Some(&party)) {
+                    return Err(ControlError::Denied("only an owner or its publisher retracts an item".into()));
+                }
+                events.push(event);
+            }
+            let extent = if is_owner { Withdrawal::of_item } else { Withdrawal::of_own_item };
+            retract_events(&session.services, &session.caller, &channel, &events, extent, announced).await
+        })
+        .await
 }
 
-pub async fn purge(desk: &Desk, channel: Channel) -> ControlResult<()> {
-    desk.change_alone(async move |desk| {
-        desk.require(Action::Own, &channel)?;
-        let through = amend(&desk.services, &desk.caller, &channel, Amendment::Purge, &[None]).await?;
-        Ok(desk.services.policy.record(vec![Fact::Withdrawal(Withdrawal { channel, of: None, through })]).await?)
-    })
-    .await
+pub async fn purge(session: &Session, channel: Channel) -> ControlResult<()> {
+    session
+        .change_alone(async move |session| {
+            session.require(Action::Own, &channel)?;
+            let through = amend(&session.services, &session.caller, &channel, Amendment::Purge, &[None]).await?;
+            Ok(session
+                .services
+                .policy
+                .record(vec![PolicyRecord::Withdrawal(Withdrawal { channel, of: None, through })])
+                .await?)
+        })
+        .await
 }
 
 /// Only what stands is taken back, so a retraction that goes round a ring ends where it began.
 pub(crate) async fn take_back(services: &Services, leg: &Leg, path: &Channel, item: Option<&str>) -> ControlResult<()> {
-    let channel = leg.channel_for(path).map_err(|error| Objection::Invalid(error.to_string()))?;
+    let channel = leg.channel_for(path).map_err(|error| ControlError::Invalid(error.to_string()))?;
     let channel = match item {
         Some(item) => channel_holding(services, item, channel).await?,
         None => channel,
     };
-    let shelf = services.items.shelf(&channel).await?;
+    let item_list = services.items.item_list(&channel).await?;
     let named = item.map(|item| Digest::of(&[item.as_bytes()]));
     let mut events = Vec::new();
-    for (_, slot) in shelf.slots.iter().filter(|(id, _)| named.is_none_or(|named| named == **id)) {
+    for (_, item_ref) in item_list.items.iter().filter(|(id, _)| named.is_none_or(|named| named == **id)) {
         let came_by_it = |event: &Arc<Event>| event.origin.link.as_ref() == Some(&leg.link);
-        events.extend(fetch(services, Some(slot)).await?.filter(came_by_it));
+        events.extend(fetch(services, Some(item_ref)).await?.filter(came_by_it));
         if events.len() == PAGE {
             retract_for(services, leg, &channel, &std::mem::take(&mut events)).await?;
         }
@@ -109,9 +127,9 @@ pub(crate) async fn pin_floor(services: &Services, channel: &Channel) -> Result<
     if services.policy.read().rules.item_limit(channel).is_none() {
         return Ok(());
     }
-    let through = services.items.shelf(channel).await?.floor();
+    let through = services.items.item_list(channel).await?.floor();
     let is_new = through > services.policy.read().withdrawals.floor(channel);
-    let pin = is_new.then(|| Fact::Withdrawal(Withdrawal { channel: channel.clone(), of: None, through }));
+    let pin = is_new.then(|| PolicyRecord::Withdrawal(Withdrawal { channel: channel.clone(), of: None, through }));
     services.policy.record(pin.into_iter().collect()).await
 }
 
@@ -123,13 +141,13 @@ pub(crate) async fn amend(
     amendment: Amendment,
     items: &[Option<&Event>],
 ) -> ControlResult<Cursor> {
-    let on_channel = services.policy.read().rules.handling_on(channel);
+    let on_channel = services.policy.read().rules.metadata_on(channel);
     let entry = |item: &Option<&Event>| {
         // An item's id is as private as the item.
-        let mut handling = Handling { amendment: Some(amendment), ..on_channel.clone() };
-        handling.sealed_at.extend(item.iter().flat_map(|item| &item.handling.sealed_at));
+        let mut metadata = Metadata { amendment: Some(amendment), ..on_channel.clone() };
+        metadata.secure_depths.extend(item.iter().flat_map(|item| &item.metadata.secure_depths));
         let content = Content { key: item.map(|item| item.item_id().into()), ..Content::default() };
-        let mut event = services.log.own_event(&caller.sender, channel.clone(), content, handling);
+        let mut event = services.log.own_event(&caller.sender, channel.clone(), content, metadata);
         event.origin.link.clone_from(&caller.link);
         Arc::new(event)
     };
@@ -169,23 +187,28 @@ async fn retract_events(
     if services.policy.read().withdrawals.len() >= MAX_WITHDRAWALS {
         let why =
             format!("{MAX_WITHDRAWALS} retracted items are within their `retain` time; wait until some have passed it");
-        return Err(Objection::TooMany(why));
+        return Err(ControlError::TooMany(why));
     }
     pin_floor(services, channel).await?;
     let announced = announced.unwrap_or_else(|| services.policy.read().rules.item_rules(channel).announce_retractions);
     let items: Vec<_> = events.iter().map(|event| Some(&**event)).collect();
     let hide = |through: Cursor| {
         let withdrawal = |event: &Arc<Event>| Withdrawal { channel: channel.clone(), of: Some(extent(event)), through };
-        services.policy.record(events.iter().map(withdrawal).map(Fact::Withdrawal).collect())
+        services.policy.record(events.iter().map(withdrawal).map(PolicyRecord::Withdrawal).collect())
     };
-    // Also before, since an item that has left the shelf cannot be retracted again after a crash.
+    // Also before, since an item that has left the item list cannot be retracted again after a crash.
     hide(services.log.head()).await?;
     Ok(hide(amend(services, caller, channel, Amendment::Retraction { announced }, &items).await?).await?)
 }
 
 /// Without what it says, since a thousand may be held at once.
-async fn fetch(services: &Services, slot: Option<&Slot>) -> Result<Option<Arc<Event>>, StoreError> {
-    let Some(slot) = slot else { return Ok(None) };
+async fn fetch(services: &Services, item_ref: Option<&ItemRef>) -> Result<Option<Arc<Event>>, StoreError> {
+    let Some(item_ref) = item_ref else { return Ok(None) };
     let emptied = |event: Event| Event { content: Content { key: event.content.key, ..Content::default() }, ..event };
-    Ok(services.log.records.event_at(slot.cursor).await?.map(|entry| emptied(Arc::unwrap_or_clone(entry.event)).into()))
+    Ok(services
+        .log
+        .records
+        .event_at(item_ref.cursor)
+        .await?
+        .map(|entry| emptied(Arc::unwrap_or_clone(entry.event)).into()))
 }

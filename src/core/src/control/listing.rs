@@ -5,11 +5,11 @@ use std::collections::BTreeSet;
 use schemars::JsonSchema;
 use serde::Serialize;
 
-use super::error::{ControlResult, Objection};
-use super::paging::{Listed, PAGE};
-use super::session::Desk;
+use super::error::{ControlError, ControlResult};
+use super::paging::{ListPage, PAGE};
+use super::session::Session;
 use crate::model::{Audience, Channel, Cursor, Entry, Scope, Version};
-use crate::policy::{Action, ChannelSettings, Ruling, State};
+use crate::policy::{Action, ChannelSettings, PolicyState, Ruling};
 use crate::text::fold;
 
 /// How far back to look for an event that the caller may read, where the newest is not one.
@@ -44,82 +44,82 @@ pub enum Source {
 }
 
 /// Those at or below `top` that have rules, a link or an event for the caller, in order.
-pub async fn list(desk: &Desk, top: Channel, after: Option<Channel>) -> ControlResult<Listed<ChannelView>> {
-    search(desk, &top, "", after, PAGE).await
+pub async fn list(session: &Session, top: Channel, after: Option<Channel>) -> ControlResult<ListPage<ChannelView>> {
+    search(session, &top, "", after, PAGE).await
 }
 
 /// The first `limit` of those, whose names contain `part`.
 pub async fn search(
-    desk: &Desk,
+    session: &Session,
     top: &Channel,
     part: &str,
     after: Option<Channel>,
     limit: usize,
-) -> ControlResult<Listed<ChannelView>> {
+) -> ControlResult<ListPage<ChannelView>> {
     let part = fold(part).replace('/', "\0");
     let is_wanted = |channel: &Channel| Some(channel) > after.as_ref() && channel.key().contains(&part);
-    let mut found = holding_events(desk, top, after.clone(), limit, is_wanted).await?;
-    let state = desk.services.policy.read();
-    let is_shown = |channel: &&Channel| is_wanted(channel) && may_list(desk, &state, top, channel);
+    let mut found = holding_events(session, top, after.clone(), limit, is_wanted).await?;
+    let state = session.services.policy.read();
+    let is_shown = |channel: &&Channel| is_wanted(channel) && may_list(session, &state, top, channel);
     let made = state.rules.made_under(top).map(|(channel, _)| channel).filter(is_shown).take(limit);
     let in_file = state.rules.in_file_under(top).filter(is_shown).take(limit);
     // The rules' own spelling wins over an event's.
     for channel in state.linked_under(top).filter(is_shown).chain(made).chain(in_file) {
         found.replace(channel.clone());
     }
-    let views = found.into_iter().map(|channel| channel_view(desk, &state, channel));
-    Ok(Listed::first(limit, views, |view| view.channel.to_string()))
+    let views = found.into_iter().map(|channel| channel_view(session, &state, channel));
+    Ok(ListPage::first(limit, views, |view| view.channel.to_string()))
 }
 
 /// Also for one that nothing has been said on yet.
-pub fn outline(desk: &Desk, channel: Channel) -> ControlResult<ChannelView> {
-    let state = desk.services.policy.read();
-    match desk.access_to(&state, &channel) {
-        Ruling::Deny => Err(Objection::NotFound("channel")),
-        _ => Ok(channel_view(desk, &state, channel)),
+pub fn outline(session: &Session, channel: Channel) -> ControlResult<ChannelView> {
+    let state = session.services.policy.read();
+    match session.access_to(&state, &channel) {
+        Ruling::Deny => Err(ControlError::NotFound("channel")),
+        _ => Ok(channel_view(session, &state, channel)),
     }
 }
 
 /// A channel that is hidden is answered as one that does not exist.
-pub async fn get(desk: &Desk, channel: Channel) -> ControlResult<ChannelView> {
-    let is_visible = desk.access_to(&desk.services.policy.read(), &channel) != Ruling::Deny;
-    if is_visible && (is_set_up(desk, &channel) || holds_events(desk, &channel).await?) {
-        Ok(channel_view(desk, &desk.services.policy.read(), channel))
+pub async fn get(session: &Session, channel: Channel) -> ControlResult<ChannelView> {
+    let is_visible = session.access_to(&session.services.policy.read(), &channel) != Ruling::Deny;
+    if is_visible && (is_set_up(session, &channel) || holds_events(session, &channel).await?) {
+        Ok(channel_view(session, &session.services.policy.read(), channel))
     } else {
-        Err(Objection::NotFound("channel"))
+        Err(ControlError::NotFound("channel"))
     }
 }
 
 /// Whether the caller may know of rules, a link or a subscription at or below a channel.
-fn is_set_up(desk: &Desk, top: &Channel) -> bool {
-    let state = desk.services.policy.read();
+fn is_set_up(session: &Session, top: &Channel) -> bool {
+    let state = session.services.policy.read();
     let subscribed = state.subscriptions.under(top).filter(|held| held.terms.audience == Audience::Broadcast);
     let mut channels = state.named_under(top).chain(subscribed.map(|held| &held.terms.scope.channel));
-    channels.any(|channel| may_list(desk, &state, top, channel))
+    channels.any(|channel| may_list(session, &state, top, channel))
 }
 
-fn may_list(desk: &Desk, state: &State, top: &Channel, channel: &Channel) -> bool {
-    desk.access_to(state, channel) != Ruling::Deny && state.lists_channel(&desk.caller, top, channel)
+fn may_list(session: &Session, state: &PolicyState, top: &Channel, channel: &Channel) -> bool {
+    session.access_to(state, channel) != Ruling::Deny && state.lists_channel(&session.caller, top, channel)
 }
 
 /// Whether an owner who looks down from `top` is shown what concerns a channel. They know the names of the
 /// channels whose own `owners` name them.
-pub(crate) fn may_list_as_owner(desk: &Desk, state: &State, top: &Channel, channel: &Channel) -> bool {
+pub(crate) fn may_list_as_owner(session: &Session, state: &PolicyState, top: &Channel, channel: &Channel) -> bool {
     let is_named_below = |name: Channel| {
-        let owned = state.rules.listing_as_owner(&desk.caller);
+        let owned = state.rules.listing_as_owner(&session.caller);
         owned.filter(|owned| name.contains(owned)).any(|owned| owned.contains(channel))
     };
-    state.rules.decide(&desk.caller, Action::Own, channel).allows()
-        && (state.lists_channel(&desk.caller, top, channel)
+    state.rules.decide(&session.caller, Action::Own, channel).allows()
+        && (state.lists_channel(&session.caller, top, channel)
             || state.rules.unlisted_name(channel, top).is_some_and(is_named_below))
 }
 
-async fn holds_events(desk: &Desk, top: &Channel) -> ControlResult<bool> {
+async fn holds_events(session: &Session, top: &Channel) -> ControlResult<bool> {
     let mut through = Cursor::END;
     for wanted in [LOOK_BACK].into_iter().chain([PAGE; PAGES_BACK]) {
-        let events = desk.services.log.store.newest(Scope::tree(top.clone()), through, wanted).await?;
+        let events = session.services.log.store.newest(Scope::tree(top.clone()), through, wanted).await?;
         let Some(oldest) = events.first() else { break };
-        if events.iter().any(|entry| desk.services.policy.read().reveals(&desk.caller, top, entry)) {
+        if events.iter().any(|entry| session.services.policy.read().reveals(&session.caller, top, entry)) {
             return Ok(true);
         }
         through = oldest.cursor.just_before();
@@ -127,13 +127,13 @@ async fn holds_events(desk: &Desk, top: &Channel) -> ControlResult<bool> {
     Ok(false)
 }
 
-pub(crate) fn channel_view(desk: &Desk, state: &State, channel: Channel) -> ChannelView {
+pub(crate) fn channel_view(session: &Session, state: &PolicyState, channel: Channel) -> ChannelView {
     let rules = &state.rules;
     let in_file = rules.file_settings(&channel).map(|settings| (Source::File, settings));
     let (source, settings) =
         in_file.or(rules.made_settings(&channel).map(|settings| (Source::Created, settings))).unzip();
-    let owner = rules.decide(&desk.caller, Action::Own, &channel).allows();
-    let (secure, access) = (rules.is_secure(&channel), desk.access_to(state, &channel));
+    let owner = rules.decide(&session.caller, Action::Own, &channel).allows();
+    let (secure, access) = (rules.is_secure(&channel), session.access_to(state, &channel));
     let title = settings.and_then(|settings| settings.policy().title);
     let rules = settings.filter(|_| owner).cloned();
     let version = rules.as_ref().map(ChannelSettings::version);
@@ -142,7 +142,7 @@ pub(crate) fn channel_view(desk: &Desk, state: &State, channel: Channel) -> Chan
 
 /// At least `limit` of them, if there are that many.
 async fn holding_events(
-    desk: &Desk,
+    session: &Session,
     top: &Channel,
     mut after: Option<Channel>,
     limit: usize,
@@ -150,11 +150,11 @@ async fn holding_events(
 ) -> ControlResult<BTreeSet<Channel>> {
     let mut found = BTreeSet::new();
     while found.len() < limit {
-        let newest = desk.services.log.store.newest_by_channel(top.clone(), after.take(), limit).await?;
+        let newest = session.services.log.store.newest_by_channel(top.clone(), after.take(), limit).await?;
         let Some(last) = newest.last() else { break };
         after = Some(last.event.channel.clone());
         for entry in newest {
-            if is_wanted(&entry.event.channel) && shows_any_beside(desk, top, &entry).await? {
+            if is_wanted(&entry.event.channel) && shows_any_beside(session, top, &entry).await? {
                 found.insert(entry.event.channel.clone());
             }
         }
@@ -162,13 +162,13 @@ async fn holding_events(
     Ok(found)
 }
 
-async fn shows_any_beside(desk: &Desk, top: &Channel, newest: &Entry) -> ControlResult<bool> {
+async fn shows_any_beside(session: &Session, top: &Channel, newest: &Entry) -> ControlResult<bool> {
     let channel = newest.event.channel.clone();
-    let shows = |entry: &Entry| desk.services.policy.read().reveals(&desk.caller, top, entry);
+    let shows = |entry: &Entry| session.services.policy.read().reveals(&session.caller, top, entry);
     if shows(newest) {
         return Ok(true);
     }
-    let is_open = desk.access_to(&desk.services.policy.read(), &channel) == Ruling::Allow;
+    let is_open = session.access_to(&session.services.policy.read(), &channel) == Ruling::Allow;
     Ok(is_open
-        && desk.services.log.store.newest(Scope::exact(channel), Cursor::END, LOOK_BACK).await?.iter().any(shows))
+        && session.services.log.store.newest(Scope::exact(channel), Cursor::END, LOOK_BACK).await?.iter().any(shows))
 }

@@ -10,7 +10,7 @@ use super::services::Services;
 use crate::ingest::Notice;
 use crate::log::store::{Expect, StoreError};
 use crate::model::{Audience, Channel, Depth, Party};
-use crate::policy::{Action, Ruling, State};
+use crate::policy::{Action, PolicyState, Ruling};
 
 /// The record that lists the channels which the settings made secure when they were last read.
 const SECURE_IN_FILE: &str = "secure-channels";
@@ -21,28 +21,28 @@ pub(crate) struct Members {
     parties: BTreeSet<Party>,
 }
 
-pub(crate) async fn tell_of_deletion(services: &Services, members: Members, actor: &Party) -> Result<(), StoreError> {
+pub(crate) async fn notify_of_deletion(services: &Services, members: Members, actor: &Party) -> Result<(), StoreError> {
     let notice = Notice {
         tag: "channel-deleted",
         subject: format!("{actor} deleted {}", members.channel),
         advice: "Its name takes no posts until an owner creates it again.".into(),
         ..Notice::default()
     };
-    tell_members(services, members, notice).await
+    notify_members(services, members, notice).await
 }
 
-pub(crate) async fn tell_of_opening(services: &Services, members: Members, actor: &str) -> Result<(), StoreError> {
+pub(crate) async fn notify_of_opening(services: &Services, members: Members, actor: &str) -> Result<(), StoreError> {
     let notice = Notice {
         tag: "channel-opened",
         subject: format!("{actor} opened {}", members.channel),
         advice: "It is no longer private: others can read what is posted there from now on.".into(),
         ..Notice::default()
     };
-    tell_members(services, members, notice).await
+    notify_members(services, members, notice).await
 }
 
 /// For the channels that were secure in the earlier settings, also across a restart.
-pub(crate) async fn tell_of_openings_in_file(services: &Services) -> Result<(), StoreError> {
+pub(crate) async fn notify_of_openings_in_file(services: &Services) -> Result<(), StoreError> {
     let earlier: BTreeSet<Channel> = services.log.records.get(SECURE_IN_FILE).await?.unwrap_or_default();
     let secure: BTreeSet<Channel> = services.policy.read().rules.secure_in_file().cloned().collect();
     if secure == earlier {
@@ -53,7 +53,7 @@ pub(crate) async fn tell_of_openings_in_file(services: &Services) -> Result<(), 
             continue;
         }
         let members = members_of(&services.policy.read(), channel, None);
-        match tell_of_opening(services, members, "The operator").await {
+        match notify_of_opening(services, members, "The operator").await {
             // A full disk must not stop a start. They are told with the next reload.
             Err(StoreError::Full) => return Ok(()),
             told => told?,
@@ -62,24 +62,24 @@ pub(crate) async fn tell_of_openings_in_file(services: &Services) -> Result<(), 
     services.log.records.put(SECURE_IN_FILE, Expect::Anything, &secure).await.map(drop)
 }
 
-async fn tell_members(
+async fn notify_members(
     services: &Services,
     Members { channel, parties }: Members,
     notice: Notice,
 ) -> Result<(), StoreError> {
     let notice = Notice { details: json!({"channel": channel}), ..notice };
-    let tell = async |party: &Party| {
+    let notify = async |party: &Party| {
         services.notifier.open_hosted(party).await?;
-        services.notifier.tell(party.clone(), &notice).await
+        services.notifier.notify(party.clone(), &notice).await
     };
     for group in Vec::from_iter(parties).chunks(PAGE) {
-        try_join_all(Vec::from_iter(group.iter().map(&tell))).await?;
+        try_join_all(Vec::from_iter(group.iter().map(&notify))).await?;
     }
     Ok(())
 }
 
 /// Call it before the channel's rules change. `actor` makes the change, and needs no telling.
-pub(crate) fn members_of(state: &State, channel: &Channel, actor: Option<&Party>) -> Members {
+pub(crate) fn members_of(state: &PolicyState, channel: &Channel, actor: Option<&Party>) -> Members {
     let subscriptions = state.subscriptions.under(channel);
     let live = subscriptions.filter(|held| held.terms.audience == Audience::Broadcast && !state.is_shut_out(held));
     let mut parties: BTreeSet<Party> = live.filter_map(|held| held.terms.holder.clone()).collect();

@@ -10,8 +10,8 @@ use super::paging::PAGE;
 use super::services::Services;
 use crate::ingest::Notice;
 use crate::log::store::StoreError;
-use crate::model::{Party, Tidings, Turn};
-use crate::policy::{Grant, Standing, Subscription};
+use crate::model::{NoticeKind, Party, SubscriptionChange};
+use crate::policy::{Grant, Subscription, SubscriptionState};
 
 #[derive(Clone, Copy)]
 pub(crate) enum ApprovalOutcome {
@@ -21,9 +21,9 @@ pub(crate) enum ApprovalOutcome {
 }
 
 /// One grant settles all of a holder's applications for a channel, so only the first is told of.
-pub(crate) async fn tell_owners(services: &Services, application: &Subscription) -> ControlResult<()> {
+pub(crate) async fn notify_owners(services: &Services, application: &Subscription) -> ControlResult<()> {
     let is_earlier = |other: &Arc<Subscription>| {
-        other.standing == Standing::Pending
+        other.state == SubscriptionState::Pending
             && other.terms.scope.channel == application.terms.scope.channel
             && (other.changed, other.id) < (application.changed, application.id)
     };
@@ -45,7 +45,7 @@ pub(crate) async fn tell_owners(services: &Services, application: &Subscription)
             "To let them in: windrose subscription approve {id} --if-match {version}\n\
              To refuse: windrose subscription deny {id} --if-match {version}"
         ),
-        tidings: Some(Tidings::Application {
+        notice_kind: Some(NoticeKind::Application {
             subscription: *id,
             channel: channel.clone(),
             applicant: terms.holder.clone(),
@@ -65,52 +65,52 @@ pub(crate) async fn tell_owners(services: &Services, application: &Subscription)
     }
     for owner in owners {
         services.notifier.open_hosted(&owner).await?;
-        services.notifier.tell(owner, &notice).await?;
+        services.notifier.notify(owner, &notice).await?;
     }
     Ok(())
 }
 
 /// Tells the outlets among the endpoints of some subscriptions what became of them.
-pub(crate) async fn tell_outlets(
+pub(crate) async fn notify_outlets(
     services: &Services,
     subscriptions: &[Arc<Subscription>],
-    turn: impl Fn(&Subscription) -> Turn,
+    turn: impl Fn(&Subscription) -> SubscriptionChange,
 ) -> Result<(), StoreError> {
-    let tell = |held: &Arc<Subscription>| {
+    let notify = |held: &Arc<Subscription>| {
         let outlet =
             held.terms.endpoint.clone().filter(|endpoint| services.policy.read().person_at(endpoint) != *endpoint)?;
         let channel = held.terms.scope.channel.clone();
         let subject = format!("Your subscription to {channel} has changed");
-        let tidings = Some(Tidings::Change { subscription: held.id, channel, turn: turn(held) });
-        let notice = Notice { tag: "subscription-changed", subject, tidings, ..Notice::default() };
-        Some(async move { services.notifier.tell(Party::Outsider(outlet), &notice).await })
+        let notice_kind = Some(NoticeKind::Change { subscription: held.id, channel, turn: turn(held) });
+        let notice = Notice { tag: "subscription-changed", subject, notice_kind, ..Notice::default() };
+        Some(async move { services.notifier.notify(Party::Outsider(outlet), &notice).await })
     };
     for group in subscriptions.chunks(PAGE) {
-        let told: Vec<_> = group.iter().filter_map(tell).collect();
+        let told: Vec<_> = group.iter().filter_map(notify).collect();
         try_join_all(told).await?;
     }
     Ok(())
 }
 
-pub(crate) async fn tell_holder(
+pub(crate) async fn notify_holder(
     services: &Services,
     decided: &Subscription,
     verdict: ApprovalOutcome,
     owner: &Party,
 ) -> ControlResult<()> {
     let Some(holder) = decided.terms.holder.clone() else { return Ok(()) };
-    let (tag, deed) = match verdict {
+    let (tag, action) = match verdict {
         ApprovalOutcome::Approved => ("subscription-approved", "approved"),
         ApprovalOutcome::Denied => ("subscription-denied", "denied"),
         ApprovalOutcome::Awaited => ("subscription-pending", "made the channel secure, and must now approve"),
     };
-    let subject = format!("{owner} {deed} your subscription to {}", decided.terms.scope.channel);
+    let subject = format!("{owner} {action} your subscription to {}", decided.terms.scope.channel);
     let advice = decided.reason.clone().unwrap_or_default();
     services.notifier.open_hosted(&holder).await?;
-    Ok(services.notifier.tell(holder, &Notice { tag, subject, advice, ..notice_about(decided) }).await?)
+    Ok(services.notifier.notify(holder, &Notice { tag, subject, advice, ..notice_about(decided) }).await?)
 }
 
-pub(crate) async fn tell_of_revocation(
+pub(crate) async fn notify_of_revocation(
     services: &Services,
     Grant { channel, principal, .. }: &Grant,
     owner: &Party,
@@ -122,7 +122,7 @@ pub(crate) async fn tell_of_revocation(
         ..Notice::default()
     };
     services.notifier.open_hosted(principal).await?;
-    Ok(services.notifier.tell(principal.clone(), &notice).await?)
+    Ok(services.notifier.notify(principal.clone(), &notice).await?)
 }
 
 fn notice_about(Subscription { id, terms, changed, .. }: &Subscription) -> Notice {

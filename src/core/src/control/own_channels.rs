@@ -1,8 +1,8 @@
 //! The channel `NAME/CHILD` that a principal gets by using it, where a protocol implies that it is theirs alone.
 
 use super::channels;
-use super::error::{ControlResult, Objection};
-use super::session::Desk;
+use super::error::{ControlError, ControlResult};
+use super::session::Session;
 use crate::model::{Channel, Party};
 use crate::policy::{Action, ChannelSettings, is_named_after};
 
@@ -10,51 +10,52 @@ use crate::policy::{Action, ChannelSettings, is_named_after};
 const MAX_OWN_CHANNELS: usize = 10_000;
 
 /// Creates the channel for the caller alone, unless they have it already.
-pub async fn ensure(desk: &Desk, channel: Channel) -> ControlResult<()> {
-    if has_own(desk, &channel) {
+pub async fn ensure(session: &Session, channel: Channel) -> ControlResult<()> {
+    if has_own(session, &channel) {
         return Ok(());
     }
-    desk.change_alone(async move |desk| {
-        if has_own(&desk, &channel) {
-            return Ok(());
-        }
-        let owner = desk.party()?;
-        check_may_have(&desk, &channel)?;
-        if is_used_by_others(&desk, &channel, &owner).await? {
-            return Err(Objection::Conflict("others use this name already; choose another name".into()));
-        }
-        channels::create_unchecked(&desk, channel, ChannelSettings::private_to(&owner)).await.map(drop)
-    })
-    .await
+    session
+        .change_alone(async move |session| {
+            if has_own(&session, &channel) {
+                return Ok(());
+            }
+            let owner = session.party()?;
+            check_may_have(&session, &channel)?;
+            if is_used_by_others(&session, &channel, &owner).await? {
+                return Err(ControlError::Conflict("others use this name already; choose another name".into()));
+            }
+            channels::create_unchecked(&session, channel, ChannelSettings::private_to(&owner)).await.map(drop)
+        })
+        .await
 }
 
 /// It also counts if the operator has chosen its readers, or if it is from before there were own channels.
-fn has_own(desk: &Desk, channel: &Channel) -> bool {
-    let rules = &desk.services.policy.read().rules;
-    rules.names_owner(&desk.caller, channel)
+fn has_own(session: &Session, channel: &Channel) -> bool {
+    let rules = &session.services.policy.read().rules;
+    rules.names_owner(&session.caller, channel)
         || rules.file_settings(channel).is_some_and(ChannelSettings::is_private)
-        || desk.services.open_queues.contains(channel)
+        || session.services.open_queues.contains(channel)
 }
 
-fn check_may_have(desk: &Desk, channel: &Channel) -> ControlResult<()> {
-    if !is_named_after(&desk.caller, channel) {
-        return Err(Objection::Invalid("this channel is not named after you".into()));
+fn check_may_have(session: &Session, channel: &Channel) -> ControlResult<()> {
+    if !is_named_after(&session.caller, channel) {
+        return Err(ControlError::Invalid("this channel is not named after you".into()));
     }
-    if desk.services.policy.read().rules.may_reopen(&desk.caller, channel).is_none() {
-        desk.require(Action::Publish, channel)?;
+    if session.services.policy.read().rules.may_reopen(&session.caller, channel).is_none() {
+        session.require(Action::Publish, channel)?;
     }
-    if desk.services.policy.read().rules.made_under(&channel.truncated(1)).count() >= MAX_OWN_CHANNELS {
-        return Err(Objection::Invalid(format!("{MAX_OWN_CHANNELS} channels can be yours; use one that exists")));
+    if session.services.policy.read().rules.made_under(&channel.truncated(1)).count() >= MAX_OWN_CHANNELS {
+        return Err(ControlError::Invalid(format!("{MAX_OWN_CHANNELS} channels can be yours; use one that exists")));
     }
     Ok(())
 }
 
 /// Whoever created the channel above would own this one too.
-async fn is_used_by_others(desk: &Desk, channel: &Channel, owner: &Party) -> ControlResult<bool> {
+async fn is_used_by_others(session: &Session, channel: &Channel, owner: &Party) -> ControlResult<bool> {
     let parent = channel.truncated(1);
     let is_parent_anothers = {
-        let rules = &desk.services.policy.read().rules;
-        rules.made_settings(&parent).is_some() && !rules.names_owner(&desk.caller, &parent)
+        let rules = &session.services.policy.read().rules;
+        rules.made_settings(&parent).is_some() && !rules.names_owner(&session.caller, &parent)
     };
-    Ok(is_parent_anothers || channels::is_taken(desk, channel, Some(owner)).await?)
+    Ok(is_parent_anothers || channels::is_taken(session, channel, Some(owner)).await?)
 }

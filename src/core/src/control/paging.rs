@@ -7,13 +7,13 @@ pub(crate) const PAGE: usize = 500;
 
 /// Part of a list.
 #[derive(Debug, Serialize)]
-pub struct Listed<T> {
+pub struct ListPage<T> {
     pub items: Vec<T>,
     /// Where to go on from, if there may be more.
     pub next: Option<String>,
 }
 
-impl<T> Listed<T> {
+impl<T> ListPage<T> {
     pub(crate) fn page(items: impl IntoIterator<Item = T>, name: impl Fn(&T) -> String) -> Self {
         Self::first(PAGE, items, name)
     }

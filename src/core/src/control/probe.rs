@@ -8,9 +8,9 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use tokio::time::sleep;
 
-use super::error::{ControlResult, Objection};
-use super::session::Desk;
-use super::trace::{Passage, Place};
+use super::error::{ControlError, ControlResult};
+use super::session::Session;
+use super::trace::{TraceDestination, TraceState};
 use super::{history, trace};
 use crate::delivery::Destination;
 use crate::ingest::Draft;
@@ -24,18 +24,18 @@ const LOOK_EVERY: Duration = Duration::from_millis(1);
 const LIFE: Duration = Duration::from_secs(300);
 
 #[derive(Debug, Serialize, JsonSchema)]
-pub struct Probed {
+pub struct ProbeReport {
     pub id: EventId,
     /// Until it was synced.
     pub accepted_ms: f64,
-    pub links: Vec<Sounding>,
+    pub links: Vec<ProbeResult>,
 }
 
 #[derive(Debug, Serialize, JsonSchema)]
-pub struct Sounding {
+pub struct ProbeResult {
     pub link: Name,
     pub remote: String,
-    pub state: Passage,
+    pub state: TraceState,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
     /// Until the peer had taken or refused it.
@@ -44,11 +44,16 @@ pub struct Sounding {
 }
 
 /// For an administrator who may publish there. It has the tag `probe`, beside `tags`.
-pub async fn send(desk: &Desk, channel: &Channel, mut tags: Vec<String>, wait: Duration) -> ControlResult<Probed> {
-    desk.require_admin()?;
-    desk.insist(Action::Publish, channel)?;
-    if desk.services.policy.read().legs.above(channel).next().is_none() {
-        return Err(Objection::NotFound("link that sends this channel; `windrose status` lists them"));
+pub async fn send(
+    session: &Session,
+    channel: &Channel,
+    mut tags: Vec<String>,
+    wait: Duration,
+) -> ControlResult<ProbeReport> {
+    session.require_admin()?;
+    session.require_action(Action::Publish, channel)?;
+    if session.services.policy.read().legs.above(channel).next().is_none() {
+        return Err(ControlError::NotFound("link that sends this channel; `windrose status` lists them"));
     }
     let mark = format!("{:08x}", rand::random::<u32>());
     tags.push("probe".into());
@@ -57,28 +62,30 @@ pub async fn send(desk: &Desk, channel: &Channel, mut tags: Vec<String>, wait: D
     let began = Instant::now();
     let elapsed_ms = || (began.elapsed().as_secs_f64() * 1e4).round() / 10.0;
     let accepted =
-        history::publish(desk, channel, Draft { content, ttl: Some(LIFE), ..Draft::default() }, mark.as_bytes())
+        history::publish(session, channel, Draft { content, ttl: Some(LIFE), ..Draft::default() }, mark.as_bytes())
             .await?;
-    let (id, accepted_ms) = (accepted.first_id().ok_or(Objection::NotFound("event"))?, elapsed_ms());
+    let (id, accepted_ms) = (accepted.first_id().ok_or(ControlError::NotFound("event"))?, elapsed_ms());
 
-    let (mut waiting, mut took) = (legs_awaiting(desk, id).await?, HashMap::new());
+    let (mut waiting, mut took) = (legs_awaiting(session, id).await?, HashMap::new());
     while !waiting.is_empty() && began.elapsed() < wait.min(LONGEST_WAIT) {
         sleep(LOOK_EVERY).await;
         for (to, _) in waiting.extract_if(.., |(to, entry)| to.progress.lock().cursor >= entry.cursor) {
             took.extend(to.leg.iter().map(|leg| ((leg.link.clone(), leg.remote(Channel::to_string)), elapsed_ms())));
         }
     }
-    let links = trace::get(desk, id).await?.destinations.into_iter().filter_map(|stop| {
-        let Place::Link { link, remote } = stop.place? else { return None };
+    let links = trace::get(session, id).await?.destinations.into_iter().filter_map(|hop| {
+        let TraceDestination::Link { link, remote } = hop.place? else { return None };
         let ms = took.get(&(link.clone(), remote.clone())).copied();
-        Some(Sounding { link, remote, state: stop.state, reason: stop.reason, ms })
+        Some(ProbeResult { link, remote, state: hop.state, reason: hop.reason, ms })
     });
-    Ok(Probed { id, accepted_ms, links: links.collect() })
+    Ok(ProbeReport { id, accepted_ms, links: links.collect() })
 }
 
-async fn legs_awaiting(desk: &Desk, id: EventId) -> ControlResult<Vec<(Arc<Destination>, Entry)>> {
-    let entry = desk.services.log.store.find(Lookup::Id(id)).await?.ok_or(Objection::NotFound("event"))?;
-    let state = desk.services.policy.read();
+async fn legs_awaiting(session: &Session, id: EventId) -> ControlResult<Vec<(Arc<Destination>, Entry)>> {
+    let entry = session.services.log.store.find(Lookup::Id(id)).await?.ok_or(ControlError::NotFound("event"))?;
+    let state = session.services.policy.read();
     let wanting = state.legs.above(&entry.event.channel).filter(|to| state.is_wanted(&to.target, &entry));
-    Ok(wanting.filter_map(|route| Some((desk.services.delivery.destination(&route.target)?, entry.clone()))).collect())
+    Ok(wanting
+        .filter_map(|route| Some((session.services.delivery.destination(&route.target)?, entry.clone())))
+        .collect())
 }

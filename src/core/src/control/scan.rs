@@ -1,28 +1,28 @@
 //! Reading for a protocol that keeps its own account of which events are still there.
 
 use super::error::ControlResult;
-use super::session::Desk;
+use super::session::Session;
 use crate::log::store::{Lookup, Page};
 use crate::model::{Channel, Cursor, Depth, Entry, EventId, Scope};
 use crate::policy::Action;
 
 /// Some of exactly one channel's broadcasts, also those past their `ttl`, and whether the rules
-/// hid none from the caller. Call [`Desk::note_read`] for those that the caller is then given.
-pub async fn read(desk: &Desk, channel: &Channel, after: Cursor, limit: usize) -> ControlResult<(Page, bool)> {
-    desk.require(Action::Subscribe(Depth::Exact), channel)?;
+/// hid none from the caller. Call [`Session::note_read`] for those that the caller is then given.
+pub async fn read(session: &Session, channel: &Channel, after: Cursor, limit: usize) -> ControlResult<(Page, bool)> {
+    session.require(Action::Subscribe(Depth::Exact), channel)?;
     let scope = Scope::exact(channel.clone());
-    let mut page = desk.services.log.store.read([scope.clone()].into(), after, limit).await?;
-    desk.services.items.drop_pushed_off(&mut page.entries, Cursor::END).await?;
-    let state = desk.services.policy.read();
+    let mut page = session.services.log.store.read([scope.clone()].into(), after, limit).await?;
+    session.services.items.drop_pushed_off(&mut page.entries, Cursor::END).await?;
+    let state = session.services.policy.read();
     let hidden = state.rules.hidden_through(channel);
     page.entries.retain(|entry| entry.event.is_broadcast() && entry.cursor > hidden && state.stands(entry));
-    let is_whole = page.entries.extract_if(.., |entry| !state.clears(&desk.caller, &scope, entry)).count() == 0;
+    let is_whole = page.entries.extract_if(.., |entry| !state.clears(&session.caller, &scope, entry)).count() == 0;
     Ok((page, is_whole))
 }
 
 /// One event, if [`read`] would give it.
-pub async fn look_up(desk: &Desk, channel: &Channel, id: EventId) -> ControlResult<Option<Entry>> {
-    let Some(found) = desk.services.log.store.find(Lookup::Id(id)).await? else { return Ok(None) };
-    let (page, _) = read(desk, channel, found.cursor.just_before(), 1).await?;
+pub async fn look_up(session: &Session, channel: &Channel, id: EventId) -> ControlResult<Option<Entry>> {
+    let Some(found) = session.services.log.store.find(Lookup::Id(id)).await? else { return Ok(None) };
+    let (page, _) = read(session, channel, found.cursor.just_before(), 1).await?;
     Ok(page.entries.into_iter().find(|entry| entry.cursor == found.cursor))
 }

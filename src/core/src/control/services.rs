@@ -9,16 +9,16 @@ use super::codes::Codes;
 use crate::cluster::{Cluster, Locks};
 use crate::delivery::Delivery;
 use crate::ingest::{Intake, Notifier};
-use crate::log::{AuditLog, Log, PolicyStore, Reader, Retention, Shelves};
+use crate::log::{AuditLog, ItemIndex, Log, PolicyStore, Reader, Retention};
 use crate::model::Channel;
-use crate::monitoring::Noted;
-use crate::runtime::Crew;
+use crate::monitoring::TimedError;
+use crate::runtime::TaskGroup;
 
 pub(crate) struct Services {
     pub(crate) log: Arc<Log>,
     pub(crate) policy: Arc<PolicyStore>,
     pub(crate) audit: Arc<AuditLog>,
-    pub(crate) items: Arc<Shelves>,
+    pub(crate) items: Arc<ItemIndex>,
     pub(crate) reader: Reader,
     pub(crate) retention: Arc<Retention>,
     pub(crate) notifier: Arc<Notifier>,
@@ -27,10 +27,10 @@ pub(crate) struct Services {
     pub(crate) delivery: Arc<Delivery>,
     pub(crate) locks: Arc<Locks>,
     pub(crate) cluster: Arc<Cluster>,
-    pub(crate) background: Crew,
+    pub(crate) background: TaskGroup,
     pub(crate) codes: Codes,
     /// One is held while the log is scanned for strangers' statistics, and one for principals', who never wait for those.
     pub(crate) counting: [tokio::sync::Mutex<()>; 2],
-    pub(crate) failed_reload: Mutex<Option<Noted>>,
+    pub(crate) failed_reload: Mutex<Option<TimedError>>,
     pub(crate) open_queues: BTreeSet<Channel>,
 }

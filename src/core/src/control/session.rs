@@ -4,28 +4,28 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::error::{ControlResult, Objection};
+use super::error::{ControlError, ControlResult};
 use super::services::Services;
 use crate::log::store::StoreError;
-use crate::model::{Channel, Deed, Depth, Note, Party, PrincipalName};
-use crate::policy::{Access, Action, Caller, Ruling, State};
+use crate::model::{AuditAction, AuditRecord, Channel, Depth, Party, PrincipalName};
+use crate::policy::{Access, Action, Caller, PolicyState, Ruling};
 
 /// Every request to manage or read something is made through one of these, so no protocol can differ on a rule.
 #[derive(Clone)]
-pub struct Desk {
+pub struct Session {
     pub(crate) services: Arc<Services>,
     pub(crate) caller: Caller,
     /// The subscriptions of callers without a name are the caller's to look after.
     pub(crate) keeps_nameless: bool,
 }
 
-impl Desk {
+impl Session {
     pub fn caller(&self) -> &Caller {
         &self.caller
     }
 
     pub(crate) fn party(&self) -> ControlResult<Party> {
-        self.caller.party().ok_or_else(|| Objection::Denied("this needs a verified name".into()))
+        self.caller.party().ok_or_else(|| ControlError::Denied("this needs a verified name".into()))
     }
 
     pub(crate) fn require(&self, action: Action, channel: &Channel) -> ControlResult<()> {
@@ -38,8 +38,8 @@ impl Desk {
         if self.caller.admin {
             Ok(())
         } else {
-            self.services.audit.note_refusal(&self.caller, Deed::Administer, &Channel::root());
-            Err(Objection::Denied("this is for a principal with `admin = true`".into()))
+            self.services.audit.note_refusal(&self.caller, AuditAction::Administer, &Channel::root());
+            Err(ControlError::Denied("this is for a principal with `admin = true`".into()))
         }
     }
 
@@ -64,7 +64,7 @@ impl Desk {
     }
 
     /// Like [`Self::may`], but a refusal says why, and is noted.
-    pub fn insist(&self, action: Action, channel: &Channel) -> ControlResult<()> {
+    pub fn require_action(&self, action: Action, channel: &Channel) -> ControlResult<()> {
         if self.may(action, channel) { Ok(()) } else { self.require(action, channel) }
     }
 
@@ -83,16 +83,16 @@ impl Desk {
     }
 
     /// For something done that leaves no event to read it off.
-    pub fn note(&self, deed: Deed, channel: &Channel) {
-        self.services.audit.note(&self.caller, Note::of(deed, channel));
+    pub fn note(&self, action: AuditAction, channel: &Channel) {
+        self.services.audit.note(&self.caller, AuditRecord::of(action, channel));
     }
 
     /// For a token or a signature that did not hold.
     pub fn note_false_proof(&self) {
-        self.services.audit.note_refusal(&self.caller, Deed::Authenticate, &Channel::root());
+        self.services.audit.note_refusal(&self.caller, AuditAction::Authenticate, &Channel::root());
     }
 
-    pub(crate) fn access_to(&self, state: &State, channel: &Channel) -> Ruling {
+    pub(crate) fn access_to(&self, state: &PolicyState, channel: &Channel) -> Ruling {
         state.rules.decide(&self.caller, Action::Subscribe(Depth::Exact), channel).ruling
     }
 
@@ -110,7 +110,7 @@ impl Desk {
     }
 
     pub(crate) fn principal(&self) -> ControlResult<&PrincipalName> {
-        self.caller.principal().ok_or_else(|| Objection::Denied("this is for a principal of this site".into()))
+        self.caller.principal().ok_or_else(|| ControlError::Denied("this is for a principal of this site".into()))
     }
 
     pub(crate) fn asker(&self) -> String {
@@ -123,7 +123,7 @@ impl Desk {
         T: Send + 'static,
         F: Future<Output = ControlResult<T>> + Send + 'static,
     {
-        run_to_end(self.services.locks.turn_alone().await?, change(self.clone())).await
+        run_to_end(self.services.locks.lock_alone().await?, change(self.clone())).await
     }
 
     /// Makes a change that touches nothing of others', and so can share a sync.
@@ -132,7 +132,7 @@ impl Desk {
         T: Send + 'static,
         F: Future<Output = ControlResult<T>> + Send + 'static,
     {
-        run_to_end(self.services.locks.shared_turn().await?, change(self.clone())).await
+        run_to_end(self.services.locks.lock_shared().await?, change(self.clone())).await
     }
 }
 

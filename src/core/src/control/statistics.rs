@@ -8,9 +8,9 @@ use serde::Serialize;
 
 use super::error::ControlResult;
 use super::paging::PAGE;
-use super::session::Desk;
+use super::session::Session;
 use crate::model::{Channel, Cursor, Entry, Filter, Scope};
-use crate::policy::State;
+use crate::policy::PolicyState;
 
 /// About a second's work.
 const MAX_SCANNED: usize = 200_000;
@@ -57,31 +57,37 @@ impl Statistics {
 }
 
 /// Over the broadcasts at and below a channel that pass a filter.
-pub async fn count(desk: &Desk, top: Channel, filter: &Filter, after: Option<Cursor>) -> ControlResult<Statistics> {
-    let _turn = desk.services.counting[usize::from(desk.caller.principal().is_some())].lock().await;
+pub async fn count(
+    session: &Session,
+    top: Channel,
+    filter: &Filter,
+    after: Option<Cursor>,
+) -> ControlResult<Statistics> {
+    let _lock = session.services.counting[usize::from(session.caller.principal().is_some())].lock().await;
     let (mut counted, mut through, mut scanned) = (Statistics::default(), Cursor::END, 0);
     while scanned < MAX_SCANNED {
-        let mut page = desk.services.log.store.newest(Scope::tree(top.clone()), through, PAGE).await?;
+        let mut page = session.services.log.store.newest(Scope::tree(top.clone()), through, PAGE).await?;
         let Some(oldest) = page.first() else { return Ok(counted) };
         (through, scanned) = (oldest.cursor.just_before(), scanned + page.len());
         page.retain(|entry| entry.event.is_broadcast() && filter.passes(&entry.event));
-        desk.services.items.drop_pushed_off(&mut page, Cursor::END).await?;
-        let (state, now) = (desk.services.policy.read(), Timestamp::now());
-        let is_counted =
-            |entry: &&Entry| state.may_read(&desk.caller, entry) && state.lists_event(&desk.caller, &top, &entry.event);
+        session.services.items.drop_pushed_off(&mut page, Cursor::END).await?;
+        let (state, now) = (session.services.policy.read(), Timestamp::now());
+        let is_counted = |entry: &&Entry| {
+            state.may_read(&session.caller, entry) && state.lists_event(&session.caller, &top, &entry.event)
+        };
         for entry in page.iter().rev().filter(is_counted) {
-            let is_waiting = after.map_or_else(|| awaits(desk, &state, entry), |after| entry.cursor > after);
+            let is_waiting = after.map_or_else(|| awaits(session, &state, entry), |after| entry.cursor > after);
             counted.add(&entry.event.content.tags, now.duration_since(entry.event.time).as_secs(), is_waiting);
         }
     }
     Ok(Statistics { partial: true, ..counted })
 }
 
-fn awaits(desk: &Desk, state: &State, entry: &Entry) -> bool {
-    let party = desk.caller.party();
+fn awaits(session: &Session, state: &PolicyState, entry: &Entry) -> bool {
+    let party = session.caller.party();
     let own =
         state.subscriptions.routes(&entry.event.channel).filter(|held| party.is_some() && held.terms.holder == party);
     let mut destinations =
-        own.filter_map(|held| desk.services.delivery.destinations.at(held.terms.endpoint.as_ref()?));
+        own.filter_map(|held| session.services.delivery.destinations.at(held.terms.endpoint.as_ref()?));
     destinations.any(|to| to.progress.lock().cursor < entry.cursor && state.is_wanted(&to.target, entry))
 }

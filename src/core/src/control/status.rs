@@ -8,11 +8,11 @@ use serde::Serialize;
 
 use super::dead_letters;
 use super::error::ControlResult;
-use super::session::Desk;
+use super::session::Session;
 use crate::cluster::MemberStatus;
 use crate::delivery::AdapterState;
 use crate::model::{Channel, Direction, Leg, Name, Target};
-use crate::monitoring::{LegHealth, Minute, Noted, Troubles};
+use crate::monitoring::{LegHealth, Minute, RecentErrors, TimedError};
 
 #[derive(Debug, Serialize, JsonSchema)]
 pub struct Status {
@@ -23,7 +23,7 @@ pub struct Status {
     pub store_full: bool,
     /// This gateway has refused its settings file as it was then, and runs on earlier settings.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub failed_reload: Option<Noted>,
+    pub failed_reload: Option<TimedError>,
     /// The gateways that share the store.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub members: Vec<MemberStatus>,
@@ -34,12 +34,12 @@ pub struct AdapterStatus {
     pub name: Name,
     #[serde(rename = "type")]
     pub kind: &'static str,
-    pub state: Condition,
+    pub state: HealthState,
     /// Endpoints for which events wait.
     pub endpoints_waiting: usize,
     pub backlog_oldest_seconds: u64,
     #[serde(flatten)]
-    pub troubles: Troubles,
+    pub recent_errors: RecentErrors,
     #[serde(skip)]
     pub last_hour: Vec<Minute>,
 }
@@ -51,18 +51,18 @@ pub struct LinkStatus {
     pub adapter: Name,
     pub remote: String,
     pub direction: Direction,
-    pub state: Condition,
+    pub state: HealthState,
     pub backlog: usize,
     pub backlog_oldest_seconds: u64,
     #[serde(flatten)]
-    pub troubles: Troubles,
+    pub recent_errors: RecentErrors,
     #[serde(skip)]
     pub last_hour: Vec<Minute>,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
-pub enum Condition {
+pub enum HealthState {
     Up,
     /// Connected, but some link is not up.
     Degraded,
@@ -76,54 +76,54 @@ pub enum Condition {
     Down,
 }
 
-pub async fn get(desk: &Desk) -> ControlResult<Status> {
-    let dead_letters = dead_letters::count_dead(desk).await?;
-    let setup = desk.services.policy.setup();
-    let adapters = desk.services.delivery.adapters();
+pub async fn get(session: &Session) -> ControlResult<Status> {
+    let dead_letters = dead_letters::count_dead(session).await?;
+    let setup = session.services.policy.setup();
+    let adapters = session.services.delivery.adapters();
     let mut links = Vec::new();
     for leg in &setup.legs {
         if let Some(adapter) = adapters.named(&leg.adapter) {
-            links.push(link_status(desk, leg, adapter).await?);
+            links.push(link_status(session, leg, adapter).await?);
         }
     }
-    let adapters = adapters.all().map(|adapter| adapter_status(desk, adapter)).collect();
-    let store_full = desk.services.log.store.usage().await?.is_full;
-    let failed_reload = desk.services.failed_reload.lock().clone();
-    Ok(Status { adapters, links, dead_letters, store_full, failed_reload, members: desk.services.cluster.members() })
+    let adapters = adapters.all().map(|adapter| adapter_status(session, adapter)).collect();
+    let store_full = session.services.log.store.usage().await?.is_full;
+    let failed_reload = session.services.failed_reload.lock().clone();
+    Ok(Status { adapters, links, dead_letters, store_full, failed_reload, members: session.services.cluster.members() })
 }
 
-fn adapter_status(desk: &Desk, adapter: &Arc<AdapterState>) -> AdapterStatus {
-    let backlog = desk.services.delivery.backlog_of(adapter);
+fn adapter_status(session: &Session, adapter: &Arc<AdapterState>) -> AdapterStatus {
+    let backlog = session.services.delivery.backlog_of(adapter);
     AdapterStatus {
         name: adapter.info.name.clone(),
         kind: adapter.info.kind,
         state: match (adapter.monitor.health.is_up(), adapter.monitor.health.is_connected()) {
-            (true, _) => Condition::Up,
-            (false, true) => Condition::Degraded,
-            (false, false) => Condition::Down,
+            (true, _) => HealthState::Up,
+            (false, true) => HealthState::Degraded,
+            (false, false) => HealthState::Down,
         },
         endpoints_waiting: backlog.endpoints,
         backlog_oldest_seconds: backlog.oldest.as_secs(),
         last_hour: adapter.monitor.traffic.last_hour(backlog.oldest.as_secs()),
-        troubles: adapter.monitor.health.troubles(None),
+        recent_errors: adapter.monitor.health.recent_errors(None),
     }
 }
 
-async fn link_status(desk: &Desk, leg: &Leg, adapter: &AdapterState) -> ControlResult<LinkStatus> {
-    let destination = desk.services.delivery.destination(&Target::Leg(leg.id.clone()));
+async fn link_status(session: &Session, leg: &Leg, adapter: &AdapterState) -> ControlResult<LinkStatus> {
+    let destination = session.services.delivery.destination(&Target::Leg(leg.id.clone()));
     let (backlog, oldest) = match &destination {
-        Some(destination) => desk.services.delivery.count_waiting(destination).await?,
+        Some(destination) => session.services.delivery.count_waiting(destination).await?,
         None => (0, None),
     };
     let state = match *adapter.monitor.health.watch(&Target::Leg(leg.id.clone())).borrow() {
-        LegHealth::Waiting | LegHealth::Down(_) => Condition::Down,
-        LegHealth::Held(_) => Condition::Held,
-        _ if desk.services.policy.read().is_paused(&Target::Leg(leg.id.clone())) => Condition::Paused,
+        LegHealth::Waiting | LegHealth::Down(_) => HealthState::Down,
+        LegHealth::Held(_) => HealthState::Held,
+        _ if session.services.policy.read().is_paused(&Target::Leg(leg.id.clone())) => HealthState::Paused,
         _ if destination.as_ref().is_some_and(|destination| destination.progress.lock().is_broken()) => {
-            Condition::Broken
+            HealthState::Broken
         }
-        LegHealth::SendOnly(_) => Condition::SendOnly,
-        LegHealth::Up => Condition::Up,
+        LegHealth::SendOnly(_) => HealthState::SendOnly,
+        LegHealth::Up => HealthState::Up,
     };
     Ok(LinkStatus {
         name: leg.link.clone(),
@@ -134,7 +134,7 @@ async fn link_status(desk: &Desk, leg: &Leg, adapter: &AdapterState) -> ControlR
         backlog,
         backlog_oldest_seconds: age(oldest),
         last_hour: adapter.monitor.health.traffic_of(&leg.id).unwrap_or_default().last_hour(age(oldest)),
-        troubles: adapter.monitor.health.troubles(Some(&leg.id)),
+        recent_errors: adapter.monitor.health.recent_errors(Some(&leg.id)),
     })
 }
 

@@ -4,12 +4,12 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::error::{ControlResult, Objection};
-use super::paging::Listed;
-use super::session::Desk;
+use super::error::{ControlError, ControlResult};
+use super::paging::ListPage;
+use super::session::Session;
 use super::validation::{check_length, end_after};
-use crate::model::{Channel, Deed, Digest, Party, PrincipalName};
-use crate::policy::{Fact, Form, Issued};
+use crate::model::{AuditAction, Channel, Digest, Party, PrincipalName};
+use crate::policy::{Form, Issued, PolicyRecord};
 
 /// So that somebody whom the site's sign-on no longer knows does not stay in for good.
 const LONGEST_OWN_DAYS: u64 = 90;
@@ -19,7 +19,7 @@ const MAX_WARRANTS: usize = 8;
 /// A request for a token.
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-pub struct TokenWish {
+pub struct TokenRequest {
     pub principal: PrincipalName,
     pub label: Option<String>,
     /// Seconds. Absent, it lasts until it is revoked.
@@ -43,69 +43,78 @@ pub struct TokenView {
 }
 
 /// For an administrator, and for a person at the console. A token that could make another would outlive its own end.
-pub async fn issue(desk: &Desk, TokenWish { principal, label, ttl }: TokenWish) -> ControlResult<TokenView> {
-    let is_self_service = desk.caller.is_signed_in() && desk.caller.principal() == Some(&principal);
+pub async fn issue(
+    session: &Session,
+    TokenRequest { principal, label, ttl }: TokenRequest,
+) -> ControlResult<TokenView> {
+    let is_self_service = session.caller.is_signed_in() && session.caller.principal() == Some(&principal);
     let warrants = if is_self_service {
-        allow_own_token(desk, &principal, ttl)?
+        allow_own_token(session, &principal, ttl)?
     } else {
-        desk.require_admin().map(|()| Vec::new())?
+        session.require_admin().map(|()| Vec::new())?
     };
     check_length("label", label.as_deref())?;
     let (issued, token) = Issued::new(Form::Bearer, principal, end_after("ttl", ttl)?);
     let issued = Issued { label, warrants, ..issued };
-    desk.change_own(async move |desk| {
-        desk.services.policy.record(vec![Fact::Token(issued.clone())]).await?;
-        desk.services.audit.note_grant(
-            &desk.caller,
-            Deed::Token,
-            &Channel::root(),
-            &Party::Member(issued.principal.clone()),
-        );
-        Ok(TokenView { token: Some(token), ..view_of(issued) })
-    })
-    .await
+    session
+        .change_own(async move |session| {
+            session.services.policy.record(vec![PolicyRecord::Token(issued.clone())]).await?;
+            session.services.audit.note_grant(
+                &session.caller,
+                AuditAction::Token,
+                &Channel::root(),
+                &Party::Member(issued.principal.clone()),
+            );
+            Ok(TokenView { token: Some(token), ..view_of(issued) })
+        })
+        .await
 }
 
 /// The caller's own or, for an administrator, all, with the console's sessions. Those in the settings are not listed.
-pub fn list(desk: &Desk) -> ControlResult<Listed<TokenView>> {
-    Ok(Listed { items: live_tokens(desk)?.into_iter().map(view_of).collect(), next: None })
+pub fn list(session: &Session) -> ControlResult<ListPage<TokenView>> {
+    Ok(ListPage { items: live_tokens(session)?.into_iter().map(view_of).collect(), next: None })
 }
 
 /// The id of the token or session that the caller showed.
-pub fn shown_token(desk: &Desk) -> Option<String> {
-    desk.caller.token.map(Issued::id_of)
+pub fn shown_token(session: &Session) -> Option<String> {
+    session.caller.token.map(Issued::id_of)
 }
 
-pub async fn revoke(desk: &Desk, id: String) -> ControlResult<()> {
-    desk.change_own(async move |desk| {
-        let issued = live_tokens(&desk)?.into_iter().find(|issued| issued.id().eq_ignore_ascii_case(&id));
-        Ok(desk.services.policy.erase(vec![Fact::Token(issued.ok_or(Objection::NotFound("token"))?)]).await?)
-    })
-    .await
+pub async fn revoke(session: &Session, id: String) -> ControlResult<()> {
+    session
+        .change_own(async move |session| {
+            let issued = live_tokens(&session)?.into_iter().find(|issued| issued.id().eq_ignore_ascii_case(&id));
+            Ok(session
+                .services
+                .policy
+                .erase(vec![PolicyRecord::Token(issued.ok_or(ControlError::NotFound("token"))?)])
+                .await?)
+        })
+        .await
 }
 
 /// Gives the tokens that a new one of the caller's own must end with.
-fn allow_own_token(desk: &Desk, principal: &PrincipalName, ttl: Option<u64>) -> ControlResult<Vec<Digest>> {
-    let directory = &desk.services.policy.read().directory;
-    let shown = desk.caller.token.and_then(|digest| directory.issued.get(&digest));
+fn allow_own_token(session: &Session, principal: &PrincipalName, ttl: Option<u64>) -> ControlResult<Vec<Digest>> {
+    let directory = &session.services.policy.read().directory;
+    let shown = session.caller.token.and_then(|digest| directory.issued.get(&digest));
     let warrants = shown.map(|shown| shown.warrants.clone()).unwrap_or_default();
     if ttl.is_none_or(|seconds| seconds > LONGEST_OWN_DAYS * 86_400) {
         let why =
             format!("a token of your own lasts up to {LONGEST_OWN_DAYS} days; ask an administrator for a longer one");
-        Err(Objection::Invalid(why))
+        Err(ControlError::Invalid(why))
     } else if directory.issued_to(principal, Form::Bearer).count() >= MAX_OWN {
-        Err(Objection::TooMany(format!("you may have {MAX_OWN} tokens; revoke some")))
+        Err(ControlError::TooMany(format!("you may have {MAX_OWN} tokens; revoke some")))
     } else if warrants.len() > MAX_WARRANTS {
-        Err(Objection::Denied("this token descends from too many others; sign in with an older one".into()))
+        Err(ControlError::Denied("this token descends from too many others; sign in with an older one".into()))
     } else {
         Ok(warrants)
     }
 }
 
-fn live_tokens(desk: &Desk) -> ControlResult<Vec<Issued>> {
-    desk.party()?;
-    let (state, now) = (desk.services.policy.read(), Timestamp::now());
-    let may_see = |issued: &&Issued| desk.caller.admin || desk.caller.principal() == Some(&issued.principal);
+fn live_tokens(session: &Session) -> ControlResult<Vec<Issued>> {
+    session.party()?;
+    let (state, now) = (session.services.policy.read(), Timestamp::now());
+    let may_see = |issued: &&Issued| session.caller.admin || session.caller.principal() == Some(&issued.principal);
     let mut live: Vec<Issued> = state
         .directory
         .issued

@@ -11,10 +11,10 @@ use super::codes::LONGEST_LIFE;
 use super::paging::PAGE;
 use super::services::Services;
 use super::{deletion, endpoints, members, settling};
-use crate::delivery::{Omissions, Position, Spans, drop_outlived};
+use crate::delivery::{Omissions, SavedCursor, UnreadSpans, drop_outlived};
 use crate::log::store::StoreError;
 use crate::model::{Address, Channel, Cursor, Scope, Target};
-use crate::policy::{Endpoint, Fact, Standing, Subscription};
+use crate::policy::{Endpoint, PolicyRecord, Subscription, SubscriptionState};
 
 /// Only tidies: what has ended counts as gone from that moment.
 const EVERY: Duration = Duration::from_secs(60);
@@ -25,9 +25,9 @@ const BACKUPS_LAST: SignedDuration = SignedDuration::from_hours(400 * 24);
 
 /// The settings may have changed since the last run, or a crash may have cut a change short.
 pub(crate) async fn follow_settings(services: &Arc<Services>) -> Result<(), StoreError> {
-    let (setup, _turn) = (services.policy.setup(), services.locks.turn_alone().await?);
+    let (setup, _lock) = (services.policy.setup(), services.locks.lock_alone().await?);
     deletion::close_deletions(services).await?;
-    members::tell_of_openings_in_file(services).await?;
+    members::notify_of_openings_in_file(services).await?;
     settling::settle_under(services, &Channel::root()).await?;
     let lacks_defaults = |endpoint: &&Endpoint| {
         endpoint.defaults.as_ref().is_some_and(|given| setup.defaults.iter().any(|(name, _)| !given.contains(name)))
@@ -43,15 +43,15 @@ pub(crate) async fn follow_settings(services: &Arc<Services>) -> Result<(), Stor
 pub(crate) async fn run(services: Arc<Services>) {
     for round in (0..ROUNDS_BETWEEN_PRUNINGS).cycle() {
         tokio::time::sleep(EVERY).await;
-        // Every gateway keeps its clock, since any may become the keeper.
+        // Every gateway keeps its clock, since any may become the leader.
         let now = services.log.clock.earliest();
-        if services.cluster.is_keeper()
+        if services.cluster.is_leader()
             && let Err(error) = tidy(&services, now).await
         {
             tracing::error!(%error, "cannot remove what has expired; trying again later");
         }
         if round == 0
-            && services.cluster.is_keeper()
+            && services.cluster.is_leader()
             && let Err(error) = drop_outlived(&services.log.records).await
         {
             tracing::error!(%error, "cannot remove the history of old subscriptions; trying again later");
@@ -60,16 +60,17 @@ pub(crate) async fn run(services: Arc<Services>) {
 }
 
 pub(crate) async fn tidy(services: &Arc<Services>, now: Timestamp) -> Result<(), StoreError> {
-    let _turn = services.locks.turn_alone().await?;
+    let _lock = services.locks.lock_alone().await?;
     deletion::close_deletions(services).await?;
     services.policy.erase(expired(services, now)).await?;
     endpoints::end_idle_pauses(services).await?;
     for unused in unused_endpoints(services, now).chunks(PAGE) {
         let targets: Vec<Target> = unused.iter().map(|it| Target::Endpoint(it.address.clone())).collect();
-        let keys =
-            targets.iter().flat_map(|target| [Position::key(target), Spans::key(target), Omissions::key(target)]);
+        let keys = targets
+            .iter()
+            .flat_map(|target| [SavedCursor::key(target), UnreadSpans::key(target), Omissions::key(target)]);
         try_join_all(keys.map(|key| services.log.records.delete(&key)).collect::<Vec<_>>()).await?;
-        services.policy.erase(unused.iter().cloned().map(Fact::Endpoint).collect()).await?;
+        services.policy.erase(unused.iter().cloned().map(PolicyRecord::Endpoint).collect()).await?;
     }
     let deletions: Vec<_> = services.policy.read().rules.deletions.values().cloned().collect();
     for deletion in deletions {
@@ -79,23 +80,23 @@ pub(crate) async fn tidy(services: &Arc<Services>, now: Timestamp) -> Result<(),
         if !may_be_in_backups
             && services.log.records.oldest_event_in(Scope::tree(deletion.channel.clone())).await? > deletion.through
         {
-            services.policy.erase(vec![Fact::Deletion(deletion)]).await?;
+            services.policy.erase(vec![PolicyRecord::Deletion(deletion)]).await?;
         }
     }
     let channels: Vec<Channel> = services.policy.read().withdrawals.channels().cloned().collect();
     for channel in channels {
         let oldest = services.log.records.oldest_event_in(Scope::exact(channel.clone())).await?;
-        let spent = services.policy.read().withdrawals.before(&channel, oldest).map(Fact::Withdrawal).collect();
+        let spent = services.policy.read().withdrawals.before(&channel, oldest).map(PolicyRecord::Withdrawal).collect();
         services.policy.erase(spent).await?;
     }
     Ok(())
 }
 
-fn expired(services: &Services, now: Timestamp) -> Vec<Fact> {
+fn expired(services: &Services, now: Timestamp) -> Vec<PolicyRecord> {
     let state = services.policy.read();
     let was_never_confirmed = |held: &Subscription| {
         let endpoint = held.terms.endpoint.as_ref().and_then(|address| state.endpoint(address));
-        held.standing == Standing::Pending
+        held.state == SubscriptionState::Pending
             && endpoint.is_some_and(|endpoint| is_past_codes(endpoint.asked.max(held.changed), now))
             && state.awaits_confirmation(held, &state.caller_of(held))
     };
@@ -103,9 +104,11 @@ fn expired(services: &Services, now: Timestamp) -> Vec<Fact> {
     let tokens = state.directory.issued.values().filter(|issued| !state.directory.is_live(issued, now));
     let swept = state.rules.retain_times();
     let unswept = state.trimmed.iter().filter(|(top, _)| !swept.contains_key(*top));
-    (subscriptions.map(|held| Fact::Subscription(Arc::clone(held))).chain(tokens.cloned().map(Fact::Token)))
-        .chain(unswept.map(|(top, through)| Fact::Trimmed(top.clone(), *through)))
-        .collect()
+    (subscriptions
+        .map(|held| PolicyRecord::Subscription(Arc::clone(held)))
+        .chain(tokens.cloned().map(PolicyRecord::Token)))
+    .chain(unswept.map(|(top, through)| PolicyRecord::Trimmed(top.clone(), *through)))
+    .collect()
 }
 
 fn unused_endpoints(services: &Services, now: Timestamp) -> Vec<Endpoint> {
@@ -118,7 +121,7 @@ fn unused_endpoints(services: &Services, now: Timestamp) -> Vec<Endpoint> {
             && is_past_codes(*asked, now)
             && !people.contains(address)
             && state.subscriptions.delivered_to(address).next().is_none()
-            && services.delivery.destinations.at(address).is_none_or(|destination| !destination.has_courier())
+            && services.delivery.destinations.at(address).is_none_or(|destination| !destination.has_worker())
     };
     state.endpoints().filter(is_unused).cloned().collect()
 }

@@ -7,12 +7,12 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use crate::model::{Address, Audience, Cursor, Filter, Party, Scope, SubscriptionId, Version};
-use crate::policy::{Awaited, Manner, Standing, State, Subscription};
+use crate::policy::{Awaited, DeliveryOptions, PolicyState, Subscription, SubscriptionState};
 
 #[derive(Debug, Clone, Serialize, JsonSchema)]
 pub struct SubscriptionView {
     pub id: SubscriptionId,
-    pub state: Standing,
+    pub state: SubscriptionState,
     /// Changes with its state.
     pub version: Version,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -26,7 +26,7 @@ pub struct SubscriptionView {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub endpoint: Option<Address>,
     #[serde(skip)]
-    pub manner: Manner,
+    pub delivery_options: DeliveryOptions,
     /// It is denied, or the rules leave no way to let it in.
     #[serde(skip)]
     pub is_shut_out: bool,
@@ -41,28 +41,28 @@ pub struct SubscriptionView {
 }
 
 pub(crate) fn subscription_views<'a>(
-    state: &State,
+    state: &PolicyState,
     held: impl Iterator<Item = &'a Arc<Subscription>>,
 ) -> Vec<SubscriptionView> {
     let now = Timestamp::now();
     held.filter(|held| !held.has_ended(now)).map(|held| subscription_view(state, held)).collect()
 }
 
-pub(crate) fn subscription_view(state: &State, subscription: &Subscription) -> SubscriptionView {
-    let Subscription { id, terms, manner, standing, since, ends, reason, .. } = subscription.clone();
+pub(crate) fn subscription_view(policy: &PolicyState, subscription: &Subscription) -> SubscriptionView {
+    let Subscription { id, terms, delivery_options, state, since, ends, reason, .. } = subscription.clone();
     SubscriptionView {
         id,
-        state: standing,
+        state,
         version: subscription.version(),
-        awaiting: if standing == Standing::Pending { state.awaited_by(subscription) } else { Vec::new() },
+        awaiting: if state == SubscriptionState::Pending { policy.awaited_by(subscription) } else { Vec::new() },
         principal: terms.holder,
         scope: terms.scope,
         audience: terms.audience,
         filter: terms.filter,
         endpoint: terms.endpoint,
-        manner,
-        is_shut_out: state.is_shut_out(subscription),
-        cursor: (standing == Standing::Active).then_some(since),
+        delivery_options,
+        is_shut_out: policy.is_shut_out(subscription),
+        cursor: (state == SubscriptionState::Active).then_some(since),
         expires: ends,
         reason,
     }

@@ -12,13 +12,13 @@ use tokio::sync::{Notify, mpsc};
 use super::parcel::{Outbox, Window};
 use crate::log::store::Observer;
 use crate::model::{AdapterId, Name, Target};
-use crate::monitoring::{AdapterMonitor, Meters};
-use crate::policy::AdapterSite;
-use crate::runtime::{Crew, Duty};
+use crate::monitoring::{AdapterMetrics, AdapterMonitor};
+use crate::policy::AdapterInfo;
+use crate::runtime::{Ownership, TaskGroup};
 
-/// For couriers to finish their windows, and again for an adapter to take its leave.
+/// For workers to finish their windows, and again for an adapter to take its leave.
 pub(crate) const STOP_WITHIN: Duration = Duration::from_secs(3);
-/// Windows waiting for an adapter to take them. Further couriers wait their turn.
+/// Windows waiting for an adapter to take them. Further workers wait their turn.
 const OUTBOX_WINDOWS: usize = 64;
 
 /// What waits for one adapter.
@@ -38,9 +38,9 @@ pub(crate) type PrefixObserver = (String, Observer);
 pub(crate) struct AdapterState {
     pub(crate) id: AdapterId,
     /// As the settings had it at its start.
-    pub(crate) info: Arc<AdapterSite>,
+    pub(crate) info: Arc<AdapterInfo>,
     /// It is started anew when this changes.
-    pub(crate) duty: Duty,
+    pub(crate) ownership: Ownership,
     /// As the gateway that holds it last said.
     pub(crate) backlog_elsewhere: Mutex<Backlog>,
     pub(crate) observers: Mutex<Vec<PrefixObserver>>,
@@ -48,26 +48,26 @@ pub(crate) struct AdapterState {
     pub(crate) outbox: mpsc::Sender<Window>,
     pub(crate) unclaimed_outbox: Mutex<Option<Outbox>>,
     /// The adapter's own task.
-    pub(crate) own_tasks: Crew,
-    /// The couriers of its endpoints.
-    pub(crate) couriers: Crew,
+    pub(crate) own_tasks: TaskGroup,
+    /// The workers of its endpoints.
+    pub(crate) workers: TaskGroup,
     /// The same adapter with other links, until its task takes them.
     pub(crate) successor: Mutex<Option<Box<dyn Any + Send>>>,
     pub(crate) relinked: Notify,
 }
 
 impl AdapterState {
-    pub(crate) fn new(info: Arc<AdapterSite>, id: AdapterId, duty: Duty) -> Arc<Self> {
+    pub(crate) fn new(info: Arc<AdapterInfo>, id: AdapterId, ownership: Ownership) -> Arc<Self> {
         let (outbox, receiver) = mpsc::channel(OUTBOX_WINDOWS);
         Arc::new(Self {
             id,
-            monitor: Arc::new(AdapterMonitor::new(&info.name, duty.is_ours(), Meters::new(&info.name))),
+            monitor: Arc::new(AdapterMonitor::new(&info.name, ownership.is_ours(), AdapterMetrics::new(&info.name))),
             info,
             outbox,
             unclaimed_outbox: Mutex::new(Some(receiver)),
-            own_tasks: Crew::under(duty.clone()),
-            couriers: Crew::under(duty.clone()),
-            duty,
+            own_tasks: TaskGroup::under(ownership.clone()),
+            workers: TaskGroup::under(ownership.clone()),
+            ownership,
             backlog_elsewhere: Mutex::default(),
             observers: Mutex::default(),
             successor: Mutex::default(),

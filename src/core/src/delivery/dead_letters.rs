@@ -21,7 +21,7 @@ const PAGE: usize = 256;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
-pub enum Fate {
+pub enum DeadLetterState {
     Dead,
     Replaying,
     /// These two are kept only so that a trace does not call the event delivered.
@@ -35,7 +35,8 @@ pub(crate) struct DeadLetter {
     pub(crate) cursor: Cursor,
     pub(crate) target: Target,
     pub(crate) adapter: AdapterId,
-    pub(crate) fate: Fate,
+    #[serde(rename = "fate")]
+    pub(crate) state: DeadLetterState,
     pub(crate) reason: String,
     pub(crate) time: Timestamp,
 }
@@ -46,7 +47,7 @@ impl DeadLetter {
     }
 
     pub(crate) fn is_open(&self) -> bool {
-        matches!(self.fate, Fate::Dead | Fate::Replaying)
+        matches!(self.state, DeadLetterState::Dead | DeadLetterState::Replaying)
     }
 }
 
@@ -79,19 +80,20 @@ impl<'a> DeadLetters<'a> {
         &self,
         to: &Destination,
         entry: &Entry,
-        fate: Fate,
+        state: DeadLetterState,
         reason: String,
     ) -> Result<(), StoreError> {
         let (target, adapter) = (to.target.clone(), to.adapter.id.clone());
         let time = Timestamp::now();
-        self.put(&DeadLetter { event: entry.event.id, cursor: entry.cursor, target, adapter, fate, reason, time }).await
+        self.put(&DeadLetter { event: entry.event.id, cursor: entry.cursor, target, adapter, state, reason, time })
+            .await
     }
 
     pub(crate) async fn put(&self, letter: &DeadLetter) -> Result<(), StoreError> {
         let id = letter.id();
-        let was_dead = self.get(&id).await?.is_some_and(|earlier| earlier.fate == Fate::Dead);
+        let was_dead = self.get(&id).await?.is_some_and(|earlier| earlier.state == DeadLetterState::Dead);
         self.0.put(&format!("{PREFIX}{id}"), Expect::Anything, letter).await?;
-        metrics::dead_letters().increment(i8::from(letter.fate == Fate::Dead) - i8::from(was_dead));
+        metrics::dead_letters().increment(i8::from(letter.state == DeadLetterState::Dead) - i8::from(was_dead));
         Ok(())
     }
 
@@ -111,7 +113,7 @@ impl<'a> DeadLetters<'a> {
     /// Removes a letter that was replayed, unless it has died again.
     pub(crate) async fn end_replay(&self, target: &Target, cursor: Cursor) -> Result<(), StoreError> {
         let id = id_of(target, cursor);
-        if self.get(&id).await?.is_some_and(|letter| letter.fate == Fate::Replaying) {
+        if self.get(&id).await?.is_some_and(|letter| letter.state == DeadLetterState::Replaying) {
             self.0.delete(&format!("{PREFIX}{id}")).await?;
         }
         Ok(())
@@ -121,7 +123,7 @@ impl<'a> DeadLetters<'a> {
         let drop_if_trimmed = async |letter: &DeadLetter| {
             if self.0.event_at(letter.cursor).await?.is_none() {
                 self.0.delete(&format!("{PREFIX}{}", letter.id())).await?;
-                metrics::dead_letters().decrement(u8::from(letter.fate == Fate::Dead));
+                metrics::dead_letters().decrement(u8::from(letter.state == DeadLetterState::Dead));
             }
             Ok::<(), StoreError>(())
         };

@@ -14,7 +14,7 @@ use super::adapter::AdapterState;
 use super::omissions::Omissions;
 use crate::model::{Address, Cursor, EventId, Leg, Target};
 use crate::policy::LinkRoute;
-use crate::runtime::Crew;
+use crate::runtime::TaskGroup;
 
 /// A link's leg, or an endpoint with all its subscriptions.
 pub(crate) struct Destination {
@@ -23,12 +23,12 @@ pub(crate) struct Destination {
     pub(crate) adapter: Arc<AdapterState>,
     /// Its cursor when it first appeared.
     pub(crate) start: Cursor,
-    /// As they are stored. They are read when a courier first needs them.
+    /// As they are stored. They are read when a worker first needs them.
     pub(crate) omissions: Mutex<Option<Omissions>>,
     /// A leg has its own, so that it can be retired alone.
-    pub(crate) crew: Crew,
+    pub(crate) tasks: TaskGroup,
     pub(crate) wake: Notify,
-    pub(crate) steered: Notify,
+    pub(crate) backlog_changed: Notify,
     pub(crate) progress: Mutex<Progress>,
 }
 
@@ -38,7 +38,7 @@ pub(crate) struct Progress {
     pub(crate) cursor: Cursor,
     /// When the oldest event that waits was accepted.
     pub(crate) waiting_since: Option<Timestamp>,
-    pub(crate) setback: Option<Setback>,
+    pub(crate) failure: Option<DeliveryFailure>,
     /// Counts the changes to what it wants.
     pub(crate) revision: u64,
     /// The last broadcast was kept as unread, so the next one that is can share its span.
@@ -46,26 +46,26 @@ pub(crate) struct Progress {
     pub(crate) is_retired: bool,
     /// Dead letters to send again.
     replays: LinkedHashSet<EventId>,
-    shift: Shift,
+    worker_state: WorkerState,
 }
 
 /// Why the last attempt failed.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Setback {
+pub(crate) enum DeliveryFailure {
     Passing(String),
     Broken(String),
 }
 
-/// What its courier is doing.
+/// What its worker is doing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-enum Shift {
+enum WorkerState {
     /// None has run since the gateway started, so the log may hold anything for it.
     #[default]
     Unstarted,
     Working,
-    /// Something has happened since the courier began its round.
+    /// Something has happened since the worker began its round.
     Called,
-    /// Nothing that was announced since its courier ended is for it.
+    /// Nothing that was announced since its worker ended is for it.
     Resting,
 }
 
@@ -74,23 +74,29 @@ impl Destination {
         let start = route.starts.iter().map(|(_, start)| *start).min().unwrap_or_default();
         let mut new = Self::new(route.target.clone(), adapter, start);
         new.progress.get_mut().cursor = cursor.unwrap_or(start);
-        Arc::new(Self { leg: Some(Arc::clone(&route.leg)), crew: Crew::under(new.adapter.duty.clone()), ..new })
+        Arc::new(Self {
+            leg: Some(Arc::clone(&route.leg)),
+            tasks: TaskGroup::under(new.adapter.ownership.clone()),
+            ..new
+        })
     }
 
-    /// Tells its courier to look at the log, and says whether one must be started for that.
+    /// Tells its worker to look at the log, and says whether one must be started for that.
     /// `news` is the event that was just announced, if that is why.
     pub(super) fn call(&self, news: Option<Cursor>) -> bool {
-        if !self.adapter.duty.is_ours() {
+        if !self.adapter.ownership.is_ours() {
             return false;
         }
         let mut progress = self.progress.lock();
-        match std::mem::replace(&mut progress.shift, Shift::Called) {
-            Shift::Working | Shift::Called => {
+        match std::mem::replace(&mut progress.worker_state, WorkerState::Called) {
+            WorkerState::Working | WorkerState::Called => {
                 self.wake.notify_one();
                 return false;
             }
-            Shift::Resting => progress.cursor = progress.cursor.max(news.map_or(Cursor::START, Cursor::just_before)),
-            Shift::Unstarted => {}
+            WorkerState::Resting => {
+                progress.cursor = progress.cursor.max(news.map_or(Cursor::START, Cursor::just_before))
+            }
+            WorkerState::Unstarted => {}
         }
         true
     }
@@ -104,10 +110,10 @@ impl Destination {
     }
 
     fn new(target: Target, adapter: Arc<AdapterState>, start: Cursor) -> Self {
-        let (progress, crew) =
-            (Mutex::new(Progress { cursor: start, ..Progress::default() }), adapter.couriers.clone());
-        let (leg, omissions, wake, steered) = Default::default();
-        Self { target, leg, adapter, start, omissions, crew, wake, steered, progress }
+        let (progress, tasks) =
+            (Mutex::new(Progress { cursor: start, ..Progress::default() }), adapter.workers.clone());
+        let (leg, omissions, wake, backlog_changed) = Default::default();
+        Self { target, leg, adapter, start, omissions, tasks, wake, backlog_changed, progress }
     }
 
     pub(crate) fn start_from(&self, saved: &HashMap<Target, Cursor>) {
@@ -117,62 +123,70 @@ impl Destination {
     /// For an endpoint that has gone to another adapter, while its old one runs on.
     pub(crate) fn retire(&self) {
         self.progress.lock().is_retired = true;
-        self.steered.notify_one();
+        self.backlog_changed.notify_one();
     }
 
     pub(crate) fn is_served_by(&self, adapter: &Arc<AdapterState>) -> bool {
-        Arc::ptr_eq(&self.adapter, adapter) && !self.crew.stop.is_cancelled()
+        Arc::ptr_eq(&self.adapter, adapter) && !self.tasks.stop.is_cancelled()
     }
 
     pub(crate) fn cancel_replay(&self, event: EventId) {
         self.progress.lock().replays.remove(&event);
     }
 
-    pub(crate) fn has_courier(&self) -> bool {
-        matches!(self.progress.lock().shift, Shift::Working | Shift::Called)
+    pub(crate) fn has_worker(&self) -> bool {
+        matches!(self.progress.lock().worker_state, WorkerState::Working | WorkerState::Called)
     }
 
     /// Why events wait, if it is more than that they are on their way.
     pub(crate) fn obstacle(&self) -> Option<String> {
-        let setback = || self.progress.lock().setback.clone().map(|(Setback::Passing(why) | Setback::Broken(why))| why);
-        self.adapter.monitor.health.obstacle(&self.target).or_else(setback)
+        let failure = || {
+            self.progress
+                .lock()
+                .failure
+                .clone()
+                .map(|(DeliveryFailure::Passing(why) | DeliveryFailure::Broken(why))| why)
+        };
+        self.adapter.monitor.health.obstacle(&self.target).or_else(failure)
     }
 
-    /// Notes that the courier is about to look, and gives it any dead letter to send first.
+    /// Notes that the worker is about to look, and gives it any dead letter to send first.
     pub(crate) fn begin_round(&self) -> Option<EventId> {
         let mut progress = self.progress.lock();
-        progress.shift = Shift::Working;
+        progress.worker_state = WorkerState::Working;
         progress.replays.front().copied()
     }
 
     pub(crate) fn try_to_rest(&self) -> bool {
         let mut progress = self.progress.lock();
-        let may_rest = progress.shift == Shift::Working;
+        let may_rest = progress.worker_state == WorkerState::Working;
         if may_rest {
-            progress.shift = Shift::Resting;
+            progress.worker_state = WorkerState::Resting;
         }
         may_rest
     }
 
     pub(crate) fn show_pause(&self, is_paused: bool) {
-        let (paused, setback) =
-            (Setback::Passing("an administrator has paused it".into()), &mut self.progress.lock().setback);
+        let (paused, failure) =
+            (DeliveryFailure::Passing("an administrator has paused it".into()), &mut self.progress.lock().failure);
         if is_paused {
-            *setback = Some(paused);
+            *failure = Some(paused);
         } else {
-            setback.take_if(|setback| *setback == paused);
+            failure.take_if(|failure| *failure == paused);
         }
     }
 
     /// A lasting fault is one line in the log.
-    pub(crate) fn set_back(&self, setback: Setback) {
-        if self.progress.lock().setback.replace(setback.clone()).as_ref() == Some(&setback) {
+    pub(crate) fn note_failure(&self, failure: DeliveryFailure) {
+        if self.progress.lock().failure.replace(failure.clone()).as_ref() == Some(&failure) {
             return;
         }
-        let (Setback::Passing(reason) | Setback::Broken(reason)) = &setback;
-        match setback {
-            Setback::Passing(_) => tracing::info!(to = %self, reason, "delivery will be tried again"),
-            Setback::Broken(_) => tracing::warn!(to = %self, reason, "destination refuses events; they are held"),
+        let (DeliveryFailure::Passing(reason) | DeliveryFailure::Broken(reason)) = &failure;
+        match failure {
+            DeliveryFailure::Passing(_) => tracing::info!(to = %self, reason, "delivery will be tried again"),
+            DeliveryFailure::Broken(_) => {
+                tracing::warn!(to = %self, reason, "destination refuses events; they are held")
+            }
         }
         self.adapter.monitor.health.note_error(self.target.leg(), reason.clone());
     }
@@ -185,7 +199,7 @@ impl Progress {
     }
 
     pub(crate) fn is_broken(&self) -> bool {
-        self.waiting_since.is_some() && matches!(self.setback, Some(Setback::Broken(_)))
+        self.waiting_since.is_some() && matches!(self.failure, Some(DeliveryFailure::Broken(_)))
     }
 }
 

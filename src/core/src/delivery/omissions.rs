@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::model::{Channel, Cursor, Entry, Target};
-use crate::policy::{LinkRoute, State, link_selects};
+use crate::policy::{LinkRoute, PolicyState, link_selects};
 use crate::runtime::DeletionClock;
 
 /// Beyond this the oldest is forgotten, and a trace of what came before its end says that it is unsure.
@@ -103,7 +103,7 @@ impl Omissions {
 
 impl PassReason {
     /// For an event that is not due at a destination. There is none while a lease has ended only by a clock that has jumped.
-    pub(super) fn of_undue(state: &State, target: &Target, entry: &Entry, clock: &DeletionClock) -> Option<Self> {
+    pub(super) fn of_undue(state: &PolicyState, target: &Target, entry: &Entry, clock: &DeletionClock) -> Option<Self> {
         let event = &entry.event;
         let cause = match target {
             _ if !state.can_carry(target, event) => None,

@@ -69,7 +69,7 @@ pub async fn send_one_by_one(mut outbox: Outbox, sender: &impl SendOne) {
 impl Window {
     /// Stops at the first parcel that must go again.
     pub async fn send_each(self, sender: &impl SendOne) {
-        /// Well before a courier stops waiting for its window.
+        /// Well before a worker stops waiting for its window.
         const WINDOW_WITHIN: Duration = Duration::from_secs(120);
         let began = Instant::now();
         for parcel in self.parcels.into_iter().take_while(|parcel| !parcel.outcome.is_closed()) {
@@ -92,7 +92,7 @@ impl Parcel {
     }
 
     pub fn report(self, outcome: Outcome) {
-        // A courier that has stopped waiting sends the event again.
+        // A worker that has stopped waiting sends the event again.
         let _ = self.outcome.send(outcome);
     }
 }

@@ -7,12 +7,12 @@ use parking_lot::RwLock;
 
 use super::adapter::Adapters;
 use super::destination::Destination;
-use super::history::{EndedTerms, Taker, count_selected};
+use super::history::{Consumer, EndedTerms, count_selected};
 use super::omissions::Omissions;
 use crate::log::store::StoreError;
 use crate::log::{EffectHandler, FollowUp, Log};
 use crate::model::{Address, Event, Target};
-use crate::policy::{Effect, Ending, State, Subscription};
+use crate::policy::{Effect, Ending, PolicyState, Subscription};
 
 /// It follows the policy: it changes only while that is locked for writing. So lock the policy first.
 pub(crate) struct Destinations {
@@ -44,7 +44,7 @@ impl Destinations {
     }
 
     /// Gives each destination that may want an event, perhaps more than once.
-    pub(crate) fn route(&self, state: &State, event: &Event, mut each: impl FnMut(&Arc<Destination>)) {
+    pub(crate) fn route(&self, state: &PolicyState, event: &Event, mut each: impl FnMut(&Arc<Destination>)) {
         let by_target = self.by_target.read();
         state.route(event, |target| by_target.get(target).into_iter().for_each(&mut each));
     }
@@ -52,7 +52,7 @@ impl Destinations {
     /// Takes new adapters and legs, and gives the endpoints' destinations that had to be made anew.
     pub(super) fn replace(
         &self,
-        state: &State,
+        state: &PolicyState,
         adapters: Adapters,
         legs: Vec<Arc<Destination>>,
     ) -> Vec<Arc<Destination>> {
@@ -82,7 +82,7 @@ impl Destinations {
         fresh
     }
 
-    fn add_endpoint(&self, state: &State, address: Address) -> Option<()> {
+    fn add_endpoint(&self, state: &PolicyState, address: Address) -> Option<()> {
         let start = state.endpoint(&address)?.start;
         let carrier = Arc::clone(self.adapters().named(&state.carrier_of(&address)?.name)?);
         let destination = Destination::of_endpoint(address, carrier, start);
@@ -96,7 +96,7 @@ impl Destinations {
         let reached = destination.as_ref().map(|destination| destination.progress.lock().cursor);
         let ended = EndedTerms {
             target: Target::Endpoint(endpoint),
-            taker: Taker::Subscription(subscription),
+            consumer: Consumer::Subscription(subscription),
             reached: reached.unwrap_or_default(),
             head: self.log.head(),
             ending,
@@ -114,14 +114,14 @@ impl Destinations {
 }
 
 impl EffectHandler for Destinations {
-    fn handle(&self, state: &State, effect: Effect) -> Option<FollowUp> {
+    fn handle(&self, state: &PolicyState, effect: Effect) -> Option<FollowUp> {
         match effect {
             Effect::EndpointAdded(address) => self.add_endpoint(state, address)?,
             Effect::EndpointRemoved(address) => {
                 self.by_target.write().remove(&Target::Endpoint(address));
             }
             Effect::SubscriptionsChanged(address) => self.at(&address)?.progress.lock().revision += 1,
-            Effect::BacklogChanged(target) => self.get(&target)?.steered.notify_one(),
+            Effect::BacklogChanged(target) => self.get(&target)?.backlog_changed.notify_one(),
             Effect::TermsEnded { endpoint, subscription, ending } => {
                 return Some(self.end_terms(endpoint, subscription, ending));
             }
@@ -133,9 +133,9 @@ impl EffectHandler for Destinations {
 
 async fn note_ending(log: &Log, ended: EndedTerms, deprived: Option<Arc<Destination>>) -> Result<(), StoreError> {
     if let Some(to) = deprived
-        && let backlog @ 1.. = count_selected(log, &ended.taker, ended.reached, ended.head).await?
+        && let backlog @ 1.. = count_selected(log, &ended.consumer, ended.reached, ended.head).await?
     {
-        to.adapter.monitor.meters.deliveries.skipped.increment(backlog as u64);
+        to.adapter.monitor.metrics.deliveries.skipped.increment(backlog as u64);
         tracing::warn!(%to, backlog, "a subscription was paused or shut out, and what waited for it is given up");
     }
     ended.save(&log.records).await

@@ -11,14 +11,14 @@ const MAX_SPANS: usize = 1024;
 
 /// The serde form is the stored format.
 #[derive(Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Spans {
+pub(crate) struct UnreadSpans {
     /// Each runs from after one cursor through the other. They are in order, and do not overlap.
     pub(crate) stretches: Vec<(Cursor, Cursor)>,
     /// Single channels that have been read further than the rest.
     read_ahead: BTreeMap<Channel, Cursor>,
 }
 
-impl Spans {
+impl UnreadSpans {
     pub(crate) const PREFIX: &str = "unread/";
 
     pub(crate) fn key(target: &Target) -> String {
@@ -69,13 +69,13 @@ impl Spans {
 mod tests {
     use super::*;
 
-    fn held(spans: &Spans) -> Vec<u64> {
+    fn held(spans: &UnreadSpans) -> Vec<u64> {
         (0..12).filter(|at| spans.holds(Cursor::from_position(*at))).collect()
     }
 
     #[test]
     fn what_was_delivered_between_two_absences_is_not_unread() {
-        let mut spans = Spans::default();
+        let mut spans = UnreadSpans::default();
         // The last two are a repeat after a crash, and a replayed dead letter.
         for (event, joins) in [(3, false), (5, true), (9, false), (10, true), (9, false), (1, true)] {
             spans.add(Cursor::from_position(event), joins);
@@ -87,7 +87,7 @@ mod tests {
 
     #[test]
     fn many_absences_lose_nothing() {
-        let mut spans = Spans::default();
+        let mut spans = UnreadSpans::default();
         let events = (1..3000).map(|at| Cursor::from_position(at * 2));
         events.clone().for_each(|event| spans.add(event, false));
         assert!(spans.stretches.len() == MAX_SPANS && events.into_iter().all(|event| spans.holds(event)));

@@ -11,14 +11,14 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::breaker::{Breaker, Suspicion};
 use super::context::WorkerContext;
-use super::dead_letters::{DeadLetters, Fate};
-use super::destination::{Destination, Setback};
+use super::dead_letters::{DeadLetterState, DeadLetters};
+use super::destination::{DeliveryFailure, Destination};
 use super::digest_period::Period;
 use super::history::{LinkTerms, open_link_terms};
 use super::omissions::{Omissions, PassReason};
 use super::parcel::{Outcome, Parcel, Window};
-use super::position::Position;
-use super::unread::Spans;
+use super::saved_cursor::SavedCursor;
+use super::unread::UnreadSpans;
 use crate::log::store::{Expect, Lookup, Page, StoreError};
 use crate::model::{Content, Cursor, Entry, Event, EventId, Scope};
 use crate::monitoring::LegHealth;
@@ -52,11 +52,11 @@ enum Next {
 
 /// Moves one destination's cursor along the log.
 ///
-/// - A destination has at most one courier, which has at most one window under way.
+/// - A destination has at most one worker, which has at most one window under way.
 /// - The cursor passes an event only once that is settled: delivered, kept as a dead letter or as unread, or not due.
 /// - Whatever explains a passed event is stored before the cursor is, so a crash repeats events and never skips one.
 /// - The rules are asked each time that an event is about to go, so a revocation holds for a backlog too.
-pub(super) struct Courier {
+pub(super) struct DeliveryWorker {
     context: Arc<WorkerContext>,
     destination: Arc<Destination>,
     health: watch::Receiver<LegHealth>,
@@ -82,7 +82,7 @@ pub(super) struct Courier {
     breaker: Breaker,
 }
 
-impl Courier {
+impl DeliveryWorker {
     pub(crate) fn new(context: Arc<WorkerContext>, destination: Arc<Destination>) -> Self {
         let health = destination.adapter.monitor.health.watch(&destination.target);
         let (cursor, width) = (destination.progress.lock().cursor, destination.adapter.info.window);
@@ -107,7 +107,7 @@ impl Courier {
 
     /// Runs until it may rest, or the gateway stops. A window that is under way is seen to its end.
     pub(crate) async fn run(mut self) {
-        let stop = self.destination.crew.stop.clone();
+        let stop = self.destination.tasks.stop.clone();
         while !stop.is_cancelled() && !self.destination.progress.lock().is_retired {
             if stop.run_until_cancelled(self.context.log.await_current()).await.is_none() {
                 break;
@@ -222,9 +222,10 @@ impl Courier {
 
     async fn note_expired(&mut self, expired: &[Entry]) -> Result<(), StoreError> {
         let letters = DeadLetters(&self.context.log.records);
-        let note = |entry| letters.add(&self.destination, entry, Fate::Expired, "its `ttl` ended first".into());
+        let note =
+            |entry| letters.add(&self.destination, entry, DeadLetterState::Expired, "its `ttl` ended first".into());
         try_join_all(expired.iter().map(note)).await?;
-        self.destination.adapter.monitor.meters.deliveries.expired.increment(expired.len() as u64);
+        self.destination.adapter.monitor.metrics.deliveries.expired.increment(expired.len() as u64);
         self.settled.extend(expired.iter().map(|entry| (entry.cursor, PassReason::Handled)));
         Ok(())
     }
@@ -350,16 +351,16 @@ impl Courier {
     /// Acts on an outcome, and tells whether the event is finished with.
     async fn settle(&mut self, entry: &Entry, outcome: Option<Outcome>) -> Result<bool, StoreError> {
         let Destination { adapter, leg, progress, .. } = &*self.destination;
-        let counts = &adapter.monitor.meters.deliveries;
+        let counts = &adapter.monitor.metrics.deliveries;
         match outcome {
             Some(Outcome::Done) => {
                 counts.delivered.increment(1);
                 adapter.monitor.traffic.count_out();
                 leg.iter().filter_map(|leg| adapter.monitor.health.traffic_of(&leg.id)).for_each(|leg| leg.count_out());
                 let took = Timestamp::now().duration_since(entry.event.time);
-                adapter.monitor.meters.delivery_seconds.record(took.as_secs_f64().max(0.0));
+                adapter.monitor.metrics.delivery_seconds.record(took.as_secs_f64().max(0.0));
                 let mut progress = progress.lock();
-                progress.setback = None;
+                progress.failure = None;
                 progress.is_away &= !entry.event.is_broadcast();
             }
             Some(Outcome::Unread) => {
@@ -370,17 +371,17 @@ impl Courier {
             Some(Outcome::Undeliverable(reason)) => self.context.give_up(&self.destination, entry, reason).await?,
             Some(Outcome::Broken(reason)) => {
                 counts.broken.increment(1);
-                self.destination.set_back(Setback::Broken(reason));
+                self.destination.note_failure(DeliveryFailure::Broken(reason));
                 return Ok(false);
             }
             Some(Outcome::Retry(reason)) => {
                 counts.retry.increment(1);
-                self.destination.set_back(Setback::Passing(reason));
+                self.destination.note_failure(DeliveryFailure::Passing(reason));
                 return Ok(false);
             }
             Some(Outcome::RetryAfter(wait, reason)) => {
                 counts.retry.increment(1);
-                self.destination.set_back(Setback::Passing(reason));
+                self.destination.note_failure(DeliveryFailure::Passing(reason));
                 self.not_before = Instant::now() + wait;
                 return Ok(false);
             }
@@ -396,7 +397,7 @@ impl Courier {
     async fn break_loop(&mut self, entry: &Entry) -> Result<(), StoreError> {
         let reason = "it keeps coming back; look for another bridge between the same places";
         self.context.add_dead_letter(&self.destination, entry, reason.into()).await?;
-        self.destination.adapter.monitor.meters.loop_breaks.increment(1);
+        self.destination.adapter.monitor.metrics.loop_breaks.increment(1);
         self.breaker.acquit(&entry.event);
         self.settled.insert(entry.cursor, PassReason::Handled);
         Ok(())
@@ -405,7 +406,7 @@ impl Courier {
     async fn wait(&mut self, next: Next) -> Result<Next, StoreError> {
         match next {
             Next::Read | Next::Rest => tokio::task::coop::consume_budget().await,
-            // A leg's courier stays, since its breaker must remember.
+            // A leg's worker stays, since its breaker must remember.
             Next::AwaitEvents if self.cursor_is_saved && self.destination.leg.is_some() => {
                 self.destination.wake.notified().await
             }
@@ -420,17 +421,17 @@ impl Courier {
             }
             Next::AwaitLink => {
                 let asked = self.not_before.checked_duration_since(Instant::now());
-                self.doze(asked.map_or(LOOK_AGAIN, |asked| asked.min(LOOK_AGAIN))).await;
+                self.wait_for_change(asked.map_or(LOOK_AGAIN, |asked| asked.min(LOOK_AGAIN))).await;
             }
             Next::AwaitPeriodEnd(left) => {
-                self.destination.progress.lock().setback =
-                    Some(Setback::Passing("it waits for the next digest".into()));
+                self.destination.progress.lock().failure =
+                    Some(DeliveryFailure::Passing("it waits for the next digest".into()));
                 self.save_cursor().await?;
-                self.doze(left).await;
+                self.wait_for_change(left).await;
             }
             Next::BackOff => {
                 let wait = self.backoff.next_wait();
-                self.doze(wait).await
+                self.wait_for_change(wait).await
             }
             Next::ProbeLoop(held, hold) => {
                 sleep(hold).await;
@@ -447,19 +448,20 @@ impl Courier {
     }
 
     /// New events do not end it, but a change that may let some go does.
-    async fn doze(&mut self, longest: Duration) {
+    async fn wait_for_change(&mut self, longest: Duration) {
         tokio::select! {
             () = sleep(longest) => {}
             Ok(()) = self.health.changed() => {}
-            () = self.destination.steered.notified() => {}
+            () = self.destination.backlog_changed.notified() => {}
         }
     }
 
     /// Before the cursor passes them.
     async fn save_unread(&mut self) -> Result<(), StoreError> {
         if !self.unread.is_empty() {
-            let add = |spans: &mut Spans| self.unread.iter().for_each(|(cursor, joins)| spans.add(*cursor, *joins));
-            self.context.log.records.update(&Spans::key(&self.destination.target), add).await?;
+            let add =
+                |spans: &mut UnreadSpans| self.unread.iter().for_each(|(cursor, joins)| spans.add(*cursor, *joins));
+            self.context.log.records.update(&UnreadSpans::key(&self.destination.target), add).await?;
             self.settled.extend(self.unread.drain(..).map(|(cursor, _)| (cursor, PassReason::Handled)));
         }
         Ok(())
@@ -467,7 +469,7 @@ impl Courier {
 
     async fn save_cursor(&mut self) -> Result<(), StoreError> {
         if !self.cursor_is_saved {
-            Position(self.destination.target.clone(), self.cursor).save(&self.context.log).await?;
+            SavedCursor(self.destination.target.clone(), self.cursor).save(&self.context.log).await?;
             self.cursor_is_saved = true;
             self.paced_until = self.paced_until.max(Instant::now()) + SAVE_EVERY;
         }

@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use crate::delivery::{DeadLetters, Destinations};
 use crate::log::store::{Store, StoreError};
-use crate::log::{Log, PolicyStore, decode_fact, erase_ended};
-use crate::policy::{FACTS, Fact, LinkRoutes, Setup, Site, TokenFiles};
+use crate::log::{Log, PolicyStore, decode_policy_record, erase_ended};
+use crate::policy::{LinkRoutes, POLICY_RECORDS, PolicyRecord, Site, SiteSettings, TokenFiles};
 use crate::runtime::StartError;
 
 /// Reads each principal's `token_file`, and finds what would keep a gateway from taking the tokens.
@@ -23,8 +23,8 @@ pub async fn read_token_files(site: &mut Site) -> Result<TokenFiles, StartError>
 
 /// Adds the channels that were made at run time, so that a site can be examined without a gateway.
 pub async fn add_made_channels(site: &mut Site, store: &dyn Store) -> Result<(), StoreError> {
-    for record in store.records(FACTS.into()).await? {
-        if let Fact::Channel(channel, settings) = decode_fact(&record, &site.directory)? {
+    for record in store.records(POLICY_RECORDS.into()).await? {
+        if let PolicyRecord::Channel(channel, settings) = decode_policy_record(&record, &site.directory)? {
             site.rules.set_made(&channel, settings, &site.directory);
         }
     }
@@ -35,7 +35,8 @@ pub async fn add_made_channels(site: &mut Site, store: &dyn Store) -> Result<(),
 pub async fn erase_ended_events(site: Site, store: Arc<dyn Store>, now: Timestamp) -> Result<(), StoreError> {
     let log = Arc::new(Log::open(store).await?);
     let policy = PolicyStore::new(Arc::clone(&log), Arc::new(Destinations::new(Arc::clone(&log))));
-    policy.apply(|state| state.take_settings(site.directory, site.rules, Setup::default(), LinkRoutes::default()));
+    policy
+        .apply(|state| state.take_settings(site.directory, site.rules, SiteSettings::default(), LinkRoutes::default()));
     policy.load().await?;
     erase_ended(&log, &policy, now).await?;
     DeadLetters(&log.records).drop_trimmed().await

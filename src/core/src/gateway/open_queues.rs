@@ -8,9 +8,9 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use crate::log::store::{Store, StoreError};
-use crate::log::{ADAPTER_RECORDS, Records, decode_fact, split_note_key};
+use crate::log::{ADAPTER_RECORDS, Records, decode_policy_record, split_note_key};
 use crate::model::{Channel, Cursor, Entry, Finding, PrincipalName, Scope};
-use crate::policy::{Caller, FACTS, Fact, Site, is_named_after};
+use crate::policy::{Caller, POLICY_RECORDS, PolicyRecord, Site, is_named_after};
 
 const RECORD: &str = "open-queues";
 /// Where format 1 kept what a queue has beside its events.
@@ -53,8 +53,8 @@ async fn find(records: &Records, site: &Site) -> Result<BTreeSet<Channel>, Store
 /// Only a token gave a queue its maker's name.
 async fn token_holders(store: &dyn Store, site: &Site) -> Result<BTreeSet<PrincipalName>, StoreError> {
     let mut holders: BTreeSet<PrincipalName> = site.directory.listed().cloned().collect();
-    for record in store.records(FACTS.into()).await? {
-        if let Fact::Token(issued) = decode_fact(&record, &site.directory)? {
+    for record in store.records(POLICY_RECORDS.into()).await? {
+        if let PolicyRecord::Token(issued) = decode_policy_record(&record, &site.directory)? {
             holders.insert(issued.principal.clone());
         }
     }

@@ -8,9 +8,9 @@ use std::ops::Range;
 use jiff::Timestamp;
 
 use crate::log::store::{Record, StoreError};
-use crate::log::{GATEWAY_ID, decode_fact, split_note_key};
+use crate::log::{GATEWAY_ID, decode_policy_record, split_note_key};
 use crate::model::{Channel, Cursor};
-use crate::policy::{Deletion, FACTS, Fact, Site};
+use crate::policy::{Deletion, POLICY_RECORDS, PolicyRecord, Site};
 
 /// The record that says which stretch of time the last restore left out.
 const GAP: &str = "restore-gap";
@@ -32,7 +32,7 @@ pub struct Plan {
 /// The store that a restore replaces.
 pub struct Replaced {
     values: Values,
-    facts: BTreeMap<String, Fact>,
+    facts: BTreeMap<String, PolicyRecord>,
     /// It was itself restored, and never knew what was made in this time.
     gap: Option<Range<Timestamp>>,
 }
@@ -57,7 +57,7 @@ impl Replaced {
         Ok(Self { values, facts, gap })
     }
 
-    fn would_know(&self, fact: &Fact) -> bool {
+    fn would_know(&self, fact: &PolicyRecord) -> bool {
         !self.gap.as_ref().zip(made_at(fact)).is_some_and(|(gap, made)| gap.start < made && made < gap.end)
     }
 }
@@ -76,7 +76,7 @@ impl Plan {
         for (key, fact) in &facts {
             let Some(right) = right_given_by(fact) else { continue };
             match replaced {
-                // Its standing may have changed, as when an owner has denied it.
+                // Its state may have changed, as when an owner has denied it.
                 Some(replaced) if replaced.values.contains_key(key) => plan.take_over(key, replaced),
                 Some(replaced) if replaced.would_know(fact) => plan.end(key, right),
                 _ => plan.unchecked.push(right),
@@ -101,27 +101,33 @@ impl Plan {
     /// Channels keep the rules that they have now, since their members go by those. What was deleted stays deleted.
     fn take_over_channels(
         &mut self,
-        in_backup: &BTreeMap<String, Fact>,
+        in_backup: &BTreeMap<String, PolicyRecord>,
         head: Cursor,
         replaced: &Replaced,
         now: Timestamp,
     ) -> Result<(), StoreError> {
         let gone = in_backup.iter().filter(|(key, _)| !replaced.facts.contains_key(*key));
-        let mut deleted: Vec<Fact> = Vec::new();
+        let mut deleted: Vec<PolicyRecord> = Vec::new();
         for (key, fact) in gone {
             match fact {
-                Fact::Channel(channel, settings) => {
+                PolicyRecord::Channel(channel, settings) => {
                     self.end(key, format!("channel {channel}"));
                     deleted.push(deletion_of(channel, head, settings.is_private(), now));
                 }
-                Fact::Tombstone(_) => {
+                PolicyRecord::Tombstone(_) => {
                     self.changes.insert(key.clone(), None);
                 }
                 _ => {}
             }
         }
         for (key, fact) in &replaced.facts {
-            if matches!(fact, Fact::Channel(..) | Fact::Deletion(_) | Fact::Tombstone(_) | Fact::Withdrawal(_)) {
+            if matches!(
+                fact,
+                PolicyRecord::Channel(..)
+                    | PolicyRecord::Deletion(_)
+                    | PolicyRecord::Tombstone(_)
+                    | PolicyRecord::Withdrawal(_)
+            ) {
                 self.take_over(key, replaced);
             }
         }
@@ -147,14 +153,14 @@ impl Plan {
     }
 }
 
-fn deletion_of(channel: &Channel, through: Cursor, was_private: bool, now: Timestamp) -> Fact {
+fn deletion_of(channel: &Channel, through: Cursor, was_private: bool, now: Timestamp) -> PolicyRecord {
     let private_through = if was_private { through } else { Cursor::START };
-    Fact::Deletion(Deletion { channel: channel.clone(), through, private_through, time: Some(now) })
+    PolicyRecord::Deletion(Deletion { channel: channel.clone(), through, private_through, time: Some(now) })
 }
 
-fn facts_in(records: &[Record], site: &Site) -> Result<BTreeMap<String, Fact>, StoreError> {
-    let facts = records.iter().filter(|record| record.key.starts_with(FACTS));
-    facts.map(|record| Ok((record.key.clone(), decode_fact(record, &site.directory)?))).collect()
+fn facts_in(records: &[Record], site: &Site) -> Result<BTreeMap<String, PolicyRecord>, StoreError> {
+    let facts = records.iter().filter(|record| record.key.starts_with(POLICY_RECORDS));
+    facts.map(|record| Ok((record.key.clone(), decode_policy_record(record, &site.directory)?))).collect()
 }
 
 /// The keys of the adapters' own, each with its description.
@@ -172,31 +178,31 @@ fn credentials_in<'a>(records: &'a [Record], site: &Site) -> Vec<(&'a str, Strin
     found
 }
 
-fn right_given_by(fact: &Fact) -> Option<String> {
+fn right_given_by(fact: &PolicyRecord) -> Option<String> {
     match fact {
-        Fact::Grant(grant) => Some(format!("grant of {} for {}", grant.principal, grant.channel)),
-        Fact::Proof(address, principal) => Some(format!("address {address} of {principal}")),
-        Fact::Subscription(held) => Some(format!(
+        PolicyRecord::Grant(grant) => Some(format!("grant of {} for {}", grant.principal, grant.channel)),
+        PolicyRecord::Proof(address, principal) => Some(format!("address {address} of {principal}")),
+        PolicyRecord::Subscription(held) => Some(format!(
             "subscription {} of {} to {}",
             held.id,
             held.terms.holder_in_words(),
             held.terms.scope.channel
         )),
-        Fact::Token(issued) => Some(format!("token {} of {}", issued.id(), issued.principal)),
+        PolicyRecord::Token(issued) => Some(format!("token {} of {}", issued.id(), issued.principal)),
         _ => None,
     }
 }
 
-fn rules_in(fact: &Fact) -> Option<String> {
-    let Fact::Channel(channel, settings) = fact else { return None };
+fn rules_in(fact: &PolicyRecord) -> Option<String> {
+    let PolicyRecord::Channel(channel, settings) = fact else { return None };
     Some(format!("channel {channel}, with the rules {}", serde_json::json!(settings)))
 }
 
-fn made_at(fact: &Fact) -> Option<Timestamp> {
+fn made_at(fact: &PolicyRecord) -> Option<Timestamp> {
     match fact {
-        Fact::Grant(grant) => Some(grant.time),
-        Fact::Subscription(held) => Some(held.changed),
-        Fact::Token(issued) => Some(issued.created),
+        PolicyRecord::Grant(grant) => Some(grant.time),
+        PolicyRecord::Subscription(held) => Some(held.changed),
+        PolicyRecord::Token(issued) => Some(issued.created),
         _ => None,
     }
 }

@@ -13,15 +13,15 @@ use super::offline::read_token_files;
 use super::open_queues::load_open_queues;
 use crate::adapter::{Adapter, Port};
 use crate::cluster::{Cluster, Locks};
-use crate::control::{Codes, Office, Services, upkeep};
+use crate::control::{Codes, Control, Services, upkeep};
 use crate::delivery::{AdapterState, Delivery, Destination, Destinations, STOP_WITHIN};
 use crate::ingest::{Ingest, Intake, IntakeSource, Notifier};
 use crate::log::store::{Expect, Store, StoreError};
-use crate::log::{AuditLog, Log, PolicyStore, Reader, Records, Retention, Shelves};
+use crate::log::{AuditLog, ItemIndex, Log, PolicyStore, Reader, Records, Retention};
 use crate::model::{AdapterId, Name};
-use crate::monitoring::{AdapterMonitor, Meters, Noted, metrics};
+use crate::monitoring::{AdapterMetrics, AdapterMonitor, TimedError, metrics};
 use crate::policy::{Site, TokenFiles};
-use crate::runtime::{Crew, StartError};
+use crate::runtime::{StartError, TaskGroup};
 
 /// How long a stop waits for destinations that are merely behind.
 const DRAIN_WITHIN: Duration = Duration::from_secs(2);
@@ -39,10 +39,10 @@ impl Gateway {
         let ids = assign_adapter_ids(&Records(Arc::clone(&store)), &site.adapters).await?;
         let gateway = Self::assemble(&site, store).await?;
         let services = &gateway.services;
-        services.delivery.install(site, &ids, |id| services.cluster.duty_for(id)).await?;
+        services.delivery.install(site, &ids, |id| services.cluster.ownership_of(id)).await?;
 
         // No other gateway may change the policy between its being loaded and its being followed.
-        let lock = services.locks.turn_alone().await?;
+        let lock = services.locks.lock_alone().await?;
         services.cluster.follow();
         services.policy.load().await?;
         let destinations = services.delivery.load_cursors().await?;
@@ -60,7 +60,7 @@ impl Gateway {
         let destinations = Arc::new(Destinations::new(log.clone()));
         let policy = Arc::new(PolicyStore::new(log.clone(), destinations.clone()));
         let audit = Arc::new(AuditLog::new(log.clone()));
-        let items = Arc::new(Shelves::new(log.clone(), policy.clone()));
+        let items = Arc::new(ItemIndex::new(log.clone(), policy.clone()));
         let reader = Reader { log: log.clone(), policy: policy.clone(), items: items.clone(), audit: audit.clone() };
 
         let ingest = Ingest::new(log.clone(), policy.clone(), audit.clone());
@@ -74,7 +74,7 @@ impl Gateway {
             observer: delivery.clone(),
         });
 
-        let background = Crew::default();
+        let background = TaskGroup::default();
         let locks = Arc::new(Locks::new(log.clone()));
         let cluster = Cluster::new(
             site.member.clone(),
@@ -109,8 +109,8 @@ impl Gateway {
     fn start_background_work(&self) {
         self.spawn(async |services| services.delivery.route_new_events().await);
         self.spawn(async |services| services.delivery.measure_traffic().await);
-        self.spawn(async |services| services.retention.sweep_by_age(|| services.cluster.is_keeper()).await);
-        self.spawn(async |services| services.retention.keep_within_size(|| services.cluster.is_keeper()).await);
+        self.spawn(async |services| services.retention.sweep_by_age(|| services.cluster.is_leader()).await);
+        self.spawn(async |services| services.retention.keep_within_size(|| services.cluster.is_leader()).await);
         self.spawn(upkeep::run);
     }
 
@@ -130,13 +130,13 @@ impl Gateway {
         let ids = assign_adapter_ids(&services.log.records, &site.adapters).await?;
         let stays = |name: &Name| !restarting.contains(name) && site.adapters.iter().any(|info| info.name == *name);
         self.halt_adapters(|adapter| !stays(&adapter.info.name)).await;
-        let fresh = services.delivery.install(site, &ids, |id| services.cluster.duty_for(id)).await?;
+        let fresh = services.delivery.install(site, &ids, |id| services.cluster.ownership_of(id)).await?;
         Ok(self.follow_settings(fresh).await?)
     }
 
     async fn follow_settings(&self, fresh: Vec<Arc<Destination>>) -> Result<(), StoreError> {
         let services = &self.services;
-        // This comes first, so that a store that fails just now leaves no destination without a courier.
+        // This comes first, so that a store that fails just now leaves no destination without a worker.
         services.delivery.resume(fresh, &services.background).await?;
         if services.log.is_alone() {
             services.delivery.forget_removed_legs().await?;
@@ -161,17 +161,17 @@ impl Gateway {
         let scheme = adapter.info.reach.map(|reach| reach.scheme);
         let source = IntakeSource { id: adapter.id.clone(), protocol: adapter.info.protocol, scheme };
         let intake = Arc::new(self.ingest.intake(source, Arc::clone(&adapter.monitor)));
-        Ok(Port { office: self.office(), adapter, intake })
+        Ok(Port { control: self.control(), adapter, intake })
     }
 
     /// For `status`. `failure` is why the settings were refused, if they were.
     pub fn note_reload(&self, failure: Option<String>) {
-        *self.services.failed_reload.lock() = failure.map(|reason| Noted { time: Timestamp::now(), reason });
+        *self.services.failed_reload.lock() = failure.map(|reason| TimedError { time: Timestamp::now(), reason });
     }
 
     /// Where callers manage subscriptions, channels and tokens.
-    pub fn office(&self) -> Office {
-        Office { services: Arc::clone(&self.services) }
+    pub fn control(&self) -> Control {
+        Control { services: Arc::clone(&self.services) }
     }
 
     /// Starts one of the site's adapters.
@@ -193,15 +193,16 @@ impl Gateway {
     }
 
     /// Waits until this gateway may have gained or lost an adapter's work. See [`Self::misplaced_adapters`].
-    pub async fn duties_changed(&self) {
-        self.services.cluster.duties_changed.notified().await;
+    pub async fn ownership_changed(&self) {
+        self.services.cluster.ownership_changed.notified().await;
     }
 
     /// Those that must be restarted, since their work has come to this gateway or left it.
     pub fn misplaced_adapters(&self) -> Vec<Name> {
         let adapters = self.services.delivery.adapters();
-        let misplaced =
-            adapters.all().filter(|adapter| !adapter.duty.is_same(&self.services.cluster.duty_for(&adapter.id)));
+        let misplaced = adapters
+            .all()
+            .filter(|adapter| !adapter.ownership.is_same(&self.services.cluster.ownership_of(&adapter.id)));
         misplaced.map(|adapter| adapter.info.name.clone()).collect()
     }
 
@@ -233,10 +234,10 @@ impl Gateway {
     pub async fn refresh_metrics(&self) {
         for adapter in self.services.delivery.adapters().all() {
             let backlog = self.services.delivery.backlog_of(adapter);
-            adapter.monitor.meters.up.set(u8::from(adapter.monitor.health.is_up()));
-            adapter.monitor.meters.held.set(u8::from(self.services.cluster.duty_for(&adapter.id).is_ours()));
-            adapter.monitor.meters.backlog.set(backlog.oldest);
-            adapter.monitor.meters.broken.set(backlog.broken);
+            adapter.monitor.metrics.up.set(u8::from(adapter.monitor.health.is_up()));
+            adapter.monitor.metrics.held.set(u8::from(self.services.cluster.ownership_of(&adapter.id).is_ours()));
+            adapter.monitor.metrics.backlog.set(backlog.oldest);
+            adapter.monitor.metrics.broken.set(backlog.broken);
         }
         metrics::members().set(self.services.cluster.members().len().max(1) as f64);
         metrics::subscriptions().set(self.services.policy.read().subscriptions.len() as f64);
@@ -251,7 +252,7 @@ impl Gateway {
     pub async fn stop(&self) {
         let services = &self.services;
         let _ = timeout(DRAIN_WITHIN, services.delivery.drain(services.delivery.destinations.select(|_| true))).await;
-        services.background.disband(STOP_WITHIN).await;
+        services.background.shut_down(STOP_WITHIN).await;
         self.halt_adapters(|_| true).await;
         if !matches!(timeout(STOP_WITHIN, services.log.flush()).await, Ok(Ok(()))) {
             tracing::warn!("the store does not answer, so ephemeral events may be lost");
@@ -262,7 +263,7 @@ impl Gateway {
 
 fn console_intake(ingest: &Ingest) -> Intake {
     let name = Name::of_console();
-    let monitor = AdapterMonitor::new(&name, true, Meters::of_intake(&name));
+    let monitor = AdapterMonitor::new(&name, true, AdapterMetrics::of_intake(&name));
     let source = IntakeSource { id: AdapterId::of_console(), protocol: "Console", scheme: None };
     ingest.intake(source, Arc::new(monitor))
 }

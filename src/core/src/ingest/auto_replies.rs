@@ -18,7 +18,7 @@ const REMEMBERED: usize = 16 * 1024;
 
 /// A message that may answer one of ours.
 #[derive(Debug, Clone, Copy)]
-pub struct Reaction {
+pub struct PossibleAutoReply {
     pub cites_ours: bool,
     /// Absent if it may rightly say the same again and again.
     pub words: Option<Digest>,
@@ -39,13 +39,13 @@ struct Run {
     began: Instant,
     latest: Instant,
     count: u32,
-    last: Reaction,
+    last: PossibleAutoReply,
     alike: u32,
 }
 
-pub(crate) struct Answers(LruCache<Address, Correspondent>);
+pub(crate) struct AutoReplyDetector(LruCache<Address, Correspondent>);
 
-impl Answers {
+impl AutoReplyDetector {
     pub(crate) fn new() -> Self {
         Self(LruCache::new(REMEMBERED))
     }
@@ -54,13 +54,14 @@ impl Answers {
         self.0.entry(address.clone()).or_insert_with(Correspondent::default)
     }
 
-    pub(super) fn admits(&mut self, from: &Address, is_proved: bool, answer: &Reaction, now: Instant) -> bool {
+    pub(super) fn admits(&mut self, from: &Address, is_proved: bool, answer: &PossibleAutoReply, now: Instant) -> bool {
         let Correspondent { prompted, runs } = self.of(from);
         let follows_ours = prompted.is_some_and(|prompted| now - prompted < PERIOD);
         if !(answer.cites_ours || follows_ours) {
             return true;
         }
-        let first = Run { began: now, latest: now, count: 0, last: Reaction { id: None, ..*answer }, alike: 0 };
+        let first =
+            Run { began: now, latest: now, count: 0, last: PossibleAutoReply { id: None, ..*answer }, alike: 0 };
         let run = runs[usize::from(is_proved)].get_or_insert(first);
         if now - run.began >= PERIOD {
             (run.began, run.count) = (now, 0);
@@ -84,12 +85,12 @@ mod tests {
 
     /// How many of 200 messages get in, one every `pause` seconds.
     fn admitted(is_prompted: bool, cites_ours: bool, pause: u64, text: fn(u64) -> String) -> usize {
-        let (mut answers, from, start) = (Answers::new(), Address::new("mail", "a@b"), Instant::now());
+        let (mut auto_replies, from, start) = (AutoReplyDetector::new(), Address::new("mail", "a@b"), Instant::now());
         let admits = |lap: &u64| {
             let now = start + Duration::from_secs(lap * pause);
-            answers.of(&from).prompted = is_prompted.then_some(now);
+            auto_replies.of(&from).prompted = is_prompted.then_some(now);
             let words = Some(Digest::of(&[text(*lap).as_bytes()]));
-            answers.admits(&from, false, &Reaction { cites_ours, words, id: None }, now)
+            auto_replies.admits(&from, false, &PossibleAutoReply { cites_ours, words, id: None }, now)
         };
         (0..200).filter(admits).count()
     }
@@ -104,10 +105,15 @@ mod tests {
 
     #[test]
     fn neither_a_retry_nor_a_forger_counts_against_a_person() {
-        let (mut answers, from, now) = (Answers::new(), Address::new("mail", "a@b"), Instant::now());
-        let forged = Reaction { cites_ours: true, words: Some(Digest::of(&[])), id: None };
-        assert_eq!((0..30).filter(|_| answers.admits(&from, false, &forged, now)).count(), 2);
-        assert!((0..30).all(|_| answers.admits(&from, true, &Reaction { id: forged.words, ..forged }, now)));
+        let (mut auto_replies, from, now) = (AutoReplyDetector::new(), Address::new("mail", "a@b"), Instant::now());
+        let forged = PossibleAutoReply { cites_ours: true, words: Some(Digest::of(&[])), id: None };
+        assert_eq!((0..30).filter(|_| auto_replies.admits(&from, false, &forged, now)).count(), 2);
+        assert!((0..30).all(|_| auto_replies.admits(
+            &from,
+            true,
+            &PossibleAutoReply { id: forged.words, ..forged },
+            now
+        )));
     }
 
     #[test]

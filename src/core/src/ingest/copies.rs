@@ -8,9 +8,9 @@ use crate::model::{Channel, Digest, Name, Trail};
 const REMEMBERED: usize = 16 * 1024;
 
 /// For each recent message on a channel, how it first came: its native id, and its link and trail.
-pub(crate) struct Sightings(LruCache<Digest, (Option<Digest>, Digest)>);
+pub(crate) struct CopyDetector(LruCache<Digest, (Option<Digest>, Digest)>);
 
-impl Sightings {
+impl CopyDetector {
     pub(crate) fn new() -> Self {
         Self(LruCache::new(REMEMBERED))
     }
@@ -39,9 +39,9 @@ mod tests {
 
     #[test]
     fn only_a_relayed_second_arrival_is_a_copy() {
-        let mut sightings = Sightings::new();
+        let mut copies = CopyDetector::new();
         let mut is_copy = |channel: &str, trail: &str, native: &[u8]| {
-            sightings.is_copy(
+            copies.is_copy(
                 &channel.parse().unwrap(),
                 &"link".parse().unwrap(),
                 &trail.parse().unwrap(),

@@ -6,17 +6,17 @@ use std::time::Instant;
 use futures::future::{self, FutureExt};
 use parking_lot::Mutex;
 
-use super::auto_replies::{Answers, Reaction};
-use super::copies::Sightings;
+use super::auto_replies::{AutoReplyDetector, PossibleAutoReply};
+use super::copies::CopyDetector;
 use super::submission::{Accepted, Draft, Durability, Inbound, Listeners, MAX_EVENT_BYTES, Refusal, Verdict};
 use crate::log::store::Batch;
 use crate::log::{AuditLog, Log, PolicyStore};
 use crate::model::{
-    AdapterId, Address, Channel, Content, Cursor, Deed, Digest, Entry, Event, EventId, Handling, Leg, Origin, Party,
-    Payload, Sender, Trail, chat_channel,
+    AdapterId, Address, AuditAction, Channel, Content, Cursor, Digest, Entry, Event, EventId, Leg, Metadata, Origin,
+    Party, Payload, Sender, Trail, chat_channel,
 };
 use crate::monitoring::{AdapterMonitor, Traffic};
-use crate::policy::{Caller, Claim, Decision, Proof, State};
+use crate::policy::{Caller, Claim, Decision, PolicyState, Proof};
 
 const MAX_BATCH: usize = 1000;
 
@@ -25,15 +25,15 @@ pub(crate) struct Ingest {
     log: Arc<Log>,
     policy: Arc<PolicyStore>,
     audit: Arc<AuditLog>,
-    sightings: Arc<Mutex<Sightings>>,
-    answers: Arc<Mutex<Answers>>,
+    copies: Arc<Mutex<CopyDetector>>,
+    auto_replies: Arc<Mutex<AutoReplyDetector>>,
 }
 
 impl Ingest {
     pub(crate) fn new(log: Arc<Log>, policy: Arc<PolicyStore>, audit: Arc<AuditLog>) -> Self {
-        let sightings = Arc::new(Mutex::new(Sightings::new()));
-        let answers = Arc::new(Mutex::new(Answers::new()));
-        Self { log, policy, audit, sightings, answers }
+        let copies = Arc::new(Mutex::new(CopyDetector::new()));
+        let auto_replies = Arc::new(Mutex::new(AutoReplyDetector::new()));
+        Self { log, policy, audit, copies, auto_replies }
     }
 
     pub(crate) fn intake(&self, source: IntakeSource, monitor: Arc<AdapterMonitor>) -> Intake {
@@ -41,8 +41,8 @@ impl Ingest {
             log: Arc::clone(&self.log),
             policy: Arc::clone(&self.policy),
             audit: Arc::clone(&self.audit),
-            sightings: Arc::clone(&self.sightings),
-            answers: Arc::clone(&self.answers),
+            copies: Arc::clone(&self.copies),
+            auto_replies: Arc::clone(&self.auto_replies),
             source,
             monitor,
         }
@@ -63,8 +63,8 @@ pub(crate) struct Intake {
     log: Arc<Log>,
     policy: Arc<PolicyStore>,
     audit: Arc<AuditLog>,
-    sightings: Arc<Mutex<Sightings>>,
-    answers: Arc<Mutex<Answers>>,
+    copies: Arc<Mutex<CopyDetector>>,
+    auto_replies: Arc<Mutex<AutoReplyDetector>>,
     source: IntakeSource,
     monitor: Arc<AdapterMonitor>,
 }
@@ -149,16 +149,16 @@ impl Intake {
     pub(crate) fn listeners(&self, caller: &Caller, channel: &Channel, draft: Draft) -> Result<Listeners, Refusal> {
         let state = self.policy.read();
         let entries = Vec::from_iter(entries_to_be(&self.direct_batch(&state, caller, channel, vec![draft], None)?));
-        let takers = entries.iter().flat_map(|entry| state.takers_of(entry));
-        let endpoints = takers.filter_map(|held| held.terms.endpoint.clone()).collect();
+        let consumers = entries.iter().flat_map(|entry| state.consumers_of(entry));
+        let endpoints = consumers.filter_map(|held| held.terms.endpoint.clone()).collect();
         Ok(Listeners { any: entries.iter().any(|entry| state.is_awaited(entry)), endpoints })
     }
 
     pub(crate) fn relay(&self, channel: &Channel, document: Payload, native_id: Digest) -> Verdict {
         let state = self.policy.read();
-        let handling = Handling { is_relayed: true, ..state.rules.handling_on(channel) };
+        let metadata = Metadata { is_relayed: true, ..state.rules.metadata_on(channel) };
         let draft = Draft { content: Content { payload: Some(document), ..Content::default() }, ..Draft::default() };
-        let event = self.original(&Sender::gateway(), channel, draft, handling);
+        let event = self.original(&Sender::gateway(), channel, draft, metadata);
         let dedupe = Some(self.dedupe_key(channel, native_id));
         self.store(
             event.map(|event| Batch { events: vec![event], dedupe, fingerprint: None }),
@@ -183,7 +183,7 @@ impl Intake {
         state.authorize(&caller, &leg.channel_for(path)?).map(drop).map_err(|decision| denial(&caller, &decision))
     }
 
-    fn caller_by(&self, state: &State, leg: &Leg, author: Option<Claim>) -> Caller {
+    fn caller_by(&self, state: &PolicyState, leg: &Leg, author: Option<Claim>) -> Caller {
         let mut caller = match author {
             Some(claim) => state.directory.identify(claim),
             None => Caller::link(&leg.link),
@@ -196,18 +196,18 @@ impl Intake {
 
     fn direct_batch(
         &self,
-        state: &State,
+        state: &PolicyState,
         caller: &Caller,
         channel: &Channel,
         drafts: Vec<Draft>,
         idempotency_key: Option<&[u8]>,
     ) -> Result<Batch, Refusal> {
-        let handling =
+        let metadata =
             self.authorize(state, caller, channel).map_err(|decision| Refusal::Denied(decision.for_caller()))?;
         if !(1..=MAX_BATCH).contains(&drafts.len()) {
             return Err(Refusal::Invalid(format!("send from 1 to {MAX_BATCH} events at a time")));
         }
-        let event = |draft: Draft| self.original(caller.shown(), channel, draft, handling.clone());
+        let event = |draft: Draft| self.original(caller.shown(), channel, draft, metadata.clone());
         let dedupe = idempotency_key.map(|key| {
             // Callers without a name may share an address, and choose the same key for different words.
             let words = drafts.iter().filter(|_| caller.party().is_none()).map(|draft| draft.content.text.as_bytes());
@@ -217,7 +217,7 @@ impl Intake {
         Ok(Batch { events: drafts.into_iter().map(event).collect::<Result<_, _>>()?, dedupe, fingerprint: None })
     }
 
-    fn linked_batch(&self, state: &State, leg: &Leg, inbound: Inbound) -> Result<Batch, Refusal> {
+    fn linked_batch(&self, state: &PolicyState, leg: &Leg, inbound: Inbound) -> Result<Batch, Refusal> {
         let Inbound { path, author, content, sent, native_id, trail } = inbound;
         let id = EventId::generate();
         let original = || Trail::of_original(native_id.unwrap_or(Digest::of(&[id.as_bytes()])));
@@ -225,22 +225,22 @@ impl Intake {
 
         let channel = leg.channel_for(&path)?;
         let caller = self.caller_by(state, leg, author);
-        let handling = self.authorize(state, &caller, &channel).map_err(|decision| denial(&caller, &decision))?;
+        let metadata = self.authorize(state, &caller, &channel).map_err(|decision| denial(&caller, &decision))?;
 
         let dedupe = native_id.map(|native| self.dedupe_key(&channel, native));
         let origin = Origin { time: sent, link: Some(leg.link.clone()), program: None, trail };
-        let event = self.build(id, caller.shown(), channel, Draft { content, ..Draft::default() }, origin, handling)?;
-        if self.sightings.lock().is_copy(&event.channel, &leg.link, &event.origin.trail, native_id) {
+        let event = self.build(id, caller.shown(), channel, Draft { content, ..Draft::default() }, origin, metadata)?;
+        if self.copies.lock().is_copy(&event.channel, &leg.link, &event.origin.trail, native_id) {
             return Err(Refusal::Loop);
         }
         Ok(Batch { events: vec![event], dedupe, fingerprint: None })
     }
 
-    fn authorize(&self, state: &State, caller: &Caller, channel: &Channel) -> Result<Handling, Decision> {
-        let handling = state
+    fn authorize(&self, state: &PolicyState, caller: &Caller, channel: &Channel) -> Result<Metadata, Decision> {
+        let metadata = state
             .authorize(caller, channel)
-            .inspect_err(|_| self.audit.note_refusal(caller, Deed::Publish, channel))?;
-        Ok(Handling { came_by: Some(self.source.protocol.into()), ..handling })
+            .inspect_err(|_| self.audit.note_refusal(caller, AuditAction::Publish, channel))?;
+        Ok(Metadata { came_by: Some(self.source.protocol.into()), ..metadata })
     }
 
     fn dedupe_key(&self, channel: &Channel, id: Digest) -> Digest {
@@ -258,7 +258,7 @@ impl Intake {
         match (queued, durability) {
             (Err(refusal), _) => future::ready(Err(count_refusal(&monitor, refusal))).boxed(),
             (Ok((ids, _)), Durability::Ephemeral) => {
-                monitor.meters.events.accepted.increment(ids.len() as u64);
+                monitor.metrics.events.accepted.increment(ids.len() as u64);
                 monitor.traffic.count_in(ids.len());
                 future::ready(Ok(Accepted::Queued(ids))).boxed()
             }
@@ -267,7 +267,7 @@ impl Intake {
                 if appended.first_fingerprint.zip(fingerprint).is_some_and(|(first, ours)| first != ours) {
                     return Err(count_refusal(&monitor, Refusal::KeyReused));
                 }
-                let counts = &monitor.meters.events;
+                let counts = &monitor.metrics.events;
                 let count = if appended.repeat { &counts.repeat } else { &counts.accepted };
                 count.increment(ids.len() as u64);
                 if !appended.repeat {
@@ -284,7 +284,7 @@ impl Intake {
         sender: &Sender,
         channel: &Channel,
         mut draft: Draft,
-        handling: Handling,
+        metadata: Metadata,
     ) -> Result<Arc<Event>, Refusal> {
         let id = EventId::generate();
         let trail = draft
@@ -293,22 +293,22 @@ impl Intake {
             .unwrap_or_else(|| Trail::of_original(Digest::of(&[id.as_bytes()])))
             .pass(self.log.gateway)?;
         let origin = Origin { time: draft.sent, link: None, program: draft.program, trail };
-        self.build(id, sender, channel.clone(), draft, origin, handling)
+        self.build(id, sender, channel.clone(), draft, origin, metadata)
     }
 
     pub(crate) fn expect_answer(&self, from: &Address) {
-        self.answers.lock().note_sent(from, Instant::now());
+        self.auto_replies.lock().note_sent(from, Instant::now());
     }
 
-    pub(crate) fn admit_answer(&self, from: &Claim, answer: &Reaction) -> Result<(), Refusal> {
-        if self.answers.lock().admits(&from.address, from.proof != Proof::None, answer, Instant::now()) {
+    pub(crate) fn admit_answer(&self, from: &Claim, answer: &PossibleAutoReply) -> Result<(), Refusal> {
+        if self.auto_replies.lock().admits(&from.address, from.proof != Proof::None, answer, Instant::now()) {
             return Ok(());
         }
-        self.monitor.meters.loop_breaks.increment(1);
-        Err(self.turn_away(Refusal::Loop))
+        self.monitor.metrics.loop_breaks.increment(1);
+        Err(self.count_refused(Refusal::Loop))
     }
 
-    pub(crate) fn turn_away(&self, refusal: Refusal) -> Refusal {
+    pub(crate) fn count_refused(&self, refusal: Refusal) -> Refusal {
         count_refusal(&self.monitor, refusal)
     }
 
@@ -319,11 +319,11 @@ impl Intake {
         channel: Channel,
         draft: Draft,
         origin: Origin,
-        handling: Handling,
+        metadata: Metadata,
     ) -> Result<Arc<Event>, Refusal> {
         let Draft { content, recipient, ttl, .. } = draft;
         // A relayed document is bounded where it is fetched.
-        if content.size() > MAX_EVENT_BYTES && !handling.is_relayed {
+        if content.size() > MAX_EVENT_BYTES && !metadata.is_relayed {
             return Err(Refusal::TooLarge);
         }
         if content.tags.len() > Content::MAX_TAGS {
@@ -334,7 +334,7 @@ impl Intake {
             .map(|ttl| time.checked_add(ttl))
             .transpose()
             .map_err(|_| Refusal::Invalid("the `ttl` reaches past the end of the calendar; leave it out".into()))?;
-        Ok(Arc::new(Event { id, time, channel, sender: sender.clone(), recipient, expires, content, origin, handling }))
+        Ok(Arc::new(Event { id, time, channel, sender: sender.clone(), recipient, expires, content, origin, metadata }))
     }
 }
 
@@ -356,7 +356,7 @@ fn entries_to_be(batch: &Batch) -> impl Iterator<Item = Entry> {
 }
 
 fn count_refusal(monitor: &AdapterMonitor, refusal: Refusal) -> Refusal {
-    let counts = &monitor.meters.events;
+    let counts = &monitor.metrics.events;
     let count = match refusal {
         Refusal::Denied(_) => &counts.denied,
         Refusal::TooLarge | Refusal::Invalid(_) | Refusal::Unreachable | Refusal::KeyReused => &counts.invalid,

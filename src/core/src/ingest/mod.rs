@@ -6,7 +6,7 @@ mod intake;
 mod notifier;
 mod submission;
 
-pub use self::auto_replies::Reaction;
+pub use self::auto_replies::PossibleAutoReply;
 pub(crate) use self::intake::{Ingest, Intake, IntakeSource};
 pub(crate) use self::notifier::{Notice, Notifier};
 pub use self::submission::{Accepted, Draft, Durability, Inbound, Listeners, Refusal, Verdict};

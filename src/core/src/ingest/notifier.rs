@@ -10,8 +10,8 @@ use serde_json::json;
 
 use crate::log::store::{Batch, StoreError};
 use crate::log::{Log, PolicyStore};
-use crate::model::{Address, Content, Digest, Event, Handling, Party, Payload, Sender, Tidings, notice_channel};
-use crate::policy::{Endpoint, Fact};
+use crate::model::{Address, Content, Digest, Event, Metadata, NoticeKind, Party, Payload, Sender, notice_channel};
+use crate::policy::{Endpoint, PolicyRecord};
 
 #[derive(Default)]
 pub(crate) struct Notice {
@@ -21,7 +21,7 @@ pub(crate) struct Notice {
     pub(crate) advice: String,
     /// The same for programs.
     pub(crate) details: serde_json::Value,
-    pub(crate) tidings: Option<Tidings>,
+    pub(crate) notice_kind: Option<NoticeKind>,
     pub(crate) ttl: Option<Duration>,
     /// A notice about the same occasion is sent once, so a call that failed halfway can be repeated.
     pub(crate) occasion: Option<String>,
@@ -33,8 +33,8 @@ pub(crate) struct Notifier {
 }
 
 impl Notifier {
-    pub(crate) async fn tell(&self, party: Party, notice: &Notice) -> Result<(), StoreError> {
-        let Notice { tag, subject, advice, details, tidings, ttl, occasion } = notice;
+    pub(crate) async fn notify(&self, party: Party, notice: &Notice) -> Result<(), StoreError> {
+        let Notice { tag, subject, advice, details, notice_kind, ttl, occasion } = notice;
         let content = Content {
             subject: Some(subject.clone()),
             text: format!("{subject}\n{advice}").trim_end().into(),
@@ -45,9 +45,9 @@ impl Notifier {
         let recipient = matches!(party, Party::Member(_)).then(|| party.clone());
         let dedupe =
             occasion.as_ref().map(|occasion| Digest::of(&[*tag, occasion, &party.to_string()].map(str::as_bytes)));
-        let handling =
-            Handling { notice_to: Some(party), tidings: tidings.clone().map(Box::new), ..Handling::default() };
-        let mut event = self.log.own_event(&Sender::gateway(), notice_channel(), content, handling);
+        let metadata =
+            Metadata { notice_to: Some(party), notice_kind: notice_kind.clone().map(Box::new), ..Metadata::default() };
+        let mut event = self.log.own_event(&Sender::gateway(), notice_channel(), content, metadata);
         event.recipient = recipient;
         event.expires = ttl.and_then(|ttl| event.time.checked_add(ttl).ok());
         self.log.store.append(Batch { events: vec![Arc::new(event)], dedupe, fingerprint: None })?.await?;
@@ -55,8 +55,8 @@ impl Notifier {
     }
 
     /// Tells the sender of a personal event that its one way to its recipient has failed.
-    pub(crate) async fn tell_of_failure(&self, event: &Event, reason: &str) -> Result<(), StoreError> {
-        let (Some(recipient), None) = (&event.recipient, &event.handling.notice_to) else { return Ok(()) };
+    pub(crate) async fn notify_of_failure(&self, event: &Event, reason: &str) -> Result<(), StoreError> {
+        let (Some(recipient), None) = (&event.recipient, &event.metadata.notice_to) else { return Ok(()) };
         let sender = &event.sender.address;
         let is_due = {
             let state = self.policy.read();
@@ -72,12 +72,12 @@ impl Notifier {
             subject: format!("Your message did not reach {recipient}"),
             advice: reason.into(),
             details: json!({"event": event.id, "recipient": recipient}),
-            tidings: Some(Tidings::Undelivered { event: event.id }),
+            notice_kind: Some(NoticeKind::Undelivered { event: event.id }),
             occasion: Some(event.id.to_string()),
             ttl: None,
         };
         self.open_endpoint(sender).await?;
-        match self.tell(Party::Outsider(sender.clone()), &notice).await {
+        match self.notify(Party::Outsider(sender.clone()), &notice).await {
             // It must not hold up the deliveries that a full disk needs most.
             Err(StoreError::Full) => Ok(()),
             told => told,
@@ -94,7 +94,7 @@ impl Notifier {
     /// Makes sure that a notice sent from now on will reach an address.
     pub(crate) async fn open_endpoint(&self, address: &Address) -> Result<(), StoreError> {
         self.policy
-            .record(vec![Fact::Endpoint(Endpoint { asked: Timestamp::now(), ..self.endpoint_at(address) })])
+            .record(vec![PolicyRecord::Endpoint(Endpoint { asked: Timestamp::now(), ..self.endpoint_at(address) })])
             .await
     }
 

@@ -14,8 +14,8 @@ use serde::Serialize;
 use super::store::Batch;
 use super::tail::Log;
 use crate::model::{
-    Address, Amendment, Channel, Content, Cursor, Deed, Entry, EventId, Handling, Name, Note, Party, Sender,
-    audit_channel,
+    Address, Amendment, AuditAction, AuditRecord, Channel, Content, Cursor, Entry, EventId, Metadata, Name, Party,
+    Sender, audit_channel,
 };
 use crate::policy::Caller;
 use crate::runtime::RateLimit;
@@ -30,7 +30,7 @@ pub struct AuditEntry {
     #[schemars(with = "String")]
     pub time: Timestamp,
     #[serde(flatten)]
-    pub note: Note,
+    pub note: AuditRecord,
     /// `anyone`, for a caller who has proved no name.
     pub principal: String,
     /// What the caller came as.
@@ -44,21 +44,21 @@ pub struct AuditEntry {
 
 impl AuditEntry {
     pub(crate) fn of(Entry { cursor, event }: &Entry) -> Option<Self> {
-        let deed = match event.amendment() {
+        let action = match event.amendment() {
             _ if event.is_notice() => return None,
-            None => Deed::Publish,
-            Some(Amendment::Retraction { .. }) => Deed::Retract,
-            Some(Amendment::Purge) => Deed::Purge,
+            None => AuditAction::Publish,
+            Some(Amendment::Retraction { .. }) => AuditAction::Retract,
+            Some(Amendment::Purge) => AuditAction::Purge,
             // The change that it announces has an entry of its own.
             Some(Amendment::Policy) if event.sender == Sender::gateway() => return None,
-            Some(Amendment::Policy) => Deed::Configure,
+            Some(Amendment::Policy) => AuditAction::Configure,
         };
-        let noted = event.handling.audit.as_deref().cloned();
+        let noted = event.metadata.audit.as_deref().cloned();
         Some(Self {
             cursor: *cursor,
             time: event.time,
-            event: (noted.is_none() && deed == Deed::Publish).then_some(event.id),
-            note: noted.unwrap_or_else(|| Note::of(deed, &event.channel)),
+            event: (noted.is_none() && action == AuditAction::Publish).then_some(event.id),
+            note: noted.unwrap_or_else(|| AuditRecord::of(action, &event.channel)),
             principal: event.sender.party().map_or_else(|| "anyone".into(), |party| party.to_string()),
             address: event.sender.address.clone(),
             link: event.origin.link.clone(),
@@ -67,12 +67,12 @@ impl AuditEntry {
 }
 
 /// Counts strangers' refusals.
-struct Tally {
+struct RefusalLimiter {
     limit: RateLimit<()>,
     omitted: AtomicU64,
 }
 
-impl Tally {
+impl RefusalLimiter {
     fn new() -> Self {
         let limit = RateLimit::new(STRANGERS_REFUSALS, Duration::from_secs(STRANGERS_REFUSALS.into()));
         Self { limit, omitted: AtomicU64::new(0) }
@@ -91,20 +91,24 @@ impl Tally {
 /// Adds entries to the audit river.
 pub(crate) struct AuditLog {
     log: Arc<Log>,
-    refusals: Tally,
+    refusals: RefusalLimiter,
 }
 
 impl AuditLog {
     pub(crate) fn new(log: Arc<Log>) -> Self {
-        Self { log, refusals: Tally::new() }
+        Self { log, refusals: RefusalLimiter::new() }
     }
 
-    pub(crate) fn note_refusal(&self, caller: &Caller, deed: Deed, channel: &Channel) {
+    pub(crate) fn note_refusal(&self, caller: &Caller, action: AuditAction, channel: &Channel) {
         let omitted = if caller.principal().is_some() { Some(0) } else { self.refusals.admit() };
         if let Some(omitted) = omitted {
             self.note(
                 caller,
-                Note { refused: true, omitted: (omitted > 0).then_some(omitted), ..Note::of(deed, channel) },
+                AuditRecord {
+                    refused: true,
+                    omitted: (omitted > 0).then_some(omitted),
+                    ..AuditRecord::of(action, channel)
+                },
             );
         }
     }
@@ -112,12 +116,12 @@ impl AuditLog {
     /// A read that found nothing is not noted, or every idle poller would keep the disk busy.
     pub(crate) fn note_read(&self, caller: &Caller, channel: &Channel, count: usize) {
         if count > 0 {
-            self.note(caller, Note { count: Some(count), ..Note::of(Deed::Read, channel) });
+            self.note(caller, AuditRecord { count: Some(count), ..AuditRecord::of(AuditAction::Read, channel) });
         }
     }
 
-    pub(crate) fn note_grant(&self, caller: &Caller, deed: Deed, channel: &Channel, holder: &Party) {
-        self.note(caller, Note { holder: Some(holder.clone()), ..Note::of(deed, channel) });
+    pub(crate) fn note_grant(&self, caller: &Caller, action: AuditAction, channel: &Channel, holder: &Party) {
+        self.note(caller, AuditRecord { holder: Some(holder.clone()), ..AuditRecord::of(action, channel) });
     }
 
     /// Keeps who published how much on which channel, so that no owner can empty the river by removing events.
@@ -130,16 +134,16 @@ impl AuditLog {
         for ((channel, ..), (sender, count)) in counts {
             // A signature is the sender's own words, and goes with the events.
             let publisher = Caller::of_sender(Sender { name: None, ..sender.clone() });
-            self.note(&publisher, Note { count: Some(count), ..Note::of(Deed::Summary, channel) });
+            self.note(&publisher, AuditRecord { count: Some(count), ..AuditRecord::of(AuditAction::Summary, channel) });
         }
     }
 
     /// Nobody waits for its sync. It takes no lock, so the state may be held meanwhile.
-    pub(crate) fn note(&self, caller: &Caller, note: Note) {
-        let audit = Some(Box::new(Note { from: caller.network_address, ..note }));
+    pub(crate) fn note(&self, caller: &Caller, note: AuditRecord) {
+        let audit = Some(Box::new(AuditRecord { from: caller.network_address, ..note }));
         // Apart from the channel that it is about, whose readers would otherwise have to pass over it.
-        let handling = Handling { audit, ..Handling::default() };
-        let mut entry = self.log.own_event(caller.shown(), audit_channel(), Content::default(), handling);
+        let metadata = Metadata { audit, ..Metadata::default() };
+        let mut entry = self.log.own_event(caller.shown(), audit_channel(), Content::default(), metadata);
         entry.origin.link.clone_from(&caller.link);
         if let Err(error) = self.log.store.append(Batch { events: vec![Arc::new(entry)], ..Batch::default() }) {
             tracing::debug!(%error, "an audit entry is lost");
@@ -153,9 +157,10 @@ mod tests {
 
     #[test]
     fn omitted_refusals_are_counted_in_the_next_entry() {
-        let tally = Tally { limit: RateLimit::new(2, Duration::from_secs(3600)), omitted: AtomicU64::new(0) };
-        assert_eq!([(); 4].map(|()| tally.admit()), [Some(0), Some(0), None, None]);
-        tally.limit.refund(&());
-        assert_eq!(tally.admit(), Some(2));
+        let limiter =
+            RefusalLimiter { limit: RateLimit::new(2, Duration::from_secs(3600)), omitted: AtomicU64::new(0) };
+        assert_eq!([(); 4].map(|()| limiter.admit()), [Some(0), Some(0), None, None]);
+        limiter.limit.refund(&());
+        assert_eq!(limiter.admit(), Some(2));
     }
 }

@@ -13,40 +13,40 @@ use super::tail::Log;
 use crate::model::{Amendment, Channel, Cursor, Digest, Entry, MAX_ITEMS, Scope};
 use crate::policy::Withdrawal;
 
-/// A full shelf takes under 2 MB.
+/// A full item list takes under 2 MB.
 const KEPT: usize = 64;
 const SCAN: usize = 256;
 
 /// Enough of an item to tell who may see it, and to fetch it.
 #[derive(Debug, Clone)]
-pub(crate) struct Slot {
+pub(crate) struct ItemRef {
     pub(crate) cursor: Cursor,
     pub(crate) time: Timestamp,
     pub(crate) expires: Option<Timestamp>,
-    pub(crate) sealed_at: Vec<usize>,
+    pub(crate) secure_depths: Vec<usize>,
 }
 
-impl Slot {
+impl ItemRef {
     fn of(Entry { cursor, event }: &Entry) -> Self {
-        let sealed_at = event.handling.sealed_at.clone();
-        Self { cursor: *cursor, time: event.time, expires: event.expires, sealed_at }
+        let secure_depths = event.metadata.secure_depths.clone();
+        Self { cursor: *cursor, time: event.time, expires: event.expires, secure_depths }
     }
 }
 
 #[derive(Debug, Clone)]
-pub(crate) struct Shelf {
+pub(crate) struct ItemList {
     /// By the digests of their ids, oldest first.
-    pub(crate) slots: LinkedHashMap<Digest, Slot>,
+    pub(crate) items: LinkedHashMap<Digest, ItemRef>,
     limit: usize,
     /// It takes in all events up to here.
     through: Cursor,
 }
 
-impl Shelf {
+impl ItemList {
     /// The events up to here have been pushed off.
     pub(crate) fn floor(&self) -> Cursor {
-        match self.slots.front() {
-            _ if self.slots.len() < self.limit => Cursor::START,
+        match self.items.front() {
+            _ if self.items.len() < self.limit => Cursor::START,
             Some((_, oldest)) => oldest.cursor.just_before(),
             None => self.through,
         }
@@ -55,33 +55,33 @@ impl Shelf {
     fn take(&mut self, entry: &Entry) {
         let id = Withdrawal::of_item(&entry.event);
         match entry.event.amendment() {
-            None if entry.event.is_broadcast() => drop(self.slots.insert(id, Slot::of(entry))),
-            Some(Amendment::Retraction { .. }) => drop(self.slots.remove(&id)),
-            Some(Amendment::Purge) => self.slots.clear(),
+            None if entry.event.is_broadcast() => drop(self.items.insert(id, ItemRef::of(entry))),
+            Some(Amendment::Retraction { .. }) => drop(self.items.remove(&id)),
+            Some(Amendment::Purge) => self.items.clear(),
             None | Some(Amendment::Policy) => {}
         }
-        if self.slots.len() > self.limit {
-            self.slots.pop_front();
+        if self.items.len() > self.limit {
+            self.items.pop_front();
         }
     }
 }
 
-type CacheCell = Arc<tokio::sync::Mutex<Option<Arc<Shelf>>>>;
+type CacheCell = Arc<tokio::sync::Mutex<Option<Arc<ItemList>>>>;
 
 /// The items of the channels that were last asked for.
-pub(crate) struct Shelves {
+pub(crate) struct ItemIndex {
     log: Arc<Log>,
     policy: Arc<PolicyStore>,
     cached: Mutex<LruCache<Channel, CacheCell>>,
 }
 
-impl Shelves {
+impl ItemIndex {
     pub(crate) fn new(log: Arc<Log>, policy: Arc<PolicyStore>) -> Self {
         Self { log, policy, cached: Mutex::new(LruCache::new(KEPT)) }
     }
 
     /// A channel's items as of now, whoever may see them.
-    pub(crate) async fn shelf(&self, channel: &Channel) -> Result<Arc<Shelf>, StoreError> {
+    pub(crate) async fn item_list(&self, channel: &Channel) -> Result<Arc<ItemList>, StoreError> {
         let cell = self.cell_of(channel);
         let mut kept = cell.lock().await;
         let (limit, hidden, retain) = {
@@ -89,15 +89,15 @@ impl Shelves {
             let hidden = state.rules.hidden_through(channel).max(state.withdrawals.floor(channel));
             (state.rules.item_limit(channel).unwrap_or(MAX_ITEMS), hidden, state.rules.retain(channel))
         };
-        let mut shelf = match kept.take().filter(|shelf| shelf.limit == limit) {
-            Some(shelf) => self.catch_up(channel, Arc::unwrap_or_clone(shelf)).await?,
+        let mut item_list = match kept.take().filter(|item_list| item_list.limit == limit) {
+            Some(item_list) => self.catch_up(channel, Arc::unwrap_or_clone(item_list)).await?,
             None => self.look_back(channel, limit, hidden).await?,
         };
         let cutoff = Timestamp::now().checked_sub(retain).unwrap_or(Timestamp::MIN);
-        while shelf.slots.front().is_some_and(|(_, oldest)| oldest.cursor <= hidden || oldest.time <= cutoff) {
-            shelf.slots.pop_front();
+        while item_list.items.front().is_some_and(|(_, oldest)| oldest.cursor <= hidden || oldest.time <= cutoff) {
+            item_list.items.pop_front();
         }
-        Ok(Arc::clone(kept.insert(Arc::new(shelf))))
+        Ok(Arc::clone(kept.insert(Arc::new(item_list))))
     }
 
     /// Removes the events up to `until` that their channels' item limits have pushed off.
@@ -107,7 +107,7 @@ impl Shelves {
         let limited: Vec<Channel> = channels.into_iter().filter(is_limited).cloned().collect();
         let mut floors = HashMap::new();
         for channel in limited {
-            let floor = self.shelf(&channel).await?.floor();
+            let floor = self.item_list(&channel).await?.floor();
             floors.insert(channel, floor.min(until));
         }
         entries.retain(|Entry { cursor, event }| {
@@ -116,17 +116,17 @@ impl Shelves {
         Ok(())
     }
 
-    async fn catch_up(&self, channel: &Channel, mut shelf: Shelf) -> Result<Shelf, StoreError> {
+    async fn catch_up(&self, channel: &Channel, mut item_list: ItemList) -> Result<ItemList, StoreError> {
         let (scopes, head): (Arc<[Scope]>, _) = ([Scope::exact(channel.clone())].into(), self.log.head());
-        while shelf.through < head {
-            let page = self.log.store.read(Arc::clone(&scopes), shelf.through, SCAN).await?;
-            page.entries.iter().for_each(|entry| shelf.take(entry));
-            shelf.through = page.next;
+        while item_list.through < head {
+            let page = self.log.store.read(Arc::clone(&scopes), item_list.through, SCAN).await?;
+            page.entries.iter().for_each(|entry| item_list.take(entry));
+            item_list.through = page.next;
         }
-        Ok(shelf)
+        Ok(item_list)
     }
 
-    async fn look_back(&self, channel: &Channel, limit: usize, hidden: Cursor) -> Result<Shelf, StoreError> {
+    async fn look_back(&self, channel: &Channel, limit: usize, hidden: Cursor) -> Result<ItemList, StoreError> {
         let through = self.log.head();
         let (mut newest_first, mut seen, mut end) = (Vec::new(), HashSet::new(), through);
         'scan: while newest_first.len() < limit {
@@ -141,11 +141,11 @@ impl Shelves {
                     Some(Amendment::Purge) => break 'scan,
                     Some(Amendment::Policy) => {}
                     Some(Amendment::Retraction { .. }) => drop(seen.insert(id)),
-                    None => newest_first.extend(seen.insert(id).then(|| (id, Slot::of(entry)))),
+                    None => newest_first.extend(seen.insert(id).then(|| (id, ItemRef::of(entry)))),
                 }
             }
         }
-        Ok(Shelf { slots: newest_first.into_iter().rev().collect(), limit, through })
+        Ok(ItemList { items: newest_first.into_iter().rev().collect(), limit, through })
     }
 
     fn cell_of(&self, channel: &Channel) -> CacheCell {

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use super::store::{DecodeError, Expect, Record, StoreError, decode};
 use super::tail::Log;
-use crate::policy::{Directory, Effect, FACTS, Fact, Setup, State, Subscription};
+use crate::policy::{Directory, Effect, POLICY_RECORDS, PolicyRecord, PolicyState, SiteSettings, Subscription};
 
 const AT_ONCE: usize = 256;
 const LOADED_AT_ONCE: usize = 4096;
@@ -24,12 +24,12 @@ pub(crate) type FollowUp = BoxFuture<'static, ()>;
 /// A later layer that acts on changes of the policy.
 pub(crate) trait EffectHandler: Send + Sync {
     /// It is called with the policy locked for writing, so it must be quick and must not lock that again.
-    fn handle(&self, state: &State, effect: Effect) -> Option<FollowUp>;
+    fn handle(&self, state: &PolicyState, effect: Effect) -> Option<FollowUp>;
 }
 
 pub(crate) struct PolicyStore {
     log: Arc<Log>,
-    state: RwLock<State>,
+    state: RwLock<PolicyState>,
     handler: Arc<dyn EffectHandler>,
     /// Marks each change.
     pub(crate) changes: watch::Sender<()>,
@@ -45,16 +45,16 @@ impl PolicyStore {
     }
 
     /// Never hold two of these at once: a waiting writer would come between.
-    pub(crate) fn read(&self) -> RwLockReadGuard<'_, State> {
+    pub(crate) fn read(&self) -> RwLockReadGuard<'_, PolicyState> {
         self.state.read()
     }
 
-    pub(crate) fn setup(&self) -> Arc<Setup> {
+    pub(crate) fn setup(&self) -> Arc<SiteSettings> {
         Arc::clone(&self.read().setup)
     }
 
     /// Changes the policy in memory alone, for settings or for what is stored already.
-    pub(crate) fn apply(&self, change: impl FnOnce(&mut State) -> Vec<Effect>) -> Vec<FollowUp> {
+    pub(crate) fn apply(&self, change: impl FnOnce(&mut PolicyState) -> Vec<Effect>) -> Vec<FollowUp> {
         let mut state = self.state.write();
         let mut follow_ups = Vec::new();
         for effect in change(&mut state) {
@@ -73,18 +73,18 @@ impl PolicyStore {
     pub(crate) async fn load(&self) -> Result<(), StoreError> {
         let mut after = String::new();
         loop {
-            let records = self.log.store.records_after(FACTS.into(), after, LOADED_AT_ONCE).await?;
+            let records = self.log.store.records_after(POLICY_RECORDS.into(), after, LOADED_AT_ONCE).await?;
             let Some(last) = records.last() else { return Ok(()) };
             after = last.key.clone();
             for record in &records {
-                let fact = decode_fact(record, &self.read().directory)?;
+                let fact = decode_policy_record(record, &self.read().directory)?;
                 self.apply(|state| state.add(fact));
             }
         }
     }
 
     /// Facts that are given together share a sync, but a crash may keep only some of them.
-    pub(crate) async fn record(&self, facts: Vec<Fact>) -> Result<(), StoreError> {
+    pub(crate) async fn record(&self, facts: Vec<PolicyRecord>) -> Result<(), StoreError> {
         for group in facts.chunks(AT_ONCE) {
             let corrected = self.write_and_add(group).await?;
             self.write_and_add(&corrected).await?;
@@ -93,7 +93,7 @@ impl PolicyStore {
     }
 
     /// Returns the facts that had to be corrected on the way, and so need writing again.
-    async fn write_and_add(&self, facts: &[Fact]) -> Result<Vec<Fact>, StoreError> {
+    async fn write_and_add(&self, facts: &[PolicyRecord]) -> Result<Vec<PolicyRecord>, StoreError> {
         let writes = facts.iter().map(|fact| self.log.records.put(&fact.key(), Expect::Anything, fact));
         let (written, outcome) = sort_by_outcome(facts, join_all(writes).await);
         let mut corrected = Vec::new();
@@ -116,13 +116,13 @@ impl PolicyStore {
         old: Arc<Subscription>,
         new: Arc<Subscription>,
     ) -> Result<(), StoreError> {
-        let fact = Fact::Subscription(Arc::clone(&new));
+        let fact = PolicyRecord::Subscription(Arc::clone(&new));
         self.log.records.put(&fact.key(), Expect::Anything, &fact).await?;
         join_all(self.apply(|state| state.replace(old.id, &new))).await;
-        if old.id == new.id { Ok(()) } else { self.erase(vec![Fact::Subscription(old)]).await }
+        if old.id == new.id { Ok(()) } else { self.erase(vec![PolicyRecord::Subscription(old)]).await }
     }
 
-    pub(crate) async fn erase(&self, facts: Vec<Fact>) -> Result<(), StoreError> {
+    pub(crate) async fn erase(&self, facts: Vec<PolicyRecord>) -> Result<(), StoreError> {
         for group in facts.chunks(AT_ONCE) {
             let deletions = group.iter().map(|fact| self.log.records.delete(&fact.key()));
             let (erased, outcome) = sort_by_outcome(group, join_all(deletions).await);
@@ -135,7 +135,10 @@ impl PolicyStore {
 }
 
 /// Gives the facts whose writes succeeded, and the first failure.
-fn sort_by_outcome(facts: &[Fact], outcomes: Vec<Result<bool, StoreError>>) -> (Vec<&Fact>, Result<(), StoreError>) {
+fn sort_by_outcome(
+    facts: &[PolicyRecord],
+    outcomes: Vec<Result<bool, StoreError>>,
+) -> (Vec<&PolicyRecord>, Result<(), StoreError>) {
     let mut succeeded = Vec::new();
     let mut first_failure = Ok(());
     for (fact, outcome) in facts.iter().zip(outcomes) {
@@ -147,8 +150,8 @@ fn sort_by_outcome(facts: &[Fact], outcomes: Vec<Result<bool, StoreError>>) -> (
     (succeeded, first_failure)
 }
 
-pub(crate) fn decode_fact(record: &Record, directory: &Directory) -> Result<Fact, StoreError> {
+pub(crate) fn decode_policy_record(record: &Record, directory: &Directory) -> Result<PolicyRecord, StoreError> {
     let undecodable = |cause| StoreError::undecodable_record(&record.key, cause);
-    let fact: Fact = decode(&record.value).map_err(undecodable)?;
+    let fact: PolicyRecord = decode(&record.value).map_err(undecodable)?;
     if fact.is_understood(directory) { Ok(fact) } else { Err(undecodable(DecodeError::Newer)) }
 }

@@ -7,12 +7,12 @@ use jiff::Timestamp;
 use tokio::time::{Instant, timeout_at};
 
 use super::audit::AuditLog;
-use super::items::Shelves;
+use super::items::ItemIndex;
 use super::policy_store::PolicyStore;
 use super::store::{PAGE_BYTES, Page, StoreError};
 use super::tail::Log;
-use crate::model::{Audience, Cursor, Deed, Entry, Event, Filter, Scope, notice_channel};
-use crate::policy::{Action, Caller, State};
+use crate::model::{Audience, AuditAction, Cursor, Entry, Event, Filter, Scope, notice_channel};
+use crate::policy::{Action, Caller, PolicyState};
 
 /// Read at a time while looking for events that pass.
 const SCAN: usize = 256;
@@ -61,7 +61,7 @@ impl<T> Reading<T> {
 pub(crate) struct Reader {
     pub(crate) log: Arc<Log>,
     pub(crate) policy: Arc<PolicyStore>,
-    pub(crate) items: Arc<Shelves>,
+    pub(crate) items: Arc<ItemIndex>,
     pub(crate) audit: Arc<AuditLog>,
 }
 
@@ -89,7 +89,7 @@ impl Reader {
         loop {
             let end = *head.borrow_and_update();
             let admitted = admit_reader(&self.policy.read(), caller, query);
-            let caller = &admitted.inspect_err(|_| self.audit.note_refusal(caller, Deed::Read, channel))?;
+            let caller = &admitted.inspect_err(|_| self.audit.note_refusal(caller, AuditAction::Read, channel))?;
             Page { entries: found.entries, next: found.next } =
                 self.read_between(caller, query, found.next, end, began).await?;
             if found.has_news() || Instant::now() >= deadline {
@@ -139,7 +139,11 @@ impl Reader {
 }
 
 /// Gives the caller as the settings now describe them.
-fn admit_reader(state: &State, caller: &Caller, Query { scope, audience, .. }: &Query) -> Result<Caller, ReadError> {
+fn admit_reader(
+    state: &PolicyState,
+    caller: &Caller,
+    Query { scope, audience, .. }: &Query,
+) -> Result<Caller, ReadError> {
     let ended = || ReadError::Denied("the token has ended; ask the operator for another".into());
     let caller = state.directory.renewed(caller, Timestamp::now()).ok_or_else(ended)?;
     let seeks_notices = *audience == Audience::Personal && caller.sender.verified && scope.covers(&notice_channel());

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::store::{Answer, DecodeError, Expect, Record, Store, StoreError};
+use super::store::{DecodeError, Expect, Record, Store, StoreError, StoreFuture};
 use crate::model::{Channel, Cursor, Entry, Scope};
 
 #[derive(Clone)]
@@ -37,7 +37,7 @@ impl Records {
         records.into_iter().map(|record| decode_record(&record).map(|value| (record.key, value))).collect()
     }
 
-    pub(crate) fn put<T: Serialize>(&self, key: &str, expected: Expect, value: &T) -> Answer<bool> {
+    pub(crate) fn put<T: Serialize>(&self, key: &str, expected: Expect, value: &T) -> StoreFuture<bool> {
         match serde_json::to_vec(value) {
             Ok(value) => self.0.swap(key.to_owned(), expected, Some(value)),
             Err(error) => Box::pin(std::future::ready(Err(StoreError::failed(error)))),
@@ -90,7 +90,7 @@ impl Records {
         Ok(page.entries.first().map_or(Cursor::END, |oldest| oldest.cursor))
     }
 
-    pub(crate) fn delete(&self, key: &str) -> Answer<bool> {
+    pub(crate) fn delete(&self, key: &str) -> StoreFuture<bool> {
         self.0.swap(key.to_owned(), Expect::Anything, None)
     }
 }

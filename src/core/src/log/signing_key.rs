@@ -8,9 +8,9 @@ use super::records::Records;
 use super::store::StoreError;
 use crate::model::Digest;
 
-/// Each adapter has its own, from [`crate::Port::seal`].
+/// Each adapter has its own, from [`crate::Port::signing_key`].
 #[derive(Clone)]
-pub struct Seal(Key);
+pub struct SigningKey(Key);
 
 #[derive(Clone)]
 enum Key {
@@ -19,7 +19,7 @@ enum Key {
     Format1(Arc<[u8]>),
 }
 
-impl Seal {
+impl SigningKey {
     pub fn new(key: &[u8]) -> Self {
         Self(Key::Hmac(Arc::new(hmac::Key::new(hmac::HMAC_SHA256, key))))
     }
@@ -45,7 +45,7 @@ impl Seal {
         }
     }
 
-    /// A seal of its own for one subject.
+    /// A key of its own for one subject.
     #[must_use]
     pub fn derive(&self, purpose: &str, subject: &str) -> Self {
         let key = self.mark(purpose, subject);

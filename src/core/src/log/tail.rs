@@ -9,7 +9,7 @@ use parking_lot::RwLock;
 use super::records::Records;
 use super::store::{Batch, Page, Store, StoreError};
 use crate::model::{
-    Channel, Content, Cursor, Digest, Entry, Event, EventId, GatewayId, Handling, Origin, Scope, Sender, Trail,
+    Channel, Content, Cursor, Digest, Entry, Event, EventId, GatewayId, Metadata, Origin, Scope, Sender, Trail,
 };
 use crate::runtime::{Backoff, DeletionClock};
 
@@ -72,7 +72,7 @@ impl Log {
     }
 
     /// An event that the gateway writes itself, and so need not hold to senders' limits.
-    pub(crate) fn own_event(&self, sender: &Sender, channel: Channel, content: Content, handling: Handling) -> Event {
+    pub(crate) fn own_event(&self, sender: &Sender, channel: Channel, content: Content, metadata: Metadata) -> Event {
         let id = EventId::generate();
         let trail = Trail::starting_at(self.gateway, Digest::of(&[id.as_bytes()]));
         let origin = Origin { time: None, link: None, program: None, trail };
@@ -85,7 +85,7 @@ impl Log {
             expires: None,
             content,
             origin,
-            handling,
+            metadata,
         }
     }
 

@@ -10,7 +10,7 @@ use super::party::Party;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[non_exhaustive]
-pub enum Deed {
+pub enum AuditAction {
     Publish,
     Read,
     Subscribe,
@@ -37,8 +37,8 @@ pub enum Deed {
 
 /// The serde form is the stored format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub struct Note {
-    pub action: Deed,
+pub struct AuditRecord {
+    pub action: AuditAction,
     pub channel: Channel,
     pub refused: bool,
     /// How many events were read, or how many entries a summary stands for.
@@ -55,8 +55,8 @@ pub struct Note {
     pub from: Option<std::net::IpAddr>,
 }
 
-impl Note {
-    pub(crate) fn of(action: Deed, channel: &Channel) -> Self {
+impl AuditRecord {
+    pub(crate) fn of(action: AuditAction, channel: &Channel) -> Self {
         Self { action, channel: channel.clone(), refused: false, count: None, holder: None, omitted: None, from: None }
     }
 }

@@ -10,11 +10,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 use super::amendment::Amendment;
-use super::audit::Note;
+use super::audit::AuditRecord;
 use super::channel::Channel;
 use super::digest::Digest;
 use super::ids::EventId;
-use super::notice::Tidings;
+use super::notice::NoticeKind;
 use super::party::Party;
 use super::reserved::chat_channel;
 use super::sender::Sender;
@@ -35,17 +35,19 @@ pub struct Event {
     pub expires: Option<Timestamp>,
     pub content: Content,
     pub origin: Origin,
-    #[serde(default, skip_serializing_if = "Handling::is_plain")]
-    pub(crate) handling: Handling,
+    #[serde(default, skip_serializing_if = "Metadata::is_plain")]
+    #[serde(rename = "handling")]
+    pub(crate) metadata: Metadata,
 }
 
 /// What the gateway noted about an event.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub(crate) struct Handling {
+pub(crate) struct Metadata {
     /// The depths at which its channel's path was secure when it was written.
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub(crate) sealed_at: Vec<usize>,
+    #[serde(rename = "sealed_at")]
+    pub(crate) secure_depths: Vec<usize>,
     /// Its channel was unlisted then, since nothing declared it.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) was_undeclared: bool,
@@ -56,18 +58,19 @@ pub(crate) struct Handling {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) notice_to: Option<Party>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) tidings: Option<Box<Tidings>>,
+    #[serde(rename = "tidings")]
+    pub(crate) notice_kind: Option<Box<NoticeKind>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) amendment: Option<Amendment>,
     /// Makes it an entry of the audit river, which nobody is sent or shown as an event.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) audit: Option<Box<Note>>,
+    pub(crate) audit: Option<Box<AuditRecord>>,
     /// Makes it somebody else's document, which only passes through to the subscriptions that ask for such.
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub(crate) is_relayed: bool,
 }
 
-impl Handling {
+impl Metadata {
     fn is_plain(&self) -> bool {
         *self == Self::default()
     }
@@ -81,7 +84,7 @@ impl Event {
 
     /// The protocol that it came in by. The gateway's own word has none.
     pub fn came_by(&self) -> Option<&str> {
-        self.handling.came_by.as_deref()
+        self.metadata.came_by.as_deref()
     }
 
     /// What names it where state is shown.
@@ -91,17 +94,17 @@ impl Event {
 
     /// Set if it says nothing itself, but changes what was said.
     pub fn amendment(&self) -> Option<Amendment> {
-        self.handling.amendment
+        self.metadata.amendment
     }
 
     /// What a notice says, for a protocol that has its own way to say it.
-    pub fn tidings(&self) -> Option<&Tidings> {
-        self.handling.tidings.as_deref()
+    pub fn notice_kind(&self) -> Option<&NoticeKind> {
+        self.metadata.notice_kind.as_deref()
     }
 
     /// Whether it is the gateway's own word to somebody.
     pub fn is_notice(&self) -> bool {
-        self.handling.notice_to.is_some()
+        self.metadata.notice_to.is_some()
     }
 
     /// Whether it is personal and about no channel in particular.
@@ -112,9 +115,9 @@ impl Event {
     /// Whether it is for whoever may read its channel.
     pub fn is_broadcast(&self) -> bool {
         self.recipient.is_none()
-            && self.handling.notice_to.is_none()
-            && self.handling.audit.is_none()
-            && !self.handling.is_relayed
+            && self.metadata.notice_to.is_none()
+            && self.metadata.audit.is_none()
+            && !self.metadata.is_relayed
     }
 
     pub(crate) fn has_expired(&self, now: Timestamp) -> bool {

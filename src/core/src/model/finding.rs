@@ -6,14 +6,14 @@ use serde::Serialize;
 
 /// Whether a gateway runs with the same settings. It would then hold their ports and connections.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Situation {
+pub enum DoctorContext {
     Running,
     Stopped,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Grade {
+pub enum Severity {
     Ok,
     Warning,
     Failure,
@@ -21,7 +21,7 @@ pub enum Grade {
 
 #[derive(Debug, Clone, Serialize)]
 pub struct Finding {
-    pub grade: Grade,
+    pub grade: Severity,
     /// What was tried.
     pub subject: String,
     /// Unless all is well, it ends with the remedy.
@@ -31,8 +31,8 @@ pub struct Finding {
 impl Finding {
     pub fn of(subject: impl fmt::Display, outcome: Result<impl fmt::Display, impl fmt::Display>) -> Self {
         let (grade, detail) = match outcome {
-            Ok(detail) => (Grade::Ok, detail.to_string()),
-            Err(detail) => (Grade::Failure, detail.to_string()),
+            Ok(detail) => (Severity::Ok, detail.to_string()),
+            Err(detail) => (Severity::Failure, detail.to_string()),
         };
         Self { grade, subject: subject.to_string(), detail }
     }
@@ -42,7 +42,7 @@ impl Finding {
     }
 
     pub fn warning(subject: impl fmt::Display, detail: impl fmt::Display) -> Self {
-        Self { grade: Grade::Warning, ..Self::failure(subject, detail) }
+        Self { grade: Severity::Warning, ..Self::failure(subject, detail) }
     }
 
     pub fn ok(subject: impl fmt::Display, detail: impl fmt::Display) -> Self {

@@ -1,4 +1,4 @@
-//! The operator's standing ties between channels and things elsewhere.
+//! The operator's state ties between channels and things elsewhere.
 
 use std::fmt;
 use std::sync::Arc;

@@ -9,11 +9,11 @@ use super::party::Party;
 
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Tidings {
+pub enum NoticeKind {
     /// To an owner: somebody awaits approval.
     Application { subscription: SubscriptionId, channel: Channel, applicant: Option<Party>, endpoint: Option<Address> },
     /// To an outlet: somebody else has changed its subscription.
-    Change { subscription: SubscriptionId, channel: Channel, turn: Turn },
+    Change { subscription: SubscriptionId, channel: Channel, turn: SubscriptionChange },
     /// To the sender of a personal event.
     Undelivered { event: EventId },
     /// To somebody who wrote to a service. Both fields are in that service's own terms.
@@ -23,7 +23,7 @@ pub enum Tidings {
 /// What became of a subscription.
 #[derive(Debug, Clone, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Turn {
+pub enum SubscriptionChange {
     Active,
     Pending,
     /// Denied, removed, or shut out by the rules.

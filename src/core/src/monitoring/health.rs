@@ -45,11 +45,11 @@ pub(crate) struct Health {
     /// If not, it is only what another gateway reports.
     is_ours: bool,
     connection: Mutex<Connection>,
-    legs: RwLock<HashMap<LegId, Vitals>>,
+    legs: RwLock<HashMap<LegId, LegState>>,
     /// Endpoints need no setting up, so they follow the connection.
     endpoints: watch::Sender<LegHealth>,
     /// The adapter's own are under `None`.
-    troubles: Mutex<HashMap<Option<LegId>, Troubles>>,
+    recent_errors: Mutex<HashMap<Option<LegId>, RecentErrors>>,
 }
 
 /// One adapter's state, for other gateways.
@@ -57,11 +57,12 @@ pub(crate) struct Health {
 pub(crate) struct Snapshot {
     connection: Connection,
     legs: HashMap<LegId, LegHealth>,
-    troubles: Vec<(Option<LegId>, Troubles)>,
+    #[serde(rename = "troubles")]
+    recent_errors: Vec<(Option<LegId>, RecentErrors)>,
 }
 
 #[derive(Clone)]
-struct Vitals {
+struct LegState {
     leg: Arc<Leg>,
     health: watch::Sender<LegHealth>,
     traffic: Arc<Traffic>,
@@ -69,21 +70,21 @@ struct Vitals {
 
 /// What has gone wrong since the gateway started, even if it has been mended.
 #[derive(Debug, Clone, Default, Serialize, Deserialize, JsonSchema)]
-pub struct Troubles {
+pub struct RecentErrors {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_error: Option<Noted>,
+    pub last_error: Option<TimedError>,
     /// Messages that came in and were refused.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub refused: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub last_refusal: Option<Noted>,
+    pub last_refusal: Option<TimedError>,
     /// What is amiss just now, and stops nothing.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub warnings: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize, JsonSchema)]
-pub struct Noted {
+pub struct TimedError {
     #[schemars(with = "String")]
     pub time: Timestamp,
     pub reason: String,
@@ -101,28 +102,28 @@ impl Health {
             connection: Mutex::new(Connection::Starting),
             legs: RwLock::default(),
             endpoints: watch::Sender::new(LegHealth::Waiting),
-            troubles: Mutex::default(),
+            recent_errors: Mutex::default(),
         }
     }
 
     /// A leg that is new or has changed waits until the adapter has set it up.
     pub(crate) fn set_legs<'a>(&self, wanted: impl Iterator<Item = &'a Arc<Leg>>) {
         let mut legs = self.legs.write();
-        let vitals = |leg: &Arc<Leg>| {
-            let new = || Vitals {
+        let leg_state = |leg: &Arc<Leg>| {
+            let new = || LegState {
                 leg: Arc::clone(leg),
                 health: watch::Sender::new(LegHealth::Waiting),
                 traffic: Arc::default(),
             };
             (leg.id.clone(), legs.get(&leg.id).filter(|known| known.leg == *leg).cloned().unwrap_or_else(new))
         };
-        *legs = wanted.map(vitals).collect();
+        *legs = wanted.map(leg_state).collect();
     }
 
     pub(crate) fn snapshot(&self) -> Snapshot {
         let connection = self.connection.lock().clone();
         let legs = self.legs.read().iter().map(|(id, leg)| (id.clone(), leg.health.borrow().clone())).collect();
-        Snapshot { connection, legs, troubles: self.troubles.lock().clone().into_iter().collect() }
+        Snapshot { connection, legs, recent_errors: self.recent_errors.lock().clone().into_iter().collect() }
     }
 
     pub(crate) fn mirror(&self, reported: Option<&Snapshot>) {
@@ -132,7 +133,7 @@ impl Health {
         for (id, leg) in &*self.legs.read() {
             set_if_changed(&leg.health, reported.and_then(|it| it.legs.get(id)).unwrap_or(&LegHealth::Waiting));
         }
-        self.troubles.lock().extend(reported.into_iter().flat_map(|it| it.troubles.clone()));
+        self.recent_errors.lock().extend(reported.into_iter().flat_map(|it| it.recent_errors.clone()));
     }
 
     pub(crate) fn traffic_of(&self, leg: &LegId) -> Option<Arc<Traffic>> {
@@ -163,30 +164,30 @@ impl Health {
         *self.connection.lock() == Connection::Connected
     }
 
-    pub(crate) fn troubles(&self, leg: Option<&LegId>) -> Troubles {
-        self.troubles.lock().get(&leg.cloned()).cloned().unwrap_or_default()
+    pub(crate) fn recent_errors(&self, leg: Option<&LegId>) -> RecentErrors {
+        self.recent_errors.lock().get(&leg.cloned()).cloned().unwrap_or_default()
     }
 
     pub(crate) fn note_error(&self, leg: Option<&LegId>, reason: String) {
-        self.troubles.lock().entry(leg.cloned()).or_default().last_error =
-            Some(Noted { time: Timestamp::now(), reason });
+        self.recent_errors.lock().entry(leg.cloned()).or_default().last_error =
+            Some(TimedError { time: Timestamp::now(), reason });
     }
 
     pub(crate) fn set_warnings(&self, leg: &Leg, warnings: Vec<String>) {
-        let mut troubles = self.troubles.lock();
-        let troubles = troubles.entry(Some(leg.id.clone())).or_default();
-        for warning in warnings.iter().filter(|warning| !troubles.warnings.contains(warning)) {
+        let mut recent_errors = self.recent_errors.lock();
+        let recent_errors = recent_errors.entry(Some(leg.id.clone())).or_default();
+        for warning in warnings.iter().filter(|warning| !recent_errors.warnings.contains(warning)) {
             tracing::warn!(link = %leg, warning, "a link needs attention, and goes on");
         }
-        troubles.warnings = warnings;
+        recent_errors.warnings = warnings;
     }
 
     pub(crate) fn note_refusal(&self, leg: &Leg, reason: String) {
         tracing::warn!(link = %leg, reason, "message refused");
-        let mut troubles = self.troubles.lock();
-        let troubles = troubles.entry(Some(leg.id.clone())).or_default();
-        troubles.refused += 1;
-        troubles.last_refusal = Some(Noted { time: Timestamp::now(), reason });
+        let mut recent_errors = self.recent_errors.lock();
+        let recent_errors = recent_errors.entry(Some(leg.id.clone())).or_default();
+        recent_errors.refused += 1;
+        recent_errors.last_refusal = Some(TimedError { time: Timestamp::now(), reason });
     }
 
     pub(crate) fn connected(&self) {
@@ -213,7 +214,7 @@ impl Health {
     }
 
     pub(crate) fn set_leg(&self, leg: &Leg, health: &LegHealth) {
-        let changes = |known: &Vitals| *known.leg == *leg && set_if_changed(&known.health, health);
+        let changes = |known: &LegState| *known.leg == *leg && set_if_changed(&known.health, health);
         if !self.is_ours || !self.legs.read().get(&leg.id).is_some_and(changes) {
             return;
         }

@@ -35,7 +35,7 @@ pub(crate) fn describe() {
     describe_gauge!(STORE_ROOM, "How much more the store would take before it refuses events.");
     describe_gauge!(STORE_DAMAGED, "Stored events that were found damaged since the start, and are passed over.");
     describe_counter!(TRIMMED, "Events removed from the log, by the limit that they had passed.");
-    [Limit::Age, Limit::Size].into_iter().for_each(|limit| trimmed(limit).increment(0));
+    [TrimLimit::Age, TrimLimit::Size].into_iter().for_each(|limit| trimmed(limit).increment(0));
     describe_gauge!(UP, "1 once the adapter is connected and all its links are established.");
     describe_counter!(EVENTS, "Messages that came in, by what became of them.");
     describe_counter!(DELIVERIES, "Attempts to deliver an event, by what became of them.");
@@ -63,12 +63,12 @@ pub(crate) fn subscriptions() -> Gauge {
     gauge!(SUBSCRIPTIONS)
 }
 
-pub(crate) fn trimmed(limit: Limit) -> Counter {
+pub(crate) fn trimmed(limit: TrimLimit) -> Counter {
     counter!(TRIMMED, "limit" => limit.key())
 }
 
 /// One adapter's metrics. All are registered at once, so that they are exported from zero.
-pub(crate) struct Meters {
+pub(crate) struct AdapterMetrics {
     pub(crate) up: Gauge,
     pub(crate) held: Gauge,
     pub(crate) backlog: Gauge,
@@ -103,7 +103,7 @@ pub(crate) struct DeliveryCounts {
     pub(crate) skipped: Counter,
 }
 
-impl Meters {
+impl AdapterMetrics {
     pub(crate) fn new(adapter: &Name) -> Self {
         let labels = [("adapter", adapter.to_string())];
         let count =
@@ -155,12 +155,12 @@ impl EventCounts {
 
 /// What made retention remove an event.
 #[derive(Clone, Copy)]
-pub(crate) enum Limit {
+pub(crate) enum TrimLimit {
     Age,
     Size,
 }
 
-impl Limit {
+impl TrimLimit {
     pub(crate) fn key(self) -> &'static str {
         match self {
             Self::Age => "retain",

@@ -6,8 +6,8 @@ mod monitor;
 mod traffic;
 
 pub(crate) use self::health::Snapshot;
-pub use self::health::{LegHealth, Noted, Troubles};
-pub(crate) use self::metrics::{Limit, Meters};
+pub use self::health::{LegHealth, RecentErrors, TimedError};
+pub(crate) use self::metrics::{AdapterMetrics, TrimLimit};
 pub(crate) use self::monitor::AdapterMonitor;
 pub use self::traffic::Minute;
 pub(crate) use self::traffic::Traffic;

@@ -4,18 +4,18 @@ use std::fmt;
 use std::sync::Arc;
 use std::sync::OnceLock;
 
+use super::locations::Locations;
 use super::reach::Reach;
-use super::signs::Signs;
 use crate::model::{Address, Name};
 
 /// What the core knows of an adapter before it runs.
 #[derive(Debug, Clone)]
-pub struct AdapterSite {
+pub struct AdapterInfo {
     pub name: Name,
     pub kind: &'static str,
     pub account: Option<String>,
     pub protocol: &'static str,
-    pub signs: Signs,
+    pub locations: Locations,
     pub reach: Option<Reach>,
     pub amends: bool,
     pub window: usize,

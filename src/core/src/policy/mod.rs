@@ -3,32 +3,34 @@
 //! This layer is pure. A change goes in, its effects come out, and a later layer stores it and acts on them.
 
 mod adapter_info;
+mod backlog_control;
 mod directory;
 mod effect;
 mod endpoint;
 mod explain;
-mod fact;
+mod locations;
 mod reach;
+mod record;
 mod routes;
 mod rules;
 mod selection;
-mod signs;
 mod site;
 mod state;
-mod steering;
 mod subscription;
 mod withdrawal;
 
 pub(crate) use self::adapter_info::EndpointCheck;
-pub use self::adapter_info::{AdapterSite, Credential};
+pub use self::adapter_info::{AdapterInfo, Credential};
+pub(crate) use self::backlog_control::BacklogControl;
 pub use self::directory::{Caller, Claim, Directory, PrincipalSettings, Proof, Scheme, TokenFiles};
 pub(crate) use self::directory::{Form, Issued};
 pub(crate) use self::effect::{Effect, Ending};
 pub use self::endpoint::Availability;
 pub(crate) use self::endpoint::Endpoint;
 pub use self::explain::{Explanation, LinkAnswer, Question};
-pub(crate) use self::fact::{FACTS, Fact};
+pub use self::locations::{Location, LocationQuery, Locations};
 pub use self::reach::Reach;
+pub(crate) use self::record::{POLICY_RECORDS, PolicyRecord};
 pub(crate) use self::routes::{LinkRoute, LinkRoutes, Starts};
 pub use self::rules::{
     Access, Action, ChannelSettings, Discovery, Grant, ItemRules, Policy, Privacy, Publishers, Readers, Readership,
@@ -36,11 +38,9 @@ pub use self::rules::{
 };
 pub(crate) use self::rules::{Decision, Deletion, is_named_after};
 pub(crate) use self::selection::{Filtered, link_selects};
-pub use self::signs::{Sign, Signs, Spot};
-pub(crate) use self::site::Setup;
+pub(crate) use self::site::SiteSettings;
 pub use self::site::{DefaultSubscription, Site};
-pub(crate) use self::state::{Due, InvalidEndpoint, Miss, State};
-pub(crate) use self::steering::Steering;
-pub use self::subscription::{Awaited, Interest, Manner, Standing};
+pub(crate) use self::state::{Due, InvalidEndpoint, Mismatch, PolicyState};
+pub use self::subscription::{Awaited, DeliveryOptions, Interest, SubscriptionState};
 pub(crate) use self::subscription::{Subscription, Subscriptions, Terms};
 pub(crate) use self::withdrawal::Withdrawal;

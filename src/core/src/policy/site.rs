@@ -7,7 +7,7 @@ use std::sync::Arc;
 use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::adapter_info::AdapterSite;
+use super::adapter_info::AdapterInfo;
 use super::directory::{Caller, Directory};
 use super::explain::{Explanation, Question};
 use super::rules::{Action, Discovery, Listing, Readership, Rules};
@@ -19,7 +19,7 @@ pub struct Site {
     pub directory: Directory,
     pub rules: Rules,
     pub defaults: Vec<(Name, DefaultSubscription)>,
-    pub adapters: Vec<AdapterSite>,
+    pub adapters: Vec<AdapterInfo>,
     pub legs: Vec<Arc<Leg>>,
     /// Beyond so many bytes the oldest events are removed, whatever their `retain` time.
     pub max_size: Option<u64>,
@@ -85,16 +85,16 @@ impl Site {
 
 /// The part of a [`Site`] that is neither its directory nor its rules.
 #[derive(Default)]
-pub(crate) struct Setup {
+pub(crate) struct SiteSettings {
     pub(crate) defaults: Vec<(Name, DefaultSubscription)>,
-    pub(crate) adapters: BTreeMap<Name, Arc<AdapterSite>>,
+    pub(crate) adapters: BTreeMap<Name, Arc<AdapterInfo>>,
     pub(crate) legs: Vec<Arc<Leg>>,
     pub(crate) max_size: Option<u64>,
 }
 
-impl Setup {
+impl SiteSettings {
     /// The adapter that delivers to each scheme of address.
-    pub(crate) fn carriers(&self) -> HashMap<&'static str, Arc<AdapterSite>> {
+    pub(crate) fn carriers(&self) -> HashMap<&'static str, Arc<AdapterInfo>> {
         let mut carriers = HashMap::new();
         for (adapter, reach) in self.adapters.values().filter_map(|adapter| Some((adapter, adapter.reach?))) {
             for scheme in reach.schemes() {

@@ -11,21 +11,21 @@ use tokio_util::sync::CancellationToken;
 
 /// Whether this gateway does an adapter's work: its connections, its pollers and its deliveries.
 #[derive(Clone, Default)]
-pub(crate) enum Duty {
+pub(crate) enum Ownership {
     /// There is no other gateway.
     #[default]
     Sole,
-    Held(Arc<Tenure>),
+    Held(Arc<HeldLease>),
     Standby,
 }
 
 /// Once it has ended, no renewal brings it back.
-pub(crate) struct Tenure {
+pub(crate) struct HeldLease {
     until: Mutex<Instant>,
     ended: CancellationToken,
 }
 
-impl Tenure {
+impl HeldLease {
     pub(crate) fn new(until: Instant) -> Arc<Self> {
         Arc::new(Self { until: Mutex::new(until), ended: CancellationToken::new() })
     }
@@ -52,7 +52,7 @@ impl Tenure {
     }
 }
 
-impl Duty {
+impl Ownership {
     pub(crate) fn is_ours(&self) -> bool {
         !matches!(self, Self::Standby)
     }
@@ -66,9 +66,9 @@ impl Duty {
 
     /// The clock is read before each step of `work`, so a process that was frozen takes no further one.
     pub(crate) async fn fence(self, mut work: BoxFuture<'_, ()>) {
-        let Self::Held(tenure) = self else { return work.await };
-        let fenced = poll_fn(|context| if tenure.has_ended() { Poll::Ready(()) } else { work.as_mut().poll(context) });
-        tenure.ended.run_until_cancelled(fenced).await;
+        let Self::Held(lease) = self else { return work.await };
+        let fenced = poll_fn(|context| if lease.has_ended() { Poll::Ready(()) } else { work.as_mut().poll(context) });
+        lease.ended.run_until_cancelled(fenced).await;
     }
 }
 
@@ -84,9 +84,9 @@ mod tests {
     fn work_takes_no_step_once_its_time_is_over_even_if_a_renewal_comes_late() {
         let later = Instant::now() + Duration::from_secs(3600);
         let steps_until = |until: Instant| {
-            let (tenure, mut steps) = (Tenure::new(until), 0);
-            tenure.extend(later);
-            Duty::Held(tenure).fence(async { steps += 1 }.boxed()).now_or_never();
+            let (lease, mut steps) = (HeldLease::new(until), 0);
+            lease.extend(later);
+            Ownership::Held(lease).fence(async { steps += 1 }.boxed()).now_or_never();
             steps
         };
         assert_eq!([steps_until(later), steps_until(Instant::now())], [1, 0]);

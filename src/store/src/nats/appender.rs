@@ -8,14 +8,14 @@ use bytes::Bytes;
 use futures::StreamExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
-use windrose_core::log::store::{Answer, Appended, Batch, StoreError};
+use windrose_core::log::store::{Appended, Batch, StoreError, StoreFuture};
 use windrose_core::model::{Cursor, Digest, EventId, Receipt};
 
 use super::format::{MAX_EVENTS, body_of, cursors_up_to, fingerprint_in, subject_of};
-use super::jetstream::{ANSWER_WITHIN, Ack, Fault, PATIENCE, PAUSE, decode};
+use super::jetstream::{ANSWER_WITHIN, Ack, JetStreamError, PATIENCE, PAUSE, decode};
 use super::log::Log;
 use super::reserve;
-use crate::meters;
+use crate::store_metrics;
 
 /// Bounds the queue. Each batch holds its share until it is answered.
 const QUEUE_BYTES: usize = 64 << 20;
@@ -63,7 +63,7 @@ impl Appender {
         &self,
         Batch { events, dedupe, fingerprint }: Batch,
         cursor: Option<Cursor>,
-    ) -> Result<Answer<Appended>, StoreError> {
+    ) -> Result<StoreFuture<Appended>, StoreError> {
         let channel = events.first().map(|event| event.channel.clone()).unwrap_or_default();
         if events.len() as u64 > MAX_EVENTS || events.iter().any(|event| event.channel != channel) {
             return Err(StoreError::failed(format!("a batch holds up to {MAX_EVENTS} events of one channel")));
@@ -98,8 +98,8 @@ impl Parcel {
     }
 
     /// Without a key, one that may have been stored cannot be sent again.
-    fn may_go_again_after(&self, fault: &Fault) -> bool {
-        let is_safe = matches!(fault, Fault::NoLeader) || (fault.may_pass() && self.dedupe.is_some());
+    fn may_go_again_after(&self, fault: &JetStreamError) -> bool {
+        let is_safe = matches!(fault, JetStreamError::NoLeader) || (fault.may_pass() && self.dedupe.is_some());
         is_safe && self.jobs.iter().all(|job| job.queued.elapsed() < PATIENCE)
     }
 
@@ -152,7 +152,7 @@ impl Sender {
             let (began, rest) = (Instant::now(), parcels.split_off(width.min(parcels.len())));
             let outcomes = self.publish(&parcels).await;
             let has_succeeded = outcomes.iter().all(Result::is_ok);
-            meters::note_commit(began.elapsed(), has_succeeded);
+            store_metrics::note_commit(began.elapsed(), has_succeeded);
             let mut again = Vec::new();
             for (parcel, outcome) in parcels.into_iter().zip(outcomes) {
                 match outcome {
@@ -168,15 +168,15 @@ impl Sender {
             // One at a time until there is a leader, or later ones would reach it before earlier ones.
             width = if has_succeeded { parcels.len() } else { 1 };
             if !has_succeeded {
-                let overdue = parcels.extract_if(.., |parcel| !parcel.may_go_again_after(&Fault::NoLeader));
-                overdue.for_each(|parcel| parcel.fail(&Fault::Silence.into()));
+                let overdue = parcels.extract_if(.., |parcel| !parcel.may_go_again_after(&JetStreamError::NoLeader));
+                overdue.for_each(|parcel| parcel.fail(&JetStreamError::Silence.into()));
                 sleep(PAUSE).await;
             }
         }
     }
 
-    async fn publish(&mut self, parcels: &[Parcel]) -> Vec<Result<Ack, Fault>> {
-        let (first, mut outcomes) = (self.sent, Vec::from_iter(parcels.iter().map(|_| Err(Fault::Silence))));
+    async fn publish(&mut self, parcels: &[Parcel]) -> Vec<Result<Ack, JetStreamError>> {
+        let (first, mut outcomes) = (self.sent, Vec::from_iter(parcels.iter().map(|_| Err(JetStreamError::Silence))));
         self.sent += parcels.len() as u64;
         let exchange = async {
             for (number, Parcel { subject, events, dedupe, fingerprint, cursor, .. }) in (first..).zip(parcels) {
@@ -192,7 +192,7 @@ impl Sender {
                     ack.subject.rsplit('.').next().and_then(|number| number.parse::<u64>().ok()?.checked_sub(first));
                 if let Some(outcome) = place.and_then(|place| outcomes.get_mut(place as usize)) {
                     *outcome = if ack.status == Some(StatusCode::NO_RESPONDERS) {
-                        Err(Fault::NoLeader)
+                        Err(JetStreamError::NoLeader)
                     } else {
                         decode(&ack.payload)
                     };

@@ -15,7 +15,7 @@ use windrose_core::log::store::{Change, Expect, Observer, Record, Revision, Stor
 use windrose_core::model::Digest;
 
 use super::feed::{Feed, LONGEST_GAP, Reader};
-use super::jetstream::{Ack, Fault, Message, PATIENCE, PAUSE, Stream};
+use super::jetstream::{Ack, JetStreamError, Message, PATIENCE, PAUSE, Stream};
 use super::pulse::{Pulse, STALE_AFTER};
 use super::reserve::Refusal;
 use super::undecodable::Undecodable;
@@ -127,7 +127,12 @@ impl Bucket {
         self.feed.catch_up(STALE_AFTER).await.map(|()| false)
     }
 
-    pub(super) async fn publish(&self, key: &str, last_seq: Option<u64>, value: Option<&[u8]>) -> Result<Ack, Fault> {
+    pub(super) async fn publish(
+        &self,
+        key: &str,
+        last_seq: Option<u64>,
+        value: Option<&[u8]>,
+    ) -> Result<Ack, JetStreamError> {
         self.publish_with(HeaderMap::new(), key, last_seq, value).await
     }
 
@@ -137,12 +142,14 @@ impl Bucket {
         key: &str,
         last_seq: Option<u64>,
         value: Option<&[u8]>,
-    ) -> Result<Ack, Fault> {
+    ) -> Result<Ack, JetStreamError> {
         let began = Instant::now();
         loop {
             match self.publish_once(headers.clone(), key, last_seq, value).await {
                 // After silence it may have been stored, and a later write with it.
-                Err(Fault::NoLeader | Fault::Full) if began.elapsed() < PATIENCE => sleep(PAUSE).await,
+                Err(JetStreamError::NoLeader | JetStreamError::Full) if began.elapsed() < PATIENCE => {
+                    sleep(PAUSE).await
+                }
                 answer => return answer,
             }
         }
@@ -165,7 +172,7 @@ impl Bucket {
         key: &str,
         last_seq: Option<u64>,
         value: Option<&[u8]>,
-    ) -> Result<Ack, Fault> {
+    ) -> Result<Ack, JetStreamError> {
         last_seq.iter().for_each(|seq| headers.insert("Nats-Expected-Last-Subject-Sequence", seq.to_string()));
         if value.is_none() {
             headers.insert("KV-Operation", "DEL");
@@ -175,8 +182,8 @@ impl Bucket {
         self.stream.request(self.subject_of(key), headers, body).await.inspect_err(|fault| self.note_fault(fault))
     }
 
-    pub(super) fn note_fault(&self, fault: &Fault) {
-        if matches!(fault, Fault::Full) {
+    pub(super) fn note_fault(&self, fault: &JetStreamError) {
+        if matches!(fault, JetStreamError::Full) {
             self.refusal.note();
         }
     }
@@ -223,7 +230,7 @@ impl Bucket {
         }
     }
 
-    async fn fetch(&self, first: u64, last: u64) -> Result<Vec<Message>, Fault> {
+    async fn fetch(&self, first: u64, last: u64) -> Result<Vec<Message>, JetStreamError> {
         let (mut all, mut from) = (Vec::new(), first);
         while from <= last {
             let (messages, through) = self.stream.scan(&self.stream.everything(), from, last, usize::MAX).await?;

@@ -10,7 +10,7 @@ use windrose_core::model::Finding;
 use windrose_core::runtime::{SecretSource, StartError};
 
 use super::format::VERSION;
-use super::jetstream::{Fault, Info, NO_STREAM, PATIENCE, PAUSE, Stream};
+use super::jetstream::{Info, JetStreamError, NO_STREAM, PATIENCE, PAUSE, Stream};
 
 const DESCRIPTION: &str = "Windrose, format ";
 /// The largest request that the HTTP server takes by default.
@@ -146,7 +146,7 @@ impl NatsSettings {
     }
 }
 
-fn judge(name: &str, info: Result<Info, Fault>) -> Finding {
+fn judge(name: &str, info: Result<Info, JetStreamError>) -> Finding {
     let subject = format!("stream {name}");
     let Info { config, cluster, .. } = match info {
         Ok(info) => info,
@@ -223,7 +223,7 @@ fn format_of(stream: &Stream, info: &Info) -> Result<u32, NatsError> {
 
 /// Sets the stream's description, which a gateway checks before it starts.
 pub(super) async fn mark_as_current(stream: &Stream) -> Result<(), NatsError> {
-    let failed = |fault: Fault| NatsError::Stream(stream.name.clone(), fault.to_string());
+    let failed = |fault: JetStreamError| NatsError::Stream(stream.name.clone(), fault.to_string());
     let mut info = stream.info().await.map_err(failed)?;
     if format_of(stream, &info)? < VERSION {
         info.config["description"] = format!("{DESCRIPTION}{VERSION}").into();

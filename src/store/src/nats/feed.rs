@@ -10,7 +10,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{sleep, timeout};
 use windrose_core::log::store::StoreError;
 
-use super::jetstream::{Fault, Info, Message, PATIENCE, PAUSE, Stream};
+use super::jetstream::{Info, JetStreamError, Message, PATIENCE, PAUSE, Stream};
 
 /// A reader that is further behind starts afresh.
 pub(super) const LONGEST_GAP: u64 = 4096;
@@ -65,7 +65,10 @@ impl Feed {
     }
 
     async fn wait(&self, within: Duration, is_done: impl FnMut(&Progress) -> bool) -> Result<(), StoreError> {
-        timeout(within, self.progress.subscribe().wait_for(is_done)).await.map(drop).map_err(|_| Fault::Silence.into())
+        timeout(within, self.progress.subscribe().wait_for(is_done))
+            .await
+            .map(drop)
+            .map_err(|_| JetStreamError::Silence.into())
     }
 
     /// Gives the reader its start, and returns the work of following from there.

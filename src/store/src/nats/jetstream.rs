@@ -33,7 +33,7 @@ const NOT_AVAILABLE: u32 = 10008;
 const OUT_OF_SPACE: [u32; 2] = [10002, 10023];
 
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Fault {
+pub(super) enum JetStreamError {
     /// So it did nothing.
     #[error("no node leads the stream")]
     NoLeader,
@@ -46,16 +46,16 @@ pub(super) enum Fault {
     Refused { code: u32, description: String },
 }
 
-impl From<Fault> for StoreError {
-    fn from(fault: Fault) -> Self {
+impl From<JetStreamError> for StoreError {
+    fn from(fault: JetStreamError) -> Self {
         match fault {
-            Fault::Full => Self::Full,
+            JetStreamError::Full => Self::Full,
             fault => Self::CutOff(fault.to_string()),
         }
     }
 }
 
-impl Fault {
+impl JetStreamError {
     pub(super) fn is(&self, wanted: u32) -> bool {
         matches!(self, Self::Refused { code, .. } if *code == wanted)
     }
@@ -112,7 +112,7 @@ pub(super) struct Stream {
     pub(super) echo: String,
 }
 
-pub(super) fn decode<T: DeserializeOwned>(answer: &[u8]) -> Result<T, Fault> {
+pub(super) fn decode<T: DeserializeOwned>(answer: &[u8]) -> Result<T, JetStreamError> {
     #[derive(Deserialize)]
     struct Outcome {
         error: Option<Error>,
@@ -124,11 +124,11 @@ pub(super) fn decode<T: DeserializeOwned>(answer: &[u8]) -> Result<T, Fault> {
         #[serde(default)]
         description: String,
     }
-    match serde_json::from_slice::<Outcome>(answer).map_err(|_| Fault::unreadable())?.error {
-        Some(Error { err_code: NOT_AVAILABLE, .. }) => Err(Fault::NoLeader),
-        Some(Error { err_code, .. }) if OUT_OF_SPACE.contains(&err_code) => Err(Fault::Full),
-        Some(Error { err_code, description }) => Err(Fault::Refused { code: err_code, description }),
-        None => serde_json::from_slice(answer).map_err(|_| Fault::unreadable()),
+    match serde_json::from_slice::<Outcome>(answer).map_err(|_| JetStreamError::unreadable())?.error {
+        Some(Error { err_code: NOT_AVAILABLE, .. }) => Err(JetStreamError::NoLeader),
+        Some(Error { err_code, .. }) if OUT_OF_SPACE.contains(&err_code) => Err(JetStreamError::Full),
+        Some(Error { err_code, description }) => Err(JetStreamError::Refused { code: err_code, description }),
+        None => serde_json::from_slice(answer).map_err(|_| JetStreamError::unreadable()),
     }
 }
 
@@ -142,18 +142,22 @@ impl Stream {
         subject: String,
         headers: HeaderMap,
         body: Bytes,
-    ) -> Result<T, Fault> {
+    ) -> Result<T, JetStreamError> {
         let request = Request::new().payload(body).timeout(Some(ANSWER_WITHIN));
         let request = if headers.is_empty() { request } else { request.headers(headers) };
         // The client waits for as long as it is not connected, before its own time begins.
         match tokio::time::timeout(ANSWER_WITHIN, self.client.send_request(subject, request)).await {
             Ok(Ok(answer)) => decode(&answer.payload),
-            Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => Err(Fault::NoLeader),
-            _ => Err(Fault::Silence),
+            Ok(Err(error)) if error.kind() == RequestErrorKind::NoResponders => Err(JetStreamError::NoLeader),
+            _ => Err(JetStreamError::Silence),
         }
     }
 
-    pub(super) async fn ask_once<T: DeserializeOwned>(&self, action: &str, question: &Value) -> Result<T, Fault> {
+    pub(super) async fn ask_once<T: DeserializeOwned>(
+        &self,
+        action: &str,
+        question: &Value,
+    ) -> Result<T, JetStreamError> {
         self.request(
             format!("$JS.API.STREAM.{action}.{}", self.name),
             HeaderMap::new(),
@@ -163,7 +167,7 @@ impl Stream {
     }
 
     /// For what does no harm if it is done twice.
-    pub(super) async fn ask<T: DeserializeOwned>(&self, action: &str, question: Value) -> Result<T, Fault> {
+    pub(super) async fn ask<T: DeserializeOwned>(&self, action: &str, question: Value) -> Result<T, JetStreamError> {
         let began = Instant::now();
         loop {
             match self.ask_once(action, &question).await {
@@ -173,12 +177,12 @@ impl Stream {
         }
     }
 
-    pub(super) async fn info(&self) -> Result<Info, Fault> {
+    pub(super) async fn info(&self) -> Result<Info, JetStreamError> {
         self.ask("INFO", json!({})).await
     }
 
     /// All that have messages, among those that `filter` matches.
-    pub(super) async fn subjects(&self, filter: &str) -> Result<Vec<String>, Fault> {
+    pub(super) async fn subjects(&self, filter: &str) -> Result<Vec<String>, JetStreamError> {
         /// The most that the server lists at once.
         const PAGE: usize = 100_000;
         let mut subjects = Vec::new();
@@ -193,7 +197,7 @@ impl Stream {
     }
 
     /// Removes a subject's messages before `seq`.
-    pub(super) async fn purge(&self, subject: &str, seq: u64) -> Result<(), Fault> {
+    pub(super) async fn purge(&self, subject: &str, seq: u64) -> Result<(), JetStreamError> {
         // To the server, a lower number means all of them.
         if seq <= 1 {
             return Ok(());
@@ -201,16 +205,16 @@ impl Stream {
         self.ask::<IgnoredAny>("PURGE", json!({"filter": subject, "seq": seq})).await.map(drop)
     }
 
-    pub(super) async fn newest(&self) -> Result<Option<Message>, Fault> {
+    pub(super) async fn newest(&self) -> Result<Option<Message>, JetStreamError> {
         self.last(">").await
     }
 
-    pub(super) async fn last(&self, filter: &str) -> Result<Option<Message>, Fault> {
+    pub(super) async fn last(&self, filter: &str) -> Result<Option<Message>, JetStreamError> {
         self.get(json!({"last_by_subj": filter})).await
     }
 
     /// Like [`Self::purge`], which leaves the bytes in the nodes' files. This has them overwritten first.
-    pub(super) async fn erase(&self, subject: &str, seqs: Range<u64>) -> Result<(), Fault> {
+    pub(super) async fn erase(&self, subject: &str, seqs: Range<u64>) -> Result<(), JetStreamError> {
         let mut from = seqs.start;
         while from < seqs.end {
             let (messages, through) = self.scan(subject, from, seqs.end - 1, MOST_AT_ONCE).await?;
@@ -223,7 +227,7 @@ impl Stream {
     }
 
     /// The first from `seq` on that `filter` matches.
-    pub(super) async fn next(&self, filter: &str, seq: u64) -> Result<Option<Message>, Fault> {
+    pub(super) async fn next(&self, filter: &str, seq: u64) -> Result<Option<Message>, JetStreamError> {
         self.get(json!({"next_by_subj": filter, "seq": seq.max(1)})).await
     }
 
@@ -235,7 +239,7 @@ impl Stream {
         first: u64,
         last: u64,
         enough: usize,
-    ) -> Result<(Vec<Message>, u64), Fault> {
+    ) -> Result<(Vec<Message>, u64), JetStreamError> {
         let (mut found, mut from, mut width, mut bytes) = (Vec::<Message>::new(), first.max(1), 1, 0);
         while from <= last {
             if found.len() >= enough || bytes >= BYTES_AT_ONCE {
@@ -259,7 +263,7 @@ impl Stream {
         Ok((found, last))
     }
 
-    async fn get(&self, question: Value) -> Result<Option<Message>, Fault> {
+    async fn get(&self, question: Value) -> Result<Option<Message>, JetStreamError> {
         #[derive(Deserialize)]
         struct Answer {
             message: Stored,
@@ -271,9 +275,10 @@ impl Stream {
             data: String,
         }
         match self.ask("MSG.GET", question).await {
-            Ok(Answer { message: Stored { seq, data } }) => {
-                Ok(Some(Message { seq, body: BASE64_STANDARD.decode(data).map_err(|_| Fault::unreadable())?.into() }))
-            }
+            Ok(Answer { message: Stored { seq, data } }) => Ok(Some(Message {
+                seq,
+                body: BASE64_STANDARD.decode(data).map_err(|_| JetStreamError::unreadable())?.into(),
+            })),
             Err(fault) if fault.is(NO_MESSAGE) => Ok(None),
             Err(fault) => Err(fault),
         }

@@ -20,7 +20,8 @@ use futures::future::{FutureExt, ready, try_join, try_join_all};
 use tokio::sync::watch;
 use tokio::task::JoinSet;
 use windrose_core::log::store::{
-    Answer, Appended, Batch, Expect, Extent, Lookup, Observer, Page, Record, Shared, Span, Store, StoreError, Usage,
+    Appended, Batch, Expect, Extent, Lookup, Observer, Page, Record, Shared, Span, Store, StoreError, StoreFuture,
+    Usage,
 };
 use windrose_core::model::{Channel, Cursor, Digest, Entry, Scope};
 
@@ -137,7 +138,7 @@ impl Nats {
     fn with_log<T, F: Future<Output = Result<T, StoreError>> + Send + 'static>(
         &self,
         ask: impl FnOnce(Arc<Log>) -> F,
-    ) -> Answer<T> {
+    ) -> StoreFuture<T> {
         ask(Arc::clone(&self.log)).boxed()
     }
 }
@@ -147,7 +148,7 @@ fn numbering_key() -> String {
 }
 
 impl Store for Nats {
-    fn append(&self, batch: Batch) -> Result<Answer<Appended>, StoreError> {
+    fn append(&self, batch: Batch) -> Result<StoreFuture<Appended>, StoreError> {
         self.bucket.undecodable.require_none()?;
         if !batch.events.is_empty() && reserve::is_full(&self.bucket) {
             return Err(StoreError::Full);
@@ -159,27 +160,27 @@ impl Store for Nats {
         self.log.head()
     }
 
-    fn read(&self, scopes: Arc<[Scope]>, after: Cursor, limit: usize) -> Answer<Page> {
+    fn read(&self, scopes: Arc<[Scope]>, after: Cursor, limit: usize) -> StoreFuture<Page> {
         self.with_log(async move |log| log.read(&scopes, after, limit).await)
     }
 
-    fn newest(&self, scope: Scope, through: Cursor, limit: usize) -> Answer<Vec<Entry>> {
+    fn newest(&self, scope: Scope, through: Cursor, limit: usize) -> StoreFuture<Vec<Entry>> {
         self.with_log(async move |log| log.newest(&scope, through, limit).await)
     }
 
-    fn newest_by_channel(&self, top: Channel, after: Option<Channel>, limit: usize) -> Answer<Vec<Entry>> {
+    fn newest_by_channel(&self, top: Channel, after: Option<Channel>, limit: usize) -> StoreFuture<Vec<Entry>> {
         self.with_log(async move |log| log.newest_by_channel(top, after, limit).await)
     }
 
-    fn find(&self, wanted: Lookup) -> Answer<Option<Entry>> {
+    fn find(&self, wanted: Lookup) -> StoreFuture<Option<Entry>> {
         self.with_log(async move |log| search::find(&log, wanted).await)
     }
 
-    fn trim(&self, spans: Vec<Span>) -> Answer<()> {
+    fn trim(&self, spans: Vec<Span>) -> StoreFuture<()> {
         self.with_log(async move |log| log.trim(spans).await)
     }
 
-    fn usage(&self) -> Answer<Usage> {
+    fn usage(&self) -> StoreFuture<Usage> {
         let bucket = Arc::clone(&self.bucket);
         self.with_log(async move |log| {
             bucket.require_current()?;
@@ -188,15 +189,15 @@ impl Store for Nats {
         })
     }
 
-    fn record(&self, key: String) -> Answer<Option<Record>> {
+    fn record(&self, key: String) -> StoreFuture<Option<Record>> {
         ready(self.bucket.require_current().map(|()| self.bucket.get(&key))).boxed()
     }
 
-    fn records_after(&self, prefix: String, after: String, limit: usize) -> Answer<Vec<Record>> {
+    fn records_after(&self, prefix: String, after: String, limit: usize) -> StoreFuture<Vec<Record>> {
         ready(self.bucket.require_current().map(|()| self.bucket.list(&prefix, &after, limit))).boxed()
     }
 
-    fn swap(&self, key: String, expected: Expect, value: Option<Vec<u8>>) -> Answer<bool> {
+    fn swap(&self, key: String, expected: Expect, value: Option<Vec<u8>>) -> StoreFuture<bool> {
         let bucket = Arc::clone(&self.bucket);
         async move {
             bucket.require_current()?;
@@ -215,7 +216,7 @@ impl Shared for Nats {
         self.bucket.watch(observer);
     }
 
-    fn catch_up(&self, extent: Extent) -> Answer<()> {
+    fn catch_up(&self, extent: Extent) -> StoreFuture<()> {
         let bucket = Arc::clone(&self.bucket);
         self.with_log(async move |log| {
             bucket.require_current()?;
@@ -237,7 +238,7 @@ impl Shared for Nats {
 }
 
 impl Import for Nats {
-    fn put_events(&self, entries: Vec<Entry>) -> Answer<()> {
+    fn put_events(&self, entries: Vec<Entry>) -> StoreFuture<()> {
         let is_next = |one: &Entry, next: &Entry| {
             one.event.channel == next.event.channel && one.cursor == next.cursor.just_before()
         };
@@ -256,7 +257,7 @@ impl Import for Nats {
         async move { try_join_all(answers?).await.map(drop) }.boxed()
     }
 
-    fn finish(&self, head: Cursor) -> Answer<()> {
+    fn finish(&self, head: Cursor) -> StoreFuture<()> {
         let bucket = Arc::clone(&self.bucket);
         self.with_log(async move |log| {
             let numbering =

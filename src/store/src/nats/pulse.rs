@@ -12,7 +12,7 @@ use windrose_core::log::store::{Record, StoreError};
 
 use super::bucket::{Bucket, OWN};
 use super::format::VERSION;
-use super::jetstream::{Fault, PAUSE, WRONG_LAST_SEQUENCE};
+use super::jetstream::{JetStreamError, PAUSE, WRONG_LAST_SEQUENCE};
 
 const BEAT_EVERY: Duration = Duration::from_millis(500);
 pub(super) const STALE_AFTER: Duration = Duration::from_secs(3);
@@ -48,7 +48,7 @@ struct Beat {
 
 impl Pulse {
     pub(super) fn new(mode: Mode) -> Self {
-        let last = Mutex::new(Beat { seq: 0, begun: Instant::now(), trouble: Fault::Silence.into() });
+        let last = Mutex::new(Beat { seq: 0, begun: Instant::now(), trouble: JetStreamError::Silence.into() });
         Self {
             key: format!("{OWN}{PREFIX}{:016x}", rand::random::<u64>()),
             mode,
@@ -80,7 +80,7 @@ impl Pulse {
             Ok(ack) => {
                 self.last.lock().seq = ack.seq;
                 bucket.feed.reach(ack.seq).await?;
-                *self.last.lock() = Beat { seq: ack.seq, begun, trouble: Fault::Silence.into() };
+                *self.last.lock() = Beat { seq: ack.seq, begun, trouble: JetStreamError::Silence.into() };
                 Ok(())
             }
             Err(fault) if fault.is(WRONG_LAST_SEQUENCE) => {
@@ -89,7 +89,7 @@ impl Pulse {
                     Some(stored) => self.last.lock().seq = stored.seq,
                     None => drop(self.is_lost.send_replace(true)),
                 }
-                Err(Fault::Silence.into())
+                Err(JetStreamError::Silence.into())
             }
             Err(fault) => Err(fault.into()),
         }

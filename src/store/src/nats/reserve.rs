@@ -20,7 +20,7 @@ use tokio::time::timeout;
 use windrose_core::log::store::{Record, StoreError};
 
 use super::bucket::{Bucket, OWN};
-use super::jetstream::{Fault, Info, NO_STREAM, Stream};
+use super::jetstream::{Info, JetStreamError, NO_STREAM, Stream};
 
 const CHECK_EVERY: Duration = Duration::from_secs(1);
 /// Well below NATS's default `max_payload`.
@@ -116,11 +116,11 @@ impl Reserve {
         let wanted = (LEAST_BYTES + (in_use / 2).min(most)) / BLOCK_BYTES;
         self.add_blocks(wanted).await.map_err(|fault| {
             self.bucket.note_fault(&fault);
-            if matches!(fault, Fault::Refused { .. }) { StoreError::failed(fault) } else { fault.into() }
+            if matches!(fault, JetStreamError::Refused { .. }) { StoreError::failed(fault) } else { fault.into() }
         })
     }
 
-    async fn add_blocks(&self, wanted: u64) -> Result<(), Fault> {
+    async fn add_blocks(&self, wanted: u64) -> Result<(), JetStreamError> {
         let info: Info = match self.stream.ask_once("INFO", &Value::Null).await {
             Err(fault) if fault.is(NO_STREAM) => self.create().await?,
             answer => answer?,
@@ -132,7 +132,7 @@ impl Reserve {
         Ok(())
     }
 
-    async fn create(&self) -> Result<Info, Fault> {
+    async fn create(&self) -> Result<Info, JetStreamError> {
         let config = json!({
             "name": self.stream.name,
             "description": "Windrose's reserve of space",

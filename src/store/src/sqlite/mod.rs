@@ -22,7 +22,7 @@ use jiff::Timestamp;
 use rusqlite::Connection;
 use tokio::sync::watch;
 use windrose_core::log::store::{
-    Answer, Appended, Batch, Expect, Lookup, PAGE_BYTES, Page, Record, Span, Store, StoreError, Usage,
+    Appended, Batch, Expect, Lookup, PAGE_BYTES, Page, Record, Span, Store, StoreError, StoreFuture, Usage,
 };
 use windrose_core::model::{Channel, Cursor, Entry, Scope};
 
@@ -102,7 +102,7 @@ impl Sqlite {
     fn ask_events<T: Send + 'static>(
         &self,
         question: impl FnOnce(Events<'_>) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Answer<T> {
+    ) -> StoreFuture<T> {
         let damaged = Arc::clone(&self.damaged);
         self.readers.ask(move |connection| question(Events { connection, damaged: &damaged }))
     }
@@ -135,7 +135,7 @@ fn lock(folder: &Path) -> Result<File, OpenError> {
 }
 
 impl Store for Sqlite {
-    fn append(&self, batch: Batch) -> Result<Answer<Appended>, StoreError> {
+    fn append(&self, batch: Batch) -> Result<StoreFuture<Appended>, StoreError> {
         let rows = Rows::of(batch)?;
         let size = rows.size();
         self.space.claim(size)?;
@@ -146,7 +146,7 @@ impl Store for Sqlite {
         self.writer.head()
     }
 
-    fn read(&self, scopes: Arc<[Scope]>, after: Cursor, limit: usize) -> Answer<Page> {
+    fn read(&self, scopes: Arc<[Scope]>, after: Cursor, limit: usize) -> StoreFuture<Page> {
         let head = *self.head().borrow();
         if *scopes == [Scope::tree(Channel::root())]
             && let Some(page) = self.fresh.page(after, head, limit)
@@ -156,51 +156,51 @@ impl Store for Sqlite {
         self.ask_events(move |events| events.page(&scopes, after, head, limit))
     }
 
-    fn newest(&self, scope: Scope, through: Cursor, limit: usize) -> Answer<Vec<Entry>> {
+    fn newest(&self, scope: Scope, through: Cursor, limit: usize) -> StoreFuture<Vec<Entry>> {
         self.ask_events(move |events| events.newest(&scope, through, limit))
     }
 
-    fn newest_by_channel(&self, top: Channel, after: Option<Channel>, limit: usize) -> Answer<Vec<Entry>> {
+    fn newest_by_channel(&self, top: Channel, after: Option<Channel>, limit: usize) -> StoreFuture<Vec<Entry>> {
         self.ask_events(move |events| events.newest_by_channel(&top, after.as_ref(), limit))
     }
 
-    fn find(&self, wanted: Lookup) -> Answer<Option<Entry>> {
+    fn find(&self, wanted: Lookup) -> StoreFuture<Option<Entry>> {
         self.ask_events(move |events| events.find(&wanted))
     }
 
-    fn trim(&self, spans: Vec<Span>) -> Answer<()> {
+    fn trim(&self, spans: Vec<Span>) -> StoreFuture<()> {
         let size = spans.iter().map(|span| span.channel.key().len()).sum();
         self.writer.write(size, move |commit| commit.trim(&spans))
     }
 
-    fn forget_keys(&self, before: Timestamp) -> Answer<()> {
+    fn forget_keys(&self, before: Timestamp) -> StoreFuture<()> {
         self.writer.write(0, move |commit| commit.forget_keys(before.as_second()))
     }
 
-    fn usage(&self) -> Answer<Usage> {
+    fn usage(&self) -> StoreFuture<Usage> {
         future::ok(Usage { damaged_events: self.damaged.count(), ..self.space.usage() }).boxed()
     }
 
-    fn record(&self, key: String) -> Answer<Option<Record>> {
+    fn record(&self, key: String) -> StoreFuture<Option<Record>> {
         self.readers.ask(move |connection| reads::record(connection, &key))
     }
 
-    fn records_after(&self, prefix: String, after: String, limit: usize) -> Answer<Vec<Record>> {
+    fn records_after(&self, prefix: String, after: String, limit: usize) -> StoreFuture<Vec<Record>> {
         self.readers.ask(move |connection| reads::records(connection, &prefix, &after, limit))
     }
 
-    fn swap(&self, key: String, expected: Expect, value: Option<Vec<u8>>) -> Answer<bool> {
+    fn swap(&self, key: String, expected: Expect, value: Option<Vec<u8>>) -> StoreFuture<bool> {
         let size = key.len() + value.as_ref().map_or(0, Vec::len);
         self.writer.write(size, move |commit| commit.swap(key, expected, value))
     }
 }
 
 impl Import for Sqlite {
-    fn put_events(&self, entries: Vec<Entry>) -> Answer<()> {
+    fn put_events(&self, entries: Vec<Entry>) -> StoreFuture<()> {
         self.writer.write(PAGE_BYTES, move |commit| commit.import(entries))
     }
 
-    fn finish(&self, head: Cursor) -> Answer<()> {
+    fn finish(&self, head: Cursor) -> StoreFuture<()> {
         self.writer.write(0, move |commit| {
             commit.head = head;
             commit.trim(&[])

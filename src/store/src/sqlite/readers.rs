@@ -8,7 +8,7 @@ use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 use tokio::sync::Semaphore;
 use tokio::task::spawn_blocking;
-use windrose_core::log::store::{Answer, StoreError};
+use windrose_core::log::store::{StoreError, StoreFuture};
 
 /// Two, so that one long read does not hold up live deliveries.
 const CONNECTIONS: usize = 2;
@@ -40,7 +40,7 @@ impl Readers {
     pub(super) fn ask<T: Send + 'static>(
         &self,
         question: impl FnOnce(&Connection) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Answer<T> {
+    ) -> StoreFuture<T> {
         let (idle, turns, last_fault) = (Arc::clone(&self.idle), Arc::clone(&self.turns), Arc::clone(&self.last_fault));
         Box::pin(async move {
             let turn = turns.acquire_owned().await.map_err(StoreError::failed)?;

@@ -9,14 +9,14 @@ use std::{io, iter};
 use jiff::Timestamp;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
-use windrose_core::log::store::{Answer, StoreError};
+use windrose_core::log::store::{StoreError, StoreFuture};
 use windrose_core::model::Cursor;
 
 use super::erasure::WalEraser;
 use super::fresh::Fresh;
 use super::space::Space;
 use super::writes::Commit;
-use crate::meters;
+use crate::store_metrics;
 
 /// Bounds the queue. Each write holds its share until it is committed.
 const QUEUE_BYTES: u32 = 64 << 20;
@@ -73,7 +73,7 @@ impl Writer {
         &self,
         size: usize,
         write: impl FnOnce(&mut Commit<'_>) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Result<Answer<T>, StoreError> {
+    ) -> Result<StoreFuture<T>, StoreError> {
         let share = Arc::clone(&self.room).try_acquire_many_owned(share_of(size)).map_err(|_| StoreError::Busy)?;
         Ok(enqueue(&self.queue, share, write))
     }
@@ -83,7 +83,7 @@ impl Writer {
         &self,
         size: usize,
         write: impl FnOnce(&mut Commit<'_>) -> rusqlite::Result<T> + Send + 'static,
-    ) -> Answer<T> {
+    ) -> StoreFuture<T> {
         let (room, queue) = (Arc::clone(&self.room), self.queue.clone());
         Box::pin(async move {
             let share = room.acquire_many_owned(share_of(size)).await.map_err(StoreError::failed)?;
@@ -107,7 +107,7 @@ fn enqueue<T: Send + 'static>(
     queue: &mpsc::Sender<Job>,
     share: OwnedSemaphorePermit,
     write: impl FnOnce(&mut Commit<'_>) -> rusqlite::Result<T> + Send + 'static,
-) -> Answer<T> {
+) -> StoreFuture<T> {
     let ((success, value), (failure, error)) = (oneshot::channel(), oneshot::channel());
     let step: Step = Box::new(move |commit| {
         let value = write(commit)?;
@@ -158,7 +158,7 @@ impl Committer {
             }
             let began = Instant::now();
             let outcome = self.commit(steps);
-            meters::note_commit(began.elapsed(), outcome.is_ok());
+            store_metrics::note_commit(began.elapsed(), outcome.is_ok());
             if let Err(error) = &outcome {
                 if !was_failing {
                     tracing::error!(%error, "cannot write to the store; senders are asked to try again");

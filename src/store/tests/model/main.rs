@@ -20,17 +20,17 @@ use serde_json::json;
 use tempfile::TempDir;
 use windrose_core::adapter::Port;
 use windrose_core::control;
-use windrose_core::control::Desk;
-use windrose_core::control::trace::Passage;
+use windrose_core::control::Session;
+use windrose_core::control::trace::TraceState;
 use windrose_core::delivery::{Outbox, Outcome};
 use windrose_core::gateway::Gateway;
 use windrose_core::ingest::{Accepted, Draft, Durability};
 use windrose_core::log::Query;
 use windrose_core::model::{Audience, Channel, Content, Cursor, Depth, Filter, Precondition, Scope, Target};
-use windrose_core::policy::{Caller, Standing};
+use windrose_core::policy::{Caller, SubscriptionState};
 use windrose_core::testing::caller;
 
-use self::naive::{Event, Fate, Model, Path, Person, Subscription, Table};
+use self::naive::{DeadLetterState, Event, Model, Path, Person, Subscription, Table};
 
 const SEEDS: u64 = 150;
 const STEPS: usize = 150;
@@ -88,8 +88,8 @@ impl World {
         caller(&self.gateway, &format!("chat:{who}@here"))
     }
 
-    fn desk(&self, who: &str) -> Desk {
-        self.gateway.office().desk(self.caller(who))
+    fn session(&self, who: &str) -> Session {
+        self.gateway.control().session(self.caller(who))
     }
 
     fn count(&mut self, what: &'static str, times: usize) {
@@ -127,25 +127,34 @@ impl World {
         assert_eq!(verdict.is_ok(), self.model.may_publish(&path, who));
         self.count("posts to a closed name", self.model.closed_name(&path).is_some().into());
         if let Ok(Accepted::Stored(receipts)) = verdict {
-            self.model.events.push(Event { id: receipts[0].id, path, recipient, tagged, fate: Fate::Stands });
+            self.model.events.push(Event {
+                id: receipts[0].id,
+                path,
+                recipient,
+                tagged,
+                fate: DeadLetterState::Stands,
+            });
         }
     }
 
     async fn subscribe(&mut self, who: Person, path: Path, tree: bool, personal: bool, tagged: bool) {
-        let wish = json!({
+        let subscribe_request = json!({
             "channel": spell(&path, &mut self.random), "depth": depth(tree), "audience": audience(personal),
             "filter": if tagged { json!({"tags": ["tag"]}) } else { json!({}) }, "endpoint": format!("chat:{who}@here"),
         });
-        let answer =
-            control::subscriptions::subscribe(&self.desk(who), serde_json::from_value(wish.clone()).unwrap()).await;
+        let answer = control::subscriptions::subscribe(
+            &self.session(who),
+            serde_json::from_value(subscribe_request.clone()).unwrap(),
+        )
+        .await;
         assert_eq!(
             answer.is_ok(),
             self.model.may_read(&path, tree, who) || self.model.may_apply(&path, tree, who),
-            "{wish}"
+            "{subscribe_request}"
         );
         let Ok(view) = answer else { return };
         let subscriptions = &mut self.model.subscriptions;
-        subscriptions.retain(|held| held.id != view.id || held.standing != Standing::Denied);
+        subscriptions.retain(|held| held.id != view.id || held.standing != SubscriptionState::Denied);
         if subscriptions.iter().all(|held| held.id != view.id) {
             subscriptions.push(Subscription {
                 id: view.id,
@@ -154,7 +163,7 @@ impl World {
                 tree,
                 personal,
                 tagged,
-                standing: Standing::Pending,
+                standing: SubscriptionState::Pending,
                 since: 0,
             });
         }
@@ -164,21 +173,22 @@ impl World {
 
     /// Approves a pending subscription, or denies an active one.
     async fn decide(&mut self, owner: Person) {
-        let is_open =
-            |held: &&Subscription| held.standing != Standing::Denied && !self.model.gates(&held.path).is_empty();
+        let is_open = |held: &&Subscription| {
+            held.standing != SubscriptionState::Denied && !self.model.gates(&held.path).is_empty()
+        };
         let open: Vec<&Subscription> = self.model.subscriptions.iter().filter(is_open).collect();
         let Some(&&Subscription { id, who, ref path, standing, .. }) = open.choose(&mut self.random) else { return };
-        let (path, desk) = (path.clone(), self.desk(owner));
-        let answer = if standing == Standing::Pending {
-            control::approvals::approve(&desk, id, Precondition::None).await
+        let (path, session) = (path.clone(), self.session(owner));
+        let answer = if standing == SubscriptionState::Pending {
+            control::approvals::approve(&session, id, Precondition::None).await
         } else {
-            control::approvals::deny(&desk, id, None, Precondition::None).await
+            control::approvals::deny(&session, id, None, Precondition::None).await
         };
         assert_eq!(answer.is_ok(), self.model.owns(&path, owner));
         if answer.is_err() {
             return;
         }
-        if standing == Standing::Pending {
+        if standing == SubscriptionState::Pending {
             self.count("grants", 1);
             self.model.grants.insert((path, who));
             return self.model.settle();
@@ -190,7 +200,7 @@ impl World {
             let held = &self.model.subscriptions[index];
             let is_behind = is_gate && held.who == who && held.path.starts_with(&path);
             if held.id == id || (is_behind && !self.model.may_read(&held.path, held.tree, who)) {
-                self.model.subscriptions[index].standing = Standing::Denied;
+                self.model.subscriptions[index].standing = SubscriptionState::Denied;
             }
         }
     }
@@ -203,14 +213,14 @@ impl World {
             return assert!(!self.model.may_read(path, tree, who));
         };
         let shown: Vec<usize> = page.entries.iter().filter_map(|entry| entry.event.content.text.parse().ok()).collect();
-        let events = self.model.events.iter().enumerate().filter(|(_, event)| event.fate == Fate::Stands);
+        let events = self.model.events.iter().enumerate().filter(|(_, event)| event.fate == DeadLetterState::Stands);
         let expected = events.filter(|(_, event)| self.model.reaches(event, path, tree, personal, who));
         assert_eq!(shown, expected.map(|(number, _)| number).collect::<Vec<_>>(), "{who} reads {path:?}");
         self.count("read", shown.len());
     }
 
     async fn list(&mut self, who: Person, top: &str) {
-        let listed = control::listing::list(&self.desk(who), spell(top, &mut self.random), None).await.unwrap();
+        let listed = control::listing::list(&self.session(who), spell(top, &mut self.random), None).await.unwrap();
         let shown: BTreeSet<Path> = listed.items.iter().filter_map(|view| path_of(&view.channel)).collect();
         assert_eq!(shown, self.model.listing(top, who), "{who} lists {top:?}");
         let is_unlisted =
@@ -232,7 +242,7 @@ impl World {
         table.lists.insert("owners", vec![who.into()]);
         table.listed.take_if(|listed| *listed);
         let settings = toml::from_str(&written(&table)).unwrap();
-        let answer = control::channels::create(&self.desk(who), spell(&path, &mut self.random), settings).await;
+        let answer = control::channels::create(&self.session(who), spell(&path, &mut self.random), settings).await;
         assert_eq!(answer.is_ok(), self.model.may_create(&path, who), "{who} creates {path:?}: {answer:?}");
         if answer.is_ok() {
             self.model.create(path, table);
@@ -244,7 +254,8 @@ impl World {
         let made: Vec<Path> = self.model.made.keys().cloned().collect();
         let Some(path) = made.choose(&mut self.random) else { return };
         let answer =
-            control::deletion::delete(&self.desk(who), spell(path, &mut self.random), None, Precondition::None).await;
+            control::deletion::delete(&self.session(who), spell(path, &mut self.random), None, Precondition::None)
+                .await;
         assert_eq!(answer.is_ok(), self.model.owns(path, who), "{who} deletes {path:?}");
         if answer.is_ok() {
             let was_private = self.model.delete(path);
@@ -253,10 +264,10 @@ impl World {
     }
 
     async fn is_waiting(&self, event: &Event) -> bool {
-        match control::trace::get(&self.desk("admin"), event.id).await {
-            Ok(trace) => trace.destinations.iter().any(|stop| stop.state == Passage::Waiting),
+        match control::trace::get(&self.session("admin"), event.id).await {
+            Ok(trace) => trace.destinations.iter().any(|stop| stop.state == TraceState::Waiting),
             Err(error) => {
-                assert_eq!(event.fate, Fate::Erased, "{error}");
+                assert_eq!(event.fate, DeadLetterState::Erased, "{error}");
                 false
             }
         }

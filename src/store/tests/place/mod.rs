@@ -8,12 +8,12 @@ use tempfile::TempDir;
 use windrose_core::log::store::Store;
 use windrose_store::{Existing, Nats, NatsSettings, Sqlite, copy};
 
-pub(crate) struct Place {
+pub(crate) struct TestStore {
     folder: TempDir,
     nats: Option<(Child, NatsSettings)>,
 }
 
-impl Place {
+impl TestStore {
     pub(crate) fn sqlite() -> Self {
         Self { folder: TempDir::new().unwrap(), nats: None }
     }
@@ -51,7 +51,7 @@ impl Place {
     }
 }
 
-impl Drop for Place {
+impl Drop for TestStore {
     fn drop(&mut self) {
         self.nats.iter_mut().for_each(|(server, _)| drop(server.kill().and_then(|()| server.wait())));
     }

@@ -22,7 +22,7 @@ use windrose_core::runtime::Backoff;
 
 use self::plan::{Planner, Survey};
 pub(super) use self::record::Record;
-use self::record::{Affiliation, Ownership};
+use self::record::{Affiliation, PlaceOrigin};
 pub(super) use self::requests::lists_as_owner;
 use self::requests::{Notification, affiliations_in, configuration_in, subscribers_in};
 use super::exchange::{ANSWER_WITHIN, Exchange, Presence};
@@ -165,7 +165,7 @@ impl Access {
     pub(super) fn handle_stanza(&mut self, stanza: &Element) {
         match self.place.notification_in(stanza) {
             Some(Notification::Changed) => self.request(Depth::Everything),
-            Some(Notification::Destroyed) => self.record.ownership = Ownership::Destroyed,
+            Some(Notification::Destroyed) => self.record.ownership = PlaceOrigin::Destroyed,
             None => {}
         }
     }
@@ -255,7 +255,7 @@ impl Access {
         exchange.presence = match answer {
             Err(failure) if failure.is_absence() => {
                 if failure.condition == Condition::Gone {
-                    self.record.ownership = Ownership::Destroyed;
+                    self.record.ownership = PlaceOrigin::Destroyed;
                 }
                 if let Err(reason) = self.prepare_creation(exchange) {
                     return exchange.give_up(reason);
@@ -265,7 +265,7 @@ impl Access {
             answer => {
                 self.note_presence();
                 let is_closed = answer.is_ok_and(|description| self.place.is_described_as_closed(description));
-                Presence::There { can_shut_us_out: is_closed && self.record.ownership == Ownership::Theirs }
+                Presence::There { can_shut_us_out: is_closed && self.record.ownership == PlaceOrigin::Theirs }
             }
         };
         self.step = Step::Entering;
@@ -274,7 +274,7 @@ impl Access {
 
     fn note_presence(&mut self) {
         self.was_seen_in_session = true;
-        if matches!(self.record.ownership, Ownership::Unknown | Ownership::Destroyed) {
+        if matches!(self.record.ownership, PlaceOrigin::Unknown | PlaceOrigin::Destroyed) {
             self.record.become_theirs();
         }
     }
@@ -282,18 +282,18 @@ impl Access {
     /// The error says why the place must not be made.
     fn prepare_creation(&mut self, exchange: &mut Exchange) -> Result<(), String> {
         let has_other_owners = self.record.affiliations.values().any(|affiliation| *affiliation == Affiliation::Owner);
-        if self.record.ownership == Ownership::Ours && (self.was_seen_in_session || has_other_owners) {
-            self.record.ownership = Ownership::Destroyed;
+        if self.record.ownership == PlaceOrigin::Ours && (self.was_seen_in_session || has_other_owners) {
+            self.record.ownership = PlaceOrigin::Destroyed;
         }
         let cause = match self.record.ownership {
             // Release 0.1 kept no record, and the rooms that it made vanish when it leaves them.
-            Ownership::Unknown if exchange.is_first_visit || self.place.node.is_none() => {
+            PlaceOrigin::Unknown if exchange.is_first_visit || self.place.node.is_none() => {
                 self.record.configuration = self.place.creating_fields();
                 None
             }
-            Ownership::Creating | Ownership::Ours => None,
-            Ownership::Unknown | Ownership::Theirs => Some("is gone, and is not the gateway's own"),
-            Ownership::Destroyed => Some("is gone, and may have been destroyed by an owner"),
+            PlaceOrigin::Creating | PlaceOrigin::Ours => None,
+            PlaceOrigin::Unknown | PlaceOrigin::Theirs => Some("is gone, and is not the gateway's own"),
+            PlaceOrigin::Destroyed => Some("is gone, and may have been destroyed by an owner"),
         };
         if let Some(cause) = cause {
             let noun = self.place.noun();
@@ -301,7 +301,7 @@ impl Access {
                 "the {noun} {cause}; events are held until somebody creates it again, or `remote` names another"
             ));
         }
-        self.record.ownership = Ownership::Creating;
+        self.record.ownership = PlaceOrigin::Creating;
         self.record.gates.clear();
         // After a crash, nothing else would tell that the place still lacks its configuration.
         exchange.must_save_first = true;

@@ -6,7 +6,7 @@ use tokio_xmpp::jid::BareJid;
 use windrose_core::model::{Address, Channel};
 use windrose_core::policy::Readership;
 
-use super::record::{Affiliation, Configuration, Ownership, Record};
+use super::record::{Affiliation, Configuration, PlaceOrigin, Record};
 use super::requests::{Subscriber, WHOIS};
 use crate::client::remote::Source;
 use crate::xml::Element;
@@ -70,7 +70,7 @@ impl<'a> Planner<'a> {
         let forms = [self.closing_changes(), self.other_changes()];
         let mut configuring =
             Vec::from_iter(forms.iter().filter(|form| !form.is_empty()).map(|form| self.place.configure(form)));
-        if self.record.ownership != Ownership::Creating {
+        if self.record.ownership != PlaceOrigin::Creating {
             // Closing a room removes the occupants who are not members yet.
             return [people, configuring].concat();
         }
@@ -84,7 +84,7 @@ impl<'a> Planner<'a> {
     /// Whether it keeps out all whom it must.
     pub(super) fn is_tight(&self) -> bool {
         let lets_in = |affiliation: &Affiliation| *affiliation == Affiliation::Member;
-        let was_closed = self.record.ownership == Ownership::Creating && self.record.is_closed;
+        let was_closed = self.record.ownership == PlaceOrigin::Creating && self.record.is_closed;
         self.closing_changes().is_empty()
             && (self.is_closed() || !(self.is_narrow || was_closed))
             && self.unwanted_subscribers().next().is_none()
@@ -127,7 +127,7 @@ impl<'a> Planner<'a> {
         // If some must be forgotten, it is plain members, which lets nobody in.
         by_hand.sort_by_key(|(_, affiliation)| *affiliation == Affiliation::Member);
         Record {
-            ownership: Ownership::Ours,
+            ownership: PlaceOrigin::Ours,
             was_ours: true,
             gates: self.gates.clone(),
             configuration: self.survey.configuration.clone(),
@@ -151,9 +151,9 @@ impl<'a> Planner<'a> {
 
     fn other_changes(&self) -> Configuration {
         let mut wanted = match self.record.ownership {
-            Ownership::Creating => self.record.configuration.clone(),
-            Ownership::Ours => Configuration::new(),
-            Ownership::Unknown | Ownership::Theirs | Ownership::Destroyed => self.place.adopting_fields(),
+            PlaceOrigin::Creating => self.record.configuration.clone(),
+            PlaceOrigin::Ours => Configuration::new(),
+            PlaceOrigin::Unknown | PlaceOrigin::Theirs | PlaceOrigin::Destroyed => self.place.adopting_fields(),
         };
         let closing = self.closing_fields();
         wanted.retain(|field, _| !closing.contains_key(field));
@@ -168,7 +168,7 @@ impl<'a> Planner<'a> {
 
     fn affiliation_changes(&self, is_repeat: bool) -> BTreeMap<&str, Affiliation> {
         let mut changes = BTreeMap::new();
-        if self.record.ownership == Ownership::Creating {
+        if self.record.ownership == PlaceOrigin::Creating {
             let remembered = self.record.affiliations.iter().map(|(jid, affiliation)| (jid.as_str(), *affiliation));
             changes.extend(remembered.filter(|(jid, it)| self.affiliation_of(jid) != *it && self.may_hold(jid, *it)));
         }

@@ -9,8 +9,8 @@ use windrose_core::monitoring::LegHealth;
 use windrose_core::testing::event;
 
 use super::*;
-use crate::client::bench::Bench;
 use crate::client::exchange::Machine;
+use crate::client::harness::Harness;
 use crate::xml::{Build, element};
 
 const ACCOUNT: &str = "gateway@example.org";
@@ -57,17 +57,17 @@ impl Server {
     }
 
     /// Answers until the gateway has no more to ask.
-    fn serve(&mut self, bench: &mut Bench) {
+    fn serve(&mut self, harness: &mut Harness) {
         loop {
-            bench.wait(0);
-            let sent = bench.sent();
+            harness.wait(0);
+            let sent = harness.sent();
             if sent.is_empty() {
                 return;
             }
             self.messages += sent.iter().filter(|stanza| stanza.name() == "message").count();
             for request in sent.iter().filter(|stanza| stanza.name() == "iq") {
                 let answer = self.answer(request.children().next().unwrap());
-                bench.receive(&format!("<iq type='result' id='{}'>{answer}</iq>", request.attr("id").unwrap()));
+                harness.receive(&format!("<iq type='result' id='{}'>{answer}</iq>", request.attr("id").unwrap()));
             }
         }
     }
@@ -111,29 +111,29 @@ fn only(members: &[&str], outcasts: &[&str]) -> Readership {
     }
 }
 
-fn start(readership: Readership, server: &mut Server) -> Bench {
+fn start(readership: Readership, server: &mut Server) -> Harness {
     let room = Source { jid: "help@rooms.example.org".parse().unwrap(), node: None };
-    let mut bench = Bench::start_with(Speaker, Some(Access::new(room, ACCOUNT.into(), readership, None)), None);
-    server.serve(&mut bench);
-    bench
+    let mut harness = Harness::start_with(Speaker, Some(Access::new(room, ACCOUNT.into(), readership, None)), None);
+    server.serve(&mut harness);
+    harness
 }
 
-fn publish(bench: &mut Bench, server: &mut Server) {
-    let _report = bench.hand_over(&event("help", "private"));
-    server.serve(bench);
+fn publish(harness: &mut Harness, server: &mut Server) {
+    let _report = harness.hand_over(&event("help", "private"));
+    server.serve(harness);
 }
 
 #[test]
 fn nothing_goes_to_a_room_that_only_claims_to_have_closed() {
     let mut server = Server { ignores_forms: true, ..Server::with(&[]) };
-    let mut bench = start(only(&[ALICE], &[]), &mut server);
-    publish(&mut bench, &mut server);
+    let mut harness = start(only(&[ALICE], &[]), &mut server);
+    publish(&mut harness, &mut server);
     assert_eq!(server.messages, 0);
 
     server.ignores_forms = false;
-    bench.wait(10);
-    server.serve(&mut bench);
-    publish(&mut bench, &mut server);
+    harness.wait(10);
+    server.serve(&mut harness);
+    publish(&mut harness, &mut server);
     assert_eq!(server.messages, 1);
 }
 
@@ -141,8 +141,8 @@ fn nothing_goes_to_a_room_that_only_claims_to_have_closed() {
 fn a_member_who_cannot_be_removed_holds_events_and_one_who_cannot_be_added_does_not() {
     for (present, messages) in [(&[(BOB, "member")][..], 0), (&[], 1)] {
         let mut server = Server { ignores_affiliations: true, ..Server::with(present) };
-        let mut bench = start(only(&[ALICE], &[]), &mut server);
-        publish(&mut bench, &mut server);
+        let mut harness = start(only(&[ALICE], &[]), &mut server);
+        publish(&mut harness, &mut server);
         assert_eq!(server.messages, messages, "{present:?}");
     }
 }
@@ -150,19 +150,19 @@ fn a_member_who_cannot_be_removed_holds_events_and_one_who_cannot_be_added_does_
 #[test]
 fn a_member_whom_somebody_adds_by_hand_is_removed_at_the_next_check() {
     let mut server = Server::with(&[]);
-    let mut bench = start(only(&[ALICE], &[]), &mut server);
+    let mut harness = start(only(&[ALICE], &[]), &mut server);
     server.affiliations.insert(BOB.into(), "member".into());
-    bench.wait(60);
-    server.serve(&mut bench);
+    harness.wait(60);
+    server.serve(&mut harness);
     assert_eq!([&server.affiliations[ALICE], &server.affiliations[BOB]], ["member", "none"]);
 }
 
 #[test]
 fn the_gateway_lifts_only_the_bans_that_it_placed() {
     let mut server = Server::with(&[(ALICE, "outcast")]);
-    let mut bench = start(only(&[], &[ALICE, BOB]), &mut server);
+    let mut harness = start(only(&[], &[ALICE, BOB]), &mut server);
     assert_eq!(server.affiliations[BOB], "outcast");
-    bench.set_readership(only(&[ALICE, BOB], &[]));
-    server.serve(&mut bench);
+    harness.set_readership(only(&[ALICE, BOB], &[]));
+    server.serve(&mut harness);
     assert_eq!([&server.affiliations[ALICE], &server.affiliations[BOB]], ["outcast", "member"]);
 }

@@ -5,8 +5,8 @@ use windrose_core::model::Payload;
 use windrose_core::testing::event;
 
 use super::*;
-use crate::client::bench::Bench;
 use crate::client::bookmark::Bookmark;
+use crate::client::harness::Harness;
 
 fn item(id: &str, text: &str) -> String {
     format!("<item id='{id}'><t xmlns='t'>{text}</t></item>")
@@ -20,28 +20,28 @@ fn notification(item: &str) -> String {
     format!("<message><event xmlns='{}'><items node='help'>{item}</items></event></message>", ns::PUBSUB_EVENT)
 }
 
-fn starting(bookmark: Option<Bookmark>) -> Bench {
+fn starting(bookmark: Option<Bookmark>) -> Harness {
     let (service, account) = ("pubsub.example.org".parse().unwrap(), "gateway@example.org".parse().unwrap());
-    Bench::start(Node::new(service, "help".into(), Some(account)), bookmark)
+    Harness::start(Node::new(service, "help".into(), Some(account)), bookmark)
 }
 
 /// Answers requests for the newest items until there are no more.
-fn serve(bench: &mut Bench, items: &[String]) {
-    while let Some(asked) = bench.sent().pop() {
+fn serve(harness: &mut Harness, items: &[String]) {
+    while let Some(asked) = harness.sent().pop() {
         let wanted = asked.children().flat_map(Element::children).find_map(|request| request.attr("max_items"));
         let newest = items[items.len().saturating_sub(wanted.map_or(0, |count| count.parse().unwrap()))..].concat();
         let (id, pubsub) = (asked.attr("id").unwrap(), ns::PUBSUB);
-        bench.receive(&format!(
+        harness.receive(&format!(
             "<iq type='result' id='{id}'><pubsub xmlns='{pubsub}'><items>{newest}</items></pubsub></iq>"
         ));
     }
 }
 
-fn following(bookmark: Option<Bookmark>, items: &[String]) -> Bench {
-    let mut bench = starting(bookmark);
-    serve(&mut bench, items);
-    assert_eq!(bench.health(), &LegHealth::Up);
-    bench
+fn following(bookmark: Option<Bookmark>, items: &[String]) -> Harness {
+    let mut harness = starting(bookmark);
+    serve(&mut harness, items);
+    assert_eq!(harness.health(), &LegHealth::Up);
+    harness
 }
 
 #[test]
@@ -63,74 +63,74 @@ fn a_node_that_has_rolled_past_our_place_is_a_gap() {
 
 #[test]
 fn the_last_item_that_comes_with_subscribing_is_not_news() {
-    let mut bench = starting(None);
-    bench.refuse("cancel", "conflict");
-    bench.receive(&notification(&item("0", "0")));
-    serve(&mut bench, &numbered(1));
-    bench.receive(&notification(&item("0", "0")));
-    assert!(bench.texts().is_empty());
+    let mut harness = starting(None);
+    harness.refuse("cancel", "conflict");
+    harness.receive(&notification(&item("0", "0")));
+    serve(&mut harness, &numbered(1));
+    harness.receive(&notification(&item("0", "0")));
+    assert!(harness.texts().is_empty());
 }
 
 #[test]
 fn a_reused_id_is_news_each_time_that_its_payload_changes() {
-    let mut bench = following(None, &[]);
+    let mut harness = following(None, &[]);
     for text in ["on", "on", "off", "on", "off"] {
-        bench.receive(&notification(&item("current", text)));
+        harness.receive(&notification(&item("current", text)));
     }
-    let ids: HashSet<_> = bench.messages().map(|inbound| inbound.native_id).collect();
-    assert_eq!((bench.texts().join(" "), ids.len()), ("on off on off".into(), 4));
+    let ids: HashSet<_> = harness.messages().map(|inbound| inbound.native_id).collect();
+    assert_eq!((harness.texts().join(" "), ids.len()), ("on off on off".into(), 4));
 }
 
 #[test]
 fn our_own_items_do_not_come_back_even_with_no_trail() {
-    let mut bench = following(None, &[]);
+    let mut harness = following(None, &[]);
     let mut event = event("help", "");
     event.content.key = Some("current".into());
     for text in ["on", "off"] {
         event.id = windrose_core::model::EventId::generate();
         let bytes = format!("<t xmlns='t'>{text}</t>").into();
         event.content.payload = Some(Payload { media_type: "text/xml".into(), bytes });
-        let mut report = bench.hand_over(&event);
-        bench.answer("");
+        let mut report = harness.hand_over(&event);
+        harness.answer("");
         assert_eq!(report.try_recv(), Ok(Outcome::Done));
     }
-    assert!(bench.conversation.exchange.must_save_first);
-    assert!(following(bench.bookmark(), &[item("current", "off")]).texts().is_empty());
-    ["on", "off"].iter().for_each(|text| bench.receive(&notification(&item("current", text))));
-    assert!(bench.texts().is_empty());
-    assert!(following(bench.bookmark(), &[item("current", "off")]).texts().is_empty());
+    assert!(harness.conversation.exchange.must_save_first);
+    assert!(following(harness.bookmark(), &[item("current", "off")]).texts().is_empty());
+    ["on", "off"].iter().for_each(|text| harness.receive(&notification(&item("current", text))));
+    assert!(harness.texts().is_empty());
+    assert!(following(harness.bookmark(), &[item("current", "off")]).texts().is_empty());
 }
 
 #[test]
 fn a_notification_without_its_payload_has_the_item_fetched() {
-    let mut bench = following(None, &[]);
-    bench.receive(&notification("<item id='0'/>"));
-    serve(&mut bench, &numbered(1));
-    assert_eq!(bench.texts(), ["0"]);
+    let mut harness = following(None, &[]);
+    harness.receive(&notification("<item id='0'/>"));
+    serve(&mut harness, &numbered(1));
+    assert_eq!(harness.texts(), ["0"]);
 }
 
 #[test]
 fn a_service_that_limits_a_node_gets_a_humbler_request() {
-    let mut bench = starting(None);
-    assert!(bench.refuse("modify", "not-acceptable").contains(">1000<"));
-    assert!(bench.refuse("modify", "not-acceptable").contains(">max<"));
-    assert!(!bench.answer("").contains("configure"));
+    let mut harness = starting(None);
+    assert!(harness.refuse("modify", "not-acceptable").contains(">1000<"));
+    assert!(harness.refuse("modify", "not-acceptable").contains(">max<"));
+    assert!(!harness.answer("").contains("configure"));
 }
 
 #[test]
 fn a_node_that_we_may_not_read_is_still_written_and_its_past_stays_old() {
-    let mut bench = starting(None);
-    bench.refuse("auth", "forbidden");
-    bench.refuse("auth", "forbidden");
-    assert!(matches!(bench.health(), LegHealth::SendOnly(_)));
-    bench.wait(60);
-    serve(&mut bench, &numbered(3));
-    assert_eq!((bench.texts(), bench.health()), (vec![], &LegHealth::Up));
+    let mut harness = starting(None);
+    harness.refuse("auth", "forbidden");
+    harness.refuse("auth", "forbidden");
+    assert!(matches!(harness.health(), LegHealth::SendOnly(_)));
+    harness.wait(60);
+    serve(&mut harness, &numbered(3));
+    assert_eq!((harness.texts(), harness.health()), (vec![], &LegHealth::Up));
 }
 
 #[test]
 fn an_item_that_is_too_large_is_not_sent() {
-    let mut bench = following(None, &[]);
-    let mut report = bench.hand_over(&event("help", &"x".repeat(200_000)));
-    assert!(matches!(report.try_recv(), Ok(Outcome::Undeliverable(_))) && bench.sent().is_empty());
+    let mut harness = following(None, &[]);
+    let mut report = harness.hand_over(&event("help", &"x".repeat(200_000)));
+    assert!(matches!(report.try_recv(), Ok(Outcome::Undeliverable(_))) && harness.sent().is_empty());
 }

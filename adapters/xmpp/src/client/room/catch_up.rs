@@ -4,8 +4,8 @@ use jiff::SignedDuration;
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
 
+use super::message::RoomMessage;
 use super::occupants::Occupants;
-use super::said::Said;
 use crate::client::bookmark::Bookmark;
 use crate::client::exchange::Exchange;
 use crate::stanza::{delayed_from, submitted_form};
@@ -30,7 +30,7 @@ pub(super) enum Page {
 
 impl Page {
     /// Absent if the history is the better source.
-    pub(super) fn first(history: &[Said], exchange: &Exchange) -> Option<Self> {
+    pub(super) fn first(history: &[RoomMessage], exchange: &Exchange) -> Option<Self> {
         let bookmark = &exchange.bookmark;
         match &bookmark.archive_id {
             _ if exchange.skips_backlog() => Some(Self::Newest),
@@ -68,25 +68,25 @@ pub(super) fn first_in(answer: &Element) -> Option<String> {
 }
 
 /// The message inside a result from the archive.
-pub(super) fn archived(result: &Element, room: &BareJid, occupants: &Occupants) -> Option<Said> {
+pub(super) fn archived(result: &Element, room: &BareJid, occupants: &Occupants) -> Option<RoomMessage> {
     let forwarded = result.get_child("forwarded", ns::FORWARD)?;
     let message = forwarded.get_child("message", ns::JABBER_CLIENT)?;
-    Some(Said {
+    Some(RoomMessage {
         real_jid: occupants.author_of(message),
         archive_id: result.attr("id").map(str::to_owned),
         sent: delayed_from(forwarded),
-        ..Said::read(message, room)?
+        ..RoomMessage::read(message, room)?
     })
 }
 
 /// Whether a history has rolled past the bookmark, so that messages may lie in between.
-pub(super) fn starts_too_late(history: &[Said], bookmark: &Bookmark) -> bool {
+pub(super) fn starts_too_late(history: &[RoomMessage], bookmark: &Bookmark) -> bool {
     bookmark.seen.back().is_some_and(|last_seen| history.iter().all(|said| said.seen() != *last_seen))
         && history.first().is_some_and(|oldest| after_bookmark(oldest, bookmark) > -STAMP_ERROR)
 }
 
 /// The part of a history, or of a page that was found by time, that comes after the bookmark.
-pub(super) fn unseen(mut history: Vec<Said>, bookmark: &Bookmark) -> Vec<Said> {
+pub(super) fn unseen(mut history: Vec<RoomMessage>, bookmark: &Bookmark) -> Vec<RoomMessage> {
     let Some(last_seen) = bookmark.seen.back() else { return history };
     // The same person may have said the same thing twice.
     let copies = history.iter().enumerate().filter(|(_, said)| said.seen() == *last_seen);
@@ -96,6 +96,6 @@ pub(super) fn unseen(mut history: Vec<Said>, bookmark: &Bookmark) -> Vec<Said> {
     }
 }
 
-fn after_bookmark(said: &Said, bookmark: &Bookmark) -> SignedDuration {
+fn after_bookmark(said: &RoomMessage, bookmark: &Bookmark) -> SignedDuration {
     said.sent.map_or(SignedDuration::ZERO, |sent| sent.duration_since(bookmark.time))
 }

@@ -1,8 +1,8 @@
 //! Being in one room (XEP-0045): joining, catching up, speaking, and noticing when we are out.
 
 mod catch_up;
+mod message;
 mod occupants;
-mod said;
 #[cfg(test)]
 mod tests;
 
@@ -17,8 +17,8 @@ use windrose_core::monitoring::LegHealth;
 use windrose_core::runtime::Secret;
 
 use self::catch_up::Page;
+use self::message::RoomMessage;
 use self::occupants::{Occupants, rooms_word};
-use self::said::Said;
 use super::bookmark::Bookmark;
 use super::exchange::{Exchange, Machine, Presence};
 use super::remote::Source;
@@ -49,7 +49,7 @@ enum State {
     Outside,
     Knocking,
     /// We are in, and are being told the history.
-    Entering(Vec<Said>),
+    Entering(Vec<RoomMessage>),
     CatchingUp(CatchingUp),
     Inside,
 }
@@ -62,10 +62,10 @@ struct CatchingUp {
     overlaps: bool,
     reach: Reach,
     /// Of this page.
-    archived: Vec<Said>,
+    archived: Vec<RoomMessage>,
     /// It has what was said while the room kept no archive.
-    history: Vec<Said>,
-    live: Vec<Said>,
+    history: Vec<RoomMessage>,
+    live: Vec<RoomMessage>,
 }
 
 /// Whether the archive still has what we saw last. ejabberd does not say so when it is asked for what came after.
@@ -212,13 +212,14 @@ impl Room {
                 exchange.bookmark.was_anonymous = self.occupants.is_anonymous();
             }
         }
-        let said = Said::read(message, &self.jid);
+        let said = RoomMessage::read(message, &self.jid);
         let delay = message.get_child("delay", ns::DELAY);
         if let State::Entering(history) = &mut self.state {
             match said {
                 Some(said) if delay.is_some() => {
                     let room_left = MAX_HELD - history.len();
-                    return history.extend([Said { sent: delayed_from(message), ..said }].into_iter().take(room_left));
+                    return history
+                        .extend([RoomMessage { sent: delayed_from(message), ..said }].into_iter().take(room_left));
                 }
                 None if !message.has_child("subject", ns::JABBER_CLIENT) => return,
                 _ => self.start_catching_up(exchange),
@@ -227,7 +228,7 @@ impl Room {
         // A room that answers one join twice tells its history again. Other delays are the server's.
         let is_history = delay.is_some_and(|delay| delay.attr("from") == Some(self.jid.as_str()));
         let Some(said) = said.filter(|_| !is_history) else { return };
-        let said = Said {
+        let said = RoomMessage {
             real_jid: self.occupants.holder_of(&said.occupant),
             is_anonymous: self.occupants.is_anonymous(),
             ..said
@@ -301,7 +302,7 @@ impl Room {
     fn handle_archived(&mut self, result: &Element) {
         let State::CatchingUp(CatchingUp { archived, live, .. }) = &mut self.state else { return };
         // The live copy is the better one: an archive may hide who spoke.
-        let is_needed = |said: &Said| archived.len() < MAX_HELD && !live.iter().any(|live| live.is_same(said));
+        let is_needed = |said: &RoomMessage| archived.len() < MAX_HELD && !live.iter().any(|live| live.is_same(said));
         let said = catch_up::archived(result, &self.jid, &self.occupants).filter(is_needed);
         archived.extend(said);
     }
@@ -309,7 +310,7 @@ impl Room {
     fn finish_catching_up(&mut self, CatchingUp { history, live, .. }: CatchingUp, exchange: &mut Exchange) {
         exchange.found_gap |= !exchange.skips_backlog() && catch_up::starts_too_late(&history, &exchange.bookmark);
         let Bookmark { was_anonymous, acquaintances, .. } = &exchange.bookmark;
-        let with_author = |said: Said| Said {
+        let with_author = |said: RoomMessage| RoomMessage {
             real_jid: self.occupants.historic_author(&said, !was_anonymous, acquaintances),
             ..said
         };
@@ -323,19 +324,19 @@ impl Room {
         exchange.settle(LegHealth::Up);
     }
 
-    fn take_missed(&self, missed: Vec<Said>, exchange: &mut Exchange) {
+    fn take_missed(&self, missed: Vec<RoomMessage>, exchange: &mut Exchange) {
         for said in missed {
             if exchange.skips_backlog() {
                 pass(&said, exchange);
             } else {
                 // An archive does not say what the room promised then, so either end of our absence counts.
                 let is_anonymous = exchange.bookmark.was_anonymous || self.occupants.is_anonymous();
-                self.take(Said { is_anonymous, ..said }, exchange);
+                self.take(RoomMessage { is_anonymous, ..said }, exchange);
             }
         }
     }
 
-    fn take(&self, said: Said, exchange: &mut Exchange) {
+    fn take(&self, said: RoomMessage, exchange: &mut Exchange) {
         pass(&said, exchange);
         match self.our_id_of(&said, exchange) {
             Some(id) if said.occupant == self.occupant => exchange.confirm(id),
@@ -351,7 +352,7 @@ impl Room {
     }
 
     /// A room that is a gateway to another network may keep none of a message's ids, and may split its lines.
-    fn our_id_of<'a>(&'a self, said: &'a Said, exchange: &Exchange) -> Option<&'a str> {
+    fn our_id_of<'a>(&'a self, said: &'a RoomMessage, exchange: &Exchange) -> Option<&'a str> {
         let is_ours = |id: &&str| id.starts_with(&self.id_prefix);
         let by_origin = said.origin_id.as_deref().filter(|_| said.occupant == self.occupant).filter(is_ours);
         let by_id = said.id.as_deref().filter(is_ours).or(by_origin);
@@ -359,8 +360,8 @@ impl Room {
             return by_id;
         }
         let alike = || self.lines.iter().filter(|(_, line)| line.contains(&said.body)).map(|(id, _)| id.as_str());
-        let is_sent = |id: &&str| exchange.ledger.stanzas().any(|(_, sent)| sent == *id);
-        alike().find(is_sent).or_else(|| alike().find(|id| !exchange.ledger.holds(id)))
+        let is_sent = |id: &&str| exchange.unconfirmed.stanzas().any(|(_, sent)| sent == *id);
+        alike().find(is_sent).or_else(|| alike().find(|id| !exchange.unconfirmed.holds(id)))
     }
 }
 
@@ -374,7 +375,7 @@ fn is_unwelcome(affiliation: Option<&str>, presence: Presence) -> bool {
 }
 
 /// Moves the bookmark past a message.
-fn pass(said: &Said, exchange: &mut Exchange) {
+fn pass(said: &RoomMessage, exchange: &mut Exchange) {
     let bookmark = &mut exchange.bookmark;
     bookmark.time = said.sent.unwrap_or(exchange.now.time);
     bookmark.archive_id.clone_from(&said.archive_id);

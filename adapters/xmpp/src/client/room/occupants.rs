@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
 
-use super::said::Said;
+use super::message::RoomMessage;
 use crate::peer::Peer;
 use crate::stanza::{has_feature, has_type, sole};
 use crate::xml::{Element, descendants};
@@ -94,7 +94,7 @@ impl Occupants {
     /// Who wrote a message of the history. `was_open` tells that the room was non-anonymous when we left, too.
     pub(super) fn historic_author(
         &self,
-        said: &Said,
+        said: &RoomMessage,
         was_open: bool,
         known: &VecDeque<(String, String)>,
     ) -> Option<BareJid> {

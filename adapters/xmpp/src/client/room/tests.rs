@@ -4,7 +4,7 @@ use windrose_core::policy::Proof;
 use windrose_core::testing::{event, gateway_id};
 
 use super::*;
-use crate::client::bench::Bench;
+use crate::client::harness::Harness;
 
 const ROOM: &str = "help@rooms.example.org";
 const ALL_READ: &str = "<fin xmlns='urn:xmpp:mam:2' complete='true'/>";
@@ -35,29 +35,29 @@ fn reflected(mut sent: Element) -> String {
     String::from(&sent)
 }
 
-fn knocking(bookmark: Option<Bookmark>) -> Bench {
-    Bench::start(Room::new(Peer::parse(&format!("{ROOM}/gateway")).unwrap(), None, gateway_id()), bookmark)
+fn knocking(bookmark: Option<Bookmark>) -> Harness {
+    Harness::start(Room::new(Peer::parse(&format!("{ROOM}/gateway")).unwrap(), None, gateway_id()), bookmark)
 }
 
 /// Has joined, and has asked the archive.
-fn entered(bookmark: Option<Bookmark>, history: &[String]) -> Bench {
-    let mut bench = knocking(bookmark);
-    enter(&mut bench, history);
-    bench
+fn entered(bookmark: Option<Bookmark>, history: &[String]) -> Harness {
+    let mut harness = knocking(bookmark);
+    enter(&mut harness, history);
+    harness
 }
 
-fn enter(bench: &mut Bench, history: &[String]) {
-    bench.receive(&presence("gateway", "<status code='110'/>"));
-    history.iter().for_each(|message| bench.receive(message));
-    bench.receive(&format!("<message type='groupchat' from='{ROOM}'><subject/></message>"));
-    bench.answer("<query><feature var='urn:xmpp:mam:2'/><feature var='muc_nonanonymous'/></query>");
+fn enter(harness: &mut Harness, history: &[String]) {
+    harness.receive(&presence("gateway", "<status code='110'/>"));
+    history.iter().for_each(|message| harness.receive(message));
+    harness.receive(&format!("<message type='groupchat' from='{ROOM}'><subject/></message>"));
+    harness.answer("<query><feature var='urn:xmpp:mam:2'/><feature var='muc_nonanonymous'/></query>");
 }
 
-fn inside() -> Bench {
-    let mut bench = entered(None, &[]);
-    bench.answer(ALL_READ);
-    assert_eq!(bench.health(), &LegHealth::Up);
-    bench
+fn inside() -> Harness {
+    let mut harness = entered(None, &[]);
+    harness.answer(ALL_READ);
+    assert_eq!(harness.health(), &LegHealth::Up);
+    harness
 }
 
 #[test]
@@ -128,25 +128,25 @@ fn an_archive_that_lost_our_place_is_read_by_time() {
 
 #[test]
 fn only_what_an_occupant_says_to_everyone_is_taken() {
-    let mut bench = entered(inside().bookmark(), &[]);
-    bench.receive(&archived("x", &message("forged", "")).replacen(ROOM, &format!("{ROOM}/mallory"), 1));
-    bench.answer(ALL_READ);
-    bench.receive(&message("private", "").replace("groupchat", "chat"));
-    bench.receive(&message("announcement", "").replace("/bob", ""));
-    bench.receive(&historic("told again", "11:00:00"));
-    bench.receive(&historic("held by the server", "11:00:00").replace(&format!("'{ROOM}'"), "'example.org'"));
-    assert_eq!(bench.texts(), ["held by the server"]);
+    let mut harness = entered(inside().bookmark(), &[]);
+    harness.receive(&archived("x", &message("forged", "")).replacen(ROOM, &format!("{ROOM}/mallory"), 1));
+    harness.answer(ALL_READ);
+    harness.receive(&message("private", "").replace("groupchat", "chat"));
+    harness.receive(&message("announcement", "").replace("/bob", ""));
+    harness.receive(&historic("told again", "11:00:00"));
+    harness.receive(&historic("held by the server", "11:00:00").replace(&format!("'{ROOM}'"), "'example.org'"));
+    assert_eq!(harness.texts(), ["held by the server"]);
 }
 
 #[test]
 fn an_author_is_vouched_for_only_while_the_room_shows_their_jid() {
-    let mut bench = inside();
+    let mut harness = inside();
     let claim = format!("<x xmlns='{}'><item jid='alice@example.org'/></x>", ns::MUC_USER);
     for shown in ["<item jid='bob@example.org/phone'/>", "<item/>"] {
-        bench.receive(&presence("bob", shown));
-        bench.receive(&message("hi", &claim));
+        harness.receive(&presence("bob", shown));
+        harness.receive(&message("hi", &claim));
     }
-    let authors = bench.messages().filter_map(|inbound| inbound.author.clone());
+    let authors = harness.messages().filter_map(|inbound| inbound.author.clone());
     let authors: Vec<_> = authors.map(|author| (author.address.to_string(), author.proof)).collect();
     let vouched = ("xmpp:bob@example.org".to_owned(), Proof::VouchedBy("rooms.example.org".into()));
     assert_eq!(authors, [vouched, (format!("xmpp:{ROOM}/bob"), Proof::None)]);
@@ -154,12 +154,12 @@ fn an_author_is_vouched_for_only_while_the_room_shows_their_jid() {
 
 #[test]
 fn our_message_is_done_when_it_comes_back_and_is_not_taken_in() {
-    let mut bench = inside();
-    let mut report = bench.hand_over(&event("help", "hello"));
+    let mut harness = inside();
+    let mut report = harness.hand_over(&event("help", "hello"));
     assert_eq!(report.try_recv(), Err(TryRecvError::Empty));
-    let echo = reflected(bench.sent().remove(0));
-    bench.receive(&echo);
-    assert_eq!((report.try_recv(), bench.texts()), (Ok(Outcome::Done), vec![]));
+    let echo = reflected(harness.sent().remove(0));
+    harness.receive(&echo);
+    assert_eq!((report.try_recv(), harness.texts()), (Ok(Outcome::Done), vec![]));
 }
 
 #[test]
@@ -174,50 +174,50 @@ fn a_message_that_arrived_just_before_a_crash_is_not_said_again() {
 
 #[test]
 fn not_acceptable_means_join_again_and_then_give_the_message_up() {
-    let (mut bench, event) = (inside(), event("help", "hello"));
-    let mut report = bench.hand_over(&event);
-    bench.refuse("modify", "not-acceptable");
+    let (mut harness, event) = (inside(), event("help", "hello"));
+    let mut report = harness.hand_over(&event);
+    harness.refuse("modify", "not-acceptable");
     assert_eq!(report.try_recv(), Err(TryRecvError::Closed));
-    bench.wait(1);
-    enter(&mut bench, &[]);
-    bench.answer(ALL_READ);
-    let mut report = bench.hand_over(&event);
-    bench.refuse("modify", "not-acceptable");
+    harness.wait(1);
+    enter(&mut harness, &[]);
+    harness.answer(ALL_READ);
+    let mut report = harness.hand_over(&event);
+    harness.refuse("modify", "not-acceptable");
     assert!(matches!(report.try_recv(), Ok(Outcome::Undeliverable(_))));
 }
 
 #[test]
 fn without_a_voice_everything_is_held() {
-    let mut bench = inside();
-    let mut report = bench.hand_over(&event("help", "hello"));
-    bench.refuse("auth", "forbidden");
+    let mut harness = inside();
+    let mut report = harness.hand_over(&event("help", "hello"));
+    harness.refuse("auth", "forbidden");
     assert!(matches!(report.try_recv(), Ok(Outcome::Broken(_))));
 }
 
 #[test]
 fn a_ping_to_ourselves_shows_whether_we_are_still_in() {
     for (condition, is_in) in [("service-unavailable", true), ("not-acceptable", false), ("item-not-found", false)] {
-        let mut bench = inside();
-        bench.wait(60);
-        assert!(bench.refuse("cancel", condition).contains("ping"));
-        bench.wait(1);
-        assert_eq!(bench.sent().iter().all(|sent| sent.name() != "presence"), is_in, "{condition}");
+        let mut harness = inside();
+        harness.wait(60);
+        assert!(harness.refuse("cancel", condition).contains("ping"));
+        harness.wait(1);
+        assert_eq!(harness.sent().iter().all(|sent| sent.name() != "presence"), is_in, "{condition}");
     }
 }
 
 #[test]
 fn a_taken_nick_is_lengthened() {
-    let mut bench = knocking(None);
-    bench.refuse("cancel", "conflict");
-    assert_eq!(bench.sent()[0].attr("to"), Some(&*format!("{ROOM}/gateway_")));
+    let mut harness = knocking(None);
+    harness.refuse("cancel", "conflict");
+    assert_eq!(harness.sent()[0].attr("to"), Some(&*format!("{ROOM}/gateway_")));
 }
 
 #[test]
 fn a_line_that_comes_back_with_no_id_of_ours_is_known_by_its_words() {
-    let mut bench = inside();
-    let mut report = bench.hand_over(&event("help", "one\ntwo"));
+    let mut harness = inside();
+    let mut report = harness.hand_over(&event("help", "one\ntwo"));
     for text in ["alice: one", "two"] {
-        bench.receive(&message(text, "").replace("/bob", "/gateway"));
+        harness.receive(&message(text, "").replace("/bob", "/gateway"));
     }
-    assert_eq!((report.try_recv(), bench.texts()), (Ok(Outcome::Done), vec![]));
+    assert_eq!((report.try_recv(), harness.texts()), (Ok(Outcome::Done), vec![]));
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use windrose_core::control::subscriptions::Wish;
+use windrose_core::control::subscriptions::SubscribeRequest;
 use windrose_core::model::{Audience, Channel, Depth};
 use windrose_core::policy::Availability;
 
@@ -30,7 +30,7 @@ pub(super) const STATES: [(&str, Availability); 6] = [
 pub(super) enum Command {
     Help,
     List(Channel),
-    Subscribe(Box<Wish>),
+    Subscribe(Box<SubscribeRequest>),
     /// A channel, an id, or `all`.
     Unsubscribe(String),
     Unread,
@@ -41,20 +41,20 @@ pub(super) enum Command {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Puzzle {
+pub(super) enum CommandError {
     Unknown,
     Misused(String),
 }
 
 impl Command {
-    pub(super) fn parse(typed: &str) -> Result<Self, Puzzle> {
+    pub(super) fn parse(typed: &str) -> Result<Self, CommandError> {
         let (verb, rest) = first_word(typed);
-        let misused = |usage: &str| Err(Puzzle::Misused(format!("Say: {usage}")));
+        let misused = |usage: &str| Err(CommandError::Misused(format!("Say: {usage}")));
         match (verb.trim_start_matches(['/', '!']).to_lowercase().as_str(), first_word(rest)) {
             ("help" | "?", _) => Ok(Self::Help),
             ("list", _) => channel(&words(rest)?.join(" ")).map(Self::List),
             ("subscribe", ("", _)) => misused("subscribe CHANNEL"),
-            ("subscribe", _) => wish(&words(rest)?).map(Box::new).map(Self::Subscribe),
+            ("subscribe", _) => subscribe_request(&words(rest)?).map(Box::new).map(Self::Subscribe),
             ("unsubscribe", ("", _)) => misused("unsubscribe CHANNEL"),
             ("unsubscribe", _) => Ok(Self::Unsubscribe(words(rest)?.join(" "))),
             ("unread", _) => Ok(Self::Unread),
@@ -63,16 +63,16 @@ impl Command {
             ("approve" | "deny", ("", _)) => Ok(Self::Applications),
             ("approve", _) => Ok(Self::Approve(rest.into())),
             ("deny", (which, reason)) => Ok(Self::Deny(which.into(), (!reason.is_empty()).then(|| reason.into()))),
-            _ => Err(Puzzle::Unknown),
+            _ => Err(CommandError::Unknown),
         }
     }
 }
 
 /// People copy a channel's name from its room too.
-pub(super) fn channel(typed: &str) -> Result<Channel, Puzzle> {
+pub(super) fn channel(typed: &str) -> Result<Channel, CommandError> {
     match typed.strip_prefix('#').unwrap_or(typed) {
         "" => Ok(Channel::root()),
-        name => name.parse().map_err(|error| Puzzle::Misused(format!("That is no channel: {error}"))),
+        name => name.parse().map_err(|error| CommandError::Misused(format!("That is no channel: {error}"))),
     }
 }
 
@@ -82,41 +82,41 @@ fn first_word(text: &str) -> (&str, &str) {
 }
 
 /// As a shell cuts them, but a `#` starts no comment, and a phone's curled quotes count.
-fn words(text: &str) -> Result<Vec<String>, Puzzle> {
+fn words(text: &str) -> Result<Vec<String>, CommandError> {
     /// XML cannot carry it, so nobody has typed it.
     const HASH: &str = "\u{1}";
     let plain = text.replace(['“', '”', '„'], "\"").replace('#', HASH);
     let words = shlex::split(&plain).map(|words| words.iter().map(|word| word.replace(HASH, "#")).collect());
-    words.ok_or_else(|| Puzzle::Misused("A quote is left open. Write as in: text=\"it's down\"".into()))
+    words.ok_or_else(|| CommandError::Misused("A quote is left open. Write as in: text=\"it's down\"".into()))
 }
 
-fn wish(words: &[String]) -> Result<Wish, Puzzle> {
-    let mut wish = Wish::new(channel(words.first().map_or("", String::as_str))?, None);
+fn subscribe_request(words: &[String]) -> Result<SubscribeRequest, CommandError> {
+    let mut subscribe_request = SubscribeRequest::new(channel(words.first().map_or("", String::as_str))?, None);
     for word in words.iter().skip(1) {
         let (key, value) =
             word.split_once(['=', ':']).map_or((&**word, None), |(key, value)| (key, Some(value.to_owned())));
         match (key.trim_start_matches('-').to_lowercase().as_str(), value.filter(|value| !value.is_empty())) {
-            ("exact", None) => wish.depth = Depth::Exact,
-            ("personal", None) => wish.audience = Audience::Personal,
-            ("tag" | "tags", Some(tag)) => wish.filter.tags.push(tag),
-            ("subject", part @ Some(_)) => wish.filter.subject = part,
-            ("text", part @ Some(_)) => wish.filter.text = part,
-            ("sender", name @ Some(_)) => wish.filter.sender = name,
+            ("exact", None) => subscribe_request.depth = Depth::Exact,
+            ("personal", None) => subscribe_request.audience = Audience::Personal,
+            ("tag" | "tags", Some(tag)) => subscribe_request.filter.tags.push(tag),
+            ("subject", part @ Some(_)) => subscribe_request.filter.subject = part,
+            ("text", part @ Some(_)) => subscribe_request.filter.text = part,
+            ("sender", name @ Some(_)) => subscribe_request.filter.sender = name,
             _ => {
                 let known = "exact, personal, tag=WORD, subject=WORD, text=\"SOME WORDS\" or sender=NAME";
-                return Err(Puzzle::Misused(format!("I do not know {word:?}. After the channel, say {known}")));
+                return Err(CommandError::Misused(format!("I do not know {word:?}. After the channel, say {known}")));
             }
         }
     }
-    Ok(wish)
+    Ok(subscribe_request)
 }
 
-fn states(typed: &str) -> Result<BTreeSet<Availability>, Puzzle> {
+fn states(typed: &str) -> Result<BTreeSet<Availability>, CommandError> {
     let state = |word: &str| {
         let known = || STATES.map(|(name, _)| name).join(" ");
         let found = STATES.iter().find(|(name, _)| *name == word).map(|(_, state)| *state);
         found.ok_or_else(|| {
-            Puzzle::Misused(format!("I do not know {word:?}. Choose from: {}; or say always, or never", known()))
+            CommandError::Misused(format!("I do not know {word:?}. Choose from: {}; or say always, or never", known()))
         })
     };
     match typed {
@@ -133,9 +133,15 @@ mod tests {
     #[test]
     fn a_command_is_read_as_a_phone_types_it() {
         let typed = " Subscribe\u{a0}#Help/printers  TAG=urgent text=“it's #1” exact \r\n";
-        let Ok(Command::Subscribe(wish)) = Command::parse(typed) else { panic!("it was not understood") };
-        assert_eq!((wish.channel.to_string(), wish.depth), ("Help/printers".into(), Depth::Exact));
-        assert_eq!((wish.filter.tags, wish.filter.text), (vec!["urgent".into()], Some("it's #1".into())));
+        let Ok(Command::Subscribe(subscribe_request)) = Command::parse(typed) else { panic!("it was not understood") };
+        assert_eq!(
+            (subscribe_request.channel.to_string(), subscribe_request.depth),
+            ("Help/printers".into(), Depth::Exact)
+        );
+        assert_eq!(
+            (subscribe_request.filter.tags, subscribe_request.filter.text),
+            (vec!["urgent".into()], Some("it's #1".into()))
+        );
     }
 
     #[test]
@@ -143,8 +149,8 @@ mod tests {
         for typed in
             ["subscribe help tga=x", "subscribe help text=", "subscribe help text=\"x", "subscribe help printers"]
         {
-            assert!(matches!(Command::parse(typed), Err(Puzzle::Misused(_))), "{typed}");
+            assert!(matches!(Command::parse(typed), Err(CommandError::Misused(_))), "{typed}");
         }
-        assert_eq!(Command::parse("hello").unwrap_err(), Puzzle::Unknown);
+        assert_eq!(Command::parse("hello").unwrap_err(), CommandError::Unknown);
     }
 }

@@ -6,8 +6,8 @@ use windrose_core::policy::Role;
 
 use super::{Request, nodes};
 use crate::component::address::Peer;
+use crate::component::context::{Answer, StanzaContext};
 use crate::component::fault::{Fault, Kind};
-use crate::component::visit::{Answer, Visit};
 use crate::xml::{Build, Element};
 
 const NAMES: [(&str, Option<Role>); 5] = [
@@ -18,48 +18,49 @@ const NAMES: [(&str, Option<Role>); 5] = [
     ("none", None),
 ];
 
-pub(super) fn list_own(visit: &Visit, request: Request<'_>) -> Answer {
+pub(super) fn list_own(context: &StanzaContext, request: Request<'_>) -> Answer {
     let only = request.node().map(Channel::from_foreign).transpose()?;
     let is_wanted = |channel: &Channel| !channel.is_root() && only.as_ref().is_none_or(|only| only == channel);
-    let roles = control::policies::own_roles(&visit.desk)?.into_iter().filter(|(channel, _)| is_wanted(channel));
+    let roles = control::policies::own_roles(&context.session)?.into_iter().filter(|(channel, _)| is_wanted(channel));
     let listed = |(channel, role): (Channel, Role)| {
         (channel.to_string(), entry(request, Some(role)).with("node", channel.to_foreign()))
     };
-    request.answer_with_list(visit, roles.map(listed))
+    request.answer_with_list(context, roles.map(listed))
 }
 
-pub(super) async fn list(visit: &Visit, request: Request<'_>) -> Answer {
-    let roles = control::policies::roles(&visit.desk, &request.owned_channel(visit).await?)?;
+pub(super) async fn list(context: &StanzaContext, request: Request<'_>) -> Answer {
+    let roles = control::policies::roles(&context.session, &request.owned_channel(context).await?)?;
     let listed = |(party, role): (Party, Role)| {
-        (party.to_string(), entry(request, Some(role)).with("jid", visit.service.jid_of_party(&party)))
+        (party.to_string(), entry(request, Some(role)).with("jid", context.service.jid_of_party(&party)))
     };
-    request.answer_with_list(visit, roles.into_iter().map(listed))
+    request.answer_with_list(context, roles.into_iter().map(listed))
 }
 
-pub(super) async fn change(visit: &Visit, request: Request<'_>) -> Answer {
-    let (channel, mut failed) = (request.owned_channel(visit).await?, Vec::new());
-    let party_in = |wanted: &Element| visit.service.party_at(&Peer::parse(wanted.attr("jid")?)?);
+pub(super) async fn change(context: &StanzaContext, request: Request<'_>) -> Answer {
+    let (channel, mut failed) = (request.owned_channel(context).await?, Vec::new());
+    let party_in = |wanted: &Element| context.service.party_at(&Peer::parse(wanted.attr("jid")?)?);
     let mut changes: Vec<_> = request.changes()?.into_iter().map(|wanted| (party_in(wanted), wanted)).collect();
     // So that an owner can hand a node over in one request.
-    changes.sort_by_key(|(party, _)| *party == visit.desk.caller().party());
+    changes.sort_by_key(|(party, _)| *party == context.session.caller().party());
     for (party, wanted) in changes {
         let Some(name) = wanted.attr("affiliation") else { continue };
-        if let Err(fault) = set(visit, &channel, party.clone(), name).await {
-            let role = party.and_then(|party| control::policies::roles(&visit.desk, &channel).ok()?.remove(&party));
+        if let Err(fault) = set(context, &channel, party.clone(), name).await {
+            let role =
+                party.and_then(|party| control::policies::roles(&context.session, &channel).ok()?.remove(&party));
             failed.push((entry(request, role).with_any("jid", wanted.attr("jid")), fault));
         }
     }
     request.answer_to_changes(failed)
 }
 
-async fn set(visit: &Visit, channel: &Channel, party: Option<Party>, name: &str) -> Result<(), Fault> {
+async fn set(context: &StanzaContext, channel: &Channel, party: Option<Party>, name: &str) -> Result<(), Fault> {
     let party = party.ok_or_else(|| Kind::MALFORMED_JID.because("that is not a JID"))?;
     let role = match NAMES.iter().find(|(known, _)| *known == name) {
         Some((_, role)) => *role,
         None if name == "publish-only" => return Err(Fault::unsupported("publish-only-affiliation")),
         None => return Err(Kind::NOT_ACCEPTABLE.because("choose owner, publisher, member, outcast or none")),
     };
-    control::policies::set_role(&visit.desk, channel.clone(), party, role).await.map_err(nodes::unchangeable)
+    control::policies::set_role(&context.session, channel.clone(), party, role).await.map_err(nodes::unchangeable)
 }
 
 fn entry(request: Request<'_>, role: Option<Role>) -> Element {

@@ -2,16 +2,16 @@
 
 use tokio_xmpp::parsers::ns;
 use windrose_core::control;
-use windrose_core::model::{Channel, Event, EventId, Precondition, SubscriptionId, Tidings};
-use windrose_core::policy::{Action, Role, Standing};
+use windrose_core::model::{Channel, Event, EventId, NoticeKind, Precondition, SubscriptionId};
+use windrose_core::policy::{Action, Role, SubscriptionState};
 
 use super::subscribers;
 use crate::component::address::{Outlet, Peer};
 use crate::component::bot;
+use crate::component::context::{Answer, StanzaContext};
 use crate::component::fault::{Fault, Kind};
 use crate::component::form::{Filled, field, form, option, read_switch};
 use crate::component::service::Service;
-use crate::component::visit::{Answer, Visit};
 use crate::component::wire::{body, stanza};
 use crate::xml::{Build, Element, element};
 
@@ -25,7 +25,9 @@ const SUBSCRIBER: &str = "pubsub#subscriber_jid";
 const ALLOW: &str = "pubsub#allow";
 
 pub(in crate::component) fn approval_request_for(service: &Service, owner: &Peer, notice: &Event) -> Option<Element> {
-    let Tidings::Application { subscription, channel, applicant, endpoint } = notice.tidings()? else { return None };
+    let NoticeKind::Application { subscription, channel, applicant, endpoint } = notice.notice_kind()? else {
+        return None;
+    };
     let jid = service.jid_of(endpoint.as_ref().and_then(Outlet::of), applicant.as_ref());
     Some(request(service, owner, *subscription, channel, &jid).with("id", notice.id.to_string()))
 }
@@ -48,7 +50,7 @@ pub(in crate::component) fn approval_in(message: &Element) -> Option<Filled> {
     Filled::within(message).filter(|filled| is_answer && filled.get("FORM_TYPE") == Some(FORM_TYPE))
 }
 
-pub(in crate::component) async fn handle_approval(visit: &Visit, filled: &Filled) -> Result<(), Fault> {
+pub(in crate::component) async fn handle_approval(context: &StanzaContext, filled: &Filled) -> Result<(), Fault> {
     if filled.is_cancelled {
         return Ok(());
     }
@@ -62,24 +64,24 @@ pub(in crate::component) async fn handle_approval(visit: &Visit, filled: &Filled
     ) {
         (Some(id), ..) => id,
         (None, Some(node), Some(peer)) => {
-            let held = subscribers::held_by(visit, &Channel::from_foreign(node)?, &peer)?;
-            let pending = held.iter().find(|held| held.state == Standing::Pending);
+            let held = subscribers::held_by(context, &Channel::from_foreign(node)?, &peer)?;
+            let pending = held.iter().find(|held| held.state == SubscriptionState::Pending);
             pending.ok_or_else(|| Kind::NOT_FOUND.because("that JID awaits no approval there"))?.id
         }
         _ => return Err(incomplete()),
     };
-    let desk = visit.desk.clone();
+    let session = context.session.clone();
     let expected = Precondition::Undecided;
     if allows {
-        control::approvals::approve(&desk, id, expected).await
+        control::approvals::approve(&session, id, expected).await
     } else {
-        control::approvals::deny(&desk, id, None, expected).await
+        control::approvals::deny(&session, id, None, expected).await
     }?;
     Ok(())
 }
 
 /// An ad-hoc command (XEP-0050) that sends the forms again. It keeps no session.
-pub(in crate::component) async fn run_command(visit: &mut Visit, command: &Element) -> Answer {
+pub(in crate::component) async fn run_command(context: &mut StanzaContext, command: &Element) -> Answer {
     if command.attr("node") != Some(GET_PENDING) {
         return Err(Kind::NOT_FOUND.because("there is no such command"));
     }
@@ -87,22 +89,27 @@ pub(in crate::component) async fn run_command(visit: &mut Visit, command: &Eleme
     let answer = |status: &str| {
         element("command", COMMANDS).with("node", GET_PENDING).with("sessionid", &session).with("status", status)
     };
-    let (pending, filled) = (bot::applications(visit)?, Filled::within(command));
+    let (pending, filled) = (bot::applications(context)?, Filled::within(command));
     let forbidden = || Kind::FORBIDDEN.typed("cancel").because("this is for owners of nodes");
     match filled.as_ref().and_then(|filled| filled.get(NODE)) {
         _ if command.attr("action") == Some("cancel") => Ok(Some(answer("canceled"))),
         Some(node) => {
-            let channel = control::listing::get(&visit.desk, Channel::from_foreign(node)?).await?.channel;
-            visit.desk.may(Action::Own, &channel).then_some(()).ok_or_else(forbidden)?;
+            let channel = control::listing::get(&context.session, Channel::from_foreign(node)?).await?.channel;
+            context.session.may(Action::Own, &channel).then_some(()).ok_or_else(forbidden)?;
             for held in pending.iter().filter(|held| held.scope.channel == channel) {
-                let form =
-                    request(&visit.service, &visit.from, held.id, &channel, &visit.service.jid_of_subscriber(held));
-                visit.send([form.with("id", EventId::generate().to_string())]);
+                let form = request(
+                    &context.service,
+                    &context.from,
+                    held.id,
+                    &channel,
+                    &context.service.jid_of_subscriber(held),
+                );
+                context.send([form.with("id", EventId::generate().to_string())]);
             }
             Ok(Some(answer("completed")))
         }
         None if pending.is_empty()
-            && !control::policies::own_roles(&visit.desk)?.values().any(|role| *role == Role::Owner) =>
+            && !control::policies::own_roles(&context.session)?.values().any(|role| *role == Role::Owner) =>
         {
             Err(forbidden())
         }

@@ -6,14 +6,14 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::policy::{ItemRules, Policy, Publishers, Readers, SendLast};
 
 use crate::component::fault::{Fault, Kind};
-use crate::component::form::{Control, Field, Filled, field, form, put, put_text, read_switch, switch};
+use crate::component::form::{Field, FieldKind, Filled, field, form, put, put_text, read_switch, switch};
 use crate::component::service::Service;
 use crate::xml::{Build, Element};
 
 const READERS: [(&str, Readers); 3] =
-    [("open", Readers::Open), ("whitelist", Readers::Listed), ("authorize", Readers::Approved)];
+    [("open", Readers::Open), ("whitelist", Readers::ListPage), ("authorize", Readers::Approved)];
 const PUBLISHERS: [(&str, Publishers); 3] =
-    [("publishers", Publishers::Listed), ("subscribers", Publishers::Subscribers), ("open", Publishers::Open)];
+    [("publishers", Publishers::ListPage), ("subscribers", Publishers::Subscribers), ("open", Publishers::Open)];
 const SEND_LAST: [(&str, SendLast); 3] =
     [("never", SendLast::Never), ("on_sub", SendLast::OnSubscribing), ("on_sub_and_presence", SendLast::OnArrival)];
 const LIVE_ONLY: [(&str, bool); 2] = [("normal", false), ("headline", true)];
@@ -25,7 +25,7 @@ macro_rules! switch {
         Field {
             var: $var,
             label: $label,
-            control: Control::Switch,
+            control: FieldKind::Switch,
             get: |policy| switch(policy.items.$rule),
             set: |policy, given| put(&mut policy.items.$rule, read_switch(given)),
         }
@@ -37,7 +37,7 @@ macro_rules! choice {
         Field {
             var: $var,
             label: $label,
-            control: Control::Choice(|| $choices.map(|(name, _)| name).into()),
+            control: FieldKind::Choice(|| $choices.map(|(name, _)| name).into()),
             get: |policy| $choices.iter().filter(|(_, it)| *it == policy.$($part).+).map(|(name, _)| *name).collect(),
             set: |policy, given| put(&mut policy.$($part).+, $choices.iter().find(|(name, _)| *name == given).map(|it| it.1)),
         }
@@ -49,7 +49,7 @@ macro_rules! text {
         Field {
             var: $var,
             label: $label,
-            control: Control::Line,
+            control: FieldKind::Line,
             get: |policy| policy.$($part).+.clone().unwrap_or_default(),
             set: |policy, given| put_text(&mut policy.$($part).+, given),
         }
@@ -66,7 +66,7 @@ pub(super) const FIELDS: &[Field<Policy>] = &[
     Field {
         var: "pubsub#max_items",
         label: "How many items to keep, or max",
-        control: Control::Line,
+        control: FieldKind::Line,
         get: |policy| number_or_max(policy.items.max),
         set: |policy, given| {
             put(&mut policy.items.max, read_number::<usize>(given).map(|it| it.map(|it| it.min(ItemRules::MOST))))
@@ -75,7 +75,7 @@ pub(super) const FIELDS: &[Field<Policy>] = &[
     Field {
         var: "pubsub#item_expire",
         label: "For how many seconds to keep items, or max",
-        control: Control::Line,
+        control: FieldKind::Line,
         get: |policy| number_or_max(policy.retain.map(|time| time.as_secs())),
         set: |policy, given| {
             put(&mut policy.retain, read_number::<u32>(given).map(|it| it.map(|it| Duration::from_secs(it.into()))))
@@ -96,7 +96,7 @@ pub(super) const FIELDS: &[Field<Policy>] = &[
     Field {
         var: NODE_TYPE,
         label: "Every node holds items, and may have others below it",
-        control: Control::Choice(|| vec!["leaf"]),
+        control: FieldKind::Choice(|| vec!["leaf"]),
         get: |_| "leaf".into(),
         set: |_, _| None,
     },

@@ -8,10 +8,10 @@ use windrose_core::policy::Access;
 use windrose_core::text::shorten;
 
 use super::{Request, closed, nodes};
+use crate::component::context::{Answer, StanzaContext};
 use crate::component::fault::{Fault, Kind};
 use crate::component::paging::Page;
 use crate::component::service::Service;
-use crate::component::visit::{Answer, Visit};
 use crate::trail::{asks_for_trails, with_trail};
 use crate::xml::{Build, Element, element, serialize};
 use crate::{SCHEME, atom, item};
@@ -32,7 +32,7 @@ impl Service {
 pub(super) fn bare(service: &Service, event: &Event, namespace: &str) -> Element {
     let publisher = match &event.sender {
         sender if sender.verified && sender.address.scheme() == SCHEME => Some(sender.address.clone()),
-        sender => sender.party().and_then(|party| service.port.office().address_of(&party, SCHEME)),
+        sender => sender.party().and_then(|party| service.port.control().address_of(&party, SCHEME)),
     };
     element("item", namespace).with("id", id_of(event)).with_any("publisher", publisher.as_ref().map(|it| it.name()))
 }
@@ -60,10 +60,10 @@ pub(super) fn whole(service: &Service, event: &Event, namespace: &str) -> Elemen
     bare(service, event, namespace).holding_all(payload)
 }
 
-pub(super) async fn retrieve(visit: &Visit, request: Request<'_>) -> Answer {
-    let channel = request.existing_channel(visit).await?;
-    let items = readable(visit, &channel).await?;
-    nodes::require_persistence(visit, &channel)?;
+pub(super) async fn retrieve(context: &StanzaContext, request: Request<'_>) -> Answer {
+    let channel = request.existing_channel(context).await?;
+    let items = readable(context, &channel).await?;
+    nodes::require_persistence(context, &channel)?;
     let named: Vec<&str> = request.changes()?.into_iter().filter_map(|item| item.attr("id")).collect();
     let mut positions: Vec<usize> = match named.is_empty() {
         true => (0..items.count()).collect(),
@@ -72,38 +72,39 @@ pub(super) async fn retrieve(visit: &Visit, request: Request<'_>) -> Answer {
     positions.sort_unstable();
     positions.dedup();
     let position = |id: &str| positions.binary_search(&items.position(id)?).ok();
-    let mut page = Page::new(request.whole, positions.len(), visit.service.room_inside(), position)?;
+    let mut page = Page::new(request.whole, positions.len(), context.service.room_inside(), position)?;
     if let Some(most) = request.verb.attr("max_items") {
         page.keep_to_last(
             most.trim().parse().map_err(|_| Kind::BAD_REQUEST.because("max_items takes a whole number"))?,
         );
     }
-    let listed = |event: &Event| match whole(&visit.service, event, ns::PUBSUB) {
+    let listed = |event: &Event| match whole(&context.service, event, ns::PUBSUB) {
         item if asks_for_trails(request.verb) => with_trail(item, &event.origin.trail),
         item => item,
     };
     let given = fill(&mut page, &items, &positions, listed).await?;
-    visit.desk.note_read(&channel, given);
+    context.session.note_read(&channel, given);
     request.answer_with_page(page)
 }
 
 /// For service discovery. `entry` makes one of an item's id.
 pub(in crate::component) async fn item_names(
-    visit: &Visit,
+    context: &StanzaContext,
     node: &str,
     query: &Element,
     entry: impl Fn(&str) -> Element,
 ) -> Result<Page, Fault> {
     let items =
-        readable(visit, &control::listing::get(&visit.desk, Channel::from_foreign(node)?).await?.channel).await?;
-    let mut page = Page::new(query, items.count(), visit.service.room_inside(), |id| items.position(id))?;
+        readable(context, &control::listing::get(&context.session, Channel::from_foreign(node)?).await?.channel)
+            .await?;
+    let mut page = Page::new(query, items.count(), context.service.room_inside(), |id| items.position(id))?;
     fill(&mut page, &items, &Vec::from_iter(0..items.count()), |event| entry(&id_of(event))).await.map(|_| page)
 }
 
-async fn readable(visit: &Visit, channel: &Channel) -> Result<Items, Fault> {
-    match visit.desk.access(channel, Depth::Exact) {
-        Access::Open => Ok(control::items::list(&visit.desk, channel).await?),
-        _ => Err(closed(visit, channel)),
+async fn readable(context: &StanzaContext, channel: &Channel) -> Result<Items, Fault> {
+    match context.session.access(channel, Depth::Exact) {
+        Access::Open => Ok(control::items::list(&context.session, channel).await?),
+        _ => Err(closed(context, channel)),
     }
 }
 

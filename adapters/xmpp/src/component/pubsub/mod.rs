@@ -22,9 +22,9 @@ pub(super) use self::approvals::{
 pub(super) use self::items::item_names;
 pub(super) use self::nodes::node_info;
 pub(super) use self::notifications::{Notifications, dispatch, handle_arrival};
+use super::context::{Answer, StanzaContext};
 use super::fault::{Fault, Kind};
 use super::paging::Page;
-use super::visit::{Answer, Visit};
 use crate::stanza::has_type;
 use crate::xml::{Build, Element, element};
 
@@ -84,7 +84,7 @@ pub(super) fn is_plain_publish(iq: &Element) -> bool {
     has_type(iq, "set") && iq.get_child("pubsub", ns::PUBSUB).is_some_and(is_plain)
 }
 
-pub(super) async fn answer(visit: &mut Visit, id: Option<&str>, whole: &Element, is_set: bool) -> Answer {
+pub(super) async fn answer(context: &mut StanzaContext, id: Option<&str>, whole: &Element, is_set: bool) -> Answer {
     let is_aside = |child: &Element| match child.name() {
         "options" => whole.has_child("subscribe", ns::PUBSUB),
         "configure" => whole.has_child("create", ns::PUBSUB),
@@ -94,28 +94,28 @@ pub(super) async fn answer(visit: &mut Visit, id: Option<&str>, whole: &Element,
     let request =
         Request { id, whole, verb: verb.ok_or_else(|| Kind::BAD_REQUEST.because("<pubsub/> holds no request"))? };
     match (whole.has_ns(ns::PUBSUB_OWNER), request.verb.name(), is_set) {
-        (false, "publish", true) => publishing::publish(visit, request).await,
-        (false, "retract", true) => publishing::retract(visit, request).await,
-        (false, "items", false) => items::retrieve(visit, request).await,
-        (false, "subscribe", true) => subscriptions::subscribe(visit, request).await,
-        (false, "unsubscribe", true) => subscriptions::unsubscribe(visit, request).await,
-        (false, "subscriptions", false) => subscriptions::list(visit, request).await,
+        (false, "publish", true) => publishing::publish(context, request).await,
+        (false, "retract", true) => publishing::retract(context, request).await,
+        (false, "items", false) => items::retrieve(context, request).await,
+        (false, "subscribe", true) => subscriptions::subscribe(context, request).await,
+        (false, "unsubscribe", true) => subscriptions::unsubscribe(context, request).await,
+        (false, "subscriptions", false) => subscriptions::list(context, request).await,
         // slixmpp submits the form in a get.
-        (false, "options", false) if is_submitted(request.verb) => subscriptions::set_options(visit, request).await,
-        (false, "options", false) => subscriptions::show_options(visit, request).await,
-        (false, "options", true) => subscriptions::set_options(visit, request).await,
-        (false, "default", false) => subscriptions::default_options(visit, request).await,
-        (false, "affiliations", false) => affiliations::list_own(visit, request),
-        (false, "create", true) => nodes::create(visit, request).await,
-        (true, "configure", false) => nodes::show_configuration(visit, request).await,
-        (true, "configure", true) => nodes::configure(visit, request).await,
-        (true, "default", false) => nodes::default_configuration(visit, request),
-        (true, "delete", true) => nodes::delete(visit, request).await,
-        (true, "purge", true) => nodes::purge(visit, request).await,
-        (true, "subscriptions", false) => subscribers::list(visit, request).await,
-        (true, "subscriptions", true) => subscribers::change(visit, request).await,
-        (true, "affiliations", false) => affiliations::list(visit, request).await,
-        (true, "affiliations", true) => affiliations::change(visit, request).await,
+        (false, "options", false) if is_submitted(request.verb) => subscriptions::set_options(context, request).await,
+        (false, "options", false) => subscriptions::show_options(context, request).await,
+        (false, "options", true) => subscriptions::set_options(context, request).await,
+        (false, "default", false) => subscriptions::default_options(context, request).await,
+        (false, "affiliations", false) => affiliations::list_own(context, request),
+        (false, "create", true) => nodes::create(context, request).await,
+        (true, "configure", false) => nodes::show_configuration(context, request).await,
+        (true, "configure", true) => nodes::configure(context, request).await,
+        (true, "default", false) => nodes::default_configuration(context, request),
+        (true, "delete", true) => nodes::delete(context, request).await,
+        (true, "purge", true) => nodes::purge(context, request).await,
+        (true, "subscriptions", false) => subscribers::list(context, request).await,
+        (true, "subscriptions", true) => subscribers::change(context, request).await,
+        (true, "affiliations", false) => affiliations::list(context, request).await,
+        (true, "affiliations", true) => affiliations::change(context, request).await,
         _ => Err(Kind::BAD_REQUEST.because("XEP-0060 has no such request; check its namespace, and get or set")),
     }
 }
@@ -132,18 +132,18 @@ impl Request<'_> {
     }
 
     /// Whether a name that is hidden from the caller exists is not told: the rules refuse them next.
-    async fn existing_channel(&self, visit: &Visit) -> Result<Channel, Fault> {
+    async fn existing_channel(&self, context: &StanzaContext) -> Result<Channel, Fault> {
         let channel = self.channel()?;
-        if visit.desk.access(&channel, Depth::Exact) == Access::Open {
-            control::listing::get(&visit.desk, channel.clone()).await?;
+        if context.session.access(&channel, Depth::Exact) == Access::Open {
+            control::listing::get(&context.session, channel.clone()).await?;
         }
         Ok(channel)
     }
 
-    async fn owned_channel(&self, visit: &Visit) -> Result<Channel, Fault> {
-        let channel = self.existing_channel(visit).await?;
+    async fn owned_channel(&self, context: &StanzaContext) -> Result<Channel, Fault> {
+        let channel = self.existing_channel(context).await?;
         let refusal = |_| Kind::FORBIDDEN.because("this is for an owner of the node");
-        visit.desk.insist(Action::Own, &channel).map(|()| channel).map_err(refusal)
+        context.session.require_action(Action::Own, &channel).map(|()| channel).map_err(refusal)
     }
 
     /// An element of the request's own namespace.
@@ -166,8 +166,8 @@ impl Request<'_> {
     }
 
     /// Each entry comes with an id to page by.
-    fn answer_with_list(&self, visit: &Visit, entries: impl Iterator<Item = (String, Element)>) -> Answer {
-        self.answer_with_page(Page::of(self.whole, entries.collect(), visit.service.room_inside())?)
+    fn answer_with_list(&self, context: &StanzaContext, entries: impl Iterator<Item = (String, Element)>) -> Answer {
+        self.answer_with_page(Page::of(self.whole, entries.collect(), context.service.room_inside())?)
     }
 
     /// The children of the verb that each ask for a change.
@@ -196,9 +196,9 @@ fn is_submitted(parent: &Element) -> bool {
 }
 
 /// Why somebody may not read a node.
-fn closed(visit: &Visit, channel: &Channel) -> Fault {
-    visit.desk.note_refusal(Action::Subscribe(Depth::Exact), channel);
-    match visit.desk.access(channel, Depth::Exact) {
+fn closed(context: &StanzaContext, channel: &Channel) -> Fault {
+    context.session.note_refusal(Action::Subscribe(Depth::Exact), channel);
+    match context.session.access(channel, Depth::Exact) {
         Access::Restricted => {
             Kind::NOT_ALLOWED.because("this node is for its members; ask an owner").detailed("closed-node")
         }

@@ -2,23 +2,23 @@
 
 use tokio_xmpp::parsers::ns;
 use windrose_core::control;
-use windrose_core::control::Objection;
+use windrose_core::control::ControlError;
 use windrose_core::model::{Channel, EventId, Precondition, Version};
 use windrose_core::policy::{Action, Policy, Role};
 
 use super::approvals::{COMMANDS, GET_PENDING, GET_PENDING_NAME};
 use super::{Request, configuration};
+use crate::component::context::{Answer, StanzaContext};
 use crate::component::disco::{Info, identity};
 use crate::component::fault::{Fault, Kind};
 use crate::component::form::{Filled, field, form};
-use crate::component::visit::{Answer, Visit};
 use crate::xml::Build;
 
 const METADATA: &str = "http://jabber.org/protocol/pubsub#meta-data";
 /// A client sends a hidden field back, so a form that was fetched before another owner's change cannot undo it.
 const VERSION: &str = "{urn:windrose:0}version";
 
-pub(super) async fn create(visit: &Visit, request: Request<'_>) -> Answer {
+pub(super) async fn create(context: &StanzaContext, request: Request<'_>) -> Answer {
     let configure = request.whole.get_child("configure", ns::PUBSUB);
     if configure.is_some_and(|configure| configure.attr("node").is_some()) {
         return Err(Kind::BAD_REQUEST.because("name the node in <create/> alone"));
@@ -29,32 +29,32 @@ pub(super) async fn create(visit: &Visit, request: Request<'_>) -> Answer {
         policy = filled.apply(configuration::FIELDS, &policy).map_err(|why| Kind::NOT_ACCEPTABLE.because(why))?;
     }
     let node = request.node().map_or_else(|| EventId::generate().to_string(), str::to_owned);
-    match control::policies::create_with_policy(&visit.desk, Channel::from_foreign(&node)?, policy).await {
-        Err(Objection::Conflict(why)) => Err(Kind::CONFLICT.because(why)),
+    match control::policies::create_with_policy(&context.session, Channel::from_foreign(&node)?, policy).await {
+        Err(ControlError::Conflict(why)) => Err(Kind::CONFLICT.because(why)),
         created => created.map_err(Fault::from).and_then(|()| request.answer_with(request.echo().with("node", node))),
     }
 }
 
-pub(super) async fn show_configuration(visit: &Visit, request: Request<'_>) -> Answer {
-    let channel = request.owned_channel(visit).await?;
+pub(super) async fn show_configuration(context: &StanzaContext, request: Request<'_>) -> Answer {
+    let channel = request.owned_channel(context).await?;
     // The version is read first, so that it is never newer than the policy.
-    let version = control::listing::outline(&visit.desk, channel.clone())?.version;
+    let version = control::listing::outline(&context.session, channel.clone())?.version;
     let version = version.map(|version| field(VERSION, "hidden", [version.to_string()]));
-    let form = configuration::show(&visit.service, "form", &control::policies::policy(&visit.desk, &channel)?);
+    let form = configuration::show(&context.service, "form", &control::policies::policy(&context.session, &channel)?);
     request.answer_with(request.echo().holding(form.holding_all(version)))
 }
 
-pub(super) fn default_configuration(visit: &Visit, request: Request<'_>) -> Answer {
+pub(super) fn default_configuration(context: &StanzaContext, request: Request<'_>) -> Answer {
     Filled::within(request.verb).iter().try_for_each(|filled| configuration::check(filled, ns::PUBSUB_CONFIGURE))?;
     request.answer_with(request.part("default").holding(configuration::show(
-        &visit.service,
+        &context.service,
         "form",
         &Policy::default(),
     )))
 }
 
-pub(super) async fn configure(visit: &Visit, request: Request<'_>) -> Answer {
-    let channel = request.owned_channel(visit).await?;
+pub(super) async fn configure(context: &StanzaContext, request: Request<'_>) -> Answer {
+    let channel = request.owned_channel(context).await?;
     let filled = Filled::within(request.verb).ok_or_else(|| Kind::BAD_REQUEST.because("<configure/> holds no form"))?;
     if !filled.is_cancelled {
         configuration::check(&filled, ns::PUBSUB_CONFIGURE)?;
@@ -62,28 +62,28 @@ pub(super) async fn configure(visit: &Visit, request: Request<'_>) -> Answer {
         let expected =
             version.map_err(|why| Kind::BAD_REQUEST.because(why))?.map(Precondition::from).unwrap_or_default();
         let change = move |policy: Policy| filled.apply(configuration::FIELDS, &policy);
-        control::policies::change_policy(&visit.desk, channel, expected, change).await.map_err(unchangeable)?;
+        control::policies::change_policy(&context.session, channel, expected, change).await.map_err(unchangeable)?;
     }
     Ok(None)
 }
 
-pub(super) async fn delete(visit: &Visit, request: Request<'_>) -> Answer {
-    let channel = request.owned_channel(visit).await?;
+pub(super) async fn delete(context: &StanzaContext, request: Request<'_>) -> Answer {
+    let channel = request.owned_channel(context).await?;
     let successor = request.verb.get_child("redirect", ns::PUBSUB_OWNER).and_then(|redirect| redirect.attr("uri"));
-    control::deletion::delete(&visit.desk, channel, successor.map(str::to_owned), Precondition::None)
+    control::deletion::delete(&context.session, channel, successor.map(str::to_owned), Precondition::None)
         .await
         .map_err(unchangeable)?;
     Ok(None)
 }
 
-pub(super) async fn purge(visit: &Visit, request: Request<'_>) -> Answer {
-    let channel = request.owned_channel(visit).await?;
-    require_persistence(visit, &channel)?;
-    control::items::purge(&visit.desk, channel).await?;
+pub(super) async fn purge(context: &StanzaContext, request: Request<'_>) -> Answer {
+    let channel = request.owned_channel(context).await?;
+    require_persistence(context, &channel)?;
+    control::items::purge(&context.session, channel).await?;
     Ok(None)
 }
 
-pub(in crate::component) async fn node_info(visit: &Visit, node: &str) -> Result<Info, Fault> {
+pub(in crate::component) async fn node_info(context: &StanzaContext, node: &str) -> Result<Info, Fault> {
     match node {
         COMMANDS => return Ok(Info::new(identity("automation", "command-list", None), &[])),
         GET_PENDING => {
@@ -94,18 +94,18 @@ pub(in crate::component) async fn node_info(visit: &Visit, node: &str) -> Result
         }
         _ => {}
     }
-    let channel = control::listing::get(&visit.desk, Channel::from_foreign(node)?).await?.channel;
-    let policy = control::policies::policy(&visit.desk, &channel)?;
+    let channel = control::listing::get(&context.session, Channel::from_foreign(node)?).await?.channel;
+    let policy = control::policies::policy(&context.session, &channel)?;
     // Only owners learn who has which role, and how many subscribe.
     let people = || {
-        control::policies::roles(&visit.desk, &channel)
+        control::policies::roles(&context.session, &channel)
             .ok()
-            .zip(control::subscriptions::subscriptions_to(&visit.desk, &channel).ok())
+            .zip(control::subscriptions::subscriptions_to(&context.session, &channel).ok())
     };
-    let people = visit.desk.may(Action::Own, &channel).then(people).flatten();
+    let people = context.session.may(Action::Own, &channel).then(people).flatten();
     let about_people = people.into_iter().flat_map(|(roles, subscriptions)| {
         let holding = |wanted: Role| {
-            roles.iter().filter(move |(_, role)| **role == wanted).map(|(party, _)| visit.service.jid_of_party(party))
+            roles.iter().filter(move |(_, role)| **role == wanted).map(|(party, _)| context.service.jid_of_party(party))
         };
         let subscribers = subscriptions.iter().filter(|held| super::subscribers::is_in(held)).count();
         [
@@ -114,15 +114,15 @@ pub(in crate::component) async fn node_info(visit: &Visit, node: &str) -> Result
             field("pubsub#num_subscribers", "text-single", [subscribers.to_string()]),
         ]
     });
-    let metadata = form("result", METADATA, configuration::fields(&visit.service, &policy).chain(about_people));
+    let metadata = form("result", METADATA, configuration::fields(&context.service, &policy).chain(about_people));
     Ok(Info {
         form: Some(metadata),
         ..Info::new(identity("pubsub", "leaf", policy.title.as_deref()), &[ns::PUBSUB, ns::RSM])
     })
 }
 
-pub(super) fn require_persistence(visit: &Visit, channel: &Channel) -> Result<(), Fault> {
-    if visit.service.port.office().item_rules(channel).persist {
+pub(super) fn require_persistence(context: &StanzaContext, channel: &Channel) -> Result<(), Fault> {
+    if context.service.port.control().item_rules(channel).persist {
         Ok(())
     } else {
         Err(Fault::unsupported("persistent-items"))
@@ -130,9 +130,9 @@ pub(super) fn require_persistence(visit: &Visit, channel: &Channel) -> Result<()
 }
 
 /// The node exists, but only by being used.
-pub(super) fn unchangeable(objection: Objection) -> Fault {
-    match objection {
-        Objection::NotFound(_) => {
+pub(super) fn unchangeable(control_error: ControlError) -> Fault {
+    match control_error {
+        ControlError::NotFound(_) => {
             Kind::NOT_ALLOWED.because("this node was never created, and has the rules of those above it")
         }
         other => other.into(),

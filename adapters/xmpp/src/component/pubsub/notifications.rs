@@ -7,15 +7,15 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::control;
 use windrose_core::control::SubscriptionView;
 use windrose_core::delivery::Parcel;
-use windrose_core::model::{Amendment, Channel, Event, EventId, Tidings, Turn};
-use windrose_core::policy::{Interest, ItemRules, SendLast, Standing};
+use windrose_core::model::{Amendment, Channel, Event, EventId, NoticeKind, SubscriptionChange};
+use windrose_core::policy::{Interest, ItemRules, SendLast, SubscriptionState};
 use windrose_core::text::shorten;
 
 use super::{configuration, items, subscriptions};
 use crate::component::address::Peer;
+use crate::component::context::{StanzaContext, background_job};
 use crate::component::fault::Fault;
 use crate::component::service::{Dispatch, Service};
-use crate::component::visit::{Visit, errand};
 use crate::component::wire::{Written, body, delay, stanza};
 use crate::stanza::SHIM;
 use crate::trail::trail_element;
@@ -37,8 +37,8 @@ impl Notifications {
 
 pub(in crate::component) fn dispatch(service: &Arc<Service>, to: &Peer, parcel: &Parcel) -> Dispatch {
     let Parcel { event, interest, .. } = parcel;
-    match (event.tidings(), interest) {
-        (Some(Tidings::Change { channel, turn, .. }), _) => tell_of_change(service, to, event, channel, turn),
+    match (event.notice_kind(), interest) {
+        (Some(NoticeKind::Change { channel, turn, .. }), _) => tell_of_change(service, to, event, channel, turn),
         (_, Some(interest)) => {
             Dispatch::Send { stanzas: Vec::from_iter(announce(service, to, event, interest)), chore: None }
         }
@@ -47,7 +47,7 @@ pub(in crate::component) fn dispatch(service: &Arc<Service>, to: &Peer, parcel: 
 }
 
 fn announce(service: &Service, to: &Peer, event: &Event, interest: &Interest) -> Option<Written> {
-    let rules = service.port.office().item_rules(&event.channel);
+    let rules = service.port.control().item_rules(&event.channel);
     // A subscriber knows the node by their own spelling.
     let is_below = interest.channel != event.channel;
     let node = if is_below { &event.channel } else { &interest.channel }.to_foreign();
@@ -60,15 +60,16 @@ fn announce(service: &Service, to: &Peer, event: &Event, interest: &Interest) ->
         }
         Some(Amendment::Purge) if rules.announce_retractions => serialize(&wrap(about("purge"))).into(),
         Some(Amendment::Policy) => {
-            let policy =
-                control::policies::policy(&service.desk(to), &event.channel).ok().filter(|_| rules.announce_payloads);
+            let policy = control::policies::policy(&service.session(to), &event.channel)
+                .ok()
+                .filter(|_| rules.announce_payloads);
             let form = policy.map(|policy| configuration::show(service, "result", &policy));
             serialize(&wrap(about("configuration").holding_all(form))).into()
         }
         _ => return None,
     };
     let header = || element("header", SHIM).with("name", "Collection").saying(&interest.channel.to_foreign());
-    let with_text = interest.manner.with_text && event.amendment().is_none();
+    let with_text = interest.delivery_options.with_text && event.amendment().is_none();
     let message = (message(service, to, event.id, &rules).holding(trail_element(&event.origin.trail)))
         .holding_all(with_text.then(|| text_of(service, event, news.len())))
         .holding_all(is_below.then(|| element("headers", SHIM).holding(header())));
@@ -96,56 +97,62 @@ fn news_of_item(service: &Service, event: &Event, node: &str, rules: &ItemRules)
     wrap(element("items", ns::PUBSUB_EVENT).with("node", node).holding_all(item))
 }
 
-fn tell_of_change(service: &Arc<Service>, to: &Peer, notice: &Event, channel: &Channel, turn: &Turn) -> Dispatch {
+fn tell_of_change(
+    service: &Arc<Service>,
+    to: &Peer,
+    notice: &Event,
+    channel: &Channel,
+    turn: &SubscriptionChange,
+) -> Dispatch {
     let about = |name: &str| element(name, ns::PUBSUB_EVENT).with("node", channel.to_foreign());
     let state = |state: &str| about("subscription").with("jid", to.to_string()).with("subscription", state);
     let news = match turn {
-        Turn::Active => state("subscribed"),
-        Turn::Pending => state("pending"),
-        Turn::Ended => state("none"),
-        Turn::Deleted { announced: false, .. } => return Dispatch::of([]),
-        Turn::Deleted { successor, .. } => about("delete")
+        SubscriptionChange::Active => state("subscribed"),
+        SubscriptionChange::Pending => state("pending"),
+        SubscriptionChange::Ended => state("none"),
+        SubscriptionChange::Deleted { announced: false, .. } => return Dispatch::of([]),
+        SubscriptionChange::Deleted { successor, .. } => about("delete")
             .holding_all(successor.iter().map(|uri| element("redirect", ns::PUBSUB_EVENT).with("uri", uri))),
     };
     let (peer, channel) = (to.clone(), channel.clone());
-    let welcome = (*turn == Turn::Active).then(|| {
+    let welcome = (*turn == SubscriptionChange::Active).then(|| {
         let held = subscriptions::at(service, to, &channel).next();
-        errand(service, to, |visit| {
+        background_job(service, to, |context| {
             Box::pin(async move {
                 let Some(held) = held else { return Ok(()) };
-                send_last(visit, &visit.from.clone(), &held, SendLast::OnSubscribing).await
+                send_last(context, &context.from.clone(), &held, SendLast::OnSubscribing).await
             })
         })
     });
     // One that the rules shut out would otherwise come back to life with them.
     let remove = |service: Arc<Service>| async move {
-        let is_ended = |held: &SubscriptionView| held.is_shut_out && held.state == Standing::Pending;
+        let is_ended = |held: &SubscriptionView| held.is_shut_out && held.state == SubscriptionState::Pending;
         for held in subscriptions::at(&service, &peer, &channel).filter(is_ended) {
-            control::subscriptions::unsubscribe(&service.desk(&peer), held.id).await?;
+            control::subscriptions::unsubscribe(&service.session(&peer), held.id).await?;
         }
         Ok(())
     };
-    let chore = (*turn == Turn::Ended).then(|| service.chore(to, remove)).or(welcome);
+    let chore = (*turn == SubscriptionChange::Ended).then(|| service.chore(to, remove)).or(welcome);
     Dispatch::with_chore([message(service, to, notice.id, &ItemRules::default()).holding(wrap(news))], chore)
 }
 
 /// Sends a node's newest item, if it has one and its configuration asks for that on this occasion.
 pub(super) async fn send_last(
-    visit: &mut Visit,
+    context: &mut StanzaContext,
     to: &Peer,
     held: &SubscriptionView,
     occasion: SendLast,
 ) -> Result<(), Fault> {
-    let (service, channel) = (Arc::clone(&visit.service), &held.scope.channel);
-    let rules = service.port.office().item_rules(channel);
-    if rules.send_last < occasion || held.state != Standing::Active {
+    let (service, channel) = (Arc::clone(&context.service), &held.scope.channel);
+    let rules = service.port.control().item_rules(channel);
+    if rules.send_last < occasion || held.state != SubscriptionState::Active {
         return Ok(());
     }
-    let items = control::items::list(&visit.desk, channel).await?;
+    let items = control::items::list(&context.session, channel).await?;
     let last = items.get(items.count().saturating_sub(1)).await?.filter(|event| held.filter.passes(event));
-    visit.send(last.map(|event| {
+    context.send(last.map(|event| {
         let news = news_of_item(&service, &event, &channel.to_foreign(), &rules);
-        let text = held.manner.with_text.then(|| text_of(&service, &event, serialize(&news).len()));
+        let text = held.delivery_options.with_text.then(|| text_of(&service, &event, serialize(&news).len()));
         (message(&service, to, EventId::generate(), &rules).holding(news).holding_all(text))
             .holding(delay(&service.domain, event.time))
             .holding(trail_element(&event.origin.trail))
@@ -154,11 +161,11 @@ pub(super) async fn send_last(
 }
 
 /// One of the visitor's devices has come online.
-pub(in crate::component) async fn handle_arrival(visit: &mut Visit) -> Result<(), Fault> {
-    let device = visit.from.clone();
-    for (peer, held) in subscriptions::own(visit)? {
+pub(in crate::component) async fn handle_arrival(context: &mut StanzaContext) -> Result<(), Fault> {
+    let device = context.from.clone();
+    for (peer, held) in subscriptions::own(context)? {
         if peer.resource.is_none() || peer == device {
-            send_last(visit, &device, &held, SendLast::OnArrival).await?;
+            send_last(context, &device, &held, SendLast::OnArrival).await?;
         }
     }
     Ok(())

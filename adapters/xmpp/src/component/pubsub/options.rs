@@ -2,12 +2,12 @@
 
 use jiff::Timestamp;
 use windrose_core::control::SubscriptionView;
-use windrose_core::control::subscriptions::Wish;
+use windrose_core::control::subscriptions::SubscribeRequest;
 use windrose_core::model::{Depth, Filter};
-use windrose_core::policy::{Manner, Standing};
+use windrose_core::policy::{DeliveryOptions, SubscriptionState};
 
 use crate::component::fault::{Fault, Kind};
-use crate::component::form::{Control, Field, Filled, form, put, put_text, read_switch, switch};
+use crate::component::form::{Field, FieldKind, Filled, form, put, put_text, read_switch, switch};
 use crate::trail::WINDROSE;
 use crate::xml::Element;
 
@@ -28,7 +28,7 @@ macro_rules! filter {
         Field {
             var: $var,
             label: $label,
-            control: Control::Line,
+            control: FieldKind::Line,
             get: |options| options.filter.$part.clone().unwrap_or_default(),
             set: |options, given| put_text(&mut options.filter.$part, given),
         }
@@ -39,21 +39,21 @@ const FIELDS: &[Field<Options>] = &[
     Field {
         var: "pubsub#deliver",
         label: "Send notifications",
-        control: Control::Switch,
+        control: FieldKind::Switch,
         get: |options| switch(!options.is_paused),
         set: |options, given| put(&mut options.is_paused, read_switch(given).map(|delivers| !delivers)),
     },
     Field {
         var: "pubsub#include_body",
         label: "Add the text as a message body",
-        control: Control::Switch,
+        control: FieldKind::Switch,
         get: |options| switch(options.with_text),
         set: |options, given| put(&mut options.with_text, read_switch(given)),
     },
     Field {
         var: "pubsub#expire",
         label: "When the subscription ends, as in 2030-01-31T12:00:00Z",
-        control: Control::Line,
+        control: FieldKind::Line,
         get: |options| options.expires.map(|time| format!("{time:.0}")).unwrap_or_default(),
         set: |options, given| {
             let time = given.parse().ok().filter(|time| *time > Timestamp::now());
@@ -63,7 +63,7 @@ const FIELDS: &[Field<Options>] = &[
     Field {
         var: "pubsub#subscription_depth",
         label: "How many levels of nodes below this one, or all",
-        control: Control::Line,
+        control: FieldKind::Line,
         get: |options| options.levels.map_or_else(|| "all".into(), |levels| levels.to_string()),
         set: |options, given| {
             put(&mut options.levels, if given == "all" { Some(None) } else { given.parse().ok().map(Some) })
@@ -72,7 +72,7 @@ const FIELDS: &[Field<Options>] = &[
     Field {
         var: "{urn:xmpp:pubsub-ext-sub:0}depth",
         label: "The same, with -1 for all",
-        control: Control::Line,
+        control: FieldKind::Line,
         get: |options| options.levels.map_or_else(|| "-1".into(), |levels| levels.to_string()),
         set: |options, given| {
             put(&mut options.levels, given.parse::<isize>().ok().map(|levels| levels.try_into().ok()))
@@ -81,7 +81,7 @@ const FIELDS: &[Field<Options>] = &[
     Field {
         var: "{urn:windrose:0}tags",
         label: "Only items with all of these tags",
-        control: Control::Lines,
+        control: FieldKind::Lines,
         get: |options| options.filter.tags.join("\n"),
         set: |options, given| {
             let tags = given.lines().map(str::trim).filter(|tag| !tag.is_empty());
@@ -96,10 +96,10 @@ const FIELDS: &[Field<Options>] = &[
 impl Options {
     pub(super) fn of(held: &SubscriptionView) -> Self {
         Self {
-            is_paused: held.state == Standing::Paused,
-            with_text: held.manner.with_text,
+            is_paused: held.state == SubscriptionState::Paused,
+            with_text: held.delivery_options.with_text,
             expires: held.expires,
-            levels: if held.scope.depth == Depth::Exact { Some(0) } else { held.manner.levels },
+            levels: if held.scope.depth == Depth::Exact { Some(0) } else { held.delivery_options.levels },
             filter: held.filter.clone(),
         }
     }
@@ -118,14 +118,18 @@ impl Options {
         changed.map_err(invalid)
     }
 
-    pub(super) fn added_to(&self, wish: Wish) -> Wish {
+    pub(super) fn added_to(&self, subscribe_request: SubscribeRequest) -> SubscribeRequest {
         let seconds_left = |end: Timestamp| end.duration_since(Timestamp::now()).as_secs_f64().round().max(1.0) as u64;
-        Wish {
+        SubscribeRequest {
             depth: if self.levels == Some(0) { Depth::Exact } else { Depth::Tree },
             filter: self.filter.clone(),
             lease: self.expires.map(seconds_left),
-            manner: Manner { with_text: self.with_text, levels: self.levels, ..Manner::default() },
-            ..wish
+            delivery_options: DeliveryOptions {
+                with_text: self.with_text,
+                levels: self.levels,
+                ..DeliveryOptions::default()
+            },
+            ..subscribe_request
         }
     }
 }

@@ -9,9 +9,9 @@ use windrose_core::policy::{Action, ItemRules, Policy};
 use super::items::MAX_ID_BYTES;
 use super::{Request, configuration, nodes};
 use crate::atom::ATOM;
+use crate::component::context::{Answer, StanzaContext};
 use crate::component::fault::{Fault, Kind};
 use crate::component::form::{Filled, read_switch};
-use crate::component::visit::{Answer, Visit};
 use crate::item;
 use crate::trail::trail_on;
 use crate::xml::{Build, Element, is_shallow};
@@ -19,13 +19,13 @@ use crate::xml::{Build, Element, is_shallow};
 const PUBLISH_OPTIONS: &str = "http://jabber.org/protocol/pubsub#publish-options";
 
 /// Without options it awaits nothing before the item has its place in the log.
-pub(super) async fn publish(visit: &Visit, request: Request<'_>) -> Answer {
+pub(super) async fn publish(context: &StanzaContext, request: Request<'_>) -> Answer {
     let channel = request.channel()?;
     if let Some(options) = request.whole.get_child("publish-options", ns::PUBSUB).and_then(Filled::within) {
-        meet_preconditions(visit, &channel, &options).await?;
+        meet_preconditions(context, &channel, &options).await?;
     }
-    let content = match content_in(visit, request, &visit.service.port.office().item_rules(&channel)) {
-        Err(_) if visit.desk.insist(Action::Publish, &channel).is_err() => {
+    let content = match content_in(context, request, &context.service.port.control().item_rules(&channel)) {
+        Err(_) if context.session.require_action(Action::Publish, &channel).is_err() => {
             return Err(Kind::FORBIDDEN.because("you may not publish here"));
         }
         content => content?,
@@ -35,32 +35,36 @@ pub(super) async fn publish(visit: &Visit, request: Request<'_>) -> Answer {
     let once = trail.as_ref().map(|trail| format!("{trail} {:?}", request.id));
     let draft = Draft { content, trail, ..Draft::default() };
     let once = once.as_ref().map(String::as_bytes);
-    let id =
-        match visit.service.port.publish(visit.desk.caller(), &channel, vec![draft], once, Durability::Synced).await {
-            // It has been here. An error would have its sender set it aside as undelivered.
-            Err(Refusal::Echo | Refusal::Loop) => id,
-            verdict => id
-                .or(verdict?.first_id().map(|event| event.to_string()))
-                .filter(|_| request.verb.children().next().is_some()),
-        };
+    let id = match context
+        .service
+        .port
+        .publish(context.session.caller(), &channel, vec![draft], once, Durability::Synced)
+        .await
+    {
+        // It has been here. An error would have its sender set it aside as undelivered.
+        Err(Refusal::Echo | Refusal::Loop) => id,
+        verdict => id
+            .or(verdict?.first_id().map(|event| event.to_string()))
+            .filter(|_| request.verb.children().next().is_some()),
+    };
     request.answer_with(request.echo().holding_all(id.map(|id| request.part("item").with("id", id))))
 }
 
-pub(super) async fn retract(visit: &Visit, request: Request<'_>) -> Answer {
-    let channel = request.existing_channel(visit).await?;
+pub(super) async fn retract(context: &StanzaContext, request: Request<'_>) -> Answer {
+    let channel = request.existing_channel(context).await?;
     let ids: Option<Vec<String>> =
         request.changes()?.iter().map(|item| item.attr("id").filter(|id| !id.is_empty()).map(str::to_owned)).collect();
     let ids = ids.filter(|ids| !ids.is_empty()).ok_or_else(|| malformed("name the item by its id", "item-required"))?;
-    if visit.desk.may(Action::Publish, &channel) {
-        nodes::require_persistence(visit, &channel)?;
+    if context.session.may(Action::Publish, &channel) {
+        nodes::require_persistence(context, &channel)?;
     }
     // The XEP lets a request ask for notifications, not forbid them.
     let announced = request.verb.attr("notify").and_then(read_switch).filter(|notify| *notify);
-    control::items::retract(&visit.desk, channel, ids, announced).await?;
+    control::items::retract(&context.session, channel, ids, announced).await?;
     Ok(None)
 }
 
-fn content_in(visit: &Visit, request: Request<'_>, rules: &ItemRules) -> Result<Content, Fault> {
+fn content_in(context: &StanzaContext, request: Request<'_>, rules: &ItemRules) -> Result<Content, Fault> {
     let (mut items, takes_items) = (request.verb.children(), rules.persist || rules.announce_payloads);
     let item = match (items.next(), items.next()) {
         (None, _) if rules.persist => return Err(malformed("this node keeps items; send one", "item-required")),
@@ -80,7 +84,7 @@ fn content_in(visit: &Visit, request: Request<'_>, rules: &ItemRules) -> Result<
     if id.is_some_and(|id| id.len() > MAX_ID_BYTES || id.contains(char::is_control)) {
         return Err(Kind::NOT_ACCEPTABLE.because(format!("an item's id is one line of at most {MAX_ID_BYTES} bytes")));
     }
-    let (content, most) = (item::content_of(payload), visit.service.max_payload_bytes());
+    let (content, most) = (item::content_of(payload), context.service.max_payload_bytes());
     if content.payload.as_ref().is_some_and(|it| it.bytes.len() > most) || !payload.is_none_or(is_shallow) {
         let why = format!("a payload may hold {most} bytes, and must not be nested deeply");
         return Err(Kind::NOT_ACCEPTABLE.because(why).detailed("payload-too-big"));
@@ -97,7 +101,7 @@ fn is_of_type(payload: &Element, rules: &ItemRules) -> bool {
 }
 
 /// A node that does not exist is created to meet them.
-async fn meet_preconditions(visit: &Visit, channel: &Channel, options: &Filled) -> Result<(), Fault> {
+async fn meet_preconditions(context: &StanzaContext, channel: &Channel, options: &Filled) -> Result<(), Fault> {
     let unmet = |why: String| Kind::CONFLICT.because(why).detailed("precondition-not-met");
     if !options.may_be(PUBLISH_OPTIONS) {
         return Err(Kind::BAD_REQUEST.because(format!("FORM_TYPE must be {PUBLISH_OPTIONS}")));
@@ -106,12 +110,16 @@ async fn meet_preconditions(visit: &Visit, channel: &Channel, options: &Filled) 
         return Err(unmet(format!("no node here has the option {unknown:?}")));
     }
     let wanted = |policy: &Policy| options.apply(configuration::FIELDS, policy).map_err(unmet);
-    if visit.desk.may(Action::Create, channel) && control::listing::get(&visit.desk, channel.clone()).await.is_err() {
+    if context.session.may(Action::Create, channel)
+        && control::listing::get(&context.session, channel.clone()).await.is_err()
+    {
         // If somebody was quicker, their node is compared.
-        drop(control::policies::create_with_policy(&visit.desk, channel.clone(), wanted(&Policy::default())?).await);
+        drop(
+            control::policies::create_with_policy(&context.session, channel.clone(), wanted(&Policy::default())?).await,
+        );
     }
-    match control::policies::policy(&visit.desk, channel) {
-        _ if !visit.desk.may(Action::Publish, channel) => Ok(()),
+    match control::policies::policy(&context.session, channel) {
+        _ if !context.session.may(Action::Publish, channel) => Ok(()),
         Ok(policy) if wanted(&policy)? == policy => Ok(()),
         _ => Err(unmet("the node is configured otherwise".into())),
     }

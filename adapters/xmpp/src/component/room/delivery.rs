@@ -5,15 +5,15 @@ use std::sync::Arc;
 use tokio_xmpp::parsers::ns;
 use windrose_core::control::SubscriptionView;
 use windrose_core::delivery::Parcel;
-use windrose_core::model::{Event, Tidings, Turn};
-use windrose_core::policy::Standing;
+use windrose_core::model::{Event, NoticeKind, SubscriptionChange};
+use windrose_core::policy::SubscriptionState;
 
 use super::nicks::nick_for;
-use super::seating::Farewell;
+use super::seating::LeaveReason;
 use super::speaking::kept_of;
 use super::{subscriptions_of, unsubscribe};
 use crate::component::address::{Peer, RoomName};
-use crate::component::service::{Chore, Dispatch, Service};
+use crate::component::service::{Dispatch, Service, Task};
 use crate::component::wire::{body, stanza};
 use crate::line;
 use crate::xml::{Build, Element, element};
@@ -25,15 +25,19 @@ pub(in crate::component) fn dispatch(
     Parcel { event, .. }: &Parcel,
 ) -> Dispatch {
     let is_seated = service.rooms.lock().nick_of(room, to).is_some();
-    match (event.tidings(), is_seated) {
-        (Some(Tidings::Change { turn, .. }), true) => {
+    match (event.notice_kind(), is_seated) {
+        (Some(NoticeKind::Change { turn, .. }), true) => {
             // They may have joined again since.
-            let is_in = subscriptions_of(service, room, to).iter().any(|held| held.state == Standing::Active);
-            let farewell = if matches!(turn, Turn::Deleted { .. }) { Farewell::RoomDeleted } else { Farewell::Removed };
+            let is_in = subscriptions_of(service, room, to).iter().any(|held| held.state == SubscriptionState::Active);
+            let farewell = if matches!(turn, SubscriptionChange::Deleted { .. }) {
+                LeaveReason::RoomDeleted
+            } else {
+                LeaveReason::Removed
+            };
             let told = if is_in { Vec::new() } else { service.rooms.lock().unseat(room, to, &farewell) };
             Dispatch::with_chore(told, Some(tidy(service, room, to)))
         }
-        (Some(Tidings::Change { turn: Turn::Active, .. }), false) => {
+        (Some(NoticeKind::Change { turn: SubscriptionChange::Active, .. }), false) => {
             Dispatch::with_chore([invitation(service, room, to, event)], Some(tidy(service, room, to)))
         }
         (_, false) => Dispatch::with_chore([], Some(tidy(service, room, to))),
@@ -82,14 +86,14 @@ fn invitation(service: &Service, room: &RoomName, to: &Peer, notice: &Event) -> 
 }
 
 /// Of one who has no seat, only an application stays, and an owner's no to it.
-fn tidy(service: &Arc<Service>, room: &RoomName, peer: &Peer) -> Chore {
+fn tidy(service: &Arc<Service>, room: &RoomName, peer: &Peer) -> Task {
     let (room, owned) = (room.clone(), peer.clone());
     service.chore(peer, |service| async move {
         let is_seated = service.rooms.lock().nick_of(&room, &owned).is_some();
         let is_spent = |held: &SubscriptionView| match held.state {
-            Standing::Active | Standing::Paused => true,
-            Standing::Pending => held.is_shut_out,
-            Standing::Denied => held.manner.nick.is_some(),
+            SubscriptionState::Active | SubscriptionState::Paused => true,
+            SubscriptionState::Pending => held.is_shut_out,
+            SubscriptionState::Denied => held.delivery_options.nick.is_some(),
         };
         unsubscribe(&service, &room, &owned, |held| !is_seated && is_spent(held)).await
     })

@@ -6,18 +6,18 @@ use std::time::Duration;
 use jiff::Timestamp;
 use tokio_xmpp::parsers::ns;
 use windrose_core::control;
-use windrose_core::control::Objection;
-use windrose_core::control::subscriptions::Wish;
+use windrose_core::control::ControlError;
+use windrose_core::control::subscriptions::SubscribeRequest;
 use windrose_core::model::{Depth, Event, Scope};
-use windrose_core::policy::{Access, Action, Manner, Standing};
+use windrose_core::policy::{Access, Action, DeliveryOptions, SubscriptionState};
 
 use super::nicks::granted;
-use super::seating::{Farewell, Seat};
+use super::seating::{LeaveReason, Seat};
 use super::{delivery, endpoint_of, leave, subscriptions_of, unsubscribe};
 use crate::component::address::{Peer, RoomName};
+use crate::component::context::StanzaContext;
 use crate::component::fault::{Fault, Kind};
 use crate::component::service::Service;
-use crate::component::visit::Visit;
 use crate::component::wire::{delay, stanza};
 use crate::xml::{Build, Element, element, serialize};
 
@@ -28,63 +28,75 @@ const MAX_STATUS_CHARS: usize = 200;
 const MAX_NICK_BYTES: usize = 256;
 
 pub(in crate::component) async fn handle_presence(
-    visit: &mut Visit,
+    context: &mut StanzaContext,
     room: &RoomName,
     nick: Option<String>,
     presence: &Element,
 ) -> Result<(), Fault> {
     match presence.attr("type") {
-        None => enter(visit, room, nick, presence).await.map_err(|fault| fault.beside(element("x", ns::MUC))),
-        Some("unavailable") => leave(visit, room, Farewell::Chosen(status_in(presence))).await,
+        None => enter(context, room, nick, presence).await.map_err(|fault| fault.beside(element("x", ns::MUC))),
+        Some("unavailable") => leave(context, room, LeaveReason::Chosen(status_in(presence))).await,
         Some(_) => Ok(()),
     }
 }
 
-async fn enter(visit: &mut Visit, room: &RoomName, nick: Option<String>, presence: &Element) -> Result<(), Fault> {
+async fn enter(
+    context: &mut StanzaContext,
+    room: &RoomName,
+    nick: Option<String>,
+    presence: &Element,
+) -> Result<(), Fault> {
     let nick = nick.filter(|nick| !nick.trim().is_empty() && nick.len() <= MAX_NICK_BYTES);
     let wanted =
         nick.ok_or_else(|| Kind::MALFORMED_JID.because(format!("join under a nick of 1 to {MAX_NICK_BYTES} bytes")))?;
-    let service = Arc::clone(&visit.service);
-    let mut seat =
-        Seat::new(granted(&wanted, &visit.desk.caller().label()), visit.desk.caller().party(), status_in(presence));
+    let service = Arc::clone(&context.service);
+    let mut seat = Seat::new(
+        granted(&wanted, &context.session.caller().label()),
+        context.session.caller().party(),
+        status_in(presence),
+    );
     seat.is_assigned = seat.nick != wanted;
     if let Some(request) = presence.get_child("x", ns::MUC) {
-        return join(visit, room, seat, request, presence.attr("id")).await;
+        return join(context, room, seat, request, presence.attr("id")).await;
     }
     let mut rooms = service.rooms.lock();
-    let Some(is_renamed) = rooms.nick_of(room, &visit.from).map(|nick| nick != seat.nick) else {
-        visit.send([rooms.own_departure(room, &wanted, &visit.from, &Farewell::NeverJoined)]);
+    let Some(is_renamed) = rooms.nick_of(room, &context.from).map(|nick| nick != seat.nick) else {
+        context.send([rooms.own_departure(room, &wanted, &context.from, &LeaveReason::NeverJoined)]);
         return Ok(());
     };
-    rooms.check(room, &visit.from, &seat)?;
+    rooms.check(room, &context.from, &seat)?;
     if is_renamed {
-        let (room, peer) = (room.clone(), visit.from.clone());
-        visit.once_taken(|service| async move { save_nick(&service, &room, &peer).await });
+        let (room, peer) = (room.clone(), context.from.clone());
+        context.once_taken(|service| async move { save_nick(&service, &room, &peer).await });
     }
-    visit.send(rooms.seat(room, &visit.from, seat, false));
+    context.send(rooms.seat(room, &context.from, seat, false));
     Ok(())
 }
 
 async fn join(
-    visit: &mut Visit,
+    context: &mut StanzaContext,
     room: &RoomName,
     seat: Seat,
     request: &Element,
     id: Option<&str>,
 ) -> Result<(), Fault> {
-    let (service, peer) = (Arc::clone(&visit.service), visit.from.clone());
-    let scope = admit(visit, room).await?;
+    let (service, peer) = (Arc::clone(&context.service), context.from.clone());
+    let scope = admit(context, room).await?;
     service.rooms.lock().check(room, &peer, &seat)?;
     let is_back = service.rooms.lock().nick_of(room, &peer).is_some();
     if !is_back {
         unsubscribe(&service, room, &peer, |_| true).await?;
     }
-    let held =
-        control::subscriptions::subscribe(&visit.desk, wish(room, &peer, scope.depth, Some(seat.nick.clone()))).await?;
+    let held = control::subscriptions::subscribe(
+        &context.session,
+        subscribe_request(room, &peer, scope.depth, Some(seat.nick.clone())),
+    )
+    .await?;
     let limits = History::asked_in(request);
-    let past = control::history::latest(&visit.desk, &scope, held.cursor.filter(|_| !is_back), limits.stanzas).await?;
+    let past =
+        control::history::latest(&context.session, &scope, held.cursor.filter(|_| !is_back), limits.stanzas).await?;
     let subject =
-        control::policies::policy(&visit.desk, &room.channel).map(|policy| policy.description.or(policy.title))?;
+        control::policies::policy(&context.session, &room.channel).map(|policy| policy.description.or(policy.title))?;
 
     // Somebody may have taken the nick meanwhile.
     let checked = service.rooms.lock().check(room, &peer, &seat);
@@ -92,26 +104,27 @@ async fn join(
         unsubscribe(&service, room, &peer, |_| true).await?;
     }
     checked?;
-    visit.send(service.rooms.lock().introductions(room, &peer, &seat.nick));
+    context.send(service.rooms.lock().introductions(room, &peer, &seat.nick));
     let mut told = service.rooms.lock().seat(room, &peer, seat, true);
     let own = told.pop().map(|own| own.with_any("id", id));
-    visit.send(told.into_iter().chain(own).chain(limits.write(&service, room, &peer, &past)));
+    context.send(told.into_iter().chain(own).chain(limits.write(&service, room, &peer, &past)));
     let subject = element("subject", ns::JABBER_CLIENT).saying(&subject.unwrap_or_default());
-    visit.send([stanza("message", &room.jid(&service.domain), &peer).with("type", "groupchat").holding(subject)]);
+    context.send([stanza("message", &room.jid(&service.domain), &peer).with("type", "groupchat").holding(subject)]);
     Ok(())
 }
 
 /// As much of the channel's tree as they may read. To a secure channel, they apply instead.
-async fn admit(visit: &Visit, room: &RoomName) -> Result<Scope, Fault> {
-    let access = |depth| visit.desk.access(&room.channel, depth);
+async fn admit(context: &StanzaContext, room: &RoomName) -> Result<Scope, Fault> {
+    let access = |depth| context.session.access(&room.channel, depth);
     let depth =
         if matches!(access(Depth::Tree), Access::Open | Access::OnApproval) { Depth::Tree } else { Depth::Exact };
-    let (applicant, channel) = (visit.from.without_resource(), &room.channel);
+    let (applicant, channel) = (context.from.without_resource(), &room.channel);
     // Clients join again by themselves, which must not pester the owners.
-    let was_denied =
-        || subscriptions_of(&visit.service, room, &applicant).iter().any(|held| held.state == Standing::Denied);
+    let was_denied = || {
+        subscriptions_of(&context.service, room, &applicant).iter().any(|held| held.state == SubscriptionState::Denied)
+    };
     if matches!(access(depth), Access::Restricted | Access::Barred) {
-        visit.desk.note_refusal(Action::Subscribe(depth), channel);
+        context.session.note_refusal(Action::Subscribe(depth), channel);
     }
     match access(depth) {
         Access::Open => Ok(Scope { channel: channel.clone(), depth }),
@@ -119,7 +132,8 @@ async fn admit(visit: &Visit, room: &RoomName) -> Result<Scope, Fault> {
             Err(Kind::FORBIDDEN.because(format!("an owner said no; to ask again, tell the bot: subscribe {channel}")))
         }
         Access::OnApproval => {
-            control::subscriptions::subscribe(&visit.desk, wish(room, &applicant, depth, None)).await?;
+            control::subscriptions::subscribe(&context.session, subscribe_request(room, &applicant, depth, None))
+                .await?;
             let why = format!("{channel} is secure; you have applied for it, and are invited once an owner approves");
             Err(Kind::NOT_REGISTERED.because(why))
         }
@@ -128,18 +142,26 @@ async fn admit(visit: &Visit, room: &RoomName) -> Result<Scope, Fault> {
     }
 }
 
-async fn save_nick(service: &Service, room: &RoomName, peer: &Peer) -> Result<(), Objection> {
+async fn save_nick(service: &Service, room: &RoomName, peer: &Peer) -> Result<(), ControlError> {
     let nick = service.rooms.lock().nick_of(room, peer).map(str::to_owned);
     for held in subscriptions_of(service, room, peer) {
-        control::subscriptions::revise(&service.desk(peer), held.id, wish(room, peer, held.scope.depth, nick.clone()))
-            .await?;
+        control::subscriptions::revise(
+            &service.session(peer),
+            held.id,
+            subscribe_request(room, peer, held.scope.depth, nick.clone()),
+        )
+        .await?;
     }
     Ok(())
 }
 
-fn wish(room: &RoomName, peer: &Peer, depth: Depth, nick: Option<String>) -> Wish {
-    let plain = Wish::new(room.channel.clone(), Some(endpoint_of(room, peer)));
-    Wish { depth, manner: Manner { shows_address: nick.is_some(), nick, ..Manner::default() }, ..plain }
+fn subscribe_request(room: &RoomName, peer: &Peer, depth: Depth, nick: Option<String>) -> SubscribeRequest {
+    let plain = SubscribeRequest::new(room.channel.clone(), Some(endpoint_of(room, peer)));
+    SubscribeRequest {
+        depth,
+        delivery_options: DeliveryOptions { shows_address: nick.is_some(), nick, ..DeliveryOptions::default() },
+        ..plain
+    }
 }
 
 fn status_in(presence: &Element) -> Vec<Element> {

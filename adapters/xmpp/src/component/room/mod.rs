@@ -11,28 +11,28 @@ use std::time::Instant;
 
 use tokio_xmpp::parsers::ns;
 use windrose_core::control;
-use windrose_core::control::{Objection, SubscriptionView};
+use windrose_core::control::{ControlError, SubscriptionView};
 use windrose_core::model::Address;
 use windrose_core::policy::Privacy;
 
 pub(super) use self::delivery::dispatch;
 pub(super) use self::joining::handle_presence;
-use self::seating::Farewell;
+use self::seating::LeaveReason;
 pub(super) use self::seating::Rooms;
 pub(super) use self::speaking::handle_message;
-use super::address::{Form, Outlet, Peer, Place, RoomName};
+use super::address::{Addressee, Form, Outlet, Peer, RoomName};
+use super::context::{Answer, StanzaContext};
 use super::disco::{Info, identity};
 use super::fault::{Fault, Kind};
 use super::form::{field, form};
 use super::service::Service;
-use super::visit::{Answer, Visit};
 use crate::failure::{Advice, Failure};
 use crate::xml::Element;
 
 const ROOM_INFO: &str = "http://jabber.org/protocol/muc#roominfo";
 
-pub(super) fn info(visit: &Visit, room: &RoomName) -> Result<Info, Fault> {
-    let policy = control::policies::policy(&visit.desk, &room.channel)?;
+pub(super) fn info(context: &StanzaContext, room: &RoomName) -> Result<Info, Fault> {
+    let policy = control::policies::policy(&context.session, &room.channel)?;
     let features = [
         ns::MUC,
         "http://jabber.org/protocol/muc#stable_id",
@@ -43,7 +43,7 @@ pub(super) fn info(visit: &Visit, room: &RoomName) -> Result<Info, Fault> {
         "muc_nonanonymous",
         "muc_unmoderated",
         "muc_unsecured",
-        if control::policies::privacy(&visit.desk, &room.channel) == Some(Privacy::Open) {
+        if control::policies::privacy(&context.session, &room.channel) == Some(Privacy::Open) {
             "muc_open"
         } else {
             "muc_membersonly"
@@ -55,38 +55,38 @@ pub(super) fn info(visit: &Visit, room: &RoomName) -> Result<Info, Fault> {
 }
 
 /// XEP-0410. Any other error would tell a client that it is still joined.
-pub(super) fn answer_self_ping(visit: &Visit, room: &RoomName, nick: &str) -> Answer {
-    match visit.service.rooms.lock().nick_of(room, &visit.from) {
+pub(super) fn answer_self_ping(context: &StanzaContext, room: &RoomName, nick: &str) -> Answer {
+    match context.service.rooms.lock().nick_of(room, &context.from) {
         Some(own) if own == nick => Ok(None),
         Some(_) => Err(Kind::UNAVAILABLE.because("occupants take no requests")),
         None => Err(not_an_occupant()),
     }
 }
 
-pub(super) fn refusal_by_occupant(visit: &Visit, room: &RoomName) -> Fault {
-    let is_seated = visit.service.rooms.lock().nick_of(room, &visit.from).is_some();
+pub(super) fn refusal_by_occupant(context: &StanzaContext, room: &RoomName) -> Fault {
+    let is_seated = context.service.rooms.lock().nick_of(room, &context.from).is_some();
     if is_seated { Kind::UNAVAILABLE } else { Kind::BAD_REQUEST }.because("occupants take no requests")
 }
 
 pub(super) fn is_addressee(stanza: &Element) -> bool {
-    matches!(stanza.attr("to").and_then(Peer::parse).and_then(Place::at), Some(Place::Room { .. }))
+    matches!(stanza.attr("to").and_then(Peer::parse).and_then(Addressee::at), Some(Addressee::Room { .. }))
 }
 
 /// An occupant whose messages bounce has gone without a word, unless their server asks us to wait a little.
-pub(super) async fn handle_bounce(visit: &mut Visit, room: &RoomName, bounce: &Element) -> Result<(), Fault> {
+pub(super) async fn handle_bounce(context: &mut StanzaContext, room: &RoomName, bounce: &Element) -> Result<(), Fault> {
     if Failure::of(bounce).advice == Advice::Wait
-        && visit.service.rooms.lock().can_wait_for(room, &visit.from, Instant::now())
+        && context.service.rooms.lock().can_wait_for(room, &context.from, Instant::now())
     {
         return Ok(());
     }
-    leave(visit, room, Farewell::Unreachable).await
+    leave(context, room, LeaveReason::Unreachable).await
 }
 
-async fn leave(visit: &mut Visit, room: &RoomName, farewell: Farewell) -> Result<(), Fault> {
-    if visit.service.rooms.lock().nick_of(room, &visit.from).is_some() {
-        unsubscribe(&visit.service, room, &visit.from, |_| true).await?;
-        let told = visit.service.rooms.lock().unseat(room, &visit.from, &farewell);
-        visit.send(told);
+async fn leave(context: &mut StanzaContext, room: &RoomName, farewell: LeaveReason) -> Result<(), Fault> {
+    if context.service.rooms.lock().nick_of(room, &context.from).is_some() {
+        unsubscribe(&context.service, room, &context.from, |_| true).await?;
+        let told = context.service.rooms.lock().unseat(room, &context.from, &farewell);
+        context.send(told);
     }
     Ok(())
 }
@@ -104,11 +104,11 @@ async fn unsubscribe(
     room: &RoomName,
     peer: &Peer,
     is_meant: impl Fn(&SubscriptionView) -> bool,
-) -> Result<(), Objection> {
+) -> Result<(), ControlError> {
     for held in Vec::from_iter(subscriptions_of(service, room, peer).into_iter().filter(is_meant)) {
-        match control::subscriptions::unsubscribe(&service.desk(peer), held.id).await {
-            Ok(()) | Err(Objection::NotFound(_)) => {}
-            Err(objection) => return Err(objection),
+        match control::subscriptions::unsubscribe(&service.session(peer), held.id).await {
+            Ok(()) | Err(ControlError::NotFound(_)) => {}
+            Err(control_error) => return Err(control_error),
         }
     }
     Ok(())

@@ -7,7 +7,7 @@ use hashlink::LruCache;
 use tokio_xmpp::parsers::ns;
 use windrose_core::control::SubscriptionView;
 use windrose_core::model::{Party, SubscriptionId};
-use windrose_core::policy::Standing;
+use windrose_core::policy::SubscriptionState;
 use windrose_core::text::fold;
 
 use crate::component::address::{Form, Outlet, Peer, RoomName};
@@ -29,7 +29,7 @@ const NICK_ASSIGNED: &str = "210";
 const NICK_CHANGED: &str = "303";
 
 /// Why an occupant leaves.
-pub(super) enum Farewell {
+pub(super) enum LeaveReason {
     /// With their own last words.
     Chosen(Vec<Element>),
     Unreachable,
@@ -83,15 +83,16 @@ impl Rooms {
     ) -> (Self, Vec<SubscriptionId>) {
         let mut rooms = Self { domain: domain.to_owned(), rooms: HashMap::new(), farewells: Vec::new() };
         let mut outdated = Vec::new();
-        for held in subscriptions.into_iter().filter(|held| held.state == Standing::Active) {
+        for held in subscriptions.into_iter().filter(|held| held.state == SubscriptionState::Active) {
             let outlet = held.endpoint.as_ref().and_then(Outlet::of);
-            let (Some(Outlet { peer, form: Form::Room(name) }), Some(nick)) = (outlet, held.manner.nick) else {
+            let (Some(Outlet { peer, form: Form::Room(name) }), Some(nick)) = (outlet, held.delivery_options.nick)
+            else {
                 continue;
             };
-            if held.manner.shows_address {
+            if held.delivery_options.shows_address {
                 rooms.rooms.entry(name).or_default().add(peer, Seat::new(nick, held.principal, Vec::new()));
             } else {
-                rooms.farewells.push(rooms.own_departure(&name, &nick, &peer, &Farewell::Outdated));
+                rooms.farewells.push(rooms.own_departure(&name, &nick, &peer, &LeaveReason::Outdated));
                 outdated.push(held.id);
             }
         }
@@ -180,11 +181,11 @@ impl Rooms {
         told
     }
 
-    pub(super) fn unseat(&mut self, name: &RoomName, peer: &Peer, farewell: &Farewell) -> Vec<Element> {
+    pub(super) fn unseat(&mut self, name: &RoomName, peer: &Peer, farewell: &LeaveReason) -> Vec<Element> {
         let Some(Seat { nick, .. }) = self.rooms.get_mut(name).and_then(|room| room.remove(peer)) else {
             return Vec::new();
         };
-        let others = self.witnesses(name, &nick).filter(|_| !matches!(farewell, Farewell::RoomDeleted));
+        let others = self.witnesses(name, &nick).filter(|_| !matches!(farewell, LeaveReason::RoomDeleted));
         let mut told: Vec<Element> = others.map(|to| self.departure(name, &nick, to, farewell, None)).collect();
         // One who could not be reached a moment ago may be now, and their client then joins again.
         told.push(self.own_departure(name, &nick, peer, farewell));
@@ -202,7 +203,7 @@ impl Rooms {
         now < first + PATIENCE
     }
 
-    pub(super) fn own_departure(&self, name: &RoomName, nick: &str, peer: &Peer, farewell: &Farewell) -> Element {
+    pub(super) fn own_departure(&self, name: &RoomName, nick: &str, peer: &Peer, farewell: &LeaveReason) -> Element {
         self.departure(name, nick, peer, farewell, Some(SELF))
     }
 
@@ -219,7 +220,7 @@ impl Rooms {
         let Some(Seat { voices, .. }) = seat else { return Vec::new() };
         let is_new = voices.insert(nick.to_owned(), party).is_none();
         let silent = (voices.len() > MAX_VOICES).then(|| voices.remove_lru()).flatten();
-        let gone = silent.map(|(nick, _)| self.departure(name, &nick, to, &Farewell::Chosen(Vec::new()), None));
+        let gone = silent.map(|(nick, _)| self.departure(name, &nick, to, &LeaveReason::Chosen(Vec::new()), None));
         gone.into_iter().chain(is_new.then(|| self.arrival(name, nick, None, to, &[]))).collect()
     }
 
@@ -234,17 +235,17 @@ impl Rooms {
         self.presence(name, nick, to, item("participant").with_any("jid", occupant.map(Peer::to_string)), codes)
     }
 
-    fn departure(&self, name: &RoomName, nick: &str, to: &Peer, farewell: &Farewell, own: Option<&str>) -> Element {
+    fn departure(&self, name: &RoomName, nick: &str, to: &Peer, farewell: &LeaveReason, own: Option<&str>) -> Element {
         let (codes, status): (&[&str], &[Element]) = match farewell {
-            Farewell::Chosen(status) => (&[], status),
-            Farewell::Unreachable | Farewell::Outdated => (&["333"], &[]),
-            Farewell::Removed => (&["321"], &[]),
-            Farewell::RoomDeleted => (&[], &[]),
-            Farewell::NeverJoined => (&["307", "333"], &[]),
+            LeaveReason::Chosen(status) => (&[], status),
+            LeaveReason::Unreachable | LeaveReason::Outdated => (&["333"], &[]),
+            LeaveReason::Removed => (&["321"], &[]),
+            LeaveReason::RoomDeleted => (&[], &[]),
+            LeaveReason::NeverJoined => (&["307", "333"], &[]),
         };
         let mut presence =
             self.presence(name, nick, to, item("none"), &Vec::from_iter(codes.iter().copied().chain(own)));
-        if let (Farewell::RoomDeleted, Some(details)) = (farewell, presence.get_child_mut("x", ns::MUC_USER)) {
+        if let (LeaveReason::RoomDeleted, Some(details)) = (farewell, presence.get_child_mut("x", ns::MUC_USER)) {
             details.append_child(element("destroy", ns::MUC_USER));
         }
         presence.with("type", "unavailable").holding_all(status.iter().cloned())

@@ -7,9 +7,9 @@ use windrose_core::policy::{Action, Claim};
 
 use super::{endpoint_of, not_an_occupant};
 use crate::component::address::{Peer, RoomName};
+use crate::component::context::StanzaContext;
 use crate::component::fault::{Fault, Kind};
 use crate::component::people::content_in;
-use crate::component::visit::Visit;
 use crate::component::wire::{body, stanza};
 use crate::item::STANZA_TYPE;
 use crate::stanza::has_type;
@@ -37,20 +37,21 @@ const NOT_PASSED_ON: [&str; 11] = [
 
 /// It awaits nothing before the message has its place in the log.
 pub(in crate::component) async fn handle_message(
-    visit: &mut Visit,
+    context: &mut StanzaContext,
     room: &RoomName,
     to_nick: Option<&str>,
     message: &Element,
 ) -> Result<(), Fault> {
     let content = content_in(message);
     if to_nick.is_some() || !has_type(message, "groupchat") {
-        let why = format!("a room takes only group chat; to reach a person, write to NAME@{}", visit.service.domain);
+        let why = format!("a room takes only group chat; to reach a person, write to NAME@{}", context.service.domain);
         let has_purpose = content.is_some() || (to_nick.is_none() && message.has_child("x", ns::MUC_USER));
         return if has_purpose { Err(Kind::NOT_IMPLEMENTED.because(why)) } else { Ok(()) };
     }
-    let nick = visit.service.rooms.lock().nick_of(room, &visit.from).map(str::to_owned).ok_or_else(not_an_occupant)?;
-    let kept = keep(message, visit.service.max_stanza_bytes / EXTENSIONS_SHARE);
-    let from = format!("{}/{nick}", room.jid(&visit.service.domain));
+    let nick =
+        context.service.rooms.lock().nick_of(room, &context.from).map(str::to_owned).ok_or_else(not_an_occupant)?;
+    let kept = keep(message, context.service.max_stanza_bytes / EXTENSIONS_SHARE);
+    let from = format!("{}/{nick}", room.jid(&context.service.domain));
     let reflection = |to: &Peer| {
         let reflection = stanza("message", &from, to).with("type", "groupchat").with_any("id", kept.attr("id"));
         reflection.holding_all(kept.children().cloned())
@@ -60,9 +61,9 @@ pub(in crate::component) async fn handle_message(
             return Err(Kind::FORBIDDEN.because("the subject is the channel's description, which its owners set"));
         }
         // Typing notices, reactions and the like are for those who are here now.
-        if kept.children().next().is_some() && visit.desk.may(Action::Publish, &room.channel) {
-            let reflections: Vec<_> = visit.service.rooms.lock().occupants(room).map(reflection).collect();
-            visit.send(reflections);
+        if kept.children().next().is_some() && context.session.may(Action::Publish, &room.channel) {
+            let reflections: Vec<_> = context.service.rooms.lock().occupants(room).map(reflection).collect();
+            context.send(reflections);
         }
         return Ok(());
     };
@@ -73,16 +74,16 @@ pub(in crate::component) async fn handle_message(
     // Another gateway sends a line again if it crashed before our reflection.
     let once = trail.as_ref().map(|trail| format!("{trail} {:?}", kept.attr("id")));
     let draft = Draft { content: Content { text: text.into(), payload, ..content.clone() }, trail, ..Draft::default() };
-    let (port, once) = (&visit.service.port, once.as_ref().map(String::as_bytes));
-    let author = port.office().identify(Claim { name: Some(nick), ..visit.from.claim() });
-    let (channel, seat) = (room.channel.join(&path)?, endpoint_of(room, &visit.from));
+    let (port, once) = (&context.service.port, once.as_ref().map(String::as_bytes));
+    let author = port.control().identify(Claim { name: Some(nick), ..context.from.claim() });
+    let (channel, seat) = (room.channel.join(&path)?, endpoint_of(room, &context.from));
     let rises_to_seat =
         || port.listeners(&author, &channel, Draft::default()).is_ok_and(|it| it.endpoints.contains(&seat));
     match port.publish(&author, &channel, vec![draft], once, Durability::Synced).await {
         Ok(Accepted::Stored(_)) if path.is_root() || rises_to_seat() => {}
         // It will not be delivered to its sender, who waits for the reflection.
         Ok(_) | Err(Refusal::Echo | Refusal::Loop) => {
-            visit.send([reflection(&visit.from).holding(body(&content.text))])
+            context.send([reflection(&context.from).holding(body(&content.text))])
         }
         Err(refusal) => return Err(refusal.into()),
     }

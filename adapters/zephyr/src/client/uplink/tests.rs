@@ -6,11 +6,11 @@ use windrose_core::model::Channel;
 use windrose_core::testing::event;
 
 use super::*;
-use crate::place::Place;
+use crate::place::ClassMapping;
 use crate::translate;
 use crate::wire::Unsigned;
 
-struct Bench {
+struct Harness {
     uplink: Uplink,
     now: Instant,
 }
@@ -19,7 +19,7 @@ fn server(number: u8) -> Server {
     Server { address: ([192, 0, 2, number], 2103).into(), local: Ipv4Addr::LOCALHOST }
 }
 
-impl Bench {
+impl Harness {
     fn connected() -> Self {
         let now = Instant::now();
         let identity = Identity { principal: "gateway@REALM".into(), port: 4000 };
@@ -57,7 +57,7 @@ impl Bench {
     }
 
     fn hand_over(&mut self, texts: &[&str]) -> Vec<Receiver<Outcome>> {
-        let place = Place::of(&"help".parse().unwrap()).unwrap();
+        let place = ClassMapping::of(&"help".parse().unwrap()).unwrap();
         let (window, reports) = (texts.iter())
             .map(|text| {
                 let (parcel, report) = Parcel::new(Arc::new(event("help", text)), Channel::root());
@@ -72,7 +72,7 @@ impl Bench {
 
 #[test]
 fn a_parcel_is_done_once_its_last_fragment_is_acknowledged() {
-    let mut bench = Bench::connected();
+    let mut bench = Harness::connected();
     let mut reports = bench.hand_over(&[&"x".repeat(2000), "next"]);
     for _ in 0..3 {
         let fragment = bench.sent();
@@ -85,7 +85,7 @@ fn a_parcel_is_done_once_its_last_fragment_is_acknowledged() {
 
 #[test]
 fn silence_brings_the_same_notice_again_and_then_the_next_server() {
-    let mut bench = Bench::connected();
+    let mut bench = Harness::connected();
     let mut reports = bench.hand_over(&["hello"]);
     let first = bench.sent();
     bench.now += RESEND_AFTER / 2;
@@ -108,7 +108,7 @@ fn silence_brings_the_same_notice_again_and_then_the_next_server() {
 
 #[test]
 fn after_a_loss_the_next_ones_are_made_up_for_sooner_for_a_while() {
-    let mut bench = Bench::connected();
+    let mut bench = Harness::connected();
     let _reports = bench.hand_over(&["one", "two", "three"]);
     let mut lose_one = |pause| {
         bench.now += pause;
@@ -129,7 +129,7 @@ fn after_a_loss_the_next_ones_are_made_up_for_sooner_for_a_while() {
 
 #[test]
 fn a_refused_notice_holds_those_behind_it() {
-    let mut bench = Bench::connected();
+    let mut bench = Harness::connected();
     let mut reports = bench.hand_over(&["one", "two"]);
     let first = bench.sent();
     bench.answer(&first, Kind::ServerNak);
@@ -139,7 +139,7 @@ fn a_refused_notice_holds_those_behind_it() {
 
 #[test]
 fn a_notice_that_is_too_large_holds_nothing_up() {
-    let mut bench = Bench::connected();
+    let mut bench = Harness::connected();
     let mut reports = bench.hand_over(&[&"x".repeat(500_000), "next"]);
     assert!(matches!(reports[0].try_recv(), Ok(Outcome::Undeliverable(_))));
     assert_eq!(bench.sent().body, b"alice\0next\n");
@@ -147,7 +147,7 @@ fn a_notice_that_is_too_large_holds_nothing_up() {
 
 #[test]
 fn many_legs_share_a_small_window() {
-    let mut bench = Bench::connected();
+    let mut bench = Harness::connected();
     let _reports: Vec<_> = (0..200).map(|_| bench.hand_over(&["hello"])).collect();
     let sent = bench.all_sent();
     assert_eq!(sent.len(), IN_FLIGHT);
@@ -157,7 +157,7 @@ fn many_legs_share_a_small_window() {
 
 #[test]
 fn a_new_ticket_is_introduced_and_renewed_if_it_is_refused() {
-    let mut bench = Bench::connected();
+    let mut bench = Harness::connected();
     bench.uplink.handle_signer(bench.now, Ok(Box::new(Unsigned)));
     let subscribe = bench.sent();
     assert_eq!(subscribe.opcode, b"SUBSCRIBE_NODEFS");
@@ -167,7 +167,7 @@ fn a_new_ticket_is_introduced_and_renewed_if_it_is_refused() {
 
 #[test]
 fn without_a_ticket_nothing_is_sent() {
-    let mut bench = Bench::connected();
+    let mut bench = Harness::connected();
     bench.uplink.handle_signer(bench.now, Err("no KDC".into()));
     let mut reports = bench.hand_over(&["hello"]);
     assert_eq!((bench.actions(), bench.uplink.deadline()), (vec![Action::Down("no KDC".into())], None));

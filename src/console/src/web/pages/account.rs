@@ -5,7 +5,7 @@ use axum::routing::{get, post};
 use maud::{Markup, html};
 use windrose_core::control;
 use windrose_core::control::addresses::AddressView;
-use windrose_core::control::tokens::{TokenView, TokenWish};
+use windrose_core::control::tokens::{TokenRequest, TokenView};
 use windrose_core::model::Address;
 use windrose_http::Form;
 
@@ -31,7 +31,7 @@ pub(super) fn routes() -> Router {
 async fn show(visitor: Visitor, form: Form) -> Reply {
     let principal = visitor.signed_in()?;
     let (addresses, mut tokens) =
-        (control::addresses::list(&visitor.desk)?.items, control::tokens::list(&visitor.desk)?.items);
+        (control::addresses::list(&visitor.session)?.items, control::tokens::list(&visitor.session)?.items);
     tokens.retain(|token| token.principal == *principal);
     let heading = html! { div.heading { h1 { (name(principal)) } @if !visitor.is_proxied { (act("Sign out", "/sign-out", &[])) } } };
     let content = html! {
@@ -58,7 +58,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
             h2 { "Tokens and sessions" }
             p.lead { "A token lets a program act as you." }
             div.card {
-                ul.rows { @for view in &tokens { (token(view, control::tokens::shown_token(&visitor.desk).as_ref() == Some(&view.id))) } }
+                ul.rows { @for view in &tokens { (token(view, control::tokens::shown_token(&visitor.session).as_ref() == Some(&view.id))) } }
                 form.line method="post" action="/account/tokens" data-plain {
                     (field("What is the new token for?", "label", "", ""))
                     (choice("It lasts", "days", [("1", "a day"), ("30", "30 days"), ("90", "90 days")], "30"))
@@ -96,24 +96,24 @@ fn token(view: &TokenView, is_in_use: bool) -> Markup {
 async fn claim(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
     let Typed(address) = form.require("address")?;
-    control::addresses::claim(&visitor.desk, address.clone()).await?;
+    control::addresses::claim(&visitor.session, address.clone()).await?;
     Ok(Done::CodeSent.then(&paths::with(PATH, &[("address", address.as_str())])))
 }
 
 async fn join(visitor: Visitor, form: Form) -> Reply {
-    control::addresses::join(&visitor.desk, form.require("address")?, form.require("code")?).await?;
+    control::addresses::join(&visitor.session, form.require("address")?, form.require("code")?).await?;
     Ok(Done::Saved.then(PATH))
 }
 
 async fn leave(visitor: Visitor, form: Form) -> Reply {
-    control::addresses::leave(&visitor.desk, form.require("address")?).await?;
+    control::addresses::leave(&visitor.session, form.require("address")?).await?;
     Ok(Done::Removed.then(PATH))
 }
 
 async fn issue(visitor: Visitor, form: Form) -> Reply {
     let ttl = Some(form.require::<u64>("days")?.saturating_mul(86_400));
-    let wish = TokenWish { principal: visitor.signed_in()?.clone(), label: form.parse("label")?, ttl };
-    let issued = control::tokens::issue(&visitor.desk, wish).await?;
+    let subscribe_request = TokenRequest { principal: visitor.signed_in()?.clone(), label: form.parse("label")?, ttl };
+    let issued = control::tokens::issue(&visitor.session, subscribe_request).await?;
     let content = html! {
         div.card {
             p { "Copy it now. It is shown only this once." }
@@ -125,6 +125,6 @@ async fn issue(visitor: Visitor, form: Form) -> Reply {
 }
 
 async fn revoke(visitor: Visitor, form: Form) -> Reply {
-    control::tokens::revoke(&visitor.desk, form.require("id")?).await?;
+    control::tokens::revoke(&visitor.session, form.require("id")?).await?;
     Ok(Done::Revoked.then(PATH))
 }

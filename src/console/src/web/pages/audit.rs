@@ -23,7 +23,7 @@ pub(super) fn routes() -> Router {
 async fn show(visitor: Visitor, form: Form) -> Reply {
     visitor.administering()?;
     let (under, through) = (form.parse("channel")?.unwrap_or_default(), form.parse("through")?);
-    let History { entries, older } = control::audit::read_back(&visitor.desk, &under, through, ROWS).await?;
+    let History { entries, older } = control::audit::read_back(&visitor.session, &under, through, ROWS).await?;
     let content = html! {
         form.search action=(PATH) {
             input type="search" name="channel" value=[form.get("channel")] aria-label="Channel" placeholder="Only at or below this channel";

@@ -5,7 +5,7 @@ use axum::http::StatusCode;
 use axum::routing::get;
 use maud::{Markup, html};
 use windrose_core::control;
-use windrose_core::control::Objection;
+use windrose_core::control::ControlError;
 use windrose_core::control::history::History;
 use windrose_core::control::listing::ChannelView;
 use windrose_core::ingest::Draft;
@@ -28,9 +28,10 @@ pub(super) fn routes() -> Router {
 }
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
-    let (desk, channel) = (&visitor.desk, channel_in(&visitor.uri, CHANNELS)?);
-    let (view, may_post) = (control::listing::outline(desk, channel.clone()).ok(), desk.may(Action::Publish, &channel));
-    let privacy = control::policies::privacy(desk, &channel);
+    let (session, channel) = (&visitor.session, channel_in(&visitor.uri, CHANNELS)?);
+    let (view, may_post) =
+        (control::listing::outline(session, channel.clone()).ok(), session.may(Action::Publish, &channel));
+    let privacy = control::policies::privacy(session, &channel);
     // What is typed there is broadcast, and would be taken for an answer to a personal message.
     let shows_broadcasts = Selection::of(&form).audience == Audience::Broadcast;
     let box_to_post = html! {
@@ -39,7 +40,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         }
         @if may_post && shows_broadcasts && !channel.is_root() { (composer(&channel, privacy)) }
     };
-    let (content, live) = match (desk.readable_depth(&channel), &view) {
+    let (content, live) = match (session.readable_depth(&channel), &view) {
         (Some(widest), _) => {
             let (messages, live) = messages(&visitor, &channel, widest, &form).await?;
             (html! { div.columns { div { (box_to_post) (messages) } (aside(&visitor, &channel)) } }, live)
@@ -53,8 +54,8 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         }
         (None, _) if may_post => (html! { p.notice { "You may post here, but not read." } (box_to_post) }, None),
         (None, _) => {
-            desk.note_refusal(Action::Subscribe(Depth::Exact), &channel);
-            return Err(Objection::NotFound("channel, or it is not yours to see").into());
+            session.note_refusal(Action::Subscribe(Depth::Exact), &channel);
+            return Err(ControlError::NotFound("channel, or it is not yours to see").into());
         }
     };
     let title = if channel.is_root() { "All channels".into() } else { channel.to_string() };
@@ -65,7 +66,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
 }
 
 fn heading(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>, privacy: Option<Privacy>) -> Markup {
-    let description = control::policies::policy(&visitor.desk, channel).ok().and_then(|policy| policy.description);
+    let description = control::policies::policy(&visitor.session, channel).ok().and_then(|policy| policy.description);
     html! {
         div.heading {
             h1.path {
@@ -95,10 +96,10 @@ async fn messages(
     form: &Form,
 ) -> Result<(Markup, Option<String>), Problem> {
     let (selection, through, here) = (Selection::of(form), form.parse::<Cursor>("through")?, visitor.here());
-    let (is_filtered, head) = (selection != Selection::default(), visitor.console.office.head());
+    let (is_filtered, head) = (selection != Selection::default(), visitor.console.control.head());
     let scope = Scope { channel: channel.clone(), depth: if widest == Depth::Tree { selection.depth } else { widest } };
     let History { entries, older } = control::history::read_back(
-        &visitor.desk,
+        &visitor.session,
         &scope,
         selection.audience,
         &selection.filter,
@@ -163,14 +164,14 @@ fn composer(channel: &Channel, privacy: Option<Privacy>) -> Markup {
 }
 
 fn aside(visitor: &Visitor, channel: &Channel) -> Markup {
-    let signs = control::signs::list(&visitor.desk, channel, &visitor.base_url);
+    let locations = control::locations::list(&visitor.session, channel, &visitor.base_url);
     html! {
         aside aria-label="About this channel" {
             section.card { h2 { "Subscription" } (subscriptions::beside(visitor, channel)) }
-            @if !signs.is_empty() {
+            @if !locations.is_empty() {
                 section.card {
                     h2 { "Addresses" }
-                    dl.signs { @for sign in &signs { dt { (sign.label) } dd { (copyable(sign.label, &sign.address)) } } }
+                    dl.locations { @for sign in &locations { dt { (sign.label) } dd { (copyable(sign.label, &sign.address)) } } }
                 }
             }
         }
@@ -187,13 +188,14 @@ async fn publish(visitor: Visitor, form: Form) -> Reply {
     let content = Content { text, subject: form.parse("subject")?, tags: list_in(&form, "tags"), ..Content::default() };
     form.require::<String>("once")?;
     // A page without the script, or with no connection, goes on saying what it said.
-    if control::policies::privacy(&visitor.desk, &channel)
+    if control::policies::privacy(&visitor.session, &channel)
         .is_some_and(|now| Some(now) < form.parse("privacy").unwrap_or_default())
     {
         let why =
             "more people can now read this channel than when you opened the page, so nothing was posted; reload it";
         return Err(Problem::new(StatusCode::CONFLICT, why));
     }
-    control::history::publish(&visitor.desk, &channel, Draft { content, ..Draft::default() }, key.as_bytes()).await?;
+    control::history::publish(&visitor.session, &channel, Draft { content, ..Draft::default() }, key.as_bytes())
+        .await?;
     Ok(Done::Posted.then(&paths::channel(&channel)))
 }

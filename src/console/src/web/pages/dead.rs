@@ -4,9 +4,9 @@ use axum::Router;
 use axum::routing::{get, post};
 use maud::{Markup, html};
 use windrose_core::control;
-use windrose_core::control::Listed;
+use windrose_core::control::ListPage;
 use windrose_core::control::dead_letters::DeadLetterView;
-use windrose_core::delivery::Fate;
+use windrose_core::delivery::DeadLetterState;
 use windrose_http::Form;
 
 use crate::web::layout::{Page, Section};
@@ -25,7 +25,7 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
     visitor.administering()?;
-    let Listed { items, next } = control::dead_letters::list(&visitor.desk, form.parse("after")?).await?;
+    let ListPage { items, next } = control::dead_letters::list(&visitor.session, form.parse("after")?).await?;
     let heading = html! {
         div.heading {
             h1 { "Dead letters" }
@@ -56,7 +56,7 @@ fn row(letter: &DeadLetterView) -> Markup {
                 }
             }
             div.actions {
-                @if letter.state == Fate::Replaying { (badge(Tone::Warning, "replaying")) } @else { (act("Replay", REPLAY, &[("id", &letter.id)])) }
+                @if letter.state == DeadLetterState::Replaying { (badge(Tone::Warning, "replaying")) } @else { (act("Replay", REPLAY, &[("id", &letter.id)])) }
                 (act_for_good("Purge", "Give it up for good?", PURGE, &[("id", &letter.id)]))
             }
         }
@@ -64,11 +64,11 @@ fn row(letter: &DeadLetterView) -> Markup {
 }
 
 async fn replay(visitor: Visitor, form: Form) -> Reply {
-    control::dead_letters::replay(&visitor.desk, form.parse("id")?).await?;
+    control::dead_letters::replay(&visitor.session, form.parse("id")?).await?;
     Ok(Done::Replaying.then(PATH))
 }
 
 async fn purge(visitor: Visitor, form: Form) -> Reply {
-    control::dead_letters::purge(&visitor.desk, form.parse("id")?).await?;
+    control::dead_letters::purge(&visitor.session, form.parse("id")?).await?;
     Ok(Done::Removed.then(PATH))
 }

@@ -6,7 +6,7 @@ use axum::response::{IntoResponse, Redirect};
 use axum::routing::get;
 use maud::{Markup, html};
 use windrose_core::control;
-use windrose_core::control::trace::{Passage, Place, Stop, Trace};
+use windrose_core::control::trace::{Trace, TraceDestination, TraceHop, TraceState};
 use windrose_core::model::{Event, EventId};
 use windrose_http::{Form, Problem};
 
@@ -37,7 +37,7 @@ async fn find(visitor: Visitor, form: Form) -> Reply {
 async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
     let id: EventId = id.parse().map_err(Problem::bad_request)?;
     let (entry, trace) =
-        match (control::history::event(&visitor.desk, id).await, control::trace::get(&visitor.desk, id).await) {
+        match (control::history::event(&visitor.session, id).await, control::trace::get(&visitor.session, id).await) {
             (Err(refusal), Err(_)) => return Err(refusal.into()),
             (entry, trace) => (entry.ok(), trace.ok()),
         };
@@ -48,7 +48,7 @@ async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
         } @else {
             p.notice { "You may not read this event, so its text is left out." }
         }
-        @if let Some(trace) = &trace { section { h2 { "Where it went" } (stops(trace)) } }
+        @if let Some(trace) = &trace { section { h2 { "Where it went" } (hops(trace)) } }
     };
     let live =
         entry.filter(|entry| entry.event.is_broadcast()).map(|entry| live::watching(&entry.event.channel, false));
@@ -75,27 +75,27 @@ fn details(Event { id, time: accepted, sender, content, origin, expires, .. }: &
     }
 }
 
-fn stops(Trace { destinations, .. }: &Trace) -> Markup {
+fn hops(Trace { destinations, .. }: &Trace) -> Markup {
     html! {
         @if destinations.is_empty() { p.card { "No link or subscription that you can see matches it." } }
-        @else { ul.rows.card { @for reached in destinations.iter().take(MAX_STOPS) { (stop(reached)) } } }
+        @else { ul.rows.card { @for reached in destinations.iter().take(MAX_STOPS) { (hop(reached)) } } }
         @if destinations.len() > MAX_STOPS { p.quiet { "All " (destinations.len()) " are listed by " code { "windrose trace" } "." } }
     }
 }
 
-fn stop(Stop { place, state, reason }: &Stop) -> Markup {
+fn hop(TraceHop { place, state, reason }: &TraceHop) -> Markup {
     let tone = match state {
-        Passage::Delivered | Passage::Readable => Tone::Good,
-        Passage::Waiting | Passage::Unread => Tone::Warning,
-        Passage::Filtered => Tone::Plain,
-        Passage::Denied | Passage::Dead | Passage::Cancelled => Tone::Bad,
+        TraceState::Delivered | TraceState::Readable => Tone::Good,
+        TraceState::Waiting | TraceState::Unread => Tone::Warning,
+        TraceState::Filtered => Tone::Plain,
+        TraceState::Denied | TraceState::Dead | TraceState::Cancelled => Tone::Bad,
     };
     let (who, whither) = match place {
-        Some(Place::Link { link, remote }) => (format!("Link {link}"), remote.clone()),
-        Some(Place::Subscription { principal, endpoint, .. }) => {
+        Some(TraceDestination::Link { link, remote }) => (format!("Link {link}"), remote.clone()),
+        Some(TraceDestination::Subscription { principal, endpoint, .. }) => {
             (principal.as_ref().map_or("Nameless".into(), ToString::to_string), destination(endpoint.as_ref()))
         }
-        Some(Place::Endpoint { endpoint }) => ("Notice".into(), endpoint.to_string()),
+        Some(TraceDestination::Endpoint { endpoint }) => ("Notice".into(), endpoint.to_string()),
         None => ("A destination".into(), String::new()),
     };
     html! {

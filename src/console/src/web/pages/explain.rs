@@ -53,7 +53,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
 
 fn ask(visitor: &Visitor, form: &Form) -> Result<Explanation, Problem> {
     Ok(control::explain::ask(
-        &visitor.desk,
+        &visitor.session,
         &Question {
             who: form.parse("as")?.unwrap_or_else(|| "anyone".into()),
             action: form.require("action")?,

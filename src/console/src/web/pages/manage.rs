@@ -6,7 +6,7 @@ use maud::{Markup, html};
 use serde_json::{Value, json};
 use windrose_core::control;
 use windrose_core::control::listing::{ChannelView, Source};
-use windrose_core::control::{Listed, SubscriptionView};
+use windrose_core::control::{ListPage, SubscriptionView};
 use windrose_core::model::{Channel, Precondition};
 use windrose_core::policy::{Action, ChannelSettings, Grant};
 use windrose_http::{Form, Problem, channel_in};
@@ -58,9 +58,10 @@ async fn offer(visitor: Visitor) -> Reply {
 }
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
-    let (desk, ChannelView { channel, source, rules, secure, version, .. }) = (&visitor.desk, owned(&visitor)?);
-    let (grants, rules) = (control::approvals::grants(desk, &channel)?.items, json!(rules));
-    let Listed { items: subscribers, next } = control::subscriptions::list(desk, &channel, None, form.parse("after")?)?;
+    let (session, ChannelView { channel, source, rules, secure, version, .. }) = (&visitor.session, owned(&visitor)?);
+    let (grants, rules) = (control::approvals::grants(session, &channel)?.items, json!(rules));
+    let ListPage { items: subscribers, next } =
+        control::subscriptions::list(session, &channel, None, form.parse("after")?)?;
     let content = html! {
         section {
             h2 { "Rules" }
@@ -104,8 +105,8 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
 fn owned(visitor: &Visitor) -> Result<ChannelView, Problem> {
     visitor.signed_in()?;
     let channel = channel_in(&visitor.uri, MANAGE)?;
-    visitor.desk.insist(Action::Own, &channel)?;
-    Ok(control::listing::outline(&visitor.desk, channel)?)
+    visitor.session.require_action(Action::Own, &channel)?;
+    Ok(control::listing::outline(&visitor.session, channel)?)
 }
 
 fn written(value: &Value) -> String {
@@ -183,14 +184,15 @@ fn settings_in(form: &Form, earlier: Option<ChannelSettings>) -> Result<ChannelS
 
 async fn create(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
-    let created = control::channels::create(&visitor.desk, form.require("channel")?, settings_in(&form, None)?).await?;
+    let created =
+        control::channels::create(&visitor.session, form.require("channel")?, settings_in(&form, None)?).await?;
     Ok(Done::Created.then(&paths::channel(&created.channel)))
 }
 
 async fn configure(visitor: Visitor, form: Form) -> Reply {
     let ChannelView { channel, rules, .. } = owned(&visitor)?;
     let expected = Precondition::Versions(Vec::from_iter(form.parse("version")?));
-    let changed = control::channels::configure(&visitor.desk, channel, settings_in(&form, rules)?, expected)
+    let changed = control::channels::configure(&visitor.session, channel, settings_in(&form, rules)?, expected)
         .await
         .map_err(conflict)?;
     Ok(Done::Saved.then(&if changed.owner { paths::manage(&changed.channel) } else { "/".into() }))
@@ -198,13 +200,13 @@ async fn configure(visitor: Visitor, form: Form) -> Reply {
 
 async fn delete(visitor: Visitor, form: Form) -> Reply {
     let expected = Precondition::Versions(Vec::from_iter(form.parse("version")?));
-    let cancelled = control::deletion::delete(&visitor.desk, form.require::<Channel>("channel")?, None, expected)
+    let cancelled = control::deletion::delete(&visitor.session, form.require::<Channel>("channel")?, None, expected)
         .await
         .map_err(conflict)?;
     Ok(if cancelled == 0 { Done::Deleted } else { Done::DeletedEarly }.then("/"))
 }
 
 async fn revoke(visitor: Visitor, form: Form) -> Reply {
-    control::approvals::revoke(&visitor.desk, form.require("channel")?, form.require("principal")?).await?;
+    control::approvals::revoke(&visitor.session, form.require("channel")?, form.require("principal")?).await?;
     Ok(Done::Revoked.then(paths::back(&form, "/")))
 }

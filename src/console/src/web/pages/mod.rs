@@ -18,7 +18,7 @@ mod unread;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::MethodRouter;
-use windrose_core::control::Objection;
+use windrose_core::control::ControlError;
 use windrose_http::Problem;
 
 use super::Invitations;
@@ -47,9 +47,9 @@ fn for_channels(prefix: &str, served: &MethodRouter) -> Router {
 }
 
 /// A form has no header that could be its precondition, so one that is out of date is a plain conflict.
-fn conflict(objection: Objection) -> Problem {
-    match objection {
-        Objection::Outdated(why) => Problem::new(StatusCode::CONFLICT, format!("{why}. Reload this page")),
+fn conflict(control_error: ControlError) -> Problem {
+    match control_error {
+        ControlError::Outdated(why) => Problem::new(StatusCode::CONFLICT, format!("{why}. Reload this page")),
         other => other.into(),
     }
 }

@@ -5,9 +5,9 @@ use axum::routing::get;
 use maud::{Markup, html};
 use windrose_core::cluster::MemberStatus;
 use windrose_core::control;
-use windrose_core::control::status::{AdapterStatus, Condition, LinkStatus, Status};
+use windrose_core::control::status::{AdapterStatus, HealthState, LinkStatus, Status};
 use windrose_core::model::Direction;
-use windrose_core::monitoring::{Minute, Troubles};
+use windrose_core::monitoring::{Minute, RecentErrors};
 
 use super::plot;
 use crate::web::Reply;
@@ -25,12 +25,12 @@ pub(super) fn routes() -> Router {
 async fn show(visitor: Visitor) -> Reply {
     visitor.administering()?;
     let Status { adapters, links, dead_letters, members, store_full, failed_reload } =
-        control::status::get(&visitor.desk).await?;
+        control::status::get(&visitor.session).await?;
     let ailing = adapters
         .iter()
         .map(|it| it.state)
         .chain(links.iter().map(|it| it.state))
-        .filter(|it| *it != Condition::Up)
+        .filter(|it| *it != HealthState::Up)
         .count();
     let content = html! {
         div #overview data-region {
@@ -68,7 +68,7 @@ fn member(MemberStatus { name: called, version, started, holds, answering }: &Me
 fn adapter(status: &AdapterStatus) -> Markup {
     let about = html! { h2 { (status.name) " " (condition(status.state)) } p.quiet { (status.kind) } };
     let waiting = counted(status.endpoints_waiting, "endpoint");
-    vitals(about, &status.last_hour, (status.endpoints_waiting > 0).then_some(waiting), &status.troubles)
+    vitals(about, &status.last_hour, (status.endpoints_waiting > 0).then_some(waiting), &status.recent_errors)
 }
 
 fn link(status: &LinkStatus) -> Markup {
@@ -78,10 +78,15 @@ fn link(status: &LinkStatus) -> Markup {
         Direction::Both => "to and from",
     };
     let about = html! { h3 { "Link " (status.name) " " (condition(status.state)) } p.quiet { (way) " " (name(&status.remote)) } };
-    vitals(about, &status.last_hour, (status.backlog > 0).then(|| counted(status.backlog, "event")), &status.troubles)
+    vitals(
+        about,
+        &status.last_hour,
+        (status.backlog > 0).then(|| counted(status.backlog, "event")),
+        &status.recent_errors,
+    )
 }
 
-fn vitals(about: Markup, hour: &[Minute], waiting: Option<String>, troubles: &Troubles) -> Markup {
+fn vitals(about: Markup, hour: &[Minute], waiting: Option<String>, recent_errors: &RecentErrors) -> Markup {
     let recent = &hour[hour.len().saturating_sub(RECENT)..];
     let rate = |count: fn(&Minute) -> u64| {
         format!("{:.1}/min", recent.iter().map(count).sum::<u64>() as f64 / recent.len().max(1) as f64)
@@ -102,20 +107,20 @@ fn vitals(about: Markup, hour: &[Minute], waiting: Option<String>, troubles: &Tr
                 (measure("Out", rate(|it| it.sent_out), |it| it.sent_out))
                 (measure("Backlog", backlog, |it| it.backlog_oldest_seconds))
             }
-            @for warning in &troubles.warnings { p.trouble { (sentence(warning)) } }
-            @if let Some(error) = &troubles.last_error { p.trouble { "Last error, " (time(error.time)) ": " (sentence(&error.reason)) } }
-            @if let Some(refusal) = &troubles.last_refusal {
-                p.trouble { "Refused " (troubles.refused) ", last " (time(refusal.time)) ": " (cause(&refusal.reason)) }
+            @for warning in &recent_errors.warnings { p.trouble { (sentence(warning)) } }
+            @if let Some(error) = &recent_errors.last_error { p.trouble { "Last error, " (time(error.time)) ": " (sentence(&error.reason)) } }
+            @if let Some(refusal) = &recent_errors.last_refusal {
+                p.trouble { "Refused " (recent_errors.refused) ", last " (time(refusal.time)) ": " (cause(&refusal.reason)) }
             }
         }
     }
 }
 
-fn condition(state: Condition) -> Markup {
+fn condition(state: HealthState) -> Markup {
     let tone = match state {
-        Condition::Up => Tone::Good,
-        Condition::Degraded | Condition::Paused | Condition::SendOnly => Tone::Warning,
-        Condition::Broken | Condition::Held | Condition::Down => Tone::Bad,
+        HealthState::Up => Tone::Good,
+        HealthState::Degraded | HealthState::Paused | HealthState::SendOnly => Tone::Warning,
+        HealthState::Broken | HealthState::Held | HealthState::Down => Tone::Bad,
     };
     badge(tone, word(&state))
 }

@@ -28,7 +28,7 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor) -> Reply {
     visitor.signed_in()?;
-    let applications = control::subscriptions::applications(&visitor.desk);
+    let applications = control::subscriptions::applications(&visitor.session);
     let content = html! {
         div #requests data-region aria-live="polite" {
             @for application in &applications { (card(application)) }
@@ -58,13 +58,13 @@ fn card(SubscriptionView { id, principal, scope, endpoint, .. }: &SubscriptionVi
 
 async fn approve(visitor: Visitor, Path(id): Path<String>) -> Reply {
     visitor.signed_in()?;
-    control::approvals::approve(&visitor.desk, id_in(&id)?, Precondition::Undecided).await.map_err(conflict)?;
+    control::approvals::approve(&visitor.session, id_in(&id)?, Precondition::Undecided).await.map_err(conflict)?;
     Ok(Done::Approved.then(PATH))
 }
 
 async fn deny(visitor: Visitor, Path(id): Path<String>, form: Form) -> Reply {
     visitor.signed_in()?;
-    control::approvals::deny(&visitor.desk, id_in(&id)?, form.parse("reason")?, Precondition::Undecided)
+    control::approvals::deny(&visitor.session, id_in(&id)?, form.parse("reason")?, Precondition::Undecided)
         .await
         .map_err(conflict)?;
     Ok(Done::Denied.then(PATH))

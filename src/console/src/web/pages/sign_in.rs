@@ -33,7 +33,7 @@ pub(super) fn routes(invitations: Invitations) -> Router {
 }
 
 async fn offer(visitor: Visitor, form: Form) -> Response {
-    let mut ways = visitor.console.office.ways_to_sign_in();
+    let mut ways = visitor.console.control.sign_in_methods();
     ways.retain(|_| visitor.console.public_url.is_some());
     let back = hidden(&[("back", paths::back(&form, "/"))]);
     let content = html! {
@@ -66,7 +66,7 @@ async fn offer(visitor: Visitor, form: Form) -> Response {
 }
 
 async fn with_token(visitor: Visitor, form: Form) -> Reply {
-    let session = control::sign_in::with_token(&visitor.desk, form.require("token")?).await?;
+    let session = control::sign_in::with_token(&visitor.session, form.require("token")?).await?;
     Ok(signed_in(&visitor.console, &session, &form))
 }
 
@@ -77,7 +77,7 @@ async fn send_link(visitor: Visitor, form: Form) -> Reply {
         base.ok_or_else(|| Problem::bad_request("no link can be sent; the operator must set `http.public_url`"))?;
     let (scheme, typed): (String, String) = (form.require("scheme")?, form.require("address")?);
     let address = Address::new(&scheme, typed.strip_prefix(&format!("{scheme}:")).unwrap_or(&typed));
-    control::sign_in::send_link_to(&visitor.desk, &address, format!("{base}{LINKS}"))?;
+    control::sign_in::send_link_to(&visitor.session, &address, format!("{base}{LINKS}"))?;
     let back = paths::back(&form, "/");
     let kept = Serializer::new(String::new()).append_pair("back", back).finish();
     let cookie = visitor.console.set_cookie(Cookie::Back, Some(&kept));
@@ -88,7 +88,7 @@ async fn send_link(visitor: Visitor, form: Form) -> Reply {
 async fn offer_link(visitor: Visitor, Path(secret): Path<String>) -> Response {
     let content = html! {
         div.narrow {
-            @if let Some(principal) = visitor.console.office.holder_of_link(&secret) {
+            @if let Some(principal) = visitor.console.control.holder_of_link(&secret) {
                 form.card method="post" action={ (LINKS) (secret) } {
                     p { "This link works once." }
                     button.primary { span { "Sign in as " (name(principal)) } }
@@ -105,7 +105,7 @@ async fn offer_link(visitor: Visitor, Path(secret): Path<String>) -> Response {
 }
 
 async fn by_link(visitor: Visitor, Path(secret): Path<String>, headers: HeaderMap) -> Reply {
-    let session = control::sign_in::by_link(&visitor.desk, secret).await?;
+    let session = control::sign_in::by_link(&visitor.session, secret).await?;
     let kept = visitor.console.cookie_in(&headers, Cookie::Back).unwrap_or_default();
     Ok(signed_in(&visitor.console, &session, &Form::read(kept.as_bytes())))
 }
@@ -115,6 +115,6 @@ fn signed_in(console: &Console, session: &str, form: &Form) -> Response {
 }
 
 async fn sign_out(visitor: Visitor) -> Reply {
-    control::sign_in::sign_out(&visitor.desk).await?;
+    control::sign_in::sign_out(&visitor.session).await?;
     Ok((visitor.console.set_cookie(Cookie::Session, None), Done::SignedOut.then("/")).into_response())
 }

@@ -8,10 +8,10 @@ use axum::routing::{get, post};
 use maud::{Markup, html};
 use windrose_core::control;
 use windrose_core::control::addresses::DeliveryAddress;
-use windrose_core::control::subscriptions::Wish;
-use windrose_core::control::{Listed, Objection, SubscriptionView};
+use windrose_core::control::subscriptions::SubscribeRequest;
+use windrose_core::control::{ControlError, ListPage, SubscriptionView};
 use windrose_core::model::{Address, Channel, Depth, SubscriptionId};
-use windrose_core::policy::{Availability, Awaited, Standing};
+use windrose_core::policy::{Availability, Awaited, SubscriptionState};
 use windrose_http::{Form, Problem};
 
 use crate::web::Reply;
@@ -42,9 +42,9 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
-    let Listed { mut items, next } = control::subscriptions::own_page(&visitor.desk, None, form.parse("after")?)?;
+    let ListPage { mut items, next } = control::subscriptions::own_page(&visitor.session, None, form.parse("after")?)?;
     items.sort_by(|one, other| one.scope.channel.cmp(&other.scope.channel));
-    let deliveries = control::addresses::deliveries(&visitor.desk);
+    let deliveries = control::addresses::deliveries(&visitor.session);
     let content = html! {
         div.columns {
             div {
@@ -70,26 +70,28 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
 
 /// For a channel's own page.
 pub(super) fn beside(visitor: &Visitor, channel: &Channel) -> Markup {
-    let Ok(own) = control::subscriptions::own_page(&visitor.desk, Some(channel), None) else {
+    let Ok(own) = control::subscriptions::own_page(&visitor.session, Some(channel), None) else {
         return html! { p { a href=(paths::sign_in(&visitor.here())) { "Sign in" } " to have this channel sent to you." } };
     };
     html! {
         @for held in &own.items { p { (standing(held)) a href=(PATH) { (name(destination(held.endpoint.as_ref()))) } } }
         form method="post" action=(PATH) {
             (hidden(&[("channel", &channel.to_string()), ("back", &paths::channel(channel))]))
-            (terms(&control::addresses::deliveries(&visitor.desk)))
+            (terms(&control::addresses::deliveries(&visitor.session)))
         }
     }
 }
 
 pub(super) fn standing(held: &SubscriptionView) -> Markup {
     match held.state {
-        Standing::Active => badge(Tone::Good, "active"),
-        Standing::Paused => badge(Tone::Plain, "paused"),
-        Standing::Denied => badge(Tone::Bad, "denied"),
-        Standing::Pending if held.is_shut_out => badge(Tone::Bad, "no longer allowed"),
-        Standing::Pending if held.awaiting.contains(&Awaited::Approval) => badge(Tone::Warning, "awaiting approval"),
-        Standing::Pending => badge(Tone::Warning, "awaiting its code"),
+        SubscriptionState::Active => badge(Tone::Good, "active"),
+        SubscriptionState::Paused => badge(Tone::Plain, "paused"),
+        SubscriptionState::Denied => badge(Tone::Bad, "denied"),
+        SubscriptionState::Pending if held.is_shut_out => badge(Tone::Bad, "no longer allowed"),
+        SubscriptionState::Pending if held.awaiting.contains(&Awaited::Approval) => {
+            badge(Tone::Warning, "awaiting approval")
+        }
+        SubscriptionState::Pending => badge(Tone::Warning, "awaiting its code"),
     }
 }
 
@@ -112,9 +114,9 @@ fn row(held: &SubscriptionView) -> Markup {
         }
         div.actions {
             @match held.state {
-                Standing::Active => (act("Pause", &path("pause"), &[])),
-                Standing::Paused => (act("Resume", &path("resume"), &[])),
-                Standing::Pending | Standing::Denied => {}
+                SubscriptionState::Active => (act("Pause", &path("pause"), &[])),
+                SubscriptionState::Paused => (act("Resume", &path("resume"), &[])),
+                SubscriptionState::Pending | SubscriptionState::Denied => {}
             }
             (act("Remove", &path("remove"), &[]))
         }
@@ -159,22 +161,22 @@ fn presence(DeliveryAddress { endpoint, news_while }: &DeliveryAddress) -> Marku
     }
 }
 
-fn wish(visitor: &Visitor, channel: Channel, endpoint: Option<Address>, form: &Form) -> Wish {
+fn subscribe_request(visitor: &Visitor, channel: Channel, endpoint: Option<Address>, form: &Form) -> SubscribeRequest {
     let Selection { depth, audience, filter } = Selection::of(form);
-    let depth = if depth == Depth::Tree { visitor.desk.widest_depth(&channel) } else { depth };
-    Wish { depth, audience, filter, ..Wish::new(channel, endpoint) }
+    let depth = if depth == Depth::Tree { visitor.session.widest_depth(&channel) } else { depth };
+    SubscribeRequest { depth, audience, filter, ..SubscribeRequest::new(channel, endpoint) }
 }
 
 async fn subscribe(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
-    let wish = wish(
+    let subscribe_request = subscribe_request(
         &visitor,
         form.require("channel")?,
         form.parse("elsewhere")?.map(|Typed(address)| address).or(form.parse("endpoint")?),
         &form,
     );
     let back = paths::back(&form, PATH);
-    Ok(match &*control::subscriptions::subscribe(&visitor.desk, wish).await?.awaiting {
+    Ok(match &*control::subscriptions::subscribe(&visitor.session, subscribe_request).await?.awaiting {
         [] => Done::Subscribed.then(back),
         [Awaited::Approval] => Done::Applied.then(back),
         _ => Done::CodeSent.then(PATH),
@@ -183,26 +185,26 @@ async fn subscribe(visitor: Visitor, form: Form) -> Reply {
 
 async fn change(visitor: Visitor, Path((id, action)): Path<(String, String)>, form: Form) -> Reply {
     visitor.signed_in()?;
-    let (id, desk) = (id_in(&id)?, visitor.desk.clone());
+    let (id, session) = (id_in(&id)?, visitor.session.clone());
     match &*action {
-        "pause" => drop(control::subscriptions::pause(&desk, id).await?),
-        "resume" => drop(control::subscriptions::resume(&desk, id).await?),
-        "confirm" => drop(control::subscriptions::confirm(&desk, id, form.require("code")?).await?),
+        "pause" => drop(control::subscriptions::pause(&session, id).await?),
+        "resume" => drop(control::subscriptions::resume(&session, id).await?),
+        "confirm" => drop(control::subscriptions::confirm(&session, id, form.require("code")?).await?),
         "remove" => {
-            return Ok(control::subscriptions::unsubscribe(&desk, id)
+            return Ok(control::subscriptions::unsubscribe(&session, id)
                 .await
                 .map(|()| Done::Removed.then(paths::back(&form, PATH)))?);
         }
         "filter" => {
-            let SubscriptionView { scope, endpoint, manner, .. } = control::subscriptions::get(&desk, id)?;
+            let SubscriptionView { scope, endpoint, delivery_options, .. } = control::subscriptions::get(&session, id)?;
             control::subscriptions::revise(
-                &desk,
+                &session,
                 id,
-                Wish { manner, ..wish(&visitor, scope.channel, endpoint, &form) },
+                SubscribeRequest { delivery_options, ..subscribe_request(&visitor, scope.channel, endpoint, &form) },
             )
             .await?;
         }
-        _ => return Err(Objection::NotFound("action").into()),
+        _ => return Err(ControlError::NotFound("action").into()),
     }
     Ok(Done::Saved.then(PATH))
 }
@@ -211,10 +213,10 @@ async fn choose_presence(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
     let is_chosen = |state: &Availability| form.all("state").any(|chosen| chosen == word(state));
     let states: BTreeSet<Availability> = STATES.into_iter().map(|(state, _)| state).filter(is_chosen).collect();
-    control::unread::take_news_while(&visitor.desk, form.require("endpoint")?, states).await?;
+    control::unread::take_news_while(&visitor.session, form.require("endpoint")?, states).await?;
     Ok(Done::Saved.then(PATH))
 }
 
 pub(super) fn id_in(written: &str) -> Result<SubscriptionId, Problem> {
-    written.parse().map_err(|_| Objection::NotFound("subscription").into())
+    written.parse().map_err(|_| ControlError::NotFound("subscription").into())
 }

@@ -2,10 +2,10 @@
 
 use maud::{Markup, html};
 use windrose_core::control;
-use windrose_core::control::Listed;
+use windrose_core::control::ListPage;
 use windrose_core::control::listing::ChannelView;
 use windrose_core::model::Channel;
-use windrose_core::policy::{Action, Ruling, Standing};
+use windrose_core::policy::{Action, Ruling, SubscriptionState};
 use windrose_http::Form;
 
 use crate::web::layout::{Page, Section};
@@ -18,14 +18,14 @@ const DEEPEST_INDENT: usize = 5;
 
 pub(in crate::web) async fn show(visitor: Visitor, form: Form) -> Reply {
     let (top, sought) = (form.parse::<Channel>("under")?.unwrap_or_default(), form.get("q").unwrap_or_default().trim());
-    let Listed { mut items, next } =
-        control::listing::search(&visitor.desk, &top, sought, form.parse("after")?, ROWS).await?;
+    let ListPage { mut items, next } =
+        control::listing::search(&visitor.session, &top, sought, form.parse("after")?, ROWS).await?;
     items.retain(|view| !view.channel.is_root());
     let heading = html! {
         div.heading {
             h1 { "Channels" @if !top.is_root() { " under " (name(&top)) } }
             div.actions {
-                @if visitor.desk.readable_depth(&top).is_some() { a.button href=(paths::channel(&top)) { "Latest messages" } }
+                @if visitor.session.readable_depth(&top).is_some() { a.button href=(paths::channel(&top)) { "Latest messages" } }
                 @if visitor.principal().is_some() { a.button.primary href="/new" { "Create a channel" } }
             }
         }
@@ -49,7 +49,7 @@ fn rows(visitor: &Visitor, views: &[ChannelView]) -> Markup {
     html! {
         @for (view, previous) in views.iter().zip(previous) {
             @for above in (1..view.channel.depth()).map(|depth| view.channel.truncated(depth)).filter(|it| !it.contains(previous)) {
-                (row(visitor, &above, control::listing::outline(&visitor.desk, above.clone()).ok().as_ref()))
+                (row(visitor, &above, control::listing::outline(&visitor.session, above.clone()).ok().as_ref()))
             }
             (row(visitor, &view.channel, Some(view)))
         }
@@ -75,14 +75,15 @@ fn row(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>) -> Mark
 
 /// For a secure channel that the visitor may apply for.
 pub(super) fn application(visitor: &Visitor, channel: &Channel) -> Markup {
-    let own =
-        control::subscriptions::own_page(&visitor.desk, Some(channel), None).map(|own| own.items).unwrap_or_default();
-    let is = |standing: Standing| own.iter().any(|held| held.state == standing);
+    let own = control::subscriptions::own_page(&visitor.session, Some(channel), None)
+        .map(|own| own.items)
+        .unwrap_or_default();
+    let is = |standing: SubscriptionState| own.iter().any(|held| held.state == standing);
     html! {
-        @if is(Standing::Pending) {
+        @if is(SubscriptionState::Pending) {
             (badge(Tone::Plain, "awaiting approval"))
         } @else {
-            @if is(Standing::Denied) { (badge(Tone::Bad, "denied")) }
+            @if is(SubscriptionState::Denied) { (badge(Tone::Bad, "denied")) }
             (act("Apply for subscription", "/subscriptions", &[("channel", &channel.to_string()), ("back", &visitor.here())]))
         }
     }
@@ -91,7 +92,7 @@ pub(super) fn application(visitor: &Visitor, channel: &Channel) -> Markup {
 fn nothing(visitor: &Visitor, sought: &str, is_past_end: bool) -> Markup {
     match (sought.parse::<Channel>().ok().filter(|channel| !channel.is_root()), visitor.principal()) {
         _ if is_past_end => empty("That was all.", html! { a href="/" { "Back to the start" } }),
-        (Some(channel), _) if !visitor.desk.may(Action::Publish, &channel) => {
+        (Some(channel), _) if !visitor.session.may(Action::Publish, &channel) => {
             empty("No channel that you may see has that in its name.", html! { "Try a part of the name." })
         }
         (Some(channel), _) => empty(

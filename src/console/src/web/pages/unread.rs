@@ -26,8 +26,8 @@ pub(super) fn routes() -> Router {
 async fn show(visitor: Visitor) -> Reply {
     visitor.signed_in()?;
     let mut held = Vec::new();
-    for delivery in control::addresses::deliveries(&visitor.desk).into_iter().filter(|it| it.news_while.is_some()) {
-        let unread = control::unread::list(&visitor.desk, &delivery.endpoint, Cursor::START, AT_ONCE).await?;
+    for delivery in control::addresses::deliveries(&visitor.session).into_iter().filter(|it| it.news_while.is_some()) {
+        let unread = control::unread::list(&visitor.session, &delivery.endpoint, Cursor::START, AT_ONCE).await?;
         held.extend((!unread.events.is_empty()).then(|| held_for(&delivery.endpoint, &unread)));
     }
     let content = html! {
@@ -67,8 +67,8 @@ async fn mark_read(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
     let (endpoint, through) = (form.require("endpoint")?, form.require("through")?);
     match form.parse("channel")? {
-        Some(channel) => control::unread::mark_channel_read(&visitor.desk, &endpoint, &channel, through).await?,
-        None => control::unread::mark_read(&visitor.desk, &endpoint, through).await?,
+        Some(channel) => control::unread::mark_channel_read(&visitor.session, &endpoint, &channel, through).await?,
+        None => control::unread::mark_read(&visitor.session, &endpoint, through).await?,
     }
     Ok(Redirect::to(PATH).into_response())
 }

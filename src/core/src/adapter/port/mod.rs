@@ -11,9 +11,9 @@ use std::time::Duration;
 use futures::future::join_all;
 use tokio::sync::watch;
 
-use crate::control::{Objection, Office, items};
+use crate::control::{Control, ControlError, items};
 use crate::delivery::AdapterState;
-use crate::ingest::{Accepted, Draft, Durability, Inbound, Intake, Listeners, Reaction, Refusal, Verdict};
+use crate::ingest::{Accepted, Draft, Durability, Inbound, Intake, Listeners, PossibleAutoReply, Refusal, Verdict};
 use crate::log::store::StoreError;
 use crate::log::{Query, ReadError, Reading};
 use crate::model::{AdapterId, Address, Channel, Digest, EventId, GatewayId, Leg, Name, Payload, Target};
@@ -26,14 +26,14 @@ const TAKEN_AT_ONCE: usize = 100;
 /// One adapter's handle on the gateway.
 #[derive(Clone)]
 pub struct Port {
-    pub(crate) office: Office,
+    pub(crate) control: Control,
     pub(crate) adapter: Arc<AdapterState>,
     pub(crate) intake: Arc<Intake>,
 }
 
-impl AsRef<Office> for Port {
-    fn as_ref(&self) -> &Office {
-        &self.office
+impl AsRef<Control> for Port {
+    fn as_ref(&self) -> &Control {
+        &self.control
     }
 }
 
@@ -48,13 +48,13 @@ impl Port {
     }
 
     pub fn gateway_id(&self) -> GatewayId {
-        self.office.services.log.gateway
+        self.control.services.log.gateway
     }
 
     /// Whether this gateway polls and delivers for the adapter. One with routes runs on all that share the store, and
     /// others only where this is so. It does not change while the adapter runs.
-    pub fn is_on_duty(&self) -> bool {
-        self.adapter.duty.is_ours()
+    pub fn is_holder(&self) -> bool {
+        self.adapter.ownership.is_ours()
     }
 
     /// Completes when the adapter's task should end.
@@ -97,7 +97,7 @@ impl Port {
 
     /// The `retain` that holds on a channel, if somebody has set one.
     pub fn chosen_retain(&self, channel: &Channel) -> Option<Duration> {
-        self.office.services.policy.read().rules.chosen_retain(channel)
+        self.control.services.policy.read().rules.chosen_retain(channel)
     }
 
     /// Sends a person's words to the draft's recipient, if they have any way to get them.
@@ -116,7 +116,7 @@ impl Port {
         self.intake.listeners(caller, channel, draft)
     }
 
-    /// Stores somebody else's document for the subscriptions whose [`crate::Manner`] takes such. Nobody else sees it.
+    /// Stores somebody else's document for the subscriptions whose [`crate::DeliveryOptions`] takes such. Nobody else sees it.
     /// A repeated `native_id` is stored once.
     pub fn relay(&self, channel: &Channel, document: Payload, native_id: Digest) -> Verdict {
         self.intake.relay(channel, document, native_id)
@@ -154,27 +154,27 @@ impl Port {
 
     /// Retracts one item that came in by a link, or all that did. Await the verdicts on earlier
     /// messages first, and take nothing more in until it ends.
-    pub async fn take_back(&self, leg: &Leg, path: &Channel, item: Option<&str>) -> Result<(), Objection> {
-        items::take_back(&self.office.services, leg, path, item).await
+    pub async fn take_back(&self, leg: &Leg, path: &Channel, item: Option<&str>) -> Result<(), ControlError> {
+        items::take_back(&self.control.services, leg, path, item).await
     }
 
     /// Whom the one place that `legs` go to must admit, by today's rules, groups and grants.
     pub fn readership(&self, legs: &[Arc<Leg>], scheme: &str, discovery: Discovery) -> Readership {
-        let state = self.office.services.policy.read();
+        let state = self.control.services.policy.read();
         state.rules.readership(legs, scheme, discovery, &state.directory)
     }
 
     /// Marks each change that may alter [`Self::readership`], before any event is handed over under the new rules.
     pub fn readership_changes(&self) -> watch::Receiver<()> {
-        self.office.services.policy.readers_changed.subscribe()
+        self.control.services.policy.readers_changed.subscribe()
     }
 
-    pub fn office(&self) -> &Office {
-        &self.office
+    pub fn control(&self) -> &Control {
+        &self.control
     }
 
     pub async fn read(&self, caller: &Caller, query: &Query) -> Result<Reading, ReadError> {
-        self.office.services.reader.read(caller, query).await
+        self.control.services.reader.read(caller, query).await
     }
 
     /// Has `vet` asked about each endpoint that somebody wants to subscribe.
@@ -184,17 +184,17 @@ impl Port {
 
     /// Tells this gateway from the others of a cluster.
     pub fn member_name(&self) -> &str {
-        &self.office.services.cluster.name
+        &self.control.services.cluster.name
     }
 
     /// Counts a message that could not be understood.
     pub fn count_invalid(&self) {
-        self.adapter.monitor.meters.events.invalid.increment(1);
+        self.adapter.monitor.metrics.events.invalid.increment(1);
     }
 
     /// Counts a message that its protocol refuses or drops before it can be published.
-    pub fn turn_away(&self, refusal: Refusal) -> Refusal {
-        self.intake.turn_away(refusal)
+    pub fn count_refused(&self, refusal: Refusal) -> Refusal {
+        self.intake.count_refused(refusal)
     }
 
     /// Tells the operator of a message that came by a leg and cannot be taken in, since its author is not told.
@@ -204,13 +204,13 @@ impl Port {
 
     /// Counts a message that never arrived whole.
     pub fn count_abandoned(&self) {
-        self.adapter.monitor.meters.events.abandoned.increment(1);
+        self.adapter.monitor.metrics.events.abandoned.increment(1);
     }
 
     /// Notes that messages were probably missed, by one leg or by all, and cannot be fetched.
     pub fn report_gap(&self, leg: Option<&Leg>, reason: &str) {
         tracing::warn!(adapter = %self.adapter.info.name, link = leg.map(tracing::field::display), reason, "messages may have been missed");
-        self.adapter.monitor.meters.gaps.increment(1);
+        self.adapter.monitor.metrics.gaps.increment(1);
         self.adapter.monitor.health.note_error(leg.map(Leg::id), format!("messages may have been missed: {reason}"));
     }
 
@@ -244,13 +244,13 @@ impl Port {
     }
 
     /// Refuses a sender who answers us too often, or with the same words again and again.
-    pub fn admit_answer(&self, from: &Claim, answer: &Reaction) -> Result<(), Refusal> {
+    pub fn admit_answer(&self, from: &Claim, answer: &PossibleAutoReply) -> Result<(), Refusal> {
         self.intake.admit_answer(from, answer)
     }
 
     /// Makes a dead letter of an event that was reported as done, since a server further on has sent it back.
     /// It does nothing unless this adapter was to deliver that event there. A person's address stands for their outlets too.
     pub async fn report_late_bounce(&self, from: &Target, event: EventId, reason: String) -> Result<(), StoreError> {
-        self.office.services.delivery.note_late_bounce(&self.adapter, from, event, reason).await
+        self.control.services.delivery.note_late_bounce(&self.adapter, from, event, reason).await
     }
 }

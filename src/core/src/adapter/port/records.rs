@@ -6,14 +6,14 @@ use serde::de::DeserializeOwned;
 
 use super::Port;
 use crate::cluster::Exclusive;
-use crate::log::store::{Answer, Expect, Observer, StoreError};
-use crate::log::{ADAPTER_RECORDS, Seal, bookmark_key};
+use crate::log::store::{Expect, Observer, StoreError, StoreFuture};
+use crate::log::{ADAPTER_RECORDS, SigningKey, bookmark_key};
 use crate::model::Leg;
 
 impl Port {
     /// Keeps other gateways from what `name` stands for. The adapter's own tasks need a lock of their own first.
     pub async fn exclude_others(&self, name: &str) -> Result<Exclusive, StoreError> {
-        self.office.services.locks.exclude_others(&self.note_key(name)).await
+        self.control.services.locks.exclude_others(&self.note_key(name)).await
     }
 
     /// Tells `observe` the old and the new value, when another gateway remembers or forgets a name with this prefix.
@@ -24,35 +24,35 @@ impl Port {
 
     /// What the adapter last gave to [`Self::remember`].
     pub async fn recall<T: DeserializeOwned>(&self, name: &str) -> Result<Option<T>, StoreError> {
-        self.office.services.log.records.get(&self.note_key(name)).await
+        self.control.services.log.records.get(&self.note_key(name)).await
     }
 
     /// Made on the first call, and the same ever after.
-    pub async fn seal(&self) -> Result<Seal, StoreError> {
-        Seal::open(&self.office.services.log.records, &self.note_key("secret-key")).await
+    pub async fn signing_key(&self) -> Result<SigningKey, StoreError> {
+        SigningKey::open(&self.control.services.log.records, &self.note_key("secret-key")).await
     }
 
     /// Keeps a small value across restarts.
-    pub fn remember<T: Serialize>(&self, name: &str, value: &T) -> Answer<()> {
+    pub fn remember<T: Serialize>(&self, name: &str, value: &T) -> StoreFuture<()> {
         self.put(&self.note_key(name), value)
     }
 
     /// All that is remembered under names that start with `prefix`.
     pub async fn recall_all<T: DeserializeOwned>(&self, prefix: &str) -> Result<Vec<T>, StoreError> {
-        self.office.services.log.records.list(&self.note_key(prefix)).await
+        self.control.services.log.records.list(&self.note_key(prefix)).await
     }
 
-    pub fn forget(&self, name: &str) -> Answer<()> {
-        self.office.services.log.records.delete(&self.note_key(name)).map(|deleted| deleted.map(drop)).boxed()
+    pub fn forget(&self, name: &str) -> StoreFuture<()> {
+        self.control.services.log.records.delete(&self.note_key(name)).map(|deleted| deleted.map(drop)).boxed()
     }
 
     /// What the adapter last gave to [`Self::set_bookmark`].
     pub async fn bookmark<T: DeserializeOwned>(&self, leg: &Leg) -> Result<Option<T>, StoreError> {
-        self.office.services.log.records.get(&bookmark_key(leg)).await
+        self.control.services.log.records.get(&bookmark_key(leg)).await
     }
 
     /// Keeps how far a leg's remote has been read, for as long as the link goes there.
-    pub fn set_bookmark<T: Serialize>(&self, leg: &Leg, value: &T) -> Answer<()> {
+    pub fn set_bookmark<T: Serialize>(&self, leg: &Leg, value: &T) -> StoreFuture<()> {
         match self.adapter.monitor.health.traffic_of(&leg.id) {
             Some(_) => self.put(&bookmark_key(leg), value),
             // A reload has just removed it.
@@ -60,8 +60,8 @@ impl Port {
         }
     }
 
-    fn put<T: Serialize>(&self, key: &str, value: &T) -> Answer<()> {
-        self.office.services.log.records.put(key, Expect::Anything, value).map(|put| put.map(drop)).boxed()
+    fn put<T: Serialize>(&self, key: &str, value: &T) -> StoreFuture<()> {
+        self.control.services.log.records.put(key, Expect::Anything, value).map(|put| put.map(drop)).boxed()
     }
 
     fn note_key(&self, name: &str) -> String {

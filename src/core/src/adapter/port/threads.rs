@@ -11,14 +11,14 @@ const LOOK_BACK: usize = 256;
 impl Port {
     /// An event that is no more private than its channel is today.
     pub async fn broadcast(&self, id: EventId) -> Result<Option<Arc<Event>>, StoreError> {
-        let services = &self.office.services;
+        let services = &self.control.services;
         let found = services.log.store.find(Lookup::Id(id)).await?;
         Ok(found.filter(|entry| services.policy.read().can_be_cited(entry)).map(|entry| entry.event))
     }
 
     /// The last such events on exactly one channel, before a cursor or now. The oldest is first.
     pub async fn recent(&self, channel: &Channel, before: Option<Cursor>) -> Result<Vec<Arc<Event>>, StoreError> {
-        let (services, through) = (&self.office.services, before.map_or(Cursor::END, Cursor::just_before));
+        let (services, through) = (&self.control.services, before.map_or(Cursor::END, Cursor::just_before));
         let entries = services.log.store.newest(Scope::exact(channel.clone()), through, LOOK_BACK).await?;
         let state = services.policy.read();
         Ok(entries.into_iter().filter(|entry| state.can_be_cited(entry)).map(|entry| entry.event).collect())

@@ -2,16 +2,16 @@
 
 use super::Cluster;
 use crate::cluster::lease::Lease;
-use crate::delivery::{DeadLetter, DeadLetters, Fate, Position};
+use crate::delivery::{DeadLetter, DeadLetterState, DeadLetters, SavedCursor};
 use crate::log::store::{Change, DecodeError};
 use crate::model::Target;
 use crate::monitoring::metrics;
-use crate::policy::{FACTS, Fact};
+use crate::policy::{POLICY_RECORDS, PolicyRecord};
 
 pub(super) fn take_change(cluster: &Cluster, change: Change<'_>) -> Result<(), DecodeError> {
     match change.key {
-        key if key.starts_with(FACTS) => {
-            let [old, new] = change.decoded::<Fact>()?;
+        key if key.starts_with(POLICY_RECORDS) => {
+            let [old, new] = change.decoded::<PolicyRecord>()?;
             if new.as_ref().is_some_and(|new| !new.is_understood(&cluster.policy.read().directory)) {
                 return Err(DecodeError::Newer);
             }
@@ -23,7 +23,7 @@ pub(super) fn take_change(cluster: &Cluster, change: Change<'_>) -> Result<(), D
                 cluster.locks.vacated.send_replace(());
             }
         }
-        key if Position::is_named_by(key) => take_position(cluster, change.decoded()?),
+        key if SavedCursor::is_named_by(key) => take_position(cluster, change.decoded()?),
         key => {
             for adapter in cluster.delivery.adapters().all() {
                 for (prefix, observe) in adapter.observers.lock().iter() {
@@ -38,10 +38,10 @@ pub(super) fn take_change(cluster: &Cluster, change: Change<'_>) -> Result<(), D
 }
 
 /// The gateway that made the change does the writes that follow from it.
-fn take_fact(cluster: &Cluster, [old, new]: [Option<Fact>; 2]) {
+fn take_fact(cluster: &Cluster, [old, new]: [Option<PolicyRecord>; 2]) {
     // A new endpoint may start from a point that has passed.
     let opened = match &new {
-        Some(Fact::Endpoint(endpoint)) if old.is_none() => Some(Target::Endpoint(endpoint.address.clone())),
+        Some(PolicyRecord::Endpoint(endpoint)) if old.is_none() => Some(Target::Endpoint(endpoint.address.clone())),
         _ => None,
     };
     cluster.policy.apply(|state| match (old, new) {
@@ -55,22 +55,24 @@ fn take_fact(cluster: &Cluster, [old, new]: [Option<Fact>; 2]) {
 }
 
 fn take_dead_letter(cluster: &Cluster, [old, new]: [Option<DeadLetter>; 2]) {
-    let count = |letter: &Option<DeadLetter>| i8::from(letter.as_ref().is_some_and(|letter| letter.fate == Fate::Dead));
+    let count = |letter: &Option<DeadLetter>| {
+        i8::from(letter.as_ref().is_some_and(|letter| letter.state == DeadLetterState::Dead))
+    };
     metrics::dead_letters().increment(count(&new) - count(&old));
     if let Some((letter, destination)) =
         new.and_then(|letter| cluster.delivery.destination(&letter.target).map(|to| (letter, to)))
     {
-        match letter.fate {
-            Fate::Replaying => cluster.delivery.replay(&destination, letter.event),
+        match letter.state {
+            DeadLetterState::Replaying => cluster.delivery.replay(&destination, letter.event),
             _ => destination.cancel_replay(letter.event),
         }
     }
 }
 
-fn take_position(cluster: &Cluster, [_, new]: [Option<Position>; 2]) {
-    let Some(Position(target, cursor)) = new else { return };
+fn take_position(cluster: &Cluster, [_, new]: [Option<SavedCursor>; 2]) {
+    let Some(SavedCursor(target, cursor)) = new else { return };
     if let Some(destination) =
-        cluster.delivery.destination(&target).filter(|destination| !destination.adapter.duty.is_ours())
+        cluster.delivery.destination(&target).filter(|destination| !destination.adapter.ownership.is_ours())
     {
         destination.progress.lock().cursor = cursor;
     }

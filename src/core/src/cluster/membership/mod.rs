@@ -1,7 +1,7 @@
 //! Which gateways there are, and which of them holds each adapter.
 
-mod duties;
 mod following;
+mod leases;
 mod roster;
 
 use std::collections::HashMap;
@@ -17,14 +17,14 @@ use super::locks::Locks;
 use crate::delivery::Delivery;
 use crate::log::{Log, PolicyStore};
 use crate::model::AdapterId;
-use crate::runtime::{Crew, Duty, Tenure};
+use crate::runtime::{HeldLease, Ownership, TaskGroup};
 
 pub(crate) struct Cluster {
     id: MemberId,
     /// For people.
     pub(crate) name: String,
     /// The adapters whose leases this gateway holds.
-    tenures: Mutex<HashMap<AdapterId, Arc<Tenure>>>,
+    held_leases: Mutex<HashMap<AdapterId, Arc<HeldLease>>>,
     /// The adapters that could not start here, and when. They are left to others for a while.
     failures: Mutex<HashMap<AdapterId, Instant>>,
     /// Those that are alive, this one included.
@@ -34,10 +34,10 @@ pub(crate) struct Cluster {
     delivery: Arc<Delivery>,
     locks: Arc<Locks>,
     /// Its stop is the gateway's.
-    background: Crew,
+    background: TaskGroup,
     /// It outlasts the adapters, whose leases it renews.
-    renewal: Crew,
-    pub(crate) duties_changed: Notify,
+    renewal: TaskGroup,
+    pub(crate) ownership_changed: Notify,
 }
 
 impl Cluster {
@@ -47,13 +47,13 @@ impl Cluster {
         policy: Arc<PolicyStore>,
         delivery: Arc<Delivery>,
         locks: Arc<Locks>,
-        background: Crew,
+        background: TaskGroup,
     ) -> Self {
-        let (tenures, failures, members, renewal, duties_changed) = Default::default();
+        let (held_leases, failures, members, renewal, ownership_changed) = Default::default();
         Self {
             id: MemberId::generate(),
             name,
-            tenures,
+            held_leases,
             failures,
             members,
             log,
@@ -62,20 +62,20 @@ impl Cluster {
             locks,
             background,
             renewal,
-            duties_changed,
+            ownership_changed,
         }
     }
 
     /// Takes part in sharing out the adapters, until [`Self::leave`].
     pub(crate) fn join(self: &Arc<Self>) {
         if !self.log.is_alone() {
-            self.renewal.spawn(duties::keep(Arc::clone(self)));
+            self.renewal.spawn(leases::keep(Arc::clone(self)));
         }
     }
 
     /// Call it once the adapters have stopped. The others then take over at once.
     pub(crate) async fn leave(&self) {
-        self.renewal.disband(duties::TERM / 3).await;
+        self.renewal.shut_down(leases::TERM / 3).await;
     }
 
     /// Takes in what other gateways write from now on.
@@ -100,16 +100,16 @@ impl Cluster {
         self.failures.lock().get(adapter).is_some_and(|when| when.elapsed() < Duration::from_secs(60))
     }
 
-    pub(crate) fn duty_for(&self, adapter: &AdapterId) -> Duty {
-        match self.tenures.lock().get(adapter).filter(|tenure| !tenure.has_ended()) {
-            Some(tenure) => Duty::Held(Arc::clone(tenure)),
-            None if self.log.is_alone() => Duty::Sole,
-            None => Duty::Standby,
+    pub(crate) fn ownership_of(&self, adapter: &AdapterId) -> Ownership {
+        match self.held_leases.lock().get(adapter).filter(|held| !held.has_ended()) {
+            Some(held) => Ownership::Held(Arc::clone(held)),
+            None if self.log.is_alone() => Ownership::Sole,
+            None => Ownership::Standby,
         }
     }
 
     /// Whether the chores that one gateway does for all are this one's. Two that overlap do no harm.
-    pub(crate) fn is_keeper(&self) -> bool {
+    pub(crate) fn is_leader(&self) -> bool {
         self.log.is_alone() || self.members.lock().iter().map(|member| member.id).min() == Some(self.id)
     }
 }

@@ -74,7 +74,7 @@ impl Cluster {
                 _ => alive.push(member),
             }
         }
-        for adapter in self.delivery.adapters().all().filter(|adapter| !adapter.duty.is_ours()) {
+        for adapter in self.delivery.adapters().all().filter(|adapter| !adapter.ownership.is_ours()) {
             let held = alive.iter().flat_map(|member| &member.held).find(|held| held.adapter == adapter.id);
             adapter.monitor.health.mirror(held.map(|held| &held.health));
             *adapter.backlog_elsewhere.lock() = held.map(|held| held.backlog.clone()).unwrap_or_default();
@@ -83,13 +83,13 @@ impl Cluster {
         Ok(())
     }
 
-    pub(crate) async fn strike_off(&self) -> Result<(), StoreError> {
+    pub(crate) async fn remove_own_report(&self) -> Result<(), StoreError> {
         self.log.records.delete(&self.id.key()).await.map(drop)
     }
 
     fn own_report(&self, started: Timestamp) -> Member {
         let adapters = self.delivery.adapters();
-        let ids = Vec::from_iter(self.tenures.lock().keys().cloned());
+        let ids = Vec::from_iter(self.held_leases.lock().keys().cloned());
         let held = ids.iter().filter_map(|id| adapters.with_id(id)).map(|adapter| Held {
             adapter: adapter.id.clone(),
             health: adapter.monitor.health.snapshot(),

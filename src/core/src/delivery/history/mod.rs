@@ -8,7 +8,7 @@ mod periods;
 mod terms;
 
 pub(crate) use self::periods::{EndedTerms, close_link_terms, count_selected, drop_outlived, open_link_terms};
-pub(crate) use self::terms::{LinkTerms, Taker, TakerId};
+pub(crate) use self::terms::{Consumer, ConsumerId, LinkTerms};
 use crate::log::Records;
 use crate::log::store::StoreError;
 use crate::model::Cursor;

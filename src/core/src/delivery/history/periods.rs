@@ -6,10 +6,10 @@ use std::sync::Arc;
 use futures::future::try_join_all;
 use serde::{Deserialize, Serialize};
 
-use super::terms::{LinkTerms, Taker};
+use super::terms::{Consumer, LinkTerms};
 use crate::delivery::adapter::Adapters;
 use crate::delivery::omissions::Omissions;
-use crate::delivery::position::Position;
+use crate::delivery::saved_cursor::SavedCursor;
 use crate::log::store::{Expect, StoreError};
 use crate::log::{Log, PolicyStore, Records, decode_record};
 use crate::model::{Channel, Cursor, Digest, Entry, LegId, Scope, Target};
@@ -26,7 +26,7 @@ const COUNT_UP_TO: usize = 10_000;
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(crate) struct EndedTerms {
     pub(crate) target: Target,
-    pub(crate) taker: Taker,
+    pub(crate) consumer: Consumer,
     /// The destination's cursor when they ended.
     pub(crate) reached: Cursor,
     /// The head of the log then. What lay between the two was cancelled, unless other terms took over.
@@ -55,27 +55,34 @@ impl EndedTerms {
     pub(crate) fn of_format_1(subscription: &Subscription) -> Option<Self> {
         let (since, reached) = subscription.last_run;
         let target = Target::Endpoint(subscription.terms.endpoint.clone().filter(|_| since < reached)?);
-        let taker = Taker::Subscription(Arc::new(Subscription { since, ..subscription.clone() }));
-        Some(Self { target, taker, reached, head: reached, ending: Ending::Removed, omissions: Omissions::default() })
+        let consumer = Consumer::Subscription(Arc::new(Subscription { since, ..subscription.clone() }));
+        Some(Self {
+            target,
+            consumer,
+            reached,
+            head: reached,
+            ending: Ending::Removed,
+            omissions: Omissions::default(),
+        })
     }
 
     /// Stores it, with what the store knows of its destination, unless nothing came while it held.
     pub(crate) async fn save(mut self, records: &Records) -> Result<(), StoreError> {
-        let (scope, since) = match &self.taker {
-            Taker::Link(_) => (Scope::tree(self.taker.top().clone()), Cursor::START),
-            Taker::Subscription(subscription) => (subscription.terms.scope.clone(), subscription.since),
+        let (scope, since) = match &self.consumer {
+            Consumer::Link(_) => (Scope::tree(self.consumer.top().clone()), Cursor::START),
+            Consumer::Subscription(subscription) => (subscription.terms.scope.clone(), subscription.since),
         };
         let first = records.0.read([scope].into(), since, 1).await?;
         if first.entries.first().is_none_or(|first| first.cursor > self.head) {
             return Ok(());
         }
         if self.reached == Cursor::START {
-            let saved: Option<Position> = records.get(&Position::key(&self.target)).await?;
-            self.reached = saved.map(|Position(_, cursor)| cursor).unwrap_or_default();
+            let saved: Option<SavedCursor> = records.get(&SavedCursor::key(&self.target)).await?;
+            self.reached = saved.map(|SavedCursor(_, cursor)| cursor).unwrap_or_default();
         }
         self.omissions = records.get(&Omissions::key(&self.target)).await?.unwrap_or_default();
-        let name = Digest::of(&[&serde_json::to_vec(&self.taker).map_err(StoreError::failed)?]);
-        let key = format!("{}{}/{}-{name}", prefix_of(self.taker.top().key()), self.target.key(), self.reached);
+        let name = Digest::of(&[&serde_json::to_vec(&self.consumer).map_err(StoreError::failed)?]);
+        let key = format!("{}{}/{}-{name}", prefix_of(self.consumer.top().key()), self.target.key(), self.reached);
         records.put(&key, Expect::Absent, &self).await?;
         Ok(())
     }
@@ -113,12 +120,12 @@ pub(crate) async fn close_link_terms(log: &Log, policy: &PolicyStore, adapters: 
 }
 
 async fn report_abandoned(log: &Log, adapters: &Adapters, terms: &LinkTerms) -> Result<(), StoreError> {
-    let saved: Option<Position> = log.records.get(&Position::key(&Target::Leg(terms.leg.clone()))).await?;
-    let reached = saved.map(|Position(_, cursor)| cursor).unwrap_or_default();
-    let backlog = count_selected(log, &Taker::Link(terms.clone().into()), reached, log.head()).await?;
+    let saved: Option<SavedCursor> = log.records.get(&SavedCursor::key(&Target::Leg(terms.leg.clone()))).await?;
+    let reached = saved.map(|SavedCursor(_, cursor)| cursor).unwrap_or_default();
+    let backlog = count_selected(log, &Consumer::Link(terms.clone().into()), reached, log.head()).await?;
     if backlog > 0 {
         if let Some(adapter) = adapters.with_id(&terms.adapter) {
-            adapter.monitor.meters.deliveries.skipped.increment(backlog as u64);
+            adapter.monitor.metrics.deliveries.skipped.increment(backlog as u64);
         }
         tracing::warn!(link = %terms.link, backlog, "a link was removed, and what waited for it is given up");
     }
@@ -127,8 +134,10 @@ async fn report_abandoned(log: &Log, adapters: &Adapters, terms: &LinkTerms) -> 
 
 async fn end_link_terms(records: &Records, terms: LinkTerms) -> Result<(), StoreError> {
     let (target, head) = (Target::Leg(terms.leg.clone()), *records.0.head().borrow());
-    let (taker, omissions) = (Taker::Link(terms.into()), Omissions::default());
-    EndedTerms { target, taker, reached: Cursor::START, head, ending: Ending::Removed, omissions }.save(records).await
+    let (consumer, omissions) = (Consumer::Link(terms.into()), Omissions::default());
+    EndedTerms { target, consumer, reached: Cursor::START, head, ending: Ending::Removed, omissions }
+        .save(records)
+        .await
 }
 
 fn link_key(leg: &LegId) -> String {
@@ -146,7 +155,7 @@ pub(crate) async fn drop_outlived(records: &Records) -> Result<(), StoreError> {
         let mut outlived: Vec<&str> = Vec::new();
         for record in &page {
             let ended: EndedTerms = decode_record(record)?;
-            let top = ended.taker.top();
+            let top = ended.consumer.top();
             if !oldest.contains_key(top) {
                 oldest.insert(top.clone(), records.oldest_event_in(Scope::tree(top.clone())).await?);
             }
@@ -161,12 +170,13 @@ pub(crate) async fn drop_outlived(records: &Records) -> Result<(), StoreError> {
 /// How many events after one cursor and up to another a link or a subscription has asked for.
 pub(crate) async fn count_selected(
     log: &Log,
-    taker: &Taker,
+    consumer: &Consumer,
     mut after: Cursor,
     through: Cursor,
 ) -> Result<usize, StoreError> {
-    let scopes: Arc<[Scope]> = [Scope::tree(taker.top().clone())].into();
-    let is_selected = |entry: &&Entry| entry.cursor <= through && taker.covers(entry) && taker.selects(entry).is_ok();
+    let scopes: Arc<[Scope]> = [Scope::tree(consumer.top().clone())].into();
+    let is_selected =
+        |entry: &&Entry| entry.cursor <= through && consumer.covers(entry) && consumer.selects(entry).is_ok();
     let mut count = 0;
     while count < COUNT_UP_TO && after < through {
         let page = log.store.read(Arc::clone(&scopes), after, PAGE).await?;

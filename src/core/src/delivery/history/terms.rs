@@ -10,13 +10,13 @@ use crate::policy::{Filtered, LinkRoute, Starts, Subscription, link_selects};
 /// The serde form is the stored format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Taker {
+pub(crate) enum Consumer {
     Link(Box<LinkTerms>),
     Subscription(Arc<Subscription>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(crate) enum TakerId {
+pub(crate) enum ConsumerId {
     Leg(LegId),
     Subscription(SubscriptionId),
 }
@@ -51,11 +51,11 @@ impl LinkTerms {
     }
 }
 
-impl Taker {
-    pub(crate) fn id(&self) -> TakerId {
+impl Consumer {
+    pub(crate) fn id(&self) -> ConsumerId {
         match self {
-            Self::Link(terms) => TakerId::Leg(terms.leg.clone()),
-            Self::Subscription(subscription) => TakerId::Subscription(subscription.id),
+            Self::Link(terms) => ConsumerId::Leg(terms.leg.clone()),
+            Self::Subscription(subscription) => ConsumerId::Subscription(subscription.id),
         }
     }
 

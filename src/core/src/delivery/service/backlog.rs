@@ -15,8 +15,8 @@ use crate::delivery::destination::Destination;
 use crate::log::TrimObserver;
 use crate::log::store::StoreError;
 use crate::model::{Entry, EventId, Target};
-use crate::monitoring::Limit;
-use crate::policy::State;
+use crate::monitoring::TrimLimit;
+use crate::policy::PolicyState;
 
 const MAX_LISTED: usize = 100;
 
@@ -26,7 +26,7 @@ const COUNT_UP_TO: usize = 10_000;
 
 impl Delivery {
     pub(crate) fn backlog_of(&self, adapter: &Arc<AdapterState>) -> Backlog {
-        if !adapter.duty.is_ours() {
+        if !adapter.ownership.is_ours() {
             return adapter.backlog_elsewhere.lock().clone();
         }
         let destinations = self.destinations.select(|to| Arc::ptr_eq(&to.adapter, adapter));
@@ -53,7 +53,7 @@ impl Delivery {
     pub(crate) async fn count_waiting_where(
         &self,
         destination: &Destination,
-        counts: impl Fn(&State, &Entry) -> bool,
+        counts: impl Fn(&PolicyState, &Entry) -> bool,
     ) -> Result<(usize, Option<Timestamp>), StoreError> {
         let scopes = self.policy.read().scopes_of(&destination.target);
         let (mut after, mut count, mut oldest) = (destination.progress.lock().cursor, 0, None);
@@ -92,7 +92,7 @@ impl Delivery {
 }
 
 impl TrimObserver for Delivery {
-    fn before_trim(&self, old: &[Entry], limit: Limit) {
+    fn before_trim(&self, old: &[Entry], limit: TrimLimit) {
         let (state, mut missed) = (self.policy.read(), HashMap::<Target, Vec<EventId>>::new());
         for entry in old {
             self.destinations.route(&state, &entry.event, |to| {
@@ -105,7 +105,7 @@ impl TrimObserver for Delivery {
             missed.into_iter().filter_map(|(target, events)| Some((self.destination(&target)?, events)))
         {
             events.dedup();
-            to.adapter.monitor.meters.deliveries.trimmed.increment(events.len() as u64);
+            to.adapter.monitor.metrics.deliveries.trimmed.increment(events.len() as u64);
             tracing::warn!(
                 %to, events = events.len(), first = events.first().map(display), last = events.last().map(display),
                 "events were removed under `{}` before they could be delivered", limit.key()

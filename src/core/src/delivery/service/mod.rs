@@ -1,4 +1,4 @@
-//! Starting and stopping couriers.
+//! Starting and stopping workers.
 
 mod backlog;
 mod settings;
@@ -14,14 +14,14 @@ use super::adapter::{AdapterState, Adapters, STOP_WITHIN};
 use super::context::WorkerContext;
 use super::destination::Destination;
 use super::history::history_start;
-use super::position::Position;
 use super::registry::Destinations;
-use super::worker::Courier;
+use super::saved_cursor::SavedCursor;
+use super::worker::DeliveryWorker;
 use crate::ingest::Notifier;
 use crate::log::store::{Lookup, StoreError};
 use crate::log::{Log, PolicyStore};
 use crate::model::{Cursor, Entry, EventId, Target};
-use crate::runtime::Crew;
+use crate::runtime::TaskGroup;
 
 pub(crate) struct Delivery {
     log: Arc<Log>,
@@ -57,11 +57,11 @@ impl Delivery {
         if let Some(destination) = self.destination(target) {
             return Ok(destination.progress.lock().cursor);
         }
-        let saved: Option<Position> = self.log.records.get(&Position::key(target)).await?;
-        Ok(saved.map(|Position(_, cursor)| cursor).unwrap_or_default())
+        let saved: Option<SavedCursor> = self.log.records.get(&SavedCursor::key(target)).await?;
+        Ok(saved.map(|SavedCursor(_, cursor)| cursor).unwrap_or_default())
     }
 
-    /// Wakes the couriers that each new event concerns. It never returns while the store is open.
+    /// Wakes the workers that each new event concerns. It never returns while the store is open.
     pub(crate) async fn route_new_events(&self) {
         let announce = |entry: &Entry| {
             self.destinations.route(&self.policy.read(), &entry.event, |to| self.wake(to, Some(entry.cursor)));
@@ -69,10 +69,10 @@ impl Delivery {
         self.log.follow(announce).await;
     }
 
-    /// Has a courier look at the log. `news` is the event that was just announced, if that is why.
+    /// Has a worker look at the log. `news` is the event that was just announced, if that is why.
     pub(crate) fn wake(&self, destination: &Arc<Destination>, news: Option<Cursor>) {
         if destination.call(news) {
-            destination.crew.spawn(Courier::new(Arc::clone(&self.context), Arc::clone(destination)).run());
+            destination.tasks.spawn(DeliveryWorker::new(Arc::clone(&self.context), Arc::clone(destination)).run());
         }
     }
 
@@ -88,7 +88,7 @@ impl Delivery {
         while !behind.is_empty() {
             sleep(Duration::from_millis(10)).await;
             if self.log.end() >= head {
-                behind.retain(|to| to.has_courier() && to.obstacle().is_none() && to.progress.lock().cursor < head);
+                behind.retain(|to| to.has_worker() && to.obstacle().is_none() && to.progress.lock().cursor < head);
             }
         }
     }
@@ -96,14 +96,14 @@ impl Delivery {
     /// Lets its deliveries under way finish, and then the adapter take its leave.
     pub(crate) async fn halt(&self, adapter: &Arc<AdapterState>) {
         let legs = self.destinations.select(|to| to.leg.is_some() && Arc::ptr_eq(&to.adapter, adapter));
-        let crews: Vec<&Crew> = legs.iter().map(|to| &to.crew).chain([&adapter.couriers]).collect();
-        let were_in_time = join_all(Vec::from_iter(crews.iter().map(|crew| crew.dismiss(STOP_WITHIN)))).await;
-        if !adapter.own_tasks.disband(STOP_WITHIN).await || were_in_time.contains(&false) {
+        let groups: Vec<&TaskGroup> = legs.iter().map(|to| &to.tasks).chain([&adapter.workers]).collect();
+        let were_in_time = join_all(Vec::from_iter(groups.iter().map(|tasks| tasks.stop_and_wait(STOP_WITHIN)))).await;
+        if !adapter.own_tasks.shut_down(STOP_WITHIN).await || were_in_time.contains(&false) {
             tracing::warn!(adapter = %adapter.info.name, "a peer did not answer in time; its events will go again");
         }
         // Their parcels have now been given back, so they can save how far they got.
         adapter.unclaimed_outbox.lock().take();
-        join_all(Vec::from_iter(crews.iter().map(|crew| crew.disband(STOP_WITHIN / 3)))).await;
+        join_all(Vec::from_iter(groups.iter().map(|tasks| tasks.shut_down(STOP_WITHIN / 3)))).await;
     }
 
     /// Makes a dead letter of an event that an adapter reported as done, if it was to deliver that there.

@@ -9,33 +9,33 @@ use futures::future::try_join_all;
 
 use super::Delivery;
 use crate::delivery::adapter::{AdapterState, Adapters, STOP_WITHIN};
-use crate::delivery::dead_letters::{DeadLetters, Fate};
+use crate::delivery::dead_letters::{DeadLetterState, DeadLetters};
 use crate::delivery::destination::Destination;
 use crate::delivery::history::close_link_terms;
-use crate::delivery::position::Position;
+use crate::delivery::saved_cursor::SavedCursor;
 use crate::log::bookmark_key;
 use crate::log::store::StoreError;
 use crate::model::{AdapterId, Channel, Leg, Name, Target};
 use crate::monitoring::metrics;
-use crate::policy::{LinkRoute, LinkRoutes, Setup, Site, Starts};
-use crate::runtime::{Crew, Duty};
+use crate::policy::{LinkRoute, LinkRoutes, Site, SiteSettings, Starts};
+use crate::runtime::{Ownership, TaskGroup};
 
 /// A leg that sends out, with its place in the log.
 type OpenLeg = (Arc<LinkRoute>, Arc<Destination>);
 
 impl Delivery {
-    /// Adapters that run and are named again go on, and so do the couriers of legs that are the same.
+    /// Adapters that run and are named again go on, and so do the workers of legs that are the same.
     /// Returns the destinations that are new.
     pub(crate) async fn install(
         &self,
         site: Site,
         ids: &BTreeMap<Name, AdapterId>,
-        duty_for: impl Fn(&AdapterId) -> Duty,
+        ownership_of: impl Fn(&AdapterId) -> Ownership,
     ) -> Result<Vec<Arc<Destination>>, StoreError> {
         let Site { directory, rules, defaults, adapters: described, legs, max_size, .. } = site.with_listing();
         let earlier = self.adapters();
         let mut adapters = Adapters::default();
-        let mut setup = Setup { defaults, adapters: BTreeMap::new(), legs, max_size };
+        let mut setup = SiteSettings { defaults, adapters: BTreeMap::new(), legs, max_size };
         for mut info in described {
             let Some(id) = ids.get(&info.name) else { continue };
             let running = earlier.named(&info.name).filter(|adapter| !adapter.own_tasks.stop.is_cancelled());
@@ -44,7 +44,7 @@ impl Delivery {
             }
             let info = Arc::new(info);
             let adapter =
-                running.cloned().unwrap_or_else(|| AdapterState::new(Arc::clone(&info), id.clone(), duty_for(id)));
+                running.cloned().unwrap_or_else(|| AdapterState::new(Arc::clone(&info), id.clone(), ownership_of(id)));
             adapters.0.insert(info.name.clone(), adapter);
             setup.adapters.insert(info.name.clone(), info);
         }
@@ -61,7 +61,7 @@ impl Delivery {
             adapter.monitor.health.set_legs(setup.legs.iter().filter(|leg| leg.adapter == adapter.info.name));
         }
 
-        let cursors = Position::of_endpoints(&self.log.records).await?;
+        let cursors = SavedCursor::of_endpoints(&self.log.records).await?;
         self.policy.apply(|state| {
             let effects = state.take_settings(directory, rules, setup, routes);
             for endpoint in self.destinations.replace(state, adapters, outward) {
@@ -73,7 +73,7 @@ impl Delivery {
         Ok(fresh)
     }
 
-    /// Gives the legs that go on as they were, and those that are new. The couriers of all others have then ended.
+    /// Gives the legs that go on as they were, and those that are new. The workers of all others have then ended.
     async fn open_legs(
         &self,
         legs: &[Arc<Leg>],
@@ -92,7 +92,7 @@ impl Delivery {
         }
         let staying: HashSet<&Target> = kept.iter().map(|(route, _)| &route.target).collect();
         let retired = self.destinations.select(|to| to.leg.is_some() && !staying.contains(&to.target));
-        let endings: Vec<_> = retired.iter().map(|to| to.crew.disband(STOP_WITHIN)).collect();
+        let endings: Vec<_> = retired.iter().map(|to| to.tasks.shut_down(STOP_WITHIN)).collect();
         join_all(endings).await;
         let openings: Vec<_> = new.into_iter().map(|(leg, adapter)| self.open_leg(leg, adapter)).collect();
         Ok((kept, try_join_all(openings).await?))
@@ -110,25 +110,25 @@ impl Delivery {
         };
         records.update(&start_key, follow_settings).await?;
         let route = LinkRoute::new(Arc::clone(leg), records.get(&start_key).await?.unwrap_or_default());
-        let saved: Option<Position> = records.get(&cursor_key).await?;
-        let destination = Destination::of_leg(&route, Arc::clone(adapter), saved.map(|Position(_, cursor)| cursor));
+        let saved: Option<SavedCursor> = records.get(&cursor_key).await?;
+        let destination = Destination::of_leg(&route, Arc::clone(adapter), saved.map(|SavedCursor(_, cursor)| cursor));
         Ok((route, destination))
     }
 
     /// Gives all destinations, once the stored policy has been loaded and they have their saved cursors.
     pub(crate) async fn load_cursors(&self) -> Result<Vec<Arc<Destination>>, StoreError> {
-        let cursors = Position::of_endpoints(&self.log.records).await?;
+        let cursors = SavedCursor::of_endpoints(&self.log.records).await?;
         for endpoint in self.destinations.select(|to| to.leg.is_none()) {
             endpoint.start_from(&cursors);
         }
         Ok(self.destinations.select(|_| true))
     }
 
-    /// For destinations that no courier has served yet.
+    /// For destinations that no worker has served yet.
     pub(crate) async fn resume(
         self: &Arc<Self>,
         fresh: Vec<Arc<Destination>>,
-        background: &Crew,
+        background: &TaskGroup,
     ) -> Result<(), StoreError> {
         let (legs, endpoints): (Vec<_>, Vec<_>) = fresh.into_iter().partition(|to| to.leg.is_some());
         for leg in &legs {
@@ -138,8 +138,8 @@ impl Delivery {
         let mut pages = DeadLetters(&self.log.records).pages(None);
         let mut dead = 0;
         while let Some(page) = pages.next().await? {
-            dead += page.iter().filter(|letter| letter.fate == Fate::Dead).count();
-            for letter in page.iter().filter(|letter| letter.fate == Fate::Replaying) {
+            dead += page.iter().filter(|letter| letter.state == DeadLetterState::Dead).count();
+            for letter in page.iter().filter(|letter| letter.state == DeadLetterState::Replaying) {
                 if let Some(destination) = self.destination(&letter.target) {
                     self.replay(&destination, letter.event);
                 }
@@ -165,18 +165,18 @@ impl Delivery {
     /// A link that is removed and later put back must not relay what was said in between.
     pub(crate) async fn forget_removed_legs(&self) -> Result<(), StoreError> {
         let legs = &self.policy.setup().legs;
-        let steering = self.policy.read().steering_of_none();
+        let backlog_control = self.policy.read().orphaned_backlog_controls();
         let cursors = legs.iter().filter(|leg| leg.direction.sends_out()).flat_map(|leg| progress_keys(leg));
         let in_use: HashSet<String> = cursors.chain(legs.iter().map(|leg| bookmark_key(leg))).collect();
         close_link_terms(&self.log, &self.policy, &self.adapters()).await?;
         let mut stale = self.log.store.records("leg/".into()).await?;
         stale.retain(|record| !in_use.contains(&record.key));
         try_join_all(stale.into_iter().map(|record| self.log.records.delete(&record.key))).await?;
-        self.policy.erase(steering).await
+        self.policy.erase(backlog_control).await
     }
 }
 
 fn progress_keys(leg: &Leg) -> [String; 2] {
     let target = Target::Leg(leg.id.clone());
-    [format!("{}/start", target.key()), Position::key(&target)]
+    [format!("{}/start", target.key()), SavedCursor::key(&target)]
 }

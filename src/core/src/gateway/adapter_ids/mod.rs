@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use crate::log::store::Expect;
 use crate::log::{Records, decode_record};
 use crate::model::{AdapterId, Name};
-use crate::policy::AdapterSite;
+use crate::policy::AdapterInfo;
 use crate::runtime::StartError;
 
 const RECORD: &str = "adapter-ids";
@@ -23,7 +23,7 @@ struct Known {
 }
 
 impl Known {
-    fn of(adapter: &AdapterSite) -> Self {
+    fn of(adapter: &AdapterInfo) -> Self {
         Self { name: adapter.name.clone(), kind: adapter.kind.to_owned(), account: adapter.account.clone() }
     }
 
@@ -77,7 +77,7 @@ impl Register {
 }
 
 /// It writes only if an adapter is new or has changed.
-pub(crate) async fn assign_adapter_ids(records: &Records, adapters: &[AdapterSite]) -> Result<AdapterIds, StartError> {
+pub(crate) async fn assign_adapter_ids(records: &Records, adapters: &[AdapterInfo]) -> Result<AdapterIds, StartError> {
     let adapters: Vec<Known> = adapters.iter().map(Known::of).collect();
     loop {
         let record = records.0.record(RECORD.to_owned()).await?;

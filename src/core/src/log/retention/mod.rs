@@ -16,7 +16,7 @@ use super::policy_store::PolicyStore;
 use super::store::{Span, Store, StoreError};
 use super::tail::Log;
 use crate::model::{Channel, Cursor, Entry, Scope};
-use crate::monitoring::{Limit, metrics};
+use crate::monitoring::{TrimLimit, metrics};
 use crate::policy::Deletion;
 
 const LONGEST_PAUSE: Duration = Duration::from_secs(60);
@@ -28,7 +28,7 @@ const LEAST_FOR_KEYS: Duration = Duration::from_secs(3600);
 /// A later layer that keeps something for each event.
 pub(crate) trait TrimObserver: Send + Sync {
     /// The events can still be read.
-    fn before_trim(&self, entries: &[Entry], limit: Limit);
+    fn before_trim(&self, entries: &[Entry], limit: TrimLimit);
 
     fn after_trim(&self) -> BoxFuture<'_, Result<(), StoreError>>;
 }
@@ -85,7 +85,7 @@ impl Retention {
                 if self.policy.read().rules.has_shortened_retain(&walk.top) {
                     self.audit.note_early_removal(&old.entries);
                 }
-                self.trim([&walk.top], &old.entries, old.spans.clone(), Limit::Age).await?;
+                self.trim([&walk.top], &old.entries, old.spans.clone(), TrimLimit::Age).await?;
                 trimmed_any = true;
             }
             walk.pass(&old);
@@ -98,7 +98,7 @@ impl Retention {
         let mut after = Cursor::START;
         while let Some(deleted) = next_deleted(&*self.log.store, deletion, &mut after).await? {
             self.audit.note_early_removal(&deleted);
-            self.trim([], &deleted, newest_on_each_channel(&deleted), Limit::Age).await?;
+            self.trim([], &deleted, newest_on_each_channel(&deleted), TrimLimit::Age).await?;
         }
         if after == Cursor::START { Ok(()) } else { self.observer.after_trim().await }
     }
@@ -126,7 +126,7 @@ impl Retention {
             let Some(last) = oldest.last() else { break };
             after = last.cursor;
             self.log.store.forget_keys(last.event.time.min(Timestamp::now() - LEAST_FOR_KEYS)).await?;
-            self.trim(tops.keys(), &oldest, newest_on_each_channel(&oldest), Limit::Size).await?;
+            self.trim(tops.keys(), &oldest, newest_on_each_channel(&oldest), TrimLimit::Size).await?;
         }
         self.observer.after_trim().await
     }
@@ -137,9 +137,9 @@ impl Retention {
         tops: impl IntoIterator<Item = &Channel>,
         old: &[Entry],
         spans: Vec<Span>,
-        limit: Limit,
+        limit: TrimLimit,
     ) -> Result<(), StoreError> {
-        // Both come first, so that neither a crash nor a courier that passes the gap can hide it.
+        // Both come first, so that neither a crash nor a worker that passes the gap can hide it.
         let marks = tops.into_iter().filter_map(|top| self.policy.read().mark_of_trimming(top, old)).collect();
         self.policy.record(marks).await?;
         self.observer.before_trim(old, limit);

@@ -58,9 +58,9 @@ mod tests {
         assert_eq!(decode::<Event>(garbled.to_string().as_bytes()), Err(DecodeError::Damaged));
         assert_eq!(decode::<Event>(br#"{"sealed":"x"}"#), Err(DecodeError::Newer));
 
-        for handling in [json!({"only_for": "staff"}), json!({"amendment": "translation"})] {
+        for metadata in [json!({"only_for": "staff"}), json!({"amendment": "translation"})] {
             let mut newer = json!(event);
-            newer["handling"] = handling;
+            newer["handling"] = metadata;
             assert_eq!(decode::<Event>(newer.to_string().as_bytes()), Err(DecodeError::Newer));
         }
     }

@@ -22,7 +22,7 @@ pub const DEDUPE_WINDOW: Duration = Duration::from_secs(7 * 24 * 3600);
 pub const PAGE_BYTES: usize = 1024 * 1024;
 
 /// The answer to something that a store was asked.
-pub type Answer<T> = BoxFuture<'static, Result<T, StoreError>>;
+pub type StoreFuture<T> = BoxFuture<'static, Result<T, StoreError>>;
 
 /// One ordered log of events, with small records beside it.
 ///
@@ -32,46 +32,46 @@ pub trait Store: Send + Sync {
     ///
     /// The batch is queued by the call itself: batches are stored in the order of the calls,
     /// whether or not their answers are awaited. A full queue is an error at once.
-    fn append(&self, batch: Batch) -> Result<Answer<Appended>, StoreError>;
+    fn append(&self, batch: Batch) -> Result<StoreFuture<Appended>, StoreError>;
 
     /// The cursor of the newest event ever stored.
     fn head(&self) -> watch::Receiver<Cursor>;
 
     /// Up to `limit` events after a cursor that lie in any of `scopes`, oldest first.
-    fn read(&self, scopes: Arc<[Scope]>, after: Cursor, limit: usize) -> Answer<Page>;
+    fn read(&self, scopes: Arc<[Scope]>, after: Cursor, limit: usize) -> StoreFuture<Page>;
 
     /// Up to `limit` of the newest events in a scope, up to and including a cursor, oldest first.
-    fn newest(&self, scope: Scope, through: Cursor, limit: usize) -> Answer<Vec<Entry>>;
+    fn newest(&self, scope: Scope, through: Cursor, limit: usize) -> StoreFuture<Vec<Entry>>;
 
     /// The newest event of each channel that has any, at or below `top`, in the order of their keys.
     /// It starts after the channel `after`, and is empty only when there are no more.
-    fn newest_by_channel(&self, top: Channel, after: Option<Channel>, limit: usize) -> Answer<Vec<Entry>>;
+    fn newest_by_channel(&self, top: Channel, after: Option<Channel>, limit: usize) -> StoreFuture<Vec<Entry>>;
 
-    fn find(&self, wanted: Lookup) -> Answer<Option<Entry>>;
+    fn find(&self, wanted: Lookup) -> StoreFuture<Option<Entry>>;
 
     /// Erases the events of each span. Some may stay until those that were stored together with them go too.
-    fn trim(&self, spans: Vec<Span>) -> Answer<()>;
+    fn trim(&self, spans: Vec<Span>) -> StoreFuture<()>;
 
     /// Forgets some thousands of the dedupe keys from before a time, if they count in [`Self::usage`].
-    fn forget_keys(&self, _before: Timestamp) -> Answer<()> {
+    fn forget_keys(&self, _before: Timestamp) -> StoreFuture<()> {
         Box::pin(async { Ok(()) })
     }
 
-    fn usage(&self) -> Answer<Usage>;
+    fn usage(&self) -> StoreFuture<Usage>;
 
-    fn record(&self, key: String) -> Answer<Option<Record>>;
+    fn record(&self, key: String) -> StoreFuture<Option<Record>>;
 
     /// Up to `limit` records whose keys start with `prefix` and sort after `after`, in the order of their keys.
-    fn records_after(&self, prefix: String, after: String, limit: usize) -> Answer<Vec<Record>>;
+    fn records_after(&self, prefix: String, after: String, limit: usize) -> StoreFuture<Vec<Record>>;
 
     /// All records whose keys start with `prefix`, in the order of their keys.
-    fn records(&self, prefix: String) -> Answer<Vec<Record>> {
+    fn records(&self, prefix: String) -> StoreFuture<Vec<Record>> {
         self.records_after(prefix, String::new(), usize::MAX)
     }
 
     /// Durably sets a record, or deletes it for `None`. Answers `false`, and changes nothing, if
     /// the record is not as expected.
-    fn swap(&self, key: String, expected: Expect, value: Option<Vec<u8>>) -> Answer<bool>;
+    fn swap(&self, key: String, expected: Expect, value: Option<Vec<u8>>) -> StoreFuture<bool>;
 
     /// Set if other gateways use it too.
     fn shared(&self) -> Option<&dyn Shared> {
@@ -97,7 +97,7 @@ pub trait Shared: Send + Sync {
     fn watch(&self, observer: Observer);
 
     /// Waits until all that any gateway had written at the call can be read here.
-    fn catch_up(&self, extent: Extent) -> Answer<()>;
+    fn catch_up(&self, extent: Extent) -> StoreFuture<()>;
 
     /// Whether it has caught up within the last few seconds, and has understood all that it found.
     fn require_current(&self) -> Result<(), StoreError>;

@@ -44,12 +44,12 @@ impl Rules {
     pub(crate) fn admits_reader(&self, caller: &Caller, depth: Depth, entry: &Entry) -> Result<(), Withheld> {
         let channel = &entry.event.channel;
         self.decide(caller, Action::Subscribe(depth), channel).required().map_err(Withheld::Refused)?;
-        if self.opens(caller, channel, &entry.event.handling.sealed_at) { Ok(()) } else { Err(Withheld::Sealed) }
+        if self.opens(caller, channel, &entry.event.metadata.secure_depths) { Ok(()) } else { Err(Withheld::WasSecure) }
     }
 
     /// Whether a caller has the key to each gate that stood when an event was written.
-    pub(crate) fn opens(&self, caller: &Caller, channel: &Channel, sealed_at: &[usize]) -> bool {
-        sealed_at.iter().all(|depth| self.has_key_to(caller, &channel.truncated(*depth)))
+    pub(crate) fn opens(&self, caller: &Caller, channel: &Channel, secure_depths: &[usize]) -> bool {
+        secure_depths.iter().all(|depth| self.has_key_to(caller, &channel.truncated(*depth)))
     }
 
     pub(crate) fn access(&self, caller: &Caller, depth: Depth, channel: &Channel) -> Access {

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::table::{Key, Rule, Setting};
-use crate::model::{Channel, Deed, Depth};
+use crate::model::{AuditAction, Channel, Depth};
 use crate::policy::directory::Caller;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -169,7 +169,7 @@ impl Decision {
     }
 }
 
-impl From<Action> for Deed {
+impl From<Action> for AuditAction {
     fn from(action: Action) -> Self {
         match action {
             Action::Publish => Self::Publish,

@@ -26,7 +26,7 @@ impl Listing {
 /// Why a channel is or is not listed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Visibility {
-    Listed,
+    ListPage,
     /// By the key `listed`, on the ancestor of this depth.
     Unlisted(usize),
     Undeclared,
@@ -40,7 +40,7 @@ impl Rules {
 
     /// The same for an event. Taking an adapter out of the settings does not list what came while it was there.
     pub(crate) fn unlisted_name_of(&self, event: &Event, top: &Channel) -> Option<Channel> {
-        self.name_to_know(&event.channel, top, self.listing.hides_undeclared || event.handling.was_undeclared)
+        self.name_to_know(&event.channel, top, self.listing.hides_undeclared || event.metadata.was_undeclared)
     }
 
     pub(super) fn is_hidden_as_undeclared(&self, channel: &Channel) -> bool {
@@ -55,7 +55,7 @@ impl Rules {
             // Everybody knows the root's name, so there the key stands for each top-level channel.
             Visibility::Unlisted(depth) => depth.max(1),
             Visibility::Undeclared if hides_undeclared => 1,
-            Visibility::Undeclared | Visibility::Listed => return None,
+            Visibility::Undeclared | Visibility::ListPage => return None,
         };
         (depth > top.depth()).then(|| channel.truncated(depth))
     }
@@ -65,12 +65,12 @@ impl Rules {
         for table in self.above(channel) {
             match table.settings.listed {
                 Some(false) => return Visibility::Unlisted(table.depth),
-                Some(true) if table.is_in_file => return Visibility::Listed,
+                Some(true) if table.is_in_file => return Visibility::ListPage,
                 // A channel made at run time can only narrow what it inherits.
                 _ => is_declared |= table.depth > 0,
             }
         }
         let is_linked = || channel.lineage().any(|key| !key.is_empty() && self.listing.linked.contains(key));
-        if is_declared || is_linked() { Visibility::Listed } else { Visibility::Undeclared }
+        if is_declared || is_linked() { Visibility::ListPage } else { Visibility::Undeclared }
     }
 }

@@ -29,7 +29,7 @@ pub use self::readership::{Discovery, Privacy, Readership};
 pub use self::table::ChannelSettings;
 use self::table::{Key, Rule, Setting, Table};
 use super::directory::{Caller, Directory};
-use crate::model::{Channel, Entry, Handling, Name, Party, SettingError, is_in_audit_channel};
+use crate::model::{Channel, Entry, Metadata, Name, Party, SettingError, is_in_audit_channel};
 
 #[cfg(test)]
 mod tests;
@@ -42,7 +42,7 @@ pub(crate) enum Withheld {
     /// It stopped rising at a channel that is secure, or was.
     Secure,
     /// It was written while its channel was secure.
-    Sealed,
+    WasSecure,
     /// A channel on the way chooses its own readers, and a link is not a reader.
     OwnReaders,
     Unlisted,
@@ -55,7 +55,7 @@ impl Withheld {
     pub(crate) fn explain(&self, refused: Option<&Caller>) -> String {
         match self {
             Self::Secure => "a secure channel passes no events to the channels above it".into(),
-            Self::Sealed => "it was written while its channel was secure".into(),
+            Self::WasSecure => "it was written while its channel was secure".into(),
             Self::OwnReaders => "its channel has its own `subscribe` or `subscribe_tree`".into(),
             Self::Unlisted => "its channel is unlisted, so only its own name reaches it".into(),
             Self::Deleted => "its channel was deleted".into(),
@@ -171,11 +171,11 @@ impl Rules {
     }
 
     /// What an event that is written now must remember of these rules.
-    pub(crate) fn handling_on(&self, channel: &Channel) -> Handling {
-        Handling {
-            sealed_at: self.gates(channel).map(|gate| gate.channel.depth()).collect(),
+    pub(crate) fn metadata_on(&self, channel: &Channel) -> Metadata {
+        Metadata {
+            secure_depths: self.gates(channel).map(|gate| gate.channel.depth()).collect(),
             was_undeclared: self.is_hidden_as_undeclared(channel),
-            ..Handling::default()
+            ..Metadata::default()
         }
     }
 
@@ -237,8 +237,8 @@ impl Rules {
     /// Whether an event gets up to the ancestor `top`, past all that is secure or was.
     pub(crate) fn rises(&self, entry: &Entry, top: &Channel) -> Result<(), Withheld> {
         let Entry { cursor, event } = entry;
-        let is_sealed_below = event.handling.sealed_at.iter().any(|depth| *depth > top.depth());
-        if is_sealed_below || self.gates(&event.channel).any(|gate| !gate.channel.contains(top)) {
+        let was_secure_below = event.metadata.secure_depths.iter().any(|depth| *depth > top.depth());
+        if was_secure_below || self.gates(&event.channel).any(|gate| !gate.channel.contains(top)) {
             Err(Withheld::Secure)
         } else if self.deletions_above(&event.channel).any(|deletion| *cursor <= deletion.private_through) {
             Err(Withheld::Deleted)

@@ -28,7 +28,7 @@ pub enum Readers {
     #[default]
     Open,
     /// Those who have a role.
-    Listed,
+    ListPage,
     /// The channel is secure.
     Approved,
 }
@@ -38,7 +38,7 @@ pub enum Publishers {
     Open,
     Subscribers,
     #[default]
-    Listed,
+    ListPage,
 }
 
 /// Each overrides those before it.
@@ -57,12 +57,12 @@ impl ChannelSettings {
         let readers = match self.secure {
             true => Readers::Approved,
             false if is_open(&self.subscribe) => Readers::Open,
-            false => Readers::Listed,
+            false => Readers::ListPage,
         };
         let publishers = match is_open(&self.publish) {
             true => Publishers::Open,
             false if holds(&self.publish, SUBSCRIBER) => Publishers::Subscribers,
-            false => Publishers::Listed,
+            false => Publishers::ListPage,
         };
         let (title, description, items) = (self.title.clone(), self.description.clone(), self.items.clone());
         Policy { title, description, readers, publishers, retain: self.retain().unwrap_or_default(), items }
@@ -78,13 +78,13 @@ impl ChannelSettings {
         }
         if readers != earlier.readers {
             self.secure = readers == Readers::Approved;
-            set_crowd(&mut self.subscribe, (readers != Readers::Listed).then_some(ANYONE));
+            set_crowd(&mut self.subscribe, (readers != Readers::ListPage).then_some(ANYONE));
         }
         match publishers {
             _ if publishers == earlier.publishers => {}
             Publishers::Open => set_crowd(&mut self.publish, Some(ANYONE)),
             Publishers::Subscribers => set_crowd(&mut self.publish, Some(SUBSCRIBER)),
-            Publishers::Listed => set_crowd(&mut self.publish, None),
+            Publishers::ListPage => set_crowd(&mut self.publish, None),
         }
     }
 
@@ -173,8 +173,8 @@ mod tests {
     fn every_policy_and_role_reads_back_as_it_was_set() {
         let (directory, bob) = (Directory::default(), Party::Member("bob".parse().unwrap()));
         let mut table = settings("owners = ['alice']");
-        for readers in [Readers::Listed, Readers::Open, Readers::Approved, Readers::Listed, Readers::Open] {
-            for publishers in [Publishers::Listed, Publishers::Subscribers, Publishers::Open] {
+        for readers in [Readers::ListPage, Readers::Open, Readers::Approved, Readers::ListPage, Readers::Open] {
+            for publishers in [Publishers::ListPage, Publishers::Subscribers, Publishers::Open] {
                 let policy = Policy { readers, publishers, ..Policy::default() };
                 table.set_policy(policy.clone());
                 for role in [Some(Role::Owner), Some(Role::Outcast), Some(Role::Member), Some(Role::Publisher), None] {

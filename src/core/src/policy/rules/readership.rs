@@ -66,7 +66,7 @@ pub struct Readership {
 pub enum Discovery {
     Hidden,
     /// An unlisted channel's name protects nothing there, so the channel counts as narrow.
-    Listed,
+    ListPage,
 }
 
 impl Rules {
@@ -93,7 +93,7 @@ impl Rules {
     ) -> Readership {
         let is_narrow = |channel: &Channel| {
             self.privacy(channel, Depth::Tree, directory) != Privacy::Open
-                || (discovery == Discovery::Listed && self.unlisted_name(channel, &Channel::root()).is_some())
+                || (discovery == Discovery::ListPage && self.unlisted_name(channel, &Channel::root()).is_some())
         };
         let channels = legs.iter().filter(|leg| leg.direction.sends_out()).flat_map(|leg| &leg.channels);
         let gates = channels.flat_map(|channel| self.gates(channel)).map(|gate| gate.channel.clone()).collect();
@@ -175,7 +175,7 @@ impl Rules {
 
     /// Whether an event was written behind a gate that has been opened since.
     pub(crate) fn has_lost_a_gate(&self, event: &Event) -> bool {
-        event.handling.sealed_at.iter().any(|depth| !self.is_secure(&event.channel.truncated(*depth)))
+        event.metadata.secure_depths.iter().any(|depth| !self.is_secure(&event.channel.truncated(*depth)))
     }
 
     /// Those whom a channel's own lists name one by one, and those who hold a grant for it.

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::State;
+use super::PolicyState;
 use crate::model::Address;
 use crate::policy::directory::Caller;
 use crate::policy::endpoint::Availability;
@@ -14,7 +14,7 @@ const MAX_ADDRESS_BYTES: usize = 4096;
 #[derive(Debug)]
 pub(crate) struct InvalidEndpoint(pub(crate) String);
 
-impl State {
+impl PolicyState {
     /// An address as its adapter spells it, so that one endpoint has one name.
     pub(crate) fn spell_endpoint(&self, written: &Address) -> Result<Address, InvalidEndpoint> {
         let Some(reach) = self.reach_of(written) else {

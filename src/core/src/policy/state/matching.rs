@@ -4,19 +4,19 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::State;
+use super::PolicyState;
 use crate::model::{Address, Audience, Channel, Entry, Event, Leg, Party, Scope, Target, notice_channel};
 use crate::policy::rules::Withheld;
 use crate::policy::selection::{Filtered, link_selects, require_that};
-use crate::policy::subscription::{Interest, Standing, Subscription, Terms};
+use crate::policy::subscription::{Interest, Subscription, SubscriptionState, Terms};
 
 #[derive(Debug, Clone)]
-pub(crate) enum Miss {
+pub(crate) enum Mismatch {
     /// It does not want the event.
     Filtered(&'static str),
     /// It may not have the event.
     Withheld(Withheld),
-    Inactive(Standing),
+    Inactive(SubscriptionState),
 }
 
 /// An event that is to go to a destination.
@@ -25,17 +25,17 @@ pub(crate) struct Due {
     pub(crate) interest: Option<Interest>,
 }
 
-impl From<Filtered> for Miss {
+impl From<Filtered> for Mismatch {
     fn from(Filtered(why): Filtered) -> Self {
         Self::Filtered(why)
     }
 }
 
-impl State {
+impl PolicyState {
     /// Gives each destination that may want an event, perhaps more than once.
     pub(crate) fn route(&self, event: &Event, mut each: impl FnMut(&Target)) {
         let mut each_endpoint = |address: &Address| each(&Target::Endpoint(address.clone()));
-        if event.is_broadcast() || event.handling.is_relayed {
+        if event.is_broadcast() || event.metadata.is_relayed {
             let subscribed = self.subscriptions.routes(&event.channel);
             subscribed.filter_map(|held| held.terms.endpoint.as_ref()).for_each(each_endpoint);
             for route in self.legs.above(&event.channel) {
@@ -46,7 +46,7 @@ impl State {
         let held = event.recipient.iter().flat_map(|party| self.subscriptions.held_by(party));
         let subscribed = held.filter(|held| held.is_for(event));
         subscribed.filter_map(|held| held.terms.endpoint.as_ref()).for_each(&mut each_endpoint);
-        if let Some(party) = &event.handling.notice_to {
+        if let Some(party) = &event.metadata.notice_to {
             self.directory.caller_for(party).addresses.iter().for_each(each_endpoint);
         }
     }
@@ -59,7 +59,8 @@ impl State {
                 channels.cloned().map(Scope::tree).collect()
             }
             Target::Endpoint(address) => {
-                let active = self.subscriptions.delivered_to(address).filter(|held| held.standing == Standing::Active);
+                let active =
+                    self.subscriptions.delivered_to(address).filter(|held| held.state == SubscriptionState::Active);
                 let notices = Scope::exact(notice_channel());
                 active.map(|subscription| subscription.terms.scope.clone()).chain([notices]).collect()
             }
@@ -91,7 +92,7 @@ impl State {
     }
 
     pub(crate) fn has_skipped(&self, target: &Target, entry: &Entry) -> bool {
-        self.steering.get(target).is_some_and(|steering| steering.skips(entry.cursor))
+        self.backlog_control.get(target).is_some_and(|backlog_control| backlog_control.skips(entry.cursor))
     }
 
     pub(crate) fn is_wanted(&self, target: &Target, entry: &Entry) -> bool {
@@ -107,7 +108,7 @@ impl State {
     }
 
     pub(crate) fn is_paused(&self, target: &Target) -> bool {
-        self.steering.get(target).is_some_and(|steering| steering.is_paused)
+        self.backlog_control.get(target).is_some_and(|backlog_control| backlog_control.is_paused)
     }
 
     fn interest_in(&self, entry: &Entry, endpoint: &Address) -> Option<Interest> {
@@ -117,7 +118,7 @@ impl State {
         Some(Interest {
             subscription: nearest.id,
             channel: nearest.terms.scope.channel.clone(),
-            manner: nearest.manner.clone(),
+            delivery_options: nearest.delivery_options.clone(),
         })
     }
 
@@ -129,12 +130,12 @@ impl State {
     ) -> impl Iterator<Item = &'a Arc<Subscription>> + use<'a> {
         self.subscriptions.held_by(party).filter(|held| {
             let Terms { audience, scope, .. } = &held.terms;
-            held.standing == Standing::Active && *audience == Audience::Personal && scope.covers(channel)
+            held.state == SubscriptionState::Active && *audience == Audience::Personal && scope.covers(channel)
         })
     }
 
     /// The subscriptions that would get an event, those that poll included.
-    pub(crate) fn takers_of<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Arc<Subscription>> {
+    pub(crate) fn consumers_of<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Arc<Subscription>> {
         let event = &entry.event;
         let personal = event.recipient.iter().flat_map(|party| self.subscriptions.held_by(party));
         let broadcast = event.is_broadcast().then(|| self.subscriptions.covering(&event.channel));
@@ -145,20 +146,20 @@ impl State {
     /// Whether any subscription or link would get an event.
     pub(crate) fn is_awaited(&self, entry: &Entry) -> bool {
         let mut legs = self.legs.above(&entry.event.channel).map(|route| &route.leg);
-        self.takers_of(entry).next().is_some() || legs.any(|leg| self.fits_leg(leg, entry).is_ok())
+        self.consumers_of(entry).next().is_some() || legs.any(|leg| self.fits_leg(leg, entry).is_ok())
     }
 
-    pub(crate) fn fits_leg(&self, leg: &Leg, entry: &Entry) -> Result<(), Miss> {
+    pub(crate) fn fits_leg(&self, leg: &Leg, entry: &Entry) -> Result<(), Mismatch> {
         let event = &entry.event;
-        let linked = leg.nearest_above(&event.channel).ok_or(Miss::Filtered("it is on another channel"))?;
+        let linked = leg.nearest_above(&event.channel).ok_or(Mismatch::Filtered("it is on another channel"))?;
         link_selects(&leg.link, &leg.filter, event)?;
-        self.rules.rises(entry, linked).map_err(Miss::Withheld)?;
-        self.rules.rises_to_link(&event.channel, linked).map_err(Miss::Withheld)?;
+        self.rules.rises(entry, linked).map_err(Mismatch::Withheld)?;
+        self.rules.rises_to_link(&event.channel, linked).map_err(Mismatch::Withheld)?;
         if self.rules.unlisted_name_of(event, linked).is_some() {
-            return Err(Miss::Withheld(Withheld::Unlisted));
+            return Err(Mismatch::Withheld(Withheld::Unlisted));
         }
         if self.rules.has_lost_a_gate(event) && self.follows_readers(leg) {
-            return Err(Miss::Withheld(Withheld::Sealed));
+            return Err(Mismatch::Withheld(Withheld::WasSecure));
         }
         Ok(())
     }
@@ -169,29 +170,29 @@ impl State {
     }
 
     /// For a subscription that [`Subscription::is_for`] the event.
-    pub(crate) fn fits_subscription(&self, subscription: &Subscription, entry: &Entry) -> Result<(), Miss> {
-        let Subscription { terms, standing, since, .. } = subscription;
+    pub(crate) fn fits_subscription(&self, subscription: &Subscription, entry: &Entry) -> Result<(), Mismatch> {
+        let Subscription { terms, state, since, .. } = subscription;
         let caller = self.caller_of(subscription);
-        self.rules.rises(entry, &terms.scope.channel).map_err(Miss::Withheld)?;
-        if *standing != Standing::Active {
-            return Err(Miss::Inactive(*standing));
+        self.rules.rises(entry, &terms.scope.channel).map_err(Mismatch::Withheld)?;
+        if *state != SubscriptionState::Active {
+            return Err(Mismatch::Inactive(*state));
         }
         if self.awaits_confirmation(subscription, &caller) {
-            return Err(Miss::Inactive(Standing::Pending));
+            return Err(Mismatch::Inactive(SubscriptionState::Pending));
         }
         require_that(entry.cursor > *since, "the subscription became active after it")?;
         require_that(subscription.ends.is_none() || !subscription.has_ended(Timestamp::now()), "the lease has ended")?;
-        if entry.event.handling.notice_to.is_none() {
-            self.rules.admits_reader(&caller, terms.scope.depth, entry).map_err(Miss::Withheld)?;
+        if entry.event.metadata.notice_to.is_none() {
+            self.rules.admits_reader(&caller, terms.scope.depth, entry).map_err(Mismatch::Withheld)?;
         }
         if !self.lists_event(&caller, &terms.scope.channel, &entry.event) {
-            return Err(Miss::Withheld(Withheld::Unlisted));
+            return Err(Mismatch::Withheld(Withheld::Unlisted));
         }
         Ok(subscription.selects(&entry.event)?)
     }
 
     pub(crate) fn is_notice_for(&self, endpoint: &Address, event: &Event) -> bool {
-        match &event.handling.notice_to {
+        match &event.metadata.notice_to {
             Some(Party::Member(name)) => self.directory.principal_at(endpoint).as_ref() == Some(name),
             Some(Party::Outsider(address)) => address == endpoint,
             None => false,

@@ -10,46 +10,46 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 pub(crate) use self::endpoints::InvalidEndpoint;
-pub(crate) use self::matching::{Due, Miss};
-use super::adapter_info::AdapterSite;
+pub(crate) use self::matching::{Due, Mismatch};
+use super::adapter_info::AdapterInfo;
+use super::backlog_control::BacklogControl;
 use super::directory::{Caller, Directory};
 use super::effect::{Effect, Ending};
 use super::endpoint::Endpoint;
-use super::fact::Fact;
 use super::reach::Reach;
+use super::record::PolicyRecord;
 use super::routes::LinkRoutes;
 use super::rules::{Known, Rules};
-use super::site::Setup;
-use super::steering::Steering;
-use super::subscription::{Standing, Subscription, Subscriptions};
+use super::site::SiteSettings;
+use super::subscription::{Subscription, SubscriptionState, Subscriptions};
 use super::withdrawal::Withdrawals;
 use crate::model::{Address, Channel, Cursor, Leg, Name, SubscriptionId, Target};
 
 /// It changes only by [`Self::take_settings`], [`Self::add`], [`Self::replace`] and [`Self::remove`]. The caller must
 /// act on the effects that those return before anybody else sees the new state.
 #[derive(Default)]
-pub(crate) struct State {
+pub(crate) struct PolicyState {
     pub(crate) directory: Directory,
     pub(crate) rules: Rules,
-    pub(crate) setup: Arc<Setup>,
-    pub(crate) steering: HashMap<Target, Steering>,
+    pub(crate) setup: Arc<SiteSettings>,
+    pub(crate) backlog_control: HashMap<Target, BacklogControl>,
     links: Vec<Name>,
     pub(crate) legs: LinkRoutes,
     /// The adapter that delivers to each scheme of address.
-    pub(crate) carriers: HashMap<&'static str, Arc<AdapterSite>>,
+    pub(crate) carriers: HashMap<&'static str, Arc<AdapterInfo>>,
     pub(crate) subscriptions: Subscriptions,
     pub(crate) withdrawals: Withdrawals,
     pub(crate) trimmed: HashMap<Channel, Cursor>,
     endpoints: HashMap<Address, Endpoint>,
 }
 
-impl State {
+impl PolicyState {
     /// Keeps all that was decided at run time.
     pub(crate) fn take_settings(
         &mut self,
         directory: Directory,
         rules: Rules,
-        setup: Setup,
+        setup: SiteSettings,
         legs: LinkRoutes,
     ) -> Vec<Effect> {
         self.directory.take_settings(directory);
@@ -62,34 +62,34 @@ impl State {
     }
 
     /// It takes the place of any fact with the same key.
-    pub(crate) fn add(&mut self, fact: Fact) -> Vec<Effect> {
+    pub(crate) fn add(&mut self, fact: PolicyRecord) -> Vec<Effect> {
         let mut effects = effects_on_rules(&fact);
         match fact {
-            Fact::Channel(channel, settings) => self.rules.set_made(&channel, settings, &self.directory),
-            Fact::Deletion(deletion) => {
+            PolicyRecord::Channel(channel, settings) => self.rules.set_made(&channel, settings, &self.directory),
+            PolicyRecord::Deletion(deletion) => {
                 self.rules.deletions.insert(deletion.channel.clone(), deletion);
             }
-            Fact::Endpoint(endpoint) => {
+            PolicyRecord::Endpoint(endpoint) => {
                 let address = endpoint.address.clone();
                 if self.endpoints.insert(address.clone(), endpoint).is_none() {
                     effects.push(Effect::EndpointAdded(address));
                 }
             }
-            Fact::Grant(grant) => self.rules.grants.add(grant),
-            Fact::Proof(address, principal) => self.directory.set_prover(&address, Some(principal)),
-            Fact::Steering(steering) => {
-                effects.push(Effect::BacklogChanged(steering.target.clone()));
-                self.steering.insert(steering.target.clone(), steering);
+            PolicyRecord::Grant(grant) => self.rules.grants.add(grant),
+            PolicyRecord::Proof(address, principal) => self.directory.set_prover(&address, Some(principal)),
+            PolicyRecord::BacklogControl(backlog_control) => {
+                effects.push(Effect::BacklogChanged(backlog_control.target.clone()));
+                self.backlog_control.insert(backlog_control.target.clone(), backlog_control);
             }
-            Fact::Subscription(subscription) => effects = self.replace(subscription.id, &subscription),
-            Fact::Token(issued) => {
+            PolicyRecord::Subscription(subscription) => effects = self.replace(subscription.id, &subscription),
+            PolicyRecord::Token(issued) => {
                 self.directory.issued.insert(issued.digest, issued);
             }
-            Fact::Tombstone(tombstone) => self.rules.add_tombstone(tombstone, &self.directory),
-            Fact::Trimmed(top, through) => {
+            PolicyRecord::Tombstone(tombstone) => self.rules.add_tombstone(tombstone, &self.directory),
+            PolicyRecord::Trimmed(top, through) => {
                 self.trimmed.insert(top, through);
             }
-            Fact::Withdrawal(withdrawal) => self.withdrawals.add(withdrawal),
+            PolicyRecord::Withdrawal(withdrawal) => self.withdrawals.add(withdrawal),
         }
         effects
     }
@@ -103,56 +103,58 @@ impl State {
         effects
     }
 
-    pub(crate) fn remove(&mut self, fact: &Fact) -> Vec<Effect> {
+    pub(crate) fn remove(&mut self, fact: &PolicyRecord) -> Vec<Effect> {
         let mut effects = effects_on_rules(fact);
         match fact {
-            Fact::Channel(channel, _) => self.rules.remove_made(channel),
-            Fact::Deletion(deletion) => {
+            PolicyRecord::Channel(channel, _) => self.rules.remove_made(channel),
+            PolicyRecord::Deletion(deletion) => {
                 self.rules.deletions.remove(&deletion.channel);
             }
-            Fact::Endpoint(endpoint) => {
+            PolicyRecord::Endpoint(endpoint) => {
                 self.endpoints.remove(&endpoint.address);
                 effects.push(Effect::EndpointRemoved(endpoint.address.clone()));
             }
-            Fact::Grant(grant) => self.rules.grants.remove(&grant.channel, &grant.principal),
-            Fact::Proof(address, _) => self.directory.set_prover(address, None),
-            Fact::Steering(steering) => {
-                self.steering.remove(&steering.target);
-                effects.push(Effect::BacklogChanged(steering.target.clone()));
+            PolicyRecord::Grant(grant) => self.rules.grants.remove(&grant.channel, &grant.principal),
+            PolicyRecord::Proof(address, _) => self.directory.set_prover(address, None),
+            PolicyRecord::BacklogControl(backlog_control) => {
+                self.backlog_control.remove(&backlog_control.target);
+                effects.push(Effect::BacklogChanged(backlog_control.target.clone()));
             }
-            Fact::Subscription(subscription) => {
+            PolicyRecord::Subscription(subscription) => {
                 effects.extend(self.end_of_terms(subscription.id, None));
                 self.subscriptions.remove(subscription.id);
             }
-            Fact::Token(issued) => {
+            PolicyRecord::Token(issued) => {
                 self.directory.issued.remove(&issued.digest);
             }
-            Fact::Tombstone(tombstone) => self.rules.remove_tombstone(&tombstone.channel),
-            Fact::Trimmed(top, _) => {
+            PolicyRecord::Tombstone(tombstone) => self.rules.remove_tombstone(&tombstone.channel),
+            PolicyRecord::Trimmed(top, _) => {
                 self.trimmed.remove(top);
             }
-            Fact::Withdrawal(withdrawal) => self.withdrawals.remove(withdrawal),
+            PolicyRecord::Withdrawal(withdrawal) => self.withdrawals.remove(withdrawal),
         }
         effects
     }
 
     fn end_of_terms(&self, id: SubscriptionId, new: Option<&Subscription>) -> Option<Effect> {
-        let old = self.subscriptions.get(id).filter(|old| old.standing == Standing::Active)?;
+        let old = self.subscriptions.get(id).filter(|old| old.state == SubscriptionState::Active)?;
         let endpoint = old.terms.endpoint.clone()?;
-        let ending = match new.map(|new| (new, new.standing)) {
-            Some((new, Standing::Active)) if new.since == old.since && new.selects_as(old) => return None,
-            Some((new, Standing::Active)) if new.since == old.since => Ending::Replaced(new.id),
-            Some((_, Standing::Paused)) => Ending::Paused,
-            Some((_, Standing::Pending | Standing::Denied)) => Ending::Revoked,
-            Some((_, Standing::Active)) | None => Ending::Removed,
+        let ending = match new.map(|new| (new, new.state)) {
+            Some((new, SubscriptionState::Active)) if new.since == old.since && new.selects_as(old) => return None,
+            Some((new, SubscriptionState::Active)) if new.since == old.since => Ending::Replaced(new.id),
+            Some((_, SubscriptionState::Paused)) => Ending::Paused,
+            Some((_, SubscriptionState::Pending | SubscriptionState::Denied)) => Ending::Revoked,
+            Some((_, SubscriptionState::Active)) | None => Ending::Removed,
         };
         Some(Effect::TermsEnded { endpoint, subscription: Arc::clone(old), ending })
     }
 
     /// What was said about legs that have left the settings.
-    pub(crate) fn steering_of_none(&self) -> Vec<Fact> {
-        let is_gone = |steering: &&Steering| steering.target.leg().is_some_and(|leg| self.legs.get(leg).is_none());
-        self.steering.values().filter(is_gone).cloned().map(Fact::Steering).collect()
+    pub(crate) fn orphaned_backlog_controls(&self) -> Vec<PolicyRecord> {
+        let is_gone = |backlog_control: &&BacklogControl| {
+            backlog_control.target.leg().is_some_and(|leg| self.legs.get(leg).is_none())
+        };
+        self.backlog_control.values().filter(is_gone).cloned().map(PolicyRecord::BacklogControl).collect()
     }
 
     pub(crate) fn endpoint(&self, address: &Address) -> Option<&Endpoint> {
@@ -164,7 +166,7 @@ impl State {
     }
 
     /// The adapter that delivers to an address. An outlet is left without one when its host leaves the settings.
-    pub(crate) fn carrier_of(&self, address: &Address) -> Option<&Arc<AdapterSite>> {
+    pub(crate) fn carrier_of(&self, address: &Address) -> Option<&Arc<AdapterInfo>> {
         let is_spelled = (self.reach_of(address)?.spell)(address.name()).is_ok();
         self.carriers.get(address.scheme()).filter(|_| is_spelled)
     }
@@ -187,18 +189,18 @@ impl State {
     }
 
     /// Events that came while a subscription was being synced were not routed to it, so it starts after them.
-    pub(crate) fn starting_now(&self, fact: &Fact, head: Cursor) -> Option<Fact> {
-        let Fact::Subscription(new) = fact else { return None };
-        let is_active = |subscription: &Arc<Subscription>| subscription.standing == Standing::Active;
+    pub(crate) fn starting_now(&self, fact: &PolicyRecord, head: Cursor) -> Option<PolicyRecord> {
+        let PolicyRecord::Subscription(new) = fact else { return None };
+        let is_active = |subscription: &Arc<Subscription>| subscription.state == SubscriptionState::Active;
         (is_active(new) && !self.subscriptions.get(new.id).is_some_and(is_active) && new.since < head)
-            .then(|| Fact::Subscription(Subscription { since: head, ..(**new).clone() }.into()))
+            .then(|| PolicyRecord::Subscription(Subscription { since: head, ..(**new).clone() }.into()))
     }
 }
 
-fn effects_on_rules(fact: &Fact) -> Vec<Effect> {
+fn effects_on_rules(fact: &PolicyRecord) -> Vec<Effect> {
     match fact {
-        Fact::Channel(..) => vec![Effect::ReadersChanged, Effect::RetentionChanged],
-        Fact::Grant(_) | Fact::Proof(..) | Fact::Tombstone(_) => vec![Effect::ReadersChanged],
+        PolicyRecord::Channel(..) => vec![Effect::ReadersChanged, Effect::RetentionChanged],
+        PolicyRecord::Grant(_) | PolicyRecord::Proof(..) | PolicyRecord::Tombstone(_) => vec![Effect::ReadersChanged],
         _ => Vec::new(),
     }
 }

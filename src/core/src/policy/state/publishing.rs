@@ -4,27 +4,27 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 
-use super::State;
-use crate::model::{Audience, Channel, Depth, Handling};
+use super::PolicyState;
+use crate::model::{Audience, Channel, Depth, Metadata};
 use crate::policy::directory::Caller;
 use crate::policy::rules::{Action, Decision};
-use crate::policy::subscription::{Standing, Subscription};
+use crate::policy::subscription::{Subscription, SubscriptionState};
 
-impl State {
-    pub(crate) fn authorize(&self, caller: &Caller, channel: &Channel) -> Result<Handling, Decision> {
+impl PolicyState {
+    pub(crate) fn authorize(&self, caller: &Caller, channel: &Channel) -> Result<Metadata, Decision> {
         let decide = |caller: &Caller| self.rules.decide(caller, Action::Publish, channel).required();
         let as_subscriber = |refusal: Decision| match self.is_subscriber(caller, channel) {
             true => decide(&Caller { is_subscriber: true, ..caller.clone() }),
             false => Err(refusal),
         };
         decide(caller).or_else(as_subscriber)?;
-        Ok(self.rules.handling_on(channel))
+        Ok(self.rules.metadata_on(channel))
     }
 
     fn is_subscriber(&self, caller: &Caller, channel: &Channel) -> bool {
         let (party, now) = (caller.party(), Timestamp::now());
         let is_live = |held: &Arc<Subscription>| {
-            matches!(held.standing, Standing::Active | Standing::Paused)
+            matches!(held.state, SubscriptionState::Active | SubscriptionState::Paused)
                 && held.terms.audience == Audience::Broadcast
                 && held.terms.scope.covers(channel)
                 && !held.has_ended(now)

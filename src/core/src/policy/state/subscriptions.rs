@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::State;
+use super::PolicyState;
 use crate::model::{Address, Channel, Cursor, Party, Scope};
 use crate::policy::rules::{Action, Role, Ruling};
-use crate::policy::subscription::{Awaited, Standing, Subscription};
+use crate::policy::subscription::{Awaited, Subscription, SubscriptionState};
 
-impl State {
+impl PolicyState {
     pub(crate) fn ruling_on(&self, subscription: &Subscription) -> Ruling {
         let Scope { channel, depth } = &subscription.terms.scope;
         self.rules.decide(&self.caller_of(subscription), Action::Subscribe(*depth), channel).ruling
@@ -25,17 +25,17 @@ impl State {
     /// The subscription as it should now be, if that differs: active once it awaits nothing, and
     /// pending again when it does.
     pub(crate) fn settled(&self, subscription: &Subscription, head: Cursor) -> Option<Subscription> {
-        match (subscription.standing, self.awaited_by(subscription).is_empty()) {
-            (Standing::Pending, true) => Some(subscription.moved(Standing::Active, head)),
-            (Standing::Active, false) => Some(subscription.moved(Standing::Pending, head)),
+        match (subscription.state, self.awaited_by(subscription).is_empty()) {
+            (SubscriptionState::Pending, true) => Some(subscription.moved(SubscriptionState::Active, head)),
+            (SubscriptionState::Active, false) => Some(subscription.moved(SubscriptionState::Pending, head)),
             _ => None,
         }
     }
 
     pub(crate) fn is_shut_out(&self, subscription: &Subscription) -> bool {
-        match subscription.standing {
-            Standing::Pending | Standing::Paused => self.ruling_on(subscription) == Ruling::Deny,
-            standing => standing == Standing::Denied,
+        match subscription.state {
+            SubscriptionState::Pending | SubscriptionState::Paused => self.ruling_on(subscription) == Ruling::Deny,
+            state => state == SubscriptionState::Denied,
         }
     }
 

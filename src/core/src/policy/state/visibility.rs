@@ -2,13 +2,13 @@
 
 use jiff::Timestamp;
 
-use super::State;
+use super::PolicyState;
 use crate::model::{Channel, Cursor, Entry, Event, Scope};
 use crate::policy::directory::Caller;
-use crate::policy::fact::Fact;
+use crate::policy::record::PolicyRecord;
 use crate::policy::rules::Action;
 
-impl State {
+impl PolicyState {
     /// Whether one who reads `scope` is shown an event in it.
     pub(crate) fn shows(&self, caller: &Caller, scope: &Scope, entry: &Entry) -> bool {
         self.stands(entry) && !entry.event.has_expired(Timestamp::now()) && self.clears(caller, scope, entry)
@@ -28,8 +28,8 @@ impl State {
 
     pub(crate) fn clears(&self, caller: &Caller, scope: &Scope, entry: &Entry) -> bool {
         let event = &entry.event;
-        match &event.handling.notice_to {
-            _ if event.handling.audit.is_some() || event.handling.is_relayed => false,
+        match &event.metadata.notice_to {
+            _ if event.metadata.audit.is_some() || event.metadata.is_relayed => false,
             Some(party) => caller.party().as_ref() == Some(party),
             None => {
                 event.recipient.as_ref().is_none_or(|recipient| caller.party().as_ref() == Some(recipient))
@@ -77,7 +77,7 @@ impl State {
         event.is_broadcast()
             && self.stands(entry)
             && *cursor > self.rules.hidden_through(&event.channel)
-            && event.handling.sealed_at.iter().all(|depth| self.rules.is_secure(&event.channel.truncated(*depth)))
+            && event.metadata.secure_depths.iter().all(|depth| self.rules.is_secure(&event.channel.truncated(*depth)))
     }
 
     pub(crate) fn linked_under<'a>(&'a self, top: &'a Channel) -> impl Iterator<Item = &'a Channel> {
@@ -85,9 +85,9 @@ impl State {
     }
 
     /// What tells the readers of `top` of the gap that removing `old` leaves, unless they know of it.
-    pub(crate) fn mark_of_trimming(&self, top: &Channel, old: &[Entry]) -> Option<Fact> {
+    pub(crate) fn mark_of_trimming(&self, top: &Channel, old: &[Entry]) -> Option<PolicyRecord> {
         let newest = old.iter().rfind(|entry| top.contains(&entry.event.channel))?.cursor;
-        (self.trimmed.get(top) < Some(&newest)).then(|| Fact::Trimmed(top.clone(), newest))
+        (self.trimmed.get(top) < Some(&newest)).then(|| PolicyRecord::Trimmed(top.clone(), newest))
     }
 
     /// Those that have rules or a link.

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::{Standing, Subscription};
+use super::{Subscription, SubscriptionState};
 use crate::model::{Address, Audience, Channel, Depth, Party, SubscriptionId};
 
 /// Sorted by id. Most have one member, for which a map would take ten times the memory.
@@ -66,7 +66,7 @@ impl Subscriptions {
         self.by_channel.get(channel).into_iter().flat_map(Group::values)
     }
 
-    /// Those that cover a channel, whatever their standing.
+    /// Those that cover a channel, whatever their state.
     pub(crate) fn covering<'a>(&'a self, channel: &'a Channel) -> impl Iterator<Item = &'a Arc<Subscription>> {
         let above = channel.lineage().filter_map(|key| self.by_channel.get(key)).flat_map(Group::values);
         above.filter(|subscription| subscription.terms.scope.covers(channel))
@@ -106,7 +106,7 @@ impl Subscriptions {
         self.remove(subscription.id);
         let terms = &subscription.terms;
         let channel = &terms.scope.channel;
-        let is_routed = subscription.standing == Standing::Active && terms.audience == Audience::Broadcast;
+        let is_routed = subscription.state == SubscriptionState::Active && terms.audience == Audience::Broadcast;
         let routes = if terms.scope.depth == Depth::Tree { &mut self.on_trees } else { &mut self.on_exact };
         let groups = [
             Some(self.by_channel.entry(channel.clone()).or_default()),
@@ -115,7 +115,7 @@ impl Subscriptions {
             (is_routed && terms.endpoint.is_some()).then(|| routes.entry(channel.clone()).or_default()),
         ];
         groups.into_iter().flatten().for_each(|group| group.add(subscription));
-        self.pending.extend((subscription.standing == Standing::Pending).then_some(subscription.id));
+        self.pending.extend((subscription.state == SubscriptionState::Pending).then_some(subscription.id));
         self.by_id.insert(subscription.id, Arc::clone(subscription));
     }
 

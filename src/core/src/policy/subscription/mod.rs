@@ -1,4 +1,4 @@
-//! Somebody's standing wish for the events of a channel.
+//! Somebody's state request for the events of a channel.
 
 mod index;
 
@@ -16,7 +16,7 @@ use crate::model::{
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Standing {
+pub enum SubscriptionState {
     /// It awaits an owner's approval, or its endpoint's confirmation.
     Pending,
     Active,
@@ -27,7 +27,7 @@ pub enum Standing {
 /// How events are to be shown. Changing it does not make another subscription.
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Manner {
+pub struct DeliveryOptions {
     /// With their text beside any payload.
     pub with_text: bool,
     /// From no more than this many levels below its channel.
@@ -41,7 +41,7 @@ pub struct Manner {
     pub takes_relayed: bool,
 }
 
-impl Manner {
+impl DeliveryOptions {
     fn is_plain(&self) -> bool {
         *self == Self::default()
     }
@@ -76,8 +76,9 @@ impl Terms {
 pub(crate) struct Subscription {
     pub(crate) id: SubscriptionId,
     pub(crate) terms: Terms,
-    #[serde(default, skip_serializing_if = "Manner::is_plain")]
-    pub(crate) manner: Manner,
+    #[serde(default, skip_serializing_if = "DeliveryOptions::is_plain")]
+    #[serde(rename = "manner")]
+    pub(crate) delivery_options: DeliveryOptions,
     /// Where the holder asked from, for `net:` rules.
     pub(crate) network_address: Option<IpAddr>,
     /// Its holder's name was taken on trust.
@@ -85,8 +86,9 @@ pub(crate) struct Subscription {
     pub(crate) is_on_trust: bool,
     /// The endpoint has agreed, although it is not the holder's own.
     pub(crate) confirmed: bool,
-    pub(crate) standing: Standing,
-    /// When its standing last changed.
+    #[serde(rename = "standing")]
+    pub(crate) state: SubscriptionState,
+    /// When its state last changed.
     pub(crate) changed: Timestamp,
     /// It takes the events after this.
     pub(crate) since: Cursor,
@@ -103,11 +105,11 @@ impl Subscription {
         Self {
             id: terms.id(),
             terms,
-            manner: Manner::default(),
+            delivery_options: DeliveryOptions::default(),
             network_address: None,
             is_on_trust: false,
             confirmed: false,
-            standing: Standing::Pending,
+            state: SubscriptionState::Pending,
             changed: Timestamp::now(),
             since: Cursor::START,
             last_run: Default::default(),
@@ -124,18 +126,18 @@ impl Subscription {
         self.ends.is_some_and(|ends| ends <= now)
     }
 
-    pub(crate) fn moved(&self, to: Standing, head: Cursor) -> Self {
-        if self.standing == to {
+    pub(crate) fn moved(&self, to: SubscriptionState, head: Cursor) -> Self {
+        if self.state == to {
             return self.clone();
         }
-        let since = if to == Standing::Active { head } else { self.since };
-        Self { standing: to, since, changed: Timestamp::now(), reason: None, ..self.clone() }
+        let since = if to == SubscriptionState::Active { head } else { self.since };
+        Self { state: to, since, changed: Timestamp::now(), reason: None, ..self.clone() }
     }
 
     /// Whether the event is on its channels and for its audience.
     pub(crate) fn is_for(&self, event: &Event) -> bool {
         let is_for_audience = match self.terms.audience {
-            _ if self.manner.takes_relayed => event.handling.is_relayed,
+            _ if self.delivery_options.takes_relayed => event.metadata.is_relayed,
             Audience::Broadcast => event.is_broadcast(),
             Audience::Personal => event.recipient.is_some() && event.recipient == self.terms.holder,
         };
@@ -145,18 +147,24 @@ impl Subscription {
     /// Whether its holder's own choices let the event through.
     pub(crate) fn selects(&self, event: &Event) -> Result<(), Filtered> {
         let below = event.channel.depth().saturating_sub(self.terms.scope.channel.depth());
-        require_that(self.manner.levels.is_none_or(|levels| below <= levels), "it lies deeper than was asked for")?;
+        require_that(
+            self.delivery_options.levels.is_none_or(|levels| below <= levels),
+            "it lies deeper than was asked for",
+        )?;
         require_that(self.terms.filter.passes(event), "the subscription's filter leaves it out")
     }
 
     pub(crate) fn selects_as(&self, other: &Self) -> bool {
         self.terms == other.terms
-            && self.manner.levels == other.manner.levels
-            && self.manner.takes_relayed == other.manner.takes_relayed
+            && self.delivery_options.levels == other.delivery_options.levels
+            && self.delivery_options.takes_relayed == other.delivery_options.takes_relayed
     }
 
     pub(crate) fn asks_for(&self, Entry { cursor, event }: &Entry) -> bool {
-        self.standing == Standing::Active && *cursor > self.since && self.is_for(event) && self.selects(event).is_ok()
+        self.state == SubscriptionState::Active
+            && *cursor > self.since
+            && self.is_for(event)
+            && self.selects(event).is_ok()
     }
 }
 
@@ -172,5 +180,5 @@ pub enum Awaited {
 pub struct Interest {
     pub subscription: SubscriptionId,
     pub channel: Channel,
-    pub manner: Manner,
+    pub delivery_options: DeliveryOptions,
 }

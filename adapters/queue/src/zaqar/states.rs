@@ -38,7 +38,7 @@ pub(super) struct Changes {
 }
 
 #[derive(Default)]
-pub(super) struct Holdings {
+pub(super) struct MessageStates {
     /// The ends of stretches that do not touch, each with its start.
     gone: BTreeMap<Cursor, Cursor>,
     claims: HashMap<EventId, Claim>,
@@ -80,18 +80,18 @@ impl Changes {
     }
 }
 
-impl Holdings {
+impl MessageStates {
     /// Its changes are only those that join stretches.
     pub(super) fn of(stored: Vec<Fact>) -> Self {
-        let (mut holdings, keys) = (Self::default(), Vec::from_iter(stored.iter().map(Fact::key)));
+        let (mut states, keys) = (Self::default(), Vec::from_iter(stored.iter().map(Fact::key)));
         for fact in stored {
             match fact {
-                Fact::Gone(after, through) => holdings.remove_stretch(after, through),
-                Fact::Claim(claim) => holdings.set_claim(claim),
+                Fact::Gone(after, through) => states.remove_stretch(after, through),
+                Fact::Claim(claim) => states.set_claim(claim),
             }
         }
-        keys.iter().for_each(|key| drop(holdings.changes.kept.remove(key)));
-        holdings
+        keys.iter().for_each(|key| drop(states.changes.kept.remove(key)));
+        states
     }
 
     /// Where to read on from, past what is gone.
@@ -207,40 +207,40 @@ mod tests {
         Claim { id: EventId::generate(), renewed: at(renewed), ttl: 60, grace: 60, is_released: false, messages }
     }
 
-    fn standing(holdings: &Holdings, now: i64) -> Vec<u64> {
-        (1..=9).filter(|position| holdings.stands(&message(*position), at(now))).collect()
+    fn standing(states: &MessageStates, now: i64) -> Vec<u64> {
+        (1..=9).filter(|position| states.stands(&message(*position), at(now))).collect()
     }
 
     #[test]
     fn a_claim_holds_for_its_ttl_and_keeps_its_messages_through_its_grace() {
-        let (mut holdings, first) = (Holdings::default(), claim(&[2, 3], 50));
-        holdings.set_claim(first.clone());
-        let holder = |now| holdings.holder_of(Cursor::from_position(2), at(now));
+        let (mut states, first) = (MessageStates::default(), claim(&[2, 3], 50));
+        states.set_claim(first.clone());
+        let holder = |now| states.holder_of(Cursor::from_position(2), at(now));
         assert_eq!([holder(109), holder(110)], [Some(first.id), None]);
-        assert_eq!([standing(&holdings, 169), standing(&holdings, 170)], [vec![2, 3], vec![]]);
-        holdings.set_claim(claim(&[3], 120));
-        holdings.tidy(at(170));
-        assert_eq!((standing(&holdings, 170), holdings.count_claims()), (vec![3], 1));
+        assert_eq!([standing(&states, 169), standing(&states, 170)], [vec![2, 3], vec![]]);
+        states.set_claim(claim(&[3], 120));
+        states.tidy(at(170));
+        assert_eq!((standing(&states, 170), states.count_claims()), (vec![3], 1));
     }
 
     #[test]
     fn finished_claims_do_not_pile_up() {
-        let mut holdings = Holdings::default();
-        (1..=1500).for_each(|position| holdings.set_claim(claim(&[position], 0)));
-        holdings.remove_stretch(Cursor::START, Cursor::from_position(1498));
-        holdings.tidy(at(1));
-        assert_eq!(holdings.count_claims(), 2);
+        let mut states = MessageStates::default();
+        (1..=1500).for_each(|position| states.set_claim(claim(&[position], 0)));
+        states.remove_stretch(Cursor::START, Cursor::from_position(1498));
+        states.tidy(at(1));
+        assert_eq!(states.count_claims(), 2);
     }
 
     #[test]
     fn what_is_stored_comes_to_the_same_and_stays_small() {
-        let mut holdings = Holdings::default();
-        holdings.set_claim(claim(&[4], 0));
-        [2, 9, 1, 6].into_iter().for_each(|position| holdings.remove(Cursor::from_position(position)));
-        assert_eq!(standing(&holdings, 0), [3, 4, 5, 7, 8]);
-        holdings.purge(Cursor::from_position(7), at(0));
-        let restored = Holdings::of(holdings.changes.kept.values().rev().cloned().collect());
+        let mut states = MessageStates::default();
+        states.set_claim(claim(&[4], 0));
+        [2, 9, 1, 6].into_iter().for_each(|position| states.remove(Cursor::from_position(position)));
+        assert_eq!(standing(&states, 0), [3, 4, 5, 7, 8]);
+        states.purge(Cursor::from_position(7), at(0));
+        let restored = MessageStates::of(states.changes.kept.values().rev().cloned().collect());
         assert!(restored.changes.kept.is_empty() && restored.changes.dropped.is_empty());
-        assert_eq!((standing(&restored, 0), holdings.changes.kept.len()), (vec![4, 8], 4));
+        assert_eq!((standing(&restored, 0), states.changes.kept.len()), (vec![4, 8], 4));
     }
 }

@@ -9,12 +9,12 @@ use windrose_core::model::Target;
 use crate::link::Link;
 use crate::{Shared, webhook};
 
-pub(crate) struct Courier {
+pub(crate) struct Dispatcher {
     pub(crate) shared: Arc<Shared>,
     pub(crate) links: Links<Link>,
 }
 
-impl SendOne for Courier {
+impl SendOne for Dispatcher {
     async fn send(&self, to: &Target, parcel: &Parcel) -> Outcome {
         match (to, self.links.find(|link| matches!(to, Target::Leg(leg) if link.leg().id() == leg))) {
             (Target::Endpoint(address), _) => webhook::deliver(&self.shared, address, parcel).await,

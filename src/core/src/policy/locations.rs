@@ -6,7 +6,7 @@ use std::sync::Arc;
 use crate::model::{Channel, Leg};
 
 /// What a sign is asked for.
-pub struct Spot<'a> {
+pub struct LocationQuery<'a> {
     pub channel: &'a Channel,
     /// Where people reach the gateway's HTTP server, with no slash at its end.
     pub base_url: &'a str,
@@ -16,28 +16,28 @@ pub struct Spot<'a> {
 
 /// Every reader of the channel may see it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Sign {
+pub struct Location {
     pub label: &'static str,
     pub address: String,
 }
 
-type Painter = dyn Fn(&Spot<'_>) -> Vec<Sign> + Send + Sync;
+type Lister = dyn Fn(&LocationQuery<'_>) -> Vec<Location> + Send + Sync;
 
 /// One adapter's.
 #[derive(Clone, Default)]
-pub struct Signs(Option<Arc<Painter>>);
+pub struct Locations(Option<Arc<Lister>>);
 
-impl Signs {
-    pub fn new(paint: impl Fn(&Spot<'_>) -> Vec<Sign> + Send + Sync + 'static) -> Self {
-        Self(Some(Arc::new(paint)))
+impl Locations {
+    pub fn new(list: impl Fn(&LocationQuery<'_>) -> Vec<Location> + Send + Sync + 'static) -> Self {
+        Self(Some(Arc::new(list)))
     }
 
-    pub(crate) fn at(&self, spot: &Spot<'_>) -> Vec<Sign> {
-        self.0.as_ref().map(|paint| paint(spot)).unwrap_or_default()
+    pub(crate) fn at(&self, query: &LocationQuery<'_>) -> Vec<Location> {
+        self.0.as_ref().map(|list| list(query)).unwrap_or_default()
     }
 }
 
-impl fmt::Debug for Signs {
+impl fmt::Debug for Locations {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Signs").finish_non_exhaustive()
     }

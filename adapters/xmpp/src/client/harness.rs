@@ -20,12 +20,12 @@ use crate::xml::{Element, stanza};
 
 const LIMITS: Limits = Limits { max_stanza_bytes: USUAL_STANZA_BYTES, check_every: Duration::from_secs(60) };
 
-pub(super) struct Bench {
+pub(super) struct Harness {
     pub(super) conversation: Conversation,
     now: Now,
 }
 
-impl Bench {
+impl Harness {
     pub(super) fn start(machine: impl Machine + 'static, bookmark: Option<Bookmark>) -> Self {
         Self::start_with(machine, None, bookmark)
     }
@@ -37,9 +37,9 @@ impl Bench {
     ) -> Self {
         let now = Now { instant: Instant::now(), time: "2030-01-01T12:00:00Z".parse().unwrap() };
         let conversation = Conversation::new(Box::new(machine), access, Exchange::new(0, bookmark, LIMITS, now));
-        let mut bench = Self { conversation, now };
-        bench.wait(0);
-        bench
+        let mut harness = Self { conversation, now };
+        harness.wait(0);
+        harness
     }
 
     pub(super) fn wait(&mut self, seconds: u64) {

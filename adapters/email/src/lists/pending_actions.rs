@@ -3,11 +3,11 @@
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use windrose_core::control;
-use windrose_core::control::subscriptions::Wish;
-use windrose_core::control::{Desk, Objection, SubscriptionView};
+use windrose_core::control::subscriptions::SubscribeRequest;
+use windrose_core::control::{ControlError, Session, SubscriptionView};
 use windrose_core::log::store::StoreError;
 use windrose_core::model::{Channel, Precondition, SubscriptionId};
-use windrose_core::policy::{Caller, Standing};
+use windrose_core::policy::{Caller, SubscriptionState};
 
 use crate::local::Purpose;
 use crate::{Service, endpoint};
@@ -18,7 +18,7 @@ const LIFE: SignedDuration = SignedDuration::from_hours(7 * 24);
 /// The serde form is the stored format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Errand {
+pub(crate) enum PendingAction {
     Subscribe {
         endpoint: String,
         channel: Channel,
@@ -45,27 +45,29 @@ pub(crate) enum Errand {
 #[derive(Serialize, Deserialize)]
 struct Waiting {
     token: String,
-    errand: Errand,
+    #[serde(rename = "errand")]
+    action: PendingAction,
     expires: Timestamp,
 }
 
-impl Errand {
+impl PendingAction {
     /// Gives its token, which is the same when an occasion comes again, as a mail's does with each retry.
     pub(crate) async fn file(self, service: &Service, occasion: &str) -> Result<String, StoreError> {
         let token = service.tokens.mark(Purpose::Confirm, &serde_json::json!([occasion, self]).to_string());
-        let waiting = Waiting { token: token.clone(), errand: self, expires: Timestamp::now() + LIFE };
+        let waiting = Waiting { token: token.clone(), action: self, expires: Timestamp::now() + LIFE };
         service.port.remember(&format!("{PREFIX}{token}"), &waiting).await.map(|()| token)
     }
 
     /// The question to put, and the word that says yes to it.
-    pub(super) fn question(&self, service: &Service) -> Result<(String, &'static str), Objection> {
+    pub(super) fn question(&self, service: &Service) -> Result<(String, &'static str), ControlError> {
         Ok(match self {
             Self::Subscribe { endpoint, channel } => {
                 (format!("Send the messages of {channel} to {}?", endpoint::mailbox_in(endpoint)), "Subscribe")
             }
             Self::Unsubscribe { mailbox, channel } => (format!("Stop sending {channel} to {mailbox}?"), "Unsubscribe"),
             Self::Consent { subscription, .. } => {
-                let held = service.port.subscription(*subscription).ok_or(Objection::NotFound("request any more"))?;
+                let held =
+                    service.port.subscription(*subscription).ok_or(ControlError::NotFound("request any more"))?;
                 (format!("Let {} have a channel's messages sent to your address?", holder_of(&held)), "Agree")
             }
             Self::Approve { subscription, owner } => {
@@ -80,7 +82,12 @@ impl Errand {
     }
 
     /// Uses the token up, and says what was done. `reason` is for a denial.
-    pub(super) async fn run(self, service: &Service, token: &str, reason: Option<String>) -> Result<String, Objection> {
+    pub(super) async fn run(
+        self,
+        service: &Service,
+        token: &str,
+        reason: Option<String>,
+    ) -> Result<String, ControlError> {
         let done = match self {
             Self::Subscribe { endpoint, channel } => subscribe(service, &endpoint, channel).await?,
             Self::Unsubscribe { mailbox, channel } => {
@@ -88,8 +95,12 @@ impl Errand {
                 format!("{mailbox} is unsubscribed from {channel}")
             }
             Self::Consent { subscription, code } => {
-                control::subscriptions::confirm(&service.port.office().desk(Caller::anonymous()), subscription, code)
-                    .await?;
+                control::subscriptions::confirm(
+                    &service.port.control().session(Caller::anonymous()),
+                    subscription,
+                    code,
+                )
+                .await?;
                 "The subscription is confirmed".into()
             }
             Self::Approve { subscription, owner } => {
@@ -109,9 +120,9 @@ impl Errand {
     }
 }
 
-pub(crate) async fn errand_at(service: &Service, token: &str) -> Result<Option<Errand>, StoreError> {
+pub(crate) async fn action_at(service: &Service, token: &str) -> Result<Option<PendingAction>, StoreError> {
     let waiting = service.port.recall::<Waiting>(&format!("{PREFIX}{token}")).await?;
-    Ok(waiting.filter(|waiting| waiting.expires > Timestamp::now()).map(|waiting| waiting.errand))
+    Ok(waiting.filter(|waiting| waiting.expires > Timestamp::now()).map(|waiting| waiting.action))
 }
 
 pub(super) async fn forget_expired(service: &Service) -> Result<(), StoreError> {
@@ -124,7 +135,7 @@ pub(super) async fn forget_expired(service: &Service) -> Result<(), StoreError> 
 }
 
 /// Ends a subscription, and any other that brings the same channel to the same mailbox.
-pub(crate) async fn leave(service: &Service, id: SubscriptionId) -> Result<(), Objection> {
+pub(crate) async fn leave(service: &Service, id: SubscriptionId) -> Result<(), ControlError> {
     match service.port.subscription(id) {
         Some(SubscriptionView { endpoint: Some(address), scope, .. }) => {
             end_all(service, endpoint::mailbox_in(address.name()), &scope.channel, None).await
@@ -133,24 +144,27 @@ pub(crate) async fn leave(service: &Service, id: SubscriptionId) -> Result<(), O
     }
 }
 
-pub(crate) fn desk_of(service: &Service, mailbox: &str) -> Desk {
-    let office = service.port.office();
-    office.desk(office.identify(endpoint::proved(mailbox)))
+pub(crate) fn desk_of(service: &Service, mailbox: &str) -> Session {
+    let control = service.port.control();
+    control.session(control.identify(endpoint::proved(mailbox)))
 }
 
 /// Asking again resumes a paused subscription, or changes between single messages and digests.
-async fn subscribe(service: &Service, name: &str, channel: Channel) -> Result<String, Objection> {
+async fn subscribe(service: &Service, name: &str, channel: Channel) -> Result<String, ControlError> {
     let mailbox = endpoint::mailbox_in(name);
-    let desk = desk_of(service, mailbox);
-    let wish = Wish { depth: desk.widest_depth(&channel), ..Wish::new(channel.clone(), Some(endpoint::address(name))) };
-    let held = control::subscriptions::subscribe(&desk, wish).await?;
+    let session = desk_of(service, mailbox);
+    let subscribe_request = SubscribeRequest {
+        depth: session.widest_depth(&channel),
+        ..SubscribeRequest::new(channel.clone(), Some(endpoint::address(name)))
+    };
+    let held = control::subscriptions::subscribe(&session, subscribe_request).await?;
     end_all(service, mailbox, &channel, Some(&held)).await?;
     match held.state {
-        Standing::Pending => {
+        SubscriptionState::Pending => {
             return Ok(format!("{channel} is secure; its owners are asked, and {mailbox} will be told"));
         }
-        Standing::Paused => drop(control::subscriptions::resume(&desk, held.id).await?),
-        Standing::Active | Standing::Denied => {}
+        SubscriptionState::Paused => drop(control::subscriptions::resume(&session, held.id).await?),
+        SubscriptionState::Active | SubscriptionState::Denied => {}
     }
     Ok(format!("{mailbox} is subscribed to {channel}"))
 }
@@ -161,7 +175,7 @@ async fn end_all(
     mailbox: &str,
     channel: &Channel,
     successor: Option<&SubscriptionView>,
-) -> Result<(), Objection> {
+) -> Result<(), ControlError> {
     let is_replaced = |held: &SubscriptionView| {
         successor.is_none_or(|new| new.id != held.id && (new.audience, &new.filter) == (held.audience, &held.filter))
     };
@@ -175,10 +189,10 @@ async fn end_all(
 }
 
 /// A decision that has been made stands, whichever link is followed later.
-fn application(service: &Service, id: SubscriptionId, owner: &str) -> Result<SubscriptionView, Objection> {
+fn application(service: &Service, id: SubscriptionId, owner: &str) -> Result<SubscriptionView, ControlError> {
     match control::subscriptions::get(&desk_of(service, owner), id)? {
-        held if held.state == Standing::Pending => Ok(held),
-        _ => Err(Objection::Conflict("this request has been decided already".into())),
+        held if held.state == SubscriptionState::Pending => Ok(held),
+        _ => Err(ControlError::Conflict("this request has been decided already".into())),
     }
 }
 

@@ -4,26 +4,27 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::backlog_control::BacklogControl;
 use super::directory::{Directory, Issued};
 use super::endpoint::Endpoint;
 use super::rules::{ChannelSettings, Deletion, Grant, Tombstone};
-use super::steering::Steering;
 use super::subscription::Subscription;
 use super::withdrawal::Withdrawal;
 use crate::model::{Address, Channel, Cursor, Digest, PrincipalName};
 
-pub(crate) const FACTS: &str = "state/";
+pub(crate) const POLICY_RECORDS: &str = "state/";
 
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(crate) enum Fact {
+pub(crate) enum PolicyRecord {
     Channel(Channel, ChannelSettings),
     Deletion(Deletion),
     Endpoint(Endpoint),
     Grant(Grant),
     /// A principal has proved that it holds an address.
     Proof(Address, PrincipalName),
-    Steering(Steering),
+    #[serde(rename = "steering")]
+    BacklogControl(BacklogControl),
     Subscription(Arc<Subscription>),
     Token(Issued),
     Tombstone(Tombstone),
@@ -32,7 +33,7 @@ pub(crate) enum Fact {
     Withdrawal(Withdrawal),
 }
 
-impl Fact {
+impl PolicyRecord {
     /// A later fact with the same key replaces this one. Facts are loaded in the order of their keys, so each kind
     /// may rely on the kinds that sort before it.
     pub(crate) fn key(&self) -> String {
@@ -42,7 +43,7 @@ impl Fact {
             Self::Endpoint(endpoint) => ("endpoint", endpoint.address.to_string()),
             Self::Grant(grant) => ("grant", format!("{}\0{}", grant.channel.key(), grant.principal)),
             Self::Proof(address, _) => ("proof", address.to_string()),
-            Self::Steering(steering) => ("steering", steering.target.key()),
+            Self::BacklogControl(backlog_control) => ("steering", backlog_control.target.key()),
             Self::Subscription(subscription) => ("subscription", subscription.id.to_string()),
             Self::Token(issued) => ("token", issued.digest.to_string()),
             Self::Tombstone(tombstone) => ("tombstone", tombstone.channel.key().to_owned()),
@@ -51,7 +52,7 @@ impl Fact {
                 ("withdrawal", serde_json::json!([channel.key(), of]).to_string())
             }
         };
-        format!("{FACTS}{kind}/{}", Digest::of(&[name.as_bytes()]))
+        format!("{POLICY_RECORDS}{kind}/{}", Digest::of(&[name.as_bytes()]))
     }
 
     /// A rule list holds text, so decoding alone does not show that its entries are understood.

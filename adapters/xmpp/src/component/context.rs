@@ -6,12 +6,12 @@ use futures::FutureExt;
 use futures::future::BoxFuture;
 use tokio_xmpp::parsers::ns;
 use windrose_core::control;
-use windrose_core::control::{Desk, Objection};
+use windrose_core::control::{ControlError, Session};
 
-use super::address::{Peer, Place};
+use super::address::{Addressee, Peer};
 use super::fault::{Fault, Kind};
 use super::lanes::{Job, Pace};
-use super::service::{Chore, Reply, Service};
+use super::service::{Reply, Service, Task};
 use super::wire::stanza;
 use super::{bot, contacts, disco, people, pubsub, room};
 use crate::stanza::has_type;
@@ -28,15 +28,15 @@ const ENVELOPE_BYTES: usize = 4096;
 /// What an IQ's result holds.
 pub(super) type Answer = Result<Option<Element>, Fault>;
 
-pub(super) struct Visit {
+pub(super) struct StanzaContext {
     pub(super) service: Arc<Service>,
     pub(super) from: Peer,
-    pub(super) desk: Desk,
+    pub(super) session: Session,
     /// It follows the answer, if there is one.
     reply: Reply,
 }
 
-impl Visit {
+impl StanzaContext {
     pub(super) fn send(&mut self, stanzas: impl IntoIterator<Item = Element>) {
         self.reply.stanzas.extend(stanzas);
     }
@@ -44,7 +44,7 @@ impl Visit {
     /// Has something done when the server has taken what we send.
     pub(super) fn once_taken<F>(&mut self, work: impl FnOnce(Arc<Service>) -> F + Send + Sync + 'static)
     where
-        F: Future<Output = Result<(), Objection>> + Send,
+        F: Future<Output = Result<(), ControlError>> + Send,
     {
         let (service, peer) = (Arc::clone(&self.service), self.from.clone());
         self.reply.once_taken = Some(Box::new(move || service.chore(&peer, work)));
@@ -58,41 +58,45 @@ impl Service {
     }
 }
 
-pub(super) fn job(service: Arc<Service>, from: Peer, stanza: Element) -> Chore {
-    let place = stanza.attr("to").and_then(Peer::parse).and_then(Place::at);
+pub(super) fn job(service: Arc<Service>, from: Peer, stanza: Element) -> Task {
+    let place = stanza.attr("to").and_then(Peer::parse).and_then(Addressee::at);
     let is_publishing = match (&place, stanza.name()) {
-        (Some(Place::Service), "iq") => pubsub::is_plain_publish(&stanza),
-        (Some(Place::Room { .. } | Place::Person(_)), "message") => !has_type(&stanza, "error"),
+        (Some(Addressee::Service), "iq") => pubsub::is_plain_publish(&stanza),
+        (Some(Addressee::Room { .. } | Addressee::Person(_)), "message") => !has_type(&stanza, "error"),
         _ => false,
     };
-    let pace = if is_publishing && !control::endpoints::is_newcomer(&service.desk(&from)) {
+    let pace = if is_publishing && !control::endpoints::is_newcomer(&service.session(&from)) {
         Pace::Abreast
     } else {
         Pace::Alone
     };
     let (person, bytes) = (from.bare.clone(), JOB_BYTES + weight_of(&stanza));
     let work = async move {
-        let mut visit = Visit { desk: service.desk(&from), service, from, reply: Reply::default() };
-        let first = match handle(&mut visit, place, &stanza).await {
-            Ok(payload) => result(&stanza, payload, visit.service.room_inside()),
+        let mut context = StanzaContext { session: service.session(&from), service, from, reply: Reply::default() };
+        let first = match handle(&mut context, place, &stanza).await {
+            Ok(payload) => result(&stanza, payload, context.service.room_inside()),
             Err(fault) => refusal(&stanza, fault),
         };
-        visit.reply.stanzas.splice(..0, first);
-        visit.reply
+        context.reply.stanzas.splice(..0, first);
+        context.reply
     };
     Job { person, pace, bytes, work: work.boxed() }
 }
 
 /// Work for somebody that they did not ask for just now. If it fails, they are told nothing.
-pub(super) fn errand<F>(service: &Arc<Service>, peer: &Peer, work: F) -> Chore
+pub(super) fn background_job<F>(service: &Arc<Service>, peer: &Peer, work: F) -> Task
 where
-    F: for<'a> FnOnce(&'a mut Visit) -> BoxFuture<'a, Result<(), Fault>> + Send + 'static,
+    F: for<'a> FnOnce(&'a mut StanzaContext) -> BoxFuture<'a, Result<(), Fault>> + Send + 'static,
 {
-    let mut visit =
-        Visit { desk: service.desk(peer), service: Arc::clone(service), from: peer.clone(), reply: Reply::default() };
+    let mut context = StanzaContext {
+        session: service.session(peer),
+        service: Arc::clone(service),
+        from: peer.clone(),
+        reply: Reply::default(),
+    };
     let work = async move {
-        drop(work(&mut visit).await);
-        visit.reply
+        drop(work(&mut context).await);
+        context.reply
     };
     Job { person: peer.bare.clone(), pace: Pace::Alone, bytes: JOB_BYTES, work: work.boxed() }
 }
@@ -124,57 +128,61 @@ fn reply_to(request: &Element) -> Option<Element> {
     Some(stanza(request.name(), request.attr("to")?, request.attr("from")?).with_any("id", request.attr("id")))
 }
 
-async fn handle(visit: &mut Visit, place: Option<Place>, stanza: &Element) -> Answer {
+async fn handle(context: &mut StanzaContext, place: Option<Addressee>, stanza: &Element) -> Answer {
     let place =
         place.ok_or_else(|| Kind::NOT_FOUND.because("write to #CHANNEL or to a person's name at this domain"))?;
     if has_type(stanza, "error") || has_type(stanza, "result") {
         return match (&place, stanza.name()) {
-            (Place::Room { room, .. }, "message" | "presence") => {
-                room::handle_bounce(visit, room, stanza).await.map(|()| None)
+            (Addressee::Room { room, .. }, "message" | "presence") => {
+                room::handle_bounce(context, room, stanza).await.map(|()| None)
             }
             _ => Ok(None),
         };
     }
     // Clients look over every service of their server unasked.
     let is_looking = stanza.name() == "iq" && stanza.children().all(|query| !query.ns().starts_with(ns::PUBSUB));
-    if !is_looking && control::endpoints::is_newcomer(&visit.desk) {
-        control::endpoints::greet(&visit.desk).await?;
+    if !is_looking && control::endpoints::is_newcomer(&context.session) {
+        control::endpoints::greet(&context.session).await?;
     }
     match (stanza.name(), place) {
-        ("iq", place) => return answer(visit, &place, stanza).await,
+        ("iq", place) => return answer(context, &place, stanza).await,
         ("message", _) if has_type(stanza, "headline") => {}
-        ("message", Place::Service) => match pubsub::approval_in(stanza) {
-            Some(form) => pubsub::handle_approval(visit, &form).await?,
-            None => bot::handle_message(visit, stanza).await,
+        ("message", Addressee::Service) => match pubsub::approval_in(stanza) {
+            Some(form) => pubsub::handle_approval(context, &form).await?,
+            None => bot::handle_message(context, stanza).await,
         },
-        ("message", Place::Room { room, nick }) => room::handle_message(visit, &room, nick.as_deref(), stanza).await?,
-        ("message", Place::Person(name)) => people::handle_message(visit, name, stanza).await?,
-        ("presence", Place::Service) => contacts::handle_presence(visit, stanza).await?,
-        ("presence", Place::Room { room, nick }) => room::handle_presence(visit, &room, nick, stanza).await?,
-        ("presence", Place::Person(name)) if stanza.has_child("x", ns::MUC) => {
-            let advice = format!("a room's name starts with #; join #{name}@{}", visit.service.domain);
+        ("message", Addressee::Room { room, nick }) => {
+            room::handle_message(context, &room, nick.as_deref(), stanza).await?
+        }
+        ("message", Addressee::Person(name)) => people::handle_message(context, name, stanza).await?,
+        ("presence", Addressee::Service) => contacts::handle_presence(context, stanza).await?,
+        ("presence", Addressee::Room { room, nick }) => room::handle_presence(context, &room, nick, stanza).await?,
+        ("presence", Addressee::Person(name)) if stanza.has_child("x", ns::MUC) => {
+            let advice = format!("a room's name starts with #; join #{name}@{}", context.service.domain);
             return Err(Kind::NOT_FOUND.because(advice));
         }
-        ("presence", Place::Person(_)) => visit.send(contacts::answers_to(stanza, &visit.from)),
+        ("presence", Addressee::Person(_)) => context.send(contacts::answers_to(stanza, &context.from)),
         _ => {}
     }
     Ok(None)
 }
 
-async fn answer(visit: &mut Visit, place: &Place, iq: &Element) -> Answer {
+async fn answer(context: &mut StanzaContext, place: &Addressee, iq: &Element) -> Answer {
     let (is_set, mut children) = (has_type(iq, "set"), iq.children());
     let (Some(query), None, true) = (children.next(), children.next(), is_set || has_type(iq, "get")) else {
         return Err(Kind::BAD_REQUEST.because("a request is of type get or set, and holds one element"));
     };
     match (place, query.ns().as_str(), is_set) {
-        (Place::Room { room, nick: Some(nick) }, ns::PING, false) => room::answer_self_ping(visit, room, nick),
-        (Place::Room { room, nick: Some(_) }, ..) => Err(room::refusal_by_occupant(visit, room)),
+        (Addressee::Room { room, nick: Some(nick) }, ns::PING, false) => room::answer_self_ping(context, room, nick),
+        (Addressee::Room { room, nick: Some(_) }, ..) => Err(room::refusal_by_occupant(context, room)),
         (_, ns::PING, false) => Ok(None),
-        (_, ns::DISCO_INFO, false) => disco::info(visit, place, query).await,
-        (_, ns::DISCO_ITEMS, false) => disco::items(visit, place, query).await,
-        (Place::Service, ns::PUBSUB | ns::PUBSUB_OWNER, _) => pubsub::answer(visit, iq.attr("id"), query, is_set).await,
-        (Place::Service, pubsub::COMMANDS, true) => pubsub::run_command(visit, query).await,
-        (Place::Service, people::GATEWAY, _) => people::answer_gateway(visit, query, is_set),
+        (_, ns::DISCO_INFO, false) => disco::info(context, place, query).await,
+        (_, ns::DISCO_ITEMS, false) => disco::items(context, place, query).await,
+        (Addressee::Service, ns::PUBSUB | ns::PUBSUB_OWNER, _) => {
+            pubsub::answer(context, iq.attr("id"), query, is_set).await
+        }
+        (Addressee::Service, pubsub::COMMANDS, true) => pubsub::run_command(context, query).await,
+        (Addressee::Service, people::GATEWAY, _) => people::answer_gateway(context, query, is_set),
         _ => Err(Kind::UNAVAILABLE.because("this request is not one that is served here")),
     }
 }

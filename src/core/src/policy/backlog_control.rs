@@ -6,7 +6,7 @@ use crate::model::{Cursor, Target};
 
 /// The serde form is the stored format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub(crate) struct Steering {
+pub(crate) struct BacklogControl {
     pub(crate) target: Target,
     /// Its events are held.
     pub(crate) is_paused: bool,
@@ -14,7 +14,7 @@ pub(crate) struct Steering {
     pub(crate) skipped: (Cursor, Cursor),
 }
 
-impl Steering {
+impl BacklogControl {
     pub(crate) fn skips(&self, event: Cursor) -> bool {
         self.skipped.0 < event && event <= self.skipped.1
     }

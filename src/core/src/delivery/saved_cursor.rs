@@ -12,9 +12,9 @@ const SUFFIX: &str = "/cursor";
 
 /// The serde form is the stored format.
 #[derive(Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Position(pub(crate) Target, pub(crate) Cursor);
+pub(crate) struct SavedCursor(pub(crate) Target, pub(crate) Cursor);
 
-impl Position {
+impl SavedCursor {
     pub(crate) fn key(target: &Target) -> String {
         format!("{}{SUFFIX}", target.key())
     }

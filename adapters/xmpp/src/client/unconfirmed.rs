@@ -19,7 +19,7 @@ struct Underway {
 }
 
 #[derive(Default)]
-pub(super) struct Ledger {
+pub(super) struct Unconfirmed {
     /// By the id of the first stanza.
     underway: HashMap<String, Underway>,
     /// The stanzas that have not been sent yet, by id and in order.
@@ -27,7 +27,7 @@ pub(super) struct Ledger {
     deadline: Option<Instant>,
 }
 
-impl Ledger {
+impl Unconfirmed {
     /// Takes a parcel and its stanzas, by id. [`Self::poll_unsent`] gives those that must be sent.
     pub(super) fn enter(
         &mut self,

@@ -18,7 +18,7 @@ use crate::{SCHEME, line};
 const ADDRESSES: &str = "http://jabber.org/protocol/address";
 
 #[derive(Debug, Clone)]
-pub(super) struct Said {
+pub(super) struct RoomMessage {
     pub(super) occupant: Peer,
     /// As the room gave it.
     pub(super) real_jid: Option<BareJid>,
@@ -37,7 +37,7 @@ pub(super) struct Said {
     pub(super) trail: Option<Trail>,
 }
 
-impl Said {
+impl RoomMessage {
     /// Private messages, the room's own announcements, and those without words are left out.
     pub(super) fn read(message: &Element, room: &BareJid) -> Option<Self> {
         let occupant = sender(message).filter(|from| from.bare == *room && from.resource.is_some())?;

@@ -13,7 +13,7 @@ use crate::cluster::lease::Lease;
 use crate::delivery::AdapterState;
 use crate::log::store::StoreError;
 use crate::model::{AdapterId, Digest};
-use crate::runtime::Tenure;
+use crate::runtime::HeldLease;
 
 /// Longer than the store usually takes to choose a new leader, so that this causes no takeover.
 pub(super) const TERM: Duration = Duration::from_secs(10);
@@ -23,7 +23,7 @@ const DEFER_FOR: Duration = Duration::from_secs(2);
 
 /// Runs until [`Cluster::leave`].
 pub(super) async fn keep(cluster: Arc<Cluster>) {
-    let mut keeper = Keeper {
+    let mut manager = LeaseManager {
         cluster,
         started: Timestamp::now(),
         leases: HashMap::new(),
@@ -32,8 +32,8 @@ pub(super) async fn keep(cluster: Arc<Cluster>) {
     };
     let (mut rounds, mut was_failing) = (interval(ROUND), false);
     rounds.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    while keeper.cluster.renewal.stop.run_until_cancelled(rounds.tick()).await.is_some() {
-        let outcome = keeper.round().await;
+    while manager.cluster.renewal.stop.run_until_cancelled(rounds.tick()).await.is_some() {
+        let outcome = manager.round().await;
         match (&outcome, was_failing) {
             (Err(error), false) => {
                 tracing::error!(%error, "cannot use the store; requests are refused meanwhile")
@@ -43,11 +43,11 @@ pub(super) async fn keep(cluster: Arc<Cluster>) {
         }
         was_failing = outcome.is_err();
     }
-    join_all(Vec::from_iter(keeper.leases.values().map(|lease| lease.give_up(&keeper.cluster.log)))).await;
-    drop(keeper.cluster.strike_off().await);
+    join_all(Vec::from_iter(manager.leases.values().map(|lease| lease.give_up(&manager.cluster.log)))).await;
+    drop(manager.cluster.remove_own_report().await);
 }
 
-struct Keeper {
+struct LeaseManager {
     cluster: Arc<Cluster>,
     started: Timestamp,
     leases: HashMap<AdapterId, Lease>,
@@ -56,33 +56,33 @@ struct Keeper {
     tidied_for: Option<Digest>,
 }
 
-impl Keeper {
+impl LeaseManager {
     async fn round(&mut self) -> Result<(), StoreError> {
         self.renew().await;
         self.cluster.exchange_reports(self.started).await?;
         if !self.cluster.is_stopping() {
             self.take_open().await?;
-            self.even_out();
+            self.rebalance();
         }
         self.tidy().await
     }
 
     async fn renew(&mut self) {
         let (cluster, adapters) = (&self.cluster, self.cluster.delivery.adapters());
-        let tenures = cluster.tenures.lock().clone();
-        let renewals = tenures.iter().filter_map(|(id, tenure)| Some((id, tenure, self.leases.get(id)?)));
-        let renewals = renewals.map(async |(id, tenure, lease)| {
-            let is_wanted = adapters.with_id(id).is_some() && !tenure.was_ended() && !self.is_beyond_us(id);
-            if is_wanted && !tenure.has_ended() {
+        let held_leases = cluster.held_leases.lock().clone();
+        let renewals = held_leases.iter().filter_map(|(id, held)| Some((id, held, self.leases.get(id)?)));
+        let renewals = renewals.map(async |(id, held, lease)| {
+            let is_wanted = adapters.with_id(id).is_some() && !held.was_ended() && !self.is_left_to_others(id);
+            if is_wanted && !held.has_ended() {
                 match lease.take(&cluster.log).await {
-                    Ok(Some(until)) => return tenure.extend(until),
-                    Err(_) if !tenure.has_ended() => return,
+                    Ok(Some(until)) => return held.extend(until),
+                    Err(_) if !held.has_ended() => return,
                     _ => {}
                 }
             }
-            tenure.end();
-            cluster.tenures.lock().remove(id);
-            cluster.duties_changed.notify_one();
+            held.end();
+            cluster.held_leases.lock().remove(id);
+            cluster.ownership_changed.notify_one();
             let name = adapters.name_of(id);
             match is_wanted {
                 true => tracing::warn!(adapter = %name, "this gateway has lost the adapter's lease"),
@@ -95,20 +95,20 @@ impl Keeper {
 
     async fn take_open(&mut self) -> Result<(), StoreError> {
         let (cluster, adapters) = (Arc::clone(&self.cluster), self.cluster.delivery.adapters());
-        for adapter in adapters.all().filter(|it| !cluster.tenures.lock().contains_key(&it.id)) {
+        for adapter in adapters.all().filter(|it| !cluster.held_leases.lock().contains_key(&it.id)) {
             let id = &adapter.id;
             let is_for_another = self.lightest_load_for(id).is_some_and(|theirs| theirs < self.load());
-            let is_beyond_us = self.is_beyond_us(id);
+            let is_left_to_others = self.is_left_to_others(id);
             let lease = self.leases.entry(id.clone()).or_insert_with(|| Lease::new(&format!("adapter/{id}"), TERM));
-            if is_beyond_us || !lease.is_open(&cluster.log).await? {
+            if is_left_to_others || !lease.is_open(&cluster.log).await? {
                 self.open_since.remove(id);
             } else if (!is_for_another
                 || self.open_since.entry(id.clone()).or_insert_with(Instant::now).elapsed() > DEFER_FOR)
                 && let Some(until) = lease.take(&cluster.log).await?
             {
                 self.open_since.remove(id);
-                cluster.tenures.lock().insert(id.clone(), Tenure::new(until));
-                cluster.duties_changed.notify_one();
+                cluster.held_leases.lock().insert(id.clone(), HeldLease::new(until));
+                cluster.ownership_changed.notify_one();
                 tracing::info!(adapter = %adapter.info.name, "this gateway now holds the adapter");
             }
         }
@@ -116,24 +116,24 @@ impl Keeper {
     }
 
     /// Hands one adapter at a time to a gateway that holds at least two fewer.
-    fn even_out(&self) {
+    fn rebalance(&self) {
         let adapters = self.cluster.delivery.adapters();
-        let held = Vec::from_iter(adapters.all().filter(|adapter| adapter.duty.is_ours()));
-        let is_settled = held.len() == self.load() && held.iter().all(|adapter| !adapter.couriers.stop.is_cancelled());
-        let has_taker = |adapter: &AdapterState| {
+        let held = Vec::from_iter(adapters.all().filter(|adapter| adapter.ownership.is_ours()));
+        let is_settled = held.len() == self.load() && held.iter().all(|adapter| !adapter.workers.stop.is_cancelled());
+        let has_candidate = |adapter: &AdapterState| {
             self.lightest_load_for(&adapter.id).is_some_and(|theirs| theirs + 2 <= self.load())
         };
         let is_all_held =
             self.cluster.members.lock().iter().map(|member| member.held.len()).sum::<usize>() >= adapters.0.len();
         if let Some(adapter) =
-            held.into_iter().find(|adapter| is_settled && is_all_held && !adapter.info.stays && has_taker(adapter))
+            held.into_iter().find(|adapter| is_settled && is_all_held && !adapter.info.stays && has_candidate(adapter))
         {
             tracing::info!(adapter = %adapter.info.name, "handing the adapter to a gateway with less to do");
             let adapter = Arc::clone(adapter);
             let cluster = Arc::clone(&self.cluster);
             self.cluster.background.spawn_until_stopped(async move {
                 cluster.delivery.halt(&adapter).await;
-                cluster.tenures.lock().get(&adapter.id).iter().for_each(|tenure| tenure.end());
+                cluster.held_leases.lock().get(&adapter.id).iter().for_each(|held| held.end());
             });
         }
     }
@@ -143,19 +143,19 @@ impl Keeper {
         let mut all = Vec::from_iter(self.cluster.members.lock().iter().map(|member| member.links));
         all.dedup();
         let agreed = (all.len() == 1).then(|| all[0]);
-        if agreed.is_some() && agreed != self.tidied_for && self.cluster.is_keeper() {
+        if agreed.is_some() && agreed != self.tidied_for && self.cluster.is_leader() {
             self.cluster.delivery.forget_removed_legs().await?;
         }
-        self.tidied_for = agreed.filter(|_| self.cluster.is_keeper());
+        self.tidied_for = agreed.filter(|_| self.cluster.is_leader());
         Ok(())
     }
 
-    fn is_beyond_us(&self, adapter: &AdapterId) -> bool {
+    fn is_left_to_others(&self, adapter: &AdapterId) -> bool {
         self.cluster.has_failed(adapter) && self.lightest_load_for(adapter).is_some()
     }
 
     fn load(&self) -> usize {
-        self.cluster.tenures.lock().len()
+        self.cluster.held_leases.lock().len()
     }
 
     /// Among the other gateways that could hold an adapter.

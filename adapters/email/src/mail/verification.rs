@@ -44,7 +44,7 @@ pub(crate) struct Question<'a> {
 
 /// Why an author is not verified.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum Doubt {
+pub(crate) enum VerificationError {
     #[error("you are not verified, since nothing vouches for your address; send it through your own mail server")]
     NoProof,
     #[error(
@@ -65,7 +65,7 @@ pub(crate) enum Doubt {
 }
 
 impl Evidence {
-    pub(crate) fn verify(&self, question: &Question<'_>) -> Result<(), Doubt> {
+    pub(crate) fn verify(&self, question: &Question<'_>) -> Result<(), VerificationError> {
         let is_ours = |results: &&Results| results.authserv_id.eq_ignore_ascii_case(question.authserv_id);
         let ours: Vec<&Results> = self.results.iter().filter(is_ours).collect();
 
@@ -77,7 +77,7 @@ impl Evidence {
         let logins: Vec<(&str, bool)> = in_results.chain(in_own_header).collect();
         // A server signs whatever From a user writes, so the login overrules the signature.
         if !logins.iter().all(|(name, _)| (question.is_authors_login)(name)) {
-            return Err(Doubt::OtherLogin);
+            return Err(VerificationError::OtherLogin);
         }
         // A login below the Received line is from an earlier trip, and the mail was sent on since.
         if logins.iter().any(|(_, is_above_received)| *is_above_received) {
@@ -87,7 +87,7 @@ impl Evidence {
         // Each milter writes a header of its own, and some put it just below the Received line.
         let fresh = ours.iter().enumerate().filter(|(place, results)| *place == 0 || results.is_above_received);
         let passes = fresh.flat_map(|(_, results)| &results.passes);
-        let mut doubt = Doubt::NoProof;
+        let mut doubt = VerificationError::NoProof;
         for pass in passes.filter(|pass| pass.domain() == Some(question.domain)) {
             let outcome = match pass.method {
                 Method::Auth => continue,
@@ -104,16 +104,16 @@ impl Evidence {
     }
 
     /// Anybody can add a signature that fails, so each one that may have passed must cover the list.
-    fn check_dkim(&self, pass: &Pass, question: &Question<'_>) -> Result<(), Doubt> {
+    fn check_dkim(&self, pass: &Pass, question: &Question<'_>) -> Result<(), VerificationError> {
         let mut candidates = self.signatures.iter().filter(|signature| signature.may_have_given(pass)).peekable();
         if candidates.peek().is_none() {
-            return Err(Doubt::NotAddressed);
+            return Err(VerificationError::NotAddressed);
         }
         candidates.try_for_each(|signature| self.check_coverage(signature, question))
     }
 
     /// DMARC does not say which check it rests on. Without a signature, that was SPF.
-    fn check_dmarc(&self, ours: &[&Results], question: &Question<'_>) -> Result<(), Doubt> {
+    fn check_dmarc(&self, ours: &[&Results], question: &Question<'_>) -> Result<(), VerificationError> {
         let spf_passes = ours.iter().flat_map(|results| &results.passes).filter(|pass| pass.method == Method::Spf);
         if spf_passes.filter_map(Pass::domain).any(|domain| is_within(domain, question.domain)) {
             return Ok(());
@@ -122,20 +122,20 @@ impl Evidence {
         candidates.try_for_each(|signature| self.check_coverage(signature, question))
     }
 
-    fn check_coverage(&self, signature: &Signature, question: &Question<'_>) -> Result<(), Doubt> {
+    fn check_coverage(&self, signature: &Signature, question: &Question<'_>) -> Result<(), VerificationError> {
         let covers = |name: &str, headers: &Addressed| {
             headers.header_count <= signature.times_signed(name)
                 && headers.addresses.iter().any(|address| (question.is_list)(address))
         };
         if !covers("to", &self.to) && !covers("cc", &self.cc) {
-            return Err(Doubt::NotAddressed);
+            return Err(VerificationError::NotAddressed);
         }
         if signature.limits_body || self.subject_count > signature.times_signed("subject") {
-            return Err(Doubt::PartlySigned);
+            return Err(VerificationError::PartlySigned);
         }
         // Only our own MTA signs this header, and it signs any From for any local user.
         if signature.times_signed(LOGIN_HEADER) > 0 {
-            return Err(Doubt::SignedHere);
+            return Err(VerificationError::SignedHere);
         }
         Ok(())
     }
@@ -165,7 +165,7 @@ mod tests {
     const SPF: &str = "Authentication-Results: mx.example.org; spf=pass smtp.mailfrom=bob@example.org";
     const LOGIN: &str = "Authentication-Results: mx.example.org; auth=pass smtp.auth=alice";
 
-    fn verify(headers: &[&str]) -> Result<(), Doubt> {
+    fn verify(headers: &[&str]) -> Result<(), VerificationError> {
         let head = Head::read(format!("{}\r\n\r\n", headers.join("\r\n")).as_bytes(), None).0;
         head.evidence.verify(&Question {
             authserv_id: "MX.example.org",
@@ -175,7 +175,7 @@ mod tests {
         })
     }
 
-    fn verify_results(results: &str) -> Result<(), Doubt> {
+    fn verify_results(results: &str) -> Result<(), VerificationError> {
         verify(&[&format!("Authentication-Results: {results}"), SIGNATURE, TO_LIST])
     }
 
@@ -200,9 +200,9 @@ mod tests {
             "mx.example.org; spf=none (\\); dmarc=pass header.from=example.org ;)",
             "mx.example.org; spf=pass smtp.mailfrom=\"a@example.org \"@evil.example",
         ] {
-            assert_eq!(verify_results(results), Err(Doubt::NoProof), "{results}");
+            assert_eq!(verify_results(results), Err(VerificationError::NoProof), "{results}");
         }
-        assert_eq!(verify(&["Authentication-Results: mx.example.org; none", SPF]), Err(Doubt::NoProof));
+        assert_eq!(verify(&["Authentication-Results: mx.example.org; none", SPF]), Err(VerificationError::NoProof));
     }
 
     #[test]
@@ -220,11 +220,15 @@ mod tests {
                 &[SIGNATURE, "To: \"help@lists.example.org\" <bob@example.org>"],
                 &[forged, SIGNATURE, TO_LIST, TO_BOB],
             ] {
-                assert_eq!(verify(&[&[results], headers].concat()), Err(Doubt::NotAddressed), "{headers:?}");
+                assert_eq!(
+                    verify(&[&[results], headers].concat()),
+                    Err(VerificationError::NotAddressed),
+                    "{headers:?}"
+                );
             }
-            assert_eq!(verify(&[results, &format!("{SIGNATURE}; l=0"), TO_LIST]), Err(Doubt::PartlySigned));
+            assert_eq!(verify(&[results, &format!("{SIGNATURE}; l=0"), TO_LIST]), Err(VerificationError::PartlySigned));
         }
-        assert_eq!(verify(&[DKIM, TO_LIST]), Err(Doubt::NotAddressed));
+        assert_eq!(verify(&[DKIM, TO_LIST]), Err(VerificationError::NotAddressed));
     }
 
     #[test]
@@ -233,23 +237,29 @@ mod tests {
         assert_eq!(verify(&[SPF, SIGNATURE, TO_BOB]), Ok(()));
         assert_eq!(verify(&[DMARC, TO_BOB]), Ok(()));
         assert_eq!(verify(&[DMARC, &from_subdomain, SIGNATURE, TO_BOB]), Ok(()));
-        assert_eq!(verify(&[DMARC, &SPF.replace("@", "@not"), SIGNATURE, TO_BOB]), Err(Doubt::NotAddressed));
+        assert_eq!(
+            verify(&[DMARC, &SPF.replace("@", "@not"), SIGNATURE, TO_BOB]),
+            Err(VerificationError::NotAddressed)
+        );
     }
 
     #[test]
     fn each_milter_may_write_its_own_results() {
         let none = "Authentication-Results: mx.example.org; dkim=none";
         assert_eq!(verify(&[none, SPF, RECEIVED]), Ok(()));
-        assert_eq!(verify(&[none, RECEIVED, SPF]), Err(Doubt::NoProof));
+        assert_eq!(verify(&[none, RECEIVED, SPF]), Err(VerificationError::NoProof));
     }
 
     #[test]
     fn a_signature_must_cover_each_subject_and_be_from_another_server() {
         let with = |header: &str| SIGNATURE.replace("To", &format!("To:{header}"));
         assert_eq!(verify(&[DKIM, &with("Subject"), TO_LIST, "Subject: a"]), Ok(()));
-        assert_eq!(verify(&[DKIM, SIGNATURE, TO_LIST, "Subject: a"]), Err(Doubt::PartlySigned));
-        assert_eq!(verify(&[DKIM, &with("Subject"), TO_LIST, "Subject: b", "Subject: a"]), Err(Doubt::PartlySigned));
-        assert_eq!(verify(&[DMARC, &with("Windrose-Login"), TO_LIST]), Err(Doubt::SignedHere));
+        assert_eq!(verify(&[DKIM, SIGNATURE, TO_LIST, "Subject: a"]), Err(VerificationError::PartlySigned));
+        assert_eq!(
+            verify(&[DKIM, &with("Subject"), TO_LIST, "Subject: b", "Subject: a"]),
+            Err(VerificationError::PartlySigned)
+        );
+        assert_eq!(verify(&[DMARC, &with("Windrose-Login"), TO_LIST]), Err(VerificationError::SignedHere));
     }
 
     #[test]
@@ -257,10 +267,10 @@ mod tests {
         for alice in [LOGIN, "Windrose-Login:\r\n Alice "] {
             let mallory = alice.to_lowercase().replace("alice", "mallory");
             assert_eq!(verify(&[alice, RECEIVED, TO_BOB]), Ok(()));
-            assert_eq!(verify(&[RECEIVED, alice, RECEIVED, TO_BOB]), Err(Doubt::NoProof));
-            assert_eq!(verify(&[alice, TO_BOB]), Err(Doubt::NoProof));
-            assert_eq!(verify(&[&mallory, RECEIVED, alice]), Err(Doubt::OtherLogin));
-            assert_eq!(verify(&[DKIM, RECEIVED, SIGNATURE, &mallory, TO_LIST]), Err(Doubt::OtherLogin));
+            assert_eq!(verify(&[RECEIVED, alice, RECEIVED, TO_BOB]), Err(VerificationError::NoProof));
+            assert_eq!(verify(&[alice, TO_BOB]), Err(VerificationError::NoProof));
+            assert_eq!(verify(&[&mallory, RECEIVED, alice]), Err(VerificationError::OtherLogin));
+            assert_eq!(verify(&[DKIM, RECEIVED, SIGNATURE, &mallory, TO_LIST]), Err(VerificationError::OtherLogin));
         }
     }
 }

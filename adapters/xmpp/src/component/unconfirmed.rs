@@ -9,7 +9,7 @@ use windrose_core::delivery::{Outcome, Parcel};
 
 use super::address::Peer;
 use super::wire::Written;
-use crate::blame::{Blame, Evidence};
+use crate::blame::{Evidence, StreamFailures};
 use crate::stanza::SAFE_STANZA_BYTES;
 
 /// One on its way back while the next batch goes out. More would only make the batches smaller.
@@ -24,7 +24,7 @@ struct Underway {
 }
 
 /// `T` is something to do once all before it has been taken.
-pub(super) struct Post<T> {
+pub(super) struct Unconfirmed<T> {
     /// Each with the number of the fence that follows it.
     parcels: VecDeque<(u64, Underway)>,
     sequels: VecDeque<(u64, T)>,
@@ -33,7 +33,7 @@ pub(super) struct Post<T> {
     wants_fence: bool,
 }
 
-impl<T> Post<T> {
+impl<T> Unconfirmed<T> {
     pub(super) fn new() -> Self {
         Self { parcels: VecDeque::new(), sequels: VecDeque::new(), fences_sent: 0, fences_back: 0, wants_fence: false }
     }
@@ -85,7 +85,7 @@ impl<T> Post<T> {
     }
 
     /// Gives all parcels back, but for a large one that keeps ending the stream.
-    pub(super) fn abandon(self, evidence: Option<Evidence>, blame: &mut Blame) {
+    pub(super) fn abandon(self, evidence: Option<Evidence>, blame: &mut StreamFailures) {
         let suspects =
             self.parcels.into_iter().map(|(_, underway)| underway).filter(|it| it.largest > SAFE_STANZA_BYTES);
         let (Some(suspect), Some(evidence)) = (suspects.max_by_key(|it| it.largest), evidence) else { return };
@@ -106,7 +106,7 @@ mod tests {
 
     use super::*;
 
-    fn send(post: &mut Post<()>, event: &Event, to: &str, size: usize) -> Receiver<Outcome> {
+    fn send(post: &mut Unconfirmed<()>, event: &Event, to: &str, size: usize) -> Receiver<Outcome> {
         let (parcel, report) = Parcel::new(Arc::new(event.clone()), Channel::root());
         post.enter(Peer::parse(to).unwrap(), &[Written { id: Some("id".into()), bytes: vec![0; size] }], parcel);
         report
@@ -114,7 +114,7 @@ mod tests {
 
     #[test]
     fn a_parcel_is_done_only_when_its_own_fence_is_back() {
-        let (mut post, event) = (Post::new(), event("help", "hi"));
+        let (mut post, event) = (Unconfirmed::new(), event("help", "hi"));
         let mut early = send(&mut post, &event, "a", 1);
         let first = post.poll_fence().unwrap();
         let mut late = send(&mut post, &event, "b", 1);
@@ -129,9 +129,9 @@ mod tests {
 
     #[test]
     fn only_the_stanza_that_keeps_ending_the_stream_is_given_up() {
-        let (mut blame, small, large) = (Blame::new(), event("help", "small"), event("help", "large"));
+        let (mut blame, small, large) = (StreamFailures::new(), event("help", "small"), event("help", "large"));
         let mut end_stream = || {
-            let mut post = Post::new();
+            let mut post = Unconfirmed::new();
             let mut reports = [send(&mut post, &small, "a", 100), send(&mut post, &large, "a", 100_000)];
             post.abandon(Some(Evidence::Complaint), &mut blame);
             reports.each_mut().map(|report| matches!(report.try_recv(), Ok(Outcome::Undeliverable(_))))
