@@ -4,7 +4,7 @@
 
 #![expect(clippy::unwrap_used, reason = "a benchmark has nobody to report to")]
 
-#[path = "../tests/common/mod.rs"]
+#[path = "../../core/tests/common/mod.rs"]
 mod common;
 
 use std::hint::black_box;
@@ -17,7 +17,7 @@ use windrose_core::adapter::Port;
 use windrose_core::control;
 use windrose_core::delivery::{Outbox, Outcome};
 use windrose_core::gateway::Gateway;
-use windrose_core::ingest::{Draft, Durability};
+use windrose_core::ingest::{Draft, Submission};
 use windrose_core::model::{Content, Event};
 use windrose_core::testing::{caller, event, route};
 
@@ -40,7 +40,7 @@ impl Site {
     async fn with_unrelated(count: usize) -> Self {
         let folder = TempDir::new().unwrap();
         let (gateway, port, outbox) = common::start(
-            folder.path(),
+            std::sync::Arc::new(windrose_store::Sqlite::open(folder.path(), None).unwrap()),
             common::site("'/' = {publish = ['anyone'], subscribe = ['anyone']}", Vec::new()),
         )
         .await;
@@ -74,7 +74,7 @@ impl Site {
         let publish = |event: &Event| {
             let draft =
                 Draft { content: Content { text: "Out of toner".into(), ..Content::default() }, ..Draft::default() };
-            self.port.publish(&sender, &event.channel, vec![draft], None, Durability::Synced)
+            self.port.publish(&sender, &event.channel, Submission::of_one(draft, None))
         };
         for _ in 0..DELIVERIES / CHANNELS {
             try_join_all(self.events.iter().map(publish)).await.unwrap();

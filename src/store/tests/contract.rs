@@ -2,7 +2,7 @@
 
 #![cfg(test)]
 
-mod place;
+mod test_store;
 
 use std::sync::Arc;
 
@@ -14,10 +14,13 @@ use windrose_core::log::store::{Appended, Batch, Expect, Lookup, Span, Store};
 use windrose_core::model::{Cursor, Depth, Digest, Entry, Event, EventId, Scope};
 use windrose_core::testing::event;
 
-use self::place::TestStore;
+use self::test_store::TestStore;
 
 macro_rules! for_each_store {
     ($($test:ident),* $(,)?) => {
+        mod memory {
+            $(#[tokio::test] async fn $test() { super::$test(super::TestStore::memory()).await })*
+        }
         mod sqlite {
             $(#[tokio::test] async fn $test() { super::$test(super::TestStore::sqlite()).await })*
         }
@@ -36,6 +39,8 @@ for_each_store!(
     an_event_is_found_whole_by_its_id_or_as_the_newest_with_its_key,
     trimming_spares_other_channels_and_cursors_never_go_back,
     trimming_a_span_spares_what_lies_before_it,
+    an_erased_event_is_gone_and_its_neighbours_keep_their_cursors,
+    what_is_left_of_a_batch_is_trimmed_like_any_other,
     a_repeat_is_told_the_first_fingerprint,
     a_record_changes_only_if_it_is_as_expected,
     every_read_agrees_with_a_plain_list,
@@ -76,8 +81,8 @@ async fn read_all(store: &Arc<dyn Store>, scopes: &[Scope], limit: usize) -> Vec
     entries
 }
 
-async fn a_read_selects_by_scope_in_order_whatever_the_page_size(place: TestStore) {
-    let store = place.open().await;
+async fn a_read_selects_by_scope_in_order_whatever_the_page_size(backend: TestStore) {
+    let store = backend.open().await;
     append(&store, &["a", "ab", "A/b", "/", "c/d", "a/b/c", "c"]).await;
     for limit in 1..9 {
         let exact = Scope { depth: Depth::Exact, ..tree("c") };
@@ -90,8 +95,8 @@ async fn a_read_selects_by_scope_in_order_whatever_the_page_size(place: TestStor
     assert_eq!(texts(&store.newest(tree("a"), newest[0].cursor, 5).await.unwrap()), ["a", "A/b"]);
 }
 
-async fn channels_are_listed_in_order_each_by_its_newest_event(place: TestStore) {
-    let store = place.open().await;
+async fn channels_are_listed_in_order_each_by_its_newest_event(backend: TestStore) {
+    let store = backend.open().await;
     append(&store, &["b", "a/x/deep", "a/y", "/", "A/Y", "ab", "a"]).await;
     let list = async |top: &str, after: Option<&str>, limit| {
         let listed =
@@ -102,31 +107,31 @@ async fn channels_are_listed_in_order_each_by_its_newest_event(place: TestStore)
     assert_eq!([list("a", Some("a"), 1).await, list("a", Some("a/x/deep"), 9).await], ["a/x/deep", "A/Y"]);
 }
 
-async fn a_page_of_large_events_ends_early_and_skips_none(place: TestStore) {
-    let store = place.open().await;
+async fn a_page_of_large_events_ends_early_and_skips_none(backend: TestStore) {
+    let store = backend.open().await;
     store.append(batch((0..5).map(|_| event("a", &"x".repeat(600_000))), None)).unwrap().await.unwrap();
     assert_eq!(store.read([tree("a")].into(), Cursor::START, 50).await.unwrap().entries.len(), 2);
     assert_eq!(read_all(&store, &[tree("a")], 50).await.len(), 5);
 }
 
-async fn batches_are_stored_in_the_order_of_the_calls(place: TestStore) {
-    let store = place.open().await;
+async fn batches_are_stored_in_the_order_of_the_calls(backend: TestStore) {
+    let store = backend.open().await;
     let numbers: Vec<String> = (0..500).map(|number| number.to_string()).collect();
     let answers: Vec<_> = numbers.iter().map(|text| store.append(batch([event("a", text)], None)).unwrap()).collect();
     try_join_all(answers.into_iter().rev()).await.unwrap();
     assert_eq!(texts(&read_all(&store, &[tree("a")], 64).await), numbers);
 }
 
-async fn a_repeated_key_gets_the_first_receipts_and_stores_nothing(place: TestStore) {
-    let store = place.open().await;
+async fn a_repeated_key_gets_the_first_receipts_and_stores_nothing(backend: TestStore) {
+    let store = backend.open().await;
     let [first, second] = ["first", "second"].map(|text| store.append(batch([event("a", text)], Some("key"))).unwrap());
     let (first, second) = (first.await.unwrap(), second.await.unwrap());
     assert_eq!((first.repeat, second.repeat, first.receipts), (false, true, second.receipts));
     assert_eq!(texts(&read_all(&store, &[tree("a")], 9).await), ["first"]);
 }
 
-async fn an_event_is_found_whole_by_its_id_or_as_the_newest_with_its_key(place: TestStore) {
-    let store = place.open().await;
+async fn an_event_is_found_whole_by_its_id_or_as_the_newest_with_its_key(backend: TestStore) {
+    let store = backend.open().await;
     let events = [("a", "old"), ("A", "new"), ("a/b", "other")].map(|(channel, text)| {
         let mut event = event(channel, text);
         event.content.key = Some("current".into());
@@ -139,17 +144,17 @@ async fn an_event_is_found_whole_by_its_id_or_as_the_newest_with_its_key(place: 
     assert_eq!(find(Lookup::Key(tree("a").channel, "other".into())).await, None);
 }
 
-async fn trimming_spares_other_channels_and_cursors_never_go_back(place: TestStore) {
-    let store = place.open().await;
+async fn trimming_spares_other_channels_and_cursors_never_go_back(backend: TestStore) {
+    let store = backend.open().await;
     let last = append(&store, &["a/b", "a", "a"]).await.receipts[2].cursor;
     store.trim(vec![Span::through(tree("a").channel, last)]).await.unwrap();
     assert_eq!(texts(&read_all(&store, &[tree("a")], 9).await), ["a/b"]);
     drop(store);
-    assert!(append(&place.open().await, &["a"]).await.receipts[0].cursor > last);
+    assert!(append(&backend.open().await, &["a"]).await.receipts[0].cursor > last);
 }
 
-async fn trimming_a_span_spares_what_lies_before_it(place: TestStore) {
-    let store = place.open().await;
+async fn trimming_a_span_spares_what_lies_before_it(backend: TestStore) {
+    let store = backend.open().await;
     let mut cursors = Vec::new();
     for _ in 0..4 {
         cursors.push(append(&store, &["a"]).await.receipts[0].cursor);
@@ -159,8 +164,8 @@ async fn trimming_a_span_spares_what_lies_before_it(place: TestStore) {
     assert_eq!(Vec::from_iter(left.iter().map(|entry| entry.cursor)), [cursors[0], cursors[3]]);
 }
 
-async fn a_repeat_is_told_the_first_fingerprint(place: TestStore) {
-    let store = place.open().await;
+async fn a_repeat_is_told_the_first_fingerprint(backend: TestStore) {
+    let store = backend.open().await;
     let keyed = |words: &str| Batch {
         fingerprint: Some(Digest::of(&[words.as_bytes()])),
         ..batch([event("a", words)], Some("k"))
@@ -169,8 +174,8 @@ async fn a_repeat_is_told_the_first_fingerprint(place: TestStore) {
     assert_eq!(store.append(keyed("other")).unwrap().await.unwrap().first_fingerprint, keyed("first").fingerprint);
 }
 
-async fn a_record_changes_only_if_it_is_as_expected(place: TestStore) {
-    let store = place.open().await;
+async fn a_record_changes_only_if_it_is_as_expected(backend: TestStore) {
+    let store = backend.open().await;
     let swap = async |key: &str, expected, value: Option<&str>| {
         store.swap(key.into(), expected, value.map(Into::into)).await.unwrap()
     };
@@ -238,15 +243,56 @@ async fn assert_holds(store: &Arc<dyn Store>, random: &mut StdRng, all: &[Entry]
     assert_eq!(Vec::from_iter(listed.iter().map(|entry| entry.event.channel.clone())), channels);
 }
 
-async fn every_read_agrees_with_a_plain_list(place: TestStore) {
-    let (store, random, mut all) = (place.open().await, &mut StdRng::seed_from_u64(1), Vec::new());
+async fn erase_some(store: &Arc<dyn Store>, random: &mut StdRng, all: &mut Vec<Entry>) {
+    for _ in 0..25 {
+        let Entry { cursor, event } = all.remove(random.random_range(0..all.len()));
+        store.erase(event.channel.clone(), cursor).await.unwrap();
+        assert_eq!(store.find(Lookup::Id(event.id)).await.unwrap(), None);
+    }
+}
+
+async fn an_erased_event_is_gone_and_its_neighbours_keep_their_cursors(backend: TestStore) {
+    let (store, random, mut all) = (backend.open().await, &mut StdRng::seed_from_u64(3), Vec::new());
+    fill(&store, random, &mut all).await;
+    erase_some(&store, random, &mut all).await;
+    assert_eq!(read_all(&store, &[tree("/")], 7).await, all);
+    drop(store);
+    let store = backend.open().await;
+    fill(&store, random, &mut all).await;
+    assert_eq!(read_all(&store, &[tree("/")], 7).await, all);
+    assert_holds(&store, random, &all).await;
+}
+
+async fn what_is_left_of_a_batch_is_trimmed_like_any_other(backend: TestStore) {
+    let store = backend.open().await;
+    let events = ["first-text", "second-text", "third-text", "fourth-text"].map(|text| event("a", text));
+    let receipts = store.append(batch(events, None)).unwrap().await.unwrap().receipts;
+    // An erasure may be repeated, and one that names another channel does nothing.
+    for (channel, index) in [("a", 1), ("a", 3), ("a", 3), ("b", 0)] {
+        store.erase(tree(channel).channel, receipts[index].cursor).await.unwrap();
+    }
+    assert_eq!(texts(&read_all(&store, &[tree("a")], 9).await), ["first-text", "third-text"]);
+    assert_eq!(texts(&store.newest_by_channel(tree("/").channel, None, 9).await.unwrap()), ["third-text"]);
+    drop(store);
+    assert!(!backend.files_hold("second-text") && !backend.files_hold("fourth-text"));
+
+    let store = backend.open().await;
+    store.trim(vec![Span::through(tree("a").channel, receipts[3].cursor)]).await.unwrap();
+    assert_eq!(read_all(&store, &[tree("/")], 9).await, []);
+    assert_eq!(store.newest_by_channel(tree("/").channel, None, 9).await.unwrap(), []);
+    drop(store);
+    assert!(!backend.files_hold("first-text") && !backend.files_hold("third-text"));
+}
+
+async fn every_read_agrees_with_a_plain_list(backend: TestStore) {
+    let (store, random, mut all) = (backend.open().await, &mut StdRng::seed_from_u64(1), Vec::new());
     fill(&store, random, &mut all).await;
     assert_holds(&store, random, &all).await;
     let Entry { cursor, event } = all.iter().rfind(|entry| entry.event.channel.depth() == 2).unwrap().clone();
     store.trim(vec![Span::through(event.channel.clone(), cursor)]).await.unwrap();
     all.retain(|entry| entry.event.channel != event.channel || entry.cursor > cursor);
     drop(store);
-    assert_holds(&place.open().await, random, &all).await;
+    assert_holds(&backend.open().await, random, &all).await;
 }
 
 async fn a_copy_from_either_store_keeps_every_cursor(first: TestStore) {
@@ -256,6 +302,7 @@ async fn a_copy_from_either_store_keeps_every_cursor(first: TestStore) {
         fill(&store, random, &mut all).await;
         assert_eq!(next.copy_from(&*store).await, all.len());
         store = next.open().await;
+        erase_some(&store, random, &mut all).await;
         assert_holds(&store, random, &all).await;
         assert_eq!(store.records(String::new()).await.unwrap()[0].value, b"value");
     }
@@ -263,8 +310,8 @@ async fn a_copy_from_either_store_keeps_every_cursor(first: TestStore) {
 
 #[tokio::test]
 async fn gateways_that_start_at_once_see_each_others_changes_before_later_events() {
-    let place = TestStore::nats();
-    let (one, other) = tokio::join!(place.open(), place.open());
+    let backend = TestStore::nats();
+    let (one, other) = tokio::join!(backend.open(), backend.open());
     let seen = Arc::new(Mutex::new(Vec::new()));
     let noted = Arc::clone(&seen);
     other.shared().unwrap().watch(Box::new(move |it| {
@@ -281,4 +328,21 @@ async fn gateways_that_start_at_once_see_each_others_changes_before_later_events
 
     let races = [&one, &other].map(|store| store.swap("key".into(), Expect::Absent, Some(Vec::new())));
     assert_eq!(join_all(races).await.into_iter().filter(|won| *won == Ok(true)).count(), 1);
+}
+
+#[tokio::test]
+async fn another_gateway_never_misses_the_neighbours_of_an_erased_event() {
+    let backend = TestStore::nats();
+    let one = backend.open().await;
+    let events = (0..40).map(|number| event("a", &number.to_string()));
+    let receipts = one.append(batch(events, None)).unwrap().await.unwrap().receipts;
+    // It starts later, so it has none of them in memory.
+    let other = backend.open().await;
+    let scopes = [tree("a")];
+    for (count, receipt) in (1..).zip(&receipts[..39]) {
+        let (erased, read) = tokio::join!(one.erase(tree("a").channel, receipt.cursor), read_all(&other, &scopes, 99));
+        erased.unwrap();
+        assert!(read.len() >= 40 - count && read.last().unwrap().cursor == receipts[39].cursor);
+    }
+    assert_eq!(texts(&read_all(&other, &[tree("a")], 99).await), ["39"]);
 }

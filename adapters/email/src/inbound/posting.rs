@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use tokio::task::spawn_blocking;
-use windrose_core::ingest::{Draft, Durability, Inbound, PossibleAutoReply, Refusal, Verdict};
+use windrose_core::ingest::{Draft, Inbound, PossibleAutoReply, Refusal, Submission, Verdict};
 use windrose_core::log::store::StoreError;
 use windrose_core::model::{Channel, Content, Digest, Event, Leg};
 use windrose_core::policy::{Caller, Claim};
@@ -52,7 +52,7 @@ impl Transaction<'_> {
         self.stop_loops(channel, mail, &content, &author, proved.is_some())?;
         let draft = Draft { content, sent: head.date, trail: head.trail.clone(), ..Draft::default() };
         let key = mail.fingerprint.as_ref().map(|fingerprint| &fingerprint.as_bytes()[..]);
-        Ok(port.publish(&self.caller(proved, author), channel, vec![draft], key, Durability::Synced))
+        Ok(port.publish(&self.caller(proved, author), channel, Submission::of_one(draft, key)))
     }
 
     async fn take_in(&self, leg: &Leg, mail: &Mail, author: Claim) -> Result<Verdict, Reply> {

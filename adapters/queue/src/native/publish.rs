@@ -10,7 +10,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use windrose_core::adapter::Port;
-use windrose_core::ingest::{Accepted, Draft, Durability, Refusal};
+use windrose_core::ingest::{Accepted, Draft, Durability, Refusal, Submission};
 use windrose_core::model::{Channel, Content, Cursor, EventId, Party, Payload, PrincipalName, Trail};
 use windrose_http::{Bearer, Body, Params, Problem, channel_in};
 
@@ -102,7 +102,7 @@ pub(super) async fn publish(
         (Some(key), _) if !drafts.is_empty() => port.publish_once(&bearer.0, &channel, drafts, key.as_bytes()).await,
         (_, Some(keys)) => port.publish_each(&bearer.0, &channel, drafts.into_iter().zip(keys).collect()).await,
         _ if is_ephemeral => port.publish(&bearer.0, &channel, drafts, None, Durability::Ephemeral).await,
-        _ => port.publish(&bearer.0, &channel, drafts, None, Durability::Synced).await,
+        _ => port.publish(&bearer.0, &channel, Submission::of(drafts)).await,
     };
     match verdict {
         Ok(accepted) => Ok(Published::answer(accepted, is_array)),

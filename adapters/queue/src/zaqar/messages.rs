@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use windrose_core::control;
-use windrose_core::ingest::{Accepted, Draft, Durability, Refusal};
+use windrose_core::ingest::{Accepted, Draft, Refusal, Submission};
 use windrose_core::model::{AuditAction, Cursor, Entry, EventId};
 
 use super::call::{Call, READ, Sent, within};
@@ -137,7 +137,7 @@ pub(super) async fn post(call: Call, headers: HeaderMap, sent: Sent) -> Reply {
     };
     let drafts = drafts.inspect_err(|_| port.count_invalid())?;
     call.ensure_private().await?;
-    let receipts = match port.publish(call.by.session.caller(), &call.channel, drafts, None, Durability::Synced).await {
+    let receipts = match port.publish(call.by.session.caller(), &call.channel, Submission::of(drafts)).await {
         Ok(Accepted::Stored(receipts)) => receipts,
         Ok(_) | Err(Refusal::Echo | Refusal::Loop) => Vec::new(),
         Err(refusal) => return Err(refusal.into()),

@@ -114,7 +114,7 @@ pub(super) async fn resume(service: &Service) -> Result<(), StoreError> {
 }
 
 pub(super) async fn forget_unsubscribed(service: &Service) -> Result<(), StoreError> {
-    let stored = service.port.recall_all::<(Channel, serde::de::IgnoredAny)>(ENTRIES).await?;
+    let stored = service.port.recall_all::<(Channel, HashSet<Digest>)>(ENTRIES).await?;
     for (channel, _) in stored.iter().filter(|(channel, _)| !is_subscribed(service, channel)) {
         service.port.forget(&record(ENTRIES, channel)).await?;
     }

@@ -105,7 +105,7 @@ async fn backlogs(visitor: Visitor) -> Reply {
 
 async fn steer(visitor: Visitor, body: Body) -> Reply {
     let Steering { destination, action } = body.json()?;
-    visitor.list("destinations", control::backlog::steer(&visitor.session(), destination, action).await)
+    visitor.list("destinations", control::backlog::change(&visitor.session(), destination, action).await)
 }
 
 async fn probe(visitor: Visitor, body: Body) -> Reply {

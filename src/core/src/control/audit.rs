@@ -1,6 +1,5 @@
 //! Adding to the audit river, and reading it.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::time::{Instant, timeout_at};
@@ -11,8 +10,6 @@ use super::history::History;
 use super::session::Session;
 use crate::log::{AuditEntry, LONGEST_WAIT, ReadError, Reading};
 use crate::model::{Channel, Cursor, Entry, Scope};
-
-const SCAN: usize = 256;
 
 /// The last entries about a channel or those below it, for an administrator. This adds none.
 pub async fn read_back(
@@ -36,24 +33,26 @@ pub async fn read(
 ) -> Result<Reading<AuditEntry>, ReadError> {
     session.require_admin().map_err(|_| ReadError::Denied("this is for a principal with `admin = true`".into()))?;
     session.services.log.flush().await?;
-    let (everything, mut head) = (Scope::tree(Channel::root()), session.services.log.store.head());
+    let log = &session.services.log;
+    let everything = Scope::tree(Channel::root());
+    let deadline = Instant::now() + wait.min(LONGEST_WAIT);
+    let mut news = log.watchers.watch(&everything);
     let mut found = session.services.reader.start(&session.caller, &everything, after)?;
-    let (scopes, deadline): (Arc<[Scope]>, _) = ([everything].into(), Instant::now() + wait.min(LONGEST_WAIT));
     loop {
-        let page = session.services.log.store.read(Arc::clone(&scopes), found.next, SCAN).await?;
-        for entry in page.entries.iter().filter_map(AuditEntry::of).filter(|it| under.contains(&it.note.channel)) {
-            found.next = entry.cursor;
-            found.entries.push(entry);
-            if found.entries.len() >= limit {
-                return Ok(found);
+        let mut scan = log.scan([everything.clone()], found.next, log.head());
+        while let Some(page) = scan.next_page().await? {
+            for entry in page.iter().filter_map(AuditEntry::of).filter(|it| under.contains(&it.note.channel)) {
+                found.next = entry.cursor;
+                found.entries.push(entry);
+                if found.entries.len() >= limit {
+                    return Ok(found);
+                }
             }
         }
-        found.next = page.next;
-        if page.next >= *head.borrow_and_update() {
-            if found.has_news() || Instant::now() >= deadline {
-                return Ok(found);
-            }
-            drop(timeout_at(deadline, head.changed()).await);
+        found.next = scan.position();
+        if found.has_news() || Instant::now() >= deadline {
+            return Ok(found);
         }
+        let _ = timeout_at(deadline, news.changed()).await;
     }
 }

@@ -57,7 +57,7 @@ pub async fn list(session: &Session) -> ControlResult<ListPage<BacklogView>> {
 }
 
 /// `wanted` is a link's name, an endpoint's address or an id from the list. A skip shows what it gave up.
-pub async fn steer(session: &Session, wanted: String, steer: BacklogAction) -> ControlResult<ListPage<BacklogView>> {
+pub async fn change(session: &Session, wanted: String, action: BacklogAction) -> ControlResult<ListPage<BacklogView>> {
     session.require_admin()?;
     session.change_alone(async move |session| {
         let (chosen, head) = (destinations_called(&session, &wanted)?, session.services.log.head());
@@ -65,18 +65,18 @@ pub async fn steer(session: &Session, wanted: String, steer: BacklogAction) -> C
         for (destination, view) in chosen.iter().zip(&mut listed.items) {
             let earlier = session.services.policy.read().backlog_control.get(&destination.target).map(|it| it.skipped);
             let mut skipped = earlier.unwrap_or_default();
-            if steer == BacklogAction::Skip {
+            if action == BacklogAction::Skip {
                 let cursor = destination.progress.lock().cursor;
                 skipped = (if cursor <= skipped.1 { skipped.0 } else { cursor }, head);
             } else {
-                (view.paused, view.reason) = (steer == BacklogAction::Pause, None);
+                (view.paused, view.reason) = (action == BacklogAction::Pause, None);
             }
             let backlog_control = BacklogControl { target: destination.target.clone(), is_paused: view.paused, skipped };
             session.services.policy.record(vec![PolicyRecord::BacklogControl(backlog_control)]).await?;
-            if steer == BacklogAction::Skip {
+            if action == BacklogAction::Skip {
                 destination.adapter.monitor.metrics.deliveries.skipped.increment(view.backlog as u64);
             }
-            tracing::warn!(to = %destination, action = ?steer, backlog = view.backlog, "an administrator steered a destination");
+            tracing::warn!(to = %destination, action = ?action, backlog = view.backlog, "an administrator has changed a destination's backlog");
         }
         Ok(listed)
     })

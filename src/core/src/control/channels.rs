@@ -1,14 +1,11 @@
 //! Making and configuring channels at run time.
 
-use std::sync::Arc;
-
 use super::error::{ControlError, ControlResult};
 use super::listing::ChannelView;
 use super::notices::ApprovalOutcome;
-use super::paging::PAGE;
 use super::session::Session;
 use super::{items, listing, members, notices, settling};
-use crate::model::{Amendment, AuditAction, Channel, Party, Precondition, Scope, chat_channel};
+use crate::model::{Amendment, AuditAction, Channel, Cursor, Party, Precondition, Scope, chat_channel};
 use crate::policy::{Action, Caller, ChannelSettings, Decision, PolicyRecord, Ruling};
 
 const MAX_MADE: usize = 100_000;
@@ -147,7 +144,7 @@ pub(crate) async fn is_taken(session: &Session, channel: &Channel, ignored: Opti
     if channel.truncated(1) == chat_channel() {
         return Ok(true);
     }
-    let mut after = {
+    let after = {
         let state = session.services.policy.read();
         let is_anothers = |closed: &Channel| state.rules.may_reopen(&session.caller, closed).is_none();
         if state.named_under(channel).next().is_some() {
@@ -164,15 +161,13 @@ pub(crate) async fn is_taken(session: &Session, channel: &Channel, ignored: Opti
         }
         state.rules.hidden_through(channel)
     };
-    let scopes: Arc<[Scope]> = [Scope::tree(channel.clone())].into();
-    loop {
-        let page = session.services.log.store.read(Arc::clone(&scopes), after, PAGE).await?;
+    let mut scan = session.services.log.scan([Scope::tree(channel.clone())], after, Cursor::END);
+    while let Some(page) = scan.next_page().await? {
         let rules = &session.services.policy.read().rules;
-        let mut shown = page.entries.iter().filter(|entry| entry.cursor > rules.hidden_through(&entry.event.channel));
-        let holds_events = shown.any(|entry| counts(entry.event.sender.principal.clone().map(Party::Member).as_ref()));
-        if holds_events || page.entries.is_empty() {
-            return Ok(holds_events);
+        let mut shown = page.iter().filter(|entry| entry.cursor > rules.hidden_through(&entry.event.channel));
+        if shown.any(|entry| counts(entry.event.sender.principal.clone().map(Party::Member).as_ref())) {
+            return Ok(true);
         }
-        after = page.next;
     }
+    Ok(false)
 }

@@ -36,7 +36,7 @@ impl Control {
         })
     }
 
-    /// For one who shows rights that were signed over under a warrant that still holds. They are no administrator.
+    /// For one who shows rights that were signed over with a token that still holds. They are no administrator.
     pub fn acting_for(&self, principal: &PrincipalName, is_theirs: impl Fn(Digest) -> bool) -> Option<Caller> {
         let directory = &self.services.policy.read().directory;
         let is_live = directory.tokens_of(principal, Timestamp::now()).into_iter().any(is_theirs);

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use super::error::{ControlError, ControlResult};
-use super::paging::PAGE;
 use super::session::Session;
-use crate::ingest::{Draft, Durability, Verdict};
+use crate::ingest::{Draft, Submission, Verdict};
 use crate::log::store::Lookup;
 use crate::log::{Query, ReadError, Reading};
 use crate::model::{Audience, Channel, Cursor, Entry, Event, EventId, Filter, Scope};
@@ -69,7 +68,7 @@ pub async fn event(session: &Session, id: EventId) -> ControlResult<Entry> {
 
 /// For the console, which is no adapter. A repeated key is answered as its first use was.
 pub fn publish(session: &Session, channel: &Channel, draft: Draft, key: &[u8]) -> Verdict {
-    session.services.console.publish(&session.caller, channel, vec![draft], Some(key), Durability::Synced)
+    session.services.console.publish(&session.caller, channel, Submission::of_one(draft, Some(key)))
 }
 
 /// With no scope, it sees the whole log, and also what item limits hide.
@@ -80,16 +79,16 @@ pub(crate) async fn look_back<T>(
     limit: usize,
     show: impl Fn(Entry) -> Option<T>,
 ) -> ControlResult<History<T>> {
-    let (mut entries, mut through) = (Vec::new(), through.unwrap_or(Cursor::END));
-    for wanted in [limit.saturating_add(1)].into_iter().chain([PAGE; PAGES_BACK]) {
-        let within = scope.cloned().unwrap_or_else(|| Scope::tree(Channel::root()));
-        let mut page = session.services.log.store.newest(within, through, wanted).await?;
-        let Some(oldest) = page.first() else { return Ok(History { entries, older: None }) };
-        through = oldest.cursor.just_before();
+    let within = scope.cloned().unwrap_or_else(|| Scope::tree(Channel::root()));
+    let scan = session.services.log.scan_back(within, through.unwrap_or(Cursor::END));
+    let mut scan = scan.starting_with(limit.saturating_add(1));
+    let mut entries = Vec::new();
+    for _ in 0..=PAGES_BACK {
+        let Some(mut page) = scan.next_page().await? else { return Ok(History { entries, older: None }) };
         if scope.is_some() {
             session.services.items.drop_pushed_off(&mut page, Cursor::END).await?;
         }
-        for (cursor, shown) in page.into_iter().rev().filter_map(|entry| Some((entry.cursor, show(entry)?))) {
+        for (cursor, shown) in page.into_iter().filter_map(|entry| Some((entry.cursor, show(entry)?))) {
             if entries.len() == limit {
                 return Ok(History { entries, older: Some(cursor) });
             }
@@ -100,5 +99,5 @@ pub(crate) async fn look_back<T>(
             break;
         }
     }
-    Ok(History { entries, older: Some(through) })
+    Ok(History { entries, older: Some(scan.position()) })
 }

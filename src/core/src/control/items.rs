@@ -10,7 +10,7 @@ use super::services::Services;
 use super::session::Session;
 use crate::log::ItemRef;
 use crate::log::store::{Batch, Lookup, StoreError};
-use crate::model::{Amendment, AuditAction, Channel, Content, Cursor, Depth, Digest, Event, Leg, Metadata};
+use crate::model::{Amendment, AuditAction, Channel, Content, Cursor, Depth, Digest, Event, EventKind, Leg};
 use crate::policy::{Action, Caller, PolicyRecord, Withdrawal};
 
 /// About fifty megabytes.
@@ -143,11 +143,14 @@ pub(crate) async fn amend(
 ) -> ControlResult<Cursor> {
     let on_channel = services.policy.read().rules.metadata_on(channel);
     let entry = |item: &Option<&Event>| {
-        // An item's id is as private as the item.
-        let mut metadata = Metadata { amendment: Some(amendment), ..on_channel.clone() };
-        metadata.secure_depths.extend(item.iter().flat_map(|item| &item.metadata.secure_depths));
         let content = Content { key: item.map(|item| item.item_id().into()), ..Content::default() };
-        let mut event = services.log.own_event(&caller.sender, channel.clone(), content, metadata);
+        let kind = EventKind::Amendment(amendment);
+        let mut event = services.log.own_event(kind, &caller.sender, channel.clone(), content);
+        event.metadata = on_channel.clone();
+        if let Some(item) = item {
+            // An item's id is as private as the item.
+            event.metadata.secure_depths.extend(&item.metadata.secure_depths);
+        }
         event.origin.link.clone_from(&caller.link);
         Arc::new(event)
     };

@@ -115,14 +115,12 @@ pub(crate) fn may_list_as_owner(session: &Session, state: &PolicyState, top: &Ch
 }
 
 async fn holds_events(session: &Session, top: &Channel) -> ControlResult<bool> {
-    let mut through = Cursor::END;
-    for wanted in [LOOK_BACK].into_iter().chain([PAGE; PAGES_BACK]) {
-        let events = session.services.log.store.newest(Scope::tree(top.clone()), through, wanted).await?;
-        let Some(oldest) = events.first() else { break };
+    let mut scan = session.services.log.scan_back(Scope::tree(top.clone()), Cursor::END).starting_with(LOOK_BACK);
+    for _ in 0..=PAGES_BACK {
+        let Some(events) = scan.next_page().await? else { break };
         if events.iter().any(|entry| session.services.policy.read().reveals(&session.caller, top, entry)) {
             return Ok(true);
         }
-        through = oldest.cursor.just_before();
     }
     Ok(false)
 }

@@ -29,18 +29,18 @@ pub struct SignInMethod {
 pub async fn with_token(session: &Session, token: String) -> ControlResult<String> {
     session
         .change_own(async move |session| {
-            let (principal, warrants) = {
+            let (principal, parent_tokens) = {
                 let directory = &session.services.policy.read().directory;
                 let bearer = directory.bearer_of(&token, Timestamp::now());
                 let (principal, digest) = (bearer.and_then(|bearer| bearer.sender.principal.zip(bearer.token)))
                     .ok_or_else(|| {
                         false_proof(&session, "that token is wrong or has ended; check it, or ask for another")
                     })?;
-                let earlier = directory.issued.get(&digest).into_iter().flat_map(|issued| &issued.warrants);
+                let earlier = directory.issued.get(&digest).into_iter().flat_map(|issued| &issued.parent_tokens);
                 (principal, earlier.copied().chain([digest]).collect())
             };
             let (issued, secret) = new_session(principal);
-            open_session(&session, Issued { warrants, ..issued }).await.map(|()| secret)
+            open_session(&session, Issued { parent_tokens, ..issued }).await.map(|()| secret)
         })
         .await
 }

@@ -7,7 +7,6 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::error::ControlResult;
-use super::paging::PAGE;
 use super::session::Session;
 use crate::model::{Channel, Cursor, Entry, Filter, Scope};
 use crate::policy::PolicyState;
@@ -64,18 +63,19 @@ pub async fn count(
     after: Option<Cursor>,
 ) -> ControlResult<Statistics> {
     let _lock = session.services.counting[usize::from(session.caller.principal().is_some())].lock().await;
-    let (mut counted, mut through, mut scanned) = (Statistics::default(), Cursor::END, 0);
+    let mut scan = session.services.log.scan_back(Scope::tree(top.clone()), Cursor::END);
+    let mut counted = Statistics::default();
+    let mut scanned = 0;
     while scanned < MAX_SCANNED {
-        let mut page = session.services.log.store.newest(Scope::tree(top.clone()), through, PAGE).await?;
-        let Some(oldest) = page.first() else { return Ok(counted) };
-        (through, scanned) = (oldest.cursor.just_before(), scanned + page.len());
+        let Some(mut page) = scan.next_page().await? else { return Ok(counted) };
+        scanned += page.len();
         page.retain(|entry| entry.event.is_broadcast() && filter.passes(&entry.event));
         session.services.items.drop_pushed_off(&mut page, Cursor::END).await?;
         let (state, now) = (session.services.policy.read(), Timestamp::now());
         let is_counted = |entry: &&Entry| {
             state.may_read(&session.caller, entry) && state.lists_event(&session.caller, &top, &entry.event)
         };
-        for entry in page.iter().rev().filter(is_counted) {
+        for entry in page.iter().filter(is_counted) {
             let is_waiting = after.map_or_else(|| awaits(session, &state, entry), |after| entry.cursor > after);
             counted.add(&entry.event.content.tags, now.duration_since(entry.event.time).as_secs(), is_waiting);
         }

@@ -48,14 +48,14 @@ pub async fn issue(
     TokenRequest { principal, label, ttl }: TokenRequest,
 ) -> ControlResult<TokenView> {
     let is_self_service = session.caller.is_signed_in() && session.caller.principal() == Some(&principal);
-    let warrants = if is_self_service {
+    let parent_tokens = if is_self_service {
         allow_own_token(session, &principal, ttl)?
     } else {
         session.require_admin().map(|()| Vec::new())?
     };
     check_length("label", label.as_deref())?;
     let (issued, token) = Issued::new(Form::Bearer, principal, end_after("ttl", ttl)?);
-    let issued = Issued { label, warrants, ..issued };
+    let issued = Issued { label, parent_tokens, ..issued };
     session
         .change_own(async move |session| {
             session.services.policy.record(vec![PolicyRecord::Token(issued.clone())]).await?;
@@ -97,17 +97,17 @@ pub async fn revoke(session: &Session, id: String) -> ControlResult<()> {
 fn allow_own_token(session: &Session, principal: &PrincipalName, ttl: Option<u64>) -> ControlResult<Vec<Digest>> {
     let directory = &session.services.policy.read().directory;
     let shown = session.caller.token.and_then(|digest| directory.issued.get(&digest));
-    let warrants = shown.map(|shown| shown.warrants.clone()).unwrap_or_default();
+    let parent_tokens = shown.map(|shown| shown.parent_tokens.clone()).unwrap_or_default();
     if ttl.is_none_or(|seconds| seconds > LONGEST_OWN_DAYS * 86_400) {
         let why =
             format!("a token of your own lasts up to {LONGEST_OWN_DAYS} days; ask an administrator for a longer one");
         Err(ControlError::Invalid(why))
     } else if directory.issued_to(principal, Form::Bearer).count() >= MAX_OWN {
         Err(ControlError::TooMany(format!("you may have {MAX_OWN} tokens; revoke some")))
-    } else if warrants.len() > MAX_WARRANTS {
+    } else if parent_tokens.len() > MAX_WARRANTS {
         Err(ControlError::Denied("this token descends from too many others; sign in with an older one".into()))
     } else {
-        Ok(warrants)
+        Ok(parent_tokens)
     }
 }
 

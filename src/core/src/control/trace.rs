@@ -16,7 +16,7 @@ use crate::delivery::{
     UnreadSpans,
 };
 use crate::log::store::{Lookup, StoreError};
-use crate::model::{Address, Channel, Digest, Entry, EventId, Name, Party, Sender, SubscriptionId, Target};
+use crate::model::{Address, Channel, Digest, Entry, EventId, EventKind, Name, Party, Sender, SubscriptionId, Target};
 use crate::policy::{Caller, Ending, Filtered, Mismatch, PolicyState, Ruling, Subscription, SubscriptionState};
 
 const UNSURE: &str = "so it seems by today's rules; nothing is on record from that time";
@@ -252,7 +252,11 @@ impl Tracer<'_> {
 
     /// A notice needs no subscription.
     fn notified(&self) -> impl Iterator<Item = (TraceDestination, Outcome)> {
-        let parties = self.entry.event.metadata.notice_to.iter();
+        let notified = match &self.entry.event.kind {
+            EventKind::Notice { to, .. } => Some(to),
+            _ => None,
+        };
+        let parties = notified.into_iter();
         parties.flat_map(|party| self.state.directory.caller_for(party).addresses).filter_map(|endpoint| {
             let destination =
                 self.session.services.delivery.destinations.at(&endpoint).filter(|to| to.start < self.entry.cursor)?;
@@ -267,7 +271,7 @@ impl Tracer<'_> {
         }
     }
 
-    /// `objection` is what today's rules have against the delivery.
+    /// `refusal_today` is what today's rules have against the delivery.
     fn progress(&self, target: &Target, refusal_today: Option<Outcome>) -> Outcome {
         if !self.state.can_carry(target, &self.entry.event) {
             return (TraceState::Filtered, Some("its protocol cannot carry this kind of event".into()));

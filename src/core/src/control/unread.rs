@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::error::{ControlError, ControlResult};
-use super::paging::PAGE;
 use super::session::Session;
 use crate::delivery::{Consumer, Destination, EndedTerms, UnreadSpans};
 use crate::model::{Address, Channel, Cursor, Entry, Event, Scope, Target};
@@ -55,18 +54,16 @@ pub async fn list(session: &Session, endpoint: &Address, shown: Cursor, limit: u
     }
     let periods = periods_of(session, endpoint).await?;
     let scopes: Arc<[Scope]> = periods.iter().map(|(held, _)| held.terms.scope.clone()).collect();
-    for (mut after, through) in spans.stretches.iter().copied() {
-        while after < through {
-            let page = session.services.log.store.read(Arc::clone(&scopes), after, PAGE).await?;
-            for entry in page.entries.iter().filter(|it| {
-                it.cursor <= through && spans.is_unread(it) && is_news(session, &destination, &periods, it)
-            }) {
+    for (after, through) in spans.stretches.iter().copied() {
+        let mut scan = session.services.log.scan(Arc::clone(&scopes), after, through);
+        while let Some(page) = scan.next_page().await? {
+            let is_wanted = |entry: &&Entry| spans.is_unread(entry) && is_news(session, &destination, &periods, entry);
+            for entry in page.iter().filter(is_wanted) {
                 if unread.events.len() == limit {
                     return Ok(Unread { has_more: true, through: entry.cursor.just_before(), ..unread });
                 }
                 unread.events.push(Arc::clone(&entry.event));
             }
-            after = page.next;
         }
         unread.through = through;
     }

@@ -129,12 +129,10 @@ mod tests {
     use super::*;
 
     fn event(text: String, millis: i64) -> Arc<Event> {
-        let event = serde_json::json!({
-            "id": EventId::generate(), "time": Timestamp::from_millisecond(millis).unwrap(),
-            "channel": "a", "sender": {"address": "a:b", "verified": false},
-            "content": {"text": text}, "origin": {"link": "l", "trail": "1,a"},
-        });
-        serde_json::from_value(event).unwrap()
+        let mut event = crate::testing::event("a", &text);
+        event.time = Timestamp::from_millisecond(millis).unwrap();
+        event.origin.link = "l".parse().ok();
+        Arc::new(event)
     }
 
     /// Sends 300 texts, each arriving `gap` after the last and leaving `delay` later.

@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use super::dead_letters::{DeadLetterState, DeadLetters};
 use super::destination::Destination;
+use super::history::{LinkTerms, open_link_terms};
+use super::omissions::{Omissions, PassReason};
 use crate::ingest::Notifier;
-use crate::log::store::StoreError;
+use crate::log::store::{Expect, StoreError};
 use crate::log::{Log, PolicyStore};
-use crate::model::{Entry, Party, Target};
+use crate::model::{Entry, EventKind, Party, Target};
 
 pub(super) struct WorkerContext {
     pub(super) log: Arc<Log>,
@@ -41,7 +43,40 @@ impl WorkerContext {
     /// Whether this is a notice to a principal, at an address that they have never used.
     fn was_a_guess(&self, to: &Destination, entry: &Entry) -> bool {
         let Target::Endpoint(address) = &to.target else { return false };
-        matches!(entry.event.metadata.notice_to, Some(Party::Member(_)))
+        matches!(entry.event.kind, EventKind::Notice { to: Party::Member(_), .. })
             && self.policy.read().endpoint(address).is_some_and(|endpoint| endpoint.defaults.is_none())
+    }
+
+    /// Reads a destination's omissions and notes its link's terms, unless that has been done.
+    pub(super) async fn load_history(&self, to: &Destination) -> Result<(), StoreError> {
+        if to.omissions.lock().is_some() {
+            return Ok(());
+        }
+        let route = to.target.leg().and_then(|leg| self.policy.read().legs.get(leg).cloned());
+        if let Some(route) = route {
+            open_link_terms(&self.log.records, LinkTerms::of(&route, &to.adapter.id)).await?;
+        }
+        let stored: Option<Omissions> = self.log.records.get(&Omissions::key(&to.target)).await?;
+        *to.omissions.lock() = Some(stored.unwrap_or_default());
+        Ok(())
+    }
+
+    /// They are stored before the cursor passes their events, or a trace would call those delivered.
+    pub(super) async fn save_omissions(
+        &self,
+        to: &Destination,
+        passed: &[(&Entry, &PassReason)],
+    ) -> Result<(), StoreError> {
+        // If the write fails they stay taken, so that the next round reads them again.
+        let mut omissions = to.omissions.lock().take().unwrap_or_default();
+        let mut has_changed = false;
+        for (entry, reason) in passed {
+            has_changed |= omissions.note(&entry.event.channel, entry.cursor, reason);
+        }
+        if has_changed {
+            self.log.records.put(&Omissions::key(&to.target), Expect::Anything, &omissions).await?;
+        }
+        *to.omissions.lock() = Some(omissions);
+        Ok(())
     }
 }

@@ -12,7 +12,7 @@ use tokio::sync::Notify;
 
 use super::adapter::AdapterState;
 use super::omissions::Omissions;
-use crate::model::{Address, Cursor, EventId, Leg, Target};
+use crate::model::{Address, Cursor, Event, EventId, Leg, Target};
 use crate::policy::LinkRoute;
 use crate::runtime::TaskGroup;
 
@@ -46,7 +46,7 @@ pub(crate) struct Progress {
     pub(crate) is_retired: bool,
     /// Dead letters to send again.
     replays: LinkedHashSet<EventId>,
-    worker_state: WorkerState,
+    activity: Activity,
 }
 
 /// Why the last attempt failed.
@@ -58,7 +58,7 @@ pub(crate) enum DeliveryFailure {
 
 /// What its worker is doing.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
-enum WorkerState {
+enum Activity {
     /// None has run since the gateway started, so the log may hold anything for it.
     #[default]
     Unstarted,
@@ -88,15 +88,13 @@ impl Destination {
             return false;
         }
         let mut progress = self.progress.lock();
-        match std::mem::replace(&mut progress.worker_state, WorkerState::Called) {
-            WorkerState::Working | WorkerState::Called => {
+        match std::mem::replace(&mut progress.activity, Activity::Called) {
+            Activity::Working | Activity::Called => {
                 self.wake.notify_one();
                 return false;
             }
-            WorkerState::Resting => {
-                progress.cursor = progress.cursor.max(news.map_or(Cursor::START, Cursor::just_before))
-            }
-            WorkerState::Unstarted => {}
+            Activity::Resting => progress.cursor = progress.cursor.max(news.map_or(Cursor::START, Cursor::just_before)),
+            Activity::Unstarted => {}
         }
         true
     }
@@ -135,7 +133,7 @@ impl Destination {
     }
 
     pub(crate) fn has_worker(&self) -> bool {
-        matches!(self.progress.lock().worker_state, WorkerState::Working | WorkerState::Called)
+        matches!(self.progress.lock().activity, Activity::Working | Activity::Called)
     }
 
     /// Why events wait, if it is more than that they are on their way.
@@ -153,15 +151,15 @@ impl Destination {
     /// Notes that the worker is about to look, and gives it any dead letter to send first.
     pub(crate) fn begin_round(&self) -> Option<EventId> {
         let mut progress = self.progress.lock();
-        progress.worker_state = WorkerState::Working;
+        progress.activity = Activity::Working;
         progress.replays.front().copied()
     }
 
     pub(crate) fn try_to_rest(&self) -> bool {
         let mut progress = self.progress.lock();
-        let may_rest = progress.worker_state == WorkerState::Working;
+        let may_rest = progress.activity == Activity::Working;
         if may_rest {
-            progress.worker_state = WorkerState::Resting;
+            progress.activity = Activity::Resting;
         }
         may_rest
     }
@@ -189,6 +187,20 @@ impl Destination {
             }
         }
         self.adapter.monitor.health.note_error(self.target.leg(), reason.clone());
+    }
+
+    pub(super) fn note_delivered(&self, event: &Event) {
+        let monitor = &self.adapter.monitor;
+        monitor.metrics.deliveries.delivered.increment(1);
+        monitor.traffic.count_out();
+        if let Some(traffic) = self.leg.as_ref().and_then(|leg| monitor.health.traffic_of(&leg.id)) {
+            traffic.count_out();
+        }
+        let took = Timestamp::now().duration_since(event.time);
+        monitor.metrics.delivery_seconds.record(took.as_secs_f64().max(0.0));
+        let mut progress = self.progress.lock();
+        progress.failure = None;
+        progress.is_away &= !event.is_broadcast();
     }
 }
 

@@ -12,7 +12,6 @@ use crate::model::{Address, Cursor, Scope, Target};
 
 /// A busier period is handed over in several windows.
 const MAX_EVENTS: usize = 1000;
-const SCAN: usize = 256;
 /// Lets the period's last events be synced.
 const GRACE: Duration = Duration::from_millis(250);
 
@@ -46,23 +45,22 @@ impl Period {
         scopes: &Arc<[Scope]>,
         after: Cursor,
     ) -> Result<(Page, Option<Duration>), StoreError> {
-        let (mut gathered, mut bytes, now) = (Page { entries: Vec::new(), next: after }, 0, Timestamp::now());
-        loop {
-            let Page { entries, next } = log.read(scopes, gathered.next, SCAN).await?;
-            if entries.is_empty() {
-                return Ok((Page { next, ..gathered }, None));
-            }
+        let now = Timestamp::now();
+        let mut scan = log.scan(Arc::clone(scopes), after, log.head());
+        let mut entries = Vec::new();
+        let mut bytes = 0;
+        while let Some(page) = scan.next_page().await? {
             let state = policy.read();
-            for entry in entries.into_iter().filter(|entry| state.is_wanted(&destination.target, entry)) {
+            for entry in page.into_iter().filter(|entry| state.is_wanted(&destination.target, entry)) {
                 let left = Duration::try_from(self.end_after(entry.event.time).duration_since(now)).ok();
-                if left.is_some() || gathered.entries.len() == MAX_EVENTS || bytes >= PAGE_BYTES {
-                    return Ok((Page { next: entry.cursor.just_before(), ..gathered }, left.map(|left| left + GRACE)));
+                if left.is_some() || entries.len() == MAX_EVENTS || bytes >= PAGE_BYTES {
+                    return Ok((Page { entries, next: entry.cursor.just_before() }, left.map(|left| left + GRACE)));
                 }
                 bytes += entry.event.content.size();
-                gathered.entries.push(entry);
+                entries.push(entry);
             }
-            gathered.next = next;
         }
+        Ok((Page { entries, next: scan.position() }, None))
     }
 }
 

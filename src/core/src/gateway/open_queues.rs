@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use crate::log::store::{Store, StoreError};
-use crate::log::{ADAPTER_RECORDS, Records, decode_policy_record, split_note_key};
+use crate::log::{ADAPTER_RECORDS, Records, Scan, decode_policy_record, split_note_key};
 use crate::model::{Channel, Cursor, Entry, Finding, PrincipalName, Scope};
 use crate::policy::{Caller, POLICY_RECORDS, PolicyRecord, Site, is_named_after};
 
@@ -93,15 +93,10 @@ fn own_posts(entries: &[Entry]) -> impl Iterator<Item = Channel> {
 }
 
 async fn posted_to(store: &dyn Store, top: Channel) -> Result<BTreeSet<Channel>, StoreError> {
-    let scopes: Arc<[Scope]> = [Scope::tree(top)].into();
+    let mut scan = Scan::new(store, [Scope::tree(top)], Cursor::START, Cursor::END);
     let mut queues = BTreeSet::new();
-    let mut after = Cursor::START;
-    loop {
-        let page = store.read(Arc::clone(&scopes), after, PAGE).await?;
-        if page.entries.is_empty() {
-            return Ok(queues);
-        }
-        after = page.next;
-        queues.extend(own_posts(&page.entries));
+    while let Some(page) = scan.next_page().await? {
+        queues.extend(own_posts(&page));
     }
+    Ok(queues)
 }

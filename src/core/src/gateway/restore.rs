@@ -8,6 +8,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 
 use crate::log::store::{Record, StoreError};
+use crate::log::stored::StoredPolicy;
 use crate::log::{GATEWAY_ID, decode_policy_record, split_note_key};
 use crate::model::{Channel, Cursor};
 use crate::policy::{Deletion, POLICY_RECORDS, PolicyRecord, Site};
@@ -133,7 +134,7 @@ impl Plan {
         }
         // The replaced store forgets a deletion once the events are gone, but the backup still has them.
         for deletion in deleted.iter().filter(|deletion| !replaced.facts.contains_key(&deletion.key())) {
-            self.put(deletion.key(), deletion)?;
+            self.put(deletion.key(), &StoredPolicy(deletion.clone()))?;
         }
         Ok(())
     }

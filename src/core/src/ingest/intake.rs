@@ -8,12 +8,15 @@ use parking_lot::Mutex;
 
 use super::auto_replies::{AutoReplyDetector, PossibleAutoReply};
 use super::copies::CopyDetector;
-use super::submission::{Accepted, Draft, Durability, Inbound, Listeners, MAX_EVENT_BYTES, Refusal, Verdict};
+use super::dedupe::{Dedupe, Group};
+use super::submission::{
+    Accepted, Draft, Durability, Inbound, Listeners, MAX_EVENT_BYTES, Reachability, Refusal, Submission, Verdict,
+};
 use crate::log::store::Batch;
 use crate::log::{AuditLog, Log, PolicyStore};
 use crate::model::{
-    AdapterId, Address, AuditAction, Channel, Content, Cursor, Digest, Entry, Event, EventId, Leg, Metadata, Origin,
-    Party, Payload, Sender, Trail, chat_channel,
+    AdapterId, Address, AuditAction, Channel, Content, Cursor, Digest, Entry, Event, EventId, EventKind, Leg, Metadata,
+    Origin, Party, Payload, Sender, Trail,
 };
 use crate::monitoring::{AdapterMonitor, Traffic};
 use crate::policy::{Caller, Claim, Decision, PolicyState, Proof};
@@ -70,85 +73,29 @@ pub(crate) struct Intake {
 }
 
 impl Intake {
-    pub(crate) fn publish(
-        &self,
-        caller: &Caller,
-        channel: &Channel,
-        drafts: Vec<Draft>,
-        idempotency_key: Option<&[u8]>,
-        durability: Durability,
-    ) -> Verdict {
+    pub(crate) fn publish(&self, caller: &Caller, channel: &Channel, submission: Submission) -> Verdict {
+        let Submission { drafts, dedupe, durability, reachability } = submission;
+        let is_divided = matches!(dedupe, Dedupe::NativeIds(_));
         let state = self.policy.read();
-        let batch = self.direct_batch(&state, caller, channel, drafts, idempotency_key);
-        self.store(batch, durability, None)
-    }
-
-    pub(crate) fn publish_once(&self, caller: &Caller, channel: &Channel, drafts: Vec<Draft>, key: &[u8]) -> Verdict {
-        let fingerprint = fingerprint_of(key, &drafts);
-        let is_text_alone = |Draft { content, recipient, .. }: &Draft| {
-            recipient.is_none() && *content == Content { text: content.text.clone(), ..Content::default() }
+        let batches = match self.direct_batches(&state, caller, channel, drafts, dedupe) {
+            Ok(batches) => batches,
+            Err(refusal) => return self.refuse(refusal),
         };
-        // Callers without a name cannot know which keys others have used. Their text is part of any key.
-        let is_nameless = caller.party().is_none();
-        let key = if is_nameless && !drafts.iter().all(is_text_alone) { fingerprint.as_bytes() } else { key };
-        let state = self.policy.read();
-        let batch = self.direct_batch(&state, caller, channel, drafts, Some(key));
-        let fingerprint = (!is_nameless).then_some(fingerprint);
-        self.store(batch.map(|batch| Batch { fingerprint, ..batch }), Durability::Synced, None)
-    }
-
-    pub(crate) fn publish_each(&self, caller: &Caller, channel: &Channel, keyed: Vec<(Draft, Vec<u8>)>) -> Verdict {
-        let state = self.policy.read();
-        let batch_of =
-            |(draft, key): (Draft, Vec<u8>)| self.direct_batch(&state, caller, channel, vec![draft], Some(&key));
-        let batches: Result<Vec<Batch>, Refusal> = match self.authorize(&state, caller, channel) {
-            Err(decision) => Err(Refusal::Denied(decision.for_caller())),
-            Ok(_) if keyed.len() > MAX_BATCH => {
-                Err(Refusal::Invalid(format!("send up to {MAX_BATCH} events at a time")))
-            }
-            Ok(_) => keyed.into_iter().map(batch_of).collect(),
+        let is_heard = match check_reachability(&state, &batches, reachability) {
+            Ok(is_heard) => is_heard,
+            Err(refusal) => return self.refuse(refusal),
         };
-        let verdicts: Vec<Verdict> = match batches {
-            Ok(batches) => batches.into_iter().map(|batch| self.store(Ok(batch), Durability::Synced, None)).collect(),
-            Err(refusal) => return self.store(Err(refusal), Durability::Synced, None),
-        };
-        Box::pin(async move {
-            let mut all = Vec::new();
-            for verdict in future::join_all(verdicts).await {
-                if let Accepted::Stored(receipts) | Accepted::Repeated(receipts) = verdict? {
-                    all.extend(receipts);
-                }
-            }
-            Ok(Accepted::Stored(all))
-        })
-    }
-
-    pub(crate) fn chat(&self, caller: &Caller, draft: Draft) -> Verdict {
-        let (state, channel) = (self.policy.read(), chat_channel());
-        let is_reachable = draft.recipient.as_ref().is_some_and(|party| {
-            state.personal_subscriptions(party, &channel).next().is_some()
-                || matches!(party, Party::Member(name) if state.directory.has_token(name))
-        });
-        let batch = self.direct_batch(&state, caller, &channel, vec![draft], None);
-        self.store(
-            batch.and_then(|batch| if is_reachable { Ok(batch) } else { Err(Refusal::Unreachable) }),
-            Durability::Synced,
-            None,
-        )
-    }
-
-    pub(crate) fn post(&self, caller: &Caller, channel: &Channel, draft: Draft, native_id: Digest) -> (Verdict, bool) {
-        let (state, is_personal) = (self.policy.read(), draft.recipient.is_some());
-        let batch = self.direct_batch(&state, caller, channel, vec![draft], Some(native_id.as_bytes()));
-        let is_awaited = batch.iter().flat_map(entries_to_be).any(|entry| state.is_awaited(&entry));
-        let batch =
-            batch.and_then(|batch| if is_personal && !is_awaited { Err(Refusal::Unreachable) } else { Ok(batch) });
-        (self.store(batch, Durability::Synced, None), is_awaited)
+        let mut verdicts: Vec<Verdict> = batches.into_iter().map(|batch| self.store(batch, durability, None)).collect();
+        match verdicts.pop_if(|_| is_heard && !is_divided) {
+            Some(only) => only,
+            None => Box::pin(combine(verdicts, is_heard)),
+        }
     }
 
     pub(crate) fn listeners(&self, caller: &Caller, channel: &Channel, draft: Draft) -> Result<Listeners, Refusal> {
         let state = self.policy.read();
-        let entries = Vec::from_iter(entries_to_be(&self.direct_batch(&state, caller, channel, vec![draft], None)?));
+        let batches = self.direct_batches(&state, caller, channel, vec![draft], Dedupe::None)?;
+        let entries: Vec<Entry> = entries_to_be(&batches).collect();
         let consumers = entries.iter().flat_map(|entry| state.consumers_of(entry));
         let endpoints = consumers.filter_map(|held| held.terms.endpoint.clone()).collect();
         Ok(Listeners { any: entries.iter().any(|entry| state.is_awaited(entry)), endpoints })
@@ -156,25 +103,26 @@ impl Intake {
 
     pub(crate) fn relay(&self, channel: &Channel, document: Payload, native_id: Digest) -> Verdict {
         let state = self.policy.read();
-        let metadata = Metadata { is_relayed: true, ..state.rules.metadata_on(channel) };
-        let draft = Draft { content: Content { payload: Some(document), ..Content::default() }, ..Draft::default() };
-        let event = self.original(&Sender::gateway(), channel, draft, metadata);
+        let mut event = self.log.own_event(EventKind::Relayed, &Sender::gateway(), channel.clone(), Content::default());
+        // A relayed document is bounded where it is fetched.
+        event.content.payload = Some(document);
+        event.metadata = state.rules.metadata_on(channel);
         let dedupe = Some(self.dedupe_key(channel, native_id));
-        self.store(
-            event.map(|event| Batch { events: vec![event], dedupe, fingerprint: None }),
-            Durability::Synced,
-            None,
-        )
+        self.store(Batch { events: vec![Arc::new(event)], dedupe, fingerprint: None }, Durability::Synced, None)
     }
 
     pub(crate) fn take_in(&self, leg: &Leg, inbound: Inbound) -> Verdict {
         let state = self.policy.read();
-        let batch = self.linked_batch(&state, leg, inbound);
-        // The author is not there to be told, so the operator is.
-        if let Err(refusal @ (Refusal::Denied(_) | Refusal::TooLarge | Refusal::Invalid(_))) = &batch {
-            self.monitor.note_link_refusal(leg, refusal.to_string());
+        match self.linked_batch(&state, leg, inbound) {
+            Ok(batch) => self.store(batch, Durability::Synced, self.monitor.health.traffic_of(&leg.id)),
+            Err(refusal) => {
+                // The author is not there to be told, so the operator is.
+                if matches!(refusal, Refusal::Denied(_) | Refusal::TooLarge | Refusal::Invalid(_)) {
+                    self.monitor.note_link_refusal(leg, refusal.to_string());
+                }
+                self.refuse(refusal)
+            }
         }
-        self.store(batch, Durability::Synced, self.monitor.health.traffic_of(&leg.id))
     }
 
     pub(crate) fn may_take_in(&self, leg: &Leg, path: &Channel) -> Result<(), Refusal> {
@@ -194,27 +142,28 @@ impl Intake {
         caller
     }
 
-    fn direct_batch(
+    /// There is one batch, unless each draft has its own id.
+    fn direct_batches(
         &self,
         state: &PolicyState,
         caller: &Caller,
         channel: &Channel,
         drafts: Vec<Draft>,
-        idempotency_key: Option<&[u8]>,
-    ) -> Result<Batch, Refusal> {
-        let metadata =
-            self.authorize(state, caller, channel).map_err(|decision| Refusal::Denied(decision.for_caller()))?;
-        if !(1..=MAX_BATCH).contains(&drafts.len()) {
-            return Err(Refusal::Invalid(format!("send from 1 to {MAX_BATCH} events at a time")));
+        dedupe: Dedupe,
+    ) -> Result<Vec<Batch>, Refusal> {
+        let authorized = self.authorize(state, caller, channel);
+        let metadata = authorized.map_err(|decision| Refusal::Denied(decision.for_caller()))?;
+        check_count(drafts.len(), &dedupe)?;
+        let mut batches = Vec::new();
+        for Group { drafts, key, fingerprint } in dedupe.into_groups(caller, drafts) {
+            let mut events = Vec::with_capacity(drafts.len());
+            for draft in drafts {
+                events.push(self.original(caller.shown(), channel, draft, metadata.clone())?);
+            }
+            let dedupe = key.map(|key| self.dedupe_key(channel, key));
+            batches.push(Batch { events, dedupe, fingerprint });
         }
-        let event = |draft: Draft| self.original(caller.shown(), channel, draft, metadata.clone());
-        let dedupe = idempotency_key.map(|key| {
-            // Callers without a name may share an address, and choose the same key for different words.
-            let words = drafts.iter().filter(|_| caller.party().is_none()).map(|draft| draft.content.text.as_bytes());
-            let parts = Vec::from_iter([caller.sender.address.as_str().as_bytes(), key].into_iter().chain(words));
-            self.dedupe_key(channel, Digest::of(&parts))
-        });
-        Ok(Batch { events: drafts.into_iter().map(event).collect::<Result<_, _>>()?, dedupe, fingerprint: None })
+        Ok(batches)
     }
 
     fn linked_batch(&self, state: &PolicyState, leg: &Leg, inbound: Inbound) -> Result<Batch, Refusal> {
@@ -247,35 +196,40 @@ impl Intake {
         Digest::of(&[self.source.id.as_name().as_str().as_bytes(), channel.key().as_bytes(), id.as_bytes()])
     }
 
-    fn store(&self, batch: Result<Batch, Refusal>, durability: Durability, leg: Option<Arc<Traffic>>) -> Verdict {
+    fn refuse(&self, refusal: Refusal) -> Verdict {
+        future::ready(Err(self.count_refused(refusal))).boxed()
+    }
+
+    /// The batch has its place in the log when this returns.
+    fn store(&self, batch: Batch, durability: Durability, leg: Option<Arc<Traffic>>) -> Verdict {
+        let fingerprint = batch.fingerprint;
+        let ids: Vec<EventId> = batch.events.iter().map(|event| event.id).collect();
+        let synced = match self.log.require_current().and_then(|()| self.log.store.append(batch)) {
+            Ok(synced) => synced,
+            Err(error) => return self.refuse(error.into()),
+        };
         let monitor = Arc::clone(&self.monitor);
-        let fingerprint = batch.as_ref().ok().and_then(|batch| batch.fingerprint);
-        let queued = batch.and_then(|batch| {
-            self.log.require_current()?;
-            let ids: Vec<EventId> = batch.events.iter().map(|event| event.id).collect();
-            Ok((ids, self.log.store.append(batch)?))
-        });
-        match (queued, durability) {
-            (Err(refusal), _) => future::ready(Err(count_refusal(&monitor, refusal))).boxed(),
-            (Ok((ids, _)), Durability::Ephemeral) => {
-                monitor.metrics.events.accepted.increment(ids.len() as u64);
-                monitor.traffic.count_in(ids.len());
-                future::ready(Ok(Accepted::Queued(ids))).boxed()
-            }
-            (Ok((ids, synced)), Durability::Synced) => Box::pin(async move {
-                let appended = synced.await.map_err(|error| count_refusal(&monitor, error.into()))?;
-                if appended.first_fingerprint.zip(fingerprint).is_some_and(|(first, ours)| first != ours) {
-                    return Err(count_refusal(&monitor, Refusal::KeyReused));
-                }
-                let counts = &monitor.metrics.events;
-                let count = if appended.repeat { &counts.repeat } else { &counts.accepted };
-                count.increment(ids.len() as u64);
-                if !appended.repeat {
-                    leg.iter().chain([&monitor.traffic]).for_each(|traffic| traffic.count_in(ids.len()));
-                }
-                Ok(if appended.repeat { Accepted::Repeated } else { Accepted::Stored }(appended.receipts))
-            }),
+        if durability == Durability::Ephemeral {
+            monitor.metrics.events.accepted.increment(ids.len() as u64);
+            monitor.traffic.count_in(ids.len());
+            return future::ready(Ok(Accepted::Queued(ids))).boxed();
         }
+        Box::pin(async move {
+            let appended = synced.await.map_err(|error| count_refusal(&monitor, error.into()))?;
+            if appended.first_fingerprint.zip(fingerprint).is_some_and(|(first, ours)| first != ours) {
+                return Err(count_refusal(&monitor, Refusal::KeyReused));
+            }
+            if appended.repeat {
+                monitor.metrics.events.repeat.increment(ids.len() as u64);
+                return Ok(Accepted::Repeated(appended.receipts));
+            }
+            monitor.metrics.events.accepted.increment(ids.len() as u64);
+            monitor.traffic.count_in(ids.len());
+            if let Some(leg) = leg {
+                leg.count_in(ids.len());
+            }
+            Ok(Accepted::Stored(appended.receipts))
+        })
     }
 
     /// An event that came by no link.
@@ -322,8 +276,7 @@ impl Intake {
         metadata: Metadata,
     ) -> Result<Arc<Event>, Refusal> {
         let Draft { content, recipient, ttl, .. } = draft;
-        // A relayed document is bounded where it is fetched.
-        if content.size() > MAX_EVENT_BYTES && !metadata.is_relayed {
+        if content.size() > MAX_EVENT_BYTES {
             return Err(Refusal::TooLarge);
         }
         if content.tags.len() > Content::MAX_TAGS {
@@ -334,25 +287,24 @@ impl Intake {
             .map(|ttl| time.checked_add(ttl))
             .transpose()
             .map_err(|_| Refusal::Invalid("the `ttl` reaches past the end of the calendar; leave it out".into()))?;
-        Ok(Arc::new(Event { id, time, channel, sender: sender.clone(), recipient, expires, content, origin, metadata }))
+        Ok(Arc::new(Event {
+            id,
+            kind: EventKind::Message,
+            time,
+            channel,
+            sender: sender.clone(),
+            recipient,
+            expires,
+            content,
+            origin,
+            metadata,
+        }))
     }
-}
-
-/// The key keeps anybody who finds this in the store from trying guesses at the words.
-fn fingerprint_of(key: &[u8], drafts: &[Draft]) -> Digest {
-    // A gateway that tries again sends what is left of the `ttl`.
-    let asked = drafts.iter().map(|it| (&it.content, &it.recipient, it.ttl.filter(|_| it.trail.is_none())));
-    Digest::of(&[key, &serde_json::to_vec(&Vec::from_iter(asked)).unwrap_or_default()])
 }
 
 /// In full, for the operator.
 fn denial(caller: &Caller, decision: &Decision) -> Refusal {
     Refusal::Denied(format!("{}: {}", caller.label(), decision.in_full(caller)))
-}
-
-/// Later than all that is in the log.
-fn entries_to_be(batch: &Batch) -> impl Iterator<Item = Entry> {
-    batch.events.iter().map(|event| Entry { cursor: Cursor::END, event: Arc::clone(event) })
 }
 
 fn count_refusal(monitor: &AdapterMonitor, refusal: Refusal) -> Refusal {
@@ -366,4 +318,62 @@ fn count_refusal(monitor: &AdapterMonitor, refusal: Refusal) -> Refusal {
     };
     count.increment(1);
     refusal
+}
+
+fn check_count(count: usize, dedupe: &Dedupe) -> Result<(), Refusal> {
+    let advice = match dedupe {
+        Dedupe::NativeIds(ids) if ids.len() != count => "give each event an id".into(),
+        Dedupe::NativeIds(_) if count > MAX_BATCH => format!("send up to {MAX_BATCH} events at a time"),
+        Dedupe::NativeIds(_) => return Ok(()),
+        _ if (1..=MAX_BATCH).contains(&count) => return Ok(()),
+        _ => format!("send from 1 to {MAX_BATCH} events at a time"),
+    };
+    Err(Refusal::Invalid(advice))
+}
+
+/// Tells whether the sender may be left to think that somebody listens.
+fn check_reachability(state: &PolicyState, batches: &[Batch], wanted: Reachability) -> Result<bool, Refusal> {
+    if wanted == Reachability::Unchecked {
+        return Ok(true);
+    }
+    let mut is_heard = false;
+    for entry in entries_to_be(batches) {
+        let is_reached = match (wanted, &entry.event.recipient) {
+            (Reachability::Now, _) => state.is_awaited(&entry),
+            (_, Some(recipient)) => has_way_to(state, recipient, &entry.event.channel),
+            (_, None) => true,
+        };
+        if !is_reached && entry.event.recipient.is_some() {
+            return Err(Refusal::Unreachable);
+        }
+        is_heard |= is_reached;
+    }
+    Ok(is_heard)
+}
+
+/// Somebody who has a token can come and read.
+fn has_way_to(state: &PolicyState, recipient: &Party, channel: &Channel) -> bool {
+    state.personal_subscriptions(recipient, channel).next().is_some()
+        || matches!(recipient, Party::Member(name) if state.directory.has_token(name))
+}
+
+/// Each has a cursor later than all that is in the log.
+fn entries_to_be(batches: &[Batch]) -> impl Iterator<Item = Entry> {
+    let events = batches.iter().flat_map(|batch| &batch.events);
+    events.map(|event| Entry { cursor: Cursor::END, event: Arc::clone(event) })
+}
+
+async fn combine(verdicts: Vec<Verdict>, is_heard: bool) -> Result<Accepted, Refusal> {
+    let mut receipts = Vec::new();
+    let mut queued = Vec::new();
+    for verdict in future::join_all(verdicts).await {
+        match verdict? {
+            Accepted::Stored(more) | Accepted::Repeated(more) | Accepted::Unheard(more) => receipts.extend(more),
+            Accepted::Queued(more) => queued.extend(more),
+        }
+    }
+    if !queued.is_empty() {
+        return Ok(Accepted::Queued(queued));
+    }
+    Ok(if is_heard { Accepted::Stored(receipts) } else { Accepted::Unheard(receipts) })
 }

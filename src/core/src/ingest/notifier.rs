@@ -10,7 +10,7 @@ use serde_json::json;
 
 use crate::log::store::{Batch, StoreError};
 use crate::log::{Log, PolicyStore};
-use crate::model::{Address, Content, Digest, Event, Metadata, NoticeKind, Party, Payload, Sender, notice_channel};
+use crate::model::{Address, Content, Digest, Event, EventKind, NoticeKind, Party, Payload, Sender, notice_channel};
 use crate::policy::{Endpoint, PolicyRecord};
 
 #[derive(Default)]
@@ -45,9 +45,8 @@ impl Notifier {
         let recipient = matches!(party, Party::Member(_)).then(|| party.clone());
         let dedupe =
             occasion.as_ref().map(|occasion| Digest::of(&[*tag, occasion, &party.to_string()].map(str::as_bytes)));
-        let metadata =
-            Metadata { notice_to: Some(party), notice_kind: notice_kind.clone().map(Box::new), ..Metadata::default() };
-        let mut event = self.log.own_event(&Sender::gateway(), notice_channel(), content, metadata);
+        let kind = EventKind::Notice { to: party, about: notice_kind.clone().map(Box::new) };
+        let mut event = self.log.own_event(kind, &Sender::gateway(), notice_channel(), content);
         event.recipient = recipient;
         event.expires = ttl.and_then(|ttl| event.time.checked_add(ttl).ok());
         self.log.store.append(Batch { events: vec![Arc::new(event)], dedupe, fingerprint: None })?.await?;
@@ -56,7 +55,7 @@ impl Notifier {
 
     /// Tells the sender of a personal event that its one way to its recipient has failed.
     pub(crate) async fn notify_of_failure(&self, event: &Event, reason: &str) -> Result<(), StoreError> {
-        let (Some(recipient), None) = (&event.recipient, &event.metadata.notice_to) else { return Ok(()) };
+        let (EventKind::Message, Some(recipient)) = (&event.kind, &event.recipient) else { return Ok(()) };
         let sender = &event.sender.address;
         let is_due = {
             let state = self.policy.read();

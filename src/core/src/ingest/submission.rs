@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::Deserialize;
 use serde::Serialize;
 
+use super::dedupe::Dedupe;
 use crate::log::store::StoreError;
 use crate::model::{Address, Channel, ChannelError, Content, Digest, EventId, LoopError, Party, Receipt, Trail};
 use crate::policy::Claim;
@@ -46,27 +47,65 @@ pub struct Inbound {
     pub trail: Option<Trail>,
 }
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+/// What a caller publishes at once on one channel. If the rules or the limits refuse one draft, none is published.
+#[derive(Debug, Clone, Default)]
+pub struct Submission {
+    pub drafts: Vec<Draft>,
+    pub dedupe: Dedupe,
+    pub durability: Durability,
+    pub reachability: Reachability,
+}
+
+impl Submission {
+    pub fn of(drafts: Vec<Draft>) -> Self {
+        Self { drafts, ..Self::default() }
+    }
+
+    /// One draft, with the id that its protocol gave it, if it has one.
+    pub fn of_one(draft: Draft, native_id: Option<&[u8]>) -> Self {
+        let dedupe = native_id.map_or(Dedupe::None, |id| Dedupe::NativeId(id.to_vec()));
+        Self { dedupe, ..Self::of(vec![draft]) }
+    }
+}
+
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Durability {
-    /// Answered after the sync.
+    /// The sender is answered after the sync.
+    #[default]
     Synced,
-    /// Answered at once, and lost if the gateway crashes first.
+    /// The sender is answered at once, and the events are lost if the gateway crashes first.
     Ephemeral,
+}
+
+/// What the sender's protocol promises about anybody's getting the events.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub enum Reachability {
+    #[default]
+    Unchecked,
+    /// A personal event is refused unless its recipient has some way to get it, now or later.
+    Eventually,
+    /// A personal event is refused unless it would be sent somewhere now. A broadcast that would not is
+    /// [`Accepted::Unheard`].
+    Now,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Accepted {
     Stored(Vec<Receipt>),
-    /// On disk by an earlier try.
+    /// An earlier try has stored it.
     Repeated(Vec<Receipt>),
+    /// It is stored, and nobody is listening. Only a submission with [`Reachability::Now`] is told so.
+    Unheard(Vec<Receipt>),
     Queued(Vec<EventId>),
 }
 
 impl Accepted {
     pub fn first_id(&self) -> Option<EventId> {
         match self {
-            Self::Stored(receipts) | Self::Repeated(receipts) => receipts.first().map(|receipt| receipt.id),
+            Self::Stored(receipts) | Self::Repeated(receipts) | Self::Unheard(receipts) => {
+                receipts.first().map(|receipt| receipt.id)
+            }
             Self::Queued(ids) => ids.first().copied(),
         }
     }

@@ -11,10 +11,10 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::Serialize;
 
+use super::handle::Log;
 use super::store::Batch;
-use super::tail::Log;
 use crate::model::{
-    Address, Amendment, AuditAction, AuditRecord, Channel, Content, Cursor, Entry, EventId, Metadata, Name, Party,
+    Address, Amendment, AuditAction, AuditRecord, Channel, Content, Cursor, Entry, EventId, EventKind, Name, Party,
     Sender, audit_channel,
 };
 use crate::policy::Caller;
@@ -44,21 +44,22 @@ pub struct AuditEntry {
 
 impl AuditEntry {
     pub(crate) fn of(Entry { cursor, event }: &Entry) -> Option<Self> {
-        let action = match event.amendment() {
-            _ if event.is_notice() => return None,
-            None => AuditAction::Publish,
-            Some(Amendment::Retraction { .. }) => AuditAction::Retract,
-            Some(Amendment::Purge) => AuditAction::Purge,
+        let of_action = |action: AuditAction| AuditRecord::of(action, &event.channel);
+        let (record, published) = match &event.kind {
+            EventKind::Message | EventKind::Relayed => (of_action(AuditAction::Publish), Some(event.id)),
+            EventKind::Amendment(Amendment::Retraction { .. }) => (of_action(AuditAction::Retract), None),
+            EventKind::Amendment(Amendment::Purge) => (of_action(AuditAction::Purge), None),
             // The change that it announces has an entry of its own.
-            Some(Amendment::Policy) if event.sender == Sender::gateway() => return None,
-            Some(Amendment::Policy) => AuditAction::Configure,
+            EventKind::Amendment(Amendment::Policy) if event.sender == Sender::gateway() => return None,
+            EventKind::Amendment(Amendment::Policy) => (of_action(AuditAction::Configure), None),
+            EventKind::Notice { .. } => return None,
+            EventKind::Audit(record) => (AuditRecord::clone(record), None),
         };
-        let noted = event.metadata.audit.as_deref().cloned();
         Some(Self {
             cursor: *cursor,
             time: event.time,
-            event: (noted.is_none() && action == AuditAction::Publish).then_some(event.id),
-            note: noted.unwrap_or_else(|| AuditRecord::of(action, &event.channel)),
+            event: published,
+            note: record,
             principal: event.sender.party().map_or_else(|| "anyone".into(), |party| party.to_string()),
             address: event.sender.address.clone(),
             link: event.origin.link.clone(),
@@ -140,10 +141,9 @@ impl AuditLog {
 
     /// Nobody waits for its sync. It takes no lock, so the state may be held meanwhile.
     pub(crate) fn note(&self, caller: &Caller, note: AuditRecord) {
-        let audit = Some(Box::new(AuditRecord { from: caller.network_address, ..note }));
-        // Apart from the channel that it is about, whose readers would otherwise have to pass over it.
-        let metadata = Metadata { audit, ..Metadata::default() };
-        let mut entry = self.log.own_event(caller.shown(), audit_channel(), Content::default(), metadata);
+        let kind = EventKind::Audit(Box::new(AuditRecord { from: caller.network_address, ..note }));
+        // It lies apart from the channel that it is about, whose readers would otherwise have to pass over it.
+        let mut entry = self.log.own_event(kind, caller.shown(), audit_channel(), Content::default());
         entry.origin.link.clone_from(&caller.link);
         if let Err(error) = self.log.store.append(Batch { events: vec![Arc::new(entry)], ..Batch::default() }) {
             tracing::debug!(%error, "an audit entry is lost");

@@ -7,15 +7,15 @@ use hashlink::{LinkedHashMap, LruCache};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
+use super::handle::Log;
 use super::policy_store::PolicyStore;
+use super::scan::SCAN_PAGE;
 use super::store::StoreError;
-use super::tail::Log;
 use crate::model::{Amendment, Channel, Cursor, Digest, Entry, MAX_ITEMS, Scope};
 use crate::policy::Withdrawal;
 
 /// A full item list takes under 2 MB.
 const KEPT: usize = 64;
-const SCAN: usize = 256;
 
 /// Enough of an item to tell who may see it, and to fetch it.
 #[derive(Debug, Clone)]
@@ -55,8 +55,12 @@ impl ItemList {
     fn take(&mut self, entry: &Entry) {
         let id = Withdrawal::of_item(&entry.event);
         match entry.event.amendment() {
-            None if entry.event.is_broadcast() => drop(self.items.insert(id, ItemRef::of(entry))),
-            Some(Amendment::Retraction { .. }) => drop(self.items.remove(&id)),
+            None if entry.event.is_broadcast() => {
+                self.items.insert(id, ItemRef::of(entry));
+            }
+            Some(Amendment::Retraction { .. }) => {
+                self.items.remove(&id);
+            }
             Some(Amendment::Purge) => self.items.clear(),
             None | Some(Amendment::Policy) => {}
         }
@@ -117,30 +121,33 @@ impl ItemIndex {
     }
 
     async fn catch_up(&self, channel: &Channel, mut item_list: ItemList) -> Result<ItemList, StoreError> {
-        let (scopes, head): (Arc<[Scope]>, _) = ([Scope::exact(channel.clone())].into(), self.log.head());
-        while item_list.through < head {
-            let page = self.log.store.read(Arc::clone(&scopes), item_list.through, SCAN).await?;
-            page.entries.iter().for_each(|entry| item_list.take(entry));
-            item_list.through = page.next;
+        let mut scan = self.log.scan([Scope::exact(channel.clone())], item_list.through, self.log.head());
+        while let Some(page) = scan.next_page().await? {
+            for entry in &page {
+                item_list.take(entry);
+            }
         }
+        item_list.through = scan.position();
         Ok(item_list)
     }
 
     async fn look_back(&self, channel: &Channel, limit: usize, hidden: Cursor) -> Result<ItemList, StoreError> {
         let through = self.log.head();
-        let (mut newest_first, mut seen, mut end) = (Vec::new(), HashSet::new(), through);
-        'scan: while newest_first.len() < limit {
-            let wanted = if end == through { limit.min(SCAN) } else { SCAN };
-            let page = self.log.store.newest(Scope::exact(channel.clone()), end, wanted).await?;
-            let Some(oldest) = page.first() else { break };
-            end = oldest.cursor.just_before();
-            for entry in page.iter().rev().filter(|entry| entry.event.is_broadcast()) {
+        let mut scan = self.log.scan_back(Scope::exact(channel.clone()), through).starting_with(limit.min(SCAN_PAGE));
+        let mut newest_first = Vec::new();
+        let mut seen = HashSet::new();
+        'scan: while newest_first.len() < limit
+            && let Some(page) = scan.next_page().await?
+        {
+            for entry in page.iter().filter(|entry| entry.event.is_broadcast()) {
                 let id = Withdrawal::of_item(&entry.event);
                 match entry.event.amendment() {
                     _ if entry.cursor <= hidden || newest_first.len() == limit => break 'scan,
                     Some(Amendment::Purge) => break 'scan,
                     Some(Amendment::Policy) => {}
-                    Some(Amendment::Retraction { .. }) => drop(seen.insert(id)),
+                    Some(Amendment::Retraction { .. }) => {
+                        seen.insert(id);
+                    }
                     None => newest_first.extend(seen.insert(id).then(|| (id, ItemRef::of(entry)))),
                 }
             }

@@ -11,8 +11,9 @@ use parking_lot::RwLockReadGuard;
 use tokio::sync::Notify;
 use tokio::sync::watch;
 
-use super::store::{DecodeError, Expect, Record, StoreError, decode};
-use super::tail::Log;
+use super::handle::Log;
+use super::store::{DecodeError, Expect, Record, StoreError, StoreFuture, decode};
+use super::stored::StoredPolicy;
 use crate::policy::{Directory, Effect, POLICY_RECORDS, PolicyRecord, PolicyState, SiteSettings, Subscription};
 
 const AT_ONCE: usize = 256;
@@ -94,7 +95,7 @@ impl PolicyStore {
 
     /// Returns the facts that had to be corrected on the way, and so need writing again.
     async fn write_and_add(&self, facts: &[PolicyRecord]) -> Result<Vec<PolicyRecord>, StoreError> {
-        let writes = facts.iter().map(|fact| self.log.records.put(&fact.key(), Expect::Anything, fact));
+        let writes = facts.iter().map(|fact| self.put(fact));
         let (written, outcome) = sort_by_outcome(facts, join_all(writes).await);
         let mut corrected = Vec::new();
         let follow_ups = self.apply(|state| {
@@ -117,7 +118,7 @@ impl PolicyStore {
         new: Arc<Subscription>,
     ) -> Result<(), StoreError> {
         let fact = PolicyRecord::Subscription(Arc::clone(&new));
-        self.log.records.put(&fact.key(), Expect::Anything, &fact).await?;
+        self.put(&fact).await?;
         join_all(self.apply(|state| state.replace(old.id, &new))).await;
         if old.id == new.id { Ok(()) } else { self.erase(vec![PolicyRecord::Subscription(old)]).await }
     }
@@ -131,6 +132,10 @@ impl PolicyStore {
             outcome?;
         }
         Ok(())
+    }
+
+    fn put(&self, record: &PolicyRecord) -> StoreFuture<bool> {
+        self.log.records.put(&record.key(), Expect::Anything, &StoredPolicy(record.clone()))
     }
 }
 
@@ -152,6 +157,6 @@ fn sort_by_outcome(
 
 pub(crate) fn decode_policy_record(record: &Record, directory: &Directory) -> Result<PolicyRecord, StoreError> {
     let undecodable = |cause| StoreError::undecodable_record(&record.key, cause);
-    let fact: PolicyRecord = decode(&record.value).map_err(undecodable)?;
+    let StoredPolicy(fact) = decode(&record.value).map_err(undecodable)?;
     if fact.is_understood(directory) { Ok(fact) } else { Err(undecodable(DecodeError::Newer)) }
 }

@@ -4,18 +4,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
 use super::audit::AuditLog;
+use super::handle::Log;
 use super::items::ItemIndex;
 use super::policy_store::PolicyStore;
 use super::store::{PAGE_BYTES, Page, StoreError};
-use super::tail::Log;
 use crate::model::{Audience, AuditAction, Cursor, Entry, Event, Filter, Scope, notice_channel};
 use crate::policy::{Action, Caller, PolicyState};
 
-/// Read at a time while looking for events that pass.
-const SCAN: usize = 256;
 /// Under the minute after which proxies give up.
 pub(crate) const LONGEST_WAIT: Duration = Duration::from_secs(55);
 
@@ -83,20 +81,29 @@ impl Reader {
 
     /// The next events that `caller` may read and `query` selects, however far ahead they lie.
     pub(crate) async fn read(&self, caller: &Caller, query: &Query) -> Result<Reading, ReadError> {
-        let (mut head, channel) = (self.log.store.head(), &query.scope.channel);
+        let channel = &query.scope.channel;
+        let deadline = Instant::now() + query.wait.min(LONGEST_WAIT);
+        let mut news = self.log.watchers.watch(&query.scope);
+        let mut policy_changes = self.policy.changes.subscribe();
         let mut found = self.start(caller, &query.scope, query.after)?;
-        let (began, deadline) = (*head.borrow(), Instant::now() + query.wait.min(LONGEST_WAIT));
+        let began = self.log.head();
         loop {
-            let end = *head.borrow_and_update();
+            let end = self.log.head();
             let admitted = admit_reader(&self.policy.read(), caller, query);
             let caller = &admitted.inspect_err(|_| self.audit.note_refusal(caller, AuditAction::Read, channel))?;
-            Page { entries: found.entries, next: found.next } =
-                self.read_between(caller, query, found.next, end, began).await?;
+            let page = self.read_between(caller, query, found.next, end, began).await?;
+            found.entries = page.entries;
+            found.next = page.next;
             if found.has_news() || Instant::now() >= deadline {
                 self.audit.note_read(caller, channel, found.entries.len());
                 return Ok(found);
             }
-            drop(timeout_at(deadline, head.changed()).await);
+            tokio::select! {
+                () = news.changed() => {}
+                // One who has lost the right to read is told at once.
+                _ = policy_changes.changed() => {}
+                () = tokio::time::sleep_until(deadline) => {}
+            }
         }
     }
 
@@ -109,32 +116,28 @@ impl Reader {
         end: Cursor,
         began: Cursor,
     ) -> Result<Page, ReadError> {
-        let scopes: Arc<[Scope]> = [query.scope.clone()].into();
         let is_selected = |event: &Event| {
             event.is_broadcast() == (query.audience == Audience::Broadcast) && query.filter.passes(event)
         };
-        let (mut found, mut bytes, mut batch) = (Page { entries: Vec::new(), next: after }, 0, query.limit);
+        let mut scan = self.log.scan([query.scope.clone()], after, end).starting_with(query.limit);
+        let mut entries = Vec::new();
+        let mut bytes = 0;
         // A page ends only at an event that is shown, or at the log's end: where else it ended
         // would tell how many are hidden.
-        while found.next < end {
-            let mut page = self.log.store.read(Arc::clone(&scopes), found.next, batch).await?;
-            self.items.drop_pushed_off(&mut page.entries, began).await?;
+        while let Some(mut page) = scan.next_page().await? {
+            self.items.drop_pushed_off(&mut page, began).await?;
             let state = self.policy.read();
-            for entry in page
-                .entries
-                .into_iter()
-                .filter(|entry| is_selected(&entry.event) && state.shows(caller, &query.scope, entry))
-            {
+            page.retain(|entry| is_selected(&entry.event) && state.shows(caller, &query.scope, entry));
+            for entry in page {
+                let next = entry.cursor;
                 bytes += entry.event.content.size();
-                found.next = entry.cursor;
-                found.entries.push(entry);
-                if found.entries.len() >= query.limit || bytes >= PAGE_BYTES {
-                    return Ok(found);
+                entries.push(entry);
+                if entries.len() >= query.limit || bytes >= PAGE_BYTES {
+                    return Ok(Page { entries, next });
                 }
             }
-            (found.next, batch) = (page.next, SCAN);
         }
-        Ok(found)
+        Ok(Page { entries, next: scan.position() })
     }
 }
 

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::store::{DecodeError, Expect, Record, Store, StoreError, StoreFuture};
+use super::store::{Expect, Record, Store, StoreError, StoreFuture, decode};
 use crate::model::{Channel, Cursor, Entry, Scope};
 
 #[derive(Clone)]
@@ -96,6 +96,5 @@ impl Records {
 }
 
 pub(crate) fn decode_record<T: DeserializeOwned>(record: &Record) -> Result<T, StoreError> {
-    serde_json::from_slice(&record.value)
-        .map_err(|error| StoreError::undecodable_record(&record.key, DecodeError::of(&record.value, &error)))
+    decode(&record.value).map_err(|cause| StoreError::undecodable_record(&record.key, cause))
 }

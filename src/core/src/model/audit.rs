@@ -35,8 +35,8 @@ pub enum AuditAction {
     Summary,
 }
 
-/// The serde form is the stored format.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
+/// Who did what, as the API shows it.
+#[derive(Debug, Clone, PartialEq, Serialize, JsonSchema)]
 pub struct AuditRecord {
     pub action: AuditAction,
     pub channel: Channel,

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use serde::Serialize;
 
+use super::channel::Scope;
 use super::event::Event;
 use super::ids::EventId;
 
@@ -65,4 +66,10 @@ pub struct Receipt {
 pub struct Entry {
     pub cursor: Cursor,
     pub event: Arc<Event>,
+}
+
+impl Entry {
+    pub(crate) fn is_in_any(&self, scopes: &[Scope]) -> bool {
+        scopes.iter().any(|scope| scope.covers(&self.event.channel))
+    }
 }

@@ -1,6 +1,4 @@
 //! The one kind of thing that every protocol's messages become.
-//!
-//! The serde form of these types is the stored format: new fields need defaults.
 
 use std::borrow::Cow;
 
@@ -21,59 +19,50 @@ use super::sender::Sender;
 use super::setting::Name;
 use super::trail::Trail;
 
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+/// One entry of the log. Its [`EventKind`] says who may ever be given it.
+#[derive(Debug, Clone, PartialEq)]
 pub struct Event {
     pub id: EventId,
+    pub kind: EventKind,
     /// When the gateway accepted it.
     pub time: Timestamp,
     pub channel: Channel,
     pub sender: Sender,
-    /// Makes the event personal: nobody else can read it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    /// The one party who can read the event, if it is personal.
     pub recipient: Option<Party>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub expires: Option<Timestamp>,
     pub content: Content,
     pub origin: Origin,
-    #[serde(default, skip_serializing_if = "Metadata::is_plain")]
-    #[serde(rename = "handling")]
     pub(crate) metadata: Metadata,
 }
 
-/// What the gateway noted about an event.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
-pub(crate) struct Metadata {
-    /// The depths at which its channel's path was secure when it was written.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    #[serde(rename = "sealed_at")]
-    pub(crate) secure_depths: Vec<usize>,
-    /// Its channel was unlisted then, since nothing declared it.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) was_undeclared: bool,
-    /// The protocol that it came in by.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) came_by: Option<Cow<'static, str>>,
-    /// Makes it the gateway's own word to one party, which needs no subscription and no right.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) notice_to: Option<Party>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    #[serde(rename = "tidings")]
-    pub(crate) notice_kind: Option<Box<NoticeKind>>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) amendment: Option<Amendment>,
-    /// Makes it an entry of the audit river, which nobody is sent or shown as an event.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) audit: Option<Box<AuditRecord>>,
-    /// Makes it somebody else's document, which only passes through to the subscriptions that ask for such.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) is_relayed: bool,
+/// What an entry of the log is.
+///
+/// Code that decides who gets an entry matches on every variant, so a new kind does not compile until each has
+/// decided on it.
+#[derive(Debug, Clone, PartialEq)]
+pub enum EventKind {
+    /// Something that a sender said, to a channel's readers or to its `recipient`.
+    Message,
+    /// A change to what was said before. It says nothing itself.
+    Amendment(Amendment),
+    /// The gateway's own word to one party, who needs no subscription and no right.
+    Notice { to: Party, about: Option<Box<NoticeKind>> },
+    /// A record for administrators, which nobody is sent or shown as an event.
+    Audit(Box<AuditRecord>),
+    /// Somebody else's document, which goes only to the subscriptions that ask for such.
+    Relayed,
 }
 
-impl Metadata {
-    fn is_plain(&self) -> bool {
-        *self == Self::default()
-    }
+/// What the gateway noted about an event when it was written.
+#[derive(Debug, Clone, Default, PartialEq)]
+pub(crate) struct Metadata {
+    /// The depths at which its channel's path was secure.
+    pub(crate) secure_depths: Vec<usize>,
+    /// Its channel was unlisted, since nothing declared it.
+    pub(crate) was_undeclared: bool,
+    /// The protocol that it came in by.
+    pub(crate) came_by: Option<Cow<'static, str>>,
 }
 
 impl Event {
@@ -94,17 +83,23 @@ impl Event {
 
     /// Set if it says nothing itself, but changes what was said.
     pub fn amendment(&self) -> Option<Amendment> {
-        self.metadata.amendment
+        match self.kind {
+            EventKind::Amendment(amendment) => Some(amendment),
+            _ => None,
+        }
     }
 
     /// What a notice says, for a protocol that has its own way to say it.
     pub fn notice_kind(&self) -> Option<&NoticeKind> {
-        self.metadata.notice_kind.as_deref()
+        match &self.kind {
+            EventKind::Notice { about, .. } => about.as_deref(),
+            _ => None,
+        }
     }
 
     /// Whether it is the gateway's own word to somebody.
     pub fn is_notice(&self) -> bool {
-        self.metadata.notice_to.is_some()
+        matches!(self.kind, EventKind::Notice { .. })
     }
 
     /// Whether it is personal and about no channel in particular.
@@ -114,10 +109,10 @@ impl Event {
 
     /// Whether it is for whoever may read its channel.
     pub fn is_broadcast(&self) -> bool {
-        self.recipient.is_none()
-            && self.metadata.notice_to.is_none()
-            && self.metadata.audit.is_none()
-            && !self.metadata.is_relayed
+        match self.kind {
+            EventKind::Message | EventKind::Amendment(_) => self.recipient.is_none(),
+            EventKind::Notice { .. } | EventKind::Audit(_) | EventKind::Relayed => false,
+        }
     }
 
     pub(crate) fn has_expired(&self, now: Timestamp) -> bool {
@@ -230,15 +225,12 @@ impl<'de> Deserialize<'de> for Payload {
 }
 
 /// How an event reached this gateway.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub struct Origin {
     /// The time that its own protocol gave it.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub time: Option<Timestamp>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub link: Option<Name>,
     /// Which of its sender's programs gave it, where a protocol tells them apart.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub program: Option<Digest>,
     /// The gateways that it has passed, this one last. Adapters send it along.
     pub trail: Trail,

@@ -53,6 +53,21 @@ impl Filter {
             && self.text.as_ref().is_none_or(|part| contains(&content.text, part))
             && self.sender.as_deref().is_none_or(is_sender)
     }
+
+    /// What stands for it in ids. Ids that were given out rest on this, so a new field appears only when it is set.
+    pub(crate) fn identity(&self) -> serde_json::Value {
+        let Self { tags, subject, text, sender } = self;
+        let mut fields = serde_json::Map::new();
+        if !tags.is_empty() {
+            fields.insert("tags".into(), tags.as_slice().into());
+        }
+        for (name, value) in [("subject", subject), ("text", text), ("sender", sender)] {
+            if let Some(value) = value {
+                fields.insert(name.into(), value.as_str().into());
+            }
+        }
+        fields.into()
+    }
 }
 
 /// Which kind of event is wanted. Neither kind is ever mixed with the other.

@@ -3,7 +3,7 @@
 use super::channel::Channel;
 
 /// Where people's words to one another go.
-pub(crate) fn chat_channel() -> Channel {
+pub fn chat_channel() -> Channel {
     notice_channel().truncated(1)
 }
 

@@ -1,11 +1,8 @@
 //! An administrator's say over one destination's backlog.
 
-use serde::{Deserialize, Serialize};
-
 use crate::model::{Cursor, Target};
 
-/// The serde form is the stored format.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub(crate) struct BacklogControl {
     pub(crate) target: Target,
     /// Its events are held.

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::model::{Address, Cursor, Name};
 
 /// An address that we deliver to.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub(crate) struct Endpoint {
     pub(crate) address: Address,
     pub(crate) start: Cursor,
@@ -18,10 +18,8 @@ pub(crate) struct Endpoint {
     /// The default subscriptions that it has been given. Absent until its own principal has used it.
     pub(crate) defaults: Option<Vec<Name>>,
     /// It has been given a subscription to its principal's personal events, once.
-    #[serde(default)]
     pub(crate) greeted: bool,
     /// When it takes news, if its holder has chosen.
-    #[serde(default)]
     pub(crate) news_while: Option<BTreeSet<Availability>>,
 }
 

@@ -36,7 +36,7 @@ pub use self::rules::{
     Access, Action, ChannelSettings, Discovery, Grant, ItemRules, Policy, Privacy, Publishers, Readers, Readership,
     Role, Rules, Ruling, SendLast,
 };
-pub(crate) use self::rules::{Decision, Deletion, is_named_after};
+pub(crate) use self::rules::{Decision, Deletion, Tombstone, is_named_after};
 pub(crate) use self::selection::{Filtered, link_selects};
 pub(crate) use self::site::SiteSettings;
 pub use self::site::{DefaultSubscription, Site};

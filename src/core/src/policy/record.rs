@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
-
 use super::backlog_control::BacklogControl;
 use super::directory::{Directory, Issued};
 use super::endpoint::Endpoint;
@@ -14,8 +12,7 @@ use crate::model::{Address, Channel, Cursor, Digest, PrincipalName};
 
 pub(crate) const POLICY_RECORDS: &str = "state/";
 
-#[derive(Debug, Clone, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
+#[derive(Debug, Clone)]
 pub(crate) enum PolicyRecord {
     Channel(Channel, ChannelSettings),
     Deletion(Deletion),
@@ -23,7 +20,6 @@ pub(crate) enum PolicyRecord {
     Grant(Grant),
     /// A principal has proved that it holds an address.
     Proof(Address, PrincipalName),
-    #[serde(rename = "steering")]
     BacklogControl(BacklogControl),
     Subscription(Arc<Subscription>),
     Token(Issued),

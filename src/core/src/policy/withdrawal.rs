@@ -2,12 +2,10 @@
 
 use std::collections::{BTreeMap, HashMap};
 
-use serde::{Deserialize, Serialize};
-
 use crate::model::{Channel, Cursor, Digest, Entry, Event};
 
 /// Hides events on exactly one channel. It is kept for as long as they are.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub(crate) struct Withdrawal {
     pub(crate) channel: Channel,
     /// Which events: all, if absent.

@@ -9,6 +9,7 @@ use futures::StreamExt;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc, oneshot};
 use tokio::time::{sleep, timeout};
 use windrose_core::log::store::{Appended, Batch, StoreError, StoreFuture};
+use windrose_core::log::stored::encode_event;
 use windrose_core::model::{Cursor, Digest, EventId, Receipt};
 
 use super::format::{MAX_EVENTS, body_of, cursors_up_to, fingerprint_in, subject_of};
@@ -34,7 +35,7 @@ struct Job {
 }
 
 /// One message. Batches of one channel that follow each other and have no key share it.
-struct Parcel {
+struct Outgoing {
     subject: String,
     events: String,
     dedupe: Option<Digest>,
@@ -46,17 +47,17 @@ struct Parcel {
 
 pub(super) struct Appender {
     log: Arc<Log>,
-    queue: mpsc::UnboundedSender<Parcel>,
+    queue: mpsc::UnboundedSender<Outgoing>,
     room: Arc<Semaphore>,
 }
 
 impl Appender {
     /// Also returns the work of sending.
     pub(super) async fn open(log: Arc<Log>) -> Result<(Self, impl Future<Output = ()> + Send), StoreError> {
-        let ((queue, parcels), inbox) = (mpsc::unbounded_channel(), log.stream.client.new_inbox());
+        let ((queue, messages), inbox) = (mpsc::unbounded_channel(), log.stream.client.new_inbox());
         let acks = log.stream.client.subscribe(format!("{inbox}.*")).await.map_err(StoreError::failed)?;
         let sender = Sender { log: Arc::clone(&log), inbox, acks, sent: 0 };
-        Ok((Self { log, queue, room: Arc::new(Semaphore::new(QUEUE_BYTES)) }, sender.run(parcels)))
+        Ok((Self { log, queue, room: Arc::new(Semaphore::new(QUEUE_BYTES)) }, sender.run(messages)))
     }
 
     pub(super) fn append(
@@ -68,8 +69,7 @@ impl Appender {
         if events.len() as u64 > MAX_EVENTS || events.iter().any(|event| event.channel != channel) {
             return Err(StoreError::failed(format!("a batch holds up to {MAX_EVENTS} events of one channel")));
         }
-        let written: Vec<String> =
-            events.iter().map(serde_json::to_string).collect::<Result<_, _>>().map_err(StoreError::failed)?;
+        let written: Vec<String> = events.iter().map(|event| encode_event(event)).collect::<Result<_, _>>()?;
         let (written, most) = (written.join(","), self.log.stream.client.max_payload());
         if written.len() + OVERHEAD_BYTES > most {
             return Err(StoreError::TooLarge(most));
@@ -80,12 +80,12 @@ impl Appender {
         let job =
             Job { ids: events.iter().map(|event| event.id).collect(), queued: Instant::now(), answer, _share: share };
         let subject = subject_of(&self.log.stream.prefix, &channel);
-        drop(self.queue.send(Parcel { subject, events: written, dedupe, fingerprint, cursor, jobs: vec![job] }));
+        drop(self.queue.send(Outgoing { subject, events: written, dedupe, fingerprint, cursor, jobs: vec![job] }));
         Ok(Box::pin(async { answered.await.map_err(|_| StoreError::failed("it is closed"))? }))
     }
 }
 
-impl Parcel {
+impl Outgoing {
     fn count(&self) -> usize {
         self.jobs.iter().map(|job| job.ids.len()).sum()
     }
@@ -98,8 +98,8 @@ impl Parcel {
     }
 
     /// Without a key, one that may have been stored cannot be sent again.
-    fn may_go_again_after(&self, fault: &JetStreamError) -> bool {
-        let is_safe = matches!(fault, JetStreamError::NoLeader) || (fault.may_pass() && self.dedupe.is_some());
+    fn may_go_again_after(&self, error: &JetStreamError) -> bool {
+        let is_safe = matches!(error, JetStreamError::NoLeader) || (error.may_pass() && self.dedupe.is_some());
         is_safe && self.jobs.iter().all(|job| job.queued.elapsed() < PATIENCE)
     }
 
@@ -117,7 +117,7 @@ struct Sender {
 }
 
 impl Sender {
-    async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Parcel>) {
+    async fn run(mut self, mut queue: mpsc::UnboundedReceiver<Outgoing>) {
         while let Some(first) = queue.recv().await {
             let (mut bytes, mut round) = (first.events.len(), vec![first]);
             for next in std::iter::from_fn(|| queue.try_recv().ok()).take(GROUP) {
@@ -134,58 +134,59 @@ impl Sender {
                 }
             }
             // An empty batch only waits for those before it.
-            let (waiting, parcels): (Vec<_>, Vec<_>) = round.into_iter().partition(|parcel| parcel.events.is_empty());
-            self.store(parcels).await;
-            for job in waiting.into_iter().flat_map(|parcel| parcel.jobs) {
+            let (waiting, messages): (Vec<_>, Vec<_>) =
+                round.into_iter().partition(|message| message.events.is_empty());
+            self.store(messages).await;
+            for job in waiting.into_iter().flat_map(|message| message.jobs) {
                 drop(job.answer.send(Ok(Appended::new(Vec::new()))));
             }
         }
     }
 
-    async fn store(&mut self, mut parcels: Vec<Parcel>) {
-        let mut width = parcels.len();
-        while !parcels.is_empty() {
+    async fn store(&mut self, mut messages: Vec<Outgoing>) {
+        let mut width = messages.len();
+        while !messages.is_empty() {
             // What was queued before must not take the space that the reserve has left.
             if reserve::is_full(&self.log.bucket) {
-                return parcels.into_iter().for_each(|parcel| parcel.fail(&StoreError::Full));
+                return messages.into_iter().for_each(|message| message.fail(&StoreError::Full));
             }
-            let (began, rest) = (Instant::now(), parcels.split_off(width.min(parcels.len())));
-            let outcomes = self.publish(&parcels).await;
+            let (began, rest) = (Instant::now(), messages.split_off(width.min(messages.len())));
+            let outcomes = self.publish(&messages).await;
             let has_succeeded = outcomes.iter().all(Result::is_ok);
             store_metrics::note_commit(began.elapsed(), has_succeeded);
             let mut again = Vec::new();
-            for (parcel, outcome) in parcels.into_iter().zip(outcomes) {
+            for (message, outcome) in messages.into_iter().zip(outcomes) {
                 match outcome {
-                    Ok(ack) => self.answer(parcel, ack),
-                    Err(fault) if parcel.may_go_again_after(&fault) => again.push(parcel),
-                    Err(fault) => {
-                        self.log.bucket.note_fault(&fault);
-                        parcel.fail(&fault.into());
+                    Ok(ack) => self.answer(message, ack),
+                    Err(error) if message.may_go_again_after(&error) => again.push(message),
+                    Err(error) => {
+                        self.log.bucket.note_error(&error);
+                        message.fail(&error.into());
                     }
                 }
             }
-            parcels = again.into_iter().chain(rest).collect();
+            messages = again.into_iter().chain(rest).collect();
             // One at a time until there is a leader, or later ones would reach it before earlier ones.
-            width = if has_succeeded { parcels.len() } else { 1 };
+            width = if has_succeeded { messages.len() } else { 1 };
             if !has_succeeded {
-                let overdue = parcels.extract_if(.., |parcel| !parcel.may_go_again_after(&JetStreamError::NoLeader));
-                overdue.for_each(|parcel| parcel.fail(&JetStreamError::Silence.into()));
+                let overdue = messages.extract_if(.., |message| !message.may_go_again_after(&JetStreamError::NoLeader));
+                overdue.for_each(|message| message.fail(&JetStreamError::Silence.into()));
                 sleep(PAUSE).await;
             }
         }
     }
 
-    async fn publish(&mut self, parcels: &[Parcel]) -> Vec<Result<Ack, JetStreamError>> {
-        let (first, mut outcomes) = (self.sent, Vec::from_iter(parcels.iter().map(|_| Err(JetStreamError::Silence))));
-        self.sent += parcels.len() as u64;
+    async fn publish(&mut self, messages: &[Outgoing]) -> Vec<Result<Ack, JetStreamError>> {
+        let (first, mut outcomes) = (self.sent, Vec::from_iter(messages.iter().map(|_| Err(JetStreamError::Silence))));
+        self.sent += messages.len() as u64;
         let exchange = async {
-            for (number, Parcel { subject, events, dedupe, fingerprint, cursor, .. }) in (first..).zip(parcels) {
+            for (number, Outgoing { subject, events, dedupe, fingerprint, cursor, .. }) in (first..).zip(messages) {
                 let (client, reply) = (&self.log.stream.client, format!("{}.{number}", self.inbox));
                 let (mut headers, body) = (HeaderMap::new(), Bytes::from(body_of(events, *cursor, *fingerprint)));
                 dedupe.iter().for_each(|key| headers.insert("Nats-Msg-Id", key.to_string()));
                 client.publish_with_reply_and_headers(subject.clone(), reply, headers, body).await.ok()?;
             }
-            let mut awaited = parcels.len();
+            let mut awaited = messages.len();
             while awaited > 0 {
                 let ack = self.acks.next().await?;
                 let place =
@@ -205,11 +206,11 @@ impl Sender {
         outcomes
     }
 
-    fn answer(&self, parcel: Parcel, Ack { seq, duplicate }: Ack) {
-        let last = parcel.cursor.unwrap_or(self.log.numbering.cursor_of(seq));
+    fn answer(&self, message: Outgoing, Ack { seq, duplicate }: Ack) {
+        let last = message.cursor.unwrap_or(self.log.numbering.cursor_of(seq));
         self.log.announce(last);
-        let mut cursors = cursors_up_to(last, parcel.count());
-        for Job { ids, answer, .. } in parcel.jobs {
+        let mut cursors = cursors_up_to(last, message.count());
+        for Job { ids, answer, .. } in message.jobs {
             let receipts = ids.into_iter().zip(&mut cursors).map(|(id, cursor)| Receipt { id, cursor }).collect();
             if duplicate {
                 let log = Arc::clone(&self.log);
@@ -223,7 +224,8 @@ impl Sender {
 
 /// `ours` stand in for receipts whose events have been trimmed.
 async fn as_first_stored(log: &Log, seq: u64, ours: Vec<Receipt>) -> Result<Appended, StoreError> {
-    let Some(first) = log.stream.next(&log.stream.everything(), seq).await?.filter(|message| message.seq == seq) else {
+    let Some(first) = log.messages.next(&log.stream.everything(), seq).await?.filter(|message| message.seq == seq)
+    else {
         return Ok(Appended { receipts: ours, repeat: true, first_fingerprint: None });
     };
     let first_fingerprint = fingerprint_in(&first);

@@ -1,8 +1,9 @@
 //! The records: a key-value bucket, of which each gateway keeps a copy in memory.
 
 use std::collections::{BTreeMap, HashMap};
-use std::ops::Bound;
+use std::ops::{Bound, RangeInclusive};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use async_nats::HeaderMap;
@@ -10,14 +11,14 @@ use bytes::Bytes;
 use futures::future::try_join_all;
 use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 use tokio::time::sleep;
 use windrose_core::log::store::{Change, Expect, Observer, Record, Revision, StoreError};
 use windrose_core::model::Digest;
 
 use super::feed::{Feed, LONGEST_GAP, Reader};
 use super::jetstream::{Ack, JetStreamError, Message, PATIENCE, PAUSE, Stream};
-use super::pulse::{Pulse, STALE_AFTER};
-use super::reserve::Refusal;
+use super::liveness::{Liveness, STALE_AFTER};
 use super::undecodable::Undecodable;
 
 /// Starts the keys that are the store's own.
@@ -42,6 +43,20 @@ struct Version {
     seen: Instant,
 }
 
+/// Whether JetStream has refused a write, while the reserve is not yet given up.
+#[derive(Default)]
+pub(super) struct Refusal {
+    pub(super) is_pending: AtomicBool,
+    pub(super) wake: Notify,
+}
+
+impl Refusal {
+    fn note(&self) {
+        self.is_pending.store(true, Ordering::Relaxed);
+        self.wake.notify_one();
+    }
+}
+
 pub(super) struct Bucket {
     pub(super) stream: Stream,
     pub(super) feed: Arc<Feed>,
@@ -49,20 +64,20 @@ pub(super) struct Bucket {
     writer: u64,
     copy: RwLock<BTreeMap<String, Version>>,
     observers: RwLock<Vec<Observer>>,
-    pub(super) pulse: Pulse,
+    pub(super) liveness: Liveness,
     pub(super) refusal: Refusal,
     pub(super) undecodable: Undecodable,
 }
 
 impl Bucket {
-    pub(super) fn new(stream: Stream, pulse: Pulse) -> Arc<Self> {
+    pub(super) fn new(stream: Stream, liveness: Liveness) -> Arc<Self> {
         Arc::new(Self {
             stream,
             feed: Arc::new(Feed::new()),
             writer: rand::random(),
             copy: RwLock::default(),
             observers: RwLock::default(),
-            pulse,
+            liveness,
             refusal: Refusal::default(),
             undecodable: Undecodable::default(),
         })
@@ -70,15 +85,19 @@ impl Bucket {
 
     pub(super) fn require_current(&self) -> Result<(), StoreError> {
         self.undecodable.require_none()?;
-        self.pulse.require_recent()
+        self.liveness.require_recent()
     }
 
-    /// The records of other gateways' pulses. Their revisions change for as long as those gateways run.
-    pub(super) fn other_pulses(&self) -> Vec<Record> {
+    pub(super) fn written_by_others(&self, prefix: &str) -> Vec<Record> {
         let copy = self.copy.read();
-        let own_records = copy.range::<str, _>((Bound::Included(OWN), Bound::Unbounded));
-        let pulses = own_records.filter(|(key, version)| Pulse::is_named_by(key) && version.by != self.writer);
-        pulses.filter_map(record_of).collect()
+        let onward = copy.range::<str, _>((Bound::Included(prefix), Bound::Unbounded));
+        let named = onward.take_while(|(key, _)| key.starts_with(prefix));
+        named.filter(|(_, version)| version.by != self.writer).filter_map(record_of).collect()
+    }
+
+    /// Unlike [`Self::list`], it also gives the store's own records.
+    pub(super) fn range(&self, keys: RangeInclusive<String>) -> Vec<Record> {
+        self.copy.read().range(keys).filter_map(record_of).collect()
     }
 
     pub(super) fn watch(&self, observer: Observer) {
@@ -120,7 +139,7 @@ impl Bucket {
             }
             match self.publish_with(headers, key, last_seq, value).await {
                 Ok(Ack { duplicate: true, .. }) => {}
-                Err(fault) if fault.is_conflict() => {}
+                Err(error) if error.is_conflict() => {}
                 stored => return self.feed.reach(stored?.seq).await.map(|()| true),
             }
         }
@@ -179,38 +198,33 @@ impl Bucket {
         }
         let heading = serde_json::json!(Heading { key: key.into(), by: self.writer, deleted: value.is_none() });
         let body = Bytes::from([format!("{heading}\n").as_bytes(), value.unwrap_or_default()].concat());
-        self.stream.request(self.subject_of(key), headers, body).await.inspect_err(|fault| self.note_fault(fault))
+        self.stream.request(self.subject_of(key), headers, body).await.inspect_err(|error| self.note_error(error))
     }
 
-    pub(super) fn note_fault(&self, fault: &JetStreamError) {
-        if matches!(fault, JetStreamError::Full) {
+    pub(super) fn note_error(&self, error: &JetStreamError) {
+        if matches!(error, JetStreamError::Full) {
             self.refusal.note();
         }
     }
 
     /// Clears away the marks of deletions that no reader can still be waiting for.
-    pub(super) async fn keep_tidy(self: Arc<Self>) {
-        loop {
-            sleep(Duration::from_secs(60)).await;
-            let is_silent = |(key, it): &(&String, &Version)| it.value.is_some() && Pulse::is_over(key, it.seen);
-            let silent = Vec::from_iter(self.copy.read().iter().filter(is_silent).map(|(key, _)| key.clone()));
-            for key in silent {
-                drop(self.publish(&key, None, None).await);
-            }
-            let spent: Vec<(String, u64)> = {
-                let copy = self.copy.read();
-                let horizon = copy.values().map(|it| it.seq).max().unwrap_or_default().saturating_sub(4 * LONGEST_GAP);
-                copy.iter()
-                    .filter(|(_, it)| it.value.is_none() && it.seq < horizon)
-                    .map(|(key, it)| (key.clone(), it.seq))
-                    .collect()
-            };
-            for (key, seq) in spent {
-                if self.stream.purge(&self.subject_of(&key), seq + 1).await.is_ok() {
-                    self.copy.write().extract_if(key.clone()..=key, |_, it| it.seq == seq).for_each(drop);
+    pub(super) async fn purge_old_deletions(&self) {
+        for (key, seq) in self.old_deletions() {
+            if self.stream.purge(&self.subject_of(&key), seq + 1).await.is_ok() {
+                let mut copy = self.copy.write();
+                if copy.get(&key).is_some_and(|version| version.seq == seq) {
+                    copy.remove(&key);
                 }
             }
         }
+    }
+
+    fn old_deletions(&self) -> Vec<(String, u64)> {
+        let copy = self.copy.read();
+        let newest = copy.values().map(|version| version.seq).max().unwrap_or_default();
+        let horizon = newest.saturating_sub(4 * LONGEST_GAP);
+        let old = copy.iter().filter(|(_, version)| version.value.is_none() && version.seq < horizon);
+        old.map(|(key, version)| (key.clone(), version.seq)).collect()
     }
 
     pub(super) fn subject_of(&self, key: &str) -> String {

@@ -150,8 +150,8 @@ fn judge(name: &str, info: Result<Info, JetStreamError>) -> Finding {
     let subject = format!("stream {name}");
     let Info { config, cluster, .. } = match info {
         Ok(info) => info,
-        Err(fault) if fault.is(NO_STREAM) => return Finding::ok(subject, "the gateway will create it"),
-        Err(fault) => return Finding::failure(subject, format!("{fault}; turn JetStream on, and start its nodes")),
+        Err(error) if error.is(NO_STREAM) => return Finding::ok(subject, "the gateway will create it"),
+        Err(error) => return Finding::failure(subject, format!("{error}; turn JetStream on, and start its nodes")),
     };
     let behind = cluster["replicas"].as_array().into_iter().flatten().find(|replica| replica["current"] != true);
     match (config["num_replicas"].as_u64().unwrap_or(1), behind) {
@@ -185,7 +185,7 @@ impl Streams {
 
 pub(super) async fn delete(stream: &Stream) -> Result<(), NatsError> {
     match stream.ask::<Value>("DELETE", Value::Null).await {
-        Err(fault) if !fault.is(NO_STREAM) => Err(NatsError::Stream(stream.name.clone(), fault.to_string())),
+        Err(error) if !error.is(NO_STREAM) => Err(NatsError::Stream(stream.name.clone(), error.to_string())),
         _ => Ok(()),
     }
 }
@@ -202,13 +202,13 @@ async fn create(stream: &Stream, replicas: u8, mut config: Value) -> Result<u32,
     common.as_object().into_iter().flatten().for_each(|(key, value)| config[key] = value.clone());
     let began = Instant::now();
     loop {
-        let trouble = match stream.ask_once::<Info>("INFO", &json!({})).await {
+        let failure = match stream.ask_once::<Info>("INFO", &json!({})).await {
             Ok(info) => return format_of(stream, &info),
-            Err(fault) if fault.is(NO_STREAM) => stream.ask_once::<Value>("CREATE", &config).await.err(),
-            Err(fault) => Some(fault),
+            Err(error) if error.is(NO_STREAM) => stream.ask_once::<Value>("CREATE", &config).await.err(),
+            Err(error) => Some(error),
         };
-        if let Some(fault) = trouble.filter(|_| began.elapsed() > 2 * PATIENCE) {
-            return Err(NatsError::Stream(stream.name.clone(), fault.to_string()));
+        if let Some(error) = failure.filter(|_| began.elapsed() > 2 * PATIENCE) {
+            return Err(NatsError::Stream(stream.name.clone(), error.to_string()));
         }
         tokio::time::sleep(PAUSE).await;
     }
@@ -223,7 +223,7 @@ fn format_of(stream: &Stream, info: &Info) -> Result<u32, NatsError> {
 
 /// Sets the stream's description, which a gateway checks before it starts.
 pub(super) async fn mark_as_current(stream: &Stream) -> Result<(), NatsError> {
-    let failed = |fault: JetStreamError| NatsError::Stream(stream.name.clone(), fault.to_string());
+    let failed = |error: JetStreamError| NatsError::Stream(stream.name.clone(), error.to_string());
     let mut info = stream.info().await.map_err(failed)?;
     if format_of(stream, &info)? < VERSION {
         info.config["description"] = format!("{DESCRIPTION}{VERSION}").into();

@@ -3,9 +3,12 @@
 use std::sync::Arc;
 
 use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
-use windrose_core::log::store::{DecodeError, decode};
-use windrose_core::model::{Channel, Cursor, Depth, Digest, Entry, Event, Scope};
+use serde_json::value::RawValue;
+use windrose_core::log::store::{DecodeError, StoreError, decode};
+use windrose_core::log::stored::StoredEvent;
+use windrose_core::model::{Channel, Cursor, Depth, Digest, Entry, Scope};
 
 use super::jetstream::Message;
 
@@ -26,11 +29,34 @@ pub(super) struct Numbering {
     pub(super) base: Cursor,
 }
 
-#[derive(Deserialize)]
-struct Body {
+/// What a message holds.
+#[derive(Serialize, Deserialize)]
+struct Body<E> {
+    /// It is set in a replacement, and comes first so that one is known without decoding it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    replaces: Option<u64>,
+    /// That of the last event, if the message was imported.
+    #[serde(skip_serializing_if = "Option::is_none")]
     cursor: Option<Cursor>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     fingerprint: Option<Digest>,
-    events: Vec<Arc<Event>>,
+    /// An erased event leaves a `null`, so that the others keep their cursors.
+    events: Vec<Option<E>>,
+}
+
+/// The events of one message.
+pub(super) struct Contents {
+    pub(super) entries: Vec<Entry>,
+    /// The last cursor that it takes, also if that event has been erased.
+    pub(super) last: Cursor,
+}
+
+/// What is left of a message without one of its events.
+pub(super) enum Remainder {
+    /// The message does not hold that event.
+    Unchanged,
+    Empty,
+    Replacement(Vec<u8>),
 }
 
 impl Numbering {
@@ -44,11 +70,52 @@ impl Numbering {
         Some(self.imported + cursor.position().checked_sub(self.base.position())? / MAX_EVENTS + 1)
     }
 
-    pub(super) fn entries_in(self, Message { seq, body }: &Message) -> Result<Vec<Entry>, DecodeError> {
-        let Body { cursor, events, .. } = decode(body)?;
-        let cursors = cursors_up_to(cursor.unwrap_or(self.cursor_of(*seq)), events.len());
-        Ok(cursors.zip(events).map(|(cursor, event)| Entry { cursor, event }).collect())
+    pub(super) fn contents_of(self, message: &Message) -> Result<Contents, DecodeError> {
+        let body: Body<StoredEvent<'_>> = decode(&message.body)?;
+        let last = body.cursor.unwrap_or(self.cursor_of(message.seq));
+        let mut entries = Vec::with_capacity(body.events.len());
+        for (cursor, stored) in cursors_up_to(last, body.events.len()).zip(body.events) {
+            if let Some(stored) = stored {
+                entries.push(Entry { cursor, event: Arc::new(stored.into_event()?) });
+            }
+        }
+        Ok(Contents { entries, last })
     }
+
+    /// The other events stay as they were written, byte for byte.
+    pub(super) fn without(self, message: &Message, erased: Cursor) -> Result<Remainder, StoreError> {
+        let mut body: Body<&RawValue> = serde_json::from_slice(&message.body).map_err(StoreError::failed)?;
+        let last = body.cursor.unwrap_or(self.cursor_of(message.seq));
+        let index = cursors_up_to(last, body.events.len()).position(|cursor| cursor == erased);
+        if index.and_then(|index| body.events.get_mut(index)?.take()).is_none() {
+            return Ok(Remainder::Unchanged);
+        }
+        if body.events.iter().all(Option::is_none) {
+            return Ok(Remainder::Empty);
+        }
+        body.replaces = Some(message.seq);
+        // It was made of the erased words too.
+        body.fingerprint = None;
+        serde_json::to_vec(&body).map(Remainder::Replacement).map_err(StoreError::failed)
+    }
+}
+
+pub(super) fn is_replacement(message: &Message) -> bool {
+    message.body.starts_with(br#"{"replaces":"#)
+}
+
+/// Where the replacements of a message are published. No channel has such a subject.
+pub(super) fn replacement_subject(prefix: &str, seq: u64) -> String {
+    format!("{prefix}.!.{seq}")
+}
+
+pub(super) fn is_channel_subject(subject: &str) -> bool {
+    subject.ends_with(END)
+}
+
+/// Whether a filter from [`filter_of`] takes a subject.
+pub(super) fn matches(filter: &str, subject: &str) -> bool {
+    filter.strip_suffix('>').map_or(filter == subject, |path| subject.starts_with(path))
 }
 
 pub(super) fn cursors_up_to(last: Cursor, count: usize) -> impl Iterator<Item = Cursor> {
@@ -63,7 +130,7 @@ pub(super) fn body_of(events: &str, last: Option<Cursor>, fingerprint: Option<Di
 }
 
 pub(super) fn fingerprint_in(message: &Message) -> Option<Digest> {
-    decode::<Body>(&message.body).ok()?.fingerprint
+    serde_json::from_slice::<Body<IgnoredAny>>(&message.body).ok()?.fingerprint
 }
 
 pub(super) fn subject_of(prefix: &str, channel: &Channel) -> String {
@@ -85,9 +152,12 @@ pub(super) fn key_in(prefix: &str, subject: &str) -> Option<String> {
 }
 
 fn path_of(prefix: &str, channel: &Channel) -> String {
-    let token = |segment: &str| match segment.len() <= MAX_SEGMENT_BYTES {
-        true => format!("={}.", BASE64_URL_SAFE_NO_PAD.encode(segment)),
-        false => format!("~{}.", Digest::of(&[segment.as_bytes()])),
+    let token = |segment: &str| {
+        if segment.len() <= MAX_SEGMENT_BYTES {
+            format!("={}.", BASE64_URL_SAFE_NO_PAD.encode(segment))
+        } else {
+            format!("~{}.", Digest::of(&[segment.as_bytes()]))
+        }
     };
     [format!("{prefix}.")].into_iter().chain(channel.key().split_terminator('\0').map(token)).collect()
 }

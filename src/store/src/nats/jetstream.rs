@@ -47,10 +47,10 @@ pub(super) enum JetStreamError {
 }
 
 impl From<JetStreamError> for StoreError {
-    fn from(fault: JetStreamError) -> Self {
-        match fault {
+    fn from(error: JetStreamError) -> Self {
+        match error {
             JetStreamError::Full => Self::Full,
-            fault => Self::CutOff(fault.to_string()),
+            error => Self::CutOff(error.to_string()),
         }
     }
 }
@@ -171,7 +171,7 @@ impl Stream {
         let began = Instant::now();
         loop {
             match self.ask_once(action, &question).await {
-                Err(fault) if fault.may_pass() && began.elapsed() < PATIENCE => tokio::time::sleep(PAUSE).await,
+                Err(error) if error.may_pass() && began.elapsed() < PATIENCE => tokio::time::sleep(PAUSE).await,
                 answer => return answer,
             }
         }
@@ -279,8 +279,8 @@ impl Stream {
                 seq,
                 body: BASE64_STANDARD.decode(data).map_err(|_| JetStreamError::unreadable())?.into(),
             })),
-            Err(fault) if fault.is(NO_MESSAGE) => Ok(None),
-            Err(fault) => Err(fault),
+            Err(error) if error.is(NO_MESSAGE) => Ok(None),
+            Err(error) => Err(error),
         }
     }
 }

@@ -1,56 +1,51 @@
 //! Reading the stream of events. The server filters by subject, and reads only forwards.
 
-use std::collections::{BTreeMap, VecDeque};
-use std::slice;
+use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures::future::try_join_all;
-use parking_lot::Mutex;
 use tokio::sync::watch;
-use windrose_core::log::store::{DecodeError, PAGE_BYTES, Page, Span, StoreError};
-use windrose_core::model::{Channel, Cursor, Entry, Scope};
+use windrose_core::log::store::{DecodeError, PAGE_BYTES, Page, Span, StoreError, TailCache};
+use windrose_core::model::{Channel, Cursor, Entry, EventId, Scope};
 
 use super::bucket::Bucket;
 use super::feed::{Feed, Reader};
-use super::format::{Numbering, filter_of, key_in, subject_of};
+use super::format::{Contents, Numbering, Remainder, filter_of, is_replacement, key_in, subject_of};
 use super::jetstream::{Message, Stream};
-use super::pulse::STALE_AFTER;
+use super::messages::Messages;
 use crate::damage::DamagedEvents;
 
-const TAIL_BYTES: usize = 4 << 20;
+/// One round of appends can hold several thousand events.
+const TAIL_ENTRIES: usize = 8192;
 /// Another gateway may trim an event as soon as a second after it came.
 const TAIL_AGE: Duration = Duration::from_secs(1);
 
 pub(super) struct Log {
     pub(super) stream: Stream,
+    pub(super) messages: Messages,
     pub(super) numbering: Numbering,
     pub(super) feed: Arc<Feed>,
     pub(super) damaged: DamagedEvents,
     pub(super) bucket: Arc<Bucket>,
     head: watch::Sender<Cursor>,
-    tail: Mutex<Tail>,
-}
-
-/// Every event after `start`, up to and including `end`.
-#[derive(Default)]
-struct Tail {
-    start: Cursor,
-    end: Cursor,
-    entries: VecDeque<(Instant, Entry)>,
-    bytes: usize,
+    pub(super) tail: TailCache,
+    /// Trimming and erasing take turns, or one could bring back what the other removes.
+    removing: tokio::sync::Mutex<()>,
 }
 
 impl Log {
     pub(super) fn new(stream: Stream, numbering: Numbering, bucket: Arc<Bucket>) -> Arc<Self> {
         Arc::new(Self {
+            messages: Messages::new(stream.clone(), Arc::clone(&bucket)),
             stream,
             numbering,
             feed: Arc::new(Feed::new()),
             damaged: DamagedEvents::default(),
             bucket,
             head: watch::Sender::default(),
-            tail: Mutex::default(),
+            tail: TailCache::new(Cursor::START, TAIL_ENTRIES),
+            removing: tokio::sync::Mutex::default(),
         })
     }
 
@@ -80,20 +75,14 @@ impl Log {
     }
 
     async fn read_page(&self, scopes: &[Scope], after: Cursor, head: Cursor, limit: usize) -> Result<Page, StoreError> {
-        let in_memory = self.tail.lock().select(scopes, after, limit);
-        let (entries, looked_through) = match in_memory {
-            Some(entries) => (entries, head),
-            None => self.fetch(scopes, after, head, limit).await?,
-        };
-        let (mut page, mut bytes) = (Page { entries: Vec::new(), next: after }, 0);
-        for entry in entries.into_iter().filter(|entry| entry.cursor <= looked_through) {
-            (page.next, bytes) = (entry.cursor, bytes + entry.event.content.size());
-            page.entries.push(entry);
-            if page.entries.len() >= limit || bytes >= PAGE_BYTES {
-                return Ok(page);
-            }
+        if self.tail.is_fresh_after(after, TAIL_AGE)
+            && self.tail.end() >= head
+            && let Some(page) = self.tail.read(scopes, after, head, limit)
+        {
+            return Ok(page);
         }
-        Ok(Page { next: looked_through.max(after), ..page })
+        let (entries, looked_through) = self.fetch(scopes, after, head, limit).await?;
+        Ok(Page::fill(entries, after, looked_through, limit))
     }
 
     /// Also tells up to where it has found all.
@@ -109,7 +98,7 @@ impl Log {
         // One after the other, since a destination can have thousands.
         for scope in scopes {
             let (messages, through) =
-                self.stream.scan(&filter_of(&self.stream.prefix, scope), first, last, limit).await?;
+                self.messages.scan(&filter_of(&self.stream.prefix, scope), first, last, limit).await?;
             let entries = self.entries_in(&messages)?;
             if through < last {
                 complete = complete.min(entries.last().map_or(self.numbering.cursor_of(through), |entry| entry.cursor));
@@ -125,13 +114,13 @@ impl Log {
     /// Looks at ever longer stretches, further and further back. One that holds too much is halved.
     pub(super) async fn newest(&self, scope: &Scope, through: Cursor, limit: usize) -> Result<Vec<Entry>, StoreError> {
         let (through, filter) = (through.min(self.readable().await?), filter_of(&self.stream.prefix, scope));
-        let Some(oldest) = self.stream.next(&filter, 1).await? else { return Ok(Vec::new()) };
-        let newest = self.stream.last(&filter).await?.map_or(0, |message| message.seq);
+        let Some(oldest) = self.messages.next(&filter, 1).await? else { return Ok(Vec::new()) };
+        let newest = self.messages.highest_seq(&filter).await?;
         let (mut last, mut length) = (newest.min(self.seq_after(through.just_before()).await?), 2);
         let (mut newest_first, mut bytes) = (Vec::new(), 0);
         while last >= oldest.seq && newest_first.len() < limit && bytes < PAGE_BYTES {
             let first = last.saturating_sub(length - 1).max(oldest.seq);
-            let (messages, looked_through) = self.stream.scan(&filter, first, last, 2 * limit + 16).await?;
+            let (messages, looked_through) = self.messages.scan(&filter, first, last, 2 * limit + 16).await?;
             if looked_through < last {
                 length = (last - looked_through).div_ceil(2);
                 continue;
@@ -156,7 +145,7 @@ impl Log {
     ) -> Result<Vec<Entry>, StoreError> {
         self.readable().await?;
         let (prefix, mut by_key) = (&self.stream.prefix, BTreeMap::new());
-        for subject in self.stream.subjects(&filter_of(prefix, &Scope::tree(top))).await? {
+        for subject in self.messages.subjects(&filter_of(prefix, &Scope::tree(top))).await? {
             let key = match key_in(prefix, &subject) {
                 Some(key) => Some(key),
                 None => self.last_on(&subject).await?.map(|entry| entry.event.channel.key().to_owned()),
@@ -168,45 +157,73 @@ impl Log {
     }
 
     pub(super) async fn trim(&self, spans: Vec<Span>) -> Result<(), StoreError> {
-        // Otherwise the feed could bring them into the tail afterwards.
-        self.readable().await?;
+        let _turn = self.removing.lock().await;
+        self.prepare_removal().await?;
         for Span { channel, after, through } in spans {
             // The message that holds the event at `after` stays.
             let first = if after == Cursor::START { 1 } else { self.seq_after(after.just_before()).await? + 1 };
-            self.stream
-                .erase(&subject_of(&self.stream.prefix, &channel), first..self.seq_after(through).await?)
-                .await?;
-            self.tail.lock().drop_while(|_, _, oldest| oldest.cursor <= through);
+            let end = self.seq_after(through).await?;
+            self.messages.erase(&subject_of(&self.stream.prefix, &channel), first..end).await?;
+            self.tail.forget_through(through);
         }
         Ok(())
     }
 
-    pub(super) fn find_recent(&self, is_wanted: impl Fn(&Entry) -> bool) -> Option<Entry> {
-        self.tail.lock().entries.iter().map(|(_, entry)| entry).rfind(|entry| is_wanted(entry)).cloned()
+    pub(super) async fn erase(&self, channel: &Channel, cursor: Cursor) -> Result<(), StoreError> {
+        let _turn = self.removing.lock().await;
+        self.prepare_removal().await?;
+        let subject = subject_of(&self.stream.prefix, channel);
+        let first = self.seq_after(cursor.just_before()).await?;
+        if let Some(message) = self.messages.next(&subject, first).await? {
+            let seq = message.seq;
+            match self.numbering.without(&message, cursor)? {
+                Remainder::Unchanged => self.messages.erase_superseded(&subject, seq).await?,
+                Remainder::Empty => self.messages.erase(&subject, seq..seq + 1).await?,
+                Remainder::Replacement(body) => self.messages.replace(&subject, seq, body).await?,
+            }
+        }
+        self.tail.forget_through(cursor);
+        Ok(())
+    }
+
+    async fn prepare_removal(&self) -> Result<(), StoreError> {
+        // Otherwise the feed could bring the events into the cache afterwards.
+        self.readable().await?;
+        self.messages.catch_up().await
     }
 
     pub(super) fn entries_in(&self, messages: &[Message]) -> Result<Vec<Entry>, StoreError> {
         let mut entries = Vec::new();
         for message in messages {
-            match self.numbering.entries_in(message) {
-                Ok(decoded) => entries.extend(decoded),
-                Err(DecodeError::Damaged) => self.damaged.note(self.numbering.cursor_of(message.seq)),
-                Err(DecodeError::Newer) => {
-                    return Err(self.bucket.undecodable.add_event(&self.stream.name, message.seq));
-                }
+            if let Some(contents) = self.contents_of(message)? {
+                entries.extend(contents.entries);
             }
         }
         Ok(entries)
     }
 
-    /// The first number up to `last` from which on `has_passed` holds of each message's last event, or the one after.
-    pub(super) async fn bisect(&self, last: u64, has_passed: impl Fn(&Entry) -> bool) -> Result<u64, StoreError> {
-        let (everything, mut low, mut high) = (self.stream.everything(), 1, last + 1);
+    /// A damaged message has none.
+    fn contents_of(&self, message: &Message) -> Result<Option<Contents>, StoreError> {
+        match self.numbering.contents_of(message) {
+            Ok(contents) => Ok(Some(contents)),
+            Err(DecodeError::Damaged) => {
+                self.damaged.note(self.numbering.cursor_of(message.seq));
+                Ok(None)
+            }
+            Err(DecodeError::Newer) => Err(self.bucket.undecodable.add_event(&self.stream.name, message.seq)),
+        }
+    }
+
+    /// The first number up to `last` from which on `has_passed` holds of each message, or the one after.
+    pub(super) async fn bisect(&self, last: u64, has_passed: impl Fn(&Contents) -> bool) -> Result<u64, StoreError> {
+        let everything = self.stream.everything();
+        let mut low = 1;
+        let mut high = last + 1;
         while low < high {
             let middle = low.midpoint(high);
-            match self.stream.next(&everything, middle).await?.filter(|message| message.seq < high) {
-                Some(message) if !self.entries_in(slice::from_ref(&message))?.last().is_some_and(&has_passed) => {
-                    low = message.seq + 1
+            match self.messages.next(&everything, middle).await?.filter(|message| message.seq < high) {
+                Some(message) if !self.contents_of(&message)?.as_ref().is_some_and(&has_passed) => {
+                    low = message.seq + 1;
                 }
                 _ => high = middle,
             }
@@ -218,57 +235,44 @@ impl Log {
     pub(super) async fn seq_after(&self, cursor: Cursor) -> Result<u64, StoreError> {
         match self.numbering.seq_after(cursor) {
             Some(seq) => Ok(seq),
-            None => self.bisect(self.numbering.imported, |entry| entry.cursor > cursor).await,
+            None => self.bisect(self.numbering.imported, |contents| contents.last > cursor).await,
         }
     }
 
     async fn last_on(&self, subject: &str) -> Result<Option<Entry>, StoreError> {
-        Ok(self.entries_in(self.stream.last(subject).await?.as_slice())?.pop())
+        Ok(self.entries_in(self.messages.last(subject).await?.as_slice())?.pop())
+    }
+
+    /// An event that is too new for another gateway to have trimmed it.
+    pub(super) fn recent(&self, id: EventId) -> Option<Entry> {
+        self.tail.find(id).filter(|entry| self.tail.is_fresh_after(entry.cursor.just_before(), TAIL_AGE))
     }
 }
 
 impl Reader for Log {
-    async fn take(&self, messages: Vec<Message>, through: u64) -> Result<(), StoreError> {
+    async fn take(&self, mut messages: Vec<Message>, through: u64) -> Result<(), StoreError> {
+        messages.retain(|message| !is_replacement(message));
         let entries = self.entries_in(&messages)?;
-        // So that a subscription or a revocation that came first is known first.
-        self.bucket.feed.catch_up(STALE_AFTER).await?;
-        let (mut tail, now) = (self.tail.lock(), Instant::now());
-        tail.bytes += entries.iter().map(size_of).sum::<usize>();
-        tail.entries.extend(entries.into_iter().map(|entry| (now, entry)));
-        tail.end = self.numbering.cursor_of(through);
-        tail.drop_while(|bytes, _, _| bytes > TAIL_BYTES);
-        self.announce(tail.end);
+        // A subscription or a revocation that came first must be known first.
+        self.messages.catch_up().await?;
+        let first = self.numbering.seq_after(self.tail.end()).unwrap_or_default();
+        let end = self.numbering.cursor_of(through);
+        if self.messages.has_replaced(first..=through) {
+            // The feed has either missed such a message, or brought the events that were erased from it.
+            self.tail.restart_at(end);
+        } else {
+            self.tail.extend(entries, end);
+        }
+        self.announce(end);
         Ok(())
     }
 
     async fn start_afresh(&self) -> Result<u64, StoreError> {
         let last = self.stream.info().await?.state.last_seq;
-        self.bucket.feed.catch_up(STALE_AFTER).await?;
+        self.messages.catch_up().await?;
         let end = self.numbering.cursor_of(last);
-        *self.tail.lock() = Tail { start: end, end, ..Tail::default() };
+        self.tail.restart_at(end);
         self.announce(end);
         Ok(last)
     }
-}
-
-impl Tail {
-    fn select(&mut self, scopes: &[Scope], after: Cursor, limit: usize) -> Option<Vec<Entry>> {
-        self.drop_while(|_, came, _| came.elapsed() > TAIL_AGE);
-        let later = self
-            .entries
-            .range(self.entries.partition_point(|(_, entry)| entry.cursor <= after)..)
-            .map(|(_, entry)| entry);
-        let wanted = later.filter(|entry| scopes.iter().any(|scope| scope.covers(&entry.event.channel)));
-        (after >= self.start).then(|| wanted.take(limit).cloned().collect())
-    }
-
-    fn drop_while(&mut self, must_go: impl Fn(usize, Instant, &Entry) -> bool) {
-        while let Some((_, oldest)) = self.entries.pop_front_if(|(came, oldest)| must_go(self.bytes, *came, oldest)) {
-            (self.start, self.bytes) = (oldest.cursor, self.bytes - size_of(&oldest));
-        }
-    }
-}
-
-fn size_of(entry: &Entry) -> usize {
-    entry.event.content.size() + std::mem::size_of::<windrose_core::model::Event>()
 }

@@ -5,9 +5,12 @@ mod bucket;
 mod connect;
 mod feed;
 mod format;
+mod heartbeat;
 mod jetstream;
+mod liveness;
 mod log;
-mod pulse;
+mod messages;
+
 mod reserve;
 mod search;
 mod undecodable;
@@ -21,7 +24,7 @@ use tokio::sync::watch;
 use tokio::task::JoinSet;
 use windrose_core::log::store::{
     Appended, Batch, Expect, Extent, Lookup, Observer, Page, Record, Shared, Span, Store, StoreError, StoreFuture,
-    Usage,
+    TailCache, Usage,
 };
 use windrose_core::model::{Channel, Cursor, Digest, Entry, Scope};
 
@@ -29,8 +32,9 @@ use self::appender::Appender;
 use self::bucket::{Bucket, OWN};
 pub use self::connect::{NatsError, NatsSettings};
 use self::format::{Numbering, VERSION};
+use self::heartbeat::Heartbeat;
+use self::liveness::{Liveness, Mode, STALE_AFTER};
 use self::log::Log;
-use self::pulse::{Mode, Pulse, STALE_AFTER};
 use self::reserve::Reserve;
 use crate::Existing;
 use crate::copy::Import;
@@ -43,6 +47,7 @@ pub struct Nats {
     _tasks: JoinSet<()>,
 }
 
+const TIDY_EVERY: Duration = Duration::from_secs(60);
 /// What the record of the numbering holds while a copy is under way.
 const HALF_COPIED: &[u8] = b"null";
 
@@ -92,7 +97,7 @@ impl Nats {
 
     /// Waits until the cluster has forgotten what it had acknowledged. Only a fresh start agrees with it again.
     pub async fn lost(&self) -> NatsError {
-        drop(self.bucket.pulse.is_lost.subscribe().wait_for(|is_lost| *is_lost).await);
+        let _ = self.bucket.liveness.is_lost.subscribe().wait_for(|is_lost| *is_lost).await;
         NatsError::WentBack
     }
 
@@ -101,7 +106,7 @@ impl Nats {
     }
 
     pub async fn require_unused(&self) -> Result<(), NatsError> {
-        if pulse::live_pulses(&self.bucket).await?.is_empty() { Ok(()) } else { Err(NatsError::InUse) }
+        if heartbeat::of_live_gateways(&self.bucket).await?.is_empty() { Ok(()) } else { Err(NatsError::InUse) }
     }
 
     async fn open_whole(settings: &NatsSettings, mode: Mode) -> Result<Self, NatsError> {
@@ -112,7 +117,7 @@ impl Nats {
     async fn open_as_it_is(settings: &NatsSettings, mode: Mode) -> Result<(Self, bool), NatsError> {
         let streams = settings.connect().await?;
         let format = streams.create(settings.replicas).await?;
-        let bucket = Bucket::new(streams.bucket.clone(), Pulse::new(mode));
+        let bucket = Bucket::new(streams.bucket.clone(), Liveness::new(mode));
         let mut tasks = JoinSet::new();
         tasks.spawn(bucket.feed.open(bucket.stream.clone(), Arc::clone(&bucket)).await?);
         if mode == Mode::ReadWrite {
@@ -120,9 +125,10 @@ impl Nats {
                 upgrade::from_format_1(&streams, &bucket).await?;
             }
             tasks.spawn(Reserve::new(streams.reserve, streams.log.clone(), Arc::clone(&bucket)).keep());
-            bucket.pulse.beat(&bucket).await?;
-            tasks.spawn(pulse::keep(Arc::clone(&bucket)));
-            tasks.spawn(Arc::clone(&bucket).keep_tidy());
+            let mut heartbeat = Heartbeat::new(Arc::clone(&bucket));
+            heartbeat.beat().await?;
+            tasks.spawn(heartbeat.run());
+            tasks.spawn(keep_tidy(Arc::clone(&bucket)));
         }
 
         let numbering = bucket
@@ -143,6 +149,14 @@ impl Nats {
     }
 }
 
+async fn keep_tidy(bucket: Arc<Bucket>) {
+    loop {
+        tokio::time::sleep(TIDY_EVERY).await;
+        heartbeat::delete_silent(&bucket).await;
+        bucket.purge_old_deletions().await;
+    }
+}
+
 fn numbering_key() -> String {
     format!("{OWN}numbering")
 }
@@ -158,6 +172,10 @@ impl Store for Nats {
 
     fn head(&self) -> watch::Receiver<Cursor> {
         self.log.head()
+    }
+
+    fn tail(&self) -> &TailCache {
+        &self.log.tail
     }
 
     fn read(&self, scopes: Arc<[Scope]>, after: Cursor, limit: usize) -> StoreFuture<Page> {
@@ -178,6 +196,10 @@ impl Store for Nats {
 
     fn trim(&self, spans: Vec<Span>) -> StoreFuture<()> {
         self.with_log(async move |log| log.trim(spans).await)
+    }
+
+    fn erase(&self, channel: Channel, cursor: Cursor) -> StoreFuture<()> {
+        self.with_log(async move |log| log.erase(&channel, cursor).await)
     }
 
     fn usage(&self) -> StoreFuture<Usage> {

@@ -7,7 +7,7 @@
 //! Nothing less than a whole stream would do: full nodes choose no leader for a stream, and so take no purge of it.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use async_nats::HeaderMap;
@@ -15,7 +15,7 @@ use bytes::Bytes;
 use futures::future::try_join;
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
-use tokio::sync::Notify;
+
 use tokio::time::timeout;
 use windrose_core::log::store::{Record, StoreError};
 
@@ -30,20 +30,6 @@ const LEAST_BYTES: u64 = 1 << 20;
 const BYTES_FOR_RECORDS: u64 = 16 << 20;
 /// A refill that fails can cost the streams their leaders, so it is tried seldom unless the store has shrunk.
 const REFILL_AFTER: Duration = Duration::from_secs(120);
-
-/// Whether JetStream has refused a write, while the reserve is not yet given up.
-#[derive(Default)]
-pub(super) struct Refusal {
-    is_pending: AtomicBool,
-    wake: Notify,
-}
-
-impl Refusal {
-    pub(super) fn note(&self) {
-        self.is_pending.store(true, Ordering::Relaxed);
-        self.wake.notify_one();
-    }
-}
 
 pub(super) fn is_full(bucket: &Bucket) -> bool {
     bucket.refusal.is_pending.load(Ordering::Relaxed) || bucket.get(&full_key()).is_some()
@@ -114,15 +100,15 @@ impl Reserve {
         // A node checks its limit before it stores a message, so the last one can pass it by its whole size.
         let most = self.stream.client.max_payload() as u64 + BYTES_FOR_RECORDS;
         let wanted = (LEAST_BYTES + (in_use / 2).min(most)) / BLOCK_BYTES;
-        self.add_blocks(wanted).await.map_err(|fault| {
-            self.bucket.note_fault(&fault);
-            if matches!(fault, JetStreamError::Refused { .. }) { StoreError::failed(fault) } else { fault.into() }
+        self.add_blocks(wanted).await.map_err(|error| {
+            self.bucket.note_error(&error);
+            if matches!(error, JetStreamError::Refused { .. }) { StoreError::failed(error) } else { error.into() }
         })
     }
 
     async fn add_blocks(&self, wanted: u64) -> Result<(), JetStreamError> {
         let info: Info = match self.stream.ask_once("INFO", &Value::Null).await {
-            Err(fault) if fault.is(NO_STREAM) => self.create().await?,
+            Err(error) if error.is(NO_STREAM) => self.create().await?,
             answer => answer?,
         };
         for block in info.state.bytes / BLOCK_BYTES..wanted {
@@ -146,7 +132,7 @@ impl Reserve {
 
     async fn give_up(&self) -> Result<(), StoreError> {
         match self.stream.ask_once::<IgnoredAny>("DELETE", &Value::Null).await {
-            Err(fault) if !fault.is(NO_STREAM) => return Err(fault.into()),
+            Err(error) if !error.is(NO_STREAM) => return Err(error.into()),
             _ => {}
         }
         // Retention may have made room since the refusal.

@@ -24,11 +24,12 @@ pub(super) async fn find(log: &Log, wanted: Lookup) -> Result<Option<Entry>, Sto
 
 async fn by_id(log: &Log, id: EventId) -> Result<Option<Entry>, StoreError> {
     let last = log.seq_after(log.readable().await?).await? - 1;
-    if let Some(recent) = log.find_recent(|entry| entry.event.id == id) {
+    if let Some(recent) = log.recent(id) {
         return Ok(Some(recent));
     }
     let (_turn, everything) = (SEARCHES.acquire().await, log.stream.everything());
-    let near = log.bisect(last, |entry| entry.event.id.as_bytes() >= id.as_bytes()).await?;
+    let is_not_older = |entry: &Entry| entry.event.id.as_bytes() >= id.as_bytes();
+    let near = log.bisect(last, |contents| contents.entries.last().is_some_and(is_not_older)).await?;
     let (mut before, mut after, mut length) = (near, near, 1);
     while before > 1 || after <= last {
         let (later, earlier) =
@@ -36,7 +37,7 @@ async fn by_id(log: &Log, id: EventId) -> Result<Option<Entry>, StoreError> {
         (after, before, length) = (later.1 + 1, earlier.0, length * 4);
         for (is_later, (mut from, through)) in [(true, later), (false, earlier)] {
             while from <= through {
-                let (messages, looked_through) = log.stream.scan(&everything, from, through, PAGE).await?;
+                let (messages, looked_through) = log.messages.scan(&everything, from, through, PAGE).await?;
                 let entries = log.entries_in(&messages)?;
                 if let Some(found) = entries.iter().find(|entry| entry.event.id == id) {
                     return Ok(Some(found.clone()));

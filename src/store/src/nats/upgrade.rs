@@ -7,7 +7,7 @@ use windrose_core::log::store::{Record, StoreError};
 
 use super::bucket::{Bucket, OWN};
 use super::connect::{NatsError, Streams, mark_as_current};
-use super::pulse::live_pulses;
+use super::heartbeat;
 
 pub(super) async fn from_format_1(streams: &Streams, bucket: &Bucket) -> Result<(), NatsError> {
     require_no_older_gateway(bucket).await?;
@@ -20,10 +20,10 @@ pub(super) async fn from_format_1(streams: &Streams, bucket: &Bucket) -> Result<
     mark_as_current(&streams.log).await?;
     // One may have been starting just then.
     require_no_older_gateway(bucket).await?;
-    // One that is frozen or cut off exits when it finds its pulse gone.
-    for pulse in bucket.other_pulses().into_iter().filter(is_of_format_1) {
-        let subject = bucket.subject_of(&pulse.key);
-        bucket.stream.purge(&subject, pulse.revision.0 + 1).await.map_err(StoreError::from)?;
+    // One that is frozen or cut off exits when it finds its heartbeat gone.
+    for record in heartbeat::of_others(bucket).into_iter().filter(is_of_format_1) {
+        let subject = bucket.subject_of(&record.key);
+        bucket.stream.purge(&subject, record.revision.0 + 1).await.map_err(StoreError::from)?;
     }
     // This comes last, so that the steps above are done again after a crash.
     mark_as_current(&streams.bucket).await?;
@@ -32,9 +32,13 @@ pub(super) async fn from_format_1(streams: &Streams, bucket: &Bucket) -> Result<
 }
 
 async fn require_no_older_gateway(bucket: &Bucket) -> Result<(), NatsError> {
-    if live_pulses(bucket).await?.iter().any(is_of_format_1) { Err(NatsError::OlderMember) } else { Ok(()) }
+    if heartbeat::of_live_gateways(bucket).await?.iter().any(is_of_format_1) {
+        Err(NatsError::OlderMember)
+    } else {
+        Ok(())
+    }
 }
 
-fn is_of_format_1(pulse: &Record) -> bool {
-    pulse.value.is_empty()
+fn is_of_format_1(record: &Record) -> bool {
+    record.value.is_empty()
 }

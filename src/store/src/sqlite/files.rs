@@ -6,7 +6,9 @@ use std::os::unix::fs::{FileExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use super::DATABASE;
-use super::format::APPLICATION_ID;
+
+/// "Wind", which marks the file as ours.
+pub(super) const APPLICATION_ID: u32 = 0x5769_6e64;
 
 /// What SQLite adds to a database's name for each of its files.
 pub(super) const SUFFIXES: [&str; 4] = ["", "-wal", "-shm", "-journal"];

@@ -6,10 +6,7 @@ use rusqlite::Connection;
 
 use super::OpenError;
 use super::erasure::erase_free_space;
-use super::files::make_private;
-
-/// "Wind", which marks the file as ours.
-pub(super) const APPLICATION_ID: u32 = 0x5769_6e64;
+use super::files::{APPLICATION_ID, make_private};
 
 /// Each step leads from one format version to the next. A step that was released never changes.
 const MIGRATIONS: [&str; 2] = [include_str!("format-1.sql"), include_str!("format-2.sql")];

@@ -4,7 +4,6 @@ mod backup;
 mod erasure;
 mod files;
 mod format;
-mod fresh;
 mod readers;
 mod reads;
 mod space;
@@ -22,12 +21,11 @@ use jiff::Timestamp;
 use rusqlite::Connection;
 use tokio::sync::watch;
 use windrose_core::log::store::{
-    Appended, Batch, Expect, Lookup, PAGE_BYTES, Page, Record, Span, Store, StoreError, StoreFuture, Usage,
+    Appended, Batch, Expect, Lookup, PAGE_BYTES, Page, Record, Span, Store, StoreError, StoreFuture, TailCache, Usage,
 };
 use windrose_core::model::{Channel, Cursor, Entry, Scope};
 
 pub use self::backup::{Backup, BackupError, DataFolder, Existing, PartialFile};
-use self::fresh::Fresh;
 use self::readers::Readers;
 use self::reads::Events;
 use self::space::Space;
@@ -38,6 +36,8 @@ use crate::damage::DamagedEvents;
 
 const DATABASE: &str = "windrose.db";
 const LOCK: &str = "lock";
+/// It is twice what one commit takes, so that destinations which keep up never go to the disk.
+const TAIL_ENTRIES: usize = 2048;
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -61,7 +61,7 @@ pub enum OpenError {
 
 /// A [`Store`] in a folder that no other process uses.
 pub struct Sqlite {
-    fresh: Arc<Fresh>,
+    tail: Arc<TailCache>,
     space: Arc<Space>,
     damaged: Arc<DamagedEvents>,
     readers: Readers,
@@ -90,13 +90,13 @@ impl Sqlite {
     fn with_connection(connection: Connection, path: &Path, min_free: Option<u64>) -> Result<Self, OpenError> {
         let failed = |error| OpenError::Database(path.into(), error);
         let head = reads::head(&connection).map_err(failed)?;
-        let fresh = Arc::new(Fresh::after(head));
+        let tail = Arc::new(TailCache::new(head, TAIL_ENTRIES));
         let space = Arc::new(Space::new(path.into(), min_free));
         space.measure(&connection).map_err(failed)?;
         let readers = Readers::open(path).map_err(failed)?;
-        let writer = Writer::spawn(connection, head, Arc::clone(&fresh), Arc::clone(&space))
+        let writer = Writer::spawn(connection, head, Arc::clone(&tail), Arc::clone(&space))
             .map_err(|error| OpenError::Folder(path.into(), error))?;
-        Ok(Self { fresh, space, damaged: Arc::default(), readers, writer, _lock: None })
+        Ok(Self { tail, space, damaged: Arc::default(), readers, writer, _lock: None })
     }
 
     fn ask_events<T: Send + 'static>(
@@ -146,11 +146,13 @@ impl Store for Sqlite {
         self.writer.head()
     }
 
+    fn tail(&self) -> &TailCache {
+        &self.tail
+    }
+
     fn read(&self, scopes: Arc<[Scope]>, after: Cursor, limit: usize) -> StoreFuture<Page> {
         let head = *self.head().borrow();
-        if *scopes == [Scope::tree(Channel::root())]
-            && let Some(page) = self.fresh.page(after, head, limit)
-        {
+        if let Some(page) = self.tail.read(&scopes, after, head, limit) {
             return future::ok(page).boxed();
         }
         self.ask_events(move |events| events.page(&scopes, after, head, limit))
@@ -171,6 +173,10 @@ impl Store for Sqlite {
     fn trim(&self, spans: Vec<Span>) -> StoreFuture<()> {
         let size = spans.iter().map(|span| span.channel.key().len()).sum();
         self.writer.write(size, move |commit| commit.trim(&spans))
+    }
+
+    fn erase(&self, channel: Channel, cursor: Cursor) -> StoreFuture<()> {
+        self.trim(vec![Span { channel, after: cursor.just_before(), through: cursor }])
     }
 
     fn forget_keys(&self, before: Timestamp) -> StoreFuture<()> {

@@ -4,7 +4,8 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rusqlite::{Connection, OptionalExtension, Result, Row, params};
-use windrose_core::log::store::{Lookup, PAGE_BYTES, Page, Record, Revision, decode};
+use windrose_core::log::store::{Lookup, PAGE_BYTES, Page, Record, Revision};
+use windrose_core::log::stored::decode_event;
 use windrose_core::model::{Channel, Cursor, Depth, Entry, Scope};
 
 use crate::damage::DamagedEvents;
@@ -96,7 +97,7 @@ impl Events<'_> {
             let event = by_seq.query_row([seq], |row| {
                 let body = row.get_ref(0)?.as_bytes()?;
                 bytes += body.len();
-                Ok(decode(body))
+                Ok(decode_event(body))
             })?;
             match event {
                 Ok(event) => entries.push(Entry { cursor: cursor(seq), event: Arc::new(event) }),

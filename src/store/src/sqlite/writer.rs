@@ -9,11 +9,10 @@ use std::{io, iter};
 use jiff::Timestamp;
 use rusqlite::{Connection, ErrorCode, TransactionBehavior};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, oneshot, watch};
-use windrose_core::log::store::{StoreError, StoreFuture};
+use windrose_core::log::store::{StoreError, StoreFuture, TailCache};
 use windrose_core::model::Cursor;
 
 use super::erasure::WalEraser;
-use super::fresh::Fresh;
 use super::space::Space;
 use super::writes::Commit;
 use crate::store_metrics;
@@ -46,7 +45,7 @@ impl Writer {
     pub(super) fn spawn(
         connection: Connection,
         head: Cursor,
-        fresh: Arc<Fresh>,
+        tail: Arc<TailCache>,
         space: Arc<Space>,
     ) -> io::Result<Self> {
         let (queue, jobs) = mpsc::channel();
@@ -54,7 +53,7 @@ impl Writer {
         let committer = Committer {
             connection,
             head: announce_head,
-            fresh,
+            tail,
             space,
             eraser: WalEraser::new(),
             measured: Instant::now(),
@@ -125,7 +124,7 @@ fn enqueue<T: Send + 'static>(
 struct Committer {
     connection: Connection,
     head: watch::Sender<Cursor>,
-    fresh: Arc<Fresh>,
+    tail: Arc<TailCache>,
     space: Arc<Space>,
     eraser: WalEraser,
     measured: Instant,
@@ -193,12 +192,12 @@ impl Committer {
         let transaction = self.connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
         let mut commit = Commit::new(&transaction, Timestamp::now(), *self.head.borrow());
         let successes = steps.into_iter().map(|step| step(&mut commit)).collect::<Result<Vec<_>, _>>()?;
-        let Commit { head, appended, has_trimmed, .. } = commit;
+        let Commit { head, appended, trimmed_through, .. } = commit;
         transaction.commit()?;
 
-        self.fresh.extend(appended);
-        if has_trimmed {
-            self.fresh.start_over(head);
+        self.tail.extend(appended, head);
+        if let Some(cursor) = trimmed_through {
+            self.tail.forget_through(cursor);
             self.eraser.note_deletion();
             drop(self.connection.pragma(None, "wal_checkpoint", "PASSIVE", |_| Ok(())));
             self.measure();

@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use rusqlite::types::Type;
 use rusqlite::{Connection, Error, OptionalExtension, Result, params};
 use windrose_core::log::store::{Appended, Batch, DEDUPE_WINDOW, Expect, Span, StoreError};
+use windrose_core::log::stored::encode_event;
 use windrose_core::model::{Channel, Cursor, Digest, Entry, Receipt};
 
 use super::reads::{self, cursor, seq};
@@ -17,8 +18,8 @@ pub(super) struct Rows {
 
 impl Rows {
     pub(super) fn of(batch: Batch) -> Result<Self, StoreError> {
-        let bodies = batch.events.iter().map(serde_json::to_string).collect::<Result<_, _>>();
-        Ok(Self { bodies: bodies.map_err(StoreError::failed)?, batch })
+        let bodies = batch.events.iter().map(|event| encode_event(event)).collect::<Result<_, _>>()?;
+        Ok(Self { batch, bodies })
     }
 
     pub(super) fn size(&self) -> usize {
@@ -33,12 +34,13 @@ pub(super) struct Commit<'a> {
     now: Timestamp,
     pub(super) head: Cursor,
     pub(super) appended: Vec<Entry>,
-    pub(super) has_trimmed: bool,
+    /// No event after this has been removed.
+    pub(super) trimmed_through: Option<Cursor>,
 }
 
 impl<'a> Commit<'a> {
     pub(super) fn new(connection: &'a Connection, now: Timestamp, head: Cursor) -> Self {
-        Self { connection, now, head, appended: Vec::new(), has_trimmed: false }
+        Self { connection, now, head, appended: Vec::new(), trimmed_through: None }
     }
 
     pub(super) fn append(&mut self, Rows { batch, bodies }: Rows) -> Result<Appended> {
@@ -105,7 +107,8 @@ impl<'a> Commit<'a> {
     }
 
     pub(super) fn trim(&mut self, spans: &[Span]) -> Result<()> {
-        self.has_trimmed = true;
+        let last = spans.iter().map(|span| span.through).max().unwrap_or_default();
+        self.trimmed_through = self.trimmed_through.max(Some(last));
         let prepare = |sql| self.connection.prepare_cached(sql);
         let mut list = prepare("SELECT seq FROM placements WHERE channel = ? AND below = 0 AND seq > ? AND seq <= ?")?;
         let mut delete = prepare("DELETE FROM events WHERE seq = ?")?;
@@ -131,12 +134,8 @@ impl<'a> Commit<'a> {
     }
 
     pub(super) fn swap(&mut self, key: String, expected: Expect, value: Option<Vec<u8>>) -> Result<bool> {
-        let revision = || reads::record(self.connection, &key).map(|record| record.map(|record| record.revision));
-        let is_as_expected = match expected {
-            Expect::Anything => true,
-            Expect::Absent => revision()?.is_none(),
-            Expect::Revision(expected) => revision()? == Some(expected),
-        };
+        let is_as_expected = expected == Expect::Anything
+            || expected.is_met_by(reads::record(self.connection, &key)?.map(|record| record.revision));
         if !is_as_expected {
             return Ok(false);
         }

@@ -2,7 +2,7 @@
 
 use tokio_xmpp::parsers::ns;
 use windrose_core::control;
-use windrose_core::ingest::{Draft, Durability, Refusal};
+use windrose_core::ingest::{Draft, Refusal, Submission};
 use windrose_core::model::{Channel, Content};
 use windrose_core::policy::{Action, ItemRules, Policy};
 
@@ -35,18 +35,14 @@ pub(super) async fn publish(context: &StanzaContext, request: Request<'_>) -> An
     let once = trail.as_ref().map(|trail| format!("{trail} {:?}", request.id));
     let draft = Draft { content, trail, ..Draft::default() };
     let once = once.as_ref().map(String::as_bytes);
-    let id = match context
-        .service
-        .port
-        .publish(context.session.caller(), &channel, vec![draft], once, Durability::Synced)
-        .await
-    {
-        // It has been here. An error would have its sender set it aside as undelivered.
-        Err(Refusal::Echo | Refusal::Loop) => id,
-        verdict => id
-            .or(verdict?.first_id().map(|event| event.to_string()))
-            .filter(|_| request.verb.children().next().is_some()),
-    };
+    let id =
+        match context.service.port.publish(context.session.caller(), &channel, Submission::of_one(draft, once)).await {
+            // It has been here. An error would have its sender set it aside as undelivered.
+            Err(Refusal::Echo | Refusal::Loop) => id,
+            verdict => id
+                .or(verdict?.first_id().map(|event| event.to_string()))
+                .filter(|_| request.verb.children().next().is_some()),
+        };
     request.answer_with(request.echo().holding_all(id.map(|id| request.part("item").with("id", id))))
 }
 

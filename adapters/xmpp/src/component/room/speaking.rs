@@ -1,7 +1,7 @@
 //! Messages that are sent to a room.
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::ingest::{Accepted, Draft, Durability, Refusal};
+use windrose_core::ingest::{Accepted, Draft, Refusal, Submission};
 use windrose_core::model::{Content, Event, Payload};
 use windrose_core::policy::{Action, Claim};
 
@@ -79,7 +79,7 @@ pub(in crate::component) async fn handle_message(
     let (channel, seat) = (room.channel.join(&path)?, endpoint_of(room, &context.from));
     let rises_to_seat =
         || port.listeners(&author, &channel, Draft::default()).is_ok_and(|it| it.endpoints.contains(&seat));
-    match port.publish(&author, &channel, vec![draft], once, Durability::Synced).await {
+    match port.publish(&author, &channel, Submission::of_one(draft, once)).await {
         Ok(Accepted::Stored(_)) if path.is_root() || rises_to_seat() => {}
         // It will not be delivered to its sender, who waits for the reflection.
         Ok(_) | Err(Refusal::Echo | Refusal::Loop) => {

@@ -13,7 +13,7 @@ use tokio::sync::watch;
 
 use crate::control::{Control, ControlError, items};
 use crate::delivery::AdapterState;
-use crate::ingest::{Accepted, Draft, Durability, Inbound, Intake, Listeners, PossibleAutoReply, Refusal, Verdict};
+use crate::ingest::{Accepted, Draft, Inbound, Intake, Listeners, PossibleAutoReply, Refusal, Submission, Verdict};
 use crate::log::store::StoreError;
 use crate::log::{Query, ReadError, Reading};
 use crate::model::{AdapterId, Address, Channel, Digest, EventId, GatewayId, Leg, Name, Payload, Target};
@@ -73,42 +73,14 @@ impl Port {
         }
     }
 
-    /// Publishes all of `drafts` or none. A repeated key is answered as its first use was.
-    pub fn publish(
-        &self,
-        caller: &Caller,
-        channel: &Channel,
-        drafts: Vec<Draft>,
-        idempotency_key: Option<&[u8]>,
-        durability: Durability,
-    ) -> Verdict {
-        self.intake.publish(caller, channel, drafts, idempotency_key, durability)
-    }
-
-    /// Like [`Self::publish`], for a key that the sender chose. It is refused if it was used for other drafts.
-    pub fn publish_once(&self, caller: &Caller, channel: &Channel, drafts: Vec<Draft>, key: &[u8]) -> Verdict {
-        self.intake.publish_once(caller, channel, drafts, key)
-    }
-
-    /// Publishes each draft unless its own key has been seen. If the rules or the limits refuse one, none is published.
-    pub fn publish_each(&self, caller: &Caller, channel: &Channel, keyed: Vec<(Draft, Vec<u8>)>) -> Verdict {
-        self.intake.publish_each(caller, channel, keyed)
+    /// Publishes what a person or a program gives. Answer them only after the verdict.
+    pub fn publish(&self, caller: &Caller, channel: &Channel, submission: Submission) -> Verdict {
+        self.intake.publish(caller, channel, submission)
     }
 
     /// The `retain` that holds on a channel, if somebody has set one.
     pub fn chosen_retain(&self, channel: &Channel) -> Option<Duration> {
         self.control.services.policy.read().rules.chosen_retain(channel)
-    }
-
-    /// Sends a person's words to the draft's recipient, if they have any way to get them.
-    pub fn chat(&self, caller: &Caller, draft: Draft) -> Verdict {
-        self.intake.chat(caller, draft)
-    }
-
-    /// Publishes for a protocol that tells its sender whether anybody was listening, and says
-    /// whether anybody is. A personal event that nobody would get is refused.
-    pub fn post(&self, caller: &Caller, channel: &Channel, draft: Draft, native_id: Digest) -> (Verdict, bool) {
-        self.intake.post(caller, channel, draft, native_id)
     }
 
     /// Asks all that publishing would, and stores nothing.

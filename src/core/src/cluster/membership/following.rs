@@ -4,6 +4,7 @@ use super::Cluster;
 use crate::cluster::lease::Lease;
 use crate::delivery::{DeadLetter, DeadLetterState, DeadLetters, SavedCursor};
 use crate::log::store::{Change, DecodeError};
+use crate::log::stored::StoredPolicy;
 use crate::model::Target;
 use crate::monitoring::metrics;
 use crate::policy::{POLICY_RECORDS, PolicyRecord};
@@ -11,7 +12,7 @@ use crate::policy::{POLICY_RECORDS, PolicyRecord};
 pub(super) fn take_change(cluster: &Cluster, change: Change<'_>) -> Result<(), DecodeError> {
     match change.key {
         key if key.starts_with(POLICY_RECORDS) => {
-            let [old, new] = change.decoded::<PolicyRecord>()?;
+            let [old, new] = change.decoded::<StoredPolicy>()?.map(|stored| stored.map(|StoredPolicy(record)| record));
             if new.as_ref().is_some_and(|new| !new.is_understood(&cluster.policy.read().directory)) {
                 return Err(DecodeError::Newer);
             }

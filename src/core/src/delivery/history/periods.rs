@@ -12,7 +12,7 @@ use crate::delivery::omissions::Omissions;
 use crate::delivery::saved_cursor::SavedCursor;
 use crate::log::store::{Expect, StoreError};
 use crate::log::{Log, PolicyStore, Records, decode_record};
-use crate::model::{Channel, Cursor, Digest, Entry, LegId, Scope, Target};
+use crate::model::{Channel, Cursor, Digest, LegId, Scope, Target};
 use crate::policy::{Ending, Subscription};
 
 const ENDED: &str = "history/ended/";
@@ -81,7 +81,7 @@ impl EndedTerms {
             self.reached = saved.map(|SavedCursor(_, cursor)| cursor).unwrap_or_default();
         }
         self.omissions = records.get(&Omissions::key(&self.target)).await?.unwrap_or_default();
-        let name = Digest::of(&[&serde_json::to_vec(&self.consumer).map_err(StoreError::failed)?]);
+        let name = self.consumer.digest();
         let key = format!("{}{}/{}-{name}", prefix_of(self.consumer.top().key()), self.target.key(), self.reached);
         records.put(&key, Expect::Absent, &self).await?;
         Ok(())
@@ -171,17 +171,15 @@ pub(crate) async fn drop_outlived(records: &Records) -> Result<(), StoreError> {
 pub(crate) async fn count_selected(
     log: &Log,
     consumer: &Consumer,
-    mut after: Cursor,
+    after: Cursor,
     through: Cursor,
 ) -> Result<usize, StoreError> {
-    let scopes: Arc<[Scope]> = [Scope::tree(consumer.top().clone())].into();
-    let is_selected =
-        |entry: &&Entry| entry.cursor <= through && consumer.covers(entry) && consumer.selects(entry).is_ok();
+    let mut scan = log.scan([Scope::tree(consumer.top().clone())], after, through);
     let mut count = 0;
-    while count < COUNT_UP_TO && after < through {
-        let page = log.store.read(Arc::clone(&scopes), after, PAGE).await?;
-        count += page.entries.iter().filter(is_selected).count();
-        after = page.next;
+    while count < COUNT_UP_TO
+        && let Some(page) = scan.next_page().await?
+    {
+        count += page.iter().filter(|entry| consumer.covers(entry) && consumer.selects(entry).is_ok()).count();
     }
     Ok(count)
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use crate::log::stored::{FilterFields, SharedSubscription};
 use crate::model::{AdapterId, Channel, Digest, Entry, Filter, LegId, Name, SubscriptionId};
 use crate::policy::{Filtered, LinkRoute, Starts, Subscription, link_selects};
 
@@ -12,7 +13,7 @@ use crate::policy::{Filtered, LinkRoute, Starts, Subscription, link_selects};
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Consumer {
     Link(Box<LinkTerms>),
-    Subscription(Arc<Subscription>),
+    Subscription(#[serde(with = "SharedSubscription")] Arc<Subscription>),
 }
 
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
@@ -33,6 +34,7 @@ pub(crate) struct LinkTerms {
     pub(crate) remote_digest: Digest,
     base: Channel,
     starts: Starts,
+    #[serde(with = "FilterFields")]
     filter: Filter,
 }
 
@@ -80,5 +82,23 @@ impl Consumer {
             Self::Link(terms) => link_selects(&terms.link, &terms.filter, &entry.event),
             Self::Subscription(subscription) => subscription.selects(&entry.event),
         }
+    }
+
+    /// It differs between any two periods of one destination.
+    pub(super) fn digest(&self) -> Digest {
+        let parts: Vec<String> = match self {
+            Self::Link(terms) => {
+                let starts = terms.starts.iter().map(|(channel, start)| format!("{start}{}", channel.key()));
+                let place = [terms.adapter.to_string(), terms.remote_digest.to_string(), terms.base.key().into()];
+                place.into_iter().chain([terms.filter.identity().to_string()]).chain(starts).collect()
+            }
+            Self::Subscription(subscription) => vec![
+                subscription.id.to_string(),
+                subscription.since.to_string(),
+                subscription.changed.to_string(),
+                subscription.delivery_options.levels.map(|levels| levels.to_string()).unwrap_or_default(),
+            ],
+        };
+        Digest::of(&Vec::from_iter(parts.iter().map(String::as_bytes)))
     }
 }

@@ -20,7 +20,6 @@ use crate::policy::PolicyState;
 
 const MAX_LISTED: usize = 100;
 
-const PAGE: usize = 500;
 /// A backlog is counted by reading it, so the count stops here.
 const COUNT_UP_TO: usize = 10_000;
 
@@ -56,17 +55,19 @@ impl Delivery {
         counts: impl Fn(&PolicyState, &Entry) -> bool,
     ) -> Result<(usize, Option<Timestamp>), StoreError> {
         let scopes = self.policy.read().scopes_of(&destination.target);
-        let (mut after, mut count, mut oldest) = (destination.progress.lock().cursor, 0, None);
-        while count < COUNT_UP_TO && after < self.log.head() {
-            let page = self.log.store.read(Arc::clone(&scopes), after, PAGE).await?;
+        let after = destination.progress.lock().cursor;
+        let mut scan = self.log.scan(scopes, after, self.log.head());
+        let mut count = 0;
+        let mut oldest = None;
+        while count < COUNT_UP_TO
+            && let Some(page) = scan.next_page().await?
+        {
             let state = self.policy.read();
-            for entry in
-                page.entries.iter().filter(|entry| counts(&state, entry) && state.is_wanted(&destination.target, entry))
-            {
+            let is_waiting = |entry: &&Entry| counts(&state, entry) && state.is_wanted(&destination.target, entry);
+            for entry in page.iter().filter(is_waiting) {
                 oldest.get_or_insert(entry.event.time);
                 count += 1;
             }
-            after = page.next;
         }
         Ok((count.min(COUNT_UP_TO), oldest))
     }

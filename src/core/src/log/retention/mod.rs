@@ -1,6 +1,6 @@
 //! Removing events that are older than their channel's `retain`, or that `store.max_size` leaves no room for.
 
-mod walk;
+mod sweep;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,11 +10,12 @@ use futures::future::BoxFuture;
 use jiff::Timestamp;
 use tokio::time::{Instant, sleep, timeout_at};
 
-use self::walk::{BATCH, Walk};
+use self::sweep::Sweep;
 use super::audit::AuditLog;
+use super::handle::Log;
 use super::policy_store::PolicyStore;
-use super::store::{Span, Store, StoreError};
-use super::tail::Log;
+use super::scan::Scan;
+use super::store::{Span, StoreError};
 use crate::model::{Channel, Cursor, Entry, Scope};
 use crate::monitoring::{TrimLimit, metrics};
 use crate::policy::Deletion;
@@ -43,64 +44,66 @@ pub(crate) struct Retention {
 }
 
 impl Retention {
-    /// A changed time can apply to events that a walk has passed, so then all start over.
+    /// A changed time can apply to events that a sweep has passed, so then all start over.
     pub(crate) async fn sweep_by_age(&self, is_leader: impl Fn() -> bool) {
-        let mut walks: Vec<(Instant, Walk)> = Vec::new();
+        let mut sweeps: Vec<(Instant, Sweep)> = Vec::new();
         loop {
             let (times, fresh) = {
                 let rules = &self.policy.read().rules;
-                (rules.retain_times(), Walk::all(rules))
+                (rules.retain_times(), Sweep::all(rules))
             };
             // Changes must not keep putting a sweep off.
-            let latest = walks.iter().map(|(due, _)| *due).min().unwrap_or(Instant::now() + LONGEST_PAUSE);
+            let latest = sweeps.iter().map(|(due, _)| *due).min().unwrap_or(Instant::now() + LONGEST_PAUSE);
             // The first pause lets a backlog go out after a long stop, before it is trimmed.
-            walks = fresh.into_iter().map(|walk| (latest.min(Instant::now() + walk.retain), walk)).collect();
-            while let Some(due) = walks.iter().map(|(due, _)| *due).min() {
+            sweeps = fresh.into_iter().map(|sweep| (latest.min(Instant::now() + sweep.retain), sweep)).collect();
+            while let Some(due) = sweeps.iter().map(|(due, _)| *due).min() {
                 if Instant::now() < due && timeout_at(due, self.policy.retain_changed.notified()).await.is_ok() {
                     let rules = &self.policy.read().rules;
-                    if rules.retain_times() != times || Walk::all(rules).len() != walks.len() {
+                    if rules.retain_times() != times || Sweep::all(rules).len() != sweeps.len() {
                         break;
                     }
-                } else if let Err(error) = self.sweep_all(&mut walks, is_leader()).await {
+                } else if let Err(error) = self.sweep_all(&mut sweeps, is_leader()).await {
                     tracing::error!(%error, "cannot remove old events; trying again later");
                 }
             }
         }
     }
 
-    async fn sweep_all(&self, walks: &mut [(Instant, Walk)], is_leader: bool) -> Result<(), StoreError> {
+    async fn sweep_all(&self, sweeps: &mut [(Instant, Sweep)], is_leader: bool) -> Result<(), StoreError> {
         let (now, mut trimmed_any) = (Instant::now(), false);
-        for (due, walk) in walks.iter_mut().filter(|(due, _)| *due <= now) {
-            *due = now + LONGEST_PAUSE.min(walk.retain);
-            trimmed_any |= is_leader && self.sweep(walk).await?;
+        for (due, sweep) in sweeps.iter_mut().filter(|(due, _)| *due <= now) {
+            *due = now + LONGEST_PAUSE.min(sweep.retain);
+            trimmed_any |= is_leader && self.sweep(sweep).await?;
         }
         if trimmed_any { self.observer.after_trim().await } else { Ok(()) }
     }
 
-    async fn sweep(&self, walk: &mut Walk) -> Result<bool, StoreError> {
+    async fn sweep(&self, sweep: &mut Sweep) -> Result<bool, StoreError> {
         let now = self.log.clock.earliest();
         let mut trimmed_any = false;
-        while let Some(old) = walk.next(&self.policy, &*self.log.store, now, self.log.clock.latest()).await? {
+        while let Some(old) = sweep.next(&self.policy, &*self.log.store, now, self.log.clock.latest()).await? {
             if !old.entries.is_empty() {
-                if self.policy.read().rules.has_shortened_retain(&walk.top) {
+                if self.policy.read().rules.has_shortened_retain(&sweep.top) {
                     self.audit.note_early_removal(&old.entries);
                 }
-                self.trim([&walk.top], &old.entries, old.spans.clone(), TrimLimit::Age).await?;
+                self.trim([&sweep.top], &old.entries, old.spans.clone(), TrimLimit::Age).await?;
                 trimmed_any = true;
             }
-            walk.pass(&old);
+            sweep.pass(&old);
         }
         Ok(trimmed_any)
     }
 
     /// Erases the events that a deleted channel's rules protected, since nobody can be given them any more.
     pub(crate) async fn erase_deleted(&self, deletion: &Deletion) -> Result<(), StoreError> {
-        let mut after = Cursor::START;
-        while let Some(deleted) = next_deleted(&*self.log.store, deletion, &mut after).await? {
+        let mut scan = scan_deleted(&self.log, deletion);
+        let mut trimmed_any = false;
+        while let Some(deleted) = scan.next_page().await? {
             self.audit.note_early_removal(&deleted);
             self.trim([], &deleted, newest_on_each_channel(&deleted), TrimLimit::Age).await?;
+            trimmed_any = true;
         }
-        if after == Cursor::START { Ok(()) } else { self.observer.after_trim().await }
+        if trimmed_any { self.observer.after_trim().await } else { Ok(()) }
     }
 
     pub(crate) async fn keep_within_size(&self, is_leader: impl Fn() -> bool) {
@@ -120,11 +123,12 @@ impl Retention {
         if self.log.store.usage().await?.bytes <= most {
             return Ok(());
         }
-        let (tops, mut after) = (self.policy.read().rules.retain_times(), Cursor::START);
-        while self.log.store.usage().await?.bytes > most - most / 20 {
-            let oldest = self.log.store.read([Scope::tree(Channel::root())].into(), after, BATCH).await?.entries;
-            let Some(last) = oldest.last() else { break };
-            after = last.cursor;
+        let tops = self.policy.read().rules.retain_times();
+        let mut scan = self.log.scan([Scope::tree(Channel::root())], Cursor::START, Cursor::END);
+        while self.log.store.usage().await?.bytes > most - most / 20
+            && let Some(oldest) = scan.next_page().await?
+            && let Some(last) = oldest.last()
+        {
             self.log.store.forget_keys(last.event.time.min(Timestamp::now() - LEAST_FOR_KEYS)).await?;
             self.trim(tops.keys(), &oldest, newest_on_each_channel(&oldest), TrimLimit::Size).await?;
         }
@@ -144,7 +148,7 @@ impl Retention {
         self.policy.record(marks).await?;
         self.observer.before_trim(old, limit);
         self.log.store.trim(spans).await?;
-        old.last().iter().for_each(|newest| self.log.forget_through(newest.cursor));
+
         metrics::trimmed(limit).increment(old.len() as u64);
         Ok(())
     }
@@ -152,39 +156,31 @@ impl Retention {
 
 /// Erases from a backup all that a gateway would by `now`, whether or not one has got to it.
 pub(crate) async fn erase_ended(log: &Log, policy: &PolicyStore, now: Timestamp) -> Result<(), StoreError> {
-    let walks = Walk::all(&policy.read().rules);
-    for mut walk in walks {
-        while let Some(old) = walk.next(policy, &*log.store, now, now).await? {
-            let mark = policy.read().mark_of_trimming(&walk.top, &old.entries);
+    let sweeps = Sweep::all(&policy.read().rules);
+    for mut sweep in sweeps {
+        while let Some(old) = sweep.next(policy, &*log.store, now, now).await? {
+            let mark = policy.read().mark_of_trimming(&sweep.top, &old.entries);
             policy.record(mark.into_iter().collect()).await?;
             log.store.trim(old.spans.clone()).await?;
-            walk.pass(&old);
+            sweep.pass(&old);
         }
     }
     let deletions: Vec<Deletion> = policy.read().rules.deletions.values().cloned().collect();
     for deletion in deletions {
-        let mut after = Cursor::START;
-        while let Some(deleted) = next_deleted(&*log.store, &deletion, &mut after).await? {
+        let mut scan = scan_deleted(log, &deletion);
+        while let Some(deleted) = scan.next_page().await? {
             log.store.trim(newest_on_each_channel(&deleted)).await?;
         }
     }
     Ok(())
 }
 
-async fn next_deleted(
-    store: &dyn Store,
-    deletion: &Deletion,
-    after: &mut Cursor,
-) -> Result<Option<Vec<Entry>>, StoreError> {
-    let mut entries = store.read([Scope::tree(deletion.channel.clone())].into(), *after, BATCH).await?.entries;
-    entries.retain(|entry| entry.cursor <= deletion.private_through);
-    let Some(last) = entries.last() else { return Ok(None) };
-    *after = last.cursor;
-    Ok(Some(entries))
-}
-
 fn newest_on_each_channel(entries: &[Entry]) -> Vec<Span> {
     let newest: HashMap<Channel, Cursor> =
         entries.iter().map(|entry| (entry.event.channel.clone(), entry.cursor)).collect();
     newest.into_iter().map(|(channel, through)| Span::through(channel, through)).collect()
+}
+
+fn scan_deleted<'a>(log: &'a Log, deletion: &Deletion) -> Scan<'a> {
+    log.scan([Scope::tree(deletion.channel.clone())], Cursor::START, deletion.private_through)
 }

@@ -27,7 +27,7 @@ pub fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Result<T, DecodeError> {
 
 impl DecodeError {
     /// Classifies bytes that could not be decoded. Serde tells its errors apart only by their text.
-    pub(crate) fn of(bytes: &[u8], error: &serde_json::Error) -> Self {
+    fn of(bytes: &[u8], error: &serde_json::Error) -> Self {
         let message = error.to_string();
         let is_unknown = ["unknown field", "unknown variant", "invalid type"].iter().any(|it| message.starts_with(it));
         if is_unknown && is_json(bytes) { Self::Newer } else { Self::Damaged }
@@ -36,32 +36,4 @@ impl DecodeError {
 
 fn is_json(bytes: &[u8]) -> bool {
     serde_json::from_slice::<IgnoredAny>(bytes).is_ok()
-}
-
-#[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-    use crate::model::Event;
-
-    #[test]
-    fn an_event_is_read_only_if_all_of_it_is_understood() {
-        let event = crate::testing::event("help", "hi");
-        let stored = serde_json::to_vec(&event).unwrap();
-        assert_eq!(decode::<Event>(&stored), Ok(event.clone()));
-        assert_eq!(decode::<Event>(&stored[..stored.len() - 1]), Err(DecodeError::Damaged));
-        assert_eq!(decode::<Event>(&[&stored[..], b"x"].concat()), Err(DecodeError::Damaged));
-
-        let mut garbled = json!(event);
-        garbled["time"] = "x026-01-01T00:00:00Z".into();
-        assert_eq!(decode::<Event>(garbled.to_string().as_bytes()), Err(DecodeError::Damaged));
-        assert_eq!(decode::<Event>(br#"{"sealed":"x"}"#), Err(DecodeError::Newer));
-
-        for metadata in [json!({"only_for": "staff"}), json!({"amendment": "translation"})] {
-            let mut newer = json!(event);
-            newer["handling"] = metadata;
-            assert_eq!(decode::<Event>(newer.to_string().as_bytes()), Err(DecodeError::Newer));
-        }
-    }
 }

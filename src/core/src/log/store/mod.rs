@@ -1,6 +1,7 @@
 //! What the core needs of a database: no more than a replicated stream and a key-value bucket give.
 
-mod decode;
+pub(crate) mod decode;
+mod tail;
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,6 +13,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::watch;
 
 pub use self::decode::{DecodeError, decode};
+pub use self::tail::TailCache;
 use crate::model::{Channel, Cursor, Digest, Entry, Event, EventId, Receipt, Scope};
 use crate::runtime::StartError;
 
@@ -37,6 +39,9 @@ pub trait Store: Send + Sync {
     /// The cursor of the newest event ever stored.
     fn head(&self) -> watch::Receiver<Cursor>;
 
+    /// Its newest events. In a cluster it may still hold some that another gateway has removed.
+    fn tail(&self) -> &TailCache;
+
     /// Up to `limit` events after a cursor that lie in any of `scopes`, oldest first.
     fn read(&self, scopes: Arc<[Scope]>, after: Cursor, limit: usize) -> StoreFuture<Page>;
 
@@ -51,6 +56,11 @@ pub trait Store: Send + Sync {
 
     /// Erases the events of each span. Some may stay until those that were stored together with them go too.
     fn trim(&self, spans: Vec<Span>) -> StoreFuture<()>;
+
+    /// Erases exactly one event, if it is there. Every other keeps its cursor. After a failure, call it again.
+    ///
+    /// Of gateways that share a store, only one at a time may erase or trim.
+    fn erase(&self, channel: Channel, cursor: Cursor) -> StoreFuture<()>;
 
     /// Forgets some thousands of the dedupe keys from before a time, if they count in [`Self::usage`].
     fn forget_keys(&self, _before: Timestamp) -> StoreFuture<()> {
@@ -161,6 +171,23 @@ pub struct Page {
     pub next: Cursor,
 }
 
+impl Page {
+    /// Takes entries until the page is full. `selected` has all that are wanted after one cursor, up to the other.
+    pub fn fill(selected: impl IntoIterator<Item = Entry>, after: Cursor, through: Cursor, limit: usize) -> Self {
+        let mut entries = Vec::new();
+        let mut bytes = 0;
+        for entry in selected.into_iter().take_while(|entry| entry.cursor <= through) {
+            let next = entry.cursor;
+            bytes += entry.event.content.size();
+            entries.push(entry);
+            if entries.len() >= limit || bytes >= PAGE_BYTES {
+                return Self { entries, next };
+            }
+        }
+        Self { entries, next: through.max(after) }
+    }
+}
+
 #[derive(Debug, Clone)]
 pub enum Lookup {
     Id(EventId),
@@ -196,6 +223,16 @@ pub enum Expect {
     Anything,
     Absent,
     Revision(Revision),
+}
+
+impl Expect {
+    pub fn is_met_by(self, found: Option<Revision>) -> bool {
+        match self {
+            Self::Anything => true,
+            Self::Absent => found.is_none(),
+            Self::Revision(expected) => found == Some(expected),
+        }
+    }
 }
 
 /// Our own trouble: the sender did nothing wrong and should try again.

@@ -7,8 +7,8 @@ use super::caller::Caller;
 use super::{Directory, SESSION_SCHEME};
 use crate::model::{Address, Digest, PrincipalName};
 
-/// One that was issued at run time. Only its digest is kept. The serde form is the stored format.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+/// One that was issued at run time. Only its digest is kept.
+#[derive(Debug, Clone)]
 pub(crate) struct Issued {
     pub(crate) digest: Digest,
     pub(crate) form: Form,
@@ -17,7 +17,7 @@ pub(crate) struct Issued {
     pub(crate) created: Timestamp,
     pub(crate) expires: Option<Timestamp>,
     /// The tokens that it was got with. It ends with any of them.
-    pub(crate) warrants: Vec<Digest>,
+    pub(crate) parent_tokens: Vec<Digest>,
     /// Where the link that it came by was sent. It ends when the address is no longer its principal's.
     pub(crate) sent_to: Option<Address>,
 }
@@ -36,7 +36,10 @@ impl Issued {
     pub(crate) fn new(form: Form, principal: PrincipalName, expires: Option<Timestamp>) -> (Self, String) {
         let secret = format!("wr_{}", hex::encode(rand::random::<[u8; 24]>()));
         let (digest, created) = (Digest::of(&[secret.as_bytes()]), Timestamp::now());
-        (Self { digest, form, principal, label: None, created, expires, warrants: Vec::new(), sent_to: None }, secret)
+        (
+            Self { digest, form, principal, label: None, created, expires, parent_tokens: Vec::new(), sent_to: None },
+            secret,
+        )
     }
 
     /// What people call it by. It does not give the secret away.
@@ -74,10 +77,10 @@ impl Directory {
     pub(crate) fn is_live(&self, issued: &Issued, now: Timestamp) -> bool {
         let holds = |digest: &Digest| {
             self.tokens.get(digest) == Some(&issued.principal)
-                || self.issued.get(digest).is_some_and(|warrant| !warrant.has_expired(now))
+                || self.issued.get(digest).is_some_and(|parent| !parent.has_expired(now))
         };
         let is_theirs = |address: &Address| self.principal_at(address).as_ref() == Some(&issued.principal);
-        !issued.has_expired(now) && issued.sent_to.iter().all(is_theirs) && issued.warrants.iter().all(holds)
+        !issued.has_expired(now) && issued.sent_to.iter().all(is_theirs) && issued.parent_tokens.iter().all(holds)
     }
 
     /// Whether what a caller showed still holds.

@@ -42,7 +42,7 @@ struct Profile {
 }
 
 /// What each principal's `token_file` held when it was read.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct TokenFiles(pub(crate) Vec<(PrincipalName, Secret)>);
 
 /// The site's principals, and the addresses and tokens that stand for them.

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 
 use super::Rules;
 use super::table::{ChannelSettings, Key, Rule, Table};
@@ -11,7 +10,7 @@ use crate::model::{Channel, Cursor};
 use crate::policy::directory::Directory;
 
 /// Hides a deleted channel's events for as long as they are stored.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub(crate) struct Deletion {
     pub(crate) channel: Channel,
     /// Events up to here are hidden from readers.
@@ -19,16 +18,15 @@ pub(crate) struct Deletion {
     /// Events up to here had rules that are gone. They are not delivered either, and are erased.
     pub(crate) private_through: Cursor,
     /// Format 1 did not note it.
-    #[serde(default)]
     pub(crate) time: Option<Timestamp>,
 }
 
 /// Closes the name of a deleted private channel. What its members still sent there would reach the readers above.
-#[derive(Debug, Clone, Serialize, Deserialize)]
+#[derive(Debug, Clone)]
 pub(crate) struct Tombstone {
     pub(crate) channel: Channel,
     /// The entries of the `owners` lists that were deleted with it.
-    owners: Vec<String>,
+    pub(crate) owners: Vec<String>,
 }
 
 impl Rules {

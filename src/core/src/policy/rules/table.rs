@@ -17,26 +17,26 @@ use crate::policy::directory::{Caller, Directory};
 #[serde(default, deny_unknown_fields)]
 pub struct ChannelSettings {
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) publish: Option<Vec<String>>,
+    pub(crate) publish: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    publish_anywhere: Option<Vec<String>>,
+    pub(crate) publish_anywhere: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) subscribe: Option<Vec<String>>,
+    pub(crate) subscribe: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    subscribe_tree: Option<Vec<String>>,
+    pub(crate) subscribe_tree: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    create: Option<Vec<String>>,
+    pub(crate) create: Option<Vec<String>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) owners: Option<Vec<String>>,
     pub(crate) secure: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) listed: Option<bool>,
+    pub(crate) listed: Option<bool>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) retain: Option<String>,
+    pub(crate) retain: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) title: Option<String>,
+    pub(crate) title: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub(super) description: Option<String>,
+    pub(crate) description: Option<String>,
     #[serde(skip_serializing_if = "ItemRules::is_default")]
     pub(crate) items: ItemRules,
 }

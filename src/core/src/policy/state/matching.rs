@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::PolicyState;
-use crate::model::{Address, Audience, Channel, Entry, Event, Leg, Party, Scope, Target, notice_channel};
+use crate::model::{Address, Audience, Channel, Entry, Event, EventKind, Leg, Party, Scope, Target, notice_channel};
 use crate::policy::rules::Withheld;
 use crate::policy::selection::{Filtered, link_selects, require_that};
 use crate::policy::subscription::{Interest, Subscription, SubscriptionState, Terms};
@@ -34,20 +34,38 @@ impl From<Filtered> for Mismatch {
 impl PolicyState {
     /// Gives each destination that may want an event, perhaps more than once.
     pub(crate) fn route(&self, event: &Event, mut each: impl FnMut(&Target)) {
-        let mut each_endpoint = |address: &Address| each(&Target::Endpoint(address.clone()));
-        if event.is_broadcast() || event.metadata.is_relayed {
-            let subscribed = self.subscriptions.routes(&event.channel);
-            subscribed.filter_map(|held| held.terms.endpoint.as_ref()).for_each(each_endpoint);
-            for route in self.legs.above(&event.channel) {
-                each(&route.target);
+        match &event.kind {
+            EventKind::Message | EventKind::Amendment(_) if event.recipient.is_some() => {
+                self.route_to_recipient(event, &mut each);
             }
-            return;
+            EventKind::Message | EventKind::Amendment(_) | EventKind::Relayed => {
+                self.route_to_channel(&event.channel, &mut each);
+            }
+            EventKind::Notice { to, .. } => {
+                self.route_to_recipient(event, &mut each);
+                for address in self.directory.caller_for(to).addresses {
+                    each(&Target::Endpoint(address));
+                }
+            }
+            EventKind::Audit(_) => {}
         }
-        let held = event.recipient.iter().flat_map(|party| self.subscriptions.held_by(party));
-        let subscribed = held.filter(|held| held.is_for(event));
-        subscribed.filter_map(|held| held.terms.endpoint.as_ref()).for_each(&mut each_endpoint);
-        if let Some(party) = &event.metadata.notice_to {
-            self.directory.caller_for(party).addresses.iter().for_each(each_endpoint);
+    }
+
+    fn route_to_channel(&self, channel: &Channel, each: &mut impl FnMut(&Target)) {
+        let subscribed = self.subscriptions.routes(channel);
+        for endpoint in subscribed.filter_map(|held| held.terms.endpoint.clone()) {
+            each(&Target::Endpoint(endpoint));
+        }
+        for route in self.legs.above(channel) {
+            each(&route.target);
+        }
+    }
+
+    fn route_to_recipient(&self, event: &Event, each: &mut impl FnMut(&Target)) {
+        let Some(recipient) = &event.recipient else { return };
+        let subscribed = self.subscriptions.held_by(recipient).filter(|held| held.is_for(event));
+        for endpoint in subscribed.filter_map(|held| held.terms.endpoint.clone()) {
+            each(&Target::Endpoint(endpoint));
         }
     }
 
@@ -182,7 +200,7 @@ impl PolicyState {
         }
         require_that(entry.cursor > *since, "the subscription became active after it")?;
         require_that(subscription.ends.is_none() || !subscription.has_ended(Timestamp::now()), "the lease has ended")?;
-        if entry.event.metadata.notice_to.is_none() {
+        if !entry.event.is_notice() {
             self.rules.admits_reader(&caller, terms.scope.depth, entry).map_err(Mismatch::Withheld)?;
         }
         if !self.lists_event(&caller, &terms.scope.channel, &entry.event) {
@@ -192,10 +210,10 @@ impl PolicyState {
     }
 
     pub(crate) fn is_notice_for(&self, endpoint: &Address, event: &Event) -> bool {
-        match &event.metadata.notice_to {
-            Some(Party::Member(name)) => self.directory.principal_at(endpoint).as_ref() == Some(name),
-            Some(Party::Outsider(address)) => address == endpoint,
-            None => false,
+        let EventKind::Notice { to, .. } = &event.kind else { return false };
+        match to {
+            Party::Member(name) => self.directory.principal_at(endpoint).as_ref() == Some(name),
+            Party::Outsider(address) => address == endpoint,
         }
     }
 }

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::PolicyState;
-use crate::model::{Channel, Cursor, Entry, Event, Scope};
+use crate::model::{Channel, Cursor, Entry, Event, EventKind, Scope};
 use crate::policy::directory::Caller;
 use crate::policy::record::PolicyRecord;
 use crate::policy::rules::Action;
@@ -28,10 +28,10 @@ impl PolicyState {
 
     pub(crate) fn clears(&self, caller: &Caller, scope: &Scope, entry: &Entry) -> bool {
         let event = &entry.event;
-        match &event.metadata.notice_to {
-            _ if event.metadata.audit.is_some() || event.metadata.is_relayed => false,
-            Some(party) => caller.party().as_ref() == Some(party),
-            None => {
+        match &event.kind {
+            EventKind::Audit(_) | EventKind::Relayed => false,
+            EventKind::Notice { to, .. } => caller.party().as_ref() == Some(to),
+            EventKind::Message | EventKind::Amendment(_) => {
                 event.recipient.as_ref().is_none_or(|recipient| caller.party().as_ref() == Some(recipient))
                     && entry.cursor > self.rules.hidden_through(&event.channel)
                     && self.rules.lets_through(caller, scope, entry).is_ok()

@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 pub(crate) use self::index::Subscriptions;
 use super::selection::{Filtered, require_that};
 use crate::model::{
-    Address, Audience, Channel, Cursor, Digest, Entry, Event, Filter, Party, Scope, SubscriptionId, Version,
+    Address, Audience, Channel, Cursor, Depth, Digest, Entry, Event, EventKind, Filter, Party, Scope, SubscriptionId,
+    Version,
 };
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
@@ -25,8 +26,7 @@ pub enum SubscriptionState {
 }
 
 /// How events are to be shown. Changing it does not make another subscription.
-#[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
+#[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct DeliveryOptions {
     /// With their text beside any payload.
     pub with_text: bool,
@@ -35,20 +35,13 @@ pub struct DeliveryOptions {
     /// What the holder is called, where others see who listens.
     pub nick: Option<String>,
     /// The holder was told that those others see their address too.
-    #[serde(skip_serializing_if = "std::ops::Not::not")]
     pub shows_address: bool,
     /// It takes what [`crate::Port::relay`] is given, in place of broadcasts.
     pub takes_relayed: bool,
 }
 
-impl DeliveryOptions {
-    fn is_plain(&self) -> bool {
-        *self == Self::default()
-    }
-}
-
 /// What is asked for.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Terms {
     /// Absent for a subscriber who has proved nothing.
     pub(crate) holder: Option<Party>,
@@ -64,29 +57,35 @@ impl Terms {
         self.holder.as_ref().map_or("Somebody".into(), Party::to_string)
     }
 
+    /// People keep these ids, so what goes into one never changes.
     pub(crate) fn id(&self) -> SubscriptionId {
         let Self { holder, scope, audience, filter, endpoint } = self;
-        let terms = serde_json::json!([holder, scope.channel.key(), scope.depth, audience, filter, endpoint]);
+        let depth = match scope.depth {
+            Depth::Tree => "tree",
+            Depth::Exact => "exact",
+        };
+        let audience = match audience {
+            Audience::Broadcast => "broadcast",
+            Audience::Personal => "personal",
+        };
+        let holder = holder.as_ref().map(Party::to_string);
+        let endpoint = endpoint.as_ref().map(Address::as_str);
+        let terms = serde_json::json!([holder, scope.channel.key(), depth, audience, filter.identity(), endpoint]);
         SubscriptionId(Digest::of(&[terms.to_string().as_bytes()]))
     }
 }
 
-/// The serde form is the stored format: new fields need defaults.
-#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Debug, Clone, PartialEq)]
 pub(crate) struct Subscription {
     pub(crate) id: SubscriptionId,
     pub(crate) terms: Terms,
-    #[serde(default, skip_serializing_if = "DeliveryOptions::is_plain")]
-    #[serde(rename = "manner")]
     pub(crate) delivery_options: DeliveryOptions,
     /// Where the holder asked from, for `net:` rules.
     pub(crate) network_address: Option<IpAddr>,
     /// Its holder's name was taken on trust.
-    #[serde(default)]
     pub(crate) is_on_trust: bool,
     /// The endpoint has agreed, although it is not the holder's own.
     pub(crate) confirmed: bool,
-    #[serde(rename = "standing")]
     pub(crate) state: SubscriptionState,
     /// When its state last changed.
     pub(crate) changed: Timestamp,
@@ -136,10 +135,16 @@ impl Subscription {
 
     /// Whether the event is on its channels and for its audience.
     pub(crate) fn is_for(&self, event: &Event) -> bool {
-        let is_for_audience = match self.terms.audience {
-            _ if self.delivery_options.takes_relayed => event.metadata.is_relayed,
-            Audience::Broadcast => event.is_broadcast(),
-            Audience::Personal => event.recipient.is_some() && event.recipient == self.terms.holder,
+        let takes_relayed = self.delivery_options.takes_relayed;
+        let is_for_audience = match (&event.kind, self.terms.audience) {
+            (EventKind::Audit(_), _) => false,
+            (EventKind::Relayed, _) => takes_relayed,
+            (EventKind::Message | EventKind::Amendment(_) | EventKind::Notice { .. }, Audience::Broadcast) => {
+                !takes_relayed && event.is_broadcast()
+            }
+            (EventKind::Message | EventKind::Amendment(_) | EventKind::Notice { .. }, Audience::Personal) => {
+                !takes_relayed && event.recipient.is_some() && event.recipient == self.terms.holder
+            }
         };
         is_for_audience && self.terms.scope.covers(&event.channel)
     }

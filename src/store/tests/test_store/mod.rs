@@ -6,16 +6,27 @@ use std::sync::Arc;
 
 use tempfile::TempDir;
 use windrose_core::log::store::Store;
-use windrose_store::{Existing, Nats, NatsSettings, Sqlite, copy};
+use windrose_core::testing::MemoryStore;
+use windrose_store::{Existing, Import, Nats, NatsSettings, Sqlite, copy};
 
 pub(crate) struct TestStore {
     folder: TempDir,
-    nats: Option<(Child, NatsSettings)>,
+    kind: Kind,
+}
+
+enum Kind {
+    Memory(Arc<MemoryStore>),
+    Sqlite,
+    Nats(Child, Box<NatsSettings>),
 }
 
 impl TestStore {
+    pub(crate) fn memory() -> Self {
+        Self { folder: TempDir::new().unwrap(), kind: Kind::Memory(Arc::default()) }
+    }
+
     pub(crate) fn sqlite() -> Self {
-        Self { folder: TempDir::new().unwrap(), nats: None }
+        Self { folder: TempDir::new().unwrap(), kind: Kind::Sqlite }
     }
 
     pub(crate) fn nats() -> Self {
@@ -30,29 +41,36 @@ impl TestStore {
         let address = log.find_map(|line| Some(line.split_once("client connections on ")?.1.to_owned())).unwrap();
         std::thread::spawn(move || log.count());
         let settings = NatsSettings { servers: vec![address], name: "windrose".into(), ..NatsSettings::default() };
-        Self { folder, nats: Some((server, settings)) }
+        Self { folder, kind: Kind::Nats(server, Box::new(settings)) }
     }
 
     pub(crate) async fn open(&self) -> Arc<dyn Store> {
-        match &self.nats {
-            Some((_, settings)) => Arc::new(Nats::open(settings).await.unwrap()),
-            None => Arc::new(Sqlite::open(self.folder.path(), None).unwrap()),
+        match &self.kind {
+            Kind::Memory(store) => store.clone(),
+            Kind::Sqlite => Arc::new(Sqlite::open(self.folder.path(), None).unwrap()),
+            Kind::Nats(_, settings) => Arc::new(Nats::open(settings).await.unwrap()),
         }
     }
 
     pub(crate) async fn copy_from(&self, from: &dyn Store) -> usize {
-        let copied = match &self.nats {
-            Some((_, settings)) => {
-                copy(from, &Nats::open_empty(settings, Existing::Refuse).await.unwrap(), |_, _| ()).await
-            }
-            None => copy(from, &Sqlite::open(self.folder.path(), None).unwrap(), |_, _| ()).await,
+        let to: Box<dyn Import> = match &self.kind {
+            Kind::Memory(_) => panic!("a store in memory takes no copy"),
+            Kind::Sqlite => Box::new(Sqlite::open(self.folder.path(), None).unwrap()),
+            Kind::Nats(_, settings) => Box::new(Nats::open_empty(settings, Existing::Refuse).await.unwrap()),
         };
-        copied.unwrap()
+        copy(from, &*to, |_, _| ()).await.unwrap()
+    }
+
+    pub(crate) fn files_hold(&self, text: &str) -> bool {
+        let status = Command::new("grep").args(["-rqaF", text]).arg(self.folder.path()).status();
+        status.unwrap().success()
     }
 }
 
 impl Drop for TestStore {
     fn drop(&mut self) {
-        self.nats.iter_mut().for_each(|(server, _)| drop(server.kill().and_then(|()| server.wait())));
+        if let Kind::Nats(server, _) = &mut self.kind {
+            let _ = server.kill().and_then(|()| server.wait());
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! The adapter in the manual, on a real store.
+//! The adapter in the manual.
 
 #![cfg(test)]
 
@@ -7,16 +7,15 @@ use std::time::Duration;
 
 use windrose_core::adapter::Adapter;
 use windrose_core::gateway::Gateway;
-use windrose_core::ingest::{Draft, Durability};
+use windrose_core::ingest::{Draft, Submission};
 use windrose_core::model::{Content, LinkSettings, Name, NoKeys};
 use windrose_core::policy::Site;
 use windrose_core::testing;
 use windrose_example::Files;
-use windrose_store::Sqlite;
 
 #[test]
 fn the_manual_shows_it_as_it_is() {
-    assert!(include_str!("../../../docs/adapters.md").contains(include_str!("../../../adapters/example/src/lib.rs")));
+    assert!(include_str!("../../../docs/adapters.md").contains(include_str!("../src/lib.rs")));
 }
 
 #[tokio::test]
@@ -33,13 +32,13 @@ async fn its_events_wait_until_their_file_can_be_written() {
     site.rules
         .add("help".parse().unwrap(), rules, &site.directory, std::slice::from_ref(&name), str::to_owned)
         .unwrap();
-    let gateway = Gateway::open(site, Arc::new(Sqlite::open(folder.path(), None).unwrap())).await.unwrap();
+    let gateway = Gateway::open(site, Arc::new(testing::MemoryStore::default())).await.unwrap();
     gateway.start(&name, files).await.unwrap();
 
     let drafts = ["one", "two\nlines"]
         .map(|text| Draft { content: Content { text: text.into(), ..Content::default() }, ..Draft::default() });
     let (port, alice) = (gateway.port(&name).unwrap(), testing::caller(&gateway, "chat:alice@there"));
-    port.publish(&alice, &"help".parse().unwrap(), drafts.into(), None, Durability::Synced).await.unwrap();
+    port.publish(&alice, &"help".parse().unwrap(), Submission::of(drafts.into())).await.unwrap();
     std::fs::create_dir(file.parent().unwrap()).unwrap();
     let written = async {
         loop {

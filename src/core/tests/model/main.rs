@@ -13,24 +13,26 @@ mod naive;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use std::sync::Arc;
+
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
 use rand::{RngExt, SeedableRng};
 use serde_json::json;
-use tempfile::TempDir;
 use windrose_core::adapter::Port;
 use windrose_core::control;
 use windrose_core::control::Session;
 use windrose_core::control::trace::TraceState;
 use windrose_core::delivery::{Outbox, Outcome};
 use windrose_core::gateway::Gateway;
-use windrose_core::ingest::{Accepted, Draft, Durability};
+use windrose_core::ingest::{Accepted, Draft, Submission};
 use windrose_core::log::Query;
 use windrose_core::model::{Audience, Channel, Content, Cursor, Depth, Filter, Precondition, Scope, Target};
 use windrose_core::policy::{Caller, SubscriptionState};
+use windrose_core::testing::MemoryStore;
 use windrose_core::testing::caller;
 
-use self::naive::{DeadLetterState, Event, Model, Path, Person, Subscription, Table};
+use self::naive::{Event, Model, Path, Person, Subscription, Table, Visibility};
 
 const SEEDS: u64 = 150;
 const STEPS: usize = 150;
@@ -67,7 +69,7 @@ fn random_table(random: &mut StdRng) -> Table {
 }
 
 impl World {
-    async fn new(seed: u64, folder: &TempDir) -> Self {
+    async fn new(seed: u64, store: &Arc<MemoryStore>) -> Self {
         let mut random = StdRng::seed_from_u64(seed);
         let mut model = Model { has_zephyr_server: random.random_bool(0.5), ..Model::default() };
         for _ in 0..random.random_range(1..=4) {
@@ -80,7 +82,7 @@ impl World {
             model.in_file.iter().map(|(path, table)| format!("['{}']\n{}", spell(path, &mut random), written(table)));
         let mut site = common::site(&tables.collect::<String>(), Vec::new());
         site.adapters[0].has_secret_names = model.has_zephyr_server;
-        let (gateway, port, outbox) = common::start(folder.path(), site).await;
+        let (gateway, port, outbox) = common::start(store.clone(), site).await;
         Self { random, model, gateway, port, outbox, flushed: 0, owed: BTreeSet::new(), tally: BTreeMap::new() }
     }
 
@@ -123,7 +125,7 @@ impl World {
         let content = Content { text: self.model.events.len().to_string(), tags, ..Content::default() };
         let draft = Draft { content, recipient: recipient.map(|name| name.parse().unwrap()), ..Draft::default() };
         let channel = spell(&path, &mut self.random);
-        let verdict = self.port.publish(&self.caller(who), &channel, vec![draft], None, Durability::Synced).await;
+        let verdict = self.port.publish(&self.caller(who), &channel, Submission::of_one(draft, None)).await;
         assert_eq!(verdict.is_ok(), self.model.may_publish(&path, who));
         self.count("posts to a closed name", self.model.closed_name(&path).is_some().into());
         if let Ok(Accepted::Stored(receipts)) = verdict {
@@ -132,7 +134,7 @@ impl World {
                 path,
                 recipient,
                 tagged,
-                fate: DeadLetterState::Stands,
+                visibility: Visibility::Stands,
             });
         }
     }
@@ -154,7 +156,7 @@ impl World {
         );
         let Ok(view) = answer else { return };
         let subscriptions = &mut self.model.subscriptions;
-        subscriptions.retain(|held| held.id != view.id || held.standing != SubscriptionState::Denied);
+        subscriptions.retain(|held| held.id != view.id || held.state != SubscriptionState::Denied);
         if subscriptions.iter().all(|held| held.id != view.id) {
             subscriptions.push(Subscription {
                 id: view.id,
@@ -163,23 +165,22 @@ impl World {
                 tree,
                 personal,
                 tagged,
-                standing: SubscriptionState::Pending,
+                state: SubscriptionState::Pending,
                 since: 0,
             });
         }
         self.model.settle();
-        assert_eq!(view.state, self.model.subscriptions.iter().find(|held| held.id == view.id).unwrap().standing);
+        assert_eq!(view.state, self.model.subscriptions.iter().find(|held| held.id == view.id).unwrap().state);
     }
 
     /// Approves a pending subscription, or denies an active one.
     async fn decide(&mut self, owner: Person) {
-        let is_open = |held: &&Subscription| {
-            held.standing != SubscriptionState::Denied && !self.model.gates(&held.path).is_empty()
-        };
+        let is_open =
+            |held: &&Subscription| held.state != SubscriptionState::Denied && !self.model.gates(&held.path).is_empty();
         let open: Vec<&Subscription> = self.model.subscriptions.iter().filter(is_open).collect();
-        let Some(&&Subscription { id, who, ref path, standing, .. }) = open.choose(&mut self.random) else { return };
+        let Some(&&Subscription { id, who, ref path, state, .. }) = open.choose(&mut self.random) else { return };
         let (path, session) = (path.clone(), self.session(owner));
-        let answer = if standing == SubscriptionState::Pending {
+        let answer = if state == SubscriptionState::Pending {
             control::approvals::approve(&session, id, Precondition::None).await
         } else {
             control::approvals::deny(&session, id, None, Precondition::None).await
@@ -188,7 +189,7 @@ impl World {
         if answer.is_err() {
             return;
         }
-        if standing == SubscriptionState::Pending {
+        if state == SubscriptionState::Pending {
             self.count("grants", 1);
             self.model.grants.insert((path, who));
             return self.model.settle();
@@ -200,7 +201,7 @@ impl World {
             let held = &self.model.subscriptions[index];
             let is_behind = is_gate && held.who == who && held.path.starts_with(&path);
             if held.id == id || (is_behind && !self.model.may_read(&held.path, held.tree, who)) {
-                self.model.subscriptions[index].standing = SubscriptionState::Denied;
+                self.model.subscriptions[index].state = SubscriptionState::Denied;
             }
         }
     }
@@ -213,7 +214,7 @@ impl World {
             return assert!(!self.model.may_read(path, tree, who));
         };
         let shown: Vec<usize> = page.entries.iter().filter_map(|entry| entry.event.content.text.parse().ok()).collect();
-        let events = self.model.events.iter().enumerate().filter(|(_, event)| event.fate == DeadLetterState::Stands);
+        let events = self.model.events.iter().enumerate().filter(|(_, event)| event.visibility == Visibility::Stands);
         let expected = events.filter(|(_, event)| self.model.reaches(event, path, tree, personal, who));
         assert_eq!(shown, expected.map(|(number, _)| number).collect::<Vec<_>>(), "{who} reads {path:?}");
         self.count("read", shown.len());
@@ -267,7 +268,7 @@ impl World {
         match control::trace::get(&self.session("admin"), event.id).await {
             Ok(trace) => trace.destinations.iter().any(|stop| stop.state == TraceState::Waiting),
             Err(error) => {
-                assert_eq!(event.fate, DeadLetterState::Erased, "{error}");
+                assert_eq!(event.visibility, Visibility::Erased, "{error}");
                 false
             }
         }
@@ -331,10 +332,10 @@ fn nothing_leaks_and_nothing_is_missed() {
     let mut tally: BTreeMap<&str, usize> = BTreeMap::new();
     for seed in 0..SEEDS {
         println!("seed {seed}");
-        let folder = TempDir::new().unwrap();
+        let store = Arc::new(MemoryStore::default());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         let run = async {
-            let mut world = World::new(seed, &folder).await;
+            let mut world = World::new(seed, &store).await;
             for _ in 0..STEPS {
                 world.step().await;
             }

@@ -6,23 +6,22 @@ use std::time::Duration;
 use jiff::{SignedDuration, Timestamp};
 
 use crate::log::policy_store::PolicyStore;
+use crate::log::scan::Scan;
 use crate::log::store::{Span, Store, StoreError};
 use crate::model::{Channel, Cursor, Entry, Event, Scope};
 use crate::policy::Rules;
 use crate::runtime::DRIFT;
 
-/// Small enough that a sweep's write does not hold up the senders who share its commit.
-pub(super) const BATCH: usize = 256;
 /// Zaqar's longest `ttl`. Where nobody has set `retain`, a queue's message is kept for its `ttl`, up to this.
 const LONGEST_TTL: Duration = Duration::from_secs(14 * 24 * 3600);
 /// A claim and its grace can keep a message this long past its `ttl`.
 const LONGEST_CLAIM: SignedDuration = SignedDuration::from_hours(24);
 
 /// Stays `retain` behind the log's head.
-pub(crate) struct Walk {
+pub(crate) struct Sweep {
     pub(crate) top: Channel,
     pub(crate) retain: Duration,
-    /// It follows the first walk of the root, and takes the queues' messages that that one has spared.
+    /// It follows the first sweep of the root, and takes the queues' messages that that one has spared.
     takes_spared: bool,
     swept: Cursor,
     /// Channels on which something before `swept` was spared.
@@ -32,16 +31,16 @@ pub(crate) struct Walk {
 }
 
 /// Some events that are past their time.
-pub(crate) struct Old {
+pub(crate) struct Outdated {
     pub(crate) entries: Vec<Entry>,
     pub(crate) spans: Vec<Span>,
-    /// How far the walk has looked.
+    /// How far the sweep has looked.
     last: Cursor,
 }
 
-impl Walk {
+impl Sweep {
     pub(crate) fn all(rules: &Rules) -> Vec<Self> {
-        let walk = |top: Channel, retain: Duration, takes_spared: bool| Self {
+        let sweep = |top: Channel, retain: Duration, takes_spared: bool| Self {
             top,
             retain,
             takes_spared,
@@ -50,8 +49,8 @@ impl Walk {
             stored_by: None,
         };
         let of_spared =
-            rules.chosen_retain(&Channel::root()).is_none().then(|| walk(Channel::root(), LONGEST_TTL, true));
-        rules.retain_times().into_iter().map(|(top, retain)| walk(top, retain, false)).chain(of_spared).collect()
+            rules.chosen_retain(&Channel::root()).is_none().then(|| sweep(Channel::root(), LONGEST_TTL, true));
+        rules.retain_times().into_iter().map(|(top, retain)| sweep(top, retain, false)).chain(of_spared).collect()
     }
 
     /// Nothing, at the first young event. `now` is the time to delete by, and `shown` the one that events are stamped with.
@@ -61,9 +60,9 @@ impl Walk {
         store: &dyn Store,
         now: Timestamp,
         shown: Timestamp,
-    ) -> Result<Option<Old>, StoreError> {
+    ) -> Result<Option<Outdated>, StoreError> {
         let Ok(cutoff) = now.checked_sub(self.retain) else { return Ok(None) };
-        let mut entries = self.read(store, self.swept).await?;
+        let mut entries = self.scan(store).next_page().await?.unwrap_or_default();
         if entries.first().is_some_and(|first| is_misdated(self.time_of(first), shown)) {
             self.stored_by = Some(self.next_sound_time(store, shown).await?);
         }
@@ -73,12 +72,12 @@ impl Walk {
     }
 
     /// Call this once they are gone.
-    pub(crate) fn pass(&mut self, old: &Old) {
+    pub(crate) fn pass(&mut self, old: &Outdated) {
         self.swept = old.last;
     }
 
-    fn sort(&mut self, entries: Vec<Entry>, last: Cursor, rules: &Rules, now: Timestamp) -> Old {
-        let mut old = Old { entries: Vec::new(), spans: Vec::new(), last };
+    fn sort(&mut self, entries: Vec<Entry>, last: Cursor, rules: &Rules, now: Timestamp) -> Outdated {
+        let mut old = Outdated { entries: Vec::new(), spans: Vec::new(), last };
         let mut open: HashMap<Channel, Span> = HashMap::new();
         for entry in entries {
             let channel = &entry.event.channel;
@@ -108,21 +107,17 @@ impl Walk {
 
     /// Events that a wrong clock has stamped are at least as old as the next that a right one has.
     async fn next_sound_time(&self, store: &dyn Store, shown: Timestamp) -> Result<(Cursor, Timestamp), StoreError> {
-        let mut after = self.swept;
-        loop {
-            let entries = self.read(store, after).await?;
+        let mut scan = self.scan(store);
+        while let Some(entries) = scan.next_page().await? {
             if let Some(sound) = entries.iter().find(|entry| !is_misdated(entry.event.time, shown)) {
                 return Ok((sound.cursor, sound.event.time));
             }
-            match entries.last() {
-                Some(last) => after = last.cursor,
-                None => return Ok((after, shown)),
-            }
         }
+        Ok((scan.position(), shown))
     }
 
-    async fn read(&self, store: &dyn Store, after: Cursor) -> Result<Vec<Entry>, StoreError> {
-        Ok(store.read([Scope::tree(self.top.clone())].into(), after, BATCH).await?.entries)
+    fn scan<'a>(&self, store: &'a dyn Store) -> Scan<'a> {
+        Scan::new(store, [Scope::tree(self.top.clone())], self.swept, Cursor::END)
     }
 }
 

@@ -1,25 +1,22 @@
-//! The store, with its newest events kept in memory.
+//! The log as the rest of the core holds it.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::RwLock;
+use parking_lot::Mutex;
 
 use super::records::Records;
+use super::scan::{SCAN_PAGE, Scan, ScanBack};
 use super::store::{Batch, Page, Store, StoreError};
+use super::watchers::Watchers;
 use crate::model::{
-    Channel, Content, Cursor, Digest, Entry, Event, EventId, GatewayId, Metadata, Origin, Scope, Sender, Trail,
+    Channel, Content, Cursor, Digest, Entry, Event, EventId, EventKind, GatewayId, Metadata, Origin, Scope, Sender,
+    Trail,
 };
 use crate::runtime::{Backoff, DeletionClock};
 
 /// The record that holds the id of the site, which all of its gateways share.
 pub const GATEWAY_ID: &str = "gateway";
-
-/// Enough that destinations which keep up never go to disk.
-const TAIL_EVENTS: usize = 1024;
-/// Room for the largest relayed document, so that its subscribers share one copy.
-const TAIL_BYTES: usize = 12 * 1024 * 1024;
 
 pub(crate) struct Log {
     /// The id that all gateways on this store put in the trail of an event.
@@ -27,15 +24,9 @@ pub(crate) struct Log {
     pub(crate) store: Arc<dyn Store>,
     pub(crate) records: Records,
     pub(crate) clock: DeletionClock,
-    tail: RwLock<Tail>,
-}
-
-/// Every event after `start`, up to and including `end`.
-struct Tail {
-    start: Cursor,
-    end: Cursor,
-    entries: VecDeque<Entry>,
-    bytes: usize,
+    pub(crate) watchers: Watchers,
+    /// How far [`Self::follow`] has got.
+    announced: Mutex<Cursor>,
 }
 
 impl Log {
@@ -43,8 +34,8 @@ impl Log {
         let records = Records(Arc::clone(&store));
         let gateway = records.get_or_put(GATEWAY_ID, GatewayId::generate()).await?;
         let head = *store.head().borrow();
-        let tail = Tail { start: head, end: head, entries: VecDeque::new(), bytes: 0 };
-        Ok(Self { gateway, store, records, clock: DeletionClock::new(), tail: RwLock::new(tail) })
+        let clock = DeletionClock::new();
+        Ok(Self { gateway, store, records, clock, watchers: Watchers::default(), announced: Mutex::new(head) })
     }
 
     pub(crate) fn head(&self) -> Cursor {
@@ -72,12 +63,13 @@ impl Log {
     }
 
     /// An event that the gateway writes itself, and so need not hold to senders' limits.
-    pub(crate) fn own_event(&self, sender: &Sender, channel: Channel, content: Content, metadata: Metadata) -> Event {
+    pub(crate) fn own_event(&self, kind: EventKind, sender: &Sender, channel: Channel, content: Content) -> Event {
         let id = EventId::generate();
         let trail = Trail::starting_at(self.gateway, Digest::of(&[id.as_bytes()]));
         let origin = Origin { time: None, link: None, program: None, trail };
         Event {
             id,
+            kind,
             time: self.clock.latest(),
             channel,
             sender: sender.clone(),
@@ -85,14 +77,13 @@ impl Log {
             expires: None,
             content,
             origin,
-            metadata,
+            metadata: Metadata::default(),
         }
     }
 
-    /// Like [`Store::read`]. It may miss what [`Self::follow`] has not yet announced.
+    /// Reads for delivery, as [`Store::read`] does. It may miss what [`Self::follow`] has not yet announced.
     pub(crate) async fn read(&self, scopes: &Arc<[Scope]>, after: Cursor, limit: usize) -> Result<Page, StoreError> {
-        let in_memory = self.tail.read().read(scopes, after, limit);
-        match in_memory {
+        match self.store.tail().read(scopes, after, self.end(), limit) {
             Some(page) => Ok(page),
             None => self.store.read(Arc::clone(scopes), after, limit).await,
         }
@@ -100,7 +91,7 @@ impl Log {
 
     /// How far [`Self::follow`] has got.
     pub(crate) fn end(&self) -> Cursor {
-        self.tail.read().end
+        *self.announced.lock()
     }
 
     /// Announces each new event, whichever gateway stored it. Never returns while the store is open.
@@ -113,10 +104,13 @@ impl Log {
             if head.wait_for(|head| *head > end).await.is_err() {
                 return;
             }
-            match self.store.read(Arc::clone(&everything), end, TAIL_EVENTS / 4).await {
+            match self.store.read(Arc::clone(&everything), end, SCAN_PAGE).await {
                 Ok(page) => {
-                    self.tail.write().extend(&page);
-                    page.entries.iter().for_each(&announce);
+                    *self.announced.lock() = page.next;
+                    for entry in &page.entries {
+                        announce(entry);
+                        self.watchers.wake(&entry.event.channel);
+                    }
                     backoff.reset();
                 }
                 Err(error) => {
@@ -127,46 +121,11 @@ impl Log {
         }
     }
 
-    /// Stops answering from memory for events up to `cursor`, since some were trimmed.
-    pub(crate) fn forget_through(&self, cursor: Cursor) {
-        let mut tail = self.tail.write();
-        while tail.entries.front().is_some_and(|entry| entry.cursor <= cursor) {
-            tail.drop_oldest();
-        }
-    }
-}
-
-impl Tail {
-    fn read(&self, scopes: &[Scope], after: Cursor, limit: usize) -> Option<Page> {
-        if after < self.start {
-            return None;
-        }
-        let first = self.entries.partition_point(|entry| entry.cursor <= after);
-        let entries: Vec<Entry> = (self.entries.range(first..))
-            .filter(|entry| scopes.iter().any(|scope| scope.covers(&entry.event.channel)))
-            .take(limit)
-            .cloned()
-            .collect();
-        let next = match entries.last() {
-            Some(last) if entries.len() == limit => last.cursor,
-            _ => self.end.max(after),
-        };
-        Some(Page { entries, next })
+    pub(crate) fn scan(&self, scopes: impl Into<Arc<[Scope]>>, after: Cursor, through: Cursor) -> Scan<'_> {
+        Scan::new(&*self.store, scopes, after, through)
     }
 
-    fn extend(&mut self, page: &Page) {
-        self.bytes += page.entries.iter().map(|entry| entry.event.content.size()).sum::<usize>();
-        self.entries.extend(page.entries.iter().cloned());
-        self.end = page.next;
-        while self.entries.len() > TAIL_EVENTS || self.bytes > TAIL_BYTES {
-            self.drop_oldest();
-        }
-    }
-
-    fn drop_oldest(&mut self) {
-        if let Some(oldest) = self.entries.pop_front() {
-            self.start = oldest.cursor;
-            self.bytes -= oldest.event.content.size();
-        }
+    pub(crate) fn scan_back(&self, scope: Scope, through: Cursor) -> ScanBack<'_> {
+        ScanBack::new(&*self.store, scope, through)
     }
 }

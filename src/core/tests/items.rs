@@ -4,13 +4,15 @@
 
 mod common;
 
+use std::sync::Arc;
+
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
-use tempfile::TempDir;
 use windrose_core::control;
 use windrose_core::control::{ControlError, Session};
-use windrose_core::ingest::{Draft, Durability};
+use windrose_core::ingest::{Draft, Submission};
 use windrose_core::model::{Channel, Content};
+use windrose_core::testing::MemoryStore;
 use windrose_core::testing::caller;
 
 const LIMIT: usize = 4;
@@ -27,10 +29,10 @@ async fn shown(session: &Session, channel: &Channel) -> Vec<(String, String)> {
 
 #[tokio::test]
 async fn what_was_replaced_retracted_or_pushed_off_never_comes_back() {
-    let (folder, channel) = (TempDir::new().unwrap(), "news".parse::<Channel>().unwrap());
+    let (store, channel) = (Arc::new(MemoryStore::default()), "news".parse::<Channel>().unwrap());
     let (mut random, mut model) = (StdRng::seed_from_u64(1), Vec::<(String, String)>::new());
     for run in 0..40 {
-        let (gateway, port, _outbox) = common::start(folder.path(), common::site(TABLES, Vec::new())).await;
+        let (gateway, port, _outbox) = common::start(store.clone(), common::site(TABLES, Vec::new())).await;
         let session = gateway.control().session(caller(&gateway, "chat:ann@here"));
         assert_eq!(shown(&session, &channel).await, model, "after restart {run}");
         for step in 0..20 {
@@ -48,7 +50,7 @@ async fn what_was_replaced_retracted_or_pushed_off_never_comes_back() {
                 _ => {
                     let content = Content { key: Some(id.clone()), text: text.clone(), ..Content::default() };
                     let drafts = vec![Draft { content, ..Draft::default() }];
-                    port.publish(session.caller(), &channel, drafts, None, Durability::Synced).await.unwrap();
+                    port.publish(session.caller(), &channel, Submission::of(drafts)).await.unwrap();
                     model.push((id, text));
                     model.drain(..model.len().saturating_sub(LIMIT));
                 }

@@ -1,6 +1,5 @@
-//! A gateway on a real store, with the test as its one adapter.
+//! A gateway with the test as its one adapter.
 
-use std::path::Path;
 use std::sync::Arc;
 
 use futures::FutureExt;
@@ -8,16 +7,16 @@ use tokio::sync::oneshot;
 use windrose_core::adapter::{Adapter, Port, Task};
 use windrose_core::delivery::Outbox;
 use windrose_core::gateway::Gateway;
+use windrose_core::log::store::Store;
 use windrose_core::model::{Leg, Name, NoKeys, SettingError};
 use windrose_core::policy::{Directory, Reach, Scheme, Site};
 use windrose_core::runtime::StartError;
-use windrose_store::Sqlite;
 
 /// Hands its outbox to the test.
-struct Puppet(oneshot::Sender<Outbox>);
+struct TestAdapter(oneshot::Sender<Outbox>);
 
-impl Adapter for Puppet {
-    const TYPE: &'static str = "puppet";
+impl Adapter for TestAdapter {
+    const TYPE: &'static str = "test";
     const AMENDS: bool = true;
     type Settings = NoKeys;
     type LinkSettings = NoKeys;
@@ -40,7 +39,7 @@ impl Adapter for Puppet {
     }
 }
 
-/// `chat:NAME@here` is the principal NAME, and the puppet delivers to it. `tables` holds the
+/// `chat:NAME@here` is the principal NAME, and the test adapter delivers to it. `tables` holds the
 /// channels' rules in TOML.
 pub(crate) fn site(tables: &str, legs: Vec<Arc<Leg>>) -> Site {
     let mut site = Site {
@@ -51,7 +50,10 @@ pub(crate) fn site(tables: &str, legs: Vec<Arc<Leg>>) -> Site {
             tag_mark: None,
             home: Some("here".into()),
         }]),
-        adapters: vec![windrose_core::adapter::describe(Puppet::TYPE.parse().unwrap(), &Puppet(oneshot::channel().0))],
+        adapters: vec![windrose_core::adapter::describe(
+            TestAdapter::TYPE.parse().unwrap(),
+            &TestAdapter(oneshot::channel().0),
+        )],
         legs,
         ..Site::default()
     };
@@ -64,11 +66,11 @@ pub(crate) fn site(tables: &str, legs: Vec<Arc<Leg>>) -> Site {
     site
 }
 
-pub(crate) async fn start(folder: &Path, site: Site) -> (Gateway, Port, Outbox) {
-    let name: Name = Puppet::TYPE.parse().unwrap();
+pub(crate) async fn start(store: Arc<dyn Store>, site: Site) -> (Gateway, Port, Outbox) {
+    let name: Name = TestAdapter::TYPE.parse().unwrap();
     let (give, outbox) = oneshot::channel();
-    let gateway = Gateway::open(site, Arc::new(Sqlite::open(folder, None).unwrap())).await.unwrap();
-    gateway.start(&name, Puppet(give)).await.unwrap();
+    let gateway = Gateway::open(site, store).await.unwrap();
+    gateway.start(&name, TestAdapter(give)).await.unwrap();
     let port = gateway.port(&name).unwrap();
     (gateway, port, outbox.await.unwrap())
 }

@@ -23,7 +23,7 @@ pub(crate) struct Subscription {
     pub(crate) tree: bool,
     pub(crate) personal: bool,
     pub(crate) tagged: bool,
-    pub(crate) standing: SubscriptionState,
+    pub(crate) state: SubscriptionState,
     /// How many events there were when it became active.
     pub(crate) since: usize,
 }
@@ -33,11 +33,11 @@ pub(crate) struct Event {
     pub(crate) path: Path,
     pub(crate) recipient: Option<Person>,
     pub(crate) tagged: bool,
-    pub(crate) fate: DeadLetterState,
+    pub(crate) visibility: Visibility,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum DeadLetterState {
+pub(crate) enum Visibility {
     Stands,
     /// Its channel was deleted. It still goes to the subscribers above.
     Hidden,
@@ -155,7 +155,7 @@ impl Model {
     fn is_free(&self, path: &str, who: Person) -> bool {
         let has_rules = self.in_file.keys().chain(self.made.keys()).any(|at| at.starts_with(path));
         let is_used = self.has_subscriptions(path)
-            || self.events.iter().any(|event| event.path.starts_with(path) && event.fate == DeadLetterState::Stands)
+            || self.events.iter().any(|event| event.path.starts_with(path) && event.visibility == Visibility::Stands)
             || self.deleted.keys().any(|at| at.starts_with(path) && !self.may_reopen(at, who));
         !has_rules && (self.deleted.contains_key(path) || !is_used)
     }
@@ -177,9 +177,9 @@ impl Model {
             let owners = lineage(path).filter_map(|at| gone.get(at)).flat_map(|table| table.lists["owners"].clone());
             self.deleted.insert((*path).clone(), owners.collect());
         }
-        let fate = if private.is_empty() { DeadLetterState::Hidden } else { DeadLetterState::Erased };
+        let visibility = if private.is_empty() { Visibility::Hidden } else { Visibility::Erased };
         for event in self.events.iter_mut().filter(|event| event.path.starts_with(top)) {
-            event.fate = event.fate.max(fate);
+            event.visibility = event.visibility.max(visibility);
         }
         self.subscriptions.retain(|held| !held.path.starts_with(top));
         self.grants.retain(|(path, _)| !path.starts_with(top));
@@ -203,7 +203,7 @@ impl Model {
 
     pub(crate) fn reaches(&self, event: &Event, path: &str, tree: bool, personal: bool, who: Person) -> bool {
         (event.path == path || (tree && event.path.starts_with(path)))
-            && event.fate != DeadLetterState::Erased
+            && event.visibility != Visibility::Erased
             && event.recipient == personal.then_some(who)
             && self.gates(&event.path).iter().all(|gate| gate.len() <= path.len())
             && self.may_read(&event.path, tree, who)
@@ -217,7 +217,7 @@ impl Model {
         };
         let shows_channel = |event: &&Event| {
             let is_for_them = event.recipient.map_or(self.is_listed_for(&event.path, top, who), |to| to == who);
-            event.fate == DeadLetterState::Stands && is_for_them && self.may_read(&event.path, false, who)
+            event.visibility == Visibility::Stands && is_for_them && self.may_read(&event.path, false, who)
         };
         let with_rules = self.in_file.keys().chain(self.made.keys()).filter(is_shown);
         let with_events = self.events.iter().filter(shows_channel).map(|event| &event.path);
@@ -227,7 +227,7 @@ impl Model {
     /// Each endpoint and event number, from `first` on, that a subscription wants now.
     pub(crate) fn wanted(&self, first: usize) -> BTreeSet<(Person, usize)> {
         let mut wanted = BTreeSet::new();
-        for held in self.subscriptions.iter().filter(|held| held.standing == SubscriptionState::Active) {
+        for held in self.subscriptions.iter().filter(|held| held.state == SubscriptionState::Active) {
             for (number, event) in self.events.iter().enumerate().skip(first.max(held.since)) {
                 if self.reaches(event, &held.path, held.tree, held.personal, held.who) && (event.tagged || !held.tagged)
                 {
@@ -241,8 +241,8 @@ impl Model {
     pub(crate) fn settle(&mut self) {
         for index in 0..self.subscriptions.len() {
             let held = &self.subscriptions[index];
-            if held.standing == SubscriptionState::Pending && self.may_read(&held.path, held.tree, held.who) {
-                self.subscriptions[index].standing = SubscriptionState::Active;
+            if held.state == SubscriptionState::Pending && self.may_read(&held.path, held.tree, held.who) {
+                self.subscriptions[index].state = SubscriptionState::Active;
                 self.subscriptions[index].since = self.events.len();
             }
         }

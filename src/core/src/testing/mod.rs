@@ -2,16 +2,20 @@
 
 #![expect(clippy::unwrap_used, reason = "only tests call these")]
 
+mod memory_store;
+
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use serde_json::json;
 
+pub use self::memory_store::MemoryStore;
 use crate::control::upkeep;
 use crate::delivery::drop_outlived;
 use crate::gateway::Gateway;
 use crate::model::{
-    Address, Channel, Content, Digest, Event, EventId, GatewayId, Leg, LinkSettings, Metadata, Origin, Sender, Trail,
+    Address, Channel, Content, Cursor, Digest, Entry, Event, EventId, EventKind, GatewayId, Leg, LinkSettings,
+    Metadata, Origin, Sender, Trail,
 };
 use crate::policy::Caller;
 
@@ -22,6 +26,7 @@ pub fn event(channel: &str, text: &str) -> Event {
     let (address, principal) = (Address::new("token", "alice"), "alice".parse().ok());
     Event {
         id,
+        kind: EventKind::Message,
         time: Timestamp::now(),
         channel: channel.parse().unwrap(),
         sender: Sender { address, principal, name: None, handle: None, verified: true },
@@ -31,6 +36,11 @@ pub fn event(channel: &str, text: &str) -> Event {
         origin: Origin { time: None, link: None, program: None, trail },
         metadata: Metadata::default(),
     }
+}
+
+/// Such an event, at a place in the log.
+pub fn entry(position: u64, channel: &str) -> Entry {
+    Entry { cursor: Cursor::from_position(position), event: Arc::new(event(channel, "text")) }
 }
 
 /// The one leg of a link between `channel` and `remote`.

@@ -1,0 +1,102 @@
+//! Telling a repeated submission from a new one.
+
+use super::submission::Draft;
+use crate::model::{Content, Digest, Party};
+use crate::policy::Caller;
+
+/// How a repeat is known. It is answered as the first submission was, and stores nothing.
+#[derive(Debug, Clone, Default)]
+pub enum Dedupe {
+    #[default]
+    None,
+    /// By the id that its protocol gave the whole.
+    NativeId(Vec<u8>),
+    /// By such an id for each draft, in their order. Only the drafts that are new are stored.
+    NativeIds(Vec<Vec<u8>>),
+    /// By a key that the sender chose. One that was used for other drafts is refused.
+    IdempotencyKey(Vec<u8>),
+}
+
+/// Drafts that are stored together or not at all.
+pub(super) struct Group {
+    pub(super) drafts: Vec<Draft>,
+    /// It is the caller's own, so that nobody can suppress another's events.
+    pub(super) key: Option<Digest>,
+    pub(super) fingerprint: Option<Digest>,
+}
+
+impl Dedupe {
+    pub(super) fn into_groups(self, caller: &Caller, drafts: Vec<Draft>) -> Vec<Group> {
+        match self {
+            Self::None => vec![Group { drafts, key: None, fingerprint: None }],
+            Self::NativeId(id) => vec![Group::with_id(caller, drafts, &id)],
+            Self::NativeIds(ids) => {
+                let each = drafts.into_iter().zip(ids);
+                each.map(|(draft, id)| Group::with_id(caller, vec![draft], &id)).collect()
+            }
+            Self::IdempotencyKey(key) => vec![Group::with_idempotency_key(caller, drafts, &key)],
+        }
+    }
+}
+
+impl Group {
+    /// Stores hold the keys of earlier releases, so what goes into one never changes.
+    fn with_id(caller: &Caller, drafts: Vec<Draft>, id: &[u8]) -> Self {
+        let mut parts = vec![caller.sender.address.as_str().as_bytes(), id];
+        if caller.party().is_none() {
+            // Callers without a name may share an address, and choose the same id for different words.
+            parts.extend(drafts.iter().map(|draft| draft.content.text.as_bytes()));
+        }
+        let key = Some(Digest::of(&parts));
+        Self { drafts, key, fingerprint: None }
+    }
+
+    fn with_idempotency_key(caller: &Caller, drafts: Vec<Draft>, key: &[u8]) -> Self {
+        let fingerprint = fingerprint_of(key, &drafts);
+        if caller.party().is_some() {
+            return Self { fingerprint: Some(fingerprint), ..Self::with_id(caller, drafts, key) };
+        }
+        // Callers without a name cannot know which keys others have used, so all that they say is part of the key.
+        let id = if drafts.iter().all(is_text_alone) { key } else { fingerprint.as_bytes() };
+        Self::with_id(caller, drafts, id)
+    }
+}
+
+fn is_text_alone(draft: &Draft) -> bool {
+    draft.recipient.is_none() && draft.content == Content { text: draft.content.text.clone(), ..Content::default() }
+}
+
+/// The key keeps anybody who finds this in the store from trying guesses at the words.
+fn fingerprint_of(key: &[u8], drafts: &[Draft]) -> Digest {
+    let digests: Vec<Digest> = drafts.iter().map(digest_of).collect();
+    let mut parts = vec![key];
+    parts.extend(digests.iter().map(|digest| &digest.as_bytes()[..]));
+    Digest::of(&parts)
+}
+
+fn digest_of(draft: &Draft) -> Digest {
+    let Content { subject, text, tags, key, thread, payload, jws } = &draft.content;
+    let recipient = draft.recipient.as_ref().map(Party::to_string);
+    // A gateway that tries again sends what is left of the `ttl`.
+    let ttl = draft.ttl.filter(|_| draft.trail.is_none()).map(|ttl| ttl.as_nanos().to_be_bytes());
+    let optional: [(&str, Option<&[u8]>); 8] = [
+        ("subject", subject.as_ref().map(String::as_bytes)),
+        ("key", key.as_ref().map(String::as_bytes)),
+        ("thread", thread.as_ref().map(String::as_bytes)),
+        ("type", payload.as_ref().map(|payload| payload.media_type.as_bytes())),
+        ("payload", payload.as_ref().map(|payload| &payload.bytes[..])),
+        ("jws", jws.as_ref().map(String::as_bytes)),
+        ("recipient", recipient.as_ref().map(String::as_bytes)),
+        ("ttl", ttl.as_ref().map(|bytes| &bytes[..])),
+    ];
+    let mut parts = vec![text.as_bytes()];
+    for (name, value) in optional {
+        if let Some(value) = value {
+            parts.extend([name.as_bytes(), value]);
+        }
+    }
+    for tag in tags {
+        parts.extend([b"tag", tag.as_bytes()]);
+    }
+    Digest::of(&parts)
+}

@@ -1,0 +1,259 @@
+//! The stored form of an entry of the log.
+
+use std::borrow::Cow;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use crate::log::store::{DecodeError, StoreError, decode};
+use crate::model::{
+    Address, Amendment, AuditAction, AuditRecord, Channel, Content, Digest, Event, EventId, EventKind, Metadata, Name,
+    NoticeKind, Origin, Party, Payload, PrincipalName, Sender, Trail,
+};
+
+pub fn encode_event(event: &Event) -> Result<String, StoreError> {
+    serde_json::to_string(&StoredEvent::of(event)).map_err(StoreError::failed)
+}
+
+pub fn decode_event(bytes: &[u8]) -> Result<Event, DecodeError> {
+    decode::<StoredEvent<'_>>(bytes)?.into_event()
+}
+
+/// It borrows from the event that is written, and owns what is read.
+#[derive(Serialize, Deserialize)]
+pub struct StoredEvent<'a> {
+    id: EventId,
+    time: Timestamp,
+    channel: Cow<'a, Channel>,
+    sender: StoredSender<'a>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    recipient: Option<Cow<'a, Party>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    expires: Option<Timestamp>,
+    content: StoredContent<'a>,
+    origin: StoredOrigin<'a>,
+    #[serde(default, skip_serializing_if = "super::is_default")]
+    handling: Handling<'a>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredSender<'a> {
+    address: Cow<'a, Address>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    principal: Option<Cow<'a, PrincipalName>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    name: Option<Cow<'a, str>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    handle: Option<Cow<'a, str>>,
+    verified: bool,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+struct StoredContent<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    subject: Option<Cow<'a, str>>,
+    text: Cow<'a, str>,
+    #[serde(skip_serializing_if = "<[String]>::is_empty")]
+    tags: Cow<'a, [String]>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    key: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    thread: Option<Cow<'a, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    payload: Option<Cow<'a, Payload>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    jws: Option<Cow<'a, str>>,
+}
+
+#[derive(Serialize, Deserialize)]
+struct StoredOrigin<'a> {
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    time: Option<Timestamp>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    link: Option<Cow<'a, Name>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    program: Option<Digest>,
+    trail: Cow<'a, Trail>,
+}
+
+/// An event's metadata, and its kind. A message has none of the fields that name a kind, and no entry has two.
+#[derive(Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+struct Handling<'a> {
+    #[serde(rename = "sealed_at", skip_serializing_if = "<[usize]>::is_empty")]
+    secure_depths: Cow<'a, [usize]>,
+    #[serde(skip_serializing_if = "super::is_default")]
+    was_undeclared: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    came_by: Option<Cow<'static, str>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    notice_to: Option<Party>,
+    #[serde(rename = "tidings", skip_serializing_if = "Option::is_none")]
+    notice_kind: Option<Box<NoticeKind>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    amendment: Option<Amendment>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    audit: Option<StoredAudit>,
+    #[serde(skip_serializing_if = "super::is_default")]
+    is_relayed: bool,
+}
+
+#[derive(PartialEq, Serialize, Deserialize)]
+struct StoredAudit(#[serde(with = "AuditFields")] AuditRecord);
+
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "AuditRecord")]
+struct AuditFields {
+    action: AuditAction,
+    channel: Channel,
+    refused: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    count: Option<usize>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    holder: Option<Party>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    omitted: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    from: Option<std::net::IpAddr>,
+}
+
+impl<'a> StoredEvent<'a> {
+    fn of(event: &'a Event) -> Self {
+        Self {
+            id: event.id,
+            time: event.time,
+            channel: Cow::Borrowed(&event.channel),
+            sender: StoredSender::of(&event.sender),
+            recipient: event.recipient.as_ref().map(Cow::Borrowed),
+            expires: event.expires,
+            content: StoredContent::of(&event.content),
+            origin: StoredOrigin::of(&event.origin),
+            handling: Handling::of(&event.kind, &event.metadata),
+        }
+    }
+
+    pub fn into_event(self) -> Result<Event, DecodeError> {
+        let (kind, metadata) = self.handling.into_parts()?;
+        Ok(Event {
+            id: self.id,
+            kind,
+            time: self.time,
+            channel: self.channel.into_owned(),
+            sender: self.sender.into_sender(),
+            recipient: self.recipient.map(Cow::into_owned),
+            expires: self.expires,
+            content: self.content.into_content(),
+            origin: self.origin.into_origin(),
+            metadata,
+        })
+    }
+}
+
+impl<'a> StoredSender<'a> {
+    fn of(sender: &'a Sender) -> Self {
+        Self {
+            address: Cow::Borrowed(&sender.address),
+            principal: sender.principal.as_ref().map(Cow::Borrowed),
+            name: sender.name.as_deref().map(Cow::Borrowed),
+            handle: sender.handle.as_deref().map(Cow::Borrowed),
+            verified: sender.verified,
+        }
+    }
+
+    fn into_sender(self) -> Sender {
+        Sender {
+            address: self.address.into_owned(),
+            principal: self.principal.map(Cow::into_owned),
+            name: self.name.map(Cow::into_owned),
+            handle: self.handle.map(Cow::into_owned),
+            verified: self.verified,
+        }
+    }
+}
+
+impl<'a> StoredContent<'a> {
+    fn of(content: &'a Content) -> Self {
+        Self {
+            subject: content.subject.as_deref().map(Cow::Borrowed),
+            text: Cow::Borrowed(&content.text),
+            tags: Cow::Borrowed(&content.tags),
+            key: content.key.as_deref().map(Cow::Borrowed),
+            thread: content.thread.as_deref().map(Cow::Borrowed),
+            payload: content.payload.as_ref().map(Cow::Borrowed),
+            jws: content.jws.as_deref().map(Cow::Borrowed),
+        }
+    }
+
+    fn into_content(self) -> Content {
+        Content {
+            subject: self.subject.map(Cow::into_owned),
+            text: self.text.into_owned(),
+            tags: self.tags.into_owned(),
+            key: self.key.map(Cow::into_owned),
+            thread: self.thread.map(Cow::into_owned),
+            payload: self.payload.map(Cow::into_owned),
+            jws: self.jws.map(Cow::into_owned),
+        }
+    }
+}
+
+impl<'a> StoredOrigin<'a> {
+    fn of(origin: &'a Origin) -> Self {
+        Self {
+            time: origin.time,
+            link: origin.link.as_ref().map(Cow::Borrowed),
+            program: origin.program,
+            trail: Cow::Borrowed(&origin.trail),
+        }
+    }
+
+    fn into_origin(self) -> Origin {
+        Origin {
+            time: self.time,
+            link: self.link.map(Cow::into_owned),
+            program: self.program,
+            trail: self.trail.into_owned(),
+        }
+    }
+}
+
+impl<'a> Handling<'a> {
+    fn of(kind: &EventKind, metadata: &'a Metadata) -> Self {
+        let mut handling = Self {
+            secure_depths: Cow::Borrowed(&metadata.secure_depths),
+            was_undeclared: metadata.was_undeclared,
+            came_by: metadata.came_by.clone(),
+            ..Self::default()
+        };
+        match kind {
+            EventKind::Message => {}
+            EventKind::Amendment(amendment) => handling.amendment = Some(*amendment),
+            EventKind::Notice { to, about } => {
+                handling.notice_to = Some(to.clone());
+                handling.notice_kind.clone_from(about);
+            }
+            EventKind::Audit(record) => handling.audit = Some(StoredAudit(AuditRecord::clone(record))),
+            EventKind::Relayed => handling.is_relayed = true,
+        }
+        handling
+    }
+
+    /// An entry of two kinds is damaged. Taking it for either could give it to the wrong readers.
+    fn into_parts(self) -> Result<(EventKind, Metadata), DecodeError> {
+        let kind = match (self.amendment, self.notice_to, self.notice_kind, self.audit, self.is_relayed) {
+            (None, None, None, None, false) => EventKind::Message,
+            (Some(amendment), None, None, None, false) => EventKind::Amendment(amendment),
+            (None, Some(to), about, None, false) => EventKind::Notice { to, about },
+            (None, None, None, Some(StoredAudit(record)), false) => EventKind::Audit(Box::new(record)),
+            (None, None, None, None, true) => EventKind::Relayed,
+            _ => return Err(DecodeError::Damaged),
+        };
+        let metadata = Metadata {
+            secure_depths: self.secure_depths.into_owned(),
+            was_undeclared: self.was_undeclared,
+            came_by: self.came_by,
+        };
+        Ok((kind, metadata))
+    }
+}

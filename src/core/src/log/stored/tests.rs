@@ -1,0 +1,82 @@
+//! A line of a golden file never changes once it is released. A new field or kind gets a new line.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use super::{StoredPolicy, decode_event, encode_event};
+use crate::delivery::{DeadLetter, EndedTerms, SavedCursor, UnreadSpans};
+use crate::log::store::{DecodeError, decode};
+use crate::model::{Amendment, EventKind};
+use crate::policy::PolicyRecord;
+
+const EVENTS: &str = include_str!("golden/events.jsonl");
+const POLICY: &str = include_str!("golden/policy.jsonl");
+
+fn assert_unchanged<T: Serialize + DeserializeOwned>(golden: &str) {
+    for line in golden.lines() {
+        let record: T = decode(line.as_bytes()).unwrap_or_else(|error| panic!("{line} {error}"));
+        assert_eq!(serde_json::to_string(&record).unwrap(), line);
+    }
+}
+
+#[test]
+fn each_kind_of_entry_is_read_as_what_it_is_and_written_back_the_same() {
+    let events: Vec<_> = EVENTS.lines().map(|line| decode_event(line.as_bytes()).unwrap()).collect();
+    let written: Vec<_> = events.iter().map(|event| encode_event(event).unwrap()).collect();
+    assert_eq!(written, Vec::from_iter(EVENTS.lines()));
+    let kinds: Vec<_> = events.into_iter().map(|event| event.kind).collect();
+    assert!(matches!(
+        kinds[..],
+        [
+            EventKind::Message,
+            EventKind::Message,
+            EventKind::Amendment(Amendment::Retraction { announced: true }),
+            EventKind::Amendment(Amendment::Purge),
+            EventKind::Notice { .. },
+            EventKind::Audit(_),
+            EventKind::Relayed,
+        ]
+    ));
+}
+
+#[test]
+fn each_kind_of_record_is_written_back_the_same() {
+    assert_unchanged::<StoredPolicy>(POLICY);
+    assert_unchanged::<SavedCursor>(include_str!("golden/cursors.jsonl"));
+    assert_unchanged::<DeadLetter>(include_str!("golden/dead-letters.jsonl"));
+    assert_unchanged::<UnreadSpans>(include_str!("golden/unread.jsonl"));
+    assert_unchanged::<EndedTerms>(include_str!("golden/ended-terms.jsonl"));
+}
+
+#[test]
+fn a_subscription_has_the_id_that_format_1_gave_it() {
+    let records = POLICY.lines().map(|line| decode::<StoredPolicy>(line.as_bytes()).unwrap().0);
+    let mut ids = Vec::new();
+    for record in records {
+        if let PolicyRecord::Subscription(subscription) = record {
+            let t = &subscription.terms;
+            let old = json!([t.holder, t.scope.channel.key(), t.scope.depth, t.audience, t.filter, t.endpoint]);
+            assert_eq!(t.id().to_string(), crate::model::Digest::of(&[old.to_string().as_bytes()]).to_string());
+            ids.push(subscription.terms.id().to_string());
+        }
+    }
+    assert_eq!(ids, ["PIN"]);
+}
+
+#[test]
+fn an_entry_is_read_only_if_all_of_it_is_understood() {
+    let stored = EVENTS.lines().next().unwrap();
+    let with = |key: &str, value: Value| {
+        let mut event: Value = serde_json::from_str(stored).unwrap();
+        event[key] = value;
+        decode_event(event.to_string().as_bytes()).map(drop)
+    };
+    assert_eq!(decode_event(&stored.as_bytes()[..stored.len() - 1]), Err(DecodeError::Damaged));
+    assert_eq!(decode_event(format!("{stored}x").as_bytes()), Err(DecodeError::Damaged));
+    assert_eq!(with("time", json!("x026-01-01T00:00:00Z")), Err(DecodeError::Damaged));
+    assert_eq!(with("handling", json!({"notice_to": "alice", "is_relayed": true})), Err(DecodeError::Damaged));
+    assert_eq!(decode_event(br#"{"sealed":"x"}"#), Err(DecodeError::Newer));
+    assert_eq!(with("handling", json!({"only_for": "staff"})), Err(DecodeError::Newer));
+    assert_eq!(with("handling", json!({"amendment": "translation"})), Err(DecodeError::Newer));
+}

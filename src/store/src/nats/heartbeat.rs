@@ -1,0 +1,95 @@
+//! Proving, by writing, that the cluster is there and still has all that this gateway has seen.
+//!
+//! A question would not do: a leader that has lost its followers still answers those for a while.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::time::sleep;
+use windrose_core::log::store::{Record, StoreError};
+
+use super::bucket::{Bucket, OWN};
+use super::format::VERSION;
+use super::jetstream::{JetStreamError, PAUSE, WRONG_LAST_SEQUENCE};
+use super::liveness::STALE_AFTER;
+
+const BEAT_EVERY: Duration = Duration::from_millis(500);
+/// A gateway that comes back later finds its record gone, and restarts.
+const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
+const PREFIX: &str = "pulse/";
+/// A running gateway beats several times within this.
+const LISTEN_FOR: Duration = Duration::from_millis(1500);
+
+pub(super) struct Heartbeat {
+    bucket: Arc<Bucket>,
+    key: String,
+    /// The number of its last beat.
+    seq: u64,
+}
+
+impl Heartbeat {
+    pub(super) fn new(bucket: Arc<Bucket>) -> Self {
+        Self { bucket, key: format!("{OWN}{PREFIX}{:016x}", rand::random::<u64>()), seq: 0 }
+    }
+
+    pub(super) async fn beat(&mut self) -> Result<(), StoreError> {
+        let begun = Instant::now();
+        // The value is the format that this gateway writes. Format 1 left it empty.
+        match self.bucket.publish(&self.key, Some(self.seq), Some(VERSION.to_string().as_bytes())).await {
+            Ok(ack) => {
+                self.seq = ack.seq;
+                self.bucket.feed.reach(ack.seq).await?;
+                self.bucket.liveness.note_beat(begun);
+                Ok(())
+            }
+            Err(error) if error.is(WRONG_LAST_SEQUENCE) => {
+                let stored = self.bucket.stream.last(&self.bucket.subject_of(&self.key)).await?;
+                if let Some(stored) = stored.filter(|stored| stored.seq >= self.seq) {
+                    // Only the answer to a beat was lost.
+                    self.seq = stored.seq;
+                } else {
+                    self.bucket.liveness.is_lost.send_replace(true);
+                }
+                Err(JetStreamError::Silence.into())
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+
+    pub(super) async fn run(mut self) {
+        loop {
+            match self.beat().await {
+                Ok(()) => sleep(BEAT_EVERY).await,
+                Err(error) => {
+                    self.bucket.liveness.note_failure(error);
+                    sleep(PAUSE).await;
+                }
+            }
+        }
+    }
+}
+
+/// The heartbeats of other gateways. Their revisions change for as long as those gateways run.
+pub(super) fn of_others(bucket: &Bucket) -> Vec<Record> {
+    bucket.written_by_others(&format!("{OWN}{PREFIX}"))
+}
+
+/// Listens for a moment, and gives the heartbeats of the other gateways that run.
+pub(super) async fn of_live_gateways(bucket: &Bucket) -> Result<Vec<Record>, StoreError> {
+    bucket.feed.catch_up(STALE_AFTER).await?;
+    let earlier = of_others(bucket);
+    sleep(LISTEN_FOR).await;
+    bucket.feed.catch_up(STALE_AFTER).await?;
+    let mut heartbeats = of_others(bucket);
+    heartbeats.retain(|heartbeat| !earlier.contains(heartbeat));
+    Ok(heartbeats)
+}
+
+/// Deletes the records of gateways that have long been silent. A failure is made up for by the next call.
+pub(super) async fn delete_silent(bucket: &Bucket) {
+    for Record { key, .. } in of_others(bucket) {
+        if bucket.age_of(&key).is_some_and(|age| age > KEPT_FOR) {
+            let _ = bucket.publish(&key, None, None).await;
+        }
+    }
+}

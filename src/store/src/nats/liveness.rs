@@ -1,0 +1,60 @@
+//! Whether this gateway has heard from the cluster lately enough to decide anything.
+
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use windrose_core::log::store::StoreError;
+
+use super::jetstream::JetStreamError;
+
+pub(super) const STALE_AFTER: Duration = Duration::from_secs(3);
+
+/// Whether a store is opened to be written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    ReadWrite,
+    /// It has no heartbeat, and nothing is decided by what it reads.
+    ReadOnly,
+}
+
+pub(super) struct Liveness {
+    mode: Mode,
+    last_beat: Mutex<LastBeat>,
+    /// The cluster has forgotten a heartbeat, and so perhaps rules and events too.
+    pub(super) is_lost: watch::Sender<bool>,
+}
+
+struct LastBeat {
+    begun: Instant,
+    /// Why there has been none since.
+    failure: StoreError,
+}
+
+impl LastBeat {
+    fn at(begun: Instant) -> Self {
+        Self { begun, failure: JetStreamError::Silence.into() }
+    }
+}
+
+impl Liveness {
+    pub(super) fn new(mode: Mode) -> Self {
+        Self { mode, last_beat: Mutex::new(LastBeat::at(Instant::now())), is_lost: watch::Sender::default() }
+    }
+
+    pub(super) fn note_beat(&self, begun: Instant) {
+        *self.last_beat.lock() = LastBeat::at(begun);
+    }
+
+    pub(super) fn note_failure(&self, failure: StoreError) {
+        self.last_beat.lock().failure = failure;
+    }
+
+    pub(super) fn require_recent(&self) -> Result<(), StoreError> {
+        if self.mode == Mode::ReadOnly {
+            return Ok(());
+        }
+        let last = self.last_beat.lock();
+        if last.begun.elapsed() < STALE_AFTER && !*self.is_lost.borrow() { Ok(()) } else { Err(last.failure.clone()) }
+    }
+}

@@ -1,0 +1,172 @@
+//! The log's messages as they stand after erasures.
+
+use std::collections::BTreeMap;
+use std::ops::{Range, RangeInclusive};
+use std::sync::Arc;
+
+use async_nats::HeaderMap;
+use windrose_core::log::store::{Expect, StoreError};
+
+use super::bucket::{Bucket, OWN};
+use super::format::{is_channel_subject, is_replacement, matches, replacement_subject};
+use super::jetstream::{Ack, Message, Stream};
+use super::liveness::STALE_AFTER;
+
+/// The log's stream, with each replacement in the place of the message that it replaces.
+///
+/// A message holds many events, and JetStream cannot change one. So an event is erased by publishing the others again
+/// under a subject of their own, and deleting the original. This type hides that: it gives a replacement the number of
+/// its original, from which the cursors follow.
+///
+/// - A record names the original before a replacement is published, and is deleted last. A crash at any step leaves
+///   the other events readable, and leaves no copy that trimming would miss.
+/// - A reader who finds a message missing catches up with those records before believing it.
+pub(super) struct Messages {
+    pub(super) stream: Stream,
+    bucket: Arc<Bucket>,
+}
+
+/// The record holds the original's subject. Keys sort as the numbers do.
+fn key_of(seq: u64) -> String {
+    format!("{OWN}replaced/{seq:020}")
+}
+
+fn seq_in(key: &str) -> Option<u64> {
+    key.rsplit_once('/')?.1.parse().ok()
+}
+
+impl Messages {
+    pub(super) fn new(stream: Stream, bucket: Arc<Bucket>) -> Self {
+        Self { stream, bucket }
+    }
+
+    /// See [`Stream::scan`].
+    pub(super) async fn scan(
+        &self,
+        filter: &str,
+        first: u64,
+        last: u64,
+        enough: usize,
+    ) -> Result<(Vec<Message>, u64), StoreError> {
+        let (found, through) = self.stream.scan(filter, first, last, enough).await?;
+        if (found.len() as u64) < (through + 1).saturating_sub(first) {
+            self.catch_up().await?;
+        }
+        let originals = found.into_iter().filter(|message| !is_replacement(message));
+        let mut by_seq: BTreeMap<u64, Message> = originals.map(|message| (message.seq, message)).collect();
+        for seq in self.replaced(filter, first..=through).into_keys() {
+            if let Some(replacement) = self.replacement_of(seq).await? {
+                by_seq.insert(seq, replacement);
+            }
+        }
+        Ok((by_seq.into_values().collect(), through))
+    }
+
+    /// The first from `seq` on that `filter` matches.
+    pub(super) async fn next(&self, filter: &str, seq: u64) -> Result<Option<Message>, StoreError> {
+        let mut found = self.stream.next(filter, seq).await?;
+        while let Some(replacement) = found.take_if(|message| is_replacement(message)) {
+            found = self.stream.next(filter, replacement.seq + 1).await?;
+        }
+        let through = found.as_ref().map_or(u64::MAX, |message| message.seq);
+        if through > seq {
+            self.catch_up().await?;
+        }
+        let replaced = self.replaced(filter, seq..=through).into_keys();
+        Ok(self.first_replacement(replaced).await?.or(found))
+    }
+
+    /// The newest on one channel's subject.
+    pub(super) async fn last(&self, subject: &str) -> Result<Option<Message>, StoreError> {
+        let found = self.stream.last(subject).await?;
+        self.catch_up().await?;
+        let from = found.as_ref().map_or(0, |message| message.seq);
+        let replaced = self.replaced(subject, from..=u64::MAX).into_keys().rev();
+        Ok(self.first_replacement(replaced).await?.or(found))
+    }
+
+    /// No message that `filter` matches has a higher number.
+    pub(super) async fn highest_seq(&self, filter: &str) -> Result<u64, StoreError> {
+        let found = self.stream.last(filter).await?.map_or(0, |message| message.seq);
+        self.catch_up().await?;
+        Ok(self.replaced(filter, found..=u64::MAX).into_keys().next_back().unwrap_or(found))
+    }
+
+    /// The channels' subjects that have messages, among those that `filter` matches. One may come twice.
+    pub(super) async fn subjects(&self, filter: &str) -> Result<Vec<String>, StoreError> {
+        let mut subjects = self.stream.subjects(filter).await?;
+        subjects.retain(|subject| is_channel_subject(subject));
+        self.catch_up().await?;
+        subjects.extend(self.replaced(filter, 0..=u64::MAX).into_values());
+        Ok(subjects)
+    }
+
+    /// Whether any of these has been replaced, as far as this gateway has heard.
+    pub(super) fn has_replaced(&self, seqs: RangeInclusive<u64>) -> bool {
+        !self.replaced(">", seqs).is_empty()
+    }
+
+    /// Publishes `body` in the place of a message, and overwrites what stood there.
+    pub(super) async fn replace(&self, subject: &str, seq: u64, body: Vec<u8>) -> Result<(), StoreError> {
+        self.bucket.swap(&key_of(seq), Expect::Anything, Some(subject.as_bytes())).await?;
+        let _: Ack = self.stream.request(self.replacement_subject(seq), HeaderMap::new(), body.into()).await?;
+        self.erase_superseded(subject, seq).await
+    }
+
+    /// Overwrites all but the newest version of a message. A crash may have left some.
+    pub(super) async fn erase_superseded(&self, subject: &str, seq: u64) -> Result<(), StoreError> {
+        let replacements = self.replacement_subject(seq);
+        if let Some(newest) = self.stream.last(&replacements).await? {
+            self.stream.erase(subject, seq..seq + 1).await?;
+            self.stream.erase(&replacements, seq..newest.seq).await?;
+        }
+        Ok(())
+    }
+
+    /// Overwrites a subject's messages in every version.
+    pub(super) async fn erase(&self, subject: &str, seqs: Range<u64>) -> Result<(), StoreError> {
+        // The originals go first, or a crash would bring back events that had been erased from them.
+        self.stream.erase(subject, seqs.clone()).await?;
+        for seq in self.replaced(subject, seqs.start..=seqs.end.saturating_sub(1)).into_keys() {
+            let replacements = self.replacement_subject(seq);
+            if let Some(newest) = self.stream.last(&replacements).await? {
+                self.stream.erase(&replacements, seq..newest.seq).await?;
+                self.stream.erase(&replacements, newest.seq..newest.seq + 1).await?;
+            }
+            self.bucket.swap(&key_of(seq), Expect::Anything, None).await?;
+        }
+        Ok(())
+    }
+
+    pub(super) async fn catch_up(&self) -> Result<(), StoreError> {
+        self.bucket.feed.catch_up(STALE_AFTER).await
+    }
+
+    /// The numbers and subjects of the messages that may have a replacement.
+    fn replaced(&self, filter: &str, seqs: RangeInclusive<u64>) -> BTreeMap<u64, String> {
+        if seqs.is_empty() {
+            return BTreeMap::new();
+        }
+        let records = self.bucket.range(key_of(*seqs.start())..=key_of(*seqs.end()));
+        let named = records.into_iter().filter_map(|it| Some((seq_in(&it.key)?, String::from_utf8(it.value).ok()?)));
+        named.filter(|(_, subject)| matches(filter, subject)).collect()
+    }
+
+    async fn first_replacement(&self, seqs: impl Iterator<Item = u64>) -> Result<Option<Message>, StoreError> {
+        for seq in seqs {
+            if let Some(replacement) = self.replacement_of(seq).await? {
+                return Ok(Some(replacement));
+            }
+        }
+        Ok(None)
+    }
+
+    async fn replacement_of(&self, seq: u64) -> Result<Option<Message>, StoreError> {
+        let newest = self.stream.last(&self.replacement_subject(seq)).await?;
+        Ok(newest.map(|replacement| Message { seq, body: replacement.body }))
+    }
+
+    fn replacement_subject(&self, seq: u64) -> String {
+        replacement_subject(&self.stream.prefix, seq)
+    }
+}
