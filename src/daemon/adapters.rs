@@ -11,7 +11,7 @@ use windrose_core::policy::{AdapterInfo, Site};
 use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Routes, Settings as Http};
 
-use crate::settings::{Invalid, Table};
+use crate::document::{Invalid, Table};
 
 const KINDS: &[Kind] = &[
     Kind::mounted::<windrose_email::Email>(),

@@ -2,6 +2,7 @@
 
 mod adapters;
 mod commands;
+mod document;
 mod logging;
 mod monitoring;
 mod process_metrics;
@@ -21,7 +22,8 @@ use clap::{CommandFactory, Parser, Subcommand};
 use self::commands::{
     Backup, Describe, Explain, ImportOpml, ImportZephyr, Init, Keygen, Remote, Restore, Store, Terminal,
 };
-use self::settings::{Document, Invalid, Settings};
+use self::document::Invalid;
+use self::settings::Settings;
 
 /// The system's allocator takes a quarter of the time that a stanza costs.
 #[global_allocator]
@@ -102,7 +104,7 @@ fn execute(Cli { config, terminal, command }: Cli) -> anyhow::Result<ExitCode> {
         if file.is_none() {
             eprintln!("There is no {INSTALLED_SETTINGS}, so this takes the built-in settings. --config names a file.");
         }
-        Document::load(file)
+        settings::load(file)
     };
     let settings = || Settings::of(&document()?);
     match command.unwrap_or(Command::Run) {

@@ -20,14 +20,15 @@ use windrose_core::log::store::Store;
 use windrose_http::listen;
 use windrose_store::{Nats, Sqlite};
 
+use crate::document::Document;
 use crate::logging::Logs;
-use crate::settings::{Document, Files, Settings};
+use crate::settings::{self, Files, Settings};
 use crate::supervisor::{Plan, Supervisor};
 use crate::{monitoring, process_metrics, reload_socket, systemd, trial};
 
 /// Without a file, it runs the built-in settings for someone who has just arrived.
 pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
-    let document = Document::load(file)?;
+    let document = settings::load(file)?;
     let settings = Settings::of(&document)?;
     listen::inherit();
     let logs = Logs::install(&settings.log);
@@ -120,7 +121,7 @@ async fn reload(
     status_line: &watch::Sender<String>,
 ) -> reload_socket::Outcome {
     systemd::reloading();
-    let outcome = async { supervisor.reload(block_in_place(|| Document::load(file))?).await }.await;
+    let outcome = async { supervisor.reload(block_in_place(|| settings::load(file))?).await }.await;
     let outcome = outcome.map_err(|error| format!("{error:#}"));
     process_metrics::note_reload(outcome.is_ok());
     supervisor.gateway.note_reload(outcome.as_ref().err().cloned());

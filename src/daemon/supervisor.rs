@@ -17,8 +17,9 @@ use windrose_core::policy::TokenFiles;
 use windrose_http::{Front, Routes, Server, Settings as Http, listen};
 
 use crate::adapters::Configured;
+use crate::document::Document;
 use crate::logging::Logs;
-use crate::settings::{Adapters, Document, Files, Settings, Written};
+use crate::settings::{Adapters, Files, Settings, Written};
 use crate::{monitoring, process_metrics};
 
 /// The keys of `[http]` that adapters with routes use too.

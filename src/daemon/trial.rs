@@ -11,35 +11,11 @@ use anyhow::anyhow;
 use windrose_console::INVITATIONS;
 use windrose_core::gateway::Gateway;
 
-use crate::settings::{DEFAULT_DATA_DIR, Document};
-
-const SETTINGS: &str = r#"
-[channel."/"]
-publish = ["authenticated"]
-subscribe = ["authenticated"]
-create = ["authenticated"]
-
-[adapter.api]
-type = "queue"
-
-[principal.admin]
-admin = true
-"#;
-
-pub(crate) fn document() -> Document {
-    let data_dir = std::env::var("WINDROSE_DATA_DIR").ok().filter(|dir| !dir.is_empty());
-    let token_file = token_file(Path::new(data_dir.as_deref().unwrap_or(DEFAULT_DATA_DIR)));
-    let token_file = toml::Value::from(&*token_file.to_string_lossy());
-    Document::new("the built-in settings".into(), format!("{SETTINGS}token_file = {token_file}\n"))
-}
-
-fn token_file(data_dir: &Path) -> PathBuf {
-    data_dir.join("admin.token")
-}
+use crate::settings::admin_token_file;
 
 /// A token that is the same on every machine would let any local user in.
 pub(crate) fn ensure_token(data_dir: &Path) -> anyhow::Result<()> {
-    let path = token_file(data_dir);
+    let path = admin_token_file(data_dir);
     let write = || -> io::Result<()> {
         DirBuilder::new().recursive(true).mode(0o700).create(data_dir)?;
         let mut file = OpenOptions::new().append(true).create(true).mode(0o600).open(&path)?;
@@ -60,7 +36,7 @@ pub(crate) async fn invite(gateway: &Gateway) -> anyhow::Result<String> {
 }
 
 pub(crate) fn print_welcome(data_dir: &Path, api: SocketAddr, metrics: SocketAddr, invitation: &str) {
-    let token_file = token_file(data_dir);
+    let token_file = admin_token_file(data_dir);
     let token_file = std::path::absolute(&token_file).unwrap_or(token_file);
     let quote = |path: PathBuf| path.to_string_lossy().replace('\'', r"'\''");
     let (quoted, program) = (quote(token_file), quote(std::env::current_exe().unwrap_or("windrose".into())));

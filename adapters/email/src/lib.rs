@@ -6,6 +6,7 @@ mod lists;
 mod local;
 mod mail;
 mod outbound;
+mod server;
 mod settings;
 mod smtp;
 mod threads;
@@ -27,9 +28,9 @@ use windrose_http::{Mount, Routes};
 
 use self::local::{Local, Purpose, Request};
 use self::outbound::MailSender;
+use self::server::Listener;
 pub use self::settings::Settings;
 use self::settings::Socket;
-use self::smtp::Listener;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub use self::smtp::fuzz;

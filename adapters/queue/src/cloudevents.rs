@@ -17,12 +17,12 @@ use windrose_core::text::charset;
 use windrose_core::text::fold;
 use windrose_http::{Body, Problem};
 
-use crate::webhook::CONFIRMATION;
-
 pub(crate) const STRUCTURED: &str = "application/cloudevents+json";
 pub(crate) const BATCH: &str = "application/cloudevents-batch+json";
 /// Its data names a sender, so only the gateway may give this type.
 const OWN_TYPE: &str = "windrose.event";
+/// The post that hands a webhook's receiver its secret has this `type`.
+pub(crate) const CONFIRMATION: &str = "confirmation";
 const PREFIX: &str = "ce-";
 const IN_A_HEADER: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/');

@@ -9,6 +9,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use windrose_core::model::{Channel, PrincipalName};
 
+use crate::event_fields::signed_draft;
+
 const ALGORITHM: &str = "EdDSA";
 /// Libraries add these. They stay in the JWS, and mean nothing to us.
 const JWT_CLAIMS: [&str; 7] = ["iss", "sub", "aud", "exp", "nbf", "iat", "jti"];
@@ -111,7 +113,7 @@ impl Jwks {
         let key = self.keys.iter().find(|key| event["sender"]["principal"] == *key.kid);
         let key = key.and_then(|key| BASE64_URL.decode(&key.x).ok()).ok_or("its sender has no public key")?;
         let Signed { channel, fields } = verify(jws, &key).map_err(|flaw| flaw.to_string())?;
-        let draft = crate::native::signed_draft(fields, jws).map_err(|problem| problem.detail)?;
+        let draft = signed_draft(fields, jws).map_err(|problem| problem.detail)?;
         let shown = (
             Channel::deserialize(&event["channel"]),
             Deserialize::deserialize(event),

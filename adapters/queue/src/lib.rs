@@ -3,6 +3,7 @@
 mod alertmanager;
 mod cloudevents;
 mod dispatcher;
+mod event_fields;
 mod jws;
 mod link;
 mod message;

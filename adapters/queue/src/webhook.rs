@@ -13,12 +13,10 @@ use windrose_core::model::{Address, Challenge, Entry, Event};
 use windrose_core::policy::Caller;
 use windrose_http::{Answered, EventView, Failure, Outbound, outcome_of};
 
-use crate::cloudevents::{self, Mode};
+use crate::cloudevents::{self, CONFIRMATION, Mode};
 use crate::{Shared, zaqar};
 
-pub(crate) const ZAQAR: &str = "zaqar";
-/// The `type` of the post that hands a receiver its secret.
-pub(crate) const CONFIRMATION: &str = "confirmation";
+const ZAQAR: &str = zaqar::URL_FRAGMENT;
 const STRUCTURED: &str = "cloudevents";
 const BINARY: &str = "cloudevents-binary";
 const REQUEST_ORIGIN: HeaderName = HeaderName::from_static("webhook-request-origin");

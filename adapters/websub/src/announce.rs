@@ -6,7 +6,7 @@ use windrose_core::model::LegId;
 use windrose_core::monitoring::LegHealth;
 use windrose_http::outcome_of;
 
-use crate::{Shared, topic};
+use crate::{Shared, urls};
 
 pub(crate) const NO_ADDRESS: &str = "the other hub must fetch our topic; set `http.public_url`";
 
@@ -19,7 +19,7 @@ pub(crate) async fn ping(shared: &Shared, leg: &LegId, parcel: &Parcel) -> Outco
     let hub = shared.other_hubs.find(|hub| hub.leg.id() == leg);
     let Some((hub, base)) = hub.zip(shared.public_url.as_ref()) else { return Outcome::Broken(NO_ADDRESS.into()) };
     for channel in hub.leg.channels().iter().filter(|linked| linked.contains(&parcel.event.channel)) {
-        let topic = topic::url_of(base, channel);
+        let topic = urls::topic_url(base, channel);
         let fields = [("hub.mode", "publish"), ("hub.url", &topic), ("hub.topic", &topic)];
         let outcome = outcome_of(shared.post_form(hub.url.clone(), HeaderMap::new(), &fields).await.as_ref());
         if outcome != Outcome::Done {

@@ -9,11 +9,13 @@ mod links;
 mod opml;
 mod signature;
 mod topic;
+mod urls;
 
 use std::sync::Arc;
 
 use axum::Router;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_TYPE, HOST};
+use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method};
 use axum::routing::{get, post};
 use futures::FutureExt;
@@ -35,6 +37,7 @@ pub use self::follow::LinkSettings;
 use self::hub::Hub;
 pub use self::opml::import_opml;
 use self::signature::Hash;
+use self::urls::web_url;
 
 /// Of an answer that holds no more than a challenge or a reason.
 const SHORT_ANSWER_BYTES: usize = 16 * 1024;
@@ -124,19 +127,19 @@ impl Adapter for WebSub {
 
     fn locations(&self) -> Locations {
         Locations::new(|query| {
-            vec![Location { label: "Atom feed and WebSub", address: topic::url_of(query.base_url, query.channel) }]
+            vec![Location { label: "Atom feed and WebSub", address: urls::topic_url(query.base_url, query.channel) }]
         })
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
         let service = self.shared.ok_or_else(|| StartError::new("a websub adapter needs the HTTP server"))?;
-        service.followers.replace(service.take_links(self.remotes).await?);
+        service.followers.replace(links::take_links(&service, self.remotes).await?);
         hub::restore(&service).await?;
         port.connected();
         let work = async move {
             tokio::select! {
                 () = port.stopping() => {}
-                _ = join3(send_one_by_one(outbox, &service), hub::keep_tidy(&service), service.tend_links()) => {}
+                _ = join3(send_one_by_one(outbox, &service), hub::keep_tidy(&service), links::tend_links(&service)) => {}
             }
         };
         Ok(work.boxed())
@@ -160,10 +163,10 @@ impl Mount for WebSub {
             followers: Links::new(Vec::new()),
         }));
         self.shared = Some(service.clone());
-        let topics = ["", "/", "/{*channel}"].map(|rest| format!("{}{rest}", topic::PATH));
+        let topics = ["", "/", "/{*channel}"].map(|rest| format!("{}{rest}", urls::TOPICS));
         (topics.iter().fold(Router::new(), |router, path| router.route(path, get(topic::serve))))
-            .route(hub::PATH, post(hub::receive))
-            .route(&format!("{}/{{token}}", follow::CALLBACKS), get(follow::verify).post(follow::receive))
+            .route(urls::HUB, post(hub::receive))
+            .route(&format!("{}/{{token}}", urls::CALLBACKS), get(follow::verify).post(follow::receive))
             .with_state(service)
             .into()
     }
@@ -179,21 +182,17 @@ impl SendOne for Service {
 }
 
 impl Shared {
+    /// Where a caller reaches the gateway.
+    fn base_for(&self, headers: &HeaderMap) -> String {
+        let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        self.public_url
+            .clone()
+            .unwrap_or_else(|| format!("http://{}", host.as_ref().map_or("localhost", Authority::as_str)))
+    }
+
     async fn post_form(&self, to: Url, mut headers: HeaderMap, fields: &[(&str, &str)]) -> Result<Answered, Failure> {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
         let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
         self.client.send(Method::POST, to, headers, form, SHORT_ANSWER_BYTES).await
     }
-}
-
-fn web_url(written: &str) -> Result<Url, &'static str> {
-    const MAX_BYTES: usize = 4096;
-    // These would end a `Link` header's value.
-    let is_plain =
-        written.len() <= MAX_BYTES && !written.contains(|it: char| it.is_control() || matches!(it, '<' | '>'));
-    let url = Url::parse(written).ok().filter(|url| is_plain && matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or("write an http or https URL of up to 4096 bytes, such as https://blog.example.org/feed")?;
-    (url.username().is_empty() && url.password().is_none())
-        .then_some(url)
-        .ok_or("take the name and password out of the URL")
 }

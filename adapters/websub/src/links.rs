@@ -11,25 +11,26 @@ use windrose_http::{Redirects, Settings};
 use crate::follow::Follower;
 use crate::{LinkSettings, Remote, Shared, WebSub, announce};
 
-impl Shared {
-    /// Takes the hubs, and gives the followers.
-    pub(crate) async fn take_links(&self, remotes: Vec<(Remote, LinkSettings)>) -> Result<Vec<Follower>, StartError> {
-        let (mut followers, mut hubs) = (Vec::new(), Vec::new());
-        for (remote, settings) in remotes {
-            match remote.leg.direction().takes_in() {
-                true => followers.push(Follower::open(self, remote, settings).await?),
-                false => hubs.push(remote),
-            }
+/// Takes the hubs, and gives the followers.
+pub(crate) async fn take_links(
+    shared: &Shared,
+    remotes: Vec<(Remote, LinkSettings)>,
+) -> Result<Vec<Follower>, StartError> {
+    let (mut followers, mut hubs) = (Vec::new(), Vec::new());
+    for (remote, settings) in remotes {
+        match remote.leg.direction().takes_in() {
+            true => followers.push(Follower::open(shared, remote, settings).await?),
+            false => hubs.push(remote),
         }
-        self.other_hubs.replace(hubs);
-        announce::report_health(self);
-        Ok(followers)
     }
+    shared.other_hubs.replace(hubs);
+    announce::report_health(shared);
+    Ok(followers)
+}
 
-    pub(crate) async fn tend_links(&self) {
-        let follow = |follower: Arc<Follower>| async move { follower.run(self).await };
-        self.followers.tend(&self.port, follow, |successor: WebSub| self.take_links(successor.remotes)).await;
-    }
+pub(crate) async fn tend_links(shared: &Shared) {
+    let follow = |follower: Arc<Follower>| async move { follower.run(shared).await };
+    shared.followers.tend(&shared.port, follow, |successor: WebSub| take_links(shared, successor.remotes)).await;
 }
 
 pub(crate) async fn examine(Remote { leg, url }: &Remote, settings: &LinkSettings, http: &Settings) -> Finding {

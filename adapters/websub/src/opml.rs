@@ -8,7 +8,8 @@ use quick_xml::events::{BytesStart, Event};
 use serde_json::json;
 use windrose_core::model::{Channel, Name};
 
-use crate::{document, web_url};
+use crate::document;
+use crate::urls::web_url;
 
 const MAX_NAME_CHARS: usize = 40;
 

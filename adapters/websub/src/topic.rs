@@ -3,35 +3,20 @@
 use std::collections::HashSet;
 
 use axum::extract::State;
-use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, HOST, IF_NONE_MATCH, LINK, X_CONTENT_TYPE_OPTIONS};
-use axum::http::uri::Authority;
+use axum::http::header::{CACHE_CONTROL, CONTENT_TYPE, ETAG, IF_NONE_MATCH, LINK, X_CONTENT_TYPE_OPTIONS};
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use windrose_core::control;
-use windrose_core::model::{Channel, Digest, Scope};
-use windrose_http::{Bearer, Problem, channel_in, path_of};
+use windrose_core::model::{Digest, Scope};
+use windrose_http::{Bearer, Problem, channel_in};
 
+use crate::Service;
 use crate::atom::{self, FeedUrls};
-use crate::{Service, Shared, hub};
+use crate::urls;
 
-pub(crate) const PATH: &str = "/websub/topics";
 const MAX_ENTRIES: usize = 50;
 /// Older entries are left out once the text has passed this.
 const MAX_TEXT_BYTES: usize = 512 * 1024;
-
-impl Shared {
-    /// Where a caller reaches the gateway.
-    pub(crate) fn base_for(&self, headers: &HeaderMap) -> String {
-        let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
-        self.public_url
-            .clone()
-            .unwrap_or_else(|| format!("http://{}", host.as_ref().map_or("localhost", Authority::as_str)))
-    }
-}
-
-pub(crate) fn url_of(base: &str, channel: &Channel) -> String {
-    format!("{base}{PATH}/{}", path_of(channel))
-}
 
 pub(crate) async fn serve(
     State(service): State<Service>,
@@ -39,7 +24,8 @@ pub(crate) async fn serve(
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    let (scope, session) = (Scope::tree(channel_in(&uri, PATH)?), service.port.control().session(bearer.0.clone()));
+    let (scope, session) =
+        (Scope::tree(channel_in(&uri, urls::TOPICS)?), service.port.control().session(bearer.0.clone()));
     let latest =
         control::history::latest(&session, &scope, None, MAX_ENTRIES).await.map_err(|error| bearer.refused(error))?;
     let (mut shown, mut bytes) = (HashSet::new(), 0);
@@ -53,7 +39,7 @@ pub(crate) async fn serve(
         .collect();
 
     let (base, channel) = (service.base_for(&headers), &scope.channel);
-    let (topic, own_hub) = (url_of(&base, channel), format!("{base}{}", hub::PATH));
+    let (topic, own_hub) = (urls::topic_url(&base, channel), format!("{base}{}", urls::HUB));
     let hubs = service.other_hubs.all();
     let others = hubs.iter().filter(|hub| hub.leg.channels().contains(channel)).map(|hub| hub.url.as_str());
     let place = FeedUrls { topic: &topic, hubs: [own_hub.as_str()].into_iter().chain(others).collect() };

@@ -10,8 +10,8 @@ use windrose_core::model::Digest;
 use windrose_core::runtime::SecretSource;
 use windrose_http::{certificate_expiry, tls_acceptor};
 
-use super::Invalid;
 use super::written::{Holds, NamedFile, Part, Written};
+use crate::document::Invalid;
 
 /// What they held when they were read.
 #[derive(Clone, Default)]

@@ -1,31 +1,30 @@
 //! The settings: one TOML file, overridden by the environment.
 
-mod document;
+mod built_in;
 mod files;
 mod schema;
 mod sections;
 mod store;
-mod table;
+
 mod written;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use windrose_core::model::{Channel, Leg, Name, PrincipalName};
 use windrose_core::policy::{Directory, Rules, Site};
 use windrose_http::Settings as Http;
 
-pub(crate) use self::document::{Document, Invalid};
+pub(crate) use self::built_in::admin_token_file;
 pub(crate) use self::files::Files;
 pub(crate) use self::schema::schema;
-pub(crate) use self::sections::DEFAULT_DATA_DIR;
 use self::sections::{Identity, Metrics, Top};
 pub(crate) use self::store::StoreSettings;
 use self::store::StoreTable;
-pub(crate) use self::table::Table;
 pub(crate) use self::written::{Holds, Written};
 use crate::adapters::{self, Configured};
+use crate::document::{Document, Invalid, Table};
 use crate::logging::LogSettings;
 
 const TABLES: [&str; 10] =
@@ -79,6 +78,14 @@ impl Settings {
             adapters,
             written: Written::of(&root)?,
         })
+    }
+}
+
+/// Reads the file or, with none, gives the built-in settings.
+pub(crate) fn load(file: Option<&Path>) -> Result<Document, Invalid> {
+    match file {
+        Some(file) => Document::read(file),
+        None => Ok(built_in::document()),
     }
 }
 

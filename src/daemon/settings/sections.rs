@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use windrose_core::policy::Scheme;
 
-pub(crate) const DEFAULT_DATA_DIR: &str = "windrose-data";
+pub(super) const DEFAULT_DATA_DIR: &str = "windrose-data";
 
 /// The keys before the first table.
 #[derive(Deserialize, JsonSchema)]

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use windrose_core::model::Name;
 
-use super::{Invalid, Table};
+use crate::document::{Invalid, Table};
 
 /// One table, with the variables laid over it.
 #[derive(Clone)]

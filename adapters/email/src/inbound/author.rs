@@ -16,61 +16,54 @@ pub(crate) struct Author {
     pub(super) doubt: Option<VerificationError>,
 }
 
-impl Transaction<'_> {
-    pub(super) fn author(&self, head: &Head, recipient: &Local) -> Author {
-        let written = head.from.clone().unwrap_or_else(|| self.sender.to_lowercase());
-        let name = head.name.clone();
-        let mut doubt = None;
-        if let Some(authserv_id) = self.authserv_id()
-            && let Some(mailbox) = endpoint::spell_mailbox(&written)
-            && head.has_sole_author
-            && self.service.settings.verified_domains.iter().any(|domain| domain == endpoint::domain_of(&mailbox))
-        {
-            let question = Question {
-                authserv_id,
-                domain: endpoint::domain_of(&mailbox),
-                is_authors_login: &|login| self.is_login_of(login, &mailbox),
-                is_list: &|address| matches!(self.local_in(address), Some(Ok(local)) if local == *recipient),
-            };
-            match head.evidence.verify(&question) {
-                Ok(()) => return Author { claim: Claim { name, ..endpoint::proved(&mailbox) }, doubt: None },
-                Err(found) => doubt = Some(found),
-            }
-        }
-        let claimed = match written.as_str() {
-            "" => "anonymous",
-            written => &written[..written.floor_char_boundary(MAX_CLAIM_BYTES)],
+pub(super) fn author_of(transaction: &Transaction<'_>, head: &Head, recipient: &Local) -> Author {
+    let written = head.from.clone().unwrap_or_else(|| transaction.sender.to_lowercase());
+    let name = head.name.clone();
+    let mut doubt = None;
+    if let Some(authserv_id) = transaction.authserv_id()
+        && let Some(mailbox) = endpoint::spell_mailbox(&written)
+        && head.has_sole_author
+        && transaction.service.settings.verified_domains.iter().any(|domain| domain == endpoint::domain_of(&mailbox))
+    {
+        let question = Question {
+            authserv_id,
+            domain: endpoint::domain_of(&mailbox),
+            is_authors_login: &|login| is_login_of(transaction, login, &mailbox),
+            is_list: &|address| matches!(transaction.local_in(address), Some(Ok(local)) if local == *recipient),
         };
-        Author { claim: Claim { address: endpoint::address(claimed), proof: Proof::None, name, handle: None }, doubt }
-    }
-
-    /// The author of a mail whose headers have not come yet.
-    pub(super) fn envelope_author(&self, recipient: &Local) -> Author {
-        self.author(&Head::default(), recipient)
-    }
-
-    /// A login is a whole address, or the name of the principal that has the address. A `+tag` makes no difference.
-    fn is_login_of(&self, login: &str, mailbox: &str) -> bool {
-        let untagged = mailbox.split_once('+').map(|(name, _)| format!("{name}@{}", endpoint::domain_of(mailbox)));
-        self.has_mailbox(login, mailbox) || untagged.is_some_and(|untagged| self.has_mailbox(login, &untagged))
-    }
-
-    fn has_mailbox(&self, login: &str, mailbox: &str) -> bool {
-        if login.contains('@') {
-            return endpoint::spell_mailbox(login).is_some_and(|address| address == mailbox);
-        }
-        let holder = self.service.port.control().identify(endpoint::proved(mailbox));
-        match (holder.principal(), &self.service.settings.verified_domains[..]) {
-            (Some(principal), _) => principal.as_str() == login,
-            // With one domain, the name can mean only one mailbox.
-            (None, [domain]) => mailbox == format!("{login}@{domain}"),
-            (None, _) => false,
+        match head.evidence.verify(&question) {
+            Ok(()) => return Author { claim: Claim { name, ..endpoint::proved(&mailbox) }, doubt: None },
+            Err(found) => doubt = Some(found),
         }
     }
+    let claimed = match written.as_str() {
+        "" => "anonymous",
+        written => &written[..written.floor_char_boundary(MAX_CLAIM_BYTES)],
+    };
+    Author { claim: Claim { address: endpoint::address(claimed), proof: Proof::None, name, handle: None }, doubt }
+}
 
-    /// Set if the peer is an MTA whose results we read.
-    pub(super) fn authserv_id(&self) -> Option<&str> {
-        let settings = &self.service.settings;
-        settings.authserv_id.as_deref().filter(|_| self.peer.address.is_none_or(|address| settings.is_mta(address)))
+/// The author of a mail whose headers have not come yet.
+pub(super) fn envelope_author(transaction: &Transaction<'_>, recipient: &Local) -> Author {
+    author_of(transaction, &Head::default(), recipient)
+}
+
+/// A login is a whole address, or the name of the principal that has the address. A `+tag` makes no difference.
+fn is_login_of(transaction: &Transaction<'_>, login: &str, mailbox: &str) -> bool {
+    let untagged = mailbox.split_once('+').map(|(name, _)| format!("{name}@{}", endpoint::domain_of(mailbox)));
+    has_mailbox(transaction, login, mailbox)
+        || untagged.is_some_and(|untagged| has_mailbox(transaction, login, &untagged))
+}
+
+fn has_mailbox(transaction: &Transaction<'_>, login: &str, mailbox: &str) -> bool {
+    if login.contains('@') {
+        return endpoint::spell_mailbox(login).is_some_and(|address| address == mailbox);
+    }
+    let holder = transaction.service.port.control().identify(endpoint::proved(mailbox));
+    match (holder.principal(), &transaction.service.settings.verified_domains[..]) {
+        (Some(principal), _) => principal.as_str() == login,
+        // With one domain, the name can mean only one mailbox.
+        (None, [domain]) => mailbox == format!("{login}@{domain}"),
+        (None, _) => false,
     }
 }

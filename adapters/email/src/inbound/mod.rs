@@ -3,20 +3,26 @@
 mod author;
 mod posting;
 mod recipient;
+mod requests;
 
 use std::net::IpAddr;
 
 use tokio::task::spawn_blocking;
 use windrose_core::ingest::Refusal;
-use windrose_core::policy::Caller;
+use windrose_core::model::ChannelError;
+use windrose_core::policy::{Caller, Claim};
 use windrose_core::runtime::contain_panic;
 
-pub(crate) use self::recipient::Recipient;
+use self::author::author_of;
+use self::posting::post;
+use self::recipient::Role;
+pub(crate) use self::recipient::{Recipient, check_recipient};
+use self::requests::{answer_request, confirm_by_mail};
 use crate::local::Local;
 use crate::mail::{Automation, Head, Mail, MailError};
 use crate::smtp::{Peer, Protocol, Reply};
 use crate::threads::Ids;
-use crate::{Service, lists};
+use crate::{Service, endpoint, lists};
 
 /// Postfix's limit.
 const MAX_HOPS: usize = 50;
@@ -27,19 +33,6 @@ pub(crate) struct Transaction<'a> {
     pub(crate) peer: &'a Peer,
     /// Empty for the null sender.
     pub(crate) sender: &'a str,
-}
-
-impl Service {
-    pub(crate) fn admits_token(&self, peer: &Peer, token: &str) -> bool {
-        let control = self.port.control();
-        let holds = control.bearer_of(token).is_some();
-        if !holds {
-            control
-                .session(peer.address.into_iter().fold(Caller::anonymous(), Caller::calling_from))
-                .note_false_proof();
-        }
-        holds
-    }
 }
 
 impl Transaction<'_> {
@@ -78,7 +71,6 @@ impl Transaction<'_> {
     }
 
     async fn deliver_to(&self, Recipient { role, local }: &Recipient, mail: &Mail) -> Result<Reply, Reply> {
-        use self::recipient::Role;
         let (service, head) = (self.service, &mail.head);
         match role {
             Role::Bounce(of) => {
@@ -96,15 +88,39 @@ impl Transaction<'_> {
             }
             _ if self.is_our_own(head) => Err(service.port.count_refused(Refusal::Echo).into()),
             _ if self.is_automatic_reply(head) => Ok(self.drop_automatic()),
-            Role::Post(destination) => self.post(destination, mail, self.author(head, local)).await,
+            Role::Post(destination) => post(self, destination, mail, author_of(self, head, local)).await,
             // A machine must neither be answered, nor agree to anything on its owner's behalf.
             Role::Request(..) | Role::Confirm(_) if head.automation != Automation::None => Ok(self.drop_automatic()),
             Role::Request(channel, request) => {
-                let author = self.author(head, local).claim;
-                lists::answer_request(self, channel, *request, head, &author).await
+                let author = author_of(self, head, local).claim;
+                answer_request(self, channel, *request, head, &author).await
             }
-            Role::Confirm(token) => lists::confirm_by_mail(self, token, mail).await,
+            Role::Confirm(token) => confirm_by_mail(self, token, mail).await,
         }
+    }
+
+    /// Nothing, if the address is not at our domain.
+    fn local_in(&self, address: &str) -> Option<Result<Local, ChannelError>> {
+        match address.split_once('@') {
+            Some((local, domain)) => {
+                (endpoint::spell_domain(domain)? == self.service.settings.domain).then(|| local.parse())
+            }
+            None => address.eq_ignore_ascii_case("postmaster").then(|| address.parse()),
+        }
+    }
+
+    /// Set if the peer is an MTA whose results we read.
+    fn authserv_id(&self) -> Option<&str> {
+        let settings = &self.service.settings;
+        settings.authserv_id.as_deref().filter(|_| self.peer.address.is_none_or(|address| settings.is_mta(address)))
+    }
+
+    fn caller(&self, proved: Option<&Caller>, author: Claim) -> Caller {
+        let caller = match proved {
+            Some(caller) => caller.clone().named(author.name),
+            None => self.service.port.control().identify(author),
+        };
+        self.network_address().into_iter().fold(caller, Caller::calling_from)
     }
 
     fn drop_automatic(&self) -> Reply {
@@ -133,7 +149,7 @@ impl Transaction<'_> {
     }
 
     /// Only an MTA speaks LMTP, and its own address says nothing of where a mail is from.
-    pub(crate) fn network_address(&self) -> Option<IpAddr> {
+    fn network_address(&self) -> Option<IpAddr> {
         self.peer.address.filter(|_| self.peer.protocol == Protocol::Smtp)
     }
 }

@@ -16,133 +16,140 @@ use crate::local::{self, Local};
 use crate::mail::{Automation, Head, Mail, MailContent};
 use crate::smtp::Reply;
 
-impl Transaction<'_> {
-    pub(super) async fn post(&self, destination: &Destination, mail: &Mail, author: Author) -> Result<Reply, Reply> {
-        let (verdict, doubt) = match destination {
-            Destination::Channel(channel, None) => {
-                (self.publish(channel, None, mail, author.claim).await?, author.doubt)
-            }
-            Destination::Channel(channel, Some(proved)) => {
-                (self.publish(channel, Some(proved), mail, author.claim).await?, None)
-            }
-            Destination::Link(leg) => (self.take_in(leg, mail, author.claim).await?, author.doubt),
-        };
-        let receipt = match (verdict.await, doubt) {
-            (Err(Refusal::Denied(why)), Some(doubt)) => return Err(Refusal::Denied(format!("{doubt} ({why})")).into()),
-            (outcome, _) => outcome?,
-        };
-        let id = receipt.first_id().map(|id| id.to_string());
-        Ok(Reply::ok(format_args!("stored as {}", id.unwrap_or_default())))
-    }
-
-    async fn publish(
-        &self,
-        addressed: &Channel,
-        proved: Option<&Caller>,
-        mail: &Mail,
-        author: Claim,
-    ) -> Result<Verdict, Reply> {
-        let (port, head) = (&self.service.port, &mail.head);
-        // A channel whose name is too long for an address is written to at an ancestor's.
-        let is_meant =
-            |channel: &Channel| channel == addressed || Local::nearest(channel) == Local::Post(addressed.clone());
-        let parent = self.parent_of(head, addressed, is_meant).await?;
-        let channel = parent.as_ref().map_or(addressed, |parent| &parent.channel);
-        let content = self.content_of(mail, parent.as_ref()).await?;
-        self.stop_loops(channel, mail, &content, &author, proved.is_some())?;
-        let draft = Draft { content, sent: head.date, trail: head.trail.clone(), ..Draft::default() };
-        let key = mail.fingerprint.as_ref().map(|fingerprint| &fingerprint.as_bytes()[..]);
-        Ok(port.publish(&self.caller(proved, author), channel, vec![draft], key, Durability::Synced))
-    }
-
-    async fn take_in(&self, leg: &Leg, mail: &Mail, author: Claim) -> Result<Verdict, Reply> {
-        let head = &mail.head;
-        let is_linked = |channel: &Channel| leg.channels().iter().any(|linked| linked.contains(channel));
-        let parent = self.parent_of(head, leg.base(), is_linked).await?;
-        let channel = parent.as_ref().map_or(leg.base(), |parent| &parent.channel);
-        let content = self.content_of(mail, parent.as_ref()).await?;
-        self.stop_loops(channel, mail, &content, &author, false)?;
-        let by_author = |fingerprint: Digest| Digest::of(&[fingerprint.as_bytes(), format!("{author:?}").as_bytes()]);
-        let inbound = Inbound {
-            path: channel.below(leg.base()).unwrap_or_default(),
-            content,
-            sent: head.date,
-            native_id: mail.fingerprint.map(by_author),
-            trail: head.trail.clone(),
-            author: Some(author),
-        };
-        Ok(self.service.port.take_in(leg, inbound))
-    }
-
-    fn stop_loops(
-        &self,
-        channel: &Channel,
-        mail: &Mail,
-        content: &Content,
-        author: &Claim,
-        is_proved: bool,
-    ) -> Result<(), Reply> {
-        let (port, domain, head) = (&self.service.port, &self.service.settings.domain, &mail.head);
-        let mut lists = (0..=channel.depth()).map(|depth| local::list_id(&channel.truncated(depth), domain));
-        if head.list_id.as_ref().is_some_and(|id| lists.any(|ours| ours.eq_ignore_ascii_case(id))) {
-            return Err(port.count_refused(Refusal::Echo).into());
+pub(super) async fn post(
+    transaction: &Transaction<'_>,
+    destination: &Destination,
+    mail: &Mail,
+    author: Author,
+) -> Result<Reply, Reply> {
+    let (verdict, doubt) = match destination {
+        Destination::Channel(channel, None) => {
+            (publish(transaction, channel, None, mail, author.claim).await?, author.doubt)
         }
-        // Another gateway's mail has a trail to stop it, and no responder has a token or a secret address.
-        if is_proved || head.trail.is_some() {
-            return Ok(());
+        Destination::Channel(channel, Some(proved)) => {
+            (publish(transaction, channel, Some(proved), mail, author.claim).await?, None)
         }
-        let cites_ours = self.cites_ours(head);
-        let opening = mail.opening();
-        // A responder's subject changes with what it answers. A new mail's subject may be all that it says.
-        let subject = content.subject.as_deref().filter(|_| !cites_ours || opening.is_empty()).unwrap_or_default();
-        let words = if opening.is_empty() { &content.text } else { &opening };
-        // A device says the same for as long as the same is wrong.
-        let may_repeat = head.automation == Automation::Generated && !cites_ours;
-        let answer = PossibleAutoReply {
-            cites_ours,
-            words: (!may_repeat).then(|| Digest::of(&[channel.key(), subject, words].map(str::as_bytes))),
-            id: mail.fingerprint,
-        };
-        port.admit_answer(author, &answer).map_err(|_| {
-            Reply::new(
-                550,
-                "5.4.6",
-                "you answer like a machine, too often or in the same words; wait ten minutes, and reword it",
-            )
-        })
-    }
+        Destination::Link(leg) => (take_in(transaction, leg, mail, author.claim).await?, author.doubt),
+    };
+    let receipt = match (verdict.await, doubt) {
+        (Err(Refusal::Denied(why)), Some(doubt)) => return Err(Refusal::Denied(format!("{doubt} ({why})")).into()),
+        (outcome, _) => outcome?,
+    };
+    let id = receipt.first_id().map(|id| id.to_string());
+    Ok(Reply::ok(format_args!("stored as {}", id.unwrap_or_default())))
+}
 
-    async fn content_of(&self, mail: &Mail, parent: Option<&Arc<Event>>) -> Result<Content, StoreError> {
-        let MailContent { text, original } = match parent.cloned() {
-            Some(parent) => {
-                let reply = mail.clone();
-                let cut = spawn_blocking(move || contain_panic(|| reply.as_reply_to(&parent)));
-                cut.await.map_err(StoreError::failed)?.unwrap_or_else(|| mail.whole())
-            }
-            None => mail.whole(),
-        };
-        Ok(Content {
-            subject: mail.head.subject.clone(),
-            text,
-            thread: self.ids().thread_of(&mail.head, parent.map(|parent| &**parent)),
-            payload: Some(original),
-            ..Content::default()
-        })
-    }
+async fn publish(
+    transaction: &Transaction<'_>,
+    addressed: &Channel,
+    proved: Option<&Caller>,
+    mail: &Mail,
+    author: Claim,
+) -> Result<Verdict, Reply> {
+    let (port, head) = (&transaction.service.port, &mail.head);
+    // A channel whose name is too long for an address is written to at an ancestor's.
+    let is_meant =
+        |channel: &Channel| channel == addressed || Local::nearest(channel) == Local::Post(addressed.clone());
+    let parent = parent_of(transaction, head, addressed, is_meant).await?;
+    let channel = parent.as_ref().map_or(addressed, |parent| &parent.channel);
+    let content = content_of(transaction, mail, parent.as_ref()).await?;
+    stop_loops(transaction, channel, mail, &content, &author, proved.is_some())?;
+    let draft = Draft { content, sent: head.date, trail: head.trail.clone(), ..Draft::default() };
+    let key = mail.fingerprint.as_ref().map(|fingerprint| &fingerprint.as_bytes()[..]);
+    Ok(port.publish(&transaction.caller(proved, author), channel, vec![draft], key, Durability::Synced))
+}
 
-    /// The event that a mail answers. One that it names by its original id is looked for on `likeliest`.
-    async fn parent_of(
-        &self,
-        head: &Head,
-        likeliest: &Channel,
-        is_meant: impl Fn(&Channel) -> bool,
-    ) -> Result<Option<Arc<Event>>, StoreError> {
-        let (port, ids) = (&self.service.port, self.ids());
-        let (nearest, ours) = (head.cited().next(), head.cited().find_map(|id| ids.event_in(id)));
-        match (ours, nearest) {
-            (Some(id), _) => Ok(port.broadcast(id).await?.filter(|event| is_meant(&event.channel))),
-            (None, Some(id)) => Ok(port.recent(likeliest, None).await?.into_iter().rfind(|event| ids.names(id, event))),
-            (None, None) => Ok(None),
+async fn take_in(transaction: &Transaction<'_>, leg: &Leg, mail: &Mail, author: Claim) -> Result<Verdict, Reply> {
+    let head = &mail.head;
+    let is_linked = |channel: &Channel| leg.channels().iter().any(|linked| linked.contains(channel));
+    let parent = parent_of(transaction, head, leg.base(), is_linked).await?;
+    let channel = parent.as_ref().map_or(leg.base(), |parent| &parent.channel);
+    let content = content_of(transaction, mail, parent.as_ref()).await?;
+    stop_loops(transaction, channel, mail, &content, &author, false)?;
+    let by_author = |fingerprint: Digest| Digest::of(&[fingerprint.as_bytes(), format!("{author:?}").as_bytes()]);
+    let inbound = Inbound {
+        path: channel.below(leg.base()).unwrap_or_default(),
+        content,
+        sent: head.date,
+        native_id: mail.fingerprint.map(by_author),
+        trail: head.trail.clone(),
+        author: Some(author),
+    };
+    Ok(transaction.service.port.take_in(leg, inbound))
+}
+
+fn stop_loops(
+    transaction: &Transaction<'_>,
+    channel: &Channel,
+    mail: &Mail,
+    content: &Content,
+    author: &Claim,
+    is_proved: bool,
+) -> Result<(), Reply> {
+    let (port, domain, head) = (&transaction.service.port, &transaction.service.settings.domain, &mail.head);
+    let mut lists = (0..=channel.depth()).map(|depth| local::list_id(&channel.truncated(depth), domain));
+    if head.list_id.as_ref().is_some_and(|id| lists.any(|ours| ours.eq_ignore_ascii_case(id))) {
+        return Err(port.count_refused(Refusal::Echo).into());
+    }
+    // Another gateway's mail has a trail to stop it, and no responder has a token or a secret address.
+    if is_proved || head.trail.is_some() {
+        return Ok(());
+    }
+    let cites_ours = transaction.cites_ours(head);
+    let opening = mail.opening();
+    // A responder's subject changes with what it answers. A new mail's subject may be all that it says.
+    let subject = content.subject.as_deref().filter(|_| !cites_ours || opening.is_empty()).unwrap_or_default();
+    let words = if opening.is_empty() { &content.text } else { &opening };
+    // A device says the same for as long as the same is wrong.
+    let may_repeat = head.automation == Automation::Generated && !cites_ours;
+    let answer = PossibleAutoReply {
+        cites_ours,
+        words: (!may_repeat).then(|| Digest::of(&[channel.key(), subject, words].map(str::as_bytes))),
+        id: mail.fingerprint,
+    };
+    port.admit_answer(author, &answer).map_err(|_| {
+        Reply::new(
+            550,
+            "5.4.6",
+            "you answer like a machine, too often or in the same words; wait ten minutes, and reword it",
+        )
+    })
+}
+
+async fn content_of(
+    transaction: &Transaction<'_>,
+    mail: &Mail,
+    parent: Option<&Arc<Event>>,
+) -> Result<Content, StoreError> {
+    let MailContent { text, original } = match parent.cloned() {
+        Some(parent) => {
+            let reply = mail.clone();
+            let cut = spawn_blocking(move || contain_panic(|| reply.as_reply_to(&parent)));
+            cut.await.map_err(StoreError::failed)?.unwrap_or_else(|| mail.whole())
         }
+        None => mail.whole(),
+    };
+    Ok(Content {
+        subject: mail.head.subject.clone(),
+        text,
+        thread: transaction.ids().thread_of(&mail.head, parent.map(|parent| &**parent)),
+        payload: Some(original),
+        ..Content::default()
+    })
+}
+
+/// The event that a mail answers. One that it names by its original id is looked for on `likeliest`.
+async fn parent_of(
+    transaction: &Transaction<'_>,
+    head: &Head,
+    likeliest: &Channel,
+    is_meant: impl Fn(&Channel) -> bool,
+) -> Result<Option<Arc<Event>>, StoreError> {
+    let (port, ids) = (&transaction.service.port, transaction.ids());
+    let (nearest, ours) = (head.cited().next(), head.cited().find_map(|id| ids.event_in(id)));
+    match (ours, nearest) {
+        (Some(id), _) => Ok(port.broadcast(id).await?.filter(|event| is_meant(&event.channel))),
+        (None, Some(id)) => Ok(port.recent(likeliest, None).await?.into_iter().rfind(|event| ids.names(id, event))),
+        (None, None) => Ok(None),
     }
 }

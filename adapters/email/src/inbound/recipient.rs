@@ -5,11 +5,11 @@ use std::sync::Arc;
 use windrose_core::control::ControlError;
 use windrose_core::ingest::Refusal;
 use windrose_core::log::SigningKey;
-use windrose_core::model::{Channel, ChannelError, Leg, SubscriptionId};
-use windrose_core::policy::{Action, Caller, Claim};
+use windrose_core::model::{Channel, Leg, SubscriptionId};
+use windrose_core::policy::{Action, Caller};
 
 use super::Transaction;
-use crate::endpoint;
+use super::author::envelope_author;
 use crate::lists::{self, ReturnPath};
 use crate::local::{Local, Purpose, Request};
 use crate::smtp::{Protocol, Reply};
@@ -33,95 +33,88 @@ pub(super) enum Destination {
     Link(Arc<Leg>),
 }
 
-impl Transaction<'_> {
-    pub(crate) async fn check_recipient(&self, address: &str, earlier: &[Recipient]) -> Result<Recipient, Reply> {
-        let not_ours = || {
-            Reply::new(550, "5.7.1", format_args!("no relaying; only {} is served here", self.service.settings.domain))
-        };
-        let local = self.local_in(address).ok_or_else(not_ours)?.map_err(|error| Reply::new(553, "5.1.3", error))?;
-        let recipient = Recipient { role: self.role_of(&local).await?, local };
-        if let Some(first) =
-            earlier.first().filter(|first| self.peer.protocol == Protocol::Smtp && first.local != recipient.local)
-            && (self.is_undecided(&first.role) || self.is_undecided(&recipient.role))
-        {
-            return Err(Reply::new(
-                452,
-                "4.5.3",
-                "these recipients may differ in their verdict; send it again to this one",
-            ));
+pub(crate) async fn check_recipient(
+    transaction: &Transaction<'_>,
+    address: &str,
+    earlier: &[Recipient],
+) -> Result<Recipient, Reply> {
+    let not_ours = || {
+        Reply::new(
+            550,
+            "5.7.1",
+            format_args!("no relaying; only {} is served here", transaction.service.settings.domain),
+        )
+    };
+    let local = transaction.local_in(address).ok_or_else(not_ours)?.map_err(|error| Reply::new(553, "5.1.3", error))?;
+    let recipient = Recipient { role: role_of(transaction, &local).await?, local };
+    if let Some(first) =
+        earlier.first().filter(|first| transaction.peer.protocol == Protocol::Smtp && first.local != recipient.local)
+        && (is_undecided(transaction, &first.role) || is_undecided(transaction, &recipient.role))
+    {
+        return Err(Reply::new(
+            452,
+            "4.5.3",
+            "these recipients may differ in their verdict; send it again to this one",
+        ));
+    }
+    Ok(recipient)
+}
+
+async fn role_of(transaction: &Transaction<'_>, local: &Local) -> Result<Role, Reply> {
+    let (service, signing_key) = (transaction.service, &transaction.service.tokens);
+    let role = match local {
+        Local::NoReply => return Err(Reply::new(550, "5.1.1", "nobody reads this address; write to a channel's")),
+        Local::Post(channel) => Some(posting_role(transaction, channel.clone(), logged_in(transaction)?)?),
+        Local::Request(..) if service.settings.relay.is_none() => {
+            return Err(Reply::new(550, "5.3.3", "this gateway sends no mail; ask the operator"));
         }
-        Ok(recipient)
-    }
-
-    /// Nothing, if the address is not at our domain.
-    pub(super) fn local_in(&self, address: &str) -> Option<Result<Local, ChannelError>> {
-        match address.split_once('@') {
-            Some((local, domain)) => {
-                (endpoint::spell_domain(domain)? == self.service.settings.domain).then(|| local.parse())
-            }
-            None => address.eq_ignore_ascii_case("postmaster").then(|| address.parse()),
+        Local::Request(channel, request) => Some(Role::Request(channel.clone(), *request)),
+        Local::Keyed(Purpose::Post, secret) => match lists::poster_at(service, secret).await? {
+            Some((channel, caller)) => Some(posting_role(transaction, channel, Some(caller))?),
+            None => None,
+        },
+        Local::Keyed(Purpose::Link, token) => {
+            let link = service.links.find(|link| {
+                link.leg.direction().takes_in()
+                    && SigningKey::is_same(&signing_key.mark_link(Purpose::Link, link), token)
+            });
+            link.map(|link| Role::Post(Destination::Link(Arc::clone(&link.leg))))
         }
-    }
-
-    async fn role_of(&self, local: &Local) -> Result<Role, Reply> {
-        let (service, signing_key) = (self.service, &self.service.tokens);
-        let role = match local {
-            Local::NoReply => return Err(Reply::new(550, "5.1.1", "nobody reads this address; write to a channel's")),
-            Local::Post(channel) => Some(self.posting_role(channel.clone(), self.logged_in()?)?),
-            Local::Request(..) if service.settings.relay.is_none() => {
-                return Err(Reply::new(550, "5.3.3", "this gateway sends no mail; ask the operator"));
-            }
-            Local::Request(channel, request) => Some(Role::Request(channel.clone(), *request)),
-            Local::Keyed(Purpose::Post, secret) => match lists::poster_at(service, secret).await? {
-                Some((channel, caller)) => Some(self.posting_role(channel, Some(caller))?),
-                None => None,
-            },
-            Local::Keyed(Purpose::Link, token) => {
-                let link = service.links.find(|link| {
-                    link.leg.direction().takes_in()
-                        && SigningKey::is_same(&signing_key.mark_link(Purpose::Link, link), token)
-                });
-                link.map(|link| Role::Post(Destination::Link(Arc::clone(&link.leg))))
-            }
-            Local::Keyed(Purpose::Confirm, token) => {
-                lists::action_at(service, token).await?.map(|_| Role::Confirm(token.clone()))
-            }
-            Local::Keyed(Purpose::Leave, token) => signing_key.open(Purpose::Leave, token).map(Role::Leave),
-            Local::Keyed(Purpose::Bounce, token) => ReturnPath::at(service, token).map(Role::Bounce),
-        };
-        role.ok_or_else(|| Reply::new(550, "5.1.1", "this address is mistyped, used up or revoked; ask for a new one"))
-    }
-
-    fn logged_in(&self) -> Result<Option<Caller>, Reply> {
-        let ended = || Reply::new(550, "5.7.8", "the token has ended; ask the operator for another");
-        self.peer.token.as_ref().map(|token| self.service.port.control().bearer_of(token).ok_or_else(ended)).transpose()
-    }
-
-    fn posting_role(&self, channel: Channel, proved: Option<Caller>) -> Result<Role, Reply> {
-        if proved.is_some() || self.authserv_id().is_none() {
-            let author = self.envelope_author(&Local::Post(channel.clone()));
-            let session = self.service.port.control().session(self.caller(proved.as_ref(), author.claim));
-            if let Err(ControlError::Denied(why)) = session.require_action(Action::Publish, &channel) {
-                return Err(self.service.port.count_refused(Refusal::Denied(why)).into());
-            }
+        Local::Keyed(Purpose::Confirm, token) => {
+            lists::action_at(service, token).await?.map(|_| Role::Confirm(token.clone()))
         }
-        Ok(Role::Post(Destination::Channel(channel, proved.map(Box::new))))
-    }
+        Local::Keyed(Purpose::Leave, token) => signing_key.open(Purpose::Leave, token).map(Role::Leave),
+        Local::Keyed(Purpose::Bounce, token) => ReturnPath::at(service, token).map(Role::Bounce),
+    };
+    role.ok_or_else(|| Reply::new(550, "5.1.1", "this address is mistyped, used up or revoked; ask for a new one"))
+}
 
-    /// Whether the rules can be asked only once the message is here.
-    fn is_undecided(&self, role: &Role) -> bool {
-        match role {
-            Role::Post(Destination::Channel(_, None)) => self.authserv_id().is_some(),
-            Role::Post(Destination::Link(_)) => true,
-            _ => false,
+fn logged_in(transaction: &Transaction<'_>) -> Result<Option<Caller>, Reply> {
+    let ended = || Reply::new(550, "5.7.8", "the token has ended; ask the operator for another");
+    transaction
+        .peer
+        .token
+        .as_ref()
+        .map(|token| transaction.service.port.control().bearer_of(token).ok_or_else(ended))
+        .transpose()
+}
+
+fn posting_role(transaction: &Transaction<'_>, channel: Channel, proved: Option<Caller>) -> Result<Role, Reply> {
+    if proved.is_some() || transaction.authserv_id().is_none() {
+        let author = envelope_author(transaction, &Local::Post(channel.clone()));
+        let session = transaction.service.port.control().session(transaction.caller(proved.as_ref(), author.claim));
+        if let Err(ControlError::Denied(why)) = session.require_action(Action::Publish, &channel) {
+            return Err(transaction.service.port.count_refused(Refusal::Denied(why)).into());
         }
     }
+    Ok(Role::Post(Destination::Channel(channel, proved.map(Box::new))))
+}
 
-    pub(super) fn caller(&self, proved: Option<&Caller>, author: Claim) -> Caller {
-        let caller = match proved {
-            Some(caller) => caller.clone().named(author.name),
-            None => self.service.port.control().identify(author),
-        };
-        self.network_address().into_iter().fold(caller, Caller::calling_from)
+/// Whether the rules can be asked only once the message is here.
+fn is_undecided(transaction: &Transaction<'_>, role: &Role) -> bool {
+    match role {
+        Role::Post(Destination::Channel(_, None)) => transaction.authserv_id().is_some(),
+        Role::Post(Destination::Link(_)) => true,
+        _ => false,
     }
 }

@@ -4,7 +4,6 @@ mod bounces;
 mod pages;
 mod pending_actions;
 mod posting_addresses;
-mod requests;
 
 use std::time::Duration;
 
@@ -12,10 +11,9 @@ use windrose_core::policy::Credential;
 use windrose_http::Routes;
 
 pub(crate) use self::bounces::{ReturnPath, note_failure, note_lost};
-pub(crate) use self::pages::unsubscribe_url;
+pub(crate) use self::pages::{unsubscribe_url, ways_to_confirm};
 pub(crate) use self::pending_actions::{PendingAction, action_at, desk_of, leave};
 pub(crate) use self::posting_addresses::poster_at;
-pub(crate) use self::requests::{answer_request, confirm_by_mail, ways_to_confirm};
 use crate::Service;
 
 pub(crate) const CREDENTIALS: &[Credential] = &[

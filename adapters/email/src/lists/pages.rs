@@ -13,7 +13,7 @@ use windrose_http::{Form, Problem};
 
 use super::pending_actions::{PendingAction, action_at, leave};
 use crate::Service;
-use crate::local::Purpose;
+use crate::local::{Local, Purpose};
 
 const UNSUBSCRIBE: &str = "/mail/unsubscribe";
 const CONFIRM: &str = "/mail/confirm";
@@ -32,7 +32,15 @@ pub(crate) fn unsubscribe_url(service: &Service, token: &str) -> Option<String> 
     Some(format!("{}{UNSUBSCRIBE}/{token}", service.public_url.as_ref()?))
 }
 
-pub(crate) fn confirm_url(service: &Service, token: &str) -> Option<String> {
+/// A line for each way to carry an action out.
+pub(crate) fn ways_to_confirm(service: &Service, token: &str) -> String {
+    let by_link = confirm_url(service, token).map(|url| format!("  open {url}"));
+    let address = service.address(&Local::Keyed(Purpose::Confirm, token.into()));
+    let by_mail = service.settings.listens().then(|| format!("  write to {address}"));
+    Vec::from_iter(by_link.into_iter().chain(by_mail)).join(" or\n")
+}
+
+fn confirm_url(service: &Service, token: &str) -> Option<String> {
     Some(format!("{}{CONFIRM}/{token}", service.public_url.as_ref()?))
 }
 

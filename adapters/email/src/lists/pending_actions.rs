@@ -82,7 +82,7 @@ impl PendingAction {
     }
 
     /// Uses the token up, and says what was done. `reason` is for a denial.
-    pub(super) async fn run(
+    pub(crate) async fn run(
         self,
         service: &Service,
         token: &str,

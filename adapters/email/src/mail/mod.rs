@@ -127,25 +127,6 @@ impl Mail {
     }
 }
 
-impl Part<'_> {
-    /// `depth` counts the attached mails that this part is inside.
-    fn may_hold_token(&self, depth: usize) -> bool {
-        let name = self.file_name.as_deref().unwrap_or_default();
-        let bytes = self.bytes();
-        if holds_token(name.as_bytes()) || holds_token(&bytes) {
-            return true;
-        }
-        if self.media_type != WHOLE {
-            return self.media_type.starts_with("text/") && holds_token(self.text().as_bytes());
-        }
-        // An attached mail's parts have encodings of their own.
-        match Parts::of(&bytes) {
-            Ok(parts) if depth < parts::MAX_DEPTH => parts.all().any(|part| part.may_hold_token(depth + 1)),
-            _ => true,
-        }
-    }
-}
-
 #[expect(clippy::expect_used, reason = "The patterns are made of constants, and the tests compile them.")]
 fn compile<R: FromStr<Err = regex::Error>>(pattern: &str) -> R {
     pattern.parse().expect("a valid pattern")

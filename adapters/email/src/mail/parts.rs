@@ -11,6 +11,7 @@ use quoted_printable::ParseMode;
 use regex::bytes::Regex;
 use windrose_core::text::html;
 
+use super::redaction::holds_token;
 use super::{HEAD_ONLY, MailError, WHOLE, encodings};
 
 pub(super) const MAX_HEAD_BYTES: usize = 100 * 1024;
@@ -232,6 +233,23 @@ impl<'a> Part<'a> {
     fn is_shown(&self) -> bool {
         let is_text = self.is_html() || OTHER_TEXT.contains(&self.media_type.as_str()) || self.is_multipart();
         is_text && !self.is_attached
+    }
+
+    /// `depth` counts the attached mails that this part is inside.
+    pub(super) fn may_hold_token(&self, depth: usize) -> bool {
+        let name = self.file_name.as_deref().unwrap_or_default();
+        let bytes = self.bytes();
+        if holds_token(name.as_bytes()) || holds_token(&bytes) {
+            return true;
+        }
+        if self.media_type != WHOLE {
+            return self.media_type.starts_with("text/") && holds_token(self.text().as_bytes());
+        }
+        // An attached mail's parts have encodings of their own.
+        match Parts::of(&bytes) {
+            Ok(parts) if depth < MAX_DEPTH => parts.all().any(|part| part.may_hold_token(depth + 1)),
+            _ => true,
+        }
     }
 
     fn is_multipart(&self) -> bool {

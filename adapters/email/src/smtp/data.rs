@@ -2,7 +2,7 @@
 
 /// Only CRLF, dot, CRLF ends the data. A bare CR or LF is kept as a line's end, and ends nothing else,
 /// so that no second message can be smuggled in.
-pub(super) struct DataReader {
+pub(crate) struct DataReader {
     data: Vec<u8>,
     most: usize,
     is_too_long: bool,
@@ -20,12 +20,12 @@ enum Position {
 }
 
 impl DataReader {
-    pub(super) fn new(most: usize) -> Self {
+    pub(crate) fn new(most: usize) -> Self {
         Self { data: Vec::new(), most, is_too_long: false, place: Position::LineStart, last_bytes: *b"\0\0\r\n" }
     }
 
     /// How many of the bytes belong to the message, if it ends among them.
-    pub(super) fn handle(&mut self, bytes: &[u8]) -> Option<usize> {
+    pub(crate) fn handle(&mut self, bytes: &[u8]) -> Option<usize> {
         let end = bytes.iter().position(|byte| self.take(*byte)).map(|last| last + 1);
         self.is_too_long |= self.data.len() > self.most;
         if self.is_too_long {
@@ -35,12 +35,12 @@ impl DataReader {
     }
 
     /// Whether the last line was a dot, which would have ended the data but for a bare LF.
-    pub(super) fn seems_ended(&self) -> bool {
+    pub(crate) fn seems_ended(&self) -> bool {
         self.last_bytes.ends_with(b"\n.\n") || self.last_bytes.ends_with(b"\n.\r\n")
     }
 
     /// Nothing, if it was too long.
-    pub(super) fn finish(self) -> Option<Vec<u8>> {
+    pub(crate) fn finish(self) -> Option<Vec<u8>> {
         (!self.is_too_long).then_some(self.data)
     }
 

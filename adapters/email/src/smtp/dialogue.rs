@@ -13,18 +13,18 @@ const MAX_FAILED_LOGINS: u32 = 3;
 
 /// What one session is offered.
 #[derive(Clone)]
-pub(super) struct Terms {
-    pub(super) protocol: Protocol,
-    pub(super) domain: String,
-    pub(super) max_message_bytes: usize,
-    pub(super) offers_tls: bool,
+pub(crate) struct Terms {
+    pub(crate) protocol: Protocol,
+    pub(crate) domain: String,
+    pub(crate) max_message_bytes: usize,
+    pub(crate) offers_tls: bool,
     /// Nobody can listen in, or the operator accepts that they can.
-    pub(super) offers_login: bool,
+    pub(crate) offers_login: bool,
 }
 
 /// What the connection does next.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Step {
+pub(crate) enum Step {
     Say(Reply),
     /// Tell [`Dialogue::handle_recipient`] what comes of it.
     CheckRecipient(String),
@@ -37,10 +37,10 @@ pub(super) enum Step {
 }
 
 /// `R` is what an accepted recipient stands for.
-pub(super) struct Envelope<R> {
+pub(crate) struct Envelope<R> {
     /// Empty for the null sender.
-    pub(super) sender: String,
-    pub(super) recipients: Vec<R>,
+    pub(crate) sender: String,
+    pub(crate) recipients: Vec<R>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -52,7 +52,7 @@ enum Login {
     Done,
 }
 
-pub(super) struct Dialogue<R> {
+pub(crate) struct Dialogue<R> {
     terms: Terms,
     is_greeted: bool,
     login: Login,
@@ -62,22 +62,22 @@ pub(super) struct Dialogue<R> {
 }
 
 impl<R> Dialogue<R> {
-    pub(super) fn new(terms: Terms) -> Self {
+    pub(crate) fn new(terms: Terms) -> Self {
         Self { terms, is_greeted: false, login: Login::None, envelope: None, fruitless: 0, failed_logins: 0 }
     }
 
-    pub(super) fn envelope(&self) -> Option<&Envelope<R>> {
+    pub(crate) fn envelope(&self) -> Option<&Envelope<R>> {
         self.envelope.as_ref()
     }
 
     /// Ends the transaction, after [`Step::ReadData`].
-    pub(super) fn take_envelope(&mut self) -> Option<Envelope<R>> {
+    pub(crate) fn take_envelope(&mut self) -> Option<Envelope<R>> {
         self.fruitless = 0;
         self.envelope.take()
     }
 
     /// `line` is without its end.
-    pub(super) fn handle_line(&mut self, line: &str) -> Step {
+    pub(crate) fn handle_line(&mut self, line: &str) -> Step {
         self.fruitless += 1;
         match self.login {
             _ if self.fruitless > MAX_FRUITLESS => {
@@ -90,7 +90,7 @@ impl<R> Dialogue<R> {
         }
     }
 
-    pub(super) fn handle_recipient(&mut self, checked: Result<R, Reply>) -> Step {
+    pub(crate) fn handle_recipient(&mut self, checked: Result<R, Reply>) -> Step {
         let accept = |recipient| {
             if let Some(envelope) = &mut self.envelope {
                 envelope.recipients.push(recipient);
@@ -100,7 +100,7 @@ impl<R> Dialogue<R> {
         Step::Say(checked.map_or_else(|refusal| refusal, accept))
     }
 
-    pub(super) fn handle_login(&mut self, holds: bool) -> Step {
+    pub(crate) fn handle_login(&mut self, holds: bool) -> Step {
         if holds {
             self.login = Login::Done;
             return Step::Say(Reply::new(235, "2.7.0", "logged in"));
@@ -157,7 +157,7 @@ impl<R> Dialogue<R> {
         })
     }
 
-    pub(super) fn too_long(&self) -> Reply {
+    pub(crate) fn too_long(&self) -> Reply {
         Reply::new(552, "5.3.4", format_args!("a message may hold {} bytes; send less", self.terms.max_message_bytes))
     }
 

@@ -1,18 +1,19 @@
-//! The server's side of SMTP (RFC 5321) and LMTP (RFC 2033).
+//! The server's side of SMTP (RFC 5321) and LMTP (RFC 2033). Nothing here touches a socket.
 
 mod command;
-mod connection;
+
 mod data;
 mod dialogue;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub mod fuzz;
-mod listener;
+
 mod reply;
 
 use std::net::IpAddr;
 
-pub(crate) use self::listener::Listener;
+pub(crate) use self::data::DataReader;
+pub(crate) use self::dialogue::{Dialogue, Envelope, Step, Terms};
 pub(crate) use self::reply::Reply;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

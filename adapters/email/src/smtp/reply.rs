@@ -20,7 +20,7 @@ impl Reply {
         Self::of_lines(code, [format!("{status} {text}")])
     }
 
-    pub(super) fn of_lines(code: u16, lines: impl IntoIterator<Item = String>) -> Self {
+    pub(crate) fn of_lines(code: u16, lines: impl IntoIterator<Item = String>) -> Self {
         let visible = |character: char| if matches!(character, ' '..='~') { character } else { '?' };
         Self {
             code,

@@ -8,8 +8,7 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use axum::http::{HeaderMap, HeaderName, Method, StatusCode};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -18,7 +17,7 @@ use url::Url;
 use windrose_core::adapter::{Links, Port};
 use windrose_core::delivery::{Outcome, Parcel};
 use windrose_core::ingest::{Accepted, Inbound, Refusal};
-use windrose_core::model::{Address, Channel, Digest, Finding, Leg};
+use windrose_core::model::{Address, Channel, Finding, Leg};
 use windrose_core::monitoring::LegHealth;
 use windrose_core::policy::{Claim, Proof};
 use windrose_core::runtime::{Backoff, StartError};
@@ -41,33 +40,6 @@ pub(crate) struct Link {
     headers: Mutex<HeaderMap>,
     /// As the remote has asked of a reader.
     not_before: Mutex<Instant>,
-}
-
-impl Remote {
-    /// `client` tells this gateway from the queue's other clients.
-    async fn headers(&self, client: &str) -> Result<HeaderMap, StartError> {
-        let token = match &self.token {
-            Some(source) => Some(source.read().await?.expose().to_owned()),
-            None => None,
-        };
-        let client_id = Digest::of(&[client.as_bytes(), self.leg.id().to_string().as_bytes()]);
-        let named = |name: &'static str, value: Option<String>| (HeaderName::from_static(name), value);
-        let wanted = match self.kind {
-            Kind::Windrose => vec![(AUTHORIZATION, token.map(|token| format!("Bearer {token}")))],
-            Kind::ListPage | Kind::Claimed => vec![
-                named("x-auth-token", token),
-                named("x-project-id", self.project.clone()),
-                named("client-id", Some(client_id.to_string())),
-            ],
-        };
-        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-        for (name, value) in wanted.into_iter().filter_map(|(name, value)| Some((name, value?))) {
-            let why =
-                || format!("the `token` or `project` of {} cannot go in a header; remove control characters", self.leg);
-            headers.insert(name, value.try_into().map_err(|_| StartError::new(why()))?);
-        }
-        Ok(headers)
-    }
 }
 
 /// Reads one message. A link that only sends need not be allowed to.

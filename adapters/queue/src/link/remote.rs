@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
-use windrose_core::model::{Direction, Leg, SettingError};
-use windrose_core::runtime::{Secret, SecretSource};
+use windrose_core::model::{Digest, Direction, Leg, SettingError};
+use windrose_core::runtime::{Secret, SecretSource, StartError};
 use windrose_http::path_of;
 
 use crate::native::EVENTS;
@@ -77,5 +79,30 @@ impl Remote {
             project: project.clone(),
             token,
         })
+    }
+
+    /// `client` tells this gateway from the queue's other clients.
+    pub(super) async fn headers(&self, client: &str) -> Result<HeaderMap, StartError> {
+        let token = match &self.token {
+            Some(source) => Some(source.read().await?.expose().to_owned()),
+            None => None,
+        };
+        let client_id = Digest::of(&[client.as_bytes(), self.leg.id().to_string().as_bytes()]);
+        let named = |name: &'static str, value: Option<String>| (HeaderName::from_static(name), value);
+        let wanted = match self.kind {
+            Kind::Windrose => vec![(AUTHORIZATION, token.map(|token| format!("Bearer {token}")))],
+            Kind::ListPage | Kind::Claimed => vec![
+                named("x-auth-token", token),
+                named("x-project-id", self.project.clone()),
+                named("client-id", Some(client_id.to_string())),
+            ],
+        };
+        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        for (name, value) in wanted.into_iter().filter_map(|(name, value)| Some((name, value?))) {
+            let why =
+                || format!("the `token` or `project` of {} cannot go in a header; remove control characters", self.leg);
+            headers.insert(name, value.try_into().map_err(|_| StartError::new(why()))?);
+        }
+        Ok(headers)
     }
 }

@@ -15,24 +15,24 @@ use windrose_core::control::statistics::Statistics;
 use windrose_core::model::Cursor;
 use windrose_http::{Operation, Problem, Routes};
 
-pub(crate) use self::publish::{Published, signed_draft};
+pub(crate) use self::publish::Published;
+use crate::event_fields::Fields;
 use crate::{Jwks, cloudevents};
 
 pub(crate) const EVENTS: &str = "/api/v1/events";
 
 pub(crate) fn routes() -> Routes<Port> {
     let events = format!("{EVENTS}/{{channel}}");
-    let publishing = (Operation::new(Method::POST, &events, "Publish one event or several")
-        .query::<publish::Fields<TagList>>())
-    .header("Idempotency-Key", "A repeat gets the first answer, and stores nothing")
-    .takes::<publish::Submission>()
-    .takes_as::<String>("text/plain")
-    .takes_as::<String>(publish::JOSE)
-    .takes_as::<Value>(cloudevents::STRUCTURED)
-    .takes_as::<Vec<Value>>(cloudevents::BATCH)
-    .gives::<Published>(201, "It is synced")
-    .gives::<Published>(202, "It is ephemeral")
-    .gives_nothing(208, "Its trail says that it has been here");
+    let publishing = (Operation::new(Method::POST, &events, "Publish one event or several").query::<Fields<TagList>>())
+        .header("Idempotency-Key", "A repeat gets the first answer, and stores nothing")
+        .takes::<publish::Submission>()
+        .takes_as::<String>("text/plain")
+        .takes_as::<String>(publish::JOSE)
+        .takes_as::<Value>(cloudevents::STRUCTURED)
+        .takes_as::<Vec<Value>>(cloudevents::BATCH)
+        .gives::<Published>(201, "It is synced")
+        .gives::<Published>(202, "It is ephemeral")
+        .gives_nothing(208, "Its trail says that it has been here");
     let reading = (Operation::new(Method::GET, &events, "Read events, oldest first").query::<read::Wanted>())
         .header("Last-Event-ID", "Where a stream goes on from")
         .gives_as::<String>(200, read::STREAM, "")

@@ -1,42 +1,23 @@
 //! `POST /api/v1/events/CHANNEL`.
 
-use std::time::Duration;
-
 use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde::Serialize;
+use serde_json::Value;
 use windrose_core::adapter::Port;
 use windrose_core::ingest::{Accepted, Draft, Durability, Refusal};
-use windrose_core::model::{Channel, Content, Cursor, EventId, Party, Payload, PrincipalName, Trail};
+use windrose_core::model::{Channel, Cursor, EventId, Payload};
 use windrose_http::{Bearer, Body, Params, Problem, channel_in};
 
 use super::{EVENTS, TagList};
 use crate::cloudevents;
+use crate::event_fields::{Fields, draft, signed_draft};
 use crate::jws::{self, JwsError, Signed};
 
 pub(super) const JOSE: &str = "application/jose";
-
-/// An event as its sender writes it: in JSON with a list of tags, or in the query.
-#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, expecting = "an event, such as {\"text\": \"hello\"}")]
-pub(super) struct Fields<Tags: Default = Vec<String>> {
-    text: Option<String>,
-    subject: Option<String>,
-    tags: Tags,
-    recipient: Option<PrincipalName>,
-    key: Option<String>,
-    thread: Option<String>,
-    /// Seconds.
-    ttl: Option<u64>,
-    ephemeral: bool,
-    payload: Option<Payload>,
-    /// Set by another gateway.
-    trail: Option<Trail>,
-}
 
 #[derive(JsonSchema)]
 #[serde(untagged)]
@@ -162,12 +143,6 @@ fn signed_order(port: &Port, bearer: &Bearer, channel: &Channel, jws: &str) -> R
     }
 }
 
-pub(crate) fn signed_draft(fields: Map<String, Value>, jws: &str) -> Result<Draft, Problem> {
-    let fields = Fields::deserialize(fields)
-        .map_err(|error| Problem::bad_request(format!("the signed JSON is not valid: {error}")))?;
-    draft(fields).map(|draft| Draft { content: Content { jws: Some(jws.into()), ..draft.content }, ..draft })
-}
-
 fn submission(query: Fields<TagList>, body: &Body) -> Result<Submission, Problem> {
     let media_type = body.media_type.essence_str();
     if media_type == mime::APPLICATION_JSON {
@@ -194,23 +169,4 @@ fn submission(query: Fields<TagList>, body: &Body) -> Result<Submission, Problem
         payload,
         trail,
     })))
-}
-
-fn draft(fields: Fields) -> Result<Draft, Problem> {
-    let Fields { text, subject, tags, recipient, key, thread, ttl, payload, trail, .. } = fields;
-    if ttl == Some(0) {
-        return Err(Problem::bad_request("a `ttl` of 0 would end the event at once; give seconds, or leave it out"));
-    }
-    let text = (text.filter(|text| !text.is_empty()))
-        .or_else(|| payload.as_ref().map(Payload::as_text))
-        .or_else(|| subject.clone())
-        .ok_or_else(|| Problem::bad_request("the event is empty; give it a `text`, a `subject` or a `payload`"))?;
-    let content = Content { subject, text, tags, key, thread, payload, jws: None };
-    Ok(Draft {
-        content,
-        recipient: recipient.map(Party::Member),
-        ttl: ttl.map(Duration::from_secs),
-        trail,
-        ..Draft::default()
-    })
 }

@@ -18,8 +18,8 @@ use windrose_core::policy::{Action, Privacy};
 use windrose_http::{Bearer, Body};
 
 use super::fault::Fault;
-use super::sharing;
-use super::store::Profile;
+use super::store::{Held, Profile};
+use super::{header, signed_url};
 use crate::Shared;
 
 pub(super) const READ: Action = Action::Subscribe(Depth::Exact);
@@ -62,7 +62,7 @@ impl FromRequestParts<Arc<Shared>> for Visitor {
     async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Fault> {
         let control = shared.port.control();
         let Bearer(caller) = match (header(parts, "x-auth-token"), header(parts, "url-signature")) {
-            (_, Some(signature)) => Bearer::admit(parts, control, sharing::holder_of(shared, parts, signature))?,
+            (_, Some(signature)) => Bearer::admit(parts, control, signed_url::holder_of(shared, parts, signature))?,
             (Some(token), _) if !parts.headers.contains_key(AUTHORIZATION) => {
                 Bearer::admit(parts, control, control.bearer_of(token))?
             }
@@ -203,6 +203,10 @@ impl Call {
         }
     }
 
+    pub(super) async fn hold(&self) -> Result<Held, Fault> {
+        Ok(self.by.shared.queues.hold(&self.channel).await?)
+    }
+
     /// To claim or delete a message.
     pub(super) fn require_consumer(&self) -> Result<(), Fault> {
         self.require(READ).and_then(|()| self.require(Action::Publish))
@@ -220,10 +224,6 @@ impl Call {
     fn rights_of_a_manager(&self) -> &'static [Action] {
         if self.by.shared.port.control().has_owners(&self.channel) { &[Action::Own] } else { &[READ, Action::Publish] }
     }
-}
-
-pub(super) fn header<'a>(parts: &'a Parts, name: &str) -> Option<&'a str> {
-    str::from_utf8(parts.headers.get(name)?.as_bytes()).ok().filter(|value| !value.is_empty())
 }
 
 pub(super) fn is_queue_name(name: &str) -> bool {

@@ -12,6 +12,7 @@ use windrose_core::model::EventId;
 
 use super::call::{Call, Sent, within};
 use super::fault::Fault;
+use super::messages::{Message, hand_out};
 use super::states::Claim;
 use super::store::Held;
 use super::{Reply, done};
@@ -43,7 +44,7 @@ pub(super) async fn create(call: Call, sent: Sent) -> Reply {
     let (mut held, renewed) = (call.hold().await?, Timestamp::now());
     held.states.tidy(renewed);
     let is_full = held.states.count_claims() >= MAX_CLAIMS;
-    let free = if is_full { Vec::new() } else { call.free(&mut held, limit).await? };
+    let free = if is_full { Vec::new() } else { held.unclaimed(&call.by.session, limit).await? };
     if free.is_empty() {
         held.save().await?;
         let why = format!("a queue holds {MAX_CLAIMS} claims; wait until some have passed their grace");
@@ -51,18 +52,18 @@ pub(super) async fn create(call: Call, sent: Sent) -> Reply {
     }
     let (id, messages) = (EventId::generate(), free.iter().map(|entry| (entry.cursor, entry.event.id)).collect());
     held.states.set_claim(Claim { id, renewed, ttl, grace, is_released: false, messages });
-    let shown = free.iter().map(|entry| call.show(&held.states, entry)).collect();
-    let answer = call.hand_out(held, StatusCode::CREATED, shown, json!({})).await?;
+    let shown = free.iter().map(|entry| Message::new(&call, &held.states, entry)).collect();
+    let answer = hand_out(&call, held, StatusCode::CREATED, shown, json!({})).await?;
     Ok(([(LOCATION, call.href(&format!("/claims/{id}")))], answer).into_response())
 }
 
 pub(super) async fn show(call: Call) -> Reply {
     let (held, Some(claim)) = named(&call).await? else { return Err(Fault::not_found("claim")) };
-    let standing = call.find(&held, claim.messages.iter().map(|(_, id)| *id).collect()).await?;
-    let shown = standing.iter().map(|entry| call.show(&held.states, entry)).collect();
+    let standing = held.find(&call.by.session, claim.messages.iter().map(|(_, id)| *id).collect()).await?;
+    let shown = standing.iter().map(|entry| Message::new(&call, &held.states, entry)).collect();
     let (age, href) =
         (Timestamp::now().duration_since(claim.renewed).as_secs(), call.href(&format!("/claims/{}", claim.id)));
-    call.hand_out(held, StatusCode::OK, shown, json!({"age": age, "ttl": claim.ttl, "href": href})).await
+    hand_out(&call, held, StatusCode::OK, shown, json!({"age": age, "ttl": claim.ttl, "href": href})).await
 }
 
 pub(super) async fn renew(call: Call, sent: Sent) -> Reply {

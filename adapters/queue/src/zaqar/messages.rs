@@ -1,6 +1,5 @@
 //! Posting, listing and deleting messages.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use axum::http::header::LOCATION;
@@ -10,19 +9,16 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use windrose_core::control;
 use windrose_core::ingest::{Accepted, Draft, Durability, Refusal};
-use windrose_core::model::{AuditAction, Cursor, Entry, EventId};
+use windrose_core::model::{AuditAction, Entry, EventId};
 
 use super::call::{Call, READ, Sent, within};
 use super::fault::Fault;
-use super::queues::{DEFAULT_TTL, POST_SIZE, setting};
+use super::metadata::{DEFAULT_TTL, POST_SIZE, TTLS, setting};
 use super::states::MessageStates;
 use super::store::Held;
 use super::{Reply, done, links, reply};
 use crate::message;
-
-pub(super) const TTLS: RangeInclusive<u32> = 60..=1_209_600;
 
 #[derive(Default, Deserialize)]
 struct Posted {
@@ -47,60 +43,39 @@ pub(super) struct Message {
 }
 
 #[derive(Serialize)]
-pub(super) struct Messages {
-    pub(super) messages: Vec<Message>,
+struct Messages {
+    messages: Vec<Message>,
     #[serde(flatten)]
-    pub(super) more: Value,
+    more: Value,
 }
 
-impl Call {
-    pub(super) fn show(&self, states: &MessageStates, entry: &Entry) -> Message {
-        let (Entry { cursor, event }, now) = (entry, Timestamp::now());
+impl Message {
+    pub(super) fn new(call: &Call, states: &MessageStates, entry: &Entry) -> Self {
+        let Entry { cursor, event } = entry;
+        let now = Timestamp::now();
         let claim = states.holder_of(*cursor, now).map(|claim| format!("?claim_id={claim}")).unwrap_or_default();
-        let life = states.end_of(entry).unwrap_or(now).duration_since(event.time).as_secs();
-        Message {
+        let lifetime = states.end_of(entry).unwrap_or(now).duration_since(event.time).as_secs();
+        Self {
             id: event.id,
-            href: Some(self.href(&format!("/messages/{}{claim}", event.id))),
-            ttl: life.min((*TTLS.end()).into()),
+            href: Some(call.href(&format!("/messages/{}{claim}", event.id))),
+            ttl: lifetime.min((*TTLS.end()).into()),
             age: now.duration_since(event.time).as_secs().max(0),
             body: message::body_of(event),
         }
     }
+}
 
-    /// Stores what has changed, and notes the messages as read.
-    pub(super) async fn hand_out(&self, held: Held, status: StatusCode, messages: Vec<Message>, more: Value) -> Reply {
-        held.save().await?;
-        self.by.session.note_read(&self.channel, messages.len());
-        reply(status, Messages { messages, more })
-    }
-
-    pub(super) async fn hold(&self) -> Result<Held, Fault> {
-        Ok(self.by.shared.queues.hold(&self.channel).await?)
-    }
-
-    /// Those of the ids that name a message that stands.
-    pub(super) async fn find(&self, held: &Held, ids: Vec<EventId>) -> Result<Vec<Entry>, Fault> {
-        let mut found = Vec::new();
-        for id in ids {
-            found.extend(
-                control::scan::look_up(&self.by.session, &self.channel, id)
-                    .await?
-                    .filter(|it| held.states.stands(it, Timestamp::now())),
-            );
-        }
-        Ok(found)
-    }
-
-    /// The oldest that nobody has claimed.
-    pub(super) async fn free(&self, held: &mut Held, count: usize) -> Result<Vec<Entry>, Fault> {
-        let (mut free, now) = (Vec::new(), Timestamp::now());
-        let take = |states: &MessageStates, entry: Entry| {
-            free.extend(states.holder_of(entry.cursor, now).is_none().then_some(entry));
-            free.len() == count
-        };
-        held.walk(&self.by.session, Cursor::START, take).await?;
-        Ok(free)
-    }
+/// Stores what has changed, notes the messages as read, and answers with them and the members of `more`.
+pub(super) async fn hand_out(
+    call: &Call,
+    held: Held,
+    status: StatusCode,
+    messages: Vec<Message>,
+    more: Value,
+) -> Reply {
+    held.save().await?;
+    call.by.session.note_read(&call.channel, messages.len());
+    reply(status, Messages { messages, more })
 }
 
 pub(super) async fn post(call: Call, headers: HeaderMap, sent: Sent) -> Reply {
@@ -152,9 +127,9 @@ pub(super) async fn list(call: Call) -> Reply {
     call.require(READ)?;
     if let ids @ [_, ..] = &call.by.ids()?[..] {
         let held = call.hold().await?;
-        let found = call.find(&held, parse_ids(ids)).await?;
-        let messages: Vec<_> = found.iter().map(|entry| call.show(&held.states, entry)).collect();
-        let answer = call.hand_out(held, StatusCode::OK, messages, json!({})).await;
+        let found = held.find(&call.by.session, parse_ids(ids)).await?;
+        let messages: Vec<_> = found.iter().map(|entry| Message::new(&call, &held.states, entry)).collect();
+        let answer = hand_out(&call, held, StatusCode::OK, messages, json!({})).await;
         return if found.is_empty() { Err(Fault::not_found("message")) } else { answer };
     }
     let (limit, echo, with_claimed) =
@@ -169,20 +144,24 @@ pub(super) async fn list(call: Call) -> Reply {
     let take = |states: &MessageStates, entry: Entry| {
         let is_own = entry.event.origin.program == Some(call.by.program);
         if (echo || !is_own) && (with_claimed || states.holder_of(entry.cursor, now).is_none()) {
-            messages.push(call.show(states, &entry));
+            messages.push(Message::new(&call, states, &entry));
             last = Some(entry.cursor);
         }
         messages.len() == limit
     };
     held.walk(&call.by.session, marker.unwrap_or_default(), take).await?;
     let next = last.map(|last| call.by.next_page(&call.href("/messages"), &last.to_string()));
-    call.hand_out(held, StatusCode::OK, messages, json!({"links": links(next)})).await
+    hand_out(&call, held, StatusCode::OK, messages, json!({"links": links(next)})).await
 }
 
 pub(super) async fn show(call: Call) -> Reply {
     call.require(READ)?;
     let held = call.hold().await?;
-    let message = call.find(&held, parse_ids(&[&call.id])).await?.first().map(|entry| call.show(&held.states, entry));
+    let message = held
+        .find(&call.by.session, parse_ids(&[&call.id]))
+        .await?
+        .first()
+        .map(|entry| Message::new(&call, &held.states, entry));
     held.save().await?;
     call.by.session.note_read(&call.channel, message.iter().count());
     reply(StatusCode::OK, message.ok_or_else(|| Fault::not_found("message"))?)
@@ -191,7 +170,7 @@ pub(super) async fn show(call: Call) -> Reply {
 pub(super) async fn delete(call: Call) -> Reply {
     call.require_consumer()?;
     let mut held = call.hold().await?;
-    let Some(entry) = call.find(&held, parse_ids(&[&call.id])).await?.pop() else {
+    let Some(entry) = held.find(&call.by.session, parse_ids(&[&call.id])).await?.pop() else {
         return held.save().await.map_or_else(|it| Err(it.into()), |()| done());
     };
     let holder = held.states.holder_of(entry.cursor, Timestamp::now()).map(|claim| claim.to_string());
@@ -216,16 +195,16 @@ pub(super) async fn delete_some(call: Call) -> Reply {
     }
     let mut held = call.hold().await?;
     let taken = match count {
-        Some(count) => call.free(&mut held, count).await?,
-        None => call.find(&held, parse_ids(&ids)).await?,
+        Some(count) => held.unclaimed(&call.by.session, count).await?,
+        None => held.find(&call.by.session, parse_ids(&ids)).await?,
     };
     let popped = taken.iter().filter(|_| count.is_some());
-    let popped = popped.map(|entry| Message { href: None, ..call.show(&held.states, entry) }).collect();
+    let popped = popped.map(|entry| Message { href: None, ..Message::new(&call, &held.states, entry) }).collect();
     taken.iter().for_each(|entry| held.states.remove(entry.cursor));
     if count.is_none() && !taken.is_empty() {
         call.by.session.note(AuditAction::Retract, &call.channel);
     }
-    let answer = call.hand_out(held, StatusCode::OK, popped, json!({})).await?;
+    let answer = hand_out(&call, held, StatusCode::OK, popped, json!({})).await?;
     if count.is_some() { Ok(answer) } else { done() }
 }
 

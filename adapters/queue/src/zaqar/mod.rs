@@ -4,9 +4,12 @@ mod call;
 mod claims;
 mod fault;
 mod messages;
+mod metadata;
+mod notification;
 mod options;
 mod queues;
 mod sharing;
+mod signed_url;
 mod states;
 mod store;
 mod subscriptions;
@@ -14,6 +17,7 @@ mod subscriptions;
 use std::sync::Arc;
 
 use axum::http::StatusCode;
+use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use axum::routing::{any, get, post, put};
 use axum::{Json, Router};
@@ -23,8 +27,8 @@ use windrose_http::{Root, Routes, path_segment};
 
 use self::call::Visitor;
 use self::fault::Fault;
+pub(crate) use self::notification::{URL_FRAGMENT, notification, options_for_consent, options_of};
 pub(crate) use self::store::Queues;
-pub(crate) use self::subscriptions::{notification, options_for_consent, options_of};
 use crate::Shared;
 
 type Reply = Result<Response, Fault>;
@@ -61,6 +65,10 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Routes {
         .method_not_allowed_fallback(async || Fault::new(StatusCode::METHOD_NOT_ALLOWED, "see the Allow header"))
         .with_state(shared);
     Routes::from(router).merge(Root { for_programs: Some(get(versions)), ..Root::default() })
+}
+
+fn header<'a>(parts: &'a Parts, name: &str) -> Option<&'a str> {
+    str::from_utf8(parts.headers.get(name)?.as_bytes()).ok().filter(|value| !value.is_empty())
 }
 
 fn reply(status: StatusCode, body: impl serde::Serialize) -> Reply {

@@ -1,7 +1,6 @@
 //! Queues themselves: listing, metadata, statistics, purging and deleting.
 
 use std::collections::BTreeSet;
-use std::ops::RangeInclusive;
 
 use axum::http::StatusCode;
 use axum::http::header::LOCATION;
@@ -13,29 +12,12 @@ use windrose_core::control;
 use windrose_core::model::{AuditAction, Channel, Cursor, Entry};
 use windrose_core::policy::Action;
 
-use super::call::{Call, READ, Sent, Visitor, is_queue_name, within};
+use super::call::{Call, READ, Sent, Visitor, is_queue_name};
 use super::fault::Fault;
+use super::metadata::{DEFAULT_TTL, POST_SIZE, Patch, apply, checked, setting};
 use super::states::MessageStates;
 use super::store::Profile;
-use super::{Reply, done, links, messages, reply, subscriptions};
-
-/// A reserved key of the metadata, its default, and what it may be.
-type Setting = (&'static str, u32, RangeInclusive<u32>);
-
-pub(super) const DEFAULT_TTL: Setting = ("_default_message_ttl", 3600, messages::TTLS);
-pub(super) const POST_SIZE: Setting = ("_max_messages_post_size", 262_144, 1..=262_144);
-/// Zaqar acts on these. We would only keep them, which nobody who sets one expects.
-const UNSUPPORTED: [&str; 4] =
-    ["_default_message_delay", "_max_claim_count", "_dead_letter_queue", "_enable_encrypt_messages"];
-const MAX_METADATA_BYTES: usize = 65_536;
-
-#[derive(Deserialize)]
-#[serde(tag = "op", rename_all = "lowercase")]
-enum Patch {
-    Add { path: String, value: Value },
-    Replace { path: String, value: Value },
-    Remove { path: String },
-}
+use super::{Reply, done, links, reply, subscriptions};
 
 #[derive(Default, Deserialize)]
 struct Purge {
@@ -47,10 +29,6 @@ struct Purge {
 enum Resource {
     Messages,
     Subscriptions,
-}
-
-pub(super) fn setting(metadata: &Map<String, Value>, (key, usual, _): Setting) -> u32 {
-    metadata.get(key).and_then(|value| u32::deserialize(value).ok()).unwrap_or(usual)
 }
 
 pub(super) async fn list(by: Visitor) -> Reply {
@@ -163,41 +141,6 @@ pub(super) async fn patch(call: Call, sent: Sent) -> Reply {
     held.save().await?;
     call.by.session.note(AuditAction::Configure, &call.channel);
     reply(StatusCode::OK, with_defaults(&call.by, &call.channel))
-}
-
-fn apply(mut metadata: Map<String, Value>, patch: Patch) -> Result<Map<String, Value>, Fault> {
-    let (Patch::Add { path, .. } | Patch::Replace { path, .. } | Patch::Remove { path }) = &patch;
-    let key = path.strip_prefix("/metadata/").ok_or_else(|| Fault::invalid("a `path` is /metadata/KEY"))?;
-    let key = key.replace("~1", "/").replace("~0", "~");
-    // The reserved keys are always shown, and the client removes all that it was shown.
-    let is_there = metadata.remove(&key).is_some() || [DEFAULT_TTL.0, POST_SIZE.0].contains(&&*key);
-    match patch {
-        Patch::Add { value, .. } => drop(metadata.insert(key, value)),
-        _ if !is_there => {
-            return Err(Fault::new(
-                StatusCode::CONFLICT,
-                "the metadata has no such key; only `add` can name a new one",
-            ));
-        }
-        Patch::Replace { value, .. } => drop(metadata.insert(key, value)),
-        Patch::Remove { .. } => {}
-    }
-    Ok(metadata)
-}
-
-fn checked(metadata: Map<String, Value>) -> Result<Map<String, Value>, Fault> {
-    for (key, _, range) in [DEFAULT_TTL, POST_SIZE] {
-        metadata.get(key).map(|value| within(key, u32::deserialize(value).unwrap_or(0), range)).transpose()?;
-    }
-    let is_set =
-        |key: &&str| metadata.get(*key).is_some_and(|value| ![json!(null), json!(0), json!(false)].contains(value));
-    match UNSUPPORTED.into_iter().find(is_set) {
-        Some(key) => Err(Fault::invalid(format!("{key} is not supported here; leave it out"))),
-        None if json!(metadata).to_string().len() > MAX_METADATA_BYTES => {
-            Err(Fault::invalid(format!("metadata may hold {MAX_METADATA_BYTES} bytes; keep less")))
-        }
-        None => Ok(metadata),
-    }
 }
 
 fn with_defaults(by: &Visitor, channel: &Channel) -> Map<String, Value> {

@@ -1,20 +1,16 @@
-//! Pre-signed URLs: part of a principal's rights on one queue, for whoever holds the signature.
+//! `POST /v2/queues/NAME/share`, which makes a pre-signed URL.
 
 use axum::http::StatusCode;
-use axum::http::request::Parts;
-use jiff::civil::DateTime;
-use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::json;
-use windrose_core::log::SigningKey;
-use windrose_core::model::{AuditAction, Digest, PrincipalName};
-use windrose_core::policy::{Action, Caller};
+use windrose_core::model::{AuditAction, PrincipalName};
+use windrose_core::policy::Action;
 
-use super::call::{Call, READ, Sent, header};
+use super::call::{Call, READ, Sent};
 use super::fault::Fault;
+use super::signed_url::{Terms, sorted, time_in};
 use super::{Reply, reply};
-use crate::Shared;
 
 const RESOURCES: [&str; 3] = ["messages", "subscriptions", "claims"];
 const METHODS: [&str; 7] = ["GET", "HEAD", "OPTIONS", "PATCH", "POST", "PUT", "DELETE"];
@@ -26,26 +22,6 @@ struct Wanted {
     paths: Option<Vec<String>>,
     methods: Option<Vec<String>>,
     expires: Option<String>,
-}
-
-#[derive(Serialize)]
-struct Terms {
-    paths: Vec<String>,
-    methods: Vec<String>,
-    project: String,
-    /// In UTC, with no zone.
-    expires: String,
-}
-
-impl Terms {
-    /// It starts with the signer's name, which is empty for nobody.
-    fn signature(&self, shared: &Shared, signer: &str, warrant: Option<Digest>) -> String {
-        format!(
-            "{}.{}",
-            hex::encode(signer),
-            shared.signing_key.mark("share", &json!([signer, warrant, self]).to_string())
-        )
-    }
 }
 
 pub(super) async fn share(call: Call, sent: Sent) -> Reply {
@@ -74,26 +50,6 @@ pub(super) async fn share(call: Call, sent: Sent) -> Reply {
     reply(StatusCode::OK, answer)
 }
 
-/// The one who signed, with the rights that they have today, if the signature covers this request.
-pub(super) fn holder_of(shared: &Shared, parts: &Parts, signature: &str) -> Option<Caller> {
-    let list = |name: &str| Some(sorted(header(parts, name)?.split(',').map(|item| item.trim().to_owned()).collect()));
-    let (project, expires) = (header(parts, "x-project-id")?.into(), header(parts, "url-expires")?.into());
-    let terms = Terms { paths: list("url-paths")?, methods: list("url-methods")?, project, expires };
-    let signer = String::from_utf8(hex::decode(signature.split_once('.')?.0).ok()?).ok()?;
-    let is_signed = |warrant| SigningKey::is_same(&terms.signature(shared, &signer, warrant), signature);
-    let caller = match signer.parse() {
-        Ok(name) => shared.port.control().acting_for(&name, |warrant| is_signed(Some(warrant)))?,
-        Err(_) => is_signed(None).then(Caller::anonymous)?,
-    };
-
-    let covers = |path: &String| {
-        parts.uri.path().strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
-    };
-    let is_covered =
-        terms.paths.iter().any(covers) && terms.methods.iter().any(|method| method == parts.method.as_str());
-    (is_covered && Timestamp::now() < time_in(&terms.expires)?).then_some(caller)
-}
-
 /// The first that is known is the default.
 fn chosen(name: &str, given: Option<Vec<String>>, known: &[&str]) -> Result<Vec<String>, Fault> {
     let given = given
@@ -103,13 +59,4 @@ fn chosen(name: &str, given: Option<Vec<String>>, known: &[&str]) -> Result<Vec<
         true => Ok(sorted(given)),
         false => Err(Fault::invalid(format!("choose `{name}` from {}", known.join(", ")))),
     }
-}
-
-fn sorted(mut list: Vec<String>) -> Vec<String> {
-    list.sort();
-    list
-}
-
-fn time_in(written: &str) -> Option<Timestamp> {
-    written.parse().ok().or_else(|| Offset::UTC.to_timestamp(written.parse::<DateTime>().ok()?).ok())
 }

@@ -11,12 +11,11 @@ use serde_json::{Map, Value};
 use tokio::sync::OwnedMutexGuard;
 use windrose_core::adapter::Port;
 use windrose_core::cluster::Exclusive;
-use windrose_core::control::{ControlError, Session};
+use windrose_core::control::{self, ControlError, Session};
 use windrose_core::log::store::StoreError;
-use windrose_core::model::{Channel, Cursor, Digest, Entry, Party};
+use windrose_core::model::{Channel, Cursor, Digest, Entry, EventId, Party, SubscriptionId};
 
 use super::states::MessageStates;
-use super::subscriptions::Subscriber;
 
 const PROFILES: &str = "queue/";
 const FACTS: &str = "holding/";
@@ -34,6 +33,16 @@ pub(super) struct Profile {
     pub(super) deleted_through: Cursor,
     pub(super) metadata: Map<String, Value>,
     pub(super) subscribers: BTreeMap<String, Subscriber>,
+}
+
+/// What Zaqar shows of a subscription that the core does not keep. The serde form is the stored format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Subscriber {
+    pub(super) held: SubscriptionId,
+    pub(super) url: String,
+    pub(super) since: Timestamp,
+    pub(super) ttl: u32,
+    pub(super) options: Map<String, Value>,
 }
 
 #[derive(Default)]
@@ -138,8 +147,7 @@ impl Held {
         while self.states.skip(at) < head {
             // Joining what is gone keeps it from being read again, and its records few.
             let mut last_standing = self.states.skip(at);
-            let (page, is_whole) =
-                windrose_core::control::scan::read(session, &self.channel, last_standing, wanted).await?;
+            let (page, is_whole) = control::scan::read(session, &self.channel, last_standing, wanted).await?;
             for entry in page.entries {
                 if !self.states.stands(&entry, now) {
                     self.states.remove_stretch(
@@ -156,6 +164,33 @@ impl Held {
             (at, wanted) = (page.next, SCAN);
         }
         Ok(())
+    }
+
+    /// Returns the messages with these ids that have neither expired nor been deleted.
+    pub(super) async fn find(&self, session: &Session, ids: Vec<EventId>) -> Result<Vec<Entry>, ControlError> {
+        let mut found = Vec::new();
+        for id in ids {
+            if let Some(entry) = control::scan::look_up(session, &self.channel, id).await?
+                && self.states.stands(&entry, Timestamp::now())
+            {
+                found.push(entry);
+            }
+        }
+        Ok(found)
+    }
+
+    /// Returns the oldest messages that nobody has claimed.
+    pub(super) async fn unclaimed(&mut self, session: &Session, count: usize) -> Result<Vec<Entry>, ControlError> {
+        let mut unclaimed = Vec::new();
+        let now = Timestamp::now();
+        let take = |states: &MessageStates, entry: Entry| {
+            if states.holder_of(entry.cursor, now).is_none() {
+                unclaimed.push(entry);
+            }
+            unclaimed.len() == count
+        };
+        self.walk(session, Cursor::START, take).await?;
+        Ok(unclaimed)
     }
 
     /// Nothing is answered before this has ended.

@@ -2,34 +2,23 @@
 
 use axum::http::StatusCode;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
+use serde::Deserialize;
 use serde_json::{Map, Value, json};
 use windrose_core::control;
 use windrose_core::control::subscriptions::SubscribeRequest;
 use windrose_core::control::{ControlError, Session, SubscriptionView};
-use windrose_core::model::{Address, Channel, Depth, Event, Scope, SubscriptionId};
+use windrose_core::model::{Address, Depth, SubscriptionId};
 use windrose_core::policy::{Action, SubscriptionState};
 
 use super::call::{Call, READ, Sent, within};
 use super::fault::Fault;
+use super::notification::URL_FRAGMENT;
 use super::options::Options;
-use super::store::{Held, Profile};
-use super::{Reply, done, links, messages, reply};
-use crate::{Shared, message, webhook};
+use super::store::{Held, Profile, Subscriber};
+use super::{Reply, done, links, reply};
 
 const USUAL_TTL: u32 = 3600;
 const MAX_SUBSCRIBERS: usize = 100;
-
-/// What Zaqar shows of a subscription that the core does not keep. The serde form is the stored format.
-#[derive(Debug, Clone, Serialize, Deserialize)]
-pub(super) struct Subscriber {
-    held: SubscriptionId,
-    url: String,
-    since: Timestamp,
-    ttl: u32,
-    options: Map<String, Value>,
-}
 
 #[derive(Default, Deserialize)]
 struct Wanted {
@@ -42,40 +31,6 @@ struct Wanted {
 struct Consent {
     confirmed: Option<bool>,
     code: Option<String>,
-}
-
-#[derive(Serialize)]
-struct Notification<'a> {
-    ttl: i64,
-    body: Box<RawValue>,
-    #[serde(rename = "Message_Type")]
-    kind: &'static str,
-    queue_name: Option<&'a str>,
-}
-
-/// In JSON.
-pub(crate) fn notification(event: &Event) -> String {
-    let ttl = event.expires.map_or((*messages::TTLS.end()).into(), |end| end.duration_since(event.time).as_secs());
-    let queue_name = event.channel.segments().next_back();
-    let notification = Notification { ttl, body: message::body_of(event), kind: "Notification", queue_name };
-    serde_json::to_string(&notification).unwrap_or_default()
-}
-
-pub(crate) fn options_of(shared: &Shared, channel: &Channel, id: SubscriptionId) -> Options {
-    let profile = shared.queues.profile(channel);
-    let subscriber = profile.subscribers.values().find(|subscriber| subscriber.held == id);
-    subscriber.and_then(|subscriber| Options::of(&subscriber.options).ok()).unwrap_or_default()
-}
-
-pub(crate) async fn options_for_consent(shared: &Shared, id: SubscriptionId) -> Options {
-    let Some(SubscriptionView { scope: Scope { channel, .. }, .. }) = shared.port.subscription(id) else {
-        return Options::default();
-    };
-    // The request that subscribes holds the queue until it has stored them.
-    if let Ok(held) = shared.queues.hold(&channel).await {
-        drop(held.save().await);
-    }
-    options_of(shared, &channel, id).keeping_message()
 }
 
 pub(super) async fn create(call: Call, sent: Sent) -> Reply {
@@ -186,7 +141,7 @@ pub(super) async fn end_all(call: &Call, held: &Held) -> Result<(), Fault> {
 
 async fn subscribe(call: &Call, url: String, ttl: u32, options: Map<String, Value>) -> Result<Subscriber, Fault> {
     Options::of(&options)?;
-    let form = if url.starts_with("http") { format!("#{}", webhook::ZAQAR) } else { String::new() };
+    let form = if url.starts_with("http") { format!("#{}", URL_FRAGMENT) } else { String::new() };
     let endpoint: Address = format!("{url}{form}").parse().map_err(Fault::invalid)?;
     let lease = Some(within("a subscription's ttl", ttl, 60..=u32::MAX)?.into());
     let subscribe_request =

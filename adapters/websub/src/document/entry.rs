@@ -14,6 +14,7 @@ use windrose_core::text::{html, shorten};
 use super::item::{Extras, Item};
 use super::links::resolve;
 use super::mask::Mask;
+use crate::urls::web_url;
 
 const MAX_TEXT_BYTES: usize = 128 * 1024;
 const MAX_ORIGINAL_BYTES: usize = 512 * 1024;
@@ -100,7 +101,7 @@ impl Entry {
         // RSS does not say which text is HTML, nor that an item has a link.
         if item.is_rss {
             own_title = Words::new(own_title.written.replace('<', "&lt;"), "html");
-            link = link.or(crate::web_url(&parsed.id).ok()).or(enclosures.first().cloned());
+            link = link.or(web_url(&parsed.id).ok()).or(enclosures.first().cloned());
         }
         let (paths, tags): (Vec<_>, Vec<_>) =
             parsed.categories.into_iter().partition(|it| it.scheme.as_deref() == Some(PATH_SCHEME));

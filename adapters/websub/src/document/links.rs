@@ -4,6 +4,8 @@ use axum::http::HeaderMap;
 use axum::http::header::LINK;
 use url::Url;
 
+use crate::urls::web_url;
+
 const MAX_HUBS: usize = 4;
 
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -50,7 +52,7 @@ impl Links {
 }
 
 pub(super) fn resolve(base: &Url, href: &str) -> Option<Url> {
-    crate::web_url(base.join(href.trim()).ok()?.as_str()).ok()
+    web_url(base.join(href.trim()).ok()?.as_str()).ok()
 }
 
 #[cfg(test)]

@@ -8,31 +8,16 @@ use axum::http::header::X_CONTENT_TYPE_OPTIONS;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
-use windrose_core::log::SigningKey;
 use windrose_core::model::Payload;
 use windrose_http::{Body, Form};
 
-use super::polling::ALL_NEW;
-use super::{Bookmark, Follower, Terms};
+use super::Follower;
+use super::bookmark::Terms;
+use super::intake::{ALL_NEW, take_in};
 use crate::{Service, Shared, document, signature};
 
-pub(crate) const CALLBACKS: &str = "/websub/callbacks";
 /// For a hub that names none.
 const USUAL_LEASE: u64 = 24 * 3600;
-
-impl Follower {
-    /// Starts each of its callbacks' tokens.
-    pub(super) fn handle(&self) -> String {
-        format!("{:016x}", self.signing_key.mark_parts(&[]).short())
-    }
-}
-
-impl Bookmark {
-    /// A request that is pending comes first.
-    fn terms_at<'a>(&'a self, token: &'a str) -> impl Iterator<Item = &'a Terms> {
-        self.asked.iter().chain(&self.held).filter(|terms| SigningKey::is_same(&terms.callback, token))
-    }
-}
 
 fn follower_at(shared: &Shared, token: &str) -> Option<Arc<Follower>> {
     shared.followers.find(|follower| token.starts_with(&follower.handle()))
@@ -116,7 +101,7 @@ pub(crate) async fn receive(
             (is_whole && history.may_have_missed(&document.entries), document.entries)
         };
         let (has_gap, entries) = document::aside(look).await.ok_or("the gateway is stopping")?;
-        let has_news = follower.take_in(&service, &mut bookmark, entries).await?;
+        let has_news = take_in(&follower, &service, &mut bookmark, entries).await?;
         if has_gap {
             service.port.report_gap(Some(&follower.remote.leg), ALL_NEW);
         }

@@ -4,60 +4,64 @@ use jiff::Timestamp;
 use windrose_core::ingest::Inbound;
 use windrose_core::model::Channel;
 
-use super::{Bookmark, Follower};
+use super::Follower;
+use super::bookmark::Bookmark;
 use crate::Shared;
 use crate::document::{self, Entry};
 
 /// Once this much waits, later entries are left in the feed.
 const MAX_WAITING_BYTES: usize = 2 << 20;
+pub(super) const ALL_NEW: &str = "every entry of the feed is new, so older ones may have left it; lower `poll_every`";
 const STOPPING: &str = "the gateway is stopping";
 
-impl Follower {
-    /// Publishes or holds the entries that are new, and tells whether there were any. The caller saves the bookmark.
-    pub(super) async fn take_in(
-        &self,
-        shared: &Shared,
-        bookmark: &mut Bookmark,
-        entries: Vec<Entry>,
-    ) -> Result<bool, String> {
-        let held_for = self.publish_waiting(shared, bookmark).await;
-        if bookmark.waiting.iter().map(|inbound| inbound.content.size()).sum::<usize>() > MAX_WAITING_BYTES {
-            held_for?;
-        }
-        let mut history = bookmark.history.clone();
-        let sort = move || (history.take(entries, Timestamp::now()), history);
-        let (mut news, history) = document::aside(sort).await.ok_or(STOPPING)?;
-        if bookmark.source.is_none() {
-            news.clear();
-        }
-        let has_news = !news.is_empty();
-        let denied = self.publish(shared, news).await?;
-        bookmark.waiting.extend(denied);
-        bookmark.history = history;
-        Ok(has_news)
+/// Publishes or holds the entries that are new, and tells whether there were any. The caller saves the bookmark.
+pub(super) async fn take_in(
+    follower: &Follower,
+    shared: &Shared,
+    bookmark: &mut Bookmark,
+    entries: Vec<Entry>,
+) -> Result<bool, String> {
+    let held_for = publish_waiting(follower, shared, bookmark).await;
+    if bookmark.waiting.iter().map(|inbound| inbound.content.size()).sum::<usize>() > MAX_WAITING_BYTES {
+        held_for?;
     }
+    let mut history = bookmark.history.clone();
+    let sort = move || (history.take(entries, Timestamp::now()), history);
+    let (mut news, history) = document::aside(sort).await.ok_or(STOPPING)?;
+    if bookmark.source.is_none() {
+        news.clear();
+    }
+    let has_news = !news.is_empty();
+    let denied = publish(follower, shared, news).await?;
+    bookmark.waiting.extend(denied);
+    bookmark.history = history;
+    Ok(has_news)
+}
 
-    /// Fails, with the cause, if any are left.
-    pub(super) async fn publish_waiting(&self, shared: &Shared, bookmark: &mut Bookmark) -> Result<(), String> {
-        let count = bookmark.waiting.len();
-        bookmark.waiting = self.publish(shared, bookmark.waiting.clone()).await?;
-        if bookmark.waiting.len() < count {
-            self.save(shared, bookmark).await?;
-        }
-        let denial = shared.port.may_take_in(&self.remote.leg, &Channel::root()).err();
-        shared.port.set_warnings(&self.remote.leg, Vec::from_iter(denial.as_ref().map(ToString::to_string)));
-        match denial.filter(|_| !bookmark.waiting.is_empty()) {
-            Some(denial) => Err(format!("its entries are held: {denial}")),
-            None => Ok(()),
-        }
+/// Fails, with the cause, if any are left.
+pub(super) async fn publish_waiting(
+    follower: &Follower,
+    shared: &Shared,
+    bookmark: &mut Bookmark,
+) -> Result<(), String> {
+    let count = bookmark.waiting.len();
+    bookmark.waiting = publish(follower, shared, bookmark.waiting.clone()).await?;
+    if bookmark.waiting.len() < count {
+        follower.save(shared, bookmark).await?;
     }
+    let denial = shared.port.may_take_in(&follower.remote.leg, &Channel::root()).err();
+    shared.port.set_warnings(&follower.remote.leg, Vec::from_iter(denial.as_ref().map(ToString::to_string)));
+    match denial.filter(|_| !bookmark.waiting.is_empty()) {
+        Some(denial) => Err(format!("its entries are held: {denial}")),
+        None => Ok(()),
+    }
+}
 
-    /// Gives back what must wait. If only the part of the tree that an entry names is closed, the entry is refused.
-    async fn publish(&self, shared: &Shared, news: Vec<Inbound>) -> Result<Vec<Inbound>, String> {
-        let is_open = |path: &Channel| shared.port.may_take_in(&self.remote.leg, path).is_ok();
-        let is_link_allowed = is_open(&Channel::root());
-        let (offered, denied) = news.into_iter().partition(|inbound| is_link_allowed || is_open(&inbound.path));
-        shared.port.take_in_all(&self.remote.leg, offered).await.map_err(|error| error.to_string())?;
-        Ok(denied)
-    }
+/// Gives back what must wait. If only the part of the tree that an entry names is closed, the entry is refused.
+async fn publish(follower: &Follower, shared: &Shared, news: Vec<Inbound>) -> Result<Vec<Inbound>, String> {
+    let is_open = |path: &Channel| shared.port.may_take_in(&follower.remote.leg, path).is_ok();
+    let is_link_allowed = is_open(&Channel::root());
+    let (offered, denied) = news.into_iter().partition(|inbound| is_link_allowed || is_open(&inbound.path));
+    shared.port.take_in_all(&follower.remote.leg, offered).await.map_err(|error| error.to_string())?;
+    Ok(denied)
 }

@@ -1,103 +1,35 @@
 //! Inward links: following a feed, by its hub and by polling.
 
+mod bookmark;
 mod callback;
 mod history;
 mod intake;
 mod polling;
 mod schedule;
+mod settings;
+mod subscribe;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
+use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, HeaderName};
 use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard, Notify};
-use windrose_core::ingest::Inbound;
+use url::Url;
 use windrose_core::log::SigningKey;
-use windrose_core::model::{Digest, SettingError};
+use windrose_core::model::Digest;
 use windrose_core::monitoring::LegHealth;
-use windrose_core::runtime::{Secret, SecretSource, StartError};
+use windrose_core::runtime::StartError;
 
-pub(crate) use self::callback::{CALLBACKS, receive, verify};
-use self::history::History;
-use self::polling::Source;
-use self::schedule::Schedule;
-use crate::{Remote, Shared, web_url};
+use self::bookmark::Bookmark;
+pub(crate) use self::callback::{receive, verify};
+use self::intake::publish_waiting;
+use self::polling::poll;
+pub use self::settings::LinkSettings;
+use crate::{Remote, Shared};
 
 /// A hub may have called another gateway.
 const LOOK_FOR_OTHERS: Duration = Duration::from_secs(2);
-
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct LinkSettings {
-    hub: Option<String>,
-    topic: Option<String>,
-    #[serde(deserialize_with = "windrose_http::time_setting")]
-    #[schemars(with = "String")]
-    poll_every: Duration,
-    secret_over_http: bool,
-    token: Option<Secret>,
-    token_file: Option<PathBuf>,
-}
-
-impl Default for LinkSettings {
-    fn default() -> Self {
-        Self {
-            hub: None,
-            topic: None,
-            poll_every: Duration::from_secs(900),
-            secret_over_http: false,
-            token: None,
-            token_file: None,
-        }
-    }
-}
-
-impl LinkSettings {
-    pub(crate) fn check(&self) -> Result<(), SettingError> {
-        for (key, url) in [("hub", &self.hub), ("topic", &self.topic)] {
-            url.as_deref().map(web_url).transpose().map_err(|why| SettingError::new(key, why))?;
-        }
-        self.token().map(drop)
-    }
-
-    pub(crate) async fn authorization(&self) -> Result<Option<String>, StartError> {
-        let Some(source) = self.token().ok().flatten() else { return Ok(None) };
-        Ok(Some(format!("Bearer {}", source.read().await?.expose())))
-    }
-
-    fn token(&self) -> Result<Option<SecretSource>, SettingError> {
-        SecretSource::choose("token", self.token.clone(), self.token_file.clone())
-    }
-}
-
-/// One subscription at a hub. The serde form is the stored format.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Terms {
-    hub: String,
-    topic: String,
-    callback: String,
-    secret: Option<String>,
-}
-
-/// The serde form is the stored format.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct Bookmark {
-    /// Absent until the first fetch, which is not news.
-    source: Option<Source>,
-    #[serde(flatten)]
-    history: History,
-    /// News that no rule lets the link publish yet, oldest first.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    waiting: Vec<Inbound>,
-    held: Option<Terms>,
-    asked: Option<Terms>,
-    schedule: Schedule,
-    /// Of the settings that the schedule was made under.
-    settings: Option<Digest>,
-}
 
 pub(crate) struct Follower {
     remote: Remote,
@@ -142,9 +74,9 @@ impl Follower {
                 }
                 continue;
             }
-            let result = self.poll(shared).await;
+            let result = poll(self, shared).await;
             let (mut bookmark, now, every) = (self.bookmark(shared).await, Timestamp::now(), self.settings.poll_every);
-            let published = self.publish_waiting(shared, &mut bookmark).await;
+            let published = publish_waiting(self, shared, &mut bookmark).await;
             match &result {
                 Ok(()) => bookmark.schedule.polled(now, every),
                 Err(trouble) => bookmark.schedule.failed(now, every, trouble.retry_after),
@@ -155,6 +87,18 @@ impl Follower {
             let health = result.map_err(|trouble| trouble.why).and(published);
             shared.port.set_health(&self.remote.leg, &health.map_or_else(LegHealth::Down, |()| LegHealth::Up));
         }
+    }
+
+    /// Returns the prefix of the tokens in this link's callback URLs.
+    fn handle(&self) -> String {
+        format!("{:016x}", self.signing_key.mark_parts(&[]).short())
+    }
+
+    /// The token goes only to where the operator pointed the link.
+    fn headers_for(&self, url: &Url, others: Vec<(HeaderName, Option<&str>)>) -> HeaderMap {
+        let authorization = self.authorization.lock();
+        let token = (AUTHORIZATION, authorization.as_deref().filter(|_| url.origin() == self.remote.url.origin()));
+        others.into_iter().chain([token]).filter_map(|(name, value)| Some((name, value?.try_into().ok()?))).collect()
     }
 
     async fn retry_waiting(&self, shared: &Shared) {

@@ -10,11 +10,11 @@ use windrose_core::model::{Channel, Depth, Digest, PrincipalName};
 use windrose_core::policy::{Caller, DeliveryOptions};
 use windrose_http::{Form, Problem};
 
-use super::PATH;
 use super::callbacks::{Callback, outlet_for};
 use super::delivery::{ask, deny};
-use super::topics::Topic;
-use crate::{Service, web_url};
+use super::topics::{Topic, topic_at};
+use crate::Service;
+use crate::urls::{HUB, web_url};
 
 const LONGEST_LEASE: u32 = 10 * 24 * 3600;
 const MAX_SECRET_BYTES: usize = 199;
@@ -87,12 +87,12 @@ impl Intent {
             outlet: outlet_for(&topic_url, &callback_url),
             url: callback,
             topic,
-            hub: format!("{base}{PATH}"),
+            hub: format!("{base}{HUB}"),
             secret,
             asked: service.port.control().head(),
             ends: Timestamp::now() + SignedDuration::from_secs(lease.into()),
         };
-        let topic = service.topic_at(base, &topic_url);
+        let topic = topic_at(service, base, &topic_url);
         Ok(Self { service: service.clone(), caller, mode, topic, callback, lease, verify_token, account, _turn })
     }
 

@@ -23,8 +23,8 @@ pub(crate) use self::delivery::deliver;
 use self::intent::{Intent, Mode};
 use self::relay::Fetches;
 use crate::Service;
+use crate::urls::HUB;
 
-pub(crate) const PATH: &str = "/websub/hub";
 const MAX_FORM_BYTES: usize = 256 * 1024;
 const TIDY_EVERY: Duration = Duration::from_secs(60);
 
@@ -44,7 +44,7 @@ pub(crate) async fn restore(service: &Service) -> Result<(), StoreError> {
     service.hub.callbacks.restore(&service.port).await?;
     let known = service.hub.callbacks.clone();
     service.port.vet_endpoints(move |outlet| {
-        known.get(outlet).map(drop).ok_or_else(|| format!("subscribe a callback at {PATH}"))
+        known.get(outlet).map(drop).ok_or_else(|| format!("subscribe a callback at {HUB}"))
     });
     if service.port.is_holder() { relay::resume(service).await } else { Ok(()) }
 }

@@ -18,9 +18,10 @@ use windrose_core::policy::Action;
 use windrose_core::runtime::Backoff;
 use windrose_http::{Bearer, Failure, Form, Problem, Redirects, outcome_of};
 
-use super::topics::{FOREIGN, Topic};
+use super::topics::{FOREIGN, Topic, foreign_topic_at, topic_at};
+use crate::Service;
 use crate::document::{self, MAX_DOCUMENT_BYTES};
-use crate::{Service, web_url};
+use crate::urls::web_url;
 
 pub(super) const UNSERVED: &str =
     "this hub does not serve that topic; its operator can list the host in `foreign_hosts`";
@@ -83,7 +84,7 @@ pub(super) async fn take_ping(
     }
     let mut foreign = HashMap::new();
     for url in urls {
-        match service.topic_at(base, &url) {
+        match topic_at(service, base, &url) {
             // Its events are on their way already.
             Topic::Ours(_) => {}
             Topic::Foreign(channel) => drop(foreign.insert(channel, url)),
@@ -234,7 +235,7 @@ async fn fetch(service: &Service, channel: &Channel, url: &Url, ping: PingId) ->
     }
     let whole = Payload { media_type, bytes };
     // Where a redirect led is known to be the same. What a feed says of itself is not.
-    let target = match service.foreign_topic_at(&answer.url) {
+    let target = match foreign_topic_at(service, &answer.url) {
         Topic::Foreign(target) if target != *channel && is_subscribed(service, &target) => Some(target),
         _ => None,
     };

@@ -4,7 +4,7 @@ use percent_encoding::percent_decode_str;
 use url::Url;
 use windrose_core::model::{Channel, Digest};
 
-use crate::{Shared, topic};
+use crate::{Shared, urls};
 
 /// Its rules hold for others' topics.
 pub(super) const FOREIGN: &str = "websub";
@@ -17,21 +17,19 @@ pub(super) enum Topic {
     Unserved,
 }
 
-impl Shared {
-    pub(super) fn topic_at(&self, base: &str, url: &Url) -> Topic {
-        let ours = Url::parse(&format!("{base}{}", topic::PATH)).ok().filter(|ours| ours.origin() == url.origin());
-        let below = ours
-            .and_then(|ours| url.path().strip_prefix(ours.path()))
-            .filter(|rest| rest.is_empty() || rest.starts_with('/'));
-        below.map_or_else(|| self.foreign_topic_at(url), |path| path.parse().map_or(Topic::Unserved, Topic::Ours))
-    }
+pub(super) fn topic_at(shared: &Shared, base: &str, url: &Url) -> Topic {
+    let ours = Url::parse(&format!("{base}{}", urls::TOPICS)).ok().filter(|ours| ours.origin() == url.origin());
+    let below = ours
+        .and_then(|ours| url.path().strip_prefix(ours.path()))
+        .filter(|rest| rest.is_empty() || rest.starts_with('/'));
+    below.map_or_else(|| foreign_topic_at(shared, url), |path| path.parse().map_or(Topic::Unserved, Topic::Ours))
+}
 
-    pub(super) fn foreign_topic_at(&self, url: &Url) -> Topic {
-        let is_listed =
-            self.settings.foreign_hosts.iter().any(|host| host == "*" || Some(host.as_str()) == url.host_str());
-        let channel = Channel::from_segments([FOREIGN, &key_of(url).to_string()]).ok();
-        channel.filter(|_| is_listed).map_or(Topic::Unserved, Topic::Foreign)
-    }
+pub(super) fn foreign_topic_at(shared: &Shared, url: &Url) -> Topic {
+    let is_listed =
+        shared.settings.foreign_hosts.iter().any(|host| host == "*" || Some(host.as_str()) == url.host_str());
+    let channel = Channel::from_segments([FOREIGN, &key_of(url).to_string()]).ok();
+    channel.filter(|_| is_listed).map_or(Topic::Unserved, Topic::Foreign)
 }
 
 /// The same for two URLs that differ only in escaping what needs none.

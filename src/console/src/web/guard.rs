@@ -83,5 +83,5 @@ fn refusal(visitor: &Visitor, Problem { status, detail }: &Problem) -> Response 
             }
         }
     };
-    (*status, visitor.show(Page::new(Section::None, title, content))).into_response()
+    (*status, Page::new(Section::None, title, content).render(visitor)).into_response()
 }

@@ -5,9 +5,9 @@ use maud::{DOCTYPE, Markup, html};
 use windrose_core::control;
 use windrose_core::text::one_line;
 
-use super::paths::{self, Done};
+use super::flash::Done;
 use super::visitor::Visitor;
-use super::{assets, live};
+use super::{assets, live, paths};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Section {
@@ -64,15 +64,14 @@ impl Page {
     pub(super) fn headed(self, heading: Markup) -> Self {
         Self { heading: Some(heading), ..self }
     }
-}
 
-impl Visitor {
-    pub(super) fn show(&self, Page { section, title, heading, content, live, refresh }: Page) -> Response {
-        let live = live.or_else(|| self.principal().map(|_| live::PATH.into()));
+    pub(super) fn render(self, visitor: &Visitor) -> Response {
+        let Self { section, title, heading, content, live, refresh } = self;
+        let live = live.or_else(|| visitor.principal().map(|_| live::PATH.into()));
         // The answer to a form cannot be fetched again.
         let live = live
-            .filter(|_| self.is_reading)
-            .map(|url| paths::with(&url, &[("as", self.principal().map_or("", |name| name.as_str()))]));
+            .filter(|_| visitor.is_reading)
+            .map(|url| paths::with(&url, &[("as", visitor.principal().map_or("", |name| name.as_str()))]));
         let refresh = match refresh {
             Refresh::Never => None,
             Refresh::OnRequests => Some("requests"),
@@ -91,14 +90,14 @@ impl Visitor {
                 }
                 body {
                     a.skip href="#main" { "Skip to the content" }
-                    (self.banner(section))
+                    (banner(visitor, section))
                     main #main data-live=[live] data-refresh=[refresh] {
                         @if ADMINISTRATION.iter().any(|(listed, ..)| *listed == section) {
                             nav.tabs aria-label="Administration" {
                                 @for (listed, path, name) in ADMINISTRATION { (link(listed == section, path, html! { (name) })) }
                             }
                         }
-                        @if let Some(done) = Done::named_in(&self.uri) { p.notice.good role="status" { (done.words()) } }
+                        @if let Some(done) = Done::named_in(&visitor.uri) { p.notice.good role="status" { (done.words()) } }
                         @if let Some(heading) = heading { (heading) } @else { h1 { (title) } }
                         (content)
                     }
@@ -107,35 +106,35 @@ impl Visitor {
         };
         Html(page.into_string()).into_response()
     }
-
-    fn banner(&self, section: Section) -> Markup {
-        let is_administering = ADMINISTRATION.iter().any(|(listed, ..)| *listed == section);
-        let requests = self.principal().map_or(0, |_| control::subscriptions::applications(&self.session).len());
-        html! {
-            header.banner {
-                a.brand href="/" { img src=(assets::url("icon.svg")) alt="" width="28" height="28"; "Windrose" }
-                nav aria-label="Main" {
-                    (link(section == Section::Channels, "/", html! { "Channels" }))
-                    @for (listed, path, name) in OWN.into_iter().filter(|_| self.principal().is_some()) {
-                        (link(listed == section, path, html! {
-                            (name)
-                            @if listed == Section::Requests { " " span #request-count .count hidden[requests == 0] { (requests) } }
-                        }))
-                    }
-                    @if self.session.caller().is_admin() { (link(is_administering, "/admin", html! { "Gateway" })) }
-                }
-                @if let Some(name) = self.principal() {
-                    a.who href="/account" aria-current=[(section == Section::Account).then_some("page")] {
-                        span.unseen { "Account of " } bdi { (name) }
-                    }
-                } @else {
-                    a.who href=(paths::sign_in(&self.here())) { "Sign in" }
-                }
-            }
-        }
-    }
 }
 
 fn link(is_current: bool, path: &str, label: Markup) -> Markup {
     html! { a href=(path) aria-current=[is_current.then_some("page")] { (label) } }
+}
+
+fn banner(visitor: &Visitor, section: Section) -> Markup {
+    let is_administering = ADMINISTRATION.iter().any(|(listed, ..)| *listed == section);
+    let requests = visitor.principal().map_or(0, |_| control::subscriptions::applications(&visitor.session).len());
+    html! {
+        header.banner {
+            a.brand href="/" { img src=(assets::url("icon.svg")) alt="" width="28" height="28"; "Windrose" }
+            nav aria-label="Main" {
+                (link(section == Section::Channels, "/", html! { "Channels" }))
+                @for (listed, path, name) in OWN.into_iter().filter(|_| visitor.principal().is_some()) {
+                    (link(listed == section, path, html! {
+                        (name)
+                        @if listed == Section::Requests { " " span #request-count .count hidden[requests == 0] { (requests) } }
+                    }))
+                }
+                @if visitor.session.caller().is_admin() { (link(is_administering, "/admin", html! { "Gateway" })) }
+            }
+            @if let Some(name) = visitor.principal() {
+                a.who href="/account" aria-current=[(section == Section::Account).then_some("page")] {
+                    span.unseen { "Account of " } bdi { (name) }
+                }
+            } @else {
+                a.who href=(paths::sign_in(&visitor.here())) { "Sign in" }
+            }
+        }
+    }
 }

@@ -1,6 +1,8 @@
 //! The web console: pages rendered here, and a little script that keeps them live.
 
 mod assets;
+mod cookie;
+mod flash;
 mod guard;
 mod layout;
 mod live;
@@ -8,7 +10,6 @@ mod message;
 mod pages;
 mod paths;
 mod selection;
-mod session;
 mod visitor;
 mod widgets;
 

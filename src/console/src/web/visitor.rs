@@ -13,7 +13,7 @@ use windrose_core::policy::Caller;
 use windrose_http::{Bearer, Problem, proxied_user};
 
 use super::Console;
-use super::session::Cookie;
+use super::cookie::Cookie;
 
 #[derive(Clone)]
 pub(super) struct Visitor {
@@ -51,9 +51,7 @@ impl Visitor {
         };
         let caller = match proxied {
             Some(name) => Some(control.signed_on(name).ok_or_else(|| unknown(name))?),
-            None => {
-                self.console.cookie_in(&parts.headers, Cookie::Session).and_then(|secret| control.session_of(secret))
-            }
+            None => Cookie::Session.read(&self.console, &parts.headers).and_then(|secret| control.session_of(secret)),
         };
         let Bearer(caller) = Bearer::admit(parts, control, caller.or(Some(Caller::anonymous())))?;
         Ok(Self { session: control.session(caller), is_proxied: proxied.is_some(), ..self.clone() })

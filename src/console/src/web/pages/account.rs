@@ -9,12 +9,12 @@ use windrose_core::control::tokens::{TokenRequest, TokenView};
 use windrose_core::model::Address;
 use windrose_http::Form;
 
-use crate::web::Reply;
+use crate::web::flash::Done;
 use crate::web::layout::{Page, Section};
-use crate::web::paths::{self, Done};
 use crate::web::selection::Typed;
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{Tone, act, act_for_good, badge, choice, copyable, field, hidden, name, time};
+use crate::web::{Reply, paths};
 
 const PATH: &str = "/account";
 
@@ -67,7 +67,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
             }
         }
     };
-    Ok(visitor.show(Page::new(Section::Account, "My account", content).headed(heading)))
+    Ok(Page::new(Section::Account, "My account", content).headed(heading).render(&visitor))
 }
 
 fn address(AddressView { address, proved }: &AddressView) -> Markup {
@@ -121,7 +121,7 @@ async fn issue(visitor: Visitor, form: Form) -> Reply {
             p { a.button href=(PATH) { "Back to my account" } }
         }
     };
-    Ok(visitor.show(Page::new(Section::Account, "Your new token", content)))
+    Ok(Page::new(Section::Account, "Your new token", content).render(&visitor))
 }
 
 async fn revoke(visitor: Visitor, form: Form) -> Reply {

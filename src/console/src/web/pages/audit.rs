@@ -42,7 +42,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         }
     };
     let refresh = through.map_or(Refresh::Often, |_| Refresh::Never);
-    Ok(visitor.show(Page { refresh, ..Page::new(Section::Audit, "Audit", content) }))
+    Ok(Page { refresh, ..Page::new(Section::Audit, "Audit", content) }.render(&visitor))
 }
 
 fn row(AuditEntry { time: noted, note, principal, address, link, event, .. }: &AuditEntry) -> Markup {

@@ -14,8 +14,9 @@ use windrose_core::policy::{Action, Privacy, Ruling};
 use windrose_http::{Form, Problem, channel_in};
 
 use super::{for_channels, subscriptions, tree};
+use crate::web::flash::Done;
 use crate::web::layout::{Page, Section};
-use crate::web::paths::{self, CHANNELS, Done};
+use crate::web::paths::{self, CHANNELS};
 use crate::web::selection::{Selection, list_in};
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{Tone, badge, copyable, empty, field, hidden, more, name};
@@ -62,7 +63,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
     let page =
         Page::new(Section::Channels, &title, content).headed(heading(&visitor, &channel, view.as_ref(), privacy));
     let live = live.map(|live| paths::with(&live, &[("privacy", privacy.map_or("", Privacy::as_str))]));
-    Ok(visitor.show(Page { live, ..page }))
+    Ok(Page { live, ..page }.render(&visitor))
 }
 
 fn heading(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>, privacy: Option<Privacy>) -> Markup {

@@ -9,11 +9,11 @@ use windrose_core::control::dead_letters::DeadLetterView;
 use windrose_core::delivery::DeadLetterState;
 use windrose_http::Form;
 
+use crate::web::flash::Done;
 use crate::web::layout::{Page, Section};
-use crate::web::paths::{self, Done};
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{Tone, act, act_for_good, badge, channel_link, empty, more, name, sentence, time};
-use crate::web::{Reply, message};
+use crate::web::{Reply, message, paths};
 
 const PATH: &str = "/admin/dead";
 const REPLAY: &str = "/admin/dead/replay";
@@ -39,7 +39,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         @else { ul.rows.card { @for letter in &items { (row(letter)) } } }
         (more("More dead letters", PATH, "after", next))
     };
-    Ok(visitor.show(Page::new(Section::Dead, "Dead letters", content).headed(heading)))
+    Ok(Page::new(Section::Dead, "Dead letters", content).headed(heading).render(&visitor))
 }
 
 fn row(letter: &DeadLetterView) -> Markup {

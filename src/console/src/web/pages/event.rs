@@ -31,7 +31,7 @@ async fn find(visitor: Visitor, form: Form) -> Reply {
         p.lead { "See where an event went, and why not. The time on any message leads there too." }
         form.card.line action="/admin/trace" { (field("The event's id", "id", "", "")) button.primary { "Trace" } }
     };
-    Ok(visitor.show(Page::new(Section::Trace, "Trace an event", content)))
+    Ok(Page::new(Section::Trace, "Trace an event", content).render(&visitor))
 }
 
 async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
@@ -52,7 +52,7 @@ async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
     };
     let live =
         entry.filter(|entry| entry.event.is_broadcast()).map(|entry| live::watching(&entry.event.channel, false));
-    Ok(visitor.show(Page { live, ..Page::new(Section::None, "Message", content) }))
+    Ok(Page { live, ..Page::new(Section::None, "Message", content) }.render(&visitor))
 }
 
 fn details(Event { id, time: accepted, sender, content, origin, expires, .. }: &Event) -> Markup {

@@ -48,7 +48,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
             button.primary { "Explain" }
         }
     };
-    Ok(visitor.show(Page::new(Section::Explain, "Explain the rules", content)))
+    Ok(Page::new(Section::Explain, "Explain the rules", content).render(&visitor))
 }
 
 fn ask(visitor: &Visitor, form: &Form) -> Result<Explanation, Problem> {

@@ -14,8 +14,9 @@ use windrose_http::{Form, Problem, channel_in};
 use super::subscriptions::{destination, standing};
 use super::{conflict, for_channels};
 use crate::web::Reply;
+use crate::web::flash::Done;
 use crate::web::layout::{Page, Section};
-use crate::web::paths::{self, Done, MANAGE};
+use crate::web::paths::{self, MANAGE};
 use crate::web::selection::list_in;
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{act_for_good, channel_link, check, field, hidden, more, name, time};
@@ -54,7 +55,7 @@ async fn offer(visitor: Visitor) -> Reply {
             button.primary { "Create" }
         }
     };
-    Ok(visitor.show(Page::new(Section::Channels, "Create a channel", content)))
+    Ok(Page::new(Section::Channels, "Create a channel", content).render(&visitor))
 }
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
@@ -99,7 +100,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         }
     };
     let heading = html! { h1 { "Manage " (channel_link(&channel)) } };
-    Ok(visitor.show(Page::new(Section::Channels, &format!("Manage {channel}"), content).headed(heading)))
+    Ok(Page::new(Section::Channels, &format!("Manage {channel}"), content).headed(heading).render(&visitor))
 }
 
 fn owned(visitor: &Visitor) -> Result<ChannelView, Problem> {

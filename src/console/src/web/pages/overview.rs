@@ -50,7 +50,7 @@ async fn show(visitor: Visitor) -> Reply {
             @if adapters.is_empty() { (empty("No adapter runs.", html! { "Name one in the settings, as " code { "[adapter.NAME]" } "." })) }
         }
     };
-    Ok(visitor.show(Page { refresh: Refresh::Often, ..Page::new(Section::Gateway, "Gateway", content) }))
+    Ok(Page { refresh: Refresh::Often, ..Page::new(Section::Gateway, "Gateway", content) }.render(&visitor))
 }
 
 fn member(MemberStatus { name: called, version, started, holds, answering }: &MemberStatus) -> Markup {

@@ -12,8 +12,8 @@ use windrose_http::Form;
 use super::conflict;
 use super::subscriptions::id_in;
 use crate::web::Reply;
+use crate::web::flash::Done;
 use crate::web::layout::{Page, Refresh, Section};
-use crate::web::paths::Done;
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{channel_link, empty, field, name};
 
@@ -37,7 +37,7 @@ async fn show(visitor: Visitor) -> Reply {
             }
         }
     };
-    Ok(visitor.show(Page { refresh: Refresh::OnRequests, ..Page::new(Section::Requests, "Requests", content) }))
+    Ok(Page { refresh: Refresh::OnRequests, ..Page::new(Section::Requests, "Requests", content) }.render(&visitor))
 }
 
 fn card(SubscriptionView { id, principal, scope, endpoint, .. }: &SubscriptionView) -> Markup {

@@ -11,12 +11,12 @@ use windrose_core::control;
 use windrose_core::model::Address;
 use windrose_http::{Form, Problem};
 
+use crate::web::cookie::Cookie;
+use crate::web::flash::Done;
 use crate::web::layout::{Page, Section};
-use crate::web::paths::{self, Done};
-use crate::web::session::Cookie;
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{choice, hidden, name};
-use crate::web::{Console, INVITATIONS, Invitations, Reply};
+use crate::web::{Console, INVITATIONS, Invitations, Reply, paths};
 
 const LINKS: &str = "/sign-in/link/";
 
@@ -62,7 +62,7 @@ async fn offer(visitor: Visitor, form: Form) -> Response {
             }
         }
     };
-    visitor.show(Page::new(Section::None, "Sign in", content))
+    Page::new(Section::None, "Sign in", content).render(&visitor)
 }
 
 async fn with_token(visitor: Visitor, form: Form) -> Reply {
@@ -80,7 +80,7 @@ async fn send_link(visitor: Visitor, form: Form) -> Reply {
     control::sign_in::send_link_to(&visitor.session, &address, format!("{base}{LINKS}"))?;
     let back = paths::back(&form, "/");
     let kept = Serializer::new(String::new()).append_pair("back", back).finish();
-    let cookie = visitor.console.set_cookie(Cookie::Back, Some(&kept));
+    let cookie = Cookie::Back.set(&visitor.console, Some(&kept));
     Ok((cookie, Done::LinkSent.then(&paths::sign_in(back))).into_response())
 }
 
@@ -101,20 +101,20 @@ async fn offer_link(visitor: Visitor, Path(secret): Path<String>) -> Response {
             }
         }
     };
-    visitor.show(Page::new(Section::None, "Sign in", content))
+    Page::new(Section::None, "Sign in", content).render(&visitor)
 }
 
 async fn by_link(visitor: Visitor, Path(secret): Path<String>, headers: HeaderMap) -> Reply {
     let session = control::sign_in::by_link(&visitor.session, secret).await?;
-    let kept = visitor.console.cookie_in(&headers, Cookie::Back).unwrap_or_default();
+    let kept = Cookie::Back.read(&visitor.console, &headers).unwrap_or_default();
     Ok(signed_in(&visitor.console, &session, &Form::read(kept.as_bytes())))
 }
 
 fn signed_in(console: &Console, session: &str, form: &Form) -> Response {
-    (console.set_cookie(Cookie::Session, Some(session)), Redirect::to(paths::back(form, "/"))).into_response()
+    (Cookie::Session.set(console, Some(session)), Redirect::to(paths::back(form, "/"))).into_response()
 }
 
 async fn sign_out(visitor: Visitor) -> Reply {
     control::sign_in::sign_out(&visitor.session).await?;
-    Ok((visitor.console.set_cookie(Cookie::Session, None), Done::SignedOut.then("/")).into_response())
+    Ok((Cookie::Session.set(&visitor.console, None), Done::SignedOut.then("/")).into_response())
 }

@@ -14,14 +14,14 @@ use windrose_core::model::{Address, Channel, Depth, SubscriptionId};
 use windrose_core::policy::{Availability, Awaited, SubscriptionState};
 use windrose_http::{Form, Problem};
 
-use crate::web::Reply;
+use crate::web::flash::Done;
 use crate::web::layout::{Page, Section};
-use crate::web::paths::{self, Done};
 use crate::web::selection::{Selection, Typed};
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{
     Tone, act, badge, channel_link, check, choice, empty, field, hidden, more, name, time, word,
 };
+use crate::web::{Reply, paths};
 
 const PATH: &str = "/subscriptions";
 const STATES: [(Availability, &str); 6] = [
@@ -65,7 +65,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
             }
         }
     };
-    Ok(visitor.show(Page::new(Section::Subscriptions, "My subscriptions", content)))
+    Ok(Page::new(Section::Subscriptions, "My subscriptions", content).render(&visitor))
 }
 
 /// For a channel's own page.

@@ -39,7 +39,7 @@ pub(in crate::web) async fn show(visitor: Visitor, form: Form) -> Reply {
         @if items.is_empty() { (nothing(&visitor, sought, form.get("after").is_some())) } @else { ul.tree.card { (rows(&visitor, &items)) } }
         (more("More channels", &visitor.here(), "after", next))
     };
-    Ok(visitor.show(Page::new(Section::Channels, "Channels", content).headed(heading)))
+    Ok(Page::new(Section::Channels, "Channels", content).headed(heading).render(&visitor))
 }
 
 /// Each channel follows those of its ancestors that the page has not shown yet.

@@ -39,7 +39,7 @@ async fn show(visitor: Visitor) -> Reply {
             }))
         }
     };
-    Ok(visitor.show(Page::new(Section::Unread, "Unread", content)))
+    Ok(Page::new(Section::Unread, "Unread", content).render(&visitor))
 }
 
 fn held_for(endpoint: &Address, Unread { events, has_more, through }: &Unread) -> Markup {

@@ -16,9 +16,9 @@ use windrose_core::runtime::StartError;
 use windrose_http::{listen, tls_acceptor};
 
 use super::connection::{self, Stream};
-use super::{Peer, Protocol};
 use crate::Service;
 use crate::settings::{Settings, Socket};
+use crate::smtp::{Peer, Protocol};
 
 /// The MTA gets in by the group of the socket's folder.
 const SOCKET_MODE: u32 = 0o660;

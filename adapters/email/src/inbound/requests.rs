@@ -8,9 +8,8 @@ use windrose_core::ingest::Refusal;
 use windrose_core::model::{Channel, NoticeKind};
 use windrose_core::policy::{Access, Claim, Proof, SubscriptionState};
 
-use super::pages::confirm_url;
-use super::pending_actions::{PendingAction, action_at, desk_of};
-use crate::inbound::Transaction;
+use super::Transaction;
+use crate::lists::{PendingAction, action_at, desk_of, ways_to_confirm};
 use crate::local::{Local, Purpose, Request};
 use crate::mail::{Head, Mail};
 use crate::smtp::Reply;
@@ -27,7 +26,7 @@ struct Answer {
     action: Option<PendingAction>,
 }
 
-pub(crate) async fn answer_request(
+pub(super) async fn answer_request(
     arrival: &Transaction<'_>,
     channel: &Channel,
     request: Request,
@@ -73,7 +72,7 @@ fn without_batv(sender: &str) -> &str {
 }
 
 /// A refusal is given in the dialogue. Only those who join or leave are written to.
-pub(crate) async fn confirm_by_mail(arrival: &Transaction<'_>, token: &str, mail: &Mail) -> Result<Reply, Reply> {
+pub(super) async fn confirm_by_mail(arrival: &Transaction<'_>, token: &str, mail: &Mail) -> Result<Reply, Reply> {
     let service = arrival.service;
     let Some(action) = action_at(service, token).await? else { return Ok(Reply::ok("done already")) };
     let reader = match &action {
@@ -90,14 +89,6 @@ pub(crate) async fn confirm_by_mail(arrival: &Transaction<'_>, token: &str, mail
         drop(send(service, to, Answer { subject, ..Answer::default() }, &mail.head).await);
     }
     Ok(Reply::ok("done"))
-}
-
-/// A line for each way to carry an action out.
-pub(crate) fn ways_to_confirm(service: &Service, token: &str) -> String {
-    let by_link = confirm_url(service, token).map(|url| format!("  open {url}"));
-    let address = service.address(&Local::Keyed(Purpose::Confirm, token.into()));
-    let by_mail = service.settings.listens().then(|| format!("  write to {address}"));
-    Vec::from_iter(by_link.into_iter().chain(by_mail)).join(" or\n")
 }
 
 fn subscribing(service: &Service, mailbox: &str, digest: &str, channel: &Channel) -> Answer {

@@ -6,12 +6,11 @@ use std::time::Duration;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_rustls::TlsAcceptor;
+use windrose_core::policy::Caller;
 
-use super::data::DataReader;
-use super::dialogue::{Dialogue, Envelope, Step, Terms};
-use super::{Peer, Protocol, Reply};
 use crate::Service;
-use crate::inbound::{Recipient, Transaction};
+use crate::inbound::{Recipient, Transaction, check_recipient};
+use crate::smtp::{DataReader, Dialogue, Envelope, Peer, Protocol, Reply, Step, Terms};
 
 const MAX_LINE_BYTES: u64 = 4096;
 /// So that a trickle cannot keep a connection.
@@ -100,13 +99,13 @@ impl Connection<'_> {
                 Step::StartTls => return Err(End::StartTls),
                 Step::ReadData => return self.take_message().await,
                 Step::CheckToken(token) => {
-                    let holds = self.service.admits_token(&self.peer, &token);
+                    let holds = self.is_valid_token(&token);
                     self.peer.token = holds.then_some(token);
                     self.dialogue.handle_login(holds)
                 }
                 Step::CheckRecipient(address) => {
                     let Envelope { sender, recipients } = self.dialogue.envelope().ok_or(End::Closed)?;
-                    let checked = self.arrival(sender).check_recipient(&address, recipients).await;
+                    let checked = check_recipient(&self.arrival(sender), &address, recipients).await;
                     self.dialogue.handle_recipient(checked)
                 }
             };
@@ -130,6 +129,20 @@ impl Connection<'_> {
             replies.truncate(1);
         }
         Ok(self.say(&replies).await?)
+    }
+
+    /// A token that is not valid is noted in the audit log.
+    fn is_valid_token(&self, token: &str) -> bool {
+        let control = self.service.port.control();
+        if control.bearer_of(token).is_some() {
+            return true;
+        }
+        let mut caller = Caller::anonymous();
+        if let Some(address) = self.peer.address {
+            caller = caller.calling_from(address);
+        }
+        control.session(caller).note_false_proof();
+        false
     }
 
     fn arrival<'a>(&'a self, sender: &'a str) -> Transaction<'a> {

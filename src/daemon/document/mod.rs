@@ -1,24 +1,28 @@
 //! Where settings come from, and how to point at one that is wrong.
 
+mod table;
+
 use std::path::Path;
 
 use config::{Environment, Source};
 
+pub(crate) use self::table::Table;
+
 /// A setting that cannot be used: where it stands, its key, and what to do.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Invalid(pub(super) String);
+pub(crate) struct Invalid(pub(crate) String);
 
 /// A variable such as `WINDROSE_HTTP__LISTEN`.
 #[derive(Debug, Clone)]
-pub(super) struct Override {
+struct Override {
     /// Its keys, in lower case.
-    pub(super) path: Vec<String>,
-    pub(super) value: String,
+    path: Vec<String>,
+    value: String,
 }
 
 impl Override {
-    pub(super) fn variable(&self) -> String {
+    fn variable(&self) -> String {
         format!("WINDROSE_{}", self.path.join("__").to_uppercase())
     }
 }
@@ -26,7 +30,7 @@ impl Override {
 #[derive(Clone)]
 pub(crate) struct Document {
     name: String,
-    pub(super) text: String,
+    text: String,
 }
 
 impl Document {
@@ -34,9 +38,7 @@ impl Document {
         Self { name, text }
     }
 
-    /// With no file, the built-in settings.
-    pub(crate) fn load(file: Option<&Path>) -> Result<Self, Invalid> {
-        let Some(file) = file else { return Ok(crate::trial::document()) };
+    pub(crate) fn read(file: &Path) -> Result<Self, Invalid> {
         let name = file.display().to_string();
         match std::fs::read_to_string(file) {
             Ok(text) => Ok(Self::new(name, text)),
@@ -49,7 +51,7 @@ impl Document {
     }
 
     /// `FILE:LINE` for a byte of the text.
-    pub(super) fn place(&self, offset: Option<usize>) -> String {
+    fn place(&self, offset: Option<usize>) -> String {
         match offset {
             Some(offset) => {
                 let line = 1 + self.text.bytes().take(offset).filter(|byte| *byte == b'\n').count();
@@ -60,7 +62,7 @@ impl Document {
     }
 }
 
-pub(super) fn overrides() -> Result<Vec<Override>, Invalid> {
+fn overrides() -> Result<Vec<Override>, Invalid> {
     let environment = Environment::with_prefix("WINDROSE").prefix_separator("_").separator("__").ignore_empty(true);
     let variables = environment.collect().map_err(|error| Invalid(error.to_string()))?;
     // Other variables with our prefix, such as WINDROSE_CONFIG, belong to the command line.

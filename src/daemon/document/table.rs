@@ -15,7 +15,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use windrose_core::model::SettingError;
 
-use super::document::{self, Document, Invalid, Override};
+use super::{Document, Invalid, Override, overrides};
 
 #[derive(Clone)]
 pub(crate) struct Table<'a> {
@@ -31,14 +31,14 @@ pub(crate) struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    pub(super) fn root(document: &'a Document) -> Result<Self, Invalid> {
+    pub(crate) fn root(document: &'a Document) -> Result<Self, Invalid> {
         // The error's own display quotes the line, which may hold a secret.
         let table = DeTable::parse(&document.text).map_err(|error| {
             let place = document.place(error.span().map(|span| span.start));
             Invalid(format!("{place}: this is not valid TOML: {}", error.message()))
         })?;
         let value = Some(DeValue::Table(table.into_inner()));
-        Ok(Self { document, path: Vec::new(), offset: None, value, overrides: document::overrides()?, set_aside: &[] })
+        Ok(Self { document, path: Vec::new(), offset: None, value, overrides: overrides()?, set_aside: &[] })
     }
 
     pub(crate) fn child(&self, key: &str) -> Self {
@@ -55,7 +55,7 @@ impl<'a> Table<'a> {
     }
 
     /// The tables inside this one, in the file's order, each with its name parsed.
-    pub(super) fn named<N: FromStr<Err: Display> + Clone + Eq + Hash>(&self) -> Result<Vec<(N, Self)>, Invalid> {
+    pub(crate) fn named<N: FromStr<Err: Display> + Clone + Eq + Hash>(&self) -> Result<Vec<(N, Self)>, Invalid> {
         if self.value.is_some() && self.entries().is_none() {
             return Err(self.invalid(format!("expected named tables; write [{}.NAME]", self.path.join("."))));
         }
@@ -107,7 +107,7 @@ impl<'a> Table<'a> {
             .map_err(|error| self.at(error.path()).invalid(self.reworded(error.path(), &error.inner().to_string())))
     }
 
-    pub(super) fn read_checked<T: DeserializeOwned>(
+    pub(crate) fn read_checked<T: DeserializeOwned>(
         &self,
         check: fn(&T) -> Result<(), SettingError>,
     ) -> Result<T, Invalid> {
@@ -152,7 +152,7 @@ impl<'a> Table<'a> {
         })
     }
 
-    pub(super) fn dotted(&self) -> String {
+    pub(crate) fn dotted(&self) -> String {
         let is_bare =
             |key: &str| !key.is_empty() && key.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
         let keys = self.path.iter().map(|key| if is_bare(key) { key.clone() } else { format!("{key:?}") });

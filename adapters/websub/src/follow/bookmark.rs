@@ -1,0 +1,52 @@
+//! What a link that follows a feed keeps in the store.
+
+use serde::{Deserialize, Serialize};
+use windrose_core::ingest::Inbound;
+use windrose_core::log::SigningKey;
+use windrose_core::model::Digest;
+
+use super::history::History;
+use super::schedule::Schedule;
+
+/// What is polled. The serde form is the stored format.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Source {
+    pub(super) url: String,
+    pub(super) is_feed: bool,
+    pub(super) etag: Option<String>,
+    pub(super) modified: Option<String>,
+}
+
+/// One subscription at a hub. The serde form is the stored format.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Terms {
+    pub(super) hub: String,
+    pub(super) topic: String,
+    pub(super) callback: String,
+    pub(super) secret: Option<String>,
+}
+
+/// The serde form is the stored format.
+#[derive(Default, Serialize, Deserialize)]
+#[serde(default)]
+pub(super) struct Bookmark {
+    /// Absent until the first fetch, which is not news.
+    pub(super) source: Option<Source>,
+    #[serde(flatten)]
+    pub(super) history: History,
+    /// News that no rule lets the link publish yet, oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub(super) waiting: Vec<Inbound>,
+    pub(super) held: Option<Terms>,
+    pub(super) asked: Option<Terms>,
+    pub(super) schedule: Schedule,
+    /// Of the settings that the schedule was made under.
+    pub(super) settings: Option<Digest>,
+}
+
+impl Bookmark {
+    /// A request that is pending comes first.
+    pub(super) fn terms_at<'a>(&'a self, token: &'a str) -> impl Iterator<Item = &'a Terms> {
+        self.asked.iter().chain(&self.held).filter(|terms| SigningKey::is_same(&terms.callback, token))
+    }
+}

@@ -1,0 +1,60 @@
+//! Asking a feed's hub for a subscription.
+
+use url::{Host, Url};
+
+use super::Follower;
+use super::bookmark::Terms;
+use crate::Shared;
+use crate::urls::CALLBACKS;
+
+/// Polling goes on whatever the hubs say, so their refusal is no fault of the link.
+pub(super) async fn subscribe(follower: &Follower, shared: &Shared, base: &str, hubs: &[Url], topic: &Url) {
+    for hub in hubs {
+        let Err(why) = ask(follower, shared, base, hub, topic).await else { return };
+        shared.port.note_error(
+            &follower.remote.leg,
+            &format!("the hub at {} takes no subscription: {why}", hub.host_str().unwrap_or_default()),
+        );
+    }
+}
+
+async fn ask(follower: &Follower, shared: &Shared, base: &str, hub: &Url, topic: &Url) -> Result<(), String> {
+    // The same on each renewal, so that deliveries under way stay good.
+    let derive = |purpose: &str| {
+        follower.signing_key.mark_parts(&[purpose.as_bytes(), hub.as_str().as_bytes(), topic.as_str().as_bytes()])
+    };
+    let terms = Terms {
+        hub: hub.to_string(),
+        topic: topic.to_string(),
+        callback: format!("{}{}", follower.handle(), derive("callback")),
+        secret: (is_private_line(hub) || follower.settings.secret_over_http).then(|| derive("secret").to_string()),
+    };
+    // First, since the verification can overtake the answer.
+    let mut bookmark = follower.bookmark(shared).await;
+    bookmark.asked = Some(terms.clone());
+    follower.save(shared, &bookmark).await?;
+    drop(bookmark);
+
+    let callback = format!("{base}{CALLBACKS}/{}", terms.callback);
+    let mut fields = vec![
+        ("hub.mode", "subscribe"),
+        ("hub.topic", &terms.topic),
+        ("hub.callback", &callback),
+        ("hub.verify", "async"),
+    ];
+    fields.extend(terms.secret.as_deref().map(|secret| ("hub.secret", secret)));
+    let answer = shared
+        .post_form(hub.clone(), follower.headers_for(hub, Vec::new()), &fields)
+        .await
+        .map_err(|it| it.to_string())?;
+    answer.status.is_success().then_some(()).ok_or_else(|| format!("it answered {}", answer.status))
+}
+
+fn is_private_line(url: &Url) -> bool {
+    match url.host() {
+        _ if url.scheme() == "https" => true,
+        Some(Host::Ipv4(address)) => address.is_loopback(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
+    }
+}

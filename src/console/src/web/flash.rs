@@ -1,0 +1,62 @@
+//! The confirmation that a page shows after a form has been posted.
+
+use axum::http::Uri;
+use axum::response::{IntoResponse, Redirect, Response};
+use serde::{Deserialize, Serialize};
+use windrose_http::Form;
+
+use super::paths;
+use super::widgets::word;
+
+/// What the next page confirms. Its address holds only this name, so a link cannot put words in our mouth.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) enum Done {
+    Applied,
+    Approved,
+    CodeSent,
+    Created,
+    Deleted,
+    DeletedEarly,
+    Denied,
+    LinkSent,
+    Posted,
+    Removed,
+    Replaying,
+    Revoked,
+    Saved,
+    SignedOut,
+    Subscribed,
+}
+
+impl Done {
+    pub(super) fn named_in(uri: &Uri) -> Option<Self> {
+        serde_json::from_value(Form::read(uri.query()?.as_bytes()).get("done")?.into()).ok()
+    }
+
+    pub(super) fn words(self) -> &'static str {
+        match self {
+            Self::Applied => "The owners have your request. You will be told what they decide.",
+            Self::Approved => "Approved. They have been told.",
+            Self::CodeSent => "A code is on its way to that address. Enter it below.",
+            Self::Created => "The channel is created, and you own it.",
+            Self::Deleted => "The channel is deleted.",
+            Self::DeletedEarly => {
+                "The channel is deleted. Some of its messages had not yet gone out, and are cancelled."
+            }
+            Self::Denied => "Denied. They have been told.",
+            Self::LinkSent => "If that address belongs to somebody here, a link is on its way. It works once.",
+            Self::Posted => "Posted.",
+            Self::Removed => "Removed.",
+            Self::Replaying => "It is being sent again.",
+            Self::Revoked => "Revoked.",
+            Self::Saved => "Saved.",
+            Self::SignedOut => "You are signed out.",
+            Self::Subscribed => "You are subscribed.",
+        }
+    }
+
+    pub(super) fn then(self, path: &str) -> Response {
+        Redirect::to(&paths::with(path, &[("done", &word(&self))])).into_response()
+    }
+}
