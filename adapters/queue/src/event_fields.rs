@@ -27,21 +27,40 @@ pub(crate) struct Fields<Tags: Default = Vec<String>> {
     pub(crate) trail: Option<Trail>,
 }
 
-pub(crate) fn signed_draft(fields: Map<String, Value>, jws: &str) -> Result<Draft, Problem> {
-    let fields = Fields::deserialize(fields)
-        .map_err(|error| Problem::bad_request(format!("the signed JSON is not valid: {error}")))?;
-    draft(fields).map(|draft| Draft { content: Content { jws: Some(jws.into()), ..draft.content }, ..draft })
+/// Why some fields make no event.
+#[derive(Debug, thiserror::Error)]
+pub enum FieldsError {
+    #[error("the signed JSON is not valid: {0}")]
+    SignedJson(#[source] serde_json::Error),
+    #[error("a `ttl` of 0 would end the event at once; give seconds, or leave it out")]
+    ZeroTtl,
+    #[error("the event is empty; give it a `text`, a `subject` or a `payload`")]
+    Empty,
 }
 
-pub(crate) fn draft(fields: Fields) -> Result<Draft, Problem> {
+impl From<FieldsError> for Problem {
+    fn from(error: FieldsError) -> Self {
+        Self::bad_request(error)
+    }
+}
+
+pub(crate) fn signed_draft(fields: Map<String, Value>, jws: &str) -> Result<Draft, FieldsError> {
+    let fields = Fields::deserialize(fields).map_err(FieldsError::SignedJson)?;
+    let mut draft = draft(fields)?;
+    draft.content.jws = Some(jws.into());
+    Ok(draft)
+}
+
+pub(crate) fn draft(fields: Fields) -> Result<Draft, FieldsError> {
     let Fields { text, subject, tags, recipient, key, thread, ttl, payload, trail, .. } = fields;
     if ttl == Some(0) {
-        return Err(Problem::bad_request("a `ttl` of 0 would end the event at once; give seconds, or leave it out"));
+        return Err(FieldsError::ZeroTtl);
     }
-    let text = (text.filter(|text| !text.is_empty()))
+    let text = text
+        .filter(|text| !text.is_empty())
         .or_else(|| payload.as_ref().map(Payload::as_text))
         .or_else(|| subject.clone())
-        .ok_or_else(|| Problem::bad_request("the event is empty; give it a `text`, a `subject` or a `payload`"))?;
+        .ok_or(FieldsError::Empty)?;
     let content = Content { subject, text, tags, key, thread, payload, jws: None };
     Ok(Draft {
         content,

@@ -1,5 +1,6 @@
 //! Signed events: compact JWS with Ed25519 (RFC 7515, RFC 8037).
 
+use aws_lc_rs::error::Unspecified;
 use aws_lc_rs::signature::{ED25519, Ed25519KeyPair, KeyPair, UnparsedPublicKey};
 use base64::prelude::{BASE64_STANDARD, BASE64_URL_SAFE_NO_PAD as BASE64_URL, Engine};
 use rustls::pki_types::PrivatePkcs8KeyDer;
@@ -7,20 +8,43 @@ use rustls::pki_types::pem::PemObject;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use windrose_core::model::{Channel, PrincipalName};
+use windrose_core::model::{Channel, Content, Party, PrincipalName};
 
-use crate::event_fields::signed_draft;
+use crate::event_fields::{FieldsError, signed_draft};
 
 const ALGORITHM: &str = "EdDSA";
 /// Libraries add these. They stay in the JWS, and mean nothing to us.
 const JWT_CLAIMS: [&str; 7] = ["iss", "sub", "aud", "exp", "nbf", "iat", "jti"];
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum JwsError {
+pub enum JwsError {
     #[error("this is not a compact JWS of a JSON object with a `channel`, signed with EdDSA")]
     Malformed,
     #[error("the signature was not made with the sender's `public_key`")]
     Forged,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum KeyError {
+    #[error(transparent)]
+    Generate(#[from] Unspecified),
+    #[error("it holds no Ed25519 private key in PEM; `windrose keygen` makes one")]
+    NotEd25519,
+}
+
+/// Why an event cannot be shown to be what its sender signed.
+#[derive(Debug, thiserror::Error)]
+pub enum VerifyError {
+    #[error("it is not signed")]
+    Unsigned,
+    #[error("its sender has no public key")]
+    NoKey,
+    #[error(transparent)]
+    Jws(#[from] JwsError),
+    #[error(transparent)]
+    Fields(#[from] FieldsError),
+    #[error("it does not say what was signed")]
+    Altered,
 }
 
 #[derive(Deserialize)]
@@ -57,16 +81,15 @@ pub struct PublisherKey(Ed25519KeyPair);
 
 impl PublisherKey {
     /// A new key, in PKCS #8 and PEM.
-    pub fn generate_pem() -> Result<String, String> {
-        let document =
-            Ed25519KeyPair::generate().and_then(|pair| pair.to_pkcs8v1()).map_err(|error| error.to_string())?;
+    pub fn generate_pem() -> Result<String, KeyError> {
+        let document = Ed25519KeyPair::generate()?.to_pkcs8v1()?;
         Ok(format!("-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n", BASE64_STANDARD.encode(document)))
     }
 
-    pub fn from_pem(text: &str) -> Result<Self, String> {
+    pub fn from_pem(text: &str) -> Result<Self, KeyError> {
         let document = PrivatePkcs8KeyDer::from_pem_slice(text.trim_start_matches('\u{feff}').as_bytes()).ok();
         let pair = document.and_then(|it| Ed25519KeyPair::from_pkcs8_maybe_unchecked(it.secret_pkcs8_der()).ok());
-        pair.map(Self).ok_or_else(|| "it holds no Ed25519 private key in PEM; `windrose keygen` makes one".into())
+        pair.map(Self).ok_or(KeyError::NotEd25519)
     }
 
     /// As a principal's `public_key` is written.
@@ -108,25 +131,19 @@ impl Jwks {
     }
 
     /// Checks that its sender signed an event, as the API shows it, and signed just what it says.
-    pub fn check(&self, event: &Value) -> Result<(), String> {
-        let jws = event["jws"].as_str().ok_or("it is not signed")?;
+    pub fn check(&self, event: &Value) -> Result<(), VerifyError> {
+        let jws = event["jws"].as_str().ok_or(VerifyError::Unsigned)?;
         let key = self.keys.iter().find(|key| event["sender"]["principal"] == *key.kid);
-        let key = key.and_then(|key| BASE64_URL.decode(&key.x).ok()).ok_or("its sender has no public key")?;
-        let Signed { channel, fields } = verify(jws, &key).map_err(|flaw| flaw.to_string())?;
-        let draft = signed_draft(fields, jws).map_err(|problem| problem.detail)?;
-        let shown = (
-            Channel::deserialize(&event["channel"]),
-            Deserialize::deserialize(event),
-            Option::deserialize(&event["recipient"]),
-        );
-        match shown {
-            (Ok(there), Ok(content), Ok(recipient))
-                if (&there, &content, &recipient) == (&channel, &draft.content, &draft.recipient) =>
-            {
-                Ok(())
-            }
-            _ => Err("it does not say what was signed".into()),
+        let key = key.and_then(|key| BASE64_URL.decode(&key.x).ok()).ok_or(VerifyError::NoKey)?;
+        let Signed { channel, fields } = verify(jws, &key)?;
+        let draft = signed_draft(fields, jws)?;
+        let is_as_signed = Channel::deserialize(&event["channel"]).is_ok_and(|shown| shown == channel)
+            && Content::deserialize(event).is_ok_and(|shown| shown == draft.content)
+            && Option::<Party>::deserialize(&event["recipient"]).is_ok_and(|shown| shown == draft.recipient);
+        if !is_as_signed {
+            return Err(VerifyError::Altered);
         }
+        Ok(())
     }
 }
 
@@ -142,7 +159,7 @@ mod tests {
         let jwks = Jwks::of(vec![("ann".parse().unwrap(), key.0.public_key().as_ref().try_into().unwrap())]);
         let jws = key.sign(&json!({"channel": "help", "text": "hi", "iat": 1}));
         let event = json!({"channel": "Help", "text": "hi", "sender": {"principal": "ann"}, "jws": jws});
-        assert_eq!(jwks.check(&event), Ok(()));
+        jwks.check(&event).unwrap();
         let unsigned = format!("{}.{}.", BASE64_URL.encode(r#"{"alg":"none"}"#), jws.split('.').nth(1).unwrap());
         for (field, value) in [
             ("text", json!("ho")),

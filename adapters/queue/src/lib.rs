@@ -24,7 +24,8 @@ use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Outbound, Routes, Settings};
 
 use self::dispatcher::Dispatcher;
-pub use self::jws::{Jwks, PublisherKey};
+pub use self::event_fields::FieldsError;
+pub use self::jws::{Jwks, JwsError, KeyError, PublisherKey, VerifyError};
 pub use self::link::LinkSettings;
 use self::link::{Link, Remote};
 use self::zaqar::Queues;

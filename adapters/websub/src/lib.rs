@@ -35,7 +35,7 @@ use windrose_http::{Answered, Failure, Mount, Outbound, Routes};
 use self::follow::Follower;
 pub use self::follow::LinkSettings;
 use self::hub::Hub;
-pub use self::opml::import_opml;
+pub use self::opml::{OpmlError, import_opml};
 use self::signature::Hash;
 use self::urls::web_url;
 

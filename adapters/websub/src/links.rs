@@ -3,10 +3,10 @@
 use std::sync::Arc;
 
 use axum::http::header::AUTHORIZATION;
-use axum::http::{HeaderMap, Method};
+use axum::http::{HeaderMap, Method, StatusCode};
 use windrose_core::model::Finding;
 use windrose_core::runtime::StartError;
-use windrose_http::{Redirects, Settings};
+use windrose_http::{Failure, Redirects, Settings};
 
 use crate::follow::Follower;
 use crate::{LinkSettings, Remote, Shared, WebSub, announce};
@@ -33,21 +33,30 @@ pub(crate) async fn tend_links(shared: &Shared) {
     shared.followers.tend(&shared.port, follow, |successor: WebSub| take_links(shared, successor.remotes)).await;
 }
 
+/// What `windrose doctor` finds wrong with a link.
+#[derive(Debug, thiserror::Error)]
+enum DoctorError {
+    #[error(transparent)]
+    Token(#[from] StartError),
+    #[error("cannot fetch it: {0}; check `remote`")]
+    Fetch(#[from] Failure),
+    #[error("it answered {0}; check `remote` and `token`")]
+    Status(StatusCode),
+    #[error("{}", announce::NO_ADDRESS)]
+    NoPublicUrl,
+}
+
 pub(crate) async fn examine(Remote { leg, url }: &Remote, settings: &LinkSettings, http: &Settings) -> Finding {
     let fetch = async {
-        let authorization = settings.authorization().await.map_err(|error| error.to_string())?;
+        let authorization = settings.authorization().await?;
         let headers = HeaderMap::from_iter(authorization.and_then(|it| Some((AUTHORIZATION, it.try_into().ok()?))));
-        let answer = http
-            .guarded_client()
-            .following(Redirects::All)
-            .send(Method::GET, url.clone(), headers, Vec::new(), 0)
-            .await;
-        let status = answer.map_err(|failure| format!("cannot fetch it: {failure}; check `remote`"))?.status;
+        let client = http.guarded_client().following(Redirects::All);
+        let status = client.send(Method::GET, url.clone(), headers, Vec::new(), 0).await?.status;
         match (leg.direction().takes_in(), http.public_url()) {
-            (true, _) if !status.is_success() => Err(format!("it answered {status}; check `remote` and `token`")),
+            (true, _) if !status.is_success() => Err(DoctorError::Status(status)),
             (true, None) => Ok("it can be fetched; with `http.public_url`, its hub could also push to us"),
             (true, Some(_)) => Ok("it can be fetched"),
-            (false, None) => Err(announce::NO_ADDRESS.into()),
+            (false, None) => Err(DoctorError::NoPublicUrl),
             (false, Some(_)) => Ok("the hub answers"),
         }
     };

@@ -102,8 +102,10 @@ impl Tail {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         let keys = self.verify.then(|| trusted_keys(api, self.jwks.as_deref())).transpose()?;
         let holds = |event: &&Value| {
-            let flaw = keys.as_ref().and_then(|keys| keys.check(event).err());
-            flaw.inspect(|why| eprintln!("windrose: skipping {}: {}", words(&event["id"]), one_line(why))).is_none()
+            let Some(keys) = &keys else { return true };
+            let Err(error) = keys.check(event) else { return true };
+            eprintln!("windrose: skipping {}: {}", words(&event["id"]), one_line(&error.to_string()));
+            false
         };
         let (depth, audience, Filter { tags, subject, text, sender }) = self.selection.into_parts();
         let query = json!({"depth": depth, "audience": audience, "tags": tags.join(",")});

@@ -28,11 +28,10 @@ pub(crate) struct ImportOpml {
 
 impl ImportOpml {
     pub(crate) fn run(self) -> anyhow::Result<()> {
-        let import = |bytes: Vec<u8>| {
-            windrose_websub::import_opml(&bytes, &self.adapter, &self.channel).map_err(|why| anyhow!(why))
-        };
-        let imported = std::fs::read(&self.file).map_err(anyhow::Error::from).and_then(import);
-        let (links, remarks) = imported.with_context(|| format!("cannot import {}", self.file.display()))?;
+        let context = || format!("cannot import {}", self.file.display());
+        let export = std::fs::read(&self.file).with_context(context)?;
+        let imported = windrose_websub::import_opml(&export, &self.adapter, &self.channel);
+        let (links, remarks) = imported.with_context(context)?;
         report(&remarks);
         Ok(io::stdout().write_all(links.as_bytes())?)
     }

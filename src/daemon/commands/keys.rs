@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow};
+use anyhow::Context;
 use clap::Args;
 use serde_json::json;
 use windrose_queue::PublisherKey;
@@ -20,7 +20,7 @@ pub(crate) struct Keygen {
 
 impl Keygen {
     pub(crate) fn run(self, terminal: &Terminal) -> anyhow::Result<()> {
-        let pem = PublisherKey::generate_pem().map_err(|why| anyhow!(why))?;
+        let pem = PublisherKey::generate_pem()?;
         let made = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&self.file);
         (made.and_then(|mut file| file.write_all(pem.as_bytes()))).with_context(|| {
             format!("cannot create {}; name a new file in a folder that you may write", self.file.display())
@@ -31,7 +31,7 @@ impl Keygen {
 }
 
 pub(super) fn read(file: &Path) -> anyhow::Result<PublisherKey> {
-    let pem = std::fs::read_to_string(file).map_err(anyhow::Error::from);
-    (pem.and_then(|pem| PublisherKey::from_pem(&pem).map_err(|why| anyhow!(why))))
-        .with_context(|| format!("cannot sign with {}", file.display()))
+    let context = || format!("cannot sign with {}", file.display());
+    let pem = std::fs::read_to_string(file).with_context(context)?;
+    PublisherKey::from_pem(&pem).with_context(context)
 }

@@ -152,15 +152,25 @@ impl Selection {
     }
 }
 
-/// Takes `90`, `15m` or `30d`.
-fn seconds(written: &str) -> Result<u64, String> {
-    let spelled_out = |_| humantime::parse_duration(written).map(|time| time.as_secs());
-    written.parse().or_else(spelled_out).map_err(|_| "write a time such as 90s, 12h or 30d".into())
+#[derive(Debug, thiserror::Error)]
+enum ArgumentError {
+    #[error("write a time such as 90s, 12h or 30d")]
+    Time(#[from] humantime::DurationError),
+    #[error("write it as http://HOST:PORT or https://HOST")]
+    Url,
 }
 
-fn web_address(written: &str) -> Result<Url, &'static str> {
+/// Takes `90`, `15m` or `30d`.
+fn seconds(written: &str) -> Result<u64, ArgumentError> {
+    if let Ok(seconds) = written.parse() {
+        return Ok(seconds);
+    }
+    Ok(humantime::parse_duration(written)?.as_secs())
+}
+
+fn web_address(written: &str) -> Result<Url, ArgumentError> {
     let url = Url::parse(written).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or("write it as http://HOST:PORT or https://HOST")
+    url.ok_or(ArgumentError::Url)
 }
 
 fn trimmed(written: &str) -> Result<String, Infallible> {

@@ -48,11 +48,12 @@ pub(crate) fn report_up(service: &Service) {
 }
 
 pub(crate) async fn examine(settings: &Settings) -> Option<Finding> {
-    let tried = match Relay::new(settings).await.transpose()? {
-        Ok(relay) => relay.probe().await,
-        Err(error) => Err(error.to_string()),
+    let relay = match Relay::new(settings).await {
+        Ok(relay) => relay?,
+        Err(error) => return Some(Finding::failure("relay", error)),
     };
-    Some(Finding::of("relay", tried.map(|()| "it answers, and takes our login if we have one")))
+    let probed = relay.probe().await;
+    Some(Finding::of("relay", probed.map(|()| "it answers, and takes our login if we have one")))
 }
 
 impl MailSender {

@@ -6,6 +6,7 @@
 use std::error::Error;
 use std::time::Duration;
 
+use lettre::transport::smtp::Error as SmtpError;
 use lettre::transport::smtp::authentication::{Credentials, DEFAULT_MECHANISMS};
 use lettre::transport::smtp::client::{AsyncSmtpConnection, Certificate, CertificateStore, TlsParameters};
 use lettre::transport::smtp::extension::{ClientId, Extension};
@@ -24,6 +25,24 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(20);
 /// A relay may scan a mail for minutes, and giving up early sends it twice.
 const SEND_WITHIN: Duration = Duration::from_secs(170);
 const TAKE_LEAVE_WITHIN: Duration = Duration::from_secs(2);
+
+/// Why no connection to the relay can be opened.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ConnectError {
+    #[error("cannot reach {address}: {}; check `relay`, and that it is running", summary(.source))]
+    Unreachable { address: String, source: SmtpError },
+    #[error("no verified TLS with {address}: {}; check `relay_ca_file`, or end `relay` in ?tls=none", summary(.source))]
+    Tls { address: String, source: SmtpError },
+    #[error("cannot log in to {address}: {}; check `relay_user` and `relay_password`", summary(.source))]
+    Login { address: String, source: SmtpError },
+    #[error("{address} does not answer; check `relay`")]
+    Timeout { address: String },
+}
+
+/// The error may quote the relay, whose answer can be of any length.
+fn summary(error: &SmtpError) -> String {
+    format!("{:.300}", one_line(&error.to_string()))
+}
 
 pub(super) struct Relay {
     url: RelayUrl,
@@ -67,37 +86,36 @@ impl Relay {
     }
 
     /// Opens a fresh connection, which takes the place of those that have been idle.
-    pub(super) async fn probe(&self) -> Result<(), String> {
+    pub(super) async fn probe(&self) -> Result<(), ConnectError> {
         let idle = std::mem::take(&mut *self.idle.lock());
         for mut connection in idle {
             drop(timeout(TAKE_LEAVE_WITHIN, connection.abort()).await);
         }
-        self.connect().await.map(|connection| self.idle.lock().push(connection))
+        let connection = self.connect().await?;
+        self.idle.lock().push(connection);
+        Ok(())
     }
 
-    async fn connect(&self) -> Result<AsyncSmtpConnection, String> {
+    async fn connect(&self) -> Result<AsyncSmtpConnection, ConnectError> {
         let RelayUrl { host, port, privacy } = &self.url;
-        let failed = |what: &'static str, advice: &'static str| {
-            move |error: lettre::transport::smtp::Error| {
-                format!("{what} {host}:{port}: {:.300}; {advice}", one_line(&error.to_string()))
-            }
-        };
+        let address = || format!("{host}:{port}");
         let connect = async {
             let wrapper = self.tls.clone().filter(|_| *privacy == Privacy::Tls);
-            let connection =
+            let connected =
                 AsyncSmtpConnection::connect_tokio1((&**host, *port), None, &self.name, wrapper, None).await;
-            let mut connection = connection.map_err(failed("cannot reach", "check `relay`, and that it is running"))?;
+            let mut connection =
+                connected.map_err(|source| ConnectError::Unreachable { address: address(), source })?;
             if let Some(tls) = self.tls.clone().filter(|_| *privacy == Privacy::StartTls) {
-                let advice = "check `relay_ca_file`, or end `relay` in ?tls=none";
-                connection.starttls(tls, &self.name).await.map_err(failed("no verified TLS with", advice))?;
+                let secured = connection.starttls(tls, &self.name).await;
+                secured.map_err(|source| ConnectError::Tls { address: address(), source })?;
             }
             if let Some(login) = &self.login {
-                let advice = "check `relay_user` and `relay_password`";
-                connection.auth(DEFAULT_MECHANISMS, login).await.map_err(failed("cannot log in to", advice))?;
+                let logged_in = connection.auth(DEFAULT_MECHANISMS, login).await;
+                logged_in.map_err(|source| ConnectError::Login { address: address(), source })?;
             }
             Ok(connection)
         };
-        timeout(CONNECT_WITHIN, connect).await.map_err(|_| format!("{host}:{port} does not answer; check `relay`"))?
+        timeout(CONNECT_WITHIN, connect).await.map_err(|_| ConnectError::Timeout { address: address() })?
     }
 }
 
@@ -133,7 +151,8 @@ impl RelayPermit<'_> {
         {
             return Ok(connection);
         }
-        begin(self.relay.connect().await.map_err(Failure::Relay)?).await
+        let fresh = self.relay.connect().await.map_err(|error| Failure::Relay(error.to_string()))?;
+        begin(fresh).await
     }
 }
 

@@ -1,10 +1,10 @@
 //! Links to queues elsewhere: Zaqar's, or another gateway's.
 
+mod error;
 mod native;
 mod remote;
 mod zaqar;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +23,7 @@ use windrose_core::policy::{Claim, Proof};
 use windrose_core::runtime::{Backoff, StartError};
 use windrose_http::{Answered, Failure, Outbound, outcome_of};
 
+use self::error::LinkError;
 use self::remote::Kind;
 pub use self::remote::LinkSettings;
 pub(crate) use self::remote::Remote;
@@ -45,15 +46,15 @@ pub(crate) struct Link {
 /// Reads one message. A link that only sends need not be allowed to.
 pub(crate) async fn examine(remote: &Remote) -> Finding {
     let read = async {
-        let (mut url, headers) =
-            (remote.url.clone(), remote.headers("doctor").await.map_err(|error| error.to_string())?);
+        let headers = remote.headers("doctor").await?;
+        let mut url = remote.url.clone();
         url.set_path(&[remote.url.path(), if remote.kind == Kind::Windrose { "" } else { "/messages" }].concat());
         url.set_query(Some("limit=1"));
         match Outbound::unguarded().send(Method::GET, url, headers, Vec::new(), MAX_ANSWER_BYTES).await {
             Ok(answer) if answer.status.is_success() => Ok("it can be read"),
             Ok(answer) if answer.status == 403 && !remote.leg.direction().takes_in() => Ok("it answers"),
-            Ok(answer) => Err(complaint(&answer)),
-            Err(failure) => Err(format!("cannot ask it: {failure}; check `remote`")),
+            Ok(answer) => Err(LinkError::from_status(&answer)),
+            Err(failure) => Err(LinkError::Unreachable(failure)),
         }
     };
     Finding::of(format_args!("link {}", remote.leg), read.await)
@@ -87,13 +88,13 @@ impl Link {
         }
         let mut backoff = RETRY;
         loop {
-            let Err(why): Result<Infallible, String> = match self.remote.kind {
+            let Err(error) = match self.remote.kind {
                 Kind::Windrose => native::follow(self, &mut backoff).await,
                 Kind::ListPage => zaqar::follow(self, &mut backoff).await,
                 Kind::Claimed => zaqar::consume(self, &mut backoff).await,
             };
             // Posting may work although reading does not, and finds that out for itself.
-            self.port.set_health(self.leg(), &LegHealth::SendOnly(why));
+            self.port.set_health(self.leg(), &LegHealth::SendOnly(error.to_string()));
             let not_before = *self.not_before.lock();
             sleep_until(not_before.max(Instant::now() + backoff.next_wait())).await;
         }
@@ -111,7 +112,7 @@ impl Link {
             Ok(answer)
                 if answer.status == 400 && self.remote.kind != Kind::Windrose && zaqar::is_refused(self).await =>
             {
-                Outcome::Broken(complaint(&answer))
+                Outcome::Broken(LinkError::from_status(&answer).to_string())
             }
             answer => outcome_of(answer.as_ref()),
         }
@@ -131,10 +132,9 @@ impl Link {
         url
     }
 
-    async fn ask(&self, method: Method, url: Url, body: Option<Value>) -> Result<Answered, String> {
+    async fn ask(&self, method: Method, url: Url, body: Option<Value>) -> Result<Answered, LinkError> {
         let body = body.map(|body| body.to_string()).unwrap_or_default();
-        let answer = self.send(method, url, HeaderMap::new(), body).await;
-        let answer = answer.map_err(|failure| format!("cannot ask it: {failure}"))?;
+        let answer = self.send(method, url, HeaderMap::new(), body).await.map_err(LinkError::Request)?;
         *self.not_before.lock() = Instant::now() + answer.retry_after().unwrap_or_default();
         Ok(answer)
     }
@@ -152,14 +152,14 @@ impl Link {
     }
 
     /// While no rule lets the link publish, the messages stay where they are. Any other that is refused is passed over.
-    async fn take_in(&self, messages: Vec<Inbound>) -> Result<Vec<Result<Accepted, Refusal>>, String> {
+    async fn take_in(&self, messages: Vec<Inbound>) -> Result<Vec<Result<Accepted, Refusal>>, LinkError> {
         let is_denied = |message: &Inbound| self.port.may_take_in(self.leg(), &message.path).is_err();
         if let Err(denial) = self.port.may_take_in(self.leg(), &Channel::root())
             && messages.iter().any(is_denied)
         {
-            return Err(format!("its messages wait there: {denial}"));
+            return Err(LinkError::Denied(denial));
         }
-        self.port.take_in_all(self.leg(), messages).await.map_err(|error| error.to_string())
+        Ok(self.port.take_in_all(self.leg(), messages).await?)
     }
 
     /// Another gateway's word on who wrote something proves nothing here.
@@ -171,18 +171,13 @@ impl Link {
 }
 
 /// The body of a good answer. That of a 204 is the default.
-fn understood<T: DeserializeOwned + Default>(answer: &Answered) -> Result<T, String> {
-    match (answer.status.is_success(), &answer.body) {
-        (false, _) => Err(complaint(answer)),
-        (_, Err(failure)) => Err(failure.to_string()),
-        (_, Ok(body)) if body.is_empty() => Ok(T::default()),
-        (_, Ok(body)) => serde_json::from_slice(body).map_err(|_| "its answer is not a queue's; check `remote`".into()),
+fn understood<T: DeserializeOwned + Default>(answer: &Answered) -> Result<T, LinkError> {
+    if !answer.status.is_success() {
+        return Err(LinkError::from_status(answer));
     }
-}
-
-fn complaint(Answered { status, body, .. }: &Answered) -> String {
-    let body: Value = body.as_ref().ok().and_then(|body| serde_json::from_slice(body).ok()).unwrap_or_default();
-    let said =
-        body["description"].as_str().or(body["detail"].as_str()).unwrap_or("check `remote`, `project` and `token`");
-    format!("it answered {status}: {said:.200}")
+    match &answer.body {
+        Err(failure) => Err(LinkError::Body(failure.clone())),
+        Ok(body) if body.is_empty() => Ok(T::default()),
+        Ok(body) => serde_json::from_slice(body).map_err(LinkError::NotAQueue),
+    }
 }

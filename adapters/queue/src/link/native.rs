@@ -12,6 +12,7 @@ use windrose_core::model::{Channel, Content, Cursor, Digest, EventId, Sender, Tr
 use windrose_core::runtime::Backoff;
 use windrose_http::{PROBLEM_TYPE, path_of};
 
+use super::error::LinkError;
 use super::{Link, understood};
 use crate::native::EVENTS;
 
@@ -43,11 +44,10 @@ struct Shown {
     content: Content,
 }
 
-pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infallible, String> {
+pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infallible, LinkError> {
     let top = link.remote.url.path().split_once(EVENTS).and_then(|(_, path)| path.parse().ok()).unwrap_or_default();
-    let save =
-        async |bookmark: &Bookmark| link.port.set_bookmark(link.leg(), bookmark).await.map_err(|it| it.to_string());
-    let recalled: Option<Bookmark> = link.port.bookmark(link.leg()).await.map_err(|error| error.to_string())?;
+    let save = async |bookmark: &Bookmark| link.port.set_bookmark(link.leg(), bookmark).await;
+    let recalled: Option<Bookmark> = link.port.bookmark(link.leg()).await?;
     let (mut after, since) = match recalled {
         Some(Bookmark::After(cursor)) => (Some(cursor), Timestamp::MIN),
         Some(Bookmark::Since(made)) => (Some(Cursor::START.to_string()), made),
@@ -66,7 +66,7 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
             continue;
         }
         let Page { events, gap } = understood(&answer)?;
-        let next = answer.header("windrose-cursor").ok_or("its answer is not a gateway's; check `remote`")?;
+        let next = answer.header("windrose-cursor").ok_or(LinkError::NotAGateway)?;
         if gap {
             link.port.report_gap(Some(link.leg()), "events passed their `retain` time there before we read them");
         }

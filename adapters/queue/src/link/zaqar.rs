@@ -17,6 +17,7 @@ use windrose_core::log::store::DEDUPE_WINDOW;
 use windrose_core::model::Digest;
 use windrose_core::runtime::Backoff;
 
+use super::error::LinkError;
 use super::{Link, understood};
 use crate::message;
 
@@ -73,10 +74,9 @@ enum Pass {
     },
 }
 
-pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infallible, String> {
-    let save =
-        async |bookmark: &Bookmark| link.port.set_bookmark(link.leg(), bookmark).await.map_err(|it| it.to_string());
-    let recalled = link.port.bookmark(link.leg()).await.map_err(|error| error.to_string())?;
+pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infallible, LinkError> {
+    let save = async |bookmark: &Bookmark| link.port.set_bookmark(link.leg(), bookmark).await;
+    let recalled = link.port.bookmark(link.leg()).await?;
     let mut bookmark = recalled.unwrap_or_else(|| Bookmark { since: Timestamp::now() - AGE_ERROR, marker: None });
     save(&bookmark).await?;
     let (mut seen, mut rescans) = (LruCache::new(REMEMBERED), RESCAN);
@@ -128,7 +128,7 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
 }
 
 /// A message is deleted only once it is synced here. One that is refused is left for other consumers.
-pub(super) async fn consume(link: &Link, backoff: &mut Backoff) -> Result<Infallible, String> {
+pub(super) async fn consume(link: &Link, backoff: &mut Backoff) -> Result<Infallible, LinkError> {
     loop {
         let terms = json!({"ttl": SHORTEST_TTL, "grace": SHORTEST_TTL});
         let Page { messages, .. } =

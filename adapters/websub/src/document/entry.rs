@@ -11,6 +11,7 @@ use windrose_core::model::{Channel, Content, Digest, Payload, Trail};
 use windrose_core::runtime::contain_panic;
 use windrose_core::text::{html, shorten};
 
+use super::error::FeedError;
 use super::item::{Extras, Item};
 use super::links::resolve;
 use super::mask::Mask;
@@ -74,7 +75,7 @@ impl Words {
 
 impl Entry {
     pub(super) fn of_feed(
-        item: Result<Item, String>,
+        item: Result<Item, FeedError>,
         written: &str,
         original: Option<String>,
         mask: &Arc<Mask>,

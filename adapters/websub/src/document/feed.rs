@@ -7,6 +7,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use url::Url;
 
+use super::error::FeedError;
 use super::item::Item;
 use super::mask::Mask;
 use super::outline::{Family, Outline};
@@ -27,11 +28,11 @@ struct JsonFeed<'a> {
 }
 
 /// `text` has the mask applied.
-pub(super) fn read(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, String> {
+pub(super) fn read(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, FeedError> {
     if text.starts_with('{') { read_json(text, url, mask) } else { read_xml(text, url, mask) }
 }
 
-fn read_xml(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, String> {
+fn read_xml(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, FeedError> {
     let outline = Outline::of(text)?;
     let base = outline.base(&mask.stand_in);
     let real_base = base.as_ref().and_then(|base| mask.reveal(base.as_str()).parse().ok());
@@ -50,10 +51,10 @@ fn read_xml(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, String>
     Ok(newest(&outline.entries, read_entry, links))
 }
 
-fn read_json(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, String> {
-    let feed: JsonFeed<'_> = serde_json::from_str(text).map_err(|error| error.to_string())?;
+fn read_json(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, FeedError> {
+    let feed: JsonFeed<'_> = serde_json::from_str(text)?;
     if !feed.version.contains("jsonfeed.org") {
-        return Err("its `version` is not JSON Feed's".into());
+        return Err(FeedError::NotJsonFeed);
     }
     let is_websub = |hub: &&Value| hub["type"].as_str().is_some_and(|it| it.eq_ignore_ascii_case("websub"));
     let hubs = feed.hubs.as_array().into_iter().flatten().filter(is_websub);

@@ -14,6 +14,7 @@ use url::Url;
 use windrose_core::model::Trail;
 use windrose_core::text::charset;
 
+use super::error::FeedError;
 use super::outline::{Family, root_of};
 use super::xml::{Scanner, attribute, base_in, has_tags, is_well_formed, local_name, prefix, text_of};
 
@@ -56,7 +57,7 @@ struct Field<'a> {
 
 impl Item {
     /// `base` is what holds around the entry, in a feed at `url`.
-    pub(super) fn of_xml(entry: &str, family: Family, base: Option<Url>, url: &Url) -> Result<Self, String> {
+    pub(super) fn of_xml(entry: &str, family: Family, base: Option<Url>, url: &Url) -> Result<Self, FeedError> {
         let mut scanner = Scanner::new(entry);
         let (_, root) = root_of(&mut scanner)?;
         let mut item = Self { is_rss: family == Family::Rss, base: base_in(&root, base, url), ..Self::default() };
@@ -87,8 +88,8 @@ impl Item {
         Ok(item)
     }
 
-    pub(super) fn of_json(entry: &RawValue) -> Result<Self, String> {
-        let written: BTreeMap<String, &RawValue> = serde_json::from_str(entry.get()).map_err(|it| it.to_string())?;
+    pub(super) fn of_json(entry: &RawValue) -> Result<Self, FeedError> {
+        let written: BTreeMap<String, &RawValue> = serde_json::from_str(entry.get())?;
         let value = |name: &str| written.get(name).and_then(|raw| serde_json::from_str::<Value>(raw.get()).ok());
         let list = |name: &str| value(name).and_then(|value| value.as_array().cloned()).unwrap_or_default();
         let mut fields = Map::new();

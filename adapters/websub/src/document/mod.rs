@@ -1,6 +1,7 @@
 //! Reading what a topic serves: a feed, a page, or anything else.
 
 mod entry;
+mod error;
 mod feed;
 mod item;
 mod links;
@@ -21,6 +22,7 @@ use windrose_core::model::{Digest, Payload};
 use windrose_core::text::charset;
 
 pub(crate) use self::entry::Entry;
+pub(crate) use self::error::DocumentError;
 pub(crate) use self::links::Links;
 use self::mask::Mask;
 use self::outline::Outline;
@@ -46,15 +48,15 @@ pub(crate) struct News {
 }
 
 /// For work that would hold up the runtime, and needs many times a document's size in memory.
-pub(crate) async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+pub(crate) async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, DocumentError> {
     static TURNS: Semaphore = Semaphore::const_new(4);
-    let _turn = TURNS.acquire().await.ok()?;
-    tokio::task::spawn_blocking(work).await.ok()
+    let _turn = TURNS.acquire().await.map_err(|_| DocumentError::Stopping)?;
+    tokio::task::spawn_blocking(work).await.map_err(|_| DocumentError::Stopping)
 }
 
 /// `earlier` are the addresses that led to `url`, the link's own first.
-pub(crate) async fn read(served: Payload, url: Url, earlier: Vec<Url>) -> Result<Document, String> {
-    aside(move || read_now(served, &url, &earlier)).await.ok_or("the gateway is stopping")?
+pub(crate) async fn read(served: Payload, url: Url, earlier: Vec<Url>) -> Result<Document, DocumentError> {
+    aside(move || read_now(served, &url, &earlier)).await?
 }
 
 /// A byte order mark counts first, then the type's charset, then the document's own (RFC 7303).
@@ -65,7 +67,7 @@ pub(crate) fn decode(bytes: &[u8], media_type: Option<&Mime>) -> String {
 }
 
 /// Servers also send a gzip file as it lies on their disk, with no `Content-Encoding`.
-pub(crate) fn inflate(bytes: Vec<u8>) -> Result<Vec<u8>, String> {
+pub(crate) fn inflate(bytes: Vec<u8>) -> Result<Vec<u8>, DocumentError> {
     if !bytes.starts_with(&GZIP_MAGIC) {
         return Ok(bytes);
     }
@@ -73,8 +75,8 @@ pub(crate) fn inflate(bytes: Vec<u8>) -> Result<Vec<u8>, String> {
     let mut reader = MultiGzDecoder::new(&bytes[..]).take(MAX_DOCUMENT_BYTES as u64 + 1);
     match reader.read_to_end(&mut plain) {
         Ok(length) if length <= MAX_DOCUMENT_BYTES => Ok(plain),
-        Ok(_) => Err("its answer is too long".into()),
-        Err(error) => Err(format!("its gzip is not valid: {error}")),
+        Ok(_) => Err(DocumentError::TooLong),
+        Err(error) => Err(DocumentError::Gzip(error)),
     }
 }
 
@@ -93,7 +95,7 @@ pub(crate) fn without(feed: &[u8], known: &HashSet<Digest>) -> Option<News> {
     Some(News { feed: (!entries.is_subset(known)).then(|| (kept + &text[at..]).into()), entries })
 }
 
-pub(crate) fn read_now(mut served: Payload, url: &Url, earlier: &[Url]) -> Result<Document, String> {
+pub(crate) fn read_now(mut served: Payload, url: &Url, earlier: &[Url]) -> Result<Document, DocumentError> {
     served.bytes = inflate(served.bytes)?;
     let media_type = served.media_type.parse::<Mime>().ok();
     let text = decode(&served.bytes, media_type.as_ref());
@@ -104,7 +106,7 @@ pub(crate) fn read_now(mut served: Payload, url: &Url, earlier: &[Url]) -> Resul
     feed::read(&mask.apply(text), url, &mask).or_else(|flaw| match kind {
         "text/html" | "application/xhtml+xml" => Ok(page::read(text, url, &mask)),
         _ if text.is_empty() || kind.ends_with("xml") || kind == "application/feed+json" => {
-            Err(format!("this is no valid feed: {flaw}"))
+            Err(DocumentError::Feed(flaw))
         }
         _ => Ok(Document { is_feed: false, links: Links::default(), entries: vec![Entry::of_other(served, &mask)] }),
     })

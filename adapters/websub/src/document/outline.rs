@@ -9,6 +9,7 @@ use quick_xml::escape::escape;
 use quick_xml::events::{BytesStart, Event};
 use url::Url;
 
+use super::error::FeedError;
 use super::mask::Mask;
 use super::xml::{Scanner, attribute, base_in, is_well_formed, local_name, prefix};
 
@@ -46,13 +47,13 @@ pub(super) fn declared_encoding(bytes: &[u8]) -> Option<&'static Encoding> {
 }
 
 impl<'a> Outline<'a> {
-    pub(super) fn of(text: &'a str) -> Result<Self, String> {
+    pub(super) fn of(text: &'a str) -> Result<Self, FeedError> {
         let mut scanner = Scanner::new(text);
         let (start, root) = root_of(&mut scanner)?;
         let (family, entry_name) = match local_name(&root) {
             "feed" | "entry" => (Family::Atom, "entry"),
             "rss" | "RDF" => (Family::Rss, "item"),
-            _ => return Err("its root element is none of `feed`, `rss` and `RDF`".into()),
+            _ => return Err(FeedError::UnknownRoot),
         };
         let mut outline = Self {
             family,
@@ -111,12 +112,12 @@ impl<'a> Outline<'a> {
 }
 
 /// Also gives where it starts.
-pub(super) fn root_of<'a>(scanner: &mut Scanner<'a>) -> Result<(usize, BytesStart<'a>), String> {
+pub(super) fn root_of<'a>(scanner: &mut Scanner<'a>) -> Result<(usize, BytesStart<'a>), FeedError> {
     loop {
         let start = scanner.position();
         match scanner.next()? {
             Event::DocType(declarations) if declares_entities(&declarations) => {
-                return Err("it declares entities".into());
+                return Err(FeedError::Entities);
             }
             Event::Start(tag) => return Ok((start, tag)),
             _ => {}

@@ -2,7 +2,7 @@ use windrose_core::model::Content;
 
 use super::*;
 
-fn read(media_type: &str, bytes: impl Into<Vec<u8>>) -> Result<Document, String> {
+fn read(media_type: &str, bytes: impl Into<Vec<u8>>) -> Result<Document, DocumentError> {
     read_now(
         Payload { media_type: media_type.into(), bytes: bytes.into() },
         &"http://example.org/blog/feed".parse().unwrap(),
@@ -10,7 +10,7 @@ fn read(media_type: &str, bytes: impl Into<Vec<u8>>) -> Result<Document, String>
     )
 }
 
-fn texts(document: Result<Document, String>) -> Vec<String> {
+fn texts(document: Result<Document, DocumentError>) -> Vec<String> {
     document
         .unwrap()
         .entries
@@ -112,7 +112,7 @@ fn what_is_broken_or_hostile_is_refused() {
         ("<!DOCTYPE feed [<!ENTITY a 'b'>]><feed/>", "entities"),
         ("", "valid"),
     ] {
-        assert!(read("application/atom+xml", feed).err().unwrap().contains(cause), "{cause}");
+        assert!(read("application/atom+xml", feed).err().unwrap().to_string().contains(cause), "{cause}");
     }
 }
 

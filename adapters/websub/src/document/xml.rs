@@ -5,6 +5,8 @@ use quick_xml::escape::unescape;
 use quick_xml::events::{BytesStart, Event};
 use url::Url;
 
+use super::error::FeedError;
+
 const MAX_DEPTH: usize = 64;
 
 /// It bears a stray `&`, and tags that do not match.
@@ -28,16 +30,16 @@ impl<'a> Scanner<'a> {
         self.reader.buffer_position() as usize
     }
 
-    pub(super) fn next(&mut self) -> Result<Event<'a>, String> {
+    pub(super) fn next(&mut self) -> Result<Event<'a>, FeedError> {
         match self.reader.read_event() {
-            Ok(Event::Eof) => Err("it breaks off before its end".into()),
+            Ok(Event::Eof) => Err(FeedError::Truncated),
             Ok(event) => Ok(event),
-            Err(error) => Err(format!("{error}, near byte {}", self.position())),
+            Err(source) => Err(FeedError::Xml { source, position: self.position() }),
         }
     }
 
     /// Passes the end of the element that `start` has just begun, and gives what it holds.
-    pub(super) fn skip(&mut self, start: &BytesStart<'_>) -> Result<&'a str, String> {
+    pub(super) fn skip(&mut self, start: &BytesStart<'_>) -> Result<&'a str, FeedError> {
         let first = self.position();
         let mut depth: usize = 0;
         loop {

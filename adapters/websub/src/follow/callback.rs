@@ -13,6 +13,7 @@ use windrose_http::{Body, Form};
 
 use super::Follower;
 use super::bookmark::Terms;
+use super::error::FollowError;
 use super::intake::{ALL_NEW, take_in};
 use crate::{Service, Shared, document, signature};
 
@@ -100,7 +101,7 @@ pub(crate) async fn receive(
             let is_whole = history.listed > 1 && document.entries.len() >= history.listed;
             (is_whole && history.may_have_missed(&document.entries), document.entries)
         };
-        let (has_gap, entries) = document::aside(look).await.ok_or("the gateway is stopping")?;
+        let (has_gap, entries) = document::aside(look).await?;
         let has_news = take_in(&follower, &service, &mut bookmark, entries).await?;
         if has_gap {
             service.port.report_gap(Some(&follower.remote.leg), ALL_NEW);
@@ -110,7 +111,10 @@ pub(crate) async fn receive(
             bookmark.schedule.poll_soon(Timestamp::now());
             follower.rescheduled.notify_one();
         }
-        if has_news { follower.save(&service, &bookmark).await } else { Ok(()) }
+        if has_news {
+            follower.save(&service, &bookmark).await?;
+        }
+        Ok::<(), FollowError>(())
     };
     stored.await.map_or(StatusCode::SERVICE_UNAVAILABLE, |()| StatusCode::ACCEPTED)
 }

@@ -6,13 +6,13 @@ use windrose_core::model::Channel;
 
 use super::Follower;
 use super::bookmark::Bookmark;
+use super::error::FollowError;
 use crate::Shared;
 use crate::document::{self, Entry};
 
 /// Once this much waits, later entries are left in the feed.
 const MAX_WAITING_BYTES: usize = 2 << 20;
 pub(super) const ALL_NEW: &str = "every entry of the feed is new, so older ones may have left it; lower `poll_every`";
-const STOPPING: &str = "the gateway is stopping";
 
 /// Publishes or holds the entries that are new, and tells whether there were any. The caller saves the bookmark.
 pub(super) async fn take_in(
@@ -20,14 +20,14 @@ pub(super) async fn take_in(
     shared: &Shared,
     bookmark: &mut Bookmark,
     entries: Vec<Entry>,
-) -> Result<bool, String> {
+) -> Result<bool, FollowError> {
     let held_for = publish_waiting(follower, shared, bookmark).await;
     if bookmark.waiting.iter().map(|inbound| inbound.content.size()).sum::<usize>() > MAX_WAITING_BYTES {
         held_for?;
     }
     let mut history = bookmark.history.clone();
     let sort = move || (history.take(entries, Timestamp::now()), history);
-    let (mut news, history) = document::aside(sort).await.ok_or(STOPPING)?;
+    let (mut news, history) = document::aside(sort).await?;
     if bookmark.source.is_none() {
         news.clear();
     }
@@ -43,7 +43,7 @@ pub(super) async fn publish_waiting(
     follower: &Follower,
     shared: &Shared,
     bookmark: &mut Bookmark,
-) -> Result<(), String> {
+) -> Result<(), FollowError> {
     let count = bookmark.waiting.len();
     bookmark.waiting = publish(follower, shared, bookmark.waiting.clone()).await?;
     if bookmark.waiting.len() < count {
@@ -52,16 +52,16 @@ pub(super) async fn publish_waiting(
     let denial = shared.port.may_take_in(&follower.remote.leg, &Channel::root()).err();
     shared.port.set_warnings(&follower.remote.leg, Vec::from_iter(denial.as_ref().map(ToString::to_string)));
     match denial.filter(|_| !bookmark.waiting.is_empty()) {
-        Some(denial) => Err(format!("its entries are held: {denial}")),
+        Some(denial) => Err(FollowError::Denied(denial)),
         None => Ok(()),
     }
 }
 
 /// Gives back what must wait. If only the part of the tree that an entry names is closed, the entry is refused.
-async fn publish(follower: &Follower, shared: &Shared, news: Vec<Inbound>) -> Result<Vec<Inbound>, String> {
+async fn publish(follower: &Follower, shared: &Shared, news: Vec<Inbound>) -> Result<Vec<Inbound>, FollowError> {
     let is_open = |path: &Channel| shared.port.may_take_in(&follower.remote.leg, path).is_ok();
     let is_link_allowed = is_open(&Channel::root());
     let (offered, denied) = news.into_iter().partition(|inbound| is_link_allowed || is_open(&inbound.path));
-    shared.port.take_in_all(&follower.remote.leg, offered).await.map_err(|error| error.to_string())?;
+    shared.port.take_in_all(&follower.remote.leg, offered).await?;
     Ok(denied)
 }

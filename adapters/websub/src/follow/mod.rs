@@ -2,6 +2,7 @@
 
 mod bookmark;
 mod callback;
+mod error;
 mod history;
 mod intake;
 mod polling;
@@ -17,6 +18,7 @@ use jiff::Timestamp;
 use tokio::sync::{Mutex, MutexGuard, Notify};
 use url::Url;
 use windrose_core::log::SigningKey;
+use windrose_core::log::store::StoreError;
 use windrose_core::model::Digest;
 use windrose_core::monitoring::LegHealth;
 use windrose_core::runtime::StartError;
@@ -79,13 +81,16 @@ impl Follower {
             let published = publish_waiting(self, shared, &mut bookmark).await;
             match &result {
                 Ok(()) => bookmark.schedule.polled(now, every),
-                Err(trouble) => bookmark.schedule.failed(now, every, trouble.retry_after),
+                Err(error) => bookmark.schedule.failed(now, every, error.retry_after()),
             }
-            if result.as_ref().is_err_and(|trouble| trouble.retry_after.is_some()) {
+            if result.as_ref().is_err_and(|error| error.retry_after().is_some()) {
                 drop(self.save(shared, &bookmark).await);
             }
-            let health = result.map_err(|trouble| trouble.why).and(published);
-            shared.port.set_health(&self.remote.leg, &health.map_or_else(LegHealth::Down, |()| LegHealth::Up));
+            let health = match result.and(published) {
+                Ok(()) => LegHealth::Up,
+                Err(error) => LegHealth::Down(error.to_string()),
+            };
+            shared.port.set_health(&self.remote.leg, &health);
         }
     }
 
@@ -136,8 +141,8 @@ impl Follower {
         std::mem::replace(&mut *self.stored.lock(), digest) != digest
     }
 
-    async fn save(&self, shared: &Shared, bookmark: &Bookmark) -> Result<(), String> {
+    async fn save(&self, shared: &Shared, bookmark: &Bookmark) -> Result<(), StoreError> {
         self.note_stored(bookmark);
-        shared.port.set_bookmark(&self.remote.leg, bookmark).await.map_err(|error| error.to_string())
+        shared.port.set_bookmark(&self.remote.leg, bookmark).await
     }
 }

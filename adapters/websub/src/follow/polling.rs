@@ -1,7 +1,5 @@
 //! Fetching a link's feed, and finding its hub.
 
-use std::time::Duration;
-
 use axum::http::header::{ACCEPT, IF_MODIFIED_SINCE, IF_NONE_MATCH};
 use axum::http::{Method, StatusCode};
 use jiff::Timestamp;
@@ -11,6 +9,7 @@ use windrose_http::Redirects;
 
 use super::Follower;
 use super::bookmark::Source;
+use super::error::FollowError;
 use super::intake::{ALL_NEW, take_in};
 use super::subscribe::subscribe;
 use crate::Shared;
@@ -20,11 +19,6 @@ const FEEDS_FIRST: &str = "application/atom+xml, application/rss+xml, applicatio
 
 const MAX_OLDER_PAGES: usize = 20;
 
-pub(super) struct PollError {
-    pub(super) why: String,
-    pub(super) retry_after: Option<Duration>,
-}
-
 struct Fetched {
     source: Source,
     /// After any redirects.
@@ -32,13 +26,7 @@ struct Fetched {
     document: Document,
 }
 
-impl<T: ToString> From<T> for PollError {
-    fn from(why: T) -> Self {
-        Self { why: why.to_string(), retry_after: None }
-    }
-}
-
-pub(super) async fn poll(follower: &Follower, shared: &Shared) -> Result<(), PollError> {
+pub(super) async fn poll(follower: &Follower, shared: &Shared) -> Result<(), FollowError> {
     let (known, must_discover) = {
         let mut bookmark = follower.bookmark(shared).await;
         bookmark.schedule.polling();
@@ -59,7 +47,7 @@ pub(super) async fn poll(follower: &Follower, shared: &Shared) -> Result<(), Pol
     };
     let Links { hubs, topic, .. } = links.or(document.links.clone());
     if !source.is_feed && known.as_ref().map_or(hubs.is_empty(), |known| known.is_feed) {
-        return Err("it serves no feed, and names none; check `remote`".into());
+        return Err(FollowError::NoFeed);
     }
 
     let listed = document.entries.len();
@@ -96,14 +84,14 @@ async fn with_older_entries(
     shared: &Shared,
     url: &Url,
     Document { mut entries, mut links, .. }: Document,
-) -> Result<(Vec<Entry>, bool), PollError> {
+) -> Result<(Vec<Entry>, bool), FollowError> {
     for _ in 0..MAX_OLDER_PAGES {
         let history = {
             let bookmark = follower.bookmark(shared).await;
             bookmark.source.as_ref().map(|_| bookmark.history.clone())
         };
         let look = move || (history.is_some_and(|history| history.may_have_missed(&entries)), entries);
-        let (may_have_missed, same) = document::aside(look).await.ok_or("the gateway is stopping")?;
+        let (may_have_missed, same) = document::aside(look).await?;
         entries = same;
         let Some(next) = links.next.filter(|_| may_have_missed && entries.len() < MAX_ENTRIES) else {
             return Ok((entries, may_have_missed));
@@ -123,10 +111,10 @@ async fn rediscover(
     follower: &Follower,
     shared: &Shared,
     known: Option<&Source>,
-) -> Result<Option<Fetched>, PollError> {
+) -> Result<Option<Fetched>, FollowError> {
     let found = discover(follower, shared).await;
     let is_lost = found.as_ref().map_or_else(
-        |trouble| trouble.retry_after.is_none(),
+        |error| error.retry_after().is_none(),
         |found| found.as_ref().is_some_and(|it| !it.source.is_feed),
     );
     match known.filter(|known| is_lost && known.is_feed && known.url != follower.remote.url.as_str()) {
@@ -136,7 +124,7 @@ async fn rediscover(
 }
 
 /// A page leads to its feed, whose own links count before the page's.
-async fn discover(follower: &Follower, shared: &Shared) -> Result<Option<Fetched>, PollError> {
+async fn discover(follower: &Follower, shared: &Shared) -> Result<Option<Fetched>, FollowError> {
     let Some(page) = fetch(follower, shared, follower.remote.url.clone(), None).await? else { return Ok(None) };
     let Links { feed, topic, .. } = page.document.links.clone();
     let Some(next) = feed.or(topic).filter(|next| !page.source.is_feed && *next != page.url) else {
@@ -156,7 +144,7 @@ async fn fetch(
     shared: &Shared,
     url: Url,
     known: Option<&Source>,
-) -> Result<Option<Fetched>, PollError> {
+) -> Result<Option<Fetched>, FollowError> {
     fetch_after(follower, shared, url, known, None).await
 }
 
@@ -166,14 +154,14 @@ async fn fetch_after(
     url: Url,
     known: Option<&Source>,
     first_page: Option<&Url>,
-) -> Result<Option<Fetched>, PollError> {
+) -> Result<Option<Fetched>, FollowError> {
     let conditions = known
         .into_iter()
         .flat_map(|known| [(IF_NONE_MATCH, known.etag.as_deref()), (IF_MODIFIED_SINCE, known.modified.as_deref())]);
     let headers = follower.headers_for(&url, conditions.chain([(ACCEPT, Some(FEEDS_FIRST))]).collect());
     let client = shared.client.following(Redirects::All);
     let answer = client.send(Method::GET, url.clone(), headers, Vec::new(), MAX_DOCUMENT_BYTES).await;
-    let answer = answer.map_err(|failure| format!("cannot fetch it: {failure}"))?;
+    let answer = answer.map_err(FollowError::Fetch)?;
     if [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&answer.status) {
         *follower.authorization.lock() = follower.settings.authorization().await?;
     }
@@ -181,7 +169,7 @@ async fn fetch_after(
         StatusCode::OK => {}
         StatusCode::NOT_MODIFIED if known.is_some() => return Ok(None),
         status => {
-            return Err(PollError { why: format!("it answered {status}"), retry_after: answer.retry_after() });
+            return Err(FollowError::Status { status, retry_after: answer.retry_after() });
         }
     }
     let [etag, modified, media_type] =

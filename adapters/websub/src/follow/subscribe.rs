@@ -4,6 +4,7 @@ use url::{Host, Url};
 
 use super::Follower;
 use super::bookmark::Terms;
+use super::error::FollowError;
 use crate::Shared;
 use crate::urls::CALLBACKS;
 
@@ -18,7 +19,7 @@ pub(super) async fn subscribe(follower: &Follower, shared: &Shared, base: &str, 
     }
 }
 
-async fn ask(follower: &Follower, shared: &Shared, base: &str, hub: &Url, topic: &Url) -> Result<(), String> {
+async fn ask(follower: &Follower, shared: &Shared, base: &str, hub: &Url, topic: &Url) -> Result<(), FollowError> {
     // The same on each renewal, so that deliveries under way stay good.
     let derive = |purpose: &str| {
         follower.signing_key.mark_parts(&[purpose.as_bytes(), hub.as_str().as_bytes(), topic.as_str().as_bytes()])
@@ -43,11 +44,12 @@ async fn ask(follower: &Follower, shared: &Shared, base: &str, hub: &Url, topic:
         ("hub.verify", "async"),
     ];
     fields.extend(terms.secret.as_deref().map(|secret| ("hub.secret", secret)));
-    let answer = shared
-        .post_form(hub.clone(), follower.headers_for(hub, Vec::new()), &fields)
-        .await
-        .map_err(|it| it.to_string())?;
-    answer.status.is_success().then_some(()).ok_or_else(|| format!("it answered {}", answer.status))
+    let headers = follower.headers_for(hub, Vec::new());
+    let answer = shared.post_form(hub.clone(), headers, &fields).await?;
+    if !answer.status.is_success() {
+        return Err(FollowError::Status { status: answer.status, retry_after: None });
+    }
+    Ok(())
 }
 
 fn is_private_line(url: &Url) -> bool {

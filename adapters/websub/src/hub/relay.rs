@@ -12,6 +12,7 @@ use tokio::time::sleep;
 use url::Url;
 use windrose_core::control::ControlError;
 use windrose_core::delivery::Outcome;
+use windrose_core::ingest::Refusal;
 use windrose_core::log::store::StoreError;
 use windrose_core::model::{Channel, Digest, Payload};
 use windrose_core::policy::Action;
@@ -20,7 +21,7 @@ use windrose_http::{Bearer, Failure, Form, Problem, Redirects, outcome_of};
 
 use super::topics::{FOREIGN, Topic, foreign_topic_at, topic_at};
 use crate::Service;
-use crate::document::{self, MAX_DOCUMENT_BYTES};
+use crate::document::{self, DocumentError, MAX_DOCUMENT_BYTES};
 use crate::urls::web_url;
 
 pub(super) const UNSERVED: &str =
@@ -186,14 +187,15 @@ async fn keep_fetching(service: Service, channel: Channel, url: Url, wanted: Arc
 async fn fetch_patiently(service: &Service, channel: &Channel, url: &Url, ping: PingId) -> Option<Digest> {
     let mut backoff = RETRY;
     for left in (0..TRIES).rev() {
-        match fetch(service, channel, url, ping).await {
+        let error = match fetch(service, channel, url, ping).await {
             Ok(digest) => return Some(digest),
-            Err(Miss::Passing(asked, _)) if left > 0 => sleep(backoff.next_wait().max(asked)).await,
-            Err(Miss::Passing(_, why) | Miss::Lasting(why)) => {
-                service.port.report_gap(
-                    None,
-                    &format!("a topic at {} was not passed on: {why}", url.host_str().unwrap_or_default()),
-                );
+            Err(error) => error,
+        };
+        match error.retry_after() {
+            Some(wait) if left > 0 => sleep(backoff.next_wait().max(wait)).await,
+            _ => {
+                let host = url.host_str().unwrap_or_default();
+                service.port.report_gap(None, &format!("a topic at {host} was not passed on: {error}"));
                 break;
             }
         }
@@ -201,37 +203,51 @@ async fn fetch_patiently(service: &Service, channel: &Channel, url: &Url, ping: 
     None
 }
 
-enum Miss {
-    /// With the time that the server asks to be left alone.
-    Passing(Duration, String),
-    Lasting(String),
+#[derive(Debug, thiserror::Error)]
+enum FetchError {
+    #[error(transparent)]
+    Request(#[from] Failure),
+    /// The server's status says that a later request may succeed.
+    #[error("{reason}")]
+    Busy { wait: Duration, reason: String },
+    #[error("it answered {0}")]
+    Status(StatusCode),
+    #[error(transparent)]
+    Document(#[from] DocumentError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Store(#[from] StoreError),
 }
 
-impl Miss {
-    fn new(may_pass: bool, why: impl ToString) -> Self {
-        if may_pass { Self::Passing(Duration::ZERO, why.to_string()) } else { Self::Lasting(why.to_string()) }
+impl FetchError {
+    /// Returns the least time to wait before another try, or `None` if that could not help.
+    fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Busy { wait, .. } => Some(*wait),
+            Self::Request(Failure::Unreachable(_)) | Self::Document(DocumentError::Stopping) | Self::Store(_) => {
+                Some(Duration::ZERO)
+            }
+            Self::Refused(refusal) if refusal.is_retryable() => Some(Duration::ZERO),
+            _ => None,
+        }
     }
 }
 
-async fn fetch(service: &Service, channel: &Channel, url: &Url, ping: PingId) -> Result<Digest, Miss> {
-    let failed = |failure: Failure| Miss::new(matches!(failure, Failure::Unreachable(_)), failure);
+async fn fetch(service: &Service, channel: &Channel, url: &Url, ping: PingId) -> Result<Digest, FetchError> {
     let client = service.client.following(Redirects::All);
-    let answer = client
-        .send(Method::GET, url.clone(), HeaderMap::new(), Vec::new(), MAX_DOCUMENT_BYTES)
-        .await
-        .map_err(failed)?;
+    let answer = client.send(Method::GET, url.clone(), HeaderMap::new(), Vec::new(), MAX_DOCUMENT_BYTES).await?;
     if answer.status != StatusCode::OK {
         return Err(match outcome_of(Ok(&answer)) {
-            Outcome::Retry(why) => Miss::Passing(Duration::ZERO, why),
-            Outcome::RetryAfter(wait, why) => Miss::Passing(wait, why),
-            _ => Miss::Lasting(format!("it answered {}", answer.status)),
+            Outcome::Retry(reason) => FetchError::Busy { wait: Duration::ZERO, reason },
+            Outcome::RetryAfter(wait, reason) => FetchError::Busy { wait, reason },
+            _ => FetchError::Status(answer.status),
         });
     }
     let media_type = answer.header("content-type").unwrap_or("application/octet-stream").to_owned();
-    let mut bytes = answer.body.map_err(failed)?;
+    let mut bytes = answer.body?;
     if media_type.contains("xml") || media_type.contains("json") {
-        let inflated = document::aside(move || document::inflate(bytes)).await;
-        bytes = inflated.ok_or(Miss::new(true, "the gateway is stopping"))?.map_err(Miss::Lasting)?;
+        bytes = document::aside(move || document::inflate(bytes)).await??;
     }
     let whole = Payload { media_type, bytes };
     // Where a redirect led is known to be the same. What a feed says of itself is not.
@@ -240,26 +256,27 @@ async fn fetch(service: &Service, channel: &Channel, url: &Url, ping: PingId) ->
         _ => None,
     };
     let digest = Digest::of(&[&whole.bytes]);
+    let id = Digest::of(&[&ping.0.to_be_bytes(), digest.as_bytes()]);
     for channel in [channel.clone()].into_iter().chain(target) {
-        store(service, &channel, whole.clone(), Digest::of(&[&ping.0.to_be_bytes(), digest.as_bytes()])).await?;
+        store(service, &channel, whole.clone(), id).await?;
     }
     Ok(digest)
 }
 
-async fn store(service: &Service, channel: &Channel, mut document: Payload, id: Digest) -> Result<(), Miss> {
+async fn store(service: &Service, channel: &Channel, mut document: Payload, id: Digest) -> Result<(), FetchError> {
     let (port, name) = (&service.port, record(ENTRIES, channel));
     let mut entries = None;
     if service.settings.only_new_entries {
-        let known = port.recall::<(Channel, HashSet<Digest>)>(&name).await.map_err(|error| Miss::new(true, error))?;
+        let known = port.recall::<(Channel, HashSet<Digest>)>(&name).await?;
         let (whole, known) = (document.bytes.clone(), known.map(|(_, known)| known).unwrap_or_default());
-        if let Some(news) = document::aside(move || document::without(&whole, &known)).await.flatten() {
+        if let Ok(Some(news)) = document::aside(move || document::without(&whole, &known)).await {
             let Some(bytes) = news.feed else { return Ok(()) };
             (document.bytes, entries) = (bytes, Some(news.entries));
         }
     }
-    port.relay(channel, document, id).await.map_err(|refusal| Miss::new(refusal.is_retryable(), refusal))?;
+    port.relay(channel, document, id).await?;
     if let Some(entries) = entries {
-        port.remember(&name, &(channel, entries)).await.map_err(|error| Miss::new(true, error))?;
+        port.remember(&name, &(channel, entries)).await?;
     }
     Ok(())
 }
