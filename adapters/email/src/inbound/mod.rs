@@ -1,6 +1,7 @@
 //! What becomes of a mail that comes in.
 
 mod author;
+mod dedupe;
 mod posting;
 mod recipient;
 mod requests;

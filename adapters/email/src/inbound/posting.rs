@@ -11,6 +11,7 @@ use windrose_core::runtime::contain_panic;
 
 use super::Transaction;
 use super::author::Author;
+use super::dedupe::native_id;
 use super::recipient::Destination;
 use crate::local::{self, Local};
 use crate::mail::{Automation, Head, Mail, MailContent};
@@ -66,12 +67,12 @@ async fn take_in(transaction: &Transaction<'_>, leg: &Leg, mail: &Mail, author: 
     let channel = parent.as_ref().map_or(leg.base(), |parent| &parent.channel);
     let content = content_of(transaction, mail, parent.as_ref()).await?;
     stop_loops(transaction, channel, mail, &content, &author, false)?;
-    let by_author = |fingerprint: Digest| Digest::of(&[fingerprint.as_bytes(), format!("{author:?}").as_bytes()]);
+
     let inbound = Inbound {
         path: channel.below(leg.base()).unwrap_or_default(),
         content,
         sent: head.date,
-        native_id: mail.fingerprint.map(by_author),
+        native_id: mail.fingerprint.map(|fingerprint| native_id(fingerprint, &author)),
         trail: head.trail.clone(),
         author: Some(author),
     };

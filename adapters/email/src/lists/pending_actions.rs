@@ -2,6 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
+use serde_json::json;
 use windrose_core::control;
 use windrose_core::control::subscriptions::SubscribeRequest;
 use windrose_core::control::{ControlError, Session, SubscriptionView};
@@ -53,9 +54,32 @@ struct Waiting {
 impl PendingAction {
     /// Gives its token, which is the same when an occasion comes again, as a mail's does with each retry.
     pub(crate) async fn file(self, service: &Service, occasion: &str) -> Result<String, StoreError> {
-        let token = service.tokens.mark(Purpose::Confirm, &serde_json::json!([occasion, self]).to_string());
+        let token = service.tokens.mark(Purpose::Confirm, &self.token_subject(occasion));
         let waiting = Waiting { token: token.clone(), action: self, expires: Timestamp::now() + LIFE };
         service.port.remember(&format!("{PREFIX}{token}"), &waiting).await.map(|()| token)
+    }
+
+    /// A mail that is retried after an upgrade must hold the same links, so this text may never change.
+    fn token_subject(&self, occasion: &str) -> String {
+        let (kind, [first, second]) = match self {
+            Self::Subscribe { endpoint, channel } => {
+                ("subscribe", [("channel", channel.to_string()), ("endpoint", endpoint.clone())])
+            }
+            Self::Unsubscribe { mailbox, channel } => {
+                ("unsubscribe", [("channel", channel.to_string()), ("mailbox", mailbox.clone())])
+            }
+            Self::Consent { subscription, code } => {
+                ("consent", [("code", code.clone()), ("subscription", subscription.to_string())])
+            }
+            Self::Approve { subscription, owner } => {
+                ("approve", [("owner", owner.clone()), ("subscription", subscription.to_string())])
+            }
+            Self::Deny { subscription, owner } => {
+                ("deny", [("owner", owner.clone()), ("subscription", subscription.to_string())])
+            }
+        };
+        let member = |(name, value): (&str, String)| format!("\"{name}\":{}", json!(value));
+        format!(r#"[{},{{"{kind}":{{{},{}}}}}]"#, json!(occasion), member(first), member(second))
     }
 
     /// The question to put, and the word that says yes to it.
@@ -198,4 +222,39 @@ fn application(service: &Service, id: SubscriptionId, owner: &str) -> Result<Sub
 
 fn holder_of(held: &SubscriptionView) -> String {
     held.principal.as_ref().map_or_else(|| "somebody".into(), ToString::to_string)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_subject_of_a_token_never_changes() {
+        let channel: Channel = "Help/a%2Fb".parse().unwrap();
+        let subscription: SubscriptionId = "00112233445566778899aabbccddeeff".parse().unwrap();
+        for (action, expected) in [
+            (
+                PendingAction::Subscribe { endpoint: "é@b?digest=daily".into(), channel: channel.clone() },
+                r#"["now",{"subscribe":{"channel":"Help/a%2Fb","endpoint":"é@b?digest=daily"}}]"#,
+            ),
+            (
+                PendingAction::Unsubscribe { mailbox: "a@b".into(), channel },
+                r#"["now",{"unsubscribe":{"channel":"Help/a%2Fb","mailbox":"a@b"}}]"#,
+            ),
+            (
+                PendingAction::Consent { subscription, code: "1\"2".into() },
+                r#"["now",{"consent":{"code":"1\"2","subscription":"00112233445566778899aabbccddeeff"}}]"#,
+            ),
+            (
+                PendingAction::Approve { subscription, owner: "a@b".into() },
+                r#"["now",{"approve":{"owner":"a@b","subscription":"00112233445566778899aabbccddeeff"}}]"#,
+            ),
+            (
+                PendingAction::Deny { subscription, owner: "a@b".into() },
+                r#"["now",{"deny":{"owner":"a@b","subscription":"00112233445566778899aabbccddeeff"}}]"#,
+            ),
+        ] {
+            assert_eq!(action.token_subject("now"), expected);
+        }
+    }
 }

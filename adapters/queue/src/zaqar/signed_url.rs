@@ -25,10 +25,20 @@ pub(super) struct Terms {
 impl Terms {
     /// It starts with the signer's name, which is empty for nobody.
     pub(super) fn signature(&self, shared: &Shared, signer: &str, warrant: Option<Digest>) -> String {
+        let mark = shared.signing_key.mark("share", &self.signed_text(signer, warrant));
+        format!("{}.{mark}", hex::encode(signer))
+    }
+
+    /// URLs that were given out must stay valid, so this text may never change.
+    fn signed_text(&self, signer: &str, warrant: Option<Digest>) -> String {
         format!(
-            "{}.{}",
-            hex::encode(signer),
-            shared.signing_key.mark("share", &json!([signer, warrant, self]).to_string())
+            r#"[{signer},{token},{{"expires":{expires},"methods":{methods},"paths":{paths},"project":{project}}}]"#,
+            signer = json!(signer),
+            token = json!(warrant.map(|digest| digest.to_string())),
+            expires = json!(self.expires),
+            methods = json!(self.methods),
+            paths = json!(self.paths),
+            project = json!(self.project),
         )
     }
 }
@@ -60,4 +70,23 @@ pub(super) fn sorted(mut list: Vec<String>) -> Vec<String> {
 
 pub(super) fn time_in(written: &str) -> Option<Timestamp> {
     written.parse().ok().or_else(|| Offset::UTC.to_timestamp(written.parse::<DateTime>().ok()?).ok())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_signed_text_never_changes() {
+        let terms = Terms {
+            paths: vec!["/v2/queues/q/claims".into(), "/v2/queues/q/messages".into()],
+            methods: vec!["GET".into(), "POST".into()],
+            project: "é \"p\"".into(),
+            expires: "2030-01-31T12:00:00".into(),
+        };
+        let fields = r#"{"expires":"2030-01-31T12:00:00","methods":["GET","POST"],"paths":["/v2/queues/q/claims","/v2/queues/q/messages"],"project":"é \"p\""}"#;
+        let token = "00112233445566778899aabbccddeeff";
+        assert_eq!(terms.signed_text("ann", token.parse().ok()), format!(r#"["ann","{token}",{fields}]"#));
+        assert_eq!(terms.signed_text("", None), format!(r#"["",null,{fields}]"#));
+    }
 }
