@@ -104,7 +104,8 @@ struct Ready<A> {
 
 impl<A: Adapter> Ready<A> {
     fn boxed(table: &Table<'_>, mount: Option<Mounter<A>>) -> Result<Box<dyn Configured>, Invalid> {
-        Ok(Box::new(Self { adapter: table.check(A::new(table.read()?))?, mount }))
+        let adapter = table.check(A::new(table.read()?))?;
+        Ok(Box::new(Self { adapter, mount }))
     }
 }
 
@@ -112,9 +113,11 @@ impl<A: Adapter> Configured for Ready<A> {
     fn add_link(&mut self, name: &Name, table: &Table<'_>) -> Result<Vec<Arc<Leg>>, Invalid> {
         // First, so that a misspelled key is called unknown, at its line, and not missing.
         let settings = table.without(&LinkSettings::KEYS).read()?;
-        let legs = table
-            .check(table.only(&LinkSettings::KEYS).read::<LinkSettings>()?.usually(A::DIRECTION).into_legs(name))?;
-        legs.iter().try_for_each(|leg| table.check(self.adapter.add_leg(Arc::clone(leg), &settings)))?;
+        let common: LinkSettings = table.only(&LinkSettings::KEYS).read()?;
+        let legs = table.check(common.usually(A::DIRECTION).into_legs(name))?;
+        for leg in &legs {
+            table.check(self.adapter.add_leg(Arc::clone(leg), &settings))?;
+        }
         Ok(legs)
     }
 

@@ -41,6 +41,15 @@ enum Level {
     Debug,
 }
 
+impl Format {
+    pub(crate) fn as_str(self) -> &'static str {
+        match self {
+            Self::Text => "text",
+            Self::Json => "json",
+        }
+    }
+}
+
 pub(crate) struct Logs(reload::Handle<Targets, Registry>);
 
 impl Logs {
@@ -58,7 +67,7 @@ impl Logs {
     }
 
     pub(crate) fn set_level(&self, settings: &LogSettings) {
-        drop(self.0.reload(settings.filter()));
+        let _ = self.0.reload(settings.filter());
     }
 }
 

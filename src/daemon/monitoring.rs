@@ -57,7 +57,8 @@ struct Scrape {
 
 async fn metrics(State(scrape): State<Arc<Scrape>>) -> impl IntoResponse {
     scrape.gateway.refresh_metrics().await;
-    drop(spawn_blocking(process_metrics::measure_process).await);
+    // The other metrics are still worth serving if `/proc` cannot be read.
+    let _ = spawn_blocking(process_metrics::measure_process).await;
     // The recorder never forgets, and an adapter that a reload has removed must not raise an alert.
     let is_current = |line: &&str| {
         let label = line

@@ -54,6 +54,9 @@ pub(crate) fn request() -> anyhow::Result<()> {
     let outcome: Outcome = serde_json::from_str(&answer).context("the gateway stopped before it had reloaded")?;
     let remark =
         outcome.map_err(|cause| anyhow!("the reload failed, and the earlier settings stay in effect: {cause}"))?;
-    println!("{}", ["Reloaded.".to_owned()].into_iter().chain(remark).collect::<Vec<_>>().join(" "));
+    match remark {
+        Some(remark) => println!("Reloaded. {remark}"),
+        None => println!("Reloaded."),
+    }
     Ok(())
 }

@@ -38,8 +38,10 @@ pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
     }
     // Before the store, so that bad settings leave no folder behind that is the wrong user's.
     let files = runtime.block_on(Files::read(&settings.written))?;
-    let cluster =
-        settings.store.nats.as_ref().map(|nats| runtime.block_on(Nats::open(nats))).transpose()?.map(Arc::new);
+    let cluster = match &settings.store.nats {
+        Some(nats) => Some(Arc::new(runtime.block_on(Nats::open(nats))?)),
+        None => None,
+    };
     ensure!(
         !(cluster.as_ref().is_some_and(|nats| nats.is_empty()) && Sqlite::file_in(&settings.data_dir).exists()),
         "the cluster is empty, and {} holds a store; run `windrose store copy --to nats`, or move that folder away",
@@ -68,14 +70,16 @@ async fn serve(
     store: Arc<dyn Store>,
     logs: Logs,
 ) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hang_up = signal(SignalKind::hangup())?;
     let reloads = reload_socket::listen()?;
     let recorder = monitoring::install_recorder()?;
-    let (api, monitor) = (bind("http", http.listen).await?, bind("metrics", metrics.listen).await?);
+    let api = bind("http", http.listen).await?;
+    let monitor = bind("metrics", metrics.listen).await?;
     let invitations = if file.is_none() { Invitations::Taken } else { Invitations::Refused };
-    let mut supervisor =
-        Supervisor::new(Gateway::open(site, store).await?, document, invitations, logs, recorder).await?;
+    let gateway = Gateway::open(site, store).await?;
+    let mut supervisor = Supervisor::new(gateway, document, invitations, logs, recorder).await?;
     supervisor.carry_out(Plan { http, adapters, written, files }).await?;
     let gateway = Arc::clone(&supervisor.gateway);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");
@@ -83,12 +87,13 @@ async fn serve(
         trial::print_welcome(&data_dir, api.local_addr()?, monitor.local_addr()?, &trial::invite(&gateway).await?);
     }
 
-    let (servers, stop, remark) = (TaskTracker::new(), CancellationToken::new(), watch::Sender::default());
+    let servers = TaskTracker::new();
+    let stop = CancellationToken::new();
+    let remark = watch::Sender::default();
     servers.spawn(Arc::clone(&supervisor.api).serve(api, stop.clone()));
     servers.spawn(Arc::clone(&supervisor.monitor).serve(monitor, stop.clone()));
-    tokio::spawn(
-        stop.clone().run_until_cancelled_owned(systemd::keep_informed(Arc::clone(&gateway), remark.subscribe())),
-    );
+    let informing = systemd::keep_informed(Arc::clone(&gateway), remark.subscribe());
+    tokio::spawn(stop.clone().run_until_cancelled_owned(informing));
     systemd::ready();
     loop {
         tokio::select! {
@@ -98,7 +103,8 @@ async fn serve(
                 let _ = reload(&mut supervisor, file, &remark).await;
             }
             Some(Ok((caller, _))) = OptionFuture::from(reloads.as_ref().map(UnixListener::accept)) => {
-                reload_socket::answer(caller, &reload(&mut supervisor, file, &remark).await).await;
+                let outcome = reload(&mut supervisor, file, &remark).await;
+                reload_socket::answer(caller, &outcome).await;
             }
             () = supervisor.falls_behind() => supervisor.catch_up().await,
         }
@@ -121,7 +127,10 @@ async fn reload(
     status_line: &watch::Sender<String>,
 ) -> reload_socket::Outcome {
     systemd::reloading();
-    let outcome = async { supervisor.reload(block_in_place(|| settings::load(file))?).await }.await;
+    let outcome = match block_in_place(|| settings::load(file)) {
+        Ok(document) => supervisor.reload(document).await,
+        Err(error) => Err(error.into()),
+    };
     let outcome = outcome.map_err(|error| format!("{error:#}"));
     process_metrics::note_reload(outcome.is_ok());
     supervisor.gateway.note_reload(outcome.as_ref().err().cloned());

@@ -27,6 +27,10 @@ const SHARED_HTTP_KEYS: [&str; 3] = ["public_url", "allow_outbound", "max_outbou
 
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
+/// Runs the adapters and routes that the settings name.
+///
+/// A reload is checked in full before anything changes, and is never undone after that. What then fails to start is
+/// tried again: await [`Self::falls_behind`], and call [`Self::catch_up`].
 pub(crate) struct Supervisor {
     pub(crate) gateway: Arc<Gateway>,
     pub(crate) api: Arc<Server>,
@@ -79,11 +83,13 @@ impl Supervisor {
         recorder: PrometheusHandle,
     ) -> anyhow::Result<Self> {
         let server = async || Front::new(Http::default(), axum::Router::new()).await.map(Server::new);
-        let (api, monitor) = (server().await?, server().await?);
+        let api = server().await?;
+        let monitor = server().await?;
         let mut settings = Settings::of(&document)?;
         let fixed = fixed_at_start(&settings);
         let tokens = read_token_files(&mut settings.site).await?;
-        let (gateway, running) = (Arc::new(gateway), BTreeMap::new());
+        let gateway = Arc::new(gateway);
+        let running = BTreeMap::new();
         Ok(Self {
             gateway,
             api,
@@ -108,7 +114,9 @@ impl Supervisor {
             fixed_at_start(&settings).into_iter().filter(|now| !self.fixed.contains(now)).map(|(key, _)| key).collect();
         self.tokens = self.rehearse(settings).await?;
         // There is no way back from here: events may already have gone where the new settings send them.
-        (self.document, self.files, self.is_behind) = (document, files, false);
+        self.document = document;
+        self.files = files;
+        self.is_behind = false;
         self.catch_up().await;
         Ok(changed)
     }
@@ -138,7 +146,9 @@ impl Supervisor {
     /// Restarts the adapters whose settings have changed, or whose work has come to this gateway or left it.
     pub(crate) async fn catch_up(&mut self) {
         let outcome = self.apply().await;
-        if let (Err(error), false) = (&outcome, self.is_behind) {
+        if let Err(error) = &outcome
+            && !self.is_behind
+        {
             tracing::error!(error = format!("{error:#}"), "part of the settings is not in effect; it keeps trying");
         }
         self.is_behind = outcome.is_err();
@@ -153,8 +163,8 @@ impl Supervisor {
         let plan = Plan { http, adapters, written, files: self.files.clone() };
         let misplaced = self.gateway.misplaced_adapters();
         let goes_on = |name: &Name| {
-            let (running, wanted) =
-                (self.running.get(name).filter(|_| !misplaced.contains(name)), plan.adapters.get(name));
+            let running = self.running.get(name).filter(|_| !misplaced.contains(name));
+            let wanted = plan.adapters.get(name);
             running
                 .zip(wanted)
                 .is_some_and(|(it, wanted)| it.fingerprints.own == plan.fingerprints(name, &**wanted).own)
@@ -171,7 +181,8 @@ impl Supervisor {
     pub(crate) async fn carry_out(&mut self, mut plan: Plan) -> anyhow::Result<()> {
         let mut outcome = Ok(());
         for (name, adapter) in std::mem::take(&mut plan.adapters) {
-            outcome = outcome.and(self.attend(&name, adapter, &plan).await.with_context(|| format!("adapter.{name}")));
+            let attended = self.attend(&name, adapter, &plan).await;
+            outcome = outcome.and(attended.with_context(|| format!("adapter.{name}")));
         }
         self.serve(&plan).await?;
         self.files = plan.files;
@@ -189,7 +200,8 @@ impl Supervisor {
         }
         let port = self.gateway.port(name)?;
         let is_started = port.is_holder() || adapter.is_mounted();
-        let (routes, listens) = (adapter.mount(port, &plan.http).await?, adapter.listens());
+        let routes = adapter.mount(port, &plan.http).await?;
+        let listens = adapter.listens();
         if is_started {
             adapter.start(&self.gateway, name).await?;
             tracing::info!(adapter = %name, "adapter started");
@@ -201,11 +213,12 @@ impl Supervisor {
     async fn serve(&self, Plan { http, written, files, .. }: &Plan) -> anyhow::Result<()> {
         let console = windrose_console::routes(self.gateway.control(), http, self.invitations);
         let routes = self.running.values().filter_map(|running| running.routes.clone()).fold(console, Routes::merge);
-        self.api.replace(
-            Front::new(http.clone(), windrose_http::keeping_current(routes.finish(), self.gateway.control())).await?,
-        );
+        let routes = windrose_http::keeping_current(routes.finish(), self.gateway.control());
+        self.api.replace(Front::new(http.clone(), routes).await?);
 
-        files.expiries.iter().for_each(|(key, end)| process_metrics::note_certificate(key, *end));
+        for (key, end) in &files.expiries {
+            process_metrics::note_certificate(key, *end);
+        }
         let labels =
             written.adapters.keys().map(Name::to_string).chain(files.expiries.iter().map(|(key, _)| key.clone()));
         let routes = monitoring::routes(Arc::clone(&self.gateway), self.recorder.clone(), labels.collect());
@@ -234,6 +247,6 @@ fn fixed_at_start(Settings { data_dir, http, metrics, log, written, .. }: &Setti
         ("http.listen", http.listen.to_string()),
         ("http.max_connections", json!(written.http.keys.get("max_connections")).to_string()),
         ("metrics.listen", metrics.listen.to_string()),
-        ("log.format", format!("{:?}", log.format)),
+        ("log.format", log.format.as_str().into()),
     ]
 }

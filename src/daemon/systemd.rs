@@ -57,7 +57,7 @@ pub(crate) async fn keep_informed(gateway: Arc<Gateway>, mut remark: watch::Rece
             Ok(()) => format!("Not up: {}", Vec::from_iter(ailing.iter().map(Name::as_str)).join(", ")),
         };
         notify(&[NotifyState::Status(&one_line(format!("{state}. {}", *remark.borrow_and_update()).trim_end()))]);
-        drop(timeout(every, remark.changed()).await);
+        let _ = timeout(every, remark.changed()).await;
     }
 }
 

@@ -32,14 +32,16 @@ pub(crate) fn ensure_token(data_dir: &Path) -> anyhow::Result<()> {
 /// The path that signs in as the administrator.
 pub(crate) async fn invite(gateway: &Gateway) -> anyhow::Result<String> {
     let admin = "admin".parse().map_err(anyhow::Error::msg)?;
-    Ok(format!("{INVITATIONS}{}", gateway.control().invite(admin, Duration::from_secs(86_400)).await?))
+    let secret = gateway.control().invite(admin, Duration::from_secs(86_400)).await?;
+    Ok(format!("{INVITATIONS}{secret}"))
 }
 
 pub(crate) fn print_welcome(data_dir: &Path, api: SocketAddr, metrics: SocketAddr, invitation: &str) {
     let token_file = admin_token_file(data_dir);
     let token_file = std::path::absolute(&token_file).unwrap_or(token_file);
     let quote = |path: PathBuf| path.to_string_lossy().replace('\'', r"'\''");
-    let (quoted, program) = (quote(token_file), quote(std::env::current_exe().unwrap_or("windrose".into())));
+    let quoted = quote(token_file);
+    let program = quote(std::env::current_exe().unwrap_or("windrose".into()));
     let welcome = format!(
         r#"
 Windrose is running with its built-in settings. This link signs you in to its console, once:
@@ -58,5 +60,5 @@ To bridge Zephyr and XMPP, run `windrose init bridge` and pass the file with --c
 "#
     );
     // Nobody may be reading, which is no reason to stop.
-    drop(writeln!(io::stdout(), "{welcome}"));
+    let _ = writeln!(io::stdout(), "{welcome}");
 }

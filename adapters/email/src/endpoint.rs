@@ -56,9 +56,10 @@ pub(crate) fn of_remote(remote: &str, our_domain: &str) -> Result<String, String
 }
 
 pub(crate) fn vet(name: &str, our_domain: &str) -> Result<(), String> {
-    match domain_of(mailbox_in(name)) == our_domain {
-        true => Err(format!("mail to {our_domain} would come straight back here; give a mailbox elsewhere")),
-        false => Ok(()),
+    if domain_of(mailbox_in(name)) == our_domain {
+        Err(format!("mail to {our_domain} would come straight back here; give a mailbox elsewhere"))
+    } else {
+        Ok(())
     }
 }
 

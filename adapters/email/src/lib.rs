@@ -125,7 +125,8 @@ impl Adapter for Email {
     }
 
     fn locations(&self) -> Locations {
-        let (domain, listens) = (self.settings.domain.clone(), self.settings.listens());
+        let domain = self.settings.domain.clone();
+        let listens = self.settings.listens();
         Locations::new(move |query| {
             let locals = [
                 ("Mail", Local::Post(query.channel.clone())),
@@ -153,7 +154,8 @@ impl Adapter for Email {
         let service = self.service.ok_or_else(|| StartError::new("an email adapter needs the HTTP server"))?;
         let domain = service.settings.domain.clone();
         port.vet_endpoints(move |address| endpoint::vet(address.name(), &domain));
-        let (listeners, sender) = (Listener::bind_all(&service.settings).await?, MailSender::new(&service).await?);
+        let listeners = Listener::bind_all(&service.settings).await?;
+        let sender = MailSender::new(&service).await?;
 
         let work = async move {
             let sending = async {
@@ -165,7 +167,10 @@ impl Adapter for Email {
             let relinking = async {
                 loop {
                     service.links.replace(port.relinked::<Self>().await.links);
-                    sender.as_ref().map_or_else(|| outbound::report_up(&service), MailSender::look_at_relay);
+                    match &sender {
+                        Some(sender) => sender.look_at_relay(),
+                        None => outbound::report_up(&service),
+                    }
                 }
             };
             let chores = async {

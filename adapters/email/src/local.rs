@@ -87,12 +87,16 @@ impl FromStr for Local {
     fn from_str(written: &str) -> Result<Self, ChannelError> {
         let lower = written.to_ascii_lowercase();
         let keyed = |purpose: Purpose| Some(Self::Keyed(purpose, lower.strip_prefix(purpose.prefix())?.into()));
-        if let Some(fixed) = Purpose::ALL.into_iter().find_map(keyed).or((lower == NO_REPLY).then_some(Self::NoReply)) {
-            return Ok(fixed);
+        if let Some(keyed) = Purpose::ALL.into_iter().find_map(keyed) {
+            return Ok(keyed);
+        }
+        if lower == NO_REPLY {
+            return Ok(Self::NoReply);
         }
         match Request::ALL.into_iter().find(|request| lower.ends_with(request.suffix())) {
             Some(request) => {
-                Ok(Self::Request(read_channel(&written[..written.len() - request.suffix().len()])?, request))
+                let channel = read_channel(&written[..written.len() - request.suffix().len()])?;
+                Ok(Self::Request(channel, request))
             }
             None => read_channel(written).map(Self::Post),
         }
@@ -142,9 +146,12 @@ fn escape(segment: &str) -> String {
 
 /// With `=`, since MTAs take a `%` for a route.
 fn escape_bytes(text: &str) -> String {
-    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-_".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("={byte:02X}"),
+    let escape = |byte: u8| {
+        if byte.is_ascii_alphanumeric() || b"-_".contains(&byte) {
+            char::from(byte).to_string()
+        } else {
+            format!("={byte:02X}")
+        }
     };
     text.bytes().map(escape).collect()
 }

@@ -83,22 +83,27 @@ impl Settings {
         for domain in &mut self.verified_domains {
             *domain = spell("verified_domains", domain)?;
         }
-        let (key, why) = match self.relay_password()? {
-            _ if !self.listens() && self.relay.is_none() => ("relay", "set this, `smtp_listen` or `lmtp_listen`"),
-            _ if self.tls_certificate.is_some() != self.tls_key.is_some() => {
-                ("tls_key", "set both `tls_certificate` and `tls_key`, or neither")
-            }
-            _ if self.authserv_id.is_some() == self.verified_domains.is_empty() => {
-                ("verified_domains", "set both `authserv_id` and `verified_domains`, or neither")
-            }
-            _ if self.max_message_bytes < 1024 => ("max_message_bytes", "give at least 1024"),
-            _ if self.max_kept_bytes > MOST_KEPT_BYTES => ("max_kept_bytes", "give at most 700000"),
-            password if password.is_some() != self.relay_user.is_some() => {
-                ("relay_user", "set both `relay_user` and `relay_password`, or neither")
-            }
-            _ => return Ok(self),
-        };
-        Err(SettingError::new(key, why))
+        let password = self.relay_password()?;
+        let invalid = |key: &str, why: &str| Err(SettingError::new(key, why));
+        if !self.listens() && self.relay.is_none() {
+            return invalid("relay", "set this, `smtp_listen` or `lmtp_listen`");
+        }
+        if self.tls_certificate.is_some() != self.tls_key.is_some() {
+            return invalid("tls_key", "set both `tls_certificate` and `tls_key`, or neither");
+        }
+        if self.authserv_id.is_some() == self.verified_domains.is_empty() {
+            return invalid("verified_domains", "set both `authserv_id` and `verified_domains`, or neither");
+        }
+        if self.max_message_bytes < 1024 {
+            return invalid("max_message_bytes", "give at least 1024");
+        }
+        if self.max_kept_bytes > MOST_KEPT_BYTES {
+            return invalid("max_kept_bytes", "give at most 700000");
+        }
+        if password.is_some() != self.relay_user.is_some() {
+            return invalid("relay_user", "set both `relay_user` and `relay_password`, or neither");
+        }
+        Ok(self)
     }
 
     pub(crate) fn check_link(&self, direction: Direction) -> Result<(), SettingError> {

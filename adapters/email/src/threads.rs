@@ -59,9 +59,12 @@ impl Ids<'_> {
     pub(crate) fn position_of(self, event: &Event, earlier: &[Arc<Event>]) -> ThreadPosition {
         let Some(thread) = &event.content.thread else { return ThreadPosition::default() };
         let members: Vec<&Event> = earlier.iter().map(|it| &**it).filter(|it| thread_begun_by(it) == *thread).collect();
-        let (mut references, mut child, mut before) = (Vec::new(), event, &members[..]);
+        let mut references = Vec::new();
+        let mut child = event;
+        let mut before = &members[..];
         while let Some(place) = self.parent_among(child, before).filter(|_| references.len() < MAX_ANCESTORS) {
-            (child, before) = (before[place], &before[..place]);
+            child = before[place];
+            before = &before[..place];
             references.insert(0, self.of(child.id));
         }
         references.insert(0, self.root_of(thread));

@@ -39,8 +39,8 @@ mod tests {
 
     #[test]
     fn a_token_opens_only_for_its_own_purpose_and_key() {
-        let (signing_key, id) =
-            (Tokens(SigningKey::new(&[1; 32])), "00112233445566778899aabbccddeeff".parse().unwrap());
+        let signing_key = Tokens(SigningKey::new(&[1; 32]));
+        let id = "00112233445566778899aabbccddeeff".parse().unwrap();
         let token = signing_key.sign(Purpose::Bounce, id);
         assert!(Local::Keyed(Purpose::Bounce, token.clone()).fits());
         assert_eq!(signing_key.open(Purpose::Bounce, &token), Some(id));

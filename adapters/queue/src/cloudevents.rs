@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderMap, HeaderValue};
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use mime::Mime;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
@@ -13,8 +13,7 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use windrose_core::ingest::Draft;
 use windrose_core::model::{Content, Event, Payload};
-use windrose_core::text::charset;
-use windrose_core::text::fold;
+use windrose_core::text::{charset, fold};
 use windrose_http::{Body, Problem};
 
 pub(crate) const STRUCTURED: &str = "application/cloudevents+json";
@@ -48,10 +47,11 @@ pub(crate) struct Received {
 
 /// Nothing, if the request is no CloudEvent.
 pub(crate) fn read(headers: &HeaderMap, body: &Body) -> Result<Option<Received>, Problem> {
-    let (events, is_batch): (Vec<Box<RawValue>>, _) = match body.media_type.essence_str() {
-        STRUCTURED => (vec![body.json()?], false),
-        BATCH => (body.json()?, true),
-        _ if headers.contains_key("ce-specversion") => (vec![raw(from_binary(headers, body)?)], false),
+    let is_batch = body.media_type.essence_str() == BATCH;
+    let events: Vec<Box<RawValue>> = match body.media_type.essence_str() {
+        STRUCTURED => vec![body.json()?],
+        BATCH => body.json()?,
+        _ if headers.contains_key("ce-specversion") => vec![raw(from_binary(headers, body)?)],
         _ => return Ok(None),
     };
     // Only a gateway's webhook passes an event on. Anybody else who copies the attribute makes a new one.
@@ -92,8 +92,15 @@ fn from_binary(headers: &HeaderMap, body: &Body) -> Result<Attributes, Problem> 
 /// Older senders write a header as a quoted string (RFC 7230).
 fn unquoted(value: &[u8]) -> Vec<u8> {
     let [b'"', inner @ .., b'"'] = value else { return value.into() };
+    let mut unescaped = Vec::new();
     let mut bytes = inner.iter().copied();
-    std::iter::from_fn(|| bytes.next().and_then(|byte| if byte == b'\\' { bytes.next() } else { Some(byte) })).collect()
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => unescaped.extend(bytes.next()),
+            _ => unescaped.push(byte),
+        }
+    }
+    unescaped
 }
 
 fn draft(mut event: Attributes, written: &RawValue) -> Result<Draft, Problem> {
@@ -215,17 +222,22 @@ fn structured(attributes: &Attributes) -> (HeaderMap, Vec<u8>) {
 }
 
 fn binary(attributes: &Attributes, data: Payload) -> (HeaderMap, Vec<u8>) {
-    let header = |name: &str, value: &RawValue| {
-        let text = text_of(attributes, name).or((value.get() != "null").then(|| value.get().into()))?;
-        Some((
-            format!("{PREFIX}{name}").try_into().ok()?,
-            utf8_percent_encode(&text, IN_A_HEADER).to_string().try_into().ok()?,
-        ))
-    };
-    let listed =
-        attributes.iter().filter(|(name, _)| !["data", "data_base64", "datacontenttype"].contains(&name.as_str()));
-    let media_type = data.media_type.try_into().ok().map(|value| (CONTENT_TYPE, value));
-    (listed.filter_map(|(name, value)| header(name, value)).chain(media_type).collect(), data.bytes)
+    let mut headers = HeaderMap::new();
+    for (name, value) in attributes {
+        if ["data", "data_base64", "datacontenttype"].contains(&name.as_str()) || value.get() == "null" {
+            continue;
+        }
+        let text = text_of(attributes, name).unwrap_or_else(|| value.get().into());
+        if let Ok(name) = HeaderName::try_from(format!("{PREFIX}{name}"))
+            && let Ok(value) = HeaderValue::try_from(utf8_percent_encode(&text, IN_A_HEADER).to_string())
+        {
+            headers.append(name, value);
+        }
+    }
+    if let Ok(media_type) = HeaderValue::try_from(data.media_type) {
+        headers.append(CONTENT_TYPE, media_type);
+    }
+    (headers, data.bytes)
 }
 
 fn data_of(event: &Attributes) -> Option<Payload> {

@@ -16,10 +16,12 @@ pub(crate) struct Dispatcher {
 
 impl SendOne for Dispatcher {
     async fn send(&self, to: &Target, parcel: &Parcel) -> Outcome {
-        match (to, self.links.find(|link| matches!(to, Target::Leg(leg) if link.leg().id() == leg))) {
-            (Target::Endpoint(address), _) => webhook::deliver(&self.shared, address, parcel).await,
-            (_, Some(link)) => link.post(parcel).await,
-            (_, None) => Outcome::Broken("its link is not in the settings".into()),
+        match to {
+            Target::Endpoint(address) => webhook::deliver(&self.shared, address, parcel).await,
+            Target::Leg(leg) => match self.links.find(|link| link.leg().id() == leg) {
+                Some(link) => link.post(parcel).await,
+                None => Outcome::Broken("its link is not in the settings".into()),
+            },
         }
     }
 }

@@ -65,7 +65,9 @@ pub(crate) fn verify(jws: &str, key: &[u8]) -> Result<Signed, JwsError> {
     let (covered, signature) = jws.rsplit_once('.').ok_or(JwsError::Malformed)?;
     let (header, payload) = covered.split_once('.').ok_or(JwsError::Malformed)?;
     let header = serde_json::from_slice::<Header>(&decode(header)?).ok();
-    header.filter(|it| matches!(&*it.alg, ALGORITHM | "Ed25519") && it.crit.is_none()).ok_or(JwsError::Malformed)?;
+    if !header.is_some_and(|header| matches!(&*header.alg, ALGORITHM | "Ed25519") && header.crit.is_none()) {
+        return Err(JwsError::Malformed);
+    }
     UnparsedPublicKey::new(&ED25519, key)
         .verify(covered.as_bytes(), &decode(signature)?)
         .map_err(|_| JwsError::Forged)?;
@@ -98,8 +100,9 @@ impl PublisherKey {
     }
 
     pub fn sign(&self, event: &Value) -> String {
-        let covered =
-            [format!(r#"{{"alg":"{ALGORITHM}"}}"#), event.to_string()].map(|it| BASE64_URL.encode(it)).join(".");
+        let header = BASE64_URL.encode(format!(r#"{{"alg":"{ALGORITHM}"}}"#));
+        let payload = BASE64_URL.encode(event.to_string());
+        let covered = format!("{header}.{payload}");
         format!("{covered}.{}", BASE64_URL.encode(self.0.sign(covered.as_bytes())))
     }
 }
@@ -123,9 +126,13 @@ struct Jwk {
 
 impl Jwks {
     pub(crate) fn of(keys: Vec<(PrincipalName, [u8; 32])>) -> Self {
-        let jwk = |(name, key): (PrincipalName, [u8; 32])| {
-            let [kty, crv, alg, r#use] = ["OKP", "Ed25519", ALGORITHM, "sig"].map(str::to_owned);
-            Jwk { kid: name.to_string(), kty, crv, alg, r#use, x: BASE64_URL.encode(key) }
+        let jwk = |(name, key): (PrincipalName, [u8; 32])| Jwk {
+            kid: name.to_string(),
+            kty: "OKP".into(),
+            crv: "Ed25519".into(),
+            alg: ALGORITHM.into(),
+            r#use: "sig".into(),
+            x: BASE64_URL.encode(key),
         };
         Self { keys: keys.into_iter().map(jwk).collect() }
     }

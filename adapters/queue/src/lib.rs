@@ -57,7 +57,8 @@ impl Adapter for Queue {
     }
 
     fn add_leg(&mut self, leg: Arc<Leg>, settings: &LinkSettings) -> Result<(), SettingError> {
-        Remote::of(leg, settings).map(|remote| self.remotes.push(remote))
+        self.remotes.push(Remote::of(leg, settings)?);
+        Ok(())
     }
 
     fn reach(&self) -> Option<Reach> {

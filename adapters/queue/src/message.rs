@@ -87,11 +87,11 @@ fn digest_of(json: &str) -> Digest {
 
 /// Of somebody's own JSON, whatever keys it has.
 pub(crate) fn content_of(json: &[u8]) -> Content {
-    let (value, payload): (Value, _) =
-        (serde_json::from_slice(json).unwrap_or_default(), Payload { media_type: JSON.into(), bytes: json.into() });
+    let value: Value = serde_json::from_slice(json).unwrap_or_default();
+    let payload = Payload { media_type: JSON.into(), bytes: json.into() };
     let text = value.as_str().or(value["text"].as_str()).filter(|text| !text.is_empty());
-    let (text, subject) =
-        (text.map_or_else(|| payload.as_text(), str::to_owned), value["subject"].as_str().map(str::to_owned));
+    let text = text.map_or_else(|| payload.as_text(), str::to_owned);
+    let subject = value["subject"].as_str().map(str::to_owned);
     Content { text, subject, payload: Some(payload), ..Content::default() }
 }
 

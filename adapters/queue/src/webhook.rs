@@ -116,14 +116,14 @@ async fn ask_for_consent(shared: &Shared, url: Url, event: &Event, secret: &[u8]
         Ok(Answered { status, .. }) => return Outcome::Undeliverable(format!("it answered {status}; subscribe again")),
         Err(failure) => return Outcome::Undeliverable(format!("{failure}; subscribe again")),
     };
-    if has_agreed
-        && let Err(error) =
-            control::subscriptions::confirm(&shared.port.control().session(Caller::anonymous()), subscription, code)
-                .await
-    {
-        return Outcome::Undeliverable(error.to_string());
+    if !has_agreed {
+        return Outcome::Done;
     }
-    Outcome::Done
+    let session = shared.port.control().session(Caller::anonymous());
+    match control::subscriptions::confirm(&session, subscription, code).await {
+        Ok(_) => Outcome::Done,
+        Err(error) => Outcome::Undeliverable(error.to_string()),
+    }
 }
 
 fn is_fresh(event: &Event) -> bool {
@@ -153,15 +153,19 @@ async fn post(
     secret: &[u8],
     (mut headers, body): (HeaderMap, Vec<u8>),
 ) -> Result<Answered, Failure> {
-    let (id, time) = (event.id.to_string(), Timestamp::now().as_second().to_string());
-    let tag =
-        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), &[id.as_bytes(), time.as_bytes(), &body].join(&b'.'));
+    let id = event.id.to_string();
+    let time = Timestamp::now().as_second().to_string();
+    let signed = [id.as_bytes(), time.as_bytes(), &body].join(&b'.');
+    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), &signed);
     let signature = format!("v1,{}", BASE64_STANDARD.encode(tag));
-    let signing = [("webhook-id", id), ("webhook-timestamp", time), ("webhook-signature", signature)];
-    headers.extend(
-        signing.into_iter().filter_map(|(name, value)| Some((HeaderName::from_static(name), value.try_into().ok()?))),
-    );
-    headers.extend(origin_for(shared, &url).map(|origin| (REQUEST_ORIGIN, origin)));
+    for (name, value) in [("webhook-id", id), ("webhook-timestamp", time), ("webhook-signature", signature)] {
+        if let Ok(value) = HeaderValue::try_from(value) {
+            headers.append(name, value);
+        }
+    }
+    if let Some(origin) = origin_for(shared, &url) {
+        headers.append(REQUEST_ORIGIN, origin);
+    }
     shared.guarded.send(Method::POST, url, headers, body, MAX_ANSWER_BYTES).await
 }
 

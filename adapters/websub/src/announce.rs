@@ -11,8 +11,10 @@ use crate::{Shared, urls};
 pub(crate) const NO_ADDRESS: &str = "the other hub must fetch our topic; set `http.public_url`";
 
 pub(crate) fn report_health(shared: &Shared) {
-    let health = shared.public_url.as_ref().map_or_else(|| LegHealth::Down(NO_ADDRESS.into()), |_| LegHealth::Up);
-    shared.other_hubs.all().iter().for_each(|hub| shared.port.set_health(&hub.leg, &health));
+    let health = if shared.public_url.is_some() { LegHealth::Up } else { LegHealth::Down(NO_ADDRESS.into()) };
+    for hub in shared.other_hubs.all() {
+        shared.port.set_health(&hub.leg, &health);
+    }
 }
 
 pub(crate) async fn ping(shared: &Shared, leg: &LegId, parcel: &Parcel) -> Outcome {
@@ -21,7 +23,8 @@ pub(crate) async fn ping(shared: &Shared, leg: &LegId, parcel: &Parcel) -> Outco
     for channel in hub.leg.channels().iter().filter(|linked| linked.contains(&parcel.event.channel)) {
         let topic = urls::topic_url(base, channel);
         let fields = [("hub.mode", "publish"), ("hub.url", &topic), ("hub.topic", &topic)];
-        let outcome = outcome_of(shared.post_form(hub.url.clone(), HeaderMap::new(), &fields).await.as_ref());
+        let answer = shared.post_form(hub.url.clone(), HeaderMap::new(), &fields).await;
+        let outcome = outcome_of(answer.as_ref());
         if outcome != Outcome::Done {
             return outcome;
         }

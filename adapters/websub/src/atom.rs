@@ -27,7 +27,8 @@ impl FeedUrls<'_> {
 
 /// `events` are newest first.
 pub(crate) fn feed(place: &FeedUrls<'_>, channel: &Channel, events: &[Arc<Event>]) -> String {
-    let (id, title) = (escape(place.topic), escape(&channel.to_string()));
+    let id = escape(place.topic);
+    let title = escape(&channel.to_string());
     let updated = events.first().map_or(Timestamp::UNIX_EPOCH, |newest| newest.time);
     let links: String =
         place.links().map(|(relation, url)| format!("<link rel=\"{relation}\" href=\"{}\"/>", escape(url))).collect();
@@ -52,8 +53,13 @@ fn entry(top: &Channel, event: &Event) -> String {
     let tags =
         event.content.tags.iter().map(|tag| format!("<category scheme=\"{TAG_SCHEME}\" term=\"{}\"/>", escape(tag)));
     let categories: String = path.into_iter().chain(tags).collect();
-    let [title, author, text] = [event.content.title(), &event.sender.label(), &event.content.text].map(escape);
-    let (id, sent, updated, trail) = (id_of(event), event.sent(), event.time, &event.origin.trail);
+    let title = escape(event.content.title());
+    let author = escape(&event.sender.label());
+    let text = escape(&event.content.text);
+    let id = id_of(event);
+    let sent = event.sent();
+    let updated = event.time;
+    let trail = &event.origin.trail;
     format!(
         "<entry><id>{id}</id><title>{title}</title><published>{sent:.3}</published><updated>{updated:.3}</updated>\
          <author><name>{author}</name></author>{categories}<content type=\"text\">{text}</content>\

@@ -118,7 +118,9 @@ impl Adapter for WebSub {
             return Err(SettingError::new("direction", "set \"in\" to follow a feed, or \"out\" to ping a hub"));
         }
         let url = web_url(&leg.remote(windrose_http::path_of)).map_err(|why| SettingError::new("remote", why))?;
-        settings.check().map(|()| self.remotes.push((Remote { leg, url }, settings.clone())))
+        settings.check()?;
+        self.remotes.push((Remote { leg, url }, settings.clone()));
+        Ok(())
     }
 
     fn reach(&self) -> Option<Reach> {
@@ -163,8 +165,11 @@ impl Mount for WebSub {
             followers: Links::new(Vec::new()),
         }));
         self.shared = Some(service.clone());
-        let topics = ["", "/", "/{*channel}"].map(|rest| format!("{}{rest}", urls::TOPICS));
-        (topics.iter().fold(Router::new(), |router, path| router.route(path, get(topic::serve))))
+        let mut router = Router::new();
+        for rest in ["", "/", "/{*channel}"] {
+            router = router.route(&format!("{}{rest}", urls::TOPICS), get(topic::serve));
+        }
+        router
             .route(urls::HUB, post(hub::receive))
             .route(&format!("{}/{{token}}", urls::CALLBACKS), get(follow::verify).post(follow::receive))
             .with_state(service)

@@ -16,11 +16,13 @@ pub(crate) async fn take_links(
     shared: &Shared,
     remotes: Vec<(Remote, LinkSettings)>,
 ) -> Result<Vec<Follower>, StartError> {
-    let (mut followers, mut hubs) = (Vec::new(), Vec::new());
+    let mut followers = Vec::new();
+    let mut hubs = Vec::new();
     for (remote, settings) in remotes {
-        match remote.leg.direction().takes_in() {
-            true => followers.push(Follower::open(shared, remote, settings).await?),
-            false => hubs.push(remote),
+        if remote.leg.direction().takes_in() {
+            followers.push(Follower::open(shared, remote, settings).await?)
+        } else {
+            hubs.push(remote)
         }
     }
     shared.other_hubs.replace(hubs);

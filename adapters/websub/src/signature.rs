@@ -33,11 +33,9 @@ impl Hash {
 }
 
 pub(crate) fn holds(header: &str, secret: &str, body: &[u8]) -> bool {
-    let Some((name, Ok(tag))) = header.split_once('=').map(|(name, tag)| (name, hex::decode(tag))) else {
-        return false;
-    };
+    let Some((name, tag)) = header.split_once('=') else { return false };
+    let Ok(tag) = hex::decode(tag) else { return false };
     let mut known = [Hash::Sha1, Hash::Sha256, Hash::Sha384, Hash::Sha512].into_iter().map(Hash::parts);
-    let key =
-        known.find(|(known, _)| known.eq_ignore_ascii_case(name)).map(|(_, it)| hmac::Key::new(it, secret.as_bytes()));
-    key.is_some_and(|key| hmac::verify(&key, body, &tag).is_ok())
+    let Some((_, algorithm)) = known.find(|(known, _)| known.eq_ignore_ascii_case(name)) else { return false };
+    hmac::verify(&hmac::Key::new(algorithm, secret.as_bytes()), body, &tag).is_ok()
 }

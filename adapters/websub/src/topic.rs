@@ -24,22 +24,27 @@ pub(crate) async fn serve(
     uri: Uri,
     headers: HeaderMap,
 ) -> Result<Response, Problem> {
-    let (scope, session) =
-        (Scope::tree(channel_in(&uri, urls::TOPICS)?), service.port.control().session(bearer.0.clone()));
+    let scope = Scope::tree(channel_in(&uri, urls::TOPICS)?);
+    let session = service.port.control().session(bearer.0.clone());
     let latest =
         control::history::latest(&session, &scope, None, MAX_ENTRIES).await.map_err(|error| bearer.refused(error))?;
-    let (mut shown, mut bytes) = (HashSet::new(), 0);
-    let standing = latest.into_iter().rev().filter(|event| shown.insert(atom::id_of(event)));
-    let events: Vec<_> = standing
-        .take_while(|event| {
-            let has_room = bytes < MAX_TEXT_BYTES;
+    let mut shown = HashSet::new();
+    let mut bytes = 0;
+    let mut events = Vec::new();
+    for event in latest.into_iter().rev() {
+        if bytes >= MAX_TEXT_BYTES {
+            break;
+        }
+        if shown.insert(atom::id_of(&event)) {
             bytes += event.content.body().len();
-            has_room
-        })
-        .collect();
+            events.push(event);
+        }
+    }
 
-    let (base, channel) = (service.base_for(&headers), &scope.channel);
-    let (topic, own_hub) = (urls::topic_url(&base, channel), format!("{base}{}", urls::HUB));
+    let base = service.base_for(&headers);
+    let channel = &scope.channel;
+    let topic = urls::topic_url(&base, channel);
+    let own_hub = format!("{base}{}", urls::HUB);
     let hubs = service.other_hubs.all();
     let others = hubs.iter().filter(|hub| hub.leg.channels().contains(channel)).map(|hub| hub.url.as_str());
     let place = FeedUrls { topic: &topic, hubs: [own_hub.as_str()].into_iter().chain(others).collect() };
@@ -51,5 +56,8 @@ pub(crate) async fn serve(
     let is_known = known.any(|known| [&tag, "*"].contains(&known.trim().trim_start_matches("W/")));
     let about = [(ETAG, tag), (LINK, place.link_header()), (CACHE_CONTROL, "private, no-cache".into())];
     let body = ([(CONTENT_TYPE, atom::MEDIA_TYPE), (X_CONTENT_TYPE_OPTIONS, "nosniff")], feed);
-    Ok((about, if is_known { Err(StatusCode::NOT_MODIFIED) } else { Ok(body) }).into_response())
+    if is_known {
+        return Ok((about, StatusCode::NOT_MODIFIED).into_response());
+    }
+    Ok((about, body).into_response())
 }

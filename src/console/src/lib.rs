@@ -1,5 +1,5 @@
-//! The management API and the web pages. Both translate requests into calls at a [`windrose_core::control::Session`], and decide
-//! nothing.
+//! The management API and the web pages. Both translate requests into calls on a
+//! [`windrose_core::control::Session`], and decide nothing.
 
 mod api;
 mod web;
@@ -11,6 +11,6 @@ pub use self::api::CANCELLED_HEADER;
 pub use self::web::{INVITATIONS, Invitations};
 
 pub fn routes(control: Control, settings: &Settings, invitations: Invitations) -> Routes {
-    let pages = settings.console.then(|| web::routes(control.clone(), settings, invitations));
-    pages.into_iter().fold(api::routes().with_state(control), Routes::merge)
+    let api = api::routes().with_state(control.clone());
+    if settings.console { api.merge(web::routes(control, settings, invitations)) } else { api }
 }

@@ -36,7 +36,10 @@ impl Api {
     /// `path` lies below `/api/v1`.
     pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.client.request(method, format!("{}/api/v1/{path}", self.url.as_str().trim_end_matches('/')));
-        self.token.iter().fold(request, RequestBuilder::bearer_auth)
+        match &self.token {
+            Some(token) => request.bearer_auth(token),
+            None => request,
+        }
     }
 
     /// A refusal becomes an error in the gateway's own words.
@@ -90,10 +93,13 @@ impl Api {
 
     /// All pages of the list that the answer holds under `name`, as one answer.
     pub(super) fn list(&self, path: &str, name: &str, query: &[(&str, String)]) -> anyhow::Result<Value> {
-        let (mut items, mut after) = (Vec::new(), None::<String>);
+        let mut items = Vec::new();
+        let mut after = None::<String>;
         loop {
             let mut page = self.call(self.request(Method::GET, path).query(query).query(&[("after", after)]))?;
-            items.extend(page.get_mut(name).and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default());
+            if let Some(Value::Array(listed)) = page.get_mut(name) {
+                items.append(listed);
+            }
             after = page["next"].as_str().map(str::to_owned);
             if after.is_none() {
                 return Ok(serde_json::json!({name: items}));

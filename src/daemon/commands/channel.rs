@@ -141,8 +141,12 @@ impl Command {
                     bail!("{channel} has no rules that you own; only an owner changes a channel that was created");
                 };
                 rules.retain(|key, _| !unset.contains(key));
-                rules.extend(keys.into_json().into_iter().chain(open.then(|| ("secure".into(), json!(false)))));
-                show(api.call(api.conditional(Method::PUT, &path(&channel), earlier["version"].as_str()).json(&rules))?)
+                rules.extend(keys.into_json());
+                if open {
+                    rules.insert("secure".into(), json!(false));
+                }
+                let request = api.conditional(Method::PUT, &path(&channel), earlier["version"].as_str());
+                show(api.call(request.json(&rules))?)
             }
             Self::Delete { channel } => {
                 let answer = api.send(api.request(Method::DELETE, &path(&channel)))?;

@@ -25,9 +25,11 @@ impl Describe {
                 clap_complete::generate(shell, &mut command, "windrose", &mut script);
                 Ok(io::stdout().write_all(&script)?)
             }
-            Self::Man { folder } => (std::fs::create_dir_all(&folder)
-                .and_then(|()| clap_mangen::generate_to(command, &folder)))
-            .with_context(|| format!("cannot write to {}", folder.display())),
+            Self::Man { folder } => {
+                let context = || format!("cannot write to {}", folder.display());
+                std::fs::create_dir_all(&folder).with_context(context)?;
+                clap_mangen::generate_to(command, &folder).with_context(context)
+            }
             Self::Schema => Ok(writeln!(io::stdout(), "{:#}", crate::settings::schema())?),
         }
     }

@@ -109,14 +109,17 @@ fn old_copy(path: &Path) -> Finding {
 
 fn examine_folder(data_dir: &Path, min_free: Option<u64>) -> Vec<Finding> {
     let nearest = data_dir.ancestors().find(|folder| folder.exists()).unwrap_or(".".as_ref());
-    let (shown, mut findings) = (nearest.display(), Vec::new());
+    let shown = nearest.display();
+    let mut findings = Vec::new();
     let writable = access(nearest, AccessFlags::W_OK | AccessFlags::X_OK).map(|()| format!("{shown} can be written"));
     findings.push(Finding::of(
         "data_dir",
         writable.map_err(|error| format!("cannot write {shown}: {error}; give it to the gateway's user")),
     ));
     let database = Sqlite::file_in(data_dir);
-    if let (true, Err(error)) = (database.exists(), access(&database, AccessFlags::W_OK)) {
+    if database.exists()
+        && let Err(error) = access(&database, AccessFlags::W_OK)
+    {
         let advice =
             format!("cannot write {}: {error}; give all in that folder to the gateway's user", database.display());
         findings.push(Finding::failure("store", advice));
@@ -130,21 +133,25 @@ fn examine_folder(data_dir: &Path, min_free: Option<u64>) -> Vec<Finding> {
             findings.push(Finding::warning("user", advice));
         }
     }
-    findings.extend(Sqlite::room_in(nearest, min_free).map(|room| match ByteSize(room.max(0).cast_unsigned()) {
-        ByteSize(0) => Finding::failure("disk", "new events are refused; make room, or lower `store.min_free`"),
-        room if room < LITTLE_SPACE => {
-            Finding::warning("disk", format!("only {room} are left for events; make room, or set `store.max_size`"))
-        }
-        room => Finding::ok("disk", format!("{room} are left for events")),
-    }));
+    if let Some(room) = Sqlite::room_in(nearest, min_free) {
+        findings.push(match ByteSize(room.max(0).cast_unsigned()) {
+            ByteSize(0) => Finding::failure("disk", "new events are refused; make room, or lower `store.min_free`"),
+            room if room < LITTLE_SPACE => {
+                Finding::warning("disk", format!("only {room} are left for events; make room, or set `store.max_size`"))
+            }
+            room => Finding::ok("disk", format!("{room} are left for events")),
+        });
+    }
     findings
 }
 
 async fn examine_files(written: &Written) -> Vec<Finding> {
-    let (mut files, mut findings) = (Files::default(), Vec::new());
+    let mut files = Files::default();
+    let mut findings = Vec::new();
     for (part, file) in written.parts().flat_map(|part| part.files.iter().map(move |file| (part, file))) {
         let is_secret = matches!(file.holds, Holds::Secret | Holds::Keytab | Holds::Key);
-        let (key, shown) = (&file.key, file.path.display());
+        let key = &file.key;
+        let shown = file.path.display();
         findings.push(match files.take(part, file).await {
             Ok(()) if is_secret && file.path.metadata().is_ok_and(|found| found.mode() & 0o007 != 0) => {
                 Finding::warning(key, format!("anybody can read it; run chmod o= {shown}"))
@@ -153,7 +160,8 @@ async fn examine_files(written: &Written) -> Vec<Finding> {
         });
     }
     for (key, end) in files.expiries {
-        let (left, date) = (end.duration_since(SystemTime::now()), humantime::format_rfc3339_seconds(end));
+        let left = end.duration_since(SystemTime::now());
+        let date = humantime::format_rfc3339_seconds(end);
         findings.push(match left {
             Err(_) => Finding::failure(key, format!("it ended at {date}; renew it, and reload")),
             Ok(left) if left < RENEW_WITHIN => {

@@ -60,7 +60,16 @@ impl Publish {
             }
             typed => typed.to_owned(),
         };
-        let mut event = json!({"text": text, "subject": subject, "tags": tags, "recipient": to, "key": key, "thread": thread, "ttl": ttl, "ephemeral": ephemeral});
+        let mut event = json!({
+            "text": text,
+            "subject": subject,
+            "tags": tags,
+            "recipient": to,
+            "key": key,
+            "thread": thread,
+            "ttl": ttl,
+            "ephemeral": ephemeral,
+        });
         let request = api.request(Method::POST, &format!("events/{}", path_of(&channel)));
         let request = match sign {
             None => request.json(&event),
@@ -119,7 +128,9 @@ impl Tail {
         };
         let mut after = self.after.or((!self.from_start && !self.no_follow).then(|| "now".into()));
         // The first answer comes at once, so that a cursor is known before anything can go wrong.
-        let (mut left, mut wait, mut backoff) = (self.count.unwrap_or(usize::MAX), 0, Backoff::reconnecting());
+        let mut left = self.count.unwrap_or(usize::MAX);
+        let mut wait = 0;
+        let mut backoff = Backoff::reconnecting();
         while left > 0 {
             match poll(&after, wait) {
                 Ok((_, Value::Null)) if self.no_follow => break,
@@ -131,7 +142,8 @@ impl Tail {
                         output.show(event, line)?;
                         left -= 1;
                     }
-                    (after, wait) = (Some(next), if self.no_follow { 0 } else { LONG_POLL_SECONDS });
+                    after = Some(next);
+                    wait = if self.no_follow { 0 } else { LONG_POLL_SECONDS };
                     backoff.reset();
                 }
                 Err(error) if wait > 0 && error.is::<Unavailable>() => {
@@ -153,9 +165,12 @@ fn trusted_keys(api: &Api, file: Option<&Path>) -> anyhow::Result<Jwks> {
 
 /// Later lines are indented, so that a text cannot pass for another event.
 pub(super) fn line(event: &Value) -> String {
-    let (subject, text) = (event["subject"].as_str().unwrap_or_default(), event["text"].as_str().unwrap_or_default());
+    let subject = event["subject"].as_str().unwrap_or_default();
+    let text = event["text"].as_str().unwrap_or_default();
     let body = if text.starts_with(subject) { text.to_owned() } else { format!("{subject}\n{text}") };
-    let (time, channel, author) = (words(&event["time"]), words(&event["channel"]), author(&event["sender"]));
+    let time = words(&event["time"]);
+    let channel = words(&event["channel"]);
+    let author = author(&event["sender"]);
     format!("{time} [{channel}] {author}: {}", windrose_core::text::indented(&body))
 }
 

@@ -41,8 +41,10 @@ pub(crate) enum Token {
 impl Token {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         match self {
-            Self::Issue { principal, label, ttl } => output
-                .show(&api.post("tokens", &TokenRequest { principal, label, ttl })?, |issued| words(&issued["token"])),
+            Self::Issue { principal, label, ttl } => {
+                let issued = api.post("tokens", &TokenRequest { principal, label, ttl })?;
+                output.show(&issued, |issued| words(&issued["token"]))
+            }
             Self::List => output.list(&api.get("tokens")?, "tokens", TOKENS),
             Self::Revoke { id } => {
                 output.show(&api.delete(&format!("tokens/{}", path_segment(&id)), &[])?, |_| "Revoked.".into())

@@ -79,10 +79,11 @@ impl ImportSubs {
             windrose_zephyr::import_subscriptions(&self.file).map_err(|why| anyhow!(why))?;
         // Without a good token every line would be refused alike.
         api.get("addresses")?;
-        let (mut made, mut refusals) = (Vec::new(), Vec::new());
+        let mut made = Vec::new();
+        let mut refusals = Vec::new();
         for (place, subscribe_request) in result {
-            match api.post("subscriptions", &SubscribeRequest { endpoint: self.endpoint.clone(), ..subscribe_request })
-            {
+            let request = SubscribeRequest { endpoint: self.endpoint.clone(), ..subscribe_request };
+            match api.post("subscriptions", &request) {
                 Ok(subscription) => made.push(subscription),
                 Err(error) if error.is::<Unavailable>() => return Err(error),
                 Err(refusal) => refusals.push(format!("{place}{refusal}")),
@@ -100,5 +101,7 @@ impl ImportSubs {
 }
 
 fn report<'a>(remarks: impl IntoIterator<Item = &'a String>) {
-    remarks.into_iter().for_each(|remark| eprintln!("{}", one_line(remark)));
+    for remark in remarks {
+        eprintln!("{}", one_line(remark));
+    }
 }

@@ -70,7 +70,8 @@ impl Init {
         let opened =
             OpenOptions::new().write(true).create(true).truncate(true).create_new(!self.force).mode(0o644).open(file);
         let shown = file.display();
-        (opened.and_then(|mut file| file.write_all(text.as_bytes()))).with_context(|| {
+        let written = opened.and_then(|mut file| file.write_all(text.as_bytes()));
+        written.with_context(|| {
             let or_force = if file.exists() && !self.force { ", or add --force to replace it" } else { "" };
             format!("cannot write {shown}; name another file with --output{or_force}")
         })?;

@@ -22,7 +22,8 @@ impl Keygen {
     pub(crate) fn run(self, terminal: &Terminal) -> anyhow::Result<()> {
         let pem = PublisherKey::generate_pem()?;
         let made = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&self.file);
-        (made.and_then(|mut file| file.write_all(pem.as_bytes()))).with_context(|| {
+        let written = made.and_then(|mut file| file.write_all(pem.as_bytes()));
+        written.with_context(|| {
             format!("cannot create {}; name a new file in a folder that you may write", self.file.display())
         })?;
         let public_key = read(&self.file)?.public_key();

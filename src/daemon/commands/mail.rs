@@ -36,10 +36,10 @@ pub(crate) enum PostingAddress {
 impl PostingAddress {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         match self {
-            Self::Issue { channel, label } => output
-                .show(&api.post(PATH, &json!({"channel": channel, "label": label}))?, |issued| {
-                    words(&issued["address"])
-                }),
+            Self::Issue { channel, label } => {
+                let issued = api.post(PATH, &json!({"channel": channel, "label": label}))?;
+                output.show(&issued, |issued| words(&issued["address"]))
+            }
             Self::List => output.list(&api.get(PATH)?, "addresses", COLUMNS),
             Self::Revoke { id } => {
                 output.show(&api.delete(&format!("{PATH}/{}", path_segment(&id)), &[])?, |_| "Revoked.".into())

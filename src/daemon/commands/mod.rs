@@ -102,7 +102,8 @@ pub(crate) enum Remote {
 
 impl Remote {
     pub(crate) fn run(self, terminal: &Terminal) -> anyhow::Result<()> {
-        let (api, output) = (&terminal.api()?, terminal.output());
+        let api = &terminal.api()?;
+        let output = terminal.output();
         match self {
             Self::Publish(publish) => publish.run(api, output),
             Self::Tail(tail) => tail.run(api, output),

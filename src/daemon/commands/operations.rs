@@ -72,7 +72,8 @@ pub(super) fn status(api: &Api, output: Output) -> anyhow::Result<()> {
             Some(dead),
             (status["store_full"] == true).then(|| "The store is full, so new events are refused.".into()),
             status.get("failed_reload").map(|failure| {
-                let (time, reason) = (words(&failure["time"]), words(&failure["reason"]));
+                let time = words(&failure["time"]);
+                let reason = words(&failure["reason"]);
                 format!("The last reload failed at {time}, so earlier settings are in effect: {reason}")
             }),
         ];
@@ -93,10 +94,8 @@ pub(super) fn trace(id: EventId, api: &Api, output: Output) -> anyhow::Result<()
     output.show(&api.get(&format!("trace/{id}"))?, |trace| {
         let mut event = trace.as_object().cloned().unwrap_or_default();
         let from = trace.get("sender").map(|sender| format!("{} ({})", author(sender), words(&sender["address"])));
-        event.insert(
-            "from".into(),
-            from.unwrap_or_else(|| "(you may not read this event, so names are left out)".into()).into(),
-        );
+        let from = from.unwrap_or_else(|| "(you may not read this event, so names are left out)".into());
+        event.insert("from".into(), from.into());
         let stops = table(&trace["destinations"], STOPS)
             .unwrap_or_else(|| "No link or subscription that you can see matches it.".into());
         format!("{}\n{stops}", record(&event.into(), TRACED))

@@ -77,7 +77,10 @@ fn to_the_second(text: &str) -> Option<String> {
 
 fn aligned(lines: impl Iterator<Item = Vec<String>>) -> String {
     let mut table = TabWriter::new(Vec::new());
-    lines.for_each(|cells| drop(writeln!(table, "{}", cells.join("\t"))));
+    for cells in lines {
+        // Writing to memory cannot fail.
+        let _ = writeln!(table, "{}", cells.join("\t"));
+    }
     let table = table.into_inner().unwrap_or_default();
     String::from_utf8_lossy(&table).lines().map(|line| format!("{}\n", line.trim_end())).collect()
 }

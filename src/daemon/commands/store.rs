@@ -131,7 +131,9 @@ async fn restore_to_folder(
     write_records(&restored, plan.changes).await?;
     restored.finish(head_after_restore(head, Timestamp::now())).await?;
     drop(restored);
-    report.extend(folder.install(file)?.as_deref().map(about_old_store));
+    if let Some(kept) = folder.install(file)? {
+        report.push(about_old_store(&kept));
+    }
     Ok(report)
 }
 
@@ -157,7 +159,8 @@ async fn restore_to_cluster(
     } else {
         Nats::open_empty(nats, existing).await?
     };
-    eprintln!("Events: {}", copy_events(&backup, &cluster, head, progress("Restoring")).await?);
+    let copied = copy_events(&backup, &cluster, head, progress("Restoring")).await?;
+    eprintln!("Events: {copied}");
     write_records(&cluster, values).await?;
     write_records(&cluster, id).await?;
     cluster.finish(head_after_restore(head, Timestamp::now())).await?;

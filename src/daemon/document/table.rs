@@ -61,7 +61,8 @@ impl<'a> Table<'a> {
         }
         let mut tables: Vec<Self> = self.keys().iter().map(|key| self.child(key)).collect();
         tables.sort_by_key(|table| table.offset);
-        let (mut named, mut places) = (Vec::new(), HashMap::new());
+        let mut named = Vec::new();
+        let mut places = HashMap::new();
         for table in tables {
             let name: N = table.path.last().map_or("", String::as_str).parse().map_err(|why| table.invalid(why))?;
             if let Some(first) = places.insert(name.clone(), table.place()) {
@@ -88,20 +89,18 @@ impl<'a> Table<'a> {
         match serde_path_to_error::deserialize(written.clone().into_deserializer()) {
             Ok(settings) if self.overrides.is_empty() => return Ok(settings),
             Err(error) if self.overrides.is_empty() || !error.inner().message().starts_with("missing field") => {
-                return Err(self
-                    .at(error.path())
-                    .in_file()
-                    .invalid(self.reworded(error.path(), error.inner().message())));
+                let message = self.reworded(error.path(), error.inner().message());
+                return Err(self.at(error.path()).in_file().invalid(message));
             }
             _ => {}
         }
         let mut merged = config::Map::<String, config::Value>::deserialize(written.into_deserializer())
             .map_err(|error| self.invalid(error.message()))?;
         for variable in &self.overrides {
-            match variable.path.get(self.path.len()..) {
-                Some([key]) => merged.insert(key.clone(), value_of(&variable.value)),
-                _ => return Err(Invalid(format!("{}: there is no such setting; unset it", variable.variable()))),
+            let Some([key]) = variable.path.get(self.path.len()..) else {
+                return Err(Invalid(format!("{}: there is no such setting; unset it", variable.variable())));
             };
+            merged.insert(key.clone(), value_of(&variable.value));
         }
         serde_path_to_error::deserialize(config::Value::from(merged))
             .map_err(|error| self.at(error.path()).invalid(self.reworded(error.path(), &error.inner().to_string())))
@@ -112,7 +111,8 @@ impl<'a> Table<'a> {
         check: fn(&T) -> Result<(), SettingError>,
     ) -> Result<T, Invalid> {
         let settings = self.read()?;
-        self.check(check(&settings)).map(|()| settings)
+        self.check(check(&settings))?;
+        Ok(settings)
     }
 
     /// Places an error about one of this table's keys.

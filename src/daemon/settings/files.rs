@@ -33,19 +33,24 @@ impl Files {
     }
 
     pub(crate) async fn take(&mut self, part: &Part, file: &NamedFile) -> Result<(), Invalid> {
-        let (NamedFile { key, place, path, holds }, shown) = (file, file.path.display());
+        let NamedFile { key, place, path, holds } = file;
+        let shown = file.path.display();
         let invalid = |why: &dyn Display| Invalid(format!("{place}: {key}: {why}"));
         let unreadable =
             |error| invalid(&format!("cannot read {shown}: {error}; put it there, for the gateway's user to read"));
         let bytes = tokio::fs::read(path).await.map_err(unreadable)?;
         match (holds, part.certificate_and_key()) {
-            (Holds::Secret, _) => drop(SecretSource::File(path.clone()).read().await.map_err(|error| invalid(&error))?),
+            (Holds::Secret, _) => {
+                SecretSource::File(path.clone()).read().await.map_err(|error| invalid(&error))?;
+            }
             (Holds::Authorities, _) if certificate_expiry(&bytes).is_none() => {
                 return Err(invalid(&format!("{shown} holds no certificate; give one in PEM")));
             }
             (Holds::Certificate, Some((_, private_key))) => {
                 tls_acceptor(path, private_key).await.map_err(|error| invalid(&error))?;
-                self.expiries.extend(certificate_expiry(&bytes).map(|end| (key.clone(), end)));
+                if let Some(end) = certificate_expiry(&bytes) {
+                    self.expiries.push((key.clone(), end));
+                }
             }
             // It is read each time that it is used, so new keys in it restart nothing.
             (Holds::Keytab, _) => return Ok(()),

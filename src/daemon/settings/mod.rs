@@ -48,7 +48,8 @@ impl Settings {
     pub(crate) fn of(document: &Document) -> Result<Self, Invalid> {
         let root = Table::root(document)?;
         let Top { data_dir } = root.without(&TABLES).read()?;
-        let store = root.child("store").check(root.child("store").read::<StoreTable>()?.checked())?;
+        let store_table = root.child("store");
+        let store = store_table.check(store_table.read::<StoreTable>()?.checked())?;
         let member = store.member.as_ref().map_or_else(host_name, Name::to_string);
 
         let mut directory = Directory::new(root.child("identity").read::<Identity>()?.schemes());
@@ -56,7 +57,8 @@ impl Settings {
             table.check(directory.add(name, table.read()?))?;
         }
         let mut adapters = read_adapters(&root.child("adapter"))?;
-        let (mut links, mut legs) = (Vec::new(), Vec::new());
+        let mut links = Vec::new();
+        let mut legs = Vec::new();
         for (name, table) in root.child("link").named::<Name>()? {
             legs.extend(read_link(&name, &table, &mut adapters)?);
             links.push(name);
@@ -94,7 +96,8 @@ fn host_name() -> String {
 }
 
 fn read_adapters(tables: &Table<'_>) -> Result<Adapters, Invalid> {
-    let (mut adapters, mut sole) = (Adapters::new(), BTreeMap::new());
+    let mut adapters = Adapters::new();
+    let mut sole = BTreeMap::new();
     for (name, table) in tables.named::<Name>()? {
         let adapter = adapters::configure(&table)?;
         if let Some(other) = adapter.sole_kind().and_then(|kind| sole.insert(kind, name.clone())) {

@@ -13,7 +13,8 @@ use crate::logging::LogSettings;
 
 pub(crate) fn schema() -> Value {
     let generator = &mut SchemaSettings::draft07().with(|it| it.inline_subschemas = true).into_generator();
-    let (mut link, mut kinds) = (of::<LinkSettings>(generator), Vec::new());
+    let mut link = of::<LinkSettings>(generator);
+    let mut kinds = Vec::new();
     link["additionalProperties"] = false.into();
     for (kind, [own, of_links]) in adapters::schemas(generator) {
         let mut own = own.to_value();
@@ -40,8 +41,11 @@ pub(crate) fn schema() -> Value {
     ] {
         root["properties"][table] = schema;
     }
-    (root["$schema"], root["title"]) = ("http://json-schema.org/draft-07/schema#".into(), "Windrose's settings".into());
-    root.as_object_mut().map(|root| root.remove("description"));
+    root["$schema"] = "http://json-schema.org/draft-07/schema#".into();
+    root["title"] = "Windrose's settings".into();
+    if let Some(members) = root.as_object_mut() {
+        members.remove("description");
+    }
     root
 }
 

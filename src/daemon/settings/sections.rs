@@ -52,7 +52,10 @@ impl TryFrom<String> for Domain {
 
     fn try_from(written: String) -> Result<Self, Self::Error> {
         let is_plain = !written.is_empty() && !written.contains(|it: char| it.is_whitespace() || "@/:*,".contains(it));
-        is_plain.then_some(Self(written)).ok_or("write only what follows the @ in people's addresses")
+        if !is_plain {
+            return Err("write only what follows the @ in people's addresses");
+        }
+        Ok(Self(written))
     }
 }
 

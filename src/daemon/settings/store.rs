@@ -57,14 +57,11 @@ impl TryFrom<String> for Size {
 impl StoreTable {
     pub(super) fn checked(self) -> Result<StoreSettings, SettingError> {
         let require = |holds: bool, key: &str, why: &str| if holds { Ok(()) } else { Err(SettingError::new(key, why)) };
-        self.nats
-            .iter()
-            .try_for_each(|url| NatsSettings::check_server(url))
-            .map_err(|why| SettingError::new("nats", why))?;
-        let (name, password) = (
-            self.name.map_or("windrose".into(), |it| it.to_string()),
-            SecretSource::choose("password", self.password, self.password_file)?,
-        );
+        for url in &self.nats {
+            NatsSettings::check_server(url).map_err(|why| SettingError::new("nats", why))?;
+        }
+        let name = self.name.map_or("windrose".into(), |it| it.to_string());
+        let password = SecretSource::choose("password", self.password, self.password_file)?;
         require(!name.contains('.'), "name", "a stream's name cannot hold a dot; leave it out")?;
         require(self.replicas.is_none_or(|count| (1..=5).contains(&count)), "replicas", "give from 1 to 5")?;
         require(self.user.is_some() == password.is_some(), "user", "set both `user` and `password`, or neither")?;
@@ -83,10 +80,9 @@ impl StoreTable {
             ca_file: self.ca_file,
             certificate_and_key: self.tls_certificate.zip(self.tls_key),
         };
-        let [max_size, min_free] = [self.max_size, self.min_free].map(|size| size.map(|size| size.0));
         Ok(StoreSettings {
-            max_size,
-            min_free,
+            max_size: self.max_size.map(|size| size.0),
+            min_free: self.min_free.map(|size| size.0),
             member: self.member,
             nats: Some(nats).filter(|it| !it.servers.is_empty()),
         })

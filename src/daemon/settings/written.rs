@@ -47,7 +47,8 @@ impl Part {
     fn of(table: &Table<'_>) -> Result<Self, Invalid> {
         let keys: BTreeMap<String, Value> = table.read()?;
         let file = |(key, value): (&String, &Value)| {
-            let (holds, setting) = (Holds::by_key(key)?, table.child(key));
+            let holds = Holds::by_key(key)?;
+            let setting = table.child(key);
             Some(NamedFile { key: setting.dotted(), place: setting.place(), path: value.as_str()?.into(), holds })
         };
         Ok(Self { files: keys.iter().filter_map(file).collect(), keys })

@@ -16,12 +16,13 @@ pub struct Bearer(pub Caller);
 impl Bearer {
     /// For a protocol that carries its proof in its own way. `shown` is absent if that did not hold.
     pub fn admit(parts: &Parts, control: &Control, shown: Option<Caller>) -> Result<Self, Problem> {
-        let (holds, mut caller) = (shown.is_some(), shown.unwrap_or_else(Caller::anonymous));
+        let is_valid = shown.is_some();
+        let mut caller = shown.unwrap_or_else(Caller::anonymous);
         if let Some(arrival) = parts.extensions.get::<Arrival>() {
             caller = caller.calling_from(arrival.from);
             arrival.count(&caller)?;
         }
-        if !holds {
+        if !is_valid {
             control.session(caller).note_false_proof();
             return Err(Problem::new(
                 StatusCode::UNAUTHORIZED,

@@ -41,9 +41,10 @@ impl<S: Sync> FromRequest<S> for Form {
     type Rejection = Problem;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
-        match request.method().is_safe() {
-            true => Ok(Self::read(request.uri().query().unwrap_or_default().as_bytes())),
-            false => Ok(Self::read(&Body::from_request(request, state).await?.bytes)),
+        if request.method().is_safe() {
+            Ok(Self::read(request.uri().query().unwrap_or_default().as_bytes()))
+        } else {
+            Ok(Self::read(&Body::from_request(request, state).await?.bytes))
         }
     }
 }

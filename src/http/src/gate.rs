@@ -40,7 +40,8 @@ pub(crate) struct Arrival {
 
 impl Gate {
     pub(crate) fn new(settings: Settings) -> Self {
-        Self { rate_limit: settings.rate_limit.map(|rate| RateLimit::new(rate.get(), BURST)), settings }
+        let rate_limit = settings.rate_limit.map(|rate| RateLimit::new(rate.get(), BURST));
+        Self { settings, rate_limit }
     }
 
     pub(crate) fn is_proxy(&self, address: IpAddr) -> bool {
@@ -68,15 +69,17 @@ impl Gate {
             authority.zip(header(HOST.as_str())).is_some_and(|(theirs, ours)| theirs.eq_ignore_ascii_case(ours))
                 || public.is_some_and(|url| url.origin().ascii_serialization() == origin)
         };
-        let is_own_page = header("sec-fetch-site")
-            .map_or_else(|| header(ORIGIN.as_str()).is_none_or(is_ours), |site| matches!(site, "same-origin" | "none"));
-        match method.is_safe() || is_own_page {
-            true => Ok(()),
-            false => Err(Problem::new(
+        let is_own_page = match header("sec-fetch-site") {
+            Some(site) => matches!(site, "same-origin" | "none"),
+            None => header(ORIGIN.as_str()).is_none_or(is_ours),
+        };
+        if !method.is_safe() && !is_own_page {
+            return Err(Problem::new(
                 StatusCode::FORBIDDEN,
                 "a page of another origin may not write here; call from a server",
-            )),
+            ));
         }
+        Ok(())
     }
 }
 
@@ -85,7 +88,10 @@ impl Arrival {
         let Some((rate, limit)) = self.gate.settings.rate_limit.zip(self.gate.rate_limit.as_ref()) else {
             return Ok(());
         };
-        let who = caller.principal().cloned().map_or_else(|| Who::Stranger(holder_of(self.from)), Who::Principal);
+        let who = match caller.principal() {
+            Some(name) => Who::Principal(name.clone()),
+            None => Who::Stranger(holder_of(self.from)),
+        };
         if !limit.admits(who) {
             let why = format!("a caller may make {rate} requests a second; slow down, or send events in arrays");
             return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, why));
@@ -103,11 +109,8 @@ pub fn proxied_user(parts: &Parts) -> Result<Option<&str>, Problem> {
     let mut names = parts.headers.get_all(header).into_iter().map(|name| str::from_utf8(name.as_bytes()));
     match (names.next(), names.next()) {
         (None, _) => Ok(None),
-        (Some(Ok(name)), None) =>
-        // Apache writes the second for a variable that is not set.
-        {
-            Ok(Some(name.trim()).filter(|name| !matches!(*name, "" | "(null)")))
-        }
+        // Apache writes "(null)" for a variable that is not set.
+        (Some(Ok(name)), None) => Ok(Some(name.trim()).filter(|name| !matches!(*name, "" | "(null)"))),
         _ => {
             Err(Problem::bad_request(format!("{header} must name one user; have the proxy replace it, not add to it")))
         }

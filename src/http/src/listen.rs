@@ -9,11 +9,17 @@ use std::sync::LazyLock;
 use listenfd::ListenFd;
 use tokio::net::{TcpListener, UnixListener};
 
-/// Only copies are used, so that each outlasts an adapter's restart.
-static INHERITED: LazyLock<(Vec<net::TcpListener>, Vec<unix::UnixListener>)> = LazyLock::new(|| {
+struct Inherited {
+    tcp: Vec<net::TcpListener>,
+    unix: Vec<unix::UnixListener>,
+}
+
+/// Only copies of these sockets are handed out, so that each outlasts an adapter's restart.
+static INHERITED: LazyLock<Inherited> = LazyLock::new(|| {
     let mut given = ListenFd::from_env();
-    let tcp = (0..given.len()).filter_map(|place| given.take_tcp_listener(place).ok()?).collect();
-    (tcp, (0..given.len()).filter_map(|place| given.take_unix_listener(place).ok()?).collect())
+    let tcp = (0..given.len()).filter_map(|index| given.take_tcp_listener(index).ok()?).collect();
+    let unix = (0..given.len()).filter_map(|index| given.take_unix_listener(index).ok()?).collect();
+    Inherited { tcp, unix }
 });
 
 /// Call it before any thread is started, since it changes the environment.
@@ -22,7 +28,7 @@ pub fn inherit() {
 }
 
 pub async fn tcp(address: SocketAddr) -> io::Result<TcpListener> {
-    let Some(given) = INHERITED.0.iter().find(|given| given.local_addr().is_ok_and(|at| at == address)) else {
+    let Some(given) = INHERITED.tcp.iter().find(|given| given.local_addr().is_ok_and(|at| at == address)) else {
         return TcpListener::bind(address).await;
     };
     given.set_nonblocking(true)?;
@@ -31,8 +37,7 @@ pub async fn tcp(address: SocketAddr) -> io::Result<TcpListener> {
 
 pub fn inherited_unix(path: &Path) -> io::Result<Option<UnixListener>> {
     let is_there = |given: &&unix::UnixListener| given.local_addr().is_ok_and(|at| at.as_pathname() == Some(path));
-    let adopt = |given: &unix::UnixListener| {
-        given.set_nonblocking(true).and_then(|()| UnixListener::from_std(given.try_clone()?))
-    };
-    INHERITED.1.iter().find(is_there).map(adopt).transpose()
+    let Some(given) = INHERITED.unix.iter().find(is_there) else { return Ok(None) };
+    given.set_nonblocking(true)?;
+    UnixListener::from_std(given.try_clone()?).map(Some)
 }

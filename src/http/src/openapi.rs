@@ -40,12 +40,13 @@ impl Operation {
 
     /// Each field of `T` is a parameter.
     #[must_use]
-    pub fn query<T: JsonSchema>(self) -> Self {
+    pub fn query<T: JsonSchema>(mut self) -> Self {
         let schema = schema_of::<T>(SchemaSettings::draft2020_12());
-        schema["properties"].as_object().into_iter().flatten().fold(self, |operation, (name, field)| {
+        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
             let is_required = schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
-            operation.parameter(json!({"name": name, "in": "query", "required": is_required, "schema": field}))
-        })
+            self = self.parameter(json!({"name": name, "in": "query", "required": is_required, "schema": field}));
+        }
+        self
     }
 
     #[must_use]
@@ -94,7 +95,9 @@ impl Operation {
     }
 
     fn parameter(mut self, parameter: Value) -> Self {
-        self.described["parameters"].as_array_mut().into_iter().for_each(|list| list.push(parameter.clone()));
+        if let Some(parameters) = self.described["parameters"].as_array_mut() {
+            parameters.push(parameter);
+        }
         self
     }
 }
@@ -127,7 +130,9 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
             Some(prefix) => vec![format!("{prefix}/"), format!("{prefix}/{{*channel}}")],
             None => vec![operation.path.clone()],
         };
-        self.router = paths.iter().fold(self.router, |router, path| router.route(path, served.clone()));
+        for path in paths {
+            self.router = self.router.route(&path, served.clone());
+        }
         self.operations.push(operation);
         self
     }
@@ -174,6 +179,7 @@ fn written_schema_of<T: JsonSchema>() -> Value {
 }
 
 fn schema_of<T: JsonSchema>(mut settings: SchemaSettings) -> Value {
-    (settings.inline_subschemas, settings.meta_schema) = (true, None);
+    settings.inline_subschemas = true;
+    settings.meta_schema = None;
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }

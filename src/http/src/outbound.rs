@@ -75,6 +75,10 @@ pub struct Answered {
 #[derive(Clone)]
 struct Guard(Arc<[Network]>);
 
+/// A client that reaches no private network but those that it was allowed.
+///
+/// The guard sees each redirect's target and each address that a name resolves to. Clones share their connections,
+/// and the limit on requests that are under way to one origin.
 #[derive(Clone)]
 pub struct Outbound {
     guard: Guard,
@@ -101,9 +105,14 @@ impl Answered {
     /// How long the server asks to be left alone.
     pub fn retry_after(&self) -> Option<Duration> {
         let written = self.header("retry-after")?;
-        let until =
-            || DateTimeParser::new().parse_timestamp(written).ok()?.duration_since(Timestamp::now()).try_into().ok();
-        written.parse().ok().map(Duration::from_secs).or_else(until).map(|wait| wait.min(LONGEST_RETRY_AFTER))
+        let wait = match written.parse() {
+            Ok(seconds) => Duration::from_secs(seconds),
+            Err(_) => {
+                let date = DateTimeParser::new().parse_timestamp(written).ok()?;
+                date.duration_since(Timestamp::now()).try_into().ok()?
+            }
+        };
+        Some(wait.min(LONGEST_RETRY_AFTER))
     }
 }
 
@@ -140,8 +149,10 @@ impl Outbound {
         let body: Bytes = body.into();
         for _ in 0..=MAX_REDIRECTS {
             let mut request = Request::new(method.clone(), url);
-            (*request.headers_mut(), *request.body_mut()) =
-                (headers.clone(), (!body.is_empty()).then(|| body.clone().into()));
+            *request.headers_mut() = headers.clone();
+            if !body.is_empty() {
+                *request.body_mut() = Some(body.clone().into());
+            }
             let answer = self.exchange(request, most).await?;
             let Some(next) = self.redirects.next_after(&answer) else { return Ok(answer) };
             if next.origin() != answer.url.origin() {
@@ -160,14 +171,19 @@ impl Outbound {
     async fn exchange(&self, request: Request, most: usize) -> Result<Answered, Failure> {
         let url = request.url().clone();
         self.check(&url)?;
-        let (client, turns) = (self.client.get_or_try_init(|| build(self.guard.clone())).await?, self.turns_at(&url));
+        let client = self.client.get_or_try_init(|| build(self.guard.clone())).await?;
+        let turns = self.turns_at(&url);
         let _turn = turns.acquire().await;
         let mut response = client.execute(request).await.map_err(failure)?;
-        let (status, headers) = (response.status(), std::mem::take(response.headers_mut()));
+        let status = response.status();
+        let headers = std::mem::take(response.headers_mut());
         let read = async {
             let mut body = Vec::new();
             while let Some(chunk) = response.chunk().await.map_err(failure)? {
-                (body.len() + chunk.len() <= most).then(|| body.extend_from_slice(&chunk)).ok_or(Failure::TooLong)?;
+                if body.len() + chunk.len() > most {
+                    return Err(Failure::TooLong);
+                }
+                body.extend_from_slice(&chunk);
             }
             Ok(body)
         };
@@ -197,7 +213,10 @@ impl Guard {
             Some(Host::Domain("localhost")) => Ipv4Addr::LOCALHOST.into(),
             _ => return Ok(()),
         };
-        self.allows(address).then_some(()).ok_or(Failure::Private)
+        if !self.allows(address) {
+            return Err(Failure::Private);
+        }
+        Ok(())
     }
 }
 
@@ -235,13 +254,18 @@ pub fn outcome_of(answer: Result<&Answered, &Failure>) -> Outcome {
 
 async fn build(guard: Guard) -> Result<Client, Failure> {
     let build = move || {
-        let builder = Client::builder().no_proxy().referer(false).dns_resolver(guard);
-        (builder.connect_timeout(CONNECT_WITHIN).timeout(ANSWER_WITHIN))
+        Client::builder()
+            .no_proxy()
+            .referer(false)
+            .dns_resolver(guard)
+            .connect_timeout(CONNECT_WITHIN)
+            .timeout(ANSWER_WITHIN)
             .user_agent(concat!("Windrose/", env!("CARGO_PKG_VERSION")))
             .redirect(Policy::none())
             .build()
     };
-    spawn_blocking(build).await.map_err(|error| Failure::Unreachable(error.to_string()))?.map_err(failure)
+    let built = spawn_blocking(build).await.map_err(|error| Failure::Unreachable(error.to_string()))?;
+    built.map_err(failure)
 }
 
 fn failure(error: reqwest::Error) -> Failure {

@@ -86,12 +86,16 @@ impl<S: Sync> FromRequest<S> for Body {
     async fn from_request(request: Request, _: &S) -> Result<Self, Problem> {
         let media_type = match request.headers().get(CONTENT_TYPE) {
             None => mime::TEXT_PLAIN,
-            Some(header) => (header.to_str().ok().and_then(|written| written.parse().ok()))
-                .ok_or_else(|| Problem::bad_request("Content-Type is not a media type; write it as type/subtype"))?,
+            Some(header) => {
+                let parsed = header.to_str().ok().and_then(|written| written.parse().ok());
+                parsed
+                    .ok_or_else(|| Problem::bad_request("Content-Type is not a media type; write it as type/subtype"))?
+            }
         };
         let most = request.extensions().get::<Arrival>().map_or(0, |arrival| arrival.gate.settings.max_body_bytes);
         let is_unsent = request.headers().contains_key(EXPECT);
-        let (announced, mut rest) = (request.body().size_hint().lower(), request.into_body().into_data_stream());
+        let announced = request.body().size_hint().lower();
+        let mut rest = request.into_body().into_data_stream();
         let too_slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body took over a minute; send it again");
         if announced <= most as u64
             && let Some(bytes) = timeout(BODY_WITHIN, collect(&mut rest, most)).await.map_err(too_slow)??
@@ -109,15 +113,13 @@ impl<S: Sync> FromRequest<S> for Body {
 /// Nothing, if there is more than `most`.
 async fn collect(chunks: &mut BodyDataStream, most: usize) -> Result<Option<Bytes>, Problem> {
     let mut held = Held::default();
-    while let Some(chunk) = chunks
-        .try_next()
-        .await
-        .map_err(|_| Problem::bad_request("the body broke off, or is not the gzip that it says; send it again"))?
-    {
+    let broken = |_| Problem::bad_request("the body broke off, or is not the gzip that it says; send it again");
+    while let Some(chunk) = chunks.try_next().await.map_err(broken)? {
         let length = held.bytes.len() + chunk.len();
         if length > most {
             return Ok(None);
-        } else if length > SMALL_BODY_BYTES {
+        }
+        if length > SMALL_BODY_BYTES {
             let busy =
                 || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "too many large bodies are arriving; try again");
             let share = u32::try_from(chunk.len()).ok().and_then(|bytes| ROOM.try_acquire_many(bytes).ok());
@@ -132,6 +134,7 @@ async fn collect(chunks: &mut BodyDataStream, most: usize) -> Result<Option<Byte
     Ok(Some(Bytes::from_owner(held)))
 }
 
+/// A body's bytes. Their share of the budget for large bodies is returned only when the last reader drops them.
 #[derive(Default)]
 struct Held {
     bytes: Vec<u8>,

@@ -44,7 +44,10 @@ impl Root {
             })),
             (one, other) => one.or(other),
         };
-        root.into_iter().fold(router, |router, root| router.route("/", root))
+        match root {
+            Some(root) => router.route("/", root),
+            None => router,
+        }
     }
 }
 

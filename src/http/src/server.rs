@@ -27,8 +27,7 @@ use tower_http::decompression::RequestDecompressionLayer;
 use windrose_core::runtime::StartError;
 
 use crate::gate::{Arrival, Gate, holder_of};
-use crate::tls_acceptor;
-use crate::{Problem, Settings};
+use crate::{Problem, Settings, tls_acceptor};
 
 const MAX_HEADER_BYTES: usize = 64 * 1024;
 /// For a client that has stopped reading.
@@ -76,10 +75,12 @@ impl Server {
 
     /// Serves until `stop`, and then lets the requests under way finish.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, stop: CancellationToken) {
-        let (slots, open) =
-            (Arc::new(Semaphore::new(self.front().gate.settings.max_connections)), GracefulShutdown::new());
+        let slots = Arc::new(Semaphore::new(self.front().gate.settings.max_connections));
+        let open = GracefulShutdown::new();
         while let Some(Some((stream, peer, slot))) = stop.run_until_cancelled(accept(&listener, &slots)).await {
-            let (server, watcher, peer) = (Arc::clone(&self), open.watcher(), peer.ip().to_canonical());
+            let server = Arc::clone(&self);
+            let watcher = open.watcher();
+            let peer = peer.ip().to_canonical();
             tokio::spawn(async move {
                 if server.count_in(peer)
                     && let Err(error) = server.secure_and_answer(stream, peer, watcher).await
@@ -91,7 +92,8 @@ impl Server {
             });
         }
         drop(listener);
-        drop(timeout(DRAIN_WITHIN, open.shutdown()).await);
+        // Requests that take longer, such as streams, are cut off.
+        let _ = timeout(DRAIN_WITHIN, open.shutdown()).await;
     }
 
     /// Tells whether the address is within its share.
@@ -105,14 +107,20 @@ impl Server {
 
     fn count_out(&self, peer: IpAddr) {
         let mut open = self.open_from.lock();
-        let left = open.remove(&holder_of(peer)).filter(|count| *count > 1);
-        open.extend(left.map(|count| (holder_of(peer), count - 1)));
+        let holder = holder_of(peer);
+        if let Some(count) = open.remove(&holder)
+            && count > 1
+        {
+            open.insert(holder, count - 1);
+        }
     }
 
     async fn secure_and_answer(&self, stream: TcpStream, peer: IpAddr, watcher: Watcher) -> io::Result<()> {
-        let (tls, patience) = (self.front().tls.clone(), self.front().gate.settings.header_timeout);
+        let tls = self.front().tls.clone();
+        let patience = self.front().gate.settings.header_timeout;
         let Some(tls) = tls else { return self.answer(stream, peer, watcher).await };
-        self.answer(timeout(patience, tls.accept(stream)).await??, peer, watcher).await
+        let stream = timeout(patience, tls.accept(stream)).await??;
+        self.answer(stream, peer, watcher).await
     }
 
     async fn answer<S>(&self, stream: S, peer: IpAddr, watcher: Watcher) -> io::Result<()>
@@ -151,8 +159,9 @@ async fn accept(
     loop {
         match listener.accept().await {
             Ok((stream, peer)) => {
-                drop(stream.set_nodelay(true));
-                drop(SockRef::from(&stream).set_tcp_user_timeout(Some(READ_WITHIN)));
+                // A connection still works without these options.
+                let _ = stream.set_nodelay(true);
+                let _ = SockRef::from(&stream).set_tcp_user_timeout(Some(READ_WITHIN));
                 return Some((stream, peer, slot));
             }
             Err(error) => {

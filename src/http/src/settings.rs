@@ -65,25 +65,31 @@ impl Default for Settings {
 impl Settings {
     pub fn check(&self) -> Result<(), SettingError> {
         let is_web = |url: &str| Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
-        let (key, why) = match (&self.tls_certificate, &self.tls_key) {
-            (Some(_), None) => ("tls_certificate", "this needs its `tls_key`; set both, or neither"),
-            (None, Some(_)) => ("tls_key", "this needs its `tls_certificate`; set both, or neither"),
-            _ if !self.public_url.as_deref().is_none_or(is_web) => {
-                ("public_url", "write this as https://HOST or http://HOST:PORT")
+        let invalid = |key: &str, why: &str| Err(SettingError::new(key, why));
+        if self.tls_certificate.is_some() && self.tls_key.is_none() {
+            return invalid("tls_certificate", "this needs its `tls_key`; set both, or neither");
+        }
+        if self.tls_key.is_some() && self.tls_certificate.is_none() {
+            return invalid("tls_key", "this needs its `tls_certificate`; set both, or neither");
+        }
+        if !self.public_url.as_deref().is_none_or(is_web) {
+            return invalid("public_url", "write this as https://HOST or http://HOST:PORT");
+        }
+        if !(1..=MOST_CONNECTIONS).contains(&self.max_connections) {
+            return invalid("max_connections", "give from 1 to a million");
+        }
+        if let Some(header) = &self.user_header {
+            if self.trusted_proxies.is_empty() {
+                return invalid("user_header", "only a proxy is believed; list it in `trusted_proxies`");
             }
-            _ if !(1..=MOST_CONNECTIONS).contains(&self.max_connections) => {
-                ("max_connections", "give from 1 to a million")
+            if header.parse::<HeaderName>().is_err() {
+                return invalid("user_header", "give a header's name, such as \"X-Remote-User\"");
             }
-            _ if self.user_header.is_some() && self.trusted_proxies.is_empty() => {
-                ("user_header", "only a proxy is believed; list it in `trusted_proxies`")
-            }
-            _ if self.user_header.iter().any(|name| name.parse::<HeaderName>().is_err()) => {
-                ("user_header", "give a header's name, such as \"X-Remote-User\"")
-            }
-            _ if self.max_body_bytes < 1024 => ("max_body_bytes", "give at least 1024"),
-            _ => return Ok(()),
-        };
-        Err(SettingError::new(key, why))
+        }
+        if self.max_body_bytes < 1024 {
+            return invalid("max_body_bytes", "give at least 1024");
+        }
+        Ok(())
     }
 
     /// With no slash at its end.

@@ -56,12 +56,11 @@ impl Transaction<'_> {
     }
 
     async fn read(&self, data: Vec<u8>) -> Result<Mail, Reply> {
-        let (_turn, max_kept_bytes) = (self.service.parsers.acquire().await, self.service.settings.max_kept_bytes);
+        let _turn = self.service.parsers.acquire().await;
+        let max_kept_bytes = self.service.settings.max_kept_bytes;
         let read = spawn_blocking(move || contain_panic(|| Mail::read(&data, max_kept_bytes))).await;
-        match read
-            .map_err(|_| Reply::new(451, "4.3.2", "shutting down; try again"))?
-            .unwrap_or(Err(MailError::Unreadable))
-        {
+        let read = read.map_err(|_| Reply::new(451, "4.3.2", "shutting down; try again"))?;
+        match read.unwrap_or(Err(MailError::Unreadable)) {
             Err(mail_error) => Err(self.service.port.count_refused(Refusal::Invalid(mail_error.to_string())).into()),
             Ok(mail) if mail.head.hops > MAX_HOPS => {
                 self.service.port.count_refused(Refusal::Loop);
@@ -72,7 +71,8 @@ impl Transaction<'_> {
     }
 
     async fn deliver_to(&self, Recipient { role, local }: &Recipient, mail: &Mail) -> Result<Reply, Reply> {
-        let (service, head) = (self.service, &mail.head);
+        let service = self.service;
+        let head = &mail.head;
         match role {
             Role::Bounce(of) => {
                 if let Some(status) = mail.failure {
@@ -85,7 +85,8 @@ impl Transaction<'_> {
             }
             // Mail programs mark what their unsubscribe button sends as automatic.
             Role::Leave(subscription) => {
-                Ok(lists::leave(service, *subscription).await.map(|()| Reply::ok("unsubscribed"))?)
+                lists::leave(service, *subscription).await?;
+                Ok(Reply::ok("unsubscribed"))
             }
             _ if self.is_our_own(head) => Err(service.port.count_refused(Refusal::Echo).into()),
             _ if self.is_automatic_reply(head) => Ok(self.drop_automatic()),
@@ -121,7 +122,10 @@ impl Transaction<'_> {
             Some(caller) => caller.clone().named(author.name),
             None => self.service.port.control().identify(author),
         };
-        self.network_address().into_iter().fold(caller, Caller::calling_from)
+        match self.network_address() {
+            Some(address) => caller.calling_from(address),
+            None => caller,
+        }
     }
 
     fn drop_automatic(&self) -> Reply {

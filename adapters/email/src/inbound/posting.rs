@@ -47,7 +47,8 @@ async fn publish(
     mail: &Mail,
     author: Claim,
 ) -> Result<Verdict, Reply> {
-    let (port, head) = (&transaction.service.port, &mail.head);
+    let port = &transaction.service.port;
+    let head = &mail.head;
     // A channel whose name is too long for an address is written to at an ancestor's.
     let is_meant =
         |channel: &Channel| channel == addressed || Local::nearest(channel) == Local::Post(addressed.clone());
@@ -87,7 +88,9 @@ fn stop_loops(
     author: &Claim,
     is_proved: bool,
 ) -> Result<(), Reply> {
-    let (port, domain, head) = (&transaction.service.port, &transaction.service.settings.domain, &mail.head);
+    let port = &transaction.service.port;
+    let domain = &transaction.service.settings.domain;
+    let head = &mail.head;
     let mut lists = (0..=channel.depth()).map(|depth| local::list_id(&channel.truncated(depth), domain));
     if head.list_id.as_ref().is_some_and(|id| lists.any(|ours| ours.eq_ignore_ascii_case(id))) {
         return Err(port.count_refused(Refusal::Echo).into());
@@ -146,8 +149,10 @@ async fn parent_of(
     likeliest: &Channel,
     is_meant: impl Fn(&Channel) -> bool,
 ) -> Result<Option<Arc<Event>>, StoreError> {
-    let (port, ids) = (&transaction.service.port, transaction.ids());
-    let (nearest, ours) = (head.cited().next(), head.cited().find_map(|id| ids.event_in(id)));
+    let port = &transaction.service.port;
+    let ids = transaction.ids();
+    let nearest = head.cited().next();
+    let ours = head.cited().find_map(|id| ids.event_in(id));
     match (ours, nearest) {
         (Some(id), _) => Ok(port.broadcast(id).await?.filter(|event| is_meant(&event.channel))),
         (None, Some(id)) => Ok(port.recent(likeliest, None).await?.into_iter().rfind(|event| ids.names(id, event))),

@@ -61,7 +61,8 @@ pub(crate) async fn check_recipient(
 }
 
 async fn role_of(transaction: &Transaction<'_>, local: &Local) -> Result<Role, Reply> {
-    let (service, signing_key) = (transaction.service, &transaction.service.tokens);
+    let service = transaction.service;
+    let signing_key = &transaction.service.tokens;
     let role = match local {
         Local::NoReply => return Err(Reply::new(550, "5.1.1", "nobody reads this address; write to a channel's")),
         Local::Post(channel) => Some(posting_role(transaction, channel.clone(), logged_in(transaction)?)?),

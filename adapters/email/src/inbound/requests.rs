@@ -86,7 +86,7 @@ pub(super) async fn confirm_by_mail(arrival: &Transaction<'_>, token: &str, mail
     let subject = action.run(service, token, reason.map(str::to_owned)).await?;
     if let Some(Ok(to)) = reader.map(|reader| service.port.reply_recipient(&endpoint::address(&reader))) {
         // It is done, whether or not they can be told.
-        drop(send(service, to, Answer { subject, ..Answer::default() }, &mail.head).await);
+        let _ = send(service, to, Answer { subject, ..Answer::default() }, &mail.head).await;
     }
     Ok(Reply::ok("done"))
 }
@@ -108,17 +108,19 @@ fn subscribing(service: &Service, mailbox: &str, digest: &str, channel: &Channel
 }
 
 fn unsubscribing(service: &Service, mailbox: &str, channel: &Channel) -> Answer {
-    match service.port.subscriptions_of(&endpoint::address(mailbox)).iter().any(|held| held.scope.channel == *channel) {
-        true => Answer {
+    let subscriptions = service.port.subscriptions_of(&endpoint::address(mailbox));
+    if subscriptions.iter().any(|held| held.scope.channel == *channel) {
+        Answer {
             subject: format!("Confirm that you leave {channel}"),
             text: format!("Somebody asked to stop sending its messages to {mailbox}."),
             action: Some(PendingAction::Unsubscribe { mailbox: mailbox.into(), channel: channel.clone() }),
-        },
-        false => Answer {
+        }
+    } else {
+        Answer {
             subject: format!("You are not subscribed to {channel}"),
             text: listing(service, mailbox),
             action: None,
-        },
+        }
     }
 }
 
@@ -147,10 +149,8 @@ fn listing(service: &Service, mailbox: &str) -> String {
         let paused = if held.state == SubscriptionState::Paused { " (paused)" } else { "" };
         format!("\n  {}{paused}; to leave, write to {address}", held.scope.channel)
     });
-    match lines.collect::<String>() {
-        none if none.is_empty() => format!("{mailbox} has no subscriptions."),
-        lines => format!("{mailbox} gets:{lines}"),
-    }
+    let lines: String = lines.collect();
+    if lines.is_empty() { format!("{mailbox} has no subscriptions.") } else { format!("{mailbox} gets:{lines}") }
 }
 
 async fn send(

@@ -57,7 +57,9 @@ impl Strikes {
     fn add(&mut self, today: i64) -> bool {
         self.days.retain(|day| today - day < FORGIVEN_AFTER_DAYS);
         let is_new = !self.days.contains(&today);
-        self.days.extend(is_new.then_some(today));
+        if is_new {
+            self.days.push(today);
+        }
         is_new
     }
 }
@@ -100,7 +102,8 @@ pub(crate) async fn note_failure(service: &Service, returned: &ReturnPath, statu
     }
     let key = key_of(mailbox);
     let mut strikes = port.recall(&key).await?.unwrap_or_else(|| Strikes { mailbox: mailbox.into(), days: Vec::new() });
-    let (is_new, days) = (strikes.add(today()), strikes.days.len());
+    let is_new = strikes.add(today());
+    let days = strikes.days.len();
     if days >= service.settings.bounce_days.get().into() {
         port.suspend(endpoint::address(mailbox), format!("mail bounced on {days} separate days, last with {status}"))
             .await?;

@@ -30,7 +30,9 @@ pub(crate) fn routes() -> Routes<Service> {
 /// Only tidies: what has expired counts as gone from that moment.
 pub(crate) async fn keep_tidy(service: &Service) {
     loop {
-        if let Err(error) = pending_actions::forget_expired(service).await.and(bounces::forget_old(service).await) {
+        let actions = pending_actions::forget_expired(service).await;
+        let bounces = bounces::forget_old(service).await;
+        if let Err(error) = actions.and(bounces) {
             tracing::error!(%error, "cannot remove what has expired; trying again later");
         }
         tokio::time::sleep(TIDY_EVERY).await;

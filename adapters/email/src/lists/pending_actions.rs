@@ -56,7 +56,8 @@ impl PendingAction {
     pub(crate) async fn file(self, service: &Service, occasion: &str) -> Result<String, StoreError> {
         let token = service.tokens.mark(Purpose::Confirm, &self.token_subject(occasion));
         let waiting = Waiting { token: token.clone(), action: self, expires: Timestamp::now() + LIFE };
-        service.port.remember(&format!("{PREFIX}{token}"), &waiting).await.map(|()| token)
+        service.port.remember(&format!("{PREFIX}{token}"), &waiting).await?;
+        Ok(token)
     }
 
     /// A mail that is retried after an upgrade must hold the same links, so this text may never change.
@@ -119,28 +120,23 @@ impl PendingAction {
                 format!("{mailbox} is unsubscribed from {channel}")
             }
             Self::Consent { subscription, code } => {
-                control::subscriptions::confirm(
-                    &service.port.control().session(Caller::anonymous()),
-                    subscription,
-                    code,
-                )
-                .await?;
+                let session = service.port.control().session(Caller::anonymous());
+                control::subscriptions::confirm(&session, subscription, code).await?;
                 "The subscription is confirmed".into()
             }
             Self::Approve { subscription, owner } => {
-                let held =
-                    control::approvals::approve(&desk_of(service, &owner), subscription, Precondition::Undecided)
-                        .await?;
+                let session = desk_of(service, &owner);
+                let held = control::approvals::approve(&session, subscription, Precondition::Undecided).await?;
                 format!("{} may now read {}", holder_of(&held), held.scope.channel)
             }
             Self::Deny { subscription, owner } => {
-                let held =
-                    control::approvals::deny(&desk_of(service, &owner), subscription, reason, Precondition::Undecided)
-                        .await?;
+                let session = desk_of(service, &owner);
+                let held = control::approvals::deny(&session, subscription, reason, Precondition::Undecided).await?;
                 format!("{} is kept out of {}", holder_of(&held), held.scope.channel)
             }
         };
-        Ok(service.port.forget(&format!("{PREFIX}{token}")).await.map(|()| done)?)
+        service.port.forget(&format!("{PREFIX}{token}")).await?;
+        Ok(done)
     }
 }
 
@@ -187,7 +183,9 @@ async fn subscribe(service: &Service, name: &str, channel: Channel) -> Result<St
         SubscriptionState::Pending => {
             return Ok(format!("{channel} is secure; its owners are asked, and {mailbox} will be told"));
         }
-        SubscriptionState::Paused => drop(control::subscriptions::resume(&session, held.id).await?),
+        SubscriptionState::Paused => {
+            control::subscriptions::resume(&session, held.id).await?;
+        }
         SubscriptionState::Active | SubscriptionState::Denied => {}
     }
     Ok(format!("{mailbox} is subscribed to {channel}"))
@@ -204,12 +202,8 @@ async fn end_all(
         successor.is_none_or(|new| new.id != held.id && (new.audience, &new.filter) == (held.audience, &held.filter))
     };
     let all = service.port.subscriptions_of(&endpoint::address(mailbox)).into_iter();
-    service
-        .port
-        .end_subscriptions(
-            all.filter(|held| held.scope.channel == *channel && is_replaced(held)).map(|held| held.id).collect(),
-        )
-        .await
+    let ended = all.filter(|held| held.scope.channel == *channel && is_replaced(held));
+    service.port.end_subscriptions(ended.map(|held| held.id).collect()).await
 }
 
 /// A decision that has been made stands, whichever link is followed later.

@@ -98,21 +98,21 @@ pub(crate) async fn poster_at(service: &Service, secret: &str) -> Result<Option<
 }
 
 async fn issue(State(service): State<Service>, bearer: Bearer, body: Body) -> Result<Response, Problem> {
-    let (Wanted { channel, label }, control) = (body.json()?, service.port.control());
-    let (principal, warrant) = (principal_of(&bearer)?.clone(), control.token_digest_of(&bearer.0));
+    let Wanted { channel, label } = body.json()?;
+    let control = service.port.control();
+    let principal = principal_of(&bearer)?.clone();
+    let warrant = control.token_digest_of(&bearer.0);
     control.session(bearer.0.clone()).require_action(Action::Publish, &channel)?;
     if label.as_ref().is_some_and(|label| label.len() > MAX_LABEL_BYTES) {
         return Err(Problem::bad_request(format!("`label` may hold {MAX_LABEL_BYTES} bytes; shorten it")));
     }
-    if visible_to(&service, &bearer).await?.iter().filter(|it| it.principal == principal).count()
-        >= MAX_FOR_ONE_PRINCIPAL
-    {
-        return Err(ControlError::TooMany(format!(
-            "a principal may have {MAX_FOR_ONE_PRINCIPAL} addresses; revoke some"
-        ))
-        .into());
+    let visible = visible_to(&service, &bearer).await?;
+    if visible.iter().filter(|issued| issued.principal == principal).count() >= MAX_FOR_ONE_PRINCIPAL {
+        let why = format!("a principal may have {MAX_FOR_ONE_PRINCIPAL} addresses; revoke some");
+        return Err(ControlError::TooMany(why).into());
     }
-    let (secret, warrant) = (hex::encode(rand::random::<[u8; 16]>()), warrant.ok_or(ControlError::NotFound("token"))?);
+    let secret = hex::encode(rand::random::<[u8; 16]>());
+    let warrant = warrant.ok_or(ControlError::NotFound("token"))?;
     let issued =
         Issued { id: Digest::of(&[secret.as_bytes()]), channel, principal, label, created: Timestamp::now(), warrant };
     service.port.remember(&format!("{PREFIX}{}", issued.id), &issued).await.map_err(ControlError::from)?;

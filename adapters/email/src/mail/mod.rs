@@ -84,9 +84,10 @@ impl Mail {
             failure,
             words,
             attachment_lines: without_tokens(&text::list(&parts.attachments, is_kept)),
-            original: match is_kept {
-                true => Payload { media_type: WHOLE.into(), bytes: [&kept_head[..], b"\r\n", body].concat() },
-                false => Payload { media_type: HEAD_ONLY.into(), bytes: kept_head },
+            original: if is_kept {
+                Payload { media_type: WHOLE.into(), bytes: [&kept_head[..], b"\r\n", body].concat() }
+            } else {
+                Payload { media_type: HEAD_ONLY.into(), bytes: kept_head }
             },
             fingerprint,
             head,
@@ -138,7 +139,9 @@ fn original_of(event: &Event) -> Option<&Payload> {
 
 /// Of an event that came as a mail.
 pub(crate) fn head_of(event: &Event) -> Option<Head> {
-    Some(Head::read(parts::split_head(&original_of(event)?.bytes).ok()?.0, None).0)
+    let (raw_head, _) = parts::split_head(&original_of(event)?.bytes).ok()?;
+    let (head, _) = Head::read(raw_head, None);
+    Some(head)
 }
 
 pub(crate) fn parts_of(event: &Event) -> Option<Parts<'_>> {
@@ -149,11 +152,13 @@ pub(crate) fn parts_of(event: &Event) -> Option<Parts<'_>> {
 pub(crate) fn whole_text_of(event: &Event) -> String {
     // Anybody can give an event such a payload. Only what came by mail has one that says what its text says.
     let written = parts_of(event).map(|parts| (text::of(&parts.texts), text::list(&parts.attachments, true)));
-    let is_longer_form =
-        |(words, _): &(String, String)| event.content.text.lines().next().is_some_and(|first| words.starts_with(first));
-    written
-        .filter(is_longer_form)
-        .map_or_else(|| event.content.text.clone(), |(words, lines)| text::join(&words, &lines))
+    if let Some((words, attachment_lines)) = written
+        && let Some(first_line) = event.content.text.lines().next()
+        && words.starts_with(first_line)
+    {
+        return text::join(&words, &attachment_lines);
+    }
+    event.content.text.clone()
 }
 
 pub(crate) fn came_with_id(event: &Event, id: &str) -> bool {

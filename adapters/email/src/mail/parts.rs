@@ -122,7 +122,9 @@ fn without_stray_dashes(data: &[u8]) -> Vec<u8> {
         let is_folded = matches!(line, [b' ' | b'\t', ..]);
         may_name_boundary = starts_with(line, b"content-") || (may_name_boundary && is_folded);
         if !may_name_boundary && !may_be_delimiter(line, &boundaries) {
-            line.iter_mut().filter(|byte| **byte == b'-').for_each(|dash| *dash = b'_');
+            for dash in line.iter_mut().filter(|byte| **byte == b'-') {
+                *dash = b'_';
+            }
         }
     }
     copy
@@ -287,14 +289,17 @@ impl<'a> Part<'a> {
 fn before_footer(body: &[u8]) -> &[u8] {
     let is_encoded =
         |line: &&[u8]| line.trim_ascii().iter().all(|it| it.is_ascii_alphanumeric() || b"+/=".contains(it));
-    &body[..body.split_inclusive(|byte| *byte == b'\n').take_while(is_encoded).map(<[u8]>::len).sum()]
+    let lines = body.split_inclusive(|byte| *byte == b'\n').take_while(is_encoded);
+    &body[..lines.map(<[u8]>::len).sum()]
 }
 
 /// The headers with their empty line, and the body. Some devices send no headers, no empty line, or stray lines.
 pub(super) fn split_head(data: &[u8]) -> Result<(&[u8], &[u8]), MailError> {
     let data = without_mbox_line(data);
     // Unless an empty line shows where headers end, "Error: no paper" must not be taken for one.
-    let (mut at, mut end_of_known, mut is_in_known) = (0, 0, false);
+    let mut at = 0;
+    let mut end_of_known = 0;
+    let mut is_in_known = false;
     for line in data.split_inclusive(|byte| *byte == b'\n') {
         let is_folded = matches!(line, [b' ' | b'\t', ..]);
         at += line.len();
@@ -304,9 +309,12 @@ pub(super) fn split_head(data: &[u8]) -> Result<(&[u8], &[u8]), MailError> {
             b"\r\n" | b"\n" => break,
             _ if at > MAX_HEAD_BYTES && end_of_known > 0 => return Err(MailError::LongHead),
             _ if at > MAX_HEAD_BYTES => break,
-            _ => is_in_known = if is_folded { is_in_known } else { is_known_field(line) },
+            _ if is_folded => {}
+            _ => is_in_known = is_known_field(line),
         }
-        end_of_known = if is_in_known { at } else { end_of_known };
+        if is_in_known {
+            end_of_known = at;
+        }
     }
     Ok(data.split_at(end_of_known))
 }
@@ -326,5 +334,8 @@ fn is_known_field(line: &[u8]) -> bool {
 
 fn without_mbox_line(data: &[u8]) -> &[u8] {
     let is_mbox = data.starts_with(b"From ") && !data.starts_with(b"From :");
-    &data[data.iter().position(|byte| *byte == b'\n').filter(|_| is_mbox).map_or(0, |end| end + 1)..]
+    match data.iter().position(|byte| *byte == b'\n') {
+        Some(end) if is_mbox => &data[end + 1..],
+        _ => data,
+    }
 }

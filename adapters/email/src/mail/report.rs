@@ -1,13 +1,11 @@
 //! Reports of failed delivery (RFC 3464), and their status codes (RFC 3463).
 
+use std::fmt;
 use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::compile;
-use std::fmt;
-
-use super::{Head, Part, Parts};
+use super::{Head, Part, Parts, compile};
 
 /// Of a failure: `CLASS.SUBJECT.DETAIL`. One of the class 4 is final too, once a server has given up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -154,7 +154,8 @@ fn attachments_are_named_and_kept_while_they_fit() {
     let scan =
         "Content-Type: application/pdf; name*=utf-8''%C3%BC.pdf\nContent-Transfer-Encoding: base64\n\nJVBE\nRg==";
     let data = multipart("mixed", &[&multipart("alternative", &["\nScan"]), scan]);
-    let (kept, dropped) = (read(&data), try_read(&data, 100).unwrap());
+    let kept = read(&data);
+    let dropped = try_read(&data, 100).unwrap();
     assert_eq!((&*kept.text(), &*kept.original.media_type), ("Scan\n\n[Attachment: ü.pdf, 4 bytes]", WHOLE));
     assert_eq!(&*Parts::of(&kept.original.bytes).unwrap().attachments[0].bytes(), b"%PDF");
     assert_eq!(dropped.text(), "Scan\n\n[Attachment: ü.pdf, 4 bytes, not kept]");

@@ -56,12 +56,20 @@ pub(super) fn join(words: &str, attachment_lines: &str) -> String {
 }
 
 fn unwrap(flowed: &str, flow: Flow) -> String {
-    let (mut text, mut open_depth) = (String::new(), None);
+    let mut text = String::new();
+    let mut open_depth = None;
     for line in flowed.lines() {
         let unquoted = line.trim_start_matches('>');
-        let (depth, words) = (line.len() - unquoted.len(), unquoted.strip_prefix(' ').unwrap_or(unquoted));
+        let depth = line.len() - unquoted.len();
+        let words = unquoted.strip_prefix(' ').unwrap_or(unquoted);
         if open_depth != Some(depth) {
-            text.extend([if text.is_empty() { "" } else { "\n" }, &line[..depth], if depth > 0 { " " } else { "" }]);
+            if !text.is_empty() {
+                text.push('\n');
+            }
+            if depth > 0 {
+                text.push_str(&line[..depth]);
+                text.push(' ');
+            }
         }
         let goes_on = words.ends_with(' ') && words != "-- ";
         text.push_str(if goes_on && flow == Flow::DeletesSpace { &words[..words.len() - 1] } else { words });

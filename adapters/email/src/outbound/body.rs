@@ -45,8 +45,11 @@ fn passed_on(part: &Part<'_>) -> SinglePart {
         Some(id) => Attachment::new_inline_with_name(id, name),
         None => Attachment::new(name),
     };
-    let charset = part.charset.iter().map(|charset| format!("; charset={charset}"));
-    attachment(place, &[part.media_type.clone()].into_iter().chain(charset).collect::<String>(), part.bytes().into())
+    let media_type = match &part.charset {
+        Some(charset) => format!("{}; charset={charset}", part.media_type),
+        None => part.media_type.clone(),
+    };
+    attachment(place, &media_type, part.bytes().into())
 }
 
 fn attachment(place: Attachment, media_type: &str, bytes: Vec<u8>) -> SinglePart {

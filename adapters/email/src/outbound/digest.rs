@@ -15,9 +15,11 @@ use crate::mail::TRAIL_HEADER;
 use crate::threads::Ids;
 
 pub(super) fn write(service: &Service, reader: &Reader, parcels: &[Parcel]) -> String {
-    let (mut text, mut headers) = (String::new(), Headers::default());
+    let mut text = String::new();
+    let mut headers = Headers::default();
     for Parcel { event, .. } in parcels.iter().filter(|parcel| !parcel.has_expired) {
-        let (time, author) = (event.time.strftime("%Y-%m-%d %H:%M UTC"), author_of(event));
+        let time = event.time.strftime("%Y-%m-%d %H:%M UTC");
+        let author = author_of(event);
         let place = if event.is_broadcast() { event.channel.to_string() } else { "to you alone".into() };
         let _ = write!(text, "{time} [{place}] {author}:\n  {}\n\n", indented(&event.content.body()));
     }
@@ -26,7 +28,8 @@ pub(super) fn write(service: &Service, reader: &Reader, parcels: &[Parcel]) -> S
         1 => text.push_str("1 message expired before this digest was sent."),
         count => text.push_str(&format!("{count} messages expired before this digest was sent.")),
     }
-    let (count, list) = (parcels.len(), format!("{:.80}", reader.list.to_string()));
+    let count = parcels.len();
+    let list = format!("{:.80}", reader.list.to_string());
     let is_public = parcels.iter().all(|parcel| parcel.event.is_broadcast());
     reader.put_headers(service, &mut headers, &format!("Digest of {list}"), is_public.then_some(&reader.list));
     headers.put_text("Subject", &format!("Digest of {list}: {count} message{}", if count == 1 { "" } else { "s" }));

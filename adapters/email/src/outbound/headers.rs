@@ -114,7 +114,8 @@ mod tests {
             let written = headers.with_body("\r\nbody");
             prop_assert!(written.is_ascii() && written.split("\r\n").all(|line| line.len() < 998 && !line.contains(['\r', '\n'])));
             let read = MessageParser::default().parse(&written).unwrap();
-            let (from, words) = (read.from().unwrap(), |text: &str| Vec::from_iter(text.split_whitespace()).join(" "));
+            let from = read.from().unwrap();
+            let words = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
             prop_assert_eq!((read.headers().len(), from.iter().count()), (3, 1));
             prop_assert_eq!(words(read.subject().unwrap()), words(&one_line(&text)));
             // This parser loses the space between an encoded word and a quoted one.

@@ -40,11 +40,13 @@ impl OutgoingMail {
         let is_threaded = event.content.thread.is_some() && event.is_broadcast();
         let is_first =
             event.content.thread.iter().any(|thread| mail::came_with_id(event, thread.trim_matches(['<', '>'])));
-        let earlier = match is_threaded && !is_first {
-            true => service.port.recent(&event.channel, Some(*cursor)).await?,
-            false => Vec::new(),
+        let earlier = if is_threaded && !is_first {
+            service.port.recent(&event.channel, Some(*cursor)).await?
+        } else {
+            Vec::new()
         };
-        let (event, domain) = (Arc::clone(event), service.settings.domain.clone());
+        let event = Arc::clone(event);
+        let domain = service.settings.domain.clone();
         let write = move || {
             let whole = contain_panic(|| Self::write(&event, Ids(&domain).position_of(&event, &earlier), is_first));
             whole.unwrap_or_else(|| Self::plain(&event))

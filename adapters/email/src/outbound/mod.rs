@@ -44,7 +44,9 @@ pub(crate) struct MailSender {
 
 pub(crate) fn report_up(service: &Service) {
     service.port.connected();
-    service.links.all().iter().for_each(|link| service.port.set_health(&link.leg, &LegHealth::Up));
+    for link in service.links.all() {
+        service.port.set_health(&link.leg, &LegHealth::Up);
+    }
 }
 
 pub(crate) async fn examine(settings: &Settings) -> Option<Finding> {
@@ -81,7 +83,7 @@ impl MailSender {
                 Ok(()) => {
                     report_up(&self.service);
                     backoff.reset();
-                    drop(timeout(PROBE_EVERY, self.relay_in_doubt.notified()).await);
+                    let _ = timeout(PROBE_EVERY, self.relay_in_doubt.notified()).await;
                 }
                 Err(why) => {
                     self.service.port.disconnected(why);
@@ -127,7 +129,9 @@ impl MailSender {
             let permit = self.relay.permit().await;
             let message = digest::write(&self.service, &reader, &issue);
             let outcome = self.hand_over(permit, &reader.mailbox, &reader.returned, &message).await;
-            issue.into_iter().for_each(|parcel| parcel.report(outcome.clone()));
+            for parcel in issue {
+                parcel.report(outcome.clone());
+            }
         }
     }
 }
@@ -143,9 +147,10 @@ impl SendOne for MailSender {
         }
         // First, so that only a few messages are in memory at a time.
         let permit = self.relay.permit().await;
-        let message = match parcel.event.is_notice() {
-            true => notice::write(&self.service, &reader.mailbox, &parcel.event).await,
-            false => self.letter_of(parcel).await.map(|letter| letter.addressed_to(&self.service, &reader, parcel)),
+        let message = if parcel.event.is_notice() {
+            notice::write(&self.service, &reader.mailbox, &parcel.event).await
+        } else {
+            self.letter_of(parcel).await.map(|letter| letter.addressed_to(&self.service, &reader, parcel))
         };
         match message {
             Ok(message) => self.hand_over(permit, &reader.mailbox, &reader.returned, &message).await,
@@ -154,11 +159,8 @@ impl SendOne for MailSender {
     }
 
     async fn send_window(&self, Window { to, mut parcels }: Window) {
-        if parcels
-            .first()
-            .and_then(|first| Reader::of(&self.service, &to, first))
-            .is_some_and(|reader| reader.takes_digests)
-        {
+        let reader = parcels.first().and_then(|first| Reader::of(&self.service, &to, first));
+        if reader.is_some_and(|reader| reader.takes_digests) {
             let news = parcels.extract_if(.., |parcel| !parcel.event.is_notice()).collect();
             self.send_digests(&to, news).await;
         }

@@ -14,8 +14,11 @@ use crate::threads::Ids;
 pub(super) async fn write(service: &Service, mailbox: &str, event: &Event) -> Result<String, StoreError> {
     let mut text = event.content.text.clone();
     for (what, action) in actions_in(event, mailbox) {
-        let ways = ways_to_confirm(service, &action.file(service, &event.id.to_string()).await?);
-        text.extend((!ways.is_empty()).then(|| format!("\n\n{what}\n{ways}")));
+        let token = action.file(service, &event.id.to_string()).await?;
+        let ways = ways_to_confirm(service, &token);
+        if !ways.is_empty() {
+            text.push_str(&format!("\n\n{what}\n{ways}"));
+        }
     }
     let mut headers = Headers::default();
     headers.put_date(event.time);

@@ -62,17 +62,16 @@ pub(super) struct RelayPermit<'a> {
 impl Relay {
     pub(super) async fn new(settings: &Settings) -> Result<Option<Self>, StartError> {
         let Some(url) = settings.relay.clone() else { return Ok(None) };
-        let (host, ca_file) = (url.host.clone(), settings.relay_ca_file.clone());
-        let tls =
-            match url.privacy {
-                Privacy::None => None,
-                Privacy::StartTls | Privacy::Tls => {
-                    let made = spawn_blocking(|| tls_for(host, ca_file)).await.map_err(StartError::new)?;
-                    Some(made.map_err(|error| {
-                        StartError::new(format!("cannot set up TLS: {error}; check `relay_ca_file`"))
-                    })?)
-                }
-            };
+        let host = url.host.clone();
+        let ca_file = settings.relay_ca_file.clone();
+        let tls = match url.privacy {
+            Privacy::None => None,
+            Privacy::StartTls | Privacy::Tls => {
+                let made = spawn_blocking(|| tls_for(host, ca_file)).await.map_err(StartError::new)?;
+                let unusable = |error| StartError::new(format!("cannot set up TLS: {error}; check `relay_ca_file`"));
+                Some(made.map_err(unusable)?)
+            }
+        };
         let login = match settings.relay_user.clone().zip(settings.relay_password().map_err(StartError::new)?) {
             Some((user, password)) => Some(Credentials::new(user, password.read().await?.expose().into())),
             None => None,
@@ -89,7 +88,7 @@ impl Relay {
     pub(super) async fn probe(&self) -> Result<(), ConnectError> {
         let idle = std::mem::take(&mut *self.idle.lock());
         for mut connection in idle {
-            drop(timeout(TAKE_LEAVE_WITHIN, connection.abort()).await);
+            let _ = timeout(TAKE_LEAVE_WITHIN, connection.abort()).await;
         }
         let connection = self.connect().await?;
         self.idle.lock().push(connection);
@@ -125,8 +124,12 @@ impl RelayPermit<'_> {
         let exchange = async {
             let mut connection = self.begin(from, to).await?;
             let sent = finish(&mut connection, to, message).await;
-            if sent.is_ok() || (!matches!(sent, Err(Failure::Relay(_))) && connection.command("RSET\r\n").await.is_ok())
-            {
+            let is_reusable = match &sent {
+                Ok(()) => true,
+                Err(Failure::Relay(_)) => false,
+                Err(_) => connection.command("RSET\r\n").await.is_ok(),
+            };
+            if is_reusable {
                 self.relay.idle.lock().push(connection);
             }
             sent
@@ -141,9 +144,8 @@ impl RelayPermit<'_> {
                 return Err(Failure::Message("the relay takes only ASCII addresses; turn SMTPUTF8 on there".into()));
             }
             let parameters = if to.is_ascii() { "" } else { " SMTPUTF8" };
-            command(&mut connection, Stage::Sender, format!("MAIL FROM:<{from}>{parameters}\r\n"))
-                .await
-                .map(|()| connection)
+            command(&mut connection, Stage::Sender, format!("MAIL FROM:<{from}>{parameters}\r\n")).await?;
+            Ok(connection)
         };
         let idle = self.relay.idle.lock().pop();
         if let Some(idle) = idle
@@ -165,12 +167,12 @@ async fn finish(connection: &mut AsyncSmtpConnection, to: &str, message: &str) -
 }
 
 async fn command(connection: &mut AsyncSmtpConnection, stage: Stage, text: String) -> Result<(), Failure> {
-    connection.command(text).await.map(drop).map_err(|error| match error.status() {
-        Some(code) => {
-            Failure::of_reply(stage, code.into(), &error.source().map(ToString::to_string).unwrap_or_default())
-        }
-        None => Failure::Relay(format!("the connection to the relay broke: {}", one_line(&error.to_string()))),
-    })
+    let Err(error) = connection.command(text).await else { return Ok(()) };
+    let Some(code) = error.status() else {
+        return Err(Failure::Relay(format!("the connection to the relay broke: {}", one_line(&error.to_string()))));
+    };
+    let reply = error.source().map(ToString::to_string).unwrap_or_default();
+    Err(Failure::of_reply(stage, code.into(), &reply))
 }
 
 /// Reads files, and so blocks.

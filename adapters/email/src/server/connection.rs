@@ -46,7 +46,8 @@ pub(super) async fn serve(
     peer: Peer,
     tls: Option<TlsAcceptor>,
 ) -> io::Result<()> {
-    let (settings, protocol) = (&service.settings, peer.protocol);
+    let settings = &service.settings;
+    let protocol = peer.protocol;
     let terms = Terms {
         protocol,
         domain: settings.domain.clone(),
@@ -150,7 +151,8 @@ impl Connection<'_> {
     }
 
     async fn read_line(&mut self) -> Result<String, End> {
-        let (mut line, mut limited) = (Vec::new(), (&mut self.stream).take(MAX_LINE_BYTES));
+        let mut line = Vec::new();
+        let mut limited = (&mut self.stream).take(MAX_LINE_BYTES);
         wait(self.service, None, limited.read_until(b'\n', &mut line)).await?;
         match line.last() {
             Some(b'\n') => Ok(String::from_utf8_lossy(line.trim_ascii_end()).into()),
@@ -170,7 +172,8 @@ impl Connection<'_> {
                 return Err(End::Farewell(Reply::new(554, "5.5.2", why)));
             }
             let bytes = wait(self.service, Some(deadline), self.stream.fill_buf()).await?;
-            let (end, read) = (reader.handle(bytes), bytes.len());
+            let end = reader.handle(bytes);
+            let read = bytes.len();
             self.stream.consume(end.unwrap_or(read));
             match (end, read) {
                 (Some(_), _) => return Ok(reader.finish()),
@@ -196,10 +199,13 @@ async fn wait<T>(
     deadline: Option<Instant>,
     read: impl Future<Output = io::Result<T>>,
 ) -> Result<T, End> {
-    let (now, too_slow) = (Instant::now(), || End::Farewell(Reply::new(421, "4.4.2", "that took too long; try again")));
+    let now = Instant::now();
+    let too_slow = || End::Farewell(Reply::new(421, "4.4.2", "that took too long; try again"));
     let idle = now + service.settings.idle_timeout;
-    let deadline =
-        Some(deadline.map_or(idle, |deadline| deadline.min(idle))).filter(|it| *it > now).ok_or_else(too_slow)?;
+    let deadline = deadline.map_or(idle, |deadline| deadline.min(idle));
+    if deadline <= now {
+        return Err(too_slow());
+    }
     tokio::select! {
         biased;
         () = service.port.stopping() => Err(End::Farewell(Reply::new(421, "4.3.2", "shutting down; try again"))),

@@ -60,19 +60,19 @@ impl Listener {
         let mut findings = Vec::new();
         for (_, server, socket) in sockets(settings) {
             let outcome = match &socket {
-                Socket::Tcp(address) => {
-                    (bind_tcp(*address).await.map(|_| format!("{address} is free"))).map_err(|error| {
-                        format!(
-                            "cannot listen on {address}: {error}; choose another address, unless a socket unit has it"
-                        )
-                    })
-                }
+                Socket::Tcp(address) => match bind_tcp(*address).await {
+                    Ok(_) => Ok(format!("{address} is free")),
+                    Err(error) => Err(format!(
+                        "cannot listen on {address}: {error}; choose another address, unless a socket unit has it"
+                    )),
+                },
                 Socket::Unix(path) if path.exists() => continue,
-                Socket::Unix(path) => (access(&path.with_file_name("."), AccessFlags::W_OK | AccessFlags::X_OK))
-                    .map(|()| format!("{} can be made", path.display()))
-                    .map_err(|error| {
-                        format!("cannot make {}: {error}; make its folder, for the gateway's user", path.display())
-                    }),
+                Socket::Unix(path) => match access(&path.with_file_name("."), AccessFlags::W_OK | AccessFlags::X_OK) {
+                    Ok(()) => Ok(format!("{} can be made", path.display())),
+                    Err(error) => {
+                        Err(format!("cannot make {}: {error}; make its folder, for the gateway's user", path.display()))
+                    }
+                },
             };
             findings.push(Finding::of(format!("{server}_listen"), outcome));
         }
@@ -81,14 +81,16 @@ impl Listener {
 
     /// Clients beyond the limit wait in the kernel's queue. A mail that is being stored is still answered at the end.
     pub(crate) async fn serve(self, service: Service) {
-        let (mut open, most) = (JoinSet::new(), usize::from(service.settings.max_connections.get()));
+        let mut open = JoinSet::new();
+        let most = usize::from(service.settings.max_connections.get());
         loop {
             tokio::select! {
                 () = service.port.stopping() => break,
                 Some(_) = open.join_next() => {}
                 accepted = self.accept(), if open.len() < most => match accepted {
                     Ok((stream, address)) => {
-                        let (service, tls) = (service.clone(), self.tls.clone());
+                        let service = service.clone();
+                        let tls = self.tls.clone();
                         let peer = Peer { protocol: self.protocol, address, token: None };
                         open.spawn(async move {
                             if let Err(error) = connection::serve(&service, stream, peer, tls).await {
@@ -112,7 +114,8 @@ impl Listener {
             Bound::Unix(listener) => Ok((Box::new(listener.accept().await?.0), None)),
             Bound::Tcp(listener) => {
                 let (stream, peer) = listener.accept().await?;
-                drop(stream.set_nodelay(true));
+                // A connection still works without this option.
+                let _ = stream.set_nodelay(true);
                 Ok((Box::new(stream), Some(peer.ip().to_canonical())))
             }
         }

@@ -26,7 +26,13 @@ impl DataReader {
 
     /// How many of the bytes belong to the message, if it ends among them.
     pub(crate) fn handle(&mut self, bytes: &[u8]) -> Option<usize> {
-        let end = bytes.iter().position(|byte| self.take(*byte)).map(|last| last + 1);
+        let mut end = None;
+        for (index, byte) in bytes.iter().enumerate() {
+            if self.take(*byte) {
+                end = Some(index + 1);
+                break;
+            }
+        }
         self.is_too_long |= self.data.len() > self.most;
         if self.is_too_long {
             self.data = Vec::new();
@@ -80,7 +86,9 @@ mod tests {
                 .find_map(|(at, chunk)| Some(at * size + reader.handle(chunk)?));
             (reader.finish().map(|data| String::from_utf8(data).unwrap()), &sent[end.unwrap()..])
         };
-        (2..=sent.len()).for_each(|size| assert_eq!(in_chunks(size), in_chunks(1)));
+        for size in 2..=sent.len() {
+            assert_eq!(in_chunks(size), in_chunks(1));
+        }
         in_chunks(1)
     }
 

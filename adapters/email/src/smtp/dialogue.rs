@@ -52,6 +52,10 @@ enum Login {
     Done,
 }
 
+/// The state of one SMTP or LMTP session.
+///
+/// Give each line to [`Self::handle_line`], and finish the [`Step`] that it returns before giving the next. An
+/// envelope exists only after a greeting, and [`Step::ReadData`] comes only when it has a recipient.
 pub(crate) struct Dialogue<R> {
     terms: Terms,
     is_greeted: bool,
@@ -79,10 +83,10 @@ impl<R> Dialogue<R> {
     /// `line` is without its end.
     pub(crate) fn handle_line(&mut self, line: &str) -> Step {
         self.fruitless += 1;
+        if self.fruitless > MAX_FRUITLESS {
+            return Step::Close(Reply::new(421, "4.7.0", "too many commands and no message"));
+        }
         match self.login {
-            _ if self.fruitless > MAX_FRUITLESS => {
-                Step::Close(Reply::new(421, "4.7.0", "too many commands and no message"))
-            }
             Login::None | Login::Done => {
                 Command::parse(line).and_then(|command| self.obey(command)).unwrap_or_else(Step::Say)
             }
@@ -91,13 +95,14 @@ impl<R> Dialogue<R> {
     }
 
     pub(crate) fn handle_recipient(&mut self, checked: Result<R, Reply>) -> Step {
-        let accept = |recipient| {
-            if let Some(envelope) = &mut self.envelope {
-                envelope.recipients.push(recipient);
-            }
-            Reply::new(250, "2.1.5", "OK")
+        let recipient = match checked {
+            Ok(recipient) => recipient,
+            Err(refusal) => return Step::Say(refusal),
         };
-        Step::Say(checked.map_or_else(|refusal| refusal, accept))
+        if let Some(envelope) = &mut self.envelope {
+            envelope.recipients.push(recipient);
+        }
+        Step::Say(Reply::new(250, "2.1.5", "OK"))
     }
 
     pub(crate) fn handle_login(&mut self, holds: bool) -> Step {
@@ -126,7 +131,8 @@ impl<R> Dialogue<R> {
                 return Err(Reply::new(500, "5.5.1", hello));
             }
             Command::Hello { is_extended, .. } => {
-                (self.is_greeted, self.envelope) = (true, None);
+                self.is_greeted = true;
+                self.envelope = None;
                 Step::Say(Reply::of_lines(250, self.features().take(if is_extended { usize::MAX } else { 1 })))
             }
             _ if !self.is_greeted => return Err(Reply::out_of_order(hello)),
@@ -169,11 +175,13 @@ impl<R> Dialogue<R> {
     }
 
     fn begin_login(&mut self, mechanism: &str, response: Option<&str>) -> Result<Step, Reply> {
+        if self.login == Login::Done {
+            return Err(Reply::out_of_order("you are logged in"));
+        }
+        if !self.terms.offers_login {
+            return Err(Reply::new(538, "5.7.11", "a token needs TLS; say STARTTLS, or ask the operator"));
+        }
         let (login, prompt) = match &*mechanism.to_ascii_uppercase() {
-            _ if self.login == Login::Done => return Err(Reply::out_of_order("you are logged in")),
-            _ if !self.terms.offers_login => {
-                return Err(Reply::new(538, "5.7.11", "a token needs TLS; say STARTTLS, or ask the operator"));
-            }
             "PLAIN" => (Login::AwaitsPlain, ""),
             "LOGIN" => (Login::AwaitsName, "Username:"),
             _ => return Err(Reply::new(504, "5.5.4", "use PLAIN or LOGIN")),
@@ -227,7 +235,8 @@ mod tests {
 
     #[test]
     fn commands_must_come_in_their_order() {
-        let (mail, good) = ("MAIL FROM:<>", "RCPT TO:<good>");
+        let mail = "MAIL FROM:<>";
+        let good = "RCPT TO:<good>";
         let lines = [
             mail,
             "EHLO a",

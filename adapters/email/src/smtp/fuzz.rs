@@ -18,15 +18,23 @@ pub const TARGETS: [FuzzTarget; 2] = [
     },
     FuzzTarget {
         name: "mail",
-        check: |bytes| Mail::read(bytes, MAX_MESSAGE_BYTES).iter().for_each(|mail| drop(mail.opening())),
+        check: mail,
         seeds: &[b"From: a@b\r\nSubject: =?latin1?q?=E9?=\r\nIn-Reply-To: <c@d>\r\nContent-Type: multipart/mixed; boundary=x\r\n\r\n\
             --x\r\nContent-Type: text/plain; format=flowed\r\nContent-Transfer-Encoding: quoted-printable\r\n\r\ne=20\r\n\
             On Monday, f wrote:\r\n> g\r\n--x\r\nContent-Type: message/delivery-status\r\n\r\nAction: failed\r\nStatus: 5.1.1\r\n--x--\r\n"],
     },
 ];
 
+fn mail(bytes: &[u8]) {
+    if let Ok(mail) = Mail::read(bytes, MAX_MESSAGE_BYTES) {
+        mail.opening();
+    }
+}
+
 fn dialogue(mut bytes: &[u8]) {
-    let (protocol, domain, max_message_bytes) = (Protocol::Smtp, "l.example".into(), MAX_MESSAGE_BYTES);
+    let protocol = Protocol::Smtp;
+    let domain = "l.example".into();
+    let max_message_bytes = MAX_MESSAGE_BYTES;
     let mut dialogue =
         Dialogue::new(Terms { protocol, domain, max_message_bytes, offers_tls: true, offers_login: true });
     while let Some((line, rest)) = bytes.iter().position(|byte| *byte == b'\n').map(|end| bytes.split_at(end + 1)) {
@@ -50,5 +58,7 @@ fn dialogue(mut bytes: &[u8]) {
 
 #[test]
 fn targets_hold_near_their_seeds() {
-    TARGETS.iter().for_each(FuzzTarget::check_near_seeds);
+    for target in &TARGETS {
+        target.check_near_seeds();
+    }
 }

@@ -47,8 +47,11 @@ impl Reply {
 
 impl fmt::Display for Reply {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mark = |place: usize| if place + 1 == self.lines.len() { ' ' } else { '-' };
-        self.lines.iter().enumerate().try_for_each(|(place, line)| write!(f, "{}{}{line}\r\n", self.code, mark(place)))
+        for (index, line) in self.lines.iter().enumerate() {
+            let separator = if index + 1 == self.lines.len() { ' ' } else { '-' };
+            write!(f, "{}{separator}{line}\r\n", self.code)?;
+        }
+        Ok(())
     }
 }
 

@@ -99,11 +99,9 @@ impl Group {
     }
 
     fn heading(&self) -> String {
+        let firing = self.alerts.iter().filter(|alert| alert.status == Status::Firing).count();
         let state = match self.status {
-            Status::Firing => format!(
-                "FIRING:{}",
-                self.alerts.iter().filter(|it| it.status == Status::Firing).count() + self.truncated_alerts as usize
-            ),
+            Status::Firing => format!("FIRING:{}", firing + self.truncated_alerts as usize),
             Status::Resolved => "RESOLVED".into(),
         };
         let name = self.common_labels.get("alertname").map_or("Alerts", String::as_str);
@@ -115,7 +113,11 @@ impl Group {
     /// Every alert gets its line before any gets its details. What all have in common is said once, at the end.
     fn text(&self, heading: &str) -> String {
         let mut room = MAX_TEXT_BYTES.saturating_sub(heading.len());
-        let mut fits = |text: &str| room.checked_sub(text.len() + 1).map(|left| room = left).is_some();
+        let mut fits = |text: &str| {
+            let Some(left) = room.checked_sub(text.len() + 1) else { return false };
+            room = left;
+            true
+        };
         let mut lines = Vec::from_iter(self.alerts.iter().map(|alert| self.line(alert)).take_while(|line| fits(line)));
         let more = self.alerts.len() - lines.len() + self.truncated_alerts as usize;
 
@@ -126,11 +128,19 @@ impl Group {
         for (line, details) in lines.iter_mut().zip(&details) {
             let own = details.iter().filter(|detail| !common.contains(detail));
             let own: String = own.map(|detail| format!("\n  {detail}")).collect();
-            if own.is_empty() || fits(&own) { line.push_str(&own) } else { without_details += 1 }
+            if own.is_empty() || fits(&own) {
+                line.push_str(&own);
+            } else {
+                without_details += 1;
+            }
         }
         lines.insert(0, shorten(heading, MAX_TEXT_BYTES));
-        lines.extend((more > 0).then(|| format!("and {more} more")));
-        lines.extend((without_details > 0).then(|| format!("The details of {without_details} alerts do not fit.")));
+        if more > 0 {
+            lines.push(format!("and {more} more"));
+        }
+        if without_details > 0 {
+            lines.push(format!("The details of {without_details} alerts do not fit."));
+        }
         lines.extend(common);
         lines.join("\n")
     }

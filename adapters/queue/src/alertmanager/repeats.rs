@@ -29,8 +29,8 @@ impl Repeats {
     /// An idempotency key that a duplicate shares with its original.
     pub(super) fn key_for(&mut self, group: Digest, news: Digest, source: Digest, now: Instant) -> EventId {
         let is_repeated = |telling: &SeenNotification| {
-            now < telling.time
-                + if telling.sources.contains(&source) { SAME_SOURCE_WITHIN } else { OTHER_SOURCE_WITHIN }
+            let window = if telling.sources.contains(&source) { SAME_SOURCE_WITHIN } else { OTHER_SOURCE_WITHIN };
+            now < telling.time + window
         };
         let fresh = || SeenNotification { news, key: EventId::generate(), time: now, sources: Vec::new() };
         let mut telling =
@@ -50,7 +50,9 @@ mod tests {
 
     #[test]
     fn each_reminder_gets_through_once_whichever_of_a_pair_is_alive() {
-        let (mut repeats, start, mut last) = (Repeats::new(), Instant::now(), None);
+        let mut repeats = Repeats::new();
+        let start = Instant::now();
+        let mut last = None;
         let posts = [(0, "a"), (1, "a"), (45, "b"), (60, "a"), (75, "b"), (135, "b"), (140, "a"), (4000, "c")];
         let told = posts.into_iter().filter(|(second, source)| {
             let key = repeats.key_for(
@@ -66,7 +68,9 @@ mod tests {
 
     #[test]
     fn an_alert_that_fires_again_is_news() {
-        let (mut repeats, now, same) = (Repeats::new(), Instant::now(), Digest::of(&[]));
+        let mut repeats = Repeats::new();
+        let now = Instant::now();
+        let same = Digest::of(&[]);
         let [first, _, again] =
             ["firing", "resolved", "firing"].map(|it| repeats.key_for(same, Digest::of(&[it.as_bytes()]), same, now));
         assert_ne!(first, again);

@@ -8,7 +8,7 @@ mod zaqar;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::{HeaderMap, HeaderName, Method, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -33,6 +33,9 @@ use crate::Queue;
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
 
+/// A linked queue. One task reads it in [`Self::watch`], while others may post to it.
+///
+/// A bookmark moves, and a claimed message is deleted, only after the core has stored what was read.
 pub(crate) struct Link {
     remote: Remote,
     port: Port,
@@ -48,7 +51,9 @@ pub(crate) async fn examine(remote: &Remote) -> Finding {
     let read = async {
         let headers = remote.headers("doctor").await?;
         let mut url = remote.url.clone();
-        url.set_path(&[remote.url.path(), if remote.kind == Kind::Windrose { "" } else { "/messages" }].concat());
+        if remote.kind != Kind::Windrose {
+            url.set_path(&format!("{}/messages", remote.url.path()));
+        }
         url.set_query(Some("limit=1"));
         match Outbound::unguarded().send(Method::GET, url, headers, Vec::new(), MAX_ANSWER_BYTES).await {
             Ok(answer) if answer.status.is_success() => Ok("it can be read"),
@@ -68,7 +73,8 @@ pub(crate) async fn watch_all(links: &Links<Link>, port: &Port) {
 
 impl Link {
     pub(crate) async fn open_all(remotes: Vec<Remote>, port: &Port) -> Result<Vec<Self>, StartError> {
-        let (mut links, client) = (Vec::new(), Outbound::unguarded());
+        let mut links = Vec::new();
+        let client = Outbound::unguarded();
         for remote in remotes {
             let headers = remote.headers(&port.gateway_id().to_string()).await?.into();
             let not_before = Instant::now().into();
@@ -105,9 +111,11 @@ impl Link {
             Kind::Windrose => native::request_for(parcel),
             Kind::ListPage | Kind::Claimed => zaqar::request_for(parcel),
         };
-        let key =
-            parcel.event.id.to_string().try_into().ok().map(|id| (HeaderName::from_static("idempotency-key"), id));
-        match self.send(Method::POST, self.url(&path, &[]), HeaderMap::from_iter(key), body).await {
+        let mut headers = HeaderMap::new();
+        if let Ok(key) = HeaderValue::try_from(parcel.event.id.to_string()) {
+            headers.insert("idempotency-key", key);
+        }
+        match self.send(Method::POST, self.url(&path, &[]), headers, body).await {
             // Zaqar says 400 both of a message and of a project or queue that it cannot use.
             Ok(answer)
                 if answer.status == 400 && self.remote.kind != Kind::Windrose && zaqar::is_refused(self).await =>

@@ -51,7 +51,10 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
     let (mut after, since) = match recalled {
         Some(Bookmark::After(cursor)) => (Some(cursor), Timestamp::MIN),
         Some(Bookmark::Since(made)) => (Some(Cursor::START.to_string()), made),
-        None => save(&Bookmark::Since(Timestamp::now())).await.map(|()| (None, Timestamp::MIN))?,
+        None => {
+            save(&Bookmark::Since(Timestamp::now())).await?;
+            (None, Timestamp::MIN)
+        }
     };
     // The first answer comes at once, so that the link is known to be up.
     let mut wait = "0";
@@ -71,11 +74,11 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
             link.port.report_gap(Some(link.leg()), "events passed their `retain` time there before we read them");
         }
         let is_past = events.last().is_some_and(|newest| newest.time < since);
-        link.take_in(
-            events.into_iter().filter(|shown| shown.time >= since).map(|shown| inbound(link, &top, shown)).collect(),
-        )
-        .await?;
-        if after.replace(next.into()).as_deref() != Some(next) && !is_past {
+        let recent = events.into_iter().filter(|shown| shown.time >= since);
+        link.take_in(recent.map(|shown| inbound(link, &top, shown)).collect()).await?;
+        let has_moved = after.as_deref() != Some(next);
+        after = Some(next.into());
+        if has_moved && !is_past {
             save(&Bookmark::After(next.into())).await?;
         }
         link.is_up(backoff);

@@ -72,13 +72,8 @@ impl Remote {
             (false, true) => Err(("claim", "only a queue under /v2 can be claimed from; remove this")),
             (false, false) => Ok(Kind::Windrose),
         };
-        Ok(Self {
-            kind: kind.map_err(|(key, why)| SettingError::new(key, why))?,
-            leg,
-            url,
-            project: project.clone(),
-            token,
-        })
+        let kind = kind.map_err(|(key, why)| SettingError::new(key, why))?;
+        Ok(Self { leg, url, kind, project: project.clone(), token })
     }
 
     /// `client` tells this gateway from the queue's other clients.
@@ -98,7 +93,8 @@ impl Remote {
             ],
         };
         let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-        for (name, value) in wanted.into_iter().filter_map(|(name, value)| Some((name, value?))) {
+        for (name, value) in wanted {
+            let Some(value) = value else { continue };
             let why =
                 || format!("the `token` or `project` of {} cannot go in a header; remove control characters", self.leg);
             headers.insert(name, value.try_into().map_err(|_| StartError::new(why()))?);

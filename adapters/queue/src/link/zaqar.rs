@@ -79,19 +79,21 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
     let recalled = link.port.bookmark(link.leg()).await?;
     let mut bookmark = recalled.unwrap_or_else(|| Bookmark { since: Timestamp::now() - AGE_ERROR, marker: None });
     save(&bookmark).await?;
-    let (mut seen, mut rescans) = (LruCache::new(REMEMBERED), RESCAN);
+    let mut seen = LruCache::new(REMEMBERED);
+    let mut rescans = RESCAN;
     let mut marker = bookmark.marker.clone().or(Some(HEAD.into()));
     let mut pass = if bookmark.marker.is_some() { Pass::Onward } else { Pass::FromHead };
     let mut rescan_at = Instant::now() + rescans.next_wait();
     loop {
         let resumed = marker.iter().flat_map(|marker| [("marker", marker.as_str()), ("include_claimed", "true")]);
         let query: Vec<_> = [("echo", "true"), ("limit", PAGE)].into_iter().chain(resumed).collect();
-        let Page { mut messages, links } =
-            understood(&link.ask(Method::GET, link.url("/messages", &query), None).await?)?;
+        let answer = link.ask(Method::GET, link.url("/messages", &query), None).await?;
+        let Page { mut messages, links } = understood(&answer)?;
         // The core has forgotten the ids of older ones.
         let since = bookmark.since.max(Timestamp::now() - DEDUPE_WINDOW + SignedDuration::from_hours(1));
         messages.retain(|message| {
-            seen.insert(Digest::of(&[message.id.as_bytes()]), ()).is_none() && message.time() >= since
+            let is_new = seen.insert(Digest::of(&[message.id.as_bytes()]), ()).is_none();
+            is_new && message.time() >= since
         });
         link.take_in(messages.iter().map(|message| inbound(link, message)).collect()).await?;
         link.is_up(backoff);
@@ -122,7 +124,8 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
             rescan_at = Instant::now() + rescans.next_wait();
         }
         if is_due || marker.as_deref() == Some(HEAD) {
-            (marker, pass) = (Some(HEAD.into()), Pass::FromHead);
+            marker = Some(HEAD.into());
+            pass = Pass::FromHead;
         }
     }
 }
@@ -131,15 +134,15 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
 pub(super) async fn consume(link: &Link, backoff: &mut Backoff) -> Result<Infallible, LinkError> {
     loop {
         let terms = json!({"ttl": SHORTEST_TTL, "grace": SHORTEST_TTL});
-        let Page { messages, .. } =
-            understood(&link.ask(Method::POST, link.url("/claims", &[("limit", PAGE)]), Some(terms)).await?)?;
+        let answer = link.ask(Method::POST, link.url("/claims", &[("limit", PAGE)]), Some(terms)).await?;
+        let Page { messages, .. } = understood(&answer)?;
         let verdicts = link.take_in(messages.iter().map(|message| inbound(link, message)).collect()).await?;
         for (message, _) in messages.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_ok()) {
             let id = String::from_iter(form_urlencoded::byte_serialize(message.id.as_bytes()));
             let claim = parameter(&message.href, "claim_id").unwrap_or_default();
-            understood::<Value>(
-                &link.ask(Method::DELETE, link.url(&format!("/messages/{id}"), &[("claim_id", &claim)]), None).await?,
-            )?;
+            let url = link.url(&format!("/messages/{id}"), &[("claim_id", &claim)]);
+            let answer = link.ask(Method::DELETE, url, None).await?;
+            understood::<Value>(&answer)?;
         }
         link.is_up(backoff);
         if messages.is_empty() {
@@ -156,7 +159,8 @@ pub(super) async fn is_refused(link: &Link) -> bool {
 
 pub(super) fn request_for(Parcel { event, path, .. }: &Parcel) -> (String, String) {
     let left = event.expires.map(|end| end.duration_since(Timestamp::now()).as_secs().clamp(SHORTEST_TTL, LONGEST_TTL));
-    let (ttl, body) = (left.unwrap_or(USUAL_TTL), message::marked(event, path));
+    let ttl = left.unwrap_or(USUAL_TTL);
+    let body = message::marked(event, path);
     ("/messages".into(), format!(r#"{{"messages":[{{"ttl":{ttl},"body":{body}}}]}}"#))
 }
 

@@ -51,12 +51,13 @@ pub(super) async fn audit(
     bearer: Bearer,
     Params(wanted): Params<Audited>,
 ) -> Result<Response, Problem> {
-    let (session, after) = (port.control().session(bearer.0.clone()), start_at(wanted.after.as_deref())?);
-    let found =
-        control::audit::read(&session, &wanted.channel, after, at_most(wanted.limit), Duration::from_secs(wanted.wait))
-            .await;
+    let session = port.control().session(bearer.0.clone());
+    let after = start_at(wanted.after.as_deref())?;
+    let wait = Duration::from_secs(wanted.wait);
+    let found = control::audit::read(&session, &wanted.channel, after, at_most(wanted.limit), wait).await;
     let found = found.map_err(|error| bearer.refused(error))?;
-    let (next, has_news) = (found.next, found.has_news());
+    let next = found.next;
+    let has_news = found.has_news();
     Ok(polled(next, has_news.then_some(Json(River { events: found.entries, next, gap: found.has_gap }))))
 }
 
@@ -66,9 +67,9 @@ pub(super) async fn statistics(
     Params(wanted): Params<Counted>,
 ) -> Result<Json<Statistics>, Problem> {
     let filter = Filter { tags: wanted.tags.0, ..Filter::default() };
-    Ok(Json(
-        control::statistics::count(&port.control().session(bearer.0), wanted.channel, &filter, wanted.after).await?,
-    ))
+    let session = port.control().session(bearer.0);
+    let statistics = control::statistics::count(&session, wanted.channel, &filter, wanted.after).await?;
+    Ok(Json(statistics))
 }
 
 pub(super) async fn keys(State(port): State<Port>) -> Json<Jwks> {

@@ -23,7 +23,8 @@ pub(crate) const EVENTS: &str = "/api/v1/events";
 
 pub(crate) fn routes() -> Routes<Port> {
     let events = format!("{EVENTS}/{{channel}}");
-    let publishing = (Operation::new(Method::POST, &events, "Publish one event or several").query::<Fields<TagList>>())
+    let publishing = Operation::new(Method::POST, &events, "Publish one event or several")
+        .query::<Fields<TagList>>()
         .header("Idempotency-Key", "A repeat gets the first answer, and stores nothing")
         .takes::<publish::Submission>()
         .takes_as::<String>("text/plain")
@@ -33,14 +34,16 @@ pub(crate) fn routes() -> Routes<Port> {
         .gives::<Published>(201, "It is synced")
         .gives::<Published>(202, "It is ephemeral")
         .gives_nothing(208, "Its trail says that it has been here");
-    let reading = (Operation::new(Method::GET, &events, "Read events, oldest first").query::<read::Wanted>())
+    let reading = Operation::new(Method::GET, &events, "Read events, oldest first")
+        .query::<read::Wanted>()
         .header("Last-Event-ID", "Where a stream goes on from")
         .gives_as::<String>(200, read::STREAM, "")
         .gives_as::<Value>(200, cloudevents::STRUCTURED, "")
         .gives_as::<Vec<Value>>(200, cloudevents::BATCH, "")
         .gives::<read::Events<'_>>(200, "Some events. `Windrose-Cursor` says where to go on from.")
         .gives_nothing(204, "There are none. `Windrose-Cursor` says where to go on from.");
-    let auditing = (Operation::new(Method::GET, "/api/v1/audit", "Read the audit river").query::<insight::Audited>())
+    let auditing = Operation::new(Method::GET, "/api/v1/audit", "Read the audit river")
+        .query::<insight::Audited>()
         .gives::<insight::River>(200, "Some entries")
         .gives_nothing(204, "There are none");
     let counting = Operation::new(Method::GET, "/api/v1/stats", "Count what you may read").query::<insight::Counted>();

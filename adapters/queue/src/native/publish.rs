@@ -59,7 +59,9 @@ pub(super) async fn publish(
     body: Result<Body, Problem>,
 ) -> Result<Response, Problem> {
     let understood = || {
-        let (channel, Params(query), body) = (channel_in(&uri, EVENTS)?, query?, body?);
+        let channel = channel_in(&uri, EVENTS)?;
+        let Params(query) = query?;
+        let body = body?;
         let has_own_fields = [JOSE, "application/json"].contains(&body.media_type.essence_str());
         let order = match cloudevents::read(&headers, &body)? {
             cloud if (cloud.is_some() || has_own_fields) && query != Fields::default() => {
@@ -102,7 +104,10 @@ impl Published {
                 (StatusCode::ACCEPTED, ids.into_iter().map(|id| Placed { id, cursor: None }).collect())
             }
         };
-        let published = events.pop_if(|_| !is_array).map_or(Self::Array { events }, Self::One);
+        let published = match events.pop_if(|_| !is_array) {
+            Some(event) => Self::One(event),
+            None => Self::Array { events },
+        };
         (status, Json(published)).into_response()
     }
 }
@@ -154,8 +159,12 @@ fn submission(query: Fields<TagList>, body: &Body) -> Result<Submission, Problem
     // The second is what `curl -d` calls whatever it is given.
     if media_type != mime::TEXT_PLAIN && media_type != mime::APPLICATION_WWW_FORM_URLENCODED {
         payload = Some(Payload { media_type: body.media_type.to_string(), bytes: body.bytes.to_vec() });
-    } else if !body.bytes.is_empty() && text.replace(body.text()?).is_some() {
-        return Err(Problem::bad_request("give the text in the body or in the query, not in both"));
+    } else if !body.bytes.is_empty() {
+        let in_body = body.text()?;
+        if text.is_some() {
+            return Err(Problem::bad_request("give the text in the body or in the query, not in both"));
+        }
+        text = Some(in_body);
     }
     Ok(Submission::One(Box::new(Fields {
         text,

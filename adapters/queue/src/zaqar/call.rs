@@ -111,7 +111,10 @@ impl<S: Send + Sync> FromRequest<S> for Sent {
 impl Sent {
     /// An empty body is the default.
     pub(super) fn read<T: DeserializeOwned + Default>(&self) -> Result<T, Fault> {
-        Ok(if self.0.bytes.is_empty() { T::default() } else { self.0.json::<Option<T>>()?.unwrap_or_default() })
+        if self.0.bytes.is_empty() {
+            return Ok(T::default());
+        }
+        Ok(self.0.json::<Option<T>>()?.unwrap_or_default())
     }
 }
 
@@ -128,7 +131,9 @@ impl Visitor {
     pub(super) fn ids(&self) -> Result<Vec<&str>, Fault> {
         let lists = self.query.iter().filter(|(name, _)| name == "ids").flat_map(|(_, list)| list.split(','));
         let ids: Vec<&str> = lists.filter(|id| !id.is_empty()).collect();
-        within("the number of ids", ids.len().max(1).try_into().unwrap_or(u32::MAX), PAGE_SIZES).map(|_| ids)
+        let count = ids.len().max(1).try_into().unwrap_or(u32::MAX);
+        within("the number of ids", count, PAGE_SIZES)?;
+        Ok(ids)
     }
 
     pub(super) fn switch(&self, name: &str) -> Result<bool, Fault> {
@@ -166,10 +171,9 @@ impl Visitor {
     /// The same query again, from another marker.
     pub(super) fn next_page(&self, path: &str, marker: &str) -> String {
         let others = self.query.iter().filter(|(name, _)| name != "marker");
-        format!(
-            "{path}?{}",
-            form_urlencoded::Serializer::new(String::new()).extend_pairs(others).append_pair("marker", marker).finish()
-        )
+        let query =
+            form_urlencoded::Serializer::new(String::new()).extend_pairs(others).append_pair("marker", marker).finish();
+        format!("{path}?{query}")
     }
 }
 
@@ -209,7 +213,8 @@ impl Call {
 
     /// To claim or delete a message.
     pub(super) fn require_consumer(&self) -> Result<(), Fault> {
-        self.require(READ).and_then(|()| self.require(Action::Publish))
+        self.require(READ)?;
+        self.require(Action::Publish)
     }
 
     /// To purge, delete or configure the queue.
@@ -231,6 +236,8 @@ pub(super) fn is_queue_name(name: &str) -> bool {
 }
 
 pub(super) fn within(name: &str, given: u32, range: RangeInclusive<u32>) -> Result<u32, Fault> {
-    let refusal = || Fault::invalid(format!("{name} must be from {} to {}", range.start(), range.end()));
-    range.contains(&given).then_some(given).ok_or_else(refusal)
+    if !range.contains(&given) {
+        return Err(Fault::invalid(format!("{name} must be from {} to {}", range.start(), range.end())));
+    }
+    Ok(given)
 }

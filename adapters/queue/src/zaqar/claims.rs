@@ -31,17 +31,18 @@ struct Terms {
 impl Terms {
     fn of(sent: &Sent) -> Result<(u32, u32), Fault> {
         let Self { ttl, grace } = sent.read()?;
-        Ok((
-            within("a claim's ttl", ttl.unwrap_or(USUAL_TTL), SECONDS)?,
-            within("grace", grace.unwrap_or(USUAL_GRACE), SECONDS)?,
-        ))
+        let ttl = within("a claim's ttl", ttl.unwrap_or(USUAL_TTL), SECONDS)?;
+        let grace = within("grace", grace.unwrap_or(USUAL_GRACE), SECONDS)?;
+        Ok((ttl, grace))
     }
 }
 
 pub(super) async fn create(call: Call, sent: Sent) -> Reply {
     call.require_consumer()?;
-    let (limit, (ttl, grace)) = (call.by.count("limit")?, Terms::of(&sent)?);
-    let (mut held, renewed) = (call.hold().await?, Timestamp::now());
+    let limit = call.by.count("limit")?;
+    let (ttl, grace) = Terms::of(&sent)?;
+    let mut held = call.hold().await?;
+    let renewed = Timestamp::now();
     held.states.tidy(renewed);
     let is_full = held.states.count_claims() >= MAX_CLAIMS;
     let free = if is_full { Vec::new() } else { held.unclaimed(&call.by.session, limit).await? };
@@ -50,7 +51,8 @@ pub(super) async fn create(call: Call, sent: Sent) -> Reply {
         let why = format!("a queue holds {MAX_CLAIMS} claims; wait until some have passed their grace");
         return if is_full { Err(Fault::new(StatusCode::SERVICE_UNAVAILABLE, why)) } else { done() };
     }
-    let (id, messages) = (EventId::generate(), free.iter().map(|entry| (entry.cursor, entry.event.id)).collect());
+    let id = EventId::generate();
+    let messages = free.iter().map(|entry| (entry.cursor, entry.event.id)).collect();
     held.states.set_claim(Claim { id, renewed, ttl, grace, is_released: false, messages });
     let shown = free.iter().map(|entry| Message::new(&call, &held.states, entry)).collect();
     let answer = hand_out(&call, held, StatusCode::CREATED, shown, json!({})).await?;
@@ -61,8 +63,8 @@ pub(super) async fn show(call: Call) -> Reply {
     let (held, Some(claim)) = named(&call).await? else { return Err(Fault::not_found("claim")) };
     let standing = held.find(&call.by.session, claim.messages.iter().map(|(_, id)| *id).collect()).await?;
     let shown = standing.iter().map(|entry| Message::new(&call, &held.states, entry)).collect();
-    let (age, href) =
-        (Timestamp::now().duration_since(claim.renewed).as_secs(), call.href(&format!("/claims/{}", claim.id)));
+    let age = Timestamp::now().duration_since(claim.renewed).as_secs();
+    let href = call.href(&format!("/claims/{}", claim.id));
     hand_out(&call, held, StatusCode::OK, shown, json!({"age": age, "ttl": claim.ttl, "href": href})).await
 }
 
@@ -76,7 +78,9 @@ pub(super) async fn renew(call: Call, sent: Sent) -> Reply {
 
 pub(super) async fn release(call: Call) -> Reply {
     let (mut held, claim) = named(&call).await?;
-    claim.into_iter().for_each(|claim| held.states.set_claim(Claim { is_released: true, ..claim }));
+    if let Some(claim) = claim {
+        held.states.set_claim(Claim { is_released: true, ..claim });
+    }
     held.save().await?;
     done()
 }

@@ -79,7 +79,8 @@ pub(super) async fn hand_out(
 }
 
 pub(super) async fn post(call: Call, headers: HeaderMap, sent: Sent) -> Reply {
-    let (port, profile) = (&call.by.shared.port, call.by.shared.queues.profile(&call.channel));
+    let port = &call.by.shared.port;
+    let profile = call.by.shared.queues.profile(&call.channel);
     // A link names the event that it posts. A worker who passes a marked body on makes a new message.
     let linked: Option<EventId> = headers.get("idempotency-key").and_then(|key| key.to_str().ok()?.parse().ok());
     let longest = call.by.longest_ttl(&call.channel);
@@ -104,13 +105,15 @@ pub(super) async fn post(call: Call, headers: HeaderMap, sent: Sent) -> Reply {
             ..Draft::default()
         })
     };
-    let drafts = match setting(&profile.metadata, POST_SIZE) as usize {
-        most if sent.0.bytes.len() > most => Err(Fault::invalid(format!("a post may hold {most} bytes; send less"))),
-        _ => sent
-            .read()
-            .and_then(|Posted { messages }| messages.into_iter().map(draft).collect::<Result<Vec<_>, Fault>>()),
+    let most = setting(&profile.metadata, POST_SIZE) as usize;
+    let read_drafts = || -> Result<Vec<Draft>, Fault> {
+        if sent.0.bytes.len() > most {
+            return Err(Fault::invalid(format!("a post may hold {most} bytes; send less")));
+        }
+        let Posted { messages } = sent.read()?;
+        messages.into_iter().map(draft).collect()
     };
-    let drafts = drafts.inspect_err(|_| port.count_invalid())?;
+    let drafts = read_drafts().inspect_err(|_| port.count_invalid())?;
     call.ensure_private().await?;
     let receipts = match port.publish(call.by.session.caller(), &call.channel, drafts, None, Durability::Synced).await {
         Ok(Accepted::Stored(receipts)) => receipts,
@@ -125,22 +128,27 @@ pub(super) async fn post(call: Call, headers: HeaderMap, sent: Sent) -> Reply {
 
 pub(super) async fn list(call: Call) -> Reply {
     call.require(READ)?;
-    if let ids @ [_, ..] = &call.by.ids()?[..] {
+    let ids = call.by.ids()?;
+    if !ids.is_empty() {
         let held = call.hold().await?;
-        let found = held.find(&call.by.session, parse_ids(ids)).await?;
+        let found = held.find(&call.by.session, parse_ids(&ids)).await?;
         let messages: Vec<_> = found.iter().map(|entry| Message::new(&call, &held.states, entry)).collect();
         let answer = hand_out(&call, held, StatusCode::OK, messages, json!({})).await;
         return if found.is_empty() { Err(Fault::not_found("message")) } else { answer };
     }
-    let (limit, echo, with_claimed) =
-        (call.by.count("limit")?, call.by.switch("echo")?, call.by.switch("include_claimed")?);
+    let limit = call.by.count("limit")?;
+    let echo = call.by.switch("echo")?;
+    let with_claimed = call.by.switch("include_claimed")?;
     let marker = call
         .by
         .parameter("marker")
         .map(str::parse)
         .transpose()
         .map_err(|why| Fault::invalid(format!("`marker`: {why}")))?;
-    let (mut held, mut messages, mut last, now) = (call.hold().await?, Vec::new(), None, Timestamp::now());
+    let mut held = call.hold().await?;
+    let mut messages = Vec::new();
+    let mut last = None;
+    let now = Timestamp::now();
     let take = |states: &MessageStates, entry: Entry| {
         let is_own = entry.event.origin.program == Some(call.by.program);
         if (echo || !is_own) && (with_claimed || states.holder_of(entry.cursor, now).is_none()) {
@@ -171,7 +179,8 @@ pub(super) async fn delete(call: Call) -> Reply {
     call.require_consumer()?;
     let mut held = call.hold().await?;
     let Some(entry) = held.find(&call.by.session, parse_ids(&[&call.id])).await?.pop() else {
-        return held.save().await.map_or_else(|it| Err(it.into()), |()| done());
+        held.save().await?;
+        return done();
     };
     let holder = held.states.holder_of(entry.cursor, Timestamp::now()).map(|claim| claim.to_string());
     let answer = match (holder.as_deref(), call.by.parameter("claim_id")) {
@@ -189,7 +198,8 @@ pub(super) async fn delete(call: Call) -> Reply {
 
 pub(super) async fn delete_some(call: Call) -> Reply {
     call.require_consumer()?;
-    let (ids, count) = (call.by.ids()?, call.by.parameter("pop").map(|_| call.by.count("pop")).transpose()?);
+    let ids = call.by.ids()?;
+    let count = call.by.parameter("pop").map(|_| call.by.count("pop")).transpose()?;
     if ids.is_empty() == count.is_none() {
         return Err(Fault::invalid("give either `ids` or `pop`"));
     }
@@ -200,7 +210,9 @@ pub(super) async fn delete_some(call: Call) -> Reply {
     };
     let popped = taken.iter().filter(|_| count.is_some());
     let popped = popped.map(|entry| Message { href: None, ..Message::new(&call, &held.states, entry) }).collect();
-    taken.iter().for_each(|entry| held.states.remove(entry.cursor));
+    for entry in &taken {
+        held.states.remove(entry.cursor);
+    }
     if count.is_none() && !taken.is_empty() {
         call.by.session.note(AuditAction::Retract, &call.channel);
     }

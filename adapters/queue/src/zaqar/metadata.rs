@@ -12,11 +12,16 @@ use super::fault::Fault;
 /// Zaqar allows a message to live for this many seconds.
 pub(super) const TTLS: RangeInclusive<u32> = 60..=1_209_600;
 
-/// A reserved key of the metadata, its default, and what it may be.
-type Setting = (&'static str, u32, RangeInclusive<u32>);
+/// A key of the metadata that sets a limit.
+pub(super) struct ReservedKey {
+    pub(super) name: &'static str,
+    pub(super) default: u32,
+    range: RangeInclusive<u32>,
+}
 
-pub(super) const DEFAULT_TTL: Setting = ("_default_message_ttl", 3600, TTLS);
-pub(super) const POST_SIZE: Setting = ("_max_messages_post_size", 262_144, 1..=262_144);
+pub(super) const DEFAULT_TTL: ReservedKey = ReservedKey { name: "_default_message_ttl", default: 3600, range: TTLS };
+pub(super) const POST_SIZE: ReservedKey =
+    ReservedKey { name: "_max_messages_post_size", default: 262_144, range: 1..=262_144 };
 /// Zaqar acts on these. We would only keep them, which nobody who sets one expects.
 const UNSUPPORTED: [&str; 4] =
     ["_default_message_delay", "_max_claim_count", "_dead_letter_queue", "_enable_encrypt_messages"];
@@ -30,8 +35,8 @@ pub(super) enum Patch {
     Remove { path: String },
 }
 
-pub(super) fn setting(metadata: &Map<String, Value>, (key, usual, _): Setting) -> u32 {
-    metadata.get(key).and_then(|value| u32::deserialize(value).ok()).unwrap_or(usual)
+pub(super) fn setting(metadata: &Map<String, Value>, key: ReservedKey) -> u32 {
+    metadata.get(key.name).and_then(|value| u32::deserialize(value).ok()).unwrap_or(key.default)
 }
 
 pub(super) fn apply(mut metadata: Map<String, Value>, patch: Patch) -> Result<Map<String, Value>, Fault> {
@@ -39,32 +44,29 @@ pub(super) fn apply(mut metadata: Map<String, Value>, patch: Patch) -> Result<Ma
     let key = path.strip_prefix("/metadata/").ok_or_else(|| Fault::invalid("a `path` is /metadata/KEY"))?;
     let key = key.replace("~1", "/").replace("~0", "~");
     // The reserved keys are always shown, and the client removes all that it was shown.
-    let is_there = metadata.remove(&key).is_some() || [DEFAULT_TTL.0, POST_SIZE.0].contains(&&*key);
-    match patch {
-        Patch::Add { value, .. } => drop(metadata.insert(key, value)),
-        _ if !is_there => {
-            return Err(Fault::new(
-                StatusCode::CONFLICT,
-                "the metadata has no such key; only `add` can name a new one",
-            ));
-        }
-        Patch::Replace { value, .. } => drop(metadata.insert(key, value)),
-        Patch::Remove { .. } => {}
+    let is_there = metadata.remove(&key).is_some() || [DEFAULT_TTL.name, POST_SIZE.name].contains(&&*key);
+    if !is_there && !matches!(patch, Patch::Add { .. }) {
+        return Err(Fault::new(StatusCode::CONFLICT, "the metadata has no such key; only `add` can name a new one"));
+    }
+    if let Patch::Add { value, .. } | Patch::Replace { value, .. } = patch {
+        metadata.insert(key, value);
     }
     Ok(metadata)
 }
 
 pub(super) fn checked(metadata: Map<String, Value>) -> Result<Map<String, Value>, Fault> {
-    for (key, _, range) in [DEFAULT_TTL, POST_SIZE] {
-        metadata.get(key).map(|value| within(key, u32::deserialize(value).unwrap_or(0), range)).transpose()?;
+    for key in [DEFAULT_TTL, POST_SIZE] {
+        if let Some(value) = metadata.get(key.name) {
+            within(key.name, u32::deserialize(value).unwrap_or(0), key.range)?;
+        }
     }
     let is_set =
         |key: &&str| metadata.get(*key).is_some_and(|value| ![json!(null), json!(0), json!(false)].contains(value));
-    match UNSUPPORTED.into_iter().find(is_set) {
-        Some(key) => Err(Fault::invalid(format!("{key} is not supported here; leave it out"))),
-        None if json!(metadata).to_string().len() > MAX_METADATA_BYTES => {
-            Err(Fault::invalid(format!("metadata may hold {MAX_METADATA_BYTES} bytes; keep less")))
-        }
-        None => Ok(metadata),
+    if let Some(key) = UNSUPPORTED.into_iter().find(is_set) {
+        return Err(Fault::invalid(format!("{key} is not supported here; leave it out")));
     }
+    if json!(metadata).to_string().len() > MAX_METADATA_BYTES {
+        return Err(Fault::invalid(format!("metadata may hold {MAX_METADATA_BYTES} bytes; keep less")));
+    }
+    Ok(metadata)
 }

@@ -41,7 +41,7 @@ pub(crate) async fn options_for_consent(shared: &Shared, id: SubscriptionId) -> 
     };
     // The request that subscribes holds the queue until it has stored them.
     if let Ok(held) = shared.queues.hold(&channel).await {
-        drop(held.save().await);
+        let _ = held.save().await;
     }
     options_of(shared, &channel, id).keeping_message()
 }

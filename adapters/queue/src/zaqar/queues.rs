@@ -32,10 +32,14 @@ enum Resource {
 }
 
 pub(super) async fn list(by: Visitor) -> Reply {
-    let (limit, is_detailed, with_count) = (by.count("limit")?, by.switch("detailed")?, by.switch("with_count")?);
+    let limit = by.count("limit")?;
+    let is_detailed = by.switch("detailed")?;
+    let with_count = by.switch("with_count")?;
     let project = Channel::from_segments([&by.project])?;
     let marker = by.parameter("marker").map(|name| Channel::from_segments([&by.project, name])).transpose()?;
-    let (mut page, mut count, mut last) = (Vec::new(), 0, None);
+    let mut page = Vec::new();
+    let mut count = 0;
+    let mut last = None;
     for channel in candidates(&by, &project).await? {
         let Some(name) = channel.segments().next_back().filter(|name| is_queue_name(name)) else { continue };
         let is_wanted = page.len() < limit && Some(&channel) > marker.as_ref();
@@ -75,7 +79,8 @@ fn is_asked_for(by: &Visitor, name: &str, channel: &Channel) -> bool {
 }
 
 async fn candidates(by: &Visitor, project: &Channel) -> Result<BTreeSet<Channel>, Fault> {
-    let (mut found, mut after) = (BTreeSet::from_iter(by.shared.queues.created_in(project)), None);
+    let mut found = BTreeSet::from_iter(by.shared.queues.created_in(project));
+    let mut after = None;
     loop {
         let page = control::listing::list(&by.session, project.clone(), after).await?;
         after = page.items.last().map(|view| view.channel.clone());
@@ -89,9 +94,10 @@ async fn candidates(by: &Visitor, project: &Channel) -> Result<BTreeSet<Channel>
 /// It was created, or has had a message since it was last deleted.
 async fn exists(by: &Visitor, channel: &Channel) -> Result<bool, Fault> {
     let profile = by.shown_profile(channel);
-    let (head, mut after) = (by.shared.port.control().head(), profile.deleted_through);
+    let head = by.shared.port.control().head();
+    let mut after = profile.deleted_through;
     while !profile.is_created && by.session.may(READ, channel) && after < head {
-        let (page, _) = windrose_core::control::scan::read(&by.session, channel, after, 16).await?;
+        let (page, _) = control::scan::read(&by.session, channel, after, 16).await?;
         if !page.entries.is_empty() {
             return Ok(true);
         }
@@ -122,7 +128,8 @@ pub(super) async fn create(call: Call, sent: Sent) -> Reply {
         }
         held.save().await?;
     }
-    Ok((if is_new { StatusCode::CREATED } else { StatusCode::NO_CONTENT }, [(LOCATION, call.href(""))]).into_response())
+    let status = if is_new { StatusCode::CREATED } else { StatusCode::NO_CONTENT };
+    Ok((status, [(LOCATION, call.href(""))]).into_response())
 }
 
 pub(super) async fn show(call: Call) -> Reply {
@@ -134,7 +141,8 @@ pub(super) async fn patch(call: Call, sent: Sent) -> Reply {
     call.ensure_private().await?;
     call.require_manager()?;
     let patches: Vec<Patch> = sent.read()?;
-    let (held, queues) = (call.hold().await?, &call.by.shared.queues);
+    let held = call.hold().await?;
+    let queues = &call.by.shared.queues;
     let profile = Profile::clone(&queues.profile(&call.channel));
     let metadata = checked(patches.into_iter().try_fold(profile.metadata, apply)?)?;
     queues.set_profile(&held, Profile { is_created: true, metadata, ..profile }).await?;
@@ -146,25 +154,35 @@ pub(super) async fn patch(call: Call, sent: Sent) -> Reply {
 fn with_defaults(by: &Visitor, channel: &Channel) -> Map<String, Value> {
     let mut metadata = by.shown_profile(channel).metadata.clone();
     let ttl = setting(&metadata, DEFAULT_TTL).min(by.longest_ttl(channel));
-    metadata.insert(DEFAULT_TTL.0.into(), ttl.into());
-    metadata.entry(POST_SIZE.0).or_insert(POST_SIZE.1.into());
+    metadata.insert(DEFAULT_TTL.name.into(), ttl.into());
+    metadata.entry(POST_SIZE.name).or_insert(POST_SIZE.default.into());
     metadata
 }
 
 pub(super) async fn statistics(call: Call) -> Reply {
     call.require(READ)?;
-    let (mut held, now) = (call.hold().await?, Timestamp::now());
-    let (mut total, mut claimed, mut ends) = (0_u64, 0, None::<[Entry; 2]>);
+    let mut held = call.hold().await?;
+    let now = Timestamp::now();
+    let mut total = 0_u64;
+    let mut claimed = 0;
+    let mut oldest = None;
+    let mut newest = None;
     let count = |states: &MessageStates, entry: Entry| {
-        (total, claimed) = (total + 1, claimed + u64::from(states.holder_of(entry.cursor, now).is_some()));
-        ends = Some([ends.take().map_or_else(|| entry.clone(), |[oldest, _]| oldest), entry]);
+        total += 1;
+        if states.holder_of(entry.cursor, now).is_some() {
+            claimed += 1;
+        }
+        oldest.get_or_insert_with(|| entry.clone());
+        newest = Some(entry);
         false
     };
     held.walk(&call.by.session, Cursor::START, count).await?;
     held.save().await?;
     let mut counts = json!({"free": total - claimed, "claimed": claimed, "total": total});
-    for (key, Entry { event, .. }) in ["oldest", "newest"].into_iter().zip(ends.into_iter().flatten()) {
-        let (href, age) = (call.href(&format!("/messages/{}", event.id)), now.duration_since(event.time).as_secs());
+    for (key, entry) in [("oldest", oldest), ("newest", newest)] {
+        let Some(Entry { event, .. }) = entry else { continue };
+        let href = call.href(&format!("/messages/{}", event.id));
+        let age = now.duration_since(event.time).as_secs();
         counts[key] = json!({"href": href, "age": age, "created": format!("{:.0}", event.time)});
     }
     reply(StatusCode::OK, json!({"messages": counts}))
@@ -188,7 +206,8 @@ pub(super) async fn purge(call: Call, sent: Sent) -> Reply {
 
 pub(super) async fn delete(call: Call) -> Reply {
     call.require_manager()?;
-    let (mut held, head) = (call.hold().await?, call.by.shared.port.control().head());
+    let mut held = call.hold().await?;
+    let head = call.by.shared.port.control().head();
     if exists(&call.by, &call.channel).await? {
         subscriptions::end_all(&call, &held).await?;
         call.by.shared.queues.set_profile(&held, Profile { deleted_through: head, ..Profile::default() }).await?;

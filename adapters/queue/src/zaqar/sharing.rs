@@ -43,7 +43,8 @@ pub(super) async fn share(call: Call, sent: Sent) -> Reply {
         call.ensure_private().await?;
     }
     let mut answer = json!(terms);
-    let (shared, caller) = (&call.by.shared, call.by.session.caller());
+    let shared = &call.by.shared;
+    let caller = call.by.session.caller();
     let signer = caller.principal().map_or("", PrincipalName::as_str);
     answer["signature"] = terms.signature(shared, signer, shared.port.control().token_digest_of(caller)).into();
     call.by.session.note(AuditAction::Share, &call.channel);
@@ -52,11 +53,12 @@ pub(super) async fn share(call: Call, sent: Sent) -> Reply {
 
 /// The first that is known is the default.
 fn chosen(name: &str, given: Option<Vec<String>>, known: &[&str]) -> Result<Vec<String>, Fault> {
-    let given = given
-        .filter(|given| !given.is_empty())
-        .unwrap_or_else(|| known.iter().take(1).map(|it| (*it).into()).collect());
-    match given.iter().all(|item| known.contains(&item.as_str())) {
-        true => Ok(sorted(given)),
-        false => Err(Fault::invalid(format!("choose `{name}` from {}", known.join(", ")))),
+    let mut given = given.unwrap_or_default();
+    if given.is_empty() {
+        given.push(known[0].into());
     }
+    if !given.iter().all(|item| known.contains(&item.as_str())) {
+        return Err(Fault::invalid(format!("choose `{name}` from {}", known.join(", "))));
+    }
+    Ok(sorted(given))
 }

@@ -46,7 +46,8 @@ impl Terms {
 /// The one who signed, with the rights that they have today, if the signature covers this request.
 pub(super) fn holder_of(shared: &Shared, parts: &Parts, signature: &str) -> Option<Caller> {
     let list = |name: &str| Some(sorted(header(parts, name)?.split(',').map(|item| item.trim().to_owned()).collect()));
-    let (project, expires) = (header(parts, "x-project-id")?.into(), header(parts, "url-expires")?.into());
+    let project = header(parts, "x-project-id")?.into();
+    let expires = header(parts, "url-expires")?.into();
     let terms = Terms { paths: list("url-paths")?, methods: list("url-methods")?, project, expires };
     let signer = String::from_utf8(hex::decode(signature.split_once('.')?.0).ok()?).ok()?;
     let is_signed = |warrant| SigningKey::is_same(&terms.signature(shared, &signer, warrant), signature);

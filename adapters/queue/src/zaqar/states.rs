@@ -37,6 +37,10 @@ pub(super) struct Changes {
     pub(super) dropped: Vec<String>,
 }
 
+/// The deletions and claims of one queue.
+///
+/// The ranges in `gone` neither overlap nor touch, so one look-up skips all deleted messages in a row. Each method
+/// that changes a range or a claim also notes that in `changes`, which must be stored before a request is answered.
 #[derive(Default)]
 pub(super) struct MessageStates {
     /// The ends of stretches that do not touch, each with its start.
@@ -83,14 +87,17 @@ impl Changes {
 impl MessageStates {
     /// Its changes are only those that join stretches.
     pub(super) fn of(stored: Vec<Fact>) -> Self {
-        let (mut states, keys) = (Self::default(), Vec::from_iter(stored.iter().map(Fact::key)));
+        let mut states = Self::default();
+        let keys = Vec::from_iter(stored.iter().map(Fact::key));
         for fact in stored {
             match fact {
                 Fact::Gone(after, through) => states.remove_stretch(after, through),
                 Fact::Claim(claim) => states.set_claim(claim),
             }
         }
-        keys.iter().for_each(|key| drop(states.changes.kept.remove(key)));
+        for key in &keys {
+            states.changes.kept.remove(key);
+        }
         states
     }
 
@@ -141,7 +148,8 @@ impl MessageStates {
         while let Some((&end, &start)) = self.gone.range(after..).next().filter(|(_, start)| **start <= through) {
             self.gone.remove(&end);
             self.changes.drop(&Fact::Gone(start, end));
-            (after, through) = (after.min(start), through.max(end));
+            after = after.min(start);
+            through = through.max(end);
         }
         self.gone.insert(through, after);
         self.changes.keep(Fact::Gone(after, through));
@@ -153,7 +161,9 @@ impl MessageStates {
             self.claim_of.keys().copied().filter(|it| self.holder_of(*it, now).is_some()).collect();
         let starts = [Cursor::START].into_iter().chain(claimed.iter().copied());
         let ends = claimed.iter().map(|message| message.just_before()).chain([head]);
-        starts.zip(ends).for_each(|(after, through)| self.remove_stretch(after, through));
+        for (after, through) in starts.zip(ends) {
+            self.remove_stretch(after, through);
+        }
     }
 
     /// Forgets the claims that no longer keep anything alive at a time.
@@ -213,7 +223,8 @@ mod tests {
 
     #[test]
     fn a_claim_holds_for_its_ttl_and_keeps_its_messages_through_its_grace() {
-        let (mut states, first) = (MessageStates::default(), claim(&[2, 3], 50));
+        let mut states = MessageStates::default();
+        let first = claim(&[2, 3], 50);
         states.set_claim(first.clone());
         let holder = |now| states.holder_of(Cursor::from_position(2), at(now));
         assert_eq!([holder(109), holder(110)], [Some(first.id), None]);
@@ -226,7 +237,9 @@ mod tests {
     #[test]
     fn finished_claims_do_not_pile_up() {
         let mut states = MessageStates::default();
-        (1..=1500).for_each(|position| states.set_claim(claim(&[position], 0)));
+        for position in 1..=1500 {
+            states.set_claim(claim(&[position], 0));
+        }
         states.remove_stretch(Cursor::START, Cursor::from_position(1498));
         states.tidy(at(1));
         assert_eq!(states.count_claims(), 2);
@@ -236,7 +249,9 @@ mod tests {
     fn what_is_stored_comes_to_the_same_and_stays_small() {
         let mut states = MessageStates::default();
         states.set_claim(claim(&[4], 0));
-        [2, 9, 1, 6].into_iter().for_each(|position| states.remove(Cursor::from_position(position)));
+        for position in [2, 9, 1, 6] {
+            states.remove(Cursor::from_position(position));
+        }
         assert_eq!(standing(&states, 0), [3, 4, 5, 7, 8]);
         states.purge(Cursor::from_position(7), at(0));
         let restored = MessageStates::of(states.changes.kept.values().rev().cloned().collect());

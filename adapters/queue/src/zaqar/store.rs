@@ -57,7 +57,10 @@ pub(crate) struct Queues {
     known: Arc<Mutex<HashMap<Channel, Queue>>>,
 }
 
-/// A queue, held for one request at a time.
+/// A queue that one request has locked, against this gateway's other requests and against other gateways.
+///
+/// The message states are taken out of the cache, and only [`Self::save`] puts them back. So after a request that
+/// fails or is cancelled, the next one reads them from the store and sees no change that was not stored.
 pub(super) struct Held {
     port: Port,
     channel: Channel,
@@ -75,12 +78,15 @@ impl Queues {
     pub(crate) async fn restore(&self) -> Result<(), StoreError> {
         let known = Arc::clone(&self.known);
         self.port.observe(PROFILES, move |[_, new]: [Option<(Channel, Arc<Profile>)>; 2]| {
-            new.into_iter().for_each(|(channel, profile)| known.lock().entry(channel).or_default().profile = profile);
+            if let Some((channel, profile)) = new {
+                known.lock().entry(channel).or_default().profile = profile;
+            }
         });
         let profiles = self.port.recall_all::<(Channel, Arc<Profile>)>(PROFILES).await?;
-        self.known
-            .lock()
-            .extend(profiles.into_iter().map(|(channel, profile)| (channel, Queue { profile, ..Queue::default() })));
+        let mut known = self.known.lock();
+        for (channel, profile) in profiles {
+            known.insert(channel, Queue { profile, ..Queue::default() });
+        }
         Ok(())
     }
 
@@ -96,8 +102,8 @@ impl Queues {
 
     pub(super) async fn hold(&self, channel: &Channel) -> Result<Held, ControlError> {
         let mut place = self.place_of(channel)?.lock_owned().await;
-        let (ours, is_clustered) =
-            (self.port.exclude_others(&prefix_of(channel)).await?, self.port.control().is_clustered());
+        let ours = self.port.exclude_others(&prefix_of(channel)).await?;
+        let is_clustered = self.port.control().is_clustered();
         let states = match place.take().filter(|_| !is_clustered) {
             Some(states) => states,
             None => {
@@ -143,17 +149,18 @@ impl Held {
         after: Cursor,
         mut visit: impl FnMut(&MessageStates, Entry) -> bool + Send,
     ) -> Result<(), ControlError> {
-        let (now, head, mut at, mut wanted) = (Timestamp::now(), self.port.control().head(), after, 32);
+        let now = Timestamp::now();
+        let head = self.port.control().head();
+        let mut at = after;
+        let mut wanted = 32;
         while self.states.skip(at) < head {
             // Joining what is gone keeps it from being read again, and its records few.
             let mut last_standing = self.states.skip(at);
             let (page, is_whole) = control::scan::read(session, &self.channel, last_standing, wanted).await?;
             for entry in page.entries {
                 if !self.states.stands(&entry, now) {
-                    self.states.remove_stretch(
-                        if is_whole { last_standing } else { entry.cursor.just_before() },
-                        entry.cursor,
-                    );
+                    let after = if is_whole { last_standing } else { entry.cursor.just_before() };
+                    self.states.remove_stretch(after, entry.cursor);
                     continue;
                 }
                 last_standing = entry.cursor;
@@ -161,7 +168,8 @@ impl Held {
                     return Ok(());
                 }
             }
-            (at, wanted) = (page.next, SCAN);
+            at = page.next;
+            wanted = SCAN;
         }
         Ok(())
     }
@@ -195,12 +203,13 @@ impl Held {
 
     /// Nothing is answered before this has ended.
     pub(super) async fn save(mut self) -> Result<(), StoreError> {
-        let (changes, prefix) = (std::mem::take(&mut self.states.changes), prefix_of(&self.channel));
+        let changes = std::mem::take(&mut self.states.changes);
+        let prefix = prefix_of(&self.channel);
         let kept: Vec<_> =
             changes.kept.iter().map(|(key, fact)| self.port.remember(&format!("{prefix}{key}"), fact)).collect();
         try_join_all(kept).await?;
-        try_join_all(Vec::from_iter(changes.dropped.iter().map(|key| self.port.forget(&format!("{prefix}{key}")))))
-            .await?;
+        let dropped: Vec<_> = changes.dropped.iter().map(|key| self.port.forget(&format!("{prefix}{key}"))).collect();
+        try_join_all(dropped).await?;
         *self.place = Some(self.states);
         Ok(())
     }

@@ -44,7 +44,8 @@ pub(super) async fn create(call: Call, sent: Sent) -> Reply {
     if call.by.session.may(Action::Publish, &call.channel) {
         call.ensure_private().await?;
     }
-    let (held, profile) = (call.hold().await?, call.by.shared.queues.profile(&call.channel));
+    let held = call.hold().await?;
+    let profile = call.by.shared.queues.profile(&call.channel);
     let is_confirmed = |it: &Subscriber| view(&call, it).is_some_and(|view| view.state == SubscriptionState::Active);
     if profile.subscribers.values().any(|earlier| earlier.url == url && is_confirmed(earlier)) {
         return Err(Fault::new(StatusCode::CONFLICT, "that subscriber is subscribed already"));
@@ -61,7 +62,8 @@ pub(super) async fn create(call: Call, sent: Sent) -> Reply {
 
 pub(super) async fn list(call: Call) -> Reply {
     call.require(READ)?;
-    let (profile, marker) = (call.by.shared.queues.profile(&call.channel), call.by.parameter("marker"));
+    let profile = call.by.shared.queues.profile(&call.channel);
+    let marker = call.by.parameter("marker");
     let later = profile.subscribers.iter().filter(|(id, _)| Some(id.as_str()) > marker);
     let page: Vec<Value> = later.filter_map(|(id, it)| describe(&call, id, it)).take(call.by.count("limit")?).collect();
     let next =
@@ -74,22 +76,20 @@ pub(super) async fn show(call: Call) -> Reply {
 }
 
 pub(super) async fn change(call: Call, sent: Sent) -> Reply {
-    let (Wanted { subscriber, ttl, options }, held) = (sent.read()?, call.hold().await?);
-    let (earlier, profile) = (named(&call)?, call.by.shared.queues.profile(&call.channel));
-    if profile
-        .subscribers
-        .iter()
-        .any(|(id, other)| *id != call.id && Some(&other.url) == subscriber.as_ref() && is_live(other))
-    {
+    let Wanted { subscriber, ttl, options } = sent.read()?;
+    let held = call.hold().await?;
+    let earlier = named(&call)?;
+    let profile = call.by.shared.queues.profile(&call.channel);
+    let is_duplicate = |(id, other): (&String, &Subscriber)| {
+        *id != call.id && Some(&other.url) == subscriber.as_ref() && is_live(other)
+    };
+    if profile.subscribers.iter().any(is_duplicate) {
         return Err(Fault::new(StatusCode::CONFLICT, "that subscriber is subscribed already"));
     }
-    let changed = subscribe(
-        &call,
-        subscriber.unwrap_or(earlier.url),
-        ttl.unwrap_or(earlier.ttl),
-        options.unwrap_or(earlier.options),
-    )
-    .await?;
+    let url = subscriber.unwrap_or(earlier.url);
+    let ttl = ttl.unwrap_or(earlier.ttl);
+    let options = options.unwrap_or(earlier.options);
+    let changed = subscribe(&call, url, ttl, options).await?;
     if changed.held != earlier.held {
         control::subscriptions::unsubscribe(&session_of(&call), earlier.held).await?;
     }
@@ -113,24 +113,32 @@ pub(super) async fn delete(call: Call) -> Reply {
 
 /// Zaqar takes the caller's word that an endpoint has agreed. We ask for the code that the endpoint was sent.
 pub(super) async fn confirm(call: Call, sent: Sent) -> Reply {
-    let (Consent { confirmed, code }, session) = (sent.read()?, session_of(&call));
+    let Consent { confirmed, code } = sent.read()?;
+    let session = session_of(&call);
     let profile = call.by.shared.queues.profile(&call.channel);
     let id = profile.subscribers.get(&call.id).ok_or_else(|| Fault::not_found("subscription"))?.held;
     match (confirmed, code) {
         (None, _) => return Err(Fault::invalid("set `confirmed` to true or false")),
-        (Some(true), Some(code)) => drop(control::subscriptions::confirm(&session, id, code).await?),
+        (Some(true), Some(code)) => {
+            control::subscriptions::confirm(&session, id, code).await?;
+        }
         (Some(true), None) if control::subscriptions::get(&session, id)?.state == SubscriptionState::Pending => {
             return Err(Fault::new(StatusCode::FORBIDDEN, "add the `code` that was posted to the subscriber"));
         }
-        (Some(true), None) => drop(control::subscriptions::resume(&session, id).await?),
-        (Some(false), _) => drop(control::subscriptions::pause(&session, id).await?),
+        (Some(true), None) => {
+            control::subscriptions::resume(&session, id).await?;
+        }
+        (Some(false), _) => {
+            control::subscriptions::pause(&session, id).await?;
+        }
     }
     done()
 }
 
 /// For one who may purge the queue, whoever's they are.
 pub(super) async fn end_all(call: &Call, held: &Held) -> Result<(), Fault> {
-    let (shared, mut profile) = (&call.by.shared, Profile::clone(&call.by.shared.queues.profile(&call.channel)));
+    let shared = &call.by.shared;
+    let mut profile = Profile::clone(&call.by.shared.queues.profile(&call.channel));
     let ended: Vec<SubscriptionId> = std::mem::take(&mut profile.subscribers).values().map(|it| it.held).collect();
     if !ended.is_empty() {
         shared.port.end_subscriptions(ended).await?;
@@ -146,20 +154,17 @@ async fn subscribe(call: &Call, url: String, ttl: u32, options: Map<String, Valu
     let lease = Some(within("a subscription's ttl", ttl, 60..=u32::MAX)?.into());
     let subscribe_request =
         SubscribeRequest { depth: Depth::Exact, lease, ..SubscribeRequest::new(call.channel.clone(), Some(endpoint)) };
-    Ok(Subscriber {
-        held: control::subscriptions::subscribe(&session_of(call), subscribe_request).await?.id,
-        url,
-        since: Timestamp::now(),
-        ttl,
-        options,
-    })
+    let subscription = control::subscriptions::subscribe(&session_of(call), subscribe_request).await?;
+    Ok(Subscriber { held: subscription.id, url, since: Timestamp::now(), ttl, options })
 }
 
 async fn store(call: &Call, held: Held, id: &str, subscriber: Option<Subscriber>) -> Result<(), Fault> {
     let queues = &call.by.shared.queues;
     let mut profile = Profile { is_created: true, ..Profile::clone(&queues.profile(&call.channel)) };
     profile.subscribers.retain(|other, it| other != id && is_live(it));
-    profile.subscribers.extend(subscriber.map(|subscriber| (id.into(), subscriber)));
+    if let Some(subscriber) = subscriber {
+        profile.subscribers.insert(id.into(), subscriber);
+    }
     queues.set_profile(&held, profile).await?;
     Ok(held.save().await?)
 }
@@ -188,9 +193,16 @@ fn view(call: &Call, subscriber: &Subscriber) -> Option<SubscriptionView> {
 }
 
 fn describe(call: &Call, id: &str, subscriber: &Subscriber) -> Option<Value> {
-    let (Subscriber { url, ttl, options, .. }, age) = (subscriber, age_of(subscriber));
+    let Subscriber { url, ttl, options, .. } = subscriber;
+    let age = age_of(subscriber);
     let confirmed = view(call, subscriber)?.state == SubscriptionState::Active;
-    Some(
-        json!({"id": id, "source": call.name, "subscriber": url, "ttl": ttl, "age": age, "options": options, "confirmed": confirmed}),
-    )
+    Some(json!({
+        "id": id,
+        "source": call.name,
+        "subscriber": url,
+        "ttl": ttl,
+        "age": age,
+        "options": options,
+        "confirmed": confirmed,
+    }))
 }

@@ -221,9 +221,10 @@ impl Entry {
         let mut lines = vec![if body.is_empty() { title.clone() } else { body }];
         let enclosures = self.enclosures.iter().filter(|url| Some(*url) != self.link.as_ref());
         lines.extend(self.link.iter().chain(enclosures).map(|url| self.mask.elide(url.as_str())));
-        let text = Some(lines.join("\n").trim().to_owned())
-            .filter(|text| !text.is_empty())
-            .unwrap_or("(an empty entry)".into());
+        let mut text = lines.join("\n").trim().to_owned();
+        if text.is_empty() {
+            text = "(an empty entry)".into();
+        }
         // A gateway makes up a title from the first words.
         let subject =
             Some(title).filter(|title| !title.is_empty() && (self.trail.is_none() || !text.starts_with(title)));

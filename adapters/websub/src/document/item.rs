@@ -94,11 +94,15 @@ impl Item {
         let list = |name: &str| value(name).and_then(|value| value.as_array().cloned()).unwrap_or_default();
         let mut fields = Map::new();
         for name in JSON_TEXTS {
-            fields.extend(value(name).filter(Value::is_string).map(|text| (name.into(), text)));
+            if let Some(text) = value(name).filter(Value::is_string) {
+                fields.insert(name.into(), text);
+            }
         }
         // A number is an id as it was written, however long.
-        let id = value("id").filter(|id| !id.is_null());
-        fields.extend(id.map(|id| ("id".into(), if id.is_string() { id } else { written["id"].get().into() })));
+        if let Some(id) = value("id").filter(|id| !id.is_null()) {
+            let id = if id.is_string() { id } else { written["id"].get().into() };
+            fields.insert("id".into(), id);
+        }
         fields.insert("tags".into(), list("tags").into_iter().filter(Value::is_string).collect());
         let enclosures = list("attachments").iter().filter_map(|it| Some(it["url"].as_str()?.to_owned())).collect();
         let feed = json!({"version": "https://jsonfeed.org/version/1", "title": "", "items": [fields]});
@@ -124,7 +128,8 @@ impl Item {
     /// Atom 0.3 names a media type and a mode, where 1.0 has `text`, `html` and `xhtml`.
     fn add_atom_text(&mut self, name: &str, field: &Field<'_>) {
         if let Some(source) = attribute(&field.tag, "src") {
-            return self.extras.enclosures.push(source);
+            self.extras.enclosures.push(source);
+            return;
         }
         let kind = attribute(&field.tag, "type").unwrap_or_default().to_ascii_lowercase();
         let is_html = kind.contains("html") || (kind.is_empty() && has_tags(field.inner));
@@ -136,10 +141,14 @@ impl Item {
         let (kind, inner) = match kind.as_str() {
             "xhtml" if is_well_formed(field.inner) => ("xhtml", field.inner.into()),
             _ if is_html => ("html", escape(text)),
-            kind if kind.ends_with("xml") && name == "content" => return self.extras.other_content = Some(text),
+            kind if kind.ends_with("xml") && name == "content" => {
+                self.extras.other_content = Some(text);
+                return;
+            }
             // It is a file in base64, which the entry's payload keeps.
             kind if kind.contains('/') && !kind.starts_with("text/") => {
-                return self.extras.other_content = Some(format!("[A file of the type {kind:.100}]"));
+                self.extras.other_content = Some(format!("[A file of the type {kind:.100}]"));
+                return;
             }
             _ => ("text", escape(text)),
         };

@@ -35,9 +35,15 @@ impl Links {
     pub(super) fn add(&mut self, relations: &str, href: &str, base: &Url) {
         let Some(url) = resolve(base, href) else { return };
         let is = |wanted: &str| relations.split_whitespace().any(|relation| relation.eq_ignore_ascii_case(wanted));
-        self.hubs.extend((is("hub") && self.hubs.len() < MAX_HUBS).then(|| url.clone()));
-        self.next = self.next.take().or((is("next") || is("prev-archive")).then(|| url.clone()));
-        self.topic = self.topic.take().or(is("self").then_some(url));
+        if is("hub") && self.hubs.len() < MAX_HUBS {
+            self.hubs.push(url.clone());
+        }
+        if self.next.is_none() && (is("next") || is("prev-archive")) {
+            self.next = Some(url.clone());
+        }
+        if self.topic.is_none() && is("self") {
+            self.topic = Some(url);
+        }
     }
 
     #[must_use]

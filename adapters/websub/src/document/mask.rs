@@ -84,7 +84,8 @@ impl Address {
         let query = Position::AfterPath..Position::AfterQuery;
         let path = Position::BeforePath..Position::AfterPath;
         for range in [whole, query, path] {
-            let (real, hidden) = (&self.real[range.clone()], &self.stand_in[range]);
+            let real = &self.real[range.clone()];
+            let hidden = &self.stand_in[range];
             for written in spellings_of(real).iter().filter(|_| real != hidden) {
                 document = self.replace(&document, written, hidden);
             }

@@ -85,10 +85,13 @@ pub(crate) fn without(feed: &[u8], known: &HashSet<Digest>) -> Option<News> {
     let whole = str::from_utf8(feed).ok()?;
     let text = whole.trim_start_matches('\u{feff}');
     let outline = Outline::of(text).ok().filter(|outline| !outline.entries.is_empty())?;
-    let (mut kept, mut at, mut entries) = (whole[..whole.len() - text.len()].to_owned(), 0, HashSet::new());
+    let mut kept = whole[..whole.len() - text.len()].to_owned();
+    let mut at = 0;
+    let mut entries = HashSet::new();
     for span in outline.entries {
         let digest = Digest::of(&[text[span.clone()].as_bytes()]);
-        kept += &text[at..if known.contains(&digest) { span.start } else { span.end }];
+        let end = if known.contains(&digest) { span.start } else { span.end };
+        kept += &text[at..end];
         at = span.end;
         entries.insert(digest);
     }

@@ -97,7 +97,10 @@ impl<'a> Outline<'a> {
     /// An entry as a document of its own.
     pub(super) fn standalone(&self, entry: &str, url: &Url) -> Option<String> {
         let size: usize = self.inherited.iter().map(|(name, value)| name.len() + value.len()).sum();
-        let mut lacking = (size <= MAX_INHERITED_BYTES && is_well_formed(entry)).then(|| self.inherited.clone())?;
+        if size > MAX_INHERITED_BYTES || !is_well_formed(entry) {
+            return None;
+        }
+        let mut lacking = self.inherited.clone();
         let base = self.base(url).unwrap_or_else(|| url.clone());
         let path = if Mask::hides(&base) { "/" } else { base.path() };
         lacking.insert(BASE.into(), escape(format!("{}{path}", base.origin().ascii_serialization())).into());

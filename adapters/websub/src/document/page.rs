@@ -15,7 +15,8 @@ const FEED_TYPES: [&str; 3] = ["application/atom+xml", "application/rss+xml", "a
 pub(super) fn read(page: &str, url: &Url, mask: &Arc<Mask>) -> Document {
     let tags = |name: &'static str| html::head(page).filter(move |tag| tag.name == name);
     let base = tags("base").find_map(|base| resolve(url, Some(base.attribute("href")).filter(|it| !it.is_empty())?));
-    let (url, mut links) = (base.as_ref().unwrap_or(url), Links::default());
+    let url = base.as_ref().unwrap_or(url);
+    let mut links = Links::default();
     for link in tags("link").take(MAX_LINKS) {
         let [relations, href, media_type] = ["rel", "href", "type"].map(|name| link.attribute(name));
         links.add(relations, href, url);

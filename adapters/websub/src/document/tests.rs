@@ -118,8 +118,8 @@ fn what_is_broken_or_hostile_is_refused() {
 
 #[test]
 fn entries_past_the_limit_are_not_read() {
-    let (items, objects) =
-        ("<item><title>a</title></item><item/>".repeat(MAX_ENTRIES), r#"{"id":"a"},"#.repeat(MAX_ENTRIES));
+    let items = "<item><title>a</title></item><item/>".repeat(MAX_ENTRIES);
+    let objects = r#"{"id":"a"},"#.repeat(MAX_ENTRIES);
     for feed in [
         format!("<rss><channel>{items}</channel></rss>"),
         format!(r#"{{"version":"https://jsonfeed.org/version/1","title":"t","items":[{objects}"no entry"]}}"#),

@@ -29,9 +29,10 @@ pub(crate) async fn verify(
     Path(token): Path<String>,
     RawQuery(query): RawQuery,
 ) -> Result<Response, StatusCode> {
-    let (form, follower) =
-        (Form::read(query.unwrap_or_default().as_bytes()), follower_at(&service, &token).ok_or(StatusCode::NOT_FOUND)?);
-    let (mut bookmark, now) = (follower.bookmark(&service).await, Timestamp::now());
+    let form = Form::read(query.unwrap_or_default().as_bytes());
+    let follower = follower_at(&service, &token).ok_or(StatusCode::NOT_FOUND)?;
+    let mut bookmark = follower.bookmark(&service).await;
+    let now = Timestamp::now();
     let terms = bookmark
         .terms_at(&token)
         .find(|terms| form.get("hub.topic") == Some(&terms.topic))
@@ -44,9 +45,10 @@ pub(crate) async fn verify(
             bookmark.schedule.granted(now, Duration::from_secs(lease));
             bookmark.asked.take_if(|asked| *asked == terms);
             // What was published between our fetch and now is not delivered.
-            if bookmark.held.replace(terms.clone()) != Some(terms) {
+            if bookmark.held.as_ref() != Some(&terms) {
                 bookmark.schedule.poll_soon(now);
             }
+            bookmark.held = Some(terms);
             challenge
         }
         (Some("denied"), _) => {

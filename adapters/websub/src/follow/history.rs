@@ -22,7 +22,9 @@ const RECURRENCE_SECONDS: i64 = 3600;
 /// A date this close to the fetch, or to the date of every other entry, may be made up.
 const SAME_MOMENT_SECONDS: i64 = 5;
 
-/// The serde form is the stored format.
+/// The entries that a link has seen. The serde form is the stored format.
+///
+/// A name that the last document listed is never forgotten, so an entry that stays in a feed is published once.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct History {
@@ -35,9 +37,31 @@ pub(super) struct History {
     pub(super) of_format_1: HashSet<Digest>,
 }
 
-/// The digest of its words, its latest date in seconds, and whether that may be made up.
+/// One wording of an entry.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Version(u64, Option<i64>, bool);
+#[serde(from = "StoredVersion", into = "StoredVersion")]
+struct Version {
+    /// The start of the digest of its words.
+    words: u64,
+    /// The latest date that it has had, in seconds.
+    date: Option<i64>,
+    may_be_made_up: bool,
+}
+
+/// A bookmark holds thousands of versions, so their fields are stored without names.
+type StoredVersion = (u64, Option<i64>, bool);
+
+impl From<StoredVersion> for Version {
+    fn from((words, date, may_be_made_up): StoredVersion) -> Self {
+        Self { words, date, may_be_made_up }
+    }
+}
+
+impl From<Version> for StoredVersion {
+    fn from(version: Version) -> Self {
+        (version.words, version.date, version.may_be_made_up)
+    }
+}
 
 /// What a document shows of an entry's company.
 struct Siblings {
@@ -77,7 +101,7 @@ impl History {
             let name = name_of(entry).short();
             let has_its_words = |versions: &Vec<Version>| {
                 let words = entry.words().short();
-                versions.iter().any(|version| version.0 == words)
+                versions.iter().any(|version| version.words == words)
             };
             self.knew(entry) || names.get(&name).is_some_and(|versions| counts[&name] == 1 || has_its_words(versions))
         };
@@ -105,7 +129,7 @@ impl History {
             let words = if whole == first_alike { entry.words() } else { whole };
             let date = entry.changed.map(Timestamp::as_second);
             let is_now = date.is_some_and(|date| (date - now.as_second()).abs() <= SAME_MOMENT_SECONDS);
-            let version = Version(words.short(), date, is_now || shares_one_date);
+            let version = Version { words: words.short(), date, may_be_made_up: is_now || shares_one_date };
             let siblings = Siblings { shares_name: counts[&name.short()] > 1, has_twin: !listed.insert((name, words)) };
             let mut versions = names.remove(&name.short()).unwrap_or_default();
             let novelty = judge(&versions, version, &siblings, entry.has_id());
@@ -130,34 +154,29 @@ impl History {
     }
 }
 
-fn judge(
-    versions: &[Version],
-    Version(words, date, seems_made_up): Version,
-    siblings: &Siblings,
-    has_id: bool,
-) -> Novelty {
-    let Some(Version(_, earlier, may_be_made_up)) = versions.iter().find(|version| version.0 == words) else {
+fn judge(versions: &[Version], current: Version, siblings: &Siblings, has_id: bool) -> Novelty {
+    let Some(earlier) = versions.iter().find(|version| version.words == current.words) else {
         return Novelty::New;
     };
-    let is_later_than_all = versions.iter().all(|version| version.1 < date);
-    let stands = versions.last().is_some_and(|version| version.0 == words);
-    let moved_on = date.zip(*earlier).map_or(0, |(date, earlier)| date - earlier);
-    if !stands && !siblings.shares_name && is_later_than_all {
-        Novelty::Returned
-    } else if (siblings.has_twin && moved_on > 0)
-        || (!has_id && !(*may_be_made_up && seems_made_up) && moved_on >= RECURRENCE_SECONDS)
-    {
-        Novelty::Recurred
-    } else {
-        Novelty::Known
+    let is_later_than_all = versions.iter().all(|version| version.date < current.date);
+    let is_latest = versions.last().is_some_and(|version| version.words == current.words);
+    if !is_latest && !siblings.shares_name && is_later_than_all {
+        return Novelty::Returned;
     }
+    let moved_on = current.date.zip(earlier.date).map_or(0, |(date, earlier)| date - earlier);
+    let has_real_date = !earlier.may_be_made_up || !current.may_be_made_up;
+    let follows_twin = siblings.has_twin && moved_on > 0;
+    let has_recurred = !has_id && has_real_date && moved_on >= RECURRENCE_SECONDS;
+    if follows_twin || has_recurred { Novelty::Recurred } else { Novelty::Known }
 }
 
 fn remember(versions: &mut Vec<Version>, version: Version, novelty: Novelty) {
     if novelty != Novelty::Known {
-        versions.retain(|known| known.0 != version.0);
+        versions.retain(|known| known.words != version.words);
         versions.push(version);
-    } else if let Some(known) = versions.iter_mut().find(|known| known.0 == version.0 && known.1 <= version.1) {
+    } else if let Some(known) =
+        versions.iter_mut().find(|known| known.words == version.words && known.date <= version.date)
+    {
         *known = version;
     }
 }
@@ -223,7 +242,8 @@ mod tests {
 
     #[test]
     fn a_return_to_earlier_words_is_news_with_a_later_date_and_not_from_a_stale_cache() {
-        let (up, down) = ("<guid>1</guid><title>UP</title>", "<guid>1</guid><title>DOWN</title>");
+        let up = "<guid>1</guid><title>UP</title>";
+        let down = "<guid>1</guid><title>DOWN</title>";
         let polls: [&[_]; 7] =
             [&[(up, 1)], &[(down, 2)], &[(up, 1)], &[(down, 2)], &[(up, 3)], &[(down, 4)], &[(down, DAY)]];
         assert_eq!(counts(&polls.map(|items| (2 * DAY, items))), [1, 1, 0, 0, 1, 1, 0]);
@@ -241,7 +261,8 @@ mod tests {
 
     #[test]
     fn dates_that_are_made_up_and_markup_that_nobody_sees_are_no_news() {
-        let (a, b) = ("<link>/a</link><title>a</title>", "<link>/b</link><title>b</title>");
+        let a = "<link>/a</link><title>a</title>";
+        let b = "<link>/b</link><title>b</title>";
         assert_eq!(counts(&[(DAY, &[(a, DAY)]), (2 * DAY, &[(a, 2 * DAY)])]), [1, 0]);
         assert_eq!(counts(&[(DAY, &[(a, 1), (b, 1)]), (2 * DAY, &[(a, DAY), (b, DAY)])]), [2, 0]);
         let tracked = |number: u8| {

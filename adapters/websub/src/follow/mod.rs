@@ -33,6 +33,10 @@ use crate::{Remote, Shared};
 /// A hub may have called another gateway.
 const LOOK_FOR_OTHERS: Duration = Duration::from_secs(2);
 
+/// A link that follows one feed.
+///
+/// Its own task polls, while the hub's requests arrive on others. They take turns by the bookmark's lock. Entries are
+/// published before the bookmark that lists them is saved, so a crash can only offer them twice.
 pub(crate) struct Follower {
     remote: Remote,
     settings: LinkSettings,
@@ -67,8 +71,8 @@ impl Follower {
         self.notice_new_settings(shared).await;
         let mut rules_changed = shared.port.readership_changes();
         loop {
-            let wait = Duration::try_from(self.bookmark(shared).await.schedule.next().duration_since(Timestamp::now()));
-            if let Ok(wait) = wait {
+            let due = self.bookmark(shared).await.schedule.next();
+            if let Ok(wait) = Duration::try_from(due.duration_since(Timestamp::now())) {
                 let wait = if shared.port.control().is_clustered() { wait.min(LOOK_FOR_OTHERS) } else { wait };
                 tokio::select! {
                     _ = tokio::time::timeout(wait, self.rescheduled.notified()) => {}
@@ -77,14 +81,17 @@ impl Follower {
                 continue;
             }
             let result = poll(self, shared).await;
-            let (mut bookmark, now, every) = (self.bookmark(shared).await, Timestamp::now(), self.settings.poll_every);
+            let mut bookmark = self.bookmark(shared).await;
+            let now = Timestamp::now();
+            let every = self.settings.poll_every;
             let published = publish_waiting(self, shared, &mut bookmark).await;
             match &result {
                 Ok(()) => bookmark.schedule.polled(now, every),
                 Err(error) => bookmark.schedule.failed(now, every, error.retry_after()),
             }
             if result.as_ref().is_err_and(|error| error.retry_after().is_some()) {
-                drop(self.save(shared, &bookmark).await);
+                // If this fails, the worst is one early poll after a restart.
+                let _ = self.save(shared, &bookmark).await;
             }
             let health = match result.and(published) {
                 Ok(()) => LegHealth::Up,
@@ -117,8 +124,10 @@ impl Follower {
         let LinkSettings { hub, topic, secret_over_http, .. } = &self.settings;
         let all = serde_json::json!([hub, topic, secret_over_http, *self.authorization.lock(), shared.public_url])
             .to_string();
-        let (digest, mut bookmark) = (self.signing_key.mark_parts(&[all.as_bytes()]), self.bookmark(shared).await);
-        if bookmark.settings.replace(digest) != Some(digest) {
+        let digest = self.signing_key.mark_parts(&[all.as_bytes()]);
+        let mut bookmark = self.bookmark(shared).await;
+        if bookmark.settings != Some(digest) {
+            bookmark.settings = Some(digest);
             bookmark.schedule.discover_at_once();
         }
     }

@@ -63,12 +63,15 @@ pub(super) async fn poll(follower: &Follower, shared: &Shared) -> Result<(), Fol
     let was_of_format_1 = !std::mem::take(&mut bookmark.history.of_format_1).is_empty();
     bookmark.schedule.is_hub_silent |= has_news;
     let base = shared.public_url.as_ref().filter(|_| !hubs.is_empty());
-    match base {
-        _ if polled.is_some() => {}
-        Some(_) => bookmark.schedule.asking(Timestamp::now()),
-        None => bookmark.schedule.found_no_hub(Timestamp::now()),
+    if polled.is_none() {
+        match base {
+            Some(_) => bookmark.schedule.asking(Timestamp::now()),
+            None => bookmark.schedule.found_no_hub(Timestamp::now()),
+        }
     }
-    if bookmark.source.replace(source) != bookmark.source || has_news || was_of_format_1 {
+    let is_new_source = bookmark.source.as_ref() != Some(&source);
+    bookmark.source = Some(source);
+    if is_new_source || has_news || was_of_format_1 {
         follower.save(shared, &bookmark).await?;
     }
     drop(bookmark);
@@ -113,10 +116,11 @@ async fn rediscover(
     known: Option<&Source>,
 ) -> Result<Option<Fetched>, FollowError> {
     let found = discover(follower, shared).await;
-    let is_lost = found.as_ref().map_or_else(
-        |error| error.retry_after().is_none(),
-        |found| found.as_ref().is_some_and(|it| !it.source.is_feed),
-    );
+    let is_lost = match &found {
+        Ok(Some(found)) => !found.source.is_feed,
+        Ok(None) => false,
+        Err(error) => error.retry_after().is_none(),
+    };
     match known.filter(|known| is_lost && known.is_feed && known.url != follower.remote.url.as_str()) {
         Some(known) => fetch(follower, shared, known.url.parse()?, None).await,
         None => found,
@@ -130,12 +134,11 @@ async fn discover(follower: &Follower, shared: &Shared) -> Result<Option<Fetched
     let Some(next) = feed.or(topic).filter(|next| !page.source.is_feed && *next != page.url) else {
         return Ok(Some(page));
     };
-    Ok(fetch(follower, shared, next, None).await?.map(|mut found| {
-        if found.document.links.hubs.is_empty() {
-            found.document.links = page.document.links;
-        }
-        found
-    }))
+    let Some(mut found) = fetch(follower, shared, next, None).await? else { return Ok(None) };
+    if found.document.links.hubs.is_empty() {
+        found.document.links = page.document.links;
+    }
+    Ok(Some(found))
 }
 
 /// Nothing, if it is as `known`.
@@ -155,10 +158,13 @@ async fn fetch_after(
     known: Option<&Source>,
     first_page: Option<&Url>,
 ) -> Result<Option<Fetched>, FollowError> {
-    let conditions = known
-        .into_iter()
-        .flat_map(|known| [(IF_NONE_MATCH, known.etag.as_deref()), (IF_MODIFIED_SINCE, known.modified.as_deref())]);
-    let headers = follower.headers_for(&url, conditions.chain([(ACCEPT, Some(FEEDS_FIRST))]).collect());
+    let mut headers = Vec::new();
+    if let Some(known) = known {
+        headers.push((IF_NONE_MATCH, known.etag.as_deref()));
+        headers.push((IF_MODIFIED_SINCE, known.modified.as_deref()));
+    }
+    headers.push((ACCEPT, Some(FEEDS_FIRST)));
+    let headers = follower.headers_for(&url, headers);
     let client = shared.client.following(Redirects::All);
     let answer = client.send(Method::GET, url.clone(), headers, Vec::new(), MAX_DOCUMENT_BYTES).await;
     let answer = answer.map_err(FollowError::Fetch)?;

@@ -11,7 +11,10 @@ const FIRST_RETRY: Duration = Duration::from_secs(10);
 const SHORTEST_RENEWAL: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 3600);
 
-/// The serde form is the stored format.
+/// The times of a link's next poll and next discovery. The serde form is the stored format.
+///
+/// Call [`Self::polling`] before a poll, and [`Self::polled`] or [`Self::failed`] after it. Nothing is due before
+/// `not_before`, however soon a hub asks for a poll.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Schedule {
@@ -48,8 +51,9 @@ impl Schedule {
 
     pub(super) fn polled(&mut self, now: Timestamp, every: Duration) {
         self.failures = 0;
-        self.poll =
-            self.poll.min(now + if now < self.lease_ends && !self.is_hub_silent { every * TRUST } else { every });
+        let has_working_hub = now < self.lease_ends && !self.is_hub_silent;
+        let interval = if has_working_hub { every * TRUST } else { every };
+        self.poll = self.poll.min(now + interval);
     }
 
     pub(super) fn failed(&mut self, now: Timestamp, every: Duration, asked: Option<Duration>) {
@@ -72,12 +76,15 @@ impl Schedule {
             return;
         }
         let lease = lease.min(LONGEST_PAUSE * 30);
-        (self.unanswered, self.lease_ends, self.discovery) = (0, now + lease, now + (lease / 2).max(SHORTEST_RENEWAL));
+        self.unanswered = 0;
+        self.lease_ends = now + lease;
+        self.discovery = now + (lease / 2).max(SHORTEST_RENEWAL);
     }
 
     pub(super) fn denied(&mut self, now: Timestamp, every: Duration) {
-        (self.lease_ends, self.discovery, self.poll) =
-            (now, now + every.max(FIRST_RETRY) * TRUST, self.poll.min(now + every));
+        self.lease_ends = now;
+        self.discovery = now + every.max(FIRST_RETRY) * TRUST;
+        self.poll = self.poll.min(now + every);
     }
 
     pub(super) fn poll_soon(&mut self, now: Timestamp) {

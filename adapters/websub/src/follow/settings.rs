@@ -39,9 +39,12 @@ impl Default for LinkSettings {
 impl LinkSettings {
     pub(crate) fn check(&self) -> Result<(), SettingError> {
         for (key, url) in [("hub", &self.hub), ("topic", &self.topic)] {
-            url.as_deref().map(web_url).transpose().map_err(|why| SettingError::new(key, why))?;
+            if let Some(url) = url {
+                web_url(url).map_err(|why| SettingError::new(key, why))?;
+            }
         }
-        self.token().map(drop)
+        self.token()?;
+        Ok(())
     }
 
     pub(crate) async fn authorization(&self) -> Result<Option<String>, StartError> {

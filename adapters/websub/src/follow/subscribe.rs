@@ -43,7 +43,9 @@ async fn ask(follower: &Follower, shared: &Shared, base: &str, hub: &Url, topic:
         ("hub.callback", &callback),
         ("hub.verify", "async"),
     ];
-    fields.extend(terms.secret.as_deref().map(|secret| ("hub.secret", secret)));
+    if let Some(secret) = &terms.secret {
+        fields.push(("hub.secret", secret));
+    }
     let headers = follower.headers_for(hub, Vec::new());
     let answer = shared.post_form(hub.clone(), headers, &fields).await?;
     if !answer.status.is_success() {
@@ -53,8 +55,10 @@ async fn ask(follower: &Follower, shared: &Shared, base: &str, hub: &Url, topic:
 }
 
 fn is_private_line(url: &Url) -> bool {
+    if url.scheme() == "https" {
+        return true;
+    }
     match url.host() {
-        _ if url.scheme() == "https" => true,
         Some(Host::Ipv4(address)) => address.is_loopback(),
         Some(Host::Ipv6(address)) => address.is_loopback(),
         host => host == Some(Host::Domain("localhost")),

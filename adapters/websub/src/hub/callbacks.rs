@@ -33,6 +33,7 @@ pub(super) struct Callback {
     pub(super) ends: Timestamp,
 }
 
+/// The stored callbacks, cached. The cache changes only after the store has.
 #[derive(Clone)]
 pub(super) struct Callbacks {
     known: Arc<RwLock<HashMap<Address, Arc<Callback>>>>,
@@ -58,8 +59,12 @@ impl Callbacks {
         let known = Arc::clone(&self.known);
         port.observe(RECORDS, move |[old, new]: [Option<Arc<Callback>>; 2]| {
             let mut known = known.write();
-            old.iter().for_each(|old| drop(known.remove(&old.outlet)));
-            known.extend(new.map(|new| (new.outlet.clone(), new)));
+            if let Some(old) = old {
+                known.remove(&old.outlet);
+            }
+            if let Some(new) = new {
+                known.insert(new.outlet.clone(), new);
+            }
         });
         let stored = port.recall_all::<Arc<Callback>>(RECORDS).await?;
         self.known.write().extend(stored.into_iter().map(|callback| (callback.outlet.clone(), callback)));
@@ -99,7 +104,9 @@ impl Callbacks {
     }
 
     async fn forget(&self, port: &Port, outlet: &Address) -> Result<(), StoreError> {
-        port.forget(&record_of(outlet)).await.map(|()| drop(self.known.write().remove(outlet)))
+        port.forget(&record_of(outlet)).await?;
+        self.known.write().remove(outlet);
+        Ok(())
     }
 }
 

@@ -51,12 +51,11 @@ pub(crate) async fn deliver(
         Some(document) => (document.media_type.clone(), Bytes::from_owner(Relayed(Arc::clone(event)))),
         None => (atom::MEDIA_TYPE.into(), atom::feed(&place, &interest.channel, std::slice::from_ref(event)).into()),
     };
-    let signed = callback
-        .secret
-        .as_ref()
-        .map(|secret| (HeaderName::from_static(signature::HEADER), shared.settings.signature.sign(secret, &bytes)));
-    let headers = [(CONTENT_TYPE, media_type), (LINK, place.link_header())].into_iter().chain(signed);
-    let headers = headers.filter_map(|(name, value)| Some((name, value.try_into().ok()?))).collect();
+    let mut headers = vec![(CONTENT_TYPE, media_type), (LINK, place.link_header())];
+    if let Some(secret) = &callback.secret {
+        headers.push((HeaderName::from_static(signature::HEADER), shared.settings.signature.sign(secret, &bytes)));
+    }
+    let headers = headers.into_iter().filter_map(|(name, value)| Some((name, value.try_into().ok()?))).collect();
     match call(shared, Method::POST, url_of(&callback), headers, bytes).await {
         Ok(Answered { status: StatusCode::GONE, .. }) => end(shared, &callback).await,
         answer => outcome_of(answer.as_ref()),
@@ -86,7 +85,8 @@ pub(super) async fn ask(
 
 /// Unless it has subscribed again meanwhile.
 async fn end(shared: &Shared, callback: &Arc<Callback>) -> Outcome {
-    let (callbacks, outlet) = (&shared.hub.callbacks, &callback.outlet);
+    let callbacks = &shared.hub.callbacks;
+    let outlet = &callback.outlet;
     let _turn = callbacks.turn(outlet).await;
     if callbacks.get(outlet).is_some_and(|newest| Arc::ptr_eq(&newest, callback))
         && let Err(error) = callbacks.end(&shared.port, outlet).await

@@ -56,10 +56,11 @@ impl Intent {
             Some(given) if given.len() > most => Err(Problem::bad_request(format!("{name} may hold {most} bytes"))),
             given => Ok(given.map(str::to_owned)),
         };
-        let ((topic, topic_url), (callback, callback_url)) = (url("hub.topic")?, url("hub.callback")?);
+        let (topic, topic_url) = url("hub.topic")?;
+        let (callback, callback_url) = url("hub.callback")?;
         service.client.check(&callback_url).map_err(|why| Problem::bad_request(format!("hub.callback: {why}")))?;
-        let (secret, verify_token) =
-            (short("hub.secret", MAX_SECRET_BYTES)?, short("hub.verify_token", MAX_VERIFY_TOKEN_BYTES)?);
+        let secret = short("hub.secret", MAX_SECRET_BYTES)?;
+        let verify_token = short("hub.verify_token", MAX_VERIFY_TOKEN_BYTES)?;
         let lease = match form.get("hub.lease_seconds").filter(|_| mode == Mode::Subscribe) {
             None => LONGEST_LEASE,
             Some(asked) if asked.bytes().all(|digit| digit.is_ascii_digit()) => {
@@ -110,7 +111,8 @@ impl Intent {
     }
 
     async fn carry_out(&self) -> Result<(), Problem> {
-        let (Service(shared), outlet) = (&self.service, &self.callback.outlet);
+        let Service(shared) = &self.service;
+        let outlet = &self.callback.outlet;
         let _expected = shared.hub.fetches.expect(&self.topic);
         self.verify().await?;
         let turn = shared.hub.callbacks.turn(outlet).await;
@@ -131,21 +133,29 @@ impl Intent {
         };
         drop(turn);
         let Some(refusal) = refusal else { return Ok(ended?) };
-        drop(deny(shared, &self.callback, &refusal.detail).await);
+        // The refusal stands, whether or not the callback hears of it.
+        let _ = deny(shared, &self.callback, &refusal.detail).await;
         Err(refusal)
     }
 
     async fn verify(&self) -> Result<(), Problem> {
-        let (challenge, lease) = (hex::encode(rand::random::<[u8; 16]>()), self.lease.to_string());
+        let challenge = hex::encode(rand::random::<[u8; 16]>());
+        let lease = self.lease.to_string();
         let mut fields = vec![("hub.challenge", challenge.as_str())];
-        fields.extend((self.mode == Mode::Subscribe).then_some(("hub.lease_seconds", lease.as_str())));
-        fields.extend(self.verify_token.as_deref().map(|token| ("hub.verify_token", token)));
+        if self.mode == Mode::Subscribe {
+            fields.push(("hub.lease_seconds", &lease));
+        }
+        if let Some(token) = &self.verify_token {
+            fields.push(("hub.verify_token", token));
+        }
         let mode = if self.mode == Mode::Subscribe { "subscribe" } else { "unsubscribe" };
         let answer =
             ask(&self.service, &self.callback, mode, &fields).await.ok().filter(|answer| answer.status.is_success());
         // It does not say how it failed, which would tell a stranger what listens there.
-        let echo = answer.and_then(|answer| answer.body.ok()).filter(|body| body.trim_ascii() == challenge.as_bytes());
-        echo.ok_or_else(|| Problem::new(StatusCode::CONFLICT, "the callback did not answer with the challenge"))?;
+        let body = answer.and_then(|answer| answer.body.ok());
+        if !body.is_some_and(|body| body.trim_ascii() == challenge.as_bytes()) {
+            return Err(Problem::new(StatusCode::CONFLICT, "the callback did not answer with the challenge"));
+        }
         // A callback that echoes anything must not be a way around the budget.
         if !matches!(self.topic, Topic::Unserved) {
             self.service.hub.budget.refund(self.account);
@@ -165,15 +175,11 @@ impl Intent {
             },
             Topic::Unserved => return Err(ControlError::Denied(super::relay::UNSERVED.into())),
         };
-        let (port, Callback { asked, ends, .. }) = (&self.service.port, &self.callback);
+        let port = &self.service.port;
+        let Callback { asked, ends, .. } = &self.callback;
         self.service.hub.callbacks.keep(port, self.callback.clone()).await?;
-        control::outlets::subscribe_agreed(
-            &port.control().session(self.caller.clone()),
-            subscribe_request,
-            *asked,
-            *ends,
-        )
-        .await
-        .map(drop)
+        let session = port.control().session(self.caller.clone());
+        control::outlets::subscribe_agreed(&session, subscribe_request, *asked, *ends).await?;
+        Ok(())
     }
 }

@@ -70,21 +70,24 @@ pub(crate) async fn receive(
     body: Result<Body, Problem>,
 ) -> Response {
     let answer = async {
-        let (bearer, Body { bytes, .. }) = (bearer?, body?);
+        let bearer = bearer?;
+        let Body { bytes, .. } = body?;
         if bytes.len() > MAX_FORM_BYTES {
             return Err(Problem::new(
                 StatusCode::PAYLOAD_TOO_LARGE,
                 format!("a form may hold {MAX_FORM_BYTES} bytes; send less"),
             ));
         }
-        let (form, base) = (Form::read(&bytes), service.base_for(&headers));
+        let form = Form::read(&bytes);
+        let base = service.base_for(&headers);
         let mode = match form.get("hub.mode") {
             Some("publish") => return relay::take_ping(&service, &bearer, &base, &form).await,
             Some("subscribe") => Mode::Subscribe,
             Some("unsubscribe") => Mode::Unsubscribe,
             _ => return Err(Problem::bad_request("post a form whose hub.mode is subscribe, unsubscribe or publish")),
         };
-        Intent::read(&service, bearer.0, &base, mode, &form)?.pursue(form.get("hub.verify") == Some("sync")).await
+        let intent = Intent::read(&service, bearer.0, &base, mode, &form)?;
+        intent.pursue(form.get("hub.verify") == Some("sync")).await
     };
     answer.await.map_err(|Problem { status, detail }| (status, detail)).into_response()
 }

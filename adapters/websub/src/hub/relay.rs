@@ -54,21 +54,28 @@ struct Wanted {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct PingId(u64);
 
-pub(super) struct Expected<'a>(&'a Fetches, Channel);
+/// While this lives, a ping for the topic is acted on as if its subscriber were stored already.
+pub(super) struct Expected<'a> {
+    fetches: &'a Fetches,
+    channel: Channel,
+}
 
 impl Fetches {
     pub(super) fn expect(&self, topic: &Topic) -> Option<Expected<'_>> {
         let Topic::Foreign(channel) = topic else { return None };
         *self.expected.lock().entry(channel.clone()).or_default() += 1;
-        Some(Expected(self, channel.clone()))
+        Some(Expected { fetches: self, channel: channel.clone() })
     }
 }
 
 impl Drop for Expected<'_> {
     fn drop(&mut self) {
-        let mut expected = self.0.expected.lock();
-        let left = expected.remove(&self.1).filter(|count| *count > 1);
-        expected.extend(left.map(|count| (self.1.clone(), count - 1)));
+        let mut expected = self.fetches.expected.lock();
+        if let Some(count) = expected.remove(&self.channel)
+            && count > 1
+        {
+            expected.insert(self.channel.clone(), count - 1);
+        }
     }
 }
 
@@ -88,7 +95,9 @@ pub(super) async fn take_ping(
         match topic_at(service, base, &url) {
             // Its events are on their way already.
             Topic::Ours(_) => {}
-            Topic::Foreign(channel) => drop(foreign.insert(channel, url)),
+            Topic::Foreign(channel) => {
+                foreign.insert(channel, url);
+            }
             Topic::Unserved => return Err(Problem::new(StatusCode::FORBIDDEN, UNSERVED)),
         }
     }
@@ -105,9 +114,10 @@ pub(super) async fn take_ping(
 /// Pings that were answered and not yet acted on, here or by a gateway that has stopped.
 pub(super) async fn resume(service: &Service) -> Result<(), StoreError> {
     for (channel, url, id) in service.port.recall_all::<(Channel, String, PingId)>(PINGS).await? {
-        let is_under_way = service.hub.fetches.wanted.lock().contains_key(&channel);
+        if service.hub.fetches.wanted.lock().contains_key(&channel) {
+            continue;
+        }
         match url.parse() {
-            _ if is_under_way => {}
             Ok(url) if is_subscribed(service, &channel) => ping(service, channel, url, id).await?,
             _ => service.port.forget(&record(PINGS, &channel)).await?,
         }
@@ -133,8 +143,8 @@ async fn ping(service: &Service, channel: Channel, url: Url, id: PingId) -> Resu
     }
     let start = || {
         let wanted = Arc::<Wanted>::default();
-        let (port, fetching) =
-            (service.port.clone(), keep_fetching(service.clone(), channel.clone(), url.clone(), Arc::clone(&wanted)));
+        let port = service.port.clone();
+        let fetching = keep_fetching(service.clone(), channel.clone(), url.clone(), Arc::clone(&wanted));
         // The adapter's successor fetches anew. A slow answer to this one would come after that, and be older.
         tokio::spawn(async move {
             tokio::select! {
@@ -159,19 +169,20 @@ async fn ping(service: &Service, channel: Channel, url: Url, id: PingId) -> Resu
 async fn keep_fetching(service: Service, channel: Channel, url: Url, wanted: Arc<Wanted>) {
     let mut last = None;
     loop {
-        drop(tokio::time::timeout(LINGER, wanted.pinged.notified()).await);
+        let _ = tokio::time::timeout(LINGER, wanted.pinged.notified()).await;
         let taken = wanted.due.lock().await.take();
         if let Some(ping) = taken {
             let fetched = fetch_patiently(&service, &channel, &url, ping).await;
             let due = wanted.due.lock().await;
             if due.is_none() {
                 // If this fails, it is fetched once more.
-                drop(service.port.forget(&record(PINGS, &channel)).await);
+                let _ = service.port.forget(&record(PINGS, &channel)).await;
             }
             drop(due);
-            if std::mem::replace(&mut last, fetched) == fetched {
+            if fetched == last {
                 sleep(REST).await;
             }
+            last = fetched;
             continue;
         }
         let mut all = service.hub.fetches.wanted.lock();
@@ -264,14 +275,17 @@ async fn fetch(service: &Service, channel: &Channel, url: &Url, ping: PingId) ->
 }
 
 async fn store(service: &Service, channel: &Channel, mut document: Payload, id: Digest) -> Result<(), FetchError> {
-    let (port, name) = (&service.port, record(ENTRIES, channel));
+    let port = &service.port;
+    let name = record(ENTRIES, channel);
     let mut entries = None;
     if service.settings.only_new_entries {
         let known = port.recall::<(Channel, HashSet<Digest>)>(&name).await?;
-        let (whole, known) = (document.bytes.clone(), known.map(|(_, known)| known).unwrap_or_default());
+        let whole = document.bytes.clone();
+        let known = known.map(|(_, known)| known).unwrap_or_default();
         if let Ok(Some(news)) = document::aside(move || document::without(&whole, &known)).await {
             let Some(bytes) = news.feed else { return Ok(()) };
-            (document.bytes, entries) = (bytes, Some(news.entries));
+            document.bytes = bytes;
+            entries = Some(news.entries);
         }
     }
     port.relay(channel, document, id).await?;

@@ -35,14 +35,15 @@ pub(super) fn foreign_topic_at(shared: &Shared, url: &Url) -> Topic {
 /// The same for two URLs that differ only in escaping what needs none.
 pub(super) fn key_of(url: &Url) -> Digest {
     let mut pieces = url[..url::Position::AfterQuery].split('%');
-    let start = pieces.next().unwrap_or_default().to_owned();
-    let normal = pieces.fold(start, |normal, piece| {
+    let mut normal = pieces.next().unwrap_or_default().to_owned();
+    for piece in pieces {
         let (code, rest) = piece.split_at_checked(2).unwrap_or((piece, ""));
         match percent_decode_str(&format!("%{code}")).next().map(char::from) {
-            Some(plain) if plain.is_ascii_alphanumeric() || "-._~".contains(plain) => format!("{normal}{plain}{rest}"),
-            _ => format!("{normal}%{}{rest}", code.to_ascii_uppercase()),
+            Some(plain) if plain.is_ascii_alphanumeric() || "-._~".contains(plain) => normal.push(plain),
+            _ => normal.push_str(&format!("%{}", code.to_ascii_uppercase())),
         }
-    });
+        normal.push_str(rest);
+    }
     Digest::of(&[normal.as_bytes()])
 }
 

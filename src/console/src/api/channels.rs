@@ -74,7 +74,9 @@ async fn list(visitor: Visitor, Params(wanted): Params<Wanted>) -> Reply {
 }
 
 async fn show(visitor: Visitor, uri: Uri) -> Reply {
-    answer(&visitor, StatusCode::OK, control::listing::get(&visitor.session(), channel_in(&uri, CHANNELS)?).await)
+    let channel = channel_in(&uri, CHANNELS)?;
+    let view = control::listing::get(&visitor.session(), channel).await;
+    answer(&visitor, StatusCode::OK, view)
 }
 
 async fn create(visitor: Visitor, uri: Uri, body: Body) -> Reply {
@@ -90,8 +92,9 @@ async fn configure(visitor: Visitor, uri: Uri, IfMatch(expected): IfMatch, body:
 }
 
 async fn remove(visitor: Visitor, uri: Uri, IfMatch(expected): IfMatch) -> Reply {
-    let cancelled = visitor
-        .allowed(control::deletion::delete(&visitor.session(), channel_in(&uri, CHANNELS)?, None, expected).await)?;
+    let channel = channel_in(&uri, CHANNELS)?;
+    let deleted = control::deletion::delete(&visitor.session(), channel, None, expected).await;
+    let cancelled = visitor.allowed(deleted)?;
     Ok((StatusCode::NO_CONTENT, [(CANCELLED_HEADER, cancelled)]).into_response())
 }
 

@@ -51,7 +51,8 @@ async fn tokens(visitor: Visitor) -> Reply {
 }
 
 async fn issue(visitor: Visitor, body: Body) -> Reply {
-    Ok(reply(StatusCode::CREATED, visitor.allowed(control::tokens::issue(&visitor.session(), body.json()?).await)?))
+    let issued = control::tokens::issue(&visitor.session(), body.json()?).await;
+    Ok(reply(StatusCode::CREATED, visitor.allowed(issued)?))
 }
 
 async fn revoke(visitor: Visitor, Path(id): Path<String>) -> Reply {
@@ -64,9 +65,8 @@ async fn addresses(visitor: Visitor) -> Reply {
 
 async fn claim(visitor: Visitor, body: Body) -> Reply {
     let Named { address } = body.json()?;
-    visitor
-        .allowed(control::addresses::claim(&visitor.session(), address).await)
-        .map(|()| StatusCode::ACCEPTED.into_response())
+    visitor.allowed(control::addresses::claim(&visitor.session(), address).await)?;
+    Ok(StatusCode::ACCEPTED.into_response())
 }
 
 async fn join(visitor: Visitor, body: Body) -> Reply {

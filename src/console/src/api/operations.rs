@@ -110,8 +110,8 @@ async fn steer(visitor: Visitor, body: Body) -> Reply {
 
 async fn probe(visitor: Visitor, body: Body) -> Reply {
     let Probe { channel, tags, wait } = body.json()?;
-    visitor
-        .show(control::probe::send(&visitor.session(), &channel, tags, Duration::from_secs(wait.unwrap_or(10))).await)
+    let wait = Duration::from_secs(wait.unwrap_or(10));
+    visitor.show(control::probe::send(&visitor.session(), &channel, tags, wait).await)
 }
 
 async fn explain(visitor: Visitor, Params(question): Params<Question>) -> Reply {
@@ -119,7 +119,8 @@ async fn explain(visitor: Visitor, Params(question): Params<Question>) -> Reply 
 }
 
 async fn trace(visitor: Visitor, Path(id): Path<String>) -> Reply {
-    visitor.show(control::trace::get(&visitor.session(), id.parse().map_err(Problem::bad_request)?).await)
+    let id = id.parse().map_err(Problem::bad_request)?;
+    visitor.show(control::trace::get(&visitor.session(), id).await)
 }
 
 async fn dead_letters(visitor: Visitor, Params(Paging { after }): Params<Paging>) -> Reply {
@@ -132,14 +133,11 @@ async fn dead_letter(visitor: Visitor, Path(id): Path<String>) -> Reply {
 }
 
 async fn replay(visitor: Visitor, id: Option<Path<String>>) -> Reply {
-    visitor.show(
-        control::dead_letters::replay(&visitor.session(), id.map(|id| id.0))
-            .await
-            .map(|replayed| Replayed { replayed }),
-    )
+    let replayed = control::dead_letters::replay(&visitor.session(), id.map(|Path(id)| id)).await;
+    visitor.show(replayed.map(|replayed| Replayed { replayed }))
 }
 
 async fn purge(visitor: Visitor, id: Option<Path<String>>) -> Reply {
-    visitor
-        .show(control::dead_letters::purge(&visitor.session(), id.map(|id| id.0)).await.map(|purged| Purged { purged }))
+    let purged = control::dead_letters::purge(&visitor.session(), id.map(|Path(id)| id)).await;
+    visitor.show(purged.map(|purged| Purged { purged }))
 }

@@ -18,7 +18,8 @@ pub(super) fn routes() -> Routes<Control> {
     let act = |action: &str, summary: &str| {
         post(&format!("subscriptions/{{id}}/{action}"), summary).gives::<SubscriptionView>(200, "The subscription")
     };
-    let adding = (post("subscriptions", "Subscribe, or apply").takes::<SubscribeRequest>())
+    let adding = post("subscriptions", "Subscribe, or apply")
+        .takes::<SubscribeRequest>()
         .gives::<SubscriptionView>(201, "It is active")
         .gives::<SubscriptionView>(202, "It is pending");
     Routes::default()
@@ -108,9 +109,10 @@ async fn resume(visitor: Visitor, id: Path<String>) -> Reply {
 }
 
 async fn confirm(visitor: Visitor, id: Path<String>, body: Body) -> Reply {
-    let (id, Confirmation { code }) = (parse(&id)?, body.json()?);
-    visitor
-        .show(control::subscriptions::confirm(&visitor.session(), id, code).await.map(|state| Confirmed { id, state }))
+    let id = parse(&id)?;
+    let Confirmation { code } = body.json()?;
+    let state = control::subscriptions::confirm(&visitor.session(), id, code).await;
+    visitor.show(state.map(|state| Confirmed { id, state }))
 }
 
 fn answer(visitor: &Visitor, view: Result<SubscriptionView, ControlError>) -> Reply {

@@ -21,9 +21,11 @@ pub(super) fn url(name: &str) -> String {
 }
 
 pub(super) fn routes() -> Router {
-    FILES.into_iter().fold(Router::new(), |router, (name, media_type, text)| {
+    let mut router = Router::new();
+    for (name, media_type, text) in FILES {
         let headers =
             [(CONTENT_TYPE, media_type), (CACHE_CONTROL, "max-age=31536000"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
-        router.route(&format!("/assets/{name}"), get(async move || (headers, text)))
-    })
+        router = router.route(&format!("/assets/{name}"), get(async move || (headers, text)));
+    }
+    router
 }

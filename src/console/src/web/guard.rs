@@ -50,9 +50,10 @@ pub(super) async fn around(State(console): State<Arc<Console>>, request: Request
 
 /// The server has refused a post from any other origin. One that names none may not use a cookie either.
 fn require_origin(Parts { method, headers, .. }: &Parts) -> Result<(), Problem> {
-    match method.is_safe() || headers.contains_key(ORIGIN) || headers.contains_key("sec-fetch-site") {
-        true => Ok(()),
-        false => Err(Problem::new(StatusCode::FORBIDDEN, "this form is for a browser; a program uses /api/v1")),
+    if method.is_safe() || headers.contains_key(ORIGIN) || headers.contains_key("sec-fetch-site") {
+        Ok(())
+    } else {
+        Err(Problem::new(StatusCode::FORBIDDEN, "this form is for a browser; a program uses /api/v1"))
     }
 }
 

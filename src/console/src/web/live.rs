@@ -99,24 +99,19 @@ pub(super) fn watching(channel: &Channel, is_applying: bool) -> String {
 
 /// Watches what the reader may do.
 fn standing(visitor: Visitor, shown: Shown) -> impl Stream<Item = News> {
-    let is_as_shown = move |session: &Session| shown.is_true_for(session);
-    let start = (visitor.console.control.changes(), visitor.session, is_as_shown, None::<Vec<SubscriptionId>>);
-    stream::unfold(start, async |(mut changes, session, is_as_shown, known)| {
+    let start = (visitor.console.control.changes(), visitor.session, shown, None::<Vec<SubscriptionId>>);
+    stream::unfold(start, async |(mut changes, session, shown, known)| {
         loop {
-            let Some(now) = session.renewed().filter(&is_as_shown) else {
-                return Some((News::Stale, (changes, session, is_as_shown, known)));
+            let Some(renewed) = session.renewed().filter(|renewed| shown.is_true_for(renewed)) else {
+                return Some((News::Stale, (changes, session, shown, known)));
             };
-            let waiting = now
-                .caller()
-                .principal()
-                .map(|_| Vec::from_iter(control::subscriptions::applications(&now).iter().map(|it| it.id)));
+            let applications = || control::subscriptions::applications(&renewed).iter().map(|view| view.id).collect();
+            let waiting: Option<Vec<_>> = renewed.caller().principal().is_some().then(applications);
             if waiting != known {
-                return Some((
-                    News::Requests(waiting.iter().flatten().count()),
-                    (changes, session, is_as_shown, waiting),
-                ));
+                let count = waiting.as_ref().map_or(0, Vec::len);
+                return Some((News::Requests(count), (changes, session, shown, waiting)));
             }
-            drop(timeout(LOOK_EVERY, changes.changed()).await);
+            let _ = timeout(LOOK_EVERY, changes.changed()).await;
             sleep(REST).await;
         }
     })

@@ -62,10 +62,14 @@ impl Selection {
 pub(super) struct Typed(pub(super) Address);
 
 impl FromStr for Typed {
-    type Err = String;
+    type Err = <Address as FromStr>::Err;
 
-    fn from_str(typed: &str) -> Result<Self, String> {
-        typed.parse().or_else(|why| typed.contains('@').then(|| Address::new("mailto", typed)).ok_or(why)).map(Self)
+    fn from_str(typed: &str) -> Result<Self, Self::Err> {
+        match typed.parse() {
+            Ok(address) => Ok(Self(address)),
+            Err(_) if typed.contains('@') => Ok(Self(Address::new("mailto", typed))),
+            Err(error) => Err(error),
+        }
     }
 }
 

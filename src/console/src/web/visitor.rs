@@ -44,7 +44,8 @@ impl Visitor {
 
     /// A session that has ended leaves them a stranger.
     pub(super) fn identified(&self, parts: &Parts) -> Result<Self, Problem> {
-        let (control, proxied) = (&self.console.control, proxied_user(parts)?);
+        let control = &self.console.control;
+        let proxied = proxied_user(parts)?;
         let unknown = |name: &str| {
             let why = format!("your sign-on calls you {name:?}, which is no principal here; tell the operator");
             Problem::new(StatusCode::FORBIDDEN, why)

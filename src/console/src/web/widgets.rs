@@ -105,7 +105,13 @@ pub(super) fn act(label: &str, path: &str, fields: &[(&str, &str)]) -> Markup {
 
 /// The same for what cannot be undone.
 pub(super) fn act_for_good(label: &str, question: &str, path: &str, fields: &[(&str, &str)]) -> Markup {
-    html! { form.act method="post" action=(path) data-confirm=(question) { (hidden(fields)) noscript { label.check { input type="checkbox" required; (question) } } button.danger { (label) } } }
+    html! {
+        form.act method="post" action=(path) data-confirm=(question) {
+            (hidden(fields))
+            noscript { label.check { input type="checkbox" required; (question) } }
+            button.danger { (label) }
+        }
+    }
 }
 
 pub(super) fn copyable(label: &str, text: &str) -> Markup {

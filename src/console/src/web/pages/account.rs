@@ -30,8 +30,8 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
     let principal = visitor.signed_in()?;
-    let (addresses, mut tokens) =
-        (control::addresses::list(&visitor.session)?.items, control::tokens::list(&visitor.session)?.items);
+    let addresses = control::addresses::list(&visitor.session)?.items;
+    let mut tokens = control::tokens::list(&visitor.session)?.items;
     tokens.retain(|token| token.principal == *principal);
     let heading = html! { div.heading { h1 { (name(principal)) } @if !visitor.is_proxied { (act("Sign out", "/sign-out", &[])) } } };
     let content = html! {
@@ -112,8 +112,8 @@ async fn leave(visitor: Visitor, form: Form) -> Reply {
 
 async fn issue(visitor: Visitor, form: Form) -> Reply {
     let ttl = Some(form.require::<u64>("days")?.saturating_mul(86_400));
-    let subscribe_request = TokenRequest { principal: visitor.signed_in()?.clone(), label: form.parse("label")?, ttl };
-    let issued = control::tokens::issue(&visitor.session, subscribe_request).await?;
+    let request = TokenRequest { principal: visitor.signed_in()?.clone(), label: form.parse("label")?, ttl };
+    let issued = control::tokens::issue(&visitor.session, request).await?;
     let content = html! {
         div.card {
             p { "Copy it now. It is shown only this once." }

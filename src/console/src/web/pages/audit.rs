@@ -22,7 +22,8 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
     visitor.administering()?;
-    let (under, through) = (form.parse("channel")?.unwrap_or_default(), form.parse("through")?);
+    let under = form.parse("channel")?.unwrap_or_default();
+    let through = form.parse("through")?;
     let History { entries, older } = control::audit::read_back(&visitor.session, &under, through, ROWS).await?;
     let content = html! {
         form.search action=(PATH) {

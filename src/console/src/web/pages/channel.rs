@@ -29,9 +29,10 @@ pub(super) fn routes() -> Router {
 }
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
-    let (session, channel) = (&visitor.session, channel_in(&visitor.uri, CHANNELS)?);
-    let (view, may_post) =
-        (control::listing::outline(session, channel.clone()).ok(), session.may(Action::Publish, &channel));
+    let session = &visitor.session;
+    let channel = channel_in(&visitor.uri, CHANNELS)?;
+    let view = control::listing::outline(session, channel.clone()).ok();
+    let may_post = session.may(Action::Publish, &channel);
     let privacy = control::policies::privacy(session, &channel);
     // What is typed there is broadcast, and would be taken for an answer to a personal message.
     let shows_broadcasts = Selection::of(&form).audience == Audience::Broadcast;
@@ -96,8 +97,11 @@ async fn messages(
     widest: Depth,
     form: &Form,
 ) -> Result<(Markup, Option<String>), Problem> {
-    let (selection, through, here) = (Selection::of(form), form.parse::<Cursor>("through")?, visitor.here());
-    let (is_filtered, head) = (selection != Selection::default(), visitor.console.control.head());
+    let selection = Selection::of(form);
+    let through = form.parse::<Cursor>("through")?;
+    let here = visitor.here();
+    let is_filtered = selection != Selection::default();
+    let head = visitor.console.control.head();
     let scope = Scope { channel: channel.clone(), depth: if widest == Depth::Tree { selection.depth } else { widest } };
     let History { entries, older } = control::history::read_back(
         &visitor.session,
@@ -189,9 +193,9 @@ async fn publish(visitor: Visitor, form: Form) -> Reply {
     let content = Content { text, subject: form.parse("subject")?, tags: list_in(&form, "tags"), ..Content::default() };
     form.require::<String>("once")?;
     // A page without the script, or with no connection, goes on saying what it said.
-    if control::policies::privacy(&visitor.session, &channel)
-        .is_some_and(|now| Some(now) < form.parse("privacy").unwrap_or_default())
-    {
+    let shown_privacy = form.parse("privacy").unwrap_or_default();
+    let privacy = control::policies::privacy(&visitor.session, &channel);
+    if privacy.is_some() && privacy < shown_privacy {
         let why =
             "more people can now read this channel than when you opened the page, so nothing was posted; reload it";
         return Err(Problem::new(StatusCode::CONFLICT, why));

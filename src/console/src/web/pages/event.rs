@@ -36,11 +36,13 @@ async fn find(visitor: Visitor, form: Form) -> Reply {
 
 async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
     let id: EventId = id.parse().map_err(Problem::bad_request)?;
-    let (entry, trace) =
-        match (control::history::event(&visitor.session, id).await, control::trace::get(&visitor.session, id).await) {
-            (Err(refusal), Err(_)) => return Err(refusal.into()),
-            (entry, trace) => (entry.ok(), trace.ok()),
-        };
+    let entry = control::history::event(&visitor.session, id).await;
+    let trace = control::trace::get(&visitor.session, id).await.ok();
+    let entry = match entry {
+        Ok(entry) => Some(entry),
+        Err(refusal) if trace.is_none() => return Err(refusal.into()),
+        Err(_) => None,
+    };
     let content = html! {
         @if let Some(entry) = &entry {
             div.messages { (message::whole(&entry.event)) }

@@ -52,17 +52,15 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
 }
 
 fn ask(visitor: &Visitor, form: &Form) -> Result<Explanation, Problem> {
-    Ok(control::explain::ask(
-        &visitor.session,
-        &Question {
-            who: form.parse("as")?.unwrap_or_else(|| "anyone".into()),
-            action: form.require("action")?,
-            channel: form.parse("channel")?.unwrap_or_default(),
-            unverified: form.get("unverified").is_some(),
-            via: form.parse("via")?,
-            from: form.parse("from")?,
-        },
-    )?)
+    let question = Question {
+        who: form.parse("as")?.unwrap_or_else(|| "anyone".into()),
+        action: form.require("action")?,
+        channel: form.parse("channel")?.unwrap_or_default(),
+        unverified: form.get("unverified").is_some(),
+        via: form.parse("via")?,
+        from: form.parse("from")?,
+    };
+    Ok(control::explain::ask(&visitor.session, &question)?)
 }
 
 fn verdict(Explanation { ruling, reason, links }: &Explanation) -> Markup {

@@ -39,7 +39,7 @@ const LISTS: [Key; 6] = [
 ];
 
 pub(super) fn routes() -> Router {
-    (for_channels(MANAGE, &get(show).post(configure)))
+    for_channels(MANAGE, &get(show).post(configure))
         .route("/new", get(offer).post(create))
         .route("/delete", post(delete))
         .route("/revoke", post(revoke))
@@ -59,8 +59,10 @@ async fn offer(visitor: Visitor) -> Reply {
 }
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
-    let (session, ChannelView { channel, source, rules, secure, version, .. }) = (&visitor.session, owned(&visitor)?);
-    let (grants, rules) = (control::approvals::grants(session, &channel)?.items, json!(rules));
+    let session = &visitor.session;
+    let ChannelView { channel, source, rules, secure, version, .. } = owned(&visitor)?;
+    let grants = control::approvals::grants(session, &channel)?.items;
+    let rules = json!(rules);
     let ListPage { items: subscribers, next } =
         control::subscriptions::list(session, &channel, None, form.parse("after")?)?;
     let content = html! {
@@ -196,7 +198,8 @@ async fn configure(visitor: Visitor, form: Form) -> Reply {
     let changed = control::channels::configure(&visitor.session, channel, settings_in(&form, rules)?, expected)
         .await
         .map_err(conflict)?;
-    Ok(Done::Saved.then(&if changed.owner { paths::manage(&changed.channel) } else { "/".into() }))
+    let next = if changed.owner { paths::manage(&changed.channel) } else { "/".into() };
+    Ok(Done::Saved.then(&next))
 }
 
 async fn delete(visitor: Visitor, form: Form) -> Reply {
@@ -204,7 +207,8 @@ async fn delete(visitor: Visitor, form: Form) -> Reply {
     let cancelled = control::deletion::delete(&visitor.session, form.require::<Channel>("channel")?, None, expected)
         .await
         .map_err(conflict)?;
-    Ok(if cancelled == 0 { Done::Deleted } else { Done::DeletedEarly }.then("/"))
+    let flash = if cancelled == 0 { Done::Deleted } else { Done::DeletedEarly };
+    Ok(flash.then("/"))
 }
 
 async fn revoke(visitor: Visitor, form: Form) -> Reply {

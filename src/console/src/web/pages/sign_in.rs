@@ -33,8 +33,9 @@ pub(super) fn routes(invitations: Invitations) -> Router {
 }
 
 async fn offer(visitor: Visitor, form: Form) -> Response {
-    let mut ways = visitor.console.control.sign_in_methods();
-    ways.retain(|_| visitor.console.public_url.is_some());
+    // A link needs the gateway's public address.
+    let ways =
+        if visitor.console.public_url.is_some() { visitor.console.control.sign_in_methods() } else { Vec::new() };
     let back = hidden(&[("back", paths::back(&form, "/"))]);
     let content = html! {
         div.narrow {
@@ -75,7 +76,8 @@ async fn send_link(visitor: Visitor, form: Form) -> Reply {
     let base = visitor.console.public_url.as_ref();
     let base =
         base.ok_or_else(|| Problem::bad_request("no link can be sent; the operator must set `http.public_url`"))?;
-    let (scheme, typed): (String, String) = (form.require("scheme")?, form.require("address")?);
+    let scheme: String = form.require("scheme")?;
+    let typed: String = form.require("address")?;
     let address = Address::new(&scheme, typed.strip_prefix(&format!("{scheme}:")).unwrap_or(&typed));
     control::sign_in::send_link_to(&visitor.session, &address, format!("{base}{LINKS}"))?;
     let back = paths::back(&form, "/");

@@ -169,14 +169,13 @@ fn subscribe_request(visitor: &Visitor, channel: Channel, endpoint: Option<Addre
 
 async fn subscribe(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
-    let subscribe_request = subscribe_request(
-        &visitor,
-        form.require("channel")?,
-        form.parse("elsewhere")?.map(|Typed(address)| address).or(form.parse("endpoint")?),
-        &form,
-    );
+    let channel = form.require("channel")?;
+    let elsewhere = form.parse("elsewhere")?.map(|Typed(address)| address);
+    let endpoint = elsewhere.or(form.parse("endpoint")?);
+    let request = subscribe_request(&visitor, channel, endpoint, &form);
     let back = paths::back(&form, PATH);
-    Ok(match &*control::subscriptions::subscribe(&visitor.session, subscribe_request).await?.awaiting {
+    let subscription = control::subscriptions::subscribe(&visitor.session, request).await?;
+    Ok(match &*subscription.awaiting {
         [] => Done::Subscribed.then(back),
         [Awaited::Approval] => Done::Applied.then(back),
         _ => Done::CodeSent.then(PATH),
@@ -185,24 +184,27 @@ async fn subscribe(visitor: Visitor, form: Form) -> Reply {
 
 async fn change(visitor: Visitor, Path((id, action)): Path<(String, String)>, form: Form) -> Reply {
     visitor.signed_in()?;
-    let (id, session) = (id_in(&id)?, visitor.session.clone());
+    let id = id_in(&id)?;
+    let session = visitor.session.clone();
     match &*action {
-        "pause" => drop(control::subscriptions::pause(&session, id).await?),
-        "resume" => drop(control::subscriptions::resume(&session, id).await?),
-        "confirm" => drop(control::subscriptions::confirm(&session, id, form.require("code")?).await?),
+        "pause" => {
+            control::subscriptions::pause(&session, id).await?;
+        }
+        "resume" => {
+            control::subscriptions::resume(&session, id).await?;
+        }
+        "confirm" => {
+            control::subscriptions::confirm(&session, id, form.require("code")?).await?;
+        }
         "remove" => {
-            return Ok(control::subscriptions::unsubscribe(&session, id)
-                .await
-                .map(|()| Done::Removed.then(paths::back(&form, PATH)))?);
+            control::subscriptions::unsubscribe(&session, id).await?;
+            return Ok(Done::Removed.then(paths::back(&form, PATH)));
         }
         "filter" => {
             let SubscriptionView { scope, endpoint, delivery_options, .. } = control::subscriptions::get(&session, id)?;
-            control::subscriptions::revise(
-                &session,
-                id,
-                SubscribeRequest { delivery_options, ..subscribe_request(&visitor, scope.channel, endpoint, &form) },
-            )
-            .await?;
+            let request =
+                SubscribeRequest { delivery_options, ..subscribe_request(&visitor, scope.channel, endpoint, &form) };
+            control::subscriptions::revise(&session, id, request).await?;
         }
         _ => return Err(ControlError::NotFound("action").into()),
     }

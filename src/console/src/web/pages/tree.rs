@@ -17,7 +17,8 @@ const ROWS: usize = 100;
 const DEEPEST_INDENT: usize = 5;
 
 pub(in crate::web) async fn show(visitor: Visitor, form: Form) -> Reply {
-    let (top, sought) = (form.parse::<Channel>("under")?.unwrap_or_default(), form.get("q").unwrap_or_default().trim());
+    let top = form.parse::<Channel>("under")?.unwrap_or_default();
+    let sought = form.get("q").unwrap_or_default().trim();
     let ListPage { mut items, next } =
         control::listing::search(&visitor.session, &top, sought, form.parse("after")?, ROWS).await?;
     items.retain(|view| !view.channel.is_root());

@@ -28,7 +28,9 @@ async fn show(visitor: Visitor) -> Reply {
     let mut held = Vec::new();
     for delivery in control::addresses::deliveries(&visitor.session).into_iter().filter(|it| it.news_while.is_some()) {
         let unread = control::unread::list(&visitor.session, &delivery.endpoint, Cursor::START, AT_ONCE).await?;
-        held.extend((!unread.events.is_empty()).then(|| held_for(&delivery.endpoint, &unread)));
+        if !unread.events.is_empty() {
+            held.push(held_for(&delivery.endpoint, &unread));
+        }
     }
     let content = html! {
         @for part in &held { (part) }
@@ -44,8 +46,11 @@ async fn show(visitor: Visitor) -> Reply {
 
 fn held_for(endpoint: &Address, Unread { events, has_more, through }: &Unread) -> Markup {
     let mut by_channel: BTreeMap<&Channel, Vec<&Event>> = BTreeMap::new();
-    events.iter().for_each(|event| by_channel.entry(&event.channel).or_default().push(event));
-    let (endpoint_field, through) = (("endpoint", endpoint.as_str()), through.to_string());
+    for event in events {
+        by_channel.entry(&event.channel).or_default().push(event);
+    }
+    let endpoint_field = ("endpoint", endpoint.as_str());
+    let through = through.to_string();
     html! {
         div.toolbar {
             p.lead { @if *has_more { "The oldest " } (events.len()) " held for " (name(endpoint.name())) @if *has_more { "; more follow" } }
@@ -65,7 +70,8 @@ fn held_for(endpoint: &Address, Unread { events, has_more, through }: &Unread) -
 
 async fn mark_read(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
-    let (endpoint, through) = (form.require("endpoint")?, form.require("through")?);
+    let endpoint = form.require("endpoint")?;
+    let through = form.require("through")?;
     match form.parse("channel")? {
         Some(channel) => control::unread::mark_channel_read(&visitor.session, &endpoint, &channel, through).await?,
         None => control::unread::mark_read(&visitor.session, &endpoint, through).await?,
