@@ -11,7 +11,7 @@ use windrose_core::policy::{AdapterInfo, Site};
 use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Routes, Settings as Http};
 
-use crate::document::{Invalid, Table};
+use crate::document::{InvalidSetting, Table};
 
 const KINDS: &[Kind] = &[
     Kind::mounted::<windrose_email::Email>(),
@@ -23,7 +23,7 @@ const KINDS: &[Kind] = &[
     Kind::plain::<windrose_zephyr::Server>(),
 ];
 
-type Configure = fn(&Table<'_>) -> Result<Box<dyn Configured>, Invalid>;
+type Configure = fn(&Table<'_>) -> Result<Box<dyn Configured>, InvalidSetting>;
 
 struct Kind {
     name: &'static str,
@@ -35,13 +35,13 @@ impl Kind {
     const fn plain<A: Adapter>() -> Self {
         Self {
             name: A::TYPE,
-            configure: |table| Ready::<A>::boxed(table, None),
+            configure: |table| ConfiguredAdapter::<A>::boxed(table, None),
             schemas: |generator| [A::Settings::json_schema(generator), A::LinkSettings::json_schema(generator)],
         }
     }
 
     const fn mounted<A: Adapter + Mount>() -> Self {
-        Self { configure: |table| Ready::<A>::boxed(table, Some(|adapter| adapter)), ..Self::plain::<A>() }
+        Self { configure: |table| ConfiguredAdapter::<A>::boxed(table, Some(|adapter| adapter)), ..Self::plain::<A>() }
     }
 }
 
@@ -53,7 +53,7 @@ pub(crate) fn schemas(generator: &mut SchemaGenerator) -> Vec<(&'static str, [Sc
 /// An adapter of any kind, with its settings read.
 pub(crate) trait Configured {
     /// Reads a `[link.NAME]` table.
-    fn add_link(&mut self, name: &Name, table: &Table<'_>) -> Result<Vec<Arc<Leg>>, Invalid>;
+    fn add_link(&mut self, name: &Name, table: &Table<'_>) -> Result<Vec<Arc<Leg>>, InvalidSetting>;
 
     fn describe(&self, name: Name) -> AdapterInfo;
 
@@ -81,7 +81,7 @@ pub(crate) trait Configured {
 }
 
 /// Reads an `[adapter.NAME]` table.
-pub(crate) fn configure(table: &Table<'_>) -> Result<Box<dyn Configured>, Invalid> {
+pub(crate) fn configure(table: &Table<'_>) -> Result<Box<dyn Configured>, InvalidSetting> {
     #[derive(serde::Deserialize)]
     struct Type {
         r#type: Option<String>,
@@ -97,20 +97,20 @@ pub(crate) fn configure(table: &Table<'_>) -> Result<Box<dyn Configured>, Invali
 
 type Mounter<A> = fn(&mut A) -> &mut dyn Mount;
 
-struct Ready<A> {
+struct ConfiguredAdapter<A> {
     adapter: A,
     mount: Option<Mounter<A>>,
 }
 
-impl<A: Adapter> Ready<A> {
-    fn boxed(table: &Table<'_>, mount: Option<Mounter<A>>) -> Result<Box<dyn Configured>, Invalid> {
+impl<A: Adapter> ConfiguredAdapter<A> {
+    fn boxed(table: &Table<'_>, mount: Option<Mounter<A>>) -> Result<Box<dyn Configured>, InvalidSetting> {
         let adapter = table.check(A::new(table.read()?))?;
         Ok(Box::new(Self { adapter, mount }))
     }
 }
 
-impl<A: Adapter> Configured for Ready<A> {
-    fn add_link(&mut self, name: &Name, table: &Table<'_>) -> Result<Vec<Arc<Leg>>, Invalid> {
+impl<A: Adapter> Configured for ConfiguredAdapter<A> {
+    fn add_link(&mut self, name: &Name, table: &Table<'_>) -> Result<Vec<Arc<Leg>>, InvalidSetting> {
         // First, so that a misspelled key is called unknown, at its line, and not missing.
         let settings = table.without(&LinkSettings::KEYS).read()?;
         let common: LinkSettings = table.only(&LinkSettings::KEYS).read()?;

@@ -20,9 +20,9 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use self::commands::{
-    Backup, Describe, Explain, ImportOpml, ImportZephyr, Init, Keygen, Remote, Restore, Store, Terminal,
+    Backup, CommonOptions, Describe, Explain, ImportOpml, ImportZephyr, Init, Keygen, Remote, Restore, Store,
 };
-use self::document::Invalid;
+use self::document::InvalidSetting;
 use self::settings::Settings;
 
 /// The system's allocator takes a quarter of the time that a stanza costs.
@@ -42,7 +42,7 @@ struct Cli {
     #[arg(long, short, global = true, env = "WINDROSE_CONFIG", value_name = "FILE", help_heading = "Common options")]
     config: Option<PathBuf>,
     #[command(flatten)]
-    terminal: Terminal,
+    options: CommonOptions,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -92,12 +92,12 @@ fn main() -> ExitCode {
         }
         Err(error) => {
             eprintln!("windrose: {}", windrose_core::text::printable(&format!("{error:#}")));
-            if error.is::<Invalid>() { BAD_SETTINGS.into() } else { ExitCode::FAILURE }
+            if error.is::<InvalidSetting>() { BAD_SETTINGS.into() } else { ExitCode::FAILURE }
         }
     }
 }
 
-fn execute(Cli { config, terminal, command }: Cli) -> anyhow::Result<ExitCode> {
+fn execute(Cli { config, options, command }: Cli) -> anyhow::Result<ExitCode> {
     let installed = Some(Path::new(INSTALLED_SETTINGS)).filter(|file| file.exists());
     let document = || {
         let file = config.as_deref().or(installed);
@@ -115,8 +115,8 @@ fn execute(Cli { config, terminal, command }: Cli) -> anyhow::Result<ExitCode> {
             println!("{}: valid", document.name());
         }
         Command::Reload => reload_socket::request()?,
-        Command::Explain(explain) => return explain.run(&terminal, || Ok(settings()?.site)),
-        Command::Doctor => return commands::doctor(settings()?, &terminal),
+        Command::Explain(explain) => return explain.run(&options, || Ok(settings()?.site)),
+        Command::Doctor => return commands::doctor(settings()?, &options),
         Command::Init(init) => init.run(config.as_deref())?,
         Command::Backup(backup) => backup.run(settings()?)?,
         Command::Restore(restore) => restore.run(&settings()?)?,
@@ -124,8 +124,8 @@ fn execute(Cli { config, terminal, command }: Cli) -> anyhow::Result<ExitCode> {
         Command::Describe(describe) => describe.run(Cli::command())?,
         Command::ImportOpml(import) => import.run()?,
         Command::ImportZephyr(import) => import.run()?,
-        Command::Keygen(keygen) => keygen.run(&terminal)?,
-        Command::Remote(remote) => remote.run(&terminal)?,
+        Command::Keygen(keygen) => keygen.run(&options)?,
+        Command::Remote(remote) => remote.run(&options)?,
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -37,7 +37,7 @@ pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
         trial::ensure_token(&settings.data_dir)?;
     }
     // Before the store, so that bad settings leave no folder behind that is the wrong user's.
-    let files = runtime.block_on(Files::read(&settings.written))?;
+    let files = runtime.block_on(Files::read(&settings.raw))?;
     let cluster = match &settings.store.nats {
         Some(nats) => Some(Arc::new(runtime.block_on(Nats::open(nats))?)),
         None => None,
@@ -65,7 +65,7 @@ pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
 async fn serve(
     file: Option<&Path>,
     document: Document,
-    Settings { data_dir, http, metrics, site, adapters, written, .. }: Settings,
+    Settings { data_dir, http, metrics, site, adapters, raw, .. }: Settings,
     files: Files,
     store: Arc<dyn Store>,
     logs: Logs,
@@ -77,10 +77,10 @@ async fn serve(
     let recorder = monitoring::install_recorder()?;
     let api = bind("http", http.listen).await?;
     let monitor = bind("metrics", metrics.listen).await?;
-    let invitations = if file.is_none() { Invitations::Taken } else { Invitations::Refused };
+    let invitations = if file.is_none() { Invitations::Accepted } else { Invitations::Refused };
     let gateway = Gateway::open(site, store).await?;
     let mut supervisor = Supervisor::new(gateway, document, invitations, logs, recorder).await?;
-    supervisor.carry_out(Plan { http, adapters, written, files }).await?;
+    supervisor.apply_plan(Plan { http, adapters, raw, files }).await?;
     let gateway = Arc::clone(&supervisor.gateway);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");
     if file.is_none() {
@@ -92,8 +92,8 @@ async fn serve(
     let remark = watch::Sender::default();
     servers.spawn(Arc::clone(&supervisor.api).serve(api, stop.clone()));
     servers.spawn(Arc::clone(&supervisor.monitor).serve(monitor, stop.clone()));
-    let informing = systemd::keep_informed(Arc::clone(&gateway), remark.subscribe());
-    tokio::spawn(stop.clone().run_until_cancelled_owned(informing));
+    let reporting = systemd::report_status(Arc::clone(&gateway), remark.subscribe());
+    tokio::spawn(stop.clone().run_until_cancelled_owned(reporting));
     systemd::ready();
     loop {
         tokio::select! {

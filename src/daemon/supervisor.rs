@@ -14,12 +14,12 @@ use windrose_core::adapter::Listening;
 use windrose_core::gateway::{Gateway, read_token_files};
 use windrose_core::model::{Digest, Name};
 use windrose_core::policy::TokenFiles;
-use windrose_http::{Front, Routes, Server, Settings as Http, listen};
+use windrose_http::{Routes, Server, ServerState, Settings as Http, listen};
 
 use crate::adapters::Configured;
 use crate::document::Document;
 use crate::logging::Logs;
-use crate::settings::{Adapters, Files, Settings, Written};
+use crate::settings::{Adapters, Files, RawSettings, Settings};
 use crate::{monitoring, process_metrics};
 
 /// The keys of `[http]` that adapters with routes use too.
@@ -69,7 +69,7 @@ struct Fingerprints {
 pub(crate) struct Plan {
     pub(crate) http: Http,
     pub(crate) adapters: Adapters,
-    pub(crate) written: Written,
+    pub(crate) raw: RawSettings,
     pub(crate) files: Files,
 }
 
@@ -82,7 +82,7 @@ impl Supervisor {
         logs: Logs,
         recorder: PrometheusHandle,
     ) -> anyhow::Result<Self> {
-        let server = async || Front::new(Http::default(), axum::Router::new()).await.map(Server::new);
+        let server = async || ServerState::new(Http::default(), axum::Router::new()).await.map(Server::new);
         let api = server().await?;
         let monitor = server().await?;
         let mut settings = Settings::of(&document)?;
@@ -109,10 +109,10 @@ impl Supervisor {
     /// Returns the keys whose change waits for a restart. After an error nothing has changed.
     pub(crate) async fn reload(&mut self, document: Document) -> anyhow::Result<Vec<&'static str>> {
         let settings = Settings::of(&document)?;
-        let files = Files::read(&settings.written).await?;
+        let files = Files::read(&settings.raw).await?;
         let changed =
             fixed_at_start(&settings).into_iter().filter(|now| !self.fixed.contains(now)).map(|(key, _)| key).collect();
-        self.tokens = self.rehearse(settings).await?;
+        self.tokens = self.validate(settings).await?;
         // There is no way back from here: events may already have gone where the new settings send them.
         self.document = document;
         self.files = files;
@@ -121,9 +121,9 @@ impl Supervisor {
         Ok(changed)
     }
 
-    async fn rehearse(&self, Settings { mut site, http, adapters, .. }: Settings) -> anyhow::Result<TokenFiles> {
+    async fn validate(&self, Settings { mut site, http, adapters, .. }: Settings) -> anyhow::Result<TokenFiles> {
         let tokens = read_token_files(&mut site).await?;
-        Front::new(http, axum::Router::new()).await?;
+        ServerState::new(http, axum::Router::new()).await?;
         let ours = Vec::from_iter(self.running.values().flat_map(|running| &running.listens));
         for (name, adapter) in &adapters {
             for wanted in adapter.listens().iter().filter(|wanted| !ours.iter().any(|it| it.may_clash_with(wanted))) {
@@ -159,8 +159,8 @@ impl Supervisor {
     }
 
     async fn apply(&mut self) -> anyhow::Result<()> {
-        let Settings { http, log, site, adapters, written, .. } = Settings::of(&self.document)?;
-        let plan = Plan { http, adapters, written, files: self.files.clone() };
+        let Settings { http, log, site, adapters, raw, .. } = Settings::of(&self.document)?;
+        let plan = Plan { http, adapters, raw, files: self.files.clone() };
         let misplaced = self.gateway.misplaced_adapters();
         let goes_on = |name: &Name| {
             let running = self.running.get(name).filter(|_| !misplaced.contains(name));
@@ -174,22 +174,27 @@ impl Supervisor {
         self.running.retain(|name, _| !restarting.contains(name));
         self.gateway.reconfigure(site, &self.tokens, &restarting).await?;
         self.logs.set_level(&log);
-        self.carry_out(plan).await
+        self.apply_plan(plan).await
     }
 
     /// Starts the adapters that do not run, and gives the others their links. One that fails holds up no other.
-    pub(crate) async fn carry_out(&mut self, mut plan: Plan) -> anyhow::Result<()> {
+    pub(crate) async fn apply_plan(&mut self, mut plan: Plan) -> anyhow::Result<()> {
         let mut outcome = Ok(());
         for (name, adapter) in std::mem::take(&mut plan.adapters) {
-            let attended = self.attend(&name, adapter, &plan).await;
-            outcome = outcome.and(attended.with_context(|| format!("adapter.{name}")));
+            let started = self.start_or_relink(&name, adapter, &plan).await;
+            outcome = outcome.and(started.with_context(|| format!("adapter.{name}")));
         }
         self.serve(&plan).await?;
         self.files = plan.files;
         outcome
     }
 
-    async fn attend(&mut self, name: &Name, mut adapter: Box<dyn Configured>, plan: &Plan) -> anyhow::Result<()> {
+    async fn start_or_relink(
+        &mut self,
+        name: &Name,
+        mut adapter: Box<dyn Configured>,
+        plan: &Plan,
+    ) -> anyhow::Result<()> {
         let fingerprints = plan.fingerprints(name, &*adapter);
         if let Some(running) = self.running.get_mut(name) {
             if running.is_started && running.fingerprints.links != fingerprints.links {
@@ -210,42 +215,41 @@ impl Supervisor {
         Ok(())
     }
 
-    async fn serve(&self, Plan { http, written, files, .. }: &Plan) -> anyhow::Result<()> {
+    async fn serve(&self, Plan { http, raw, files, .. }: &Plan) -> anyhow::Result<()> {
         let console = windrose_console::routes(self.gateway.control(), http, self.invitations);
         let routes = self.running.values().filter_map(|running| running.routes.clone()).fold(console, Routes::merge);
-        let routes = windrose_http::keeping_current(routes.finish(), self.gateway.control());
-        self.api.replace(Front::new(http.clone(), routes).await?);
+        let routes = windrose_http::with_catch_up(routes.finish(), self.gateway.control());
+        self.api.replace(ServerState::new(http.clone(), routes).await?);
 
         for (key, end) in &files.expiries {
             process_metrics::note_certificate(key, *end);
         }
-        let labels =
-            written.adapters.keys().map(Name::to_string).chain(files.expiries.iter().map(|(key, _)| key.clone()));
+        let labels = raw.adapters.keys().map(Name::to_string).chain(files.expiries.iter().map(|(key, _)| key.clone()));
         let routes = monitoring::routes(Arc::clone(&self.gateway), self.recorder.clone(), labels.collect());
-        self.monitor.replace(Front::new(Http::default(), routes).await?);
+        self.monitor.replace(ServerState::new(Http::default(), routes).await?);
         Ok(())
     }
 }
 
 impl Plan {
     fn fingerprints(&self, name: &Name, adapter: &dyn Configured) -> Fingerprints {
-        let (own, links) = self.written.adapters.get(name).map(|(own, links)| (own, links)).unzip();
+        let (own, links) = self.raw.adapters.get(name).map(|(own, links)| (own, links)).unzip();
         let names = Vec::from_iter(links.into_iter().flat_map(BTreeMap::keys));
         let links = json!([names, self.files.fingerprint(links.into_iter().flat_map(BTreeMap::values))]);
-        let http = SHARED_HTTP_KEYS.map(|key| self.written.http.keys.get(key).filter(|_| adapter.is_mounted()));
+        let http = SHARED_HTTP_KEYS.map(|key| self.raw.http.keys.get(key).filter(|_| adapter.is_mounted()));
         let own = json!([self.files.fingerprint(own), http, (!adapter.relinks()).then_some(&links)]);
         let [own, links] = [own, links].map(|all| Digest::of(&[all.to_string().as_bytes()]));
         Fingerprints { own, links }
     }
 }
 
-fn fixed_at_start(Settings { data_dir, http, metrics, log, written, .. }: &Settings) -> Vec<(&'static str, String)> {
-    let store = written.store.keys.iter().filter(|(key, _)| *key != "max_size");
+fn fixed_at_start(Settings { data_dir, http, metrics, log, raw, .. }: &Settings) -> Vec<(&'static str, String)> {
+    let store = raw.store.keys.iter().filter(|(key, _)| *key != "max_size");
     vec![
         ("data_dir", data_dir.display().to_string()),
         ("store", json!(Vec::from_iter(store)).to_string()),
         ("http.listen", http.listen.to_string()),
-        ("http.max_connections", json!(written.http.keys.get("max_connections")).to_string()),
+        ("http.max_connections", json!(raw.http.keys.get("max_connections")).to_string()),
         ("metrics.listen", metrics.listen.to_string()),
         ("log.format", log.format.as_str().into()),
     ]

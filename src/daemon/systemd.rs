@@ -42,7 +42,7 @@ pub(crate) fn stopping() {
 }
 
 /// Feeds the watchdog each time that a write reaches the store. `remark` is about the last reload.
-pub(crate) async fn keep_informed(gateway: Arc<Gateway>, mut remark: watch::Receiver<String>) {
+pub(crate) async fn report_status(gateway: Arc<Gateway>, mut remark: watch::Receiver<String>) {
     let every = sd_notify::watchdog_enabled().map_or(STATUS_EVERY, |within| STATUS_EVERY.min(within / 3));
     while std::env::var_os("NOTIFY_SOCKET").is_some() {
         let store = gateway.probe_store().await;
@@ -50,11 +50,11 @@ pub(crate) async fn keep_informed(gateway: Arc<Gateway>, mut remark: watch::Rece
         if !matches!(store, Err(StoreError::Failed(_))) {
             notify(&[NotifyState::Watchdog]);
         }
-        let ailing = gateway.ailing_adapters();
+        let not_up = gateway.ailing_adapters();
         let state = match store {
             Err(error) => format!("Refusing events: {error}"),
-            Ok(()) if ailing.is_empty() => "All adapters are up".into(),
-            Ok(()) => format!("Not up: {}", Vec::from_iter(ailing.iter().map(Name::as_str)).join(", ")),
+            Ok(()) if not_up.is_empty() => "All adapters are up".into(),
+            Ok(()) => format!("Not up: {}", Vec::from_iter(not_up.iter().map(Name::as_str)).join(", ")),
         };
         notify(&[NotifyState::Status(&one_line(format!("{state}. {}", *remark.borrow_and_update()).trim_end()))]);
         let _ = timeout(every, remark.changed()).await;

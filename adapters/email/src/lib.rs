@@ -26,7 +26,7 @@ use windrose_core::policy::{Credential, Location, Locations, Reach};
 use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Routes};
 
-use self::local::{Local, Purpose, Request};
+use self::local::{LocalPart, Purpose, Request};
 use self::outbound::MailSender;
 use self::server::Listener;
 pub use self::settings::Settings;
@@ -86,13 +86,13 @@ impl Shared {
     }
 
     /// Mail to it comes in by the link.
-    fn secret_of(&self, link: &Link) -> Option<Local> {
-        let secret = || Local::Keyed(Purpose::Link, self.tokens.mark_link(Purpose::Link, link));
+    fn secret_of(&self, link: &Link) -> Option<LocalPart> {
+        let secret = || LocalPart::Keyed(Purpose::Link, self.tokens.mark_link(Purpose::Link, link));
         link.leg.direction().takes_in().then(secret)
     }
 
     /// One of our own addresses.
-    fn address(&self, local: &Local) -> String {
+    fn address(&self, local: &LocalPart) -> String {
         format!("{local}@{}", self.settings.domain)
     }
 }
@@ -129,8 +129,8 @@ impl Adapter for Email {
         let listens = self.settings.listens();
         Locations::new(move |query| {
             let locals = [
-                ("Mail", Local::Post(query.channel.clone())),
-                ("Mail, to subscribe", Local::Request(query.channel.clone(), Request::Subscribe)),
+                ("Mail", LocalPart::Post(query.channel.clone())),
+                ("Mail, to subscribe", LocalPart::Request(query.channel.clone(), Request::Subscribe)),
             ];
             let usable = locals.into_iter().filter(|(_, local)| listens && local.fits());
             usable.map(|(label, local)| Location { label, address: format!("{local}@{domain}") }).collect()
@@ -168,18 +168,18 @@ impl Adapter for Email {
                 loop {
                     service.links.replace(port.relinked::<Self>().await.links);
                     match &sender {
-                        Some(sender) => sender.look_at_relay(),
+                        Some(sender) => sender.request_probe(),
                         None => outbound::report_up(&service),
                     }
                 }
             };
-            let chores = async {
+            let background = async {
                 tokio::select! {
                     () = port.stopping() => {}
-                    _ = join3(sending, lists::keep_tidy(&service), relinking) => {}
+                    _ = join3(sending, lists::run_cleanup(&service), relinking) => {}
                 }
             };
-            join(chores, join_all(listeners.into_iter().map(|listener| listener.serve(service.clone())))).await;
+            join(background, join_all(listeners.into_iter().map(|listener| listener.serve(service.clone())))).await;
         };
         Ok(work.boxed())
     }

@@ -13,7 +13,7 @@ const ROOT: &str = "+";
 
 /// The part of an address before the `@`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Local {
+pub(crate) enum LocalPart {
     Post(Channel),
     Request(Channel, Request),
     /// With a token that only its rightful holder knows.
@@ -69,7 +69,7 @@ impl Purpose {
     }
 }
 
-impl Local {
+impl LocalPart {
     /// A channel's address or, if that is too long for mail, its nearest ancestor's.
     pub(crate) fn nearest(channel: &Channel) -> Self {
         let ancestors = (0..=channel.depth()).rev().map(|depth| Self::Post(channel.truncated(depth)));
@@ -81,7 +81,7 @@ impl Local {
     }
 }
 
-impl FromStr for Local {
+impl FromStr for LocalPart {
     type Err = ChannelError;
 
     fn from_str(written: &str) -> Result<Self, ChannelError> {
@@ -103,7 +103,7 @@ impl FromStr for Local {
     }
 }
 
-impl fmt::Display for Local {
+impl fmt::Display for LocalPart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (channel, suffix) = match self {
             Self::Post(channel) => (channel, ""),
@@ -178,13 +178,13 @@ mod tests {
 
     #[test]
     fn addresses_read_as_people_would_guess() {
-        assert_eq!("Help+Printers".parse(), Ok(Local::Post(channel("help/printers"))));
-        assert_eq!("it-help".parse(), Ok(Local::Post(channel("it-help"))));
-        assert_eq!("a+b-UNSUBSCRIBE".parse(), Ok(Local::Request(channel("a/b"), Request::Unsubscribe)));
-        assert_eq!("BOUNCE--AB".parse(), Ok(Local::Keyed(Purpose::Bounce, "ab".into())));
-        assert_eq!(Local::Post(channel("c++/v1.2/grüße")).to_string(), "c=2B=2B+v1.2+gr=C3=BC=C3=9Fe");
+        assert_eq!("Help+Printers".parse(), Ok(LocalPart::Post(channel("help/printers"))));
+        assert_eq!("it-help".parse(), Ok(LocalPart::Post(channel("it-help"))));
+        assert_eq!("a+b-UNSUBSCRIBE".parse(), Ok(LocalPart::Request(channel("a/b"), Request::Unsubscribe)));
+        assert_eq!("BOUNCE--AB".parse(), Ok(LocalPart::Keyed(Purpose::Bounce, "ab".into())));
+        assert_eq!(LocalPart::Post(channel("c++/v1.2/grüße")).to_string(), "c=2B=2B+v1.2+gr=C3=BC=C3=9Fe");
         assert_eq!(list_id(&channel("Help/a.b"), "x.example"), "a=2Eb.help.x.example");
-        assert_eq!(Local::nearest(&channel(&format!("help/{}", "x".repeat(60)))), Local::Post(channel("help")));
+        assert_eq!(LocalPart::nearest(&channel(&format!("help/{}", "x".repeat(60)))), LocalPart::Post(channel("help")));
     }
 
     proptest! {
@@ -195,7 +195,7 @@ mod tests {
             segments in prop::collection::vec("(-subscribe|-daily|no-reply|post--|[.+=%/ aZé\r]|2D){0,3}", 0..3),
         ) {
             let channel = Channel::from_segments(segments).unwrap();
-            for local in [Local::Post(channel.clone()), Local::Request(channel, Request::Subscribe)] {
+            for local in [LocalPart::Post(channel.clone()), LocalPart::Request(channel, Request::Subscribe)] {
                 prop_assert_eq!(local.to_string().to_lowercase().parse(), Ok(local.clone()));
                 let address = format!("{local}@example.org");
                 prop_assert!(!local.fits() || crate::endpoint::spell_mailbox(&address).is_some());

@@ -15,7 +15,7 @@ use windrose_http::time_setting;
 use crate::endpoint::spell_domain;
 
 /// Leaves room for the text in an event.
-const MOST_KEPT_BYTES: usize = 700_000;
+const MAX_KEPT_BYTES: usize = 700_000;
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -59,7 +59,7 @@ impl Default for Settings {
             mta_networks: None,
             // Postfix's, so that what it has accepted is not bounced here.
             max_message_bytes: 10_240_000,
-            max_kept_bytes: MOST_KEPT_BYTES,
+            max_kept_bytes: MAX_KEPT_BYTES,
             max_connections: NonZeroU16::MIN.saturating_add(99),
             idle_timeout: Duration::from_secs(300),
             relay: None,
@@ -97,7 +97,7 @@ impl Settings {
         if self.max_message_bytes < 1024 {
             return invalid("max_message_bytes", "give at least 1024");
         }
-        if self.max_kept_bytes > MOST_KEPT_BYTES {
+        if self.max_kept_bytes > MAX_KEPT_BYTES {
             return invalid("max_kept_bytes", "give at most 700000");
         }
         if password.is_some() != self.relay_user.is_some() {
@@ -162,11 +162,11 @@ impl TryFrom<String> for Socket {
 pub(crate) struct RelayUrl {
     pub(crate) host: String,
     pub(crate) port: u16,
-    pub(crate) privacy: Privacy,
+    pub(crate) tls_mode: TlsMode,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Privacy {
+pub(crate) enum TlsMode {
     None,
     StartTls,
     Tls,
@@ -184,14 +184,14 @@ impl TryFrom<String> for RelayUrl {
         }
         let host = url.host_str().ok_or(FORM)?.trim_matches(['[', ']']).to_ascii_lowercase();
         let is_here = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-        let (privacy, port) = match (url.scheme(), url.query()) {
-            ("smtps", None) => (Privacy::Tls, 465),
-            ("smtp", None) if is_here => (Privacy::None, 25),
-            ("smtp", None | Some("tls=required")) => (Privacy::StartTls, 25),
-            ("smtp", Some("tls=none")) => (Privacy::None, 25),
+        let (tls_mode, port) = match (url.scheme(), url.query()) {
+            ("smtps", None) => (TlsMode::Tls, 465),
+            ("smtp", None) if is_here => (TlsMode::None, 25),
+            ("smtp", None | Some("tls=required")) => (TlsMode::StartTls, 25),
+            ("smtp", Some("tls=none")) => (TlsMode::None, 25),
             _ => return Err(FORM),
         };
-        Ok(Self { host, port: url.port().unwrap_or(port), privacy })
+        Ok(Self { host, port: url.port().unwrap_or(port), tls_mode })
     }
 }
 
@@ -201,11 +201,11 @@ mod tests {
 
     #[test]
     fn a_relay_elsewhere_needs_tls_unless_it_is_waived() {
-        let read = |url: &str| RelayUrl::try_from(url.to_owned()).map(|url| (url.port, url.privacy)).ok();
-        assert_eq!(read("smtp://[::1]"), Some((25, Privacy::None)));
-        assert_eq!(read("smtp://mail.example.org:587"), Some((587, Privacy::StartTls)));
-        assert_eq!(read("smtp://mail.example.org?tls=none"), Some((25, Privacy::None)));
-        assert_eq!(read("smtps://localhost"), Some((465, Privacy::Tls)));
+        let read = |url: &str| RelayUrl::try_from(url.to_owned()).map(|url| (url.port, url.tls_mode)).ok();
+        assert_eq!(read("smtp://[::1]"), Some((25, TlsMode::None)));
+        assert_eq!(read("smtp://mail.example.org:587"), Some((587, TlsMode::StartTls)));
+        assert_eq!(read("smtp://mail.example.org?tls=none"), Some((25, TlsMode::None)));
+        assert_eq!(read("smtps://localhost"), Some((465, TlsMode::Tls)));
         for wrong in ["mail.example.org:25", "smtp://me:secret@mail.example.org", "smtp://a?tls=maybe"] {
             assert_eq!(read(wrong), None, "{wrong}");
         }

@@ -16,7 +16,7 @@ const MAX_ANCESTORS: usize = 10;
 
 /// Message ids at our domain, without their brackets.
 #[derive(Clone, Copy)]
-pub(crate) struct Ids<'a>(pub(crate) &'a str);
+pub(crate) struct MessageIds<'a>(pub(crate) &'a str);
 
 /// Where an event stands in its thread.
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub(crate) struct ThreadPosition {
     pub(crate) topic: Option<String>,
 }
 
-impl Ids<'_> {
+impl MessageIds<'_> {
     pub(crate) fn of(self, name: impl std::fmt::Display) -> String {
         format!("{OURS}{name}@{}", self.0)
     }
@@ -62,9 +62,9 @@ impl Ids<'_> {
         let mut references = Vec::new();
         let mut child = event;
         let mut before = &members[..];
-        while let Some(place) = self.parent_among(child, before).filter(|_| references.len() < MAX_ANCESTORS) {
-            child = before[place];
-            before = &before[..place];
+        while let Some(index) = self.parent_among(child, before).filter(|_| references.len() < MAX_ANCESTORS) {
+            child = before[index];
+            before = &before[..index];
             references.insert(0, self.of(child.id));
         }
         references.insert(0, self.root_of(thread));
@@ -103,7 +103,7 @@ mod tests {
 
     use super::*;
 
-    const IDS: Ids<'static> = Ids("lists.example.org");
+    const IDS: MessageIds<'static> = MessageIds("lists.example.org");
 
     fn in_thread(thread: &str, text: &str) -> Arc<Event> {
         let mut event = event("help", text);

@@ -35,14 +35,14 @@ impl Tokens {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::local::Local;
+    use crate::local::LocalPart;
 
     #[test]
     fn a_token_opens_only_for_its_own_purpose_and_key() {
         let signing_key = Tokens(SigningKey::new(&[1; 32]));
         let id = "00112233445566778899aabbccddeeff".parse().unwrap();
         let token = signing_key.sign(Purpose::Bounce, id);
-        assert!(Local::Keyed(Purpose::Bounce, token.clone()).fits());
+        assert!(LocalPart::Keyed(Purpose::Bounce, token.clone()).fits());
         assert_eq!(signing_key.open(Purpose::Bounce, &token), Some(id));
         assert_eq!(signing_key.open(Purpose::Leave, &token), None);
         assert_eq!(signing_key.open(Purpose::Bounce, &token[..32]), None);

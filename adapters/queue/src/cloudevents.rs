@@ -144,13 +144,13 @@ fn raw(value: impl Serialize) -> Box<RawValue> {
 }
 
 pub(crate) fn of(event: &Event) -> Attributes {
-    let mut attributes = as_it_came(event).unwrap_or_else(|| wrapped(event));
+    let mut attributes = original_attributes(event).unwrap_or_else(|| wrapped(event));
     attributes.insert(TRAIL.into(), raw(&event.origin.trail));
     attributes
 }
 
 /// Nothing, if it is no CloudEvent, or if a reader could take it for the gateway's own words.
-fn as_it_came(event: &Event) -> Option<Attributes> {
+fn original_attributes(event: &Event) -> Option<Attributes> {
     let payload = event.content.payload.as_ref().filter(|payload| payload.media_type == STRUCTURED)?;
     let attributes: Attributes = serde_json::from_slice(&payload.bytes).ok()?;
     (attributes.contains_key("specversion") && !has_own_type(&attributes)).then_some(attributes)
@@ -203,7 +203,7 @@ pub(crate) fn confirmation(event: &Event, fields: &Value, mode: Mode) -> (Header
 }
 
 /// Whether a reader would take this data, as a request's whole body, for a message of its own.
-fn passes_for_a_message(data: &Payload) -> bool {
+fn resembles_own_message(data: &Payload) -> bool {
     data.media_type.to_ascii_lowercase().contains("application/cloudevents")
         || serde_json::from_slice(&data.bytes).is_ok_and(|object| has_own_type(&object))
 }
@@ -211,7 +211,7 @@ fn passes_for_a_message(data: &Payload) -> bool {
 pub(crate) fn write(event: &Event, mode: Mode) -> (HeaderMap, Vec<u8>) {
     let attributes = of(event);
     let is_binary = mode == Mode::Binary && attributes.len() <= MAX_HEADERS;
-    match data_of(&attributes).filter(|data| is_binary && !passes_for_a_message(data)) {
+    match data_of(&attributes).filter(|data| is_binary && !resembles_own_message(data)) {
         Some(data) => binary(&attributes, data),
         None => structured(&attributes),
     }

@@ -11,7 +11,7 @@ use windrose_core::control;
 use windrose_core::delivery::{Outcome, Parcel};
 use windrose_core::model::{Address, Challenge, Entry, Event};
 use windrose_core::policy::Caller;
-use windrose_http::{Answered, EventView, Failure, Outbound, outcome_of};
+use windrose_http::{EventView, HttpResponse, Outbound, RequestError, outcome_of};
 
 use crate::cloudevents::{self, CONFIRMATION, Mode};
 use crate::{Shared, zaqar};
@@ -70,7 +70,7 @@ pub(crate) async fn deliver(
         }
     };
     match post(shared, url, event, &secret, request).await {
-        Ok(Answered { status: StatusCode::GONE, .. }) => match shared.port.close_outlet(address).await {
+        Ok(HttpResponse { status: StatusCode::GONE, .. }) => match shared.port.close_outlet(address).await {
             // With its subscription gone, the event is not tried again.
             Ok(()) if interest.is_some() => Outcome::Retry("it answered 410, so its subscriptions have ended".into()),
             Ok(()) => Outcome::Done,
@@ -108,12 +108,14 @@ async fn ask_for_consent(shared: &Shared, url: Url, event: &Event, secret: &[u8]
     };
     let has_agreed = match post(shared, url.clone(), event, secret, request).await {
         // The code alone: a page that merely echoes what it is sent has agreed to nothing.
-        Ok(Answered { status, body, .. }) if status.is_success() => {
+        Ok(HttpResponse { status, body, .. }) if status.is_success() => {
             body.is_ok_and(|body| body.trim_ascii() == code.as_bytes()) || allows_our_origin(shared, url).await
         }
         // One that takes only the types that it knows can still agree.
         Ok(_) if allows_our_origin(shared, url).await => true,
-        Ok(Answered { status, .. }) => return Outcome::Undeliverable(format!("it answered {status}; subscribe again")),
+        Ok(HttpResponse { status, .. }) => {
+            return Outcome::Undeliverable(format!("it answered {status}; subscribe again"));
+        }
         Err(failure) => return Outcome::Undeliverable(format!("{failure}; subscribe again")),
     };
     if !has_agreed {
@@ -152,7 +154,7 @@ async fn post(
     event: &Event,
     secret: &[u8],
     (mut headers, body): (HeaderMap, Vec<u8>),
-) -> Result<Answered, Failure> {
+) -> Result<HttpResponse, RequestError> {
     let id = event.id.to_string();
     let time = Timestamp::now().as_second().to_string();
     let signed = [id.as_bytes(), time.as_bytes(), &body].join(&b'.');

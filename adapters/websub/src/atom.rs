@@ -26,12 +26,14 @@ impl FeedUrls<'_> {
 }
 
 /// `events` are newest first.
-pub(crate) fn feed(place: &FeedUrls<'_>, channel: &Channel, events: &[Arc<Event>]) -> String {
-    let id = escape(place.topic);
+pub(crate) fn feed(feed_urls: &FeedUrls<'_>, channel: &Channel, events: &[Arc<Event>]) -> String {
+    let id = escape(feed_urls.topic);
     let title = escape(&channel.to_string());
     let updated = events.first().map_or(Timestamp::UNIX_EPOCH, |newest| newest.time);
-    let links: String =
-        place.links().map(|(relation, url)| format!("<link rel=\"{relation}\" href=\"{}\"/>", escape(url))).collect();
+    let links: String = feed_urls
+        .links()
+        .map(|(relation, url)| format!("<link rel=\"{relation}\" href=\"{}\"/>", escape(url)))
+        .collect();
     let entries: String = events.iter().map(|event| entry(channel, event)).collect();
     format!(
         "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n<feed xmlns=\"http://www.w3.org/2005/Atom\">\n\

@@ -30,7 +30,7 @@ use windrose_core::log::SigningKey;
 use windrose_core::model::{Direction, Finding, Leg, SettingError, Target};
 use windrose_core::policy::{Location, Locations, Reach};
 use windrose_core::runtime::StartError;
-use windrose_http::{Answered, Failure, Mount, Outbound, Routes};
+use windrose_http::{HttpResponse, Mount, Outbound, RequestError, Routes};
 
 use self::follow::Follower;
 pub use self::follow::LinkSettings;
@@ -141,7 +141,7 @@ impl Adapter for WebSub {
         let work = async move {
             tokio::select! {
                 () = port.stopping() => {}
-                _ = join3(send_one_by_one(outbox, &service), hub::keep_tidy(&service), links::tend_links(&service)) => {}
+                _ = join3(send_one_by_one(outbox, &service), hub::run_cleanup(&service), links::tend_links(&service)) => {}
             }
         };
         Ok(work.boxed())
@@ -195,7 +195,12 @@ impl Shared {
             .unwrap_or_else(|| format!("http://{}", host.as_ref().map_or("localhost", Authority::as_str)))
     }
 
-    async fn post_form(&self, to: Url, mut headers: HeaderMap, fields: &[(&str, &str)]) -> Result<Answered, Failure> {
+    async fn post_form(
+        &self,
+        to: Url,
+        mut headers: HeaderMap,
+        fields: &[(&str, &str)],
+    ) -> Result<HttpResponse, RequestError> {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
         let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
         self.client.send(Method::POST, to, headers, form, SHORT_ANSWER_BYTES).await

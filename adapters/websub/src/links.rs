@@ -6,7 +6,7 @@ use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, Method, StatusCode};
 use windrose_core::model::Finding;
 use windrose_core::runtime::StartError;
-use windrose_http::{Failure, Redirects, Settings};
+use windrose_http::{Redirects, RequestError, Settings};
 
 use crate::follow::Follower;
 use crate::{LinkSettings, Remote, Shared, WebSub, announce};
@@ -41,7 +41,7 @@ enum DoctorError {
     #[error(transparent)]
     Token(#[from] StartError),
     #[error("cannot fetch it: {0}; check `remote`")]
-    Fetch(#[from] Failure),
+    Fetch(#[from] RequestError),
     #[error("it answered {0}; check `remote` and `token`")]
     Status(StatusCode),
     #[error("{}", announce::NO_ADDRESS)]

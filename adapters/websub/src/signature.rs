@@ -32,7 +32,7 @@ impl Hash {
     }
 }
 
-pub(crate) fn holds(header: &str, secret: &str, body: &[u8]) -> bool {
+pub(crate) fn verify(header: &str, secret: &str, body: &[u8]) -> bool {
     let Some((name, tag)) = header.split_once('=') else { return false };
     let Ok(tag) = hex::decode(tag) else { return false };
     let mut known = [Hash::Sha1, Hash::Sha256, Hash::Sha384, Hash::Sha512].into_iter().map(Hash::parts);

@@ -47,14 +47,14 @@ pub(crate) async fn serve(
     let own_hub = format!("{base}{}", urls::HUB);
     let hubs = service.other_hubs.all();
     let others = hubs.iter().filter(|hub| hub.leg.channels().contains(channel)).map(|hub| hub.url.as_str());
-    let place = FeedUrls { topic: &topic, hubs: [own_hub.as_str()].into_iter().chain(others).collect() };
-    let feed = atom::feed(&place, channel, &events);
+    let feed_urls = FeedUrls { topic: &topic, hubs: [own_hub.as_str()].into_iter().chain(others).collect() };
+    let feed = atom::feed(&feed_urls, channel, &events);
 
     let tag = format!("\"{}\"", Digest::of(&[feed.as_bytes()]));
     let mut known =
         headers.get_all(IF_NONE_MATCH).into_iter().flat_map(|line| line.to_str().unwrap_or_default().split(','));
     let is_known = known.any(|known| [&tag, "*"].contains(&known.trim().trim_start_matches("W/")));
-    let about = [(ETAG, tag), (LINK, place.link_header()), (CACHE_CONTROL, "private, no-cache".into())];
+    let about = [(ETAG, tag), (LINK, feed_urls.link_header()), (CACHE_CONTROL, "private, no-cache".into())];
     let body = ([(CONTENT_TYPE, atom::MEDIA_TYPE), (X_CONTENT_TYPE_OPTIONS, "nosniff")], feed);
     if is_known {
         return Ok((about, StatusCode::NOT_MODIFIED).into_response());

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use windrose_core::model::Channel;
 
 use super::api::Api;
-use super::output::{Column, Output, table, words};
+use super::output::{Column, Output, plain_text, table};
 use super::seconds;
 
 const DESTINATIONS: &[Column] = &[
@@ -17,7 +17,7 @@ const DESTINATIONS: &[Column] = &[
     ("oldest (s)", &["/backlog_oldest_seconds"]),
     ("reason", &["/reason"]),
 ];
-const SOUNDINGS: &[Column] = &[
+const PROBE_COLUMNS: &[Column] = &[
     ("link", &["/link"]),
     ("remote", &["/remote"]),
     ("state", &["/state"]),
@@ -30,32 +30,33 @@ pub(crate) enum Backlog {
     /// List the destinations that are paused, or for which events wait
     List,
     /// Hold a destination's events
-    Pause(Which),
+    Pause(DestinationArgs),
     /// Send what was held, and go on
-    Resume(Which),
+    Resume(DestinationArgs),
     /// Give up for good all that waits for a destination now
-    Skip(Which),
+    Skip(DestinationArgs),
 }
 
 #[derive(Args)]
-pub(crate) struct Which {
+pub(crate) struct DestinationArgs {
     /// A link's name, a subscriber's address, or an id from the list
     destination: String,
 }
 
 impl Backlog {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
-        let (action, done, Which { destination }) = match self {
+        let (action, done, DestinationArgs { destination }) = match self {
             Self::List => {
                 let listed =
                     |answer: &Value| table(&answer["destinations"], DESTINATIONS).unwrap_or("Nothing waits.".into());
                 return output.show(&api.get("backlog")?, listed);
             }
-            Self::Pause(which) => ("pause", "Paused", which),
-            Self::Resume(which) => ("resume", "Resumed", which),
-            Self::Skip(which) => ("skip", "Skipped", which),
+            Self::Pause(args) => ("pause", "Paused", args),
+            Self::Resume(args) => ("resume", "Resumed", args),
+            Self::Skip(args) => ("skip", "Skipped", args),
         };
-        let line = |it: &Value| format!("{done}: {}, with a backlog of {}\n", words(&it["destination"]), it["backlog"]);
+        let line =
+            |it: &Value| format!("{done}: {}, with a backlog of {}\n", plain_text(&it["destination"]), it["backlog"]);
         let answer = api.post("backlog", &json!({"destination": destination, "action": action}))?;
         output.show(&answer, |answer| answer["destinations"].as_array().into_iter().flatten().map(line).collect())
     }
@@ -76,10 +77,11 @@ impl Probe {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         let answer = api.post("probe", &json!({"channel": self.channel, "tags": self.tags, "wait": self.wait}))?;
         output.show(&answer, |answer| {
-            let links = table(&answer["links"], SOUNDINGS).unwrap_or_default();
-            format!("Accepted in {} ms, as {}\n\n{links}", answer["accepted_ms"], words(&answer["id"]))
+            let links = table(&answer["links"], PROBE_COLUMNS).unwrap_or_default();
+            format!("Accepted in {} ms, as {}\n\n{links}", answer["accepted_ms"], plain_text(&answer["id"]))
         })?;
-        let states = Vec::from_iter(answer["links"].as_array().into_iter().flatten().map(|link| words(&link["state"])));
+        let states =
+            Vec::from_iter(answer["links"].as_array().into_iter().flatten().map(|link| plain_text(&link["state"])));
         ensure!(
             !states.iter().any(|state| state == "waiting" || state == "dead"),
             "a link did not take it; its reason says why"

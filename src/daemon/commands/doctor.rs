@@ -18,17 +18,17 @@ use windrose_core::model::{DoctorContext, Finding, Severity};
 use windrose_core::policy::Site;
 use windrose_store::{Nats, NatsSettings, Sqlite};
 
-use super::Terminal;
+use super::CommonOptions;
 use super::operations::link_warnings;
-use super::output::{Column, table, words};
-use crate::settings::{Files, Holds, Settings, Written};
+use super::output::{Column, plain_text, table};
+use crate::settings::{FileKind, Files, RawSettings, Settings};
 
 const COLUMNS: &[Column] = &[("grade", &["/grade"]), ("subject", &["/subject"]), ("finding", &["/detail"])];
 const RENEW_WITHIN: Duration = Duration::from_secs(14 * 86_400);
 const LITTLE_SPACE: ByteSize = ByteSize::gib(1);
 
-pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<ExitCode> {
-    let Settings { data_dir, store, http, metrics, mut site, adapters, written, .. } = settings;
+pub(crate) fn doctor(settings: Settings, options: &CommonOptions) -> anyhow::Result<ExitCode> {
+    let Settings { data_dir, store, http, metrics, mut site, adapters, raw, .. } = settings;
     // Of a cluster, some gateway usually runs.
     let situation = if store.nats.is_some() || Sqlite::is_in_use(&data_dir) {
         DoctorContext::Running
@@ -41,7 +41,7 @@ pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<
         Some(nats) => runtime.block_on(nats.examine()).into_iter().chain(left_behind(&data_dir)).collect(),
     };
     findings.extend(Sqlite::old_copies_in(&data_dir).iter().map(|copy| old_copy(copy)));
-    findings.extend(runtime.block_on(examine_files(&written)));
+    findings.extend(runtime.block_on(examine_files(&raw)));
     findings.extend(site.examine());
     findings.extend(runtime.block_on(examine_store(&data_dir, store.nats.as_ref(), &mut site)));
     let examined = adapters.into_iter().map(async |(name, adapter)| {
@@ -51,7 +51,7 @@ pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<
     findings.extend(runtime.block_on(join_all(examined)).concat());
     runtime.shutdown_background();
     match situation {
-        DoctorContext::Running => findings.extend(ask_gateway(terminal)),
+        DoctorContext::Running => findings.extend(ask_gateway(options)),
         DoctorContext::Stopped => {
             for (key, address) in [("http.listen", http.listen), ("metrics.listen", metrics.listen)] {
                 let advice = |error| {
@@ -65,7 +65,7 @@ pub(crate) fn doctor(settings: Settings, terminal: &Terminal) -> anyhow::Result<
         }
     }
     let failures = findings.iter().filter(|finding| finding.grade == Severity::Failure).count();
-    terminal.output().show(&json!({"findings": findings}), |answer| {
+    options.output().show(&json!({"findings": findings}), |answer| {
         format!("{}\nFailures: {failures}", table(&answer["findings"], COLUMNS).unwrap_or_default())
     })?;
     Ok(if failures == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
@@ -145,11 +145,11 @@ fn examine_folder(data_dir: &Path, min_free: Option<u64>) -> Vec<Finding> {
     findings
 }
 
-async fn examine_files(written: &Written) -> Vec<Finding> {
+async fn examine_files(raw: &RawSettings) -> Vec<Finding> {
     let mut files = Files::default();
     let mut findings = Vec::new();
-    for (part, file) in written.parts().flat_map(|part| part.files.iter().map(move |file| (part, file))) {
-        let is_secret = matches!(file.holds, Holds::Secret | Holds::Keytab | Holds::Key);
+    for (part, file) in raw.parts().flat_map(|part| part.files.iter().map(move |file| (part, file))) {
+        let is_secret = matches!(file.kind, FileKind::Secret | FileKind::Keytab | FileKind::Key);
         let key = &file.key;
         let shown = file.path.display();
         findings.push(match files.take(part, file).await {
@@ -173,14 +173,14 @@ async fn examine_files(written: &Written) -> Vec<Finding> {
     findings
 }
 
-fn ask_gateway(terminal: &Terminal) -> Vec<Finding> {
-    let status = match terminal.api().and_then(|api| api.get("status")) {
+fn ask_gateway(options: &CommonOptions) -> Vec<Finding> {
+    let status = match options.api().and_then(|api| api.get("status")) {
         Ok(status) => status,
         Err(error) => return vec![Finding::warning("running gateway", format!("its own view is left out: {error}"))],
     };
     let judge = |kind: &str, part: &Value| {
-        let subject = format!("running {kind} {} {}", words(&part["name"]), words(&part["remote"]));
-        let state = format!("it is {}", words(&part["state"]));
+        let subject = format!("running {kind} {} {}", plain_text(&part["name"]), plain_text(&part["remote"]));
+        let state = format!("it is {}", plain_text(&part["state"]));
         let reason = part["last_error"]["reason"].as_str().unwrap_or("see `windrose status`");
         Finding::of(
             subject.trim_end(),

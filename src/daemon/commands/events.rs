@@ -17,7 +17,7 @@ use windrose_http::path_of;
 use windrose_queue::Jwks;
 
 use super::api::{Api, Unavailable, json_in};
-use super::output::{Output, words};
+use super::output::{Output, plain_text};
 use super::{Selection, keys, seconds};
 
 const LONG_POLL_SECONDS: u64 = 30;
@@ -78,7 +78,7 @@ impl Publish {
                 request.header(CONTENT_TYPE, "application/jose").body(keys::read(&file)?.sign(&event))
             }
         };
-        output.show(&api.call(request)?, |receipt| words(&receipt["id"]))
+        output.show(&api.call(request)?, |receipt| plain_text(&receipt["id"]))
     }
 }
 
@@ -110,10 +110,10 @@ pub(crate) struct Tail {
 impl Tail {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         let keys = self.verify.then(|| trusted_keys(api, self.jwks.as_deref())).transpose()?;
-        let holds = |event: &&Value| {
+        let is_verified = |event: &&Value| {
             let Some(keys) = &keys else { return true };
             let Err(error) = keys.check(event) else { return true };
-            eprintln!("windrose: skipping {}: {}", words(&event["id"]), one_line(&error.to_string()));
+            eprintln!("windrose: skipping {}: {}", plain_text(&event["id"]), one_line(&error.to_string()));
             false
         };
         let (depth, audience, Filter { tags, subject, text, sender }) = self.selection.into_parts();
@@ -138,7 +138,7 @@ impl Tail {
                     if page["gap"] == true {
                         eprintln!("windrose: events may have passed their `retain` time before they were read");
                     }
-                    for event in page["events"].as_array().into_iter().flatten().filter(holds).take(left) {
+                    for event in page["events"].as_array().into_iter().flatten().filter(is_verified).take(left) {
                         output.show(event, line)?;
                         left -= 1;
                     }
@@ -168,8 +168,8 @@ pub(super) fn line(event: &Value) -> String {
     let subject = event["subject"].as_str().unwrap_or_default();
     let text = event["text"].as_str().unwrap_or_default();
     let body = if text.starts_with(subject) { text.to_owned() } else { format!("{subject}\n{text}") };
-    let time = words(&event["time"]);
-    let channel = words(&event["channel"]);
+    let time = plain_text(&event["time"]);
+    let channel = plain_text(&event["channel"]);
     let author = author(&event["sender"]);
     format!("{time} [{channel}] {author}: {}", windrose_core::text::indented(&body))
 }

@@ -10,8 +10,8 @@ use serde_json::Value;
 use windrose_core::model::{Channel, Name};
 use windrose_core::policy::{Action, Question, Site};
 
-use super::Terminal;
-use super::output::{Column, table, words};
+use super::CommonOptions;
+use super::output::{Column, plain_text, table};
 
 const LINKS: &[Column] = &[("link", &["/link"]), ("remote", &["/remote"]), ("if it passes", &["/filter"])];
 
@@ -40,26 +40,26 @@ pub(crate) struct Explain {
 impl Explain {
     pub(crate) fn run(
         self,
-        terminal: &Terminal,
+        options: &CommonOptions,
         site: impl FnOnce() -> anyhow::Result<Site>,
     ) -> anyhow::Result<ExitCode> {
         let Self { who, action, channel, unverified, via, from, live } = self;
         let question = Question { who, action, channel, unverified, via, from };
         let answer = if live {
-            let api = terminal.api()?;
+            let api = options.api()?;
             api.call(api.request(Method::GET, "explain").query(&question))?
         } else {
             // A mistyped question must not pass for a denial in somebody's CI.
             let misuse = |why: String| clap::Error::raw(ErrorKind::InvalidValue, format!("{why}\n")).exit();
             serde_json::to_value(site()?.explain(&question).unwrap_or_else(misuse))?
         };
-        terminal.output().show(&answer, for_people)?;
+        options.output().show(&answer, as_text)?;
         Ok(if answer["ruling"] == "allow" { ExitCode::SUCCESS } else { ExitCode::FAILURE })
     }
 }
 
-fn for_people(answer: &Value) -> String {
+fn as_text(answer: &Value) -> String {
     let links =
         answer.get("links").map(|links| table(links, LINKS).unwrap_or_else(|| "No link would carry it.".into()));
-    format!("{}: {}\n\n{}", words(&answer["ruling"]), words(&answer["reason"]), links.unwrap_or_default())
+    format!("{}: {}\n\n{}", plain_text(&answer["ruling"]), plain_text(&answer["reason"]), links.unwrap_or_default())
 }

@@ -7,7 +7,7 @@ use windrose_core::model::PrincipalName;
 use windrose_http::path_segment;
 
 use super::api::Api;
-use super::output::{Column, Output, words};
+use super::output::{Column, Output, plain_text};
 use super::seconds;
 
 const TOKENS: &[Column] = &[
@@ -43,7 +43,7 @@ impl Token {
         match self {
             Self::Issue { principal, label, ttl } => {
                 let issued = api.post("tokens", &TokenRequest { principal, label, ttl })?;
-                output.show(&issued, |issued| words(&issued["token"]))
+                output.show(&issued, |issued| plain_text(&issued["token"]))
             }
             Self::List => output.list(&api.get("tokens")?, "tokens", TOKENS),
             Self::Revoke { id } => {

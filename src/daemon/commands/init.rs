@@ -12,7 +12,7 @@ use windrose_zephyr::Role;
 
 use super::import::import_zephyr;
 
-const USUAL_ACL: &str = "/etc/zephyr/acl";
+const DEFAULT_ACL: &str = "/etc/zephyr/acl";
 
 #[derive(Args)]
 pub(crate) struct Init {
@@ -85,7 +85,7 @@ impl Init {
             ensure!(self.acl.is_none(), "--acl is for `init bridge`; for a server, append what `import-zephyr` prints");
             return Ok(String::new());
         }
-        let usual = Some(Path::new(USUAL_ACL)).filter(|folder| folder.join("class-registry.acl").exists());
+        let usual = Some(Path::new(DEFAULT_ACL)).filter(|folder| folder.join("class-registry.acl").exists());
         let Some(folder) = self.acl.as_deref().or(usual) else {
             eprintln!("Before you link a restricted class, import the realm's ACLs, as the end of the file says.");
             return Ok(String::new());

@@ -6,7 +6,7 @@ use windrose_core::model::Channel;
 use windrose_http::path_segment;
 
 use super::api::Api;
-use super::output::{Column, Output, words};
+use super::output::{Column, Output, plain_text};
 
 const PATH: &str = "mail/addresses";
 const COLUMNS: &[Column] = &[
@@ -38,7 +38,7 @@ impl PostingAddress {
         match self {
             Self::Issue { channel, label } => {
                 let issued = api.post(PATH, &json!({"channel": channel, "label": label}))?;
-                output.show(&issued, |issued| words(&issued["address"]))
+                output.show(&issued, |issued| plain_text(&issued["address"]))
             }
             Self::List => output.list(&api.get(PATH)?, "addresses", COLUMNS),
             Self::Revoke { id } => {

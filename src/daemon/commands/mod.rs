@@ -37,7 +37,7 @@ pub(crate) use self::store::{Backup, Restore, Store};
 /// Which gateway to ask, and how to show its answer.
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
-pub(crate) struct Terminal {
+pub(crate) struct CommonOptions {
     /// Where the running gateway is
     #[arg(long, global = true, env = "WINDROSE_URL", default_value = "http://127.0.0.1:8080", value_parser = web_address)]
     url: Url,
@@ -49,13 +49,13 @@ pub(crate) struct Terminal {
     json: bool,
 }
 
-impl Terminal {
+impl CommonOptions {
     fn api(&self) -> anyhow::Result<Api> {
         Api::new(self.url.clone(), self.token.clone().filter(|token| !token.is_empty()))
     }
 
     fn output(&self) -> Output {
-        if self.json { Output::Json } else { Output::People }
+        if self.json { Output::Json } else { Output::Text }
     }
 }
 
@@ -101,9 +101,9 @@ pub(crate) enum Remote {
 }
 
 impl Remote {
-    pub(crate) fn run(self, terminal: &Terminal) -> anyhow::Result<()> {
-        let api = &terminal.api()?;
-        let output = terminal.output();
+    pub(crate) fn run(self, options: &CommonOptions) -> anyhow::Result<()> {
+        let api = &options.api()?;
+        let output = options.output();
         match self {
             Self::Publish(publish) => publish.run(api, output),
             Self::Tail(tail) => tail.run(api, output),

@@ -7,7 +7,7 @@ use windrose_http::path_segment;
 
 use super::api::Api;
 use super::events::{author, line};
-use super::output::{Column, Output, record, table, words};
+use super::output::{Column, Output, plain_text, record, table};
 
 const LAST_ERROR: Column = ("last error", &["/last_error/time", "/last_error/reason"]);
 const OLDEST: Column = ("oldest (s)", &["/backlog_oldest_seconds"]);
@@ -37,7 +37,7 @@ const LINKS: &[Column] = &[
     LAST_ERROR,
     ("last refusal", &["/last_refusal/time", "/last_refusal/reason"]),
 ];
-const LETTERS: &[Column] = &[
+const DEAD_LETTERS: &[Column] = &[
     ("id", &["/id"]),
     ("time", &["/time"]),
     ("state", &["/state"]),
@@ -54,7 +54,7 @@ const TRACED: &[Column] = &[
     ("via link", &["/via"]),
     ("to", &["/recipient"]),
 ];
-const STOPS: &[Column] = &[
+const TRACE_DESTINATIONS: &[Column] = &[
     ("link", &["/link"]),
     ("subscriber", &["/principal"]),
     ("destination", &["/remote", "/endpoint"]),
@@ -64,7 +64,7 @@ const STOPS: &[Column] = &[
 
 pub(super) fn status(api: &Api, output: Output) -> anyhow::Result<()> {
     output.show(&api.get("status")?, |status| {
-        let dead = format!("Dead letters: {}", words(&status["dead_letters"]));
+        let dead = format!("Dead letters: {}", plain_text(&status["dead_letters"]));
         let parts = [
             table(&status["members"], MEMBERS),
             table(&status["adapters"], ADAPTERS),
@@ -72,8 +72,8 @@ pub(super) fn status(api: &Api, output: Output) -> anyhow::Result<()> {
             Some(dead),
             (status["store_full"] == true).then(|| "The store is full, so new events are refused.".into()),
             status.get("failed_reload").map(|failure| {
-                let time = words(&failure["time"]);
-                let reason = words(&failure["reason"]);
+                let time = plain_text(&failure["time"]);
+                let reason = plain_text(&failure["reason"]);
                 format!("The last reload failed at {time}, so earlier settings are in effect: {reason}")
             }),
         ];
@@ -85,20 +85,20 @@ pub(super) fn status(api: &Api, output: Output) -> anyhow::Result<()> {
 /// Each with the name and remote of its link.
 pub(super) fn link_warnings(status: &Value) -> impl Iterator<Item = (String, String)> {
     status["links"].as_array().into_iter().flatten().flat_map(|link| {
-        let name = format!("{} {}", words(&link["name"]), words(&link["remote"]));
-        link["warnings"].as_array().into_iter().flatten().map(move |warning| (name.clone(), words(warning)))
+        let name = format!("{} {}", plain_text(&link["name"]), plain_text(&link["remote"]));
+        link["warnings"].as_array().into_iter().flatten().map(move |warning| (name.clone(), plain_text(warning)))
     })
 }
 
 pub(super) fn trace(id: EventId, api: &Api, output: Output) -> anyhow::Result<()> {
     output.show(&api.get(&format!("trace/{id}"))?, |trace| {
         let mut event = trace.as_object().cloned().unwrap_or_default();
-        let from = trace.get("sender").map(|sender| format!("{} ({})", author(sender), words(&sender["address"])));
+        let from = trace.get("sender").map(|sender| format!("{} ({})", author(sender), plain_text(&sender["address"])));
         let from = from.unwrap_or_else(|| "(you may not read this event, so names are left out)".into());
         event.insert("from".into(), from.into());
-        let stops = table(&trace["destinations"], STOPS)
+        let destinations = table(&trace["destinations"], TRACE_DESTINATIONS)
             .unwrap_or_else(|| "No link or subscription that you can see matches it.".into());
-        format!("{}\n{stops}", record(&event.into(), TRACED))
+        format!("{}\n{destinations}", record(&event.into(), TRACED))
     })
 }
 
@@ -109,21 +109,21 @@ pub(crate) enum Dead {
     /// Show one, with its event if you may read that
     Show { id: String },
     /// Send one again, if the rules still let it go there
-    Replay(Which),
+    Replay(DeadLetterArgs),
     /// Give one up for good
-    Purge(Which),
+    Purge(DeadLetterArgs),
 }
 
 #[derive(Args)]
 #[group(required = true, multiple = false)]
-pub(crate) struct Which {
+pub(crate) struct DeadLetterArgs {
     id: Option<String>,
     /// Every dead letter
     #[arg(long)]
     all: bool,
 }
 
-impl Which {
+impl DeadLetterArgs {
     fn path(&self) -> String {
         self.id.as_deref().map_or("dead".into(), |id| format!("dead/{}", path_segment(id)))
     }
@@ -132,20 +132,19 @@ impl Which {
 impl Dead {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         match self {
-            Self::List => output.list(&api.list("dead", "dead_letters", &[])?, "dead_letters", LETTERS),
-            Self::Show { id } => output.show(&api.get(&format!("dead/{}", path_segment(&id)))?, letter),
-            Self::Replay(which) => {
-                let answer = api.post(&format!("{}/replay", which.path()), &json!({}))?;
-                output.show(&answer, |answer| format!("Sending {} again.", words(&answer["replayed"])))
+            Self::List => output.list(&api.list("dead", "dead_letters", &[])?, "dead_letters", DEAD_LETTERS),
+            Self::Show { id } => output.show(&api.get(&format!("dead/{}", path_segment(&id)))?, dead_letter_text),
+            Self::Replay(args) => {
+                let answer = api.post(&format!("{}/replay", args.path()), &json!({}))?;
+                output.show(&answer, |answer| format!("Sending {} again.", plain_text(&answer["replayed"])))
             }
-            Self::Purge(which) => {
-                output.show(&api.delete(&which.path(), &[])?, |answer| format!("Purged {}.", words(&answer["purged"])))
-            }
+            Self::Purge(args) => output
+                .show(&api.delete(&args.path(), &[])?, |answer| format!("Purged {}.", plain_text(&answer["purged"]))),
         }
     }
 }
 
-fn letter(answer: &Value) -> String {
+fn dead_letter_text(answer: &Value) -> String {
     let event = answer.get("event").map_or("You may not read its event.".into(), line);
-    format!("{}\n{event}", record(&answer["dead_letter"], &[LETTERS, &[("event", &["/event"])]].concat()))
+    format!("{}\n{event}", record(&answer["dead_letter"], &[DEAD_LETTERS, &[("event", &["/event"])]].concat()))
 }

@@ -9,7 +9,7 @@ use windrose_core::text::{one_line, printable};
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Output {
     Json,
-    People,
+    Text,
 }
 
 /// A heading, and the JSON pointers of the values to show under it.
@@ -17,11 +17,11 @@ pub(super) type Column = (&'static str, &'static [&'static str]);
 
 impl Output {
     /// Prints the answer as one line of JSON, or what `for_people` makes of it.
-    pub(super) fn show(self, answer: &Value, for_people: impl FnOnce(&Value) -> String) -> anyhow::Result<()> {
+    pub(super) fn show(self, answer: &Value, as_text: impl FnOnce(&Value) -> String) -> anyhow::Result<()> {
         let text = match self {
             Self::Json if answer.is_null() => "{}".into(),
             Self::Json => escape_controls(&answer.to_string()),
-            Self::People => printable(&for_people(answer)).into_owned(),
+            Self::Text => printable(&as_text(answer)).into_owned(),
         };
         Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
     }
@@ -50,24 +50,24 @@ pub(super) fn record(thing: &Value, columns: &[Column]) -> String {
     aligned(lines.filter(|line| !line[1].is_empty()))
 }
 
-pub(super) fn words(value: &Value) -> String {
+pub(super) fn plain_text(value: &Value) -> String {
     match value {
         Value::Null => String::new(),
         Value::Bool(yes) => if *yes { "yes" } else { "no" }.into(),
         Value::Number(number) => number.to_string(),
         Value::String(text) => one_line(to_the_second(text).as_deref().unwrap_or(text)),
         Value::Array(items) if items.is_empty() => "(nobody)".into(),
-        Value::Array(items) => items.iter().map(words).collect::<Vec<_>>().join(","),
+        Value::Array(items) => items.iter().map(plain_text).collect::<Vec<_>>().join(","),
         Value::Object(fields) => fields
             .iter()
-            .map(|(name, value)| format!("{}={}", one_line(name), words(value)))
+            .map(|(name, value)| format!("{}={}", one_line(name), plain_text(value)))
             .collect::<Vec<_>>()
             .join(" "),
     }
 }
 
 fn cell(row: &Value, (_, pointers): &Column) -> String {
-    let values = pointers.iter().filter_map(|pointer| row.pointer(pointer)).map(words);
+    let values = pointers.iter().filter_map(|pointer| row.pointer(pointer)).map(plain_text);
     values.filter(|value| !value.is_empty()).collect::<Vec<_>>().join(" ")
 }
 

@@ -11,7 +11,7 @@ pub(crate) use self::table::Table;
 /// A setting that cannot be used: where it stands, its key, and what to do.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub(crate) struct Invalid(pub(crate) String);
+pub(crate) struct InvalidSetting(pub(crate) String);
 
 /// A variable such as `WINDROSE_HTTP__LISTEN`.
 #[derive(Debug, Clone)]
@@ -38,11 +38,11 @@ impl Document {
         Self { name, text }
     }
 
-    pub(crate) fn read(file: &Path) -> Result<Self, Invalid> {
+    pub(crate) fn read(file: &Path) -> Result<Self, InvalidSetting> {
         let name = file.display().to_string();
         match std::fs::read_to_string(file) {
             Ok(text) => Ok(Self::new(name, text)),
-            Err(error) => Err(Invalid(format!("{name}: {error}; give --config a TOML file saved as UTF-8"))),
+            Err(error) => Err(InvalidSetting(format!("{name}: {error}; give --config a TOML file saved as UTF-8"))),
         }
     }
 
@@ -62,9 +62,9 @@ impl Document {
     }
 }
 
-fn overrides() -> Result<Vec<Override>, Invalid> {
+fn overrides() -> Result<Vec<Override>, InvalidSetting> {
     let environment = Environment::with_prefix("WINDROSE").prefix_separator("_").separator("__").ignore_empty(true);
-    let variables = environment.collect().map_err(|error| Invalid(error.to_string()))?;
+    let variables = environment.collect().map_err(|error| InvalidSetting(error.to_string()))?;
     // Other variables with our prefix, such as WINDROSE_CONFIG, belong to the command line.
     let settings = variables.into_iter().filter(|(key, _)| key.contains('.') || key == "data_dir");
     let path = |key: &str| key.split('.').map(str::to_owned).collect();

@@ -15,7 +15,7 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use windrose_core::model::SettingError;
 
-use super::{Document, Invalid, Override, overrides};
+use super::{Document, InvalidSetting, Override, overrides};
 
 #[derive(Clone)]
 pub(crate) struct Table<'a> {
@@ -31,11 +31,11 @@ pub(crate) struct Table<'a> {
 }
 
 impl<'a> Table<'a> {
-    pub(crate) fn root(document: &'a Document) -> Result<Self, Invalid> {
+    pub(crate) fn root(document: &'a Document) -> Result<Self, InvalidSetting> {
         // The error's own display quotes the line, which may hold a secret.
         let table = DeTable::parse(&document.text).map_err(|error| {
             let place = document.place(error.span().map(|span| span.start));
-            Invalid(format!("{place}: this is not valid TOML: {}", error.message()))
+            InvalidSetting(format!("{place}: this is not valid TOML: {}", error.message()))
         })?;
         let value = Some(DeValue::Table(table.into_inner()));
         Ok(Self { document, path: Vec::new(), offset: None, value, overrides: overrides()?, set_aside: &[] })
@@ -55,7 +55,7 @@ impl<'a> Table<'a> {
     }
 
     /// The tables inside this one, in the file's order, each with its name parsed.
-    pub(crate) fn named<N: FromStr<Err: Display> + Clone + Eq + Hash>(&self) -> Result<Vec<(N, Self)>, Invalid> {
+    pub(crate) fn named<N: FromStr<Err: Display> + Clone + Eq + Hash>(&self) -> Result<Vec<(N, Self)>, InvalidSetting> {
         if self.value.is_some() && self.entries().is_none() {
             return Err(self.invalid(format!("expected named tables; write [{}.NAME]", self.path.join("."))));
         }
@@ -81,7 +81,7 @@ impl<'a> Table<'a> {
         Self { set_aside: keys, ..self.keeping(|key| !keys.contains(&key)) }
     }
 
-    pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T, Invalid> {
+    pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T, InvalidSetting> {
         let written = Spanned::new(0..0, self.value.clone().unwrap_or_else(|| DeValue::Table(DeTable::new())));
         if !written.get_ref().is_table() {
             return Err(self.invalid(format!("expected a table; write [{}]", self.dotted())));
@@ -98,7 +98,7 @@ impl<'a> Table<'a> {
             .map_err(|error| self.invalid(error.message()))?;
         for variable in &self.overrides {
             let Some([key]) = variable.path.get(self.path.len()..) else {
-                return Err(Invalid(format!("{}: there is no such setting; unset it", variable.variable())));
+                return Err(InvalidSetting(format!("{}: there is no such setting; unset it", variable.variable())));
             };
             merged.insert(key.clone(), value_of(&variable.value));
         }
@@ -109,19 +109,19 @@ impl<'a> Table<'a> {
     pub(crate) fn read_checked<T: DeserializeOwned>(
         &self,
         check: fn(&T) -> Result<(), SettingError>,
-    ) -> Result<T, Invalid> {
+    ) -> Result<T, InvalidSetting> {
         let settings = self.read()?;
         self.check(check(&settings))?;
         Ok(settings)
     }
 
     /// Places an error about one of this table's keys.
-    pub(crate) fn check<T>(&self, outcome: Result<T, SettingError>) -> Result<T, Invalid> {
+    pub(crate) fn check<T>(&self, outcome: Result<T, SettingError>) -> Result<T, InvalidSetting> {
         outcome.map_err(|error| self.child(&error.key).invalid(error.message))
     }
 
-    pub(crate) fn invalid(&self, message: impl Display) -> Invalid {
-        Invalid(format!("{}: {}: {message}", self.place(), self.dotted()))
+    pub(crate) fn invalid(&self, message: impl Display) -> InvalidSetting {
+        InvalidSetting(format!("{}: {}: {message}", self.place(), self.dotted()))
     }
 
     /// The variable that sets it, or else its file and line.

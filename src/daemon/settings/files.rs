@@ -10,8 +10,8 @@ use windrose_core::model::Digest;
 use windrose_core::runtime::SecretSource;
 use windrose_http::{certificate_expiry, tls_acceptor};
 
-use super::written::{Holds, NamedFile, Part, Written};
-use crate::document::Invalid;
+use super::raw::{FileKind, NamedFile, RawSettings, RawTable};
+use crate::document::InvalidSetting;
 
 /// What they held when they were read.
 #[derive(Clone, Default)]
@@ -22,9 +22,9 @@ pub(crate) struct Files {
 }
 
 impl Files {
-    pub(crate) async fn read(written: &Written) -> Result<Self, Invalid> {
+    pub(crate) async fn read(raw: &RawSettings) -> Result<Self, InvalidSetting> {
         let mut files = Self::default();
-        for part in written.parts() {
+        for part in raw.parts() {
             for file in &part.files {
                 files.take(part, file).await?;
             }
@@ -32,28 +32,28 @@ impl Files {
         Ok(files)
     }
 
-    pub(crate) async fn take(&mut self, part: &Part, file: &NamedFile) -> Result<(), Invalid> {
-        let NamedFile { key, place, path, holds } = file;
+    pub(crate) async fn take(&mut self, part: &RawTable, file: &NamedFile) -> Result<(), InvalidSetting> {
+        let NamedFile { key, place, path, kind } = file;
         let shown = file.path.display();
-        let invalid = |why: &dyn Display| Invalid(format!("{place}: {key}: {why}"));
+        let invalid = |why: &dyn Display| InvalidSetting(format!("{place}: {key}: {why}"));
         let unreadable =
             |error| invalid(&format!("cannot read {shown}: {error}; put it there, for the gateway's user to read"));
         let bytes = tokio::fs::read(path).await.map_err(unreadable)?;
-        match (holds, part.certificate_and_key()) {
-            (Holds::Secret, _) => {
+        match (kind, part.certificate_and_key()) {
+            (FileKind::Secret, _) => {
                 SecretSource::File(path.clone()).read().await.map_err(|error| invalid(&error))?;
             }
-            (Holds::Authorities, _) if certificate_expiry(&bytes).is_none() => {
+            (FileKind::Authorities, _) if certificate_expiry(&bytes).is_none() => {
                 return Err(invalid(&format!("{shown} holds no certificate; give one in PEM")));
             }
-            (Holds::Certificate, Some((_, private_key))) => {
+            (FileKind::Certificate, Some((_, private_key))) => {
                 tls_acceptor(path, private_key).await.map_err(|error| invalid(&error))?;
                 if let Some(end) = certificate_expiry(&bytes) {
                     self.expiries.push((key.clone(), end));
                 }
             }
             // It is read each time that it is used, so new keys in it restart nothing.
-            (Holds::Keytab, _) => return Ok(()),
+            (FileKind::Keytab, _) => return Ok(()),
             _ => {}
         }
         self.digests.insert(path.clone(), Digest::of(&[&bytes]));
@@ -61,9 +61,10 @@ impl Files {
     }
 
     /// Changes with any of the parts' keys or files.
-    pub(crate) fn fingerprint<'a>(&self, parts: impl IntoIterator<Item = &'a Part>) -> Digest {
-        let whole =
-            |part: &Part| json!([part.keys, Vec::from_iter(part.files.iter().map(|it| self.digests.get(&it.path)))]);
+    pub(crate) fn fingerprint<'a>(&self, parts: impl IntoIterator<Item = &'a RawTable>) -> Digest {
+        let whole = |part: &RawTable| {
+            json!([part.keys, Vec::from_iter(part.files.iter().map(|it| self.digests.get(&it.path)))])
+        };
         Digest::of(&[json!(Vec::from_iter(parts.into_iter().map(whole))).to_string().as_bytes()])
     }
 }

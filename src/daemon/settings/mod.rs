@@ -6,7 +6,7 @@ mod schema;
 mod sections;
 mod store;
 
-mod written;
+mod raw;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -18,13 +18,13 @@ use windrose_http::Settings as Http;
 
 pub(crate) use self::built_in::admin_token_file;
 pub(crate) use self::files::Files;
+pub(crate) use self::raw::{FileKind, RawSettings};
 pub(crate) use self::schema::schema;
-use self::sections::{Identity, Metrics, Top};
+use self::sections::{Identity, Metrics, TopLevel};
 pub(crate) use self::store::StoreSettings;
 use self::store::StoreTable;
-pub(crate) use self::written::{Holds, Written};
 use crate::adapters::{self, Configured};
-use crate::document::{Document, Invalid, Table};
+use crate::document::{Document, InvalidSetting, Table};
 use crate::logging::LogSettings;
 
 const TABLES: [&str; 10] =
@@ -41,13 +41,13 @@ pub(crate) struct Settings {
     pub(crate) log: LogSettings,
     pub(crate) site: Site,
     pub(crate) adapters: Adapters,
-    pub(crate) written: Written,
+    pub(crate) raw: RawSettings,
 }
 
 impl Settings {
-    pub(crate) fn of(document: &Document) -> Result<Self, Invalid> {
+    pub(crate) fn of(document: &Document) -> Result<Self, InvalidSetting> {
         let root = Table::root(document)?;
-        let Top { data_dir } = root.without(&TABLES).read()?;
+        let TopLevel { data_dir } = root.without(&TABLES).read()?;
         let store_table = root.child("store");
         let store = store_table.check(store_table.read::<StoreTable>()?.checked())?;
         let member = store.member.as_ref().map_or_else(host_name, Name::to_string);
@@ -78,13 +78,13 @@ impl Settings {
             site: Site { directory, rules, defaults, adapters: described, legs, max_size: store.max_size, member },
             store,
             adapters,
-            written: Written::of(&root)?,
+            raw: RawSettings::of(&root)?,
         })
     }
 }
 
 /// Reads the file or, with none, gives the built-in settings.
-pub(crate) fn load(file: Option<&Path>) -> Result<Document, Invalid> {
+pub(crate) fn load(file: Option<&Path>) -> Result<Document, InvalidSetting> {
     match file {
         Some(file) => Document::read(file),
         None => Ok(built_in::document()),
@@ -95,7 +95,7 @@ fn host_name() -> String {
     nix::sys::utsname::uname().map(|names| names.nodename().display().to_string()).unwrap_or_default()
 }
 
-fn read_adapters(tables: &Table<'_>) -> Result<Adapters, Invalid> {
+fn read_adapters(tables: &Table<'_>) -> Result<Adapters, InvalidSetting> {
     let mut adapters = Adapters::new();
     let mut sole = BTreeMap::new();
     for (name, table) in tables.named::<Name>()? {
@@ -110,7 +110,7 @@ fn read_adapters(tables: &Table<'_>) -> Result<Adapters, Invalid> {
     Ok(adapters)
 }
 
-fn read_link(name: &Name, table: &Table<'_>, adapters: &mut Adapters) -> Result<Vec<Arc<Leg>>, Invalid> {
+fn read_link(name: &Name, table: &Table<'_>, adapters: &mut Adapters) -> Result<Vec<Arc<Leg>>, InvalidSetting> {
     #[derive(serde::Deserialize)]
     struct Named {
         adapter: Name,

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use windrose_core::model::LinkSettings;
 use windrose_core::policy::{ChannelSettings, DefaultSubscription, PrincipalSettings};
 
-use super::sections::{Identity, Metrics, Top};
+use super::sections::{Identity, Metrics, TopLevel};
 use super::store::StoreTable;
 use crate::adapters;
 use crate::logging::LogSettings;
@@ -26,7 +26,7 @@ pub(crate) fn schema() -> Value {
         }
     }
     let named = |schema: Value| json!({"type": "object", "additionalProperties": schema});
-    let mut root = of::<Top>(generator);
+    let mut root = of::<TopLevel>(generator);
     for (table, schema) in [
         ("store", of::<StoreTable>(generator)),
         ("http", of::<windrose_http::Settings>(generator)),

@@ -12,11 +12,11 @@ pub(super) const DEFAULT_DATA_DIR: &str = "windrose-data";
 /// The keys before the first table.
 #[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Top {
+pub(super) struct TopLevel {
     pub(super) data_dir: PathBuf,
 }
 
-impl Default for Top {
+impl Default for TopLevel {
     fn default() -> Self {
         Self { data_dir: DEFAULT_DATA_DIR.into() }
     }

@@ -8,7 +8,7 @@ use windrose_core::control::Control;
 use windrose_core::policy::Caller;
 
 use crate::Problem;
-use crate::gate::Arrival;
+use crate::admission::RequestContext;
 
 /// The holder of the request's token or, if it has none, an anonymous caller.
 pub struct Bearer(pub Caller);
@@ -18,9 +18,9 @@ impl Bearer {
     pub fn admit(parts: &Parts, control: &Control, shown: Option<Caller>) -> Result<Self, Problem> {
         let is_valid = shown.is_some();
         let mut caller = shown.unwrap_or_else(Caller::anonymous);
-        if let Some(arrival) = parts.extensions.get::<Arrival>() {
-            caller = caller.calling_from(arrival.from);
-            arrival.count(&caller)?;
+        if let Some(context) = parts.extensions.get::<RequestContext>() {
+            caller = caller.calling_from(context.from);
+            context.count(&caller)?;
         }
         if !is_valid {
             control.session(caller).note_false_proof();

@@ -1,9 +1,9 @@
 //! The one HTTP server that adapters mount their routes on, what those routes share, and the one guarded client.
 
+mod admission;
 mod bearer;
-mod current;
+mod consistency;
 mod form;
-mod gate;
 pub mod listen;
 mod openapi;
 mod outbound;
@@ -20,16 +20,16 @@ use windrose_core::adapter::Port;
 use windrose_core::log::SigningKey;
 use windrose_core::model::Finding;
 
+pub use admission::proxied_user;
 pub use bearer::Bearer;
-pub use current::keeping_current;
+pub use consistency::with_catch_up;
 pub use form::Form;
-pub use gate::proxied_user;
 pub use openapi::{Operation, Routes};
-pub use outbound::{Answered, Failure, Outbound, Redirects, outcome_of};
+pub use outbound::{HttpResponse, Outbound, Redirects, RequestError, outcome_of};
 pub use problem::{PROBLEM_TYPE, Problem};
 pub use request::{Body, Params, channel_in, path_of, path_segment};
 pub use root::Root;
-pub use server::{Front, Server};
+pub use server::{Server, ServerState};
 pub use settings::{Settings, time_setting};
 pub use tls::{certificate_expiry, tls_acceptor};
 pub use view::EventView;

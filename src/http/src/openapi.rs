@@ -10,7 +10,7 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use crate::Root;
-use crate::problem::{PROBLEM_TYPE, Written};
+use crate::problem::{PROBLEM_TYPE, ProblemBody};
 
 const DOCUMENT: &str = "/api/v1/openapi.json";
 const JSON: &str = "application/json";
@@ -158,8 +158,7 @@ impl From<Root> for Routes {
 impl Routes {
     /// With one more route, for the document.
     pub fn finish(self) -> Router {
-        let problem =
-            json!({"description": "RFC 9457", "content": {PROBLEM_TYPE: {"schema": written_schema_of::<Written>()}}});
+        let problem = json!({"description": "RFC 9457", "content": {PROBLEM_TYPE: {"schema": written_schema_of::<ProblemBody>()}}});
         let mut document = json!({
             "openapi": "3.1.0",
             "info": {"title": "Windrose", "version": env!("CARGO_PKG_VERSION")},

@@ -26,9 +26,9 @@ const CONNECT_WITHIN: Duration = Duration::from_secs(10);
 const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 const MAX_REDIRECTS: usize = 5;
-pub(crate) const CONNECTIONS_TO_A_HOST: NonZeroU16 = NonZeroU16::MIN.saturating_add(127);
+pub(crate) const CONNECTIONS_PER_HOST: NonZeroU16 = NonZeroU16::MIN.saturating_add(127);
 const CREDENTIALS: [&str; 2] = ["authorization", "x-auth-token"];
-const HOSTS: usize = 4096;
+const MAX_CACHED_HOSTS: usize = 4096;
 
 /// What is not the public internet. Of IPv6, only 2000::/3 is.
 static PRIVATE: LazyLock<Vec<Network>> = LazyLock::new(|| {
@@ -41,7 +41,7 @@ static PRIVATE: LazyLock<Vec<Network>> = LazyLock::new(|| {
 /// No text of it holds the URL's path, which is often a key.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
-pub enum Failure {
+pub enum RequestError {
     #[error("that is a private address; the operator can list it in `http.allow_outbound`")]
     Private,
     #[error("it redirects to another origin; give the new address in its place")]
@@ -57,23 +57,23 @@ pub enum Failure {
 pub enum Redirects {
     None,
     /// Those that keep the method and the body, within the origin: another one has not agreed to get the body.
-    Faithful,
+    SameOrigin,
     /// For a GET.
     All,
 }
 
-pub struct Answered {
+pub struct HttpResponse {
     /// After any redirects.
     pub url: Url,
     pub status: StatusCode,
     pub headers: HeaderMap,
     /// Absent if it was longer than was asked for, or broke off.
-    pub body: Result<Vec<u8>, Failure>,
+    pub body: Result<Vec<u8>, RequestError>,
 }
 
 /// The private networks that may be reached.
 #[derive(Clone)]
-struct Guard(Arc<[Network]>);
+struct AddressFilter(Arc<[Network]>);
 
 /// A client that reaches no private network but those that it was allowed.
 ///
@@ -81,23 +81,25 @@ struct Guard(Arc<[Network]>);
 /// and the limit on requests that are under way to one origin.
 #[derive(Clone)]
 pub struct Outbound {
-    guard: Guard,
+    guard: AddressFilter,
     redirects: Redirects,
     per_host: NonZeroU16,
     /// Made on first use, since it loads every certificate authority.
     client: Arc<OnceCell<Client>>,
-    turns: Arc<Mutex<LruCache<url::Origin, Arc<Semaphore>>>>,
+    semaphores: Arc<Mutex<LruCache<url::Origin, Arc<Semaphore>>>>,
 }
 
 impl Redirects {
-    fn next_after(self, answer: &Answered) -> Option<Url> {
-        let is_followed =
-            matches!((self, answer.status.as_u16()), (Self::Faithful | Self::All, 307 | 308) | (Self::All, 301..=303));
+    fn next_after(self, answer: &HttpResponse) -> Option<Url> {
+        let is_followed = matches!(
+            (self, answer.status.as_u16()),
+            (Self::SameOrigin | Self::All, 307 | 308) | (Self::All, 301..=303)
+        );
         answer.url.join(answer.header("location").filter(|_| is_followed)?).ok()
     }
 }
 
-impl Answered {
+impl HttpResponse {
     pub fn header(&self, name: &str) -> Option<&str> {
         self.headers.get(name)?.to_str().ok()
     }
@@ -118,17 +120,23 @@ impl Answered {
 
 impl Outbound {
     pub(crate) fn guarded(allowed: Vec<Network>, per_host: NonZeroU16) -> Self {
-        let turns = Arc::new(Mutex::new(LruCache::new(HOSTS)));
-        Self { guard: Guard(allowed.into()), redirects: Redirects::Faithful, per_host, client: Arc::default(), turns }
+        let semaphores = Arc::new(Mutex::new(LruCache::new(MAX_CACHED_HOSTS)));
+        Self {
+            guard: AddressFilter(allowed.into()),
+            redirects: Redirects::SameOrigin,
+            per_host,
+            client: Arc::default(),
+            semaphores,
+        }
     }
 
     /// For addresses that the operator wrote in the settings. It follows no redirect, which could lead anywhere.
     pub fn unguarded() -> Self {
-        Self::guarded(PRIVATE.clone(), CONNECTIONS_TO_A_HOST).following(Redirects::None)
+        Self::guarded(PRIVATE.clone(), CONNECTIONS_PER_HOST).following(Redirects::None)
     }
 
     /// What can be known of a URL without looking its name up.
-    pub fn check(&self, url: &Url) -> Result<(), Failure> {
+    pub fn check(&self, url: &Url) -> Result<(), RequestError> {
         self.guard.check(url)
     }
 
@@ -137,15 +145,15 @@ impl Outbound {
         Self { redirects, ..self.clone() }
     }
 
-    /// Reads at most `most` bytes of the answer.
+    /// Reads at most `max_bytes` bytes of the answer.
     pub async fn send(
         &self,
         method: Method,
         mut url: Url,
         mut headers: HeaderMap,
         body: impl Into<Bytes>,
-        most: usize,
-    ) -> Result<Answered, Failure> {
+        max_bytes: usize,
+    ) -> Result<HttpResponse, RequestError> {
         let body: Bytes = body.into();
         for _ in 0..=MAX_REDIRECTS {
             let mut request = Request::new(method.clone(), url);
@@ -153,11 +161,11 @@ impl Outbound {
             if !body.is_empty() {
                 *request.body_mut() = Some(body.clone().into());
             }
-            let answer = self.exchange(request, most).await?;
+            let answer = self.exchange(request, max_bytes).await?;
             let Some(next) = self.redirects.next_after(&answer) else { return Ok(answer) };
             if next.origin() != answer.url.origin() {
-                if self.redirects == Redirects::Faithful {
-                    return Err(Failure::Moved);
+                if self.redirects == Redirects::SameOrigin {
+                    return Err(RequestError::Moved);
                 }
                 for name in CREDENTIALS {
                     headers.remove(name);
@@ -165,48 +173,48 @@ impl Outbound {
             }
             url = next;
         }
-        Err(Failure::Unreachable(format!("it redirects more than {MAX_REDIRECTS} times")))
+        Err(RequestError::Unreachable(format!("it redirects more than {MAX_REDIRECTS} times")))
     }
 
-    async fn exchange(&self, request: Request, most: usize) -> Result<Answered, Failure> {
+    async fn exchange(&self, request: Request, max_bytes: usize) -> Result<HttpResponse, RequestError> {
         let url = request.url().clone();
         self.check(&url)?;
         let client = self.client.get_or_try_init(|| build(self.guard.clone())).await?;
-        let turns = self.turns_at(&url);
-        let _turn = turns.acquire().await;
+        let semaphore = self.semaphore_for(&url);
+        let _permit = semaphore.acquire().await;
         let mut response = client.execute(request).await.map_err(failure)?;
         let status = response.status();
         let headers = std::mem::take(response.headers_mut());
         let read = async {
             let mut body = Vec::new();
             while let Some(chunk) = response.chunk().await.map_err(failure)? {
-                if body.len() + chunk.len() > most {
-                    return Err(Failure::TooLong);
+                if body.len() + chunk.len() > max_bytes {
+                    return Err(RequestError::TooLong);
                 }
                 body.extend_from_slice(&chunk);
             }
             Ok(body)
         };
-        Ok(Answered { url, status, headers, body: read.await })
+        Ok(HttpResponse { url, status, headers, body: read.await })
     }
 
-    fn turns_at(&self, url: &Url) -> Arc<Semaphore> {
-        let mut hosts = self.turns.lock();
-        let turns =
+    fn semaphore_for(&self, url: &Url) -> Arc<Semaphore> {
+        let mut hosts = self.semaphores.lock();
+        let semaphore =
             hosts.get(&url.origin()).cloned().unwrap_or_else(|| Arc::new(Semaphore::new(self.per_host.get().into())));
-        hosts.insert(url.origin(), Arc::clone(&turns));
-        turns
+        hosts.insert(url.origin(), Arc::clone(&semaphore));
+        semaphore
     }
 }
 
-impl Guard {
+impl AddressFilter {
     fn allows(&self, address: IpAddr) -> bool {
-        let holds_it = |network: &Network| network.contains(address.to_canonical());
-        !PRIVATE.iter().any(holds_it) || self.0.iter().any(holds_it)
+        let contains_it = |network: &Network| network.contains(address.to_canonical());
+        !PRIVATE.iter().any(contains_it) || self.0.iter().any(contains_it)
     }
 
     /// An address that is written out never comes to the resolver.
-    fn check(&self, url: &Url) -> Result<(), Failure> {
+    fn check(&self, url: &Url) -> Result<(), RequestError> {
         let address: IpAddr = match url.host() {
             Some(Host::Ipv4(address)) => address.into(),
             Some(Host::Ipv6(address)) => address.into(),
@@ -214,29 +222,33 @@ impl Guard {
             _ => return Ok(()),
         };
         if !self.allows(address) {
-            return Err(Failure::Private);
+            return Err(RequestError::Private);
         }
         Ok(())
     }
 }
 
 /// The connection is made to just the addresses that passed, so a name cannot change in between.
-impl Resolve for Guard {
+impl Resolve for AddressFilter {
     fn resolve(&self, name: Name) -> Resolving {
         let guard = self.clone();
         Box::pin(async move {
             let found = tokio::net::lookup_host((name.as_str(), 0)).await?;
             let allowed: Vec<SocketAddr> = found.filter(|address| guard.allows(address.ip())).collect();
-            if allowed.is_empty() { Err(Failure::Private.into()) } else { Ok(Box::new(allowed.into_iter()) as Addrs) }
+            if allowed.is_empty() {
+                Err(RequestError::Private.into())
+            } else {
+                Ok(Box::new(allowed.into_iter()) as Addrs)
+            }
         })
     }
 }
 
 /// What an answer to a post says of the event, or of the place that it went to.
-pub fn outcome_of(answer: Result<&Answered, &Failure>) -> Outcome {
+pub fn outcome_of(answer: Result<&HttpResponse, &RequestError>) -> Outcome {
     let answer = match answer {
         Ok(answer) => answer,
-        Err(refusal @ (Failure::Private | Failure::Moved)) => return Outcome::Broken(refusal.to_string()),
+        Err(refusal @ (RequestError::Private | RequestError::Moved)) => return Outcome::Broken(refusal.to_string()),
         Err(failure) => return Outcome::Retry(failure.to_string()),
     };
     let status = answer.status;
@@ -252,7 +264,7 @@ pub fn outcome_of(answer: Result<&Answered, &Failure>) -> Outcome {
     }
 }
 
-async fn build(guard: Guard) -> Result<Client, Failure> {
+async fn build(guard: AddressFilter) -> Result<Client, RequestError> {
     let build = move || {
         Client::builder()
             .no_proxy()
@@ -264,15 +276,15 @@ async fn build(guard: Guard) -> Result<Client, Failure> {
             .redirect(Policy::none())
             .build()
     };
-    let built = spawn_blocking(build).await.map_err(|error| Failure::Unreachable(error.to_string()))?;
+    let built = spawn_blocking(build).await.map_err(|error| RequestError::Unreachable(error.to_string()))?;
     built.map_err(failure)
 }
 
-fn failure(error: reqwest::Error) -> Failure {
+fn failure(error: reqwest::Error) -> RequestError {
     let error = error.without_url();
     let causes = || std::iter::successors(Some(&error as &(dyn Error + 'static)), |error| (*error).source());
-    let ours = causes().find_map(|cause| cause.downcast_ref::<Failure>()).cloned();
-    ours.unwrap_or_else(|| Failure::Unreachable(causes().last().map(ToString::to_string).unwrap_or_default()))
+    let ours = causes().find_map(|cause| cause.downcast_ref::<RequestError>()).cloned();
+    ours.unwrap_or_else(|| RequestError::Unreachable(causes().last().map(ToString::to_string).unwrap_or_default()))
 }
 
 #[cfg(test)]
@@ -281,7 +293,7 @@ mod tests {
 
     #[test]
     fn no_spelling_gets_a_private_address_past_the_guard() {
-        let guard = Guard(["10.1.0.0/16".parse().unwrap()].into());
+        let guard = AddressFilter(["10.1.0.0/16".parse().unwrap()].into());
         let passes = |host: &str| guard.check(&format!("http://{host}/").parse().unwrap()).is_ok();
         for host in [
             "127.1",

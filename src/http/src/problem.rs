@@ -22,7 +22,8 @@ pub struct Problem {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Written {
+#[schemars(rename = "Written")]
+pub(crate) struct ProblemBody {
     r#type: &'static str,
     title: &'static str,
     status: u16,
@@ -43,7 +44,7 @@ impl Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let Self { status, detail } = self.clone();
-        let body = json!(Written {
+        let body = json!(ProblemBody {
             r#type: "about:blank",
             title: status.canonical_reason().unwrap_or_default(),
             status: status.as_u16(),

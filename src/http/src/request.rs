@@ -17,7 +17,7 @@ use tokio::time::timeout;
 use windrose_core::model::{Channel, ChannelError};
 
 use crate::Problem;
-use crate::gate::Arrival;
+use crate::admission::RequestContext;
 
 const IN_A_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 const DISCARD_WITHIN: Duration = Duration::from_secs(10);
@@ -26,7 +26,7 @@ const BODY_WITHIN: Duration = Duration::from_secs(60);
 const SMALL_BODY_BYTES: usize = 64 * 1024;
 
 /// The bytes of all large bodies that are held at once.
-static ROOM: Semaphore = Semaphore::const_new(256 << 20);
+static LARGE_BODY_BUDGET: Semaphore = Semaphore::const_new(256 << 20);
 
 /// The parameters in the query.
 pub struct Params<T>(pub T);
@@ -92,13 +92,14 @@ impl<S: Sync> FromRequest<S> for Body {
                     .ok_or_else(|| Problem::bad_request("Content-Type is not a media type; write it as type/subtype"))?
             }
         };
-        let most = request.extensions().get::<Arrival>().map_or(0, |arrival| arrival.gate.settings.max_body_bytes);
+        let max_bytes =
+            request.extensions().get::<RequestContext>().map_or(0, |context| context.admission.settings.max_body_bytes);
         let is_unsent = request.headers().contains_key(EXPECT);
         let announced = request.body().size_hint().lower();
         let mut rest = request.into_body().into_data_stream();
         let too_slow = |_| Problem::new(StatusCode::REQUEST_TIMEOUT, "the body took over a minute; send it again");
-        if announced <= most as u64
-            && let Some(bytes) = timeout(BODY_WITHIN, collect(&mut rest, most)).await.map_err(too_slow)??
+        if announced <= max_bytes as u64
+            && let Some(bytes) = timeout(BODY_WITHIN, collect(&mut rest, max_bytes)).await.map_err(too_slow)??
         {
             return Ok(Self { media_type, bytes });
         }
@@ -106,42 +107,43 @@ impl<S: Sync> FromRequest<S> for Body {
         if !(is_unsent && announced > 0) {
             tokio::spawn(timeout(DISCARD_WITHIN, async move { while let Some(Ok(_)) = rest.next().await {} }));
         }
-        Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body may hold {most} bytes; send less")))
+        Err(Problem::new(StatusCode::PAYLOAD_TOO_LARGE, format!("a body may hold {max_bytes} bytes; send less")))
     }
 }
 
-/// Nothing, if there is more than `most`.
-async fn collect(chunks: &mut BodyDataStream, most: usize) -> Result<Option<Bytes>, Problem> {
-    let mut held = Held::default();
+/// Nothing, if there is more than `max_bytes`.
+async fn collect(chunks: &mut BodyDataStream, max_bytes: usize) -> Result<Option<Bytes>, Problem> {
+    let mut body = BufferedBody::default();
     let broken = |_| Problem::bad_request("the body broke off, or is not the gzip that it says; send it again");
     while let Some(chunk) = chunks.try_next().await.map_err(broken)? {
-        let length = held.bytes.len() + chunk.len();
-        if length > most {
+        let length = body.bytes.len() + chunk.len();
+        if length > max_bytes {
             return Ok(None);
         }
         if length > SMALL_BODY_BYTES {
             let busy =
                 || Problem::new(StatusCode::SERVICE_UNAVAILABLE, "too many large bodies are arriving; try again");
-            let share = u32::try_from(chunk.len()).ok().and_then(|bytes| ROOM.try_acquire_many(bytes).ok());
+            let share =
+                u32::try_from(chunk.len()).ok().and_then(|bytes| LARGE_BODY_BUDGET.try_acquire_many(bytes).ok());
             let share = share.ok_or_else(busy)?;
-            match &mut held.share {
+            match &mut body.share {
                 Some(earlier) => earlier.merge(share),
-                None => held.share = Some(share),
+                None => body.share = Some(share),
             }
         }
-        held.bytes.extend_from_slice(&chunk);
+        body.bytes.extend_from_slice(&chunk);
     }
-    Ok(Some(Bytes::from_owner(held)))
+    Ok(Some(Bytes::from_owner(body)))
 }
 
 /// A body's bytes. Their share of the budget for large bodies is returned only when the last reader drops them.
 #[derive(Default)]
-struct Held {
+struct BufferedBody {
     bytes: Vec<u8>,
     share: Option<SemaphorePermit<'static>>,
 }
 
-impl AsRef<[u8]> for Held {
+impl AsRef<[u8]> for BufferedBody {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }

@@ -17,29 +17,29 @@ const PROGRAMS_HEADERS: [&str; 3] = ["client-id", "x-project-id", "x-auth-token"
 
 #[derive(Clone, Default)]
 pub struct Root {
-    pub for_people: Option<MethodRouter>,
+    pub for_browsers: Option<MethodRouter>,
     pub for_programs: Option<MethodRouter>,
     /// For a browser that asks for a path which nobody serves.
-    pub for_strays: Option<MethodRouter>,
+    pub not_found_page: Option<MethodRouter>,
 }
 
 impl Root {
     pub(crate) fn merge(self, other: Self) -> Self {
         Self {
-            for_people: self.for_people.or(other.for_people),
+            for_browsers: self.for_browsers.or(other.for_browsers),
             for_programs: self.for_programs.or(other.for_programs),
-            for_strays: self.for_strays.or(other.for_strays),
+            not_found_page: self.not_found_page.or(other.not_found_page),
         }
     }
 
     pub(crate) fn add_to(self, router: Router) -> Router {
-        let router = router.fallback(async move |request: Request| match self.for_strays {
+        let router = router.fallback(async move |request: Request| match self.not_found_page {
             Some(page) if accepted(request.headers()).contains("html") => Handler::call(page, request, ()).await,
             _ => Problem::new(StatusCode::NOT_FOUND, NO_ROUTE).into_response(),
         });
-        let root = match (self.for_people, self.for_programs) {
-            (Some(for_people), Some(for_programs)) => Some(get(async move |request: Request| {
-                let chosen = if is_program(request.headers()) { for_programs } else { for_people };
+        let root = match (self.for_browsers, self.for_programs) {
+            (Some(for_browsers), Some(for_programs)) => Some(get(async move |request: Request| {
+                let chosen = if is_program(request.headers()) { for_programs } else { for_browsers };
                 ([(VARY, "accept")], Handler::call(chosen, request, ()).await)
             })),
             (one, other) => one.or(other),

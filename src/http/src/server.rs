@@ -26,7 +26,7 @@ use tokio_util::sync::CancellationToken;
 use tower_http::decompression::RequestDecompressionLayer;
 use windrose_core::runtime::StartError;
 
-use crate::gate::{Arrival, Gate, holder_of};
+use crate::admission::{Admission, RequestContext, client_network};
 use crate::{Problem, Settings, tls_acceptor};
 
 const MAX_HEADER_BYTES: usize = 64 * 1024;
@@ -35,13 +35,13 @@ const READ_WITHIN: Duration = Duration::from_secs(120);
 const DRAIN_WITHIN: Duration = Duration::from_secs(3);
 
 /// What a server answers with. A reload replaces it, also for the connections that are open.
-pub struct Front {
-    gate: Arc<Gate>,
+pub struct ServerState {
+    admission: Arc<Admission>,
     tls: Option<TlsAcceptor>,
     routes: TowerToHyperService<Router>,
 }
 
-impl Front {
+impl ServerState {
     /// Reads the certificate and key, if the settings name them.
     pub async fn new(settings: Settings, routes: Router) -> Result<Self, StartError> {
         let tls = match settings.tls_certificate.as_ref().zip(settings.tls_key.as_ref()) {
@@ -51,43 +51,43 @@ impl Front {
         // A body's limit is applied where it is read, and so after it has been inflated.
         let routes = routes.method_not_allowed_fallback(wrong_method).layer(RequestDecompressionLayer::new());
         let routes = TowerToHyperService::new(routes);
-        Ok(Self { gate: Arc::new(Gate::new(settings)), tls, routes })
+        Ok(Self { admission: Arc::new(Admission::new(settings)), tls, routes })
     }
 }
 
 pub struct Server {
-    front: RwLock<Arc<Front>>,
+    state: RwLock<Arc<ServerState>>,
     open_from: Mutex<HashMap<IpAddr, usize>>,
 }
 
 impl Server {
-    pub fn new(front: Front) -> Arc<Self> {
-        Arc::new(Self { front: RwLock::new(front.into()), open_from: Mutex::default() })
+    pub fn new(state: ServerState) -> Arc<Self> {
+        Arc::new(Self { state: RwLock::new(state.into()), open_from: Mutex::default() })
     }
 
-    pub fn replace(&self, front: Front) {
-        *self.front.write() = front.into();
+    pub fn replace(&self, state: ServerState) {
+        *self.state.write() = state.into();
     }
 
-    fn front(&self) -> Arc<Front> {
-        Arc::clone(&self.front.read())
+    fn state(&self) -> Arc<ServerState> {
+        Arc::clone(&self.state.read())
     }
 
     /// Serves until `stop`, and then lets the requests under way finish.
     pub async fn serve(self: Arc<Self>, listener: TcpListener, stop: CancellationToken) {
-        let slots = Arc::new(Semaphore::new(self.front().gate.settings.max_connections));
+        let slots = Arc::new(Semaphore::new(self.state().admission.settings.max_connections));
         let open = GracefulShutdown::new();
         while let Some(Some((stream, peer, slot))) = stop.run_until_cancelled(accept(&listener, &slots)).await {
             let server = Arc::clone(&self);
             let watcher = open.watcher();
             let peer = peer.ip().to_canonical();
             tokio::spawn(async move {
-                if server.count_in(peer)
+                if server.add_connection(peer)
                     && let Err(error) = server.secure_and_answer(stream, peer, watcher).await
                 {
                     tracing::debug!(%peer, %error, "HTTP connection failed");
                 }
-                server.count_out(peer);
+                server.remove_connection(peer);
                 drop(slot);
             });
         }
@@ -97,17 +97,18 @@ impl Server {
     }
 
     /// Tells whether the address is within its share.
-    fn count_in(&self, peer: IpAddr) -> bool {
+    fn add_connection(&self, peer: IpAddr) -> bool {
         let mut open = self.open_from.lock();
-        let count = open.entry(holder_of(peer)).or_default();
+        let count = open.entry(client_network(peer)).or_default();
         *count += 1;
-        let gate = &self.front().gate;
-        gate.is_proxy(peer) || gate.settings.max_connections_per_address.is_none_or(|most| *count <= most.get())
+        let admission = &self.state().admission;
+        admission.is_proxy(peer)
+            || admission.settings.max_connections_per_address.is_none_or(|most| *count <= most.get())
     }
 
-    fn count_out(&self, peer: IpAddr) {
+    fn remove_connection(&self, peer: IpAddr) {
         let mut open = self.open_from.lock();
-        let holder = holder_of(peer);
+        let holder = client_network(peer);
         if let Some(count) = open.remove(&holder)
             && count > 1
         {
@@ -116,10 +117,10 @@ impl Server {
     }
 
     async fn secure_and_answer(&self, stream: TcpStream, peer: IpAddr, watcher: Watcher) -> io::Result<()> {
-        let tls = self.front().tls.clone();
-        let patience = self.front().gate.settings.header_timeout;
+        let tls = self.state().tls.clone();
+        let handshake_timeout = self.state().admission.settings.header_timeout;
         let Some(tls) = tls else { return self.answer(stream, peer, watcher).await };
-        let stream = timeout(patience, tls.accept(stream)).await??;
+        let stream = timeout(handshake_timeout, tls.accept(stream)).await??;
         self.answer(stream, peer, watcher).await
     }
 
@@ -128,14 +129,17 @@ impl Server {
         S: AsyncRead + AsyncWrite + Unpin + 'static,
     {
         let service = service_fn(move |mut request: hyper::Request<_>| {
-            let Front { gate, routes, .. } = &*self.front();
+            let ServerState { admission, routes, .. } = &*self.state();
             let headers = request.headers();
-            match gate.check_origin(request.method(), headers).and_then(|()| gate.client_behind(peer, headers)) {
+            match admission
+                .check_origin(request.method(), headers)
+                .and_then(|()| admission.client_behind(peer, headers))
+            {
                 Ok(from) => {
-                    request.extensions_mut().insert(Arrival {
-                        gate: Arc::clone(gate),
+                    request.extensions_mut().insert(RequestContext {
+                        admission: Arc::clone(admission),
                         from,
-                        is_proxied: gate.is_proxy(peer),
+                        is_proxied: admission.is_proxy(peer),
                     });
                     Either::Left(routes.call(request))
                 }
@@ -144,7 +148,7 @@ impl Server {
         });
         let mut http = http1::Builder::new();
         http.timer(TokioTimer::new())
-            .header_read_timeout(self.front().gate.settings.header_timeout)
+            .header_read_timeout(self.state().admission.settings.header_timeout)
             .max_buf_size(MAX_HEADER_BYTES);
         watcher.watch(http.serve_connection(TokioIo::new(stream), service)).await.map_err(io::Error::other)
     }

@@ -12,9 +12,9 @@ use url::Url;
 use windrose_core::model::{Network, SettingError};
 
 use crate::Outbound;
-use crate::outbound::CONNECTIONS_TO_A_HOST;
+use crate::outbound::CONNECTIONS_PER_HOST;
 
-const MOST_CONNECTIONS: usize = 1 << 20;
+const MAX_CONNECTIONS: usize = 1 << 20;
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -46,7 +46,7 @@ impl Default for Settings {
             listen: (Ipv4Addr::LOCALHOST, 8080).into(),
             public_url: None,
             allow_outbound: Vec::new(),
-            max_outbound_per_host: CONNECTIONS_TO_A_HOST,
+            max_outbound_per_host: CONNECTIONS_PER_HOST,
             tls_certificate: None,
             tls_key: None,
             trusted_proxies: Vec::new(),
@@ -75,7 +75,7 @@ impl Settings {
         if !self.public_url.as_deref().is_none_or(is_web) {
             return invalid("public_url", "write this as https://HOST or http://HOST:PORT");
         }
-        if !(1..=MOST_CONNECTIONS).contains(&self.max_connections) {
+        if !(1..=MAX_CONNECTIONS).contains(&self.max_connections) {
             return invalid("max_connections", "give from 1 to a million");
         }
         if let Some(header) = &self.user_header {

@@ -4,8 +4,8 @@ use windrose_core::policy::{Claim, Proof};
 
 use super::Transaction;
 use crate::endpoint;
-use crate::local::Local;
-use crate::mail::{Head, Question, VerificationError};
+use crate::local::LocalPart;
+use crate::mail::{Head, VerificationError, VerificationRequest};
 
 const MAX_CLAIM_BYTES: usize = 256;
 
@@ -13,38 +13,41 @@ const MAX_CLAIM_BYTES: usize = 256;
 pub(crate) struct Author {
     pub(crate) claim: Claim,
     /// Set if the MTA's word could have verified this address, and did not.
-    pub(super) doubt: Option<VerificationError>,
+    pub(super) verification_error: Option<VerificationError>,
 }
 
-pub(super) fn author_of(transaction: &Transaction<'_>, head: &Head, recipient: &Local) -> Author {
+pub(super) fn author_of(transaction: &Transaction<'_>, head: &Head, recipient: &LocalPart) -> Author {
     let written = head.from.clone().unwrap_or_else(|| transaction.sender.to_lowercase());
     let name = head.name.clone();
-    let mut doubt = None;
+    let mut verification_error = None;
     if let Some(authserv_id) = transaction.authserv_id()
         && let Some(mailbox) = endpoint::spell_mailbox(&written)
         && head.has_sole_author
         && transaction.service.settings.verified_domains.iter().any(|domain| domain == endpoint::domain_of(&mailbox))
     {
-        let question = Question {
+        let request = VerificationRequest {
             authserv_id,
             domain: endpoint::domain_of(&mailbox),
             is_authors_login: &|login| is_login_of(transaction, login, &mailbox),
             is_list: &|address| matches!(transaction.local_in(address), Some(Ok(local)) if local == *recipient),
         };
-        match head.evidence.verify(&question) {
-            Ok(()) => return Author { claim: Claim { name, ..endpoint::proved(&mailbox) }, doubt: None },
-            Err(found) => doubt = Some(found),
+        match head.evidence.verify(&request) {
+            Ok(()) => return Author { claim: Claim { name, ..endpoint::proved(&mailbox) }, verification_error: None },
+            Err(found) => verification_error = Some(found),
         }
     }
     let claimed = match written.as_str() {
         "" => "anonymous",
         written => &written[..written.floor_char_boundary(MAX_CLAIM_BYTES)],
     };
-    Author { claim: Claim { address: endpoint::address(claimed), proof: Proof::None, name, handle: None }, doubt }
+    Author {
+        claim: Claim { address: endpoint::address(claimed), proof: Proof::None, name, handle: None },
+        verification_error,
+    }
 }
 
 /// The author of a mail whose headers have not come yet.
-pub(super) fn envelope_author(transaction: &Transaction<'_>, recipient: &Local) -> Author {
+pub(super) fn envelope_author(transaction: &Transaction<'_>, recipient: &LocalPart) -> Author {
     author_of(transaction, &Head::default(), recipient)
 }
 

@@ -19,10 +19,10 @@ use self::posting::post;
 use self::recipient::Role;
 pub(crate) use self::recipient::{Recipient, check_recipient};
 use self::requests::{answer_request, confirm_by_mail};
-use crate::local::Local;
+use crate::local::LocalPart;
 use crate::mail::{Automation, Head, Mail, MailError};
 use crate::smtp::{Peer, Protocol, Reply};
-use crate::threads::Ids;
+use crate::threads::MessageIds;
 use crate::{Service, endpoint, lists};
 
 /// Postfix's limit.
@@ -102,7 +102,7 @@ impl Transaction<'_> {
     }
 
     /// Nothing, if the address is not at our domain.
-    fn local_in(&self, address: &str) -> Option<Result<Local, ChannelError>> {
+    fn local_in(&self, address: &str) -> Option<Result<LocalPart, ChannelError>> {
         match address.split_once('@') {
             Some((local, domain)) => {
                 (endpoint::spell_domain(domain)? == self.service.settings.domain).then(|| local.parse())
@@ -133,13 +133,13 @@ impl Transaction<'_> {
         Reply::ok("dropped: this is an automatic message")
     }
 
-    fn ids(&self) -> Ids<'_> {
-        Ids(&self.service.settings.domain)
+    fn ids(&self) -> MessageIds<'_> {
+        MessageIds(&self.service.settings.domain)
     }
 
     /// By the marks that are left when a forwarder has taken the trail off.
     fn is_our_own(&self, head: &Head) -> bool {
-        let returns_to_us = matches!(self.local_in(self.sender), Some(Ok(Local::Keyed(..))));
+        let returns_to_us = matches!(self.local_in(self.sender), Some(Ok(LocalPart::Keyed(..))));
         returns_to_us || head.id.as_ref().is_some_and(|id| self.ids().is_ours(id))
     }
 

@@ -13,7 +13,7 @@ use super::Transaction;
 use super::author::Author;
 use super::dedupe::native_id;
 use super::recipient::Destination;
-use crate::local::{self, Local};
+use crate::local::{self, LocalPart};
 use crate::mail::{Automation, Head, Mail, MailContent};
 use crate::smtp::Reply;
 
@@ -23,17 +23,19 @@ pub(super) async fn post(
     mail: &Mail,
     author: Author,
 ) -> Result<Reply, Reply> {
-    let (verdict, doubt) = match destination {
+    let (verdict, verification_error) = match destination {
         Destination::Channel(channel, None) => {
-            (publish(transaction, channel, None, mail, author.claim).await?, author.doubt)
+            (publish(transaction, channel, None, mail, author.claim).await?, author.verification_error)
         }
         Destination::Channel(channel, Some(proved)) => {
             (publish(transaction, channel, Some(proved), mail, author.claim).await?, None)
         }
-        Destination::Link(leg) => (take_in(transaction, leg, mail, author.claim).await?, author.doubt),
+        Destination::Link(leg) => (take_in(transaction, leg, mail, author.claim).await?, author.verification_error),
     };
-    let receipt = match (verdict.await, doubt) {
-        (Err(Refusal::Denied(why)), Some(doubt)) => return Err(Refusal::Denied(format!("{doubt} ({why})")).into()),
+    let receipt = match (verdict.await, verification_error) {
+        (Err(Refusal::Denied(why)), Some(verification_error)) => {
+            return Err(Refusal::Denied(format!("{verification_error} ({why})")).into());
+        }
         (outcome, _) => outcome?,
     };
     let id = receipt.first_id().map(|id| id.to_string());
@@ -51,7 +53,7 @@ async fn publish(
     let head = &mail.head;
     // A channel whose name is too long for an address is written to at an ancestor's.
     let is_meant =
-        |channel: &Channel| channel == addressed || Local::nearest(channel) == Local::Post(addressed.clone());
+        |channel: &Channel| channel == addressed || LocalPart::nearest(channel) == LocalPart::Post(addressed.clone());
     let parent = parent_of(transaction, head, addressed, is_meant).await?;
     let channel = parent.as_ref().map_or(addressed, |parent| &parent.channel);
     let content = content_of(transaction, mail, parent.as_ref()).await?;

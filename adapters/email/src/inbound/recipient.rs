@@ -11,11 +11,11 @@ use windrose_core::policy::{Action, Caller};
 use super::Transaction;
 use super::author::envelope_author;
 use crate::lists::{self, ReturnPath};
-use crate::local::{Local, Purpose, Request};
+use crate::local::{LocalPart, Purpose, Request};
 use crate::smtp::{Protocol, Reply};
 
 pub(crate) struct Recipient {
-    pub(super) local: Local,
+    pub(super) local: LocalPart,
     pub(super) role: Role,
 }
 
@@ -60,32 +60,32 @@ pub(crate) async fn check_recipient(
     Ok(recipient)
 }
 
-async fn role_of(transaction: &Transaction<'_>, local: &Local) -> Result<Role, Reply> {
+async fn role_of(transaction: &Transaction<'_>, local: &LocalPart) -> Result<Role, Reply> {
     let service = transaction.service;
     let signing_key = &transaction.service.tokens;
     let role = match local {
-        Local::NoReply => return Err(Reply::new(550, "5.1.1", "nobody reads this address; write to a channel's")),
-        Local::Post(channel) => Some(posting_role(transaction, channel.clone(), logged_in(transaction)?)?),
-        Local::Request(..) if service.settings.relay.is_none() => {
+        LocalPart::NoReply => return Err(Reply::new(550, "5.1.1", "nobody reads this address; write to a channel's")),
+        LocalPart::Post(channel) => Some(posting_role(transaction, channel.clone(), logged_in(transaction)?)?),
+        LocalPart::Request(..) if service.settings.relay.is_none() => {
             return Err(Reply::new(550, "5.3.3", "this gateway sends no mail; ask the operator"));
         }
-        Local::Request(channel, request) => Some(Role::Request(channel.clone(), *request)),
-        Local::Keyed(Purpose::Post, secret) => match lists::poster_at(service, secret).await? {
+        LocalPart::Request(channel, request) => Some(Role::Request(channel.clone(), *request)),
+        LocalPart::Keyed(Purpose::Post, secret) => match lists::poster_at(service, secret).await? {
             Some((channel, caller)) => Some(posting_role(transaction, channel, Some(caller))?),
             None => None,
         },
-        Local::Keyed(Purpose::Link, token) => {
+        LocalPart::Keyed(Purpose::Link, token) => {
             let link = service.links.find(|link| {
                 link.leg.direction().takes_in()
                     && SigningKey::is_same(&signing_key.mark_link(Purpose::Link, link), token)
             });
             link.map(|link| Role::Post(Destination::Link(Arc::clone(&link.leg))))
         }
-        Local::Keyed(Purpose::Confirm, token) => {
+        LocalPart::Keyed(Purpose::Confirm, token) => {
             lists::action_at(service, token).await?.map(|_| Role::Confirm(token.clone()))
         }
-        Local::Keyed(Purpose::Leave, token) => signing_key.open(Purpose::Leave, token).map(Role::Leave),
-        Local::Keyed(Purpose::Bounce, token) => ReturnPath::at(service, token).map(Role::Bounce),
+        LocalPart::Keyed(Purpose::Leave, token) => signing_key.open(Purpose::Leave, token).map(Role::Leave),
+        LocalPart::Keyed(Purpose::Bounce, token) => ReturnPath::at(service, token).map(Role::Bounce),
     };
     role.ok_or_else(|| Reply::new(550, "5.1.1", "this address is mistyped, used up or revoked; ask for a new one"))
 }
@@ -102,7 +102,7 @@ fn logged_in(transaction: &Transaction<'_>) -> Result<Option<Caller>, Reply> {
 
 fn posting_role(transaction: &Transaction<'_>, channel: Channel, proved: Option<Caller>) -> Result<Role, Reply> {
     if proved.is_some() || transaction.authserv_id().is_none() {
-        let author = envelope_author(transaction, &Local::Post(channel.clone()));
+        let author = envelope_author(transaction, &LocalPart::Post(channel.clone()));
         let session = transaction.service.port.control().session(transaction.caller(proved.as_ref(), author.claim));
         if let Err(ControlError::Denied(why)) = session.require_action(Action::Publish, &channel) {
             return Err(transaction.service.port.count_refused(Refusal::Denied(why)).into());

@@ -9,8 +9,8 @@ use windrose_core::model::{Channel, NoticeKind};
 use windrose_core::policy::{Access, Claim, Proof, SubscriptionState};
 
 use super::Transaction;
-use crate::lists::{PendingAction, action_at, desk_of, ways_to_confirm};
-use crate::local::{Local, Purpose, Request};
+use crate::lists::{PendingAction, action_at, session_of, ways_to_confirm};
+use crate::local::{LocalPart, Purpose, Request};
 use crate::mail::{Head, Mail};
 use crate::smtp::Reply;
 use crate::{Service, endpoint};
@@ -27,14 +27,14 @@ struct Answer {
 }
 
 pub(super) async fn answer_request(
-    arrival: &Transaction<'_>,
+    transaction: &Transaction<'_>,
     channel: &Channel,
     request: Request,
     head: &Head,
     author: &Claim,
 ) -> Result<Reply, Reply> {
-    let service = arrival.service;
-    let mailbox = endpoint::spell_mailbox(without_batv(arrival.sender))
+    let service = transaction.service;
+    let mailbox = endpoint::spell_mailbox(without_batv(transaction.sender))
         .filter(|it| endpoint::vet(it, &service.settings.domain).is_ok());
     let mailbox = mailbox
         .ok_or_else(|| Reply::new(550, "5.1.7", "this sender cannot be answered; write from a plain mailbox"))?;
@@ -52,7 +52,7 @@ pub(super) async fn answer_request(
     let to = service.port.reply_recipient(&endpoint::address(&mailbox))?;
     let is_proved = author.proof == Proof::Checked && author.address.name() == mailbox;
     // Behind an MTA, the nearest thing to an asker is the domain that they claim.
-    let device = arrival.network_address().filter(|address| !address.is_loopback());
+    let device = transaction.network_address().filter(|address| !address.is_loopback());
     let asker = device.map_or_else(|| endpoint::domain_of(&mailbox).to_owned(), |address| address.to_string());
     if to.count_asker(if is_proved { &mailbox } else { &asker }).is_err() {
         return Err(Reply::new(451, "4.7.1", "there have been too many requests from there; try again later"));
@@ -72,8 +72,8 @@ fn without_batv(sender: &str) -> &str {
 }
 
 /// A refusal is given in the dialogue. Only those who join or leave are written to.
-pub(super) async fn confirm_by_mail(arrival: &Transaction<'_>, token: &str, mail: &Mail) -> Result<Reply, Reply> {
-    let service = arrival.service;
+pub(super) async fn confirm_by_mail(transaction: &Transaction<'_>, token: &str, mail: &Mail) -> Result<Reply, Reply> {
+    let service = transaction.service;
     let Some(action) = action_at(service, token).await? else { return Ok(Reply::ok("done already")) };
     let reader = match &action {
         PendingAction::Subscribe { endpoint, .. } | PendingAction::Unsubscribe { mailbox: endpoint, .. } => {
@@ -92,7 +92,7 @@ pub(super) async fn confirm_by_mail(arrival: &Transaction<'_>, token: &str, mail
 }
 
 fn subscribing(service: &Service, mailbox: &str, digest: &str, channel: &Channel) -> Answer {
-    let session = desk_of(service, mailbox);
+    let session = session_of(service, mailbox);
     match session.access(channel, session.widest_depth(channel)) {
         Access::Open | Access::OnApproval => Answer {
             subject: format!("Confirm your subscription to {channel}"),
@@ -109,7 +109,7 @@ fn subscribing(service: &Service, mailbox: &str, digest: &str, channel: &Channel
 
 fn unsubscribing(service: &Service, mailbox: &str, channel: &Channel) -> Answer {
     let subscriptions = service.port.subscriptions_of(&endpoint::address(mailbox));
-    if subscriptions.iter().any(|held| held.scope.channel == *channel) {
+    if subscriptions.iter().any(|view| view.scope.channel == *channel) {
         Answer {
             subject: format!("Confirm that you leave {channel}"),
             text: format!("Somebody asked to stop sending its messages to {mailbox}."),
@@ -131,23 +131,23 @@ fn help(service: &Service, mailbox: &str, channel: &Channel) -> String {
         ("For a daily digest", Request::SubscribeDaily),
         ("To unsubscribe", Request::Unsubscribe),
     ];
-    let uses = uses.map(|(what, request)| (what, Local::Request(channel.clone(), request)));
-    let line = |(what, local): (&str, Local)| format!("{what}: {}\n", service.address(&local));
-    let lines: String = [("To post", Local::Post(channel.clone()))].into_iter().chain(uses).map(line).collect();
+    let uses = uses.map(|(what, request)| (what, LocalPart::Request(channel.clone(), request)));
+    let line = |(what, local): (&str, LocalPart)| format!("{what}: {}\n", service.address(&local));
+    let lines: String = [("To post", LocalPart::Post(channel.clone()))].into_iter().chain(uses).map(line).collect();
     format!("{lines}\n{}", listing(service, mailbox))
 }
 
 fn listing(service: &Service, mailbox: &str) -> String {
     let all = service.port.subscriptions_of(&endpoint::address(mailbox));
     // One that is pending may be somebody else's, on a channel that this reader is not to know of.
-    let held = all
+    let view = all
         .iter()
-        .filter(|held| matches!(held.state, SubscriptionState::Active | SubscriptionState::Paused))
+        .filter(|view| matches!(view.state, SubscriptionState::Active | SubscriptionState::Paused))
         .take(MAX_LISTED);
-    let lines = held.map(|held| {
-        let address = service.address(&Local::Request(held.scope.channel.clone(), Request::Unsubscribe));
-        let paused = if held.state == SubscriptionState::Paused { " (paused)" } else { "" };
-        format!("\n  {}{paused}; to leave, write to {address}", held.scope.channel)
+    let lines = view.map(|view| {
+        let address = service.address(&LocalPart::Request(view.scope.channel.clone(), Request::Unsubscribe));
+        let paused = if view.state == SubscriptionState::Paused { " (paused)" } else { "" };
+        format!("\n  {}{paused}; to leave, write to {address}", view.scope.channel)
     });
     let lines: String = lines.collect();
     if lines.is_empty() { format!("{mailbox} has no subscriptions.") } else { format!("{mailbox} gets:{lines}") }
@@ -161,12 +161,12 @@ async fn send(
 ) -> Result<(), ControlError> {
     let mut reply_to = None;
     if let Some(action) = action {
-        let token = action.file(service, &Timestamp::now().to_string()).await?;
+        let token = action.store(service, &Timestamp::now().to_string()).await?;
         text += &format!(
             "\n\nIf that was you, reply to this mail, or\n{}\n\nIf not, do nothing.",
             ways_to_confirm(service, &token)
         );
-        reply_to = Some(service.address(&Local::Keyed(Purpose::Confirm, token)));
+        reply_to = Some(service.address(&LocalPart::Keyed(Purpose::Confirm, token)));
     }
     to.send(subject, text, NoticeKind::Answer { request: request.id.clone(), reply_to }).await
 }

@@ -9,13 +9,13 @@ use windrose_core::log::SigningKey;
 use windrose_core::log::store::StoreError;
 use windrose_core::model::{Digest, Leg, SubscriptionId, Target};
 
-use crate::local::{Local, Purpose};
+use crate::local::{LocalPart, Purpose};
 use crate::mail::Status;
-use crate::threads::Ids;
+use crate::threads::MessageIds;
 use crate::{Service, endpoint};
 
 const PREFIX: &str = "bounces/";
-const FORGIVEN_AFTER_DAYS: i64 = 30;
+const BOUNCE_EXPIRY_DAYS: i64 = 30;
 
 /// What a mail was sent for.
 pub(crate) enum ReturnPath {
@@ -26,7 +26,7 @@ pub(crate) enum ReturnPath {
 
 /// The days on which one mailbox has failed, counted from the epoch. The serde form is the stored format.
 #[derive(Debug, Serialize, Deserialize)]
-struct Strikes {
+struct BounceDays {
     mailbox: String,
     days: Vec<i64>,
 }
@@ -36,11 +36,11 @@ impl ReturnPath {
         let mut unnumbered =
             service.links.all().into_iter().map(|link| Self::Link(Arc::clone(&link.leg))).chain([Self::Notice]);
         let subscription = service.tokens.open(Purpose::Bounce, token).map(Self::Subscription);
-        subscription.or_else(|| unnumbered.find(|returned| SigningKey::is_same(&returned.token(service), token)))
+        subscription.or_else(|| unnumbered.find(|return_path| SigningKey::is_same(&return_path.token(service), token)))
     }
 
     pub(crate) fn path(&self, service: &Service) -> String {
-        service.address(&Local::Keyed(Purpose::Bounce, self.token(service)))
+        service.address(&LocalPart::Keyed(Purpose::Bounce, self.token(service)))
     }
 
     fn token(&self, service: &Service) -> String {
@@ -52,10 +52,10 @@ impl ReturnPath {
     }
 }
 
-impl Strikes {
+impl BounceDays {
     /// Tells whether the day is new.
     fn add(&mut self, today: i64) -> bool {
-        self.days.retain(|day| today - day < FORGIVEN_AFTER_DAYS);
+        self.days.retain(|day| today - day < BOUNCE_EXPIRY_DAYS);
         let is_new = !self.days.contains(&today);
         if is_new {
             self.days.push(today);
@@ -67,28 +67,32 @@ impl Strikes {
 /// Makes a dead letter of a mail that the relay had taken.
 pub(crate) async fn note_lost(
     service: &Service,
-    returned: &ReturnPath,
+    return_path: &ReturnPath,
     message_id: &str,
     status: Status,
 ) -> Result<(), ControlError> {
-    let target = match returned {
+    let target = match return_path {
         ReturnPath::Subscription(id) => {
-            service.port.subscription(*id).and_then(|held| held.endpoint).map(Target::Endpoint)
+            service.port.subscription(*id).and_then(|view| view.endpoint).map(Target::Endpoint)
         }
         ReturnPath::Link(leg) => Some(Target::Leg(leg.id().clone())),
         ReturnPath::Notice => None,
     };
-    if let Some((target, event)) = target.zip(Ids(&service.settings.domain).event_in(message_id)) {
+    if let Some((target, event)) = target.zip(MessageIds(&service.settings.domain).event_in(message_id)) {
         service.port.report_late_bounce(&target, event, format!("it bounced with {status}")).await?;
     }
     Ok(())
 }
 
 /// Pauses a subscriber whose mailbox fails on enough separate days. A link is the operator's, and goes on.
-pub(crate) async fn note_failure(service: &Service, returned: &ReturnPath, status: Status) -> Result<(), ControlError> {
+pub(crate) async fn note_failure(
+    service: &Service,
+    return_path: &ReturnPath,
+    status: Status,
+) -> Result<(), ControlError> {
     let port = &service.port;
-    let address = match returned {
-        ReturnPath::Subscription(id) => port.subscription(*id).and_then(|held| held.endpoint),
+    let address = match return_path {
+        ReturnPath::Subscription(id) => port.subscription(*id).and_then(|view| view.endpoint),
         ReturnPath::Link(leg) => {
             port.note_error(leg, &format!("a mail bounced with {status}; see the relay's log"));
             None
@@ -101,23 +105,24 @@ pub(crate) async fn note_failure(service: &Service, returned: &ReturnPath, statu
         return Ok(());
     }
     let key = key_of(mailbox);
-    let mut strikes = port.recall(&key).await?.unwrap_or_else(|| Strikes { mailbox: mailbox.into(), days: Vec::new() });
-    let is_new = strikes.add(today());
-    let days = strikes.days.len();
+    let mut bounces =
+        port.recall(&key).await?.unwrap_or_else(|| BounceDays { mailbox: mailbox.into(), days: Vec::new() });
+    let is_new = bounces.add(today());
+    let days = bounces.days.len();
     if days >= service.settings.bounce_days.get().into() {
         port.suspend(endpoint::address(mailbox), format!("mail bounced on {days} separate days, last with {status}"))
             .await?;
         port.forget(&key).await?;
     } else if is_new {
-        port.remember(&key, &strikes).await?;
+        port.remember(&key, &bounces).await?;
     }
     Ok(())
 }
 
 pub(super) async fn forget_old(service: &Service) -> Result<(), StoreError> {
-    for strikes in service.port.recall_all::<Strikes>(PREFIX).await? {
-        if strikes.days.iter().all(|day| today() - day >= FORGIVEN_AFTER_DAYS) {
-            service.port.forget(&key_of(&strikes.mailbox)).await?;
+    for bounces in service.port.recall_all::<BounceDays>(PREFIX).await? {
+        if bounces.days.iter().all(|day| today() - day >= BOUNCE_EXPIRY_DAYS) {
+            service.port.forget(&key_of(&bounces.mailbox)).await?;
         }
     }
     Ok(())
@@ -137,8 +142,8 @@ mod tests {
 
     #[test]
     fn a_day_counts_once_and_is_forgiven_after_a_month() {
-        let mut strikes = Strikes { mailbox: String::new(), days: Vec::new() };
-        let counts = [100, 100, 101, 129, 130, 200].map(|day| (strikes.add(day), strikes.days.len()));
+        let mut bounces = BounceDays { mailbox: String::new(), days: Vec::new() };
+        let counts = [100, 100, 101, 129, 130, 200].map(|day| (bounces.add(day), bounces.days.len()));
         assert_eq!(counts, [(true, 1), (false, 1), (true, 2), (true, 3), (true, 3), (true, 1)]);
     }
 }

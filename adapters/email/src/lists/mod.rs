@@ -12,7 +12,7 @@ use windrose_http::Routes;
 
 pub(crate) use self::bounces::{ReturnPath, note_failure, note_lost};
 pub(crate) use self::pages::{unsubscribe_url, ways_to_confirm};
-pub(crate) use self::pending_actions::{PendingAction, action_at, desk_of, leave};
+pub(crate) use self::pending_actions::{PendingAction, action_at, leave, session_of};
 pub(crate) use self::posting_addresses::poster_at;
 use crate::Service;
 
@@ -21,20 +21,20 @@ pub(crate) const CREDENTIALS: &[Credential] = &[
     Credential { prefix: pending_actions::PREFIX, noun: "confirmation link" },
 ];
 
-const TIDY_EVERY: Duration = Duration::from_secs(3600);
+const CLEANUP_EVERY: Duration = Duration::from_secs(3600);
 
 pub(crate) fn routes() -> Routes<Service> {
     posting_addresses::routes().merge(pages::routes())
 }
 
 /// Only tidies: what has expired counts as gone from that moment.
-pub(crate) async fn keep_tidy(service: &Service) {
+pub(crate) async fn run_cleanup(service: &Service) {
     loop {
         let actions = pending_actions::forget_expired(service).await;
         let bounces = bounces::forget_old(service).await;
         if let Err(error) = actions.and(bounces) {
             tracing::error!(%error, "cannot remove what has expired; trying again later");
         }
-        tokio::time::sleep(TIDY_EVERY).await;
+        tokio::time::sleep(CLEANUP_EVERY).await;
     }
 }

@@ -13,7 +13,7 @@ use windrose_http::{Form, Problem};
 
 use super::pending_actions::{PendingAction, action_at, leave};
 use crate::Service;
-use crate::local::{Local, Purpose};
+use crate::local::{LocalPart, Purpose};
 
 const UNSUBSCRIBE: &str = "/mail/unsubscribe";
 const CONFIRM: &str = "/mail/confirm";
@@ -35,7 +35,7 @@ pub(crate) fn unsubscribe_url(service: &Service, token: &str) -> Option<String> 
 /// A line for each way to carry an action out.
 pub(crate) fn ways_to_confirm(service: &Service, token: &str) -> String {
     let by_link = confirm_url(service, token).map(|url| format!("  open {url}"));
-    let address = service.address(&Local::Keyed(Purpose::Confirm, token.into()));
+    let address = service.address(&LocalPart::Keyed(Purpose::Confirm, token.into()));
     let by_mail = service.settings.listens().then(|| format!("  write to {address}"));
     Vec::from_iter(by_link.into_iter().chain(by_mail)).join(" or\n")
 }
@@ -99,7 +99,7 @@ impl IntoResponse for Page {
 
 async fn offer_to_unsubscribe(State(service): State<Service>, Path(token): Path<String>) -> Result<Page, Page> {
     Ok(match service.port.subscription(subscription_at(&service, &token)?) {
-        Some(held) => Page::asking(format!("Stop the mail from {}?", held.scope.channel), "Unsubscribe", false),
+        Some(view) => Page::asking(format!("Stop the mail from {}?", view.scope.channel), "Unsubscribe", false),
         None => Page::saying("You are unsubscribed"),
     })
 }

@@ -44,7 +44,7 @@ pub(crate) enum PendingAction {
 }
 
 #[derive(Serialize, Deserialize)]
-struct Waiting {
+struct StoredAction {
     token: String,
     #[serde(rename = "errand")]
     action: PendingAction,
@@ -53,10 +53,10 @@ struct Waiting {
 
 impl PendingAction {
     /// Gives its token, which is the same when an occasion comes again, as a mail's does with each retry.
-    pub(crate) async fn file(self, service: &Service, occasion: &str) -> Result<String, StoreError> {
+    pub(crate) async fn store(self, service: &Service, occasion: &str) -> Result<String, StoreError> {
         let token = service.tokens.mark(Purpose::Confirm, &self.token_subject(occasion));
-        let waiting = Waiting { token: token.clone(), action: self, expires: Timestamp::now() + LIFE };
-        service.port.remember(&format!("{PREFIX}{token}"), &waiting).await?;
+        let stored = StoredAction { token: token.clone(), action: self, expires: Timestamp::now() + LIFE };
+        service.port.remember(&format!("{PREFIX}{token}"), &stored).await?;
         Ok(token)
     }
 
@@ -91,17 +91,17 @@ impl PendingAction {
             }
             Self::Unsubscribe { mailbox, channel } => (format!("Stop sending {channel} to {mailbox}?"), "Unsubscribe"),
             Self::Consent { subscription, .. } => {
-                let held =
+                let view =
                     service.port.subscription(*subscription).ok_or(ControlError::NotFound("request any more"))?;
-                (format!("Let {} have a channel's messages sent to your address?", holder_of(&held)), "Agree")
+                (format!("Let {} have a channel's messages sent to your address?", holder_of(&view)), "Agree")
             }
             Self::Approve { subscription, owner } => {
-                let held = application(service, *subscription, owner)?;
-                (format!("Let {} read {}?", holder_of(&held), held.scope.channel), "Approve")
+                let view = application(service, *subscription, owner)?;
+                (format!("Let {} read {}?", holder_of(&view), view.scope.channel), "Approve")
             }
             Self::Deny { subscription, owner } => {
-                let held = application(service, *subscription, owner)?;
-                (format!("Keep {} out of {}?", holder_of(&held), held.scope.channel), "Deny")
+                let view = application(service, *subscription, owner)?;
+                (format!("Keep {} out of {}?", holder_of(&view), view.scope.channel), "Deny")
             }
         })
     }
@@ -125,14 +125,14 @@ impl PendingAction {
                 "The subscription is confirmed".into()
             }
             Self::Approve { subscription, owner } => {
-                let session = desk_of(service, &owner);
-                let held = control::approvals::approve(&session, subscription, Precondition::Undecided).await?;
-                format!("{} may now read {}", holder_of(&held), held.scope.channel)
+                let session = session_of(service, &owner);
+                let view = control::approvals::approve(&session, subscription, Precondition::Undecided).await?;
+                format!("{} may now read {}", holder_of(&view), view.scope.channel)
             }
             Self::Deny { subscription, owner } => {
-                let session = desk_of(service, &owner);
-                let held = control::approvals::deny(&session, subscription, reason, Precondition::Undecided).await?;
-                format!("{} is kept out of {}", holder_of(&held), held.scope.channel)
+                let session = session_of(service, &owner);
+                let view = control::approvals::deny(&session, subscription, reason, Precondition::Undecided).await?;
+                format!("{} is kept out of {}", holder_of(&view), view.scope.channel)
             }
         };
         service.port.forget(&format!("{PREFIX}{token}")).await?;
@@ -141,14 +141,14 @@ impl PendingAction {
 }
 
 pub(crate) async fn action_at(service: &Service, token: &str) -> Result<Option<PendingAction>, StoreError> {
-    let waiting = service.port.recall::<Waiting>(&format!("{PREFIX}{token}")).await?;
-    Ok(waiting.filter(|waiting| waiting.expires > Timestamp::now()).map(|waiting| waiting.action))
+    let stored = service.port.recall::<StoredAction>(&format!("{PREFIX}{token}")).await?;
+    Ok(stored.filter(|stored| stored.expires > Timestamp::now()).map(|stored| stored.action))
 }
 
 pub(super) async fn forget_expired(service: &Service) -> Result<(), StoreError> {
-    for waiting in service.port.recall_all::<Waiting>(PREFIX).await? {
-        if waiting.expires <= Timestamp::now() {
-            service.port.forget(&format!("{PREFIX}{}", waiting.token)).await?;
+    for stored in service.port.recall_all::<StoredAction>(PREFIX).await? {
+        if stored.expires <= Timestamp::now() {
+            service.port.forget(&format!("{PREFIX}{}", stored.token)).await?;
         }
     }
     Ok(())
@@ -164,7 +164,7 @@ pub(crate) async fn leave(service: &Service, id: SubscriptionId) -> Result<(), C
     }
 }
 
-pub(crate) fn desk_of(service: &Service, mailbox: &str) -> Session {
+pub(crate) fn session_of(service: &Service, mailbox: &str) -> Session {
     let control = service.port.control();
     control.session(control.identify(endpoint::proved(mailbox)))
 }
@@ -172,19 +172,19 @@ pub(crate) fn desk_of(service: &Service, mailbox: &str) -> Session {
 /// Asking again resumes a paused subscription, or changes between single messages and digests.
 async fn subscribe(service: &Service, name: &str, channel: Channel) -> Result<String, ControlError> {
     let mailbox = endpoint::mailbox_in(name);
-    let session = desk_of(service, mailbox);
+    let session = session_of(service, mailbox);
     let subscribe_request = SubscribeRequest {
         depth: session.widest_depth(&channel),
         ..SubscribeRequest::new(channel.clone(), Some(endpoint::address(name)))
     };
-    let held = control::subscriptions::subscribe(&session, subscribe_request).await?;
-    end_all(service, mailbox, &channel, Some(&held)).await?;
-    match held.state {
+    let view = control::subscriptions::subscribe(&session, subscribe_request).await?;
+    end_all(service, mailbox, &channel, Some(&view)).await?;
+    match view.state {
         SubscriptionState::Pending => {
             return Ok(format!("{channel} is secure; its owners are asked, and {mailbox} will be told"));
         }
         SubscriptionState::Paused => {
-            control::subscriptions::resume(&session, held.id).await?;
+            control::subscriptions::resume(&session, view.id).await?;
         }
         SubscriptionState::Active | SubscriptionState::Denied => {}
     }
@@ -198,24 +198,24 @@ async fn end_all(
     channel: &Channel,
     successor: Option<&SubscriptionView>,
 ) -> Result<(), ControlError> {
-    let is_replaced = |held: &SubscriptionView| {
-        successor.is_none_or(|new| new.id != held.id && (new.audience, &new.filter) == (held.audience, &held.filter))
+    let is_replaced = |view: &SubscriptionView| {
+        successor.is_none_or(|new| new.id != view.id && (new.audience, &new.filter) == (view.audience, &view.filter))
     };
     let all = service.port.subscriptions_of(&endpoint::address(mailbox)).into_iter();
-    let ended = all.filter(|held| held.scope.channel == *channel && is_replaced(held));
-    service.port.end_subscriptions(ended.map(|held| held.id).collect()).await
+    let ended = all.filter(|view| view.scope.channel == *channel && is_replaced(view));
+    service.port.end_subscriptions(ended.map(|view| view.id).collect()).await
 }
 
 /// A decision that has been made stands, whichever link is followed later.
 fn application(service: &Service, id: SubscriptionId, owner: &str) -> Result<SubscriptionView, ControlError> {
-    match control::subscriptions::get(&desk_of(service, owner), id)? {
-        held if held.state == SubscriptionState::Pending => Ok(held),
+    match control::subscriptions::get(&session_of(service, owner), id)? {
+        view if view.state == SubscriptionState::Pending => Ok(view),
         _ => Err(ControlError::Conflict("this request has been decided already".into())),
     }
 }
 
-fn holder_of(held: &SubscriptionView) -> String {
-    held.principal.as_ref().map_or_else(|| "somebody".into(), ToString::to_string)
+fn holder_of(view: &SubscriptionView) -> String {
+    view.principal.as_ref().map_or_else(|| "somebody".into(), ToString::to_string)
 }
 
 #[cfg(test)]

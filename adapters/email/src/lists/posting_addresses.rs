@@ -16,7 +16,7 @@ use windrose_core::policy::{Action, Caller};
 use windrose_http::{Bearer, Body, Operation, Problem, Routes};
 
 use crate::Service;
-use crate::local::{Local, Purpose};
+use crate::local::{LocalPart, Purpose};
 
 const PATH: &str = "/api/v1/mail/addresses";
 pub(super) const PREFIX: &str = "posting/";
@@ -25,14 +25,15 @@ const MAX_LABEL_BYTES: usize = 1024;
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Wanted {
+#[schemars(rename = "Wanted")]
+struct AddressRequest {
     channel: Channel,
     label: Option<String>,
 }
 
 /// The serde form is the stored format. The secret itself is not kept.
 #[derive(Serialize, Deserialize)]
-struct Issued {
+struct PostingAddress {
     /// The digest of the secret.
     id: Digest,
     channel: Channel,
@@ -40,11 +41,13 @@ struct Issued {
     label: Option<String>,
     created: Timestamp,
     /// Stands for the token that asked for it, with which it ends.
-    warrant: Digest,
+    #[serde(rename = "warrant")]
+    token_digest: Digest,
 }
 
 #[derive(Default, Serialize, JsonSchema)]
-struct View {
+#[schemars(rename = "View")]
+struct PostingAddressView {
     #[serde(skip_serializing_if = "Option::is_none")]
     id: Option<String>,
     /// A principal's is shown once, when it is issued.
@@ -63,8 +66,8 @@ struct View {
     created: Option<Timestamp>,
 }
 
-impl From<Issued> for View {
-    fn from(Issued { id, channel, principal, label, created, .. }: Issued) -> Self {
+impl From<PostingAddress> for PostingAddressView {
+    fn from(PostingAddress { id, channel, principal, label, created, .. }: PostingAddress) -> Self {
         Self {
             id: Some(id.to_string()),
             channel,
@@ -76,32 +79,37 @@ impl From<Issued> for View {
     }
 }
 
-impl Issued {
+impl PostingAddress {
     fn caller(&self, service: &Service) -> Option<Caller> {
-        service.port.control().acting_for(&self.principal, |warrant| warrant == self.warrant)
+        service.port.control().acting_for(&self.principal, |token_digest| token_digest == self.token_digest)
     }
 }
 
 pub(super) fn routes() -> Routes<Service> {
-    let issuing = Operation::new(Method::POST, PATH, "Issue a secret posting address").takes::<Wanted>();
+    let issuing = Operation::new(Method::POST, PATH, "Issue a secret posting address").takes::<AddressRequest>();
     let revoking = Operation::new(Method::DELETE, &format!("{PATH}/{{id}}"), "Revoke a secret posting address");
     Routes::default()
-        .on(list, Operation::new(Method::GET, PATH, "List secret posting addresses").gives_list::<View>("addresses"))
-        .on(issue, issuing.gives::<View>(201, "The address, shown this once"))
+        .on(
+            list,
+            Operation::new(Method::GET, PATH, "List secret posting addresses")
+                .gives_list::<PostingAddressView>("addresses"),
+        )
+        .on(issue, issuing.gives::<PostingAddressView>(201, "The address, shown this once"))
         .on(revoke, revoking.gives_nothing(204, "Revoked"))
 }
 
 /// The channel that a secret posts to, and in whose name.
 pub(crate) async fn poster_at(service: &Service, secret: &str) -> Result<Option<(Channel, Caller)>, StoreError> {
-    let issued = service.port.recall::<Issued>(&format!("{PREFIX}{}", Digest::of(&[secret.as_bytes()]))).await?;
+    let issued =
+        service.port.recall::<PostingAddress>(&format!("{PREFIX}{}", Digest::of(&[secret.as_bytes()]))).await?;
     Ok(issued.and_then(|issued| Some((issued.channel.clone(), issued.caller(service)?))))
 }
 
 async fn issue(State(service): State<Service>, bearer: Bearer, body: Body) -> Result<Response, Problem> {
-    let Wanted { channel, label } = body.json()?;
+    let AddressRequest { channel, label } = body.json()?;
     let control = service.port.control();
     let principal = principal_of(&bearer)?.clone();
-    let warrant = control.token_digest_of(&bearer.0);
+    let token_digest = control.token_digest_of(&bearer.0);
     control.session(bearer.0.clone()).require_action(Action::Publish, &channel)?;
     if label.as_ref().is_some_and(|label| label.len() > MAX_LABEL_BYTES) {
         return Err(Problem::bad_request(format!("`label` may hold {MAX_LABEL_BYTES} bytes; shorten it")));
@@ -112,24 +120,34 @@ async fn issue(State(service): State<Service>, bearer: Bearer, body: Body) -> Re
         return Err(ControlError::TooMany(why).into());
     }
     let secret = hex::encode(rand::random::<[u8; 16]>());
-    let warrant = warrant.ok_or(ControlError::NotFound("token"))?;
-    let issued =
-        Issued { id: Digest::of(&[secret.as_bytes()]), channel, principal, label, created: Timestamp::now(), warrant };
+    let token_digest = token_digest.ok_or(ControlError::NotFound("token"))?;
+    let issued = PostingAddress {
+        id: Digest::of(&[secret.as_bytes()]),
+        channel,
+        principal,
+        label,
+        created: Timestamp::now(),
+        token_digest,
+    };
     service.port.remember(&format!("{PREFIX}{}", issued.id), &issued).await.map_err(ControlError::from)?;
     control.session(bearer.0).note(windrose_core::model::AuditAction::Share, &issued.channel);
-    let view = View { address: Some(service.address(&Local::Keyed(Purpose::Post, secret))), ..issued.into() };
+    let view = PostingAddressView {
+        address: Some(service.address(&LocalPart::Keyed(Purpose::Post, secret))),
+        ..issued.into()
+    };
     Ok((StatusCode::CREATED, [(CACHE_CONTROL, "no-store")], Json(view)).into_response())
 }
 
 async fn list(State(service): State<Service>, bearer: Bearer) -> Result<Response, Problem> {
     let inward = service.links.all().into_iter().filter(|link| bearer.0.is_admin() && link.leg.direction().takes_in());
-    let links = inward.map(|link| View {
+    let links = inward.map(|link| PostingAddressView {
         address: service.secret_of(&link).map(|secret| service.address(&secret)),
         channel: link.leg.base().clone(),
         link: Some(link.leg.to_string()),
-        ..View::default()
+        ..PostingAddressView::default()
     });
-    let views: Vec<View> = visible_to(&service, &bearer).await?.into_iter().map(View::from).chain(links).collect();
+    let views: Vec<PostingAddressView> =
+        visible_to(&service, &bearer).await?.into_iter().map(PostingAddressView::from).chain(links).collect();
     Ok(([(CACHE_CONTROL, "no-store")], Json(json!({"addresses": views}))).into_response())
 }
 
@@ -141,9 +159,9 @@ async fn revoke(State(service): State<Service>, bearer: Bearer, Path(id): Path<S
 }
 
 /// The caller's own that still hold or, for an administrator, all. The oldest is first.
-async fn visible_to(service: &Service, bearer: &Bearer) -> Result<Vec<Issued>, Problem> {
+async fn visible_to(service: &Service, bearer: &Bearer) -> Result<Vec<PostingAddress>, Problem> {
     let principal = principal_of(bearer)?;
-    let mut all = service.port.recall_all::<Issued>(PREFIX).await.map_err(ControlError::from)?;
+    let mut all = service.port.recall_all::<PostingAddress>(PREFIX).await.map_err(ControlError::from)?;
     all.retain(|issued| (bearer.0.is_admin() || issued.principal == *principal) && issued.caller(service).is_some());
     all.sort_by_key(|issued| issued.created);
     Ok(all)

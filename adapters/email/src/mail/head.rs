@@ -9,7 +9,7 @@ use super::encodings;
 use super::redaction::{holds_token, without_tokens};
 use super::results::Results;
 use super::signature::Signature;
-use super::verification::{Addressed, Evidence, LOGIN_HEADER, Login};
+use super::verification::{AddressHeaders, Evidence, LOGIN_HEADER, Login};
 
 pub(crate) const TRAIL_HEADER: &str = "X-Windrose-Trail";
 const MAX_ID_BYTES: usize = 250;
@@ -168,14 +168,14 @@ fn placed_values<'a>(message: &'a Message<'_>, raw: &'a [u8], name: &'a str) -> 
     let first_received = headers.iter().position(|header| header.name().eq_ignore_ascii_case("received"));
     let above_received = &headers[..first_received.unwrap_or(0)];
     let count_above = above_received.iter().filter(|header| header.name().eq_ignore_ascii_case(name)).count();
-    values(message, raw, name).enumerate().map(move |(place, value)| (value, place < count_above))
+    values(message, raw, name).enumerate().map(move |(index, value)| (value, index < count_above))
 }
 
-fn addressed_in<'a>(message: &'a Message<'a>, name: HeaderName<'a>) -> Addressed {
+fn addressed_in<'a>(message: &'a Message<'a>, name: HeaderName<'a>) -> AddressHeaders {
     let headers: Vec<&HeaderValue<'_>> = message.header_values(name).collect();
     let recipients = headers.iter().filter_map(|header| header.as_address()).flat_map(|list| list.iter());
     let addresses = recipients.filter_map(|recipient| recipient.address()).map(str::to_owned).collect();
-    Addressed { header_count: headers.len(), addresses }
+    AddressHeaders { header_count: headers.len(), addresses }
 }
 
 /// Whether an id can be written in brackets as it stands.

@@ -19,7 +19,7 @@ pub(crate) use self::head::{Automation, Head, TRAIL_HEADER, is_plain_id};
 pub(crate) use self::parts::{Part, Parts};
 use self::redaction::{holds_token, without_tokens};
 pub(crate) use self::report::Status;
-pub(crate) use self::verification::{Question, VerificationError};
+pub(crate) use self::verification::{VerificationError, VerificationRequest};
 
 const WHOLE: &str = "message/rfc822";
 const HEAD_ONLY: &str = "text/rfc822-headers";

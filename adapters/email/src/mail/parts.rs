@@ -179,8 +179,8 @@ impl<'a> Tree<'a, '_> {
             }
         }
         if part.media_type == "multipart/alternative" {
-            let chosen = (0..children.len()).min_by_key(|place| children[*place].rank());
-            for (_, other) in children.iter_mut().enumerate().filter(|(place, _)| Some(*place) != chosen) {
+            let chosen = (0..children.len()).min_by_key(|index| children[*index].rank());
+            for (_, other) in children.iter_mut().enumerate().filter(|(index, _)| Some(*index) != chosen) {
                 other.alternatives.append(&mut other.texts);
             }
         }

@@ -18,8 +18,8 @@ pub(super) fn cut(reply: &str, original: &str) -> Option<String> {
 /// All that comes before any quotation, for a reply whose original is not at hand.
 pub(super) fn opening(reply: &str) -> String {
     let lines: Vec<&str> = reply.lines().collect();
-    let starts_fields = |place: usize| lines[place..].iter().take(3).filter(|line| is_field(line)).count() == 3;
-    let end = (0..lines.len()).find(|place| is_quoted(lines[*place]) || starts_fields(*place));
+    let starts_fields = |index: usize| lines[index..].iter().take(3).filter(|line| is_field(line)).count() == 3;
+    let end = (0..lines.len()).find(|index| is_quoted(lines[*index]) || starts_fields(*index));
     let own = end.map_or(&lines[..], |end| without_attribution(&lines[..end]).unwrap_or(&lines[..end]));
     without_blank_end(own).join("\n")
 }
@@ -55,10 +55,10 @@ fn before_marked_copy<'a>(lines: &'a [&'a str], original: &Original) -> Option<&
     let mut end = None;
     while let [before @ .., last] = own
         && is_quoted(last)
-        && let Some(place) = unmatched.rfind(&letters_of(last))
+        && let Some(index) = unmatched.rfind(&letters_of(last))
     {
-        end.get_or_insert(place + letters_of(last).len());
-        unmatched = &unmatched[..place];
+        end.get_or_insert(index + letters_of(last).len());
+        unmatched = &unmatched[..index];
         own = without_blank_end(before);
     }
     // A long word may be wrapped anywhere, but no copy begins or ends within one.
@@ -98,7 +98,7 @@ fn without_attribution<'a>(lines: &'a [&'a str]) -> Option<&'a [&'a str]> {
     // The author may have written right above it, with no empty line between.
     let ends_sentence = |line: &&str| line.trim_end().ends_with(['.', '!', '?', '。', '！', '？']);
     let own_lines = match paragraph.iter().rposition(ends_sentence) {
-        Some(place) => place + 1,
+        Some(index) => index + 1,
         None if without_blank_end(before).is_empty() && paragraph.len() > 1 => paragraph.len() - 1,
         None => 0,
     };

@@ -142,8 +142,8 @@ mod tests {
             format!("r/{}", BASE64_URL_SAFE_NO_PAD.encode(link.replace("//x", "//xy"))),
             BASE64_STANDARD.encode(format!("{{\"url\":\"{link}\"}}")),
         ] {
-            for (place, line_break) in (1..rewritten.len()).flat_map(|place| [(place, "=\r\n"), (place, "\n> ")]) {
-                let (start, end) = rewritten.split_at(place);
+            for (index, line_break) in (1..rewritten.len()).flat_map(|index| [(index, "=\r\n"), (index, "\n> ")]) {
+                let (start, end) = rewritten.split_at(index);
                 let text = format!("é\nhttps://safe.example/?url={start}{line_break}{end}&x=1");
                 let cleaned = without_tokens(&text);
                 assert!(cleaned.ends_with("&x=1") && text.len() - cleaned.len() >= 29, "{cleaned}");

@@ -44,8 +44,8 @@ pub(super) fn list(attachments: &[Part<'_>], are_kept: bool) -> String {
     let mut lines = String::new();
     for part in attachments {
         let name = one_line(part.file_name.as_ref().unwrap_or(&part.media_type));
-        let fate = if are_kept { "" } else { ", not kept" };
-        let _ = writeln!(lines, "[Attachment: {name:.80}, {} bytes{fate}]", part.bytes().len());
+        let note = if are_kept { "" } else { ", not kept" };
+        let _ = writeln!(lines, "[Attachment: {name:.80}, {} bytes{note}]", part.bytes().len());
     }
     lines
 }

@@ -13,8 +13,8 @@ pub(crate) struct Evidence {
     pub(super) logins: Vec<Login>,
     pub(super) signatures: Vec<Signature>,
     pub(super) subject_count: usize,
-    pub(super) to: Addressed,
-    pub(super) cc: Addressed,
+    pub(super) to: AddressHeaders,
+    pub(super) cc: AddressHeaders,
 }
 
 /// A header in which Postfix, set up as the manual says, names the user who logged in.
@@ -27,13 +27,13 @@ pub(super) struct Login {
 
 /// All headers of one name, To or Cc.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Addressed {
+pub(super) struct AddressHeaders {
     pub(super) header_count: usize,
     pub(super) addresses: Vec<String>,
 }
 
 /// What is to be proved, and whose word is taken for it.
-pub(crate) struct Question<'a> {
+pub(crate) struct VerificationRequest<'a> {
     pub(crate) authserv_id: &'a str,
     /// The domain of the one address in From.
     pub(crate) domain: &'a str,
@@ -65,8 +65,8 @@ pub(crate) enum VerificationError {
 }
 
 impl Evidence {
-    pub(crate) fn verify(&self, question: &Question<'_>) -> Result<(), VerificationError> {
-        let is_ours = |results: &&Results| results.authserv_id.eq_ignore_ascii_case(question.authserv_id);
+    pub(crate) fn verify(&self, request: &VerificationRequest<'_>) -> Result<(), VerificationError> {
+        let is_ours = |results: &&Results| results.authserv_id.eq_ignore_ascii_case(request.authserv_id);
         let ours: Vec<&Results> = self.results.iter().filter(is_ours).collect();
 
         let in_results = ours.iter().flat_map(|results| {
@@ -76,7 +76,7 @@ impl Evidence {
         let in_own_header = self.logins.iter().map(|login| (login.name.as_str(), login.is_above_received));
         let logins: Vec<(&str, bool)> = in_results.chain(in_own_header).collect();
         // A server signs whatever From a user writes, so the login overrules the signature.
-        if !logins.iter().all(|(name, _)| (question.is_authors_login)(name)) {
+        if !logins.iter().all(|(name, _)| (request.is_authors_login)(name)) {
             return Err(VerificationError::OtherLogin);
         }
         // A login below the Received line is from an earlier trip, and the mail was sent on since.
@@ -85,47 +85,51 @@ impl Evidence {
         }
 
         // Each milter writes a header of its own, and some put it just below the Received line.
-        let fresh = ours.iter().enumerate().filter(|(place, results)| *place == 0 || results.is_above_received);
+        let fresh = ours.iter().enumerate().filter(|(index, results)| *index == 0 || results.is_above_received);
         let passes = fresh.flat_map(|(_, results)| &results.passes);
-        let mut doubt = VerificationError::NoProof;
-        for pass in passes.filter(|pass| pass.domain() == Some(question.domain)) {
+        let mut verification_error = VerificationError::NoProof;
+        for pass in passes.filter(|pass| pass.domain() == Some(request.domain)) {
             let outcome = match pass.method {
                 Method::Auth => continue,
                 Method::Spf => Ok(()),
-                Method::Dkim => self.check_dkim(pass, question),
-                Method::Dmarc => self.check_dmarc(&ours, question),
+                Method::Dkim => self.check_dkim(pass, request),
+                Method::Dmarc => self.check_dmarc(&ours, request),
             };
             match outcome {
                 Ok(()) => return Ok(()),
-                Err(found) => doubt = found,
+                Err(found) => verification_error = found,
             }
         }
-        Err(doubt)
+        Err(verification_error)
     }
 
     /// Anybody can add a signature that fails, so each one that may have passed must cover the list.
-    fn check_dkim(&self, pass: &Pass, question: &Question<'_>) -> Result<(), VerificationError> {
+    fn check_dkim(&self, pass: &Pass, request: &VerificationRequest<'_>) -> Result<(), VerificationError> {
         let mut candidates = self.signatures.iter().filter(|signature| signature.may_have_given(pass)).peekable();
         if candidates.peek().is_none() {
             return Err(VerificationError::NotAddressed);
         }
-        candidates.try_for_each(|signature| self.check_coverage(signature, question))
+        candidates.try_for_each(|signature| self.check_coverage(signature, request))
     }
 
     /// DMARC does not say which check it rests on. Without a signature, that was SPF.
-    fn check_dmarc(&self, ours: &[&Results], question: &Question<'_>) -> Result<(), VerificationError> {
+    fn check_dmarc(&self, ours: &[&Results], request: &VerificationRequest<'_>) -> Result<(), VerificationError> {
         let spf_passes = ours.iter().flat_map(|results| &results.passes).filter(|pass| pass.method == Method::Spf);
-        if spf_passes.filter_map(Pass::domain).any(|domain| is_within(domain, question.domain)) {
+        if spf_passes.filter_map(Pass::domain).any(|domain| is_within(domain, request.domain)) {
             return Ok(());
         }
-        let mut candidates = self.signatures.iter().filter(|signature| may_align(&signature.domain, question.domain));
-        candidates.try_for_each(|signature| self.check_coverage(signature, question))
+        let mut candidates = self.signatures.iter().filter(|signature| may_align(&signature.domain, request.domain));
+        candidates.try_for_each(|signature| self.check_coverage(signature, request))
     }
 
-    fn check_coverage(&self, signature: &Signature, question: &Question<'_>) -> Result<(), VerificationError> {
-        let covers = |name: &str, headers: &Addressed| {
+    fn check_coverage(
+        &self,
+        signature: &Signature,
+        request: &VerificationRequest<'_>,
+    ) -> Result<(), VerificationError> {
+        let covers = |name: &str, headers: &AddressHeaders| {
             headers.header_count <= signature.times_signed(name)
-                && headers.addresses.iter().any(|address| (question.is_list)(address))
+                && headers.addresses.iter().any(|address| (request.is_list)(address))
         };
         if !covers("to", &self.to) && !covers("cc", &self.cc) {
             return Err(VerificationError::NotAddressed);
@@ -167,7 +171,7 @@ mod tests {
 
     fn verify(headers: &[&str]) -> Result<(), VerificationError> {
         let head = Head::read(format!("{}\r\n\r\n", headers.join("\r\n")).as_bytes(), None).0;
-        head.evidence.verify(&Question {
+        head.evidence.verify(&VerificationRequest {
             authserv_id: "MX.example.org",
             domain: "example.org",
             is_authors_login: &|login| login == "alice",

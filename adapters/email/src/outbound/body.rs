@@ -21,7 +21,7 @@ pub(super) fn of(event: &Event) -> String {
     let with_html = html.map(|html| MultiPart::alternative_plain_html(lines(text), lines(&html.text())));
     let file = event.content.payload.as_ref().filter(|payload| is_file(payload, text));
     let file = file.map(|file| attachment(Attachment::new("attachment".into()), &file.media_type, file.bytes.clone()));
-    let attachments: Vec<SinglePart> = parts.attachments.iter().map(passed_on).chain(file).collect();
+    let attachments: Vec<SinglePart> = parts.attachments.iter().map(forwarded_attachment).chain(file).collect();
     let mixed = match with_html {
         None if attachments.is_empty() => return of_text(text),
         Some(both) if attachments.is_empty() => return written(&both.formatted()),
@@ -33,12 +33,12 @@ pub(super) fn of(event: &Event) -> String {
 
 /// Other payloads say no more than the text does.
 fn is_file(payload: &Payload, text: &str) -> bool {
-    let is_stood_in_for = text == payload.as_text() && text.as_bytes() != payload.bytes;
-    is_stood_in_for
+    let is_placeholder = text == payload.as_text() && text.as_bytes() != payload.bytes;
+    is_placeholder
         || ["image/", "audio/", "video/", "application/pdf"].iter().any(|kind| payload.media_type.starts_with(kind))
 }
 
-fn passed_on(part: &Part<'_>) -> SinglePart {
+fn forwarded_attachment(part: &Part<'_>) -> SinglePart {
     let unnamed = if part.media_type == "message/rfc822" { "attachment.eml" } else { "attachment" };
     let name = format!("{:.80}", one_line(part.file_name.as_deref().unwrap_or(unnamed)));
     let place = match part.content_id.clone().filter(|id| mail::is_plain_id(id)) {

@@ -8,13 +8,13 @@ use windrose_core::text::indented;
 
 use super::body;
 use super::headers::Headers;
-use super::letter::author_of;
-use super::list::Reader;
+use super::list::ListMember;
+use super::message::author_of;
 use crate::Service;
 use crate::mail::TRAIL_HEADER;
-use crate::threads::Ids;
+use crate::threads::MessageIds;
 
-pub(super) fn write(service: &Service, reader: &Reader, parcels: &[Parcel]) -> String {
+pub(super) fn write(service: &Service, member: &ListMember, parcels: &[Parcel]) -> String {
     let mut text = String::new();
     let mut headers = Headers::default();
     for Parcel { event, .. } in parcels.iter().filter(|parcel| !parcel.has_expired) {
@@ -29,12 +29,12 @@ pub(super) fn write(service: &Service, reader: &Reader, parcels: &[Parcel]) -> S
         count => text.push_str(&format!("{count} messages expired before this digest was sent.")),
     }
     let count = parcels.len();
-    let list = format!("{:.80}", reader.list.to_string());
+    let list = format!("{:.80}", member.list.to_string());
     let is_public = parcels.iter().all(|parcel| parcel.event.is_broadcast());
-    reader.put_headers(service, &mut headers, &format!("Digest of {list}"), is_public.then_some(&reader.list));
+    member.put_headers(service, &mut headers, &format!("Digest of {list}"), is_public.then_some(&member.list));
     headers.put_text("Subject", &format!("Digest of {list}: {count} message{}", if count == 1 { "" } else { "s" }));
     let name = Digest::of(&Vec::from_iter(parcels.iter().map(|parcel| &parcel.event.id.as_bytes()[..])));
-    headers.put_bracketed("Message-ID", "", &[Ids(&service.settings.domain).of(format_args!("digest.{name}"))]);
+    headers.put_bracketed("Message-ID", "", &[MessageIds(&service.settings.domain).of(format_args!("digest.{name}"))]);
     headers.put("Auto-Submitted", "auto-generated");
     if let Some(Parcel { event: last, .. }) = parcels.last() {
         headers.put_date(last.time);

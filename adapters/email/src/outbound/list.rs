@@ -7,22 +7,23 @@ use windrose_core::model::{Channel, Target};
 use windrose_core::policy::Action;
 
 use super::headers::Headers;
-use crate::lists::{ReturnPath, desk_of, unsubscribe_url};
-use crate::local::{self, Local, Purpose, Request};
+use crate::lists::{ReturnPath, session_of, unsubscribe_url};
+use crate::local::{self, LocalPart, Purpose, Request};
 use crate::{Link, Service, endpoint};
 
-pub(super) struct Reader {
+pub(super) struct ListMember {
     pub(super) mailbox: String,
     pub(super) takes_digests: bool,
     /// The channel that they subscribed to, or that is linked.
     pub(super) list: Channel,
-    pub(super) returned: ReturnPath,
+    pub(super) return_path: ReturnPath,
     link: Option<Arc<Link>>,
 }
 
-impl Reader {
+impl ListMember {
     pub(super) fn of(service: &Service, to: &Target, parcel: &Parcel) -> Option<Self> {
-        let (name, list, returned, link) = match (to, parcel.interest.as_ref().filter(|_| !parcel.event.is_notice())) {
+        let (name, list, return_path, link) = match (to, parcel.interest.as_ref().filter(|_| !parcel.event.is_notice()))
+        {
             (Target::Leg(leg), _) => {
                 let link = service.link(leg)?;
                 (link.remote.clone(), link.leg.base().clone(), ReturnPath::Link(Arc::clone(&link.leg)), Some(link))
@@ -33,16 +34,16 @@ impl Reader {
             (Target::Endpoint(address), None) => (address.name().into(), Channel::root(), ReturnPath::Notice, None),
         };
         let takes_digests = endpoint::period_in(&name).is_some();
-        Some(Self { mailbox: endpoint::mailbox_in(&name).into(), takes_digests, list, returned, link })
+        Some(Self { mailbox: endpoint::mailbox_in(&name).into(), takes_digests, list, return_path, link })
     }
 
     /// `channel` is where an answer would go. There is none for what is personal, since an answer would be public.
     pub(super) fn put_headers(&self, service: &Service, headers: &mut Headers, shown: &str, channel: Option<&Channel>) {
         let listens = service.settings.listens();
-        let from = channel.map_or(Local::NoReply, Local::nearest);
+        let from = channel.map_or(LocalPart::NoReply, LocalPart::nearest);
         let by_link = self.link.as_ref().and_then(|link| service.secret_of(link));
         let may_post = |channel: &&Channel| {
-            listens && (self.link.is_some() || desk_of(service, &self.mailbox).may(Action::Publish, channel))
+            listens && (self.link.is_some() || session_of(service, &self.mailbox).may(Action::Publish, channel))
         };
         let post = channel.filter(may_post).map(|_| service.address(by_link.as_ref().unwrap_or(&from)));
         headers.put_named("From", shown, &service.address(&from));
@@ -57,17 +58,18 @@ impl Reader {
         headers.put("Precedence", "list");
         headers.put("X-Auto-Response-Suppress", "All");
 
-        let ReturnPath::Subscription(subscription) = self.returned else { return };
-        let mailto = |local: Local| (listens && local.fits()).then(|| format!("mailto:{}", service.address(&local)));
+        let ReturnPath::Subscription(subscription) = self.return_path else { return };
+        let mailto =
+            |local: LocalPart| (listens && local.fits()).then(|| format!("mailto:{}", service.address(&local)));
         for (name, request) in [("List-Help", Request::Help), ("List-Subscribe", Request::Subscribe)] {
-            headers.put_bracketed(name, ",", mailto(Local::Request(self.list.clone(), request)).as_slice());
+            headers.put_bracketed(name, ",", mailto(LocalPart::Request(self.list.clone(), request)).as_slice());
         }
         let token = service.tokens.sign(Purpose::Leave, subscription);
         let url = unsubscribe_url(service, &token);
         if url.is_some() {
             headers.put("List-Unsubscribe-Post", "List-Unsubscribe=One-Click");
         }
-        let ways = Vec::from_iter(url.into_iter().chain(mailto(Local::Keyed(Purpose::Leave, token))));
+        let ways = Vec::from_iter(url.into_iter().chain(mailto(LocalPart::Keyed(Purpose::Leave, token))));
         headers.put_bracketed("List-Unsubscribe", ",", &ways);
     }
 }

@@ -3,11 +3,11 @@
 mod body;
 mod digest;
 mod headers;
-mod letter;
 mod list;
+mod message;
 mod notice;
-mod refusal;
 mod relay;
+mod send_error;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -23,23 +23,23 @@ use windrose_core::model::{EventId, Finding, NoticeKind, Target};
 use windrose_core::monitoring::LegHealth;
 use windrose_core::runtime::{Backoff, StartError};
 
-use self::letter::OutgoingMail;
-use self::list::Reader;
-use self::refusal::Failure;
+use self::list::ListMember;
+use self::message::OutgoingMail;
 use self::relay::{Relay, RelayPermit};
+use self::send_error::SendError;
 use crate::lists::{self, ReturnPath};
 use crate::{Service, Settings, endpoint};
 
 /// So that a relay which goes down while there is nothing to send is noticed.
 const PROBE_EVERY: Duration = Duration::from_secs(60);
 /// One window's, so that a fan-out writes each once.
-const LETTERS_KEPT: usize = 32;
+const MAIL_CACHE_SIZE: usize = 32;
 
 pub(crate) struct MailSender {
     service: Service,
     relay: Relay,
-    relay_in_doubt: Notify,
-    letters: Mutex<LruCache<EventId, Arc<OutgoingMail>>>,
+    probe_requested: Notify,
+    mail_cache: Mutex<LruCache<EventId, Arc<OutgoingMail>>>,
 }
 
 pub(crate) fn report_up(service: &Service) {
@@ -61,17 +61,17 @@ pub(crate) async fn examine(settings: &Settings) -> Option<Finding> {
 impl MailSender {
     /// There is none without a relay.
     pub(crate) async fn new(service: &Service) -> Result<Option<Self>, StartError> {
-        let letters = Mutex::new(LruCache::new(LETTERS_KEPT));
+        let mail_cache = Mutex::new(LruCache::new(MAIL_CACHE_SIZE));
         let relay = Relay::new(&service.settings).await?;
-        Ok(relay.map(|relay| Self { service: service.clone(), relay, relay_in_doubt: Notify::new(), letters }))
+        Ok(relay.map(|relay| Self { service: service.clone(), relay, probe_requested: Notify::new(), mail_cache }))
     }
 
     pub(crate) async fn run(&self, outbox: Outbox) {
         join(send_one_by_one(outbox, self), self.watch_relay()).await;
     }
 
-    pub(crate) fn look_at_relay(&self) {
-        self.relay_in_doubt.notify_one();
+    pub(crate) fn request_probe(&self) {
+        self.probe_requested.notify_one();
     }
 
     /// While the adapter is down, the core holds all events.
@@ -83,7 +83,7 @@ impl MailSender {
                 Ok(()) => {
                     report_up(&self.service);
                     backoff.reset();
-                    let _ = timeout(PROBE_EVERY, self.relay_in_doubt.notified()).await;
+                    let _ = timeout(PROBE_EVERY, self.probe_requested.notified()).await;
                 }
                 Err(why) => {
                     self.service.port.disconnected(why);
@@ -93,27 +93,28 @@ impl MailSender {
         }
     }
 
-    async fn letter_of(&self, parcel: &Parcel) -> Result<Arc<OutgoingMail>, StoreError> {
-        if let Some(written) = self.letters.lock().get(&parcel.event.id) {
+    async fn mail_for(&self, parcel: &Parcel) -> Result<Arc<OutgoingMail>, StoreError> {
+        if let Some(written) = self.mail_cache.lock().get(&parcel.event.id) {
             return Ok(Arc::clone(written));
         }
-        let letter = Arc::new(OutgoingMail::of(&self.service, parcel).await?);
-        self.letters.lock().insert(parcel.event.id, Arc::clone(&letter));
-        Ok(letter)
+        let mail = Arc::new(OutgoingMail::of(&self.service, parcel).await?);
+        self.mail_cache.lock().insert(parcel.event.id, Arc::clone(&mail));
+        Ok(mail)
     }
 
-    async fn hand_over(&self, permit: RelayPermit<'_>, mailbox: &str, returned: &ReturnPath, message: &str) -> Outcome {
+    async fn submit(&self, permit: RelayPermit<'_>, mailbox: &str, return_path: &ReturnPath, message: &str) -> Outcome {
         self.service.port.expect_answer(&endpoint::address(mailbox));
-        match permit.send(&returned.path(&self.service), mailbox, message).await {
+        match permit.send(&return_path.path(&self.service), mailbox, message).await {
             Ok(()) => Outcome::Done,
-            Err(Failure::Relay(why)) => {
-                self.look_at_relay();
+            Err(SendError::Relay(why)) => {
+                self.request_probe();
                 Outcome::Retry(why)
             }
-            Err(Failure::Passing(why)) => Outcome::Retry(why),
-            Err(Failure::Policy(why)) => Outcome::Broken(why),
-            Err(Failure::Message(why)) => Outcome::Undeliverable(why),
-            Err(Failure::Mailbox(why, status)) => match lists::note_failure(&self.service, returned, status).await {
+            Err(SendError::Transient(why)) => Outcome::Retry(why),
+            Err(SendError::Policy(why)) => Outcome::Broken(why),
+            Err(SendError::Message(why)) => Outcome::Undeliverable(why),
+            Err(SendError::Mailbox(why, status)) => match lists::note_failure(&self.service, return_path, status).await
+            {
                 Ok(()) => Outcome::Undeliverable(why),
                 Err(error) => Outcome::Retry(error.to_string()),
             },
@@ -122,14 +123,15 @@ impl MailSender {
 
     /// One for each list that the parcels come from.
     async fn send_digests(&self, to: &Target, mut parcels: Vec<Parcel>) {
-        while let Some(reader) = parcels.first().and_then(|first| Reader::of(&self.service, to, first)) {
-            let is_on_list =
-                |parcel: &mut Parcel| Reader::of(&self.service, to, parcel).is_some_and(|it| it.list == reader.list);
-            let issue: Vec<Parcel> = parcels.extract_if(.., is_on_list).collect();
+        while let Some(member) = parcels.first().and_then(|first| ListMember::of(&self.service, to, first)) {
+            let is_on_list = |parcel: &mut Parcel| {
+                ListMember::of(&self.service, to, parcel).is_some_and(|it| it.list == member.list)
+            };
+            let batch: Vec<Parcel> = parcels.extract_if(.., is_on_list).collect();
             let permit = self.relay.permit().await;
-            let message = digest::write(&self.service, &reader, &issue);
-            let outcome = self.hand_over(permit, &reader.mailbox, &reader.returned, &message).await;
-            for parcel in issue {
+            let message = digest::write(&self.service, &member, &batch);
+            let outcome = self.submit(permit, &member.mailbox, &member.return_path, &message).await;
+            for parcel in batch {
                 parcel.report(outcome.clone());
             }
         }
@@ -138,7 +140,7 @@ impl MailSender {
 
 impl SendOne for MailSender {
     async fn send(&self, to: &Target, parcel: &Parcel) -> Outcome {
-        let Some(reader) = Reader::of(&self.service, to, parcel) else {
+        let Some(member) = ListMember::of(&self.service, to, parcel) else {
             return Outcome::Broken("its link is not in the settings".into());
         };
         // Its holder is told at their own address.
@@ -148,19 +150,19 @@ impl SendOne for MailSender {
         // First, so that only a few messages are in memory at a time.
         let permit = self.relay.permit().await;
         let message = if parcel.event.is_notice() {
-            notice::write(&self.service, &reader.mailbox, &parcel.event).await
+            notice::write(&self.service, &member.mailbox, &parcel.event).await
         } else {
-            self.letter_of(parcel).await.map(|letter| letter.addressed_to(&self.service, &reader, parcel))
+            self.mail_for(parcel).await.map(|mail| mail.addressed_to(&self.service, &member, parcel))
         };
         match message {
-            Ok(message) => self.hand_over(permit, &reader.mailbox, &reader.returned, &message).await,
+            Ok(message) => self.submit(permit, &member.mailbox, &member.return_path, &message).await,
             Err(error) => Outcome::Retry(error.to_string()),
         }
     }
 
     async fn send_window(&self, Window { to, mut parcels }: Window) {
-        let reader = parcels.first().and_then(|first| Reader::of(&self.service, &to, first));
-        if reader.is_some_and(|reader| reader.takes_digests) {
+        let member = parcels.first().and_then(|first| ListMember::of(&self.service, &to, first));
+        if member.is_some_and(|member| member.takes_digests) {
             let news = parcels.extract_if(.., |parcel| !parcel.event.is_notice()).collect();
             self.send_digests(&to, news).await;
         }

@@ -7,14 +7,14 @@ use super::body;
 use super::headers::Headers;
 use crate::Service;
 use crate::lists::{PendingAction, ways_to_confirm};
-use crate::local::Local;
+use crate::local::LocalPart;
 use crate::mail::TRAIL_HEADER;
-use crate::threads::Ids;
+use crate::threads::MessageIds;
 
 pub(super) async fn write(service: &Service, mailbox: &str, event: &Event) -> Result<String, StoreError> {
     let mut text = event.content.text.clone();
     for (what, action) in actions_in(event, mailbox) {
-        let token = action.file(service, &event.id.to_string()).await?;
+        let token = action.store(service, &event.id.to_string()).await?;
         let ways = ways_to_confirm(service, &token);
         if !ways.is_empty() {
             text.push_str(&format!("\n\n{what}\n{ways}"));
@@ -22,10 +22,10 @@ pub(super) async fn write(service: &Service, mailbox: &str, event: &Event) -> Re
     }
     let mut headers = Headers::default();
     headers.put_date(event.time);
-    headers.put_named("From", "Windrose", &service.address(&Local::NoReply));
+    headers.put_named("From", "Windrose", &service.address(&LocalPart::NoReply));
     headers.put("To", mailbox);
     headers.put_text("Subject", event.content.title());
-    headers.put_bracketed("Message-ID", "", &[Ids(&service.settings.domain).of(event.id)]);
+    headers.put_bracketed("Message-ID", "", &[MessageIds(&service.settings.domain).of(event.id)]);
     if let Some(NoticeKind::Answer { request, reply_to }) = event.notice_kind() {
         headers.put_bracketed("Reply-To", ",", reply_to.as_slice());
         headers.put_bracketed("In-Reply-To", "", request.as_slice());

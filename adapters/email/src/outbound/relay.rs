@@ -17,14 +17,14 @@ use tokio::time::timeout;
 use windrose_core::runtime::StartError;
 use windrose_core::text::one_line;
 
-use super::refusal::{Failure, Stage};
-use crate::settings::{Privacy, RelayUrl, Settings};
+use super::send_error::{SendError, Stage};
+use crate::settings::{RelayUrl, Settings, TlsMode};
 
 const CONNECTIONS: usize = 8;
 const CONNECT_WITHIN: Duration = Duration::from_secs(20);
 /// A relay may scan a mail for minutes, and giving up early sends it twice.
 const SEND_WITHIN: Duration = Duration::from_secs(170);
-const TAKE_LEAVE_WITHIN: Duration = Duration::from_secs(2);
+const QUIT_WITHIN: Duration = Duration::from_secs(2);
 
 /// Why no connection to the relay can be opened.
 #[derive(Debug, thiserror::Error)]
@@ -49,7 +49,7 @@ pub(super) struct Relay {
     name: ClientId,
     tls: Option<TlsParameters>,
     login: Option<Credentials>,
-    turns: Semaphore,
+    permits: Semaphore,
     idle: Mutex<Vec<AsyncSmtpConnection>>,
 }
 
@@ -64,9 +64,9 @@ impl Relay {
         let Some(url) = settings.relay.clone() else { return Ok(None) };
         let host = url.host.clone();
         let ca_file = settings.relay_ca_file.clone();
-        let tls = match url.privacy {
-            Privacy::None => None,
-            Privacy::StartTls | Privacy::Tls => {
+        let tls = match url.tls_mode {
+            TlsMode::None => None,
+            TlsMode::StartTls | TlsMode::Tls => {
                 let made = spawn_blocking(|| tls_for(host, ca_file)).await.map_err(StartError::new)?;
                 let unusable = |error| StartError::new(format!("cannot set up TLS: {error}; check `relay_ca_file`"));
                 Some(made.map_err(unusable)?)
@@ -77,18 +77,18 @@ impl Relay {
             None => None,
         };
         let name = ClientId::Domain(settings.domain.clone());
-        Ok(Some(Self { url, name, tls, login, turns: Semaphore::new(CONNECTIONS), idle: Mutex::default() }))
+        Ok(Some(Self { url, name, tls, login, permits: Semaphore::new(CONNECTIONS), idle: Mutex::default() }))
     }
 
     pub(super) async fn permit(&self) -> RelayPermit<'_> {
-        RelayPermit { relay: self, _permit: self.turns.acquire().await.ok() }
+        RelayPermit { relay: self, _permit: self.permits.acquire().await.ok() }
     }
 
     /// Opens a fresh connection, which takes the place of those that have been idle.
     pub(super) async fn probe(&self) -> Result<(), ConnectError> {
         let idle = std::mem::take(&mut *self.idle.lock());
         for mut connection in idle {
-            let _ = timeout(TAKE_LEAVE_WITHIN, connection.abort()).await;
+            let _ = timeout(QUIT_WITHIN, connection.abort()).await;
         }
         let connection = self.connect().await?;
         self.idle.lock().push(connection);
@@ -96,15 +96,15 @@ impl Relay {
     }
 
     async fn connect(&self) -> Result<AsyncSmtpConnection, ConnectError> {
-        let RelayUrl { host, port, privacy } = &self.url;
+        let RelayUrl { host, port, tls_mode } = &self.url;
         let address = || format!("{host}:{port}");
         let connect = async {
-            let wrapper = self.tls.clone().filter(|_| *privacy == Privacy::Tls);
+            let wrapper = self.tls.clone().filter(|_| *tls_mode == TlsMode::Tls);
             let connected =
                 AsyncSmtpConnection::connect_tokio1((&**host, *port), None, &self.name, wrapper, None).await;
             let mut connection =
                 connected.map_err(|source| ConnectError::Unreachable { address: address(), source })?;
-            if let Some(tls) = self.tls.clone().filter(|_| *privacy == Privacy::StartTls) {
+            if let Some(tls) = self.tls.clone().filter(|_| *tls_mode == TlsMode::StartTls) {
                 let secured = connection.starttls(tls, &self.name).await;
                 secured.map_err(|source| ConnectError::Tls { address: address(), source })?;
             }
@@ -120,13 +120,13 @@ impl Relay {
 
 impl RelayPermit<'_> {
     /// Both addresses must be plain, and each line of the message must end in CRLF.
-    pub(super) async fn send(self, from: &str, to: &str, message: &str) -> Result<(), Failure> {
+    pub(super) async fn send(self, from: &str, to: &str, message: &str) -> Result<(), SendError> {
         let exchange = async {
             let mut connection = self.begin(from, to).await?;
             let sent = finish(&mut connection, to, message).await;
             let is_reusable = match &sent {
                 Ok(()) => true,
-                Err(Failure::Relay(_)) => false,
+                Err(SendError::Relay(_)) => false,
                 Err(_) => connection.command("RSET\r\n").await.is_ok(),
             };
             if is_reusable {
@@ -134,14 +134,14 @@ impl RelayPermit<'_> {
             }
             sent
         };
-        timeout(SEND_WITHIN, exchange).await.map_err(|_| Failure::Relay("the relay does not answer".into()))?
+        timeout(SEND_WITHIN, exchange).await.map_err(|_| SendError::Relay("the relay does not answer".into()))?
     }
 
     /// The relay may have closed an idle connection, so only a fresh one's refusal counts.
-    async fn begin(&self, from: &str, to: &str) -> Result<AsyncSmtpConnection, Failure> {
+    async fn begin(&self, from: &str, to: &str) -> Result<AsyncSmtpConnection, SendError> {
         let begin = async |mut connection: AsyncSmtpConnection| {
             if !to.is_ascii() && !connection.server_info().supports_feature(Extension::SmtpUtfEight) {
-                return Err(Failure::Message("the relay takes only ASCII addresses; turn SMTPUTF8 on there".into()));
+                return Err(SendError::Message("the relay takes only ASCII addresses; turn SMTPUTF8 on there".into()));
             }
             let parameters = if to.is_ascii() { "" } else { " SMTPUTF8" };
             command(&mut connection, Stage::Sender, format!("MAIL FROM:<{from}>{parameters}\r\n")).await?;
@@ -153,12 +153,12 @@ impl RelayPermit<'_> {
         {
             return Ok(connection);
         }
-        let fresh = self.relay.connect().await.map_err(|error| Failure::Relay(error.to_string()))?;
+        let fresh = self.relay.connect().await.map_err(|error| SendError::Relay(error.to_string()))?;
         begin(fresh).await
     }
 }
 
-async fn finish(connection: &mut AsyncSmtpConnection, to: &str, message: &str) -> Result<(), Failure> {
+async fn finish(connection: &mut AsyncSmtpConnection, to: &str, message: &str) -> Result<(), SendError> {
     command(connection, Stage::Recipient, format!("RCPT TO:<{to}>\r\n")).await?;
     // Nothing of the message has been seen yet, so a refusal here is of us.
     command(connection, Stage::Sender, "DATA\r\n".into()).await?;
@@ -166,13 +166,13 @@ async fn finish(connection: &mut AsyncSmtpConnection, to: &str, message: &str) -
     command(connection, Stage::Content, message.replace("\r\n.", "\r\n..") + ".\r\n").await
 }
 
-async fn command(connection: &mut AsyncSmtpConnection, stage: Stage, text: String) -> Result<(), Failure> {
+async fn command(connection: &mut AsyncSmtpConnection, stage: Stage, text: String) -> Result<(), SendError> {
     let Err(error) = connection.command(text).await else { return Ok(()) };
     let Some(code) = error.status() else {
-        return Err(Failure::Relay(format!("the connection to the relay broke: {}", one_line(&error.to_string()))));
+        return Err(SendError::Relay(format!("the connection to the relay broke: {}", one_line(&error.to_string()))));
     };
     let reply = error.source().map(ToString::to_string).unwrap_or_default();
-    Err(Failure::of_reply(stage, code.into(), &reply))
+    Err(SendError::of_reply(stage, code.into(), &reply))
 }
 
 /// Reads files, and so blocks.

@@ -10,7 +10,7 @@ use windrose_core::policy::Caller;
 
 use crate::Service;
 use crate::inbound::{Recipient, Transaction, check_recipient};
-use crate::smtp::{DataReader, Dialogue, Envelope, Peer, Protocol, Reply, Step, Terms};
+use crate::smtp::{DataReader, Dialogue, Envelope, Peer, Protocol, Reply, SessionOptions, Step};
 
 const MAX_LINE_BYTES: u64 = 4096;
 /// So that a trickle cannot keep a connection.
@@ -30,7 +30,7 @@ struct Connection<'a> {
 
 enum End {
     Closed,
-    Farewell(Reply),
+    Quit(Reply),
     StartTls,
 }
 
@@ -48,26 +48,26 @@ pub(super) async fn serve(
 ) -> io::Result<()> {
     let settings = &service.settings;
     let protocol = peer.protocol;
-    let terms = Terms {
+    let options = SessionOptions {
         protocol,
         domain: settings.domain.clone(),
         max_message_bytes: settings.max_message_bytes,
         offers_tls: tls.is_some(),
         offers_login: settings.auth_without_tls || peer.address.is_none_or(|address| address.is_loopback()),
     };
-    let open = |stream, terms| Connection {
+    let open = |stream, options| Connection {
         service,
         stream: BufReader::new(stream),
         peer: peer.clone(),
-        dialogue: Dialogue::new(terms),
+        dialogue: Dialogue::new(options),
     };
-    let mut plain = open(stream, terms.clone());
+    let mut plain = open(stream, options.clone());
     let name = if protocol == Protocol::Lmtp { "LMTP" } else { "ESMTP" };
-    plain.say(&[Reply::of_lines(220, [format!("{} {name} Windrose", terms.domain)])]).await?;
+    plain.send(&[Reply::of_lines(220, [format!("{} {name} Windrose", options.domain)])]).await?;
     if let (End::StartTls, Some(tls)) = (plain.run().await?, tls) {
         // What was sent ahead of the handshake goes with the buffer, as does all that the dialogue knew.
         let stream = timeout(settings.idle_timeout, tls.accept(plain.stream.into_inner())).await??;
-        open(Box::new(stream), Terms { offers_tls: false, offers_login: true, ..terms }).run().await?;
+        open(Box::new(stream), SessionOptions { offers_tls: false, offers_login: true, ..options }).run().await?;
     }
     Ok(())
 }
@@ -81,9 +81,9 @@ impl Connection<'_> {
         };
         match &end {
             End::Closed => {}
-            End::StartTls => self.say(&[Reply::new(220, "2.0.0", "go ahead")]).await?,
-            End::Farewell(reply) => {
-                self.say(std::slice::from_ref(reply)).await?;
+            End::StartTls => self.send(&[Reply::new(220, "2.0.0", "go ahead")]).await?,
+            End::Quit(reply) => {
+                self.send(std::slice::from_ref(reply)).await?;
                 timeout(self.service.settings.idle_timeout, self.stream.shutdown()).await??;
             }
         }
@@ -95,18 +95,18 @@ impl Connection<'_> {
         let mut step = self.dialogue.handle_line(&line);
         loop {
             step = match step {
-                Step::Say(reply) => return Ok(self.say(&[reply]).await?),
-                Step::Close(reply) => return Err(End::Farewell(reply)),
+                Step::Send(reply) => return Ok(self.send(&[reply]).await?),
+                Step::Close(reply) => return Err(End::Quit(reply)),
                 Step::StartTls => return Err(End::StartTls),
                 Step::ReadData => return self.take_message().await,
                 Step::CheckToken(token) => {
-                    let holds = self.is_valid_token(&token);
-                    self.peer.token = holds.then_some(token);
-                    self.dialogue.handle_login(holds)
+                    let is_valid = self.is_valid_token(&token);
+                    self.peer.token = is_valid.then_some(token);
+                    self.dialogue.handle_login(is_valid)
                 }
                 Step::CheckRecipient(address) => {
                     let Envelope { sender, recipients } = self.dialogue.envelope().ok_or(End::Closed)?;
-                    let checked = check_recipient(&self.arrival(sender), &address, recipients).await;
+                    let checked = check_recipient(&self.transaction(sender), &address, recipients).await;
                     self.dialogue.handle_recipient(checked)
                 }
             };
@@ -115,10 +115,10 @@ impl Connection<'_> {
 
     async fn take_message(&mut self) -> Result<(), End> {
         let Envelope { sender, recipients } = self.dialogue.take_envelope().ok_or(End::Closed)?;
-        self.say(&[Reply::of_lines(354, ["end with a line that holds only a dot".into()])]).await?;
+        self.send(&[Reply::of_lines(354, ["end with a line that holds only a dot".into()])]).await?;
         let data = self.read_data().await.inspect_err(|_| self.service.port.count_abandoned())?;
         let mut replies = match data {
-            Some(data) => self.arrival(&sender).deliver(data, &recipients).await,
+            Some(data) => self.transaction(&sender).deliver(data, &recipients).await,
             None => {
                 self.service.port.count_invalid();
                 vec![self.dialogue.too_long(); recipients.len()]
@@ -129,7 +129,7 @@ impl Connection<'_> {
             replies.sort_by_key(|reply| (!reply.is_transient(), !reply.is_refusal()));
             replies.truncate(1);
         }
-        Ok(self.say(&replies).await?)
+        Ok(self.send(&replies).await?)
     }
 
     /// A token that is not valid is noted in the audit log.
@@ -146,7 +146,7 @@ impl Connection<'_> {
         false
     }
 
-    fn arrival<'a>(&'a self, sender: &'a str) -> Transaction<'a> {
+    fn transaction<'a>(&'a self, sender: &'a str) -> Transaction<'a> {
         Transaction { service: self.service, peer: &self.peer, sender }
     }
 
@@ -157,9 +157,7 @@ impl Connection<'_> {
         match line.last() {
             Some(b'\n') => Ok(String::from_utf8_lossy(line.trim_ascii_end()).into()),
             _ if limited.limit() > 0 => Err(End::Closed),
-            _ => {
-                Err(End::Farewell(Reply::new(500, "5.5.2", format_args!("a command may hold {MAX_LINE_BYTES} bytes"))))
-            }
+            _ => Err(End::Quit(Reply::new(500, "5.5.2", format_args!("a command may hold {MAX_LINE_BYTES} bytes")))),
         }
     }
 
@@ -169,7 +167,7 @@ impl Connection<'_> {
         loop {
             if reader.seems_ended() && timeout(AFTER_BARE_DOT, self.stream.fill_buf()).await.is_err() {
                 let why = "this mail's lines end in a bare LF; have the sender end each in CRLF";
-                return Err(End::Farewell(Reply::new(554, "5.5.2", why)));
+                return Err(End::Quit(Reply::new(554, "5.5.2", why)));
             }
             let bytes = wait(self.service, Some(deadline), self.stream.fill_buf()).await?;
             let end = reader.handle(bytes);
@@ -183,7 +181,7 @@ impl Connection<'_> {
         }
     }
 
-    async fn say(&mut self, replies: &[Reply]) -> io::Result<()> {
+    async fn send(&mut self, replies: &[Reply]) -> io::Result<()> {
         let text: String = replies.iter().map(Reply::to_string).collect();
         let write = async {
             self.stream.write_all(text.as_bytes()).await?;
@@ -200,7 +198,7 @@ async fn wait<T>(
     read: impl Future<Output = io::Result<T>>,
 ) -> Result<T, End> {
     let now = Instant::now();
-    let too_slow = || End::Farewell(Reply::new(421, "4.4.2", "that took too long; try again"));
+    let too_slow = || End::Quit(Reply::new(421, "4.4.2", "that took too long; try again"));
     let idle = now + service.settings.idle_timeout;
     let deadline = deadline.map_or(idle, |deadline| deadline.min(idle));
     if deadline <= now {
@@ -208,7 +206,7 @@ async fn wait<T>(
     }
     tokio::select! {
         biased;
-        () = service.port.stopping() => Err(End::Farewell(Reply::new(421, "4.3.2", "shutting down; try again"))),
+        () = service.port.stopping() => Err(End::Quit(Reply::new(421, "4.3.2", "shutting down; try again"))),
         read = timeout_at(deadline, read) => Ok(read.map_err(|_| too_slow())??),
     }
 }

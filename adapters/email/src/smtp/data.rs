@@ -4,9 +4,9 @@
 /// so that no second message can be smuggled in.
 pub(crate) struct DataReader {
     data: Vec<u8>,
-    most: usize,
+    max_bytes: usize,
     is_too_long: bool,
-    place: Position,
+    position: Position,
     last_bytes: [u8; 4],
 }
 
@@ -20,8 +20,14 @@ enum Position {
 }
 
 impl DataReader {
-    pub(crate) fn new(most: usize) -> Self {
-        Self { data: Vec::new(), most, is_too_long: false, place: Position::LineStart, last_bytes: *b"\0\0\r\n" }
+    pub(crate) fn new(max_bytes: usize) -> Self {
+        Self {
+            data: Vec::new(),
+            max_bytes,
+            is_too_long: false,
+            position: Position::LineStart,
+            last_bytes: *b"\0\0\r\n",
+        }
     }
 
     /// How many of the bytes belong to the message, if it ends among them.
@@ -33,7 +39,7 @@ impl DataReader {
                 break;
             }
         }
-        self.is_too_long |= self.data.len() > self.most;
+        self.is_too_long |= self.data.len() > self.max_bytes;
         if self.is_too_long {
             self.data = Vec::new();
         }
@@ -54,7 +60,7 @@ impl DataReader {
     fn take(&mut self, byte: u8) -> bool {
         self.last_bytes.rotate_left(1);
         self.last_bytes[3] = byte;
-        let (place, kept): (_, &[u8]) = match (self.place, byte) {
+        let (position, kept): (_, &[u8]) = match (self.position, byte) {
             (Position::DotCr, b'\n') => return true,
             (Position::LineStart, b'.') => (Position::Dot, b""),
             (Position::Dot, b'\r') => (Position::DotCr, b""),
@@ -66,7 +72,7 @@ impl DataReader {
             _ => (Position::InLine, &[byte]),
         };
         self.data.extend_from_slice(kept);
-        self.place = place;
+        self.position = position;
         false
     }
 }
@@ -76,9 +82,9 @@ mod tests {
     use super::*;
 
     /// The message and what follows it, which must be the same however the bytes are split.
-    fn read(sent: &str, most: usize) -> (Option<String>, &str) {
+    fn read(sent: &str, max_bytes: usize) -> (Option<String>, &str) {
         let in_chunks = |size: usize| {
-            let mut reader = DataReader::new(most);
+            let mut reader = DataReader::new(max_bytes);
             let end = sent
                 .as_bytes()
                 .chunks(size)

@@ -8,12 +8,12 @@ use super::{Protocol, Reply};
 /// The least that RFC 5321 allows.
 const MAX_RECIPIENTS: usize = 100;
 /// Of commands that lead to no message, so that an idler or a guesser cannot keep a connection.
-const MAX_FRUITLESS: u32 = 4 * MAX_RECIPIENTS as u32;
+const MAX_IDLE_COMMANDS: u32 = 4 * MAX_RECIPIENTS as u32;
 const MAX_FAILED_LOGINS: u32 = 3;
 
 /// What one session is offered.
 #[derive(Clone)]
-pub(crate) struct Terms {
+pub(crate) struct SessionOptions {
     pub(crate) protocol: Protocol,
     pub(crate) domain: String,
     pub(crate) max_message_bytes: usize,
@@ -25,7 +25,7 @@ pub(crate) struct Terms {
 /// What the connection does next.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) enum Step {
-    Say(Reply),
+    Send(Reply),
     /// Tell [`Dialogue::handle_recipient`] what comes of it.
     CheckRecipient(String),
     /// Tell [`Dialogue::handle_login`] what comes of it.
@@ -57,17 +57,17 @@ enum Login {
 /// Give each line to [`Self::handle_line`], and finish the [`Step`] that it returns before giving the next. An
 /// envelope exists only after a greeting, and [`Step::ReadData`] comes only when it has a recipient.
 pub(crate) struct Dialogue<R> {
-    terms: Terms,
+    options: SessionOptions,
     is_greeted: bool,
     login: Login,
     envelope: Option<Envelope<R>>,
-    fruitless: u32,
+    idle_commands: u32,
     failed_logins: u32,
 }
 
 impl<R> Dialogue<R> {
-    pub(crate) fn new(terms: Terms) -> Self {
-        Self { terms, is_greeted: false, login: Login::None, envelope: None, fruitless: 0, failed_logins: 0 }
+    pub(crate) fn new(options: SessionOptions) -> Self {
+        Self { options, is_greeted: false, login: Login::None, envelope: None, idle_commands: 0, failed_logins: 0 }
     }
 
     pub(crate) fn envelope(&self) -> Option<&Envelope<R>> {
@@ -76,64 +76,64 @@ impl<R> Dialogue<R> {
 
     /// Ends the transaction, after [`Step::ReadData`].
     pub(crate) fn take_envelope(&mut self) -> Option<Envelope<R>> {
-        self.fruitless = 0;
+        self.idle_commands = 0;
         self.envelope.take()
     }
 
     /// `line` is without its end.
     pub(crate) fn handle_line(&mut self, line: &str) -> Step {
-        self.fruitless += 1;
-        if self.fruitless > MAX_FRUITLESS {
+        self.idle_commands += 1;
+        if self.idle_commands > MAX_IDLE_COMMANDS {
             return Step::Close(Reply::new(421, "4.7.0", "too many commands and no message"));
         }
         match self.login {
             Login::None | Login::Done => {
-                Command::parse(line).and_then(|command| self.obey(command)).unwrap_or_else(Step::Say)
+                Command::parse(line).and_then(|command| self.handle_command(command)).unwrap_or_else(Step::Send)
             }
-            _ => self.go_on_with_login(line),
+            _ => self.continue_login(line),
         }
     }
 
     pub(crate) fn handle_recipient(&mut self, checked: Result<R, Reply>) -> Step {
         let recipient = match checked {
             Ok(recipient) => recipient,
-            Err(refusal) => return Step::Say(refusal),
+            Err(refusal) => return Step::Send(refusal),
         };
         if let Some(envelope) = &mut self.envelope {
             envelope.recipients.push(recipient);
         }
-        Step::Say(Reply::new(250, "2.1.5", "OK"))
+        Step::Send(Reply::new(250, "2.1.5", "OK"))
     }
 
-    pub(crate) fn handle_login(&mut self, holds: bool) -> Step {
-        if holds {
+    pub(crate) fn handle_login(&mut self, is_valid: bool) -> Step {
+        if is_valid {
             self.login = Login::Done;
-            return Step::Say(Reply::new(235, "2.7.0", "logged in"));
+            return Step::Send(Reply::new(235, "2.7.0", "logged in"));
         }
         self.failed_logins += 1;
         let refusal = Reply::new(535, "5.7.8", "the password must be a valid token; ask the operator for one");
-        if self.failed_logins < MAX_FAILED_LOGINS { Step::Say(refusal) } else { Step::Close(refusal) }
+        if self.failed_logins < MAX_FAILED_LOGINS { Step::Send(refusal) } else { Step::Close(refusal) }
     }
 
-    fn obey(&mut self, command: Command<'_>) -> Result<Step, Reply> {
+    fn handle_command(&mut self, command: Command<'_>) -> Result<Step, Reply> {
         let hello =
-            if self.terms.protocol == Protocol::Lmtp { "this is LMTP; say LHLO" } else { "this is SMTP; say EHLO" };
+            if self.options.protocol == Protocol::Lmtp { "this is LMTP; say LHLO" } else { "this is SMTP; say EHLO" };
         let recipients = self.envelope.as_ref().map(|envelope| envelope.recipients.len());
         Ok(match command {
             Command::Quit => Step::Close(Reply::new(221, "2.0.0", "bye")),
-            Command::Noop => Step::Say(Reply::ok("OK")),
-            Command::Verify => Step::Say(Reply::new(252, "2.1.5", "send some mail, and see")),
+            Command::Noop => Step::Send(Reply::ok("OK")),
+            Command::Verify => Step::Send(Reply::new(252, "2.1.5", "send some mail, and see")),
             Command::Reset => {
                 self.envelope = None;
-                Step::Say(Reply::ok("OK"))
+                Step::Send(Reply::ok("OK"))
             }
-            Command::Hello { protocol, .. } if protocol != self.terms.protocol => {
+            Command::Hello { protocol, .. } if protocol != self.options.protocol => {
                 return Err(Reply::new(500, "5.5.1", hello));
             }
             Command::Hello { is_extended, .. } => {
                 self.is_greeted = true;
                 self.envelope = None;
-                Step::Say(Reply::of_lines(250, self.features().take(if is_extended { usize::MAX } else { 1 })))
+                Step::Send(Reply::of_lines(250, self.features().take(if is_extended { usize::MAX } else { 1 })))
             }
             _ if !self.is_greeted => return Err(Reply::out_of_order(hello)),
             Command::Recipient(_) | Command::Data if recipients.is_none() => {
@@ -152,23 +152,23 @@ impl<R> Dialogue<R> {
             _ if recipients.is_some() => {
                 return Err(Reply::out_of_order("a message is under way; finish it, or say RSET"));
             }
-            Command::Mail { size, .. } if size > self.terms.max_message_bytes => return Err(self.too_long()),
+            Command::Mail { size, .. } if size > self.options.max_message_bytes => return Err(self.too_long()),
             Command::Mail { from, .. } => {
                 self.envelope = Some(Envelope { sender: from, recipients: Vec::new() });
-                Step::Say(Reply::new(250, "2.1.0", "OK"))
+                Step::Send(Reply::new(250, "2.1.0", "OK"))
             }
-            Command::StartTls if self.terms.offers_tls => Step::StartTls,
+            Command::StartTls if self.options.offers_tls => Step::StartTls,
             Command::StartTls => return Err(Reply::new(502, "5.5.1", "STARTTLS is not on offer")),
             Command::Auth { mechanism, response } => self.begin_login(mechanism, response)?,
         })
     }
 
     pub(crate) fn too_long(&self) -> Reply {
-        Reply::new(552, "5.3.4", format_args!("a message may hold {} bytes; send less", self.terms.max_message_bytes))
+        Reply::new(552, "5.3.4", format_args!("a message may hold {} bytes; send less", self.options.max_message_bytes))
     }
 
     fn features(&self) -> impl Iterator<Item = String> + use<R> {
-        let Terms { domain, max_message_bytes, offers_tls, offers_login, .. } = &self.terms;
+        let SessionOptions { domain, max_message_bytes, offers_tls, offers_login, .. } = &self.options;
         let always = ["PIPELINING", "ENHANCEDSTATUSCODES", "8BITMIME", "SMTPUTF8"].into_iter();
         let words = always.chain(offers_tls.then_some("STARTTLS")).chain(offers_login.then_some("AUTH PLAIN LOGIN"));
         [domain.clone(), format!("SIZE {max_message_bytes}")].into_iter().chain(words.map(String::from))
@@ -178,7 +178,7 @@ impl<R> Dialogue<R> {
         if self.login == Login::Done {
             return Err(Reply::out_of_order("you are logged in"));
         }
-        if !self.terms.offers_login {
+        if !self.options.offers_login {
             return Err(Reply::new(538, "5.7.11", "a token needs TLS; say STARTTLS, or ask the operator"));
         }
         let (login, prompt) = match &*mechanism.to_ascii_uppercase() {
@@ -187,14 +187,14 @@ impl<R> Dialogue<R> {
             _ => return Err(Reply::new(504, "5.5.4", "use PLAIN or LOGIN")),
         };
         self.login = login;
-        Ok(response.map_or_else(|| challenge(prompt), |response| self.go_on_with_login(response)))
+        Ok(response.map_or_else(|| challenge(prompt), |response| self.continue_login(response)))
     }
 
     /// The token alone says who it is, so the name is passed over.
-    fn go_on_with_login(&mut self, response: &str) -> Step {
+    fn continue_login(&mut self, response: &str) -> Step {
         let awaited = std::mem::replace(&mut self.login, Login::None);
         let Ok(decoded) = BASE64_STANDARD.decode(if response == "=" { "" } else { response }) else {
-            return Step::Say(Reply::new(501, "5.5.2", "the login is cancelled, or is not in base64"));
+            return Step::Send(Reply::new(501, "5.5.2", "the login is cancelled, or is not in base64"));
         };
         if awaited == Login::AwaitsName {
             self.login = Login::AwaitsPassword;
@@ -205,7 +205,7 @@ impl<R> Dialogue<R> {
 }
 
 fn challenge(prompt: &str) -> Step {
-    Step::Say(Reply::of_lines(334, [BASE64_STANDARD.encode(prompt)]))
+    Step::Send(Reply::of_lines(334, [BASE64_STANDARD.encode(prompt)]))
 }
 
 #[cfg(test)]
@@ -214,8 +214,9 @@ mod tests {
 
     /// The code of each reply. Only `good` is a recipient or a token.
     fn codes(protocol: Protocol, offers_login: bool, lines: &[&str]) -> Vec<u16> {
-        let terms = Terms { protocol, domain: "x".into(), max_message_bytes: 100, offers_tls: false, offers_login };
-        let mut dialogue = Dialogue::new(terms);
+        let options =
+            SessionOptions { protocol, domain: "x".into(), max_message_bytes: 100, offers_tls: false, offers_login };
+        let mut dialogue = Dialogue::new(options);
         let answer = |line: &&str| {
             let step = match dialogue.handle_line(line) {
                 Step::CheckRecipient(to) => {
@@ -225,7 +226,7 @@ mod tests {
                 other => other,
             };
             match step {
-                Step::Say(reply) => reply.code,
+                Step::Send(reply) => reply.code,
                 Step::Close(_) => 0,
                 _ => dialogue.take_envelope().map_or(1, |_| 354),
             }

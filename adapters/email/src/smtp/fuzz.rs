@@ -4,7 +4,7 @@ use windrose_core::testing::FuzzTarget;
 
 use super::Protocol;
 use super::data::DataReader;
-use super::dialogue::{Dialogue, Step, Terms};
+use super::dialogue::{Dialogue, SessionOptions, Step};
 use crate::mail::Mail;
 
 const MAX_MESSAGE_BYTES: usize = 1000;
@@ -36,7 +36,7 @@ fn dialogue(mut bytes: &[u8]) {
     let domain = "l.example".into();
     let max_message_bytes = MAX_MESSAGE_BYTES;
     let mut dialogue =
-        Dialogue::new(Terms { protocol, domain, max_message_bytes, offers_tls: true, offers_login: true });
+        Dialogue::new(SessionOptions { protocol, domain, max_message_bytes, offers_tls: true, offers_login: true });
     while let Some((line, rest)) = bytes.iter().position(|byte| *byte == b'\n').map(|end| bytes.split_at(end + 1)) {
         bytes = rest;
         let step = match dialogue.handle_line(String::from_utf8_lossy(line).trim_end()) {
@@ -44,7 +44,7 @@ fn dialogue(mut bytes: &[u8]) {
             Step::CheckToken(token) => dialogue.handle_login(token == "b"),
             other => other,
         };
-        if let Step::Say(reply) | Step::Close(reply) = &step {
+        if let Step::Send(reply) | Step::Close(reply) = &step {
             let code = reply.code.to_string();
             assert!(reply.to_string().split_terminator(['\r', '\n']).step_by(2).all(|line| line.starts_with(&code)));
         } else if step == Step::ReadData {

@@ -13,7 +13,7 @@ mod reply;
 use std::net::IpAddr;
 
 pub(crate) use self::data::DataReader;
-pub(crate) use self::dialogue::{Dialogue, Envelope, Step, Terms};
+pub(crate) use self::dialogue::{Dialogue, Envelope, SessionOptions, Step};
 pub(crate) use self::reply::Reply;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! Alertmanager's webhook.
 
+mod dedupe;
 mod group;
-mod repeats;
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -16,8 +16,8 @@ use windrose_core::ingest::{Draft, Durability};
 use windrose_core::model::{Content, Digest};
 use windrose_http::{Bearer, Body, Operation, Problem, Routes, channel_in};
 
+use self::dedupe::Deduplicator;
 use self::group::Group;
-use self::repeats::Repeats;
 use crate::native::Published;
 
 const PATH: &str = "/api/v1/alertmanager";
@@ -25,7 +25,7 @@ const PATH: &str = "/api/v1/alertmanager";
 #[derive(Clone)]
 struct Receiver {
     port: Port,
-    repeats: Arc<Mutex<Repeats>>,
+    dedupe: Arc<Mutex<Deduplicator>>,
 }
 
 impl AsRef<Control> for Receiver {
@@ -39,7 +39,7 @@ pub(crate) fn routes(port: Port) -> Routes {
     let operation = operation.takes::<Group>().gives::<Published>(201, "It is synced, now or as a duplicate before");
     Routes::default()
         .on(receive, operation)
-        .with_state(Receiver { port, repeats: Arc::new(Mutex::new(Repeats::new())) })
+        .with_state(Receiver { port, dedupe: Arc::new(Mutex::new(Deduplicator::new())) })
 }
 
 async fn receive(
@@ -48,7 +48,7 @@ async fn receive(
     uri: Uri,
     body: Result<Body, Problem>,
 ) -> Result<Response, Problem> {
-    let Receiver { port, repeats } = receiver;
+    let Receiver { port, dedupe } = receiver;
     // Alertmanager tries again only after a 5xx.
     let to_be_retried = |problem: Problem| match problem.status {
         StatusCode::TOO_MANY_REQUESTS | StatusCode::REQUEST_TIMEOUT => {
@@ -58,10 +58,10 @@ async fn receive(
     };
     let bearer = bearer.map_err(to_be_retried)?;
     let channel = channel_in(&uri, PATH)?;
-    let publish = async |thread: String, news: Digest, source: Digest, content: Content| {
+    let publish = async |thread: String, content_digest: Digest, source: Digest, content: Content| {
         let sender = bearer.0.principal().map_or("", |name| name.as_str());
         let name = Digest::of(&[channel.key().as_bytes(), sender.as_bytes(), thread.as_bytes()]);
-        let key = repeats.lock().key_for(name, news, source, Instant::now());
+        let key = dedupe.lock().key_for(name, content_digest, source, Instant::now());
         let drafts = vec![Draft { content, ..Draft::default() }];
         let verdict = port.publish(&bearer.0, &channel, drafts, Some(key.as_bytes()), Durability::Synced).await;
         verdict.map_err(|refusal| bearer.refused(refusal))
@@ -69,7 +69,7 @@ async fn receive(
     let body = match body {
         // Alertmanager only logs a refusal, and this is when people most need to know.
         Err(problem) if problem.status == StatusCode::PAYLOAD_TOO_LARGE => {
-            publish(String::new(), Digest::of(&[]), Digest::of(&[]), of_too_many()).await?;
+            publish(String::new(), Digest::of(&[]), Digest::of(&[]), oversize_warning()).await?;
             return Err(problem);
         }
         body => body.map_err(to_be_retried)?,
@@ -79,7 +79,7 @@ async fn receive(
     Ok(Published::answer(accepted, false))
 }
 
-fn of_too_many() -> Content {
+fn oversize_warning() -> Content {
     let subject = "Too many alerts to show";
     let advice = "Alertmanager sent a notification that is too large to read. Look at its alerts there, \
         and set `max_alerts` on its webhook.";

@@ -5,17 +5,17 @@ use serde_json::Value;
 use windrose_core::ingest::Refusal;
 use windrose_core::log::store::StoreError;
 use windrose_core::runtime::StartError;
-use windrose_http::{Answered, Failure};
+use windrose_http::{HttpResponse, RequestError};
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum LinkError {
     #[error("cannot ask it: {0}")]
-    Request(#[source] Failure),
+    Request(#[source] RequestError),
     /// `doctor` adds advice, since the link may never have worked.
     #[error("cannot ask it: {0}; check `remote`")]
-    Unreachable(#[source] Failure),
+    Unreachable(#[source] RequestError),
     #[error(transparent)]
-    Body(Failure),
+    Body(RequestError),
     #[error("it answered {status}: {detail:.200}")]
     Status { status: StatusCode, detail: String },
     #[error("its answer is not a queue's; check `remote`")]
@@ -32,7 +32,7 @@ pub(super) enum LinkError {
 
 impl LinkError {
     /// Zaqar explains a refusal in `description`, and a gateway in `detail`.
-    pub(super) fn from_status(answer: &Answered) -> Self {
+    pub(super) fn from_status(answer: &HttpResponse) -> Self {
         let bytes = answer.body.as_deref().unwrap_or_default();
         let body: Value = serde_json::from_slice(bytes).unwrap_or_default();
         let detail = body["description"].as_str().or(body["detail"].as_str());

@@ -21,7 +21,7 @@ use windrose_core::model::{Address, Channel, Finding, Leg};
 use windrose_core::monitoring::LegHealth;
 use windrose_core::policy::{Claim, Proof};
 use windrose_core::runtime::{Backoff, StartError};
-use windrose_http::{Answered, Failure, Outbound, outcome_of};
+use windrose_http::{HttpResponse, Outbound, RequestError, outcome_of};
 
 use self::error::LinkError;
 use self::remote::Kind;
@@ -96,8 +96,8 @@ impl Link {
         loop {
             let Err(error) = match self.remote.kind {
                 Kind::Windrose => native::follow(self, &mut backoff).await,
-                Kind::ListPage => zaqar::follow(self, &mut backoff).await,
-                Kind::Claimed => zaqar::consume(self, &mut backoff).await,
+                Kind::ZaqarListing => zaqar::follow(self, &mut backoff).await,
+                Kind::ZaqarClaims => zaqar::consume(self, &mut backoff).await,
             };
             // Posting may work although reading does not, and finds that out for itself.
             self.port.set_health(self.leg(), &LegHealth::SendOnly(error.to_string()));
@@ -109,7 +109,7 @@ impl Link {
     pub(crate) async fn post(&self, parcel: &Parcel) -> Outcome {
         let (path, body) = match self.remote.kind {
             Kind::Windrose => native::request_for(parcel),
-            Kind::ListPage | Kind::Claimed => zaqar::request_for(parcel),
+            Kind::ZaqarListing | Kind::ZaqarClaims => zaqar::request_for(parcel),
         };
         let mut headers = HeaderMap::new();
         if let Ok(key) = HeaderValue::try_from(parcel.event.id.to_string()) {
@@ -126,7 +126,7 @@ impl Link {
         }
     }
 
-    fn is_up(&self, backoff: &mut Backoff) {
+    fn mark_up(&self, backoff: &mut Backoff) {
         backoff.reset();
         self.port.set_health(self.leg(), &LegHealth::Up);
     }
@@ -140,20 +140,26 @@ impl Link {
         url
     }
 
-    async fn ask(&self, method: Method, url: Url, body: Option<Value>) -> Result<Answered, LinkError> {
+    async fn ask(&self, method: Method, url: Url, body: Option<Value>) -> Result<HttpResponse, LinkError> {
         let body = body.map(|body| body.to_string()).unwrap_or_default();
         let answer = self.send(method, url, HeaderMap::new(), body).await.map_err(LinkError::Request)?;
         *self.not_before.lock() = Instant::now() + answer.retry_after().unwrap_or_default();
         Ok(answer)
     }
 
-    async fn send(&self, method: Method, url: Url, mut headers: HeaderMap, body: String) -> Result<Answered, Failure> {
+    async fn send(
+        &self,
+        method: Method,
+        url: Url,
+        mut headers: HeaderMap,
+        body: String,
+    ) -> Result<HttpResponse, RequestError> {
         headers.extend(self.headers.lock().clone());
         let answer = self.client.send(method, url, headers, body, MAX_ANSWER_BYTES).await?;
         if [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&answer.status) {
             match self.remote.headers(&self.port.gateway_id().to_string()).await {
                 Ok(renewed) => *self.headers.lock() = renewed,
-                Err(error) => return Err(Failure::Unreachable(error.to_string())),
+                Err(error) => return Err(RequestError::Unreachable(error.to_string())),
             }
         }
         Ok(answer)
@@ -179,7 +185,7 @@ impl Link {
 }
 
 /// The body of a good answer. That of a 204 is the default.
-fn understood<T: DeserializeOwned + Default>(answer: &Answered) -> Result<T, LinkError> {
+fn parse_body<T: DeserializeOwned + Default>(answer: &HttpResponse) -> Result<T, LinkError> {
     if !answer.status.is_success() {
         return Err(LinkError::from_status(answer));
     }

@@ -13,7 +13,7 @@ use windrose_core::runtime::Backoff;
 use windrose_http::{PROBLEM_TYPE, path_of};
 
 use super::error::LinkError;
-use super::{Link, understood};
+use super::{Link, parse_body};
 use crate::native::EVENTS;
 
 const LONG_POLL_SECONDS: &str = "20";
@@ -28,13 +28,13 @@ enum Bookmark {
 
 #[derive(Default, Deserialize)]
 struct Page {
-    events: Vec<Shown>,
+    events: Vec<RemoteEvent>,
     #[serde(default)]
     gap: bool,
 }
 
 #[derive(Deserialize)]
-struct Shown {
+struct RemoteEvent {
     id: EventId,
     time: Timestamp,
     channel: Channel,
@@ -68,25 +68,29 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
             after = Some(Cursor::START.to_string());
             continue;
         }
-        let Page { events, gap } = understood(&answer)?;
+        let Page { events, gap } = parse_body(&answer)?;
         let next = answer.header("windrose-cursor").ok_or(LinkError::NotAGateway)?;
         if gap {
             link.port.report_gap(Some(link.leg()), "events passed their `retain` time there before we read them");
         }
         let is_past = events.last().is_some_and(|newest| newest.time < since);
-        let recent = events.into_iter().filter(|shown| shown.time >= since);
-        link.take_in(recent.map(|shown| inbound(link, &top, shown)).collect()).await?;
+        let recent = events.into_iter().filter(|event| event.time >= since);
+        link.take_in(recent.map(|event| inbound(link, &top, event)).collect()).await?;
         let has_moved = after.as_deref() != Some(next);
         after = Some(next.into());
         if has_moved && !is_past {
             save(&Bookmark::After(next.into())).await?;
         }
-        link.is_up(backoff);
+        link.mark_up(backoff);
         wait = LONG_POLL_SECONDS;
     }
 }
 
-fn inbound(link: &Link, top: &Channel, Shown { id, time, channel, sender, trail, content }: Shown) -> Inbound {
+fn inbound(
+    link: &Link,
+    top: &Channel,
+    RemoteEvent { id, time, channel, sender, trail, content }: RemoteEvent,
+) -> Inbound {
     Inbound {
         path: channel.below(top).unwrap_or_default(),
         author: Some(link.author(&sender.label())),

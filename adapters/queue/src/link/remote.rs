@@ -29,9 +29,9 @@ pub(super) enum Kind {
     /// Another gateway's native API.
     Windrose,
     /// Zaqar's, read by marker.
-    ListPage,
+    ZaqarListing,
     /// Zaqar's, read by claiming and deleting.
-    Claimed,
+    ZaqarClaims,
 }
 
 pub(crate) struct Remote {
@@ -66,8 +66,8 @@ impl Remote {
             (true, true) if leg.direction() != Direction::In => {
                 Err(("claim", "it would claim its own posts; set direction = \"in\""))
             }
-            (true, true) => Ok(Kind::Claimed),
-            (true, false) => Ok(Kind::ListPage),
+            (true, true) => Ok(Kind::ZaqarClaims),
+            (true, false) => Ok(Kind::ZaqarListing),
             _ if !url.path().contains(EVENTS) => Err(("remote", forms)),
             (false, true) => Err(("claim", "only a queue under /v2 can be claimed from; remove this")),
             (false, false) => Ok(Kind::Windrose),
@@ -86,7 +86,7 @@ impl Remote {
         let named = |name: &'static str, value: Option<String>| (HeaderName::from_static(name), value);
         let wanted = match self.kind {
             Kind::Windrose => vec![(AUTHORIZATION, token.map(|token| format!("Bearer {token}")))],
-            Kind::ListPage | Kind::Claimed => vec![
+            Kind::ZaqarListing | Kind::ZaqarClaims => vec![
                 named("x-auth-token", token),
                 named("x-project-id", self.project.clone()),
                 named("client-id", Some(client_id.to_string())),

@@ -18,7 +18,7 @@ use windrose_core::model::Digest;
 use windrose_core::runtime::Backoff;
 
 use super::error::LinkError;
-use super::{Link, understood};
+use super::{Link, parse_body};
 use crate::message;
 
 const PAGE: &str = "20";
@@ -30,10 +30,10 @@ const POLL_EVERY: Duration = Duration::from_millis(500);
 const RESCAN: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(120));
 /// Zaqar counts an age in whole seconds, so a new message can seem older than the link.
 const AGE_ERROR: SignedDuration = SignedDuration::from_secs(2);
-const REMEMBERED: usize = 16 * 1024;
+const MAX_SEEN_IDS: usize = 16 * 1024;
 const SHORTEST_TTL: i64 = 60;
 /// Zaqar's own default, which no operator is likely to forbid.
-const USUAL_TTL: i64 = 3600;
+const DEFAULT_TTL: i64 = 3600;
 const LONGEST_TTL: i64 = 1_209_600;
 
 #[derive(Default, Deserialize)]
@@ -64,7 +64,7 @@ struct Bookmark {
 }
 
 /// How the listing that is under way began.
-enum Pass {
+enum ScanPhase {
     Onward,
     /// It finds claimed messages, but may stop at a page of expired ones.
     FromHead,
@@ -79,16 +79,16 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
     let recalled = link.port.bookmark(link.leg()).await?;
     let mut bookmark = recalled.unwrap_or_else(|| Bookmark { since: Timestamp::now() - AGE_ERROR, marker: None });
     save(&bookmark).await?;
-    let mut seen = LruCache::new(REMEMBERED);
+    let mut seen = LruCache::new(MAX_SEEN_IDS);
     let mut rescans = RESCAN;
     let mut marker = bookmark.marker.clone().or(Some(HEAD.into()));
-    let mut pass = if bookmark.marker.is_some() { Pass::Onward } else { Pass::FromHead };
+    let mut phase = if bookmark.marker.is_some() { ScanPhase::Onward } else { ScanPhase::FromHead };
     let mut rescan_at = Instant::now() + rescans.next_wait();
     loop {
         let resumed = marker.iter().flat_map(|marker| [("marker", marker.as_str()), ("include_claimed", "true")]);
         let query: Vec<_> = [("echo", "true"), ("limit", PAGE)].into_iter().chain(resumed).collect();
         let answer = link.ask(Method::GET, link.url("/messages", &query), None).await?;
-        let Page { mut messages, links } = understood(&answer)?;
+        let Page { mut messages, links } = parse_body(&answer)?;
         // The core has forgotten the ids of older ones.
         let since = bookmark.since.max(Timestamp::now() - DEDUPE_WINDOW + SignedDuration::from_hours(1));
         messages.retain(|message| {
@@ -96,7 +96,7 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
             is_new && message.time() >= since
         });
         link.take_in(messages.iter().map(|message| inbound(link, message)).collect()).await?;
-        link.is_up(backoff);
+        link.mark_up(backoff);
 
         let next =
             links.first().and_then(|next| parameter(&next.href, "marker")).filter(|next| marker.as_ref() != Some(next));
@@ -110,13 +110,13 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
             marker = next;
             continue;
         }
-        match std::mem::replace(&mut pass, Pass::Onward) {
-            Pass::FromHead => {
-                pass = Pass::Unmarked { end_of_last: marker.take() };
+        match std::mem::replace(&mut phase, ScanPhase::Onward) {
+            ScanPhase::FromHead => {
+                phase = ScanPhase::Unmarked { end_of_last: marker.take() };
                 continue;
             }
-            Pass::Unmarked { end_of_last } => marker = marker.or(end_of_last),
-            Pass::Onward => {}
+            ScanPhase::Unmarked { end_of_last } => marker = marker.or(end_of_last),
+            ScanPhase::Onward => {}
         }
         sleep(POLL_EVERY).await;
         let is_due = rescan_at <= Instant::now();
@@ -125,7 +125,7 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
         }
         if is_due || marker.as_deref() == Some(HEAD) {
             marker = Some(HEAD.into());
-            pass = Pass::FromHead;
+            phase = ScanPhase::FromHead;
         }
     }
 }
@@ -133,18 +133,18 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
 /// A message is deleted only once it is synced here. One that is refused is left for other consumers.
 pub(super) async fn consume(link: &Link, backoff: &mut Backoff) -> Result<Infallible, LinkError> {
     loop {
-        let terms = json!({"ttl": SHORTEST_TTL, "grace": SHORTEST_TTL});
-        let answer = link.ask(Method::POST, link.url("/claims", &[("limit", PAGE)]), Some(terms)).await?;
-        let Page { messages, .. } = understood(&answer)?;
+        let options = json!({"ttl": SHORTEST_TTL, "grace": SHORTEST_TTL});
+        let answer = link.ask(Method::POST, link.url("/claims", &[("limit", PAGE)]), Some(options)).await?;
+        let Page { messages, .. } = parse_body(&answer)?;
         let verdicts = link.take_in(messages.iter().map(|message| inbound(link, message)).collect()).await?;
         for (message, _) in messages.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_ok()) {
             let id = String::from_iter(form_urlencoded::byte_serialize(message.id.as_bytes()));
             let claim = parameter(&message.href, "claim_id").unwrap_or_default();
             let url = link.url(&format!("/messages/{id}"), &[("claim_id", &claim)]);
             let answer = link.ask(Method::DELETE, url, None).await?;
-            understood::<Value>(&answer)?;
+            parse_body::<Value>(&answer)?;
         }
-        link.is_up(backoff);
+        link.mark_up(backoff);
         if messages.is_empty() {
             sleep(POLL_EVERY).await;
         }
@@ -159,7 +159,7 @@ pub(super) async fn is_refused(link: &Link) -> bool {
 
 pub(super) fn request_for(Parcel { event, path, .. }: &Parcel) -> (String, String) {
     let left = event.expires.map(|end| end.duration_since(Timestamp::now()).as_secs().clamp(SHORTEST_TTL, LONGEST_TTL));
-    let ttl = left.unwrap_or(USUAL_TTL);
+    let ttl = left.unwrap_or(DEFAULT_TTL);
     let body = message::marked(event, path);
     ("/messages".into(), format!(r#"{{"messages":[{{"ttl":{ttl},"body":{body}}}]}}"#))
 }

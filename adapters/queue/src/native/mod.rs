@@ -1,8 +1,8 @@
 //! The native API's events, and what is known about them.
 
-mod insight;
 mod publish;
 mod read;
+mod reports;
 
 use axum::Router;
 use axum::http::Method;
@@ -35,7 +35,7 @@ pub(crate) fn routes() -> Routes<Port> {
         .gives::<Published>(202, "It is ephemeral")
         .gives_nothing(208, "Its trail says that it has been here");
     let reading = Operation::new(Method::GET, &events, "Read events, oldest first")
-        .query::<read::Wanted>()
+        .query::<read::ReadParams>()
         .header("Last-Event-ID", "Where a stream goes on from")
         .gives_as::<String>(200, read::STREAM, "")
         .gives_as::<Value>(200, cloudevents::STRUCTURED, "")
@@ -43,20 +43,21 @@ pub(crate) fn routes() -> Routes<Port> {
         .gives::<read::Events<'_>>(200, "Some events. `Windrose-Cursor` says where to go on from.")
         .gives_nothing(204, "There are none. `Windrose-Cursor` says where to go on from.");
     let auditing = Operation::new(Method::GET, "/api/v1/audit", "Read the audit river")
-        .query::<insight::Audited>()
-        .gives::<insight::River>(200, "Some entries")
+        .query::<reports::AuditParams>()
+        .gives::<reports::AuditPage>(200, "Some entries")
         .gives_nothing(204, "There are none");
-    let counting = Operation::new(Method::GET, "/api/v1/stats", "Count what you may read").query::<insight::Counted>();
+    let counting =
+        Operation::new(Method::GET, "/api/v1/stats", "Count what you may read").query::<reports::StatisticsParams>();
     let unlisted = Router::new()
         .route(EVENTS, get(read::read).post(publish::publish))
-        .route("/.well-known/jwks.json", get(insight::keys));
+        .route("/.well-known/jwks.json", get(reports::keys));
     Routes::from(unlisted)
         .on(publish::publish, publishing)
         .on(read::read, reading)
-        .on(insight::audit, auditing)
-        .on(insight::statistics, counting.gives::<Statistics>(200, "Counts, ages and backlog"))
+        .on(reports::audit, auditing)
+        .on(reports::statistics, counting.gives::<Statistics>(200, "Counts, ages and backlog"))
         .on(
-            insight::keys,
+            reports::keys,
             Operation::new(Method::GET, "/api/v1/jwks", "Fetch publishers' keys").gives::<Jwks>(200, "The keys"),
         )
 }

@@ -29,12 +29,12 @@ pub(super) enum Submission {
 #[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 pub(crate) enum Published {
-    One(Placed),
-    Array { events: Vec<Placed> },
+    One(EventReceipt),
+    Array { events: Vec<EventReceipt> },
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Placed {
+pub(crate) struct EventReceipt {
     id: EventId,
     /// An ephemeral event has none yet.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -42,7 +42,7 @@ pub(crate) struct Placed {
 }
 
 /// A request, understood.
-struct Order {
+struct PublishRequest {
     drafts: Vec<Draft>,
     is_array: bool,
     is_ephemeral: bool,
@@ -58,27 +58,27 @@ pub(super) async fn publish(
     query: Result<Params<Fields<TagList>>, Problem>,
     body: Result<Body, Problem>,
 ) -> Result<Response, Problem> {
-    let understood = || {
+    let parse = || {
         let channel = channel_in(&uri, EVENTS)?;
         let Params(query) = query?;
         let body = body?;
         let has_own_fields = [JOSE, "application/json"].contains(&body.media_type.essence_str());
-        let order = match cloudevents::read(&headers, &body)? {
+        let request = match cloudevents::read(&headers, &body)? {
             cloud if (cloud.is_some() || has_own_fields) && query != Fields::default() => {
                 return Err(Problem::bad_request("with this body, the fields go in the body and not in the query"));
             }
             Some(cloudevents::Received { drafts, is_batch, keys }) => {
-                Order { drafts, is_array: is_batch, is_ephemeral: false, own_keys: Some(keys) }
+                PublishRequest { drafts, is_array: is_batch, is_ephemeral: false, own_keys: Some(keys) }
             }
             None if body.media_type.essence_str() == JOSE => {
-                signed_order(&port, &bearer, &channel, body.text()?.trim())?
+                signed_request(&port, &bearer, &channel, body.text()?.trim())?
             }
-            None => Order::of(submission(query, &body)?)?,
+            None => PublishRequest::of(submission(query, &body)?)?,
         };
-        Ok((channel, order))
+        Ok((channel, request))
     };
-    let (channel, Order { drafts, is_array, is_ephemeral, own_keys }) =
-        understood().inspect_err(|_| port.count_invalid())?;
+    let (channel, PublishRequest { drafts, is_array, is_ephemeral, own_keys }) =
+        parse().inspect_err(|_| port.count_invalid())?;
 
     let verdict = match (headers.get("idempotency-key").filter(|key| !key.is_empty()), own_keys) {
         // Only the store knows which id a repeated key was first given, so this is never ephemeral.
@@ -97,11 +97,12 @@ pub(super) async fn publish(
 impl Published {
     pub(crate) fn answer(accepted: Accepted, is_array: bool) -> Response {
         let (status, mut events): (_, Vec<_>) = match accepted {
-            Accepted::Stored(receipts) | Accepted::Repeated(receipts) => {
-                (StatusCode::CREATED, receipts.iter().map(|it| Placed { id: it.id, cursor: Some(it.cursor) }).collect())
-            }
+            Accepted::Stored(receipts) | Accepted::Repeated(receipts) => (
+                StatusCode::CREATED,
+                receipts.iter().map(|it| EventReceipt { id: it.id, cursor: Some(it.cursor) }).collect(),
+            ),
             Accepted::Queued(ids) => {
-                (StatusCode::ACCEPTED, ids.into_iter().map(|id| Placed { id, cursor: None }).collect())
+                (StatusCode::ACCEPTED, ids.into_iter().map(|id| EventReceipt { id, cursor: None }).collect())
             }
         };
         let published = match events.pop_if(|_| !is_array) {
@@ -112,7 +113,7 @@ impl Published {
     }
 }
 
-impl Order {
+impl PublishRequest {
     fn of(submission: Submission) -> Result<Self, Problem> {
         let (events, is_array) = match submission {
             Submission::One(event) => (vec![*event], false),
@@ -128,7 +129,7 @@ impl Order {
     }
 }
 
-fn signed_order(port: &Port, bearer: &Bearer, channel: &Channel, jws: &str) -> Result<Order, Problem> {
+fn signed_request(port: &Port, bearer: &Bearer, channel: &Channel, jws: &str) -> Result<PublishRequest, Problem> {
     let forbidden = |why: &dyn ToString| {
         port.control().session(bearer.0.clone()).note_false_proof();
         bearer.refused(Problem::new(StatusCode::FORBIDDEN, why.to_string()))
@@ -137,13 +138,18 @@ fn signed_order(port: &Port, bearer: &Bearer, channel: &Channel, jws: &str) -> R
     let key = key.ok_or_else(|| forbidden(&"a signed event needs a principal with a `public_key` in the settings"))?;
     match jws::verify(jws, &key) {
         Err(JwsError::Forged) => Err(forbidden(&JwsError::Forged)),
-        Err(flaw) => Err(Problem::bad_request(flaw)),
+        Err(error) => Err(Problem::bad_request(error)),
         Ok(signed) if signed.channel != *channel => {
             Err(Problem::bad_request("it was signed for another `channel`; post it there"))
         }
         Ok(Signed { fields, .. }) => {
             let is_ephemeral = fields.get("ephemeral") == Some(&Value::Bool(true));
-            Ok(Order { drafts: vec![signed_draft(fields, jws)?], is_array: false, is_ephemeral, own_keys: None })
+            Ok(PublishRequest {
+                drafts: vec![signed_draft(fields, jws)?],
+                is_array: false,
+                is_ephemeral,
+                own_keys: None,
+            })
         }
     }
 }

@@ -23,13 +23,13 @@ use super::{EVENTS, TagList, start_at};
 use crate::cloudevents;
 
 pub(super) const STREAM: &str = "text/event-stream";
-const MOST_EVENTS: usize = 50;
+const MAX_EVENTS: usize = 50;
 /// A stream that has nothing to say moves its reader's place on this often.
 const STREAM_WAIT: Duration = Duration::from_secs(50);
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Wanted {
+pub(super) struct ReadParams {
     /// A cursor, or `now`.
     after: Option<String>,
     limit: Option<NonZeroUsize>,
@@ -55,14 +55,14 @@ pub(super) struct Events<'a> {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Form {
+enum Format {
     Page,
     Stream,
     CloudEvents,
     CloudEvent(cloudevents::Mode),
 }
 
-impl Form {
+impl Format {
     fn asked_in(headers: &HeaderMap) -> Self {
         let accepted = headers.get(ACCEPT).and_then(|header| header.to_str().ok()).unwrap_or_default();
         let known = accepted.split(',').filter_map(|range| range.trim().parse::<mime::Mime>().ok()).find_map(|range| {
@@ -86,45 +86,45 @@ pub(super) async fn read(
     bearer: Bearer,
     uri: Uri,
     headers: HeaderMap,
-    Params(wanted): Params<Wanted>,
+    Params(params): Params<ReadParams>,
 ) -> Result<Response, Problem> {
-    let Wanted { after, limit, tags: TagList(tags), subject, text, sender, depth, audience, wait, trail } = wanted;
-    let form = Form::asked_in(&headers);
+    let ReadParams { after, limit, tags: TagList(tags), subject, text, sender, depth, audience, wait, trail } = params;
+    let format = Format::asked_in(&headers);
     // A browser that reconnects repeats its first URL.
     let resumed = headers
         .get("last-event-id")
         .and_then(|id| id.to_str().ok())
-        .filter(|id| form == Form::Stream && !id.is_empty());
+        .filter(|id| format == Format::Stream && !id.is_empty());
     let query = Query {
         scope: Scope { channel: channel_in(&uri, EVENTS)?, depth },
         audience,
         filter: Filter { tags, subject, text, sender },
         after: start_at(resumed.or(after.as_deref()))?,
-        limit: if matches!(form, Form::CloudEvent(_)) { 1 } else { at_most(limit) },
-        wait: if form == Form::Stream { Duration::ZERO } else { Duration::from_secs(wait) },
+        limit: if matches!(format, Format::CloudEvent(_)) { 1 } else { page_size(limit) },
+        wait: if format == Format::Stream { Duration::ZERO } else { Duration::from_secs(wait) },
     };
     let found = port.read(&bearer.0, &query).await.map_err(|error| bearer.refused(error))?;
     let Reading { entries, next, has_gap } = &found;
-    let body = match form {
-        Form::Stream => return Ok(stream_on(port, bearer.0, query, &found)),
-        Form::Page => found.has_news().then(|| {
+    let body = match format {
+        Format::Stream => return Ok(stream_on(port, bearer.0, query, &found)),
+        Format::Page => found.has_news().then(|| {
             let events = entries.iter().map(|entry| view(entry, trail)).collect();
             Json(Events { events, next: *next, gap: *has_gap }).into_response()
         }),
-        Form::CloudEvents => entries.first().map(|_| {
+        Format::CloudEvents => entries.first().map(|_| {
             let batch: Vec<_> = entries.iter().map(|entry| cloudevents::of(&entry.event)).collect();
             ([(CONTENT_TYPE, cloudevents::BATCH)], Json(batch)).into_response()
         }),
-        Form::CloudEvent(mode) => entries.first().map(|entry| cloudevents::write(&entry.event, mode).into_response()),
+        Format::CloudEvent(mode) => entries.first().map(|entry| cloudevents::write(&entry.event, mode).into_response()),
     };
-    Ok((has_gap.then_some([("windrose-gap", "true")]), polled(*next, body)).into_response())
+    Ok((has_gap.then_some([("windrose-gap", "true")]), poll_response(*next, body)).into_response())
 }
 
-pub(super) fn at_most(limit: Option<NonZeroUsize>) -> usize {
-    limit.map_or(MOST_EVENTS, |limit| limit.get().min(MOST_EVENTS))
+pub(super) fn page_size(limit: Option<NonZeroUsize>) -> usize {
+    limit.map_or(MAX_EVENTS, |limit| limit.get().min(MAX_EVENTS))
 }
 
-pub(super) fn polled(next: Cursor, body: Option<impl IntoResponse>) -> Response {
+pub(super) fn poll_response(next: Cursor, body: Option<impl IntoResponse>) -> Response {
     let headers = [("windrose-cursor", next.to_string()), ("cache-control", "no-store".into())];
     (headers, body.ok_or(StatusCode::NO_CONTENT)).into_response()
 }
@@ -150,6 +150,6 @@ fn stream_on(port: Port, caller: Caller, query: Query, first: &Reading) -> Respo
 fn messages(Reading { entries, next, has_gap }: &Reading) -> Vec<Event> {
     let gap = has_gap.then(|| Event::default().event("gap").data("{}"));
     let message = |entry: &Entry| Event::default().id(entry.cursor.to_string()).json_data(EventView::from(entry)).ok();
-    let place = entries.is_empty().then(|| Event::default().id(next.to_string()));
-    gap.into_iter().chain(entries.iter().filter_map(message)).chain(place).collect()
+    let position = entries.is_empty().then(|| Event::default().id(next.to_string()));
+    gap.into_iter().chain(entries.iter().filter_map(message)).chain(position).collect()
 }

@@ -10,84 +10,84 @@ use serde::Deserialize;
 use serde_json::json;
 use windrose_core::model::EventId;
 
-use super::call::{Call, Sent, within};
-use super::fault::Fault;
-use super::messages::{Message, hand_out};
+use super::error::ZaqarError;
+use super::messages::{Message, save_and_reply};
+use super::request::{JsonBody, QueueRequest, within};
 use super::states::Claim;
-use super::store::Held;
-use super::{Reply, done};
+use super::store::LockedQueue;
+use super::{Reply, no_content};
 
 const SECONDS: RangeInclusive<u32> = 60..=43_200;
-const USUAL_TTL: u32 = 300;
-const USUAL_GRACE: u32 = 60;
+const DEFAULT_TTL: u32 = 300;
+const DEFAULT_GRACE: u32 = 60;
 const MAX_CLAIMS: usize = 100_000;
 
 #[derive(Default, Deserialize)]
-struct Terms {
+struct ClaimOptions {
     ttl: Option<u32>,
     grace: Option<u32>,
 }
 
-impl Terms {
-    fn of(sent: &Sent) -> Result<(u32, u32), Fault> {
-        let Self { ttl, grace } = sent.read()?;
-        let ttl = within("a claim's ttl", ttl.unwrap_or(USUAL_TTL), SECONDS)?;
-        let grace = within("grace", grace.unwrap_or(USUAL_GRACE), SECONDS)?;
+impl ClaimOptions {
+    fn of(body: &JsonBody) -> Result<(u32, u32), ZaqarError> {
+        let Self { ttl, grace } = body.read()?;
+        let ttl = within("a claim's ttl", ttl.unwrap_or(DEFAULT_TTL), SECONDS)?;
+        let grace = within("grace", grace.unwrap_or(DEFAULT_GRACE), SECONDS)?;
         Ok((ttl, grace))
     }
 }
 
-pub(super) async fn create(call: Call, sent: Sent) -> Reply {
-    call.require_consumer()?;
-    let limit = call.by.count("limit")?;
-    let (ttl, grace) = Terms::of(&sent)?;
-    let mut held = call.hold().await?;
+pub(super) async fn create(request: QueueRequest, body: JsonBody) -> Reply {
+    request.require_consumer()?;
+    let limit = request.client.count("limit")?;
+    let (ttl, grace) = ClaimOptions::of(&body)?;
+    let mut queue = request.lock_queue().await?;
     let renewed = Timestamp::now();
-    held.states.tidy(renewed);
-    let is_full = held.states.count_claims() >= MAX_CLAIMS;
-    let free = if is_full { Vec::new() } else { held.unclaimed(&call.by.session, limit).await? };
+    queue.states.prune(renewed);
+    let is_full = queue.states.count_claims() >= MAX_CLAIMS;
+    let free = if is_full { Vec::new() } else { queue.unclaimed(&request.client.session, limit).await? };
     if free.is_empty() {
-        held.save().await?;
+        queue.save().await?;
         let why = format!("a queue holds {MAX_CLAIMS} claims; wait until some have passed their grace");
-        return if is_full { Err(Fault::new(StatusCode::SERVICE_UNAVAILABLE, why)) } else { done() };
+        return if is_full { Err(ZaqarError::new(StatusCode::SERVICE_UNAVAILABLE, why)) } else { no_content() };
     }
     let id = EventId::generate();
     let messages = free.iter().map(|entry| (entry.cursor, entry.event.id)).collect();
-    held.states.set_claim(Claim { id, renewed, ttl, grace, is_released: false, messages });
-    let shown = free.iter().map(|entry| Message::new(&call, &held.states, entry)).collect();
-    let answer = hand_out(&call, held, StatusCode::CREATED, shown, json!({})).await?;
-    Ok(([(LOCATION, call.href(&format!("/claims/{id}")))], answer).into_response())
+    queue.states.set_claim(Claim { id, renewed, ttl, grace, is_released: false, messages });
+    let shown = free.iter().map(|entry| Message::new(&request, &queue.states, entry)).collect();
+    let answer = save_and_reply(&request, queue, StatusCode::CREATED, shown, json!({})).await?;
+    Ok(([(LOCATION, request.href(&format!("/claims/{id}")))], answer).into_response())
 }
 
-pub(super) async fn show(call: Call) -> Reply {
-    let (held, Some(claim)) = named(&call).await? else { return Err(Fault::not_found("claim")) };
-    let standing = held.find(&call.by.session, claim.messages.iter().map(|(_, id)| *id).collect()).await?;
-    let shown = standing.iter().map(|entry| Message::new(&call, &held.states, entry)).collect();
+pub(super) async fn show(request: QueueRequest) -> Reply {
+    let (queue, Some(claim)) = named(&request).await? else { return Err(ZaqarError::not_found("claim")) };
+    let present = queue.find(&request.client.session, claim.messages.iter().map(|(_, id)| *id).collect()).await?;
+    let shown = present.iter().map(|entry| Message::new(&request, &queue.states, entry)).collect();
     let age = Timestamp::now().duration_since(claim.renewed).as_secs();
-    let href = call.href(&format!("/claims/{}", claim.id));
-    hand_out(&call, held, StatusCode::OK, shown, json!({"age": age, "ttl": claim.ttl, "href": href})).await
+    let href = request.href(&format!("/claims/{}", claim.id));
+    save_and_reply(&request, queue, StatusCode::OK, shown, json!({"age": age, "ttl": claim.ttl, "href": href})).await
 }
 
-pub(super) async fn renew(call: Call, sent: Sent) -> Reply {
-    let (ttl, grace) = Terms::of(&sent)?;
-    let (mut held, Some(claim)) = named(&call).await? else { return Err(Fault::not_found("claim")) };
-    held.states.set_claim(Claim { renewed: Timestamp::now(), ttl, grace, ..claim });
-    held.save().await?;
-    done()
+pub(super) async fn renew(request: QueueRequest, body: JsonBody) -> Reply {
+    let (ttl, grace) = ClaimOptions::of(&body)?;
+    let (mut queue, Some(claim)) = named(&request).await? else { return Err(ZaqarError::not_found("claim")) };
+    queue.states.set_claim(Claim { renewed: Timestamp::now(), ttl, grace, ..claim });
+    queue.save().await?;
+    no_content()
 }
 
-pub(super) async fn release(call: Call) -> Reply {
-    let (mut held, claim) = named(&call).await?;
+pub(super) async fn release(request: QueueRequest) -> Reply {
+    let (mut queue, claim) = named(&request).await?;
     if let Some(claim) = claim {
-        held.states.set_claim(Claim { is_released: true, ..claim });
+        queue.states.set_claim(Claim { is_released: true, ..claim });
     }
-    held.save().await?;
-    done()
+    queue.save().await?;
+    no_content()
 }
 
-async fn named(call: &Call) -> Result<(Held, Option<Claim>), Fault> {
-    call.require_consumer()?;
-    let held = call.hold().await?;
-    let claim = call.id.parse().ok().and_then(|id| held.states.claim(id, Timestamp::now())).cloned();
-    Ok((held, claim))
+async fn named(request: &QueueRequest) -> Result<(LockedQueue, Option<Claim>), ZaqarError> {
+    request.require_consumer()?;
+    let queue = request.lock_queue().await?;
+    let claim = request.id.parse().ok().and_then(|id| queue.states.claim(id, Timestamp::now())).cloned();
+    Ok((queue, claim))
 }

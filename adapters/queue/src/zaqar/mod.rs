@@ -1,13 +1,13 @@
 //! Zaqar's v2 API. A queue is the channel `PROJECT/QUEUE`, and a message one of its events.
 
-mod call;
 mod claims;
-mod fault;
+mod error;
 mod messages;
 mod metadata;
 mod notification;
 mod options;
 mod queues;
+mod request;
 mod sharing;
 mod signed_url;
 mod states;
@@ -25,13 +25,13 @@ use serde_json::{Value, json};
 use windrose_core::policy::{Location, LocationQuery};
 use windrose_http::{Root, Routes, path_segment};
 
-use self::call::Visitor;
-use self::fault::Fault;
+use self::error::ZaqarError;
 pub(crate) use self::notification::{URL_FRAGMENT, notification, options_for_consent, options_of};
+use self::request::Client;
 pub(crate) use self::store::Queues;
 use crate::Shared;
 
-type Reply = Result<Response, Fault>;
+type Reply = Result<Response, ZaqarError>;
 
 /// Only a channel of two segments is a queue.
 pub(crate) fn locations(query: &LocationQuery<'_>) -> Vec<Location> {
@@ -45,7 +45,7 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Routes {
     let router = Router::new()
         .route("/v2", get(home))
         .route("/v2/", get(home))
-        .route("/v2/ping", get(async |_: Visitor| StatusCode::NO_CONTENT))
+        .route("/v2/ping", get(async |_: Client| StatusCode::NO_CONTENT))
         .route("/v2/queues", get(queues::list))
         .route(&queue(""), get(queues::show).put(queues::create).patch(queues::patch).delete(queues::delete))
         .route(&queue("/stats"), get(queues::statistics))
@@ -61,8 +61,8 @@ pub(crate) fn routes(shared: Arc<Shared>) -> Routes {
             get(subscriptions::show).patch(subscriptions::change).delete(subscriptions::delete),
         )
         .route(&queue("/subscriptions/{id}/confirm"), put(subscriptions::confirm))
-        .route("/v2/{*other}", any(async || Fault::not_found("route")))
-        .method_not_allowed_fallback(async || Fault::new(StatusCode::METHOD_NOT_ALLOWED, "see the Allow header"))
+        .route("/v2/{*other}", any(async || ZaqarError::not_found("route")))
+        .method_not_allowed_fallback(async || ZaqarError::new(StatusCode::METHOD_NOT_ALLOWED, "see the Allow header"))
         .with_state(shared);
     Routes::from(router).merge(Root { for_programs: Some(get(versions)), ..Root::default() })
 }
@@ -75,7 +75,7 @@ fn reply(status: StatusCode, body: impl serde::Serialize) -> Reply {
     Ok((status, Json(body)).into_response())
 }
 
-fn done() -> Reply {
+fn no_content() -> Reply {
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 

@@ -31,7 +31,7 @@ pub(crate) fn notification(event: &Event) -> String {
 
 pub(crate) fn options_of(shared: &Shared, channel: &Channel, id: SubscriptionId) -> Options {
     let profile = shared.queues.profile(channel);
-    let subscriber = profile.subscribers.values().find(|subscriber| subscriber.held == id);
+    let subscriber = profile.subscribers.values().find(|subscriber| subscriber.subscription == id);
     subscriber.and_then(|subscriber| Options::of(&subscriber.options).ok()).unwrap_or_default()
 }
 
@@ -40,8 +40,8 @@ pub(crate) async fn options_for_consent(shared: &Shared, id: SubscriptionId) -> 
         return Options::default();
     };
     // The request that subscribes holds the queue until it has stored them.
-    if let Ok(held) = shared.queues.hold(&channel).await {
-        let _ = held.save().await;
+    if let Ok(queue) = shared.queues.lock_queue(&channel).await {
+        let _ = queue.save().await;
     }
     options_of(shared, &channel, id).keeping_message()
 }

@@ -4,7 +4,7 @@ use axum::http::header::CONTENT_TYPE;
 use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use serde_json::{Map, Value};
 
-use super::fault::Fault;
+use super::error::ZaqarError;
 
 const MAX_BYTES: usize = 4096;
 const PLACEHOLDER: &str = r#""$zaqar_message$""#;
@@ -31,21 +31,21 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    pub(super) fn of(written: &Map<String, Value>) -> Result<Self, Fault> {
+    pub(super) fn of(written: &Map<String, Value>) -> Result<Self, ZaqarError> {
         if Value::from(written.clone()).to_string().len() > MAX_BYTES {
-            return Err(Fault::invalid(format!("`options` may hold {MAX_BYTES} bytes")));
+            return Err(ZaqarError::invalid(format!("`options` may hold {MAX_BYTES} bytes")));
         }
         let headers = match written.get("post_headers") {
             None => HeaderMap::new(),
             Some(Value::Object(headers)) => headers.iter().map(header_of).collect::<Result<_, _>>()?,
-            Some(_) => return Err(Fault::invalid("`post_headers` is an object of names and texts")),
+            Some(_) => return Err(ZaqarError::invalid("`post_headers` is an object of names and texts")),
         };
         let data = match written.get("post_data") {
             None => None,
             Some(Value::String(data)) if data.matches(PLACEHOLDER).count() <= MAX_PLACEHOLDERS => Some(data.clone()),
             Some(_) => {
                 let advice = format!("`post_data` is a text that holds {PLACEHOLDER} up to {MAX_PLACEHOLDERS} times");
-                return Err(Fault::invalid(advice));
+                return Err(ZaqarError::invalid(advice));
             }
         };
         Ok(Self { headers, data })
@@ -63,12 +63,12 @@ impl Options {
     }
 }
 
-fn header_of((name, value): (&String, &Value)) -> Result<(HeaderName, HeaderValue), Fault> {
+fn header_of((name, value): (&String, &Value)) -> Result<(HeaderName, HeaderValue), ZaqarError> {
     let header = HeaderName::try_from(name).ok().zip(value.as_str().and_then(|text| HeaderValue::try_from(text).ok()));
-    let (name, value) = header.ok_or_else(|| Fault::invalid("`post_headers` holds what cannot be a header"))?;
+    let (name, value) = header.ok_or_else(|| ZaqarError::invalid("`post_headers` holds what cannot be a header"))?;
     let is_ours = ["webhook-", "proxy-"].iter().any(|start| name.as_str().starts_with(start));
     if is_ours || RESERVED_HEADERS.contains(&name.as_str()) {
-        return Err(Fault::invalid(format!("`post_headers` cannot set {name}; leave it out")));
+        return Err(ZaqarError::invalid(format!("`post_headers` cannot set {name}; leave it out")));
     }
     Ok((name, value))
 }

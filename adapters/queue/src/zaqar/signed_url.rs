@@ -14,7 +14,7 @@ use super::header;
 use crate::Shared;
 
 #[derive(Serialize)]
-pub(super) struct Terms {
+pub(super) struct UrlScope {
     pub(super) paths: Vec<String>,
     pub(super) methods: Vec<String>,
     pub(super) project: String,
@@ -22,19 +22,19 @@ pub(super) struct Terms {
     pub(super) expires: String,
 }
 
-impl Terms {
+impl UrlScope {
     /// It starts with the signer's name, which is empty for nobody.
-    pub(super) fn signature(&self, shared: &Shared, signer: &str, warrant: Option<Digest>) -> String {
-        let mark = shared.signing_key.mark("share", &self.signed_text(signer, warrant));
+    pub(super) fn signature(&self, shared: &Shared, signer: &str, token_digest: Option<Digest>) -> String {
+        let mark = shared.signing_key.mark("share", &self.signed_text(signer, token_digest));
         format!("{}.{mark}", hex::encode(signer))
     }
 
     /// URLs that were given out must stay valid, so this text may never change.
-    fn signed_text(&self, signer: &str, warrant: Option<Digest>) -> String {
+    fn signed_text(&self, signer: &str, token_digest: Option<Digest>) -> String {
         format!(
             r#"[{signer},{token},{{"expires":{expires},"methods":{methods},"paths":{paths},"project":{project}}}]"#,
             signer = json!(signer),
-            token = json!(warrant.map(|digest| digest.to_string())),
+            token = json!(token_digest.map(|digest| digest.to_string())),
             expires = json!(self.expires),
             methods = json!(self.methods),
             paths = json!(self.paths),
@@ -48,11 +48,11 @@ pub(super) fn holder_of(shared: &Shared, parts: &Parts, signature: &str) -> Opti
     let list = |name: &str| Some(sorted(header(parts, name)?.split(',').map(|item| item.trim().to_owned()).collect()));
     let project = header(parts, "x-project-id")?.into();
     let expires = header(parts, "url-expires")?.into();
-    let terms = Terms { paths: list("url-paths")?, methods: list("url-methods")?, project, expires };
+    let scope = UrlScope { paths: list("url-paths")?, methods: list("url-methods")?, project, expires };
     let signer = String::from_utf8(hex::decode(signature.split_once('.')?.0).ok()?).ok()?;
-    let is_signed = |warrant| SigningKey::is_same(&terms.signature(shared, &signer, warrant), signature);
+    let is_signed = |token_digest| SigningKey::is_same(&scope.signature(shared, &signer, token_digest), signature);
     let caller = match signer.parse() {
-        Ok(name) => shared.port.control().acting_for(&name, |warrant| is_signed(Some(warrant)))?,
+        Ok(name) => shared.port.control().acting_for(&name, |token_digest| is_signed(Some(token_digest)))?,
         Err(_) => is_signed(None).then(Caller::anonymous)?,
     };
 
@@ -60,8 +60,8 @@ pub(super) fn holder_of(shared: &Shared, parts: &Parts, signature: &str) -> Opti
         parts.uri.path().strip_prefix(path).is_some_and(|rest| rest.is_empty() || rest.starts_with('/'))
     };
     let is_covered =
-        terms.paths.iter().any(covers) && terms.methods.iter().any(|method| method == parts.method.as_str());
-    (is_covered && Timestamp::now() < time_in(&terms.expires)?).then_some(caller)
+        scope.paths.iter().any(covers) && scope.methods.iter().any(|method| method == parts.method.as_str());
+    (is_covered && Timestamp::now() < time_in(&scope.expires)?).then_some(caller)
 }
 
 pub(super) fn sorted(mut list: Vec<String>) -> Vec<String> {
@@ -79,7 +79,7 @@ mod tests {
 
     #[test]
     fn the_signed_text_never_changes() {
-        let terms = Terms {
+        let scope = UrlScope {
             paths: vec!["/v2/queues/q/claims".into(), "/v2/queues/q/messages".into()],
             methods: vec!["GET".into(), "POST".into()],
             project: "é \"p\"".into(),
@@ -87,7 +87,7 @@ mod tests {
         };
         let fields = r#"{"expires":"2030-01-31T12:00:00","methods":["GET","POST"],"paths":["/v2/queues/q/claims","/v2/queues/q/messages"],"project":"é \"p\""}"#;
         let token = "00112233445566778899aabbccddeeff";
-        assert_eq!(terms.signed_text("ann", token.parse().ok()), format!(r#"["ann","{token}",{fields}]"#));
-        assert_eq!(terms.signed_text("", None), format!(r#"["",null,{fields}]"#));
+        assert_eq!(scope.signed_text("ann", token.parse().ok()), format!(r#"["ann","{token}",{fields}]"#));
+        assert_eq!(scope.signed_text("", None), format!(r#"["",null,{fields}]"#));
     }
 }

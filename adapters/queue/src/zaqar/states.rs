@@ -6,8 +6,8 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use windrose_core::model::{Cursor, Entry, EventId};
 
-const TIDY_EVERY: SignedDuration = SignedDuration::from_millis(100);
-const ROOM_FOR_SPENT: usize = 1000;
+const PRUNE_EVERY: SignedDuration = SignedDuration::from_millis(100);
+const MAX_FINISHED_CLAIMS: usize = 1000;
 
 /// The serde form is the stored format.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
@@ -24,16 +24,17 @@ pub(super) struct Claim {
 /// One record. Those of a queue can be read back in any order.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum Fact {
+pub(super) enum StateRecord {
     /// All messages after the first cursor, through the second.
-    Gone(Cursor, Cursor),
+    #[serde(rename = "gone")]
+    Deleted(Cursor, Cursor),
     Claim(Claim),
 }
 
 /// What must be stored: all that is to be kept, and only then what is to be dropped.
 #[derive(Debug, Default)]
 pub(super) struct Changes {
-    pub(super) kept: BTreeMap<String, Fact>,
+    pub(super) kept: BTreeMap<String, StateRecord>,
     pub(super) dropped: Vec<String>,
 }
 
@@ -44,11 +45,11 @@ pub(super) struct Changes {
 #[derive(Default)]
 pub(super) struct MessageStates {
     /// The ends of stretches that do not touch, each with its start.
-    gone: BTreeMap<Cursor, Cursor>,
+    deleted: BTreeMap<Cursor, Cursor>,
     claims: HashMap<EventId, Claim>,
     /// The newest claim of each message that has had one.
     claim_of: BTreeMap<Cursor, EventId>,
-    tidied: Timestamp,
+    last_pruned: Timestamp,
     pub(super) changes: Changes,
 }
 
@@ -62,37 +63,37 @@ impl Claim {
     }
 }
 
-impl Fact {
+impl StateRecord {
     fn key(&self) -> String {
         match self {
-            Self::Gone(after, through) => format!("gone/{after}-{through}"),
+            Self::Deleted(after, through) => format!("gone/{after}-{through}"),
             Self::Claim(claim) => format!("claim/{}", claim.id),
         }
     }
 }
 
 impl Changes {
-    fn keep(&mut self, fact: Fact) {
-        let key = fact.key();
+    fn keep(&mut self, record: StateRecord) {
+        let key = record.key();
         self.dropped.retain(|dropped| *dropped != key);
-        self.kept.insert(key, fact);
+        self.kept.insert(key, record);
     }
 
-    fn drop(&mut self, fact: &Fact) {
-        self.kept.remove(&fact.key());
-        self.dropped.push(fact.key());
+    fn drop(&mut self, record: &StateRecord) {
+        self.kept.remove(&record.key());
+        self.dropped.push(record.key());
     }
 }
 
 impl MessageStates {
     /// Its changes are only those that join stretches.
-    pub(super) fn of(stored: Vec<Fact>) -> Self {
+    pub(super) fn of(stored: Vec<StateRecord>) -> Self {
         let mut states = Self::default();
-        let keys = Vec::from_iter(stored.iter().map(Fact::key));
-        for fact in stored {
-            match fact {
-                Fact::Gone(after, through) => states.remove_stretch(after, through),
-                Fact::Claim(claim) => states.set_claim(claim),
+        let keys = Vec::from_iter(stored.iter().map(StateRecord::key));
+        for record in stored {
+            match record {
+                StateRecord::Deleted(after, through) => states.remove_range(after, through),
+                StateRecord::Claim(claim) => states.set_claim(claim),
             }
         }
         for key in &keys {
@@ -103,7 +104,7 @@ impl MessageStates {
 
     /// Where to read on from, past what is gone.
     pub(super) fn skip(&self, cursor: Cursor) -> Cursor {
-        let next = self.gone.range(cursor..).next().filter(|(_, after)| **after <= cursor);
+        let next = self.deleted.range(cursor..).next().filter(|(_, after)| **after <= cursor);
         next.map_or(cursor, |(through, _)| *through)
     }
 
@@ -114,7 +115,7 @@ impl MessageStates {
         (self.skip(cursor.just_before()) < *cursor).then_some(end)
     }
 
-    pub(super) fn stands(&self, entry: &Entry, now: Timestamp) -> bool {
+    pub(super) fn is_present(&self, entry: &Entry, now: Timestamp) -> bool {
         self.end_of(entry).is_some_and(|end| now < end)
     }
 
@@ -133,26 +134,26 @@ impl MessageStates {
                 *holder = claim.id;
             }
         }
-        self.changes.keep(Fact::Claim(claim.clone()));
+        self.changes.keep(StateRecord::Claim(claim.clone()));
         self.claims.insert(claim.id, claim);
     }
 
     pub(super) fn remove(&mut self, message: Cursor) {
-        self.remove_stretch(message.just_before(), message);
+        self.remove_range(message.just_before(), message);
     }
 
-    pub(super) fn remove_stretch(&mut self, mut after: Cursor, mut through: Cursor) {
+    pub(super) fn remove_range(&mut self, mut after: Cursor, mut through: Cursor) {
         if self.skip(after) >= through {
             return;
         }
-        while let Some((&end, &start)) = self.gone.range(after..).next().filter(|(_, start)| **start <= through) {
-            self.gone.remove(&end);
-            self.changes.drop(&Fact::Gone(start, end));
+        while let Some((&end, &start)) = self.deleted.range(after..).next().filter(|(_, start)| **start <= through) {
+            self.deleted.remove(&end);
+            self.changes.drop(&StateRecord::Deleted(start, end));
             after = after.min(start);
             through = through.max(end);
         }
-        self.gone.insert(through, after);
-        self.changes.keep(Fact::Gone(after, through));
+        self.deleted.insert(through, after);
+        self.changes.keep(StateRecord::Deleted(after, through));
     }
 
     /// Claimed messages stay.
@@ -162,21 +163,22 @@ impl MessageStates {
         let starts = [Cursor::START].into_iter().chain(claimed.iter().copied());
         let ends = claimed.iter().map(|message| message.just_before()).chain([head]);
         for (after, through) in starts.zip(ends) {
-            self.remove_stretch(after, through);
+            self.remove_range(after, through);
         }
     }
 
     /// Forgets the claims that no longer keep anything alive at a time.
-    pub(super) fn tidy(&mut self, now: Timestamp) {
-        if now.duration_since(self.tidied).abs() < TIDY_EVERY {
+    pub(super) fn prune(&mut self, now: Timestamp) {
+        if now.duration_since(self.last_pruned).abs() < PRUNE_EVERY {
             return;
         }
-        self.tidied = now;
+        self.last_pruned = now;
         // A worker may still ask after a claim whose messages it has deleted, so those stay while there is room.
-        let is_spent =
+        let is_finished =
             |claim: &Claim| claim.messages.iter().all(|(message, _)| self.skip(message.just_before()) >= *message);
-        let is_over =
-            |claim: &&Claim| claim.keeps_until() <= now || (self.claims.len() > ROOM_FOR_SPENT && is_spent(claim));
+        let is_over = |claim: &&Claim| {
+            claim.keeps_until() <= now || (self.claims.len() > MAX_FINISHED_CLAIMS && is_finished(claim))
+        };
         for claim in Vec::from_iter(self.claims.values().filter(is_over).cloned()) {
             let id = claim.id;
             self.claims.remove(&id);
@@ -185,7 +187,7 @@ impl MessageStates {
                     self.claim_of.remove(message);
                 }
             }
-            self.changes.drop(&Fact::Claim(claim));
+            self.changes.drop(&StateRecord::Claim(claim));
         }
     }
 
@@ -217,8 +219,8 @@ mod tests {
         Claim { id: EventId::generate(), renewed: at(renewed), ttl: 60, grace: 60, is_released: false, messages }
     }
 
-    fn standing(states: &MessageStates, now: i64) -> Vec<u64> {
-        (1..=9).filter(|position| states.stands(&message(*position), at(now))).collect()
+    fn present(states: &MessageStates, now: i64) -> Vec<u64> {
+        (1..=9).filter(|position| states.is_present(&message(*position), at(now))).collect()
     }
 
     #[test]
@@ -228,10 +230,10 @@ mod tests {
         states.set_claim(first.clone());
         let holder = |now| states.holder_of(Cursor::from_position(2), at(now));
         assert_eq!([holder(109), holder(110)], [Some(first.id), None]);
-        assert_eq!([standing(&states, 169), standing(&states, 170)], [vec![2, 3], vec![]]);
+        assert_eq!([present(&states, 169), present(&states, 170)], [vec![2, 3], vec![]]);
         states.set_claim(claim(&[3], 120));
-        states.tidy(at(170));
-        assert_eq!((standing(&states, 170), states.count_claims()), (vec![3], 1));
+        states.prune(at(170));
+        assert_eq!((present(&states, 170), states.count_claims()), (vec![3], 1));
     }
 
     #[test]
@@ -240,8 +242,8 @@ mod tests {
         for position in 1..=1500 {
             states.set_claim(claim(&[position], 0));
         }
-        states.remove_stretch(Cursor::START, Cursor::from_position(1498));
-        states.tidy(at(1));
+        states.remove_range(Cursor::START, Cursor::from_position(1498));
+        states.prune(at(1));
         assert_eq!(states.count_claims(), 2);
     }
 
@@ -252,10 +254,10 @@ mod tests {
         for position in [2, 9, 1, 6] {
             states.remove(Cursor::from_position(position));
         }
-        assert_eq!(standing(&states, 0), [3, 4, 5, 7, 8]);
+        assert_eq!(present(&states, 0), [3, 4, 5, 7, 8]);
         states.purge(Cursor::from_position(7), at(0));
         let restored = MessageStates::of(states.changes.kept.values().rev().cloned().collect());
         assert!(restored.changes.kept.is_empty() && restored.changes.dropped.is_empty());
-        assert_eq!((standing(&restored, 0), states.changes.kept.len()), (vec![4, 8], 4));
+        assert_eq!((present(&restored, 0), states.changes.kept.len()), (vec![4, 8], 4));
     }
 }

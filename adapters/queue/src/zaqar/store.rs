@@ -18,9 +18,9 @@ use windrose_core::model::{Channel, Cursor, Digest, Entry, EventId, Party, Subsc
 use super::states::MessageStates;
 
 const PROFILES: &str = "queue/";
-const FACTS: &str = "holding/";
+const STATE_RECORDS: &str = "holding/";
 const MAX_QUEUES: usize = 100_000;
-const SCAN: usize = 256;
+const SCAN_PAGE_SIZE: usize = 256;
 
 /// The serde form is the stored format.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -38,7 +38,8 @@ pub(super) struct Profile {
 /// What Zaqar shows of a subscription that the core does not keep. The serde form is the stored format.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub(super) struct Subscriber {
-    pub(super) held: SubscriptionId,
+    #[serde(rename = "held")]
+    pub(super) subscription: SubscriptionId,
     pub(super) url: String,
     pub(super) since: Timestamp,
     pub(super) ttl: u32,
@@ -61,13 +62,13 @@ pub(crate) struct Queues {
 ///
 /// The message states are taken out of the cache, and only [`Self::save`] puts them back. So after a request that
 /// fails or is cancelled, the next one reads them from the store and sees no change that was not stored.
-pub(super) struct Held {
+pub(super) struct LockedQueue {
     port: Port,
     channel: Channel,
     pub(super) states: MessageStates,
     /// Gets the message states back once they are as they are stored. A request that is cut short leaves it empty.
-    place: OwnedMutexGuard<Option<MessageStates>>,
-    _ours: Exclusive,
+    cache: OwnedMutexGuard<Option<MessageStates>>,
+    _cluster_lock: Exclusive,
 }
 
 impl Queues {
@@ -100,31 +101,37 @@ impl Queues {
         created.map(|(channel, _)| channel.clone()).collect()
     }
 
-    pub(super) async fn hold(&self, channel: &Channel) -> Result<Held, ControlError> {
-        let mut place = self.place_of(channel)?.lock_owned().await;
-        let ours = self.port.exclude_others(&prefix_of(channel)).await?;
+    pub(super) async fn lock_queue(&self, channel: &Channel) -> Result<LockedQueue, ControlError> {
+        let mut cache = self.cache_of(channel)?.lock_owned().await;
+        let cluster_lock = self.port.exclude_others(&prefix_of(channel)).await?;
         let is_clustered = self.port.control().is_clustered();
-        let states = match place.take().filter(|_| !is_clustered) {
+        let states = match cache.take().filter(|_| !is_clustered) {
             Some(states) => states,
             None => {
                 // Writes are in order, so after this one all of an earlier request's are there.
                 if !is_clustered {
-                    self.port.forget(FACTS).await?;
+                    self.port.forget(STATE_RECORDS).await?;
                 }
                 MessageStates::of(self.port.recall_all(&prefix_of(channel)).await?)
             }
         };
-        Ok(Held { port: self.port.clone(), channel: channel.clone(), states, place, _ours: ours })
+        Ok(LockedQueue {
+            port: self.port.clone(),
+            channel: channel.clone(),
+            states,
+            cache,
+            _cluster_lock: cluster_lock,
+        })
     }
 
     /// The queue must be held.
-    pub(super) async fn set_profile(&self, held: &Held, profile: Profile) -> Result<(), StoreError> {
-        self.port.remember(&format!("{PROFILES}{}", name_of(&held.channel)), &(&held.channel, &profile)).await?;
-        self.known.lock().entry(held.channel.clone()).or_default().profile = Arc::new(profile);
+    pub(super) async fn set_profile(&self, queue: &LockedQueue, profile: Profile) -> Result<(), StoreError> {
+        self.port.remember(&format!("{PROFILES}{}", name_of(&queue.channel)), &(&queue.channel, &profile)).await?;
+        self.known.lock().entry(queue.channel.clone()).or_default().profile = Arc::new(profile);
         Ok(())
     }
 
-    fn place_of(&self, channel: &Channel) -> Result<Arc<tokio::sync::Mutex<Option<MessageStates>>>, ControlError> {
+    fn cache_of(&self, channel: &Channel) -> Result<Arc<tokio::sync::Mutex<Option<MessageStates>>>, ControlError> {
         let mut known = self.known.lock();
         if known.len() >= MAX_QUEUES && !known.contains_key(channel) {
             // The message states of the others can be read back.
@@ -141,7 +148,7 @@ impl Queues {
     }
 }
 
-impl Held {
+impl LockedQueue {
     /// Shows `visit` each message that stands after a cursor, until it says that it has enough.
     pub(super) async fn walk(
         &mut self,
@@ -152,24 +159,24 @@ impl Held {
         let now = Timestamp::now();
         let head = self.port.control().head();
         let mut at = after;
-        let mut wanted = 32;
+        let mut page_size = 32;
         while self.states.skip(at) < head {
             // Joining what is gone keeps it from being read again, and its records few.
-            let mut last_standing = self.states.skip(at);
-            let (page, is_whole) = control::scan::read(session, &self.channel, last_standing, wanted).await?;
+            let mut last_present = self.states.skip(at);
+            let (page, is_whole) = control::scan::read(session, &self.channel, last_present, page_size).await?;
             for entry in page.entries {
-                if !self.states.stands(&entry, now) {
-                    let after = if is_whole { last_standing } else { entry.cursor.just_before() };
-                    self.states.remove_stretch(after, entry.cursor);
+                if !self.states.is_present(&entry, now) {
+                    let after = if is_whole { last_present } else { entry.cursor.just_before() };
+                    self.states.remove_range(after, entry.cursor);
                     continue;
                 }
-                last_standing = entry.cursor;
+                last_present = entry.cursor;
                 if visit(&self.states, entry) {
                     return Ok(());
                 }
             }
             at = page.next;
-            wanted = SCAN;
+            page_size = SCAN_PAGE_SIZE;
         }
         Ok(())
     }
@@ -179,7 +186,7 @@ impl Held {
         let mut found = Vec::new();
         for id in ids {
             if let Some(entry) = control::scan::look_up(session, &self.channel, id).await?
-                && self.states.stands(&entry, Timestamp::now())
+                && self.states.is_present(&entry, Timestamp::now())
             {
                 found.push(entry);
             }
@@ -206,11 +213,11 @@ impl Held {
         let changes = std::mem::take(&mut self.states.changes);
         let prefix = prefix_of(&self.channel);
         let kept: Vec<_> =
-            changes.kept.iter().map(|(key, fact)| self.port.remember(&format!("{prefix}{key}"), fact)).collect();
+            changes.kept.iter().map(|(key, record)| self.port.remember(&format!("{prefix}{key}"), record)).collect();
         try_join_all(kept).await?;
         let dropped: Vec<_> = changes.dropped.iter().map(|key| self.port.forget(&format!("{prefix}{key}"))).collect();
         try_join_all(dropped).await?;
-        *self.place = Some(self.states);
+        *self.cache = Some(self.states);
         Ok(())
     }
 }
@@ -220,5 +227,5 @@ fn name_of(channel: &Channel) -> Digest {
 }
 
 fn prefix_of(channel: &Channel) -> String {
-    format!("{FACTS}{}/", name_of(channel))
+    format!("{STATE_RECORDS}{}/", name_of(channel))
 }

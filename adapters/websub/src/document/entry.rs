@@ -24,7 +24,7 @@ const MAX_ENCLOSURES: usize = 16;
 const UNREADABLE: &str = "[This entry is not valid. What can be read of it follows.]";
 
 #[derive(Default)]
-struct Words {
+struct Text {
     written: String,
     is_html: bool,
 }
@@ -35,8 +35,8 @@ pub(crate) struct Entry {
     id: String,
     /// A page is the same entry whatever it says, and is as it was when it was fetched.
     is_page: bool,
-    title: Words,
-    body: Words,
+    title: Text,
+    body: Text,
     /// What links in the body are relative to.
     base: Url,
     link: Option<Url>,
@@ -53,7 +53,7 @@ pub(crate) struct Entry {
     trail: Option<Trail>,
 }
 
-impl Words {
+impl Text {
     fn new(written: String, subtype: &str) -> Self {
         Self { written, is_html: subtype.contains("html") }
     }
@@ -92,16 +92,16 @@ impl Entry {
 
     fn of_parsed(parsed: model::Entry, item: Item, mask: &Arc<Mask>) -> Self {
         let Extras { title, description, other_content, link: other_link, about, enclosures, trail } = item.extras;
-        let words = |text: model::Text| Words::new(text.content, text.content_type.as_str());
-        let content = parsed.content.and_then(|content| Some(Words::new(content.body?, content.content_type.as_str())));
-        let base = item.base.as_ref().unwrap_or(&mask.stand_in);
+        let words = |text: model::Text| Text::new(text.content, text.content_type.as_str());
+        let content = parsed.content.and_then(|content| Some(Text::new(content.body?, content.content_type.as_str())));
+        let base = item.base.as_ref().unwrap_or(&mask.masked_url);
         let enclosures = Vec::from_iter(enclosures.iter().filter_map(|href| resolve(base, href)).take(MAX_ENCLOSURES));
         let is_page = |link: &&model::Link| link.rel.as_deref().is_none_or(|it| it == "alternate");
         let mut link = parsed.links.iter().find(is_page).and_then(|link| resolve(base, &link.href));
         let mut own_title = parsed.title.map(words).unwrap_or_default();
         // RSS does not say which text is HTML, nor that an item has a link.
         if item.is_rss {
-            own_title = Words::new(own_title.written.replace('<', "&lt;"), "html");
+            own_title = Text::new(own_title.written.replace('<', "&lt;"), "html");
             link = link.or(web_url(&parsed.id).ok()).or(enclosures.first().cloned());
         }
         let (paths, tags): (Vec<_>, Vec<_>) =
@@ -127,9 +127,9 @@ impl Entry {
             ..Self::of_text("", mask)
         };
         entry.format_1_version = Some(entry.digest_as_written());
-        entry.title = entry.title.or(title.map(Words::of_extension));
-        entry.body = entry.body.or(description.map(Words::of_extension));
-        entry.body = entry.body.or(other_content.map(|content| Words::new(content, "plain")));
+        entry.title = entry.title.or(title.map(Text::of_extension));
+        entry.body = entry.body.or(description.map(Text::of_extension));
+        entry.body = entry.body.or(other_content.map(|content| Text::new(content, "plain")));
         entry.link = entry.link.or_else(|| resolve(base, other_link.as_deref().filter(|href| !href.is_empty())?));
         if entry.identity().is_none() {
             entry.id = about.unwrap_or_default();
@@ -138,7 +138,7 @@ impl Entry {
     }
 
     pub(super) fn of_page(html: &str, mask: &Arc<Mask>) -> Self {
-        let body = Words::new(mask.apply(html), "html");
+        let body = Text::new(mask.apply(html), "html");
         Self { body, is_page: true, changed: Some(Timestamp::now()), ..Self::of_text("", mask) }
     }
 
@@ -157,9 +157,9 @@ impl Entry {
             mask: Arc::clone(mask),
             id: String::new(),
             is_page: false,
-            title: Words::default(),
-            body: Words::new(mask.apply(text), "plain"),
-            base: mask.stand_in.clone(),
+            title: Text::default(),
+            body: Text::new(mask.apply(text), "plain"),
+            base: mask.masked_url.clone(),
             link: None,
             enclosures: Vec::new(),
             tags: Vec::new(),
@@ -242,7 +242,7 @@ impl Entry {
 }
 
 fn parse(item: &Item, mask: &Mask) -> Option<model::Entry> {
-    let base = item.base.as_ref().unwrap_or(&mask.stand_in);
+    let base = item.base.as_ref().unwrap_or(&mask.masked_url);
     // Its own ids would be random, or change with the title.
     let parser = || feed_rs::parser::Builder::new().base_uri(Some(base)).id_generator(|_, _, _| String::new()).build();
     contain_panic(|| parser().parse(item.for_parser.as_bytes()))?.ok()?.entries.pop()

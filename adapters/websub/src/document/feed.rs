@@ -10,7 +10,7 @@ use url::Url;
 use super::error::FeedError;
 use super::item::Item;
 use super::mask::Mask;
-use super::outline::{Family, Outline};
+use super::outline::{FeedFormat, Outline};
 use super::xml::attribute;
 use super::{Document, Entry, Links, MAX_ENTRIES};
 
@@ -34,7 +34,7 @@ pub(super) fn read(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, 
 
 fn read_xml(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, FeedError> {
     let outline = Outline::of(text)?;
-    let base = outline.base(&mask.stand_in);
+    let base = outline.base(&mask.masked_url);
     let real_base = base.as_ref().and_then(|base| mask.reveal(base.as_str()).parse().ok());
     let mut links = Links::default();
     for link in &outline.links {
@@ -44,8 +44,8 @@ fn read_xml(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, FeedErr
     }
     let read_entry = |span: &std::ops::Range<usize>| {
         let written = text.get(span.clone()).unwrap_or_default();
-        let item = Item::of_xml(written, outline.family, base.clone(), &mask.stand_in);
-        let original = (outline.family == Family::Atom).then(|| outline.standalone(written, &mask.stand_in));
+        let item = Item::of_xml(written, outline.format, base.clone(), &mask.masked_url);
+        let original = (outline.format == FeedFormat::Atom).then(|| outline.standalone(written, &mask.masked_url));
         Entry::of_feed(item, written, original.flatten(), mask)
     };
     Ok(newest(&outline.entries, read_entry, links))

@@ -15,7 +15,7 @@ use windrose_core::model::Trail;
 use windrose_core::text::charset;
 
 use super::error::FeedError;
-use super::outline::{Family, root_of};
+use super::outline::{FeedFormat, root_of};
 use super::xml::{Scanner, attribute, base_in, has_tags, is_well_formed, local_name, prefix, text_of};
 
 const RSS_START: &str = r#"<rss version="2.0" xmlns:c="http://purl.org/rss/1.0/modules/content/"><channel><item>"#;
@@ -57,10 +57,10 @@ struct Field<'a> {
 
 impl Item {
     /// `base` is what holds around the entry, in a feed at `url`.
-    pub(super) fn of_xml(entry: &str, family: Family, base: Option<Url>, url: &Url) -> Result<Self, FeedError> {
+    pub(super) fn of_xml(entry: &str, format: FeedFormat, base: Option<Url>, url: &Url) -> Result<Self, FeedError> {
         let mut scanner = Scanner::new(entry);
         let (_, root) = root_of(&mut scanner)?;
-        let mut item = Self { is_rss: family == Family::Rss, base: base_in(&root, base, url), ..Self::default() };
+        let mut item = Self { is_rss: format == FeedFormat::Rss, base: base_in(&root, base, url), ..Self::default() };
         item.extras.about = attribute(&root, "rdf:about");
         item.text_base.clone_from(&item.base);
         while let Ok(event) = scanner.next() {
@@ -75,15 +75,15 @@ impl Item {
             if is_native && ["content", "summary", "description"].contains(&name.as_str()) {
                 item.text_base = base_in(&field.tag, item.base.clone(), url);
             }
-            match family {
-                Family::Atom if is_native => item.add_atom(&name, &field),
-                Family::Rss if is_native => item.add_rss(&name, &field),
+            match format {
+                FeedFormat::Atom if is_native => item.add_atom(&name, &field),
+                FeedFormat::Rss if is_native => item.add_rss(&name, &field),
                 _ => item.add_extension(&name, &field),
             }
         }
-        item.for_parser = match family {
-            Family::Atom => format!("<entry>{}</entry>", item.for_parser),
-            Family::Rss => format!("{RSS_START}{}{RSS_END}", item.for_parser),
+        item.for_parser = match format {
+            FeedFormat::Atom => format!("<entry>{}</entry>", item.for_parser),
+            FeedFormat::Rss => format!("{RSS_START}{}{RSS_END}", item.for_parser),
         };
         Ok(item)
     }

@@ -9,13 +9,13 @@ const PLACEHOLDER: &str = "windrose-hidden";
 
 pub(super) struct Mask {
     /// Of the address that served the feed.
-    pub(super) stand_in: Url,
+    pub(super) masked_url: Url,
     addresses: Vec<Address>,
 }
 
 struct Address {
     real: Url,
-    stand_in: Url,
+    masked_url: Url,
     /// The query, and each start of the path, as the stand-in has it and as it really is. The longest is first.
     parts: Vec<(String, String)>,
 }
@@ -24,9 +24,9 @@ impl Mask {
     /// The `earlier` addresses led to `served`, by a redirect, a page or a link to older entries.
     pub(super) fn of(served: &Url, earlier: &[Url]) -> Self {
         let served = Address::of(served, 'a');
-        let stand_in = served.stand_in.clone();
+        let masked_url = served.masked_url.clone();
         let earlier = earlier.iter().zip('b'..='z').map(|(url, mark)| Address::of(url, mark));
-        Self { stand_in, addresses: [served].into_iter().chain(earlier).collect() }
+        Self { masked_url, addresses: [served].into_iter().chain(earlier).collect() }
     }
 
     /// Many feeds write out their own address, as their base or in their entries' ids.
@@ -69,14 +69,14 @@ impl Address {
                 parts.push((hidden.clone(), shown.clone()));
             }
         }
-        let mut stand_in = real.clone();
-        stand_in.set_path(&hidden);
+        let mut masked_url = real.clone();
+        masked_url.set_path(&hidden);
         if let Some(query) = real.query().filter(|query| !query.is_empty()) {
-            stand_in.set_query(Some(&placeholder));
+            masked_url.set_query(Some(&placeholder));
             parts.push((format!("?{placeholder}"), format!("?{query}")));
         }
         parts.reverse();
-        Self { real: real.clone(), stand_in, parts }
+        Self { real: real.clone(), masked_url, parts }
     }
 
     fn apply(&self, mut document: String) -> String {
@@ -85,7 +85,7 @@ impl Address {
         let path = Position::BeforePath..Position::AfterPath;
         for range in [whole, query, path] {
             let real = &self.real[range.clone()];
-            let hidden = &self.stand_in[range];
+            let hidden = &self.masked_url[range];
             for written in spellings_of(real).iter().filter(|_| real != hidden) {
                 document = self.replace(&document, written, hidden);
             }

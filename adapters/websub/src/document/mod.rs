@@ -41,22 +41,24 @@ pub(crate) struct Document {
 }
 
 /// What a feed holds beyond some entries.
-pub(crate) struct News {
+pub(crate) struct NewEntries {
     /// Absent if it holds nothing more.
     pub(crate) feed: Option<Vec<u8>>,
     pub(crate) entries: HashSet<Digest>,
 }
 
 /// For work that would hold up the runtime, and needs many times a document's size in memory.
-pub(crate) async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, DocumentError> {
-    static TURNS: Semaphore = Semaphore::const_new(4);
-    let _turn = TURNS.acquire().await.map_err(|_| DocumentError::Stopping)?;
+pub(crate) async fn run_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, DocumentError> {
+    static PERMITS: Semaphore = Semaphore::const_new(4);
+    let _permit = PERMITS.acquire().await.map_err(|_| DocumentError::Stopping)?;
     tokio::task::spawn_blocking(work).await.map_err(|_| DocumentError::Stopping)
 }
 
 /// `earlier` are the addresses that led to `url`, the link's own first.
 pub(crate) async fn read(served: Payload, url: Url, earlier: Vec<Url>) -> Result<Document, DocumentError> {
-    aside(move || read_now(served, &url, &earlier)).await?
+    run_blocking(move || read_now(served, &url, &earlier)).await?
 }
 
 /// A byte order mark counts first, then the type's charset, then the document's own (RFC 7303).
@@ -81,7 +83,7 @@ pub(crate) fn inflate(bytes: Vec<u8>) -> Result<Vec<u8>, DocumentError> {
 }
 
 /// Entries are cut out of the original, which keeps all else as it was. Nothing, if it is no XML feed in UTF-8.
-pub(crate) fn without(feed: &[u8], known: &HashSet<Digest>) -> Option<News> {
+pub(crate) fn without(feed: &[u8], known: &HashSet<Digest>) -> Option<NewEntries> {
     let whole = str::from_utf8(feed).ok()?;
     let text = whole.trim_start_matches('\u{feff}');
     let outline = Outline::of(text).ok().filter(|outline| !outline.entries.is_empty())?;
@@ -95,7 +97,7 @@ pub(crate) fn without(feed: &[u8], known: &HashSet<Digest>) -> Option<News> {
         at = span.end;
         entries.insert(digest);
     }
-    Some(News { feed: (!entries.is_subset(known)).then(|| (kept + &text[at..]).into()), entries })
+    Some(NewEntries { feed: (!entries.is_subset(known)).then(|| (kept + &text[at..]).into()), entries })
 }
 
 pub(crate) fn read_now(mut served: Payload, url: &Url, earlier: &[Url]) -> Result<Document, DocumentError> {
@@ -106,10 +108,10 @@ pub(crate) fn read_now(mut served: Payload, url: &Url, earlier: &[Url]) -> Resul
     let kind = media_type.as_ref().map_or("", Mime::essence_str);
     let mask = Arc::new(Mask::of(url, earlier));
     // Servers give feeds any type at all.
-    feed::read(&mask.apply(text), url, &mask).or_else(|flaw| match kind {
+    feed::read(&mask.apply(text), url, &mask).or_else(|error| match kind {
         "text/html" | "application/xhtml+xml" => Ok(page::read(text, url, &mask)),
         _ if text.is_empty() || kind.ends_with("xml") || kind == "application/feed+json" => {
-            Err(DocumentError::Feed(flaw))
+            Err(DocumentError::Feed(error))
         }
         _ => Ok(Document { is_feed: false, links: Links::default(), entries: vec![Entry::of_other(served, &mask)] }),
     })

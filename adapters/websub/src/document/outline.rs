@@ -21,13 +21,13 @@ const BASE: &str = "xml:base";
 type Inherited = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Family {
+pub(super) enum FeedFormat {
     Atom,
     Rss,
 }
 
 pub(super) struct Outline<'a> {
-    pub(super) family: Family,
+    pub(super) format: FeedFormat,
     pub(super) entries: Vec<Range<usize>>,
     /// Those of the feed itself.
     pub(super) links: Vec<BytesStart<'a>>,
@@ -50,13 +50,13 @@ impl<'a> Outline<'a> {
     pub(super) fn of(text: &'a str) -> Result<Self, FeedError> {
         let mut scanner = Scanner::new(text);
         let (start, root) = root_of(&mut scanner)?;
-        let (family, entry_name) = match local_name(&root) {
-            "feed" | "entry" => (Family::Atom, "entry"),
-            "rss" | "RDF" => (Family::Rss, "item"),
+        let (format, entry_name) = match local_name(&root) {
+            "feed" | "entry" => (FeedFormat::Atom, "entry"),
+            "rss" | "RDF" => (FeedFormat::Rss, "item"),
             _ => return Err(FeedError::UnknownRoot),
         };
         let mut outline = Self {
-            family,
+            format,
             entries: Vec::new(),
             links: Vec::new(),
             parents: Vec::new(),

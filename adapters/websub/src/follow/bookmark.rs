@@ -19,7 +19,7 @@ pub(super) struct Source {
 
 /// One subscription at a hub. The serde form is the stored format.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-pub(super) struct Terms {
+pub(super) struct HubSubscription {
     pub(super) hub: String,
     pub(super) topic: String,
     pub(super) callback: String,
@@ -37,8 +37,10 @@ pub(super) struct Bookmark {
     /// News that no rule lets the link publish yet, oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) waiting: Vec<Inbound>,
-    pub(super) held: Option<Terms>,
-    pub(super) asked: Option<Terms>,
+    #[serde(rename = "held")]
+    pub(super) active: Option<HubSubscription>,
+    #[serde(rename = "asked")]
+    pub(super) requested: Option<HubSubscription>,
     pub(super) schedule: Schedule,
     /// Of the settings that the schedule was made under.
     pub(super) settings: Option<Digest>,
@@ -46,7 +48,10 @@ pub(super) struct Bookmark {
 
 impl Bookmark {
     /// A request that is pending comes first.
-    pub(super) fn terms_at<'a>(&'a self, token: &'a str) -> impl Iterator<Item = &'a Terms> {
-        self.asked.iter().chain(&self.held).filter(|terms| SigningKey::is_same(&terms.callback, token))
+    pub(super) fn subscriptions_at<'a>(&'a self, token: &'a str) -> impl Iterator<Item = &'a HubSubscription> {
+        self.requested
+            .iter()
+            .chain(&self.active)
+            .filter(|subscription| SigningKey::is_same(&subscription.callback, token))
     }
 }

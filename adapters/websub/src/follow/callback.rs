@@ -12,16 +12,16 @@ use windrose_core::model::Payload;
 use windrose_http::{Body, Form};
 
 use super::Follower;
-use super::bookmark::Terms;
+use super::bookmark::HubSubscription;
 use super::error::FollowError;
-use super::intake::{ALL_NEW, take_in};
+use super::intake::{GAP_WARNING, take_in};
 use crate::{Service, Shared, document, signature};
 
 /// For a hub that names none.
-const USUAL_LEASE: u64 = 24 * 3600;
+const DEFAULT_LEASE: u64 = 24 * 3600;
 
 fn follower_at(shared: &Shared, token: &str) -> Option<Arc<Follower>> {
-    shared.followers.find(|follower| token.starts_with(&follower.handle()))
+    shared.followers.find(|follower| token.starts_with(&follower.callback_prefix()))
 }
 
 pub(crate) async fn verify(
@@ -33,28 +33,28 @@ pub(crate) async fn verify(
     let follower = follower_at(&service, &token).ok_or(StatusCode::NOT_FOUND)?;
     let mut bookmark = follower.bookmark(&service).await;
     let now = Timestamp::now();
-    let terms = bookmark
-        .terms_at(&token)
-        .find(|terms| form.get("hub.topic") == Some(&terms.topic))
+    let subscription = bookmark
+        .subscriptions_at(&token)
+        .find(|subscription| form.get("hub.topic") == Some(&subscription.topic))
         .cloned()
         .ok_or(StatusCode::NOT_FOUND)?;
     let echo = match (form.get("hub.mode"), form.get("hub.challenge")) {
         // Also for one that we hold: a hub of PubSubHubbub 0.3 asks again by itself.
         (Some("subscribe"), Some(challenge)) => {
-            let lease = form.get("hub.lease_seconds").and_then(|lease| lease.parse().ok()).unwrap_or(USUAL_LEASE);
+            let lease = form.get("hub.lease_seconds").and_then(|lease| lease.parse().ok()).unwrap_or(DEFAULT_LEASE);
             bookmark.schedule.granted(now, Duration::from_secs(lease));
-            bookmark.asked.take_if(|asked| *asked == terms);
+            bookmark.requested.take_if(|requested| *requested == subscription);
             // What was published between our fetch and now is not delivered.
-            if bookmark.held.as_ref() != Some(&terms) {
+            if bookmark.active.as_ref() != Some(&subscription) {
                 bookmark.schedule.poll_soon(now);
             }
-            bookmark.held = Some(terms);
+            bookmark.active = Some(subscription);
             challenge
         }
         (Some("denied"), _) => {
             bookmark.schedule.denied(now, follower.settings.poll_every);
-            bookmark.asked.take_if(|asked| *asked == terms);
-            bookmark.held.take_if(|held| *held == terms);
+            bookmark.requested.take_if(|requested| *requested == subscription);
+            bookmark.active.take_if(|active| *active == subscription);
             let reason = form.get("hub.reason").unwrap_or("it gave no reason");
             service.port.note_error(&follower.remote.leg, &format!("the hub denied the subscription: {reason:.200}"));
             ""
@@ -76,12 +76,19 @@ pub(crate) async fn receive(
     let Some(follower) = follower_at(&service, &token) else { return StatusCode::GONE };
     let mut bookmark = follower.bookmark(&service).await;
     let signed = headers.get(signature::HEADER).and_then(|header| header.to_str().ok()).unwrap_or_default();
-    let holds =
-        |terms: &&Terms| terms.secret.as_ref().is_none_or(|secret| signature::holds(signed, secret, &body.bytes));
-    let Some(topic) = bookmark.terms_at(&token).find(holds).and_then(|terms| terms.topic.parse().ok()) else {
+    let is_signed = |subscription: &&HubSubscription| {
+        subscription.secret.as_ref().is_none_or(|secret| signature::verify(signed, secret, &body.bytes))
+    };
+    let Some(topic) =
+        bookmark.subscriptions_at(&token).find(is_signed).and_then(|subscription| subscription.topic.parse().ok())
+    else {
         service.port.count_invalid();
         // A forger is told nothing.
-        return if bookmark.terms_at(&token).next().is_some() { StatusCode::ACCEPTED } else { StatusCode::GONE };
+        return if bookmark.subscriptions_at(&token).next().is_some() {
+            StatusCode::ACCEPTED
+        } else {
+            StatusCode::GONE
+        };
     };
     let served = Payload { media_type: body.media_type.to_string(), bytes: body.bytes.into() };
     let expects_feed = bookmark.source.as_ref().map(|source| source.is_feed);
@@ -103,10 +110,10 @@ pub(crate) async fn receive(
             let is_whole = history.listed > 1 && document.entries.len() >= history.listed;
             (is_whole && history.may_have_missed(&document.entries), document.entries)
         };
-        let (has_gap, entries) = document::aside(look).await?;
+        let (has_gap, entries) = document::run_blocking(look).await?;
         let has_news = take_in(&follower, &service, &mut bookmark, entries).await?;
         if has_gap {
-            service.port.report_gap(Some(&follower.remote.leg), ALL_NEW);
+            service.port.report_gap(Some(&follower.remote.leg), GAP_WARNING);
         }
         if !bookmark.waiting.is_empty() {
             // The poll shows why they wait.

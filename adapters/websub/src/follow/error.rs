@@ -6,14 +6,14 @@ use axum::http::StatusCode;
 use windrose_core::ingest::Refusal;
 use windrose_core::log::store::StoreError;
 use windrose_core::runtime::StartError;
-use windrose_http::Failure;
+use windrose_http::RequestError;
 
 use crate::document::DocumentError;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum FollowError {
     #[error("cannot fetch it: {0}")]
-    Fetch(#[source] Failure),
+    Fetch(#[source] RequestError),
     #[error("it answered {status}")]
     Status { status: StatusCode, retry_after: Option<Duration> },
     #[error("it serves no feed, and names none; check `remote`")]
@@ -21,7 +21,7 @@ pub(super) enum FollowError {
     #[error("its entries are held: {0}")]
     Denied(#[source] Refusal),
     #[error(transparent)]
-    Request(#[from] Failure),
+    Request(#[from] RequestError),
     #[error(transparent)]
     StoredUrl(#[from] url::ParseError),
     #[error(transparent)]

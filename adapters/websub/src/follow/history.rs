@@ -13,7 +13,7 @@ use windrose_core::model::Digest;
 
 use crate::document::{Entry, MAX_ENTRIES};
 
-const REMEMBERED: usize = 2 * MAX_ENTRIES;
+const MAX_VERSIONS: usize = 2 * MAX_ENTRIES;
 /// Of one name, beyond those that the feed lists.
 const EARLIER_VERSIONS: usize = 256;
 const MAX_PINNED: usize = 3;
@@ -68,15 +68,15 @@ struct Siblings {
     /// Others have its id or its link.
     shares_name: bool,
     /// An older one also has its words.
-    has_twin: bool,
+    has_duplicate: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Novelty {
+enum EntryStatus {
     Known,
     New,
     /// It has gone back to earlier words.
-    Returned,
+    Reverted,
     /// The same has happened again.
     Recurred,
 }
@@ -103,7 +103,8 @@ impl History {
                 let words = entry.words().short();
                 versions.iter().any(|version| version.words == words)
             };
-            self.knew(entry) || names.get(&name).is_some_and(|versions| counts[&name] == 1 || has_its_words(versions))
+            self.is_known_to_format_1(entry)
+                || names.get(&name).is_some_and(|versions| counts[&name] == 1 || has_its_words(versions))
         };
         entries.iter().filter(is_known).count()
     }
@@ -130,17 +131,18 @@ impl History {
             let date = entry.changed.map(Timestamp::as_second);
             let is_now = date.is_some_and(|date| (date - now.as_second()).abs() <= SAME_MOMENT_SECONDS);
             let version = Version { words: words.short(), date, may_be_made_up: is_now || shares_one_date };
-            let siblings = Siblings { shares_name: counts[&name.short()] > 1, has_twin: !listed.insert((name, words)) };
+            let siblings =
+                Siblings { shares_name: counts[&name.short()] > 1, has_duplicate: !listed.insert((name, words)) };
             let mut versions = names.remove(&name.short()).unwrap_or_default();
-            let novelty = judge(&versions, version, &siblings, entry.has_id());
-            remember(&mut versions, version, novelty);
+            let status = classify(&versions, version, &siblings, entry.has_id());
+            remember(&mut versions, version, status);
             versions.drain(..versions.len().saturating_sub(counts[&name.short()] + EARLIER_VERSIONS));
             names.insert(name.short(), versions);
-            if novelty != Novelty::Known && !self.knew(&entry) {
-                let dated = if novelty == Novelty::New { None } else { date };
+            if status != EntryStatus::Known && !self.is_known_to_format_1(&entry) {
+                let dated = if status == EntryStatus::New { None } else { date };
                 let id = Digest::of(&[name.as_bytes(), words.as_bytes(), &dated.unwrap_or_default().to_be_bytes()]);
-                let stands_apart = siblings.shares_name || novelty == Novelty::Recurred;
-                let suffix = if stands_apart { format!("#{:016x}", id.short()) } else { String::new() };
+                let needs_own_key = siblings.shares_name || status == EntryStatus::Recurred;
+                let suffix = if needs_own_key { format!("#{:016x}", id.short()) } else { String::new() };
                 news.push(entry.into_inbound(id, &suffix));
             }
         }
@@ -148,30 +150,30 @@ impl History {
         news
     }
 
-    fn knew(&self, entry: &Entry) -> bool {
+    fn is_known_to_format_1(&self, entry: &Entry) -> bool {
         let version = || entry.format_1_version.unwrap_or_else(|| entry.digest_as_written());
         !self.of_format_1.is_empty() && self.of_format_1.contains(&version())
     }
 }
 
-fn judge(versions: &[Version], current: Version, siblings: &Siblings, has_id: bool) -> Novelty {
+fn classify(versions: &[Version], current: Version, siblings: &Siblings, has_id: bool) -> EntryStatus {
     let Some(earlier) = versions.iter().find(|version| version.words == current.words) else {
-        return Novelty::New;
+        return EntryStatus::New;
     };
     let is_later_than_all = versions.iter().all(|version| version.date < current.date);
     let is_latest = versions.last().is_some_and(|version| version.words == current.words);
     if !is_latest && !siblings.shares_name && is_later_than_all {
-        return Novelty::Returned;
+        return EntryStatus::Reverted;
     }
     let moved_on = current.date.zip(earlier.date).map_or(0, |(date, earlier)| date - earlier);
     let has_real_date = !earlier.may_be_made_up || !current.may_be_made_up;
-    let follows_twin = siblings.has_twin && moved_on > 0;
+    let follows_duplicate = siblings.has_duplicate && moved_on > 0;
     let has_recurred = !has_id && has_real_date && moved_on >= RECURRENCE_SECONDS;
-    if follows_twin || has_recurred { Novelty::Recurred } else { Novelty::Known }
+    if follows_duplicate || has_recurred { EntryStatus::Recurred } else { EntryStatus::Known }
 }
 
-fn remember(versions: &mut Vec<Version>, version: Version, novelty: Novelty) {
-    if novelty != Novelty::Known {
+fn remember(versions: &mut Vec<Version>, version: Version, status: EntryStatus) {
+    if status != EntryStatus::Known {
         versions.retain(|known| known.words != version.words);
         versions.push(version);
     } else if let Some(known) =
@@ -183,12 +185,12 @@ fn remember(versions: &mut Vec<Version>, version: Version, novelty: Novelty) {
 
 fn forget_oldest(names: LinkedHashMap<u64, Vec<Version>>, listed: &HashMap<u64, usize>) -> Vec<(u64, Vec<Version>)> {
     let mut left: usize = names.values().map(Vec::len).sum();
-    let is_spare = |(name, versions): &(u64, Vec<Version>)| {
-        let is_spare = left > REMEMBERED && !listed.contains_key(name);
+    let can_forget = |(name, versions): &(u64, Vec<Version>)| {
+        let can_forget = left > MAX_VERSIONS && !listed.contains_key(name);
         left -= versions.len();
-        is_spare
+        can_forget
     };
-    names.into_iter().skip_while(is_spare).collect()
+    names.into_iter().skip_while(can_forget).collect()
 }
 
 fn name_of(entry: &Entry) -> Digest {

@@ -12,7 +12,8 @@ use crate::document::{self, Entry};
 
 /// Once this much waits, later entries are left in the feed.
 const MAX_WAITING_BYTES: usize = 2 << 20;
-pub(super) const ALL_NEW: &str = "every entry of the feed is new, so older ones may have left it; lower `poll_every`";
+pub(super) const GAP_WARNING: &str =
+    "every entry of the feed is new, so older ones may have left it; lower `poll_every`";
 
 /// Publishes or holds the entries that are new, and tells whether there were any. The caller saves the bookmark.
 pub(super) async fn take_in(
@@ -21,13 +22,13 @@ pub(super) async fn take_in(
     bookmark: &mut Bookmark,
     entries: Vec<Entry>,
 ) -> Result<bool, FollowError> {
-    let held_for = publish_waiting(follower, shared, bookmark).await;
+    let published = publish_waiting(follower, shared, bookmark).await;
     if bookmark.waiting.iter().map(|inbound| inbound.content.size()).sum::<usize>() > MAX_WAITING_BYTES {
-        held_for?;
+        published?;
     }
     let mut history = bookmark.history.clone();
     let sort = move || (history.take(entries, Timestamp::now()), history);
-    let (mut news, history) = document::aside(sort).await?;
+    let (mut news, history) = document::run_blocking(sort).await?;
     if bookmark.source.is_none() {
         news.clear();
     }

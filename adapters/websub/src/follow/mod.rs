@@ -31,7 +31,7 @@ pub use self::settings::LinkSettings;
 use crate::{Remote, Shared};
 
 /// A hub may have called another gateway.
-const LOOK_FOR_OTHERS: Duration = Duration::from_secs(2);
+const CLUSTER_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
 /// A link that follows one feed.
 ///
@@ -73,7 +73,7 @@ impl Follower {
         loop {
             let due = self.bookmark(shared).await.schedule.next();
             if let Ok(wait) = Duration::try_from(due.duration_since(Timestamp::now())) {
-                let wait = if shared.port.control().is_clustered() { wait.min(LOOK_FOR_OTHERS) } else { wait };
+                let wait = if shared.port.control().is_clustered() { wait.min(CLUSTER_CHECK_INTERVAL) } else { wait };
                 tokio::select! {
                     _ = tokio::time::timeout(wait, self.rescheduled.notified()) => {}
                     Ok(()) = rules_changed.changed() => self.retry_waiting(shared).await,
@@ -102,7 +102,7 @@ impl Follower {
     }
 
     /// Returns the prefix of the tokens in this link's callback URLs.
-    fn handle(&self) -> String {
+    fn callback_prefix(&self) -> String {
         format!("{:016x}", self.signing_key.mark_parts(&[]).short())
     }
 

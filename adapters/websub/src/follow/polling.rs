@@ -10,12 +10,12 @@ use windrose_http::Redirects;
 use super::Follower;
 use super::bookmark::Source;
 use super::error::FollowError;
-use super::intake::{ALL_NEW, take_in};
+use super::intake::{GAP_WARNING, take_in};
 use super::subscribe::subscribe;
 use crate::Shared;
 use crate::document::{self, Document, Entry, Links, MAX_DOCUMENT_BYTES, MAX_ENTRIES};
 
-const FEEDS_FIRST: &str = "application/atom+xml, application/rss+xml, application/feed+json, */*;q=0.5";
+const ACCEPTED_TYPES: &str = "application/atom+xml, application/rss+xml, application/feed+json, */*;q=0.5";
 
 const MAX_OLDER_PAGES: usize = 20;
 
@@ -57,7 +57,7 @@ pub(super) async fn poll(follower: &Follower, shared: &Shared) -> Result<(), Fol
     bookmark.source.take_if(|known| known.is_feed != source.is_feed);
     let has_news = take_in(follower, shared, &mut bookmark, entries).await?;
     if has_gap {
-        shared.port.report_gap(Some(&follower.remote.leg), ALL_NEW);
+        shared.port.report_gap(Some(&follower.remote.leg), GAP_WARNING);
     }
     bookmark.history.listed = listed;
     let was_of_format_1 = !std::mem::take(&mut bookmark.history.of_format_1).is_empty();
@@ -94,7 +94,7 @@ async fn with_older_entries(
             bookmark.source.as_ref().map(|_| bookmark.history.clone())
         };
         let look = move || (history.is_some_and(|history| history.may_have_missed(&entries)), entries);
-        let (may_have_missed, same) = document::aside(look).await?;
+        let (may_have_missed, same) = document::run_blocking(look).await?;
         entries = same;
         let Some(next) = links.next.filter(|_| may_have_missed && entries.len() < MAX_ENTRIES) else {
             return Ok((entries, may_have_missed));
@@ -163,7 +163,7 @@ async fn fetch_after(
         headers.push((IF_NONE_MATCH, known.etag.as_deref()));
         headers.push((IF_MODIFIED_SINCE, known.modified.as_deref()));
     }
-    headers.push((ACCEPT, Some(FEEDS_FIRST)));
+    headers.push((ACCEPT, Some(ACCEPTED_TYPES)));
     let headers = follower.headers_for(&url, headers);
     let client = shared.client.following(Redirects::All);
     let answer = client.send(Method::GET, url.clone(), headers, Vec::new(), MAX_DOCUMENT_BYTES).await;

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// While a hub is known to work, polls are this much rarer.
-const TRUST: u32 = 4;
+const POLL_SLOWDOWN_WITH_HUB: u32 = 4;
 const FIRST_RETRY: Duration = Duration::from_secs(10);
 const SHORTEST_RENEWAL: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 3600);
@@ -52,7 +52,7 @@ impl Schedule {
     pub(super) fn polled(&mut self, now: Timestamp, every: Duration) {
         self.failures = 0;
         let has_working_hub = now < self.lease_ends && !self.is_hub_silent;
-        let interval = if has_working_hub { every * TRUST } else { every };
+        let interval = if has_working_hub { every * POLL_SLOWDOWN_WITH_HUB } else { every };
         self.poll = self.poll.min(now + interval);
     }
 
@@ -83,7 +83,7 @@ impl Schedule {
 
     pub(super) fn denied(&mut self, now: Timestamp, every: Duration) {
         self.lease_ends = now;
-        self.discovery = now + every.max(FIRST_RETRY) * TRUST;
+        self.discovery = now + every.max(FIRST_RETRY) * POLL_SLOWDOWN_WITH_HUB;
         self.poll = self.poll.min(now + every);
     }
 

@@ -3,7 +3,7 @@
 use url::{Host, Url};
 
 use super::Follower;
-use super::bookmark::Terms;
+use super::bookmark::HubSubscription;
 use super::error::FollowError;
 use crate::Shared;
 use crate::urls::CALLBACKS;
@@ -24,26 +24,26 @@ async fn ask(follower: &Follower, shared: &Shared, base: &str, hub: &Url, topic:
     let derive = |purpose: &str| {
         follower.signing_key.mark_parts(&[purpose.as_bytes(), hub.as_str().as_bytes(), topic.as_str().as_bytes()])
     };
-    let terms = Terms {
+    let subscription = HubSubscription {
         hub: hub.to_string(),
         topic: topic.to_string(),
-        callback: format!("{}{}", follower.handle(), derive("callback")),
-        secret: (is_private_line(hub) || follower.settings.secret_over_http).then(|| derive("secret").to_string()),
+        callback: format!("{}{}", follower.callback_prefix(), derive("callback")),
+        secret: (is_secure(hub) || follower.settings.secret_over_http).then(|| derive("secret").to_string()),
     };
     // First, since the verification can overtake the answer.
     let mut bookmark = follower.bookmark(shared).await;
-    bookmark.asked = Some(terms.clone());
+    bookmark.requested = Some(subscription.clone());
     follower.save(shared, &bookmark).await?;
     drop(bookmark);
 
-    let callback = format!("{base}{CALLBACKS}/{}", terms.callback);
+    let callback = format!("{base}{CALLBACKS}/{}", subscription.callback);
     let mut fields = vec![
         ("hub.mode", "subscribe"),
-        ("hub.topic", &terms.topic),
+        ("hub.topic", &subscription.topic),
         ("hub.callback", &callback),
         ("hub.verify", "async"),
     ];
-    if let Some(secret) = &terms.secret {
+    if let Some(secret) = &subscription.secret {
         fields.push(("hub.secret", secret));
     }
     let headers = follower.headers_for(hub, Vec::new());
@@ -54,7 +54,7 @@ async fn ask(follower: &Follower, shared: &Shared, base: &str, hub: &Url, topic:
     Ok(())
 }
 
-fn is_private_line(url: &Url) -> bool {
+fn is_secure(url: &Url) -> bool {
     if url.scheme() == "https" {
         return true;
     }

@@ -38,7 +38,7 @@ pub(super) struct Callback {
 pub(super) struct Callbacks {
     known: Arc<RwLock<HashMap<Address, Arc<Callback>>>>,
     /// Changes to one outlet take turns.
-    turns: Arc<[Mutex<()>; 256]>,
+    locks: Arc<[Mutex<()>; 256]>,
 }
 
 pub(crate) fn reach() -> Reach {
@@ -52,7 +52,7 @@ pub(super) fn outlet_for(topic: &Url, callback: &Url) -> Address {
 
 impl Callbacks {
     pub(super) fn new() -> Self {
-        Self { known: Arc::default(), turns: Arc::new(std::array::from_fn(|_| Mutex::new(()))) }
+        Self { known: Arc::default(), locks: Arc::new(std::array::from_fn(|_| Mutex::new(()))) }
     }
 
     pub(super) async fn restore(&self, port: &Port) -> Result<(), StoreError> {
@@ -76,8 +76,8 @@ impl Callbacks {
     }
 
     /// Hold this to call [`Self::keep`] or [`Self::end`].
-    pub(super) async fn turn(&self, outlet: &Address) -> MutexGuard<'_, ()> {
-        self.turns[usize::from(digest_of(outlet).as_bytes()[0])].lock().await
+    pub(super) async fn lock(&self, outlet: &Address) -> MutexGuard<'_, ()> {
+        self.locks[usize::from(digest_of(outlet).as_bytes()[0])].lock().await
     }
 
     pub(super) async fn keep(&self, port: &Port, callback: Callback) -> Result<(), StoreError> {
@@ -95,7 +95,7 @@ impl Callbacks {
         let ended: Vec<Address> =
             self.known.read().values().filter(|it| it.ends <= now).map(|it| it.outlet.clone()).collect();
         for outlet in ended {
-            let _turn = self.turn(&outlet).await;
+            let _guard = self.lock(&outlet).await;
             if self.get(&outlet).is_some_and(|callback| callback.ends <= now) {
                 self.forget(port, &outlet).await?;
             }

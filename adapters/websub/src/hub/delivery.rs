@@ -8,7 +8,7 @@ use axum::http::{HeaderMap, HeaderName, Method, StatusCode};
 use url::Url;
 use windrose_core::delivery::{Outcome, Parcel};
 use windrose_core::model::{Address, Event, NoticeKind, SubscriptionChange};
-use windrose_http::{Answered, Failure, Redirects, outcome_of};
+use windrose_http::{HttpResponse, Redirects, RequestError, outcome_of};
 
 use super::callbacks::Callback;
 use crate::atom::{self, FeedUrls};
@@ -46,23 +46,25 @@ pub(crate) async fn deliver(
             _ => end(shared, &callback).await,
         };
     };
-    let place = FeedUrls { topic: &callback.topic, hubs: vec![&callback.hub] };
+    let feed_urls = FeedUrls { topic: &callback.topic, hubs: vec![&callback.hub] };
     let (media_type, bytes) = match event.content.payload.as_ref().filter(|_| interest.delivery_options.takes_relayed) {
         Some(document) => (document.media_type.clone(), Bytes::from_owner(Relayed(Arc::clone(event)))),
-        None => (atom::MEDIA_TYPE.into(), atom::feed(&place, &interest.channel, std::slice::from_ref(event)).into()),
+        None => {
+            (atom::MEDIA_TYPE.into(), atom::feed(&feed_urls, &interest.channel, std::slice::from_ref(event)).into())
+        }
     };
-    let mut headers = vec![(CONTENT_TYPE, media_type), (LINK, place.link_header())];
+    let mut headers = vec![(CONTENT_TYPE, media_type), (LINK, feed_urls.link_header())];
     if let Some(secret) = &callback.secret {
         headers.push((HeaderName::from_static(signature::HEADER), shared.settings.signature.sign(secret, &bytes)));
     }
     let headers = headers.into_iter().filter_map(|(name, value)| Some((name, value.try_into().ok()?))).collect();
     match call(shared, Method::POST, url_of(&callback), headers, bytes).await {
-        Ok(Answered { status: StatusCode::GONE, .. }) => end(shared, &callback).await,
+        Ok(HttpResponse { status: StatusCode::GONE, .. }) => end(shared, &callback).await,
         answer => outcome_of(answer.as_ref()),
     }
 }
 
-pub(super) async fn deny(shared: &Shared, callback: &Callback, reason: &str) -> Result<Answered, Failure> {
+pub(super) async fn deny(shared: &Shared, callback: &Callback, reason: &str) -> Result<HttpResponse, RequestError> {
     ask(shared, callback, "denied", &[("hub.reason", reason)]).await
 }
 
@@ -72,7 +74,7 @@ pub(super) async fn ask(
     callback: &Callback,
     mode: &str,
     fields: &[(&str, &str)],
-) -> Result<Answered, Failure> {
+) -> Result<HttpResponse, RequestError> {
     let url = url_of(callback).map(|mut url| {
         url.query_pairs_mut()
             .append_pair("hub.mode", mode)
@@ -87,7 +89,7 @@ pub(super) async fn ask(
 async fn end(shared: &Shared, callback: &Arc<Callback>) -> Outcome {
     let callbacks = &shared.hub.callbacks;
     let outlet = &callback.outlet;
-    let _turn = callbacks.turn(outlet).await;
+    let _guard = callbacks.lock(outlet).await;
     if callbacks.get(outlet).is_some_and(|newest| Arc::ptr_eq(&newest, callback))
         && let Err(error) = callbacks.end(&shared.port, outlet).await
     {
@@ -96,16 +98,16 @@ async fn end(shared: &Shared, callback: &Arc<Callback>) -> Outcome {
     Outcome::Done
 }
 
-fn url_of(callback: &Callback) -> Result<Url, Failure> {
-    Url::parse(&callback.url).map_err(|error| Failure::Unreachable(error.to_string()))
+fn url_of(callback: &Callback) -> Result<Url, RequestError> {
+    Url::parse(&callback.url).map_err(|error| RequestError::Unreachable(error.to_string()))
 }
 
 async fn call(
     shared: &Shared,
     method: Method,
-    url: Result<Url, Failure>,
+    url: Result<Url, RequestError>,
     headers: HeaderMap,
     body: Bytes,
-) -> Result<Answered, Failure> {
+) -> Result<HttpResponse, RequestError> {
     shared.client.following(Redirects::None).send(method, url?, headers, body, SHORT_ANSWER_BYTES).await
 }

@@ -35,7 +35,7 @@ pub(super) struct Intent {
     lease: u32,
     verify_token: Option<String>,
     account: Digest,
-    _turn: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Intent {
@@ -83,7 +83,7 @@ impl Intent {
                 "too many requests for that host are unconfirmed; try again in a minute",
             )
         };
-        let _turn = service.hub.budget.spend(account, caller.principal()).ok_or_else(busy)?;
+        let _permit = service.hub.budget.spend(account, caller.principal()).ok_or_else(busy)?;
         let callback = Callback {
             outlet: outlet_for(&topic_url, &callback_url),
             url: callback,
@@ -94,13 +94,13 @@ impl Intent {
             ends: Timestamp::now() + SignedDuration::from_secs(lease.into()),
         };
         let topic = topic_at(service, base, &topic_url);
-        Ok(Self { service: service.clone(), caller, mode, topic, callback, lease, verify_token, account, _turn })
+        Ok(Self { service: service.clone(), caller, mode, topic, callback, lease, verify_token, account, _permit })
     }
 
     /// PubSubHubbub 0.3 lets a subscriber wait for the result.
-    pub(super) async fn pursue(self, is_awaited: bool) -> Result<StatusCode, Problem> {
+    pub(super) async fn run(self, is_awaited: bool) -> Result<StatusCode, Problem> {
         let work = tokio::spawn(async move {
-            let result = self.carry_out().await;
+            let result = self.execute().await;
             result.inspect_err(|problem| tracing::debug!(why = problem.detail, "a WebSub request came to nothing"))
         });
         if !is_awaited {
@@ -110,28 +110,28 @@ impl Intent {
         work.await.map_err(stopped)?.map(|()| StatusCode::NO_CONTENT)
     }
 
-    async fn carry_out(&self) -> Result<(), Problem> {
+    async fn execute(&self) -> Result<(), Problem> {
         let Service(shared) = &self.service;
         let outlet = &self.callback.outlet;
         let _expected = shared.hub.fetches.expect(&self.topic);
         self.verify().await?;
-        let turn = shared.hub.callbacks.turn(outlet).await;
+        let guard = shared.hub.callbacks.lock(outlet).await;
         let refusal = match self.mode {
             Mode::Unsubscribe => None,
-            Mode::Subscribe => match self.enter().await {
+            Mode::Subscribe => match self.store_subscription().await {
                 Ok(()) => return Ok(()),
                 Err(control_error) => Some(Problem::from(control_error)),
             },
         };
-        if let Some(trouble) = refusal.clone().filter(|problem| problem.status.is_server_error()) {
-            return Err(trouble);
+        if let Some(problem) = refusal.clone().filter(|problem| problem.status.is_server_error()) {
+            return Err(problem);
         }
         // The subscriber is told that it has none, so an earlier one must not stay.
         let ended = match shared.hub.callbacks.get(outlet) {
             Some(_) => shared.hub.callbacks.end(&shared.port, outlet).await,
             None => Ok(()),
         };
-        drop(turn);
+        drop(guard);
         let Some(refusal) = refusal else { return Ok(ended?) };
         // The refusal stands, whether or not the callback hears of it.
         let _ = deny(shared, &self.callback, &refusal.detail).await;
@@ -163,7 +163,7 @@ impl Intent {
         Ok(())
     }
 
-    async fn enter(&self) -> Result<(), ControlError> {
+    async fn store_subscription(&self) -> Result<(), ControlError> {
         let subscribe_request =
             |channel: &Channel| SubscribeRequest::new(channel.clone(), Some(self.callback.outlet.clone()));
         let subscribe_request = match &self.topic {

@@ -26,7 +26,7 @@ use crate::Service;
 use crate::urls::HUB;
 
 const MAX_FORM_BYTES: usize = 256 * 1024;
-const TIDY_EVERY: Duration = Duration::from_secs(60);
+const CLEANUP_EVERY: Duration = Duration::from_secs(60);
 
 pub(crate) struct Hub {
     callbacks: Callbacks,
@@ -49,15 +49,15 @@ pub(crate) async fn restore(service: &Service) -> Result<(), StoreError> {
     if service.port.is_holder() { relay::resume(service).await } else { Ok(()) }
 }
 
-pub(crate) async fn keep_tidy(service: &Service) {
+pub(crate) async fn run_cleanup(service: &Service) {
     while service.port.is_holder() {
-        tokio::time::sleep(TIDY_EVERY).await;
-        let tidied = async {
+        tokio::time::sleep(CLEANUP_EVERY).await;
+        let cleanup = async {
             service.hub.callbacks.forget_ended(&service.port, Timestamp::now()).await?;
             relay::forget_unsubscribed(service).await?;
             relay::resume(service).await
         };
-        if let Err(error) = tidied.await {
+        if let Err(error) = cleanup.await {
             tracing::error!(%error, "cannot tidy leases and pings; trying again later");
         }
     }
@@ -87,7 +87,7 @@ pub(crate) async fn receive(
             _ => return Err(Problem::bad_request("post a form whose hub.mode is subscribe, unsubscribe or publish")),
         };
         let intent = Intent::read(&service, bearer.0, &base, mode, &form)?;
-        intent.pursue(form.get("hub.verify") == Some("sync")).await
+        intent.run(form.get("hub.verify") == Some("sync")).await
     };
     answer.await.map_err(|Problem { status, detail }| (status, detail)).into_response()
 }

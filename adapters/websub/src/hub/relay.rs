@@ -17,7 +17,7 @@ use windrose_core::log::store::StoreError;
 use windrose_core::model::{Channel, Digest, Payload};
 use windrose_core::policy::Action;
 use windrose_core::runtime::Backoff;
-use windrose_http::{Bearer, Failure, Form, Problem, Redirects, outcome_of};
+use windrose_http::{Bearer, Form, Problem, Redirects, RequestError, outcome_of};
 
 use super::topics::{FOREIGN, Topic, foreign_topic_at, topic_at};
 use crate::Service;
@@ -32,19 +32,19 @@ const MAX_TOPICS_IN_A_PING: usize = 100;
 const TRIES: usize = 5;
 const RETRY: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
 /// After a fetch that found no change, so that pings cannot flood a topic or its callbacks.
-const REST: Duration = Duration::from_secs(1);
-const LINGER: Duration = Duration::from_secs(5);
+const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(1);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// One task fetches each topic that was pinged lately.
 #[derive(Default)]
 pub(super) struct Fetches {
-    wanted: Mutex<HashMap<Channel, Arc<Wanted>>>,
+    pending: Mutex<HashMap<Channel, Arc<PendingFetch>>>,
     /// Topics whose subscribers may have been verified and are not stored yet.
     expected: Mutex<HashMap<Channel, usize>>,
 }
 
 #[derive(Default)]
-struct Wanted {
+struct PendingFetch {
     /// The ping that awaits its fetch. It is held while the ping's record changes.
     due: tokio::sync::Mutex<Option<PingId>>,
     pinged: tokio::sync::Notify,
@@ -55,20 +55,20 @@ struct Wanted {
 struct PingId(u64);
 
 /// While this lives, a ping for the topic is acted on as if its subscriber were stored already.
-pub(super) struct Expected<'a> {
+pub(super) struct ExpectedSubscriber<'a> {
     fetches: &'a Fetches,
     channel: Channel,
 }
 
 impl Fetches {
-    pub(super) fn expect(&self, topic: &Topic) -> Option<Expected<'_>> {
+    pub(super) fn expect(&self, topic: &Topic) -> Option<ExpectedSubscriber<'_>> {
         let Topic::Foreign(channel) = topic else { return None };
         *self.expected.lock().entry(channel.clone()).or_default() += 1;
-        Some(Expected { fetches: self, channel: channel.clone() })
+        Some(ExpectedSubscriber { fetches: self, channel: channel.clone() })
     }
 }
 
-impl Drop for Expected<'_> {
+impl Drop for ExpectedSubscriber<'_> {
     fn drop(&mut self) {
         let mut expected = self.fetches.expected.lock();
         if let Some(count) = expected.remove(&self.channel)
@@ -114,7 +114,7 @@ pub(super) async fn take_ping(
 /// Pings that were answered and not yet acted on, here or by a gateway that has stopped.
 pub(super) async fn resume(service: &Service) -> Result<(), StoreError> {
     for (channel, url, id) in service.port.recall_all::<(Channel, String, PingId)>(PINGS).await? {
-        if service.hub.fetches.wanted.lock().contains_key(&channel) {
+        if service.hub.fetches.pending.lock().contains_key(&channel) {
             continue;
         }
         match url.parse() {
@@ -142,9 +142,9 @@ async fn ping(service: &Service, channel: Channel, url: Url, id: PingId) -> Resu
         return Ok(());
     }
     let start = || {
-        let wanted = Arc::<Wanted>::default();
+        let pending = Arc::<PendingFetch>::default();
         let port = service.port.clone();
-        let fetching = keep_fetching(service.clone(), channel.clone(), url.clone(), Arc::clone(&wanted));
+        let fetching = keep_fetching(service.clone(), channel.clone(), url.clone(), Arc::clone(&pending));
         // The adapter's successor fetches anew. A slow answer to this one would come after that, and be older.
         tokio::spawn(async move {
             tokio::select! {
@@ -153,41 +153,41 @@ async fn ping(service: &Service, channel: Channel, url: Url, id: PingId) -> Resu
                 () = fetching => {}
             }
         });
-        wanted
+        pending
     };
-    let wanted = Arc::clone(service.hub.fetches.wanted.lock().entry(channel.clone()).or_insert_with(start));
-    let mut due = wanted.due.lock().await;
+    let pending = Arc::clone(service.hub.fetches.pending.lock().entry(channel.clone()).or_insert_with(start));
+    let mut due = pending.due.lock().await;
     if due.is_none() {
         service.port.remember(&record(PINGS, &channel), &(&channel, url.as_str(), id)).await?;
         *due = Some(id);
     }
-    wanted.pinged.notify_one();
+    pending.pinged.notify_one();
     Ok(())
 }
 
 /// A ping during a fetch causes one more.
-async fn keep_fetching(service: Service, channel: Channel, url: Url, wanted: Arc<Wanted>) {
+async fn keep_fetching(service: Service, channel: Channel, url: Url, pending: Arc<PendingFetch>) {
     let mut last = None;
     loop {
-        let _ = tokio::time::timeout(LINGER, wanted.pinged.notified()).await;
-        let taken = wanted.due.lock().await.take();
+        let _ = tokio::time::timeout(IDLE_TIMEOUT, pending.pinged.notified()).await;
+        let taken = pending.due.lock().await.take();
         if let Some(ping) = taken {
-            let fetched = fetch_patiently(&service, &channel, &url, ping).await;
-            let due = wanted.due.lock().await;
+            let fetched = fetch_with_retries(&service, &channel, &url, ping).await;
+            let due = pending.due.lock().await;
             if due.is_none() {
                 // If this fails, it is fetched once more.
                 let _ = service.port.forget(&record(PINGS, &channel)).await;
             }
             drop(due);
             if fetched == last {
-                sleep(REST).await;
+                sleep(MIN_FETCH_INTERVAL).await;
             }
             last = fetched;
             continue;
         }
-        let mut all = service.hub.fetches.wanted.lock();
+        let mut all = service.hub.fetches.pending.lock();
         // The other holder is the map, so no ping is under way.
-        if Arc::strong_count(&wanted) == 2 && wanted.due.try_lock().is_ok_and(|due| due.is_none()) {
+        if Arc::strong_count(&pending) == 2 && pending.due.try_lock().is_ok_and(|due| due.is_none()) {
             all.remove(&channel);
             return;
         }
@@ -195,7 +195,7 @@ async fn keep_fetching(service: Service, channel: Channel, url: Url, wanted: Arc
 }
 
 /// The digest of what it found.
-async fn fetch_patiently(service: &Service, channel: &Channel, url: &Url, ping: PingId) -> Option<Digest> {
+async fn fetch_with_retries(service: &Service, channel: &Channel, url: &Url, ping: PingId) -> Option<Digest> {
     let mut backoff = RETRY;
     for left in (0..TRIES).rev() {
         let error = match fetch(service, channel, url, ping).await {
@@ -217,7 +217,7 @@ async fn fetch_patiently(service: &Service, channel: &Channel, url: &Url, ping: 
 #[derive(Debug, thiserror::Error)]
 enum FetchError {
     #[error(transparent)]
-    Request(#[from] Failure),
+    Request(#[from] RequestError),
     /// The server's status says that a later request may succeed.
     #[error("{reason}")]
     Busy { wait: Duration, reason: String },
@@ -236,7 +236,7 @@ impl FetchError {
     fn retry_after(&self) -> Option<Duration> {
         match self {
             Self::Busy { wait, .. } => Some(*wait),
-            Self::Request(Failure::Unreachable(_)) | Self::Document(DocumentError::Stopping) | Self::Store(_) => {
+            Self::Request(RequestError::Unreachable(_)) | Self::Document(DocumentError::Stopping) | Self::Store(_) => {
                 Some(Duration::ZERO)
             }
             Self::Refused(refusal) if refusal.is_retryable() => Some(Duration::ZERO),
@@ -258,7 +258,7 @@ async fn fetch(service: &Service, channel: &Channel, url: &Url, ping: PingId) ->
     let media_type = answer.header("content-type").unwrap_or("application/octet-stream").to_owned();
     let mut bytes = answer.body?;
     if media_type.contains("xml") || media_type.contains("json") {
-        bytes = document::aside(move || document::inflate(bytes)).await??;
+        bytes = document::run_blocking(move || document::inflate(bytes)).await??;
     }
     let whole = Payload { media_type, bytes };
     // Where a redirect led is known to be the same. What a feed says of itself is not.
@@ -282,7 +282,7 @@ async fn store(service: &Service, channel: &Channel, mut document: Payload, id: 
         let known = port.recall::<(Channel, HashSet<Digest>)>(&name).await?;
         let whole = document.bytes.clone();
         let known = known.map(|(_, known)| known).unwrap_or_default();
-        if let Ok(Some(news)) = document::aside(move || document::without(&whole, &known)).await {
+        if let Ok(Some(news)) = document::run_blocking(move || document::without(&whole, &known)).await {
             let Some(bytes) = news.feed else { return Ok(()) };
             document.bytes = bytes;
             entries = Some(news.entries);

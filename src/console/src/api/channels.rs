@@ -24,7 +24,7 @@ pub(super) fn routes() -> Routes<Control> {
         .on(
             list,
             get("channels", "List the channels that you may read or apply for")
-                .query::<Wanted>()
+                .query::<ListParams>()
                 .gives_list::<ChannelView>("channels"),
         )
         .on(show, get("channels/{channel}", "Show a channel").gives::<ChannelView>(200, "The channel"))
@@ -45,32 +45,32 @@ pub(super) fn routes() -> Routes<Control> {
             conditional(delete("channels/{channel}", "Delete a created channel"))
                 .gives_nothing(204, "Deleted. `Windrose-Cancelled` counts the deliveries that were still waiting."),
         )
-        .on(grants, get("grants", "List grants").query::<Under>().gives_list::<Grant>("grants"))
-        .on(revoke, delete("grants", "Revoke a grant").query::<Granted>().gives_nothing(204, "Revoked"))
+        .on(grants, get("grants", "List grants").query::<GrantParams>().gives_list::<Grant>("grants"))
+        .on(revoke, delete("grants", "Revoke a grant").query::<RevokeParams>().gives_nothing(204, "Revoked"))
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Wanted {
+struct ListParams {
     channel: Channel,
     after: Option<Channel>,
 }
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Under {
+struct GrantParams {
     channel: Channel,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Granted {
+struct RevokeParams {
     channel: Channel,
     principal: Party,
 }
 
-async fn list(visitor: Visitor, Params(wanted): Params<Wanted>) -> Reply {
-    visitor.list("channels", control::listing::list(&visitor.session(), wanted.channel, wanted.after).await)
+async fn list(visitor: Visitor, Params(params): Params<ListParams>) -> Reply {
+    visitor.list("channels", control::listing::list(&visitor.session(), params.channel, params.after).await)
 }
 
 async fn show(visitor: Visitor, uri: Uri) -> Reply {
@@ -98,11 +98,11 @@ async fn remove(visitor: Visitor, uri: Uri, IfMatch(expected): IfMatch) -> Reply
     Ok((StatusCode::NO_CONTENT, [(CANCELLED_HEADER, cancelled)]).into_response())
 }
 
-async fn grants(visitor: Visitor, Params(under): Params<Under>) -> Reply {
+async fn grants(visitor: Visitor, Params(under): Params<GrantParams>) -> Reply {
     visitor.list("grants", control::approvals::grants(&visitor.session(), &under.channel))
 }
 
-async fn revoke(visitor: Visitor, Params(granted): Params<Granted>) -> Reply {
+async fn revoke(visitor: Visitor, Params(granted): Params<RevokeParams>) -> Reply {
     visitor.done(control::approvals::revoke(&visitor.session(), granted.channel, granted.principal).await)
 }
 

@@ -27,21 +27,28 @@ pub(super) fn routes() -> Routes<Control> {
         .on(addresses, get("addresses", "List your addresses").gives_list::<AddressView>("addresses"))
         .on(
             claim,
-            post("addresses", "Send a code to an address").takes::<Named>().gives_nothing(202, "It is on its way"),
+            post("addresses", "Send a code to an address")
+                .takes::<AddressRequest>()
+                .gives_nothing(202, "It is on its way"),
         )
-        .on(leave, delete("addresses", "Give up an address").query::<Named>().gives_nothing(204, "Removed"))
-        .on(join, post("addresses/confirm", "Prove an address").takes::<Proved>().gives_nothing(204, "It is yours"))
+        .on(leave, delete("addresses", "Give up an address").query::<AddressRequest>().gives_nothing(204, "Removed"))
+        .on(
+            join,
+            post("addresses/confirm", "Prove an address").takes::<AddressProof>().gives_nothing(204, "It is yours"),
+        )
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Named {
+#[schemars(rename = "Named")]
+struct AddressRequest {
     address: Address,
 }
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Proved {
+#[schemars(rename = "Proved")]
+struct AddressProof {
     address: Address,
     code: String,
 }
@@ -64,16 +71,16 @@ async fn addresses(visitor: Visitor) -> Reply {
 }
 
 async fn claim(visitor: Visitor, body: Body) -> Reply {
-    let Named { address } = body.json()?;
+    let AddressRequest { address } = body.json()?;
     visitor.allowed(control::addresses::claim(&visitor.session(), address).await)?;
     Ok(StatusCode::ACCEPTED.into_response())
 }
 
 async fn join(visitor: Visitor, body: Body) -> Reply {
-    let Proved { address, code } = body.json()?;
+    let AddressProof { address, code } = body.json()?;
     visitor.done(control::addresses::join(&visitor.session(), address, code).await)
 }
 
-async fn leave(visitor: Visitor, Params(Named { address }): Params<Named>) -> Reply {
+async fn leave(visitor: Visitor, Params(AddressRequest { address }): Params<AddressRequest>) -> Reply {
     visitor.done(control::addresses::leave(&visitor.session(), address).await)
 }

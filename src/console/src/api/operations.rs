@@ -30,9 +30,9 @@ pub(super) fn routes() -> Routes<Control> {
             get("backlog", "List the destinations for which events wait").gives_list::<BacklogView>("destinations"),
         )
         .on(
-            steer,
+            change_backlog,
             post("backlog", "Pause, resume or skip a destination's backlog")
-                .takes::<Steering>()
+                .takes::<BacklogRequest>()
                 .gives_list::<BacklogView>("destinations"),
         )
         .on(
@@ -48,7 +48,7 @@ pub(super) fn routes() -> Routes<Control> {
         )
         .on(purge, delete("dead", "Purge all dead letters").gives::<Purged>(200, "How many"))
         .on(replay, post("dead/replay", "Send all dead letters again").gives::<Replayed>(200, "How many"))
-        .on(dead_letter, get("dead/{id}", "Show a dead letter").gives::<Opened<'_>>(200, "The letter"))
+        .on(dead_letter, get("dead/{id}", "Show a dead letter").gives::<DeadLetterDetails<'_>>(200, "The letter"))
         .on(purge, delete("dead/{id}", "Purge a dead letter").gives::<Purged>(200, "How many"))
         .on(replay, post("dead/{id}/replay", "Send a dead letter again").gives::<Replayed>(200, "How many"))
 }
@@ -61,7 +61,8 @@ struct Paging {
 
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
-struct Steering {
+#[schemars(rename = "Steering")]
+struct BacklogRequest {
     /// A link's name, an endpoint's address, or an id from the list.
     destination: String,
     action: BacklogAction,
@@ -78,7 +79,8 @@ struct Probe {
 }
 
 #[derive(Serialize, JsonSchema)]
-struct Opened<'a> {
+#[schemars(rename = "Opened")]
+struct DeadLetterDetails<'a> {
     dead_letter: DeadLetterView,
     /// Absent if the caller may not read it.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -103,8 +105,8 @@ async fn backlogs(visitor: Visitor) -> Reply {
     visitor.list("destinations", control::backlog::list(&visitor.session()).await)
 }
 
-async fn steer(visitor: Visitor, body: Body) -> Reply {
-    let Steering { destination, action } = body.json()?;
+async fn change_backlog(visitor: Visitor, body: Body) -> Reply {
+    let BacklogRequest { destination, action } = body.json()?;
     visitor.list("destinations", control::backlog::steer(&visitor.session(), destination, action).await)
 }
 
@@ -129,7 +131,7 @@ async fn dead_letters(visitor: Visitor, Params(Paging { after }): Params<Paging>
 
 async fn dead_letter(visitor: Visitor, Path(id): Path<String>) -> Reply {
     let (dead_letter, entry) = visitor.allowed(control::dead_letters::get(&visitor.session(), id).await)?;
-    visitor.show(Ok(Opened { dead_letter, event: entry.as_ref().map(EventView::from) }))
+    visitor.show(Ok(DeadLetterDetails { dead_letter, event: entry.as_ref().map(EventView::from) }))
 }
 
 async fn replay(visitor: Visitor, id: Option<Path<String>>) -> Reply {

@@ -26,7 +26,7 @@ pub(super) fn routes() -> Routes<Control> {
         .on(
             list,
             get("subscriptions", "List your own, and those on channels that you own")
-                .query::<Wanted>()
+                .query::<ListParams>()
                 .gives_list::<SubscriptionView>("subscriptions"),
         )
         .on(add, adding)
@@ -46,7 +46,7 @@ pub(super) fn routes() -> Routes<Control> {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Wanted {
+struct ListParams {
     channel: Channel,
     state: Option<SubscriptionState>,
     after: Option<SubscriptionId>,
@@ -70,10 +70,10 @@ struct Confirmed {
     state: SubscriptionState,
 }
 
-async fn list(visitor: Visitor, Params(wanted): Params<Wanted>) -> Reply {
+async fn list(visitor: Visitor, Params(params): Params<ListParams>) -> Reply {
     visitor.list(
         "subscriptions",
-        control::subscriptions::list(&visitor.session(), &wanted.channel, wanted.state, wanted.after),
+        control::subscriptions::list(&visitor.session(), &params.channel, params.state, params.after),
     )
 }
 

@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 use windrose_http::Form;
 
 use super::paths;
-use super::widgets::word;
+use super::widgets::serde_name;
 
 /// What the next page confirms. Its address holds only this name, so a link cannot put words in our mouth.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) enum Done {
+pub(super) enum Flash {
     Applied,
     Approved,
     CodeSent,
@@ -29,7 +29,7 @@ pub(super) enum Done {
     Subscribed,
 }
 
-impl Done {
+impl Flash {
     pub(super) fn named_in(uri: &Uri) -> Option<Self> {
         serde_json::from_value(Form::read(uri.query()?.as_bytes()).get("done")?.into()).ok()
     }
@@ -56,7 +56,7 @@ impl Done {
         }
     }
 
-    pub(super) fn then(self, path: &str) -> Response {
-        Redirect::to(&paths::with(path, &[("done", &word(&self))])).into_response()
+    pub(super) fn redirect(self, path: &str) -> Response {
+        Redirect::to(&paths::with(path, &[("done", &serde_name(&self))])).into_response()
     }
 }

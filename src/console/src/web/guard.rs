@@ -28,16 +28,16 @@ const HEADERS: [(HeaderName, &str); 4] = [
     (X_CONTENT_TYPE_OPTIONS, "nosniff"),
 ];
 
-pub(super) async fn around(State(console): State<Arc<Console>>, request: Request, next: Next) -> Response {
+pub(super) async fn middleware(State(console): State<Arc<Console>>, request: Request, next: Next) -> Response {
     let (mut parts, body) = request.into_parts();
     let is_by_script = parts.headers.get(ACCEPT).is_some_and(|accept| accept == "application/json");
-    let stranger = Visitor::stranger(console, &parts);
-    let (visitor, mut response) = match require_origin(&parts).and_then(|()| stranger.identified(&parts)) {
+    let anonymous = Visitor::anonymous(console, &parts);
+    let (visitor, mut response) = match require_origin(&parts).and_then(|()| anonymous.identified(&parts)) {
         Ok(visitor) => {
             parts.extensions.insert(visitor.clone());
             (visitor, next.run(Request::from_parts(parts, body)).await)
         }
-        Err(problem) => (stranger, problem.into_response()),
+        Err(problem) => (anonymous, problem.into_response()),
     };
     if is_by_script {
         response = for_script(response);

@@ -5,7 +5,7 @@ use maud::{DOCTYPE, Markup, html};
 use windrose_core::control;
 use windrose_core::text::one_line;
 
-use super::flash::Done;
+use super::flash::Flash;
 use super::visitor::Visitor;
 use super::{assets, live, paths};
 
@@ -97,7 +97,7 @@ impl Page {
                                 @for (listed, path, name) in ADMINISTRATION { (link(listed == section, path, html! { (name) })) }
                             }
                         }
-                        @if let Some(done) = Done::named_in(&visitor.uri) { p.notice.good role="status" { (done.words()) } }
+                        @if let Some(done) = Flash::named_in(&visitor.uri) { p.notice.good role="status" { (done.words()) } }
                         @if let Some(heading) = heading { (heading) } @else { h1 { (title) } }
                         (content)
                     }

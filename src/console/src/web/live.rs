@@ -20,14 +20,14 @@ use super::{Reply, message, paths};
 
 pub(super) const PATH: &str = "/live";
 /// The page then asks again, so that a proxy's sign-on is asked again too.
-const LONGEST: Duration = Duration::from_secs(600);
+const MAX_STREAM_TIME: Duration = Duration::from_secs(600);
 /// Nothing marks the moment at which a token expires.
-const LOOK_EVERY: Duration = Duration::from_secs(15);
+const CHECK_EVERY: Duration = Duration::from_secs(15);
 /// A busy gateway costs an open page no more than a look this often.
-const REST: Duration = Duration::from_millis(100);
-const AT_ONCE: usize = 50;
+const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(100);
+const PAGE_SIZE: usize = 50;
 
-enum News {
+enum Update {
     Message(String),
     Requests(usize),
     /// The page must be fetched anew, to show what its reader may now see.
@@ -35,13 +35,13 @@ enum News {
 }
 
 /// What a page says of its channel.
-struct Shown {
+struct PageState {
     scope: Option<Scope>,
     is_applying: bool,
     privacy: Option<Privacy>,
 }
 
-impl Shown {
+impl PageState {
     fn is_true_for(&self, session: &Session) -> bool {
         let Some(Scope { channel, depth }) = &self.scope else { return true };
         session.may(Action::Subscribe(*depth), channel) != self.is_applying
@@ -57,17 +57,17 @@ pub(super) async fn serve(visitor: Visitor, form: Form) -> Reply {
         audience,
         filter,
         after: Some(after),
-        limit: AT_ONCE,
-        wait: LOOK_EVERY,
+        limit: PAGE_SIZE,
+        wait: CHECK_EVERY,
     });
     let is_same_reader = form.get("as") == visitor.principal().map(|name| name.as_str());
-    let shown = Shown { scope, is_applying: form.get("applying").is_some(), privacy: form.parse("privacy")? };
-    let news = stream::select(messages(visitor.session.clone(), query), standing(visitor, shown));
-    let events = news.take_until(sleep(LONGEST)).scan(is_same_reader, |goes_on, news| {
-        *goes_on &= !matches!(news, News::Stale);
-        std::future::ready(match news {
-            News::Message(article) if *goes_on => Some(Event::default().event("message").data(article)),
-            News::Requests(count) if *goes_on => Some(Event::default().event("requests").data(count.to_string())),
+    let page = PageState { scope, is_applying: form.get("applying").is_some(), privacy: form.parse("privacy")? };
+    let updates = stream::select(messages(visitor.session.clone(), query), watch_permissions(visitor, page));
+    let events = updates.take_until(sleep(MAX_STREAM_TIME)).scan(is_same_reader, |goes_on, updates| {
+        *goes_on &= !matches!(updates, Update::Stale);
+        std::future::ready(match updates {
+            Update::Message(article) if *goes_on => Some(Event::default().event("message").data(article)),
+            Update::Requests(count) if *goes_on => Some(Event::default().event("requests").data(count.to_string())),
             _ => None,
         })
     });
@@ -75,18 +75,18 @@ pub(super) async fn serve(visitor: Visitor, form: Form) -> Reply {
     Ok(([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default())).into_response())
 }
 
-fn messages(session: Session, query: Option<Query>) -> impl Stream<Item = News> {
+fn messages(session: Session, query: Option<Query>) -> impl Stream<Item = Update> {
     let pages = stream::unfold((session, query), async |(session, query)| {
         let mut query = query?;
         let reading = match session.renewed() {
             Some(session) => control::history::read(&session, &query).await.ok(),
             None => None,
         };
-        let Some(reading) = reading else { return Some((vec![News::Stale], (session, None))) };
+        let Some(reading) = reading else { return Some((vec![Update::Stale], (session, None))) };
         let articles = reading.entries.iter().map(|entry| message::brief(&entry.event, &query.scope.channel));
-        let news = articles.map(|article| News::Message(article.into_string())).collect();
+        let updates = articles.map(|article| Update::Message(article.into_string())).collect();
         query.after = Some(reading.next);
-        Some((news, (session, Some(query))))
+        Some((updates, (session, Some(query))))
     });
     pages.flat_map(stream::iter)
 }
@@ -98,21 +98,21 @@ pub(super) fn watching(channel: &Channel, is_applying: bool) -> String {
 }
 
 /// Watches what the reader may do.
-fn standing(visitor: Visitor, shown: Shown) -> impl Stream<Item = News> {
-    let start = (visitor.console.control.changes(), visitor.session, shown, None::<Vec<SubscriptionId>>);
-    stream::unfold(start, async |(mut changes, session, shown, known)| {
+fn watch_permissions(visitor: Visitor, page: PageState) -> impl Stream<Item = Update> {
+    let start = (visitor.console.control.changes(), visitor.session, page, None::<Vec<SubscriptionId>>);
+    stream::unfold(start, async |(mut changes, session, page, known)| {
         loop {
-            let Some(renewed) = session.renewed().filter(|renewed| shown.is_true_for(renewed)) else {
-                return Some((News::Stale, (changes, session, shown, known)));
+            let Some(renewed) = session.renewed().filter(|renewed| page.is_true_for(renewed)) else {
+                return Some((Update::Stale, (changes, session, page, known)));
             };
             let applications = || control::subscriptions::applications(&renewed).iter().map(|view| view.id).collect();
             let waiting: Option<Vec<_>> = renewed.caller().principal().is_some().then(applications);
             if waiting != known {
                 let count = waiting.as_ref().map_or(0, Vec::len);
-                return Some((News::Requests(count), (changes, session, shown, waiting)));
+                return Some((Update::Requests(count), (changes, session, page, waiting)));
             }
-            let _ = timeout(LOOK_EVERY, changes.changed()).await;
-            sleep(REST).await;
+            let _ = timeout(CHECK_EVERY, changes.changed()).await;
+            sleep(MIN_CHECK_INTERVAL).await;
         }
     })
 }

@@ -59,9 +59,9 @@ impl Selection {
 }
 
 /// An address as people type it. One with no scheme is for mail.
-pub(super) struct Typed(pub(super) Address);
+pub(super) struct TypedAddress(pub(super) Address);
 
-impl FromStr for Typed {
+impl FromStr for TypedAddress {
     type Err = <Address as FromStr>::Err;
 
     fn from_str(typed: &str) -> Result<Self, Self::Err> {

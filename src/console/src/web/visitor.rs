@@ -28,7 +28,7 @@ pub(super) struct Visitor {
 }
 
 impl Visitor {
-    pub(super) fn stranger(console: Arc<Console>, parts: &Parts) -> Self {
+    pub(super) fn anonymous(console: Arc<Console>, parts: &Parts) -> Self {
         let host = parts.headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
         let scheme = if console.is_encrypted { "https" } else { "http" };
         let asked_for = || format!("{scheme}://{}", host.as_ref().map_or("localhost", Authority::as_str));

@@ -43,8 +43,8 @@ pub(super) fn time(time: Timestamp) -> Markup {
 }
 
 /// The name that the API gives an enum's value.
-pub(super) fn word(value: &impl Serialize) -> String {
-    serde_json::to_value(value).ok().and_then(|word| word.as_str().map(str::to_owned)).unwrap_or_default()
+pub(super) fn serde_name(value: &impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|serde_name| serde_name.as_str().map(str::to_owned)).unwrap_or_default()
 }
 
 /// An error's words, with the keys that they quote shown as code.
@@ -99,12 +99,12 @@ pub(super) fn hidden(fields: &[(&str, &str)]) -> Markup {
 }
 
 /// A form that is one button.
-pub(super) fn act(label: &str, path: &str, fields: &[(&str, &str)]) -> Markup {
+pub(super) fn button_form(label: &str, path: &str, fields: &[(&str, &str)]) -> Markup {
     html! { form.act method="post" action=(path) { (hidden(fields)) button { (label) } } }
 }
 
 /// The same for what cannot be undone.
-pub(super) fn act_for_good(label: &str, question: &str, path: &str, fields: &[(&str, &str)]) -> Markup {
+pub(super) fn confirm_button(label: &str, question: &str, path: &str, fields: &[(&str, &str)]) -> Markup {
     html! {
         form.act method="post" action=(path) data-confirm=(question) {
             (hidden(fields))

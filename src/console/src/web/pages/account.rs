@@ -9,11 +9,11 @@ use windrose_core::control::tokens::{TokenRequest, TokenView};
 use windrose_core::model::Address;
 use windrose_http::Form;
 
-use crate::web::flash::Done;
+use crate::web::flash::Flash;
 use crate::web::layout::{Page, Section};
-use crate::web::selection::Typed;
+use crate::web::selection::TypedAddress;
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{Tone, act, act_for_good, badge, choice, copyable, field, hidden, name, time};
+use crate::web::widgets::{Tone, badge, button_form, choice, confirm_button, copyable, field, hidden, name, time};
 use crate::web::{Reply, paths};
 
 const PATH: &str = "/account";
@@ -33,7 +33,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
     let addresses = control::addresses::list(&visitor.session)?.items;
     let mut tokens = control::tokens::list(&visitor.session)?.items;
     tokens.retain(|token| token.principal == *principal);
-    let heading = html! { div.heading { h1 { (name(principal)) } @if !visitor.is_proxied { (act("Sign out", "/sign-out", &[])) } } };
+    let heading = html! { div.heading { h1 { (name(principal)) } @if !visitor.is_proxied { (button_form("Sign out", "/sign-out", &[])) } } };
     let content = html! {
         section {
             h2 { "Addresses" }
@@ -75,7 +75,7 @@ fn address(AddressView { address, proved }: &AddressView) -> Markup {
     html! {
         li {
             div.about { p { (name(address)) } }
-            @if *proved { (act_for_good("Remove", question, "/account/addresses/remove", &[("address", address.as_str())])) }
+            @if *proved { (confirm_button("Remove", question, "/account/addresses/remove", &[("address", address.as_str())])) }
             @else { span.quiet { "from the site's settings" } }
         }
     }
@@ -88,26 +88,26 @@ fn token(view: &TokenView, is_in_use: bool) -> Markup {
                 p { (name(view.label.as_deref().unwrap_or("No label"))) @if is_in_use { " " (badge(Tone::Good, "this browser")) } }
                 p.quiet { "Made " (time(view.created)) @if let Some(end) = view.expires { ", ends " (time(end)) } }
             }
-            (act_for_good("Revoke", "End it, and all that was signed in with it?", "/account/tokens/revoke", &[("id", &view.id)]))
+            (confirm_button("Revoke", "End it, and all that was signed in with it?", "/account/tokens/revoke", &[("id", &view.id)]))
         }
     }
 }
 
 async fn claim(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
-    let Typed(address) = form.require("address")?;
+    let TypedAddress(address) = form.require("address")?;
     control::addresses::claim(&visitor.session, address.clone()).await?;
-    Ok(Done::CodeSent.then(&paths::with(PATH, &[("address", address.as_str())])))
+    Ok(Flash::CodeSent.redirect(&paths::with(PATH, &[("address", address.as_str())])))
 }
 
 async fn join(visitor: Visitor, form: Form) -> Reply {
     control::addresses::join(&visitor.session, form.require("address")?, form.require("code")?).await?;
-    Ok(Done::Saved.then(PATH))
+    Ok(Flash::Saved.redirect(PATH))
 }
 
 async fn leave(visitor: Visitor, form: Form) -> Reply {
     control::addresses::leave(&visitor.session, form.require("address")?).await?;
-    Ok(Done::Removed.then(PATH))
+    Ok(Flash::Removed.redirect(PATH))
 }
 
 async fn issue(visitor: Visitor, form: Form) -> Reply {
@@ -126,5 +126,5 @@ async fn issue(visitor: Visitor, form: Form) -> Reply {
 
 async fn revoke(visitor: Visitor, form: Form) -> Reply {
     control::tokens::revoke(&visitor.session, form.require("id")?).await?;
-    Ok(Done::Revoked.then(PATH))
+    Ok(Flash::Revoked.redirect(PATH))
 }

@@ -10,7 +10,7 @@ use windrose_http::Form;
 
 use crate::web::layout::{Page, Refresh, Section};
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{Tone, badge, empty, more, name, time, word};
+use crate::web::widgets::{Tone, badge, empty, more, name, serde_name, time};
 use crate::web::{Reply, paths};
 
 const PATH: &str = "/admin/audit";
@@ -58,7 +58,7 @@ fn row(AuditEntry { time: noted, note, principal, address, link, event, .. }: &A
         tr {
             td { (time(*noted)) }
             td { (name(principal)) " " small { (name(address)) } }
-            td { (word(&note.action)) " " @if note.refused { (badge(Tone::Bad, "refused")) } }
+            td { (serde_name(&note.action)) " " @if note.refused { (badge(Tone::Bad, "refused")) } }
             td { (name(&note.channel)) }
             td.quiet {
                 (name(Vec::from_iter(details.into_iter().flatten()).join(", ")))

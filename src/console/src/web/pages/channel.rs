@@ -14,7 +14,7 @@ use windrose_core::policy::{Action, Privacy, Ruling};
 use windrose_http::{Form, Problem, channel_in};
 
 use super::{for_channels, subscriptions, tree};
-use crate::web::flash::Done;
+use crate::web::flash::Flash;
 use crate::web::layout::{Page, Section};
 use crate::web::paths::{self, CHANNELS};
 use crate::web::selection::{Selection, list_in};
@@ -172,7 +172,7 @@ fn aside(visitor: &Visitor, channel: &Channel) -> Markup {
     let locations = control::locations::list(&visitor.session, channel, &visitor.base_url);
     html! {
         aside aria-label="About this channel" {
-            section.card { h2 { "Subscription" } (subscriptions::beside(visitor, channel)) }
+            section.card { h2 { "Subscription" } (subscriptions::sidebar(visitor, channel)) }
             @if !locations.is_empty() {
                 section.card {
                     h2 { "Addresses" }
@@ -202,5 +202,5 @@ async fn publish(visitor: Visitor, form: Form) -> Reply {
     }
     control::history::publish(&visitor.session, &channel, Draft { content, ..Draft::default() }, key.as_bytes())
         .await?;
-    Ok(Done::Posted.then(&paths::channel(&channel)))
+    Ok(Flash::Posted.redirect(&paths::channel(&channel)))
 }

@@ -9,10 +9,10 @@ use windrose_core::control::dead_letters::DeadLetterView;
 use windrose_core::delivery::DeadLetterState;
 use windrose_http::Form;
 
-use crate::web::flash::Done;
+use crate::web::flash::Flash;
 use crate::web::layout::{Page, Section};
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{Tone, act, act_for_good, badge, channel_link, empty, more, name, sentence, time};
+use crate::web::widgets::{Tone, badge, button_form, channel_link, confirm_button, empty, more, name, sentence, time};
 use crate::web::{Reply, message, paths};
 
 const PATH: &str = "/admin/dead";
@@ -30,7 +30,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         div.heading {
             h1 { "Dead letters" }
             @if !items.is_empty() {
-                div.actions { (act("Replay all", REPLAY, &[])) (act_for_good("Purge all", "Give all of them up for good?", PURGE, &[])) }
+                div.actions { (button_form("Replay all", REPLAY, &[])) (confirm_button("Purge all", "Give all of them up for good?", PURGE, &[])) }
             }
         }
     };
@@ -56,8 +56,8 @@ fn row(letter: &DeadLetterView) -> Markup {
                 }
             }
             div.actions {
-                @if letter.state == DeadLetterState::Replaying { (badge(Tone::Warning, "replaying")) } @else { (act("Replay", REPLAY, &[("id", &letter.id)])) }
-                (act_for_good("Purge", "Give it up for good?", PURGE, &[("id", &letter.id)]))
+                @if letter.state == DeadLetterState::Replaying { (badge(Tone::Warning, "replaying")) } @else { (button_form("Replay", REPLAY, &[("id", &letter.id)])) }
+                (confirm_button("Purge", "Give it up for good?", PURGE, &[("id", &letter.id)]))
             }
         }
     }
@@ -65,10 +65,10 @@ fn row(letter: &DeadLetterView) -> Markup {
 
 async fn replay(visitor: Visitor, form: Form) -> Reply {
     control::dead_letters::replay(&visitor.session, form.parse("id")?).await?;
-    Ok(Done::Replaying.then(PATH))
+    Ok(Flash::Replaying.redirect(PATH))
 }
 
 async fn purge(visitor: Visitor, form: Form) -> Reply {
     control::dead_letters::purge(&visitor.session, form.parse("id")?).await?;
-    Ok(Done::Removed.then(PATH))
+    Ok(Flash::Removed.redirect(PATH))
 }

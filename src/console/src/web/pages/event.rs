@@ -13,10 +13,10 @@ use windrose_http::{Form, Problem};
 use super::subscriptions::destination;
 use crate::web::layout::{Page, Section};
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{Tone, badge, copyable, field, name, sentence, time, word};
+use crate::web::widgets::{Tone, badge, copyable, field, name, sentence, serde_name, time};
 use crate::web::{Reply, live, message, paths};
 
-const MAX_STOPS: usize = 500;
+const MAX_DESTINATIONS: usize = 500;
 
 pub(super) fn routes() -> Router {
     Router::new().route("/events/{id}", get(show)).route("/admin/trace", get(find))
@@ -80,8 +80,8 @@ fn details(Event { id, time: accepted, sender, content, origin, expires, .. }: &
 fn hops(Trace { destinations, .. }: &Trace) -> Markup {
     html! {
         @if destinations.is_empty() { p.card { "No link or subscription that you can see matches it." } }
-        @else { ul.rows.card { @for reached in destinations.iter().take(MAX_STOPS) { (hop(reached)) } } }
-        @if destinations.len() > MAX_STOPS { p.quiet { "All " (destinations.len()) " are listed by " code { "windrose trace" } "." } }
+        @else { ul.rows.card { @for reached in destinations.iter().take(MAX_DESTINATIONS) { (hop(reached)) } } }
+        @if destinations.len() > MAX_DESTINATIONS { p.quiet { "All " (destinations.len()) " are listed by " code { "windrose trace" } "." } }
     }
 }
 
@@ -92,7 +92,7 @@ fn hop(TraceHop { place, state, reason }: &TraceHop) -> Markup {
         TraceState::Filtered => Tone::Plain,
         TraceState::Denied | TraceState::Dead | TraceState::Cancelled => Tone::Bad,
     };
-    let (who, whither) = match place {
+    let (who, target) = match place {
         Some(TraceDestination::Link { link, remote }) => (format!("Link {link}"), remote.clone()),
         Some(TraceDestination::Subscription { principal, endpoint, .. }) => {
             (principal.as_ref().map_or("Nameless".into(), ToString::to_string), destination(endpoint.as_ref()))
@@ -102,8 +102,8 @@ fn hop(TraceHop { place, state, reason }: &TraceHop) -> Markup {
     };
     html! {
         li {
-            div.about { p { strong { (name(who)) } " " span.quiet { (name(whither)) } } @if let Some(reason) = reason { p { (sentence(reason)) } } }
-            (badge(tone, word(state)))
+            div.about { p { strong { (name(who)) } " " span.quiet { (name(target)) } } @if let Some(reason) = reason { p { (sentence(reason)) } } }
+            (badge(tone, serde_name(state)))
         }
     }
 }

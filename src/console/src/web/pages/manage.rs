@@ -11,15 +11,15 @@ use windrose_core::model::{Channel, Precondition};
 use windrose_core::policy::{Action, ChannelSettings, Grant};
 use windrose_http::{Form, Problem, channel_in};
 
-use super::subscriptions::{destination, standing};
+use super::subscriptions::{destination, state_badge};
 use super::{conflict, for_channels};
 use crate::web::Reply;
-use crate::web::flash::Done;
+use crate::web::flash::Flash;
 use crate::web::layout::{Page, Section};
 use crate::web::paths::{self, MANAGE};
 use crate::web::selection::list_in;
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{act_for_good, channel_link, check, field, hidden, more, name, time};
+use crate::web::widgets::{channel_link, check, confirm_button, field, hidden, more, name, time};
 
 /// A key of a channel's settings, with its label and its hint.
 type Key = (&'static str, &'static str, &'static str);
@@ -88,7 +88,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         section {
             h2 { "Subscribers" }
             @if subscribers.is_empty() { p.card { "Nobody has subscribed yet." } }
-            @else { ul.rows.card { @for held in &subscribers { (subscriber(held, &visitor.here())) } } }
+            @else { ul.rows.card { @for subscription in &subscribers { (subscriber(subscription, &visitor.here())) } } }
             (more("More subscribers", &visitor.here(), "after", next))
         }
         @if matches!(source, Some(Source::Created)) {
@@ -96,7 +96,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
                 h2 { "Delete" }
                 div.card.toolbar {
                     p { "This hides all messages here and below, and ends their subscriptions. A private channel's name takes no posts until an owner creates it again." }
-                    (act_for_good("Delete the channel", "Delete this channel and all below it?", "/delete", &[("channel", &channel.to_string()), ("version", &version.map(|it| it.to_string()).unwrap_or_default())]))
+                    (confirm_button("Delete the channel", "Delete this channel and all below it?", "/delete", &[("channel", &channel.to_string()), ("version", &version.map(|it| it.to_string()).unwrap_or_default())]))
                 }
             }
         }
@@ -153,19 +153,19 @@ fn grant(Grant { channel, principal, by, time: given }: &Grant, back: &str) -> M
     html! {
         li {
             div.about { p { strong { (name(principal)) } " may read " (name(channel)) } p.quiet { "Approved by " (name(by)) ", " (time(*given)) } }
-            (act_for_good("Revoke", "Shut them out of this channel?", "/revoke", &fields))
+            (confirm_button("Revoke", "Shut them out of this channel?", "/revoke", &fields))
         }
     }
 }
 
-fn subscriber(held: &SubscriptionView, back: &str) -> Markup {
+fn subscriber(subscription: &SubscriptionView, back: &str) -> Markup {
     html! {
         li {
             div.about {
-                p { strong { (name(held.principal.as_ref().map_or("Nameless".into(), ToString::to_string))) } " " (standing(held)) }
-                p.quiet { (name(&held.scope.channel)) " · " (name(destination(held.endpoint.as_ref()))) }
+                p { strong { (name(subscription.principal.as_ref().map_or("Nameless".into(), ToString::to_string))) } " " (state_badge(subscription)) }
+                p.quiet { (name(&subscription.scope.channel)) " · " (name(destination(subscription.endpoint.as_ref()))) }
             }
-            (act_for_good("Remove", "End this subscription?", &format!("/subscriptions/{}/remove", held.id), &[("back", back)]))
+            (confirm_button("Remove", "End this subscription?", &format!("/subscriptions/{}/remove", subscription.id), &[("back", back)]))
         }
     }
 }
@@ -189,7 +189,7 @@ async fn create(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
     let created =
         control::channels::create(&visitor.session, form.require("channel")?, settings_in(&form, None)?).await?;
-    Ok(Done::Created.then(&paths::channel(&created.channel)))
+    Ok(Flash::Created.redirect(&paths::channel(&created.channel)))
 }
 
 async fn configure(visitor: Visitor, form: Form) -> Reply {
@@ -199,7 +199,7 @@ async fn configure(visitor: Visitor, form: Form) -> Reply {
         .await
         .map_err(conflict)?;
     let next = if changed.owner { paths::manage(&changed.channel) } else { "/".into() };
-    Ok(Done::Saved.then(&next))
+    Ok(Flash::Saved.redirect(&next))
 }
 
 async fn delete(visitor: Visitor, form: Form) -> Reply {
@@ -207,11 +207,11 @@ async fn delete(visitor: Visitor, form: Form) -> Reply {
     let cancelled = control::deletion::delete(&visitor.session, form.require::<Channel>("channel")?, None, expected)
         .await
         .map_err(conflict)?;
-    let flash = if cancelled == 0 { Done::Deleted } else { Done::DeletedEarly };
-    Ok(flash.then("/"))
+    let flash = if cancelled == 0 { Flash::Deleted } else { Flash::DeletedEarly };
+    Ok(flash.redirect("/"))
 }
 
 async fn revoke(visitor: Visitor, form: Form) -> Reply {
     control::approvals::revoke(&visitor.session, form.require("channel")?, form.require("principal")?).await?;
-    Ok(Done::Revoked.then(paths::back(&form, "/")))
+    Ok(Flash::Revoked.redirect(paths::back(&form, "/")))
 }

@@ -13,7 +13,7 @@ use super::plot;
 use crate::web::Reply;
 use crate::web::layout::{Page, Refresh, Section};
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{Tone, badge, cause, empty, name, sentence, time, word};
+use crate::web::widgets::{Tone, badge, cause, empty, name, sentence, serde_name, time};
 
 /// The rate is that of this many minutes.
 const RECENT: usize = 5;
@@ -26,7 +26,7 @@ async fn show(visitor: Visitor) -> Reply {
     visitor.administering()?;
     let Status { adapters, links, dead_letters, members, store_full, failed_reload } =
         control::status::get(&visitor.session).await?;
-    let ailing = adapters
+    let not_up = adapters
         .iter()
         .map(|it| it.state)
         .chain(links.iter().map(|it| it.state))
@@ -34,8 +34,8 @@ async fn show(visitor: Visitor) -> Reply {
         .count();
     let content = html! {
         div #overview data-region {
-            p.notice.good[ailing == 0].bad[ailing > 0] {
-                @if ailing == 0 { "Every adapter and link is up. " } @else { "Adapters and links that are not up: " (ailing) ". " }
+            p.notice.good[not_up == 0].bad[not_up > 0] {
+                @if not_up == 0 { "Every adapter and link is up. " } @else { "Adapters and links that are not up: " (not_up) ". " }
                 @if dead_letters > 0 { a href="/admin/dead" { "Dead letters: " (dead_letters) } "." }
             }
             @if store_full { p.notice.bad role="alert" { "The store is full, so new events are refused. Make room on its disk." } }
@@ -66,9 +66,9 @@ fn member(MemberStatus { name: called, version, started, holds, answering }: &Me
 }
 
 fn adapter(status: &AdapterStatus) -> Markup {
-    let about = html! { h2 { (status.name) " " (condition(status.state)) } p.quiet { (status.kind) } };
+    let about = html! { h2 { (status.name) " " (health_badge(status.state)) } p.quiet { (status.kind) } };
     let waiting = counted(status.endpoints_waiting, "endpoint");
-    vitals(about, &status.last_hour, (status.endpoints_waiting > 0).then_some(waiting), &status.recent_errors)
+    health_summary(about, &status.last_hour, (status.endpoints_waiting > 0).then_some(waiting), &status.recent_errors)
 }
 
 fn link(status: &LinkStatus) -> Markup {
@@ -77,8 +77,8 @@ fn link(status: &LinkStatus) -> Markup {
         Direction::Out => "to",
         Direction::Both => "to and from",
     };
-    let about = html! { h3 { "Link " (status.name) " " (condition(status.state)) } p.quiet { (way) " " (name(&status.remote)) } };
-    vitals(
+    let about = html! { h3 { "Link " (status.name) " " (health_badge(status.state)) } p.quiet { (way) " " (name(&status.remote)) } };
+    health_summary(
         about,
         &status.last_hour,
         (status.backlog > 0).then(|| counted(status.backlog, "event")),
@@ -86,7 +86,7 @@ fn link(status: &LinkStatus) -> Markup {
     )
 }
 
-fn vitals(about: Markup, hour: &[Minute], waiting: Option<String>, recent_errors: &RecentErrors) -> Markup {
+fn health_summary(about: Markup, hour: &[Minute], waiting: Option<String>, recent_errors: &RecentErrors) -> Markup {
     let recent = &hour[hour.len().saturating_sub(RECENT)..];
     let rate = |count: fn(&Minute) -> u64| {
         format!("{:.1}/min", recent.iter().map(count).sum::<u64>() as f64 / recent.len().max(1) as f64)
@@ -116,13 +116,13 @@ fn vitals(about: Markup, hour: &[Minute], waiting: Option<String>, recent_errors
     }
 }
 
-fn condition(state: HealthState) -> Markup {
+fn health_badge(state: HealthState) -> Markup {
     let tone = match state {
         HealthState::Up => Tone::Good,
         HealthState::Degraded | HealthState::Paused | HealthState::SendOnly => Tone::Warning,
         HealthState::Broken | HealthState::Held | HealthState::Down => Tone::Bad,
     };
-    badge(tone, word(&state))
+    badge(tone, serde_name(&state))
 }
 
 fn counted(count: usize, thing: &str) -> String {

@@ -12,7 +12,7 @@ use windrose_http::Form;
 use super::conflict;
 use super::subscriptions::id_in;
 use crate::web::Reply;
-use crate::web::flash::Done;
+use crate::web::flash::Flash;
 use crate::web::layout::{Page, Refresh, Section};
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{channel_link, empty, field, name};
@@ -59,7 +59,7 @@ fn card(SubscriptionView { id, principal, scope, endpoint, .. }: &SubscriptionVi
 async fn approve(visitor: Visitor, Path(id): Path<String>) -> Reply {
     visitor.signed_in()?;
     control::approvals::approve(&visitor.session, id_in(&id)?, Precondition::Undecided).await.map_err(conflict)?;
-    Ok(Done::Approved.then(PATH))
+    Ok(Flash::Approved.redirect(PATH))
 }
 
 async fn deny(visitor: Visitor, Path(id): Path<String>, form: Form) -> Reply {
@@ -67,5 +67,5 @@ async fn deny(visitor: Visitor, Path(id): Path<String>, form: Form) -> Reply {
     control::approvals::deny(&visitor.session, id_in(&id)?, form.parse("reason")?, Precondition::Undecided)
         .await
         .map_err(conflict)?;
-    Ok(Done::Denied.then(PATH))
+    Ok(Flash::Denied.redirect(PATH))
 }

@@ -12,7 +12,7 @@ use windrose_core::model::Address;
 use windrose_http::{Form, Problem};
 
 use crate::web::cookie::Cookie;
-use crate::web::flash::Done;
+use crate::web::flash::Flash;
 use crate::web::layout::{Page, Section};
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{choice, hidden, name};
@@ -27,7 +27,7 @@ pub(super) fn routes(invitations: Invitations) -> Router {
         .route(&format!("{LINKS}{{secret}}"), get(offer_link).post(by_link))
         .route("/sign-out", post(sign_out));
     match invitations {
-        Invitations::Taken => routes.route(&format!("{INVITATIONS}{{secret}}"), get(by_link)),
+        Invitations::Accepted => routes.route(&format!("{INVITATIONS}{{secret}}"), get(by_link)),
         Invitations::Refused => routes,
     }
 }
@@ -83,7 +83,7 @@ async fn send_link(visitor: Visitor, form: Form) -> Reply {
     let back = paths::back(&form, "/");
     let kept = Serializer::new(String::new()).append_pair("back", back).finish();
     let cookie = Cookie::Back.set(&visitor.console, Some(&kept));
-    Ok((cookie, Done::LinkSent.then(&paths::sign_in(back))).into_response())
+    Ok((cookie, Flash::LinkSent.redirect(&paths::sign_in(back))).into_response())
 }
 
 /// Scanners fetch links unasked, so this only shows a button.
@@ -118,5 +118,5 @@ fn signed_in(console: &Console, session: &str, form: &Form) -> Response {
 
 async fn sign_out(visitor: Visitor) -> Reply {
     control::sign_in::sign_out(&visitor.session).await?;
-    Ok((Cookie::Session.set(&visitor.console, None), Done::SignedOut.then("/")).into_response())
+    Ok((Cookie::Session.set(&visitor.console, None), Flash::SignedOut.redirect("/")).into_response())
 }

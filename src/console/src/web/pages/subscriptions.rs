@@ -14,12 +14,12 @@ use windrose_core::model::{Address, Channel, Depth, SubscriptionId};
 use windrose_core::policy::{Availability, Awaited, SubscriptionState};
 use windrose_http::{Form, Problem};
 
-use crate::web::flash::Done;
+use crate::web::flash::Flash;
 use crate::web::layout::{Page, Section};
-use crate::web::selection::{Selection, Typed};
+use crate::web::selection::{Selection, TypedAddress};
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{
-    Tone, act, badge, channel_link, check, choice, empty, field, hidden, more, name, time, word,
+    Tone, badge, button_form, channel_link, check, choice, empty, field, hidden, more, name, serde_name, time,
 };
 use crate::web::{Reply, paths};
 
@@ -51,7 +51,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
                 @if items.is_empty() {
                     (empty("You have no subscriptions.", html! { a href="/" { "Find a channel" } ", or name one in the form." }))
                 } @else {
-                    ul.rows.card { @for held in &items { li { (row(held)) } } }
+                    ul.rows.card { @for subscription in &items { li { (row(subscription)) } } }
                 }
                 (more("More subscriptions", PATH, "after", next))
             }
@@ -59,7 +59,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
                 form.card method="post" action=(PATH) {
                     h2 { "Add a subscription" }
                     (field("Channel", "channel", "", "Such as help/printers"))
-                    (terms(&deliveries))
+                    (delivery_fields(&deliveries))
                 }
                 @for delivery in &deliveries { (presence(delivery)) }
             }
@@ -69,26 +69,26 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
 }
 
 /// For a channel's own page.
-pub(super) fn beside(visitor: &Visitor, channel: &Channel) -> Markup {
+pub(super) fn sidebar(visitor: &Visitor, channel: &Channel) -> Markup {
     let Ok(own) = control::subscriptions::own_page(&visitor.session, Some(channel), None) else {
         return html! { p { a href=(paths::sign_in(&visitor.here())) { "Sign in" } " to have this channel sent to you." } };
     };
     html! {
-        @for held in &own.items { p { (standing(held)) a href=(PATH) { (name(destination(held.endpoint.as_ref()))) } } }
+        @for subscription in &own.items { p { (state_badge(subscription)) a href=(PATH) { (name(destination(subscription.endpoint.as_ref()))) } } }
         form method="post" action=(PATH) {
             (hidden(&[("channel", &channel.to_string()), ("back", &paths::channel(channel))]))
-            (terms(&control::addresses::deliveries(&visitor.session)))
+            (delivery_fields(&control::addresses::deliveries(&visitor.session)))
         }
     }
 }
 
-pub(super) fn standing(held: &SubscriptionView) -> Markup {
-    match held.state {
+pub(super) fn state_badge(subscription: &SubscriptionView) -> Markup {
+    match subscription.state {
         SubscriptionState::Active => badge(Tone::Good, "active"),
         SubscriptionState::Paused => badge(Tone::Plain, "paused"),
         SubscriptionState::Denied => badge(Tone::Bad, "denied"),
-        SubscriptionState::Pending if held.is_shut_out => badge(Tone::Bad, "no longer allowed"),
-        SubscriptionState::Pending if held.awaiting.contains(&Awaited::Approval) => {
+        SubscriptionState::Pending if subscription.is_shut_out => badge(Tone::Bad, "no longer allowed"),
+        SubscriptionState::Pending if subscription.awaiting.contains(&Awaited::Approval) => {
             badge(Tone::Warning, "awaiting approval")
         }
         SubscriptionState::Pending => badge(Tone::Warning, "awaiting its code"),
@@ -99,38 +99,42 @@ pub(super) fn destination(endpoint: Option<&Address>) -> String {
     endpoint.map_or_else(|| "Read here or by the API".into(), Address::to_string)
 }
 
-fn row(held: &SubscriptionView) -> Markup {
-    let path = |action: &str| format!("{PATH}/{}/{action}", held.id);
-    let selection = Selection { depth: held.scope.depth, audience: held.audience, filter: held.filter.clone() };
+fn row(subscription: &SubscriptionView) -> Markup {
+    let path = |action: &str| format!("{PATH}/{}/{action}", subscription.id);
+    let selection = Selection {
+        depth: subscription.scope.depth,
+        audience: subscription.audience,
+        filter: subscription.filter.clone(),
+    };
     html! {
         div.about {
-            p { strong { (channel_link(&held.scope.channel)) } " " (standing(held)) }
+            p { strong { (channel_link(&subscription.scope.channel)) } " " (state_badge(subscription)) }
             p.quiet { (name(selection.in_words())) }
             p.quiet {
-                @if held.endpoint.is_some() { "Sent to " } (name(destination(held.endpoint.as_ref())))
-                @if let Some(end) = held.expires { ", until " (time(end)) }
+                @if subscription.endpoint.is_some() { "Sent to " } (name(destination(subscription.endpoint.as_ref())))
+                @if let Some(end) = subscription.expires { ", until " (time(end)) }
             }
-            @if let Some(reason) = &held.reason { p { "Reason: " (name(reason)) } }
+            @if let Some(reason) = &subscription.reason { p { "Reason: " (name(reason)) } }
         }
         div.actions {
-            @match held.state {
-                SubscriptionState::Active => (act("Pause", &path("pause"), &[])),
-                SubscriptionState::Paused => (act("Resume", &path("resume"), &[])),
+            @match subscription.state {
+                SubscriptionState::Active => (button_form("Pause", &path("pause"), &[])),
+                SubscriptionState::Paused => (button_form("Resume", &path("resume"), &[])),
                 SubscriptionState::Pending | SubscriptionState::Denied => {}
             }
-            (act("Remove", &path("remove"), &[]))
+            (button_form("Remove", &path("remove"), &[]))
         }
-        @if held.awaiting.contains(&Awaited::Confirmation) {
+        @if subscription.awaiting.contains(&Awaited::Confirmation) {
             form.line method="post" action=(path("confirm")) { (field("The code that was sent there", "code", "", "")) button { "Confirm" } }
         }
         // One with a lease belongs to the program that renews it.
-        @if held.expires.is_none() {
+        @if subscription.expires.is_none() {
             details { summary { "Change the filter" } form method="post" action=(path("filter")) { (selection.fields()) button { "Save" } } }
         }
     }
 }
 
-fn terms(deliveries: &[DeliveryAddress]) -> Markup {
+fn delivery_fields(deliveries: &[DeliveryAddress]) -> Markup {
     let own = deliveries.iter().map(|it| (it.endpoint.as_str(), it.endpoint.to_string()));
     let usual = deliveries.iter().find(|it| it.news_while.is_some()).or(deliveries.first());
     html! {
@@ -152,7 +156,7 @@ fn presence(DeliveryAddress { endpoint, news_while }: &DeliveryAddress) -> Marku
                 (hidden(&[("endpoint", endpoint.as_str())]))
                 fieldset {
                     legend { "Send news to " (name(endpoint.name())) " while I am" }
-                    @for (state, label) in STATES { (check(label, "state", &word(&state), states.contains(&state))) }
+                    @for (state, label) in STATES { (check(label, "state", &serde_name(&state), states.contains(&state))) }
                 }
                 p.quiet { "At other times it waits under " a href="/unread" { "Unread" } ". The gateway sees your presence once its bot is among your contacts." }
                 button { "Save" }
@@ -170,15 +174,15 @@ fn subscribe_request(visitor: &Visitor, channel: Channel, endpoint: Option<Addre
 async fn subscribe(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
     let channel = form.require("channel")?;
-    let elsewhere = form.parse("elsewhere")?.map(|Typed(address)| address);
+    let elsewhere = form.parse("elsewhere")?.map(|TypedAddress(address)| address);
     let endpoint = elsewhere.or(form.parse("endpoint")?);
     let request = subscribe_request(&visitor, channel, endpoint, &form);
     let back = paths::back(&form, PATH);
     let subscription = control::subscriptions::subscribe(&visitor.session, request).await?;
     Ok(match &*subscription.awaiting {
-        [] => Done::Subscribed.then(back),
-        [Awaited::Approval] => Done::Applied.then(back),
-        _ => Done::CodeSent.then(PATH),
+        [] => Flash::Subscribed.redirect(back),
+        [Awaited::Approval] => Flash::Applied.redirect(back),
+        _ => Flash::CodeSent.redirect(PATH),
     })
 }
 
@@ -198,7 +202,7 @@ async fn change(visitor: Visitor, Path((id, action)): Path<(String, String)>, fo
         }
         "remove" => {
             control::subscriptions::unsubscribe(&session, id).await?;
-            return Ok(Done::Removed.then(paths::back(&form, PATH)));
+            return Ok(Flash::Removed.redirect(paths::back(&form, PATH)));
         }
         "filter" => {
             let SubscriptionView { scope, endpoint, delivery_options, .. } = control::subscriptions::get(&session, id)?;
@@ -208,15 +212,15 @@ async fn change(visitor: Visitor, Path((id, action)): Path<(String, String)>, fo
         }
         _ => return Err(ControlError::NotFound("action").into()),
     }
-    Ok(Done::Saved.then(PATH))
+    Ok(Flash::Saved.redirect(PATH))
 }
 
 async fn choose_presence(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
-    let is_chosen = |state: &Availability| form.all("state").any(|chosen| chosen == word(state));
+    let is_chosen = |state: &Availability| form.all("state").any(|chosen| chosen == serde_name(state));
     let states: BTreeSet<Availability> = STATES.into_iter().map(|(state, _)| state).filter(is_chosen).collect();
     control::unread::take_news_while(&visitor.session, form.require("endpoint")?, states).await?;
-    Ok(Done::Saved.then(PATH))
+    Ok(Flash::Saved.redirect(PATH))
 }
 
 pub(super) fn id_in(written: &str) -> Result<SubscriptionId, Problem> {

@@ -10,7 +10,7 @@ use windrose_http::Form;
 
 use crate::web::layout::{Page, Section};
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{Tone, act, badge, channel_link, empty, hidden, more, name};
+use crate::web::widgets::{Tone, badge, button_form, channel_link, empty, hidden, more, name};
 use crate::web::{Reply, paths};
 
 const ROWS: usize = 100;
@@ -18,9 +18,9 @@ const DEEPEST_INDENT: usize = 5;
 
 pub(in crate::web) async fn show(visitor: Visitor, form: Form) -> Reply {
     let top = form.parse::<Channel>("under")?.unwrap_or_default();
-    let sought = form.get("q").unwrap_or_default().trim();
+    let search = form.get("q").unwrap_or_default().trim();
     let ListPage { mut items, next } =
-        control::listing::search(&visitor.session, &top, sought, form.parse("after")?, ROWS).await?;
+        control::listing::search(&visitor.session, &top, search, form.parse("after")?, ROWS).await?;
     items.retain(|view| !view.channel.is_root());
     let heading = html! {
         div.heading {
@@ -34,10 +34,10 @@ pub(in crate::web) async fn show(visitor: Visitor, form: Form) -> Reply {
     let content = html! {
         form.search role="search" action="/" {
             @if !top.is_root() { (hidden(&[("under", &top.to_string())])) }
-            input type="search" name="q" value=(sought) aria-label="Find a channel" placeholder="Find a channel by name";
+            input type="search" name="q" value=(search) aria-label="Find a channel" placeholder="Find a channel by name";
             button { "Search" }
         }
-        @if items.is_empty() { (nothing(&visitor, sought, form.get("after").is_some())) } @else { ul.tree.card { (rows(&visitor, &items)) } }
+        @if items.is_empty() { (nothing(&visitor, search, form.get("after").is_some())) } @else { ul.tree.card { (rows(&visitor, &items)) } }
         (more("More channels", &visitor.here(), "after", next))
     };
     Ok(Page::new(Section::Channels, "Channels", content).headed(heading).render(&visitor))
@@ -79,19 +79,19 @@ pub(super) fn application(visitor: &Visitor, channel: &Channel) -> Markup {
     let own = control::subscriptions::own_page(&visitor.session, Some(channel), None)
         .map(|own| own.items)
         .unwrap_or_default();
-    let is = |standing: SubscriptionState| own.iter().any(|held| held.state == standing);
+    let is = |state: SubscriptionState| own.iter().any(|subscription| subscription.state == state);
     html! {
         @if is(SubscriptionState::Pending) {
             (badge(Tone::Plain, "awaiting approval"))
         } @else {
             @if is(SubscriptionState::Denied) { (badge(Tone::Bad, "denied")) }
-            (act("Apply for subscription", "/subscriptions", &[("channel", &channel.to_string()), ("back", &visitor.here())]))
+            (button_form("Apply for subscription", "/subscriptions", &[("channel", &channel.to_string()), ("back", &visitor.here())]))
         }
     }
 }
 
-fn nothing(visitor: &Visitor, sought: &str, is_past_end: bool) -> Markup {
-    match (sought.parse::<Channel>().ok().filter(|channel| !channel.is_root()), visitor.principal()) {
+fn nothing(visitor: &Visitor, search: &str, is_past_end: bool) -> Markup {
+    match (search.parse::<Channel>().ok().filter(|channel| !channel.is_root()), visitor.principal()) {
         _ if is_past_end => empty("That was all.", html! { a href="/" { "Back to the start" } }),
         (Some(channel), _) if !visitor.session.may(Action::Publish, &channel) => {
             empty("No channel that you may see has that in its name.", html! { "Try a part of the name." })

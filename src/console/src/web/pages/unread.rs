@@ -13,11 +13,11 @@ use windrose_http::Form;
 
 use crate::web::layout::{Page, Section};
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{act, channel_link, empty, name};
+use crate::web::widgets::{button_form, channel_link, empty, name};
 use crate::web::{Reply, message};
 
 const PATH: &str = "/unread";
-const AT_ONCE: usize = 200;
+const PAGE_SIZE: usize = 200;
 
 pub(super) fn routes() -> Router {
     Router::new().route(PATH, get(show).post(mark_read))
@@ -25,16 +25,16 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor) -> Reply {
     visitor.signed_in()?;
-    let mut held = Vec::new();
+    let mut sections = Vec::new();
     for delivery in control::addresses::deliveries(&visitor.session).into_iter().filter(|it| it.news_while.is_some()) {
-        let unread = control::unread::list(&visitor.session, &delivery.endpoint, Cursor::START, AT_ONCE).await?;
+        let unread = control::unread::list(&visitor.session, &delivery.endpoint, Cursor::START, PAGE_SIZE).await?;
         if !unread.events.is_empty() {
-            held.push(held_for(&delivery.endpoint, &unread));
+            sections.push(section_for(&delivery.endpoint, &unread));
         }
     }
     let content = html! {
-        @for part in &held { (part) }
-        @if held.is_empty() {
+        @for part in &sections { (part) }
+        @if sections.is_empty() {
             (empty("You are up to date.", html! {
                 "News for your chat address waits here while you are offline or busy. Choose when, under "
                 a href="/subscriptions" { "Subscriptions" } "."
@@ -44,7 +44,7 @@ async fn show(visitor: Visitor) -> Reply {
     Ok(Page::new(Section::Unread, "Unread", content).render(&visitor))
 }
 
-fn held_for(endpoint: &Address, Unread { events, has_more, through }: &Unread) -> Markup {
+fn section_for(endpoint: &Address, Unread { events, has_more, through }: &Unread) -> Markup {
     let mut by_channel: BTreeMap<&Channel, Vec<&Event>> = BTreeMap::new();
     for event in events {
         by_channel.entry(&event.channel).or_default().push(event);
@@ -54,13 +54,13 @@ fn held_for(endpoint: &Address, Unread { events, has_more, through }: &Unread) -
     html! {
         div.toolbar {
             p.lead { @if *has_more { "The oldest " } (events.len()) " held for " (name(endpoint.name())) @if *has_more { "; more follow" } }
-            (act("Mark all these as read", PATH, &[endpoint_field, ("through", &through)]))
+            (button_form("Mark all these as read", PATH, &[endpoint_field, ("through", &through)]))
         }
         @for (channel, events) in by_channel {
             section {
                 div.toolbar {
                     h2 { (channel_link(channel)) " " span.count { (events.len()) } }
-                    (act("Mark as read", PATH, &[endpoint_field, ("through", &through), ("channel", &channel.to_string())]))
+                    (button_form("Mark as read", PATH, &[endpoint_field, ("through", &through), ("channel", &channel.to_string())]))
                 }
                 div.messages { @for event in events { (message::brief(event, channel)) } }
             }

@@ -10,10 +10,10 @@ use windrose_core::runtime::contain_panic;
 
 use super::body;
 use super::headers::Headers;
-use super::list::Reader;
+use super::list::ListMember;
 use crate::Service;
 use crate::mail::{self, Automation, TRAIL_HEADER};
-use crate::threads::{Ids, ThreadPosition};
+use crate::threads::{MessageIds, ThreadPosition};
 
 /// A name that looks like an address is taken for phishing, and a list must not hand out its outsiders' addresses.
 pub(super) fn author_of(event: &Event) -> String {
@@ -48,7 +48,8 @@ impl OutgoingMail {
         let event = Arc::clone(event);
         let domain = service.settings.domain.clone();
         let write = move || {
-            let whole = contain_panic(|| Self::write(&event, Ids(&domain).position_of(&event, &earlier), is_first));
+            let whole =
+                contain_panic(|| Self::write(&event, MessageIds(&domain).position_of(&event, &earlier), is_first));
             whole.unwrap_or_else(|| Self::plain(&event))
         };
         spawn_blocking(write).await.map_err(StoreError::failed)
@@ -57,13 +58,13 @@ impl OutgoingMail {
     fn write(event: &Event, ThreadPosition { references, topic }: ThreadPosition, begins_thread: bool) -> Self {
         let plain = Self::plain(event);
         // Some mail programs thread by the subject, so it must not change with each line of a chat.
-        let steady = topic
+        let thread_subject = topic
             .filter(|_| event.content.subject.is_none())
             .map(|topic| format!("Re: {}", topic.trim_start_matches("Re: ")));
         let is_automatic =
             mail::head_of(event).map_or(plain.is_automatic, |head| head.automation == Automation::Generated);
         Self {
-            subject: steady.unwrap_or(plain.subject),
+            subject: thread_subject.unwrap_or(plain.subject),
             references,
             begins_thread,
             is_automatic,
@@ -83,7 +84,7 @@ impl OutgoingMail {
         }
     }
 
-    pub(super) fn addressed_to(&self, service: &Service, reader: &Reader, Parcel { event, .. }: &Parcel) -> String {
+    pub(super) fn addressed_to(&self, service: &Service, member: &ListMember, Parcel { event, .. }: &Parcel) -> String {
         let author = author_of(event);
         let place = if event.is_broadcast() {
             format!("{:.80}", event.channel.to_string())
@@ -92,14 +93,14 @@ impl OutgoingMail {
         };
         let mut headers = Headers::default();
         headers.put_date(event.sent().min(event.time));
-        reader.put_headers(
+        member.put_headers(
             service,
             &mut headers,
             &format!("{author} via {place}"),
             event.is_broadcast().then_some(&event.channel),
         );
         headers.put_text("Subject", &self.subject);
-        headers.put_bracketed("Message-ID", "", &[Ids(&service.settings.domain).of(event.id)]);
+        headers.put_bracketed("Message-ID", "", &[MessageIds(&service.settings.domain).of(event.id)]);
         headers.put_bracketed(
             "In-Reply-To",
             "",

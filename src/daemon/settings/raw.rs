@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use serde_json::Value;
 use windrose_core::model::Name;
 
-use crate::document::{Invalid, Table};
+use crate::document::{InvalidSetting, Table};
 
 /// One table, with the variables laid over it.
 #[derive(Clone)]
-pub(crate) struct Part {
+pub(crate) struct RawTable {
     pub(crate) keys: BTreeMap<String, Value>,
     pub(crate) files: Vec<NamedFile>,
 }
@@ -22,11 +22,11 @@ pub(crate) struct NamedFile {
     /// Where that key stands.
     pub(crate) place: String,
     pub(crate) path: PathBuf,
-    pub(crate) holds: Holds,
+    pub(crate) kind: FileKind,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Holds {
+pub(crate) enum FileKind {
     Secret,
     Keytab,
     Authorities,
@@ -35,35 +35,35 @@ pub(crate) enum Holds {
 }
 
 #[derive(Clone)]
-pub(crate) struct Written {
-    pub(crate) store: Part,
-    pub(crate) http: Part,
-    pub(crate) principals: Vec<Part>,
+pub(crate) struct RawSettings {
+    pub(crate) store: RawTable,
+    pub(crate) http: RawTable,
+    pub(crate) principals: Vec<RawTable>,
     /// Each with its links.
-    pub(crate) adapters: BTreeMap<Name, (Part, BTreeMap<Name, Part>)>,
+    pub(crate) adapters: BTreeMap<Name, (RawTable, BTreeMap<Name, RawTable>)>,
 }
 
-impl Part {
-    fn of(table: &Table<'_>) -> Result<Self, Invalid> {
+impl RawTable {
+    fn of(table: &Table<'_>) -> Result<Self, InvalidSetting> {
         let keys: BTreeMap<String, Value> = table.read()?;
         let file = |(key, value): (&String, &Value)| {
-            let holds = Holds::by_key(key)?;
+            let kind = FileKind::by_key(key)?;
             let setting = table.child(key);
-            Some(NamedFile { key: setting.dotted(), place: setting.place(), path: value.as_str()?.into(), holds })
+            Some(NamedFile { key: setting.dotted(), place: setting.place(), path: value.as_str()?.into(), kind })
         };
         Ok(Self { files: keys.iter().filter_map(file).collect(), keys })
     }
 
-    pub(crate) fn file(&self, holds: Holds) -> Option<&NamedFile> {
-        self.files.iter().find(|file| file.holds == holds)
+    pub(crate) fn file(&self, kind: FileKind) -> Option<&NamedFile> {
+        self.files.iter().find(|file| file.kind == kind)
     }
 
     pub(crate) fn certificate_and_key(&self) -> Option<(&NamedFile, &Path)> {
-        Some((self.file(Holds::Certificate)?, &self.file(Holds::Key)?.path))
+        Some((self.file(FileKind::Certificate)?, &self.file(FileKind::Key)?.path))
     }
 }
 
-impl Holds {
+impl FileKind {
     fn by_key(key: &str) -> Option<Self> {
         match key {
             "keytab" => Some(Self::Keytab),
@@ -75,12 +75,16 @@ impl Holds {
     }
 }
 
-impl Written {
-    pub(super) fn of(root: &Table<'_>) -> Result<Self, Invalid> {
-        let parts = |kind: &str| -> Result<Vec<(String, Part)>, Invalid> {
-            root.child(kind).named::<String>()?.into_iter().map(|(name, table)| Ok((name, Part::of(&table)?))).collect()
+impl RawSettings {
+    pub(super) fn of(root: &Table<'_>) -> Result<Self, InvalidSetting> {
+        let parts = |kind: &str| -> Result<Vec<(String, RawTable)>, InvalidSetting> {
+            root.child(kind)
+                .named::<String>()?
+                .into_iter()
+                .map(|(name, table)| Ok((name, RawTable::of(&table)?)))
+                .collect()
         };
-        let named = |(name, part): (String, Part)| Some((name.parse::<Name>().ok()?, part));
+        let named = |(name, part): (String, RawTable)| Some((name.parse::<Name>().ok()?, part));
         let mut adapters: BTreeMap<_, _> = parts("adapter")?
             .into_iter()
             .filter_map(named)
@@ -93,10 +97,15 @@ impl Written {
             }
         }
         let principals = parts("principal")?.into_iter().map(|(_, part)| part).collect();
-        Ok(Self { store: Part::of(&root.child("store"))?, http: Part::of(&root.child("http"))?, principals, adapters })
+        Ok(Self {
+            store: RawTable::of(&root.child("store"))?,
+            http: RawTable::of(&root.child("http"))?,
+            principals,
+            adapters,
+        })
     }
 
-    pub(crate) fn parts(&self) -> impl Iterator<Item = &Part> {
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &RawTable> {
         let adapters = self.adapters.values().flat_map(|(own, links)| [own].into_iter().chain(links.values()));
         [&self.store, &self.http].into_iter().chain(&self.principals).chain(adapters)
     }

@@ -15,13 +15,13 @@ use windrose_core::log::AuditEntry;
 use windrose_core::model::{Channel, Cursor, Filter};
 use windrose_http::{Bearer, Params, Problem};
 
-use super::read::{at_most, polled};
+use super::read::{page_size, poll_response};
 use super::{TagList, start_at};
 use crate::Jwks;
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Audited {
+pub(super) struct AuditParams {
     /// Only entries about this channel and those below it.
     channel: Channel,
     after: Option<String>,
@@ -30,7 +30,8 @@ pub(super) struct Audited {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(super) struct River {
+#[schemars(rename = "River")]
+pub(super) struct AuditPage {
     events: Vec<AuditEntry>,
     next: Cursor,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
@@ -39,7 +40,7 @@ pub(super) struct River {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Counted {
+pub(super) struct StatisticsParams {
     channel: Channel,
     tags: TagList,
     /// A poller's cursor, to count its backlog from.
@@ -49,26 +50,26 @@ pub(super) struct Counted {
 pub(super) async fn audit(
     State(port): State<Port>,
     bearer: Bearer,
-    Params(wanted): Params<Audited>,
+    Params(params): Params<AuditParams>,
 ) -> Result<Response, Problem> {
     let session = port.control().session(bearer.0.clone());
-    let after = start_at(wanted.after.as_deref())?;
-    let wait = Duration::from_secs(wanted.wait);
-    let found = control::audit::read(&session, &wanted.channel, after, at_most(wanted.limit), wait).await;
+    let after = start_at(params.after.as_deref())?;
+    let wait = Duration::from_secs(params.wait);
+    let found = control::audit::read(&session, &params.channel, after, page_size(params.limit), wait).await;
     let found = found.map_err(|error| bearer.refused(error))?;
     let next = found.next;
     let has_news = found.has_news();
-    Ok(polled(next, has_news.then_some(Json(River { events: found.entries, next, gap: found.has_gap }))))
+    Ok(poll_response(next, has_news.then_some(Json(AuditPage { events: found.entries, next, gap: found.has_gap }))))
 }
 
 pub(super) async fn statistics(
     State(port): State<Port>,
     bearer: Bearer,
-    Params(wanted): Params<Counted>,
+    Params(params): Params<StatisticsParams>,
 ) -> Result<Json<Statistics>, Problem> {
-    let filter = Filter { tags: wanted.tags.0, ..Filter::default() };
+    let filter = Filter { tags: params.tags.0, ..Filter::default() };
     let session = port.control().session(bearer.0);
-    let statistics = control::statistics::count(&session, wanted.channel, &filter, wanted.after).await?;
+    let statistics = control::statistics::count(&session, params.channel, &filter, params.after).await?;
     Ok(Json(statistics))
 }
 

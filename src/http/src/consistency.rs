@@ -11,7 +11,7 @@ use windrose_core::log::store::Extent;
 use crate::Problem;
 
 /// A gateway that is cut off from the others then refuses every request.
-pub fn keeping_current(routes: Router, control: Control) -> Router {
+pub fn with_catch_up(routes: Router, control: Control) -> Router {
     if control.is_clustered() { routes.layer(from_fn_with_state(control, catch_up)) } else { routes }
 }
 

@@ -13,9 +13,9 @@ use windrose_core::model::ChannelError;
 use windrose_http::Problem;
 
 #[derive(Debug)]
-pub(super) struct Fault(Problem);
+pub(super) struct ZaqarError(Problem);
 
-impl Fault {
+impl ZaqarError {
     /// python-zaqarclient takes a status that it does not know for success.
     pub(super) fn new(status: StatusCode, description: impl fmt::Display) -> Self {
         let known = match status {
@@ -35,38 +35,38 @@ impl Fault {
     }
 }
 
-impl IntoResponse for Fault {
+impl IntoResponse for ZaqarError {
     fn into_response(self) -> Response {
         let Problem { status, detail } = self.0;
         (status, Json(json!({"title": status.canonical_reason(), "description": detail}))).into_response()
     }
 }
 
-impl From<Problem> for Fault {
+impl From<Problem> for ZaqarError {
     fn from(Problem { status, detail }: Problem) -> Self {
         Self::new(status, detail)
     }
 }
 
-impl From<ControlError> for Fault {
+impl From<ControlError> for ZaqarError {
     fn from(control_error: ControlError) -> Self {
         Problem::from(control_error).into()
     }
 }
 
-impl From<Refusal> for Fault {
+impl From<Refusal> for ZaqarError {
     fn from(refusal: Refusal) -> Self {
         Problem::from(refusal).into()
     }
 }
 
-impl From<StoreError> for Fault {
+impl From<StoreError> for ZaqarError {
     fn from(error: StoreError) -> Self {
         ControlError::from(error).into()
     }
 }
 
-impl From<ChannelError> for Fault {
+impl From<ChannelError> for ZaqarError {
     fn from(error: ChannelError) -> Self {
         Self::invalid(error)
     }

@@ -5,10 +5,10 @@ use windrose_core::text::one_line;
 use crate::mail::Status;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Failure {
+pub(super) enum SendError {
     /// It cannot be reached, or does not let us in.
     Relay(String),
-    Passing(String),
+    Transient(String),
     /// It will not carry our mail there until an operator changes something.
     Policy(String),
     Mailbox(String, Status),
@@ -22,7 +22,7 @@ pub(super) enum Stage {
     Content,
 }
 
-impl Failure {
+impl SendError {
     pub(super) fn of_reply(stage: Stage, code: u16, text: &str) -> Self {
         let why = format!("the relay answered {code} {:.300}", one_line(text));
         let status = Status::leading(text);
@@ -30,7 +30,7 @@ impl Failure {
         let is_about_us = text.to_ascii_lowercase().contains("sender address rejected");
         match (stage, code, status) {
             (_, 421, _) => Self::Relay(why),
-            (_, ..500, _) => Self::Passing(why),
+            (_, ..500, _) => Self::Transient(why),
             (Stage::Sender, ..) => Self::Policy(why),
             (.., Some(status)) if status.names_mailbox() && !is_about_us => Self::Mailbox(why, status),
             (.., Some(status)) if status.blames_message() => Self::Message(why),
@@ -47,7 +47,7 @@ mod tests {
     #[test]
     fn only_a_refusal_of_the_mailbox_or_the_message_gives_an_event_up() {
         let kind = |stage, code, text| {
-            format!("{:?}", Failure::of_reply(stage, code, text)).split('(').next().map(String::from)
+            format!("{:?}", SendError::of_reply(stage, code, text)).split('(').next().map(String::from)
         };
         for (stage, code, text, expected) in [
             (Stage::Recipient, 550, "5.1.1 <a@b>: User unknown in relay recipient table", "Mailbox"),
@@ -57,7 +57,7 @@ mod tests {
             (Stage::Recipient, 554, "5.7.1 <a@b>: Relay access denied", "Policy"),
             (Stage::Recipient, 550, "relay not permitted", "Policy"),
             (Stage::Recipient, 550, "5.1.0 <b@c>: Sender address rejected: User unknown", "Policy"),
-            (Stage::Recipient, 450, "4.2.0 Greylisted", "Passing"),
+            (Stage::Recipient, 450, "4.2.0 Greylisted", "Transient"),
             (Stage::Sender, 550, "no", "Policy"),
             (Stage::Content, 554, "5.7.1 Rejected", "Policy"),
             (Stage::Content, 550, "5.4.5 Daily sending quota exceeded", "Policy"),

@@ -8,38 +8,42 @@ use windrose_core::model::{Digest, EventId};
 /// From one that has said it already, it is a retry, or a peer that goes by the same URL and waited its 15 seconds.
 const SAME_SOURCE_WITHIN: Duration = Duration::from_secs(20);
 const OTHER_SOURCE_WITHIN: Duration = Duration::from_secs(300);
-const REMEMBERED: usize = 16 * 1024;
+const MAX_GROUPS: usize = 16 * 1024;
 const MAX_SOURCES: usize = 8;
 
 struct SeenNotification {
-    news: Digest,
+    content_digest: Digest,
     key: EventId,
     time: Instant,
     sources: Vec<Digest>,
 }
 
 /// Only the last that was told of each group counts, so an alert that fires again is never taken for a duplicate.
-pub(super) struct Repeats(LruCache<Digest, SeenNotification>);
+pub(super) struct Deduplicator(LruCache<Digest, SeenNotification>);
 
-impl Repeats {
+impl Deduplicator {
     pub(super) fn new() -> Self {
-        Self(LruCache::new(REMEMBERED))
+        Self(LruCache::new(MAX_GROUPS))
     }
 
     /// An idempotency key that a duplicate shares with its original.
-    pub(super) fn key_for(&mut self, group: Digest, news: Digest, source: Digest, now: Instant) -> EventId {
-        let is_repeated = |telling: &SeenNotification| {
-            let window = if telling.sources.contains(&source) { SAME_SOURCE_WITHIN } else { OTHER_SOURCE_WITHIN };
-            now < telling.time + window
+    pub(super) fn key_for(&mut self, group: Digest, content_digest: Digest, source: Digest, now: Instant) -> EventId {
+        let is_repeated = |seen: &SeenNotification| {
+            let window = if seen.sources.contains(&source) { SAME_SOURCE_WITHIN } else { OTHER_SOURCE_WITHIN };
+            now < seen.time + window
         };
-        let fresh = || SeenNotification { news, key: EventId::generate(), time: now, sources: Vec::new() };
-        let mut telling =
-            self.0.remove(&group).filter(|last| last.news == news).filter(is_repeated).unwrap_or_else(fresh);
-        if telling.sources.len() < MAX_SOURCES && !telling.sources.contains(&source) {
-            telling.sources.push(source);
+        let fresh = || SeenNotification { content_digest, key: EventId::generate(), time: now, sources: Vec::new() };
+        let mut seen = self
+            .0
+            .remove(&group)
+            .filter(|last| last.content_digest == content_digest)
+            .filter(is_repeated)
+            .unwrap_or_else(fresh);
+        if seen.sources.len() < MAX_SOURCES && !seen.sources.contains(&source) {
+            seen.sources.push(source);
         }
-        let key = telling.key;
-        self.0.insert(group, telling);
+        let key = seen.key;
+        self.0.insert(group, seen);
         key
     }
 }
@@ -50,12 +54,12 @@ mod tests {
 
     #[test]
     fn each_reminder_gets_through_once_whichever_of_a_pair_is_alive() {
-        let mut repeats = Repeats::new();
+        let mut dedupe = Deduplicator::new();
         let start = Instant::now();
         let mut last = None;
         let posts = [(0, "a"), (1, "a"), (45, "b"), (60, "a"), (75, "b"), (135, "b"), (140, "a"), (4000, "c")];
         let told = posts.into_iter().filter(|(second, source)| {
-            let key = repeats.key_for(
+            let key = dedupe.key_for(
                 Digest::of(&[]),
                 Digest::of(&[]),
                 Digest::of(&[source.as_bytes()]),
@@ -68,11 +72,11 @@ mod tests {
 
     #[test]
     fn an_alert_that_fires_again_is_news() {
-        let mut repeats = Repeats::new();
+        let mut dedupe = Deduplicator::new();
         let now = Instant::now();
         let same = Digest::of(&[]);
         let [first, _, again] =
-            ["firing", "resolved", "firing"].map(|it| repeats.key_for(same, Digest::of(&[it.as_bytes()]), same, now));
+            ["firing", "resolved", "firing"].map(|it| dedupe.key_for(same, Digest::of(&[it.as_bytes()]), same, now));
         assert_ne!(first, again);
     }
 }

@@ -19,26 +19,26 @@ use crate::{Problem, Settings};
 const BURST: Duration = Duration::from_secs(1);
 
 #[derive(PartialEq, Eq, Hash)]
-enum Who {
+enum RateKey {
     Principal(PrincipalName),
-    Stranger(IpAddr),
+    Anonymous(IpAddr),
 }
 
-pub(crate) struct Gate {
+pub(crate) struct Admission {
     pub(crate) settings: Settings,
-    rate_limit: Option<RateLimit<Who>>,
+    rate_limit: Option<RateLimit<RateKey>>,
 }
 
 /// Goes with each request.
 #[derive(Clone)]
-pub(crate) struct Arrival {
-    pub(crate) gate: Arc<Gate>,
+pub(crate) struct RequestContext {
+    pub(crate) admission: Arc<Admission>,
     pub(crate) from: IpAddr,
     /// Its connection is from a trusted proxy.
     pub(crate) is_proxied: bool,
 }
 
-impl Gate {
+impl Admission {
     pub(crate) fn new(settings: Settings) -> Self {
         let rate_limit = settings.rate_limit.map(|rate| RateLimit::new(rate.get(), BURST));
         Self { settings, rate_limit }
@@ -83,16 +83,16 @@ impl Gate {
     }
 }
 
-impl Arrival {
+impl RequestContext {
     pub(crate) fn count(&self, caller: &Caller) -> Result<(), Problem> {
-        let Some((rate, limit)) = self.gate.settings.rate_limit.zip(self.gate.rate_limit.as_ref()) else {
+        let Some((rate, limit)) = self.admission.settings.rate_limit.zip(self.admission.rate_limit.as_ref()) else {
             return Ok(());
         };
-        let who = match caller.principal() {
-            Some(name) => Who::Principal(name.clone()),
-            None => Who::Stranger(holder_of(self.from)),
+        let key = match caller.principal() {
+            Some(name) => RateKey::Principal(name.clone()),
+            None => RateKey::Anonymous(client_network(self.from)),
         };
-        if !limit.admits(who) {
+        if !limit.admits(key) {
             let why = format!("a caller may make {rate} requests a second; slow down, or send events in arrays");
             return Err(Problem::new(StatusCode::TOO_MANY_REQUESTS, why));
         }
@@ -102,8 +102,8 @@ impl Arrival {
 
 /// Whom a trusted proxy says that it has signed in.
 pub fn proxied_user(parts: &Parts) -> Result<Option<&str>, Problem> {
-    let arrival = parts.extensions.get::<Arrival>().filter(|arrival| arrival.is_proxied);
-    let Some(header) = arrival.and_then(|arrival| arrival.gate.settings.user_header.as_deref()) else {
+    let context = parts.extensions.get::<RequestContext>().filter(|context| context.is_proxied);
+    let Some(header) = context.and_then(|context| context.admission.settings.user_header.as_deref()) else {
         return Ok(None);
     };
     let mut names = parts.headers.get_all(header).into_iter().map(|name| str::from_utf8(name.as_bytes()));
@@ -118,7 +118,7 @@ pub fn proxied_user(parts: &Parts) -> Result<Option<&str>, Problem> {
 }
 
 /// One IPv6 customer has a whole /64.
-pub(crate) fn holder_of(address: IpAddr) -> IpAddr {
+pub(crate) fn client_network(address: IpAddr) -> IpAddr {
     match address {
         IpAddr::V6(address) => Ipv6Net::new_assert(address, 64).network().into(),
         other => other,
@@ -131,16 +131,16 @@ mod tests {
 
     use super::*;
 
-    fn gate(settings: serde_json::Value) -> Arc<Gate> {
-        Arc::new(Gate::new(serde_json::from_value(settings).unwrap()))
+    fn admission(settings: serde_json::Value) -> Arc<Admission> {
+        Arc::new(Admission::new(serde_json::from_value(settings).unwrap()))
     }
 
     #[test]
     fn only_a_listed_proxy_is_believed() {
-        let gate = gate(json!({"trusted_proxies": ["10.0.0.0/8"]}));
+        let admission = admission(json!({"trusted_proxies": ["10.0.0.0/8"]}));
         let client = |peer: &str, chain: &str| {
             let headers = HeaderMap::from_iter([("x-forwarded-for".parse().unwrap(), chain.parse().unwrap())]);
-            gate.client_behind(peer.parse().unwrap(), &headers).ok().map(|client| client.to_string())
+            admission.client_behind(peer.parse().unwrap(), &headers).ok().map(|client| client.to_string())
         };
         assert_eq!(client("192.0.2.1", "10.0.0.1").unwrap(), "192.0.2.1");
         assert_eq!(client("10.0.0.1", "junk, 127.0.0.1, 192.0.2.7, 10.0.0.2").unwrap(), "192.0.2.7");
@@ -149,7 +149,7 @@ mod tests {
 
     #[test]
     fn one_customers_addresses_count_as_one() {
-        let holder = |address: &str| holder_of(address.parse().unwrap());
+        let holder = |address: &str| client_network(address.parse().unwrap());
         assert_eq!(holder("2001:db8::1"), holder("2001:db8::2"));
         assert_ne!(holder("2001:db8::1"), holder("2001:db8:0:1::1"));
         assert_ne!(holder("192.0.2.1"), holder("192.0.2.2"));

@@ -17,16 +17,16 @@ use windrose_core::model::{Channel, Depth, Digest};
 use windrose_core::policy::{Action, Privacy};
 use windrose_http::{Bearer, Body};
 
-use super::fault::Fault;
-use super::store::{Held, Profile};
+use super::error::ZaqarError;
+use super::store::{LockedQueue, Profile};
 use super::{header, signed_url};
 use crate::Shared;
 
 pub(super) const READ: Action = Action::Subscribe(Depth::Exact);
 pub(super) const PAGE_SIZES: RangeInclusive<u32> = 1..=20;
-const USUAL_PAGE: u32 = 10;
+const DEFAULT_PAGE_SIZE: u32 = 10;
 
-pub(super) struct Visitor {
+pub(super) struct Client {
     pub(super) shared: Arc<Shared>,
     pub(super) session: Session,
     pub(super) project: String,
@@ -38,8 +38,8 @@ pub(super) struct Visitor {
 }
 
 /// A request about one queue.
-pub(super) struct Call {
-    pub(super) by: Visitor,
+pub(super) struct QueueRequest {
+    pub(super) client: Client,
     pub(super) name: String,
     pub(super) channel: Channel,
     /// Of the message, claim or subscription that the path names.
@@ -47,19 +47,19 @@ pub(super) struct Call {
 }
 
 /// A body, which is JSON whatever its type says.
-pub(super) struct Sent(pub(super) Body);
+pub(super) struct JsonBody(pub(super) Body);
 
 #[derive(Deserialize)]
-struct Named {
+struct PathParams {
     queue: String,
     #[serde(default)]
     id: String,
 }
 
-impl FromRequestParts<Arc<Shared>> for Visitor {
-    type Rejection = Fault;
+impl FromRequestParts<Arc<Shared>> for Client {
+    type Rejection = ZaqarError;
 
-    async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Fault> {
+    async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, ZaqarError> {
         let control = shared.port.control();
         let Bearer(caller) = match (header(parts, "x-auth-token"), header(parts, "url-signature")) {
             (_, Some(signature)) => Bearer::admit(parts, control, signed_url::holder_of(shared, parts, signature))?,
@@ -69,11 +69,11 @@ impl FromRequestParts<Arc<Shared>> for Visitor {
             _ => Bearer::from_request_parts(parts, control).await?,
         };
         let client = header(parts, "client-id").and_then(|id| Uuid::try_parse(id).ok());
-        let client = client.ok_or_else(|| Fault::invalid("send a UUID in the header Client-ID"))?;
+        let client = client.ok_or_else(|| ZaqarError::invalid("send a UUID in the header Client-ID"))?;
         let named_project = header(parts, "x-project-id");
         let project = named_project.or(caller.principal().map(|name| name.as_str()));
         let project = project
-            .ok_or_else(|| Fault::invalid("send the header X-Project-Id, or a token in X-Auth-Token"))?
+            .ok_or_else(|| ZaqarError::invalid("send the header X-Project-Id, or a token in X-Auth-Token"))?
             .to_owned();
         let query = form_urlencoded::parse(parts.uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
         Ok(Self {
@@ -87,30 +87,32 @@ impl FromRequestParts<Arc<Shared>> for Visitor {
     }
 }
 
-impl FromRequestParts<Arc<Shared>> for Call {
-    type Rejection = Fault;
+impl FromRequestParts<Arc<Shared>> for QueueRequest {
+    type Rejection = ZaqarError;
 
-    async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, Fault> {
-        let by = Visitor::from_request_parts(parts, shared).await?;
-        let named =
-            Path::<Named>::from_request_parts(parts, shared).await.ok().filter(|named| is_queue_name(&named.queue));
-        let Path(Named { queue, id }) =
-            named.ok_or_else(|| Fault::invalid("a queue's name is 1 to 64 of A-Z a-z 0-9 _ - ."))?;
-        Ok(Self { channel: Channel::from_segments([&by.project, &queue])?, by, name: queue, id })
+    async fn from_request_parts(parts: &mut Parts, shared: &Arc<Shared>) -> Result<Self, ZaqarError> {
+        let client = Client::from_request_parts(parts, shared).await?;
+        let named = Path::<PathParams>::from_request_parts(parts, shared)
+            .await
+            .ok()
+            .filter(|named| is_queue_name(&named.queue));
+        let Path(PathParams { queue, id }) =
+            named.ok_or_else(|| ZaqarError::invalid("a queue's name is 1 to 64 of A-Z a-z 0-9 _ - ."))?;
+        Ok(Self { channel: Channel::from_segments([&client.project, &queue])?, client, name: queue, id })
     }
 }
 
-impl<S: Send + Sync> FromRequest<S> for Sent {
-    type Rejection = Fault;
+impl<S: Send + Sync> FromRequest<S> for JsonBody {
+    type Rejection = ZaqarError;
 
-    async fn from_request(request: Request, state: &S) -> Result<Self, Fault> {
+    async fn from_request(request: Request, state: &S) -> Result<Self, ZaqarError> {
         Ok(Self(Body::from_request(request, state).await?))
     }
 }
 
-impl Sent {
+impl JsonBody {
     /// An empty body is the default.
-    pub(super) fn read<T: DeserializeOwned + Default>(&self) -> Result<T, Fault> {
+    pub(super) fn read<T: DeserializeOwned + Default>(&self) -> Result<T, ZaqarError> {
         if self.0.bytes.is_empty() {
             return Ok(T::default());
         }
@@ -118,7 +120,7 @@ impl Sent {
     }
 }
 
-impl Visitor {
+impl Client {
     pub(super) fn parameter(&self, name: &str) -> Option<&str> {
         self.query
             .iter()
@@ -128,7 +130,7 @@ impl Visitor {
     }
 
     /// Given with commas between, or one by one.
-    pub(super) fn ids(&self) -> Result<Vec<&str>, Fault> {
+    pub(super) fn ids(&self) -> Result<Vec<&str>, ZaqarError> {
         let lists = self.query.iter().filter(|(name, _)| name == "ids").flat_map(|(_, list)| list.split(','));
         let ids: Vec<&str> = lists.filter(|id| !id.is_empty()).collect();
         let count = ids.len().max(1).try_into().unwrap_or(u32::MAX);
@@ -136,16 +138,16 @@ impl Visitor {
         Ok(ids)
     }
 
-    pub(super) fn switch(&self, name: &str) -> Result<bool, Fault> {
+    pub(super) fn flag(&self, name: &str) -> Result<bool, ZaqarError> {
         match self.parameter(name).map(str::to_ascii_lowercase).as_deref() {
             None | Some("false" | "0" | "no") => Ok(false),
             Some("true" | "1" | "yes") => Ok(true),
-            Some(_) => Err(Fault::invalid(format!("`{name}` is true or false"))),
+            Some(_) => Err(ZaqarError::invalid(format!("`{name}` is true or false"))),
         }
     }
 
-    pub(super) fn count(&self, name: &str) -> Result<usize, Fault> {
-        let given = self.parameter(name).map_or(USUAL_PAGE, |given| given.parse().unwrap_or(0));
+    pub(super) fn count(&self, name: &str) -> Result<usize, ZaqarError> {
+        let given = self.parameter(name).map_or(DEFAULT_PAGE_SIZE, |given| given.parse().unwrap_or(0));
         within(name, given, PAGE_SIZES).map(|count| count as usize)
     }
 
@@ -177,27 +179,27 @@ impl Visitor {
     }
 }
 
-impl Call {
+impl QueueRequest {
     /// With no host and no prefix, as the client needs it.
     pub(super) fn href(&self, rest: &str) -> String {
         format!("/v2/queues/{}{rest}", self.name)
     }
 
-    pub(super) fn require(&self, action: Action) -> Result<(), Fault> {
-        Ok(self.by.session.require_action(action, &self.channel)?)
+    pub(super) fn require(&self, action: Action) -> Result<(), ZaqarError> {
+        Ok(self.client.session.require_action(action, &self.channel)?)
     }
 
     /// Comes before anything is stored for the queue, so that nobody else can have read it.
-    pub(super) async fn ensure_private(&self) -> Result<(), Fault> {
-        if !self.by.is_own_project {
+    pub(super) async fn ensure_private(&self) -> Result<(), ZaqarError> {
+        if !self.client.is_own_project {
             return Ok(());
         }
-        let session = &self.by.session;
+        let session = &self.client.session;
         let in_use = || {
             let advice = "others use this queue's name; choose another, or send X-Project-Id to share it with them";
-            Fault::new(StatusCode::CONFLICT, advice)
+            ZaqarError::new(StatusCode::CONFLICT, advice)
         };
-        let creator = self.by.shared.queues.profile(&self.channel).creator.clone();
+        let creator = self.client.shared.queues.profile(&self.channel).creator.clone();
         if creator.is_some() && creator != session.caller().party() && !session.may(Action::Own, &self.channel) {
             return Err(in_use());
         }
@@ -207,27 +209,31 @@ impl Call {
         }
     }
 
-    pub(super) async fn hold(&self) -> Result<Held, Fault> {
-        Ok(self.by.shared.queues.hold(&self.channel).await?)
+    pub(super) async fn lock_queue(&self) -> Result<LockedQueue, ZaqarError> {
+        Ok(self.client.shared.queues.lock_queue(&self.channel).await?)
     }
 
     /// To claim or delete a message.
-    pub(super) fn require_consumer(&self) -> Result<(), Fault> {
+    pub(super) fn require_consumer(&self) -> Result<(), ZaqarError> {
         self.require(READ)?;
         self.require(Action::Publish)
     }
 
     /// To purge, delete or configure the queue.
-    pub(super) fn require_manager(&self) -> Result<(), Fault> {
-        self.rights_of_a_manager().iter().try_for_each(|action| self.require(*action))
+    pub(super) fn require_manager(&self) -> Result<(), ZaqarError> {
+        self.manager_rights().iter().try_for_each(|action| self.require(*action))
     }
 
     pub(super) fn is_manager(&self) -> bool {
-        self.rights_of_a_manager().iter().all(|action| self.by.session.may(*action, &self.channel))
+        self.manager_rights().iter().all(|action| self.client.session.may(*action, &self.channel))
     }
 
-    fn rights_of_a_manager(&self) -> &'static [Action] {
-        if self.by.shared.port.control().has_owners(&self.channel) { &[Action::Own] } else { &[READ, Action::Publish] }
+    fn manager_rights(&self) -> &'static [Action] {
+        if self.client.shared.port.control().has_owners(&self.channel) {
+            &[Action::Own]
+        } else {
+            &[READ, Action::Publish]
+        }
     }
 }
 
@@ -235,9 +241,9 @@ pub(super) fn is_queue_name(name: &str) -> bool {
     (1..=64).contains(&name.len()) && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
 }
 
-pub(super) fn within(name: &str, given: u32, range: RangeInclusive<u32>) -> Result<u32, Fault> {
+pub(super) fn within(name: &str, given: u32, range: RangeInclusive<u32>) -> Result<u32, ZaqarError> {
     if !range.contains(&given) {
-        return Err(Fault::invalid(format!("{name} must be from {} to {}", range.start(), range.end())));
+        return Err(ZaqarError::invalid(format!("{name} must be from {} to {}", range.start(), range.end())));
     }
     Ok(given)
 }
