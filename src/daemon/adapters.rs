@@ -45,7 +45,7 @@ impl Kind {
     }
 }
 
-/// Each type's name, with the schemas of its own keys and of those that it adds to a link.
+/// Returns each type's name, with the schemas of its own keys and of those that it adds to a link.
 pub(crate) fn schemas(generator: &mut SchemaGenerator) -> Vec<(&'static str, [Schema; 2])> {
     KINDS.iter().map(|kind| (kind.name, (kind.schemas)(generator))).collect()
 }
@@ -57,7 +57,7 @@ pub(crate) trait Configured {
 
     fn describe(&self, name: Name) -> AdapterInfo;
 
-    /// Its type, if a gateway can have only one of it: two would claim the same routes or people.
+    /// Returns the adapter's type, if a gateway can have only one of it: two would claim the same routes or people.
     fn sole_kind(&self) -> Option<&'static str>;
 
     fn is_mounted(&self) -> bool;
@@ -111,7 +111,7 @@ impl<A: Adapter> ConfiguredAdapter<A> {
 
 impl<A: Adapter> Configured for ConfiguredAdapter<A> {
     fn add_link(&mut self, name: &Name, table: &Table<'_>) -> Result<Vec<Arc<Leg>>, InvalidSetting> {
-        // First, so that a misspelled key is called unknown, at its line, and not missing.
+        // The adapter's keys are read first, so that a misspelled key is called unknown, at its line, and not missing.
         let settings = table.without(&LinkSettings::KEYS).read()?;
         let common: LinkSettings = table.only(&LinkSettings::KEYS).read()?;
         let legs = table.check(common.usually(A::DIRECTION).into_legs(name))?;

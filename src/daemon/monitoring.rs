@@ -18,13 +18,13 @@ use windrose_http::Problem;
 
 use crate::process_metrics;
 
-/// From a delivery on loopback to one that waited out a day's outage.
+/// The buckets run from a delivery on loopback to one that waited out a day's outage.
 const SECONDS: [f64; 14] = [0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1.0, 5.0, 30.0, 300.0, 3600.0, 86400.0];
 /// Samples pile up in memory between rounds of upkeep.
 const UPKEEP_EVERY: Duration = Duration::from_secs(5);
 const WRITE_WITHIN: Duration = Duration::from_secs(5);
 
-/// Must come before any metric is made: one made earlier records nothing.
+/// This must come before any metric is made: one made earlier records nothing.
 pub(crate) fn install_recorder() -> Result<PrometheusHandle, BuildError> {
     let builder = PrometheusBuilder::new().set_buckets_for_metric(Matcher::Suffix("_seconds".into()), &SECONDS)?;
     let recorder = builder.install_recorder()?;

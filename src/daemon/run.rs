@@ -36,7 +36,8 @@ pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
     if file.is_none() {
         trial::ensure_token(&settings.data_dir)?;
     }
-    // Before the store, so that bad settings leave no folder behind that is the wrong user's.
+    // The files are read before the store is opened, so that bad settings leave no folder behind that is the wrong
+    // user's.
     let files = runtime.block_on(Files::read(&settings.raw))?;
     let cluster = match &settings.store.nats {
         Some(nats) => Some(Arc::new(runtime.block_on(Nats::open(nats))?)),

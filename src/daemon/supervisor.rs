@@ -22,7 +22,7 @@ use crate::logging::Logs;
 use crate::settings::{Adapters, Files, RawSettings, Settings};
 use crate::{monitoring, process_metrics};
 
-/// The keys of `[http]` that adapters with routes use too.
+/// Adapters with routes use these keys of `[http]` too, so a change restarts them.
 const SHARED_HTTP_KEYS: [&str; 3] = ["public_url", "allow_outbound", "max_outbound_per_host"];
 
 const RETRY_AFTER: Duration = Duration::from_secs(2);
@@ -38,12 +38,12 @@ pub(crate) struct Supervisor {
     invitations: Invitations,
     logs: Logs,
     recorder: PrometheusHandle,
-    /// The settings that are in effect.
+    /// These settings are in effect.
     document: Document,
-    /// As they were at the start.
+    /// The keys that only a restart can change had these values at the start.
     fixed: Vec<(&'static str, String)>,
     running: BTreeMap<Name, Running>,
-    /// What the files held when those settings were taken.
+    /// The files held this when those settings were taken.
     files: Files,
     tokens: TokenFiles,
     /// The last try to catch up failed.
@@ -54,7 +54,7 @@ struct Running {
     fingerprints: Fingerprints,
     routes: Option<Routes>,
     listens: Vec<Listening>,
-    /// One that has no routes runs only on the gateway that holds it.
+    /// An adapter that has no routes runs only on the gateway that holds it.
     is_started: bool,
 }
 

@@ -29,7 +29,7 @@ pub(crate) fn ensure_token(data_dir: &Path) -> anyhow::Result<()> {
     })
 }
 
-/// The path that signs in as the administrator.
+/// Returns the path that signs in as the administrator.
 pub(crate) async fn invite(gateway: &Gateway) -> anyhow::Result<String> {
     let admin = "admin".parse().map_err(anyhow::Error::msg)?;
     let secret = gateway.control().invite(admin, Duration::from_secs(86_400)).await?;

@@ -24,7 +24,7 @@ pub(crate) fn spell(name: &str) -> Result<String, String> {
     })
 }
 
-/// Only a plain address, which is safe in a header and in an envelope as it stands.
+/// Accepts only a plain address, which is safe in a header and in an envelope as it stands.
 pub(crate) fn spell_mailbox(written: &str) -> Option<String> {
     let is_plain = |it: char| it.is_alphanumeric() || "#$&'+-/=^_`{|}~".contains(it);
     let (local, domain) = written.rsplit_once('@')?;
@@ -71,7 +71,7 @@ pub(crate) fn address(name: &str) -> Address {
     Address::new(SCHEME, name)
 }
 
-/// For somebody who has shown that they read what is sent there.
+/// Returns the claim of somebody who has shown that they read what is sent there.
 pub(crate) fn proved(mailbox: &str) -> Claim {
     Claim { address: address(mailbox), proof: Proof::Checked, name: None, handle: None }
 }

@@ -36,7 +36,7 @@ use self::settings::Socket;
 pub use self::smtp::fuzz;
 use self::tokens::Tokens;
 
-/// Of people's mail addresses.
+/// People's mail addresses have this scheme.
 pub const SCHEME: &str = "mailto";
 /// Taking a mail apart needs a thread, and a few times the mail's size in memory.
 const PARSERS: usize = 4;
@@ -85,13 +85,13 @@ impl Shared {
         self.links.find(|link| link.leg.id() == leg)
     }
 
-    /// Mail to it comes in by the link.
+    /// Returns the secret address whose mail comes in by the link.
     fn secret_of(&self, link: &Link) -> Option<LocalPart> {
         let secret = || LocalPart::Keyed(Purpose::Link, self.tokens.mark_link(Purpose::Link, link));
         link.leg.direction().takes_in().then(secret)
     }
 
-    /// One of our own addresses.
+    /// Writes one of our own addresses in full.
     fn address(&self, local: &LocalPart) -> String {
         format!("{local}@{}", self.settings.domain)
     }

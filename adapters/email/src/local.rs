@@ -6,7 +6,7 @@ use std::str::FromStr;
 use percent_encoding::percent_decode_str;
 use windrose_core::model::{Channel, ChannelError, Digest};
 
-/// What mail systems must carry. Many refuse more.
+/// Mail systems must carry a local part of this length, and many refuse more.
 const MAX_BYTES: usize = 64;
 const NO_REPLY: &str = "no-reply";
 const ROOT: &str = "+";
@@ -16,7 +16,7 @@ const ROOT: &str = "+";
 pub(crate) enum LocalPart {
     Post(Channel),
     Request(Channel, Request),
-    /// With a token that only its rightful holder knows.
+    /// The address holds a token that only its rightful holder knows.
     Keyed(Purpose, String),
     NoReply,
 }
@@ -70,7 +70,7 @@ impl Purpose {
 }
 
 impl LocalPart {
-    /// A channel's address or, if that is too long for mail, its nearest ancestor's.
+    /// Returns a channel's address or, if that is too long for mail, its nearest ancestor's.
     pub(crate) fn nearest(channel: &Channel) -> Self {
         let ancestors = (0..=channel.depth()).rev().map(|depth| Self::Post(channel.truncated(depth)));
         ancestors.into_iter().find(Self::fits).unwrap_or(Self::NoReply)
@@ -128,7 +128,7 @@ pub(crate) fn spell_channel(channel: &Channel) -> String {
     if channel.is_root() { ROOT.into() } else { Vec::from_iter(channel.segments().map(spell)).join("+") }
 }
 
-/// Without its brackets. It is the same for all spellings of a name.
+/// Returns a list's id, without its brackets. It is the same for all spellings of a name.
 pub(crate) fn list_id(channel: &Channel, domain: &str) -> String {
     const MAX_LABEL_BYTES: usize = 128;
     let label = Vec::from_iter(channel.key().split_terminator('\0').rev().map(escape)).join(".");
@@ -144,7 +144,7 @@ fn escape(segment: &str) -> String {
     escape_bytes(if segment.is_empty() { "\0" } else { segment })
 }
 
-/// With `=`, since MTAs take a `%` for a route.
+/// The escape is `=`, since MTAs take a `%` for a route.
 fn escape_bytes(text: &str) -> String {
     let escape = |byte: u8| {
         if byte.is_ascii_alphanumeric() || b"-_".contains(&byte) {

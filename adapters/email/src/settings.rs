@@ -14,7 +14,7 @@ use windrose_http::time_setting;
 
 use crate::endpoint::spell_domain;
 
-/// Leaves room for the text in an event.
+/// This limit leaves room for the text in an event.
 const MAX_KEPT_BYTES: usize = 700_000;
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
@@ -57,7 +57,7 @@ impl Default for Settings {
             authserv_id: None,
             verified_domains: Vec::new(),
             mta_networks: None,
-            // Postfix's, so that what it has accepted is not bounced here.
+            // This is Postfix's limit, so that what it has accepted is not bounced here.
             max_message_bytes: 10_240_000,
             max_kept_bytes: MAX_KEPT_BYTES,
             max_connections: NonZeroU16::MIN.saturating_add(99),
@@ -73,7 +73,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// With its domains spelled as they are compared.
+    /// Returns the settings with their domains spelled as they are compared.
     pub(crate) fn checked(mut self) -> Result<Self, SettingError> {
         let spell = |key: &str, domain: &str| {
             spell_domain(domain)

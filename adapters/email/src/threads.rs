@@ -9,7 +9,7 @@ use windrose_core::model::{Digest, Event, EventId};
 
 use crate::mail::{self, Head};
 
-/// Tells our ids from those that mail programs make of UUIDs.
+/// This prefix tells our ids from those that mail programs make of UUIDs.
 const OURS: &str = "windrose.";
 const MAX_SPELLED_THREAD_BYTES: usize = 100;
 const MAX_ANCESTORS: usize = 10;
@@ -21,9 +21,9 @@ pub(crate) struct MessageIds<'a>(pub(crate) &'a str);
 /// Where an event stands in its thread.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct ThreadPosition {
-    /// From the root down to the parent.
+    /// The references run from the root down to the parent.
     pub(crate) references: Vec<String>,
-    /// The subject of the thread's first event.
+    /// This is the subject of the thread's first event.
     pub(crate) topic: Option<String>,
 }
 
@@ -50,7 +50,7 @@ impl MessageIds<'_> {
         Some(self.event_in(root).map(|id| id.to_string()).or_else(spelled).unwrap_or_else(|| format!("<{root}>")))
     }
 
-    /// Whether an id is an event's: the one that we gave it, or the one that it came with.
+    /// Tells whether an id is an event's: the one that we gave it, or the one that it came with.
     pub(crate) fn names(self, id: &str, event: &Event) -> bool {
         self.event_in(id) == Some(event.id) || mail::came_with_id(event, id)
     }
@@ -72,7 +72,7 @@ impl MessageIds<'_> {
         ThreadPosition { references, topic: members.first().map(|first| first.content.title().to_owned()) }
     }
 
-    /// The one that it names or, since other protocols name none, the one before it.
+    /// An event's parent is the one that it names or, since other protocols name none, the one before it.
     fn parent_among(self, event: &Event, members: &[&Event]) -> Option<usize> {
         let named = mail::head_of(event).and_then(|head| head.parent);
         named.and_then(|id| members.iter().rposition(|it| self.names(&id, it))).or(members.len().checked_sub(1))

@@ -6,23 +6,23 @@ use windrose_core::model::SubscriptionId;
 use crate::Link;
 use crate::local::Purpose;
 
-/// In every token.
+/// Every token has at least this many digits.
 pub(crate) const LEAST_DIGITS: usize = 32;
 
 pub(crate) struct Tokens(pub(crate) SigningKey);
 
 impl Tokens {
-    /// A token that says nothing of its subject.
+    /// Makes a token that says nothing of its subject.
     pub(crate) fn mark(&self, purpose: Purpose, subject: &str) -> String {
         self.0.mark(purpose.prefix(), subject).to_string()
     }
 
-    /// It changes when the link's name or remote does.
+    /// The token changes when the link's name or remote does.
     pub(crate) fn mark_link(&self, purpose: Purpose, link: &Link) -> String {
         self.mark(purpose, &format!("{} {}", link.leg.id(), link.remote))
     }
 
-    /// Short enough for a local part.
+    /// The token is short enough for a local part.
     pub(crate) fn sign(&self, purpose: Purpose, subscription: SubscriptionId) -> String {
         format!("{subscription}{:.20}", self.mark(purpose, &subscription.to_string()))
     }

@@ -41,11 +41,11 @@ pub(crate) enum Mode {
 pub(crate) struct Received {
     pub(crate) drafts: Vec<Draft>,
     pub(crate) is_batch: bool,
-    /// Of each event's `source` and `id`, which are the same in a repeat.
+    /// These are made of each event's `source` and `id`, which are the same in a repeat.
     pub(crate) keys: Vec<Vec<u8>>,
 }
 
-/// Nothing, if the request is no CloudEvent.
+/// Returns `None` if the request is no CloudEvent.
 pub(crate) fn read(headers: &HeaderMap, body: &Body) -> Result<Option<Received>, Problem> {
     let is_batch = body.media_type.essence_str() == BATCH;
     let events: Vec<Box<RawValue>> = match body.media_type.essence_str() {
@@ -149,7 +149,7 @@ pub(crate) fn of(event: &Event) -> Attributes {
     attributes
 }
 
-/// Nothing, if it is no CloudEvent, or if a reader could take it for the gateway's own words.
+/// Returns `None` if it is no CloudEvent, or if a reader could take it for the gateway's own words.
 fn original_attributes(event: &Event) -> Option<Attributes> {
     let payload = event.content.payload.as_ref().filter(|payload| payload.media_type == STRUCTURED)?;
     let attributes: Attributes = serde_json::from_slice(&payload.bytes).ok()?;
@@ -162,7 +162,7 @@ fn has_own_type(attributes: &Attributes) -> bool {
     types.map(|written| fold(written.trim())).any(|written| [OWN_TYPE, CONFIRMATION].contains(&written.as_str()))
 }
 
-/// The event as the data of a CloudEvent of the gateway's own.
+/// Wraps the event as the data of a CloudEvent of the gateway's own.
 fn wrapped(event: &Event) -> Attributes {
     let source = format!("/{}", utf8_percent_encode(&event.channel.to_foreign(), IN_A_PATH));
     let all = [
@@ -182,7 +182,7 @@ fn attributes_of<const N: usize>(all: [(&str, Value); N]) -> Attributes {
     all.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.into(), raw(value))).collect()
 }
 
-/// The request for a receiver's consent. Its body has the plain form's fields at the top in either mode.
+/// Writes the request for a receiver's consent. Its body has the plain form's fields at the top in either mode.
 pub(crate) fn confirmation(event: &Event, fields: &Value, mode: Mode) -> (HeaderMap, Vec<u8>) {
     let mut attributes = attributes_of([
         ("specversion", json!("1.0")),
@@ -202,7 +202,7 @@ pub(crate) fn confirmation(event: &Event, fields: &Value, mode: Mode) -> (Header
     structured(&attributes)
 }
 
-/// Whether a reader would take this data, as a request's whole body, for a message of its own.
+/// Tells whether a reader would take this data, as a request's whole body, for a message of its own.
 fn resembles_own_message(data: &Payload) -> bool {
     data.media_type.to_ascii_lowercase().contains("application/cloudevents")
         || serde_json::from_slice(&data.bytes).is_ok_and(|object| has_own_type(&object))

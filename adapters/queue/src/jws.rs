@@ -82,7 +82,7 @@ pub(crate) fn verify(jws: &str, key: &[u8]) -> Result<Signed, JwsError> {
 pub struct PublisherKey(Ed25519KeyPair);
 
 impl PublisherKey {
-    /// A new key, in PKCS #8 and PEM.
+    /// Makes a new key, in PKCS #8 and PEM.
     pub fn generate_pem() -> Result<String, KeyError> {
         let document = Ed25519KeyPair::generate()?.to_pkcs8v1()?;
         Ok(format!("-----BEGIN PRIVATE KEY-----\n{}\n-----END PRIVATE KEY-----\n", BASE64_STANDARD.encode(document)))
@@ -94,7 +94,7 @@ impl PublisherKey {
         pair.map(Self).ok_or(KeyError::NotEd25519)
     }
 
-    /// As a principal's `public_key` is written.
+    /// Returns the key in the form that a principal's `public_key` takes.
     pub fn public_key(&self) -> String {
         BASE64_URL.encode(self.0.public_key())
     }

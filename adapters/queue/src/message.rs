@@ -18,16 +18,17 @@ const SENDER: &str = "sender";
 pub(crate) struct Mark {
     pub(crate) id: EventId,
     pub(crate) trail: Trail,
-    /// Below the channel that the queue stands for.
+    /// This path lies below the channel that the queue stands for.
     pub(crate) path: Channel,
     pub(crate) author: String,
     /// The rest of the body is an event's fields, and not somebody's own JSON.
     is_envelope: bool,
-    /// Of the rest of the body, so that a worker's message that has copied the mark is not taken for ours.
+    /// The digest covers the rest of the body, so that a worker's message that has copied the mark is not taken for
+    /// ours.
     digest: Option<Digest>,
 }
 
-/// An event's fields, for a format that has none of its own for them.
+/// Returns an event's fields, for a format that has none of its own for them.
 pub(crate) fn envelope(event: &Event) -> Value {
     let mut fields = json!(event.content);
     fields["channel"] = json!(event.channel);
@@ -35,7 +36,7 @@ pub(crate) fn envelope(event: &Event) -> Value {
     fields
 }
 
-/// What a reader of our own queues gets: JSON that was posted here as it is, and all else marked.
+/// Returns what a reader of our own queues gets: JSON that was posted here as it is, and all else marked.
 pub(crate) fn body_of(event: &Event) -> Box<RawValue> {
     let own = json_in(event).filter(|_| event.origin.link.is_none()).and_then(|json| serde_json::from_slice(json).ok());
     own.unwrap_or_else(|| marked(event, &Channel::root()))
@@ -69,7 +70,7 @@ pub(crate) fn read(body: &RawValue) -> (Content, Option<Mark>) {
     (content, Some(mark))
 }
 
-/// Nothing, unless the body has a mark that was made for it.
+/// Returns `None` unless the body has a mark that was made for it.
 fn split_mark(body: &RawValue) -> Option<(Mark, String)> {
     let (marks, others): (Vec<_>, Vec<_>) = members_of(body.get().as_bytes())?.into_iter().partition(|it| it.0 == MARK);
     let mark: Mark = serde_json::from_str(marks.last()?.1.get()).ok()?;
@@ -85,7 +86,7 @@ fn digest_of(json: &str) -> Digest {
     Digest::of(&[value.to_string().as_bytes()])
 }
 
-/// Of somebody's own JSON, whatever keys it has.
+/// Makes content of somebody's own JSON, whatever keys it has.
 pub(crate) fn content_of(json: &[u8]) -> Content {
     let value: Value = serde_json::from_slice(json).unwrap_or_default();
     let payload = Payload { media_type: JSON.into(), bytes: json.into() };
@@ -95,7 +96,7 @@ pub(crate) fn content_of(json: &[u8]) -> Content {
     Content { text, subject, payload: Some(payload), ..Content::default() }
 }
 
-/// The event's payload, if that is JSON that can stand for the whole event.
+/// Returns the event's payload, if that is JSON that can stand for the whole event.
 fn json_in(Event { content, .. }: &Event) -> Option<&[u8]> {
     let Payload { bytes, .. } = content.payload.as_ref().filter(|payload| payload.media_type == JSON)?;
     let is_bare = content.text.as_bytes() == bytes && content.subject.is_none() && content.tags.is_empty();
@@ -103,7 +104,7 @@ fn json_in(Event { content, .. }: &Event) -> Option<&[u8]> {
     (says_all && !names_a_sender(bytes)).then_some(bytes)
 }
 
-/// Whether JSON says who sent it in the way that the gateway does, by a mark or by an event's `sender`.
+/// Tells whether JSON says who sent it in the way that the gateway does, by a mark or by an event's `sender`.
 fn names_a_sender(json: &[u8]) -> bool {
     if !json.trim_ascii_start().starts_with(b"{") {
         return false;

@@ -80,7 +80,7 @@ pub(crate) async fn deliver(
     }
 }
 
-/// Sent once, since its receiver has not agreed to hear from us.
+/// The request is sent once, since its receiver has not agreed to hear from us.
 async fn ask_for_consent(shared: &Shared, url: Url, event: &Event, secret: &[u8], challenge: Challenge) -> Outcome {
     let Challenge { subscription, code } = challenge;
     let confirm_url =
@@ -107,11 +107,11 @@ async fn ask_for_consent(shared: &Shared, url: Url, event: &Event, secret: &[u8]
         None => as_json(&body),
     };
     let has_agreed = match post(shared, url.clone(), event, secret, request).await {
-        // The code alone: a page that merely echoes what it is sent has agreed to nothing.
+        // Only the code alone counts, since a page that merely echoes what it is sent has agreed to nothing.
         Ok(HttpResponse { status, body, .. }) if status.is_success() => {
             body.is_ok_and(|body| body.trim_ascii() == code.as_bytes()) || allows_our_origin(shared, url).await
         }
-        // One that takes only the types that it knows can still agree.
+        // A receiver that takes only the types that it knows can still agree.
         Ok(_) if allows_our_origin(shared, url).await => true,
         Ok(HttpResponse { status, .. }) => {
             return Outcome::Undeliverable(format!("it answered {status}; subscribe again"));
@@ -132,7 +132,7 @@ fn is_fresh(event: &Event) -> bool {
     Timestamp::now().duration_since(event.time).as_secs() < 10
 }
 
-/// The handshake of CloudEvents' webhook specification.
+/// Makes the handshake of CloudEvents' webhook specification.
 async fn allows_our_origin(shared: &Shared, url: Url) -> bool {
     let Some(origin) = origin_for(shared, &url) else { return false };
     let headers = HeaderMap::from_iter([(REQUEST_ORIGIN, origin.clone())]);
@@ -141,7 +141,7 @@ async fn allows_our_origin(shared: &Shared, url: Url) -> bool {
     allowed.is_some_and(|allowed| allowed == "*" || allowed.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
 }
 
-/// What a receiver of CloudEvents knows the gateway by.
+/// Returns the name that a receiver of CloudEvents knows the gateway by.
 fn origin_for(shared: &Shared, url: &Url) -> Option<HeaderValue> {
     url.fragment().filter(|form| [STRUCTURED, BINARY].contains(form))?;
     let public = shared.public_url.as_deref().and_then(|url| Url::parse(url).ok());

@@ -41,7 +41,7 @@ pub(crate) fn feed(feed_urls: &FeedUrls<'_>, channel: &Channel, events: &[Arc<Ev
     )
 }
 
-/// The same for an event and for those that replace it.
+/// The id is the same for an event and for those that replace it.
 pub(crate) fn id_of(event: &Event) -> String {
     match &event.content.key {
         Some(key) => format!("urn:windrose:item:{}", Digest::of(&[event.channel.key().as_bytes(), key.as_bytes()])),

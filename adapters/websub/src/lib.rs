@@ -39,7 +39,7 @@ pub use self::opml::{OpmlError, import_opml};
 use self::signature::Hash;
 use self::urls::web_url;
 
-/// Of an answer that holds no more than a challenge or a reason.
+/// This limit is for an answer that holds no more than a challenge or a reason.
 const SHORT_ANSWER_BYTES: usize = 16 * 1024;
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -187,7 +187,7 @@ impl SendOne for Service {
 }
 
 impl Shared {
-    /// Where a caller reaches the gateway.
+    /// Returns the URL at which a caller reaches the gateway.
     fn base_for(&self, headers: &HeaderMap) -> String {
         let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
         self.public_url

@@ -10,7 +10,7 @@ use reqwest::{Method, StatusCode, Url};
 use serde::Serialize;
 use serde_json::Value;
 
-/// Longer than a long poll.
+/// This must outlast a long poll.
 const ANSWER_WITHIN: Duration = Duration::from_secs(70);
 
 /// The gateway could not be reached, or asks to be tried again.
@@ -91,7 +91,7 @@ impl Api {
         self.call(self.request(Method::DELETE, path).query(query))
     }
 
-    /// All pages of the list that the answer holds under `name`, as one answer.
+    /// Fetches all pages of the list that the answer holds under `name`, as one answer.
     pub(super) fn list(&self, path: &str, name: &str, query: &[(&str, String)]) -> anyhow::Result<Value> {
         let mut items = Vec::new();
         let mut after = None::<String>;

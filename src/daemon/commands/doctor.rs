@@ -29,7 +29,7 @@ const LITTLE_SPACE: ByteSize = ByteSize::gib(1);
 
 pub(crate) fn doctor(settings: Settings, options: &CommonOptions) -> anyhow::Result<ExitCode> {
     let Settings { data_dir, store, http, metrics, mut site, adapters, raw, .. } = settings;
-    // Of a cluster, some gateway usually runs.
+    // In a cluster, some gateway usually runs.
     let situation = if store.nats.is_some() || Sqlite::is_in_use(&data_dir) {
         DoctorContext::Running
     } else {

@@ -82,7 +82,7 @@ pub(super) fn status(api: &Api, output: Output) -> anyhow::Result<()> {
     })
 }
 
-/// Each with the name and remote of its link.
+/// Returns each warning, with the name and remote of its link.
 pub(super) fn link_warnings(status: &Value) -> impl Iterator<Item = (String, String)> {
     status["links"].as_array().into_iter().flatten().flat_map(|link| {
         let name = format!("{} {}", plain_text(&link["name"]), plain_text(&link["remote"]));

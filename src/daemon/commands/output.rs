@@ -34,7 +34,7 @@ impl Output {
     }
 }
 
-/// Absent if there are no rows. A column that is empty in every row is left out.
+/// Returns `None` if there are no rows. A column that is empty in every row is left out.
 pub(super) fn table(rows: &Value, columns: &[Column]) -> Option<String> {
     let rows = rows.as_array().filter(|rows| !rows.is_empty())?;
     let used: Vec<&Column> =
@@ -44,7 +44,7 @@ pub(super) fn table(rows: &Value, columns: &[Column]) -> Option<String> {
     Some(aligned([headings].into_iter().chain(cells)))
 }
 
-/// One thing, a line for each column that it has.
+/// Shows one thing, with a line for each column that it has.
 pub(super) fn record(thing: &Value, columns: &[Column]) -> String {
     let lines = columns.iter().map(|column| vec![format!("{}:", column.0), cell(thing, column)]);
     aligned(lines.filter(|line| !line[1].is_empty()))

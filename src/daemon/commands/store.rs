@@ -91,7 +91,7 @@ struct Restoration {
     records: Vec<Record>,
     head: Cursor,
     plan: Plan,
-    /// The lines to show afterwards.
+    /// These lines are shown afterwards.
     report: Vec<String>,
 }
 

@@ -16,7 +16,7 @@ pub(crate) struct InvalidSetting(pub(crate) String);
 /// A variable such as `WINDROSE_HTTP__LISTEN`.
 #[derive(Debug, Clone)]
 struct Override {
-    /// Its keys, in lower case.
+    /// These are the keys that the variable names, in lower case.
     path: Vec<String>,
     value: String,
 }
@@ -50,7 +50,7 @@ impl Document {
         &self.name
     }
 
-    /// `FILE:LINE` for a byte of the text.
+    /// Returns `FILE:LINE` for a byte of the text.
     fn place(&self, offset: Option<usize>) -> String {
         match offset {
             Some(offset) => {

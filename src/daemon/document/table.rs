@@ -24,9 +24,9 @@ pub(crate) struct Table<'a> {
     /// Where it stands in the file or, if it is not there, where the nearest table above does.
     offset: Option<usize>,
     value: Option<DeValue<'a>>,
-    /// The variables that set it, or something in it.
+    /// These variables set the table, or something in it.
     overrides: Vec<Override>,
-    /// Keys that it also takes, which another reader is given.
+    /// The table also takes these keys, which another reader is given.
     set_aside: &'a [&'a str],
 }
 
@@ -54,7 +54,7 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// The tables inside this one, in the file's order, each with its name parsed.
+    /// Returns the tables inside this one, in the file's order, each with its name parsed.
     pub(crate) fn named<N: FromStr<Err: Display> + Clone + Eq + Hash>(&self) -> Result<Vec<(N, Self)>, InvalidSetting> {
         if self.value.is_some() && self.entries().is_none() {
             return Err(self.invalid(format!("expected named tables; write [{}.NAME]", self.path.join("."))));
@@ -124,13 +124,13 @@ impl<'a> Table<'a> {
         InvalidSetting(format!("{}: {}: {message}", self.place(), self.dotted()))
     }
 
-    /// The variable that sets it, or else its file and line.
+    /// Returns the variable that sets the table, or else its file and line.
     pub(crate) fn place(&self) -> String {
         let sets_it = |variable: &&Override| variable.path.len() == self.path.len() || self.value.is_none();
         self.overrides.iter().find(sets_it).map_or_else(|| self.document.place(self.offset), Override::variable)
     }
 
-    /// Serde's message, in the words of TOML.
+    /// Puts serde's message in the words of TOML.
     fn reworded(&self, path: &serde_path_to_error::Path, message: &str) -> String {
         if !message.starts_with("unknown field") {
             return message.replace("missing field", "missing key").replace("a sequence", "a list");
@@ -163,7 +163,7 @@ impl<'a> Table<'a> {
         self.value.as_ref()?.as_table()
     }
 
-    /// The key in this table that a variable sets, or sets something in.
+    /// Returns the key in this table that a variable sets, or sets something in.
     fn key_of<'v>(&self, variable: &'v Override) -> Option<&'v String> {
         variable.path.get(self.path.len())
     }

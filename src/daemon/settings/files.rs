@@ -17,7 +17,7 @@ use crate::document::InvalidSetting;
 #[derive(Clone, Default)]
 pub(crate) struct Files {
     digests: HashMap<PathBuf, Digest>,
-    /// By the key that names each certificate.
+    /// Each certificate's end is listed with the key that names it.
     pub(crate) expiries: Vec<(String, SystemTime)>,
 }
 
@@ -60,7 +60,7 @@ impl Files {
         Ok(())
     }
 
-    /// Changes with any of the parts' keys or files.
+    /// The fingerprint changes with any of the tables' keys or files.
     pub(crate) fn fingerprint<'a>(&self, parts: impl IntoIterator<Item = &'a RawTable>) -> Digest {
         let whole = |part: &RawTable| {
             json!([part.keys, Vec::from_iter(part.files.iter().map(|it| self.digests.get(&it.path)))])

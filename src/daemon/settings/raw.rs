@@ -17,9 +17,9 @@ pub(crate) struct RawTable {
 
 #[derive(Clone)]
 pub(crate) struct NamedFile {
-    /// Such as `adapter.bot.password_file`.
+    /// The key is written in full, such as `adapter.bot.password_file`.
     pub(crate) key: String,
-    /// Where that key stands.
+    /// The key stands in this variable, or at this file and line.
     pub(crate) place: String,
     pub(crate) path: PathBuf,
     pub(crate) kind: FileKind,
@@ -39,7 +39,7 @@ pub(crate) struct RawSettings {
     pub(crate) store: RawTable,
     pub(crate) http: RawTable,
     pub(crate) principals: Vec<RawTable>,
-    /// Each with its links.
+    /// Each adapter's table comes with those of its links.
     pub(crate) adapters: BTreeMap<Name, (RawTable, BTreeMap<Name, RawTable>)>,
 }
 

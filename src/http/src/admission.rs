@@ -29,7 +29,7 @@ pub(crate) struct Admission {
     rate_limit: Option<RateLimit<RateKey>>,
 }
 
-/// Goes with each request.
+/// The server attaches this to each request, so that extractors can apply the limits.
 #[derive(Clone)]
 pub(crate) struct RequestContext {
     pub(crate) admission: Arc<Admission>,
@@ -100,7 +100,7 @@ impl RequestContext {
     }
 }
 
-/// Whom a trusted proxy says that it has signed in.
+/// Returns the user whom a trusted proxy says that it has signed in.
 pub fn proxied_user(parts: &Parts) -> Result<Option<&str>, Problem> {
     let context = parts.extensions.get::<RequestContext>().filter(|context| context.is_proxied);
     let Some(header) = context.and_then(|context| context.admission.settings.user_header.as_deref()) else {

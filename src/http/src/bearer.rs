@@ -10,11 +10,11 @@ use windrose_core::policy::Caller;
 use crate::Problem;
 use crate::admission::RequestContext;
 
-/// The holder of the request's token or, if it has none, an anonymous caller.
+/// The caller is the holder of the request's token or, if it has none, an anonymous caller.
 pub struct Bearer(pub Caller);
 
 impl Bearer {
-    /// For a protocol that carries its proof in its own way. `shown` is absent if that did not hold.
+    /// Admits a caller whose protocol carries its own proof. `shown` is `None` if that proof was not valid.
     pub fn admit(parts: &Parts, control: &Control, shown: Option<Caller>) -> Result<Self, Problem> {
         let is_valid = shown.is_some();
         let mut caller = shown.unwrap_or_else(Caller::anonymous);
@@ -32,7 +32,7 @@ impl Bearer {
         Ok(Self(caller))
     }
 
-    /// The answer to an error. A caller who is refused and gave no token is asked for one.
+    /// Makes the answer to an error. A caller who is refused and gave no token is asked for one.
     pub fn refused(&self, error: impl Into<Problem>) -> Problem {
         match error.into() {
             Problem { status: StatusCode::FORBIDDEN, detail } if self.0.principal().is_none() => {

@@ -25,7 +25,7 @@ impl Form {
         self.0.iter().filter(move |(given, _)| given == name).map(|(_, value)| value.as_str())
     }
 
-    /// Without the blanks around it.
+    /// Parses a field, without the blanks around it.
     pub fn parse<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, Problem> {
         let written = self.get(name).map(str::trim).filter(|written| !written.is_empty());
         written.map(str::parse).transpose().map_err(|why| Problem::bad_request(format!("`{name}`: {why}")))

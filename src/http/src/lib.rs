@@ -36,7 +36,7 @@ pub use view::EventView;
 
 /// An adapter that answers HTTP requests.
 pub trait Mount {
-    /// Called once, before it is started. Nothing is served until it has been.
+    /// The daemon calls this once, before it starts the adapter, and serves the routes only after the start.
     fn mount(&mut self, port: Port, signing_key: SigningKey, settings: &Settings) -> Routes;
 
     /// Tries the remotes that it reaches by HTTP, for `windrose doctor`.

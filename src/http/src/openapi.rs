@@ -14,7 +14,7 @@ use crate::problem::{PROBLEM_TYPE, ProblemBody};
 
 const DOCUMENT: &str = "/api/v1/openapi.json";
 const JSON: &str = "application/json";
-/// Stands for the rest of a path, which may be empty.
+/// This stands for the rest of a path, which may be empty.
 const CHANNEL: &str = "/{channel}";
 
 /// One method on one path.
@@ -70,7 +70,7 @@ impl Operation {
         self.gives_as::<T>(status, JSON, meaning)
     }
 
-    /// A page of a list, which is held under `name`.
+    /// The answer is a page of a list, which is held under `name`.
     #[must_use]
     pub fn gives_list<T: JsonSchema>(self, name: &str) -> Self {
         let properties = json!({name: written_schema_of::<Vec<T>>(), "next": {"type": "string"}});
@@ -115,7 +115,7 @@ impl<S: Clone + Send + Sync + 'static> Default for Routes<S> {
     }
 }
 
-/// For routes that another protocol's own documents describe.
+/// These routes stay out of the OpenAPI document, since another protocol's own documents describe them.
 impl<S> From<Router<S>> for Routes<S> {
     fn from(router: Router<S>) -> Self {
         Self { router, operations: Vec::new(), root: Root::default() }
@@ -156,7 +156,7 @@ impl From<Root> for Routes {
 }
 
 impl Routes {
-    /// With one more route, for the document.
+    /// Builds the router, and adds the route that serves the OpenAPI document.
     pub fn finish(self) -> Router {
         let problem = json!({"description": "RFC 9457", "content": {PROBLEM_TYPE: {"schema": written_schema_of::<ProblemBody>()}}});
         let mut document = json!({

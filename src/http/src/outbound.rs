@@ -22,7 +22,7 @@ use windrose_core::delivery::Outcome;
 use windrose_core::model::Network;
 
 const CONNECT_WITHIN: Duration = Duration::from_secs(10);
-/// Longer than a long poll of ours.
+/// This must outlast the long poll of a link to another gateway.
 const ANSWER_WITHIN: Duration = Duration::from_secs(30);
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(24 * 3600);
 const MAX_REDIRECTS: usize = 5;
@@ -30,7 +30,7 @@ pub(crate) const CONNECTIONS_PER_HOST: NonZeroU16 = NonZeroU16::MIN.saturating_a
 const CREDENTIALS: [&str; 2] = ["authorization", "x-auth-token"];
 const MAX_CACHED_HOSTS: usize = 4096;
 
-/// What is not the public internet. Of IPv6, only 2000::/3 is.
+/// These networks are not the public internet. Of IPv6, only 2000::/3 is.
 static PRIVATE: LazyLock<Vec<Network>> = LazyLock::new(|| {
     let networks = "0.0.0.0/8 10.0.0.0/8 100.64.0.0/10 127.0.0.0/8 169.254.0.0/16 172.16.0.0/12 192.0.0.0/24 \
         192.0.2.0/24 192.168.0.0/16 198.18.0.0/15 198.51.100.0/24 203.0.113.0/24 224.0.0.0/3 \
@@ -38,7 +38,7 @@ static PRIVATE: LazyLock<Vec<Network>> = LazyLock::new(|| {
     networks.split_whitespace().filter_map(|network| network.parse().ok()).collect()
 });
 
-/// No text of it holds the URL's path, which is often a key.
+/// No variant's text holds the URL's path, which is often a key.
 #[derive(Debug, Clone, thiserror::Error)]
 #[non_exhaustive]
 pub enum RequestError {
@@ -56,18 +56,19 @@ pub enum RequestError {
 #[non_exhaustive]
 pub enum Redirects {
     None,
-    /// Those that keep the method and the body, within the origin: another one has not agreed to get the body.
+    /// Only redirects that keep the method, the body and the origin are followed, since another origin has not agreed
+    /// to get the body.
     SameOrigin,
-    /// For a GET.
+    /// Every redirect is followed, which suits only a GET.
     All,
 }
 
 pub struct HttpResponse {
-    /// After any redirects.
+    /// This is the URL that answered, after any redirects.
     pub url: Url,
     pub status: StatusCode,
     pub headers: HeaderMap,
-    /// Absent if it was longer than was asked for, or broke off.
+    /// This is an error if the body was longer than was asked for, or broke off.
     pub body: Result<Vec<u8>, RequestError>,
 }
 
@@ -84,7 +85,7 @@ pub struct Outbound {
     guard: AddressFilter,
     redirects: Redirects,
     per_host: NonZeroU16,
-    /// Made on first use, since it loads every certificate authority.
+    /// The client is made on first use, since it loads every certificate authority.
     client: Arc<OnceCell<Client>>,
     semaphores: Arc<Mutex<LruCache<url::Origin, Arc<Semaphore>>>>,
 }
@@ -104,7 +105,7 @@ impl HttpResponse {
         self.headers.get(name)?.to_str().ok()
     }
 
-    /// How long the server asks to be left alone.
+    /// Returns how long the server asks to be left alone.
     pub fn retry_after(&self) -> Option<Duration> {
         let written = self.header("retry-after")?;
         let wait = match written.parse() {
@@ -130,12 +131,13 @@ impl Outbound {
         }
     }
 
-    /// For addresses that the operator wrote in the settings. It follows no redirect, which could lead anywhere.
+    /// This client is for addresses that the operator wrote in the settings. It follows no redirect, which could lead
+    /// anywhere.
     pub fn unguarded() -> Self {
         Self::guarded(PRIVATE.clone(), CONNECTIONS_PER_HOST).following(Redirects::None)
     }
 
-    /// What can be known of a URL without looking its name up.
+    /// Checks what can be known of a URL without looking its name up.
     pub fn check(&self, url: &Url) -> Result<(), RequestError> {
         self.guard.check(url)
     }
@@ -244,7 +246,7 @@ impl Resolve for AddressFilter {
     }
 }
 
-/// What an answer to a post says of the event, or of the place that it went to.
+/// Tells what an answer to a post says of the event, or of the place that it went to.
 pub fn outcome_of(answer: Result<&HttpResponse, &RequestError>) -> Outcome {
     let answer = match answer {
         Ok(answer) => answer,

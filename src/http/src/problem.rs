@@ -57,7 +57,7 @@ impl IntoResponse for Problem {
         if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
             response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
         }
-        // For a layer that shows it in another form.
+        // A layer can then show the problem in another form.
         response.extensions_mut().insert(self);
         response
     }

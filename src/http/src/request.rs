@@ -25,7 +25,7 @@ const BODY_WITHIN: Duration = Duration::from_secs(60);
 /// Bodies up to this size are bounded by the number of connections, and are never kept out by large ones.
 const SMALL_BODY_BYTES: usize = 64 * 1024;
 
-/// The bytes of all large bodies that are held at once.
+/// This bounds the bytes of all large bodies that are held at once.
 static LARGE_BODY_BUDGET: Semaphore = Semaphore::const_new(256 << 20);
 
 /// The parameters in the query.
@@ -40,13 +40,13 @@ impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Params<T> {
     }
 }
 
-/// The channel that a path names after `prefix`. It is read from the path as it was sent, since
+/// Returns the channel that a path names after `prefix`. It is read from the path as it was sent, since
 /// `%2F` is part of a segment and `/` is not.
 pub fn channel_in(uri: &Uri, prefix: &str) -> Result<Channel, ChannelError> {
     uri.path().strip_prefix(prefix).unwrap_or_default().parse()
 }
 
-/// What [`channel_in`] reads.
+/// Writes a channel as the path that [`channel_in`] reads.
 pub fn path_of(channel: &Channel) -> String {
     Vec::from_iter(channel.segments().map(path_segment)).join("/")
 }
@@ -111,7 +111,7 @@ impl<S: Sync> FromRequest<S> for Body {
     }
 }
 
-/// Nothing, if there is more than `max_bytes`.
+/// Returns `None` if there is more than `max_bytes`.
 async fn collect(chunks: &mut BodyDataStream, max_bytes: usize) -> Result<Option<Bytes>, Problem> {
     let mut body = BufferedBody::default();
     let broken = |_| Problem::bad_request("the body broke off, or is not the gzip that it says; send it again");

@@ -19,7 +19,7 @@ const PROGRAMS_HEADERS: [&str; 3] = ["client-id", "x-project-id", "x-auth-token"
 pub struct Root {
     pub for_browsers: Option<MethodRouter>,
     pub for_programs: Option<MethodRouter>,
-    /// For a browser that asks for a path which nobody serves.
+    /// A browser gets this page when it asks for a path which nobody serves.
     pub not_found_page: Option<MethodRouter>,
 }
 

@@ -30,7 +30,7 @@ use crate::admission::{Admission, RequestContext, client_network};
 use crate::{Problem, Settings, tls_acceptor};
 
 const MAX_HEADER_BYTES: usize = 64 * 1024;
-/// For a client that has stopped reading.
+/// A client that stops reading for this long loses its connection.
 const READ_WITHIN: Duration = Duration::from_secs(120);
 const DRAIN_WITHIN: Duration = Duration::from_secs(3);
 

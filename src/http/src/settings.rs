@@ -92,23 +92,23 @@ impl Settings {
         Ok(())
     }
 
-    /// With no slash at its end.
+    /// The URL has no slash at its end.
     pub fn public_url(&self) -> Option<&str> {
         self.public_url.as_deref().map(|url| url.trim_end_matches('/'))
     }
 
-    /// Whether people reach it by HTTPS.
+    /// Tells whether people reach the gateway by HTTPS.
     pub fn is_encrypted(&self) -> bool {
         self.public_url().map_or(self.tls_key.is_some(), |url| url.to_ascii_lowercase().starts_with("https:"))
     }
 
-    /// The client for addresses that users give.
+    /// Returns the client for addresses that users give.
     pub fn guarded_client(&self) -> Outbound {
         Outbound::guarded(self.allow_outbound.clone(), self.max_outbound_per_host)
     }
 }
 
-/// For `deserialize_with`.
+/// Reads a time such as "30s", for `deserialize_with`.
 pub fn time_setting<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     let is_sane = |time: &Duration| (1..=86_400).contains(&time.as_secs());
     let time = humantime::parse_duration(&String::deserialize(input)?).ok().filter(is_sane);

@@ -28,7 +28,7 @@ pub async fn tls_acceptor(certificate: &Path, key: &Path) -> Result<TlsAcceptor,
     Ok(Arc::new(config.map_err(|error| unusable(certificate, &error))?).into())
 }
 
-/// When the first of the certificates in a PEM file ends. Nothing, if it holds none.
+/// Returns when the first of the certificates in a PEM file ends, or `None` if the file holds none.
 pub fn certificate_expiry(pem: &[u8]) -> Option<SystemTime> {
     let certificates = CertificateDer::pem_slice_iter(pem).filter_map(|der| Certificate::from_der(&der.ok()?).ok());
     certificates.map(|it| UNIX_EPOCH + it.tbs_certificate().validity().not_after.to_unix_duration()).min()

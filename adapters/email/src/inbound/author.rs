@@ -12,7 +12,7 @@ const MAX_CLAIM_BYTES: usize = 256;
 /// A mail's author, for one of its recipients: a signature proves the author only to the lists that it names.
 pub(crate) struct Author {
     pub(crate) claim: Claim,
-    /// Set if the MTA's word could have verified this address, and did not.
+    /// This is set if the MTA's word could have verified this address, and did not.
     pub(super) verification_error: Option<VerificationError>,
 }
 
@@ -46,7 +46,7 @@ pub(super) fn author_of(transaction: &Transaction<'_>, head: &Head, recipient: &
     }
 }
 
-/// The author of a mail whose headers have not come yet.
+/// Returns the author of a mail whose headers have not come yet.
 pub(super) fn envelope_author(transaction: &Transaction<'_>, recipient: &LocalPart) -> Author {
     author_of(transaction, &Head::default(), recipient)
 }

@@ -25,19 +25,19 @@ use crate::smtp::{Peer, Protocol, Reply};
 use crate::threads::MessageIds;
 use crate::{Service, endpoint, lists};
 
-/// Postfix's limit.
+/// A mail with more hops is taken for a loop, as Postfix takes it.
 const MAX_HOPS: usize = 50;
 
 /// One mail transaction.
 pub(crate) struct Transaction<'a> {
     pub(crate) service: &'a Service,
     pub(crate) peer: &'a Peer,
-    /// Empty for the null sender.
+    /// This is empty for the null sender.
     pub(crate) sender: &'a str,
 }
 
 impl Transaction<'_> {
-    /// A reply for each recipient, in their order. Each that says 250 is synced.
+    /// Returns a reply for each recipient, in their order. A reply says 250 only once the mail is synced.
     pub(crate) async fn deliver(&self, data: Vec<u8>, recipients: &[Recipient]) -> Vec<Reply> {
         let mail = match self.read(data).await {
             Ok(mail) => mail,
@@ -101,7 +101,7 @@ impl Transaction<'_> {
         }
     }
 
-    /// Nothing, if the address is not at our domain.
+    /// Returns `None` if the address is not at our domain.
     fn local_in(&self, address: &str) -> Option<Result<LocalPart, ChannelError>> {
         match address.split_once('@') {
             Some((local, domain)) => {
@@ -111,7 +111,7 @@ impl Transaction<'_> {
         }
     }
 
-    /// Set if the peer is an MTA whose results we read.
+    /// Returns our MTA's id, if the peer is an MTA whose results we read.
     fn authserv_id(&self) -> Option<&str> {
         let settings = &self.service.settings;
         settings.authserv_id.as_deref().filter(|_| self.peer.address.is_none_or(|address| settings.is_mta(address)))
@@ -137,7 +137,7 @@ impl Transaction<'_> {
         MessageIds(&self.service.settings.domain)
     }
 
-    /// By the marks that are left when a forwarder has taken the trail off.
+    /// Our own mail is known by the marks that are left when a forwarder has taken the trail off.
     fn is_our_own(&self, head: &Head) -> bool {
         let returns_to_us = matches!(self.local_in(self.sender), Some(Ok(LocalPart::Keyed(..))));
         returns_to_us || head.id.as_ref().is_some_and(|id| self.ids().is_ours(id))

@@ -144,7 +144,7 @@ async fn content_of(
     })
 }
 
-/// The event that a mail answers. One that it names by its original id is looked for on `likeliest`.
+/// Finds the event that a mail answers. One that it names by its original id is looked for on `likeliest`.
 async fn parent_of(
     transaction: &Transaction<'_>,
     head: &Head,

@@ -111,7 +111,7 @@ fn posting_role(transaction: &Transaction<'_>, channel: Channel, proved: Option<
     Ok(Role::Post(Destination::Channel(channel, proved.map(Box::new))))
 }
 
-/// Whether the rules can be asked only once the message is here.
+/// Tells whether the rules can be asked only once the message is here.
 fn is_undecided(transaction: &Transaction<'_>, role: &Role) -> bool {
     match role {
         Role::Post(Destination::Channel(_, None)) => transaction.authserv_id().is_some(),

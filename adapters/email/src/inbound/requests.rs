@@ -22,7 +22,7 @@ const MAX_REASON_BYTES: usize = 1000;
 struct Answer {
     subject: String,
     text: String,
-    /// What the reader is asked to agree to.
+    /// The reader is asked to agree to this.
     action: Option<PendingAction>,
 }
 
@@ -139,7 +139,7 @@ fn help(service: &Service, mailbox: &str, channel: &Channel) -> String {
 
 fn listing(service: &Service, mailbox: &str) -> String {
     let all = service.port.subscriptions_of(&endpoint::address(mailbox));
-    // One that is pending may be somebody else's, on a channel that this reader is not to know of.
+    // A subscription that is pending may be somebody else's, on a channel that this reader is not to know of.
     let view = all
         .iter()
         .filter(|view| matches!(view.state, SubscriptionState::Active | SubscriptionState::Paused))

@@ -27,7 +27,7 @@ pub(crate) fn routes() -> Routes<Service> {
     posting_addresses::routes().merge(pages::routes())
 }
 
-/// Only tidies: what has expired counts as gone from that moment.
+/// This only frees space, since a record counts as gone from the moment that it expires.
 pub(crate) async fn run_cleanup(service: &Service) {
     loop {
         let actions = pending_actions::forget_expired(service).await;

@@ -32,7 +32,7 @@ pub(crate) fn unsubscribe_url(service: &Service, token: &str) -> Option<String> 
     Some(format!("{}{UNSUBSCRIBE}/{token}", service.public_url.as_ref()?))
 }
 
-/// A line for each way to carry an action out.
+/// Writes a line for each way to carry an action out.
 pub(crate) fn ways_to_confirm(service: &Service, token: &str) -> String {
     let by_link = confirm_url(service, token).map(|url| format!("  open {url}"));
     let address = service.address(&LocalPart::Keyed(Purpose::Confirm, token.into()));

@@ -83,7 +83,7 @@ impl PendingAction {
         format!(r#"[{},{{"{kind}":{{{},{}}}}}]"#, json!(occasion), member(first), member(second))
     }
 
-    /// The question to put, and the word that says yes to it.
+    /// Returns the question to put, and the word that says yes to it.
     pub(super) fn question(&self, service: &Service) -> Result<(String, &'static str), ControlError> {
         Ok(match self {
             Self::Subscribe { endpoint, channel } => {
@@ -191,7 +191,7 @@ async fn subscribe(service: &Service, name: &str, channel: Channel) -> Result<St
     Ok(format!("{mailbox} is subscribed to {channel}"))
 }
 
-/// With `successor`, only those that it replaces.
+/// Ends a mailbox's subscriptions to a channel or, with `successor`, only those that it replaces.
 async fn end_all(
     service: &Service,
     mailbox: &str,

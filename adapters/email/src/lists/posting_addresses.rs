@@ -40,7 +40,7 @@ struct PostingAddress {
     principal: PrincipalName,
     label: Option<String>,
     created: Timestamp,
-    /// Stands for the token that asked for it, with which it ends.
+    /// The address ends with the token that asked for it, which this digest stands for.
     #[serde(rename = "warrant")]
     token_digest: Digest,
 }
@@ -98,7 +98,7 @@ pub(super) fn routes() -> Routes<Service> {
         .on(revoke, revoking.gives_nothing(204, "Revoked"))
 }
 
-/// The channel that a secret posts to, and in whose name.
+/// Returns the channel that a secret posts to, and in whose name.
 pub(crate) async fn poster_at(service: &Service, secret: &str) -> Result<Option<(Channel, Caller)>, StoreError> {
     let issued =
         service.port.recall::<PostingAddress>(&format!("{PREFIX}{}", Digest::of(&[secret.as_bytes()]))).await?;
@@ -158,7 +158,7 @@ async fn revoke(State(service): State<Service>, bearer: Bearer, Path(id): Path<S
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// The caller's own that still hold or, for an administrator, all. The oldest is first.
+/// Returns the caller's own addresses that still hold or, for an administrator, all. The oldest is first.
 async fn visible_to(service: &Service, bearer: &Bearer) -> Result<Vec<PostingAddress>, Problem> {
     let principal = principal_of(bearer)?;
     let mut all = service.port.recall_all::<PostingAddress>(PREFIX).await.map_err(ControlError::from)?;

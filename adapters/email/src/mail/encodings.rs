@@ -12,7 +12,7 @@ use windrose_core::text::charset;
 use super::compile;
 
 const ENCODED_WORD: &str = r"=\?([\w.:-]+)(?:\*[\w-]*)?\?([bBqQ])\?([^?\r\n]*)\?=";
-/// Starts a switch of charsets in ISO 2022, which is otherwise ASCII.
+/// This byte starts a switch of charsets in ISO 2022, which is otherwise ASCII.
 const ESCAPE: u8 = 0x1b;
 
 static WORD: LazyLock<Regex> = LazyLock::new(|| compile(ENCODED_WORD));
@@ -28,7 +28,7 @@ pub(super) fn decode(bytes: &[u8], label: Option<&str>) -> String {
     }
 }
 
-/// Headers with all their text in UTF-8, which is what `mail-parser` reads without fault.
+/// Returns the headers with all their text in UTF-8, which is what `mail-parser` reads without fault.
 ///
 /// `label` is the charset of the mail's text. Programs that write raw bytes into a header use the same.
 pub(super) fn headers_in_utf8(head: &[u8], label: Option<&str>) -> String {
@@ -42,7 +42,7 @@ pub(super) fn headers_in_utf8(head: &[u8], label: Option<&str>) -> String {
     WORDS.replace_all(&text, as_one_word).into_owned()
 }
 
-/// Of adjacent encoded words. Some programs split a character between two.
+/// Decodes adjacent encoded words together, since some programs split a character between two.
 fn text_of(words: &str) -> String {
     let mut text = String::new();
     let mut bytes = Vec::new();

@@ -14,12 +14,13 @@ use super::verification::{AddressHeaders, Evidence, LOGIN_HEADER, Login};
 pub(crate) const TRAIL_HEADER: &str = "X-Windrose-Trail";
 const MAX_ID_BYTES: usize = 250;
 const MAX_SUBJECT_BYTES: usize = 2000;
-/// Beside the `Content-` headers. The others tell who else got it and by which way, which is not for readers to know.
+/// These are kept, beside the `Content-` headers. The others tell who else got it and by which way, which is not for
+/// readers to know.
 const KEPT: [&str; 7] = ["from", "subject", "date", "in-reply-to", "references", "auto-submitted", "mime-version"];
 
 #[derive(Debug, Clone, Default)]
 pub(crate) struct Head {
-    /// The first address in From, in lower case.
+    /// This is the first address in From, in lower case.
     pub(crate) from: Option<String>,
     pub(crate) name: Option<String>,
     /// There is one From, with one address.
@@ -37,7 +38,7 @@ pub(crate) struct Head {
     pub(crate) names_failed_recipients: bool,
     pub(crate) list_id: Option<String>,
     pub(crate) trail: Option<Trail>,
-    /// How many Received lines it has.
+    /// The mail has this many Received lines.
     pub(crate) hops: usize,
     pub(crate) evidence: Evidence,
 }
@@ -47,16 +48,16 @@ pub(crate) struct Head {
 pub(crate) enum Automation {
     #[default]
     None,
-    /// Sent to many, as by a list.
+    /// The mail was sent to many, as by a list.
     Bulk,
-    /// Such as cron's.
+    /// A program such as cron wrote the mail.
     Generated,
-    /// An out-of-office reply, or a report of delivery or reading.
+    /// The mail is an out-of-office reply, or a report of delivery or reading.
     Replied,
 }
 
 impl Head {
-    /// Also gives those of the headers that the event keeps. `charset` is that of the mail's text.
+    /// Reads the headers, and also returns those that the event keeps. `charset` is that of the mail's text.
     pub(super) fn read(raw: &[u8], charset: Option<&str>) -> (Self, Vec<u8>) {
         let in_utf8 = encodings::headers_in_utf8(raw, charset);
         let raw = in_utf8.as_bytes();
@@ -101,12 +102,12 @@ impl Head {
         (head, kept)
     }
 
-    /// The ids that it cites, the nearest first.
+    /// Returns the ids that the mail cites, the nearest first.
     pub(crate) fn cited(&self) -> impl Iterator<Item = &String> {
         self.parent.iter().chain(self.references.iter().rev())
     }
 
-    /// Whether a mail server wrote it. Some give their name and no address.
+    /// Tells whether a mail server wrote the mail. Some give their name and no address.
     pub(crate) fn is_from_mailer(&self) -> bool {
         let is_mailer = |who: &String| {
             let who = who.to_ascii_lowercase();
@@ -162,7 +163,7 @@ fn evidence_in(message: &Message<'_>, raw: &[u8]) -> Evidence {
     }
 }
 
-/// Each with whether it stands above the topmost Received line.
+/// Returns each value, with whether it stands above the topmost Received line.
 fn placed_values<'a>(message: &'a Message<'_>, raw: &'a [u8], name: &'a str) -> impl Iterator<Item = (String, bool)> {
     let headers = message.headers();
     let first_received = headers.iter().position(|header| header.name().eq_ignore_ascii_case("received"));
@@ -178,17 +179,17 @@ fn addressed_in<'a>(message: &'a Message<'a>, name: HeaderName<'a>) -> AddressHe
     AddressHeaders { header_count: headers.len(), addresses }
 }
 
-/// Whether an id can be written in brackets as it stands.
+/// Tells whether an id can be written in brackets as it stands.
 pub(crate) fn is_plain_id(id: &str) -> bool {
     (1..=MAX_ID_BYTES).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_graphic() && !b"<>".contains(&byte))
 }
 
-/// The first of the kept headers, so that a mail is found by its id without parsing.
+/// This line is the first of the kept headers, so that a mail is found by its id without parsing.
 pub(super) fn id_line(id: &str) -> String {
     format!("Message-ID: <{id}>\r\n")
 }
 
-/// As they were written: no encoded word is decoded.
+/// The values are as they were written: no encoded word is decoded.
 fn values<'a>(message: &'a Message<'_>, raw: &'a [u8], name: &'a str) -> impl Iterator<Item = String> {
     let named = message.headers().iter().filter(move |header| header.name().eq_ignore_ascii_case(name));
     let written = named.filter_map(|header| raw.get(header.offset_start() as usize..header.offset_end() as usize));

@@ -40,15 +40,15 @@ pub(crate) enum MailError {
 #[derive(Debug, Clone)]
 pub(crate) struct Mail {
     pub(crate) head: Head,
-    /// What its sender wrote.
+    /// This is what the sender wrote.
     words: String,
     attachment_lines: String,
     original: Payload,
-    /// The same for a repeat. Absent if nothing tells a repeat from the same thing said again.
+    /// A repeat has the same fingerprint. There is none if nothing tells a repeat from the same thing said again.
     pub(crate) fingerprint: Option<Digest>,
-    /// Set if it reports a delivery that has failed for good.
+    /// This is set if the mail reports a delivery that has failed for good.
     pub(crate) failure: Option<Status>,
-    /// The Message-ID of the mail that such a report is about, if it returns that.
+    /// This is the Message-ID of the mail that such a report is about, if it returns that.
     pub(crate) failed_id: Option<String>,
 }
 
@@ -98,7 +98,7 @@ impl Mail {
         MailContent { text: text::join(&self.words, &self.attachment_lines), original: self.original.clone() }
     }
 
-    /// Without its quotation of `parent`. Takes long enough to block.
+    /// Returns the content without its quotation of `parent`. Takes long enough to block.
     pub(crate) fn as_reply_to(&self, parent: &Event) -> MailContent {
         let whole = self.whole();
         let parents_text = whole_text_of(parent);
@@ -109,7 +109,7 @@ impl Mail {
         MailContent { text: text::join(&own_words, &self.attachment_lines), original }
     }
 
-    /// All that it says before it quotes anything.
+    /// Returns all that the mail says before it quotes anything.
     pub(crate) fn opening(&self) -> String {
         quotes::opening(&self.words)
     }
@@ -137,7 +137,7 @@ fn original_of(event: &Event) -> Option<&Payload> {
     event.content.payload.as_ref().filter(|payload| [WHOLE, HEAD_ONLY].contains(&&*payload.media_type))
 }
 
-/// Of an event that came as a mail.
+/// Returns the headers of an event that came as a mail.
 pub(crate) fn head_of(event: &Event) -> Option<Head> {
     let (raw_head, _) = parts::split_head(&original_of(event)?.bytes).ok()?;
     let (head, _) = Head::read(raw_head, None);
@@ -148,7 +148,7 @@ pub(crate) fn parts_of(event: &Event) -> Option<Parts<'_>> {
     Parts::of(&original_of(event).filter(|payload| payload.media_type == WHOLE)?.bytes).ok()
 }
 
-/// What readers by mail get: of a mail, also what it quotes. Takes long enough to block.
+/// Returns what readers by mail get: of a mail, also what it quotes. Takes long enough to block.
 pub(crate) fn whole_text_of(event: &Event) -> String {
     // Anybody can give an event such a payload. Only what came by mail has one that says what its text says.
     let written = parts_of(event).map(|parts| (text::of(&parts.texts), text::list(&parts.attachments, true)));

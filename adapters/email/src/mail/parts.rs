@@ -24,16 +24,16 @@ const OTHER_TEXT: [&str; 3] = ["text/plain", "text/markdown", "text/x-markdown"]
 
 #[derive(Default)]
 pub(crate) struct Parts<'a> {
-    /// What a reader is shown, in order.
+    /// A reader is shown these parts, in order.
     pub(crate) texts: Vec<Part<'a>>,
-    /// The same in other forms.
+    /// These parts say the same in other forms.
     pub(crate) alternatives: Vec<Part<'a>>,
     pub(crate) attachments: Vec<Part<'a>>,
 }
 
 #[derive(Default)]
 pub(crate) struct Part<'a> {
-    /// In lower case, and without parameters.
+    /// The type is in lower case, and without parameters.
     pub(crate) media_type: String,
     pub(crate) charset: Option<String>,
     pub(crate) file_name: Option<String>,
@@ -62,7 +62,7 @@ impl<'a> Parts<'a> {
         self.texts.iter().chain(&self.alternatives).chain(&self.attachments)
     }
 
-    /// The charset that the mail's text names.
+    /// Returns the charset that the mail's text names.
     pub(super) fn charset(&self) -> Option<String> {
         self.texts.iter().find_map(Part::label)
     }
@@ -267,7 +267,7 @@ impl<'a> Part<'a> {
         in_header.or_else(|| html::declared_charset(&self.bytes()).filter(|_| self.is_html()))
     }
 
-    /// Without its transfer encoding. A broken one is left on.
+    /// Returns the body without its transfer encoding. A broken one is left on.
     pub(crate) fn bytes(&self) -> Cow<'a, [u8]> {
         let decoded = match &*self.encoding {
             "base64" => base64_decode(self.body).or_else(|| base64_decode(before_footer(self.body))),
@@ -279,7 +279,7 @@ impl<'a> Part<'a> {
         decoded.map_or(self.body.into(), Cow::Owned)
     }
 
-    /// Of a part that is shown.
+    /// Returns the text of a part that is shown.
     pub(crate) fn text(&self) -> String {
         encodings::decode(&self.bytes(), self.label().as_deref()).replace("\r\n", "\n")
     }
@@ -293,7 +293,8 @@ fn before_footer(body: &[u8]) -> &[u8] {
     &body[..lines.map(<[u8]>::len).sum()]
 }
 
-/// The headers with their empty line, and the body. Some devices send no headers, no empty line, or stray lines.
+/// Returns the headers with their empty line, and the body. Some devices send no headers, no empty line, or stray
+/// lines.
 pub(super) fn split_head(data: &[u8]) -> Result<(&[u8], &[u8]), MailError> {
     let data = without_mbox_line(data);
     // Unless an empty line shows where headers end, "Error: no paper" must not be taken for one.

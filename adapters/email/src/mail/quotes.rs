@@ -6,7 +6,7 @@ const MAX_ATTRIBUTION_LINES: usize = 3;
 /// A shorter text that is repeated with no marks and no attribution may be the author's own words.
 const LEAST_BARE_COPY: usize = 40;
 
-/// The reply without its trailing quotation of `original`. Nothing, if it has none, or has nothing else.
+/// Returns the reply without its trailing quotation of `original`, or `None` if it has none, or has nothing else.
 pub(super) fn cut(reply: &str, original: &str) -> Option<String> {
     let lines: Vec<&str> = reply.lines().collect();
     let original = Original::of(original);
@@ -15,7 +15,7 @@ pub(super) fn cut(reply: &str, original: &str) -> Option<String> {
     (!own.is_empty()).then(|| own.join("\n"))
 }
 
-/// All that comes before any quotation, for a reply whose original is not at hand.
+/// Returns all that comes before any quotation, for a reply whose original is not at hand.
 pub(super) fn opening(reply: &str) -> String {
     let lines: Vec<&str> = reply.lines().collect();
     let starts_fields = |index: usize| lines[index..].iter().take(3).filter(|line| is_field(line)).count() == 3;
@@ -83,7 +83,7 @@ fn before_bare_copy<'a>(lines: &'a [&'a str], original: &str) -> Option<&'a [&'a
     without_attribution(own).filter(|_| !original.is_empty()).or((original.len() >= LEAST_BARE_COPY).then_some(own))
 }
 
-/// Nothing, if the last paragraph is no attribution.
+/// Returns `None` if the last paragraph is no attribution.
 fn without_attribution<'a>(lines: &'a [&'a str]) -> Option<&'a [&'a str]> {
     let lines = without_blank_end(lines);
     let last = lines.last()?;
@@ -117,7 +117,7 @@ fn is_blank(line: &str) -> bool {
     line.chars().all(|character| character.is_whitespace() || character == '>')
 }
 
-/// Such as a row of underscores, or `-----Original Message-----`.
+/// A rule is a line such as a row of underscores, or `-----Original Message-----`.
 fn is_rule(line: &str) -> bool {
     ["---", "___", "───"].iter().any(|dashes| line.starts_with(dashes) && line.trim_end().ends_with(dashes))
 }

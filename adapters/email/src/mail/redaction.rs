@@ -13,7 +13,7 @@ use super::compile;
 use crate::local::Purpose;
 use crate::tokens::LEAST_DIGITS;
 
-/// Beside the prefixes of addresses: the links to our pages, and the API's tokens.
+/// Beside the prefixes of addresses, these lead up to a token: in the links to our pages, and in the API's tokens.
 const OTHER_LEADS: [&str; 3] = ["/mail/confirm/", "/mail/unsubscribe/", "wr_"];
 
 /// Its group is the start of the token, which is enough to make the rest useless.
@@ -26,14 +26,15 @@ static TOKEN: LazyLock<Regex> = LazyLock::new(|| {
 
 /// A line may be broken anywhere, by quoted-printable or by wrapping and quoting.
 static LINE_BREAK: LazyLock<Regex> = LazyLock::new(|| compile(r"[ =]?\r?\n[> \t]*"));
-/// In either alphabet, and long enough to hold a token.
+/// This matches a run in either alphabet that is long enough to hold a token.
 static BASE64: LazyLock<Regex> = LazyLock::new(|| compile("[A-Za-z0-9+/_-]{44,}"));
 
 fn spellings_of_text(text: &str) -> String {
     Vec::from_iter(text.bytes().map(|byte| format!("(?:{})", spellings_of(byte)))).concat()
 }
 
-/// Itself; percent-encoded any number of times; in quoted-printable; as an HTML entity; and as Proofpoint writes it.
+/// The pattern matches the byte itself; percent-encoded any number of times; in quoted-printable; as an HTML entity;
+/// and as Proofpoint writes it.
 fn spellings_of(byte: u8) -> String {
     let upper = byte.to_ascii_uppercase();
     let hex = format!("(?:{byte:02x}|{upper:02x})");
@@ -68,7 +69,7 @@ fn encoded_tokens(text: &[u8]) -> Vec<Range<usize>> {
     tokens
 }
 
-/// In the order of their starts.
+/// The tokens are in the order of their starts.
 fn tokens_in(text: &[u8]) -> Vec<Range<usize>> {
     let joined = LINE_BREAK.replace_all(text, b"");
     let mut tokens = encoded_tokens(&joined);
@@ -93,7 +94,7 @@ pub(crate) fn holds_token(bytes: &[u8]) -> bool {
     !tokens_in(bytes).is_empty()
 }
 
-/// For text that others will read.
+/// Takes the tokens out of text that others will read.
 pub(crate) fn without_tokens(text: &str) -> String {
     let mut cleaned = String::new();
     let mut copied = 0;

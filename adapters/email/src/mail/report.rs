@@ -7,7 +7,7 @@ use regex::Regex;
 
 use super::{Head, Part, Parts, compile};
 
-/// Of a failure: `CLASS.SUBJECT.DETAIL`. One of the class 4 is final too, once a server has given up.
+/// The status code of a failure: `CLASS.SUBJECT.DETAIL`. One of the class 4 is final too, once a server has given up.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Status {
     class: u16,
@@ -18,7 +18,7 @@ pub(crate) struct Status {
 impl Status {
     const UNSPECIFIED: Self = Self { class: 5, subject: 0, detail: 0 };
 
-    /// The one that a text starts with.
+    /// Returns the status that a text starts with.
     pub(crate) fn leading(text: &str) -> Option<Self> {
         let word = text.split([' ', '(']).find(|word| !word.is_empty())?;
         let numbers: Option<Vec<u16>> = word.split('.').map(|number| number.parse().ok()).collect();
@@ -28,22 +28,23 @@ impl Status {
         }
     }
 
-    /// Policy, which is mostly about our own signature or reputation, or the sender's address.
+    /// Tells whether the cause is policy, which is mostly about our own signature or reputation, or the sender's
+    /// address.
     pub(crate) fn blames_us(self) -> bool {
         matches!((self.subject, self.detail), (7, _) | (1, 7 | 8))
     }
 
-    /// Its size or its content.
+    /// Tells whether the cause is the message's size or its content.
     pub(crate) fn blames_message(self) -> bool {
         matches!((self.subject, self.detail), (2, 3) | (3, 4) | (6, _))
     }
 
-    /// In a report: nothing that the next message could do better.
+    /// In a report, the mailbox is to blame if there is nothing that the next message could do better.
     pub(crate) fn blames_mailbox(self) -> bool {
         !self.blames_us() && !self.blames_message()
     }
 
-    /// Whether it is about the address or the mailbox, and not about the way there.
+    /// Tells whether the status is about the address or the mailbox, and not about the way there.
     pub(crate) fn names_mailbox(self) -> bool {
         matches!(self.subject, 1 | 2) && self.blames_mailbox()
     }
@@ -55,7 +56,7 @@ impl fmt::Display for Status {
     }
 }
 
-/// Set if a mail reports a delivery that has failed for good.
+/// Returns the status, if a mail reports a delivery that has failed for good.
 pub(super) fn failure_in(head: &Head, parts: &Parts<'_>, text: &str) -> Option<Status> {
     let types = ["message/delivery-status", "message/global-delivery-status"];
     match parts.all().find(|part| types.contains(&part.media_type.as_str())) {

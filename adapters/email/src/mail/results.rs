@@ -50,7 +50,7 @@ impl Pass {
         self.properties.iter().find_map(|property| property.strip_prefix(name)?.strip_prefix('='))
     }
 
-    /// The domain that was checked.
+    /// Returns the domain that was checked.
     pub(super) fn domain(&self) -> Option<&str> {
         let identity = match self.method {
             Method::Auth => None,
@@ -66,7 +66,8 @@ impl Pass {
     }
 }
 
-/// The words of each clause, in lower case. A sender chooses what stands in comments and quotes, so those part nothing.
+/// Returns the words of each clause, in lower case. A sender chooses what stands in comments and quotes, so those part
+/// nothing.
 fn clauses_in(header: &str) -> Vec<Vec<String>> {
     let mut clauses = Vec::new();
     let mut words = Vec::new();

@@ -28,7 +28,7 @@ impl Signature {
         }
     }
 
-    /// Whether the MTA may have meant this signature. It need not say enough to tell two apart.
+    /// Tells whether the MTA may have meant this signature. It need not say enough to tell two apart.
     pub(super) fn may_have_given(&self, pass: &Pass) -> bool {
         pass.domain() == Some(&self.domain)
             && pass.property("header.s").is_none_or(|selector| selector == self.selector)

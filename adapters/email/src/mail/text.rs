@@ -7,7 +7,7 @@ use windrose_core::text::{html, one_line};
 use super::Head;
 use super::parts::{Flow, Part};
 
-/// Leaves room in an event for the original, and fits every protocol.
+/// This limit leaves room in an event for the original, and fits every protocol.
 const MAX_BYTES: usize = 190_000;
 const CUT: &str = "[The rest of this mail is too long to show.]";
 
@@ -39,7 +39,7 @@ pub(super) fn cut_to_fit(mut text: String) -> String {
     text
 }
 
-/// A line for each.
+/// Writes a line for each attachment.
 pub(super) fn list(attachments: &[Part<'_>], are_kept: bool) -> String {
     let mut lines = String::new();
     for part in attachments {

@@ -20,7 +20,7 @@ pub(crate) struct Evidence {
 /// A header in which Postfix, set up as the manual says, names the user who logged in.
 #[derive(Debug, Clone)]
 pub(super) struct Login {
-    /// In lower case.
+    /// The name is in lower case.
     pub(super) name: String,
     pub(super) is_above_received: bool,
 }
@@ -35,10 +35,10 @@ pub(super) struct AddressHeaders {
 /// What is to be proved, and whose word is taken for it.
 pub(crate) struct VerificationRequest<'a> {
     pub(crate) authserv_id: &'a str,
-    /// The domain of the one address in From.
+    /// This is the domain of the one address in From.
     pub(crate) domain: &'a str,
     pub(crate) is_authors_login: &'a dyn Fn(&str) -> bool,
-    /// Whether an address is the one that the mail was delivered to.
+    /// This tells whether an address is the one that the mail was delivered to.
     pub(crate) is_list: &'a dyn Fn(&str) -> bool,
 }
 

@@ -6,14 +6,14 @@ use jiff::Timestamp;
 use lettre::message::header::{self, HeaderName, HeaderValue};
 use windrose_core::text::{one_line, reorders, shorten};
 
-/// So that even one unbroken word fits a line.
+/// Text is cut to this length, so that even one unbroken word fits a line.
 const MAX_TEXT_BYTES: usize = 900;
 
 #[derive(Default)]
 pub(super) struct Headers(header::Headers);
 
 impl Headers {
-    /// For values that are safe as they stand. An address may hold UTF-8, and is never encoded.
+    /// Puts a value that is safe as they stand. An address may hold UTF-8, and is never encoded.
     pub(super) fn put(&mut self, name: &'static str, value: impl std::fmt::Display) {
         self.put_encoded(name, one_line(&value.to_string()));
     }
@@ -31,7 +31,7 @@ impl Headers {
         }
     }
 
-    /// A name, and then an address or an id in brackets.
+    /// Puts a name, and then an address or an id in brackets.
     ///
     /// Only the words that need it are encoded. A long encoded name is split at any letter, and some readers, such as
     /// Python's, show a space there.
@@ -51,7 +51,7 @@ impl Headers {
         self.put_encoded(name, lines.join("\r\n "));
     }
 
-    /// Each in brackets, on a line of its own.
+    /// Puts each item in brackets, on a line of its own.
     pub(super) fn put_bracketed(&mut self, name: &'static str, between: &str, items: &[String]) {
         if !items.is_empty() {
             let items = Vec::from_iter(items.iter().map(|item| format!("<{}>", one_line(item))));

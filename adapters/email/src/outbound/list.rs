@@ -14,7 +14,7 @@ use crate::{Link, Service, endpoint};
 pub(super) struct ListMember {
     pub(super) mailbox: String,
     pub(super) takes_digests: bool,
-    /// The channel that they subscribed to, or that is linked.
+    /// This is the channel that they subscribed to, or that is linked.
     pub(super) list: Channel,
     pub(super) return_path: ReturnPath,
     link: Option<Arc<Link>>,

@@ -72,7 +72,7 @@ impl OutgoingMail {
         }
     }
 
-    /// Without all that needs its payload.
+    /// Writes the mail without all that needs the event's payload.
     fn plain(event: &Event) -> Self {
         let title = Some(event.content.title()).filter(|title| !title.trim().is_empty());
         Self {

@@ -30,9 +30,9 @@ use self::send_error::SendError;
 use crate::lists::{self, ReturnPath};
 use crate::{Service, Settings, endpoint};
 
-/// So that a relay which goes down while there is nothing to send is noticed.
+/// The relay is probed this often, so that one which goes down while there is nothing to send is noticed.
 const PROBE_EVERY: Duration = Duration::from_secs(60);
-/// One window's, so that a fan-out writes each once.
+/// The cache holds one window's mails, so that a fan-out writes each once.
 const MAIL_CACHE_SIZE: usize = 32;
 
 pub(crate) struct MailSender {
@@ -121,7 +121,7 @@ impl MailSender {
         }
     }
 
-    /// One for each list that the parcels come from.
+    /// Sends one digest for each list that the parcels come from.
     async fn send_digests(&self, to: &Target, mut parcels: Vec<Parcel>) {
         while let Some(member) = parcels.first().and_then(|first| ListMember::of(&self.service, to, first)) {
             let is_on_list = |parcel: &mut Parcel| {
@@ -147,7 +147,7 @@ impl SendOne for MailSender {
         if matches!(parcel.event.notice_kind(), Some(NoticeKind::Change { .. })) {
             return Outcome::Done;
         }
-        // First, so that only a few messages are in memory at a time.
+        // The permit comes first, so that only a few messages are in memory at a time.
         let permit = self.relay.permit().await;
         let message = if parcel.event.is_notice() {
             notice::write(&self.service, &member.mailbox, &parcel.event).await

@@ -162,7 +162,7 @@ async fn finish(connection: &mut AsyncSmtpConnection, to: &str, message: &str) -
     command(connection, Stage::Recipient, format!("RCPT TO:<{to}>\r\n")).await?;
     // Nothing of the message has been seen yet, so a refusal here is of us.
     command(connection, Stage::Sender, "DATA\r\n".into()).await?;
-    // In one write: a final dot of its own would wait 40 ms for an acknowledgement.
+    // The message goes in one write, since a final dot of its own would wait 40 ms for an acknowledgement.
     command(connection, Stage::Content, message.replace("\r\n.", "\r\n..") + ".\r\n").await
 }
 

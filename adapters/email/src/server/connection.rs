@@ -13,7 +13,7 @@ use crate::inbound::{Recipient, Transaction, check_recipient};
 use crate::smtp::{DataReader, Dialogue, Envelope, Peer, Protocol, Reply, SessionOptions, Step};
 
 const MAX_LINE_BYTES: u64 = 4096;
-/// So that a trickle cannot keep a connection.
+/// A message must end within this time, so that a trickle cannot keep a connection.
 const MESSAGE_WITHIN: Duration = Duration::from_secs(600);
 /// A client that is silent this long after such a dot takes its mail for ended.
 const AFTER_BARE_DOT: Duration = Duration::from_secs(1);

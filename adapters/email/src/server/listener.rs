@@ -122,7 +122,7 @@ impl Listener {
     }
 }
 
-/// Each with the word that starts its key.
+/// Returns each socket, with the word that starts its key.
 fn sockets(settings: &Settings) -> impl Iterator<Item = (Protocol, &'static str, Socket)> {
     let smtp = settings.smtp_listen.map(|address| (Protocol::Smtp, "smtp", Socket::Tcp(address)));
     smtp.into_iter().chain(settings.lmtp_listen.clone().map(|socket| (Protocol::Lmtp, "lmtp", socket)))

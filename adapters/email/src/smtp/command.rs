@@ -60,7 +60,7 @@ impl<'a> Command<'a> {
     }
 }
 
-/// The address after a keyword, without quotes or a source route, and the parameters after it.
+/// Returns the address after a keyword, without quotes or a source route, and the parameters after it.
 fn path<'a>(rest: &'a str, keyword: &str) -> Option<(String, &'a str)> {
     let (_, rest) = rest.split_once(':').filter(|(word, _)| word.trim_end().eq_ignore_ascii_case(keyword))?;
     let (written, parameters) = match rest.trim_start().strip_prefix('<') {

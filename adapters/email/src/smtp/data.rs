@@ -30,7 +30,7 @@ impl DataReader {
         }
     }
 
-    /// How many of the bytes belong to the message, if it ends among them.
+    /// Returns how many of the bytes belong to the message, if it ends among them.
     pub(crate) fn handle(&mut self, bytes: &[u8]) -> Option<usize> {
         let mut end = None;
         for (index, byte) in bytes.iter().enumerate() {
@@ -46,12 +46,12 @@ impl DataReader {
         end
     }
 
-    /// Whether the last line was a dot, which would have ended the data but for a bare LF.
+    /// Tells whether the last line was a dot, which would have ended the data but for a bare LF.
     pub(crate) fn seems_ended(&self) -> bool {
         self.last_bytes.ends_with(b"\n.\n") || self.last_bytes.ends_with(b"\n.\r\n")
     }
 
-    /// Nothing, if it was too long.
+    /// Returns `None` if it was too long.
     pub(crate) fn finish(self) -> Option<Vec<u8>> {
         (!self.is_too_long).then_some(self.data)
     }

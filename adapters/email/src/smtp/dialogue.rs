@@ -5,9 +5,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use super::command::Command;
 use super::{Protocol, Reply};
 
-/// The least that RFC 5321 allows.
+/// This is the least that RFC 5321 allows.
 const MAX_RECIPIENTS: usize = 100;
-/// Of commands that lead to no message, so that an idler or a guesser cannot keep a connection.
+/// Commands that lead to no message are limited, so that an idler or a guesser cannot keep a connection.
 const MAX_IDLE_COMMANDS: u32 = 4 * MAX_RECIPIENTS as u32;
 const MAX_FAILED_LOGINS: u32 = 3;
 
@@ -38,7 +38,7 @@ pub(crate) enum Step {
 
 /// `R` is what an accepted recipient stands for.
 pub(crate) struct Envelope<R> {
-    /// Empty for the null sender.
+    /// This is empty for the null sender.
     pub(crate) sender: String,
     pub(crate) recipients: Vec<R>,
 }

@@ -26,8 +26,8 @@ pub(crate) enum Protocol {
 #[derive(Debug, Clone)]
 pub(crate) struct Peer {
     pub(crate) protocol: Protocol,
-    /// Absent on a Unix socket.
+    /// A peer on a Unix socket has no address.
     pub(crate) address: Option<IpAddr>,
-    /// What it gave in AUTH. It is checked again for each mail, since it may be revoked.
+    /// The peer gave this token in AUTH. It is checked again for each mail, since it may be revoked.
     pub(crate) token: Option<String>,
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use hashlink::LruCache;
 use windrose_core::model::{Digest, EventId};
 
-/// From one that has said it already, it is a retry, or a peer that goes by the same URL and waited its 15 seconds.
+/// A repeat this soon from the same source is a retry, or a peer that goes by the same URL and waited its 15 seconds.
 const SAME_SOURCE_WITHIN: Duration = Duration::from_secs(20);
 const OTHER_SOURCE_WITHIN: Duration = Duration::from_secs(300);
 const MAX_GROUPS: usize = 16 * 1024;
@@ -26,7 +26,7 @@ impl Deduplicator {
         Self(LruCache::new(MAX_GROUPS))
     }
 
-    /// An idempotency key that a duplicate shares with its original.
+    /// Returns an idempotency key that a duplicate shares with its original.
     pub(super) fn key_for(&mut self, group: Digest, content_digest: Digest, source: Digest, now: Instant) -> EventId {
         let is_repeated = |seen: &SeenNotification| {
             let window = if seen.sources.contains(&source) { SAME_SOURCE_WITHIN } else { OTHER_SOURCE_WITHIN };

@@ -8,13 +8,13 @@ use serde_json::json;
 use windrose_core::model::{Content, Digest, Payload};
 use windrose_core::text::{one_line, shorten};
 
-/// Of the whole text, which leaves an event room for the original too.
+/// This limit on the whole text leaves an event room for the original too.
 const MAX_TEXT_BYTES: usize = 128 * 1024;
 const MAX_PAYLOAD_BYTES: usize = 768 * 1024;
 const MAX_LINE_BYTES: usize = 400;
 const MAX_DETAIL_BYTES: usize = 2000;
 const MAX_TAGS: usize = 60;
-/// How severe, and where. Other labels follow these.
+/// These labels come first, since they say how severe an alert is and where.
 const FIRST_LABELS: [&str; 9] =
     ["severity", "instance", "host", "hostname", "node", "cluster", "namespace", "pod", "service"];
 
@@ -59,7 +59,7 @@ struct Alert {
     generator_url: String,
 }
 
-/// The annotations that are shown without their names.
+/// These annotations are shown without their names.
 const TEXTS: [&str; 3] = ["summary", "description", "message"];
 
 impl Status {
@@ -69,7 +69,8 @@ impl Status {
 }
 
 impl Group {
-    /// The same from both of a pair. Annotations are left out, since they often hold a changing value.
+    /// Both Alertmanagers of a pair give the same digest. Annotations are left out, since they often hold a changing
+    /// value.
     pub(super) fn digest(&self) -> Digest {
         let alerts = self.alerts.iter().map(|it| (&it.labels, it.status.word(), &it.starts_at));
         Digest::of(&[json!([self.group_key, self.status.word(), BTreeSet::from_iter(alerts)]).to_string().as_bytes()])
@@ -158,7 +159,7 @@ impl Alert {
         TEXTS.into_iter().filter_map(|name| self.annotations.get(name))
     }
 
-    /// What its line has not shown whole.
+    /// Returns what the alert's line has not shown whole.
     fn details(&self) -> Vec<String> {
         let texts = self.texts().enumerate().filter(|(place, text)| *place > 0 || text.len() > MAX_LINE_BYTES);
         let texts = texts.map(|(_, text)| shorten(text.trim(), MAX_DETAIL_BYTES));

@@ -29,7 +29,7 @@ pub use self::remote::LinkSettings;
 pub(crate) use self::remote::Remote;
 use crate::Queue;
 
-/// Twenty of Zaqar's largest messages, or a page of ours however it is escaped.
+/// This holds twenty of Zaqar's largest messages, or a page of ours however it is escaped.
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
 
@@ -40,9 +40,9 @@ pub(crate) struct Link {
     remote: Remote,
     port: Port,
     client: Outbound,
-    /// Made anew when the remote refuses them, since a token's file may have been renewed.
+    /// The headers are made anew when the remote refuses them, since a token's file may have been renewed.
     headers: Mutex<HeaderMap>,
-    /// As the remote has asked of a reader.
+    /// The remote has asked, by `Retry-After`, not to be read before this time.
     not_before: Mutex<Instant>,
 }
 
@@ -65,7 +65,7 @@ pub(crate) async fn examine(remote: &Remote) -> Finding {
     Finding::of(format_args!("link {}", remote.leg), read.await)
 }
 
-/// Each goes on from its bookmark when a reload has changed the links.
+/// Each link goes on from its bookmark when a reload has changed the links.
 pub(crate) async fn watch_all(links: &Links<Link>, port: &Port) {
     let watch = |link: Arc<Link>| async move { link.watch().await };
     links.tend(port, watch, |successor: Queue| Link::open_all(successor.remotes, port)).await;
@@ -184,7 +184,7 @@ impl Link {
     }
 }
 
-/// The body of a good answer. That of a 204 is the default.
+/// Parses the body of a successful answer. An empty body, as in a 204, gives the default.
 fn parse_body<T: DeserializeOwned + Default>(answer: &HttpResponse) -> Result<T, LinkError> {
     if !answer.status.is_success() {
         return Err(LinkError::from_status(answer));

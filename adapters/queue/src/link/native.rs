@@ -21,7 +21,7 @@ const LONG_POLL_SECONDS: &str = "20";
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Bookmark {
-    /// When the link was made, until it has reached what was published there since.
+    /// The link was made at this time. This is the bookmark until it has reached what was published there since.
     Since(Timestamp),
     After(String),
 }

@@ -26,11 +26,11 @@ pub struct LinkSettings {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// Another gateway's native API.
+    /// The remote is another gateway's native API.
     Windrose,
-    /// Zaqar's, read by marker.
+    /// The remote is a Zaqar queue that is read by marker.
     ZaqarListing,
-    /// Zaqar's, read by claiming and deleting.
+    /// The remote is a Zaqar queue that is read by claiming and deleting.
     ZaqarClaims,
 }
 

@@ -22,17 +22,18 @@ use super::{Link, parse_body};
 use crate::message;
 
 const PAGE: &str = "20";
-/// Zaqar on Redis lists claimed messages only after a marker. Each of its stores, and a gateway, takes this for the head.
+/// Zaqar on Redis lists claimed messages only after a marker. Each of its stores, and a gateway, takes this for the
+/// head.
 const HEAD: &str = "0000000000000000";
 /// Zaqar has no long poll.
 const POLL_EVERY: Duration = Duration::from_millis(500);
-/// Between listings from the head, while those from the marker stay empty.
+/// These waits lie between listings from the head, while those from the marker stay empty.
 const RESCAN: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(120));
 /// Zaqar counts an age in whole seconds, so a new message can seem older than the link.
 const AGE_ERROR: SignedDuration = SignedDuration::from_secs(2);
 const MAX_SEEN_IDS: usize = 16 * 1024;
 const SHORTEST_TTL: i64 = 60;
-/// Zaqar's own default, which no operator is likely to forbid.
+/// This is Zaqar's own default, which no operator is likely to forbid.
 const DEFAULT_TTL: i64 = 3600;
 const LONGEST_TTL: i64 = 1_209_600;
 
@@ -151,7 +152,7 @@ pub(super) async fn consume(link: &Link, backoff: &mut Backoff) -> Result<Infall
     }
 }
 
-/// Whether it refuses the queue itself, and not just one message.
+/// Tells whether Zaqar refuses the queue itself, and not just one message.
 pub(super) async fn is_refused(link: &Link) -> bool {
     let listing = link.ask(Method::GET, link.url("/messages", &[("limit", "1")]), None).await;
     listing.is_ok_and(|answer| answer.status == 400)

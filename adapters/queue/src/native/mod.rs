@@ -73,7 +73,7 @@ impl From<String> for TagList {
     }
 }
 
-/// Nothing stands for now.
+/// Returns `None` for `now`.
 fn start_at(after: Option<&str>) -> Result<Option<Cursor>, Problem> {
     match after {
         None => Ok(Some(Cursor::START)),

@@ -41,12 +41,12 @@ pub(crate) struct EventReceipt {
     cursor: Option<Cursor>,
 }
 
-/// A request, understood.
+/// A request to publish, after its body has been parsed.
 struct PublishRequest {
     drafts: Vec<Draft>,
     is_array: bool,
     is_ephemeral: bool,
-    /// What names each event in its own format.
+    /// These keys name each event in its own format.
     own_keys: Option<Vec<Vec<u8>>>,
 }
 

@@ -1,4 +1,4 @@
-//! The audit river, statistics, and publishers' keys.
+//! The audit log, statistics, and publishers' keys.
 
 use std::num::NonZeroUsize;
 use std::time::Duration;

@@ -79,7 +79,7 @@ fn no_content() -> Reply {
     Ok(StatusCode::NO_CONTENT.into_response())
 }
 
-/// The `links` of a page.
+/// Writes the `links` of a page.
 fn links(next: Option<String>) -> Value {
     next.map(|href| json!({"rel": "next", "href": href})).into_iter().collect()
 }

@@ -21,7 +21,7 @@ struct Notification<'a> {
     queue_name: Option<&'a str>,
 }
 
-/// In JSON.
+/// Writes the body of the post, in JSON.
 pub(crate) fn notification(event: &Event) -> String {
     let ttl = event.expires.map_or((*TTLS.end()).into(), |end| end.duration_since(event.time).as_secs());
     let queue_name = event.channel.segments().next_back();

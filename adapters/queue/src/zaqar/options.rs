@@ -51,12 +51,12 @@ impl Options {
         Ok(Self { headers, data })
     }
 
-    /// For a post that is useless without its message.
+    /// Drops a `post_data` that leaves the message out, for a post that is useless without it.
     pub(super) fn keeping_message(self) -> Self {
         Self { data: self.data.filter(|data| data.contains(PLACEHOLDER)), ..self }
     }
 
-    /// The headers and the body of the post of a message in JSON.
+    /// Returns the headers and the body of the post of a message in JSON.
     pub(crate) fn apply(mut self, message: &str) -> (HeaderMap, Vec<u8>) {
         self.headers.entry(CONTENT_TYPE).or_insert(HeaderValue::from_static("application/json"));
         (self.headers, self.data.map_or_else(|| message.into(), |data| data.replace(PLACEHOLDER, message).into()))

@@ -66,7 +66,7 @@ pub(super) async fn list(client: Client) -> Reply {
     reply(StatusCode::OK, answer)
 }
 
-/// By a part of its name, and by its metadata, which any other parameter stands for.
+/// A listing can filter a queue by a part of its name, and by its metadata, which any other parameter stands for.
 fn is_asked_for(client: &Client, name: &str, channel: &Channel) -> bool {
     let metadata = &client.shown_profile(channel).metadata;
     let has = |(key, wanted): &(String, String)| {
@@ -91,7 +91,7 @@ async fn candidates(client: &Client, project: &Channel) -> Result<BTreeSet<Chann
     }
 }
 
-/// It was created, or has had a message since it was last deleted.
+/// A queue exists if it was created, or has had a message since it was last deleted.
 async fn exists(client: &Client, channel: &Channel) -> Result<bool, ZaqarError> {
     let profile = client.shown_profile(channel);
     let head = client.shared.port.control().head();

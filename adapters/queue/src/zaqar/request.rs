@@ -32,7 +32,7 @@ pub(super) struct Client {
     pub(super) project: String,
     /// No project was named, so the caller takes the queues for their own.
     is_own_project: bool,
-    /// Stands for its Client-ID.
+    /// This digest stands for the Client-ID.
     pub(super) program: Digest,
     query: Vec<(String, String)>,
 }
@@ -42,7 +42,7 @@ pub(super) struct QueueRequest {
     pub(super) client: Client,
     pub(super) name: String,
     pub(super) channel: Channel,
-    /// Of the message, claim or subscription that the path names.
+    /// This is the id of the message, claim or subscription that the path names.
     pub(super) id: String,
 }
 
@@ -129,7 +129,7 @@ impl Client {
             .filter(|value| !value.is_empty())
     }
 
-    /// Given with commas between, or one by one.
+    /// The ids may be given with commas between, or one by one.
     pub(super) fn ids(&self) -> Result<Vec<&str>, ZaqarError> {
         let lists = self.query.iter().filter(|(name, _)| name == "ids").flat_map(|(_, list)| list.split(','));
         let ids: Vec<&str> = lists.filter(|id| !id.is_empty()).collect();
@@ -159,18 +159,18 @@ impl Client {
         }
     }
 
-    /// In seconds.
+    /// Returns the longest life of a message, in seconds.
     pub(super) fn longest_ttl(&self, channel: &Channel) -> u32 {
         let retain = self.shared.port.chosen_retain(channel);
         retain.and_then(|retain| retain.as_secs().try_into().ok()).unwrap_or(u32::MAX)
     }
 
-    /// The parameters but those named.
+    /// Returns all parameters but those named.
     pub(super) fn other_parameters(&self, known: &[&str]) -> Vec<&(String, String)> {
         self.query.iter().filter(|(name, _)| !known.contains(&name.as_str())).collect()
     }
 
-    /// The same query again, from another marker.
+    /// Returns the same query again, from another marker.
     pub(super) fn next_page(&self, path: &str, marker: &str) -> String {
         let others = self.query.iter().filter(|(name, _)| name != "marker");
         let query =
@@ -180,7 +180,7 @@ impl Client {
 }
 
 impl QueueRequest {
-    /// With no host and no prefix, as the client needs it.
+    /// The path has no host and no prefix, as the client needs it.
     pub(super) fn href(&self, rest: &str) -> String {
         format!("/v2/queues/{}{rest}", self.name)
     }
@@ -189,7 +189,7 @@ impl QueueRequest {
         Ok(self.client.session.require_action(action, &self.channel)?)
     }
 
-    /// Comes before anything is stored for the queue, so that nobody else can have read it.
+    /// This must come before anything is stored for the queue, so that nobody else can have read it.
     pub(super) async fn ensure_private(&self) -> Result<(), ZaqarError> {
         if !self.client.is_own_project {
             return Ok(());
@@ -213,13 +213,13 @@ impl QueueRequest {
         Ok(self.client.shared.queues.lock_queue(&self.channel).await?)
     }
 
-    /// To claim or delete a message.
+    /// Requires the rights to claim or delete a message.
     pub(super) fn require_consumer(&self) -> Result<(), ZaqarError> {
         self.require(READ)?;
         self.require(Action::Publish)
     }
 
-    /// To purge, delete or configure the queue.
+    /// Requires the rights to purge, delete or configure the queue.
     pub(super) fn require_manager(&self) -> Result<(), ZaqarError> {
         self.manager_rights().iter().try_for_each(|action| self.require(*action))
     }

@@ -56,7 +56,7 @@ pub(super) async fn share(request: QueueRequest, body: JsonBody) -> Reply {
     reply(StatusCode::OK, answer)
 }
 
-/// The first that is known is the default.
+/// The first of `known` is the default.
 fn chosen(name: &str, given: Option<Vec<String>>, known: &[&str]) -> Result<Vec<String>, ZaqarError> {
     let mut given = given.unwrap_or_default();
     if given.is_empty() {

@@ -18,12 +18,12 @@ pub(super) struct UrlScope {
     pub(super) paths: Vec<String>,
     pub(super) methods: Vec<String>,
     pub(super) project: String,
-    /// In UTC, with no zone.
+    /// The time is in UTC, and is written with no zone.
     pub(super) expires: String,
 }
 
 impl UrlScope {
-    /// It starts with the signer's name, which is empty for nobody.
+    /// The signature starts with the signer's name, which is empty for nobody.
     pub(super) fn signature(&self, shared: &Shared, signer: &str, token_digest: Option<Digest>) -> String {
         let mark = shared.signing_key.mark("share", &self.signed_text(signer, token_digest));
         format!("{}.{mark}", hex::encode(signer))
@@ -43,7 +43,7 @@ impl UrlScope {
     }
 }
 
-/// The one who signed, with the rights that they have today, if the signature covers this request.
+/// Returns the signer, with the rights that they have today, if the signature covers this request.
 pub(super) fn holder_of(shared: &Shared, parts: &Parts, signature: &str) -> Option<Caller> {
     let list = |name: &str| Some(sorted(header(parts, name)?.split(',').map(|item| item.trim().to_owned()).collect()));
     let project = header(parts, "x-project-id")?.into();

@@ -25,7 +25,7 @@ pub(super) struct Claim {
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub(super) enum StateRecord {
-    /// All messages after the first cursor, through the second.
+    /// All messages after the first cursor, through the second, are deleted.
     #[serde(rename = "gone")]
     Deleted(Cursor, Cursor),
     Claim(Claim),
@@ -40,14 +40,14 @@ pub(super) struct Changes {
 
 /// The deletions and claims of one queue.
 ///
-/// The ranges in `gone` neither overlap nor touch, so one look-up skips all deleted messages in a row. Each method
+/// The ranges in `deleted` neither overlap nor touch, so one look-up skips all deleted messages in a row. Each method
 /// that changes a range or a claim also notes that in `changes`, which must be stored before a request is answered.
 #[derive(Default)]
 pub(super) struct MessageStates {
-    /// The ends of stretches that do not touch, each with its start.
+    /// This maps the end of each deleted range to its start.
     deleted: BTreeMap<Cursor, Cursor>,
     claims: HashMap<EventId, Claim>,
-    /// The newest claim of each message that has had one.
+    /// This maps each message that has had a claim to its newest one.
     claim_of: BTreeMap<Cursor, EventId>,
     last_pruned: Timestamp,
     pub(super) changes: Changes,
@@ -86,7 +86,7 @@ impl Changes {
 }
 
 impl MessageStates {
-    /// Its changes are only those that join stretches.
+    /// The only changes that the result notes are those that join stored ranges.
     pub(super) fn of(stored: Vec<StateRecord>) -> Self {
         let mut states = Self::default();
         let keys = Vec::from_iter(stored.iter().map(StateRecord::key));
@@ -102,13 +102,13 @@ impl MessageStates {
         states
     }
 
-    /// Where to read on from, past what is gone.
+    /// Returns where to read on from, past the deleted messages.
     pub(super) fn skip(&self, cursor: Cursor) -> Cursor {
         let next = self.deleted.range(cursor..).next().filter(|(_, after)| **after <= cursor);
         next.map_or(cursor, |(through, _)| *through)
     }
 
-    /// When a message ends, if it has not been deleted. A claim puts that off.
+    /// Returns when a message ends, if it has not been deleted. A claim puts that off.
     pub(super) fn end_of(&self, Entry { cursor, event }: &Entry) -> Option<Timestamp> {
         let kept = self.claim_of.get(cursor).and_then(|id| self.claims.get(id)).map(Claim::keeps_until);
         let end = event.expires.map_or(Timestamp::MAX, |end| end.max(kept.unwrap_or(end)));

@@ -49,7 +49,7 @@ pub(super) struct Subscriber {
 #[derive(Default)]
 struct Queue {
     profile: Arc<Profile>,
-    /// Absent after a write has failed, until it has been read back.
+    /// The states are absent after a write has failed, until it has been read back.
     states: Arc<tokio::sync::Mutex<Option<MessageStates>>>,
 }
 
@@ -66,7 +66,8 @@ pub(super) struct LockedQueue {
     port: Port,
     channel: Channel,
     pub(super) states: MessageStates,
-    /// Gets the message states back once they are as they are stored. A request that is cut short leaves it empty.
+    /// The cache gets the message states back once they are as they are stored. A request that is cut short leaves it
+    /// empty.
     cache: OwnedMutexGuard<Option<MessageStates>>,
     _cluster_lock: Exclusive,
 }
@@ -149,7 +150,7 @@ impl Queues {
 }
 
 impl LockedQueue {
-    /// Shows `visit` each message that stands after a cursor, until it says that it has enough.
+    /// Shows `visit` each message that is present after a cursor, until it says that it has enough.
     pub(super) async fn walk(
         &mut self,
         session: &Session,

@@ -141,7 +141,7 @@ pub(super) async fn confirm(request: QueueRequest, body: JsonBody) -> Reply {
     no_content()
 }
 
-/// For one who may purge the queue, whoever's they are.
+/// Ends all subscriptions, whoever holds them. The caller must be allowed to purge the queue.
 pub(super) async fn end_all(request: &QueueRequest, queue: &LockedQueue) -> Result<(), ZaqarError> {
     let shared = &request.client.shared;
     let mut profile = Profile::clone(&request.client.shared.queues.profile(&request.channel));
@@ -211,7 +211,7 @@ fn age_of(subscriber: &Subscriber) -> i64 {
     Timestamp::now().duration_since(subscriber.since).as_secs()
 }
 
-/// Nothing, if it has ended or is not the caller's to see.
+/// Returns `None` if it has ended or is not the caller's to see.
 fn view(request: &QueueRequest, subscriber: &Subscriber) -> Option<SubscriptionView> {
     control::subscriptions::get(&session_of(request), subscriber.subscription).ok()
 }

@@ -37,17 +37,17 @@ pub(crate) struct Entry {
     is_page: bool,
     title: Text,
     body: Text,
-    /// What links in the body are relative to.
+    /// Links in the body are relative to this URL.
     base: Url,
     link: Option<Url>,
     enclosures: Vec<Url>,
     tags: Vec<String>,
     path: Channel,
-    /// When it was published, or else changed.
+    /// This is when the entry was published, or else changed.
     pub(crate) time: Option<Timestamp>,
-    /// When it was changed, or else published.
+    /// This is when the entry was changed, or else published.
     pub(crate) changed: Option<Timestamp>,
-    /// What a bookmark of format 1 knows it by.
+    /// A bookmark of format 1 knows the entry by this digest.
     pub(crate) format_1_version: Option<Digest>,
     original: Option<Payload>,
     trail: Option<Trail>,
@@ -176,13 +176,13 @@ impl Entry {
         !self.id.is_empty()
     }
 
-    /// Of its id, or else its link.
+    /// Returns the digest of the entry's id, or else its link.
     pub(crate) fn name(&self) -> Option<Digest> {
         let identity = self.identity().or(self.is_page.then_some(""));
         identity.map(|identity| Digest::of(&[self.mask.reveal(identity.trim()).as_bytes()]))
     }
 
-    /// Of what a reader sees, which neither markup nor the target of a link changes.
+    /// Returns the digest of what a reader sees, which neither markup nor the target of a link changes.
     pub(crate) fn words(&self) -> Digest {
         let texts = [&self.title, &self.body].map(|words| self.mask.reveal(&words.render(&|_| None)));
         let words = texts.map(|text| Vec::from_iter(text.split_whitespace()).join(" "));
@@ -195,7 +195,7 @@ impl Entry {
         Digest::of(&real.each_ref().map(String::as_bytes))
     }
 
-    /// Of all that tells it from another entry in the same document, but for its date.
+    /// Returns the digest of all that tells the entry from another entry in the same document, but for its date.
     pub(crate) fn digest_of_all(&self) -> Digest {
         let written = self.digest_as_written();
         let targets: Vec<String> =
@@ -243,7 +243,7 @@ impl Entry {
 
 fn parse(item: &Item, mask: &Mask) -> Option<model::Entry> {
     let base = item.base.as_ref().unwrap_or(&mask.masked_url);
-    // Its own ids would be random, or change with the title.
+    // The parser's own ids would be random, or change with the title.
     let parser = || feed_rs::parser::Builder::new().base_uri(Some(base)).id_generator(|_, _, _| String::new()).build();
     contain_panic(|| parser().parse(item.for_parser.as_bytes()))?.ok()?.entries.pop()
 }

@@ -27,7 +27,7 @@ const JSON_TEXTS: [&str; 8] =
 pub(super) struct Item {
     pub(super) for_parser: String,
     pub(super) is_rss: bool,
-    /// What `xml:base` makes of the feed's address, for the entry and for its text.
+    /// These are what `xml:base` makes of the feed's address, for the entry and for its text.
     pub(super) base: Option<Url>,
     pub(super) text_base: Option<Url>,
     pub(super) extras: Extras,
@@ -36,14 +36,14 @@ pub(super) struct Item {
 /// What the parser passes over.
 #[derive(Default)]
 pub(super) struct Extras {
-    /// From an extension such as Media RSS, Dublin Core or iTunes. It may be HTML.
+    /// These come from an extension such as Media RSS, Dublin Core or iTunes. It may be HTML.
     pub(super) title: Option<String>,
     pub(super) description: Option<String>,
-    /// Atom's content, if that is XML or a file.
+    /// This is Atom's content, if that is XML or a file.
     pub(super) other_content: Option<String>,
-    /// One that is written in the other family's way.
+    /// This link is written in the other format's way.
     pub(super) link: Option<String>,
-    /// What RSS 1.0 names the item by.
+    /// RSS 1.0 names the item by this.
     pub(super) about: Option<String>,
     pub(super) enclosures: Vec<String>,
     pub(super) trail: Option<Trail>,

@@ -12,14 +12,14 @@ const MAX_HUBS: usize = 4;
 pub(crate) struct Links {
     pub(crate) hubs: Vec<Url>,
     pub(crate) topic: Option<Url>,
-    /// Of a page.
+    /// A page names its feed here.
     pub(crate) feed: Option<Url>,
-    /// The page with older entries (RFC 5005).
+    /// This page holds older entries (RFC 5005).
     pub(crate) next: Option<Url>,
 }
 
 impl Links {
-    /// RFC 8288.
+    /// Reads the `Link` headers (RFC 8288).
     pub(crate) fn in_headers(headers: &HeaderMap, base: &Url) -> Self {
         let mut links = Self::default();
         let values =

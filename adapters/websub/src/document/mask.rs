@@ -8,7 +8,7 @@ use url::{Position, Url, form_urlencoded};
 const PLACEHOLDER: &str = "windrose-hidden";
 
 pub(super) struct Mask {
-    /// Of the address that served the feed.
+    /// This stands in for the address that served the feed.
     pub(super) masked_url: Url,
     addresses: Vec<Address>,
 }
@@ -16,7 +16,8 @@ pub(super) struct Mask {
 struct Address {
     real: Url,
     masked_url: Url,
-    /// The query, and each start of the path, as the stand-in has it and as it really is. The longest is first.
+    /// These are the query, and each start of the path, as the stand-in has it and as it really is. The longest is
+    /// first.
     parts: Vec<(String, String)>,
 }
 
@@ -34,12 +35,12 @@ impl Mask {
         self.addresses.iter().fold(document.to_owned(), |document, address| address.apply(document))
     }
 
-    /// For the gateway's own use.
+    /// Puts the real addresses back, for the gateway's own use.
     pub(super) fn reveal(&self, text: &str) -> String {
         self.parts().fold(text.to_owned(), |text, (hidden, real)| text.replace(hidden, real))
     }
 
-    /// For readers.
+    /// Takes the stand-ins out, for readers.
     pub(super) fn elide(&self, text: &str) -> String {
         let elision = |hidden: &str| if hidden.starts_with('?') { "" } else { "/…" };
         self.parts().fold(text.to_owned(), |text, (hidden, _)| text.replace(hidden, elision(hidden)))
@@ -93,7 +94,8 @@ impl Address {
         document
     }
 
-    /// It leaves markup such as `</feed>`, and a URL that is another host's, that goes on, or that has a query of its own.
+    /// It leaves markup such as `</feed>`, and a URL that is another host's, that goes on, or that has a query of its
+    /// own.
     fn replace(&self, text: &str, written: &str, replacement: &str) -> String {
         let is_in_a_name = |character: char| character.is_alphanumeric() || "-_~%".contains(character);
         let host = &self.real[Position::BeforeHost..Position::AfterPort];
@@ -113,7 +115,7 @@ impl Address {
     }
 }
 
-/// As it is, and as XML, JSON and another URL's query have it.
+/// Returns the part as it is, and as XML, JSON and another URL's query have it.
 fn spellings_of(part: &str) -> Vec<String> {
     let in_json = part.replace('/', "\\/");
     let mut spellings = vec![

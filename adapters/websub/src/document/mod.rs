@@ -28,26 +28,26 @@ use self::mask::Mask;
 use self::outline::Outline;
 
 pub(crate) const MAX_DOCUMENT_BYTES: usize = 8 << 20;
-/// Of one document. Older ones are passed over.
+/// This many entries of one document are read. Older ones are passed over.
 pub(crate) const MAX_ENTRIES: usize = 5000;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 pub(crate) struct Document {
-    /// Anything else has itself as its one entry.
+    /// A document that is no feed has itself as its one entry.
     pub(crate) is_feed: bool,
     pub(crate) links: Links,
-    /// In its own order.
+    /// The entries are in the document's own order.
     pub(crate) entries: Vec<Entry>,
 }
 
 /// What a feed holds beyond some entries.
 pub(crate) struct NewEntries {
-    /// Absent if it holds nothing more.
+    /// This is `None` if the feed holds nothing more.
     pub(crate) feed: Option<Vec<u8>>,
     pub(crate) entries: HashSet<Digest>,
 }
 
-/// For work that would hold up the runtime, and needs many times a document's size in memory.
+/// Runs work that would hold up the runtime, and needs many times a document's size in memory.
 pub(crate) async fn run_blocking<T: Send + 'static>(
     work: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, DocumentError> {
@@ -82,7 +82,7 @@ pub(crate) fn inflate(bytes: Vec<u8>) -> Result<Vec<u8>, DocumentError> {
     }
 }
 
-/// Entries are cut out of the original, which keeps all else as it was. Nothing, if it is no XML feed in UTF-8.
+/// Entries are cut out of the original, which keeps all else as it was. Returns `None` if it is no XML feed in UTF-8.
 pub(crate) fn without(feed: &[u8], known: &HashSet<Digest>) -> Option<NewEntries> {
     let whole = str::from_utf8(feed).ok()?;
     let text = whole.trim_start_matches('\u{feff}');

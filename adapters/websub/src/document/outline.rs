@@ -29,9 +29,9 @@ pub(super) enum FeedFormat {
 pub(super) struct Outline<'a> {
     pub(super) format: FeedFormat,
     pub(super) entries: Vec<Range<usize>>,
-    /// Those of the feed itself.
+    /// These links are the feed's own, and not an entry's.
     pub(super) links: Vec<BytesStart<'a>>,
-    /// The elements that hold the entries.
+    /// These elements hold the entries.
     pub(super) parents: Vec<BytesStart<'a>>,
     inherited: Inherited,
 }
@@ -39,7 +39,7 @@ pub(super) struct Outline<'a> {
 pub(super) fn declared_encoding(bytes: &[u8]) -> Option<&'static Encoding> {
     match Reader::from_reader(bytes.trim_ascii_start()).read_event_into(&mut Vec::new()) {
         Ok(Event::Decl(declaration)) => {
-            // One that could be read as ASCII is not in UTF-16, whatever it says.
+            // A document that could be read as ASCII is not in UTF-16, whatever it says.
             windrose_core::text::charset::named(&declaration.encoding()?.ok()?).map(Encoding::output_encoding)
         }
         _ => None,
@@ -89,12 +89,12 @@ impl<'a> Outline<'a> {
         }
     }
 
-    /// What `xml:base` makes of the feed's address, if it is set.
+    /// Returns what `xml:base` makes of the feed's address, if it is set.
     pub(super) fn base(&self, url: &Url) -> Option<Url> {
         self.parents.iter().fold(None, |outer, parent| base_in(parent, outer, url))
     }
 
-    /// An entry as a document of its own.
+    /// Writes an entry as a document of its own.
     pub(super) fn standalone(&self, entry: &str, url: &Url) -> Option<String> {
         let size: usize = self.inherited.iter().map(|(name, value)| name.len() + value.len()).sum();
         if size > MAX_INHERITED_BYTES || !is_well_formed(entry) {
@@ -114,7 +114,7 @@ impl<'a> Outline<'a> {
     }
 }
 
-/// Also gives where it starts.
+/// Returns the root element, and where it starts.
 pub(super) fn root_of<'a>(scanner: &mut Scanner<'a>) -> Result<(usize, BytesStart<'a>), FeedError> {
     loop {
         let start = scanner.position();

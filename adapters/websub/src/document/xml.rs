@@ -56,7 +56,7 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// Whether its tags match, and nest no deeper than readers bear.
+/// Tells whether a fragment's tags match, and nest no deeper than readers bear.
 pub(super) fn is_well_formed(fragment: &str) -> bool {
     let mut reader = Reader::from_str(fragment);
     let mut depth: usize = 0;
@@ -71,7 +71,7 @@ pub(super) fn is_well_formed(fragment: &str) -> bool {
     }
 }
 
-/// The text that a fragment holds. Tags stay in it as they were written.
+/// Returns the text that a fragment holds. Tags stay in it as they were written.
 pub(super) fn text_of(fragment: &str) -> String {
     let mut scanner = Scanner::new(fragment);
     let has_tags = has_tags(fragment);
@@ -111,7 +111,7 @@ pub(super) fn attribute(tag: &BytesStart<'_>, name: &str) -> Option<String> {
     Some(unescape(&found.value).map_or_else(|_| found.value.to_string(), String::from))
 }
 
-/// The `xml:base` that holds inside an element, in a document at `url`.
+/// Returns the `xml:base` that holds inside an element, in a document at `url`.
 pub(super) fn base_in(tag: &BytesStart<'_>, outer: Option<Url>, url: &Url) -> Option<Url> {
     let own = attribute(tag, "xml:base").and_then(|base| outer.as_ref().unwrap_or(url).join(&base).ok());
     own.or(outer)

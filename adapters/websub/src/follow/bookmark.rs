@@ -30,11 +30,11 @@ pub(super) struct HubSubscription {
 #[derive(Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Bookmark {
-    /// Absent until the first fetch, which is not news.
+    /// The source is unknown until the first fetch, which is not news.
     pub(super) source: Option<Source>,
     #[serde(flatten)]
     pub(super) history: History,
-    /// News that no rule lets the link publish yet, oldest first.
+    /// These entries wait for a rule that lets the link publish them. The oldest is first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub(super) waiting: Vec<Inbound>,
     #[serde(rename = "held")]
@@ -42,7 +42,7 @@ pub(super) struct Bookmark {
     #[serde(rename = "asked")]
     pub(super) requested: Option<HubSubscription>,
     pub(super) schedule: Schedule,
-    /// Of the settings that the schedule was made under.
+    /// This is the digest of the settings that the schedule was made under.
     pub(super) settings: Option<Digest>,
 }
 

@@ -17,7 +17,7 @@ use super::error::FollowError;
 use super::intake::{GAP_WARNING, take_in};
 use crate::{Service, Shared, document, signature};
 
-/// For a hub that names none.
+/// This lease is assumed if a hub names none.
 const DEFAULT_LEASE: u64 = 24 * 3600;
 
 fn follower_at(shared: &Shared, token: &str) -> Option<Arc<Follower>> {
@@ -39,7 +39,7 @@ pub(crate) async fn verify(
         .cloned()
         .ok_or(StatusCode::NOT_FOUND)?;
     let echo = match (form.get("hub.mode"), form.get("hub.challenge")) {
-        // Also for one that we hold: a hub of PubSubHubbub 0.3 asks again by itself.
+        // An active subscription is verified too, since a hub of PubSubHubbub 0.3 asks again by itself.
         (Some("subscribe"), Some(challenge)) => {
             let lease = form.get("hub.lease_seconds").and_then(|lease| lease.parse().ok()).unwrap_or(DEFAULT_LEASE);
             bookmark.schedule.granted(now, Duration::from_secs(lease));

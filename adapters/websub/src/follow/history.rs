@@ -1,7 +1,7 @@
 //! Which entries of a feed are news. It is handed the time.
 //!
-//! Feeds reuse ids, make up dates on each fetch, and come from stale caches. So new words are always news, and words that
-//! were seen before are news only with a later date that can be believed.
+//! Feeds reuse ids, make up dates on each fetch, and come from stale caches. So new words are always news, and words
+//! that were seen before are news only with a later date that can be believed.
 
 use std::collections::{HashMap, HashSet};
 
@@ -14,7 +14,7 @@ use windrose_core::model::Digest;
 use crate::document::{Entry, MAX_ENTRIES};
 
 const MAX_VERSIONS: usize = 2 * MAX_ENTRIES;
-/// Of one name, beyond those that the feed lists.
+/// This many versions of one name are kept, beyond those that the feed lists.
 const EARLIER_VERSIONS: usize = 256;
 const MAX_PINNED: usize = 3;
 /// An entry with no id has happened again if its date has moved on this far.
@@ -28,11 +28,11 @@ const SAME_MOMENT_SECONDS: i64 = 5;
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct History {
-    /// By the digests of their ids or links, with those seen last at the end. The version that stands is the last.
+    /// The names are digests of ids or links, with those seen last at the end. A name's current version is its last.
     names: Vec<(u64, Vec<Version>)>,
-    /// How many entries the last poll found.
+    /// The last poll found this many entries.
     pub(super) listed: usize,
-    /// What format 1 remembered. The first poll takes it over.
+    /// Format 1 remembered these digests. The first poll takes it over.
     #[serde(rename = "seen", skip_serializing_if = "HashSet::is_empty")]
     pub(super) of_format_1: HashSet<Digest>,
 }
@@ -63,7 +63,7 @@ impl From<Version> for StoredVersion {
     }
 }
 
-/// What a document shows of an entry's company.
+/// How an entry relates to the others in its document.
 struct Siblings {
     /// Others have its id or its link.
     shares_name: bool,
@@ -82,7 +82,7 @@ enum EntryStatus {
 }
 
 impl History {
-    /// Whether older entries may have passed unseen, between the last document and one that holds just these.
+    /// Tells whether older entries may have passed unseen, between the last document and one that holds just these.
     pub(super) fn may_have_missed(&self, entries: &[Entry]) -> bool {
         let is_empty = self.names.is_empty() && self.of_format_1.is_empty();
         let known = self.count_known(entries);
@@ -207,7 +207,7 @@ fn count_names(entries: &[Entry]) -> HashMap<u64, usize> {
     counts
 }
 
-/// Of entries that are in the order of their dates.
+/// The entries must be in the order of their dates.
 fn share_one_date(entries: &[Entry]) -> bool {
     match entries {
         [Entry { time: Some(first), .. }, .., Entry { time: Some(last), .. }] => {

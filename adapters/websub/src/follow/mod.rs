@@ -40,13 +40,13 @@ const CLUSTER_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 pub(crate) struct Follower {
     remote: Remote,
     settings: LinkSettings,
-    /// Read again when the server refuses it.
+    /// The token is read again when the server refuses it.
     authorization: parking_lot::Mutex<Option<String>>,
-    /// Ends its callbacks' URLs, so that nobody can guess them.
+    /// A mark by this key ends each callback's URL, so that nobody can guess them.
     signing_key: SigningKey,
-    /// Never held during a request to a peer, whose answer may wait for our answer to its own.
+    /// This lock is never held during a request to a peer, whose answer may wait for our answer to its own.
     bookmark: Mutex<Bookmark>,
-    /// The bookmark as this gateway last saw it in the store.
+    /// This is the digest of the bookmark as this gateway last saw it in the store.
     stored: parking_lot::Mutex<Option<Digest>>,
     rescheduled: Notify,
 }
@@ -132,7 +132,8 @@ impl Follower {
         }
     }
 
-    /// With what another gateway has saved since. If two overlap, entries are offered twice and stored once.
+    /// Locks the bookmark, and takes in what another gateway has saved since. If two overlap, entries are offered twice
+    /// and stored once.
     async fn bookmark(&self, shared: &Shared) -> MutexGuard<'_, Bookmark> {
         let mut ours = self.bookmark.lock().await;
         if shared.port.control().is_clustered()

@@ -21,7 +21,7 @@ const MAX_OLDER_PAGES: usize = 20;
 
 struct Fetched {
     source: Source,
-    /// After any redirects.
+    /// This is the URL that answered, after any redirects.
     url: Url,
     document: Document,
 }
@@ -141,7 +141,7 @@ async fn discover(follower: &Follower, shared: &Shared) -> Result<Option<Fetched
     Ok(Some(found))
 }
 
-/// Nothing, if it is as `known`.
+/// Returns `None` if it is as `known`.
 async fn fetch(
     follower: &Follower,
     shared: &Shared,

@@ -18,10 +18,10 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 3600);
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Schedule {
-    /// As the server asked by `Retry-After`.
+    /// The server has asked, by `Retry-After`, not to be polled before this time.
     not_before: Timestamp,
     lease_ends: Timestamp,
-    /// When to discover afresh, and to subscribe if there is a hub.
+    /// At this time the link discovers afresh, and subscribes if there is a hub.
     discovery: Timestamp,
     /// A restart polls at once.
     #[serde(skip)]
@@ -66,7 +66,7 @@ impl Schedule {
         self.discovery = now + LONGEST_PAUSE;
     }
 
-    /// Unless the verification comes first.
+    /// Schedules another request, in case the hub never verifies this one.
     pub(super) fn asking(&mut self, now: Timestamp) {
         self.discovery = now + retry(&mut self.unanswered);
     }
@@ -96,7 +96,7 @@ impl Schedule {
     }
 }
 
-/// Doubles to about six hours.
+/// The wait doubles up to about six hours.
 fn retry(count: &mut u32) -> Duration {
     let wait = FIRST_RETRY * (1 << *count);
     *count = (*count + 1).min(11);

@@ -20,7 +20,7 @@ pub(super) async fn subscribe(follower: &Follower, shared: &Shared, base: &str, 
 }
 
 async fn ask(follower: &Follower, shared: &Shared, base: &str, hub: &Url, topic: &Url) -> Result<(), FollowError> {
-    // The same on each renewal, so that deliveries under way stay good.
+    // The callback and the secret are the same on each renewal, so that deliveries under way stay good.
     let derive = |purpose: &str| {
         follower.signing_key.mark_parts(&[purpose.as_bytes(), hub.as_str().as_bytes(), topic.as_str().as_bytes()])
     };
@@ -30,7 +30,7 @@ async fn ask(follower: &Follower, shared: &Shared, base: &str, hub: &Url, topic:
         callback: format!("{}{}", follower.callback_prefix(), derive("callback")),
         secret: (is_secure(hub) || follower.settings.secret_over_http).then(|| derive("secret").to_string()),
     };
-    // First, since the verification can overtake the answer.
+    // The request is saved first, since the verification can overtake the answer.
     let mut bookmark = follower.bookmark(shared).await;
     bookmark.requested = Some(subscription.clone());
     follower.save(shared, &bookmark).await?;

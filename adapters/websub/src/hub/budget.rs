@@ -8,12 +8,12 @@ use windrose_core::model::{Digest, PrincipalName};
 use windrose_core::runtime::RateLimit;
 
 const MAX_IN_FLIGHT: usize = 1024;
-/// How many a host may leave unconfirmed in a row, and how soon it may be sent one more.
+/// A host may leave this many requests unconfirmed in a row, and is then sent one more in each interval.
 const BURST: u32 = 100;
 const REFILL_INTERVAL: Duration = Duration::from_secs(6);
 
 pub(super) struct Budget {
-    /// For strangers, and for principals.
+    /// The first is for anonymous callers and the second for principals, so that neither can shut the other out.
     permits: [Arc<Semaphore>; 2],
     unconfirmed: RateLimit<Digest>,
 }

@@ -24,11 +24,11 @@ const RECORDS: &str = "callback/";
 pub(super) struct Callback {
     pub(super) outlet: Address,
     pub(super) url: String,
-    /// As the subscriber spelled it.
+    /// The topic is kept as the subscriber spelled it.
     pub(super) topic: String,
     pub(super) hub: String,
     pub(super) secret: Option<String>,
-    /// The head of the log when it was last asked.
+    /// The log had this head when the callback was last verified.
     pub(super) asked: Cursor,
     pub(super) ends: Timestamp,
 }

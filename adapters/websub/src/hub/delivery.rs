@@ -85,7 +85,7 @@ pub(super) async fn ask(
     call(shared, Method::GET, url, HeaderMap::new(), Bytes::new()).await
 }
 
-/// Unless it has subscribed again meanwhile.
+/// Ends the subscription, unless the callback has subscribed again meanwhile.
 async fn end(shared: &Shared, callback: &Arc<Callback>) -> Outcome {
     let callbacks = &shared.hub.callbacks;
     let outlet = &callback.outlet;

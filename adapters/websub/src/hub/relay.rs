@@ -31,7 +31,7 @@ const ENTRIES: &str = "entries/";
 const MAX_TOPICS_IN_A_PING: usize = 100;
 const TRIES: usize = 5;
 const RETRY: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
-/// After a fetch that found no change, so that pings cannot flood a topic or its callbacks.
+/// The hub waits this long after a fetch that found no change, so that pings cannot flood a topic or its callbacks.
 const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(1);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -39,13 +39,13 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 #[derive(Default)]
 pub(super) struct Fetches {
     pending: Mutex<HashMap<Channel, Arc<PendingFetch>>>,
-    /// Topics whose subscribers may have been verified and are not stored yet.
+    /// The subscribers of these topics may have been verified and are not stored yet.
     expected: Mutex<HashMap<Channel, usize>>,
 }
 
 #[derive(Default)]
 struct PendingFetch {
-    /// The ping that awaits its fetch. It is held while the ping's record changes.
+    /// This ping awaits its fetch. The lock is held while the ping's record changes.
     due: tokio::sync::Mutex<Option<PingId>>,
     pinged: tokio::sync::Notify,
 }
@@ -111,7 +111,7 @@ pub(super) async fn take_ping(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Pings that were answered and not yet acted on, here or by a gateway that has stopped.
+/// Resumes the pings that were answered and not yet acted on, here or by a gateway that has stopped.
 pub(super) async fn resume(service: &Service) -> Result<(), StoreError> {
     for (channel, url, id) in service.port.recall_all::<(Channel, String, PingId)>(PINGS).await? {
         if service.hub.fetches.pending.lock().contains_key(&channel) {
@@ -194,7 +194,7 @@ async fn keep_fetching(service: Service, channel: Channel, url: Url, pending: Ar
     }
 }
 
-/// The digest of what it found.
+/// Returns the digest of the document, or `None` if it gave up.
 async fn fetch_with_retries(service: &Service, channel: &Channel, url: &Url, ping: PingId) -> Option<Digest> {
     let mut backoff = RETRY;
     for left in (0..TRIES).rev() {

@@ -6,13 +6,13 @@ use windrose_core::model::{Channel, Digest};
 
 use crate::{Shared, urls};
 
-/// Its rules hold for others' topics.
+/// The rules of this channel hold for others' topics.
 pub(super) const FOREIGN: &str = "websub";
 
 #[derive(Debug, Clone)]
 pub(super) enum Topic {
     Ours(Channel),
-    /// With the channel that its documents pass through.
+    /// Another site's topic passes its documents through this channel.
     Foreign(Channel),
     Unserved,
 }
@@ -32,7 +32,7 @@ pub(super) fn foreign_topic_at(shared: &Shared, url: &Url) -> Topic {
     channel.filter(|_| is_listed).map_or(Topic::Unserved, Topic::Foreign)
 }
 
-/// The same for two URLs that differ only in escaping what needs none.
+/// The key is the same for two URLs that differ only in escaping what needs none.
 pub(super) fn key_of(url: &Url) -> Digest {
     let mut pieces = url[..url::Position::AfterQuery].split('%');
     let mut normal = pieces.next().unwrap_or_default().to_owned();

@@ -16,7 +16,7 @@ use super::{Reply, Visitor, delete, get, post, put, reply};
 
 const CHANNELS: &str = "/api/v1/channels";
 
-/// Counts the deliveries that deleting a channel has cancelled.
+/// This header counts the deliveries that deleting a channel has cancelled.
 pub const CANCELLED_HEADER: &str = "windrose-cancelled";
 
 pub(super) fn routes() -> Routes<Control> {

@@ -13,7 +13,7 @@ const FILES: [(&str, &str, &str); 3] = [
     ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
 ];
 
-/// Changes with any of them, so that a browser may keep them for good.
+/// The version changes with any of the files, so that a browser may keep them for good.
 static VERSION: LazyLock<u64> = LazyLock::new(|| Digest::of(&FILES.map(|(.., text)| text.as_bytes())).short());
 
 pub(super) fn url(name: &str) -> String {

@@ -9,7 +9,7 @@ use super::Console;
 #[derive(Clone, Copy)]
 pub(super) enum Cookie {
     Session,
-    /// Where a sign-in link leads. In the link itself, a stranger could put words into our mail.
+    /// This cookie says where a sign-in link leads. In the link itself, a stranger could put words into our mail.
     Back,
 }
 

@@ -48,10 +48,10 @@ pub(super) enum Refresh {
 pub(super) struct Page {
     pub(super) section: Section,
     pub(super) title: String,
-    /// In place of the title.
+    /// The page shows this in place of the title.
     pub(super) heading: Option<Markup>,
     pub(super) content: Markup,
-    /// Where its new messages come from.
+    /// The page's new messages come from this URL.
     pub(super) live: Option<String>,
     pub(super) refresh: Refresh,
 }

@@ -91,7 +91,7 @@ fn messages(session: Session, query: Option<Query>) -> impl Stream<Item = Update
     pages.flat_map(stream::iter)
 }
 
-/// For a page that shows no new messages, but changes with the right to read a channel.
+/// Returns the stream's URL for a page that shows no new messages, but changes with the right to read a channel.
 pub(super) fn watching(channel: &Channel, is_applying: bool) -> String {
     let applying = if is_applying { "yes" } else { "" };
     paths::with(PATH, &[("channel", &channel.to_string()), ("exact", "yes"), ("applying", applying)])

@@ -7,7 +7,7 @@ use windrose_core::text::printable;
 use super::paths;
 use super::widgets::{Tone, badge, channel_link, name, time};
 
-/// So that a page of the largest events is still small.
+/// A text is cut to this size, so that a page of the largest events is still small.
 const BRIEF_BYTES: usize = 3000;
 const BRIEF_LINES: usize = 30;
 const MAX_SUBJECT_CHARS: usize = 500;
@@ -58,7 +58,7 @@ fn article(event: &Event, within: Option<&Channel>, body: Markup) -> Markup {
     }
 }
 
-/// Without a first line that repeats the subject.
+/// Returns the text without a first line that repeats the subject.
 fn text_of(Event { content, .. }: &Event) -> &str {
     let rest = content.subject.as_deref().and_then(|subject| content.text.strip_prefix(subject));
     rest.filter(|rest| rest.is_empty() || rest.starts_with('\n')).unwrap_or(&content.text).trim_matches('\n')

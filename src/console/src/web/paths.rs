@@ -34,7 +34,7 @@ pub(super) fn with(address: &str, fields: &[(&str, &str)]) -> String {
     if query.is_empty() { path.into() } else { format!("{path}?{query}") }
 }
 
-/// Where a form asks to return to, if that is one of our own pages.
+/// Returns where a form asks to return to, if that is one of our own pages.
 pub(super) fn back<'a>(form: &'a Form, otherwise: &'a str) -> &'a str {
     let is_ours = |path: &&str| {
         let is_plain = path.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'\\');

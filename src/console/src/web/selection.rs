@@ -73,7 +73,7 @@ impl FromStr for TypedAddress {
     }
 }
 
-/// A field with commas between its entries.
+/// Reads a field with commas between its entries.
 pub(super) fn list_in(form: &Form, name: &str) -> Vec<String> {
     let entries = form.get(name).unwrap_or_default().split(',').map(str::trim);
     entries.filter(|entry| !entry.is_empty()).map(str::to_owned).collect()

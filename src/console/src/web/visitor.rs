@@ -20,7 +20,7 @@ pub(super) struct Visitor {
     pub(super) console: Arc<Console>,
     pub(super) session: Session,
     pub(super) uri: Uri,
-    /// Where they reach the gateway.
+    /// The visitor reaches the gateway at this URL.
     pub(super) base_url: String,
     /// A proxy names them, so they cannot sign out here.
     pub(super) is_proxied: bool,
@@ -71,7 +71,7 @@ impl Visitor {
         Ok(self.session.require_admin()?)
     }
 
-    /// The page to come back to.
+    /// Returns the page to come back to.
     pub(super) fn here(&self) -> String {
         self.uri.path_and_query().filter(|_| self.is_reading).map_or_else(|| "/".into(), ToString::to_string)
     }

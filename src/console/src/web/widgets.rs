@@ -28,7 +28,7 @@ pub(super) fn badge(tone: Tone, label: impl Display) -> Markup {
     html! { span class=(class) { (name(label)) } " " }
 }
 
-/// A line that somebody else chose, which cannot reorder the words around it.
+/// Shows a line that somebody else chose, so that it cannot reorder the words around it.
 pub(super) fn name(text: impl Display) -> Markup {
     html! { bdi { (one_line(&text.to_string()).replace(reorders, "\u{fffd}")) } }
 }
@@ -42,18 +42,18 @@ pub(super) fn time(time: Timestamp) -> Markup {
     html! { time datetime=(format!("{time:.0}")) { (time.strftime("%Y-%m-%d %H:%M UTC")) } }
 }
 
-/// The name that the API gives an enum's value.
+/// Returns the name that the API gives an enum's value.
 pub(super) fn serde_name(value: &impl Serialize) -> String {
     serde_json::to_value(value).ok().and_then(|serde_name| serde_name.as_str().map(str::to_owned)).unwrap_or_default()
 }
 
-/// An error's words, with the keys that they quote shown as code.
+/// Shows an error's words, with the keys that they quote shown as code.
 pub(super) fn cause(words: &str) -> Markup {
     let pieces = words.split('`').zip([false, true].into_iter().cycle());
     html! { @for (piece, is_quoted) in pieces { @if is_quoted { code { (name(piece)) } } @else { (name(piece)) } } }
 }
 
-/// The same as a sentence.
+/// Shows an error's words as a sentence.
 pub(super) fn sentence(words: &str) -> Markup {
     let mut characters = words.trim_end_matches('.').chars();
     let first = characters.next().into_iter().flat_map(char::to_uppercase);
@@ -98,12 +98,12 @@ pub(super) fn hidden(fields: &[(&str, &str)]) -> Markup {
     html! { @for (name, value) in fields { input type="hidden" name=(name) value=(value); } }
 }
 
-/// A form that is one button.
+/// Shows a form that is one button.
 pub(super) fn button_form(label: &str, path: &str, fields: &[(&str, &str)]) -> Markup {
     html! { form.act method="post" action=(path) { (hidden(fields)) button { (label) } } }
 }
 
-/// The same for what cannot be undone.
+/// Shows a button that asks first, for what cannot be undone.
 pub(super) fn confirm_button(label: &str, question: &str, path: &str, fields: &[(&str, &str)]) -> Markup {
     html! {
         form.act method="post" action=(path) data-confirm=(question) {
@@ -120,7 +120,7 @@ pub(super) fn copyable(label: &str, text: &str) -> Markup {
     }
 }
 
-/// A link to the next page, if there is one.
+/// Shows a link to the next page, if there is one.
 pub(super) fn more(label: &str, here: &str, field: &str, next: Option<impl Display>) -> Markup {
     html! {
         @if let Some(next) = next { p.more { a.button href=(paths::with(here, &[(field, &next.to_string())])) { (label) } } }

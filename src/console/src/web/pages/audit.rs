@@ -1,4 +1,4 @@
-//! `/admin/audit`: the audit river, the newest first.
+//! `/admin/audit`: the audit log, the newest first.
 
 use axum::Router;
 use axum::routing::get;

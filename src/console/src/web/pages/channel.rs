@@ -90,7 +90,7 @@ fn heading(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>, pri
     }
 }
 
-/// Also gives where newer ones come from, unless this is an older page.
+/// Shows the messages, and also returns where newer ones come from, unless this is an older page.
 async fn messages(
     visitor: &Visitor,
     channel: &Channel,

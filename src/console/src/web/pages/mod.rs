@@ -40,7 +40,7 @@ pub(super) fn routes(invitations: Invitations) -> Router {
     pages.into_iter().fold(sign_in::routes(invitations), Router::merge)
 }
 
-/// For a path that ends in a channel's name, which may be empty.
+/// Makes the routes for a path that ends in a channel's name, which may be empty.
 fn for_channels(prefix: &str, served: &MethodRouter) -> Router {
     let paths = ["", "/", "/{*channel}"].map(|rest| format!("{prefix}{rest}"));
     paths.iter().fold(Router::new(), |router, path| router.route(path, served.clone()))

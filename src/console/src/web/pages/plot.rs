@@ -5,7 +5,7 @@ use maud::{Markup, html};
 const MINUTES: usize = 60;
 const HEIGHT: u64 = 24;
 
-/// A bar for each minute, with the present at the right.
+/// Draws a bar for each minute, with the present at the right.
 pub(super) fn of(minutes: &[u64]) -> Markup {
     let peak = minutes.iter().copied().max().unwrap_or_default();
     let bar = |(age, value): (usize, &u64)| {

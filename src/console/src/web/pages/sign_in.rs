@@ -72,7 +72,7 @@ async fn with_token(visitor: Visitor, form: Form) -> Reply {
 }
 
 async fn send_link(visitor: Visitor, form: Form) -> Reply {
-    // Never the Host header, which whoever asks can choose.
+    // The link never uses the Host header, which whoever asks can choose.
     let base = visitor.console.public_url.as_ref();
     let base =
         base.ok_or_else(|| Problem::bad_request("no link can be sent; the operator must set `http.public_url`"))?;

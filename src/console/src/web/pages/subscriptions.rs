@@ -68,7 +68,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
     Ok(Page::new(Section::Subscriptions, "My subscriptions", content).render(&visitor))
 }
 
-/// For a channel's own page.
+/// Shows the visitor's subscriptions on a channel's own page.
 pub(super) fn sidebar(visitor: &Visitor, channel: &Channel) -> Markup {
     let Ok(own) = control::subscriptions::own_page(&visitor.session, Some(channel), None) else {
         return html! { p { a href=(paths::sign_in(&visitor.here())) { "Sign in" } " to have this channel sent to you." } };
@@ -127,7 +127,7 @@ fn row(subscription: &SubscriptionView) -> Markup {
         @if subscription.awaiting.contains(&Awaited::Confirmation) {
             form.line method="post" action=(path("confirm")) { (field("The code that was sent there", "code", "", "")) button { "Confirm" } }
         }
-        // One with a lease belongs to the program that renews it.
+        // A subscription with a lease belongs to the program that renews it.
         @if subscription.expires.is_none() {
             details { summary { "Change the filter" } form method="post" action=(path("filter")) { (selection.fields()) button { "Save" } } }
         }

@@ -74,7 +74,7 @@ fn row(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>) -> Mark
     }
 }
 
-/// For a secure channel that the visitor may apply for.
+/// Shows the button for a secure channel that the visitor may apply for.
 pub(super) fn application(visitor: &Visitor, channel: &Channel) -> Markup {
     let own = control::subscriptions::own_page(&visitor.session, Some(channel), None)
         .map(|own| own.items)
