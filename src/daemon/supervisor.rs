@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use metrics_exporter_prometheus::PrometheusHandle;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::net::UdpSocket;
 use tokio::time::sleep;
 use windrose_console::Invitations;
@@ -238,8 +238,8 @@ impl Plan {
         let links = json!([names, self.files.fingerprint(links.into_iter().flat_map(BTreeMap::values))]);
         let http = SHARED_HTTP_KEYS.map(|key| self.raw.http.keys.get(key).filter(|_| adapter.is_mounted()));
         let own = json!([self.files.fingerprint(own), http, (!adapter.relinks()).then_some(&links)]);
-        let [own, links] = [own, links].map(|all| Digest::of(&[all.to_string().as_bytes()]));
-        Fingerprints { own, links }
+        let digest = |json: Value| Digest::of(&[json.to_string().as_bytes()]);
+        Fingerprints { own: digest(own), links: digest(links) }
     }
 }
 

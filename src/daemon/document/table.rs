@@ -21,7 +21,7 @@ use super::{Document, InvalidSetting, Override, overrides};
 pub(crate) struct Table<'a> {
     document: &'a Document,
     path: Vec<String>,
-    /// Where it stands in the file or, if it is not there, where the nearest table above does.
+    /// The table starts at this byte of the file. One that is not there has the offset of the nearest table above.
     offset: Option<usize>,
     value: Option<DeValue<'a>>,
     /// These variables set the table, or something in it.

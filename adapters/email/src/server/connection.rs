@@ -64,7 +64,10 @@ pub(super) async fn serve(
     let mut plain = open(stream, options.clone());
     let name = if protocol == Protocol::Lmtp { "LMTP" } else { "ESMTP" };
     plain.send(&[Reply::of_lines(220, [format!("{} {name} Windrose", options.domain)])]).await?;
-    if let (End::StartTls, Some(tls)) = (plain.run().await?, tls) {
+    let end = plain.run().await?;
+    if matches!(end, End::StartTls)
+        && let Some(tls) = tls
+    {
         // What was sent ahead of the handshake goes with the buffer, as does all that the dialogue knew.
         let stream = timeout(settings.idle_timeout, tls.accept(plain.stream.into_inner())).await??;
         open(Box::new(stream), SessionOptions { offers_tls: false, offers_login: true, ..options }).run().await?;

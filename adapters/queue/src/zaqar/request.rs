@@ -221,7 +221,10 @@ impl QueueRequest {
 
     /// Requires the rights to purge, delete or configure the queue.
     pub(super) fn require_manager(&self) -> Result<(), ZaqarError> {
-        self.manager_rights().iter().try_for_each(|action| self.require(*action))
+        for action in self.manager_rights() {
+            self.require(*action)?;
+        }
+        Ok(())
     }
 
     pub(super) fn is_manager(&self) -> bool {

@@ -79,7 +79,7 @@ impl Changes {
         self.kept.insert(key, record);
     }
 
-    fn drop(&mut self, record: &StateRecord) {
+    fn remove(&mut self, record: &StateRecord) {
         self.kept.remove(&record.key());
         self.dropped.push(record.key());
     }
@@ -148,7 +148,7 @@ impl MessageStates {
         }
         while let Some((&end, &start)) = self.deleted.range(after..).next().filter(|(_, start)| **start <= through) {
             self.deleted.remove(&end);
-            self.changes.drop(&StateRecord::Deleted(start, end));
+            self.changes.remove(&StateRecord::Deleted(start, end));
             after = after.min(start);
             through = through.max(end);
         }
@@ -187,7 +187,7 @@ impl MessageStates {
                     self.claim_of.remove(message);
                 }
             }
-            self.changes.drop(&StateRecord::Claim(claim));
+            self.changes.remove(&StateRecord::Claim(claim));
         }
     }
 

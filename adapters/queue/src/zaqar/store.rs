@@ -49,7 +49,7 @@ pub(super) struct Subscriber {
 #[derive(Default)]
 struct Queue {
     profile: Arc<Profile>,
-    /// The states are absent after a write has failed, until it has been read back.
+    /// The states are absent after a write has failed, until they have been read back.
     states: Arc<tokio::sync::Mutex<Option<MessageStates>>>,
 }
 
@@ -125,7 +125,6 @@ impl Queues {
         })
     }
 
-    /// The queue must be held.
     pub(super) async fn set_profile(&self, queue: &LockedQueue, profile: Profile) -> Result<(), StoreError> {
         self.port.remember(&format!("{PROFILES}{}", name_of(&queue.channel)), &(&queue.channel, &profile)).await?;
         self.known.lock().entry(queue.channel.clone()).or_default().profile = Arc::new(profile);

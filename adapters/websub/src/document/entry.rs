@@ -106,8 +106,8 @@ impl Entry {
         }
         let (paths, tags): (Vec<_>, Vec<_>) =
             parsed.categories.into_iter().partition(|it| it.scheme.as_deref() == Some(PATH_SCHEME));
-        let [published, updated] = [parsed.published, parsed.updated]
-            .map(|time| time.and_then(|time| Timestamp::from_millisecond(time.timestamp_millis()).ok()));
+        let published = parsed.published.and_then(|time| Timestamp::from_millisecond(time.timestamp_millis()).ok());
+        let updated = parsed.updated.and_then(|time| Timestamp::from_millisecond(time.timestamp_millis()).ok());
         let mut entry = Self {
             id: parsed.id,
             title: own_title,

@@ -38,7 +38,9 @@ fn read_xml(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, FeedErr
     let real_base = base.as_ref().and_then(|base| mask.reveal(base.as_str()).parse().ok());
     let mut links = Links::default();
     for link in &outline.links {
-        if let (Some(relations), Some(href)) = (attribute(link, "rel"), attribute(link, "href")) {
+        if let Some(relations) = attribute(link, "rel")
+            && let Some(href) = attribute(link, "href")
+        {
             links.add(&relations, &mask.reveal(&href), real_base.as_ref().unwrap_or(url));
         }
     }

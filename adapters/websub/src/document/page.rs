@@ -18,7 +18,9 @@ pub(super) fn read(page: &str, url: &Url, mask: &Arc<Mask>) -> Document {
     let url = base.as_ref().unwrap_or(url);
     let mut links = Links::default();
     for link in tags("link").take(MAX_LINKS) {
-        let [relations, href, media_type] = ["rel", "href", "type"].map(|name| link.attribute(name));
+        let relations = link.attribute("rel");
+        let href = link.attribute("href");
+        let media_type = link.attribute("type");
         links.add(relations, href, url);
         if relations.to_ascii_lowercase().contains("alternate")
             && FEED_TYPES.contains(&media_type.to_ascii_lowercase().as_str())

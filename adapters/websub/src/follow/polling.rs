@@ -178,8 +178,10 @@ async fn fetch_after(
             return Err(FollowError::Status { status, retry_after: answer.retry_after() });
         }
     }
-    let [etag, modified, media_type] =
-        ["etag", "last-modified", "content-type"].map(|name| answer.header(name).map(str::to_owned));
+    let header = |name: &str| answer.header(name).map(str::to_owned);
+    let etag = header("etag");
+    let modified = header("last-modified");
+    let media_type = header("content-type");
     let served = Payload { media_type: media_type.unwrap_or_default(), bytes: answer.body? };
     let earlier = [&follower.remote.url].into_iter().chain(first_page).cloned().collect();
     let mut document = document::read(served, answer.url.clone(), earlier).await?;

@@ -153,7 +153,7 @@ impl Intent {
             ask(&self.service, &self.callback, mode, &fields).await.ok().filter(|answer| answer.status.is_success());
         // It does not say how it failed, which would tell a stranger what listens there.
         let body = answer.and_then(|answer| answer.body.ok());
-        if !body.is_some_and(|body| body.trim_ascii() == challenge.as_bytes()) {
+        if body.is_none_or(|body| body.trim_ascii() != challenge.as_bytes()) {
             return Err(Problem::new(StatusCode::CONFLICT, "the callback did not answer with the challenge"));
         }
         // A callback that echoes anything must not be a way around the budget.
