@@ -148,8 +148,7 @@ pub fn subscriptions_to(session: &Session, channel: &Channel) -> ControlResult<V
 pub fn list(
     session: &Session,
     under: &Channel,
-    wanted: Option<SubscriptionState>,
-    after: Option<SubscriptionId>,
+    wanted: Option<SubscriptionState>, after: Option<SubscriptionId>,
 ) -> ControlResult<ListPage<SubscriptionView>> {
     let (party, state, now) = (session.party()?, session.services.policy.read(), Timestamp::now());
     let perhaps_owned = state.rules.listing_as_owner(&session.caller).flat_map(|top| state.subscriptions.under(top));
