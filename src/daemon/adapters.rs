@@ -11,7 +11,7 @@ use windrose_core::policy::{AdapterInfo, Site};
 use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Routes, Settings as Http};
 
-use crate::settings::{Invalid, Table};
+use crate::document::{InvalidSetting, Table};
 
 const KINDS: &[Kind] = &[
     Kind::mounted::<windrose_email::Email>(),
@@ -23,7 +23,7 @@ const KINDS: &[Kind] = &[
     Kind::plain::<windrose_zephyr::Server>(),
 ];
 
-type Configure = fn(&Table<'_>) -> Result<Box<dyn Configured>, Invalid>;
+type Configure = fn(&Table<'_>) -> Result<Box<dyn Configured>, InvalidSetting>;
 
 struct Kind {
     name: &'static str,
@@ -35,17 +35,17 @@ impl Kind {
     const fn plain<A: Adapter>() -> Self {
         Self {
             name: A::TYPE,
-            configure: |table| Ready::<A>::boxed(table, None),
+            configure: |table| ConfiguredAdapter::<A>::boxed(table, None),
             schemas: |generator| [A::Settings::json_schema(generator), A::LinkSettings::json_schema(generator)],
         }
     }
 
     const fn mounted<A: Adapter + Mount>() -> Self {
-        Self { configure: |table| Ready::<A>::boxed(table, Some(|adapter| adapter)), ..Self::plain::<A>() }
+        Self { configure: |table| ConfiguredAdapter::<A>::boxed(table, Some(|adapter| adapter)), ..Self::plain::<A>() }
     }
 }
 
-/// Each type's name, with the schemas of its own keys and of those that it adds to a link.
+/// Returns each type's name, with the schemas of its own keys and of those that it adds to a link.
 pub(crate) fn schemas(generator: &mut SchemaGenerator) -> Vec<(&'static str, [Schema; 2])> {
     KINDS.iter().map(|kind| (kind.name, (kind.schemas)(generator))).collect()
 }
@@ -53,11 +53,11 @@ pub(crate) fn schemas(generator: &mut SchemaGenerator) -> Vec<(&'static str, [Sc
 /// An adapter of any kind, with its settings read.
 pub(crate) trait Configured {
     /// Reads a `[link.NAME]` table.
-    fn add_link(&mut self, name: &Name, table: &Table<'_>) -> Result<Vec<Arc<Leg>>, Invalid>;
+    fn add_link(&mut self, name: &Name, table: &Table<'_>) -> Result<Vec<Arc<Leg>>, InvalidSetting>;
 
     fn describe(&self, name: Name) -> AdapterInfo;
 
-    /// Its type, if a gateway can have only one of it: two would claim the same routes or people.
+    /// Returns the adapter's type, if a gateway can have only one of it: two would claim the same routes or people.
     fn sole_kind(&self) -> Option<&'static str>;
 
     fn is_mounted(&self) -> bool;
@@ -81,7 +81,7 @@ pub(crate) trait Configured {
 }
 
 /// Reads an `[adapter.NAME]` table.
-pub(crate) fn configure(table: &Table<'_>) -> Result<Box<dyn Configured>, Invalid> {
+pub(crate) fn configure(table: &Table<'_>) -> Result<Box<dyn Configured>, InvalidSetting> {
     #[derive(serde::Deserialize)]
     struct Type {
         r#type: Option<String>,
@@ -97,24 +97,27 @@ pub(crate) fn configure(table: &Table<'_>) -> Result<Box<dyn Configured>, Invali
 
 type Mounter<A> = fn(&mut A) -> &mut dyn Mount;
 
-struct Ready<A> {
+struct ConfiguredAdapter<A> {
     adapter: A,
     mount: Option<Mounter<A>>,
 }
 
-impl<A: Adapter> Ready<A> {
-    fn boxed(table: &Table<'_>, mount: Option<Mounter<A>>) -> Result<Box<dyn Configured>, Invalid> {
-        Ok(Box::new(Self { adapter: table.check(A::new(table.read()?))?, mount }))
+impl<A: Adapter> ConfiguredAdapter<A> {
+    fn boxed(table: &Table<'_>, mount: Option<Mounter<A>>) -> Result<Box<dyn Configured>, InvalidSetting> {
+        let adapter = table.check(A::new(table.read()?))?;
+        Ok(Box::new(Self { adapter, mount }))
     }
 }
 
-impl<A: Adapter> Configured for Ready<A> {
-    fn add_link(&mut self, name: &Name, table: &Table<'_>) -> Result<Vec<Arc<Leg>>, Invalid> {
-        // First, so that a misspelled key is called unknown, at its line, and not missing.
+impl<A: Adapter> Configured for ConfiguredAdapter<A> {
+    fn add_link(&mut self, name: &Name, table: &Table<'_>) -> Result<Vec<Arc<Leg>>, InvalidSetting> {
+        // The adapter's keys are read first, so that a misspelled key is called unknown, at its line, and not missing.
         let settings = table.without(&LinkSettings::KEYS).read()?;
-        let legs = table
-            .check(table.only(&LinkSettings::KEYS).read::<LinkSettings>()?.usually(A::DIRECTION).into_legs(name))?;
-        legs.iter().try_for_each(|leg| table.check(self.adapter.add_leg(Arc::clone(leg), &settings)))?;
+        let common: LinkSettings = table.only(&LinkSettings::KEYS).read()?;
+        let legs = table.check(common.usually(A::DIRECTION).into_legs(name))?;
+        for leg in &legs {
+            table.check(self.adapter.add_leg(Arc::clone(leg), &settings))?;
+        }
         Ok(legs)
     }
 

@@ -20,14 +20,15 @@ use windrose_core::log::store::Store;
 use windrose_http::listen;
 use windrose_store::{Nats, Sqlite};
 
+use crate::document::Document;
 use crate::logging::Logs;
-use crate::settings::{Document, Files, Settings};
+use crate::settings::{self, Files, Settings};
 use crate::supervisor::{Plan, Supervisor};
 use crate::{monitoring, process_metrics, reload_socket, systemd, trial};
 
 /// Without a file, it runs the built-in settings for someone who has just arrived.
 pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
-    let document = Document::load(file)?;
+    let document = settings::load(file)?;
     let settings = Settings::of(&document)?;
     listen::inherit();
     let logs = Logs::install(&settings.log);
@@ -35,10 +36,13 @@ pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
     if file.is_none() {
         trial::ensure_token(&settings.data_dir)?;
     }
-    // Before the store, so that bad settings leave no folder behind that is the wrong user's.
-    let files = runtime.block_on(Files::read(&settings.written))?;
-    let cluster =
-        settings.store.nats.as_ref().map(|nats| runtime.block_on(Nats::open(nats))).transpose()?.map(Arc::new);
+    // The files are read before the store is opened, so that bad settings leave no folder behind that is the wrong
+    // user's.
+    let files = runtime.block_on(Files::read(&settings.raw))?;
+    let cluster = match &settings.store.nats {
+        Some(nats) => Some(Arc::new(runtime.block_on(Nats::open(nats))?)),
+        None => None,
+    };
     ensure!(
         !(cluster.as_ref().is_some_and(|nats| nats.is_empty()) && Sqlite::file_in(&settings.data_dir).exists()),
         "the cluster is empty, and {} holds a store; run `windrose store copy --to nats`, or move that folder away",
@@ -62,32 +66,35 @@ pub(crate) fn run(file: Option<&Path>) -> anyhow::Result<()> {
 async fn serve(
     file: Option<&Path>,
     document: Document,
-    Settings { data_dir, http, metrics, site, adapters, written, .. }: Settings,
+    Settings { data_dir, http, metrics, site, adapters, raw, .. }: Settings,
     files: Files,
     store: Arc<dyn Store>,
     logs: Logs,
 ) -> anyhow::Result<()> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     let mut hang_up = signal(SignalKind::hangup())?;
     let reloads = reload_socket::listen()?;
     let recorder = monitoring::install_recorder()?;
-    let (api, monitor) = (bind("http", http.listen).await?, bind("metrics", metrics.listen).await?);
-    let invitations = if file.is_none() { Invitations::Taken } else { Invitations::Refused };
-    let mut supervisor =
-        Supervisor::new(Gateway::open(site, store).await?, document, invitations, logs, recorder).await?;
-    supervisor.carry_out(Plan { http, adapters, written, files }).await?;
+    let api = bind("http", http.listen).await?;
+    let monitor = bind("metrics", metrics.listen).await?;
+    let invitations = if file.is_none() { Invitations::Accepted } else { Invitations::Refused };
+    let gateway = Gateway::open(site, store).await?;
+    let mut supervisor = Supervisor::new(gateway, document, invitations, logs, recorder).await?;
+    supervisor.apply_plan(Plan { http, adapters, raw, files }).await?;
     let gateway = Arc::clone(&supervisor.gateway);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), "ready");
     if file.is_none() {
         trial::print_welcome(&data_dir, api.local_addr()?, monitor.local_addr()?, &trial::invite(&gateway).await?);
     }
 
-    let (servers, stop, remark) = (TaskTracker::new(), CancellationToken::new(), watch::Sender::default());
+    let servers = TaskTracker::new();
+    let stop = CancellationToken::new();
+    let remark = watch::Sender::default();
     servers.spawn(Arc::clone(&supervisor.api).serve(api, stop.clone()));
     servers.spawn(Arc::clone(&supervisor.monitor).serve(monitor, stop.clone()));
-    tokio::spawn(
-        stop.clone().run_until_cancelled_owned(systemd::keep_informed(Arc::clone(&gateway), remark.subscribe())),
-    );
+    let reporting = systemd::report_status(Arc::clone(&gateway), remark.subscribe());
+    tokio::spawn(stop.clone().run_until_cancelled_owned(reporting));
     systemd::ready();
     loop {
         tokio::select! {
@@ -97,7 +104,8 @@ async fn serve(
                 let _ = reload(&mut supervisor, file, &remark).await;
             }
             Some(Ok((caller, _))) = OptionFuture::from(reloads.as_ref().map(UnixListener::accept)) => {
-                reload_socket::answer(caller, &reload(&mut supervisor, file, &remark).await).await;
+                let outcome = reload(&mut supervisor, file, &remark).await;
+                reload_socket::answer(caller, &outcome).await;
             }
             () = supervisor.falls_behind() => supervisor.catch_up().await,
         }
@@ -120,7 +128,10 @@ async fn reload(
     status_line: &watch::Sender<String>,
 ) -> reload_socket::Outcome {
     systemd::reloading();
-    let outcome = async { supervisor.reload(block_in_place(|| Document::load(file))?).await }.await;
+    let outcome = match block_in_place(|| settings::load(file)) {
+        Ok(document) => supervisor.reload(document).await,
+        Err(error) => Err(error.into()),
+    };
     let outcome = outcome.map_err(|error| format!("{error:#}"));
     process_metrics::note_reload(outcome.is_ok());
     supervisor.gateway.note_reload(outcome.as_ref().err().cloned());

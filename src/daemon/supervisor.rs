@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Context;
 use metrics_exporter_prometheus::PrometheusHandle;
-use serde_json::json;
+use serde_json::{Value, json};
 use tokio::net::UdpSocket;
 use tokio::time::sleep;
 use windrose_console::Invitations;
@@ -14,18 +14,23 @@ use windrose_core::adapter::Listening;
 use windrose_core::gateway::{Gateway, read_token_files};
 use windrose_core::model::{Digest, Name};
 use windrose_core::policy::TokenFiles;
-use windrose_http::{Front, Routes, Server, Settings as Http, listen};
+use windrose_http::{Routes, Server, ServerState, Settings as Http, listen};
 
 use crate::adapters::Configured;
+use crate::document::Document;
 use crate::logging::Logs;
-use crate::settings::{Adapters, Document, Files, Settings, Written};
+use crate::settings::{Adapters, Files, RawSettings, Settings};
 use crate::{monitoring, process_metrics};
 
-/// The keys of `[http]` that adapters with routes use too.
+/// Adapters with routes use these keys of `[http]` too, so a change restarts them.
 const SHARED_HTTP_KEYS: [&str; 3] = ["public_url", "allow_outbound", "max_outbound_per_host"];
 
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 
+/// Runs the adapters and routes that the settings name.
+///
+/// A reload is checked in full before anything changes, and is never undone after that. What then fails to start is
+/// tried again: await [`Self::falls_behind`], and call [`Self::catch_up`].
 pub(crate) struct Supervisor {
     pub(crate) gateway: Arc<Gateway>,
     pub(crate) api: Arc<Server>,
@@ -33,12 +38,12 @@ pub(crate) struct Supervisor {
     invitations: Invitations,
     logs: Logs,
     recorder: PrometheusHandle,
-    /// The settings that are in effect.
+    /// These settings are in effect.
     document: Document,
-    /// As they were at the start.
+    /// The keys that only a restart can change had these values at the start.
     fixed: Vec<(&'static str, String)>,
     running: BTreeMap<Name, Running>,
-    /// What the files held when those settings were taken.
+    /// The files held this when those settings were taken.
     files: Files,
     tokens: TokenFiles,
     /// The last try to catch up failed.
@@ -49,7 +54,7 @@ struct Running {
     fingerprints: Fingerprints,
     routes: Option<Routes>,
     listens: Vec<Listening>,
-    /// One that has no routes runs only on the gateway that holds it.
+    /// An adapter that has no routes runs only on the gateway that holds it.
     is_started: bool,
 }
 
@@ -64,7 +69,7 @@ struct Fingerprints {
 pub(crate) struct Plan {
     pub(crate) http: Http,
     pub(crate) adapters: Adapters,
-    pub(crate) written: Written,
+    pub(crate) raw: RawSettings,
     pub(crate) files: Files,
 }
 
@@ -77,12 +82,14 @@ impl Supervisor {
         logs: Logs,
         recorder: PrometheusHandle,
     ) -> anyhow::Result<Self> {
-        let server = async || Front::new(Http::default(), axum::Router::new()).await.map(Server::new);
-        let (api, monitor) = (server().await?, server().await?);
+        let server = async || ServerState::new(Http::default(), axum::Router::new()).await.map(Server::new);
+        let api = server().await?;
+        let monitor = server().await?;
         let mut settings = Settings::of(&document)?;
         let fixed = fixed_at_start(&settings);
         let tokens = read_token_files(&mut settings.site).await?;
-        let (gateway, running) = (Arc::new(gateway), BTreeMap::new());
+        let gateway = Arc::new(gateway);
+        let running = BTreeMap::new();
         Ok(Self {
             gateway,
             api,
@@ -102,19 +109,21 @@ impl Supervisor {
     /// Returns the keys whose change waits for a restart. After an error nothing has changed.
     pub(crate) async fn reload(&mut self, document: Document) -> anyhow::Result<Vec<&'static str>> {
         let settings = Settings::of(&document)?;
-        let files = Files::read(&settings.written).await?;
+        let files = Files::read(&settings.raw).await?;
         let changed =
             fixed_at_start(&settings).into_iter().filter(|now| !self.fixed.contains(now)).map(|(key, _)| key).collect();
-        self.tokens = self.rehearse(settings).await?;
+        self.tokens = self.validate(settings).await?;
         // There is no way back from here: events may already have gone where the new settings send them.
-        (self.document, self.files, self.is_behind) = (document, files, false);
+        self.document = document;
+        self.files = files;
+        self.is_behind = false;
         self.catch_up().await;
         Ok(changed)
     }
 
-    async fn rehearse(&self, Settings { mut site, http, adapters, .. }: Settings) -> anyhow::Result<TokenFiles> {
+    async fn validate(&self, Settings { mut site, http, adapters, .. }: Settings) -> anyhow::Result<TokenFiles> {
         let tokens = read_token_files(&mut site).await?;
-        Front::new(http, axum::Router::new()).await?;
+        ServerState::new(http, axum::Router::new()).await?;
         let ours = Vec::from_iter(self.running.values().flat_map(|running| &running.listens));
         for (name, adapter) in &adapters {
             for wanted in adapter.listens().iter().filter(|wanted| !ours.iter().any(|it| it.may_clash_with(wanted))) {
@@ -137,7 +146,9 @@ impl Supervisor {
     /// Restarts the adapters whose settings have changed, or whose work has come to this gateway or left it.
     pub(crate) async fn catch_up(&mut self) {
         let outcome = self.apply().await;
-        if let (Err(error), false) = (&outcome, self.is_behind) {
+        if let Err(error) = &outcome
+            && !self.is_behind
+        {
             tracing::error!(error = format!("{error:#}"), "part of the settings is not in effect; it keeps trying");
         }
         self.is_behind = outcome.is_err();
@@ -148,12 +159,12 @@ impl Supervisor {
     }
 
     async fn apply(&mut self) -> anyhow::Result<()> {
-        let Settings { http, log, site, adapters, written, .. } = Settings::of(&self.document)?;
-        let plan = Plan { http, adapters, written, files: self.files.clone() };
+        let Settings { http, log, site, adapters, raw, .. } = Settings::of(&self.document)?;
+        let plan = Plan { http, adapters, raw, files: self.files.clone() };
         let misplaced = self.gateway.misplaced_adapters();
         let goes_on = |name: &Name| {
-            let (running, wanted) =
-                (self.running.get(name).filter(|_| !misplaced.contains(name)), plan.adapters.get(name));
+            let running = self.running.get(name).filter(|_| !misplaced.contains(name));
+            let wanted = plan.adapters.get(name);
             running
                 .zip(wanted)
                 .is_some_and(|(it, wanted)| it.fingerprints.own == plan.fingerprints(name, &**wanted).own)
@@ -163,21 +174,27 @@ impl Supervisor {
         self.running.retain(|name, _| !restarting.contains(name));
         self.gateway.reconfigure(site, &self.tokens, &restarting).await?;
         self.logs.set_level(&log);
-        self.carry_out(plan).await
+        self.apply_plan(plan).await
     }
 
     /// Starts the adapters that do not run, and gives the others their links. One that fails holds up no other.
-    pub(crate) async fn carry_out(&mut self, mut plan: Plan) -> anyhow::Result<()> {
+    pub(crate) async fn apply_plan(&mut self, mut plan: Plan) -> anyhow::Result<()> {
         let mut outcome = Ok(());
         for (name, adapter) in std::mem::take(&mut plan.adapters) {
-            outcome = outcome.and(self.attend(&name, adapter, &plan).await.with_context(|| format!("adapter.{name}")));
+            let started = self.start_or_relink(&name, adapter, &plan).await;
+            outcome = outcome.and(started.with_context(|| format!("adapter.{name}")));
         }
         self.serve(&plan).await?;
         self.files = plan.files;
         outcome
     }
 
-    async fn attend(&mut self, name: &Name, mut adapter: Box<dyn Configured>, plan: &Plan) -> anyhow::Result<()> {
+    async fn start_or_relink(
+        &mut self,
+        name: &Name,
+        mut adapter: Box<dyn Configured>,
+        plan: &Plan,
+    ) -> anyhow::Result<()> {
         let fingerprints = plan.fingerprints(name, &*adapter);
         if let Some(running) = self.running.get_mut(name) {
             if running.is_started && running.fingerprints.links != fingerprints.links {
@@ -188,7 +205,8 @@ impl Supervisor {
         }
         let port = self.gateway.port(name)?;
         let is_started = port.is_holder() || adapter.is_mounted();
-        let (routes, listens) = (adapter.mount(port, &plan.http).await?, adapter.listens());
+        let routes = adapter.mount(port, &plan.http).await?;
+        let listens = adapter.listens();
         if is_started {
             adapter.start(&self.gateway, name).await?;
             tracing::info!(adapter = %name, "adapter started");
@@ -197,42 +215,42 @@ impl Supervisor {
         Ok(())
     }
 
-    async fn serve(&self, Plan { http, written, files, .. }: &Plan) -> anyhow::Result<()> {
+    async fn serve(&self, Plan { http, raw, files, .. }: &Plan) -> anyhow::Result<()> {
         let console = windrose_console::routes(self.gateway.control(), http, self.invitations);
         let routes = self.running.values().filter_map(|running| running.routes.clone()).fold(console, Routes::merge);
-        self.api.replace(
-            Front::new(http.clone(), windrose_http::keeping_current(routes.finish(), self.gateway.control())).await?,
-        );
+        let routes = windrose_http::with_catch_up(routes.finish(), self.gateway.control());
+        self.api.replace(ServerState::new(http.clone(), routes).await?);
 
-        files.expiries.iter().for_each(|(key, end)| process_metrics::note_certificate(key, *end));
-        let labels =
-            written.adapters.keys().map(Name::to_string).chain(files.expiries.iter().map(|(key, _)| key.clone()));
+        for (key, end) in &files.expiries {
+            process_metrics::note_certificate(key, *end);
+        }
+        let labels = raw.adapters.keys().map(Name::to_string).chain(files.expiries.iter().map(|(key, _)| key.clone()));
         let routes = monitoring::routes(Arc::clone(&self.gateway), self.recorder.clone(), labels.collect());
-        self.monitor.replace(Front::new(Http::default(), routes).await?);
+        self.monitor.replace(ServerState::new(Http::default(), routes).await?);
         Ok(())
     }
 }
 
 impl Plan {
     fn fingerprints(&self, name: &Name, adapter: &dyn Configured) -> Fingerprints {
-        let (own, links) = self.written.adapters.get(name).map(|(own, links)| (own, links)).unzip();
+        let (own, links) = self.raw.adapters.get(name).map(|(own, links)| (own, links)).unzip();
         let names = Vec::from_iter(links.into_iter().flat_map(BTreeMap::keys));
         let links = json!([names, self.files.fingerprint(links.into_iter().flat_map(BTreeMap::values))]);
-        let http = SHARED_HTTP_KEYS.map(|key| self.written.http.keys.get(key).filter(|_| adapter.is_mounted()));
+        let http = SHARED_HTTP_KEYS.map(|key| self.raw.http.keys.get(key).filter(|_| adapter.is_mounted()));
         let own = json!([self.files.fingerprint(own), http, (!adapter.relinks()).then_some(&links)]);
-        let [own, links] = [own, links].map(|all| Digest::of(&[all.to_string().as_bytes()]));
-        Fingerprints { own, links }
+        let digest = |json: Value| Digest::of(&[json.to_string().as_bytes()]);
+        Fingerprints { own: digest(own), links: digest(links) }
     }
 }
 
-fn fixed_at_start(Settings { data_dir, http, metrics, log, written, .. }: &Settings) -> Vec<(&'static str, String)> {
-    let store = written.store.keys.iter().filter(|(key, _)| *key != "max_size");
+fn fixed_at_start(Settings { data_dir, http, metrics, log, raw, .. }: &Settings) -> Vec<(&'static str, String)> {
+    let store = raw.store.keys.iter().filter(|(key, _)| *key != "max_size");
     vec![
         ("data_dir", data_dir.display().to_string()),
         ("store", json!(Vec::from_iter(store)).to_string()),
         ("http.listen", http.listen.to_string()),
-        ("http.max_connections", json!(written.http.keys.get("max_connections")).to_string()),
+        ("http.max_connections", json!(raw.http.keys.get("max_connections")).to_string()),
         ("metrics.listen", metrics.listen.to_string()),
-        ("log.format", format!("{:?}", log.format)),
+        ("log.format", log.format.as_str().into()),
     ]
 }

@@ -24,7 +24,7 @@ pub(crate) fn spell(name: &str) -> Result<String, String> {
     })
 }
 
-/// Only a plain address, which is safe in a header and in an envelope as it stands.
+/// Accepts only a plain address, which is safe in a header and in an envelope as it stands.
 pub(crate) fn spell_mailbox(written: &str) -> Option<String> {
     let is_plain = |it: char| it.is_alphanumeric() || "#$&'+-/=^_`{|}~".contains(it);
     let (local, domain) = written.rsplit_once('@')?;
@@ -56,9 +56,10 @@ pub(crate) fn of_remote(remote: &str, our_domain: &str) -> Result<String, String
 }
 
 pub(crate) fn vet(name: &str, our_domain: &str) -> Result<(), String> {
-    match domain_of(mailbox_in(name)) == our_domain {
-        true => Err(format!("mail to {our_domain} would come straight back here; give a mailbox elsewhere")),
-        false => Ok(()),
+    if domain_of(mailbox_in(name)) == our_domain {
+        Err(format!("mail to {our_domain} would come straight back here; give a mailbox elsewhere"))
+    } else {
+        Ok(())
     }
 }
 
@@ -70,7 +71,7 @@ pub(crate) fn address(name: &str) -> Address {
     Address::new(SCHEME, name)
 }
 
-/// For somebody who has shown that they read what is sent there.
+/// Returns the claim of somebody who has shown that they read what is sent there.
 pub(crate) fn proved(mailbox: &str) -> Claim {
     Claim { address: address(mailbox), proof: Proof::Checked, name: None, handle: None }
 }

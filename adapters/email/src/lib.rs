@@ -6,6 +6,7 @@ mod lists;
 mod local;
 mod mail;
 mod outbound;
+mod server;
 mod settings;
 mod smtp;
 mod threads;
@@ -25,17 +26,17 @@ use windrose_core::policy::{Credential, Location, Locations, Reach};
 use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Routes};
 
-use self::local::{Local, Purpose, Request};
+use self::local::{LocalPart, Purpose, Request};
 use self::outbound::MailSender;
+use self::server::Listener;
 pub use self::settings::Settings;
 use self::settings::Socket;
-use self::smtp::Listener;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub use self::smtp::fuzz;
 use self::tokens::Tokens;
 
-/// Of people's mail addresses.
+/// People's mail addresses have this scheme.
 pub const SCHEME: &str = "mailto";
 /// Taking a mail apart needs a thread, and a few times the mail's size in memory.
 const PARSERS: usize = 4;
@@ -84,14 +85,14 @@ impl Shared {
         self.links.find(|link| link.leg.id() == leg)
     }
 
-    /// Mail to it comes in by the link.
-    fn secret_of(&self, link: &Link) -> Option<Local> {
-        let secret = || Local::Keyed(Purpose::Link, self.tokens.mark_link(Purpose::Link, link));
+    /// Returns the secret address whose mail comes in by the link.
+    fn secret_of(&self, link: &Link) -> Option<LocalPart> {
+        let secret = || LocalPart::Keyed(Purpose::Link, self.tokens.mark_link(Purpose::Link, link));
         link.leg.direction().takes_in().then(secret)
     }
 
-    /// One of our own addresses.
-    fn address(&self, local: &Local) -> String {
+    /// Writes one of our own addresses in full.
+    fn address(&self, local: &LocalPart) -> String {
         format!("{local}@{}", self.settings.domain)
     }
 }
@@ -124,11 +125,12 @@ impl Adapter for Email {
     }
 
     fn locations(&self) -> Locations {
-        let (domain, listens) = (self.settings.domain.clone(), self.settings.listens());
+        let domain = self.settings.domain.clone();
+        let listens = self.settings.listens();
         Locations::new(move |query| {
             let locals = [
-                ("Mail", Local::Post(query.channel.clone())),
-                ("Mail, to subscribe", Local::Request(query.channel.clone(), Request::Subscribe)),
+                ("Mail", LocalPart::Post(query.channel.clone())),
+                ("Mail, to subscribe", LocalPart::Request(query.channel.clone(), Request::Subscribe)),
             ];
             let usable = locals.into_iter().filter(|(_, local)| listens && local.fits());
             usable.map(|(label, local)| Location { label, address: format!("{local}@{domain}") }).collect()
@@ -152,7 +154,8 @@ impl Adapter for Email {
         let service = self.service.ok_or_else(|| StartError::new("an email adapter needs the HTTP server"))?;
         let domain = service.settings.domain.clone();
         port.vet_endpoints(move |address| endpoint::vet(address.name(), &domain));
-        let (listeners, sender) = (Listener::bind_all(&service.settings).await?, MailSender::new(&service).await?);
+        let listeners = Listener::bind_all(&service.settings).await?;
+        let sender = MailSender::new(&service).await?;
 
         let work = async move {
             let sending = async {
@@ -164,16 +167,19 @@ impl Adapter for Email {
             let relinking = async {
                 loop {
                     service.links.replace(port.relinked::<Self>().await.links);
-                    sender.as_ref().map_or_else(|| outbound::report_up(&service), MailSender::look_at_relay);
+                    match &sender {
+                        Some(sender) => sender.request_probe(),
+                        None => outbound::report_up(&service),
+                    }
                 }
             };
-            let chores = async {
+            let background = async {
                 tokio::select! {
                     () = port.stopping() => {}
-                    _ = join3(sending, lists::keep_tidy(&service), relinking) => {}
+                    _ = join3(sending, lists::run_cleanup(&service), relinking) => {}
                 }
             };
-            join(chores, join_all(listeners.into_iter().map(|listener| listener.serve(service.clone())))).await;
+            join(background, join_all(listeners.into_iter().map(|listener| listener.serve(service.clone())))).await;
         };
         Ok(work.boxed())
     }

@@ -6,17 +6,17 @@ use std::str::FromStr;
 use percent_encoding::percent_decode_str;
 use windrose_core::model::{Channel, ChannelError, Digest};
 
-/// What mail systems must carry. Many refuse more.
+/// Mail systems must carry a local part of this length, and many refuse more.
 const MAX_BYTES: usize = 64;
 const NO_REPLY: &str = "no-reply";
 const ROOT: &str = "+";
 
 /// The part of an address before the `@`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub(crate) enum Local {
+pub(crate) enum LocalPart {
     Post(Channel),
     Request(Channel, Request),
-    /// With a token that only its rightful holder knows.
+    /// The address holds a token that only its rightful holder knows.
     Keyed(Purpose, String),
     NoReply,
 }
@@ -69,8 +69,8 @@ impl Purpose {
     }
 }
 
-impl Local {
-    /// A channel's address or, if that is too long for mail, its nearest ancestor's.
+impl LocalPart {
+    /// Returns a channel's address or, if that is too long for mail, its nearest ancestor's.
     pub(crate) fn nearest(channel: &Channel) -> Self {
         let ancestors = (0..=channel.depth()).rev().map(|depth| Self::Post(channel.truncated(depth)));
         ancestors.into_iter().find(Self::fits).unwrap_or(Self::NoReply)
@@ -81,25 +81,29 @@ impl Local {
     }
 }
 
-impl FromStr for Local {
+impl FromStr for LocalPart {
     type Err = ChannelError;
 
     fn from_str(written: &str) -> Result<Self, ChannelError> {
         let lower = written.to_ascii_lowercase();
         let keyed = |purpose: Purpose| Some(Self::Keyed(purpose, lower.strip_prefix(purpose.prefix())?.into()));
-        if let Some(fixed) = Purpose::ALL.into_iter().find_map(keyed).or((lower == NO_REPLY).then_some(Self::NoReply)) {
-            return Ok(fixed);
+        if let Some(keyed) = Purpose::ALL.into_iter().find_map(keyed) {
+            return Ok(keyed);
+        }
+        if lower == NO_REPLY {
+            return Ok(Self::NoReply);
         }
         match Request::ALL.into_iter().find(|request| lower.ends_with(request.suffix())) {
             Some(request) => {
-                Ok(Self::Request(read_channel(&written[..written.len() - request.suffix().len()])?, request))
+                let channel = read_channel(&written[..written.len() - request.suffix().len()])?;
+                Ok(Self::Request(channel, request))
             }
             None => read_channel(written).map(Self::Post),
         }
     }
 }
 
-impl fmt::Display for Local {
+impl fmt::Display for LocalPart {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (channel, suffix) = match self {
             Self::Post(channel) => (channel, ""),
@@ -124,7 +128,7 @@ pub(crate) fn spell_channel(channel: &Channel) -> String {
     if channel.is_root() { ROOT.into() } else { Vec::from_iter(channel.segments().map(spell)).join("+") }
 }
 
-/// Without its brackets. It is the same for all spellings of a name.
+/// Returns a list's id, without its brackets. It is the same for all spellings of a name.
 pub(crate) fn list_id(channel: &Channel, domain: &str) -> String {
     const MAX_LABEL_BYTES: usize = 128;
     let label = Vec::from_iter(channel.key().split_terminator('\0').rev().map(escape)).join(".");
@@ -140,11 +144,14 @@ fn escape(segment: &str) -> String {
     escape_bytes(if segment.is_empty() { "\0" } else { segment })
 }
 
-/// With `=`, since MTAs take a `%` for a route.
+/// The escape is `=`, since MTAs take a `%` for a route.
 fn escape_bytes(text: &str) -> String {
-    let escape = |byte: u8| match byte.is_ascii_alphanumeric() || b"-_".contains(&byte) {
-        true => char::from(byte).to_string(),
-        false => format!("={byte:02X}"),
+    let escape = |byte: u8| {
+        if byte.is_ascii_alphanumeric() || b"-_".contains(&byte) {
+            char::from(byte).to_string()
+        } else {
+            format!("={byte:02X}")
+        }
     };
     text.bytes().map(escape).collect()
 }
@@ -171,13 +178,13 @@ mod tests {
 
     #[test]
     fn addresses_read_as_people_would_guess() {
-        assert_eq!("Help+Printers".parse(), Ok(Local::Post(channel("help/printers"))));
-        assert_eq!("it-help".parse(), Ok(Local::Post(channel("it-help"))));
-        assert_eq!("a+b-UNSUBSCRIBE".parse(), Ok(Local::Request(channel("a/b"), Request::Unsubscribe)));
-        assert_eq!("BOUNCE--AB".parse(), Ok(Local::Keyed(Purpose::Bounce, "ab".into())));
-        assert_eq!(Local::Post(channel("c++/v1.2/grüße")).to_string(), "c=2B=2B+v1.2+gr=C3=BC=C3=9Fe");
+        assert_eq!("Help+Printers".parse(), Ok(LocalPart::Post(channel("help/printers"))));
+        assert_eq!("it-help".parse(), Ok(LocalPart::Post(channel("it-help"))));
+        assert_eq!("a+b-UNSUBSCRIBE".parse(), Ok(LocalPart::Request(channel("a/b"), Request::Unsubscribe)));
+        assert_eq!("BOUNCE--AB".parse(), Ok(LocalPart::Keyed(Purpose::Bounce, "ab".into())));
+        assert_eq!(LocalPart::Post(channel("c++/v1.2/grüße")).to_string(), "c=2B=2B+v1.2+gr=C3=BC=C3=9Fe");
         assert_eq!(list_id(&channel("Help/a.b"), "x.example"), "a=2Eb.help.x.example");
-        assert_eq!(Local::nearest(&channel(&format!("help/{}", "x".repeat(60)))), Local::Post(channel("help")));
+        assert_eq!(LocalPart::nearest(&channel(&format!("help/{}", "x".repeat(60)))), LocalPart::Post(channel("help")));
     }
 
     proptest! {
@@ -188,7 +195,7 @@ mod tests {
             segments in prop::collection::vec("(-subscribe|-daily|no-reply|post--|[.+=%/ aZé\r]|2D){0,3}", 0..3),
         ) {
             let channel = Channel::from_segments(segments).unwrap();
-            for local in [Local::Post(channel.clone()), Local::Request(channel, Request::Subscribe)] {
+            for local in [LocalPart::Post(channel.clone()), LocalPart::Request(channel, Request::Subscribe)] {
                 prop_assert_eq!(local.to_string().to_lowercase().parse(), Ok(local.clone()));
                 let address = format!("{local}@example.org");
                 prop_assert!(!local.fits() || crate::endpoint::spell_mailbox(&address).is_some());

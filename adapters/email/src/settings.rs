@@ -14,8 +14,8 @@ use windrose_http::time_setting;
 
 use crate::endpoint::spell_domain;
 
-/// Leaves room for the text in an event.
-const MOST_KEPT_BYTES: usize = 700_000;
+/// This limit leaves room for the text in an event.
+const MAX_KEPT_BYTES: usize = 700_000;
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -57,9 +57,9 @@ impl Default for Settings {
             authserv_id: None,
             verified_domains: Vec::new(),
             mta_networks: None,
-            // Postfix's, so that what it has accepted is not bounced here.
+            // This is Postfix's limit, so that what it has accepted is not bounced here.
             max_message_bytes: 10_240_000,
-            max_kept_bytes: MOST_KEPT_BYTES,
+            max_kept_bytes: MAX_KEPT_BYTES,
             max_connections: NonZeroU16::MIN.saturating_add(99),
             idle_timeout: Duration::from_secs(300),
             relay: None,
@@ -73,7 +73,7 @@ impl Default for Settings {
 }
 
 impl Settings {
-    /// With its domains spelled as they are compared.
+    /// Returns the settings with their domains spelled as they are compared.
     pub(crate) fn checked(mut self) -> Result<Self, SettingError> {
         let spell = |key: &str, domain: &str| {
             spell_domain(domain)
@@ -83,22 +83,27 @@ impl Settings {
         for domain in &mut self.verified_domains {
             *domain = spell("verified_domains", domain)?;
         }
-        let (key, why) = match self.relay_password()? {
-            _ if !self.listens() && self.relay.is_none() => ("relay", "set this, `smtp_listen` or `lmtp_listen`"),
-            _ if self.tls_certificate.is_some() != self.tls_key.is_some() => {
-                ("tls_key", "set both `tls_certificate` and `tls_key`, or neither")
-            }
-            _ if self.authserv_id.is_some() == self.verified_domains.is_empty() => {
-                ("verified_domains", "set both `authserv_id` and `verified_domains`, or neither")
-            }
-            _ if self.max_message_bytes < 1024 => ("max_message_bytes", "give at least 1024"),
-            _ if self.max_kept_bytes > MOST_KEPT_BYTES => ("max_kept_bytes", "give at most 700000"),
-            password if password.is_some() != self.relay_user.is_some() => {
-                ("relay_user", "set both `relay_user` and `relay_password`, or neither")
-            }
-            _ => return Ok(self),
-        };
-        Err(SettingError::new(key, why))
+        let password = self.relay_password()?;
+        let invalid = |key: &str, why: &str| Err(SettingError::new(key, why));
+        if !self.listens() && self.relay.is_none() {
+            return invalid("relay", "set this, `smtp_listen` or `lmtp_listen`");
+        }
+        if self.tls_certificate.is_some() != self.tls_key.is_some() {
+            return invalid("tls_key", "set both `tls_certificate` and `tls_key`, or neither");
+        }
+        if self.authserv_id.is_some() == self.verified_domains.is_empty() {
+            return invalid("verified_domains", "set both `authserv_id` and `verified_domains`, or neither");
+        }
+        if self.max_message_bytes < 1024 {
+            return invalid("max_message_bytes", "give at least 1024");
+        }
+        if self.max_kept_bytes > MAX_KEPT_BYTES {
+            return invalid("max_kept_bytes", "give at most 700000");
+        }
+        if password.is_some() != self.relay_user.is_some() {
+            return invalid("relay_user", "set both `relay_user` and `relay_password`, or neither");
+        }
+        Ok(self)
     }
 
     pub(crate) fn check_link(&self, direction: Direction) -> Result<(), SettingError> {
@@ -157,11 +162,11 @@ impl TryFrom<String> for Socket {
 pub(crate) struct RelayUrl {
     pub(crate) host: String,
     pub(crate) port: u16,
-    pub(crate) privacy: Privacy,
+    pub(crate) tls_mode: TlsMode,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Privacy {
+pub(crate) enum TlsMode {
     None,
     StartTls,
     Tls,
@@ -179,14 +184,14 @@ impl TryFrom<String> for RelayUrl {
         }
         let host = url.host_str().ok_or(FORM)?.trim_matches(['[', ']']).to_ascii_lowercase();
         let is_here = host == "localhost" || host.parse::<IpAddr>().is_ok_and(|address| address.is_loopback());
-        let (privacy, port) = match (url.scheme(), url.query()) {
-            ("smtps", None) => (Privacy::Tls, 465),
-            ("smtp", None) if is_here => (Privacy::None, 25),
-            ("smtp", None | Some("tls=required")) => (Privacy::StartTls, 25),
-            ("smtp", Some("tls=none")) => (Privacy::None, 25),
+        let (tls_mode, port) = match (url.scheme(), url.query()) {
+            ("smtps", None) => (TlsMode::Tls, 465),
+            ("smtp", None) if is_here => (TlsMode::None, 25),
+            ("smtp", None | Some("tls=required")) => (TlsMode::StartTls, 25),
+            ("smtp", Some("tls=none")) => (TlsMode::None, 25),
             _ => return Err(FORM),
         };
-        Ok(Self { host, port: url.port().unwrap_or(port), privacy })
+        Ok(Self { host, port: url.port().unwrap_or(port), tls_mode })
     }
 }
 
@@ -196,11 +201,11 @@ mod tests {
 
     #[test]
     fn a_relay_elsewhere_needs_tls_unless_it_is_waived() {
-        let read = |url: &str| RelayUrl::try_from(url.to_owned()).map(|url| (url.port, url.privacy)).ok();
-        assert_eq!(read("smtp://[::1]"), Some((25, Privacy::None)));
-        assert_eq!(read("smtp://mail.example.org:587"), Some((587, Privacy::StartTls)));
-        assert_eq!(read("smtp://mail.example.org?tls=none"), Some((25, Privacy::None)));
-        assert_eq!(read("smtps://localhost"), Some((465, Privacy::Tls)));
+        let read = |url: &str| RelayUrl::try_from(url.to_owned()).map(|url| (url.port, url.tls_mode)).ok();
+        assert_eq!(read("smtp://[::1]"), Some((25, TlsMode::None)));
+        assert_eq!(read("smtp://mail.example.org:587"), Some((587, TlsMode::StartTls)));
+        assert_eq!(read("smtp://mail.example.org?tls=none"), Some((25, TlsMode::None)));
+        assert_eq!(read("smtps://localhost"), Some((465, TlsMode::Tls)));
         for wrong in ["mail.example.org:25", "smtp://me:secret@mail.example.org", "smtp://a?tls=maybe"] {
             assert_eq!(read(wrong), None, "{wrong}");
         }

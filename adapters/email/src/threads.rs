@@ -9,25 +9,25 @@ use windrose_core::model::{Digest, Event, EventId};
 
 use crate::mail::{self, Head};
 
-/// Tells our ids from those that mail programs make of UUIDs.
+/// This prefix tells our ids from those that mail programs make of UUIDs.
 const OURS: &str = "windrose.";
 const MAX_SPELLED_THREAD_BYTES: usize = 100;
 const MAX_ANCESTORS: usize = 10;
 
 /// Message ids at our domain, without their brackets.
 #[derive(Clone, Copy)]
-pub(crate) struct Ids<'a>(pub(crate) &'a str);
+pub(crate) struct MessageIds<'a>(pub(crate) &'a str);
 
 /// Where an event stands in its thread.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct ThreadPosition {
-    /// From the root down to the parent.
+    /// The references run from the root down to the parent.
     pub(crate) references: Vec<String>,
-    /// The subject of the thread's first event.
+    /// This is the subject of the thread's first event.
     pub(crate) topic: Option<String>,
 }
 
-impl Ids<'_> {
+impl MessageIds<'_> {
     pub(crate) fn of(self, name: impl std::fmt::Display) -> String {
         format!("{OURS}{name}@{}", self.0)
     }
@@ -50,7 +50,7 @@ impl Ids<'_> {
         Some(self.event_in(root).map(|id| id.to_string()).or_else(spelled).unwrap_or_else(|| format!("<{root}>")))
     }
 
-    /// Whether an id is an event's: the one that we gave it, or the one that it came with.
+    /// Tells whether an id is an event's: the one that we gave it, or the one that it came with.
     pub(crate) fn names(self, id: &str, event: &Event) -> bool {
         self.event_in(id) == Some(event.id) || mail::came_with_id(event, id)
     }
@@ -59,9 +59,12 @@ impl Ids<'_> {
     pub(crate) fn position_of(self, event: &Event, earlier: &[Arc<Event>]) -> ThreadPosition {
         let Some(thread) = &event.content.thread else { return ThreadPosition::default() };
         let members: Vec<&Event> = earlier.iter().map(|it| &**it).filter(|it| thread_begun_by(it) == *thread).collect();
-        let (mut references, mut child, mut before) = (Vec::new(), event, &members[..]);
-        while let Some(place) = self.parent_among(child, before).filter(|_| references.len() < MAX_ANCESTORS) {
-            (child, before) = (before[place], &before[..place]);
+        let mut references = Vec::new();
+        let mut child = event;
+        let mut before = &members[..];
+        while let Some(index) = self.parent_among(child, before).filter(|_| references.len() < MAX_ANCESTORS) {
+            child = before[index];
+            before = &before[..index];
             references.insert(0, self.of(child.id));
         }
         references.insert(0, self.root_of(thread));
@@ -69,7 +72,7 @@ impl Ids<'_> {
         ThreadPosition { references, topic: members.first().map(|first| first.content.title().to_owned()) }
     }
 
-    /// The one that it names or, since other protocols name none, the one before it.
+    /// An event's parent is the one that it names or, since other protocols name none, the one before it.
     fn parent_among(self, event: &Event, members: &[&Event]) -> Option<usize> {
         let named = mail::head_of(event).and_then(|head| head.parent);
         named.and_then(|id| members.iter().rposition(|it| self.names(&id, it))).or(members.len().checked_sub(1))
@@ -100,7 +103,7 @@ mod tests {
 
     use super::*;
 
-    const IDS: Ids<'static> = Ids("lists.example.org");
+    const IDS: MessageIds<'static> = MessageIds("lists.example.org");
 
     fn in_thread(thread: &str, text: &str) -> Arc<Event> {
         let mut event = event("help", text);

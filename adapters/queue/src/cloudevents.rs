@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderMap, HeaderValue};
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use mime::Mime;
 use percent_encoding::{AsciiSet, CONTROLS, NON_ALPHANUMERIC, percent_decode, utf8_percent_encode};
@@ -13,16 +13,15 @@ use serde_json::value::{RawValue, to_raw_value};
 use serde_json::{Value, json};
 use windrose_core::ingest::Draft;
 use windrose_core::model::{Content, Event, Payload};
-use windrose_core::text::charset;
-use windrose_core::text::fold;
+use windrose_core::text::{charset, fold};
 use windrose_http::{Body, Problem};
-
-use crate::webhook::CONFIRMATION;
 
 pub(crate) const STRUCTURED: &str = "application/cloudevents+json";
 pub(crate) const BATCH: &str = "application/cloudevents-batch+json";
 /// Its data names a sender, so only the gateway may give this type.
 const OWN_TYPE: &str = "windrose.event";
+/// The post that hands a webhook's receiver its secret has this `type`.
+pub(crate) const CONFIRMATION: &str = "confirmation";
 const PREFIX: &str = "ce-";
 const IN_A_HEADER: &AsciiSet = &CONTROLS.add(b' ').add(b'"').add(b'%');
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'/');
@@ -42,16 +41,17 @@ pub(crate) enum Mode {
 pub(crate) struct Received {
     pub(crate) drafts: Vec<Draft>,
     pub(crate) is_batch: bool,
-    /// Of each event's `source` and `id`, which are the same in a repeat.
+    /// These are made of each event's `source` and `id`, which are the same in a repeat.
     pub(crate) keys: Vec<Vec<u8>>,
 }
 
-/// Nothing, if the request is no CloudEvent.
+/// Returns `None` if the request is no CloudEvent.
 pub(crate) fn read(headers: &HeaderMap, body: &Body) -> Result<Option<Received>, Problem> {
-    let (events, is_batch): (Vec<Box<RawValue>>, _) = match body.media_type.essence_str() {
-        STRUCTURED => (vec![body.json()?], false),
-        BATCH => (body.json()?, true),
-        _ if headers.contains_key("ce-specversion") => (vec![raw(from_binary(headers, body)?)], false),
+    let is_batch = body.media_type.essence_str() == BATCH;
+    let events: Vec<Box<RawValue>> = match body.media_type.essence_str() {
+        STRUCTURED => vec![body.json()?],
+        BATCH => body.json()?,
+        _ if headers.contains_key("ce-specversion") => vec![raw(from_binary(headers, body)?)],
         _ => return Ok(None),
     };
     // Only a gateway's webhook passes an event on. Anybody else who copies the attribute makes a new one.
@@ -92,8 +92,15 @@ fn from_binary(headers: &HeaderMap, body: &Body) -> Result<Attributes, Problem> 
 /// Older senders write a header as a quoted string (RFC 7230).
 fn unquoted(value: &[u8]) -> Vec<u8> {
     let [b'"', inner @ .., b'"'] = value else { return value.into() };
+    let mut unescaped = Vec::new();
     let mut bytes = inner.iter().copied();
-    std::iter::from_fn(|| bytes.next().and_then(|byte| if byte == b'\\' { bytes.next() } else { Some(byte) })).collect()
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => unescaped.extend(bytes.next()),
+            _ => unescaped.push(byte),
+        }
+    }
+    unescaped
 }
 
 fn draft(mut event: Attributes, written: &RawValue) -> Result<Draft, Problem> {
@@ -137,13 +144,13 @@ fn raw(value: impl Serialize) -> Box<RawValue> {
 }
 
 pub(crate) fn of(event: &Event) -> Attributes {
-    let mut attributes = as_it_came(event).unwrap_or_else(|| wrapped(event));
+    let mut attributes = original_attributes(event).unwrap_or_else(|| wrapped(event));
     attributes.insert(TRAIL.into(), raw(&event.origin.trail));
     attributes
 }
 
-/// Nothing, if it is no CloudEvent, or if a reader could take it for the gateway's own words.
-fn as_it_came(event: &Event) -> Option<Attributes> {
+/// Returns `None` if it is no CloudEvent, or if a reader could take it for the gateway's own words.
+fn original_attributes(event: &Event) -> Option<Attributes> {
     let payload = event.content.payload.as_ref().filter(|payload| payload.media_type == STRUCTURED)?;
     let attributes: Attributes = serde_json::from_slice(&payload.bytes).ok()?;
     (attributes.contains_key("specversion") && !has_own_type(&attributes)).then_some(attributes)
@@ -155,7 +162,7 @@ fn has_own_type(attributes: &Attributes) -> bool {
     types.map(|written| fold(written.trim())).any(|written| [OWN_TYPE, CONFIRMATION].contains(&written.as_str()))
 }
 
-/// The event as the data of a CloudEvent of the gateway's own.
+/// Wraps the event as the data of a CloudEvent of the gateway's own.
 fn wrapped(event: &Event) -> Attributes {
     let source = format!("/{}", utf8_percent_encode(&event.channel.to_foreign(), IN_A_PATH));
     let all = [
@@ -175,7 +182,7 @@ fn attributes_of<const N: usize>(all: [(&str, Value); N]) -> Attributes {
     all.into_iter().filter(|(_, value)| !value.is_null()).map(|(name, value)| (name.into(), raw(value))).collect()
 }
 
-/// The request for a receiver's consent. Its body has the plain form's fields at the top in either mode.
+/// Writes the request for a receiver's consent. Its body has the plain form's fields at the top in either mode.
 pub(crate) fn confirmation(event: &Event, fields: &Value, mode: Mode) -> (HeaderMap, Vec<u8>) {
     let mut attributes = attributes_of([
         ("specversion", json!("1.0")),
@@ -195,8 +202,8 @@ pub(crate) fn confirmation(event: &Event, fields: &Value, mode: Mode) -> (Header
     structured(&attributes)
 }
 
-/// Whether a reader would take this data, as a request's whole body, for a message of its own.
-fn passes_for_a_message(data: &Payload) -> bool {
+/// Tells whether a reader would take this data, as a request's whole body, for a message of its own.
+fn resembles_own_message(data: &Payload) -> bool {
     data.media_type.to_ascii_lowercase().contains("application/cloudevents")
         || serde_json::from_slice(&data.bytes).is_ok_and(|object| has_own_type(&object))
 }
@@ -204,7 +211,7 @@ fn passes_for_a_message(data: &Payload) -> bool {
 pub(crate) fn write(event: &Event, mode: Mode) -> (HeaderMap, Vec<u8>) {
     let attributes = of(event);
     let is_binary = mode == Mode::Binary && attributes.len() <= MAX_HEADERS;
-    match data_of(&attributes).filter(|data| is_binary && !passes_for_a_message(data)) {
+    match data_of(&attributes).filter(|data| is_binary && !resembles_own_message(data)) {
         Some(data) => binary(&attributes, data),
         None => structured(&attributes),
     }
@@ -215,17 +222,22 @@ fn structured(attributes: &Attributes) -> (HeaderMap, Vec<u8>) {
 }
 
 fn binary(attributes: &Attributes, data: Payload) -> (HeaderMap, Vec<u8>) {
-    let header = |name: &str, value: &RawValue| {
-        let text = text_of(attributes, name).or((value.get() != "null").then(|| value.get().into()))?;
-        Some((
-            format!("{PREFIX}{name}").try_into().ok()?,
-            utf8_percent_encode(&text, IN_A_HEADER).to_string().try_into().ok()?,
-        ))
-    };
-    let listed =
-        attributes.iter().filter(|(name, _)| !["data", "data_base64", "datacontenttype"].contains(&name.as_str()));
-    let media_type = data.media_type.try_into().ok().map(|value| (CONTENT_TYPE, value));
-    (listed.filter_map(|(name, value)| header(name, value)).chain(media_type).collect(), data.bytes)
+    let mut headers = HeaderMap::new();
+    for (name, value) in attributes {
+        if ["data", "data_base64", "datacontenttype"].contains(&name.as_str()) || value.get() == "null" {
+            continue;
+        }
+        let text = text_of(attributes, name).unwrap_or_else(|| value.get().into());
+        if let Ok(name) = HeaderName::try_from(format!("{PREFIX}{name}"))
+            && let Ok(value) = HeaderValue::try_from(utf8_percent_encode(&text, IN_A_HEADER).to_string())
+        {
+            headers.append(name, value);
+        }
+    }
+    if let Ok(media_type) = HeaderValue::try_from(data.media_type) {
+        headers.append(CONTENT_TYPE, media_type);
+    }
+    (headers, data.bytes)
 }
 
 fn data_of(event: &Attributes) -> Option<Payload> {

@@ -3,6 +3,7 @@
 mod alertmanager;
 mod cloudevents;
 mod dispatcher;
+mod event_fields;
 mod jws;
 mod link;
 mod message;
@@ -23,7 +24,8 @@ use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Outbound, Routes, Settings};
 
 use self::dispatcher::Dispatcher;
-pub use self::jws::{Jwks, PublisherKey};
+pub use self::event_fields::FieldsError;
+pub use self::jws::{Jwks, JwsError, KeyError, PublisherKey, VerifyError};
 pub use self::link::LinkSettings;
 use self::link::{Link, Remote};
 use self::zaqar::Queues;
@@ -55,7 +57,8 @@ impl Adapter for Queue {
     }
 
     fn add_leg(&mut self, leg: Arc<Leg>, settings: &LinkSettings) -> Result<(), SettingError> {
-        Remote::of(leg, settings).map(|remote| self.remotes.push(remote))
+        self.remotes.push(Remote::of(leg, settings)?);
+        Ok(())
     }
 
     fn reach(&self) -> Option<Reach> {

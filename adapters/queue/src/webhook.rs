@@ -11,14 +11,12 @@ use windrose_core::control;
 use windrose_core::delivery::{Outcome, Parcel};
 use windrose_core::model::{Address, Challenge, Entry, Event};
 use windrose_core::policy::Caller;
-use windrose_http::{Answered, EventView, Failure, Outbound, outcome_of};
+use windrose_http::{EventView, HttpResponse, Outbound, RequestError, outcome_of};
 
-use crate::cloudevents::{self, Mode};
+use crate::cloudevents::{self, CONFIRMATION, Mode};
 use crate::{Shared, zaqar};
 
-pub(crate) const ZAQAR: &str = "zaqar";
-/// The `type` of the post that hands a receiver its secret.
-pub(crate) const CONFIRMATION: &str = "confirmation";
+const ZAQAR: &str = zaqar::URL_FRAGMENT;
 const STRUCTURED: &str = "cloudevents";
 const BINARY: &str = "cloudevents-binary";
 const REQUEST_ORIGIN: HeaderName = HeaderName::from_static("webhook-request-origin");
@@ -72,7 +70,7 @@ pub(crate) async fn deliver(
         }
     };
     match post(shared, url, event, &secret, request).await {
-        Ok(Answered { status: StatusCode::GONE, .. }) => match shared.port.close_outlet(address).await {
+        Ok(HttpResponse { status: StatusCode::GONE, .. }) => match shared.port.close_outlet(address).await {
             // With its subscription gone, the event is not tried again.
             Ok(()) if interest.is_some() => Outcome::Retry("it answered 410, so its subscriptions have ended".into()),
             Ok(()) => Outcome::Done,
@@ -82,7 +80,7 @@ pub(crate) async fn deliver(
     }
 }
 
-/// Sent once, since its receiver has not agreed to hear from us.
+/// The request is sent once, since its receiver has not agreed to hear from us.
 async fn ask_for_consent(shared: &Shared, url: Url, event: &Event, secret: &[u8], challenge: Challenge) -> Outcome {
     let Challenge { subscription, code } = challenge;
     let confirm_url =
@@ -109,30 +107,32 @@ async fn ask_for_consent(shared: &Shared, url: Url, event: &Event, secret: &[u8]
         None => as_json(&body),
     };
     let has_agreed = match post(shared, url.clone(), event, secret, request).await {
-        // The code alone: a page that merely echoes what it is sent has agreed to nothing.
-        Ok(Answered { status, body, .. }) if status.is_success() => {
+        // Only the code alone counts, since a page that merely echoes what it is sent has agreed to nothing.
+        Ok(HttpResponse { status, body, .. }) if status.is_success() => {
             body.is_ok_and(|body| body.trim_ascii() == code.as_bytes()) || allows_our_origin(shared, url).await
         }
-        // One that takes only the types that it knows can still agree.
+        // A receiver that takes only the types that it knows can still agree.
         Ok(_) if allows_our_origin(shared, url).await => true,
-        Ok(Answered { status, .. }) => return Outcome::Undeliverable(format!("it answered {status}; subscribe again")),
+        Ok(HttpResponse { status, .. }) => {
+            return Outcome::Undeliverable(format!("it answered {status}; subscribe again"));
+        }
         Err(failure) => return Outcome::Undeliverable(format!("{failure}; subscribe again")),
     };
-    if has_agreed
-        && let Err(error) =
-            control::subscriptions::confirm(&shared.port.control().session(Caller::anonymous()), subscription, code)
-                .await
-    {
-        return Outcome::Undeliverable(error.to_string());
+    if !has_agreed {
+        return Outcome::Done;
     }
-    Outcome::Done
+    let session = shared.port.control().session(Caller::anonymous());
+    match control::subscriptions::confirm(&session, subscription, code).await {
+        Ok(_) => Outcome::Done,
+        Err(error) => Outcome::Undeliverable(error.to_string()),
+    }
 }
 
 fn is_fresh(event: &Event) -> bool {
     Timestamp::now().duration_since(event.time).as_secs() < 10
 }
 
-/// The handshake of CloudEvents' webhook specification.
+/// Makes the handshake of CloudEvents' webhook specification.
 async fn allows_our_origin(shared: &Shared, url: Url) -> bool {
     let Some(origin) = origin_for(shared, &url) else { return false };
     let headers = HeaderMap::from_iter([(REQUEST_ORIGIN, origin.clone())]);
@@ -141,7 +141,7 @@ async fn allows_our_origin(shared: &Shared, url: Url) -> bool {
     allowed.is_some_and(|allowed| allowed == "*" || allowed.as_bytes().eq_ignore_ascii_case(origin.as_bytes()))
 }
 
-/// What a receiver of CloudEvents knows the gateway by.
+/// Returns the name that a receiver of CloudEvents knows the gateway by.
 fn origin_for(shared: &Shared, url: &Url) -> Option<HeaderValue> {
     url.fragment().filter(|form| [STRUCTURED, BINARY].contains(form))?;
     let public = shared.public_url.as_deref().and_then(|url| Url::parse(url).ok());
@@ -154,16 +154,20 @@ async fn post(
     event: &Event,
     secret: &[u8],
     (mut headers, body): (HeaderMap, Vec<u8>),
-) -> Result<Answered, Failure> {
-    let (id, time) = (event.id.to_string(), Timestamp::now().as_second().to_string());
-    let tag =
-        hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), &[id.as_bytes(), time.as_bytes(), &body].join(&b'.'));
+) -> Result<HttpResponse, RequestError> {
+    let id = event.id.to_string();
+    let time = Timestamp::now().as_second().to_string();
+    let signed = [id.as_bytes(), time.as_bytes(), &body].join(&b'.');
+    let tag = hmac::sign(&hmac::Key::new(hmac::HMAC_SHA256, secret), &signed);
     let signature = format!("v1,{}", BASE64_STANDARD.encode(tag));
-    let signing = [("webhook-id", id), ("webhook-timestamp", time), ("webhook-signature", signature)];
-    headers.extend(
-        signing.into_iter().filter_map(|(name, value)| Some((HeaderName::from_static(name), value.try_into().ok()?))),
-    );
-    headers.extend(origin_for(shared, &url).map(|origin| (REQUEST_ORIGIN, origin)));
+    for (name, value) in [("webhook-id", id), ("webhook-timestamp", time), ("webhook-signature", signature)] {
+        if let Ok(value) = HeaderValue::try_from(value) {
+            headers.append(name, value);
+        }
+    }
+    if let Some(origin) = origin_for(shared, &url) {
+        headers.append(REQUEST_ORIGIN, origin);
+    }
     shared.guarded.send(Method::POST, url, headers, body, MAX_ANSWER_BYTES).await
 }
 

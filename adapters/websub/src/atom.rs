@@ -26,11 +26,14 @@ impl FeedUrls<'_> {
 }
 
 /// `events` are newest first.
-pub(crate) fn feed(place: &FeedUrls<'_>, channel: &Channel, events: &[Arc<Event>]) -> String {
-    let (id, title) = (escape(place.topic), escape(&channel.to_string()));
+pub(crate) fn feed(feed_urls: &FeedUrls<'_>, channel: &Channel, events: &[Arc<Event>]) -> String {
+    let id = escape(feed_urls.topic);
+    let title = escape(&channel.to_string());
     let updated = events.first().map_or(Timestamp::UNIX_EPOCH, |newest| newest.time);
-    let links: String =
-        place.links().map(|(relation, url)| format!("<link rel=\"{relation}\" href=\"{}\"/>", escape(url))).collect();
+    let links: String = feed_urls
+        .links()
+        .map(|(relation, url)| format!("<link rel=\"{relation}\" href=\"{}\"/>", escape(url)))
+        .collect();
     let entries: String = events.iter().map(|event| entry(channel, event)).collect();
     format!(
         "<?xml version=\"1.0\" encoding=\"utf-8\"?>\n<feed xmlns=\"http://www.w3.org/2005/Atom\">\n\
@@ -38,7 +41,7 @@ pub(crate) fn feed(place: &FeedUrls<'_>, channel: &Channel, events: &[Arc<Event>
     )
 }
 
-/// The same for an event and for those that replace it.
+/// The id is the same for an event and for those that replace it.
 pub(crate) fn id_of(event: &Event) -> String {
     match &event.content.key {
         Some(key) => format!("urn:windrose:item:{}", Digest::of(&[event.channel.key().as_bytes(), key.as_bytes()])),
@@ -52,8 +55,13 @@ fn entry(top: &Channel, event: &Event) -> String {
     let tags =
         event.content.tags.iter().map(|tag| format!("<category scheme=\"{TAG_SCHEME}\" term=\"{}\"/>", escape(tag)));
     let categories: String = path.into_iter().chain(tags).collect();
-    let [title, author, text] = [event.content.title(), &event.sender.label(), &event.content.text].map(escape);
-    let (id, sent, updated, trail) = (id_of(event), event.sent(), event.time, &event.origin.trail);
+    let title = escape(event.content.title());
+    let author = escape(&event.sender.label());
+    let text = escape(&event.content.text);
+    let id = id_of(event);
+    let sent = event.sent();
+    let updated = event.time;
+    let trail = &event.origin.trail;
     format!(
         "<entry><id>{id}</id><title>{title}</title><published>{sent:.3}</published><updated>{updated:.3}</updated>\
          <author><name>{author}</name></author>{categories}<content type=\"text\">{text}</content>\

@@ -9,11 +9,13 @@ mod links;
 mod opml;
 mod signature;
 mod topic;
+mod urls;
 
 use std::sync::Arc;
 
 use axum::Router;
-use axum::http::header::CONTENT_TYPE;
+use axum::http::header::{CONTENT_TYPE, HOST};
+use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method};
 use axum::routing::{get, post};
 use futures::FutureExt;
@@ -28,15 +30,16 @@ use windrose_core::log::SigningKey;
 use windrose_core::model::{Direction, Finding, Leg, SettingError, Target};
 use windrose_core::policy::{Location, Locations, Reach};
 use windrose_core::runtime::StartError;
-use windrose_http::{Answered, Failure, Mount, Outbound, Routes};
+use windrose_http::{HttpResponse, Mount, Outbound, RequestError, Routes};
 
 use self::follow::Follower;
 pub use self::follow::LinkSettings;
 use self::hub::Hub;
-pub use self::opml::import_opml;
+pub use self::opml::{OpmlError, import_opml};
 use self::signature::Hash;
+use self::urls::web_url;
 
-/// Of an answer that holds no more than a challenge or a reason.
+/// This limit is for an answer that holds no more than a challenge or a reason.
 const SHORT_ANSWER_BYTES: usize = 16 * 1024;
 
 #[derive(Debug, Clone, Default, Deserialize, JsonSchema)]
@@ -115,7 +118,9 @@ impl Adapter for WebSub {
             return Err(SettingError::new("direction", "set \"in\" to follow a feed, or \"out\" to ping a hub"));
         }
         let url = web_url(&leg.remote(windrose_http::path_of)).map_err(|why| SettingError::new("remote", why))?;
-        settings.check().map(|()| self.remotes.push((Remote { leg, url }, settings.clone())))
+        settings.check()?;
+        self.remotes.push((Remote { leg, url }, settings.clone()));
+        Ok(())
     }
 
     fn reach(&self) -> Option<Reach> {
@@ -124,19 +129,19 @@ impl Adapter for WebSub {
 
     fn locations(&self) -> Locations {
         Locations::new(|query| {
-            vec![Location { label: "Atom feed and WebSub", address: topic::url_of(query.base_url, query.channel) }]
+            vec![Location { label: "Atom feed and WebSub", address: urls::topic_url(query.base_url, query.channel) }]
         })
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
         let service = self.shared.ok_or_else(|| StartError::new("a websub adapter needs the HTTP server"))?;
-        service.followers.replace(service.take_links(self.remotes).await?);
+        service.followers.replace(links::take_links(&service, self.remotes).await?);
         hub::restore(&service).await?;
         port.connected();
         let work = async move {
             tokio::select! {
                 () = port.stopping() => {}
-                _ = join3(send_one_by_one(outbox, &service), hub::keep_tidy(&service), service.tend_links()) => {}
+                _ = join3(send_one_by_one(outbox, &service), hub::run_cleanup(&service), links::tend_links(&service)) => {}
             }
         };
         Ok(work.boxed())
@@ -160,10 +165,13 @@ impl Mount for WebSub {
             followers: Links::new(Vec::new()),
         }));
         self.shared = Some(service.clone());
-        let topics = ["", "/", "/{*channel}"].map(|rest| format!("{}{rest}", topic::PATH));
-        (topics.iter().fold(Router::new(), |router, path| router.route(path, get(topic::serve))))
-            .route(hub::PATH, post(hub::receive))
-            .route(&format!("{}/{{token}}", follow::CALLBACKS), get(follow::verify).post(follow::receive))
+        let mut router = Router::new();
+        for rest in ["", "/", "/{*channel}"] {
+            router = router.route(&format!("{}{rest}", urls::TOPICS), get(topic::serve));
+        }
+        router
+            .route(urls::HUB, post(hub::receive))
+            .route(&format!("{}/{{token}}", urls::CALLBACKS), get(follow::verify).post(follow::receive))
             .with_state(service)
             .into()
     }
@@ -179,21 +187,22 @@ impl SendOne for Service {
 }
 
 impl Shared {
-    async fn post_form(&self, to: Url, mut headers: HeaderMap, fields: &[(&str, &str)]) -> Result<Answered, Failure> {
+    /// Returns the URL at which a caller reaches the gateway.
+    fn base_for(&self, headers: &HeaderMap) -> String {
+        let host = headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
+        self.public_url
+            .clone()
+            .unwrap_or_else(|| format!("http://{}", host.as_ref().map_or("localhost", Authority::as_str)))
+    }
+
+    async fn post_form(
+        &self,
+        to: Url,
+        mut headers: HeaderMap,
+        fields: &[(&str, &str)],
+    ) -> Result<HttpResponse, RequestError> {
         headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/x-www-form-urlencoded"));
         let form = form_urlencoded::Serializer::new(String::new()).extend_pairs(fields).finish();
         self.client.send(Method::POST, to, headers, form, SHORT_ANSWER_BYTES).await
     }
-}
-
-fn web_url(written: &str) -> Result<Url, &'static str> {
-    const MAX_BYTES: usize = 4096;
-    // These would end a `Link` header's value.
-    let is_plain =
-        written.len() <= MAX_BYTES && !written.contains(|it: char| it.is_control() || matches!(it, '<' | '>'));
-    let url = Url::parse(written).ok().filter(|url| is_plain && matches!(url.scheme(), "http" | "https"));
-    let url = url.ok_or("write an http or https URL of up to 4096 bytes, such as https://blog.example.org/feed")?;
-    (url.username().is_empty() && url.password().is_none())
-        .then_some(url)
-        .ok_or("take the name and password out of the URL")
 }

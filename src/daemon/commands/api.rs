@@ -10,7 +10,7 @@ use reqwest::{Method, StatusCode, Url};
 use serde::Serialize;
 use serde_json::Value;
 
-/// Longer than a long poll.
+/// This must outlast a long poll.
 const ANSWER_WITHIN: Duration = Duration::from_secs(70);
 
 /// The gateway could not be reached, or asks to be tried again.
@@ -36,7 +36,10 @@ impl Api {
     /// `path` lies below `/api/v1`.
     pub(super) fn request(&self, method: Method, path: &str) -> RequestBuilder {
         let request = self.client.request(method, format!("{}/api/v1/{path}", self.url.as_str().trim_end_matches('/')));
-        self.token.iter().fold(request, RequestBuilder::bearer_auth)
+        match &self.token {
+            Some(token) => request.bearer_auth(token),
+            None => request,
+        }
     }
 
     /// A refusal becomes an error in the gateway's own words.
@@ -88,12 +91,15 @@ impl Api {
         self.call(self.request(Method::DELETE, path).query(query))
     }
 
-    /// All pages of the list that the answer holds under `name`, as one answer.
+    /// Fetches all pages of the list that the answer holds under `name`, as one answer.
     pub(super) fn list(&self, path: &str, name: &str, query: &[(&str, String)]) -> anyhow::Result<Value> {
-        let (mut items, mut after) = (Vec::new(), None::<String>);
+        let mut items = Vec::new();
+        let mut after = None::<String>;
         loop {
             let mut page = self.call(self.request(Method::GET, path).query(query).query(&[("after", after)]))?;
-            items.extend(page.get_mut(name).and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default());
+            if let Some(Value::Array(listed)) = page.get_mut(name) {
+                items.append(listed);
+            }
             after = page["next"].as_str().map(str::to_owned);
             if after.is_none() {
                 return Ok(serde_json::json!({name: items}));

@@ -17,7 +17,7 @@ use windrose_http::path_of;
 use windrose_queue::Jwks;
 
 use super::api::{Api, Unavailable, json_in};
-use super::output::{Output, words};
+use super::output::{Output, plain_text};
 use super::{Selection, keys, seconds};
 
 const LONG_POLL_SECONDS: u64 = 30;
@@ -60,7 +60,16 @@ impl Publish {
             }
             typed => typed.to_owned(),
         };
-        let mut event = json!({"text": text, "subject": subject, "tags": tags, "recipient": to, "key": key, "thread": thread, "ttl": ttl, "ephemeral": ephemeral});
+        let mut event = json!({
+            "text": text,
+            "subject": subject,
+            "tags": tags,
+            "recipient": to,
+            "key": key,
+            "thread": thread,
+            "ttl": ttl,
+            "ephemeral": ephemeral,
+        });
         let request = api.request(Method::POST, &format!("events/{}", path_of(&channel)));
         let request = match sign {
             None => request.json(&event),
@@ -69,7 +78,7 @@ impl Publish {
                 request.header(CONTENT_TYPE, "application/jose").body(keys::read(&file)?.sign(&event))
             }
         };
-        output.show(&api.call(request)?, |receipt| words(&receipt["id"]))
+        output.show(&api.call(request)?, |receipt| plain_text(&receipt["id"]))
     }
 }
 
@@ -101,9 +110,11 @@ pub(crate) struct Tail {
 impl Tail {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         let keys = self.verify.then(|| trusted_keys(api, self.jwks.as_deref())).transpose()?;
-        let holds = |event: &&Value| {
-            let flaw = keys.as_ref().and_then(|keys| keys.check(event).err());
-            flaw.inspect(|why| eprintln!("windrose: skipping {}: {}", words(&event["id"]), one_line(why))).is_none()
+        let is_verified = |event: &&Value| {
+            let Some(keys) = &keys else { return true };
+            let Err(error) = keys.check(event) else { return true };
+            eprintln!("windrose: skipping {}: {}", plain_text(&event["id"]), one_line(&error.to_string()));
+            false
         };
         let (depth, audience, Filter { tags, subject, text, sender }) = self.selection.into_parts();
         let query = json!({"depth": depth, "audience": audience, "tags": tags.join(",")});
@@ -117,7 +128,9 @@ impl Tail {
         };
         let mut after = self.after.or((!self.from_start && !self.no_follow).then(|| "now".into()));
         // The first answer comes at once, so that a cursor is known before anything can go wrong.
-        let (mut left, mut wait, mut backoff) = (self.count.unwrap_or(usize::MAX), 0, Backoff::reconnecting());
+        let mut left = self.count.unwrap_or(usize::MAX);
+        let mut wait = 0;
+        let mut backoff = Backoff::reconnecting();
         while left > 0 {
             match poll(&after, wait) {
                 Ok((_, Value::Null)) if self.no_follow => break,
@@ -125,11 +138,12 @@ impl Tail {
                     if page["gap"] == true {
                         eprintln!("windrose: events may have passed their `retain` time before they were read");
                     }
-                    for event in page["events"].as_array().into_iter().flatten().filter(holds).take(left) {
+                    for event in page["events"].as_array().into_iter().flatten().filter(is_verified).take(left) {
                         output.show(event, line)?;
                         left -= 1;
                     }
-                    (after, wait) = (Some(next), if self.no_follow { 0 } else { LONG_POLL_SECONDS });
+                    after = Some(next);
+                    wait = if self.no_follow { 0 } else { LONG_POLL_SECONDS };
                     backoff.reset();
                 }
                 Err(error) if wait > 0 && error.is::<Unavailable>() => {
@@ -151,9 +165,12 @@ fn trusted_keys(api: &Api, file: Option<&Path>) -> anyhow::Result<Jwks> {
 
 /// Later lines are indented, so that a text cannot pass for another event.
 pub(super) fn line(event: &Value) -> String {
-    let (subject, text) = (event["subject"].as_str().unwrap_or_default(), event["text"].as_str().unwrap_or_default());
+    let subject = event["subject"].as_str().unwrap_or_default();
+    let text = event["text"].as_str().unwrap_or_default();
     let body = if text.starts_with(subject) { text.to_owned() } else { format!("{subject}\n{text}") };
-    let (time, channel, author) = (words(&event["time"]), words(&event["channel"]), author(&event["sender"]));
+    let time = plain_text(&event["time"]);
+    let channel = plain_text(&event["channel"]);
+    let author = author(&event["sender"]);
     format!("{time} [{channel}] {author}: {}", windrose_core::text::indented(&body))
 }
 

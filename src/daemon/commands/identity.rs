@@ -7,7 +7,7 @@ use windrose_core::model::PrincipalName;
 use windrose_http::path_segment;
 
 use super::api::Api;
-use super::output::{Column, Output, words};
+use super::output::{Column, Output, plain_text};
 use super::seconds;
 
 const TOKENS: &[Column] = &[
@@ -41,8 +41,10 @@ pub(crate) enum Token {
 impl Token {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         match self {
-            Self::Issue { principal, label, ttl } => output
-                .show(&api.post("tokens", &TokenRequest { principal, label, ttl })?, |issued| words(&issued["token"])),
+            Self::Issue { principal, label, ttl } => {
+                let issued = api.post("tokens", &TokenRequest { principal, label, ttl })?;
+                output.show(&issued, |issued| plain_text(&issued["token"]))
+            }
             Self::List => output.list(&api.get("tokens")?, "tokens", TOKENS),
             Self::Revoke { id } => {
                 output.show(&api.delete(&format!("tokens/{}", path_segment(&id)), &[])?, |_| "Revoked.".into())

@@ -28,11 +28,10 @@ pub(crate) struct ImportOpml {
 
 impl ImportOpml {
     pub(crate) fn run(self) -> anyhow::Result<()> {
-        let import = |bytes: Vec<u8>| {
-            windrose_websub::import_opml(&bytes, &self.adapter, &self.channel).map_err(|why| anyhow!(why))
-        };
-        let imported = std::fs::read(&self.file).map_err(anyhow::Error::from).and_then(import);
-        let (links, remarks) = imported.with_context(|| format!("cannot import {}", self.file.display()))?;
+        let context = || format!("cannot import {}", self.file.display());
+        let export = std::fs::read(&self.file).with_context(context)?;
+        let imported = windrose_websub::import_opml(&export, &self.adapter, &self.channel);
+        let (links, remarks) = imported.with_context(context)?;
         report(&remarks);
         Ok(io::stdout().write_all(links.as_bytes())?)
     }
@@ -80,10 +79,11 @@ impl ImportSubs {
             windrose_zephyr::import_subscriptions(&self.file).map_err(|why| anyhow!(why))?;
         // Without a good token every line would be refused alike.
         api.get("addresses")?;
-        let (mut made, mut refusals) = (Vec::new(), Vec::new());
+        let mut made = Vec::new();
+        let mut refusals = Vec::new();
         for (place, subscribe_request) in result {
-            match api.post("subscriptions", &SubscribeRequest { endpoint: self.endpoint.clone(), ..subscribe_request })
-            {
+            let request = SubscribeRequest { endpoint: self.endpoint.clone(), ..subscribe_request };
+            match api.post("subscriptions", &request) {
                 Ok(subscription) => made.push(subscription),
                 Err(error) if error.is::<Unavailable>() => return Err(error),
                 Err(refusal) => refusals.push(format!("{place}{refusal}")),
@@ -101,5 +101,7 @@ impl ImportSubs {
 }
 
 fn report<'a>(remarks: impl IntoIterator<Item = &'a String>) {
-    remarks.into_iter().for_each(|remark| eprintln!("{}", one_line(remark)));
+    for remark in remarks {
+        eprintln!("{}", one_line(remark));
+    }
 }

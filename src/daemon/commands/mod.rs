@@ -37,7 +37,7 @@ pub(crate) use self::store::{Backup, Restore, Store};
 /// Which gateway to ask, and how to show its answer.
 #[derive(Args)]
 #[command(next_help_heading = "Common options")]
-pub(crate) struct Terminal {
+pub(crate) struct CommonOptions {
     /// Where the running gateway is
     #[arg(long, global = true, env = "WINDROSE_URL", default_value = "http://127.0.0.1:8080", value_parser = web_address)]
     url: Url,
@@ -49,13 +49,13 @@ pub(crate) struct Terminal {
     json: bool,
 }
 
-impl Terminal {
+impl CommonOptions {
     fn api(&self) -> anyhow::Result<Api> {
         Api::new(self.url.clone(), self.token.clone().filter(|token| !token.is_empty()))
     }
 
     fn output(&self) -> Output {
-        if self.json { Output::Json } else { Output::People }
+        if self.json { Output::Json } else { Output::Text }
     }
 }
 
@@ -101,8 +101,9 @@ pub(crate) enum Remote {
 }
 
 impl Remote {
-    pub(crate) fn run(self, terminal: &Terminal) -> anyhow::Result<()> {
-        let (api, output) = (&terminal.api()?, terminal.output());
+    pub(crate) fn run(self, options: &CommonOptions) -> anyhow::Result<()> {
+        let api = &options.api()?;
+        let output = options.output();
         match self {
             Self::Publish(publish) => publish.run(api, output),
             Self::Tail(tail) => tail.run(api, output),
@@ -152,15 +153,25 @@ impl Selection {
     }
 }
 
-/// Takes `90`, `15m` or `30d`.
-fn seconds(written: &str) -> Result<u64, String> {
-    let spelled_out = |_| humantime::parse_duration(written).map(|time| time.as_secs());
-    written.parse().or_else(spelled_out).map_err(|_| "write a time such as 90s, 12h or 30d".into())
+#[derive(Debug, thiserror::Error)]
+enum ArgumentError {
+    #[error("write a time such as 90s, 12h or 30d")]
+    Time(#[from] humantime::DurationError),
+    #[error("write it as http://HOST:PORT or https://HOST")]
+    Url,
 }
 
-fn web_address(written: &str) -> Result<Url, &'static str> {
+/// Takes `90`, `15m` or `30d`.
+fn seconds(written: &str) -> Result<u64, ArgumentError> {
+    if let Ok(seconds) = written.parse() {
+        return Ok(seconds);
+    }
+    Ok(humantime::parse_duration(written)?.as_secs())
+}
+
+fn web_address(written: &str) -> Result<Url, ArgumentError> {
     let url = Url::parse(written).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
-    url.ok_or("write it as http://HOST:PORT or https://HOST")
+    url.ok_or(ArgumentError::Url)
 }
 
 fn trimmed(written: &str) -> Result<String, Infallible> {

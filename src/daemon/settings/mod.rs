@@ -1,31 +1,30 @@
 //! The settings: one TOML file, overridden by the environment.
 
-mod document;
+mod built_in;
 mod files;
 mod schema;
 mod sections;
 mod store;
-mod table;
-mod written;
+
+mod raw;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use windrose_core::model::{Channel, Leg, Name, PrincipalName};
 use windrose_core::policy::{Directory, Rules, Site};
 use windrose_http::Settings as Http;
 
-pub(crate) use self::document::{Document, Invalid};
+pub(crate) use self::built_in::admin_token_file;
 pub(crate) use self::files::Files;
+pub(crate) use self::raw::{FileKind, RawSettings};
 pub(crate) use self::schema::schema;
-pub(crate) use self::sections::DEFAULT_DATA_DIR;
-use self::sections::{Identity, Metrics, Top};
+use self::sections::{Identity, Metrics, TopLevel};
 pub(crate) use self::store::StoreSettings;
 use self::store::StoreTable;
-pub(crate) use self::table::Table;
-pub(crate) use self::written::{Holds, Written};
 use crate::adapters::{self, Configured};
+use crate::document::{Document, InvalidSetting, Table};
 use crate::logging::LogSettings;
 
 const TABLES: [&str; 10] =
@@ -42,14 +41,15 @@ pub(crate) struct Settings {
     pub(crate) log: LogSettings,
     pub(crate) site: Site,
     pub(crate) adapters: Adapters,
-    pub(crate) written: Written,
+    pub(crate) raw: RawSettings,
 }
 
 impl Settings {
-    pub(crate) fn of(document: &Document) -> Result<Self, Invalid> {
+    pub(crate) fn of(document: &Document) -> Result<Self, InvalidSetting> {
         let root = Table::root(document)?;
-        let Top { data_dir } = root.without(&TABLES).read()?;
-        let store = root.child("store").check(root.child("store").read::<StoreTable>()?.checked())?;
+        let TopLevel { data_dir } = root.without(&TABLES).read()?;
+        let store_table = root.child("store");
+        let store = store_table.check(store_table.read::<StoreTable>()?.checked())?;
         let member = store.member.as_ref().map_or_else(host_name, Name::to_string);
 
         let mut directory = Directory::new(root.child("identity").read::<Identity>()?.schemes());
@@ -57,7 +57,8 @@ impl Settings {
             table.check(directory.add(name, table.read()?))?;
         }
         let mut adapters = read_adapters(&root.child("adapter"))?;
-        let (mut links, mut legs) = (Vec::new(), Vec::new());
+        let mut links = Vec::new();
+        let mut legs = Vec::new();
         for (name, table) in root.child("link").named::<Name>()? {
             legs.extend(read_link(&name, &table, &mut adapters)?);
             links.push(name);
@@ -77,8 +78,16 @@ impl Settings {
             site: Site { directory, rules, defaults, adapters: described, legs, max_size: store.max_size, member },
             store,
             adapters,
-            written: Written::of(&root)?,
+            raw: RawSettings::of(&root)?,
         })
+    }
+}
+
+/// Reads the file or, with none, gives the built-in settings.
+pub(crate) fn load(file: Option<&Path>) -> Result<Document, InvalidSetting> {
+    match file {
+        Some(file) => Document::read(file),
+        None => Ok(built_in::document()),
     }
 }
 
@@ -86,8 +95,9 @@ fn host_name() -> String {
     nix::sys::utsname::uname().map(|names| names.nodename().display().to_string()).unwrap_or_default()
 }
 
-fn read_adapters(tables: &Table<'_>) -> Result<Adapters, Invalid> {
-    let (mut adapters, mut sole) = (Adapters::new(), BTreeMap::new());
+fn read_adapters(tables: &Table<'_>) -> Result<Adapters, InvalidSetting> {
+    let mut adapters = Adapters::new();
+    let mut sole = BTreeMap::new();
     for (name, table) in tables.named::<Name>()? {
         let adapter = adapters::configure(&table)?;
         if let Some(other) = adapter.sole_kind().and_then(|kind| sole.insert(kind, name.clone())) {
@@ -100,7 +110,7 @@ fn read_adapters(tables: &Table<'_>) -> Result<Adapters, Invalid> {
     Ok(adapters)
 }
 
-fn read_link(name: &Name, table: &Table<'_>, adapters: &mut Adapters) -> Result<Vec<Arc<Leg>>, Invalid> {
+fn read_link(name: &Name, table: &Table<'_>, adapters: &mut Adapters) -> Result<Vec<Arc<Leg>>, InvalidSetting> {
     #[derive(serde::Deserialize)]
     struct Named {
         adapter: Name,

@@ -7,16 +7,16 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 use windrose_core::policy::Scheme;
 
-pub(crate) const DEFAULT_DATA_DIR: &str = "windrose-data";
+pub(super) const DEFAULT_DATA_DIR: &str = "windrose-data";
 
 /// The keys before the first table.
 #[derive(Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub(super) struct Top {
+pub(super) struct TopLevel {
     pub(super) data_dir: PathBuf,
 }
 
-impl Default for Top {
+impl Default for TopLevel {
     fn default() -> Self {
         Self { data_dir: DEFAULT_DATA_DIR.into() }
     }
@@ -52,7 +52,10 @@ impl TryFrom<String> for Domain {
 
     fn try_from(written: String) -> Result<Self, Self::Error> {
         let is_plain = !written.is_empty() && !written.contains(|it: char| it.is_whitespace() || "@/:*,".contains(it));
-        is_plain.then_some(Self(written)).ok_or("write only what follows the @ in people's addresses")
+        if !is_plain {
+            return Err("write only what follows the @ in people's addresses");
+        }
+        Ok(Self(written))
     }
 }
 

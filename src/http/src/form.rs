@@ -25,7 +25,7 @@ impl Form {
         self.0.iter().filter(move |(given, _)| given == name).map(|(_, value)| value.as_str())
     }
 
-    /// Without the blanks around it.
+    /// Parses a field, without the blanks around it.
     pub fn parse<T: FromStr<Err: Display>>(&self, name: &str) -> Result<Option<T>, Problem> {
         let written = self.get(name).map(str::trim).filter(|written| !written.is_empty());
         written.map(str::parse).transpose().map_err(|why| Problem::bad_request(format!("`{name}`: {why}")))
@@ -41,9 +41,10 @@ impl<S: Sync> FromRequest<S> for Form {
     type Rejection = Problem;
 
     async fn from_request(request: Request, state: &S) -> Result<Self, Problem> {
-        match request.method().is_safe() {
-            true => Ok(Self::read(request.uri().query().unwrap_or_default().as_bytes())),
-            false => Ok(Self::read(&Body::from_request(request, state).await?.bytes)),
+        if request.method().is_safe() {
+            Ok(Self::read(request.uri().query().unwrap_or_default().as_bytes()))
+        } else {
+            Ok(Self::read(&Body::from_request(request, state).await?.bytes))
         }
     }
 }

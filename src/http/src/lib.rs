@@ -1,9 +1,9 @@
 //! The one HTTP server that adapters mount their routes on, what those routes share, and the one guarded client.
 
+mod admission;
 mod bearer;
-mod current;
+mod consistency;
 mod form;
-mod gate;
 pub mod listen;
 mod openapi;
 mod outbound;
@@ -20,23 +20,23 @@ use windrose_core::adapter::Port;
 use windrose_core::log::SigningKey;
 use windrose_core::model::Finding;
 
+pub use admission::proxied_user;
 pub use bearer::Bearer;
-pub use current::keeping_current;
+pub use consistency::with_catch_up;
 pub use form::Form;
-pub use gate::proxied_user;
 pub use openapi::{Operation, Routes};
-pub use outbound::{Answered, Failure, Outbound, Redirects, outcome_of};
+pub use outbound::{HttpResponse, Outbound, Redirects, RequestError, outcome_of};
 pub use problem::{PROBLEM_TYPE, Problem};
 pub use request::{Body, Params, channel_in, path_of, path_segment};
 pub use root::Root;
-pub use server::{Front, Server};
+pub use server::{Server, ServerState};
 pub use settings::{Settings, time_setting};
 pub use tls::{certificate_expiry, tls_acceptor};
 pub use view::EventView;
 
 /// An adapter that answers HTTP requests.
 pub trait Mount {
-    /// Called once, before it is started. Nothing is served until it has been.
+    /// The daemon calls this once, before it starts the adapter, and serves the routes only after the start.
     fn mount(&mut self, port: Port, signing_key: SigningKey, settings: &Settings) -> Routes;
 
     /// Tries the remotes that it reaches by HTTP, for `windrose doctor`.

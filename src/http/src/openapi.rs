@@ -10,11 +10,11 @@ use schemars::generate::SchemaSettings;
 use serde_json::{Value, json};
 
 use crate::Root;
-use crate::problem::{PROBLEM_TYPE, Written};
+use crate::problem::{PROBLEM_TYPE, ProblemBody};
 
 const DOCUMENT: &str = "/api/v1/openapi.json";
 const JSON: &str = "application/json";
-/// Stands for the rest of a path, which may be empty.
+/// This stands for the rest of a path, which may be empty.
 const CHANNEL: &str = "/{channel}";
 
 /// One method on one path.
@@ -40,12 +40,13 @@ impl Operation {
 
     /// Each field of `T` is a parameter.
     #[must_use]
-    pub fn query<T: JsonSchema>(self) -> Self {
+    pub fn query<T: JsonSchema>(mut self) -> Self {
         let schema = schema_of::<T>(SchemaSettings::draft2020_12());
-        schema["properties"].as_object().into_iter().flatten().fold(self, |operation, (name, field)| {
+        for (name, field) in schema["properties"].as_object().into_iter().flatten() {
             let is_required = schema["required"].as_array().is_some_and(|names| names.contains(&json!(name)));
-            operation.parameter(json!({"name": name, "in": "query", "required": is_required, "schema": field}))
-        })
+            self = self.parameter(json!({"name": name, "in": "query", "required": is_required, "schema": field}));
+        }
+        self
     }
 
     #[must_use]
@@ -69,7 +70,7 @@ impl Operation {
         self.gives_as::<T>(status, JSON, meaning)
     }
 
-    /// A page of a list, which is held under `name`.
+    /// The answer is a page of a list, which is held under `name`.
     #[must_use]
     pub fn gives_list<T: JsonSchema>(self, name: &str) -> Self {
         let properties = json!({name: written_schema_of::<Vec<T>>(), "next": {"type": "string"}});
@@ -94,7 +95,9 @@ impl Operation {
     }
 
     fn parameter(mut self, parameter: Value) -> Self {
-        self.described["parameters"].as_array_mut().into_iter().for_each(|list| list.push(parameter.clone()));
+        if let Some(parameters) = self.described["parameters"].as_array_mut() {
+            parameters.push(parameter);
+        }
         self
     }
 }
@@ -112,7 +115,7 @@ impl<S: Clone + Send + Sync + 'static> Default for Routes<S> {
     }
 }
 
-/// For routes that another protocol's own documents describe.
+/// These routes stay out of the OpenAPI document, since another protocol's own documents describe them.
 impl<S> From<Router<S>> for Routes<S> {
     fn from(router: Router<S>) -> Self {
         Self { router, operations: Vec::new(), root: Root::default() }
@@ -127,7 +130,9 @@ impl<S: Clone + Send + Sync + 'static> Routes<S> {
             Some(prefix) => vec![format!("{prefix}/"), format!("{prefix}/{{*channel}}")],
             None => vec![operation.path.clone()],
         };
-        self.router = paths.iter().fold(self.router, |router, path| router.route(path, served.clone()));
+        for path in paths {
+            self.router = self.router.route(&path, served.clone());
+        }
         self.operations.push(operation);
         self
     }
@@ -151,10 +156,9 @@ impl From<Root> for Routes {
 }
 
 impl Routes {
-    /// With one more route, for the document.
+    /// Builds the router, and adds the route that serves the OpenAPI document.
     pub fn finish(self) -> Router {
-        let problem =
-            json!({"description": "RFC 9457", "content": {PROBLEM_TYPE: {"schema": written_schema_of::<Written>()}}});
+        let problem = json!({"description": "RFC 9457", "content": {PROBLEM_TYPE: {"schema": written_schema_of::<ProblemBody>()}}});
         let mut document = json!({
             "openapi": "3.1.0",
             "info": {"title": "Windrose", "version": env!("CARGO_PKG_VERSION")},
@@ -174,6 +178,7 @@ fn written_schema_of<T: JsonSchema>() -> Value {
 }
 
 fn schema_of<T: JsonSchema>(mut settings: SchemaSettings) -> Value {
-    (settings.inline_subschemas, settings.meta_schema) = (true, None);
+    settings.inline_subschemas = true;
+    settings.meta_schema = None;
     settings.into_generator().into_root_schema_for::<T>().to_value()
 }

@@ -22,7 +22,8 @@ pub struct Problem {
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Written {
+#[schemars(rename = "Written")]
+pub(crate) struct ProblemBody {
     r#type: &'static str,
     title: &'static str,
     status: u16,
@@ -43,23 +44,20 @@ impl Problem {
 impl IntoResponse for Problem {
     fn into_response(self) -> Response {
         let Self { status, detail } = self.clone();
-        let body = json!(Written {
+        let body = json!(ProblemBody {
             r#type: "about:blank",
             title: status.canonical_reason().unwrap_or_default(),
             status: status.as_u16(),
             detail
         });
         let mut response = (status, [(CONTENT_TYPE, PROBLEM_TYPE)], format!("{body}\n")).into_response();
-        match status {
-            StatusCode::UNAUTHORIZED => {
-                response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))
-            }
-            StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => {
-                response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"))
-            }
-            _ => None,
-        };
-        // For a layer that shows it in another form.
+        if status == StatusCode::UNAUTHORIZED {
+            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
+        }
+        if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
+            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        // A layer can then show the problem in another form.
         response.extensions_mut().insert(self);
         response
     }

@@ -12,9 +12,9 @@ use url::Url;
 use windrose_core::model::{Network, SettingError};
 
 use crate::Outbound;
-use crate::outbound::CONNECTIONS_TO_A_HOST;
+use crate::outbound::CONNECTIONS_PER_HOST;
 
-const MOST_CONNECTIONS: usize = 1 << 20;
+const MAX_CONNECTIONS: usize = 1 << 20;
 
 #[derive(Debug, Clone, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -46,7 +46,7 @@ impl Default for Settings {
             listen: (Ipv4Addr::LOCALHOST, 8080).into(),
             public_url: None,
             allow_outbound: Vec::new(),
-            max_outbound_per_host: CONNECTIONS_TO_A_HOST,
+            max_outbound_per_host: CONNECTIONS_PER_HOST,
             tls_certificate: None,
             tls_key: None,
             trusted_proxies: Vec::new(),
@@ -65,44 +65,50 @@ impl Default for Settings {
 impl Settings {
     pub fn check(&self) -> Result<(), SettingError> {
         let is_web = |url: &str| Url::parse(url).is_ok_and(|url| matches!(url.scheme(), "http" | "https"));
-        let (key, why) = match (&self.tls_certificate, &self.tls_key) {
-            (Some(_), None) => ("tls_certificate", "this needs its `tls_key`; set both, or neither"),
-            (None, Some(_)) => ("tls_key", "this needs its `tls_certificate`; set both, or neither"),
-            _ if !self.public_url.as_deref().is_none_or(is_web) => {
-                ("public_url", "write this as https://HOST or http://HOST:PORT")
+        let invalid = |key: &str, why: &str| Err(SettingError::new(key, why));
+        if self.tls_certificate.is_some() && self.tls_key.is_none() {
+            return invalid("tls_certificate", "this needs its `tls_key`; set both, or neither");
+        }
+        if self.tls_key.is_some() && self.tls_certificate.is_none() {
+            return invalid("tls_key", "this needs its `tls_certificate`; set both, or neither");
+        }
+        if !self.public_url.as_deref().is_none_or(is_web) {
+            return invalid("public_url", "write this as https://HOST or http://HOST:PORT");
+        }
+        if !(1..=MAX_CONNECTIONS).contains(&self.max_connections) {
+            return invalid("max_connections", "give from 1 to a million");
+        }
+        if let Some(header) = &self.user_header {
+            if self.trusted_proxies.is_empty() {
+                return invalid("user_header", "only a proxy is believed; list it in `trusted_proxies`");
             }
-            _ if !(1..=MOST_CONNECTIONS).contains(&self.max_connections) => {
-                ("max_connections", "give from 1 to a million")
+            if header.parse::<HeaderName>().is_err() {
+                return invalid("user_header", "give a header's name, such as \"X-Remote-User\"");
             }
-            _ if self.user_header.is_some() && self.trusted_proxies.is_empty() => {
-                ("user_header", "only a proxy is believed; list it in `trusted_proxies`")
-            }
-            _ if self.user_header.iter().any(|name| name.parse::<HeaderName>().is_err()) => {
-                ("user_header", "give a header's name, such as \"X-Remote-User\"")
-            }
-            _ if self.max_body_bytes < 1024 => ("max_body_bytes", "give at least 1024"),
-            _ => return Ok(()),
-        };
-        Err(SettingError::new(key, why))
+        }
+        if self.max_body_bytes < 1024 {
+            return invalid("max_body_bytes", "give at least 1024");
+        }
+        Ok(())
     }
 
-    /// With no slash at its end.
+    /// The URL has no slash at its end.
     pub fn public_url(&self) -> Option<&str> {
         self.public_url.as_deref().map(|url| url.trim_end_matches('/'))
     }
 
-    /// Whether people reach it by HTTPS.
+    /// Tells whether people reach the gateway by HTTPS.
     pub fn is_encrypted(&self) -> bool {
         self.public_url().map_or(self.tls_key.is_some(), |url| url.to_ascii_lowercase().starts_with("https:"))
     }
 
-    /// The client for addresses that users give.
+    /// Returns the client for addresses that users give.
     pub fn guarded_client(&self) -> Outbound {
         Outbound::guarded(self.allow_outbound.clone(), self.max_outbound_per_host)
     }
 }
 
-/// For `deserialize_with`.
+/// Reads a time such as "30s", for `deserialize_with`.
 pub fn time_setting<'de, D: Deserializer<'de>>(input: D) -> Result<Duration, D::Error> {
     let is_sane = |time: &Duration| (1..=86_400).contains(&time.as_secs());
     let time = humantime::parse_duration(&String::deserialize(input)?).ok().filter(is_sane);

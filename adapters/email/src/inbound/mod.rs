@@ -1,49 +1,43 @@
 //! What becomes of a mail that comes in.
 
 mod author;
+mod dedupe;
 mod posting;
 mod recipient;
+mod requests;
 
 use std::net::IpAddr;
 
 use tokio::task::spawn_blocking;
 use windrose_core::ingest::Refusal;
-use windrose_core::policy::Caller;
+use windrose_core::model::ChannelError;
+use windrose_core::policy::{Caller, Claim};
 use windrose_core::runtime::contain_panic;
 
-pub(crate) use self::recipient::Recipient;
-use crate::local::Local;
+use self::author::author_of;
+use self::posting::post;
+use self::recipient::Role;
+pub(crate) use self::recipient::{Recipient, check_recipient};
+use self::requests::{answer_request, confirm_by_mail};
+use crate::local::LocalPart;
 use crate::mail::{Automation, Head, Mail, MailError};
 use crate::smtp::{Peer, Protocol, Reply};
-use crate::threads::Ids;
-use crate::{Service, lists};
+use crate::threads::MessageIds;
+use crate::{Service, endpoint, lists};
 
-/// Postfix's limit.
+/// A mail with more hops is taken for a loop, as Postfix takes it.
 const MAX_HOPS: usize = 50;
 
 /// One mail transaction.
 pub(crate) struct Transaction<'a> {
     pub(crate) service: &'a Service,
     pub(crate) peer: &'a Peer,
-    /// Empty for the null sender.
+    /// This is empty for the null sender.
     pub(crate) sender: &'a str,
 }
 
-impl Service {
-    pub(crate) fn admits_token(&self, peer: &Peer, token: &str) -> bool {
-        let control = self.port.control();
-        let holds = control.bearer_of(token).is_some();
-        if !holds {
-            control
-                .session(peer.address.into_iter().fold(Caller::anonymous(), Caller::calling_from))
-                .note_false_proof();
-        }
-        holds
-    }
-}
-
 impl Transaction<'_> {
-    /// A reply for each recipient, in their order. Each that says 250 is synced.
+    /// Returns a reply for each recipient, in their order. A reply says 250 only once the mail is synced.
     pub(crate) async fn deliver(&self, data: Vec<u8>, recipients: &[Recipient]) -> Vec<Reply> {
         let mail = match self.read(data).await {
             Ok(mail) => mail,
@@ -62,12 +56,11 @@ impl Transaction<'_> {
     }
 
     async fn read(&self, data: Vec<u8>) -> Result<Mail, Reply> {
-        let (_turn, max_kept_bytes) = (self.service.parsers.acquire().await, self.service.settings.max_kept_bytes);
+        let _turn = self.service.parsers.acquire().await;
+        let max_kept_bytes = self.service.settings.max_kept_bytes;
         let read = spawn_blocking(move || contain_panic(|| Mail::read(&data, max_kept_bytes))).await;
-        match read
-            .map_err(|_| Reply::new(451, "4.3.2", "shutting down; try again"))?
-            .unwrap_or(Err(MailError::Unreadable))
-        {
+        let read = read.map_err(|_| Reply::new(451, "4.3.2", "shutting down; try again"))?;
+        match read.unwrap_or(Err(MailError::Unreadable)) {
             Err(mail_error) => Err(self.service.port.count_refused(Refusal::Invalid(mail_error.to_string())).into()),
             Ok(mail) if mail.head.hops > MAX_HOPS => {
                 self.service.port.count_refused(Refusal::Loop);
@@ -78,8 +71,8 @@ impl Transaction<'_> {
     }
 
     async fn deliver_to(&self, Recipient { role, local }: &Recipient, mail: &Mail) -> Result<Reply, Reply> {
-        use self::recipient::Role;
-        let (service, head) = (self.service, &mail.head);
+        let service = self.service;
+        let head = &mail.head;
         match role {
             Role::Bounce(of) => {
                 if let Some(status) = mail.failure {
@@ -92,18 +85,46 @@ impl Transaction<'_> {
             }
             // Mail programs mark what their unsubscribe button sends as automatic.
             Role::Leave(subscription) => {
-                Ok(lists::leave(service, *subscription).await.map(|()| Reply::ok("unsubscribed"))?)
+                lists::leave(service, *subscription).await?;
+                Ok(Reply::ok("unsubscribed"))
             }
             _ if self.is_our_own(head) => Err(service.port.count_refused(Refusal::Echo).into()),
             _ if self.is_automatic_reply(head) => Ok(self.drop_automatic()),
-            Role::Post(destination) => self.post(destination, mail, self.author(head, local)).await,
+            Role::Post(destination) => post(self, destination, mail, author_of(self, head, local)).await,
             // A machine must neither be answered, nor agree to anything on its owner's behalf.
             Role::Request(..) | Role::Confirm(_) if head.automation != Automation::None => Ok(self.drop_automatic()),
             Role::Request(channel, request) => {
-                let author = self.author(head, local).claim;
-                lists::answer_request(self, channel, *request, head, &author).await
+                let author = author_of(self, head, local).claim;
+                answer_request(self, channel, *request, head, &author).await
             }
-            Role::Confirm(token) => lists::confirm_by_mail(self, token, mail).await,
+            Role::Confirm(token) => confirm_by_mail(self, token, mail).await,
+        }
+    }
+
+    /// Returns `None` if the address is not at our domain.
+    fn local_in(&self, address: &str) -> Option<Result<LocalPart, ChannelError>> {
+        match address.split_once('@') {
+            Some((local, domain)) => {
+                (endpoint::spell_domain(domain)? == self.service.settings.domain).then(|| local.parse())
+            }
+            None => address.eq_ignore_ascii_case("postmaster").then(|| address.parse()),
+        }
+    }
+
+    /// Returns our MTA's id, if the peer is an MTA whose results we read.
+    fn authserv_id(&self) -> Option<&str> {
+        let settings = &self.service.settings;
+        settings.authserv_id.as_deref().filter(|_| self.peer.address.is_none_or(|address| settings.is_mta(address)))
+    }
+
+    fn caller(&self, proved: Option<&Caller>, author: Claim) -> Caller {
+        let caller = match proved {
+            Some(caller) => caller.clone().named(author.name),
+            None => self.service.port.control().identify(author),
+        };
+        match self.network_address() {
+            Some(address) => caller.calling_from(address),
+            None => caller,
         }
     }
 
@@ -112,13 +133,13 @@ impl Transaction<'_> {
         Reply::ok("dropped: this is an automatic message")
     }
 
-    fn ids(&self) -> Ids<'_> {
-        Ids(&self.service.settings.domain)
+    fn ids(&self) -> MessageIds<'_> {
+        MessageIds(&self.service.settings.domain)
     }
 
-    /// By the marks that are left when a forwarder has taken the trail off.
+    /// Our own mail is known by the marks that are left when a forwarder has taken the trail off.
     fn is_our_own(&self, head: &Head) -> bool {
-        let returns_to_us = matches!(self.local_in(self.sender), Some(Ok(Local::Keyed(..))));
+        let returns_to_us = matches!(self.local_in(self.sender), Some(Ok(LocalPart::Keyed(..))));
         returns_to_us || head.id.as_ref().is_some_and(|id| self.ids().is_ours(id))
     }
 
@@ -133,7 +154,7 @@ impl Transaction<'_> {
     }
 
     /// Only an MTA speaks LMTP, and its own address says nothing of where a mail is from.
-    pub(crate) fn network_address(&self) -> Option<IpAddr> {
+    fn network_address(&self) -> Option<IpAddr> {
         self.peer.address.filter(|_| self.peer.protocol == Protocol::Smtp)
     }
 }

@@ -4,7 +4,6 @@ mod bounces;
 mod pages;
 mod pending_actions;
 mod posting_addresses;
-mod requests;
 
 use std::time::Duration;
 
@@ -12,10 +11,9 @@ use windrose_core::policy::Credential;
 use windrose_http::Routes;
 
 pub(crate) use self::bounces::{ReturnPath, note_failure, note_lost};
-pub(crate) use self::pages::unsubscribe_url;
-pub(crate) use self::pending_actions::{PendingAction, action_at, desk_of, leave};
+pub(crate) use self::pages::{unsubscribe_url, ways_to_confirm};
+pub(crate) use self::pending_actions::{PendingAction, action_at, leave, session_of};
 pub(crate) use self::posting_addresses::poster_at;
-pub(crate) use self::requests::{answer_request, confirm_by_mail, ways_to_confirm};
 use crate::Service;
 
 pub(crate) const CREDENTIALS: &[Credential] = &[
@@ -23,18 +21,20 @@ pub(crate) const CREDENTIALS: &[Credential] = &[
     Credential { prefix: pending_actions::PREFIX, noun: "confirmation link" },
 ];
 
-const TIDY_EVERY: Duration = Duration::from_secs(3600);
+const CLEANUP_EVERY: Duration = Duration::from_secs(3600);
 
 pub(crate) fn routes() -> Routes<Service> {
     posting_addresses::routes().merge(pages::routes())
 }
 
-/// Only tidies: what has expired counts as gone from that moment.
-pub(crate) async fn keep_tidy(service: &Service) {
+/// This only frees space, since a record counts as gone from the moment that it expires.
+pub(crate) async fn run_cleanup(service: &Service) {
     loop {
-        if let Err(error) = pending_actions::forget_expired(service).await.and(bounces::forget_old(service).await) {
+        let actions = pending_actions::forget_expired(service).await;
+        let bounces = bounces::forget_old(service).await;
+        if let Err(error) = actions.and(bounces) {
             tracing::error!(%error, "cannot remove what has expired; trying again later");
         }
-        tokio::time::sleep(TIDY_EVERY).await;
+        tokio::time::sleep(CLEANUP_EVERY).await;
     }
 }

@@ -19,7 +19,7 @@ pub(crate) use self::head::{Automation, Head, TRAIL_HEADER, is_plain_id};
 pub(crate) use self::parts::{Part, Parts};
 use self::redaction::{holds_token, without_tokens};
 pub(crate) use self::report::Status;
-pub(crate) use self::verification::{Question, VerificationError};
+pub(crate) use self::verification::{VerificationError, VerificationRequest};
 
 const WHOLE: &str = "message/rfc822";
 const HEAD_ONLY: &str = "text/rfc822-headers";
@@ -40,15 +40,15 @@ pub(crate) enum MailError {
 #[derive(Debug, Clone)]
 pub(crate) struct Mail {
     pub(crate) head: Head,
-    /// What its sender wrote.
+    /// This is what the sender wrote.
     words: String,
     attachment_lines: String,
     original: Payload,
-    /// The same for a repeat. Absent if nothing tells a repeat from the same thing said again.
+    /// A repeat has the same fingerprint. There is none if nothing tells a repeat from the same thing said again.
     pub(crate) fingerprint: Option<Digest>,
-    /// Set if it reports a delivery that has failed for good.
+    /// This is set if the mail reports a delivery that has failed for good.
     pub(crate) failure: Option<Status>,
-    /// The Message-ID of the mail that such a report is about, if it returns that.
+    /// This is the Message-ID of the mail that such a report is about, if it returns that.
     pub(crate) failed_id: Option<String>,
 }
 
@@ -84,9 +84,10 @@ impl Mail {
             failure,
             words,
             attachment_lines: without_tokens(&text::list(&parts.attachments, is_kept)),
-            original: match is_kept {
-                true => Payload { media_type: WHOLE.into(), bytes: [&kept_head[..], b"\r\n", body].concat() },
-                false => Payload { media_type: HEAD_ONLY.into(), bytes: kept_head },
+            original: if is_kept {
+                Payload { media_type: WHOLE.into(), bytes: [&kept_head[..], b"\r\n", body].concat() }
+            } else {
+                Payload { media_type: HEAD_ONLY.into(), bytes: kept_head }
             },
             fingerprint,
             head,
@@ -97,7 +98,7 @@ impl Mail {
         MailContent { text: text::join(&self.words, &self.attachment_lines), original: self.original.clone() }
     }
 
-    /// Without its quotation of `parent`. Takes long enough to block.
+    /// Returns the content without its quotation of `parent`. Takes long enough to block.
     pub(crate) fn as_reply_to(&self, parent: &Event) -> MailContent {
         let whole = self.whole();
         let parents_text = whole_text_of(parent);
@@ -108,7 +109,7 @@ impl Mail {
         MailContent { text: text::join(&own_words, &self.attachment_lines), original }
     }
 
-    /// All that it says before it quotes anything.
+    /// Returns all that the mail says before it quotes anything.
     pub(crate) fn opening(&self) -> String {
         quotes::opening(&self.words)
     }
@@ -127,25 +128,6 @@ impl Mail {
     }
 }
 
-impl Part<'_> {
-    /// `depth` counts the attached mails that this part is inside.
-    fn may_hold_token(&self, depth: usize) -> bool {
-        let name = self.file_name.as_deref().unwrap_or_default();
-        let bytes = self.bytes();
-        if holds_token(name.as_bytes()) || holds_token(&bytes) {
-            return true;
-        }
-        if self.media_type != WHOLE {
-            return self.media_type.starts_with("text/") && holds_token(self.text().as_bytes());
-        }
-        // An attached mail's parts have encodings of their own.
-        match Parts::of(&bytes) {
-            Ok(parts) if depth < parts::MAX_DEPTH => parts.all().any(|part| part.may_hold_token(depth + 1)),
-            _ => true,
-        }
-    }
-}
-
 #[expect(clippy::expect_used, reason = "The patterns are made of constants, and the tests compile them.")]
 fn compile<R: FromStr<Err = regex::Error>>(pattern: &str) -> R {
     pattern.parse().expect("a valid pattern")
@@ -155,24 +137,28 @@ fn original_of(event: &Event) -> Option<&Payload> {
     event.content.payload.as_ref().filter(|payload| [WHOLE, HEAD_ONLY].contains(&&*payload.media_type))
 }
 
-/// Of an event that came as a mail.
+/// Returns the headers of an event that came as a mail.
 pub(crate) fn head_of(event: &Event) -> Option<Head> {
-    Some(Head::read(parts::split_head(&original_of(event)?.bytes).ok()?.0, None).0)
+    let (raw_head, _) = parts::split_head(&original_of(event)?.bytes).ok()?;
+    let (head, _) = Head::read(raw_head, None);
+    Some(head)
 }
 
 pub(crate) fn parts_of(event: &Event) -> Option<Parts<'_>> {
     Parts::of(&original_of(event).filter(|payload| payload.media_type == WHOLE)?.bytes).ok()
 }
 
-/// What readers by mail get: of a mail, also what it quotes. Takes long enough to block.
+/// Returns what readers by mail get: of a mail, also what it quotes. Takes long enough to block.
 pub(crate) fn whole_text_of(event: &Event) -> String {
     // Anybody can give an event such a payload. Only what came by mail has one that says what its text says.
     let written = parts_of(event).map(|parts| (text::of(&parts.texts), text::list(&parts.attachments, true)));
-    let is_longer_form =
-        |(words, _): &(String, String)| event.content.text.lines().next().is_some_and(|first| words.starts_with(first));
-    written
-        .filter(is_longer_form)
-        .map_or_else(|| event.content.text.clone(), |(words, lines)| text::join(&words, &lines))
+    if let Some((words, attachment_lines)) = written
+        && let Some(first_line) = event.content.text.lines().next()
+        && words.starts_with(first_line)
+    {
+        return text::join(&words, &attachment_lines);
+    }
+    event.content.text.clone()
 }
 
 pub(crate) fn came_with_id(event: &Event, id: &str) -> bool {

@@ -11,6 +11,7 @@ use quoted_printable::ParseMode;
 use regex::bytes::Regex;
 use windrose_core::text::html;
 
+use super::redaction::holds_token;
 use super::{HEAD_ONLY, MailError, WHOLE, encodings};
 
 pub(super) const MAX_HEAD_BYTES: usize = 100 * 1024;
@@ -23,16 +24,16 @@ const OTHER_TEXT: [&str; 3] = ["text/plain", "text/markdown", "text/x-markdown"]
 
 #[derive(Default)]
 pub(crate) struct Parts<'a> {
-    /// What a reader is shown, in order.
+    /// A reader is shown these parts, in order.
     pub(crate) texts: Vec<Part<'a>>,
-    /// The same in other forms.
+    /// These parts say the same in other forms.
     pub(crate) alternatives: Vec<Part<'a>>,
     pub(crate) attachments: Vec<Part<'a>>,
 }
 
 #[derive(Default)]
 pub(crate) struct Part<'a> {
-    /// In lower case, and without parameters.
+    /// The type is in lower case, and without parameters.
     pub(crate) media_type: String,
     pub(crate) charset: Option<String>,
     pub(crate) file_name: Option<String>,
@@ -61,7 +62,7 @@ impl<'a> Parts<'a> {
         self.texts.iter().chain(&self.alternatives).chain(&self.attachments)
     }
 
-    /// The charset that the mail's text names.
+    /// Returns the charset that the mail's text names.
     pub(super) fn charset(&self) -> Option<String> {
         self.texts.iter().find_map(Part::label)
     }
@@ -121,7 +122,9 @@ fn without_stray_dashes(data: &[u8]) -> Vec<u8> {
         let is_folded = matches!(line, [b' ' | b'\t', ..]);
         may_name_boundary = starts_with(line, b"content-") || (may_name_boundary && is_folded);
         if !may_name_boundary && !may_be_delimiter(line, &boundaries) {
-            line.iter_mut().filter(|byte| **byte == b'-').for_each(|dash| *dash = b'_');
+            for dash in line.iter_mut().filter(|byte| **byte == b'-') {
+                *dash = b'_';
+            }
         }
     }
     copy
@@ -176,8 +179,8 @@ impl<'a> Tree<'a, '_> {
             }
         }
         if part.media_type == "multipart/alternative" {
-            let chosen = (0..children.len()).min_by_key(|place| children[*place].rank());
-            for (_, other) in children.iter_mut().enumerate().filter(|(place, _)| Some(*place) != chosen) {
+            let chosen = (0..children.len()).min_by_key(|index| children[*index].rank());
+            for (_, other) in children.iter_mut().enumerate().filter(|(index, _)| Some(*index) != chosen) {
                 other.alternatives.append(&mut other.texts);
             }
         }
@@ -234,6 +237,23 @@ impl<'a> Part<'a> {
         is_text && !self.is_attached
     }
 
+    /// `depth` counts the attached mails that this part is inside.
+    pub(super) fn may_hold_token(&self, depth: usize) -> bool {
+        let name = self.file_name.as_deref().unwrap_or_default();
+        let bytes = self.bytes();
+        if holds_token(name.as_bytes()) || holds_token(&bytes) {
+            return true;
+        }
+        if self.media_type != WHOLE {
+            return self.media_type.starts_with("text/") && holds_token(self.text().as_bytes());
+        }
+        // An attached mail's parts have encodings of their own.
+        match Parts::of(&bytes) {
+            Ok(parts) if depth < MAX_DEPTH => parts.all().any(|part| part.may_hold_token(depth + 1)),
+            _ => true,
+        }
+    }
+
     fn is_multipart(&self) -> bool {
         self.media_type.starts_with("multipart/")
     }
@@ -247,7 +267,7 @@ impl<'a> Part<'a> {
         in_header.or_else(|| html::declared_charset(&self.bytes()).filter(|_| self.is_html()))
     }
 
-    /// Without its transfer encoding. A broken one is left on.
+    /// Returns the body without its transfer encoding. A broken one is left on.
     pub(crate) fn bytes(&self) -> Cow<'a, [u8]> {
         let decoded = match &*self.encoding {
             "base64" => base64_decode(self.body).or_else(|| base64_decode(before_footer(self.body))),
@@ -259,7 +279,7 @@ impl<'a> Part<'a> {
         decoded.map_or(self.body.into(), Cow::Owned)
     }
 
-    /// Of a part that is shown.
+    /// Returns the text of a part that is shown.
     pub(crate) fn text(&self) -> String {
         encodings::decode(&self.bytes(), self.label().as_deref()).replace("\r\n", "\n")
     }
@@ -269,14 +289,18 @@ impl<'a> Part<'a> {
 fn before_footer(body: &[u8]) -> &[u8] {
     let is_encoded =
         |line: &&[u8]| line.trim_ascii().iter().all(|it| it.is_ascii_alphanumeric() || b"+/=".contains(it));
-    &body[..body.split_inclusive(|byte| *byte == b'\n').take_while(is_encoded).map(<[u8]>::len).sum()]
+    let lines = body.split_inclusive(|byte| *byte == b'\n').take_while(is_encoded);
+    &body[..lines.map(<[u8]>::len).sum()]
 }
 
-/// The headers with their empty line, and the body. Some devices send no headers, no empty line, or stray lines.
+/// Returns the headers with their empty line, and the body. Some devices send no headers, no empty line, or stray
+/// lines.
 pub(super) fn split_head(data: &[u8]) -> Result<(&[u8], &[u8]), MailError> {
     let data = without_mbox_line(data);
     // Unless an empty line shows where headers end, "Error: no paper" must not be taken for one.
-    let (mut at, mut end_of_known, mut is_in_known) = (0, 0, false);
+    let mut at = 0;
+    let mut end_of_known = 0;
+    let mut is_in_known = false;
     for line in data.split_inclusive(|byte| *byte == b'\n') {
         let is_folded = matches!(line, [b' ' | b'\t', ..]);
         at += line.len();
@@ -286,9 +310,12 @@ pub(super) fn split_head(data: &[u8]) -> Result<(&[u8], &[u8]), MailError> {
             b"\r\n" | b"\n" => break,
             _ if at > MAX_HEAD_BYTES && end_of_known > 0 => return Err(MailError::LongHead),
             _ if at > MAX_HEAD_BYTES => break,
-            _ => is_in_known = if is_folded { is_in_known } else { is_known_field(line) },
+            _ if is_folded => {}
+            _ => is_in_known = is_known_field(line),
         }
-        end_of_known = if is_in_known { at } else { end_of_known };
+        if is_in_known {
+            end_of_known = at;
+        }
     }
     Ok(data.split_at(end_of_known))
 }
@@ -308,5 +335,8 @@ fn is_known_field(line: &[u8]) -> bool {
 
 fn without_mbox_line(data: &[u8]) -> &[u8] {
     let is_mbox = data.starts_with(b"From ") && !data.starts_with(b"From :");
-    &data[data.iter().position(|byte| *byte == b'\n').filter(|_| is_mbox).map_or(0, |end| end + 1)..]
+    match data.iter().position(|byte| *byte == b'\n') {
+        Some(end) if is_mbox => &data[end + 1..],
+        _ => data,
+    }
 }

@@ -7,7 +7,7 @@ use windrose_core::text::{html, one_line};
 use super::Head;
 use super::parts::{Flow, Part};
 
-/// Leaves room in an event for the original, and fits every protocol.
+/// This limit leaves room in an event for the original, and fits every protocol.
 const MAX_BYTES: usize = 190_000;
 const CUT: &str = "[The rest of this mail is too long to show.]";
 
@@ -39,13 +39,13 @@ pub(super) fn cut_to_fit(mut text: String) -> String {
     text
 }
 
-/// A line for each.
+/// Writes a line for each attachment.
 pub(super) fn list(attachments: &[Part<'_>], are_kept: bool) -> String {
     let mut lines = String::new();
     for part in attachments {
         let name = one_line(part.file_name.as_ref().unwrap_or(&part.media_type));
-        let fate = if are_kept { "" } else { ", not kept" };
-        let _ = writeln!(lines, "[Attachment: {name:.80}, {} bytes{fate}]", part.bytes().len());
+        let note = if are_kept { "" } else { ", not kept" };
+        let _ = writeln!(lines, "[Attachment: {name:.80}, {} bytes{note}]", part.bytes().len());
     }
     lines
 }
@@ -56,12 +56,20 @@ pub(super) fn join(words: &str, attachment_lines: &str) -> String {
 }
 
 fn unwrap(flowed: &str, flow: Flow) -> String {
-    let (mut text, mut open_depth) = (String::new(), None);
+    let mut text = String::new();
+    let mut open_depth = None;
     for line in flowed.lines() {
         let unquoted = line.trim_start_matches('>');
-        let (depth, words) = (line.len() - unquoted.len(), unquoted.strip_prefix(' ').unwrap_or(unquoted));
+        let depth = line.len() - unquoted.len();
+        let words = unquoted.strip_prefix(' ').unwrap_or(unquoted);
         if open_depth != Some(depth) {
-            text.extend([if text.is_empty() { "" } else { "\n" }, &line[..depth], if depth > 0 { " " } else { "" }]);
+            if !text.is_empty() {
+                text.push('\n');
+            }
+            if depth > 0 {
+                text.push_str(&line[..depth]);
+                text.push(' ');
+            }
         }
         let goes_on = words.ends_with(' ') && words != "-- ";
         text.push_str(if goes_on && flow == Flow::DeletesSpace { &words[..words.len() - 1] } else { words });

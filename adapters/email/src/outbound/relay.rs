@@ -6,6 +6,7 @@
 use std::error::Error;
 use std::time::Duration;
 
+use lettre::transport::smtp::Error as SmtpError;
 use lettre::transport::smtp::authentication::{Credentials, DEFAULT_MECHANISMS};
 use lettre::transport::smtp::client::{AsyncSmtpConnection, Certificate, CertificateStore, TlsParameters};
 use lettre::transport::smtp::extension::{ClientId, Extension};
@@ -16,21 +17,39 @@ use tokio::time::timeout;
 use windrose_core::runtime::StartError;
 use windrose_core::text::one_line;
 
-use super::refusal::{Failure, Stage};
-use crate::settings::{Privacy, RelayUrl, Settings};
+use super::send_error::{SendError, Stage};
+use crate::settings::{RelayUrl, Settings, TlsMode};
 
 const CONNECTIONS: usize = 8;
 const CONNECT_WITHIN: Duration = Duration::from_secs(20);
 /// A relay may scan a mail for minutes, and giving up early sends it twice.
 const SEND_WITHIN: Duration = Duration::from_secs(170);
-const TAKE_LEAVE_WITHIN: Duration = Duration::from_secs(2);
+const QUIT_WITHIN: Duration = Duration::from_secs(2);
+
+/// Why no connection to the relay can be opened.
+#[derive(Debug, thiserror::Error)]
+pub(super) enum ConnectError {
+    #[error("cannot reach {address}: {}; check `relay`, and that it is running", summary(.source))]
+    Unreachable { address: String, source: SmtpError },
+    #[error("no verified TLS with {address}: {}; check `relay_ca_file`, or end `relay` in ?tls=none", summary(.source))]
+    Tls { address: String, source: SmtpError },
+    #[error("cannot log in to {address}: {}; check `relay_user` and `relay_password`", summary(.source))]
+    Login { address: String, source: SmtpError },
+    #[error("{address} does not answer; check `relay`")]
+    Timeout { address: String },
+}
+
+/// The error may quote the relay, whose answer can be of any length.
+fn summary(error: &SmtpError) -> String {
+    format!("{:.300}", one_line(&error.to_string()))
+}
 
 pub(super) struct Relay {
     url: RelayUrl,
     name: ClientId,
     tls: Option<TlsParameters>,
     login: Option<Credentials>,
-    turns: Semaphore,
+    permits: Semaphore,
     idle: Mutex<Vec<AsyncSmtpConnection>>,
 }
 
@@ -43,89 +62,90 @@ pub(super) struct RelayPermit<'a> {
 impl Relay {
     pub(super) async fn new(settings: &Settings) -> Result<Option<Self>, StartError> {
         let Some(url) = settings.relay.clone() else { return Ok(None) };
-        let (host, ca_file) = (url.host.clone(), settings.relay_ca_file.clone());
-        let tls =
-            match url.privacy {
-                Privacy::None => None,
-                Privacy::StartTls | Privacy::Tls => {
-                    let made = spawn_blocking(|| tls_for(host, ca_file)).await.map_err(StartError::new)?;
-                    Some(made.map_err(|error| {
-                        StartError::new(format!("cannot set up TLS: {error}; check `relay_ca_file`"))
-                    })?)
-                }
-            };
+        let host = url.host.clone();
+        let ca_file = settings.relay_ca_file.clone();
+        let tls = match url.tls_mode {
+            TlsMode::None => None,
+            TlsMode::StartTls | TlsMode::Tls => {
+                let made = spawn_blocking(|| tls_for(host, ca_file)).await.map_err(StartError::new)?;
+                let unusable = |error| StartError::new(format!("cannot set up TLS: {error}; check `relay_ca_file`"));
+                Some(made.map_err(unusable)?)
+            }
+        };
         let login = match settings.relay_user.clone().zip(settings.relay_password().map_err(StartError::new)?) {
             Some((user, password)) => Some(Credentials::new(user, password.read().await?.expose().into())),
             None => None,
         };
         let name = ClientId::Domain(settings.domain.clone());
-        Ok(Some(Self { url, name, tls, login, turns: Semaphore::new(CONNECTIONS), idle: Mutex::default() }))
+        Ok(Some(Self { url, name, tls, login, permits: Semaphore::new(CONNECTIONS), idle: Mutex::default() }))
     }
 
     pub(super) async fn permit(&self) -> RelayPermit<'_> {
-        RelayPermit { relay: self, _permit: self.turns.acquire().await.ok() }
+        RelayPermit { relay: self, _permit: self.permits.acquire().await.ok() }
     }
 
     /// Opens a fresh connection, which takes the place of those that have been idle.
-    pub(super) async fn probe(&self) -> Result<(), String> {
+    pub(super) async fn probe(&self) -> Result<(), ConnectError> {
         let idle = std::mem::take(&mut *self.idle.lock());
         for mut connection in idle {
-            drop(timeout(TAKE_LEAVE_WITHIN, connection.abort()).await);
+            let _ = timeout(QUIT_WITHIN, connection.abort()).await;
         }
-        self.connect().await.map(|connection| self.idle.lock().push(connection))
+        let connection = self.connect().await?;
+        self.idle.lock().push(connection);
+        Ok(())
     }
 
-    async fn connect(&self) -> Result<AsyncSmtpConnection, String> {
-        let RelayUrl { host, port, privacy } = &self.url;
-        let failed = |what: &'static str, advice: &'static str| {
-            move |error: lettre::transport::smtp::Error| {
-                format!("{what} {host}:{port}: {:.300}; {advice}", one_line(&error.to_string()))
-            }
-        };
+    async fn connect(&self) -> Result<AsyncSmtpConnection, ConnectError> {
+        let RelayUrl { host, port, tls_mode } = &self.url;
+        let address = || format!("{host}:{port}");
         let connect = async {
-            let wrapper = self.tls.clone().filter(|_| *privacy == Privacy::Tls);
-            let connection =
+            let wrapper = self.tls.clone().filter(|_| *tls_mode == TlsMode::Tls);
+            let connected =
                 AsyncSmtpConnection::connect_tokio1((&**host, *port), None, &self.name, wrapper, None).await;
-            let mut connection = connection.map_err(failed("cannot reach", "check `relay`, and that it is running"))?;
-            if let Some(tls) = self.tls.clone().filter(|_| *privacy == Privacy::StartTls) {
-                let advice = "check `relay_ca_file`, or end `relay` in ?tls=none";
-                connection.starttls(tls, &self.name).await.map_err(failed("no verified TLS with", advice))?;
+            let mut connection =
+                connected.map_err(|source| ConnectError::Unreachable { address: address(), source })?;
+            if let Some(tls) = self.tls.clone().filter(|_| *tls_mode == TlsMode::StartTls) {
+                let secured = connection.starttls(tls, &self.name).await;
+                secured.map_err(|source| ConnectError::Tls { address: address(), source })?;
             }
             if let Some(login) = &self.login {
-                let advice = "check `relay_user` and `relay_password`";
-                connection.auth(DEFAULT_MECHANISMS, login).await.map_err(failed("cannot log in to", advice))?;
+                let logged_in = connection.auth(DEFAULT_MECHANISMS, login).await;
+                logged_in.map_err(|source| ConnectError::Login { address: address(), source })?;
             }
             Ok(connection)
         };
-        timeout(CONNECT_WITHIN, connect).await.map_err(|_| format!("{host}:{port} does not answer; check `relay`"))?
+        timeout(CONNECT_WITHIN, connect).await.map_err(|_| ConnectError::Timeout { address: address() })?
     }
 }
 
 impl RelayPermit<'_> {
     /// Both addresses must be plain, and each line of the message must end in CRLF.
-    pub(super) async fn send(self, from: &str, to: &str, message: &str) -> Result<(), Failure> {
+    pub(super) async fn send(self, from: &str, to: &str, message: &str) -> Result<(), SendError> {
         let exchange = async {
             let mut connection = self.begin(from, to).await?;
             let sent = finish(&mut connection, to, message).await;
-            if sent.is_ok() || (!matches!(sent, Err(Failure::Relay(_))) && connection.command("RSET\r\n").await.is_ok())
-            {
+            let is_reusable = match &sent {
+                Ok(()) => true,
+                Err(SendError::Relay(_)) => false,
+                Err(_) => connection.command("RSET\r\n").await.is_ok(),
+            };
+            if is_reusable {
                 self.relay.idle.lock().push(connection);
             }
             sent
         };
-        timeout(SEND_WITHIN, exchange).await.map_err(|_| Failure::Relay("the relay does not answer".into()))?
+        timeout(SEND_WITHIN, exchange).await.map_err(|_| SendError::Relay("the relay does not answer".into()))?
     }
 
     /// The relay may have closed an idle connection, so only a fresh one's refusal counts.
-    async fn begin(&self, from: &str, to: &str) -> Result<AsyncSmtpConnection, Failure> {
+    async fn begin(&self, from: &str, to: &str) -> Result<AsyncSmtpConnection, SendError> {
         let begin = async |mut connection: AsyncSmtpConnection| {
             if !to.is_ascii() && !connection.server_info().supports_feature(Extension::SmtpUtfEight) {
-                return Err(Failure::Message("the relay takes only ASCII addresses; turn SMTPUTF8 on there".into()));
+                return Err(SendError::Message("the relay takes only ASCII addresses; turn SMTPUTF8 on there".into()));
             }
             let parameters = if to.is_ascii() { "" } else { " SMTPUTF8" };
-            command(&mut connection, Stage::Sender, format!("MAIL FROM:<{from}>{parameters}\r\n"))
-                .await
-                .map(|()| connection)
+            command(&mut connection, Stage::Sender, format!("MAIL FROM:<{from}>{parameters}\r\n")).await?;
+            Ok(connection)
         };
         let idle = self.relay.idle.lock().pop();
         if let Some(idle) = idle
@@ -133,25 +153,26 @@ impl RelayPermit<'_> {
         {
             return Ok(connection);
         }
-        begin(self.relay.connect().await.map_err(Failure::Relay)?).await
+        let fresh = self.relay.connect().await.map_err(|error| SendError::Relay(error.to_string()))?;
+        begin(fresh).await
     }
 }
 
-async fn finish(connection: &mut AsyncSmtpConnection, to: &str, message: &str) -> Result<(), Failure> {
+async fn finish(connection: &mut AsyncSmtpConnection, to: &str, message: &str) -> Result<(), SendError> {
     command(connection, Stage::Recipient, format!("RCPT TO:<{to}>\r\n")).await?;
     // Nothing of the message has been seen yet, so a refusal here is of us.
     command(connection, Stage::Sender, "DATA\r\n".into()).await?;
-    // In one write: a final dot of its own would wait 40 ms for an acknowledgement.
+    // The message goes in one write, since a final dot of its own would wait 40 ms for an acknowledgement.
     command(connection, Stage::Content, message.replace("\r\n.", "\r\n..") + ".\r\n").await
 }
 
-async fn command(connection: &mut AsyncSmtpConnection, stage: Stage, text: String) -> Result<(), Failure> {
-    connection.command(text).await.map(drop).map_err(|error| match error.status() {
-        Some(code) => {
-            Failure::of_reply(stage, code.into(), &error.source().map(ToString::to_string).unwrap_or_default())
-        }
-        None => Failure::Relay(format!("the connection to the relay broke: {}", one_line(&error.to_string()))),
-    })
+async fn command(connection: &mut AsyncSmtpConnection, stage: Stage, text: String) -> Result<(), SendError> {
+    let Err(error) = connection.command(text).await else { return Ok(()) };
+    let Some(code) = error.status() else {
+        return Err(SendError::Relay(format!("the connection to the relay broke: {}", one_line(&error.to_string()))));
+    };
+    let reply = error.source().map(ToString::to_string).unwrap_or_default();
+    Err(SendError::of_reply(stage, code.into(), &reply))
 }
 
 /// Reads files, and so blocks.

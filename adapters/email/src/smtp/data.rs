@@ -2,11 +2,11 @@
 
 /// Only CRLF, dot, CRLF ends the data. A bare CR or LF is kept as a line's end, and ends nothing else,
 /// so that no second message can be smuggled in.
-pub(super) struct DataReader {
+pub(crate) struct DataReader {
     data: Vec<u8>,
-    most: usize,
+    max_bytes: usize,
     is_too_long: bool,
-    place: Position,
+    position: Position,
     last_bytes: [u8; 4],
 }
 
@@ -20,27 +20,39 @@ enum Position {
 }
 
 impl DataReader {
-    pub(super) fn new(most: usize) -> Self {
-        Self { data: Vec::new(), most, is_too_long: false, place: Position::LineStart, last_bytes: *b"\0\0\r\n" }
+    pub(crate) fn new(max_bytes: usize) -> Self {
+        Self {
+            data: Vec::new(),
+            max_bytes,
+            is_too_long: false,
+            position: Position::LineStart,
+            last_bytes: *b"\0\0\r\n",
+        }
     }
 
-    /// How many of the bytes belong to the message, if it ends among them.
-    pub(super) fn handle(&mut self, bytes: &[u8]) -> Option<usize> {
-        let end = bytes.iter().position(|byte| self.take(*byte)).map(|last| last + 1);
-        self.is_too_long |= self.data.len() > self.most;
+    /// Returns how many of the bytes belong to the message, if it ends among them.
+    pub(crate) fn handle(&mut self, bytes: &[u8]) -> Option<usize> {
+        let mut end = None;
+        for (index, byte) in bytes.iter().enumerate() {
+            if self.take(*byte) {
+                end = Some(index + 1);
+                break;
+            }
+        }
+        self.is_too_long |= self.data.len() > self.max_bytes;
         if self.is_too_long {
             self.data = Vec::new();
         }
         end
     }
 
-    /// Whether the last line was a dot, which would have ended the data but for a bare LF.
-    pub(super) fn seems_ended(&self) -> bool {
+    /// Tells whether the last line was a dot, which would have ended the data but for a bare LF.
+    pub(crate) fn seems_ended(&self) -> bool {
         self.last_bytes.ends_with(b"\n.\n") || self.last_bytes.ends_with(b"\n.\r\n")
     }
 
-    /// Nothing, if it was too long.
-    pub(super) fn finish(self) -> Option<Vec<u8>> {
+    /// Returns `None` if it was too long.
+    pub(crate) fn finish(self) -> Option<Vec<u8>> {
         (!self.is_too_long).then_some(self.data)
     }
 
@@ -48,7 +60,7 @@ impl DataReader {
     fn take(&mut self, byte: u8) -> bool {
         self.last_bytes.rotate_left(1);
         self.last_bytes[3] = byte;
-        let (place, kept): (_, &[u8]) = match (self.place, byte) {
+        let (position, kept): (_, &[u8]) = match (self.position, byte) {
             (Position::DotCr, b'\n') => return true,
             (Position::LineStart, b'.') => (Position::Dot, b""),
             (Position::Dot, b'\r') => (Position::DotCr, b""),
@@ -60,7 +72,7 @@ impl DataReader {
             _ => (Position::InLine, &[byte]),
         };
         self.data.extend_from_slice(kept);
-        self.place = place;
+        self.position = position;
         false
     }
 }
@@ -70,9 +82,9 @@ mod tests {
     use super::*;
 
     /// The message and what follows it, which must be the same however the bytes are split.
-    fn read(sent: &str, most: usize) -> (Option<String>, &str) {
+    fn read(sent: &str, max_bytes: usize) -> (Option<String>, &str) {
         let in_chunks = |size: usize| {
-            let mut reader = DataReader::new(most);
+            let mut reader = DataReader::new(max_bytes);
             let end = sent
                 .as_bytes()
                 .chunks(size)
@@ -80,7 +92,9 @@ mod tests {
                 .find_map(|(at, chunk)| Some(at * size + reader.handle(chunk)?));
             (reader.finish().map(|data| String::from_utf8(data).unwrap()), &sent[end.unwrap()..])
         };
-        (2..=sent.len()).for_each(|size| assert_eq!(in_chunks(size), in_chunks(1)));
+        for size in 2..=sent.len() {
+            assert_eq!(in_chunks(size), in_chunks(1));
+        }
         in_chunks(1)
     }
 

@@ -4,7 +4,7 @@ use windrose_core::testing::FuzzTarget;
 
 use super::Protocol;
 use super::data::DataReader;
-use super::dialogue::{Dialogue, Step, Terms};
+use super::dialogue::{Dialogue, SessionOptions, Step};
 use crate::mail::Mail;
 
 const MAX_MESSAGE_BYTES: usize = 1000;
@@ -18,17 +18,25 @@ pub const TARGETS: [FuzzTarget; 2] = [
     },
     FuzzTarget {
         name: "mail",
-        check: |bytes| Mail::read(bytes, MAX_MESSAGE_BYTES).iter().for_each(|mail| drop(mail.opening())),
+        check: mail,
         seeds: &[b"From: a@b\r\nSubject: =?latin1?q?=E9?=\r\nIn-Reply-To: <c@d>\r\nContent-Type: multipart/mixed; boundary=x\r\n\r\n\
             --x\r\nContent-Type: text/plain; format=flowed\r\nContent-Transfer-Encoding: quoted-printable\r\n\r\ne=20\r\n\
             On Monday, f wrote:\r\n> g\r\n--x\r\nContent-Type: message/delivery-status\r\n\r\nAction: failed\r\nStatus: 5.1.1\r\n--x--\r\n"],
     },
 ];
 
+fn mail(bytes: &[u8]) {
+    if let Ok(mail) = Mail::read(bytes, MAX_MESSAGE_BYTES) {
+        mail.opening();
+    }
+}
+
 fn dialogue(mut bytes: &[u8]) {
-    let (protocol, domain, max_message_bytes) = (Protocol::Smtp, "l.example".into(), MAX_MESSAGE_BYTES);
+    let protocol = Protocol::Smtp;
+    let domain = "l.example".into();
+    let max_message_bytes = MAX_MESSAGE_BYTES;
     let mut dialogue =
-        Dialogue::new(Terms { protocol, domain, max_message_bytes, offers_tls: true, offers_login: true });
+        Dialogue::new(SessionOptions { protocol, domain, max_message_bytes, offers_tls: true, offers_login: true });
     while let Some((line, rest)) = bytes.iter().position(|byte| *byte == b'\n').map(|end| bytes.split_at(end + 1)) {
         bytes = rest;
         let step = match dialogue.handle_line(String::from_utf8_lossy(line).trim_end()) {
@@ -36,7 +44,7 @@ fn dialogue(mut bytes: &[u8]) {
             Step::CheckToken(token) => dialogue.handle_login(token == "b"),
             other => other,
         };
-        if let Step::Say(reply) | Step::Close(reply) = &step {
+        if let Step::Send(reply) | Step::Close(reply) = &step {
             let code = reply.code.to_string();
             assert!(reply.to_string().split_terminator(['\r', '\n']).step_by(2).all(|line| line.starts_with(&code)));
         } else if step == Step::ReadData {
@@ -50,5 +58,7 @@ fn dialogue(mut bytes: &[u8]) {
 
 #[test]
 fn targets_hold_near_their_seeds() {
-    TARGETS.iter().for_each(FuzzTarget::check_near_seeds);
+    for target in &TARGETS {
+        target.check_near_seeds();
+    }
 }

@@ -8,13 +8,13 @@ use serde_json::json;
 use windrose_core::model::{Content, Digest, Payload};
 use windrose_core::text::{one_line, shorten};
 
-/// Of the whole text, which leaves an event room for the original too.
+/// This limit on the whole text leaves an event room for the original too.
 const MAX_TEXT_BYTES: usize = 128 * 1024;
 const MAX_PAYLOAD_BYTES: usize = 768 * 1024;
 const MAX_LINE_BYTES: usize = 400;
 const MAX_DETAIL_BYTES: usize = 2000;
 const MAX_TAGS: usize = 60;
-/// How severe, and where. Other labels follow these.
+/// These labels come first, since they say how severe an alert is and where.
 const FIRST_LABELS: [&str; 9] =
     ["severity", "instance", "host", "hostname", "node", "cluster", "namespace", "pod", "service"];
 
@@ -59,7 +59,7 @@ struct Alert {
     generator_url: String,
 }
 
-/// The annotations that are shown without their names.
+/// These annotations are shown without their names.
 const TEXTS: [&str; 3] = ["summary", "description", "message"];
 
 impl Status {
@@ -69,7 +69,8 @@ impl Status {
 }
 
 impl Group {
-    /// The same from both of a pair. Annotations are left out, since they often hold a changing value.
+    /// Both Alertmanagers of a pair give the same digest. Annotations are left out, since they often hold a changing
+    /// value.
     pub(super) fn digest(&self) -> Digest {
         let alerts = self.alerts.iter().map(|it| (&it.labels, it.status.word(), &it.starts_at));
         Digest::of(&[json!([self.group_key, self.status.word(), BTreeSet::from_iter(alerts)]).to_string().as_bytes()])
@@ -99,11 +100,9 @@ impl Group {
     }
 
     fn heading(&self) -> String {
+        let firing = self.alerts.iter().filter(|alert| alert.status == Status::Firing).count();
         let state = match self.status {
-            Status::Firing => format!(
-                "FIRING:{}",
-                self.alerts.iter().filter(|it| it.status == Status::Firing).count() + self.truncated_alerts as usize
-            ),
+            Status::Firing => format!("FIRING:{}", firing + self.truncated_alerts as usize),
             Status::Resolved => "RESOLVED".into(),
         };
         let name = self.common_labels.get("alertname").map_or("Alerts", String::as_str);
@@ -115,7 +114,11 @@ impl Group {
     /// Every alert gets its line before any gets its details. What all have in common is said once, at the end.
     fn text(&self, heading: &str) -> String {
         let mut room = MAX_TEXT_BYTES.saturating_sub(heading.len());
-        let mut fits = |text: &str| room.checked_sub(text.len() + 1).map(|left| room = left).is_some();
+        let mut fits = |text: &str| {
+            let Some(left) = room.checked_sub(text.len() + 1) else { return false };
+            room = left;
+            true
+        };
         let mut lines = Vec::from_iter(self.alerts.iter().map(|alert| self.line(alert)).take_while(|line| fits(line)));
         let more = self.alerts.len() - lines.len() + self.truncated_alerts as usize;
 
@@ -126,11 +129,19 @@ impl Group {
         for (line, details) in lines.iter_mut().zip(&details) {
             let own = details.iter().filter(|detail| !common.contains(detail));
             let own: String = own.map(|detail| format!("\n  {detail}")).collect();
-            if own.is_empty() || fits(&own) { line.push_str(&own) } else { without_details += 1 }
+            if own.is_empty() || fits(&own) {
+                line.push_str(&own);
+            } else {
+                without_details += 1;
+            }
         }
         lines.insert(0, shorten(heading, MAX_TEXT_BYTES));
-        lines.extend((more > 0).then(|| format!("and {more} more")));
-        lines.extend((without_details > 0).then(|| format!("The details of {without_details} alerts do not fit.")));
+        if more > 0 {
+            lines.push(format!("and {more} more"));
+        }
+        if without_details > 0 {
+            lines.push(format!("The details of {without_details} alerts do not fit."));
+        }
         lines.extend(common);
         lines.join("\n")
     }
@@ -148,7 +159,7 @@ impl Alert {
         TEXTS.into_iter().filter_map(|name| self.annotations.get(name))
     }
 
-    /// What its line has not shown whole.
+    /// Returns what the alert's line has not shown whole.
     fn details(&self) -> Vec<String> {
         let texts = self.texts().enumerate().filter(|(place, text)| *place > 0 || text.len() > MAX_LINE_BYTES);
         let texts = texts.map(|(_, text)| shorten(text.trim(), MAX_DETAIL_BYTES));

@@ -1,15 +1,14 @@
 //! Links to queues elsewhere: Zaqar's, or another gateway's.
 
+mod error;
 mod native;
 mod remote;
 mod zaqar;
 
-use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
-use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -18,76 +17,55 @@ use url::Url;
 use windrose_core::adapter::{Links, Port};
 use windrose_core::delivery::{Outcome, Parcel};
 use windrose_core::ingest::{Accepted, Inbound, Refusal};
-use windrose_core::model::{Address, Channel, Digest, Finding, Leg};
+use windrose_core::model::{Address, Channel, Finding, Leg};
 use windrose_core::monitoring::LegHealth;
 use windrose_core::policy::{Claim, Proof};
 use windrose_core::runtime::{Backoff, StartError};
-use windrose_http::{Answered, Failure, Outbound, outcome_of};
+use windrose_http::{HttpResponse, Outbound, RequestError, outcome_of};
 
+use self::error::LinkError;
 use self::remote::Kind;
 pub use self::remote::LinkSettings;
 pub(crate) use self::remote::Remote;
 use crate::Queue;
 
-/// Twenty of Zaqar's largest messages, or a page of ours however it is escaped.
+/// This holds twenty of Zaqar's largest messages, or a page of ours however it is escaped.
 const MAX_ANSWER_BYTES: usize = 16 << 20;
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
 
+/// A linked queue. One task reads it in [`Self::watch`], while others may post to it.
+///
+/// A bookmark moves, and a claimed message is deleted, only after the core has stored what was read.
 pub(crate) struct Link {
     remote: Remote,
     port: Port,
     client: Outbound,
-    /// Made anew when the remote refuses them, since a token's file may have been renewed.
+    /// The headers are made anew when the remote refuses them, since a token's file may have been renewed.
     headers: Mutex<HeaderMap>,
-    /// As the remote has asked of a reader.
+    /// The remote has asked, by `Retry-After`, not to be read before this time.
     not_before: Mutex<Instant>,
-}
-
-impl Remote {
-    /// `client` tells this gateway from the queue's other clients.
-    async fn headers(&self, client: &str) -> Result<HeaderMap, StartError> {
-        let token = match &self.token {
-            Some(source) => Some(source.read().await?.expose().to_owned()),
-            None => None,
-        };
-        let client_id = Digest::of(&[client.as_bytes(), self.leg.id().to_string().as_bytes()]);
-        let named = |name: &'static str, value: Option<String>| (HeaderName::from_static(name), value);
-        let wanted = match self.kind {
-            Kind::Windrose => vec![(AUTHORIZATION, token.map(|token| format!("Bearer {token}")))],
-            Kind::ListPage | Kind::Claimed => vec![
-                named("x-auth-token", token),
-                named("x-project-id", self.project.clone()),
-                named("client-id", Some(client_id.to_string())),
-            ],
-        };
-        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
-        for (name, value) in wanted.into_iter().filter_map(|(name, value)| Some((name, value?))) {
-            let why =
-                || format!("the `token` or `project` of {} cannot go in a header; remove control characters", self.leg);
-            headers.insert(name, value.try_into().map_err(|_| StartError::new(why()))?);
-        }
-        Ok(headers)
-    }
 }
 
 /// Reads one message. A link that only sends need not be allowed to.
 pub(crate) async fn examine(remote: &Remote) -> Finding {
     let read = async {
-        let (mut url, headers) =
-            (remote.url.clone(), remote.headers("doctor").await.map_err(|error| error.to_string())?);
-        url.set_path(&[remote.url.path(), if remote.kind == Kind::Windrose { "" } else { "/messages" }].concat());
+        let headers = remote.headers("doctor").await?;
+        let mut url = remote.url.clone();
+        if remote.kind != Kind::Windrose {
+            url.set_path(&format!("{}/messages", remote.url.path()));
+        }
         url.set_query(Some("limit=1"));
         match Outbound::unguarded().send(Method::GET, url, headers, Vec::new(), MAX_ANSWER_BYTES).await {
             Ok(answer) if answer.status.is_success() => Ok("it can be read"),
             Ok(answer) if answer.status == 403 && !remote.leg.direction().takes_in() => Ok("it answers"),
-            Ok(answer) => Err(complaint(&answer)),
-            Err(failure) => Err(format!("cannot ask it: {failure}; check `remote`")),
+            Ok(answer) => Err(LinkError::from_status(&answer)),
+            Err(failure) => Err(LinkError::Unreachable(failure)),
         }
     };
     Finding::of(format_args!("link {}", remote.leg), read.await)
 }
 
-/// Each goes on from its bookmark when a reload has changed the links.
+/// Each link goes on from its bookmark when a reload has changed the links.
 pub(crate) async fn watch_all(links: &Links<Link>, port: &Port) {
     let watch = |link: Arc<Link>| async move { link.watch().await };
     links.tend(port, watch, |successor: Queue| Link::open_all(successor.remotes, port)).await;
@@ -95,7 +73,8 @@ pub(crate) async fn watch_all(links: &Links<Link>, port: &Port) {
 
 impl Link {
     pub(crate) async fn open_all(remotes: Vec<Remote>, port: &Port) -> Result<Vec<Self>, StartError> {
-        let (mut links, client) = (Vec::new(), Outbound::unguarded());
+        let mut links = Vec::new();
+        let client = Outbound::unguarded();
         for remote in remotes {
             let headers = remote.headers(&port.gateway_id().to_string()).await?.into();
             let not_before = Instant::now().into();
@@ -115,13 +94,13 @@ impl Link {
         }
         let mut backoff = RETRY;
         loop {
-            let Err(why): Result<Infallible, String> = match self.remote.kind {
+            let Err(error) = match self.remote.kind {
                 Kind::Windrose => native::follow(self, &mut backoff).await,
-                Kind::ListPage => zaqar::follow(self, &mut backoff).await,
-                Kind::Claimed => zaqar::consume(self, &mut backoff).await,
+                Kind::ZaqarListing => zaqar::follow(self, &mut backoff).await,
+                Kind::ZaqarClaims => zaqar::consume(self, &mut backoff).await,
             };
             // Posting may work although reading does not, and finds that out for itself.
-            self.port.set_health(self.leg(), &LegHealth::SendOnly(why));
+            self.port.set_health(self.leg(), &LegHealth::SendOnly(error.to_string()));
             let not_before = *self.not_before.lock();
             sleep_until(not_before.max(Instant::now() + backoff.next_wait())).await;
         }
@@ -130,22 +109,24 @@ impl Link {
     pub(crate) async fn post(&self, parcel: &Parcel) -> Outcome {
         let (path, body) = match self.remote.kind {
             Kind::Windrose => native::request_for(parcel),
-            Kind::ListPage | Kind::Claimed => zaqar::request_for(parcel),
+            Kind::ZaqarListing | Kind::ZaqarClaims => zaqar::request_for(parcel),
         };
-        let key =
-            parcel.event.id.to_string().try_into().ok().map(|id| (HeaderName::from_static("idempotency-key"), id));
-        match self.send(Method::POST, self.url(&path, &[]), HeaderMap::from_iter(key), body).await {
+        let mut headers = HeaderMap::new();
+        if let Ok(key) = HeaderValue::try_from(parcel.event.id.to_string()) {
+            headers.insert("idempotency-key", key);
+        }
+        match self.send(Method::POST, self.url(&path, &[]), headers, body).await {
             // Zaqar says 400 both of a message and of a project or queue that it cannot use.
             Ok(answer)
                 if answer.status == 400 && self.remote.kind != Kind::Windrose && zaqar::is_refused(self).await =>
             {
-                Outcome::Broken(complaint(&answer))
+                Outcome::Broken(LinkError::from_status(&answer).to_string())
             }
             answer => outcome_of(answer.as_ref()),
         }
     }
 
-    fn is_up(&self, backoff: &mut Backoff) {
+    fn mark_up(&self, backoff: &mut Backoff) {
         backoff.reset();
         self.port.set_health(self.leg(), &LegHealth::Up);
     }
@@ -159,35 +140,40 @@ impl Link {
         url
     }
 
-    async fn ask(&self, method: Method, url: Url, body: Option<Value>) -> Result<Answered, String> {
+    async fn ask(&self, method: Method, url: Url, body: Option<Value>) -> Result<HttpResponse, LinkError> {
         let body = body.map(|body| body.to_string()).unwrap_or_default();
-        let answer = self.send(method, url, HeaderMap::new(), body).await;
-        let answer = answer.map_err(|failure| format!("cannot ask it: {failure}"))?;
+        let answer = self.send(method, url, HeaderMap::new(), body).await.map_err(LinkError::Request)?;
         *self.not_before.lock() = Instant::now() + answer.retry_after().unwrap_or_default();
         Ok(answer)
     }
 
-    async fn send(&self, method: Method, url: Url, mut headers: HeaderMap, body: String) -> Result<Answered, Failure> {
+    async fn send(
+        &self,
+        method: Method,
+        url: Url,
+        mut headers: HeaderMap,
+        body: String,
+    ) -> Result<HttpResponse, RequestError> {
         headers.extend(self.headers.lock().clone());
         let answer = self.client.send(method, url, headers, body, MAX_ANSWER_BYTES).await?;
         if [StatusCode::UNAUTHORIZED, StatusCode::FORBIDDEN].contains(&answer.status) {
             match self.remote.headers(&self.port.gateway_id().to_string()).await {
                 Ok(renewed) => *self.headers.lock() = renewed,
-                Err(error) => return Err(Failure::Unreachable(error.to_string())),
+                Err(error) => return Err(RequestError::Unreachable(error.to_string())),
             }
         }
         Ok(answer)
     }
 
     /// While no rule lets the link publish, the messages stay where they are. Any other that is refused is passed over.
-    async fn take_in(&self, messages: Vec<Inbound>) -> Result<Vec<Result<Accepted, Refusal>>, String> {
+    async fn take_in(&self, messages: Vec<Inbound>) -> Result<Vec<Result<Accepted, Refusal>>, LinkError> {
         let is_denied = |message: &Inbound| self.port.may_take_in(self.leg(), &message.path).is_err();
         if let Err(denial) = self.port.may_take_in(self.leg(), &Channel::root())
             && messages.iter().any(is_denied)
         {
-            return Err(format!("its messages wait there: {denial}"));
+            return Err(LinkError::Denied(denial));
         }
-        self.port.take_in_all(self.leg(), messages).await.map_err(|error| error.to_string())
+        Ok(self.port.take_in_all(self.leg(), messages).await?)
     }
 
     /// Another gateway's word on who wrote something proves nothing here.
@@ -198,19 +184,14 @@ impl Link {
     }
 }
 
-/// The body of a good answer. That of a 204 is the default.
-fn understood<T: DeserializeOwned + Default>(answer: &Answered) -> Result<T, String> {
-    match (answer.status.is_success(), &answer.body) {
-        (false, _) => Err(complaint(answer)),
-        (_, Err(failure)) => Err(failure.to_string()),
-        (_, Ok(body)) if body.is_empty() => Ok(T::default()),
-        (_, Ok(body)) => serde_json::from_slice(body).map_err(|_| "its answer is not a queue's; check `remote`".into()),
+/// Parses the body of a successful answer. An empty body, as in a 204, gives the default.
+fn parse_body<T: DeserializeOwned + Default>(answer: &HttpResponse) -> Result<T, LinkError> {
+    if !answer.status.is_success() {
+        return Err(LinkError::from_status(answer));
     }
-}
-
-fn complaint(Answered { status, body, .. }: &Answered) -> String {
-    let body: Value = body.as_ref().ok().and_then(|body| serde_json::from_slice(body).ok()).unwrap_or_default();
-    let said =
-        body["description"].as_str().or(body["detail"].as_str()).unwrap_or("check `remote`, `project` and `token`");
-    format!("it answered {status}: {said:.200}")
+    match &answer.body {
+        Err(failure) => Err(LinkError::Body(failure.clone())),
+        Ok(body) if body.is_empty() => Ok(T::default()),
+        Ok(body) => serde_json::from_slice(body).map_err(LinkError::NotAQueue),
+    }
 }

@@ -12,7 +12,8 @@ use windrose_core::model::{Channel, Content, Cursor, Digest, EventId, Sender, Tr
 use windrose_core::runtime::Backoff;
 use windrose_http::{PROBLEM_TYPE, path_of};
 
-use super::{Link, understood};
+use super::error::LinkError;
+use super::{Link, parse_body};
 use crate::native::EVENTS;
 
 const LONG_POLL_SECONDS: &str = "20";
@@ -20,20 +21,20 @@ const LONG_POLL_SECONDS: &str = "20";
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 enum Bookmark {
-    /// When the link was made, until it has reached what was published there since.
+    /// The link was made at this time. This is the bookmark until it has reached what was published there since.
     Since(Timestamp),
     After(String),
 }
 
 #[derive(Default, Deserialize)]
 struct Page {
-    events: Vec<Shown>,
+    events: Vec<RemoteEvent>,
     #[serde(default)]
     gap: bool,
 }
 
 #[derive(Deserialize)]
-struct Shown {
+struct RemoteEvent {
     id: EventId,
     time: Timestamp,
     channel: Channel,
@@ -43,15 +44,17 @@ struct Shown {
     content: Content,
 }
 
-pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infallible, String> {
+pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infallible, LinkError> {
     let top = link.remote.url.path().split_once(EVENTS).and_then(|(_, path)| path.parse().ok()).unwrap_or_default();
-    let save =
-        async |bookmark: &Bookmark| link.port.set_bookmark(link.leg(), bookmark).await.map_err(|it| it.to_string());
-    let recalled: Option<Bookmark> = link.port.bookmark(link.leg()).await.map_err(|error| error.to_string())?;
+    let save = async |bookmark: &Bookmark| link.port.set_bookmark(link.leg(), bookmark).await;
+    let recalled: Option<Bookmark> = link.port.bookmark(link.leg()).await?;
     let (mut after, since) = match recalled {
         Some(Bookmark::After(cursor)) => (Some(cursor), Timestamp::MIN),
         Some(Bookmark::Since(made)) => (Some(Cursor::START.to_string()), made),
-        None => save(&Bookmark::Since(Timestamp::now())).await.map(|()| (None, Timestamp::MIN))?,
+        None => {
+            save(&Bookmark::Since(Timestamp::now())).await?;
+            (None, Timestamp::MIN)
+        }
     };
     // The first answer comes at once, so that the link is known to be up.
     let mut wait = "0";
@@ -65,25 +68,29 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
             after = Some(Cursor::START.to_string());
             continue;
         }
-        let Page { events, gap } = understood(&answer)?;
-        let next = answer.header("windrose-cursor").ok_or("its answer is not a gateway's; check `remote`")?;
+        let Page { events, gap } = parse_body(&answer)?;
+        let next = answer.header("windrose-cursor").ok_or(LinkError::NotAGateway)?;
         if gap {
             link.port.report_gap(Some(link.leg()), "events passed their `retain` time there before we read them");
         }
         let is_past = events.last().is_some_and(|newest| newest.time < since);
-        link.take_in(
-            events.into_iter().filter(|shown| shown.time >= since).map(|shown| inbound(link, &top, shown)).collect(),
-        )
-        .await?;
-        if after.replace(next.into()).as_deref() != Some(next) && !is_past {
+        let recent = events.into_iter().filter(|event| event.time >= since);
+        link.take_in(recent.map(|event| inbound(link, &top, event)).collect()).await?;
+        let has_moved = after.as_deref() != Some(next);
+        after = Some(next.into());
+        if has_moved && !is_past {
             save(&Bookmark::After(next.into())).await?;
         }
-        link.is_up(backoff);
+        link.mark_up(backoff);
         wait = LONG_POLL_SECONDS;
     }
 }
 
-fn inbound(link: &Link, top: &Channel, Shown { id, time, channel, sender, trail, content }: Shown) -> Inbound {
+fn inbound(
+    link: &Link,
+    top: &Channel,
+    RemoteEvent { id, time, channel, sender, trail, content }: RemoteEvent,
+) -> Inbound {
     Inbound {
         path: channel.below(top).unwrap_or_default(),
         author: Some(link.author(&sender.label())),

@@ -3,11 +3,13 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use axum::http::header::{AUTHORIZATION, CONTENT_TYPE};
+use axum::http::{HeaderMap, HeaderName, HeaderValue};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use url::Url;
-use windrose_core::model::{Direction, Leg, SettingError};
-use windrose_core::runtime::{Secret, SecretSource};
+use windrose_core::model::{Digest, Direction, Leg, SettingError};
+use windrose_core::runtime::{Secret, SecretSource, StartError};
 use windrose_http::path_of;
 
 use crate::native::EVENTS;
@@ -24,12 +26,12 @@ pub struct LinkSettings {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Kind {
-    /// Another gateway's native API.
+    /// The remote is another gateway's native API.
     Windrose,
-    /// Zaqar's, read by marker.
-    ListPage,
-    /// Zaqar's, read by claiming and deleting.
-    Claimed,
+    /// The remote is a Zaqar queue that is read by marker.
+    ZaqarListing,
+    /// The remote is a Zaqar queue that is read by claiming and deleting.
+    ZaqarClaims,
 }
 
 pub(crate) struct Remote {
@@ -64,18 +66,39 @@ impl Remote {
             (true, true) if leg.direction() != Direction::In => {
                 Err(("claim", "it would claim its own posts; set direction = \"in\""))
             }
-            (true, true) => Ok(Kind::Claimed),
-            (true, false) => Ok(Kind::ListPage),
+            (true, true) => Ok(Kind::ZaqarClaims),
+            (true, false) => Ok(Kind::ZaqarListing),
             _ if !url.path().contains(EVENTS) => Err(("remote", forms)),
             (false, true) => Err(("claim", "only a queue under /v2 can be claimed from; remove this")),
             (false, false) => Ok(Kind::Windrose),
         };
-        Ok(Self {
-            kind: kind.map_err(|(key, why)| SettingError::new(key, why))?,
-            leg,
-            url,
-            project: project.clone(),
-            token,
-        })
+        let kind = kind.map_err(|(key, why)| SettingError::new(key, why))?;
+        Ok(Self { leg, url, kind, project: project.clone(), token })
+    }
+
+    /// `client` tells this gateway from the queue's other clients.
+    pub(super) async fn headers(&self, client: &str) -> Result<HeaderMap, StartError> {
+        let token = match &self.token {
+            Some(source) => Some(source.read().await?.expose().to_owned()),
+            None => None,
+        };
+        let client_id = Digest::of(&[client.as_bytes(), self.leg.id().to_string().as_bytes()]);
+        let named = |name: &'static str, value: Option<String>| (HeaderName::from_static(name), value);
+        let wanted = match self.kind {
+            Kind::Windrose => vec![(AUTHORIZATION, token.map(|token| format!("Bearer {token}")))],
+            Kind::ZaqarListing | Kind::ZaqarClaims => vec![
+                named("x-auth-token", token),
+                named("x-project-id", self.project.clone()),
+                named("client-id", Some(client_id.to_string())),
+            ],
+        };
+        let mut headers = HeaderMap::from_iter([(CONTENT_TYPE, HeaderValue::from_static("application/json"))]);
+        for (name, value) in wanted {
+            let Some(value) = value else { continue };
+            let why =
+                || format!("the `token` or `project` of {} cannot go in a header; remove control characters", self.leg);
+            headers.insert(name, value.try_into().map_err(|_| StartError::new(why()))?);
+        }
+        Ok(headers)
     }
 }

@@ -17,22 +17,24 @@ use windrose_core::log::store::DEDUPE_WINDOW;
 use windrose_core::model::Digest;
 use windrose_core::runtime::Backoff;
 
-use super::{Link, understood};
+use super::error::LinkError;
+use super::{Link, parse_body};
 use crate::message;
 
 const PAGE: &str = "20";
-/// Zaqar on Redis lists claimed messages only after a marker. Each of its stores, and a gateway, takes this for the head.
+/// Zaqar on Redis lists claimed messages only after a marker. Each of its stores, and a gateway, takes this for the
+/// head.
 const HEAD: &str = "0000000000000000";
 /// Zaqar has no long poll.
 const POLL_EVERY: Duration = Duration::from_millis(500);
-/// Between listings from the head, while those from the marker stay empty.
+/// These waits lie between listings from the head, while those from the marker stay empty.
 const RESCAN: Backoff = Backoff::new(Duration::from_secs(5), Duration::from_secs(120));
 /// Zaqar counts an age in whole seconds, so a new message can seem older than the link.
 const AGE_ERROR: SignedDuration = SignedDuration::from_secs(2);
-const REMEMBERED: usize = 16 * 1024;
+const MAX_SEEN_IDS: usize = 16 * 1024;
 const SHORTEST_TTL: i64 = 60;
-/// Zaqar's own default, which no operator is likely to forbid.
-const USUAL_TTL: i64 = 3600;
+/// This is Zaqar's own default, which no operator is likely to forbid.
+const DEFAULT_TTL: i64 = 3600;
 const LONGEST_TTL: i64 = 1_209_600;
 
 #[derive(Default, Deserialize)]
@@ -63,7 +65,7 @@ struct Bookmark {
 }
 
 /// How the listing that is under way began.
-enum Pass {
+enum ScanPhase {
     Onward,
     /// It finds claimed messages, but may stop at a page of expired ones.
     FromHead,
@@ -73,28 +75,29 @@ enum Pass {
     },
 }
 
-pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infallible, String> {
-    let save =
-        async |bookmark: &Bookmark| link.port.set_bookmark(link.leg(), bookmark).await.map_err(|it| it.to_string());
-    let recalled = link.port.bookmark(link.leg()).await.map_err(|error| error.to_string())?;
+pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infallible, LinkError> {
+    let save = async |bookmark: &Bookmark| link.port.set_bookmark(link.leg(), bookmark).await;
+    let recalled = link.port.bookmark(link.leg()).await?;
     let mut bookmark = recalled.unwrap_or_else(|| Bookmark { since: Timestamp::now() - AGE_ERROR, marker: None });
     save(&bookmark).await?;
-    let (mut seen, mut rescans) = (LruCache::new(REMEMBERED), RESCAN);
+    let mut seen = LruCache::new(MAX_SEEN_IDS);
+    let mut rescans = RESCAN;
     let mut marker = bookmark.marker.clone().or(Some(HEAD.into()));
-    let mut pass = if bookmark.marker.is_some() { Pass::Onward } else { Pass::FromHead };
+    let mut phase = if bookmark.marker.is_some() { ScanPhase::Onward } else { ScanPhase::FromHead };
     let mut rescan_at = Instant::now() + rescans.next_wait();
     loop {
         let resumed = marker.iter().flat_map(|marker| [("marker", marker.as_str()), ("include_claimed", "true")]);
         let query: Vec<_> = [("echo", "true"), ("limit", PAGE)].into_iter().chain(resumed).collect();
-        let Page { mut messages, links } =
-            understood(&link.ask(Method::GET, link.url("/messages", &query), None).await?)?;
+        let answer = link.ask(Method::GET, link.url("/messages", &query), None).await?;
+        let Page { mut messages, links } = parse_body(&answer)?;
         // The core has forgotten the ids of older ones.
         let since = bookmark.since.max(Timestamp::now() - DEDUPE_WINDOW + SignedDuration::from_hours(1));
         messages.retain(|message| {
-            seen.insert(Digest::of(&[message.id.as_bytes()]), ()).is_none() && message.time() >= since
+            let is_new = seen.insert(Digest::of(&[message.id.as_bytes()]), ()).is_none();
+            is_new && message.time() >= since
         });
         link.take_in(messages.iter().map(|message| inbound(link, message)).collect()).await?;
-        link.is_up(backoff);
+        link.mark_up(backoff);
 
         let next =
             links.first().and_then(|next| parameter(&next.href, "marker")).filter(|next| marker.as_ref() != Some(next));
@@ -108,13 +111,13 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
             marker = next;
             continue;
         }
-        match std::mem::replace(&mut pass, Pass::Onward) {
-            Pass::FromHead => {
-                pass = Pass::Unmarked { end_of_last: marker.take() };
+        match std::mem::replace(&mut phase, ScanPhase::Onward) {
+            ScanPhase::FromHead => {
+                phase = ScanPhase::Unmarked { end_of_last: marker.take() };
                 continue;
             }
-            Pass::Unmarked { end_of_last } => marker = marker.or(end_of_last),
-            Pass::Onward => {}
+            ScanPhase::Unmarked { end_of_last } => marker = marker.or(end_of_last),
+            ScanPhase::Onward => {}
         }
         sleep(POLL_EVERY).await;
         let is_due = rescan_at <= Instant::now();
@@ -122,33 +125,34 @@ pub(super) async fn follow(link: &Link, backoff: &mut Backoff) -> Result<Infalli
             rescan_at = Instant::now() + rescans.next_wait();
         }
         if is_due || marker.as_deref() == Some(HEAD) {
-            (marker, pass) = (Some(HEAD.into()), Pass::FromHead);
+            marker = Some(HEAD.into());
+            phase = ScanPhase::FromHead;
         }
     }
 }
 
 /// A message is deleted only once it is synced here. One that is refused is left for other consumers.
-pub(super) async fn consume(link: &Link, backoff: &mut Backoff) -> Result<Infallible, String> {
+pub(super) async fn consume(link: &Link, backoff: &mut Backoff) -> Result<Infallible, LinkError> {
     loop {
-        let terms = json!({"ttl": SHORTEST_TTL, "grace": SHORTEST_TTL});
-        let Page { messages, .. } =
-            understood(&link.ask(Method::POST, link.url("/claims", &[("limit", PAGE)]), Some(terms)).await?)?;
+        let options = json!({"ttl": SHORTEST_TTL, "grace": SHORTEST_TTL});
+        let answer = link.ask(Method::POST, link.url("/claims", &[("limit", PAGE)]), Some(options)).await?;
+        let Page { messages, .. } = parse_body(&answer)?;
         let verdicts = link.take_in(messages.iter().map(|message| inbound(link, message)).collect()).await?;
         for (message, _) in messages.iter().zip(verdicts).filter(|(_, verdict)| verdict.is_ok()) {
             let id = String::from_iter(form_urlencoded::byte_serialize(message.id.as_bytes()));
             let claim = parameter(&message.href, "claim_id").unwrap_or_default();
-            understood::<Value>(
-                &link.ask(Method::DELETE, link.url(&format!("/messages/{id}"), &[("claim_id", &claim)]), None).await?,
-            )?;
+            let url = link.url(&format!("/messages/{id}"), &[("claim_id", &claim)]);
+            let answer = link.ask(Method::DELETE, url, None).await?;
+            parse_body::<Value>(&answer)?;
         }
-        link.is_up(backoff);
+        link.mark_up(backoff);
         if messages.is_empty() {
             sleep(POLL_EVERY).await;
         }
     }
 }
 
-/// Whether it refuses the queue itself, and not just one message.
+/// Tells whether Zaqar refuses the queue itself, and not just one message.
 pub(super) async fn is_refused(link: &Link) -> bool {
     let listing = link.ask(Method::GET, link.url("/messages", &[("limit", "1")]), None).await;
     listing.is_ok_and(|answer| answer.status == 400)
@@ -156,7 +160,8 @@ pub(super) async fn is_refused(link: &Link) -> bool {
 
 pub(super) fn request_for(Parcel { event, path, .. }: &Parcel) -> (String, String) {
     let left = event.expires.map(|end| end.duration_since(Timestamp::now()).as_secs().clamp(SHORTEST_TTL, LONGEST_TTL));
-    let (ttl, body) = (left.unwrap_or(USUAL_TTL), message::marked(event, path));
+    let ttl = left.unwrap_or(DEFAULT_TTL);
+    let body = message::marked(event, path);
     ("/messages".into(), format!(r#"{{"messages":[{{"ttl":{ttl},"body":{body}}}]}}"#))
 }
 

@@ -1,8 +1,8 @@
 //! The native API's events, and what is known about them.
 
-mod insight;
 mod publish;
 mod read;
+mod reports;
 
 use axum::Router;
 use axum::http::Method;
@@ -15,45 +15,49 @@ use windrose_core::control::statistics::Statistics;
 use windrose_core::model::Cursor;
 use windrose_http::{Operation, Problem, Routes};
 
-pub(crate) use self::publish::{Published, signed_draft};
+pub(crate) use self::publish::Published;
+use crate::event_fields::Fields;
 use crate::{Jwks, cloudevents};
 
 pub(crate) const EVENTS: &str = "/api/v1/events";
 
 pub(crate) fn routes() -> Routes<Port> {
     let events = format!("{EVENTS}/{{channel}}");
-    let publishing = (Operation::new(Method::POST, &events, "Publish one event or several")
-        .query::<publish::Fields<TagList>>())
-    .header("Idempotency-Key", "A repeat gets the first answer, and stores nothing")
-    .takes::<publish::Submission>()
-    .takes_as::<String>("text/plain")
-    .takes_as::<String>(publish::JOSE)
-    .takes_as::<Value>(cloudevents::STRUCTURED)
-    .takes_as::<Vec<Value>>(cloudevents::BATCH)
-    .gives::<Published>(201, "It is synced")
-    .gives::<Published>(202, "It is ephemeral")
-    .gives_nothing(208, "Its trail says that it has been here");
-    let reading = (Operation::new(Method::GET, &events, "Read events, oldest first").query::<read::Wanted>())
+    let publishing = Operation::new(Method::POST, &events, "Publish one event or several")
+        .query::<Fields<TagList>>()
+        .header("Idempotency-Key", "A repeat gets the first answer, and stores nothing")
+        .takes::<publish::Submission>()
+        .takes_as::<String>("text/plain")
+        .takes_as::<String>(publish::JOSE)
+        .takes_as::<Value>(cloudevents::STRUCTURED)
+        .takes_as::<Vec<Value>>(cloudevents::BATCH)
+        .gives::<Published>(201, "It is synced")
+        .gives::<Published>(202, "It is ephemeral")
+        .gives_nothing(208, "Its trail says that it has been here");
+    let reading = Operation::new(Method::GET, &events, "Read events, oldest first")
+        .query::<read::ReadParams>()
         .header("Last-Event-ID", "Where a stream goes on from")
         .gives_as::<String>(200, read::STREAM, "")
         .gives_as::<Value>(200, cloudevents::STRUCTURED, "")
         .gives_as::<Vec<Value>>(200, cloudevents::BATCH, "")
         .gives::<read::Events<'_>>(200, "Some events. `Windrose-Cursor` says where to go on from.")
         .gives_nothing(204, "There are none. `Windrose-Cursor` says where to go on from.");
-    let auditing = (Operation::new(Method::GET, "/api/v1/audit", "Read the audit river").query::<insight::Audited>())
-        .gives::<insight::River>(200, "Some entries")
+    let auditing = Operation::new(Method::GET, "/api/v1/audit", "Read the audit river")
+        .query::<reports::AuditParams>()
+        .gives::<reports::AuditPage>(200, "Some entries")
         .gives_nothing(204, "There are none");
-    let counting = Operation::new(Method::GET, "/api/v1/stats", "Count what you may read").query::<insight::Counted>();
+    let counting =
+        Operation::new(Method::GET, "/api/v1/stats", "Count what you may read").query::<reports::StatisticsParams>();
     let unlisted = Router::new()
         .route(EVENTS, get(read::read).post(publish::publish))
-        .route("/.well-known/jwks.json", get(insight::keys));
+        .route("/.well-known/jwks.json", get(reports::keys));
     Routes::from(unlisted)
         .on(publish::publish, publishing)
         .on(read::read, reading)
-        .on(insight::audit, auditing)
-        .on(insight::statistics, counting.gives::<Statistics>(200, "Counts, ages and backlog"))
+        .on(reports::audit, auditing)
+        .on(reports::statistics, counting.gives::<Statistics>(200, "Counts, ages and backlog"))
         .on(
-            insight::keys,
+            reports::keys,
             Operation::new(Method::GET, "/api/v1/jwks", "Fetch publishers' keys").gives::<Jwks>(200, "The keys"),
         )
 }
@@ -69,7 +73,7 @@ impl From<String> for TagList {
     }
 }
 
-/// Nothing stands for now.
+/// Returns `None` for `now`.
 fn start_at(after: Option<&str>) -> Result<Option<Cursor>, Problem> {
     match after {
         None => Ok(Some(Cursor::START)),

@@ -1,42 +1,23 @@
 //! `POST /api/v1/events/CHANNEL`.
 
-use std::time::Duration;
-
 use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value};
+use serde::Serialize;
+use serde_json::Value;
 use windrose_core::adapter::Port;
 use windrose_core::ingest::{Accepted, Draft, Durability, Refusal, Submission};
-use windrose_core::model::{Channel, Content, Cursor, EventId, Party, Payload, PrincipalName, Trail};
+use windrose_core::model::{Channel, Cursor, EventId, Payload};
 use windrose_http::{Bearer, Body, Params, Problem, channel_in};
 
 use super::{EVENTS, TagList};
 use crate::cloudevents;
+use crate::event_fields::{Fields, draft, signed_draft};
 use crate::jws::{self, JwsError, Signed};
 
 pub(super) const JOSE: &str = "application/jose";
-
-/// An event as its sender writes it: in JSON with a list of tags, or in the query.
-#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields, expecting = "an event, such as {\"text\": \"hello\"}")]
-pub(super) struct Fields<Tags: Default = Vec<String>> {
-    text: Option<String>,
-    subject: Option<String>,
-    tags: Tags,
-    recipient: Option<PrincipalName>,
-    key: Option<String>,
-    thread: Option<String>,
-    /// Seconds.
-    ttl: Option<u64>,
-    ephemeral: bool,
-    payload: Option<Payload>,
-    /// Set by another gateway.
-    trail: Option<Trail>,
-}
 
 #[derive(JsonSchema)]
 #[serde(untagged)]
@@ -48,24 +29,24 @@ pub(super) enum Submission {
 #[derive(Serialize, JsonSchema)]
 #[serde(untagged)]
 pub(crate) enum Published {
-    One(Placed),
-    Array { events: Vec<Placed> },
+    One(EventReceipt),
+    Array { events: Vec<EventReceipt> },
 }
 
 #[derive(Serialize, JsonSchema)]
-pub(crate) struct Placed {
+pub(crate) struct EventReceipt {
     id: EventId,
     /// An ephemeral event has none yet.
     #[serde(skip_serializing_if = "Option::is_none")]
     cursor: Option<Cursor>,
 }
 
-/// A request, understood.
-struct Order {
+/// A request to publish, after its body has been parsed.
+struct PublishRequest {
     drafts: Vec<Draft>,
     is_array: bool,
     is_ephemeral: bool,
-    /// What names each event in its own format.
+    /// These keys name each event in its own format.
     own_keys: Option<Vec<Vec<u8>>>,
 }
 
@@ -77,25 +58,27 @@ pub(super) async fn publish(
     query: Result<Params<Fields<TagList>>, Problem>,
     body: Result<Body, Problem>,
 ) -> Result<Response, Problem> {
-    let understood = || {
-        let (channel, Params(query), body) = (channel_in(&uri, EVENTS)?, query?, body?);
+    let parse = || {
+        let channel = channel_in(&uri, EVENTS)?;
+        let Params(query) = query?;
+        let body = body?;
         let has_own_fields = [JOSE, "application/json"].contains(&body.media_type.essence_str());
-        let order = match cloudevents::read(&headers, &body)? {
+        let request = match cloudevents::read(&headers, &body)? {
             cloud if (cloud.is_some() || has_own_fields) && query != Fields::default() => {
                 return Err(Problem::bad_request("with this body, the fields go in the body and not in the query"));
             }
             Some(cloudevents::Received { drafts, is_batch, keys }) => {
-                Order { drafts, is_array: is_batch, is_ephemeral: false, own_keys: Some(keys) }
+                PublishRequest { drafts, is_array: is_batch, is_ephemeral: false, own_keys: Some(keys) }
             }
             None if body.media_type.essence_str() == JOSE => {
-                signed_order(&port, &bearer, &channel, body.text()?.trim())?
+                signed_request(&port, &bearer, &channel, body.text()?.trim())?
             }
-            None => Order::of(submission(query, &body)?)?,
+            None => PublishRequest::of(submission(query, &body)?)?,
         };
-        Ok((channel, order))
+        Ok((channel, request))
     };
-    let (channel, Order { drafts, is_array, is_ephemeral, own_keys }) =
-        understood().inspect_err(|_| port.count_invalid())?;
+    let (channel, PublishRequest { drafts, is_array, is_ephemeral, own_keys }) =
+        parse().inspect_err(|_| port.count_invalid())?;
 
     let verdict = match (headers.get("idempotency-key").filter(|key| !key.is_empty()), own_keys) {
         // Only the store knows which id a repeated key was first given, so this is never ephemeral.
@@ -114,19 +97,23 @@ pub(super) async fn publish(
 impl Published {
     pub(crate) fn answer(accepted: Accepted, is_array: bool) -> Response {
         let (status, mut events): (_, Vec<_>) = match accepted {
-            Accepted::Stored(receipts) | Accepted::Repeated(receipts) => {
-                (StatusCode::CREATED, receipts.iter().map(|it| Placed { id: it.id, cursor: Some(it.cursor) }).collect())
-            }
+            Accepted::Stored(receipts) | Accepted::Repeated(receipts) => (
+                StatusCode::CREATED,
+                receipts.iter().map(|it| EventReceipt { id: it.id, cursor: Some(it.cursor) }).collect(),
+            ),
             Accepted::Queued(ids) => {
-                (StatusCode::ACCEPTED, ids.into_iter().map(|id| Placed { id, cursor: None }).collect())
+                (StatusCode::ACCEPTED, ids.into_iter().map(|id| EventReceipt { id, cursor: None }).collect())
             }
         };
-        let published = events.pop_if(|_| !is_array).map_or(Self::Array { events }, Self::One);
+        let published = match events.pop_if(|_| !is_array) {
+            Some(event) => Self::One(event),
+            None => Self::Array { events },
+        };
         (status, Json(published)).into_response()
     }
 }
 
-impl Order {
+impl PublishRequest {
     fn of(submission: Submission) -> Result<Self, Problem> {
         let (events, is_array) = match submission {
             Submission::One(event) => (vec![*event], false),
@@ -142,7 +129,7 @@ impl Order {
     }
 }
 
-fn signed_order(port: &Port, bearer: &Bearer, channel: &Channel, jws: &str) -> Result<Order, Problem> {
+fn signed_request(port: &Port, bearer: &Bearer, channel: &Channel, jws: &str) -> Result<PublishRequest, Problem> {
     let forbidden = |why: &dyn ToString| {
         port.control().session(bearer.0.clone()).note_false_proof();
         bearer.refused(Problem::new(StatusCode::FORBIDDEN, why.to_string()))
@@ -151,21 +138,20 @@ fn signed_order(port: &Port, bearer: &Bearer, channel: &Channel, jws: &str) -> R
     let key = key.ok_or_else(|| forbidden(&"a signed event needs a principal with a `public_key` in the settings"))?;
     match jws::verify(jws, &key) {
         Err(JwsError::Forged) => Err(forbidden(&JwsError::Forged)),
-        Err(flaw) => Err(Problem::bad_request(flaw)),
+        Err(error) => Err(Problem::bad_request(error)),
         Ok(signed) if signed.channel != *channel => {
             Err(Problem::bad_request("it was signed for another `channel`; post it there"))
         }
         Ok(Signed { fields, .. }) => {
             let is_ephemeral = fields.get("ephemeral") == Some(&Value::Bool(true));
-            Ok(Order { drafts: vec![signed_draft(fields, jws)?], is_array: false, is_ephemeral, own_keys: None })
+            Ok(PublishRequest {
+                drafts: vec![signed_draft(fields, jws)?],
+                is_array: false,
+                is_ephemeral,
+                own_keys: None,
+            })
         }
     }
-}
-
-pub(crate) fn signed_draft(fields: Map<String, Value>, jws: &str) -> Result<Draft, Problem> {
-    let fields = Fields::deserialize(fields)
-        .map_err(|error| Problem::bad_request(format!("the signed JSON is not valid: {error}")))?;
-    draft(fields).map(|draft| Draft { content: Content { jws: Some(jws.into()), ..draft.content }, ..draft })
 }
 
 fn submission(query: Fields<TagList>, body: &Body) -> Result<Submission, Problem> {
@@ -179,8 +165,12 @@ fn submission(query: Fields<TagList>, body: &Body) -> Result<Submission, Problem
     // The second is what `curl -d` calls whatever it is given.
     if media_type != mime::TEXT_PLAIN && media_type != mime::APPLICATION_WWW_FORM_URLENCODED {
         payload = Some(Payload { media_type: body.media_type.to_string(), bytes: body.bytes.to_vec() });
-    } else if !body.bytes.is_empty() && text.replace(body.text()?).is_some() {
-        return Err(Problem::bad_request("give the text in the body or in the query, not in both"));
+    } else if !body.bytes.is_empty() {
+        let in_body = body.text()?;
+        if text.is_some() {
+            return Err(Problem::bad_request("give the text in the body or in the query, not in both"));
+        }
+        text = Some(in_body);
     }
     Ok(Submission::One(Box::new(Fields {
         text,
@@ -194,23 +184,4 @@ fn submission(query: Fields<TagList>, body: &Body) -> Result<Submission, Problem
         payload,
         trail,
     })))
-}
-
-fn draft(fields: Fields) -> Result<Draft, Problem> {
-    let Fields { text, subject, tags, recipient, key, thread, ttl, payload, trail, .. } = fields;
-    if ttl == Some(0) {
-        return Err(Problem::bad_request("a `ttl` of 0 would end the event at once; give seconds, or leave it out"));
-    }
-    let text = (text.filter(|text| !text.is_empty()))
-        .or_else(|| payload.as_ref().map(Payload::as_text))
-        .or_else(|| subject.clone())
-        .ok_or_else(|| Problem::bad_request("the event is empty; give it a `text`, a `subject` or a `payload`"))?;
-    let content = Content { subject, text, tags, key, thread, payload, jws: None };
-    Ok(Draft {
-        content,
-        recipient: recipient.map(Party::Member),
-        ttl: ttl.map(Duration::from_secs),
-        trail,
-        ..Draft::default()
-    })
 }

@@ -1,6 +1,5 @@
 //! Posting, listing and deleting messages.
 
-use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use axum::http::header::LOCATION;
@@ -10,27 +9,24 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
-use windrose_core::control;
 use windrose_core::ingest::{Accepted, Draft, Refusal, Submission};
-use windrose_core::model::{AuditAction, Cursor, Entry, EventId};
+use windrose_core::model::{AuditAction, Entry, EventId};
 
-use super::call::{Call, READ, Sent, within};
-use super::fault::Fault;
-use super::queues::{DEFAULT_TTL, POST_SIZE, setting};
+use super::error::ZaqarError;
+use super::metadata::{DEFAULT_TTL, POST_SIZE, TTLS, setting};
+use super::request::{JsonBody, QueueRequest, READ, within};
 use super::states::MessageStates;
-use super::store::Held;
-use super::{Reply, done, links, reply};
+use super::store::LockedQueue;
+use super::{Reply, links, no_content, reply};
 use crate::message;
 
-pub(super) const TTLS: RangeInclusive<u32> = 60..=1_209_600;
-
 #[derive(Default, Deserialize)]
-struct Posted {
-    messages: Vec<New>,
+struct PostRequest {
+    messages: Vec<NewMessage>,
 }
 
 #[derive(Deserialize)]
-struct New {
+struct NewMessage {
     body: Box<RawValue>,
     ttl: Option<u32>,
 }
@@ -47,73 +43,55 @@ pub(super) struct Message {
 }
 
 #[derive(Serialize)]
-pub(super) struct Messages {
-    pub(super) messages: Vec<Message>,
+struct Messages {
+    messages: Vec<Message>,
     #[serde(flatten)]
-    pub(super) more: Value,
+    more: Value,
 }
 
-impl Call {
-    pub(super) fn show(&self, states: &MessageStates, entry: &Entry) -> Message {
-        let (Entry { cursor, event }, now) = (entry, Timestamp::now());
+impl Message {
+    pub(super) fn new(request: &QueueRequest, states: &MessageStates, entry: &Entry) -> Self {
+        let Entry { cursor, event } = entry;
+        let now = Timestamp::now();
         let claim = states.holder_of(*cursor, now).map(|claim| format!("?claim_id={claim}")).unwrap_or_default();
-        let life = states.end_of(entry).unwrap_or(now).duration_since(event.time).as_secs();
-        Message {
+        let lifetime = states.end_of(entry).unwrap_or(now).duration_since(event.time).as_secs();
+        Self {
             id: event.id,
-            href: Some(self.href(&format!("/messages/{}{claim}", event.id))),
-            ttl: life.min((*TTLS.end()).into()),
+            href: Some(request.href(&format!("/messages/{}{claim}", event.id))),
+            ttl: lifetime.min((*TTLS.end()).into()),
             age: now.duration_since(event.time).as_secs().max(0),
             body: message::body_of(event),
         }
     }
-
-    /// Stores what has changed, and notes the messages as read.
-    pub(super) async fn hand_out(&self, held: Held, status: StatusCode, messages: Vec<Message>, more: Value) -> Reply {
-        held.save().await?;
-        self.by.session.note_read(&self.channel, messages.len());
-        reply(status, Messages { messages, more })
-    }
-
-    pub(super) async fn hold(&self) -> Result<Held, Fault> {
-        Ok(self.by.shared.queues.hold(&self.channel).await?)
-    }
-
-    /// Those of the ids that name a message that stands.
-    pub(super) async fn find(&self, held: &Held, ids: Vec<EventId>) -> Result<Vec<Entry>, Fault> {
-        let mut found = Vec::new();
-        for id in ids {
-            found.extend(
-                control::scan::look_up(&self.by.session, &self.channel, id)
-                    .await?
-                    .filter(|it| held.states.stands(it, Timestamp::now())),
-            );
-        }
-        Ok(found)
-    }
-
-    /// The oldest that nobody has claimed.
-    pub(super) async fn free(&self, held: &mut Held, count: usize) -> Result<Vec<Entry>, Fault> {
-        let (mut free, now) = (Vec::new(), Timestamp::now());
-        let take = |states: &MessageStates, entry: Entry| {
-            free.extend(states.holder_of(entry.cursor, now).is_none().then_some(entry));
-            free.len() == count
-        };
-        held.walk(&self.by.session, Cursor::START, take).await?;
-        Ok(free)
-    }
 }
 
-pub(super) async fn post(call: Call, headers: HeaderMap, sent: Sent) -> Reply {
-    let (port, profile) = (&call.by.shared.port, call.by.shared.queues.profile(&call.channel));
+/// Stores what has changed, notes the messages as read, and answers with them and the members of `more`.
+pub(super) async fn save_and_reply(
+    request: &QueueRequest,
+    queue: LockedQueue,
+    status: StatusCode,
+    messages: Vec<Message>,
+    more: Value,
+) -> Reply {
+    queue.save().await?;
+    request.client.session.note_read(&request.channel, messages.len());
+    reply(status, Messages { messages, more })
+}
+
+pub(super) async fn post(request: QueueRequest, headers: HeaderMap, body: JsonBody) -> Reply {
+    let port = &request.client.shared.port;
+    let profile = request.client.shared.queues.profile(&request.channel);
     // A link names the event that it posts. A worker who passes a marked body on makes a new message.
     let linked: Option<EventId> = headers.get("idempotency-key").and_then(|key| key.to_str().ok()?.parse().ok());
-    let longest = call.by.longest_ttl(&call.channel);
-    let draft = |New { body, ttl }: New| {
+    let longest = request.client.longest_ttl(&request.channel);
+    let draft = |NewMessage { body, ttl }: NewMessage| {
         let ttl = match ttl.map(|ttl| within("a message's ttl", ttl, TTLS)).transpose()? {
             // A link names a `ttl` only because Zaqar demands one.
             Some(ttl) if linked.is_some() => ttl.min(longest),
             Some(ttl) if ttl > longest => {
-                return Err(Fault::invalid(format!("a message's ttl is at most this queue's `retain`, {longest} s")));
+                return Err(ZaqarError::invalid(format!(
+                    "a message's ttl is at most this queue's `retain`, {longest} s"
+                )));
             }
             ttl => ttl.unwrap_or(setting(&profile.metadata, DEFAULT_TTL).min(longest)),
         };
@@ -124,109 +102,125 @@ pub(super) async fn post(call: Call, headers: HeaderMap, sent: Sent) -> Reply {
         Ok(Draft {
             content,
             ttl: Some(Duration::from_secs(ttl.into())),
-            program: Some(call.by.program),
+            program: Some(request.client.program),
             trail,
             ..Draft::default()
         })
     };
-    let drafts = match setting(&profile.metadata, POST_SIZE) as usize {
-        most if sent.0.bytes.len() > most => Err(Fault::invalid(format!("a post may hold {most} bytes; send less"))),
-        _ => sent
-            .read()
-            .and_then(|Posted { messages }| messages.into_iter().map(draft).collect::<Result<Vec<_>, Fault>>()),
+    let most = setting(&profile.metadata, POST_SIZE) as usize;
+    let read_drafts = || -> Result<Vec<Draft>, ZaqarError> {
+        if body.0.bytes.len() > most {
+            return Err(ZaqarError::invalid(format!("a post may hold {most} bytes; send less")));
+        }
+        let PostRequest { messages } = body.read()?;
+        messages.into_iter().map(draft).collect()
     };
-    let drafts = drafts.inspect_err(|_| port.count_invalid())?;
-    call.ensure_private().await?;
-    let receipts = match port.publish(call.by.session.caller(), &call.channel, Submission::of(drafts)).await {
-        Ok(Accepted::Stored(receipts)) => receipts,
-        Ok(_) | Err(Refusal::Echo | Refusal::Loop) => Vec::new(),
-        Err(refusal) => return Err(refusal.into()),
-    };
+    let drafts = read_drafts().inspect_err(|_| port.count_invalid())?;
+    request.ensure_private().await?;
+    let receipts =
+        match port.publish(request.client.session.caller(), &request.channel, Submission::of(drafts)).await {
+            Ok(Accepted::Stored(receipts)) => receipts,
+            Ok(_) | Err(Refusal::Echo | Refusal::Loop) => Vec::new(),
+            Err(refusal) => return Err(refusal.into()),
+        };
     let ids: Vec<String> = receipts.iter().map(|receipt| receipt.id.to_string()).collect();
-    let resources: Vec<String> = ids.iter().map(|id| call.href(&format!("/messages/{id}"))).collect();
-    let location = [(LOCATION, call.href(&format!("/messages?ids={}", ids.join(","))))];
+    let resources: Vec<String> = ids.iter().map(|id| request.href(&format!("/messages/{id}"))).collect();
+    let location = [(LOCATION, request.href(&format!("/messages?ids={}", ids.join(","))))];
     Ok((location, reply(StatusCode::CREATED, json!({"resources": resources}))).into_response())
 }
 
-pub(super) async fn list(call: Call) -> Reply {
-    call.require(READ)?;
-    if let ids @ [_, ..] = &call.by.ids()?[..] {
-        let held = call.hold().await?;
-        let found = call.find(&held, parse_ids(ids)).await?;
-        let messages: Vec<_> = found.iter().map(|entry| call.show(&held.states, entry)).collect();
-        let answer = call.hand_out(held, StatusCode::OK, messages, json!({})).await;
-        return if found.is_empty() { Err(Fault::not_found("message")) } else { answer };
+pub(super) async fn list(request: QueueRequest) -> Reply {
+    request.require(READ)?;
+    let ids = request.client.ids()?;
+    if !ids.is_empty() {
+        let queue = request.lock_queue().await?;
+        let found = queue.find(&request.client.session, parse_ids(&ids)).await?;
+        let messages: Vec<_> = found.iter().map(|entry| Message::new(&request, &queue.states, entry)).collect();
+        let answer = save_and_reply(&request, queue, StatusCode::OK, messages, json!({})).await;
+        return if found.is_empty() { Err(ZaqarError::not_found("message")) } else { answer };
     }
-    let (limit, echo, with_claimed) =
-        (call.by.count("limit")?, call.by.switch("echo")?, call.by.switch("include_claimed")?);
-    let marker = call
-        .by
+    let limit = request.client.count("limit")?;
+    let echo = request.client.flag("echo")?;
+    let with_claimed = request.client.flag("include_claimed")?;
+    let marker = request
+        .client
         .parameter("marker")
         .map(str::parse)
         .transpose()
-        .map_err(|why| Fault::invalid(format!("`marker`: {why}")))?;
-    let (mut held, mut messages, mut last, now) = (call.hold().await?, Vec::new(), None, Timestamp::now());
+        .map_err(|why| ZaqarError::invalid(format!("`marker`: {why}")))?;
+    let mut queue = request.lock_queue().await?;
+    let mut messages = Vec::new();
+    let mut last = None;
+    let now = Timestamp::now();
     let take = |states: &MessageStates, entry: Entry| {
-        let is_own = entry.event.origin.program == Some(call.by.program);
+        let is_own = entry.event.origin.program == Some(request.client.program);
         if (echo || !is_own) && (with_claimed || states.holder_of(entry.cursor, now).is_none()) {
-            messages.push(call.show(states, &entry));
+            messages.push(Message::new(&request, states, &entry));
             last = Some(entry.cursor);
         }
         messages.len() == limit
     };
-    held.walk(&call.by.session, marker.unwrap_or_default(), take).await?;
-    let next = last.map(|last| call.by.next_page(&call.href("/messages"), &last.to_string()));
-    call.hand_out(held, StatusCode::OK, messages, json!({"links": links(next)})).await
+    queue.walk(&request.client.session, marker.unwrap_or_default(), take).await?;
+    let next = last.map(|last| request.client.next_page(&request.href("/messages"), &last.to_string()));
+    save_and_reply(&request, queue, StatusCode::OK, messages, json!({"links": links(next)})).await
 }
 
-pub(super) async fn show(call: Call) -> Reply {
-    call.require(READ)?;
-    let held = call.hold().await?;
-    let message = call.find(&held, parse_ids(&[&call.id])).await?.first().map(|entry| call.show(&held.states, entry));
-    held.save().await?;
-    call.by.session.note_read(&call.channel, message.iter().count());
-    reply(StatusCode::OK, message.ok_or_else(|| Fault::not_found("message"))?)
+pub(super) async fn show(request: QueueRequest) -> Reply {
+    request.require(READ)?;
+    let queue = request.lock_queue().await?;
+    let message = queue
+        .find(&request.client.session, parse_ids(&[&request.id]))
+        .await?
+        .first()
+        .map(|entry| Message::new(&request, &queue.states, entry));
+    queue.save().await?;
+    request.client.session.note_read(&request.channel, message.iter().count());
+    reply(StatusCode::OK, message.ok_or_else(|| ZaqarError::not_found("message"))?)
 }
 
-pub(super) async fn delete(call: Call) -> Reply {
-    call.require_consumer()?;
-    let mut held = call.hold().await?;
-    let Some(entry) = call.find(&held, parse_ids(&[&call.id])).await?.pop() else {
-        return held.save().await.map_or_else(|it| Err(it.into()), |()| done());
+pub(super) async fn delete(request: QueueRequest) -> Reply {
+    request.require_consumer()?;
+    let mut queue = request.lock_queue().await?;
+    let Some(entry) = queue.find(&request.client.session, parse_ids(&[&request.id])).await?.pop() else {
+        queue.save().await?;
+        return no_content();
     };
-    let holder = held.states.holder_of(entry.cursor, Timestamp::now()).map(|claim| claim.to_string());
-    let answer = match (holder.as_deref(), call.by.parameter("claim_id")) {
+    let holder = queue.states.holder_of(entry.cursor, Timestamp::now()).map(|claim| claim.to_string());
+    let answer = match (holder.as_deref(), request.client.parameter("claim_id")) {
         (holder, given) if holder == given => {
-            held.states.remove(entry.cursor);
-            call.by.session.note(AuditAction::Retract, &call.channel);
-            done()
+            queue.states.remove(entry.cursor);
+            request.client.session.note(AuditAction::Retract, &request.channel);
+            no_content()
         }
-        (_, None) => Err(Fault::new(StatusCode::FORBIDDEN, "this message is claimed; give its `claim_id`")),
-        (_, Some(_)) => Err(Fault::invalid("that claim has ended, or does not hold this message; claim it again")),
+        (_, None) => Err(ZaqarError::new(StatusCode::FORBIDDEN, "this message is claimed; give its `claim_id`")),
+        (_, Some(_)) => Err(ZaqarError::invalid("that claim has ended, or does not hold this message; claim it again")),
     };
-    held.save().await?;
+    queue.save().await?;
     answer
 }
 
-pub(super) async fn delete_some(call: Call) -> Reply {
-    call.require_consumer()?;
-    let (ids, count) = (call.by.ids()?, call.by.parameter("pop").map(|_| call.by.count("pop")).transpose()?);
+pub(super) async fn delete_some(request: QueueRequest) -> Reply {
+    request.require_consumer()?;
+    let ids = request.client.ids()?;
+    let count = request.client.parameter("pop").map(|_| request.client.count("pop")).transpose()?;
     if ids.is_empty() == count.is_none() {
-        return Err(Fault::invalid("give either `ids` or `pop`"));
+        return Err(ZaqarError::invalid("give either `ids` or `pop`"));
     }
-    let mut held = call.hold().await?;
+    let mut queue = request.lock_queue().await?;
     let taken = match count {
-        Some(count) => call.free(&mut held, count).await?,
-        None => call.find(&held, parse_ids(&ids)).await?,
+        Some(count) => queue.unclaimed(&request.client.session, count).await?,
+        None => queue.find(&request.client.session, parse_ids(&ids)).await?,
     };
     let popped = taken.iter().filter(|_| count.is_some());
-    let popped = popped.map(|entry| Message { href: None, ..call.show(&held.states, entry) }).collect();
-    taken.iter().for_each(|entry| held.states.remove(entry.cursor));
-    if count.is_none() && !taken.is_empty() {
-        call.by.session.note(AuditAction::Retract, &call.channel);
+    let popped = popped.map(|entry| Message { href: None, ..Message::new(&request, &queue.states, entry) }).collect();
+    for entry in &taken {
+        queue.states.remove(entry.cursor);
     }
-    let answer = call.hand_out(held, StatusCode::OK, popped, json!({})).await?;
-    if count.is_some() { Ok(answer) } else { done() }
+    if count.is_none() && !taken.is_empty() {
+        request.client.session.note(AuditAction::Retract, &request.channel);
+    }
+    let answer = save_and_reply(&request, queue, StatusCode::OK, popped, json!({})).await?;
+    if count.is_some() { Ok(answer) } else { no_content() }
 }
 
 fn parse_ids(ids: &[&str]) -> Vec<EventId> {

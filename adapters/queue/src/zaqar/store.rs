@@ -11,17 +11,16 @@ use serde_json::{Map, Value};
 use tokio::sync::OwnedMutexGuard;
 use windrose_core::adapter::Port;
 use windrose_core::cluster::Exclusive;
-use windrose_core::control::{ControlError, Session};
+use windrose_core::control::{self, ControlError, Session};
 use windrose_core::log::store::StoreError;
-use windrose_core::model::{Channel, Cursor, Digest, Entry, Party};
+use windrose_core::model::{Channel, Cursor, Digest, Entry, EventId, Party, SubscriptionId};
 
 use super::states::MessageStates;
-use super::subscriptions::Subscriber;
 
 const PROFILES: &str = "queue/";
-const FACTS: &str = "holding/";
+const STATE_RECORDS: &str = "holding/";
 const MAX_QUEUES: usize = 100_000;
-const SCAN: usize = 256;
+const SCAN_PAGE_SIZE: usize = 256;
 
 /// The serde form is the stored format.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
@@ -36,10 +35,21 @@ pub(super) struct Profile {
     pub(super) subscribers: BTreeMap<String, Subscriber>,
 }
 
+/// What Zaqar shows of a subscription that the core does not keep. The serde form is the stored format.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub(super) struct Subscriber {
+    #[serde(rename = "held")]
+    pub(super) subscription: SubscriptionId,
+    pub(super) url: String,
+    pub(super) since: Timestamp,
+    pub(super) ttl: u32,
+    pub(super) options: Map<String, Value>,
+}
+
 #[derive(Default)]
 struct Queue {
     profile: Arc<Profile>,
-    /// Absent after a write has failed, until it has been read back.
+    /// The states are absent after a write has failed, until they have been read back.
     states: Arc<tokio::sync::Mutex<Option<MessageStates>>>,
 }
 
@@ -48,14 +58,18 @@ pub(crate) struct Queues {
     known: Arc<Mutex<HashMap<Channel, Queue>>>,
 }
 
-/// A queue, held for one request at a time.
-pub(super) struct Held {
+/// A queue that one request has locked, against this gateway's other requests and against other gateways.
+///
+/// The message states are taken out of the cache, and only [`Self::save`] puts them back. So after a request that
+/// fails or is cancelled, the next one reads them from the store and sees no change that was not stored.
+pub(super) struct LockedQueue {
     port: Port,
     channel: Channel,
     pub(super) states: MessageStates,
-    /// Gets the message states back once they are as they are stored. A request that is cut short leaves it empty.
-    place: OwnedMutexGuard<Option<MessageStates>>,
-    _ours: Exclusive,
+    /// The cache gets the message states back once they are as they are stored. A request that is cut short leaves it
+    /// empty.
+    cache: OwnedMutexGuard<Option<MessageStates>>,
+    _cluster_lock: Exclusive,
 }
 
 impl Queues {
@@ -66,12 +80,15 @@ impl Queues {
     pub(crate) async fn restore(&self) -> Result<(), StoreError> {
         let known = Arc::clone(&self.known);
         self.port.observe(PROFILES, move |[_, new]: [Option<(Channel, Arc<Profile>)>; 2]| {
-            new.into_iter().for_each(|(channel, profile)| known.lock().entry(channel).or_default().profile = profile);
+            if let Some((channel, profile)) = new {
+                known.lock().entry(channel).or_default().profile = profile;
+            }
         });
         let profiles = self.port.recall_all::<(Channel, Arc<Profile>)>(PROFILES).await?;
-        self.known
-            .lock()
-            .extend(profiles.into_iter().map(|(channel, profile)| (channel, Queue { profile, ..Queue::default() })));
+        let mut known = self.known.lock();
+        for (channel, profile) in profiles {
+            known.insert(channel, Queue { profile, ..Queue::default() });
+        }
         Ok(())
     }
 
@@ -85,31 +102,36 @@ impl Queues {
         created.map(|(channel, _)| channel.clone()).collect()
     }
 
-    pub(super) async fn hold(&self, channel: &Channel) -> Result<Held, ControlError> {
-        let mut place = self.place_of(channel)?.lock_owned().await;
-        let (ours, is_clustered) =
-            (self.port.exclude_others(&prefix_of(channel)).await?, self.port.control().is_clustered());
-        let states = match place.take().filter(|_| !is_clustered) {
+    pub(super) async fn lock_queue(&self, channel: &Channel) -> Result<LockedQueue, ControlError> {
+        let mut cache = self.cache_of(channel)?.lock_owned().await;
+        let cluster_lock = self.port.exclude_others(&prefix_of(channel)).await?;
+        let is_clustered = self.port.control().is_clustered();
+        let states = match cache.take().filter(|_| !is_clustered) {
             Some(states) => states,
             None => {
                 // Writes are in order, so after this one all of an earlier request's are there.
                 if !is_clustered {
-                    self.port.forget(FACTS).await?;
+                    self.port.forget(STATE_RECORDS).await?;
                 }
                 MessageStates::of(self.port.recall_all(&prefix_of(channel)).await?)
             }
         };
-        Ok(Held { port: self.port.clone(), channel: channel.clone(), states, place, _ours: ours })
+        Ok(LockedQueue {
+            port: self.port.clone(),
+            channel: channel.clone(),
+            states,
+            cache,
+            _cluster_lock: cluster_lock,
+        })
     }
 
-    /// The queue must be held.
-    pub(super) async fn set_profile(&self, held: &Held, profile: Profile) -> Result<(), StoreError> {
-        self.port.remember(&format!("{PROFILES}{}", name_of(&held.channel)), &(&held.channel, &profile)).await?;
-        self.known.lock().entry(held.channel.clone()).or_default().profile = Arc::new(profile);
+    pub(super) async fn set_profile(&self, queue: &LockedQueue, profile: Profile) -> Result<(), StoreError> {
+        self.port.remember(&format!("{PROFILES}{}", name_of(&queue.channel)), &(&queue.channel, &profile)).await?;
+        self.known.lock().entry(queue.channel.clone()).or_default().profile = Arc::new(profile);
         Ok(())
     }
 
-    fn place_of(&self, channel: &Channel) -> Result<Arc<tokio::sync::Mutex<Option<MessageStates>>>, ControlError> {
+    fn cache_of(&self, channel: &Channel) -> Result<Arc<tokio::sync::Mutex<Option<MessageStates>>>, ControlError> {
         let mut known = self.known.lock();
         if known.len() >= MAX_QUEUES && !known.contains_key(channel) {
             // The message states of the others can be read back.
@@ -126,47 +148,76 @@ impl Queues {
     }
 }
 
-impl Held {
-    /// Shows `visit` each message that stands after a cursor, until it says that it has enough.
+impl LockedQueue {
+    /// Shows `visit` each message that is present after a cursor, until it says that it has enough.
     pub(super) async fn walk(
         &mut self,
         session: &Session,
         after: Cursor,
         mut visit: impl FnMut(&MessageStates, Entry) -> bool + Send,
     ) -> Result<(), ControlError> {
-        let (now, head, mut at, mut wanted) = (Timestamp::now(), self.port.control().head(), after, 32);
+        let now = Timestamp::now();
+        let head = self.port.control().head();
+        let mut at = after;
+        let mut page_size = 32;
         while self.states.skip(at) < head {
             // Joining what is gone keeps it from being read again, and its records few.
-            let mut last_standing = self.states.skip(at);
-            let (page, is_whole) =
-                windrose_core::control::scan::read(session, &self.channel, last_standing, wanted).await?;
+            let mut last_present = self.states.skip(at);
+            let (page, is_whole) = control::scan::read(session, &self.channel, last_present, page_size).await?;
             for entry in page.entries {
-                if !self.states.stands(&entry, now) {
-                    self.states.remove_stretch(
-                        if is_whole { last_standing } else { entry.cursor.just_before() },
-                        entry.cursor,
-                    );
+                if !self.states.is_present(&entry, now) {
+                    let after = if is_whole { last_present } else { entry.cursor.just_before() };
+                    self.states.remove_range(after, entry.cursor);
                     continue;
                 }
-                last_standing = entry.cursor;
+                last_present = entry.cursor;
                 if visit(&self.states, entry) {
                     return Ok(());
                 }
             }
-            (at, wanted) = (page.next, SCAN);
+            at = page.next;
+            page_size = SCAN_PAGE_SIZE;
         }
         Ok(())
     }
 
+    /// Returns the messages with these ids that have neither expired nor been deleted.
+    pub(super) async fn find(&self, session: &Session, ids: Vec<EventId>) -> Result<Vec<Entry>, ControlError> {
+        let mut found = Vec::new();
+        for id in ids {
+            if let Some(entry) = control::scan::look_up(session, &self.channel, id).await?
+                && self.states.is_present(&entry, Timestamp::now())
+            {
+                found.push(entry);
+            }
+        }
+        Ok(found)
+    }
+
+    /// Returns the oldest messages that nobody has claimed.
+    pub(super) async fn unclaimed(&mut self, session: &Session, count: usize) -> Result<Vec<Entry>, ControlError> {
+        let mut unclaimed = Vec::new();
+        let now = Timestamp::now();
+        let take = |states: &MessageStates, entry: Entry| {
+            if states.holder_of(entry.cursor, now).is_none() {
+                unclaimed.push(entry);
+            }
+            unclaimed.len() == count
+        };
+        self.walk(session, Cursor::START, take).await?;
+        Ok(unclaimed)
+    }
+
     /// Nothing is answered before this has ended.
     pub(super) async fn save(mut self) -> Result<(), StoreError> {
-        let (changes, prefix) = (std::mem::take(&mut self.states.changes), prefix_of(&self.channel));
+        let changes = std::mem::take(&mut self.states.changes);
+        let prefix = prefix_of(&self.channel);
         let kept: Vec<_> =
-            changes.kept.iter().map(|(key, fact)| self.port.remember(&format!("{prefix}{key}"), fact)).collect();
+            changes.kept.iter().map(|(key, record)| self.port.remember(&format!("{prefix}{key}"), record)).collect();
         try_join_all(kept).await?;
-        try_join_all(Vec::from_iter(changes.dropped.iter().map(|key| self.port.forget(&format!("{prefix}{key}")))))
-            .await?;
-        *self.place = Some(self.states);
+        let dropped: Vec<_> = changes.dropped.iter().map(|key| self.port.forget(&format!("{prefix}{key}"))).collect();
+        try_join_all(dropped).await?;
+        *self.cache = Some(self.states);
         Ok(())
     }
 }
@@ -176,5 +227,5 @@ fn name_of(channel: &Channel) -> Digest {
 }
 
 fn prefix_of(channel: &Channel) -> String {
-    format!("{FACTS}{}/", name_of(channel))
+    format!("{STATE_RECORDS}{}/", name_of(channel))
 }

@@ -11,9 +11,11 @@ use windrose_core::model::{Channel, Content, Digest, Payload, Trail};
 use windrose_core::runtime::contain_panic;
 use windrose_core::text::{html, shorten};
 
+use super::error::FeedError;
 use super::item::{Extras, Item};
 use super::links::resolve;
 use super::mask::Mask;
+use crate::urls::web_url;
 
 const MAX_TEXT_BYTES: usize = 128 * 1024;
 const MAX_ORIGINAL_BYTES: usize = 512 * 1024;
@@ -22,7 +24,7 @@ const MAX_ENCLOSURES: usize = 16;
 const UNREADABLE: &str = "[This entry is not valid. What can be read of it follows.]";
 
 #[derive(Default)]
-struct Words {
+struct Text {
     written: String,
     is_html: bool,
 }
@@ -33,25 +35,25 @@ pub(crate) struct Entry {
     id: String,
     /// A page is the same entry whatever it says, and is as it was when it was fetched.
     is_page: bool,
-    title: Words,
-    body: Words,
-    /// What links in the body are relative to.
+    title: Text,
+    body: Text,
+    /// Links in the body are relative to this URL.
     base: Url,
     link: Option<Url>,
     enclosures: Vec<Url>,
     tags: Vec<String>,
     path: Channel,
-    /// When it was published, or else changed.
+    /// This is when the entry was published, or else changed.
     pub(crate) time: Option<Timestamp>,
-    /// When it was changed, or else published.
+    /// This is when the entry was changed, or else published.
     pub(crate) changed: Option<Timestamp>,
-    /// What a bookmark of format 1 knows it by.
+    /// A bookmark of format 1 knows the entry by this digest.
     pub(crate) format_1_version: Option<Digest>,
     original: Option<Payload>,
     trail: Option<Trail>,
 }
 
-impl Words {
+impl Text {
     fn new(written: String, subtype: &str) -> Self {
         Self { written, is_html: subtype.contains("html") }
     }
@@ -73,7 +75,7 @@ impl Words {
 
 impl Entry {
     pub(super) fn of_feed(
-        item: Result<Item, String>,
+        item: Result<Item, FeedError>,
         written: &str,
         original: Option<String>,
         mask: &Arc<Mask>,
@@ -90,22 +92,22 @@ impl Entry {
 
     fn of_parsed(parsed: model::Entry, item: Item, mask: &Arc<Mask>) -> Self {
         let Extras { title, description, other_content, link: other_link, about, enclosures, trail } = item.extras;
-        let words = |text: model::Text| Words::new(text.content, text.content_type.as_str());
-        let content = parsed.content.and_then(|content| Some(Words::new(content.body?, content.content_type.as_str())));
-        let base = item.base.as_ref().unwrap_or(&mask.stand_in);
+        let words = |text: model::Text| Text::new(text.content, text.content_type.as_str());
+        let content = parsed.content.and_then(|content| Some(Text::new(content.body?, content.content_type.as_str())));
+        let base = item.base.as_ref().unwrap_or(&mask.masked_url);
         let enclosures = Vec::from_iter(enclosures.iter().filter_map(|href| resolve(base, href)).take(MAX_ENCLOSURES));
         let is_page = |link: &&model::Link| link.rel.as_deref().is_none_or(|it| it == "alternate");
         let mut link = parsed.links.iter().find(is_page).and_then(|link| resolve(base, &link.href));
         let mut own_title = parsed.title.map(words).unwrap_or_default();
         // RSS does not say which text is HTML, nor that an item has a link.
         if item.is_rss {
-            own_title = Words::new(own_title.written.replace('<', "&lt;"), "html");
-            link = link.or(crate::web_url(&parsed.id).ok()).or(enclosures.first().cloned());
+            own_title = Text::new(own_title.written.replace('<', "&lt;"), "html");
+            link = link.or(web_url(&parsed.id).ok()).or(enclosures.first().cloned());
         }
         let (paths, tags): (Vec<_>, Vec<_>) =
             parsed.categories.into_iter().partition(|it| it.scheme.as_deref() == Some(PATH_SCHEME));
-        let [published, updated] = [parsed.published, parsed.updated]
-            .map(|time| time.and_then(|time| Timestamp::from_millisecond(time.timestamp_millis()).ok()));
+        let published = parsed.published.and_then(|time| Timestamp::from_millisecond(time.timestamp_millis()).ok());
+        let updated = parsed.updated.and_then(|time| Timestamp::from_millisecond(time.timestamp_millis()).ok());
         let mut entry = Self {
             id: parsed.id,
             title: own_title,
@@ -125,9 +127,9 @@ impl Entry {
             ..Self::of_text("", mask)
         };
         entry.format_1_version = Some(entry.digest_as_written());
-        entry.title = entry.title.or(title.map(Words::of_extension));
-        entry.body = entry.body.or(description.map(Words::of_extension));
-        entry.body = entry.body.or(other_content.map(|content| Words::new(content, "plain")));
+        entry.title = entry.title.or(title.map(Text::of_extension));
+        entry.body = entry.body.or(description.map(Text::of_extension));
+        entry.body = entry.body.or(other_content.map(|content| Text::new(content, "plain")));
         entry.link = entry.link.or_else(|| resolve(base, other_link.as_deref().filter(|href| !href.is_empty())?));
         if entry.identity().is_none() {
             entry.id = about.unwrap_or_default();
@@ -136,7 +138,7 @@ impl Entry {
     }
 
     pub(super) fn of_page(html: &str, mask: &Arc<Mask>) -> Self {
-        let body = Words::new(mask.apply(html), "html");
+        let body = Text::new(mask.apply(html), "html");
         Self { body, is_page: true, changed: Some(Timestamp::now()), ..Self::of_text("", mask) }
     }
 
@@ -155,9 +157,9 @@ impl Entry {
             mask: Arc::clone(mask),
             id: String::new(),
             is_page: false,
-            title: Words::default(),
-            body: Words::new(mask.apply(text), "plain"),
-            base: mask.stand_in.clone(),
+            title: Text::default(),
+            body: Text::new(mask.apply(text), "plain"),
+            base: mask.masked_url.clone(),
             link: None,
             enclosures: Vec::new(),
             tags: Vec::new(),
@@ -174,13 +176,13 @@ impl Entry {
         !self.id.is_empty()
     }
 
-    /// Of its id, or else its link.
+    /// Returns the digest of the entry's id, or else its link.
     pub(crate) fn name(&self) -> Option<Digest> {
         let identity = self.identity().or(self.is_page.then_some(""));
         identity.map(|identity| Digest::of(&[self.mask.reveal(identity.trim()).as_bytes()]))
     }
 
-    /// Of what a reader sees, which neither markup nor the target of a link changes.
+    /// Returns the digest of what a reader sees, which neither markup nor the target of a link changes.
     pub(crate) fn words(&self) -> Digest {
         let texts = [&self.title, &self.body].map(|words| self.mask.reveal(&words.render(&|_| None)));
         let words = texts.map(|text| Vec::from_iter(text.split_whitespace()).join(" "));
@@ -193,7 +195,7 @@ impl Entry {
         Digest::of(&real.each_ref().map(String::as_bytes))
     }
 
-    /// Of all that tells it from another entry in the same document, but for its date.
+    /// Returns the digest of all that tells the entry from another entry in the same document, but for its date.
     pub(crate) fn digest_of_all(&self) -> Digest {
         let written = self.digest_as_written();
         let targets: Vec<String> =
@@ -219,9 +221,10 @@ impl Entry {
         let mut lines = vec![if body.is_empty() { title.clone() } else { body }];
         let enclosures = self.enclosures.iter().filter(|url| Some(*url) != self.link.as_ref());
         lines.extend(self.link.iter().chain(enclosures).map(|url| self.mask.elide(url.as_str())));
-        let text = Some(lines.join("\n").trim().to_owned())
-            .filter(|text| !text.is_empty())
-            .unwrap_or("(an empty entry)".into());
+        let mut text = lines.join("\n").trim().to_owned();
+        if text.is_empty() {
+            text = "(an empty entry)".into();
+        }
         // A gateway makes up a title from the first words.
         let subject =
             Some(title).filter(|title| !title.is_empty() && (self.trail.is_none() || !text.starts_with(title)));
@@ -239,8 +242,8 @@ impl Entry {
 }
 
 fn parse(item: &Item, mask: &Mask) -> Option<model::Entry> {
-    let base = item.base.as_ref().unwrap_or(&mask.stand_in);
-    // Its own ids would be random, or change with the title.
+    let base = item.base.as_ref().unwrap_or(&mask.masked_url);
+    // The parser's own ids would be random, or change with the title.
     let parser = || feed_rs::parser::Builder::new().base_uri(Some(base)).id_generator(|_, _, _| String::new()).build();
     contain_panic(|| parser().parse(item.for_parser.as_bytes()))?.ok()?.entries.pop()
 }

@@ -7,9 +7,10 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 use url::Url;
 
+use super::error::FeedError;
 use super::item::Item;
 use super::mask::Mask;
-use super::outline::{Family, Outline};
+use super::outline::{FeedFormat, Outline};
 use super::xml::attribute;
 use super::{Document, Entry, Links, MAX_ENTRIES};
 
@@ -27,33 +28,35 @@ struct JsonFeed<'a> {
 }
 
 /// `text` has the mask applied.
-pub(super) fn read(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, String> {
+pub(super) fn read(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, FeedError> {
     if text.starts_with('{') { read_json(text, url, mask) } else { read_xml(text, url, mask) }
 }
 
-fn read_xml(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, String> {
+fn read_xml(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, FeedError> {
     let outline = Outline::of(text)?;
-    let base = outline.base(&mask.stand_in);
+    let base = outline.base(&mask.masked_url);
     let real_base = base.as_ref().and_then(|base| mask.reveal(base.as_str()).parse().ok());
     let mut links = Links::default();
     for link in &outline.links {
-        if let (Some(relations), Some(href)) = (attribute(link, "rel"), attribute(link, "href")) {
+        if let Some(relations) = attribute(link, "rel")
+            && let Some(href) = attribute(link, "href")
+        {
             links.add(&relations, &mask.reveal(&href), real_base.as_ref().unwrap_or(url));
         }
     }
     let read_entry = |span: &std::ops::Range<usize>| {
         let written = text.get(span.clone()).unwrap_or_default();
-        let item = Item::of_xml(written, outline.family, base.clone(), &mask.stand_in);
-        let original = (outline.family == Family::Atom).then(|| outline.standalone(written, &mask.stand_in));
+        let item = Item::of_xml(written, outline.format, base.clone(), &mask.masked_url);
+        let original = (outline.format == FeedFormat::Atom).then(|| outline.standalone(written, &mask.masked_url));
         Entry::of_feed(item, written, original.flatten(), mask)
     };
     Ok(newest(&outline.entries, read_entry, links))
 }
 
-fn read_json(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, String> {
-    let feed: JsonFeed<'_> = serde_json::from_str(text).map_err(|error| error.to_string())?;
+fn read_json(text: &str, url: &Url, mask: &Arc<Mask>) -> Result<Document, FeedError> {
+    let feed: JsonFeed<'_> = serde_json::from_str(text)?;
     if !feed.version.contains("jsonfeed.org") {
-        return Err("its `version` is not JSON Feed's".into());
+        return Err(FeedError::NotJsonFeed);
     }
     let is_websub = |hub: &&Value| hub["type"].as_str().is_some_and(|it| it.eq_ignore_ascii_case("websub"));
     let hubs = feed.hubs.as_array().into_iter().flatten().filter(is_websub);

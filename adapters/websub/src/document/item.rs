@@ -14,7 +14,8 @@ use url::Url;
 use windrose_core::model::Trail;
 use windrose_core::text::charset;
 
-use super::outline::{Family, root_of};
+use super::error::FeedError;
+use super::outline::{FeedFormat, root_of};
 use super::xml::{Scanner, attribute, base_in, has_tags, is_well_formed, local_name, prefix, text_of};
 
 const RSS_START: &str = r#"<rss version="2.0" xmlns:c="http://purl.org/rss/1.0/modules/content/"><channel><item>"#;
@@ -26,7 +27,7 @@ const JSON_TEXTS: [&str; 8] =
 pub(super) struct Item {
     pub(super) for_parser: String,
     pub(super) is_rss: bool,
-    /// What `xml:base` makes of the feed's address, for the entry and for its text.
+    /// These are what `xml:base` makes of the feed's address, for the entry and for its text.
     pub(super) base: Option<Url>,
     pub(super) text_base: Option<Url>,
     pub(super) extras: Extras,
@@ -35,14 +36,14 @@ pub(super) struct Item {
 /// What the parser passes over.
 #[derive(Default)]
 pub(super) struct Extras {
-    /// From an extension such as Media RSS, Dublin Core or iTunes. It may be HTML.
+    /// These come from an extension such as Media RSS, Dublin Core or iTunes. It may be HTML.
     pub(super) title: Option<String>,
     pub(super) description: Option<String>,
-    /// Atom's content, if that is XML or a file.
+    /// This is Atom's content, if that is XML or a file.
     pub(super) other_content: Option<String>,
-    /// One that is written in the other family's way.
+    /// This link is written in the other format's way.
     pub(super) link: Option<String>,
-    /// What RSS 1.0 names the item by.
+    /// RSS 1.0 names the item by this.
     pub(super) about: Option<String>,
     pub(super) enclosures: Vec<String>,
     pub(super) trail: Option<Trail>,
@@ -56,10 +57,10 @@ struct Field<'a> {
 
 impl Item {
     /// `base` is what holds around the entry, in a feed at `url`.
-    pub(super) fn of_xml(entry: &str, family: Family, base: Option<Url>, url: &Url) -> Result<Self, String> {
+    pub(super) fn of_xml(entry: &str, format: FeedFormat, base: Option<Url>, url: &Url) -> Result<Self, FeedError> {
         let mut scanner = Scanner::new(entry);
         let (_, root) = root_of(&mut scanner)?;
-        let mut item = Self { is_rss: family == Family::Rss, base: base_in(&root, base, url), ..Self::default() };
+        let mut item = Self { is_rss: format == FeedFormat::Rss, base: base_in(&root, base, url), ..Self::default() };
         item.extras.about = attribute(&root, "rdf:about");
         item.text_base.clone_from(&item.base);
         while let Ok(event) = scanner.next() {
@@ -74,30 +75,34 @@ impl Item {
             if is_native && ["content", "summary", "description"].contains(&name.as_str()) {
                 item.text_base = base_in(&field.tag, item.base.clone(), url);
             }
-            match family {
-                Family::Atom if is_native => item.add_atom(&name, &field),
-                Family::Rss if is_native => item.add_rss(&name, &field),
+            match format {
+                FeedFormat::Atom if is_native => item.add_atom(&name, &field),
+                FeedFormat::Rss if is_native => item.add_rss(&name, &field),
                 _ => item.add_extension(&name, &field),
             }
         }
-        item.for_parser = match family {
-            Family::Atom => format!("<entry>{}</entry>", item.for_parser),
-            Family::Rss => format!("{RSS_START}{}{RSS_END}", item.for_parser),
+        item.for_parser = match format {
+            FeedFormat::Atom => format!("<entry>{}</entry>", item.for_parser),
+            FeedFormat::Rss => format!("{RSS_START}{}{RSS_END}", item.for_parser),
         };
         Ok(item)
     }
 
-    pub(super) fn of_json(entry: &RawValue) -> Result<Self, String> {
-        let written: BTreeMap<String, &RawValue> = serde_json::from_str(entry.get()).map_err(|it| it.to_string())?;
+    pub(super) fn of_json(entry: &RawValue) -> Result<Self, FeedError> {
+        let written: BTreeMap<String, &RawValue> = serde_json::from_str(entry.get())?;
         let value = |name: &str| written.get(name).and_then(|raw| serde_json::from_str::<Value>(raw.get()).ok());
         let list = |name: &str| value(name).and_then(|value| value.as_array().cloned()).unwrap_or_default();
         let mut fields = Map::new();
         for name in JSON_TEXTS {
-            fields.extend(value(name).filter(Value::is_string).map(|text| (name.into(), text)));
+            if let Some(text) = value(name).filter(Value::is_string) {
+                fields.insert(name.into(), text);
+            }
         }
         // A number is an id as it was written, however long.
-        let id = value("id").filter(|id| !id.is_null());
-        fields.extend(id.map(|id| ("id".into(), if id.is_string() { id } else { written["id"].get().into() })));
+        if let Some(id) = value("id").filter(|id| !id.is_null()) {
+            let id = if id.is_string() { id } else { written["id"].get().into() };
+            fields.insert("id".into(), id);
+        }
         fields.insert("tags".into(), list("tags").into_iter().filter(Value::is_string).collect());
         let enclosures = list("attachments").iter().filter_map(|it| Some(it["url"].as_str()?.to_owned())).collect();
         let feed = json!({"version": "https://jsonfeed.org/version/1", "title": "", "items": [fields]});
@@ -123,7 +128,8 @@ impl Item {
     /// Atom 0.3 names a media type and a mode, where 1.0 has `text`, `html` and `xhtml`.
     fn add_atom_text(&mut self, name: &str, field: &Field<'_>) {
         if let Some(source) = attribute(&field.tag, "src") {
-            return self.extras.enclosures.push(source);
+            self.extras.enclosures.push(source);
+            return;
         }
         let kind = attribute(&field.tag, "type").unwrap_or_default().to_ascii_lowercase();
         let is_html = kind.contains("html") || (kind.is_empty() && has_tags(field.inner));
@@ -135,10 +141,14 @@ impl Item {
         let (kind, inner) = match kind.as_str() {
             "xhtml" if is_well_formed(field.inner) => ("xhtml", field.inner.into()),
             _ if is_html => ("html", escape(text)),
-            kind if kind.ends_with("xml") && name == "content" => return self.extras.other_content = Some(text),
+            kind if kind.ends_with("xml") && name == "content" => {
+                self.extras.other_content = Some(text);
+                return;
+            }
             // It is a file in base64, which the entry's payload keeps.
             kind if kind.contains('/') && !kind.starts_with("text/") => {
-                return self.extras.other_content = Some(format!("[A file of the type {kind:.100}]"));
+                self.extras.other_content = Some(format!("[A file of the type {kind:.100}]"));
+                return;
             }
             _ => ("text", escape(text)),
         };

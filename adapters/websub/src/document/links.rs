@@ -4,20 +4,22 @@ use axum::http::HeaderMap;
 use axum::http::header::LINK;
 use url::Url;
 
+use crate::urls::web_url;
+
 const MAX_HUBS: usize = 4;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub(crate) struct Links {
     pub(crate) hubs: Vec<Url>,
     pub(crate) topic: Option<Url>,
-    /// Of a page.
+    /// A page names its feed here.
     pub(crate) feed: Option<Url>,
-    /// The page with older entries (RFC 5005).
+    /// This page holds older entries (RFC 5005).
     pub(crate) next: Option<Url>,
 }
 
 impl Links {
-    /// RFC 8288.
+    /// Reads the `Link` headers (RFC 8288).
     pub(crate) fn in_headers(headers: &HeaderMap, base: &Url) -> Self {
         let mut links = Self::default();
         let values =
@@ -33,9 +35,15 @@ impl Links {
     pub(super) fn add(&mut self, relations: &str, href: &str, base: &Url) {
         let Some(url) = resolve(base, href) else { return };
         let is = |wanted: &str| relations.split_whitespace().any(|relation| relation.eq_ignore_ascii_case(wanted));
-        self.hubs.extend((is("hub") && self.hubs.len() < MAX_HUBS).then(|| url.clone()));
-        self.next = self.next.take().or((is("next") || is("prev-archive")).then(|| url.clone()));
-        self.topic = self.topic.take().or(is("self").then_some(url));
+        if is("hub") && self.hubs.len() < MAX_HUBS {
+            self.hubs.push(url.clone());
+        }
+        if self.next.is_none() && (is("next") || is("prev-archive")) {
+            self.next = Some(url.clone());
+        }
+        if self.topic.is_none() && is("self") {
+            self.topic = Some(url);
+        }
     }
 
     #[must_use]
@@ -50,7 +58,7 @@ impl Links {
 }
 
 pub(super) fn resolve(base: &Url, href: &str) -> Option<Url> {
-    crate::web_url(base.join(href.trim()).ok()?.as_str()).ok()
+    web_url(base.join(href.trim()).ok()?.as_str()).ok()
 }
 
 #[cfg(test)]

@@ -8,15 +8,16 @@ use url::{Position, Url, form_urlencoded};
 const PLACEHOLDER: &str = "windrose-hidden";
 
 pub(super) struct Mask {
-    /// Of the address that served the feed.
-    pub(super) stand_in: Url,
+    /// This stands in for the address that served the feed.
+    pub(super) masked_url: Url,
     addresses: Vec<Address>,
 }
 
 struct Address {
     real: Url,
-    stand_in: Url,
-    /// The query, and each start of the path, as the stand-in has it and as it really is. The longest is first.
+    masked_url: Url,
+    /// These are the query, and each start of the path, as the stand-in has it and as it really is. The longest is
+    /// first.
     parts: Vec<(String, String)>,
 }
 
@@ -24,9 +25,9 @@ impl Mask {
     /// The `earlier` addresses led to `served`, by a redirect, a page or a link to older entries.
     pub(super) fn of(served: &Url, earlier: &[Url]) -> Self {
         let served = Address::of(served, 'a');
-        let stand_in = served.stand_in.clone();
+        let masked_url = served.masked_url.clone();
         let earlier = earlier.iter().zip('b'..='z').map(|(url, mark)| Address::of(url, mark));
-        Self { stand_in, addresses: [served].into_iter().chain(earlier).collect() }
+        Self { masked_url, addresses: [served].into_iter().chain(earlier).collect() }
     }
 
     /// Many feeds write out their own address, as their base or in their entries' ids.
@@ -34,12 +35,12 @@ impl Mask {
         self.addresses.iter().fold(document.to_owned(), |document, address| address.apply(document))
     }
 
-    /// For the gateway's own use.
+    /// Puts the real addresses back, for the gateway's own use.
     pub(super) fn reveal(&self, text: &str) -> String {
         self.parts().fold(text.to_owned(), |text, (hidden, real)| text.replace(hidden, real))
     }
 
-    /// For readers.
+    /// Takes the stand-ins out, for readers.
     pub(super) fn elide(&self, text: &str) -> String {
         let elision = |hidden: &str| if hidden.starts_with('?') { "" } else { "/…" };
         self.parts().fold(text.to_owned(), |text, (hidden, _)| text.replace(hidden, elision(hidden)))
@@ -69,14 +70,14 @@ impl Address {
                 parts.push((hidden.clone(), shown.clone()));
             }
         }
-        let mut stand_in = real.clone();
-        stand_in.set_path(&hidden);
+        let mut masked_url = real.clone();
+        masked_url.set_path(&hidden);
         if let Some(query) = real.query().filter(|query| !query.is_empty()) {
-            stand_in.set_query(Some(&placeholder));
+            masked_url.set_query(Some(&placeholder));
             parts.push((format!("?{placeholder}"), format!("?{query}")));
         }
         parts.reverse();
-        Self { real: real.clone(), stand_in, parts }
+        Self { real: real.clone(), masked_url, parts }
     }
 
     fn apply(&self, mut document: String) -> String {
@@ -84,7 +85,8 @@ impl Address {
         let query = Position::AfterPath..Position::AfterQuery;
         let path = Position::BeforePath..Position::AfterPath;
         for range in [whole, query, path] {
-            let (real, hidden) = (&self.real[range.clone()], &self.stand_in[range]);
+            let real = &self.real[range.clone()];
+            let hidden = &self.masked_url[range];
             for written in spellings_of(real).iter().filter(|_| real != hidden) {
                 document = self.replace(&document, written, hidden);
             }
@@ -92,7 +94,8 @@ impl Address {
         document
     }
 
-    /// It leaves markup such as `</feed>`, and a URL that is another host's, that goes on, or that has a query of its own.
+    /// It leaves markup such as `</feed>`, and a URL that is another host's, that goes on, or that has a query of its
+    /// own.
     fn replace(&self, text: &str, written: &str, replacement: &str) -> String {
         let is_in_a_name = |character: char| character.is_alphanumeric() || "-_~%".contains(character);
         let host = &self.real[Position::BeforeHost..Position::AfterPort];
@@ -112,7 +115,7 @@ impl Address {
     }
 }
 
-/// As it is, and as XML, JSON and another URL's query have it.
+/// Returns the part as it is, and as XML, JSON and another URL's query have it.
 fn spellings_of(part: &str) -> Vec<String> {
     let in_json = part.replace('/', "\\/");
     let mut spellings = vec![

@@ -1,6 +1,7 @@
 //! Reading what a topic serves: a feed, a page, or anything else.
 
 mod entry;
+mod error;
 mod feed;
 mod item;
 mod links;
@@ -21,40 +22,43 @@ use windrose_core::model::{Digest, Payload};
 use windrose_core::text::charset;
 
 pub(crate) use self::entry::Entry;
+pub(crate) use self::error::DocumentError;
 pub(crate) use self::links::Links;
 use self::mask::Mask;
 use self::outline::Outline;
 
 pub(crate) const MAX_DOCUMENT_BYTES: usize = 8 << 20;
-/// Of one document. Older ones are passed over.
+/// This many entries of one document are read. Older ones are passed over.
 pub(crate) const MAX_ENTRIES: usize = 5000;
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 
 pub(crate) struct Document {
-    /// Anything else has itself as its one entry.
+    /// A document that is no feed has itself as its one entry.
     pub(crate) is_feed: bool,
     pub(crate) links: Links,
-    /// In its own order.
+    /// The entries are in the document's own order.
     pub(crate) entries: Vec<Entry>,
 }
 
 /// What a feed holds beyond some entries.
-pub(crate) struct News {
-    /// Absent if it holds nothing more.
+pub(crate) struct NewEntries {
+    /// This is `None` if the feed holds nothing more.
     pub(crate) feed: Option<Vec<u8>>,
     pub(crate) entries: HashSet<Digest>,
 }
 
-/// For work that would hold up the runtime, and needs many times a document's size in memory.
-pub(crate) async fn aside<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Option<T> {
-    static TURNS: Semaphore = Semaphore::const_new(4);
-    let _turn = TURNS.acquire().await.ok()?;
-    tokio::task::spawn_blocking(work).await.ok()
+/// Runs work that would hold up the runtime, and needs many times a document's size in memory.
+pub(crate) async fn run_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<T, DocumentError> {
+    static PERMITS: Semaphore = Semaphore::const_new(4);
+    let _permit = PERMITS.acquire().await.map_err(|_| DocumentError::Stopping)?;
+    tokio::task::spawn_blocking(work).await.map_err(|_| DocumentError::Stopping)
 }
 
 /// `earlier` are the addresses that led to `url`, the link's own first.
-pub(crate) async fn read(served: Payload, url: Url, earlier: Vec<Url>) -> Result<Document, String> {
-    aside(move || read_now(served, &url, &earlier)).await.ok_or("the gateway is stopping")?
+pub(crate) async fn read(served: Payload, url: Url, earlier: Vec<Url>) -> Result<Document, DocumentError> {
+    run_blocking(move || read_now(served, &url, &earlier)).await?
 }
 
 /// A byte order mark counts first, then the type's charset, then the document's own (RFC 7303).
@@ -65,7 +69,7 @@ pub(crate) fn decode(bytes: &[u8], media_type: Option<&Mime>) -> String {
 }
 
 /// Servers also send a gzip file as it lies on their disk, with no `Content-Encoding`.
-pub(crate) fn inflate(bytes: Vec<u8>) -> Result<Vec<u8>, String> {
+pub(crate) fn inflate(bytes: Vec<u8>) -> Result<Vec<u8>, DocumentError> {
     if !bytes.starts_with(&GZIP_MAGIC) {
         return Ok(bytes);
     }
@@ -73,27 +77,30 @@ pub(crate) fn inflate(bytes: Vec<u8>) -> Result<Vec<u8>, String> {
     let mut reader = MultiGzDecoder::new(&bytes[..]).take(MAX_DOCUMENT_BYTES as u64 + 1);
     match reader.read_to_end(&mut plain) {
         Ok(length) if length <= MAX_DOCUMENT_BYTES => Ok(plain),
-        Ok(_) => Err("its answer is too long".into()),
-        Err(error) => Err(format!("its gzip is not valid: {error}")),
+        Ok(_) => Err(DocumentError::TooLong),
+        Err(error) => Err(DocumentError::Gzip(error)),
     }
 }
 
-/// Entries are cut out of the original, which keeps all else as it was. Nothing, if it is no XML feed in UTF-8.
-pub(crate) fn without(feed: &[u8], known: &HashSet<Digest>) -> Option<News> {
+/// Entries are cut out of the original, which keeps all else as it was. Returns `None` if it is no XML feed in UTF-8.
+pub(crate) fn without(feed: &[u8], known: &HashSet<Digest>) -> Option<NewEntries> {
     let whole = str::from_utf8(feed).ok()?;
     let text = whole.trim_start_matches('\u{feff}');
     let outline = Outline::of(text).ok().filter(|outline| !outline.entries.is_empty())?;
-    let (mut kept, mut at, mut entries) = (whole[..whole.len() - text.len()].to_owned(), 0, HashSet::new());
+    let mut kept = whole[..whole.len() - text.len()].to_owned();
+    let mut at = 0;
+    let mut entries = HashSet::new();
     for span in outline.entries {
         let digest = Digest::of(&[text[span.clone()].as_bytes()]);
-        kept += &text[at..if known.contains(&digest) { span.start } else { span.end }];
+        let end = if known.contains(&digest) { span.start } else { span.end };
+        kept += &text[at..end];
         at = span.end;
         entries.insert(digest);
     }
-    Some(News { feed: (!entries.is_subset(known)).then(|| (kept + &text[at..]).into()), entries })
+    Some(NewEntries { feed: (!entries.is_subset(known)).then(|| (kept + &text[at..]).into()), entries })
 }
 
-pub(crate) fn read_now(mut served: Payload, url: &Url, earlier: &[Url]) -> Result<Document, String> {
+pub(crate) fn read_now(mut served: Payload, url: &Url, earlier: &[Url]) -> Result<Document, DocumentError> {
     served.bytes = inflate(served.bytes)?;
     let media_type = served.media_type.parse::<Mime>().ok();
     let text = decode(&served.bytes, media_type.as_ref());
@@ -101,10 +108,10 @@ pub(crate) fn read_now(mut served: Payload, url: &Url, earlier: &[Url]) -> Resul
     let kind = media_type.as_ref().map_or("", Mime::essence_str);
     let mask = Arc::new(Mask::of(url, earlier));
     // Servers give feeds any type at all.
-    feed::read(&mask.apply(text), url, &mask).or_else(|flaw| match kind {
+    feed::read(&mask.apply(text), url, &mask).or_else(|error| match kind {
         "text/html" | "application/xhtml+xml" => Ok(page::read(text, url, &mask)),
         _ if text.is_empty() || kind.ends_with("xml") || kind == "application/feed+json" => {
-            Err(format!("this is no valid feed: {flaw}"))
+            Err(DocumentError::Feed(error))
         }
         _ => Ok(Document { is_feed: false, links: Links::default(), entries: vec![Entry::of_other(served, &mask)] }),
     })

@@ -9,6 +9,7 @@ use quick_xml::escape::escape;
 use quick_xml::events::{BytesStart, Event};
 use url::Url;
 
+use super::error::FeedError;
 use super::mask::Mask;
 use super::xml::{Scanner, attribute, base_in, is_well_formed, local_name, prefix};
 
@@ -20,17 +21,17 @@ const BASE: &str = "xml:base";
 type Inherited = BTreeMap<String, String>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Family {
+pub(super) enum FeedFormat {
     Atom,
     Rss,
 }
 
 pub(super) struct Outline<'a> {
-    pub(super) family: Family,
+    pub(super) format: FeedFormat,
     pub(super) entries: Vec<Range<usize>>,
-    /// Those of the feed itself.
+    /// These links are the feed's own, and not an entry's.
     pub(super) links: Vec<BytesStart<'a>>,
-    /// The elements that hold the entries.
+    /// These elements hold the entries.
     pub(super) parents: Vec<BytesStart<'a>>,
     inherited: Inherited,
 }
@@ -38,7 +39,7 @@ pub(super) struct Outline<'a> {
 pub(super) fn declared_encoding(bytes: &[u8]) -> Option<&'static Encoding> {
     match Reader::from_reader(bytes.trim_ascii_start()).read_event_into(&mut Vec::new()) {
         Ok(Event::Decl(declaration)) => {
-            // One that could be read as ASCII is not in UTF-16, whatever it says.
+            // A document that could be read as ASCII is not in UTF-16, whatever it says.
             windrose_core::text::charset::named(&declaration.encoding()?.ok()?).map(Encoding::output_encoding)
         }
         _ => None,
@@ -46,16 +47,16 @@ pub(super) fn declared_encoding(bytes: &[u8]) -> Option<&'static Encoding> {
 }
 
 impl<'a> Outline<'a> {
-    pub(super) fn of(text: &'a str) -> Result<Self, String> {
+    pub(super) fn of(text: &'a str) -> Result<Self, FeedError> {
         let mut scanner = Scanner::new(text);
         let (start, root) = root_of(&mut scanner)?;
-        let (family, entry_name) = match local_name(&root) {
-            "feed" | "entry" => (Family::Atom, "entry"),
-            "rss" | "RDF" => (Family::Rss, "item"),
-            _ => return Err("its root element is none of `feed`, `rss` and `RDF`".into()),
+        let (format, entry_name) = match local_name(&root) {
+            "feed" | "entry" => (FeedFormat::Atom, "entry"),
+            "rss" | "RDF" => (FeedFormat::Rss, "item"),
+            _ => return Err(FeedError::UnknownRoot),
         };
         let mut outline = Self {
-            family,
+            format,
             entries: Vec::new(),
             links: Vec::new(),
             parents: Vec::new(),
@@ -88,15 +89,18 @@ impl<'a> Outline<'a> {
         }
     }
 
-    /// What `xml:base` makes of the feed's address, if it is set.
+    /// Returns what `xml:base` makes of the feed's address, if it is set.
     pub(super) fn base(&self, url: &Url) -> Option<Url> {
         self.parents.iter().fold(None, |outer, parent| base_in(parent, outer, url))
     }
 
-    /// An entry as a document of its own.
+    /// Writes an entry as a document of its own.
     pub(super) fn standalone(&self, entry: &str, url: &Url) -> Option<String> {
         let size: usize = self.inherited.iter().map(|(name, value)| name.len() + value.len()).sum();
-        let mut lacking = (size <= MAX_INHERITED_BYTES && is_well_formed(entry)).then(|| self.inherited.clone())?;
+        if size > MAX_INHERITED_BYTES || !is_well_formed(entry) {
+            return None;
+        }
+        let mut lacking = self.inherited.clone();
         let base = self.base(url).unwrap_or_else(|| url.clone());
         let path = if Mask::hides(&base) { "/" } else { base.path() };
         lacking.insert(BASE.into(), escape(format!("{}{path}", base.origin().ascii_serialization())).into());
@@ -110,13 +114,13 @@ impl<'a> Outline<'a> {
     }
 }
 
-/// Also gives where it starts.
-pub(super) fn root_of<'a>(scanner: &mut Scanner<'a>) -> Result<(usize, BytesStart<'a>), String> {
+/// Returns the root element, and where it starts.
+pub(super) fn root_of<'a>(scanner: &mut Scanner<'a>) -> Result<(usize, BytesStart<'a>), FeedError> {
     loop {
         let start = scanner.position();
         match scanner.next()? {
             Event::DocType(declarations) if declares_entities(&declarations) => {
-                return Err("it declares entities".into());
+                return Err(FeedError::Entities);
             }
             Event::Start(tag) => return Ok((start, tag)),
             _ => {}

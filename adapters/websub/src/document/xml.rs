@@ -5,6 +5,8 @@ use quick_xml::escape::unescape;
 use quick_xml::events::{BytesStart, Event};
 use url::Url;
 
+use super::error::FeedError;
+
 const MAX_DEPTH: usize = 64;
 
 /// It bears a stray `&`, and tags that do not match.
@@ -28,16 +30,16 @@ impl<'a> Scanner<'a> {
         self.reader.buffer_position() as usize
     }
 
-    pub(super) fn next(&mut self) -> Result<Event<'a>, String> {
+    pub(super) fn next(&mut self) -> Result<Event<'a>, FeedError> {
         match self.reader.read_event() {
-            Ok(Event::Eof) => Err("it breaks off before its end".into()),
+            Ok(Event::Eof) => Err(FeedError::Truncated),
             Ok(event) => Ok(event),
-            Err(error) => Err(format!("{error}, near byte {}", self.position())),
+            Err(source) => Err(FeedError::Xml { source, position: self.position() }),
         }
     }
 
     /// Passes the end of the element that `start` has just begun, and gives what it holds.
-    pub(super) fn skip(&mut self, start: &BytesStart<'_>) -> Result<&'a str, String> {
+    pub(super) fn skip(&mut self, start: &BytesStart<'_>) -> Result<&'a str, FeedError> {
         let first = self.position();
         let mut depth: usize = 0;
         loop {
@@ -54,7 +56,7 @@ impl<'a> Scanner<'a> {
     }
 }
 
-/// Whether its tags match, and nest no deeper than readers bear.
+/// Tells whether a fragment's tags match, and nest no deeper than readers bear.
 pub(super) fn is_well_formed(fragment: &str) -> bool {
     let mut reader = Reader::from_str(fragment);
     let mut depth: usize = 0;
@@ -69,7 +71,7 @@ pub(super) fn is_well_formed(fragment: &str) -> bool {
     }
 }
 
-/// The text that a fragment holds. Tags stay in it as they were written.
+/// Returns the text that a fragment holds. Tags stay in it as they were written.
 pub(super) fn text_of(fragment: &str) -> String {
     let mut scanner = Scanner::new(fragment);
     let has_tags = has_tags(fragment);
@@ -109,7 +111,7 @@ pub(super) fn attribute(tag: &BytesStart<'_>, name: &str) -> Option<String> {
     Some(unescape(&found.value).map_or_else(|_| found.value.to_string(), String::from))
 }
 
-/// The `xml:base` that holds inside an element, in a document at `url`.
+/// Returns the `xml:base` that holds inside an element, in a document at `url`.
 pub(super) fn base_in(tag: &BytesStart<'_>, outer: Option<Url>, url: &Url) -> Option<Url> {
     let own = attribute(tag, "xml:base").and_then(|base| outer.as_ref().unwrap_or(url).join(&base).ok());
     own.or(outer)

@@ -8,34 +8,20 @@ use axum::http::header::X_CONTENT_TYPE_OPTIONS;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
 use jiff::Timestamp;
-use windrose_core::log::SigningKey;
 use windrose_core::model::Payload;
 use windrose_http::{Body, Form};
 
-use super::polling::ALL_NEW;
-use super::{Bookmark, Follower, Terms};
+use super::Follower;
+use super::bookmark::HubSubscription;
+use super::error::FollowError;
+use super::intake::{GAP_WARNING, take_in};
 use crate::{Service, Shared, document, signature};
 
-pub(crate) const CALLBACKS: &str = "/websub/callbacks";
-/// For a hub that names none.
-const USUAL_LEASE: u64 = 24 * 3600;
-
-impl Follower {
-    /// Starts each of its callbacks' tokens.
-    pub(super) fn handle(&self) -> String {
-        format!("{:016x}", self.signing_key.mark_parts(&[]).short())
-    }
-}
-
-impl Bookmark {
-    /// A request that is pending comes first.
-    fn terms_at<'a>(&'a self, token: &'a str) -> impl Iterator<Item = &'a Terms> {
-        self.asked.iter().chain(&self.held).filter(|terms| SigningKey::is_same(&terms.callback, token))
-    }
-}
+/// This lease is assumed if a hub names none.
+const DEFAULT_LEASE: u64 = 24 * 3600;
 
 fn follower_at(shared: &Shared, token: &str) -> Option<Arc<Follower>> {
-    shared.followers.find(|follower| token.starts_with(&follower.handle()))
+    shared.followers.find(|follower| token.starts_with(&follower.callback_prefix()))
 }
 
 pub(crate) async fn verify(
@@ -43,30 +29,32 @@ pub(crate) async fn verify(
     Path(token): Path<String>,
     RawQuery(query): RawQuery,
 ) -> Result<Response, StatusCode> {
-    let (form, follower) =
-        (Form::read(query.unwrap_or_default().as_bytes()), follower_at(&service, &token).ok_or(StatusCode::NOT_FOUND)?);
-    let (mut bookmark, now) = (follower.bookmark(&service).await, Timestamp::now());
-    let terms = bookmark
-        .terms_at(&token)
-        .find(|terms| form.get("hub.topic") == Some(&terms.topic))
+    let form = Form::read(query.unwrap_or_default().as_bytes());
+    let follower = follower_at(&service, &token).ok_or(StatusCode::NOT_FOUND)?;
+    let mut bookmark = follower.bookmark(&service).await;
+    let now = Timestamp::now();
+    let subscription = bookmark
+        .subscriptions_at(&token)
+        .find(|subscription| form.get("hub.topic") == Some(&subscription.topic))
         .cloned()
         .ok_or(StatusCode::NOT_FOUND)?;
     let echo = match (form.get("hub.mode"), form.get("hub.challenge")) {
-        // Also for one that we hold: a hub of PubSubHubbub 0.3 asks again by itself.
+        // An active subscription is verified too, since a hub of PubSubHubbub 0.3 asks again by itself.
         (Some("subscribe"), Some(challenge)) => {
-            let lease = form.get("hub.lease_seconds").and_then(|lease| lease.parse().ok()).unwrap_or(USUAL_LEASE);
+            let lease = form.get("hub.lease_seconds").and_then(|lease| lease.parse().ok()).unwrap_or(DEFAULT_LEASE);
             bookmark.schedule.granted(now, Duration::from_secs(lease));
-            bookmark.asked.take_if(|asked| *asked == terms);
+            bookmark.requested.take_if(|requested| *requested == subscription);
             // What was published between our fetch and now is not delivered.
-            if bookmark.held.replace(terms.clone()) != Some(terms) {
+            if bookmark.active.as_ref() != Some(&subscription) {
                 bookmark.schedule.poll_soon(now);
             }
+            bookmark.active = Some(subscription);
             challenge
         }
         (Some("denied"), _) => {
             bookmark.schedule.denied(now, follower.settings.poll_every);
-            bookmark.asked.take_if(|asked| *asked == terms);
-            bookmark.held.take_if(|held| *held == terms);
+            bookmark.requested.take_if(|requested| *requested == subscription);
+            bookmark.active.take_if(|active| *active == subscription);
             let reason = form.get("hub.reason").unwrap_or("it gave no reason");
             service.port.note_error(&follower.remote.leg, &format!("the hub denied the subscription: {reason:.200}"));
             ""
@@ -88,12 +76,19 @@ pub(crate) async fn receive(
     let Some(follower) = follower_at(&service, &token) else { return StatusCode::GONE };
     let mut bookmark = follower.bookmark(&service).await;
     let signed = headers.get(signature::HEADER).and_then(|header| header.to_str().ok()).unwrap_or_default();
-    let holds =
-        |terms: &&Terms| terms.secret.as_ref().is_none_or(|secret| signature::holds(signed, secret, &body.bytes));
-    let Some(topic) = bookmark.terms_at(&token).find(holds).and_then(|terms| terms.topic.parse().ok()) else {
+    let is_signed = |subscription: &&HubSubscription| {
+        subscription.secret.as_ref().is_none_or(|secret| signature::verify(signed, secret, &body.bytes))
+    };
+    let Some(topic) =
+        bookmark.subscriptions_at(&token).find(is_signed).and_then(|subscription| subscription.topic.parse().ok())
+    else {
         service.port.count_invalid();
         // A forger is told nothing.
-        return if bookmark.terms_at(&token).next().is_some() { StatusCode::ACCEPTED } else { StatusCode::GONE };
+        return if bookmark.subscriptions_at(&token).next().is_some() {
+            StatusCode::ACCEPTED
+        } else {
+            StatusCode::GONE
+        };
     };
     let served = Payload { media_type: body.media_type.to_string(), bytes: body.bytes.into() };
     let expects_feed = bookmark.source.as_ref().map(|source| source.is_feed);
@@ -115,17 +110,20 @@ pub(crate) async fn receive(
             let is_whole = history.listed > 1 && document.entries.len() >= history.listed;
             (is_whole && history.may_have_missed(&document.entries), document.entries)
         };
-        let (has_gap, entries) = document::aside(look).await.ok_or("the gateway is stopping")?;
-        let has_news = follower.take_in(&service, &mut bookmark, entries).await?;
+        let (has_gap, entries) = document::run_blocking(look).await?;
+        let has_news = take_in(&follower, &service, &mut bookmark, entries).await?;
         if has_gap {
-            service.port.report_gap(Some(&follower.remote.leg), ALL_NEW);
+            service.port.report_gap(Some(&follower.remote.leg), GAP_WARNING);
         }
         if !bookmark.waiting.is_empty() {
             // The poll shows why they wait.
             bookmark.schedule.poll_soon(Timestamp::now());
             follower.rescheduled.notify_one();
         }
-        if has_news { follower.save(&service, &bookmark).await } else { Ok(()) }
+        if has_news {
+            follower.save(&service, &bookmark).await?;
+        }
+        Ok::<(), FollowError>(())
     };
     stored.await.map_or(StatusCode::SERVICE_UNAVAILABLE, |()| StatusCode::ACCEPTED)
 }

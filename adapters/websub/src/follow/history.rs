@@ -1,7 +1,7 @@
 //! Which entries of a feed are news. It is handed the time.
 //!
-//! Feeds reuse ids, make up dates on each fetch, and come from stale caches. So new words are always news, and words that
-//! were seen before are news only with a later date that can be believed.
+//! Feeds reuse ids, make up dates on each fetch, and come from stale caches. So new words are always news, and words
+//! that were seen before are news only with a later date that can be believed.
 
 use std::collections::{HashMap, HashSet};
 
@@ -13,8 +13,8 @@ use windrose_core::model::Digest;
 
 use crate::document::{Entry, MAX_ENTRIES};
 
-const REMEMBERED: usize = 2 * MAX_ENTRIES;
-/// Of one name, beyond those that the feed lists.
+const MAX_VERSIONS: usize = 2 * MAX_ENTRIES;
+/// This many versions of one name are kept, beyond those that the feed lists.
 const EARLIER_VERSIONS: usize = 256;
 const MAX_PINNED: usize = 3;
 /// An entry with no id has happened again if its date has moved on this far.
@@ -22,43 +22,67 @@ const RECURRENCE_SECONDS: i64 = 3600;
 /// A date this close to the fetch, or to the date of every other entry, may be made up.
 const SAME_MOMENT_SECONDS: i64 = 5;
 
-/// The serde form is the stored format.
+/// The entries that a link has seen. The serde form is the stored format.
+///
+/// A name that the last document listed is never forgotten, so an entry that stays in a feed is published once.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct History {
-    /// By the digests of their ids or links, with those seen last at the end. The version that stands is the last.
+    /// The names are digests of ids or links, with those seen last at the end. A name's current version is its last.
     names: Vec<(u64, Vec<Version>)>,
-    /// How many entries the last poll found.
+    /// The last poll found this many entries.
     pub(super) listed: usize,
-    /// What format 1 remembered. The first poll takes it over.
+    /// Format 1 remembered these digests. The first poll takes it over.
     #[serde(rename = "seen", skip_serializing_if = "HashSet::is_empty")]
     pub(super) of_format_1: HashSet<Digest>,
 }
 
-/// The digest of its words, its latest date in seconds, and whether that may be made up.
+/// One wording of an entry.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Version(u64, Option<i64>, bool);
+#[serde(from = "StoredVersion", into = "StoredVersion")]
+struct Version {
+    /// The start of the digest of its words.
+    words: u64,
+    /// The latest date that it has had, in seconds.
+    date: Option<i64>,
+    may_be_made_up: bool,
+}
 
-/// What a document shows of an entry's company.
+/// A bookmark holds thousands of versions, so their fields are stored without names.
+type StoredVersion = (u64, Option<i64>, bool);
+
+impl From<StoredVersion> for Version {
+    fn from((words, date, may_be_made_up): StoredVersion) -> Self {
+        Self { words, date, may_be_made_up }
+    }
+}
+
+impl From<Version> for StoredVersion {
+    fn from(version: Version) -> Self {
+        (version.words, version.date, version.may_be_made_up)
+    }
+}
+
+/// How an entry relates to the others in its document.
 struct Siblings {
     /// Others have its id or its link.
     shares_name: bool,
     /// An older one also has its words.
-    has_twin: bool,
+    has_duplicate: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Novelty {
+enum EntryStatus {
     Known,
     New,
     /// It has gone back to earlier words.
-    Returned,
+    Reverted,
     /// The same has happened again.
     Recurred,
 }
 
 impl History {
-    /// Whether older entries may have passed unseen, between the last document and one that holds just these.
+    /// Tells whether older entries may have passed unseen, between the last document and one that holds just these.
     pub(super) fn may_have_missed(&self, entries: &[Entry]) -> bool {
         let is_empty = self.names.is_empty() && self.of_format_1.is_empty();
         let known = self.count_known(entries);
@@ -77,9 +101,10 @@ impl History {
             let name = name_of(entry).short();
             let has_its_words = |versions: &Vec<Version>| {
                 let words = entry.words().short();
-                versions.iter().any(|version| version.0 == words)
+                versions.iter().any(|version| version.words == words)
             };
-            self.knew(entry) || names.get(&name).is_some_and(|versions| counts[&name] == 1 || has_its_words(versions))
+            self.is_known_to_format_1(entry)
+                || names.get(&name).is_some_and(|versions| counts[&name] == 1 || has_its_words(versions))
         };
         entries.iter().filter(is_known).count()
     }
@@ -105,18 +130,19 @@ impl History {
             let words = if whole == first_alike { entry.words() } else { whole };
             let date = entry.changed.map(Timestamp::as_second);
             let is_now = date.is_some_and(|date| (date - now.as_second()).abs() <= SAME_MOMENT_SECONDS);
-            let version = Version(words.short(), date, is_now || shares_one_date);
-            let siblings = Siblings { shares_name: counts[&name.short()] > 1, has_twin: !listed.insert((name, words)) };
+            let version = Version { words: words.short(), date, may_be_made_up: is_now || shares_one_date };
+            let siblings =
+                Siblings { shares_name: counts[&name.short()] > 1, has_duplicate: !listed.insert((name, words)) };
             let mut versions = names.remove(&name.short()).unwrap_or_default();
-            let novelty = judge(&versions, version, &siblings, entry.has_id());
-            remember(&mut versions, version, novelty);
+            let status = classify(&versions, version, &siblings, entry.has_id());
+            remember(&mut versions, version, status);
             versions.drain(..versions.len().saturating_sub(counts[&name.short()] + EARLIER_VERSIONS));
             names.insert(name.short(), versions);
-            if novelty != Novelty::Known && !self.knew(&entry) {
-                let dated = if novelty == Novelty::New { None } else { date };
+            if status != EntryStatus::Known && !self.is_known_to_format_1(&entry) {
+                let dated = if status == EntryStatus::New { None } else { date };
                 let id = Digest::of(&[name.as_bytes(), words.as_bytes(), &dated.unwrap_or_default().to_be_bytes()]);
-                let stands_apart = siblings.shares_name || novelty == Novelty::Recurred;
-                let suffix = if stands_apart { format!("#{:016x}", id.short()) } else { String::new() };
+                let needs_own_key = siblings.shares_name || status == EntryStatus::Recurred;
+                let suffix = if needs_own_key { format!("#{:016x}", id.short()) } else { String::new() };
                 news.push(entry.into_inbound(id, &suffix));
             }
         }
@@ -124,52 +150,47 @@ impl History {
         news
     }
 
-    fn knew(&self, entry: &Entry) -> bool {
+    fn is_known_to_format_1(&self, entry: &Entry) -> bool {
         let version = || entry.format_1_version.unwrap_or_else(|| entry.digest_as_written());
         !self.of_format_1.is_empty() && self.of_format_1.contains(&version())
     }
 }
 
-fn judge(
-    versions: &[Version],
-    Version(words, date, seems_made_up): Version,
-    siblings: &Siblings,
-    has_id: bool,
-) -> Novelty {
-    let Some(Version(_, earlier, may_be_made_up)) = versions.iter().find(|version| version.0 == words) else {
-        return Novelty::New;
+fn classify(versions: &[Version], current: Version, siblings: &Siblings, has_id: bool) -> EntryStatus {
+    let Some(earlier) = versions.iter().find(|version| version.words == current.words) else {
+        return EntryStatus::New;
     };
-    let is_later_than_all = versions.iter().all(|version| version.1 < date);
-    let stands = versions.last().is_some_and(|version| version.0 == words);
-    let moved_on = date.zip(*earlier).map_or(0, |(date, earlier)| date - earlier);
-    if !stands && !siblings.shares_name && is_later_than_all {
-        Novelty::Returned
-    } else if (siblings.has_twin && moved_on > 0)
-        || (!has_id && !(*may_be_made_up && seems_made_up) && moved_on >= RECURRENCE_SECONDS)
-    {
-        Novelty::Recurred
-    } else {
-        Novelty::Known
+    let is_later_than_all = versions.iter().all(|version| version.date < current.date);
+    let is_latest = versions.last().is_some_and(|version| version.words == current.words);
+    if !is_latest && !siblings.shares_name && is_later_than_all {
+        return EntryStatus::Reverted;
     }
+    let moved_on = current.date.zip(earlier.date).map_or(0, |(date, earlier)| date - earlier);
+    let has_real_date = !earlier.may_be_made_up || !current.may_be_made_up;
+    let follows_duplicate = siblings.has_duplicate && moved_on > 0;
+    let has_recurred = !has_id && has_real_date && moved_on >= RECURRENCE_SECONDS;
+    if follows_duplicate || has_recurred { EntryStatus::Recurred } else { EntryStatus::Known }
 }
 
-fn remember(versions: &mut Vec<Version>, version: Version, novelty: Novelty) {
-    if novelty != Novelty::Known {
-        versions.retain(|known| known.0 != version.0);
+fn remember(versions: &mut Vec<Version>, version: Version, status: EntryStatus) {
+    if status != EntryStatus::Known {
+        versions.retain(|known| known.words != version.words);
         versions.push(version);
-    } else if let Some(known) = versions.iter_mut().find(|known| known.0 == version.0 && known.1 <= version.1) {
+    } else if let Some(known) =
+        versions.iter_mut().find(|known| known.words == version.words && known.date <= version.date)
+    {
         *known = version;
     }
 }
 
 fn forget_oldest(names: LinkedHashMap<u64, Vec<Version>>, listed: &HashMap<u64, usize>) -> Vec<(u64, Vec<Version>)> {
     let mut left: usize = names.values().map(Vec::len).sum();
-    let is_spare = |(name, versions): &(u64, Vec<Version>)| {
-        let is_spare = left > REMEMBERED && !listed.contains_key(name);
+    let can_forget = |(name, versions): &(u64, Vec<Version>)| {
+        let can_forget = left > MAX_VERSIONS && !listed.contains_key(name);
         left -= versions.len();
-        is_spare
+        can_forget
     };
-    names.into_iter().skip_while(is_spare).collect()
+    names.into_iter().skip_while(can_forget).collect()
 }
 
 fn name_of(entry: &Entry) -> Digest {
@@ -186,7 +207,7 @@ fn count_names(entries: &[Entry]) -> HashMap<u64, usize> {
     counts
 }
 
-/// Of entries that are in the order of their dates.
+/// The entries must be in the order of their dates.
 fn share_one_date(entries: &[Entry]) -> bool {
     match entries {
         [Entry { time: Some(first), .. }, .., Entry { time: Some(last), .. }] => {
@@ -223,7 +244,8 @@ mod tests {
 
     #[test]
     fn a_return_to_earlier_words_is_news_with_a_later_date_and_not_from_a_stale_cache() {
-        let (up, down) = ("<guid>1</guid><title>UP</title>", "<guid>1</guid><title>DOWN</title>");
+        let up = "<guid>1</guid><title>UP</title>";
+        let down = "<guid>1</guid><title>DOWN</title>";
         let polls: [&[_]; 7] =
             [&[(up, 1)], &[(down, 2)], &[(up, 1)], &[(down, 2)], &[(up, 3)], &[(down, 4)], &[(down, DAY)]];
         assert_eq!(counts(&polls.map(|items| (2 * DAY, items))), [1, 1, 0, 0, 1, 1, 0]);
@@ -241,7 +263,8 @@ mod tests {
 
     #[test]
     fn dates_that_are_made_up_and_markup_that_nobody_sees_are_no_news() {
-        let (a, b) = ("<link>/a</link><title>a</title>", "<link>/b</link><title>b</title>");
+        let a = "<link>/a</link><title>a</title>";
+        let b = "<link>/b</link><title>b</title>";
         assert_eq!(counts(&[(DAY, &[(a, DAY)]), (2 * DAY, &[(a, 2 * DAY)])]), [1, 0]);
         assert_eq!(counts(&[(DAY, &[(a, 1), (b, 1)]), (2 * DAY, &[(a, DAY), (b, DAY)])]), [2, 0]);
         let tracked = |number: u8| {

@@ -1,114 +1,52 @@
 //! Inward links: following a feed, by its hub and by polling.
 
+mod bookmark;
 mod callback;
+mod error;
 mod history;
 mod intake;
 mod polling;
 mod schedule;
+mod settings;
+mod subscribe;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
+use axum::http::header::AUTHORIZATION;
+use axum::http::{HeaderMap, HeaderName};
 use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, MutexGuard, Notify};
-use windrose_core::ingest::Inbound;
+use url::Url;
 use windrose_core::log::SigningKey;
-use windrose_core::model::{Digest, SettingError};
+use windrose_core::log::store::StoreError;
+use windrose_core::model::Digest;
 use windrose_core::monitoring::LegHealth;
-use windrose_core::runtime::{Secret, SecretSource, StartError};
+use windrose_core::runtime::StartError;
 
-pub(crate) use self::callback::{CALLBACKS, receive, verify};
-use self::history::History;
-use self::polling::Source;
-use self::schedule::Schedule;
-use crate::{Remote, Shared, web_url};
+use self::bookmark::Bookmark;
+pub(crate) use self::callback::{receive, verify};
+use self::intake::publish_waiting;
+use self::polling::poll;
+pub use self::settings::LinkSettings;
+use crate::{Remote, Shared};
 
 /// A hub may have called another gateway.
-const LOOK_FOR_OTHERS: Duration = Duration::from_secs(2);
+const CLUSTER_CHECK_INTERVAL: Duration = Duration::from_secs(2);
 
-#[derive(Debug, Clone, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct LinkSettings {
-    hub: Option<String>,
-    topic: Option<String>,
-    #[serde(deserialize_with = "windrose_http::time_setting")]
-    #[schemars(with = "String")]
-    poll_every: Duration,
-    secret_over_http: bool,
-    token: Option<Secret>,
-    token_file: Option<PathBuf>,
-}
-
-impl Default for LinkSettings {
-    fn default() -> Self {
-        Self {
-            hub: None,
-            topic: None,
-            poll_every: Duration::from_secs(900),
-            secret_over_http: false,
-            token: None,
-            token_file: None,
-        }
-    }
-}
-
-impl LinkSettings {
-    pub(crate) fn check(&self) -> Result<(), SettingError> {
-        for (key, url) in [("hub", &self.hub), ("topic", &self.topic)] {
-            url.as_deref().map(web_url).transpose().map_err(|why| SettingError::new(key, why))?;
-        }
-        self.token().map(drop)
-    }
-
-    pub(crate) async fn authorization(&self) -> Result<Option<String>, StartError> {
-        let Some(source) = self.token().ok().flatten() else { return Ok(None) };
-        Ok(Some(format!("Bearer {}", source.read().await?.expose())))
-    }
-
-    fn token(&self) -> Result<Option<SecretSource>, SettingError> {
-        SecretSource::choose("token", self.token.clone(), self.token_file.clone())
-    }
-}
-
-/// One subscription at a hub. The serde form is the stored format.
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Terms {
-    hub: String,
-    topic: String,
-    callback: String,
-    secret: Option<String>,
-}
-
-/// The serde form is the stored format.
-#[derive(Default, Serialize, Deserialize)]
-#[serde(default)]
-struct Bookmark {
-    /// Absent until the first fetch, which is not news.
-    source: Option<Source>,
-    #[serde(flatten)]
-    history: History,
-    /// News that no rule lets the link publish yet, oldest first.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    waiting: Vec<Inbound>,
-    held: Option<Terms>,
-    asked: Option<Terms>,
-    schedule: Schedule,
-    /// Of the settings that the schedule was made under.
-    settings: Option<Digest>,
-}
-
+/// A link that follows one feed.
+///
+/// Its own task polls, while the hub's requests arrive on others. They take turns by the bookmark's lock. Entries are
+/// published before the bookmark that lists them is saved, so a crash can only offer them twice.
 pub(crate) struct Follower {
     remote: Remote,
     settings: LinkSettings,
-    /// Read again when the server refuses it.
+    /// The token is read again when the server refuses it.
     authorization: parking_lot::Mutex<Option<String>>,
-    /// Ends its callbacks' URLs, so that nobody can guess them.
+    /// A mark by this key ends each callback's URL, so that nobody can guess them.
     signing_key: SigningKey,
-    /// Never held during a request to a peer, whose answer may wait for our answer to its own.
+    /// This lock is never held during a request to a peer, whose answer may wait for our answer to its own.
     bookmark: Mutex<Bookmark>,
-    /// The bookmark as this gateway last saw it in the store.
+    /// This is the digest of the bookmark as this gateway last saw it in the store.
     stored: parking_lot::Mutex<Option<Digest>>,
     rescheduled: Notify,
 }
@@ -133,28 +71,46 @@ impl Follower {
         self.notice_new_settings(shared).await;
         let mut rules_changed = shared.port.readership_changes();
         loop {
-            let wait = Duration::try_from(self.bookmark(shared).await.schedule.next().duration_since(Timestamp::now()));
-            if let Ok(wait) = wait {
-                let wait = if shared.port.control().is_clustered() { wait.min(LOOK_FOR_OTHERS) } else { wait };
+            let due = self.bookmark(shared).await.schedule.next();
+            if let Ok(wait) = Duration::try_from(due.duration_since(Timestamp::now())) {
+                let wait = if shared.port.control().is_clustered() { wait.min(CLUSTER_CHECK_INTERVAL) } else { wait };
                 tokio::select! {
                     _ = tokio::time::timeout(wait, self.rescheduled.notified()) => {}
                     Ok(()) = rules_changed.changed() => self.retry_waiting(shared).await,
                 }
                 continue;
             }
-            let result = self.poll(shared).await;
-            let (mut bookmark, now, every) = (self.bookmark(shared).await, Timestamp::now(), self.settings.poll_every);
-            let published = self.publish_waiting(shared, &mut bookmark).await;
+            let result = poll(self, shared).await;
+            let mut bookmark = self.bookmark(shared).await;
+            let now = Timestamp::now();
+            let every = self.settings.poll_every;
+            let published = publish_waiting(self, shared, &mut bookmark).await;
             match &result {
                 Ok(()) => bookmark.schedule.polled(now, every),
-                Err(trouble) => bookmark.schedule.failed(now, every, trouble.retry_after),
+                Err(error) => bookmark.schedule.failed(now, every, error.retry_after()),
             }
-            if result.as_ref().is_err_and(|trouble| trouble.retry_after.is_some()) {
-                drop(self.save(shared, &bookmark).await);
+            if result.as_ref().is_err_and(|error| error.retry_after().is_some()) {
+                // If this fails, the worst is one early poll after a restart.
+                let _ = self.save(shared, &bookmark).await;
             }
-            let health = result.map_err(|trouble| trouble.why).and(published);
-            shared.port.set_health(&self.remote.leg, &health.map_or_else(LegHealth::Down, |()| LegHealth::Up));
+            let health = match result.and(published) {
+                Ok(()) => LegHealth::Up,
+                Err(error) => LegHealth::Down(error.to_string()),
+            };
+            shared.port.set_health(&self.remote.leg, &health);
         }
+    }
+
+    /// Returns the prefix of the tokens in this link's callback URLs.
+    fn callback_prefix(&self) -> String {
+        format!("{:016x}", self.signing_key.mark_parts(&[]).short())
+    }
+
+    /// The token goes only to where the operator pointed the link.
+    fn headers_for(&self, url: &Url, others: Vec<(HeaderName, Option<&str>)>) -> HeaderMap {
+        let authorization = self.authorization.lock();
+        let token = (AUTHORIZATION, authorization.as_deref().filter(|_| url.origin() == self.remote.url.origin()));
+        others.into_iter().chain([token]).filter_map(|(name, value)| Some((name, value?.try_into().ok()?))).collect()
     }
 
     async fn retry_waiting(&self, shared: &Shared) {
@@ -168,13 +124,16 @@ impl Follower {
         let LinkSettings { hub, topic, secret_over_http, .. } = &self.settings;
         let all = serde_json::json!([hub, topic, secret_over_http, *self.authorization.lock(), shared.public_url])
             .to_string();
-        let (digest, mut bookmark) = (self.signing_key.mark_parts(&[all.as_bytes()]), self.bookmark(shared).await);
-        if bookmark.settings.replace(digest) != Some(digest) {
+        let digest = self.signing_key.mark_parts(&[all.as_bytes()]);
+        let mut bookmark = self.bookmark(shared).await;
+        if bookmark.settings != Some(digest) {
+            bookmark.settings = Some(digest);
             bookmark.schedule.discover_at_once();
         }
     }
 
-    /// With what another gateway has saved since. If two overlap, entries are offered twice and stored once.
+    /// Locks the bookmark, and takes in what another gateway has saved since. If two overlap, entries are offered twice
+    /// and stored once.
     async fn bookmark(&self, shared: &Shared) -> MutexGuard<'_, Bookmark> {
         let mut ours = self.bookmark.lock().await;
         if shared.port.control().is_clustered()
@@ -192,8 +151,8 @@ impl Follower {
         std::mem::replace(&mut *self.stored.lock(), digest) != digest
     }
 
-    async fn save(&self, shared: &Shared, bookmark: &Bookmark) -> Result<(), String> {
+    async fn save(&self, shared: &Shared, bookmark: &Bookmark) -> Result<(), StoreError> {
         self.note_stored(bookmark);
-        shared.port.set_bookmark(&self.remote.leg, bookmark).await.map_err(|error| error.to_string())
+        shared.port.set_bookmark(&self.remote.leg, bookmark).await
     }
 }

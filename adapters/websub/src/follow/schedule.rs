@@ -6,19 +6,22 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 /// While a hub is known to work, polls are this much rarer.
-const TRUST: u32 = 4;
+const POLL_SLOWDOWN_WITH_HUB: u32 = 4;
 const FIRST_RETRY: Duration = Duration::from_secs(10);
 const SHORTEST_RENEWAL: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(24 * 3600);
 
-/// The serde form is the stored format.
+/// The times of a link's next poll and next discovery. The serde form is the stored format.
+///
+/// Call [`Self::polling`] before a poll, and [`Self::polled`] or [`Self::failed`] after it. Nothing is due before
+/// `not_before`, however soon a hub asks for a poll.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Schedule {
-    /// As the server asked by `Retry-After`.
+    /// The server has asked, by `Retry-After`, not to be polled before this time.
     not_before: Timestamp,
     lease_ends: Timestamp,
-    /// When to discover afresh, and to subscribe if there is a hub.
+    /// At this time the link discovers afresh, and subscribes if there is a hub.
     discovery: Timestamp,
     /// A restart polls at once.
     #[serde(skip)]
@@ -48,8 +51,9 @@ impl Schedule {
 
     pub(super) fn polled(&mut self, now: Timestamp, every: Duration) {
         self.failures = 0;
-        self.poll =
-            self.poll.min(now + if now < self.lease_ends && !self.is_hub_silent { every * TRUST } else { every });
+        let has_working_hub = now < self.lease_ends && !self.is_hub_silent;
+        let interval = if has_working_hub { every * POLL_SLOWDOWN_WITH_HUB } else { every };
+        self.poll = self.poll.min(now + interval);
     }
 
     pub(super) fn failed(&mut self, now: Timestamp, every: Duration, asked: Option<Duration>) {
@@ -62,7 +66,7 @@ impl Schedule {
         self.discovery = now + LONGEST_PAUSE;
     }
 
-    /// Unless the verification comes first.
+    /// Schedules another request, in case the hub never verifies this one.
     pub(super) fn asking(&mut self, now: Timestamp) {
         self.discovery = now + retry(&mut self.unanswered);
     }
@@ -72,12 +76,15 @@ impl Schedule {
             return;
         }
         let lease = lease.min(LONGEST_PAUSE * 30);
-        (self.unanswered, self.lease_ends, self.discovery) = (0, now + lease, now + (lease / 2).max(SHORTEST_RENEWAL));
+        self.unanswered = 0;
+        self.lease_ends = now + lease;
+        self.discovery = now + (lease / 2).max(SHORTEST_RENEWAL);
     }
 
     pub(super) fn denied(&mut self, now: Timestamp, every: Duration) {
-        (self.lease_ends, self.discovery, self.poll) =
-            (now, now + every.max(FIRST_RETRY) * TRUST, self.poll.min(now + every));
+        self.lease_ends = now;
+        self.discovery = now + every.max(FIRST_RETRY) * POLL_SLOWDOWN_WITH_HUB;
+        self.poll = self.poll.min(now + every);
     }
 
     pub(super) fn poll_soon(&mut self, now: Timestamp) {
@@ -89,7 +96,7 @@ impl Schedule {
     }
 }
 
-/// Doubles to about six hours.
+/// The wait doubles up to about six hours.
 fn retry(count: &mut u32) -> Duration {
     let wait = FIRST_RETRY * (1 << *count);
     *count = (*count + 1).min(11);

@@ -24,20 +24,21 @@ const RECORDS: &str = "callback/";
 pub(super) struct Callback {
     pub(super) outlet: Address,
     pub(super) url: String,
-    /// As the subscriber spelled it.
+    /// The topic is kept as the subscriber spelled it.
     pub(super) topic: String,
     pub(super) hub: String,
     pub(super) secret: Option<String>,
-    /// The head of the log when it was last asked.
+    /// The log had this head when the callback was last verified.
     pub(super) asked: Cursor,
     pub(super) ends: Timestamp,
 }
 
+/// The stored callbacks, cached. The cache changes only after the store has.
 #[derive(Clone)]
 pub(super) struct Callbacks {
     known: Arc<RwLock<HashMap<Address, Arc<Callback>>>>,
     /// Changes to one outlet take turns.
-    turns: Arc<[Mutex<()>; 256]>,
+    locks: Arc<[Mutex<()>; 256]>,
 }
 
 pub(crate) fn reach() -> Reach {
@@ -51,15 +52,19 @@ pub(super) fn outlet_for(topic: &Url, callback: &Url) -> Address {
 
 impl Callbacks {
     pub(super) fn new() -> Self {
-        Self { known: Arc::default(), turns: Arc::new(std::array::from_fn(|_| Mutex::new(()))) }
+        Self { known: Arc::default(), locks: Arc::new(std::array::from_fn(|_| Mutex::new(()))) }
     }
 
     pub(super) async fn restore(&self, port: &Port) -> Result<(), StoreError> {
         let known = Arc::clone(&self.known);
         port.observe(RECORDS, move |[old, new]: [Option<Arc<Callback>>; 2]| {
             let mut known = known.write();
-            old.iter().for_each(|old| drop(known.remove(&old.outlet)));
-            known.extend(new.map(|new| (new.outlet.clone(), new)));
+            if let Some(old) = old {
+                known.remove(&old.outlet);
+            }
+            if let Some(new) = new {
+                known.insert(new.outlet.clone(), new);
+            }
         });
         let stored = port.recall_all::<Arc<Callback>>(RECORDS).await?;
         self.known.write().extend(stored.into_iter().map(|callback| (callback.outlet.clone(), callback)));
@@ -71,8 +76,8 @@ impl Callbacks {
     }
 
     /// Hold this to call [`Self::keep`] or [`Self::end`].
-    pub(super) async fn turn(&self, outlet: &Address) -> MutexGuard<'_, ()> {
-        self.turns[usize::from(digest_of(outlet).as_bytes()[0])].lock().await
+    pub(super) async fn lock(&self, outlet: &Address) -> MutexGuard<'_, ()> {
+        self.locks[usize::from(digest_of(outlet).as_bytes()[0])].lock().await
     }
 
     pub(super) async fn keep(&self, port: &Port, callback: Callback) -> Result<(), StoreError> {
@@ -90,7 +95,7 @@ impl Callbacks {
         let ended: Vec<Address> =
             self.known.read().values().filter(|it| it.ends <= now).map(|it| it.outlet.clone()).collect();
         for outlet in ended {
-            let _turn = self.turn(&outlet).await;
+            let _guard = self.lock(&outlet).await;
             if self.get(&outlet).is_some_and(|callback| callback.ends <= now) {
                 self.forget(port, &outlet).await?;
             }
@@ -99,7 +104,9 @@ impl Callbacks {
     }
 
     async fn forget(&self, port: &Port, outlet: &Address) -> Result<(), StoreError> {
-        port.forget(&record_of(outlet)).await.map(|()| drop(self.known.write().remove(outlet)))
+        port.forget(&record_of(outlet)).await?;
+        self.known.write().remove(outlet);
+        Ok(())
     }
 }
 

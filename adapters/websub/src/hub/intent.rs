@@ -10,11 +10,11 @@ use windrose_core::model::{Channel, Depth, Digest, PrincipalName};
 use windrose_core::policy::{Caller, DeliveryOptions};
 use windrose_http::{Form, Problem};
 
-use super::PATH;
 use super::callbacks::{Callback, outlet_for};
 use super::delivery::{ask, deny};
-use super::topics::Topic;
-use crate::{Service, web_url};
+use super::topics::{Topic, topic_at};
+use crate::Service;
+use crate::urls::{HUB, web_url};
 
 const LONGEST_LEASE: u32 = 10 * 24 * 3600;
 const MAX_SECRET_BYTES: usize = 199;
@@ -35,7 +35,7 @@ pub(super) struct Intent {
     lease: u32,
     verify_token: Option<String>,
     account: Digest,
-    _turn: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl Intent {
@@ -56,10 +56,11 @@ impl Intent {
             Some(given) if given.len() > most => Err(Problem::bad_request(format!("{name} may hold {most} bytes"))),
             given => Ok(given.map(str::to_owned)),
         };
-        let ((topic, topic_url), (callback, callback_url)) = (url("hub.topic")?, url("hub.callback")?);
+        let (topic, topic_url) = url("hub.topic")?;
+        let (callback, callback_url) = url("hub.callback")?;
         service.client.check(&callback_url).map_err(|why| Problem::bad_request(format!("hub.callback: {why}")))?;
-        let (secret, verify_token) =
-            (short("hub.secret", MAX_SECRET_BYTES)?, short("hub.verify_token", MAX_VERIFY_TOKEN_BYTES)?);
+        let secret = short("hub.secret", MAX_SECRET_BYTES)?;
+        let verify_token = short("hub.verify_token", MAX_VERIFY_TOKEN_BYTES)?;
         let lease = match form.get("hub.lease_seconds").filter(|_| mode == Mode::Subscribe) {
             None => LONGEST_LEASE,
             Some(asked) if asked.bytes().all(|digit| digit.is_ascii_digit()) => {
@@ -82,24 +83,24 @@ impl Intent {
                 "too many requests for that host are unconfirmed; try again in a minute",
             )
         };
-        let _turn = service.hub.budget.spend(account, caller.principal()).ok_or_else(busy)?;
+        let _permit = service.hub.budget.spend(account, caller.principal()).ok_or_else(busy)?;
         let callback = Callback {
             outlet: outlet_for(&topic_url, &callback_url),
             url: callback,
             topic,
-            hub: format!("{base}{PATH}"),
+            hub: format!("{base}{HUB}"),
             secret,
             asked: service.port.control().head(),
             ends: Timestamp::now() + SignedDuration::from_secs(lease.into()),
         };
-        let topic = service.topic_at(base, &topic_url);
-        Ok(Self { service: service.clone(), caller, mode, topic, callback, lease, verify_token, account, _turn })
+        let topic = topic_at(service, base, &topic_url);
+        Ok(Self { service: service.clone(), caller, mode, topic, callback, lease, verify_token, account, _permit })
     }
 
     /// PubSubHubbub 0.3 lets a subscriber wait for the result.
-    pub(super) async fn pursue(self, is_awaited: bool) -> Result<StatusCode, Problem> {
+    pub(super) async fn run(self, is_awaited: bool) -> Result<StatusCode, Problem> {
         let work = tokio::spawn(async move {
-            let result = self.carry_out().await;
+            let result = self.execute().await;
             result.inspect_err(|problem| tracing::debug!(why = problem.detail, "a WebSub request came to nothing"))
         });
         if !is_awaited {
@@ -109,43 +110,52 @@ impl Intent {
         work.await.map_err(stopped)?.map(|()| StatusCode::NO_CONTENT)
     }
 
-    async fn carry_out(&self) -> Result<(), Problem> {
-        let (Service(shared), outlet) = (&self.service, &self.callback.outlet);
+    async fn execute(&self) -> Result<(), Problem> {
+        let Service(shared) = &self.service;
+        let outlet = &self.callback.outlet;
         let _expected = shared.hub.fetches.expect(&self.topic);
         self.verify().await?;
-        let turn = shared.hub.callbacks.turn(outlet).await;
+        let guard = shared.hub.callbacks.lock(outlet).await;
         let refusal = match self.mode {
             Mode::Unsubscribe => None,
-            Mode::Subscribe => match self.enter().await {
+            Mode::Subscribe => match self.store_subscription().await {
                 Ok(()) => return Ok(()),
                 Err(control_error) => Some(Problem::from(control_error)),
             },
         };
-        if let Some(trouble) = refusal.clone().filter(|problem| problem.status.is_server_error()) {
-            return Err(trouble);
+        if let Some(problem) = refusal.clone().filter(|problem| problem.status.is_server_error()) {
+            return Err(problem);
         }
         // The subscriber is told that it has none, so an earlier one must not stay.
         let ended = match shared.hub.callbacks.get(outlet) {
             Some(_) => shared.hub.callbacks.end(&shared.port, outlet).await,
             None => Ok(()),
         };
-        drop(turn);
+        drop(guard);
         let Some(refusal) = refusal else { return Ok(ended?) };
-        drop(deny(shared, &self.callback, &refusal.detail).await);
+        // The refusal stands, whether or not the callback hears of it.
+        let _ = deny(shared, &self.callback, &refusal.detail).await;
         Err(refusal)
     }
 
     async fn verify(&self) -> Result<(), Problem> {
-        let (challenge, lease) = (hex::encode(rand::random::<[u8; 16]>()), self.lease.to_string());
+        let challenge = hex::encode(rand::random::<[u8; 16]>());
+        let lease = self.lease.to_string();
         let mut fields = vec![("hub.challenge", challenge.as_str())];
-        fields.extend((self.mode == Mode::Subscribe).then_some(("hub.lease_seconds", lease.as_str())));
-        fields.extend(self.verify_token.as_deref().map(|token| ("hub.verify_token", token)));
+        if self.mode == Mode::Subscribe {
+            fields.push(("hub.lease_seconds", &lease));
+        }
+        if let Some(token) = &self.verify_token {
+            fields.push(("hub.verify_token", token));
+        }
         let mode = if self.mode == Mode::Subscribe { "subscribe" } else { "unsubscribe" };
         let answer =
             ask(&self.service, &self.callback, mode, &fields).await.ok().filter(|answer| answer.status.is_success());
         // It does not say how it failed, which would tell a stranger what listens there.
-        let echo = answer.and_then(|answer| answer.body.ok()).filter(|body| body.trim_ascii() == challenge.as_bytes());
-        echo.ok_or_else(|| Problem::new(StatusCode::CONFLICT, "the callback did not answer with the challenge"))?;
+        let body = answer.and_then(|answer| answer.body.ok());
+        if body.is_none_or(|body| body.trim_ascii() != challenge.as_bytes()) {
+            return Err(Problem::new(StatusCode::CONFLICT, "the callback did not answer with the challenge"));
+        }
         // A callback that echoes anything must not be a way around the budget.
         if !matches!(self.topic, Topic::Unserved) {
             self.service.hub.budget.refund(self.account);
@@ -153,7 +163,7 @@ impl Intent {
         Ok(())
     }
 
-    async fn enter(&self) -> Result<(), ControlError> {
+    async fn store_subscription(&self) -> Result<(), ControlError> {
         let subscribe_request =
             |channel: &Channel| SubscribeRequest::new(channel.clone(), Some(self.callback.outlet.clone()));
         let subscribe_request = match &self.topic {
@@ -165,15 +175,11 @@ impl Intent {
             },
             Topic::Unserved => return Err(ControlError::Denied(super::relay::UNSERVED.into())),
         };
-        let (port, Callback { asked, ends, .. }) = (&self.service.port, &self.callback);
+        let port = &self.service.port;
+        let Callback { asked, ends, .. } = &self.callback;
         self.service.hub.callbacks.keep(port, self.callback.clone()).await?;
-        control::outlets::subscribe_agreed(
-            &port.control().session(self.caller.clone()),
-            subscribe_request,
-            *asked,
-            *ends,
-        )
-        .await
-        .map(drop)
+        let session = port.control().session(self.caller.clone());
+        control::outlets::subscribe_agreed(&session, subscribe_request, *asked, *ends).await?;
+        Ok(())
     }
 }

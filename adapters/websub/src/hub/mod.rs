@@ -23,10 +23,10 @@ pub(crate) use self::delivery::deliver;
 use self::intent::{Intent, Mode};
 use self::relay::Fetches;
 use crate::Service;
+use crate::urls::HUB;
 
-pub(crate) const PATH: &str = "/websub/hub";
 const MAX_FORM_BYTES: usize = 256 * 1024;
-const TIDY_EVERY: Duration = Duration::from_secs(60);
+const CLEANUP_EVERY: Duration = Duration::from_secs(60);
 
 pub(crate) struct Hub {
     callbacks: Callbacks,
@@ -44,20 +44,20 @@ pub(crate) async fn restore(service: &Service) -> Result<(), StoreError> {
     service.hub.callbacks.restore(&service.port).await?;
     let known = service.hub.callbacks.clone();
     service.port.vet_endpoints(move |outlet| {
-        known.get(outlet).map(drop).ok_or_else(|| format!("subscribe a callback at {PATH}"))
+        known.get(outlet).map(drop).ok_or_else(|| format!("subscribe a callback at {HUB}"))
     });
     if service.port.is_holder() { relay::resume(service).await } else { Ok(()) }
 }
 
-pub(crate) async fn keep_tidy(service: &Service) {
+pub(crate) async fn run_cleanup(service: &Service) {
     while service.port.is_holder() {
-        tokio::time::sleep(TIDY_EVERY).await;
-        let tidied = async {
+        tokio::time::sleep(CLEANUP_EVERY).await;
+        let cleanup = async {
             service.hub.callbacks.forget_ended(&service.port, Timestamp::now()).await?;
             relay::forget_unsubscribed(service).await?;
             relay::resume(service).await
         };
-        if let Err(error) = tidied.await {
+        if let Err(error) = cleanup.await {
             tracing::error!(%error, "cannot tidy leases and pings; trying again later");
         }
     }
@@ -70,21 +70,24 @@ pub(crate) async fn receive(
     body: Result<Body, Problem>,
 ) -> Response {
     let answer = async {
-        let (bearer, Body { bytes, .. }) = (bearer?, body?);
+        let bearer = bearer?;
+        let Body { bytes, .. } = body?;
         if bytes.len() > MAX_FORM_BYTES {
             return Err(Problem::new(
                 StatusCode::PAYLOAD_TOO_LARGE,
                 format!("a form may hold {MAX_FORM_BYTES} bytes; send less"),
             ));
         }
-        let (form, base) = (Form::read(&bytes), service.base_for(&headers));
+        let form = Form::read(&bytes);
+        let base = service.base_for(&headers);
         let mode = match form.get("hub.mode") {
             Some("publish") => return relay::take_ping(&service, &bearer, &base, &form).await,
             Some("subscribe") => Mode::Subscribe,
             Some("unsubscribe") => Mode::Unsubscribe,
             _ => return Err(Problem::bad_request("post a form whose hub.mode is subscribe, unsubscribe or publish")),
         };
-        Intent::read(&service, bearer.0, &base, mode, &form)?.pursue(form.get("hub.verify") == Some("sync")).await
+        let intent = Intent::read(&service, bearer.0, &base, mode, &form)?;
+        intent.run(form.get("hub.verify") == Some("sync")).await
     };
     answer.await.map_err(|Problem { status, detail }| (status, detail)).into_response()
 }

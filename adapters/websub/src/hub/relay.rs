@@ -12,15 +12,17 @@ use tokio::time::sleep;
 use url::Url;
 use windrose_core::control::ControlError;
 use windrose_core::delivery::Outcome;
+use windrose_core::ingest::Refusal;
 use windrose_core::log::store::StoreError;
 use windrose_core::model::{Channel, Digest, Payload};
 use windrose_core::policy::Action;
 use windrose_core::runtime::Backoff;
-use windrose_http::{Bearer, Failure, Form, Problem, Redirects, outcome_of};
+use windrose_http::{Bearer, Form, Problem, Redirects, RequestError, outcome_of};
 
-use super::topics::{FOREIGN, Topic};
-use crate::document::{self, MAX_DOCUMENT_BYTES};
-use crate::{Service, web_url};
+use super::topics::{FOREIGN, Topic, foreign_topic_at, topic_at};
+use crate::Service;
+use crate::document::{self, DocumentError, MAX_DOCUMENT_BYTES};
+use crate::urls::web_url;
 
 pub(super) const UNSERVED: &str =
     "this hub does not serve that topic; its operator can list the host in `foreign_hosts`";
@@ -29,21 +31,21 @@ const ENTRIES: &str = "entries/";
 const MAX_TOPICS_IN_A_PING: usize = 100;
 const TRIES: usize = 5;
 const RETRY: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(60));
-/// After a fetch that found no change, so that pings cannot flood a topic or its callbacks.
-const REST: Duration = Duration::from_secs(1);
-const LINGER: Duration = Duration::from_secs(5);
+/// The hub waits this long after a fetch that found no change, so that pings cannot flood a topic or its callbacks.
+const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(1);
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// One task fetches each topic that was pinged lately.
 #[derive(Default)]
 pub(super) struct Fetches {
-    wanted: Mutex<HashMap<Channel, Arc<Wanted>>>,
-    /// Topics whose subscribers may have been verified and are not stored yet.
+    pending: Mutex<HashMap<Channel, Arc<PendingFetch>>>,
+    /// The subscribers of these topics may have been verified and are not stored yet.
     expected: Mutex<HashMap<Channel, usize>>,
 }
 
 #[derive(Default)]
-struct Wanted {
-    /// The ping that awaits its fetch. It is held while the ping's record changes.
+struct PendingFetch {
+    /// This ping awaits its fetch. The lock is held while the ping's record changes.
     due: tokio::sync::Mutex<Option<PingId>>,
     pinged: tokio::sync::Notify,
 }
@@ -52,21 +54,28 @@ struct Wanted {
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct PingId(u64);
 
-pub(super) struct Expected<'a>(&'a Fetches, Channel);
+/// While this lives, a ping for the topic is acted on as if its subscriber were stored already.
+pub(super) struct ExpectedSubscriber<'a> {
+    fetches: &'a Fetches,
+    channel: Channel,
+}
 
 impl Fetches {
-    pub(super) fn expect(&self, topic: &Topic) -> Option<Expected<'_>> {
+    pub(super) fn expect(&self, topic: &Topic) -> Option<ExpectedSubscriber<'_>> {
         let Topic::Foreign(channel) = topic else { return None };
         *self.expected.lock().entry(channel.clone()).or_default() += 1;
-        Some(Expected(self, channel.clone()))
+        Some(ExpectedSubscriber { fetches: self, channel: channel.clone() })
     }
 }
 
-impl Drop for Expected<'_> {
+impl Drop for ExpectedSubscriber<'_> {
     fn drop(&mut self) {
-        let mut expected = self.0.expected.lock();
-        let left = expected.remove(&self.1).filter(|count| *count > 1);
-        expected.extend(left.map(|count| (self.1.clone(), count - 1)));
+        let mut expected = self.fetches.expected.lock();
+        if let Some(count) = expected.remove(&self.channel)
+            && count > 1
+        {
+            expected.insert(self.channel.clone(), count - 1);
+        }
     }
 }
 
@@ -83,10 +92,12 @@ pub(super) async fn take_ping(
     }
     let mut foreign = HashMap::new();
     for url in urls {
-        match service.topic_at(base, &url) {
+        match topic_at(service, base, &url) {
             // Its events are on their way already.
             Topic::Ours(_) => {}
-            Topic::Foreign(channel) => drop(foreign.insert(channel, url)),
+            Topic::Foreign(channel) => {
+                foreign.insert(channel, url);
+            }
             Topic::Unserved => return Err(Problem::new(StatusCode::FORBIDDEN, UNSERVED)),
         }
     }
@@ -100,12 +111,13 @@ pub(super) async fn take_ping(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Pings that were answered and not yet acted on, here or by a gateway that has stopped.
+/// Resumes the pings that were answered and not yet acted on, here or by a gateway that has stopped.
 pub(super) async fn resume(service: &Service) -> Result<(), StoreError> {
     for (channel, url, id) in service.port.recall_all::<(Channel, String, PingId)>(PINGS).await? {
-        let is_under_way = service.hub.fetches.wanted.lock().contains_key(&channel);
+        if service.hub.fetches.pending.lock().contains_key(&channel) {
+            continue;
+        }
         match url.parse() {
-            _ if is_under_way => {}
             Ok(url) if is_subscribed(service, &channel) => ping(service, channel, url, id).await?,
             _ => service.port.forget(&record(PINGS, &channel)).await?,
         }
@@ -130,9 +142,9 @@ async fn ping(service: &Service, channel: Channel, url: Url, id: PingId) -> Resu
         return Ok(());
     }
     let start = || {
-        let wanted = Arc::<Wanted>::default();
-        let (port, fetching) =
-            (service.port.clone(), keep_fetching(service.clone(), channel.clone(), url.clone(), Arc::clone(&wanted)));
+        let pending = Arc::<PendingFetch>::default();
+        let port = service.port.clone();
+        let fetching = keep_fetching(service.clone(), channel.clone(), url.clone(), Arc::clone(&pending));
         // The adapter's successor fetches anew. A slow answer to this one would come after that, and be older.
         tokio::spawn(async move {
             tokio::select! {
@@ -141,58 +153,60 @@ async fn ping(service: &Service, channel: Channel, url: Url, id: PingId) -> Resu
                 () = fetching => {}
             }
         });
-        wanted
+        pending
     };
-    let wanted = Arc::clone(service.hub.fetches.wanted.lock().entry(channel.clone()).or_insert_with(start));
-    let mut due = wanted.due.lock().await;
+    let pending = Arc::clone(service.hub.fetches.pending.lock().entry(channel.clone()).or_insert_with(start));
+    let mut due = pending.due.lock().await;
     if due.is_none() {
         service.port.remember(&record(PINGS, &channel), &(&channel, url.as_str(), id)).await?;
         *due = Some(id);
     }
-    wanted.pinged.notify_one();
+    pending.pinged.notify_one();
     Ok(())
 }
 
 /// A ping during a fetch causes one more.
-async fn keep_fetching(service: Service, channel: Channel, url: Url, wanted: Arc<Wanted>) {
+async fn keep_fetching(service: Service, channel: Channel, url: Url, pending: Arc<PendingFetch>) {
     let mut last = None;
     loop {
-        drop(tokio::time::timeout(LINGER, wanted.pinged.notified()).await);
-        let taken = wanted.due.lock().await.take();
+        let _ = tokio::time::timeout(IDLE_TIMEOUT, pending.pinged.notified()).await;
+        let taken = pending.due.lock().await.take();
         if let Some(ping) = taken {
-            let fetched = fetch_patiently(&service, &channel, &url, ping).await;
-            let due = wanted.due.lock().await;
+            let fetched = fetch_with_retries(&service, &channel, &url, ping).await;
+            let due = pending.due.lock().await;
             if due.is_none() {
                 // If this fails, it is fetched once more.
-                drop(service.port.forget(&record(PINGS, &channel)).await);
+                let _ = service.port.forget(&record(PINGS, &channel)).await;
             }
             drop(due);
-            if std::mem::replace(&mut last, fetched) == fetched {
-                sleep(REST).await;
+            if fetched == last {
+                sleep(MIN_FETCH_INTERVAL).await;
             }
+            last = fetched;
             continue;
         }
-        let mut all = service.hub.fetches.wanted.lock();
+        let mut all = service.hub.fetches.pending.lock();
         // The other holder is the map, so no ping is under way.
-        if Arc::strong_count(&wanted) == 2 && wanted.due.try_lock().is_ok_and(|due| due.is_none()) {
+        if Arc::strong_count(&pending) == 2 && pending.due.try_lock().is_ok_and(|due| due.is_none()) {
             all.remove(&channel);
             return;
         }
     }
 }
 
-/// The digest of what it found.
-async fn fetch_patiently(service: &Service, channel: &Channel, url: &Url, ping: PingId) -> Option<Digest> {
+/// Returns the digest of the document, or `None` if it gave up.
+async fn fetch_with_retries(service: &Service, channel: &Channel, url: &Url, ping: PingId) -> Option<Digest> {
     let mut backoff = RETRY;
     for left in (0..TRIES).rev() {
-        match fetch(service, channel, url, ping).await {
+        let error = match fetch(service, channel, url, ping).await {
             Ok(digest) => return Some(digest),
-            Err(Miss::Passing(asked, _)) if left > 0 => sleep(backoff.next_wait().max(asked)).await,
-            Err(Miss::Passing(_, why) | Miss::Lasting(why)) => {
-                service.port.report_gap(
-                    None,
-                    &format!("a topic at {} was not passed on: {why}", url.host_str().unwrap_or_default()),
-                );
+            Err(error) => error,
+        };
+        match error.retry_after() {
+            Some(wait) if left > 0 => sleep(backoff.next_wait().max(wait)).await,
+            _ => {
+                let host = url.host_str().unwrap_or_default();
+                service.port.report_gap(None, &format!("a topic at {host} was not passed on: {error}"));
                 break;
             }
         }
@@ -200,65 +214,83 @@ async fn fetch_patiently(service: &Service, channel: &Channel, url: &Url, ping: 
     None
 }
 
-enum Miss {
-    /// With the time that the server asks to be left alone.
-    Passing(Duration, String),
-    Lasting(String),
+#[derive(Debug, thiserror::Error)]
+enum FetchError {
+    #[error(transparent)]
+    Request(#[from] RequestError),
+    /// The server's status says that a later request may succeed.
+    #[error("{reason}")]
+    Busy { wait: Duration, reason: String },
+    #[error("it answered {0}")]
+    Status(StatusCode),
+    #[error(transparent)]
+    Document(#[from] DocumentError),
+    #[error(transparent)]
+    Refused(#[from] Refusal),
+    #[error(transparent)]
+    Store(#[from] StoreError),
 }
 
-impl Miss {
-    fn new(may_pass: bool, why: impl ToString) -> Self {
-        if may_pass { Self::Passing(Duration::ZERO, why.to_string()) } else { Self::Lasting(why.to_string()) }
+impl FetchError {
+    /// Returns the least time to wait before another try, or `None` if that could not help.
+    fn retry_after(&self) -> Option<Duration> {
+        match self {
+            Self::Busy { wait, .. } => Some(*wait),
+            Self::Request(RequestError::Unreachable(_)) | Self::Document(DocumentError::Stopping) | Self::Store(_) => {
+                Some(Duration::ZERO)
+            }
+            Self::Refused(refusal) if refusal.is_retryable() => Some(Duration::ZERO),
+            _ => None,
+        }
     }
 }
 
-async fn fetch(service: &Service, channel: &Channel, url: &Url, ping: PingId) -> Result<Digest, Miss> {
-    let failed = |failure: Failure| Miss::new(matches!(failure, Failure::Unreachable(_)), failure);
+async fn fetch(service: &Service, channel: &Channel, url: &Url, ping: PingId) -> Result<Digest, FetchError> {
     let client = service.client.following(Redirects::All);
-    let answer = client
-        .send(Method::GET, url.clone(), HeaderMap::new(), Vec::new(), MAX_DOCUMENT_BYTES)
-        .await
-        .map_err(failed)?;
+    let answer = client.send(Method::GET, url.clone(), HeaderMap::new(), Vec::new(), MAX_DOCUMENT_BYTES).await?;
     if answer.status != StatusCode::OK {
         return Err(match outcome_of(Ok(&answer)) {
-            Outcome::Retry(why) => Miss::Passing(Duration::ZERO, why),
-            Outcome::RetryAfter(wait, why) => Miss::Passing(wait, why),
-            _ => Miss::Lasting(format!("it answered {}", answer.status)),
+            Outcome::Retry(reason) => FetchError::Busy { wait: Duration::ZERO, reason },
+            Outcome::RetryAfter(wait, reason) => FetchError::Busy { wait, reason },
+            _ => FetchError::Status(answer.status),
         });
     }
     let media_type = answer.header("content-type").unwrap_or("application/octet-stream").to_owned();
-    let mut bytes = answer.body.map_err(failed)?;
+    let mut bytes = answer.body?;
     if media_type.contains("xml") || media_type.contains("json") {
-        let inflated = document::aside(move || document::inflate(bytes)).await;
-        bytes = inflated.ok_or(Miss::new(true, "the gateway is stopping"))?.map_err(Miss::Lasting)?;
+        bytes = document::run_blocking(move || document::inflate(bytes)).await??;
     }
     let whole = Payload { media_type, bytes };
     // Where a redirect led is known to be the same. What a feed says of itself is not.
-    let target = match service.foreign_topic_at(&answer.url) {
+    let target = match foreign_topic_at(service, &answer.url) {
         Topic::Foreign(target) if target != *channel && is_subscribed(service, &target) => Some(target),
         _ => None,
     };
     let digest = Digest::of(&[&whole.bytes]);
+    let id = Digest::of(&[&ping.0.to_be_bytes(), digest.as_bytes()]);
     for channel in [channel.clone()].into_iter().chain(target) {
-        store(service, &channel, whole.clone(), Digest::of(&[&ping.0.to_be_bytes(), digest.as_bytes()])).await?;
+        store(service, &channel, whole.clone(), id).await?;
     }
     Ok(digest)
 }
 
-async fn store(service: &Service, channel: &Channel, mut document: Payload, id: Digest) -> Result<(), Miss> {
-    let (port, name) = (&service.port, record(ENTRIES, channel));
+async fn store(service: &Service, channel: &Channel, mut document: Payload, id: Digest) -> Result<(), FetchError> {
+    let port = &service.port;
+    let name = record(ENTRIES, channel);
     let mut entries = None;
     if service.settings.only_new_entries {
-        let known = port.recall::<(Channel, HashSet<Digest>)>(&name).await.map_err(|error| Miss::new(true, error))?;
-        let (whole, known) = (document.bytes.clone(), known.map(|(_, known)| known).unwrap_or_default());
-        if let Some(news) = document::aside(move || document::without(&whole, &known)).await.flatten() {
+        let known = port.recall::<(Channel, HashSet<Digest>)>(&name).await?;
+        let whole = document.bytes.clone();
+        let known = known.map(|(_, known)| known).unwrap_or_default();
+        if let Ok(Some(news)) = document::run_blocking(move || document::without(&whole, &known)).await {
             let Some(bytes) = news.feed else { return Ok(()) };
-            (document.bytes, entries) = (bytes, Some(news.entries));
+            document.bytes = bytes;
+            entries = Some(news.entries);
         }
     }
-    port.relay(channel, document, id).await.map_err(|refusal| Miss::new(refusal.is_retryable(), refusal))?;
+    port.relay(channel, document, id).await?;
     if let Some(entries) = entries {
-        port.remember(&name, &(channel, entries)).await.map_err(|error| Miss::new(true, error))?;
+        port.remember(&name, &(channel, entries)).await?;
     }
     Ok(())
 }

@@ -18,14 +18,15 @@ pub(super) fn routes() -> Routes<Control> {
     let act = |action: &str, summary: &str| {
         post(&format!("subscriptions/{{id}}/{action}"), summary).gives::<SubscriptionView>(200, "The subscription")
     };
-    let adding = (post("subscriptions", "Subscribe, or apply").takes::<SubscribeRequest>())
+    let adding = post("subscriptions", "Subscribe, or apply")
+        .takes::<SubscribeRequest>()
         .gives::<SubscriptionView>(201, "It is active")
         .gives::<SubscriptionView>(202, "It is pending");
     Routes::default()
         .on(
             list,
             get("subscriptions", "List your own, and those on channels that you own")
-                .query::<Wanted>()
+                .query::<ListParams>()
                 .gives_list::<SubscriptionView>("subscriptions"),
         )
         .on(add, adding)
@@ -45,7 +46,7 @@ pub(super) fn routes() -> Routes<Control> {
 
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct Wanted {
+struct ListParams {
     channel: Channel,
     state: Option<SubscriptionState>,
     after: Option<SubscriptionId>,
@@ -69,10 +70,10 @@ struct Confirmed {
     state: SubscriptionState,
 }
 
-async fn list(visitor: Visitor, Params(wanted): Params<Wanted>) -> Reply {
+async fn list(visitor: Visitor, Params(params): Params<ListParams>) -> Reply {
     visitor.list(
         "subscriptions",
-        control::subscriptions::list(&visitor.session(), &wanted.channel, wanted.state, wanted.after),
+        control::subscriptions::list(&visitor.session(), &params.channel, params.state, params.after),
     )
 }
 
@@ -108,9 +109,10 @@ async fn resume(visitor: Visitor, id: Path<String>) -> Reply {
 }
 
 async fn confirm(visitor: Visitor, id: Path<String>, body: Body) -> Reply {
-    let (id, Confirmation { code }) = (parse(&id)?, body.json()?);
-    visitor
-        .show(control::subscriptions::confirm(&visitor.session(), id, code).await.map(|state| Confirmed { id, state }))
+    let id = parse(&id)?;
+    let Confirmation { code } = body.json()?;
+    let state = control::subscriptions::confirm(&visitor.session(), id, code).await;
+    visitor.show(state.map(|state| Confirmed { id, state }))
 }
 
 fn answer(visitor: &Visitor, view: Result<SubscriptionView, ControlError>) -> Reply {

@@ -13,7 +13,7 @@ const FILES: [(&str, &str, &str); 3] = [
     ("icon.svg", "image/svg+xml", include_str!("assets/icon.svg")),
 ];
 
-/// Changes with any of them, so that a browser may keep them for good.
+/// The version changes with any of the files, so that a browser may keep them for good.
 static VERSION: LazyLock<u64> = LazyLock::new(|| Digest::of(&FILES.map(|(.., text)| text.as_bytes())).short());
 
 pub(super) fn url(name: &str) -> String {
@@ -21,9 +21,11 @@ pub(super) fn url(name: &str) -> String {
 }
 
 pub(super) fn routes() -> Router {
-    FILES.into_iter().fold(Router::new(), |router, (name, media_type, text)| {
+    let mut router = Router::new();
+    for (name, media_type, text) in FILES {
         let headers =
             [(CONTENT_TYPE, media_type), (CACHE_CONTROL, "max-age=31536000"), (X_CONTENT_TYPE_OPTIONS, "nosniff")];
-        router.route(&format!("/assets/{name}"), get(async move || (headers, text)))
-    })
+        router = router.route(&format!("/assets/{name}"), get(async move || (headers, text)));
+    }
+    router
 }

@@ -28,16 +28,16 @@ const HEADERS: [(HeaderName, &str); 4] = [
     (X_CONTENT_TYPE_OPTIONS, "nosniff"),
 ];
 
-pub(super) async fn around(State(console): State<Arc<Console>>, request: Request, next: Next) -> Response {
+pub(super) async fn middleware(State(console): State<Arc<Console>>, request: Request, next: Next) -> Response {
     let (mut parts, body) = request.into_parts();
     let is_by_script = parts.headers.get(ACCEPT).is_some_and(|accept| accept == "application/json");
-    let stranger = Visitor::stranger(console, &parts);
-    let (visitor, mut response) = match require_origin(&parts).and_then(|()| stranger.identified(&parts)) {
+    let anonymous = Visitor::anonymous(console, &parts);
+    let (visitor, mut response) = match require_origin(&parts).and_then(|()| anonymous.identified(&parts)) {
         Ok(visitor) => {
             parts.extensions.insert(visitor.clone());
             (visitor, next.run(Request::from_parts(parts, body)).await)
         }
-        Err(problem) => (stranger, problem.into_response()),
+        Err(problem) => (anonymous, problem.into_response()),
     };
     if is_by_script {
         response = for_script(response);
@@ -50,9 +50,10 @@ pub(super) async fn around(State(console): State<Arc<Console>>, request: Request
 
 /// The server has refused a post from any other origin. One that names none may not use a cookie either.
 fn require_origin(Parts { method, headers, .. }: &Parts) -> Result<(), Problem> {
-    match method.is_safe() || headers.contains_key(ORIGIN) || headers.contains_key("sec-fetch-site") {
-        true => Ok(()),
-        false => Err(Problem::new(StatusCode::FORBIDDEN, "this form is for a browser; a program uses /api/v1")),
+    if method.is_safe() || headers.contains_key(ORIGIN) || headers.contains_key("sec-fetch-site") {
+        Ok(())
+    } else {
+        Err(Problem::new(StatusCode::FORBIDDEN, "this form is for a browser; a program uses /api/v1"))
     }
 }
 
@@ -83,5 +84,5 @@ fn refusal(visitor: &Visitor, Problem { status, detail }: &Problem) -> Response 
             }
         }
     };
-    (*status, visitor.show(Page::new(Section::None, title, content))).into_response()
+    (*status, Page::new(Section::None, title, content).render(visitor)).into_response()
 }

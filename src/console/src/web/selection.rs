@@ -59,17 +59,21 @@ impl Selection {
 }
 
 /// An address as people type it. One with no scheme is for mail.
-pub(super) struct Typed(pub(super) Address);
+pub(super) struct TypedAddress(pub(super) Address);
 
-impl FromStr for Typed {
-    type Err = String;
+impl FromStr for TypedAddress {
+    type Err = <Address as FromStr>::Err;
 
-    fn from_str(typed: &str) -> Result<Self, String> {
-        typed.parse().or_else(|why| typed.contains('@').then(|| Address::new("mailto", typed)).ok_or(why)).map(Self)
+    fn from_str(typed: &str) -> Result<Self, Self::Err> {
+        match typed.parse() {
+            Ok(address) => Ok(Self(address)),
+            Err(_) if typed.contains('@') => Ok(Self(Address::new("mailto", typed))),
+            Err(error) => Err(error),
+        }
     }
 }
 
-/// A field with commas between its entries.
+/// Reads a field with commas between its entries.
 pub(super) fn list_in(form: &Form, name: &str) -> Vec<String> {
     let entries = form.get(name).unwrap_or_default().split(',').map(str::trim);
     entries.filter(|entry| !entry.is_empty()).map(str::to_owned).collect()

@@ -13,14 +13,14 @@ use windrose_core::policy::Caller;
 use windrose_http::{Bearer, Problem, proxied_user};
 
 use super::Console;
-use super::session::Cookie;
+use super::cookie::Cookie;
 
 #[derive(Clone)]
 pub(super) struct Visitor {
     pub(super) console: Arc<Console>,
     pub(super) session: Session,
     pub(super) uri: Uri,
-    /// Where they reach the gateway.
+    /// The visitor reaches the gateway at this URL.
     pub(super) base_url: String,
     /// A proxy names them, so they cannot sign out here.
     pub(super) is_proxied: bool,
@@ -28,7 +28,7 @@ pub(super) struct Visitor {
 }
 
 impl Visitor {
-    pub(super) fn stranger(console: Arc<Console>, parts: &Parts) -> Self {
+    pub(super) fn anonymous(console: Arc<Console>, parts: &Parts) -> Self {
         let host = parts.headers.get(HOST).and_then(|host| Authority::try_from(host.as_bytes()).ok());
         let scheme = if console.is_encrypted { "https" } else { "http" };
         let asked_for = || format!("{scheme}://{}", host.as_ref().map_or("localhost", Authority::as_str));
@@ -44,16 +44,15 @@ impl Visitor {
 
     /// A session that has ended leaves them a stranger.
     pub(super) fn identified(&self, parts: &Parts) -> Result<Self, Problem> {
-        let (control, proxied) = (&self.console.control, proxied_user(parts)?);
+        let control = &self.console.control;
+        let proxied = proxied_user(parts)?;
         let unknown = |name: &str| {
             let why = format!("your sign-on calls you {name:?}, which is no principal here; tell the operator");
             Problem::new(StatusCode::FORBIDDEN, why)
         };
         let caller = match proxied {
             Some(name) => Some(control.signed_on(name).ok_or_else(|| unknown(name))?),
-            None => {
-                self.console.cookie_in(&parts.headers, Cookie::Session).and_then(|secret| control.session_of(secret))
-            }
+            None => Cookie::Session.read(&self.console, &parts.headers).and_then(|secret| control.session_of(secret)),
         };
         let Bearer(caller) = Bearer::admit(parts, control, caller.or(Some(Caller::anonymous())))?;
         Ok(Self { session: control.session(caller), is_proxied: proxied.is_some(), ..self.clone() })
@@ -72,7 +71,7 @@ impl Visitor {
         Ok(self.session.require_admin()?)
     }
 
-    /// The page to come back to.
+    /// Returns the page to come back to.
     pub(super) fn here(&self) -> String {
         self.uri.path_and_query().filter(|_| self.is_reading).map_or_else(|| "/".into(), ToString::to_string)
     }

@@ -9,12 +9,12 @@ use windrose_core::control::tokens::{TokenRequest, TokenView};
 use windrose_core::model::Address;
 use windrose_http::Form;
 
-use crate::web::Reply;
+use crate::web::flash::Flash;
 use crate::web::layout::{Page, Section};
-use crate::web::paths::{self, Done};
-use crate::web::selection::Typed;
+use crate::web::selection::TypedAddress;
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{Tone, act, act_for_good, badge, choice, copyable, field, hidden, name, time};
+use crate::web::widgets::{Tone, badge, button_form, choice, confirm_button, copyable, field, hidden, name, time};
+use crate::web::{Reply, paths};
 
 const PATH: &str = "/account";
 
@@ -30,10 +30,10 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
     let principal = visitor.signed_in()?;
-    let (addresses, mut tokens) =
-        (control::addresses::list(&visitor.session)?.items, control::tokens::list(&visitor.session)?.items);
+    let addresses = control::addresses::list(&visitor.session)?.items;
+    let mut tokens = control::tokens::list(&visitor.session)?.items;
     tokens.retain(|token| token.principal == *principal);
-    let heading = html! { div.heading { h1 { (name(principal)) } @if !visitor.is_proxied { (act("Sign out", "/sign-out", &[])) } } };
+    let heading = html! { div.heading { h1 { (name(principal)) } @if !visitor.is_proxied { (button_form("Sign out", "/sign-out", &[])) } } };
     let content = html! {
         section {
             h2 { "Addresses" }
@@ -67,7 +67,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
             }
         }
     };
-    Ok(visitor.show(Page::new(Section::Account, "My account", content).headed(heading)))
+    Ok(Page::new(Section::Account, "My account", content).headed(heading).render(&visitor))
 }
 
 fn address(AddressView { address, proved }: &AddressView) -> Markup {
@@ -75,7 +75,7 @@ fn address(AddressView { address, proved }: &AddressView) -> Markup {
     html! {
         li {
             div.about { p { (name(address)) } }
-            @if *proved { (act_for_good("Remove", question, "/account/addresses/remove", &[("address", address.as_str())])) }
+            @if *proved { (confirm_button("Remove", question, "/account/addresses/remove", &[("address", address.as_str())])) }
             @else { span.quiet { "from the site's settings" } }
         }
     }
@@ -88,32 +88,32 @@ fn token(view: &TokenView, is_in_use: bool) -> Markup {
                 p { (name(view.label.as_deref().unwrap_or("No label"))) @if is_in_use { " " (badge(Tone::Good, "this browser")) } }
                 p.quiet { "Made " (time(view.created)) @if let Some(end) = view.expires { ", ends " (time(end)) } }
             }
-            (act_for_good("Revoke", "End it, and all that was signed in with it?", "/account/tokens/revoke", &[("id", &view.id)]))
+            (confirm_button("Revoke", "End it, and all that was signed in with it?", "/account/tokens/revoke", &[("id", &view.id)]))
         }
     }
 }
 
 async fn claim(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
-    let Typed(address) = form.require("address")?;
+    let TypedAddress(address) = form.require("address")?;
     control::addresses::claim(&visitor.session, address.clone()).await?;
-    Ok(Done::CodeSent.then(&paths::with(PATH, &[("address", address.as_str())])))
+    Ok(Flash::CodeSent.redirect(&paths::with(PATH, &[("address", address.as_str())])))
 }
 
 async fn join(visitor: Visitor, form: Form) -> Reply {
     control::addresses::join(&visitor.session, form.require("address")?, form.require("code")?).await?;
-    Ok(Done::Saved.then(PATH))
+    Ok(Flash::Saved.redirect(PATH))
 }
 
 async fn leave(visitor: Visitor, form: Form) -> Reply {
     control::addresses::leave(&visitor.session, form.require("address")?).await?;
-    Ok(Done::Removed.then(PATH))
+    Ok(Flash::Removed.redirect(PATH))
 }
 
 async fn issue(visitor: Visitor, form: Form) -> Reply {
     let ttl = Some(form.require::<u64>("days")?.saturating_mul(86_400));
-    let subscribe_request = TokenRequest { principal: visitor.signed_in()?.clone(), label: form.parse("label")?, ttl };
-    let issued = control::tokens::issue(&visitor.session, subscribe_request).await?;
+    let request = TokenRequest { principal: visitor.signed_in()?.clone(), label: form.parse("label")?, ttl };
+    let issued = control::tokens::issue(&visitor.session, request).await?;
     let content = html! {
         div.card {
             p { "Copy it now. It is shown only this once." }
@@ -121,10 +121,10 @@ async fn issue(visitor: Visitor, form: Form) -> Reply {
             p { a.button href=(PATH) { "Back to my account" } }
         }
     };
-    Ok(visitor.show(Page::new(Section::Account, "Your new token", content)))
+    Ok(Page::new(Section::Account, "Your new token", content).render(&visitor))
 }
 
 async fn revoke(visitor: Visitor, form: Form) -> Reply {
     control::tokens::revoke(&visitor.session, form.require("id")?).await?;
-    Ok(Done::Revoked.then(PATH))
+    Ok(Flash::Revoked.redirect(PATH))
 }

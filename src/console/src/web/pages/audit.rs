@@ -1,4 +1,4 @@
-//! `/admin/audit`: the audit river, the newest first.
+//! `/admin/audit`: the audit log, the newest first.
 
 use axum::Router;
 use axum::routing::get;
@@ -10,7 +10,7 @@ use windrose_http::Form;
 
 use crate::web::layout::{Page, Refresh, Section};
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{Tone, badge, empty, more, name, time, word};
+use crate::web::widgets::{Tone, badge, empty, more, name, serde_name, time};
 use crate::web::{Reply, paths};
 
 const PATH: &str = "/admin/audit";
@@ -22,7 +22,8 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
     visitor.administering()?;
-    let (under, through) = (form.parse("channel")?.unwrap_or_default(), form.parse("through")?);
+    let under = form.parse("channel")?.unwrap_or_default();
+    let through = form.parse("through")?;
     let History { entries, older } = control::audit::read_back(&visitor.session, &under, through, ROWS).await?;
     let content = html! {
         form.search action=(PATH) {
@@ -42,7 +43,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
         }
     };
     let refresh = through.map_or(Refresh::Often, |_| Refresh::Never);
-    Ok(visitor.show(Page { refresh, ..Page::new(Section::Audit, "Audit", content) }))
+    Ok(Page { refresh, ..Page::new(Section::Audit, "Audit", content) }.render(&visitor))
 }
 
 fn row(AuditEntry { time: noted, note, principal, address, link, event, .. }: &AuditEntry) -> Markup {
@@ -57,7 +58,7 @@ fn row(AuditEntry { time: noted, note, principal, address, link, event, .. }: &A
         tr {
             td { (time(*noted)) }
             td { (name(principal)) " " small { (name(address)) } }
-            td { (word(&note.action)) " " @if note.refused { (badge(Tone::Bad, "refused")) } }
+            td { (serde_name(&note.action)) " " @if note.refused { (badge(Tone::Bad, "refused")) } }
             td { (name(&note.channel)) }
             td.quiet {
                 (name(Vec::from_iter(details.into_iter().flatten()).join(", ")))

@@ -14,8 +14,9 @@ use windrose_core::policy::{Action, Privacy, Ruling};
 use windrose_http::{Form, Problem, channel_in};
 
 use super::{for_channels, subscriptions, tree};
+use crate::web::flash::Flash;
 use crate::web::layout::{Page, Section};
-use crate::web::paths::{self, CHANNELS, Done};
+use crate::web::paths::{self, CHANNELS};
 use crate::web::selection::{Selection, list_in};
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{Tone, badge, copyable, empty, field, hidden, more, name};
@@ -28,9 +29,10 @@ pub(super) fn routes() -> Router {
 }
 
 async fn show(visitor: Visitor, form: Form) -> Reply {
-    let (session, channel) = (&visitor.session, channel_in(&visitor.uri, CHANNELS)?);
-    let (view, may_post) =
-        (control::listing::outline(session, channel.clone()).ok(), session.may(Action::Publish, &channel));
+    let session = &visitor.session;
+    let channel = channel_in(&visitor.uri, CHANNELS)?;
+    let view = control::listing::outline(session, channel.clone()).ok();
+    let may_post = session.may(Action::Publish, &channel);
     let privacy = control::policies::privacy(session, &channel);
     // What is typed there is broadcast, and would be taken for an answer to a personal message.
     let shows_broadcasts = Selection::of(&form).audience == Audience::Broadcast;
@@ -62,7 +64,7 @@ async fn show(visitor: Visitor, form: Form) -> Reply {
     let page =
         Page::new(Section::Channels, &title, content).headed(heading(&visitor, &channel, view.as_ref(), privacy));
     let live = live.map(|live| paths::with(&live, &[("privacy", privacy.map_or("", Privacy::as_str))]));
-    Ok(visitor.show(Page { live, ..page }))
+    Ok(Page { live, ..page }.render(&visitor))
 }
 
 fn heading(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>, privacy: Option<Privacy>) -> Markup {
@@ -88,15 +90,18 @@ fn heading(visitor: &Visitor, channel: &Channel, view: Option<&ChannelView>, pri
     }
 }
 
-/// Also gives where newer ones come from, unless this is an older page.
+/// Shows the messages, and also returns where newer ones come from, unless this is an older page.
 async fn messages(
     visitor: &Visitor,
     channel: &Channel,
     widest: Depth,
     form: &Form,
 ) -> Result<(Markup, Option<String>), Problem> {
-    let (selection, through, here) = (Selection::of(form), form.parse::<Cursor>("through")?, visitor.here());
-    let (is_filtered, head) = (selection != Selection::default(), visitor.console.control.head());
+    let selection = Selection::of(form);
+    let through = form.parse::<Cursor>("through")?;
+    let here = visitor.here();
+    let is_filtered = selection != Selection::default();
+    let head = visitor.console.control.head();
     let scope = Scope { channel: channel.clone(), depth: if widest == Depth::Tree { selection.depth } else { widest } };
     let History { entries, older } = control::history::read_back(
         &visitor.session,
@@ -167,7 +172,7 @@ fn aside(visitor: &Visitor, channel: &Channel) -> Markup {
     let locations = control::locations::list(&visitor.session, channel, &visitor.base_url);
     html! {
         aside aria-label="About this channel" {
-            section.card { h2 { "Subscription" } (subscriptions::beside(visitor, channel)) }
+            section.card { h2 { "Subscription" } (subscriptions::sidebar(visitor, channel)) }
             @if !locations.is_empty() {
                 section.card {
                     h2 { "Addresses" }
@@ -188,14 +193,14 @@ async fn publish(visitor: Visitor, form: Form) -> Reply {
     let content = Content { text, subject: form.parse("subject")?, tags: list_in(&form, "tags"), ..Content::default() };
     form.require::<String>("once")?;
     // A page without the script, or with no connection, goes on saying what it said.
-    if control::policies::privacy(&visitor.session, &channel)
-        .is_some_and(|now| Some(now) < form.parse("privacy").unwrap_or_default())
-    {
+    let shown_privacy = form.parse("privacy").unwrap_or_default();
+    let privacy = control::policies::privacy(&visitor.session, &channel);
+    if privacy.is_some() && privacy < shown_privacy {
         let why =
             "more people can now read this channel than when you opened the page, so nothing was posted; reload it";
         return Err(Problem::new(StatusCode::CONFLICT, why));
     }
     control::history::publish(&visitor.session, &channel, Draft { content, ..Draft::default() }, key.as_bytes())
         .await?;
-    Ok(Done::Posted.then(&paths::channel(&channel)))
+    Ok(Flash::Posted.redirect(&paths::channel(&channel)))
 }

@@ -13,10 +13,10 @@ use windrose_http::{Form, Problem};
 use super::subscriptions::destination;
 use crate::web::layout::{Page, Section};
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{Tone, badge, copyable, field, name, sentence, time, word};
+use crate::web::widgets::{Tone, badge, copyable, field, name, sentence, serde_name, time};
 use crate::web::{Reply, live, message, paths};
 
-const MAX_STOPS: usize = 500;
+const MAX_DESTINATIONS: usize = 500;
 
 pub(super) fn routes() -> Router {
     Router::new().route("/events/{id}", get(show)).route("/admin/trace", get(find))
@@ -31,16 +31,18 @@ async fn find(visitor: Visitor, form: Form) -> Reply {
         p.lead { "See where an event went, and why not. The time on any message leads there too." }
         form.card.line action="/admin/trace" { (field("The event's id", "id", "", "")) button.primary { "Trace" } }
     };
-    Ok(visitor.show(Page::new(Section::Trace, "Trace an event", content)))
+    Ok(Page::new(Section::Trace, "Trace an event", content).render(&visitor))
 }
 
 async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
     let id: EventId = id.parse().map_err(Problem::bad_request)?;
-    let (entry, trace) =
-        match (control::history::event(&visitor.session, id).await, control::trace::get(&visitor.session, id).await) {
-            (Err(refusal), Err(_)) => return Err(refusal.into()),
-            (entry, trace) => (entry.ok(), trace.ok()),
-        };
+    let entry = control::history::event(&visitor.session, id).await;
+    let trace = control::trace::get(&visitor.session, id).await.ok();
+    let entry = match entry {
+        Ok(entry) => Some(entry),
+        Err(refusal) if trace.is_none() => return Err(refusal.into()),
+        Err(_) => None,
+    };
     let content = html! {
         @if let Some(entry) = &entry {
             div.messages { (message::whole(&entry.event)) }
@@ -52,7 +54,7 @@ async fn show(visitor: Visitor, Path(id): Path<String>) -> Reply {
     };
     let live =
         entry.filter(|entry| entry.event.is_broadcast()).map(|entry| live::watching(&entry.event.channel, false));
-    Ok(visitor.show(Page { live, ..Page::new(Section::None, "Message", content) }))
+    Ok(Page { live, ..Page::new(Section::None, "Message", content) }.render(&visitor))
 }
 
 fn details(Event { id, time: accepted, sender, content, origin, expires, .. }: &Event) -> Markup {
@@ -78,8 +80,8 @@ fn details(Event { id, time: accepted, sender, content, origin, expires, .. }: &
 fn hops(Trace { destinations, .. }: &Trace) -> Markup {
     html! {
         @if destinations.is_empty() { p.card { "No link or subscription that you can see matches it." } }
-        @else { ul.rows.card { @for reached in destinations.iter().take(MAX_STOPS) { (hop(reached)) } } }
-        @if destinations.len() > MAX_STOPS { p.quiet { "All " (destinations.len()) " are listed by " code { "windrose trace" } "." } }
+        @else { ul.rows.card { @for reached in destinations.iter().take(MAX_DESTINATIONS) { (hop(reached)) } } }
+        @if destinations.len() > MAX_DESTINATIONS { p.quiet { "All " (destinations.len()) " are listed by " code { "windrose trace" } "." } }
     }
 }
 
@@ -90,7 +92,7 @@ fn hop(TraceHop { place, state, reason }: &TraceHop) -> Markup {
         TraceState::Filtered => Tone::Plain,
         TraceState::Denied | TraceState::Dead | TraceState::Cancelled => Tone::Bad,
     };
-    let (who, whither) = match place {
+    let (who, target) = match place {
         Some(TraceDestination::Link { link, remote }) => (format!("Link {link}"), remote.clone()),
         Some(TraceDestination::Subscription { principal, endpoint, .. }) => {
             (principal.as_ref().map_or("Nameless".into(), ToString::to_string), destination(endpoint.as_ref()))
@@ -100,8 +102,8 @@ fn hop(TraceHop { place, state, reason }: &TraceHop) -> Markup {
     };
     html! {
         li {
-            div.about { p { strong { (name(who)) } " " span.quiet { (name(whither)) } } @if let Some(reason) = reason { p { (sentence(reason)) } } }
-            (badge(tone, word(state)))
+            div.about { p { strong { (name(who)) } " " span.quiet { (name(target)) } } @if let Some(reason) = reason { p { (sentence(reason)) } } }
+            (badge(tone, serde_name(state)))
         }
     }
 }

@@ -11,12 +11,12 @@ use windrose_core::control;
 use windrose_core::model::Address;
 use windrose_http::{Form, Problem};
 
+use crate::web::cookie::Cookie;
+use crate::web::flash::Flash;
 use crate::web::layout::{Page, Section};
-use crate::web::paths::{self, Done};
-use crate::web::session::Cookie;
 use crate::web::visitor::Visitor;
 use crate::web::widgets::{choice, hidden, name};
-use crate::web::{Console, INVITATIONS, Invitations, Reply};
+use crate::web::{Console, INVITATIONS, Invitations, Reply, paths};
 
 const LINKS: &str = "/sign-in/link/";
 
@@ -27,14 +27,15 @@ pub(super) fn routes(invitations: Invitations) -> Router {
         .route(&format!("{LINKS}{{secret}}"), get(offer_link).post(by_link))
         .route("/sign-out", post(sign_out));
     match invitations {
-        Invitations::Taken => routes.route(&format!("{INVITATIONS}{{secret}}"), get(by_link)),
+        Invitations::Accepted => routes.route(&format!("{INVITATIONS}{{secret}}"), get(by_link)),
         Invitations::Refused => routes,
     }
 }
 
 async fn offer(visitor: Visitor, form: Form) -> Response {
-    let mut ways = visitor.console.control.sign_in_methods();
-    ways.retain(|_| visitor.console.public_url.is_some());
+    // A link needs the gateway's public address.
+    let ways =
+        if visitor.console.public_url.is_some() { visitor.console.control.sign_in_methods() } else { Vec::new() };
     let back = hidden(&[("back", paths::back(&form, "/"))]);
     let content = html! {
         div.narrow {
@@ -62,7 +63,7 @@ async fn offer(visitor: Visitor, form: Form) -> Response {
             }
         }
     };
-    visitor.show(Page::new(Section::None, "Sign in", content))
+    Page::new(Section::None, "Sign in", content).render(&visitor)
 }
 
 async fn with_token(visitor: Visitor, form: Form) -> Reply {
@@ -71,17 +72,18 @@ async fn with_token(visitor: Visitor, form: Form) -> Reply {
 }
 
 async fn send_link(visitor: Visitor, form: Form) -> Reply {
-    // Never the Host header, which whoever asks can choose.
+    // The link never uses the Host header, which whoever asks can choose.
     let base = visitor.console.public_url.as_ref();
     let base =
         base.ok_or_else(|| Problem::bad_request("no link can be sent; the operator must set `http.public_url`"))?;
-    let (scheme, typed): (String, String) = (form.require("scheme")?, form.require("address")?);
+    let scheme: String = form.require("scheme")?;
+    let typed: String = form.require("address")?;
     let address = Address::new(&scheme, typed.strip_prefix(&format!("{scheme}:")).unwrap_or(&typed));
     control::sign_in::send_link_to(&visitor.session, &address, format!("{base}{LINKS}"))?;
     let back = paths::back(&form, "/");
     let kept = Serializer::new(String::new()).append_pair("back", back).finish();
-    let cookie = visitor.console.set_cookie(Cookie::Back, Some(&kept));
-    Ok((cookie, Done::LinkSent.then(&paths::sign_in(back))).into_response())
+    let cookie = Cookie::Back.set(&visitor.console, Some(&kept));
+    Ok((cookie, Flash::LinkSent.redirect(&paths::sign_in(back))).into_response())
 }
 
 /// Scanners fetch links unasked, so this only shows a button.
@@ -101,20 +103,20 @@ async fn offer_link(visitor: Visitor, Path(secret): Path<String>) -> Response {
             }
         }
     };
-    visitor.show(Page::new(Section::None, "Sign in", content))
+    Page::new(Section::None, "Sign in", content).render(&visitor)
 }
 
 async fn by_link(visitor: Visitor, Path(secret): Path<String>, headers: HeaderMap) -> Reply {
     let session = control::sign_in::by_link(&visitor.session, secret).await?;
-    let kept = visitor.console.cookie_in(&headers, Cookie::Back).unwrap_or_default();
+    let kept = Cookie::Back.read(&visitor.console, &headers).unwrap_or_default();
     Ok(signed_in(&visitor.console, &session, &Form::read(kept.as_bytes())))
 }
 
 fn signed_in(console: &Console, session: &str, form: &Form) -> Response {
-    (console.set_cookie(Cookie::Session, Some(session)), Redirect::to(paths::back(form, "/"))).into_response()
+    (Cookie::Session.set(console, Some(session)), Redirect::to(paths::back(form, "/"))).into_response()
 }
 
 async fn sign_out(visitor: Visitor) -> Reply {
     control::sign_in::sign_out(&visitor.session).await?;
-    Ok((visitor.console.set_cookie(Cookie::Session, None), Done::SignedOut.then("/")).into_response())
+    Ok((Cookie::Session.set(&visitor.console, None), Flash::SignedOut.redirect("/")).into_response())
 }

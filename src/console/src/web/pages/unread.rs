@@ -13,11 +13,11 @@ use windrose_http::Form;
 
 use crate::web::layout::{Page, Section};
 use crate::web::visitor::Visitor;
-use crate::web::widgets::{act, channel_link, empty, name};
+use crate::web::widgets::{button_form, channel_link, empty, name};
 use crate::web::{Reply, message};
 
 const PATH: &str = "/unread";
-const AT_ONCE: usize = 200;
+const PAGE_SIZE: usize = 200;
 
 pub(super) fn routes() -> Router {
     Router::new().route(PATH, get(show).post(mark_read))
@@ -25,37 +25,42 @@ pub(super) fn routes() -> Router {
 
 async fn show(visitor: Visitor) -> Reply {
     visitor.signed_in()?;
-    let mut held = Vec::new();
+    let mut sections = Vec::new();
     for delivery in control::addresses::deliveries(&visitor.session).into_iter().filter(|it| it.news_while.is_some()) {
-        let unread = control::unread::list(&visitor.session, &delivery.endpoint, Cursor::START, AT_ONCE).await?;
-        held.extend((!unread.events.is_empty()).then(|| held_for(&delivery.endpoint, &unread)));
+        let unread = control::unread::list(&visitor.session, &delivery.endpoint, Cursor::START, PAGE_SIZE).await?;
+        if !unread.events.is_empty() {
+            sections.push(section_for(&delivery.endpoint, &unread));
+        }
     }
     let content = html! {
-        @for part in &held { (part) }
-        @if held.is_empty() {
+        @for part in &sections { (part) }
+        @if sections.is_empty() {
             (empty("You are up to date.", html! {
                 "News for your chat address waits here while you are offline or busy. Choose when, under "
                 a href="/subscriptions" { "Subscriptions" } "."
             }))
         }
     };
-    Ok(visitor.show(Page::new(Section::Unread, "Unread", content)))
+    Ok(Page::new(Section::Unread, "Unread", content).render(&visitor))
 }
 
-fn held_for(endpoint: &Address, Unread { events, has_more, through }: &Unread) -> Markup {
+fn section_for(endpoint: &Address, Unread { events, has_more, through }: &Unread) -> Markup {
     let mut by_channel: BTreeMap<&Channel, Vec<&Event>> = BTreeMap::new();
-    events.iter().for_each(|event| by_channel.entry(&event.channel).or_default().push(event));
-    let (endpoint_field, through) = (("endpoint", endpoint.as_str()), through.to_string());
+    for event in events {
+        by_channel.entry(&event.channel).or_default().push(event);
+    }
+    let endpoint_field = ("endpoint", endpoint.as_str());
+    let through = through.to_string();
     html! {
         div.toolbar {
             p.lead { @if *has_more { "The oldest " } (events.len()) " held for " (name(endpoint.name())) @if *has_more { "; more follow" } }
-            (act("Mark all these as read", PATH, &[endpoint_field, ("through", &through)]))
+            (button_form("Mark all these as read", PATH, &[endpoint_field, ("through", &through)]))
         }
         @for (channel, events) in by_channel {
             section {
                 div.toolbar {
                     h2 { (channel_link(channel)) " " span.count { (events.len()) } }
-                    (act("Mark as read", PATH, &[endpoint_field, ("through", &through), ("channel", &channel.to_string())]))
+                    (button_form("Mark as read", PATH, &[endpoint_field, ("through", &through), ("channel", &channel.to_string())]))
                 }
                 div.messages { @for event in events { (message::brief(event, channel)) } }
             }
@@ -65,7 +70,8 @@ fn held_for(endpoint: &Address, Unread { events, has_more, through }: &Unread) -
 
 async fn mark_read(visitor: Visitor, form: Form) -> Reply {
     visitor.signed_in()?;
-    let (endpoint, through) = (form.require("endpoint")?, form.require("through")?);
+    let endpoint = form.require("endpoint")?;
+    let through = form.require("through")?;
     match form.parse("channel")? {
         Some(channel) => control::unread::mark_channel_read(&visitor.session, &endpoint, &channel, through).await?,
         None => control::unread::mark_read(&visitor.session, &endpoint, through).await?,

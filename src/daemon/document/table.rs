@@ -15,30 +15,30 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 use windrose_core::model::SettingError;
 
-use super::document::{self, Document, Invalid, Override};
+use super::{Document, InvalidSetting, Override, overrides};
 
 #[derive(Clone)]
 pub(crate) struct Table<'a> {
     document: &'a Document,
     path: Vec<String>,
-    /// Where it stands in the file or, if it is not there, where the nearest table above does.
+    /// The table starts at this byte of the file. One that is not there has the offset of the nearest table above.
     offset: Option<usize>,
     value: Option<DeValue<'a>>,
-    /// The variables that set it, or something in it.
+    /// These variables set the table, or something in it.
     overrides: Vec<Override>,
-    /// Keys that it also takes, which another reader is given.
+    /// The table also takes these keys, which another reader is given.
     set_aside: &'a [&'a str],
 }
 
 impl<'a> Table<'a> {
-    pub(super) fn root(document: &'a Document) -> Result<Self, Invalid> {
+    pub(crate) fn root(document: &'a Document) -> Result<Self, InvalidSetting> {
         // The error's own display quotes the line, which may hold a secret.
         let table = DeTable::parse(&document.text).map_err(|error| {
             let place = document.place(error.span().map(|span| span.start));
-            Invalid(format!("{place}: this is not valid TOML: {}", error.message()))
+            InvalidSetting(format!("{place}: this is not valid TOML: {}", error.message()))
         })?;
         let value = Some(DeValue::Table(table.into_inner()));
-        Ok(Self { document, path: Vec::new(), offset: None, value, overrides: document::overrides()?, set_aside: &[] })
+        Ok(Self { document, path: Vec::new(), offset: None, value, overrides: overrides()?, set_aside: &[] })
     }
 
     pub(crate) fn child(&self, key: &str) -> Self {
@@ -54,14 +54,15 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// The tables inside this one, in the file's order, each with its name parsed.
-    pub(super) fn named<N: FromStr<Err: Display> + Clone + Eq + Hash>(&self) -> Result<Vec<(N, Self)>, Invalid> {
+    /// Returns the tables inside this one, in the file's order, each with its name parsed.
+    pub(crate) fn named<N: FromStr<Err: Display> + Clone + Eq + Hash>(&self) -> Result<Vec<(N, Self)>, InvalidSetting> {
         if self.value.is_some() && self.entries().is_none() {
             return Err(self.invalid(format!("expected named tables; write [{}.NAME]", self.path.join("."))));
         }
         let mut tables: Vec<Self> = self.keys().iter().map(|key| self.child(key)).collect();
         tables.sort_by_key(|table| table.offset);
-        let (mut named, mut places) = (Vec::new(), HashMap::new());
+        let mut named = Vec::new();
+        let mut places = HashMap::new();
         for table in tables {
             let name: N = table.path.last().map_or("", String::as_str).parse().map_err(|why| table.invalid(why))?;
             if let Some(first) = places.insert(name.clone(), table.place()) {
@@ -80,7 +81,7 @@ impl<'a> Table<'a> {
         Self { set_aside: keys, ..self.keeping(|key| !keys.contains(&key)) }
     }
 
-    pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T, Invalid> {
+    pub(crate) fn read<T: DeserializeOwned>(&self) -> Result<T, InvalidSetting> {
         let written = Spanned::new(0..0, self.value.clone().unwrap_or_else(|| DeValue::Table(DeTable::new())));
         if !written.get_ref().is_table() {
             return Err(self.invalid(format!("expected a table; write [{}]", self.dotted())));
@@ -88,49 +89,48 @@ impl<'a> Table<'a> {
         match serde_path_to_error::deserialize(written.clone().into_deserializer()) {
             Ok(settings) if self.overrides.is_empty() => return Ok(settings),
             Err(error) if self.overrides.is_empty() || !error.inner().message().starts_with("missing field") => {
-                return Err(self
-                    .at(error.path())
-                    .in_file()
-                    .invalid(self.reworded(error.path(), error.inner().message())));
+                let message = self.reworded(error.path(), error.inner().message());
+                return Err(self.at(error.path()).in_file().invalid(message));
             }
             _ => {}
         }
         let mut merged = config::Map::<String, config::Value>::deserialize(written.into_deserializer())
             .map_err(|error| self.invalid(error.message()))?;
         for variable in &self.overrides {
-            match variable.path.get(self.path.len()..) {
-                Some([key]) => merged.insert(key.clone(), value_of(&variable.value)),
-                _ => return Err(Invalid(format!("{}: there is no such setting; unset it", variable.variable()))),
+            let Some([key]) = variable.path.get(self.path.len()..) else {
+                return Err(InvalidSetting(format!("{}: there is no such setting; unset it", variable.variable())));
             };
+            merged.insert(key.clone(), value_of(&variable.value));
         }
         serde_path_to_error::deserialize(config::Value::from(merged))
             .map_err(|error| self.at(error.path()).invalid(self.reworded(error.path(), &error.inner().to_string())))
     }
 
-    pub(super) fn read_checked<T: DeserializeOwned>(
+    pub(crate) fn read_checked<T: DeserializeOwned>(
         &self,
         check: fn(&T) -> Result<(), SettingError>,
-    ) -> Result<T, Invalid> {
+    ) -> Result<T, InvalidSetting> {
         let settings = self.read()?;
-        self.check(check(&settings)).map(|()| settings)
+        self.check(check(&settings))?;
+        Ok(settings)
     }
 
     /// Places an error about one of this table's keys.
-    pub(crate) fn check<T>(&self, outcome: Result<T, SettingError>) -> Result<T, Invalid> {
+    pub(crate) fn check<T>(&self, outcome: Result<T, SettingError>) -> Result<T, InvalidSetting> {
         outcome.map_err(|error| self.child(&error.key).invalid(error.message))
     }
 
-    pub(crate) fn invalid(&self, message: impl Display) -> Invalid {
-        Invalid(format!("{}: {}: {message}", self.place(), self.dotted()))
+    pub(crate) fn invalid(&self, message: impl Display) -> InvalidSetting {
+        InvalidSetting(format!("{}: {}: {message}", self.place(), self.dotted()))
     }
 
-    /// The variable that sets it, or else its file and line.
+    /// Returns the variable that sets the table, or else its file and line.
     pub(crate) fn place(&self) -> String {
         let sets_it = |variable: &&Override| variable.path.len() == self.path.len() || self.value.is_none();
         self.overrides.iter().find(sets_it).map_or_else(|| self.document.place(self.offset), Override::variable)
     }
 
-    /// Serde's message, in the words of TOML.
+    /// Puts serde's message in the words of TOML.
     fn reworded(&self, path: &serde_path_to_error::Path, message: &str) -> String {
         if !message.starts_with("unknown field") {
             return message.replace("missing field", "missing key").replace("a sequence", "a list");
@@ -152,7 +152,7 @@ impl<'a> Table<'a> {
         })
     }
 
-    pub(super) fn dotted(&self) -> String {
+    pub(crate) fn dotted(&self) -> String {
         let is_bare =
             |key: &str| !key.is_empty() && key.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
         let keys = self.path.iter().map(|key| if is_bare(key) { key.clone() } else { format!("{key:?}") });
@@ -163,7 +163,7 @@ impl<'a> Table<'a> {
         self.value.as_ref()?.as_table()
     }
 
-    /// The key in this table that a variable sets, or sets something in.
+    /// Returns the key in this table that a variable sets, or sets something in.
     fn key_of<'v>(&self, variable: &'v Override) -> Option<&'v String> {
         variable.path.get(self.path.len())
     }

@@ -1,0 +1,72 @@
+//! An event as a publisher writes it, signed or not.
+
+use std::time::Duration;
+
+use schemars::JsonSchema;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use windrose_core::ingest::Draft;
+use windrose_core::model::{Content, Party, Payload, PrincipalName, Trail};
+use windrose_http::Problem;
+
+/// An event as its sender writes it: in JSON with a list of tags, or in the query.
+#[derive(Debug, Default, PartialEq, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields, expecting = "an event, such as {\"text\": \"hello\"}")]
+pub(crate) struct Fields<Tags: Default = Vec<String>> {
+    pub(crate) text: Option<String>,
+    pub(crate) subject: Option<String>,
+    pub(crate) tags: Tags,
+    pub(crate) recipient: Option<PrincipalName>,
+    pub(crate) key: Option<String>,
+    pub(crate) thread: Option<String>,
+    /// Seconds.
+    pub(crate) ttl: Option<u64>,
+    pub(crate) ephemeral: bool,
+    pub(crate) payload: Option<Payload>,
+    /// Set by another gateway.
+    pub(crate) trail: Option<Trail>,
+}
+
+/// Why some fields make no event.
+#[derive(Debug, thiserror::Error)]
+pub enum FieldsError {
+    #[error("the signed JSON is not valid: {0}")]
+    SignedJson(#[source] serde_json::Error),
+    #[error("a `ttl` of 0 would end the event at once; give seconds, or leave it out")]
+    ZeroTtl,
+    #[error("the event is empty; give it a `text`, a `subject` or a `payload`")]
+    Empty,
+}
+
+impl From<FieldsError> for Problem {
+    fn from(error: FieldsError) -> Self {
+        Self::bad_request(error)
+    }
+}
+
+pub(crate) fn signed_draft(fields: Map<String, Value>, jws: &str) -> Result<Draft, FieldsError> {
+    let fields = Fields::deserialize(fields).map_err(FieldsError::SignedJson)?;
+    let mut draft = draft(fields)?;
+    draft.content.jws = Some(jws.into());
+    Ok(draft)
+}
+
+pub(crate) fn draft(fields: Fields) -> Result<Draft, FieldsError> {
+    let Fields { text, subject, tags, recipient, key, thread, ttl, payload, trail, .. } = fields;
+    if ttl == Some(0) {
+        return Err(FieldsError::ZeroTtl);
+    }
+    let text = text
+        .filter(|text| !text.is_empty())
+        .or_else(|| payload.as_ref().map(Payload::as_text))
+        .or_else(|| subject.clone())
+        .ok_or(FieldsError::Empty)?;
+    let content = Content { subject, text, tags, key, thread, payload, jws: None };
+    Ok(Draft {
+        content,
+        recipient: recipient.map(Party::Member),
+        ttl: ttl.map(Duration::from_secs),
+        trail,
+        ..Draft::default()
+    })
+}
