@@ -12,7 +12,7 @@ use axum::response::Response;
 use parking_lot::Mutex;
 use windrose_core::adapter::Port;
 use windrose_core::control::Control;
-use windrose_core::ingest::{Draft, Durability};
+use windrose_core::ingest::{Dedupe, Draft, Submission};
 use windrose_core::model::{Content, Digest};
 use windrose_http::{Bearer, Body, Operation, Problem, Routes, channel_in};
 
@@ -63,7 +63,8 @@ async fn receive(
         let name = Digest::of(&[channel.key().as_bytes(), sender.as_bytes(), thread.as_bytes()]);
         let key = dedupe.lock().key_for(name, content_digest, source, Instant::now());
         let drafts = vec![Draft { content, ..Draft::default() }];
-        let verdict = port.publish(&bearer.0, &channel, drafts, Some(key.as_bytes()), Durability::Synced).await;
+        let dedupe = Dedupe::NativeId(key.as_bytes().to_vec());
+        let verdict = port.publish(&bearer.0, &channel, Submission { dedupe, ..Submission::of(drafts) }).await;
         verdict.map_err(|refusal| bearer.refused(refusal))
     };
     let body = match body {

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 use serde_json::Value;
 use windrose_core::adapter::Port;
-use windrose_core::ingest::{Accepted, Draft, Durability, Refusal, Submission};
+use windrose_core::ingest::{Accepted, Dedupe, Draft, Durability, Refusal, Submission};
 use windrose_core::model::{Channel, Cursor, EventId, Payload};
 use windrose_http::{Bearer, Body, Params, Problem, channel_in};
 
@@ -80,14 +80,15 @@ pub(super) async fn publish(
     let (channel, PublishRequest { drafts, is_array, is_ephemeral, own_keys }) =
         parse().inspect_err(|_| port.count_invalid())?;
 
-    let verdict = match (headers.get("idempotency-key").filter(|key| !key.is_empty()), own_keys) {
-        // Only the store knows which id a repeated key was first given, so this is never ephemeral.
-        (Some(key), _) if !drafts.is_empty() => port.publish_once(&bearer.0, &channel, drafts, key.as_bytes()).await,
-        (_, Some(keys)) => port.publish_each(&bearer.0, &channel, drafts.into_iter().zip(keys).collect()).await,
-        _ if is_ephemeral => port.publish(&bearer.0, &channel, drafts, None, Durability::Ephemeral).await,
-        _ => port.publish(&bearer.0, &channel, Submission::of(drafts)).await,
+    let dedupe = match (headers.get("idempotency-key").filter(|key| !key.is_empty()), own_keys) {
+        (Some(key), _) if !drafts.is_empty() => Dedupe::IdempotencyKey(key.as_bytes().to_vec()),
+        (_, Some(keys)) => Dedupe::NativeIds(keys),
+        _ => Dedupe::None,
     };
-    match verdict {
+    // Only the store knows which id a repeated key was first given, so a request with one is never ephemeral.
+    let is_ephemeral = is_ephemeral && matches!(dedupe, Dedupe::None);
+    let durability = if is_ephemeral { Durability::Ephemeral } else { Durability::Synced };
+    match port.publish(&bearer.0, &channel, Submission { dedupe, durability, ..Submission::of(drafts) }).await {
         Ok(accepted) => Ok(Published::answer(accepted, is_array)),
         Err(Refusal::Echo | Refusal::Loop) => Ok(StatusCode::ALREADY_REPORTED.into_response()),
         Err(refusal) => Err(bearer.refused(refusal)),
@@ -97,7 +98,7 @@ pub(super) async fn publish(
 impl Published {
     pub(crate) fn answer(accepted: Accepted, is_array: bool) -> Response {
         let (status, mut events): (_, Vec<_>) = match accepted {
-            Accepted::Stored(receipts) | Accepted::Repeated(receipts) => (
+            Accepted::Stored(receipts) | Accepted::Repeated(receipts) | Accepted::Unheard(receipts) => (
                 StatusCode::CREATED,
                 receipts.iter().map(|it| EventReceipt { id: it.id, cursor: Some(it.cursor) }).collect(),
             ),

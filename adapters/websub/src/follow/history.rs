@@ -3,7 +3,7 @@
 //! Feeds reuse ids, make up dates on each fetch, and come from stale caches. So new words are always news, and words
 //! that were seen before are news only with a later date that can be believed.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 
 use hashlink::LinkedHashMap;
 use jiff::Timestamp;
@@ -32,9 +32,10 @@ pub(super) struct History {
     names: Vec<(u64, Vec<Version>)>,
     /// The last poll found this many entries.
     pub(super) listed: usize,
-    /// Format 1 remembered these digests. The first poll takes it over.
-    #[serde(rename = "seen", skip_serializing_if = "HashSet::is_empty")]
-    pub(super) of_format_1: HashSet<Digest>,
+    /// Format 1 remembered these digests, and the first poll takes them over. They are in order, so that a bookmark
+    /// which has not changed is written the same.
+    #[serde(rename = "seen", skip_serializing_if = "BTreeSet::is_empty")]
+    pub(super) of_format_1: BTreeSet<Digest>,
 }
 
 /// One wording of an entry.
