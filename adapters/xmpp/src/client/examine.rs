@@ -5,7 +5,8 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::model::Finding;
 use windrose_core::policy::{Readership, Site};
 
-use super::access::{lists_as_owner, too_open};
+use super::access::requests::{self, lists_as_owner};
+use super::access::too_open;
 use super::connect::{Connector, ask};
 use super::remote::{Remote, Source};
 use super::settings::Account;
@@ -50,7 +51,7 @@ struct Examiner<'a> {
 impl Examiner<'_> {
     async fn look_at(&mut self, remote: &Remote, readership: &Readership, account: &str) -> Result<String, String> {
         let noun = self.place.noun();
-        let description = match self.ask(self.place.description_request()).await? {
+        let description = match self.ask(requests::description_request(&self.place)).await? {
             Ok(description) => description,
             Err(failure) if failure.condition == Condition::NotFound => {
                 let closed = if readership.is_narrow { ", for the channel's readers only" } else { "" };
@@ -67,7 +68,7 @@ impl Examiner<'_> {
             let newest = element("items", ns::PUBSUB).with("node", node).with("max_items", "1");
             self.ask(element("pubsub", ns::PUBSUB).holding(newest)).await?.map_err(|failure| refused(&failure))?;
         }
-        if self.place.is_described_as_closed(&description) {
+        if requests::is_described_as_closed(&self.place, &description) {
             Ok(format!("the {noun} is there, and for members only"))
         } else if !readership.is_narrow {
             Ok("it is there, and open to us".into())
@@ -81,7 +82,7 @@ impl Examiner<'_> {
     }
 
     async fn is_owned_by(&mut self, account: &str) -> Result<bool, String> {
-        let Some(request) = self.place.list_requests().into_iter().next() else { return Ok(false) };
+        let Some(request) = requests::list_requests(&self.place).into_iter().next() else { return Ok(false) };
         Ok(self.ask(request).await?.is_ok_and(|owners| lists_as_owner(&owners, account)))
     }
 

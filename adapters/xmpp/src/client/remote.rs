@@ -23,6 +23,12 @@ pub(super) struct Source {
     pub(super) node: Option<String>,
 }
 
+impl Source {
+    pub(super) fn noun(&self) -> &'static str {
+        if self.node.is_some() { "node" } else { "room" }
+    }
+}
+
 impl fmt::Display for Source {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.node {

@@ -98,14 +98,14 @@ impl Session {
             readership: Readership::default(),
             password: None,
         };
-        session.take_seat(now, profile, Limits::of(profile, visits.len()), chats);
+        session.take_seat(now, profile, profile.limits(visits.len()), chats);
         session.handle_visits(now, profile, visits);
         session
     }
 
     /// Stays where it already is, leaves what is no longer listed, and goes to the rest.
     pub(super) fn handle_visits(&mut self, now: Now, profile: &Profile, visits: Vec<RemoteSetup>) {
-        let (limits, mut unlisted) = (Limits::of(profile, visits.len()), std::mem::take(&mut self.by_source));
+        let (limits, mut unlisted) = (profile.limits(visits.len()), std::mem::take(&mut self.by_source));
         let mut new = Vec::new();
         for visit in visits {
             let source = visit.remote.place.source();
@@ -291,10 +291,10 @@ impl Session {
     }
 }
 
-impl Limits {
-    fn of(profile: &Profile, remotes: usize) -> Self {
-        Self {
-            max_stanza_bytes: profile.max_stanza_bytes,
+impl Profile {
+    fn limits(&self, remotes: usize) -> Limits {
+        Limits {
+            max_stanza_bytes: self.max_stanza_bytes,
             check_every: CHECK_EVERY.max(BETWEEN_CHECKS * remotes as u32),
         }
     }

@@ -1,4 +1,4 @@
-//! Presence: knowing how ready people are for news, and showing the bot and our people as online.
+//! Tracks the presence of contacts, which decides whether they get events at once.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -6,17 +6,12 @@ use std::time::{Duration, Instant};
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
 use windrose_core::adapter::Port;
-use windrose_core::control;
 use windrose_core::log::store::StoreError;
 use windrose_core::model::Digest;
 use windrose_core::policy::Availability;
 
 use super::address::Peer;
-use super::context::StanzaContext;
-use super::fault::Fault;
-use super::pubsub;
 use super::wire::stanza;
-use crate::stanza::has_type;
 use crate::xml::{Build, Element};
 
 const RECORDS: &str = "contact/";
@@ -78,7 +73,7 @@ impl Contacts {
     }
 
     /// Tells whether the device has only now come online.
-    fn handle_available(&mut self, from: &Peer, presence: &Element, now: Instant) -> bool {
+    pub(super) fn handle_available(&mut self, from: &Peer, presence: &Element, now: Instant) -> bool {
         let was_probed = self.is_awaited(&from.bare, now);
         let Some(contact) = self.entry(&from.bare) else { return false };
         let (device, part) = (from.resource.clone().unwrap_or_default(), |name| {
@@ -90,7 +85,7 @@ impl Contacts {
         has_room && contact.devices.insert(device, state).is_none() && !was_probed
     }
 
-    fn handle_unavailable(&mut self, from: &Peer) {
+    pub(super) fn handle_unavailable(&mut self, from: &Peer) {
         if let Some(contact) = self.0.get_mut(&from.bare) {
             contact.devices.retain(|device, _| from.resource.as_ref().is_some_and(|gone| gone != device));
             contact.awaited_until = None;
@@ -98,11 +93,16 @@ impl Contacts {
     }
 
     /// Tells whether that is new.
-    fn follow(&mut self, jid: &BareJid, now: Instant) -> bool {
+    pub(super) fn follow(&mut self, jid: &BareJid, now: Instant) -> bool {
         self.entry(jid).is_some_and(|contact| {
             contact.awaited_until = contact.devices.is_empty().then_some(now + ANSWER_WITHIN);
             !std::mem::replace(&mut contact.is_followed, true)
         })
+    }
+
+    /// Returns whether they were a contact.
+    pub(super) fn remove(&mut self, jid: &BareJid) -> bool {
+        self.0.remove(jid).is_some()
     }
 
     fn entry(&mut self, jid: &BareJid) -> Option<&mut Contact> {
@@ -110,50 +110,7 @@ impl Contacts {
     }
 }
 
-/// Presence that is sent to the bot.
-pub(super) async fn handle_presence(context: &mut StanzaContext, presence: &Element) -> Result<(), Fault> {
-    context.send(answers_to(presence, &context.from));
-    // Anybody on any server can send us presence, under any number of names.
-    if !control::unread::is_known(&context.session)
-        && !has_type(presence, "unavailable")
-        && !has_type(presence, "unsubscribed")
-    {
-        return Ok(());
-    }
-    let (service, from, now) = (context.service.clone(), context.from.clone(), Instant::now());
-    let record = format!("{RECORDS}{}", Digest::of(&[from.bare.as_str().as_bytes()]));
-    match presence.attr("type") {
-        None if service.contacts.lock().handle_available(&from, presence, now) => {
-            pubsub::handle_arrival(context).await?
-        }
-        Some("unavailable") => service.contacts.lock().handle_unavailable(&from),
-        Some("subscribe") => context.send(service.contacts.lock().request_to_follow(&service.domain, &from.bare)),
-        Some("subscribed") if service.contacts.lock().follow(&from.bare, now) => {
-            // A server that had agreed before answers for them, and sends no presence.
-            context.send([probe(&service.domain, &from.bare)]);
-            service.port.remember(&record, &from.bare.as_str()).await?;
-        }
-        Some("unsubscribed") if service.contacts.lock().0.remove(&from.bare).is_some() => {
-            service.port.forget(&record).await?
-        }
-        _ => {}
-    }
-    Ok(())
-}
-
-/// Anybody may add the bot or a person as a contact. They always show as online, which tells nothing.
-pub(super) fn answers_to(presence: &Element, asker: &Peer) -> Vec<Element> {
-    let Some(asked) = presence.attr("to").and_then(Peer::parse) else { return Vec::new() };
-    let answer = |kind: Option<&str>| stanza("presence", asked.bare.as_str(), &asker.bare).with_any("type", kind);
-    match presence.attr("type") {
-        Some("subscribe") => vec![answer(Some("subscribed")), answer(None)],
-        Some("unsubscribe") => vec![answer(Some("unsubscribed"))],
-        Some("probe") => vec![answer(None).with("to", asker.to_string())],
-        _ => Vec::new(),
-    }
-}
-
-fn probe(domain: &str, jid: &BareJid) -> Element {
+pub(super) fn probe(domain: &str, jid: &BareJid) -> Element {
     stanza("presence", domain, jid).with("type", "probe")
 }
 
@@ -165,6 +122,10 @@ fn availability_shown(show: &str) -> Availability {
         "dnd" => Availability::Busy,
         _ => Availability::Online,
     }
+}
+
+pub(super) fn record_key(jid: &BareJid) -> String {
+    format!("{RECORDS}{}", Digest::of(&[jid.as_str().as_bytes()]))
 }
 
 #[cfg(test)]

@@ -1,29 +1,20 @@
-//! One stanza from somebody: finding who answers it, and seeing that a request gets one answer.
+//! What a handler knows of a stanza's sender, and where it puts its reply.
 
 use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::BoxFuture;
-use tokio_xmpp::parsers::ns;
-use windrose_core::control;
 use windrose_core::control::{ControlError, Session};
 
-use super::address::{Addressee, Peer};
-use super::fault::{Fault, Kind};
+use super::address::Peer;
+use super::fault::Fault;
 use super::lanes::{Job, Pace};
-use super::service::{Reply, Service, Task};
-use super::wire::stanza;
-use super::{bot, contacts, disco, people, pubsub, room};
-use crate::stanza::has_type;
-use crate::xml::{Build, Element, descendants, serialize};
+use super::service::Service;
+use super::task::{Reply, Task};
+use crate::xml::Element;
 
-/// What an element or a job takes in memory, about.
-const ELEMENT_BYTES: usize = 200;
-const JOB_BYTES: usize = 2048;
-/// How many times its weight an element can take when it is written.
-const MAX_GROWTH: usize = 16;
-/// For the parts of an answer that surround its list or payload.
-const ENVELOPE_BYTES: usize = 4096;
+/// A queued job takes about this much memory, apart from its stanza.
+pub(super) const JOB_BYTES: usize = 2048;
 
 /// What an IQ's result holds.
 pub(super) type Answer = Result<Option<Element>, Fault>;
@@ -37,6 +28,13 @@ pub(super) struct StanzaContext {
 }
 
 impl StanzaContext {
+    pub(super) fn new(service: Arc<Service>, from: Peer) -> Self {
+        Self { session: service.session(&from), service, from, reply: Reply::default() }
+    }
+
+    pub(super) fn into_reply(self) -> Reply {
+        self.reply
+    }
     pub(super) fn send(&mut self, stanzas: impl IntoIterator<Item = Element>) {
         self.reply.stanzas.extend(stanzas);
     }
@@ -51,147 +49,15 @@ impl StanzaContext {
     }
 }
 
-impl Service {
-    /// The bytes that a stanza has left for a list or a payload.
-    pub(super) fn room_inside(&self) -> usize {
-        self.max_stanza_bytes - ENVELOPE_BYTES
-    }
-}
-
-pub(super) fn job(service: Arc<Service>, from: Peer, stanza: Element) -> Task {
-    let place = stanza.attr("to").and_then(Peer::parse).and_then(Addressee::at);
-    let is_publishing = match (&place, stanza.name()) {
-        (Some(Addressee::Service), "iq") => pubsub::is_plain_publish(&stanza),
-        (Some(Addressee::Room { .. } | Addressee::Person(_)), "message") => !has_type(&stanza, "error"),
-        _ => false,
-    };
-    let pace = if is_publishing && !control::endpoints::is_newcomer(&service.session(&from)) {
-        Pace::Abreast
-    } else {
-        Pace::Alone
-    };
-    let (person, bytes) = (from.bare.clone(), JOB_BYTES + weight_of(&stanza));
-    let work = async move {
-        let mut context = StanzaContext { session: service.session(&from), service, from, reply: Reply::default() };
-        let first = match handle(&mut context, place, &stanza).await {
-            Ok(payload) => result(&stanza, payload, context.service.room_inside()),
-            Err(fault) => refusal(&stanza, fault),
-        };
-        context.reply.stanzas.splice(..0, first);
-        context.reply
-    };
-    Job { person, pace, bytes, work: work.boxed() }
-}
-
 /// Work for somebody that they did not ask for just now. If it fails, they are told nothing.
 pub(super) fn background_job<F>(service: &Arc<Service>, peer: &Peer, work: F) -> Task
 where
     F: for<'a> FnOnce(&'a mut StanzaContext) -> BoxFuture<'a, Result<(), Fault>> + Send + 'static,
 {
-    let mut context = StanzaContext {
-        session: service.session(peer),
-        service: Arc::clone(service),
-        from: peer.clone(),
-        reply: Reply::default(),
-    };
+    let mut context = StanzaContext::new(Arc::clone(service), peer.clone());
     let work = async move {
         drop(work(&mut context).await);
         context.reply
     };
     Job { person: peer.bare.clone(), pace: Pace::Alone, bytes: JOB_BYTES, work: work.boxed() }
-}
-
-/// None for a stanza that must never be answered.
-pub(super) fn refusal(request: &Element, fault: Fault) -> Option<Element> {
-    let is_answerable = match request.name() {
-        "iq" => !has_type(request, "result"),
-        "message" => !has_type(request, "headline"),
-        _ => request.attr("type").is_none(),
-    };
-    reply_to(request).filter(|_| is_answerable && !has_type(request, "error")).map(|reply| fault.put_in(reply))
-}
-
-fn result(request: &Element, payload: Option<Element>, most: usize) -> Option<Element> {
-    if request.name() != "iq" || has_type(request, "result") || has_type(request, "error") {
-        return None;
-    }
-    let left = (most + ENVELOPE_BYTES / 2).checked_sub(request.attr("id").map_or(0, str::len));
-    // Most answers are too small to be worth writing twice.
-    let fits = |payload: &Element, left| weight_of(payload) * MAX_GROWTH <= left || serialize(payload).len() <= left;
-    match left.is_some_and(|left| payload.as_ref().is_none_or(|payload| fits(payload, left))) {
-        true => reply_to(request).map(|reply| reply.with("type", "result").holding_all(payload)),
-        false => refusal(request, Kind::TOO_LARGE.because("the answer would not fit in a stanza; ask for less")),
-    }
-}
-
-fn reply_to(request: &Element) -> Option<Element> {
-    Some(stanza(request.name(), request.attr("to")?, request.attr("from")?).with_any("id", request.attr("id")))
-}
-
-async fn handle(context: &mut StanzaContext, place: Option<Addressee>, stanza: &Element) -> Answer {
-    let place =
-        place.ok_or_else(|| Kind::NOT_FOUND.because("write to #CHANNEL or to a person's name at this domain"))?;
-    if has_type(stanza, "error") || has_type(stanza, "result") {
-        return match (&place, stanza.name()) {
-            (Addressee::Room { room, .. }, "message" | "presence") => {
-                room::handle_bounce(context, room, stanza).await.map(|()| None)
-            }
-            _ => Ok(None),
-        };
-    }
-    // Clients look over every service of their server unasked.
-    let is_looking = stanza.name() == "iq" && stanza.children().all(|query| !query.ns().starts_with(ns::PUBSUB));
-    if !is_looking && control::endpoints::is_newcomer(&context.session) {
-        control::endpoints::greet(&context.session).await?;
-    }
-    match (stanza.name(), place) {
-        ("iq", place) => return answer(context, &place, stanza).await,
-        ("message", _) if has_type(stanza, "headline") => {}
-        ("message", Addressee::Service) => match pubsub::approval_in(stanza) {
-            Some(form) => pubsub::handle_approval(context, &form).await?,
-            None => bot::handle_message(context, stanza).await,
-        },
-        ("message", Addressee::Room { room, nick }) => {
-            room::handle_message(context, &room, nick.as_deref(), stanza).await?
-        }
-        ("message", Addressee::Person(name)) => people::handle_message(context, name, stanza).await?,
-        ("presence", Addressee::Service) => contacts::handle_presence(context, stanza).await?,
-        ("presence", Addressee::Room { room, nick }) => room::handle_presence(context, &room, nick, stanza).await?,
-        ("presence", Addressee::Person(name)) if stanza.has_child("x", ns::MUC) => {
-            let advice = format!("a room's name starts with #; join #{name}@{}", context.service.domain);
-            return Err(Kind::NOT_FOUND.because(advice));
-        }
-        ("presence", Addressee::Person(_)) => context.send(contacts::answers_to(stanza, &context.from)),
-        _ => {}
-    }
-    Ok(None)
-}
-
-async fn answer(context: &mut StanzaContext, place: &Addressee, iq: &Element) -> Answer {
-    let (is_set, mut children) = (has_type(iq, "set"), iq.children());
-    let (Some(query), None, true) = (children.next(), children.next(), is_set || has_type(iq, "get")) else {
-        return Err(Kind::BAD_REQUEST.because("a request is of type get or set, and holds one element"));
-    };
-    match (place, query.ns().as_str(), is_set) {
-        (Addressee::Room { room, nick: Some(nick) }, ns::PING, false) => room::answer_self_ping(context, room, nick),
-        (Addressee::Room { room, nick: Some(_) }, ..) => Err(room::refusal_by_occupant(context, room)),
-        (_, ns::PING, false) => Ok(None),
-        (_, ns::DISCO_INFO, false) => disco::info(context, place, query).await,
-        (_, ns::DISCO_ITEMS, false) => disco::items(context, place, query).await,
-        (Addressee::Service, ns::PUBSUB | ns::PUBSUB_OWNER, _) => {
-            pubsub::answer(context, iq.attr("id"), query, is_set).await
-        }
-        (Addressee::Service, pubsub::COMMANDS, true) => pubsub::run_command(context, query).await,
-        (Addressee::Service, people::GATEWAY, _) => people::answer_gateway(context, query, is_set),
-        _ => Err(Kind::UNAVAILABLE.because("this request is not one that is served here")),
-    }
-}
-
-fn weight_of(root: &Element) -> usize {
-    let weight = |element: &Element| {
-        let attributes =
-            element.attrs().iter().flat_map(|((namespace, name), value)| [namespace.len(), name.len(), value.len()]);
-        ELEMENT_BYTES + element.name().len() + element.texts().map(str::len).chain(attributes).sum::<usize>()
-    };
-    descendants(root).map(weight).sum()
 }

@@ -1,37 +1,20 @@
 //! Service discovery (XEP-0030) for the service, its nodes, rooms and people.
 
 use tokio_xmpp::parsers::ns;
-use windrose_core::control;
 use windrose_core::control::listing::ChannelView;
-use windrose_core::control::{ControlError, Session};
 use windrose_core::model::Channel;
 
 use super::address::Addressee;
 use super::context::{Answer, StanzaContext};
+use super::entity_info::{Info, identity};
 use super::fault::{Fault, Kind};
+use super::listing::channels;
 use super::paging::Page;
 use super::{people, pubsub, room};
 use crate::xml::{Build, Element, element};
 
 /// Of a larger tree, only these are listed.
 const MAX_LISTED: usize = 50_000;
-
-/// What an entity says of itself.
-pub(super) struct Info {
-    pub(super) identities: Vec<Element>,
-    pub(super) features: Vec<String>,
-    pub(super) form: Option<Element>,
-}
-
-impl Info {
-    pub(super) fn new(identity: Element, features: &[&str]) -> Self {
-        Self { identities: vec![identity], features: features.iter().map(|it| (*it).to_owned()).collect(), form: None }
-    }
-}
-
-pub(super) fn identity(category: &str, kind: &str, name: Option<&str>) -> Element {
-    element("identity", ns::DISCO_INFO).with("category", category).with("type", kind).with_any("name", name)
-}
 
 pub(super) async fn info(context: &StanzaContext, place: &Addressee, query: &Element) -> Answer {
     let node = query.attr("node").filter(|node| !node.is_empty());
@@ -74,22 +57,6 @@ pub(super) async fn items(context: &StanzaContext, place: &Addressee, query: &El
     };
     let (entries, set) = page.finish();
     Ok(Some(element("query", ns::DISCO_ITEMS).with_any("node", node).holding_all(entries).holding_all(set)))
-}
-
-/// The first that a caller may know of, but for the root, which has no name as a node or room.
-pub(super) async fn channels(
-    session: &Session,
-    top: Channel,
-    most: usize,
-) -> Result<impl Iterator<Item = ChannelView> + use<>, ControlError> {
-    let mut found: Vec<ChannelView> = Vec::new();
-    loop {
-        let page = control::listing::list(session, top.clone(), found.last().map(|view| view.channel.clone())).await?;
-        found.extend(page.items);
-        if page.next.is_none() || found.len() > most {
-            return Ok(found.into_iter().filter(|view| !view.channel.is_root()).take(most));
-        }
-    }
 }
 
 /// `jabber:iq:gateway` keeps clients from making their users' own groups here.

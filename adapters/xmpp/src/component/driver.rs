@@ -13,14 +13,15 @@ use windrose_core::delivery::{Outbox, Outcome, Window};
 use windrose_core::model::{Address, Target};
 
 use super::address::{Outlet, Peer};
-use super::context::{self, refusal};
 use super::fault::Kind;
 use super::handshake::Handshake;
 use super::lanes::Lanes;
-use super::room;
-use super::service::{Dispatch, Reply, Service, Task};
+use super::router::{self, refusal};
+use super::service::Service;
+use super::task::{Dispatch, Reply, Task};
 use super::unconfirmed::Unconfirmed;
 use super::wire::{Written, stanza};
+use super::{delivery, room};
 use crate::blame::StreamFailures;
 use crate::connection::Connection;
 use crate::ending::End;
@@ -170,7 +171,7 @@ impl Driver {
             self.handle_bounce(&stanza, &from, live);
         }
         if self.lanes.has_room_for(&from.bare) {
-            self.lanes.push(context::job(Arc::clone(&self.service), from, stanza));
+            self.lanes.push(router::job(Arc::clone(&self.service), from, stanza));
         } else {
             let fault = Kind::BUSY.because("too many requests await their answers; try again when those have come");
             self.send(live, refusal(&stanza, fault).as_slice());
@@ -180,7 +181,7 @@ impl Driver {
     fn handle_bounce(&mut self, bounce: &Element, from: &Peer, live: &mut Live) {
         let (id, failure) = (bounce.attr("id").unwrap_or_default(), Failure::of(bounce));
         if let Some(parcel) = live.post.take_bounced(from, id) {
-            return parcel.report(self.service.outcome_of_bounce(bounce, &failure));
+            return parcel.report(delivery::outcome_of_bounce(bounce, &failure));
         }
         // An occupant who bounces is dealt with by the room.
         let is_late = bounce.name() == "message" && !room::is_addressee(bounce) && self.lanes.has_room_for(&from.bare);
@@ -228,7 +229,7 @@ impl Driver {
         }
         let most = self.service.max_stanza_bytes;
         for parcel in window.parcels {
-            let Dispatch::Send { stanzas, chore } = self.service.dispatch(&outlet, &parcel) else {
+            let Dispatch::Send { stanzas, chore } = delivery::dispatch(&self.service, &outlet, &parcel) else {
                 parcel.report(Outcome::Unread);
                 continue;
             };

@@ -1,16 +1,16 @@
 //! Chat: between people through `NAME@DOMAIN`, and from the bot.
 
-use hashlink::LruCache;
 use tokio_xmpp::parsers::ns;
 use windrose_core::delivery::Parcel;
 use windrose_core::ingest::{Draft, Refusal};
-use windrose_core::model::{Channel, Content, Event, EventId, NoticeKind, Party, PrincipalName};
+use windrose_core::model::{Channel, Content, Event, NoticeKind, Party, PrincipalName};
 
 use super::address::{Peer, jid_of_person};
 use super::context::{Answer, StanzaContext};
 use super::fault::{Fault, Kind};
 use super::pubsub;
-use super::service::{Dispatch, Service};
+use super::service::Service;
+use super::task::Dispatch;
 use super::wire::stanza;
 use crate::line;
 use crate::stanza::has_type;
@@ -18,19 +18,7 @@ use crate::trail::trail_in;
 use crate::xml::{Build, Element, element};
 
 pub(super) const GATEWAY: &str = "jabber:iq:gateway";
-const REMEMBERED: usize = 4096;
 const MAX_ID_BYTES: usize = 256;
-
-pub(super) struct Chats {
-    /// The start of an error for each recent message to a person.
-    errors: LruCache<EventId, Element>,
-}
-
-impl Chats {
-    pub(super) fn new() -> Self {
-        Self { errors: LruCache::new(REMEMBERED) }
-    }
-}
 
 /// The words of a message, if it has any.
 pub(super) fn content_in(message: &Element) -> Option<Content> {
@@ -55,7 +43,7 @@ pub(super) async fn handle_message(
     };
     let id = message.attr("id").filter(|id| id.len() <= MAX_ID_BYTES);
     let error = stanza("message", message.attr("to").unwrap_or_default(), &context.from).with_any("id", id);
-    context.service.chats.lock().errors.extend(accepted.first_id().map(|event| (event, error)));
+    context.service.chat_errors.lock().extend(accepted.first_id().map(|event| (event, error)));
     Ok(())
 }
 
@@ -70,7 +58,7 @@ pub(super) fn dispatch(service: &Service, to: &Peer, Parcel { event, .. }: &Parc
     let in_its_own_form = match event.notice_kind() {
         Some(NoticeKind::Application { .. }) => pubsub::approval_request_for(service, to, event),
         Some(NoticeKind::Undelivered { event: lost }) => {
-            let error = service.chats.lock().errors.remove(lost);
+            let error = service.chat_errors.lock().remove(lost);
             error.map(|error| Kind::UNREACHABLE.because(&event.content.text).put_in(error))
         }
         _ => None,

@@ -1,51 +1,37 @@
-//! What the component knows while it runs, and which part of it carries an event.
+//! The state that the component's handlers share.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use futures::FutureExt;
+use hashlink::LruCache;
 use parking_lot::Mutex;
 use windrose_core::adapter::Port;
 use windrose_core::control::{ControlError, Session, SubscriptionView};
-use windrose_core::delivery::{Outcome, Parcel};
 use windrose_core::log::store::StoreError;
-use windrose_core::model::Party;
+use windrose_core::model::{Cursor, EventId, Party};
 
 use super::address::{Form, Outlet, Peer};
 use super::contacts::Contacts;
 use super::lanes::{Job, Pace};
-use super::people::Chats;
-use super::pubsub::Notifications;
-use super::room::Rooms;
-use super::wire::Written;
-use super::{bot, people, pubsub, room};
-use crate::failure::Failure;
+use super::seating::Rooms;
+use super::task::{Reply, Task};
 use crate::xml::Element;
 use crate::{SCHEME, localpart};
 
-pub(super) type Task = Job<Reply>;
+/// This many bytes of an answer are reserved for the parts around its list or payload.
+pub(super) const ENVELOPE_BYTES: usize = 4096;
+/// This many bytes are reserved for an item's id and publisher, and for the marks on an Atom entry.
+pub(super) const ITEM_BYTES: usize = 2048;
+const MAX_BOT_USERS: usize = 4096;
+const MAX_CHAT_ERRORS: usize = 4096;
+const MAX_NOTIFICATIONS: usize = 1024;
 
-#[derive(Default)]
-pub(super) struct Reply {
-    pub(super) stanzas: Vec<Element>,
-    /// To be done when the server has taken them.
-    pub(super) once_taken: Option<Box<dyn FnOnce() -> Task + Send + Sync>>,
-}
-
-/// What to do with a parcel.
-pub(super) enum Dispatch {
-    Send { stanzas: Vec<Written>, chore: Option<Task> },
-    KeepUnread,
-}
-
-impl Dispatch {
-    pub(super) fn of(stanzas: impl IntoIterator<Item = Element>) -> Self {
-        Self::with_chore(stanzas, None)
-    }
-
-    pub(super) fn with_chore(stanzas: impl IntoIterator<Item = Element>, chore: Option<Task>) -> Self {
-        Self::Send { stanzas: stanzas.into_iter().map(|stanza| Written::of(&stanza)).collect(), chore }
-    }
+pub(super) struct BotState {
+    /// The bot counts each sender's unknown commands in a row, so that it can stop answering another bot.
+    pub(super) misses: LruCache<Peer, u8>,
+    /// Unread events up to this cursor have been sent, although the server is not yet known to have them.
+    pub(super) shown: LruCache<Peer, Cursor>,
 }
 
 /// No lock here is held across an await.
@@ -55,9 +41,11 @@ pub(super) struct Service {
     pub(super) max_stanza_bytes: usize,
     pub(super) rooms: Mutex<Rooms>,
     pub(super) contacts: Mutex<Contacts>,
-    pub(super) bot: Mutex<bot::Memory>,
-    pub(super) chats: Mutex<Chats>,
-    pub(super) notifications: Mutex<Notifications>,
+    pub(super) bot: Mutex<BotState>,
+    /// An error stanza is begun for each recent message to a person, in case the message turns out undeliverable.
+    pub(super) chat_errors: Mutex<LruCache<EventId, Element>>,
+    /// The `<event/>` of a recent item is cached by node, so that it is serialized once for all subscribers.
+    pub(super) notifications: Mutex<LruCache<(EventId, String), Arc<[u8]>>>,
 }
 
 impl Service {
@@ -69,13 +57,22 @@ impl Service {
         Ok(Self {
             rooms: Mutex::new(rooms),
             contacts: Mutex::new(Contacts::recall(&port).await?),
-            bot: Mutex::new(bot::Memory::new()),
-            chats: Mutex::new(Chats::new()),
-            notifications: Mutex::new(Notifications::new()),
+            bot: Mutex::new(BotState { misses: LruCache::new(MAX_BOT_USERS), shown: LruCache::new(MAX_BOT_USERS) }),
+            chat_errors: Mutex::new(LruCache::new(MAX_CHAT_ERRORS)),
+            notifications: Mutex::new(LruCache::new(MAX_NOTIFICATIONS)),
             port,
             domain,
             max_stanza_bytes,
         })
+    }
+
+    /// Returns the bytes that a stanza has left for a list or a payload.
+    pub(super) fn room_inside(&self) -> usize {
+        self.max_stanza_bytes - ENVELOPE_BYTES
+    }
+
+    pub(super) fn max_payload_bytes(&self) -> usize {
+        self.room_inside() - ITEM_BYTES
     }
 
     pub(super) fn session(&self, peer: &Peer) -> Session {
@@ -84,30 +81,13 @@ impl Service {
 
     /// Nothing is replayed to a component, so we ask who is still there.
     pub(super) fn handle_attachment(&self, now: Instant) -> Vec<Element> {
-        self.bot.lock().handle_attachment();
+        self.bot.lock().shown.clear();
         let farewells = self.rooms.lock().take_farewells();
         [farewells, self.rooms.lock().roll_call(), self.contacts.lock().roll_call(&self.domain, now)].concat()
     }
 
     pub(super) fn awaits_presence_of(&self, outlet: &Outlet, now: Instant) -> bool {
         outlet.form == Form::Chat && self.contacts.lock().is_awaited(&outlet.peer.bare, now)
-    }
-
-    pub(super) fn dispatch(self: &Arc<Self>, outlet: &Outlet, parcel: &Parcel) -> Dispatch {
-        match &outlet.form {
-            Form::Chat => people::dispatch(self, &outlet.peer, parcel),
-            Form::Notification => pubsub::dispatch(self, &outlet.peer, parcel),
-            Form::Room(room) => room::dispatch(self, room, &outlet.peer, parcel),
-        }
-    }
-
-    /// An occupant who bounces for good has left, and so is owed nothing.
-    pub(super) fn outcome_of_bounce(&self, bounce: &Element, failure: &Failure) -> Outcome {
-        match format!("it bounced: {failure}") {
-            why if failure.is_passing() => Outcome::Retry(why),
-            _ if room::is_addressee(bounce) => Outcome::Done,
-            why => Outcome::Undeliverable(why),
-        }
     }
 
     /// Work for somebody that sends nothing, and may fail.

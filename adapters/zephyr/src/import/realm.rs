@@ -58,55 +58,59 @@ pub fn import_realm(acl_folder: &Path, defaults: Option<&Path>, role: Role) -> R
         let mut lists: Vec<_> =
             LISTS.iter().filter_map(|(kind, key)| Some((*key, unread.take(&file(kind))?))).collect();
         lists.extend(staff.take_if(|_| channel == staff_channel()).map(|file| ("owners", file)));
-        settings.add_channel(&channel, &lists, role)?;
+        add_channel(&mut settings, &channel, &lists, role)?;
     }
-    settings.add_channel(&staff_channel(), &Vec::from_iter(staff.map(|file| ("owners", file))), role)?;
+    add_channel(&mut settings, &staff_channel(), &Vec::from_iter(staff.map(|file| ("owners", file))), role)?;
     for file in unread.iter().filter(|file| file.extension().is_some_and(|it| it.eq_ignore_ascii_case("acl"))) {
         let why = format!("left out, since zephyrd does not read it: {REGISTRY} names no class spelled just so");
         settings.remarks.push(format!("{}:1: {why}", file.display()));
     }
     let defaults = defaults.map(read_lines).transpose()?.unwrap_or_default();
-    defaults.iter().zip(1..).for_each(|(line, number)| settings.add_default(line, number));
+    defaults.iter().zip(1..).for_each(|(line, number)| add_default(&mut settings, line, number));
     Ok(settings)
 }
 
-impl Imported<String> {
-    fn add_channel(&mut self, channel: &Channel, lists: &[(&str, PathBuf)], role: Role) -> Result<(), String> {
-        if !lists.is_empty() {
-            let _ = writeln!(self.result, "\n[channel.{}]", Value::from(channel.to_string()));
-        }
-        for (key, file) in lists {
-            let mut lines = read_lines(file)?;
-            let is_address = |line: &mut Line| line.bytes.iter().find(|byte| !b"! \t".contains(byte)) == Some(&b'@');
-            let idle = lines.extract_if(.., |line| *key == "owners" && is_address(line));
-            self.remarks.extend(idle.map(|line| line.remark("left out, since zephyrd knows its staff by name alone")));
-            let Imported { mut result, remarks } = acl::list_of(&lines);
-            self.remarks.extend(remarks);
-            if role == Role::Client && key.starts_with("publish") {
-                // zephyrd has applied the list to what comes from the class, and only it knew the sender's address.
-                result.retain(|entry| !entry.starts_with("via:"));
-                result.push(format!("via:{SCHEME}"));
-            } else if *key == "publish_anywhere" && lists.iter().all(|(key, _)| *key != "publish") {
-                let why = "zephyrd lets an unsigned notice pass this by claiming its instance as its sender; these rules do not";
-                self.remarks.push(format!("{}:1: {why}", file.display()));
-            }
-            let _ = writeln!(self.result, "{key} = {}", Value::from(result));
-        }
-        Ok(())
+fn add_channel(
+    settings: &mut Imported<String>,
+    channel: &Channel,
+    lists: &[(&str, PathBuf)],
+    role: Role,
+) -> Result<(), String> {
+    if !lists.is_empty() {
+        let _ = writeln!(settings.result, "\n[channel.{}]", Value::from(channel.to_string()));
     }
+    for (key, file) in lists {
+        let mut lines = read_lines(file)?;
+        let is_address = |line: &mut Line| line.bytes.iter().find(|byte| !b"! \t".contains(byte)) == Some(&b'@');
+        let idle = lines.extract_if(.., |line| *key == "owners" && is_address(line));
+        settings.remarks.extend(idle.map(|line| line.remark("left out, since zephyrd knows its staff by name alone")));
+        let Imported { mut result, remarks } = acl::list_of(&lines);
+        settings.remarks.extend(remarks);
+        if role == Role::Client && key.starts_with("publish") {
+            // zephyrd has applied the list to what comes from the class, and only it knew the sender's address.
+            result.retain(|entry| !entry.starts_with("via:"));
+            result.push(format!("via:{SCHEME}"));
+        } else if *key == "publish_anywhere" && lists.iter().all(|(key, _)| *key != "publish") {
+            let why =
+                "zephyrd lets an unsigned notice pass this by claiming its instance as its sender; these rules do not";
+            settings.remarks.push(format!("{}:1: {why}", file.display()));
+        }
+        let _ = writeln!(settings.result, "{key} = {}", Value::from(result));
+    }
+    Ok(())
+}
 
-    fn add_default(&mut self, line: &Line, number: usize) {
-        let audience = |recipient: &[u8]| if recipient == b"*" { Audience::Broadcast } else { Audience::Personal };
-        let triple = line.triple().filter(|_| !line.bytes.starts_with(b"#"));
-        let Some(Ok(subscribe_request)) =
-            triple.map(|[class, instance, recipient]| request_for(class, instance, audience(recipient)))
-        else {
-            return self.remarks.push(line.remark("left out, since it is not CLASS,INSTANCE,RECIPIENT"));
-        };
-        let channel = Value::from(subscribe_request.channel.to_string());
-        let depth = if subscribe_request.depth == Depth::Exact { "exact" } else { "tree" };
-        let audience = if subscribe_request.audience == Audience::Personal { "personal" } else { "broadcast" };
-        let keys = format!("channel = {channel}\ndepth = \"{depth}\"\naudience = \"{audience}\"");
-        let _ = writeln!(self.result, "\n[default_subscription.zephyr-{number}]\n{keys}");
-    }
+fn add_default(settings: &mut Imported<String>, line: &Line, number: usize) {
+    let audience = |recipient: &[u8]| if recipient == b"*" { Audience::Broadcast } else { Audience::Personal };
+    let triple = line.triple().filter(|_| !line.bytes.starts_with(b"#"));
+    let Some(Ok(subscribe_request)) =
+        triple.map(|[class, instance, recipient]| request_for(class, instance, audience(recipient)))
+    else {
+        return settings.remarks.push(line.remark("left out, since it is not CLASS,INSTANCE,RECIPIENT"));
+    };
+    let channel = Value::from(subscribe_request.channel.to_string());
+    let depth = if subscribe_request.depth == Depth::Exact { "exact" } else { "tree" };
+    let audience = if subscribe_request.audience == Audience::Personal { "personal" } else { "broadcast" };
+    let keys = format!("channel = {channel}\ndepth = \"{depth}\"\naudience = \"{audience}\"");
+    let _ = writeln!(settings.result, "\n[default_subscription.zephyr-{number}]\n{keys}");
 }

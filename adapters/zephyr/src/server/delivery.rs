@@ -4,117 +4,104 @@ use std::net::SocketAddr;
 use std::sync::{Arc, Weak};
 use std::time::Instant;
 
-use hashlink::LruCache;
 use windrose_core::delivery::{Outcome, Parcel, Window};
-use windrose_core::model::{Audience, Digest, Event, EventId, NoticeKind, Party, Target};
+use windrose_core::model::{Audience, Digest, Event, NoticeKind, Party, Target};
 use windrose_core::policy::SubscriptionState;
 use windrose_core::text::one_line;
 
 use super::lines::{Datagrams, Receipt};
 use super::outlet;
-use super::service::{Reply, Service, Work};
+use super::request::{Reply, Work};
+use super::service::Service;
 use crate::naming::{ServerClass, names_of};
-use crate::wire::{Fragments, Notice, PreparedDatagram, TooLarge, Uid};
+use crate::wire::{Fragments, Notice, TooLarge, Uid};
 use crate::{SCHEME, translate};
 
-const SHARED: usize = 256;
 const MAX_SENDER_BYTES: usize = 128;
 /// For a client that shows a notice as its sender says.
 const FORMAT: &str = "$class / $instance, from $sender at $time:\n\n$2";
-
-/// The broadcasts that are on their way, so that each is written once for all of its ports.
-pub(super) struct NoticeCache(LruCache<EventId, Weak<[PreparedDatagram]>>);
-
-impl NoticeCache {
-    pub(super) fn new() -> Self {
-        Self(LruCache::new(SHARED))
-    }
-}
 
 pub(super) fn letter_of(notice: Notice) -> Result<Datagrams, TooLarge> {
     Ok(Fragments::of_delivery(notice)?.map(|fragment| fragment.prepared()).collect())
 }
 
-impl Service {
-    /// Gives the work of closing an outlet that has no port.
-    pub(super) fn handle_window(&mut self, now: Instant, Window { to, parcels }: Window) -> Option<Work> {
-        let Target::Endpoint(address) = to else { return None };
-        match outlet::split(address.name()) {
-            (owner, Some(at)) if self.clients.owner_of(at) == Some(owner) => {
-                parcels.into_iter().for_each(|parcel| self.deliver_to_port(now, owner, at, parcel));
-            }
-            (name, None) => self.deliver_to_person(now, name, parcels),
-            (_, Some(_)) => {
-                parcels.into_iter().filter(|parcel| parcel.event.is_notice()).for_each(|it| it.report(Outcome::Done));
-                let port = self.port.clone();
-                return Some(Box::pin(async move { port.close_outlet(&address).await.map(|()| Reply::default()) }));
-            }
+/// Gives the work of closing an outlet that has no port.
+pub(super) fn handle_window(service: &mut Service, now: Instant, Window { to, parcels }: Window) -> Option<Work> {
+    let Target::Endpoint(address) = to else { return None };
+    match outlet::split(address.name()) {
+        (owner, Some(at)) if service.clients.owner_of(at) == Some(owner) => {
+            parcels.into_iter().for_each(|parcel| deliver_to_port(service, now, owner, at, parcel));
         }
-        None
-    }
-
-    fn deliver_to_port(&mut self, now: Instant, owner: &str, at: SocketAddr, parcel: Parcel) {
-        let event = &parcel.event;
-        if let Some(letter) = self.letters.0.peek(&event.id).and_then(Weak::upgrade) {
-            return self.lines.deliver(now, at, &letter, Receipt::new(parcel));
-        }
-        let recipient = if event.is_broadcast() { "" } else { owner };
-        let notice = translate::as_it_came(event).or_else(|| {
-            // Zephyr has no way to tell of a changed subscription, and only the server speaks in its own classes.
-            let [class, instance] =
-                names_of(&event.channel).filter(|[class, _]| ServerClass::named(class).is_none())?;
-            let is_news = !matches!(event.notice_kind(), Some(NoticeKind::Change { .. }));
-            is_news.then(|| self.signed(event, translate::compose(event, &class, &instance, recipient, "")))
-        });
-        match notice.map(letter_of) {
-            None => parcel.report(Outcome::Done),
-            Some(Err(error)) => parcel.report(Outcome::Undeliverable(error.to_string())),
-            Some(Ok(letter)) => {
-                self.letters.0.extend(event.is_broadcast().then(|| (event.id, Arc::downgrade(&letter))));
-                self.lines.deliver(now, at, &letter, Receipt::new(parcel));
-            }
+        (name, None) => deliver_to_person(service, now, name, parcels),
+        (_, Some(_)) => {
+            parcels.into_iter().filter(|parcel| parcel.event.is_notice()).for_each(|it| it.report(Outcome::Done));
+            let port = service.port.clone();
+            return Some(Box::pin(async move { port.close_outlet(&address).await.map(|()| Reply::default()) }));
         }
     }
+    None
+}
 
-    /// As personals, to each of their ports that takes those.
-    fn deliver_to_person(&mut self, now: Instant, name: &str, parcels: Vec<Parcel>) {
-        let takes_personals = |at: &SocketAddr| {
-            let held = self.port.subscriptions(Some(&outlet::of(name, *at)));
-            held.iter().any(|held| held.audience == Audience::Personal && held.state == SubscriptionState::Active)
-        };
-        let ports: Vec<SocketAddr> = self.clients.of_owner(name).filter(takes_personals).collect();
-        for parcel in parcels {
-            let (event, away) = (&parcel.event, "they are not logged in to Zephyr");
-            let original = translate::as_it_came(event).filter(|_| !event.is_broadcast());
-            match letter_of(original.unwrap_or_else(|| self.signed(event, translate::personal(event, name)))) {
-                Err(error) => parcel.report(Outcome::Undeliverable(error.to_string())),
-                Ok(_) if ports.is_empty() && event.is_notice() => parcel.report(Outcome::Undeliverable(away.into())),
-                Ok(_) if ports.is_empty() => parcel.report(Outcome::Retry(away.into())),
-                Ok(letter) => {
-                    let receipt = Receipt::new(parcel);
-                    ports.iter().for_each(|at| self.lines.deliver(now, *at, &letter, receipt.clone()));
-                }
+fn deliver_to_port(service: &mut Service, now: Instant, owner: &str, at: SocketAddr, parcel: Parcel) {
+    let event = &parcel.event;
+    if let Some(letter) = service.letters.peek(&event.id).and_then(Weak::upgrade) {
+        return service.lines.deliver(now, at, &letter, Receipt::new(parcel));
+    }
+    let recipient = if event.is_broadcast() { "" } else { owner };
+    let notice = translate::as_it_came(event).or_else(|| {
+        // Zephyr has no way to tell of a changed subscription, and only the server speaks in its own classes.
+        let [class, instance] = names_of(&event.channel).filter(|[class, _]| ServerClass::named(class).is_none())?;
+        let is_news = !matches!(event.notice_kind(), Some(NoticeKind::Change { .. }));
+        is_news.then(|| signed(service, event, translate::compose(event, &class, &instance, recipient, "")))
+    });
+    match notice.map(letter_of) {
+        None => parcel.report(Outcome::Done),
+        Some(Err(error)) => parcel.report(Outcome::Undeliverable(error.to_string())),
+        Some(Ok(letter)) => {
+            service.letters.extend(event.is_broadcast().then(|| (event.id, Arc::downgrade(&letter))));
+            service.lines.deliver(now, at, &letter, Receipt::new(parcel));
+        }
+    }
+}
+
+/// As personals, to each of their ports that takes those.
+fn deliver_to_person(service: &mut Service, now: Instant, name: &str, parcels: Vec<Parcel>) {
+    let takes_personals = |at: &SocketAddr| {
+        let held = service.port.subscriptions(Some(&outlet::of(name, *at)));
+        held.iter().any(|held| held.audience == Audience::Personal && held.state == SubscriptionState::Active)
+    };
+    let ports: Vec<SocketAddr> = service.clients.of_owner(name).filter(takes_personals).collect();
+    for parcel in parcels {
+        let (event, away) = (&parcel.event, "they are not logged in to Zephyr");
+        let original = translate::as_it_came(event).filter(|_| !event.is_broadcast());
+        match letter_of(original.unwrap_or_else(|| signed(service, event, translate::personal(event, name)))) {
+            Err(error) => parcel.report(Outcome::Undeliverable(error.to_string())),
+            Ok(_) if ports.is_empty() && event.is_notice() => parcel.report(Outcome::Undeliverable(away.into())),
+            Ok(_) if ports.is_empty() => parcel.report(Outcome::Retry(away.into())),
+            Ok(letter) => {
+                let receipt = Receipt::new(parcel);
+                ports.iter().for_each(|at| service.lines.deliver(now, *at, &letter, receipt.clone()));
             }
         }
     }
+}
 
-    /// A principal with a name in the realm is authentic under it. Anybody else appears under an address
-    /// with its scheme, which no name in the realm can be taken for.
-    fn signed(&self, event: &Event, notice: Notice) -> Notice {
-        let member = event.sender.principal.clone().map(Party::Member);
-        let own = member.and_then(|member| self.port.control().address_of(&member, SCHEME));
-        let own = own.filter(|address| self.realm.holds(address.name()));
-        let foreign = event.sender.address.as_str();
-        let foreign = &foreign[..foreign.floor_char_boundary(MAX_SENDER_BYTES)];
-        let sender = one_line(own.as_ref().map_or(foreign, |address| address.name()));
-        Notice {
-            // The same by every way, so that a client shows an event once.
-            uid: Uid::derived(Digest::of(&[event.id.as_bytes()]), event.time),
-            claims_authentic: own.is_some(),
-            sender: sender.into(),
-            address: Some(self.realm.address().into()),
-            format: FORMAT.into(),
-            ..notice
-        }
+/// A principal with a name in the realm is authentic under it. Anybody else appears under an address
+/// with its scheme, which no name in the realm can be taken for.
+fn signed(service: &Service, event: &Event, notice: Notice) -> Notice {
+    let member = event.sender.principal.clone().map(Party::Member);
+    let own = member.and_then(|member| service.port.control().address_of(&member, SCHEME));
+    let own = own.filter(|address| service.realm.holds(address.name()));
+    let foreign = event.sender.address.as_str();
+    let foreign = &foreign[..foreign.floor_char_boundary(MAX_SENDER_BYTES)];
+    let sender = one_line(own.as_ref().map_or(foreign, |address| address.name()));
+    Notice {
+        // The same by every way, so that a client shows an event once.
+        uid: Uid::derived(Digest::of(&[event.id.as_bytes()]), event.time),
+        claims_authentic: own.is_some(),
+        sender: sender.into(),
+        address: Some(service.realm.address().into()),
+        format: FORMAT.into(),
+        ..notice
     }
 }

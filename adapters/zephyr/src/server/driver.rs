@@ -14,9 +14,11 @@ use windrose_core::control::ControlError;
 use windrose_core::delivery::Outbox;
 use windrose_core::model::Digest;
 
-use super::hosts::HOST_MANAGER_PORT;
-use super::service::{Authenticity, Call, Reply, Service, Work};
+use super::hosts::{self, HOST_MANAGER_PORT};
+use super::request::{Authenticity, Call, Reply, Work};
+use super::service::Service;
 use super::socket::{Received, Socket};
+use super::{delivery, router};
 use crate::naming::ServerClass;
 use crate::wire::{
     AckKind, Arrival, Fragments, Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly, acked_by_client,
@@ -82,7 +84,7 @@ impl Driver {
                 Some(window) = outbox.recv() => {
                     let (now, waiting) = (Instant::now(), outbox.len());
                     for window in [window].into_iter().chain((0..waiting).filter_map(|_| outbox.try_recv().ok())) {
-                        let work = self.service.handle_window(now, window);
+                        let work = delivery::handle_window(&mut self.service, now, window);
                         self.in_turn.extend(work.map(|work| job(Asker::default(), work)));
                     }
                 }
@@ -104,7 +106,7 @@ impl Driver {
             let ended = next_in_turn(&mut self.in_turn).await;
             self.conclude(ended);
         }
-        self.service.take_leave_of_hosts().await;
+        hosts::take_leave_of_hosts(&mut self.service).await;
         self.socket.send_all(&self.service.poll_transmit(Instant::now())).await;
     }
 
@@ -169,7 +171,7 @@ impl Driver {
     fn start(&mut self, asker: Asker, call: Call) {
         self.answers.extend(asker.key.map(|key| (key, None)));
         let class = ServerClass::named(&call.notice.class);
-        let job = job(asker, self.service.handle(Instant::now(), class, call));
+        let job = job(asker, router::handle(&mut self.service, Instant::now(), class, call));
         if class.is_some() { self.in_turn.push_back(job) } else { self.posts.push(job) }
     }
 

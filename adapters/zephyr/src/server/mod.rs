@@ -11,6 +11,8 @@ mod locations;
 mod logins;
 mod outlet;
 mod posting;
+mod request;
+mod router;
 mod service;
 mod settings;
 mod socket;
@@ -80,7 +82,8 @@ impl Adapter for Server {
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
         let listen = self.0.listen;
-        let service = Service::open(self.0, port).await?;
+        let mut service = Service::open(self.0, port).await?;
+        hosts::recall_hosts(&mut service).await.map_err(StartError::new)?;
         Ok(Driver::new(bind(listen).await?, service).run(outbox).boxed())
     }
 }

@@ -9,7 +9,8 @@ use windrose_core::policy::{Caller, Claim, Proof};
 
 use super::delivery::letter_of;
 use super::outlet;
-use super::service::{Call, Service, Work, at_once, claim};
+use super::request::{Call, Work, at_once, claim};
+use super::service::Service;
 use crate::naming::channel_of;
 use crate::wire::{AckKind, Fragments, Notice};
 use crate::{SCHEME, translate};
@@ -17,84 +18,78 @@ use crate::{SCHEME, translate};
 /// libzephyr keeps no more.
 const MAX_EXTRA_FIELDS: usize = 10;
 
-impl Service {
-    pub(super) fn handle_post(&mut self, now: Instant, call: Call) -> Work {
-        let (author, is_authentic) = (call.claim(), call.authentic_sender().is_some());
-        let mut notice = Notice { claims_authentic: is_authentic, authenticator: Vec::new(), ..call.notice };
-        notice.extra.truncate(MAX_EXTRA_FIELDS);
-        let recipient = self.party_named(&notice.recipient);
-        if self.realm.is_everyone(&notice.recipient) {
-            notice.recipient.clear();
-        } else if recipient.is_none() {
-            return at_once(AckKind::Lost);
-        }
-        if translate::is_ping(&notice) {
-            return at_once(self.send_unstored(now, &self.caller(author, call.from), notice, recipient, true));
-        }
-        let read = (
-            channel_of(&notice.class, &notice.instance),
-            translate::inbound(&notice, is_authentic, self.realm.charset),
-        );
-        let (
-            (Ok(channel), Ok(Inbound { content, author: signed, sent, native_id: Some(native_id), trail, .. })),
-            Ok(_),
-        ) = (read, Fragments::of_delivery(notice.clone()))
-        else {
-            self.port.count_invalid();
-            return at_once(AckKind::Refused);
-        };
-        let caller = self.caller(Claim { name: signed.and_then(|signed| signed.name), ..author }, call.from);
-        let payload = Some(Payload { media_type: translate::ORIGINAL.into(), bytes: notice.encode() });
-        let draft = Draft { content: Content { payload, ..content }, recipient, sent, trail, ..Draft::default() };
-        let (verdict, is_awaited) = self.port.post(&caller, &channel, draft, native_id);
-        Box::pin(async move {
-            match verdict.await {
-                Ok(_) => Ok(if is_awaited { AckKind::Sent } else { AckKind::Lost }.into()),
-                Err(refusal) if refusal.is_retryable() => Err(ControlError::from(refusal)),
-                Err(refusal) => Ok(word_for(&refusal).into()),
-            }
-        })
+pub(super) fn handle_post(service: &mut Service, now: Instant, call: Call) -> Work {
+    let (author, is_authentic) = (call.claim(), call.authentic_sender().is_some());
+    let mut notice = Notice { claims_authentic: is_authentic, authenticator: Vec::new(), ..call.notice };
+    notice.extra.truncate(MAX_EXTRA_FIELDS);
+    let recipient = party_named(service, &notice.recipient);
+    if service.realm.is_everyone(&notice.recipient) {
+        notice.recipient.clear();
+    } else if recipient.is_none() {
+        return at_once(AckKind::Lost);
     }
+    if translate::is_ping(&notice) {
+        return at_once(send_unstored(service, now, &service.caller(author, call.from), notice, recipient, true));
+    }
+    let read =
+        (channel_of(&notice.class, &notice.instance), translate::inbound(&notice, is_authentic, service.realm.charset));
+    let ((Ok(channel), Ok(Inbound { content, author: signed, sent, native_id: Some(native_id), trail, .. })), Ok(_)) =
+        (read, Fragments::of_delivery(notice.clone()))
+    else {
+        service.port.count_invalid();
+        return at_once(AckKind::Refused);
+    };
+    let caller = service.caller(Claim { name: signed.and_then(|signed| signed.name), ..author }, call.from);
+    let payload = Some(Payload { media_type: translate::ORIGINAL.into(), bytes: notice.encode() });
+    let draft = Draft { content: Content { payload, ..content }, recipient, sent, trail, ..Draft::default() };
+    let (verdict, is_awaited) = service.port.post(&caller, &channel, draft, native_id);
+    Box::pin(async move {
+        match verdict.await {
+            Ok(_) => Ok(if is_awaited { AckKind::Sent } else { AckKind::Lost }.into()),
+            Err(refusal) if refusal.is_retryable() => Err(ControlError::from(refusal)),
+            Err(refusal) => Ok(word_for(&refusal).into()),
+        }
+    })
+}
 
-    /// Gives the verdict that a stored notice would get, and sends this one to the matching ports alone.
-    /// Unless it `is_for_all`, their owners must be of this realm.
-    pub(super) fn send_unstored(
-        &mut self,
-        now: Instant,
-        caller: &Caller,
-        notice: Notice,
-        recipient: Option<Party>,
-        is_for_all: bool,
-    ) -> AckKind {
-        let (Ok(channel), Ok(letter)) = (channel_of(&notice.class, &notice.instance), letter_of(notice)) else {
-            return AckKind::Refused;
-        };
-        let listeners = match self.port.listeners(caller, &channel, Draft { recipient, ..Draft::default() }) {
-            Ok(listeners) => listeners,
-            Err(refusal) => return word_for(&refusal),
-        };
-        for endpoint in listeners.endpoints.iter().filter(|endpoint| endpoint.scheme() == SCHEME) {
-            if let (owner, Some(at)) = outlet::split(endpoint.name())
-                && self.clients.owner_of(at) == Some(owner)
-                && (is_for_all || self.realm.holds(owner))
-            {
-                self.lines.send_loose(now, at, &letter, 0);
-            }
+/// Gives the verdict that a stored notice would get, and sends this one to the matching ports alone.
+/// Unless it `is_for_all`, their owners must be of this realm.
+pub(super) fn send_unstored(
+    service: &mut Service,
+    now: Instant,
+    caller: &Caller,
+    notice: Notice,
+    recipient: Option<Party>,
+    is_for_all: bool,
+) -> AckKind {
+    let (Ok(channel), Ok(letter)) = (channel_of(&notice.class, &notice.instance), letter_of(notice)) else {
+        return AckKind::Refused;
+    };
+    let listeners = match service.port.listeners(caller, &channel, Draft { recipient, ..Draft::default() }) {
+        Ok(listeners) => listeners,
+        Err(refusal) => return word_for(&refusal),
+    };
+    for endpoint in listeners.endpoints.iter().filter(|endpoint| endpoint.scheme() == SCHEME) {
+        if let (owner, Some(at)) = outlet::split(endpoint.name())
+            && service.clients.owner_of(at) == Some(owner)
+            && (is_for_all || service.realm.holds(owner))
+        {
+            service.lines.send_loose(now, at, &letter, 0);
         }
-        if listeners.any { AckKind::Sent } else { AckKind::Lost }
     }
+    if listeners.any { AckKind::Sent } else { AckKind::Lost }
+}
 
-    /// zephyrd ignores case here. So do we, unless a port belongs to just that spelling.
-    fn party_named(&self, recipient: &[u8]) -> Option<Party> {
-        let typed = translate::spell_recipient(str::from_utf8(recipient).ok()?).ok()?;
-        let name = match typed.split_once('@') {
-            Some((local, _)) if self.realm.holds(&typed) && self.clients.of_owner(&typed).next().is_none() => {
-                format!("{}@{}", local.to_ascii_lowercase(), self.realm.name)
-            }
-            _ => typed,
-        };
-        self.port.control().identify(claim(&name, Proof::Checked)).party()
-    }
+/// zephyrd ignores case here. So do we, unless a port belongs to just that spelling.
+fn party_named(service: &Service, recipient: &[u8]) -> Option<Party> {
+    let typed = translate::spell_recipient(str::from_utf8(recipient).ok()?).ok()?;
+    let name = match typed.split_once('@') {
+        Some((local, _)) if service.realm.holds(&typed) && service.clients.of_owner(&typed).next().is_none() => {
+            format!("{}@{}", local.to_ascii_lowercase(), service.realm.name)
+        }
+        _ => typed,
+    };
+    service.port.control().identify(claim(&name, Proof::Checked)).party()
 }
 
 fn word_for(refusal: &Refusal) -> AckKind {

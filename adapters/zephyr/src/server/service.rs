@@ -1,65 +1,34 @@
-//! What the server knows while it runs, and which part of it answers a notice.
+//! The state that the server's handlers share.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Weak;
 use std::time::Instant;
 
-use futures::FutureExt;
-use futures::future::{BoxFuture, ready};
+use futures::future::try_join_all;
+use hashlink::LruCache;
 use metrics::{Gauge, describe_gauge, gauge};
 use windrose_core::adapter::Port;
 use windrose_core::control::{ControlError, Session};
-use windrose_core::model::{Address, Audience};
+use windrose_core::model::{Audience, EventId};
 use windrose_core::policy::{Action, Caller, Claim, Proof};
 use windrose_core::runtime::StartError;
 
 use super::checker::Checker;
 use super::clients::{self, Client, Clients};
-use super::delivery::NoticeCache;
 use super::lines::Retransmitter;
 use super::locations::{self, Location, Locations};
+use super::outlet;
+use super::request::{Authenticity, Call, Reply, Work, claim};
 use super::settings::Realm;
-use crate::kerberos::{SessionKey, Usage};
-use crate::naming::{ServerClass, staff_channel};
-use crate::wire::{AckKind, Checksum, Kind, MAX_DATAGRAM, Notice};
-use crate::{SCHEME, translate};
+use crate::kerberos::Usage;
+use crate::naming::staff_channel;
+use crate::translate;
+use crate::wire::{Checksum, MAX_DATAGRAM, Notice, PreparedDatagram};
 
+const MAX_CACHED_NOTICES: usize = 256;
 const PORTS: &str = "windrose_zephyr_ports";
 const LOCATIONS: &str = "windrose_zephyr_locations";
-
-/// A whole notice, checked.
-pub(super) struct Call {
-    pub(super) notice: Notice,
-    pub(super) from: SocketAddr,
-    pub(super) authenticity: Authenticity,
-}
-
-pub(super) enum Authenticity {
-    Unauthentic,
-    Trusted,
-    Signed(SessionKey),
-}
-
-#[derive(Default)]
-pub(super) struct Reply {
-    /// Absent if the notice is not one that is acknowledged.
-    pub(super) word: Option<AckKind>,
-    /// Goes to the port that the notice names.
-    pub(super) listing: Option<Notice>,
-}
-
-impl From<AckKind> for Reply {
-    fn from(word: AckKind) -> Self {
-        Self { word: Some(word), listing: None }
-    }
-}
-
-/// An error that is our own trouble gets no answer, so the sender tries again.
-pub(super) type Work = BoxFuture<'static, Result<Reply, ControlError>>;
-
-pub(super) fn at_once(reply: impl Into<Reply>) -> Work {
-    ready(Ok(reply.into())).boxed()
-}
 
 pub(super) struct Service {
     pub(super) port: Port,
@@ -71,36 +40,13 @@ pub(super) struct Service {
     /// Those whose host managers have attached.
     pub(super) hosts: BTreeSet<IpAddr>,
     pub(super) lines: Retransmitter,
-    pub(super) letters: NoticeCache,
+    /// Broadcasts that are in flight are cached, so that each is encoded once for all of its ports.
+    pub(super) letters: LruCache<EventId, Weak<[PreparedDatagram]>>,
     /// Datagrams that are sent once.
     pub(super) outgoing: Vec<(SocketAddr, Vec<u8>)>,
     pub(super) started: Instant,
     pub(super) datagrams_read: u64,
     gauges: [Gauge; 2],
-}
-
-impl Call {
-    /// Where the sender takes deliveries.
-    pub(super) fn client_port(&self) -> SocketAddr {
-        SocketAddr::new(self.from.ip(), self.notice.port)
-    }
-
-    pub(super) fn authentic_sender(&self) -> Option<&str> {
-        str::from_utf8(&self.notice.sender).ok().filter(|_| !matches!(self.authenticity, Authenticity::Unauthentic))
-    }
-
-    pub(super) fn claim(&self) -> Claim {
-        let proof = match self.authenticity {
-            Authenticity::Unauthentic => Proof::None,
-            Authenticity::Trusted => Proof::Trusted,
-            Authenticity::Signed(_) => Proof::Checked,
-        };
-        claim(&String::from_utf8_lossy(&self.notice.sender), proof)
-    }
-}
-
-pub(super) fn claim(name: &str, proof: Proof) -> Claim {
-    Claim { address: Address::new(SCHEME, name), proof, name: None, handle: None }
 }
 
 impl Service {
@@ -112,20 +58,18 @@ impl Service {
         describe_gauge!(PORTS, "Ports that are subscribed at our Zephyr server.");
         describe_gauge!(LOCATIONS, "Logins that our Zephyr server knows of.");
         let gauges = [PORTS, LOCATIONS].map(|name| gauge!(name, "adapter" => port.adapter_name().to_string()));
-        let (clients, locations, hosts, lines, outgoing) = Default::default();
-        let (letters, started, datagrams_read) = (NoticeCache::new(), Instant::now(), 0);
         let mut service = Self {
             port,
             realm,
             checker,
-            clients,
-            locations,
-            hosts,
-            lines,
-            letters,
-            outgoing,
-            started,
-            datagrams_read,
+            clients: Clients::default(),
+            locations: Locations::default(),
+            hosts: BTreeSet::new(),
+            lines: Retransmitter::default(),
+            letters: LruCache::new(MAX_CACHED_NOTICES),
+            outgoing: Vec::new(),
+            started: Instant::now(),
+            datagrams_read: 0,
             gauges,
         };
         service.restore().await.map_err(StartError::new)?;
@@ -145,7 +89,7 @@ impl Service {
         for location in self.port.recall_all::<Location>(locations::RECORDS).await? {
             self.locations.set(location);
         }
-        self.recall_hosts().await
+        Ok(())
     }
 
     fn warn_of_omissions(&self) {
@@ -182,20 +126,19 @@ impl Service {
         }
     }
 
-    /// The work of a class of the server's must be done in turn, after all before it has ended.
-    pub(super) fn handle(&mut self, now: Instant, class: Option<ServerClass>, call: Call) -> Work {
-        let is_for_hosts = call.notice.instance.eq_ignore_ascii_case(b"HM");
-        match class {
-            Some(ServerClass::HostControl) => self.handle_host(&call),
-            Some(ServerClass::Control) if is_for_hosts => self.handle_host(&call),
-            _ if call.notice.kind == Kind::HostControl => at_once(AckKind::Refused),
-            Some(ServerClass::Control) => self.handle_control(call),
-            Some(ServerClass::Admin) => self.handle_admin(&call),
-            Some(ServerClass::Login) => self.handle_login(now, call),
-            Some(ServerClass::Locate) => self.handle_locate(call),
-            Some(ServerClass::HostStatistics) => at_once(AckKind::Lost),
-            None => self.handle_post(now, call),
-        }
+    /// Drops ports with their subscriptions, and the records of locations that were removed.
+    pub(super) fn forget(&mut self, ports: Vec<SocketAddr>, locations: Vec<Location>, reply: Reply) -> Work {
+        ports.iter().for_each(|at| self.lines.close(*at));
+        let gone: Vec<Client> = ports.into_iter().filter_map(|at| self.clients.remove(at)).collect();
+        let port = self.port.clone();
+        Box::pin(async move {
+            for client in &gone {
+                port.close_outlet(&outlet::of(&client.owner, client.at)).await?;
+            }
+            let records = gone.iter().map(Client::record).chain(locations.iter().map(Location::record));
+            try_join_all(records.map(|record| port.forget(&record)).collect::<Vec<_>>()).await?;
+            Ok(reply)
+        })
     }
 
     pub(super) fn caller(&self, claim: Claim, from: SocketAddr) -> Caller {

@@ -10,7 +10,7 @@
 
 mod plan;
 mod record;
-mod requests;
+pub(super) mod requests;
 #[cfg(test)]
 mod tests;
 
@@ -23,7 +23,6 @@ use windrose_core::runtime::Backoff;
 use self::plan::{Planner, Survey};
 pub(super) use self::record::Record;
 use self::record::{Affiliation, PlaceOrigin};
-pub(super) use self::requests::lists_as_owner;
 use self::requests::{Notification, affiliations_in, configuration_in, subscribers_in};
 use super::exchange::{ANSWER_WITHIN, Exchange, Presence};
 use super::remote::Source;
@@ -163,7 +162,7 @@ impl Access {
     }
 
     pub(super) fn handle_stanza(&mut self, stanza: &Element) {
-        match self.place.notification_in(stanza) {
+        match requests::notification_in(&self.place, stanza) {
             Some(Notification::Changed) => self.request(Depth::Everything),
             Some(Notification::Destroyed) => self.record.ownership = PlaceOrigin::Destroyed,
             None => {}
@@ -192,7 +191,7 @@ impl Access {
 
     /// Asks whether the place is there. If the machine may enter, its alarm rings at once.
     pub(super) fn look(&mut self, exchange: &mut Exchange) {
-        self.ask(Step::Looking, "get", self.place.description_request(), exchange);
+        self.ask(Step::Looking, "get", requests::description_request(&self.place), exchange);
         exchange.expect_answer();
     }
 
@@ -224,7 +223,7 @@ impl Access {
             (Step::Describing(depth), answer) => self.handle_description(depth, answer.ok(), exchange),
             (Step::ReadingConfiguration, Ok(answer)) => {
                 let survey = Survey { configuration: configuration_in(answer), ..Survey::default() };
-                self.go_on_listing(survey, self.place.list_requests().into(), exchange);
+                self.go_on_listing(survey, requests::list_requests(&self.place).into(), exchange);
             }
             (Step::Listing(mut survey, rest), Ok(answer)) => {
                 survey.affiliations.extend(affiliations_in(answer));
@@ -264,7 +263,8 @@ impl Access {
             }
             answer => {
                 self.note_presence();
-                let is_closed = answer.is_ok_and(|description| self.place.is_described_as_closed(description));
+                let is_closed =
+                    answer.is_ok_and(|description| requests::is_described_as_closed(&self.place, description));
                 Presence::There { can_shut_us_out: is_closed && self.record.ownership == PlaceOrigin::Theirs }
             }
         };
@@ -288,7 +288,7 @@ impl Access {
         let cause = match self.record.ownership {
             // Release 0.1 kept no record, and the rooms that it made vanish when it leaves them.
             PlaceOrigin::Unknown if exchange.is_first_visit || self.place.node.is_none() => {
-                self.record.configuration = self.place.creating_fields();
+                self.record.configuration = requests::creating_fields(&self.place);
                 None
             }
             PlaceOrigin::Creating | PlaceOrigin::Ours => None,
@@ -309,15 +309,16 @@ impl Access {
     }
 
     fn describe(&mut self, depth: Depth, exchange: &mut Exchange) {
-        self.ask(Step::Describing(depth), "get", self.place.description_request(), exchange);
+        self.ask(Step::Describing(depth), "get", requests::description_request(&self.place), exchange);
     }
 
     fn handle_description(&mut self, depth: Depth, description: Option<&Element>, exchange: &mut Exchange) {
         self.note_presence();
-        let is_closed = description.is_some_and(|description| self.place.is_described_as_closed(description));
+        let is_closed =
+            description.is_some_and(|description| requests::is_described_as_closed(&self.place, description));
         let has_changed = std::mem::replace(&mut self.is_closed, is_closed) != is_closed;
         if depth == Depth::Everything || has_changed {
-            self.ask(Step::ReadingConfiguration, "get", self.place.configuration_request(), exchange);
+            self.ask(Step::ReadingConfiguration, "get", requests::configuration_request(&self.place), exchange);
         }
     }
 
@@ -427,6 +428,6 @@ pub(super) fn too_open(place: &Source) -> String {
         "the {} is open to people who may not read the channel, so events are held; have its owner {}, or set \
          `wider_audience = true` on the link",
         place.noun(),
-        place.how_to_close()
+        requests::how_to_close(place)
     )
 }

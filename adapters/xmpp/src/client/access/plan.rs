@@ -7,7 +7,7 @@ use windrose_core::model::{Address, Channel};
 use windrose_core::policy::Readership;
 
 use super::record::{Affiliation, Configuration, PlaceOrigin, Record};
-use super::requests::{Subscriber, WHOIS};
+use super::requests::{self, Subscriber, WHOIS};
 use crate::client::remote::Source;
 use crate::xml::Element;
 
@@ -61,22 +61,25 @@ impl<'a> Planner<'a> {
     /// The requests to make, in order. `is_repeat` says that earlier ones did not have their effect.
     pub(super) fn requests(&self, is_repeat: bool) -> Vec<Element> {
         // Prosody refuses to change the affiliation of somebody who would be left subscribed without a right.
-        let unsubscribing = self.unwanted_subscribers().map(|subscriber| self.place.remove_subscriber(subscriber));
+        let unsubscribing =
+            self.unwanted_subscribers().map(|subscriber| requests::remove_subscriber(self.place, subscriber));
         let affiliations = self.affiliation_changes(is_repeat);
-        let affiliating = affiliations.iter().map(|(jid, affiliation)| self.place.set_affiliation(jid, *affiliation));
+        let affiliating =
+            affiliations.iter().map(|(jid, affiliation)| requests::set_affiliation(self.place, jid, *affiliation));
         let people: Vec<Element> = unsubscribing.chain(affiliating).collect();
 
         // A server refuses a whole form for one field, so closing has a form of its own.
         let forms = [self.closing_changes(), self.other_changes()];
-        let mut configuring =
-            Vec::from_iter(forms.iter().filter(|form| !form.is_empty()).map(|form| self.place.configure(form)));
+        let mut configuring = Vec::from_iter(
+            forms.iter().filter(|form| !form.is_empty()).map(|form| requests::configure(self.place, form)),
+        );
         if self.record.ownership != PlaceOrigin::Creating {
             // Closing a room removes the occupants who are not members yet.
             return [people, configuring].concat();
         }
         if !is_repeat && self.place.node.is_none() {
             // A new room stays locked until a form is accepted, and an empty one always is.
-            configuring.push(self.place.configure(&Configuration::new()));
+            configuring.push(requests::configure(self.place, &Configuration::new()));
         }
         [configuring, people].concat()
     }
@@ -92,7 +95,7 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn is_closed(&self) -> bool {
-        self.place.is_configured_as_closed(&self.survey.configuration)
+        requests::is_configured_as_closed(self.place, &self.survey.configuration)
     }
 
     pub(super) fn is_anonymous(&self) -> bool {
@@ -142,9 +145,9 @@ impl<'a> Planner<'a> {
     }
 
     fn closing_fields(&self) -> Configuration {
-        let mut fields = if self.is_narrow { self.place.closing_fields() } else { Configuration::new() };
+        let mut fields = if self.is_narrow { requests::closing_fields(self.place) } else { Configuration::new() };
         if self.is_narrow || !self.outcasts.is_empty() {
-            fields.extend(self.place.enforcing_fields(&self.survey.configuration));
+            fields.extend(requests::enforcing_fields(&self.survey.configuration));
         }
         fields
     }
@@ -153,7 +156,9 @@ impl<'a> Planner<'a> {
         let mut wanted = match self.record.ownership {
             PlaceOrigin::Creating => self.record.configuration.clone(),
             PlaceOrigin::Ours => Configuration::new(),
-            PlaceOrigin::Unknown | PlaceOrigin::Theirs | PlaceOrigin::Destroyed => self.place.adopting_fields(),
+            PlaceOrigin::Unknown | PlaceOrigin::Theirs | PlaceOrigin::Destroyed => {
+                requests::adopting_fields(self.place)
+            }
         };
         let closing = self.closing_fields();
         wanted.retain(|field, _| !closing.contains_key(field));

@@ -53,130 +53,120 @@ pub(super) enum Notification {
     Destroyed,
 }
 
-impl Source {
-    pub(in crate::client) fn noun(&self) -> &'static str {
-        if self.node.is_some() { "node" } else { "room" }
-    }
+/// What its owner does to close it.
+pub(in crate::client) fn how_to_close(place: &Source) -> &'static str {
+    if place.node.is_some() { "give it the access model `whitelist`" } else { "make it members-only" }
+}
 
-    /// What its owner does to close it.
-    pub(in crate::client) fn how_to_close(&self) -> &'static str {
-        if self.node.is_some() { "give it the access model `whitelist`" } else { "make it members-only" }
-    }
+pub(in crate::client) fn description_request(place: &Source) -> Element {
+    element("query", ns::DISCO_INFO).with_any("node", place.node.as_ref())
+}
 
-    pub(in crate::client) fn description_request(&self) -> Element {
-        element("query", ns::DISCO_INFO).with_any("node", self.node.as_ref())
+/// Whether its description shows that only those whom an owner lets in can read it.
+pub(in crate::client) fn is_described_as_closed(place: &Source, description: &Element) -> bool {
+    match place.node {
+        Some(_) => is_configured_as_closed(place, &configuration_in(description)),
+        None => has_feature(description, "muc_membersonly"),
     }
+}
 
-    /// Whether its description shows that only those whom an owner lets in can read it.
-    pub(in crate::client) fn is_described_as_closed(&self, description: &Element) -> bool {
-        match self.node {
-            Some(_) => self.is_configured_as_closed(&configuration_in(description)),
-            None => has_feature(description, "muc_membersonly"),
+pub(super) fn is_configured_as_closed(place: &Source, configuration: &Configuration) -> bool {
+    let value = |field: &str| configuration.get(field).and_then(|values| values.first()).map(String::as_str);
+    match place.node {
+        Some(_) => matches!(value(ACCESS_MODEL), Some("whitelist" | "authorize")),
+        None => value("muc#roomconfig_membersonly") == Some("1"),
+    }
+}
+
+pub(super) fn closing_fields(place: &Source) -> Configuration {
+    configuration_of(if place.node.is_some() { CLOSED_NODE } else { CLOSED_ROOM })
+}
+
+/// Those without which a place with this configuration would let in people whose affiliation says otherwise.
+pub(super) fn enforcing_fields(configuration: &Configuration) -> Configuration {
+    configuration_of(if configuration.contains_key(ONLY_ON_EJABBERD) { FORGETTING_ROLES } else { &[] })
+}
+
+/// Those that a place gets once, when it is found to be ours.
+pub(super) fn adopting_fields(place: &Source) -> Configuration {
+    configuration_of(if place.node.is_some() { OWN_NODE } else { OWN_ROOM })
+}
+
+/// Those of a place that the gateway makes for the first time.
+pub(super) fn creating_fields(place: &Source) -> Configuration {
+    let mut fields = adopting_fields(place);
+    fields.extend(configuration_of(if place.node.is_some() { &[] } else { NEW_ROOM }));
+    fields
+}
+
+pub(in crate::client) fn configuration_request(place: &Source) -> Element {
+    configuration_holding(place, None)
+}
+
+pub(super) fn configure(place: &Source, fields: &Configuration) -> Element {
+    let form_type = if place.node.is_some() { ns::PUBSUB_CONFIGURE } else { ROOM_CONFIGURATION };
+    let field = |(name, values): (&String, &Vec<String>)| {
+        let values = values.iter().map(|value| element("value", ns::DATA_FORMS).saying(value));
+        element("field", ns::DATA_FORMS).with("var", name).holding_all(values)
+    };
+    configuration_holding(place, Some(submitted_form(form_type, &[]).holding_all(fields.iter().map(field))))
+}
+
+/// Has a room end as soon as it is empty. Destroying it would keep its name from its real owner on Prosody.
+pub(in crate::client) fn make_temporary(place: &Source) -> Element {
+    configure(place, &configuration_of(&[("muc#roomconfig_persistentroom", "0")]))
+}
+
+/// The first lists the owners. Read their answers with [`affiliations_in`] and [`subscribers_in`].
+pub(in crate::client) fn list_requests(place: &Source) -> Vec<Element> {
+    match &place.node {
+        Some(node) => Vec::from(["affiliations", "subscriptions"].map(|list| node_request(list, node, None))),
+        None => {
+            let lists = [Affiliation::Owner, Affiliation::Admin, Affiliation::Member, Affiliation::Outcast];
+            Vec::from(lists.map(|affiliation| room_request(affiliation, None)))
         }
     }
+}
 
-    pub(super) fn is_configured_as_closed(&self, configuration: &Configuration) -> bool {
-        let value = |field: &str| configuration.get(field).and_then(|values| values.first()).map(String::as_str);
-        match self.node {
-            Some(_) => matches!(value(ACCESS_MODEL), Some("whitelist" | "authorize")),
-            None => value("muc#roomconfig_membersonly") == Some("1"),
+/// Prosody takes only one change in a request.
+pub(super) fn set_affiliation(place: &Source, jid: &str, affiliation: Affiliation) -> Element {
+    match &place.node {
+        Some(node) => {
+            let change =
+                element("affiliation", ns::PUBSUB_OWNER).with("jid", jid).with("affiliation", affiliation.name());
+            node_request("affiliations", node, Some(change))
         }
+        None => room_request(affiliation, Some(jid)),
     }
+}
 
-    pub(super) fn closing_fields(&self) -> Configuration {
-        configuration_of(if self.node.is_some() { CLOSED_NODE } else { CLOSED_ROOM })
-    }
+pub(super) fn remove_subscriber(place: &Source, Subscriber { jid, subid }: &Subscriber) -> Element {
+    let change =
+        element("subscription", ns::PUBSUB_OWNER).with("jid", jid.to_string()).with_any("subid", subid.as_ref());
+    node_request("subscriptions", place.node.as_deref().unwrap_or_default(), Some(change.with("subscription", "none")))
+}
 
-    /// Those without which a place with this configuration would let in people whose affiliation says otherwise.
-    pub(super) fn enforcing_fields(&self, configuration: &Configuration) -> Configuration {
-        configuration_of(if configuration.contains_key(ONLY_ON_EJABBERD) { FORGETTING_ROLES } else { &[] })
-    }
-
-    /// Those that a place gets once, when it is found to be ours.
-    pub(super) fn adopting_fields(&self) -> Configuration {
-        configuration_of(if self.node.is_some() { OWN_NODE } else { OWN_ROOM })
-    }
-
-    /// Those of a place that the gateway makes for the first time.
-    pub(super) fn creating_fields(&self) -> Configuration {
-        let mut fields = self.adopting_fields();
-        fields.extend(configuration_of(if self.node.is_some() { &[] } else { NEW_ROOM }));
-        fields
-    }
-
-    pub(in crate::client) fn configuration_request(&self) -> Element {
-        self.configuration_holding(None)
-    }
-
-    pub(super) fn configure(&self, fields: &Configuration) -> Element {
-        let form_type = if self.node.is_some() { ns::PUBSUB_CONFIGURE } else { ROOM_CONFIGURATION };
-        let field = |(name, values): (&String, &Vec<String>)| {
-            let values = values.iter().map(|value| element("value", ns::DATA_FORMS).saying(value));
-            element("field", ns::DATA_FORMS).with("var", name).holding_all(values)
+/// `stanza` is from this place. Only a room's own messages count, since occupants can write anything into theirs.
+pub(super) fn notification_in(place: &Source, stanza: &Element) -> Option<Notification> {
+    if let Some(node) = &place.node {
+        let about = stanza.get_child("event", ns::PUBSUB_EVENT)?.children().next()?;
+        return match about.name() {
+            _ if about.attr("node") != Some(node) => None,
+            "delete" => Some(Notification::Destroyed),
+            "configuration" => Some(Notification::Changed),
+            _ => None,
         };
-        self.configuration_holding(Some(submitted_form(form_type, &[]).holding_all(fields.iter().map(field))))
     }
+    let said = stanza.get_child("x", ns::MUC_USER)?;
+    let is_about_us = said.children().any(|status| status.attr("code") == Some("110"));
+    let is_announcement = stanza.name() == "message" && sender(stanza)?.resource.is_none();
+    (is_announcement || (stanza.name() == "presence" && is_about_us)).then_some(Notification::Changed)
+}
 
-    /// Has a room end as soon as it is empty. Destroying it would keep its name from its real owner on Prosody.
-    pub(in crate::client) fn make_temporary(&self) -> Element {
-        self.configure(&configuration_of(&[("muc#roomconfig_persistentroom", "0")]))
-    }
-
-    /// The first lists the owners. Read their answers with [`affiliations_in`] and [`subscribers_in`].
-    pub(in crate::client) fn list_requests(&self) -> Vec<Element> {
-        match &self.node {
-            Some(node) => Vec::from(["affiliations", "subscriptions"].map(|list| node_request(list, node, None))),
-            None => {
-                let lists = [Affiliation::Owner, Affiliation::Admin, Affiliation::Member, Affiliation::Outcast];
-                Vec::from(lists.map(|affiliation| room_request(affiliation, None)))
-            }
-        }
-    }
-
-    /// Prosody takes only one change in a request.
-    pub(super) fn set_affiliation(&self, jid: &str, affiliation: Affiliation) -> Element {
-        match &self.node {
-            Some(node) => {
-                let change =
-                    element("affiliation", ns::PUBSUB_OWNER).with("jid", jid).with("affiliation", affiliation.name());
-                node_request("affiliations", node, Some(change))
-            }
-            None => room_request(affiliation, Some(jid)),
-        }
-    }
-
-    pub(super) fn remove_subscriber(&self, Subscriber { jid, subid }: &Subscriber) -> Element {
-        let change =
-            element("subscription", ns::PUBSUB_OWNER).with("jid", jid.to_string()).with_any("subid", subid.as_ref());
-        node_request(
-            "subscriptions",
-            self.node.as_deref().unwrap_or_default(),
-            Some(change.with("subscription", "none")),
-        )
-    }
-
-    /// `stanza` is from this place. Only a room's own messages count, since occupants can write anything into theirs.
-    pub(super) fn notification_in(&self, stanza: &Element) -> Option<Notification> {
-        if let Some(node) = &self.node {
-            let about = stanza.get_child("event", ns::PUBSUB_EVENT)?.children().next()?;
-            return match about.name() {
-                _ if about.attr("node") != Some(node) => None,
-                "delete" => Some(Notification::Destroyed),
-                "configuration" => Some(Notification::Changed),
-                _ => None,
-            };
-        }
-        let said = stanza.get_child("x", ns::MUC_USER)?;
-        let is_about_us = said.children().any(|status| status.attr("code") == Some("110"));
-        let is_announcement = stanza.name() == "message" && sender(stanza)?.resource.is_none();
-        (is_announcement || (stanza.name() == "presence" && is_about_us)).then_some(Notification::Changed)
-    }
-
-    fn configuration_holding(&self, form: Option<Element>) -> Element {
-        match &self.node {
-            Some(node) => node_request("configure", node, form),
-            None => element("query", MUC_OWNER).holding_all(form),
-        }
+fn configuration_holding(place: &Source, form: Option<Element>) -> Element {
+    match &place.node {
+        Some(node) => node_request("configure", node, form),
+        None => element("query", MUC_OWNER).holding_all(form),
     }
 }
 
@@ -217,7 +207,7 @@ pub(super) fn affiliations_in(answer: &Element) -> BTreeMap<String, Affiliation>
     descendants(answer).filter_map(read).filter(|(_, affiliation)| *affiliation != Affiliation::None).collect()
 }
 
-/// Whether the answer to the first of [`Source::list_requests`] names an account as an owner. A server's
+/// Whether the answer to the first of [`list_requests`] names an account as an owner. A server's
 /// administrator can configure every place, and owns few.
 pub(in crate::client) fn lists_as_owner(answer: &Element, account: &str) -> bool {
     affiliations_in(answer).get(account) == Some(&Affiliation::Owner)

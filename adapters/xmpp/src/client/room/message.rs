@@ -7,7 +7,6 @@ use windrose_core::ingest::Inbound;
 use windrose_core::model::{Address, Content, Digest, Trail};
 use windrose_core::policy::{Claim, Proof};
 
-use super::occupants::id_in;
 use crate::client::bookmark::Seen;
 use crate::peer::Peer;
 use crate::stanza::{has_type, sender, sole};
@@ -105,4 +104,8 @@ fn original_sender_of(message: &Element) -> Option<BareJid> {
     let addresses = sole(message.children().filter(|child| child.is("addresses", ADDRESSES)))?;
     let address = sole(addresses.children()).filter(|address| address.attr("type") == Some("ofrom"))?;
     Some(Peer::parse(address.attr("jid")?)?.bare)
+}
+
+pub(super) fn id_in(stanza: &Element) -> Option<&str> {
+    stanza.get_child("occupant-id", ns::OID)?.attr("id")
 }

@@ -19,6 +19,7 @@ use windrose_core::runtime::Secret;
 use self::catch_up::Page;
 use self::message::RoomMessage;
 use self::occupants::{Occupants, rooms_word};
+use super::access::requests;
 use super::bookmark::Bookmark;
 use super::exchange::{Exchange, Machine, Presence};
 use super::remote::Source;
@@ -191,7 +192,7 @@ impl Room {
     /// The room vanished between our look and our join, which made it anew.
     fn undo_creation(&self, exchange: &mut Exchange) {
         let room = Source { jid: self.jid.clone(), node: None };
-        exchange.request("set", self.jid.as_str(), room.make_temporary());
+        exchange.request("set", self.jid.as_str(), requests::make_temporary(&room));
         self.leave(exchange);
         exchange.give_up("the room is gone".into());
     }

@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
 
-use super::message::RoomMessage;
+use super::message::{RoomMessage, id_in};
 use crate::peer::Peer;
 use crate::stanza::{has_feature, has_type, sole};
 use crate::xml::{Element, descendants};
@@ -134,10 +134,6 @@ fn is_muc_user(child: &&Element) -> bool {
 
 fn jid_in(x: &Element) -> Option<BareJid> {
     Some(Peer::parse(x.get_child("item", ns::MUC_USER)?.attr("jid")?)?.bare)
-}
-
-pub(super) fn id_in(stanza: &Element) -> Option<&str> {
-    stanza.get_child("occupant-id", ns::OID)?.attr("id")
 }
 
 #[cfg(test)]

@@ -5,19 +5,19 @@ mod command;
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use hashlink::LruCache;
 use windrose_core::control;
 use windrose_core::control::SubscriptionView;
 use windrose_core::control::subscriptions::SubscribeRequest;
-use windrose_core::model::{Audience, Channel, Cursor, Depth, EventId, Filter, Precondition};
-use windrose_core::policy::{Action, Availability, Ruling, SubscriptionState};
+use windrose_core::model::{Audience, Channel, Depth, EventId, Filter, Precondition};
+use windrose_core::policy::{Availability, Ruling, SubscriptionState};
 
 use self::command::{Command, CommandError, HELP, STATES};
-use super::address::{Form, Outlet, Peer};
+use super::address::{Form, Outlet};
 use super::context::StanzaContext;
 use super::fault::{Fault, Kind};
+use super::listing::{applications, channels};
+use super::people;
 use super::wire::{body, stanza};
-use super::{disco, people};
 use crate::line;
 use crate::stanza::has_type;
 use crate::trail::trail_in;
@@ -30,24 +30,6 @@ const MAX_LISTED: usize = 100;
 const UNREAD_AT_ONCE: usize = 25;
 /// Enough of an id to tell it from its holder's or its channel's others.
 const SHORT_ID: usize = 8;
-const REMEMBERED: usize = 4096;
-
-pub(super) struct Memory {
-    /// How many of each sender's last messages the bot has not understood.
-    misses: LruCache<Peer, u8>,
-    /// How far each has been sent what is unread, while the server is not yet known to have it.
-    shown: LruCache<Peer, Cursor>,
-}
-
-impl Memory {
-    pub(super) fn new() -> Self {
-        Self { misses: LruCache::new(REMEMBERED), shown: LruCache::new(REMEMBERED) }
-    }
-
-    pub(super) fn handle_attachment(&mut self) {
-        self.shown.clear();
-    }
-}
 
 type Said = Result<String, Fault>;
 
@@ -116,7 +98,7 @@ async fn list(context: &StanzaContext, top: Channel) -> Said {
         true => "You have no subscriptions here.\nChannels:".into(),
         false => format!("Your subscriptions:\n{}\nChannels:", held.join("\n")),
     };
-    let channels: Vec<_> = disco::channels(&context.session, top, MAX_LISTED + 1).await?.collect();
+    let channels: Vec<_> = channels(&context.session, top, MAX_LISTED + 1).await?.collect();
     for view in channels.iter().take(MAX_LISTED) {
         let title = view.title.as_ref().map(|title| format!(": {:.80}", windrose_core::text::one_line(title)));
         let lock = if view.access == Ruling::Pending { " (needs approval)" } else { "" };
@@ -215,15 +197,6 @@ fn own(context: &StanzaContext) -> Result<Vec<SubscriptionView>, Fault> {
     Ok(control::subscriptions::own_subscriptions(&context.session)?
         .into_iter()
         .filter(|held| held.endpoint.as_ref() == Some(&chat))
-        .collect())
-}
-
-pub(super) fn applications(context: &StanzaContext) -> Result<Vec<SubscriptionView>, Fault> {
-    let pending =
-        control::subscriptions::list(&context.session, &Channel::root(), Some(SubscriptionState::Pending), None)?.items;
-    Ok(pending
-        .into_iter()
-        .filter(|held| !held.is_shut_out && context.session.may(Action::Own, &held.scope.channel))
         .collect())
 }
 

@@ -4,7 +4,8 @@ use windrose_core::control;
 use windrose_core::model::{Channel, Party};
 use windrose_core::policy::Role;
 
-use super::{Request, nodes};
+use super::nodes;
+use super::request::Request;
 use crate::component::address::Peer;
 use crate::component::context::{Answer, StanzaContext};
 use crate::component::fault::{Fault, Kind};

@@ -5,12 +5,12 @@ use windrose_core::control;
 use windrose_core::model::{Channel, Event, EventId, NoticeKind, Precondition, SubscriptionId};
 use windrose_core::policy::{Action, Role, SubscriptionState};
 
-use super::subscribers;
+use super::lookup;
 use crate::component::address::{Outlet, Peer};
-use crate::component::bot;
 use crate::component::context::{Answer, StanzaContext};
 use crate::component::fault::{Fault, Kind};
 use crate::component::form::{Filled, field, form, option, read_switch};
+use crate::component::listing;
 use crate::component::service::Service;
 use crate::component::wire::{body, stanza};
 use crate::xml::{Build, Element, element};
@@ -64,7 +64,7 @@ pub(in crate::component) async fn handle_approval(context: &StanzaContext, fille
     ) {
         (Some(id), ..) => id,
         (None, Some(node), Some(peer)) => {
-            let held = subscribers::held_by(context, &Channel::from_foreign(node)?, &peer)?;
+            let held = lookup::held_by(context, &Channel::from_foreign(node)?, &peer)?;
             let pending = held.iter().find(|held| held.state == SubscriptionState::Pending);
             pending.ok_or_else(|| Kind::NOT_FOUND.because("that JID awaits no approval there"))?.id
         }
@@ -89,7 +89,7 @@ pub(in crate::component) async fn run_command(context: &mut StanzaContext, comma
     let answer = |status: &str| {
         element("command", COMMANDS).with("node", GET_PENDING).with("sessionid", &session).with("status", status)
     };
-    let (pending, filled) = (bot::applications(context)?, Filled::within(command));
+    let (pending, filled) = (listing::applications(context)?, Filled::within(command));
     let forbidden = || Kind::FORBIDDEN.typed("cancel").because("this is for owners of nodes");
     match filled.as_ref().and_then(|filled| filled.get(NODE)) {
         _ if command.attr("action") == Some("cancel") => Ok(Some(answer("canceled"))),

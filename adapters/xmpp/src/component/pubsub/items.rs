@@ -7,26 +7,20 @@ use windrose_core::model::{Channel, Content, Depth, Event};
 use windrose_core::policy::Access;
 use windrose_core::text::shorten;
 
-use super::{Request, closed, nodes};
+use super::nodes;
+use super::request::{Request, closed};
 use crate::component::context::{Answer, StanzaContext};
 use crate::component::fault::{Fault, Kind};
 use crate::component::paging::Page;
-use crate::component::service::Service;
+use crate::component::service::{ITEM_BYTES, Service};
 use crate::trail::{asks_for_trails, with_trail};
 use crate::xml::{Build, Element, element, serialize};
 use crate::{SCHEME, atom, item};
 
 pub(super) const MAX_ID_BYTES: usize = 512;
-/// For an item's id and publisher, and the marks on an Atom entry.
-const ITEM_BYTES: usize = 2048;
+
 /// Escaping can make text five times as long, and an entry has other parts too.
 const PAYLOAD_TO_TEXT: usize = 8;
-
-impl Service {
-    pub(super) fn max_payload_bytes(&self) -> usize {
-        self.room_inside() - ITEM_BYTES
-    }
-}
 
 /// With no payload. A key that another protocol made too long gives way to the event's id.
 pub(super) fn bare(service: &Service, event: &Event, namespace: &str) -> Element {

@@ -7,9 +7,10 @@ use windrose_core::model::{Channel, EventId, Precondition, Version};
 use windrose_core::policy::{Action, Policy, Role};
 
 use super::approvals::{COMMANDS, GET_PENDING, GET_PENDING_NAME};
-use super::{Request, configuration};
+use super::request::Request;
+use super::{configuration, lookup};
 use crate::component::context::{Answer, StanzaContext};
-use crate::component::disco::{Info, identity};
+use crate::component::entity_info::{Info, identity};
 use crate::component::fault::{Fault, Kind};
 use crate::component::form::{Filled, field, form};
 use crate::xml::Build;
@@ -107,7 +108,7 @@ pub(in crate::component) async fn node_info(context: &StanzaContext, node: &str)
         let holding = |wanted: Role| {
             roles.iter().filter(move |(_, role)| **role == wanted).map(|(party, _)| context.service.jid_of_party(party))
         };
-        let subscribers = subscriptions.iter().filter(|held| super::subscribers::is_in(held)).count();
+        let subscribers = subscriptions.iter().filter(|held| lookup::is_in(held)).count();
         [
             field("pubsub#owner", "jid-multi", holding(Role::Owner)),
             field("pubsub#publisher", "jid-multi", holding(Role::Publisher)),

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use hashlink::LruCache;
 use tokio_xmpp::parsers::ns;
 use windrose_core::control;
 use windrose_core::control::SubscriptionView;
@@ -11,29 +10,20 @@ use windrose_core::model::{Amendment, Channel, Event, EventId, NoticeKind, Subsc
 use windrose_core::policy::{Interest, ItemRules, SendLast, SubscriptionState};
 use windrose_core::text::shorten;
 
-use super::{configuration, items, subscriptions};
+use super::{configuration, items, lookup};
 use crate::component::address::Peer;
 use crate::component::context::{StanzaContext, background_job};
 use crate::component::fault::Fault;
-use crate::component::service::{Dispatch, Service};
+use crate::component::service::Service;
+use crate::component::task::Dispatch;
 use crate::component::wire::{Written, body, delay, stanza};
 use crate::stanza::SHIM;
 use crate::trail::trail_element;
 use crate::xml::{Build, Element, element, serialize};
 
-const KEPT: usize = 1024;
 const MAX_KEPT_BYTES: usize = 16 * 1024;
 /// Escaping can make text five times as long.
 const STANZA_TO_TEXT: usize = 6;
-
-/// Recent items' `<event/>`s, by node, so that each is written once for all of its subscribers.
-pub(in crate::component) struct Notifications(LruCache<(EventId, String), Arc<[u8]>>);
-
-impl Notifications {
-    pub(in crate::component) fn new() -> Self {
-        Self(LruCache::new(KEPT))
-    }
-}
 
 pub(in crate::component) fn dispatch(service: &Arc<Service>, to: &Peer, parcel: &Parcel) -> Dispatch {
     let Parcel { event, interest, .. } = parcel;
@@ -78,12 +68,12 @@ fn announce(service: &Service, to: &Peer, event: &Event, interest: &Interest) ->
 
 fn announce_item(service: &Service, event: &Event, node: &str, rules: &ItemRules) -> Arc<[u8]> {
     let key = (event.id, node.to_owned());
-    if let Some(kept) = service.notifications.lock().0.get(&key) {
+    if let Some(kept) = service.notifications.lock().get(&key) {
         return Arc::clone(kept);
     }
     let written: Arc<[u8]> = serialize(&news_of_item(service, event, node, rules)).into();
     if written.len() <= MAX_KEPT_BYTES {
-        service.notifications.lock().0.insert(key, Arc::clone(&written));
+        service.notifications.lock().insert(key, Arc::clone(&written));
     }
     written
 }
@@ -116,7 +106,7 @@ fn tell_of_change(
     };
     let (peer, channel) = (to.clone(), channel.clone());
     let welcome = (*turn == SubscriptionChange::Active).then(|| {
-        let held = subscriptions::at(service, to, &channel).next();
+        let held = lookup::at(service, to, &channel).next();
         background_job(service, to, |context| {
             Box::pin(async move {
                 let Some(held) = held else { return Ok(()) };
@@ -127,7 +117,7 @@ fn tell_of_change(
     // One that the rules shut out would otherwise come back to life with them.
     let remove = |service: Arc<Service>| async move {
         let is_ended = |held: &SubscriptionView| held.is_shut_out && held.state == SubscriptionState::Pending;
-        for held in subscriptions::at(&service, &peer, &channel).filter(is_ended) {
+        for held in lookup::at(&service, &peer, &channel).filter(is_ended) {
             control::subscriptions::unsubscribe(&service.session(&peer), held.id).await?;
         }
         Ok(())
@@ -163,7 +153,7 @@ pub(super) async fn send_last(
 /// One of the visitor's devices has come online.
 pub(in crate::component) async fn handle_arrival(context: &mut StanzaContext) -> Result<(), Fault> {
     let device = context.from.clone();
-    for (peer, held) in subscriptions::own(context)? {
+    for (peer, held) in lookup::own(context)? {
         if peer.resource.is_none() || peer == device {
             send_last(context, &device, &held, SendLast::OnArrival).await?;
         }

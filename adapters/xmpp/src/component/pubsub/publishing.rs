@@ -7,7 +7,8 @@ use windrose_core::model::{Channel, Content};
 use windrose_core::policy::{Action, ItemRules, Policy};
 
 use super::items::MAX_ID_BYTES;
-use super::{Request, configuration, nodes};
+use super::request::Request;
+use super::{configuration, nodes};
 use crate::atom::ATOM;
 use crate::component::context::{Answer, StanzaContext};
 use crate::component::fault::{Fault, Kind};

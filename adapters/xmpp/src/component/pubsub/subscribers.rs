@@ -3,20 +3,16 @@
 use std::collections::BTreeMap;
 
 use windrose_core::control;
-use windrose_core::control::SubscriptionView;
 use windrose_core::model::Channel;
-use windrose_core::policy::{Readers, SubscriptionState};
+use windrose_core::policy::Readers;
 
-use super::Request;
-use super::subscriptions::{endpoint_of, entry};
+use super::lookup::{endpoint_of, held_by, is_in};
+use super::request::Request;
+use super::subscriptions::entry;
 use crate::component::address::Peer;
 use crate::component::context::{Answer, StanzaContext};
 use crate::component::fault::{Fault, Kind};
 use crate::xml::Build;
-
-pub(super) fn is_in(held: &SubscriptionView) -> bool {
-    matches!(held.state, SubscriptionState::Active | SubscriptionState::Paused) && !held.is_shut_out
-}
 
 /// The XEP leaves out those that are pending.
 pub(super) async fn list(context: &StanzaContext, request: Request<'_>) -> Answer {
@@ -69,11 +65,4 @@ async fn set(context: &StanzaContext, channel: &Channel, jid: &str, state: &str)
         _ => return Err(Kind::NOT_ACCEPTABLE.because("a subscription can be made subscribed, or none")),
     }
     Ok(())
-}
-
-pub(super) fn held_by(context: &StanzaContext, channel: &Channel, peer: &Peer) -> Result<Vec<SubscriptionView>, Fault> {
-    let is_theirs = |held: &SubscriptionView| {
-        !held.is_shut_out && Peer::parse(&context.service.jid_of_subscriber(held)).as_ref() == Some(peer)
-    };
-    Ok(control::subscriptions::subscriptions_to(&context.session, channel)?.into_iter().filter(is_theirs).collect())
 }

@@ -4,13 +4,14 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::control;
 use windrose_core::control::subscriptions::SubscribeRequest;
 use windrose_core::control::{ControlError, SubscriptionView};
-use windrose_core::model::{Address, Channel, Depth};
+use windrose_core::model::{Channel, Depth};
 use windrose_core::policy::{Access, SendLast, SubscriptionState};
 
+use super::lookup::{at, endpoint_of, own};
 use super::notifications::send_last;
 use super::options::{self, Options};
-use super::{Request, closed};
-use crate::component::address::{Form, Outlet, Peer};
+use super::request::{Request, closed};
+use crate::component::address::Peer;
 use crate::component::context::{Answer, StanzaContext};
 use crate::component::fault::{Fault, Kind};
 use crate::component::form::Filled;
@@ -88,33 +89,6 @@ pub(super) async fn default_options(context: &StanzaContext, request: Request<'_
         request.existing_channel(context).await?;
     }
     request.answer_with(request.echo().holding(Options::default().show("result")))
-}
-
-/// The visitor's own that go to any of their JIDs as notifications.
-pub(super) fn own(context: &StanzaContext) -> Result<impl Iterator<Item = (Peer, SubscriptionView)> + use<>, Fault> {
-    let person = context.from.bare.clone();
-    Ok(control::subscriptions::own_subscriptions(&context.session)?
-        .into_iter()
-        .filter(|held| !held.is_shut_out)
-        .filter_map(move |held| {
-            let Outlet { peer, form } = Outlet::of(held.endpoint.as_ref()?)?;
-            (form == Form::Notification && peer.bare == person).then_some((peer, held))
-        }))
-}
-
-/// All that a JID itself holds to a node. Only the API can make more than one.
-pub(super) fn at<'a>(
-    service: &Service,
-    peer: &Peer,
-    channel: &'a Channel,
-) -> impl Iterator<Item = SubscriptionView> + use<'a> {
-    let holder = service.party_at(peer);
-    let there = service.port.subscriptions(Some(&endpoint_of(peer))).into_iter();
-    there.filter(move |held| held.scope.channel == *channel && held.principal == holder)
-}
-
-pub(super) fn endpoint_of(peer: &Peer) -> Address {
-    Outlet { peer: peer.clone(), form: Form::Notification }.address()
 }
 
 pub(super) fn entry(request: Request<'_>, jid: &str, held: &SubscriptionView) -> Element {

@@ -9,11 +9,12 @@ use windrose_core::model::{Event, NoticeKind, SubscriptionChange};
 use windrose_core::policy::SubscriptionState;
 
 use super::nicks::nick_for;
-use super::seating::LeaveReason;
 use super::speaking::kept_of;
-use super::{subscriptions_of, unsubscribe};
+use super::subscriptions::{subscriptions_of, unsubscribe};
 use crate::component::address::{Peer, RoomName};
-use crate::component::service::{Dispatch, Service, Task};
+use crate::component::seating::LeaveReason;
+use crate::component::service::Service;
+use crate::component::task::{Dispatch, Task};
 use crate::component::wire::{body, stanza};
 use crate::line;
 use crate::xml::{Build, Element, element};

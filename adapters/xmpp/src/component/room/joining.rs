@@ -11,12 +11,13 @@ use windrose_core::control::subscriptions::SubscribeRequest;
 use windrose_core::model::{Depth, Event, Scope};
 use windrose_core::policy::{Access, Action, DeliveryOptions, SubscriptionState};
 
+use super::delivery;
 use super::nicks::granted;
-use super::seating::{LeaveReason, Seat};
-use super::{delivery, endpoint_of, leave, subscriptions_of, unsubscribe};
+use super::subscriptions::{endpoint_of, subscriptions_of, unsubscribe};
 use crate::component::address::{Peer, RoomName};
 use crate::component::context::StanzaContext;
 use crate::component::fault::{Fault, Kind};
+use crate::component::seating::{LeaveReason, Seat};
 use crate::component::service::Service;
 use crate::component::wire::{delay, stanza};
 use crate::xml::{Build, Element, element, serialize};
@@ -209,4 +210,13 @@ impl History {
         written.reverse();
         written
     }
+}
+
+pub(super) async fn leave(context: &mut StanzaContext, room: &RoomName, farewell: LeaveReason) -> Result<(), Fault> {
+    if context.service.rooms.lock().nick_of(room, &context.from).is_some() {
+        unsubscribe(&context.service, room, &context.from, |_| true).await?;
+        let told = context.service.rooms.lock().unseat(room, &context.from, &farewell);
+        context.send(told);
+    }
+    Ok(())
 }

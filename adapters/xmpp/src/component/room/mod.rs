@@ -3,29 +3,26 @@
 mod delivery;
 mod joining;
 mod nicks;
-mod seating;
 mod speaking;
+mod subscriptions;
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use tokio_xmpp::parsers::ns;
 use windrose_core::control;
-use windrose_core::control::{ControlError, SubscriptionView};
-use windrose_core::model::Address;
 use windrose_core::policy::Privacy;
 
 pub(super) use self::delivery::dispatch;
 pub(super) use self::joining::handle_presence;
-use self::seating::LeaveReason;
-pub(super) use self::seating::Rooms;
+use self::joining::leave;
 pub(super) use self::speaking::handle_message;
-use super::address::{Addressee, Form, Outlet, Peer, RoomName};
+use self::speaking::not_an_occupant;
+use super::address::{Addressee, Peer, RoomName};
 use super::context::{Answer, StanzaContext};
-use super::disco::{Info, identity};
+use super::entity_info::{Info, identity};
 use super::fault::{Fault, Kind};
 use super::form::{field, form};
-use super::service::Service;
+use super::seating::LeaveReason;
 use crate::failure::{Advice, Failure};
 use crate::xml::Element;
 
@@ -80,40 +77,4 @@ pub(super) async fn handle_bounce(context: &mut StanzaContext, room: &RoomName, 
         return Ok(());
     }
     leave(context, room, LeaveReason::Unreachable).await
-}
-
-async fn leave(context: &mut StanzaContext, room: &RoomName, farewell: LeaveReason) -> Result<(), Fault> {
-    if context.service.rooms.lock().nick_of(room, &context.from).is_some() {
-        unsubscribe(&context.service, room, &context.from, |_| true).await?;
-        let told = context.service.rooms.lock().unseat(room, &context.from, &farewell);
-        context.send(told);
-    }
-    Ok(())
-}
-
-fn endpoint_of(room: &RoomName, peer: &Peer) -> Address {
-    Outlet { peer: peer.clone(), form: Form::Room(room.clone()) }.address()
-}
-
-fn subscriptions_of(service: &Service, room: &RoomName, peer: &Peer) -> Vec<SubscriptionView> {
-    service.port.subscriptions(Some(&endpoint_of(room, peer)))
-}
-
-async fn unsubscribe(
-    service: &Arc<Service>,
-    room: &RoomName,
-    peer: &Peer,
-    is_meant: impl Fn(&SubscriptionView) -> bool,
-) -> Result<(), ControlError> {
-    for held in Vec::from_iter(subscriptions_of(service, room, peer).into_iter().filter(is_meant)) {
-        match control::subscriptions::unsubscribe(&service.session(peer), held.id).await {
-            Ok(()) | Err(ControlError::NotFound(_)) => {}
-            Err(control_error) => return Err(control_error),
-        }
-    }
-    Ok(())
-}
-
-fn not_an_occupant() -> Fault {
-    Kind::NOT_IN_ROOM.because("you are not in this room; join it")
 }

@@ -6,8 +6,8 @@ use unicode_security::skeleton;
 use windrose_core::model::Sender;
 use windrose_core::text::fold;
 
-use super::Rooms;
 use crate::component::address::RoomName;
+use crate::component::seating::Rooms;
 
 const MAX_ESCAPED_BYTES: usize = 900;
 

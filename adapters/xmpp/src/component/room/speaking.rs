@@ -5,7 +5,7 @@ use windrose_core::ingest::{Accepted, Draft, Durability, Refusal};
 use windrose_core::model::{Content, Event, Payload};
 use windrose_core::policy::{Action, Claim};
 
-use super::{endpoint_of, not_an_occupant};
+use super::subscriptions::endpoint_of;
 use crate::component::address::{Peer, RoomName};
 use crate::component::context::StanzaContext;
 use crate::component::fault::{Fault, Kind};
@@ -113,4 +113,8 @@ fn keep(message: &Element, most: usize) -> Element {
     let kept =
         element("message", ns::JABBER_CLIENT).with_any("id", message.attr("id").filter(|id| id.len() <= MAX_ID_BYTES));
     kept.holding_all(message.children().filter(is_passed_on).filter(fits).cloned())
+}
+
+pub(super) fn not_an_occupant() -> Fault {
+    Kind::NOT_IN_ROOM.because("you are not in this room; join it")
 }

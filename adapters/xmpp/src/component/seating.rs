@@ -10,9 +10,9 @@ use windrose_core::model::{Party, SubscriptionId};
 use windrose_core::policy::SubscriptionState;
 use windrose_core::text::fold;
 
-use crate::component::address::{Form, Outlet, Peer, RoomName};
-use crate::component::fault::{Fault, Kind};
-use crate::component::wire::stanza;
+use super::address::{Form, Outlet, Peer, RoomName};
+use super::fault::{Fault, Kind};
+use super::wire::stanza;
 use crate::xml::{Build, Element, element};
 
 /// Each arrival is told to all, and of all.
@@ -68,7 +68,7 @@ struct Room {
     by_nick: HashMap<String, Vec<Peer>>,
 }
 
-pub(in crate::component) struct Rooms {
+pub(super) struct Rooms {
     domain: String,
     rooms: HashMap<RoomName, Room>,
     /// For those whose seats were ended at the start, until the server is there to take them.
@@ -77,10 +77,7 @@ pub(in crate::component) struct Rooms {
 
 impl Rooms {
     /// Also gives the seats to end. Their holders were not told that others see their JIDs, and are when they join again.
-    pub(in crate::component) fn restore(
-        domain: &str,
-        subscriptions: Vec<SubscriptionView>,
-    ) -> (Self, Vec<SubscriptionId>) {
+    pub(super) fn restore(domain: &str, subscriptions: Vec<SubscriptionView>) -> (Self, Vec<SubscriptionId>) {
         let mut rooms = Self { domain: domain.to_owned(), rooms: HashMap::new(), farewells: Vec::new() };
         let mut outdated = Vec::new();
         for held in subscriptions.into_iter().filter(|held| held.state == SubscriptionState::Active) {
@@ -99,12 +96,12 @@ impl Rooms {
         (rooms, outdated)
     }
 
-    pub(in crate::component) fn take_farewells(&mut self) -> Vec<Element> {
+    pub(super) fn take_farewells(&mut self) -> Vec<Element> {
         std::mem::take(&mut self.farewells)
     }
 
     /// A message that clients do not show, and that bounces for those who have gone.
-    pub(in crate::component) fn roll_call(&self) -> Vec<Element> {
+    pub(super) fn roll_call(&self) -> Vec<Element> {
         let call = |name: &RoomName, peer: &Peer| {
             let message = stanza("message", &name.jid(&self.domain), peer).with("type", "groupchat");
             message.with("id", "roll-call").holding(element("no-store", "urn:xmpp:hints"))

@@ -1,0 +1,113 @@
+//! One pubsub request: finding the channel that it names, and building its answer.
+
+use windrose_core::control;
+use windrose_core::model::{Channel, Depth};
+use windrose_core::policy::{Access, Action};
+
+use crate::component::context::{Answer, StanzaContext};
+use crate::component::fault::{Fault, Kind};
+use crate::component::paging::Page;
+use crate::xml::{Build, Element, element};
+
+/// The most changes that one request may ask for.
+const MAX_CHANGES: usize = 1000;
+
+/// A `<pubsub/>`, and the child that says what is wanted.
+#[derive(Clone, Copy)]
+pub(super) struct Request<'a> {
+    /// Of its IQ.
+    pub(super) id: Option<&'a str>,
+    pub(super) whole: &'a Element,
+    pub(super) verb: &'a Element,
+}
+
+impl Request<'_> {
+    /// As it was spelled.
+    pub(super) fn node(&self) -> Option<&str> {
+        self.verb.attr("node").filter(|node| !node.is_empty())
+    }
+
+    pub(super) fn channel(&self) -> Result<Channel, Fault> {
+        let node = self.node().ok_or_else(|| Kind::BAD_REQUEST.because("name a node").detailed("nodeid-required"))?;
+        Ok(Channel::from_foreign(node)?)
+    }
+
+    /// Whether a name that is hidden from the caller exists is not told: the rules refuse them next.
+    pub(super) async fn existing_channel(&self, context: &StanzaContext) -> Result<Channel, Fault> {
+        let channel = self.channel()?;
+        if context.session.access(&channel, Depth::Exact) == Access::Open {
+            control::listing::get(&context.session, channel.clone()).await?;
+        }
+        Ok(channel)
+    }
+
+    pub(super) async fn owned_channel(&self, context: &StanzaContext) -> Result<Channel, Fault> {
+        let channel = self.existing_channel(context).await?;
+        let refusal = |_| Kind::FORBIDDEN.because("this is for an owner of the node");
+        context.session.require_action(Action::Own, &channel).map(|()| channel).map_err(refusal)
+    }
+
+    /// An element of the request's own namespace.
+    pub(super) fn part(&self, name: &str) -> Element {
+        element(name, &self.whole.ns())
+    }
+
+    /// The request's verb and node, to hold the answer.
+    pub(super) fn echo(&self) -> Element {
+        self.part(self.verb.name()).with_any("node", self.node())
+    }
+
+    pub(super) fn answer_with(&self, child: Element) -> Answer {
+        Ok(Some(self.part("pubsub").holding(child)))
+    }
+
+    pub(super) fn answer_with_page(&self, page: Page) -> Answer {
+        let (entries, set) = page.finish();
+        Ok(Some(self.part("pubsub").holding(self.echo().holding_all(entries)).holding_all(set)))
+    }
+
+    /// Each entry comes with an id to page by.
+    pub(super) fn answer_with_list(
+        &self,
+        context: &StanzaContext,
+        entries: impl Iterator<Item = (String, Element)>,
+    ) -> Answer {
+        self.answer_with_page(Page::of(self.whole, entries.collect(), context.service.room_inside())?)
+    }
+
+    /// The children of the verb that each ask for a change.
+    pub(super) fn changes(&self) -> Result<Vec<&Element>, Fault> {
+        let changes: Vec<&Element> = self.verb.children().collect();
+        match changes.len() <= MAX_CHANGES {
+            true => Ok(changes),
+            false => Err(Kind::TOO_LARGE.because(format!("ask for {MAX_CHANGES} changes at a time"))),
+        }
+    }
+
+    /// The other changes were made. Those that failed are listed as they still stand.
+    pub(super) fn answer_to_changes(&self, failed: Vec<(Element, Fault)>) -> Answer {
+        let (entries, faults): (Vec<_>, Vec<_>) = failed.into_iter().unzip();
+        let listed = self.part("pubsub").holding(self.echo().holding_all(entries));
+        match faults.into_iter().next() {
+            None => Ok(None),
+            Some(fault) if [Kind::BUSY, Kind::NOT_IMPLEMENTED].contains(&fault.kind) => Err(fault),
+            Some(fault) => Err(Kind::NOT_ACCEPTABLE.because(fault.text()).beside(listed)),
+        }
+    }
+}
+
+/// Why somebody may not read a node.
+pub(super) fn closed(context: &StanzaContext, channel: &Channel) -> Fault {
+    context.session.note_refusal(Action::Subscribe(Depth::Exact), channel);
+    match context.session.access(channel, Depth::Exact) {
+        Access::Restricted => {
+            Kind::NOT_ALLOWED.because("this node is for its members; ask an owner").detailed("closed-node")
+        }
+        Access::OnApproval => {
+            Kind::NOT_AUTHORIZED.because("subscribe, and wait for an owner's approval").detailed("not-subscribed")
+        }
+        Access::Barred | Access::Open => {
+            Kind::FORBIDDEN.because("the rules do not let you read this node; ask an owner")
+        }
+    }
+}
