@@ -6,6 +6,7 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::log::store::StoreError;
 
 use crate::blame::Evidence;
+use crate::connect_error::ConnectError;
 use crate::stanza::stream_error;
 use crate::xml::Frame;
 
@@ -13,8 +14,12 @@ use crate::xml::Frame;
 pub(crate) enum End {
     #[error("the gateway is stopping")]
     Stopping,
-    #[error("{0}")]
-    Unreachable(String),
+    #[error(transparent)]
+    Connect(#[from] ConnectError),
+    #[error("the server has gone silent")]
+    Silent,
+    #[error("the server has stopped reading")]
+    NotReading,
     /// A client's session may be resumed.
     #[error("the connection broke: {0}")]
     Broken(#[from] io::Error),
@@ -39,7 +44,7 @@ impl End {
         match self {
             Self::Dismissed(condition) => Evidence::of_stream_error(condition),
             Self::Broken(_) => Some(Evidence::Break),
-            Self::Stopping | Self::Unreachable(_) | Self::Store(_) => None,
+            Self::Stopping | Self::Connect(_) | Self::Silent | Self::NotReading | Self::Store(_) => None,
         }
     }
 }

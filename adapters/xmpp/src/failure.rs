@@ -1,7 +1,5 @@
 //! Stanza errors that we are sent.
 
-use std::fmt;
-
 use tokio_xmpp::parsers::ns;
 
 use crate::xml::Element;
@@ -37,7 +35,8 @@ pub(crate) enum Condition {
 }
 
 /// A stanza error, or the lack of an answer.
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+#[error("{names}")]
 pub(crate) struct Failure {
     pub(crate) advice: Advice,
     pub(crate) condition: Condition,
@@ -94,11 +93,5 @@ impl Failure {
     /// Whether asking again later may work.
     pub(crate) fn is_passing(&self) -> bool {
         self.advice == Advice::Wait || self.condition == Condition::Unreachable
-    }
-}
-
-impl fmt::Display for Failure {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.names)
     }
 }

@@ -4,6 +4,7 @@ mod atom;
 mod blame;
 mod client;
 mod component;
+mod connect_error;
 mod connection;
 mod ending;
 mod failure;

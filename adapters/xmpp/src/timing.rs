@@ -4,6 +4,8 @@ use std::time::{Duration, Instant};
 
 use windrose_core::runtime::Backoff;
 
+use crate::connect_error::ConnectError;
+
 pub(crate) const TICK: Duration = Duration::from_millis(250);
 pub(crate) const CONNECT_WITHIN: Duration = Duration::from_secs(20);
 pub(crate) const CLOSE_WITHIN: Duration = Duration::from_secs(1);
@@ -12,8 +14,8 @@ const STABLE_AFTER: Duration = Duration::from_secs(10);
 pub(crate) const PING_AFTER: Duration = Duration::from_secs(20);
 pub(crate) const DEAD_AFTER: Duration = Duration::from_secs(45);
 
-pub(crate) async fn in_time<T>(connecting: impl Future<Output = Result<T, String>>) -> Result<T, String> {
-    tokio::time::timeout(CONNECT_WITHIN, connecting).await.map_err(|_| "the server does not answer; check `server`")?
+pub(crate) async fn in_time<T>(connecting: impl Future<Output = Result<T, ConnectError>>) -> Result<T, ConnectError> {
+    tokio::time::timeout(CONNECT_WITHIN, connecting).await.map_err(|_| ConnectError::Timeout)?
 }
 
 /// Spaces the attempts to connect.
@@ -25,7 +27,10 @@ pub(crate) struct Attempts {
 }
 
 impl Attempts {
-    pub(crate) async fn make<T>(&mut self, connecting: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+    pub(crate) async fn make<T>(
+        &mut self,
+        connecting: impl Future<Output = Result<T, ConnectError>>,
+    ) -> Result<T, ConnectError> {
         if self.connected.take().is_some_and(|since| since.elapsed() >= STABLE_AFTER) {
             self.backoff = Some(Backoff::reconnecting());
         }

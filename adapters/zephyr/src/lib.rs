@@ -15,7 +15,7 @@ mod translate;
 mod wire;
 
 pub use client::Client;
-pub use import::{Imported, Role, import_realm, import_subscriptions};
+pub use import::{ImportError, Imported, Role, import_realm, import_subscriptions};
 pub use server::Server;
 
 /// The scheme of addresses such as `zephyr:alice@EXAMPLE.ORG`.

@@ -1,6 +1,6 @@
 //! Where a channel is in a realm: a class, and perhaps only the instances under some prefix.
 
-use windrose_core::model::Channel;
+use windrose_core::model::{Channel, ChannelError};
 use windrose_core::policy::Location;
 use windrose_core::text::{fold, one_line};
 
@@ -8,6 +8,16 @@ use crate::naming::{DEFAULT_INSTANCE, ServerClass};
 
 /// Leaves room for an instance and some text in a signed datagram.
 const MAX_CLASS_BYTES: usize = 128;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ClassError {
+    #[error(transparent)]
+    Channel(#[from] ChannelError),
+    #[error("a class needs 1 to {MAX_CLASS_BYTES} bytes; write CLASS or {{channel}}")]
+    Length,
+    #[error("zephyrd keeps the class {0} for itself; link another")]
+    Reserved(String),
+}
 
 #[derive(Debug, Clone)]
 pub(crate) struct ClassMapping {
@@ -17,13 +27,13 @@ pub(crate) struct ClassMapping {
 
 impl ClassMapping {
     /// The first segment is the class, and the others lead the instance.
-    pub(crate) fn of(remote: &Channel) -> Result<Self, String> {
+    pub(crate) fn of(remote: &Channel) -> Result<Self, ClassError> {
         let class = remote.segments().next().unwrap_or_default().to_owned();
         if class.is_empty() || class.len() > MAX_CLASS_BYTES {
-            return Err(format!("a class needs 1 to {MAX_CLASS_BYTES} bytes; write CLASS or {{channel}}"));
+            return Err(ClassError::Length);
         }
         if ServerClass::named(class.as_bytes()).is_some() {
-            return Err(format!("zephyrd keeps the class {class} for itself; link another"));
+            return Err(ClassError::Reserved(class));
         }
         Ok(Self { class, prefix: remote.below(&remote.truncated(1)).unwrap_or_default() })
     }
@@ -51,7 +61,7 @@ impl ClassMapping {
 mod tests {
     use super::*;
 
-    fn place(remote: &str) -> Result<ClassMapping, String> {
+    fn place(remote: &str) -> Result<ClassMapping, ClassError> {
         ClassMapping::of(&remote.parse().unwrap())
     }
 

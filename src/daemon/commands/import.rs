@@ -60,7 +60,7 @@ impl ImportZephyr {
 /// Gives the tables, and reports what cannot be carried over.
 pub(super) fn import_zephyr(acl_dir: &Path, default_subs: Option<&Path>, role: Role) -> anyhow::Result<String> {
     let imported = windrose_zephyr::import_realm(acl_dir, default_subs, role);
-    let Imported { result, remarks } = imported.map_err(|why| anyhow!(why))?;
+    let Imported { result, remarks } = imported.map_err(|why| anyhow!("{why}"))?;
     report(&remarks);
     Ok(result)
 }
@@ -77,7 +77,7 @@ pub(crate) struct ImportSubs {
 impl ImportSubs {
     pub(super) fn run(self, api: &Api, output: Output) -> anyhow::Result<()> {
         let Imported { result, remarks } =
-            windrose_zephyr::import_subscriptions(&self.file).map_err(|why| anyhow!(why))?;
+            windrose_zephyr::import_subscriptions(&self.file).map_err(|why| anyhow!("{why}"))?;
         // Without a good token every line would be refused alike.
         api.get("addresses")?;
         let (mut made, mut refusals) = (Vec::new(), Vec::new());

@@ -24,6 +24,7 @@ use windrose_core::runtime::{Secret, StartError};
 use super::dns::{self, DEFAULT_PORT};
 use super::pacing::Pacer;
 use super::settings::Account;
+use crate::connect_error::{ConnectError, NegotiationError};
 use crate::connection::{Connection, Transport};
 use crate::failure::Failure;
 use crate::stanza::has_type;
@@ -32,8 +33,6 @@ use crate::xml::{Build, Element, Frame, element};
 
 /// A client's largest stanza can grow to 1.5 MB on the way, and a list of items holds many.
 const MAX_READ_BYTES: usize = 16 << 20;
-
-type ConnectError = Box<dyn Error + Send + Sync>;
 
 pub(super) enum Start {
     /// With the server's `<resumed/>`.
@@ -62,19 +61,18 @@ impl Connector {
     }
 
     /// Sends `resumption` if there is one, and starts afresh if that fails.
-    pub(super) async fn connect(&self, resumption: Option<Element>) -> Result<(Connection, Start), String> {
+    pub(super) async fn connect(&self, resumption: Option<Element>) -> Result<(Connection, Start), ConnectError> {
         let domain = self.jid.domain();
-        let tcp = (self.reach().await).map_err(|error| format!("cannot reach {domain}: {error}; check `server`"))?;
-        let tls = (self.secure(tcp).await)
-            .map_err(|error| format!("no verified TLS with {domain}: {error}; check `jid` and `ca_file`"))?;
-        let (mut connection, features) = (self.log_in(tls).await)
-            .map_err(|error| format!("cannot log in as {}: {error}; check `jid` and `password`", self.jid))?;
-        let start = (self.start(&mut connection, &features, resumption).await)
-            .map_err(|error| format!("cannot start a session: {error}; see the server's log"))?;
+        let tcp =
+            self.reach().await.map_err(|source| ConnectError::Unreachable { server: domain.to_string(), source })?;
+        let tls = self.secure(tcp).await.map_err(|source| ConnectError::Tls { domain: domain.to_string(), source })?;
+        let (mut connection, features) =
+            self.log_in(tls).await.map_err(|source| ConnectError::Login { jid: self.jid.clone(), source })?;
+        let start = self.start(&mut connection, &features, resumption).await.map_err(ConnectError::Session)?;
         Ok((connection, start))
     }
 
-    async fn reach(&self) -> Result<Prompt, ConnectError> {
+    async fn reach(&self) -> Result<Prompt, NegotiationError> {
         let tcp = match &self.server {
             Some(server) => {
                 let (host, port) = server.or_port(DEFAULT_PORT);
@@ -85,21 +83,21 @@ impl Connector {
         Ok(Prompt::new(tcp)?)
     }
 
-    async fn secure(&self, tcp: Prompt) -> Result<TlsStream<Prompt>, ConnectError> {
+    async fn secure(&self, tcp: Prompt) -> Result<TlsStream<Prompt>, NegotiationError> {
         let (features, mut stream) = self.open::<_, Element>(tcp).await?;
         if !features.can_starttls() {
-            return Err("the server does not offer STARTTLS".into());
+            return Err(NegotiationError::StartTlsNotOffered);
         }
         stream.send(&element("starttls", ns::TLS)).await?;
         if !stream.next().await.transpose()?.is_some_and(|answer| answer.is("proceed", ns::TLS)) {
-            return Err("the server refused STARTTLS".into());
+            return Err(NegotiationError::StartTlsRefused);
         }
         // The certificate must be the domain's, since DNS cannot be trusted to name its server.
         let name = ServerName::try_from(idna::domain_to_ascii(self.jid.domain())?)?;
         Ok(self.tls.connect(name, stream.into_inner().into_inner()).await?)
     }
 
-    async fn log_in(&self, tls: TlsStream<Prompt>) -> Result<(Connection, StreamFeatures), ConnectError> {
+    async fn log_in(&self, tls: TlsStream<Prompt>) -> Result<(Connection, StreamFeatures), NegotiationError> {
         let (mut features, stream) = self.open(tls).await?;
         features.sasl_mechanisms.remove("ANONYMOUS");
         let credentials = (Credentials::default().with_username(&self.user).with_password(self.password.expose()))
@@ -114,7 +112,7 @@ impl Connector {
         connection: &mut Connection,
         features: &StreamFeatures,
         resumption: Option<Element>,
-    ) -> Result<Start, ConnectError> {
+    ) -> Result<Start, NegotiationError> {
         let can_manage = features.stream_management.is_some();
         if let Some(resumption) = resumption.filter(|_| can_manage) {
             let answer = ask(connection, &resumption).await?;
@@ -127,7 +125,7 @@ impl Connector {
             ask(connection, &element("iq", ns::JABBER_CLIENT).with("type", "set").with("id", "bind").holding(bind))
                 .await?;
         if !has_type(&bound, "result") {
-            return Err(Failure::of(&bound).to_string().into());
+            return Err(NegotiationError::Bind(Failure::of(&bound)));
         }
         if !can_manage {
             return Ok(Start::Fresh(Pacer::new(None)));
@@ -139,7 +137,7 @@ impl Connector {
     async fn open<T: Transport, X: xso::FromXml>(
         &self,
         transport: T,
-    ) -> Result<(StreamFeatures, XmlStream<BufStream<T>, X>), ConnectError> {
+    ) -> Result<(StreamFeatures, XmlStream<BufStream<T>, X>), NegotiationError> {
         let opened = initiate_stream(BufStream::new(transport), ns::JABBER_CLIENT, self.header(), Timeouts::default());
         Ok(opened.await?.recv_features().await?)
     }
@@ -151,7 +149,7 @@ impl Connector {
 
 /// Stanzas that come before the answer are left over from an earlier session. Catching up finds
 /// what they said.
-pub(super) async fn ask(connection: &mut Connection, request: &Element) -> Result<Element, ConnectError> {
+pub(super) async fn ask(connection: &mut Connection, request: &Element) -> Result<Element, NegotiationError> {
     connection.queue(request);
     loop {
         match connection.next().await? {
@@ -163,7 +161,7 @@ pub(super) async fn ask(connection: &mut Connection, request: &Element) -> Resul
             Some(Frame::Whole(answer)) if answer.name() == "iq" && answer.attr("id") == request.attr("id") => {
                 return Ok(answer);
             }
-            Some(Frame::EndOfStream) => return Err("the server ended the stream".into()),
+            Some(Frame::EndOfStream) => return Err(NegotiationError::StreamEnded),
             _ => {}
         }
     }

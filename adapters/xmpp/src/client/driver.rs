@@ -95,7 +95,7 @@ impl Driver {
         // Windows that were on their way when the last connection ended are given back.
         let give_back = async { while self.outbox.recv().await.is_some() {} };
         let (connection, start) = tokio::select! {
-            connected = attempt => connected.map_err(End::Unreachable)?,
+            connected = attempt => connected.map_err(End::Connect)?,
             () = self.port.stopping() => return Err(End::Stopping),
             () = give_back => return Err(End::Stopping),
         };
@@ -274,7 +274,7 @@ impl Driver {
         pacer.queue(self.journal.take_released().into_iter().chain(session.take_stanzas()));
         connection.queue_bytes(&pacer.poll_transmit(Instant::now()));
         if connection.backlog() + pacer.waiting_bytes() > MAX_UNWRITTEN_BYTES {
-            return Err(End::Unreachable("the server has stopped reading".into()));
+            return Err(End::NotReading);
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ use super::connect::{Connector, ask};
 use super::remote::{Remote, Source};
 use super::settings::Account;
 use crate::SCHEME;
+use crate::connect_error::NegotiationError;
 use crate::connection::Connection;
 use crate::failure::{Condition, Failure};
 use crate::stanza::{has_feature, has_type, iq};
@@ -20,7 +21,7 @@ use crate::xml::{Build, Element, element};
 pub(super) async fn examine(account: Account, remotes: &[Remote], site: &Site) -> Vec<Finding> {
     let jid = account.jid.clone();
     let log_in = async {
-        let connector = Connector::new(account, "windrose-doctor".into()).await.map_err(|error| error.to_string())?;
+        let connector = Connector::new(account, "windrose-doctor".into()).await?;
         in_time(connector.connect(None)).await
     };
     let mut connection = match log_in.await {
@@ -32,7 +33,7 @@ pub(super) async fn examine(account: Account, remotes: &[Remote], site: &Site) -
         let readership = site.readership(&remote.legs, SCHEME, remote.place.discovery());
         let mut examiner = Examiner { connection: &mut connection, place: remote.place.source(), number, asked: 0 };
         let looked = timeout(CONNECT_WITHIN, examiner.look_at(remote, &readership, jid.as_str())).await;
-        let outcome = looked.unwrap_or_else(|_| Err("it does not answer; check `remote`".into()));
+        let outcome = looked.unwrap_or(Err(ProbeError::Timeout));
         findings.extend(remote.legs.iter().map(|leg| Finding::of(format_args!("link {leg}"), outcome.as_ref())));
     }
     drop(timeout(CLOSE_WITHIN, connection.close()).await);
@@ -49,7 +50,7 @@ struct Examiner<'a> {
 }
 
 impl Examiner<'_> {
-    async fn look_at(&mut self, remote: &Remote, readership: &Readership, account: &str) -> Result<String, String> {
+    async fn look_at(&mut self, remote: &Remote, readership: &Readership, account: &str) -> Result<String, ProbeError> {
         let noun = self.place.noun();
         let description = match self.ask(requests::description_request(&self.place)).await? {
             Ok(description) => description,
@@ -59,14 +60,14 @@ impl Examiner<'_> {
                     "it is not there yet; the gateway will create it{closed}. If it was there before, see `windrose status`"
                 ));
             }
-            Err(failure) => return Err(refused(&failure)),
+            Err(failure) => return Err(ProbeError::Refused(failure)),
         };
         if has_feature(&description, "muc_passwordprotected") && remote.password.is_none() {
-            return Err("the room has a password; set `password` on the link".into());
+            return Err(ProbeError::NeedsPassword);
         }
         if let Some(node) = self.place.node.clone().filter(|_| remote.listeners().next().is_some()) {
             let newest = element("items", ns::PUBSUB).with("node", node).with("max_items", "1");
-            self.ask(element("pubsub", ns::PUBSUB).holding(newest)).await?.map_err(|failure| refused(&failure))?;
+            self.ask(element("pubsub", ns::PUBSUB).holding(newest)).await?.map_err(ProbeError::Refused)?;
         }
         if requests::is_described_as_closed(&self.place, &description) {
             Ok(format!("the {noun} is there, and for members only"))
@@ -75,27 +76,37 @@ impl Examiner<'_> {
         } else if self.is_owned_by(account).await? {
             Ok(format!("the {noun} is open, and the gateway will close it to all but the channel's readers"))
         } else if readership.holds_while_open {
-            Err(too_open(&self.place))
+            Err(ProbeError::TooOpen(self.place.clone()))
         } else {
             Ok("it is there, and open to us".into())
         }
     }
 
-    async fn is_owned_by(&mut self, account: &str) -> Result<bool, String> {
+    async fn is_owned_by(&mut self, account: &str) -> Result<bool, ProbeError> {
         let Some(request) = requests::list_requests(&self.place).into_iter().next() else { return Ok(false) };
         Ok(self.ask(request).await?.is_ok_and(|owners| lists_as_owner(&owners, account)))
     }
 
     /// The outer error is the connection's.
-    async fn ask(&mut self, question: Element) -> Result<Result<Element, Failure>, String> {
+    async fn ask(&mut self, question: Element) -> Result<Result<Element, Failure>, ProbeError> {
         self.asked += 1;
         let request =
             iq("get", self.place.jid.as_str(), &format!("look-{}-{}", self.number, self.asked)).holding(question);
-        let answer = ask(self.connection, &request).await.map_err(|error| error.to_string())?;
+        let answer = ask(self.connection, &request).await?;
         Ok(if has_type(&answer, "result") { Ok(answer) } else { Err(Failure::of(&answer)) })
     }
 }
 
-fn refused(failure: &Failure) -> String {
-    format!("{failure}; check `remote`, and the account's rights there")
+#[derive(Debug, thiserror::Error)]
+enum ProbeError {
+    #[error(transparent)]
+    Connection(#[from] NegotiationError),
+    #[error("it does not answer; check `remote`")]
+    Timeout,
+    #[error("{0}; check `remote`, and the account's rights there")]
+    Refused(#[source] Failure),
+    #[error("the room has a password; set `password` on the link")]
+    NeedsPassword,
+    #[error("{}", too_open(.0))]
+    TooOpen(Source),
 }

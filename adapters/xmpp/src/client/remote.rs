@@ -134,18 +134,27 @@ impl RemoteKind {
     }
 }
 
-fn parse(uri: &str) -> Result<Source, String> {
+#[derive(Debug, thiserror::Error)]
+enum UriError {
+    #[error("{FORMS}")]
+    Malformed,
+    #[error("{written:?} is not a JID ({source}); {FORMS}")]
+    Jid { written: String, source: tokio_xmpp::jid::Error },
+}
+
+fn parse(uri: &str) -> Result<Source, UriError> {
     let decode = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
-    let (_, rest) = uri.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("xmpp")).ok_or(FORMS)?;
-    let (jid, query) = rest.split_once('?').ok_or(FORMS)?;
-    let jid: BareJid =
-        decode(jid).parse().map_err(|error| format!("{:?} is not a JID ({error}); {FORMS}", decode(jid)))?;
+    let (_, rest) =
+        uri.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("xmpp")).ok_or(UriError::Malformed)?;
+    let (jid, query) = rest.split_once('?').ok_or(UriError::Malformed)?;
+    let written = decode(jid);
+    let jid = written.parse::<BareJid>().map_err(|source| UriError::Jid { written, source })?;
     match query.split_once(";node=") {
         Some(("" | "pubsub", node)) if !node.is_empty() && !node.contains(';') => {
             Ok(Source { jid, node: Some(one_line(&decode(node))) })
         }
         None if query.eq_ignore_ascii_case("join") && jid.node().is_some() => Ok(Source { jid, node: None }),
-        _ => Err(FORMS.into()),
+        _ => Err(UriError::Malformed),
     }
 }
 

@@ -80,7 +80,7 @@ impl Driver {
         loop {
             self.lanes.start();
             tokio::select! {
-                connected = &mut attempt => return connected.map_err(End::Unreachable),
+                connected = &mut attempt => return connected.map_err(End::Connect),
                 () = self.service.port.stopping() => return Err(End::Stopping),
                 Some(_) = self.outbox.recv() => {}
                 Some(_) = self.lanes.next() => {}
@@ -119,7 +119,7 @@ impl Driver {
                 _ = ticks.tick() => {
                     let silence = last_heard.elapsed();
                     if silence >= DEAD_AFTER + FOR_EACH_BYTE * live.post.unconfirmed_bytes() as u32 {
-                        return Err(End::Unreachable("the server has gone silent".into()));
+                        return Err(End::Silent);
                     } else if silence >= PING_AFTER {
                         live.post.probe();
                     }
@@ -137,7 +137,7 @@ impl Driver {
         match live.connection.backlog() {
             ..FULL_BYTES => self.lanes.start(),
             FULL_BYTES..MAX_UNWRITTEN_BYTES => {}
-            _ => return Err(End::Unreachable("the server has stopped reading".into())),
+            _ => return Err(End::NotReading),
         }
         Ok(())
     }

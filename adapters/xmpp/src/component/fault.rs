@@ -38,8 +38,8 @@ impl Kind {
         Self(kind, self.1)
     }
 
-    pub(super) fn because(self, text: impl Into<String>) -> Fault {
-        Fault { kind: self, text: text.into(), detail: None, beside: Vec::new() }
+    pub(super) fn because(self, text: impl ToString) -> Fault {
+        Fault { kind: self, text: text.to_string(), detail: None, beside: Vec::new() }
     }
 }
 
@@ -97,7 +97,7 @@ impl From<ControlError> for Fault {
             ControlError::TooMany(_) => Kind::TOO_MANY,
             ControlError::Unavailable(_) => Kind::BUSY,
         };
-        kind.because(control_error.to_string())
+        kind.because(control_error)
     }
 }
 
@@ -111,7 +111,7 @@ impl From<Refusal> for Fault {
             Refusal::Unreachable => Kind::UNAVAILABLE,
             Refusal::Unavailable(_) => Kind::BUSY,
         };
-        kind.because(refusal.to_string())
+        kind.because(refusal)
     }
 }
 
@@ -123,6 +123,6 @@ impl From<StoreError> for Fault {
 
 impl From<ChannelError> for Fault {
     fn from(error: ChannelError) -> Self {
-        Kind::NOT_ACCEPTABLE.because(error.to_string())
+        Kind::NOT_ACCEPTABLE.because(error)
     }
 }

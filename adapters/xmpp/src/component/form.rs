@@ -4,6 +4,13 @@ use tokio_xmpp::parsers::ns;
 
 use crate::xml::{Build, Element, element};
 
+#[derive(Debug, thiserror::Error)]
+#[error("{var} cannot be {given:?}")]
+pub(super) struct InvalidValue {
+    var: &'static str,
+    given: String,
+}
+
 /// The fields of a form that came in. A field's values are joined by line breaks.
 pub(super) struct Filled {
     pub(super) is_cancelled: bool,
@@ -37,11 +44,12 @@ impl Filled {
     }
 
     /// Sets what differs from how `value` shows, so that two fields can show one thing.
-    pub(super) fn apply<T: Clone>(&self, known: &[Field<T>], value: &T) -> Result<T, String> {
+    pub(super) fn apply<T: Clone>(&self, known: &[Field<T>], value: &T) -> Result<T, InvalidValue> {
         let mut changed = value.clone();
         for field in known {
             if let Some(given) = self.get(field.var).filter(|given| *given != (field.get)(value)) {
-                (field.set)(&mut changed, given).ok_or_else(|| format!("{} cannot be {given:?}", field.var))?;
+                (field.set)(&mut changed, given)
+                    .ok_or_else(|| InvalidValue { var: field.var, given: given.to_owned() })?;
             }
         }
         Ok(changed)

@@ -1,7 +1,5 @@
 //! Attaching to the server (XEP-0114).
 
-use std::error::Error;
-
 use sha1::{Digest, Sha1};
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
@@ -10,6 +8,7 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::model::Host;
 use windrose_core::runtime::Secret;
 
+use crate::connect_error::{ConnectError, NegotiationError};
 use crate::connection::Connection;
 use crate::stanza::stream_error;
 use crate::tcp::{self, Prompt};
@@ -20,8 +19,6 @@ const MAX_HEADER_BYTES: u64 = 4096;
 /// A client's largest stanza can grow to 1.6 MB as its server escapes it afresh.
 const MAX_READ_BYTES: usize = 1_700_000;
 
-type HandshakeError = Box<dyn Error + Send + Sync>;
-
 pub(super) struct Handshake {
     pub(super) domain: String,
     pub(super) server: Host,
@@ -29,14 +26,15 @@ pub(super) struct Handshake {
 }
 
 impl Handshake {
-    pub(super) async fn connect(&self) -> Result<Connection, String> {
+    pub(super) async fn connect(&self) -> Result<Connection, ConnectError> {
         let (host, port) = self.server.or_port(DEFAULT_PORT);
-        let tcp = (tcp::connect(host, port).await)
-            .map_err(|error| format!("cannot reach {host}:{port}: {error}; check `server`"))?;
-        self.attach(tcp).await.map_err(|error| format!("cannot attach as {}: {error}", self.domain))
+        let tcp = tcp::connect(host, port)
+            .await
+            .map_err(|error| ConnectError::Unreachable { server: format!("{host}:{port}"), source: error.into() })?;
+        self.attach(tcp).await.map_err(|source| ConnectError::Attach { domain: self.domain.clone(), source })
     }
 
-    async fn attach(&self, tcp: TcpStream) -> Result<Connection, HandshakeError> {
+    async fn attach(&self, tcp: TcpStream) -> Result<Connection, NegotiationError> {
         let mut stream = BufReader::new(Prompt::new(tcp)?);
         let start = format!("<stream:stream xmlns='{}' xmlns:stream='{}' to='", ns::COMPONENT_ACCEPT, ns::STREAM);
         stream.write_all(&[start.as_bytes(), &escape(self.domain.as_bytes()), b"'>"].concat()).await?;
@@ -50,33 +48,21 @@ impl Handshake {
                 None => {}
                 Some(Frame::Whole(answer)) if answer.name() == "handshake" => return Ok(connection),
                 Some(Frame::Whole(error)) if error.name() == "error" => {
-                    return Err(explain(&stream_error(&error)).into());
+                    return Err(NegotiationError::HandshakeRefused { condition: stream_error(&error) });
                 }
-                Some(_) => return Err(NO_COMPONENT_PORT.into()),
+                Some(_) => return Err(NegotiationError::NotComponentPort),
             }
         }
     }
 }
 
-const NO_COMPONENT_PORT: &str = "that is no port for components; check `server`";
-
 /// Empty if there is none, as when an error follows.
-async fn read_stream_id(stream: &mut BufReader<Prompt>) -> Result<String, HandshakeError> {
+async fn read_stream_id(stream: &mut BufReader<Prompt>) -> Result<String, NegotiationError> {
     let (mut header, mut input) = (Vec::new(), stream.take(MAX_HEADER_BYTES));
     while input.read_until(b'>', &mut header).await? > 0 {
         if let Some(parsed) = parse_document(&[&header[..], b"</stream:stream>"].concat()) {
             return Ok(parsed.attr("id").unwrap_or_default().to_owned());
         }
     }
-    Err(NO_COMPONENT_PORT.into())
-}
-
-fn explain(condition: &str) -> String {
-    let advice = match condition {
-        "not-authorized" => "check `secret` and `domain`",
-        "host-unknown" => "check `domain`, and that the server has a component of that name",
-        "conflict" => "another program is attached under this domain; stop it",
-        _ => "check `server`, and see its log",
-    };
-    format!("{condition}; {advice}")
+    Err(NegotiationError::NotComponentPort)
 }

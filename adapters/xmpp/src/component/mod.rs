@@ -40,6 +40,7 @@ use self::driver::Driver;
 use self::handshake::Handshake;
 use self::service::Service;
 use self::settings::{Settings, Slot};
+use crate::connect_error::ConnectError;
 use crate::timing::in_time;
 use crate::{localpart, locations};
 
@@ -84,10 +85,9 @@ impl Adapter for Component {
     async fn examine(self, situation: DoctorContext) -> Vec<Finding> {
         let Slot { domain, server, secret, .. } = self.0;
         let attach = async {
-            let handshake =
-                Handshake { domain, server, secret: secret.read().await.map_err(|error| error.to_string())? };
+            let handshake = Handshake { domain, server, secret: secret.read().await? };
             in_time(handshake.connect()).await?.close().await;
-            Ok::<_, String>(format!("it takes us as {}", handshake.domain))
+            Ok::<_, ConnectError>(format!("it takes us as {}", handshake.domain))
         };
         if situation == DoctorContext::Running { Vec::new() } else { vec![Finding::of("server", attach.await)] }
     }

@@ -91,7 +91,7 @@ pub(super) fn answer_gateway(context: &StanzaContext, query: &Element, is_set: b
         ));
     }
     let typed = query.get_child("prompt", GATEWAY).map(Element::text).unwrap_or_default();
-    let name = typed.trim().to_lowercase().parse().map_err(|why: String| Kind::NOT_ACCEPTABLE.because(why))?;
+    let name = typed.trim().to_lowercase().parse::<PrincipalName>().map_err(|why| Kind::NOT_ACCEPTABLE.because(why))?;
     let jid = jid_of_person(&name, &context.service.domain)
         .ok_or_else(|| Kind::NOT_ACCEPTABLE.because("that name fits in no JID"))?;
     Ok(Some(answer.holding(part("jid", &jid))))

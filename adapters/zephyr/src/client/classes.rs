@@ -3,10 +3,10 @@
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
-use windrose_core::model::{Channel, ChannelError, Leg, LegId};
+use windrose_core::model::{Channel, Leg, LegId};
 use windrose_core::text::fold;
 
-use crate::place::ClassMapping;
+use crate::place::{ClassError, ClassMapping};
 
 #[derive(Clone)]
 pub(super) struct Linked {
@@ -39,8 +39,8 @@ pub(super) struct Classes {
 }
 
 impl Classes {
-    pub(super) fn add(&mut self, leg: Arc<Leg>) -> Result<(), String> {
-        let remote = leg.remote(Channel::to_string).parse().map_err(|error: ChannelError| error.to_string())?;
+    pub(super) fn add(&mut self, leg: Arc<Leg>) -> Result<(), ClassError> {
+        let remote = leg.remote(Channel::to_string).parse()?;
         let linked = Linked { place: ClassMapping::of(&remote)?, leg };
         if linked.leg.direction().takes_in() {
             self.listeners.entry(ClassKey::of(linked.place.class.as_bytes())).or_default().push(linked.clone());

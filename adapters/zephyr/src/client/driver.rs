@@ -25,7 +25,7 @@ use super::inbox::{Inbox, Settled};
 use super::settings::Realm;
 use super::spool::Spool;
 use super::subscriptions::Subscriptions;
-use super::tickets::{self, Renewal};
+use super::tickets::{self, Renewal, TicketError};
 use super::uplink::{ADMIN_CLASS, Action, CONTROL_CLASS, Identity, Others, Uplink};
 use super::{Client, servers};
 use crate::kerberos::{Context, Key, Login, Usage, require_readable};
@@ -210,7 +210,7 @@ impl Driver {
         self.classes = classes;
     }
 
-    fn use_ticket(&mut self, renewal: Result<Renewal, String>) {
+    fn use_ticket(&mut self, renewal: Result<Renewal, TicketError>) {
         let signer = renewal.map(|Renewal { ticket, keys }| {
             if let Some(keyring) = &mut self.keyring {
                 keyring.keys = keyring.context.prepare_all(&keys);

@@ -1,6 +1,7 @@
 //! Trying the KDC, the servers and each linked class from a port of its own.
 
 use std::collections::BTreeSet;
+use std::io;
 use std::net::Ipv4Addr;
 use std::time::{Duration, Instant};
 
@@ -11,9 +12,10 @@ use windrose_core::model::Finding;
 use windrose_core::runtime::sleep_until;
 
 use super::classes::{ClassKey, Classes};
+use super::servers::LookupError;
 use super::settings::Realm;
 use super::subscriptions::Subscriptions;
-use super::uplink::{ADMIN_CLASS, Action, CONTROL_CLASS, Identity, Others, Uplink};
+use super::uplink::{ADMIN_CLASS, Action, CONTROL_CLASS, Identity, Others, Uplink, UplinkError};
 use super::{servers, tickets};
 use crate::wire::{Arrival, Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly, Signer, Unsigned};
 
@@ -41,7 +43,7 @@ async fn try_all(realm: &Realm, classes: &Classes, findings: &mut Vec<Finding>) 
         findings.push(judge_skew(Timestamp::now().duration_since(ticket.issued()).as_secs()));
         signer = Box::new(ticket);
     }
-    let failure = |why: String| Finding::failure("servers", why);
+    let failure = |why: ProbeError| Finding::failure("servers", why);
     let mut visit = Probe::begin(realm, classes, signer).await.map_err(failure)?;
     let refused = visit.settle().await.map_err(failure)?;
     findings.push(Finding::ok("servers", format!("one answers, and accepts {}", realm.principal)));
@@ -63,6 +65,16 @@ fn judge_skew(seconds: i64) -> Finding {
     )
 }
 
+#[derive(Debug, thiserror::Error)]
+enum ProbeError {
+    #[error(transparent)]
+    Socket(#[from] io::Error),
+    #[error(transparent)]
+    Lookup(#[from] LookupError),
+    #[error(transparent)]
+    Uplink(#[from] UplinkError),
+}
+
 struct Probe {
     socket: UdpSocket,
     uplink: Uplink,
@@ -73,9 +85,9 @@ struct Probe {
 }
 
 impl Probe {
-    async fn begin(realm: &Realm, classes: &Classes, signer: Box<dyn Signer>) -> Result<Self, String> {
-        let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await.map_err(|error| error.to_string())?;
-        let (port, now) = (socket.local_addr().map_err(|error| error.to_string())?.port(), Instant::now());
+    async fn begin(realm: &Realm, classes: &Classes, signer: Box<dyn Signer>) -> Result<Self, ProbeError> {
+        let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?;
+        let (port, now) = (socket.local_addr()?.port(), Instant::now());
         let identity = Identity { principal: realm.principal.clone(), port };
         let mut uplink = Uplink::new(identity, Subscriptions::new(classes.wanted(), now), now, Timestamp::now());
         uplink.handle_servers(now, Ok(servers::find_any(&realm.servers).await?));
@@ -84,7 +96,7 @@ impl Probe {
     }
 
     /// Gives the classes that the server refuses.
-    async fn settle(&mut self) -> Result<BTreeSet<ClassKey>, String> {
+    async fn settle(&mut self) -> Result<BTreeSet<ClassKey>, ProbeError> {
         loop {
             if let Some(refused) = self.step().await? {
                 return Ok(refused);
@@ -99,11 +111,11 @@ impl Probe {
         warnings.chain(self.others.fault().map(|fault| Finding::failure("servers", fault))).collect()
     }
 
-    async fn step(&mut self) -> Result<Option<BTreeSet<ClassKey>>, String> {
+    async fn step(&mut self) -> Result<Option<BTreeSet<ClassKey>>, ProbeError> {
         match self.uplink.poll_action(Instant::now()) {
             Some(Action::Send(datagram, to)) => drop(self.socket.send_to(&datagram, to).await),
             Some(Action::Up { refused }) => return Ok(Some(refused)),
-            Some(Action::Down(why)) => return Err(why),
+            Some(Action::Down(why)) => return Err(why.into()),
             Some(Action::Others(others)) => self.others = others,
             Some(Action::Forgotten(_) | Action::RenewTicket) => {}
             None => self.listen().await,

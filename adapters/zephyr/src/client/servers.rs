@@ -20,8 +20,15 @@ pub(super) struct Server {
     pub(super) local: Ipv4Addr,
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("cannot find {host}: {source}; check `servers`")]
+pub(super) struct LookupError {
+    host: Host,
+    source: io::Error,
+}
+
 /// The servers' addresses, now and from time to time.
-pub(super) fn watch(hosts: Vec<Host>) -> impl Stream<Item = Result<Vec<Server>, String>> {
+pub(super) fn watch(hosts: Vec<Host>) -> impl Stream<Item = Result<Vec<Server>, LookupError>> {
     stream::unfold((hosts, Backoff::reconnecting(), Duration::ZERO), async |(hosts, mut backoff, wait)| {
         sleep(wait).await;
         let found = find_any(&hosts).await;
@@ -30,12 +37,12 @@ pub(super) fn watch(hosts: Vec<Host>) -> impl Stream<Item = Result<Vec<Server>, 
     })
 }
 
-pub(super) async fn find_any(hosts: &[Host]) -> Result<Vec<Server>, String> {
+pub(super) async fn find_any(hosts: &[Host]) -> Result<Vec<Server>, LookupError> {
     let (mut servers, mut trouble) = (Vec::new(), None);
     for host in hosts {
         match find(host).await {
             Ok(found) => servers.extend(found),
-            Err(error) => trouble = Some(format!("cannot find {host}: {error}; check `servers`")),
+            Err(error) => trouble = Some(LookupError { host: host.clone(), source: error }),
         }
     }
     trouble.filter(|_| servers.is_empty()).map_or(Ok(servers), Err)

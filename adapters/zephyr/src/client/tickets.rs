@@ -6,13 +6,13 @@ use std::time::Duration;
 use futures::{Stream, stream};
 use jiff::Timestamp;
 use tokio::sync::Notify;
-use tokio::task::spawn_blocking;
+use tokio::task::{JoinError, spawn_blocking};
 use tokio::time::{sleep, timeout};
 use windrose_core::adapter::Port;
 use windrose_core::log::store::StoreError;
 use windrose_core::runtime::Backoff;
 
-use crate::kerberos::{Login, SessionKey, Ticket};
+use crate::kerberos::{KerberosError, Login, SessionKey, Ticket};
 
 const KEYS: &str = "session-keys";
 /// zephyrd resends under the key that it first used, for 17 minutes. Each start brings a new key.
@@ -22,6 +22,16 @@ const LOOK_AT_CLOCK: Duration = Duration::from_secs(30);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
 /// A new ticket seldom cures a refusal, and must not push every useful key out.
 const AFTER_REFUSAL: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(300));
+
+#[derive(Debug, thiserror::Error)]
+pub(super) enum TicketError {
+    #[error("no ticket for {principal}: {source}; check the KDC, krb5.conf, `keytab` and the clock")]
+    Kerberos { principal: String, source: KerberosError },
+    #[error(transparent)]
+    Task(#[from] JoinError),
+    #[error(transparent)]
+    Store(#[from] StoreError),
+}
 
 pub(super) struct Renewal {
     pub(super) ticket: Ticket,
@@ -34,18 +44,21 @@ pub(super) async fn recall_keys(port: &Port) -> Result<Vec<SessionKey>, StoreErr
 }
 
 /// Each new ticket and, while there is none that is live, the reason.
-pub(super) fn watch(login: Login, port: Port, refused: Arc<Notify>) -> impl Stream<Item = Result<Renewal, String>> {
+pub(super) fn watch(
+    login: Login,
+    port: Port,
+    refused: Arc<Notify>,
+) -> impl Stream<Item = Result<Renewal, TicketError>> {
     let never = Timestamp::UNIX_EPOCH;
     let renewer = Renewer { login, port, refused, renew_at: never, expires: never, retry: RETRY, calm: AFTER_REFUSAL };
     stream::unfold(renewer, async |mut renewer| Some((renewer.next().await, renewer)))
 }
 
-pub(super) async fn fetch(login: &Login) -> Result<Ticket, String> {
-    let (principal, login) = (&login.principal, login.clone());
-    let fetched = spawn_blocking(move || Ticket::fetch(&login)).await.map_err(|error| error.to_string())?;
-    fetched.map_err(|error| {
-        format!("no ticket for {principal}: {error}; check the KDC, krb5.conf, `keytab` and the clock")
-    })
+pub(super) async fn fetch(login: &Login) -> Result<Ticket, TicketError> {
+    let principal = login.principal.clone();
+    let login = login.clone();
+    let fetched = spawn_blocking(move || Ticket::fetch(&login)).await?;
+    fetched.map_err(|source| TicketError::Kerberos { principal, source })
 }
 
 struct Renewer {
@@ -59,7 +72,7 @@ struct Renewer {
 }
 
 impl Renewer {
-    async fn next(&mut self) -> Result<Renewal, String> {
+    async fn next(&mut self) -> Result<Renewal, TicketError> {
         loop {
             self.wait().await;
             let renewed = self.renew().await;
@@ -74,8 +87,8 @@ impl Renewer {
             };
             self.renew_at = now.checked_add(wait).unwrap_or(now);
             match renewed {
-                Err(reason) if now < self.expires => tracing::warn!(
-                    adapter = %self.port.adapter_name(), reason, expires = %self.expires,
+                Err(error) if now < self.expires => tracing::warn!(
+                    adapter = %self.port.adapter_name(), reason = error.to_string(), expires = %self.expires,
                     "cannot renew the Kerberos ticket; it keeps trying"
                 ),
                 outcome => return outcome,
@@ -92,12 +105,12 @@ impl Renewer {
         }
     }
 
-    async fn renew(&self) -> Result<Renewal, String> {
+    async fn renew(&self) -> Result<Renewal, TicketError> {
         let ticket = fetch(&self.login).await?;
-        let mut keys = recall_keys(&self.port).await.map_err(|error| error.to_string())?;
+        let mut keys = recall_keys(&self.port).await?;
         keys.insert(0, ticket.key());
         keys.truncate(KEYS_KEPT);
-        self.port.remember(KEYS, &keys).await.map_err(|error| error.to_string())?;
+        self.port.remember(KEYS, &keys).await?;
         Ok(Renewal { ticket, keys })
     }
 }

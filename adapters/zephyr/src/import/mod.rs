@@ -4,11 +4,28 @@ pub(crate) mod acl;
 mod realm;
 mod subscriptions;
 
-use std::fmt;
 use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use windrose_core::model::ChannelError;
 
 pub use self::realm::{Role, import_realm};
 pub use self::subscriptions::import_subscriptions;
+
+/// Each text includes that of its cause, so a caller need not print the chain.
+#[derive(Debug, thiserror::Error)]
+pub enum ImportError {
+    #[error("cannot read {}: {source}", file.display())]
+    Read { file: PathBuf, source: io::Error },
+    #[error("cannot list {}: {source}", folder.display())]
+    List { folder: PathBuf, source: io::Error },
+    #[error("{} holds NUL bytes, as UTF-16 does; save it as UTF-8", file.display())]
+    Nul { file: PathBuf },
+    #[error("{0}; name zephyrd's ACL folder")]
+    Registry(#[source] Box<Self>),
+    #[error("{}:{line}: {source}", file.display())]
+    Class { file: PathBuf, line: usize, source: ChannelError },
+}
 
 /// What some files came to.
 #[derive(Debug, Default)]
@@ -37,15 +54,15 @@ impl Line {
     }
 }
 
-fn read_lines(file: &Path) -> Result<Vec<Line>, String> {
-    let bytes = std::fs::read(file).map_err(|error| format!("cannot read {}: {error}", file.display()))?;
+fn read_lines(file: &Path) -> Result<Vec<Line>, ImportError> {
+    let bytes = std::fs::read(file).map_err(|source| ImportError::Read { file: file.into(), source })?;
     lines_in(&bytes, file)
 }
 
 /// Names are bytes, as they are on the wire.
-pub(crate) fn lines_in(bytes: &[u8], file: &Path) -> Result<Vec<Line>, String> {
+pub(crate) fn lines_in(bytes: &[u8], file: &Path) -> Result<Vec<Line>, ImportError> {
     if bytes.contains(&0) {
-        return Err(format!("{} holds NUL bytes, as UTF-16 does; save it as UTF-8", file.display()));
+        return Err(ImportError::Nul { file: file.into() });
     }
     let text = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let lines = text.split(|byte| *byte == b'\n').flat_map(|line| line.trim_ascii_end().split(|byte| *byte == b'\r'));

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use toml::Value;
 use windrose_core::model::{Audience, Channel, Depth};
 
-use super::{Imported, Line, acl, read_lines};
+use super::{ImportError, Imported, Line, acl, read_lines};
 use crate::SCHEME;
 use crate::naming::{DEFAULT_INSTANCE, channel_of, request_for, staff_channel};
 
@@ -36,20 +36,23 @@ pub enum Role {
 }
 
 /// TOML to append to the settings.
-pub fn import_realm(acl_folder: &Path, defaults: Option<&Path>, role: Role) -> Result<Imported<String>, String> {
+pub fn import_realm(acl_folder: &Path, defaults: Option<&Path>, role: Role) -> Result<Imported<String>, ImportError> {
     let root = if role == Role::Server { ROOT } else { "" };
     let mut settings = Imported { result: root.to_owned(), remarks: Vec::new() };
-    let registry =
-        read_lines(&acl_folder.join(REGISTRY)).map_err(|error| format!("{error}; name zephyrd's ACL folder"))?;
+    let registry = read_lines(&acl_folder.join(REGISTRY)).map_err(|error| ImportError::Registry(Box::new(error)))?;
     let listed =
-        std::fs::read_dir(acl_folder).map_err(|error| format!("cannot list {}: {error}", acl_folder.display()))?;
+        std::fs::read_dir(acl_folder).map_err(|source| ImportError::List { folder: acl_folder.into(), source })?;
     let mut unread: BTreeSet<PathBuf> = listed.flatten().map(|entry| entry.path()).collect();
     unread.remove(&acl_folder.join(REGISTRY));
     let mut staff = unread.take(&acl_folder.join(STAFF)).filter(|_| role == Role::Server);
     let mut classes = HashSet::new();
     for line in registry {
         let class = line.bytes.split(|byte| *byte == b':').next().unwrap_or_default();
-        let channel = channel_of(class, DEFAULT_INSTANCE.as_bytes()).map_err(|error| line.remark(error))?;
+        let channel = channel_of(class, DEFAULT_INSTANCE.as_bytes()).map_err(|source| ImportError::Class {
+            file: line.file.clone(),
+            line: line.number,
+            source,
+        })?;
         if !classes.insert(channel.clone()) {
             settings.remarks.push(line.remark("left out, since the class is registered above"));
             continue;
@@ -75,7 +78,7 @@ fn add_channel(
     channel: &Channel,
     lists: &[(&str, PathBuf)],
     role: Role,
-) -> Result<(), String> {
+) -> Result<(), ImportError> {
     if !lists.is_empty() {
         let _ = writeln!(settings.result, "\n[channel.{}]", Value::from(channel.to_string()));
     }

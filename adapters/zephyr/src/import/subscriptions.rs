@@ -3,13 +3,13 @@
 use std::path::Path;
 
 use windrose_core::control::subscriptions::SubscribeRequest;
-use windrose_core::model::Audience;
+use windrose_core::model::{Audience, ChannelError};
 
-use super::{Imported, Line, read_lines};
+use super::{ImportError, Imported, Line, read_lines};
 use crate::naming::{ServerClass, request_for};
 
 /// The requests, with no endpoint, each after its file and line.
-pub fn import_subscriptions(file: &Path) -> Result<Imported<Vec<(String, SubscribeRequest)>>, String> {
+pub fn import_subscriptions(file: &Path) -> Result<Imported<Vec<(String, SubscribeRequest)>>, ImportError> {
     let (mut imported, mut taken_back) = (Imported::<Vec<(String, SubscribeRequest)>>::default(), Vec::new());
     for mut line in read_lines(file)?.into_iter().filter(|line| !line.bytes.starts_with(b"#")) {
         let is_undoing = line.bytes.starts_with(b"!");
@@ -33,26 +33,48 @@ pub fn import_subscriptions(file: &Path) -> Result<Imported<Vec<(String, Subscri
     Ok(imported)
 }
 
-fn request_on(line: &Line) -> Result<SubscribeRequest, String> {
-    let [class, instance, recipient] = line.triple().ok_or("it is not CLASS,INSTANCE,RECIPIENT")?;
-    let is_macro = |field: &[u8]| [&b"%me%"[..], b"%host%", b"%canon%"].iter().any(|it| field.eq_ignore_ascii_case(it));
-    let audience = match recipient.trim_ascii() {
-        _ if class.starts_with(b"-") => return Err("only a Zephyr client can suppress notices".into()),
-        _ if ServerClass::named(class).is_some() => return Err("only Zephyr clients get that class".into()),
-        _ if is_macro(class) || is_macro(instance) => {
-            return Err("only zctl knows what its %name% stands for; write that out".into());
-        }
-        other
-            if [class, instance].iter().any(|it| it.trim_ascii() != *it)
-                || other.iter().any(|it| b" \t#".contains(it)) =>
-        {
-            return Err("zctl would take its blanks or its comment as part of a name; remove them".into());
-        }
-        b"" | b"*" => Audience::Broadcast,
-        other if other.starts_with(b"@") || other.starts_with(b"*@") => {
-            return Err("it names a realm; if that is your own, write a bare *".into());
-        }
-        _ => Audience::Personal,
-    };
-    request_for(class, instance, audience).map_err(|error| error.to_string())
+/// Each text follows "left out, since".
+#[derive(Debug, thiserror::Error)]
+enum LineError {
+    #[error("it is not CLASS,INSTANCE,RECIPIENT")]
+    NotTriple,
+    #[error("only a Zephyr client can suppress notices")]
+    Suppression,
+    #[error("only Zephyr clients get that class")]
+    ServerClass,
+    #[error("only zctl knows what its %name% stands for; write that out")]
+    Macro,
+    #[error("zctl would take its blanks or its comment as part of a name; remove them")]
+    StrayCharacters,
+    #[error("it names a realm; if that is your own, write a bare *")]
+    Realm,
+    #[error(transparent)]
+    Channel(#[from] ChannelError),
+}
+
+fn request_on(line: &Line) -> Result<SubscribeRequest, LineError> {
+    let [class, instance, recipient] = line.triple().ok_or(LineError::NotTriple)?;
+    let recipient = recipient.trim_ascii();
+    if class.starts_with(b"-") {
+        return Err(LineError::Suppression);
+    }
+    if ServerClass::named(class).is_some() {
+        return Err(LineError::ServerClass);
+    }
+    if is_macro(class) || is_macro(instance) {
+        return Err(LineError::Macro);
+    }
+    let is_padded = class.trim_ascii() != class || instance.trim_ascii() != instance;
+    if is_padded || recipient.iter().any(|byte| b" \t#".contains(byte)) {
+        return Err(LineError::StrayCharacters);
+    }
+    if recipient.starts_with(b"@") || recipient.starts_with(b"*@") {
+        return Err(LineError::Realm);
+    }
+    let audience = if matches!(recipient, b"" | b"*") { Audience::Broadcast } else { Audience::Personal };
+    Ok(request_for(class, instance, audience)?)
+}
+
+fn is_macro(field: &[u8]) -> bool {
+    ["%me%", "%host%", "%canon%"].iter().any(|name| field.eq_ignore_ascii_case(name.as_bytes()))
 }

@@ -7,6 +7,7 @@ use std::ptr;
 use jiff::Timestamp;
 
 use super::context::{c_string, copy_key, data, name_of_keytab};
+use super::error::KerberosError;
 use super::ffi::{Handle, KeytabEntry};
 use super::{Context, SessionKey, service_in};
 
@@ -28,7 +29,7 @@ pub(crate) struct Acceptor {
 unsafe impl Send for Acceptor {}
 
 impl Acceptor {
-    pub(crate) fn open(keytab: &Path, realm: &str) -> Result<Self, String> {
+    pub(crate) fn open(keytab: &Path, realm: &str) -> Result<Self, KerberosError> {
         let (keytab_name, service_name) = (name_of_keytab(keytab)?, c_string(service_in(realm))?);
         let mut acceptor = Self { service: ptr::null_mut(), keytab: ptr::null_mut(), context: Context::new()? };
         let Self { service, keytab, context } = &mut acceptor;
@@ -44,7 +45,7 @@ impl Acceptor {
     }
 
     /// It has no replay cache, since a host manager's retry is the same bytes.
-    pub(crate) fn accept(&self, request: &[u8]) -> Result<Accepted, String> {
+    pub(crate) fn accept(&self, request: &[u8]) -> Result<Accepted, KerberosError> {
         let (context, api, handle) = (&self.context, self.context.api, self.context.handle);
         let (mut exchange, mut ticket, mut name) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
         // SAFETY: a ticket that `rd_req` gives has been decrypted. All is copied before it is freed,

@@ -7,6 +7,7 @@ use std::{ptr, slice};
 
 use jiff::Timestamp;
 
+use super::error::KerberosError;
 use super::ffi::{self, Api, Code, Creds, Data, Handle, Typed};
 use super::{SessionKey, Usage};
 use crate::wire::Checksum;
@@ -26,15 +27,15 @@ pub(crate) struct Context {
 unsafe impl Send for Context {}
 
 impl Context {
-    pub(crate) fn new() -> Result<Self, String> {
+    pub(crate) fn new() -> Result<Self, KerberosError> {
         let mut context = Self { api: ffi::api()?, handle: ptr::null_mut() };
         // SAFETY: the call only writes the handle.
         let code = unsafe { (context.api.init_context)(&raw mut context.handle) };
-        context.check(code).map_err(|error| format!("cannot start Kerberos: {error}; check krb5.conf"))?;
+        context.check(code).map_err(|error| KerberosError::Init(Box::new(error)))?;
         Ok(context)
     }
 
-    pub(crate) fn prepare(&self, key: &SessionKey) -> Result<Key, String> {
+    pub(crate) fn prepare(&self, key: &SessionKey) -> Result<Key, KerberosError> {
         let mut prepared = Key { api: self.api, handle: ptr::null_mut() };
         // SAFETY: the call copies the key, and writes only the handle.
         let code =
@@ -46,7 +47,7 @@ impl Context {
         keys.iter().filter_map(|key| self.prepare(key).ok()).collect()
     }
 
-    pub(crate) fn checksum(&self, key: &Key, usage: Usage, covered: &[u8]) -> Result<Vec<u8>, String> {
+    pub(crate) fn checksum(&self, key: &Key, usage: Usage, covered: &[u8]) -> Result<Vec<u8>, KerberosError> {
         let (covered, mut made) = (data(covered), Typed::default());
         // SAFETY: the inputs outlive the call, and the output is copied before it is freed.
         unsafe {
@@ -67,7 +68,7 @@ impl Context {
         code == 0 && is_valid != 0
     }
 
-    pub(super) fn check(&self, code: Code) -> Result<(), String> {
+    pub(super) fn check(&self, code: Code) -> Result<(), KerberosError> {
         if code == 0 {
             return Ok(());
         }
@@ -76,7 +77,7 @@ impl Context {
             let message = (self.api.get_error_message)(self.handle, code);
             let text = CStr::from_ptr(message).to_string_lossy().into_owned();
             (self.api.free_error_message)(self.handle, message);
-            Err(text)
+            Err(KerberosError::Library(text))
         }
     }
 }
@@ -117,7 +118,7 @@ impl Credentials {
     /// Blocks until the KDC answers or the library gives up.
     ///
     /// It gets a TGT first. The keytab's types then need not suit zephyrd, and the client may be of a trusted realm.
-    pub(super) fn from_keytab(keytab: &Path, client: &str, service: &str) -> Result<Self, String> {
+    pub(super) fn from_keytab(keytab: &Path, client: &str, service: &str) -> Result<Self, KerberosError> {
         let (keytab_name, client_name, service) = (name_of_keytab(keytab)?, c_string(client)?, c_string(service)?);
         let mut credentials = Self { creds: Creds::default(), context: Context::new()? };
         let Self { creds, context } = &mut credentials;
@@ -149,7 +150,7 @@ impl Credentials {
                         Err(error) => first_error = first_error.or(Some(error)),
                     }
                 }
-                Err(first_error.unwrap_or_default())
+                Err(first_error.unwrap_or(KerberosError::Library(String::new())))
             };
             let fetched = fetch();
             (api.free_cred_contents)(handle, &mut tgt);
@@ -178,7 +179,7 @@ impl Credentials {
     }
 
     /// A bare AP-REQ, stamped with the present time.
-    pub(super) fn authenticator(&self) -> Result<Vec<u8>, String> {
+    pub(super) fn authenticator(&self) -> Result<Vec<u8>, KerberosError> {
         let Context { api, handle } = self.context;
         let (mut exchange, mut request) = (ptr::null_mut(), Data::default());
         // SAFETY: the credentials are whole. The request is copied before it is freed, and
@@ -201,11 +202,11 @@ impl Drop for Credentials {
     }
 }
 
-pub(super) fn c_string(bytes: impl Into<Vec<u8>>) -> Result<CString, String> {
-    CString::new(bytes).map_err(|_| "a name holds a NUL".to_owned())
+pub(super) fn c_string(bytes: impl Into<Vec<u8>>) -> Result<CString, KerberosError> {
+    Ok(CString::new(bytes)?)
 }
 
-pub(super) fn name_of_keytab(path: &Path) -> Result<CString, String> {
+pub(super) fn name_of_keytab(path: &Path) -> Result<CString, KerberosError> {
     c_string([b"FILE:", path.as_os_str().as_bytes()].concat())
 }
 

@@ -5,6 +5,8 @@ use std::sync::LazyLock;
 
 use libloading::Library;
 
+use super::error::KerberosError;
+
 const LIBRARY: &str = "libkrb5.so.3";
 
 pub(super) type Code = i32;
@@ -148,7 +150,7 @@ functions! {
 }
 
 /// Loads the library on the first call, which blocks.
-pub(super) fn api() -> Result<&'static Api, String> {
+pub(super) fn api() -> Result<&'static Api, KerberosError> {
     static API: LazyLock<Result<Api, libloading::Error>> = LazyLock::new(load);
-    API.as_ref().map_err(|error| format!("cannot load {LIBRARY}: {error}; install MIT Kerberos (libkrb5-3)"))
+    API.as_ref().map_err(|source| KerberosError::Load { library: LIBRARY, source })
 }

@@ -4,6 +4,7 @@
 mod acceptor;
 #[expect(unsafe_code, reason = "the binding to libkrb5")]
 mod context;
+mod error;
 #[expect(unsafe_code, reason = "the binding to libkrb5")]
 mod ffi;
 
@@ -16,7 +17,8 @@ use windrose_core::runtime::StartError;
 pub(crate) use self::acceptor::{Accepted, Acceptor};
 use self::context::Credentials;
 pub(crate) use self::context::{Context, Key};
-use crate::wire::{Notice, Signer};
+pub(crate) use self::error::KerberosError;
+use crate::wire::{Notice, SignError, Signer};
 
 /// The bytes that need escaping differ from one authenticator to the next, by two or so.
 const ESCAPES: usize = 24;
@@ -64,12 +66,12 @@ pub(crate) struct Ticket {
 
 impl Ticket {
     /// Blocks on the KDC.
-    pub(crate) fn fetch(login: &Login) -> Result<Self, String> {
+    pub(crate) fn fetch(login: &Login) -> Result<Self, KerberosError> {
         let credentials = Credentials::from_keytab(&login.keytab, &login.principal, &service_in(&login.realm))?;
         let mut ticket =
             Self { key: credentials.context.prepare(&credentials.session_key())?, credentials, overhead: 0 };
         let sample = Notice::default();
-        ticket.overhead = ticket.sign(&sample)?.len() - sample.header_len() + ESCAPES;
+        ticket.overhead = ticket.encode_signed(&sample)?.len() - sample.header_len() + ESCAPES;
         Ok(ticket)
     }
 
@@ -85,13 +87,17 @@ impl Ticket {
     pub(crate) fn expires(&self) -> Timestamp {
         self.credentials.expires()
     }
-}
 
-impl Signer for Ticket {
-    fn sign(&self, notice: &Notice) -> Result<Vec<u8>, String> {
+    fn encode_signed(&self, notice: &Notice) -> Result<Vec<u8>, KerberosError> {
         let notice =
             Notice { claims_authentic: true, authenticator: self.credentials.authenticator()?, ..notice.clone() };
         notice.encode_signed(|covered| self.credentials.context.checksum(&self.key, Usage::ToServer, covered))
+    }
+}
+
+impl Signer for Ticket {
+    fn sign(&self, notice: &Notice) -> Result<Vec<u8>, SignError> {
+        self.encode_signed(notice).map_err(|error| SignError(Box::new(error)))
     }
 
     fn overhead(&self) -> usize {

@@ -11,13 +11,27 @@ use parking_lot::Mutex;
 use tokio::task::spawn_blocking;
 use windrose_core::runtime::StartError;
 
-use crate::kerberos::{Accepted, Acceptor, Context, Key, SessionKey, Usage, require_readable, service_in};
+use crate::kerberos::{
+    Accepted, Acceptor, Context, KerberosError, Key, SessionKey, Usage, require_readable, service_in,
+};
 use crate::wire::{Checksum, Notice};
 
 /// Kerberos's usual allowance for clocks, and so for replays.
 const SKEW: SignedDuration = SignedDuration::from_mins(5);
 const SESSIONS: usize = 4096;
 const WARN_EVERY: Duration = Duration::from_secs(60);
+
+#[derive(Debug, thiserror::Error)]
+enum CheckError {
+    #[error(transparent)]
+    Kerberos(#[from] KerberosError),
+    #[error("cannot use {}: {source}; it must hold {service}", keytab.display())]
+    Keytab { keytab: PathBuf, service: String, source: KerberosError },
+    #[error("its ticket is somebody else's")]
+    WrongClient,
+    #[error("its checksum is wrong")]
+    WrongChecksum,
+}
 
 /// A ticket that was opened lately.
 struct Session {
@@ -38,9 +52,10 @@ impl Checker {
         require_readable(&keytab).await?;
         let open = move || {
             let context = Context::new()?;
-            let advice =
-                |error| format!("cannot use {}: {error}; it must hold {}", keytab.display(), service_in(&realm));
-            Acceptor::open(&keytab, &realm).map(|acceptor| (context, acceptor)).map_err(advice)
+            match Acceptor::open(&keytab, &realm) {
+                Ok(acceptor) => Ok((context, acceptor)),
+                Err(source) => Err(CheckError::Keytab { keytab, service: service_in(&realm), source }),
+            }
         };
         let (context, acceptor) = spawn_blocking(open).await.map_err(StartError::new)?.map_err(StartError::new)?;
         Ok(Self { context, acceptor: Arc::new(acceptor.into()), sessions: LruCache::new(SESSIONS), last_warned: None })
@@ -61,15 +76,15 @@ impl Checker {
         }
         let (acceptor, request) = (Arc::clone(&self.acceptor), notice.authenticator.clone());
         let accepted = spawn_blocking(move || acceptor.lock().accept(&request)).await.ok()?;
-        match accepted.and_then(|accepted| self.session_of(accepted, notice, checksum, now)) {
+        match accepted.map_err(CheckError::from).and_then(|accepted| self.session_of(accepted, notice, checksum, now)) {
             Ok(session) => {
                 let key = session.key.clone();
                 self.sessions.insert(holder, session);
                 Some(key)
             }
-            Err(reason) => {
+            Err(error) => {
                 if self.last_warned.is_none_or(|warned| warned.elapsed() >= WARN_EVERY) {
-                    tracing::warn!(%from, reason, "a signed notice is taken as unauthentic; if all are, check `keytab` and the clocks");
+                    tracing::warn!(%from, reason = error.to_string(), "a signed notice is taken as unauthentic; if all are, check `keytab` and the clocks");
                     self.last_warned = Some(Instant::now());
                 }
                 None
@@ -83,13 +98,13 @@ impl Checker {
         notice: &Notice,
         checksum: &Checksum,
         now: Timestamp,
-    ) -> Result<Session, String> {
+    ) -> Result<Session, CheckError> {
         let prepared = self.context.prepare(&ticket.key)?;
         if ticket.client != notice.sender {
-            return Err("its ticket is somebody else's".into());
+            return Err(CheckError::WrongClient);
         }
         if !self.context.verifies(&prepared, Usage::ToServer, checksum) {
-            return Err("its checksum is wrong".into());
+            return Err(CheckError::WrongChecksum);
         }
         Ok(Session { key: ticket.key, prepared, good_until: ticket.expires.min(now.checked_add(SKEW).unwrap_or(now)) })
     }

@@ -13,7 +13,7 @@ mod uid;
 pub(crate) use ack::{AckKind, PendingAck, acked_by_client};
 pub(crate) use field::from_hex;
 pub(crate) use fragments::{Fragments, TooLarge};
-pub(crate) use notice::{Checksum, Kind, Notice, Part, PreparedDatagram, Signer, Unsigned};
+pub(crate) use notice::{Checksum, Kind, Notice, Part, PreparedDatagram, SignError, Signer, Unsigned};
 pub(crate) use reassembly::{Arrival, MAX_HELD, Progress, RESENDS_LAST, Reassembly};
 pub(crate) use triple::Triple;
 pub(crate) use uid::Uid;

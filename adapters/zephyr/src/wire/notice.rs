@@ -1,5 +1,6 @@
 //! One datagram: header fields that each end in a NUL, and then the body.
 
+use std::error::Error;
 use std::net::{IpAddr, Ipv4Addr};
 
 use super::Uid;
@@ -105,9 +106,14 @@ impl PreparedDatagram {
     }
 }
 
+/// The cause is boxed, so that the wire code need not know of Kerberos.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot sign a notice: {0}")]
+pub(crate) struct SignError(#[source] pub(crate) Box<dyn Error + Send + Sync>);
+
 /// Makes the datagram in which a client sends a notice.
 pub(crate) trait Signer: Send {
-    fn sign(&self, notice: &Notice) -> Result<Vec<u8>, String>;
+    fn sign(&self, notice: &Notice) -> Result<Vec<u8>, SignError>;
 
     /// The most that signing adds to a datagram.
     fn overhead(&self) -> usize;
@@ -117,7 +123,7 @@ pub(crate) trait Signer: Send {
 pub(crate) struct Unsigned;
 
 impl Signer for Unsigned {
-    fn sign(&self, notice: &Notice) -> Result<Vec<u8>, String> {
+    fn sign(&self, notice: &Notice) -> Result<Vec<u8>, SignError> {
         Ok(Notice { claims_authentic: true, ..notice.clone() }.encode())
     }
 

@@ -58,6 +58,15 @@ enum Step {
     Changing(VecDeque<Element>),
 }
 
+/// Each text follows "the room" or "the node".
+#[derive(Debug, thiserror::Error)]
+enum MustNotCreate {
+    #[error("is gone, and is not the gateway's own")]
+    NotOurs,
+    #[error("is gone, and may have been destroyed by an owner")]
+    Destroyed,
+}
+
 /// What the last check found.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct Verdict {
@@ -256,8 +265,11 @@ impl Access {
                 if failure.condition == Condition::Gone {
                     self.record.ownership = PlaceOrigin::Destroyed;
                 }
-                if let Err(reason) = self.prepare_creation(exchange) {
-                    return exchange.give_up(reason);
+                if let Err(error) = self.prepare_creation(exchange) {
+                    let noun = self.place.noun();
+                    return exchange.give_up(format!(
+                        "the {noun} {error}; events are held until somebody creates it again, or `remote` names another"
+                    ));
                 }
                 Presence::Missing
             }
@@ -279,27 +291,19 @@ impl Access {
         }
     }
 
-    /// The error says why the place must not be made.
-    fn prepare_creation(&mut self, exchange: &mut Exchange) -> Result<(), String> {
+    fn prepare_creation(&mut self, exchange: &mut Exchange) -> Result<(), MustNotCreate> {
         let has_other_owners = self.record.affiliations.values().any(|affiliation| *affiliation == Affiliation::Owner);
         if self.record.ownership == PlaceOrigin::Ours && (self.was_seen_in_session || has_other_owners) {
             self.record.ownership = PlaceOrigin::Destroyed;
         }
-        let cause = match self.record.ownership {
+        match self.record.ownership {
             // Release 0.1 kept no record, and the rooms that it made vanish when it leaves them.
             PlaceOrigin::Unknown if exchange.is_first_visit || self.place.node.is_none() => {
                 self.record.configuration = requests::creating_fields(&self.place);
-                None
             }
-            PlaceOrigin::Creating | PlaceOrigin::Ours => None,
-            PlaceOrigin::Unknown | PlaceOrigin::Theirs => Some("is gone, and is not the gateway's own"),
-            PlaceOrigin::Destroyed => Some("is gone, and may have been destroyed by an owner"),
-        };
-        if let Some(cause) = cause {
-            let noun = self.place.noun();
-            return Err(format!(
-                "the {noun} {cause}; events are held until somebody creates it again, or `remote` names another"
-            ));
+            PlaceOrigin::Creating | PlaceOrigin::Ours => {}
+            PlaceOrigin::Unknown | PlaceOrigin::Theirs => return Err(MustNotCreate::NotOurs),
+            PlaceOrigin::Destroyed => return Err(MustNotCreate::Destroyed),
         }
         self.record.ownership = PlaceOrigin::Creating;
         self.record.gates.clear();

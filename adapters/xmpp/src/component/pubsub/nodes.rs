@@ -62,7 +62,8 @@ pub(super) async fn configure(context: &StanzaContext, request: Request<'_>) -> 
         let version = filled.get(VERSION).map(str::parse::<Version>).transpose();
         let expected =
             version.map_err(|why| Kind::BAD_REQUEST.because(why))?.map(Precondition::from).unwrap_or_default();
-        let change = move |policy: Policy| filled.apply(configuration::FIELDS, &policy);
+        let change =
+            move |policy: Policy| filled.apply(configuration::FIELDS, &policy).map_err(|error| error.to_string());
         control::policies::change_policy(&context.session, channel, expected, change).await.map_err(unchangeable)?;
     }
     Ok(None)

@@ -110,12 +110,13 @@ impl Options {
 
     /// Options that other services have are passed over, but a filter that is misspelled is refused.
     pub(super) fn changed_by(&self, filled: &Filled) -> Result<Self, Fault> {
-        let changed = match filled.unknown(FIELDS).find(|name| name.contains(WINDROSE)) {
-            Some(name) => Err(format!("there is no filter {name:?}")),
-            None if filled.may_be(FORM_TYPE) => filled.apply(FIELDS, self),
-            None => Err(format!("FORM_TYPE must be {FORM_TYPE}")),
-        };
-        changed.map_err(invalid)
+        if let Some(name) = filled.unknown(FIELDS).find(|name| name.contains(WINDROSE)) {
+            return Err(invalid(format!("there is no filter {name:?}")));
+        }
+        if !filled.may_be(FORM_TYPE) {
+            return Err(invalid(format!("FORM_TYPE must be {FORM_TYPE}")));
+        }
+        filled.apply(FIELDS, self).map_err(invalid)
     }
 
     pub(super) fn added_to(&self, subscribe_request: SubscribeRequest) -> SubscribeRequest {
@@ -134,6 +135,6 @@ impl Options {
     }
 }
 
-pub(super) fn invalid(why: String) -> Fault {
+pub(super) fn invalid(why: impl ToString) -> Fault {
     Kind::BAD_REQUEST.because(why).detailed("invalid-options")
 }

@@ -110,7 +110,8 @@ async fn meet_preconditions(context: &StanzaContext, channel: &Channel, options:
     if let Some(unknown) = options.unknown(configuration::FIELDS).next() {
         return Err(unmet(format!("no node here has the option {unknown:?}")));
     }
-    let wanted = |policy: &Policy| options.apply(configuration::FIELDS, policy).map_err(unmet);
+    let wanted =
+        |policy: &Policy| options.apply(configuration::FIELDS, policy).map_err(|error| unmet(error.to_string()));
     if context.session.may(Action::Create, channel)
         && control::listing::get(&context.session, channel.clone()).await.is_err()
     {

@@ -77,7 +77,7 @@ pub(super) async fn show_options(context: &StanzaContext, request: Request<'_>) 
 
 pub(super) async fn set_options(context: &StanzaContext, request: Request<'_>) -> Answer {
     let (peer, held) = find(context, request, Kind::UNEXPECTED.typed("modify")).await?;
-    let filled = Filled::within(request.verb).ok_or_else(|| options::invalid("<options/> holds no form".into()))?;
+    let filled = Filled::within(request.verb).ok_or_else(|| options::invalid("<options/> holds no form"))?;
     if !filled.is_cancelled {
         save(context, &peer, held.scope.channel.clone(), Some(&held), &Options::of(&held).changed_by(&filled)?).await?;
     }

@@ -19,9 +19,10 @@ use windrose_core::delivery::{Outcome, Parcel};
 pub(super) use self::peer::Others;
 use self::peer::{Contact, Peer};
 use super::classes::ClassKey;
-use super::servers::Server;
+use super::servers::{LookupError, Server};
 use super::subscriptions::{Finding, Request, Subscriptions};
-use crate::wire::{Fragments, Kind, MAX_DATAGRAM, Notice, Part, Signer, Triple, Uid};
+use super::tickets::TicketError;
+use crate::wire::{Fragments, Kind, MAX_DATAGRAM, Notice, Part, SignError, Signer, Triple, Uid};
 
 pub(super) const CONTROL_CLASS: &[u8] = b"ZEPHYR_CTL";
 pub(super) const ADMIN_CLASS: &[u8] = b"ZEPHYR_ADMIN";
@@ -34,13 +35,29 @@ const TRIES: u32 = 3;
 /// There is no flow control, and zephyrd's socket holds fewer than a hundred datagrams.
 const IN_FLIGHT: usize = 16;
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Debug, thiserror::Error)]
+pub(super) enum UplinkError {
+    #[error(transparent)]
+    Lookup(#[from] LookupError),
+    #[error(transparent)]
+    Ticket(#[from] TicketError),
+    #[error(transparent)]
+    Sign(#[from] SignError),
+    #[error("the server does not accept {principal}; check `keytab`, `realm` and the clocks")]
+    Rejected { principal: String },
+    #[error("no Zephyr server answers; check `servers`, and that UDP passes both ways")]
+    NoAnswer,
+    #[error("our ticket is too large for Zephyr; set +no_auth_data_required on zephyr/zephyr")]
+    TicketTooLarge,
+}
+
+#[derive(Debug)]
 pub(super) enum Action {
     Send(Vec<u8>, SocketAddr),
     Up {
         refused: BTreeSet<ClassKey>,
     },
-    Down(String),
+    Down(UplinkError),
     /// What is known of the servers that are not in use has changed.
     Others(Others),
     /// A server lost this many of our subscriptions.
@@ -141,7 +158,7 @@ impl Uplink {
     }
 
     /// If names stop resolving, the addresses that they had stay in use.
-    pub(super) fn handle_servers(&mut self, now: Instant, found: Result<Vec<Server>, String>) {
+    pub(super) fn handle_servers(&mut self, now: Instant, found: Result<Vec<Server>, LookupError>) {
         match found {
             Ok(servers) => {
                 self.peers.retain(|peer| servers.contains(&peer.server));
@@ -152,7 +169,7 @@ impl Uplink {
                 }
                 self.report_others();
             }
-            Err(reason) if self.peers.is_empty() => self.fail(now, reason),
+            Err(reason) if self.peers.is_empty() => self.fail(now, reason.into()),
             Err(_) => {}
         }
     }
@@ -168,7 +185,7 @@ impl Uplink {
     }
 
     /// A new ticket, or why there is none.
-    pub(super) fn handle_signer(&mut self, now: Instant, signer: Result<Box<dyn Signer>, String>) {
+    pub(super) fn handle_signer(&mut self, now: Instant, signer: Result<Box<dyn Signer>, TicketError>) {
         match signer {
             Ok(signer) => {
                 self.signer = Some(signer);
@@ -176,7 +193,7 @@ impl Uplink {
             }
             Err(reason) => {
                 self.signer = None;
-                self.fail(now, reason);
+                self.fail(now, reason.into());
             }
         }
     }
@@ -230,7 +247,7 @@ impl Uplink {
             }
             (_, false) => {}
             (_, true) => {
-                let why = format!("the server does not accept {principal}; check `keytab`, `realm` and the clocks");
+                let why = UplinkError::Rejected { principal: principal.clone() };
                 self.fail(now + RESEND_AFTER, why);
                 self.actions.push_back(Action::RenewTicket);
             }
@@ -365,7 +382,7 @@ impl Uplink {
         None
     }
 
-    fn send(&mut self, now: Instant, mut next: Unanswered) -> Result<(), String> {
+    fn send(&mut self, now: Instant, mut next: Unanswered) -> Result<(), UplinkError> {
         let in_use = self.peers.front().map(|peer| peer.server.address);
         let Some(server) = next.purpose.server().or(in_use) else { return Ok(()) };
         if next.tries == TRIES {
@@ -375,12 +392,12 @@ impl Uplink {
             }
             self.peers.front_mut().into_iter().for_each(|peer| peer.give_up(Contact::Silent { runs: false }, now));
             self.peers.rotate_left(1);
-            return Err("no Zephyr server answers; check `servers`, and that UDP passes both ways".into());
+            return Err(UplinkError::NoAnswer);
         }
         let Some(signer) = &self.signer else { return Ok(()) };
-        let datagram = signer.sign(&next.notice).map_err(|error| format!("cannot sign a notice: {error}"))?;
+        let datagram = signer.sign(&next.notice)?;
         if datagram.len() > MAX_DATAGRAM {
-            return Err("our ticket is too large for Zephyr; set +no_auth_data_required on zephyr/zephyr".into());
+            return Err(UplinkError::TicketTooLarge);
         }
         self.actions.push_back(Action::Send(datagram, server));
         if next.patience == RESEND_AFTER && Some(server) == in_use {
@@ -394,7 +411,7 @@ impl Uplink {
     }
 
     /// Gives every parcel back, and tries again at `when`.
-    fn fail(&mut self, when: Instant, reason: String) {
+    fn fail(&mut self, when: Instant, reason: UplinkError) {
         self.unanswered.clear();
         self.lanes.clear();
         self.refused = None;

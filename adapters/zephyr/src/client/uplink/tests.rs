@@ -2,6 +2,7 @@ use std::sync::Arc;
 
 use tokio::sync::oneshot::Receiver;
 use tokio::sync::oneshot::error::TryRecvError;
+use windrose_core::log::store::StoreError;
 use windrose_core::model::Channel;
 use windrose_core::testing::event;
 
@@ -31,7 +32,7 @@ impl Harness {
         bench.answer(&subscribe, Kind::ServerAck);
         let listing = Notice { body: subscribe.body, ..bench.sent() };
         bench.uplink.handle_listing(now, &listing);
-        assert_eq!(bench.actions(), [Action::Up { refused: BTreeSet::new() }]);
+        assert!(matches!(&bench.actions()[..], [Action::Up { refused }] if refused.is_empty()));
         bench
     }
 
@@ -134,7 +135,8 @@ fn a_refused_notice_holds_those_behind_it() {
     let first = bench.sent();
     bench.answer(&first, Kind::ServerNak);
     assert!(matches!(reports[0].try_recv(), Ok(Outcome::Broken(_))));
-    assert_eq!((reports[1].try_recv(), bench.actions()), (Err(TryRecvError::Closed), Vec::new()));
+    assert_eq!(reports[1].try_recv(), Err(TryRecvError::Closed));
+    assert!(bench.actions().is_empty());
 }
 
 #[test]
@@ -168,8 +170,9 @@ fn a_new_ticket_is_introduced_and_renewed_if_it_is_refused() {
 #[test]
 fn without_a_ticket_nothing_is_sent() {
     let mut bench = Harness::connected();
-    bench.uplink.handle_signer(bench.now, Err("no KDC".into()));
+    bench.uplink.handle_signer(bench.now, Err(TicketError::Store(StoreError::Busy)));
     let mut reports = bench.hand_over(&["hello"]);
-    assert_eq!((bench.actions(), bench.uplink.deadline()), (vec![Action::Down("no KDC".into())], None));
+    assert!(matches!(bench.actions()[..], [Action::Down(UplinkError::Ticket(TicketError::Store(_)))]));
+    assert_eq!(bench.uplink.deadline(), None);
     assert_eq!(reports[0].try_recv(), Err(TryRecvError::Closed));
 }
