@@ -20,16 +20,16 @@ pub(crate) struct Entry {
 
 pub(crate) fn write(event: &Event, path: &Channel) -> Element {
     let Content { text, tags, .. } = &event.content;
-    let field = |name: &str, text: &str| element(name, ATOM).saying(text);
+    let field = |name: &str, text: &str| element(name, ATOM).with_text(text);
     let sent = format!("{:.3}", event.sent());
     let entry = element("entry", ATOM)
-        .holding(field("id", &format!("urn:uuid:{}", event.id)))
-        .holding(field("title", event.content.title()))
-        .holding(field("published", &sent))
-        .holding(field("updated", &sent))
-        .holding(author_of(event))
-        .holding_all(tags.iter().map(|tag| category(TAG_SCHEME, tag)))
-        .holding(field("content", text).with("type", "text"));
+        .with_child(field("id", &format!("urn:uuid:{}", event.id)))
+        .with_child(field("title", event.content.title()))
+        .with_child(field("published", &sent))
+        .with_child(field("updated", &sent))
+        .with_child(author_of(event))
+        .with_children(tags.iter().map(|tag| category(TAG_SCHEME, tag)))
+        .with_child(field("content", text).with("type", "text"));
     mark(entry, event, path)
 }
 
@@ -38,16 +38,16 @@ pub(crate) fn attribute(mut entry: Element, event: &Event) -> Element {
     for node in entry.take_nodes() {
         match node.as_element().filter(|child| child.is("author", ATOM)) {
             Some(named) => {
-                entry.append_node(element("contributor", ATOM).holding_all(named.children().cloned()).into())
+                entry.append_node(element("contributor", ATOM).with_children(named.children().cloned()).into())
             }
             None => entry.append_node(node),
         }
     }
-    entry.holding(author_of(event))
+    entry.with_child(author_of(event))
 }
 
 fn author_of(event: &Event) -> Element {
-    element("author", ATOM).holding(element("name", ATOM).saying(&event.sender.label()))
+    element("author", ATOM).with_child(element("name", ATOM).with_text(&event.sender.label()))
 }
 
 /// Gives an entry the event's path and trail, in place of any that it had.
@@ -57,8 +57,8 @@ pub(crate) fn mark(mut entry: Element, event: &Event, path: &Channel) -> Element
         entry.append_node(node);
     }
     entry
-        .holding_all((!path.is_root()).then(|| category(PATH_SCHEME, &path.to_foreign())))
-        .holding(trail_element(&event.origin.trail))
+        .with_children((!path.is_root()).then(|| category(PATH_SCHEME, &path.to_foreign())))
+        .with_child(trail_element(&event.origin.trail))
 }
 
 pub(crate) fn read(entry: &Element) -> Entry {

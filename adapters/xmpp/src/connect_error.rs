@@ -7,7 +7,7 @@ use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::xmlstream::{ReadError, RecvFeaturesError};
 use windrose_core::runtime::StartError;
 
-use crate::failure::Failure;
+use crate::stanza_error::StanzaError;
 
 /// Each variant names the stage that failed, and tells the operator what to check.
 #[derive(Debug, thiserror::Error)]
@@ -48,7 +48,7 @@ pub(crate) enum NegotiationError {
     #[error("the server refused STARTTLS")]
     StartTlsRefused,
     #[error(transparent)]
-    Bind(Failure),
+    Bind(StanzaError),
     #[error("the server ended the stream")]
     StreamEnded,
     #[error("that is no port for components; check `server`")]

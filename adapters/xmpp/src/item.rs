@@ -10,14 +10,14 @@ use crate::atom::{self, ATOM, Entry};
 use crate::peer::Peer;
 use crate::trail::{trail_in, trail_on};
 use crate::xml::{Build, Element, descendants, element, parse_document, serialize};
-use crate::{SCHEME, words};
+use crate::{SCHEME, payload_text};
 
 /// Of a stanza that a hosted room keeps. It is no payload for an item.
 pub(crate) const STANZA_TYPE: &str = "application/xmpp+xml";
 const XML_TYPE: &str = "application/xml";
 
 pub(crate) fn write(event: &Event, path: &Channel) -> Element {
-    element("item", ns::PUBSUB).with("id", id_of(event, path)).holding(payload_of(event, path))
+    element("item", ns::PUBSUB).with("id", id_of(event, path)).with_child(payload_of(event, path))
 }
 
 pub(crate) fn payload_of(event: &Event, path: &Channel) -> Element {
@@ -102,7 +102,7 @@ fn entry_of(xml: &Element) -> Entry {
     let payload = Payload { media_type: media_type.into(), bytes: serialize(xml) };
     if entry.content.text.is_empty() {
         entry.content.text =
-            Some(words::of(xml)).filter(|words| !words.is_empty()).unwrap_or_else(|| payload.as_text());
+            Some(payload_text::of(xml)).filter(|words| !words.is_empty()).unwrap_or_else(|| payload.as_text());
     }
     entry.content.payload = Some(payload);
     entry

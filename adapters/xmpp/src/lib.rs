@@ -1,13 +1,11 @@
 //! The XMPP adapter.
 
 mod atom;
-mod blame;
 mod client;
 mod component;
 mod connect_error;
 mod connection;
-mod ending;
-mod failure;
+mod disconnect;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
 pub mod fuzz;
@@ -15,12 +13,14 @@ mod item;
 mod line;
 mod localpart;
 mod locations;
+mod payload_text;
 mod peer;
 mod stanza;
+mod stanza_error;
+mod stream_failures;
 mod tcp;
 mod timing;
 mod trail;
-mod words;
 mod xml;
 
 pub use client::Client;

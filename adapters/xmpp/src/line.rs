@@ -20,7 +20,7 @@ const MAX_INSTANCE_DEPTH: usize = 16;
 
 /// One line, or several if the text is long. Each names the author.
 pub(crate) fn write(event: &Event, path: &Channel, max_stanza_bytes: usize) -> Vec<String> {
-    let text = set_off_lookalikes(&printable(&event.content.body()));
+    let text = indent_lookalikes(&printable(&event.content.body()));
     cut(&format!("{}{}: ", prefix(path), event.sender.label()), &text, max_stanza_bytes)
 }
 
@@ -53,7 +53,7 @@ pub(crate) fn event_in_id(id: &str) -> Option<EventId> {
 /// The stanza that carries a line.
 pub(crate) fn message(kind: &str, to: &str, id: &str, line: &str, event: &Event) -> Element {
     let origin = element("origin-id", ns::SID).with("id", id);
-    plain_message(kind, to, id, line, event).holding(element("unstyled", UNSTYLED)).holding(origin)
+    plain_message(kind, to, id, line, event).with_child(element("unstyled", UNSTYLED)).with_child(origin)
 }
 
 /// Without what only the stanza's first sender should add.
@@ -63,11 +63,11 @@ pub(crate) fn plain_message(kind: &str, to: &str, id: &str, line: &str, event: &
         .thread
         .iter()
         .filter(|thread| thread.len() <= MAX_THREAD_BYTES)
-        .map(|thread| element("thread", ns::JABBER_CLIENT).saying(thread));
+        .map(|thread| element("thread", ns::JABBER_CLIENT).with_text(thread));
     (element("message", ns::JABBER_CLIENT).with("type", kind).with("to", to).with("id", id))
-        .holding(element("body", ns::JABBER_CLIENT).saying(line))
-        .holding_all(thread)
-        .holding(trail_element(&event.origin.trail))
+        .with_child(element("body", ns::JABBER_CLIENT).with_text(line))
+        .with_children(thread)
+        .with_child(trail_element(&event.origin.trail))
 }
 
 /// The path that a line picks, and the rest of it.
@@ -86,26 +86,26 @@ pub(crate) fn read(line: &str) -> (Channel, &str) {
 
 /// Indents each later line that starts as a relayed one does, so that nobody takes it for one.
 /// Other lines stay as they are, since people copy them.
-fn set_off_lookalikes(text: &str) -> String {
-    let set_off = |(number, line): (usize, &str)| {
+fn indent_lookalikes(text: &str) -> String {
+    let indent = |(number, line): (usize, &str)| {
         let first_word = line.split(' ').next().unwrap_or_default();
         let looks_relayed = number > 0 && (first_word.starts_with('[') || first_word.ends_with(':'));
         if looks_relayed { format!("  {line}") } else { line.to_owned() }
     };
-    text.split_inclusive(['\n', '\u{2028}', '\u{2029}']).enumerate().map(set_off).collect()
+    text.split_inclusive(['\n', '\u{2028}', '\u{2029}']).enumerate().map(indent).collect()
 }
 
 fn prefix(path: &Channel) -> String {
-    if path.is_root() { String::new() } else { format!("[{}] ", spell(path)) }
+    if path.is_root() { String::new() } else { format!("[{}] ", escape(path)) }
 }
 
 /// An instance must not be able to end its bracket, and so pose as the author.
-fn spell(path: &Channel) -> String {
-    let spell = |character: char| match character == ']' || character.is_control() || reorders(character) {
+fn escape(path: &Channel) -> String {
+    let escape = |character: char| match character == ']' || character.is_control() || reorders(character) {
         true => utf8_percent_encode(&character.to_string(), NON_ALPHANUMERIC).to_string(),
         false => character.to_string(),
     };
-    path.to_string().chars().map(spell).collect()
+    path.to_string().chars().map(escape).collect()
 }
 
 #[cfg(test)]
@@ -115,7 +115,7 @@ mod tests {
     use super::*;
 
     fn write(event: &Event, path: &Channel) -> Vec<String> {
-        super::write(event, path, crate::stanza::USUAL_STANZA_BYTES)
+        super::write(event, path, crate::stanza::DEFAULT_STANZA_BYTES)
     }
 
     #[test]

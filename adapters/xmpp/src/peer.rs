@@ -20,9 +20,9 @@ pub(crate) struct Peer {
 impl Peer {
     pub(crate) fn parse(written: &str) -> Option<Self> {
         let (bare, resource) = written.split_once('/').map_or((written, None), |(bare, rest)| (bare, Some(rest)));
-        let is_sound =
+        let is_valid =
             |resource: &str| (1..=MAX_RESOURCE_BYTES).contains(&resource.len()) && !resource.contains(char::is_control);
-        resource.is_none_or(is_sound).then_some(())?;
+        resource.is_none_or(is_valid).then_some(())?;
         Some(Self { bare: bare.parse().ok()?, resource: resource.map(str::to_owned) })
     }
 

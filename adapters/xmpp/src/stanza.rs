@@ -10,14 +10,14 @@ use crate::xml::{Build, Element, element};
 pub(crate) const MUC_OWNER: &str = "http://jabber.org/protocol/muc#owner";
 pub(crate) const SHIM: &str = "http://jabber.org/protocol/shim";
 /// Under the 256 KiB at which Prosody and ejabberd end a client's stream.
-pub(crate) const USUAL_STANZA_BYTES: usize = 200_000;
+pub(crate) const DEFAULT_STANZA_BYTES: usize = 200_000;
 /// RFC 6120 has every server take this much.
 pub(crate) const SAFE_STANZA_BYTES: usize = 10_000;
 
 /// Checks the setting `max_stanza_bytes`.
 pub(crate) fn stanza_limit(set: Option<usize>) -> Result<usize, SettingError> {
     let why = || format!("every server takes {SAFE_STANZA_BYTES}; set at least that");
-    let limit = Some(set.unwrap_or(USUAL_STANZA_BYTES)).filter(|limit| *limit >= SAFE_STANZA_BYTES);
+    let limit = Some(set.unwrap_or(DEFAULT_STANZA_BYTES)).filter(|limit| *limit >= SAFE_STANZA_BYTES);
     limit.ok_or_else(|| SettingError::new("max_stanza_bytes", why()))
 }
 
@@ -43,7 +43,7 @@ pub(crate) fn has_feature(answer: &Element, name: &str) -> bool {
 }
 
 /// A child that only a server may add. Servers miss some forgeries, so with two, neither counts.
-pub(crate) fn sole<'a>(mut candidates: impl Iterator<Item = &'a Element>) -> Option<&'a Element> {
+pub(crate) fn only_one<'a>(mut candidates: impl Iterator<Item = &'a Element>) -> Option<&'a Element> {
     candidates.next().filter(|_| candidates.next().is_none())
 }
 
@@ -58,9 +58,9 @@ pub(crate) fn iq(kind: &str, to: &str, id: &str) -> Element {
 
 pub(crate) fn submitted_form(kind: &str, fields: &[(&str, &str)]) -> Element {
     let field = |name: &str, value: &str| {
-        element("field", ns::DATA_FORMS).with("var", name).holding(element("value", ns::DATA_FORMS).saying(value))
+        element("field", ns::DATA_FORMS).with("var", name).with_child(element("value", ns::DATA_FORMS).with_text(value))
     };
     (element("x", ns::DATA_FORMS).with("type", "submit"))
-        .holding(field("FORM_TYPE", kind).with("type", "hidden"))
-        .holding_all(fields.iter().map(|(name, value)| field(name, value)))
+        .with_child(field("FORM_TYPE", kind).with("type", "hidden"))
+        .with_children(fields.iter().map(|(name, value)| field(name, value)))
 }

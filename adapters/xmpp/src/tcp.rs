@@ -16,8 +16,8 @@ const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
 /// An address that drops packets holds up no other.
 pub(crate) async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
-    let attempt = async |(address, place)| {
-        sleep(ATTEMPT_DELAY * place).await;
+    let attempt = async |(address, rank)| {
+        sleep(ATTEMPT_DELAY * rank).await;
         TcpStream::connect(address).await
     };
     let attempts = Vec::from_iter(lookup_host((host, port)).await?.zip(0_u32..).map(|it| attempt(it).boxed()));
@@ -29,15 +29,15 @@ pub(crate) async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
 
 /// Prosody holds a stanza back until the one before is acknowledged, and Linux puts that off for 40 ms. Asking for
 /// prompt acknowledgements does not last, so it is done after each read.
-pub(crate) struct Prompt(TcpStream);
+pub(crate) struct LowLatencyStream(TcpStream);
 
-impl Prompt {
+impl LowLatencyStream {
     pub(crate) fn new(tcp: TcpStream) -> io::Result<Self> {
         tcp.set_nodelay(true).map(|()| Self(tcp))
     }
 }
 
-impl AsyncRead for Prompt {
+impl AsyncRead for LowLatencyStream {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.0).poll_read(context, into))?;
         drop(self.0.set_quickack(true));
@@ -45,7 +45,7 @@ impl AsyncRead for Prompt {
     }
 }
 
-impl AsyncWrite for Prompt {
+impl AsyncWrite for LowLatencyStream {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.0).poll_write(context, bytes)
     }
@@ -69,7 +69,8 @@ mod tests {
     #[tokio::test]
     async fn what_is_read_is_acknowledged_at_once() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut ours = Prompt::new(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap()).unwrap();
+        let mut ours =
+            LowLatencyStream::new(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap()).unwrap();
         let (mut server, _) = listener.accept().await.unwrap();
         server.write_u8(7).await.unwrap();
         ours.0.readable().await.unwrap();

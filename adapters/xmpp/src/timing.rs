@@ -7,27 +7,29 @@ use windrose_core::runtime::Backoff;
 use crate::connect_error::ConnectError;
 
 pub(crate) const TICK: Duration = Duration::from_millis(250);
-pub(crate) const CONNECT_WITHIN: Duration = Duration::from_secs(20);
-pub(crate) const CLOSE_WITHIN: Duration = Duration::from_secs(1);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+pub(crate) const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A connection that fails sooner does not make the next attempt come any faster.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 pub(crate) const PING_AFTER: Duration = Duration::from_secs(20);
 pub(crate) const DEAD_AFTER: Duration = Duration::from_secs(45);
 
-pub(crate) async fn in_time<T>(connecting: impl Future<Output = Result<T, ConnectError>>) -> Result<T, ConnectError> {
-    tokio::time::timeout(CONNECT_WITHIN, connecting).await.map_err(|_| ConnectError::Timeout)?
+pub(crate) async fn with_connect_timeout<T>(
+    connecting: impl Future<Output = Result<T, ConnectError>>,
+) -> Result<T, ConnectError> {
+    tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| ConnectError::Timeout)?
 }
 
 /// Spaces the attempts to connect.
 #[derive(Default)]
-pub(crate) struct Attempts {
+pub(crate) struct Reconnector {
     /// Absent before the first.
     backoff: Option<Backoff>,
     connected: Option<Instant>,
 }
 
-impl Attempts {
-    pub(crate) async fn make<T>(
+impl Reconnector {
+    pub(crate) async fn attempt<T>(
         &mut self,
         connecting: impl Future<Output = Result<T, ConnectError>>,
     ) -> Result<T, ConnectError> {
@@ -38,6 +40,6 @@ impl Attempts {
             Some(backoff) => tokio::time::sleep(backoff.next_wait()).await,
             None => self.backoff = Some(Backoff::reconnecting()),
         }
-        in_time(connecting).await.inspect(|_| self.connected = Some(Instant::now()))
+        with_connect_timeout(connecting).await.inspect(|_| self.connected = Some(Instant::now()))
     }
 }

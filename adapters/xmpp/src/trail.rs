@@ -9,7 +9,7 @@ use crate::xml::{Build, Element, element};
 pub(crate) const WINDROSE: &str = urn::NAMESPACE;
 
 pub(crate) fn trail_element(trail: &Trail) -> Element {
-    element("trail", WINDROSE).saying(&trail.to_string())
+    element("trail", WINDROSE).with_text(&trail.to_string())
 }
 
 pub(crate) fn trail_in(parent: &Element) -> Option<Trail> {
@@ -17,12 +17,12 @@ pub(crate) fn trail_in(parent: &Element) -> Option<Trail> {
 }
 
 /// For an element that may hold no child of ours.
-pub(crate) fn with_trail(bearer: Element, trail: &Trail) -> Element {
-    with_own(bearer, "trail", trail.to_string())
+pub(crate) fn with_trail(element: Element, trail: &Trail) -> Element {
+    with_own(element, "trail", trail.to_string())
 }
 
-pub(crate) fn trail_on(bearer: &Element) -> Option<Trail> {
-    bearer.attrs().get(WINDROSE, "trail")?.parse().ok()
+pub(crate) fn trail_on(element: &Element) -> Option<Trail> {
+    element.attrs().get(WINDROSE, "trail")?.parse().ok()
 }
 
 /// Listed items bear their trails only on request, since a strict client refuses an attribute that it does not know.
@@ -34,9 +34,9 @@ pub(crate) fn asks_for_trails(request: &Element) -> bool {
     request.attrs().get(WINDROSE, "trails").is_some()
 }
 
-fn with_own(mut bearer: Element, attribute: &str, value: String) -> Element {
+fn with_own(mut element: Element, attribute: &str, value: String) -> Element {
     if let Ok(name) = NcName::try_from(attribute) {
-        bearer.set_attr(Namespace::from(WINDROSE), name, value);
+        element.set_attr(Namespace::from(WINDROSE), name, value);
     }
-    bearer
+    element
 }

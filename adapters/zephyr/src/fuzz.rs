@@ -6,7 +6,7 @@ use std::time::Instant;
 use windrose_core::testing::FuzzTarget;
 
 use crate::import::{acl, lines_in};
-use crate::wire::{Arrival, MAX_BODY, Notice, Progress, Reassembly};
+use crate::wire::{MAX_BODY, Notice, Progress, Reassembly, ReceivedNotice};
 use crate::{markup, naming};
 
 const FRAGMENTS: &[u8] =
@@ -29,8 +29,8 @@ fn datagrams(bytes: &[u8]) {
             drop(naming::names_of(&channel));
         }
         if notice.is_fragment()
-            && let Progress::Whole(Arrival { notice, .. }) =
-                reassembly.handle_fragment(now, Arrival { notice, verified: false, acks: Vec::new() })
+            && let Progress::Whole(ReceivedNotice { notice, .. }) =
+                reassembly.handle_fragment(now, ReceivedNotice { notice, verified: false, acks: Vec::new() })
         {
             assert!(notice.body.len() <= MAX_BODY);
         }

@@ -1,5 +1,6 @@
 //! The Zephyr adapter: our own wire code over UDP, with or without Kerberos 5.
 
+mod class_mapping;
 mod client;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
@@ -8,7 +9,6 @@ mod import;
 mod kerberos;
 mod markup;
 mod naming;
-mod place;
 mod server;
 mod settings;
 mod translate;

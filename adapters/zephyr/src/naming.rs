@@ -80,8 +80,8 @@ fn texts_of(channel: &Channel, instance_of_class: &str) -> Option<[String; 2]> {
 }
 
 fn text_of(name: &[u8]) -> String {
-    let stand_in = |byte: &u8| char::from_u32(u32::from(*byte) + if byte.is_ascii() { 0 } else { RAW_BYTES });
-    str::from_utf8(name).map_or_else(|_| name.iter().filter_map(stand_in).collect(), str::to_owned)
+    let to_char = |byte: &u8| char::from_u32(u32::from(*byte) + if byte.is_ascii() { 0 } else { RAW_BYTES });
+    str::from_utf8(name).map_or_else(|_| name.iter().filter_map(to_char).collect(), str::to_owned)
 }
 
 fn bytes_of(text: &str) -> Vec<u8> {

@@ -6,7 +6,7 @@ use windrose_core::model::{Address, Channel, ChannelError, Content, Digest, Even
 use windrose_core::policy::{Claim, Proof};
 use windrose_core::text::{charset, one_line, printable};
 
-use crate::place::ClassMapping;
+use crate::class_mapping::ClassMapping;
 use crate::settings::is_plain;
 use crate::wire::{Notice, Uid};
 use crate::{SCHEME, markup};
@@ -61,8 +61,8 @@ pub(crate) fn inbound(
 }
 
 /// The event as a notice, with its author as the signature. Who sends it is left to the caller.
-pub(crate) fn outbound(event: &Event, place: &ClassMapping, path: &Channel) -> Notice {
-    compose(event, place.class.as_bytes(), place.instance_for(path).as_bytes(), "", "")
+pub(crate) fn outbound(event: &Event, mapping: &ClassMapping, path: &Channel) -> Notice {
+    compose(event, mapping.class.as_bytes(), mapping.instance_for(path).as_bytes(), "", "")
 }
 
 /// The event as a personal, which every client shows. Its channel leads the text.
@@ -80,8 +80,8 @@ pub(crate) fn spell_recipient(written: &str) -> Result<String, String> {
 }
 
 /// A notice that was sent to our own server, with every field as it came. Only its trail grows.
-pub(crate) fn as_it_came(event: &Event) -> Option<Notice> {
-    let mut notice = kept_in(event).filter(|_| event.origin.link.is_none())?;
+pub(crate) fn original_notice(event: &Event) -> Option<Notice> {
+    let mut notice = stored_notice(event).filter(|_| event.origin.link.is_none())?;
     let trails = notice.extra.iter_mut().filter(|field| field.starts_with(TRAIL.as_bytes()));
     trails.for_each(|field| *field = format!("{TRAIL}{}", event.origin.trail).into());
     Some(notice)
@@ -106,7 +106,7 @@ pub(crate) fn compose(event: &Event, class: &[u8], instance: &[u8], recipient: &
 
 /// The opcode and the marked-up message of an event that came from a realm.
 fn original_of(event: &Event) -> Option<(Vec<u8>, String)> {
-    let notice = kept_in(event)?;
+    let notice = stored_notice(event)?;
     // With no label, it is in a charset that only its own realm knows.
     let body = (notice.charset != 0).then(|| decode(charset_of(&notice, None), &notice.body))?;
     let message = signature_and_message(&body).1.to_owned();
@@ -114,7 +114,7 @@ fn original_of(event: &Event) -> Option<(Vec<u8>, String)> {
 }
 
 /// Anybody can publish a payload of this type, and only Zephyr's own users may write markup and headers.
-fn kept_in(event: &Event) -> Option<Notice> {
+fn stored_notice(event: &Event) -> Option<Notice> {
     let payload = event.content.payload.as_ref().filter(|payload| payload.media_type == ORIGINAL)?;
     Notice::parse(&payload.bytes).ok().filter(|_| event.sender.address.scheme() == SCHEME).map(|(notice, _)| notice)
 }

@@ -26,8 +26,8 @@ pub(super) struct Bookmark {
     /// The room did not show its occupants each other's JIDs when we were last in it.
     pub(super) was_anonymous: bool,
     /// The occupant ids and JIDs of the latest who were seen in a non-anonymous room, who may have left when we return.
-    #[serde(skip_serializing_if = "VecDeque::is_empty")]
-    pub(super) acquaintances: VecDeque<(String, String)>,
+    #[serde(rename = "acquaintances", skip_serializing_if = "VecDeque::is_empty")]
+    pub(super) known_occupants: VecDeque<(String, String)>,
 }
 
 /// Short digests of an id, and of the id with what was said under it.
@@ -47,14 +47,14 @@ impl Bookmark {
     }
 
     /// Keeps the newest `most`, and only the latest under each id.
-    pub(super) fn see(&mut self, seen: Seen, most: usize) {
+    pub(super) fn mark_seen(&mut self, seen: Seen, most: usize) {
         self.seen.retain(|earlier| earlier.0 != seen.0);
         self.seen.push_back(seen);
         self.seen.drain(..self.seen.len().saturating_sub(most));
     }
 
     /// An item that is gone keeps its place, but is news if it comes again. Without an id, all are gone.
-    pub(super) fn unsee(&mut self, id: Option<&str>) {
+    pub(super) fn mark_removed(&mut self, id: Option<&str>) {
         let id = id.map(|id| Digest::of(&[id.as_bytes()]).short());
         self.seen.iter_mut().filter(|seen| id.is_none_or(|id| seen.0 == id)).for_each(|seen| seen.1 = 0);
     }

@@ -6,9 +6,9 @@ use windrose_core::delivery::{Outcome, Parcel};
 use windrose_core::model::{Address, Channel, Digest, Target};
 use windrose_core::monitoring::LegHealth;
 
-use super::exchange::{Arrival, Exchange, Machine};
-use crate::failure::Failure;
+use super::exchange::{Exchange, Incoming, StateMachine};
 use crate::stanza::{has_type, iq, sender};
+use crate::stanza_error::StanzaError;
 use crate::xml::{Build, Element, element};
 use crate::{SCHEME, line};
 
@@ -21,8 +21,8 @@ pub(super) fn spell_recipient(written: &str) -> Result<String, String> {
     jid.map(|jid| jid.to_string()).ok_or_else(|| "write an XMPP address as xmpp:NAME@DOMAIN, with no resource".into())
 }
 
-impl Machine for Chats {
-    fn handle_alarm(&mut self, exchange: &mut Exchange) {
+impl StateMachine for Chats {
+    fn handle_timer(&mut self, exchange: &mut Exchange) {
         exchange.settle(LegHealth::Up);
     }
 
@@ -31,12 +31,12 @@ impl Machine for Chats {
         let event = stanza.attr("id").and_then(line::event_in_id).filter(|_| has_type(stanza, "error"));
         if let Some((event, from)) = event.zip(sender(stanza)) {
             let person = Address::new(SCHEME, from.bare.as_str());
-            let reason = format!("it bounced: {}", Failure::of(stanza));
-            exchange.to_take_in.push(Arrival::LateBounce { person, event, reason });
+            let reason = format!("it bounced: {}", StanzaError::of(stanza));
+            exchange.to_take_in.push(Incoming::LateBounce { person, event, reason });
         }
     }
 
-    fn handle_answer(&mut self, _: Result<&Element, Failure>, _: &mut Exchange) {}
+    fn handle_answer(&mut self, _: Result<&Element, StanzaError>, _: &mut Exchange) {}
 
     /// Each message is followed by a question to the server, under the same id. A local bounce
     /// comes before its answer, so whichever comes first settles the message.
@@ -44,17 +44,17 @@ impl Machine for Chats {
         let (Target::Endpoint(address), event) = (to, &parcel.event) else { return Vec::new() };
         let path = if event.recipient.is_some() { &Channel::root() } else { &parcel.path };
         let delivery = format!("{}.{:016x}", event.id, Digest::of(&[address.as_str().as_bytes()]).short());
-        let with_fence = |(part, line): (usize, &String)| {
+        let with_query = |(part, line): (usize, &String)| {
             let id = exchange.iq_id(format_args!("{delivery}-{part}"));
-            let fence = iq("get", self.server.as_str(), &id).holding(element("query", ns::DISCO_INFO));
-            [line::message("chat", address.name(), &id, line, event), fence]
+            let query = iq("get", self.server.as_str(), &id).with_child(element("query", ns::DISCO_INFO));
+            [line::message("chat", address.name(), &id, line, event), query]
         };
-        line::write(event, path, exchange.max_stanza_bytes).iter().enumerate().flat_map(with_fence).collect()
+        line::write(event, path, exchange.max_stanza_bytes).iter().enumerate().flat_map(with_query).collect()
     }
 
-    fn handle_refusal(&mut self, id: &str, failure: &Failure, exchange: &mut Exchange) {
+    fn handle_refusal(&mut self, id: &str, failure: &StanzaError, exchange: &mut Exchange) {
         let why = format!("it bounced: {failure}");
-        let outcome = if failure.is_passing() { Outcome::Retry(why) } else { Outcome::Undeliverable(why) };
+        let outcome = if failure.is_temporary() { Outcome::Retry(why) } else { Outcome::Undeliverable(why) };
         exchange.unconfirmed.fail(exchange.now.instant, id, &outcome);
     }
 

@@ -26,9 +26,9 @@ use super::pacing::Pacer;
 use super::settings::Account;
 use crate::connect_error::{ConnectError, NegotiationError};
 use crate::connection::{Connection, Transport};
-use crate::failure::Failure;
 use crate::stanza::has_type;
-use crate::tcp::{self, Prompt};
+use crate::stanza_error::StanzaError;
+use crate::tcp::{self, LowLatencyStream};
 use crate::xml::{Build, Element, Frame, element};
 
 /// A client's largest stanza can grow to 1.5 MB on the way, and a list of items holds many.
@@ -72,7 +72,7 @@ impl Connector {
         Ok((connection, start))
     }
 
-    async fn reach(&self) -> Result<Prompt, NegotiationError> {
+    async fn reach(&self) -> Result<LowLatencyStream, NegotiationError> {
         let tcp = match &self.server {
             Some(server) => {
                 let (host, port) = server.or_port(DEFAULT_PORT);
@@ -80,10 +80,10 @@ impl Connector {
             }
             None => dns::connect(&idna::domain_to_ascii(self.jid.domain())?).await?,
         };
-        Ok(Prompt::new(tcp)?)
+        Ok(LowLatencyStream::new(tcp)?)
     }
 
-    async fn secure(&self, tcp: Prompt) -> Result<TlsStream<Prompt>, NegotiationError> {
+    async fn secure(&self, tcp: LowLatencyStream) -> Result<TlsStream<LowLatencyStream>, NegotiationError> {
         let (features, mut stream) = self.open::<_, Element>(tcp).await?;
         if !features.can_starttls() {
             return Err(NegotiationError::StartTlsNotOffered);
@@ -97,7 +97,7 @@ impl Connector {
         Ok(self.tls.connect(name, stream.into_inner().into_inner()).await?)
     }
 
-    async fn log_in(&self, tls: TlsStream<Prompt>) -> Result<(Connection, StreamFeatures), NegotiationError> {
+    async fn log_in(&self, tls: TlsStream<LowLatencyStream>) -> Result<(Connection, StreamFeatures), NegotiationError> {
         let (mut features, stream) = self.open(tls).await?;
         features.sasl_mechanisms.remove("ANONYMOUS");
         let credentials = (Credentials::default().with_username(&self.user).with_password(self.password.expose()))
@@ -120,12 +120,12 @@ impl Connector {
                 return Ok(Start::Resumed(answer));
             }
         }
-        let bind = element("bind", ns::BIND).holding(element("resource", ns::BIND).saying(&self.resource));
+        let bind = element("bind", ns::BIND).with_child(element("resource", ns::BIND).with_text(&self.resource));
         let bound =
-            ask(connection, &element("iq", ns::JABBER_CLIENT).with("type", "set").with("id", "bind").holding(bind))
+            ask(connection, &element("iq", ns::JABBER_CLIENT).with("type", "set").with("id", "bind").with_child(bind))
                 .await?;
         if !has_type(&bound, "result") {
-            return Err(NegotiationError::Bind(Failure::of(&bound)));
+            return Err(NegotiationError::Bind(StanzaError::of(&bound)));
         }
         if !can_manage {
             return Ok(Start::Fresh(Pacer::new(None)));

@@ -8,13 +8,13 @@ use windrose_core::monitoring::LegHealth;
 use windrose_core::policy::Readership;
 
 use super::access::{Access, Record};
-use super::exchange::{Exchange, Machine, Now};
-use crate::failure::Failure;
+use super::exchange::{CurrentTime, Exchange, StateMachine};
 use crate::stanza::has_type;
+use crate::stanza_error::StanzaError;
 use crate::xml::{Element, serialize};
 
 pub(super) struct Conversation {
-    machine: Box<dyn Machine>,
+    machine: Box<dyn StateMachine>,
     /// Chats have none.
     access: Option<Access>,
     /// The windows that wait for a check. Each leg has at most one.
@@ -23,7 +23,7 @@ pub(super) struct Conversation {
 }
 
 impl Conversation {
-    pub(super) fn new(machine: Box<dyn Machine>, access: Option<Access>, exchange: Exchange) -> Self {
+    pub(super) fn new(machine: Box<dyn StateMachine>, access: Option<Access>, exchange: Exchange) -> Self {
         Self { machine, access, parked: Vec::new(), exchange }
     }
 
@@ -31,55 +31,55 @@ impl Conversation {
         let Some(access) = self.access.as_ref().filter(|_| self.exchange.health.can_send()) else {
             return self.exchange.health.clone();
         };
-        match access.verdict() {
+        match access.result() {
             None => LegHealth::Waiting,
-            Some(verdict) => verdict.hold.clone().map_or_else(|| self.exchange.health.clone(), LegHealth::Held),
+            Some(result) => result.hold.clone().map_or_else(|| self.exchange.health.clone(), LegHealth::Held),
         }
     }
 
     pub(super) fn warnings(&self) -> &[String] {
-        self.access.as_ref().and_then(Access::verdict).map_or(&[], |verdict| &verdict.warnings)
+        self.access.as_ref().and_then(Access::result).map_or(&[], |result| &result.warnings)
     }
 
     pub(super) fn take_record(&mut self) -> Option<Record> {
         self.access.as_mut()?.take_record()
     }
 
-    pub(super) fn is_due(&self, now: Now) -> bool {
-        self.exchange.is_alarm_due(now.instant)
+    pub(super) fn is_due(&self, now: CurrentTime) -> bool {
+        self.exchange.is_timer_due(now.instant)
             || self.exchange.unconfirmed.is_overdue(now.instant)
             || self.access.as_ref().is_some_and(|access| access.is_due(now.instant))
     }
 
     /// Time in which the server was behind, or away, does not count against the other side.
-    pub(super) fn allow(&mut self, delay: Duration) {
-        self.exchange.allow(delay);
+    pub(super) fn extend_deadlines(&mut self, delay: Duration) {
+        self.exchange.extend_deadlines(delay);
         if let Some(access) = &mut self.access {
-            access.allow(delay);
+            access.extend_deadlines(delay);
         }
     }
 
     /// The stream is down, so the parcels are asked for again.
-    pub(super) fn give_parcels_back(&mut self) {
+    pub(super) fn release_parcels(&mut self) {
         self.parked.clear();
-        self.exchange.unconfirmed.give_parcels_back();
+        self.exchange.unconfirmed.release_parcels();
     }
 
-    pub(super) fn handle_tick(&mut self, now: Now) {
+    pub(super) fn handle_tick(&mut self, now: CurrentTime) {
         self.exchange.now = now;
         if self.exchange.unconfirmed.is_overdue(now.instant) {
             self.exchange.give_up("what we sent there has not arrived".into());
         } else if let Some(access) = &mut self.access {
             access.handle_tick(&mut self.exchange);
         }
-        self.ring_alarm();
+        self.fire_timer();
         self.advance();
     }
 
-    pub(super) fn handle_stanza(&mut self, now: Now, stanza: &Element) {
+    pub(super) fn handle_stanza(&mut self, now: CurrentTime, stanza: &Element) {
         self.exchange.now = now;
         let id = stanza.attr("id").unwrap_or_default();
-        let failure = has_type(stanza, "error").then(|| Failure::of(stanza));
+        let failure = has_type(stanza, "error").then(|| StanzaError::of(stanza));
         let is_answer = stanza.name() == "iq" && self.handle_answer(id, failure.clone().map_or(Ok(stanza), Err));
         match failure {
             _ if is_answer => {}
@@ -98,13 +98,13 @@ impl Conversation {
         self.advance();
     }
 
-    pub(super) fn handle_unreadable_answer(&mut self, now: Now, id: &str) {
+    pub(super) fn handle_unreadable_answer(&mut self, now: CurrentTime, id: &str) {
         self.exchange.now = now;
-        self.handle_answer(id, Err(Failure::unreadable()));
+        self.handle_answer(id, Err(StanzaError::unreadable()));
         self.advance();
     }
 
-    pub(super) fn handle_readership(&mut self, now: Now, readership: Readership) {
+    pub(super) fn handle_readership(&mut self, now: CurrentTime, readership: Readership) {
         self.exchange.now = now;
         if let Some(access) = &mut self.access {
             access.handle_readership(readership);
@@ -113,7 +113,7 @@ impl Conversation {
     }
 
     /// A parcel that cannot go is dropped, which asks for it again.
-    pub(super) fn handle_parcels(&mut self, now: Now, to: Target, parcels: Vec<Parcel>) {
+    pub(super) fn handle_parcels(&mut self, now: CurrentTime, to: Target, parcels: Vec<Parcel>) {
         self.exchange.now = now;
         if !self.health().can_send() {
             return;
@@ -128,10 +128,10 @@ impl Conversation {
     }
 
     /// Tells whether anybody had asked the question.
-    fn handle_answer(&mut self, id: &str, answer: Result<&Element, Failure>) -> bool {
+    fn handle_answer(&mut self, id: &str, answer: Result<&Element, StanzaError>) -> bool {
         if let Some(access) = self.access.as_mut().filter(|access| access.is_waiting_for(id)) {
             access.handle_answer(answer, &mut self.exchange);
-            self.ring_alarm();
+            self.fire_timer();
             return true;
         }
         let was_asked = self.exchange.take_question(id);
@@ -141,17 +141,17 @@ impl Conversation {
         was_asked
     }
 
-    fn ring_alarm(&mut self) {
+    fn fire_timer(&mut self) {
         let exchange = &mut self.exchange;
-        if !exchange.is_alarm_due(exchange.now.instant) {
+        if !exchange.is_timer_due(exchange.now.instant) {
             return;
         }
         if let Some(access) = self.access.as_mut().filter(|access| access.is_outside()) {
-            access.look(exchange);
+            access.probe(exchange);
         } else if exchange.take_unanswered() {
-            self.machine.handle_answer(Err(Failure::silence()), exchange);
+            self.machine.handle_answer(Err(StanzaError::timeout()), exchange);
         } else {
-            self.machine.handle_alarm(exchange);
+            self.machine.handle_timer(exchange);
         }
     }
 

@@ -14,13 +14,13 @@ use crate::tcp;
 
 pub(super) const DEFAULT_PORT: u16 = 5222;
 /// A server that drops packets must leave time for the next.
-const EACH_WITHIN: Duration = Duration::from_secs(5);
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// `domain` is in ASCII. With no records, it is its own server.
 pub(super) async fn connect(domain: &str) -> io::Result<TcpStream> {
     let mut outcome = Err(io::ErrorKind::NotFound.into());
     for (host, port) in servers_of(domain).await.unwrap_or_else(|| vec![(domain.into(), DEFAULT_PORT)]) {
-        outcome = timeout(EACH_WITHIN, tcp::connect(host.trim_end_matches('.'), port))
+        outcome = timeout(ATTEMPT_TIMEOUT, tcp::connect(host.trim_end_matches('.'), port))
             .await
             .map_err(io::Error::from)
             .flatten();
@@ -35,7 +35,8 @@ pub(super) async fn connect(domain: &str) -> io::Result<TcpStream> {
 async fn servers_of(domain: &str) -> Option<Vec<(String, u16)>> {
     // This reads resolv.conf.
     let resolver = spawn_blocking(TokioResolver::builder_tokio).await.ok()?.ok()?.build().ok()?;
-    let found = timeout(EACH_WITHIN, resolver.srv_lookup(format!("_xmpp-client._tcp.{domain}."))).await.ok()?.ok()?;
+    let found =
+        timeout(ATTEMPT_TIMEOUT, resolver.srv_lookup(format!("_xmpp-client._tcp.{domain}."))).await.ok()?.ok()?;
     let mut records: Vec<_> = (found.answers().iter())
         .filter_map(|record| if let RData::SRV(server) = &record.data { Some(server) } else { None })
         .collect();

@@ -18,28 +18,28 @@ use windrose_core::runtime::SecretSource;
 
 use super::Client;
 use super::connect::{Connector, Start};
-use super::exchange::Now;
+use super::exchange::CurrentTime;
 use super::journal::Journal;
 use super::pacing::Pacer;
 use super::remote::Remote;
-use super::session::{News, Profile, RemoteSetup, Session};
+use super::session::{Profile, RemoteSetup, RemoteUpdate, Session};
 use crate::SCHEME;
-use crate::blame::{Evidence, StreamFailures};
 use crate::connection::Connection;
-use crate::ending::End;
+use crate::disconnect::Disconnect;
 use crate::stanza::{SAFE_STANZA_BYTES, iq};
-use crate::timing::{Attempts, CLOSE_WITHIN, DEAD_AFTER, PING_AFTER, TICK};
+use crate::stream_failures::{Evidence, StreamFailures};
+use crate::timing::{CLOSE_TIMEOUT, DEAD_AFTER, PING_AFTER, Reconnector, TICK};
 use crate::xml::{Build, Frame, element, serialize};
 
 /// A server is given this long more for each byte that it may not have read: 1 kB a second.
-const FOR_EACH_BYTE: Duration = Duration::from_millis(1);
+const GRACE_PER_BYTE: Duration = Duration::from_millis(1);
 /// Above this we take no more windows.
 const BUSY_BYTES: usize = 32 * 1024;
 /// Only a server that sends requests and reads no answers gets us above this.
 const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
 
 /// A session, which can outlive its connection.
-struct Live {
+struct ActiveSession {
     session: Session,
     pacer: Pacer,
     /// When its deadlines were last looked at.
@@ -53,7 +53,7 @@ pub(super) struct Driver {
     port: Port,
     outbox: Outbox,
     journal: Journal,
-    blame: StreamFailures,
+    stream_failures: StreamFailures,
     readership_changes: watch::Receiver<()>,
 }
 
@@ -68,18 +68,27 @@ impl Driver {
         let remotes = remotes.into_iter().map(Arc::new).collect();
         let journal = Journal::new(port.clone());
         let readership_changes = port.readership_changes();
-        Self { connector, profile, remotes, port, outbox, journal, blame: StreamFailures::new(), readership_changes }
+        Self {
+            connector,
+            profile,
+            remotes,
+            port,
+            outbox,
+            journal,
+            stream_failures: StreamFailures::new(),
+            readership_changes,
+        }
     }
 
     pub(super) async fn run(mut self) {
-        let (mut suspended, mut attempts) = (None, Attempts::default());
+        let (mut suspended, mut reconnector) = (None, Reconnector::default());
         loop {
-            let end = match self.connect(&mut attempts, &mut suspended).await {
-                Ok((connection, live)) => self.serve(connection, live, &mut suspended).await,
+            let end = match self.connect(&mut reconnector, &mut suspended).await {
+                Ok((connection, active)) => self.serve(connection, active, &mut suspended).await,
                 Err(end) => end,
             };
             match end {
-                End::Stopping => return,
+                Disconnect::Stopping => return,
                 end => self.port.disconnected(end),
             }
         }
@@ -87,127 +96,138 @@ impl Driver {
 
     async fn connect(
         &mut self,
-        attempts: &mut Attempts,
-        suspended: &mut Option<Live>,
-    ) -> Result<(Connection, Live), End> {
-        let resumption = suspended.as_ref().and_then(|live| live.pacer.resumption());
-        let attempt = attempts.make(self.connector.connect(resumption));
+        reconnector: &mut Reconnector,
+        suspended: &mut Option<ActiveSession>,
+    ) -> Result<(Connection, ActiveSession), Disconnect> {
+        let resumption = suspended.as_ref().and_then(|active| active.pacer.resumption());
+        let attempt = reconnector.attempt(self.connector.connect(resumption));
         // Windows that were on their way when the last connection ended are given back.
         let give_back = async { while self.outbox.recv().await.is_some() {} };
         let (connection, start) = tokio::select! {
-            connected = attempt => connected.map_err(End::Connect)?,
-            () = self.port.stopping() => return Err(End::Stopping),
-            () = give_back => return Err(End::Stopping),
+            connected = attempt => connected.map_err(Disconnect::Connect)?,
+            () = self.port.stopping() => return Err(Disconnect::Stopping),
+            () = give_back => return Err(Disconnect::Stopping),
         };
         if let Some(successor) = self.port.relinked().now_or_never() {
             self.relink(successor, suspended.as_mut()).await?;
         }
-        let mut live = match (start, suspended.take()) {
-            (Start::Resumed(answer), Some(mut live)) => {
+        let mut active = match (start, suspended.take()) {
+            (Start::Resumed(answer), Some(mut active)) => {
                 tracing::info!(adapter = %self.port.adapter_name(), "stream resumed");
-                live.pacer.handle_resumed(&answer);
-                live.session.allow(std::mem::replace(&mut live.last_tick, Instant::now()).elapsed());
-                live.session.handle_resumption();
-                live
+                active.pacer.handle_resumed(&answer);
+                active.session.extend_deadlines(std::mem::replace(&mut active.last_tick, Instant::now()).elapsed());
+                active.session.handle_resumption();
+                active
             }
             (Start::Fresh(pacer), _) => {
-                let visits = self.visits().await?;
-                Live { session: Session::new(now(), &self.profile, visits), pacer, last_tick: Instant::now() }
+                let setups = self.setups().await?;
+                ActiveSession { session: Session::new(now(), &self.profile, setups), pacer, last_tick: Instant::now() }
             }
-            (Start::Resumed(_), _) => return Err(End::Dismissed("it resumed a session that we never had".into())),
+            (Start::Resumed(_), _) => {
+                return Err(Disconnect::StreamError("it resumed a session that we never had".into()));
+            }
         };
-        live.tick();
+        active.tick();
         self.port.connected();
-        Ok((connection, live))
+        Ok((connection, active))
     }
 
-    async fn relink(&mut self, successor: Client, live: Option<&mut Live>) -> Result<(), StoreError> {
+    async fn relink(&mut self, successor: Client, active: Option<&mut ActiveSession>) -> Result<(), StoreError> {
         self.remotes = successor.remotes.0.into_iter().map(Arc::new).collect();
         self.journal.finish().await?;
-        if let Some(live) = live {
-            let visits = self.visits().await?;
-            live.session.handle_visits(now(), &self.profile, visits);
+        if let Some(active) = active {
+            let setups = self.setups().await?;
+            active.session.handle_setups(now(), &self.profile, setups);
         }
         Ok(())
     }
 
-    async fn visits(&mut self) -> Result<Vec<RemoteSetup>, StoreError> {
-        let mut records = Journal::recall_records(&self.port, &self.remotes).await?;
-        let mut visits = Vec::new();
+    async fn setups(&mut self) -> Result<Vec<RemoteSetup>, StoreError> {
+        let mut records = Journal::load_records(&self.port, &self.remotes).await?;
+        let mut setups = Vec::new();
         for remote in &self.remotes {
             let password = OptionFuture::from(remote.password.as_ref().map(SecretSource::read)).await.transpose();
             if let Err(error) = &password {
                 remote.legs.iter().for_each(|leg| self.port.note_error(leg, &error.to_string()));
             }
-            visits.push(RemoteSetup {
+            setups.push(RemoteSetup {
                 password: password.unwrap_or_default(),
                 remote: Arc::clone(remote),
-                bookmark: Journal::recall(&self.port, remote).await?,
-                record: records.remove(&remote.place.source().to_string()),
-                readership: self.port.readership(&remote.legs, SCHEME, remote.place.discovery()),
+                bookmark: Journal::load_bookmark(&self.port, remote).await?,
+                record: records.remove(&remote.kind.id().to_string()),
+                readership: self.port.readership(&remote.legs, SCHEME, remote.kind.discovery()),
             });
         }
-        Ok(visits)
+        Ok(setups)
     }
 
     fn follow_readership(&mut self, session: &mut Session) {
         self.readership_changes.mark_unchanged();
-        session.handle_readership(now(), |remote| self.port.readership(&remote.legs, SCHEME, remote.place.discovery()));
+        session.handle_readership(now(), |remote| self.port.readership(&remote.legs, SCHEME, remote.kind.discovery()));
     }
 
     /// Leaves the session in `suspended` if it may be resumed.
-    async fn serve(&mut self, mut connection: Connection, mut live: Live, suspended: &mut Option<Live>) -> End {
-        let Err(mut end) = self.exchange(&mut connection, &mut live).await;
-        if end.evidence().is_some_and(|evidence| live.set_aside_culprit(evidence, &mut self.blame)) {
+    async fn serve(
+        &mut self,
+        mut connection: Connection,
+        mut active: ActiveSession,
+        suspended: &mut Option<ActiveSession>,
+    ) -> Disconnect {
+        let Err(mut end) = self.exchange(&mut connection, &mut active).await;
+        if end.evidence().is_some_and(|evidence| active.give_up_on_suspect(evidence, &mut self.stream_failures)) {
             // Resuming would send it again.
-            end = End::Dismissed("one stanza keeps ending it, and is set aside".into());
+            end = Disconnect::StreamError("one stanza keeps ending it, and is set aside".into());
         }
-        live.session.handle_suspension();
-        if !matches!(end, End::Store(_)) {
-            self.journal.save(live.session.take_bookmarks());
-            if let (Err(error), End::Broken(_)) = (self.journal.finish().await, &end) {
-                end = End::Store(error);
+        active.session.handle_suspension();
+        if !matches!(end, Disconnect::Store(_)) {
+            self.journal.save(active.session.take_bookmarks());
+            if let (Err(error), Disconnect::Broken(_)) = (self.journal.finish().await, &end) {
+                end = Disconnect::Store(error);
             }
         }
-        live.pacer.queue(self.journal.take_released());
-        if matches!(end, End::Broken(_)) {
-            *suspended = Some(live);
+        active.pacer.queue(self.journal.take_released());
+        if matches!(end, Disconnect::Broken(_)) {
+            *suspended = Some(active);
         } else {
-            drop(timeout(CLOSE_WITHIN, connection.close()).await);
+            drop(timeout(CLOSE_TIMEOUT, connection.close()).await);
         }
         end
     }
 
-    async fn exchange(&mut self, connection: &mut Connection, live: &mut Live) -> Result<Infallible, End> {
+    async fn exchange(
+        &mut self,
+        connection: &mut Connection,
+        active: &mut ActiveSession,
+    ) -> Result<Infallible, Disconnect> {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let (mut last_heard, mut has_pinged) = (Instant::now(), false);
         loop {
-            self.pass_on(connection, live)?;
+            self.flush(connection, active)?;
             tokio::select! {
-                () = self.port.stopping() => return Err(End::Stopping),
+                () = self.port.stopping() => return Err(Disconnect::Stopping),
                 frame = connection.next(), if self.journal.has_room() => if let Some(frame) = frame? {
                     (last_heard, has_pinged) = (Instant::now(), false);
-                    self.receive(frame, connection, live)?;
+                    self.receive(frame, connection, active)?;
                 },
-                successor = self.port.relinked() => self.relink(successor, Some(live)).await?,
+                successor = self.port.relinked() => self.relink(successor, Some(active)).await?,
                 Some(step) = self.journal.advance() => step?,
-                Some(window) = self.outbox.recv(), if connection.backlog() + live.pacer.waiting_bytes() < BUSY_BYTES => {
+                Some(window) = self.outbox.recv(), if connection.backlog() + active.pacer.waiting_bytes() < BUSY_BYTES => {
                     // The window may have been chosen under rules of which the session has not heard yet.
                     if self.readership_changes.has_changed().unwrap_or(false) {
-                        self.follow_readership(&mut live.session);
+                        self.follow_readership(&mut active.session);
                     }
-                    live.session.handle_window(now(), window);
+                    active.session.handle_window(now(), window);
                 }
-                Ok(()) = self.readership_changes.changed() => self.follow_readership(&mut live.session),
+                Ok(()) = self.readership_changes.changed() => self.follow_readership(&mut active.session),
                 _ = ticks.tick() => {
-                    live.tick();
-                    let unread = live.pacer.unacknowledged().sum::<usize>() as u32;
-                    if last_heard.elapsed() >= DEAD_AFTER + FOR_EACH_BYTE * unread {
+                    active.tick();
+                    let unread = active.pacer.unacknowledged().sum::<usize>() as u32;
+                    if last_heard.elapsed() >= DEAD_AFTER + GRACE_PER_BYTE * unread {
                         return Err(io::Error::other("the server has gone silent").into());
                     } else if last_heard.elapsed() >= PING_AFTER && !std::mem::replace(&mut has_pinged, true) {
-                        let ping = iq("get", self.profile.jid.domain(), "ping").holding(element("ping", ns::PING));
-                        live.pacer.queue([serialize(&ping)]);
+                        let ping = iq("get", self.profile.jid.domain(), "ping").with_child(element("ping", ns::PING));
+                        active.pacer.queue([serialize(&ping)]);
                     }
                 }
             }
@@ -218,9 +238,9 @@ impl Driver {
         &self,
         frame: Frame,
         connection: &mut Connection,
-        Live { session, pacer, .. }: &mut Live,
-    ) -> Result<(), End> {
-        End::told_by(&frame).map_or(Ok(()), Err)?;
+        ActiveSession { session, pacer, .. }: &mut ActiveSession,
+    ) -> Result<(), Disconnect> {
+        Disconnect::in_frame(&frame).map_or(Ok(()), Err)?;
         match frame {
             Frame::EndOfStream => {}
             Frame::Whole(request) if request.is("r", ns::SM) => {
@@ -247,12 +267,16 @@ impl Driver {
     }
 
     /// Does what the session wants done.
-    fn pass_on(&mut self, connection: &mut Connection, Live { session, pacer, .. }: &mut Live) -> Result<(), End> {
+    fn flush(
+        &mut self,
+        connection: &mut Connection,
+        ActiveSession { session, pacer, .. }: &mut ActiveSession,
+    ) -> Result<(), Disconnect> {
         let (mut changes, mut held) = (Vec::new(), Vec::new());
-        while let Some(News { remote, to_take_in, found_gap, health, warnings, record, to_send_later }) =
-            session.poll_news()
+        while let Some(RemoteUpdate { remote, to_take_in, found_gap, health, warnings, record, to_send_later }) =
+            session.poll_update()
         {
-            to_take_in.iter().for_each(|arrival| self.journal.take_in(&remote, arrival));
+            to_take_in.iter().for_each(|incoming| self.journal.take_in(&remote, incoming));
             for leg in remote.listeners().filter(|_| found_gap) {
                 self.port.report_gap(Some(leg), "more was said while we were away than is kept there");
             }
@@ -274,37 +298,37 @@ impl Driver {
         pacer.queue(self.journal.take_released().into_iter().chain(session.take_stanzas()));
         connection.queue_bytes(&pacer.poll_transmit(Instant::now()));
         if connection.backlog() + pacer.waiting_bytes() > MAX_UNWRITTEN_BYTES {
-            return Err(End::NotReading);
+            return Err(Disconnect::NotReading);
         }
         Ok(())
     }
 }
 
-impl Live {
+impl ActiveSession {
     /// Counts the evidence against the largest stanza that the server may not have taken. Tells
     /// whether that is now given up.
-    fn set_aside_culprit(&mut self, evidence: Evidence, blame: &mut StreamFailures) -> bool {
+    fn give_up_on_suspect(&mut self, evidence: Evidence, stream_failures: &mut StreamFailures) -> bool {
         let largest_unread = self.pacer.unacknowledged().max();
         let is_suspect = |(size, _): &(usize, &str)| match evidence {
             Evidence::Complaint => largest_unread.is_none_or(|largest| *size == largest),
             Evidence::Break => Some(*size) == largest_unread && *size > SAFE_STANZA_BYTES,
         };
-        let Some(id) = self.session.underway().filter(is_suspect).max().map(|(_, id)| id.to_owned()) else {
+        let Some(id) = self.session.pending().filter(is_suspect).max().map(|(_, id)| id.to_owned()) else {
             return false;
         };
-        blame.weigh(&id, evidence).inspect(|outcome| self.session.give_up(now(), &id, outcome)).is_some()
+        stream_failures.record(&id, evidence).inspect(|outcome| self.session.give_up(now(), &id, outcome)).is_some()
     }
 
     fn tick(&mut self) {
         let now = now();
         let elapsed = now.instant - std::mem::replace(&mut self.last_tick, now.instant);
         if self.pacer.is_behind(now.instant) {
-            self.session.allow(elapsed);
+            self.session.extend_deadlines(elapsed);
         }
         self.session.handle_tick(now);
     }
 }
 
-fn now() -> Now {
-    Now { instant: Instant::now(), time: Timestamp::now() }
+fn now() -> CurrentTime {
+    CurrentTime { instant: Instant::now(), time: Timestamp::now() }
 }

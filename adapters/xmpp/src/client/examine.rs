@@ -8,21 +8,21 @@ use windrose_core::policy::{Readership, Site};
 use super::access::requests::{self, lists_as_owner};
 use super::access::too_open;
 use super::connect::{Connector, ask};
-use super::remote::{Remote, Source};
+use super::remote::{Remote, RemoteId};
 use super::settings::Account;
 use crate::SCHEME;
 use crate::connect_error::NegotiationError;
 use crate::connection::Connection;
-use crate::failure::{Condition, Failure};
 use crate::stanza::{has_feature, has_type, iq};
-use crate::timing::{CLOSE_WITHIN, CONNECT_WITHIN, in_time};
+use crate::stanza_error::{Condition, StanzaError};
+use crate::timing::{CLOSE_TIMEOUT, CONNECT_TIMEOUT, with_connect_timeout};
 use crate::xml::{Build, Element, element};
 
 pub(super) async fn examine(account: Account, remotes: &[Remote], site: &Site) -> Vec<Finding> {
     let jid = account.jid.clone();
     let log_in = async {
         let connector = Connector::new(account, "windrose-doctor".into()).await?;
-        in_time(connector.connect(None)).await
+        with_connect_timeout(connector.connect(None)).await
     };
     let mut connection = match log_in.await {
         Ok((connection, _)) => connection,
@@ -30,29 +30,29 @@ pub(super) async fn examine(account: Account, remotes: &[Remote], site: &Site) -
     };
     let mut findings = vec![Finding::ok("server", format!("{jid} is logged in, over verified TLS"))];
     for (number, remote) in remotes.iter().enumerate() {
-        let readership = site.readership(&remote.legs, SCHEME, remote.place.discovery());
-        let mut examiner = Examiner { connection: &mut connection, place: remote.place.source(), number, asked: 0 };
-        let looked = timeout(CONNECT_WITHIN, examiner.look_at(remote, &readership, jid.as_str())).await;
+        let readership = site.readership(&remote.legs, SCHEME, remote.kind.discovery());
+        let mut probe = Probe { connection: &mut connection, id: remote.kind.id(), number, asked: 0 };
+        let looked = timeout(CONNECT_TIMEOUT, probe.check(remote, &readership, jid.as_str())).await;
         let outcome = looked.unwrap_or(Err(ProbeError::Timeout));
         findings.extend(remote.legs.iter().map(|leg| Finding::of(format_args!("link {leg}"), outcome.as_ref())));
     }
-    drop(timeout(CLOSE_WITHIN, connection.close()).await);
+    drop(timeout(CLOSE_TIMEOUT, connection.close()).await);
     findings
 }
 
 /// Asks one room or node.
-struct Examiner<'a> {
+struct Probe<'a> {
     connection: &'a mut Connection,
-    place: Source,
+    id: RemoteId,
     /// These two make the questions' ids.
     number: usize,
     asked: usize,
 }
 
-impl Examiner<'_> {
-    async fn look_at(&mut self, remote: &Remote, readership: &Readership, account: &str) -> Result<String, ProbeError> {
-        let noun = self.place.noun();
-        let description = match self.ask(requests::description_request(&self.place)).await? {
+impl Probe<'_> {
+    async fn check(&mut self, remote: &Remote, readership: &Readership, account: &str) -> Result<String, ProbeError> {
+        let noun = self.id.noun();
+        let description = match self.ask(requests::description_request(&self.id)).await? {
             Ok(description) => description,
             Err(failure) if failure.condition == Condition::NotFound => {
                 let closed = if readership.is_narrow { ", for the channel's readers only" } else { "" };
@@ -65,35 +65,35 @@ impl Examiner<'_> {
         if has_feature(&description, "muc_passwordprotected") && remote.password.is_none() {
             return Err(ProbeError::NeedsPassword);
         }
-        if let Some(node) = self.place.node.clone().filter(|_| remote.listeners().next().is_some()) {
+        if let Some(node) = self.id.node.clone().filter(|_| remote.listeners().next().is_some()) {
             let newest = element("items", ns::PUBSUB).with("node", node).with("max_items", "1");
-            self.ask(element("pubsub", ns::PUBSUB).holding(newest)).await?.map_err(ProbeError::Refused)?;
+            self.ask(element("pubsub", ns::PUBSUB).with_child(newest)).await?.map_err(ProbeError::Refused)?;
         }
-        if requests::is_described_as_closed(&self.place, &description) {
+        if requests::is_described_as_closed(&self.id, &description) {
             Ok(format!("the {noun} is there, and for members only"))
         } else if !readership.is_narrow {
             Ok("it is there, and open to us".into())
         } else if self.is_owned_by(account).await? {
             Ok(format!("the {noun} is open, and the gateway will close it to all but the channel's readers"))
         } else if readership.holds_while_open {
-            Err(ProbeError::TooOpen(self.place.clone()))
+            Err(ProbeError::TooOpen(self.id.clone()))
         } else {
             Ok("it is there, and open to us".into())
         }
     }
 
     async fn is_owned_by(&mut self, account: &str) -> Result<bool, ProbeError> {
-        let Some(request) = requests::list_requests(&self.place).into_iter().next() else { return Ok(false) };
+        let Some(request) = requests::list_requests(&self.id).into_iter().next() else { return Ok(false) };
         Ok(self.ask(request).await?.is_ok_and(|owners| lists_as_owner(&owners, account)))
     }
 
     /// The outer error is the connection's.
-    async fn ask(&mut self, question: Element) -> Result<Result<Element, Failure>, ProbeError> {
+    async fn ask(&mut self, question: Element) -> Result<Result<Element, StanzaError>, ProbeError> {
         self.asked += 1;
         let request =
-            iq("get", self.place.jid.as_str(), &format!("look-{}-{}", self.number, self.asked)).holding(question);
+            iq("get", self.id.jid.as_str(), &format!("look-{}-{}", self.number, self.asked)).with_child(question);
         let answer = ask(self.connection, &request).await?;
-        Ok(if has_type(&answer, "result") { Ok(answer) } else { Err(Failure::of(&answer)) })
+        Ok(if has_type(&answer, "result") { Ok(answer) } else { Err(StanzaError::of(&answer)) })
     }
 }
 
@@ -104,9 +104,9 @@ enum ProbeError {
     #[error("it does not answer; check `remote`")]
     Timeout,
     #[error("{0}; check `remote`, and the account's rights there")]
-    Refused(#[source] Failure),
+    Refused(#[source] StanzaError),
     #[error("the room has a password; set `password` on the link")]
     NeedsPassword,
     #[error("{}", too_open(.0))]
-    TooOpen(Source),
+    TooOpen(RemoteId),
 }

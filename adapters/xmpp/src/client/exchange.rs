@@ -11,30 +11,30 @@ use windrose_core::runtime::Backoff;
 
 use super::bookmark::Bookmark;
 use super::unconfirmed::Unconfirmed;
-use crate::failure::{Advice, Condition, Failure};
 use crate::stanza::iq;
+use crate::stanza_error::{Condition, ErrorType, StanzaError};
 use crate::xml::{Build, Element, serialize};
 
 /// Some servers never answer some requests.
-pub(super) const ANSWER_WITHIN: Duration = Duration::from_secs(30);
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Now {
+pub(super) struct CurrentTime {
     pub(super) instant: Instant,
     pub(super) time: Timestamp,
 }
 
 /// The protocol of one room or node. It touches no socket and no clock.
-pub(super) trait Machine: Send {
+pub(super) trait StateMachine: Send {
     /// The alarm that it set has rung. It also rings once at the start.
-    fn handle_alarm(&mut self, exchange: &mut Exchange);
+    fn handle_timer(&mut self, exchange: &mut Exchange);
 
     /// A message or presence from the room or node.
     fn handle_stanza(&mut self, stanza: &Element, exchange: &mut Exchange);
 
     /// The answer to its question.
-    fn handle_answer(&mut self, answer: Result<&Element, Failure>, exchange: &mut Exchange);
+    fn handle_answer(&mut self, answer: Result<&Element, StanzaError>, exchange: &mut Exchange);
 
     /// The stanzas that carry a parcel. Each needs an id that is the same on a repeat.
     fn compose(&mut self, to: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element>;
@@ -50,7 +50,7 @@ pub(super) trait Machine: Send {
     }
 
     /// One of those stanzas was refused, or never arrived.
-    fn handle_refusal(&mut self, id: &str, failure: &Failure, exchange: &mut Exchange);
+    fn handle_refusal(&mut self, id: &str, failure: &StanzaError, exchange: &mut Exchange);
 
     /// Forgets all that it knows of the other side. The alarm starts it again.
     fn reset(&mut self);
@@ -58,7 +58,7 @@ pub(super) trait Machine: Send {
 
 /// What a room, a node or a chat brings.
 #[derive(Debug, Clone)]
-pub(super) enum Arrival {
+pub(super) enum Incoming {
     Message(Box<Inbound>),
     /// Of one item, or of all.
     Retraction {
@@ -75,10 +75,10 @@ pub(super) enum Arrival {
 
 /// What the last look at a room or node showed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Presence {
+pub(super) enum Existence {
     /// It is not there, and the machine is to make it.
     Missing,
-    There {
+    Present {
         /// It is somebody else's, and only for those whom they let in.
         can_shut_us_out: bool,
     },
@@ -94,17 +94,17 @@ pub(super) struct Limits {
 
 /// A machine's side of the session: what it is told, and what it wants done.
 pub(super) struct Exchange {
-    pub(super) now: Now,
+    pub(super) now: CurrentTime,
     pub(super) bookmark: Bookmark,
     /// Until the link's first catching up is over, all that the other side holds is old.
     pub(super) is_first_visit: bool,
-    pub(super) presence: Presence,
+    pub(super) existence: Existence,
     pub(super) unconfirmed: Unconfirmed,
     pub(super) health: LegHealth,
     pub(super) to_send: Vec<Vec<u8>>,
     /// What is to be sent must wait until the bookmark is on disk.
     pub(super) must_save_first: bool,
-    pub(super) to_take_in: Vec<Arrival>,
+    pub(super) to_take_in: Vec<Incoming>,
     /// The other side no longer had all that we missed.
     pub(super) found_gap: bool,
     pub(super) max_stanza_bytes: usize,
@@ -113,7 +113,7 @@ pub(super) struct Exchange {
     index: usize,
     question: Option<String>,
     questions_asked: u64,
-    alarm: Instant,
+    timer: Instant,
     /// The alarm is for an answer that has not come.
     is_expecting: bool,
     retry: Backoff,
@@ -121,12 +121,12 @@ pub(super) struct Exchange {
 }
 
 impl Exchange {
-    pub(super) fn new(index: usize, bookmark: Option<Bookmark>, limits: Limits, now: Now) -> Self {
+    pub(super) fn new(index: usize, bookmark: Option<Bookmark>, limits: Limits, now: CurrentTime) -> Self {
         Self {
             now,
             is_first_visit: bookmark.is_none(),
             bookmark: bookmark.unwrap_or_else(|| Bookmark::starting_at(now.time)),
-            presence: Presence::Missing,
+            existence: Existence::Missing,
             unconfirmed: Unconfirmed::default(),
             health: LegHealth::Waiting,
             to_send: Vec::new(),
@@ -139,7 +139,7 @@ impl Exchange {
             question: None,
             // An answer to an earlier session must not pass for one to this.
             questions_asked: now.time.as_microsecond().cast_unsigned(),
-            alarm: now.instant,
+            timer: now.instant,
             is_expecting: false,
             retry: RETRY,
             must_reset: false,
@@ -156,7 +156,7 @@ impl Exchange {
     }
 
     pub(super) fn take_in(&mut self, inbound: Inbound) {
-        self.to_take_in.push(Arrival::Message(inbound.into()));
+        self.to_take_in.push(Incoming::Message(inbound.into()));
     }
 
     pub(super) fn send(&mut self, stanza: &Element) {
@@ -174,7 +174,7 @@ impl Exchange {
     pub(super) fn request(&mut self, kind: &str, to: &str, request: Element) -> String {
         self.questions_asked += 1;
         let id = self.iq_id(self.questions_asked);
-        self.send(&iq(kind, to, &id).holding(request));
+        self.send(&iq(kind, to, &id).with_child(request));
         id
     }
 
@@ -183,8 +183,8 @@ impl Exchange {
         self.question.take_if(|asked| asked == id).is_some()
     }
 
-    pub(super) fn is_alarm_due(&self, now: Instant) -> bool {
-        self.alarm <= now
+    pub(super) fn is_timer_due(&self, now: Instant) -> bool {
+        self.timer <= now
     }
 
     /// Whether the alarm was for an answer. The question is then closed.
@@ -204,7 +204,7 @@ impl Exchange {
 
     /// Sets the alarm for when an answer is overdue.
     pub(super) fn expect_answer(&mut self) {
-        self.wake_in(ANSWER_WITHIN);
+        self.wake_in(ANSWER_TIMEOUT);
         self.is_expecting = true;
     }
 
@@ -213,15 +213,15 @@ impl Exchange {
     }
 
     /// Time in which the server was behind, or away, does not count against the other side.
-    pub(super) fn allow(&mut self, delay: Duration) {
-        self.unconfirmed.allow(delay);
+    pub(super) fn extend_deadlines(&mut self, delay: Duration) {
+        self.unconfirmed.extend_deadlines(delay);
         if self.is_expecting {
-            self.alarm += delay;
+            self.timer += delay;
         }
     }
 
     pub(super) fn wake_in(&mut self, wait: Duration) {
-        (self.question, self.is_expecting, self.alarm) = (None, false, self.now.instant + wait);
+        (self.question, self.is_expecting, self.timer) = (None, false, self.now.instant + wait);
     }
 
     pub(super) fn confirm(&mut self, id: &str) {
@@ -229,13 +229,13 @@ impl Exchange {
     }
 
     /// Reports a refused stanza as its error advises.
-    pub(super) fn refuse(&mut self, id: &str, failure: &Failure, if_forbidden: &str) {
-        let outcome = match (failure.condition, failure.advice) {
-            _ if failure.is_passing() => Outcome::Retry(failure.to_string()),
-            (Condition::Forbidden, _) | (_, Advice::Authenticate) => {
+    pub(super) fn refuse(&mut self, id: &str, failure: &StanzaError, if_forbidden: &str) {
+        let outcome = match (failure.condition, failure.error_type) {
+            _ if failure.is_temporary() => Outcome::Retry(failure.to_string()),
+            (Condition::Forbidden, _) | (_, ErrorType::Authenticate) => {
                 Outcome::Broken(format!("{failure}; {if_forbidden}"))
             }
-            (Condition::NotAcceptable, _) | (_, Advice::Modify) => {
+            (Condition::NotAcceptable, _) | (_, ErrorType::Modify) => {
                 Outcome::Undeliverable(format!("refused: {failure}"))
             }
             _ => Outcome::Broken(format!("refused: {failure}; see the server's log")),

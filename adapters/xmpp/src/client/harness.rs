@@ -14,28 +14,28 @@ use windrose_core::testing::leg;
 use super::access::Access;
 use super::bookmark::Bookmark;
 use super::conversation::Conversation;
-use super::exchange::{Arrival, Exchange, Limits, Machine, Now};
-use crate::stanza::USUAL_STANZA_BYTES;
+use super::exchange::{CurrentTime, Exchange, Incoming, Limits, StateMachine};
+use crate::stanza::DEFAULT_STANZA_BYTES;
 use crate::xml::{Element, stanza};
 
-const LIMITS: Limits = Limits { max_stanza_bytes: USUAL_STANZA_BYTES, check_every: Duration::from_secs(60) };
+const LIMITS: Limits = Limits { max_stanza_bytes: DEFAULT_STANZA_BYTES, check_every: Duration::from_secs(60) };
 
 pub(super) struct Harness {
     pub(super) conversation: Conversation,
-    now: Now,
+    now: CurrentTime,
 }
 
 impl Harness {
-    pub(super) fn start(machine: impl Machine + 'static, bookmark: Option<Bookmark>) -> Self {
+    pub(super) fn start(machine: impl StateMachine + 'static, bookmark: Option<Bookmark>) -> Self {
         Self::start_with(machine, None, bookmark)
     }
 
     pub(super) fn start_with(
-        machine: impl Machine + 'static,
+        machine: impl StateMachine + 'static,
         access: Option<Access>,
         bookmark: Option<Bookmark>,
     ) -> Self {
-        let now = Now { instant: Instant::now(), time: "2030-01-01T12:00:00Z".parse().unwrap() };
+        let now = CurrentTime { instant: Instant::now(), time: "2030-01-01T12:00:00Z".parse().unwrap() };
         let conversation = Conversation::new(Box::new(machine), access, Exchange::new(0, bookmark, LIMITS, now));
         let mut harness = Self { conversation, now };
         harness.wait(0);
@@ -44,7 +44,7 @@ impl Harness {
 
     pub(super) fn wait(&mut self, seconds: u64) {
         let wait = Duration::from_secs(seconds);
-        self.now = Now { instant: self.now.instant + wait, time: self.now.time + wait };
+        self.now = CurrentTime { instant: self.now.instant + wait, time: self.now.time + wait };
         self.conversation.handle_tick(self.now);
     }
 
@@ -87,19 +87,19 @@ impl Harness {
     }
 
     pub(super) fn messages(&self) -> impl Iterator<Item = &Inbound> {
-        self.conversation.exchange.to_take_in.iter().filter_map(|arrival| match arrival {
-            Arrival::Message(inbound) => Some(&**inbound),
-            Arrival::Retraction { .. } | Arrival::LateBounce { .. } => None,
+        self.conversation.exchange.to_take_in.iter().filter_map(|incoming| match incoming {
+            Incoming::Message(inbound) => Some(&**inbound),
+            Incoming::Retraction { .. } | Incoming::LateBounce { .. } => None,
         })
     }
 
     /// Takes the texts that came in.
     pub(super) fn texts(&mut self) -> Vec<String> {
-        let text = |arrival| match arrival {
-            Arrival::Message(inbound) if inbound.path.is_root() => inbound.content.text,
-            Arrival::Message(inbound) => format!("[{}] {}", inbound.path, inbound.content.text),
-            Arrival::LateBounce { reason, .. } => reason,
-            Arrival::Retraction { item, .. } => format!("not {}", item.unwrap_or("any".into())),
+        let text = |incoming| match incoming {
+            Incoming::Message(inbound) if inbound.path.is_root() => inbound.content.text,
+            Incoming::Message(inbound) => format!("[{}] {}", inbound.path, inbound.content.text),
+            Incoming::LateBounce { reason, .. } => reason,
+            Incoming::Retraction { item, .. } => format!("not {}", item.unwrap_or("any".into())),
         };
         self.conversation.exchange.to_take_in.drain(..).map(text).collect()
     }

@@ -15,7 +15,7 @@ use windrose_core::monitoring::LegHealth;
 
 use super::access::Record;
 use super::bookmark::Bookmark;
-use super::exchange::Arrival;
+use super::exchange::Incoming;
 use super::remote::Remote;
 
 /// Beyond this, stanzas wait in the socket.
@@ -27,7 +27,7 @@ enum Kind {
     Bookmarks,
     Stanzas(Vec<Vec<u8>>),
     /// No message behind it is begun until its turn: a retraction, a failure, or a message behind either.
-    InTurn,
+    Sequential,
     Other,
 }
 
@@ -37,13 +37,13 @@ pub(super) struct Journal {
     port: Port,
     steps: VecDeque<Step>,
     saves_queued: usize,
-    in_turn: usize,
+    sequential: usize,
     released: Vec<Vec<u8>>,
 }
 
 impl Journal {
     pub(super) fn new(port: Port) -> Self {
-        Self { port, steps: VecDeque::new(), saves_queued: 0, in_turn: 0, released: Vec::new() }
+        Self { port, steps: VecDeque::new(), saves_queued: 0, sequential: 0, released: Vec::new() }
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -54,7 +54,7 @@ impl Journal {
         self.saves_queued > 0
     }
 
-    pub(super) async fn recall(port: &Port, remote: &Remote) -> Result<Option<Bookmark>, StoreError> {
+    pub(super) async fn load_bookmark(port: &Port, remote: &Remote) -> Result<Option<Bookmark>, StoreError> {
         let mut saved = Vec::new();
         for leg in bookmark_legs(remote) {
             saved.extend(port.bookmark(leg).await?);
@@ -63,17 +63,17 @@ impl Journal {
     }
 
     /// The records of `remotes`, by their places. The others are removed, so a link that is put back starts afresh.
-    pub(super) async fn recall_records(
+    pub(super) async fn load_records(
         port: &Port,
         remotes: &[Arc<Remote>],
     ) -> Result<HashMap<String, Record>, StoreError> {
-        let linked: HashSet<String> = remotes.iter().map(|remote| remote.place.source().to_string()).collect();
+        let linked: HashSet<String> = remotes.iter().map(|remote| remote.kind.id().to_string()).collect();
         let mut records = HashMap::new();
-        for (place, record) in port.recall_all::<(String, Record)>(RECORDS).await? {
-            if linked.contains(&place) {
-                records.insert(place, record);
+        for (id, record) in port.recall_all::<(String, Record)>(RECORDS).await? {
+            if linked.contains(&id) {
+                records.insert(id, record);
             } else {
-                port.forget(&record_name(&place)).await?;
+                port.forget(&record_name(&id)).await?;
             }
         }
         Ok(records)
@@ -81,28 +81,28 @@ impl Journal {
 
     pub(super) fn save_record(&mut self, remote: &Remote, record: Record) {
         let port = self.port.clone();
-        let place = remote.place.source().to_string();
-        let save = async move { port.remember(&record_name(&place), &(&place, record)).await };
+        let id = remote.kind.id().to_string();
+        let save = async move { port.remember(&record_name(&id), &(&id, record)).await };
         self.steps.push_back((Kind::Other, save.boxed()));
     }
 
-    pub(super) fn take_in(&mut self, remote: &Remote, arrival: &Arrival) {
-        if let Arrival::LateBounce { person, event, reason } = arrival.clone() {
+    pub(super) fn take_in(&mut self, remote: &Remote, incoming: &Incoming) {
+        if let Incoming::LateBounce { person, event, reason } = incoming.clone() {
             let port = self.port.clone();
             let report = async move { port.report_late_bounce(&Target::Endpoint(person), event, reason).await };
             return self.steps.push_back((Kind::Other, report.boxed()));
         }
         for leg in remote.listeners() {
-            let (port, leg, arrival) = (self.port.clone(), Arc::clone(leg), arrival.clone());
-            let step = match arrival {
-                Arrival::Message(inbound) if self.in_turn == 0 => begun(port.take_in(&leg, *inbound)),
-                Arrival::Message(inbound) => {
-                    (Kind::InTurn, async move { stored(port.take_in(&leg, *inbound)).await }.boxed())
+            let (port, leg, incoming) = (self.port.clone(), Arc::clone(leg), incoming.clone());
+            let step = match incoming {
+                Incoming::Message(inbound) if self.sequential == 0 => start_storing(port.take_in(&leg, *inbound)),
+                Incoming::Message(inbound) => {
+                    (Kind::Sequential, async move { stored(port.take_in(&leg, *inbound)).await }.boxed())
                 }
-                Arrival::Retraction { path, item } => (Kind::InTurn, take_back(port, leg, path, item).boxed()),
-                Arrival::LateBounce { .. } => continue,
+                Incoming::Retraction { path, item } => (Kind::Sequential, take_back(port, leg, path, item).boxed()),
+                Incoming::LateBounce { .. } => continue,
             };
-            self.in_turn += usize::from(matches!(step.0, Kind::InTurn));
+            self.sequential += usize::from(matches!(step.0, Kind::Sequential));
             self.steps.push_back(step);
         }
     }
@@ -156,12 +156,12 @@ impl Journal {
         match self.steps.pop_front()?.0 {
             Kind::Bookmarks => self.saves_queued -= 1,
             Kind::Stanzas(stanzas) => self.released.extend(stanzas),
-            Kind::InTurn => self.in_turn -= 1,
+            Kind::Sequential => self.sequential -= 1,
             Kind::Other => {}
         }
         if outcome.is_err() {
             self.steps.clear();
-            (self.saves_queued, self.in_turn) = (0, 0);
+            (self.saves_queued, self.sequential) = (0, 0);
         }
         Some(outcome)
     }
@@ -172,15 +172,15 @@ impl Journal {
     }
 }
 
-fn record_name(place: &str) -> String {
-    format!("{RECORDS}{}", Digest::of(&[place.as_bytes()]))
+fn record_name(id: &str) -> String {
+    format!("{RECORDS}{}", Digest::of(&[id.as_bytes()]))
 }
 
 /// A refusal may wait long behind a slow write. If the store recovers meanwhile, later messages must not overtake it.
-fn begun(verdict: Verdict) -> Step {
+fn start_storing(verdict: Verdict) -> Step {
     let mut storing = stored(verdict).boxed();
     match storing.as_mut().now_or_never() {
-        Some(Err(error)) => (Kind::InTurn, future::err(error).boxed()),
+        Some(Err(error)) => (Kind::Sequential, future::err(error).boxed()),
         Some(Ok(())) => (Kind::Other, future::ok(()).boxed()),
         None => (Kind::Other, storing),
     }
@@ -215,10 +215,10 @@ mod tests {
 
     #[test]
     fn only_a_message_that_must_come_again_holds_back_those_behind_it() {
-        let (kind, outcome) = begun(future::err(Refusal::Unavailable(StoreError::Busy)).boxed());
-        assert!(matches!((kind, outcome.now_or_never()), (Kind::InTurn, Some(Err(StoreError::Busy)))));
+        let (kind, outcome) = start_storing(future::err(Refusal::Unavailable(StoreError::Busy)).boxed());
+        assert!(matches!((kind, outcome.now_or_never()), (Kind::Sequential, Some(Err(StoreError::Busy)))));
         for verdict in [future::err(Refusal::Loop).boxed(), future::pending().boxed()] {
-            assert!(matches!(begun(verdict).0, Kind::Other));
+            assert!(matches!(start_storing(verdict).0, Kind::Other));
         }
     }
 }

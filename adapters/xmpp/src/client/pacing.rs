@@ -13,7 +13,7 @@ use crate::xml::{Build, Element, element, serialize};
 /// Five seconds' worth at ejabberd's default rate.
 const AHEAD_BYTES: usize = 16 * 1024;
 /// A server that takes longer to acknowledge is behind.
-const PROMPT: Duration = Duration::from_secs(1);
+const ACK_DELAY_LIMIT: Duration = Duration::from_secs(1);
 
 #[derive(Debug, Default)]
 pub(super) struct Pacer {
@@ -77,7 +77,7 @@ impl Pacer {
     /// Whether a question may still be on its way to the server.
     pub(super) fn is_behind(&self, now: Instant) -> bool {
         let asked_at = self.managed.as_ref().and_then(|managed| managed.asked_at);
-        !self.waiting.is_empty() || asked_at.is_some_and(|asked_at| now >= asked_at + PROMPT)
+        !self.waiting.is_empty() || asked_at.is_some_and(|asked_at| now >= asked_at + ACK_DELAY_LIMIT)
     }
 
     pub(super) fn count_received(&mut self) {
@@ -140,6 +140,6 @@ mod tests {
         assert_eq!((pacer.poll_transmit(now).len() / 10_000, pacer.is_behind(now)), (2, true));
         pacer.handle_acknowledgement(&stanza("<a h='2'/>"));
         assert_eq!(pacer.poll_transmit(now).len() / 10_000, 1);
-        assert!(!pacer.is_behind(now) && pacer.is_behind(now + PROMPT));
+        assert!(!pacer.is_behind(now) && pacer.is_behind(now + ACK_DELAY_LIMIT));
     }
 }

@@ -18,18 +18,18 @@ const FORMS: &str = "write xmpp:ROOM@SERVICE?join or xmpp:SERVICE?;node=NODE";
 
 /// Whom a stanza comes from, and the node that it is about.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub(super) struct Source {
+pub(super) struct RemoteId {
     pub(super) jid: BareJid,
     pub(super) node: Option<String>,
 }
 
-impl Source {
+impl RemoteId {
     pub(super) fn noun(&self) -> &'static str {
         if self.node.is_some() { "node" } else { "room" }
     }
 }
 
-impl fmt::Display for Source {
+impl fmt::Display for RemoteId {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match &self.node {
             Some(node) => write!(f, "{}?;node={node}", self.jid),
@@ -52,7 +52,7 @@ pub(super) enum RemoteKind {
 
 /// One room or node. Several links may share it, but we are there only once.
 pub(super) struct Remote {
-    pub(super) place: RemoteKind,
+    pub(super) kind: RemoteKind,
     pub(super) legs: Vec<Arc<Leg>>,
     /// Of a room.
     pub(super) password: Option<SecretSource>,
@@ -75,7 +75,7 @@ impl Remotes {
             utf8_percent_encode(&name, NON_ALPHANUMERIC).to_string()
         };
         let source = parse(&leg.remote(spell)).map_err(|why| SettingError::new("remote", why))?;
-        let place = match (source.node, nick) {
+        let kind = match (source.node, nick) {
             (Some(_), _) if password.is_some() => {
                 return Err(SettingError::new("password", "only a room takes a password; remove it"));
             }
@@ -84,32 +84,32 @@ impl Remotes {
             (None, _) => (Peer::parse(&format!("{}/{}", source.jid, nick.unwrap_or(user))).map(RemoteKind::Room))
                 .ok_or_else(|| SettingError::new("nick", "a nick is 1 to 1023 bytes, with no control characters"))?,
         };
-        match self.0.iter_mut().find(|remote| remote.place.source() == place.source()) {
+        match self.0.iter_mut().find(|remote| remote.kind.id() == kind.id()) {
             Some(shared) if shared.password != password => {
                 return Err(SettingError::new("password", "another link has another password for this room; use one"));
             }
-            Some(shared) if shared.place == place => shared.legs.push(leg),
+            Some(shared) if shared.kind == kind => shared.legs.push(leg),
             Some(_) => return Err(SettingError::new("nick", "another link has another nick in this room; use one")),
-            None => self.0.push(Remote { place, legs: vec![leg], password }),
+            None => self.0.push(Remote { kind, legs: vec![leg], password }),
         }
         Ok(())
     }
 
     pub(super) fn locations(&self) -> Locations {
-        let sign = |place: &RemoteKind| match place.source() {
-            Source { jid, node: Some(node) } => locations::of_node(jid.as_str(), &node),
-            Source { jid, node: None } => locations::of_room(jid.as_str()),
+        let location = |kind: &RemoteKind| match kind.id() {
+            RemoteId { jid, node: Some(node) } => locations::of_node(jid.as_str(), &node),
+            RemoteId { jid, node: None } => locations::of_room(jid.as_str()),
         };
         let of_legs =
-            self.0.iter().flat_map(|remote| remote.legs.iter().map(|leg| (leg.id().clone(), sign(&remote.place))));
+            self.0.iter().flat_map(|remote| remote.legs.iter().map(|leg| (leg.id().clone(), location(&remote.kind))));
         let by_leg: HashMap<LegId, Location> = of_legs.collect();
         Locations::new(move |query| query.linked.iter().filter_map(|(leg, _)| by_leg.get(leg.id())).cloned().collect())
     }
 }
 
 impl Remote {
-    pub(super) fn is_visited_as(&self, other: &Self) -> bool {
-        self.place == other.place
+    pub(super) fn is_same_setup(&self, other: &Self) -> bool {
+        self.kind == other.kind
             && self.password == other.password
             && self.listeners().next().is_some() == other.listeners().next().is_some()
     }
@@ -125,11 +125,11 @@ impl RemoteKind {
         if matches!(self, Self::Node { .. }) { Discovery::ListPage } else { Discovery::Hidden }
     }
 
-    pub(super) fn source(&self) -> Source {
+    pub(super) fn id(&self) -> RemoteId {
         match self {
-            Self::Room(occupant) => Source { jid: occupant.bare.clone(), node: None },
-            Self::Node { service, name } => Source { jid: service.clone(), node: Some(name.clone()) },
-            Self::Chats(server) => Source { jid: server.clone(), node: None },
+            Self::Room(occupant) => RemoteId { jid: occupant.bare.clone(), node: None },
+            Self::Node { service, name } => RemoteId { jid: service.clone(), node: Some(name.clone()) },
+            Self::Chats(server) => RemoteId { jid: server.clone(), node: None },
         }
     }
 }
@@ -142,7 +142,7 @@ enum UriError {
     Jid { written: String, source: tokio_xmpp::jid::Error },
 }
 
-fn parse(uri: &str) -> Result<Source, UriError> {
+fn parse(uri: &str) -> Result<RemoteId, UriError> {
     let decode = |part: &str| percent_decode_str(part).decode_utf8_lossy().into_owned();
     let (_, rest) =
         uri.split_once(':').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("xmpp")).ok_or(UriError::Malformed)?;
@@ -151,9 +151,9 @@ fn parse(uri: &str) -> Result<Source, UriError> {
     let jid = written.parse::<BareJid>().map_err(|source| UriError::Jid { written, source })?;
     match query.split_once(";node=") {
         Some(("" | "pubsub", node)) if !node.is_empty() && !node.contains(';') => {
-            Ok(Source { jid, node: Some(one_line(&decode(node))) })
+            Ok(RemoteId { jid, node: Some(one_line(&decode(node))) })
         }
-        None if query.eq_ignore_ascii_case("join") && jid.node().is_some() => Ok(Source { jid, node: None }),
+        None if query.eq_ignore_ascii_case("join") && jid.node().is_some() => Ok(RemoteId { jid, node: None }),
         _ => Err(UriError::Malformed),
     }
 }
@@ -164,23 +164,23 @@ mod tests {
 
     use super::*;
 
-    fn place(channel: &str, remote: &str) -> Result<RemoteKind, SettingError> {
+    fn kind(channel: &str, remote: &str) -> Result<RemoteKind, SettingError> {
         let mut remotes = Remotes::default();
-        remotes.add(leg(channel, remote), None, None, "gateway").map(|()| remotes.0.remove(0).place)
+        remotes.add(leg(channel, remote), None, None, "gateway").map(|()| remotes.0.remove(0).kind)
     }
 
     #[test]
     fn a_channel_is_spelled_as_its_place_needs() {
         let room = RemoteKind::Room(Peer::parse(r"help\2f2nd\20floor?@rooms.example.org/gateway").unwrap());
-        assert_eq!(place("Help/2nd floor?", "xmpp:{channel}@rooms.example.org?join"), Ok(room));
+        assert_eq!(kind("Help/2nd floor?", "xmpp:{channel}@rooms.example.org?join"), Ok(room));
         let node = RemoteKind::Node { service: "pubsub.example.org".parse().unwrap(), name: "Help/a;b c".into() };
-        assert_eq!(place("Help/a;b c", "xmpp:pubsub.example.org?;node={channel}"), Ok(node));
+        assert_eq!(kind("Help/a;b c", "xmpp:pubsub.example.org?;node={channel}"), Ok(node));
     }
 
     #[test]
     fn what_names_no_room_and_no_node_is_refused() {
         for remote in ["a@b?join", "xmpp:a@b", "xmpp:b?join", "xmpp:a@b/c?join", "xmpp:b?;node=", "xmpp:a@b?join;x=y"] {
-            assert_eq!(place("help", remote).unwrap_err().key, "remote", "{remote}");
+            assert_eq!(kind("help", remote).unwrap_err().key, "remote", "{remote}");
         }
     }
 }

@@ -1,6 +1,6 @@
 //! One XMPP session: the rooms and nodes, and which stanza is for which.
 //!
-//! This touches no socket and no clock. After any `handle_` call, drain `poll_news`.
+//! This touches no socket and no clock. After any `handle_` call, drain `poll_update`.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -18,9 +18,9 @@ use super::access::{Access, Record};
 use super::bookmark::Bookmark;
 use super::chats::Chats;
 use super::conversation::Conversation;
-use super::exchange::{Arrival, Exchange, Limits, Machine, Now};
+use super::exchange::{CurrentTime, Exchange, Incoming, Limits, StateMachine};
 use super::node::Node;
-use super::remote::{Remote, RemoteKind, Source};
+use super::remote::{Remote, RemoteId, RemoteKind};
 use super::room::Room;
 use crate::stanza::{SAFE_STANZA_BYTES, has_type, iq, sender};
 use crate::xml::{Build, Element, element, serialize};
@@ -48,9 +48,9 @@ pub(super) struct RemoteSetup {
 }
 
 /// What one room or node wants done.
-pub(super) struct News {
+pub(super) struct RemoteUpdate {
     pub(super) remote: Arc<Remote>,
-    pub(super) to_take_in: Vec<Arrival>,
+    pub(super) to_take_in: Vec<Incoming>,
     pub(super) found_gap: bool,
     /// If it has changed.
     pub(super) health: Option<LegHealth>,
@@ -62,7 +62,7 @@ pub(super) struct News {
     pub(super) to_send_later: Vec<Vec<u8>>,
 }
 
-struct Seat {
+struct RemoteState {
     remote: Arc<Remote>,
     conversation: Conversation,
     reported: LegHealth,
@@ -72,22 +72,22 @@ struct Seat {
 
 #[derive(Default)]
 pub(super) struct Session {
-    seats: BTreeMap<usize, Seat>,
+    remotes: BTreeMap<usize, RemoteState>,
     /// A number is never used again, since answers name it.
-    seats_taken: usize,
-    by_source: HashMap<Source, usize>,
+    next_index: usize,
+    by_id: HashMap<RemoteId, usize>,
     by_leg: HashMap<LegId, usize>,
-    with_news: BTreeSet<usize>,
+    with_updates: BTreeSet<usize>,
     perhaps_unsaved: BTreeSet<usize>,
     to_send: Vec<Vec<u8>>,
 }
 
 impl Session {
-    pub(super) fn new(now: Now, profile: &Profile, visits: Vec<RemoteSetup>) -> Self {
+    pub(super) fn new(now: CurrentTime, profile: &Profile, setups: Vec<RemoteSetup>) -> Self {
         // Without it, nothing that is addressed to the bare JID arrives.
         let mut session = Self { to_send: vec![serialize(&element("presence", ns::JABBER_CLIENT))], ..Self::default() };
         let remote = Remote {
-            place: RemoteKind::Chats(BareJid::from_parts(None, profile.jid.domain())),
+            kind: RemoteKind::Chats(BareJid::from_parts(None, profile.jid.domain())),
             legs: Vec::new(),
             password: None,
         };
@@ -98,91 +98,92 @@ impl Session {
             readership: Readership::default(),
             password: None,
         };
-        session.take_seat(now, profile, profile.limits(visits.len()), chats);
-        session.handle_visits(now, profile, visits);
+        session.add_remote(now, profile, profile.limits(setups.len()), chats);
+        session.handle_setups(now, profile, setups);
         session
     }
 
     /// Stays where it already is, leaves what is no longer listed, and goes to the rest.
-    pub(super) fn handle_visits(&mut self, now: Now, profile: &Profile, visits: Vec<RemoteSetup>) {
-        let (limits, mut unlisted) = (profile.limits(visits.len()), std::mem::take(&mut self.by_source));
+    pub(super) fn handle_setups(&mut self, now: CurrentTime, profile: &Profile, setups: Vec<RemoteSetup>) {
+        let (limits, mut unlisted) = (profile.limits(setups.len()), std::mem::take(&mut self.by_id));
         let mut new = Vec::new();
-        for visit in visits {
-            let source = visit.remote.place.source();
-            let seated = unlisted.get(&source).and_then(|index| Some((*index, self.seats.get_mut(index)?)));
-            let Some((index, seat)) = seated.filter(|(_, seat)| seat.remote.is_visited_as(&visit.remote)) else {
-                new.push(visit);
+        for setup in setups {
+            let id = setup.remote.kind.id();
+            let existing = unlisted.get(&id).and_then(|index| Some((*index, self.remotes.get_mut(index)?)));
+            let Some((index, state)) = existing.filter(|(_, state)| state.remote.is_same_setup(&setup.remote)) else {
+                new.push(setup);
                 continue;
             };
             // Its legs may be new, and must learn all of this.
-            seat.remote = visit.remote;
-            seat.reported = LegHealth::Waiting;
-            seat.reported_warnings = None;
-            seat.saved = None;
-            self.with_seat(Some(index), |conversation| conversation.handle_readership(now, visit.readership));
-            self.by_source.extend(unlisted.remove_entry(&source));
+            state.remote = setup.remote;
+            state.reported = LegHealth::Waiting;
+            state.reported_warnings = None;
+            state.saved = None;
+            self.with_remote(Some(index), |conversation| conversation.handle_readership(now, setup.readership));
+            self.by_id.extend(unlisted.remove_entry(&id));
         }
-        for (index, seat) in unlisted.values().filter_map(|index| self.seats.remove_entry(index)) {
-            self.with_news.remove(&index);
-            self.to_send.extend(farewell(&seat.remote, &profile.jid).as_ref().map(serialize));
+        for (index, state) in unlisted.values().filter_map(|index| self.remotes.remove_entry(index)) {
+            self.with_updates.remove(&index);
+            self.to_send.extend(leave_request(&state.remote, &profile.jid).as_ref().map(serialize));
         }
-        for visit in new {
-            self.by_source.insert(visit.remote.place.source(), self.seats_taken);
-            self.take_seat(now, profile, limits, visit);
+        for setup in new {
+            self.by_id.insert(setup.remote.kind.id(), self.next_index);
+            self.add_remote(now, profile, limits, setup);
         }
-        let legs =
-            self.seats.iter().flat_map(|(index, seat)| seat.remote.legs.iter().map(|leg| (leg.id().clone(), *index)));
+        let legs = self
+            .remotes
+            .iter()
+            .flat_map(|(index, state)| state.remote.legs.iter().map(|leg| (leg.id().clone(), *index)));
         self.by_leg = legs.collect();
     }
 
-    fn take_seat(&mut self, now: Now, profile: &Profile, limits: Limits, visit: RemoteSetup) {
-        let RemoteSetup { remote, bookmark: saved, record, readership, password } = visit;
-        let machine: Box<dyn Machine> = match remote.place.clone() {
+    fn add_remote(&mut self, now: CurrentTime, profile: &Profile, limits: Limits, setup: RemoteSetup) {
+        let RemoteSetup { remote, bookmark: saved, record, readership, password } = setup;
+        let machine: Box<dyn StateMachine> = match remote.kind.clone() {
             RemoteKind::Room(occupant) => Box::new(Room::new(occupant, password, profile.gateway)),
             RemoteKind::Chats(server) => Box::new(Chats { server }),
             RemoteKind::Node { service, name } => {
                 Box::new(Node::new(service, name, remote.listeners().next().map(|_| profile.jid.clone())))
             }
         };
-        let has_audience = !matches!(remote.place, RemoteKind::Chats(_));
-        let access =
-            has_audience.then(|| Access::new(remote.place.source(), profile.jid.to_string(), readership, record));
+        let has_audience = !matches!(remote.kind, RemoteKind::Chats(_));
+        let access = has_audience.then(|| Access::new(remote.kind.id(), profile.jid.to_string(), readership, record));
         let conversation =
-            Conversation::new(machine, access, Exchange::new(self.seats_taken, saved.clone(), limits, now));
-        let seat = Seat { remote, conversation, reported: LegHealth::Waiting, reported_warnings: None, saved };
-        self.seats.insert(self.seats_taken, seat);
-        self.seats_taken += 1;
+            Conversation::new(machine, access, Exchange::new(self.next_index, saved.clone(), limits, now));
+        let state = RemoteState { remote, conversation, reported: LegHealth::Waiting, reported_warnings: None, saved };
+        self.remotes.insert(self.next_index, state);
+        self.next_index += 1;
     }
 
     /// The rules, groups or grants have changed.
-    pub(super) fn handle_readership(&mut self, now: Now, readership_of: impl Fn(&Remote) -> Readership) {
-        let readerships = self.seats.iter().map(|(index, seat)| (*index, readership_of(&seat.remote)));
+    pub(super) fn handle_readership(&mut self, now: CurrentTime, readership_of: impl Fn(&Remote) -> Readership) {
+        let readerships = self.remotes.iter().map(|(index, state)| (*index, readership_of(&state.remote)));
         for (index, readership) in Vec::from_iter(readerships) {
-            self.with_seat(Some(index), |conversation| conversation.handle_readership(now, readership));
+            self.with_remote(Some(index), |conversation| conversation.handle_readership(now, readership));
         }
     }
 
-    pub(super) fn handle_tick(&mut self, now: Now) {
-        let due = self.seats.iter().filter(|(_, seat)| seat.conversation.is_due(now)).map(|(index, _)| *index);
+    pub(super) fn handle_tick(&mut self, now: CurrentTime) {
+        let due = self.remotes.iter().filter(|(_, state)| state.conversation.is_due(now)).map(|(index, _)| *index);
         for index in Vec::from_iter(due) {
-            self.with_seat(Some(index), |conversation| conversation.handle_tick(now));
+            self.with_remote(Some(index), |conversation| conversation.handle_tick(now));
         }
     }
 
-    pub(super) fn handle_stanza(&mut self, now: Now, stanza: &Element) {
+    pub(super) fn handle_stanza(&mut self, now: CurrentTime, stanza: &Element) {
         if stanza.name() == "iq" && (has_type(stanza, "get") || has_type(stanza, "set")) {
             // Anybody can send an id so long that repeating it would end our stream.
             self.to_send.extend(Some(serialize(&answer_to(stanza))).filter(|answer| answer.len() <= SAFE_STANZA_BYTES));
         } else {
-            self.with_seat(self.seat_for(stanza), |conversation| conversation.handle_stanza(now, stanza));
+            self.with_remote(self.index_for(stanza), |conversation| conversation.handle_stanza(now, stanza));
         }
     }
 
     /// Takes the opening tag of a stanza whose inside could not be read.
-    pub(super) fn handle_unreadable(&mut self, now: Now, head: &Element) {
+    pub(super) fn handle_unreadable(&mut self, now: CurrentTime, head: &Element) {
         let id = head.attr("id").unwrap_or_default();
         if head.name() == "iq" && has_type(head, "result") {
-            self.with_seat(self.seat_for(head), |conversation| conversation.handle_unreadable_answer(now, id));
+            self.with_remote(self.index_for(head), |conversation| conversation.handle_unreadable_answer(now, id));
         } else {
             self.handle_stanza(now, head);
         }
@@ -190,55 +191,57 @@ impl Session {
 
     /// The linked room that a message comes from.
     pub(super) fn remote_of(&self, message: &Element) -> Option<&Arc<Remote>> {
-        let seat = self.seat_for(message).filter(|seat| *seat != CHATS && message.name() == "message")?;
-        Some(&self.seats.get(&seat)?.remote)
+        let state = self.index_for(message).filter(|state| *state != CHATS && message.name() == "message")?;
+        Some(&self.remotes.get(&state)?.remote)
     }
 
-    pub(super) fn handle_window(&mut self, now: Now, Window { to, parcels }: Window) {
-        let seat = match &to {
+    pub(super) fn handle_window(&mut self, now: CurrentTime, Window { to, parcels }: Window) {
+        let state = match &to {
             Target::Leg(leg) => self.by_leg.get(leg).copied(),
             Target::Endpoint(_) => Some(CHATS),
         };
-        self.with_seat(seat, |conversation| conversation.handle_parcels(now, to, parcels));
+        self.with_remote(state, |conversation| conversation.handle_parcels(now, to, parcels));
     }
 
     pub(super) fn handle_suspension(&mut self) {
-        for seat in self.seats.values_mut() {
-            seat.conversation.give_parcels_back();
-            seat.reported = LegHealth::Waiting;
+        for state in self.remotes.values_mut() {
+            state.conversation.release_parcels();
+            state.reported = LegHealth::Waiting;
         }
     }
 
     /// Time in which the server was behind, or away, does not count against any room or node.
-    pub(super) fn allow(&mut self, delay: Duration) {
-        self.seats.values_mut().for_each(|seat| seat.conversation.allow(delay));
+    pub(super) fn extend_deadlines(&mut self, delay: Duration) {
+        self.remotes.values_mut().for_each(|state| state.conversation.extend_deadlines(delay));
     }
 
     pub(super) fn handle_resumption(&mut self) {
-        self.with_news.extend(self.seats.keys());
+        self.with_updates.extend(self.remotes.keys());
     }
 
     /// The size and id of each of the parcels' stanzas that are not known to have arrived.
-    pub(super) fn underway(&self) -> impl Iterator<Item = (usize, &str)> {
-        self.seats.values().flat_map(|seat| seat.conversation.exchange.unconfirmed.stanzas())
+    pub(super) fn pending(&self) -> impl Iterator<Item = (usize, &str)> {
+        self.remotes.values().flat_map(|state| state.conversation.exchange.unconfirmed.stanzas())
     }
 
-    pub(super) fn give_up(&mut self, now: Now, id: &str, outcome: &Outcome) {
-        self.seats.values_mut().for_each(|seat| seat.conversation.exchange.unconfirmed.fail(now.instant, id, outcome));
+    pub(super) fn give_up(&mut self, now: CurrentTime, id: &str, outcome: &Outcome) {
+        self.remotes
+            .values_mut()
+            .for_each(|state| state.conversation.exchange.unconfirmed.fail(now.instant, id, outcome));
     }
 
-    pub(super) fn poll_news(&mut self) -> Option<News> {
-        let seat = self.seats.get_mut(&self.with_news.pop_first()?)?;
-        let health = seat.conversation.health();
-        let has_changed = std::mem::replace(&mut seat.reported, health.clone()) != health;
-        let warnings = seat.conversation.warnings();
-        let has_new_warnings = seat.reported_warnings.as_deref() != Some(warnings);
-        let warnings = has_new_warnings.then(|| seat.reported_warnings.insert(warnings.to_vec()).clone());
-        let record = seat.conversation.take_record();
-        let exchange = &mut seat.conversation.exchange;
+    pub(super) fn poll_update(&mut self) -> Option<RemoteUpdate> {
+        let state = self.remotes.get_mut(&self.with_updates.pop_first()?)?;
+        let health = state.conversation.health();
+        let has_changed = std::mem::replace(&mut state.reported, health.clone()) != health;
+        let warnings = state.conversation.warnings();
+        let has_new_warnings = state.reported_warnings.as_deref() != Some(warnings);
+        let warnings = has_new_warnings.then(|| state.reported_warnings.insert(warnings.to_vec()).clone());
+        let record = state.conversation.take_record();
+        let exchange = &mut state.conversation.exchange;
         exchange.must_save_first = false;
-        Some(News {
-            remote: Arc::clone(&seat.remote),
+        Some(RemoteUpdate {
+            remote: Arc::clone(&state.remote),
             to_take_in: std::mem::take(&mut exchange.to_take_in),
             found_gap: std::mem::take(&mut exchange.found_gap),
             health: has_changed.then_some(health),
@@ -255,7 +258,8 @@ impl Session {
     /// The bookmarks that have moved. They may be saved once all news so far is on disk.
     pub(super) fn take_bookmarks(&mut self) -> Vec<(Arc<Remote>, Bookmark)> {
         let moved = |index: usize| {
-            let Seat { remote, conversation: Conversation { exchange, .. }, saved, .. } = self.seats.get_mut(&index)?;
+            let RemoteState { remote, conversation: Conversation { exchange, .. }, saved, .. } =
+                self.remotes.get_mut(&index)?;
             (!exchange.is_first_visit && saved.as_ref() != Some(&exchange.bookmark))
                 .then(|| (Arc::clone(remote), saved.insert(exchange.bookmark.clone()).clone()))
         };
@@ -264,29 +268,26 @@ impl Session {
 
     /// Only the room or service itself is listened to, whatever id another may have guessed. A bounce
     /// from a person can come from anywhere, and so has an id that cannot be guessed.
-    fn seat_for(&self, stanza: &Element) -> Option<usize> {
+    fn index_for(&self, stanza: &Element) -> Option<usize> {
         let jid = sender(stanza)?.bare;
         if stanza.name() == "iq" {
             let index = Exchange::index_in(stanza.attr("id")?)?;
-            return (self.seats.get(&index)?.remote.place.source().jid == jid).then_some(index);
+            return (self.remotes.get(&index)?.remote.kind.id().jid == jid).then_some(index);
         }
         if has_type(stanza, "error") && stanza.attr("id").and_then(Exchange::index_in) == Some(CHATS) {
             return Some(CHATS);
         }
-        let room = Source { jid, node: None };
-        self.by_source
-            .get(&room)
-            .or_else(|| self.by_source.get(&Source { node: Node::named_in(stanza), ..room }))
-            .copied()
+        let room = RemoteId { jid, node: None };
+        self.by_id.get(&room).or_else(|| self.by_id.get(&RemoteId { node: Node::named_in(stanza), ..room })).copied()
     }
 
-    fn with_seat(&mut self, index: Option<usize>, step: impl FnOnce(&mut Conversation)) {
-        let Some((index, seat)) = index.and_then(|index| Some((index, self.seats.get_mut(&index)?))) else { return };
-        step(&mut seat.conversation);
-        if !seat.conversation.exchange.must_save_first {
-            self.to_send.append(&mut seat.conversation.exchange.to_send);
+    fn with_remote(&mut self, index: Option<usize>, step: impl FnOnce(&mut Conversation)) {
+        let Some((index, state)) = index.and_then(|index| Some((index, self.remotes.get_mut(&index)?))) else { return };
+        step(&mut state.conversation);
+        if !state.conversation.exchange.must_save_first {
+            self.to_send.append(&mut state.conversation.exchange.to_send);
         }
-        self.with_news.insert(index);
+        self.with_updates.insert(index);
         self.perhaps_unsaved.insert(index);
     }
 }
@@ -300,14 +301,14 @@ impl Profile {
     }
 }
 
-fn farewell(remote: &Remote, account: &BareJid) -> Option<Element> {
-    match &remote.place {
+fn leave_request(remote: &Remote, account: &BareJid) -> Option<Element> {
+    match &remote.kind {
         RemoteKind::Room(occupant) => {
             Some(element("presence", ns::JABBER_CLIENT).with("to", occupant.to_string()).with("type", "unavailable"))
         }
         RemoteKind::Node { service, name } if remote.listeners().next().is_some() => {
             let request = element("unsubscribe", ns::PUBSUB).with("node", name).with("jid", account.as_str());
-            Some(iq("set", service.as_str(), "farewell").holding(element("pubsub", ns::PUBSUB).holding(request)))
+            Some(iq("set", service.as_str(), "farewell").with_child(element("pubsub", ns::PUBSUB).with_child(request)))
         }
         RemoteKind::Node { .. } | RemoteKind::Chats(_) => None,
     }
@@ -324,5 +325,5 @@ fn answer_to(request: &Element) -> Element {
         return reply("result");
     }
     let error = element("error", ns::JABBER_CLIENT).with("type", "cancel");
-    reply("error").holding(error.holding(element("service-unavailable", ns::XMPP_STANZAS)))
+    reply("error").with_child(error.with_child(element("service-unavailable", ns::XMPP_STANZAS)))
 }

@@ -7,11 +7,11 @@ use windrose_core::delivery::{Outcome, Parcel};
 use windrose_core::model::Digest;
 
 /// It starts again at each arrival.
-const ARRIVAL_WITHIN: Duration = Duration::from_secs(60);
+const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(60);
 /// A crash repeats one window at most, and a long text takes several stanzas.
 const ARRIVALS_KEPT: usize = 64;
 
-struct Underway {
+struct PendingParcel {
     /// The ids and sizes of its stanzas.
     stanzas: Vec<(String, usize)>,
     /// Given back while the stream is down. The stanzas may yet arrive, once it is resumed.
@@ -21,7 +21,7 @@ struct Underway {
 #[derive(Default)]
 pub(super) struct Unconfirmed {
     /// By the id of the first stanza.
-    underway: HashMap<String, Underway>,
+    pending: HashMap<String, PendingParcel>,
     /// The stanzas that have not been sent yet, by id and in order.
     unsent: VecDeque<(String, Vec<u8>)>,
     deadline: Option<Instant>,
@@ -38,8 +38,8 @@ impl Unconfirmed {
     ) {
         let first = stanzas.first().map(|(id, _)| id.clone()).unwrap_or_default();
         stanzas.retain(|(id, _)| !arrived.contains(&short(id)));
-        if let Some(underway) = self.underway.get_mut(&first) {
-            underway.parcel = Some(parcel);
+        if let Some(pending) = self.pending.get_mut(&first) {
+            pending.parcel = Some(parcel);
             return;
         }
         if stanzas.is_empty() {
@@ -47,14 +47,14 @@ impl Unconfirmed {
             return;
         }
         let sizes = stanzas.iter().map(|(id, bytes)| (id.clone(), bytes.len())).collect();
-        self.underway.insert(first, Underway { stanzas: sizes, parcel: Some(parcel) });
-        self.deadline.get_or_insert(now + ARRIVAL_WITHIN);
+        self.pending.insert(first, PendingParcel { stanzas: sizes, parcel: Some(parcel) });
+        self.deadline.get_or_insert(now + ARRIVAL_TIMEOUT);
         self.unsent.extend(stanzas);
     }
 
     /// The next stanza, unless `most` have been sent and have not arrived.
     pub(super) fn poll_unsent(&mut self, most: usize) -> Option<Vec<u8>> {
-        let all: usize = self.underway.values().map(|underway| underway.stanzas.len()).sum();
+        let all: usize = self.pending.values().map(|pending| pending.stanzas.len()).sum();
         let in_flight = all.saturating_sub(self.unsent.len());
         self.unsent.pop_front_if(|_| in_flight < most).map(|(_, bytes)| bytes)
     }
@@ -65,7 +65,7 @@ impl Unconfirmed {
             return;
         }
         for (id, _) in std::mem::take(&mut self.unsent) {
-            self.underway.retain(|_, underway| !underway.holds(&id));
+            self.pending.retain(|_, pending| !pending.holds(&id));
         }
         self.restart_clock(now);
     }
@@ -76,24 +76,24 @@ impl Unconfirmed {
             arrived.drain(..arrived.len().saturating_sub(ARRIVALS_KEPT));
         }
         self.unsent.retain(|(unsent, _)| unsent != id);
-        let is_complete = |_: &String, underway: &mut Underway| {
-            underway.stanzas.retain(|(sent, _)| sent != id);
-            underway.stanzas.is_empty()
+        let is_complete = |_: &String, pending: &mut PendingParcel| {
+            pending.stanzas.retain(|(sent, _)| sent != id);
+            pending.stanzas.is_empty()
         };
-        for (_, underway) in self.underway.extract_if(is_complete) {
-            underway.report(Outcome::Done);
+        for (_, pending) in self.pending.extract_if(is_complete) {
+            pending.report(Outcome::Done);
         }
         self.restart_clock(now);
     }
 
     pub(super) fn holds(&self, id: &str) -> bool {
-        self.underway.values().any(|underway| underway.holds(id))
+        self.pending.values().any(|pending| pending.holds(id))
     }
 
     pub(super) fn fail(&mut self, now: Instant, id: &str, outcome: &Outcome) {
-        for (_, underway) in self.underway.extract_if(|_, underway| underway.holds(id)) {
-            self.unsent.retain(|(unsent, _)| !underway.holds(unsent));
-            underway.report(outcome.clone());
+        for (_, pending) in self.pending.extract_if(|_, pending| pending.holds(id)) {
+            self.unsent.retain(|(unsent, _)| !pending.holds(unsent));
+            pending.report(outcome.clone());
         }
         // Nothing may overtake what will be sent again.
         if !matches!(outcome, Outcome::Undeliverable(_)) {
@@ -107,15 +107,15 @@ impl Unconfirmed {
         *self = Self::default();
     }
 
-    pub(super) fn give_parcels_back(&mut self) {
-        self.underway.values_mut().for_each(|underway| underway.parcel = None);
+    pub(super) fn release_parcels(&mut self) {
+        self.pending.values_mut().for_each(|pending| pending.parcel = None);
     }
 
     fn restart_clock(&mut self, now: Instant) {
-        self.deadline = (!self.underway.is_empty()).then(|| now + ARRIVAL_WITHIN);
+        self.deadline = (!self.pending.is_empty()).then(|| now + ARRIVAL_TIMEOUT);
     }
 
-    pub(super) fn allow(&mut self, delay: Duration) {
+    pub(super) fn extend_deadlines(&mut self, delay: Duration) {
         self.deadline = self.deadline.map(|deadline| deadline + delay);
     }
 
@@ -125,12 +125,12 @@ impl Unconfirmed {
 
     /// The size and id of each stanza that has been sent.
     pub(super) fn stanzas(&self) -> impl Iterator<Item = (usize, &str)> {
-        let all = self.underway.values().flat_map(|underway| &underway.stanzas).map(|(id, size)| (*size, &**id));
+        let all = self.pending.values().flat_map(|pending| &pending.stanzas).map(|(id, size)| (*size, &**id));
         all.filter(|(_, id)| self.unsent.iter().all(|(unsent, _)| unsent != id))
     }
 }
 
-impl Underway {
+impl PendingParcel {
     fn holds(&self, id: &str) -> bool {
         self.stanzas.iter().any(|(sent, _)| sent == id)
     }

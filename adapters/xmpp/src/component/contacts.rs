@@ -18,8 +18,8 @@ const RECORDS: &str = "contact/";
 const MAX_CONTACTS: usize = 100_000;
 const MAX_DEVICES: usize = 32;
 /// ejabberd does not answer for one who is offline.
-const ANSWER_WITHIN: Duration = Duration::from_secs(3);
-const FOR_EACH_PROBE: Duration = Duration::from_millis(1);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+const GRACE_PER_PROBE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 struct Contact {
@@ -39,9 +39,9 @@ impl Contacts {
         Ok(Self(jids.map(|jid| (jid, Contact { is_followed: true, ..Contact::default() })).collect()))
     }
 
-    pub(super) fn roll_call(&mut self, domain: &str, now: Instant) -> Vec<Element> {
+    pub(super) fn probe_all(&mut self, domain: &str, now: Instant) -> Vec<Element> {
         self.0.retain(|_, contact| contact.is_followed);
-        let awaited_until = Some(now + ANSWER_WITHIN + FOR_EACH_PROBE * self.0.len() as u32);
+        let awaited_until = Some(now + ANSWER_TIMEOUT + GRACE_PER_PROBE * self.0.len() as u32);
         let call = |(jid, contact): (&BareJid, &mut Contact)| {
             *contact = Contact { devices: HashMap::new(), is_followed: true, awaited_until };
             probe(domain, jid)
@@ -61,7 +61,7 @@ impl Contacts {
     }
 
     /// One who once sent us their presence need not send it when they come back.
-    pub(super) fn handle_sign_of_life(&mut self, jid: &BareJid) {
+    pub(super) fn handle_activity(&mut self, jid: &BareJid) {
         if self.0.get(jid).is_some_and(|contact| !contact.is_followed && contact.devices.is_empty()) {
             self.0.remove(jid);
         }
@@ -95,7 +95,7 @@ impl Contacts {
     /// Tells whether that is new.
     pub(super) fn follow(&mut self, jid: &BareJid, now: Instant) -> bool {
         self.entry(jid).is_some_and(|contact| {
-            contact.awaited_until = contact.devices.is_empty().then_some(now + ANSWER_WITHIN);
+            contact.awaited_until = contact.devices.is_empty().then_some(now + ANSWER_TIMEOUT);
             !std::mem::replace(&mut contact.is_followed, true)
         })
     }
@@ -155,8 +155,8 @@ mod tests {
         let (mut contacts, bob, now) = (Contacts::default(), device("a"), Instant::now());
         contacts.follow(&bob.bare, now);
         contacts.handle_available(&bob, &parsed("<presence/>"), now);
-        assert_eq!(contacts.roll_call("bridge", now).len(), 1);
-        assert!(contacts.is_awaited(&bob.bare, now) && !contacts.is_awaited(&bob.bare, now + ANSWER_WITHIN * 2));
+        assert_eq!(contacts.probe_all("bridge", now).len(), 1);
+        assert!(contacts.is_awaited(&bob.bare, now) && !contacts.is_awaited(&bob.bare, now + ANSWER_TIMEOUT * 2));
         assert_eq!(contacts.availability(&bob.bare), Some(Availability::Offline));
     }
 }

@@ -7,8 +7,8 @@ use futures::future::BoxFuture;
 use windrose_core::control::{ControlError, Session};
 
 use super::address::Peer;
-use super::fault::Fault;
-use super::lanes::{Job, Pace};
+use super::error_reply::ErrorReply;
+use super::job_queues::{Concurrency, Job};
 use super::service::Service;
 use super::task::{Reply, Task};
 use crate::xml::Element;
@@ -17,7 +17,7 @@ use crate::xml::Element;
 pub(super) const JOB_BYTES: usize = 2048;
 
 /// What an IQ's result holds.
-pub(super) type Answer = Result<Option<Element>, Fault>;
+pub(super) type Answer = Result<Option<Element>, ErrorReply>;
 
 pub(super) struct StanzaContext {
     pub(super) service: Arc<Service>,
@@ -40,24 +40,24 @@ impl StanzaContext {
     }
 
     /// Has something done when the server has taken what we send.
-    pub(super) fn once_taken<F>(&mut self, work: impl FnOnce(Arc<Service>) -> F + Send + Sync + 'static)
+    pub(super) fn on_confirmed<F>(&mut self, work: impl FnOnce(Arc<Service>) -> F + Send + Sync + 'static)
     where
         F: Future<Output = Result<(), ControlError>> + Send,
     {
         let (service, peer) = (Arc::clone(&self.service), self.from.clone());
-        self.reply.once_taken = Some(Box::new(move || service.chore(&peer, work)));
+        self.reply.on_confirmed = Some(Box::new(move || service.background_task(&peer, work)));
     }
 }
 
 /// Work for somebody that they did not ask for just now. If it fails, they are told nothing.
 pub(super) fn background_job<F>(service: &Arc<Service>, peer: &Peer, work: F) -> Task
 where
-    F: for<'a> FnOnce(&'a mut StanzaContext) -> BoxFuture<'a, Result<(), Fault>> + Send + 'static,
+    F: for<'a> FnOnce(&'a mut StanzaContext) -> BoxFuture<'a, Result<(), ErrorReply>> + Send + 'static,
 {
     let mut context = StanzaContext::new(Arc::clone(service), peer.clone());
     let work = async move {
         drop(work(&mut context).await);
         context.reply
     };
-    Job { person: peer.bare.clone(), pace: Pace::Alone, bytes: JOB_BYTES, work: work.boxed() }
+    Job { person: peer.bare.clone(), concurrency: Concurrency::Exclusive, bytes: JOB_BYTES, work: work.boxed() }
 }

@@ -7,41 +7,41 @@ use windrose_core::model::Channel;
 use super::address::Addressee;
 use super::context::{Answer, StanzaContext};
 use super::entity_info::{Info, identity};
-use super::fault::{Fault, Kind};
+use super::error_reply::{ErrorKind, ErrorReply};
 use super::listing::channels;
 use super::paging::Page;
-use super::{people, pubsub, room};
+use super::{chat, pubsub, room};
 use crate::xml::{Build, Element, element};
 
 /// Of a larger tree, only these are listed.
 const MAX_LISTED: usize = 50_000;
 
-pub(super) async fn info(context: &StanzaContext, place: &Addressee, query: &Element) -> Answer {
+pub(super) async fn info(context: &StanzaContext, addressee: &Addressee, query: &Element) -> Answer {
     let node = query.attr("node").filter(|node| !node.is_empty());
-    let Info { identities, features, form } = match (place, node) {
+    let Info { identities, features, form } = match (addressee, node) {
         (Addressee::Service, None) => service_info(),
         (Addressee::Service, Some(node)) => pubsub::node_info(context, node).await?,
         (Addressee::Room { room, .. }, None) => room::info(context, room)?,
         (Addressee::Room { .. }, Some("x-roomuser-item")) => {
-            return Err(Kind::NOT_IMPLEMENTED.because("no nick is reserved"));
+            return Err(ErrorKind::NOT_IMPLEMENTED.because("no nick is reserved"));
         }
         (Addressee::Person(name), None) => Info::new(identity("client", "pc", Some(name.as_str())), &[ns::PING]),
         (_, Some(_)) => return Err(no_such_node()),
     };
     let features = features.iter().map(String::as_str).chain([ns::DISCO_INFO, ns::DISCO_ITEMS]);
     let features = features.map(|name| element("feature", ns::DISCO_INFO).with("var", name));
-    let answer = element("query", ns::DISCO_INFO).with_any("node", node);
-    Ok(Some(answer.holding_all(identities).holding_all(features).holding_all(form)))
+    let answer = element("query", ns::DISCO_INFO).with_optional("node", node);
+    Ok(Some(answer.with_children(identities).with_children(features).with_children(form)))
 }
 
-pub(super) async fn items(context: &StanzaContext, place: &Addressee, query: &Element) -> Answer {
-    let (node, bytes) = (query.attr("node").filter(|node| !node.is_empty()), context.service.room_inside());
+pub(super) async fn items(context: &StanzaContext, addressee: &Addressee, query: &Element) -> Answer {
+    let (node, bytes) = (query.attr("node").filter(|node| !node.is_empty()), context.service.max_answer_bytes());
     let item = || element("item", ns::DISCO_ITEMS).with("jid", &context.service.domain);
-    let page = match (place, node) {
+    let page = match (addressee, node) {
         (Addressee::Service, None) => {
             let entry = |view: ChannelView| {
                 let node = view.channel.to_foreign();
-                (node.clone(), item().with("node", node).with_any("name", view.title))
+                (node.clone(), item().with("node", node).with_optional("name", view.title))
             };
             Page::of(query, channels(&context.session, Channel::root(), MAX_LISTED).await?.map(entry).collect(), bytes)?
         }
@@ -56,12 +56,12 @@ pub(super) async fn items(context: &StanzaContext, place: &Addressee, query: &El
         (_, Some(_)) => return Err(no_such_node()),
     };
     let (entries, set) = page.finish();
-    Ok(Some(element("query", ns::DISCO_ITEMS).with_any("node", node).holding_all(entries).holding_all(set)))
+    Ok(Some(element("query", ns::DISCO_ITEMS).with_optional("node", node).with_children(entries).with_children(set)))
 }
 
 /// `jabber:iq:gateway` keeps clients from making their users' own groups here.
 fn service_info() -> Info {
-    let general = [ns::PING, ns::RSM, ns::MUC, ns::PUBSUB, pubsub::COMMANDS, people::GATEWAY, r"jid\20escaping"];
+    let general = [ns::PING, ns::RSM, ns::MUC, ns::PUBSUB, pubsub::COMMANDS, chat::GATEWAY, r"jid\20escaping"];
     let mut info = Info::new(identity("pubsub", "service", Some("Windrose")), &general);
     info.identities.extend(
         [("conference", "text"), ("client", "bot")].map(|(category, kind)| identity(category, kind, Some("Windrose"))),
@@ -70,6 +70,6 @@ fn service_info() -> Info {
     info
 }
 
-fn no_such_node() -> Fault {
-    Kind::NOT_FOUND.because("only the service itself has nodes")
+fn no_such_node() -> ErrorReply {
+    ErrorKind::NOT_FOUND.because("only the service itself has nodes")
 }

@@ -18,5 +18,5 @@ impl Info {
 }
 
 pub(super) fn identity(category: &str, kind: &str, name: Option<&str>) -> Element {
-    element("identity", ns::DISCO_INFO).with("category", category).with("type", kind).with_any("name", name)
+    element("identity", ns::DISCO_INFO).with("category", category).with("type", kind).with_optional("name", name)
 }

@@ -12,12 +12,12 @@ pub(super) struct InvalidValue {
 }
 
 /// The fields of a form that came in. A field's values are joined by line breaks.
-pub(super) struct Filled {
+pub(super) struct SubmittedForm {
     pub(super) is_cancelled: bool,
     fields: Vec<(String, String)>,
 }
 
-impl Filled {
+impl SubmittedForm {
     pub(super) fn within(parent: &Element) -> Option<Self> {
         let form = parent.get_child("x", ns::DATA_FORMS)?;
         let read = |field: &Element| {
@@ -68,7 +68,7 @@ pub(super) enum FieldKind {
 pub(super) struct Field<T> {
     pub(super) var: &'static str,
     pub(super) label: &'static str,
-    pub(super) control: FieldKind,
+    pub(super) kind: FieldKind,
     pub(super) get: fn(&T) -> String,
     /// `None` if the value is not one that it can take.
     pub(super) set: fn(&mut T, &str) -> Option<()>,
@@ -76,7 +76,7 @@ pub(super) struct Field<T> {
 
 impl<T> Field<T> {
     pub(super) fn show(&self, value: &T) -> Element {
-        let (kind, choices) = match self.control {
+        let (kind, choices) = match self.kind {
             FieldKind::Switch => ("boolean", Vec::new()),
             FieldKind::Line => ("text-single", Vec::new()),
             FieldKind::Lines => ("text-multi", Vec::new()),
@@ -88,7 +88,7 @@ impl<T> Field<T> {
         } else {
             Vec::from_iter(Some(&*shown).filter(|it| !it.is_empty()))
         };
-        field(self.var, kind, values).with("label", self.label).holding_all(choices.into_iter().map(option))
+        field(self.var, kind, values).with("label", self.label).with_children(choices.into_iter().map(option))
     }
 }
 
@@ -96,21 +96,21 @@ impl<T> Field<T> {
 pub(super) fn form(kind: &str, form_type: &str, fields: impl IntoIterator<Item = Element>) -> Element {
     element("x", ns::DATA_FORMS)
         .with("type", kind)
-        .holding(field("FORM_TYPE", "hidden", [form_type]))
-        .holding_all(fields)
+        .with_child(field("FORM_TYPE", "hidden", [form_type]))
+        .with_children(fields)
 }
 
 pub(super) fn field(var: &str, kind: &str, values: impl IntoIterator<Item = impl AsRef<str>>) -> Element {
     let values = values.into_iter().map(|text| value(text.as_ref()));
-    element("field", ns::DATA_FORMS).with("var", var).with("type", kind).holding_all(values)
+    element("field", ns::DATA_FORMS).with("var", var).with("type", kind).with_children(values)
 }
 
 pub(super) fn option(choice: &str) -> Element {
-    element("option", ns::DATA_FORMS).holding(value(choice))
+    element("option", ns::DATA_FORMS).with_child(value(choice))
 }
 
 fn value(text: &str) -> Element {
-    element("value", ns::DATA_FORMS).saying(text)
+    element("value", ns::DATA_FORMS).with_text(text)
 }
 
 pub(super) fn switch(is_on: bool) -> String {
@@ -125,10 +125,10 @@ pub(super) fn read_switch(given: &str) -> Option<bool> {
     }
 }
 
-pub(super) fn put<T>(place: &mut T, value: Option<T>) -> Option<()> {
-    value.map(|value| *place = value)
+pub(super) fn assign<T>(target: &mut T, value: Option<T>) -> Option<()> {
+    value.map(|value| *target = value)
 }
 
-pub(super) fn put_text(place: &mut Option<String>, given: &str) -> Option<()> {
-    put(place, Some((!given.is_empty()).then(|| given.to_owned())))
+pub(super) fn assign_text(target: &mut Option<String>, given: &str) -> Option<()> {
+    assign(target, Some((!given.is_empty()).then(|| given.to_owned())))
 }

@@ -11,7 +11,7 @@ use windrose_core::runtime::Secret;
 use crate::connect_error::{ConnectError, NegotiationError};
 use crate::connection::Connection;
 use crate::stanza::stream_error;
-use crate::tcp::{self, Prompt};
+use crate::tcp::{self, LowLatencyStream};
 use crate::xml::{Frame, parse_document};
 
 const DEFAULT_PORT: u16 = 5347;
@@ -35,7 +35,7 @@ impl Handshake {
     }
 
     async fn attach(&self, tcp: TcpStream) -> Result<Connection, NegotiationError> {
-        let mut stream = BufReader::new(Prompt::new(tcp)?);
+        let mut stream = BufReader::new(LowLatencyStream::new(tcp)?);
         let start = format!("<stream:stream xmlns='{}' xmlns:stream='{}' to='", ns::COMPONENT_ACCEPT, ns::STREAM);
         stream.write_all(&[start.as_bytes(), &escape(self.domain.as_bytes()), b"'>"].concat()).await?;
         let id = read_stream_id(&mut stream).await?;
@@ -57,7 +57,7 @@ impl Handshake {
 }
 
 /// Empty if there is none, as when an error follows.
-async fn read_stream_id(stream: &mut BufReader<Prompt>) -> Result<String, NegotiationError> {
+async fn read_stream_id(stream: &mut BufReader<LowLatencyStream>) -> Result<String, NegotiationError> {
     let (mut header, mut input) = (Vec::new(), stream.take(MAX_HEADER_BYTES));
     while input.read_until(b'>', &mut header).await? > 0 {
         if let Some(parsed) = parse_document(&[&header[..], b"</stream:stream>"].concat()) {

@@ -7,7 +7,7 @@ use windrose_core::model::Channel;
 use windrose_core::policy::{Action, SubscriptionState};
 
 use super::context::StanzaContext;
-use super::fault::Fault;
+use super::error_reply::ErrorReply;
 
 /// The first that a caller may know of, but for the root, which has no name as a node or room.
 pub(super) async fn channels(
@@ -25,11 +25,13 @@ pub(super) async fn channels(
     }
 }
 
-pub(super) fn applications(context: &StanzaContext) -> Result<Vec<SubscriptionView>, Fault> {
+pub(super) fn pending_approvals(context: &StanzaContext) -> Result<Vec<SubscriptionView>, ErrorReply> {
     let pending =
         control::subscriptions::list(&context.session, &Channel::root(), Some(SubscriptionState::Pending), None)?.items;
     Ok(pending
         .into_iter()
-        .filter(|held| !held.is_shut_out && context.session.may(Action::Own, &held.scope.channel))
+        .filter(|subscription| {
+            !subscription.is_shut_out && context.session.may(Action::Own, &subscription.scope.channel)
+        })
         .collect())
 }

@@ -2,24 +2,24 @@
 
 mod address;
 mod bot;
+mod chat;
 mod contacts;
 mod context;
 mod delivery;
 mod disco;
 mod driver;
 mod entity_info;
-mod fault;
+mod error_reply;
 mod form;
 mod handshake;
-mod lanes;
+mod job_queues;
 mod listing;
+mod occupants;
 mod paging;
-mod people;
 mod presence;
 mod pubsub;
 mod room;
 mod router;
-mod seating;
 mod service;
 mod settings;
 mod task;
@@ -39,12 +39,12 @@ use self::address::Outlet;
 use self::driver::Driver;
 use self::handshake::Handshake;
 use self::service::Service;
-use self::settings::{Settings, Slot};
+use self::settings::{Config, Settings};
 use crate::connect_error::ConnectError;
-use crate::timing::in_time;
+use crate::timing::with_connect_timeout;
 use crate::{localpart, locations};
 
-pub struct Component(Slot);
+pub struct Component(Config);
 
 impl Adapter for Component {
     const TYPE: &'static str = "xmpp-component";
@@ -83,17 +83,17 @@ impl Adapter for Component {
 
     /// A second connection under the same domain would take stanzas away from the gateway's.
     async fn examine(self, situation: DoctorContext) -> Vec<Finding> {
-        let Slot { domain, server, secret, .. } = self.0;
+        let Config { domain, server, secret, .. } = self.0;
         let attach = async {
             let handshake = Handshake { domain, server, secret: secret.read().await? };
-            in_time(handshake.connect()).await?.close().await;
+            with_connect_timeout(handshake.connect()).await?.close().await;
             Ok::<_, ConnectError>(format!("it takes us as {}", handshake.domain))
         };
         if situation == DoctorContext::Running { Vec::new() } else { vec![Finding::of("server", attach.await)] }
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
-        let Slot { domain, server, secret, max_stanza_bytes } = self.0;
+        let Config { domain, server, secret, max_stanza_bytes } = self.0;
         let handshake = Handshake { domain: domain.clone(), server, secret: secret.read().await? };
         let service = Service::open(port, domain, max_stanza_bytes).await?;
         Ok(Driver::new(handshake, service, outbox).run().boxed())

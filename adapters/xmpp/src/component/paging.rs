@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use tokio_xmpp::parsers::ns;
 
-use super::fault::{Fault, Kind};
+use super::error_reply::{ErrorKind, ErrorReply};
 use crate::xml::{Build, Element, element, serialize};
 
 /// Ask [`Self::wanted`] for a position, and [`Self::add`] what is there, until it wants no more.
@@ -28,21 +28,21 @@ impl Page {
         count: usize,
         bytes: usize,
         position: impl Fn(&str) -> Option<usize>,
-    ) -> Result<Self, Fault> {
+    ) -> Result<Self, ErrorReply> {
         let set = parent.get_child("set", ns::RSM);
         let part = |name: &str| set.and_then(|set| set.get_child(name, ns::RSM)).map(Element::text);
         let number = |name: &str| {
             let read = part(name).map(|text| text.trim().parse::<usize>()).transpose();
-            read.map_err(|_| Kind::BAD_REQUEST.because(format!("<{name}/> takes a whole number")))
+            read.map_err(|_| ErrorKind::BAD_REQUEST.because(format!("<{name}/> takes a whole number")))
         };
-        let place = |name: &str| {
-            let gone = || Kind::NOT_FOUND.because("that page starts at something that is gone; start again");
+        let position_of = |name: &str| {
+            let gone = || ErrorKind::NOT_FOUND.because("that page starts at something that is gone; start again");
             part(name).filter(|id| !id.is_empty()).map(|id| position(&id).ok_or_else(gone)).transpose()
         };
-        let start = place("after")?.map(|after| after + 1).or(number("index")?).unwrap_or(0);
+        let start = position_of("after")?.map(|after| after + 1).or(number("index")?).unwrap_or(0);
         Ok(Self {
             count,
-            remaining: start..place("before")?.unwrap_or(count),
+            remaining: start..position_of("before")?.unwrap_or(count),
             is_backwards: part("before").is_some(),
             most: number("max")?.unwrap_or(usize::MAX),
             bytes_left: bytes,
@@ -52,7 +52,7 @@ impl Page {
     }
 
     /// A page of entries that are all at hand, each with its id.
-    pub(super) fn of(parent: &Element, entries: Vec<(String, Element)>, bytes: usize) -> Result<Self, Fault> {
+    pub(super) fn of(parent: &Element, entries: Vec<(String, Element)>, bytes: usize) -> Result<Self, ErrorReply> {
         let mut page =
             Self::new(parent, entries.len(), bytes, |wanted| entries.iter().position(|(id, _)| id == wanted))?;
         while let Some((position, (id, entry))) = page.wanted().and_then(|at| Some((at, entries.get(at)?))) {
@@ -91,11 +91,11 @@ impl Page {
 
     /// The entries, and the `<set/>` that goes with them.
     pub(super) fn finish(self) -> (impl Iterator<Item = Element>, Option<Element>) {
-        let part = |name: &str, text: &str| element(name, ns::RSM).saying(text);
+        let part = |name: &str, text: &str| element(name, ns::RSM).with_text(text);
         let first = self.entries.front().map(|(position, id, _)| part("first", id).with("index", position.to_string()));
-        let set = (element("set", ns::RSM).holding_all(first))
-            .holding_all(self.entries.back().map(|(_, id, _)| part("last", id)))
-            .holding(part("count", &self.count.to_string()));
+        let set = (element("set", ns::RSM).with_children(first))
+            .with_children(self.entries.back().map(|(_, id, _)| part("last", id)))
+            .with_child(part("count", &self.count.to_string()));
         (self.entries.into_iter().map(|(.., entry)| entry), self.is_paged.then_some(set))
     }
 }
@@ -106,7 +106,7 @@ mod tests {
     use crate::xml::stanza;
 
     /// The entries are named a to e, and take 17 bytes each.
-    fn page(set: Option<&str>, bytes: usize) -> Result<(String, Option<String>), Kind> {
+    fn page(set: Option<&str>, bytes: usize) -> Result<(String, Option<String>), ErrorKind> {
         let set = set.map(|set| format!("<set xmlns='{}'>{set}</set>", ns::RSM)).unwrap_or_default();
         let entries = ('a'..='e').map(|id| (id.to_string(), element(&id.to_string(), "list"))).collect();
         let (entries, set) =
@@ -117,7 +117,7 @@ mod tests {
 
     #[test]
     fn every_way_of_paging_works() {
-        for (set, entries, told) in [
+        for (set, entries, summary) in [
             ("<max>2</max>", "ab", "ab5"),
             ("<max>2</max><after>d</after>", "e", "ee5"),
             ("<max>2</max><before/>", "de", "de5"),
@@ -126,10 +126,10 @@ mod tests {
             ("<index>9</index>", "", "5"),
             ("<max>0</max>", "", "5"),
         ] {
-            assert_eq!(page(Some(set), 1000), Ok((entries.into(), Some(told.into()))), "{set}");
+            assert_eq!(page(Some(set), 1000), Ok((entries.into(), Some(summary.into()))), "{set}");
         }
-        assert_eq!(page(Some("<after>z</after>"), 1000), Err(Kind::NOT_FOUND));
-        assert_eq!(page(Some("<max>-1</max>"), 1000), Err(Kind::BAD_REQUEST));
+        assert_eq!(page(Some("<after>z</after>"), 1000), Err(ErrorKind::NOT_FOUND));
+        assert_eq!(page(Some("<max>-1</max>"), 1000), Err(ErrorKind::BAD_REQUEST));
     }
 
     #[test]

@@ -7,14 +7,14 @@ use windrose_core::control;
 use super::address::Peer;
 use super::contacts::{probe, record_key};
 use super::context::StanzaContext;
-use super::fault::Fault;
+use super::error_reply::ErrorReply;
 use super::pubsub;
 use super::wire::stanza;
 use crate::stanza::has_type;
 use crate::xml::{Build, Element};
 
 /// Presence that is sent to the bot.
-pub(super) async fn handle_presence(context: &mut StanzaContext, presence: &Element) -> Result<(), Fault> {
+pub(super) async fn handle_presence(context: &mut StanzaContext, presence: &Element) -> Result<(), ErrorReply> {
     context.send(answers_to(presence, &context.from));
     // Anybody on any server can send us presence, under any number of names.
     if !control::unread::is_known(&context.session)
@@ -43,13 +43,14 @@ pub(super) async fn handle_presence(context: &mut StanzaContext, presence: &Elem
 }
 
 /// Anybody may add the bot or a person as a contact. They always show as online, which tells nothing.
-pub(super) fn answers_to(presence: &Element, asker: &Peer) -> Vec<Element> {
+pub(super) fn answers_to(presence: &Element, requester: &Peer) -> Vec<Element> {
     let Some(asked) = presence.attr("to").and_then(Peer::parse) else { return Vec::new() };
-    let answer = |kind: Option<&str>| stanza("presence", asked.bare.as_str(), &asker.bare).with_any("type", kind);
+    let answer =
+        |kind: Option<&str>| stanza("presence", asked.bare.as_str(), &requester.bare).with_optional("type", kind);
     match presence.attr("type") {
         Some("subscribe") => vec![answer(Some("subscribed")), answer(None)],
         Some("unsubscribe") => vec![answer(Some("unsubscribed"))],
-        Some("probe") => vec![answer(None).with("to", asker.to_string())],
+        Some("probe") => vec![answer(None).with("to", requester.to_string())],
         _ => Vec::new(),
     }
 }

@@ -8,12 +8,12 @@ use windrose_core::control;
 
 use super::address::{Addressee, Peer};
 use super::context::{Answer, JOB_BYTES, StanzaContext};
-use super::fault::{Fault, Kind};
-use super::lanes::{Job, Pace};
+use super::error_reply::{ErrorKind, ErrorReply};
+use super::job_queues::{Concurrency, Job};
 use super::service::{ENVELOPE_BYTES, Service};
 use super::task::Task;
 use super::wire::stanza;
-use super::{bot, disco, people, presence, pubsub, room};
+use super::{bot, chat, disco, presence, pubsub, room};
 use crate::stanza::has_type;
 use crate::xml::{Build, Element, descendants, serialize};
 
@@ -23,39 +23,39 @@ const ELEMENT_BYTES: usize = 200;
 const MAX_GROWTH: usize = 16;
 
 pub(super) fn job(service: Arc<Service>, from: Peer, stanza: Element) -> Task {
-    let place = stanza.attr("to").and_then(Peer::parse).and_then(Addressee::at);
-    let is_publishing = match (&place, stanza.name()) {
+    let addressee = stanza.attr("to").and_then(Peer::parse).and_then(Addressee::at);
+    let is_publishing = match (&addressee, stanza.name()) {
         (Some(Addressee::Service), "iq") => pubsub::is_plain_publish(&stanza),
         (Some(Addressee::Room { .. } | Addressee::Person(_)), "message") => !has_type(&stanza, "error"),
         _ => false,
     };
-    let pace = if is_publishing && !control::endpoints::is_newcomer(&service.session(&from)) {
-        Pace::Abreast
+    let concurrency = if is_publishing && !control::endpoints::is_newcomer(&service.session(&from)) {
+        Concurrency::Concurrent
     } else {
-        Pace::Alone
+        Concurrency::Exclusive
     };
-    let (person, bytes) = (from.bare.clone(), JOB_BYTES + weight_of(&stanza));
+    let (person, bytes) = (from.bare.clone(), JOB_BYTES + memory_of(&stanza));
     let work = async move {
         let mut context = StanzaContext::new(service, from);
-        let first = match handle(&mut context, place, &stanza).await {
-            Ok(payload) => result(&stanza, payload, context.service.room_inside()),
-            Err(fault) => refusal(&stanza, fault),
+        let first = match handle(&mut context, addressee, &stanza).await {
+            Ok(payload) => result(&stanza, payload, context.service.max_answer_bytes()),
+            Err(error) => refusal(&stanza, error),
         };
         let mut reply = context.into_reply();
         reply.stanzas.splice(..0, first);
         reply
     };
-    Job { person, pace, bytes, work: work.boxed() }
+    Job { person, concurrency, bytes, work: work.boxed() }
 }
 
 /// None for a stanza that must never be answered.
-pub(super) fn refusal(request: &Element, fault: Fault) -> Option<Element> {
+pub(super) fn refusal(request: &Element, error: ErrorReply) -> Option<Element> {
     let is_answerable = match request.name() {
         "iq" => !has_type(request, "result"),
         "message" => !has_type(request, "headline"),
         _ => request.attr("type").is_none(),
     };
-    reply_to(request).filter(|_| is_answerable && !has_type(request, "error")).map(|reply| fault.put_in(reply))
+    reply_to(request).filter(|_| is_answerable && !has_type(request, "error")).map(|reply| error.into_stanza(reply))
 }
 
 fn result(request: &Element, payload: Option<Element>, most: usize) -> Option<Element> {
@@ -64,22 +64,22 @@ fn result(request: &Element, payload: Option<Element>, most: usize) -> Option<El
     }
     let left = (most + ENVELOPE_BYTES / 2).checked_sub(request.attr("id").map_or(0, str::len));
     // Most answers are too small to be worth writing twice.
-    let fits = |payload: &Element, left| weight_of(payload) * MAX_GROWTH <= left || serialize(payload).len() <= left;
+    let fits = |payload: &Element, left| memory_of(payload) * MAX_GROWTH <= left || serialize(payload).len() <= left;
     match left.is_some_and(|left| payload.as_ref().is_none_or(|payload| fits(payload, left))) {
-        true => reply_to(request).map(|reply| reply.with("type", "result").holding_all(payload)),
-        false => refusal(request, Kind::TOO_LARGE.because("the answer would not fit in a stanza; ask for less")),
+        true => reply_to(request).map(|reply| reply.with("type", "result").with_children(payload)),
+        false => refusal(request, ErrorKind::TOO_LARGE.because("the answer would not fit in a stanza; ask for less")),
     }
 }
 
 fn reply_to(request: &Element) -> Option<Element> {
-    Some(stanza(request.name(), request.attr("to")?, request.attr("from")?).with_any("id", request.attr("id")))
+    Some(stanza(request.name(), request.attr("to")?, request.attr("from")?).with_optional("id", request.attr("id")))
 }
 
-async fn handle(context: &mut StanzaContext, place: Option<Addressee>, stanza: &Element) -> Answer {
-    let place =
-        place.ok_or_else(|| Kind::NOT_FOUND.because("write to #CHANNEL or to a person's name at this domain"))?;
+async fn handle(context: &mut StanzaContext, addressee: Option<Addressee>, stanza: &Element) -> Answer {
+    let addressee = addressee
+        .ok_or_else(|| ErrorKind::NOT_FOUND.because("write to #CHANNEL or to a person's name at this domain"))?;
     if has_type(stanza, "error") || has_type(stanza, "result") {
-        return match (&place, stanza.name()) {
+        return match (&addressee, stanza.name()) {
             (Addressee::Room { room, .. }, "message" | "presence") => {
                 room::handle_bounce(context, room, stanza).await.map(|()| None)
             }
@@ -87,12 +87,12 @@ async fn handle(context: &mut StanzaContext, place: Option<Addressee>, stanza: &
         };
     }
     // Clients look over every service of their server unasked.
-    let is_looking = stanza.name() == "iq" && stanza.children().all(|query| !query.ns().starts_with(ns::PUBSUB));
-    if !is_looking && control::endpoints::is_newcomer(&context.session) {
+    let is_discovery = stanza.name() == "iq" && stanza.children().all(|query| !query.ns().starts_with(ns::PUBSUB));
+    if !is_discovery && control::endpoints::is_newcomer(&context.session) {
         control::endpoints::greet(&context.session).await?;
     }
-    match (stanza.name(), place) {
-        ("iq", place) => return answer(context, &place, stanza).await,
+    match (stanza.name(), addressee) {
+        ("iq", addressee) => return answer(context, &addressee, stanza).await,
         ("message", _) if has_type(stanza, "headline") => {}
         ("message", Addressee::Service) => match pubsub::approval_in(stanza) {
             Some(form) => pubsub::handle_approval(context, &form).await?,
@@ -101,12 +101,12 @@ async fn handle(context: &mut StanzaContext, place: Option<Addressee>, stanza: &
         ("message", Addressee::Room { room, nick }) => {
             room::handle_message(context, &room, nick.as_deref(), stanza).await?
         }
-        ("message", Addressee::Person(name)) => people::handle_message(context, name, stanza).await?,
+        ("message", Addressee::Person(name)) => chat::handle_message(context, name, stanza).await?,
         ("presence", Addressee::Service) => presence::handle_presence(context, stanza).await?,
         ("presence", Addressee::Room { room, nick }) => room::handle_presence(context, &room, nick, stanza).await?,
         ("presence", Addressee::Person(name)) if stanza.has_child("x", ns::MUC) => {
             let advice = format!("a room's name starts with #; join #{name}@{}", context.service.domain);
-            return Err(Kind::NOT_FOUND.because(advice));
+            return Err(ErrorKind::NOT_FOUND.because(advice));
         }
         ("presence", Addressee::Person(_)) => context.send(presence::answers_to(stanza, &context.from)),
         _ => {}
@@ -114,27 +114,27 @@ async fn handle(context: &mut StanzaContext, place: Option<Addressee>, stanza: &
     Ok(None)
 }
 
-async fn answer(context: &mut StanzaContext, place: &Addressee, iq: &Element) -> Answer {
+async fn answer(context: &mut StanzaContext, addressee: &Addressee, iq: &Element) -> Answer {
     let (is_set, mut children) = (has_type(iq, "set"), iq.children());
     let (Some(query), None, true) = (children.next(), children.next(), is_set || has_type(iq, "get")) else {
-        return Err(Kind::BAD_REQUEST.because("a request is of type get or set, and holds one element"));
+        return Err(ErrorKind::BAD_REQUEST.because("a request is of type get or set, and holds one element"));
     };
-    match (place, query.ns().as_str(), is_set) {
+    match (addressee, query.ns().as_str(), is_set) {
         (Addressee::Room { room, nick: Some(nick) }, ns::PING, false) => room::answer_self_ping(context, room, nick),
         (Addressee::Room { room, nick: Some(_) }, ..) => Err(room::refusal_by_occupant(context, room)),
         (_, ns::PING, false) => Ok(None),
-        (_, ns::DISCO_INFO, false) => disco::info(context, place, query).await,
-        (_, ns::DISCO_ITEMS, false) => disco::items(context, place, query).await,
+        (_, ns::DISCO_INFO, false) => disco::info(context, addressee, query).await,
+        (_, ns::DISCO_ITEMS, false) => disco::items(context, addressee, query).await,
         (Addressee::Service, ns::PUBSUB | ns::PUBSUB_OWNER, _) => {
             pubsub::answer(context, iq.attr("id"), query, is_set).await
         }
         (Addressee::Service, pubsub::COMMANDS, true) => pubsub::run_command(context, query).await,
-        (Addressee::Service, people::GATEWAY, _) => people::answer_gateway(context, query, is_set),
-        _ => Err(Kind::UNAVAILABLE.because("this request is not one that is served here")),
+        (Addressee::Service, chat::GATEWAY, _) => chat::answer_gateway(context, query, is_set),
+        _ => Err(ErrorKind::UNAVAILABLE.because("this request is not one that is served here")),
     }
 }
 
-fn weight_of(root: &Element) -> usize {
+fn memory_of(root: &Element) -> usize {
     let weight = |element: &Element| {
         let attributes =
             element.attrs().iter().flat_map(|((namespace, name), value)| [namespace.len(), name.len(), value.len()]);

@@ -13,8 +13,8 @@ use windrose_core::model::{Cursor, EventId, Party};
 
 use super::address::{Form, Outlet, Peer};
 use super::contacts::Contacts;
-use super::lanes::{Job, Pace};
-use super::seating::Rooms;
+use super::job_queues::{Concurrency, Job};
+use super::occupants::Rooms;
 use super::task::{Reply, Task};
 use crate::xml::Element;
 use crate::{SCHEME, localpart};
@@ -29,7 +29,7 @@ const MAX_NOTIFICATIONS: usize = 1024;
 
 pub(super) struct BotState {
     /// The bot counts each sender's unknown commands in a row, so that it can stop answering another bot.
-    pub(super) misses: LruCache<Peer, u8>,
+    pub(super) unknown_counts: LruCache<Peer, u8>,
     /// Unread events up to this cursor have been sent, although the server is not yet known to have them.
     pub(super) shown: LruCache<Peer, Cursor>,
 }
@@ -50,14 +50,17 @@ pub(super) struct Service {
 
 impl Service {
     pub(super) async fn open(port: Port, domain: String, max_stanza_bytes: usize) -> Result<Self, StoreError> {
-        let (rooms, outdated_seats) = Rooms::restore(&domain, port.subscriptions(None));
-        if !outdated_seats.is_empty() {
-            port.end_subscriptions(outdated_seats).await.map_err(StoreError::failed)?;
+        let (rooms, outdated) = Rooms::restore(&domain, port.subscriptions(None));
+        if !outdated.is_empty() {
+            port.end_subscriptions(outdated).await.map_err(StoreError::failed)?;
         }
         Ok(Self {
             rooms: Mutex::new(rooms),
             contacts: Mutex::new(Contacts::recall(&port).await?),
-            bot: Mutex::new(BotState { misses: LruCache::new(MAX_BOT_USERS), shown: LruCache::new(MAX_BOT_USERS) }),
+            bot: Mutex::new(BotState {
+                unknown_counts: LruCache::new(MAX_BOT_USERS),
+                shown: LruCache::new(MAX_BOT_USERS),
+            }),
             chat_errors: Mutex::new(LruCache::new(MAX_CHAT_ERRORS)),
             notifications: Mutex::new(LruCache::new(MAX_NOTIFICATIONS)),
             port,
@@ -67,12 +70,12 @@ impl Service {
     }
 
     /// Returns the bytes that a stanza has left for a list or a payload.
-    pub(super) fn room_inside(&self) -> usize {
+    pub(super) fn max_answer_bytes(&self) -> usize {
         self.max_stanza_bytes - ENVELOPE_BYTES
     }
 
     pub(super) fn max_payload_bytes(&self) -> usize {
-        self.room_inside() - ITEM_BYTES
+        self.max_answer_bytes() - ITEM_BYTES
     }
 
     pub(super) fn session(&self, peer: &Peer) -> Session {
@@ -82,8 +85,8 @@ impl Service {
     /// Nothing is replayed to a component, so we ask who is still there.
     pub(super) fn handle_attachment(&self, now: Instant) -> Vec<Element> {
         self.bot.lock().shown.clear();
-        let farewells = self.rooms.lock().take_farewells();
-        [farewells, self.rooms.lock().roll_call(), self.contacts.lock().roll_call(&self.domain, now)].concat()
+        let departures = self.rooms.lock().take_departures();
+        [departures, self.rooms.lock().probe_all(), self.contacts.lock().probe_all(&self.domain, now)].concat()
     }
 
     pub(super) fn awaits_presence_of(&self, outlet: &Outlet, now: Instant) -> bool {
@@ -91,7 +94,11 @@ impl Service {
     }
 
     /// Work for somebody that sends nothing, and may fail.
-    pub(super) fn chore<F>(self: &Arc<Self>, peer: &Peer, work: impl FnOnce(Arc<Self>) -> F + Send + 'static) -> Task
+    pub(super) fn background_task<F>(
+        self: &Arc<Self>,
+        peer: &Peer,
+        work: impl FnOnce(Arc<Self>) -> F + Send + 'static,
+    ) -> Task
     where
         F: Future<Output = Result<(), ControlError>> + Send,
     {
@@ -102,7 +109,12 @@ impl Service {
             }
             Reply::default()
         };
-        Job { person: peer.bare.clone(), pace: Pace::Alone, bytes: size_of::<Task>(), work: work.boxed() }
+        Job {
+            person: peer.bare.clone(),
+            concurrency: Concurrency::Exclusive,
+            bytes: size_of::<Task>(),
+            work: work.boxed(),
+        }
     }
 
     /// The JID that stands for a subscriber, whichever protocol they use.
@@ -113,8 +125,8 @@ impl Service {
         }
     }
 
-    pub(super) fn jid_of_subscriber(&self, held: &SubscriptionView) -> String {
-        self.jid_of(held.endpoint.as_ref().and_then(Outlet::of), held.principal.as_ref())
+    pub(super) fn jid_of_subscriber(&self, subscription: &SubscriptionView) -> String {
+        self.jid_of(subscription.endpoint.as_ref().and_then(Outlet::of), subscription.principal.as_ref())
     }
 
     /// One who has no JID is given one in our domain.

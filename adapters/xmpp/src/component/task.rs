@@ -1,7 +1,7 @@
 //! What handlers give back to the driver: stanzas to send, and work to queue.
 
-use super::lanes::Job;
-use super::wire::Written;
+use super::job_queues::Job;
+use super::wire::SerializedStanza;
 use crate::xml::Element;
 
 pub(super) type Task = Job<Reply>;
@@ -10,21 +10,21 @@ pub(super) type Task = Job<Reply>;
 pub(super) struct Reply {
     pub(super) stanzas: Vec<Element>,
     /// To be done when the server has taken them.
-    pub(super) once_taken: Option<Box<dyn FnOnce() -> Task + Send + Sync>>,
+    pub(super) on_confirmed: Option<Box<dyn FnOnce() -> Task + Send + Sync>>,
 }
 
 /// What to do with a parcel.
 pub(super) enum Dispatch {
-    Send { stanzas: Vec<Written>, chore: Option<Task> },
+    Send { stanzas: Vec<SerializedStanza>, task: Option<Task> },
     KeepUnread,
 }
 
 impl Dispatch {
     pub(super) fn of(stanzas: impl IntoIterator<Item = Element>) -> Self {
-        Self::with_chore(stanzas, None)
+        Self::with_task(stanzas, None)
     }
 
-    pub(super) fn with_chore(stanzas: impl IntoIterator<Item = Element>, chore: Option<Task>) -> Self {
-        Self::Send { stanzas: stanzas.into_iter().map(|stanza| Written::of(&stanza)).collect(), chore }
+    pub(super) fn with_task(stanzas: impl IntoIterator<Item = Element>, task: Option<Task>) -> Self {
+        Self::Send { stanzas: stanzas.into_iter().map(|stanza| SerializedStanza::of(&stanza)).collect(), task }
     }
 }

@@ -8,15 +8,15 @@ use std::collections::VecDeque;
 use windrose_core::delivery::{Outcome, Parcel};
 
 use super::address::Peer;
-use super::wire::Written;
-use crate::blame::{Evidence, StreamFailures};
+use super::wire::SerializedStanza;
 use crate::stanza::SAFE_STANZA_BYTES;
+use crate::stream_failures::{Evidence, StreamFailures};
 
 /// One on its way back while the next batch goes out. More would only make the batches smaller.
-const MAX_FENCES: u64 = 2;
-const FENCE_PREFIX: &str = "fence-";
+const MAX_PINGS: u64 = 2;
+const PING_ID_PREFIX: &str = "fence-";
 
-struct Underway {
+struct PendingParcel {
     to: Peer,
     ids: Vec<String>,
     largest: usize,
@@ -26,70 +26,76 @@ struct Underway {
 /// `T` is something to do once all before it has been taken.
 pub(super) struct Unconfirmed<T> {
     /// Each with the number of the fence that follows it.
-    parcels: VecDeque<(u64, Underway)>,
-    sequels: VecDeque<(u64, T)>,
-    fences_sent: u64,
-    fences_back: u64,
-    wants_fence: bool,
+    parcels: VecDeque<(u64, PendingParcel)>,
+    follow_ups: VecDeque<(u64, T)>,
+    pings_sent: u64,
+    pings_returned: u64,
+    wants_ping: bool,
 }
 
 impl<T> Unconfirmed<T> {
     pub(super) fn new() -> Self {
-        Self { parcels: VecDeque::new(), sequels: VecDeque::new(), fences_sent: 0, fences_back: 0, wants_fence: false }
+        Self {
+            parcels: VecDeque::new(),
+            follow_ups: VecDeque::new(),
+            pings_sent: 0,
+            pings_returned: 0,
+            wants_ping: false,
+        }
     }
 
-    pub(super) fn enter(&mut self, to: Peer, stanzas: &[Written], parcel: Parcel) {
+    pub(super) fn enter(&mut self, to: Peer, stanzas: &[SerializedStanza], parcel: Parcel) {
         let ids = stanzas.iter().filter_map(|stanza| stanza.id.clone()).collect();
         let largest = stanzas.iter().map(|stanza| stanza.bytes.len()).max().unwrap_or(0);
-        self.parcels.push_back((self.fences_sent + 1, Underway { to, ids, largest, parcel }));
-        self.wants_fence = true;
+        self.parcels.push_back((self.pings_sent + 1, PendingParcel { to, ids, largest, parcel }));
+        self.wants_ping = true;
     }
 
-    pub(super) fn follow_with(&mut self, sequel: T) {
-        self.sequels.push_back((self.fences_sent + 1, sequel));
-        self.wants_fence = true;
+    pub(super) fn follow_with(&mut self, follow_up: T) {
+        self.follow_ups.push_back((self.pings_sent + 1, follow_up));
+        self.wants_ping = true;
     }
 
     /// Asks for a sign of life, unless one is due anyway.
     pub(super) fn probe(&mut self) {
-        self.wants_fence |= self.fences_sent == self.fences_back;
+        self.wants_ping |= self.pings_sent == self.pings_returned;
     }
 
     /// The id of a fence that should be sent now.
-    pub(super) fn poll_fence(&mut self) -> Option<String> {
-        (self.wants_fence && self.fences_sent - self.fences_back < MAX_FENCES).then(|| {
-            (self.fences_sent, self.wants_fence) = (self.fences_sent + 1, false);
-            format!("{FENCE_PREFIX}{}", self.fences_sent)
+    pub(super) fn poll_ping(&mut self) -> Option<String> {
+        (self.wants_ping && self.pings_sent - self.pings_returned < MAX_PINGS).then(|| {
+            (self.pings_sent, self.wants_ping) = (self.pings_sent + 1, false);
+            format!("{PING_ID_PREFIX}{}", self.pings_sent)
         })
     }
 
     /// Settles all that went before a fence, and gives what is to be done next.
-    pub(super) fn handle_fence(&mut self, id: &str) -> Vec<T> {
-        let number = id.strip_prefix(FENCE_PREFIX).and_then(|number| number.parse::<u64>().ok());
-        self.fences_back = number.filter(|number| *number <= self.fences_sent).unwrap_or(0).max(self.fences_back);
-        let taken = self.parcels.partition_point(|(fence, _)| *fence <= self.fences_back);
-        self.parcels.drain(..taken).for_each(|(_, underway)| underway.parcel.report(Outcome::Done));
-        let due = self.sequels.partition_point(|(fence, _)| *fence <= self.fences_back);
-        self.sequels.drain(..due).map(|(_, sequel)| sequel).collect()
+    pub(super) fn handle_ping(&mut self, id: &str) -> Vec<T> {
+        let number = id.strip_prefix(PING_ID_PREFIX).and_then(|number| number.parse::<u64>().ok());
+        self.pings_returned = number.filter(|number| *number <= self.pings_sent).unwrap_or(0).max(self.pings_returned);
+        let taken = self.parcels.partition_point(|(ping, _)| *ping <= self.pings_returned);
+        self.parcels.drain(..taken).for_each(|(_, pending)| pending.parcel.report(Outcome::Done));
+        let due = self.follow_ups.partition_point(|(ping, _)| *ping <= self.pings_returned);
+        self.follow_ups.drain(..due).map(|(_, follow_up)| follow_up).collect()
     }
 
     /// The parcel that a bounce is about. Only the one that it went to can bounce it.
     pub(super) fn take_bounced(&mut self, from: &Peer, id: &str) -> Option<Parcel> {
-        let is_it = |Underway { to, ids, .. }: &Underway| to == from && ids.iter().any(|sent| sent == id);
-        let place = self.parcels.iter().position(|(_, underway)| is_it(underway))?;
-        self.parcels.remove(place).map(|(_, underway)| underway.parcel)
+        let is_it = |PendingParcel { to, ids, .. }: &PendingParcel| to == from && ids.iter().any(|sent| sent == id);
+        let index = self.parcels.iter().position(|(_, pending)| is_it(pending))?;
+        self.parcels.remove(index).map(|(_, pending)| pending.parcel)
     }
 
     pub(super) fn unconfirmed_bytes(&self) -> usize {
-        self.parcels.iter().map(|(_, underway)| underway.largest).sum()
+        self.parcels.iter().map(|(_, pending)| pending.largest).sum()
     }
 
     /// Gives all parcels back, but for a large one that keeps ending the stream.
-    pub(super) fn abandon(self, evidence: Option<Evidence>, blame: &mut StreamFailures) {
-        let suspects =
-            self.parcels.into_iter().map(|(_, underway)| underway).filter(|it| it.largest > SAFE_STANZA_BYTES);
+    pub(super) fn abandon(self, evidence: Option<Evidence>, stream_failures: &mut StreamFailures) {
+        let suspects = self.parcels.into_iter().map(|(_, pending)| pending).filter(|it| it.largest > SAFE_STANZA_BYTES);
         let (Some(suspect), Some(evidence)) = (suspects.max_by_key(|it| it.largest), evidence) else { return };
-        if let Some(outcome) = blame.weigh(&format!("{} {}", suspect.parcel.event.id, suspect.to), evidence) {
+        if let Some(outcome) = stream_failures.record(&format!("{} {}", suspect.parcel.event.id, suspect.to), evidence)
+        {
             suspect.parcel.report(outcome);
         }
     }
@@ -106,34 +112,39 @@ mod tests {
 
     use super::*;
 
-    fn send(post: &mut Unconfirmed<()>, event: &Event, to: &str, size: usize) -> Receiver<Outcome> {
+    fn send(unconfirmed: &mut Unconfirmed<()>, event: &Event, to: &str, size: usize) -> Receiver<Outcome> {
         let (parcel, report) = Parcel::new(Arc::new(event.clone()), Channel::root());
-        post.enter(Peer::parse(to).unwrap(), &[Written { id: Some("id".into()), bytes: vec![0; size] }], parcel);
+        unconfirmed.enter(
+            Peer::parse(to).unwrap(),
+            &[SerializedStanza { id: Some("id".into()), bytes: vec![0; size] }],
+            parcel,
+        );
         report
     }
 
     #[test]
-    fn a_parcel_is_done_only_when_its_own_fence_is_back() {
-        let (mut post, event) = (Unconfirmed::new(), event("help", "hi"));
-        let mut early = send(&mut post, &event, "a", 1);
-        let first = post.poll_fence().unwrap();
-        let mut late = send(&mut post, &event, "b", 1);
-        assert!(post.handle_fence("fence-2").is_empty() && early.try_recv().is_err());
-        let second = post.poll_fence().unwrap();
-        post.handle_fence(&first);
+    fn a_parcel_is_done_only_when_its_own_ping_is_back() {
+        let (mut unconfirmed, event) = (Unconfirmed::new(), event("help", "hi"));
+        let mut early = send(&mut unconfirmed, &event, "a", 1);
+        let first = unconfirmed.poll_ping().unwrap();
+        let mut late = send(&mut unconfirmed, &event, "b", 1);
+        assert!(unconfirmed.handle_ping("fence-2").is_empty() && early.try_recv().is_err());
+        let second = unconfirmed.poll_ping().unwrap();
+        unconfirmed.handle_ping(&first);
         assert_eq!((early.try_recv(), late.try_recv()), (Ok(Outcome::Done), Err(TryRecvError::Empty)));
-        assert!(post.take_bounced(&Peer::parse("c").unwrap(), "id").is_none());
-        post.handle_fence(&second);
-        assert_eq!((late.try_recv(), post.poll_fence()), (Ok(Outcome::Done), None));
+        assert!(unconfirmed.take_bounced(&Peer::parse("c").unwrap(), "id").is_none());
+        unconfirmed.handle_ping(&second);
+        assert_eq!((late.try_recv(), unconfirmed.poll_ping()), (Ok(Outcome::Done), None));
     }
 
     #[test]
     fn only_the_stanza_that_keeps_ending_the_stream_is_given_up() {
-        let (mut blame, small, large) = (StreamFailures::new(), event("help", "small"), event("help", "large"));
+        let (mut stream_failures, small, large) =
+            (StreamFailures::new(), event("help", "small"), event("help", "large"));
         let mut end_stream = || {
-            let mut post = Unconfirmed::new();
-            let mut reports = [send(&mut post, &small, "a", 100), send(&mut post, &large, "a", 100_000)];
-            post.abandon(Some(Evidence::Complaint), &mut blame);
+            let mut unconfirmed = Unconfirmed::new();
+            let mut reports = [send(&mut unconfirmed, &small, "a", 100), send(&mut unconfirmed, &large, "a", 100_000)];
+            unconfirmed.abandon(Some(Evidence::Complaint), &mut stream_failures);
             reports.each_mut().map(|report| matches!(report.try_recv(), Ok(Outcome::Undeliverable(_))))
         };
         assert_eq!([end_stream(), end_stream()], [[false, false], [false, true]]);

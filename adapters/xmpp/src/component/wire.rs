@@ -11,7 +11,7 @@ pub(super) fn stanza(name: &str, from: &str, to: impl ToString) -> Element {
 }
 
 pub(super) fn body(text: &str) -> Element {
-    element("body", ns::JABBER_CLIENT).saying(text)
+    element("body", ns::JABBER_CLIENT).with_text(text)
 }
 
 /// Says when something that is sent again was first sent (XEP-0203).
@@ -21,12 +21,12 @@ pub(super) fn delay(by: &str, time: Timestamp) -> Element {
 
 /// A stanza, written.
 #[derive(Debug)]
-pub(super) struct Written {
+pub(super) struct SerializedStanza {
     pub(super) id: Option<String>,
     pub(super) bytes: Vec<u8>,
 }
 
-impl Written {
+impl SerializedStanza {
     /// It takes the stream's namespace, since Prosody bounces any other.
     pub(super) fn of(stanza: &Element) -> Self {
         const DECLARATION: &[u8] = b" xmlns='jabber:client'";
@@ -54,8 +54,8 @@ mod tests {
 
     #[test]
     fn a_stanza_declares_no_namespace_but_its_payloads_do() {
-        let message = stanza("message", "a", "b/>").holding(body("hi"));
-        let written = String::from_utf8(Written::around(&message, b"<x xmlns='y'/>").bytes).unwrap();
+        let message = stanza("message", "a", "b/>").with_child(body("hi"));
+        let written = String::from_utf8(SerializedStanza::around(&message, b"<x xmlns='y'/>").bytes).unwrap();
         assert_eq!(written, "<message from='a' to='b/&gt;'><x xmlns='y'/><body>hi</body></message>");
     }
 }

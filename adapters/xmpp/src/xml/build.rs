@@ -3,7 +3,7 @@
 use rxml::{Namespace, NcName};
 use windrose_core::text::{one_line, printable};
 
-use super::{Element, USUAL_BYTES};
+use super::{Element, INITIAL_CAPACITY};
 
 pub(crate) fn element(name: &str, namespace: &str) -> Element {
     Element::bare(name, namespace)
@@ -12,10 +12,10 @@ pub(crate) fn element(name: &str, namespace: &str) -> Element {
 pub(crate) trait Build {
     /// Prosody passes a line break in an attribute on as a blank, so we write none.
     fn with(self, attribute: &'static str, value: impl AsRef<str>) -> Self;
-    fn with_any(self, attribute: &'static str, value: Option<impl AsRef<str>>) -> Self;
-    fn saying(self, text: &str) -> Self;
-    fn holding(self, child: Element) -> Self;
-    fn holding_all(self, children: impl IntoIterator<Item = Element>) -> Self;
+    fn with_optional(self, attribute: &'static str, value: Option<impl AsRef<str>>) -> Self;
+    fn with_text(self, text: &str) -> Self;
+    fn with_child(self, child: Element) -> Self;
+    fn with_children(self, children: impl IntoIterator<Item = Element>) -> Self;
 }
 
 impl Build for Element {
@@ -26,20 +26,20 @@ impl Build for Element {
         self
     }
 
-    fn with_any(self, attribute: &'static str, value: Option<impl AsRef<str>>) -> Self {
+    fn with_optional(self, attribute: &'static str, value: Option<impl AsRef<str>>) -> Self {
         value.into_iter().fold(self, |element, value| element.with(attribute, value))
     }
 
-    fn saying(mut self, text: &str) -> Self {
+    fn with_text(mut self, text: &str) -> Self {
         self.append_text(printable(text));
         self
     }
 
-    fn holding(self, child: Element) -> Self {
-        self.holding_all([child])
+    fn with_child(self, child: Element) -> Self {
+        self.with_children([child])
     }
 
-    fn holding_all(mut self, children: impl IntoIterator<Item = Element>) -> Self {
+    fn with_children(mut self, children: impl IntoIterator<Item = Element>) -> Self {
         for child in children {
             self.append_child(child);
         }
@@ -49,7 +49,7 @@ impl Build for Element {
 
 /// Empty for an element that XML cannot hold, which none is that was built or parsed here.
 pub(crate) fn serialize(element: &Element) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(USUAL_BYTES);
+    let mut bytes = Vec::with_capacity(INITIAL_CAPACITY);
     element.write_to(&mut bytes).map(|()| bytes).unwrap_or_default()
 }
 
@@ -79,13 +79,13 @@ mod tests {
 
         #[test]
         fn any_text_makes_well_formed_xml(text in "(.|[\0-\x1f<&'\"\u{fffe}\u{ffff}]|]]>){1,20}") {
-            let built = element("a", "b").with("c", &text).saying(&text);
+            let built = element("a", "b").with("c", &text).with_text(&text);
             prop_assert_eq!(parse_document(&serialize(&built)), Some(built));
         }
 
         #[test]
         fn what_was_parsed_is_written_with_the_same_meaning(written in foreign_xml()) {
-            let wrapped = element("item", "pubsub").holding(parse_document(written.as_bytes()).unwrap());
+            let wrapped = element("item", "pubsub").with_child(parse_document(written.as_bytes()).unwrap());
             prop_assert_eq!(parse_document(&serialize(&wrapped)), Some(wrapped));
         }
     }

@@ -6,7 +6,7 @@ use bytes::{Buf, BytesMut};
 use tokio_util::codec::Decoder;
 
 use super::tree::parse_stanza;
-use super::{Element, MAX_DEPTH, USUAL_BYTES};
+use super::{Element, INITIAL_CAPACITY, MAX_DEPTH};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Frame {
@@ -60,7 +60,7 @@ impl Decoder for Framer {
 
 impl Framer {
     pub(crate) fn new(max_stanza_bytes: usize) -> Self {
-        Self { max_stanza_bytes, stanza: Vec::with_capacity(USUAL_BYTES), ..Self::default() }
+        Self { max_stanza_bytes, stanza: Vec::with_capacity(INITIAL_CAPACITY), ..Self::default() }
     }
 
     fn take(&mut self, byte: u8) -> Option<Frame> {

@@ -15,7 +15,7 @@ pub(crate) use tree::{descendants, is_shallow, parse_document};
 /// Trees are walked and dropped by recursion, and one nested thousands deep kills ejabberd.
 const MAX_DEPTH: usize = 64;
 /// Room for most stanzas.
-const USUAL_BYTES: usize = 1024;
+const INITIAL_CAPACITY: usize = 1024;
 
 #[cfg(test)]
 pub(crate) fn stanza(written: &str) -> Element {

@@ -6,18 +6,18 @@ use std::sync::Arc;
 use windrose_core::model::{Channel, Leg, LegId};
 use windrose_core::text::fold;
 
-use crate::place::{ClassError, ClassMapping};
+use crate::class_mapping::{ClassError, ClassMapping};
 
 #[derive(Clone)]
-pub(super) struct Linked {
+pub(super) struct LinkedClass {
     pub(super) leg: Arc<Leg>,
-    pub(super) place: ClassMapping,
+    pub(super) mapping: ClassMapping,
 }
 
-impl Linked {
+impl LinkedClass {
     /// Why nothing comes in by it, if its class is among those that the server refuses.
     pub(super) fn refusal(&self, refused: &BTreeSet<ClassKey>, principal: &str) -> Option<String> {
-        (self.leg.direction().takes_in() && refused.contains(&ClassKey::of(self.place.class.as_bytes())))
+        (self.leg.direction().takes_in() && refused.contains(&ClassKey::of(self.mapping.class.as_bytes())))
             .then(|| format!("{principal} may not subscribe; see the class's sub and iws ACLs"))
     }
 }
@@ -34,35 +34,35 @@ impl ClassKey {
 
 #[derive(Clone, Default)]
 pub(super) struct Classes {
-    by_leg: HashMap<LegId, Linked>,
-    listeners: HashMap<ClassKey, Vec<Linked>>,
+    by_leg: HashMap<LegId, LinkedClass>,
+    listeners: HashMap<ClassKey, Vec<LinkedClass>>,
 }
 
 impl Classes {
     pub(super) fn add(&mut self, leg: Arc<Leg>) -> Result<(), ClassError> {
         let remote = leg.remote(Channel::to_string).parse()?;
-        let linked = Linked { place: ClassMapping::of(&remote)?, leg };
+        let linked = LinkedClass { mapping: ClassMapping::of(&remote)?, leg };
         if linked.leg.direction().takes_in() {
-            self.listeners.entry(ClassKey::of(linked.place.class.as_bytes())).or_default().push(linked.clone());
+            self.listeners.entry(ClassKey::of(linked.mapping.class.as_bytes())).or_default().push(linked.clone());
         }
         self.by_leg.insert(linked.leg.id().clone(), linked);
         Ok(())
     }
 
-    pub(super) fn all(&self) -> impl Iterator<Item = &Linked> {
+    pub(super) fn all(&self) -> impl Iterator<Item = &LinkedClass> {
         self.by_leg.values()
     }
 
-    pub(super) fn of_leg(&self, leg: &LegId) -> Option<&Linked> {
+    pub(super) fn of_leg(&self, leg: &LegId) -> Option<&LinkedClass> {
         self.by_leg.get(leg)
     }
 
-    pub(super) fn listening_to(&self, class: &[u8]) -> &[Linked] {
+    pub(super) fn listening_to(&self, class: &[u8]) -> &[LinkedClass] {
         self.listeners.get(&ClassKey::of(class)).map_or(&[], Vec::as_slice)
     }
 
     /// The classes to subscribe to.
     pub(super) fn wanted(&self) -> impl Iterator<Item = &str> {
-        self.listeners.values().filter_map(|legs| Some(&*legs.first()?.place.class))
+        self.listeners.values().filter_map(|legs| Some(&*legs.first()?.mapping.class))
     }
 }

@@ -26,11 +26,11 @@ use super::settings::Realm;
 use super::spool::Spool;
 use super::subscriptions::Subscriptions;
 use super::tickets::{self, Renewal, TicketError};
-use super::uplink::{ADMIN_CLASS, Action, CONTROL_CLASS, Identity, Others, Uplink};
+use super::uplink::{ADMIN_CLASS, Action, CONTROL_CLASS, Identity, StandbyServers, Uplink};
 use super::{Client, servers};
 use crate::kerberos::{Context, Key, Login, Usage, require_readable};
 use crate::translate;
-use crate::wire::{Arrival, Checksum, Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly, Unsigned};
+use crate::wire::{Checksum, Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly, ReceivedNotice, Unsigned};
 
 const MISSING: &str = "windrose_zephyr_missing_subscriptions";
 const TICKET_EXPIRY: &str = "windrose_zephyr_ticket_expiry_timestamp_seconds";
@@ -61,7 +61,7 @@ pub(super) struct Driver {
     missing: Gauge,
     /// The classes that the server refuses, while we are connected.
     refused: Option<BTreeSet<ClassKey>>,
-    others: Others,
+    standby: StandbyServers,
 }
 
 impl Driver {
@@ -90,7 +90,7 @@ impl Driver {
             keyring,
             missing,
             refused: None,
-            others: Others::default(),
+            standby: StandbyServers::default(),
         })
     }
 
@@ -115,7 +115,7 @@ impl Driver {
                 }
                 Some(settled) = self.inbox.next_settled() => self.settle(settled),
                 Some(written) = self.spool.next_written() => self.acknowledge(written.unwrap_or_default()),
-                Some(window) = outbox.recv() => self.carry(window),
+                Some(window) = outbox.recv() => self.send_window(window),
                 Some(found) = servers.next() => self.uplink.handle_servers(Instant::now(), found),
                 Some(renewal) = tickets.next() => self.use_ticket(renewal),
                 successor = self.port.relinked::<Client>() => self.relink(successor.classes),
@@ -151,7 +151,11 @@ impl Driver {
                 let verified = notice.claims_authentic && checked;
                 // Anybody else who can reach our port would get round the realm's ACLs.
                 if is_from_server || verified {
-                    self.assemble(Arrival { acks: vec![PendingAck::for_datagram(&notice, from)], notice, verified });
+                    self.assemble(ReceivedNotice {
+                        acks: vec![PendingAck::for_datagram(&notice, from)],
+                        notice,
+                        verified,
+                    });
                 } else {
                     tracing::debug!(%from, "notice dropped, since no listed server sent it");
                     self.port.count_invalid();
@@ -161,10 +165,10 @@ impl Driver {
         }
     }
 
-    fn assemble(&mut self, fragment: Arrival) {
+    fn assemble(&mut self, fragment: ReceivedNotice) {
         let (now, key) = (Instant::now(), Reassembly::key(&fragment.notice));
         if self.spool.holds(key, fragment.notice.uid) {
-            return self.spool.keep(now, key, fragment);
+            return self.spool.store(now, key, fragment);
         }
         self.reassembly.resume(now, key, self.spool.fragments_of(key));
         let is_repeat = self.reassembly.holds(key, fragment.notice.uid);
@@ -178,7 +182,7 @@ impl Driver {
             Progress::Waiting => match self.reassembly.release(now, key, is_repeat) {
                 // Another listing can be asked for.
                 released if is_listing => released.into_iter().for_each(|fragment| self.acknowledge(fragment.acks)),
-                released => released.into_iter().for_each(|fragment| self.spool.keep(now, key, fragment)),
+                released => released.into_iter().for_each(|fragment| self.spool.store(now, key, fragment)),
             },
             Progress::Repeat(fragment) => self.acknowledge(fragment.acks),
             Progress::Impossible(fragment) => {
@@ -194,10 +198,12 @@ impl Driver {
         self.acknowledge(settled.acks);
     }
 
-    fn carry(&mut self, Window { to, parcels }: Window) {
+    fn send_window(&mut self, Window { to, parcels }: Window) {
         let with_notice = |parcel: Parcel| {
             let notice = match &to {
-                Target::Leg(leg) => translate::outbound(&parcel.event, &self.classes.of_leg(leg)?.place, &parcel.path),
+                Target::Leg(leg) => {
+                    translate::outbound(&parcel.event, &self.classes.of_leg(leg)?.mapping, &parcel.path)
+                }
                 Target::Endpoint(address) => translate::personal(&parcel.event, address.name()),
             };
             Some((parcel, notice))
@@ -236,8 +242,8 @@ impl Driver {
                     self.refused = Some(refused);
                     self.report_health();
                 }
-                Action::Others(others) => {
-                    self.others = others;
+                Action::Standby(standby) => {
+                    self.standby = standby;
                     self.report_health();
                 }
                 Action::Down(reason) => {
@@ -260,10 +266,10 @@ impl Driver {
         let Some(refused) = &self.refused else { return };
         self.missing.set(refused.len() as f64);
         for linked in self.classes.all() {
-            let unreached = self.others.fault().filter(|_| linked.leg.direction().takes_in());
+            let unreached = self.standby.fault().filter(|_| linked.leg.direction().takes_in());
             let fault = linked.refusal(refused, &self.realm.principal).or(unreached);
             self.port.set_health(&linked.leg, &fault.map_or(LegHealth::Up, LegHealth::SendOnly));
-            self.port.set_warnings(&linked.leg, self.others.warnings());
+            self.port.set_warnings(&linked.leg, self.standby.warnings());
         }
         self.port.connected();
     }

@@ -15,17 +15,17 @@ use super::classes::{ClassKey, Classes};
 use super::servers::LookupError;
 use super::settings::Realm;
 use super::subscriptions::Subscriptions;
-use super::uplink::{ADMIN_CLASS, Action, CONTROL_CLASS, Identity, Others, Uplink, UplinkError};
+use super::uplink::{ADMIN_CLASS, Action, CONTROL_CLASS, Identity, StandbyServers, Uplink, UplinkError};
 use super::{servers, tickets};
-use crate::wire::{Arrival, Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly, Signer, Unsigned};
+use crate::wire::{Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly, ReceivedNotice, Signer, Unsigned};
 
 /// zephyrd takes a notice for forged beyond five minutes.
 const MAX_SKEW_SECONDS: i64 = 60;
 /// The removal of a subscription follows the next listing, two seconds later.
-const LEAVE_WITHIN: Duration = Duration::from_secs(8);
+const UNSUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// For the word of one server on whether a silent one runs.
-const STATUS_WITHIN: Duration = Duration::from_millis(300);
+const STATUS_TIMEOUT: Duration = Duration::from_millis(300);
 
 pub(super) async fn examine(realm: &Realm, classes: &Classes) -> Vec<Finding> {
     let mut findings = Vec::new();
@@ -40,24 +40,24 @@ async fn try_all(realm: &Realm, classes: &Classes, findings: &mut Vec<Finding>) 
     if let Some(login) = &realm.login {
         let ticket = tickets::fetch(login).await.map_err(|why| Finding::failure("Kerberos", why))?;
         findings.push(Finding::ok("Kerberos", format!("{} has a ticket until {}", login.principal, ticket.expires())));
-        findings.push(judge_skew(Timestamp::now().duration_since(ticket.issued()).as_secs()));
+        findings.push(check_skew(Timestamp::now().duration_since(ticket.issued()).as_secs()));
         signer = Box::new(ticket);
     }
     let failure = |why: ProbeError| Finding::failure("servers", why);
-    let mut visit = Probe::begin(realm, classes, signer).await.map_err(failure)?;
-    let refused = visit.settle().await.map_err(failure)?;
+    let mut probe = Probe::begin(realm, classes, signer).await.map_err(failure)?;
+    let refused = probe.settle().await.map_err(failure)?;
     findings.push(Finding::ok("servers", format!("one answers, and accepts {}", realm.principal)));
-    findings.extend(visit.try_others().await);
+    findings.extend(probe.try_standby().await);
     for linked in classes.all().filter(|linked| linked.leg.direction().takes_in()) {
         let outcome = linked.refusal(&refused, &realm.principal).map_or(Ok("it can be subscribed to"), Err);
         findings.push(Finding::of(format_args!("link {}", linked.leg), outcome));
     }
-    visit.uplink.handle_classes(Instant::now(), [].into_iter());
-    drop(timeout(LEAVE_WITHIN, async { while visit.listed != Some(0) && visit.step().await.is_ok() {} }).await);
+    probe.uplink.handle_classes(Instant::now(), [].into_iter());
+    drop(timeout(UNSUBSCRIBE_TIMEOUT, async { while probe.listed != Some(0) && probe.step().await.is_ok() {} }).await);
     Ok(())
 }
 
-fn judge_skew(seconds: i64) -> Finding {
+fn check_skew(seconds: i64) -> Finding {
     let found = format!("it differs from the KDC's by {} s", seconds.abs());
     Finding::of(
         "clock",
@@ -81,7 +81,7 @@ struct Probe {
     reassembly: Reassembly,
     /// The length of the last listing.
     listed: Option<usize>,
-    others: Others,
+    standby: StandbyServers,
 }
 
 impl Probe {
@@ -92,7 +92,7 @@ impl Probe {
         let mut uplink = Uplink::new(identity, Subscriptions::new(classes.wanted(), now), now, Timestamp::now());
         uplink.handle_servers(now, Ok(servers::find_any(&realm.servers).await?));
         uplink.handle_signer(now, Ok(signer));
-        Ok(Self { socket, uplink, reassembly: Reassembly::new(), listed: None, others: Others::default() })
+        Ok(Self { socket, uplink, reassembly: Reassembly::new(), listed: None, standby: StandbyServers::default() })
     }
 
     /// Gives the classes that the server refuses.
@@ -104,11 +104,11 @@ impl Probe {
         }
     }
 
-    async fn try_others(&mut self) -> Vec<Finding> {
+    async fn try_standby(&mut self) -> Vec<Finding> {
         while !self.uplink.has_tried_all() && self.step().await.is_ok() {}
-        drop(timeout(STATUS_WITHIN, async { while self.step().await.is_ok() {} }).await);
-        let warnings = self.others.warnings().into_iter().map(|warning| Finding::warning("servers", warning));
-        warnings.chain(self.others.fault().map(|fault| Finding::failure("servers", fault))).collect()
+        drop(timeout(STATUS_TIMEOUT, async { while self.step().await.is_ok() {} }).await);
+        let warnings = self.standby.warnings().into_iter().map(|warning| Finding::warning("servers", warning));
+        warnings.chain(self.standby.fault().map(|fault| Finding::failure("servers", fault))).collect()
     }
 
     async fn step(&mut self) -> Result<Option<BTreeSet<ClassKey>>, ProbeError> {
@@ -116,7 +116,7 @@ impl Probe {
             Some(Action::Send(datagram, to)) => drop(self.socket.send_to(&datagram, to).await),
             Some(Action::Up { refused }) => return Ok(Some(refused)),
             Some(Action::Down(why)) => return Err(why.into()),
-            Some(Action::Others(others)) => self.others = others,
+            Some(Action::Standby(standby)) => self.standby = standby,
             Some(Action::Forgotten(_) | Action::RenewTicket) => {}
             None => self.listen().await,
         }
@@ -139,9 +139,10 @@ impl Probe {
         if notice.class == ADMIN_CLASS {
             return self.uplink.handle_status(&notice);
         }
-        let fragment = Arrival { notice, verified: false, acks: Vec::new() };
+        let fragment = ReceivedNotice { notice, verified: false, acks: Vec::new() };
         if fragment.notice.class == CONTROL_CLASS
-            && let Progress::Whole(Arrival { notice, .. }) = self.reassembly.handle_fragment(Instant::now(), fragment)
+            && let Progress::Whole(ReceivedNotice { notice, .. }) =
+                self.reassembly.handle_fragment(Instant::now(), fragment)
         {
             self.listed = Some(notice.body.len());
             self.uplink.handle_listing(Instant::now(), &notice);
@@ -157,7 +158,7 @@ mod tests {
 
     #[test]
     fn a_clock_may_be_a_minute_off_either_way() {
-        let grades = [-61, -60, 0, 60, 61].map(|seconds| judge_skew(seconds).grade);
+        let grades = [-61, -60, 0, 60, 61].map(|seconds| check_skew(seconds).grade);
         assert_eq!(grades, [Severity::Failure, Severity::Ok, Severity::Ok, Severity::Ok, Severity::Failure]);
     }
 }

@@ -10,7 +10,7 @@ use windrose_core::model::Digest;
 
 use super::classes::Classes;
 use crate::translate;
-use crate::wire::{Arrival, PendingAck, Reassembly};
+use crate::wire::{PendingAck, Reassembly, ReceivedNotice};
 
 /// Beyond this, notices wait in the socket, or come again.
 const MAX_UNSYNCED: usize = 4096;
@@ -36,7 +36,7 @@ impl Inbox {
         self.unsynced.len() < MAX_UNSYNCED
     }
 
-    pub(super) fn take(&mut self, arrival: Arrival, classes: &Classes) {
+    pub(super) fn take(&mut self, arrival: ReceivedNotice, classes: &Classes) {
         let verdicts = join_all(self.submit(&arrival, classes));
         let settled = Settled { key: Reassembly::key(&arrival.notice), acks: arrival.acks };
         let must_come_again = |verdict: &Result<_, Refusal>| verdict.as_ref().is_err_and(Refusal::is_retryable);
@@ -53,7 +53,7 @@ impl Inbox {
         }
     }
 
-    fn submit(&self, Arrival { notice, verified, .. }: &Arrival, classes: &Classes) -> Vec<Verdict> {
+    fn submit(&self, ReceivedNotice { notice, verified, .. }: &ReceivedNotice, classes: &Classes) -> Vec<Verdict> {
         // A personal can only be meant for whoever had our port before us.
         if translate::is_ping(notice) || !notice.recipient.is_empty() {
             return Vec::new();
@@ -69,7 +69,7 @@ impl Inbox {
             }
         };
         (classes.listening_to(&notice.class).iter())
-            .filter_map(|linked| Some((&linked.leg, linked.place.path_for(&inbound.path)?)))
+            .filter_map(|linked| Some((&linked.leg, linked.mapping.path_for(&inbound.path)?)))
             .map(|(leg, path)| self.port.take_in(leg, Inbound { path, ..inbound.clone() }))
             .collect()
     }

@@ -57,7 +57,11 @@ impl Adapter for Client {
     fn locations(&self) -> Locations {
         let classes = self.classes.clone();
         Locations::new(move |query| {
-            query.linked.iter().filter_map(|(leg, path)| Some(classes.of_leg(leg.id())?.place.sign(path))).collect()
+            query
+                .linked
+                .iter()
+                .filter_map(|(leg, path)| Some(classes.of_leg(leg.id())?.mapping.location(path)))
+                .collect()
         })
     }
 

@@ -11,7 +11,7 @@ use windrose_core::model::Host;
 use windrose_core::runtime::Backoff;
 
 const DEFAULT_PORT: u16 = 2103;
-const LOOK_AGAIN: Duration = Duration::from_secs(60);
+const LOOKUP_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Server {
@@ -32,20 +32,20 @@ pub(super) fn watch(hosts: Vec<Host>) -> impl Stream<Item = Result<Vec<Server>, 
     stream::unfold((hosts, Backoff::reconnecting(), Duration::ZERO), async |(hosts, mut backoff, wait)| {
         sleep(wait).await;
         let found = find_any(&hosts).await;
-        let wait = if found.is_ok() { LOOK_AGAIN } else { backoff.next_wait() };
+        let wait = if found.is_ok() { LOOKUP_INTERVAL } else { backoff.next_wait() };
         Some((found, (hosts, backoff, wait)))
     })
 }
 
 pub(super) async fn find_any(hosts: &[Host]) -> Result<Vec<Server>, LookupError> {
-    let (mut servers, mut trouble) = (Vec::new(), None);
+    let (mut servers, mut last_error) = (Vec::new(), None);
     for host in hosts {
         match find(host).await {
             Ok(found) => servers.extend(found),
-            Err(error) => trouble = Some(LookupError { host: host.clone(), source: error }),
+            Err(error) => last_error = Some(LookupError { host: host.clone(), source: error }),
         }
     }
-    trouble.filter(|_| servers.is_empty()).map_or(Ok(servers), Err)
+    last_error.filter(|_| servers.is_empty()).map_or(Ok(servers), Err)
 }
 
 async fn find(host: &Host) -> io::Result<Vec<Server>> {

@@ -14,11 +14,11 @@ use windrose_core::adapter::Port;
 use windrose_core::log::store::StoreError;
 use windrose_core::model::Digest;
 
-use crate::wire::{Arrival, MAX_HELD, Notice, PendingAck, RESENDS_LAST, Reassembly, Uid};
+use crate::wire::{MAX_HELD, Notice, PendingAck, RESEND_PERIOD, Reassembly, ReceivedNotice, Uid};
 
 const RECORDS: &str = "fragment/";
 /// Then the sets that have waited longest go.
-const MAX_KEPT: usize = MAX_HELD;
+const MAX_STORED: usize = MAX_HELD;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// Records that are to be written or removed, each with the acknowledgement that waits for it.
@@ -26,21 +26,21 @@ type Changes = HashMap<(Digest, Uid), Option<PendingAck>>;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Kept {
+struct StoredFragment {
     #[serde(with = "hex")]
     datagram: Vec<u8>,
     verified: bool,
 }
 
-impl Kept {
-    fn arrival(&self) -> Option<Arrival> {
+impl StoredFragment {
+    fn arrival(&self) -> Option<ReceivedNotice> {
         let (notice, _) = Notice::parse(&self.datagram).ok()?;
-        Some(Arrival { notice, verified: self.verified, acks: Vec::new() })
+        Some(ReceivedNotice { notice, verified: self.verified, acks: Vec::new() })
     }
 }
 
 struct Set {
-    fragments: HashMap<Uid, Kept>,
+    fragments: HashMap<Uid, StoredFragment>,
     expires: Instant,
 }
 
@@ -48,28 +48,28 @@ struct Set {
 #[derive(Default)]
 struct Sets {
     by_key: LinkedHashMap<Digest, Set>,
-    kept: usize,
+    stored: usize,
 }
 
 impl Sets {
-    fn insert(&mut self, now: Instant, key: Digest, uid: Uid, kept: Kept) {
+    fn insert(&mut self, now: Instant, key: Digest, uid: Uid, stored: StoredFragment) {
         let mut fragments = self.by_key.remove(&key).map(|set| set.fragments).unwrap_or_default();
-        self.kept += usize::from(fragments.insert(uid, kept).is_none());
-        self.by_key.insert(key, Set { fragments, expires: now + RESENDS_LAST });
+        self.stored += usize::from(fragments.insert(uid, stored).is_none());
+        self.by_key.insert(key, Set { fragments, expires: now + RESEND_PERIOD });
     }
 
-    fn get(&self, key: Digest, uid: Uid) -> Option<&Kept> {
+    fn get(&self, key: Digest, uid: Uid) -> Option<&StoredFragment> {
         self.by_key.get(&key)?.fragments.get(&uid)
     }
 
     fn remove(&mut self, key: Digest) -> impl Iterator<Item = Uid> + use<> {
         let fragments = self.by_key.remove(&key).map(|set| set.fragments).unwrap_or_default();
-        self.kept -= fragments.len();
+        self.stored -= fragments.len();
         fragments.into_keys()
     }
 
     fn overdue(&self, now: Instant) -> Option<Digest> {
-        self.by_key.front().filter(|(_, set)| set.expires <= now || self.kept > MAX_KEPT).map(|(key, _)| *key)
+        self.by_key.front().filter(|(_, set)| set.expires <= now || self.stored > MAX_STORED).map(|(key, _)| *key)
     }
 }
 
@@ -85,9 +85,9 @@ pub(super) struct Spool {
 impl Spool {
     pub(super) async fn recall(port: Port) -> Result<Self, StoreError> {
         let (mut sets, now) = (Sets::default(), Instant::now());
-        for kept in port.recall_all::<Kept>(RECORDS).await? {
-            if let Some(Arrival { notice, .. }) = kept.arrival() {
-                sets.insert(now, Reassembly::key(&notice), notice.uid, kept);
+        for stored in port.recall_all::<StoredFragment>(RECORDS).await? {
+            if let Some(ReceivedNotice { notice, .. }) = stored.arrival() {
+                sets.insert(now, Reassembly::key(&notice), notice.uid, stored);
             }
         }
         Ok(Self { port, sets, due: Changes::new(), writing: None, pause: None })
@@ -95,7 +95,7 @@ impl Spool {
 
     /// Changes pile up only while the store fails.
     pub(super) fn has_room(&self) -> bool {
-        self.due.len() < 2 * MAX_KEPT
+        self.due.len() < 2 * MAX_STORED
     }
 
     pub(super) fn holds(&self, key: Digest, fragment: Uid) -> bool {
@@ -106,14 +106,24 @@ impl Spool {
         self.sets.by_key.keys().copied()
     }
 
-    pub(super) fn fragments_of(&self, key: Digest) -> impl Iterator<Item = Arrival> {
-        self.sets.by_key.get(&key).into_iter().flat_map(|set| set.fragments.values()).filter_map(Kept::arrival)
+    pub(super) fn fragments_of(&self, key: Digest) -> impl Iterator<Item = ReceivedNotice> {
+        self.sets
+            .by_key
+            .get(&key)
+            .into_iter()
+            .flat_map(|set| set.fragments.values())
+            .filter_map(StoredFragment::arrival)
     }
 
     /// Its acknowledgement comes back from [`Self::next_written`]. Of a repeat, the first copy is kept.
-    pub(super) fn keep(&mut self, now: Instant, key: Digest, Arrival { notice, verified, mut acks }: Arrival) {
+    pub(super) fn store(
+        &mut self,
+        now: Instant,
+        key: Digest,
+        ReceivedNotice { notice, verified, mut acks }: ReceivedNotice,
+    ) {
         if !self.holds(key, notice.uid) {
-            self.sets.insert(now, key, notice.uid, Kept { datagram: notice.encode(), verified });
+            self.sets.insert(now, key, notice.uid, StoredFragment { datagram: notice.encode(), verified });
         }
         self.due.insert((key, notice.uid), acks.pop());
     }
@@ -149,7 +159,7 @@ impl Spool {
         let (changes, pause) = (take(&mut self.due), self.pause.take());
         let writes = Vec::from_iter(changes.keys().map(|&(key, uid)| {
             let name = format!("{RECORDS}{key}/{}", hex::encode(uid.0));
-            self.sets.get(key, uid).map_or_else(|| self.port.forget(&name), |kept| self.port.remember(&name, kept))
+            self.sets.get(key, uid).map_or_else(|| self.port.forget(&name), |stored| self.port.remember(&name, stored))
         }));
         let write = async move {
             if let Some(pause) = pause {
@@ -165,31 +175,31 @@ impl Spool {
 mod tests {
     use super::*;
 
-    fn keep(sets: &mut Sets, now: Instant, set: u8, serial: usize) -> Digest {
+    fn store(sets: &mut Sets, now: Instant, set: u8, serial: usize) -> Digest {
         let (key, mut uid) = (Digest::of(&[&[set]]), Uid::default());
         uid.0[..8].copy_from_slice(&(serial as u64).to_be_bytes());
-        sets.insert(now, key, uid, Kept { datagram: Vec::new(), verified: true });
+        sets.insert(now, key, uid, StoredFragment { datagram: Vec::new(), verified: true });
         key
     }
 
     #[test]
     fn a_set_is_kept_for_as_long_as_a_server_resends_after_its_last_fragment() {
         let (mut sets, start, second) = (Sets::default(), Instant::now(), Duration::from_secs(1));
-        let [growing, idle] = [0, 1].map(|set| keep(&mut sets, start, set, 0));
-        keep(&mut sets, start + second, 0, 1);
-        assert_eq!(sets.overdue(start + RESENDS_LAST - second), None);
-        assert_eq!((sets.overdue(start + RESENDS_LAST), sets.remove(idle).count()), (Some(idle), 1));
-        assert_eq!(sets.overdue(start + RESENDS_LAST), None);
-        assert_eq!(sets.overdue(start + RESENDS_LAST + second), Some(growing));
+        let [growing, idle] = [0, 1].map(|set| store(&mut sets, start, set, 0));
+        store(&mut sets, start + second, 0, 1);
+        assert_eq!(sets.overdue(start + RESEND_PERIOD - second), None);
+        assert_eq!((sets.overdue(start + RESEND_PERIOD), sets.remove(idle).count()), (Some(idle), 1));
+        assert_eq!(sets.overdue(start + RESEND_PERIOD), None);
+        assert_eq!(sets.overdue(start + RESEND_PERIOD + second), Some(growing));
     }
 
     #[test]
     fn past_the_limit_the_oldest_set_goes() {
         let (mut sets, now) = (Sets::default(), Instant::now());
-        let oldest = keep(&mut sets, now, 0, 0);
-        for serial in 0..MAX_KEPT {
+        let oldest = store(&mut sets, now, 0, 0);
+        for serial in 0..MAX_STORED {
             assert_eq!(sets.overdue(now), None);
-            keep(&mut sets, now, 1, serial);
+            store(&mut sets, now, 1, serial);
         }
         assert_eq!((sets.overdue(now), sets.remove(oldest).count(), sets.overdue(now)), (Some(oldest), 1, None));
     }

@@ -25,7 +25,7 @@ pub(super) enum Request {
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Finding {
+pub(super) enum ListingResult {
     /// All are in place, but for these, which the server will not give us.
     Settled {
         refused: BTreeSet<ClassKey>,
@@ -89,7 +89,7 @@ impl Subscriptions {
         self.due = Some(now);
     }
 
-    pub(super) fn handle_listing(&mut self, now: Instant, listed: Vec<Triple>) -> Finding {
+    pub(super) fn handle_listing(&mut self, now: Instant, listed: Vec<Triple>) -> ListingResult {
         let (held, stale): (Vec<_>, Vec<_>) = (listed.into_iter())
             .partition(|triple| triple.is_whole_class() && self.wanted.contains_key(&ClassKey::of(&triple.class)));
         let held: BTreeSet<ClassKey> = held.iter().map(|triple| ClassKey::of(&triple.class)).collect();
@@ -105,13 +105,13 @@ impl Subscriptions {
         } else if !missing.is_subset(&self.refused) || (!missing.is_empty() && *ask_again <= now) {
             self.ask_for(missing.iter().filter_map(|class| self.wanted.get(class)).cloned().collect(), now);
             return match missing.difference(&self.refused).count() {
-                0 => Finding::Repairing,
-                count => Finding::Forgotten(count),
+                0 => ListingResult::Repairing,
+                count => ListingResult::Forgotten(count),
             };
         }
         self.due = Some(now + CHECK_EVERY);
         self.refused = missing.clone();
-        Finding::Settled { refused: missing }
+        ListingResult::Settled { refused: missing }
     }
 
     fn ask_for(&mut self, triples: Vec<Triple>, when: Instant) {
@@ -143,12 +143,12 @@ mod tests {
     }
 
     impl Server {
-        fn serve(&mut self, subscriptions: &mut Subscriptions, now: Instant) -> Vec<Finding> {
-            let mut findings = Vec::new();
+        fn serve(&mut self, subscriptions: &mut Subscriptions, now: Instant) -> Vec<ListingResult> {
+            let mut results = Vec::new();
             while let Some(request) = subscriptions.poll_request(now, ROOM) {
                 match request {
                     Request::List => {
-                        findings.push(subscriptions.handle_listing(now, self.held.clone()));
+                        results.push(subscriptions.handle_listing(now, self.held.clone()));
                         continue;
                     }
                     Request::Subscribe(list) => {
@@ -163,7 +163,7 @@ mod tests {
                 }
                 subscriptions.handle_ack(now);
             }
-            findings
+            results
         }
     }
 
@@ -174,8 +174,8 @@ mod tests {
         (subscriptions, now)
     }
 
-    fn settled(refused: &[&str]) -> Finding {
-        Finding::Settled { refused: refused.iter().map(|class| ClassKey::of(class.as_bytes())).collect() }
+    fn settled(refused: &[&str]) -> ListingResult {
+        ListingResult::Settled { refused: refused.iter().map(|class| ClassKey::of(class.as_bytes())).collect() }
     }
 
     #[test]
@@ -188,7 +188,10 @@ mod tests {
 
         server.held.truncate(50);
         assert_eq!(server.serve(&mut subscriptions, start + CHECK_EVERY / 2), []);
-        assert_eq!(server.serve(&mut subscriptions, start + CHECK_EVERY), [Finding::Forgotten(150), settled(&[])]);
+        assert_eq!(
+            server.serve(&mut subscriptions, start + CHECK_EVERY),
+            [ListingResult::Forgotten(150), settled(&[])]
+        );
         assert_eq!(server.held.len(), 200);
     }
 
@@ -196,8 +199,8 @@ mod tests {
     fn a_refused_class_is_reported_and_asked_for_ever_more_rarely() {
         let ((mut subscriptions, start), mut server) = (started(&["help", "staff"]), Server::default());
         for check in 0..300 {
-            let findings = server.serve(&mut subscriptions, start + CHECK_EVERY * check);
-            assert_eq!(findings.last(), Some(&settled(&["staff"])));
+            let results = server.serve(&mut subscriptions, start + CHECK_EVERY * check);
+            assert_eq!(results.last(), Some(&settled(&["staff"])));
         }
         assert!((10..25).contains(&server.asked));
     }

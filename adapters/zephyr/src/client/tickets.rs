@@ -18,7 +18,7 @@ const KEYS: &str = "session-keys";
 /// zephyrd resends under the key that it first used, for 17 minutes. Each start brings a new key.
 const KEYS_KEPT: usize = 16;
 /// The time of day can jump while a timer runs, as after a suspend.
-const LOOK_AT_CLOCK: Duration = Duration::from_secs(30);
+const CLOCK_CHECK_INTERVAL: Duration = Duration::from_secs(30);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
 /// A new ticket seldom cures a refusal, and must not push every useful key out.
 const AFTER_REFUSAL: Backoff = Backoff::new(Duration::from_secs(2), Duration::from_secs(300));
@@ -50,7 +50,8 @@ pub(super) fn watch(
     refused: Arc<Notify>,
 ) -> impl Stream<Item = Result<Renewal, TicketError>> {
     let never = Timestamp::UNIX_EPOCH;
-    let renewer = Renewer { login, port, refused, renew_at: never, expires: never, retry: RETRY, calm: AFTER_REFUSAL };
+    let renewer =
+        Renewer { login, port, refused, renew_at: never, expires: never, retry: RETRY, after_refusal: AFTER_REFUSAL };
     stream::unfold(renewer, async |mut renewer| Some((renewer.next().await, renewer)))
 }
 
@@ -68,7 +69,7 @@ struct Renewer {
     renew_at: Timestamp,
     expires: Timestamp,
     retry: Backoff,
-    calm: Backoff,
+    after_refusal: Backoff,
 }
 
 impl Renewer {
@@ -98,10 +99,10 @@ impl Renewer {
 
     async fn wait(&mut self) {
         while Timestamp::now() < self.renew_at {
-            if timeout(time_until(self.renew_at).min(LOOK_AT_CLOCK), self.refused.notified()).await.is_ok() {
-                return sleep(self.calm.next_wait().min(time_until(self.renew_at))).await;
+            if timeout(time_until(self.renew_at).min(CLOCK_CHECK_INTERVAL), self.refused.notified()).await.is_ok() {
+                return sleep(self.after_refusal.next_wait().min(time_until(self.renew_at))).await;
             }
-            self.calm.reset();
+            self.after_refusal.reset();
         }
     }
 

@@ -11,7 +11,7 @@ use windrose_core::model::{Audience, Channel, Depth};
 
 use super::clients::Client;
 use super::outlet;
-use super::request::{Authenticity, Call, Work, at_once, listing};
+use super::request::{Authenticity, Request, Work, immediate, listing};
 use super::service::Service;
 use crate::naming::{listed_names, request_for};
 use crate::wire::{AckKind, Notice, Triple, from_hex};
@@ -19,29 +19,29 @@ use crate::wire::{AckKind, Notice, Triple, from_hex};
 /// Enough for a new port's first notice and a few copies of it.
 const CREDIT_FOR_EACH_BYTE: usize = 6;
 
-pub(super) fn handle_control(service: &mut Service, call: Call) -> Work {
-    let (at, notice) = (call.client_port(), &call.notice);
-    let (sender, owner) = (call.authentic_sender(), service.clients.owner_of(at));
+pub(super) fn handle_control(service: &mut Service, request: Request) -> Work {
+    let (at, notice) = (request.client_port(), &request.notice);
+    let (sender, owner) = (request.authentic_sender(), service.clients.owner_of(at));
     match (&*notice.opcode, sender) {
-        (b"GIMME", _) => list_port(service, call),
+        (b"GIMME", _) => list_port(service, request),
         (b"GIMMEDEFS", _) => {
             let defaults = service.port.control().default_requests();
-            let lines = defaults.iter().map(|subscribe_request| {
+            let triples = defaults.iter().map(|subscribe_request| {
                 listed(&subscribe_request.channel, subscribe_request.depth, subscribe_request.audience, &notice.sender)
             });
-            at_once(listing(notice.clone(), lines))
+            immediate(listing(notice.clone(), triples))
         }
-        (_, None) => at_once(AckKind::Refused),
-        (b"FLUSHSUBS", Some(sender)) => flush_owner(service, &call, sender),
+        (_, None) => immediate(AckKind::Refused),
+        (b"FLUSHSUBS", Some(sender)) => flush_owner(service, &request, sender),
         (b"SUBSCRIBE" | b"SUBSCRIBE_NODEFS" | b"UNSUBSCRIBE" | b"CLEARSUB", _)
             if owner.is_some() && owner != sender =>
         {
-            at_once(AckKind::Refused)
+            immediate(AckKind::Refused)
         }
-        (b"SUBSCRIBE", Some(sender)) => subscribe(service, &call, sender, service.port.control().default_requests()),
-        (b"SUBSCRIBE_NODEFS", Some(sender)) => subscribe(service, &call, sender, Vec::new()),
+        (b"SUBSCRIBE", Some(sender)) => subscribe(service, &request, sender, service.port.control().default_requests()),
+        (b"SUBSCRIBE_NODEFS", Some(sender)) => subscribe(service, &request, sender, Vec::new()),
         (b"UNSUBSCRIBE", Some(sender)) if owner.is_some() => {
-            let session = service.session(&call);
+            let session = service.session(&request);
             let outlet = outlet::of(sender, at);
             let subscribe_requests = requests_in(service, notice);
             Box::pin(async move {
@@ -50,23 +50,29 @@ pub(super) fn handle_control(service: &mut Service, call: Call) -> Work {
             })
         }
         (b"CLEARSUB", _) if owner.is_some() => service.forget(vec![at], Vec::new(), AckKind::Sent.into()),
-        _ => at_once(AckKind::Lost),
+        _ => immediate(AckKind::Lost),
     }
 }
 
-fn subscribe(service: &mut Service, call: &Call, owner: &str, mut subscribe_requests: Vec<SubscribeRequest>) -> Work {
-    let at = call.client_port();
+fn subscribe(
+    service: &mut Service,
+    request: &Request,
+    owner: &str,
+    mut subscribe_requests: Vec<SubscribeRequest>,
+) -> Work {
+    let at = request.client_port();
     if at.port() == 0 {
-        return at_once(AckKind::Refused);
+        return immediate(AckKind::Refused);
     }
     if service.clients.owner_of(at).is_none() && !service.clients.has_room_on(at.ip()) {
-        return at_once(AckKind::Refused);
+        return immediate(AckKind::Refused);
     }
-    let key = if let Authenticity::Signed(key) = &call.authenticity { Some(key.clone()) } else { None };
+    let key = if let Authenticity::Signed(key) = &request.authenticity { Some(key.clone()) } else { None };
     let client = Client { at, owner: owner.into(), key };
-    service.add_client(client.clone(), CREDIT_FOR_EACH_BYTE * (call.notice.header_len() + call.notice.body.len()));
-    subscribe_requests.extend(requests_in(service, &call.notice));
-    let (port, session) = (service.port.clone(), service.session(call));
+    service
+        .add_client(client.clone(), CREDIT_FOR_EACH_BYTE * (request.notice.header_len() + request.notice.body.len()));
+    subscribe_requests.extend(requests_in(service, &request.notice));
+    let (port, session) = (service.port.clone(), service.session(request));
     Box::pin(async move {
         let remembered = port.remember(&client.record(), &client).map(|put| put.map_err(ControlError::from));
         try_join(remembered, control::outlets::subscribe(&session, outlet::of(&client.owner, at), subscribe_requests))
@@ -87,28 +93,30 @@ fn requests_in(service: &Service, notice: &Notice) -> Vec<SubscribeRequest> {
     Triple::parse_list(&notice.body).into_iter().filter_map(subscribe_request).collect()
 }
 
-fn flush_owner(service: &mut Service, call: &Call, sender: &str) -> Work {
-    let named = String::from_utf8_lossy(first_field(&call.notice.body));
+fn flush_owner(service: &mut Service, request: &Request, sender: &str) -> Work {
+    let named = String::from_utf8_lossy(first_field(&request.notice.body));
     let owner = if named.is_empty() { sender } else { &named };
-    if owner != sender && !service.is_from_staff(call) {
-        return at_once(AckKind::Refused);
+    if owner != sender && !service.is_from_staff(request) {
+        return immediate(AckKind::Refused);
     }
     service.forget(service.clients.of_owner(owner).collect(), Vec::new(), AckKind::Sent.into())
 }
 
 /// Anybody but the port's owner gets an empty list.
-fn list_port(service: &Service, call: Call) -> Work {
-    let asked = from_hex(first_field(&call.notice.body)).map(u16::from_be_bytes);
-    let at = asked.map(|number| SocketAddr::new(call.from.ip(), number));
-    let outlet = call.authentic_sender().zip(at).map(|(sender, at)| outlet::of(sender, at));
+fn list_port(service: &Service, request: Request) -> Work {
+    let asked = from_hex(first_field(&request.notice.body)).map(u16::from_be_bytes);
+    let at = asked.map(|number| SocketAddr::new(request.from.ip(), number));
+    let outlet = request.authentic_sender().zip(at).map(|(sender, at)| outlet::of(sender, at));
     let port = service.port.clone();
     Box::pin(async move {
-        let held = outlet.map(|outlet| port.subscriptions(Some(&outlet))).unwrap_or_default();
-        let active = held.iter().filter(|held| held.state == windrose_core::policy::SubscriptionState::Active);
-        let line = |SubscriptionView { scope, audience, .. }: &SubscriptionView| {
-            listed(&scope.channel, scope.depth, *audience, &call.notice.sender)
+        let subscription = outlet.map(|outlet| port.subscriptions(Some(&outlet))).unwrap_or_default();
+        let active = subscription
+            .iter()
+            .filter(|subscription| subscription.state == windrose_core::policy::SubscriptionState::Active);
+        let triple = |SubscriptionView { scope, audience, .. }: &SubscriptionView| {
+            listed(&scope.channel, scope.depth, *audience, &request.notice.sender)
         };
-        Ok(listing(call.notice.clone(), active.map(line)))
+        Ok(listing(request.notice.clone(), active.map(triple)))
     })
 }
 

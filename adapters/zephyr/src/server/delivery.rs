@@ -9,9 +9,9 @@ use windrose_core::model::{Audience, Digest, Event, NoticeKind, Party, Target};
 use windrose_core::policy::SubscriptionState;
 use windrose_core::text::one_line;
 
-use super::lines::{Datagrams, Receipt};
 use super::outlet;
 use super::request::{Reply, Work};
+use super::retransmitter::{Datagrams, Receipt};
 use super::service::Service;
 use crate::naming::{ServerClass, names_of};
 use crate::wire::{Fragments, Notice, TooLarge, Uid};
@@ -21,7 +21,7 @@ const MAX_SENDER_BYTES: usize = 128;
 /// For a client that shows a notice as its sender says.
 const FORMAT: &str = "$class / $instance, from $sender at $time:\n\n$2";
 
-pub(super) fn letter_of(notice: Notice) -> Result<Datagrams, TooLarge> {
+pub(super) fn datagrams_of(notice: Notice) -> Result<Datagrams, TooLarge> {
     Ok(Fragments::of_delivery(notice)?.map(|fragment| fragment.prepared()).collect())
 }
 
@@ -44,22 +44,22 @@ pub(super) fn handle_window(service: &mut Service, now: Instant, Window { to, pa
 
 fn deliver_to_port(service: &mut Service, now: Instant, owner: &str, at: SocketAddr, parcel: Parcel) {
     let event = &parcel.event;
-    if let Some(letter) = service.letters.peek(&event.id).and_then(Weak::upgrade) {
-        return service.lines.deliver(now, at, &letter, Receipt::new(parcel));
+    if let Some(datagrams) = service.notice_cache.peek(&event.id).and_then(Weak::upgrade) {
+        return service.retransmitter.deliver(now, at, &datagrams, Receipt::new(parcel));
     }
     let recipient = if event.is_broadcast() { "" } else { owner };
-    let notice = translate::as_it_came(event).or_else(|| {
+    let notice = translate::original_notice(event).or_else(|| {
         // Zephyr has no way to tell of a changed subscription, and only the server speaks in its own classes.
         let [class, instance] = names_of(&event.channel).filter(|[class, _]| ServerClass::named(class).is_none())?;
-        let is_news = !matches!(event.notice_kind(), Some(NoticeKind::Change { .. }));
-        is_news.then(|| signed(service, event, translate::compose(event, &class, &instance, recipient, "")))
+        let is_message = !matches!(event.notice_kind(), Some(NoticeKind::Change { .. }));
+        is_message.then(|| signed(service, event, translate::compose(event, &class, &instance, recipient, "")))
     });
-    match notice.map(letter_of) {
+    match notice.map(datagrams_of) {
         None => parcel.report(Outcome::Done),
         Some(Err(error)) => parcel.report(Outcome::Undeliverable(error.to_string())),
-        Some(Ok(letter)) => {
-            service.letters.extend(event.is_broadcast().then(|| (event.id, Arc::downgrade(&letter))));
-            service.lines.deliver(now, at, &letter, Receipt::new(parcel));
+        Some(Ok(datagrams)) => {
+            service.notice_cache.extend(event.is_broadcast().then(|| (event.id, Arc::downgrade(&datagrams))));
+            service.retransmitter.deliver(now, at, &datagrams, Receipt::new(parcel));
         }
     }
 }
@@ -73,14 +73,14 @@ fn deliver_to_person(service: &mut Service, now: Instant, name: &str, parcels: V
     let ports: Vec<SocketAddr> = service.clients.of_owner(name).filter(takes_personals).collect();
     for parcel in parcels {
         let (event, away) = (&parcel.event, "they are not logged in to Zephyr");
-        let original = translate::as_it_came(event).filter(|_| !event.is_broadcast());
-        match letter_of(original.unwrap_or_else(|| signed(service, event, translate::personal(event, name)))) {
+        let original = translate::original_notice(event).filter(|_| !event.is_broadcast());
+        match datagrams_of(original.unwrap_or_else(|| signed(service, event, translate::personal(event, name)))) {
             Err(error) => parcel.report(Outcome::Undeliverable(error.to_string())),
             Ok(_) if ports.is_empty() && event.is_notice() => parcel.report(Outcome::Undeliverable(away.into())),
             Ok(_) if ports.is_empty() => parcel.report(Outcome::Retry(away.into())),
-            Ok(letter) => {
+            Ok(datagrams) => {
                 let receipt = Receipt::new(parcel);
-                ports.iter().for_each(|at| service.lines.deliver(now, *at, &letter, receipt.clone()));
+                ports.iter().for_each(|at| service.retransmitter.deliver(now, *at, &datagrams, receipt.clone()));
             }
         }
     }

@@ -15,30 +15,30 @@ use windrose_core::delivery::Outbox;
 use windrose_core::model::Digest;
 
 use super::hosts::{self, HOST_MANAGER_PORT};
-use super::request::{Authenticity, Call, Reply, Work};
+use super::request::{Authenticity, Reply, Request, Work};
 use super::service::Service;
 use super::socket::{Received, Socket};
 use super::{delivery, router};
 use crate::naming::ServerClass;
 use crate::wire::{
-    AckKind, Arrival, Fragments, Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly, acked_by_client,
+    AckKind, Fragments, Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly, ReceivedNotice, acked_by_client,
 };
 
 const TICK: Duration = Duration::from_millis(250);
 /// Of each kind of work. Further notices go unanswered, and so come again.
-const MAX_UNDERWAY: usize = 4096;
-const REMEMBERED: usize = 8192;
+const MAX_PENDING: usize = 4096;
+const CACHE_SIZE: usize = 8192;
 
 /// Who awaits the end of some work.
 #[derive(Default)]
-struct Asker {
+struct Requester {
     key: Option<Digest>,
     acks: Vec<PendingAck>,
     /// Where a listing would go, and what the request earned.
     port: Option<(SocketAddr, usize)>,
 }
 
-type Job = BoxFuture<'static, (Asker, Result<Reply, ControlError>)>;
+type Job = BoxFuture<'static, (Requester, Result<Reply, ControlError>)>;
 
 pub(super) struct Driver {
     socket: Socket,
@@ -50,12 +50,12 @@ pub(super) struct Driver {
     stepwise: LruCache<SocketAddr, ()>,
     posts: FuturesUnordered<Job>,
     /// Only the first runs.
-    in_turn: VecDeque<Job>,
+    sequential: VecDeque<Job>,
 }
 
 impl Driver {
     pub(super) fn new(socket: Socket, service: Service) -> Self {
-        let (reassembly, answers, stepwise) = (Reassembly::new(), LruCache::new(REMEMBERED), LruCache::new(REMEMBERED));
+        let (reassembly, answers, stepwise) = (Reassembly::new(), LruCache::new(CACHE_SIZE), LruCache::new(CACHE_SIZE));
         Self {
             socket,
             service,
@@ -63,7 +63,7 @@ impl Driver {
             answers,
             stepwise,
             posts: FuturesUnordered::new(),
-            in_turn: VecDeque::new(),
+            sequential: VecDeque::new(),
         }
     }
 
@@ -79,20 +79,20 @@ impl Driver {
                 Ok(()) = self.socket.receive(&mut received) => for (datagram, from) in received.datagrams() {
                     self.receive(datagram, from).await;
                 },
-                Some(ended) = self.posts.next() => self.conclude(ended),
-                ended = next_in_turn(&mut self.in_turn) => self.conclude(ended),
+                Some(ended) = self.posts.next() => self.handle_finished(ended),
+                ended = next_sequential(&mut self.sequential) => self.handle_finished(ended),
                 Some(window) = outbox.recv() => {
                     let (now, waiting) = (Instant::now(), outbox.len());
                     for window in [window].into_iter().chain((0..waiting).filter_map(|_| outbox.try_recv().ok())) {
                         let work = delivery::handle_window(&mut self.service, now, window);
-                        self.in_turn.extend(work.map(|work| job(Asker::default(), work)));
+                        self.sequential.extend(work.map(|work| job(Requester::default(), work)));
                     }
                 }
                 _ = ticks.tick() => self.tick(Instant::now()),
             }
             // So that their answers share a system call.
             while let Some(Some(ended)) = self.posts.next().now_or_never() {
-                self.conclude(ended);
+                self.handle_finished(ended);
             }
         }
         self.finish().await;
@@ -100,20 +100,20 @@ impl Driver {
 
     async fn finish(mut self) {
         while let Some(ended) = self.posts.next().await {
-            self.conclude(ended);
+            self.handle_finished(ended);
         }
-        while !self.in_turn.is_empty() {
-            let ended = next_in_turn(&mut self.in_turn).await;
-            self.conclude(ended);
+        while !self.sequential.is_empty() {
+            let ended = next_sequential(&mut self.sequential).await;
+            self.handle_finished(ended);
         }
-        hosts::take_leave_of_hosts(&mut self.service).await;
+        hosts::announce_shutdown(&mut self.service).await;
         self.socket.send_all(&self.service.poll_transmit(Instant::now())).await;
     }
 
     async fn receive(&mut self, datagram: &[u8], from: SocketAddr) {
         self.service.datagrams_read += 1;
         if let Some(uid) = acked_by_client(datagram) {
-            return self.service.lines.handle_ack(Instant::now(), from, uid, datagram.len());
+            return self.service.retransmitter.handle_ack(Instant::now(), from, uid, datagram.len());
         }
         let Ok((notice, checksum)) = Notice::parse(datagram) else { return self.service.port.count_invalid() };
         // Answering an answer could go on for ever.
@@ -132,25 +132,28 @@ impl Driver {
             Digest::of(&[datagram, from.ip().to_string().as_bytes()])
         };
         match self.answers.get(&key).copied() {
-            Some(Some(word)) => return self.answer(acks, word),
+            Some(Some(ack_kind)) => return self.answer(acks, ack_kind),
             Some(None) => return,
-            None if self.posts.len().max(self.in_turn.len()) >= MAX_UNDERWAY => return,
+            None if self.posts.len().max(self.sequential.len()) >= MAX_PENDING => return,
             None => {}
         }
         // The answer to their last fragment still waits for the sync.
-        if notice.has_sequel() && self.is_stepwise(from, key, &notice) {
+        if notice.has_more_fragments() && self.is_stepwise(from, key, &notice) {
             self.answer(std::mem::take(&mut acks), AckKind::Sent);
         }
-        let authenticity = self.service.standing_of(&notice, checksum, from.ip()).await;
-        let arrival = Arrival { notice, verified: !matches!(authenticity, Authenticity::Unauthentic), acks };
+        let authenticity = self.service.authenticity_of(&notice, checksum, from.ip()).await;
+        let arrival = ReceivedNotice { notice, verified: !matches!(authenticity, Authenticity::Unauthentic), acks };
         match self.reassembly.handle_fragment(Instant::now(), arrival) {
-            Progress::Whole(Arrival { notice, verified, acks }) => {
-                let call = Call {
+            Progress::Whole(ReceivedNotice { notice, verified, acks }) => {
+                let request = Request {
                     notice,
                     from,
                     authenticity: if verified { authenticity } else { Authenticity::Unauthentic },
                 };
-                self.start(Asker { key: Some(key), acks, port: Some((call.client_port(), datagram.len())) }, call);
+                self.start(
+                    Requester { key: Some(key), acks, port: Some((request.client_port(), datagram.len())) },
+                    request,
+                );
             }
             Progress::Waiting | Progress::Repeat(_) => {}
             Progress::Impossible(fragment) => {
@@ -168,28 +171,28 @@ impl Driver {
         self.stepwise.contains_key(&sender)
     }
 
-    fn start(&mut self, asker: Asker, call: Call) {
-        self.answers.extend(asker.key.map(|key| (key, None)));
-        let class = ServerClass::named(&call.notice.class);
-        let job = job(asker, router::handle(&mut self.service, Instant::now(), class, call));
-        if class.is_some() { self.in_turn.push_back(job) } else { self.posts.push(job) }
+    fn start(&mut self, requester: Requester, request: Request) {
+        self.answers.extend(requester.key.map(|key| (key, None)));
+        let class = ServerClass::named(&request.notice.class);
+        let job = job(requester, router::handle(&mut self.service, Instant::now(), class, request));
+        if class.is_some() { self.sequential.push_back(job) } else { self.posts.push(job) }
     }
 
-    fn conclude(&mut self, (Asker { key, acks, port }, reply): (Asker, Result<Reply, ControlError>)) {
-        let Reply { word, listing } = reply.unwrap_or_else(|control_error| match control_error {
+    fn handle_finished(&mut self, (Requester { key, acks, port }, reply): (Requester, Result<Reply, ControlError>)) {
+        let Reply { ack_kind, listing } = reply.unwrap_or_else(|control_error| match control_error {
             ControlError::Unavailable(_) => Reply::default(),
             _ => AckKind::Refused.into(),
         });
         if let Some(key) = key {
             self.answers.remove(&key);
             // A request for a list changes nothing, and its repeat gets the list again.
-            self.answers.extend(word.filter(|_| listing.is_none()).map(|word| (key, Some(word))));
+            self.answers.extend(ack_kind.filter(|_| listing.is_none()).map(|ack_kind| (key, Some(ack_kind))));
         }
         if let (Some(Ok(fragments)), Some((to, credit))) = (listing.map(Fragments::of_delivery), port) {
-            let letter = fragments.unguessable().map(|fragment| fragment.prepared()).collect();
-            self.service.lines.send_loose(Instant::now(), to, &letter, 2 * credit);
+            let datagrams = fragments.unguessable().map(|fragment| fragment.prepared()).collect();
+            self.service.retransmitter.send_best_effort(Instant::now(), to, &datagrams, 2 * credit);
         }
-        word.into_iter().zip([acks]).for_each(|(word, acks)| self.answer(acks, word));
+        ack_kind.into_iter().zip([acks]).for_each(|(ack_kind, acks)| self.answer(acks, ack_kind));
     }
 
     fn tick(&mut self, now: Instant) {
@@ -197,20 +200,20 @@ impl Driver {
             self.service.port.count_abandoned();
             self.answer(abandoned.acks, AckKind::Refused);
         }
-        self.in_turn.extend(self.service.handle_tick(now).map(|work| job(Asker::default(), work)));
+        self.sequential.extend(self.service.handle_tick(now).map(|work| job(Requester::default(), work)));
     }
 
-    fn answer(&mut self, acks: impl IntoIterator<Item = PendingAck>, word: AckKind) {
-        self.service.outgoing.extend(acks.into_iter().map(|ack| (ack.to, ack.by_server(word))));
+    fn answer(&mut self, acks: impl IntoIterator<Item = PendingAck>, ack_kind: AckKind) {
+        self.service.outgoing.extend(acks.into_iter().map(|ack| (ack.to, ack.by_server(ack_kind))));
     }
 }
 
-fn job(asker: Asker, work: Work) -> Job {
-    work.map(|reply| (asker, reply)).boxed()
+fn job(requester: Requester, work: Work) -> Job {
+    work.map(|reply| (requester, reply)).boxed()
 }
 
 /// It may be cancelled and called again.
-async fn next_in_turn(jobs: &mut VecDeque<Job>) -> (Asker, Result<Reply, ControlError>) {
+async fn next_sequential(jobs: &mut VecDeque<Job>) -> (Requester, Result<Reply, ControlError>) {
     let Some(first) = jobs.front_mut() else { return pending().await };
     let ended = first.await;
     jobs.pop_front();

@@ -5,7 +5,7 @@ use std::net::{IpAddr, SocketAddr};
 use jiff::Timestamp;
 use windrose_core::control::ControlError;
 
-use super::request::{Call, Reply, Work, at_once};
+use super::request::{Reply, Request, Work, immediate};
 use super::service::Service;
 use crate::wire::{AckKind, Kind, Notice, Uid};
 
@@ -14,10 +14,10 @@ const RECORD: &str = "hosts";
 /// Further ones are served, but are not told when we stop.
 const MAX_HOSTS: usize = 20_000;
 
-pub(super) fn handle_host(service: &mut Service, call: &Call) -> Work {
-    let (host, opcode) = (call.from.ip(), &*call.notice.opcode);
-    if call.notice.kind != Kind::HostControl {
-        return at_once(AckKind::Refused);
+pub(super) fn handle_host(service: &mut Service, request: &Request) -> Work {
+    let (host, opcode) = (request.from.ip(), &*request.notice.opcode);
+    if request.notice.kind != Kind::HostControl {
+        return immediate(AckKind::Refused);
     }
     let is_coming = matches!(opcode, b"BOOT" | b"ATTACH");
     if !is_coming {
@@ -25,40 +25,40 @@ pub(super) fn handle_host(service: &mut Service, call: &Call) -> Work {
     } else if service.hosts.len() < MAX_HOSTS {
         service.hosts.insert(host);
     }
-    let reply = Reply { word: is_coming.then_some(AckKind::Sent), listing: None };
+    let reply = Reply { ack_kind: is_coming.then_some(AckKind::Sent), listing: None };
     if !matches!(opcode, b"BOOT" | b"FLUSH") {
-        return at_once(reply);
+        return immediate(reply);
     }
     let logins = service.locations.remove_ports(host, 0..=u16::MAX);
     service.forget(service.clients.on_host(host).collect(), logins, reply)
 }
 
-pub(super) fn handle_admin(service: &mut Service, call: &Call) -> Work {
-    if call.notice.opcode == b"STATUS" {
+pub(super) fn handle_admin(service: &mut Service, request: &Request) -> Work {
+    if request.notice.opcode == b"STATUS" {
         let (version, seconds) = (env!("CARGO_PKG_VERSION"), service.started.elapsed().as_secs());
         let (read, address) = (service.datagrams_read, service.realm.address());
         let body = format!("Windrose {version}\0{read} pkts\0{seconds} seconds operational\0{address}/SERV_UP\0");
         let status = Notice { body: body.into(), ..own_notice(service, Kind::Unsafe, "ZEPHYR_ADMIN", "", "STATUS") };
-        service.outgoing.push((call.from, status.encode()));
+        service.outgoing.push((request.from, status.encode()));
     }
-    at_once(Reply::default())
+    immediate(Reply::default())
 }
 
 /// A host manager that hears from us sends what it has held, where it might have waited 40 seconds more.
 pub(super) async fn recall_hosts(service: &mut Service) -> Result<(), ControlError> {
     let recalled: Option<Vec<IpAddr>> = service.port.recall(RECORD).await?;
     service.hosts = service.clients.hosts().chain(recalled.into_iter().flatten()).take(MAX_HOSTS).collect();
-    tell_hosts(service, "PING");
+    notify_hosts(service, "PING");
     Ok(())
 }
 
-pub(super) async fn take_leave_of_hosts(service: &mut Service) {
-    tell_hosts(service, "SHUTDOWN");
+pub(super) async fn announce_shutdown(service: &mut Service) {
+    notify_hosts(service, "SHUTDOWN");
     // Without it they only take longer to find us again.
     drop(service.port.remember(RECORD, &service.hosts).await);
 }
 
-fn tell_hosts(service: &mut Service, opcode: &str) {
+fn notify_hosts(service: &mut Service, opcode: &str) {
     let recipient = format!("hm@{}", service.realm.name).into();
     let notice = Notice {
         recipient,

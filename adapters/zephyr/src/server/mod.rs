@@ -1,17 +1,17 @@
 //! `zephyr-server`: stands in for zephyrd.
 
-mod checker;
+mod authenticator;
 mod clients;
 mod control;
 mod delivery;
 mod driver;
 mod hosts;
-mod lines;
 mod locations;
 mod logins;
 mod outlet;
 mod posting;
 mod request;
+mod retransmitter;
 mod router;
 mod service;
 mod settings;
@@ -27,13 +27,13 @@ use windrose_core::model::{Channel, DoctorContext, Finding, Leg, NoKeys, Setting
 use windrose_core::policy::{Locations, Reach};
 use windrose_core::runtime::StartError;
 
-use self::checker::Checker;
+use self::authenticator::Authenticator;
 use self::driver::Driver;
 use self::service::Service;
 use self::settings::{Realm, Settings};
 use self::socket::Socket;
 use crate::SCHEME;
-use crate::place::ClassMapping;
+use crate::class_mapping::ClassMapping;
 
 pub struct Server(Realm);
 
@@ -60,14 +60,14 @@ impl Adapter for Server {
 
     fn locations(&self) -> Locations {
         Locations::new(|query| {
-            ClassMapping::of(query.channel).iter().map(|place| place.sign(&Channel::root())).collect()
+            ClassMapping::of(query.channel).iter().map(|mapping| mapping.location(&Channel::root())).collect()
         })
     }
 
     async fn examine(self, situation: DoctorContext) -> Vec<Finding> {
         let mut findings = Vec::new();
         if let Some(keytab) = self.0.keytab.clone() {
-            let opened = Checker::open(keytab, self.0.name.clone()).await;
+            let opened = Authenticator::open(keytab, self.0.name.clone()).await;
             findings.push(Finding::of("keytab", opened.map(|_| "it holds the service's key")));
         }
         if situation == DoctorContext::Stopped {

@@ -7,9 +7,9 @@ use windrose_core::ingest::{Draft, Inbound, Refusal};
 use windrose_core::model::{Content, Party, Payload};
 use windrose_core::policy::{Caller, Claim, Proof};
 
-use super::delivery::letter_of;
+use super::delivery::datagrams_of;
 use super::outlet;
-use super::request::{Call, Work, at_once, claim};
+use super::request::{Request, Work, claim, immediate};
 use super::service::Service;
 use crate::naming::channel_of;
 use crate::wire::{AckKind, Fragments, Notice};
@@ -18,18 +18,18 @@ use crate::{SCHEME, translate};
 /// libzephyr keeps no more.
 const MAX_EXTRA_FIELDS: usize = 10;
 
-pub(super) fn handle_post(service: &mut Service, now: Instant, call: Call) -> Work {
-    let (author, is_authentic) = (call.claim(), call.authentic_sender().is_some());
-    let mut notice = Notice { claims_authentic: is_authentic, authenticator: Vec::new(), ..call.notice };
+pub(super) fn handle_post(service: &mut Service, now: Instant, request: Request) -> Work {
+    let (author, is_authentic) = (request.claim(), request.authentic_sender().is_some());
+    let mut notice = Notice { claims_authentic: is_authentic, authenticator: Vec::new(), ..request.notice };
     notice.extra.truncate(MAX_EXTRA_FIELDS);
     let recipient = party_named(service, &notice.recipient);
     if service.realm.is_everyone(&notice.recipient) {
         notice.recipient.clear();
     } else if recipient.is_none() {
-        return at_once(AckKind::Lost);
+        return immediate(AckKind::Lost);
     }
     if translate::is_ping(&notice) {
-        return at_once(send_unstored(service, now, &service.caller(author, call.from), notice, recipient, true));
+        return immediate(send_unstored(service, now, &service.caller(author, request.from), notice, recipient, true));
     }
     let read =
         (channel_of(&notice.class, &notice.instance), translate::inbound(&notice, is_authentic, service.realm.charset));
@@ -37,9 +37,9 @@ pub(super) fn handle_post(service: &mut Service, now: Instant, call: Call) -> Wo
         (read, Fragments::of_delivery(notice.clone()))
     else {
         service.port.count_invalid();
-        return at_once(AckKind::Refused);
+        return immediate(AckKind::Refused);
     };
-    let caller = service.caller(Claim { name: signed.and_then(|signed| signed.name), ..author }, call.from);
+    let caller = service.caller(Claim { name: signed.and_then(|signed| signed.name), ..author }, request.from);
     let payload = Some(Payload { media_type: translate::ORIGINAL.into(), bytes: notice.encode() });
     let draft = Draft { content: Content { payload, ..content }, recipient, sent, trail, ..Draft::default() };
     let (verdict, is_awaited) = service.port.post(&caller, &channel, draft, native_id);
@@ -47,7 +47,7 @@ pub(super) fn handle_post(service: &mut Service, now: Instant, call: Call) -> Wo
         match verdict.await {
             Ok(_) => Ok(if is_awaited { AckKind::Sent } else { AckKind::Lost }.into()),
             Err(refusal) if refusal.is_retryable() => Err(ControlError::from(refusal)),
-            Err(refusal) => Ok(word_for(&refusal).into()),
+            Err(refusal) => Ok(ack_for(&refusal).into()),
         }
     })
 }
@@ -62,19 +62,19 @@ pub(super) fn send_unstored(
     recipient: Option<Party>,
     is_for_all: bool,
 ) -> AckKind {
-    let (Ok(channel), Ok(letter)) = (channel_of(&notice.class, &notice.instance), letter_of(notice)) else {
+    let (Ok(channel), Ok(datagrams)) = (channel_of(&notice.class, &notice.instance), datagrams_of(notice)) else {
         return AckKind::Refused;
     };
     let listeners = match service.port.listeners(caller, &channel, Draft { recipient, ..Draft::default() }) {
         Ok(listeners) => listeners,
-        Err(refusal) => return word_for(&refusal),
+        Err(refusal) => return ack_for(&refusal),
     };
     for endpoint in listeners.endpoints.iter().filter(|endpoint| endpoint.scheme() == SCHEME) {
         if let (owner, Some(at)) = outlet::split(endpoint.name())
             && service.clients.owner_of(at) == Some(owner)
             && (is_for_all || service.realm.holds(owner))
         {
-            service.lines.send_loose(now, at, &letter, 0);
+            service.retransmitter.send_best_effort(now, at, &datagrams, 0);
         }
     }
     if listeners.any { AckKind::Sent } else { AckKind::Lost }
@@ -92,7 +92,7 @@ fn party_named(service: &Service, recipient: &[u8]) -> Option<Party> {
     service.port.control().identify(claim(&name, Proof::Checked)).party()
 }
 
-fn word_for(refusal: &Refusal) -> AckKind {
+fn ack_for(refusal: &Refusal) -> AckKind {
     match refusal {
         // It has been here, and its sender must not try again.
         Refusal::Echo | Refusal::Loop => AckKind::Sent,

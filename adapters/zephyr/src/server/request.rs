@@ -13,7 +13,7 @@ use crate::kerberos::SessionKey;
 use crate::wire::{AckKind, Kind, Notice};
 
 /// A whole notice, checked.
-pub(super) struct Call {
+pub(super) struct Request {
     pub(super) notice: Notice,
     pub(super) from: SocketAddr,
     pub(super) authenticity: Authenticity,
@@ -25,7 +25,7 @@ pub(super) enum Authenticity {
     Signed(SessionKey),
 }
 
-impl Call {
+impl Request {
     /// Where the sender takes deliveries.
     pub(super) fn client_port(&self) -> SocketAddr {
         SocketAddr::new(self.from.ip(), self.notice.port)
@@ -53,26 +53,26 @@ pub(super) fn claim(name: &str, proof: Proof) -> Claim {
 pub(super) fn listing(request: Notice, entries: impl Iterator<Item = Vec<u8>>) -> Reply {
     let (kind, uid, body) = (Kind::Acked, request.multiuid, entries.flatten().collect());
     let notice = Notice { kind, uid, body, claims_authentic: false, authenticator: Vec::new(), ..request };
-    Reply { word: Some(AckKind::Sent), listing: Some(notice) }
+    Reply { ack_kind: Some(AckKind::Sent), listing: Some(notice) }
 }
 
 #[derive(Default)]
 pub(super) struct Reply {
     /// Absent if the notice is not one that is acknowledged.
-    pub(super) word: Option<AckKind>,
+    pub(super) ack_kind: Option<AckKind>,
     /// Goes to the port that the notice names.
     pub(super) listing: Option<Notice>,
 }
 
 impl From<AckKind> for Reply {
-    fn from(word: AckKind) -> Self {
-        Self { word: Some(word), listing: None }
+    fn from(ack_kind: AckKind) -> Self {
+        Self { ack_kind: Some(ack_kind), listing: None }
     }
 }
 
 /// An error that is our own trouble gets no answer, so the sender tries again.
 pub(super) type Work = BoxFuture<'static, Result<Reply, ControlError>>;
 
-pub(super) fn at_once(reply: impl Into<Reply>) -> Work {
+pub(super) fn immediate(reply: impl Into<Reply>) -> Work {
     ready(Ok(reply.into())).boxed()
 }

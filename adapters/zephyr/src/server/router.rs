@@ -2,24 +2,24 @@
 
 use std::time::Instant;
 
-use super::request::{Call, Work, at_once};
+use super::request::{Request, Work, immediate};
 use super::service::Service;
 use super::{control, hosts, logins, posting};
 use crate::naming::ServerClass;
 use crate::wire::{AckKind, Kind};
 
 /// The work for one of the server's own classes must start only after all such work before it has ended.
-pub(super) fn handle(service: &mut Service, now: Instant, class: Option<ServerClass>, call: Call) -> Work {
-    let is_for_hosts = call.notice.instance.eq_ignore_ascii_case(b"HM");
+pub(super) fn handle(service: &mut Service, now: Instant, class: Option<ServerClass>, request: Request) -> Work {
+    let is_for_hosts = request.notice.instance.eq_ignore_ascii_case(b"HM");
     match class {
-        Some(ServerClass::HostControl) => hosts::handle_host(service, &call),
-        Some(ServerClass::Control) if is_for_hosts => hosts::handle_host(service, &call),
-        _ if call.notice.kind == Kind::HostControl => at_once(AckKind::Refused),
-        Some(ServerClass::Control) => control::handle_control(service, call),
-        Some(ServerClass::Admin) => hosts::handle_admin(service, &call),
-        Some(ServerClass::Login) => logins::handle_login(service, now, call),
-        Some(ServerClass::Locate) => logins::handle_locate(service, call),
-        Some(ServerClass::HostStatistics) => at_once(AckKind::Lost),
-        None => posting::handle_post(service, now, call),
+        Some(ServerClass::HostControl) => hosts::handle_host(service, &request),
+        Some(ServerClass::Control) if is_for_hosts => hosts::handle_host(service, &request),
+        _ if request.notice.kind == Kind::HostControl => immediate(AckKind::Refused),
+        Some(ServerClass::Control) => control::handle_control(service, request),
+        Some(ServerClass::Admin) => hosts::handle_admin(service, &request),
+        Some(ServerClass::Login) => logins::handle_login(service, now, request),
+        Some(ServerClass::Locate) => logins::handle_locate(service, request),
+        Some(ServerClass::HostStatistics) => immediate(AckKind::Lost),
+        None => posting::handle_post(service, now, request),
     }
 }

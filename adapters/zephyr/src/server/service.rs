@@ -14,12 +14,12 @@ use windrose_core::model::{Audience, EventId};
 use windrose_core::policy::{Action, Caller, Claim, Proof};
 use windrose_core::runtime::StartError;
 
-use super::checker::Checker;
+use super::authenticator::Authenticator;
 use super::clients::{self, Client, Clients};
-use super::lines::Retransmitter;
 use super::locations::{self, Location, Locations};
 use super::outlet;
-use super::request::{Authenticity, Call, Reply, Work, claim};
+use super::request::{Authenticity, Reply, Request, Work, claim};
+use super::retransmitter::Retransmitter;
 use super::settings::Realm;
 use crate::kerberos::Usage;
 use crate::naming::staff_channel;
@@ -34,14 +34,14 @@ pub(super) struct Service {
     pub(super) port: Port,
     pub(super) realm: Realm,
     /// Absent where claims are trusted.
-    pub(super) checker: Option<Checker>,
+    pub(super) authenticator: Option<Authenticator>,
     pub(super) clients: Clients,
     pub(super) locations: Locations,
     /// Those whose host managers have attached.
     pub(super) hosts: BTreeSet<IpAddr>,
-    pub(super) lines: Retransmitter,
+    pub(super) retransmitter: Retransmitter,
     /// Broadcasts that are in flight are cached, so that each is encoded once for all of its ports.
-    pub(super) letters: LruCache<EventId, Weak<[PreparedDatagram]>>,
+    pub(super) notice_cache: LruCache<EventId, Weak<[PreparedDatagram]>>,
     /// Datagrams that are sent once.
     pub(super) outgoing: Vec<(SocketAddr, Vec<u8>)>,
     pub(super) started: Instant,
@@ -51,8 +51,8 @@ pub(super) struct Service {
 
 impl Service {
     pub(super) async fn open(realm: Realm, port: Port) -> Result<Self, StartError> {
-        let checker = match realm.keytab.clone() {
-            Some(keytab) => Some(Checker::open(keytab, realm.name.clone()).await?),
+        let authenticator = match realm.keytab.clone() {
+            Some(keytab) => Some(Authenticator::open(keytab, realm.name.clone()).await?),
             None => None,
         };
         describe_gauge!(PORTS, "Ports that are subscribed at our Zephyr server.");
@@ -61,12 +61,12 @@ impl Service {
         let mut service = Self {
             port,
             realm,
-            checker,
+            authenticator,
             clients: Clients::default(),
             locations: Locations::default(),
             hosts: BTreeSet::new(),
-            lines: Retransmitter::default(),
-            letters: LruCache::new(MAX_CACHED_NOTICES),
+            retransmitter: Retransmitter::default(),
+            notice_cache: LruCache::new(MAX_CACHED_NOTICES),
             outgoing: Vec::new(),
             started: Instant::now(),
             datagrams_read: 0,
@@ -80,7 +80,7 @@ impl Service {
     async fn restore(&mut self) -> Result<(), ControlError> {
         for client in self.port.recall_all::<Client>(clients::RECORDS).await? {
             // It was subscribed before the realm took up Kerberos, or gave it up.
-            let (at, is_stale) = (client.at, client.key.is_some() != self.checker.is_some());
+            let (at, is_stale) = (client.at, client.key.is_some() != self.authenticator.is_some());
             self.add_client(client, 4 * MAX_DATAGRAM);
             if is_stale {
                 self.forget(vec![at], Vec::new(), Reply::default()).await?;
@@ -103,32 +103,34 @@ impl Service {
     }
 
     pub(super) fn add_client(&mut self, client: Client, credit: usize) {
-        let key = (client.key.as_ref().zip(self.checker.as_ref())).and_then(|(key, it)| it.context.prepare(key).ok());
-        self.lines.open(client.at, credit, key.is_some());
+        let key =
+            (client.key.as_ref().zip(self.authenticator.as_ref())).and_then(|(key, it)| it.context.prepare(key).ok());
+        self.retransmitter.open(client.at, credit, key.is_some());
         self.clients.add(client, key);
     }
 
     /// A check that fails is no error: the notice goes on as unauthentic.
-    pub(super) async fn standing_of(
+    pub(super) async fn authenticity_of(
         &mut self,
         notice: &Notice,
         checksum: Option<Checksum>,
         from: IpAddr,
     ) -> Authenticity {
         let is_name = str::from_utf8(&notice.sender).is_ok_and(|name| translate::spell_recipient(name).is_ok());
-        match (&mut self.checker, checksum) {
+        match (&mut self.authenticator, checksum) {
             _ if !notice.claims_authentic || !is_name => Authenticity::Unauthentic,
             (None, _) => Authenticity::Trusted,
-            (Some(checker), Some(checksum)) => {
-                checker.check(notice, &checksum, from).await.map_or(Authenticity::Unauthentic, Authenticity::Signed)
-            }
+            (Some(authenticator), Some(checksum)) => authenticator
+                .check(notice, &checksum, from)
+                .await
+                .map_or(Authenticity::Unauthentic, Authenticity::Signed),
             (Some(_), None) => Authenticity::Unauthentic,
         }
     }
 
     /// Drops ports with their subscriptions, and the records of locations that were removed.
     pub(super) fn forget(&mut self, ports: Vec<SocketAddr>, locations: Vec<Location>, reply: Reply) -> Work {
-        ports.iter().for_each(|at| self.lines.close(*at));
+        ports.iter().for_each(|at| self.retransmitter.close(*at));
         let gone: Vec<Client> = ports.into_iter().filter_map(|at| self.clients.remove(at)).collect();
         let port = self.port.clone();
         Box::pin(async move {
@@ -145,12 +147,12 @@ impl Service {
         self.port.control().identify(claim).calling_from(from.ip())
     }
 
-    pub(super) fn session(&self, call: &Call) -> Session {
-        self.port.control().session(self.caller(call.claim(), call.from))
+    pub(super) fn session(&self, request: &Request) -> Session {
+        self.port.control().session(self.caller(request.claim(), request.from))
     }
 
-    pub(super) fn is_from_staff(&self, call: &Call) -> bool {
-        self.session(call).may(Action::Own, &staff_channel())
+    pub(super) fn is_from_staff(&self, request: &Request) -> bool {
+        self.session(request).may(Action::Own, &staff_channel())
     }
 
     /// Gives the work of forgetting any ports that have turned out dead.
@@ -158,14 +160,14 @@ impl Service {
         let [ports, locations] = &self.gauges;
         ports.set(self.clients.count() as f64);
         locations.set(self.locations.count() as f64);
-        let dead = Some(self.lines.handle_tick(now)).filter(|dead| !dead.is_empty())?;
+        let dead = Some(self.retransmitter.handle_tick(now)).filter(|dead| !dead.is_empty())?;
         let logins = dead.iter().flat_map(|at| self.locations.remove_ports(at.ip(), at.port()..=at.port())).collect();
         Some(self.forget(dead, logins, Reply::default()))
     }
 
     pub(super) fn poll_transmit(&mut self, now: Instant) -> Vec<(SocketAddr, Vec<u8>)> {
-        self.lines.poll_transmit(now, |to, datagram| {
-            let signer = self.checker.as_ref().filter(|_| datagram.is_authentic).zip(self.clients.key_of(to));
+        self.retransmitter.poll_transmit(now, |to, datagram| {
+            let signer = self.authenticator.as_ref().filter(|_| datagram.is_authentic).zip(self.clients.key_of(to));
             let checksum =
                 signer.and_then(|(it, key)| it.context.checksum(key, Usage::ToClient, &datagram.covered).ok());
             self.outgoing.push((to, datagram.with_checksum(checksum.as_deref())));

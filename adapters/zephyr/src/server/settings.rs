@@ -10,7 +10,7 @@ use windrose_core::model::SettingError;
 
 use crate::settings::{charset_named, check_realm};
 
-const USUAL_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 2103);
+const DEFAULT_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 2103);
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -45,7 +45,7 @@ impl Settings {
             }
             _ => Ok(Realm {
                 name: realm,
-                listen: listen.unwrap_or(USUAL_ADDRESS),
+                listen: listen.unwrap_or(DEFAULT_ADDRESS),
                 keytab,
                 charset: charset_named(charset)?,
             }),

@@ -34,8 +34,8 @@ impl PendingAck {
         Notice { kind: Kind::ClientAck, ..self.header }.encode()
     }
 
-    pub(crate) fn by_server(self, word: AckKind) -> Vec<u8> {
-        let (kind, body) = match word {
+    pub(crate) fn by_server(self, ack_kind: AckKind) -> Vec<u8> {
+        let (kind, body) = match ack_kind {
             AckKind::Sent => (Kind::ServerAck, "SENT\0"),
             AckKind::Lost => (Kind::ServerAck, "LOST\0"),
             AckKind::Refused => (Kind::ServerNak, "LOST\0"),

@@ -14,7 +14,7 @@ pub(crate) use ack::{AckKind, PendingAck, acked_by_client};
 pub(crate) use field::from_hex;
 pub(crate) use fragments::{Fragments, TooLarge};
 pub(crate) use notice::{Checksum, Kind, Notice, Part, PreparedDatagram, SignError, Signer, Unsigned};
-pub(crate) use reassembly::{Arrival, MAX_HELD, Progress, RESENDS_LAST, Reassembly};
+pub(crate) use reassembly::{MAX_HELD, Progress, RESEND_PERIOD, Reassembly, ReceivedNotice};
 pub(crate) use triple::Triple;
 pub(crate) use uid::Uid;
 

@@ -185,10 +185,10 @@ impl Notice {
     }
 
     pub(crate) fn is_fragment(&self) -> bool {
-        self.part.is_some_and(|part| part.offset > 0) || self.has_sequel()
+        self.part.is_some_and(|part| part.offset > 0) || self.has_more_fragments()
     }
 
-    pub(crate) fn has_sequel(&self) -> bool {
+    pub(crate) fn has_more_fragments(&self) -> bool {
         self.part.is_some_and(|part| part.offset.saturating_add(self.body.len()) < part.total)
     }
 

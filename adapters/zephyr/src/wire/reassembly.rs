@@ -13,20 +13,20 @@ use windrose_core::model::Digest;
 use super::{MAX_BODY, Notice, Part, PendingAck, Uid};
 
 /// A sender that has just begun sends a lost fragment again three times in this while.
-const PATIENCE: Duration = Duration::from_secs(10);
+const FRAGMENT_TIMEOUT: Duration = Duration::from_secs(10);
 /// After an outage, zephyrd's resends are minutes apart.
-pub(crate) const RESENDS_LAST: Duration = Duration::from_secs(1100);
+pub(crate) const RESEND_PERIOD: Duration = Duration::from_secs(1100);
 /// A copy that follows sooner is the network's, or belongs to the same round of resends.
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
 /// If so many rounds leave a set unfinished, the rest was not merely lost.
 const ROUNDS: u8 = 2;
 /// About 30 MB. Further fragments go unacknowledged, and so come again. A quarter is kept for verified ones.
 pub(crate) const MAX_HELD: usize = 16 * 1024;
-const REMEMBERED: usize = 1024;
+const CACHE_SIZE: usize = 1024;
 
 /// A fragment or a whole notice, with the acknowledgements that are owed for it.
 #[derive(Debug)]
-pub(crate) struct Arrival {
+pub(crate) struct ReceivedNotice {
     pub(crate) notice: Notice,
     /// Whether we checked the checksum of every datagram in it.
     pub(crate) verified: bool,
@@ -35,19 +35,19 @@ pub(crate) struct Arrival {
 
 #[derive(Debug)]
 pub(crate) enum Progress {
-    Whole(Arrival),
+    Whole(ReceivedNotice),
     Waiting,
     /// A late copy of a fragment of a notice that is settled.
-    Repeat(Arrival),
+    Repeat(ReceivedNotice),
     /// A fragment that no notice within the limits could have.
-    Impossible(Arrival),
+    Impossible(ReceivedNotice),
 }
 
 /// Sorts by the offset.
 type FragmentKey = (usize, Uid);
 
 struct Partial {
-    fragments: BTreeMap<FragmentKey, Arrival>,
+    fragments: BTreeMap<FragmentKey, ReceivedNotice>,
     unreleased: Vec<FragmentKey>,
     /// The length of the body up to the first hole.
     joined: usize,
@@ -65,7 +65,7 @@ pub(crate) struct Reassembly {
     held: usize,
     settled: LruCache<Digest, ()>,
     /// How long a set is kept that has not had its rounds.
-    resends_last: Duration,
+    resend_period: Duration,
 }
 
 impl Reassembly {
@@ -73,14 +73,14 @@ impl Reassembly {
         Self {
             partials: LinkedHashMap::new(),
             held: 0,
-            settled: LruCache::new(REMEMBERED),
-            resends_last: Duration::ZERO,
+            settled: LruCache::new(CACHE_SIZE),
+            resend_period: Duration::ZERO,
         }
     }
 
     /// For what a server sends. It cannot be told of a refusal, so a set is given up only once it has had its chances.
     pub(crate) fn of_deliveries() -> Self {
-        Self { resends_last: RESENDS_LAST, ..Self::new() }
+        Self { resend_period: RESEND_PERIOD, ..Self::new() }
     }
 
     /// What all fragments of a notice share. Nobody can add to a notice under another name.
@@ -88,7 +88,7 @@ impl Reassembly {
         Digest::of(&[&notice.multiuid.0, &notice.sender, &notice.class, &notice.instance, &notice.recipient])
     }
 
-    pub(crate) fn handle_fragment(&mut self, now: Instant, fragment: Arrival) -> Progress {
+    pub(crate) fn handle_fragment(&mut self, now: Instant, fragment: ReceivedNotice) -> Progress {
         let length = fragment.notice.body.len();
         let Some(Part { offset, total }) = fragment.notice.part.filter(|_| fragment.notice.is_fragment()) else {
             return Progress::Whole(fragment);
@@ -121,7 +121,7 @@ impl Reassembly {
 
     /// A server that keeps repeating a set's fragments may be waiting to send the rest. From then on, this gives
     /// a copy of each, with its acknowledgement.
-    pub(crate) fn release(&mut self, now: Instant, key: Digest, is_repeat: bool) -> Vec<Arrival> {
+    pub(crate) fn release(&mut self, now: Instant, key: Digest, is_repeat: bool) -> Vec<ReceivedNotice> {
         let Some(set) = self.partials.get_mut(&key) else { return Vec::new() };
         let is_new_round = is_repeat && !set.is_awaited() && now >= set.last_round + BETWEEN_ROUNDS;
         if is_new_round {
@@ -129,13 +129,13 @@ impl Reassembly {
         }
         let released = if set.is_awaited() { set.release() } else { Vec::new() };
         if is_new_round {
-            self.put_off(now, &key);
+            self.postpone(now, &key);
         }
         released
     }
 
     /// Takes up a set that is no longer held, from the fragments that were released.
-    pub(crate) fn resume(&mut self, now: Instant, key: Digest, released: impl Iterator<Item = Arrival>) {
+    pub(crate) fn resume(&mut self, now: Instant, key: Digest, released: impl Iterator<Item = ReceivedNotice>) {
         if !self.partials.contains_key(&key) && self.held < MAX_HELD {
             released.for_each(|fragment| drop(self.handle_fragment(now, fragment)));
         }
@@ -153,19 +153,19 @@ impl Reassembly {
 
     /// A set that has stopped growing. Its fragments are to be acknowledged, or zephyrd would
     /// in the end drop all our subscriptions.
-    pub(crate) fn poll_abandoned(&mut self, now: Instant) -> Option<Arrival> {
+    pub(crate) fn poll_abandoned(&mut self, now: Instant) -> Option<ReceivedNotice> {
         loop {
             let (&key, set) = self.partials.front().filter(|(_, set)| set.deadline <= now)?;
-            if set.is_awaited() || now >= set.last_round + self.resends_last {
+            if set.is_awaited() || now >= set.last_round + self.resend_period {
                 return self.remove(&key).map(Partial::join);
             }
-            self.put_off(now, &key);
+            self.postpone(now, &key);
         }
     }
 
-    fn put_off(&mut self, now: Instant, key: &Digest) {
+    fn postpone(&mut self, now: Instant, key: &Digest) {
         if let Some(set) = self.partials.to_back(key) {
-            set.deadline = now + PATIENCE;
+            set.deadline = now + FRAGMENT_TIMEOUT;
         }
     }
 
@@ -184,8 +184,8 @@ impl Partial {
         self.rounds >= ROUNDS
     }
 
-    fn add(&mut self, fragment: Arrival, offset: usize, now: Instant) {
-        self.deadline = now + PATIENCE;
+    fn add(&mut self, fragment: ReceivedNotice, offset: usize, now: Instant) {
+        self.deadline = now + FRAGMENT_TIMEOUT;
         let (place, before) = ((offset, fragment.notice.uid), self.joined);
         self.uids.insert(fragment.notice.uid);
         self.unreleased.extend((!fragment.acks.is_empty()).then_some(place));
@@ -202,18 +202,18 @@ impl Partial {
         }
     }
 
-    fn release(&mut self) -> Vec<Arrival> {
+    fn release(&mut self) -> Vec<ReceivedNotice> {
         let copy = |place: FragmentKey| {
-            let Arrival { notice, verified, acks } = self.fragments.get_mut(&place)?;
-            Some(Arrival { notice: notice.clone(), verified: *verified, acks: take(acks) })
+            let ReceivedNotice { notice, verified, acks } = self.fragments.get_mut(&place)?;
+            Some(ReceivedNotice { notice: notice.clone(), verified: *verified, acks: take(acks) })
         };
         self.unreleased.drain(..).filter_map(copy).collect()
     }
 
     /// The body ends at the first hole.
-    fn join(self) -> Arrival {
-        let mut whole = Arrival { notice: Notice::default(), verified: true, acks: Vec::new() };
-        for ((offset, _), Arrival { mut notice, verified, acks }) in self.fragments {
+    fn join(self) -> ReceivedNotice {
+        let mut whole = ReceivedNotice { notice: Notice::default(), verified: true, acks: Vec::new() };
+        for ((offset, _), ReceivedNotice { mut notice, verified, acks }) in self.fragments {
             let (part, mut body) = (take(&mut notice.body), take(&mut whole.notice.body));
             if body.is_empty() {
                 whole.notice = Notice { part: None, ..notice };
@@ -245,12 +245,12 @@ mod tests {
         Fragments::new(Notice { body: body(), ..Notice::default() }, 480).unwrap().collect()
     }
 
-    fn arrival(notice: &Notice) -> Arrival {
+    fn arrival(notice: &Notice) -> ReceivedNotice {
         let acks = vec![PendingAck::for_datagram(notice, ([127, 0, 0, 1], 2103).into())];
-        Arrival { notice: notice.clone(), verified: true, acks }
+        ReceivedNotice { notice: notice.clone(), verified: true, acks }
     }
 
-    fn first_whole(arrivals: impl IntoIterator<Item = Arrival>) -> Option<Arrival> {
+    fn first_whole(arrivals: impl IntoIterator<Item = ReceivedNotice>) -> Option<ReceivedNotice> {
         let (mut reassembly, now) = (Reassembly::new(), Instant::now());
         arrivals.into_iter().find_map(|arrival| match reassembly.handle_fragment(now, arrival) {
             Progress::Whole(whole) => Some(whole),

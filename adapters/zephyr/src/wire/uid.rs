@@ -38,7 +38,7 @@ impl Uid {
     }
 
     pub(crate) fn time(self) -> Option<Timestamp> {
-        let word = |at: usize| i64::from(u32::from_be_bytes(std::array::from_fn(|index| self.0[at + index])));
-        Timestamp::from_microsecond(word(4) * 1_000_000 + word(8)).ok()
+        let ack_kind = |at: usize| i64::from(u32::from_be_bytes(std::array::from_fn(|index| self.0[at + index])));
+        Timestamp::from_microsecond(ack_kind(4) * 1_000_000 + ack_kind(8)).ok()
     }
 }

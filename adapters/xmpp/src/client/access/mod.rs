@@ -20,13 +20,13 @@ use std::time::{Duration, Instant};
 use windrose_core::policy::Readership;
 use windrose_core::runtime::Backoff;
 
-use self::plan::{Planner, Survey};
+use self::plan::{OwnerView, Planner};
 pub(super) use self::record::Record;
-use self::record::{Affiliation, PlaceOrigin};
+use self::record::{Affiliation, Ownership};
 use self::requests::{Notification, affiliations_in, configuration_in, subscribers_in};
-use super::exchange::{ANSWER_WITHIN, Exchange, Presence};
-use super::remote::Source;
-use crate::failure::{Condition, Failure};
+use super::exchange::{ANSWER_TIMEOUT, Exchange, Existence};
+use super::remote::RemoteId;
+use crate::stanza_error::{Condition, StanzaError};
 use crate::xml::Element;
 
 /// Rounds of changes in one check. The second catches what happened during the first.
@@ -47,14 +47,14 @@ enum Depth {
 enum Step {
     /// The machine has yet to enter.
     Outside,
-    Looking,
+    Probing,
     /// The machine is entering.
     Entering,
     Idle,
     Describing(Depth),
     ReadingConfiguration,
     /// With the requests for the lists that are still to be read.
-    Listing(Survey, VecDeque<Element>),
+    Listing(OwnerView, VecDeque<Element>),
     Changing(VecDeque<Element>),
 }
 
@@ -69,14 +69,14 @@ enum MustNotCreate {
 
 /// What the last check found.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(super) struct Verdict {
+pub(super) struct CheckResult {
     /// Why no event may go there.
     pub(super) hold: Option<String>,
     pub(super) warnings: Vec<String>,
 }
 
 pub(super) struct Access {
-    place: Source,
+    remote: RemoteId,
     account: String,
     readership: Readership,
     record: Record,
@@ -94,14 +94,14 @@ pub(super) struct Access {
     is_closed: bool,
     /// A place that goes while our connection lasts was not lost in a restart of its server.
     was_seen_in_session: bool,
-    verdict: Option<Verdict>,
+    result: Option<CheckResult>,
 }
 
 impl Access {
-    pub(super) fn new(place: Source, account: String, readership: Readership, record: Option<Record>) -> Self {
+    pub(super) fn new(remote: RemoteId, account: String, readership: Readership, record: Option<Record>) -> Self {
         let record = record.unwrap_or_default();
         Self {
-            place,
+            remote,
             account,
             readership,
             saved: record.clone(),
@@ -114,13 +114,13 @@ impl Access {
             rounds: 0,
             is_closed: false,
             was_seen_in_session: false,
-            verdict: None,
+            result: None,
         }
     }
 
     /// There is none until the first check after entering has ended.
-    pub(super) fn verdict(&self) -> Option<&Verdict> {
-        self.verdict.as_ref()
+    pub(super) fn result(&self) -> Option<&CheckResult> {
+        self.result.as_ref()
     }
 
     /// Whether the verdict rests on all that is known.
@@ -128,9 +128,9 @@ impl Access {
         matches!(self.step, Step::Idle) && self.due.is_none()
     }
 
-    /// Whether the machine must wait for [`Self::look`].
+    /// Whether the machine must wait for [`Self::probe`].
     pub(super) fn is_outside(&self) -> bool {
-        matches!(self.step, Step::Outside | Step::Looking)
+        matches!(self.step, Step::Outside | Step::Probing)
     }
 
     pub(super) fn is_due(&self, now: Instant) -> bool {
@@ -150,7 +150,7 @@ impl Access {
     }
 
     /// Time in which the server was behind, or away, does not count against the place.
-    pub(super) fn allow(&mut self, delay: Duration) {
+    pub(super) fn extend_deadlines(&mut self, delay: Duration) {
         if let Some((_, deadline)) = &mut self.question {
             *deadline += delay;
         }
@@ -165,15 +165,15 @@ impl Access {
 
     /// Parcels wait for this check. Only a room tells us when it is opened or gone, and even that may be on its way.
     pub(super) fn handle_parcels(&mut self) {
-        if self.readership.holds_while_open || self.place.node.is_some() {
+        if self.readership.holds_while_open || self.remote.node.is_some() {
             self.request(Depth::Description);
         }
     }
 
     pub(super) fn handle_stanza(&mut self, stanza: &Element) {
-        match requests::notification_in(&self.place, stanza) {
+        match requests::notification_in(&self.remote, stanza) {
             Some(Notification::Changed) => self.request(Depth::Everything),
-            Some(Notification::Destroyed) => self.record.ownership = PlaceOrigin::Destroyed,
+            Some(Notification::Destroyed) => self.record.ownership = Ownership::Destroyed,
             None => {}
         }
     }
@@ -183,7 +183,7 @@ impl Access {
             return;
         }
         if self.question.is_some() {
-            self.handle_answer(Err(Failure::silence()), exchange);
+            self.handle_answer(Err(StanzaError::timeout()), exchange);
         } else {
             self.next_check = None;
             self.request(Depth::Everything);
@@ -195,12 +195,12 @@ impl Access {
         self.step = Step::Outside;
         self.question = None;
         self.next_check = None;
-        self.verdict = None;
+        self.result = None;
     }
 
     /// Asks whether the place is there. If the machine may enter, its alarm rings at once.
-    pub(super) fn look(&mut self, exchange: &mut Exchange) {
-        self.ask(Step::Looking, "get", requests::description_request(&self.place), exchange);
+    pub(super) fn probe(&mut self, exchange: &mut Exchange) {
+        self.ask(Step::Probing, "get", requests::description_request(&self.remote), exchange);
         exchange.expect_answer();
     }
 
@@ -218,33 +218,33 @@ impl Access {
         }
     }
 
-    pub(super) fn handle_answer(&mut self, answer: Result<&Element, Failure>, exchange: &mut Exchange) {
+    pub(super) fn handle_answer(&mut self, answer: Result<&Element, StanzaError>, exchange: &mut Exchange) {
         self.question = None;
-        let noun = self.place.noun();
+        let noun = self.remote.noun();
         match (std::mem::replace(&mut self.step, Step::Idle), answer) {
-            (_, Err(failure)) if failure.is_passing() => {
+            (_, Err(failure)) if failure.is_temporary() => {
                 exchange.give_up(format!("cannot reach the {noun}: {failure}; check `remote`"));
             }
-            (Step::Looking, answer) => self.handle_look(answer, exchange),
-            (Step::Describing(_), Err(failure)) if failure.is_absence() => {
+            (Step::Probing, answer) => self.handle_probe(answer, exchange),
+            (Step::Describing(_), Err(failure)) if failure.is_missing() => {
                 exchange.give_up(format!("the {noun} is gone"));
             }
             (Step::Describing(depth), answer) => self.handle_description(depth, answer.ok(), exchange),
             (Step::ReadingConfiguration, Ok(answer)) => {
-                let survey = Survey { configuration: configuration_in(answer), ..Survey::default() };
-                self.go_on_listing(survey, requests::list_requests(&self.place).into(), exchange);
+                let view = OwnerView { configuration: configuration_in(answer), ..OwnerView::default() };
+                self.continue_listing(view, requests::list_requests(&self.remote).into(), exchange);
             }
-            (Step::Listing(mut survey, rest), Ok(answer)) => {
-                survey.affiliations.extend(affiliations_in(answer));
-                survey.subscribers.extend(subscribers_in(answer));
-                self.go_on_listing(survey, rest, exchange);
+            (Step::Listing(mut view, rest), Ok(answer)) => {
+                view.affiliations.extend(affiliations_in(answer));
+                view.subscribers.extend(subscribers_in(answer));
+                self.continue_listing(view, rest, exchange);
             }
-            (Step::Listing(survey, _), Err(failure)) if self.is_owner_in(&survey) => {
+            (Step::Listing(view, _), Err(failure)) if self.is_owner_in(&view) => {
                 let hold = format!("cannot list who is in the {noun}: {failure}; see the server's log");
-                self.conclude(self.readership.holds_while_open.then_some(hold), Vec::new(), exchange);
+                self.finish_check(self.readership.holds_while_open.then_some(hold), Vec::new(), exchange);
             }
-            (Step::ReadingConfiguration | Step::Listing(..), Err(_)) => self.conclude_as_theirs(exchange),
-            (Step::Changing(rest), _) => self.go_on_changing(rest, exchange),
+            (Step::ReadingConfiguration | Step::Listing(..), Err(_)) => self.finish_as_theirs(exchange),
+            (Step::Changing(rest), _) => self.continue_changing(rest, exchange),
             (step @ (Step::Outside | Step::Entering | Step::Idle), _) => self.step = step,
         }
     }
@@ -254,30 +254,30 @@ impl Access {
     }
 
     fn ask(&mut self, step: Step, kind: &str, request: Element, exchange: &mut Exchange) {
-        let id = exchange.request(kind, self.place.jid.as_str(), request);
-        self.question = Some((id, exchange.now.instant + ANSWER_WITHIN));
+        let id = exchange.request(kind, self.remote.jid.as_str(), request);
+        self.question = Some((id, exchange.now.instant + ANSWER_TIMEOUT));
         self.step = step;
     }
 
-    fn handle_look(&mut self, answer: Result<&Element, Failure>, exchange: &mut Exchange) {
-        exchange.presence = match answer {
-            Err(failure) if failure.is_absence() => {
+    fn handle_probe(&mut self, answer: Result<&Element, StanzaError>, exchange: &mut Exchange) {
+        exchange.existence = match answer {
+            Err(failure) if failure.is_missing() => {
                 if failure.condition == Condition::Gone {
-                    self.record.ownership = PlaceOrigin::Destroyed;
+                    self.record.ownership = Ownership::Destroyed;
                 }
                 if let Err(error) = self.prepare_creation(exchange) {
-                    let noun = self.place.noun();
+                    let noun = self.remote.noun();
                     return exchange.give_up(format!(
                         "the {noun} {error}; events are held until somebody creates it again, or `remote` names another"
                     ));
                 }
-                Presence::Missing
+                Existence::Missing
             }
             answer => {
                 self.note_presence();
                 let is_closed =
-                    answer.is_ok_and(|description| requests::is_described_as_closed(&self.place, description));
-                Presence::There { can_shut_us_out: is_closed && self.record.ownership == PlaceOrigin::Theirs }
+                    answer.is_ok_and(|description| requests::is_described_as_closed(&self.remote, description));
+                Existence::Present { can_shut_us_out: is_closed && self.record.ownership == Ownership::Theirs }
             }
         };
         self.step = Step::Entering;
@@ -286,26 +286,26 @@ impl Access {
 
     fn note_presence(&mut self) {
         self.was_seen_in_session = true;
-        if matches!(self.record.ownership, PlaceOrigin::Unknown | PlaceOrigin::Destroyed) {
+        if matches!(self.record.ownership, Ownership::Unknown | Ownership::Destroyed) {
             self.record.become_theirs();
         }
     }
 
     fn prepare_creation(&mut self, exchange: &mut Exchange) -> Result<(), MustNotCreate> {
         let has_other_owners = self.record.affiliations.values().any(|affiliation| *affiliation == Affiliation::Owner);
-        if self.record.ownership == PlaceOrigin::Ours && (self.was_seen_in_session || has_other_owners) {
-            self.record.ownership = PlaceOrigin::Destroyed;
+        if self.record.ownership == Ownership::Ours && (self.was_seen_in_session || has_other_owners) {
+            self.record.ownership = Ownership::Destroyed;
         }
         match self.record.ownership {
             // Release 0.1 kept no record, and the rooms that it made vanish when it leaves them.
-            PlaceOrigin::Unknown if exchange.is_first_visit || self.place.node.is_none() => {
-                self.record.configuration = requests::creating_fields(&self.place);
+            Ownership::Unknown if exchange.is_first_visit || self.remote.node.is_none() => {
+                self.record.configuration = requests::creating_fields(&self.remote);
             }
-            PlaceOrigin::Creating | PlaceOrigin::Ours => {}
-            PlaceOrigin::Unknown | PlaceOrigin::Theirs => return Err(MustNotCreate::NotOurs),
-            PlaceOrigin::Destroyed => return Err(MustNotCreate::Destroyed),
+            Ownership::Creating | Ownership::Ours => {}
+            Ownership::Unknown | Ownership::Theirs => return Err(MustNotCreate::NotOurs),
+            Ownership::Destroyed => return Err(MustNotCreate::Destroyed),
         }
-        self.record.ownership = PlaceOrigin::Creating;
+        self.record.ownership = Ownership::Creating;
         self.record.gates.clear();
         // After a crash, nothing else would tell that the place still lacks its configuration.
         exchange.must_save_first = true;
@@ -313,56 +313,56 @@ impl Access {
     }
 
     fn describe(&mut self, depth: Depth, exchange: &mut Exchange) {
-        self.ask(Step::Describing(depth), "get", requests::description_request(&self.place), exchange);
+        self.ask(Step::Describing(depth), "get", requests::description_request(&self.remote), exchange);
     }
 
     fn handle_description(&mut self, depth: Depth, description: Option<&Element>, exchange: &mut Exchange) {
         self.note_presence();
         let is_closed =
-            description.is_some_and(|description| requests::is_described_as_closed(&self.place, description));
+            description.is_some_and(|description| requests::is_described_as_closed(&self.remote, description));
         let has_changed = std::mem::replace(&mut self.is_closed, is_closed) != is_closed;
         if depth == Depth::Everything || has_changed {
-            self.ask(Step::ReadingConfiguration, "get", requests::configuration_request(&self.place), exchange);
+            self.ask(Step::ReadingConfiguration, "get", requests::configuration_request(&self.remote), exchange);
         }
     }
 
-    fn is_owner_in(&self, survey: &Survey) -> bool {
-        survey.affiliations.get(&self.account) == Some(&Affiliation::Owner)
+    fn is_owner_in(&self, view: &OwnerView) -> bool {
+        view.affiliations.get(&self.account) == Some(&Affiliation::Owner)
     }
 
-    fn go_on_listing(&mut self, survey: Survey, mut requests: VecDeque<Element>, exchange: &mut Exchange) {
+    fn continue_listing(&mut self, view: OwnerView, mut requests: VecDeque<Element>, exchange: &mut Exchange) {
         match requests.pop_front() {
-            Some(request) => self.ask(Step::Listing(survey, requests), "get", request, exchange),
-            None if self.is_owner_in(&survey) => self.handle_survey(&survey, exchange),
-            None => self.conclude_as_theirs(exchange),
+            Some(request) => self.ask(Step::Listing(view, requests), "get", request, exchange),
+            None if self.is_owner_in(&view) => self.handle_view(&view, exchange),
+            None => self.finish_as_theirs(exchange),
         }
     }
 
-    fn handle_survey(&mut self, survey: &Survey, exchange: &mut Exchange) {
-        let planner = Planner::new(&self.place, &self.account, survey, &self.record, &self.readership);
+    fn handle_view(&mut self, view: &OwnerView, exchange: &mut Exchange) {
+        let planner = Planner::new(&self.remote, &self.account, view, &self.record, &self.readership);
         let requests = planner.requests(self.rounds > 0);
         if !requests.is_empty() && self.rounds < MAX_ROUNDS {
             self.record.bans = planner.bans();
             self.rounds += 1;
-            return self.go_on_changing(requests.into(), exchange);
+            return self.continue_changing(requests.into(), exchange);
         }
-        let noun = self.place.noun();
+        let noun = self.remote.noun();
         let mut warnings = self.warnings_on(&planner);
         if !requests.is_empty() {
             warnings.push(format!("the server refuses some of the gateway's changes to the {noun}; see its log"));
         }
-        let is_tight = planner.is_tight();
-        let hold = (!is_tight).then(|| {
+        let is_restricted = planner.is_restricted();
+        let hold = (!is_restricted).then(|| {
             format!("the server does not let the gateway close the {noun} to others, so events are held; see its log")
         });
-        if is_tight {
+        if is_restricted {
             self.record = planner.snapshot();
         }
-        self.conclude(hold, warnings, exchange);
+        self.finish_check(hold, warnings, exchange);
     }
 
     fn warnings_on(&self, planner: &Planner<'_>) -> Vec<String> {
-        let noun = self.place.noun();
+        let noun = self.remote.noun();
         let mut warnings = Vec::new();
         for entry in &self.readership.unlistable {
             let effect = if entry.starts_with('!') { "keeps only known principals out of" } else { "admits nobody to" };
@@ -393,28 +393,28 @@ impl Access {
         warnings
     }
 
-    fn go_on_changing(&mut self, mut requests: VecDeque<Element>, exchange: &mut Exchange) {
+    fn continue_changing(&mut self, mut requests: VecDeque<Element>, exchange: &mut Exchange) {
         match requests.pop_front() {
             Some(request) => self.ask(Step::Changing(requests), "set", request, exchange),
             None => self.describe(Depth::Everything, exchange),
         }
     }
 
-    fn conclude_as_theirs(&mut self, exchange: &mut Exchange) {
+    fn finish_as_theirs(&mut self, exchange: &mut Exchange) {
         self.record.become_theirs();
         let hold = match (self.readership.holds_while_open, self.record.was_ours, self.is_closed) {
             (true, true, _) => Some(format!(
                 "the {} was the gateway's own and is now somebody else's, so events are held; have its owner hand it \
                  back, name another in `remote`, or set `wider_audience = true` on the link",
-                self.place.noun()
+                self.remote.noun()
             )),
-            (true, false, false) => Some(too_open(&self.place)),
+            (true, false, false) => Some(too_open(&self.remote)),
             _ => None,
         };
-        self.conclude(hold, Vec::new(), exchange);
+        self.finish_check(hold, Vec::new(), exchange);
     }
 
-    fn conclude(&mut self, hold: Option<String>, warnings: Vec<String>, exchange: &Exchange) {
+    fn finish_check(&mut self, hold: Option<String>, warnings: Vec<String>, exchange: &Exchange) {
         let wait = if hold.is_some() {
             Some(self.while_held.next_wait())
         } else {
@@ -422,16 +422,16 @@ impl Access {
             self.readership.is_narrow.then_some(exchange.check_every)
         };
         self.next_check = wait.map(|wait| exchange.now.instant + wait);
-        self.verdict = Some(Verdict { hold, warnings });
+        self.result = Some(CheckResult { hold, warnings });
     }
 }
 
 /// What the operator is told of somebody else's open place.
-pub(super) fn too_open(place: &Source) -> String {
+pub(super) fn too_open(remote: &RemoteId) -> String {
     format!(
         "the {} is open to people who may not read the channel, so events are held; have its owner {}, or set \
          `wider_audience = true` on the link",
-        place.noun(),
-        requests::how_to_close(place)
+        remote.noun(),
+        requests::how_to_close(remote)
     )
 }

@@ -6,9 +6,9 @@ use tokio_xmpp::jid::BareJid;
 use windrose_core::model::{Address, Channel};
 use windrose_core::policy::Readership;
 
-use super::record::{Affiliation, Configuration, PlaceOrigin, Record};
+use super::record::{Affiliation, Configuration, Ownership, Record};
 use super::requests::{self, Subscriber, WHOIS};
-use crate::client::remote::Source;
+use crate::client::remote::RemoteId;
 use crate::xml::Element;
 
 /// Of those that people set by hand. A record must stay small.
@@ -16,7 +16,7 @@ const MAX_REMEMBERED_AFFILIATIONS: usize = 2000;
 
 /// What a place says of itself to its owner.
 #[derive(Debug, Default)]
-pub(super) struct Survey {
+pub(super) struct OwnerView {
     pub(super) configuration: Configuration,
     pub(super) affiliations: BTreeMap<String, Affiliation>,
     pub(super) subscribers: Vec<Subscriber>,
@@ -24,9 +24,9 @@ pub(super) struct Survey {
 
 /// Compares one survey with what is wanted.
 pub(super) struct Planner<'a> {
-    place: &'a Source,
+    remote: &'a RemoteId,
     account: &'a str,
-    survey: &'a Survey,
+    view: &'a OwnerView,
     record: &'a Record,
     is_narrow: bool,
     gates: BTreeSet<Channel>,
@@ -38,9 +38,9 @@ pub(super) struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     pub(super) fn new(
-        place: &'a Source,
+        remote: &'a RemoteId,
         account: &'a str,
-        survey: &'a Survey,
+        view: &'a OwnerView,
         record: &'a Record,
         readership: &Readership,
     ) -> Self {
@@ -55,39 +55,39 @@ impl<'a> Planner<'a> {
             gates.extend(record.gates.iter().cloned());
         }
         let is_sealed = gates != readership.gates;
-        Self { place, account, survey, record, is_narrow: readership.is_narrow, gates, is_sealed, members, outcasts }
+        Self { remote, account, view, record, is_narrow: readership.is_narrow, gates, is_sealed, members, outcasts }
     }
 
     /// The requests to make, in order. `is_repeat` says that earlier ones did not have their effect.
     pub(super) fn requests(&self, is_repeat: bool) -> Vec<Element> {
         // Prosody refuses to change the affiliation of somebody who would be left subscribed without a right.
         let unsubscribing =
-            self.unwanted_subscribers().map(|subscriber| requests::remove_subscriber(self.place, subscriber));
+            self.unwanted_subscribers().map(|subscriber| requests::remove_subscriber(self.remote, subscriber));
         let affiliations = self.affiliation_changes(is_repeat);
         let affiliating =
-            affiliations.iter().map(|(jid, affiliation)| requests::set_affiliation(self.place, jid, *affiliation));
+            affiliations.iter().map(|(jid, affiliation)| requests::set_affiliation(self.remote, jid, *affiliation));
         let people: Vec<Element> = unsubscribing.chain(affiliating).collect();
 
         // A server refuses a whole form for one field, so closing has a form of its own.
         let forms = [self.closing_changes(), self.other_changes()];
         let mut configuring = Vec::from_iter(
-            forms.iter().filter(|form| !form.is_empty()).map(|form| requests::configure(self.place, form)),
+            forms.iter().filter(|form| !form.is_empty()).map(|form| requests::configure(self.remote, form)),
         );
-        if self.record.ownership != PlaceOrigin::Creating {
+        if self.record.ownership != Ownership::Creating {
             // Closing a room removes the occupants who are not members yet.
             return [people, configuring].concat();
         }
-        if !is_repeat && self.place.node.is_none() {
+        if !is_repeat && self.remote.node.is_none() {
             // A new room stays locked until a form is accepted, and an empty one always is.
-            configuring.push(requests::configure(self.place, &Configuration::new()));
+            configuring.push(requests::configure(self.remote, &Configuration::new()));
         }
         [configuring, people].concat()
     }
 
     /// Whether it keeps out all whom it must.
-    pub(super) fn is_tight(&self) -> bool {
+    pub(super) fn is_restricted(&self) -> bool {
         let lets_in = |affiliation: &Affiliation| *affiliation == Affiliation::Member;
-        let was_closed = self.record.ownership == PlaceOrigin::Creating && self.record.is_closed;
+        let was_closed = self.record.ownership == Ownership::Creating && self.record.is_closed;
         self.closing_changes().is_empty()
             && (self.is_closed() || !(self.is_narrow || was_closed))
             && self.unwanted_subscribers().next().is_none()
@@ -95,16 +95,16 @@ impl<'a> Planner<'a> {
     }
 
     pub(super) fn is_closed(&self) -> bool {
-        requests::is_configured_as_closed(self.place, &self.survey.configuration)
+        requests::is_configured_as_closed(self.remote, &self.view.configuration)
     }
 
     pub(super) fn is_anonymous(&self) -> bool {
-        self.survey.configuration.get(WHOIS).is_some_and(|values| *values != ["anyone"])
+        self.view.configuration.get(WHOIS).is_some_and(|values| *values != ["anyone"])
     }
 
     /// The other owners whom the rules do not name. People chose them, so the gateway leaves them be.
     pub(super) fn unnamed_owners(&self) -> impl Iterator<Item = &str> {
-        let owners = self.survey.affiliations.iter().filter(|(_, affiliation)| **affiliation == Affiliation::Owner);
+        let owners = self.view.affiliations.iter().filter(|(_, affiliation)| **affiliation == Affiliation::Owner);
         owners
             .map(|(jid, _)| jid.as_str())
             .filter(|jid| self.is_narrow && *jid != self.account && !self.members.contains(*jid))
@@ -125,15 +125,15 @@ impl<'a> Planner<'a> {
             bans.contains(jid) || (affiliation == Affiliation::Member && self.members.contains(jid))
         };
         let by_hand =
-            self.survey.affiliations.iter().filter(|(jid, it)| *jid != self.account && !follows_from_rules(jid, **it));
+            self.view.affiliations.iter().filter(|(jid, it)| *jid != self.account && !follows_from_rules(jid, **it));
         let mut by_hand = Vec::from_iter(by_hand.map(|(jid, affiliation)| (jid.clone(), *affiliation)));
         // If some must be forgotten, it is plain members, which lets nobody in.
         by_hand.sort_by_key(|(_, affiliation)| *affiliation == Affiliation::Member);
         Record {
-            ownership: PlaceOrigin::Ours,
+            ownership: Ownership::Ours,
             was_ours: true,
             gates: self.gates.clone(),
-            configuration: self.survey.configuration.clone(),
+            configuration: self.view.configuration.clone(),
             is_closed: self.is_closed(),
             affiliations: by_hand.into_iter().take(MAX_REMEMBERED_AFFILIATIONS).collect(),
             bans,
@@ -145,20 +145,18 @@ impl<'a> Planner<'a> {
     }
 
     fn closing_fields(&self) -> Configuration {
-        let mut fields = if self.is_narrow { requests::closing_fields(self.place) } else { Configuration::new() };
+        let mut fields = if self.is_narrow { requests::closing_fields(self.remote) } else { Configuration::new() };
         if self.is_narrow || !self.outcasts.is_empty() {
-            fields.extend(requests::enforcing_fields(&self.survey.configuration));
+            fields.extend(requests::enforcing_fields(&self.view.configuration));
         }
         fields
     }
 
     fn other_changes(&self) -> Configuration {
         let mut wanted = match self.record.ownership {
-            PlaceOrigin::Creating => self.record.configuration.clone(),
-            PlaceOrigin::Ours => Configuration::new(),
-            PlaceOrigin::Unknown | PlaceOrigin::Theirs | PlaceOrigin::Destroyed => {
-                requests::adopting_fields(self.place)
-            }
+            Ownership::Creating => self.record.configuration.clone(),
+            Ownership::Ours => Configuration::new(),
+            Ownership::Unknown | Ownership::Theirs | Ownership::Destroyed => requests::adopting_fields(self.remote),
         };
         let closing = self.closing_fields();
         wanted.retain(|field, _| !closing.contains_key(field));
@@ -167,13 +165,13 @@ impl<'a> Planner<'a> {
 
     /// Those of the fields that the server has, with another value.
     fn differing(&self, mut wanted: Configuration) -> Configuration {
-        wanted.retain(|field, values| self.survey.configuration.get(field).is_some_and(|current| current != values));
+        wanted.retain(|field, values| self.view.configuration.get(field).is_some_and(|current| current != values));
         wanted
     }
 
     fn affiliation_changes(&self, is_repeat: bool) -> BTreeMap<&str, Affiliation> {
         let mut changes = BTreeMap::new();
-        if self.record.ownership == PlaceOrigin::Creating {
+        if self.record.ownership == Ownership::Creating {
             let remembered = self.record.affiliations.iter().map(|(jid, affiliation)| (jid.as_str(), *affiliation));
             changes.extend(remembered.filter(|(jid, it)| self.affiliation_of(jid) != *it && self.may_hold(jid, *it)));
         }
@@ -189,7 +187,7 @@ impl<'a> Planner<'a> {
     fn changes_for_rules(&self, is_repeat: bool) -> BTreeMap<&str, Affiliation> {
         let needs_members = (self.is_narrow || self.is_closed()) && !self.is_sealed;
         let mut changes = BTreeMap::new();
-        for jid in self.survey.affiliations.keys().chain(&self.members).chain(&self.outcasts) {
+        for jid in self.view.affiliations.keys().chain(&self.members).chain(&self.outcasts) {
             let current = self.affiliation_of(jid);
             let plain =
                 if needs_members && self.members.contains(jid) { Affiliation::Member } else { Affiliation::None };
@@ -216,7 +214,7 @@ impl<'a> Planner<'a> {
     }
 
     fn unwanted_subscribers(&self) -> impl Iterator<Item = &Subscriber> {
-        self.survey.subscribers.iter().filter(|Subscriber { jid, .. }| {
+        self.view.subscribers.iter().filter(|Subscriber { jid, .. }| {
             let bare = jid.bare.clone().to_string();
             let is_outcast = self.outcasts.contains(&bare) || self.outcasts.contains(jid.bare.domain().as_str());
             let is_named = self.members.contains(&bare) || self.affiliation_of(&bare) == Affiliation::Owner;
@@ -225,6 +223,6 @@ impl<'a> Planner<'a> {
     }
 
     fn affiliation_of(&self, jid: &str) -> Affiliation {
-        self.survey.affiliations.get(jid).copied().unwrap_or(Affiliation::None)
+        self.view.affiliations.get(jid).copied().unwrap_or(Affiliation::None)
     }
 }

@@ -11,7 +11,7 @@ pub(super) type Configuration = BTreeMap<String, Vec<String>>;
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(in crate::client) struct Record {
-    pub(super) ownership: PlaceOrigin,
+    pub(super) ownership: Ownership,
     /// Whoever else has a place of this name may be a stranger who took it.
     pub(super) was_ours: bool,
     /// The secure channels whose events it may hold.
@@ -28,13 +28,13 @@ pub(in crate::client) struct Record {
 impl Record {
     pub(super) fn become_theirs(&mut self) {
         let gates = std::mem::take(&mut self.gates);
-        *self = Self { ownership: PlaceOrigin::Theirs, was_ours: self.was_ours, gates, ..Self::default() };
+        *self = Self { ownership: Ownership::Theirs, was_ours: self.was_ours, gates, ..Self::default() };
     }
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub(super) enum PlaceOrigin {
+pub(super) enum Ownership {
     /// The gateway has not seen it there.
     #[default]
     Unknown,

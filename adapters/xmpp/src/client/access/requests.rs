@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use tokio_xmpp::parsers::ns;
 
 use super::record::{Affiliation, Configuration};
-use crate::client::remote::Source;
+use crate::client::remote::RemoteId;
 use crate::peer::Peer;
 use crate::stanza::{MUC_OWNER, has_feature, sender, submitted_form};
 use crate::xml::{Build, Element, descendants, element};
@@ -54,32 +54,32 @@ pub(super) enum Notification {
 }
 
 /// What its owner does to close it.
-pub(in crate::client) fn how_to_close(place: &Source) -> &'static str {
-    if place.node.is_some() { "give it the access model `whitelist`" } else { "make it members-only" }
+pub(in crate::client) fn how_to_close(remote: &RemoteId) -> &'static str {
+    if remote.node.is_some() { "give it the access model `whitelist`" } else { "make it members-only" }
 }
 
-pub(in crate::client) fn description_request(place: &Source) -> Element {
-    element("query", ns::DISCO_INFO).with_any("node", place.node.as_ref())
+pub(in crate::client) fn description_request(remote: &RemoteId) -> Element {
+    element("query", ns::DISCO_INFO).with_optional("node", remote.node.as_ref())
 }
 
 /// Whether its description shows that only those whom an owner lets in can read it.
-pub(in crate::client) fn is_described_as_closed(place: &Source, description: &Element) -> bool {
-    match place.node {
-        Some(_) => is_configured_as_closed(place, &configuration_in(description)),
+pub(in crate::client) fn is_described_as_closed(remote: &RemoteId, description: &Element) -> bool {
+    match remote.node {
+        Some(_) => is_configured_as_closed(remote, &configuration_in(description)),
         None => has_feature(description, "muc_membersonly"),
     }
 }
 
-pub(super) fn is_configured_as_closed(place: &Source, configuration: &Configuration) -> bool {
+pub(super) fn is_configured_as_closed(remote: &RemoteId, configuration: &Configuration) -> bool {
     let value = |field: &str| configuration.get(field).and_then(|values| values.first()).map(String::as_str);
-    match place.node {
+    match remote.node {
         Some(_) => matches!(value(ACCESS_MODEL), Some("whitelist" | "authorize")),
         None => value("muc#roomconfig_membersonly") == Some("1"),
     }
 }
 
-pub(super) fn closing_fields(place: &Source) -> Configuration {
-    configuration_of(if place.node.is_some() { CLOSED_NODE } else { CLOSED_ROOM })
+pub(super) fn closing_fields(remote: &RemoteId) -> Configuration {
+    configuration_of(if remote.node.is_some() { CLOSED_NODE } else { CLOSED_ROOM })
 }
 
 /// Those without which a place with this configuration would let in people whose affiliation says otherwise.
@@ -88,38 +88,38 @@ pub(super) fn enforcing_fields(configuration: &Configuration) -> Configuration {
 }
 
 /// Those that a place gets once, when it is found to be ours.
-pub(super) fn adopting_fields(place: &Source) -> Configuration {
-    configuration_of(if place.node.is_some() { OWN_NODE } else { OWN_ROOM })
+pub(super) fn adopting_fields(remote: &RemoteId) -> Configuration {
+    configuration_of(if remote.node.is_some() { OWN_NODE } else { OWN_ROOM })
 }
 
 /// Those of a place that the gateway makes for the first time.
-pub(super) fn creating_fields(place: &Source) -> Configuration {
-    let mut fields = adopting_fields(place);
-    fields.extend(configuration_of(if place.node.is_some() { &[] } else { NEW_ROOM }));
+pub(super) fn creating_fields(remote: &RemoteId) -> Configuration {
+    let mut fields = adopting_fields(remote);
+    fields.extend(configuration_of(if remote.node.is_some() { &[] } else { NEW_ROOM }));
     fields
 }
 
-pub(in crate::client) fn configuration_request(place: &Source) -> Element {
-    configuration_holding(place, None)
+pub(in crate::client) fn configuration_request(remote: &RemoteId) -> Element {
+    configuration_holding(remote, None)
 }
 
-pub(super) fn configure(place: &Source, fields: &Configuration) -> Element {
-    let form_type = if place.node.is_some() { ns::PUBSUB_CONFIGURE } else { ROOM_CONFIGURATION };
+pub(super) fn configure(remote: &RemoteId, fields: &Configuration) -> Element {
+    let form_type = if remote.node.is_some() { ns::PUBSUB_CONFIGURE } else { ROOM_CONFIGURATION };
     let field = |(name, values): (&String, &Vec<String>)| {
-        let values = values.iter().map(|value| element("value", ns::DATA_FORMS).saying(value));
-        element("field", ns::DATA_FORMS).with("var", name).holding_all(values)
+        let values = values.iter().map(|value| element("value", ns::DATA_FORMS).with_text(value));
+        element("field", ns::DATA_FORMS).with("var", name).with_children(values)
     };
-    configuration_holding(place, Some(submitted_form(form_type, &[]).holding_all(fields.iter().map(field))))
+    configuration_holding(remote, Some(submitted_form(form_type, &[]).with_children(fields.iter().map(field))))
 }
 
 /// Has a room end as soon as it is empty. Destroying it would keep its name from its real owner on Prosody.
-pub(in crate::client) fn make_temporary(place: &Source) -> Element {
-    configure(place, &configuration_of(&[("muc#roomconfig_persistentroom", "0")]))
+pub(in crate::client) fn make_temporary(remote: &RemoteId) -> Element {
+    configure(remote, &configuration_of(&[("muc#roomconfig_persistentroom", "0")]))
 }
 
 /// The first lists the owners. Read their answers with [`affiliations_in`] and [`subscribers_in`].
-pub(in crate::client) fn list_requests(place: &Source) -> Vec<Element> {
-    match &place.node {
+pub(in crate::client) fn list_requests(remote: &RemoteId) -> Vec<Element> {
+    match &remote.node {
         Some(node) => Vec::from(["affiliations", "subscriptions"].map(|list| node_request(list, node, None))),
         None => {
             let lists = [Affiliation::Owner, Affiliation::Admin, Affiliation::Member, Affiliation::Outcast];
@@ -129,8 +129,8 @@ pub(in crate::client) fn list_requests(place: &Source) -> Vec<Element> {
 }
 
 /// Prosody takes only one change in a request.
-pub(super) fn set_affiliation(place: &Source, jid: &str, affiliation: Affiliation) -> Element {
-    match &place.node {
+pub(super) fn set_affiliation(remote: &RemoteId, jid: &str, affiliation: Affiliation) -> Element {
+    match &remote.node {
         Some(node) => {
             let change =
                 element("affiliation", ns::PUBSUB_OWNER).with("jid", jid).with("affiliation", affiliation.name());
@@ -140,15 +140,15 @@ pub(super) fn set_affiliation(place: &Source, jid: &str, affiliation: Affiliatio
     }
 }
 
-pub(super) fn remove_subscriber(place: &Source, Subscriber { jid, subid }: &Subscriber) -> Element {
+pub(super) fn remove_subscriber(remote: &RemoteId, Subscriber { jid, subid }: &Subscriber) -> Element {
     let change =
-        element("subscription", ns::PUBSUB_OWNER).with("jid", jid.to_string()).with_any("subid", subid.as_ref());
-    node_request("subscriptions", place.node.as_deref().unwrap_or_default(), Some(change.with("subscription", "none")))
+        element("subscription", ns::PUBSUB_OWNER).with("jid", jid.to_string()).with_optional("subid", subid.as_ref());
+    node_request("subscriptions", remote.node.as_deref().unwrap_or_default(), Some(change.with("subscription", "none")))
 }
 
 /// `stanza` is from this place. Only a room's own messages count, since occupants can write anything into theirs.
-pub(super) fn notification_in(place: &Source, stanza: &Element) -> Option<Notification> {
-    if let Some(node) = &place.node {
+pub(super) fn notification_in(remote: &RemoteId, stanza: &Element) -> Option<Notification> {
+    if let Some(node) = &remote.node {
         let about = stanza.get_child("event", ns::PUBSUB_EVENT)?.children().next()?;
         return match about.name() {
             _ if about.attr("node") != Some(node) => None,
@@ -157,26 +157,27 @@ pub(super) fn notification_in(place: &Source, stanza: &Element) -> Option<Notifi
             _ => None,
         };
     }
-    let said = stanza.get_child("x", ns::MUC_USER)?;
-    let is_about_us = said.children().any(|status| status.attr("code") == Some("110"));
+    let room_message = stanza.get_child("x", ns::MUC_USER)?;
+    let is_about_us = room_message.children().any(|status| status.attr("code") == Some("110"));
     let is_announcement = stanza.name() == "message" && sender(stanza)?.resource.is_none();
     (is_announcement || (stanza.name() == "presence" && is_about_us)).then_some(Notification::Changed)
 }
 
-fn configuration_holding(place: &Source, form: Option<Element>) -> Element {
-    match &place.node {
+fn configuration_holding(remote: &RemoteId, form: Option<Element>) -> Element {
+    match &remote.node {
         Some(node) => node_request("configure", node, form),
-        None => element("query", MUC_OWNER).holding_all(form),
+        None => element("query", MUC_OWNER).with_children(form),
     }
 }
 
 fn node_request(name: &str, node: &str, inside: Option<Element>) -> Element {
-    element("pubsub", ns::PUBSUB_OWNER).holding(element(name, ns::PUBSUB_OWNER).with("node", node).holding_all(inside))
+    element("pubsub", ns::PUBSUB_OWNER)
+        .with_child(element(name, ns::PUBSUB_OWNER).with("node", node).with_children(inside))
 }
 
 fn room_request(affiliation: Affiliation, jid: Option<&str>) -> Element {
     element("query", MUC_ADMIN)
-        .holding(element("item", MUC_ADMIN).with("affiliation", affiliation.name()).with_any("jid", jid))
+        .with_child(element("item", MUC_ADMIN).with("affiliation", affiliation.name()).with_optional("jid", jid))
 }
 
 fn configuration_of(fields: Fields) -> Configuration {

@@ -9,7 +9,7 @@ use windrose_core::monitoring::LegHealth;
 use windrose_core::testing::event;
 
 use super::*;
-use crate::client::exchange::Machine;
+use crate::client::exchange::StateMachine;
 use crate::client::harness::Harness;
 use crate::xml::{Build, element};
 
@@ -19,22 +19,22 @@ const BOB: &str = "bob@example.org";
 const MEMBERS_ONLY: &str = "muc#roomconfig_membersonly";
 
 /// Is in at once, and sends one message for each parcel.
-struct Speaker;
+struct Sender;
 
-impl Machine for Speaker {
-    fn handle_alarm(&mut self, exchange: &mut Exchange) {
+impl StateMachine for Sender {
+    fn handle_timer(&mut self, exchange: &mut Exchange) {
         exchange.settle(LegHealth::Up);
     }
 
     fn handle_stanza(&mut self, _: &Element, _: &mut Exchange) {}
 
-    fn handle_answer(&mut self, _: Result<&Element, Failure>, _: &mut Exchange) {}
+    fn handle_answer(&mut self, _: Result<&Element, StanzaError>, _: &mut Exchange) {}
 
     fn compose(&mut self, _: &Target, _: &Parcel, _: &mut Exchange) -> Vec<Element> {
         vec![element("message", ns::JABBER_CLIENT).with("id", "m")]
     }
 
-    fn handle_refusal(&mut self, _: &str, _: &Failure, _: &mut Exchange) {}
+    fn handle_refusal(&mut self, _: &str, _: &StanzaError, _: &mut Exchange) {}
 
     fn reset(&mut self) {}
 }
@@ -112,8 +112,8 @@ fn only(members: &[&str], outcasts: &[&str]) -> Readership {
 }
 
 fn start(readership: Readership, server: &mut Server) -> Harness {
-    let room = Source { jid: "help@rooms.example.org".parse().unwrap(), node: None };
-    let mut harness = Harness::start_with(Speaker, Some(Access::new(room, ACCOUNT.into(), readership, None)), None);
+    let room = RemoteId { jid: "help@rooms.example.org".parse().unwrap(), node: None };
+    let mut harness = Harness::start_with(Sender, Some(Access::new(room, ACCOUNT.into(), readership, None)), None);
     server.serve(&mut harness);
     harness
 }

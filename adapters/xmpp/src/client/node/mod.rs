@@ -1,6 +1,6 @@
 //! Following one pubsub node (XEP-0060): creating it, subscribing, catching up and publishing.
 
-mod news;
+mod events;
 #[cfg(test)]
 mod tests;
 
@@ -10,23 +10,23 @@ use windrose_core::delivery::Parcel;
 use windrose_core::model::Target;
 use windrose_core::monitoring::LegHealth;
 
-use self::news::{Item, News};
+use self::events::{Item, NodeEvent};
 use super::bookmark::Seen;
-use super::exchange::{Exchange, Machine, Presence};
-use crate::failure::{Condition, Failure};
+use super::exchange::{Exchange, Existence, StateMachine};
 use crate::item;
 use crate::stanza::{iq, submitted_form};
+use crate::stanza_error::{Condition, StanzaError};
 use crate::trail::{asking_for_trails, trail_in, with_trail};
 use crate::xml::{Build, Element, descendants, element};
 
 /// What to ask a new node to keep, until the service agrees. Prosody's default is 20 items.
 const CAPACITIES: [Option<&str>; 3] = [Some("1000"), Some("max"), None];
 /// The newest items are remembered, to find our place by.
-const REMEMBERED: usize = 128;
+const MAX_SEEN_ITEMS: usize = 128;
 const FIRST_FETCH: usize = 16;
 const LARGEST_FETCH: usize = 8192;
 /// Of notifications that come while we catch up.
-const MAX_HELD: usize = 1000;
+const MAX_BUFFERED: usize = 1000;
 const MAX_PAGES: usize = 100;
 /// Starts the id of a request to retract.
 const RETRACTION: &str = "retract-";
@@ -55,8 +55,8 @@ pub(super) struct Node {
     /// Absent if the node is only written to.
     subscriber: Option<BareJid>,
     state: State,
-    could_not_create: Option<Failure>,
-    held: Vec<News>,
+    could_not_create: Option<StanzaError>,
+    held: Vec<NodeEvent>,
     /// The newer parts of a list that comes in pages, newest first.
     pages: Vec<Element>,
 }
@@ -76,7 +76,7 @@ impl Node {
 
     /// The node whose subscriber a notification is for.
     pub(super) fn named_in(message: &Element) -> Option<String> {
-        news::collection_in(message).or_else(|| news::subject_of(message)?.attr("node").map(str::to_owned))
+        events::collection_in(message).or_else(|| events::subject_of(message)?.attr("node").map(str::to_owned))
     }
 
     fn request(&self, name: &str) -> Element {
@@ -86,13 +86,13 @@ impl Node {
     fn create(&mut self, attempt: usize, exchange: &mut Exchange) {
         let configure = CAPACITIES.get(attempt).copied().flatten().map(|capacity| {
             let fields = [("pubsub#max_items", capacity), ("pubsub#persist_items", "1")];
-            element("configure", ns::PUBSUB).holding(submitted_form(ns::PUBSUB_CONFIGURE, &fields))
+            element("configure", ns::PUBSUB).with_child(submitted_form(ns::PUBSUB_CONFIGURE, &fields))
         });
-        exchange.ask("set", self.service.as_str(), pubsub(self.request("create")).holding_all(configure));
+        exchange.ask("set", self.service.as_str(), pubsub(self.request("create")).with_children(configure));
         self.state = State::Creating { attempt };
     }
 
-    fn handle_created(&mut self, attempt: usize, failure: Option<Failure>, exchange: &mut Exchange) {
+    fn handle_created(&mut self, attempt: usize, failure: Option<StanzaError>, exchange: &mut Exchange) {
         self.could_not_create = failure.filter(|failure| failure.condition != Condition::Conflict);
         match self.could_not_create.as_ref().map(|failure| failure.condition) {
             // The node may well exist although we may not create it.
@@ -111,7 +111,7 @@ impl Node {
         self.state = State::Checking;
     }
 
-    fn handle_checked(&mut self, answer: Result<&Element, Failure>, exchange: &mut Exchange) {
+    fn handle_checked(&mut self, answer: Result<&Element, StanzaError>, exchange: &mut Exchange) {
         let is_ours = |held: &Element| held.name() == "subscription" && held.attr("subscription") == Some("subscribed");
         if answer.is_ok_and(|answer| !descendants(answer).any(is_ours)) {
             exchange.bookmark.was_shut_out = true;
@@ -131,7 +131,7 @@ impl Node {
         self.state = State::Subscribing;
     }
 
-    fn handle_subscribed(&mut self, answer: Result<&Element, Failure>, exchange: &mut Exchange) {
+    fn handle_subscribed(&mut self, answer: Result<&Element, StanzaError>, exchange: &mut Exchange) {
         let is_pending = |answer: &Element| {
             let subscription = answer.get_child("pubsub", ns::PUBSUB).and_then(|pubsub| pubsub.children().next());
             subscription.is_some_and(|subscription| subscription.attr("subscription") == Some("pending"))
@@ -145,7 +145,11 @@ impl Node {
             }
             _ if self.subscriber.is_none() => self.settle(LegHealth::Up, exchange),
             Ok(answer) if !is_pending(answer) => {
-                self.fetch(if exchange.skips_backlog() { REMEMBERED } else { FIRST_FETCH }, LARGEST_FETCH, exchange);
+                self.fetch(
+                    if exchange.skips_backlog() { MAX_SEEN_ITEMS } else { FIRST_FETCH },
+                    LARGEST_FETCH,
+                    exchange,
+                );
             }
             refused => {
                 exchange.bookmark.was_shut_out = true;
@@ -173,8 +177,8 @@ impl Node {
         let first = part("set", ns::RSM).and_then(|set| set.get_child("first", ns::RSM));
         match first.filter(|first| has_room && first.attr("index").is_some_and(|index| index != "0")) {
             Some(first) => {
-                let set = element("set", ns::RSM).holding(element("before", ns::RSM).saying(&first.text()));
-                exchange.ask("get", self.service.as_str(), self.newest(count).holding(set));
+                let set = element("set", ns::RSM).with_child(element("before", ns::RSM).with_text(&first.text()));
+                exchange.ask("get", self.service.as_str(), self.newest(count).with_child(set));
             }
             None => self.handle_fetched(count, most, exchange),
         }
@@ -194,22 +198,22 @@ impl Node {
             && !listed.is_empty()
             && !listed.iter().copied().map(seen_as).any(is_known);
         // Once some have been forgotten, those before the first that we know are old.
-        let old = first_seen.filter(|_| seen.len() == REMEMBERED).unwrap_or(0);
+        let old = first_seen.filter(|_| seen.len() == MAX_SEEN_ITEMS).unwrap_or(0);
         let mut missed: Vec<Item> =
             listed.into_iter().skip(old).filter_map(|item| Item::read(item, &self.service)).collect();
         missed.retain(|item| !seen.contains(&item.seen));
         if exchange.skips_backlog() {
-            missed.iter().for_each(|item| exchange.bookmark.see(item.seen, REMEMBERED));
+            missed.iter().for_each(|item| exchange.bookmark.mark_seen(item.seen, MAX_SEEN_ITEMS));
         } else {
             // Where an item was replaced meanwhile, the notifications have its versions in order.
             missed.retain(|item| !self.held.iter().any(|held| held.is(item.seen)));
-            self.held.splice(..0, missed.into_iter().map(Box::new).map(News::Item));
+            self.held.splice(..0, missed.into_iter().map(Box::new).map(NodeEvent::Item));
         }
         self.finish_catching_up(exchange);
     }
 
     fn finish_catching_up(&mut self, exchange: &mut Exchange) {
-        self.held.drain(..).for_each(|news| news.take(exchange));
+        self.held.drain(..).for_each(|event| event.take(exchange));
         exchange.bookmark.was_shut_out = false;
         self.settle(LegHealth::Up, exchange);
     }
@@ -222,48 +226,50 @@ impl Node {
         self.state = State::Ready;
     }
 
-    fn handle_news(&mut self, news: Option<News>, exchange: &mut Exchange) {
-        match (news, self.state) {
-            (Some(news), State::Ready) if !exchange.skips_backlog() => news.take(exchange),
+    fn handle_event(&mut self, event: Option<NodeEvent>, exchange: &mut Exchange) {
+        match (event, self.state) {
+            (Some(event), State::Ready) if !exchange.skips_backlog() => event.take(exchange),
             // The node's notifications have no payload, or we were let in just now.
             (_, State::Ready) => self.subscribe(exchange),
             // Some that waited at the server come first of all.
-            (Some(news), _) if self.held.len() < MAX_HELD => self.held.push(news),
+            (Some(event), _) if self.held.len() < MAX_BUFFERED => self.held.push(event),
             (Some(_), _) => exchange.give_up("the node is busier than its service is fast".into()),
             (None, _) => {}
         }
     }
 }
 
-impl Machine for Node {
-    fn handle_alarm(&mut self, exchange: &mut Exchange) {
+impl StateMachine for Node {
+    fn handle_timer(&mut self, exchange: &mut Exchange) {
         match self.state {
             State::Ready => self.check_subscription(exchange),
-            _ => match exchange.presence {
-                Presence::Missing => self.create(0, exchange),
-                Presence::There { can_shut_us_out: true } => self.check_subscription(exchange),
+            _ => match exchange.existence {
+                Existence::Missing => self.create(0, exchange),
+                Existence::Present { can_shut_us_out: true } => self.check_subscription(exchange),
                 // A server that crashes can lose a subscription too, and then we catch up.
-                Presence::There { can_shut_us_out: false } => self.subscribe(exchange),
+                Existence::Present { can_shut_us_out: false } => self.subscribe(exchange),
             },
         }
     }
 
     fn handle_stanza(&mut self, stanza: &Element, exchange: &mut Exchange) {
-        let Some(about) = news::subject_of(stanza) else { return };
-        if about.name() == "delete" && news::collection_in(stanza).is_none() {
+        let Some(about) = events::subject_of(stanza) else { return };
+        if about.name() == "delete" && events::collection_in(stanza).is_none() {
             exchange.give_up("the node was deleted".into());
         } else if about.name() == "subscription" && about.attr("subscription") == Some("none") {
             // Nothing will show whether this was a ban, nor since when we have been let in again.
             exchange.bookmark.was_shut_out = true;
             exchange.found_gap = true;
         } else if self.subscriber.is_some() {
-            News::all_in(stanza, about, &self.service).into_iter().for_each(|news| self.handle_news(news, exchange));
+            NodeEvent::all_in(stanza, about, &self.service)
+                .into_iter()
+                .for_each(|event| self.handle_event(event, exchange));
         }
     }
 
-    fn handle_answer(&mut self, answer: Result<&Element, Failure>, exchange: &mut Exchange) {
+    fn handle_answer(&mut self, answer: Result<&Element, StanzaError>, exchange: &mut Exchange) {
         match (self.state, answer) {
-            (_, Err(failure)) if failure.is_passing() => {
+            (_, Err(failure)) if failure.is_temporary() => {
                 exchange.give_up(format!("cannot reach the node's service: {failure}; check `remote`"));
             }
             (State::Creating { attempt }, answer) => self.handle_created(attempt, answer.err(), exchange),
@@ -291,26 +297,26 @@ impl Machine for Node {
         } else if self.subscriber.is_some() && item.children().all(|payload| trail_in(payload).is_none()) {
             // After a crash, nothing else would tell it from somebody else's.
             exchange.bookmark.unmarked.push_front(seen);
-            exchange.bookmark.unmarked.truncate(MAX_HELD);
+            exchange.bookmark.unmarked.truncate(MAX_BUFFERED);
             exchange.must_save_first = true;
         }
         let publish = with_trail(self.request("publish"), &parcel.event.origin.trail);
-        vec![iq("set", self.service.as_str(), &id).holding(pubsub(publish.holding(item)))]
+        vec![iq("set", self.service.as_str(), &id).with_child(pubsub(publish.with_child(item)))]
     }
 
     fn compose_retraction(&mut self, Parcel { event, path, .. }: &Parcel, exchange: &mut Exchange) -> Option<Element> {
         let item = element("item", ns::PUBSUB).with("id", item::id_of(event, path));
-        let retract = self.request("retract").with("notify", "true").holding(item);
+        let retract = self.request("retract").with("notify", "true").with_child(item);
         Some(
             iq("set", self.service.as_str(), &exchange.iq_id(format_args!("{RETRACTION}{}", event.id)))
-                .holding(pubsub(retract)),
+                .with_child(pubsub(retract)),
         )
     }
 
-    fn handle_refusal(&mut self, id: &str, failure: &Failure, exchange: &mut Exchange) {
+    fn handle_refusal(&mut self, id: &str, failure: &StanzaError, exchange: &mut Exchange) {
         match failure.condition {
             // The item is gone already, or was never ours there.
-            _ if id.starts_with(RETRACTION) && !failure.is_passing() => exchange.confirm(id),
+            _ if id.starts_with(RETRACTION) && !failure.is_temporary() => exchange.confirm(id),
             Condition::NotFound => exchange.give_up("the node is gone".into()),
             _ => exchange.refuse(id, failure, "make the gateway a publisher of the node"),
         }
@@ -323,7 +329,7 @@ impl Machine for Node {
 }
 
 fn pubsub(request: Element) -> Element {
-    element("pubsub", ns::PUBSUB).holding(request)
+    element("pubsub", ns::PUBSUB).with_child(request)
 }
 
 fn seen_as(item: &Element) -> Seen {

@@ -35,21 +35,23 @@ impl Page {
         match &bookmark.archive_id {
             _ if exchange.skips_backlog() => Some(Self::Newest),
             Some(id) => Some(Self::After(id.clone())),
-            None if history.iter().any(|said| bookmark.seen.back() == Some(&said.seen())) => None,
+            None if history.iter().any(|room_message| bookmark.seen.back() == Some(&room_message.seen())) => None,
             None => Some(Self::Since),
         }
     }
 
     pub(super) fn query(&self, bookmark: &Bookmark) -> Element {
-        let paging = |name: &str, text: &str| element(name, ns::RSM).saying(text);
+        let paging = |name: &str, text: &str| element(name, ns::RSM).with_text(text);
         let (query, set) = (element("query", ns::MAM), element("set", ns::RSM));
         match self {
-            Self::Newest => query.holding(set.holding(paging("max", "1")).holding(paging("before", ""))),
-            Self::Before(id) => query.holding(set.holding(paging("max", "1")).holding(paging("before", id))),
-            Self::After(id) => query.holding(set.holding(paging("max", PAGE)).holding(paging("after", id))),
+            Self::Newest => query.with_child(set.with_child(paging("max", "1")).with_child(paging("before", ""))),
+            Self::Before(id) => query.with_child(set.with_child(paging("max", "1")).with_child(paging("before", id))),
+            Self::After(id) => query.with_child(set.with_child(paging("max", PAGE)).with_child(paging("after", id))),
             Self::Since => {
                 let start = format!("{:.0}", bookmark.time.checked_sub(CLOCK_SKEW).unwrap_or(bookmark.time));
-                query.holding(submitted_form(ns::MAM, &[("start", &start)])).holding(set.holding(paging("max", PAGE)))
+                query
+                    .with_child(submitted_form(ns::MAM, &[("start", &start)]))
+                    .with_child(set.with_child(paging("max", PAGE)))
             }
         }
     }
@@ -81,7 +83,7 @@ pub(super) fn archived(result: &Element, room: &BareJid, occupants: &Occupants) 
 
 /// Whether a history has rolled past the bookmark, so that messages may lie in between.
 pub(super) fn starts_too_late(history: &[RoomMessage], bookmark: &Bookmark) -> bool {
-    bookmark.seen.back().is_some_and(|last_seen| history.iter().all(|said| said.seen() != *last_seen))
+    bookmark.seen.back().is_some_and(|last_seen| history.iter().all(|room_message| room_message.seen() != *last_seen))
         && history.first().is_some_and(|oldest| after_bookmark(oldest, bookmark) > -STAMP_ERROR)
 }
 
@@ -89,13 +91,15 @@ pub(super) fn starts_too_late(history: &[RoomMessage], bookmark: &Bookmark) -> b
 pub(super) fn unseen(mut history: Vec<RoomMessage>, bookmark: &Bookmark) -> Vec<RoomMessage> {
     let Some(last_seen) = bookmark.seen.back() else { return history };
     // The same person may have said the same thing twice.
-    let copies = history.iter().enumerate().filter(|(_, said)| said.seen() == *last_seen);
-    match copies.min_by_key(|(_, said)| after_bookmark(said, bookmark).abs()) {
+    let copies = history.iter().enumerate().filter(|(_, room_message)| room_message.seen() == *last_seen);
+    match copies.min_by_key(|(_, room_message)| after_bookmark(room_message, bookmark).abs()) {
         Some((index, _)) => history.split_off(index + 1),
-        None => history.into_iter().filter(|said| after_bookmark(said, bookmark) > -STAMP_ERROR).collect(),
+        None => {
+            history.into_iter().filter(|room_message| after_bookmark(room_message, bookmark) > -STAMP_ERROR).collect()
+        }
     }
 }
 
-fn after_bookmark(said: &RoomMessage, bookmark: &Bookmark) -> SignedDuration {
-    said.sent.map_or(SignedDuration::ZERO, |sent| sent.duration_since(bookmark.time))
+fn after_bookmark(room_message: &RoomMessage, bookmark: &Bookmark) -> SignedDuration {
+    room_message.sent.map_or(SignedDuration::ZERO, |sent| sent.duration_since(bookmark.time))
 }

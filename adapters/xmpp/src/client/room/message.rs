@@ -9,7 +9,7 @@ use windrose_core::policy::{Claim, Proof};
 
 use crate::client::bookmark::Seen;
 use crate::peer::Peer;
-use crate::stanza::{has_type, sender, sole};
+use crate::stanza::{has_type, only_one, sender};
 use crate::trail::trail_in;
 use crate::xml::Element;
 use crate::{SCHEME, line};
@@ -53,7 +53,9 @@ impl RoomMessage {
             original_sender: original_sender_of(message),
             id: message.attr("id").map(str::to_owned),
             origin_id: message.get_child("origin-id", ns::SID).and_then(|id| id.attr("id")).map(str::to_owned),
-            archive_id: sole(message.children().filter(is_the_rooms)).and_then(|id| id.attr("id")).map(str::to_owned),
+            archive_id: only_one(message.children().filter(is_the_rooms))
+                .and_then(|id| id.attr("id"))
+                .map(str::to_owned),
             sent: None,
             body: text_of("body").filter(|body| !body.is_empty() && has_type(message, "groupchat"))?,
             thread: text_of("thread"),
@@ -101,8 +103,8 @@ impl RoomMessage {
 }
 
 fn original_sender_of(message: &Element) -> Option<BareJid> {
-    let addresses = sole(message.children().filter(|child| child.is("addresses", ADDRESSES)))?;
-    let address = sole(addresses.children()).filter(|address| address.attr("type") == Some("ofrom"))?;
+    let addresses = only_one(message.children().filter(|child| child.is("addresses", ADDRESSES)))?;
+    let address = only_one(addresses.children()).filter(|address| address.attr("type") == Some("ofrom"))?;
     Some(Peer::parse(address.attr("jid")?)?.bare)
 }
 

@@ -18,15 +18,15 @@ use windrose_core::runtime::Secret;
 
 use self::catch_up::Page;
 use self::message::RoomMessage;
-use self::occupants::{Occupants, rooms_word};
+use self::occupants::{Occupants, muc_user_in};
 use super::access::requests;
 use super::bookmark::Bookmark;
-use super::exchange::{Exchange, Machine, Presence};
-use super::remote::Source;
-use crate::failure::{Condition, Failure};
+use super::exchange::{Exchange, Existence, StateMachine};
+use super::remote::RemoteId;
 use crate::line;
 use crate::peer::Peer;
 use crate::stanza::{MUC_OWNER, delayed_from, has_feature, has_type, sender, submitted_form};
+use crate::stanza_error::{Condition, StanzaError};
 use crate::xml::{Build, Element, element};
 
 /// Status codes.
@@ -37,18 +37,18 @@ const KICKED: &str = "307";
 const MEMBERSHIP_REVOKED: &str = "321";
 const NOW_MEMBERS_ONLY: &str = "322";
 /// Of history, and of what is said while we catch up.
-const MAX_HELD: usize = 1000;
+const MAX_BUFFERED: usize = 1000;
 /// More than a window has.
 const MAX_LINES: usize = 256;
 const MAX_NICK_CLASHES: usize = 8;
 /// The subject ends a join, but not every room sends one.
-const SUBJECT_WITHIN: Duration = Duration::from_secs(5);
+const SUBJECT_TIMEOUT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Default)]
 enum State {
     #[default]
     Outside,
-    Knocking,
+    Joining,
     /// We are in, and are being told the history.
     Entering(Vec<RoomMessage>),
     CatchingUp(CatchingUp),
@@ -61,7 +61,7 @@ struct CatchingUp {
     page: Option<Page>,
     /// We began before the bookmark.
     overlaps: bool,
-    reach: Reach,
+    coverage: ArchiveCoverage,
     /// Of this page.
     archived: Vec<RoomMessage>,
     /// It has what was said while the room kept no archive.
@@ -71,7 +71,7 @@ struct CatchingUp {
 
 /// Whether the archive still has what we saw last. ejabberd does not say so when it is asked for what came after.
 #[derive(Debug, Default)]
-enum Reach {
+enum ArchiveCoverage {
     /// It has, or we have seen nothing of it.
     #[default]
     Enough,
@@ -112,21 +112,21 @@ impl Room {
         }
     }
 
-    fn knock(&mut self, exchange: &mut Exchange) {
+    fn join(&mut self, exchange: &mut Exchange) {
         let lengthened = format!("{}{}", self.wanted, "_".repeat(self.nick_clashes));
         self.occupant = Peer::parse(&lengthened).unwrap_or_else(|| self.wanted.clone());
-        let history = element("history", ns::MUC).with("maxstanzas", MAX_HELD.to_string());
-        let password = self.password.as_ref().map(|password| element("password", ns::MUC).saying(password.expose()));
-        let join = element("x", ns::MUC).holding(history).holding_all(password);
-        exchange.send(&element("presence", ns::JABBER_CLIENT).with("to", self.occupant.to_string()).holding(join));
+        let history = element("history", ns::MUC).with("maxstanzas", MAX_BUFFERED.to_string());
+        let password = self.password.as_ref().map(|password| element("password", ns::MUC).with_text(password.expose()));
+        let join = element("x", ns::MUC).with_child(history).with_children(password);
+        exchange.send(&element("presence", ns::JABBER_CLIENT).with("to", self.occupant.to_string()).with_child(join));
         exchange.expect_answer();
-        self.state = State::Knocking;
+        self.state = State::Joining;
     }
 
-    fn handle_rejection(&mut self, failure: &Failure, exchange: &mut Exchange) {
+    fn handle_rejection(&mut self, failure: &StanzaError, exchange: &mut Exchange) {
         if failure.condition == Condition::Conflict && self.nick_clashes < MAX_NICK_CLASHES {
             self.nick_clashes += 1;
-            self.knock(exchange);
+            self.join(exchange);
         } else {
             self.nick_clashes = 0;
             exchange.bookmark.was_shut_out |= failure.condition == Condition::Forbidden;
@@ -145,7 +145,7 @@ impl Room {
 
     fn handle_presence(&mut self, presence: &Element, exchange: &mut Exchange) {
         let Some(occupant) = sender(presence).filter(|from| from.resource.is_some()) else { return };
-        let parts = || rooms_word(presence).into_iter().flat_map(Element::children);
+        let parts = || muc_user_in(presence).into_iter().flat_map(Element::children);
         let codes: Vec<&str> = parts().filter_map(|status| status.attr("code")).collect();
         if codes.contains(&OWN_PRESENCE) {
             self.occupants.handle_statuses(&codes);
@@ -153,14 +153,14 @@ impl Room {
         }
         let is_leaving = has_type(presence, "unavailable");
         self.occupants.handle_presence(&occupant, presence);
-        self.occupants.introduce(&occupant, &mut exchange.bookmark.acquaintances);
+        self.occupants.remember(&occupant, &mut exchange.bookmark.known_occupants);
         match (&self.state, codes.contains(&OWN_PRESENCE), is_leaving) {
-            (State::Knocking, true, false) => {
+            (State::Joining, true, false) => {
                 self.occupant = occupant;
-                if codes.contains(&ROOM_IS_NEW) && exchange.presence != Presence::Missing {
+                if codes.contains(&ROOM_IS_NEW) && exchange.existence != Existence::Missing {
                     return self.undo_creation(exchange);
                 }
-                if is_unwelcome(parts().find_map(|item| item.attr("affiliation")), exchange.presence) {
+                if is_excluded(parts().find_map(|item| item.attr("affiliation")), exchange.existence) {
                     exchange.bookmark.was_shut_out = true;
                     self.leave(exchange);
                     return exchange.give_up("we are banned from the room, or are no member; ask its owner".into());
@@ -169,9 +169,9 @@ impl Room {
                     self.set_password(exchange);
                 }
                 self.state = State::Entering(Vec::new());
-                exchange.wake_in(SUBJECT_WITHIN);
+                exchange.wake_in(SUBJECT_TIMEOUT);
             }
-            (State::Outside | State::Knocking, _, _) => {}
+            (State::Outside | State::Joining, _, _) => {}
             (_, is_ours, true) if is_ours || occupant == self.occupant => {
                 let barring = [BANNED, MEMBERSHIP_REVOKED, NOW_MEMBERS_ONLY];
                 exchange.bookmark.was_shut_out |= barring.iter().any(|code| codes.contains(code));
@@ -186,12 +186,12 @@ impl Room {
         let Some(password) = &self.password else { return };
         let fields = [("muc#roomconfig_passwordprotectedroom", "1"), ("muc#roomconfig_roomsecret", password.expose())];
         let form = submitted_form("http://jabber.org/protocol/muc#roomconfig", &fields);
-        exchange.request("set", self.jid.as_str(), element("query", MUC_OWNER).holding(form));
+        exchange.request("set", self.jid.as_str(), element("query", MUC_OWNER).with_child(form));
     }
 
     /// The room vanished between our look and our join, which made it anew.
     fn undo_creation(&self, exchange: &mut Exchange) {
-        let room = Source { jid: self.jid.clone(), node: None };
+        let room = RemoteId { jid: self.jid.clone(), node: None };
         exchange.request("set", self.jid.as_str(), requests::make_temporary(&room));
         self.leave(exchange);
         exchange.give_up("the room is gone".into());
@@ -213,14 +213,15 @@ impl Room {
                 exchange.bookmark.was_anonymous = self.occupants.is_anonymous();
             }
         }
-        let said = RoomMessage::read(message, &self.jid);
+        let room_message = RoomMessage::read(message, &self.jid);
         let delay = message.get_child("delay", ns::DELAY);
         if let State::Entering(history) = &mut self.state {
-            match said {
-                Some(said) if delay.is_some() => {
-                    let room_left = MAX_HELD - history.len();
-                    return history
-                        .extend([RoomMessage { sent: delayed_from(message), ..said }].into_iter().take(room_left));
+            match room_message {
+                Some(room_message) if delay.is_some() => {
+                    let room_left = MAX_BUFFERED - history.len();
+                    return history.extend(
+                        [RoomMessage { sent: delayed_from(message), ..room_message }].into_iter().take(room_left),
+                    );
                 }
                 None if !message.has_child("subject", ns::JABBER_CLIENT) => return,
                 _ => self.start_catching_up(exchange),
@@ -228,18 +229,18 @@ impl Room {
         }
         // A room that answers one join twice tells its history again. Other delays are the server's.
         let is_history = delay.is_some_and(|delay| delay.attr("from") == Some(self.jid.as_str()));
-        let Some(said) = said.filter(|_| !is_history) else { return };
-        let said = RoomMessage {
-            real_jid: self.occupants.holder_of(&said.occupant),
+        let Some(room_message) = room_message.filter(|_| !is_history) else { return };
+        let room_message = RoomMessage {
+            real_jid: self.occupants.holder_of(&room_message.occupant),
             is_anonymous: self.occupants.is_anonymous(),
-            ..said
+            ..room_message
         };
-        self.occupants.introduce(&said.occupant, &mut exchange.bookmark.acquaintances);
+        self.occupants.remember(&room_message.occupant, &mut exchange.bookmark.known_occupants);
         match &mut self.state {
-            State::Inside => self.take(said, exchange),
-            State::CatchingUp(CatchingUp { live, .. }) if live.len() < MAX_HELD => live.push(said),
+            State::Inside => self.take(room_message, exchange),
+            State::CatchingUp(CatchingUp { live, .. }) if live.len() < MAX_BUFFERED => live.push(room_message),
             State::CatchingUp(_) => exchange.give_up("the room is busier than its archive is fast".into()),
-            State::Outside | State::Knocking | State::Entering(_) => {}
+            State::Outside | State::Joining | State::Entering(_) => {}
         }
     }
 
@@ -249,20 +250,20 @@ impl Room {
         self.state = State::CatchingUp(CatchingUp { history, ..CatchingUp::default() });
     }
 
-    fn go_on_catching_up(
+    fn continue_catching_up(
         &mut self,
         mut progress: CatchingUp,
-        answer: Result<&Element, Failure>,
+        answer: Result<&Element, StanzaError>,
         exchange: &mut Exchange,
     ) {
         let page = match (progress.page.take(), answer) {
-            (_, Err(failure)) if failure.is_passing() => {
+            (_, Err(failure)) if failure.is_temporary() => {
                 return exchange.give_up(format!("cannot catch up: {failure}"));
             }
             (None, Ok(description)) => {
                 self.occupants.handle_description(description);
                 if exchange.bookmark.archive_id.is_some() && !exchange.skips_backlog() {
-                    progress.reach = Reach::Unknown;
+                    progress.coverage = ArchiveCoverage::Unknown;
                 }
                 // With its archive off, ejabberd answers queries from the history, under other ids.
                 Page::first(&progress.history, exchange).filter(|_| has_feature(description, ns::MAM))
@@ -278,14 +279,19 @@ impl Room {
                 if progress.overlaps {
                     archived = catch_up::unseen(archived, &exchange.bookmark);
                 }
-                progress.reach = match progress.reach {
-                    _ if archived.len() < count => Reach::Enough,
-                    Reach::Unknown => catch_up::first_in(answer).map_or(Reach::Enough, Reach::ToBefore),
+                progress.coverage = match progress.coverage {
+                    _ if archived.len() < count => ArchiveCoverage::Enough,
+                    ArchiveCoverage::Unknown => {
+                        catch_up::first_in(answer).map_or(ArchiveCoverage::Enough, ArchiveCoverage::ToBefore)
+                    }
                     known => known,
                 };
                 self.take_missed(archived, exchange);
-                let check =
-                    if let Reach::ToBefore(id) = &progress.reach { Some(Page::Before(id.clone())) } else { None };
+                let check = if let ArchiveCoverage::ToBefore(id) = &progress.coverage {
+                    Some(Page::Before(id.clone()))
+                } else {
+                    None
+                };
                 page.next(answer).or(check)
             }
             (Some(Page::After(_)), Err(failure)) if failure.condition == Condition::NotFound => Some(Page::Since),
@@ -303,22 +309,24 @@ impl Room {
     fn handle_archived(&mut self, result: &Element) {
         let State::CatchingUp(CatchingUp { archived, live, .. }) = &mut self.state else { return };
         // The live copy is the better one: an archive may hide who spoke.
-        let is_needed = |said: &RoomMessage| archived.len() < MAX_HELD && !live.iter().any(|live| live.is_same(said));
-        let said = catch_up::archived(result, &self.jid, &self.occupants).filter(is_needed);
-        archived.extend(said);
+        let is_needed = |room_message: &RoomMessage| {
+            archived.len() < MAX_BUFFERED && !live.iter().any(|live| live.is_same(room_message))
+        };
+        let room_message = catch_up::archived(result, &self.jid, &self.occupants).filter(is_needed);
+        archived.extend(room_message);
     }
 
     fn finish_catching_up(&mut self, CatchingUp { history, live, .. }: CatchingUp, exchange: &mut Exchange) {
         exchange.found_gap |= !exchange.skips_backlog() && catch_up::starts_too_late(&history, &exchange.bookmark);
-        let Bookmark { was_anonymous, acquaintances, .. } = &exchange.bookmark;
-        let with_author = |said: RoomMessage| RoomMessage {
-            real_jid: self.occupants.historic_author(&said, !was_anonymous, acquaintances),
-            ..said
+        let Bookmark { was_anonymous, known_occupants, .. } = &exchange.bookmark;
+        let with_author = |room_message: RoomMessage| RoomMessage {
+            real_jid: self.occupants.historic_author(&room_message, !was_anonymous, known_occupants),
+            ..room_message
         };
         let missed = catch_up::unseen(history, &exchange.bookmark).into_iter().map(with_author).collect();
         self.take_missed(missed, exchange);
-        live.into_iter().for_each(|said| self.take(said, exchange));
-        self.occupants.introduce_some(&mut exchange.bookmark.acquaintances);
+        live.into_iter().for_each(|room_message| self.take(room_message, exchange));
+        self.occupants.remember_some(&mut exchange.bookmark.known_occupants);
         exchange.bookmark.was_shut_out = false;
         exchange.bookmark.was_anonymous = self.occupants.is_anonymous();
         (self.state, self.nick_clashes) = (State::Inside, 0);
@@ -326,71 +334,73 @@ impl Room {
     }
 
     fn take_missed(&self, missed: Vec<RoomMessage>, exchange: &mut Exchange) {
-        for said in missed {
+        for room_message in missed {
             if exchange.skips_backlog() {
-                pass(&said, exchange);
+                advance_bookmark(&room_message, exchange);
             } else {
                 // An archive does not say what the room promised then, so either end of our absence counts.
                 let is_anonymous = exchange.bookmark.was_anonymous || self.occupants.is_anonymous();
-                self.take(RoomMessage { is_anonymous, ..said }, exchange);
+                self.take(RoomMessage { is_anonymous, ..room_message }, exchange);
             }
         }
     }
 
-    fn take(&self, said: RoomMessage, exchange: &mut Exchange) {
-        pass(&said, exchange);
-        match self.our_id_of(&said, exchange) {
-            Some(id) if said.occupant == self.occupant => exchange.confirm(id),
+    fn take(&self, room_message: RoomMessage, exchange: &mut Exchange) {
+        advance_bookmark(&room_message, exchange);
+        match self.our_id_of(&room_message, exchange) {
+            Some(id) if room_message.occupant == self.occupant => exchange.confirm(id),
             Some(_) => {}
             None => {
-                let native_id = match &said.archive_id {
+                let native_id = match &room_message.archive_id {
                     Some(id) => Digest::of(&[self.jid.as_str().as_bytes(), id.as_bytes()]),
-                    None => exchange.bookmark.next_id(said.fingerprint()),
+                    None => exchange.bookmark.next_id(room_message.fingerprint()),
                 };
-                exchange.take_in(said.into_inbound(native_id));
+                exchange.take_in(room_message.into_inbound(native_id));
             }
         }
     }
 
     /// A room that is a gateway to another network may keep none of a message's ids, and may split its lines.
-    fn our_id_of<'a>(&'a self, said: &'a RoomMessage, exchange: &Exchange) -> Option<&'a str> {
+    fn our_id_of<'a>(&'a self, room_message: &'a RoomMessage, exchange: &Exchange) -> Option<&'a str> {
         let is_ours = |id: &&str| id.starts_with(&self.id_prefix);
-        let by_origin = said.origin_id.as_deref().filter(|_| said.occupant == self.occupant).filter(is_ours);
-        let by_id = said.id.as_deref().filter(is_ours).or(by_origin);
-        if by_id.is_some() || said.origin_id.is_some() || said.occupant != self.occupant {
+        let by_origin =
+            room_message.origin_id.as_deref().filter(|_| room_message.occupant == self.occupant).filter(is_ours);
+        let by_id = room_message.id.as_deref().filter(is_ours).or(by_origin);
+        if by_id.is_some() || room_message.origin_id.is_some() || room_message.occupant != self.occupant {
             return by_id;
         }
-        let alike = || self.lines.iter().filter(|(_, line)| line.contains(&said.body)).map(|(id, _)| id.as_str());
+        let alike =
+            || self.lines.iter().filter(|(_, line)| line.contains(&room_message.body)).map(|(id, _)| id.as_str());
         let is_sent = |id: &&str| exchange.unconfirmed.stanzas().any(|(_, sent)| sent == *id);
         alike().find(is_sent).or_else(|| alike().find(|id| !exchange.unconfirmed.holds(id)))
     }
 }
 
 /// In a moderated room, ejabberd lets in anybody who once had a role there, whatever their affiliation is now.
-fn is_unwelcome(affiliation: Option<&str>, presence: Presence) -> bool {
+fn is_excluded(affiliation: Option<&str>, existence: Existence) -> bool {
     match affiliation {
         Some("outcast") => true,
-        Some("none") => presence == Presence::There { can_shut_us_out: true },
+        Some("none") => existence == Existence::Present { can_shut_us_out: true },
         _ => false,
     }
 }
 
 /// Moves the bookmark past a message.
-fn pass(said: &RoomMessage, exchange: &mut Exchange) {
+fn advance_bookmark(room_message: &RoomMessage, exchange: &mut Exchange) {
     let bookmark = &mut exchange.bookmark;
-    bookmark.time = said.sent.unwrap_or(exchange.now.time);
-    bookmark.archive_id.clone_from(&said.archive_id);
-    bookmark.see(said.seen(), 1);
+    bookmark.time = room_message.sent.unwrap_or(exchange.now.time);
+    bookmark.archive_id.clone_from(&room_message.archive_id);
+    bookmark.mark_seen(room_message.seen(), 1);
 }
 
-impl Machine for Room {
-    fn handle_alarm(&mut self, exchange: &mut Exchange) {
+impl StateMachine for Room {
+    fn handle_timer(&mut self, exchange: &mut Exchange) {
         match self.state {
-            State::Outside => self.knock(exchange),
+            State::Outside => self.join(exchange),
             State::Entering(_) => self.start_catching_up(exchange),
             // XEP-0410.
             State::Inside => exchange.ask("get", &self.occupant.to_string(), element("ping", ns::PING)),
-            State::Knocking | State::CatchingUp(_) => {
+            State::Joining | State::CatchingUp(_) => {
                 exchange.give_up("the room does not answer; check `remote`".into())
             }
         }
@@ -398,16 +408,16 @@ impl Machine for Room {
 
     fn handle_stanza(&mut self, stanza: &Element, exchange: &mut Exchange) {
         match (stanza.name(), has_type(stanza, "error"), &self.state) {
-            ("presence", true, State::Knocking) => self.handle_rejection(&Failure::of(stanza), exchange),
+            ("presence", true, State::Joining) => self.handle_rejection(&StanzaError::of(stanza), exchange),
             ("presence", false, _) => self.handle_presence(stanza, exchange),
             ("message", false, _) => self.handle_message(stanza, exchange),
             _ => {}
         }
     }
 
-    fn handle_answer(&mut self, answer: Result<&Element, Failure>, exchange: &mut Exchange) {
+    fn handle_answer(&mut self, answer: Result<&Element, StanzaError>, exchange: &mut Exchange) {
         match (std::mem::replace(&mut self.state, State::Inside), answer) {
-            (State::CatchingUp(progress), answer) => self.go_on_catching_up(progress, answer, exchange),
+            (State::CatchingUp(progress), answer) => self.continue_catching_up(progress, answer, exchange),
             (_, Err(failure)) if failure.condition != Condition::Unsupported => {
                 exchange.give_up(format!("the room has forgotten us: {failure}"));
             }
@@ -432,7 +442,7 @@ impl Machine for Room {
         1
     }
 
-    fn handle_refusal(&mut self, id: &str, failure: &Failure, exchange: &mut Exchange) {
+    fn handle_refusal(&mut self, id: &str, failure: &StanzaError, exchange: &mut Exchange) {
         // `not-acceptable` means that we are not in the room or, if we have just joined, what it says.
         let may_be_outside = match failure.condition {
             Condition::NotAcceptable => self.suspect.replace(id.to_owned()).as_deref() != Some(id),

@@ -7,10 +7,10 @@ use tokio_xmpp::parsers::ns;
 
 use super::message::{RoomMessage, id_in};
 use crate::peer::Peer;
-use crate::stanza::{has_feature, has_type, sole};
+use crate::stanza::{has_feature, has_type, only_one};
 use crate::xml::{Element, descendants};
 
-const MAX_ACQUAINTANCES: usize = 32;
+const MAX_KNOWN_OCCUPANTS: usize = 32;
 const MAX_OCCUPANTS: usize = 50_000;
 /// The status codes by which a room says that it is or has become so.
 const NON_ANONYMOUS: [&str; 2] = ["100", "172"];
@@ -33,8 +33,8 @@ struct Occupant {
 }
 
 /// The room's own word in a presence.
-pub(super) fn rooms_word(presence: &Element) -> Option<&Element> {
-    sole(presence.children().filter(is_muc_user))
+pub(super) fn muc_user_in(presence: &Element) -> Option<&Element> {
+    only_one(presence.children().filter(is_muc_user))
 }
 
 impl Occupants {
@@ -53,7 +53,7 @@ impl Occupants {
 
     /// Takes a message from the room itself.
     pub(super) fn handle_announcement(&mut self, message: &Element) {
-        let statuses = rooms_word(message).into_iter().flat_map(Element::children);
+        let statuses = muc_user_in(message).into_iter().flat_map(Element::children);
         self.handle_statuses(&Vec::from_iter(statuses.filter_map(|status| status.attr("code"))));
     }
 
@@ -68,7 +68,7 @@ impl Occupants {
     pub(super) fn handle_presence(&mut self, occupant: &Peer, presence: &Element) {
         self.by_nick.remove(occupant);
         let is_kept = !has_type(presence, "unavailable") && self.by_nick.len() < MAX_OCCUPANTS;
-        if let Some(real_jid) = rooms_word(presence).and_then(jid_in).filter(|_| is_kept) {
+        if let Some(real_jid) = muc_user_in(presence).and_then(jid_in).filter(|_| is_kept) {
             self.by_nick.insert(occupant.clone(), Occupant { real_jid, id: id_in(presence).map(str::to_owned) });
         }
     }
@@ -85,41 +85,41 @@ impl Occupants {
     /// it is the only one, in a room that adds its own for us.
     pub(super) fn author_of(&self, archived: &Element) -> Option<BareJid> {
         if !self.has_ids {
-            return rooms_word(archived).and_then(jid_in).filter(|_| self.is_non_anonymous || self.we_moderate);
+            return muc_user_in(archived).and_then(jid_in).filter(|_| self.is_non_anonymous || self.we_moderate);
         }
         let after_id = archived.children().skip_while(|child| !child.is("occupant-id", ns::OID));
-        sole(after_id.filter(is_muc_user)).and_then(jid_in).or_else(|| self.with_id(id_in(archived)?))
+        only_one(after_id.filter(is_muc_user)).and_then(jid_in).or_else(|| self.with_id(id_in(archived)?))
     }
 
     /// Who wrote a message of the history. `was_open` tells that the room was non-anonymous when we left, too.
     pub(super) fn historic_author(
         &self,
-        said: &RoomMessage,
+        room_message: &RoomMessage,
         was_open: bool,
         known: &VecDeque<(String, String)>,
     ) -> Option<BareJid> {
         let by_id =
-            said.occupant_id.as_deref().filter(|_| self.has_ids).and_then(|id| {
+            room_message.occupant_id.as_deref().filter(|_| self.has_ids).and_then(|id| {
                 self.with_id(id).or_else(|| known.iter().find(|(known, _)| known == id)?.1.parse().ok())
             });
-        by_id.or(said
+        by_id.or(room_message
             .original_sender
             .clone()
             .filter(|_| self.names_historic_authors && self.is_non_anonymous && was_open))
     }
 
     /// Notes who has a nick now, if the room shows that to all.
-    pub(super) fn introduce(&self, nick: &Peer, known: &mut VecDeque<(String, String)>) {
+    pub(super) fn remember(&self, nick: &Peer, known: &mut VecDeque<(String, String)>) {
         if let Some(Occupant { real_jid, id: Some(id) }) = self.by_nick.get(nick).filter(|_| self.is_non_anonymous) {
             known.retain(|(known, _)| known != id);
             known.push_back((id.clone(), real_jid.to_string()));
-            known.drain(..known.len().saturating_sub(MAX_ACQUAINTANCES));
+            known.drain(..known.len().saturating_sub(MAX_KNOWN_OCCUPANTS));
         }
     }
 
     /// Of those who were there before we knew what kind of room it is.
-    pub(super) fn introduce_some(&self, known: &mut VecDeque<(String, String)>) {
-        self.by_nick.keys().take(MAX_ACQUAINTANCES / 2).for_each(|nick| self.introduce(nick, known));
+    pub(super) fn remember_some(&self, known: &mut VecDeque<(String, String)>) {
+        self.by_nick.keys().take(MAX_KNOWN_OCCUPANTS / 2).for_each(|nick| self.remember(nick, known));
     }
 
     fn with_id(&self, id: &str) -> Option<BareJid> {

@@ -35,13 +35,13 @@ fn reflected(mut sent: Element) -> String {
     String::from(&sent)
 }
 
-fn knocking(bookmark: Option<Bookmark>) -> Harness {
+fn joining(bookmark: Option<Bookmark>) -> Harness {
     Harness::start(Room::new(Peer::parse(&format!("{ROOM}/gateway")).unwrap(), None, gateway_id()), bookmark)
 }
 
 /// Has joined, and has asked the archive.
 fn entered(bookmark: Option<Bookmark>, history: &[String]) -> Harness {
-    let mut harness = knocking(bookmark);
+    let mut harness = joining(bookmark);
     enter(&mut harness, history);
     harness
 }
@@ -207,7 +207,7 @@ fn a_ping_to_ourselves_shows_whether_we_are_still_in() {
 
 #[test]
 fn a_taken_nick_is_lengthened() {
-    let mut harness = knocking(None);
+    let mut harness = joining(None);
     harness.refuse("cancel", "conflict");
     assert_eq!(harness.sent()[0].attr("to"), Some(&*format!("{ROOM}/gateway_")));
 }

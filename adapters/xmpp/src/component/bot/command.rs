@@ -35,7 +35,7 @@ pub(super) enum Command {
     Unsubscribe(String),
     Unread,
     Presence(Option<BTreeSet<Availability>>),
-    Applications,
+    PendingApprovals,
     Approve(String),
     Deny(String, Option<String>),
 }
@@ -43,14 +43,14 @@ pub(super) enum Command {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum CommandError {
     Unknown,
-    Misused(String),
+    Usage(String),
 }
 
 impl Command {
     pub(super) fn parse(typed: &str) -> Result<Self, CommandError> {
-        let (verb, rest) = first_word(typed);
-        let misused = |usage: &str| Err(CommandError::Misused(format!("Say: {usage}")));
-        match (verb.trim_start_matches(['/', '!']).to_lowercase().as_str(), first_word(rest)) {
+        let (action, rest) = first_word(typed);
+        let misused = |usage: &str| Err(CommandError::Usage(format!("Say: {usage}")));
+        match (action.trim_start_matches(['/', '!']).to_lowercase().as_str(), first_word(rest)) {
             ("help" | "?", _) => Ok(Self::Help),
             ("list", _) => channel(&words(rest)?.join(" ")).map(Self::List),
             ("subscribe", ("", _)) => misused("subscribe CHANNEL"),
@@ -60,7 +60,7 @@ impl Command {
             ("unread", _) => Ok(Self::Unread),
             ("presence", ("", _)) => Ok(Self::Presence(None)),
             ("presence", _) => states(&rest.to_lowercase()).map(Some).map(Self::Presence),
-            ("approve" | "deny", ("", _)) => Ok(Self::Applications),
+            ("approve" | "deny", ("", _)) => Ok(Self::PendingApprovals),
             ("approve", _) => Ok(Self::Approve(rest.into())),
             ("deny", (which, reason)) => Ok(Self::Deny(which.into(), (!reason.is_empty()).then(|| reason.into()))),
             _ => Err(CommandError::Unknown),
@@ -72,7 +72,7 @@ impl Command {
 pub(super) fn channel(typed: &str) -> Result<Channel, CommandError> {
     match typed.strip_prefix('#').unwrap_or(typed) {
         "" => Ok(Channel::root()),
-        name => name.parse().map_err(|error| CommandError::Misused(format!("That is no channel: {error}"))),
+        name => name.parse().map_err(|error| CommandError::Usage(format!("That is no channel: {error}"))),
     }
 }
 
@@ -87,7 +87,7 @@ fn words(text: &str) -> Result<Vec<String>, CommandError> {
     const HASH: &str = "\u{1}";
     let plain = text.replace(['“', '”', '„'], "\"").replace('#', HASH);
     let words = shlex::split(&plain).map(|words| words.iter().map(|word| word.replace(HASH, "#")).collect());
-    words.ok_or_else(|| CommandError::Misused("A quote is left open. Write as in: text=\"it's down\"".into()))
+    words.ok_or_else(|| CommandError::Usage("A quote is left open. Write as in: text=\"it's down\"".into()))
 }
 
 fn subscribe_request(words: &[String]) -> Result<SubscribeRequest, CommandError> {
@@ -104,7 +104,7 @@ fn subscribe_request(words: &[String]) -> Result<SubscribeRequest, CommandError>
             ("sender", name @ Some(_)) => subscribe_request.filter.sender = name,
             _ => {
                 let known = "exact, personal, tag=WORD, subject=WORD, text=\"SOME WORDS\" or sender=NAME";
-                return Err(CommandError::Misused(format!("I do not know {word:?}. After the channel, say {known}")));
+                return Err(CommandError::Usage(format!("I do not know {word:?}. After the channel, say {known}")));
             }
         }
     }
@@ -116,7 +116,7 @@ fn states(typed: &str) -> Result<BTreeSet<Availability>, CommandError> {
         let known = || STATES.map(|(name, _)| name).join(" ");
         let found = STATES.iter().find(|(name, _)| *name == word).map(|(_, state)| *state);
         found.ok_or_else(|| {
-            CommandError::Misused(format!("I do not know {word:?}. Choose from: {}; or say always, or never", known()))
+            CommandError::Usage(format!("I do not know {word:?}. Choose from: {}; or say always, or never", known()))
         })
     };
     match typed {
@@ -149,7 +149,7 @@ mod tests {
         for typed in
             ["subscribe help tga=x", "subscribe help text=", "subscribe help text=\"x", "subscribe help printers"]
         {
-            assert!(matches!(Command::parse(typed), Err(CommandError::Misused(_))), "{typed}");
+            assert!(matches!(Command::parse(typed), Err(CommandError::Usage(_))), "{typed}");
         }
         assert_eq!(Command::parse("hello").unwrap_err(), CommandError::Unknown);
     }

@@ -13,10 +13,10 @@ use windrose_core::policy::{Availability, Ruling, SubscriptionState};
 
 use self::command::{Command, CommandError, HELP, STATES};
 use super::address::{Form, Outlet};
+use super::chat;
 use super::context::StanzaContext;
-use super::fault::{Fault, Kind};
-use super::listing::{applications, channels};
-use super::people;
+use super::error_reply::{ErrorKind, ErrorReply};
+use super::listing::{channels, pending_approvals};
 use super::wire::{body, stanza};
 use crate::line;
 use crate::stanza::has_type;
@@ -25,45 +25,47 @@ use crate::xml::{Build, Element};
 
 const MAX_COMMAND_BYTES: usize = 4096;
 /// Then it falls silent, or it would talk to another bot for ever.
-const MAX_MISSES: u8 = 3;
+const MAX_UNKNOWN_COMMANDS: u8 = 3;
 const MAX_LISTED: usize = 100;
 const UNREAD_AT_ONCE: usize = 25;
 /// Enough of an id to tell it from its holder's or its channel's others.
 const SHORT_ID: usize = 8;
 
-type Said = Result<String, Fault>;
+type BotAnswer = Result<String, ErrorReply>;
 
 pub(super) async fn handle_message(context: &mut StanzaContext, message: &Element) {
     let is_for_us = !has_type(message, "groupchat") && trail_in(message).is_none();
-    let Some(typed) = people::content_in(message).filter(|_| is_for_us).map(|content| content.text) else { return };
-    context.service.contacts.lock().handle_sign_of_life(&context.from.bare);
+    let Some(typed) = chat::content_in(message).filter(|_| is_for_us).map(|content| content.text) else { return };
+    context.service.contacts.lock().handle_activity(&context.from.bare);
     let command = match typed.len() <= MAX_COMMAND_BYTES {
         true => Command::parse(&typed),
-        false => Err(CommandError::Misused(format!("A command may hold {MAX_COMMAND_BYTES} bytes."))),
+        false => Err(CommandError::Usage(format!("A command may hold {MAX_COMMAND_BYTES} bytes."))),
     };
-    let misses = count_misses(context, matches!(command, Err(CommandError::Unknown)));
-    let said = match command {
-        Ok(command) => obey(context, command).await.unwrap_or_else(|fault| format!("Sorry, {}.", fault.text())),
-        Err(CommandError::Misused(advice)) => advice,
-        Err(CommandError::Unknown) if misses <= MAX_MISSES => "I do not know that command. Say: help".into(),
+    let unknown_counts = count_unknown(context, matches!(command, Err(CommandError::Unknown)));
+    let answer = match command {
+        Ok(command) => execute(context, command).await.unwrap_or_else(|error| format!("Sorry, {}.", error.text())),
+        Err(CommandError::Usage(advice)) => advice,
+        Err(CommandError::Unknown) if unknown_counts <= MAX_UNKNOWN_COMMANDS => {
+            "I do not know that command. Say: help".into()
+        }
         Err(CommandError::Unknown) => return,
     };
     let reply = |text: String| {
         let message = stanza("message", &context.service.domain, &context.from).with("type", "chat");
-        message.with("id", EventId::generate().to_string()).holding(body(&text))
+        message.with("id", EventId::generate().to_string()).with_child(body(&text))
     };
-    let replies: Vec<_> = line::cut("", &said, context.service.max_stanza_bytes).into_iter().map(reply).collect();
+    let replies: Vec<_> = line::cut("", &answer, context.service.max_stanza_bytes).into_iter().map(reply).collect();
     context.send(replies);
 }
 
-fn count_misses(context: &StanzaContext, is_miss: bool) -> u8 {
-    let (misses, person) = (&mut context.service.bot.lock().misses, context.from.without_resource());
-    let count = misses.remove(&person).filter(|_| is_miss).unwrap_or(0).saturating_add(is_miss.into());
-    misses.insert(person, count);
+fn count_unknown(context: &StanzaContext, is_unknown: bool) -> u8 {
+    let (unknown_counts, person) = (&mut context.service.bot.lock().unknown_counts, context.from.without_resource());
+    let count = unknown_counts.remove(&person).filter(|_| is_unknown).unwrap_or(0).saturating_add(is_unknown.into());
+    unknown_counts.insert(person, count);
     count
 }
 
-async fn obey(context: &mut StanzaContext, command: Command) -> Said {
+async fn execute(context: &mut StanzaContext, command: Command) -> BotAnswer {
     match command {
         Command::Help => Ok(format!("{HELP}\nEach channel is also a room: #CHANNEL@{}", context.service.domain)),
         Command::List(top) => list(context, top).await,
@@ -71,8 +73,8 @@ async fn obey(context: &mut StanzaContext, command: Command) -> Said {
         Command::Unsubscribe(which) => unsubscribe(context, &which).await,
         Command::Unread => unread(context).await,
         Command::Presence(states) => presence(context, states).await,
-        Command::Applications => {
-            Ok(match applications(context)?.iter().map(describe_application).collect::<Vec<_>>() {
+        Command::PendingApprovals => {
+            Ok(match pending_approvals(context)?.iter().map(describe_request).collect::<Vec<_>>() {
                 lines if lines.is_empty() => "Nobody awaits your approval.".into(),
                 lines => format!("These await your word. Say: approve ID, or: deny ID\n{}", lines.join("\n")),
             })
@@ -81,41 +83,41 @@ async fn obey(context: &mut StanzaContext, command: Command) -> Said {
             let decided =
                 control::approvals::approve(&context.session, find_owned(context, &which)?.id, Precondition::Undecided)
                     .await?;
-            Ok(format!("Approved: {}", describe_application(&decided)))
+            Ok(format!("Approved: {}", describe_request(&decided)))
         }
         Command::Deny(which, reason) => {
             let decided =
                 control::approvals::deny(&context.session, find_owned(context, &which)?.id, reason, Precondition::None)
                     .await?;
-            Ok(format!("Denied: {}", describe_application(&decided)))
+            Ok(format!("Denied: {}", describe_request(&decided)))
         }
     }
 }
 
-async fn list(context: &StanzaContext, top: Channel) -> Said {
-    let held: Vec<String> = own(context)?.iter().take(MAX_LISTED).map(describe).collect();
-    let mut said = match held.is_empty() {
+async fn list(context: &StanzaContext, top: Channel) -> BotAnswer {
+    let subscription: Vec<String> = own(context)?.iter().take(MAX_LISTED).map(describe).collect();
+    let mut answer = match subscription.is_empty() {
         true => "You have no subscriptions here.\nChannels:".into(),
-        false => format!("Your subscriptions:\n{}\nChannels:", held.join("\n")),
+        false => format!("Your subscriptions:\n{}\nChannels:", subscription.join("\n")),
     };
     let channels: Vec<_> = channels(&context.session, top, MAX_LISTED + 1).await?.collect();
     for view in channels.iter().take(MAX_LISTED) {
         let title = view.title.as_ref().map(|title| format!(": {:.80}", windrose_core::text::one_line(title)));
         let lock = if view.access == Ruling::Pending { " (needs approval)" } else { "" };
-        let _ = write!(said, "\n{}{lock}{}", view.channel, title.unwrap_or_default());
+        let _ = write!(answer, "\n{}{lock}{}", view.channel, title.unwrap_or_default());
     }
     Ok(match channels.len() {
-        0 => said + " none yet",
-        1..=MAX_LISTED => said,
-        _ => said + "\nThere are more. Say: list CHANNEL",
+        0 => answer + " none yet",
+        1..=MAX_LISTED => answer,
+        _ => answer + "\nThere are more. Say: list CHANNEL",
     })
 }
 
-async fn subscribe(context: &mut StanzaContext, mut subscribe_request: SubscribeRequest) -> Said {
+async fn subscribe(context: &mut StanzaContext, mut subscribe_request: SubscribeRequest) -> BotAnswer {
     if subscribe_request.depth == Depth::Tree {
         subscribe_request.depth = context.session.widest_depth(&subscribe_request.channel);
     }
-    let held = control::subscriptions::subscribe(
+    let subscription = control::subscriptions::subscribe(
         &context.session,
         SubscribeRequest { endpoint: Some(context.from.address()), ..subscribe_request },
     )
@@ -125,44 +127,46 @@ async fn subscribe(context: &mut StanzaContext, mut subscribe_request: Subscribe
         .as_ref()
         .map_or("", |_| "\nLet me see your presence, and I keep news back while you are offline or busy.");
     context.send(request);
-    Ok(match held.state {
+    Ok(match subscription.state {
         SubscriptionState::Pending => {
-            format!("{} is secure. I have asked its owners, and will tell you.{advice}", held.scope.channel)
+            format!("{} is secure. I have asked its owners, and will tell you.{advice}", subscription.scope.channel)
         }
-        _ => format!("Subscribed: {}{advice}", describe(&held)),
+        _ => format!("Subscribed: {}{advice}", describe(&subscription)),
     })
 }
 
-async fn unsubscribe(context: &StanzaContext, which: &str) -> Said {
+async fn unsubscribe(context: &StanzaContext, which: &str) -> BotAnswer {
     let (channel, is_all) = (command::channel(which).ok(), which.eq_ignore_ascii_case("all"));
-    let is_meant = |held: &SubscriptionView| {
-        let is_named = channel.as_ref() == Some(&held.scope.channel);
+    let is_meant = |subscription: &SubscriptionView| {
+        let is_named = channel.as_ref() == Some(&subscription.scope.channel);
         // The one on the root brings them all their chat.
-        let is_personal_news = is_named && !held.scope.channel.is_root();
-        ((is_named || is_all) && held.audience == Audience::Broadcast) || is_personal_news || has_id(held, which)
+        let is_personal_news = is_named && !subscription.scope.channel.is_root();
+        ((is_named || is_all) && subscription.audience == Audience::Broadcast)
+            || is_personal_news
+            || has_id(subscription, which)
     };
     let mut ended = Vec::new();
-    for held in own(context)?.into_iter().filter(is_meant) {
-        control::subscriptions::unsubscribe(&context.session, held.id).await?;
-        ended.push(format!("Unsubscribed: {}", describe(&held)));
+    for subscription in own(context)?.into_iter().filter(is_meant) {
+        control::subscriptions::unsubscribe(&context.session, subscription.id).await?;
+        ended.push(format!("Unsubscribed: {}", describe(&subscription)));
     }
     Ok(if ended.is_empty() { "You have no such subscription. Say: list".into() } else { ended.join("\n") })
 }
 
 /// It counts as read once the server has it.
-async fn unread(context: &mut StanzaContext) -> Said {
+async fn unread(context: &mut StanzaContext) -> BotAnswer {
     let (session, address, person) = (context.session.clone(), context.from.address(), context.from.without_resource());
     let shown = context.service.bot.lock().shown.get(&person).copied().unwrap_or_default();
     let unread = control::unread::list(&session, &address, shown, UNREAD_AT_ONCE).await?;
     context.service.bot.lock().shown.insert(person.clone(), unread.through);
-    let news: Vec<_> =
-        unread.events.iter().flat_map(|event| people::chat(&context.service, &context.from, event)).collect();
-    context.send(news);
+    let messages: Vec<_> =
+        unread.events.iter().flat_map(|event| chat::chat(&context.service, &context.from, event)).collect();
+    context.send(messages);
     unread
         .events
         .chunk_by(|one, next| one.channel == next.channel)
         .for_each(|run| session.note_read(&run[0].channel, run.len()));
-    context.once_taken(move |service| async move {
+    context.on_confirmed(move |service| async move {
         control::unread::mark_read(&session, &address, unread.through).await?;
         let shown = &mut service.bot.lock().shown;
         if shown.peek(&person) == Some(&unread.through) {
@@ -177,7 +181,7 @@ async fn unread(context: &mut StanzaContext) -> Said {
     })
 }
 
-async fn presence(context: &mut StanzaContext, chosen: Option<BTreeSet<Availability>>) -> Said {
+async fn presence(context: &mut StanzaContext, chosen: Option<BTreeSet<Availability>>) -> BotAnswer {
     if let Some(states) = chosen {
         control::unread::take_news_while(&context.session, context.from.address(), states).await?;
     }
@@ -192,63 +196,65 @@ async fn presence(context: &mut StanzaContext, chosen: Option<BTreeSet<Availabil
 }
 
 /// Those that the bot delivers.
-fn own(context: &StanzaContext) -> Result<Vec<SubscriptionView>, Fault> {
+fn own(context: &StanzaContext) -> Result<Vec<SubscriptionView>, ErrorReply> {
     let chat = Outlet { peer: context.from.without_resource(), form: Form::Chat }.address();
     Ok(control::subscriptions::own_subscriptions(&context.session)?
         .into_iter()
-        .filter(|held| held.endpoint.as_ref() == Some(&chat))
+        .filter(|subscription| subscription.endpoint.as_ref() == Some(&chat))
         .collect())
 }
 
 /// By its whole id; or, if it is pending, by the start of its id or by its holder and perhaps its channel.
-fn find_owned(context: &StanzaContext, which: &str) -> Result<SubscriptionView, Fault> {
+fn find_owned(context: &StanzaContext, which: &str) -> Result<SubscriptionView, ErrorReply> {
     if let Ok(id) = which.parse() {
         return Ok(control::subscriptions::get(&context.session, id)?);
     }
-    let (name, place) = which.split_once(' ').map_or((which, None), |(name, place)| (name, Some(place.trim())));
-    let is_meant = |held: &SubscriptionView| {
-        let names = held.principal.iter().flat_map(|holder| [holder.to_string(), context.service.jid_of_party(holder)]);
-        let is_there = place.is_none_or(|place| command::channel(place).as_ref() == Ok(&held.scope.channel));
-        has_id(held, which) || (is_there && names.into_iter().any(|known| known.eq_ignore_ascii_case(name)))
+    let (name, channel) = which.split_once(' ').map_or((which, None), |(name, channel)| (name, Some(channel.trim())));
+    let is_meant = |subscription: &SubscriptionView| {
+        let names =
+            subscription.principal.iter().flat_map(|holder| [holder.to_string(), context.service.jid_of_party(holder)]);
+        let is_there =
+            channel.is_none_or(|channel| command::channel(channel).as_ref() == Ok(&subscription.scope.channel));
+        has_id(subscription, which) || (is_there && names.into_iter().any(|known| known.eq_ignore_ascii_case(name)))
     };
-    let meant: Vec<_> = applications(context)?.into_iter().filter(is_meant).collect();
+    let meant: Vec<_> = pending_approvals(context)?.into_iter().filter(is_meant).collect();
     let first = meant
         .first()
-        .ok_or_else(|| Kind::NOT_FOUND.because("no such request awaits you; to see them, say: approve"))?;
+        .ok_or_else(|| ErrorKind::NOT_FOUND.because("no such request awaits you; to see them, say: approve"))?;
     match meant.iter().all(|other| (&other.principal, &other.scope.channel) == (&first.principal, &first.scope.channel))
     {
         true => Ok(first.clone()),
-        false => Err(Kind::CONFLICT.because("several requests fit; to see their ids, say: approve")),
+        false => Err(ErrorKind::CONFLICT.because("several requests fit; to see their ids, say: approve")),
     }
 }
 
-fn has_id(held: &SubscriptionView, typed: &str) -> bool {
-    typed.len() >= SHORT_ID && held.id.to_string().starts_with(&typed.to_lowercase())
+fn has_id(subscription: &SubscriptionView, typed: &str) -> bool {
+    typed.len() >= SHORT_ID && subscription.id.to_string().starts_with(&typed.to_lowercase())
 }
 
-fn describe(held: &SubscriptionView) -> String {
-    let Filter { tags, subject, text, sender } = &held.filter;
+fn describe(subscription: &SubscriptionView) -> String {
+    let Filter { tags, subject, text, sender } = &subscription.filter;
     let parts = [("subject", subject), ("text", text), ("sender", sender)].into_iter();
     let filters = (tags.iter().map(|tag| ("tag", tag)))
         .chain(parts.filter_map(|(key, value)| Some((key, value.as_ref()?))))
         .map(|(key, value)| format!(" {key}={value:?}"));
     let marks = [
-        (held.scope.depth == Depth::Exact, " exact"),
-        (held.audience == Audience::Personal, " personal"),
-        (held.is_shut_out, ", denied"),
-        (held.state == SubscriptionState::Pending && !held.is_shut_out, ", pending"),
-        (held.state == SubscriptionState::Paused, ", paused"),
+        (subscription.scope.depth == Depth::Exact, " exact"),
+        (subscription.audience == Audience::Personal, " personal"),
+        (subscription.is_shut_out, ", denied"),
+        (subscription.state == SubscriptionState::Pending && !subscription.is_shut_out, ", pending"),
+        (subscription.state == SubscriptionState::Paused, ", paused"),
     ];
     let marks = marks.into_iter().filter(|(holds, _)| *holds).map(|(_, mark)| mark.to_owned());
     format!(
         "{}{} (id {:.SHORT_ID$})",
-        held.scope.channel,
+        subscription.scope.channel,
         filters.chain(marks).collect::<String>(),
-        held.id.to_string()
+        subscription.id.to_string()
     )
 }
 
-fn describe_application(held: &SubscriptionView) -> String {
-    let holder = held.principal.as_ref().map_or_else(|| "somebody".into(), ToString::to_string);
-    format!("{holder} for {} (id {:.SHORT_ID$})", held.scope.channel, held.id.to_string())
+fn describe_request(subscription: &SubscriptionView) -> String {
+    let holder = subscription.principal.as_ref().map_or_else(|| "somebody".into(), ToString::to_string);
+    format!("{holder} for {} (id {:.SHORT_ID$})", subscription.scope.channel, subscription.id.to_string())
 }

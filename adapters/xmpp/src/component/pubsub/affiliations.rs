@@ -8,7 +8,7 @@ use super::nodes;
 use super::request::Request;
 use crate::component::address::Peer;
 use crate::component::context::{Answer, StanzaContext};
-use crate::component::fault::{Fault, Kind};
+use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::xml::{Build, Element};
 
 const NAMES: [(&str, Option<Role>); 5] = [
@@ -45,25 +45,27 @@ pub(super) async fn change(context: &StanzaContext, request: Request<'_>) -> Ans
     changes.sort_by_key(|(party, _)| *party == context.session.caller().party());
     for (party, wanted) in changes {
         let Some(name) = wanted.attr("affiliation") else { continue };
-        if let Err(fault) = set(context, &channel, party.clone(), name).await {
+        if let Err(error) = set(context, &channel, party.clone(), name).await {
             let role =
                 party.and_then(|party| control::policies::roles(&context.session, &channel).ok()?.remove(&party));
-            failed.push((entry(request, role).with_any("jid", wanted.attr("jid")), fault));
+            failed.push((entry(request, role).with_optional("jid", wanted.attr("jid")), error));
         }
     }
     request.answer_to_changes(failed)
 }
 
-async fn set(context: &StanzaContext, channel: &Channel, party: Option<Party>, name: &str) -> Result<(), Fault> {
-    let party = party.ok_or_else(|| Kind::MALFORMED_JID.because("that is not a JID"))?;
+async fn set(context: &StanzaContext, channel: &Channel, party: Option<Party>, name: &str) -> Result<(), ErrorReply> {
+    let party = party.ok_or_else(|| ErrorKind::MALFORMED_JID.because("that is not a JID"))?;
     let role = match NAMES.iter().find(|(known, _)| *known == name) {
         Some((_, role)) => *role,
-        None if name == "publish-only" => return Err(Fault::unsupported("publish-only-affiliation")),
-        None => return Err(Kind::NOT_ACCEPTABLE.because("choose owner, publisher, member, outcast or none")),
+        None if name == "publish-only" => return Err(ErrorReply::unsupported("publish-only-affiliation")),
+        None => return Err(ErrorKind::NOT_ACCEPTABLE.because("choose owner, publisher, member, outcast or none")),
     };
     control::policies::set_role(&context.session, channel.clone(), party, role).await.map_err(nodes::unchangeable)
 }
 
 fn entry(request: Request<'_>, role: Option<Role>) -> Element {
-    request.part("affiliation").with_any("affiliation", NAMES.iter().find(|(_, it)| *it == role).map(|(name, _)| name))
+    request
+        .part("affiliation")
+        .with_optional("affiliation", NAMES.iter().find(|(_, it)| *it == role).map(|(name, _)| name))
 }

@@ -8,8 +8,8 @@ use windrose_core::policy::{Action, Role, SubscriptionState};
 use super::lookup;
 use crate::component::address::{Outlet, Peer};
 use crate::component::context::{Answer, StanzaContext};
-use crate::component::fault::{Fault, Kind};
-use crate::component::form::{Filled, field, form, option, read_switch};
+use crate::component::error_reply::{ErrorKind, ErrorReply};
+use crate::component::form::{SubmittedForm, field, form, option, read_switch};
 use crate::component::listing;
 use crate::component::service::Service;
 use crate::component::wire::{body, stanza};
@@ -42,31 +42,34 @@ fn request(service: &Service, owner: &Peer, id: SubscriptionId, channel: &Channe
     ];
     let text =
         format!("{jid} asks to subscribe to {channel}\nTo let them in, say: approve {id}\nTo refuse, say: deny {id}");
-    stanza("message", &service.domain, owner).holding(form("form", FORM_TYPE, fields)).holding(body(&text))
+    stanza("message", &service.domain, owner).with_child(form("form", FORM_TYPE, fields)).with_child(body(&text))
 }
 
-pub(in crate::component) fn approval_in(message: &Element) -> Option<Filled> {
+pub(in crate::component) fn approval_in(message: &Element) -> Option<SubmittedForm> {
     let is_answer = message.get_child("x", ns::DATA_FORMS)?.attr("type") != Some("form");
-    Filled::within(message).filter(|filled| is_answer && filled.get("FORM_TYPE") == Some(FORM_TYPE))
+    SubmittedForm::within(message).filter(|submitted| is_answer && submitted.get("FORM_TYPE") == Some(FORM_TYPE))
 }
 
-pub(in crate::component) async fn handle_approval(context: &StanzaContext, filled: &Filled) -> Result<(), Fault> {
-    if filled.is_cancelled {
+pub(in crate::component) async fn handle_approval(
+    context: &StanzaContext,
+    submitted: &SubmittedForm,
+) -> Result<(), ErrorReply> {
+    if submitted.is_cancelled {
         return Ok(());
     }
     let incomplete =
-        || Kind::BAD_REQUEST.because(format!("the form needs {ALLOW}, and {SUBID} or {NODE} and {SUBSCRIBER}"));
-    let allows = filled.get(ALLOW).and_then(read_switch).ok_or_else(incomplete)?;
+        || ErrorKind::BAD_REQUEST.because(format!("the form needs {ALLOW}, and {SUBID} or {NODE} and {SUBSCRIBER}"));
+    let allows = submitted.get(ALLOW).and_then(read_switch).ok_or_else(incomplete)?;
     let id = match (
-        filled.get(SUBID).and_then(|id| id.parse().ok()),
-        filled.get(NODE),
-        filled.get(SUBSCRIBER).and_then(Peer::parse),
+        submitted.get(SUBID).and_then(|id| id.parse().ok()),
+        submitted.get(NODE),
+        submitted.get(SUBSCRIBER).and_then(Peer::parse),
     ) {
         (Some(id), ..) => id,
         (None, Some(node), Some(peer)) => {
-            let held = lookup::held_by(context, &Channel::from_foreign(node)?, &peer)?;
-            let pending = held.iter().find(|held| held.state == SubscriptionState::Pending);
-            pending.ok_or_else(|| Kind::NOT_FOUND.because("that JID awaits no approval there"))?.id
+            let subscription = lookup::subscriptions_of_peer(context, &Channel::from_foreign(node)?, &peer)?;
+            let pending = subscription.iter().find(|subscription| subscription.state == SubscriptionState::Pending);
+            pending.ok_or_else(|| ErrorKind::NOT_FOUND.because("that JID awaits no approval there"))?.id
         }
         _ => return Err(incomplete()),
     };
@@ -83,26 +86,26 @@ pub(in crate::component) async fn handle_approval(context: &StanzaContext, fille
 /// An ad-hoc command (XEP-0050) that sends the forms again. It keeps no session.
 pub(in crate::component) async fn run_command(context: &mut StanzaContext, command: &Element) -> Answer {
     if command.attr("node") != Some(GET_PENDING) {
-        return Err(Kind::NOT_FOUND.because("there is no such command"));
+        return Err(ErrorKind::NOT_FOUND.because("there is no such command"));
     }
     let session = command.attr("sessionid").map_or_else(|| EventId::generate().to_string(), str::to_owned);
     let answer = |status: &str| {
         element("command", COMMANDS).with("node", GET_PENDING).with("sessionid", &session).with("status", status)
     };
-    let (pending, filled) = (listing::applications(context)?, Filled::within(command));
-    let forbidden = || Kind::FORBIDDEN.typed("cancel").because("this is for owners of nodes");
-    match filled.as_ref().and_then(|filled| filled.get(NODE)) {
+    let (pending, submitted) = (listing::pending_approvals(context)?, SubmittedForm::within(command));
+    let forbidden = || ErrorKind::FORBIDDEN.with_type("cancel").because("this is for owners of nodes");
+    match submitted.as_ref().and_then(|submitted| submitted.get(NODE)) {
         _ if command.attr("action") == Some("cancel") => Ok(Some(answer("canceled"))),
         Some(node) => {
             let channel = control::listing::get(&context.session, Channel::from_foreign(node)?).await?.channel;
             context.session.may(Action::Own, &channel).then_some(()).ok_or_else(forbidden)?;
-            for held in pending.iter().filter(|held| held.scope.channel == channel) {
+            for subscription in pending.iter().filter(|subscription| subscription.scope.channel == channel) {
                 let form = request(
                     &context.service,
                     &context.from,
-                    held.id,
+                    subscription.id,
                     &channel,
-                    &context.service.jid_of_subscriber(held),
+                    &context.service.jid_of_subscriber(subscription),
                 );
                 context.send([form.with("id", EventId::generate().to_string())]);
             }
@@ -114,10 +117,11 @@ pub(in crate::component) async fn run_command(context: &mut StanzaContext, comma
             Err(forbidden())
         }
         None => {
-            let nodes =
-                std::collections::BTreeSet::from_iter(pending.iter().map(|held| held.scope.channel.to_foreign()));
-            let choice = field(NODE, "list-single", [""; 0]).holding_all(nodes.iter().map(|node| option(node)));
-            Ok(Some(answer("executing").holding(form("form", FORM_TYPE, [choice]))))
+            let nodes = std::collections::BTreeSet::from_iter(
+                pending.iter().map(|subscription| subscription.scope.channel.to_foreign()),
+            );
+            let choice = field(NODE, "list-single", [""; 0]).with_children(nodes.iter().map(|node| option(node)));
+            Ok(Some(answer("executing").with_child(form("form", FORM_TYPE, [choice]))))
         }
     }
 }

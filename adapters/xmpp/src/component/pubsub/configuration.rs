@@ -5,8 +5,8 @@ use std::time::Duration;
 use tokio_xmpp::parsers::ns;
 use windrose_core::policy::{ItemRules, Policy, Publishers, Readers, SendLast};
 
-use crate::component::fault::{Fault, Kind};
-use crate::component::form::{Field, FieldKind, Filled, field, form, put, put_text, read_switch, switch};
+use crate::component::error_reply::{ErrorKind, ErrorReply};
+use crate::component::form::{Field, FieldKind, SubmittedForm, assign, assign_text, field, form, read_switch, switch};
 use crate::component::service::Service;
 use crate::xml::{Build, Element};
 
@@ -25,9 +25,9 @@ macro_rules! switch {
         Field {
             var: $var,
             label: $label,
-            control: FieldKind::Switch,
+            kind: FieldKind::Switch,
             get: |policy| switch(policy.items.$rule),
-            set: |policy, given| put(&mut policy.items.$rule, read_switch(given)),
+            set: |policy, given| assign(&mut policy.items.$rule, read_switch(given)),
         }
     };
 }
@@ -37,9 +37,9 @@ macro_rules! choice {
         Field {
             var: $var,
             label: $label,
-            control: FieldKind::Choice(|| $choices.map(|(name, _)| name).into()),
+            kind: FieldKind::Choice(|| $choices.map(|(name, _)| name).into()),
             get: |policy| $choices.iter().filter(|(_, it)| *it == policy.$($part).+).map(|(name, _)| *name).collect(),
-            set: |policy, given| put(&mut policy.$($part).+, $choices.iter().find(|(name, _)| *name == given).map(|it| it.1)),
+            set: |policy, given| assign(&mut policy.$($part).+, $choices.iter().find(|(name, _)| *name == given).map(|it| it.1)),
         }
     };
 }
@@ -49,9 +49,9 @@ macro_rules! text {
         Field {
             var: $var,
             label: $label,
-            control: FieldKind::Line,
+            kind: FieldKind::Line,
             get: |policy| policy.$($part).+.clone().unwrap_or_default(),
-            set: |policy, given| put_text(&mut policy.$($part).+, given),
+            set: |policy, given| assign_text(&mut policy.$($part).+, given),
         }
     };
 }
@@ -66,19 +66,19 @@ pub(super) const FIELDS: &[Field<Policy>] = &[
     Field {
         var: "pubsub#max_items",
         label: "How many items to keep, or max",
-        control: FieldKind::Line,
+        kind: FieldKind::Line,
         get: |policy| number_or_max(policy.items.max),
         set: |policy, given| {
-            put(&mut policy.items.max, read_number::<usize>(given).map(|it| it.map(|it| it.min(ItemRules::MOST))))
+            assign(&mut policy.items.max, read_number::<usize>(given).map(|it| it.map(|it| it.min(ItemRules::MOST))))
         },
     },
     Field {
         var: "pubsub#item_expire",
         label: "For how many seconds to keep items, or max",
-        control: FieldKind::Line,
+        kind: FieldKind::Line,
         get: |policy| number_or_max(policy.retain.map(|time| time.as_secs())),
         set: |policy, given| {
-            put(&mut policy.retain, read_number::<u32>(given).map(|it| it.map(|it| Duration::from_secs(it.into()))))
+            assign(&mut policy.retain, read_number::<u32>(given).map(|it| it.map(|it| Duration::from_secs(it.into()))))
         },
     },
     switch!("pubsub#deliver_notifications", "Notify of new items", announce_items),
@@ -96,7 +96,7 @@ pub(super) const FIELDS: &[Field<Policy>] = &[
     Field {
         var: NODE_TYPE,
         label: "Every node holds items, and may have others below it",
-        control: FieldKind::Choice(|| vec!["leaf"]),
+        kind: FieldKind::Choice(|| vec!["leaf"]),
         get: |_| "leaf".into(),
         set: |_, _| None,
     },
@@ -116,13 +116,15 @@ pub(super) fn fields(service: &Service, policy: &Policy) -> impl Iterator<Item =
 }
 
 /// The faults that the XEP has conditions of their own for.
-pub(super) fn check(filled: &Filled, form_type: &str) -> Result<(), Fault> {
-    if !filled.may_be(form_type) {
-        Err(Kind::BAD_REQUEST.because(format!("FORM_TYPE must be {form_type}")))
-    } else if filled.get(NODE_TYPE) == Some("collection") {
-        Err(Fault::unsupported("collections"))
-    } else if filled.get(ACCESS_MODEL).is_some_and(|model| READERS.iter().all(|(name, _)| *name != model)) {
-        Err(Kind::NOT_ACCEPTABLE.because("choose open, whitelist or authorize").detailed("unsupported-access-model"))
+pub(super) fn check(submitted: &SubmittedForm, form_type: &str) -> Result<(), ErrorReply> {
+    if !submitted.may_be(form_type) {
+        Err(ErrorKind::BAD_REQUEST.because(format!("FORM_TYPE must be {form_type}")))
+    } else if submitted.get(NODE_TYPE) == Some("collection") {
+        Err(ErrorReply::unsupported("collections"))
+    } else if submitted.get(ACCESS_MODEL).is_some_and(|model| READERS.iter().all(|(name, _)| *name != model)) {
+        Err(ErrorKind::NOT_ACCEPTABLE
+            .because("choose open, whitelist or authorize")
+            .with_pubsub_condition("unsupported-access-model"))
     } else {
         Ok(())
     }

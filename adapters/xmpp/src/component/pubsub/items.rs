@@ -8,9 +8,9 @@ use windrose_core::policy::Access;
 use windrose_core::text::shorten;
 
 use super::nodes;
-use super::request::{Request, closed};
+use super::request::{Request, read_refusal};
 use crate::component::context::{Answer, StanzaContext};
-use crate::component::fault::{Fault, Kind};
+use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::paging::Page;
 use crate::component::service::{ITEM_BYTES, Service};
 use crate::trail::{asks_for_trails, with_trail};
@@ -28,7 +28,9 @@ pub(super) fn bare(service: &Service, event: &Event, namespace: &str) -> Element
         sender if sender.verified && sender.address.scheme() == SCHEME => Some(sender.address.clone()),
         sender => sender.party().and_then(|party| service.port.control().address_of(&party, SCHEME)),
     };
-    element("item", namespace).with("id", id_of(event)).with_any("publisher", publisher.as_ref().map(|it| it.name()))
+    element("item", namespace)
+        .with("id", id_of(event))
+        .with_optional("publisher", publisher.as_ref().map(|it| it.name()))
 }
 
 pub(super) fn id_of(event: &Event) -> String {
@@ -51,7 +53,7 @@ pub(super) fn whole(service: &Service, event: &Event, namespace: &str) -> Elemen
             Content { text: shorten(&event.content.body(), most / PAYLOAD_TO_TEXT), ..Content::default() };
         atom::write(&shortened, &root)
     });
-    bare(service, event, namespace).holding_all(payload)
+    bare(service, event, namespace).with_children(payload)
 }
 
 pub(super) async fn retrieve(context: &StanzaContext, request: Request<'_>) -> Answer {
@@ -66,14 +68,14 @@ pub(super) async fn retrieve(context: &StanzaContext, request: Request<'_>) -> A
     positions.sort_unstable();
     positions.dedup();
     let position = |id: &str| positions.binary_search(&items.position(id)?).ok();
-    let mut page = Page::new(request.whole, positions.len(), context.service.room_inside(), position)?;
-    if let Some(most) = request.verb.attr("max_items") {
+    let mut page = Page::new(request.whole, positions.len(), context.service.max_answer_bytes(), position)?;
+    if let Some(most) = request.action.attr("max_items") {
         page.keep_to_last(
-            most.trim().parse().map_err(|_| Kind::BAD_REQUEST.because("max_items takes a whole number"))?,
+            most.trim().parse().map_err(|_| ErrorKind::BAD_REQUEST.because("max_items takes a whole number"))?,
         );
     }
     let listed = |event: &Event| match whole(&context.service, event, ns::PUBSUB) {
-        item if asks_for_trails(request.verb) => with_trail(item, &event.origin.trail),
+        item if asks_for_trails(request.action) => with_trail(item, &event.origin.trail),
         item => item,
     };
     let given = fill(&mut page, &items, &positions, listed).await?;
@@ -87,18 +89,18 @@ pub(in crate::component) async fn item_names(
     node: &str,
     query: &Element,
     entry: impl Fn(&str) -> Element,
-) -> Result<Page, Fault> {
+) -> Result<Page, ErrorReply> {
     let items =
         readable(context, &control::listing::get(&context.session, Channel::from_foreign(node)?).await?.channel)
             .await?;
-    let mut page = Page::new(query, items.count(), context.service.room_inside(), |id| items.position(id))?;
+    let mut page = Page::new(query, items.count(), context.service.max_answer_bytes(), |id| items.position(id))?;
     fill(&mut page, &items, &Vec::from_iter(0..items.count()), |event| entry(&id_of(event))).await.map(|_| page)
 }
 
-async fn readable(context: &StanzaContext, channel: &Channel) -> Result<Items, Fault> {
+async fn readable(context: &StanzaContext, channel: &Channel) -> Result<Items, ErrorReply> {
     match context.session.access(channel, Depth::Exact) {
         Access::Open => Ok(control::items::list(&context.session, channel).await?),
-        _ => Err(closed(context, channel)),
+        _ => Err(read_refusal(context, channel)),
     }
 }
 
@@ -108,11 +110,11 @@ async fn fill(
     items: &Items,
     positions: &[usize],
     entry: impl Fn(&Event) -> Element,
-) -> Result<usize, Fault> {
+) -> Result<usize, ErrorReply> {
     let mut fetched = 0;
-    while let Some((place, position)) = page.wanted().and_then(|place| Some((place, *positions.get(place)?))) {
+    while let Some((index, position)) = page.wanted().and_then(|index| Some((index, *positions.get(index)?))) {
         if let Some(event) = items.get(position).await? {
-            page.add(place, &id_of(&event), entry(&event));
+            page.add(index, &id_of(&event), entry(&event));
             fetched += 1;
         }
     }

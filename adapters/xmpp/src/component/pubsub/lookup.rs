@@ -7,43 +7,50 @@ use windrose_core::policy::SubscriptionState;
 
 use crate::component::address::{Form, Outlet, Peer};
 use crate::component::context::StanzaContext;
-use crate::component::fault::Fault;
+use crate::component::error_reply::ErrorReply;
 use crate::component::service::Service;
 
 /// The visitor's own that go to any of their JIDs as notifications.
-pub(super) fn own(context: &StanzaContext) -> Result<impl Iterator<Item = (Peer, SubscriptionView)> + use<>, Fault> {
+pub(super) fn own(
+    context: &StanzaContext,
+) -> Result<impl Iterator<Item = (Peer, SubscriptionView)> + use<>, ErrorReply> {
     let person = context.from.bare.clone();
     Ok(control::subscriptions::own_subscriptions(&context.session)?
         .into_iter()
-        .filter(|held| !held.is_shut_out)
-        .filter_map(move |held| {
-            let Outlet { peer, form } = Outlet::of(held.endpoint.as_ref()?)?;
-            (form == Form::Notification && peer.bare == person).then_some((peer, held))
+        .filter(|subscription| !subscription.is_shut_out)
+        .filter_map(move |subscription| {
+            let Outlet { peer, form } = Outlet::of(subscription.endpoint.as_ref()?)?;
+            (form == Form::Notification && peer.bare == person).then_some((peer, subscription))
         }))
 }
 
 /// All that a JID itself holds to a node. Only the API can make more than one.
-pub(super) fn at<'a>(
+pub(super) fn subscriptions_at<'a>(
     service: &Service,
     peer: &Peer,
     channel: &'a Channel,
 ) -> impl Iterator<Item = SubscriptionView> + use<'a> {
     let holder = service.party_at(peer);
     let there = service.port.subscriptions(Some(&endpoint_of(peer))).into_iter();
-    there.filter(move |held| held.scope.channel == *channel && held.principal == holder)
+    there.filter(move |subscription| subscription.scope.channel == *channel && subscription.principal == holder)
 }
 
 pub(super) fn endpoint_of(peer: &Peer) -> Address {
     Outlet { peer: peer.clone(), form: Form::Notification }.address()
 }
 
-pub(super) fn is_in(held: &SubscriptionView) -> bool {
-    matches!(held.state, SubscriptionState::Active | SubscriptionState::Paused) && !held.is_shut_out
+pub(super) fn is_subscribed(subscription: &SubscriptionView) -> bool {
+    matches!(subscription.state, SubscriptionState::Active | SubscriptionState::Paused) && !subscription.is_shut_out
 }
 
-pub(super) fn held_by(context: &StanzaContext, channel: &Channel, peer: &Peer) -> Result<Vec<SubscriptionView>, Fault> {
-    let is_theirs = |held: &SubscriptionView| {
-        !held.is_shut_out && Peer::parse(&context.service.jid_of_subscriber(held)).as_ref() == Some(peer)
+pub(super) fn subscriptions_of_peer(
+    context: &StanzaContext,
+    channel: &Channel,
+    peer: &Peer,
+) -> Result<Vec<SubscriptionView>, ErrorReply> {
+    let is_theirs = |subscription: &SubscriptionView| {
+        !subscription.is_shut_out
+            && Peer::parse(&context.service.jid_of_subscriber(subscription)).as_ref() == Some(peer)
     };
     Ok(control::subscriptions::subscriptions_to(&context.session, channel)?.into_iter().filter(is_theirs).collect())
 }

@@ -23,7 +23,7 @@ pub(super) use self::nodes::node_info;
 pub(super) use self::notifications::{dispatch, handle_arrival};
 use self::request::Request;
 use super::context::{Answer, StanzaContext};
-use super::fault::Kind;
+use super::error_reply::ErrorKind;
 use crate::stanza::has_type;
 use crate::xml::Element;
 
@@ -72,15 +72,18 @@ pub(super) fn is_plain_publish(iq: &Element) -> bool {
 }
 
 pub(super) async fn answer(context: &mut StanzaContext, id: Option<&str>, whole: &Element, is_set: bool) -> Answer {
-    let is_aside = |child: &Element| match child.name() {
+    let is_modifier = |child: &Element| match child.name() {
         "options" => whole.has_child("subscribe", ns::PUBSUB),
         "configure" => whole.has_child("create", ns::PUBSUB),
         name => name == "publish-options",
     };
-    let verb = whole.children().find(|child| child.ns() == whole.ns() && !is_aside(child));
-    let request =
-        Request { id, whole, verb: verb.ok_or_else(|| Kind::BAD_REQUEST.because("<pubsub/> holds no request"))? };
-    match (whole.has_ns(ns::PUBSUB_OWNER), request.verb.name(), is_set) {
+    let action = whole.children().find(|child| child.ns() == whole.ns() && !is_modifier(child));
+    let request = Request {
+        id,
+        whole,
+        action: action.ok_or_else(|| ErrorKind::BAD_REQUEST.because("<pubsub/> holds no request"))?,
+    };
+    match (whole.has_ns(ns::PUBSUB_OWNER), request.action.name(), is_set) {
         (false, "publish", true) => publishing::publish(context, request).await,
         (false, "retract", true) => publishing::retract(context, request).await,
         (false, "items", false) => items::retrieve(context, request).await,
@@ -88,7 +91,7 @@ pub(super) async fn answer(context: &mut StanzaContext, id: Option<&str>, whole:
         (false, "unsubscribe", true) => subscriptions::unsubscribe(context, request).await,
         (false, "subscriptions", false) => subscriptions::list(context, request).await,
         // slixmpp submits the form in a get.
-        (false, "options", false) if is_submitted(request.verb) => subscriptions::set_options(context, request).await,
+        (false, "options", false) if is_submitted(request.action) => subscriptions::set_options(context, request).await,
         (false, "options", false) => subscriptions::show_options(context, request).await,
         (false, "options", true) => subscriptions::set_options(context, request).await,
         (false, "default", false) => subscriptions::default_options(context, request).await,
@@ -103,7 +106,7 @@ pub(super) async fn answer(context: &mut StanzaContext, id: Option<&str>, whole:
         (true, "subscriptions", true) => subscribers::change(context, request).await,
         (true, "affiliations", false) => affiliations::list(context, request).await,
         (true, "affiliations", true) => affiliations::change(context, request).await,
-        _ => Err(Kind::BAD_REQUEST.because("XEP-0060 has no such request; check its namespace, and get or set")),
+        _ => Err(ErrorKind::BAD_REQUEST.because("XEP-0060 has no such request; check its namespace, and get or set")),
     }
 }
 

@@ -11,8 +11,8 @@ use super::request::Request;
 use super::{configuration, lookup};
 use crate::component::context::{Answer, StanzaContext};
 use crate::component::entity_info::{Info, identity};
-use crate::component::fault::{Fault, Kind};
-use crate::component::form::{Filled, field, form};
+use crate::component::error_reply::{ErrorKind, ErrorReply};
+use crate::component::form::{SubmittedForm, field, form};
 use crate::xml::Build;
 
 const METADATA: &str = "http://jabber.org/protocol/pubsub#meta-data";
@@ -22,17 +22,20 @@ const VERSION: &str = "{urn:windrose:0}version";
 pub(super) async fn create(context: &StanzaContext, request: Request<'_>) -> Answer {
     let configure = request.whole.get_child("configure", ns::PUBSUB);
     if configure.is_some_and(|configure| configure.attr("node").is_some()) {
-        return Err(Kind::BAD_REQUEST.because("name the node in <create/> alone"));
+        return Err(ErrorKind::BAD_REQUEST.because("name the node in <create/> alone"));
     }
     let mut policy = Policy::default();
-    if let Some(filled) = configure.and_then(Filled::within) {
-        configuration::check(&filled, ns::PUBSUB_CONFIGURE)?;
-        policy = filled.apply(configuration::FIELDS, &policy).map_err(|why| Kind::NOT_ACCEPTABLE.because(why))?;
+    if let Some(submitted) = configure.and_then(SubmittedForm::within) {
+        configuration::check(&submitted, ns::PUBSUB_CONFIGURE)?;
+        policy =
+            submitted.apply(configuration::FIELDS, &policy).map_err(|why| ErrorKind::NOT_ACCEPTABLE.because(why))?;
     }
     let node = request.node().map_or_else(|| EventId::generate().to_string(), str::to_owned);
     match control::policies::create_with_policy(&context.session, Channel::from_foreign(&node)?, policy).await {
-        Err(ControlError::Conflict(why)) => Err(Kind::CONFLICT.because(why)),
-        created => created.map_err(Fault::from).and_then(|()| request.answer_with(request.echo().with("node", node))),
+        Err(ControlError::Conflict(why)) => Err(ErrorKind::CONFLICT.because(why)),
+        created => {
+            created.map_err(ErrorReply::from).and_then(|()| request.answer_with(request.echo().with("node", node)))
+        }
     }
 }
 
@@ -42,12 +45,14 @@ pub(super) async fn show_configuration(context: &StanzaContext, request: Request
     let version = control::listing::outline(&context.session, channel.clone())?.version;
     let version = version.map(|version| field(VERSION, "hidden", [version.to_string()]));
     let form = configuration::show(&context.service, "form", &control::policies::policy(&context.session, &channel)?);
-    request.answer_with(request.echo().holding(form.holding_all(version)))
+    request.answer_with(request.echo().with_child(form.with_children(version)))
 }
 
 pub(super) fn default_configuration(context: &StanzaContext, request: Request<'_>) -> Answer {
-    Filled::within(request.verb).iter().try_for_each(|filled| configuration::check(filled, ns::PUBSUB_CONFIGURE))?;
-    request.answer_with(request.part("default").holding(configuration::show(
+    SubmittedForm::within(request.action)
+        .iter()
+        .try_for_each(|submitted| configuration::check(submitted, ns::PUBSUB_CONFIGURE))?;
+    request.answer_with(request.part("default").with_child(configuration::show(
         &context.service,
         "form",
         &Policy::default(),
@@ -56,14 +61,15 @@ pub(super) fn default_configuration(context: &StanzaContext, request: Request<'_
 
 pub(super) async fn configure(context: &StanzaContext, request: Request<'_>) -> Answer {
     let channel = request.owned_channel(context).await?;
-    let filled = Filled::within(request.verb).ok_or_else(|| Kind::BAD_REQUEST.because("<configure/> holds no form"))?;
-    if !filled.is_cancelled {
-        configuration::check(&filled, ns::PUBSUB_CONFIGURE)?;
-        let version = filled.get(VERSION).map(str::parse::<Version>).transpose();
+    let submitted = SubmittedForm::within(request.action)
+        .ok_or_else(|| ErrorKind::BAD_REQUEST.because("<configure/> holds no form"))?;
+    if !submitted.is_cancelled {
+        configuration::check(&submitted, ns::PUBSUB_CONFIGURE)?;
+        let version = submitted.get(VERSION).map(str::parse::<Version>).transpose();
         let expected =
-            version.map_err(|why| Kind::BAD_REQUEST.because(why))?.map(Precondition::from).unwrap_or_default();
+            version.map_err(|why| ErrorKind::BAD_REQUEST.because(why))?.map(Precondition::from).unwrap_or_default();
         let change =
-            move |policy: Policy| filled.apply(configuration::FIELDS, &policy).map_err(|error| error.to_string());
+            move |policy: Policy| submitted.apply(configuration::FIELDS, &policy).map_err(|error| error.to_string());
         control::policies::change_policy(&context.session, channel, expected, change).await.map_err(unchangeable)?;
     }
     Ok(None)
@@ -71,7 +77,7 @@ pub(super) async fn configure(context: &StanzaContext, request: Request<'_>) -> 
 
 pub(super) async fn delete(context: &StanzaContext, request: Request<'_>) -> Answer {
     let channel = request.owned_channel(context).await?;
-    let successor = request.verb.get_child("redirect", ns::PUBSUB_OWNER).and_then(|redirect| redirect.attr("uri"));
+    let successor = request.action.get_child("redirect", ns::PUBSUB_OWNER).and_then(|redirect| redirect.attr("uri"));
     control::deletion::delete(&context.session, channel, successor.map(str::to_owned), Precondition::None)
         .await
         .map_err(unchangeable)?;
@@ -85,7 +91,7 @@ pub(super) async fn purge(context: &StanzaContext, request: Request<'_>) -> Answ
     Ok(None)
 }
 
-pub(in crate::component) async fn node_info(context: &StanzaContext, node: &str) -> Result<Info, Fault> {
+pub(in crate::component) async fn node_info(context: &StanzaContext, node: &str) -> Result<Info, ErrorReply> {
     match node {
         COMMANDS => return Ok(Info::new(identity("automation", "command-list", None), &[])),
         GET_PENDING => {
@@ -106,13 +112,13 @@ pub(in crate::component) async fn node_info(context: &StanzaContext, node: &str)
     };
     let people = context.session.may(Action::Own, &channel).then(people).flatten();
     let about_people = people.into_iter().flat_map(|(roles, subscriptions)| {
-        let holding = |wanted: Role| {
+        let jids_with = |wanted: Role| {
             roles.iter().filter(move |(_, role)| **role == wanted).map(|(party, _)| context.service.jid_of_party(party))
         };
-        let subscribers = subscriptions.iter().filter(|held| lookup::is_in(held)).count();
+        let subscribers = subscriptions.iter().filter(|subscription| lookup::is_subscribed(subscription)).count();
         [
-            field("pubsub#owner", "jid-multi", holding(Role::Owner)),
-            field("pubsub#publisher", "jid-multi", holding(Role::Publisher)),
+            field("pubsub#owner", "jid-multi", jids_with(Role::Owner)),
+            field("pubsub#publisher", "jid-multi", jids_with(Role::Publisher)),
             field("pubsub#num_subscribers", "text-single", [subscribers.to_string()]),
         ]
     });
@@ -123,19 +129,19 @@ pub(in crate::component) async fn node_info(context: &StanzaContext, node: &str)
     })
 }
 
-pub(super) fn require_persistence(context: &StanzaContext, channel: &Channel) -> Result<(), Fault> {
+pub(super) fn require_persistence(context: &StanzaContext, channel: &Channel) -> Result<(), ErrorReply> {
     if context.service.port.control().item_rules(channel).persist {
         Ok(())
     } else {
-        Err(Fault::unsupported("persistent-items"))
+        Err(ErrorReply::unsupported("persistent-items"))
     }
 }
 
 /// The node exists, but only by being used.
-pub(super) fn unchangeable(control_error: ControlError) -> Fault {
+pub(super) fn unchangeable(control_error: ControlError) -> ErrorReply {
     match control_error {
         ControlError::NotFound(_) => {
-            Kind::NOT_ALLOWED.because("this node was never created, and has the rules of those above it")
+            ErrorKind::NOT_ALLOWED.because("this node was never created, and has the rules of those above it")
         }
         other => other.into(),
     }

@@ -6,8 +6,8 @@ use windrose_core::control::subscriptions::SubscribeRequest;
 use windrose_core::model::{Depth, Filter};
 use windrose_core::policy::{DeliveryOptions, SubscriptionState};
 
-use crate::component::fault::{Fault, Kind};
-use crate::component::form::{Field, FieldKind, Filled, form, put, put_text, read_switch, switch};
+use crate::component::error_reply::{ErrorKind, ErrorReply};
+use crate::component::form::{Field, FieldKind, SubmittedForm, assign, assign_text, form, read_switch, switch};
 use crate::trail::WINDROSE;
 use crate::xml::Element;
 
@@ -28,9 +28,9 @@ macro_rules! filter {
         Field {
             var: $var,
             label: $label,
-            control: FieldKind::Line,
+            kind: FieldKind::Line,
             get: |options| options.filter.$part.clone().unwrap_or_default(),
-            set: |options, given| put_text(&mut options.filter.$part, given),
+            set: |options, given| assign_text(&mut options.filter.$part, given),
         }
     };
 }
@@ -39,53 +39,53 @@ const FIELDS: &[Field<Options>] = &[
     Field {
         var: "pubsub#deliver",
         label: "Send notifications",
-        control: FieldKind::Switch,
+        kind: FieldKind::Switch,
         get: |options| switch(!options.is_paused),
-        set: |options, given| put(&mut options.is_paused, read_switch(given).map(|delivers| !delivers)),
+        set: |options, given| assign(&mut options.is_paused, read_switch(given).map(|delivers| !delivers)),
     },
     Field {
         var: "pubsub#include_body",
         label: "Add the text as a message body",
-        control: FieldKind::Switch,
+        kind: FieldKind::Switch,
         get: |options| switch(options.with_text),
-        set: |options, given| put(&mut options.with_text, read_switch(given)),
+        set: |options, given| assign(&mut options.with_text, read_switch(given)),
     },
     Field {
         var: "pubsub#expire",
         label: "When the subscription ends, as in 2030-01-31T12:00:00Z",
-        control: FieldKind::Line,
+        kind: FieldKind::Line,
         get: |options| options.expires.map(|time| format!("{time:.0}")).unwrap_or_default(),
         set: |options, given| {
             let time = given.parse().ok().filter(|time| *time > Timestamp::now());
-            put(&mut options.expires, if given.is_empty() { Some(None) } else { time.map(Some) })
+            assign(&mut options.expires, if given.is_empty() { Some(None) } else { time.map(Some) })
         },
     },
     Field {
         var: "pubsub#subscription_depth",
         label: "How many levels of nodes below this one, or all",
-        control: FieldKind::Line,
+        kind: FieldKind::Line,
         get: |options| options.levels.map_or_else(|| "all".into(), |levels| levels.to_string()),
         set: |options, given| {
-            put(&mut options.levels, if given == "all" { Some(None) } else { given.parse().ok().map(Some) })
+            assign(&mut options.levels, if given == "all" { Some(None) } else { given.parse().ok().map(Some) })
         },
     },
     Field {
         var: "{urn:xmpp:pubsub-ext-sub:0}depth",
         label: "The same, with -1 for all",
-        control: FieldKind::Line,
+        kind: FieldKind::Line,
         get: |options| options.levels.map_or_else(|| "-1".into(), |levels| levels.to_string()),
         set: |options, given| {
-            put(&mut options.levels, given.parse::<isize>().ok().map(|levels| levels.try_into().ok()))
+            assign(&mut options.levels, given.parse::<isize>().ok().map(|levels| levels.try_into().ok()))
         },
     },
     Field {
         var: "{urn:windrose:0}tags",
         label: "Only items with all of these tags",
-        control: FieldKind::Lines,
+        kind: FieldKind::Lines,
         get: |options| options.filter.tags.join("\n"),
         set: |options, given| {
             let tags = given.lines().map(str::trim).filter(|tag| !tag.is_empty());
-            put(&mut options.filter.tags, Some(tags.map(str::to_owned).collect()))
+            assign(&mut options.filter.tags, Some(tags.map(str::to_owned).collect()))
         },
     },
     filter!("{urn:windrose:0}subject", "Only items whose subject contains this", subject),
@@ -94,13 +94,17 @@ const FIELDS: &[Field<Options>] = &[
 ];
 
 impl Options {
-    pub(super) fn of(held: &SubscriptionView) -> Self {
+    pub(super) fn of(subscription: &SubscriptionView) -> Self {
         Self {
-            is_paused: held.state == SubscriptionState::Paused,
-            with_text: held.delivery_options.with_text,
-            expires: held.expires,
-            levels: if held.scope.depth == Depth::Exact { Some(0) } else { held.delivery_options.levels },
-            filter: held.filter.clone(),
+            is_paused: subscription.state == SubscriptionState::Paused,
+            with_text: subscription.delivery_options.with_text,
+            expires: subscription.expires,
+            levels: if subscription.scope.depth == Depth::Exact {
+                Some(0)
+            } else {
+                subscription.delivery_options.levels
+            },
+            filter: subscription.filter.clone(),
         }
     }
 
@@ -109,14 +113,14 @@ impl Options {
     }
 
     /// Options that other services have are passed over, but a filter that is misspelled is refused.
-    pub(super) fn changed_by(&self, filled: &Filled) -> Result<Self, Fault> {
-        if let Some(name) = filled.unknown(FIELDS).find(|name| name.contains(WINDROSE)) {
+    pub(super) fn changed_by(&self, submitted: &SubmittedForm) -> Result<Self, ErrorReply> {
+        if let Some(name) = submitted.unknown(FIELDS).find(|name| name.contains(WINDROSE)) {
             return Err(invalid(format!("there is no filter {name:?}")));
         }
-        if !filled.may_be(FORM_TYPE) {
+        if !submitted.may_be(FORM_TYPE) {
             return Err(invalid(format!("FORM_TYPE must be {FORM_TYPE}")));
         }
-        filled.apply(FIELDS, self).map_err(invalid)
+        submitted.apply(FIELDS, self).map_err(invalid)
     }
 
     pub(super) fn added_to(&self, subscribe_request: SubscribeRequest) -> SubscribeRequest {
@@ -135,6 +139,6 @@ impl Options {
     }
 }
 
-pub(super) fn invalid(why: impl ToString) -> Fault {
-    Kind::BAD_REQUEST.because(why).detailed("invalid-options")
+pub(super) fn invalid(why: impl ToString) -> ErrorReply {
+    ErrorKind::BAD_REQUEST.because(why).with_pubsub_condition("invalid-options")
 }

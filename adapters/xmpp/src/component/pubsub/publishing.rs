@@ -11,8 +11,8 @@ use super::request::Request;
 use super::{configuration, nodes};
 use crate::atom::ATOM;
 use crate::component::context::{Answer, StanzaContext};
-use crate::component::fault::{Fault, Kind};
-use crate::component::form::{Filled, read_switch};
+use crate::component::error_reply::{ErrorKind, ErrorReply};
+use crate::component::form::{SubmittedForm, read_switch};
 use crate::item;
 use crate::trail::trail_on;
 use crate::xml::{Build, Element, is_shallow};
@@ -22,16 +22,16 @@ const PUBLISH_OPTIONS: &str = "http://jabber.org/protocol/pubsub#publish-options
 /// Without options it awaits nothing before the item has its place in the log.
 pub(super) async fn publish(context: &StanzaContext, request: Request<'_>) -> Answer {
     let channel = request.channel()?;
-    if let Some(options) = request.whole.get_child("publish-options", ns::PUBSUB).and_then(Filled::within) {
+    if let Some(options) = request.whole.get_child("publish-options", ns::PUBSUB).and_then(SubmittedForm::within) {
         meet_preconditions(context, &channel, &options).await?;
     }
     let content = match content_in(context, request, &context.service.port.control().item_rules(&channel)) {
         Err(_) if context.session.require_action(Action::Publish, &channel).is_err() => {
-            return Err(Kind::FORBIDDEN.because("you may not publish here"));
+            return Err(ErrorKind::FORBIDDEN.because("you may not publish here"));
         }
         content => content?,
     };
-    let (id, trail) = (content.key.clone(), trail_on(request.verb));
+    let (id, trail) = (content.key.clone(), trail_on(request.action));
     // Another gateway sends an item again if it crashed before our answer.
     let once = trail.as_ref().map(|trail| format!("{trail} {:?}", request.id));
     let draft = Draft { content, trail, ..Draft::default() };
@@ -46,9 +46,9 @@ pub(super) async fn publish(context: &StanzaContext, request: Request<'_>) -> An
         Err(Refusal::Echo | Refusal::Loop) => id,
         verdict => id
             .or(verdict?.first_id().map(|event| event.to_string()))
-            .filter(|_| request.verb.children().next().is_some()),
+            .filter(|_| request.action.children().next().is_some()),
     };
-    request.answer_with(request.echo().holding_all(id.map(|id| request.part("item").with("id", id))))
+    request.answer_with(request.echo().with_children(id.map(|id| request.part("item").with("id", id))))
 }
 
 pub(super) async fn retract(context: &StanzaContext, request: Request<'_>) -> Answer {
@@ -60,20 +60,20 @@ pub(super) async fn retract(context: &StanzaContext, request: Request<'_>) -> An
         nodes::require_persistence(context, &channel)?;
     }
     // The XEP lets a request ask for notifications, not forbid them.
-    let announced = request.verb.attr("notify").and_then(read_switch).filter(|notify| *notify);
+    let announced = request.action.attr("notify").and_then(read_switch).filter(|notify| *notify);
     control::items::retract(&context.session, channel, ids, announced).await?;
     Ok(None)
 }
 
-fn content_in(context: &StanzaContext, request: Request<'_>, rules: &ItemRules) -> Result<Content, Fault> {
-    let (mut items, takes_items) = (request.verb.children(), rules.persist || rules.announce_payloads);
+fn content_in(context: &StanzaContext, request: Request<'_>, rules: &ItemRules) -> Result<Content, ErrorReply> {
+    let (mut items, takes_items) = (request.action.children(), rules.persist || rules.announce_payloads);
     let item = match (items.next(), items.next()) {
         (None, _) if rules.persist => return Err(malformed("this node keeps items; send one", "item-required")),
         (Some(_), _) if !takes_items => {
             return Err(malformed("this node only notifies; send no item", "item-forbidden"));
         }
         (item, None) if item.is_none_or(|item| item.name() == "item") => item,
-        _ => return Err(Kind::BAD_REQUEST.because("publish one <item/> at a time")),
+        _ => return Err(ErrorKind::BAD_REQUEST.because("publish one <item/> at a time")),
     };
     let mut payloads = item.into_iter().flat_map(Element::children);
     let payload = match (payloads.next(), payloads.next()) {
@@ -83,12 +83,14 @@ fn content_in(context: &StanzaContext, request: Request<'_>, rules: &ItemRules) 
     };
     let id = item.and_then(|item| item.attr("id")).filter(|id| !id.is_empty());
     if id.is_some_and(|id| id.len() > MAX_ID_BYTES || id.contains(char::is_control)) {
-        return Err(Kind::NOT_ACCEPTABLE.because(format!("an item's id is one line of at most {MAX_ID_BYTES} bytes")));
+        return Err(
+            ErrorKind::NOT_ACCEPTABLE.because(format!("an item's id is one line of at most {MAX_ID_BYTES} bytes"))
+        );
     }
     let (content, most) = (item::content_of(payload), context.service.max_payload_bytes());
     if content.payload.as_ref().is_some_and(|it| it.bytes.len() > most) || !payload.is_none_or(is_shallow) {
         let why = format!("a payload may hold {most} bytes, and must not be nested deeply");
-        return Err(Kind::NOT_ACCEPTABLE.because(why).detailed("payload-too-big"));
+        return Err(ErrorKind::NOT_ACCEPTABLE.because(why).with_pubsub_condition("payload-too-big"));
     }
     Ok(Content { key: id.map(str::to_owned), ..content })
 }
@@ -102,10 +104,14 @@ fn is_of_type(payload: &Element, rules: &ItemRules) -> bool {
 }
 
 /// A node that does not exist is created to meet them.
-async fn meet_preconditions(context: &StanzaContext, channel: &Channel, options: &Filled) -> Result<(), Fault> {
-    let unmet = |why: String| Kind::CONFLICT.because(why).detailed("precondition-not-met");
+async fn meet_preconditions(
+    context: &StanzaContext,
+    channel: &Channel,
+    options: &SubmittedForm,
+) -> Result<(), ErrorReply> {
+    let unmet = |why: String| ErrorKind::CONFLICT.because(why).with_pubsub_condition("precondition-not-met");
     if !options.may_be(PUBLISH_OPTIONS) {
-        return Err(Kind::BAD_REQUEST.because(format!("FORM_TYPE must be {PUBLISH_OPTIONS}")));
+        return Err(ErrorKind::BAD_REQUEST.because(format!("FORM_TYPE must be {PUBLISH_OPTIONS}")));
     }
     if let Some(unknown) = options.unknown(configuration::FIELDS).next() {
         return Err(unmet(format!("no node here has the option {unknown:?}")));
@@ -127,6 +133,6 @@ async fn meet_preconditions(context: &StanzaContext, channel: &Channel, options:
     }
 }
 
-fn malformed(why: &str, condition: &str) -> Fault {
-    Kind::BAD_REQUEST.because(why).detailed(condition)
+fn malformed(why: &str, condition: &str) -> ErrorReply {
+    ErrorKind::BAD_REQUEST.because(why).with_pubsub_condition(condition)
 }

@@ -5,7 +5,7 @@ use windrose_core::model::{Channel, Depth};
 use windrose_core::policy::{Access, Action};
 
 use crate::component::context::{Answer, StanzaContext};
-use crate::component::fault::{Fault, Kind};
+use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::paging::Page;
 use crate::xml::{Build, Element, element};
 
@@ -18,22 +18,24 @@ pub(super) struct Request<'a> {
     /// Of its IQ.
     pub(super) id: Option<&'a str>,
     pub(super) whole: &'a Element,
-    pub(super) verb: &'a Element,
+    pub(super) action: &'a Element,
 }
 
 impl Request<'_> {
     /// As it was spelled.
     pub(super) fn node(&self) -> Option<&str> {
-        self.verb.attr("node").filter(|node| !node.is_empty())
+        self.action.attr("node").filter(|node| !node.is_empty())
     }
 
-    pub(super) fn channel(&self) -> Result<Channel, Fault> {
-        let node = self.node().ok_or_else(|| Kind::BAD_REQUEST.because("name a node").detailed("nodeid-required"))?;
+    pub(super) fn channel(&self) -> Result<Channel, ErrorReply> {
+        let node = self
+            .node()
+            .ok_or_else(|| ErrorKind::BAD_REQUEST.because("name a node").with_pubsub_condition("nodeid-required"))?;
         Ok(Channel::from_foreign(node)?)
     }
 
     /// Whether a name that is hidden from the caller exists is not told: the rules refuse them next.
-    pub(super) async fn existing_channel(&self, context: &StanzaContext) -> Result<Channel, Fault> {
+    pub(super) async fn existing_channel(&self, context: &StanzaContext) -> Result<Channel, ErrorReply> {
         let channel = self.channel()?;
         if context.session.access(&channel, Depth::Exact) == Access::Open {
             control::listing::get(&context.session, channel.clone()).await?;
@@ -41,9 +43,9 @@ impl Request<'_> {
         Ok(channel)
     }
 
-    pub(super) async fn owned_channel(&self, context: &StanzaContext) -> Result<Channel, Fault> {
+    pub(super) async fn owned_channel(&self, context: &StanzaContext) -> Result<Channel, ErrorReply> {
         let channel = self.existing_channel(context).await?;
-        let refusal = |_| Kind::FORBIDDEN.because("this is for an owner of the node");
+        let refusal = |_| ErrorKind::FORBIDDEN.because("this is for an owner of the node");
         context.session.require_action(Action::Own, &channel).map(|()| channel).map_err(refusal)
     }
 
@@ -54,16 +56,16 @@ impl Request<'_> {
 
     /// The request's verb and node, to hold the answer.
     pub(super) fn echo(&self) -> Element {
-        self.part(self.verb.name()).with_any("node", self.node())
+        self.part(self.action.name()).with_optional("node", self.node())
     }
 
     pub(super) fn answer_with(&self, child: Element) -> Answer {
-        Ok(Some(self.part("pubsub").holding(child)))
+        Ok(Some(self.part("pubsub").with_child(child)))
     }
 
     pub(super) fn answer_with_page(&self, page: Page) -> Answer {
         let (entries, set) = page.finish();
-        Ok(Some(self.part("pubsub").holding(self.echo().holding_all(entries)).holding_all(set)))
+        Ok(Some(self.part("pubsub").with_child(self.echo().with_children(entries)).with_children(set)))
     }
 
     /// Each entry comes with an id to page by.
@@ -72,42 +74,42 @@ impl Request<'_> {
         context: &StanzaContext,
         entries: impl Iterator<Item = (String, Element)>,
     ) -> Answer {
-        self.answer_with_page(Page::of(self.whole, entries.collect(), context.service.room_inside())?)
+        self.answer_with_page(Page::of(self.whole, entries.collect(), context.service.max_answer_bytes())?)
     }
 
     /// The children of the verb that each ask for a change.
-    pub(super) fn changes(&self) -> Result<Vec<&Element>, Fault> {
-        let changes: Vec<&Element> = self.verb.children().collect();
+    pub(super) fn changes(&self) -> Result<Vec<&Element>, ErrorReply> {
+        let changes: Vec<&Element> = self.action.children().collect();
         match changes.len() <= MAX_CHANGES {
             true => Ok(changes),
-            false => Err(Kind::TOO_LARGE.because(format!("ask for {MAX_CHANGES} changes at a time"))),
+            false => Err(ErrorKind::TOO_LARGE.because(format!("ask for {MAX_CHANGES} changes at a time"))),
         }
     }
 
     /// The other changes were made. Those that failed are listed as they still stand.
-    pub(super) fn answer_to_changes(&self, failed: Vec<(Element, Fault)>) -> Answer {
-        let (entries, faults): (Vec<_>, Vec<_>) = failed.into_iter().unzip();
-        let listed = self.part("pubsub").holding(self.echo().holding_all(entries));
-        match faults.into_iter().next() {
+    pub(super) fn answer_to_changes(&self, failed: Vec<(Element, ErrorReply)>) -> Answer {
+        let (entries, errors): (Vec<_>, Vec<_>) = failed.into_iter().unzip();
+        let listed = self.part("pubsub").with_child(self.echo().with_children(entries));
+        match errors.into_iter().next() {
             None => Ok(None),
-            Some(fault) if [Kind::BUSY, Kind::NOT_IMPLEMENTED].contains(&fault.kind) => Err(fault),
-            Some(fault) => Err(Kind::NOT_ACCEPTABLE.because(fault.text()).beside(listed)),
+            Some(error) if [ErrorKind::BUSY, ErrorKind::NOT_IMPLEMENTED].contains(&error.kind) => Err(error),
+            Some(error) => Err(ErrorKind::NOT_ACCEPTABLE.because(error.text()).with_sibling(listed)),
         }
     }
 }
 
 /// Why somebody may not read a node.
-pub(super) fn closed(context: &StanzaContext, channel: &Channel) -> Fault {
+pub(super) fn read_refusal(context: &StanzaContext, channel: &Channel) -> ErrorReply {
     context.session.note_refusal(Action::Subscribe(Depth::Exact), channel);
     match context.session.access(channel, Depth::Exact) {
-        Access::Restricted => {
-            Kind::NOT_ALLOWED.because("this node is for its members; ask an owner").detailed("closed-node")
-        }
-        Access::OnApproval => {
-            Kind::NOT_AUTHORIZED.because("subscribe, and wait for an owner's approval").detailed("not-subscribed")
-        }
+        Access::Restricted => ErrorKind::NOT_ALLOWED
+            .because("this node is for its members; ask an owner")
+            .with_pubsub_condition("closed-node"),
+        Access::OnApproval => ErrorKind::NOT_AUTHORIZED
+            .because("subscribe, and wait for an owner's approval")
+            .with_pubsub_condition("not-subscribed"),
         Access::Barred | Access::Open => {
-            Kind::FORBIDDEN.because("the rules do not let you read this node; ask an owner")
+            ErrorKind::FORBIDDEN.because("the rules do not let you read this node; ask an owner")
         }
     }
 }

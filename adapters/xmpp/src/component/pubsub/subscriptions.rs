@@ -7,79 +7,97 @@ use windrose_core::control::{ControlError, SubscriptionView};
 use windrose_core::model::{Channel, Depth};
 use windrose_core::policy::{Access, SendLast, SubscriptionState};
 
-use super::lookup::{at, endpoint_of, own};
+use super::lookup::{endpoint_of, own, subscriptions_at};
 use super::notifications::send_last;
 use super::options::{self, Options};
-use super::request::{Request, closed};
+use super::request::{Request, read_refusal};
 use crate::component::address::Peer;
 use crate::component::context::{Answer, StanzaContext};
-use crate::component::fault::{Fault, Kind};
-use crate::component::form::Filled;
+use crate::component::error_reply::{ErrorKind, ErrorReply};
+use crate::component::form::SubmittedForm;
 use crate::component::service::Service;
 use crate::xml::{Build, Element};
 
 pub(super) async fn subscribe(context: &mut StanzaContext, request: Request<'_>) -> Answer {
     let peer = subscriber(request)?;
     if peer.bare != context.from.bare {
-        return Err(Kind::BAD_REQUEST.because("you can subscribe only yourself").detailed("invalid-jid"));
+        return Err(ErrorKind::BAD_REQUEST
+            .because("you can subscribe only yourself")
+            .with_pubsub_condition("invalid-jid"));
     }
     let channel = request.existing_channel(context).await?;
     let is_possible = |depth| matches!(context.session.access(&channel, depth), Access::Open | Access::OnApproval);
     if !is_possible(Depth::Exact) {
-        return Err(closed(context, &channel));
+        return Err(read_refusal(context, &channel));
     }
-    let earlier = standing(&context.service, &peer, &channel);
-    if earlier.as_ref().is_some_and(|held| held.state == SubscriptionState::Pending) {
-        return Err(Kind::NOT_AUTHORIZED
+    let earlier = current_subscription(&context.service, &peer, &channel);
+    if earlier.as_ref().is_some_and(|subscription| subscription.state == SubscriptionState::Pending) {
+        return Err(ErrorKind::NOT_AUTHORIZED
             .because("your request awaits an owner's word")
-            .detailed("pending-subscription"));
+            .with_pubsub_condition("pending-subscription"));
     }
     let mut usual = earlier.as_ref().map(Options::of).unwrap_or_default();
     usual.levels = if is_possible(Depth::Tree) { usual.levels } else { Some(0) };
-    let filled = request.whole.get_child("options", ns::PUBSUB).and_then(Filled::within);
-    let options = filled.as_ref().map_or(Ok(usual.clone()), |filled| usual.changed_by(filled))?;
-    let held = save(context, &peer, channel, earlier.as_ref(), &options).await?;
+    let submitted = request.whole.get_child("options", ns::PUBSUB).and_then(SubmittedForm::within);
+    let options = submitted.as_ref().map_or(Ok(usual.clone()), |submitted| usual.changed_by(submitted))?;
+    let subscription = save(context, &peer, channel, earlier.as_ref(), &options).await?;
 
     if earlier.is_none() {
-        send_last(context, &peer, &held, SendLast::OnSubscribing).await?;
+        send_last(context, &peer, &subscription, SendLast::OnSubscribing).await?;
     }
-    if context.service.port.control().item_rules(&held.scope.channel).send_last == SendLast::OnArrival {
+    if context.service.port.control().item_rules(&subscription.scope.channel).send_last == SendLast::OnArrival {
         let request = context.service.contacts.lock().request_to_follow(&context.service.domain, &peer.bare);
         context.send(request);
     }
-    let answer =
-        request.part("pubsub").holding(entry(request, &peer.to_string(), &held).with_any("node", request.node()));
-    Ok(Some(answer.holding_all(filled.map(|_| request.part("options").holding(Options::of(&held).show("result"))))))
+    let answer = request
+        .part("pubsub")
+        .with_child(entry(request, &peer.to_string(), &subscription).with_optional("node", request.node()));
+    Ok(Some(answer.with_children(
+        submitted.map(|_| request.part("options").with_child(Options::of(&subscription).show("result"))),
+    )))
 }
 
 pub(super) async fn unsubscribe(context: &StanzaContext, request: Request<'_>) -> Answer {
-    let (peer, held) = find(context, request, Kind::UNEXPECTED).await?;
-    for held in at(&context.service, &peer, &held.scope.channel) {
-        control::subscriptions::unsubscribe(&context.session, held.id).await?;
+    let (peer, subscription) = find(context, request, ErrorKind::UNEXPECTED).await?;
+    for subscription in subscriptions_at(&context.service, &peer, &subscription.scope.channel) {
+        control::subscriptions::unsubscribe(&context.session, subscription.id).await?;
     }
-    let ended = request.part("subscription").with_any("node", request.node()).with("jid", peer.to_string());
+    let ended = request.part("subscription").with_optional("node", request.node()).with("jid", peer.to_string());
     request.answer_with(ended.with("subscription", "none"))
 }
 
 pub(super) async fn list(context: &StanzaContext, request: Request<'_>) -> Answer {
     let only = if request.node().is_some() { Some(request.existing_channel(context).await?) } else { None };
-    let listed = own(context)?.filter(|(_, held)| only.as_ref().is_none_or(|channel| *channel == held.scope.channel));
-    let entry = |(peer, held): (Peer, SubscriptionView)| {
-        (held.id.to_string(), entry(request, &peer.to_string(), &held).with("node", held.scope.channel.to_foreign()))
+    let listed = own(context)?
+        .filter(|(_, subscription)| only.as_ref().is_none_or(|channel| *channel == subscription.scope.channel));
+    let entry = |(peer, subscription): (Peer, SubscriptionView)| {
+        (
+            subscription.id.to_string(),
+            entry(request, &peer.to_string(), &subscription).with("node", subscription.scope.channel.to_foreign()),
+        )
     };
     request.answer_with_list(context, listed.map(entry))
 }
 
 pub(super) async fn show_options(context: &StanzaContext, request: Request<'_>) -> Answer {
-    let (peer, held) = find(context, request, Kind::UNEXPECTED.typed("modify")).await?;
-    request.answer_with(request.echo().with("jid", peer.to_string()).holding(Options::of(&held).show("form")))
+    let (peer, subscription) = find(context, request, ErrorKind::UNEXPECTED.with_type("modify")).await?;
+    request
+        .answer_with(request.echo().with("jid", peer.to_string()).with_child(Options::of(&subscription).show("form")))
 }
 
 pub(super) async fn set_options(context: &StanzaContext, request: Request<'_>) -> Answer {
-    let (peer, held) = find(context, request, Kind::UNEXPECTED.typed("modify")).await?;
-    let filled = Filled::within(request.verb).ok_or_else(|| options::invalid("<options/> holds no form"))?;
-    if !filled.is_cancelled {
-        save(context, &peer, held.scope.channel.clone(), Some(&held), &Options::of(&held).changed_by(&filled)?).await?;
+    let (peer, subscription) = find(context, request, ErrorKind::UNEXPECTED.with_type("modify")).await?;
+    let submitted =
+        SubmittedForm::within(request.action).ok_or_else(|| options::invalid("<options/> holds no form"))?;
+    if !submitted.is_cancelled {
+        save(
+            context,
+            &peer,
+            subscription.scope.channel.clone(),
+            Some(&subscription),
+            &Options::of(&subscription).changed_by(&submitted)?,
+        )
+        .await?;
     }
     Ok(None)
 }
@@ -88,42 +106,46 @@ pub(super) async fn default_options(context: &StanzaContext, request: Request<'_
     if request.node().is_some() {
         request.existing_channel(context).await?;
     }
-    request.answer_with(request.echo().holding(Options::default().show("result")))
+    request.answer_with(request.echo().with_child(Options::default().show("result")))
 }
 
-pub(super) fn entry(request: Request<'_>, jid: &str, held: &SubscriptionView) -> Element {
-    let state = if held.state == SubscriptionState::Pending { "pending" } else { "subscribed" };
-    let expiry = held.expires.map(|time| format!("{time:.0}"));
-    request.part("subscription").with("jid", jid).with("subscription", state).with_any("expiry", expiry)
+pub(super) fn entry(request: Request<'_>, jid: &str, subscription: &SubscriptionView) -> Element {
+    let state = if subscription.state == SubscriptionState::Pending { "pending" } else { "subscribed" };
+    let expiry = subscription.expires.map(|time| format!("{time:.0}"));
+    request.part("subscription").with("jid", jid).with("subscription", state).with_optional("expiry", expiry)
 }
 
-fn standing(service: &Service, peer: &Peer, channel: &Channel) -> Option<SubscriptionView> {
-    at(service, peer, channel).find(|held| !held.is_shut_out)
+fn current_subscription(service: &Service, peer: &Peer, channel: &Channel) -> Option<SubscriptionView> {
+    subscriptions_at(service, peer, channel).find(|subscription| !subscription.is_shut_out)
 }
 
-fn subscriber(request: Request<'_>) -> Result<Peer, Fault> {
-    let jid =
-        request.verb.attr("jid").ok_or_else(|| Kind::BAD_REQUEST.because("name your JID").detailed("jid-required"))?;
-    Peer::parse(jid).ok_or_else(|| Kind::BAD_REQUEST.because("that is not a JID").detailed("invalid-jid"))
+fn subscriber(request: Request<'_>) -> Result<Peer, ErrorReply> {
+    let jid = request
+        .action
+        .attr("jid")
+        .ok_or_else(|| ErrorKind::BAD_REQUEST.because("name your JID").with_pubsub_condition("jid-required"))?;
+    Peer::parse(jid)
+        .ok_or_else(|| ErrorKind::BAD_REQUEST.because("that is not a JID").with_pubsub_condition("invalid-jid"))
 }
 
 /// The subscription that a request is about.
 async fn find(
     context: &StanzaContext,
     request: Request<'_>,
-    if_absent: Kind,
-) -> Result<(Peer, SubscriptionView), Fault> {
+    if_absent: ErrorKind,
+) -> Result<(Peer, SubscriptionView), ErrorReply> {
     let (peer, channel) = (subscriber(request)?, request.existing_channel(context).await?);
     if peer.bare != context.from.bare {
-        return Err(Kind::FORBIDDEN.because("that is not your JID"));
+        return Err(ErrorKind::FORBIDDEN.because("that is not your JID"));
     }
-    let absent = || if_absent.because("this JID does not subscribe to this node").detailed("not-subscribed");
-    let held = standing(&context.service, &peer, &channel).ok_or_else(absent)?;
-    match request.verb.attr("subid") {
-        Some(subid) if !subid.is_empty() && subid != held.id.to_string() => {
-            Err(Kind::NOT_ACCEPTABLE.because("leave the subid out").detailed("invalid-subid"))
+    let absent =
+        || if_absent.because("this JID does not subscribe to this node").with_pubsub_condition("not-subscribed");
+    let subscription = current_subscription(&context.service, &peer, &channel).ok_or_else(absent)?;
+    match request.action.attr("subid") {
+        Some(subid) if !subid.is_empty() && subid != subscription.id.to_string() => {
+            Err(ErrorKind::NOT_ACCEPTABLE.because("leave the subid out").with_pubsub_condition("invalid-subid"))
         }
-        _ => Ok((peer, held)),
+        _ => Ok((peer, subscription)),
     }
 }
 
@@ -133,7 +155,7 @@ async fn save(
     channel: Channel,
     earlier: Option<&SubscriptionView>,
     options: &Options,
-) -> Result<SubscriptionView, Fault> {
+) -> Result<SubscriptionView, ErrorReply> {
     let (session, subscribe_request) =
         (|| context.session.clone(), options.added_to(SubscribeRequest::new(channel, Some(endpoint_of(peer)))));
     let saved = match earlier {
@@ -141,14 +163,14 @@ async fn save(
         Some(earlier) => control::subscriptions::revise(&session(), earlier.id, subscribe_request).await,
         None => control::subscriptions::subscribe(&session(), subscribe_request).await,
     };
-    let held = saved.map_err(|control_error| match control_error {
+    let subscription = saved.map_err(|control_error| match control_error {
         ControlError::Invalid(why) => options::invalid(why),
-        ControlError::TooMany(why) => Kind::TOO_MANY.because(why).detailed("too-many-subscriptions"),
+        ControlError::TooMany(why) => ErrorKind::TOO_MANY.because(why).with_pubsub_condition("too-many-subscriptions"),
         other => other.into(),
     })?;
-    Ok(match (held.state, options.is_paused) {
-        (SubscriptionState::Active, true) => control::subscriptions::pause(&session(), held.id).await?,
-        (SubscriptionState::Paused, false) => control::subscriptions::resume(&session(), held.id).await?,
-        _ => held,
+    Ok(match (subscription.state, options.is_paused) {
+        (SubscriptionState::Active, true) => control::subscriptions::pause(&session(), subscription.id).await?,
+        (SubscriptionState::Paused, false) => control::subscriptions::resume(&session(), subscription.id).await?,
+        _ => subscription,
     })
 }

@@ -8,11 +8,11 @@ use windrose_core::delivery::Parcel;
 use windrose_core::model::{Event, NoticeKind, SubscriptionChange};
 use windrose_core::policy::SubscriptionState;
 
+use super::messages::stored_stanza;
 use super::nicks::nick_for;
-use super::speaking::kept_of;
 use super::subscriptions::{subscriptions_of, unsubscribe};
 use crate::component::address::{Peer, RoomName};
-use crate::component::seating::LeaveReason;
+use crate::component::occupants::LeaveReason;
 use crate::component::service::Service;
 use crate::component::task::{Dispatch, Task};
 use crate::component::wire::{body, stanza};
@@ -25,30 +25,32 @@ pub(in crate::component) fn dispatch(
     to: &Peer,
     Parcel { event, .. }: &Parcel,
 ) -> Dispatch {
-    let is_seated = service.rooms.lock().nick_of(room, to).is_some();
-    match (event.notice_kind(), is_seated) {
+    let is_occupant = service.rooms.lock().nick_of(room, to).is_some();
+    match (event.notice_kind(), is_occupant) {
         (Some(NoticeKind::Change { turn, .. }), true) => {
             // They may have joined again since.
-            let is_in = subscriptions_of(service, room, to).iter().any(|held| held.state == SubscriptionState::Active);
-            let farewell = if matches!(turn, SubscriptionChange::Deleted { .. }) {
+            let is_in = subscriptions_of(service, room, to)
+                .iter()
+                .any(|subscription| subscription.state == SubscriptionState::Active);
+            let reason = if matches!(turn, SubscriptionChange::Deleted { .. }) {
                 LeaveReason::RoomDeleted
             } else {
                 LeaveReason::Removed
             };
-            let told = if is_in { Vec::new() } else { service.rooms.lock().unseat(room, to, &farewell) };
-            Dispatch::with_chore(told, Some(tidy(service, room, to)))
+            let stanzas = if is_in { Vec::new() } else { service.rooms.lock().remove_occupant(room, to, &reason) };
+            Dispatch::with_task(stanzas, Some(clean_up(service, room, to)))
         }
         (Some(NoticeKind::Change { turn: SubscriptionChange::Active, .. }), false) => {
-            Dispatch::with_chore([invitation(service, room, to, event)], Some(tidy(service, room, to)))
+            Dispatch::with_task([invitation(service, room, to, event)], Some(clean_up(service, room, to)))
         }
-        (_, false) => Dispatch::with_chore([], Some(tidy(service, room, to))),
+        (_, false) => Dispatch::with_task([], Some(clean_up(service, room, to))),
         (None, true) if event.is_broadcast() && event.amendment().is_none() => {
             let mut stanzas = Vec::new();
-            let kept = kept_of(event);
-            if kept.is_none() || event.channel != room.channel {
+            let stored = stored_stanza(event);
+            if stored.is_none() || event.channel != room.channel {
                 let mut rooms = service.rooms.lock();
-                let nick = nick_for(&rooms, room, &event.sender, kept.and(event.sender.name.as_deref()));
-                stanzas = rooms.introduce_voice(room, to, &nick, event.sender.party());
+                let nick = nick_for(&rooms, room, &event.sender, stored.and(event.sender.name.as_deref()));
+                stanzas = rooms.introduce_author(room, to, &nick, event.sender.party());
             }
             Dispatch::of(stanzas.into_iter().chain(lines(service, room, to, event)))
         }
@@ -58,20 +60,20 @@ pub(in crate::component) fn dispatch(
 
 /// One message, or several if the text is long. What was said in a room keeps its id and extensions.
 pub(super) fn lines(service: &Service, room: &RoomName, to: &Peer, event: &Event) -> Vec<Element> {
-    let (kept, by) = (kept_of(event), room.jid(&service.domain));
-    let chosen = kept.as_ref().and(event.sender.name.as_deref());
+    let (stored, by) = (stored_stanza(event), room.jid(&service.domain));
+    let chosen = stored.as_ref().and(event.sender.name.as_deref());
     let from = format!("{by}/{}", nick_for(&service.rooms.lock(), room, &event.sender, chosen));
     let path = event.channel.below(&room.channel).unwrap_or_default();
     let message = |(part, text): (usize, &String)| {
         let id = line::id_of_part(event.id, part);
-        let message = match kept.as_ref().filter(|_| part == 0) {
-            Some(kept) => {
-                line::plain_message("groupchat", &to.to_string(), kept.attr("id").unwrap_or(&id), text, event)
-                    .holding_all(kept.children().cloned())
+        let message = match stored.as_ref().filter(|_| part == 0) {
+            Some(stored) => {
+                line::plain_message("groupchat", &to.to_string(), stored.attr("id").unwrap_or(&id), text, event)
+                    .with_children(stored.children().cloned())
             }
             None => line::message("groupchat", &to.to_string(), &id, text, event),
         };
-        message.with("from", &from).holding(element("stanza-id", ns::SID).with("id", id).with("by", &by))
+        message.with("from", &from).with_child(element("stanza-id", ns::SID).with("id", id).with("by", &by))
     };
     line::write_unsigned(event, &path, service.max_stanza_bytes).iter().enumerate().map(message).collect()
 }
@@ -81,21 +83,21 @@ fn invitation(service: &Service, room: &RoomName, to: &Peer, notice: &Event) -> 
     let why = format!("An owner has let you in. You can join {jid} now.");
     let invite = element("invite", ns::MUC_USER)
         .with("from", &service.domain)
-        .holding(element("reason", ns::MUC_USER).saying(&why));
+        .with_child(element("reason", ns::MUC_USER).with_text(&why));
     let message = stanza("message", &jid, &to.bare).with("id", notice.id.to_string());
-    message.holding(element("x", ns::MUC_USER).holding(invite)).holding(body(&why))
+    message.with_child(element("x", ns::MUC_USER).with_child(invite)).with_child(body(&why))
 }
 
 /// Of one who has no seat, only an application stays, and an owner's no to it.
-fn tidy(service: &Arc<Service>, room: &RoomName, peer: &Peer) -> Task {
+fn clean_up(service: &Arc<Service>, room: &RoomName, peer: &Peer) -> Task {
     let (room, owned) = (room.clone(), peer.clone());
-    service.chore(peer, |service| async move {
-        let is_seated = service.rooms.lock().nick_of(&room, &owned).is_some();
-        let is_spent = |held: &SubscriptionView| match held.state {
+    service.background_task(peer, |service| async move {
+        let is_occupant = service.rooms.lock().nick_of(&room, &owned).is_some();
+        let is_obsolete = |subscription: &SubscriptionView| match subscription.state {
             SubscriptionState::Active | SubscriptionState::Paused => true,
-            SubscriptionState::Pending => held.is_shut_out,
-            SubscriptionState::Denied => held.delivery_options.nick.is_some(),
+            SubscriptionState::Pending => subscription.is_shut_out,
+            SubscriptionState::Denied => subscription.delivery_options.nick.is_some(),
         };
-        unsubscribe(&service, &room, &owned, |held| !is_seated && is_spent(held)).await
+        unsubscribe(&service, &room, &owned, |subscription| !is_occupant && is_obsolete(subscription)).await
     })
 }

@@ -1,9 +1,9 @@
 //! A room for every channel (XEP-0045). An occupant is a subscription, and history is the log.
 
 mod delivery;
-mod joining;
+mod messages;
 mod nicks;
-mod speaking;
+mod presence;
 mod subscriptions;
 
 use std::time::Instant;
@@ -13,22 +13,22 @@ use windrose_core::control;
 use windrose_core::policy::Privacy;
 
 pub(super) use self::delivery::dispatch;
-pub(super) use self::joining::handle_presence;
-use self::joining::leave;
-pub(super) use self::speaking::handle_message;
-use self::speaking::not_an_occupant;
+pub(super) use self::messages::handle_message;
+use self::messages::not_an_occupant;
+pub(super) use self::presence::handle_presence;
+use self::presence::leave;
 use super::address::{Addressee, Peer, RoomName};
 use super::context::{Answer, StanzaContext};
 use super::entity_info::{Info, identity};
-use super::fault::{Fault, Kind};
+use super::error_reply::{ErrorKind, ErrorReply};
 use super::form::{field, form};
-use super::seating::LeaveReason;
-use crate::failure::{Advice, Failure};
+use super::occupants::LeaveReason;
+use crate::stanza_error::{ErrorType, StanzaError};
 use crate::xml::Element;
 
 const ROOM_INFO: &str = "http://jabber.org/protocol/muc#roominfo";
 
-pub(super) fn info(context: &StanzaContext, room: &RoomName) -> Result<Info, Fault> {
+pub(super) fn info(context: &StanzaContext, room: &RoomName) -> Result<Info, ErrorReply> {
     let policy = control::policies::policy(&context.session, &room.channel)?;
     let features = [
         ns::MUC,
@@ -55,14 +55,14 @@ pub(super) fn info(context: &StanzaContext, room: &RoomName) -> Result<Info, Fau
 pub(super) fn answer_self_ping(context: &StanzaContext, room: &RoomName, nick: &str) -> Answer {
     match context.service.rooms.lock().nick_of(room, &context.from) {
         Some(own) if own == nick => Ok(None),
-        Some(_) => Err(Kind::UNAVAILABLE.because("occupants take no requests")),
+        Some(_) => Err(ErrorKind::UNAVAILABLE.because("occupants take no requests")),
         None => Err(not_an_occupant()),
     }
 }
 
-pub(super) fn refusal_by_occupant(context: &StanzaContext, room: &RoomName) -> Fault {
-    let is_seated = context.service.rooms.lock().nick_of(room, &context.from).is_some();
-    if is_seated { Kind::UNAVAILABLE } else { Kind::BAD_REQUEST }.because("occupants take no requests")
+pub(super) fn refusal_by_occupant(context: &StanzaContext, room: &RoomName) -> ErrorReply {
+    let is_occupant = context.service.rooms.lock().nick_of(room, &context.from).is_some();
+    if is_occupant { ErrorKind::UNAVAILABLE } else { ErrorKind::BAD_REQUEST }.because("occupants take no requests")
 }
 
 pub(super) fn is_addressee(stanza: &Element) -> bool {
@@ -70,8 +70,12 @@ pub(super) fn is_addressee(stanza: &Element) -> bool {
 }
 
 /// An occupant whose messages bounce has gone without a word, unless their server asks us to wait a little.
-pub(super) async fn handle_bounce(context: &mut StanzaContext, room: &RoomName, bounce: &Element) -> Result<(), Fault> {
-    if Failure::of(bounce).advice == Advice::Wait
+pub(super) async fn handle_bounce(
+    context: &mut StanzaContext,
+    room: &RoomName,
+    bounce: &Element,
+) -> Result<(), ErrorReply> {
+    if StanzaError::of(bounce).error_type == ErrorType::Wait
         && context.service.rooms.lock().can_wait_for(room, &context.from, Instant::now())
     {
         return Ok(());

@@ -7,7 +7,7 @@ use windrose_core::model::Sender;
 use windrose_core::text::fold;
 
 use crate::component::address::RoomName;
-use crate::component::seating::Rooms;
+use crate::component::occupants::Rooms;
 
 const MAX_ESCAPED_BYTES: usize = 900;
 
@@ -27,7 +27,7 @@ pub(super) fn nick_for(rooms: &Rooms, room: &RoomName, author: &Sender, chosen: 
     let (label, party) = (author.label(), author.party());
     let wanted = chosen.map_or_else(|| fit_for_a_jid(&label), |chosen| granted(chosen, &label));
     let is_theirs =
-        |nick: &String| rooms.holder_of(room, nick).is_none_or(|seat| party.is_some() && seat.party == party);
+        |nick: &String| rooms.holder_of(room, nick).is_none_or(|occupant| party.is_some() && occupant.party == party);
     let marked = format!("{wanted} ({})", author.address.scheme());
     let numbered = (2..).map(|number| format!("{marked} {number}"));
     [wanted.clone(), marked.clone()].into_iter().chain(numbered).find(is_theirs).unwrap_or(wanted)

@@ -23,8 +23,8 @@ pub(super) async fn unsubscribe(
     peer: &Peer,
     is_meant: impl Fn(&SubscriptionView) -> bool,
 ) -> Result<(), ControlError> {
-    for held in Vec::from_iter(subscriptions_of(service, room, peer).into_iter().filter(is_meant)) {
-        match control::subscriptions::unsubscribe(&service.session(peer), held.id).await {
+    for subscription in Vec::from_iter(subscriptions_of(service, room, peer).into_iter().filter(is_meant)) {
+        match control::subscriptions::unsubscribe(&service.session(peer), subscription.id).await {
             Ok(()) | Err(ControlError::NotFound(_)) => {}
             Err(control_error) => return Err(control_error),
         }

@@ -16,11 +16,11 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 use windrose_core::delivery::{Outcome, Parcel};
 
-pub(super) use self::peer::Others;
-use self::peer::{Contact, Peer};
+pub(super) use self::peer::StandbyServers;
+use self::peer::{Peer, Reachability};
 use super::classes::ClassKey;
 use super::servers::{LookupError, Server};
-use super::subscriptions::{Finding, Request, Subscriptions};
+use super::subscriptions::{ListingResult, Request, Subscriptions};
 use super::tickets::TicketError;
 use crate::wire::{Fragments, Kind, MAX_DATAGRAM, Notice, Part, SignError, Signer, Triple, Uid};
 
@@ -29,8 +29,8 @@ pub(super) const ADMIN_CLASS: &[u8] = b"ZEPHYR_ADMIN";
 /// As zhm does.
 const RESEND_AFTER: Duration = Duration::from_secs(2);
 /// A lost datagram holds up its whole lane. So once one is lost, the first resends come sooner for a while.
-const HASTY_RESEND_AFTER: Duration = Duration::from_millis(250);
-const HASTE_LASTS: Duration = Duration::from_secs(60);
+const FAST_RESEND_AFTER: Duration = Duration::from_millis(250);
+const FAST_RESEND_PERIOD: Duration = Duration::from_secs(60);
 const TRIES: u32 = 3;
 /// There is no flow control, and zephyrd's socket holds fewer than a hundred datagrams.
 const IN_FLIGHT: usize = 16;
@@ -59,7 +59,7 @@ pub(super) enum Action {
     },
     Down(UplinkError),
     /// What is known of the servers that are not in use has changed.
-    Others(Others),
+    Standby(StandbyServers),
     /// A server lost this many of our subscriptions.
     Forgotten(usize),
     /// The server does not accept our ticket.
@@ -73,12 +73,12 @@ pub(super) struct Identity {
 }
 
 /// The rest of one window. It has one datagram in flight, which keeps its order.
-struct Lane(VecDeque<(Parcel, Fragments)>);
+struct SendQueue(VecDeque<(Parcel, Fragments)>);
 
 enum Purpose {
     Change(SocketAddr),
     Listing(SocketAddr),
-    Carry(Lane),
+    Deliver(SendQueue),
 }
 
 impl Purpose {
@@ -86,7 +86,7 @@ impl Purpose {
     fn server(&self) -> Option<SocketAddr> {
         match self {
             Self::Change(server) | Self::Listing(server) => Some(*server),
-            Self::Carry(_) => None,
+            Self::Deliver(_) => None,
         }
     }
 }
@@ -96,13 +96,13 @@ struct Unanswered {
     purpose: Purpose,
     tries: u32,
     /// How long the last try is given.
-    patience: Duration,
+    timeout: Duration,
     deadline: Instant,
 }
 
 impl Unanswered {
     fn new(notice: Notice, purpose: Purpose, now: Instant) -> Self {
-        Self { notice, purpose, tries: 0, patience: Duration::ZERO, deadline: now }
+        Self { notice, purpose, tries: 0, timeout: Duration::ZERO, deadline: now }
     }
 }
 
@@ -113,15 +113,15 @@ pub(super) struct Uplink {
     signer: Option<Box<dyn Signer>>,
     /// Each server starts with a copy of these.
     subscriptions: Subscriptions,
-    others: Others,
-    lanes: VecDeque<Lane>,
+    standby: StandbyServers,
+    queues: VecDeque<SendQueue>,
     unanswered: HashMap<Uid, Unanswered>,
     /// What `Up` last said, unless `Down` came after it.
     refused: Option<BTreeSet<ClassKey>>,
-    must_say_up: bool,
+    must_report_up: bool,
     actions: VecDeque<Action>,
     last_control: (Instant, Timestamp),
-    hasty_until: Instant,
+    fast_resend_until: Instant,
 }
 
 impl Uplink {
@@ -130,16 +130,16 @@ impl Uplink {
         Self {
             identity,
             peers: VecDeque::new(),
-            others: Others::default(),
+            standby: StandbyServers::default(),
             signer: None,
             subscriptions,
-            lanes: VecDeque::new(),
+            queues: VecDeque::new(),
             unanswered: HashMap::new(),
             refused: None,
-            must_say_up: false,
+            must_report_up: false,
             actions: VecDeque::new(),
             last_control: (now, wall_clock),
-            hasty_until: now,
+            fast_resend_until: now,
         }
     }
 
@@ -154,7 +154,7 @@ impl Uplink {
 
     /// Whether each server has answered, or has had its time.
     pub(super) fn has_tried_all(&self) -> bool {
-        self.peers.iter().all(|peer| peer.contact != Contact::Untried)
+        self.peers.iter().all(|peer| peer.reachability != Reachability::Untried)
     }
 
     /// If names stop resolving, the addresses that they had stay in use.
@@ -167,7 +167,7 @@ impl Uplink {
                         self.peers.push_back(Peer::new(server, self.subscriptions.clone(), now));
                     }
                 }
-                self.report_others();
+                self.report_standby();
             }
             Err(reason) if self.peers.is_empty() => self.fail(now, reason.into()),
             Err(_) => {}
@@ -176,12 +176,12 @@ impl Uplink {
 
     /// The server in use says which of the realm's servers it hears from.
     pub(super) fn handle_status(&mut self, status: &Notice) {
-        for peer in self.peers.iter_mut().filter(|peer| matches!(peer.contact, Contact::Silent { .. })) {
+        for peer in self.peers.iter_mut().filter(|peer| matches!(peer.reachability, Reachability::Silent { .. })) {
             let line = format!("{}/SERV_UP", peer.server.address.ip());
             let runs = status.body.split(|byte| *byte == 0).any(|field| field.starts_with(line.as_bytes()));
-            peer.contact = Contact::Silent { runs };
+            peer.reachability = Reachability::Silent { runs };
         }
-        self.report_others();
+        self.report_standby();
     }
 
     /// A new ticket, or why there is none.
@@ -202,22 +202,22 @@ impl Uplink {
     pub(super) fn handle_classes<'a>(&mut self, now: Instant, classes: impl Iterator<Item = &'a str>) {
         self.subscriptions = Subscriptions::new(classes, now);
         self.peers.iter_mut().for_each(|peer| peer.subscriptions.clone_from(&self.subscriptions));
-        self.must_say_up = true;
+        self.must_report_up = true;
         self.start_over(now);
     }
 
     /// Parcels that cannot go now are dropped, which asks for them again.
     pub(super) fn handle_window(&mut self, wall_clock: Timestamp, notices: Vec<(Parcel, Notice)>) {
         let (Some(signer), Some(_)) = (&self.signer, &self.refused) else { return };
-        let mut lane = VecDeque::new();
+        let mut queue = VecDeque::new();
         for (parcel, notice) in notices {
             let age = wall_clock.duration_since(parcel.event.time).unsigned_abs();
             match Fragments::new(self.as_ours(notice), signer.overhead()) {
-                Ok(fragments) => lane.push_back((parcel, fragments.at_age(age))),
+                Ok(fragments) => queue.push_back((parcel, fragments.at_age(age))),
                 Err(error) => parcel.report(Outcome::Undeliverable(error.to_string())),
             }
         }
-        self.lanes.push_back(Lane(lane));
+        self.queues.push_back(SendQueue(queue));
     }
 
     /// A broadcast that is `LOST` counts as sent, since a class may have no listeners. A personal waits.
@@ -229,13 +229,13 @@ impl Uplink {
         }
         let principal = &self.identity.principal;
         match (self.unanswered.remove(&ack.uid).map(|sent| sent.purpose), is_refusal) {
-            (Some(Purpose::Carry(lane)), false) if !ack.recipient.is_empty() && ack.body.starts_with(b"LOST") => {
-                lane.stop(Outcome::Retry("they are not logged in".into()));
+            (Some(Purpose::Deliver(queue)), false) if !ack.recipient.is_empty() && ack.body.starts_with(b"LOST") => {
+                queue.stop(Outcome::Retry("they are not logged in".into()));
             }
-            (Some(Purpose::Carry(lane)), false) => self.lanes.push_back(lane),
-            (Some(Purpose::Carry(lane)), true) => {
+            (Some(Purpose::Deliver(queue)), false) => self.queues.push_back(queue),
+            (Some(Purpose::Deliver(queue)), true) => {
                 let why = format!("the realm does not let {principal} send there; see the class's xmt and iui ACLs");
-                lane.stop(Outcome::Broken(why));
+                queue.stop(Outcome::Broken(why));
             }
             (Some(Purpose::Change(server)), false) => {
                 if let Some(peer) = self.peer(server) {
@@ -243,7 +243,7 @@ impl Uplink {
                 }
             }
             (Some(Purpose::Change(server) | Purpose::Listing(server)), true) if !self.is_in_use(server) => {
-                self.give_up_on(now, server, Contact::Refusing);
+                self.give_up_on(now, server, Reachability::Refusing);
             }
             (_, false) => {}
             (_, true) => {
@@ -261,18 +261,18 @@ impl Uplink {
         self.unanswered.remove(&listing.multiuid);
         let is_in_use = self.is_in_use(server);
         let Some(peer) = self.peer(server) else { return };
-        peer.contact = Contact::Answering;
+        peer.reachability = Reachability::Answering;
         match peer.subscriptions.handle_listing(now, Triple::parse_list(&listing.body)) {
-            Finding::Settled { refused }
-                if is_in_use && (self.must_say_up || self.refused.as_ref() != Some(&refused)) =>
+            ListingResult::Settled { refused }
+                if is_in_use && (self.must_report_up || self.refused.as_ref() != Some(&refused)) =>
             {
-                (self.refused, self.must_say_up) = (Some(refused.clone()), false);
+                (self.refused, self.must_report_up) = (Some(refused.clone()), false);
                 self.actions.push_back(Action::Up { refused });
             }
-            Finding::Forgotten(count) => self.actions.push_back(Action::Forgotten(count)),
-            Finding::Settled { .. } | Finding::Repairing => {}
+            ListingResult::Forgotten(count) => self.actions.push_back(Action::Forgotten(count)),
+            ListingResult::Settled { .. } | ListingResult::Repairing => {}
         }
-        self.report_others();
+        self.report_standby();
     }
 
     /// When to poll again, if nothing happens before.
@@ -304,9 +304,9 @@ impl Uplink {
     }
 
     /// For a server that is not in use. It is tried again in a moment.
-    fn give_up_on(&mut self, now: Instant, address: SocketAddr, contact: Contact) {
+    fn give_up_on(&mut self, now: Instant, address: SocketAddr, reachability: Reachability) {
         let Some(peer) = self.peer(address) else { return };
-        peer.give_up(contact, now + RESEND_AFTER);
+        peer.give_up(reachability, now + RESEND_AFTER);
         let uid = self.next_uid(now);
         let question = Notice {
             kind: Kind::Unsafe,
@@ -318,21 +318,21 @@ impl Uplink {
         };
         let question = self.as_ours(question).encode();
         self.actions.extend(self.peers.front().map(|in_use| Action::Send(question, in_use.server.address)));
-        self.report_others();
+        self.report_standby();
     }
 
-    fn report_others(&mut self) {
-        let with = |wanted: &[Contact]| {
-            let others = self.peers.iter().skip(1).filter(|peer| wanted.contains(&peer.contact));
-            others.map(|peer| peer.server.address).collect()
+    fn report_standby(&mut self) {
+        let with = |wanted: &[Reachability]| {
+            let standby = self.peers.iter().skip(1).filter(|peer| wanted.contains(&peer.reachability));
+            standby.map(|peer| peer.server.address).collect()
         };
-        let others = Others {
-            silent: with(&[Contact::Silent { runs: false }]),
-            unreached: with(&[Contact::Silent { runs: true }, Contact::Refusing]),
+        let standby = StandbyServers {
+            silent: with(&[Reachability::Silent { runs: false }]),
+            unreached: with(&[Reachability::Silent { runs: true }, Reachability::Refusing]),
         };
-        if others != self.others {
-            self.others = others.clone();
-            self.actions.push_back(Action::Others(others));
+        if standby != self.standby {
+            self.standby = standby.clone();
+            self.actions.push_back(Action::Standby(standby));
         }
     }
 
@@ -371,11 +371,11 @@ impl Uplink {
 
     fn next_fragment(&mut self, now: Instant) -> Option<Unanswered> {
         while self.unanswered.len() < IN_FLIGHT {
-            let mut lane = self.lanes.pop_front()?;
+            let mut queue = self.queues.pop_front()?;
             // Two links can take one event to one class. The second then gives its parcels back.
-            match lane.next() {
+            match queue.next() {
                 Some(notice) if self.unanswered.contains_key(&notice.uid) => {}
-                Some(notice) => return Some(Unanswered::new(notice, Purpose::Carry(lane), now)),
+                Some(notice) => return Some(Unanswered::new(notice, Purpose::Deliver(queue), now)),
                 None => {}
             }
         }
@@ -387,10 +387,10 @@ impl Uplink {
         let Some(server) = next.purpose.server().or(in_use) else { return Ok(()) };
         if next.tries == TRIES {
             if !self.is_in_use(server) {
-                self.give_up_on(now, server, Contact::Silent { runs: false });
+                self.give_up_on(now, server, Reachability::Silent { runs: false });
                 return Ok(());
             }
-            self.peers.front_mut().into_iter().for_each(|peer| peer.give_up(Contact::Silent { runs: false }, now));
+            self.peers.front_mut().into_iter().for_each(|peer| peer.give_up(Reachability::Silent { runs: false }, now));
             self.peers.rotate_left(1);
             return Err(UplinkError::NoAnswer);
         }
@@ -400,12 +400,12 @@ impl Uplink {
             return Err(UplinkError::TicketTooLarge);
         }
         self.actions.push_back(Action::Send(datagram, server));
-        if next.patience == RESEND_AFTER && Some(server) == in_use {
-            self.hasty_until = now + HASTE_LASTS;
+        if next.timeout == RESEND_AFTER && Some(server) == in_use {
+            self.fast_resend_until = now + FAST_RESEND_PERIOD;
         }
-        let is_hasty = next.tries == 0 && now < self.hasty_until && matches!(next.purpose, Purpose::Carry(_));
-        next.patience = if is_hasty { HASTY_RESEND_AFTER } else { RESEND_AFTER };
-        (next.tries, next.deadline) = (next.tries + 1, now + next.patience);
+        let is_fast = next.tries == 0 && now < self.fast_resend_until && matches!(next.purpose, Purpose::Deliver(_));
+        next.timeout = if is_fast { FAST_RESEND_AFTER } else { RESEND_AFTER };
+        (next.tries, next.deadline) = (next.tries + 1, now + next.timeout);
         self.unanswered.insert(next.notice.uid, next);
         Ok(())
     }
@@ -413,14 +413,14 @@ impl Uplink {
     /// Gives every parcel back, and tries again at `when`.
     fn fail(&mut self, when: Instant, reason: UplinkError) {
         self.unanswered.clear();
-        self.lanes.clear();
+        self.queues.clear();
         self.refused = None;
         self.start_over(when);
         self.actions.push_back(Action::Down(reason));
     }
 
     fn start_over(&mut self, now: Instant) {
-        self.unanswered.retain(|_, sent| matches!(sent.purpose, Purpose::Carry(_)));
+        self.unanswered.retain(|_, sent| matches!(sent.purpose, Purpose::Deliver(_)));
         self.peers.iter_mut().for_each(|peer| peer.subscriptions.start_over(now));
     }
 
@@ -443,7 +443,7 @@ impl Uplink {
     }
 }
 
-impl Lane {
+impl SendQueue {
     /// Reports the first parcel, and gives the others back.
     fn stop(mut self, outcome: Outcome) {
         if let Some((parcel, _)) = self.0.pop_front() {

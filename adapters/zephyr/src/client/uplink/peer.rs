@@ -9,11 +9,11 @@ use crate::client::subscriptions::Subscriptions;
 pub(super) struct Peer {
     pub(super) server: Server,
     pub(super) subscriptions: Subscriptions,
-    pub(super) contact: Contact,
+    pub(super) reachability: Reachability,
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Contact {
+pub(super) enum Reachability {
     Untried,
     Answering,
     /// `runs` is what another server says of it.
@@ -27,13 +27,13 @@ pub(super) enum Contact {
 impl Peer {
     pub(super) fn new(server: Server, mut subscriptions: Subscriptions, now: Instant) -> Self {
         subscriptions.start_over(now);
-        Self { server, subscriptions, contact: Contact::Untried }
+        Self { server, subscriptions, reachability: Reachability::Untried }
     }
 
-    pub(super) fn give_up(&mut self, contact: Contact, until: Instant) {
+    pub(super) fn give_up(&mut self, reachability: Reachability, until: Instant) {
         // What was said of it stands until it is said anew.
-        if !matches!((self.contact, contact), (Contact::Silent { .. }, Contact::Silent { .. })) {
-            self.contact = contact;
+        if !matches!((self.reachability, reachability), (Reachability::Silent { .. }, Reachability::Silent { .. })) {
+            self.reachability = reachability;
         }
         self.subscriptions.start_over(until);
     }
@@ -41,14 +41,14 @@ impl Peer {
 
 /// The servers that are not in use, and do not take our subscriptions.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
-pub(in crate::client) struct Others {
+pub(in crate::client) struct StandbyServers {
     /// They may be down.
     pub(super) silent: Vec<SocketAddr>,
     /// They run, so people's notices may pass through them.
     pub(super) unreached: Vec<SocketAddr>,
 }
 
-impl Others {
+impl StandbyServers {
     pub(in crate::client) fn fault(&self) -> Option<String> {
         let advice = "check that UDP passes both ways, and its keytab and clock";
         let server = self.unreached.first()?;

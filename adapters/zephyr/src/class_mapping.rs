@@ -43,7 +43,7 @@ impl ClassMapping {
         if segments.is_empty() { DEFAULT_INSTANCE.into() } else { one_line(&segments.join("/")) }
     }
 
-    pub(crate) fn sign(&self, path: &Channel) -> Location {
+    pub(crate) fn location(&self, path: &Channel) -> Location {
         let words = ["zwrite", "-c", &one_line(&self.class), "-i", &self.instance_for(path)];
         Location { label: "Zephyr", address: shlex::try_join(words).unwrap_or_default() }
     }
@@ -61,7 +61,7 @@ impl ClassMapping {
 mod tests {
     use super::*;
 
-    fn place(remote: &str) -> Result<ClassMapping, ClassError> {
+    fn mapping(remote: &str) -> Result<ClassMapping, ClassError> {
         ClassMapping::of(&remote.parse().unwrap())
     }
 
@@ -73,23 +73,23 @@ mod tests {
             ("help/printers", "/", "printers"),
             ("help/printers", "toner", "printers/toner"),
         ] {
-            let (place, path) = (place(remote).unwrap(), path.parse().unwrap());
-            assert_eq!(place.instance_for(&path), instance);
-            assert_eq!(place.path_for(&Channel::from_foreign(&instance.to_uppercase()).unwrap()), Some(path));
+            let (mapping, path) = (mapping(remote).unwrap(), path.parse().unwrap());
+            assert_eq!(mapping.instance_for(&path), instance);
+            assert_eq!(mapping.path_for(&Channel::from_foreign(&instance.to_uppercase()).unwrap()), Some(path));
         }
     }
 
     #[test]
     fn other_instances_lie_outside_a_prefix() {
         for instance in ["personal", "printers2"] {
-            assert_eq!(place("help/printers").unwrap().path_for(&instance.parse().unwrap()), None);
+            assert_eq!(mapping("help/printers").unwrap().path_for(&instance.parse().unwrap()), None);
         }
     }
 
     #[test]
     fn a_class_that_cannot_carry_messages_is_refused() {
         for remote in ["/", "ZEPHYR_CTL", "Login/alice", &"x".repeat(129)] {
-            assert!(place(remote).is_err(), "{remote}");
+            assert!(mapping(remote).is_err(), "{remote}");
         }
     }
 }

@@ -16,13 +16,13 @@ use super::nicks::granted;
 use super::subscriptions::{endpoint_of, subscriptions_of, unsubscribe};
 use crate::component::address::{Peer, RoomName};
 use crate::component::context::StanzaContext;
-use crate::component::fault::{Fault, Kind};
-use crate::component::seating::{LeaveReason, Seat};
+use crate::component::error_reply::{ErrorKind, ErrorReply};
+use crate::component::occupants::{LeaveReason, Occupant};
 use crate::component::service::Service;
 use crate::component::wire::{delay, stanza};
 use crate::xml::{Build, Element, element, serialize};
 
-const USUAL_HISTORY: usize = 20;
+const DEFAULT_HISTORY: usize = 20;
 const MAX_HISTORY: usize = 500;
 const MAX_HISTORY_BYTES: usize = 1 << 20;
 const MAX_STATUS_CHARS: usize = 200;
@@ -33,9 +33,9 @@ pub(in crate::component) async fn handle_presence(
     room: &RoomName,
     nick: Option<String>,
     presence: &Element,
-) -> Result<(), Fault> {
+) -> Result<(), ErrorReply> {
     match presence.attr("type") {
-        None => enter(context, room, nick, presence).await.map_err(|fault| fault.beside(element("x", ns::MUC))),
+        None => enter(context, room, nick, presence).await.map_err(|error| error.with_sibling(element("x", ns::MUC))),
         Some("unavailable") => leave(context, room, LeaveReason::Chosen(status_in(presence))).await,
         Some(_) => Ok(()),
     }
@@ -46,83 +46,86 @@ async fn enter(
     room: &RoomName,
     nick: Option<String>,
     presence: &Element,
-) -> Result<(), Fault> {
+) -> Result<(), ErrorReply> {
     let nick = nick.filter(|nick| !nick.trim().is_empty() && nick.len() <= MAX_NICK_BYTES);
-    let wanted =
-        nick.ok_or_else(|| Kind::MALFORMED_JID.because(format!("join under a nick of 1 to {MAX_NICK_BYTES} bytes")))?;
+    let wanted = nick
+        .ok_or_else(|| ErrorKind::MALFORMED_JID.because(format!("join under a nick of 1 to {MAX_NICK_BYTES} bytes")))?;
     let service = Arc::clone(&context.service);
-    let mut seat = Seat::new(
+    let mut occupant = Occupant::new(
         granted(&wanted, &context.session.caller().label()),
         context.session.caller().party(),
         status_in(presence),
     );
-    seat.is_assigned = seat.nick != wanted;
+    occupant.is_assigned = occupant.nick != wanted;
     if let Some(request) = presence.get_child("x", ns::MUC) {
-        return join(context, room, seat, request, presence.attr("id")).await;
+        return join(context, room, occupant, request, presence.attr("id")).await;
     }
     let mut rooms = service.rooms.lock();
-    let Some(is_renamed) = rooms.nick_of(room, &context.from).map(|nick| nick != seat.nick) else {
+    let Some(is_renamed) = rooms.nick_of(room, &context.from).map(|nick| nick != occupant.nick) else {
         context.send([rooms.own_departure(room, &wanted, &context.from, &LeaveReason::NeverJoined)]);
         return Ok(());
     };
-    rooms.check(room, &context.from, &seat)?;
+    rooms.check(room, &context.from, &occupant)?;
     if is_renamed {
         let (room, peer) = (room.clone(), context.from.clone());
-        context.once_taken(|service| async move { save_nick(&service, &room, &peer).await });
+        context.on_confirmed(|service| async move { save_nick(&service, &room, &peer).await });
     }
-    context.send(rooms.seat(room, &context.from, seat, false));
+    context.send(rooms.set_occupant(room, &context.from, occupant, false));
     Ok(())
 }
 
 async fn join(
     context: &mut StanzaContext,
     room: &RoomName,
-    seat: Seat,
+    occupant: Occupant,
     request: &Element,
     id: Option<&str>,
-) -> Result<(), Fault> {
+) -> Result<(), ErrorReply> {
     let (service, peer) = (Arc::clone(&context.service), context.from.clone());
     let scope = admit(context, room).await?;
-    service.rooms.lock().check(room, &peer, &seat)?;
+    service.rooms.lock().check(room, &peer, &occupant)?;
     let is_back = service.rooms.lock().nick_of(room, &peer).is_some();
     if !is_back {
         unsubscribe(&service, room, &peer, |_| true).await?;
     }
-    let held = control::subscriptions::subscribe(
+    let subscription = control::subscriptions::subscribe(
         &context.session,
-        subscribe_request(room, &peer, scope.depth, Some(seat.nick.clone())),
+        subscribe_request(room, &peer, scope.depth, Some(occupant.nick.clone())),
     )
     .await?;
     let limits = History::asked_in(request);
     let past =
-        control::history::latest(&context.session, &scope, held.cursor.filter(|_| !is_back), limits.stanzas).await?;
+        control::history::latest(&context.session, &scope, subscription.cursor.filter(|_| !is_back), limits.stanzas)
+            .await?;
     let subject =
         control::policies::policy(&context.session, &room.channel).map(|policy| policy.description.or(policy.title))?;
 
     // Somebody may have taken the nick meanwhile.
-    let checked = service.rooms.lock().check(room, &peer, &seat);
+    let checked = service.rooms.lock().check(room, &peer, &occupant);
     if checked.is_err() && !is_back {
         unsubscribe(&service, room, &peer, |_| true).await?;
     }
     checked?;
-    context.send(service.rooms.lock().introductions(room, &peer, &seat.nick));
-    let mut told = service.rooms.lock().seat(room, &peer, seat, true);
-    let own = told.pop().map(|own| own.with_any("id", id));
-    context.send(told.into_iter().chain(own).chain(limits.write(&service, room, &peer, &past)));
-    let subject = element("subject", ns::JABBER_CLIENT).saying(&subject.unwrap_or_default());
-    context.send([stanza("message", &room.jid(&service.domain), &peer).with("type", "groupchat").holding(subject)]);
+    context.send(service.rooms.lock().existing_presences(room, &peer, &occupant.nick));
+    let mut stanzas = service.rooms.lock().set_occupant(room, &peer, occupant, true);
+    let own = stanzas.pop().map(|own| own.with_optional("id", id));
+    context.send(stanzas.into_iter().chain(own).chain(limits.write(&service, room, &peer, &past)));
+    let subject = element("subject", ns::JABBER_CLIENT).with_text(&subject.unwrap_or_default());
+    context.send([stanza("message", &room.jid(&service.domain), &peer).with("type", "groupchat").with_child(subject)]);
     Ok(())
 }
 
 /// As much of the channel's tree as they may read. To a secure channel, they apply instead.
-async fn admit(context: &StanzaContext, room: &RoomName) -> Result<Scope, Fault> {
+async fn admit(context: &StanzaContext, room: &RoomName) -> Result<Scope, ErrorReply> {
     let access = |depth| context.session.access(&room.channel, depth);
     let depth =
         if matches!(access(Depth::Tree), Access::Open | Access::OnApproval) { Depth::Tree } else { Depth::Exact };
     let (applicant, channel) = (context.from.without_resource(), &room.channel);
     // Clients join again by themselves, which must not pester the owners.
     let was_denied = || {
-        subscriptions_of(&context.service, room, &applicant).iter().any(|held| held.state == SubscriptionState::Denied)
+        subscriptions_of(&context.service, room, &applicant)
+            .iter()
+            .any(|subscription| subscription.state == SubscriptionState::Denied)
     };
     if matches!(access(depth), Access::Restricted | Access::Barred) {
         context.session.note_refusal(Action::Subscribe(depth), channel);
@@ -130,26 +133,29 @@ async fn admit(context: &StanzaContext, room: &RoomName) -> Result<Scope, Fault>
     match access(depth) {
         Access::Open => Ok(Scope { channel: channel.clone(), depth }),
         Access::OnApproval if was_denied() => {
-            Err(Kind::FORBIDDEN.because(format!("an owner said no; to ask again, tell the bot: subscribe {channel}")))
+            Err(ErrorKind::FORBIDDEN
+                .because(format!("an owner said no; to ask again, tell the bot: subscribe {channel}")))
         }
         Access::OnApproval => {
             control::subscriptions::subscribe(&context.session, subscribe_request(room, &applicant, depth, None))
                 .await?;
             let why = format!("{channel} is secure; you have applied for it, and are invited once an owner approves");
-            Err(Kind::NOT_REGISTERED.because(why))
+            Err(ErrorKind::NOT_REGISTERED.because(why))
         }
-        Access::Restricted => Err(Kind::NOT_REGISTERED.because("this room is for its members; ask an owner")),
-        Access::Barred => Err(Kind::FORBIDDEN.because("the rules do not let you read this channel; ask the operator")),
+        Access::Restricted => Err(ErrorKind::NOT_REGISTERED.because("this room is for its members; ask an owner")),
+        Access::Barred => {
+            Err(ErrorKind::FORBIDDEN.because("the rules do not let you read this channel; ask the operator"))
+        }
     }
 }
 
 async fn save_nick(service: &Service, room: &RoomName, peer: &Peer) -> Result<(), ControlError> {
     let nick = service.rooms.lock().nick_of(room, peer).map(str::to_owned);
-    for held in subscriptions_of(service, room, peer) {
+    for subscription in subscriptions_of(service, room, peer) {
         control::subscriptions::revise(
             &service.session(peer),
-            held.id,
-            subscribe_request(room, peer, held.scope.depth, nick.clone()),
+            subscription.id,
+            subscribe_request(room, peer, subscription.scope.depth, nick.clone()),
         )
         .await?;
     }
@@ -168,7 +174,7 @@ fn subscribe_request(room: &RoomName, peer: &Peer, depth: Depth, nick: Option<St
 fn status_in(presence: &Element) -> Vec<Element> {
     let part = |name: &str| {
         let text: String = presence.get_child(name, ns::JABBER_CLIENT)?.text().chars().take(MAX_STATUS_CHARS).collect();
-        Some(element(name, ns::JABBER_CLIENT).saying(&text))
+        Some(element(name, ns::JABBER_CLIENT).with_text(&text))
     };
     ["show", "status"].into_iter().filter_map(part).collect()
 }
@@ -186,7 +192,7 @@ impl History {
         let number = |name: &'static str| limit(name)?.trim().parse::<usize>().ok();
         let ago = number("seconds").and_then(|it| Timestamp::now().checked_sub(Duration::from_secs(it as u64)).ok());
         let since = ago.max(limit("since").and_then(|time| time.parse().ok()));
-        let usual = if since.is_some() || number("maxchars").is_some() { MAX_HISTORY } else { USUAL_HISTORY };
+        let usual = if since.is_some() || number("maxchars").is_some() { MAX_HISTORY } else { DEFAULT_HISTORY };
         let bytes = number("maxchars").unwrap_or(usize::MAX).min(MAX_HISTORY_BYTES);
         Self {
             stanzas: if bytes == 0 { 0 } else { number("maxstanzas").unwrap_or(usual).min(MAX_HISTORY) },
@@ -200,7 +206,7 @@ impl History {
         let recent = past.iter().rev().take_while(|event| self.since.is_none_or(|since| event.time > since));
         let stanzas = recent.flat_map(|event| {
             let stamp = delay(&by, event.time);
-            delivery::lines(service, room, to, event).into_iter().rev().map(move |line| line.holding(stamp.clone()))
+            delivery::lines(service, room, to, event).into_iter().rev().map(move |line| line.with_child(stamp.clone()))
         });
         let fits = |stanza: &Element| {
             bytes += serialize(stanza).len();
@@ -212,11 +218,11 @@ impl History {
     }
 }
 
-pub(super) async fn leave(context: &mut StanzaContext, room: &RoomName, farewell: LeaveReason) -> Result<(), Fault> {
+pub(super) async fn leave(context: &mut StanzaContext, room: &RoomName, reason: LeaveReason) -> Result<(), ErrorReply> {
     if context.service.rooms.lock().nick_of(room, &context.from).is_some() {
         unsubscribe(&context.service, room, &context.from, |_| true).await?;
-        let told = context.service.rooms.lock().unseat(room, &context.from, &farewell);
-        context.send(told);
+        let stanzas = context.service.rooms.lock().remove_occupant(room, &context.from, &reason);
+        context.send(stanzas);
     }
     Ok(())
 }

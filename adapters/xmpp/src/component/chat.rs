@@ -7,7 +7,7 @@ use windrose_core::model::{Channel, Content, Event, NoticeKind, Party, Principal
 
 use super::address::{Peer, jid_of_person};
 use super::context::{Answer, StanzaContext};
-use super::fault::{Fault, Kind};
+use super::error_reply::{ErrorKind, ErrorReply};
 use super::pubsub;
 use super::service::Service;
 use super::task::Dispatch;
@@ -30,10 +30,10 @@ pub(super) async fn handle_message(
     context: &StanzaContext,
     recipient: PrincipalName,
     message: &Element,
-) -> Result<(), Fault> {
+) -> Result<(), ErrorReply> {
     let Some(content) = content_in(message) else { return Ok(()) };
     if has_type(message, "groupchat") {
-        return Err(Kind::UNAVAILABLE.because("this is a person; the name of a room starts with #"));
+        return Err(ErrorKind::UNAVAILABLE.because("this is a person; the name of a room starts with #"));
     }
     let draft =
         Draft { content, recipient: Some(Party::Member(recipient)), trail: trail_in(message), ..Draft::default() };
@@ -42,7 +42,7 @@ pub(super) async fn handle_message(
         verdict => verdict?,
     };
     let id = message.attr("id").filter(|id| id.len() <= MAX_ID_BYTES);
-    let error = stanza("message", message.attr("to").unwrap_or_default(), &context.from).with_any("id", id);
+    let error = stanza("message", message.attr("to").unwrap_or_default(), &context.from).with_optional("id", id);
     context.service.chat_errors.lock().extend(accepted.first_id().map(|event| (event, error)));
     Ok(())
 }
@@ -59,7 +59,7 @@ pub(super) fn dispatch(service: &Service, to: &Peer, Parcel { event, .. }: &Parc
         Some(NoticeKind::Application { .. }) => pubsub::approval_request_for(service, to, event),
         Some(NoticeKind::Undelivered { event: lost }) => {
             let error = service.chat_errors.lock().remove(lost);
-            error.map(|error| Kind::UNREACHABLE.because(&event.content.text).put_in(error))
+            error.map(|error| ErrorKind::UNREACHABLE.because(&event.content.text).into_stanza(error))
         }
         _ => None,
     };
@@ -84,15 +84,18 @@ pub(super) fn chat(service: &Service, to: &Peer, event: &Event) -> Vec<Element> 
 
 /// Tells a client which JID stands for a name (XEP-0100).
 pub(super) fn answer_gateway(context: &StanzaContext, query: &Element, is_set: bool) -> Answer {
-    let (answer, part) = (element("query", GATEWAY), |name: &str, text: &str| element(name, GATEWAY).saying(text));
+    let (answer, part) = (element("query", GATEWAY), |name: &str, text: &str| element(name, GATEWAY).with_text(text));
     if !is_set {
         return Ok(Some(
-            answer.holding(part("desc", "Their name at this site, such as alice")).holding(part("prompt", "Name")),
+            answer
+                .with_child(part("desc", "Their name at this site, such as alice"))
+                .with_child(part("prompt", "Name")),
         ));
     }
     let typed = query.get_child("prompt", GATEWAY).map(Element::text).unwrap_or_default();
-    let name = typed.trim().to_lowercase().parse::<PrincipalName>().map_err(|why| Kind::NOT_ACCEPTABLE.because(why))?;
+    let name =
+        typed.trim().to_lowercase().parse::<PrincipalName>().map_err(|why| ErrorKind::NOT_ACCEPTABLE.because(why))?;
     let jid = jid_of_person(&name, &context.service.domain)
-        .ok_or_else(|| Kind::NOT_ACCEPTABLE.because("that name fits in no JID"))?;
-    Ok(Some(answer.holding(part("jid", &jid))))
+        .ok_or_else(|| ErrorKind::NOT_ACCEPTABLE.because("that name fits in no JID"))?;
+    Ok(Some(answer.with_child(part("jid", &jid))))
 }

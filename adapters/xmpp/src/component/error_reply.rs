@@ -12,9 +12,9 @@ const MAX_TEXT_BYTES: usize = 1000;
 
 /// An error's type, and its defined condition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) struct Kind(&'static str, &'static str);
+pub(super) struct ErrorKind(&'static str, &'static str);
 
-impl Kind {
+impl ErrorKind {
     pub(super) const BAD_REQUEST: Self = Self("modify", "bad-request");
     pub(super) const BUSY: Self = Self("wait", "resource-constraint");
     pub(super) const CONFLICT: Self = Self("cancel", "conflict");
@@ -34,27 +34,27 @@ impl Kind {
     pub(super) const UNREACHABLE: Self = Self("cancel", "recipient-unavailable");
 
     /// The same condition under another type, as some XEPs ask.
-    pub(super) const fn typed(self, kind: &'static str) -> Self {
+    pub(super) const fn with_type(self, kind: &'static str) -> Self {
         Self(kind, self.1)
     }
 
-    pub(super) fn because(self, text: impl ToString) -> Fault {
-        Fault { kind: self, text: text.to_string(), detail: None, beside: Vec::new() }
+    pub(super) fn because(self, text: impl ToString) -> ErrorReply {
+        ErrorReply { kind: self, text: text.to_string(), detail: None, siblings: Vec::new() }
     }
 }
 
 #[derive(Debug)]
-pub(super) struct Fault {
-    pub(super) kind: Kind,
+pub(super) struct ErrorReply {
+    pub(super) kind: ErrorKind,
     text: String,
     detail: Option<Box<Element>>,
     /// What goes before the error in its stanza.
-    beside: Vec<Element>,
+    siblings: Vec<Element>,
 }
 
-impl Fault {
+impl ErrorReply {
     /// Adds one of pubsub's own conditions.
-    pub(super) fn detailed(self, condition: &str) -> Self {
+    pub(super) fn with_pubsub_condition(self, condition: &str) -> Self {
         Self { detail: Some(Box::new(element(condition, ns::PUBSUB_ERRORS))), ..self }
     }
 
@@ -62,23 +62,23 @@ impl Fault {
         let detail = element("unsupported", ns::PUBSUB_ERRORS).with("feature", feature);
         Self {
             detail: Some(Box::new(detail)),
-            ..Kind::NOT_IMPLEMENTED.because(format!("{feature} is not offered here"))
+            ..ErrorKind::NOT_IMPLEMENTED.because(format!("{feature} is not offered here"))
         }
     }
 
-    pub(super) fn beside(mut self, child: Element) -> Self {
-        self.beside.push(child);
+    pub(super) fn with_sibling(mut self, child: Element) -> Self {
+        self.siblings.push(child);
         self
     }
 
     /// Makes an error of a reply.
-    pub(super) fn put_in(self, reply: Element) -> Element {
-        let Self { kind: Kind(kind, condition), text, detail, beside } = self;
+    pub(super) fn into_stanza(self, reply: Element) -> Element {
+        let Self { kind: ErrorKind(kind, condition), text, detail, siblings } = self;
         let error = (element("error", ns::JABBER_CLIENT).with("type", kind))
-            .holding(element(condition, ns::XMPP_STANZAS))
-            .holding(element("text", ns::XMPP_STANZAS).saying(&text[..text.floor_char_boundary(MAX_TEXT_BYTES)]))
-            .holding_all(detail.map(|detail| *detail));
-        reply.with("type", "error").holding_all(beside).holding(error)
+            .with_child(element(condition, ns::XMPP_STANZAS))
+            .with_child(element("text", ns::XMPP_STANZAS).with_text(&text[..text.floor_char_boundary(MAX_TEXT_BYTES)]))
+            .with_children(detail.map(|detail| *detail));
+        reply.with("type", "error").with_children(siblings).with_child(error)
     }
 
     pub(super) fn text(&self) -> &str {
@@ -86,43 +86,43 @@ impl Fault {
     }
 }
 
-impl From<ControlError> for Fault {
+impl From<ControlError> for ErrorReply {
     fn from(control_error: ControlError) -> Self {
         let kind = match control_error {
-            ControlError::Denied(_) => Kind::FORBIDDEN,
-            ControlError::NotFound(_) => Kind::NOT_FOUND,
-            ControlError::Invalid(_) => Kind::NOT_ACCEPTABLE,
-            ControlError::Conflict(_) => Kind::NOT_ALLOWED,
-            ControlError::Outdated(_) => Kind::CONFLICT,
-            ControlError::TooMany(_) => Kind::TOO_MANY,
-            ControlError::Unavailable(_) => Kind::BUSY,
+            ControlError::Denied(_) => ErrorKind::FORBIDDEN,
+            ControlError::NotFound(_) => ErrorKind::NOT_FOUND,
+            ControlError::Invalid(_) => ErrorKind::NOT_ACCEPTABLE,
+            ControlError::Conflict(_) => ErrorKind::NOT_ALLOWED,
+            ControlError::Outdated(_) => ErrorKind::CONFLICT,
+            ControlError::TooMany(_) => ErrorKind::TOO_MANY,
+            ControlError::Unavailable(_) => ErrorKind::BUSY,
         };
         kind.because(control_error)
     }
 }
 
-impl From<Refusal> for Fault {
+impl From<Refusal> for ErrorReply {
     fn from(refusal: Refusal) -> Self {
         let kind = match refusal {
-            Refusal::Denied(_) => Kind::FORBIDDEN,
+            Refusal::Denied(_) => ErrorKind::FORBIDDEN,
             Refusal::TooLarge | Refusal::Invalid(_) | Refusal::KeyReused | Refusal::Echo | Refusal::Loop => {
-                Kind::NOT_ACCEPTABLE
+                ErrorKind::NOT_ACCEPTABLE
             }
-            Refusal::Unreachable => Kind::UNAVAILABLE,
-            Refusal::Unavailable(_) => Kind::BUSY,
+            Refusal::Unreachable => ErrorKind::UNAVAILABLE,
+            Refusal::Unavailable(_) => ErrorKind::BUSY,
         };
         kind.because(refusal)
     }
 }
 
-impl From<StoreError> for Fault {
+impl From<StoreError> for ErrorReply {
     fn from(error: StoreError) -> Self {
         ControlError::from(error).into()
     }
 }
 
-impl From<ChannelError> for Fault {
+impl From<ChannelError> for ErrorReply {
     fn from(error: ChannelError) -> Self {
-        Kind::NOT_ACCEPTABLE.because(error)
+        ErrorKind::NOT_ACCEPTABLE.because(error)
     }
 }

@@ -7,9 +7,9 @@ use windrose_core::policy::{Action, Claim};
 
 use super::subscriptions::endpoint_of;
 use crate::component::address::{Peer, RoomName};
+use crate::component::chat::content_in;
 use crate::component::context::StanzaContext;
-use crate::component::fault::{Fault, Kind};
-use crate::component::people::content_in;
+use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::wire::{body, stanza};
 use crate::item::STANZA_TYPE;
 use crate::stanza::has_type;
@@ -41,27 +41,27 @@ pub(in crate::component) async fn handle_message(
     room: &RoomName,
     to_nick: Option<&str>,
     message: &Element,
-) -> Result<(), Fault> {
+) -> Result<(), ErrorReply> {
     let content = content_in(message);
     if to_nick.is_some() || !has_type(message, "groupchat") {
         let why = format!("a room takes only group chat; to reach a person, write to NAME@{}", context.service.domain);
         let has_purpose = content.is_some() || (to_nick.is_none() && message.has_child("x", ns::MUC_USER));
-        return if has_purpose { Err(Kind::NOT_IMPLEMENTED.because(why)) } else { Ok(()) };
+        return if has_purpose { Err(ErrorKind::NOT_IMPLEMENTED.because(why)) } else { Ok(()) };
     }
     let nick =
         context.service.rooms.lock().nick_of(room, &context.from).map(str::to_owned).ok_or_else(not_an_occupant)?;
-    let kept = keep(message, context.service.max_stanza_bytes / EXTENSIONS_SHARE);
+    let stored = stanza_to_store(message, context.service.max_stanza_bytes / EXTENSIONS_SHARE);
     let from = format!("{}/{nick}", room.jid(&context.service.domain));
     let reflection = |to: &Peer| {
-        let reflection = stanza("message", &from, to).with("type", "groupchat").with_any("id", kept.attr("id"));
-        reflection.holding_all(kept.children().cloned())
+        let reflection = stanza("message", &from, to).with("type", "groupchat").with_optional("id", stored.attr("id"));
+        reflection.with_children(stored.children().cloned())
     };
     let Some(content) = content else {
         if message.has_child("subject", ns::JABBER_CLIENT) {
-            return Err(Kind::FORBIDDEN.because("the subject is the channel's description, which its owners set"));
+            return Err(ErrorKind::FORBIDDEN.because("the subject is the channel's description, which its owners set"));
         }
         // Typing notices, reactions and the like are for those who are here now.
-        if kept.children().next().is_some() && context.session.may(Action::Publish, &room.channel) {
+        if stored.children().next().is_some() && context.session.may(Action::Publish, &room.channel) {
             let reflections: Vec<_> = context.service.rooms.lock().occupants(room).map(reflection).collect();
             context.send(reflections);
         }
@@ -69,21 +69,21 @@ pub(in crate::component) async fn handle_message(
     };
 
     let (path, text) = line::read(&content.text);
-    let payload = Some(Payload { media_type: STANZA_TYPE.into(), bytes: serialize(&kept) });
+    let payload = Some(Payload { media_type: STANZA_TYPE.into(), bytes: serialize(&stored) });
     let trail = trail_in(message);
     // Another gateway sends a line again if it crashed before our reflection.
-    let once = trail.as_ref().map(|trail| format!("{trail} {:?}", kept.attr("id")));
+    let once = trail.as_ref().map(|trail| format!("{trail} {:?}", stored.attr("id")));
     let draft = Draft { content: Content { text: text.into(), payload, ..content.clone() }, trail, ..Draft::default() };
     let (port, once) = (&context.service.port, once.as_ref().map(String::as_bytes));
     let author = port.control().identify(Claim { name: Some(nick), ..context.from.claim() });
-    let (channel, seat) = (room.channel.join(&path)?, endpoint_of(room, &context.from));
-    let rises_to_seat =
-        || port.listeners(&author, &channel, Draft::default()).is_ok_and(|it| it.endpoints.contains(&seat));
+    let (channel, endpoint) = (room.channel.join(&path)?, endpoint_of(room, &context.from));
+    let reaches_sender =
+        || port.listeners(&author, &channel, Draft::default()).is_ok_and(|it| it.endpoints.contains(&endpoint));
     match port.publish(&author, &channel, vec![draft], once, Durability::Synced).await {
-        Ok(Accepted::Stored(_)) if path.is_root() || rises_to_seat() => {}
+        Ok(Accepted::Stored(_)) if path.is_root() || reaches_sender() => {}
         // It will not be delivered to its sender, who waits for the reflection.
         Ok(_) | Err(Refusal::Echo | Refusal::Loop) => {
-            context.send([reflection(&context.from).holding(body(&content.text))])
+            context.send([reflection(&context.from).with_child(body(&content.text))])
         }
         Err(refusal) => return Err(refusal.into()),
     }
@@ -91,13 +91,13 @@ pub(in crate::component) async fn handle_message(
 }
 
 /// What was kept of the stanza, if an event was said in one of our rooms.
-pub(super) fn kept_of(event: &Event) -> Option<Element> {
+pub(super) fn stored_stanza(event: &Event) -> Option<Element> {
     let is_ours = event.sender.address.scheme() == SCHEME && event.origin.link.is_none();
     parse_document(&event.content.payload.as_ref().filter(|it| is_ours && it.media_type == STANZA_TYPE)?.bytes)
 }
 
 /// A message's id, and as many of its extensions as fit.
-fn keep(message: &Element, most: usize) -> Element {
+fn stanza_to_store(message: &Element, most: usize) -> Element {
     let mut bytes = 0;
     let is_passed_on = |child: &&Element| {
         let is_moderation =
@@ -110,11 +110,11 @@ fn keep(message: &Element, most: usize) -> Element {
         bytes += if fits { size } else { 0 };
         fits
     };
-    let kept =
-        element("message", ns::JABBER_CLIENT).with_any("id", message.attr("id").filter(|id| id.len() <= MAX_ID_BYTES));
-    kept.holding_all(message.children().filter(is_passed_on).filter(fits).cloned())
+    let stored = element("message", ns::JABBER_CLIENT)
+        .with_optional("id", message.attr("id").filter(|id| id.len() <= MAX_ID_BYTES));
+    stored.with_children(message.children().filter(is_passed_on).filter(fits).cloned())
 }
 
-pub(super) fn not_an_occupant() -> Fault {
-    Kind::NOT_IN_ROOM.because("you are not in this room; join it")
+pub(super) fn not_an_occupant() -> ErrorReply {
+    ErrorKind::NOT_IN_ROOM.because("you are not in this room; join it")
 }

@@ -6,7 +6,7 @@ use crate::xml::Element;
 
 /// What an error asks of its receiver (RFC 6120, 8.3.2).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Advice {
+pub(crate) enum ErrorType {
     Authenticate,
     Cancel,
     Modify,
@@ -37,14 +37,14 @@ pub(crate) enum Condition {
 /// A stanza error, or the lack of an answer.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{names}")]
-pub(crate) struct Failure {
-    pub(crate) advice: Advice,
+pub(crate) struct StanzaError {
+    pub(crate) error_type: ErrorType,
     pub(crate) condition: Condition,
     /// The peer's own text is left out, since it may quote a message.
     names: String,
 }
 
-impl Failure {
+impl StanzaError {
     pub(crate) fn of(stanza: &Element) -> Self {
         let error = stanza.get_child("error", ns::JABBER_CLIENT);
         let details = error.into_iter().flat_map(Element::children).filter(|detail| detail.name() != "text");
@@ -61,23 +61,23 @@ impl Failure {
             "remote-server-not-found" | "remote-server-timeout" => Condition::Unreachable,
             _ => Condition::Other,
         };
-        let advice = match error.and_then(|error| error.attr("type")) {
-            Some("auth") => Advice::Authenticate,
-            Some("modify") => Advice::Modify,
-            Some("wait") => Advice::Wait,
-            _ => Advice::Cancel,
+        let error_type = match error.and_then(|error| error.attr("type")) {
+            Some("auth") => ErrorType::Authenticate,
+            Some("modify") => ErrorType::Modify,
+            Some("wait") => ErrorType::Wait,
+            _ => ErrorType::Cancel,
         };
         let names: Vec<String> =
             defined.iter().chain(&specific).map(|detail| format!("{:.40}", detail.name())).collect();
-        Self { advice, condition, names: names.join(", ") }
+        Self { error_type, condition, names: names.join(", ") }
     }
 
-    pub(crate) fn silence() -> Self {
-        Self { advice: Advice::Wait, condition: Condition::Unreachable, names: "no answer".into() }
+    pub(crate) fn timeout() -> Self {
+        Self { error_type: ErrorType::Wait, condition: Condition::Unreachable, names: "no answer".into() }
     }
 
     pub(crate) fn unreadable() -> Self {
-        Self { advice: Advice::Cancel, condition: Condition::Unreadable, names: "an unreadable answer".into() }
+        Self { error_type: ErrorType::Cancel, condition: Condition::Unreadable, names: "an unreadable answer".into() }
     }
 
     /// From a room, this is about its password.
@@ -86,12 +86,12 @@ impl Failure {
     }
 
     /// Whether it says that there is no such room or node.
-    pub(crate) fn is_absence(&self) -> bool {
+    pub(crate) fn is_missing(&self) -> bool {
         matches!(self.condition, Condition::NotFound | Condition::Gone)
     }
 
     /// Whether asking again later may work.
-    pub(crate) fn is_passing(&self) -> bool {
-        self.advice == Advice::Wait || self.condition == Condition::Unreachable
+    pub(crate) fn is_temporary(&self) -> bool {
+        self.error_type == ErrorType::Wait || self.condition == Condition::Unreachable
     }
 }

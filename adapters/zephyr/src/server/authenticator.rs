@@ -22,7 +22,7 @@ const SESSIONS: usize = 4096;
 const WARN_EVERY: Duration = Duration::from_secs(60);
 
 #[derive(Debug, thiserror::Error)]
-enum CheckError {
+enum AuthError {
     #[error(transparent)]
     Kerberos(#[from] KerberosError),
     #[error("cannot use {}: {source}; it must hold {service}", keytab.display())]
@@ -40,21 +40,21 @@ struct Session {
     good_until: Timestamp,
 }
 
-pub(super) struct Checker {
+pub(super) struct Authenticator {
     pub(super) context: Context,
     acceptor: Arc<Mutex<Acceptor>>,
     sessions: LruCache<(IpAddr, Vec<u8>), Session>,
     last_warned: Option<Instant>,
 }
 
-impl Checker {
+impl Authenticator {
     pub(super) async fn open(keytab: PathBuf, realm: String) -> Result<Self, StartError> {
         require_readable(&keytab).await?;
         let open = move || {
             let context = Context::new()?;
             match Acceptor::open(&keytab, &realm) {
                 Ok(acceptor) => Ok((context, acceptor)),
-                Err(source) => Err(CheckError::Keytab { keytab, service: service_in(&realm), source }),
+                Err(source) => Err(AuthError::Keytab { keytab, service: service_in(&realm), source }),
             }
         };
         let (context, acceptor) = spawn_blocking(open).await.map_err(StartError::new)?.map_err(StartError::new)?;
@@ -76,7 +76,7 @@ impl Checker {
         }
         let (acceptor, request) = (Arc::clone(&self.acceptor), notice.authenticator.clone());
         let accepted = spawn_blocking(move || acceptor.lock().accept(&request)).await.ok()?;
-        match accepted.map_err(CheckError::from).and_then(|accepted| self.session_of(accepted, notice, checksum, now)) {
+        match accepted.map_err(AuthError::from).and_then(|accepted| self.session_of(accepted, notice, checksum, now)) {
             Ok(session) => {
                 let key = session.key.clone();
                 self.sessions.insert(holder, session);
@@ -98,13 +98,13 @@ impl Checker {
         notice: &Notice,
         checksum: &Checksum,
         now: Timestamp,
-    ) -> Result<Session, CheckError> {
+    ) -> Result<Session, AuthError> {
         let prepared = self.context.prepare(&ticket.key)?;
         if ticket.client != notice.sender {
-            return Err(CheckError::WrongClient);
+            return Err(AuthError::WrongClient);
         }
         if !self.context.verifies(&prepared, Usage::ToServer, checksum) {
-            return Err(CheckError::WrongChecksum);
+            return Err(AuthError::WrongChecksum);
         }
         Ok(Session { key: ticket.key, prepared, good_until: ticket.expires.min(now.checked_add(SKEW).unwrap_or(now)) })
     }

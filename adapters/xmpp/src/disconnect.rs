@@ -5,13 +5,13 @@ use std::io;
 use tokio_xmpp::parsers::ns;
 use windrose_core::log::store::StoreError;
 
-use crate::blame::Evidence;
 use crate::connect_error::ConnectError;
 use crate::stanza::stream_error;
+use crate::stream_failures::Evidence;
 use crate::xml::Frame;
 
 #[derive(Debug, thiserror::Error)]
-pub(crate) enum End {
+pub(crate) enum Disconnect {
     #[error("the gateway is stopping")]
     Stopping,
     #[error(transparent)]
@@ -24,17 +24,17 @@ pub(crate) enum End {
     #[error("the connection broke: {0}")]
     Broken(#[from] io::Error),
     #[error("the server ended the stream: {0}")]
-    Dismissed(String),
+    StreamError(String),
     /// A new session reads again from the bookmarks.
     #[error("{0}")]
     Store(#[from] StoreError),
 }
 
-impl End {
-    pub(crate) fn told_by(frame: &Frame) -> Option<Self> {
+impl Disconnect {
+    pub(crate) fn in_frame(frame: &Frame) -> Option<Self> {
         match frame {
             Frame::EndOfStream => Some(io::Error::other("the server closed it").into()),
-            Frame::Whole(error) if error.is("error", ns::STREAM) => Some(Self::Dismissed(stream_error(error))),
+            Frame::Whole(error) if error.is("error", ns::STREAM) => Some(Self::StreamError(stream_error(error))),
             _ => None,
         }
     }
@@ -42,7 +42,7 @@ impl End {
     /// How much it counts against a stanza that was on its way.
     pub(crate) fn evidence(&self) -> Option<Evidence> {
         match self {
-            Self::Dismissed(condition) => Evidence::of_stream_error(condition),
+            Self::StreamError(condition) => Evidence::of_stream_error(condition),
             Self::Broken(_) => Some(Evidence::Break),
             Self::Stopping | Self::Connect(_) | Self::Silent | Self::NotReading | Self::Store(_) => None,
         }

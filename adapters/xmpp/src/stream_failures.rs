@@ -4,8 +4,8 @@ use hashlink::LruCache;
 use windrose_core::delivery::Outcome;
 
 /// Two complaints, or three breaks.
-const PROOF: u32 = 6;
-const SUSPECTS: usize = 1024;
+const MAX_WEIGHT: u32 = 6;
+const MAX_TRACKED: usize = 1024;
 
 /// How a stream ended, by how much that counts against a stanza.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -26,13 +26,13 @@ pub(crate) struct StreamFailures(LruCache<String, u32>);
 
 impl StreamFailures {
     pub(crate) fn new() -> Self {
-        Self(LruCache::new(SUSPECTS))
+        Self(LruCache::new(MAX_TRACKED))
     }
 
     /// Counts the evidence against a stanza. Once that is proof, gives the outcome to report.
-    pub(crate) fn weigh(&mut self, id: &str, evidence: Evidence) -> Option<Outcome> {
+    pub(crate) fn record(&mut self, id: &str, evidence: Evidence) -> Option<Outcome> {
         let weight = self.0.remove(id).unwrap_or(0) + evidence as u32;
-        if weight < PROOF {
+        if weight < MAX_WEIGHT {
             self.0.insert(id.to_owned(), weight);
             return None;
         }

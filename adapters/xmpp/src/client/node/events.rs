@@ -5,15 +5,15 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::ingest::Inbound;
 use windrose_core::model::{Channel, Digest, Trail};
 
-use super::REMEMBERED;
+use super::MAX_SEEN_ITEMS;
 use crate::client::bookmark::Seen;
-use crate::client::exchange::{Arrival, Exchange};
+use crate::client::exchange::{Exchange, Incoming};
 use crate::item;
 use crate::stanza::SHIM;
 use crate::trail::trail_in;
 use crate::xml::Element;
 
-pub(super) enum News {
+pub(super) enum NodeEvent {
     Item(Box<Item>),
     /// From a node below ours, which our node does not list.
     Below(Box<Inbound>),
@@ -36,7 +36,7 @@ impl Item {
     }
 }
 
-impl News {
+impl NodeEvent {
     /// `about` is the child of a message's `<event/>`. An item with no payload is `None`.
     pub(super) fn all_in(message: &Element, about: &Element, service: &BareJid) -> Vec<Option<Self>> {
         let path = path_in(message, about);
@@ -73,9 +73,9 @@ impl News {
             Self::Below(inbound) => exchange.take_in(*inbound),
             Self::Retraction { path, item } => {
                 if path.is_root() {
-                    exchange.bookmark.unsee(item.as_deref());
+                    exchange.bookmark.mark_removed(item.as_deref());
                 }
-                exchange.to_take_in.push(Arrival::Retraction { path, item });
+                exchange.to_take_in.push(Incoming::Retraction { path, item });
             }
         }
     }
@@ -110,7 +110,7 @@ fn take_item(Item { fingerprint, seen, inbound }: Item, exchange: &mut Exchange)
     if exchange.bookmark.seen.contains(&seen) {
         return;
     }
-    exchange.bookmark.see(seen, REMEMBERED);
+    exchange.bookmark.mark_seen(seen, MAX_SEEN_ITEMS);
     if !is_ours {
         let trail = inbound.trail.clone().unwrap_or_else(|| Trail::of_original(fingerprint));
         let native_id = exchange.bookmark.next_id(fingerprint);

@@ -16,7 +16,7 @@ pub(crate) fn of(payload: &Element) -> String {
         let parts: Vec<String> = names.iter().filter_map(|name| part(name)).collect();
         (!parts.is_empty()).then(|| parts.join(between))
     };
-    let (label, main, aside) = match payload.ns().as_str() {
+    let (label, main, detail) = match payload.ns().as_str() {
         ns::TUNE if payload.children().next().is_none() => return "Stopped listening".into(),
         ns::TUNE => ("Listening to", joined(&["title", "artist"], " by "), part("source")),
         ns::MOOD => {
@@ -24,24 +24,24 @@ pub(crate) fn of(payload: &Element) -> String {
             ("Mood:", mood.map(|mood| mood.replace('_', " ")), part("text"))
         }
         GEOLOC => {
-            let place = ["text", "description", "room", "building", "street", "area", "locality", "region", "country"];
-            ("Location:", joined(&place, ", "), joined(&["lat", "lon"], ", "))
+            let fields = ["text", "description", "room", "building", "street", "area", "locality", "region", "country"];
+            ("Location:", joined(&fields, ", "), joined(&["lat", "lon"], ", "))
         }
         _ => ("", None, None),
     };
-    match (main, aside) {
-        (Some(main), Some(aside)) => format!("{label} {main} ({aside})"),
+    match (main, detail) {
+        (Some(main), Some(detail)) => format!("{label} {main} ({detail})"),
         (Some(only), None) | (None, Some(only)) => format!("{label} {only}"),
-        (None, None) => words_in(payload),
+        (None, None) => text_in(payload),
     }
 }
 
 /// The text of each part. A part with text of its own is mixed content, and is kept as it reads.
-fn words_in(element: &Element) -> String {
+fn text_in(element: &Element) -> String {
     let is_mixed = element.texts().any(|text| !text.trim().is_empty());
     let parts = element
         .nodes()
-        .map(|node| node.as_text().map_or_else(|| node.as_element().map(words_in), |text| Some(text.to_owned())));
+        .map(|node| node.as_text().map_or_else(|| node.as_element().map(text_in), |text| Some(text.to_owned())));
     let parts: Vec<String> = parts.flatten().filter(|part| is_mixed || !part.trim().is_empty()).collect();
     parts.join(if is_mixed { "" } else { "\n" }).trim().to_owned()
 }

@@ -1,0 +1,296 @@
+//! Who is in each room under which nick, and the presence that tells the others.
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use hashlink::LruCache;
+use tokio_xmpp::parsers::ns;
+use windrose_core::control::SubscriptionView;
+use windrose_core::model::{Party, SubscriptionId};
+use windrose_core::policy::SubscriptionState;
+use windrose_core::text::fold;
+
+use super::address::{Form, Outlet, Peer, RoomName};
+use super::error_reply::{ErrorKind, ErrorReply};
+use super::wire::stanza;
+use crate::xml::{Build, Element, element};
+
+/// Each arrival is told to all, and of all.
+const MAX_OCCUPANTS: usize = 1000;
+/// The bridged authors that one occupant sees in the room.
+const MAX_BRIDGED_AUTHORS: usize = 64;
+
+/// For how long an occupant's server may ask us to wait. A pause of this long starts the count anew.
+const MAX_WAIT: Duration = Duration::from_secs(600);
+
+const NON_ANONYMOUS: &str = "100";
+const SELF: &str = "110";
+const NICK_ASSIGNED: &str = "210";
+const NICK_CHANGED: &str = "303";
+
+/// Why an occupant leaves.
+pub(super) enum LeaveReason {
+    /// With their own last words.
+    Chosen(Vec<Element>),
+    Unreachable,
+    /// The rules no longer let them read.
+    Removed,
+    RoomDeleted,
+    /// They joined while the room hid its occupants' JIDs.
+    Outdated,
+    /// They act as if they were in the room, and are not.
+    NeverJoined,
+}
+
+pub(super) struct Occupant {
+    pub(super) nick: String,
+    /// The nick is not the one that they asked for.
+    pub(super) is_assigned: bool,
+    pub(super) party: Option<Party>,
+    /// What they say of their own state.
+    pub(super) status: Vec<Element>,
+    /// The bridged authors whom they have been shown, by nick.
+    bridged_authors: LruCache<String, Option<Party>>,
+    /// The first and the last of the latest times that their server asked us to wait.
+    waits: Option<(Instant, Instant)>,
+}
+
+impl Occupant {
+    pub(super) fn new(nick: String, party: Option<Party>, status: Vec<Element>) -> Self {
+        Self { nick, is_assigned: false, party, status, bridged_authors: LruCache::new_unbounded(), waits: None }
+    }
+}
+
+#[derive(Default)]
+struct Room {
+    occupants: HashMap<Peer, Occupant>,
+    /// One account's devices may share a nick.
+    by_nick: HashMap<String, Vec<Peer>>,
+}
+
+pub(super) struct Rooms {
+    domain: String,
+    rooms: HashMap<RoomName, Room>,
+    /// For those whose seats were ended at the start, until the server is there to take them.
+    departures: Vec<Element>,
+}
+
+impl Rooms {
+    /// Also gives the seats to end. Their holders were not told that others see their JIDs, and are when they join again.
+    pub(super) fn restore(domain: &str, subscriptions: Vec<SubscriptionView>) -> (Self, Vec<SubscriptionId>) {
+        let mut rooms = Self { domain: domain.to_owned(), rooms: HashMap::new(), departures: Vec::new() };
+        let mut outdated = Vec::new();
+        for subscription in
+            subscriptions.into_iter().filter(|subscription| subscription.state == SubscriptionState::Active)
+        {
+            let outlet = subscription.endpoint.as_ref().and_then(Outlet::of);
+            let (Some(Outlet { peer, form: Form::Room(name) }), Some(nick)) =
+                (outlet, subscription.delivery_options.nick)
+            else {
+                continue;
+            };
+            if subscription.delivery_options.shows_address {
+                rooms.rooms.entry(name).or_default().add(peer, Occupant::new(nick, subscription.principal, Vec::new()));
+            } else {
+                rooms.departures.push(rooms.own_departure(&name, &nick, &peer, &LeaveReason::Outdated));
+                outdated.push(subscription.id);
+            }
+        }
+        (rooms, outdated)
+    }
+
+    pub(super) fn take_departures(&mut self) -> Vec<Element> {
+        std::mem::take(&mut self.departures)
+    }
+
+    /// A message that clients do not show, and that bounces for those who have gone.
+    pub(super) fn probe_all(&self) -> Vec<Element> {
+        let call = |name: &RoomName, peer: &Peer| {
+            let message = stanza("message", &name.jid(&self.domain), peer).with("type", "groupchat");
+            message.with("id", "roll-call").with_child(element("no-store", "urn:xmpp:hints"))
+        };
+        self.rooms.iter().flat_map(|(name, room)| room.occupants.keys().map(move |peer| call(name, peer))).collect()
+    }
+
+    pub(super) fn nick_of(&self, name: &RoomName, peer: &Peer) -> Option<&str> {
+        Some(&self.rooms.get(name)?.occupants.get(peer)?.nick)
+    }
+
+    pub(super) fn occupants(&self, name: &RoomName) -> impl Iterator<Item = &Peer> {
+        self.rooms.get(name).into_iter().flat_map(|room| room.occupants.keys())
+    }
+
+    /// The seat of somebody who goes by a nick.
+    pub(super) fn holder_of(&self, name: &RoomName, nick: &str) -> Option<&Occupant> {
+        let room = self.rooms.get(name)?;
+        room.occupants.get(room.by_nick.get(nick)?.first()?)
+    }
+
+    /// Nobody can take a nick that differs from another's only in case.
+    pub(super) fn check(
+        &self,
+        name: &RoomName,
+        peer: &Peer,
+        Occupant { nick, party, .. }: &Occupant,
+    ) -> Result<(), ErrorReply> {
+        let (Some(room), wanted) = (self.rooms.get(name), fold(nick)) else { return Ok(()) };
+        let is_taken = room.occupants.iter().any(|(other, occupant)| {
+            (other.bare != peer.bare && fold(&occupant.nick) == wanted)
+                || occupant.bridged_authors.iter().any(|(shown, author)| author != party && fold(shown) == wanted)
+        });
+        if is_taken && self.nick_of(name, peer) != Some(nick) {
+            Err(ErrorKind::CONFLICT.because("somebody here has that nick; choose another"))
+        } else if room.occupants.len() >= MAX_OCCUPANTS && !room.occupants.contains_key(peer) {
+            Err(ErrorKind::UNAVAILABLE.with_type("wait").because("the room is full; subscribe through the bot"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The presence of the others, for one who joins.
+    pub(super) fn existing_presences(&self, name: &RoomName, to: &Peer, own_nick: &str) -> Vec<Element> {
+        let Some(room) = self.rooms.get(name) else { return Vec::new() };
+        let first_devices = room.by_nick.values().filter_map(|devices| room.occupants.get_key_value(devices.first()?));
+        let others = first_devices.filter(|(_, occupant)| occupant.nick != own_nick);
+        others
+            .map(|(peer, occupant)| {
+                self.arrival(name, &occupant.nick, Some(peer), to, &[]).with_children(occupant.status.clone())
+            })
+            .collect()
+    }
+
+    /// Seats somebody, or changes their nick or status. Their own presence comes last.
+    pub(super) fn set_occupant(
+        &mut self,
+        name: &RoomName,
+        peer: &Peer,
+        mut occupant: Occupant,
+        is_joining: bool,
+    ) -> Vec<Element> {
+        let (nick, status, mut stanzas) = (occupant.nick.clone(), occupant.status.clone(), Vec::new());
+        if let Some(earlier) = self.rooms.entry(name.clone()).or_default().remove(peer) {
+            if earlier.nick != nick {
+                let mut gone = |to: &Peer, codes: &[&str]| {
+                    let item = item("participant").with("jid", peer.to_string()).with("nick", &nick);
+                    stanzas.push(self.presence(name, &earlier.nick, to, item, codes).with("type", "unavailable"));
+                };
+                self.departure_recipients(name, &earlier.nick).for_each(|to| gone(to, &[NICK_CHANGED]));
+                if !is_joining {
+                    gone(peer, &[NICK_CHANGED, SELF]);
+                }
+            }
+            // A client that joins again has forgotten them.
+            if !is_joining {
+                occupant.bridged_authors = earlier.bridged_authors;
+            }
+        }
+        let shown =
+            |to: &Peer, codes: &[&str]| self.arrival(name, &nick, Some(peer), to, codes).with_children(status.clone());
+        let is_own = |to: &Peer| self.nick_of(name, to) == Some(&nick);
+        stanzas.extend(self.occupants(name).map(|to| shown(to, if is_own(to) { &[SELF] } else { &[] })));
+        let own_codes =
+            [is_joining.then_some(NON_ANONYMOUS), Some(SELF), occupant.is_assigned.then_some(NICK_ASSIGNED)];
+        stanzas.push(shown(peer, &Vec::from_iter(own_codes.into_iter().flatten())));
+        self.rooms.entry(name.clone()).or_default().add(peer.clone(), occupant);
+        stanzas
+    }
+
+    pub(super) fn remove_occupant(&mut self, name: &RoomName, peer: &Peer, reason: &LeaveReason) -> Vec<Element> {
+        let Some(Occupant { nick, .. }) = self.rooms.get_mut(name).and_then(|room| room.remove(peer)) else {
+            return Vec::new();
+        };
+        let others = self.departure_recipients(name, &nick).filter(|_| !matches!(reason, LeaveReason::RoomDeleted));
+        let mut stanzas: Vec<Element> = others.map(|to| self.departure(name, &nick, to, reason, None)).collect();
+        // One who could not be reached a moment ago may be now, and their client then joins again.
+        stanzas.push(self.own_departure(name, &nick, peer, reason));
+        if self.occupants(name).next().is_none() {
+            self.rooms.remove(name);
+        }
+        stanzas
+    }
+
+    /// Notes that an occupant's server has asked us to wait, and tells whether that may still pass.
+    pub(super) fn can_wait_for(&mut self, name: &RoomName, peer: &Peer, now: Instant) -> bool {
+        let Some(occupant) = self.rooms.get_mut(name).and_then(|room| room.occupants.get_mut(peer)) else {
+            return false;
+        };
+        let first = occupant.waits.filter(|(_, last)| now < *last + MAX_WAIT).map_or(now, |(first, _)| first);
+        occupant.waits = Some((first, now));
+        now < first + MAX_WAIT
+    }
+
+    pub(super) fn own_departure(&self, name: &RoomName, nick: &str, peer: &Peer, reason: &LeaveReason) -> Element {
+        self.departure(name, nick, peer, reason, Some(SELF))
+    }
+
+    /// What an occupant must be shown before a bridged author speaks under a nick.
+    pub(super) fn introduce_author(
+        &mut self,
+        name: &RoomName,
+        to: &Peer,
+        nick: &str,
+        party: Option<Party>,
+    ) -> Vec<Element> {
+        let is_occupant = self.holder_of(name, nick).is_some();
+        let occupant = self.rooms.get_mut(name).and_then(|room| room.occupants.get_mut(to)).filter(|_| !is_occupant);
+        let Some(Occupant { bridged_authors, .. }) = occupant else { return Vec::new() };
+        let is_new = bridged_authors.insert(nick.to_owned(), party).is_none();
+        let silent = (bridged_authors.len() > MAX_BRIDGED_AUTHORS).then(|| bridged_authors.remove_lru()).flatten();
+        let gone = silent.map(|(nick, _)| self.departure(name, &nick, to, &LeaveReason::Chosen(Vec::new()), None));
+        gone.into_iter().chain(is_new.then(|| self.arrival(name, nick, None, to, &[]))).collect()
+    }
+
+    /// Those who should learn that a nick has gone: nobody, while another device has it.
+    fn departure_recipients<'a>(&'a self, name: &'a RoomName, nick: &str) -> impl Iterator<Item = &'a Peer> + use<'a> {
+        let is_gone = self.holder_of(name, nick).is_none();
+        self.occupants(name).filter(move |_| is_gone)
+    }
+
+    /// A bridged author is no occupant, and so has no JID to show.
+    fn arrival(&self, name: &RoomName, nick: &str, occupant: Option<&Peer>, to: &Peer, codes: &[&str]) -> Element {
+        self.presence(name, nick, to, item("participant").with_optional("jid", occupant.map(Peer::to_string)), codes)
+    }
+
+    fn departure(&self, name: &RoomName, nick: &str, to: &Peer, reason: &LeaveReason, own: Option<&str>) -> Element {
+        let (codes, status): (&[&str], &[Element]) = match reason {
+            LeaveReason::Chosen(status) => (&[], status),
+            LeaveReason::Unreachable | LeaveReason::Outdated => (&["333"], &[]),
+            LeaveReason::Removed => (&["321"], &[]),
+            LeaveReason::RoomDeleted => (&[], &[]),
+            LeaveReason::NeverJoined => (&["307", "333"], &[]),
+        };
+        let mut presence =
+            self.presence(name, nick, to, item("none"), &Vec::from_iter(codes.iter().copied().chain(own)));
+        if let (LeaveReason::RoomDeleted, Some(details)) = (reason, presence.get_child_mut("x", ns::MUC_USER)) {
+            details.append_child(element("destroy", ns::MUC_USER));
+        }
+        presence.with("type", "unavailable").with_children(status.iter().cloned())
+    }
+
+    fn presence(&self, name: &RoomName, nick: &str, to: &Peer, item: Element, codes: &[&str]) -> Element {
+        let codes = codes.iter().map(|code| element("status", ns::MUC_USER).with("code", code));
+        let details = element("x", ns::MUC_USER).with_child(item).with_children(codes);
+        stanza("presence", &format!("{}/{nick}", name.jid(&self.domain)), to).with_child(details)
+    }
+}
+
+impl Room {
+    fn add(&mut self, peer: Peer, occupant: Occupant) {
+        self.occupants.values_mut().for_each(|other| drop(other.bridged_authors.remove(&occupant.nick)));
+        self.by_nick.entry(occupant.nick.clone()).or_default().push(peer.clone());
+        self.occupants.insert(peer, occupant);
+    }
+
+    fn remove(&mut self, peer: &Peer) -> Option<Occupant> {
+        let occupant = self.occupants.remove(peer)?;
+        let mut devices = self.by_nick.remove(&occupant.nick)?;
+        devices.retain(|device| device != peer);
+        self.by_nick.extend((!devices.is_empty()).then(|| (occupant.nick.clone(), devices)));
+        Some(occupant)
+    }
+}
+
+/// Rights are the channel's, and are managed as a node's. So nobody is shown as having any.
+fn item(role: &str) -> Element {
+    element("item", ns::MUC_USER).with("affiliation", "none").with("role", role)
+}
