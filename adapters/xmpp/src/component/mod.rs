@@ -5,6 +5,7 @@ mod bot;
 mod chat;
 mod contacts;
 mod context;
+mod dedupe;
 mod delivery;
 mod disco;
 mod driver;
@@ -72,12 +73,12 @@ impl Adapter for Component {
     fn locations(&self) -> Locations {
         let domain = self.0.domain.clone();
         Locations::new(move |query| {
+            if query.channel.is_root() {
+                return Vec::new();
+            }
             let path = query.channel.to_foreign();
-            let locations = [
-                locations::of_room(&format!("#{}@{domain}", localpart::escape(&path))),
-                locations::of_node(&domain, &path),
-            ];
-            locations.into_iter().filter(|_| !query.channel.is_root()).collect()
+            let room = format!("#{}@{domain}", localpart::escape(&path));
+            vec![locations::of_room(&room), locations::of_node(&domain, &path)]
         })
     }
 

@@ -11,6 +11,7 @@ use super::request::Request;
 use super::{configuration, nodes};
 use crate::atom::ATOM;
 use crate::component::context::{Answer, StanzaContext};
+use crate::component::dedupe::dedupe_key;
 use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::form::{SubmittedForm, read_switch};
 use crate::item;
@@ -31,15 +32,16 @@ pub(super) async fn publish(context: &StanzaContext, request: Request<'_>) -> An
         }
         content => content?,
     };
-    let (id, trail) = (content.key.clone(), trail_on(request.action));
+    let id = content.key.clone();
+    let trail = trail_on(request.action);
     // Another gateway sends an item again if it crashed before our answer.
-    let once = trail.as_ref().map(|trail| format!("{trail} {:?}", request.id));
+    let dedupe = trail.as_ref().map(|trail| dedupe_key(trail, request.id));
     let draft = Draft { content, trail, ..Draft::default() };
-    let once = once.as_ref().map(String::as_bytes);
+    let dedupe = dedupe.as_ref().map(String::as_bytes);
     let id = match context
         .service
         .port
-        .publish(context.session.caller(), &channel, vec![draft], once, Durability::Synced)
+        .publish(context.session.caller(), &channel, vec![draft], dedupe, Durability::Synced)
         .await
     {
         // It has been here. An error would have its sender set it aside as undelivered.
@@ -66,7 +68,8 @@ pub(super) async fn retract(context: &StanzaContext, request: Request<'_>) -> An
 }
 
 fn content_in(context: &StanzaContext, request: Request<'_>, rules: &ItemRules) -> Result<Content, ErrorReply> {
-    let (mut items, takes_items) = (request.action.children(), rules.persist || rules.announce_payloads);
+    let mut items = request.action.children();
+    let takes_items = rules.persist || rules.announce_payloads;
     let item = match (items.next(), items.next()) {
         (None, _) if rules.persist => return Err(malformed("this node keeps items; send one", "item-required")),
         (Some(_), _) if !takes_items => {
@@ -87,7 +90,8 @@ fn content_in(context: &StanzaContext, request: Request<'_>, rules: &ItemRules) 
             ErrorKind::NOT_ACCEPTABLE.because(format!("an item's id is one line of at most {MAX_ID_BYTES} bytes"))
         );
     }
-    let (content, most) = (item::content_of(payload), context.service.max_payload_bytes());
+    let content = item::content_of(payload);
+    let most = context.service.max_payload_bytes();
     if content.payload.as_ref().is_some_and(|it| it.bytes.len() > most) || !payload.is_none_or(is_shallow) {
         let why = format!("a payload may hold {most} bytes, and must not be nested deeply");
         return Err(ErrorKind::NOT_ACCEPTABLE.because(why).with_pubsub_condition("payload-too-big"));
@@ -122,9 +126,8 @@ async fn meet_preconditions(
         && control::listing::get(&context.session, channel.clone()).await.is_err()
     {
         // If somebody was quicker, their node is compared.
-        drop(
-            control::policies::create_with_policy(&context.session, channel.clone(), wanted(&Policy::default())?).await,
-        );
+        let policy = wanted(&Policy::default())?;
+        let _ = control::policies::create_with_policy(&context.session, channel.clone(), policy).await;
     }
     match control::policies::policy(&context.session, channel) {
         _ if !context.session.may(Action::Publish, channel) => Ok(()),

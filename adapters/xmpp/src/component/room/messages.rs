@@ -9,6 +9,7 @@ use super::subscriptions::endpoint_of;
 use crate::component::address::{Peer, RoomName};
 use crate::component::chat::content_in;
 use crate::component::context::StanzaContext;
+use crate::component::dedupe::dedupe_key;
 use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::wire::{body, stanza};
 use crate::item::STANZA_TYPE;
@@ -72,14 +73,16 @@ pub(in crate::component) async fn handle_message(
     let payload = Some(Payload { media_type: STANZA_TYPE.into(), bytes: serialize(&stored) });
     let trail = trail_in(message);
     // Another gateway sends a line again if it crashed before our reflection.
-    let once = trail.as_ref().map(|trail| format!("{trail} {:?}", stored.attr("id")));
+    let dedupe = trail.as_ref().map(|trail| dedupe_key(trail, stored.attr("id")));
     let draft = Draft { content: Content { text: text.into(), payload, ..content.clone() }, trail, ..Draft::default() };
-    let (port, once) = (&context.service.port, once.as_ref().map(String::as_bytes));
+    let port = &context.service.port;
+    let dedupe = dedupe.as_ref().map(String::as_bytes);
     let author = port.control().identify(Claim { name: Some(nick), ..context.from.claim() });
-    let (channel, endpoint) = (room.channel.join(&path)?, endpoint_of(room, &context.from));
+    let channel = room.channel.join(&path)?;
+    let endpoint = endpoint_of(room, &context.from);
     let reaches_sender =
         || port.listeners(&author, &channel, Draft::default()).is_ok_and(|it| it.endpoints.contains(&endpoint));
-    match port.publish(&author, &channel, vec![draft], once, Durability::Synced).await {
+    match port.publish(&author, &channel, vec![draft], dedupe, Durability::Synced).await {
         Ok(Accepted::Stored(_)) if path.is_root() || reaches_sender() => {}
         // It will not be delivered to its sender, who waits for the reflection.
         Ok(_) | Err(Refusal::Echo | Refusal::Loop) => {
@@ -93,7 +96,8 @@ pub(in crate::component) async fn handle_message(
 /// What was kept of the stanza, if an event was said in one of our rooms.
 pub(super) fn stored_stanza(event: &Event) -> Option<Element> {
     let is_ours = event.sender.address.scheme() == SCHEME && event.origin.link.is_none();
-    parse_document(&event.content.payload.as_ref().filter(|it| is_ours && it.media_type == STANZA_TYPE)?.bytes)
+    let payload = event.content.payload.as_ref()?;
+    if is_ours && payload.media_type == STANZA_TYPE { parse_document(&payload.bytes) } else { None }
 }
 
 /// A message's id, and as many of its extensions as fit.
@@ -107,7 +111,9 @@ fn stanza_to_store(message: &Element, most: usize) -> Element {
     let fits = |child: &&Element| {
         let size = serialize(child).len();
         let fits = bytes + size <= most && is_shallow(child);
-        bytes += if fits { size } else { 0 };
+        if fits {
+            bytes += size;
+        }
         fits
     };
     let stored = element("message", ns::JABBER_CLIENT)

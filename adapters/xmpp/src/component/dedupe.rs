@@ -1,0 +1,45 @@
+//! The key by which the core recognizes a stanza that another gateway sends again after a crash.
+
+use std::fmt::{Display, Write};
+
+/// Writes `TRAIL Some("ID")` or `TRAIL None`.
+///
+/// The core stores a digest of the key, so the format must never change. That is why it does not rest on `Debug`,
+/// whose output may differ between versions of Rust.
+pub(super) fn dedupe_key(trail: impl Display, stanza_id: Option<&str>) -> String {
+    let Some(id) = stanza_id else { return format!("{trail} None") };
+    let mut key = format!("{trail} Some(\"");
+    for character in id.chars() {
+        match character {
+            '"' => key.push_str("\\\""),
+            '\\' => key.push_str("\\\\"),
+            '\t' => key.push_str("\\t"),
+            '\n' => key.push_str("\\n"),
+            '\r' => key.push_str("\\r"),
+            _ if character.is_control() => {
+                let _ = write!(key, "\\u{{{:x}}}", u32::from(character));
+            }
+            _ => key.push(character),
+        }
+    }
+    key.push_str("\")");
+    key
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_bytes_of_a_key_never_change() {
+        for (id, key) in [
+            (None, "trail None"),
+            (Some(""), r#"trail Some("")"#),
+            (Some("4f2a-0@7"), r#"trail Some("4f2a-0@7")"#),
+            (Some("it's é"), r#"trail Some("it's é")"#),
+            (Some("a\"b\\c\t\n\r\u{7f}"), r#"trail Some("a\"b\\c\t\n\r\u{7f}")"#),
+        ] {
+            assert_eq!(dedupe_key("trail", id), key);
+        }
+    }
+}
