@@ -24,7 +24,8 @@ fn stream(bytes: &[u8]) {
 }
 
 fn frames(stream: &[u8], chunk: usize) -> Vec<Frame> {
-    let (mut framer, mut frames) = (Framer::new(1 << 20), Vec::new());
+    let mut framer = Framer::new(1 << 20);
+    let mut frames = Vec::new();
     for mut input in stream.chunks(chunk).map(BytesMut::from) {
         frames.extend(std::iter::from_fn(|| framer.decode(&mut input).ok()?));
     }
@@ -33,5 +34,7 @@ fn frames(stream: &[u8], chunk: usize) -> Vec<Frame> {
 
 #[test]
 fn targets_hold_near_their_seeds() {
-    TARGETS.iter().for_each(FuzzTarget::check_near_seeds);
+    for target in &TARGETS {
+        target.check_near_seeds();
+    }
 }

@@ -52,7 +52,9 @@ pub(crate) fn content_of(xml: Option<&Element>) -> Content {
     };
     let Entry { path, mut content, .. } = entry_of(xml);
     // The node names the channel, so a lone category is only a tag.
-    content.tags.extend((content.tags.is_empty() && !path.is_root()).then(|| path.to_foreign()));
+    if content.tags.is_empty() && !path.is_root() {
+        content.tags.push(path.to_foreign());
+    }
     content
 }
 
@@ -95,14 +97,15 @@ pub(crate) fn fingerprint(item: &Element) -> Digest {
 }
 
 fn entry_of(xml: &Element) -> Entry {
-    let (mut entry, media_type) = match xml.is("entry", ATOM) {
-        true => (atom::read(xml), "application/atom+xml"),
-        false => (Entry { path: Channel::root(), content: Content::default(), author: None, updated: None }, XML_TYPE),
+    let (mut entry, media_type) = if xml.is("entry", ATOM) {
+        (atom::read(xml), "application/atom+xml")
+    } else {
+        (Entry { path: Channel::root(), content: Content::default(), author: None, updated: None }, XML_TYPE)
     };
     let payload = Payload { media_type: media_type.into(), bytes: serialize(xml) };
     if entry.content.text.is_empty() {
-        entry.content.text =
-            Some(payload_text::of(xml)).filter(|words| !words.is_empty()).unwrap_or_else(|| payload.as_text());
+        let text = payload_text::of(xml);
+        entry.content.text = if text.is_empty() { payload.as_text() } else { text };
     }
     entry.content.payload = Some(payload);
     entry
@@ -112,7 +115,7 @@ fn xml_in(event: &Event) -> Option<Element> {
     let Payload { media_type, bytes } = event.content.payload.as_ref()?;
     let essence = media_type.split(';').next()?.trim().to_ascii_lowercase();
     let is_xml = essence.ends_with("/xml") || (essence.ends_with("+xml") && essence != STANZA_TYPE);
-    is_xml.then(|| parse_document(bytes))?
+    if is_xml { parse_document(bytes) } else { None }
 }
 
 #[cfg(test)]

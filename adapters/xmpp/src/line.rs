@@ -31,10 +31,12 @@ pub(crate) fn write_unsigned(event: &Event, path: &Channel, max_stanza_bytes: us
 
 /// Parts that each fit a stanza, and start with `head`.
 pub(crate) fn cut(head: &str, text: &str, max_stanza_bytes: usize) -> Vec<String> {
-    let (mut rest, mut lines) = (text, Vec::new());
+    let mut rest = text;
+    let mut lines = Vec::new();
     while lines.is_empty() || !rest.is_empty() {
-        let part;
-        (part, rest) = rest.split_at(rest.floor_char_boundary(MAX_PART_BYTES.min(max_stanza_bytes / STANZA_TO_TEXT)));
+        let end = rest.floor_char_boundary(MAX_PART_BYTES.min(max_stanza_bytes / STANZA_TO_TEXT));
+        let (part, tail) = rest.split_at(end);
+        rest = tail;
         lines.push(format!("{head}{part}"));
     }
     lines
@@ -64,7 +66,10 @@ pub(crate) fn plain_message(kind: &str, to: &str, id: &str, line: &str, event: &
         .iter()
         .filter(|thread| thread.len() <= MAX_THREAD_BYTES)
         .map(|thread| element("thread", ns::JABBER_CLIENT).with_text(thread));
-    (element("message", ns::JABBER_CLIENT).with("type", kind).with("to", to).with("id", id))
+    element("message", ns::JABBER_CLIENT)
+        .with("type", kind)
+        .with("to", to)
+        .with("id", id)
         .with_child(element("body", ns::JABBER_CLIENT).with_text(line))
         .with_children(thread)
         .with_child(trail_element(&event.origin.trail))
@@ -101,9 +106,12 @@ fn prefix(path: &Channel) -> String {
 
 /// An instance must not be able to end its bracket, and so pose as the author.
 fn escape(path: &Channel) -> String {
-    let escape = |character: char| match character == ']' || character.is_control() || reorders(character) {
-        true => utf8_percent_encode(&character.to_string(), NON_ALPHANUMERIC).to_string(),
-        false => character.to_string(),
+    let escape = |character: char| {
+        if character == ']' || character.is_control() || reorders(character) {
+            utf8_percent_encode(&character.to_string(), NON_ALPHANUMERIC).to_string()
+        } else {
+            character.to_string()
+        }
     };
     path.to_string().chars().map(escape).collect()
 }
@@ -151,7 +159,8 @@ mod tests {
 
     #[test]
     fn other_brackets_are_text() {
-        let (long, deep) = (format!("[{}] a", "x".repeat(129)), format!("[{}] a", "x/".repeat(17)));
+        let long = format!("[{}] a", "x".repeat(129));
+        let deep = format!("[{}] a", "x/".repeat(17));
         for line in ["[ ] to do", "[link](url)", "[a]b] c", "[alone] ", "[%ff] a", "a [b] c", &long, &deep] {
             assert_eq!(read(line), (Channel::root(), line));
         }

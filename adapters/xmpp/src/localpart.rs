@@ -4,9 +4,8 @@ const SPECIAL: &str = " \"&'/:<>@\\";
 
 /// Escaping every backslash keeps two names from sharing a JID.
 pub(crate) fn escape(name: &str) -> String {
-    let escape = |character: char| match SPECIAL.contains(character) {
-        true => format!("\\{:02x}", u32::from(character)),
-        false => character.to_string(),
+    let escape = |character: char| {
+        if SPECIAL.contains(character) { format!("\\{:02x}", u32::from(character)) } else { character.to_string() }
     };
     name.chars().map(escape).collect()
 }

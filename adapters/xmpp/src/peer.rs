@@ -19,10 +19,15 @@ pub(crate) struct Peer {
 
 impl Peer {
     pub(crate) fn parse(written: &str) -> Option<Self> {
-        let (bare, resource) = written.split_once('/').map_or((written, None), |(bare, rest)| (bare, Some(rest)));
+        let (bare, resource) = match written.split_once('/') {
+            Some((bare, resource)) => (bare, Some(resource)),
+            None => (written, None),
+        };
         let is_valid =
             |resource: &str| (1..=MAX_RESOURCE_BYTES).contains(&resource.len()) && !resource.contains(char::is_control);
-        resource.is_none_or(is_valid).then_some(())?;
+        if !resource.is_none_or(is_valid) {
+            return None;
+        }
         Some(Self { bare: bare.parse().ok()?, resource: resource.map(str::to_owned) })
     }
 
@@ -43,6 +48,9 @@ impl Peer {
 impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.bare.as_str())?;
-        self.resource.iter().try_for_each(|resource| write!(f, "/{resource}"))
+        if let Some(resource) = &self.resource {
+            write!(f, "/{resource}")?;
+        }
+        Ok(())
     }
 }

@@ -16,9 +16,12 @@ pub(crate) const SAFE_STANZA_BYTES: usize = 10_000;
 
 /// Checks the setting `max_stanza_bytes`.
 pub(crate) fn stanza_limit(set: Option<usize>) -> Result<usize, SettingError> {
-    let why = || format!("every server takes {SAFE_STANZA_BYTES}; set at least that");
-    let limit = Some(set.unwrap_or(DEFAULT_STANZA_BYTES)).filter(|limit| *limit >= SAFE_STANZA_BYTES);
-    limit.ok_or_else(|| SettingError::new("max_stanza_bytes", why()))
+    let limit = set.unwrap_or(DEFAULT_STANZA_BYTES);
+    if limit < SAFE_STANZA_BYTES {
+        let why = format!("every server takes {SAFE_STANZA_BYTES}; set at least that");
+        return Err(SettingError::new("max_stanza_bytes", why));
+    }
+    Ok(limit)
 }
 
 /// The condition that a stream error names.
@@ -60,7 +63,8 @@ pub(crate) fn submitted_form(kind: &str, fields: &[(&str, &str)]) -> Element {
     let field = |name: &str, value: &str| {
         element("field", ns::DATA_FORMS).with("var", name).with_child(element("value", ns::DATA_FORMS).with_text(value))
     };
-    (element("x", ns::DATA_FORMS).with("type", "submit"))
+    element("x", ns::DATA_FORMS)
+        .with("type", "submit")
         .with_child(field("FORM_TYPE", kind).with("type", "hidden"))
         .with_children(fields.iter().map(|(name, value)| field(name, value)))
 }

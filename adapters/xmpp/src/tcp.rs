@@ -20,7 +20,8 @@ pub(crate) async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
         sleep(ATTEMPT_DELAY * rank).await;
         TcpStream::connect(address).await
     };
-    let attempts = Vec::from_iter(lookup_host((host, port)).await?.zip(0_u32..).map(|it| attempt(it).boxed()));
+    let addresses = lookup_host((host, port)).await?;
+    let attempts: Vec<_> = addresses.zip(0_u32..).map(|ranked| attempt(ranked).boxed()).collect();
     if attempts.is_empty() {
         return Err(io::ErrorKind::NotFound.into());
     }
@@ -33,14 +34,15 @@ pub(crate) struct LowLatencyStream(TcpStream);
 
 impl LowLatencyStream {
     pub(crate) fn new(tcp: TcpStream) -> io::Result<Self> {
-        tcp.set_nodelay(true).map(|()| Self(tcp))
+        tcp.set_nodelay(true)?;
+        Ok(Self(tcp))
     }
 }
 
 impl AsyncRead for LowLatencyStream {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.0).poll_read(context, into))?;
-        drop(self.0.set_quickack(true));
+        let _ = self.0.set_quickack(true);
         Poll::Ready(Ok(()))
     }
 }

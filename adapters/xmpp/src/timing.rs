@@ -40,6 +40,8 @@ impl Reconnector {
             Some(backoff) => tokio::time::sleep(backoff.next_wait()).await,
             None => self.backoff = Some(Backoff::reconnecting()),
         }
-        with_connect_timeout(connecting).await.inspect(|_| self.connected = Some(Instant::now()))
+        let connection = with_connect_timeout(connecting).await?;
+        self.connected = Some(Instant::now());
+        Ok(connection)
     }
 }

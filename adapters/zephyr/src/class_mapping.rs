@@ -73,7 +73,8 @@ mod tests {
             ("help/printers", "/", "printers"),
             ("help/printers", "toner", "printers/toner"),
         ] {
-            let (mapping, path) = (mapping(remote).unwrap(), path.parse().unwrap());
+            let mapping = mapping(remote).unwrap();
+            let path = path.parse().unwrap();
             assert_eq!(mapping.instance_for(&path), instance);
             assert_eq!(mapping.path_for(&Channel::from_foreign(&instance.to_uppercase()).unwrap()), Some(path));
         }

@@ -22,11 +22,12 @@ pub const TARGETS: [FuzzTarget; 3] = [
 ];
 
 fn datagrams(bytes: &[u8]) {
-    let (mut reassembly, now) = (Reassembly::new(), Instant::now());
+    let mut reassembly = Reassembly::new();
+    let now = Instant::now();
     for (notice, _) in bytes.split(|byte| *byte == 0x1e).flat_map(Notice::parse) {
         assert_eq!(Notice::parse(&notice.encode()).ok().map(|(again, _)| again).as_ref(), Some(&notice));
         if let Ok(channel) = naming::channel_of(&notice.class, &notice.instance) {
-            drop(naming::names_of(&channel));
+            let _ = naming::names_of(&channel);
         }
         if notice.is_fragment()
             && let Progress::Whole(ReceivedNotice { notice, .. }) =
@@ -51,5 +52,7 @@ fn acl_file(bytes: &[u8]) {
 
 #[test]
 fn targets_hold_near_their_seeds() {
-    TARGETS.iter().for_each(FuzzTarget::check_near_seeds);
+    for target in &TARGETS {
+        target.check_near_seeds();
+    }
 }

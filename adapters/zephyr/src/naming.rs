@@ -42,7 +42,8 @@ pub(crate) fn staff_channel() -> Channel {
 }
 
 pub(crate) fn channel_of(class: &[u8], instance: &[u8]) -> Result<Channel, ChannelError> {
-    let (class, mut instance) = (Channel::from_segments([text_of(class)])?, text_of(instance));
+    let class = Channel::from_segments([text_of(class)])?;
+    let mut instance = text_of(instance);
     let folded = fold(&instance);
     if folded == DEFAULT_INSTANCE {
         return Ok(class);
@@ -60,9 +61,10 @@ pub(crate) fn names_of(channel: &Channel) -> Option<[Vec<u8>; 2]> {
 }
 
 pub(crate) fn request_for(class: &[u8], instance: &[u8], audience: Audience) -> Result<SubscribeRequest, ChannelError> {
-    let (instance, depth) = match fold(&text_of(instance)) == ANY_INSTANCE {
-        true => (DEFAULT_INSTANCE.as_bytes(), Depth::Tree),
-        false => (instance, Depth::Exact),
+    let (instance, depth) = if fold(&text_of(instance)) == ANY_INSTANCE {
+        (DEFAULT_INSTANCE.as_bytes(), Depth::Tree)
+    } else {
+        (instance, Depth::Exact)
     };
     Ok(SubscribeRequest { depth, audience, ..SubscribeRequest::new(channel_of(class, instance)?, None) })
 }

@@ -4,8 +4,10 @@ use encoding_rs::Encoding;
 use windrose_core::model::SettingError;
 
 pub(crate) fn check_realm(realm: &str) -> Result<(), SettingError> {
-    let refusal = || SettingError::new("realm", "write the realm's bare name, such as EXAMPLE.ORG");
-    is_plain(realm).then_some(()).ok_or_else(refusal)
+    if !is_plain(realm) {
+        return Err(SettingError::new("realm", "write the realm's bare name, such as EXAMPLE.ORG"));
+    }
+    Ok(())
 }
 
 /// For notices that name none.

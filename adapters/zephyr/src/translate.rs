@@ -83,7 +83,9 @@ pub(crate) fn spell_recipient(written: &str) -> Result<String, String> {
 pub(crate) fn original_notice(event: &Event) -> Option<Notice> {
     let mut notice = stored_notice(event).filter(|_| event.origin.link.is_none())?;
     let trails = notice.extra.iter_mut().filter(|field| field.starts_with(TRAIL.as_bytes()));
-    trails.for_each(|field| *field = format!("{TRAIL}{}", event.origin.trail).into());
+    for field in trails {
+        *field = format!("{TRAIL}{}", event.origin.trail).into();
+    }
     Some(notice)
 }
 

@@ -56,7 +56,9 @@ impl Bookmark {
     /// An item that is gone keeps its place, but is news if it comes again. Without an id, all are gone.
     pub(super) fn mark_removed(&mut self, id: Option<&str>) {
         let id = id.map(|id| Digest::of(&[id.as_bytes()]).short());
-        self.seen.iter_mut().filter(|seen| id.is_none_or(|id| seen.0 == id)).for_each(|seen| seen.1 = 0);
+        for seen in self.seen.iter_mut().filter(|seen| id.is_none_or(|id| seen.0 == id)) {
+            seen.1 = 0;
+        }
     }
 
     /// An id for the next message, which it gets again if it is read again from this bookmark.

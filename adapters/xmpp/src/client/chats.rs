@@ -41,7 +41,8 @@ impl StateMachine for Chats {
     /// Each message is followed by a question to the server, under the same id. A local bounce
     /// comes before its answer, so whichever comes first settles the message.
     fn compose(&mut self, to: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element> {
-        let (Target::Endpoint(address), event) = (to, &parcel.event) else { return Vec::new() };
+        let Target::Endpoint(address) = to else { return Vec::new() };
+        let event = &parcel.event;
         let path = if event.recipient.is_some() { &Channel::root() } else { &parcel.path };
         let delivery = format!("{}.{:016x}", event.id, Digest::of(&[address.as_str().as_bytes()]).short());
         let with_query = |(part, line): (usize, &String)| {

@@ -100,7 +100,9 @@ impl Connector {
     async fn log_in(&self, tls: TlsStream<LowLatencyStream>) -> Result<(Connection, StreamFeatures), NegotiationError> {
         let (mut features, stream) = self.open(tls).await?;
         features.sasl_mechanisms.remove("ANONYMOUS");
-        let credentials = (Credentials::default().with_username(&self.user).with_password(self.password.expose()))
+        let credentials = Credentials::default()
+            .with_username(&self.user)
+            .with_password(self.password.expose())
             .with_channel_binding(ChannelBinding::None);
         let stream = tokio_xmpp::client_login(stream, features.sasl_mechanisms, credentials).await?;
         let (features, stream) = stream.send_header(self.header()).await?.recv_features::<Element>().await?;
@@ -121,9 +123,8 @@ impl Connector {
             }
         }
         let bind = element("bind", ns::BIND).with_child(element("resource", ns::BIND).with_text(&self.resource));
-        let bound =
-            ask(connection, &element("iq", ns::JABBER_CLIENT).with("type", "set").with("id", "bind").with_child(bind))
-                .await?;
+        let request = element("iq", ns::JABBER_CLIENT).with("type", "set").with("id", "bind").with_child(bind);
+        let bound = ask(connection, &request).await?;
         if !has_type(&bound, "result") {
             return Err(NegotiationError::Bind(StanzaError::of(&bound)));
         }

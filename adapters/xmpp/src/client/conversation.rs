@@ -175,7 +175,9 @@ impl Conversation {
             return self.exchange.unconfirmed.drop_unsent(self.exchange.now.instant);
         }
         for (to, parcels) in windows {
-            parcels.into_iter().for_each(|parcel| self.send(&to, parcel));
+            for parcel in parcels {
+                self.send(&to, parcel);
+            }
         }
         while let Some(stanza) = self.exchange.unconfirmed.poll_unsent(self.machine.window()) {
             self.exchange.to_send.push(stanza);

@@ -19,7 +19,8 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
 /// `domain` is in ASCII. With no records, it is its own server.
 pub(super) async fn connect(domain: &str) -> io::Result<TcpStream> {
     let mut outcome = Err(io::ErrorKind::NotFound.into());
-    for (host, port) in servers_of(domain).await.unwrap_or_else(|| vec![(domain.into(), DEFAULT_PORT)]) {
+    let servers = servers_of(domain).await.unwrap_or_else(|| vec![(domain.into(), DEFAULT_PORT)]);
+    for (host, port) in servers {
         outcome = timeout(ATTEMPT_TIMEOUT, tcp::connect(host.trim_end_matches('.'), port))
             .await
             .map_err(io::Error::from)
@@ -37,10 +38,15 @@ async fn servers_of(domain: &str) -> Option<Vec<(String, u16)>> {
     let resolver = spawn_blocking(TokioResolver::builder_tokio).await.ok()?.ok()?.build().ok()?;
     let found =
         timeout(ATTEMPT_TIMEOUT, resolver.srv_lookup(format!("_xmpp-client._tcp.{domain}."))).await.ok()?.ok()?;
-    let mut records: Vec<_> = (found.answers().iter())
-        .filter_map(|record| if let RData::SRV(server) = &record.data { Some(server) } else { None })
-        .collect();
+    let mut records = Vec::new();
+    for record in found.answers() {
+        if let RData::SRV(server) = &record.data {
+            records.push(server);
+        }
+    }
+    if records.is_empty() {
+        return None;
+    }
     records.sort_by_key(|server| (server.priority, Reverse(server.weight)));
     Some(records.iter().map(|server| (server.target.to_ascii(), server.port)).collect())
-        .filter(|servers: &Vec<_>| !servers.is_empty())
 }

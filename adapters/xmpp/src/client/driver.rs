@@ -81,7 +81,8 @@ impl Driver {
     }
 
     pub(super) async fn run(mut self) {
-        let (mut suspended, mut reconnector) = (None, Reconnector::default());
+        let mut suspended = None;
+        let mut reconnector = Reconnector::default();
         loop {
             let end = match self.connect(&mut reconnector, &mut suspended).await {
                 Ok((connection, active)) => self.serve(connection, active, &mut suspended).await,
@@ -115,7 +116,8 @@ impl Driver {
             (Start::Resumed(answer), Some(mut active)) => {
                 tracing::info!(adapter = %self.port.adapter_name(), "stream resumed");
                 active.pacer.handle_resumed(&answer);
-                active.session.extend_deadlines(std::mem::replace(&mut active.last_tick, Instant::now()).elapsed());
+                active.session.extend_deadlines(active.last_tick.elapsed());
+                active.last_tick = Instant::now();
                 active.session.handle_resumption();
                 active
             }
@@ -148,7 +150,9 @@ impl Driver {
         for remote in &self.remotes {
             let password = OptionFuture::from(remote.password.as_ref().map(SecretSource::read)).await.transpose();
             if let Err(error) = &password {
-                remote.legs.iter().for_each(|leg| self.port.note_error(leg, &error.to_string()));
+                for leg in &remote.legs {
+                    self.port.note_error(leg, &error.to_string());
+                }
             }
             setups.push(RemoteSetup {
                 password: password.unwrap_or_default(),
@@ -181,7 +185,10 @@ impl Driver {
         active.session.handle_suspension();
         if !matches!(end, Disconnect::Store(_)) {
             self.journal.save(active.session.take_bookmarks());
-            if let (Err(error), Disconnect::Broken(_)) = (self.journal.finish().await, &end) {
+            let finished = self.journal.finish().await;
+            if let Err(error) = finished
+                && matches!(end, Disconnect::Broken(_))
+            {
                 end = Disconnect::Store(error);
             }
         }
@@ -189,7 +196,7 @@ impl Driver {
         if matches!(end, Disconnect::Broken(_)) {
             *suspended = Some(active);
         } else {
-            drop(timeout(CLOSE_TIMEOUT, connection.close()).await);
+            let _ = timeout(CLOSE_TIMEOUT, connection.close()).await;
         }
         end
     }
@@ -201,13 +208,15 @@ impl Driver {
     ) -> Result<Infallible, Disconnect> {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (mut last_heard, mut has_pinged) = (Instant::now(), false);
+        let mut last_heard = Instant::now();
+        let mut has_pinged = false;
         loop {
             self.flush(connection, active)?;
             tokio::select! {
                 () = self.port.stopping() => return Err(Disconnect::Stopping),
                 frame = connection.next(), if self.journal.has_room() => if let Some(frame) = frame? {
-                    (last_heard, has_pinged) = (Instant::now(), false);
+                    last_heard = Instant::now();
+                    has_pinged = false;
                     self.receive(frame, connection, active)?;
                 },
                 successor = self.port.relinked() => self.relink(successor, Some(active)).await?,
@@ -225,7 +234,8 @@ impl Driver {
                     let unread = active.pacer.unacknowledged().sum::<usize>() as u32;
                     if last_heard.elapsed() >= DEAD_AFTER + GRACE_PER_BYTE * unread {
                         return Err(io::Error::other("the server has gone silent").into());
-                    } else if last_heard.elapsed() >= PING_AFTER && !std::mem::replace(&mut has_pinged, true) {
+                    } else if last_heard.elapsed() >= PING_AFTER && !has_pinged {
+                        has_pinged = true;
                         let ping = iq("get", self.profile.jid.domain(), "ping").with_child(element("ping", ns::PING));
                         active.pacer.queue([serialize(&ping)]);
                     }
@@ -240,11 +250,15 @@ impl Driver {
         connection: &mut Connection,
         ActiveSession { session, pacer, .. }: &mut ActiveSession,
     ) -> Result<(), Disconnect> {
-        Disconnect::in_frame(&frame).map_or(Ok(()), Err)?;
+        if let Some(end) = Disconnect::in_frame(&frame) {
+            return Err(end);
+        }
         match frame {
             Frame::EndOfStream => {}
             Frame::Whole(request) if request.is("r", ns::SM) => {
-                pacer.acknowledgement().iter().for_each(|ack| connection.queue(ack))
+                if let Some(ack) = &pacer.acknowledgement() {
+                    connection.queue(ack);
+                }
             }
             Frame::Whole(answer) if answer.is("a", ns::SM) => pacer.handle_acknowledgement(&answer),
             Frame::Whole(other) | Frame::Pruned(other) if !other.has_ns(ns::JABBER_CLIENT) => {}
@@ -272,28 +286,39 @@ impl Driver {
         connection: &mut Connection,
         ActiveSession { session, pacer, .. }: &mut ActiveSession,
     ) -> Result<(), Disconnect> {
-        let (mut changes, mut held) = (Vec::new(), Vec::new());
+        let mut changes = Vec::new();
+        let mut held = Vec::new();
         while let Some(RemoteUpdate { remote, to_take_in, found_gap, health, warnings, record, to_send_later }) =
             session.poll_update()
         {
-            to_take_in.iter().for_each(|incoming| self.journal.take_in(&remote, incoming));
-            for leg in remote.listeners().filter(|_| found_gap) {
-                self.port.report_gap(Some(leg), "more was said while we were away than is kept there");
+            for incoming in &to_take_in {
+                self.journal.take_in(&remote, incoming);
+            }
+            if found_gap {
+                for leg in remote.listeners() {
+                    self.port.report_gap(Some(leg), "more was said while we were away than is kept there");
+                }
             }
             if let Some(record) = record {
                 self.journal.save_record(&remote, record);
             }
-            for (leg, warnings) in remote.legs.iter().filter_map(|leg| Some((leg, warnings.clone()?))) {
-                self.port.set_warnings(leg, warnings);
+            if let Some(warnings) = warnings {
+                for leg in &remote.legs {
+                    self.port.set_warnings(leg, warnings.clone());
+                }
             }
-            changes.extend(health.map(|health| (remote, health)));
+            if let Some(health) = health {
+                changes.push((remote, health));
+            }
             held.extend(to_send_later);
         }
         if !changes.is_empty() || !held.is_empty() || !self.journal.is_saving() {
             self.journal.save(session.take_bookmarks());
         }
         self.journal.hold(held);
-        changes.into_iter().for_each(|(remote, health)| self.journal.report(remote, health));
+        for (remote, health) in changes {
+            self.journal.report(remote, health);
+        }
 
         pacer.queue(self.journal.take_released().into_iter().chain(session.take_stanzas()));
         connection.queue_bytes(&pacer.poll_transmit(Instant::now()));
@@ -316,12 +341,15 @@ impl ActiveSession {
         let Some(id) = self.session.pending().filter(is_suspect).max().map(|(_, id)| id.to_owned()) else {
             return false;
         };
-        stream_failures.record(&id, evidence).inspect(|outcome| self.session.give_up(now(), &id, outcome)).is_some()
+        let Some(outcome) = stream_failures.record(&id, evidence) else { return false };
+        self.session.give_up(now(), &id, &outcome);
+        true
     }
 
     fn tick(&mut self) {
         let now = now();
-        let elapsed = now.instant - std::mem::replace(&mut self.last_tick, now.instant);
+        let elapsed = now.instant - self.last_tick;
+        self.last_tick = now.instant;
         if self.pacer.is_behind(now.instant) {
             self.session.extend_deadlines(elapsed);
         }

@@ -36,7 +36,7 @@ pub(super) async fn examine(account: Account, remotes: &[Remote], site: &Site) -
         let outcome = looked.unwrap_or(Err(ProbeError::Timeout));
         findings.extend(remote.legs.iter().map(|leg| Finding::of(format_args!("link {leg}"), outcome.as_ref())));
     }
-    drop(timeout(CLOSE_TIMEOUT, connection.close()).await);
+    let _ = timeout(CLOSE_TIMEOUT, connection.close()).await;
     findings
 }
 

@@ -221,7 +221,9 @@ impl Exchange {
     }
 
     pub(super) fn wake_in(&mut self, wait: Duration) {
-        (self.question, self.is_expecting, self.timer) = (None, false, self.now.instant + wait);
+        self.question = None;
+        self.is_expecting = false;
+        self.timer = self.now.instant + wait;
     }
 
     pub(super) fn confirm(&mut self, id: &str) {
@@ -245,7 +247,8 @@ impl Exchange {
 
     /// The machine has caught up.
     pub(super) fn settle(&mut self, health: LegHealth) {
-        (self.health, self.is_first_visit) = (health, false);
+        self.health = health;
+        self.is_first_visit = false;
         self.retry.reset();
         self.check_later();
     }
@@ -253,7 +256,8 @@ impl Exchange {
     /// Gives the parcels back, and has the machine start again in a while.
     pub(super) fn give_up(&mut self, reason: String) {
         self.unconfirmed.clear();
-        (self.health, self.must_reset) = (LegHealth::Down(reason), true);
+        self.health = LegHealth::Down(reason);
+        self.must_reset = true;
         let wait = self.retry.next_wait();
         self.wake_in(wait);
     }

@@ -93,7 +93,9 @@ impl Journal {
             return self.steps.push_back((Kind::Other, report.boxed()));
         }
         for leg in remote.listeners() {
-            let (port, leg, incoming) = (self.port.clone(), Arc::clone(leg), incoming.clone());
+            let port = self.port.clone();
+            let leg = Arc::clone(leg);
+            let incoming = incoming.clone();
             let step = match incoming {
                 Incoming::Message(inbound) if self.sequential == 0 => start_storing(port.take_in(&leg, *inbound)),
                 Incoming::Message(inbound) => {
@@ -102,7 +104,9 @@ impl Journal {
                 Incoming::Retraction { path, item } => (Kind::Sequential, take_back(port, leg, path, item).boxed()),
                 Incoming::LateBounce { .. } => continue,
             };
-            self.sequential += usize::from(matches!(step.0, Kind::Sequential));
+            if matches!(step.0, Kind::Sequential) {
+                self.sequential += 1;
+            }
             self.steps.push_back(step);
         }
     }
@@ -116,7 +120,8 @@ impl Journal {
             let each =
                 bookmarks.iter().flat_map(|(remote, bookmark)| bookmark_legs(remote).map(move |leg| (leg, bookmark)));
             let saves: Vec<_> = each.map(|(leg, bookmark)| port.set_bookmark(leg, bookmark)).collect();
-            try_join_all(saves).await.map(drop)
+            try_join_all(saves).await?;
+            Ok(())
         };
         self.saves_queued += 1;
         self.steps.push_back((Kind::Bookmarks, save.boxed()));
@@ -161,7 +166,8 @@ impl Journal {
         }
         if outcome.is_err() {
             self.steps.clear();
-            (self.saves_queued, self.sequential) = (0, 0);
+            self.saves_queued = 0;
+            self.sequential = 0;
         }
         Some(outcome)
     }

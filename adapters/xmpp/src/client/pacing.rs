@@ -44,12 +44,16 @@ impl Pacer {
     }
 
     pub(super) fn queue(&mut self, stanzas: impl IntoIterator<Item = Vec<u8>>) {
-        self.waiting.extend(stanzas.into_iter().inspect(|stanza| self.waiting_bytes += stanza.len()));
+        for stanza in stanzas {
+            self.waiting_bytes += stanza.len();
+            self.waiting.push_back(stanza);
+        }
     }
 
     /// What may be written now.
     pub(super) fn poll_transmit(&mut self, now: Instant) -> Vec<u8> {
-        let (mut ahead, mut bytes) = (self.unacknowledged().sum::<usize>(), Vec::new());
+        let mut ahead = self.unacknowledged().sum::<usize>();
+        let mut bytes = Vec::new();
         while let Some(stanza) = self.waiting.pop_front_if(|_| ahead < AHEAD_BYTES) {
             self.waiting_bytes -= stanza.len();
             bytes.extend(&stanza);
@@ -95,7 +99,8 @@ impl Pacer {
         let handled = answer.attr("h").and_then(|count| count.parse::<u32>().ok()).unwrap_or(managed.acknowledged);
         let newly = handled.wrapping_sub(managed.acknowledged) as usize;
         managed.unacknowledged.drain(..newly.min(managed.unacknowledged.len()));
-        (managed.acknowledged, managed.asked_at) = (handled, None);
+        managed.acknowledged = handled;
+        managed.asked_at = None;
     }
 
     pub(super) fn resumption(&self) -> Option<Element> {
@@ -106,7 +111,8 @@ impl Pacer {
     /// Takes the server's `<resumed/>`. What it had not handled goes again, first.
     pub(super) fn handle_resumed(&mut self, answer: &Element) {
         self.handle_acknowledgement(answer);
-        for stanza in self.managed.iter_mut().flat_map(|managed| managed.unacknowledged.drain(..)).rev() {
+        let Some(managed) = &mut self.managed else { return };
+        for stanza in managed.unacknowledged.drain(..).rev() {
             self.waiting_bytes += stanza.len();
             self.waiting.push_front(stanza);
         }
@@ -124,7 +130,8 @@ mod tests {
 
     #[test]
     fn only_what_the_server_has_not_handled_is_sent_again() {
-        let (mut pacer, now) = (managed(), Instant::now());
+        let mut pacer = managed();
+        let now = Instant::now();
         pacer.managed.as_mut().unwrap().acknowledged = u32::MAX;
         pacer.queue(["a", "b", "c", "d"].map(Vec::from));
         assert!(pacer.poll_transmit(now).starts_with(b"abcd<r") && pacer.poll_transmit(now).is_empty());
@@ -135,7 +142,8 @@ mod tests {
 
     #[test]
     fn little_is_written_ahead_of_the_server() {
-        let (mut pacer, now) = (managed(), Instant::now());
+        let mut pacer = managed();
+        let now = Instant::now();
         pacer.queue(vec![vec![b'x'; 10_000]; 3]);
         assert_eq!((pacer.poll_transmit(now).len() / 10_000, pacer.is_behind(now)), (2, true));
         pacer.handle_acknowledgement(&stanza("<a h='2'/>"));

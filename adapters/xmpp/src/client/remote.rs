@@ -81,8 +81,11 @@ impl Remotes {
             }
             (Some(name), None) => RemoteKind::Node { service: source.jid, name },
             (Some(_), Some(_)) => return Err(SettingError::new("nick", "only a room takes a nick; remove it")),
-            (None, _) => (Peer::parse(&format!("{}/{}", source.jid, nick.unwrap_or(user))).map(RemoteKind::Room))
-                .ok_or_else(|| SettingError::new("nick", "a nick is 1 to 1023 bytes, with no control characters"))?,
+            (None, _) => {
+                let occupant = Peer::parse(&format!("{}/{}", source.jid, nick.unwrap_or(user)));
+                let unfit = || SettingError::new("nick", "a nick is 1 to 1023 bytes, with no control characters");
+                RemoteKind::Room(occupant.ok_or_else(unfit)?)
+            }
         };
         match self.0.iter_mut().find(|remote| remote.kind.id() == kind.id()) {
             Some(shared) if shared.password != password => {

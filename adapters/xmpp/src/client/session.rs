@@ -105,7 +105,8 @@ impl Session {
 
     /// Stays where it already is, leaves what is no longer listed, and goes to the rest.
     pub(super) fn handle_setups(&mut self, now: CurrentTime, profile: &Profile, setups: Vec<RemoteSetup>) {
-        let (limits, mut unlisted) = (profile.limits(setups.len()), std::mem::take(&mut self.by_id));
+        let limits = profile.limits(setups.len());
+        let mut unlisted = std::mem::take(&mut self.by_id);
         let mut new = Vec::new();
         for setup in setups {
             let id = setup.remote.kind.id();
@@ -124,7 +125,9 @@ impl Session {
         }
         for (index, state) in unlisted.values().filter_map(|index| self.remotes.remove_entry(index)) {
             self.with_updates.remove(&index);
-            self.to_send.extend(leave_request(&state.remote, &profile.jid).as_ref().map(serialize));
+            if let Some(request) = leave_request(&state.remote, &profile.jid) {
+                self.to_send.push(serialize(&request));
+            }
         }
         for setup in new {
             self.by_id.insert(setup.remote.kind.id(), self.next_index);
@@ -173,7 +176,10 @@ impl Session {
     pub(super) fn handle_stanza(&mut self, now: CurrentTime, stanza: &Element) {
         if stanza.name() == "iq" && (has_type(stanza, "get") || has_type(stanza, "set")) {
             // Anybody can send an id so long that repeating it would end our stream.
-            self.to_send.extend(Some(serialize(&answer_to(stanza))).filter(|answer| answer.len() <= SAFE_STANZA_BYTES));
+            let answer = serialize(&answer_to(stanza));
+            if answer.len() <= SAFE_STANZA_BYTES {
+                self.to_send.push(answer);
+            }
         } else {
             self.with_remote(self.index_for(stanza), |conversation| conversation.handle_stanza(now, stanza));
         }
@@ -212,7 +218,9 @@ impl Session {
 
     /// Time in which the server was behind, or away, does not count against any room or node.
     pub(super) fn extend_deadlines(&mut self, delay: Duration) {
-        self.remotes.values_mut().for_each(|state| state.conversation.extend_deadlines(delay));
+        for state in self.remotes.values_mut() {
+            state.conversation.extend_deadlines(delay);
+        }
     }
 
     pub(super) fn handle_resumption(&mut self) {
@@ -225,18 +233,22 @@ impl Session {
     }
 
     pub(super) fn give_up(&mut self, now: CurrentTime, id: &str, outcome: &Outcome) {
-        self.remotes
-            .values_mut()
-            .for_each(|state| state.conversation.exchange.unconfirmed.fail(now.instant, id, outcome));
+        for state in self.remotes.values_mut() {
+            state.conversation.exchange.unconfirmed.fail(now.instant, id, outcome);
+        }
     }
 
     pub(super) fn poll_update(&mut self) -> Option<RemoteUpdate> {
         let state = self.remotes.get_mut(&self.with_updates.pop_first()?)?;
         let health = state.conversation.health();
-        let has_changed = std::mem::replace(&mut state.reported, health.clone()) != health;
+        let has_changed = state.reported != health;
+        state.reported = health.clone();
         let warnings = state.conversation.warnings();
         let has_new_warnings = state.reported_warnings.as_deref() != Some(warnings);
-        let warnings = has_new_warnings.then(|| state.reported_warnings.insert(warnings.to_vec()).clone());
+        let warnings = has_new_warnings.then(|| warnings.to_vec());
+        if has_new_warnings {
+            state.reported_warnings.clone_from(&warnings);
+        }
         let record = state.conversation.take_record();
         let exchange = &mut state.conversation.exchange;
         exchange.must_save_first = false;
@@ -260,8 +272,11 @@ impl Session {
         let moved = |index: usize| {
             let RemoteState { remote, conversation: Conversation { exchange, .. }, saved, .. } =
                 self.remotes.get_mut(&index)?;
-            (!exchange.is_first_visit && saved.as_ref() != Some(&exchange.bookmark))
-                .then(|| (Arc::clone(remote), saved.insert(exchange.bookmark.clone()).clone()))
+            if exchange.is_first_visit || saved.as_ref() == Some(&exchange.bookmark) {
+                return None;
+            }
+            *saved = Some(exchange.bookmark.clone());
+            Some((Arc::clone(remote), exchange.bookmark.clone()))
         };
         std::mem::take(&mut self.perhaps_unsaved).into_iter().filter_map(moved).collect()
     }
@@ -282,7 +297,8 @@ impl Session {
     }
 
     fn with_remote(&mut self, index: Option<usize>, step: impl FnOnce(&mut Conversation)) {
-        let Some((index, state)) = index.and_then(|index| Some((index, self.remotes.get_mut(&index)?))) else { return };
+        let Some(index) = index else { return };
+        let Some(state) = self.remotes.get_mut(&index) else { return };
         step(&mut state.conversation);
         if !state.conversation.exchange.must_save_first {
             self.to_send.append(&mut state.conversation.exchange.to_send);
@@ -319,7 +335,7 @@ fn answer_to(request: &Element) -> Element {
     let reply = |kind: &str| {
         let reply =
             element("iq", ns::JABBER_CLIENT).with("type", kind).with("id", request.attr("id").unwrap_or_default());
-        request.attr("from").into_iter().fold(reply, |reply, from| reply.with("to", from))
+        reply.with_optional("to", request.attr("from"))
     };
     if request.has_child("ping", ns::PING) {
         return reply("result");

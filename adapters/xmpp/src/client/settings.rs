@@ -51,9 +51,9 @@ impl Settings {
     pub(super) fn check(self) -> Result<Account, SettingError> {
         let Self { jid, password, password_file, server, ca_file, max_stanza_bytes } = self;
         let max_stanza_bytes = stanza_limit(max_stanza_bytes)?;
-        let (user, jid) = (jid.parse::<BareJid>().ok())
-            .and_then(|jid| Some((jid.node()?.to_string(), jid)))
-            .ok_or_else(|| SettingError::new("jid", "write the account as NAME@DOMAIN, with no resource"))?;
+        let malformed = || SettingError::new("jid", "write the account as NAME@DOMAIN, with no resource");
+        let jid = jid.parse::<BareJid>().map_err(|_| malformed())?;
+        let user = jid.node().ok_or_else(malformed)?.to_string();
         let password = SecretSource::choose("password", password, password_file)?
             .ok_or_else(|| SettingError::new("password", "the account needs one; set `password` or `password_file`"))?;
         Ok(Account { jid, user, password, server, ca_file, max_stanza_bytes })

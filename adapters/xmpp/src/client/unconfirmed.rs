@@ -108,7 +108,9 @@ impl Unconfirmed {
     }
 
     pub(super) fn release_parcels(&mut self) {
-        self.pending.values_mut().for_each(|pending| pending.parcel = None);
+        for pending in self.pending.values_mut() {
+            pending.parcel = None;
+        }
     }
 
     fn restart_clock(&mut self, now: Instant) {

@@ -43,7 +43,9 @@ pub(super) async fn handle_message(
     };
     let id = message.attr("id").filter(|id| id.len() <= MAX_ID_BYTES);
     let error = stanza("message", message.attr("to").unwrap_or_default(), &context.from).with_optional("id", id);
-    context.service.chat_errors.lock().extend(accepted.first_id().map(|event| (event, error)));
+    if let Some(event) = accepted.first_id() {
+        context.service.chat_errors.lock().insert(event, error);
+    }
     Ok(())
 }
 
@@ -68,7 +70,8 @@ pub(super) fn dispatch(service: &Service, to: &Peer, Parcel { event, .. }: &Parc
 
 /// A principal's personal words come from their own JID, and all else from the bot.
 pub(super) fn chat(service: &Service, to: &Peer, event: &Event) -> Vec<Element> {
-    let (most, root) = (service.max_stanza_bytes, Channel::root());
+    let most = service.max_stanza_bytes;
+    let root = Channel::root();
     let path = if event.is_chat() { &root } else { &event.channel };
     let author = event.sender.principal.as_ref().filter(|_| !event.is_broadcast());
     let (from, lines) = match author.and_then(|name| jid_of_person(name, &service.domain)) {
@@ -84,7 +87,8 @@ pub(super) fn chat(service: &Service, to: &Peer, event: &Event) -> Vec<Element> 
 
 /// Tells a client which JID stands for a name (XEP-0100).
 pub(super) fn answer_gateway(context: &StanzaContext, query: &Element, is_set: bool) -> Answer {
-    let (answer, part) = (element("query", GATEWAY), |name: &str, text: &str| element(name, GATEWAY).with_text(text));
+    let answer = element("query", GATEWAY);
+    let part = |name: &str, text: &str| element(name, GATEWAY).with_text(text);
     if !is_set {
         return Ok(Some(
             answer

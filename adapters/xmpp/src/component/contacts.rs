@@ -42,11 +42,12 @@ impl Contacts {
     pub(super) fn probe_all(&mut self, domain: &str, now: Instant) -> Vec<Element> {
         self.0.retain(|_, contact| contact.is_followed);
         let awaited_until = Some(now + ANSWER_TIMEOUT + GRACE_PER_PROBE * self.0.len() as u32);
-        let call = |(jid, contact): (&BareJid, &mut Contact)| {
+        let mut probes = Vec::new();
+        for (jid, contact) in &mut self.0 {
             *contact = Contact { devices: HashMap::new(), is_followed: true, awaited_until };
-            probe(domain, jid)
-        };
-        self.0.iter_mut().map(call).collect()
+            probes.push(probe(domain, jid));
+        }
+        probes
     }
 
     pub(super) fn is_awaited(&self, jid: &BareJid, now: Instant) -> bool {
@@ -76,9 +77,8 @@ impl Contacts {
     pub(super) fn handle_available(&mut self, from: &Peer, presence: &Element, now: Instant) -> bool {
         let was_probed = self.is_awaited(&from.bare, now);
         let Some(contact) = self.entry(&from.bare) else { return false };
-        let (device, part) = (from.resource.clone().unwrap_or_default(), |name| {
-            presence.get_child(name, ns::JABBER_CLIENT).map(Element::text).unwrap_or_default()
-        });
+        let device = from.resource.clone().unwrap_or_default();
+        let part = |name| presence.get_child(name, ns::JABBER_CLIENT).map(Element::text).unwrap_or_default();
         contact.awaited_until = None;
         let state = (part("priority").trim().parse().unwrap_or(0), availability_shown(part("show").trim()));
         let has_room = contact.devices.len() < MAX_DEVICES || contact.devices.contains_key(&device);
@@ -94,10 +94,11 @@ impl Contacts {
 
     /// Tells whether that is new.
     pub(super) fn follow(&mut self, jid: &BareJid, now: Instant) -> bool {
-        self.entry(jid).is_some_and(|contact| {
-            contact.awaited_until = contact.devices.is_empty().then_some(now + ANSWER_TIMEOUT);
-            !std::mem::replace(&mut contact.is_followed, true)
-        })
+        let Some(contact) = self.entry(jid) else { return false };
+        contact.awaited_until = contact.devices.is_empty().then_some(now + ANSWER_TIMEOUT);
+        let is_new = !contact.is_followed;
+        contact.is_followed = true;
+        is_new
     }
 
     /// Returns whether they were a contact.
@@ -139,7 +140,9 @@ mod tests {
 
     #[test]
     fn the_device_that_comes_first_speaks_for_its_user() {
-        let (mut contacts, bob, now) = (Contacts::default(), device("a").bare, Instant::now());
+        let mut contacts = Contacts::default();
+        let bob = device("a").bare;
+        let now = Instant::now();
         let mut show = |name: &str, inside: &str| {
             contacts.handle_available(&device(name), &parsed(&format!("<presence>{inside}</presence>")), now);
             contacts.availability(&bob).unwrap()
@@ -152,7 +155,9 @@ mod tests {
 
     #[test]
     fn one_who_does_not_answer_a_probe_is_offline() {
-        let (mut contacts, bob, now) = (Contacts::default(), device("a"), Instant::now());
+        let mut contacts = Contacts::default();
+        let bob = device("a");
+        let now = Instant::now();
         contacts.follow(&bob.bare, now);
         contacts.handle_available(&bob, &parsed("<presence/>"), now);
         assert_eq!(contacts.probe_all("bridge", now).len(), 1);

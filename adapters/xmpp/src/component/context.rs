@@ -44,7 +44,8 @@ impl StanzaContext {
     where
         F: Future<Output = Result<(), ControlError>> + Send,
     {
-        let (service, peer) = (Arc::clone(&self.service), self.from.clone());
+        let service = Arc::clone(&self.service);
+        let peer = self.from.clone();
         self.reply.on_confirmed = Some(Box::new(move || service.background_task(&peer, work)));
     }
 }
@@ -56,7 +57,7 @@ where
 {
     let mut context = StanzaContext::new(Arc::clone(service), peer.clone());
     let work = async move {
-        drop(work(&mut context).await);
+        let _ = work(&mut context).await;
         context.reply
     };
     Job { person: peer.bare.clone(), concurrency: Concurrency::Exclusive, bytes: JOB_BYTES, work: work.boxed() }

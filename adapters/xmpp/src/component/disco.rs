@@ -35,7 +35,8 @@ pub(super) async fn info(context: &StanzaContext, addressee: &Addressee, query: 
 }
 
 pub(super) async fn items(context: &StanzaContext, addressee: &Addressee, query: &Element) -> Answer {
-    let (node, bytes) = (query.attr("node").filter(|node| !node.is_empty()), context.service.max_answer_bytes());
+    let node = query.attr("node").filter(|node| !node.is_empty());
+    let bytes = context.service.max_answer_bytes();
     let item = || element("item", ns::DISCO_ITEMS).with("jid", &context.service.domain);
     let page = match (addressee, node) {
         (Addressee::Service, None) => {

@@ -101,7 +101,7 @@ impl Driver {
         let Err(end) = self.exchange(&mut active).await;
         active.unconfirmed.abandon(end.evidence(), &mut self.stream_failures);
         if !matches!(end, Disconnect::Broken(_)) {
-            drop(timeout(CLOSE_TIMEOUT, active.connection.close()).await);
+            let _ = timeout(CLOSE_TIMEOUT, active.connection.close()).await;
         }
         end
     }
@@ -109,7 +109,8 @@ impl Driver {
     async fn exchange(&mut self, active: &mut ActiveConnection) -> Result<Infallible, Disconnect> {
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
-        let (port, mut last_heard) = (self.service.port.clone(), Instant::now());
+        let port = self.service.port.clone();
+        let mut last_heard = Instant::now();
         let mut stopping = std::pin::pin!(port.stopping());
         loop {
             self.flush(active)?;
@@ -129,7 +130,10 @@ impl Driver {
                     } else if silence >= PING_AFTER {
                         active.unconfirmed.probe();
                     }
-                    Vec::from_iter(active.parked.keys().cloned()).iter().for_each(|person| self.unpark(person, active));
+                    let waiting: Vec<BareJid> = active.parked.keys().cloned().collect();
+                    for person in &waiting {
+                        self.unpark(person, active);
+                    }
                 }
             }
         }
@@ -149,7 +153,9 @@ impl Driver {
     }
 
     fn receive(&mut self, frame: Frame, active: &mut ActiveConnection) -> Result<(), Disconnect> {
-        Disconnect::in_frame(&frame).map_or(Ok(()), Err)?;
+        if let Some(end) = Disconnect::in_frame(&frame) {
+            return Err(end);
+        }
         match frame {
             Frame::EndOfStream => {}
             Frame::Whole(stanza) => self.admit(stanza, active),
@@ -172,7 +178,10 @@ impl Driver {
         };
         if from.bare.domain().as_str() == self.service.domain {
             // A fence that bounced has passed the server too. All else from ourselves would be a loop.
-            return active.unconfirmed.handle_ping(id).into_iter().for_each(|follow_up| self.queues.push(follow_up));
+            for follow_up in active.unconfirmed.handle_ping(id) {
+                self.queues.push(follow_up);
+            }
+            return;
         }
         if has_type(&stanza, "error") {
             self.handle_bounce(&stanza, &from, active);
@@ -187,7 +196,8 @@ impl Driver {
     }
 
     fn handle_bounce(&mut self, bounce: &Element, from: &Peer, active: &mut ActiveConnection) {
-        let (id, failure) = (bounce.attr("id").unwrap_or_default(), StanzaError::of(bounce));
+        let id = bounce.attr("id").unwrap_or_default();
+        let failure = StanzaError::of(bounce);
         if let Some(parcel) = active.unconfirmed.take_bounced(from, id) {
             return parcel.report(delivery::outcome_of_bounce(bounce, &failure));
         }
@@ -196,10 +206,9 @@ impl Driver {
         if let Some(event) = line::event_in_id(id).filter(|_| is_late) {
             let person = Address::new(SCHEME, from.bare.as_str());
             self.queues.push(self.service.background_task(from, async move |service| {
-                Ok(service
-                    .port
-                    .report_late_bounce(&Target::Endpoint(person), event, format!("it bounced: {failure}"))
-                    .await?)
+                let reason = format!("it bounced: {failure}");
+                service.port.report_late_bounce(&Target::Endpoint(person), event, reason).await?;
+                Ok(())
             }));
         }
     }
@@ -209,7 +218,9 @@ impl Driver {
         let mut ended = Some(first);
         while let Some((person, Reply { stanzas, on_confirmed })) = ended {
             self.send(active, &stanzas);
-            on_confirmed.into_iter().for_each(|follow_up| active.unconfirmed.follow_with(follow_up()));
+            if let Some(follow_up) = on_confirmed {
+                active.unconfirmed.follow_with(follow_up());
+            }
             self.unpark(&person, active);
             ended = self.queues.next().now_or_never().flatten();
         }
@@ -221,7 +232,10 @@ impl Driver {
             if let Some(outlet) = outlet_of(&window) {
                 self.deliver(outlet, window, active);
             }
-            next = (active.connection.backlog() < BUSY_BYTES).then(|| self.outbox.try_recv().ok()).flatten();
+            if active.connection.backlog() >= BUSY_BYTES {
+                break;
+            }
+            next = self.outbox.try_recv().ok();
         }
     }
 
@@ -241,9 +255,13 @@ impl Driver {
                 parcel.report(Outcome::Unread);
                 continue;
             };
-            task.into_iter().for_each(|task| self.queues.push(task));
+            if let Some(task) = task {
+                self.queues.push(task);
+            }
             if stanzas.iter().all(|stanza| stanza.bytes.len() <= most) {
-                stanzas.iter().for_each(|stanza| active.connection.queue_bytes(&stanza.bytes));
+                for stanza in &stanzas {
+                    active.connection.queue_bytes(&stanza.bytes);
+                }
                 active.unconfirmed.enter(outlet.peer.clone(), &stanzas, parcel);
             } else {
                 parcel
@@ -254,9 +272,12 @@ impl Driver {
 
     /// Anybody can send an id so long that repeating it would end our stream.
     fn send(&self, active: &mut ActiveConnection, stanzas: &[Element]) {
-        let fitting =
-            stanzas.iter().map(SerializedStanza::of).filter(|it| it.bytes.len() <= self.service.max_stanza_bytes);
-        fitting.for_each(|written| active.connection.queue_bytes(&written.bytes));
+        for stanza in stanzas {
+            let written = SerializedStanza::of(stanza);
+            if written.bytes.len() <= self.service.max_stanza_bytes {
+                active.connection.queue_bytes(&written.bytes);
+            }
+        }
     }
 }
 

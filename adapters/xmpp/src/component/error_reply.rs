@@ -74,7 +74,8 @@ impl ErrorReply {
     /// Makes an error of a reply.
     pub(super) fn into_stanza(self, reply: Element) -> Element {
         let Self { kind: ErrorKind(kind, condition), text, detail, siblings } = self;
-        let error = (element("error", ns::JABBER_CLIENT).with("type", kind))
+        let error = element("error", ns::JABBER_CLIENT)
+            .with("type", kind)
             .with_child(element(condition, ns::XMPP_STANZAS))
             .with_child(element("text", ns::XMPP_STANZAS).with_text(&text[..text.floor_char_boundary(MAX_TEXT_BYTES)]))
             .with_children(detail.map(|detail| *detail));

@@ -126,7 +126,8 @@ pub(super) fn read_switch(given: &str) -> Option<bool> {
 }
 
 pub(super) fn assign<T>(target: &mut T, value: Option<T>) -> Option<()> {
-    value.map(|value| *target = value)
+    *target = value?;
+    Some(())
 }
 
 pub(super) fn assign_text(target: &mut Option<String>, given: &str) -> Option<()> {

@@ -58,7 +58,8 @@ impl Handshake {
 
 /// Empty if there is none, as when an error follows.
 async fn read_stream_id(stream: &mut BufReader<LowLatencyStream>) -> Result<String, NegotiationError> {
-    let (mut header, mut input) = (Vec::new(), stream.take(MAX_HEADER_BYTES));
+    let mut header = Vec::new();
+    let mut input = stream.take(MAX_HEADER_BYTES);
     while input.read_until(b'>', &mut header).await? > 0 {
         if let Some(parsed) = parse_document(&[&header[..], b"</stream:stream>"].concat()) {
             return Ok(parsed.attr("id").unwrap_or_default().to_owned());

@@ -61,7 +61,8 @@ impl<T: 'static> JobQueues<T> {
     pub(super) fn push(&mut self, job: Job<T>) {
         let new = || Queue { waiting: VecDeque::new(), running: 0, concurrency: Concurrency::Exclusive, bytes: 0 };
         let queue = self.queues.entry(job.person.clone()).or_insert_with(new);
-        (queue.bytes, self.bytes) = (queue.bytes + job.bytes, self.bytes + job.bytes);
+        queue.bytes += job.bytes;
+        self.bytes += job.bytes;
         self.ready_queues.push(job.person.clone());
         queue.waiting.push_back(job);
     }
@@ -70,7 +71,8 @@ impl<T: 'static> JobQueues<T> {
         for person in self.ready_queues.drain(..) {
             let Some(queue) = self.queues.get_mut(&person) else { continue };
             while let Some(Job { person, concurrency, bytes, work }) = queue.take_next() {
-                (queue.running, queue.concurrency) = (queue.running + 1, concurrency);
+                queue.running += 1;
+                queue.concurrency = concurrency;
                 self.running.push(work.map(move |result| (person, bytes, result)).boxed());
             }
         }
@@ -80,11 +82,13 @@ impl<T: 'static> JobQueues<T> {
     pub(super) async fn next(&mut self) -> Option<(BareJid, T)> {
         let (person, bytes, result) = self.running.next().await?;
         let queue = self.queues.get_mut(&person)?;
-        (queue.running, queue.bytes, self.bytes) = (queue.running - 1, queue.bytes - bytes, self.bytes - bytes);
-        match (queue.running, queue.waiting.is_empty()) {
-            (0, true) => drop(self.queues.remove(&person)),
-            (_, true) => {}
-            (_, false) => self.ready_queues.push(person.clone()),
+        queue.running -= 1;
+        queue.bytes -= bytes;
+        self.bytes -= bytes;
+        if !queue.waiting.is_empty() {
+            self.ready_queues.push(person.clone());
+        } else if queue.running == 0 {
+            self.queues.remove(&person);
         }
         Some((person, result))
     }

@@ -84,11 +84,8 @@ impl Rooms {
             subscriptions.into_iter().filter(|subscription| subscription.state == SubscriptionState::Active)
         {
             let outlet = subscription.endpoint.as_ref().and_then(Outlet::of);
-            let (Some(Outlet { peer, form: Form::Room(name) }), Some(nick)) =
-                (outlet, subscription.delivery_options.nick)
-            else {
-                continue;
-            };
+            let Some(Outlet { peer, form: Form::Room(name) }) = outlet else { continue };
+            let Some(nick) = subscription.delivery_options.nick else { continue };
             if subscription.delivery_options.shows_address {
                 rooms.rooms.entry(name).or_default().add(peer, Occupant::new(nick, subscription.principal, Vec::new()));
             } else {
@@ -133,7 +130,8 @@ impl Rooms {
         peer: &Peer,
         Occupant { nick, party, .. }: &Occupant,
     ) -> Result<(), ErrorReply> {
-        let (Some(room), wanted) = (self.rooms.get(name), fold(nick)) else { return Ok(()) };
+        let Some(room) = self.rooms.get(name) else { return Ok(()) };
+        let wanted = fold(nick);
         let is_taken = room.occupants.iter().any(|(other, occupant)| {
             (other.bare != peer.bare && fold(&occupant.nick) == wanted)
                 || occupant.bridged_authors.iter().any(|(shown, author)| author != party && fold(shown) == wanted)
@@ -167,14 +165,18 @@ impl Rooms {
         mut occupant: Occupant,
         is_joining: bool,
     ) -> Vec<Element> {
-        let (nick, status, mut stanzas) = (occupant.nick.clone(), occupant.status.clone(), Vec::new());
+        let nick = occupant.nick.clone();
+        let status = occupant.status.clone();
+        let mut stanzas = Vec::new();
         if let Some(earlier) = self.rooms.entry(name.clone()).or_default().remove(peer) {
             if earlier.nick != nick {
                 let mut gone = |to: &Peer, codes: &[&str]| {
                     let item = item("participant").with("jid", peer.to_string()).with("nick", &nick);
                     stanzas.push(self.presence(name, &earlier.nick, to, item, codes).with("type", "unavailable"));
                 };
-                self.departure_recipients(name, &earlier.nick).for_each(|to| gone(to, &[NICK_CHANGED]));
+                for to in self.departure_recipients(name, &earlier.nick) {
+                    gone(to, &[NICK_CHANGED]);
+                }
                 if !is_joining {
                     gone(peer, &[NICK_CHANGED, SELF]);
                 }
@@ -235,9 +237,16 @@ impl Rooms {
         let occupant = self.rooms.get_mut(name).and_then(|room| room.occupants.get_mut(to)).filter(|_| !is_occupant);
         let Some(Occupant { bridged_authors, .. }) = occupant else { return Vec::new() };
         let is_new = bridged_authors.insert(nick.to_owned(), party).is_none();
-        let silent = (bridged_authors.len() > MAX_BRIDGED_AUTHORS).then(|| bridged_authors.remove_lru()).flatten();
-        let gone = silent.map(|(nick, _)| self.departure(name, &nick, to, &LeaveReason::Chosen(Vec::new()), None));
-        gone.into_iter().chain(is_new.then(|| self.arrival(name, nick, None, to, &[]))).collect()
+        let mut stanzas = Vec::new();
+        if bridged_authors.len() > MAX_BRIDGED_AUTHORS
+            && let Some((oldest, _)) = bridged_authors.remove_lru()
+        {
+            stanzas.push(self.departure(name, &oldest, to, &LeaveReason::Chosen(Vec::new()), None));
+        }
+        if is_new {
+            stanzas.push(self.arrival(name, nick, None, to, &[]));
+        }
+        stanzas
     }
 
     /// Those who should learn that a nick has gone: nobody, while another device has it.
@@ -261,7 +270,9 @@ impl Rooms {
         };
         let mut presence =
             self.presence(name, nick, to, item("none"), &Vec::from_iter(codes.iter().copied().chain(own)));
-        if let (LeaveReason::RoomDeleted, Some(details)) = (reason, presence.get_child_mut("x", ns::MUC_USER)) {
+        if matches!(reason, LeaveReason::RoomDeleted)
+            && let Some(details) = presence.get_child_mut("x", ns::MUC_USER)
+        {
             details.append_child(element("destroy", ns::MUC_USER));
         }
         presence.with("type", "unavailable").with_children(status.iter().cloned())
@@ -276,7 +287,9 @@ impl Rooms {
 
 impl Room {
     fn add(&mut self, peer: Peer, occupant: Occupant) {
-        self.occupants.values_mut().for_each(|other| drop(other.bridged_authors.remove(&occupant.nick)));
+        for other in self.occupants.values_mut() {
+            other.bridged_authors.remove(&occupant.nick);
+        }
         self.by_nick.entry(occupant.nick.clone()).or_default().push(peer.clone());
         self.occupants.insert(peer, occupant);
     }
@@ -285,7 +298,9 @@ impl Room {
         let occupant = self.occupants.remove(peer)?;
         let mut devices = self.by_nick.remove(&occupant.nick)?;
         devices.retain(|device| device != peer);
-        self.by_nick.extend((!devices.is_empty()).then(|| (occupant.nick.clone(), devices)));
+        if !devices.is_empty() {
+            self.by_nick.insert(occupant.nick.clone(), devices);
+        }
         Some(occupant)
     }
 }

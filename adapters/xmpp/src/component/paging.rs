@@ -68,24 +68,25 @@ impl Page {
     }
 
     pub(super) fn wanted(&mut self) -> Option<usize> {
-        match (self.entries.len() < self.most, self.is_backwards) {
-            (false, _) => None,
-            (true, false) => self.remaining.next(),
-            (true, true) => self.remaining.next_back(),
+        if self.entries.len() >= self.most {
+            return None;
         }
+        if self.is_backwards { self.remaining.next_back() } else { self.remaining.next() }
     }
 
     pub(super) fn add(&mut self, position: usize, id: &str, entry: Element) {
         let bytes = serialize(&entry).len();
         // The first and the last id are named again.
         if bytes + 2 * id.len() > self.bytes_left && !self.entries.is_empty() {
-            (self.most, self.is_paged) = (0, true);
+            self.most = 0;
+            self.is_paged = true;
             return;
         }
         self.bytes_left = self.bytes_left.saturating_sub(bytes);
-        match self.is_backwards {
-            true => self.entries.push_front((position, id.to_owned(), entry)),
-            false => self.entries.push_back((position, id.to_owned(), entry)),
+        if self.is_backwards {
+            self.entries.push_front((position, id.to_owned(), entry))
+        } else {
+            self.entries.push_back((position, id.to_owned(), entry))
         }
     }
 

@@ -23,7 +23,9 @@ pub(super) async fn handle_presence(context: &mut StanzaContext, presence: &Elem
     {
         return Ok(());
     }
-    let (service, from, now) = (context.service.clone(), context.from.clone(), Instant::now());
+    let service = context.service.clone();
+    let from = context.from.clone();
+    let now = Instant::now();
     let record = record_key(&from.bare);
     match presence.attr("type") {
         None if service.contacts.lock().handle_available(&from, presence, now) => {

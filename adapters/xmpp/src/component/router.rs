@@ -14,7 +14,7 @@ use super::service::{ENVELOPE_BYTES, Service};
 use super::task::Task;
 use super::wire::stanza;
 use super::{bot, chat, disco, presence, pubsub, room};
-use crate::stanza::has_type;
+use crate::stanza::{has_type, only_one};
 use crate::xml::{Build, Element, descendants, serialize};
 
 /// What an element or a job takes in memory, about.
@@ -34,7 +34,8 @@ pub(super) fn job(service: Arc<Service>, from: Peer, stanza: Element) -> Task {
     } else {
         Concurrency::Exclusive
     };
-    let (person, bytes) = (from.bare.clone(), JOB_BYTES + memory_of(&stanza));
+    let person = from.bare.clone();
+    let bytes = JOB_BYTES + memory_of(&stanza);
     let work = async move {
         let mut context = StanzaContext::new(service, from);
         let first = match handle(&mut context, addressee, &stanza).await {
@@ -55,7 +56,10 @@ pub(super) fn refusal(request: &Element, error: ErrorReply) -> Option<Element> {
         "message" => !has_type(request, "headline"),
         _ => request.attr("type").is_none(),
     };
-    reply_to(request).filter(|_| is_answerable && !has_type(request, "error")).map(|reply| error.into_stanza(reply))
+    if !is_answerable || has_type(request, "error") {
+        return None;
+    }
+    Some(error.into_stanza(reply_to(request)?))
 }
 
 fn result(request: &Element, payload: Option<Element>, most: usize) -> Option<Element> {
@@ -65,9 +69,10 @@ fn result(request: &Element, payload: Option<Element>, most: usize) -> Option<El
     let left = (most + ENVELOPE_BYTES / 2).checked_sub(request.attr("id").map_or(0, str::len));
     // Most answers are too small to be worth writing twice.
     let fits = |payload: &Element, left| memory_of(payload) * MAX_GROWTH <= left || serialize(payload).len() <= left;
-    match left.is_some_and(|left| payload.as_ref().is_none_or(|payload| fits(payload, left))) {
-        true => reply_to(request).map(|reply| reply.with("type", "result").with_children(payload)),
-        false => refusal(request, ErrorKind::TOO_LARGE.because("the answer would not fit in a stanza; ask for less")),
+    if left.is_some_and(|left| payload.as_ref().is_none_or(|payload| fits(payload, left))) {
+        reply_to(request).map(|reply| reply.with("type", "result").with_children(payload))
+    } else {
+        refusal(request, ErrorKind::TOO_LARGE.because("the answer would not fit in a stanza; ask for less"))
     }
 }
 
@@ -115,8 +120,10 @@ async fn handle(context: &mut StanzaContext, addressee: Option<Addressee>, stanz
 }
 
 async fn answer(context: &mut StanzaContext, addressee: &Addressee, iq: &Element) -> Answer {
-    let (is_set, mut children) = (has_type(iq, "set"), iq.children());
-    let (Some(query), None, true) = (children.next(), children.next(), is_set || has_type(iq, "get")) else {
+    let is_set = has_type(iq, "set");
+
+    let is_request = is_set || has_type(iq, "get");
+    let Some(query) = only_one(iq.children()).filter(|_| is_request) else {
         return Err(ErrorKind::BAD_REQUEST.because("a request is of type get or set, and holds one element"));
     };
     match (addressee, query.ns().as_str(), is_set) {

@@ -27,6 +27,8 @@ const MAX_BOT_USERS: usize = 4096;
 const MAX_CHAT_ERRORS: usize = 4096;
 const MAX_NOTIFICATIONS: usize = 1024;
 
+type NotificationCache = LruCache<(EventId, String), Arc<[u8]>>;
+
 pub(super) struct BotState {
     /// The bot counts each sender's unknown commands in a row, so that it can stop answering another bot.
     pub(super) unknown_counts: LruCache<Peer, u8>,
@@ -45,7 +47,7 @@ pub(super) struct Service {
     /// An error stanza is begun for each recent message to a person, in case the message turns out undeliverable.
     pub(super) chat_errors: Mutex<LruCache<EventId, Element>>,
     /// The `<event/>` of a recent item is cached by node, so that it is serialized once for all subscribers.
-    pub(super) notifications: Mutex<LruCache<(EventId, String), Arc<[u8]>>>,
+    pub(super) notifications: Mutex<NotificationCache>,
 }
 
 impl Service {
@@ -137,9 +139,10 @@ impl Service {
 
     /// The inverse of [`Self::jid_of_party`].
     pub(super) fn party_at(&self, peer: &Peer) -> Option<Party> {
-        match peer.bare.domain().as_str() == self.domain {
-            true => localpart::unescape(peer.bare.node()?).parse().ok(),
-            false => self.port.control().identify(peer.claim()).party(),
+        if peer.bare.domain().as_str() == self.domain {
+            localpart::unescape(peer.bare.node()?).parse().ok()
+        } else {
+            self.port.control().identify(peer.claim()).party()
         }
     }
 }

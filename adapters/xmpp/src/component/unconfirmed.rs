@@ -63,10 +63,12 @@ impl<T> Unconfirmed<T> {
 
     /// The id of a fence that should be sent now.
     pub(super) fn poll_ping(&mut self) -> Option<String> {
-        (self.wants_ping && self.pings_sent - self.pings_returned < MAX_PINGS).then(|| {
-            (self.pings_sent, self.wants_ping) = (self.pings_sent + 1, false);
-            format!("{PING_ID_PREFIX}{}", self.pings_sent)
-        })
+        if !self.wants_ping || self.pings_sent - self.pings_returned >= MAX_PINGS {
+            return None;
+        }
+        self.pings_sent += 1;
+        self.wants_ping = false;
+        Some(format!("{PING_ID_PREFIX}{}", self.pings_sent))
     }
 
     /// Settles all that went before a fence, and gives what is to be done next.
@@ -74,7 +76,9 @@ impl<T> Unconfirmed<T> {
         let number = id.strip_prefix(PING_ID_PREFIX).and_then(|number| number.parse::<u64>().ok());
         self.pings_returned = number.filter(|number| *number <= self.pings_sent).unwrap_or(0).max(self.pings_returned);
         let taken = self.parcels.partition_point(|(ping, _)| *ping <= self.pings_returned);
-        self.parcels.drain(..taken).for_each(|(_, pending)| pending.parcel.report(Outcome::Done));
+        for (_, pending) in self.parcels.drain(..taken) {
+            pending.parcel.report(Outcome::Done);
+        }
         let due = self.follow_ups.partition_point(|(ping, _)| *ping <= self.pings_returned);
         self.follow_ups.drain(..due).map(|(_, follow_up)| follow_up).collect()
     }
@@ -93,7 +97,8 @@ impl<T> Unconfirmed<T> {
     /// Gives all parcels back, but for a large one that keeps ending the stream.
     pub(super) fn abandon(self, evidence: Option<Evidence>, stream_failures: &mut StreamFailures) {
         let suspects = self.parcels.into_iter().map(|(_, pending)| pending).filter(|it| it.largest > SAFE_STANZA_BYTES);
-        let (Some(suspect), Some(evidence)) = (suspects.max_by_key(|it| it.largest), evidence) else { return };
+        let Some(evidence) = evidence else { return };
+        let Some(suspect) = suspects.max_by_key(|pending| pending.largest) else { return };
         if let Some(outcome) = stream_failures.record(&format!("{} {}", suspect.parcel.event.id, suspect.to), evidence)
         {
             suspect.parcel.report(outcome);
@@ -124,7 +129,8 @@ mod tests {
 
     #[test]
     fn a_parcel_is_done_only_when_its_own_ping_is_back() {
-        let (mut unconfirmed, event) = (Unconfirmed::new(), event("help", "hi"));
+        let mut unconfirmed = Unconfirmed::new();
+        let event = event("help", "hi");
         let mut early = send(&mut unconfirmed, &event, "a", 1);
         let first = unconfirmed.poll_ping().unwrap();
         let mut late = send(&mut unconfirmed, &event, "b", 1);
@@ -139,8 +145,9 @@ mod tests {
 
     #[test]
     fn only_the_stanza_that_keeps_ending_the_stream_is_given_up() {
-        let (mut stream_failures, small, large) =
-            (StreamFailures::new(), event("help", "small"), event("help", "large"));
+        let mut stream_failures = StreamFailures::new();
+        let small = event("help", "small");
+        let large = event("help", "large");
         let mut end_stream = || {
             let mut unconfirmed = Unconfirmed::new();
             let mut reports = [send(&mut unconfirmed, &small, "a", 100), send(&mut unconfirmed, &large, "a", 100_000)];

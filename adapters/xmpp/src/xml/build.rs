@@ -27,7 +27,10 @@ impl Build for Element {
     }
 
     fn with_optional(self, attribute: &'static str, value: Option<impl AsRef<str>>) -> Self {
-        value.into_iter().fold(self, |element, value| element.with(attribute, value))
+        match value {
+            Some(value) => self.with(attribute, value),
+            None => self,
+        }
     }
 
     fn with_text(mut self, text: &str) -> Self {

@@ -52,9 +52,14 @@ impl Decoder for Framer {
     type Error = io::Error;
 
     fn decode(&mut self, input: &mut BytesMut) -> io::Result<Option<Frame>> {
-        let found = input.iter().enumerate().find_map(|(index, byte)| Some((index + 1, self.take(*byte)?)));
-        input.advance(found.as_ref().map_or(input.len(), |(taken, _)| *taken));
-        Ok(found.map(|(_, frame)| frame))
+        for index in 0..input.len() {
+            if let Some(frame) = self.take(input[index]) {
+                input.advance(index + 1);
+                return Ok(Some(frame));
+            }
+        }
+        input.advance(input.len());
+        Ok(None)
     }
 }
 
@@ -74,7 +79,8 @@ impl Framer {
         }
         let before = self.last_two;
         self.last_two = [before[1], byte];
-        let (was, mut frame) = (self.inside, None);
+        let was = self.inside;
+        let mut frame = None;
         self.inside = match (was, byte) {
             (Inside::Text, b'<') => {
                 self.tag_start = self.stanza.len() - 1;
@@ -119,13 +125,21 @@ impl Framer {
             self.stanza.truncate(start);
             self.is_pruned = true;
         }
-        (depth == 0).then(|| std::mem::replace(self, Self::new(self.max_stanza_bytes)).finish())
+        if depth > 0 {
+            return None;
+        }
+        let complete = std::mem::replace(self, Self::new(self.max_stanza_bytes));
+        Some(complete.finish())
     }
 
     fn finish(self) -> Frame {
         let head = || parse_stanza(&[self.stanza.get(..self.head_end?)?, b"/>"].concat());
         let whole = if self.is_too_large { None } else { parse_stanza(&self.stanza) };
-        whole.map_or_else(|| Frame::Unreadable(head()), if self.is_pruned { Frame::Pruned } else { Frame::Whole })
+        match whole {
+            Some(stanza) if self.is_pruned => Frame::Pruned(stanza),
+            Some(stanza) => Frame::Whole(stanza),
+            None => Frame::Unreadable(head()),
+        }
     }
 }
 
@@ -137,7 +151,8 @@ mod tests {
     const MAX_STANZA_BYTES: usize = 1 << 20;
 
     fn frames(stream: &[u8], chunk: usize) -> Vec<Frame> {
-        let (mut framer, mut frames) = (Framer::new(MAX_STANZA_BYTES), Vec::new());
+        let mut framer = Framer::new(MAX_STANZA_BYTES);
+        let mut frames = Vec::new();
         for chunk in stream.chunks(chunk) {
             let mut input = BytesMut::from(chunk);
             frames.extend(std::iter::from_fn(|| framer.decode(&mut input).unwrap()));

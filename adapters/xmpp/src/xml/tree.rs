@@ -30,7 +30,9 @@ pub(crate) fn parse_document(bytes: &[u8]) -> Option<Element> {
 
 fn parse(input: impl BufRead, length: usize, max_depth: usize) -> Option<Element> {
     let options = Options { max_token_length: length + 1, comments: CommentMode::Discard, ..Options::default() };
-    let (mut open, mut root, mut elements) = (Vec::<Element>::new(), None, 0);
+    let mut open = Vec::<Element>::new();
+    let mut root = None;
+    let mut elements = 0;
     for event in Reader::with_options(input, options) {
         match event.ok()? {
             Event::StartElement(..) if open.len() == max_depth || elements == MAX_ELEMENTS => return None,
@@ -43,7 +45,9 @@ fn parse(input: impl BufRead, length: usize, max_depth: usize) -> Option<Element
             }
             Event::Text(_, text) => open.last_mut()?.append_text(text),
             Event::EndElement(_) => match (open.pop()?, open.last_mut()) {
-                (closed, Some(parent)) => drop(parent.append_child(closed)),
+                (closed, Some(parent)) => {
+                    parent.append_child(closed);
+                }
                 (closed, None) => root = Some(closed),
             },
             Event::XmlDeclaration(..) => {}

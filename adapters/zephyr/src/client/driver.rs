@@ -71,9 +71,12 @@ impl Driver {
             None => None,
         };
         let (socket, identity) = bind(&port, &realm.principal).await?;
-        let (spool, mut reassembly) = (Spool::recall(port.clone()).await?, Reassembly::of_deliveries());
+        let spool = Spool::recall(port.clone()).await?;
+        let mut reassembly = Reassembly::of_deliveries();
         let now = Instant::now();
-        spool.keys().for_each(|key| reassembly.resume(now, key, spool.fragments_of(key)));
+        for key in spool.keys() {
+            reassembly.resume(now, key, spool.fragments_of(key));
+        }
         describe_gauge!(MISSING, "Linked classes to which the server is not known to hold our subscription.");
         let missing = gauge!(MISSING, "adapter" => port.adapter_name().to_string());
         missing.set(classes.wanted().count() as f64);
@@ -166,7 +169,8 @@ impl Driver {
     }
 
     fn assemble(&mut self, fragment: ReceivedNotice) {
-        let (now, key) = (Instant::now(), Reassembly::key(&fragment.notice));
+        let now = Instant::now();
+        let key = Reassembly::key(&fragment.notice);
         if self.spool.holds(key, fragment.notice.uid) {
             return self.spool.store(now, key, fragment);
         }
@@ -181,8 +185,16 @@ impl Driver {
             Progress::Whole(arrival) => self.inbox.take(arrival, &self.classes),
             Progress::Waiting => match self.reassembly.release(now, key, is_repeat) {
                 // Another listing can be asked for.
-                released if is_listing => released.into_iter().for_each(|fragment| self.acknowledge(fragment.acks)),
-                released => released.into_iter().for_each(|fragment| self.spool.store(now, key, fragment)),
+                released if is_listing => {
+                    for fragment in released {
+                        self.acknowledge(fragment.acks);
+                    }
+                }
+                released => {
+                    for fragment in released {
+                        self.spool.store(now, key, fragment);
+                    }
+                }
             },
             Progress::Repeat(fragment) => self.acknowledge(fragment.acks),
             Progress::Impossible(fragment) => {
@@ -275,7 +287,9 @@ impl Driver {
     }
 
     fn acknowledge(&self, acks: Vec<PendingAck>) {
-        acks.into_iter().for_each(|ack| self.send(ack.to, &ack.by_client()));
+        for ack in acks {
+            self.send(ack.to, &ack.by_client());
+        }
     }
 
     /// A datagram that cannot be sent is as one lost on the way, which both sides make up for.

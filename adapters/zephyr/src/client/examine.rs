@@ -53,7 +53,8 @@ async fn try_all(realm: &Realm, classes: &Classes, findings: &mut Vec<Finding>) 
         findings.push(Finding::of(format_args!("link {}", linked.leg), outcome));
     }
     probe.uplink.handle_classes(Instant::now(), [].into_iter());
-    drop(timeout(UNSUBSCRIBE_TIMEOUT, async { while probe.listed != Some(0) && probe.step().await.is_ok() {} }).await);
+    let _ =
+        timeout(UNSUBSCRIBE_TIMEOUT, async { while probe.listed != Some(0) && probe.step().await.is_ok() {} }).await;
     Ok(())
 }
 
@@ -87,7 +88,8 @@ struct Probe {
 impl Probe {
     async fn begin(realm: &Realm, classes: &Classes, signer: Box<dyn Signer>) -> Result<Self, ProbeError> {
         let socket = UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)).await?;
-        let (port, now) = (socket.local_addr()?.port(), Instant::now());
+        let port = socket.local_addr()?.port();
+        let now = Instant::now();
         let identity = Identity { principal: realm.principal.clone(), port };
         let mut uplink = Uplink::new(identity, Subscriptions::new(classes.wanted(), now), now, Timestamp::now());
         uplink.handle_servers(now, Ok(servers::find_any(&realm.servers).await?));
@@ -106,14 +108,16 @@ impl Probe {
 
     async fn try_standby(&mut self) -> Vec<Finding> {
         while !self.uplink.has_tried_all() && self.step().await.is_ok() {}
-        drop(timeout(STATUS_TIMEOUT, async { while self.step().await.is_ok() {} }).await);
+        let _ = timeout(STATUS_TIMEOUT, async { while self.step().await.is_ok() {} }).await;
         let warnings = self.standby.warnings().into_iter().map(|warning| Finding::warning("servers", warning));
         warnings.chain(self.standby.fault().map(|fault| Finding::failure("servers", fault))).collect()
     }
 
     async fn step(&mut self) -> Result<Option<BTreeSet<ClassKey>>, ProbeError> {
         match self.uplink.poll_action(Instant::now()) {
-            Some(Action::Send(datagram, to)) => drop(self.socket.send_to(&datagram, to).await),
+            Some(Action::Send(datagram, to)) => {
+                let _ = self.socket.send_to(&datagram, to).await;
+            }
             Some(Action::Up { refused }) => return Ok(Some(refused)),
             Some(Action::Down(why)) => return Err(why.into()),
             Some(Action::Standby(standby)) => self.standby = standby,
@@ -135,7 +139,7 @@ impl Probe {
         if matches!(notice.kind, Kind::ServerAck | Kind::ServerNak) {
             return self.uplink.handle_ack(Instant::now(), &notice);
         }
-        drop(self.socket.send_to(&PendingAck::for_datagram(&notice, from).by_client(), from).await);
+        let _ = self.socket.send_to(&PendingAck::for_datagram(&notice, from).by_client(), from).await;
         if notice.class == ADMIN_CLASS {
             return self.uplink.handle_status(&notice);
         }

@@ -68,9 +68,12 @@ impl Inbox {
                 return Vec::new();
             }
         };
-        (classes.listening_to(&notice.class).iter())
-            .filter_map(|linked| Some((&linked.leg, linked.mapping.path_for(&inbound.path)?)))
-            .map(|(leg, path)| self.port.take_in(leg, Inbound { path, ..inbound.clone() }))
-            .collect()
+        let mut verdicts = Vec::new();
+        for linked in classes.listening_to(&notice.class) {
+            if let Some(path) = linked.mapping.path_for(&inbound.path) {
+                verdicts.push(self.port.take_in(&linked.leg, Inbound { path, ..inbound.clone() }));
+            }
+        }
+        verdicts
     }
 }

@@ -38,14 +38,18 @@ pub(super) fn watch(hosts: Vec<Host>) -> impl Stream<Item = Result<Vec<Server>, 
 }
 
 pub(super) async fn find_any(hosts: &[Host]) -> Result<Vec<Server>, LookupError> {
-    let (mut servers, mut last_error) = (Vec::new(), None);
+    let mut servers = Vec::new();
+    let mut last_error = None;
     for host in hosts {
         match find(host).await {
             Ok(found) => servers.extend(found),
             Err(error) => last_error = Some(LookupError { host: host.clone(), source: error }),
         }
     }
-    last_error.filter(|_| servers.is_empty()).map_or(Ok(servers), Err)
+    match last_error {
+        Some(error) if servers.is_empty() => Err(error),
+        _ => Ok(servers),
+    }
 }
 
 async fn find(host: &Host) -> io::Result<Vec<Server>> {

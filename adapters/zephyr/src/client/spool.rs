@@ -54,7 +54,9 @@ struct Sets {
 impl Sets {
     fn insert(&mut self, now: Instant, key: Digest, uid: Uid, stored: StoredFragment) {
         let mut fragments = self.by_key.remove(&key).map(|set| set.fragments).unwrap_or_default();
-        self.stored += usize::from(fragments.insert(uid, stored).is_none());
+        if fragments.insert(uid, stored).is_none() {
+            self.stored += 1;
+        }
         self.by_key.insert(key, Set { fragments, expires: now + RESEND_PERIOD });
     }
 
@@ -84,7 +86,8 @@ pub(super) struct Spool {
 
 impl Spool {
     pub(super) async fn recall(port: Port) -> Result<Self, StoreError> {
-        let (mut sets, now) = (Sets::default(), Instant::now());
+        let mut sets = Sets::default();
+        let now = Instant::now();
         for stored in port.recall_all::<StoredFragment>(RECORDS).await? {
             if let Some(ReceivedNotice { notice, .. }) = stored.arrival() {
                 sets.insert(now, Reassembly::key(&notice), notice.uid, stored);
@@ -149,14 +152,16 @@ impl Spool {
         let (mut changes, _) = self.writing.take()?;
         if let Err(error) = written {
             changes.extend(take(&mut self.due));
-            (self.due, self.pause) = (changes, Some(RETRY_AFTER));
+            self.due = changes;
+            self.pause = Some(RETRY_AFTER);
             return Some(Err(error));
         }
         Some(Ok(changes.into_values().flatten().collect()))
     }
 
     fn begin_writing(&mut self) -> (Changes, BoxFuture<'static, Result<(), StoreError>>) {
-        let (changes, pause) = (take(&mut self.due), self.pause.take());
+        let changes = take(&mut self.due);
+        let pause = self.pause.take();
         let writes = Vec::from_iter(changes.keys().map(|&(key, uid)| {
             let name = format!("{RECORDS}{key}/{}", hex::encode(uid.0));
             self.sets.get(key, uid).map_or_else(|| self.port.forget(&name), |stored| self.port.remember(&name, stored))
@@ -165,7 +170,8 @@ impl Spool {
             if let Some(pause) = pause {
                 tokio::time::sleep(pause).await;
             }
-            try_join_all(writes).await.map(drop)
+            try_join_all(writes).await?;
+            Ok(())
         };
         (changes, write.boxed())
     }
@@ -176,7 +182,8 @@ mod tests {
     use super::*;
 
     fn store(sets: &mut Sets, now: Instant, set: u8, serial: usize) -> Digest {
-        let (key, mut uid) = (Digest::of(&[&[set]]), Uid::default());
+        let key = Digest::of(&[&[set]]);
+        let mut uid = Uid::default();
         uid.0[..8].copy_from_slice(&(serial as u64).to_be_bytes());
         sets.insert(now, key, uid, StoredFragment { datagram: Vec::new(), verified: true });
         key
@@ -184,7 +191,9 @@ mod tests {
 
     #[test]
     fn a_set_is_kept_for_as_long_as_a_server_resends_after_its_last_fragment() {
-        let (mut sets, start, second) = (Sets::default(), Instant::now(), Duration::from_secs(1));
+        let mut sets = Sets::default();
+        let start = Instant::now();
+        let second = Duration::from_secs(1);
         let [growing, idle] = [0, 1].map(|set| store(&mut sets, start, set, 0));
         store(&mut sets, start + second, 0, 1);
         assert_eq!(sets.overdue(start + RESEND_PERIOD - second), None);
@@ -195,7 +204,8 @@ mod tests {
 
     #[test]
     fn past_the_limit_the_oldest_set_goes() {
-        let (mut sets, now) = (Sets::default(), Instant::now());
+        let mut sets = Sets::default();
+        let now = Instant::now();
         let oldest = store(&mut sets, now, 0, 0);
         for serial in 0..MAX_STORED {
             assert_eq!(sets.overdue(now), None);

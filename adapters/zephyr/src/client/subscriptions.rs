@@ -90,7 +90,8 @@ impl Subscriptions {
     }
 
     pub(super) fn handle_listing(&mut self, now: Instant, listed: Vec<Triple>) -> ListingResult {
-        let (held, stale): (Vec<_>, Vec<_>) = (listed.into_iter())
+        let (held, stale): (Vec<_>, Vec<_>) = listed
+            .into_iter()
             .partition(|triple| triple.is_whole_class() && self.wanted.contains_key(&ClassKey::of(&triple.class)));
         let held: BTreeSet<ClassKey> = held.iter().map(|triple| ClassKey::of(&triple.class)).collect();
         let missing: BTreeSet<ClassKey> = self.wanted.keys().filter(|class| !held.contains(class)).cloned().collect();
@@ -197,7 +198,8 @@ mod tests {
 
     #[test]
     fn a_refused_class_is_reported_and_asked_for_ever_more_rarely() {
-        let ((mut subscriptions, start), mut server) = (started(&["help", "staff"]), Server::default());
+        let (mut subscriptions, start) = started(&["help", "staff"]);
+        let mut server = Server::default();
         for check in 0..300 {
             let results = server.serve(&mut subscriptions, start + CHECK_EVERY * check);
             assert_eq!(results.last(), Some(&settled(&["staff"])));

@@ -9,7 +9,7 @@ use crate::SCHEME;
 
 enum AclError {
     /// It matches nobody on zephyrd either.
-    Idle(&'static str),
+    MatchesNobody(&'static str),
     Inexpressible,
     /// zephyrd then refuses everybody.
     BadAddress,
@@ -17,7 +17,8 @@ enum AclError {
 
 /// Never lets in anybody whom the file keeps out.
 pub(crate) fn list_of(lines: &[Line]) -> Imported<Vec<String>> {
-    let (mut list, mut is_closed) = (Imported::<Vec<String>>::default(), false);
+    let mut list = Imported::<Vec<String>>::default();
+    let mut is_closed = false;
     for line in lines {
         let written: Vec<u8> = line.bytes.iter().copied().filter(|byte| !byte.is_ascii_whitespace()).collect();
         let is_denial = written.starts_with(b"!");
@@ -26,7 +27,7 @@ pub(crate) fn list_of(lines: &[Line]) -> Imported<Vec<String>> {
                 list.result.push(entry);
                 continue;
             }
-            Err(AclError::Idle(why)) => format!("left out, since {why}"),
+            Err(AclError::MatchesNobody(why)) => format!("left out, since {why}"),
             Err(AclError::Inexpressible) if !is_denial => {
                 "left out, since only `*` and `?` are wildcards here and names are UTF-8; list these names by hand"
                     .into()
@@ -42,7 +43,9 @@ pub(crate) fn list_of(lines: &[Line]) -> Imported<Vec<String>> {
         };
         list.remarks.push(line.remark(remark));
     }
-    list.result.retain(|_| !is_closed);
+    if is_closed {
+        list.result.clear();
+    }
     list
 }
 
@@ -64,8 +67,8 @@ fn read_network(written: &str) -> Result<Ipv4Net, AclError> {
 
 fn pattern_for(who: &str) -> Result<String, AclError> {
     match who.split_once('@') {
-        _ if who.starts_with('#') => Err(AclError::Idle("it is a comment")),
-        None | Some((_, "")) => Err(AclError::Idle("a name without its @REALM matches nobody")),
+        _ if who.starts_with('#') => Err(AclError::MatchesNobody("it is a comment")),
+        None | Some((_, "")) => Err(AclError::MatchesNobody("a name without its @REALM matches nobody")),
         _ if who.contains(['[', ']', '\\']) || who.contains(char::is_whitespace) => Err(AclError::Inexpressible),
         Some(("*.*", realm)) => Ok(format!("{SCHEME}:*@{realm}")),
         Some(_) => Ok(format!("{SCHEME}:{who}")),

@@ -69,7 +69,9 @@ pub fn import_realm(acl_folder: &Path, defaults: Option<&Path>, role: Role) -> R
         settings.remarks.push(format!("{}:1: {why}", file.display()));
     }
     let defaults = defaults.map(read_lines).transpose()?.unwrap_or_default();
-    defaults.iter().zip(1..).for_each(|(line, number)| add_default(&mut settings, line, number));
+    for (line, number) in defaults.iter().zip(1..) {
+        add_default(&mut settings, line, number);
+    }
     Ok(settings)
 }
 

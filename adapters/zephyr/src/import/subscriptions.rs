@@ -10,22 +10,25 @@ use crate::naming::{ServerClass, request_for};
 
 /// The requests, with no endpoint, each after its file and line.
 pub fn import_subscriptions(file: &Path) -> Result<Imported<Vec<(String, SubscribeRequest)>>, ImportError> {
-    let (mut imported, mut taken_back) = (Imported::<Vec<(String, SubscribeRequest)>>::default(), Vec::new());
+    let mut imported = Imported::<Vec<(String, SubscribeRequest)>>::default();
+    let mut taken_back = Vec::new();
     for mut line in read_lines(file)?.into_iter().filter(|line| !line.bytes.starts_with(b"#")) {
         let is_undoing = line.bytes.starts_with(b"!");
-        line.bytes.drain(..usize::from(is_undoing));
+        if is_undoing {
+            line.bytes.remove(0);
+        }
         match request_on(&line) {
-            Ok(subscribe_request) if is_undoing => taken_back.push((line, subscribe_request)),
-            Ok(subscribe_request) => imported.result.push((line.remark(""), subscribe_request)),
+            Ok(request) if is_undoing => taken_back.push((line, request)),
+            Ok(request) => imported.result.push((line.remark(""), request)),
             Err(why) => imported.remarks.push(line.remark(format!("left out, since {why}"))),
         }
     }
     for (line, unwanted) in taken_back {
-        let is_it = |subscribe_request: &SubscribeRequest| {
-            (&subscribe_request.channel, subscribe_request.depth, subscribe_request.audience)
+        let is_it = |request: &SubscribeRequest| {
+            (&request.channel, request.depth, request.audience)
                 == (&unwanted.channel, unwanted.depth, unwanted.audience)
         };
-        if imported.result.extract_if(.., |(_, subscribe_request)| is_it(subscribe_request)).count() == 0 {
+        if imported.result.extract_if(.., |(_, request)| is_it(request)).count() == 0 {
             let why = "left out, since it undoes no other line; end a default with `windrose subscription remove`";
             imported.remarks.push(line.remark(why));
         }

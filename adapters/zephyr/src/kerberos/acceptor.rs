@@ -30,10 +30,13 @@ unsafe impl Send for Acceptor {}
 
 impl Acceptor {
     pub(crate) fn open(keytab: &Path, realm: &str) -> Result<Self, KerberosError> {
-        let (keytab_name, service_name) = (name_of_keytab(keytab)?, c_string(service_in(realm))?);
+        let keytab_name = name_of_keytab(keytab)?;
+        let service_name = c_string(service_in(realm))?;
         let mut acceptor = Self { service: ptr::null_mut(), keytab: ptr::null_mut(), context: Context::new()? };
         let Self { service, keytab, context } = &mut acceptor;
-        let (api, handle, mut entry) = (context.api, context.handle, KeytabEntry::default());
+        let api = context.api;
+        let handle = context.handle;
+        let mut entry = KeytabEntry::default();
         // SAFETY: the strings outlive the calls, and each object is used only once it has been made.
         unsafe {
             context.check((api.parse_name)(handle, service_name.as_ptr(), service))?;
@@ -46,15 +49,20 @@ impl Acceptor {
 
     /// It has no replay cache, since a host manager's retry is the same bytes.
     pub(crate) fn accept(&self, request: &[u8]) -> Result<Accepted, KerberosError> {
-        let (context, api, handle) = (&self.context, self.context.api, self.context.handle);
-        let (mut exchange, mut ticket, mut name) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+        let context = &self.context;
+        let api = self.context.api;
+        let handle = self.context.handle;
+        let mut exchange = ptr::null_mut();
+        let mut ticket = ptr::null_mut();
+        let mut name = ptr::null_mut();
         // SAFETY: a ticket that `rd_req` gives has been decrypted. All is copied before it is freed,
         // and freeing what is null does nothing.
         unsafe {
             let mut read = || {
                 context.check((api.auth_con_init)(handle, &mut exchange))?;
                 context.check((api.auth_con_setflags)(handle, exchange, 0))?;
-                let (request, options) = (data(request), ptr::null_mut());
+                let request = data(request);
+                let options = ptr::null_mut();
                 context.check((api.rd_req)(
                     handle,
                     &mut exchange,

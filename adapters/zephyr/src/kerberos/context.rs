@@ -48,7 +48,8 @@ impl Context {
     }
 
     pub(crate) fn checksum(&self, key: &Key, usage: Usage, covered: &[u8]) -> Result<Vec<u8>, KerberosError> {
-        let (covered, mut made) = (data(covered), Typed::default());
+        let covered = data(covered);
+        let mut made = Typed::default();
         // SAFETY: the inputs outlive the call, and the output is copied before it is freed.
         unsafe {
             let make = self.api.k_make_checksum;
@@ -60,7 +61,9 @@ impl Context {
     }
 
     pub(crate) fn verifies(&self, key: &Key, usage: Usage, Checksum { value, covered }: &Checksum) -> bool {
-        let (covered, checksum, mut is_valid) = (data(covered), typed(MANDATORY_CHECKSUM, value), 0);
+        let covered = data(covered);
+        let checksum = typed(MANDATORY_CHECKSUM, value);
+        let mut is_valid = 0;
         // SAFETY: the inputs outlive the call, which keeps nothing.
         let code = unsafe {
             (self.api.k_verify_checksum)(self.handle, key.handle, usage as i32, &covered, &checksum, &mut is_valid)
@@ -119,12 +122,16 @@ impl Credentials {
     ///
     /// It gets a TGT first. The keytab's types then need not suit zephyrd, and the client may be of a trusted realm.
     pub(super) fn from_keytab(keytab: &Path, client: &str, service: &str) -> Result<Self, KerberosError> {
-        let (keytab_name, client_name, service) = (name_of_keytab(keytab)?, c_string(client)?, c_string(service)?);
+        let keytab_name = name_of_keytab(keytab)?;
+        let client_name = c_string(client)?;
+        let service = c_string(service)?;
         let mut credentials = Self { creds: Creds::default(), context: Context::new()? };
         let Self { creds, context } = &mut credentials;
-        let (api, handle) = (context.api, context.handle);
+        let api = context.api;
+        let handle = context.handle;
         let [mut keytab, mut cache] = [ptr::null_mut(); 2];
-        let (mut tgt, mut wanted) = (Creds::default(), Creds::default());
+        let mut tgt = Creds::default();
+        let mut wanted = Creds::default();
         // SAFETY: each object is used only once it has been made, and is freed once. The strings outlive the calls.
         unsafe {
             let mut fetch = || {
@@ -181,7 +188,8 @@ impl Credentials {
     /// A bare AP-REQ, stamped with the present time.
     pub(super) fn authenticator(&self) -> Result<Vec<u8>, KerberosError> {
         let Context { api, handle } = self.context;
-        let (mut exchange, mut request) = (ptr::null_mut(), Data::default());
+        let mut exchange = ptr::null_mut();
+        let mut request = Data::default();
         // SAFETY: the credentials are whole. The request is copied before it is freed, and
         // freeing a null exchange does nothing.
         unsafe {

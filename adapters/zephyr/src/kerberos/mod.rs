@@ -47,7 +47,8 @@ pub(crate) fn service_in(realm: &str) -> String {
 pub(crate) async fn require_readable(keytab: &Path) -> Result<(), StartError> {
     let refusal =
         |error| StartError::new(format!("cannot read the keytab {}: {error}; check `keytab`", keytab.display()));
-    tokio::fs::File::open(keytab).await.map(drop).map_err(refusal)
+    tokio::fs::File::open(keytab).await.map_err(refusal)?;
+    Ok(())
 }
 
 /// What it takes to get a ticket for a realm's Zephyr servers.
@@ -112,13 +113,12 @@ mod tests {
 
     #[test]
     fn captured_checksums_hold_for_their_own_bytes_and_direction_only() {
-        let (context, mut checked) = (Context::new().unwrap(), 0);
+        let context = Context::new().unwrap();
+        let mut checked = 0;
         for capture in captures::all() {
-            let (Some(captured), (_, Some(mut checksum))) =
-                (capture.kerberos, Notice::parse(&capture.datagram).unwrap())
-            else {
-                continue;
-            };
+            let (_, checksum) = Notice::parse(&capture.datagram).unwrap();
+            let Some(mut checksum) = checksum else { continue };
+            let Some(captured) = capture.kerberos else { continue };
             let key = context.prepare(&SessionKey { enctype: captured.enctype, bytes: captured.session_key }).unwrap();
             let was_made_for = |usage: Usage| captured.checksum_valid && captured.key_usage == usage as i32;
             let ours = context.checksum(&key, Usage::ToServer, &checksum.covered).unwrap();

@@ -66,7 +66,8 @@ impl Authenticator {
     /// Opening a ticket costs as much as twenty deliveries. Once that is done, the checksum shows who
     /// wrote a datagram and its uid when, which is all that its authenticator would show.
     pub(super) async fn check(&mut self, notice: &Notice, checksum: &Checksum, from: IpAddr) -> Option<SessionKey> {
-        let (now, holder) = (Timestamp::now(), (from, notice.sender.clone()));
+        let now = Timestamp::now();
+        let holder = (from, notice.sender.clone());
         if let Some(session) = self.sessions.get(&holder)
             && now < session.good_until
             && notice.uid.time().is_some_and(|written| now.duration_since(written).abs() < SKEW)
@@ -74,7 +75,8 @@ impl Authenticator {
         {
             return Some(session.key.clone());
         }
-        let (acceptor, request) = (Arc::clone(&self.acceptor), notice.authenticator.clone());
+        let acceptor = Arc::clone(&self.acceptor);
+        let request = notice.authenticator.clone();
         let accepted = spawn_blocking(move || acceptor.lock().accept(&request)).await.ok()?;
         match accepted.map_err(AuthError::from).and_then(|accepted| self.session_of(accepted, notice, checksum, now)) {
             Ok(session) => {

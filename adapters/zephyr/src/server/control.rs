@@ -20,8 +20,10 @@ use crate::wire::{AckKind, Notice, Triple, from_hex};
 const CREDIT_FOR_EACH_BYTE: usize = 6;
 
 pub(super) fn handle_control(service: &mut Service, request: Request) -> Work {
-    let (at, notice) = (request.client_port(), &request.notice);
-    let (sender, owner) = (request.authentic_sender(), service.clients.owner_of(at));
+    let at = request.client_port();
+    let notice = &request.notice;
+    let sender = request.authentic_sender();
+    let owner = service.clients.owner_of(at);
     match (&*notice.opcode, sender) {
         (b"GIMME", _) => list_port(service, request),
         (b"GIMMEDEFS", _) => {
@@ -43,9 +45,9 @@ pub(super) fn handle_control(service: &mut Service, request: Request) -> Work {
         (b"UNSUBSCRIBE", Some(sender)) if owner.is_some() => {
             let session = service.session(&request);
             let outlet = outlet::of(sender, at);
-            let subscribe_requests = requests_in(service, notice);
+            let subscriptions = requests_in(service, notice);
             Box::pin(async move {
-                control::outlets::unsubscribe(&session, outlet, subscribe_requests).await?;
+                control::outlets::unsubscribe(&session, outlet, subscriptions).await?;
                 Ok(AckKind::Sent.into())
             })
         }
@@ -54,12 +56,7 @@ pub(super) fn handle_control(service: &mut Service, request: Request) -> Work {
     }
 }
 
-fn subscribe(
-    service: &mut Service,
-    request: &Request,
-    owner: &str,
-    mut subscribe_requests: Vec<SubscribeRequest>,
-) -> Work {
+fn subscribe(service: &mut Service, request: &Request, owner: &str, mut subscriptions: Vec<SubscribeRequest>) -> Work {
     let at = request.client_port();
     if at.port() == 0 {
         return immediate(AckKind::Refused);
@@ -71,11 +68,12 @@ fn subscribe(
     let client = Client { at, owner: owner.into(), key };
     service
         .add_client(client.clone(), CREDIT_FOR_EACH_BYTE * (request.notice.header_len() + request.notice.body.len()));
-    subscribe_requests.extend(requests_in(service, &request.notice));
-    let (port, session) = (service.port.clone(), service.session(request));
+    subscriptions.extend(requests_in(service, &request.notice));
+    let port = service.port.clone();
+    let session = service.session(request);
     Box::pin(async move {
         let remembered = port.remember(&client.record(), &client).map(|put| put.map_err(ControlError::from));
-        try_join(remembered, control::outlets::subscribe(&session, outlet::of(&client.owner, at), subscribe_requests))
+        try_join(remembered, control::outlets::subscribe(&session, outlet::of(&client.owner, at), subscriptions))
             .await?;
         Ok(AckKind::Sent.into())
     })
@@ -84,9 +82,10 @@ fn subscribe(
 /// Triples for somebody else's personals, or for another realm, are passed over as zephyrd does.
 fn requests_in(service: &Service, notice: &Notice) -> Vec<SubscribeRequest> {
     let subscribe_request = |Triple { class, instance, recipient }: Triple| {
-        let audience = match service.realm.is_everyone(&recipient) {
-            true => Audience::Broadcast,
-            false => (recipient == notice.sender).then_some(Audience::Personal)?,
+        let audience = if service.realm.is_everyone(&recipient) {
+            Audience::Broadcast
+        } else {
+            (recipient == notice.sender).then_some(Audience::Personal)?
         };
         request_for(&class, &instance, audience).ok()
     };

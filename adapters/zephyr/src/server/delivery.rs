@@ -30,11 +30,17 @@ pub(super) fn handle_window(service: &mut Service, now: Instant, Window { to, pa
     let Target::Endpoint(address) = to else { return None };
     match outlet::split(address.name()) {
         (owner, Some(at)) if service.clients.owner_of(at) == Some(owner) => {
-            parcels.into_iter().for_each(|parcel| deliver_to_port(service, now, owner, at, parcel));
+            for parcel in parcels {
+                deliver_to_port(service, now, owner, at, parcel);
+            }
         }
         (name, None) => deliver_to_person(service, now, name, parcels),
         (_, Some(_)) => {
-            parcels.into_iter().filter(|parcel| parcel.event.is_notice()).for_each(|it| it.report(Outcome::Done));
+            for parcel in parcels {
+                if parcel.event.is_notice() {
+                    parcel.report(Outcome::Done);
+                }
+            }
             let port = service.port.clone();
             return Some(Box::pin(async move { port.close_outlet(&address).await.map(|()| Reply::default()) }));
         }
@@ -58,7 +64,9 @@ fn deliver_to_port(service: &mut Service, now: Instant, owner: &str, at: SocketA
         None => parcel.report(Outcome::Done),
         Some(Err(error)) => parcel.report(Outcome::Undeliverable(error.to_string())),
         Some(Ok(datagrams)) => {
-            service.notice_cache.extend(event.is_broadcast().then(|| (event.id, Arc::downgrade(&datagrams))));
+            if event.is_broadcast() {
+                service.notice_cache.insert(event.id, Arc::downgrade(&datagrams));
+            }
             service.retransmitter.deliver(now, at, &datagrams, Receipt::new(parcel));
         }
     }
@@ -72,7 +80,8 @@ fn deliver_to_person(service: &mut Service, now: Instant, name: &str, parcels: V
     };
     let ports: Vec<SocketAddr> = service.clients.of_owner(name).filter(takes_personals).collect();
     for parcel in parcels {
-        let (event, away) = (&parcel.event, "they are not logged in to Zephyr");
+        let event = &parcel.event;
+        let away = "they are not logged in to Zephyr";
         let original = translate::original_notice(event).filter(|_| !event.is_broadcast());
         match datagrams_of(original.unwrap_or_else(|| signed(service, event, translate::personal(event, name)))) {
             Err(error) => parcel.report(Outcome::Undeliverable(error.to_string())),
@@ -80,7 +89,9 @@ fn deliver_to_person(service: &mut Service, now: Instant, name: &str, parcels: V
             Ok(_) if ports.is_empty() => parcel.report(Outcome::Retry(away.into())),
             Ok(datagrams) => {
                 let receipt = Receipt::new(parcel);
-                ports.iter().for_each(|at| service.retransmitter.deliver(now, *at, &datagrams, receipt.clone()));
+                for at in &ports {
+                    service.retransmitter.deliver(now, *at, &datagrams, receipt.clone());
+                }
             }
         }
     }

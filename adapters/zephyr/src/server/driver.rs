@@ -11,7 +11,7 @@ use futures::{FutureExt, StreamExt};
 use hashlink::LruCache;
 use tokio::time::{MissedTickBehavior, interval};
 use windrose_core::control::ControlError;
-use windrose_core::delivery::Outbox;
+use windrose_core::delivery::{Outbox, Window};
 use windrose_core::model::Digest;
 
 use super::hosts::{self, HOST_MANAGER_PORT};
@@ -55,7 +55,9 @@ pub(super) struct Driver {
 
 impl Driver {
     pub(super) fn new(socket: Socket, service: Service) -> Self {
-        let (reassembly, answers, stepwise) = (Reassembly::new(), LruCache::new(CACHE_SIZE), LruCache::new(CACHE_SIZE));
+        let reassembly = Reassembly::new();
+        let answers = LruCache::new(CACHE_SIZE);
+        let stepwise = LruCache::new(CACHE_SIZE);
         Self {
             socket,
             service,
@@ -68,34 +70,41 @@ impl Driver {
     }
 
     pub(super) async fn run(mut self, mut outbox: Outbox) {
-        let (port, mut received, mut ticks) = (self.service.port.clone(), Received::new(), interval(TICK));
+        let port = self.service.port.clone();
+        let mut received = Received::new();
+        let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut stopping = std::pin::pin!(port.stopping());
         port.connected();
         loop {
             self.socket.send_all(&self.service.poll_transmit(Instant::now())).await;
             tokio::select! {
-                () = &mut stopping => break,
-                Ok(()) = self.socket.receive(&mut received) => for (datagram, from) in received.datagrams() {
-                    self.receive(datagram, from).await;
-                },
-                Some(ended) = self.posts.next() => self.handle_finished(ended),
-                ended = next_sequential(&mut self.sequential) => self.handle_finished(ended),
-                Some(window) = outbox.recv() => {
-                    let (now, waiting) = (Instant::now(), outbox.len());
-                    for window in [window].into_iter().chain((0..waiting).filter_map(|_| outbox.try_recv().ok())) {
-                        let work = delivery::handle_window(&mut self.service, now, window);
-                        self.sequential.extend(work.map(|work| job(Requester::default(), work)));
+                        () = &mut stopping => break,
+                        Ok(()) = self.socket.receive(&mut received) => for (datagram, from) in received.datagrams() {
+                            self.receive(datagram, from).await;
+                        },
+                        Some(ended) = self.posts.next() => self.handle_finished(ended),
+                        ended = next_sequential(&mut self.sequential) => self.handle_finished(ended),
+                        Some(window) = outbox.recv() => self.take_windows(window, &mut outbox),
+            _ = ticks.tick() => self.tick(Instant::now()),
                     }
-                }
-                _ = ticks.tick() => self.tick(Instant::now()),
-            }
             // So that their answers share a system call.
             while let Some(Some(ended)) = self.posts.next().now_or_never() {
                 self.handle_finished(ended);
             }
         }
         self.finish().await;
+    }
+
+    /// Takes the windows that are already waiting too, so that their datagrams share a system call.
+    fn take_windows(&mut self, first: Window, outbox: &mut Outbox) {
+        let now = Instant::now();
+        let waiting = (0..outbox.len()).filter_map(|_| outbox.try_recv().ok());
+        for window in std::iter::once(first).chain(waiting) {
+            if let Some(work) = delivery::handle_window(&mut self.service, now, window) {
+                self.sequential.push_back(job(Requester::default(), work));
+            }
+        }
     }
 
     async fn finish(mut self) {
@@ -172,7 +181,9 @@ impl Driver {
     }
 
     fn start(&mut self, requester: Requester, request: Request) {
-        self.answers.extend(requester.key.map(|key| (key, None)));
+        if let Some(key) = requester.key {
+            self.answers.insert(key, None);
+        }
         let class = ServerClass::named(&request.notice.class);
         let job = job(requester, router::handle(&mut self.service, Instant::now(), class, request));
         if class.is_some() { self.sequential.push_back(job) } else { self.posts.push(job) }
@@ -186,13 +197,19 @@ impl Driver {
         if let Some(key) = key {
             self.answers.remove(&key);
             // A request for a list changes nothing, and its repeat gets the list again.
-            self.answers.extend(ack_kind.filter(|_| listing.is_none()).map(|ack_kind| (key, Some(ack_kind))));
+            if ack_kind.is_some() && listing.is_none() {
+                self.answers.insert(key, ack_kind);
+            }
         }
-        if let (Some(Ok(fragments)), Some((to, credit))) = (listing.map(Fragments::of_delivery), port) {
+        if let Some(Ok(fragments)) = listing.map(Fragments::of_delivery)
+            && let Some((to, credit)) = port
+        {
             let datagrams = fragments.unguessable().map(|fragment| fragment.prepared()).collect();
             self.service.retransmitter.send_best_effort(Instant::now(), to, &datagrams, 2 * credit);
         }
-        ack_kind.into_iter().zip([acks]).for_each(|(ack_kind, acks)| self.answer(acks, ack_kind));
+        if let Some(ack_kind) = ack_kind {
+            self.answer(acks, ack_kind);
+        }
     }
 
     fn tick(&mut self, now: Instant) {
@@ -200,7 +217,9 @@ impl Driver {
             self.service.port.count_abandoned();
             self.answer(abandoned.acks, AckKind::Refused);
         }
-        self.sequential.extend(self.service.handle_tick(now).map(|work| job(Requester::default(), work)));
+        if let Some(work) = self.service.handle_tick(now) {
+            self.sequential.push_back(job(Requester::default(), work));
+        }
     }
 
     fn answer(&mut self, acks: impl IntoIterator<Item = PendingAck>, ack_kind: AckKind) {

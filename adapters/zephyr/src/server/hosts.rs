@@ -15,7 +15,8 @@ const RECORD: &str = "hosts";
 const MAX_HOSTS: usize = 20_000;
 
 pub(super) fn handle_host(service: &mut Service, request: &Request) -> Work {
-    let (host, opcode) = (request.from.ip(), &*request.notice.opcode);
+    let host = request.from.ip();
+    let opcode = &*request.notice.opcode;
     if request.notice.kind != Kind::HostControl {
         return immediate(AckKind::Refused);
     }
@@ -35,8 +36,10 @@ pub(super) fn handle_host(service: &mut Service, request: &Request) -> Work {
 
 pub(super) fn handle_admin(service: &mut Service, request: &Request) -> Work {
     if request.notice.opcode == b"STATUS" {
-        let (version, seconds) = (env!("CARGO_PKG_VERSION"), service.started.elapsed().as_secs());
-        let (read, address) = (service.datagrams_read, service.realm.address());
+        let version = env!("CARGO_PKG_VERSION");
+        let seconds = service.started.elapsed().as_secs();
+        let read = service.datagrams_read;
+        let address = service.realm.address();
         let body = format!("Windrose {version}\0{read} pkts\0{seconds} seconds operational\0{address}/SERV_UP\0");
         let status = Notice { body: body.into(), ..own_notice(service, Kind::Unsafe, "ZEPHYR_ADMIN", "", "STATUS") };
         service.outgoing.push((request.from, status.encode()));
@@ -55,7 +58,7 @@ pub(super) async fn recall_hosts(service: &mut Service) -> Result<(), ControlErr
 pub(super) async fn announce_shutdown(service: &mut Service) {
     notify_hosts(service, "SHUTDOWN");
     // Without it they only take longer to find us again.
-    drop(service.port.remember(RECORD, &service.hosts).await);
+    let _ = service.port.remember(RECORD, &service.hosts).await;
 }
 
 fn notify_hosts(service: &mut Service, opcode: &str) {
@@ -71,7 +74,8 @@ fn notify_hosts(service: &mut Service, opcode: &str) {
 }
 
 fn own_notice(service: &Service, kind: Kind, class: &str, instance: &str, opcode: &str) -> Notice {
-    let (uid, address) = (Uid::new(service.realm.address(), Timestamp::now()), Some(service.realm.address().into()));
+    let uid = Uid::new(service.realm.address(), Timestamp::now());
+    let address = Some(service.realm.address().into());
     let [class, instance, opcode, sender] = [class, instance, opcode, "SERVER"].map(Vec::from);
     Notice { kind, uid, multiuid: uid, address, class, instance, opcode, sender, ..Notice::default() }
 }

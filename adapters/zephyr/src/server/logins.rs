@@ -11,16 +11,18 @@ use super::service::Service;
 use crate::wire::{AckKind, Notice};
 
 pub(super) fn handle_login(service: &mut Service, now: Instant, request: Request) -> Work {
-    let (at, user) = (request.client_port(), String::from_utf8_lossy(&request.notice.instance).into_owned());
+    let at = request.client_port();
+    let user = String::from_utf8_lossy(&request.notice.instance).into_owned();
     let is_entitled =
         request.authentic_sender().is_some_and(|sender| sender == user || service.is_from_staff(&request));
     match &*request.notice.opcode {
         // It is never signed, so it is believed for coming from the address of the login.
         opcode @ (b"USER_LOGOUT" | b"NONE") if is_entitled || opcode == b"USER_LOGOUT" => {
             let Some(location) = service.locations.remove(&user, at) else { return immediate(AckKind::Failed) };
-            let ack_kind = match opcode == b"USER_LOGOUT" {
-                true => announce(service, now, &location, Notice { sender: user.into(), ..request.notice }),
-                false => AckKind::Sent,
+            let ack_kind = if opcode == b"USER_LOGOUT" {
+                announce(service, now, &location, Notice { sender: user.into(), ..request.notice })
+            } else {
+                AckKind::Sent
             };
             service.forget(Vec::new(), vec![location], ack_kind.into())
         }

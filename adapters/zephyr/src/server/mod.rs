@@ -59,8 +59,9 @@ impl Adapter for Server {
     }
 
     fn locations(&self) -> Locations {
-        Locations::new(|query| {
-            ClassMapping::of(query.channel).iter().map(|mapping| mapping.location(&Channel::root())).collect()
+        Locations::new(|query| match ClassMapping::of(query.channel) {
+            Ok(mapping) => vec![mapping.location(&Channel::root())],
+            Err(_) => Vec::new(),
         })
     }
 

@@ -19,7 +19,8 @@ use crate::{SCHEME, translate};
 const MAX_EXTRA_FIELDS: usize = 10;
 
 pub(super) fn handle_post(service: &mut Service, now: Instant, request: Request) -> Work {
-    let (author, is_authentic) = (request.claim(), request.authentic_sender().is_some());
+    let author = request.claim();
+    let is_authentic = request.authentic_sender().is_some();
     let mut notice = Notice { claims_authentic: is_authentic, authenticator: Vec::new(), ..request.notice };
     notice.extra.truncate(MAX_EXTRA_FIELDS);
     let recipient = party_named(service, &notice.recipient);
@@ -31,14 +32,16 @@ pub(super) fn handle_post(service: &mut Service, now: Instant, request: Request)
     if translate::is_ping(&notice) {
         return immediate(send_unstored(service, now, &service.caller(author, request.from), notice, recipient, true));
     }
-    let read =
-        (channel_of(&notice.class, &notice.instance), translate::inbound(&notice, is_authentic, service.realm.charset));
-    let ((Ok(channel), Ok(Inbound { content, author: signed, sent, native_id: Some(native_id), trail, .. })), Ok(_)) =
-        (read, Fragments::of_delivery(notice.clone()))
-    else {
-        service.port.count_invalid();
-        return immediate(AckKind::Refused);
+    let channel = channel_of(&notice.class, &notice.instance);
+    let inbound = translate::inbound(&notice, is_authentic, service.realm.charset);
+    let Ok(channel) = channel else { return refuse_as_invalid(service) };
+    let Ok(inbound) = inbound else { return refuse_as_invalid(service) };
+    let Inbound { content, author: signed, sent, native_id: Some(native_id), trail, .. } = inbound else {
+        return refuse_as_invalid(service);
     };
+    if Fragments::of_delivery(notice.clone()).is_err() {
+        return refuse_as_invalid(service);
+    }
     let caller = service.caller(Claim { name: signed.and_then(|signed| signed.name), ..author }, request.from);
     let payload = Some(Payload { media_type: translate::ORIGINAL.into(), bytes: notice.encode() });
     let draft = Draft { content: Content { payload, ..content }, recipient, sent, trail, ..Draft::default() };
@@ -62,9 +65,8 @@ pub(super) fn send_unstored(
     recipient: Option<Party>,
     is_for_all: bool,
 ) -> AckKind {
-    let (Ok(channel), Ok(datagrams)) = (channel_of(&notice.class, &notice.instance), datagrams_of(notice)) else {
-        return AckKind::Refused;
-    };
+    let Ok(channel) = channel_of(&notice.class, &notice.instance) else { return AckKind::Refused };
+    let Ok(datagrams) = datagrams_of(notice) else { return AckKind::Refused };
     let listeners = match service.port.listeners(caller, &channel, Draft { recipient, ..Draft::default() }) {
         Ok(listeners) => listeners,
         Err(refusal) => return ack_for(&refusal),
@@ -99,4 +101,9 @@ fn ack_for(refusal: &Refusal) -> AckKind {
         Refusal::Unreachable => AckKind::Lost,
         _ => AckKind::Refused,
     }
+}
+
+fn refuse_as_invalid(service: &Service) -> Work {
+    service.port.count_invalid();
+    immediate(AckKind::Refused)
 }

@@ -51,7 +51,9 @@ pub(super) fn claim(name: &str, proof: Proof) -> Claim {
 
 /// The answer to a request for a list: the request's own header, around the entries.
 pub(super) fn listing(request: Notice, entries: impl Iterator<Item = Vec<u8>>) -> Reply {
-    let (kind, uid, body) = (Kind::Acked, request.multiuid, entries.flatten().collect());
+    let kind = Kind::Acked;
+    let uid = request.multiuid;
+    let body = entries.flatten().collect();
     let notice = Notice { kind, uid, body, claims_authentic: false, authenticator: Vec::new(), ..request };
     Reply { ack_kind: Some(AckKind::Sent), listing: Some(notice) }
 }

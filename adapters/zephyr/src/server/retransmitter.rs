@@ -42,7 +42,9 @@ impl Receipt {
     }
 
     fn report(&self, outcome: Outcome) {
-        self.0.lock().take().into_iter().for_each(|parcel| parcel.report(outcome.clone()));
+        if let Some(parcel) = self.0.lock().take() {
+            parcel.report(outcome);
+        }
     }
 }
 
@@ -131,9 +133,13 @@ impl Retransmitter {
         queue.earn(entry.datagram().covered.len() + 2 * length);
         queue.is_proved |= queue.is_subscribed;
         queue.silent_since = (!queue.entries.is_empty()).then_some(now);
-        self.ready_ports.extend(queue.silent_since.map(|_| from));
+        if queue.silent_since.is_some() {
+            self.ready_ports.push(from);
+        }
         self.best_effort_bytes -= entry.best_effort_bytes();
-        entry.receipt.and_then(Arc::into_inner).into_iter().for_each(|receipt| receipt.report(Outcome::Done));
+        if let Some(receipt) = entry.receipt.and_then(Arc::into_inner) {
+            receipt.report(Outcome::Done);
+        }
     }
 
     /// Gives the subscribed ports that are dead.
@@ -149,9 +155,13 @@ impl Retransmitter {
                     self.best_effort_bytes -= entry.best_effort_bytes();
                 }
                 // Or a port that has lost all copies so far would never get another.
-                queue.credit = queue.credit.max(queue.is_subscribed.into());
+                if queue.is_subscribed {
+                    queue.credit = queue.credit.max(1);
+                }
             }
-            self.ready_ports.extend(queue.entries.front().map(|_| *port));
+            if !queue.entries.is_empty() {
+                self.ready_ports.push(*port);
+            }
             queue.is_subscribed || !queue.entries.is_empty()
         });
         dead
@@ -244,7 +254,9 @@ mod tests {
 
     #[test]
     fn a_silent_port_gets_copies_as_from_zephyrd_and_is_then_dead() {
-        let (mut retransmitter, start, mut copies) = (Retransmitter::default(), Instant::now(), Vec::new());
+        let mut retransmitter = Retransmitter::default();
+        let start = Instant::now();
+        let mut copies = Vec::new();
         retransmitter.open(PORT, 0, true);
         let mut report = deliver(&mut retransmitter, start, 10);
         let death = seconds(start).find(|(second, now)| {
@@ -260,7 +272,8 @@ mod tests {
 
     #[test]
     fn a_parcel_is_done_only_when_every_fragment_is_acknowledged() {
-        let (mut retransmitter, start) = (Retransmitter::default(), Instant::now());
+        let mut retransmitter = Retransmitter::default();
+        let start = Instant::now();
         retransmitter.open(PORT, 1, false);
         let mut report = deliver(&mut retransmitter, start, 100_000);
         let mut lost = Vec::new();
@@ -268,7 +281,9 @@ mod tests {
             assert!(uids.len() <= IN_FLIGHT);
             let skipped = usize::from(uids.len() > 4 && lost.is_empty());
             lost.extend(&uids[..skipped]);
-            uids[skipped..].iter().for_each(|uid| retransmitter.handle_ack(start, PORT, *uid, 170));
+            for uid in uids[skipped..].iter() {
+                retransmitter.handle_ack(start, PORT, *uid, 170);
+            }
         }
         assert_eq!(report.try_recv(), Err(TryRecvError::Empty));
         let later = start + Duration::from_secs(2);
@@ -280,7 +295,8 @@ mod tests {
 
     #[test]
     fn an_address_that_never_answers_is_sent_its_credit_and_is_forgotten() {
-        let (mut retransmitter, start) = (Retransmitter::default(), Instant::now());
+        let mut retransmitter = Retransmitter::default();
+        let start = Instant::now();
         retransmitter.send_best_effort(start, PORT, &datagrams(100_000), 400);
         let copies = seconds(start).take(60).flat_map(|(_, now)| {
             assert!(retransmitter.handle_tick(now).is_empty());
@@ -292,8 +308,12 @@ mod tests {
 
     #[test]
     fn strangers_cannot_take_the_room_of_subscribed_ports() {
-        let (mut retransmitter, now, long) = (Retransmitter::default(), Instant::now(), datagrams(400_000));
-        (2..1000).for_each(|port| retransmitter.send_best_effort(now, SocketAddr::new(PORT.ip(), port), &long, 0));
+        let mut retransmitter = Retransmitter::default();
+        let now = Instant::now();
+        let long = datagrams(400_000);
+        for port in 2..1000 {
+            retransmitter.send_best_effort(now, SocketAddr::new(PORT.ip(), port), &long, 0);
+        }
         assert!(retransmitter.best_effort_bytes < MAX_BEST_EFFORT_BYTES);
         retransmitter.open(PORT, 1, false);
         retransmitter.send_best_effort(now, PORT, &datagrams(1), 0);

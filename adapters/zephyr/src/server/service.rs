@@ -46,7 +46,8 @@ pub(super) struct Service {
     pub(super) outgoing: Vec<(SocketAddr, Vec<u8>)>,
     pub(super) started: Instant,
     pub(super) datagrams_read: u64,
-    gauges: [Gauge; 2],
+    ports_gauge: Gauge,
+    locations_gauge: Gauge,
 }
 
 impl Service {
@@ -57,7 +58,8 @@ impl Service {
         };
         describe_gauge!(PORTS, "Ports that are subscribed at our Zephyr server.");
         describe_gauge!(LOCATIONS, "Logins that our Zephyr server knows of.");
-        let gauges = [PORTS, LOCATIONS].map(|name| gauge!(name, "adapter" => port.adapter_name().to_string()));
+        let ports_gauge = gauge!(PORTS, "adapter" => port.adapter_name().to_string());
+        let locations_gauge = gauge!(LOCATIONS, "adapter" => port.adapter_name().to_string());
         let mut service = Self {
             port,
             realm,
@@ -70,7 +72,8 @@ impl Service {
             outgoing: Vec::new(),
             started: Instant::now(),
             datagrams_read: 0,
-            gauges,
+            ports_gauge,
+            locations_gauge,
         };
         service.restore().await.map_err(StartError::new)?;
         service.warn_of_omissions();
@@ -80,7 +83,8 @@ impl Service {
     async fn restore(&mut self) -> Result<(), ControlError> {
         for client in self.port.recall_all::<Client>(clients::RECORDS).await? {
             // It was subscribed before the realm took up Kerberos, or gave it up.
-            let (at, is_stale) = (client.at, client.key.is_some() != self.authenticator.is_some());
+            let at = client.at;
+            let is_stale = client.key.is_some() != self.authenticator.is_some();
             self.add_client(client, 4 * MAX_DATAGRAM);
             if is_stale {
                 self.forget(vec![at], Vec::new(), Reply::default()).await?;
@@ -93,7 +97,8 @@ impl Service {
     }
 
     fn warn_of_omissions(&self) {
-        let (control, adapter) = (self.port.control(), self.port.adapter_name());
+        let control = self.port.control();
+        let adapter = self.port.adapter_name();
         if control.identify(claim(&format!("-@{}", self.realm.name), Proof::Checked)).principal().is_none() {
             tracing::warn!(%adapter, "nobody in the realm is `authenticated`; set `identity.realm` to the same name");
         }
@@ -103,8 +108,10 @@ impl Service {
     }
 
     pub(super) fn add_client(&mut self, client: Client, credit: usize) {
-        let key =
-            (client.key.as_ref().zip(self.authenticator.as_ref())).and_then(|(key, it)| it.context.prepare(key).ok());
+        let key = match (&client.key, &self.authenticator) {
+            (Some(key), Some(authenticator)) => authenticator.context.prepare(key).ok(),
+            _ => None,
+        };
         self.retransmitter.open(client.at, credit, key.is_some());
         self.clients.add(client, key);
     }
@@ -130,7 +137,9 @@ impl Service {
 
     /// Drops ports with their subscriptions, and the records of locations that were removed.
     pub(super) fn forget(&mut self, ports: Vec<SocketAddr>, locations: Vec<Location>, reply: Reply) -> Work {
-        ports.iter().for_each(|at| self.retransmitter.close(*at));
+        for at in &ports {
+            self.retransmitter.close(*at);
+        }
         let gone: Vec<Client> = ports.into_iter().filter_map(|at| self.clients.remove(at)).collect();
         let port = self.port.clone();
         Box::pin(async move {
@@ -157,10 +166,12 @@ impl Service {
 
     /// Gives the work of forgetting any ports that have turned out dead.
     pub(super) fn handle_tick(&mut self, now: Instant) -> Option<Work> {
-        let [ports, locations] = &self.gauges;
-        ports.set(self.clients.count() as f64);
-        locations.set(self.locations.count() as f64);
-        let dead = Some(self.retransmitter.handle_tick(now)).filter(|dead| !dead.is_empty())?;
+        self.ports_gauge.set(self.clients.count() as f64);
+        self.locations_gauge.set(self.locations.count() as f64);
+        let dead = self.retransmitter.handle_tick(now);
+        if dead.is_empty() {
+            return None;
+        }
         let logins = dead.iter().flat_map(|at| self.locations.remove_ports(at.ip(), at.port()..=at.port())).collect();
         Some(self.forget(dead, logins, Reply::default()))
     }

@@ -56,7 +56,8 @@ impl Settings {
 impl Realm {
     /// Where our own notices say that they come from.
     pub(super) fn address(&self) -> Ipv4Addr {
-        Some(*self.listen.ip()).filter(|address| !address.is_unspecified()).unwrap_or(Ipv4Addr::LOCALHOST)
+        let address = *self.listen.ip();
+        if address.is_unspecified() { Ipv4Addr::LOCALHOST } else { address }
     }
 
     /// Whether a name, or the bare `@REALM` that means everyone, is in this realm.

@@ -43,9 +43,11 @@ impl PendingAck {
         };
         let ack = Notice { kind, part: None, body: body.into(), ..self.header };
         let Notice { uid, multiuid, port, .. } = ack;
-        Some(ack.encode())
-            .filter(|datagram| datagram.len() <= MAX_HEADER)
-            .unwrap_or_else(|| Notice { kind, uid, multiuid, port, body: body.into(), ..Notice::default() }.encode())
+        let datagram = ack.encode();
+        if datagram.len() <= MAX_HEADER {
+            return datagram;
+        }
+        Notice { kind, uid, multiuid, port, body: body.into(), ..Notice::default() }.encode()
     }
 }
 

@@ -17,7 +17,8 @@ pub(super) fn to_hex(bytes: &[u8]) -> Vec<u8> {
 }
 
 pub(crate) fn from_hex<const N: usize>(field: &[u8]) -> Option<[u8; N]> {
-    let (mut bytes, mut groups) = ([0; N], field.split(|byte| *byte == b' '));
+    let mut bytes = [0; N];
+    let mut groups = field.split(|byte| *byte == b' ');
     for part in bytes.chunks_mut(4) {
         hex::decode_to_slice(groups.next()?.strip_prefix(b"0x")?, part).ok()?;
     }

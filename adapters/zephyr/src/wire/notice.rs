@@ -313,7 +313,7 @@ mod tests {
         ) {
             let part = Some(Part { offset: 10, total: 20 });
             let mut datagram = Notice { part, body: vec![b'x'; 100], ..Notice::default() }.encode();
-            damage.into_iter().for_each(|(at, byte)| datagram[at] = byte);
+            for (at, byte) in damage { datagram[at] = byte; }
             datagram.truncate(length);
             if let Ok((notice, _)) = Notice::parse(&datagram) {
                 let (again, _) = Notice::parse(&notice.encode()).unwrap();

@@ -125,7 +125,8 @@ impl Reassembly {
         let Some(set) = self.partials.get_mut(&key) else { return Vec::new() };
         let is_new_round = is_repeat && !set.is_awaited() && now >= set.last_round + BETWEEN_ROUNDS;
         if is_new_round {
-            (set.rounds, set.last_round) = (set.rounds + 1, now);
+            set.rounds += 1;
+            set.last_round = now;
         }
         let released = if set.is_awaited() { set.release() } else { Vec::new() };
         if is_new_round {
@@ -137,7 +138,9 @@ impl Reassembly {
     /// Takes up a set that is no longer held, from the fragments that were released.
     pub(crate) fn resume(&mut self, now: Instant, key: Digest, released: impl Iterator<Item = ReceivedNotice>) {
         if !self.partials.contains_key(&key) && self.held < MAX_HELD {
-            released.for_each(|fragment| drop(self.handle_fragment(now, fragment)));
+            for fragment in released {
+                self.handle_fragment(now, fragment);
+            }
         }
     }
 
@@ -170,14 +173,24 @@ impl Reassembly {
     }
 
     fn remove(&mut self, key: &Digest) -> Option<Partial> {
-        self.partials.remove(key).inspect(|partial| self.held -= partial.uids.len())
+        let partial = self.partials.remove(key)?;
+        self.held -= partial.uids.len();
+        Some(partial)
     }
 }
 
 impl Partial {
     fn new(total: usize, now: Instant) -> Self {
-        let (fragments, unreleased, uids) = Default::default();
-        Self { fragments, unreleased, joined: 0, total, uids, rounds: 0, last_round: now, deadline: now }
+        Self {
+            fragments: BTreeMap::new(),
+            unreleased: Vec::new(),
+            joined: 0,
+            total,
+            uids: HashSet::new(),
+            rounds: 0,
+            last_round: now,
+            deadline: now,
+        }
     }
 
     fn is_awaited(&self) -> bool {
@@ -186,7 +199,8 @@ impl Partial {
 
     fn add(&mut self, fragment: ReceivedNotice, offset: usize, now: Instant) {
         self.deadline = now + FRAGMENT_TIMEOUT;
-        let (place, before) = ((offset, fragment.notice.uid), self.joined);
+        let place = (offset, fragment.notice.uid);
+        let before = self.joined;
         self.uids.insert(fragment.notice.uid);
         self.unreleased.extend((!fragment.acks.is_empty()).then_some(place));
         self.fragments.insert(place, fragment);
@@ -214,7 +228,8 @@ impl Partial {
     fn join(self) -> ReceivedNotice {
         let mut whole = ReceivedNotice { notice: Notice::default(), verified: true, acks: Vec::new() };
         for ((offset, _), ReceivedNotice { mut notice, verified, acks }) in self.fragments {
-            let (part, mut body) = (take(&mut notice.body), take(&mut whole.notice.body));
+            let part = take(&mut notice.body);
+            let mut body = take(&mut whole.notice.body);
             if body.is_empty() {
                 whole.notice = Notice { part: None, ..notice };
             }
@@ -251,7 +266,8 @@ mod tests {
     }
 
     fn first_whole(arrivals: impl IntoIterator<Item = ReceivedNotice>) -> Option<ReceivedNotice> {
-        let (mut reassembly, now) = (Reassembly::new(), Instant::now());
+        let mut reassembly = Reassembly::new();
+        let now = Instant::now();
         arrivals.into_iter().find_map(|arrival| match reassembly.handle_fragment(now, arrival) {
             Progress::Whole(whole) => Some(whole),
             _ => None,
@@ -273,7 +289,8 @@ mod tests {
     fn fragments_that_overlap_or_are_empty_give_each_byte_once() {
         let cuts = [(4, 9), (0, 0), (2, 3), (0, 2), (8, 12), (0, 1), (1, 6)];
         let cut = |((offset, end), serial): ((usize, usize), u8)| {
-            let (part, body) = (Some(Part { offset, total: 12 }), body()[offset..end].to_vec());
+            let part = Some(Part { offset, total: 12 });
+            let body = body()[offset..end].to_vec();
             arrival(&Notice { uid: Uid([serial; 12]), part, body, ..Notice::default() })
         };
         let whole = first_whole(cuts.into_iter().zip(0..).map(cut)).unwrap();
@@ -282,11 +299,16 @@ mod tests {
 
     #[test]
     fn a_set_resumes_from_what_was_released_and_the_rest_completes_it() {
-        let (mut reassembly, start, fragments) = (Reassembly::of_deliveries(), Instant::now(), fragments());
+        let mut reassembly = Reassembly::of_deliveries();
+        let start = Instant::now();
+        let fragments = fragments();
         let key = Reassembly::key(&fragments[0]);
-        fragments[..3].iter().for_each(|fragment| assert_eq!(deliver(&mut reassembly, start, fragment), 0));
+        for fragment in fragments[..3].iter() {
+            assert_eq!(deliver(&mut reassembly, start, fragment), 0);
+        }
         let released = [2, 4].into_iter().flat_map(|second| reassembly.release(start + SECOND * second, key, true));
-        let (released, mut restarted) = (Vec::from_iter(released), Reassembly::of_deliveries());
+        let released = Vec::from_iter(released);
+        let mut restarted = Reassembly::of_deliveries();
         restarted.resume(start, key, released.into_iter());
         let progress = fragments[3..].iter().map(|fragment| restarted.handle_fragment(start, arrival(fragment)));
         assert!(matches!(&Vec::from_iter(progress)[..], [.., Progress::Whole(whole)] if whole.notice.body == body()));
@@ -308,7 +330,9 @@ mod tests {
 
     #[test]
     fn a_set_is_abandoned_ten_seconds_after_its_last_progress() {
-        let (mut reassembly, start, fragments) = (Reassembly::new(), Instant::now(), fragments());
+        let mut reassembly = Reassembly::new();
+        let start = Instant::now();
+        let fragments = fragments();
         for (at, index) in [(0, 0), (5, 1), (9, 1)] {
             reassembly.handle_fragment(start + SECOND * at, arrival(&fragments[index]));
         }
@@ -327,7 +351,9 @@ mod tests {
 
     /// The first fragment comes at each of these seconds. Gives the seconds of its acknowledgement and of the set's end.
     fn fate_of_a_delivery(copies: &[u32]) -> (u32, u32) {
-        let (mut reassembly, start, fragment) = (Reassembly::of_deliveries(), Instant::now(), &fragments()[0]);
+        let mut reassembly = Reassembly::of_deliveries();
+        let start = Instant::now();
+        let fragment = &fragments()[0];
         let mut acknowledged = None;
         for (second, now) in (0..).map(|second| (second, start + SECOND * second)) {
             for _ in copies.iter().filter(|at| **at == second) {
@@ -351,7 +377,9 @@ mod tests {
 
     #[test]
     fn a_trickle_of_new_fragments_does_not_keep_a_waiting_server_unanswered() {
-        let (mut reassembly, start, fragments) = (Reassembly::of_deliveries(), Instant::now(), fragments());
+        let mut reassembly = Reassembly::of_deliveries();
+        let start = Instant::now();
+        let fragments = fragments();
         let released = [(0, 0), (2, 1), (2, 0), (4, 2), (4, 0)]
             .map(|(second, index)| deliver(&mut reassembly, start + SECOND * second, &fragments[index]));
         assert_eq!(released, [0, 0, 0, 0, 3]);
@@ -359,7 +387,8 @@ mod tests {
 
     #[test]
     fn a_late_fragment_of_a_settled_notice_starts_no_new_set() {
-        let (mut reassembly, fragments) = (Reassembly::new(), fragments());
+        let mut reassembly = Reassembly::new();
+        let fragments = fragments();
         reassembly.settle(Reassembly::key(&fragments[0]));
         assert!(matches!(reassembly.handle_fragment(Instant::now(), arrival(&fragments[3])), Progress::Repeat(_)));
     }

@@ -19,7 +19,9 @@ impl Triple {
 
     pub(crate) fn parse_list(body: &[u8]) -> Vec<Self> {
         let fields: Vec<&[u8]> = body.split(|byte| *byte == 0).collect();
-        (fields.as_chunks().0.iter())
+        let (triples, _) = fields.as_chunks();
+        triples
+            .iter()
             .take_while(|[class, _, _]| !class.is_empty())
             .map(|&[class, instance, recipient]| Self {
                 class: class.into(),

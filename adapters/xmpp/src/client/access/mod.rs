@@ -143,10 +143,11 @@ impl Access {
 
     /// The record, if it has changed since it was last taken.
     pub(super) fn take_record(&mut self) -> Option<Record> {
-        (self.record != self.saved).then(|| {
-            self.saved.clone_from(&self.record);
-            self.record.clone()
-        })
+        if self.record == self.saved {
+            return None;
+        }
+        self.saved.clone_from(&self.record);
+        Some(self.record.clone())
     }
 
     /// Time in which the server was behind, or away, does not count against the place.
@@ -320,7 +321,8 @@ impl Access {
         self.note_presence();
         let is_closed =
             description.is_some_and(|description| requests::is_described_as_closed(&self.remote, description));
-        let has_changed = std::mem::replace(&mut self.is_closed, is_closed) != is_closed;
+        let has_changed = self.is_closed != is_closed;
+        self.is_closed = is_closed;
         if depth == Depth::Everything || has_changed {
             self.ask(Step::ReadingConfiguration, "get", requests::configuration_request(&self.remote), exchange);
         }

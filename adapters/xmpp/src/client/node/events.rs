@@ -31,7 +31,8 @@ pub(super) struct Item {
 
 impl Item {
     pub(super) fn read(element: &Element, service: &BareJid) -> Option<Self> {
-        let (inbound, fingerprint) = (item::read(element, service)?, item::fingerprint(element));
+        let inbound = item::read(element, service)?;
+        let fingerprint = item::fingerprint(element);
         Some(Self { fingerprint, seen: Seen::new(element.attr("id"), fingerprint), inbound })
     }
 }
@@ -96,12 +97,12 @@ pub(super) fn subject_of(message: &Element) -> Option<&Element> {
 
 /// A collection's children need not be named as paths below it.
 fn path_in(message: &Element, about: &Element) -> Channel {
-    let below = || {
-        let (top, node) =
-            (Channel::from_foreign(&collection_in(message)?).ok()?, Channel::from_foreign(about.attr("node")?).ok()?);
-        Some(node.below(&top).unwrap_or(node))
-    };
-    below().unwrap_or_default()
+    let top = collection_in(message).and_then(|name| Channel::from_foreign(&name).ok());
+    let node = about.attr("node").and_then(|name| Channel::from_foreign(name).ok());
+    match (top, node) {
+        (Some(top), Some(node)) => node.below(&top).unwrap_or(node),
+        _ => Channel::root(),
+    }
 }
 
 fn take_item(Item { fingerprint, seen, inbound }: Item, exchange: &mut Exchange) {

@@ -145,11 +145,8 @@ impl Node {
             }
             _ if self.subscriber.is_none() => self.settle(LegHealth::Up, exchange),
             Ok(answer) if !is_pending(answer) => {
-                self.fetch(
-                    if exchange.skips_backlog() { MAX_SEEN_ITEMS } else { FIRST_FETCH },
-                    LARGEST_FETCH,
-                    exchange,
-                );
+                let count = if exchange.skips_backlog() { MAX_SEEN_ITEMS } else { FIRST_FETCH };
+                self.fetch(count, LARGEST_FETCH, exchange);
             }
             refused => {
                 exchange.bookmark.was_shut_out = true;
@@ -203,7 +200,9 @@ impl Node {
             listed.into_iter().skip(old).filter_map(|item| Item::read(item, &self.service)).collect();
         missed.retain(|item| !seen.contains(&item.seen));
         if exchange.skips_backlog() {
-            missed.iter().for_each(|item| exchange.bookmark.mark_seen(item.seen, MAX_SEEN_ITEMS));
+            for item in &missed {
+                exchange.bookmark.mark_seen(item.seen, MAX_SEEN_ITEMS);
+            }
         } else {
             // Where an item was replaced meanwhile, the notifications have its versions in order.
             missed.retain(|item| !self.held.iter().any(|held| held.is(item.seen)));
@@ -213,7 +212,9 @@ impl Node {
     }
 
     fn finish_catching_up(&mut self, exchange: &mut Exchange) {
-        self.held.drain(..).for_each(|event| event.take(exchange));
+        for event in self.held.drain(..) {
+            event.take(exchange);
+        }
         exchange.bookmark.was_shut_out = false;
         self.settle(LegHealth::Up, exchange);
     }
@@ -241,14 +242,11 @@ impl Node {
 
 impl StateMachine for Node {
     fn handle_timer(&mut self, exchange: &mut Exchange) {
-        match self.state {
-            State::Ready => self.check_subscription(exchange),
-            _ => match exchange.existence {
-                Existence::Missing => self.create(0, exchange),
-                Existence::Present { can_shut_us_out: true } => self.check_subscription(exchange),
-                // A server that crashes can lose a subscription too, and then we catch up.
-                Existence::Present { can_shut_us_out: false } => self.subscribe(exchange),
-            },
+        match (self.state, exchange.existence) {
+            (State::Ready, _) | (_, Existence::Present { can_shut_us_out: true }) => self.check_subscription(exchange),
+            (_, Existence::Missing) => self.create(0, exchange),
+            // A server that crashes can lose a subscription too, and then we catch up.
+            (_, Existence::Present { can_shut_us_out: false }) => self.subscribe(exchange),
         }
     }
 
@@ -261,9 +259,9 @@ impl StateMachine for Node {
             exchange.bookmark.was_shut_out = true;
             exchange.found_gap = true;
         } else if self.subscriber.is_some() {
-            NodeEvent::all_in(stanza, about, &self.service)
-                .into_iter()
-                .for_each(|event| self.handle_event(event, exchange));
+            for event in NodeEvent::all_in(stanza, about, &self.service) {
+                self.handle_event(event, exchange);
+            }
         }
     }
 
@@ -289,7 +287,8 @@ impl StateMachine for Node {
     }
 
     fn compose(&mut self, _: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element> {
-        let (item, id) = (item::write(&parcel.event, &parcel.path), exchange.iq_id(parcel.event.id));
+        let item = item::write(&parcel.event, &parcel.path);
+        let id = exchange.iq_id(parcel.event.id);
         let seen = seen_as(&item);
         // An item named after its event is there only if we put it there, as before a crash.
         if parcel.event.content.key.is_none() && exchange.bookmark.seen.contains(&seen) {
@@ -307,10 +306,8 @@ impl StateMachine for Node {
     fn compose_retraction(&mut self, Parcel { event, path, .. }: &Parcel, exchange: &mut Exchange) -> Option<Element> {
         let item = element("item", ns::PUBSUB).with("id", item::id_of(event, path));
         let retract = self.request("retract").with("notify", "true").with_child(item);
-        Some(
-            iq("set", self.service.as_str(), &exchange.iq_id(format_args!("{RETRACTION}{}", event.id)))
-                .with_child(pubsub(retract)),
-        )
+        let id = exchange.iq_id(format_args!("{RETRACTION}{}", event.id));
+        Some(iq("set", self.service.as_str(), &id).with_child(pubsub(retract)))
     }
 
     fn handle_refusal(&mut self, id: &str, failure: &StanzaError, exchange: &mut Exchange) {

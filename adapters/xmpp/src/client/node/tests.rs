@@ -21,7 +21,8 @@ fn notification(item: &str) -> String {
 }
 
 fn starting(bookmark: Option<Bookmark>) -> Harness {
-    let (service, account) = ("pubsub.example.org".parse().unwrap(), "gateway@example.org".parse().unwrap());
+    let service = "pubsub.example.org".parse().unwrap();
+    let account = "gateway@example.org".parse().unwrap();
     Harness::start(Node::new(service, "help".into(), Some(account)), bookmark)
 }
 
@@ -30,7 +31,8 @@ fn serve(harness: &mut Harness, items: &[String]) {
     while let Some(asked) = harness.sent().pop() {
         let wanted = asked.children().flat_map(Element::children).find_map(|request| request.attr("max_items"));
         let newest = items[items.len().saturating_sub(wanted.map_or(0, |count| count.parse().unwrap()))..].concat();
-        let (id, pubsub) = (asked.attr("id").unwrap(), ns::PUBSUB);
+        let id = asked.attr("id").unwrap();
+        let pubsub = ns::PUBSUB;
         harness.receive(&format!(
             "<iq type='result' id='{id}'><pubsub xmlns='{pubsub}'><items>{newest}</items></pubsub></iq>"
         ));
@@ -96,7 +98,9 @@ fn our_own_items_do_not_come_back_even_with_no_trail() {
     }
     assert!(harness.conversation.exchange.must_save_first);
     assert!(following(harness.bookmark(), &[item("current", "off")]).texts().is_empty());
-    ["on", "off"].iter().for_each(|text| harness.receive(&notification(&item("current", text))));
+    for text in &["on", "off"] {
+        harness.receive(&notification(&item("current", text)));
+    }
     assert!(harness.texts().is_empty());
     assert!(following(harness.bookmark(), &[item("current", "off")]).texts().is_empty());
 }

@@ -42,7 +42,8 @@ impl Page {
 
     pub(super) fn query(&self, bookmark: &Bookmark) -> Element {
         let paging = |name: &str, text: &str| element(name, ns::RSM).with_text(text);
-        let (query, set) = (element("query", ns::MAM), element("set", ns::RSM));
+        let query = element("query", ns::MAM);
+        let set = element("set", ns::RSM);
         match self {
             Self::Newest => query.with_child(set.with_child(paging("max", "1")).with_child(paging("before", ""))),
             Self::Before(id) => query.with_child(set.with_child(paging("max", "1")).with_child(paging("before", id))),

@@ -82,7 +82,8 @@ impl RoomMessage {
 
     pub(super) fn into_inbound(self, native_id: Digest) -> Inbound {
         let (path, text) = line::read(&self.body);
-        let (by, occupant) = (self.occupant.bare.domain().to_string(), self.occupant.to_string());
+        let by = self.occupant.bare.domain().to_string();
+        let occupant = self.occupant.to_string();
         let (address, proof) = match &self.real_jid {
             Some(jid) if self.is_anonymous => {
                 (jid.as_str(), Proof::Confided { by, pseudonym: Address::new(SCHEME, &occupant) })

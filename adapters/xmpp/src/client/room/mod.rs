@@ -175,8 +175,14 @@ impl Room {
             (_, is_ours, true) if is_ours || occupant == self.occupant => {
                 let barring = [BANNED, MEMBERSHIP_REVOKED, NOW_MEMBERS_ONLY];
                 exchange.bookmark.was_shut_out |= barring.iter().any(|code| codes.contains(code));
-                let how = [(BANNED, "banned"), (KICKED, "kicked")].into_iter().find(|(code, _)| codes.contains(code));
-                exchange.give_up(format!("we were {} from the room", how.map_or("removed", |(_, how)| how)));
+                let how = if codes.contains(&BANNED) {
+                    "banned"
+                } else if codes.contains(&KICKED) {
+                    "kicked"
+                } else {
+                    "removed"
+                };
+                exchange.give_up(format!("we were {how} from the room"));
             }
             _ => {}
         }
@@ -218,10 +224,10 @@ impl Room {
         if let State::Entering(history) = &mut self.state {
             match room_message {
                 Some(room_message) if delay.is_some() => {
-                    let room_left = MAX_BUFFERED - history.len();
-                    return history.extend(
-                        [RoomMessage { sent: delayed_from(message), ..room_message }].into_iter().take(room_left),
-                    );
+                    if history.len() < MAX_BUFFERED {
+                        history.push(RoomMessage { sent: delayed_from(message), ..room_message });
+                    }
+                    return;
                 }
                 None if !message.has_child("subject", ns::JABBER_CLIENT) => return,
                 _ => self.start_catching_up(exchange),
@@ -325,11 +331,14 @@ impl Room {
         };
         let missed = catch_up::unseen(history, &exchange.bookmark).into_iter().map(with_author).collect();
         self.take_missed(missed, exchange);
-        live.into_iter().for_each(|room_message| self.take(room_message, exchange));
+        for room_message in live {
+            self.take(room_message, exchange);
+        }
         self.occupants.remember_some(&mut exchange.bookmark.known_occupants);
         exchange.bookmark.was_shut_out = false;
         exchange.bookmark.was_anonymous = self.occupants.is_anonymous();
-        (self.state, self.nick_clashes) = (State::Inside, 0);
+        self.state = State::Inside;
+        self.nick_clashes = 0;
         exchange.settle(LegHealth::Up);
     }
 

@@ -40,7 +40,8 @@ pub(super) fn muc_user_in(presence: &Element) -> Option<&Element> {
 impl Occupants {
     /// Takes the room's answer to disco#info.
     pub(super) fn handle_description(&mut self, answer: &Element) {
-        (self.has_ids, self.is_non_anonymous) = (has_feature(answer, ns::OID), has_feature(answer, "muc_nonanonymous"));
+        self.has_ids = has_feature(answer, ns::OID);
+        self.is_non_anonymous = has_feature(answer, "muc_nonanonymous");
         // No feature says so, and other servers pass on what an author wrote. These two together mark ejabberd.
         self.names_historic_authors = has_feature(answer, "http://jabber.org/protocol/commands")
             && descendants(answer).any(|field| field.attr("var") == Some("muc#roomconfig_allowpm"));
@@ -102,10 +103,8 @@ impl Occupants {
             room_message.occupant_id.as_deref().filter(|_| self.has_ids).and_then(|id| {
                 self.with_id(id).or_else(|| known.iter().find(|(known, _)| known == id)?.1.parse().ok())
             });
-        by_id.or(room_message
-            .original_sender
-            .clone()
-            .filter(|_| self.names_historic_authors && self.is_non_anonymous && was_open))
+        let trusts_history = self.names_historic_authors && self.is_non_anonymous && was_open;
+        by_id.or_else(|| room_message.original_sender.clone().filter(|_| trusts_history))
     }
 
     /// Notes who has a nick now, if the room shows that to all.
@@ -119,7 +118,9 @@ impl Occupants {
 
     /// Of those who were there before we knew what kind of room it is.
     pub(super) fn remember_some(&self, known: &mut VecDeque<(String, String)>) {
-        self.by_nick.keys().take(MAX_KNOWN_OCCUPANTS / 2).for_each(|nick| self.remember(nick, known));
+        for nick in self.by_nick.keys().take(MAX_KNOWN_OCCUPANTS / 2) {
+            self.remember(nick, known);
+        }
     }
 
     fn with_id(&self, id: &str) -> Option<BareJid> {
@@ -154,7 +155,8 @@ mod tests {
         let mut occupants = Occupants::default();
         let presence = stanza(&format!("<presence>{}{}</presence>", jid("carol"), id("c")));
         occupants.handle_presence(&Peer::parse("room@rooms/nick").unwrap(), &presence);
-        let (ids, open) = (ns::OID, "muc_nonanonymous");
+        let ids = ns::OID;
+        let open = "muc_nonanonymous";
         for (feature, parts, author) in [
             (open, vec![jid("bob")], Some("bob")),
             (open, vec![jid("bob"), id("c"), jid("forged")], None),

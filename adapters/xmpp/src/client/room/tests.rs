@@ -48,7 +48,9 @@ fn entered(bookmark: Option<Bookmark>, history: &[String]) -> Harness {
 
 fn enter(harness: &mut Harness, history: &[String]) {
     harness.receive(&presence("gateway", "<status code='110'/>"));
-    history.iter().for_each(|message| harness.receive(message));
+    for message in history.iter() {
+        harness.receive(message);
+    }
     harness.receive(&format!("<message type='groupchat' from='{ROOM}'><subject/></message>"));
     harness.answer("<query><feature var='urn:xmpp:mam:2'/><feature var='muc_nonanonymous'/></query>");
 }
@@ -72,7 +74,9 @@ fn the_first_visit_relays_nothing_old_and_the_next_relays_what_was_missed() {
     next.receive(&archived("a", &message("a", "")));
     let more = format!("<fin xmlns='{}'><set xmlns='{}'><last>id-a</last></set></fin>", ns::MAM, ns::RSM);
     assert!(next.answer(&more).contains("<after>id-old</after>"));
-    ["b", "c"].iter().for_each(|text| next.receive(&archived(text, &message(text, ""))));
+    for text in &["b", "c"] {
+        next.receive(&archived(text, &message(text, "")));
+    }
     assert!(next.answer(ALL_READ).contains("<after>id-a</after>"));
     assert_eq!(next.texts(), ["a", "b", "c"]);
 }
@@ -101,9 +105,13 @@ fn the_history_has_what_was_said_after_the_archive_ended() {
 #[test]
 fn what_came_live_with_no_id_is_not_taken_again_from_the_archive() {
     let mut first = inside();
-    ["a", "b"].iter().for_each(|text| first.receive(&message(text, "")));
+    for text in &["a", "b"] {
+        first.receive(&message(text, ""));
+    }
     let mut next = entered(first.bookmark(), &[]);
-    ["a", "b", "c"].iter().for_each(|text| next.receive(&archived(text, &message(text, ""))));
+    for text in &["a", "b", "c"] {
+        next.receive(&archived(text, &message(text, "")));
+    }
     next.answer(ALL_READ);
     assert_eq!(next.texts(), ["c"]);
 }
@@ -164,7 +172,8 @@ fn our_message_is_done_when_it_comes_back_and_is_not_taken_in() {
 
 #[test]
 fn a_message_that_arrived_just_before_a_crash_is_not_said_again() {
-    let (mut before, event) = (inside(), event("help", "hello"));
+    let mut before = inside();
+    let event = event("help", "hello");
     before.hand_over(&event);
     let mut after = entered(before.bookmark(), &[]);
     after.receive(&archived("ours", &reflected(before.sent().remove(0))));
@@ -174,7 +183,8 @@ fn a_message_that_arrived_just_before_a_crash_is_not_said_again() {
 
 #[test]
 fn not_acceptable_means_join_again_and_then_give_the_message_up() {
-    let (mut harness, event) = (inside(), event("help", "hello"));
+    let mut harness = inside();
+    let event = event("help", "hello");
     let mut report = harness.hand_over(&event);
     harness.refuse("modify", "not-acceptable");
     assert_eq!(report.try_recv(), Err(TryRecvError::Closed));

@@ -91,24 +91,26 @@ fn words(text: &str) -> Result<Vec<String>, CommandError> {
 }
 
 fn subscribe_request(words: &[String]) -> Result<SubscribeRequest, CommandError> {
-    let mut subscribe_request = SubscribeRequest::new(channel(words.first().map_or("", String::as_str))?, None);
+    let mut request = SubscribeRequest::new(channel(words.first().map_or("", String::as_str))?, None);
     for word in words.iter().skip(1) {
-        let (key, value) =
-            word.split_once(['=', ':']).map_or((&**word, None), |(key, value)| (key, Some(value.to_owned())));
+        let (key, value) = match word.split_once(['=', ':']) {
+            Some((key, value)) => (key, Some(value.to_owned())),
+            None => (word.as_str(), None),
+        };
         match (key.trim_start_matches('-').to_lowercase().as_str(), value.filter(|value| !value.is_empty())) {
-            ("exact", None) => subscribe_request.depth = Depth::Exact,
-            ("personal", None) => subscribe_request.audience = Audience::Personal,
-            ("tag" | "tags", Some(tag)) => subscribe_request.filter.tags.push(tag),
-            ("subject", part @ Some(_)) => subscribe_request.filter.subject = part,
-            ("text", part @ Some(_)) => subscribe_request.filter.text = part,
-            ("sender", name @ Some(_)) => subscribe_request.filter.sender = name,
+            ("exact", None) => request.depth = Depth::Exact,
+            ("personal", None) => request.audience = Audience::Personal,
+            ("tag" | "tags", Some(tag)) => request.filter.tags.push(tag),
+            ("subject", part @ Some(_)) => request.filter.subject = part,
+            ("text", part @ Some(_)) => request.filter.text = part,
+            ("sender", name @ Some(_)) => request.filter.sender = name,
             _ => {
                 let known = "exact, personal, tag=WORD, subject=WORD, text=\"SOME WORDS\" or sender=NAME";
                 return Err(CommandError::Usage(format!("I do not know {word:?}. After the channel, say {known}")));
             }
         }
     }
-    Ok(subscribe_request)
+    Ok(request)
 }
 
 fn states(typed: &str) -> Result<BTreeSet<Availability>, CommandError> {
@@ -133,15 +135,9 @@ mod tests {
     #[test]
     fn a_command_is_read_as_a_phone_types_it() {
         let typed = " Subscribe\u{a0}#Help/printers  TAG=urgent text=“it's #1” exact \r\n";
-        let Ok(Command::Subscribe(subscribe_request)) = Command::parse(typed) else { panic!("it was not understood") };
-        assert_eq!(
-            (subscribe_request.channel.to_string(), subscribe_request.depth),
-            ("Help/printers".into(), Depth::Exact)
-        );
-        assert_eq!(
-            (subscribe_request.filter.tags, subscribe_request.filter.text),
-            (vec!["urgent".into()], Some("it's #1".into()))
-        );
+        let Ok(Command::Subscribe(request)) = Command::parse(typed) else { panic!("it was not understood") };
+        assert_eq!((request.channel.to_string(), request.depth), ("Help/printers".into(), Depth::Exact));
+        assert_eq!((request.filter.tags, request.filter.text), (vec!["urgent".into()], Some("it's #1".into())));
     }
 
     #[test]

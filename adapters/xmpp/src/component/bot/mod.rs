@@ -37,9 +37,10 @@ pub(super) async fn handle_message(context: &mut StanzaContext, message: &Elemen
     let is_for_us = !has_type(message, "groupchat") && trail_in(message).is_none();
     let Some(typed) = chat::content_in(message).filter(|_| is_for_us).map(|content| content.text) else { return };
     context.service.contacts.lock().handle_activity(&context.from.bare);
-    let command = match typed.len() <= MAX_COMMAND_BYTES {
-        true => Command::parse(&typed),
-        false => Err(CommandError::Usage(format!("A command may hold {MAX_COMMAND_BYTES} bytes."))),
+    let command = if typed.len() <= MAX_COMMAND_BYTES {
+        Command::parse(&typed)
+    } else {
+        Err(CommandError::Usage(format!("A command may hold {MAX_COMMAND_BYTES} bytes.")))
     };
     let unknown_counts = count_unknown(context, matches!(command, Err(CommandError::Unknown)));
     let answer = match command {
@@ -59,8 +60,10 @@ pub(super) async fn handle_message(context: &mut StanzaContext, message: &Elemen
 }
 
 fn count_unknown(context: &StanzaContext, is_unknown: bool) -> u8 {
-    let (unknown_counts, person) = (&mut context.service.bot.lock().unknown_counts, context.from.without_resource());
-    let count = unknown_counts.remove(&person).filter(|_| is_unknown).unwrap_or(0).saturating_add(is_unknown.into());
+    let unknown_counts = &mut context.service.bot.lock().unknown_counts;
+    let person = context.from.without_resource();
+    let earlier = unknown_counts.remove(&person).unwrap_or(0);
+    let count = if is_unknown { earlier.saturating_add(1) } else { 0 };
     unknown_counts.insert(person, count);
     count
 }
@@ -74,31 +77,31 @@ async fn execute(context: &mut StanzaContext, command: Command) -> BotAnswer {
         Command::Unread => unread(context).await,
         Command::Presence(states) => presence(context, states).await,
         Command::PendingApprovals => {
-            Ok(match pending_approvals(context)?.iter().map(describe_request).collect::<Vec<_>>() {
-                lines if lines.is_empty() => "Nobody awaits your approval.".into(),
-                lines => format!("These await your word. Say: approve ID, or: deny ID\n{}", lines.join("\n")),
-            })
+            let lines: Vec<String> = pending_approvals(context)?.iter().map(describe_request).collect();
+            if lines.is_empty() {
+                return Ok("Nobody awaits your approval.".into());
+            }
+            Ok(format!("These await your word. Say: approve ID, or: deny ID\n{}", lines.join("\n")))
         }
         Command::Approve(which) => {
-            let decided =
-                control::approvals::approve(&context.session, find_owned(context, &which)?.id, Precondition::Undecided)
-                    .await?;
+            let id = find_owned(context, &which)?.id;
+            let decided = control::approvals::approve(&context.session, id, Precondition::Undecided).await?;
             Ok(format!("Approved: {}", describe_request(&decided)))
         }
         Command::Deny(which, reason) => {
-            let decided =
-                control::approvals::deny(&context.session, find_owned(context, &which)?.id, reason, Precondition::None)
-                    .await?;
+            let id = find_owned(context, &which)?.id;
+            let decided = control::approvals::deny(&context.session, id, reason, Precondition::None).await?;
             Ok(format!("Denied: {}", describe_request(&decided)))
         }
     }
 }
 
 async fn list(context: &StanzaContext, top: Channel) -> BotAnswer {
-    let subscription: Vec<String> = own(context)?.iter().take(MAX_LISTED).map(describe).collect();
-    let mut answer = match subscription.is_empty() {
-        true => "You have no subscriptions here.\nChannels:".into(),
-        false => format!("Your subscriptions:\n{}\nChannels:", subscription.join("\n")),
+    let own: Vec<String> = own(context)?.iter().take(MAX_LISTED).map(describe).collect();
+    let mut answer = if own.is_empty() {
+        "You have no subscriptions here.\nChannels:".into()
+    } else {
+        format!("Your subscriptions:\n{}\nChannels:", own.join("\n"))
     };
     let channels: Vec<_> = channels(&context.session, top, MAX_LISTED + 1).await?.collect();
     for view in channels.iter().take(MAX_LISTED) {
@@ -117,11 +120,8 @@ async fn subscribe(context: &mut StanzaContext, mut subscribe_request: Subscribe
     if subscribe_request.depth == Depth::Tree {
         subscribe_request.depth = context.session.widest_depth(&subscribe_request.channel);
     }
-    let subscription = control::subscriptions::subscribe(
-        &context.session,
-        SubscribeRequest { endpoint: Some(context.from.address()), ..subscribe_request },
-    )
-    .await?;
+    subscribe_request.endpoint = Some(context.from.address());
+    let subscription = control::subscriptions::subscribe(&context.session, subscribe_request).await?;
     let request = context.service.contacts.lock().request_to_follow(&context.service.domain, &context.from.bare);
     let advice = request
         .as_ref()
@@ -136,7 +136,8 @@ async fn subscribe(context: &mut StanzaContext, mut subscribe_request: Subscribe
 }
 
 async fn unsubscribe(context: &StanzaContext, which: &str) -> BotAnswer {
-    let (channel, is_all) = (command::channel(which).ok(), which.eq_ignore_ascii_case("all"));
+    let channel = command::channel(which).ok();
+    let is_all = which.eq_ignore_ascii_case("all");
     let is_meant = |subscription: &SubscriptionView| {
         let is_named = channel.as_ref() == Some(&subscription.scope.channel);
         // The one on the root brings them all their chat.
@@ -155,17 +156,18 @@ async fn unsubscribe(context: &StanzaContext, which: &str) -> BotAnswer {
 
 /// It counts as read once the server has it.
 async fn unread(context: &mut StanzaContext) -> BotAnswer {
-    let (session, address, person) = (context.session.clone(), context.from.address(), context.from.without_resource());
+    let session = context.session.clone();
+    let address = context.from.address();
+    let person = context.from.without_resource();
     let shown = context.service.bot.lock().shown.get(&person).copied().unwrap_or_default();
     let unread = control::unread::list(&session, &address, shown, UNREAD_AT_ONCE).await?;
     context.service.bot.lock().shown.insert(person.clone(), unread.through);
     let messages: Vec<_> =
         unread.events.iter().flat_map(|event| chat::chat(&context.service, &context.from, event)).collect();
     context.send(messages);
-    unread
-        .events
-        .chunk_by(|one, next| one.channel == next.channel)
-        .for_each(|run| session.note_read(&run[0].channel, run.len()));
+    for run in unread.events.chunk_by(|one, next| one.channel == next.channel) {
+        session.note_read(&run[0].channel, run.len());
+    }
     context.on_confirmed(move |service| async move {
         control::unread::mark_read(&session, &address, unread.through).await?;
         let shown = &mut service.bot.lock().shown;
@@ -189,9 +191,10 @@ async fn presence(context: &mut StanzaContext, chosen: Option<BTreeSet<Availabil
     context.send(request);
     let states = context.service.port.control().news_while(&context.from.address());
     let names: Vec<&str> = STATES.iter().filter(|(_, state)| states.contains(state)).map(|(name, _)| *name).collect();
-    Ok(match names.is_empty() {
-        true => "All news is kept as unread.".into(),
-        false => format!("You get news at once while: {}. Otherwise it is kept as unread.", names.join(" ")),
+    Ok(if names.is_empty() {
+        "All news is kept as unread.".into()
+    } else {
+        format!("You get news at once while: {}. Otherwise it is kept as unread.", names.join(" "))
     })
 }
 
@@ -221,10 +224,10 @@ fn find_owned(context: &StanzaContext, which: &str) -> Result<SubscriptionView, 
     let first = meant
         .first()
         .ok_or_else(|| ErrorKind::NOT_FOUND.because("no such request awaits you; to see them, say: approve"))?;
-    match meant.iter().all(|other| (&other.principal, &other.scope.channel) == (&first.principal, &first.scope.channel))
-    {
-        true => Ok(first.clone()),
-        false => Err(ErrorKind::CONFLICT.because("several requests fit; to see their ids, say: approve")),
+    if meant.iter().all(|other| (&other.principal, &other.scope.channel) == (&first.principal, &first.scope.channel)) {
+        Ok(first.clone())
+    } else {
+        Err(ErrorKind::CONFLICT.because("several requests fit; to see their ids, say: approve"))
     }
 }
 

@@ -38,7 +38,8 @@ pub(super) async fn list(context: &StanzaContext, request: Request<'_>) -> Answe
 }
 
 pub(super) async fn change(context: &StanzaContext, request: Request<'_>) -> Answer {
-    let (channel, mut failed) = (request.owned_channel(context).await?, Vec::new());
+    let channel = request.owned_channel(context).await?;
+    let mut failed = Vec::new();
     let party_in = |wanted: &Element| context.service.party_at(&Peer::parse(wanted.attr("jid")?)?);
     let mut changes: Vec<_> = request.changes()?.into_iter().map(|wanted| (party_in(wanted), wanted)).collect();
     // So that an owner can hand a node over in one request.

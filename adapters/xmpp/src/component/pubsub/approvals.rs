@@ -67,19 +67,17 @@ pub(in crate::component) async fn handle_approval(
     ) {
         (Some(id), ..) => id,
         (None, Some(node), Some(peer)) => {
-            let subscription = lookup::subscriptions_of_peer(context, &Channel::from_foreign(node)?, &peer)?;
-            let pending = subscription.iter().find(|subscription| subscription.state == SubscriptionState::Pending);
+            let subscriptions = lookup::subscriptions_of_peer(context, &Channel::from_foreign(node)?, &peer)?;
+            let pending = subscriptions.iter().find(|subscription| subscription.state == SubscriptionState::Pending);
             pending.ok_or_else(|| ErrorKind::NOT_FOUND.because("that JID awaits no approval there"))?.id
         }
         _ => return Err(incomplete()),
     };
-    let session = context.session.clone();
-    let expected = Precondition::Undecided;
     if allows {
-        control::approvals::approve(&session, id, expected).await
+        control::approvals::approve(&context.session, id, Precondition::Undecided).await?;
     } else {
-        control::approvals::deny(&session, id, None, expected).await
-    }?;
+        control::approvals::deny(&context.session, id, None, Precondition::Undecided).await?;
+    }
     Ok(())
 }
 
@@ -92,13 +90,16 @@ pub(in crate::component) async fn run_command(context: &mut StanzaContext, comma
     let answer = |status: &str| {
         element("command", COMMANDS).with("node", GET_PENDING).with("sessionid", &session).with("status", status)
     };
-    let (pending, submitted) = (listing::pending_approvals(context)?, SubmittedForm::within(command));
+    let pending = listing::pending_approvals(context)?;
+    let submitted = SubmittedForm::within(command);
     let forbidden = || ErrorKind::FORBIDDEN.with_type("cancel").because("this is for owners of nodes");
     match submitted.as_ref().and_then(|submitted| submitted.get(NODE)) {
         _ if command.attr("action") == Some("cancel") => Ok(Some(answer("canceled"))),
         Some(node) => {
             let channel = control::listing::get(&context.session, Channel::from_foreign(node)?).await?.channel;
-            context.session.may(Action::Own, &channel).then_some(()).ok_or_else(forbidden)?;
+            if !context.session.may(Action::Own, &channel) {
+                return Err(forbidden());
+            }
             for subscription in pending.iter().filter(|subscription| subscription.scope.channel == channel) {
                 let form = request(
                     &context.service,

@@ -34,14 +34,14 @@ pub(super) fn bare(service: &Service, event: &Event, namespace: &str) -> Element
 }
 
 pub(super) fn id_of(event: &Event) -> String {
-    Some(event.item_id().into_owned())
-        .filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()))
-        .unwrap_or_else(|| event.id.to_string())
+    let id = event.item_id();
+    if (1..=MAX_ID_BYTES).contains(&id.len()) { id.into_owned() } else { event.id.to_string() }
 }
 
 /// One that would not fit in a stanza goes as an entry with the start of its text.
 pub(super) fn whole(service: &Service, event: &Event, namespace: &str) -> Element {
-    let (root, most) = (Channel::root(), service.max_payload_bytes());
+    let root = Channel::root();
+    let most = service.max_payload_bytes();
     let payload = (!item::is_bare(event)).then(|| {
         let payload = item::payload_of(event, &root);
         let surely_fits = event.content.size() * 2 * PAYLOAD_TO_TEXT + ITEM_BYTES <= most;
@@ -61,9 +61,10 @@ pub(super) async fn retrieve(context: &StanzaContext, request: Request<'_>) -> A
     let items = readable(context, &channel).await?;
     nodes::require_persistence(context, &channel)?;
     let named: Vec<&str> = request.changes()?.into_iter().filter_map(|item| item.attr("id")).collect();
-    let mut positions: Vec<usize> = match named.is_empty() {
-        true => (0..items.count()).collect(),
-        false => named.iter().filter_map(|id| items.position(id)).collect(),
+    let mut positions: Vec<usize> = if named.is_empty() {
+        (0..items.count()).collect()
+    } else {
+        named.iter().filter_map(|id| items.position(id)).collect()
     };
     positions.sort_unstable();
     positions.dedup();
@@ -90,11 +91,12 @@ pub(in crate::component) async fn item_names(
     query: &Element,
     entry: impl Fn(&str) -> Element,
 ) -> Result<Page, ErrorReply> {
-    let items =
-        readable(context, &control::listing::get(&context.session, Channel::from_foreign(node)?).await?.channel)
-            .await?;
+    let channel = control::listing::get(&context.session, Channel::from_foreign(node)?).await?.channel;
+    let items = readable(context, &channel).await?;
     let mut page = Page::new(query, items.count(), context.service.max_answer_bytes(), |id| items.position(id))?;
-    fill(&mut page, &items, &Vec::from_iter(0..items.count()), |event| entry(&id_of(event))).await.map(|_| page)
+    let positions: Vec<usize> = (0..items.count()).collect();
+    fill(&mut page, &items, &positions, |event| entry(&id_of(event))).await?;
+    Ok(page)
 }
 
 async fn readable(context: &StanzaContext, channel: &Channel) -> Result<Items, ErrorReply> {

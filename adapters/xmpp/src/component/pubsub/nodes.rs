@@ -33,9 +33,8 @@ pub(super) async fn create(context: &StanzaContext, request: Request<'_>) -> Ans
     let node = request.node().map_or_else(|| EventId::generate().to_string(), str::to_owned);
     match control::policies::create_with_policy(&context.session, Channel::from_foreign(&node)?, policy).await {
         Err(ControlError::Conflict(why)) => Err(ErrorKind::CONFLICT.because(why)),
-        created => {
-            created.map_err(ErrorReply::from).and_then(|()| request.answer_with(request.echo().with("node", node)))
-        }
+        Err(other) => Err(other.into()),
+        Ok(()) => request.answer_with(request.echo().with("node", node)),
     }
 }
 
@@ -49,14 +48,11 @@ pub(super) async fn show_configuration(context: &StanzaContext, request: Request
 }
 
 pub(super) fn default_configuration(context: &StanzaContext, request: Request<'_>) -> Answer {
-    SubmittedForm::within(request.action)
-        .iter()
-        .try_for_each(|submitted| configuration::check(submitted, ns::PUBSUB_CONFIGURE))?;
-    request.answer_with(request.part("default").with_child(configuration::show(
-        &context.service,
-        "form",
-        &Policy::default(),
-    )))
+    if let Some(submitted) = SubmittedForm::within(request.action) {
+        configuration::check(&submitted, ns::PUBSUB_CONFIGURE)?;
+    }
+    let form = configuration::show(&context.service, "form", &Policy::default());
+    request.answer_with(request.part("default").with_child(form))
 }
 
 pub(super) async fn configure(context: &StanzaContext, request: Request<'_>) -> Answer {

@@ -104,7 +104,8 @@ fn notify_of_change(
         SubscriptionChange::Deleted { successor, .. } => about("delete")
             .with_children(successor.iter().map(|uri| element("redirect", ns::PUBSUB_EVENT).with("uri", uri))),
     };
-    let (peer, channel) = (to.clone(), channel.clone());
+    let peer = to.clone();
+    let channel = channel.clone();
     let welcome = (*turn == SubscriptionChange::Active).then(|| {
         let subscription = lookup::subscriptions_at(service, to, &channel).next();
         background_job(service, to, |context| {
@@ -135,7 +136,8 @@ pub(super) async fn send_last(
     subscription: &SubscriptionView,
     occasion: SendLast,
 ) -> Result<(), ErrorReply> {
-    let (service, channel) = (Arc::clone(&context.service), &subscription.scope.channel);
+    let service = Arc::clone(&context.service);
+    let channel = &subscription.scope.channel;
     let rules = service.port.control().item_rules(channel);
     if rules.send_last < occasion || subscription.state != SubscriptionState::Active {
         return Ok(());
@@ -146,7 +148,9 @@ pub(super) async fn send_last(
         let payload = item_event(&service, &event, &channel.to_foreign(), &rules);
         let text =
             subscription.delivery_options.with_text.then(|| text_of(&service, &event, serialize(&payload).len()));
-        (message(&service, to, EventId::generate(), &rules).with_child(payload).with_children(text))
+        message(&service, to, EventId::generate(), &rules)
+            .with_child(payload)
+            .with_children(text)
             .with_child(delay(&service.domain, event.time))
             .with_child(trail_element(&event.origin.trail))
     }));

@@ -45,8 +45,10 @@ impl Request<'_> {
 
     pub(super) async fn owned_channel(&self, context: &StanzaContext) -> Result<Channel, ErrorReply> {
         let channel = self.existing_channel(context).await?;
-        let refusal = |_| ErrorKind::FORBIDDEN.because("this is for an owner of the node");
-        context.session.require_action(Action::Own, &channel).map(|()| channel).map_err(refusal)
+        if context.session.require_action(Action::Own, &channel).is_err() {
+            return Err(ErrorKind::FORBIDDEN.because("this is for an owner of the node"));
+        }
+        Ok(channel)
     }
 
     /// An element of the request's own namespace.
@@ -80,9 +82,10 @@ impl Request<'_> {
     /// The children of the verb that each ask for a change.
     pub(super) fn changes(&self) -> Result<Vec<&Element>, ErrorReply> {
         let changes: Vec<&Element> = self.action.children().collect();
-        match changes.len() <= MAX_CHANGES {
-            true => Ok(changes),
-            false => Err(ErrorKind::TOO_LARGE.because(format!("ask for {MAX_CHANGES} changes at a time"))),
+        if changes.len() <= MAX_CHANGES {
+            Ok(changes)
+        } else {
+            Err(ErrorKind::TOO_LARGE.because(format!("ask for {MAX_CHANGES} changes at a time")))
         }
     }
 

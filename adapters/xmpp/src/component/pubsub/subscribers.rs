@@ -30,7 +30,8 @@ pub(super) async fn list(context: &StanzaContext, request: Request<'_>) -> Answe
 }
 
 pub(super) async fn change(context: &StanzaContext, request: Request<'_>) -> Answer {
-    let (channel, mut failed) = (request.owned_channel(context).await?, Vec::new());
+    let channel = request.owned_channel(context).await?;
+    let mut failed = Vec::new();
     for wanted in request.changes()? {
         let jid = wanted.attr("jid").unwrap_or_default();
         let Some(state) = wanted.attr("subscription") else { continue };
@@ -46,28 +47,28 @@ pub(super) async fn change(context: &StanzaContext, request: Request<'_>) -> Ans
 
 async fn set(context: &StanzaContext, channel: &Channel, jid: &str, state: &str) -> Result<(), ErrorReply> {
     let peer = Peer::parse(jid).ok_or_else(|| ErrorKind::MALFORMED_JID.because("that is not a JID"))?;
-    let (subscription, session) = (subscriptions_of_peer(context, channel, &peer)?, || context.session.clone());
+    let subscriptions = subscriptions_of_peer(context, channel, &peer)?;
     let is_secure = control::policies::policy(&context.session, channel)?.readers == Readers::Approved;
     // One who is here by another protocol has no JID of their own to notify.
     let needs_one = peer.bare.domain().as_str() != context.service.domain
-        && subscription.iter().all(|subscription| subscription.endpoint != Some(endpoint_of(&peer)));
-    match (state, subscription.iter().find(|subscription| !is_subscribed(subscription))) {
+        && subscriptions.iter().all(|subscription| subscription.endpoint != Some(endpoint_of(&peer)));
+    match (state, subscriptions.iter().find(|subscription| !is_subscribed(subscription))) {
         ("subscribed", Some(applied)) => {
-            drop(control::approvals::approve(&session(), applied.id, applied.version.into()).await?)
+            control::approvals::approve(&context.session, applied.id, applied.version.into()).await?;
         }
-        ("subscribed", None) if needs_one || subscription.is_empty() => {
-            drop(control::approvals::enrol(&session(), channel.clone(), endpoint_of(&peer)).await?)
+        ("subscribed", None) if needs_one || subscriptions.is_empty() => {
+            control::approvals::enrol(&context.session, channel.clone(), endpoint_of(&peer)).await?;
         }
         ("subscribed", None) => {}
         // Their grant goes too, or they could simply subscribe again.
         ("none", _) if is_secure => {
-            for subscription in subscription.iter().take(1) {
-                control::approvals::deny(&session(), subscription.id, None, subscription.version.into()).await?;
+            if let Some(subscription) = subscriptions.first() {
+                control::approvals::deny(&context.session, subscription.id, None, subscription.version.into()).await?;
             }
         }
         ("none", _) => {
-            for subscription in &subscription {
-                control::subscriptions::unsubscribe(&session(), subscription.id).await?;
+            for subscription in &subscriptions {
+                control::subscriptions::unsubscribe(&context.session, subscription.id).await?;
             }
         }
         _ => return Err(ErrorKind::NOT_ACCEPTABLE.because("a subscription can be made subscribed, or none")),

@@ -36,10 +36,12 @@ pub(super) async fn subscribe(context: &mut StanzaContext, request: Request<'_>)
             .because("your request awaits an owner's word")
             .with_pubsub_condition("pending-subscription"));
     }
-    let mut usual = earlier.as_ref().map(Options::of).unwrap_or_default();
-    usual.levels = if is_possible(Depth::Tree) { usual.levels } else { Some(0) };
+    let mut defaults = earlier.as_ref().map(Options::of).unwrap_or_default();
+    if !is_possible(Depth::Tree) {
+        defaults.levels = Some(0);
+    }
     let submitted = request.whole.get_child("options", ns::PUBSUB).and_then(SubmittedForm::within);
-    let options = submitted.as_ref().map_or(Ok(usual.clone()), |submitted| usual.changed_by(submitted))?;
+    let options = submitted.as_ref().map_or(Ok(defaults.clone()), |submitted| defaults.changed_by(submitted))?;
     let subscription = save(context, &peer, channel, earlier.as_ref(), &options).await?;
 
     if earlier.is_none() {
@@ -134,7 +136,8 @@ async fn find(
     request: Request<'_>,
     if_absent: ErrorKind,
 ) -> Result<(Peer, SubscriptionView), ErrorReply> {
-    let (peer, channel) = (subscriber(request)?, request.existing_channel(context).await?);
+    let peer = subscriber(request)?;
+    let channel = request.existing_channel(context).await?;
     if peer.bare != context.from.bare {
         return Err(ErrorKind::FORBIDDEN.because("that is not your JID"));
     }
@@ -156,12 +159,11 @@ async fn save(
     earlier: Option<&SubscriptionView>,
     options: &Options,
 ) -> Result<SubscriptionView, ErrorReply> {
-    let (session, subscribe_request) =
-        (|| context.session.clone(), options.added_to(SubscribeRequest::new(channel, Some(endpoint_of(peer)))));
+    let subscribe_request = options.added_to(SubscribeRequest::new(channel, Some(endpoint_of(peer))));
     let saved = match earlier {
         Some(earlier) if Options::of(earlier) == *options => return Ok(earlier.clone()),
-        Some(earlier) => control::subscriptions::revise(&session(), earlier.id, subscribe_request).await,
-        None => control::subscriptions::subscribe(&session(), subscribe_request).await,
+        Some(earlier) => control::subscriptions::revise(&context.session, earlier.id, subscribe_request).await,
+        None => control::subscriptions::subscribe(&context.session, subscribe_request).await,
     };
     let subscription = saved.map_err(|control_error| match control_error {
         ControlError::Invalid(why) => options::invalid(why),
@@ -169,8 +171,8 @@ async fn save(
         other => other.into(),
     })?;
     Ok(match (subscription.state, options.is_paused) {
-        (SubscriptionState::Active, true) => control::subscriptions::pause(&session(), subscription.id).await?,
-        (SubscriptionState::Paused, false) => control::subscriptions::resume(&session(), subscription.id).await?,
+        (SubscriptionState::Active, true) => control::subscriptions::pause(&context.session, subscription.id).await?,
+        (SubscriptionState::Paused, false) => control::subscriptions::resume(&context.session, subscription.id).await?,
         _ => subscription,
     })
 }

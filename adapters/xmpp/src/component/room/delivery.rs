@@ -60,7 +60,8 @@ pub(in crate::component) fn dispatch(
 
 /// One message, or several if the text is long. What was said in a room keeps its id and extensions.
 pub(super) fn lines(service: &Service, room: &RoomName, to: &Peer, event: &Event) -> Vec<Element> {
-    let (stored, by) = (stored_stanza(event), room.jid(&service.domain));
+    let stored = stored_stanza(event);
+    let by = room.jid(&service.domain);
     let chosen = stored.as_ref().and(event.sender.name.as_deref());
     let from = format!("{by}/{}", nick_for(&service.rooms.lock(), room, &event.sender, chosen));
     let path = event.channel.below(&room.channel).unwrap_or_default();
@@ -90,7 +91,8 @@ fn invitation(service: &Service, room: &RoomName, to: &Peer, notice: &Event) -> 
 
 /// Of one who has no seat, only an application stays, and an owner's no to it.
 fn clean_up(service: &Arc<Service>, room: &RoomName, peer: &Peer) -> Task {
-    let (room, owned) = (room.clone(), peer.clone());
+    let room = room.clone();
+    let owned = peer.clone();
     service.background_task(peer, |service| async move {
         let is_occupant = service.rooms.lock().nick_of(&room, &owned).is_some();
         let is_obsolete = |subscription: &SubscriptionView| match subscription.state {

@@ -62,7 +62,8 @@ pub(super) fn answer_self_ping(context: &StanzaContext, room: &RoomName, nick: &
 
 pub(super) fn refusal_by_occupant(context: &StanzaContext, room: &RoomName) -> ErrorReply {
     let is_occupant = context.service.rooms.lock().nick_of(room, &context.from).is_some();
-    if is_occupant { ErrorKind::UNAVAILABLE } else { ErrorKind::BAD_REQUEST }.because("occupants take no requests")
+    let kind = if is_occupant { ErrorKind::UNAVAILABLE } else { ErrorKind::BAD_REQUEST };
+    kind.because("occupants take no requests")
 }
 
 pub(super) fn is_addressee(stanza: &Element) -> bool {

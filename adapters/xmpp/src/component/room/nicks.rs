@@ -24,7 +24,8 @@ pub(super) fn granted(wanted: &str, label: &str) -> String {
 /// `chosen` is the nick that they had, if they spoke in a room. No author gets an occupant's nick
 /// but that occupant.
 pub(super) fn nick_for(rooms: &Rooms, room: &RoomName, author: &Sender, chosen: Option<&str>) -> String {
-    let (label, party) = (author.label(), author.party());
+    let label = author.label();
+    let party = author.party();
     let wanted = chosen.map_or_else(|| fit_for_a_jid(&label), |chosen| granted(chosen, &label));
     let is_theirs =
         |nick: &String| rooms.holder_of(room, nick).is_none_or(|occupant| party.is_some() && occupant.party == party);

@@ -67,7 +67,8 @@ async fn enter(
     };
     rooms.check(room, &context.from, &occupant)?;
     if is_renamed {
-        let (room, peer) = (room.clone(), context.from.clone());
+        let room = room.clone();
+        let peer = context.from.clone();
         context.on_confirmed(|service| async move { save_nick(&service, &room, &peer).await });
     }
     context.send(rooms.set_occupant(room, &context.from, occupant, false));
@@ -81,18 +82,16 @@ async fn join(
     request: &Element,
     id: Option<&str>,
 ) -> Result<(), ErrorReply> {
-    let (service, peer) = (Arc::clone(&context.service), context.from.clone());
+    let service = Arc::clone(&context.service);
+    let peer = context.from.clone();
     let scope = admit(context, room).await?;
     service.rooms.lock().check(room, &peer, &occupant)?;
     let is_back = service.rooms.lock().nick_of(room, &peer).is_some();
     if !is_back {
         unsubscribe(&service, room, &peer, |_| true).await?;
     }
-    let subscription = control::subscriptions::subscribe(
-        &context.session,
-        subscribe_request(room, &peer, scope.depth, Some(occupant.nick.clone())),
-    )
-    .await?;
+    let wanted = subscribe_request(room, &peer, scope.depth, Some(occupant.nick.clone()));
+    let subscription = control::subscriptions::subscribe(&context.session, wanted).await?;
     let limits = History::asked_in(request);
     let past =
         control::history::latest(&context.session, &scope, subscription.cursor.filter(|_| !is_back), limits.stanzas)
@@ -120,7 +119,8 @@ async fn admit(context: &StanzaContext, room: &RoomName) -> Result<Scope, ErrorR
     let access = |depth| context.session.access(&room.channel, depth);
     let depth =
         if matches!(access(Depth::Tree), Access::Open | Access::OnApproval) { Depth::Tree } else { Depth::Exact };
-    let (applicant, channel) = (context.from.without_resource(), &room.channel);
+    let applicant = context.from.without_resource();
+    let channel = &room.channel;
     // Clients join again by themselves, which must not pester the owners.
     let was_denied = || {
         subscriptions_of(&context.service, room, &applicant)
@@ -152,12 +152,8 @@ async fn admit(context: &StanzaContext, room: &RoomName) -> Result<Scope, ErrorR
 async fn save_nick(service: &Service, room: &RoomName, peer: &Peer) -> Result<(), ControlError> {
     let nick = service.rooms.lock().nick_of(room, peer).map(str::to_owned);
     for subscription in subscriptions_of(service, room, peer) {
-        control::subscriptions::revise(
-            &service.session(peer),
-            subscription.id,
-            subscribe_request(room, peer, subscription.scope.depth, nick.clone()),
-        )
-        .await?;
+        let request = subscribe_request(room, peer, subscription.scope.depth, nick.clone());
+        control::subscriptions::revise(&service.session(peer), subscription.id, request).await?;
     }
     Ok(())
 }
@@ -192,17 +188,18 @@ impl History {
         let number = |name: &'static str| limit(name)?.trim().parse::<usize>().ok();
         let ago = number("seconds").and_then(|it| Timestamp::now().checked_sub(Duration::from_secs(it as u64)).ok());
         let since = ago.max(limit("since").and_then(|time| time.parse().ok()));
-        let usual = if since.is_some() || number("maxchars").is_some() { MAX_HISTORY } else { DEFAULT_HISTORY };
+        let default = if since.is_some() || number("maxchars").is_some() { MAX_HISTORY } else { DEFAULT_HISTORY };
         let bytes = number("maxchars").unwrap_or(usize::MAX).min(MAX_HISTORY_BYTES);
         Self {
-            stanzas: if bytes == 0 { 0 } else { number("maxstanzas").unwrap_or(usual).min(MAX_HISTORY) },
+            stanzas: if bytes == 0 { 0 } else { number("maxstanzas").unwrap_or(default).min(MAX_HISTORY) },
             bytes,
             since,
         }
     }
 
     fn write(&self, service: &Service, room: &RoomName, to: &Peer, past: &[Arc<Event>]) -> Vec<Element> {
-        let (by, mut bytes) = (room.jid(&service.domain), 0);
+        let by = room.jid(&service.domain);
+        let mut bytes = 0;
         let recent = past.iter().rev().take_while(|event| self.since.is_none_or(|since| event.time > since));
         let stanzas = recent.flat_map(|event| {
             let stamp = delay(&by, event.time);

@@ -201,14 +201,19 @@ impl Uplink {
     /// `Up` is said again once they are in place. Sending goes on meanwhile.
     pub(super) fn handle_classes<'a>(&mut self, now: Instant, classes: impl Iterator<Item = &'a str>) {
         self.subscriptions = Subscriptions::new(classes, now);
-        self.peers.iter_mut().for_each(|peer| peer.subscriptions.clone_from(&self.subscriptions));
+        for peer in &mut self.peers {
+            peer.subscriptions.clone_from(&self.subscriptions);
+        }
         self.must_report_up = true;
         self.start_over(now);
     }
 
     /// Parcels that cannot go now are dropped, which asks for them again.
     pub(super) fn handle_window(&mut self, wall_clock: Timestamp, notices: Vec<(Parcel, Notice)>) {
-        let (Some(signer), Some(_)) = (&self.signer, &self.refused) else { return };
+        let Some(signer) = &self.signer else { return };
+        if self.refused.is_none() {
+            return;
+        }
         let mut queue = VecDeque::new();
         for (parcel, notice) in notices {
             let age = wall_clock.duration_since(parcel.event.time).unsigned_abs();
@@ -266,7 +271,8 @@ impl Uplink {
             ListingResult::Settled { refused }
                 if is_in_use && (self.must_report_up || self.refused.as_ref() != Some(&refused)) =>
             {
-                (self.refused, self.must_report_up) = (Some(refused.clone()), false);
+                self.refused = Some(refused.clone());
+                self.must_report_up = false;
                 self.actions.push_back(Action::Up { refused });
             }
             ListingResult::Forgotten(count) => self.actions.push_back(Action::Forgotten(count)),
@@ -317,7 +323,9 @@ impl Uplink {
             ..Notice::default()
         };
         let question = self.as_ours(question).encode();
-        self.actions.extend(self.peers.front().map(|in_use| Action::Send(question, in_use.server.address)));
+        if let Some(in_use) = self.peers.front() {
+            self.actions.push_back(Action::Send(question, in_use.server.address));
+        }
         self.report_standby();
     }
 
@@ -390,7 +398,9 @@ impl Uplink {
                 self.give_up_on(now, server, Reachability::Silent { runs: false });
                 return Ok(());
             }
-            self.peers.front_mut().into_iter().for_each(|peer| peer.give_up(Reachability::Silent { runs: false }, now));
+            if let Some(peer) = self.peers.front_mut() {
+                peer.give_up(Reachability::Silent { runs: false }, now);
+            }
             self.peers.rotate_left(1);
             return Err(UplinkError::NoAnswer);
         }
@@ -405,7 +415,8 @@ impl Uplink {
         }
         let is_fast = next.tries == 0 && now < self.fast_resend_until && matches!(next.purpose, Purpose::Deliver(_));
         next.timeout = if is_fast { FAST_RESEND_AFTER } else { RESEND_AFTER };
-        (next.tries, next.deadline) = (next.tries + 1, now + next.timeout);
+        next.tries += 1;
+        next.deadline = now + next.timeout;
         self.unanswered.insert(next.notice.uid, next);
         Ok(())
     }
@@ -421,7 +432,9 @@ impl Uplink {
 
     fn start_over(&mut self, now: Instant) {
         self.unanswered.retain(|_, sent| matches!(sent.purpose, Purpose::Deliver(_)));
-        self.peers.iter_mut().for_each(|peer| peer.subscriptions.start_over(now));
+        for peer in &mut self.peers {
+            peer.subscriptions.start_over(now);
+        }
     }
 
     fn as_ours(&self, notice: Notice) -> Notice {

@@ -59,7 +59,8 @@ impl Harness {
 
     fn hand_over(&mut self, texts: &[&str]) -> Vec<Receiver<Outcome>> {
         let mapping = ClassMapping::of(&"help".parse().unwrap()).unwrap();
-        let (window, reports) = (texts.iter())
+        let (window, reports) = texts
+            .iter()
             .map(|text| {
                 let (parcel, report) = Parcel::new(Arc::new(event("help", text)), Channel::root());
                 let notice = translate::outbound(&parcel.event, &mapping, &parcel.path);
