@@ -10,7 +10,7 @@ use crate::xml::{Build, Element, element, serialize};
 
 pub(crate) const ATOM: &str = "http://www.w3.org/2005/Atom";
 
-/// What an entry says.
+/// An entry is read into these parts, from which an event can be made.
 pub(crate) struct Entry {
     pub(crate) path: Channel,
     pub(crate) content: Content,

@@ -43,8 +43,8 @@ impl Connection {
         self.unwritten.len()
     }
 
-    /// The next frame, or `None` once all that was queued has been written. It may be cancelled
-    /// and called again.
+    /// Returns the next frame, or `None` once all that was queued has been written. It may be cancelled and called
+    /// again.
     pub(crate) async fn next(&mut self) -> io::Result<Option<Frame>> {
         let write = async {
             self.writer.write_all_buf(&mut self.unwritten).await?;

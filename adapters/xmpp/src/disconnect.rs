@@ -39,7 +39,7 @@ impl Disconnect {
         }
     }
 
-    /// How much it counts against a stanza that was on its way.
+    /// Returns how much this counts against a stanza that was in flight.
     pub(crate) fn evidence(&self) -> Option<Evidence> {
         match self {
             Self::StreamError(condition) => Evidence::of_stream_error(condition),

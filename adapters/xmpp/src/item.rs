@@ -12,7 +12,7 @@ use crate::trail::{trail_in, trail_on};
 use crate::xml::{Build, Element, descendants, element, parse_document, serialize};
 use crate::{SCHEME, payload_text};
 
-/// Of a stanza that a hosted room keeps. It is no payload for an item.
+/// A hosted room stores its stanzas under this type, which must never go out as an item's payload.
 pub(crate) const STANZA_TYPE: &str = "application/xmpp+xml";
 const XML_TYPE: &str = "application/xml";
 
@@ -44,7 +44,7 @@ pub(crate) fn id_of(event: &Event, path: &Channel) -> String {
     }
 }
 
-/// What an item says that is published on a node of ours.
+/// Reads the payload of an item that is published on one of our nodes.
 pub(crate) fn content_of(xml: Option<&Element>) -> Content {
     let Some(xml) = xml else {
         let nothing = Payload { media_type: XML_TYPE.into(), bytes: Vec::new() };
@@ -58,12 +58,12 @@ pub(crate) fn content_of(xml: Option<&Element>) -> Content {
     content
 }
 
-/// Whether it was published with no payload.
+/// Returns whether the event was published with no payload.
 pub(crate) fn is_bare(event: &Event) -> bool {
     event.content.payload.as_ref().is_some_and(|payload| payload.media_type == XML_TYPE && payload.bytes.is_empty())
 }
 
-/// An item that `service` gave us. One without a payload says nothing.
+/// Reads an item that `service` gave us. An item without a payload yields no message.
 pub(crate) fn read(item: &Element, service: &BareJid) -> Option<Inbound> {
     let xml = item.children().next()?;
     let Entry { path, content, author, updated } = entry_of(xml);
@@ -85,7 +85,7 @@ pub(crate) fn read(item: &Element, service: &BareJid) -> Option<Inbound> {
     })
 }
 
-/// The same before and after a server has stored the item, which may change blanks and namespaces.
+/// The fingerprint is the same before and after a server stores the item, which may change blanks and namespaces.
 pub(crate) fn fingerprint(item: &Element) -> Digest {
     let mut parts = vec![item.attr("id").unwrap_or_default()];
     for element in item.children().flat_map(descendants) {

@@ -18,18 +18,18 @@ const STANZA_TO_TEXT: usize = 6;
 const MAX_INSTANCE_BYTES: usize = 128;
 const MAX_INSTANCE_DEPTH: usize = 16;
 
-/// One line, or several if the text is long. Each names the author.
+/// Writes one line, or several if the text is long. Each names the author, since each is read alone.
 pub(crate) fn write(event: &Event, path: &Channel, max_stanza_bytes: usize) -> Vec<String> {
     let text = indent_lookalikes(&printable(&event.content.body()));
     cut(&format!("{}{}: ", prefix(path), event.sender.label()), &text, max_stanza_bytes)
 }
 
-/// For where the stanza's sender shows the author.
+/// The author is left out, since the stanza's sender shows them.
 pub(crate) fn write_unsigned(event: &Event, path: &Channel, max_stanza_bytes: usize) -> Vec<String> {
     cut(&prefix(path), &printable(&event.content.body()), max_stanza_bytes)
 }
 
-/// Parts that each fit a stanza, and start with `head`.
+/// Cuts the text into parts that each fit a stanza and start with `head`.
 pub(crate) fn cut(head: &str, text: &str, max_stanza_bytes: usize) -> Vec<String> {
     let mut rest = text;
     let mut lines = Vec::new();
@@ -46,19 +46,18 @@ pub(crate) fn id_of_part(whole: impl std::fmt::Display, part: usize) -> String {
     if part == 0 { whole.to_string() } else { format!("{whole}-{part}") }
 }
 
-/// The event that one of our stanzas carried, from the start of its id.
+/// The id of each of our stanzas starts with its event's id, so that a bounce can be traced.
 pub(crate) fn event_in_id(id: &str) -> Option<EventId> {
     const UUID_LENGTH: usize = 36;
     id.get(..UUID_LENGTH)?.parse().ok()
 }
 
-/// The stanza that carries a line.
 pub(crate) fn message(kind: &str, to: &str, id: &str, line: &str, event: &Event) -> Element {
     let origin = element("origin-id", ns::SID).with("id", id);
     plain_message(kind, to, id, line, event).with_child(element("unstyled", UNSTYLED)).with_child(origin)
 }
 
-/// Without what only the stanza's first sender should add.
+/// This leaves out the elements that only a stanza's first sender should add.
 pub(crate) fn plain_message(kind: &str, to: &str, id: &str, line: &str, event: &Event) -> Element {
     let thread = event
         .content
@@ -75,7 +74,7 @@ pub(crate) fn plain_message(kind: &str, to: &str, id: &str, line: &str, event: &
         .with_child(trail_element(&event.origin.trail))
 }
 
-/// The path that a line picks, and the rest of it.
+/// Returns the path that a line names in brackets, and the rest of the line.
 pub(crate) fn read(line: &str) -> (Channel, &str) {
     let picked = || {
         let (instance, text) = line.strip_prefix('[')?.split_once("] ")?;

@@ -6,7 +6,7 @@ use crate::xml::Element;
 
 const GEOLOC: &str = "http://jabber.org/protocol/geoloc";
 
-/// Empty if there are no words in it.
+/// The result is empty if the payload holds no text.
 pub(crate) fn of(payload: &Element) -> String {
     let part = |name: &str| {
         let text = payload.children().find(|child| child.name() == name)?.text();
@@ -36,7 +36,7 @@ pub(crate) fn of(payload: &Element) -> String {
     }
 }
 
-/// The text of each part. A part with text of its own is mixed content, and is kept as it reads.
+/// Joins the text of each part. A part with text of its own is mixed content, and is kept as it reads.
 fn text_in(element: &Element) -> String {
     let is_mixed = element.texts().any(|text| !text.trim().is_empty());
     let parts = element

@@ -10,7 +10,7 @@ use crate::SCHEME;
 
 const MAX_RESOURCE_BYTES: usize = 1023;
 
-/// A JID whose resource is kept as its server spelled it: servers differ in what they allow there.
+/// The resource is kept as its server spelled it, because servers differ in what they allow there.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Peer {
     pub(crate) bare: BareJid,
@@ -39,7 +39,7 @@ impl Peer {
         Address::new(SCHEME, self.bare.as_str())
     }
 
-    /// Their server vouches for it.
+    /// The claim counts as checked, since the peer's server vouches for the JID.
     pub(crate) fn claim(&self) -> Claim {
         Claim { address: self.address(), proof: Proof::Checked, name: None, handle: None }
     }

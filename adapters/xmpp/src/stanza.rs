@@ -9,7 +9,7 @@ use crate::xml::{Build, Element, element};
 
 pub(crate) const MUC_OWNER: &str = "http://jabber.org/protocol/muc#owner";
 pub(crate) const SHIM: &str = "http://jabber.org/protocol/shim";
-/// Under the 256 KiB at which Prosody and ejabberd end a client's stream.
+/// This is under the 256 KiB at which Prosody and ejabberd end a client's stream.
 pub(crate) const DEFAULT_STANZA_BYTES: usize = 200_000;
 /// RFC 6120 has every server take this much.
 pub(crate) const SAFE_STANZA_BYTES: usize = 10_000;
@@ -24,7 +24,7 @@ pub(crate) fn stanza_limit(set: Option<usize>) -> Result<usize, SettingError> {
     Ok(limit)
 }
 
-/// The condition that a stream error names.
+/// Returns the condition that a stream error names.
 pub(crate) fn stream_error(error: &Element) -> String {
     format!("{:.40}", error.children().map(Element::name).find(|name| *name != "text").unwrap_or_default())
 }
@@ -37,7 +37,7 @@ pub(crate) fn has_type(stanza: &Element, wanted: &str) -> bool {
     stanza.attr("type") == Some(wanted)
 }
 
-/// Whether an answer to disco#info lists a feature.
+/// Returns whether an answer to disco#info lists a feature.
 pub(crate) fn has_feature(answer: &Element, name: &str) -> bool {
     answer
         .children()
@@ -45,12 +45,12 @@ pub(crate) fn has_feature(answer: &Element, name: &str) -> bool {
         .any(|child| child.name() == "feature" && child.attr("var") == Some(name))
 }
 
-/// A child that only a server may add. Servers miss some forgeries, so with two, neither counts.
+/// Use this for a child that only a server may add. Servers miss some forgeries, so with two, neither counts.
 pub(crate) fn only_one<'a>(mut candidates: impl Iterator<Item = &'a Element>) -> Option<&'a Element> {
     candidates.next().filter(|_| candidates.next().is_none())
 }
 
-/// When a stanza that was held back was first sent.
+/// Returns when a stanza that was held back was first sent.
 pub(crate) fn delayed_from(parent: &Element) -> Option<Timestamp> {
     parent.get_child("delay", ns::DELAY)?.attr("stamp")?.parse().ok()
 }

@@ -4,7 +4,7 @@ use tokio_xmpp::parsers::ns;
 
 use crate::xml::Element;
 
-/// What an error asks of its receiver (RFC 6120, 8.3.2).
+/// The type tells an error's receiver what to do next (RFC 6120, 8.3.2).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ErrorType {
     Authenticate,
@@ -13,12 +13,12 @@ pub(crate) enum ErrorType {
     Wait,
 }
 
-/// The conditions that we tell apart.
+/// Conditions that we treat alike share a variant.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Condition {
     Conflict,
     Forbidden,
-    /// It was there, and was destroyed.
+    /// The room or node existed, and was destroyed.
     Gone,
     /// The server does not take the JID.
     Malformed,
@@ -26,7 +26,7 @@ pub(crate) enum Condition {
     NotFound,
     /// A limit of the server's has been reached.
     Exhausted,
-    /// Also what a client or room says of a request that it does not know.
+    /// A client or room also says this of a request that it does not know.
     Unsupported,
     Unreachable,
     /// There was an answer, which we could not read.
@@ -34,7 +34,7 @@ pub(crate) enum Condition {
     Other,
 }
 
-/// A stanza error, or the lack of an answer.
+/// A missing or unreadable answer is represented as a stanza error too, so that callers have one case to handle.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{names}")]
 pub(crate) struct StanzaError {
@@ -85,12 +85,12 @@ impl StanzaError {
         self.names.starts_with("not-authorized")
     }
 
-    /// Whether it says that there is no such room or node.
+    /// Returns whether the error says that there is no such room or node.
     pub(crate) fn is_missing(&self) -> bool {
         matches!(self.condition, Condition::NotFound | Condition::Gone)
     }
 
-    /// Whether asking again later may work.
+    /// Returns whether asking again later may work.
     pub(crate) fn is_temporary(&self) -> bool {
         self.error_type == ErrorType::Wait || self.condition == Condition::Unreachable
     }

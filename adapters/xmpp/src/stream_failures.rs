@@ -3,11 +3,11 @@
 use hashlink::LruCache;
 use windrose_core::delivery::Outcome;
 
-/// Two complaints, or three breaks.
+/// A stanza is given up at this weight, which two complaints or three breaks reach.
 const MAX_WEIGHT: u32 = 6;
 const MAX_TRACKED: usize = 1024;
 
-/// How a stream ended, by how much that counts against a stanza.
+/// The way in which a stream ended decides how much it counts against a stanza.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Evidence {
     /// A server's complaint is often lost when it hangs up on a large stanza.
@@ -29,7 +29,7 @@ impl StreamFailures {
         Self(LruCache::new(MAX_TRACKED))
     }
 
-    /// Counts the evidence against a stanza. Once that is proof, gives the outcome to report.
+    /// Adds the evidence to a stanza's weight, and returns an outcome once the stanza must be given up.
     pub(crate) fn record(&mut self, id: &str, evidence: Evidence) -> Option<Outcome> {
         let weight = self.0.remove(id).unwrap_or(0) + evidence as u32;
         if weight < MAX_WEIGHT {

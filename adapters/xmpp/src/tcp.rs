@@ -11,7 +11,7 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::sleep;
 
-/// The head start of each of a name's addresses over the next (RFC 8305).
+/// This is the head start of each of a name's addresses over the next (RFC 8305).
 const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
 /// An address that drops packets holds up no other.

@@ -20,10 +20,10 @@ pub(crate) async fn with_connect_timeout<T>(
     tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| ConnectError::Timeout)?
 }
 
-/// Spaces the attempts to connect.
+/// This spaces the attempts to connect, so that a failing server is not flooded.
 #[derive(Default)]
 pub(crate) struct Reconnector {
-    /// Absent before the first.
+    /// There is no backoff before the first attempt, which is made at once.
     backoff: Option<Backoff>,
     connected: Option<Instant>,
 }

@@ -5,7 +5,7 @@ use windrose_core::model::{Trail, urn};
 
 use crate::xml::{Build, Element, element};
 
-/// Of the element in which the trail travels.
+/// The trail travels in this namespace.
 pub(crate) const WINDROSE: &str = urn::NAMESPACE;
 
 pub(crate) fn trail_element(trail: &Trail) -> Element {
@@ -16,7 +16,7 @@ pub(crate) fn trail_in(parent: &Element) -> Option<Trail> {
     parent.get_child("trail", WINDROSE)?.text().parse().ok()
 }
 
-/// For an element that may hold no child of ours.
+/// The trail goes in an attribute, because some elements may hold no child of ours.
 pub(crate) fn with_trail(element: Element, trail: &Trail) -> Element {
     with_own(element, "trail", trail.to_string())
 }

@@ -6,7 +6,7 @@ use windrose_core::text::{fold, one_line};
 
 use crate::naming::{DEFAULT_INSTANCE, ServerClass};
 
-/// Leaves room for an instance and some text in a signed datagram.
+/// This leaves room for an instance and some text in a signed datagram.
 const MAX_CLASS_BYTES: usize = 128;
 
 #[derive(Debug, thiserror::Error)]
@@ -48,7 +48,7 @@ impl ClassMapping {
         Location { label: "Zephyr", address: shlex::try_join(words).unwrap_or_default() }
     }
 
-    /// The path that an instance stands for, if it lies in this place.
+    /// Returns the path that an instance stands for, if it lies under the prefix.
     pub(crate) fn path_for(&self, instance: &Channel) -> Option<Channel> {
         if self.prefix.is_root() && fold(&instance.to_foreign()) == DEFAULT_INSTANCE {
             return Some(Channel::root());

@@ -7,12 +7,12 @@ const STYLES: [&str; 16] = [
 /// Their brackets hold an argument, which is not shown.
 const SETTINGS: [&str; 2] = ["color", "font"];
 
-/// Plain text that no client will read as markup.
+/// Returns plain text that no client will read as markup.
 pub(crate) fn escape(text: &str) -> String {
     text.replace('@', "@@")
 }
 
-/// The text that a reader sees. An unknown name, as in `me@host(work)`, is left as it is.
+/// Returns the text that a reader sees. An unknown name, as in `me@host(work)`, is left as it is.
 pub(crate) fn render(marked_up: &str) -> String {
     let mut text = String::with_capacity(marked_up.len());
     let mut closers = Vec::new();
@@ -42,7 +42,7 @@ pub(crate) fn render(marked_up: &str) -> String {
     text
 }
 
-/// The name after an `@`, the bracket that will end it, and what follows the one that opens it.
+/// Returns the name after an `@`, the bracket that will end it, and what follows the one that opens it.
 fn command(after_at: &str) -> Option<(&str, char, &str)> {
     let (name, rest) = after_at.split_at(after_at.find(|character: char| !character.is_ascii_alphabetic())?);
     let brackets = [('(', ')'), ('[', ']'), ('{', '}'), ('<', '>')];

@@ -5,7 +5,7 @@ use windrose_core::control::subscriptions::SubscribeRequest;
 use windrose_core::model::{Audience, Channel, ChannelError, Depth};
 use windrose_core::text::{fold, one_line};
 
-/// zwrite's default instance, which stands for the channel itself.
+/// This is zwrite's default instance, which stands for the channel itself.
 pub(crate) const DEFAULT_INSTANCE: &str = "personal";
 const ANY_INSTANCE: &str = "*";
 /// Where a name is not UTF-8, its high bytes become these private characters, which no folding touches.
@@ -55,7 +55,7 @@ pub(crate) fn channel_of(class: &[u8], instance: &[u8]) -> Result<Channel, Chann
     class.join(&Channel::from_foreign(&instance)?)
 }
 
-/// The class and instance of a channel other than the root.
+/// Returns the class and instance of a channel other than the root.
 pub(crate) fn names_of(channel: &Channel) -> Option<[Vec<u8>; 2]> {
     texts_of(channel, DEFAULT_INSTANCE).map(|texts| texts.map(|text| bytes_of(&one_line(&text))))
 }
@@ -69,7 +69,7 @@ pub(crate) fn request_for(class: &[u8], instance: &[u8], audience: Audience) -> 
     Ok(SubscribeRequest { depth, audience, ..SubscribeRequest::new(channel_of(class, instance)?, None) })
 }
 
-/// The class and instance of a subscription, folded as zephyrd lists them.
+/// Returns the class and instance of a subscription, folded as zephyrd lists them.
 pub(crate) fn listed_names(channel: &Channel, depth: Depth) -> Option<[Vec<u8>; 2]> {
     let instance = if depth == Depth::Tree { ANY_INSTANCE } else { DEFAULT_INSTANCE };
     texts_of(channel, instance).map(|texts| texts.map(|text| bytes_of(&fold(&text))))

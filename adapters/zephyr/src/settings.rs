@@ -10,7 +10,7 @@ pub(crate) fn check_realm(realm: &str) -> Result<(), SettingError> {
     Ok(())
 }
 
-/// For notices that name none.
+/// Reads the setting for the charset of notices that name none.
 pub(crate) fn charset_named(label: Option<String>) -> Result<Option<&'static Encoding>, SettingError> {
     let named = |label: String| {
         let charset = Encoding::for_label(label.as_bytes()).filter(|charset| charset.is_ascii_compatible());
@@ -19,7 +19,7 @@ pub(crate) fn charset_named(label: Option<String>) -> Result<Option<&'static Enc
     label.map(named).transpose()
 }
 
-/// Whether it can be one half of NAME@REALM.
+/// Returns whether a name can be one half of NAME@REALM.
 pub(crate) fn is_plain(name: &str) -> bool {
     !name.is_empty() && !name.contains(|c: char| "@*?".contains(c) || c.is_whitespace() || c.is_control())
 }

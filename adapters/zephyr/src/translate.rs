@@ -11,20 +11,20 @@ use crate::settings::is_plain;
 use crate::wire::{Notice, Uid};
 use crate::{SCHEME, markup};
 
-/// A whole notice in wire form, kept when the text alone would lose some of it.
+/// A payload of this type is a whole notice in wire form. It is kept when the text alone would lose something.
 pub(crate) const ORIGINAL: &str = "application/x-zephyr-notice";
-/// Starts the extra header field that carries the trail. Clients ignore extra fields.
+/// This starts the extra header field that carries the trail. Clients ignore extra fields.
 const TRAIL: &str = "windrose=";
-/// IANA's numbers. Little-endian senders, which is nearly all, swap their bytes.
+/// These are IANA's numbers. Little-endian senders, which is nearly all, swap their bytes.
 const UTF_8_LABEL: u16 = 106;
 const LATIN_1_LABEL: u16 = 4;
 
-/// zwrite's empty probe for whether anybody listens.
+/// A ping is zwrite's empty probe for whether anybody listens.
 pub(crate) fn is_ping(notice: &Notice) -> bool {
     notice.opcode.eq_ignore_ascii_case(b"PING")
 }
 
-/// The notice as a message whose path is its whole instance.
+/// Reads the notice as a message whose path is its whole instance.
 pub(crate) fn inbound(
     notice: &Notice,
     verified: bool,
@@ -60,12 +60,12 @@ pub(crate) fn inbound(
     })
 }
 
-/// The event as a notice, with its author as the signature. Who sends it is left to the caller.
+/// Writes the event as a notice, with its author as the signature. Who sends it is left to the caller.
 pub(crate) fn outbound(event: &Event, mapping: &ClassMapping, path: &Channel) -> Notice {
     compose(event, mapping.class.as_bytes(), mapping.instance_for(path).as_bytes(), "", "")
 }
 
-/// The event as a personal, which every client shows. Its channel leads the text.
+/// Writes the event as a personal, which every client shows. Its channel leads the text.
 pub(crate) fn personal(event: &Event, recipient: &str) -> Notice {
     let prefix = if event.recipient.is_some() { String::new() } else { format!("[{}] ", event.channel) };
     compose(event, b"message", b"personal", recipient, &markup::escape(&one_line(&prefix)))
@@ -79,7 +79,7 @@ pub(crate) fn spell_recipient(written: &str) -> Result<String, String> {
     }
 }
 
-/// A notice that was sent to our own server, with every field as it came. Only its trail grows.
+/// Returns a notice that was sent to our own server, with every field as it came. Only its trail grows.
 pub(crate) fn original_notice(event: &Event) -> Option<Notice> {
     let mut notice = stored_notice(event).filter(|_| event.origin.link.is_none())?;
     let trails = notice.extra.iter_mut().filter(|field| field.starts_with(TRAIL.as_bytes()));
@@ -106,7 +106,7 @@ pub(crate) fn compose(event: &Event, class: &[u8], instance: &[u8], recipient: &
     }
 }
 
-/// The opcode and the marked-up message of an event that came from a realm.
+/// Returns the opcode and the marked-up message of an event that came from a realm.
 fn original_of(event: &Event) -> Option<(Vec<u8>, String)> {
     let notice = stored_notice(event)?;
     // With no label, it is in a charset that only its own realm knows.
@@ -126,7 +126,7 @@ fn signature_and_message(body: &str) -> (&str, &str) {
     body.split_once('\0').map_or(("", body), |(signature, rest)| (signature, rest.trim_end_matches('\0')))
 }
 
-/// What Zephyr's own clients show of an opcode.
+/// Returns what Zephyr's own clients show of an opcode.
 fn mark_of(opcode: &[u8]) -> &'static str {
     match &*opcode.to_ascii_lowercase() {
         b"auto" => "(automatic reply) ",
@@ -135,7 +135,7 @@ fn mark_of(opcode: &[u8]) -> &'static str {
     }
 }
 
-/// Nothing, if it must be detected. libzephyr labels as Latin-1 whatever is sent in the C locale.
+/// Returns nothing if the charset must be detected. libzephyr labels as Latin-1 whatever is sent in the C locale.
 fn charset_of(notice: &Notice, realm_charset: Option<&'static Encoding>) -> Option<&'static Encoding> {
     let has_label = |label: u16| [label, label.swap_bytes()].contains(&notice.charset);
     if has_label(UTF_8_LABEL) { Some(UTF_8) } else { realm_charset.filter(|_| !has_label(LATIN_1_LABEL)) }

@@ -9,28 +9,29 @@ use windrose_core::model::Digest;
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(super) struct Bookmark {
-    /// When the newest was seen.
+    /// The newest message was seen at this time.
     pub(super) time: Timestamp,
-    /// The newest message's id in the room's archive.
+    /// This is the newest message's id in the room's archive.
     pub(super) archive_id: Option<String>,
-    /// The newest messages or items, oldest first.
+    /// These are the newest messages or items, oldest first.
     pub(super) seen: VecDeque<Seen>,
-    /// Tells apart those that say the same and have no id of their own.
+    /// This counter tells apart messages that say the same and have no id of their own.
     pub(super) serial: u64,
-    /// Our newest stanzas that are known to have arrived, oldest first.
+    /// These stanzas of ours are known to have arrived, so a restart does not repeat them. The oldest is first.
     pub(super) arrived: VecDeque<u64>,
-    /// Our items that have no room for a trail, and have not come back yet.
+    /// These items of ours had no room for a trail, so only this list identifies them when they come back.
     pub(super) unmarked: VecDeque<Seen>,
     /// We have been banned or refused since, so what was said meanwhile was not for us.
     pub(super) was_shut_out: bool,
     /// The room did not show its occupants each other's JIDs when we were last in it.
     pub(super) was_anonymous: bool,
-    /// The occupant ids and JIDs of the latest who were seen in a non-anonymous room, who may have left when we return.
+    /// A non-anonymous room showed these occupant ids and JIDs. They are kept because their holders may have left when
+    /// we return.
     #[serde(rename = "acquaintances", skip_serializing_if = "VecDeque::is_empty")]
     pub(super) known_occupants: VecDeque<(String, String)>,
 }
 
-/// Short digests of an id, and of the id with what was said under it.
+/// This holds short digests of an id, and of the id with what was said under it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Seen(pub(super) u64, pub(super) u64);
 
@@ -53,7 +54,7 @@ impl Bookmark {
         self.seen.drain(..self.seen.len().saturating_sub(most));
     }
 
-    /// An item that is gone keeps its place, but is news if it comes again. Without an id, all are gone.
+    /// An item that is gone stays in the list, but counts as new if it comes again. Without an id, all are gone.
     pub(super) fn mark_removed(&mut self, id: Option<&str>) {
         let id = id.map(|id| Digest::of(&[id.as_bytes()]).short());
         for seen in self.seen.iter_mut().filter(|seen| id.is_none_or(|id| seen.0 == id)) {
@@ -61,7 +62,7 @@ impl Bookmark {
         }
     }
 
-    /// An id for the next message, which it gets again if it is read again from this bookmark.
+    /// Returns an id for the next message, which it gets again if it is read again from this bookmark.
     pub(super) fn next_id(&mut self, fingerprint: Digest) -> Digest {
         self.serial += 1;
         Digest::of(&[fingerprint.as_bytes(), &self.serial.to_be_bytes()])

@@ -35,7 +35,7 @@ use crate::xml::{Build, Element, Frame, element};
 const MAX_READ_BYTES: usize = 16 << 20;
 
 pub(super) enum Start {
-    /// With the server's `<resumed/>`.
+    /// This holds the server's `<resumed/>`, which says how much it had handled.
     Resumed(Element),
     Fresh(Pacer),
 }
@@ -168,7 +168,7 @@ pub(super) async fn ask(connection: &mut Connection, request: &Element) -> Resul
     }
 }
 
-/// Reads files, and so blocks.
+/// This reads files, and so blocks.
 fn authorities(ca_file: Option<PathBuf>) -> Result<RootCertStore, StartError> {
     let (certificates, source) = match ca_file {
         None => (rustls_native_certs::load_native_certs().certs, "the system's store".into()),

@@ -13,11 +13,15 @@ use crate::stanza::has_type;
 use crate::stanza_error::StanzaError;
 use crate::xml::{Element, serialize};
 
+/// A conversation joins the state machine of one room or node to its access checks.
+///
+/// No parcel is composed while a check is due or under way. A parcel that cannot go is dropped unreported, which
+/// makes the core offer it again.
 pub(super) struct Conversation {
     machine: Box<dyn StateMachine>,
-    /// Chats have none.
+    /// Chats have no access checks, since each goes to one person.
     access: Option<Access>,
-    /// The windows that wait for a check. Each leg has at most one.
+    /// These windows wait for a check. Each leg has at most one.
     parked: Vec<(Target, Vec<Parcel>)>,
     pub(super) exchange: Exchange,
 }
@@ -127,7 +131,7 @@ impl Conversation {
         self.advance();
     }
 
-    /// Tells whether anybody had asked the question.
+    /// Returns whether anybody was waiting for this answer.
     fn handle_answer(&mut self, id: &str, answer: Result<&Element, StanzaError>) -> bool {
         if let Some(access) = self.access.as_mut().filter(|access| access.is_waiting_for(id)) {
             access.handle_answer(answer, &mut self.exchange);
@@ -155,7 +159,7 @@ impl Conversation {
         }
     }
 
-    /// Does what follows from a step.
+    /// Every handler ends with this, which resets, starts a due check, and sends what may now go.
     fn advance(&mut self) {
         if self.exchange.take_reset() {
             self.machine.reset();

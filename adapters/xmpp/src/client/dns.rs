@@ -16,7 +16,7 @@ pub(super) const DEFAULT_PORT: u16 = 5222;
 /// A server that drops packets must leave time for the next.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// `domain` is in ASCII. With no records, it is its own server.
+/// `domain` must be in ASCII. A domain with no SRV records is its own server.
 pub(super) async fn connect(domain: &str) -> io::Result<TcpStream> {
     let mut outcome = Err(io::ErrorKind::NotFound.into());
     let servers = servers_of(domain).await.unwrap_or_else(|| vec![(domain.into(), DEFAULT_PORT)]);
@@ -32,7 +32,7 @@ pub(super) async fn connect(domain: &str) -> io::Result<TcpStream> {
     outcome
 }
 
-/// The preferred one first.
+/// The preferred server comes first.
 async fn servers_of(domain: &str) -> Option<Vec<(String, u16)>> {
     // This reads resolv.conf.
     let resolver = spawn_blocking(TokioResolver::builder_tokio).await.ok()?.ok()?.build().ok()?;

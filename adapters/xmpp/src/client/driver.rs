@@ -38,11 +38,11 @@ const BUSY_BYTES: usize = 32 * 1024;
 /// Only a server that sends requests and reads no answers gets us above this.
 const MAX_UNWRITTEN_BYTES: usize = 64 << 20;
 
-/// A session, which can outlive its connection.
+/// A session can outlive its connection, since the stream may be resumed.
 struct ActiveSession {
     session: Session,
     pacer: Pacer,
-    /// When its deadlines were last looked at.
+    /// The session's deadlines were last checked at this time.
     last_tick: Instant,
 }
 
@@ -280,14 +280,14 @@ impl Driver {
         Ok(())
     }
 
-    /// Does what the session wants done.
+    /// Carries out the session's updates, in an order that lets no bookmark or stanza overtake an unstored message.
     fn flush(
         &mut self,
         connection: &mut Connection,
         ActiveSession { session, pacer, .. }: &mut ActiveSession,
     ) -> Result<(), Disconnect> {
         let mut changes = Vec::new();
-        let mut held = Vec::new();
+        let mut deferred = Vec::new();
         while let Some(RemoteUpdate { remote, to_take_in, found_gap, health, warnings, record, to_send_later }) =
             session.poll_update()
         {
@@ -310,12 +310,12 @@ impl Driver {
             if let Some(health) = health {
                 changes.push((remote, health));
             }
-            held.extend(to_send_later);
+            deferred.extend(to_send_later);
         }
-        if !changes.is_empty() || !held.is_empty() || !self.journal.is_saving() {
+        if !changes.is_empty() || !deferred.is_empty() || !self.journal.is_saving() {
             self.journal.save(session.take_bookmarks());
         }
-        self.journal.hold(held);
+        self.journal.hold(deferred);
         for (remote, health) in changes {
             self.journal.report(remote, health);
         }
@@ -330,8 +330,8 @@ impl Driver {
 }
 
 impl ActiveSession {
-    /// Counts the evidence against the largest stanza that the server may not have taken. Tells
-    /// whether that is now given up.
+    /// Counts the evidence against the largest stanza that the server may not have taken. Returns whether that stanza
+    /// is now given up.
     fn give_up_on_suspect(&mut self, evidence: Evidence, stream_failures: &mut StreamFailures) -> bool {
         let largest_unread = self.pacer.unacknowledged().max();
         let is_suspect = |(size, _): &(usize, &str)| match evidence {

@@ -40,7 +40,7 @@ pub(super) async fn examine(account: Account, remotes: &[Remote], site: &Site) -
     findings
 }
 
-/// Asks one room or node.
+/// A probe asks one room or node, and changes nothing there.
 struct Probe<'a> {
     connection: &'a mut Connection,
     id: RemoteId,

@@ -1,4 +1,4 @@
-//! What a room and a node have in common: one question at a time, an alarm, and parcels underway.
+//! The state that rooms and nodes have in common: one question at a time, a timer, and unconfirmed parcels.
 
 use std::time::{Duration, Instant};
 
@@ -25,26 +25,26 @@ pub(super) struct CurrentTime {
     pub(super) time: Timestamp,
 }
 
-/// The protocol of one room or node. It touches no socket and no clock.
+/// A state machine speaks the protocol of one room or node. It touches no socket and no clock.
 pub(super) trait StateMachine: Send {
-    /// The alarm that it set has rung. It also rings once at the start.
+    /// This is called when the timer fires, which it also does once at the start.
     fn handle_timer(&mut self, exchange: &mut Exchange);
 
-    /// A message or presence from the room or node.
+    /// Handles a message or presence from the room or node.
     fn handle_stanza(&mut self, stanza: &Element, exchange: &mut Exchange);
 
-    /// The answer to its question.
+    /// Handles the answer to the question that [`Exchange::ask`] sent.
     fn handle_answer(&mut self, answer: Result<&Element, StanzaError>, exchange: &mut Exchange);
 
-    /// The stanzas that carry a parcel. Each needs an id that is the same on a repeat.
+    /// Returns the stanzas that carry a parcel. Each needs an id that is the same on a repeat.
     fn compose(&mut self, to: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element>;
 
-    /// Like [`Self::compose`], for a parcel that says that an item is gone.
+    /// This is like [`Self::compose`], for a parcel that says that an item is gone.
     fn compose_retraction(&mut self, _: &Parcel, _: &mut Exchange) -> Option<Element> {
         None
     }
 
-    /// How many of those may be on their way at once.
+    /// Returns how many composed stanzas may be in flight at once.
     fn window(&self) -> usize {
         usize::MAX
     }
@@ -52,20 +52,20 @@ pub(super) trait StateMachine: Send {
     /// One of those stanzas was refused, or never arrived.
     fn handle_refusal(&mut self, id: &str, failure: &StanzaError, exchange: &mut Exchange);
 
-    /// Forgets all that it knows of the other side. The alarm starts it again.
+    /// Forgets all that it knows of the other side. The timer starts it again.
     fn reset(&mut self);
 }
 
-/// What a room, a node or a chat brings.
+/// A room, a node or a chat brings these, and the journal stores them in order.
 #[derive(Debug, Clone)]
 pub(super) enum Incoming {
     Message(Box<Inbound>),
-    /// Of one item, or of all.
+    /// Without an item, all items are retracted.
     Retraction {
         path: Channel,
         item: Option<String>,
     },
-    /// Of a chat message that was settled as done.
+    /// A chat message bounced after it had been reported as done.
     LateBounce {
         person: Address,
         event: EventId,
@@ -73,7 +73,7 @@ pub(super) enum Incoming {
     },
 }
 
-/// What the last look at a room or node showed.
+/// The last probe of a room or node showed this.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Existence {
     /// It is not there, and the machine is to make it.
@@ -84,7 +84,7 @@ pub(super) enum Existence {
     },
 }
 
-/// What all exchanges of a session keep to.
+/// All exchanges of a session keep to these limits.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Limits {
     pub(super) max_stanza_bytes: usize,
@@ -92,7 +92,10 @@ pub(super) struct Limits {
     pub(super) check_every: Duration,
 }
 
-/// A machine's side of the session: what it is told, and what it wants done.
+/// An exchange holds what a state machine is told, and what it wants done.
+///
+/// At most one question is open, and setting the timer closes it. The session sets `now` before each call and drains
+/// the outputs after it. While `must_save_first` is set, nothing in `to_send` may leave before the bookmark is on disk.
 pub(super) struct Exchange {
     pub(super) now: CurrentTime,
     pub(super) bookmark: Bookmark,
@@ -109,12 +112,12 @@ pub(super) struct Exchange {
     pub(super) found_gap: bool,
     pub(super) max_stanza_bytes: usize,
     pub(super) check_every: Duration,
-    /// Ends each of our IQs' ids, so that the answer finds its way here.
+    /// This ends each of our IQs' ids, so that the answer finds its way here.
     index: usize,
     question: Option<String>,
     questions_asked: u64,
     timer: Instant,
-    /// The alarm is for an answer that has not come.
+    /// The timer is for an answer that has not come.
     is_expecting: bool,
     retry: Backoff,
     must_reset: bool,
@@ -146,7 +149,7 @@ impl Exchange {
         }
     }
 
-    /// The exchange that an IQ's id belongs to.
+    /// Returns the index of the exchange that an IQ's id belongs to.
     pub(super) fn index_in(id: &str) -> Option<usize> {
         id.rsplit_once('@')?.1.parse().ok()
     }
@@ -163,7 +166,7 @@ impl Exchange {
         self.to_send.push(serialize(stanza));
     }
 
-    /// Replaces any earlier question, and the alarm.
+    /// Replaces any earlier question, and the timer.
     pub(super) fn ask(&mut self, kind: &str, to: &str, question: Element) {
         let id = self.request(kind, to, question);
         self.expect_answer();
@@ -178,7 +181,7 @@ impl Exchange {
         id
     }
 
-    /// Whether `id` answers the machine's question, which is then closed.
+    /// Returns whether `id` answers the machine's question, which is then closed.
     pub(super) fn take_question(&mut self, id: &str) -> bool {
         self.question.take_if(|asked| asked == id).is_some()
     }
@@ -187,22 +190,23 @@ impl Exchange {
         self.timer <= now
     }
 
-    /// Whether the alarm was for an answer. The question is then closed.
+    /// Returns whether the timer was for an answer. The question is then closed.
     pub(super) fn take_unanswered(&mut self) -> bool {
         self.question.take().is_some()
     }
 
-    /// Whether [`Self::give_up`] has been called since this last was.
+    /// Returns whether [`Self::give_up`] has been called since the last call of this.
     pub(super) fn take_reset(&mut self) -> bool {
         std::mem::take(&mut self.must_reset)
     }
 
-    /// Whether all that the other side holds is to be passed over: it is older than the link, or was not for us.
+    /// Returns whether all that the other side holds is to be passed over: it is older than the link, or was not for
+    /// us.
     pub(super) fn skips_backlog(&self) -> bool {
         self.is_first_visit || self.bookmark.was_shut_out
     }
 
-    /// Sets the alarm for when an answer is overdue.
+    /// Sets the timer for when an answer is overdue.
     pub(super) fn expect_answer(&mut self) {
         self.wake_in(ANSWER_TIMEOUT);
         self.is_expecting = true;
@@ -230,7 +234,7 @@ impl Exchange {
         self.unconfirmed.confirm(self.now.instant, id, &mut self.bookmark.arrived);
     }
 
-    /// Reports a refused stanza as its error advises.
+    /// Reports a refused stanza with the outcome that its error type calls for.
     pub(super) fn refuse(&mut self, id: &str, failure: &StanzaError, if_forbidden: &str) {
         let outcome = match (failure.condition, failure.error_type) {
             _ if failure.is_temporary() => Outcome::Retry(failure.to_string()),

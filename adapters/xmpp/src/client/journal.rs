@@ -1,5 +1,5 @@
-//! Keeping the order of what must not overtake: messages, then the bookmark behind them, and only
-//! then the word that a link is up, or a stanza that the bookmark must know of.
+//! Writes to the store in order: messages, then the bookmark behind them, and only then a link's health, or a stanza
+//! that the bookmark must know of.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -20,7 +20,7 @@ use super::remote::Remote;
 
 /// Beyond this, stanzas wait in the socket.
 const MAX_STEPS: usize = 1024;
-/// Starts the names under which places are remembered.
+/// The key of each access record starts with this. It is stored, so it must not change.
 const RECORDS: &str = "place/";
 
 enum Kind {
@@ -33,6 +33,10 @@ enum Kind {
 
 type Step = (Kind, BoxFuture<'static, Result<(), StoreError>>);
 
+/// The journal completes its steps in the order in which they were queued.
+///
+/// A failed step drops all behind it, so a saved bookmark never passes a message that was not stored. `saves_queued`
+/// and `sequential` count the queued steps of their kinds.
 pub(super) struct Journal {
     port: Port,
     steps: VecDeque<Step>,
@@ -62,7 +66,8 @@ impl Journal {
         Ok(saved.into_iter().next())
     }
 
-    /// The records of `remotes`, by their places. The others are removed, so a link that is put back starts afresh.
+    /// Returns the records of `remotes`, by their ids. The others are removed, so a link that is put back starts
+    /// afresh.
     pub(super) async fn load_records(
         port: &Port,
         remotes: &[Arc<Remote>],
@@ -133,7 +138,7 @@ impl Journal {
         }
     }
 
-    /// The stanzas that were held and may now be sent.
+    /// Returns the stanzas that were held and may now be sent.
     pub(super) fn take_released(&mut self) -> Vec<Vec<u8>> {
         std::mem::take(&mut self.released)
     }
@@ -208,8 +213,8 @@ async fn take_back(port: Port, leg: Arc<Leg>, path: Channel, item: Option<String
     Ok(())
 }
 
-/// The legs under which a remote's bookmark is kept. What was said while only others were there is
-/// no news to one that takes in.
+/// Returns the legs under which a remote's bookmark is stored. A leg that takes in must not inherit the bookmark of one
+/// that only sends, or it would relay what was said before it existed.
 fn bookmark_legs(remote: &Remote) -> impl Iterator<Item = &Arc<Leg>> {
     let has_listeners = remote.listeners().next().is_some();
     remote.legs.iter().filter(move |leg| leg.direction().takes_in() == has_listeners)

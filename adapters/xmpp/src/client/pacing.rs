@@ -10,22 +10,25 @@ use tokio_xmpp::parsers::ns;
 
 use crate::xml::{Build, Element, element, serialize};
 
-/// Five seconds' worth at ejabberd's default rate.
+/// This is five seconds' worth at ejabberd's default rate.
 const AHEAD_BYTES: usize = 16 * 1024;
 /// A server that takes longer to acknowledge is behind.
 const ACK_DELAY_LIMIT: Duration = Duration::from_secs(1);
 
+/// The pacer releases stanzas in order, and stops once `AHEAD_BYTES` are unacknowledged.
+///
+/// It keeps each stanza until the server acknowledges it, so that a resumed stream can send it again.
 #[derive(Debug, Default)]
 pub(super) struct Pacer {
     waiting: VecDeque<Vec<u8>>,
     waiting_bytes: usize,
-    /// Absent if the server does not manage the stream. Then nothing waits.
+    /// This is absent if the server does not manage the stream, and then nothing waits.
     managed: Option<Managed>,
 }
 
 #[derive(Debug, Default)]
 struct Managed {
-    /// Absent if the server will not resume.
+    /// There is no id if the server will not resume.
     id: Option<String>,
     received: u32,
     acknowledged: u32,
@@ -50,7 +53,7 @@ impl Pacer {
         }
     }
 
-    /// What may be written now.
+    /// Returns the bytes that may be written now.
     pub(super) fn poll_transmit(&mut self, now: Instant) -> Vec<u8> {
         let mut ahead = self.unacknowledged().sum::<usize>();
         let mut bytes = Vec::new();
@@ -73,12 +76,12 @@ impl Pacer {
         self.waiting_bytes
     }
 
-    /// The size of each stanza that was written and may not have been read.
+    /// Returns the size of each stanza that was written and may not have been read.
     pub(super) fn unacknowledged(&self) -> impl Iterator<Item = usize> {
         self.managed.iter().flat_map(|managed| &managed.unacknowledged).map(Vec::len)
     }
 
-    /// Whether a question may still be on its way to the server.
+    /// Returns whether a question may still be on its way to the server.
     pub(super) fn is_behind(&self, now: Instant) -> bool {
         let asked_at = self.managed.as_ref().and_then(|managed| managed.asked_at);
         !self.waiting.is_empty() || asked_at.is_some_and(|asked_at| now >= asked_at + ACK_DELAY_LIMIT)

@@ -16,7 +16,7 @@ use crate::{localpart, locations};
 
 const FORMS: &str = "write xmpp:ROOM@SERVICE?join or xmpp:SERVICE?;node=NODE";
 
-/// Whom a stanza comes from, and the node that it is about.
+/// A room is identified by its JID, and a node by its service's JID and its name.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct RemoteId {
     pub(super) jid: BareJid,
@@ -40,21 +40,21 @@ impl fmt::Display for RemoteId {
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum RemoteKind {
-    /// With our nick.
+    /// The resource is our nick.
     Room(Peer),
     Node {
         service: BareJid,
         name: String,
     },
-    /// People, reached through our own server.
+    /// People are reached through our own server, which this names.
     Chats(BareJid),
 }
 
-/// One room or node. Several links may share it, but we are there only once.
+/// A remote is one room or node. Several links may share it, but we are there only once.
 pub(super) struct Remote {
     pub(super) kind: RemoteKind,
     pub(super) legs: Vec<Arc<Leg>>,
-    /// Of a room.
+    /// Only a room has a password.
     pub(super) password: Option<SecretSource>,
 }
 

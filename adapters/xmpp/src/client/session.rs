@@ -25,20 +25,20 @@ use super::room::Room;
 use crate::stanza::{SAFE_STANZA_BYTES, has_type, iq, sender};
 use crate::xml::{Build, Element, element, serialize};
 
-/// The seat that speaks to people.
+/// The conversation with this index carries the chats to people.
 const CHATS: usize = 0;
 const CHECK_EVERY: Duration = Duration::from_secs(60);
 /// With many links, checking must still take only a little of the server's limit on our rate.
 const BETWEEN_CHECKS: Duration = Duration::from_secs(1);
 
-/// Who we are, and what we keep to.
+/// The profile is the same for every session of one adapter.
 pub(super) struct Profile {
     pub(super) jid: BareJid,
     pub(super) gateway: GatewayId,
     pub(super) max_stanza_bytes: usize,
 }
 
-/// A room or node to be in, with what the store and the rules say of it.
+/// A setup names a room or node to be in, with what the store and the rules say of it.
 pub(super) struct RemoteSetup {
     pub(super) remote: Arc<Remote>,
     pub(super) bookmark: Option<Bookmark>,
@@ -47,18 +47,15 @@ pub(super) struct RemoteSetup {
     pub(super) password: Option<Secret>,
 }
 
-/// What one room or node wants done.
+/// An update says what one room or node wants done. Its optional parts are present only if they have changed.
 pub(super) struct RemoteUpdate {
     pub(super) remote: Arc<Remote>,
     pub(super) to_take_in: Vec<Incoming>,
     pub(super) found_gap: bool,
-    /// If it has changed.
     pub(super) health: Option<LegHealth>,
-    /// If they have changed.
     pub(super) warnings: Option<Vec<String>>,
-    /// If it has changed.
     pub(super) record: Option<Record>,
-    /// To be sent once the bookmarks are on disk.
+    /// These stanzas must wait until the bookmarks are on disk.
     pub(super) to_send_later: Vec<Vec<u8>>,
 }
 
@@ -195,7 +192,7 @@ impl Session {
         }
     }
 
-    /// The linked room that a message comes from.
+    /// Returns the linked room that a message comes from.
     pub(super) fn remote_of(&self, message: &Element) -> Option<&Arc<Remote>> {
         let state = self.index_for(message).filter(|state| *state != CHATS && message.name() == "message")?;
         Some(&self.remotes.get(&state)?.remote)
@@ -227,7 +224,7 @@ impl Session {
         self.with_updates.extend(self.remotes.keys());
     }
 
-    /// The size and id of each of the parcels' stanzas that are not known to have arrived.
+    /// Returns the size and id of each of the parcels' stanzas that are not known to have arrived.
     pub(super) fn pending(&self) -> impl Iterator<Item = (usize, &str)> {
         self.remotes.values().flat_map(|state| state.conversation.exchange.unconfirmed.stanzas())
     }
@@ -267,7 +264,7 @@ impl Session {
         std::mem::take(&mut self.to_send)
     }
 
-    /// The bookmarks that have moved. They may be saved once all news so far is on disk.
+    /// Returns the bookmarks that have moved. They may be saved once all updates so far are on disk.
     pub(super) fn take_bookmarks(&mut self) -> Vec<(Arc<Remote>, Bookmark)> {
         let moved = |index: usize| {
             let RemoteState { remote, conversation: Conversation { exchange, .. }, saved, .. } =

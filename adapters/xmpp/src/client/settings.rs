@@ -35,14 +35,14 @@ impl LinkSettings {
     }
 }
 
-/// The settings, checked.
+/// An account is made only from settings that have been checked.
 pub(super) struct Account {
     pub(super) jid: BareJid,
     pub(super) user: String,
     pub(super) password: SecretSource,
-    /// Absent, DNS is asked.
+    /// Without a server, DNS is asked.
     pub(super) server: Option<Host>,
-    /// Absent, the system's authorities are trusted.
+    /// Without a file, the system's authorities are trusted.
     pub(super) ca_file: Option<PathBuf>,
     pub(super) max_stanza_bytes: usize,
 }

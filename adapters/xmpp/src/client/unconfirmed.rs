@@ -6,23 +6,27 @@ use std::time::{Duration, Instant};
 use windrose_core::delivery::{Outcome, Parcel};
 use windrose_core::model::Digest;
 
-/// It starts again at each arrival.
+/// The timeout starts again at each arrival, so a slow room is not taken for a dead one.
 const ARRIVAL_TIMEOUT: Duration = Duration::from_secs(60);
 /// A crash repeats one window at most, and a long text takes several stanzas.
 const ARRIVALS_KEPT: usize = 64;
 
 struct PendingParcel {
-    /// The ids and sizes of its stanzas.
+    /// These are the ids and sizes of the stanzas that have not arrived yet.
     stanzas: Vec<(String, usize)>,
-    /// Given back while the stream is down. The stanzas may yet arrive, once it is resumed.
+    /// The parcel is given back while the stream is down. The stanzas may yet arrive, once it is resumed.
     parcel: Option<Parcel>,
 }
 
+/// A parcel is reported as done only when all of its stanzas have arrived.
+///
+/// Every stanza in `unsent` belongs to a parcel in `pending`. A parcel that is removed unreported is offered again by
+/// the core.
 #[derive(Default)]
 pub(super) struct Unconfirmed {
-    /// By the id of the first stanza.
+    /// The key is the id of the first stanza, which is the same when a parcel is offered again.
     pending: HashMap<String, PendingParcel>,
-    /// The stanzas that have not been sent yet, by id and in order.
+    /// These stanzas have not been sent yet. They are in order, each with its id.
     unsent: VecDeque<(String, Vec<u8>)>,
     deadline: Option<Instant>,
 }
@@ -52,7 +56,7 @@ impl Unconfirmed {
         self.unsent.extend(stanzas);
     }
 
-    /// The next stanza, unless `most` have been sent and have not arrived.
+    /// Returns the next stanza, unless `most` have been sent and have not arrived.
     pub(super) fn poll_unsent(&mut self, most: usize) -> Option<Vec<u8>> {
         let all: usize = self.pending.values().map(|pending| pending.stanzas.len()).sum();
         let in_flight = all.saturating_sub(self.unsent.len());
@@ -125,7 +129,7 @@ impl Unconfirmed {
         self.deadline.is_some_and(|deadline| deadline <= now)
     }
 
-    /// The size and id of each stanza that has been sent.
+    /// Returns the size and id of each stanza that has been sent.
     pub(super) fn stanzas(&self) -> impl Iterator<Item = (usize, &str)> {
         let all = self.pending.values().flat_map(|pending| &pending.stanzas).map(|(id, size)| (*size, &**id));
         all.filter(|(_, id)| self.unsent.iter().all(|(unsent, _)| unsent != id))

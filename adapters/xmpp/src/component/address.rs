@@ -10,7 +10,7 @@ use crate::{SCHEME, localpart};
 
 const ROOM_MARK: char = '#';
 
-/// The room of a channel.
+/// The localpart is kept as it was written, since a client knows the room by that spelling.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) struct RoomName {
     pub(super) localpart: String,
@@ -28,10 +28,10 @@ impl RoomName {
     }
 }
 
-/// What lies at a JID in our domain.
+/// A JID in our domain names one of these.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Addressee {
-    /// The nodes and the bot.
+    /// The bare domain hosts the nodes and the bot.
     Service,
     Room {
         room: RoomName,
@@ -52,14 +52,14 @@ impl Addressee {
     }
 }
 
-/// The JID at which a principal is a contact, if their name fits in one.
+/// Returns the JID at which a principal is a contact, if their name fits in one.
 pub(super) fn jid_of_person(name: &PrincipalName, domain: &str) -> Option<String> {
     let jid = Peer::parse(&format!("{}@{domain}", localpart::escape(name.as_str())))?;
     let written = jid.to_string();
     (Addressee::at(jid)? == Addressee::Person(name.clone())).then_some(written)
 }
 
-/// An endpoint: somebody, and the form in which they get events.
+/// An outlet is an endpoint: somebody, and the form in which they get events.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Outlet {
     pub(super) peer: Peer,

@@ -20,7 +20,7 @@ use crate::xml::{Build, Element, element};
 pub(super) const GATEWAY: &str = "jabber:iq:gateway";
 const MAX_ID_BYTES: usize = 256;
 
-/// The words of a message, if it has any.
+/// Returns the content of a message, if it has a body.
 pub(super) fn content_in(message: &Element) -> Option<Content> {
     let part = |name: &str| message.get_child(name, ns::JABBER_CLIENT).map(Element::text).filter(|it| !it.is_empty());
     Some(Content { text: part("body")?, subject: part("subject"), thread: part("thread"), ..Content::default() })

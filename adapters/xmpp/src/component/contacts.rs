@@ -23,7 +23,7 @@ const GRACE_PER_PROBE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 struct Contact {
-    /// By resource, each with its priority.
+    /// Each device is keyed by its resource, and has a priority.
     devices: HashMap<String, (i8, Availability)>,
     /// They let us subscribe to their presence.
     is_followed: bool,
@@ -54,7 +54,7 @@ impl Contacts {
         self.0.get(jid).and_then(|contact| contact.awaited_until).is_some_and(|until| now < until)
     }
 
-    /// That of the device that they put first. Unknown if they do not show us their presence.
+    /// Returns the availability of their preferred device. It is unknown if they do not show us their presence.
     pub(super) fn availability(&self, jid: &BareJid) -> Option<Availability> {
         let devices = self.0.get(jid)?.devices.values().filter(|(priority, _)| *priority >= 0);
         let first = devices.min_by_key(|(priority, availability)| (-priority, *availability));
@@ -92,7 +92,7 @@ impl Contacts {
         }
     }
 
-    /// Tells whether that is new.
+    /// Returns whether they were not followed before.
     pub(super) fn follow(&mut self, jid: &BareJid, now: Instant) -> bool {
         let Some(contact) = self.entry(jid) else { return false };
         contact.awaited_until = contact.devices.is_empty().then_some(now + ANSWER_TIMEOUT);

@@ -16,14 +16,14 @@ use crate::xml::Element;
 /// A queued job takes about this much memory, apart from its stanza.
 pub(super) const JOB_BYTES: usize = 2048;
 
-/// What an IQ's result holds.
+/// A handler returns the payload of an IQ's result, or an error.
 pub(super) type Answer = Result<Option<Element>, ErrorReply>;
 
 pub(super) struct StanzaContext {
     pub(super) service: Arc<Service>,
     pub(super) from: Peer,
     pub(super) session: Session,
-    /// It follows the answer, if there is one.
+    /// These stanzas follow the answer, if there is one.
     reply: Reply,
 }
 
@@ -50,7 +50,7 @@ impl StanzaContext {
     }
 }
 
-/// Work for somebody that they did not ask for just now. If it fails, they are told nothing.
+/// Makes a job for work that the peer did not ask for just now. If it fails, they are told nothing.
 pub(super) fn background_job<F>(service: &Arc<Service>, peer: &Peer, work: F) -> Task
 where
     F: for<'a> FnOnce(&'a mut StanzaContext) -> BoxFuture<'a, Result<(), ErrorReply>> + Send + 'static,

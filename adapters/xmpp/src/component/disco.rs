@@ -13,7 +13,7 @@ use super::paging::Page;
 use super::{chat, pubsub, room};
 use crate::xml::{Build, Element, element};
 
-/// Of a larger tree, only these are listed.
+/// At most this many channels are listed, which bounds the work of one request.
 const MAX_LISTED: usize = 50_000;
 
 pub(super) async fn info(context: &StanzaContext, addressee: &Addressee, query: &Element) -> Answer {

@@ -39,11 +39,11 @@ const BUSY_BYTES: usize = 64 * 1024;
 const FULL_BYTES: usize = 16 << 20;
 const MAX_UNWRITTEN_BYTES: usize = 256 << 20;
 
-/// What lasts as long as one connection.
+/// This state lasts as long as one connection.
 struct ActiveConnection {
     connection: Connection,
     unconfirmed: Unconfirmed<Task>,
-    /// Windows that wait until we know more of their readers. Each endpoint has one at most.
+    /// These windows wait until we know more of their readers. Each endpoint has one at most.
     parked: HashMap<BareJid, Vec<(Outlet, Window)>>,
 }
 
@@ -177,7 +177,7 @@ impl Driver {
             return self.send(active, refusal(&stanza, error).as_slice());
         };
         if from.bare.domain().as_str() == self.service.domain {
-            // A fence that bounced has passed the server too. All else from ourselves would be a loop.
+            // A ping that bounced has passed the server too. All else from ourselves would be a loop.
             for follow_up in active.unconfirmed.handle_ping(id) {
                 self.queues.push(follow_up);
             }

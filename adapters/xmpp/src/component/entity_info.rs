@@ -4,7 +4,6 @@ use tokio_xmpp::parsers::ns;
 
 use crate::xml::{Build, Element, element};
 
-/// What an entity says of itself.
 pub(super) struct Info {
     pub(super) identities: Vec<Element>,
     pub(super) features: Vec<String>,

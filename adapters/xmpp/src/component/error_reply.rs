@@ -10,7 +10,7 @@ use crate::xml::{Build, Element, element};
 
 const MAX_TEXT_BYTES: usize = 1000;
 
-/// An error's type, and its defined condition.
+/// A kind pairs an error's type with its defined condition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct ErrorKind(&'static str, &'static str);
 
@@ -33,7 +33,7 @@ impl ErrorKind {
     pub(super) const UNEXPECTED: Self = Self("cancel", "unexpected-request");
     pub(super) const UNREACHABLE: Self = Self("cancel", "recipient-unavailable");
 
-    /// The same condition under another type, as some XEPs ask.
+    /// Returns the same condition under another type, as some XEPs ask.
     pub(super) const fn with_type(self, kind: &'static str) -> Self {
         Self(kind, self.1)
     }
@@ -48,7 +48,7 @@ pub(super) struct ErrorReply {
     pub(super) kind: ErrorKind,
     text: String,
     detail: Option<Box<Element>>,
-    /// What goes before the error in its stanza.
+    /// These elements go before the error in its stanza.
     siblings: Vec<Element>,
 }
 
@@ -71,7 +71,7 @@ impl ErrorReply {
         self
     }
 
-    /// Makes an error of a reply.
+    /// Turns a reply into an error stanza.
     pub(super) fn into_stanza(self, reply: Element) -> Element {
         let Self { kind: ErrorKind(kind, condition), text, detail, siblings } = self;
         let error = element("error", ns::JABBER_CLIENT)

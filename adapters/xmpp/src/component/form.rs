@@ -11,7 +11,7 @@ pub(super) struct InvalidValue {
     given: String,
 }
 
-/// The fields of a form that came in. A field's values are joined by line breaks.
+/// This holds the fields of a form that came in. A field's values are joined by line breaks.
 pub(super) struct SubmittedForm {
     pub(super) is_cancelled: bool,
     fields: Vec<(String, String)>,
@@ -32,12 +32,12 @@ impl SubmittedForm {
         self.fields.iter().find(|(name, _)| name == var).map(|(_, value)| value.as_str())
     }
 
-    /// Whether it claims to be no other kind of form.
+    /// Returns whether the form claims to be no other kind of form.
     pub(super) fn may_be(&self, form_type: &str) -> bool {
         self.get("FORM_TYPE").is_none_or(|claimed| claimed == form_type)
     }
 
-    /// The fields that `known` lacks.
+    /// Returns the fields that `known` lacks.
     pub(super) fn unknown<'a, T>(&'a self, known: &'a [Field<T>]) -> impl Iterator<Item = &'a str> {
         let names = self.fields.iter().map(|(name, _)| name.as_str());
         names.filter(|name| *name != "FORM_TYPE" && known.iter().all(|field| field.var != *name))
@@ -64,13 +64,13 @@ pub(super) enum FieldKind {
     Choice(fn() -> Vec<&'static str>),
 }
 
-/// One part of a `T`.
+/// A field shows and sets one part of a `T`.
 pub(super) struct Field<T> {
     pub(super) var: &'static str,
     pub(super) label: &'static str,
     pub(super) kind: FieldKind,
     pub(super) get: fn(&T) -> String,
-    /// `None` if the value is not one that it can take.
+    /// This returns `None` if the field cannot take the value.
     pub(super) set: fn(&mut T, &str) -> Option<()>,
 }
 

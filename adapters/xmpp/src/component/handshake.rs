@@ -56,7 +56,7 @@ impl Handshake {
     }
 }
 
-/// Empty if there is none, as when an error follows.
+/// The id is empty if the header has none, as when an error follows.
 async fn read_stream_id(stream: &mut BufReader<LowLatencyStream>) -> Result<String, NegotiationError> {
     let mut header = Vec::new();
     let mut input = stream.take(MAX_HEADER_BYTES);

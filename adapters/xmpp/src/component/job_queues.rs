@@ -7,7 +7,7 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio_xmpp::jid::BareJid;
 
-/// Enough to share the store's syncs.
+/// This many concurrent jobs are enough to share the store's syncs.
 const MAX_CONCURRENT: usize = 256;
 const MAX_QUEUE_BYTES: usize = 32 << 20;
 const MAX_BYTES: usize = 128 << 20;
@@ -23,7 +23,7 @@ pub(super) enum Concurrency {
 pub(super) struct Job<T> {
     pub(super) person: BareJid,
     pub(super) concurrency: Concurrency,
-    /// The memory that it holds.
+    /// The job holds about this much memory, which counts against the limits.
     pub(super) bytes: usize,
     pub(super) work: BoxFuture<'static, T>,
 }
@@ -31,14 +31,18 @@ pub(super) struct Job<T> {
 struct Queue<T> {
     waiting: VecDeque<Job<T>>,
     running: usize,
-    /// Of those that are running.
+    /// All running jobs of a queue have this concurrency.
     concurrency: Concurrency,
     bytes: usize,
 }
 
+/// Each person has a queue, whose jobs start in order. No queue waits for another.
+///
+/// A queue exists only while it has a job, and `bytes` is the sum over all queues. Jobs begin only in [`Self::start`],
+/// so call that after [`Self::push`] and [`Self::next`].
 pub(super) struct JobQueues<T> {
     queues: HashMap<BareJid, Queue<T>>,
-    /// Those that may be able to start a job.
+    /// These queues may be able to start a job.
     ready_queues: Vec<BareJid>,
     running: FuturesUnordered<BoxFuture<'static, (BareJid, usize, T)>>,
     bytes: usize,
@@ -53,7 +57,7 @@ impl<T: 'static> JobQueues<T> {
         self.bytes < MAX_BYTES && self.queues.get(person).is_none_or(|queue| queue.bytes < MAX_QUEUE_BYTES)
     }
 
-    /// Whether something is under way for them that deliveries should not overtake.
+    /// Returns whether something is under way for them that deliveries should not overtake.
     pub(super) fn is_changing(&self, person: &BareJid) -> bool {
         self.queues.get(person).is_some_and(|queue| queue.running > 0 && queue.concurrency == Concurrency::Exclusive)
     }
@@ -78,7 +82,7 @@ impl<T: 'static> JobQueues<T> {
         }
     }
 
-    /// The next result, if anything is running. It may be cancelled and called again.
+    /// Returns the next result, if anything is running. It may be cancelled and called again.
     pub(super) async fn next(&mut self) -> Option<(BareJid, T)> {
         let (person, bytes, result) = self.running.next().await?;
         let queue = self.queues.get_mut(&person)?;

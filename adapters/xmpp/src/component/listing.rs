@@ -9,7 +9,7 @@ use windrose_core::policy::{Action, SubscriptionState};
 use super::context::StanzaContext;
 use super::error_reply::ErrorReply;
 
-/// The first that a caller may know of, but for the root, which has no name as a node or room.
+/// Returns the first channels that a caller may know of. The root is left out, since it has no name as a node or room.
 pub(super) async fn channels(
     session: &Session,
     top: Channel,

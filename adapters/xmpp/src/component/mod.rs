@@ -51,7 +51,7 @@ impl Adapter for Component {
     const TYPE: &'static str = "xmpp-component";
     const PROTOCOL: &'static str = "XMPP";
     const AMENDS: bool = true;
-    /// A fence waits behind all else that the server has to do.
+    /// The window is large, because the ping that confirms it waits behind all else that the server has to do.
     const WINDOW: usize = 128;
     type Settings = Settings;
     type LinkSettings = NoKeys;

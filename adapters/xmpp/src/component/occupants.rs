@@ -15,12 +15,12 @@ use super::error_reply::{ErrorKind, ErrorReply};
 use super::wire::stanza;
 use crate::xml::{Build, Element, element};
 
-/// Each arrival is told to all, and of all.
+/// Each arrival is told to all and of all, so the traffic grows with the square of this.
 const MAX_OCCUPANTS: usize = 1000;
-/// The bridged authors that one occupant sees in the room.
+/// One occupant is shown at most this many bridged authors.
 const MAX_BRIDGED_AUTHORS: usize = 64;
 
-/// For how long an occupant's server may ask us to wait. A pause of this long starts the count anew.
+/// An occupant's server may ask us to wait for this long. A pause of this length starts the count anew.
 const MAX_WAIT: Duration = Duration::from_secs(600);
 
 const NON_ANONYMOUS: &str = "100";
@@ -28,9 +28,9 @@ const SELF: &str = "110";
 const NICK_ASSIGNED: &str = "210";
 const NICK_CHANGED: &str = "303";
 
-/// Why an occupant leaves.
+/// The reason decides which status codes the room sends.
 pub(super) enum LeaveReason {
-    /// With their own last words.
+    /// They left, perhaps with a status of their own.
     Chosen(Vec<Element>),
     Unreachable,
     /// The rules no longer let them read.
@@ -47,11 +47,11 @@ pub(super) struct Occupant {
     /// The nick is not the one that they asked for.
     pub(super) is_assigned: bool,
     pub(super) party: Option<Party>,
-    /// What they say of their own state.
+    /// These elements are the `<show/>` and `<status/>` that they sent.
     pub(super) status: Vec<Element>,
-    /// The bridged authors whom they have been shown, by nick.
+    /// They have been shown these bridged authors, by nick.
     bridged_authors: LruCache<String, Option<Party>>,
-    /// The first and the last of the latest times that their server asked us to wait.
+    /// These are the first and the last of the latest times that their server asked us to wait.
     waits: Option<(Instant, Instant)>,
 }
 
@@ -68,15 +68,20 @@ struct Room {
     by_nick: HashMap<String, Vec<Peer>>,
 }
 
+/// This holds the occupants of every room. Its methods return the stanzas to send, and send nothing.
+///
+/// In each room, `by_nick` lists exactly the peers in `occupants`. Nothing here is stored: [`Self::restore`] rebuilds
+/// it from the subscriptions.
 pub(super) struct Rooms {
     domain: String,
     rooms: HashMap<RoomName, Room>,
-    /// For those whose seats were ended at the start, until the server is there to take them.
+    /// These presences tell the occupants who were removed at the start, and wait until the server is attached.
     departures: Vec<Element>,
 }
 
 impl Rooms {
-    /// Also gives the seats to end. Their holders were not told that others see their JIDs, and are when they join again.
+    /// Also returns the subscriptions to end. Their holders were never told that others see their JIDs, and are told
+    /// when they join again.
     pub(super) fn restore(domain: &str, subscriptions: Vec<SubscriptionView>) -> (Self, Vec<SubscriptionId>) {
         let mut rooms = Self { domain: domain.to_owned(), rooms: HashMap::new(), departures: Vec::new() };
         let mut outdated = Vec::new();
@@ -100,7 +105,7 @@ impl Rooms {
         std::mem::take(&mut self.departures)
     }
 
-    /// A message that clients do not show, and that bounces for those who have gone.
+    /// Makes for each occupant a message that clients do not show, and that bounces for those who have gone.
     pub(super) fn probe_all(&self) -> Vec<Element> {
         let call = |name: &RoomName, peer: &Peer| {
             let message = stanza("message", &name.jid(&self.domain), peer).with("type", "groupchat");
@@ -117,7 +122,7 @@ impl Rooms {
         self.rooms.get(name).into_iter().flat_map(|room| room.occupants.keys())
     }
 
-    /// The seat of somebody who goes by a nick.
+    /// Returns the occupant who goes by a nick.
     pub(super) fn holder_of(&self, name: &RoomName, nick: &str) -> Option<&Occupant> {
         let room = self.rooms.get(name)?;
         room.occupants.get(room.by_nick.get(nick)?.first()?)
@@ -145,19 +150,20 @@ impl Rooms {
         }
     }
 
-    /// The presence of the others, for one who joins.
+    /// Returns the presence of the others, for one who joins.
     pub(super) fn existing_presences(&self, name: &RoomName, to: &Peer, own_nick: &str) -> Vec<Element> {
         let Some(room) = self.rooms.get(name) else { return Vec::new() };
         let first_devices = room.by_nick.values().filter_map(|devices| room.occupants.get_key_value(devices.first()?));
         let others = first_devices.filter(|(_, occupant)| occupant.nick != own_nick);
         others
             .map(|(peer, occupant)| {
-                self.arrival(name, &occupant.nick, Some(peer), to, &[]).with_children(occupant.status.clone())
+                self.available_presence(name, &occupant.nick, Some(peer), to, &[])
+                    .with_children(occupant.status.clone())
             })
             .collect()
     }
 
-    /// Seats somebody, or changes their nick or status. Their own presence comes last.
+    /// Adds an occupant, or changes their nick or status. Their own presence comes last.
     pub(super) fn set_occupant(
         &mut self,
         name: &RoomName,
@@ -186,8 +192,9 @@ impl Rooms {
                 occupant.bridged_authors = earlier.bridged_authors;
             }
         }
-        let shown =
-            |to: &Peer, codes: &[&str]| self.arrival(name, &nick, Some(peer), to, codes).with_children(status.clone());
+        let shown = |to: &Peer, codes: &[&str]| {
+            self.available_presence(name, &nick, Some(peer), to, codes).with_children(status.clone())
+        };
         let is_own = |to: &Peer| self.nick_of(name, to) == Some(&nick);
         stanzas.extend(self.occupants(name).map(|to| shown(to, if is_own(to) { &[SELF] } else { &[] })));
         let own_codes =
@@ -225,7 +232,7 @@ impl Rooms {
         self.departure(name, nick, peer, reason, Some(SELF))
     }
 
-    /// What an occupant must be shown before a bridged author speaks under a nick.
+    /// Returns what an occupant must be shown before a bridged author speaks under a nick.
     pub(super) fn introduce_author(
         &mut self,
         name: &RoomName,
@@ -244,19 +251,26 @@ impl Rooms {
             stanzas.push(self.departure(name, &oldest, to, &LeaveReason::Chosen(Vec::new()), None));
         }
         if is_new {
-            stanzas.push(self.arrival(name, nick, None, to, &[]));
+            stanzas.push(self.available_presence(name, nick, None, to, &[]));
         }
         stanzas
     }
 
-    /// Those who should learn that a nick has gone: nobody, while another device has it.
+    /// Returns those who should learn that a nick has gone: nobody, while another device has it.
     fn departure_recipients<'a>(&'a self, name: &'a RoomName, nick: &str) -> impl Iterator<Item = &'a Peer> + use<'a> {
         let is_gone = self.holder_of(name, nick).is_none();
         self.occupants(name).filter(move |_| is_gone)
     }
 
     /// A bridged author is no occupant, and so has no JID to show.
-    fn arrival(&self, name: &RoomName, nick: &str, occupant: Option<&Peer>, to: &Peer, codes: &[&str]) -> Element {
+    fn available_presence(
+        &self,
+        name: &RoomName,
+        nick: &str,
+        occupant: Option<&Peer>,
+        to: &Peer,
+        codes: &[&str],
+    ) -> Element {
         self.presence(name, nick, to, item("participant").with_optional("jid", occupant.map(Peer::to_string)), codes)
     }
 

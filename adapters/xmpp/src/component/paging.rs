@@ -17,7 +17,7 @@ pub(super) struct Page {
     bytes_left: usize,
     /// They asked for a page, or got one because not all fitted.
     is_paged: bool,
-    /// Each with its position and its id.
+    /// Each entry has its position and its id.
     entries: VecDeque<(usize, String, Element)>,
 }
 
@@ -51,7 +51,7 @@ impl Page {
         })
     }
 
-    /// A page of entries that are all at hand, each with its id.
+    /// Makes a page of entries that are all at hand, each with its id.
     pub(super) fn of(parent: &Element, entries: Vec<(String, Element)>, bytes: usize) -> Result<Self, ErrorReply> {
         let mut page =
             Self::new(parent, entries.len(), bytes, |wanted| entries.iter().position(|(id, _)| id == wanted))?;
@@ -90,7 +90,7 @@ impl Page {
         }
     }
 
-    /// The entries, and the `<set/>` that goes with them.
+    /// Returns the entries, and the `<set/>` that goes with them.
     pub(super) fn finish(self) -> (impl Iterator<Item = Element>, Option<Element>) {
         let part = |name: &str, text: &str| element(name, ns::RSM).with_text(text);
         let first = self.entries.front().map(|(position, id, _)| part("first", id).with("index", position.to_string()));

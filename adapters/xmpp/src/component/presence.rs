@@ -13,7 +13,6 @@ use super::wire::stanza;
 use crate::stanza::has_type;
 use crate::xml::{Build, Element};
 
-/// Presence that is sent to the bot.
 pub(super) async fn handle_presence(context: &mut StanzaContext, presence: &Element) -> Result<(), ErrorReply> {
     context.send(answers_to(presence, &context.from));
     // Anybody on any server can send us presence, under any number of names.

@@ -17,9 +17,9 @@ use super::{bot, chat, disco, presence, pubsub, room};
 use crate::stanza::{has_type, only_one};
 use crate::xml::{Build, Element, descendants, serialize};
 
-/// What an element or a job takes in memory, about.
+/// A parsed element takes about this much memory, apart from its text.
 const ELEMENT_BYTES: usize = 200;
-/// How many times its weight an element can take when it is written.
+/// An element grows by at most this factor when it is serialized.
 const MAX_GROWTH: usize = 16;
 
 pub(super) fn job(service: Arc<Service>, from: Peer, stanza: Element) -> Task {
@@ -49,7 +49,7 @@ pub(super) fn job(service: Arc<Service>, from: Peer, stanza: Element) -> Task {
     Job { person, concurrency, bytes, work: work.boxed() }
 }
 
-/// None for a stanza that must never be answered.
+/// Returns nothing for a stanza that must never be answered, since two servers could answer each other for ever.
 pub(super) fn refusal(request: &Element, error: ErrorReply) -> Option<Element> {
     let is_answerable = match request.name() {
         "iq" => !has_type(request, "result"),

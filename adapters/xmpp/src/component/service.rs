@@ -36,7 +36,7 @@ pub(super) struct BotState {
     pub(super) shown: LruCache<Peer, Cursor>,
 }
 
-/// No lock here is held across an await.
+/// Handlers share the service, and run concurrently on one task. No lock here may be held across an await.
 pub(super) struct Service {
     pub(super) port: Port,
     pub(super) domain: String,
@@ -95,7 +95,7 @@ impl Service {
         outlet.form == Form::Chat && self.contacts.lock().is_awaited(&outlet.peer.bare, now)
     }
 
-    /// Work for somebody that sends nothing, and may fail.
+    /// Makes a task that sends nothing. A failure is only logged, since nobody waits for an answer.
     pub(super) fn background_task<F>(
         self: &Arc<Self>,
         peer: &Peer,
@@ -119,7 +119,7 @@ impl Service {
         }
     }
 
-    /// The JID that stands for a subscriber, whichever protocol they use.
+    /// Returns the JID that stands for a subscriber, whichever protocol they use.
     pub(super) fn jid_of(&self, outlet: Option<Outlet>, holder: Option<&Party>) -> String {
         match outlet {
             Some(Outlet { peer, form: Form::Notification }) => peer.to_string(),
@@ -137,7 +137,7 @@ impl Service {
         own.unwrap_or_else(|| format!("{}@{}", localpart::escape(&party.to_string()), self.domain))
     }
 
-    /// The inverse of [`Self::jid_of_party`].
+    /// This is the inverse of [`Self::jid_of_party`].
     pub(super) fn party_at(&self, peer: &Peer) -> Option<Party> {
         if peer.bare.domain().as_str() == self.domain {
             localpart::unescape(peer.bare.node()?).parse().ok()

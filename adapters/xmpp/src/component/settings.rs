@@ -20,7 +20,7 @@ pub struct Settings {
     max_stanza_bytes: Option<usize>,
 }
 
-/// The settings, checked.
+/// A config is made only from settings that have been checked.
 pub(super) struct Config {
     pub(super) domain: String,
     pub(super) server: Host,

@@ -9,11 +9,11 @@ pub(super) type Task = Job<Reply>;
 #[derive(Default)]
 pub(super) struct Reply {
     pub(super) stanzas: Vec<Element>,
-    /// To be done when the server has taken them.
+    /// This task is queued once the server has taken the stanzas.
     pub(super) on_confirmed: Option<Box<dyn FnOnce() -> Task + Send + Sync>>,
 }
 
-/// What to do with a parcel.
+/// A dispatch tells the driver what to do with a parcel.
 pub(super) enum Dispatch {
     Send { stanzas: Vec<SerializedStanza>, task: Option<Task> },
     KeepUnread,

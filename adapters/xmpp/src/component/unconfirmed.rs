@@ -1,6 +1,6 @@
 //! What we have sent that the server is not yet known to have taken.
 //!
-//! A component gets no acknowledgements. So a batch is followed by a fence: a ping to our own
+//! A component gets no acknowledgements. So a batch is followed by a ping to our own
 //! domain, which the server routes back behind any bounce of the batch.
 
 use std::collections::VecDeque;
@@ -12,7 +12,7 @@ use super::wire::SerializedStanza;
 use crate::stanza::SAFE_STANZA_BYTES;
 use crate::stream_failures::{Evidence, StreamFailures};
 
-/// One on its way back while the next batch goes out. More would only make the batches smaller.
+/// One ping can be on its way back while the next batch goes out. More would only make the batches smaller.
 const MAX_PINGS: u64 = 2;
 const PING_ID_PREFIX: &str = "fence-";
 
@@ -23,9 +23,11 @@ struct PendingParcel {
     parcel: Parcel,
 }
 
-/// `T` is something to do once all before it has been taken.
+/// A parcel is done once the ping that followed it has returned. A `T` is a task that waits in the same way.
+///
+/// Both queues are sorted by the number of their ping, and `pings_returned` never exceeds `pings_sent`.
 pub(super) struct Unconfirmed<T> {
-    /// Each with the number of the fence that follows it.
+    /// Each parcel has the number of the ping that follows it.
     parcels: VecDeque<(u64, PendingParcel)>,
     follow_ups: VecDeque<(u64, T)>,
     pings_sent: u64,
@@ -61,7 +63,7 @@ impl<T> Unconfirmed<T> {
         self.wants_ping |= self.pings_sent == self.pings_returned;
     }
 
-    /// The id of a fence that should be sent now.
+    /// Returns the id of a ping that should be sent now.
     pub(super) fn poll_ping(&mut self) -> Option<String> {
         if !self.wants_ping || self.pings_sent - self.pings_returned >= MAX_PINGS {
             return None;
@@ -71,7 +73,7 @@ impl<T> Unconfirmed<T> {
         Some(format!("{PING_ID_PREFIX}{}", self.pings_sent))
     }
 
-    /// Settles all that went before a fence, and gives what is to be done next.
+    /// Settles all that went before a ping, and gives what is to be done next.
     pub(super) fn handle_ping(&mut self, id: &str) -> Vec<T> {
         let number = id.strip_prefix(PING_ID_PREFIX).and_then(|number| number.parse::<u64>().ok());
         self.pings_returned = number.filter(|number| *number <= self.pings_sent).unwrap_or(0).max(self.pings_returned);
@@ -83,7 +85,7 @@ impl<T> Unconfirmed<T> {
         self.follow_ups.drain(..due).map(|(_, follow_up)| follow_up).collect()
     }
 
-    /// The parcel that a bounce is about. Only the one that it went to can bounce it.
+    /// Returns the parcel that a bounce is about. Only the one that it went to can bounce it.
     pub(super) fn take_bounced(&mut self, from: &Peer, id: &str) -> Option<Parcel> {
         let is_it = |PendingParcel { to, ids, .. }: &PendingParcel| to == from && ids.iter().any(|sent| sent == id);
         let index = self.parcels.iter().position(|(_, pending)| is_it(pending))?;

@@ -19,7 +19,7 @@ pub(super) fn delay(by: &str, time: Timestamp) -> Element {
     element("delay", ns::DELAY).with("from", by).with("stamp", format!("{time:.3}"))
 }
 
-/// A stanza, written.
+/// The id is kept beside the bytes, so that a bounce can be matched.
 #[derive(Debug)]
 pub(super) struct SerializedStanza {
     pub(super) id: Option<String>,
@@ -38,10 +38,10 @@ impl SerializedStanza {
         Self { id: stanza.attr("id").map(str::to_owned), bytes }
     }
 
-    /// With a first child that is written already. The stanza must hold something else too.
+    /// Serializes a stanza with a first child that is written already. The stanza must hold something else too.
     pub(super) fn around(stanza: &Element, child: &[u8]) -> Self {
         let mut written = Self::of(stanza);
-        // In an attribute it is escaped.
+        // The first `>` ends the opening tag, since one in an attribute is escaped.
         let inside = written.bytes.iter().position(|byte| *byte == b'>').map_or(0, |end| end + 1);
         written.bytes.splice(inside..inside, child.iter().copied());
         written

@@ -50,7 +50,7 @@ impl Build for Element {
     }
 }
 
-/// Empty for an element that XML cannot hold, which none is that was built or parsed here.
+/// The result is empty for an element that XML cannot hold. No element that was built or parsed here is such.
 pub(crate) fn serialize(element: &Element) -> Vec<u8> {
     let mut bytes = Vec::with_capacity(INITIAL_CAPACITY);
     element.write_to(&mut bytes).map(|()| bytes).unwrap_or_default()

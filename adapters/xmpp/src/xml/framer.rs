@@ -11,9 +11,9 @@ use super::{Element, INITIAL_CAPACITY, MAX_DEPTH};
 #[derive(Debug, PartialEq)]
 pub(crate) enum Frame {
     Whole(Element),
-    /// With whatever lay too deep left out.
+    /// Elements that were nested too deep have been left out.
     Pruned(Element),
-    /// Too large or not well-formed. Its opening tag may still say what it was.
+    /// The stanza is too large or not well-formed. Its opening tag may still say what it was.
     Unreadable(Option<Element>),
     EndOfStream,
 }
@@ -27,12 +27,14 @@ enum Inside {
     Quotes(u8),
     ClosingTag,
     NewSection,
-    /// CDATA or a comment, which ends with this byte twice and then `>`.
+    /// This is CDATA or a comment, which ends with this byte twice and then `>`.
     Section(u8),
     Instruction,
 }
 
-/// Starts after the stream's header.
+/// The framer cuts a stream into stanzas. Its input must start after the stream's header.
+///
+/// It buffers at most `max_stanza_bytes`. Beyond that it still counts tags, so a bad stanza never harms the next one.
 #[derive(Debug, Default)]
 pub(crate) struct Framer {
     max_stanza_bytes: usize,

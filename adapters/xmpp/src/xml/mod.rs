@@ -14,7 +14,7 @@ pub(crate) use tree::{descendants, is_shallow, parse_document};
 
 /// Trees are walked and dropped by recursion, and one nested thousands deep kills ejabberd.
 const MAX_DEPTH: usize = 64;
-/// Room for most stanzas.
+/// Most stanzas fit in this without another allocation.
 const INITIAL_CAPACITY: usize = 1024;
 
 #[cfg(test)]

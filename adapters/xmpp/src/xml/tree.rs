@@ -13,10 +13,11 @@ use super::{Element, MAX_DEPTH};
 const MAX_ELEMENTS: usize = 200_000;
 /// Each element has its own copy of its namespace.
 const MAX_NAMESPACE_BYTES: usize = 256;
-/// Leaves room for the stanza that will hold it.
+/// This leaves room for the stanza that will hold it.
 const MAX_DOCUMENT_DEPTH: usize = MAX_DEPTH - 8;
 
-/// A child of a stream. A component's are read as a client's.
+/// Parses a child of a stream. A component's stanzas are put in the client namespace, so that one set of code reads
+/// both.
 pub(super) fn parse_stanza(bytes: &[u8]) -> Option<Element> {
     const HEADER: &[u8] = b"<s xmlns='jabber:client' xmlns:stream='http://etherx.jabber.org/streams'>";
     let stream = HEADER.chain(bytes).chain(&b"</s>"[..]);
@@ -56,7 +57,7 @@ fn parse(input: impl BufRead, length: usize, max_depth: usize) -> Option<Element
     root
 }
 
-/// Whether [`parse_document`] would take it back once it is written.
+/// Returns whether [`parse_document`] would accept the element once it is serialized.
 pub(crate) fn is_shallow(root: &Element) -> bool {
     let levels = iter::successors(Some(vec![root]), |level| {
         Some(Vec::from_iter(level.iter().flat_map(|element| element.children()))).filter(|next| !next.is_empty())
@@ -64,7 +65,7 @@ pub(crate) fn is_shallow(root: &Element) -> bool {
     levels.count() <= MAX_DOCUMENT_DEPTH
 }
 
-/// An element and all inside it, in the order in which they open.
+/// Visits an element and all inside it, in the order in which they open.
 pub(crate) fn descendants(root: &Element) -> impl Iterator<Item = &Element> {
     let mut to_visit = vec![root];
     iter::from_fn(move || {

@@ -15,14 +15,14 @@ pub(super) struct LinkedClass {
 }
 
 impl LinkedClass {
-    /// Why nothing comes in by it, if its class is among those that the server refuses.
+    /// Returns why nothing comes in by this link, if the server refuses its class.
     pub(super) fn refusal(&self, refused: &BTreeSet<ClassKey>, principal: &str) -> Option<String> {
         (self.leg.direction().takes_in() && refused.contains(&ClassKey::of(self.mapping.class.as_bytes())))
             .then(|| format!("{principal} may not subscribe; see the class's sub and iws ACLs"))
     }
 }
 
-/// A class as it is compared.
+/// The name is folded, since zephyrd compares classes that way.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct ClassKey(String);
 
@@ -61,7 +61,7 @@ impl Classes {
         self.listeners.get(&ClassKey::of(class)).map_or(&[], Vec::as_slice)
     }
 
-    /// The classes to subscribe to.
+    /// Returns the classes to subscribe to.
     pub(super) fn wanted(&self) -> impl Iterator<Item = &str> {
         self.listeners.values().filter_map(|legs| Some(&*legs.first()?.mapping.class))
     }

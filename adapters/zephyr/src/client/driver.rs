@@ -34,13 +34,13 @@ use crate::wire::{Checksum, Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Re
 
 const MISSING: &str = "windrose_zephyr_missing_subscriptions";
 const TICKET_EXPIRY: &str = "windrose_zephyr_ticket_expiry_timestamp_seconds";
-/// Names the record of the gateway that last subscribed.
+/// The record under this key names the gateway that last subscribed, so that a takeover is noticed.
 const HOLDER: &str = "holder";
 const PORT: &str = "port";
 /// zephyrd sends as fast as it is sent to. The kernel caps this at `net.core.rmem_max`.
 const RECEIVE_BUFFER: usize = 8 << 20;
 
-/// Checks what the server signed.
+/// The keyring checks what the server signed.
 struct Keyring {
     context: Context,
     keys: Vec<Key>,
@@ -59,7 +59,7 @@ pub(super) struct Driver {
     spool: Spool,
     inbox: Inbox,
     missing: Gauge,
-    /// The classes that the server refuses, while we are connected.
+    /// The server refuses these classes. The set is absent while we are not connected.
     refused: Option<BTreeSet<ClassKey>>,
     standby: StandbyServers,
 }
@@ -278,9 +278,9 @@ impl Driver {
         let Some(refused) = &self.refused else { return };
         self.missing.set(refused.len() as f64);
         for linked in self.classes.all() {
-            let unreached = self.standby.fault().filter(|_| linked.leg.direction().takes_in());
-            let fault = linked.refusal(refused, &self.realm.principal).or(unreached);
-            self.port.set_health(&linked.leg, &fault.map_or(LegHealth::Up, LegHealth::SendOnly));
+            let unreached = self.standby.problem().filter(|_| linked.leg.direction().takes_in());
+            let problem = linked.refusal(refused, &self.realm.principal).or(unreached);
+            self.port.set_health(&linked.leg, &problem.map_or(LegHealth::Up, LegHealth::SendOnly));
             self.port.set_warnings(&linked.leg, self.standby.warnings());
         }
         self.port.connected();

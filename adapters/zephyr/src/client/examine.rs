@@ -24,7 +24,7 @@ const MAX_SKEW_SECONDS: i64 = 60;
 /// The removal of a subscription follows the next listing, two seconds later.
 const UNSUBSCRIBE_TIMEOUT: Duration = Duration::from_secs(8);
 
-/// For the word of one server on whether a silent one runs.
+/// One server is given this long to say whether a silent one runs.
 const STATUS_TIMEOUT: Duration = Duration::from_millis(300);
 
 pub(super) async fn examine(realm: &Realm, classes: &Classes) -> Vec<Finding> {
@@ -80,7 +80,7 @@ struct Probe {
     socket: UdpSocket,
     uplink: Uplink,
     reassembly: Reassembly,
-    /// The length of the last listing.
+    /// This is the length of the last listing, which is zero once our subscriptions are gone.
     listed: Option<usize>,
     standby: StandbyServers,
 }
@@ -110,7 +110,7 @@ impl Probe {
         while !self.uplink.has_tried_all() && self.step().await.is_ok() {}
         let _ = timeout(STATUS_TIMEOUT, async { while self.step().await.is_ok() {} }).await;
         let warnings = self.standby.warnings().into_iter().map(|warning| Finding::warning("servers", warning));
-        warnings.chain(self.standby.fault().map(|fault| Finding::failure("servers", fault))).collect()
+        warnings.chain(self.standby.problem().map(|problem| Finding::failure("servers", problem))).collect()
     }
 
     async fn step(&mut self) -> Result<Option<BTreeSet<ClassKey>>, ProbeError> {

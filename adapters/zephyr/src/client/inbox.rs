@@ -15,7 +15,7 @@ use crate::wire::{PendingAck, Reassembly, ReceivedNotice};
 /// Beyond this, notices wait in the socket, or come again.
 const MAX_UNSYNCED: usize = 4096;
 
-/// A notice that is on disk, or is refused for good.
+/// A settled notice is on disk or is refused for good, so it may be acknowledged.
 pub(super) struct Settled {
     pub(super) key: Digest,
     pub(super) acks: Vec<PendingAck>,
@@ -44,7 +44,7 @@ impl Inbox {
         self.unsynced.push(verdicts.map(settle).boxed());
     }
 
-    /// The next notice to acknowledge, or `None` if none is waiting.
+    /// Returns the next notice to acknowledge, or `None` if none is waiting.
     pub(super) async fn next_settled(&mut self) -> Option<Settled> {
         loop {
             if let Some(settled) = self.unsynced.next().await? {

@@ -16,7 +16,7 @@ const LOOKUP_INTERVAL: Duration = Duration::from_secs(60);
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Server {
     pub(super) address: SocketAddr,
-    /// Our own address on the way there.
+    /// This is our own address on the way there.
     pub(super) local: Ipv4Addr,
 }
 
@@ -27,7 +27,7 @@ pub(super) struct LookupError {
     source: io::Error,
 }
 
-/// The servers' addresses, now and from time to time.
+/// Looks up the servers' addresses now and from time to time, since they may change.
 pub(super) fn watch(hosts: Vec<Host>) -> impl Stream<Item = Result<Vec<Server>, LookupError>> {
     stream::unfold((hosts, Backoff::reconnecting(), Duration::ZERO), async |(hosts, mut backoff, wait)| {
         sleep(wait).await;

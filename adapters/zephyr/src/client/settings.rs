@@ -20,14 +20,14 @@ pub struct Settings {
     charset: Option<String>,
 }
 
-/// The settings, checked.
+/// A realm is made only from settings that have been checked.
 pub(super) struct Realm {
     pub(super) servers: Vec<Host>,
-    /// With its realm.
+    /// The principal includes its realm.
     pub(super) principal: String,
-    /// Absent in a realm without Kerberos.
+    /// There is no login in a realm without Kerberos.
     pub(super) login: Option<Login>,
-    /// For notices that name none.
+    /// This charset is assumed for notices that name none.
     pub(super) charset: Option<&'static Encoding>,
 }
 

@@ -17,11 +17,11 @@ use windrose_core::model::Digest;
 use crate::wire::{MAX_HELD, Notice, PendingAck, RESEND_PERIOD, Reassembly, ReceivedNotice, Uid};
 
 const RECORDS: &str = "fragment/";
-/// Then the sets that have waited longest go.
+/// Beyond this many fragments, the sets that have waited longest are dropped.
 const MAX_STORED: usize = MAX_HELD;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-/// Records that are to be written or removed, each with the acknowledgement that waits for it.
+/// This lists records that are to be written or removed, each with the acknowledgement that waits for it.
 type Changes = HashMap<(Digest, Uid), Option<PendingAck>>;
 
 #[derive(Serialize, Deserialize)]
@@ -44,7 +44,7 @@ struct Set {
     expires: Instant,
 }
 
-/// In the order in which they expire.
+/// The sets are in the order in which they expire.
 #[derive(Default)]
 struct Sets {
     by_key: LinkedHashMap<Digest, Set>,
@@ -75,11 +75,14 @@ impl Sets {
     }
 }
 
+/// The spool gives out a fragment's acknowledgement only once the fragment is on disk.
+///
+/// `sets` is what the store should hold, and `due` lists the records in which the store may differ from it.
 pub(super) struct Spool {
     port: Port,
     sets: Sets,
     due: Changes,
-    /// One at a time, so that no record is written after its removal.
+    /// Batches are written one at a time, so that no record is written after its removal.
     writing: Option<(Changes, BoxFuture<'static, Result<(), StoreError>>)>,
     pause: Option<Duration>,
 }
@@ -143,7 +146,8 @@ impl Spool {
         }
     }
 
-    /// `None` if nothing is due. What fails is tried again by the next call. It may be cancelled and called again.
+    /// Returns `None` if nothing is due. What fails is tried again by the next call. It may be cancelled and called
+    /// again.
     pub(super) async fn next_written(&mut self) -> Option<Result<Vec<PendingAck>, StoreError>> {
         if self.writing.is_none() && !self.due.is_empty() {
             self.writing = Some(self.begin_writing());

@@ -18,7 +18,7 @@ const ASK_AGAIN: Backoff = Backoff::new(Duration::from_secs(1), Duration::from_s
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Request {
-    /// With a list of triples. Even an empty one gives the server our session key.
+    /// The request holds a list of triples. Even an empty one gives the server our session key.
     Subscribe(Vec<u8>),
     Unsubscribe(Vec<u8>),
     List,
@@ -44,7 +44,7 @@ pub(super) struct Subscriptions {
     have_asked: bool,
     refused: BTreeSet<ClassKey>,
     ask_again: (Instant, Backoff),
-    /// Absent while a request is unanswered.
+    /// Nothing is due while a request is unanswered.
     due: Option<Instant>,
 }
 

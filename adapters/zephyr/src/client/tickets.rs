@@ -35,7 +35,7 @@ pub(super) enum TicketError {
 
 pub(super) struct Renewal {
     pub(super) ticket: Ticket,
-    /// Newest first, and already on disk.
+    /// The keys are newest first, and already on disk.
     pub(super) keys: Vec<SessionKey>,
 }
 
@@ -43,7 +43,7 @@ pub(super) async fn recall_keys(port: &Port) -> Result<Vec<SessionKey>, StoreErr
     Ok(port.recall(KEYS).await?.unwrap_or_default())
 }
 
-/// Each new ticket and, while there is none that is live, the reason.
+/// Yields each new ticket and, while there is none that is live, the reason.
 pub(super) fn watch(
     login: Login,
     port: Port,

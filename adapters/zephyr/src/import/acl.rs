@@ -15,7 +15,7 @@ enum AclError {
     BadAddress,
 }
 
-/// Never lets in anybody whom the file keeps out.
+/// The list never lets in anybody whom the file keeps out.
 pub(crate) fn list_of(lines: &[Line]) -> Imported<Vec<String>> {
     let mut list = Imported::<Vec<String>>::default();
     let mut is_closed = false;

@@ -27,15 +27,15 @@ pub enum ImportError {
     Class { file: PathBuf, line: usize, source: ChannelError },
 }
 
-/// What some files came to.
+/// An import yields a result even if some lines had to be left out.
 #[derive(Debug, Default)]
 pub struct Imported<T> {
     pub result: T,
-    /// What could not be carried over as it is, each after its file and line.
+    /// The remarks say what could not be carried over as it is, each after its file and line.
     pub remarks: Vec<String>,
 }
 
-/// A line that is not blank, without blanks at its ends.
+/// A line is never blank, and has no blanks at its ends.
 pub(crate) struct Line {
     file: PathBuf,
     number: usize,
@@ -47,7 +47,7 @@ impl Line {
         format!("{}:{}: {text}", self.file.display(), self.number)
     }
 
-    /// Class, instance and recipient. As in zctl, the first two commas divide them.
+    /// Returns class, instance and recipient. As in zctl, the first two commas divide them.
     fn triple(&self) -> Option<[&[u8]; 3]> {
         let fields: Vec<&[u8]> = self.bytes.splitn(3, |byte| *byte == b',').collect();
         <[&[u8]; 3]>::try_from(fields).ok().filter(|[class, ..]| !class.is_empty())

@@ -26,7 +26,7 @@ publish = ["authenticated", "via:zephyr"]
 subscribe = ["authenticated"]
 "#;
 
-/// What the gateway is to the realm whose rules it takes.
+/// The role says what the gateway is to the realm whose rules it takes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     /// It takes zephyrd's place.
@@ -35,7 +35,7 @@ pub enum Role {
     Client,
 }
 
-/// TOML to append to the settings.
+/// Returns TOML to append to the settings.
 pub fn import_realm(acl_folder: &Path, defaults: Option<&Path>, role: Role) -> Result<Imported<String>, ImportError> {
     let root = if role == Role::Server { ROOT } else { "" };
     let mut settings = Imported { result: root.to_owned(), remarks: Vec::new() };

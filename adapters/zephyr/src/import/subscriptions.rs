@@ -8,7 +8,7 @@ use windrose_core::model::{Audience, ChannelError};
 use super::{ImportError, Imported, Line, read_lines};
 use crate::naming::{ServerClass, request_for};
 
-/// The requests, with no endpoint, each after its file and line.
+/// Returns the requests, with no endpoint, each after its file and line.
 pub fn import_subscriptions(file: &Path) -> Result<Imported<Vec<(String, SubscribeRequest)>>, ImportError> {
     let mut imported = Imported::<Vec<(String, SubscribeRequest)>>::default();
     let mut taken_back = Vec::new();

@@ -11,7 +11,7 @@ use super::error::KerberosError;
 use super::ffi::{Handle, KeytabEntry};
 use super::{Context, SessionKey, service_in};
 
-/// What a good AP-REQ shows.
+/// A valid AP-REQ proves these.
 pub(crate) struct Accepted {
     pub(crate) client: Vec<u8>,
     pub(crate) key: SessionKey,

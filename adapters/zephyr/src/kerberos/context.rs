@@ -12,9 +12,9 @@ use super::ffi::{self, Api, Code, Creds, Data, Handle, Typed};
 use super::{SessionKey, Usage};
 use crate::wire::Checksum;
 
-/// Asks for the checksum type that goes with the key's own type.
+/// This asks for the checksum type that goes with the key's own type.
 const MANDATORY_CHECKSUM: i32 = 0;
-/// AES with SHA-1, Camellia, 3DES and RC4. zephyrd does not know the SHA-2 types.
+/// These are AES with SHA-1, Camellia, 3DES and RC4. zephyrd does not know the SHA-2 types.
 const ENCTYPES: [i32; 6] = [18, 17, 26, 25, 16, 23];
 
 /// Making one reads `krb5.conf`, and so blocks.
@@ -92,7 +92,7 @@ impl Drop for Context {
     }
 }
 
-/// A session key that keeps the keys derived from it, which cost more than a checksum does.
+/// This is a session key that keeps the keys derived from it, which cost more than a checksum does.
 pub(crate) struct Key {
     api: &'static Api,
     handle: Handle,
@@ -108,7 +108,7 @@ impl Drop for Key {
     }
 }
 
-/// A ticket for one service, with the context that fetched it.
+/// This holds a ticket for one service, with the context that fetched it.
 pub(super) struct Credentials {
     creds: Creds,
     pub(super) context: Context,
@@ -185,7 +185,7 @@ impl Credentials {
         Timestamp::from_second(self.creds.endtime.into()).unwrap_or_default()
     }
 
-    /// A bare AP-REQ, stamped with the present time.
+    /// Makes a bare AP-REQ, stamped with the present time.
     pub(super) fn authenticator(&self) -> Result<Vec<u8>, KerberosError> {
         let Context { api, handle } = self.context;
         let mut exchange = ptr::null_mut();

@@ -10,7 +10,7 @@ use super::error::KerberosError;
 const LIBRARY: &str = "libkrb5.so.3";
 
 pub(super) type Code = i32;
-/// A context, principal, keytab or other object that only the library looks into.
+/// A handle points to a context, principal, keytab or other object that only the library looks into.
 pub(super) type Handle = *mut c_void;
 
 #[repr(C)]
@@ -21,7 +21,7 @@ pub(super) struct Data {
     pub(super) bytes: *const u8,
 }
 
-/// Both `krb5_keyblock` and `krb5_checksum`.
+/// This is the layout of both `krb5_keyblock` and `krb5_checksum`.
 #[repr(C)]
 #[derive(Default)]
 pub(super) struct Typed {
@@ -66,7 +66,7 @@ struct Encrypted {
     ciphertext: Data,
 }
 
-/// The start of `krb5_enc_tkt_part`, which only the library makes.
+/// This is the start of `krb5_enc_tkt_part`, which only the library makes.
 #[repr(C)]
 pub(super) struct TicketPart {
     magic: Code,

@@ -23,14 +23,14 @@ use crate::wire::{Notice, SignError, Signer};
 /// The bytes that need escaping differ from one authenticator to the next, by two or so.
 const ESCAPES: usize = 24;
 
-/// Keeps a checksum made for one direction from being used in the other.
+/// The usage keeps a checksum made for one direction from being used in the other.
 #[derive(Debug, Clone, Copy)]
 pub(crate) enum Usage {
     ToServer = 1027,
     ToClient = 1029,
 }
 
-/// A secret of one client and the server. It has no `Debug`, so that it cannot be logged.
+/// A session key is a secret of one client and the server. It has no `Debug`, so that it cannot be logged.
 #[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct SessionKey {
     enctype: i32,
@@ -38,7 +38,7 @@ pub(crate) struct SessionKey {
     bytes: Vec<u8>,
 }
 
-/// The same on every server of a realm.
+/// The service's principal is the same on every server of a realm.
 pub(crate) fn service_in(realm: &str) -> String {
     format!("zephyr/zephyr@{realm}")
 }
@@ -51,7 +51,7 @@ pub(crate) async fn require_readable(keytab: &Path) -> Result<(), StartError> {
     Ok(())
 }
 
-/// What it takes to get a ticket for a realm's Zephyr servers.
+/// A login holds what it takes to get a ticket for a realm's Zephyr servers.
 #[derive(Debug, Clone)]
 pub(crate) struct Login {
     pub(crate) keytab: PathBuf,
@@ -80,7 +80,7 @@ impl Ticket {
         self.credentials.session_key()
     }
 
-    /// By the KDC's clock.
+    /// The time is by the KDC's clock, so it shows our skew.
     pub(crate) fn issued(&self) -> Timestamp {
         self.credentials.issued()
     }

@@ -16,7 +16,7 @@ use crate::kerberos::{
 };
 use crate::wire::{Checksum, Notice};
 
-/// Kerberos's usual allowance for clocks, and so for replays.
+/// This is Kerberos's usual allowance for clocks, and so for replays.
 const SKEW: SignedDuration = SignedDuration::from_mins(5);
 const SESSIONS: usize = 4096;
 const WARN_EVERY: Duration = Duration::from_secs(60);
@@ -33,7 +33,7 @@ enum AuthError {
     WrongChecksum,
 }
 
-/// A ticket that was opened lately.
+/// A session caches a ticket that was opened lately, since opening one is costly.
 struct Session {
     key: SessionKey,
     prepared: Key,
@@ -61,7 +61,7 @@ impl Authenticator {
         Ok(Self { context, acceptor: Arc::new(acceptor.into()), sessions: LruCache::new(SESSIONS), last_warned: None })
     }
 
-    /// The key that signed the datagram, if its sender holds it.
+    /// Returns the key that signed the datagram, if its sender holds it.
     ///
     /// Opening a ticket costs as much as twenty deliveries. Once that is done, the checksum shows who
     /// wrote a datagram and its uid when, which is all that its authenticator would show.

@@ -16,7 +16,7 @@ use super::service::Service;
 use crate::naming::{listed_names, request_for};
 use crate::wire::{AckKind, Notice, Triple, from_hex};
 
-/// Enough for a new port's first notice and a few copies of it.
+/// This is enough for a new port's first notice and a few copies of it.
 const CREDIT_FOR_EACH_BYTE: usize = 6;
 
 pub(super) fn handle_control(service: &mut Service, request: Request) -> Work {

@@ -18,7 +18,7 @@ use crate::wire::{Fragments, Notice, TooLarge, Uid};
 use crate::{SCHEME, translate};
 
 const MAX_SENDER_BYTES: usize = 128;
-/// For a client that shows a notice as its sender says.
+/// This is for a client that shows a notice as its sender says.
 const FORMAT: &str = "$class / $instance, from $sender at $time:\n\n$2";
 
 pub(super) fn datagrams_of(notice: Notice) -> Result<Datagrams, TooLarge> {
@@ -72,11 +72,13 @@ fn deliver_to_port(service: &mut Service, now: Instant, owner: &str, at: SocketA
     }
 }
 
-/// As personals, to each of their ports that takes those.
+/// Sends the parcels as personals, to each of their ports that takes those.
 fn deliver_to_person(service: &mut Service, now: Instant, name: &str, parcels: Vec<Parcel>) {
     let takes_personals = |at: &SocketAddr| {
-        let held = service.port.subscriptions(Some(&outlet::of(name, *at)));
-        held.iter().any(|held| held.audience == Audience::Personal && held.state == SubscriptionState::Active)
+        let subscriptions = service.port.subscriptions(Some(&outlet::of(name, *at)));
+        subscriptions.iter().any(|subscription| {
+            subscription.audience == Audience::Personal && subscription.state == SubscriptionState::Active
+        })
     };
     let ports: Vec<SocketAddr> = service.clients.of_owner(name).filter(takes_personals).collect();
     for parcel in parcels {
@@ -107,7 +109,7 @@ fn signed(service: &Service, event: &Event, notice: Notice) -> Notice {
     let foreign = &foreign[..foreign.floor_char_boundary(MAX_SENDER_BYTES)];
     let sender = one_line(own.as_ref().map_or(foreign, |address| address.name()));
     Notice {
-        // The same by every way, so that a client shows an event once.
+        // The uid is the same by every route, so that a client shows an event once.
         uid: Uid::derived(Digest::of(&[event.id.as_bytes()]), event.time),
         claims_authentic: own.is_some(),
         sender: sender.into(),

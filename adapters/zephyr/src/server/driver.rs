@@ -25,16 +25,16 @@ use crate::wire::{
 };
 
 const TICK: Duration = Duration::from_millis(250);
-/// Of each kind of work. Further notices go unanswered, and so come again.
+/// At most this many jobs are pending of each kind of work. Further notices go unanswered, and so come again.
 const MAX_PENDING: usize = 4096;
 const CACHE_SIZE: usize = 8192;
 
-/// Who awaits the end of some work.
+/// The requester awaits the end of a job.
 #[derive(Default)]
 struct Requester {
     key: Option<Digest>,
     acks: Vec<PendingAck>,
-    /// Where a listing would go, and what the request earned.
+    /// A listing would go to this port, with the credit that the request earned.
     port: Option<(SocketAddr, usize)>,
 }
 
@@ -44,12 +44,12 @@ pub(super) struct Driver {
     socket: Socket,
     service: Service,
     reassembly: Reassembly,
-    /// What recent notices were told, once that is known. A repeat is told the same, and does nothing.
+    /// This caches what recent notices were told, once that is known. A repeat is told the same, and does nothing.
     answers: LruCache<Digest, Option<AckKind>>,
-    /// Senders that wait for each fragment's answer before the next, as no host manager does.
+    /// These senders wait for each fragment's answer before the next, as no host manager does.
     stepwise: LruCache<SocketAddr, ()>,
     posts: FuturesUnordered<Job>,
-    /// Only the first runs.
+    /// Only the first of these runs, because each may depend on those before it.
     sequential: VecDeque<Job>,
 }
 
@@ -79,16 +79,16 @@ impl Driver {
         loop {
             self.socket.send_all(&self.service.poll_transmit(Instant::now())).await;
             tokio::select! {
-                        () = &mut stopping => break,
-                        Ok(()) = self.socket.receive(&mut received) => for (datagram, from) in received.datagrams() {
-                            self.receive(datagram, from).await;
-                        },
-                        Some(ended) = self.posts.next() => self.handle_finished(ended),
-                        ended = next_sequential(&mut self.sequential) => self.handle_finished(ended),
-                        Some(window) = outbox.recv() => self.take_windows(window, &mut outbox),
-            _ = ticks.tick() => self.tick(Instant::now()),
-                    }
-            // So that their answers share a system call.
+                () = &mut stopping => break,
+                Ok(()) = self.socket.receive(&mut received) => for (datagram, from) in received.datagrams() {
+                    self.receive(datagram, from).await;
+                },
+                Some(ended) = self.posts.next() => self.handle_finished(ended),
+                ended = next_sequential(&mut self.sequential) => self.handle_finished(ended),
+                Some(window) = outbox.recv() => self.take_windows(window, &mut outbox),
+                _ = ticks.tick() => self.tick(Instant::now()),
+            }
+            // All finished posts are taken now, so that their answers share a system call.
             while let Some(Some(ended)) = self.posts.next().now_or_never() {
                 self.handle_finished(ended);
             }
@@ -172,7 +172,7 @@ impl Driver {
         }
     }
 
-    /// One shows it by repeating a fragment that we hold.
+    /// A sender shows that it is stepwise by repeating a fragment that we hold.
     fn is_stepwise(&mut self, sender: SocketAddr, key: Digest, fragment: &Notice) -> bool {
         if sender.port() != HOST_MANAGER_PORT && self.reassembly.holds(key, fragment.uid) {
             self.stepwise.insert(sender, ());

@@ -57,7 +57,7 @@ pub(super) async fn recall_hosts(service: &mut Service) -> Result<(), ControlErr
 
 pub(super) async fn announce_shutdown(service: &mut Service) {
     notify_hosts(service, "SHUTDOWN");
-    // Without it they only take longer to find us again.
+    // A failure is ignored: without the record, the hosts only take longer to find us again.
     let _ = service.port.remember(RECORD, &service.hosts).await;
 }
 

@@ -11,7 +11,7 @@ pub(super) const RECORDS: &str = "location/";
 const MAX_LOCATIONS: usize = 20_000;
 const MAX_FOR_ONE_USER: usize = 200;
 
-/// From the most private to the least.
+/// The variants run from the most private to the least, and are compared in that order.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(super) enum Exposure {
@@ -45,7 +45,7 @@ pub(super) struct Location {
     pub(super) user: String,
     pub(super) at: SocketAddr,
     pub(super) exposure: Exposure,
-    /// Host, time and terminal, each with its NUL.
+    /// The fields are host, time and terminal, each with its NUL.
     #[serde(with = "hex")]
     pub(super) fields: Vec<u8>,
 }
@@ -72,7 +72,7 @@ impl Locations {
         from_first.map(|(_, location)| location).take_while(move |location| location.user == name)
     }
 
-    /// False if there is no room for it.
+    /// Returns false if there is no room for the location.
     pub(super) fn set(&mut self, location: Location) -> bool {
         let key = (location.user.clone(), location.at);
         let has_room = self.count() < MAX_LOCATIONS && self.of_user(&location.user).count() < MAX_FOR_ONE_USER;

@@ -12,7 +12,7 @@ use crate::SCHEME;
 use crate::kerberos::SessionKey;
 use crate::wire::{AckKind, Kind, Notice};
 
-/// A whole notice, checked.
+/// A request is a whole notice whose authenticity has been checked.
 pub(super) struct Request {
     pub(super) notice: Notice,
     pub(super) from: SocketAddr,
@@ -26,7 +26,7 @@ pub(super) enum Authenticity {
 }
 
 impl Request {
-    /// Where the sender takes deliveries.
+    /// Returns where the sender takes deliveries.
     pub(super) fn client_port(&self) -> SocketAddr {
         SocketAddr::new(self.from.ip(), self.notice.port)
     }
@@ -49,7 +49,7 @@ pub(super) fn claim(name: &str, proof: Proof) -> Claim {
     Claim { address: Address::new(SCHEME, name), proof, name: None, handle: None }
 }
 
-/// The answer to a request for a list: the request's own header, around the entries.
+/// Makes the answer to a request for a list: the request's own header, around the entries.
 pub(super) fn listing(request: Notice, entries: impl Iterator<Item = Vec<u8>>) -> Reply {
     let kind = Kind::Acked;
     let uid = request.multiuid;
@@ -60,9 +60,9 @@ pub(super) fn listing(request: Notice, entries: impl Iterator<Item = Vec<u8>>) -
 
 #[derive(Default)]
 pub(super) struct Reply {
-    /// Absent if the notice is not one that is acknowledged.
+    /// This is absent if the notice is not one that is acknowledged.
     pub(super) ack_kind: Option<AckKind>,
-    /// Goes to the port that the notice names.
+    /// The listing goes to the port that the notice names.
     pub(super) listing: Option<Notice>,
 }
 

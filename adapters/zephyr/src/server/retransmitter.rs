@@ -13,26 +13,26 @@ use windrose_core::delivery::{Outcome, Parcel};
 
 use crate::wire::{PreparedDatagram, Uid};
 
-/// Seconds from one copy to the next, as zephyrd has them.
+/// These are the seconds from one copy to the next, as zephyrd has them.
 const WAITS: [u64; 10] = [2, 2, 4, 4, 8, 8, 16, 32, 64, 128];
 /// zephyrd forgets a port that has been silent this long.
 const DEAD_AFTER: Duration = Duration::from_secs(1036);
-/// Then a parcel goes back to the core, which offers it again.
+/// After this long a parcel goes back to the core, which offers it again.
 const HOLD_FOR: Duration = Duration::from_secs(1036 / 4);
 /// libzephyr waits no longer for a listing.
 const ANSWER_FOR: Duration = Duration::from_secs(30);
 /// A client's socket holds about ninety full datagrams.
 const IN_FLIGHT: usize = 32;
 const MAX_CREDIT: usize = 64 * 1024;
-/// Of what no parcel accounts for: listings, PINGs and login notices. Half is kept for subscribed ports.
+/// This bounds what no parcel accounts for: listings, PINGs and login notices. Half is kept for subscribed ports.
 const MAX_BEST_EFFORT_BYTES: usize = 32 << 20;
 const MAX_BEST_EFFORT_PER_PORT: usize = 4096;
 const ENTRY_BYTES: usize = 512;
 
-/// The datagrams of one notice.
+/// The datagrams of one notice are shared by all ports that it goes to.
 pub(super) type Datagrams = Arc<[PreparedDatagram]>;
 
-/// A parcel that is done when any one port has all of it.
+/// A receipt holds a parcel that is done when any one port has all of it.
 #[derive(Clone)]
 pub(super) struct Receipt(Arc<Mutex<Option<Parcel>>>);
 
@@ -51,7 +51,7 @@ impl Receipt {
 struct InFlight {
     datagrams: Datagrams,
     index: usize,
-    /// Shared by the letter's flights on this line.
+    /// All entries of one notice in this queue share the receipt, so the last acknowledgement reports it.
     receipt: Option<Arc<Receipt>>,
     copies: usize,
     due: Instant,
@@ -74,16 +74,20 @@ struct PortQueue {
     /// It has signed its subscription or acknowledged something, so its oldest datagram needs no credit.
     is_proved: bool,
     entries: VecDeque<InFlight>,
-    /// Bytes. Any at all pays for one more datagram.
+    /// The credit is in bytes. Any at all pays for one more datagram.
     credit: usize,
-    /// Since when it has owed an acknowledgement and given none.
+    /// The port has owed an acknowledgement, and given none, since this time.
     silent_since: Option<Instant>,
 }
 
+/// The retransmitter has a queue for each port, and sends from the first `IN_FLIGHT` entries of each.
+///
+/// `best_effort_bytes` is the sum over all entries that have no receipt. Nothing is sent but by
+/// [`Self::poll_transmit`], so call that after every other method.
 #[derive(Default)]
 pub(super) struct Retransmitter {
     queues: HashMap<SocketAddr, PortQueue>,
-    /// Those that may have something to send.
+    /// These ports may have something to send.
     ready_ports: Vec<SocketAddr>,
     best_effort_bytes: usize,
 }
@@ -112,7 +116,7 @@ impl Retransmitter {
         self.enqueue(now, port, datagrams, Some(Arc::new(receipt)));
     }
 
-    /// For what is not in the log, and may be dropped. `credit` is what the request for it earned.
+    /// Queues a notice that is not in the log, and may be dropped. `credit` is what the request for it earned.
     pub(super) fn send_best_effort(&mut self, now: Instant, to: SocketAddr, datagrams: &Datagrams, credit: usize) {
         let queue = self.queues.get(&to);
         let most = if queue.is_some_and(|queue| queue.is_subscribed) {
@@ -154,7 +158,7 @@ impl Retransmitter {
                 while let Some(entry) = queue.entries.pop_front_if(|entry| entry.expires <= now) {
                     self.best_effort_bytes -= entry.best_effort_bytes();
                 }
-                // Or a port that has lost all copies so far would never get another.
+                // Without this, a port that has lost all copies so far would never get another.
                 if queue.is_subscribed {
                     queue.credit = queue.credit.max(1);
                 }

@@ -33,16 +33,16 @@ const LOCATIONS: &str = "windrose_zephyr_locations";
 pub(super) struct Service {
     pub(super) port: Port,
     pub(super) realm: Realm,
-    /// Absent where claims are trusted.
+    /// There is no authenticator where claims are trusted.
     pub(super) authenticator: Option<Authenticator>,
     pub(super) clients: Clients,
     pub(super) locations: Locations,
-    /// Those whose host managers have attached.
+    /// The host managers of these hosts have attached.
     pub(super) hosts: BTreeSet<IpAddr>,
     pub(super) retransmitter: Retransmitter,
     /// Broadcasts that are in flight are cached, so that each is encoded once for all of its ports.
     pub(super) notice_cache: LruCache<EventId, Weak<[PreparedDatagram]>>,
-    /// Datagrams that are sent once.
+    /// These datagrams are sent once, and never again.
     pub(super) outgoing: Vec<(SocketAddr, Vec<u8>)>,
     pub(super) started: Instant,
     pub(super) datagrams_read: u64,

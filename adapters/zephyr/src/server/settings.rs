@@ -23,11 +23,11 @@ pub struct Settings {
     charset: Option<String>,
 }
 
-/// The settings, checked.
+/// A realm is made only from settings that have been checked.
 pub(super) struct Realm {
     pub(super) name: String,
     pub(super) listen: SocketAddrV4,
-    /// Absent where claims are trusted.
+    /// There is no keytab where claims are trusted.
     pub(super) keytab: Option<PathBuf>,
     pub(super) charset: Option<&'static Encoding>,
 }
@@ -54,13 +54,13 @@ impl Settings {
 }
 
 impl Realm {
-    /// Where our own notices say that they come from.
+    /// Returns where our own notices say that they come from.
     pub(super) fn address(&self) -> Ipv4Addr {
         let address = *self.listen.ip();
         if address.is_unspecified() { Ipv4Addr::LOCALHOST } else { address }
     }
 
-    /// Whether a name, or the bare `@REALM` that means everyone, is in this realm.
+    /// Returns whether a name, or the bare `@REALM` that means everyone, is in this realm.
     pub(super) fn holds(&self, name: &str) -> bool {
         name.rsplit_once('@').is_some_and(|(_, realm)| realm.eq_ignore_ascii_case(&self.name))
     }

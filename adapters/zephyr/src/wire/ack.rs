@@ -7,7 +7,7 @@ use super::{Kind, MAX_HEADER, Notice, Uid, from_hex};
 /// A shorter acknowledgement would buy a datagram too cheaply.
 const SHORTEST_HEADER: usize = 128;
 
-/// A server's answer.
+/// A server answers a notice with one of these.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum AckKind {
     Sent,
@@ -18,7 +18,7 @@ pub(crate) enum AckKind {
     Failed,
 }
 
-/// The acknowledgement of one datagram, before it is known what it will say.
+/// This is the acknowledgement of one datagram, before it is known what it will say.
 #[derive(Debug)]
 pub(crate) struct PendingAck {
     header: Notice,
@@ -51,7 +51,7 @@ impl PendingAck {
     }
 }
 
-/// The uid that a datagram acknowledges, if it is a client's acknowledgement. Most that a server gets are.
+/// Returns the uid that a datagram acknowledges, if it is a client's acknowledgement. Most that a server gets are.
 pub(crate) fn acked_by_client(datagram: &[u8]) -> Option<Uid> {
     let mut fields = datagram.split(|byte| *byte == 0).skip(2);
     let kind = from_hex(fields.next()?).map(u32::from_be_bytes)?;

@@ -1,11 +1,11 @@
 //! The two ways in which a header field spells bytes.
 
-/// Why a datagram is not a notice.
+/// The error names the part that keeps a datagram from being a notice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("its {0} is malformed")]
 pub(crate) struct Malformed(pub(super) &'static str);
 
-/// Upper case, in groups of four bytes. zephyrd drops a datagram with a lower-case digit.
+/// Writes upper case, in groups of four bytes. zephyrd drops a datagram with a lower-case digit.
 pub(super) fn to_hex(bytes: &[u8]) -> Vec<u8> {
     const DIGITS: &[u8; 16] = b"0123456789ABCDEF";
     let mut field = Vec::with_capacity(bytes.len() * 3);
@@ -25,7 +25,7 @@ pub(crate) fn from_hex<const N: usize>(field: &[u8]) -> Option<[u8; N]> {
     groups.next().is_none().then_some(bytes)
 }
 
-/// The bytes as they are, but for NUL and the escape itself.
+/// Writes the bytes as they are, but for NUL and the escape itself.
 pub(super) fn to_zcode(bytes: &[u8]) -> Vec<u8> {
     let mut field = vec![b'Z'];
     for byte in bytes {

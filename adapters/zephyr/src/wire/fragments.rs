@@ -7,7 +7,7 @@ use windrose_core::model::{Digest, EventId};
 
 use super::{MAX_BODY, MAX_DATAGRAM, MAX_HEADER, Notice, Part, Uid};
 
-/// The most that the server's checksum adds to a header.
+/// The server's checksum adds at most this much to a header.
 const SERVER_CHECKSUM: usize = 32;
 /// Sizes are multiples of this, so that a repeat is cut as the first try was.
 const SIZE_STEP: usize = 32;
@@ -21,7 +21,7 @@ pub(crate) enum TooLarge {
     Header,
 }
 
-/// The fragments of one notice, in order. There is always at least one.
+/// This yields the fragments of one notice, in order. There is always at least one.
 #[derive(Debug)]
 pub(crate) struct Fragments {
     header: Notice,
@@ -32,7 +32,7 @@ pub(crate) struct Fragments {
 }
 
 impl Fragments {
-    /// For a client. Leaves room in each datagram for the `overhead` of signing it.
+    /// Cuts a notice for a client, leaving room in each datagram for the `overhead` of signing it.
     pub(crate) fn new(notice: Notice, overhead: usize) -> Result<Self, TooLarge> {
         let uid = notice.uid;
         let cut = Self::cut(notice, SERVER_CHECKSUM, |room| room.saturating_sub(overhead) / SIZE_STEP * SIZE_STEP)?;
@@ -50,7 +50,7 @@ impl Fragments {
         self
     }
 
-    /// For a server. The notice keeps its uid.
+    /// Cuts a notice for a server. The notice keeps its uid.
     pub(crate) fn of_delivery(notice: Notice) -> Result<Self, TooLarge> {
         let checksum = if notice.claims_authentic { SERVER_CHECKSUM } else { 0 };
         Self::cut(notice, checksum, |room| room.saturating_sub(checksum))

@@ -41,7 +41,7 @@ impl Kind {
     ];
 }
 
-/// Where a fragment's body lies in the whole.
+/// A part says where a fragment's body lies in the whole.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Part {
     pub(crate) offset: usize,
@@ -60,37 +60,37 @@ impl Part {
 pub(crate) struct Notice {
     pub(crate) kind: Kind,
     pub(crate) uid: Uid,
-    /// Where the sender takes deliveries.
+    /// The sender takes deliveries at this port.
     pub(crate) port: u16,
-    /// Only a claim, until the checksum is checked.
+    /// This is only a claim, until the checksum is checked.
     pub(crate) claims_authentic: bool,
     pub(crate) authenticator: Vec<u8>,
     pub(crate) class: Vec<u8>,
     pub(crate) instance: Vec<u8>,
     pub(crate) opcode: Vec<u8>,
     pub(crate) sender: Vec<u8>,
-    /// Empty for everyone.
+    /// An empty recipient means everyone.
     pub(crate) recipient: Vec<u8>,
     pub(crate) format: Vec<u8>,
     pub(crate) part: Option<Part>,
-    /// The uid of the first fragment.
+    /// This is the uid of the first fragment.
     pub(crate) multiuid: Uid,
-    /// The sender's own claim.
+    /// The address is the sender's own claim, so it proves nothing.
     pub(crate) address: Option<IpAddr>,
-    /// IANA's number, in either byte order, or 0.
+    /// This is IANA's number, in either byte order, or 0.
     pub(crate) charset: u16,
     pub(crate) extra: Vec<Vec<u8>>,
     pub(crate) body: Vec<u8>,
 }
 
-/// A datagram's checksum, and the bytes that it should cover.
+/// This holds a datagram's checksum, and the bytes that it should cover.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(crate) struct Checksum {
     pub(crate) value: Vec<u8>,
     pub(crate) covered: Vec<u8>,
 }
 
-/// A datagram less its checksum, written once for any number of keys.
+/// This is a datagram less its checksum, written once for any number of keys.
 #[derive(Debug)]
 pub(crate) struct PreparedDatagram {
     pub(crate) uid: Uid,
@@ -111,15 +111,15 @@ impl PreparedDatagram {
 #[error("cannot sign a notice: {0}")]
 pub(crate) struct SignError(#[source] pub(crate) Box<dyn Error + Send + Sync>);
 
-/// Makes the datagram in which a client sends a notice.
+/// A signer makes the datagram in which a client sends a notice.
 pub(crate) trait Signer: Send {
     fn sign(&self, notice: &Notice) -> Result<Vec<u8>, SignError>;
 
-    /// The most that signing adds to a datagram.
+    /// Returns the most that signing adds to a datagram.
     fn overhead(&self) -> usize;
 }
 
-/// For a realm without Kerberos, where the claim alone is believed.
+/// This signer is for a realm without Kerberos, where the claim alone is believed.
 pub(crate) struct Unsigned;
 
 impl Signer for Unsigned {
@@ -162,12 +162,12 @@ impl Notice {
         Ok((notice, checksum))
     }
 
-    /// The datagram, with no checksum.
+    /// Returns the datagram, with no checksum.
     pub(crate) fn encode(&self) -> Vec<u8> {
         join(&self.header(), &self.body)
     }
 
-    /// The datagram, with the checksum that `checksum_of` makes of all the rest.
+    /// Returns the datagram, with the checksum that `checksum_of` makes of all the rest.
     pub(crate) fn encode_signed<E>(&self, checksum_of: impl FnOnce(&[u8]) -> Result<Vec<u8>, E>) -> Result<Vec<u8>, E> {
         let prepared = self.prepared();
         Ok(prepared.with_checksum(Some(&checksum_of(&prepared.covered)?)))
@@ -192,7 +192,7 @@ impl Notice {
         self.part.is_some_and(|part| part.offset.saturating_add(self.body.len()) < part.total)
     }
 
-    /// The length of the header, before it is signed.
+    /// Returns the length of the header, before it is signed.
     pub(crate) fn header_len(&self) -> usize {
         self.header().iter().map(|field| field.len() + 1).sum()
     }
@@ -235,7 +235,7 @@ fn address_in(field: &[u8]) -> Option<IpAddr> {
         .ok()
 }
 
-/// The header's fields, and the body.
+/// Returns the header's fields, and the body.
 fn split(datagram: &[u8]) -> Result<(Vec<&[u8]>, &[u8]), Malformed> {
     let is_nul = |byte: &u8| *byte == 0;
     if !datagram.starts_with(ANY_MINOR_VERSION) {

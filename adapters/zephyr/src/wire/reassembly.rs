@@ -20,15 +20,16 @@ pub(crate) const RESEND_PERIOD: Duration = Duration::from_secs(1100);
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
 /// If so many rounds leave a set unfinished, the rest was not merely lost.
 const ROUNDS: u8 = 2;
-/// About 30 MB. Further fragments go unacknowledged, and so come again. A quarter is kept for verified ones.
+/// This many fragments take about 30 MB. Further fragments go unacknowledged, and so come again. A quarter is kept for
+/// verified ones.
 pub(crate) const MAX_HELD: usize = 16 * 1024;
 const CACHE_SIZE: usize = 1024;
 
-/// A fragment or a whole notice, with the acknowledgements that are owed for it.
+/// This is a fragment or a whole notice, with the acknowledgements that are owed for it.
 #[derive(Debug)]
 pub(crate) struct ReceivedNotice {
     pub(crate) notice: Notice,
-    /// Whether we checked the checksum of every datagram in it.
+    /// This is true only if we checked the checksum of every datagram in it.
     pub(crate) verified: bool,
     pub(crate) acks: Vec<PendingAck>,
 }
@@ -37,34 +38,38 @@ pub(crate) struct ReceivedNotice {
 pub(crate) enum Progress {
     Whole(ReceivedNotice),
     Waiting,
-    /// A late copy of a fragment of a notice that is settled.
+    /// This is a late copy of a fragment of a notice that is settled.
     Repeat(ReceivedNotice),
-    /// A fragment that no notice within the limits could have.
+    /// No notice within the limits could have this fragment.
     Impossible(ReceivedNotice),
 }
 
-/// Sorts by the offset.
+/// The offset comes first, so that fragments sort by it.
 type FragmentKey = (usize, Uid);
 
 struct Partial {
     fragments: BTreeMap<FragmentKey, ReceivedNotice>,
     unreleased: Vec<FragmentKey>,
-    /// The length of the body up to the first hole.
+    /// This is the length of the body up to the first hole.
     joined: usize,
     total: usize,
     uids: HashSet<Uid>,
-    /// Rounds of resends. New fragments do not reset it: a server that awaits our answers may still trickle some.
+    /// This counts the rounds of resends. New fragments do not reset it: a server that awaits our answers may still
+    /// trickle some.
     rounds: u8,
     last_round: Instant,
     deadline: Instant,
 }
 
+/// A set's acknowledgements leave only with the whole notice, with its abandonment, or through [`Self::release`].
+///
+/// `held` is the number of fragments in all of `partials`, and never exceeds `MAX_HELD`.
 pub(crate) struct Reassembly {
-    /// In the order of their deadlines.
+    /// The sets are in the order of their deadlines.
     partials: LinkedHashMap<Digest, Partial>,
     held: usize,
     settled: LruCache<Digest, ()>,
-    /// How long a set is kept that has not had its rounds.
+    /// A set that has not had its rounds is kept for this long.
     resend_period: Duration,
 }
 
@@ -78,12 +83,13 @@ impl Reassembly {
         }
     }
 
-    /// For what a server sends. It cannot be told of a refusal, so a set is given up only once it has had its chances.
+    /// Use this for what a server sends. It cannot be told of a refusal, so a set is given up only once it has had its
+    /// chances.
     pub(crate) fn of_deliveries() -> Self {
         Self { resend_period: RESEND_PERIOD, ..Self::new() }
     }
 
-    /// What all fragments of a notice share. Nobody can add to a notice under another name.
+    /// The key is what all fragments of a notice share. Nobody can add to a notice under another name.
     pub(crate) fn key(notice: &Notice) -> Digest {
         Digest::of(&[&notice.multiuid.0, &notice.sender, &notice.class, &notice.instance, &notice.recipient])
     }
@@ -154,8 +160,8 @@ impl Reassembly {
         self.partials.front().map(|(_, partial)| partial.deadline)
     }
 
-    /// A set that has stopped growing. Its fragments are to be acknowledged, or zephyrd would
-    /// in the end drop all our subscriptions.
+    /// Returns a set that has stopped growing. Its fragments are to be acknowledged, or zephyrd would in the end drop
+    /// all our subscriptions.
     pub(crate) fn poll_abandoned(&mut self, now: Instant) -> Option<ReceivedNotice> {
         loop {
             let (&key, set) = self.partials.front().filter(|(_, set)| set.deadline <= now)?;
@@ -199,16 +205,18 @@ impl Partial {
 
     fn add(&mut self, fragment: ReceivedNotice, offset: usize, now: Instant) {
         self.deadline = now + FRAGMENT_TIMEOUT;
-        let place = (offset, fragment.notice.uid);
+        let fragment_key = (offset, fragment.notice.uid);
         let before = self.joined;
         self.uids.insert(fragment.notice.uid);
-        self.unreleased.extend((!fragment.acks.is_empty()).then_some(place));
-        self.fragments.insert(place, fragment);
+        if !fragment.acks.is_empty() {
+            self.unreleased.push(fragment_key);
+        }
+        self.fragments.insert(fragment_key, fragment);
         if offset > before {
             return;
         }
         let beyond_hole = self.fragments.range((before + 1, Uid::default())..);
-        for ((offset, _), next) in self.fragments.get_key_value(&place).into_iter().chain(beyond_hole) {
+        for ((offset, _), next) in self.fragments.get_key_value(&fragment_key).into_iter().chain(beyond_hole) {
             if *offset > self.joined {
                 break;
             }
@@ -217,8 +225,8 @@ impl Partial {
     }
 
     fn release(&mut self) -> Vec<ReceivedNotice> {
-        let copy = |place: FragmentKey| {
-            let ReceivedNotice { notice, verified, acks } = self.fragments.get_mut(&place)?;
+        let copy = |fragment_key: FragmentKey| {
+            let ReceivedNotice { notice, verified, acks } = self.fragments.get_mut(&fragment_key)?;
             Some(ReceivedNotice { notice: notice.clone(), verified: *verified, acks: take(acks) })
         };
         self.unreleased.drain(..).filter_map(copy).collect()

@@ -8,7 +8,7 @@ pub(crate) struct Triple {
 }
 
 impl Triple {
-    /// Every instance of a class, as sent to everyone.
+    /// Names every instance of a class, as sent to everyone.
     pub(crate) fn whole_class(class: &[u8]) -> Self {
         Self { class: class.into(), instance: b"*".into(), recipient: Vec::new() }
     }

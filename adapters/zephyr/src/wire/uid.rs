@@ -5,10 +5,10 @@ use std::net::Ipv4Addr;
 use jiff::Timestamp;
 use windrose_core::model::Digest;
 
-/// 240.0.0.0/4, in which no host has an address.
+/// This is 240.0.0.0/4, in which no host has an address.
 const RESERVED: u32 = 0xf000_0000;
 
-/// An IPv4 address, seconds and microseconds.
+/// A uid holds an IPv4 address, seconds and microseconds.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Uid(pub(crate) [u8; 12]);
 
@@ -18,14 +18,14 @@ impl Uid {
         Self(std::array::from_fn(|index| words[index / 4].to_be_bytes()[index % 4]))
     }
 
-    /// The same whenever it is made from the same seed, so that receivers drop a repeat, even one
-    /// that follows our restart.
+    /// The uid is the same whenever it is made from the same seed, so that receivers drop a repeat, even one that
+    /// follows our restart.
     pub(crate) fn derived(seed: Digest, time: Timestamp) -> Self {
         Self::new(Ipv4Addr::from_bits(RESERVED | seed.short() as u32), time)
     }
 
-    /// The uid of a fragment of this notice. Fragments cut to another size get other uids, since
-    /// a receiver that mixed the two would assemble nonsense.
+    /// Returns the uid of a fragment of this notice. Fragments cut to another size get other uids, since a receiver
+    /// that mixed the two would assemble nonsense.
     pub(super) fn of_fragment(self, size: usize, index: usize) -> Self {
         let first = Digest::of(&[&self.0, &size.to_be_bytes()]).short() as u32;
         let mut uid = self;

@@ -1,11 +1,11 @@
 //! Keeping a linked room or node from widening who reads a channel.
 //!
-//! [`Access`] works beside the machine that speaks in the place, and has a question of its own. It keeps to these:
+//! [`Access`] works beside the machine that speaks in the remote, and has a question of its own. It keeps to these:
 //!
-//! - The machine enters only after a look has shown that the place is there, or may be made. Joining a room, and on
+//! - The machine enters only after a probe has shown that the remote is there, or may be made. Joining a room, and on
 //!   ejabberd publishing to a node, would otherwise make it.
-//! - No parcel goes while a check is due or under way, or while the last one found the place too open.
-//! - A check of a place of ours reads it, changes what differs, and reads it again. Only reading decides, since
+//! - No parcel goes while a check is due or under way, or while the last one found the remote too open.
+//! - A check of a remote of ours reads it, changes what differs, and reads it again. Only reading decides, since
 //!   servers report success and failure loosely.
 
 mod plan;
@@ -29,17 +29,17 @@ use super::remote::RemoteId;
 use crate::stanza_error::{Condition, StanzaError};
 use crate::xml::Element;
 
-/// Rounds of changes in one check. The second catches what happened during the first.
+/// A check makes at most this many rounds of changes. The second catches what happened during the first.
 const MAX_ROUNDS: usize = 3;
 /// A held link is looked at again soon, since somebody is probably mending it.
 const WHILE_HELD: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(10));
 
-/// How much a check asks.
+/// A shallow check is cheap enough to make before each window.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Depth {
-    /// Whether the place is there, and closed.
+    /// The check asks whether the room or node exists, and whether it is closed.
     Description,
-    /// Also who owns it and, if we do, whom it admits.
+    /// The check also asks who owns it and, if we do, whom it admits.
     Everything,
 }
 
@@ -53,7 +53,7 @@ enum Step {
     Idle,
     Describing(Depth),
     ReadingConfiguration,
-    /// With the requests for the lists that are still to be read.
+    /// The queue holds the requests for the lists that are still to be read.
     Listing(OwnerView, VecDeque<Element>),
     Changing(VecDeque<Element>),
 }
@@ -67,10 +67,9 @@ enum MustNotCreate {
     Destroyed,
 }
 
-/// What the last check found.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(super) struct CheckResult {
-    /// Why no event may go there.
+    /// If this is set, it says why no event may go there.
     pub(super) hold: Option<String>,
     pub(super) warnings: Vec<String>,
 }
@@ -80,19 +79,19 @@ pub(super) struct Access {
     account: String,
     readership: Readership,
     record: Record,
-    /// The record as the store has it.
+    /// This is the record as the store has it, so that only a change is written.
     saved: Record,
     step: Step,
-    /// The id of the question that is open, and when its answer is overdue.
+    /// This holds the id of the question that is open, and when its answer is overdue.
     question: Option<(String, Instant)>,
-    /// The check to make next, as soon as none is under way.
+    /// This check starts as soon as none is under way.
     due: Option<Depth>,
     next_check: Option<Instant>,
     while_held: Backoff,
-    /// The rounds of changes that this check has made.
+    /// The rounds of changes are counted, so that a check ends even if the server ignores them.
     rounds: usize,
     is_closed: bool,
-    /// A place that goes while our connection lasts was not lost in a restart of its server.
+    /// A remote that goes while our connection lasts was not lost in a restart of its server.
     was_seen_in_session: bool,
     result: Option<CheckResult>,
 }
@@ -123,12 +122,12 @@ impl Access {
         self.result.as_ref()
     }
 
-    /// Whether the verdict rests on all that is known.
+    /// Returns whether the result rests on all that is known.
     pub(super) fn is_settled(&self) -> bool {
         matches!(self.step, Step::Idle) && self.due.is_none()
     }
 
-    /// Whether the machine must wait for [`Self::probe`].
+    /// Returns whether the machine must wait for [`Self::probe`].
     pub(super) fn is_outside(&self) -> bool {
         matches!(self.step, Step::Outside | Step::Probing)
     }
@@ -141,7 +140,7 @@ impl Access {
         self.question.as_ref().is_some_and(|(asked, _)| asked == id)
     }
 
-    /// The record, if it has changed since it was last taken.
+    /// Returns the record, if it has changed since it was last taken.
     pub(super) fn take_record(&mut self) -> Option<Record> {
         if self.record == self.saved {
             return None;
@@ -150,7 +149,7 @@ impl Access {
         Some(self.record.clone())
     }
 
-    /// Time in which the server was behind, or away, does not count against the place.
+    /// Time in which the server was behind, or away, does not count against the remote.
     pub(super) fn extend_deadlines(&mut self, delay: Duration) {
         if let Some((_, deadline)) = &mut self.question {
             *deadline += delay;
@@ -199,7 +198,7 @@ impl Access {
         self.result = None;
     }
 
-    /// Asks whether the place is there. If the machine may enter, its alarm rings at once.
+    /// Asks whether the remote is there. If the machine may enter, its timer fires at once.
     pub(super) fn probe(&mut self, exchange: &mut Exchange) {
         self.ask(Step::Probing, "get", requests::description_request(&self.remote), exchange);
         exchange.expect_answer();
@@ -308,7 +307,7 @@ impl Access {
         }
         self.record.ownership = Ownership::Creating;
         self.record.gates.clear();
-        // After a crash, nothing else would tell that the place still lacks its configuration.
+        // After a crash, nothing else would tell that the remote still lacks its configuration.
         exchange.must_save_first = true;
         Ok(())
     }
@@ -428,7 +427,7 @@ impl Access {
     }
 }
 
-/// What the operator is told of somebody else's open place.
+/// Returns what the operator is told of somebody else's open remote.
 pub(super) fn too_open(remote: &RemoteId) -> String {
     format!(
         "the {} is open to people who may not read the channel, so events are held; have its owner {}, or set \

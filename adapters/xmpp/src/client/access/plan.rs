@@ -1,4 +1,4 @@
-//! The changes that bring a place of ours into step with its channels' readers.
+//! The changes that bring a remote of ours into step with its channels' readers.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,10 +11,10 @@ use super::requests::{self, Subscriber, WHOIS};
 use crate::client::remote::RemoteId;
 use crate::xml::Element;
 
-/// Of those that people set by hand. A record must stay small.
+/// Only this many affiliations that people set by hand are remembered, since a record must stay small.
 const MAX_REMEMBERED_AFFILIATIONS: usize = 2000;
 
-/// What a place says of itself to its owner.
+/// A room or node shows these to its owner alone.
 #[derive(Debug, Default)]
 pub(super) struct OwnerView {
     pub(super) configuration: Configuration,
@@ -22,7 +22,7 @@ pub(super) struct OwnerView {
     pub(super) subscribers: Vec<Subscriber>,
 }
 
-/// Compares one survey with what is wanted.
+/// The planner compares one view with what the rules want. It sends nothing, and changes nothing.
 pub(super) struct Planner<'a> {
     remote: &'a RemoteId,
     account: &'a str,
@@ -30,7 +30,7 @@ pub(super) struct Planner<'a> {
     record: &'a Record,
     is_narrow: bool,
     gates: BTreeSet<Channel>,
-    /// It holds events from behind a gate that has been opened since, and a new member could read them.
+    /// The room or node holds events from behind a gate that has been opened since, and a new member could read them.
     pub(super) is_sealed: bool,
     members: BTreeSet<String>,
     outcasts: BTreeSet<String>,
@@ -58,7 +58,7 @@ impl<'a> Planner<'a> {
         Self { remote, account, view, record, is_narrow: readership.is_narrow, gates, is_sealed, members, outcasts }
     }
 
-    /// The requests to make, in order. `is_repeat` says that earlier ones did not have their effect.
+    /// Returns the requests to make, in order. `is_repeat` says that earlier ones did not have their effect.
     pub(super) fn requests(&self, is_repeat: bool) -> Vec<Element> {
         // Prosody refuses to change the affiliation of somebody who would be left subscribed without a right.
         let unsubscribing =
@@ -84,7 +84,7 @@ impl<'a> Planner<'a> {
         [configuring, people].concat()
     }
 
-    /// Whether it keeps out all whom it must.
+    /// Returns whether the room or node keeps out all whom it must.
     pub(super) fn is_restricted(&self) -> bool {
         let lets_in = |affiliation: &Affiliation| *affiliation == Affiliation::Member;
         let was_closed = self.record.ownership == Ownership::Creating && self.record.is_closed;
@@ -102,7 +102,7 @@ impl<'a> Planner<'a> {
         self.view.configuration.get(WHOIS).is_some_and(|values| *values != ["anyone"])
     }
 
-    /// The other owners whom the rules do not name. People chose them, so the gateway leaves them be.
+    /// Returns the other owners whom the rules do not name. People chose them, so the gateway leaves them be.
     pub(super) fn unnamed_owners(&self) -> impl Iterator<Item = &str> {
         let owners = self.view.affiliations.iter().filter(|(_, affiliation)| **affiliation == Affiliation::Owner);
         owners
@@ -110,7 +110,7 @@ impl<'a> Planner<'a> {
             .filter(|jid| self.is_narrow && *jid != self.account && !self.members.contains(*jid))
     }
 
-    /// The bans that are the gateway's once the requests have been made.
+    /// Returns the bans that are the gateway's once the requests have been made.
     pub(super) fn bans(&self) -> BTreeSet<String> {
         let is_banned = |jid: &&String| self.affiliation_of(jid) == Affiliation::Outcast;
         let placed = self.record.bans.iter().filter(is_banned);
@@ -118,7 +118,7 @@ impl<'a> Planner<'a> {
         placed.chain(due).cloned().collect()
     }
 
-    /// What it takes to bring the place back as it is now.
+    /// Returns a record from which the room or node can be restored as it is now.
     pub(super) fn snapshot(&self) -> Record {
         let bans = self.bans();
         let follows_from_rules = |jid: &String, affiliation: Affiliation| {
@@ -163,7 +163,7 @@ impl<'a> Planner<'a> {
         self.differing(wanted)
     }
 
-    /// Those of the fields that the server has, with another value.
+    /// Keeps the fields that the server has with another value, since it would refuse a form with an unknown one.
     fn differing(&self, mut wanted: Configuration) -> Configuration {
         wanted.retain(|field, values| self.view.configuration.get(field).is_some_and(|current| current != values));
         wanted

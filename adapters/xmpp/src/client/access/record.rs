@@ -5,23 +5,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use serde::{Deserialize, Serialize};
 use windrose_core::model::Channel;
 
-/// The values of a configuration form, by their fields.
+/// This maps each field of a configuration form to its values.
 pub(super) type Configuration = BTreeMap<String, Vec<String>>;
 
 #[derive(Debug, Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub(in crate::client) struct Record {
     pub(super) ownership: Ownership,
-    /// Whoever else has a place of this name may be a stranger who took it.
+    /// Whoever else has a remote of this name may be a stranger who took it.
     pub(super) was_ours: bool,
-    /// The secure channels whose events it may hold.
+    /// These are the secure channels whose events it may hold.
     pub(super) gates: BTreeSet<Channel>,
-    /// The rest describes a place of ours, so that it can come back as it was if the server loses it.
+    /// The rest describes a remote of ours, so that it can come back as it was if the server loses it.
     pub(super) configuration: Configuration,
     pub(super) is_closed: bool,
-    /// Those that people set by hand, by JID. The others follow from the rules.
+    /// This holds the affiliations that people set by hand, by JID. The others follow from the rules.
     pub(super) affiliations: BTreeMap<String, Affiliation>,
-    /// The bans that the gateway placed, which are the only ones that it lifts.
+    /// These are the bans that the gateway placed, which are the only ones that it lifts.
     pub(super) bans: BTreeSet<String>,
 }
 
@@ -70,7 +70,7 @@ impl Affiliation {
         (Self::None, "none"),
     ];
 
-    /// One that we do not know may well let its holder read.
+    /// An unknown affiliation counts as membership, since it may well let its holder read.
     pub(super) fn named(name: &str) -> Self {
         Self::NAMES.iter().find(|(_, known)| *known == name).map_or(Self::Member, |(affiliation, _)| *affiliation)
     }

@@ -20,8 +20,8 @@ const MAX_FIELDS: usize = 100;
 
 type Fields = &'static [(&'static str, &'static str)];
 
-/// Each server has only some of these. All but the first are other ways in: invitations, subscriptions that need no
-/// seat, and logs on the web.
+/// Each server has only some of these. All but the first are other ways in: invitations, subscriptions that show no
+/// occupant, and logs on the web.
 const CLOSED_ROOM: Fields = &[
     ("muc#roomconfig_membersonly", "1"),
     ("muc#roomconfig_allowinvites", "0"),
@@ -38,14 +38,13 @@ const OWN_NODE: Fields = &[("pubsub#notify_delete", "1")];
 /// An older room keeps its anonymity, since its archive holds what people said under that promise.
 const NEW_ROOM: Fields = &[(WHOIS, "anyone")];
 
-/// One subscription to a node.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) struct Subscriber {
     pub(super) jid: Peer,
     subid: Option<String>,
 }
 
-/// What a room or node says unasked.
+/// A room or node sends these unasked.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) enum Notification {
     /// Its configuration or somebody's affiliation may have changed.
@@ -53,7 +52,7 @@ pub(super) enum Notification {
     Destroyed,
 }
 
-/// What its owner does to close it.
+/// Returns what its owner does to close it.
 pub(in crate::client) fn how_to_close(remote: &RemoteId) -> &'static str {
     if remote.node.is_some() { "give it the access model `whitelist`" } else { "make it members-only" }
 }
@@ -62,7 +61,7 @@ pub(in crate::client) fn description_request(remote: &RemoteId) -> Element {
     element("query", ns::DISCO_INFO).with_optional("node", remote.node.as_ref())
 }
 
-/// Whether its description shows that only those whom an owner lets in can read it.
+/// Returns whether its description shows that only those whom an owner lets in can read it.
 pub(in crate::client) fn is_described_as_closed(remote: &RemoteId, description: &Element) -> bool {
     match remote.node {
         Some(_) => is_configured_as_closed(remote, &configuration_in(description)),
@@ -82,17 +81,18 @@ pub(super) fn closing_fields(remote: &RemoteId) -> Configuration {
     configuration_of(if remote.node.is_some() { CLOSED_NODE } else { CLOSED_ROOM })
 }
 
-/// Those without which a place with this configuration would let in people whose affiliation says otherwise.
+/// Returns the fields without which a remote with this configuration would let in people whose affiliation says
+/// otherwise.
 pub(super) fn enforcing_fields(configuration: &Configuration) -> Configuration {
     configuration_of(if configuration.contains_key(ONLY_ON_EJABBERD) { FORGETTING_ROLES } else { &[] })
 }
 
-/// Those that a place gets once, when it is found to be ours.
+/// These fields are set once, when a room or node is found to be ours.
 pub(super) fn adopting_fields(remote: &RemoteId) -> Configuration {
     configuration_of(if remote.node.is_some() { OWN_NODE } else { OWN_ROOM })
 }
 
-/// Those of a place that the gateway makes for the first time.
+/// These fields are set when the gateway creates a room or node for the first time.
 pub(super) fn creating_fields(remote: &RemoteId) -> Configuration {
     let mut fields = adopting_fields(remote);
     fields.extend(configuration_of(if remote.node.is_some() { &[] } else { NEW_ROOM }));
@@ -146,7 +146,7 @@ pub(super) fn remove_subscriber(remote: &RemoteId, Subscriber { jid, subid }: &S
     node_request("subscriptions", remote.node.as_deref().unwrap_or_default(), Some(change.with("subscription", "none")))
 }
 
-/// `stanza` is from this place. Only a room's own messages count, since occupants can write anything into theirs.
+/// `stanza` is from this remote. Only a room's own messages count, since occupants can write anything into theirs.
 pub(super) fn notification_in(remote: &RemoteId, stanza: &Element) -> Option<Notification> {
     if let Some(node) = &remote.node {
         let about = stanza.get_child("event", ns::PUBSUB_EVENT)?.children().next()?;
@@ -184,7 +184,7 @@ fn configuration_of(fields: Fields) -> Configuration {
     fields.iter().map(|(name, value)| ((*name).to_owned(), vec![(*value).to_owned()])).collect()
 }
 
-/// The fields that can be set. A switch is `0` or `1`, however the server writes it. A password is left out.
+/// Returns the fields that can be set. A switch is `0` or `1`, however the server writes it. A password is left out.
 pub(super) fn configuration_in(answer: &Element) -> Configuration {
     let read = |field: &Element| {
         let values: Vec<String> = field.children().filter(|child| child.name() == "value").map(Element::text).collect();
@@ -199,7 +199,7 @@ pub(super) fn configuration_in(answer: &Element) -> Configuration {
     descendants(answer).filter(|field| field.is("field", ns::DATA_FORMS)).filter_map(read).take(MAX_FIELDS).collect()
 }
 
-/// By their JIDs, as servers compare them.
+/// The JIDs are normalized, since that is how servers compare them.
 pub(super) fn affiliations_in(answer: &Element) -> BTreeMap<String, Affiliation> {
     let read = |item: &Element| {
         let jid = Peer::parse(item.attr("jid")?)?.bare;
@@ -208,16 +208,16 @@ pub(super) fn affiliations_in(answer: &Element) -> BTreeMap<String, Affiliation>
     descendants(answer).filter_map(read).filter(|(_, affiliation)| *affiliation != Affiliation::None).collect()
 }
 
-/// Whether the answer to the first of [`list_requests`] names an account as an owner. A server's
-/// administrator can configure every place, and owns few.
+/// Returns whether the answer to the first of [`list_requests`] names an account as an owner. A server's administrator
+/// can configure every remote, and owns few.
 pub(in crate::client) fn lists_as_owner(answer: &Element, account: &str) -> bool {
     affiliations_in(answer).get(account) == Some(&Affiliation::Owner)
 }
 
 pub(super) fn subscribers_in(answer: &Element) -> Vec<Subscriber> {
-    let read = |held: &Element| {
-        let jid = Peer::parse(held.attr("jid").filter(|_| held.attr("subscription") != Some("none"))?)?;
-        Some(Subscriber { jid, subid: held.attr("subid").map(str::to_owned) })
+    let read = |subscription: &Element| {
+        let jid = Peer::parse(subscription.attr("jid").filter(|_| subscription.attr("subscription") != Some("none"))?)?;
+        Some(Subscriber { jid, subid: subscription.attr("subid").map(str::to_owned) })
     };
-    descendants(answer).filter(|held| held.name() == "subscription").filter_map(read).collect()
+    descendants(answer).filter(|subscription| subscription.name() == "subscription").filter_map(read).collect()
 }

@@ -18,7 +18,7 @@ const ALICE: &str = "alice@example.org";
 const BOB: &str = "bob@example.org";
 const MEMBERS_ONLY: &str = "muc#roomconfig_membersonly";
 
-/// Is in at once, and sends one message for each parcel.
+/// This state machine is up at once, and sends one message for each parcel.
 struct Sender;
 
 impl StateMachine for Sender {
@@ -39,7 +39,7 @@ impl StateMachine for Sender {
     fn reset(&mut self) {}
 }
 
-/// A room that the gateway's account owns.
+/// This fakes a room that the gateway's account owns.
 #[derive(Default)]
 struct Server {
     is_members_only: bool,

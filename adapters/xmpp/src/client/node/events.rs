@@ -15,7 +15,7 @@ use crate::xml::Element;
 
 pub(super) enum NodeEvent {
     Item(Box<Item>),
-    /// From a node below ours, which our node does not list.
+    /// The item is from a node below ours, so our node does not list it and catching up cannot find it.
     Below(Box<Inbound>),
     Retraction {
         path: Channel,
@@ -82,7 +82,7 @@ impl NodeEvent {
     }
 }
 
-/// The node that was subscribed to, if a notification is from one below it (XEP-0248).
+/// Returns the node that was subscribed to, if a notification is from one below it (XEP-0248).
 pub(super) fn collection_in(message: &Element) -> Option<String> {
     message
         .get_child("headers", SHIM)?

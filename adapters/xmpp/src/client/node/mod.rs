@@ -19,16 +19,16 @@ use crate::stanza_error::{Condition, StanzaError};
 use crate::trail::{asking_for_trails, trail_in, with_trail};
 use crate::xml::{Build, Element, descendants, element};
 
-/// What to ask a new node to keep, until the service agrees. Prosody's default is 20 items.
+/// We ask a new node to keep this many items, trying each until the service agrees. Prosody's default is 20.
 const CAPACITIES: [Option<&str>; 3] = [Some("1000"), Some("max"), None];
 /// The newest items are remembered, to find our place by.
 const MAX_SEEN_ITEMS: usize = 128;
 const FIRST_FETCH: usize = 16;
 const LARGEST_FETCH: usize = 8192;
-/// Of notifications that come while we catch up.
+/// At most this many notifications are buffered while we catch up.
 const MAX_BUFFERED: usize = 1000;
 const MAX_PAGES: usize = 100;
-/// Starts the id of a request to retract.
+/// This starts the id of a request to retract.
 const RETRACTION: &str = "retract-";
 
 #[derive(Debug, Default, Clone, Copy)]
@@ -52,12 +52,12 @@ enum State {
 pub(super) struct Node {
     service: BareJid,
     name: String,
-    /// Absent if the node is only written to.
+    /// There is no subscriber if the node is only written to.
     subscriber: Option<BareJid>,
     state: State,
     could_not_create: Option<StanzaError>,
-    held: Vec<NodeEvent>,
-    /// The newer parts of a list that comes in pages, newest first.
+    buffered: Vec<NodeEvent>,
+    /// These are the newer parts of a list that comes in pages, newest first.
     pages: Vec<Element>,
 }
 
@@ -69,12 +69,12 @@ impl Node {
             subscriber,
             state: State::Unknown,
             could_not_create: None,
-            held: Vec::new(),
+            buffered: Vec::new(),
             pages: Vec::new(),
         }
     }
 
-    /// The node whose subscriber a notification is for.
+    /// Returns the node whose subscriber a notification is for.
     pub(super) fn named_in(message: &Element) -> Option<String> {
         events::collection_in(message).or_else(|| events::subject_of(message)?.attr("node").map(str::to_owned))
     }
@@ -112,7 +112,8 @@ impl Node {
     }
 
     fn handle_checked(&mut self, answer: Result<&Element, StanzaError>, exchange: &mut Exchange) {
-        let is_ours = |held: &Element| held.name() == "subscription" && held.attr("subscription") == Some("subscribed");
+        let is_ours =
+            |child: &Element| child.name() == "subscription" && child.attr("subscription") == Some("subscribed");
         if answer.is_ok_and(|answer| !descendants(answer).any(is_ours)) {
             exchange.bookmark.was_shut_out = true;
             // Nothing shows since when we have been let in again.
@@ -205,14 +206,14 @@ impl Node {
             }
         } else {
             // Where an item was replaced meanwhile, the notifications have its versions in order.
-            missed.retain(|item| !self.held.iter().any(|held| held.is(item.seen)));
-            self.held.splice(..0, missed.into_iter().map(Box::new).map(NodeEvent::Item));
+            missed.retain(|item| !self.buffered.iter().any(|event| event.is(item.seen)));
+            self.buffered.splice(..0, missed.into_iter().map(Box::new).map(NodeEvent::Item));
         }
         self.finish_catching_up(exchange);
     }
 
     fn finish_catching_up(&mut self, exchange: &mut Exchange) {
-        for event in self.held.drain(..) {
+        for event in self.buffered.drain(..) {
             event.take(exchange);
         }
         exchange.bookmark.was_shut_out = false;
@@ -233,7 +234,7 @@ impl Node {
             // The node's notifications have no payload, or we were let in just now.
             (_, State::Ready) => self.subscribe(exchange),
             // Some that waited at the server come first of all.
-            (Some(event), _) if self.held.len() < MAX_BUFFERED => self.held.push(event),
+            (Some(event), _) if self.buffered.len() < MAX_BUFFERED => self.buffered.push(event),
             (Some(_), _) => exchange.give_up("the node is busier than its service is fast".into()),
             (None, _) => {}
         }
@@ -321,7 +322,7 @@ impl StateMachine for Node {
 
     fn reset(&mut self) {
         self.state = State::Unknown;
-        self.held.clear();
+        self.buffered.clear();
     }
 }
 

@@ -17,19 +17,19 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 /// A history's stamps are whole seconds.
 const STAMP_ERROR: SignedDuration = SignedDuration::from_secs(1);
 
-/// Where in the archive to read.
+/// A page says where in the archive to read.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Page {
     Newest,
     After(String),
-    /// For when the archive does not have the message that we saw last.
+    /// The archive is read by time when it does not have the message that we saw last.
     Since,
-    /// The one message before this one, to learn whether the archive reaches back further.
+    /// This asks for the one message before this one, to learn whether the archive reaches back further.
     Before(String),
 }
 
 impl Page {
-    /// Absent if the history is the better source.
+    /// There is no first page if the history is the better source.
     pub(super) fn first(history: &[RoomMessage], exchange: &Exchange) -> Option<Self> {
         let bookmark = &exchange.bookmark;
         match &bookmark.archive_id {
@@ -57,7 +57,7 @@ impl Page {
         }
     }
 
-    /// The page after the one that `answer` ends.
+    /// Returns the page after the one that `answer` ends.
     pub(super) fn next(&self, answer: &Element) -> Option<Self> {
         let end = answer.get_child("fin", ns::MAM).filter(|end| !matches!(end.attr("complete"), Some("true" | "1")))?;
         let next = Self::After(end.get_child("set", ns::RSM)?.get_child("last", ns::RSM)?.text());
@@ -65,12 +65,12 @@ impl Page {
     }
 }
 
-/// The id of a page's first message. An empty page has none.
+/// Returns the id of a page's first message. An empty page has none.
 pub(super) fn first_in(answer: &Element) -> Option<String> {
     Some(answer.get_child("fin", ns::MAM)?.get_child("set", ns::RSM)?.get_child("first", ns::RSM)?.text())
 }
 
-/// The message inside a result from the archive.
+/// Returns the message inside a result from the archive.
 pub(super) fn archived(result: &Element, room: &BareJid, occupants: &Occupants) -> Option<RoomMessage> {
     let forwarded = result.get_child("forwarded", ns::FORWARD)?;
     let message = forwarded.get_child("message", ns::JABBER_CLIENT)?;
@@ -82,13 +82,13 @@ pub(super) fn archived(result: &Element, room: &BareJid, occupants: &Occupants) 
     })
 }
 
-/// Whether a history has rolled past the bookmark, so that messages may lie in between.
+/// Returns whether a history has rolled past the bookmark, so that messages may lie in between.
 pub(super) fn starts_too_late(history: &[RoomMessage], bookmark: &Bookmark) -> bool {
     bookmark.seen.back().is_some_and(|last_seen| history.iter().all(|room_message| room_message.seen() != *last_seen))
         && history.first().is_some_and(|oldest| after_bookmark(oldest, bookmark) > -STAMP_ERROR)
 }
 
-/// The part of a history, or of a page that was found by time, that comes after the bookmark.
+/// Returns the part of a history, or of a page that was found by time, that comes after the bookmark.
 pub(super) fn unseen(mut history: Vec<RoomMessage>, bookmark: &Bookmark) -> Vec<RoomMessage> {
     let Some(last_seen) = bookmark.seen.back() else { return history };
     // The same person may have said the same thing twice.

@@ -19,7 +19,7 @@ const ADDRESSES: &str = "http://jabber.org/protocol/address";
 #[derive(Debug, Clone)]
 pub(super) struct RoomMessage {
     pub(super) occupant: Peer,
-    /// As the room gave it.
+    /// Only the room's own word is trusted for this.
     pub(super) real_jid: Option<BareJid>,
     /// The room showed `real_jid` to its moderators alone.
     pub(super) is_anonymous: bool,
@@ -27,7 +27,7 @@ pub(super) struct RoomMessage {
     pub(super) occupant_id: Option<String>,
     pub(super) original_sender: Option<BareJid>,
     pub(super) id: Option<String>,
-    /// The sender's own id, which stays in a room that gives each message another.
+    /// This is the sender's own id, which stays in a room that gives each message another.
     pub(super) origin_id: Option<String>,
     pub(super) archive_id: Option<String>,
     pub(super) sent: Option<Timestamp>,

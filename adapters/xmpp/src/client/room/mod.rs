@@ -29,16 +29,15 @@ use crate::stanza::{MUC_OWNER, delayed_from, has_feature, has_type, sender, subm
 use crate::stanza_error::{Condition, StanzaError};
 use crate::xml::{Build, Element, element};
 
-/// Status codes.
 const OWN_PRESENCE: &str = "110";
 const ROOM_IS_NEW: &str = "201";
 const BANNED: &str = "301";
 const KICKED: &str = "307";
 const MEMBERSHIP_REVOKED: &str = "321";
 const NOW_MEMBERS_ONLY: &str = "322";
-/// Of history, and of what is said while we catch up.
+/// At most this many messages are buffered, both of the history and of what is said while we catch up.
 const MAX_BUFFERED: usize = 1000;
-/// More than a window has.
+/// This is more than a window has, so every unconfirmed line is remembered.
 const MAX_LINES: usize = 256;
 const MAX_NICK_CLASHES: usize = 8;
 /// The subject ends a join, but not every room sends one.
@@ -57,19 +56,20 @@ enum State {
 
 #[derive(Debug, Default)]
 struct CatchingUp {
-    /// Absent while we ask what kind of room it is.
+    /// There is no page while we ask what kind of room it is.
     page: Option<Page>,
     /// We began before the bookmark.
     overlaps: bool,
     coverage: ArchiveCoverage,
-    /// Of this page.
+    /// These messages are from the current page.
     archived: Vec<RoomMessage>,
-    /// It has what was said while the room kept no archive.
+    /// The history has what was said while the room kept no archive.
     history: Vec<RoomMessage>,
     live: Vec<RoomMessage>,
 }
 
-/// Whether the archive still has what we saw last. ejabberd does not say so when it is asked for what came after.
+/// This tracks whether the archive still has what we saw last. ejabberd does not say so when it is asked for what came
+/// after.
 #[derive(Debug, Default)]
 enum ArchiveCoverage {
     /// It has, or we have seen nothing of it.
@@ -85,14 +85,14 @@ pub(super) struct Room {
     wanted: Peer,
     nick_clashes: usize,
     occupant: Peer,
-    /// Starts our messages' ids. Two gateways may share an account, and so a nick.
+    /// This starts our messages' ids. Two gateways may share an account, and so a nick.
     id_prefix: String,
     state: State,
     occupants: Occupants,
-    /// The message after which we last joined again.
+    /// We last joined again after this message was refused. A second refusal is about the message itself.
     suspect: Option<String>,
     password: Option<Secret>,
-    /// The ids and texts of our latest lines, for a room that gives them back with no id of ours.
+    /// We keep the ids and texts of our latest lines, for a room that gives them back with no id of ours.
     lines: VecDeque<(String, String)>,
 }
 
@@ -195,7 +195,7 @@ impl Room {
         exchange.request("set", self.jid.as_str(), element("query", MUC_OWNER).with_child(form));
     }
 
-    /// The room vanished between our look and our join, which made it anew.
+    /// The room vanished between our probe and our join, which made it anew.
     fn undo_creation(&self, exchange: &mut Exchange) {
         let room = RemoteId { jid: self.jid.clone(), node: None };
         exchange.request("set", self.jid.as_str(), requests::make_temporary(&room));
@@ -407,7 +407,7 @@ impl StateMachine for Room {
         match self.state {
             State::Outside => self.join(exchange),
             State::Entering(_) => self.start_catching_up(exchange),
-            // XEP-0410.
+            // A ping to our own nick shows whether we are still in the room (XEP-0410).
             State::Inside => exchange.ask("get", &self.occupant.to_string(), element("ping", ns::PING)),
             State::Joining | State::CatchingUp(_) => {
                 exchange.give_up("the room does not answer; check `remote`".into())

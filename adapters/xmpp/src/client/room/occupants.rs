@@ -12,7 +12,7 @@ use crate::xml::{Element, descendants};
 
 const MAX_KNOWN_OCCUPANTS: usize = 32;
 const MAX_OCCUPANTS: usize = 50_000;
-/// The status codes by which a room says that it is or has become so.
+/// A room says by these status codes that it is, or has become, non-anonymous or anonymous.
 const NON_ANONYMOUS: [&str; 2] = ["100", "172"];
 const ANONYMOUS: [&str; 2] = ["173", "174"];
 
@@ -32,7 +32,7 @@ struct Occupant {
     id: Option<String>,
 }
 
-/// The room's own word in a presence.
+/// Returns the room's `<x/>`. If there are two, one is forged, so neither counts.
 pub(super) fn muc_user_in(presence: &Element) -> Option<&Element> {
     only_one(presence.children().filter(is_muc_user))
 }
@@ -47,7 +47,7 @@ impl Occupants {
             && descendants(answer).any(|field| field.attr("var") == Some("muc#roomconfig_allowpm"));
     }
 
-    /// Whether occupants do not see each other's JIDs. Until the room says otherwise, they do not.
+    /// Returns whether occupants do not see each other's JIDs. Until the room says otherwise, they do not.
     pub(super) fn is_anonymous(&self) -> bool {
         !self.is_non_anonymous
     }
@@ -74,12 +74,12 @@ impl Occupants {
         }
     }
 
-    /// Who has a nick now.
+    /// Returns who has a nick now.
     pub(super) fn holder_of(&self, occupant: &Peer) -> Option<BareJid> {
         self.by_nick.get(occupant).map(|occupant| occupant.real_jid.clone())
     }
 
-    /// Who wrote an archived message, when the nick may have been another's.
+    /// Returns who wrote an archived message, when the nick may have been another's.
     ///
     /// Against XEP-0313, both Prosody and ejabberd can archive a JID that the author wrote in. All
     /// that an author wrote comes before the room's occupant id. Without ids, a JID counts only if
@@ -92,7 +92,7 @@ impl Occupants {
         only_one(after_id.filter(is_muc_user)).and_then(jid_in).or_else(|| self.with_id(id_in(archived)?))
     }
 
-    /// Who wrote a message of the history. `was_open` tells that the room was non-anonymous when we left, too.
+    /// Returns who wrote a message of the history. `was_open` tells that the room was non-anonymous when we left, too.
     pub(super) fn historic_author(
         &self,
         room_message: &RoomMessage,
@@ -116,7 +116,7 @@ impl Occupants {
         }
     }
 
-    /// Of those who were there before we knew what kind of room it is.
+    /// Remembers some of those who were there before we knew what kind of room it is.
     pub(super) fn remember_some(&self, known: &mut VecDeque<(String, String)>) {
         for nick in self.by_nick.keys().take(MAX_KNOWN_OCCUPANTS / 2) {
             self.remember(nick, known);

@@ -31,7 +31,7 @@ pub(super) enum Command {
     Help,
     List(Channel),
     Subscribe(Box<SubscribeRequest>),
-    /// A channel, an id, or `all`.
+    /// The argument is a channel, an id, or `all`.
     Unsubscribe(String),
     Unread,
     Presence(Option<BTreeSet<Availability>>),
@@ -81,7 +81,7 @@ fn first_word(text: &str) -> (&str, &str) {
     (first, rest.trim())
 }
 
-/// As a shell cuts them, but a `#` starts no comment, and a phone's curled quotes count.
+/// Cuts words as a shell does, but a `#` starts no comment, and a phone's curled quotes count.
 fn words(text: &str) -> Result<Vec<String>, CommandError> {
     /// XML cannot carry it, so nobody has typed it.
     const HASH: &str = "\u{1}";

@@ -24,11 +24,11 @@ use crate::trail::trail_in;
 use crate::xml::{Build, Element};
 
 const MAX_COMMAND_BYTES: usize = 4096;
-/// Then it falls silent, or it would talk to another bot for ever.
+/// After this many unknown commands the bot falls silent, or it would talk to another bot for ever.
 const MAX_UNKNOWN_COMMANDS: u8 = 3;
 const MAX_LISTED: usize = 100;
 const UNREAD_AT_ONCE: usize = 25;
-/// Enough of an id to tell it from its holder's or its channel's others.
+/// This is enough of an id to tell it from its holder's or its channel's others.
 const SHORT_ID: usize = 8;
 
 type BotAnswer = Result<String, ErrorReply>;
@@ -154,7 +154,7 @@ async fn unsubscribe(context: &StanzaContext, which: &str) -> BotAnswer {
     Ok(if ended.is_empty() { "You have no such subscription. Say: list".into() } else { ended.join("\n") })
 }
 
-/// It counts as read once the server has it.
+/// Events count as read only once the server has them, so a broken stream loses none.
 async fn unread(context: &mut StanzaContext) -> BotAnswer {
     let session = context.session.clone();
     let address = context.from.address();
@@ -198,7 +198,7 @@ async fn presence(context: &mut StanzaContext, chosen: Option<BTreeSet<Availabil
     })
 }
 
-/// Those that the bot delivers.
+/// Returns the sender's subscriptions that the bot delivers.
 fn own(context: &StanzaContext) -> Result<Vec<SubscriptionView>, ErrorReply> {
     let chat = Outlet { peer: context.from.without_resource(), form: Form::Chat }.address();
     Ok(control::subscriptions::own_subscriptions(&context.session)?
@@ -207,7 +207,8 @@ fn own(context: &StanzaContext) -> Result<Vec<SubscriptionView>, ErrorReply> {
         .collect())
 }
 
-/// By its whole id; or, if it is pending, by the start of its id or by its holder and perhaps its channel.
+/// Finds a subscription by its whole id; or, if it is pending, by the start of its id or by its holder and perhaps its
+/// channel.
 fn find_owned(context: &StanzaContext, which: &str) -> Result<SubscriptionView, ErrorReply> {
     if let Ok(id) = which.parse() {
         return Ok(control::subscriptions::get(&context.session, id)?);

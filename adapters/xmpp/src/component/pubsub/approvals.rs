@@ -81,7 +81,7 @@ pub(in crate::component) async fn handle_approval(
     Ok(())
 }
 
-/// An ad-hoc command (XEP-0050) that sends the forms again. It keeps no session.
+/// Runs an ad-hoc command (XEP-0050) that sends the forms again. It keeps no session.
 pub(in crate::component) async fn run_command(context: &mut StanzaContext, command: &Element) -> Answer {
     if command.attr("node") != Some(GET_PENDING) {
         return Err(ErrorKind::NOT_FOUND.because("there is no such command"));

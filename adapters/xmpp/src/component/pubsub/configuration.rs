@@ -115,7 +115,7 @@ pub(super) fn fields(service: &Service, policy: &Policy) -> impl Iterator<Item =
         .chain([limit.with("label", "The largest payload; set by the operator")])
 }
 
-/// The faults that the XEP has conditions of their own for.
+/// Checks for the errors for which the XEP has conditions of their own.
 pub(super) fn check(submitted: &SubmittedForm, form_type: &str) -> Result<(), ErrorReply> {
     if !submitted.may_be(form_type) {
         Err(ErrorKind::BAD_REQUEST.because(format!("FORM_TYPE must be {form_type}")))

@@ -22,7 +22,7 @@ pub(super) const MAX_ID_BYTES: usize = 512;
 /// Escaping can make text five times as long, and an entry has other parts too.
 const PAYLOAD_TO_TEXT: usize = 8;
 
-/// With no payload. A key that another protocol made too long gives way to the event's id.
+/// Writes an item with no payload. A key that another protocol made too long gives way to the event's id.
 pub(super) fn bare(service: &Service, event: &Event, namespace: &str) -> Element {
     let publisher = match &event.sender {
         sender if sender.verified && sender.address.scheme() == SCHEME => Some(sender.address.clone()),
@@ -38,7 +38,7 @@ pub(super) fn id_of(event: &Event) -> String {
     if (1..=MAX_ID_BYTES).contains(&id.len()) { id.into_owned() } else { event.id.to_string() }
 }
 
-/// One that would not fit in a stanza goes as an entry with the start of its text.
+/// An item that would not fit in a stanza goes as an entry with the start of its text.
 pub(super) fn whole(service: &Service, event: &Event, namespace: &str) -> Element {
     let root = Channel::root();
     let most = service.max_payload_bytes();
@@ -84,7 +84,7 @@ pub(super) async fn retrieve(context: &StanzaContext, request: Request<'_>) -> A
     request.answer_with_page(page)
 }
 
-/// For service discovery. `entry` makes one of an item's id.
+/// Lists a node's items for service discovery. `entry` makes an element of an item's id.
 pub(in crate::component) async fn item_names(
     context: &StanzaContext,
     node: &str,
@@ -106,7 +106,7 @@ async fn readable(context: &StanzaContext, channel: &Channel) -> Result<Items, E
     }
 }
 
-/// Tells how many items it fetched.
+/// Returns how many items it fetched.
 async fn fill(
     page: &mut Page,
     items: &Items,

@@ -10,7 +10,7 @@ use crate::component::context::StanzaContext;
 use crate::component::error_reply::ErrorReply;
 use crate::component::service::Service;
 
-/// The visitor's own that go to any of their JIDs as notifications.
+/// Returns the sender's subscriptions that go to any of their JIDs as notifications.
 pub(super) fn own(
     context: &StanzaContext,
 ) -> Result<impl Iterator<Item = (Peer, SubscriptionView)> + use<>, ErrorReply> {
@@ -24,7 +24,7 @@ pub(super) fn own(
         }))
 }
 
-/// All that a JID itself holds to a node. Only the API can make more than one.
+/// Returns all that a JID itself holds to a node. Only the API can make more than one.
 pub(super) fn subscriptions_at<'a>(
     service: &Service,
     peer: &Peer,

@@ -157,7 +157,7 @@ pub(super) async fn send_last(
     Ok(())
 }
 
-/// One of the visitor's devices has come online.
+/// One of the sender's devices has come online.
 pub(in crate::component) async fn handle_arrival(context: &mut StanzaContext) -> Result<(), ErrorReply> {
     let device = context.from.clone();
     for (peer, subscription) in lookup::own(context)? {
@@ -177,7 +177,7 @@ fn wrap(payload: Element) -> Element {
     element("event", ns::PUBSUB_EVENT).with_child(payload)
 }
 
-/// As much as fits beside `taken` bytes.
+/// Returns as much of the text as fits beside `taken` bytes.
 fn text_of(service: &Service, event: &Event, taken: usize) -> Element {
     body(&shorten(&event.content.body(), service.max_answer_bytes().saturating_sub(taken) / STANZA_TO_TEXT))
 }

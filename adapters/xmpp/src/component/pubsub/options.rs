@@ -18,7 +18,7 @@ pub(super) struct Options {
     pub(super) is_paused: bool,
     with_text: bool,
     expires: Option<Timestamp>,
-    /// Of nodes below. Absent, all of them.
+    /// The subscription covers this many levels of nodes below, or all if there is no number.
     pub(super) levels: Option<usize>,
     filter: Filter,
 }

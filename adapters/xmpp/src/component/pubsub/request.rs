@@ -9,20 +9,20 @@ use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::paging::Page;
 use crate::xml::{Build, Element, element};
 
-/// The most changes that one request may ask for.
+/// One request may ask for at most this many changes, since each is a write to the store.
 const MAX_CHANGES: usize = 1000;
 
-/// A `<pubsub/>`, and the child that says what is wanted.
+/// A request is a `<pubsub/>`, and the child that says what is wanted.
 #[derive(Clone, Copy)]
 pub(super) struct Request<'a> {
-    /// Of its IQ.
+    /// This is the id of the IQ.
     pub(super) id: Option<&'a str>,
     pub(super) whole: &'a Element,
     pub(super) action: &'a Element,
 }
 
 impl Request<'_> {
-    /// As it was spelled.
+    /// The node is returned as it was spelled, since the client knows it by that spelling.
     pub(super) fn node(&self) -> Option<&str> {
         self.action.attr("node").filter(|node| !node.is_empty())
     }
@@ -51,12 +51,12 @@ impl Request<'_> {
         Ok(channel)
     }
 
-    /// An element of the request's own namespace.
+    /// Makes an element of the request's own namespace.
     pub(super) fn part(&self, name: &str) -> Element {
         element(name, &self.whole.ns())
     }
 
-    /// The request's verb and node, to hold the answer.
+    /// Repeats the request's action and node in an element that can hold the answer.
     pub(super) fn echo(&self) -> Element {
         self.part(self.action.name()).with_optional("node", self.node())
     }
@@ -79,7 +79,7 @@ impl Request<'_> {
         self.answer_with_page(Page::of(self.whole, entries.collect(), context.service.max_answer_bytes())?)
     }
 
-    /// The children of the verb that each ask for a change.
+    /// Returns the children of the action, which each ask for a change.
     pub(super) fn changes(&self) -> Result<Vec<&Element>, ErrorReply> {
         let changes: Vec<&Element> = self.action.children().collect();
         if changes.len() <= MAX_CHANGES {
@@ -101,7 +101,7 @@ impl Request<'_> {
     }
 }
 
-/// Why somebody may not read a node.
+/// Notes the refusal, and says why somebody may not read a node.
 pub(super) fn read_refusal(context: &StanzaContext, channel: &Channel) -> ErrorReply {
     context.session.note_refusal(Action::Subscribe(Depth::Exact), channel);
     match context.session.access(channel, Depth::Exact) {

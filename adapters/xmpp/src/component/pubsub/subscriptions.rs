@@ -130,7 +130,7 @@ fn subscriber(request: Request<'_>) -> Result<Peer, ErrorReply> {
         .ok_or_else(|| ErrorKind::BAD_REQUEST.because("that is not a JID").with_pubsub_condition("invalid-jid"))
 }
 
-/// The subscription that a request is about.
+/// Finds the subscription that a request is about.
 async fn find(
     context: &StanzaContext,
     request: Request<'_>,

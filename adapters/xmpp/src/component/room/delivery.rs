@@ -1,4 +1,4 @@
-//! Events, and news of their subscription, for one occupant.
+//! Delivers events, and changes of their subscription, to one occupant.
 
 use std::sync::Arc;
 
@@ -58,7 +58,7 @@ pub(in crate::component) fn dispatch(
     }
 }
 
-/// One message, or several if the text is long. What was said in a room keeps its id and extensions.
+/// Writes one message, or several if the text is long. What was said in a room keeps its id and extensions.
 pub(super) fn lines(service: &Service, room: &RoomName, to: &Peer, event: &Event) -> Vec<Element> {
     let stored = stored_stanza(event);
     let by = room.jid(&service.domain);
@@ -89,7 +89,7 @@ fn invitation(service: &Service, room: &RoomName, to: &Peer, notice: &Event) -> 
     message.with_child(element("x", ns::MUC_USER).with_child(invite)).with_child(body(&why))
 }
 
-/// Of one who has no seat, only an application stays, and an owner's no to it.
+/// Somebody who is not in the room keeps only a pending request, or an owner's denial of it.
 fn clean_up(service: &Arc<Service>, room: &RoomName, peer: &Peer) -> Task {
     let room = room.clone();
     let owned = peer.clone();

@@ -19,9 +19,9 @@ use crate::xml::{Build, Element, element, is_shallow, parse_document, serialize}
 use crate::{SCHEME, line};
 
 const MAX_ID_BYTES: usize = 256;
-/// The part of a stanza that a message's extensions may take. They go beside the longest line.
+/// A message's extensions may take a twentieth of a stanza, since they go beside the longest line.
 const EXTENSIONS_SHARE: usize = 20;
-/// What only a room or a server may say, and what the event itself holds.
+/// These namespaces are dropped, because only a room or a server may use them, or the event itself holds their content.
 const NOT_PASSED_ON: [&str; 11] = [
     ns::JABBER_CLIENT,
     ns::MUC_USER,
@@ -93,14 +93,14 @@ pub(in crate::component) async fn handle_message(
     Ok(())
 }
 
-/// What was kept of the stanza, if an event was said in one of our rooms.
+/// Returns the stored part of the stanza, if the event was said in one of our rooms.
 pub(super) fn stored_stanza(event: &Event) -> Option<Element> {
     let is_ours = event.sender.address.scheme() == SCHEME && event.origin.link.is_none();
     let payload = event.content.payload.as_ref()?;
     if is_ours && payload.media_type == STANZA_TYPE { parse_document(&payload.bytes) } else { None }
 }
 
-/// A message's id, and as many of its extensions as fit.
+/// Keeps a message's id, and as many of its extensions as fit.
 fn stanza_to_store(message: &Element, most: usize) -> Element {
     let mut bytes = 0;
     let is_passed_on = |child: &&Element| {

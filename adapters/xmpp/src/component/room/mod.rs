@@ -51,7 +51,7 @@ pub(super) fn info(context: &StanzaContext, room: &RoomName) -> Result<Info, Err
     Ok(Info { form: Some(about), ..Info::new(identity("conference", "text", Some(&name)), &features) })
 }
 
-/// XEP-0410. Any other error would tell a client that it is still joined.
+/// Answers a ping to one's own nick (XEP-0410). Any other error would tell a client that it is still joined.
 pub(super) fn answer_self_ping(context: &StanzaContext, room: &RoomName, nick: &str) -> Answer {
     match context.service.rooms.lock().nick_of(room, &context.from) {
         Some(own) if own == nick => Ok(None),

@@ -11,7 +11,7 @@ use crate::component::occupants::Rooms;
 
 const MAX_ESCAPED_BYTES: usize = 900;
 
-/// The nick that somebody whose name is `label` is given when they ask for `wanted`.
+/// Returns the nick that somebody whose name is `label` is given when they ask for `wanted`.
 pub(super) fn granted(wanted: &str, label: &str) -> String {
     let suffix = format!(" ({label})");
     if fold(wanted) == fold(label) || wanted.ends_with(&suffix) || !could_name_somebody(wanted) {

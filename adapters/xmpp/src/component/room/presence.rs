@@ -114,7 +114,7 @@ async fn join(
     Ok(())
 }
 
-/// As much of the channel's tree as they may read. To a secure channel, they apply instead.
+/// Returns as much of the channel's tree as they may read. For a secure channel, it files a request instead.
 async fn admit(context: &StanzaContext, room: &RoomName) -> Result<Scope, ErrorReply> {
     let access = |depth| context.session.access(&room.channel, depth);
     let depth =
@@ -175,7 +175,7 @@ fn status_in(presence: &Element) -> Vec<Element> {
     ["show", "status"].into_iter().filter_map(part).collect()
 }
 
-/// How much of what was said a joiner wants.
+/// A joiner limits the history in these ways.
 struct History {
     stanzas: usize,
     bytes: usize,

@@ -26,9 +26,9 @@ use crate::wire::{Fragments, Kind, MAX_DATAGRAM, Notice, Part, SignError, Signer
 
 pub(super) const CONTROL_CLASS: &[u8] = b"ZEPHYR_CTL";
 pub(super) const ADMIN_CLASS: &[u8] = b"ZEPHYR_ADMIN";
-/// As zhm does.
+/// This is the interval that zhm uses.
 const RESEND_AFTER: Duration = Duration::from_secs(2);
-/// A lost datagram holds up its whole lane. So once one is lost, the first resends come sooner for a while.
+/// A lost datagram holds up its whole queue. So once one is lost, the first resends come sooner for a while.
 const FAST_RESEND_AFTER: Duration = Duration::from_millis(250);
 const FAST_RESEND_PERIOD: Duration = Duration::from_secs(60);
 const TRIES: u32 = 3;
@@ -66,13 +66,13 @@ pub(super) enum Action {
     RenewTicket,
 }
 
-/// Who we are to the realm.
+/// The realm knows us by our principal and our port.
 pub(super) struct Identity {
     pub(super) principal: String,
     pub(super) port: u16,
 }
 
-/// The rest of one window. It has one datagram in flight, which keeps its order.
+/// A queue holds the rest of one window. It has one datagram in flight, which keeps its order.
 struct SendQueue(VecDeque<(Parcel, Fragments)>);
 
 enum Purpose {
@@ -82,7 +82,7 @@ enum Purpose {
 }
 
 impl Purpose {
-    /// Nothing, if it goes to whichever is in use.
+    /// Returns nothing for a datagram that goes to whichever server is in use.
     fn server(&self) -> Option<SocketAddr> {
         match self {
             Self::Change(server) | Self::Listing(server) => Some(*server),
@@ -95,7 +95,7 @@ struct Unanswered {
     notice: Notice,
     purpose: Purpose,
     tries: u32,
-    /// How long the last try is given.
+    /// The last try was given this long.
     timeout: Duration,
     deadline: Instant,
 }
@@ -106,6 +106,10 @@ impl Unanswered {
     }
 }
 
+/// The uplink sends through the first of `peers`, and keeps our subscriptions at all of them.
+///
+/// A `SendQueue` is either in `queues` or in the entry of `unanswered` for its one datagram in flight. A parcel that is
+/// dropped unreported is offered again by the core.
 pub(super) struct Uplink {
     identity: Identity,
     /// The one in use is first.
@@ -116,7 +120,7 @@ pub(super) struct Uplink {
     standby: StandbyServers,
     queues: VecDeque<SendQueue>,
     unanswered: HashMap<Uid, Unanswered>,
-    /// What `Up` last said, unless `Down` came after it.
+    /// This is what `Up` last said, unless `Down` came after it.
     refused: Option<BTreeSet<ClassKey>>,
     must_report_up: bool,
     actions: VecDeque<Action>,
@@ -152,7 +156,7 @@ impl Uplink {
             || (servers().any(is_on_this_host) && servers().any(|server| address.ip() == server.local))
     }
 
-    /// Whether each server has answered, or has had its time.
+    /// Returns whether each server has answered, or has had its time.
     pub(super) fn has_tried_all(&self) -> bool {
         self.peers.iter().all(|peer| peer.reachability != Reachability::Untried)
     }
@@ -184,7 +188,7 @@ impl Uplink {
         self.report_standby();
     }
 
-    /// A new ticket, or why there is none.
+    /// Takes a new ticket, or why there is none.
     pub(super) fn handle_signer(&mut self, now: Instant, signer: Result<Box<dyn Signer>, TicketError>) {
         match signer {
             Ok(signer) => {
@@ -281,7 +285,7 @@ impl Uplink {
         self.report_standby();
     }
 
-    /// When to poll again, if nothing happens before.
+    /// Returns when to poll again, if nothing happens before.
     pub(super) fn deadline(&self) -> Option<Instant> {
         let requests = self.peers.iter().filter_map(|peer| peer.subscriptions.deadline()).filter(|_| self.can_send());
         self.unanswered.values().map(|sent| sent.deadline).chain(requests).min()
@@ -309,7 +313,7 @@ impl Uplink {
         self.peers.front().is_some_and(|peer| peer.server.address == address)
     }
 
-    /// For a server that is not in use. It is tried again in a moment.
+    /// Gives up on a server that is not in use. It is tried again in a moment.
     fn give_up_on(&mut self, now: Instant, address: SocketAddr, reachability: Reachability) {
         let Some(peer) = self.peer(address) else { return };
         peer.give_up(reachability, now + RESEND_AFTER);
@@ -464,7 +468,7 @@ impl SendQueue {
         }
     }
 
-    /// The next fragment, given that all before it are acknowledged.
+    /// Returns the next fragment, given that all before it are acknowledged.
     fn next(&mut self) -> Option<Notice> {
         loop {
             if let Some(fragment) = self.0.front_mut()?.1.next() {

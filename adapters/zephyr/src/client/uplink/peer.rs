@@ -39,7 +39,7 @@ impl Peer {
     }
 }
 
-/// The servers that are not in use, and do not take our subscriptions.
+/// These servers are not in use, and do not take our subscriptions.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub(in crate::client) struct StandbyServers {
     /// They may be down.
@@ -49,7 +49,7 @@ pub(in crate::client) struct StandbyServers {
 }
 
 impl StandbyServers {
-    pub(in crate::client) fn fault(&self) -> Option<String> {
+    pub(in crate::client) fn problem(&self) -> Option<String> {
         let advice = "check that UDP passes both ways, and its keytab and clock";
         let server = self.unreached.first()?;
         Some(format!(
