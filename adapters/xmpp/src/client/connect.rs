@@ -178,7 +178,8 @@ fn authorities(ca_file: Option<PathBuf>) -> Result<RootCertStore, StartError> {
             };
             let pem = std::fs::read_to_string(&path).map_err(|error| unusable(&error))?;
             let certificates = CertificateDer::pem_slice_iter(pem.trim_start_matches('\u{feff}').as_bytes());
-            (certificates.collect::<Result<_, _>>().map_err(|error| unusable(&error))?, path.display().to_string())
+            let certificates = certificates.collect::<Result<_, _>>().map_err(|error| unusable(&error))?;
+            (certificates, path.display().to_string())
         }
     };
     let mut roots = RootCertStore::empty();

@@ -37,7 +37,10 @@ impl Conversation {
         };
         match access.result() {
             None => LegHealth::Waiting,
-            Some(result) => result.hold.clone().map_or_else(|| self.exchange.health.clone(), LegHealth::Held),
+            Some(result) => match &result.hold {
+                Some(reason) => LegHealth::Held(reason.clone()),
+                None => self.exchange.health.clone(),
+            },
         }
     }
 

@@ -107,7 +107,10 @@ impl Contacts {
     }
 
     fn entry(&mut self, jid: &BareJid) -> Option<&mut Contact> {
-        (self.0.len() < MAX_CONTACTS || self.0.contains_key(jid)).then(|| self.0.entry(jid.clone()).or_default())
+        if self.0.len() >= MAX_CONTACTS && !self.0.contains_key(jid) {
+            return None;
+        }
+        Some(self.0.entry(jid.clone()).or_default())
     }
 }
 

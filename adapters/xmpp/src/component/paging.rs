@@ -94,7 +94,8 @@ impl Page {
     pub(super) fn finish(self) -> (impl Iterator<Item = Element>, Option<Element>) {
         let part = |name: &str, text: &str| element(name, ns::RSM).with_text(text);
         let first = self.entries.front().map(|(position, id, _)| part("first", id).with("index", position.to_string()));
-        let set = (element("set", ns::RSM).with_children(first))
+        let set = element("set", ns::RSM)
+            .with_children(first)
             .with_children(self.entries.back().map(|(_, id, _)| part("last", id)))
             .with_child(part("count", &self.count.to_string()));
         (self.entries.into_iter().map(|(.., entry)| entry), self.is_paged.then_some(set))

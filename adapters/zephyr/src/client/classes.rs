@@ -17,8 +17,9 @@ pub(super) struct LinkedClass {
 impl LinkedClass {
     /// Returns why nothing comes in by this link, if the server refuses its class.
     pub(super) fn refusal(&self, refused: &BTreeSet<ClassKey>, principal: &str) -> Option<String> {
-        (self.leg.direction().takes_in() && refused.contains(&ClassKey::of(self.mapping.class.as_bytes())))
-            .then(|| format!("{principal} may not subscribe; see the class's sub and iws ACLs"))
+        let is_refused =
+            self.leg.direction().takes_in() && refused.contains(&ClassKey::of(self.mapping.class.as_bytes()));
+        is_refused.then(|| format!("{principal} may not subscribe; see the class's sub and iws ACLs"))
     }
 }
 

@@ -73,8 +73,8 @@ fn subscribe(service: &mut Service, request: &Request, owner: &str, mut subscrip
     let session = service.session(request);
     Box::pin(async move {
         let remembered = port.remember(&client.record(), &client).map(|put| put.map_err(ControlError::from));
-        try_join(remembered, control::outlets::subscribe(&session, outlet::of(&client.owner, at), subscriptions))
-            .await?;
+        let subscribed = control::outlets::subscribe(&session, outlet::of(&client.owner, at), subscriptions);
+        try_join(remembered, subscribed).await?;
         Ok(AckKind::Sent.into())
     })
 }

@@ -238,10 +238,15 @@ fn has_id(subscription: &SubscriptionView, typed: &str) -> bool {
 
 fn describe(subscription: &SubscriptionView) -> String {
     let Filter { tags, subject, text, sender } = &subscription.filter;
-    let parts = [("subject", subject), ("text", text), ("sender", sender)].into_iter();
-    let filters = (tags.iter().map(|tag| ("tag", tag)))
-        .chain(parts.filter_map(|(key, value)| Some((key, value.as_ref()?))))
-        .map(|(key, value)| format!(" {key}={value:?}"));
+    let mut details = String::new();
+    for tag in tags {
+        let _ = write!(details, " tag={tag:?}");
+    }
+    for (key, value) in [("subject", subject), ("text", text), ("sender", sender)] {
+        if let Some(value) = value {
+            let _ = write!(details, " {key}={value:?}");
+        }
+    }
     let marks = [
         (subscription.scope.depth == Depth::Exact, " exact"),
         (subscription.audience == Audience::Personal, " personal"),
@@ -249,13 +254,12 @@ fn describe(subscription: &SubscriptionView) -> String {
         (subscription.state == SubscriptionState::Pending && !subscription.is_shut_out, ", pending"),
         (subscription.state == SubscriptionState::Paused, ", paused"),
     ];
-    let marks = marks.into_iter().filter(|(holds, _)| *holds).map(|(_, mark)| mark.to_owned());
-    format!(
-        "{}{} (id {:.SHORT_ID$})",
-        subscription.scope.channel,
-        filters.chain(marks).collect::<String>(),
-        subscription.id.to_string()
-    )
+    for (applies, mark) in marks {
+        if applies {
+            details.push_str(mark);
+        }
+    }
+    format!("{}{details} (id {:.SHORT_ID$})", subscription.scope.channel, subscription.id.to_string())
 }
 
 fn describe_request(subscription: &SubscriptionView) -> String {

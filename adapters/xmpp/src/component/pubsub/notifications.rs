@@ -60,7 +60,8 @@ fn announce(service: &Service, to: &Peer, event: &Event, interest: &Interest) ->
     };
     let header = || element("header", SHIM).with("name", "Collection").with_text(&interest.channel.to_foreign());
     let with_text = interest.delivery_options.with_text && event.amendment().is_none();
-    let message = (message(service, to, event.id, &rules).with_child(trail_element(&event.origin.trail)))
+    let message = message(service, to, event.id, &rules)
+        .with_child(trail_element(&event.origin.trail))
         .with_children(with_text.then(|| text_of(service, event, payload.len())))
         .with_children(is_below.then(|| element("headers", SHIM).with_child(header())));
     Some(SerializedStanza::around(&message, &payload))
