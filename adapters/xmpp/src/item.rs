@@ -10,14 +10,14 @@ use crate::atom::{self, ATOM, Entry};
 use crate::peer::Peer;
 use crate::trail::{trail_in, trail_on};
 use crate::xml::{Build, Element, descendants, element, parse_document, serialize};
-use crate::{SCHEME, words};
+use crate::{SCHEME, payload_text};
 
-/// Of a stanza that a hosted room keeps. It is no payload for an item.
+/// A hosted room stores its stanzas under this type, which must never go out as an item's payload.
 pub(crate) const STANZA_TYPE: &str = "application/xmpp+xml";
 const XML_TYPE: &str = "application/xml";
 
 pub(crate) fn write(event: &Event, path: &Channel) -> Element {
-    element("item", ns::PUBSUB).with("id", id_of(event, path)).holding(payload_of(event, path))
+    element("item", ns::PUBSUB).with("id", id_of(event, path)).with_child(payload_of(event, path))
 }
 
 pub(crate) fn payload_of(event: &Event, path: &Channel) -> Element {
@@ -44,7 +44,7 @@ pub(crate) fn id_of(event: &Event, path: &Channel) -> String {
     }
 }
 
-/// What an item says that is published on a node of ours.
+/// Reads the payload of an item that is published on one of our nodes.
 pub(crate) fn content_of(xml: Option<&Element>) -> Content {
     let Some(xml) = xml else {
         let nothing = Payload { media_type: XML_TYPE.into(), bytes: Vec::new() };
@@ -52,16 +52,18 @@ pub(crate) fn content_of(xml: Option<&Element>) -> Content {
     };
     let Entry { path, mut content, .. } = entry_of(xml);
     // The node names the channel, so a lone category is only a tag.
-    content.tags.extend((content.tags.is_empty() && !path.is_root()).then(|| path.to_foreign()));
+    if content.tags.is_empty() && !path.is_root() {
+        content.tags.push(path.to_foreign());
+    }
     content
 }
 
-/// Whether it was published with no payload.
+/// Returns whether the event was published with no payload.
 pub(crate) fn is_bare(event: &Event) -> bool {
     event.content.payload.as_ref().is_some_and(|payload| payload.media_type == XML_TYPE && payload.bytes.is_empty())
 }
 
-/// An item that `service` gave us. One without a payload says nothing.
+/// Reads an item that `service` gave us. An item without a payload yields no message.
 pub(crate) fn read(item: &Element, service: &BareJid) -> Option<Inbound> {
     let xml = item.children().next()?;
     let Entry { path, content, author, updated } = entry_of(xml);
@@ -83,7 +85,7 @@ pub(crate) fn read(item: &Element, service: &BareJid) -> Option<Inbound> {
     })
 }
 
-/// The same before and after a server has stored the item, which may change blanks and namespaces.
+/// The fingerprint is the same before and after a server stores the item, which may change blanks and namespaces.
 pub(crate) fn fingerprint(item: &Element) -> Digest {
     let mut parts = vec![item.attr("id").unwrap_or_default()];
     for element in item.children().flat_map(descendants) {
@@ -95,14 +97,15 @@ pub(crate) fn fingerprint(item: &Element) -> Digest {
 }
 
 fn entry_of(xml: &Element) -> Entry {
-    let (mut entry, media_type) = match xml.is("entry", ATOM) {
-        true => (atom::read(xml), "application/atom+xml"),
-        false => (Entry { path: Channel::root(), content: Content::default(), author: None, updated: None }, XML_TYPE),
+    let (mut entry, media_type) = if xml.is("entry", ATOM) {
+        (atom::read(xml), "application/atom+xml")
+    } else {
+        (Entry { path: Channel::root(), content: Content::default(), author: None, updated: None }, XML_TYPE)
     };
     let payload = Payload { media_type: media_type.into(), bytes: serialize(xml) };
     if entry.content.text.is_empty() {
-        entry.content.text =
-            Some(words::of(xml)).filter(|words| !words.is_empty()).unwrap_or_else(|| payload.as_text());
+        let text = payload_text::of(xml);
+        entry.content.text = if text.is_empty() { payload.as_text() } else { text };
     }
     entry.content.payload = Some(payload);
     entry
@@ -112,7 +115,7 @@ fn xml_in(event: &Event) -> Option<Element> {
     let Payload { media_type, bytes } = event.content.payload.as_ref()?;
     let essence = media_type.split(';').next()?.trim().to_ascii_lowercase();
     let is_xml = essence.ends_with("/xml") || (essence.ends_with("+xml") && essence != STANZA_TYPE);
-    is_xml.then(|| parse_document(bytes))?
+    if is_xml { parse_document(bytes) } else { None }
 }
 
 #[cfg(test)]

@@ -18,23 +18,25 @@ const STANZA_TO_TEXT: usize = 6;
 const MAX_INSTANCE_BYTES: usize = 128;
 const MAX_INSTANCE_DEPTH: usize = 16;
 
-/// One line, or several if the text is long. Each names the author.
+/// Writes one line, or several if the text is long. Each names the author, since each is read alone.
 pub(crate) fn write(event: &Event, path: &Channel, max_stanza_bytes: usize) -> Vec<String> {
-    let text = set_off_lookalikes(&printable(&event.content.body()));
+    let text = indent_lookalikes(&printable(&event.content.body()));
     cut(&format!("{}{}: ", prefix(path), event.sender.label()), &text, max_stanza_bytes)
 }
 
-/// For where the stanza's sender shows the author.
+/// The author is left out, since the stanza's sender shows them.
 pub(crate) fn write_unsigned(event: &Event, path: &Channel, max_stanza_bytes: usize) -> Vec<String> {
     cut(&prefix(path), &printable(&event.content.body()), max_stanza_bytes)
 }
 
-/// Parts that each fit a stanza, and start with `head`.
+/// Cuts the text into parts that each fit a stanza and start with `head`.
 pub(crate) fn cut(head: &str, text: &str, max_stanza_bytes: usize) -> Vec<String> {
-    let (mut rest, mut lines) = (text, Vec::new());
+    let mut rest = text;
+    let mut lines = Vec::new();
     while lines.is_empty() || !rest.is_empty() {
-        let part;
-        (part, rest) = rest.split_at(rest.floor_char_boundary(MAX_PART_BYTES.min(max_stanza_bytes / STANZA_TO_TEXT)));
+        let end = rest.floor_char_boundary(MAX_PART_BYTES.min(max_stanza_bytes / STANZA_TO_TEXT));
+        let (part, tail) = rest.split_at(end);
+        rest = tail;
         lines.push(format!("{head}{part}"));
     }
     lines
@@ -44,33 +46,35 @@ pub(crate) fn id_of_part(whole: impl std::fmt::Display, part: usize) -> String {
     if part == 0 { whole.to_string() } else { format!("{whole}-{part}") }
 }
 
-/// The event that one of our stanzas carried, from the start of its id.
+/// The id of each of our stanzas starts with its event's id, so that a bounce can be traced.
 pub(crate) fn event_in_id(id: &str) -> Option<EventId> {
     const UUID_LENGTH: usize = 36;
     id.get(..UUID_LENGTH)?.parse().ok()
 }
 
-/// The stanza that carries a line.
 pub(crate) fn message(kind: &str, to: &str, id: &str, line: &str, event: &Event) -> Element {
     let origin = element("origin-id", ns::SID).with("id", id);
-    plain_message(kind, to, id, line, event).holding(element("unstyled", UNSTYLED)).holding(origin)
+    plain_message(kind, to, id, line, event).with_child(element("unstyled", UNSTYLED)).with_child(origin)
 }
 
-/// Without what only the stanza's first sender should add.
+/// This leaves out the elements that only a stanza's first sender should add.
 pub(crate) fn plain_message(kind: &str, to: &str, id: &str, line: &str, event: &Event) -> Element {
     let thread = event
         .content
         .thread
         .iter()
         .filter(|thread| thread.len() <= MAX_THREAD_BYTES)
-        .map(|thread| element("thread", ns::JABBER_CLIENT).saying(thread));
-    (element("message", ns::JABBER_CLIENT).with("type", kind).with("to", to).with("id", id))
-        .holding(element("body", ns::JABBER_CLIENT).saying(line))
-        .holding_all(thread)
-        .holding(trail_element(&event.origin.trail))
+        .map(|thread| element("thread", ns::JABBER_CLIENT).with_text(thread));
+    element("message", ns::JABBER_CLIENT)
+        .with("type", kind)
+        .with("to", to)
+        .with("id", id)
+        .with_child(element("body", ns::JABBER_CLIENT).with_text(line))
+        .with_children(thread)
+        .with_child(trail_element(&event.origin.trail))
 }
 
-/// The path that a line picks, and the rest of it.
+/// Returns the path that a line names in brackets, and the rest of the line.
 pub(crate) fn read(line: &str) -> (Channel, &str) {
     let picked = || {
         let (instance, text) = line.strip_prefix('[')?.split_once("] ")?;
@@ -86,26 +90,29 @@ pub(crate) fn read(line: &str) -> (Channel, &str) {
 
 /// Indents each later line that starts as a relayed one does, so that nobody takes it for one.
 /// Other lines stay as they are, since people copy them.
-fn set_off_lookalikes(text: &str) -> String {
-    let set_off = |(number, line): (usize, &str)| {
+fn indent_lookalikes(text: &str) -> String {
+    let indent = |(number, line): (usize, &str)| {
         let first_word = line.split(' ').next().unwrap_or_default();
         let looks_relayed = number > 0 && (first_word.starts_with('[') || first_word.ends_with(':'));
         if looks_relayed { format!("  {line}") } else { line.to_owned() }
     };
-    text.split_inclusive(['\n', '\u{2028}', '\u{2029}']).enumerate().map(set_off).collect()
+    text.split_inclusive(['\n', '\u{2028}', '\u{2029}']).enumerate().map(indent).collect()
 }
 
 fn prefix(path: &Channel) -> String {
-    if path.is_root() { String::new() } else { format!("[{}] ", spell(path)) }
+    if path.is_root() { String::new() } else { format!("[{}] ", escape(path)) }
 }
 
 /// An instance must not be able to end its bracket, and so pose as the author.
-fn spell(path: &Channel) -> String {
-    let spell = |character: char| match character == ']' || character.is_control() || reorders(character) {
-        true => utf8_percent_encode(&character.to_string(), NON_ALPHANUMERIC).to_string(),
-        false => character.to_string(),
+fn escape(path: &Channel) -> String {
+    let escape = |character: char| {
+        if character == ']' || character.is_control() || reorders(character) {
+            utf8_percent_encode(&character.to_string(), NON_ALPHANUMERIC).to_string()
+        } else {
+            character.to_string()
+        }
     };
-    path.to_string().chars().map(spell).collect()
+    path.to_string().chars().map(escape).collect()
 }
 
 #[cfg(test)]
@@ -115,7 +122,7 @@ mod tests {
     use super::*;
 
     fn write(event: &Event, path: &Channel) -> Vec<String> {
-        super::write(event, path, crate::stanza::USUAL_STANZA_BYTES)
+        super::write(event, path, crate::stanza::DEFAULT_STANZA_BYTES)
     }
 
     #[test]
@@ -151,7 +158,8 @@ mod tests {
 
     #[test]
     fn other_brackets_are_text() {
-        let (long, deep) = (format!("[{}] a", "x".repeat(129)), format!("[{}] a", "x/".repeat(17)));
+        let long = format!("[{}] a", "x".repeat(129));
+        let deep = format!("[{}] a", "x/".repeat(17));
         for line in ["[ ] to do", "[link](url)", "[a]b] c", "[alone] ", "[%ff] a", "a [b] c", &long, &deep] {
             assert_eq!(read(line), (Channel::root(), line));
         }

@@ -10,7 +10,7 @@ use crate::SCHEME;
 
 const MAX_RESOURCE_BYTES: usize = 1023;
 
-/// A JID whose resource is kept as its server spelled it: servers differ in what they allow there.
+/// The resource is kept as its server spelled it, because servers differ in what they allow there.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(crate) struct Peer {
     pub(crate) bare: BareJid,
@@ -19,10 +19,15 @@ pub(crate) struct Peer {
 
 impl Peer {
     pub(crate) fn parse(written: &str) -> Option<Self> {
-        let (bare, resource) = written.split_once('/').map_or((written, None), |(bare, rest)| (bare, Some(rest)));
-        let is_sound =
+        let (bare, resource) = match written.split_once('/') {
+            Some((bare, resource)) => (bare, Some(resource)),
+            None => (written, None),
+        };
+        let is_valid =
             |resource: &str| (1..=MAX_RESOURCE_BYTES).contains(&resource.len()) && !resource.contains(char::is_control);
-        resource.is_none_or(is_sound).then_some(())?;
+        if !resource.is_none_or(is_valid) {
+            return None;
+        }
         Some(Self { bare: bare.parse().ok()?, resource: resource.map(str::to_owned) })
     }
 
@@ -34,7 +39,7 @@ impl Peer {
         Address::new(SCHEME, self.bare.as_str())
     }
 
-    /// Their server vouches for it.
+    /// The claim counts as checked, since the peer's server vouches for the JID.
     pub(crate) fn claim(&self) -> Claim {
         Claim { address: self.address(), proof: Proof::Checked, name: None, handle: None }
     }
@@ -43,6 +48,9 @@ impl Peer {
 impl fmt::Display for Peer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.bare.as_str())?;
-        self.resource.iter().try_for_each(|resource| write!(f, "/{resource}"))
+        if let Some(resource) = &self.resource {
+            write!(f, "/{resource}")?;
+        }
+        Ok(())
     }
 }

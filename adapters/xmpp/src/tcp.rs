@@ -11,16 +11,17 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpStream, lookup_host};
 use tokio::time::sleep;
 
-/// The head start of each of a name's addresses over the next (RFC 8305).
+/// This is the head start of each of a name's addresses over the next (RFC 8305).
 const ATTEMPT_DELAY: Duration = Duration::from_millis(250);
 
 /// An address that drops packets holds up no other.
 pub(crate) async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
-    let attempt = async |(address, place)| {
-        sleep(ATTEMPT_DELAY * place).await;
+    let attempt = async |(address, rank)| {
+        sleep(ATTEMPT_DELAY * rank).await;
         TcpStream::connect(address).await
     };
-    let attempts = Vec::from_iter(lookup_host((host, port)).await?.zip(0_u32..).map(|it| attempt(it).boxed()));
+    let addresses = lookup_host((host, port)).await?;
+    let attempts: Vec<_> = addresses.zip(0_u32..).map(|ranked| attempt(ranked).boxed()).collect();
     if attempts.is_empty() {
         return Err(io::ErrorKind::NotFound.into());
     }
@@ -29,23 +30,24 @@ pub(crate) async fn connect(host: &str, port: u16) -> io::Result<TcpStream> {
 
 /// Prosody holds a stanza back until the one before is acknowledged, and Linux puts that off for 40 ms. Asking for
 /// prompt acknowledgements does not last, so it is done after each read.
-pub(crate) struct Prompt(TcpStream);
+pub(crate) struct LowLatencyStream(TcpStream);
 
-impl Prompt {
+impl LowLatencyStream {
     pub(crate) fn new(tcp: TcpStream) -> io::Result<Self> {
-        tcp.set_nodelay(true).map(|()| Self(tcp))
+        tcp.set_nodelay(true)?;
+        Ok(Self(tcp))
     }
 }
 
-impl AsyncRead for Prompt {
+impl AsyncRead for LowLatencyStream {
     fn poll_read(mut self: Pin<&mut Self>, context: &mut Context<'_>, into: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.0).poll_read(context, into))?;
-        drop(self.0.set_quickack(true));
+        let _ = self.0.set_quickack(true);
         Poll::Ready(Ok(()))
     }
 }
 
-impl AsyncWrite for Prompt {
+impl AsyncWrite for LowLatencyStream {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         Pin::new(&mut self.0).poll_write(context, bytes)
     }
@@ -69,7 +71,8 @@ mod tests {
     #[tokio::test]
     async fn what_is_read_is_acknowledged_at_once() {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let mut ours = Prompt::new(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap()).unwrap();
+        let mut ours =
+            LowLatencyStream::new(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap()).unwrap();
         let (mut server, _) = listener.accept().await.unwrap();
         server.write_u8(7).await.unwrap();
         ours.0.readable().await.unwrap();

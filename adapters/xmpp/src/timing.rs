@@ -4,28 +4,35 @@ use std::time::{Duration, Instant};
 
 use windrose_core::runtime::Backoff;
 
+use crate::connect_error::ConnectError;
+
 pub(crate) const TICK: Duration = Duration::from_millis(250);
-pub(crate) const CONNECT_WITHIN: Duration = Duration::from_secs(20);
-pub(crate) const CLOSE_WITHIN: Duration = Duration::from_secs(1);
+pub(crate) const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
+pub(crate) const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 /// A connection that fails sooner does not make the next attempt come any faster.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 pub(crate) const PING_AFTER: Duration = Duration::from_secs(20);
 pub(crate) const DEAD_AFTER: Duration = Duration::from_secs(45);
 
-pub(crate) async fn in_time<T>(connecting: impl Future<Output = Result<T, String>>) -> Result<T, String> {
-    tokio::time::timeout(CONNECT_WITHIN, connecting).await.map_err(|_| "the server does not answer; check `server`")?
+pub(crate) async fn with_connect_timeout<T>(
+    connecting: impl Future<Output = Result<T, ConnectError>>,
+) -> Result<T, ConnectError> {
+    tokio::time::timeout(CONNECT_TIMEOUT, connecting).await.map_err(|_| ConnectError::Timeout)?
 }
 
-/// Spaces the attempts to connect.
+/// This spaces the attempts to connect, so that a failing server is not flooded.
 #[derive(Default)]
-pub(crate) struct Attempts {
-    /// Absent before the first.
+pub(crate) struct Reconnector {
+    /// There is no backoff before the first attempt, which is made at once.
     backoff: Option<Backoff>,
     connected: Option<Instant>,
 }
 
-impl Attempts {
-    pub(crate) async fn make<T>(&mut self, connecting: impl Future<Output = Result<T, String>>) -> Result<T, String> {
+impl Reconnector {
+    pub(crate) async fn attempt<T>(
+        &mut self,
+        connecting: impl Future<Output = Result<T, ConnectError>>,
+    ) -> Result<T, ConnectError> {
         if self.connected.take().is_some_and(|since| since.elapsed() >= STABLE_AFTER) {
             self.backoff = Some(Backoff::reconnecting());
         }
@@ -33,6 +40,8 @@ impl Attempts {
             Some(backoff) => tokio::time::sleep(backoff.next_wait()).await,
             None => self.backoff = Some(Backoff::reconnecting()),
         }
-        in_time(connecting).await.inspect(|_| self.connected = Some(Instant::now()))
+        let connection = with_connect_timeout(connecting).await?;
+        self.connected = Some(Instant::now());
+        Ok(connection)
     }
 }

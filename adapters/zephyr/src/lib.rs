@@ -1,5 +1,6 @@
 //! The Zephyr adapter: our own wire code over UDP, with or without Kerberos 5.
 
+mod class_mapping;
 mod client;
 #[cfg(any(test, feature = "fuzz"))]
 #[doc(hidden)]
@@ -8,14 +9,13 @@ mod import;
 mod kerberos;
 mod markup;
 mod naming;
-mod place;
 mod server;
 mod settings;
 mod translate;
 mod wire;
 
 pub use client::Client;
-pub use import::{Imported, Role, import_realm, import_subscriptions};
+pub use import::{ImportError, Imported, Role, import_realm, import_subscriptions};
 pub use server::Server;
 
 /// The scheme of addresses such as `zephyr:alice@EXAMPLE.ORG`.

@@ -5,7 +5,7 @@ use windrose_core::control::subscriptions::SubscribeRequest;
 use windrose_core::model::{Audience, Channel, ChannelError, Depth};
 use windrose_core::text::{fold, one_line};
 
-/// zwrite's default instance, which stands for the channel itself.
+/// This is zwrite's default instance, which stands for the channel itself.
 pub(crate) const DEFAULT_INSTANCE: &str = "personal";
 const ANY_INSTANCE: &str = "*";
 /// Where a name is not UTF-8, its high bytes become these private characters, which no folding touches.
@@ -42,7 +42,8 @@ pub(crate) fn staff_channel() -> Channel {
 }
 
 pub(crate) fn channel_of(class: &[u8], instance: &[u8]) -> Result<Channel, ChannelError> {
-    let (class, mut instance) = (Channel::from_segments([text_of(class)])?, text_of(instance));
+    let class = Channel::from_segments([text_of(class)])?;
+    let mut instance = text_of(instance);
     let folded = fold(&instance);
     if folded == DEFAULT_INSTANCE {
         return Ok(class);
@@ -54,20 +55,21 @@ pub(crate) fn channel_of(class: &[u8], instance: &[u8]) -> Result<Channel, Chann
     class.join(&Channel::from_foreign(&instance)?)
 }
 
-/// The class and instance of a channel other than the root.
+/// Returns the class and instance of a channel other than the root.
 pub(crate) fn names_of(channel: &Channel) -> Option<[Vec<u8>; 2]> {
     texts_of(channel, DEFAULT_INSTANCE).map(|texts| texts.map(|text| bytes_of(&one_line(&text))))
 }
 
 pub(crate) fn request_for(class: &[u8], instance: &[u8], audience: Audience) -> Result<SubscribeRequest, ChannelError> {
-    let (instance, depth) = match fold(&text_of(instance)) == ANY_INSTANCE {
-        true => (DEFAULT_INSTANCE.as_bytes(), Depth::Tree),
-        false => (instance, Depth::Exact),
+    let (instance, depth) = if fold(&text_of(instance)) == ANY_INSTANCE {
+        (DEFAULT_INSTANCE.as_bytes(), Depth::Tree)
+    } else {
+        (instance, Depth::Exact)
     };
     Ok(SubscribeRequest { depth, audience, ..SubscribeRequest::new(channel_of(class, instance)?, None) })
 }
 
-/// The class and instance of a subscription, folded as zephyrd lists them.
+/// Returns the class and instance of a subscription, folded as zephyrd lists them.
 pub(crate) fn listed_names(channel: &Channel, depth: Depth) -> Option<[Vec<u8>; 2]> {
     let instance = if depth == Depth::Tree { ANY_INSTANCE } else { DEFAULT_INSTANCE };
     texts_of(channel, instance).map(|texts| texts.map(|text| bytes_of(&fold(&text))))
@@ -80,8 +82,8 @@ fn texts_of(channel: &Channel, instance_of_class: &str) -> Option<[String; 2]> {
 }
 
 fn text_of(name: &[u8]) -> String {
-    let stand_in = |byte: &u8| char::from_u32(u32::from(*byte) + if byte.is_ascii() { 0 } else { RAW_BYTES });
-    str::from_utf8(name).map_or_else(|_| name.iter().filter_map(stand_in).collect(), str::to_owned)
+    let to_char = |byte: &u8| char::from_u32(u32::from(*byte) + if byte.is_ascii() { 0 } else { RAW_BYTES });
+    str::from_utf8(name).map_or_else(|_| name.iter().filter_map(to_char).collect(), str::to_owned)
 }
 
 fn bytes_of(text: &str) -> Vec<u8> {

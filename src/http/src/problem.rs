@@ -39,6 +39,23 @@ impl Problem {
     pub fn bad_request(detail: impl fmt::Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, detail)
     }
+
+    /// For a protocol whose errors are plain text.
+    pub fn into_plain_text(self) -> Response {
+        let mut response = (self.status, self.detail).into_response();
+        add_advice(&mut response);
+        response
+    }
+}
+
+/// Adds the headers that tell a client what to do about the response's status.
+fn add_advice(response: &mut Response) {
+    let (name, value) = match response.status() {
+        StatusCode::UNAUTHORIZED => (WWW_AUTHENTICATE, "Bearer"),
+        StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS => (RETRY_AFTER, "1"),
+        _ => return,
+    };
+    response.headers_mut().insert(name, HeaderValue::from_static(value));
 }
 
 impl IntoResponse for Problem {
@@ -51,12 +68,7 @@ impl IntoResponse for Problem {
             detail
         });
         let mut response = (status, [(CONTENT_TYPE, PROBLEM_TYPE)], format!("{body}\n")).into_response();
-        if status == StatusCode::UNAUTHORIZED {
-            response.headers_mut().insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
-        }
-        if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
-            response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
-        }
+        add_advice(&mut response);
         // A layer can then show the problem in another form.
         response.extensions_mut().insert(self);
         response
@@ -105,5 +117,17 @@ impl From<ReadError> for Problem {
             ReadError::Unavailable(_) => StatusCode::SERVICE_UNAVAILABLE,
         };
         Self::new(status, error)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_refusal_in_plain_text_still_says_what_to_do() {
+        let headers = |status| Problem::new(status, "no").into_plain_text().headers().clone();
+        assert_eq!(headers(StatusCode::UNAUTHORIZED)[WWW_AUTHENTICATE], "Bearer");
+        assert_eq!(headers(StatusCode::TOO_MANY_REQUESTS)[RETRY_AFTER], "1");
     }
 }

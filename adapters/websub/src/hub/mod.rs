@@ -89,5 +89,5 @@ pub(crate) async fn receive(
         let intent = Intent::read(&service, bearer.0, &base, mode, &form)?;
         intent.run(form.get("hub.verify") == Some("sync")).await
     };
-    answer.await.map_err(|Problem { status, detail }| (status, detail)).into_response()
+    answer.await.map_err(Problem::into_plain_text).into_response()
 }

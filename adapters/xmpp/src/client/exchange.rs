@@ -1,4 +1,4 @@
-//! What a room and a node have in common: one question at a time, an alarm, and parcels underway.
+//! The state that rooms and nodes have in common: one question at a time, a timer, and unconfirmed parcels.
 
 use std::time::{Duration, Instant};
 
@@ -11,61 +11,61 @@ use windrose_core::runtime::Backoff;
 
 use super::bookmark::Bookmark;
 use super::unconfirmed::Unconfirmed;
-use crate::failure::{Advice, Condition, Failure};
 use crate::stanza::iq;
+use crate::stanza_error::{Condition, ErrorType, StanzaError};
 use crate::xml::{Build, Element, serialize};
 
 /// Some servers never answer some requests.
-pub(super) const ANSWER_WITHIN: Duration = Duration::from_secs(30);
+pub(super) const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 const RETRY: Backoff = Backoff::new(Duration::from_millis(500), Duration::from_secs(15));
 
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Now {
+pub(super) struct CurrentTime {
     pub(super) instant: Instant,
     pub(super) time: Timestamp,
 }
 
-/// The protocol of one room or node. It touches no socket and no clock.
-pub(super) trait Machine: Send {
-    /// The alarm that it set has rung. It also rings once at the start.
-    fn handle_alarm(&mut self, exchange: &mut Exchange);
+/// A state machine speaks the protocol of one room or node. It touches no socket and no clock.
+pub(super) trait StateMachine: Send {
+    /// This is called when the timer fires, which it also does once at the start.
+    fn handle_timer(&mut self, exchange: &mut Exchange);
 
-    /// A message or presence from the room or node.
+    /// Handles a message or presence from the room or node.
     fn handle_stanza(&mut self, stanza: &Element, exchange: &mut Exchange);
 
-    /// The answer to its question.
-    fn handle_answer(&mut self, answer: Result<&Element, Failure>, exchange: &mut Exchange);
+    /// Handles the answer to the question that [`Exchange::ask`] sent.
+    fn handle_answer(&mut self, answer: Result<&Element, StanzaError>, exchange: &mut Exchange);
 
-    /// The stanzas that carry a parcel. Each needs an id that is the same on a repeat.
+    /// Returns the stanzas that carry a parcel. Each needs an id that is the same on a repeat.
     fn compose(&mut self, to: &Target, parcel: &Parcel, exchange: &mut Exchange) -> Vec<Element>;
 
-    /// Like [`Self::compose`], for a parcel that says that an item is gone.
+    /// This is like [`Self::compose`], for a parcel that says that an item is gone.
     fn compose_retraction(&mut self, _: &Parcel, _: &mut Exchange) -> Option<Element> {
         None
     }
 
-    /// How many of those may be on their way at once.
+    /// Returns how many composed stanzas may be in flight at once.
     fn window(&self) -> usize {
         usize::MAX
     }
 
     /// One of those stanzas was refused, or never arrived.
-    fn handle_refusal(&mut self, id: &str, failure: &Failure, exchange: &mut Exchange);
+    fn handle_refusal(&mut self, id: &str, failure: &StanzaError, exchange: &mut Exchange);
 
-    /// Forgets all that it knows of the other side. The alarm starts it again.
+    /// Forgets all that it knows of the other side. The timer starts it again.
     fn reset(&mut self);
 }
 
-/// What a room, a node or a chat brings.
+/// A room, a node or a chat brings these, and the journal stores them in order.
 #[derive(Debug, Clone)]
-pub(super) enum Arrival {
+pub(super) enum Incoming {
     Message(Box<Inbound>),
-    /// Of one item, or of all.
+    /// Without an item, all items are retracted.
     Retraction {
         path: Channel,
         item: Option<String>,
     },
-    /// Of a chat message that was settled as done.
+    /// A chat message bounced after it had been reported as done.
     LateBounce {
         person: Address,
         event: EventId,
@@ -73,18 +73,18 @@ pub(super) enum Arrival {
     },
 }
 
-/// What the last look at a room or node showed.
+/// The last probe of a room or node showed this.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub(super) enum Presence {
+pub(super) enum Existence {
     /// It is not there, and the machine is to make it.
     Missing,
-    There {
+    Present {
         /// It is somebody else's, and only for those whom they let in.
         can_shut_us_out: bool,
     },
 }
 
-/// What all exchanges of a session keep to.
+/// All exchanges of a session keep to these limits.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Limits {
     pub(super) max_stanza_bytes: usize,
@@ -92,41 +92,44 @@ pub(super) struct Limits {
     pub(super) check_every: Duration,
 }
 
-/// A machine's side of the session: what it is told, and what it wants done.
+/// An exchange holds what a state machine is told, and what it wants done.
+///
+/// At most one question is open, and setting the timer closes it. The session sets `now` before each call and drains
+/// the outputs after it. While `must_save_first` is set, nothing in `to_send` may leave before the bookmark is on disk.
 pub(super) struct Exchange {
-    pub(super) now: Now,
+    pub(super) now: CurrentTime,
     pub(super) bookmark: Bookmark,
     /// Until the link's first catching up is over, all that the other side holds is old.
     pub(super) is_first_visit: bool,
-    pub(super) presence: Presence,
+    pub(super) existence: Existence,
     pub(super) unconfirmed: Unconfirmed,
     pub(super) health: LegHealth,
     pub(super) to_send: Vec<Vec<u8>>,
     /// What is to be sent must wait until the bookmark is on disk.
     pub(super) must_save_first: bool,
-    pub(super) to_take_in: Vec<Arrival>,
+    pub(super) to_take_in: Vec<Incoming>,
     /// The other side no longer had all that we missed.
     pub(super) found_gap: bool,
     pub(super) max_stanza_bytes: usize,
     pub(super) check_every: Duration,
-    /// Ends each of our IQs' ids, so that the answer finds its way here.
+    /// This ends each of our IQs' ids, so that the answer finds its way here.
     index: usize,
     question: Option<String>,
     questions_asked: u64,
-    alarm: Instant,
-    /// The alarm is for an answer that has not come.
+    timer: Instant,
+    /// The timer is for an answer that has not come.
     is_expecting: bool,
     retry: Backoff,
     must_reset: bool,
 }
 
 impl Exchange {
-    pub(super) fn new(index: usize, bookmark: Option<Bookmark>, limits: Limits, now: Now) -> Self {
+    pub(super) fn new(index: usize, bookmark: Option<Bookmark>, limits: Limits, now: CurrentTime) -> Self {
         Self {
             now,
             is_first_visit: bookmark.is_none(),
             bookmark: bookmark.unwrap_or_else(|| Bookmark::starting_at(now.time)),
-            presence: Presence::Missing,
+            existence: Existence::Missing,
             unconfirmed: Unconfirmed::default(),
             health: LegHealth::Waiting,
             to_send: Vec::new(),
@@ -139,14 +142,14 @@ impl Exchange {
             question: None,
             // An answer to an earlier session must not pass for one to this.
             questions_asked: now.time.as_microsecond().cast_unsigned(),
-            alarm: now.instant,
+            timer: now.instant,
             is_expecting: false,
             retry: RETRY,
             must_reset: false,
         }
     }
 
-    /// The exchange that an IQ's id belongs to.
+    /// Returns the index of the exchange that an IQ's id belongs to.
     pub(super) fn index_in(id: &str) -> Option<usize> {
         id.rsplit_once('@')?.1.parse().ok()
     }
@@ -156,14 +159,14 @@ impl Exchange {
     }
 
     pub(super) fn take_in(&mut self, inbound: Inbound) {
-        self.to_take_in.push(Arrival::Message(inbound.into()));
+        self.to_take_in.push(Incoming::Message(inbound.into()));
     }
 
     pub(super) fn send(&mut self, stanza: &Element) {
         self.to_send.push(serialize(stanza));
     }
 
-    /// Replaces any earlier question, and the alarm.
+    /// Replaces any earlier question, and the timer.
     pub(super) fn ask(&mut self, kind: &str, to: &str, question: Element) {
         let id = self.request(kind, to, question);
         self.expect_answer();
@@ -174,37 +177,38 @@ impl Exchange {
     pub(super) fn request(&mut self, kind: &str, to: &str, request: Element) -> String {
         self.questions_asked += 1;
         let id = self.iq_id(self.questions_asked);
-        self.send(&iq(kind, to, &id).holding(request));
+        self.send(&iq(kind, to, &id).with_child(request));
         id
     }
 
-    /// Whether `id` answers the machine's question, which is then closed.
+    /// Returns whether `id` answers the machine's question, which is then closed.
     pub(super) fn take_question(&mut self, id: &str) -> bool {
         self.question.take_if(|asked| asked == id).is_some()
     }
 
-    pub(super) fn is_alarm_due(&self, now: Instant) -> bool {
-        self.alarm <= now
+    pub(super) fn is_timer_due(&self, now: Instant) -> bool {
+        self.timer <= now
     }
 
-    /// Whether the alarm was for an answer. The question is then closed.
+    /// Returns whether the timer was for an answer. The question is then closed.
     pub(super) fn take_unanswered(&mut self) -> bool {
         self.question.take().is_some()
     }
 
-    /// Whether [`Self::give_up`] has been called since this last was.
+    /// Returns whether [`Self::give_up`] has been called since the last call of this.
     pub(super) fn take_reset(&mut self) -> bool {
         std::mem::take(&mut self.must_reset)
     }
 
-    /// Whether all that the other side holds is to be passed over: it is older than the link, or was not for us.
+    /// Returns whether all that the other side holds is to be passed over: it is older than the link, or was not for
+    /// us.
     pub(super) fn skips_backlog(&self) -> bool {
         self.is_first_visit || self.bookmark.was_shut_out
     }
 
-    /// Sets the alarm for when an answer is overdue.
+    /// Sets the timer for when an answer is overdue.
     pub(super) fn expect_answer(&mut self) {
-        self.wake_in(ANSWER_WITHIN);
+        self.wake_in(ANSWER_TIMEOUT);
         self.is_expecting = true;
     }
 
@@ -213,29 +217,31 @@ impl Exchange {
     }
 
     /// Time in which the server was behind, or away, does not count against the other side.
-    pub(super) fn allow(&mut self, delay: Duration) {
-        self.unconfirmed.allow(delay);
+    pub(super) fn extend_deadlines(&mut self, delay: Duration) {
+        self.unconfirmed.extend_deadlines(delay);
         if self.is_expecting {
-            self.alarm += delay;
+            self.timer += delay;
         }
     }
 
     pub(super) fn wake_in(&mut self, wait: Duration) {
-        (self.question, self.is_expecting, self.alarm) = (None, false, self.now.instant + wait);
+        self.question = None;
+        self.is_expecting = false;
+        self.timer = self.now.instant + wait;
     }
 
     pub(super) fn confirm(&mut self, id: &str) {
         self.unconfirmed.confirm(self.now.instant, id, &mut self.bookmark.arrived);
     }
 
-    /// Reports a refused stanza as its error advises.
-    pub(super) fn refuse(&mut self, id: &str, failure: &Failure, if_forbidden: &str) {
-        let outcome = match (failure.condition, failure.advice) {
-            _ if failure.is_passing() => Outcome::Retry(failure.to_string()),
-            (Condition::Forbidden, _) | (_, Advice::Authenticate) => {
+    /// Reports a refused stanza with the outcome that its error type calls for.
+    pub(super) fn refuse(&mut self, id: &str, failure: &StanzaError, if_forbidden: &str) {
+        let outcome = match (failure.condition, failure.error_type) {
+            _ if failure.is_temporary() => Outcome::Retry(failure.to_string()),
+            (Condition::Forbidden, _) | (_, ErrorType::Authenticate) => {
                 Outcome::Broken(format!("{failure}; {if_forbidden}"))
             }
-            (Condition::NotAcceptable, _) | (_, Advice::Modify) => {
+            (Condition::NotAcceptable, _) | (_, ErrorType::Modify) => {
                 Outcome::Undeliverable(format!("refused: {failure}"))
             }
             _ => Outcome::Broken(format!("refused: {failure}; see the server's log")),
@@ -245,7 +251,8 @@ impl Exchange {
 
     /// The machine has caught up.
     pub(super) fn settle(&mut self, health: LegHealth) {
-        (self.health, self.is_first_visit) = (health, false);
+        self.health = health;
+        self.is_first_visit = false;
         self.retry.reset();
         self.check_later();
     }
@@ -253,7 +260,8 @@ impl Exchange {
     /// Gives the parcels back, and has the machine start again in a while.
     pub(super) fn give_up(&mut self, reason: String) {
         self.unconfirmed.clear();
-        (self.health, self.must_reset) = (LegHealth::Down(reason), true);
+        self.health = LegHealth::Down(reason);
+        self.must_reset = true;
         let wait = self.retry.next_wait();
         self.wake_in(wait);
     }

@@ -1,5 +1,5 @@
-//! Keeping the order of what must not overtake: messages, then the bookmark behind them, and only
-//! then the word that a link is up, or a stanza that the bookmark must know of.
+//! Writes to the store in order: messages, then the bookmark behind them, and only then a link's health, or a stanza
+//! that the bookmark must know of.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
@@ -15,35 +15,39 @@ use windrose_core::monitoring::LegHealth;
 
 use super::access::Record;
 use super::bookmark::Bookmark;
-use super::exchange::Arrival;
+use super::exchange::Incoming;
 use super::remote::Remote;
 
 /// Beyond this, stanzas wait in the socket.
 const MAX_STEPS: usize = 1024;
-/// Starts the names under which places are remembered.
+/// The key of each access record starts with this. It is stored, so it must not change.
 const RECORDS: &str = "place/";
 
 enum Kind {
     Bookmarks,
     Stanzas(Vec<Vec<u8>>),
     /// No message behind it is begun until its turn: a retraction, a failure, or a message behind either.
-    InTurn,
+    Sequential,
     Other,
 }
 
 type Step = (Kind, BoxFuture<'static, Result<(), StoreError>>);
 
+/// The journal completes its steps in the order in which they were queued.
+///
+/// A failed step drops all behind it, so a saved bookmark never passes a message that was not stored. `saves_queued`
+/// and `sequential` count the queued steps of their kinds.
 pub(super) struct Journal {
     port: Port,
     steps: VecDeque<Step>,
     saves_queued: usize,
-    in_turn: usize,
+    sequential: usize,
     released: Vec<Vec<u8>>,
 }
 
 impl Journal {
     pub(super) fn new(port: Port) -> Self {
-        Self { port, steps: VecDeque::new(), saves_queued: 0, in_turn: 0, released: Vec::new() }
+        Self { port, steps: VecDeque::new(), saves_queued: 0, sequential: 0, released: Vec::new() }
     }
 
     pub(super) fn has_room(&self) -> bool {
@@ -54,7 +58,7 @@ impl Journal {
         self.saves_queued > 0
     }
 
-    pub(super) async fn recall(port: &Port, remote: &Remote) -> Result<Option<Bookmark>, StoreError> {
+    pub(super) async fn load_bookmark(port: &Port, remote: &Remote) -> Result<Option<Bookmark>, StoreError> {
         let mut saved = Vec::new();
         for leg in bookmark_legs(remote) {
             saved.extend(port.bookmark(leg).await?);
@@ -62,18 +66,19 @@ impl Journal {
         Ok(saved.into_iter().next())
     }
 
-    /// The records of `remotes`, by their places. The others are removed, so a link that is put back starts afresh.
-    pub(super) async fn recall_records(
+    /// Returns the records of `remotes`, by their ids. The others are removed, so a link that is put back starts
+    /// afresh.
+    pub(super) async fn load_records(
         port: &Port,
         remotes: &[Arc<Remote>],
     ) -> Result<HashMap<String, Record>, StoreError> {
-        let linked: HashSet<String> = remotes.iter().map(|remote| remote.place.source().to_string()).collect();
+        let linked: HashSet<String> = remotes.iter().map(|remote| remote.kind.id().to_string()).collect();
         let mut records = HashMap::new();
-        for (place, record) in port.recall_all::<(String, Record)>(RECORDS).await? {
-            if linked.contains(&place) {
-                records.insert(place, record);
+        for (id, record) in port.recall_all::<(String, Record)>(RECORDS).await? {
+            if linked.contains(&id) {
+                records.insert(id, record);
             } else {
-                port.forget(&record_name(&place)).await?;
+                port.forget(&record_name(&id)).await?;
             }
         }
         Ok(records)
@@ -81,28 +86,32 @@ impl Journal {
 
     pub(super) fn save_record(&mut self, remote: &Remote, record: Record) {
         let port = self.port.clone();
-        let place = remote.place.source().to_string();
-        let save = async move { port.remember(&record_name(&place), &(&place, record)).await };
+        let id = remote.kind.id().to_string();
+        let save = async move { port.remember(&record_name(&id), &(&id, record)).await };
         self.steps.push_back((Kind::Other, save.boxed()));
     }
 
-    pub(super) fn take_in(&mut self, remote: &Remote, arrival: &Arrival) {
-        if let Arrival::LateBounce { person, event, reason } = arrival.clone() {
+    pub(super) fn take_in(&mut self, remote: &Remote, incoming: &Incoming) {
+        if let Incoming::LateBounce { person, event, reason } = incoming.clone() {
             let port = self.port.clone();
             let report = async move { port.report_late_bounce(&Target::Endpoint(person), event, reason).await };
             return self.steps.push_back((Kind::Other, report.boxed()));
         }
         for leg in remote.listeners() {
-            let (port, leg, arrival) = (self.port.clone(), Arc::clone(leg), arrival.clone());
-            let step = match arrival {
-                Arrival::Message(inbound) if self.in_turn == 0 => begun(port.take_in(&leg, *inbound)),
-                Arrival::Message(inbound) => {
-                    (Kind::InTurn, async move { stored(port.take_in(&leg, *inbound)).await }.boxed())
+            let port = self.port.clone();
+            let leg = Arc::clone(leg);
+            let incoming = incoming.clone();
+            let step = match incoming {
+                Incoming::Message(inbound) if self.sequential == 0 => start_storing(port.take_in(&leg, *inbound)),
+                Incoming::Message(inbound) => {
+                    (Kind::Sequential, async move { stored(port.take_in(&leg, *inbound)).await }.boxed())
                 }
-                Arrival::Retraction { path, item } => (Kind::InTurn, take_back(port, leg, path, item).boxed()),
-                Arrival::LateBounce { .. } => continue,
+                Incoming::Retraction { path, item } => (Kind::Sequential, take_back(port, leg, path, item).boxed()),
+                Incoming::LateBounce { .. } => continue,
             };
-            self.in_turn += usize::from(matches!(step.0, Kind::InTurn));
+            if matches!(step.0, Kind::Sequential) {
+                self.sequential += 1;
+            }
             self.steps.push_back(step);
         }
     }
@@ -116,7 +125,8 @@ impl Journal {
             let each =
                 bookmarks.iter().flat_map(|(remote, bookmark)| bookmark_legs(remote).map(move |leg| (leg, bookmark)));
             let saves: Vec<_> = each.map(|(leg, bookmark)| port.set_bookmark(leg, bookmark)).collect();
-            try_join_all(saves).await.map(drop)
+            try_join_all(saves).await?;
+            Ok(())
         };
         self.saves_queued += 1;
         self.steps.push_back((Kind::Bookmarks, save.boxed()));
@@ -128,7 +138,7 @@ impl Journal {
         }
     }
 
-    /// The stanzas that were held and may now be sent.
+    /// Returns the stanzas that were held and may now be sent.
     pub(super) fn take_released(&mut self) -> Vec<Vec<u8>> {
         std::mem::take(&mut self.released)
     }
@@ -156,12 +166,13 @@ impl Journal {
         match self.steps.pop_front()?.0 {
             Kind::Bookmarks => self.saves_queued -= 1,
             Kind::Stanzas(stanzas) => self.released.extend(stanzas),
-            Kind::InTurn => self.in_turn -= 1,
+            Kind::Sequential => self.sequential -= 1,
             Kind::Other => {}
         }
         if outcome.is_err() {
             self.steps.clear();
-            (self.saves_queued, self.in_turn) = (0, 0);
+            self.saves_queued = 0;
+            self.sequential = 0;
         }
         Some(outcome)
     }
@@ -172,15 +183,15 @@ impl Journal {
     }
 }
 
-fn record_name(place: &str) -> String {
-    format!("{RECORDS}{}", Digest::of(&[place.as_bytes()]))
+fn record_name(id: &str) -> String {
+    format!("{RECORDS}{}", Digest::of(&[id.as_bytes()]))
 }
 
 /// A refusal may wait long behind a slow write. If the store recovers meanwhile, later messages must not overtake it.
-fn begun(verdict: Verdict) -> Step {
+fn start_storing(verdict: Verdict) -> Step {
     let mut storing = stored(verdict).boxed();
     match storing.as_mut().now_or_never() {
-        Some(Err(error)) => (Kind::InTurn, future::err(error).boxed()),
+        Some(Err(error)) => (Kind::Sequential, future::err(error).boxed()),
         Some(Ok(())) => (Kind::Other, future::ok(()).boxed()),
         None => (Kind::Other, storing),
     }
@@ -202,8 +213,8 @@ async fn take_back(port: Port, leg: Arc<Leg>, path: Channel, item: Option<String
     Ok(())
 }
 
-/// The legs under which a remote's bookmark is kept. What was said while only others were there is
-/// no news to one that takes in.
+/// Returns the legs under which a remote's bookmark is stored. A leg that takes in must not inherit the bookmark of one
+/// that only sends, or it would relay what was said before it existed.
 fn bookmark_legs(remote: &Remote) -> impl Iterator<Item = &Arc<Leg>> {
     let has_listeners = remote.listeners().next().is_some();
     remote.legs.iter().filter(move |leg| leg.direction().takes_in() == has_listeners)
@@ -215,10 +226,10 @@ mod tests {
 
     #[test]
     fn only_a_message_that_must_come_again_holds_back_those_behind_it() {
-        let (kind, outcome) = begun(future::err(Refusal::Unavailable(StoreError::Busy)).boxed());
-        assert!(matches!((kind, outcome.now_or_never()), (Kind::InTurn, Some(Err(StoreError::Busy)))));
+        let (kind, outcome) = start_storing(future::err(Refusal::Unavailable(StoreError::Busy)).boxed());
+        assert!(matches!((kind, outcome.now_or_never()), (Kind::Sequential, Some(Err(StoreError::Busy)))));
         for verdict in [future::err(Refusal::Loop).boxed(), future::pending().boxed()] {
-            assert!(matches!(begun(verdict).0, Kind::Other));
+            assert!(matches!(start_storing(verdict).0, Kind::Other));
         }
     }
 }

@@ -10,22 +10,25 @@ use tokio_xmpp::parsers::ns;
 
 use crate::xml::{Build, Element, element, serialize};
 
-/// Five seconds' worth at ejabberd's default rate.
+/// This is five seconds' worth at ejabberd's default rate.
 const AHEAD_BYTES: usize = 16 * 1024;
 /// A server that takes longer to acknowledge is behind.
-const PROMPT: Duration = Duration::from_secs(1);
+const ACK_DELAY_LIMIT: Duration = Duration::from_secs(1);
 
+/// The pacer releases stanzas in order, and stops once `AHEAD_BYTES` are unacknowledged.
+///
+/// It keeps each stanza until the server acknowledges it, so that a resumed stream can send it again.
 #[derive(Debug, Default)]
 pub(super) struct Pacer {
     waiting: VecDeque<Vec<u8>>,
     waiting_bytes: usize,
-    /// Absent if the server does not manage the stream. Then nothing waits.
+    /// This is absent if the server does not manage the stream, and then nothing waits.
     managed: Option<Managed>,
 }
 
 #[derive(Debug, Default)]
 struct Managed {
-    /// Absent if the server will not resume.
+    /// There is no id if the server will not resume.
     id: Option<String>,
     received: u32,
     acknowledged: u32,
@@ -44,12 +47,16 @@ impl Pacer {
     }
 
     pub(super) fn queue(&mut self, stanzas: impl IntoIterator<Item = Vec<u8>>) {
-        self.waiting.extend(stanzas.into_iter().inspect(|stanza| self.waiting_bytes += stanza.len()));
+        for stanza in stanzas {
+            self.waiting_bytes += stanza.len();
+            self.waiting.push_back(stanza);
+        }
     }
 
-    /// What may be written now.
+    /// Returns the bytes that may be written now.
     pub(super) fn poll_transmit(&mut self, now: Instant) -> Vec<u8> {
-        let (mut ahead, mut bytes) = (self.unacknowledged().sum::<usize>(), Vec::new());
+        let mut ahead = self.unacknowledged().sum::<usize>();
+        let mut bytes = Vec::new();
         while let Some(stanza) = self.waiting.pop_front_if(|_| ahead < AHEAD_BYTES) {
             self.waiting_bytes -= stanza.len();
             bytes.extend(&stanza);
@@ -69,15 +76,15 @@ impl Pacer {
         self.waiting_bytes
     }
 
-    /// The size of each stanza that was written and may not have been read.
+    /// Returns the size of each stanza that was written and may not have been read.
     pub(super) fn unacknowledged(&self) -> impl Iterator<Item = usize> {
         self.managed.iter().flat_map(|managed| &managed.unacknowledged).map(Vec::len)
     }
 
-    /// Whether a question may still be on its way to the server.
+    /// Returns whether a question may still be on its way to the server.
     pub(super) fn is_behind(&self, now: Instant) -> bool {
         let asked_at = self.managed.as_ref().and_then(|managed| managed.asked_at);
-        !self.waiting.is_empty() || asked_at.is_some_and(|asked_at| now >= asked_at + PROMPT)
+        !self.waiting.is_empty() || asked_at.is_some_and(|asked_at| now >= asked_at + ACK_DELAY_LIMIT)
     }
 
     pub(super) fn count_received(&mut self) {
@@ -95,7 +102,8 @@ impl Pacer {
         let handled = answer.attr("h").and_then(|count| count.parse::<u32>().ok()).unwrap_or(managed.acknowledged);
         let newly = handled.wrapping_sub(managed.acknowledged) as usize;
         managed.unacknowledged.drain(..newly.min(managed.unacknowledged.len()));
-        (managed.acknowledged, managed.asked_at) = (handled, None);
+        managed.acknowledged = handled;
+        managed.asked_at = None;
     }
 
     pub(super) fn resumption(&self) -> Option<Element> {
@@ -106,7 +114,8 @@ impl Pacer {
     /// Takes the server's `<resumed/>`. What it had not handled goes again, first.
     pub(super) fn handle_resumed(&mut self, answer: &Element) {
         self.handle_acknowledgement(answer);
-        for stanza in self.managed.iter_mut().flat_map(|managed| managed.unacknowledged.drain(..)).rev() {
+        let Some(managed) = &mut self.managed else { return };
+        for stanza in managed.unacknowledged.drain(..).rev() {
             self.waiting_bytes += stanza.len();
             self.waiting.push_front(stanza);
         }
@@ -124,7 +133,8 @@ mod tests {
 
     #[test]
     fn only_what_the_server_has_not_handled_is_sent_again() {
-        let (mut pacer, now) = (managed(), Instant::now());
+        let mut pacer = managed();
+        let now = Instant::now();
         pacer.managed.as_mut().unwrap().acknowledged = u32::MAX;
         pacer.queue(["a", "b", "c", "d"].map(Vec::from));
         assert!(pacer.poll_transmit(now).starts_with(b"abcd<r") && pacer.poll_transmit(now).is_empty());
@@ -135,11 +145,12 @@ mod tests {
 
     #[test]
     fn little_is_written_ahead_of_the_server() {
-        let (mut pacer, now) = (managed(), Instant::now());
+        let mut pacer = managed();
+        let now = Instant::now();
         pacer.queue(vec![vec![b'x'; 10_000]; 3]);
         assert_eq!((pacer.poll_transmit(now).len() / 10_000, pacer.is_behind(now)), (2, true));
         pacer.handle_acknowledgement(&stanza("<a h='2'/>"));
         assert_eq!(pacer.poll_transmit(now).len() / 10_000, 1);
-        assert!(!pacer.is_behind(now) && pacer.is_behind(now + PROMPT));
+        assert!(!pacer.is_behind(now) && pacer.is_behind(now + ACK_DELAY_LIMIT));
     }
 }

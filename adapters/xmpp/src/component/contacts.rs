@@ -1,4 +1,4 @@
-//! Presence: knowing how ready people are for news, and showing the bot and our people as online.
+//! Tracks the presence of contacts, which decides whether they get events at once.
 
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
@@ -6,29 +6,24 @@ use std::time::{Duration, Instant};
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
 use windrose_core::adapter::Port;
-use windrose_core::control;
 use windrose_core::log::store::StoreError;
 use windrose_core::model::Digest;
 use windrose_core::policy::Availability;
 
 use super::address::Peer;
-use super::context::StanzaContext;
-use super::fault::Fault;
-use super::pubsub;
 use super::wire::stanza;
-use crate::stanza::has_type;
 use crate::xml::{Build, Element};
 
 const RECORDS: &str = "contact/";
 const MAX_CONTACTS: usize = 100_000;
 const MAX_DEVICES: usize = 32;
 /// ejabberd does not answer for one who is offline.
-const ANSWER_WITHIN: Duration = Duration::from_secs(3);
-const FOR_EACH_PROBE: Duration = Duration::from_millis(1);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(3);
+const GRACE_PER_PROBE: Duration = Duration::from_millis(1);
 
 #[derive(Default)]
 struct Contact {
-    /// By resource, each with its priority.
+    /// Each device is keyed by its resource, and has a priority.
     devices: HashMap<String, (i8, Availability)>,
     /// They let us subscribe to their presence.
     is_followed: bool,
@@ -44,21 +39,22 @@ impl Contacts {
         Ok(Self(jids.map(|jid| (jid, Contact { is_followed: true, ..Contact::default() })).collect()))
     }
 
-    pub(super) fn roll_call(&mut self, domain: &str, now: Instant) -> Vec<Element> {
+    pub(super) fn probe_all(&mut self, domain: &str, now: Instant) -> Vec<Element> {
         self.0.retain(|_, contact| contact.is_followed);
-        let awaited_until = Some(now + ANSWER_WITHIN + FOR_EACH_PROBE * self.0.len() as u32);
-        let call = |(jid, contact): (&BareJid, &mut Contact)| {
+        let awaited_until = Some(now + ANSWER_TIMEOUT + GRACE_PER_PROBE * self.0.len() as u32);
+        let mut probes = Vec::new();
+        for (jid, contact) in &mut self.0 {
             *contact = Contact { devices: HashMap::new(), is_followed: true, awaited_until };
-            probe(domain, jid)
-        };
-        self.0.iter_mut().map(call).collect()
+            probes.push(probe(domain, jid));
+        }
+        probes
     }
 
     pub(super) fn is_awaited(&self, jid: &BareJid, now: Instant) -> bool {
         self.0.get(jid).and_then(|contact| contact.awaited_until).is_some_and(|until| now < until)
     }
 
-    /// That of the device that they put first. Unknown if they do not show us their presence.
+    /// Returns the availability of their preferred device. It is unknown if they do not show us their presence.
     pub(super) fn availability(&self, jid: &BareJid) -> Option<Availability> {
         let devices = self.0.get(jid)?.devices.values().filter(|(priority, _)| *priority >= 0);
         let first = devices.min_by_key(|(priority, availability)| (-priority, *availability));
@@ -66,7 +62,7 @@ impl Contacts {
     }
 
     /// One who once sent us their presence need not send it when they come back.
-    pub(super) fn handle_sign_of_life(&mut self, jid: &BareJid) {
+    pub(super) fn handle_activity(&mut self, jid: &BareJid) {
         if self.0.get(jid).is_some_and(|contact| !contact.is_followed && contact.devices.is_empty()) {
             self.0.remove(jid);
         }
@@ -78,82 +74,47 @@ impl Contacts {
     }
 
     /// Tells whether the device has only now come online.
-    fn handle_available(&mut self, from: &Peer, presence: &Element, now: Instant) -> bool {
+    pub(super) fn handle_available(&mut self, from: &Peer, presence: &Element, now: Instant) -> bool {
         let was_probed = self.is_awaited(&from.bare, now);
         let Some(contact) = self.entry(&from.bare) else { return false };
-        let (device, part) = (from.resource.clone().unwrap_or_default(), |name| {
-            presence.get_child(name, ns::JABBER_CLIENT).map(Element::text).unwrap_or_default()
-        });
+        let device = from.resource.clone().unwrap_or_default();
+        let part = |name| presence.get_child(name, ns::JABBER_CLIENT).map(Element::text).unwrap_or_default();
         contact.awaited_until = None;
         let state = (part("priority").trim().parse().unwrap_or(0), availability_shown(part("show").trim()));
         let has_room = contact.devices.len() < MAX_DEVICES || contact.devices.contains_key(&device);
         has_room && contact.devices.insert(device, state).is_none() && !was_probed
     }
 
-    fn handle_unavailable(&mut self, from: &Peer) {
+    pub(super) fn handle_unavailable(&mut self, from: &Peer) {
         if let Some(contact) = self.0.get_mut(&from.bare) {
             contact.devices.retain(|device, _| from.resource.as_ref().is_some_and(|gone| gone != device));
             contact.awaited_until = None;
         }
     }
 
-    /// Tells whether that is new.
-    fn follow(&mut self, jid: &BareJid, now: Instant) -> bool {
-        self.entry(jid).is_some_and(|contact| {
-            contact.awaited_until = contact.devices.is_empty().then_some(now + ANSWER_WITHIN);
-            !std::mem::replace(&mut contact.is_followed, true)
-        })
+    /// Returns whether they were not followed before.
+    pub(super) fn follow(&mut self, jid: &BareJid, now: Instant) -> bool {
+        let Some(contact) = self.entry(jid) else { return false };
+        contact.awaited_until = contact.devices.is_empty().then_some(now + ANSWER_TIMEOUT);
+        let is_new = !contact.is_followed;
+        contact.is_followed = true;
+        is_new
+    }
+
+    /// Returns whether they were a contact.
+    pub(super) fn remove(&mut self, jid: &BareJid) -> bool {
+        self.0.remove(jid).is_some()
     }
 
     fn entry(&mut self, jid: &BareJid) -> Option<&mut Contact> {
-        (self.0.len() < MAX_CONTACTS || self.0.contains_key(jid)).then(|| self.0.entry(jid.clone()).or_default())
+        if self.0.len() >= MAX_CONTACTS && !self.0.contains_key(jid) {
+            return None;
+        }
+        Some(self.0.entry(jid.clone()).or_default())
     }
 }
 
-/// Presence that is sent to the bot.
-pub(super) async fn handle_presence(context: &mut StanzaContext, presence: &Element) -> Result<(), Fault> {
-    context.send(answers_to(presence, &context.from));
-    // Anybody on any server can send us presence, under any number of names.
-    if !control::unread::is_known(&context.session)
-        && !has_type(presence, "unavailable")
-        && !has_type(presence, "unsubscribed")
-    {
-        return Ok(());
-    }
-    let (service, from, now) = (context.service.clone(), context.from.clone(), Instant::now());
-    let record = format!("{RECORDS}{}", Digest::of(&[from.bare.as_str().as_bytes()]));
-    match presence.attr("type") {
-        None if service.contacts.lock().handle_available(&from, presence, now) => {
-            pubsub::handle_arrival(context).await?
-        }
-        Some("unavailable") => service.contacts.lock().handle_unavailable(&from),
-        Some("subscribe") => context.send(service.contacts.lock().request_to_follow(&service.domain, &from.bare)),
-        Some("subscribed") if service.contacts.lock().follow(&from.bare, now) => {
-            // A server that had agreed before answers for them, and sends no presence.
-            context.send([probe(&service.domain, &from.bare)]);
-            service.port.remember(&record, &from.bare.as_str()).await?;
-        }
-        Some("unsubscribed") if service.contacts.lock().0.remove(&from.bare).is_some() => {
-            service.port.forget(&record).await?
-        }
-        _ => {}
-    }
-    Ok(())
-}
-
-/// Anybody may add the bot or a person as a contact. They always show as online, which tells nothing.
-pub(super) fn answers_to(presence: &Element, asker: &Peer) -> Vec<Element> {
-    let Some(asked) = presence.attr("to").and_then(Peer::parse) else { return Vec::new() };
-    let answer = |kind: Option<&str>| stanza("presence", asked.bare.as_str(), &asker.bare).with_any("type", kind);
-    match presence.attr("type") {
-        Some("subscribe") => vec![answer(Some("subscribed")), answer(None)],
-        Some("unsubscribe") => vec![answer(Some("unsubscribed"))],
-        Some("probe") => vec![answer(None).with("to", asker.to_string())],
-        _ => Vec::new(),
-    }
-}
-
-fn probe(domain: &str, jid: &BareJid) -> Element {
+pub(super) fn probe(domain: &str, jid: &BareJid) -> Element {
     stanza("presence", domain, jid).with("type", "probe")
 }
 
@@ -167,6 +128,10 @@ fn availability_shown(show: &str) -> Availability {
     }
 }
 
+pub(super) fn record_key(jid: &BareJid) -> String {
+    format!("{RECORDS}{}", Digest::of(&[jid.as_str().as_bytes()]))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -178,7 +143,9 @@ mod tests {
 
     #[test]
     fn the_device_that_comes_first_speaks_for_its_user() {
-        let (mut contacts, bob, now) = (Contacts::default(), device("a").bare, Instant::now());
+        let mut contacts = Contacts::default();
+        let bob = device("a").bare;
+        let now = Instant::now();
         let mut show = |name: &str, inside: &str| {
             contacts.handle_available(&device(name), &parsed(&format!("<presence>{inside}</presence>")), now);
             contacts.availability(&bob).unwrap()
@@ -191,11 +158,13 @@ mod tests {
 
     #[test]
     fn one_who_does_not_answer_a_probe_is_offline() {
-        let (mut contacts, bob, now) = (Contacts::default(), device("a"), Instant::now());
+        let mut contacts = Contacts::default();
+        let bob = device("a");
+        let now = Instant::now();
         contacts.follow(&bob.bare, now);
         contacts.handle_available(&bob, &parsed("<presence/>"), now);
-        assert_eq!(contacts.roll_call("bridge", now).len(), 1);
-        assert!(contacts.is_awaited(&bob.bare, now) && !contacts.is_awaited(&bob.bare, now + ANSWER_WITHIN * 2));
+        assert_eq!(contacts.probe_all("bridge", now).len(), 1);
+        assert!(contacts.is_awaited(&bob.bare, now) && !contacts.is_awaited(&bob.bare, now + ANSWER_TIMEOUT * 2));
         assert_eq!(contacts.availability(&bob.bare), Some(Availability::Offline));
     }
 }

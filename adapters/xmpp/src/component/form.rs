@@ -4,13 +4,20 @@ use tokio_xmpp::parsers::ns;
 
 use crate::xml::{Build, Element, element};
 
-/// The fields of a form that came in. A field's values are joined by line breaks.
-pub(super) struct Filled {
+#[derive(Debug, thiserror::Error)]
+#[error("{var} cannot be {given:?}")]
+pub(super) struct InvalidValue {
+    var: &'static str,
+    given: String,
+}
+
+/// This holds the fields of a form that came in. A field's values are joined by line breaks.
+pub(super) struct SubmittedForm {
     pub(super) is_cancelled: bool,
     fields: Vec<(String, String)>,
 }
 
-impl Filled {
+impl SubmittedForm {
     pub(super) fn within(parent: &Element) -> Option<Self> {
         let form = parent.get_child("x", ns::DATA_FORMS)?;
         let read = |field: &Element| {
@@ -25,23 +32,24 @@ impl Filled {
         self.fields.iter().find(|(name, _)| name == var).map(|(_, value)| value.as_str())
     }
 
-    /// Whether it claims to be no other kind of form.
+    /// Returns whether the form claims to be no other kind of form.
     pub(super) fn may_be(&self, form_type: &str) -> bool {
         self.get("FORM_TYPE").is_none_or(|claimed| claimed == form_type)
     }
 
-    /// The fields that `known` lacks.
+    /// Returns the fields that `known` lacks.
     pub(super) fn unknown<'a, T>(&'a self, known: &'a [Field<T>]) -> impl Iterator<Item = &'a str> {
         let names = self.fields.iter().map(|(name, _)| name.as_str());
         names.filter(|name| *name != "FORM_TYPE" && known.iter().all(|field| field.var != *name))
     }
 
     /// Sets what differs from how `value` shows, so that two fields can show one thing.
-    pub(super) fn apply<T: Clone>(&self, known: &[Field<T>], value: &T) -> Result<T, String> {
+    pub(super) fn apply<T: Clone>(&self, known: &[Field<T>], value: &T) -> Result<T, InvalidValue> {
         let mut changed = value.clone();
         for field in known {
             if let Some(given) = self.get(field.var).filter(|given| *given != (field.get)(value)) {
-                (field.set)(&mut changed, given).ok_or_else(|| format!("{} cannot be {given:?}", field.var))?;
+                (field.set)(&mut changed, given)
+                    .ok_or_else(|| InvalidValue { var: field.var, given: given.to_owned() })?;
             }
         }
         Ok(changed)
@@ -56,19 +64,19 @@ pub(super) enum FieldKind {
     Choice(fn() -> Vec<&'static str>),
 }
 
-/// One part of a `T`.
+/// A field shows and sets one part of a `T`.
 pub(super) struct Field<T> {
     pub(super) var: &'static str,
     pub(super) label: &'static str,
-    pub(super) control: FieldKind,
+    pub(super) kind: FieldKind,
     pub(super) get: fn(&T) -> String,
-    /// `None` if the value is not one that it can take.
+    /// This returns `None` if the field cannot take the value.
     pub(super) set: fn(&mut T, &str) -> Option<()>,
 }
 
 impl<T> Field<T> {
     pub(super) fn show(&self, value: &T) -> Element {
-        let (kind, choices) = match self.control {
+        let (kind, choices) = match self.kind {
             FieldKind::Switch => ("boolean", Vec::new()),
             FieldKind::Line => ("text-single", Vec::new()),
             FieldKind::Lines => ("text-multi", Vec::new()),
@@ -80,7 +88,7 @@ impl<T> Field<T> {
         } else {
             Vec::from_iter(Some(&*shown).filter(|it| !it.is_empty()))
         };
-        field(self.var, kind, values).with("label", self.label).holding_all(choices.into_iter().map(option))
+        field(self.var, kind, values).with("label", self.label).with_children(choices.into_iter().map(option))
     }
 }
 
@@ -88,21 +96,21 @@ impl<T> Field<T> {
 pub(super) fn form(kind: &str, form_type: &str, fields: impl IntoIterator<Item = Element>) -> Element {
     element("x", ns::DATA_FORMS)
         .with("type", kind)
-        .holding(field("FORM_TYPE", "hidden", [form_type]))
-        .holding_all(fields)
+        .with_child(field("FORM_TYPE", "hidden", [form_type]))
+        .with_children(fields)
 }
 
 pub(super) fn field(var: &str, kind: &str, values: impl IntoIterator<Item = impl AsRef<str>>) -> Element {
     let values = values.into_iter().map(|text| value(text.as_ref()));
-    element("field", ns::DATA_FORMS).with("var", var).with("type", kind).holding_all(values)
+    element("field", ns::DATA_FORMS).with("var", var).with("type", kind).with_children(values)
 }
 
 pub(super) fn option(choice: &str) -> Element {
-    element("option", ns::DATA_FORMS).holding(value(choice))
+    element("option", ns::DATA_FORMS).with_child(value(choice))
 }
 
 fn value(text: &str) -> Element {
-    element("value", ns::DATA_FORMS).saying(text)
+    element("value", ns::DATA_FORMS).with_text(text)
 }
 
 pub(super) fn switch(is_on: bool) -> String {
@@ -117,10 +125,11 @@ pub(super) fn read_switch(given: &str) -> Option<bool> {
     }
 }
 
-pub(super) fn put<T>(place: &mut T, value: Option<T>) -> Option<()> {
-    value.map(|value| *place = value)
+pub(super) fn assign<T>(target: &mut T, value: Option<T>) -> Option<()> {
+    *target = value?;
+    Some(())
 }
 
-pub(super) fn put_text(place: &mut Option<String>, given: &str) -> Option<()> {
-    put(place, Some((!given.is_empty()).then(|| given.to_owned())))
+pub(super) fn assign_text(target: &mut Option<String>, given: &str) -> Option<()> {
+    assign(target, Some((!given.is_empty()).then(|| given.to_owned())))
 }

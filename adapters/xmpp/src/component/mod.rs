@@ -2,20 +2,28 @@
 
 mod address;
 mod bot;
+mod chat;
 mod contacts;
 mod context;
+mod dedupe;
+mod delivery;
 mod disco;
 mod driver;
-mod fault;
+mod entity_info;
+mod error_reply;
 mod form;
 mod handshake;
-mod lanes;
+mod job_queues;
+mod listing;
+mod occupants;
 mod paging;
-mod people;
+mod presence;
 mod pubsub;
 mod room;
+mod router;
 mod service;
 mod settings;
+mod task;
 mod unconfirmed;
 mod wire;
 
@@ -32,17 +40,18 @@ use self::address::Outlet;
 use self::driver::Driver;
 use self::handshake::Handshake;
 use self::service::Service;
-use self::settings::{Settings, Slot};
-use crate::timing::in_time;
+use self::settings::{Config, Settings};
+use crate::connect_error::ConnectError;
+use crate::timing::with_connect_timeout;
 use crate::{localpart, locations};
 
-pub struct Component(Slot);
+pub struct Component(Config);
 
 impl Adapter for Component {
     const TYPE: &'static str = "xmpp-component";
     const PROTOCOL: &'static str = "XMPP";
     const AMENDS: bool = true;
-    /// A fence waits behind all else that the server has to do.
+    /// The window is large, because the ping that confirms it waits behind all else that the server has to do.
     const WINDOW: usize = 128;
     type Settings = Settings;
     type LinkSettings = NoKeys;
@@ -64,29 +73,28 @@ impl Adapter for Component {
     fn locations(&self) -> Locations {
         let domain = self.0.domain.clone();
         Locations::new(move |query| {
+            if query.channel.is_root() {
+                return Vec::new();
+            }
             let path = query.channel.to_foreign();
-            let locations = [
-                locations::of_room(&format!("#{}@{domain}", localpart::escape(&path))),
-                locations::of_node(&domain, &path),
-            ];
-            locations.into_iter().filter(|_| !query.channel.is_root()).collect()
+            let room = format!("#{}@{domain}", localpart::escape(&path));
+            vec![locations::of_room(&room), locations::of_node(&domain, &path)]
         })
     }
 
     /// A second connection under the same domain would take stanzas away from the gateway's.
     async fn examine(self, situation: DoctorContext) -> Vec<Finding> {
-        let Slot { domain, server, secret, .. } = self.0;
+        let Config { domain, server, secret, .. } = self.0;
         let attach = async {
-            let handshake =
-                Handshake { domain, server, secret: secret.read().await.map_err(|error| error.to_string())? };
-            in_time(handshake.connect()).await?.close().await;
-            Ok::<_, String>(format!("it takes us as {}", handshake.domain))
+            let handshake = Handshake { domain, server, secret: secret.read().await? };
+            with_connect_timeout(handshake.connect()).await?.close().await;
+            Ok::<_, ConnectError>(format!("it takes us as {}", handshake.domain))
         };
         if situation == DoctorContext::Running { Vec::new() } else { vec![Finding::of("server", attach.await)] }
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
-        let Slot { domain, server, secret, max_stanza_bytes } = self.0;
+        let Config { domain, server, secret, max_stanza_bytes } = self.0;
         let handshake = Handshake { domain: domain.clone(), server, secret: secret.read().await? };
         let service = Service::open(port, domain, max_stanza_bytes).await?;
         Ok(Driver::new(handshake, service, outbox).run().boxed())

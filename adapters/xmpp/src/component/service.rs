@@ -1,81 +1,83 @@
-//! What the component knows while it runs, and which part of it carries an event.
+//! The state that the component's handlers share.
 
 use std::sync::Arc;
 use std::time::Instant;
 
 use futures::FutureExt;
+use hashlink::LruCache;
 use parking_lot::Mutex;
 use windrose_core::adapter::Port;
 use windrose_core::control::{ControlError, Session, SubscriptionView};
-use windrose_core::delivery::{Outcome, Parcel};
 use windrose_core::log::store::StoreError;
-use windrose_core::model::Party;
+use windrose_core::model::{Cursor, EventId, Party};
 
 use super::address::{Form, Outlet, Peer};
 use super::contacts::Contacts;
-use super::lanes::{Job, Pace};
-use super::people::Chats;
-use super::pubsub::Notifications;
-use super::room::Rooms;
-use super::wire::Written;
-use super::{bot, people, pubsub, room};
-use crate::failure::Failure;
+use super::job_queues::{Concurrency, Job};
+use super::occupants::Rooms;
+use super::task::{Reply, Task};
 use crate::xml::Element;
 use crate::{SCHEME, localpart};
 
-pub(super) type Task = Job<Reply>;
+/// This many bytes of an answer are reserved for the parts around its list or payload.
+pub(super) const ENVELOPE_BYTES: usize = 4096;
+/// This many bytes are reserved for an item's id and publisher, and for the marks on an Atom entry.
+pub(super) const ITEM_BYTES: usize = 2048;
+const MAX_BOT_USERS: usize = 4096;
+const MAX_CHAT_ERRORS: usize = 4096;
+const MAX_NOTIFICATIONS: usize = 1024;
 
-#[derive(Default)]
-pub(super) struct Reply {
-    pub(super) stanzas: Vec<Element>,
-    /// To be done when the server has taken them.
-    pub(super) once_taken: Option<Box<dyn FnOnce() -> Task + Send + Sync>>,
+type NotificationCache = LruCache<(EventId, String), Arc<[u8]>>;
+
+pub(super) struct BotState {
+    /// The bot counts each sender's unknown commands in a row, so that it can stop answering another bot.
+    pub(super) unknown_counts: LruCache<Peer, u8>,
+    /// Unread events up to this cursor have been sent, although the server is not yet known to have them.
+    pub(super) shown: LruCache<Peer, Cursor>,
 }
 
-/// What to do with a parcel.
-pub(super) enum Dispatch {
-    Send { stanzas: Vec<Written>, chore: Option<Task> },
-    KeepUnread,
-}
-
-impl Dispatch {
-    pub(super) fn of(stanzas: impl IntoIterator<Item = Element>) -> Self {
-        Self::with_chore(stanzas, None)
-    }
-
-    pub(super) fn with_chore(stanzas: impl IntoIterator<Item = Element>, chore: Option<Task>) -> Self {
-        Self::Send { stanzas: stanzas.into_iter().map(|stanza| Written::of(&stanza)).collect(), chore }
-    }
-}
-
-/// No lock here is held across an await.
+/// Handlers share the service, and run concurrently on one task. No lock here may be held across an await.
 pub(super) struct Service {
     pub(super) port: Port,
     pub(super) domain: String,
     pub(super) max_stanza_bytes: usize,
     pub(super) rooms: Mutex<Rooms>,
     pub(super) contacts: Mutex<Contacts>,
-    pub(super) bot: Mutex<bot::Memory>,
-    pub(super) chats: Mutex<Chats>,
-    pub(super) notifications: Mutex<Notifications>,
+    pub(super) bot: Mutex<BotState>,
+    /// An error stanza is begun for each recent message to a person, in case the message turns out undeliverable.
+    pub(super) chat_errors: Mutex<LruCache<EventId, Element>>,
+    /// The `<event/>` of a recent item is cached by node, so that it is serialized once for all subscribers.
+    pub(super) notifications: Mutex<NotificationCache>,
 }
 
 impl Service {
     pub(super) async fn open(port: Port, domain: String, max_stanza_bytes: usize) -> Result<Self, StoreError> {
-        let (rooms, outdated_seats) = Rooms::restore(&domain, port.subscriptions(None));
-        if !outdated_seats.is_empty() {
-            port.end_subscriptions(outdated_seats).await.map_err(StoreError::failed)?;
+        let (rooms, outdated) = Rooms::restore(&domain, port.subscriptions(None));
+        if !outdated.is_empty() {
+            port.end_subscriptions(outdated).await.map_err(StoreError::failed)?;
         }
         Ok(Self {
             rooms: Mutex::new(rooms),
             contacts: Mutex::new(Contacts::recall(&port).await?),
-            bot: Mutex::new(bot::Memory::new()),
-            chats: Mutex::new(Chats::new()),
-            notifications: Mutex::new(Notifications::new()),
+            bot: Mutex::new(BotState {
+                unknown_counts: LruCache::new(MAX_BOT_USERS),
+                shown: LruCache::new(MAX_BOT_USERS),
+            }),
+            chat_errors: Mutex::new(LruCache::new(MAX_CHAT_ERRORS)),
+            notifications: Mutex::new(LruCache::new(MAX_NOTIFICATIONS)),
             port,
             domain,
             max_stanza_bytes,
         })
+    }
+
+    /// Returns the bytes that a stanza has left for a list or a payload.
+    pub(super) fn max_answer_bytes(&self) -> usize {
+        self.max_stanza_bytes - ENVELOPE_BYTES
+    }
+
+    pub(super) fn max_payload_bytes(&self) -> usize {
+        self.max_answer_bytes() - ITEM_BYTES
     }
 
     pub(super) fn session(&self, peer: &Peer) -> Session {
@@ -84,34 +86,21 @@ impl Service {
 
     /// Nothing is replayed to a component, so we ask who is still there.
     pub(super) fn handle_attachment(&self, now: Instant) -> Vec<Element> {
-        self.bot.lock().handle_attachment();
-        let farewells = self.rooms.lock().take_farewells();
-        [farewells, self.rooms.lock().roll_call(), self.contacts.lock().roll_call(&self.domain, now)].concat()
+        self.bot.lock().shown.clear();
+        let departures = self.rooms.lock().take_departures();
+        [departures, self.rooms.lock().probe_all(), self.contacts.lock().probe_all(&self.domain, now)].concat()
     }
 
     pub(super) fn awaits_presence_of(&self, outlet: &Outlet, now: Instant) -> bool {
         outlet.form == Form::Chat && self.contacts.lock().is_awaited(&outlet.peer.bare, now)
     }
 
-    pub(super) fn dispatch(self: &Arc<Self>, outlet: &Outlet, parcel: &Parcel) -> Dispatch {
-        match &outlet.form {
-            Form::Chat => people::dispatch(self, &outlet.peer, parcel),
-            Form::Notification => pubsub::dispatch(self, &outlet.peer, parcel),
-            Form::Room(room) => room::dispatch(self, room, &outlet.peer, parcel),
-        }
-    }
-
-    /// An occupant who bounces for good has left, and so is owed nothing.
-    pub(super) fn outcome_of_bounce(&self, bounce: &Element, failure: &Failure) -> Outcome {
-        match format!("it bounced: {failure}") {
-            why if failure.is_passing() => Outcome::Retry(why),
-            _ if room::is_addressee(bounce) => Outcome::Done,
-            why => Outcome::Undeliverable(why),
-        }
-    }
-
-    /// Work for somebody that sends nothing, and may fail.
-    pub(super) fn chore<F>(self: &Arc<Self>, peer: &Peer, work: impl FnOnce(Arc<Self>) -> F + Send + 'static) -> Task
+    /// Makes a task that sends nothing. A failure is only logged, since nobody waits for an answer.
+    pub(super) fn background_task<F>(
+        self: &Arc<Self>,
+        peer: &Peer,
+        work: impl FnOnce(Arc<Self>) -> F + Send + 'static,
+    ) -> Task
     where
         F: Future<Output = Result<(), ControlError>> + Send,
     {
@@ -122,10 +111,15 @@ impl Service {
             }
             Reply::default()
         };
-        Job { person: peer.bare.clone(), pace: Pace::Alone, bytes: size_of::<Task>(), work: work.boxed() }
+        Job {
+            person: peer.bare.clone(),
+            concurrency: Concurrency::Exclusive,
+            bytes: size_of::<Task>(),
+            work: work.boxed(),
+        }
     }
 
-    /// The JID that stands for a subscriber, whichever protocol they use.
+    /// Returns the JID that stands for a subscriber, whichever protocol they use.
     pub(super) fn jid_of(&self, outlet: Option<Outlet>, holder: Option<&Party>) -> String {
         match outlet {
             Some(Outlet { peer, form: Form::Notification }) => peer.to_string(),
@@ -133,8 +127,8 @@ impl Service {
         }
     }
 
-    pub(super) fn jid_of_subscriber(&self, held: &SubscriptionView) -> String {
-        self.jid_of(held.endpoint.as_ref().and_then(Outlet::of), held.principal.as_ref())
+    pub(super) fn jid_of_subscriber(&self, subscription: &SubscriptionView) -> String {
+        self.jid_of(subscription.endpoint.as_ref().and_then(Outlet::of), subscription.principal.as_ref())
     }
 
     /// One who has no JID is given one in our domain.
@@ -143,11 +137,12 @@ impl Service {
         own.unwrap_or_else(|| format!("{}@{}", localpart::escape(&party.to_string()), self.domain))
     }
 
-    /// The inverse of [`Self::jid_of_party`].
+    /// This is the inverse of [`Self::jid_of_party`].
     pub(super) fn party_at(&self, peer: &Peer) -> Option<Party> {
-        match peer.bare.domain().as_str() == self.domain {
-            true => localpart::unescape(peer.bare.node()?).parse().ok(),
-            false => self.port.control().identify(peer.claim()).party(),
+        if peer.bare.domain().as_str() == self.domain {
+            localpart::unescape(peer.bare.node()?).parse().ok()
+        } else {
+            self.port.control().identify(peer.claim()).party()
         }
     }
 }

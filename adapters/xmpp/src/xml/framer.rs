@@ -6,14 +6,14 @@ use bytes::{Buf, BytesMut};
 use tokio_util::codec::Decoder;
 
 use super::tree::parse_stanza;
-use super::{Element, MAX_DEPTH, USUAL_BYTES};
+use super::{Element, INITIAL_CAPACITY, MAX_DEPTH};
 
 #[derive(Debug, PartialEq)]
 pub(crate) enum Frame {
     Whole(Element),
-    /// With whatever lay too deep left out.
+    /// Elements that were nested too deep have been left out.
     Pruned(Element),
-    /// Too large or not well-formed. Its opening tag may still say what it was.
+    /// The stanza is too large or not well-formed. Its opening tag may still say what it was.
     Unreadable(Option<Element>),
     EndOfStream,
 }
@@ -27,12 +27,14 @@ enum Inside {
     Quotes(u8),
     ClosingTag,
     NewSection,
-    /// CDATA or a comment, which ends with this byte twice and then `>`.
+    /// This is CDATA or a comment, which ends with this byte twice and then `>`.
     Section(u8),
     Instruction,
 }
 
-/// Starts after the stream's header.
+/// The framer cuts a stream into stanzas. Its input must start after the stream's header.
+///
+/// It buffers at most `max_stanza_bytes`. Beyond that it still counts tags, so a bad stanza never harms the next one.
 #[derive(Debug, Default)]
 pub(crate) struct Framer {
     max_stanza_bytes: usize,
@@ -52,15 +54,20 @@ impl Decoder for Framer {
     type Error = io::Error;
 
     fn decode(&mut self, input: &mut BytesMut) -> io::Result<Option<Frame>> {
-        let found = input.iter().enumerate().find_map(|(index, byte)| Some((index + 1, self.take(*byte)?)));
-        input.advance(found.as_ref().map_or(input.len(), |(taken, _)| *taken));
-        Ok(found.map(|(_, frame)| frame))
+        for index in 0..input.len() {
+            if let Some(frame) = self.take(input[index]) {
+                input.advance(index + 1);
+                return Ok(Some(frame));
+            }
+        }
+        input.advance(input.len());
+        Ok(None)
     }
 }
 
 impl Framer {
     pub(crate) fn new(max_stanza_bytes: usize) -> Self {
-        Self { max_stanza_bytes, stanza: Vec::with_capacity(USUAL_BYTES), ..Self::default() }
+        Self { max_stanza_bytes, stanza: Vec::with_capacity(INITIAL_CAPACITY), ..Self::default() }
     }
 
     fn take(&mut self, byte: u8) -> Option<Frame> {
@@ -74,7 +81,8 @@ impl Framer {
         }
         let before = self.last_two;
         self.last_two = [before[1], byte];
-        let (was, mut frame) = (self.inside, None);
+        let was = self.inside;
+        let mut frame = None;
         self.inside = match (was, byte) {
             (Inside::Text, b'<') => {
                 self.tag_start = self.stanza.len() - 1;
@@ -119,13 +127,21 @@ impl Framer {
             self.stanza.truncate(start);
             self.is_pruned = true;
         }
-        (depth == 0).then(|| std::mem::replace(self, Self::new(self.max_stanza_bytes)).finish())
+        if depth > 0 {
+            return None;
+        }
+        let complete = std::mem::replace(self, Self::new(self.max_stanza_bytes));
+        Some(complete.finish())
     }
 
     fn finish(self) -> Frame {
         let head = || parse_stanza(&[self.stanza.get(..self.head_end?)?, b"/>"].concat());
         let whole = if self.is_too_large { None } else { parse_stanza(&self.stanza) };
-        whole.map_or_else(|| Frame::Unreadable(head()), if self.is_pruned { Frame::Pruned } else { Frame::Whole })
+        match whole {
+            Some(stanza) if self.is_pruned => Frame::Pruned(stanza),
+            Some(stanza) => Frame::Whole(stanza),
+            None => Frame::Unreadable(head()),
+        }
     }
 }
 
@@ -137,7 +153,8 @@ mod tests {
     const MAX_STANZA_BYTES: usize = 1 << 20;
 
     fn frames(stream: &[u8], chunk: usize) -> Vec<Frame> {
-        let (mut framer, mut frames) = (Framer::new(MAX_STANZA_BYTES), Vec::new());
+        let mut framer = Framer::new(MAX_STANZA_BYTES);
+        let mut frames = Vec::new();
         for chunk in stream.chunks(chunk) {
             let mut input = BytesMut::from(chunk);
             frames.extend(std::iter::from_fn(|| framer.decode(&mut input).unwrap()));

@@ -13,10 +13,11 @@ use super::{Element, MAX_DEPTH};
 const MAX_ELEMENTS: usize = 200_000;
 /// Each element has its own copy of its namespace.
 const MAX_NAMESPACE_BYTES: usize = 256;
-/// Leaves room for the stanza that will hold it.
+/// This leaves room for the stanza that will hold it.
 const MAX_DOCUMENT_DEPTH: usize = MAX_DEPTH - 8;
 
-/// A child of a stream. A component's are read as a client's.
+/// Parses a child of a stream. A component's stanzas are put in the client namespace, so that one set of code reads
+/// both.
 pub(super) fn parse_stanza(bytes: &[u8]) -> Option<Element> {
     const HEADER: &[u8] = b"<s xmlns='jabber:client' xmlns:stream='http://etherx.jabber.org/streams'>";
     let stream = HEADER.chain(bytes).chain(&b"</s>"[..]);
@@ -30,7 +31,9 @@ pub(crate) fn parse_document(bytes: &[u8]) -> Option<Element> {
 
 fn parse(input: impl BufRead, length: usize, max_depth: usize) -> Option<Element> {
     let options = Options { max_token_length: length + 1, comments: CommentMode::Discard, ..Options::default() };
-    let (mut open, mut root, mut elements) = (Vec::<Element>::new(), None, 0);
+    let mut open = Vec::<Element>::new();
+    let mut root = None;
+    let mut elements = 0;
     for event in Reader::with_options(input, options) {
         match event.ok()? {
             Event::StartElement(..) if open.len() == max_depth || elements == MAX_ELEMENTS => return None,
@@ -43,7 +46,9 @@ fn parse(input: impl BufRead, length: usize, max_depth: usize) -> Option<Element
             }
             Event::Text(_, text) => open.last_mut()?.append_text(text),
             Event::EndElement(_) => match (open.pop()?, open.last_mut()) {
-                (closed, Some(parent)) => drop(parent.append_child(closed)),
+                (closed, Some(parent)) => {
+                    parent.append_child(closed);
+                }
                 (closed, None) => root = Some(closed),
             },
             Event::XmlDeclaration(..) => {}
@@ -52,7 +57,7 @@ fn parse(input: impl BufRead, length: usize, max_depth: usize) -> Option<Element
     root
 }
 
-/// Whether [`parse_document`] would take it back once it is written.
+/// Returns whether [`parse_document`] would accept the element once it is serialized.
 pub(crate) fn is_shallow(root: &Element) -> bool {
     let levels = iter::successors(Some(vec![root]), |level| {
         Some(Vec::from_iter(level.iter().flat_map(|element| element.children()))).filter(|next| !next.is_empty())
@@ -60,7 +65,7 @@ pub(crate) fn is_shallow(root: &Element) -> bool {
     levels.count() <= MAX_DOCUMENT_DEPTH
 }
 
-/// An element and all inside it, in the order in which they open.
+/// Visits an element and all inside it, in the order in which they open.
 pub(crate) fn descendants(root: &Element) -> impl Iterator<Item = &Element> {
     let mut to_visit = vec![root];
     iter::from_fn(move || {

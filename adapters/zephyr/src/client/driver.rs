@@ -25,22 +25,22 @@ use super::inbox::{Inbox, Settled};
 use super::settings::Realm;
 use super::spool::Spool;
 use super::subscriptions::Subscriptions;
-use super::tickets::{self, Renewal};
-use super::uplink::{ADMIN_CLASS, Action, CONTROL_CLASS, Identity, Others, Uplink};
+use super::tickets::{self, Renewal, TicketError};
+use super::uplink::{ADMIN_CLASS, Action, CONTROL_CLASS, Identity, StandbyServers, Uplink};
 use super::{Client, servers};
 use crate::kerberos::{Context, Key, Login, Usage, require_readable};
 use crate::translate;
-use crate::wire::{Arrival, Checksum, Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly, Unsigned};
+use crate::wire::{Checksum, Kind, MAX_DATAGRAM, Notice, PendingAck, Progress, Reassembly, ReceivedNotice, Unsigned};
 
 const MISSING: &str = "windrose_zephyr_missing_subscriptions";
 const TICKET_EXPIRY: &str = "windrose_zephyr_ticket_expiry_timestamp_seconds";
-/// Names the record of the gateway that last subscribed.
+/// The record under this key names the gateway that last subscribed, so that a takeover is noticed.
 const HOLDER: &str = "holder";
 const PORT: &str = "port";
 /// zephyrd sends as fast as it is sent to. The kernel caps this at `net.core.rmem_max`.
 const RECEIVE_BUFFER: usize = 8 << 20;
 
-/// Checks what the server signed.
+/// The keyring checks what the server signed.
 struct Keyring {
     context: Context,
     keys: Vec<Key>,
@@ -59,9 +59,9 @@ pub(super) struct Driver {
     spool: Spool,
     inbox: Inbox,
     missing: Gauge,
-    /// The classes that the server refuses, while we are connected.
+    /// The server refuses these classes. The set is absent while we are not connected.
     refused: Option<BTreeSet<ClassKey>>,
-    others: Others,
+    standby: StandbyServers,
 }
 
 impl Driver {
@@ -71,9 +71,12 @@ impl Driver {
             None => None,
         };
         let (socket, identity) = bind(&port, &realm.principal).await?;
-        let (spool, mut reassembly) = (Spool::recall(port.clone()).await?, Reassembly::of_deliveries());
+        let spool = Spool::recall(port.clone()).await?;
+        let mut reassembly = Reassembly::of_deliveries();
         let now = Instant::now();
-        spool.keys().for_each(|key| reassembly.resume(now, key, spool.fragments_of(key)));
+        for key in spool.keys() {
+            reassembly.resume(now, key, spool.fragments_of(key));
+        }
         describe_gauge!(MISSING, "Linked classes to which the server is not known to hold our subscription.");
         let missing = gauge!(MISSING, "adapter" => port.adapter_name().to_string());
         missing.set(classes.wanted().count() as f64);
@@ -90,7 +93,7 @@ impl Driver {
             keyring,
             missing,
             refused: None,
-            others: Others::default(),
+            standby: StandbyServers::default(),
         })
     }
 
@@ -115,7 +118,7 @@ impl Driver {
                 }
                 Some(settled) = self.inbox.next_settled() => self.settle(settled),
                 Some(written) = self.spool.next_written() => self.acknowledge(written.unwrap_or_default()),
-                Some(window) = outbox.recv() => self.carry(window),
+                Some(window) = outbox.recv() => self.send_window(window),
                 Some(found) = servers.next() => self.uplink.handle_servers(Instant::now(), found),
                 Some(renewal) = tickets.next() => self.use_ticket(renewal),
                 successor = self.port.relinked::<Client>() => self.relink(successor.classes),
@@ -151,7 +154,11 @@ impl Driver {
                 let verified = notice.claims_authentic && checked;
                 // Anybody else who can reach our port would get round the realm's ACLs.
                 if is_from_server || verified {
-                    self.assemble(Arrival { acks: vec![PendingAck::for_datagram(&notice, from)], notice, verified });
+                    self.assemble(ReceivedNotice {
+                        acks: vec![PendingAck::for_datagram(&notice, from)],
+                        notice,
+                        verified,
+                    });
                 } else {
                     tracing::debug!(%from, "notice dropped, since no listed server sent it");
                     self.port.count_invalid();
@@ -161,10 +168,11 @@ impl Driver {
         }
     }
 
-    fn assemble(&mut self, fragment: Arrival) {
-        let (now, key) = (Instant::now(), Reassembly::key(&fragment.notice));
+    fn assemble(&mut self, fragment: ReceivedNotice) {
+        let now = Instant::now();
+        let key = Reassembly::key(&fragment.notice);
         if self.spool.holds(key, fragment.notice.uid) {
-            return self.spool.keep(now, key, fragment);
+            return self.spool.store(now, key, fragment);
         }
         self.reassembly.resume(now, key, self.spool.fragments_of(key));
         let is_repeat = self.reassembly.holds(key, fragment.notice.uid);
@@ -177,8 +185,16 @@ impl Driver {
             Progress::Whole(arrival) => self.inbox.take(arrival, &self.classes),
             Progress::Waiting => match self.reassembly.release(now, key, is_repeat) {
                 // Another listing can be asked for.
-                released if is_listing => released.into_iter().for_each(|fragment| self.acknowledge(fragment.acks)),
-                released => released.into_iter().for_each(|fragment| self.spool.keep(now, key, fragment)),
+                released if is_listing => {
+                    for fragment in released {
+                        self.acknowledge(fragment.acks);
+                    }
+                }
+                released => {
+                    for fragment in released {
+                        self.spool.store(now, key, fragment);
+                    }
+                }
             },
             Progress::Repeat(fragment) => self.acknowledge(fragment.acks),
             Progress::Impossible(fragment) => {
@@ -194,10 +210,12 @@ impl Driver {
         self.acknowledge(settled.acks);
     }
 
-    fn carry(&mut self, Window { to, parcels }: Window) {
+    fn send_window(&mut self, Window { to, parcels }: Window) {
         let with_notice = |parcel: Parcel| {
             let notice = match &to {
-                Target::Leg(leg) => translate::outbound(&parcel.event, &self.classes.of_leg(leg)?.place, &parcel.path),
+                Target::Leg(leg) => {
+                    translate::outbound(&parcel.event, &self.classes.of_leg(leg)?.mapping, &parcel.path)
+                }
                 Target::Endpoint(address) => translate::personal(&parcel.event, address.name()),
             };
             Some((parcel, notice))
@@ -210,7 +228,7 @@ impl Driver {
         self.classes = classes;
     }
 
-    fn use_ticket(&mut self, renewal: Result<Renewal, String>) {
+    fn use_ticket(&mut self, renewal: Result<Renewal, TicketError>) {
         let signer = renewal.map(|Renewal { ticket, keys }| {
             if let Some(keyring) = &mut self.keyring {
                 keyring.keys = keyring.context.prepare_all(&keys);
@@ -236,8 +254,8 @@ impl Driver {
                     self.refused = Some(refused);
                     self.report_health();
                 }
-                Action::Others(others) => {
-                    self.others = others;
+                Action::Standby(standby) => {
+                    self.standby = standby;
                     self.report_health();
                 }
                 Action::Down(reason) => {
@@ -260,16 +278,18 @@ impl Driver {
         let Some(refused) = &self.refused else { return };
         self.missing.set(refused.len() as f64);
         for linked in self.classes.all() {
-            let unreached = self.others.fault().filter(|_| linked.leg.direction().takes_in());
-            let fault = linked.refusal(refused, &self.realm.principal).or(unreached);
-            self.port.set_health(&linked.leg, &fault.map_or(LegHealth::Up, LegHealth::SendOnly));
-            self.port.set_warnings(&linked.leg, self.others.warnings());
+            let unreached = self.standby.problem().filter(|_| linked.leg.direction().takes_in());
+            let problem = linked.refusal(refused, &self.realm.principal).or(unreached);
+            self.port.set_health(&linked.leg, &problem.map_or(LegHealth::Up, LegHealth::SendOnly));
+            self.port.set_warnings(&linked.leg, self.standby.warnings());
         }
         self.port.connected();
     }
 
     fn acknowledge(&self, acks: Vec<PendingAck>) {
-        acks.into_iter().for_each(|ack| self.send(ack.to, &ack.by_client()));
+        for ack in acks {
+            self.send(ack.to, &ack.by_client());
+        }
     }
 
     /// A datagram that cannot be sent is as one lost on the way, which both sides make up for.

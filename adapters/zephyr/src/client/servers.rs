@@ -11,34 +11,45 @@ use windrose_core::model::Host;
 use windrose_core::runtime::Backoff;
 
 const DEFAULT_PORT: u16 = 2103;
-const LOOK_AGAIN: Duration = Duration::from_secs(60);
+const LOOKUP_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct Server {
     pub(super) address: SocketAddr,
-    /// Our own address on the way there.
+    /// This is our own address on the way there.
     pub(super) local: Ipv4Addr,
 }
 
-/// The servers' addresses, now and from time to time.
-pub(super) fn watch(hosts: Vec<Host>) -> impl Stream<Item = Result<Vec<Server>, String>> {
+#[derive(Debug, thiserror::Error)]
+#[error("cannot find {host}: {source}; check `servers`")]
+pub(super) struct LookupError {
+    host: Host,
+    source: io::Error,
+}
+
+/// Looks up the servers' addresses now and from time to time, since they may change.
+pub(super) fn watch(hosts: Vec<Host>) -> impl Stream<Item = Result<Vec<Server>, LookupError>> {
     stream::unfold((hosts, Backoff::reconnecting(), Duration::ZERO), async |(hosts, mut backoff, wait)| {
         sleep(wait).await;
         let found = find_any(&hosts).await;
-        let wait = if found.is_ok() { LOOK_AGAIN } else { backoff.next_wait() };
+        let wait = if found.is_ok() { LOOKUP_INTERVAL } else { backoff.next_wait() };
         Some((found, (hosts, backoff, wait)))
     })
 }
 
-pub(super) async fn find_any(hosts: &[Host]) -> Result<Vec<Server>, String> {
-    let (mut servers, mut trouble) = (Vec::new(), None);
+pub(super) async fn find_any(hosts: &[Host]) -> Result<Vec<Server>, LookupError> {
+    let mut servers = Vec::new();
+    let mut last_error = None;
     for host in hosts {
         match find(host).await {
             Ok(found) => servers.extend(found),
-            Err(error) => trouble = Some(format!("cannot find {host}: {error}; check `servers`")),
+            Err(error) => last_error = Some(LookupError { host: host.clone(), source: error }),
         }
     }
-    trouble.filter(|_| servers.is_empty()).map_or(Ok(servers), Err)
+    match last_error {
+        Some(error) if servers.is_empty() => Err(error),
+        _ => Ok(servers),
+    }
 }
 
 async fn find(host: &Host) -> io::Result<Vec<Server>> {

@@ -14,80 +14,86 @@ use windrose_core::adapter::Port;
 use windrose_core::log::store::StoreError;
 use windrose_core::model::Digest;
 
-use crate::wire::{Arrival, MAX_HELD, Notice, PendingAck, RESENDS_LAST, Reassembly, Uid};
+use crate::wire::{MAX_HELD, Notice, PendingAck, RESEND_PERIOD, Reassembly, ReceivedNotice, Uid};
 
 const RECORDS: &str = "fragment/";
-/// Then the sets that have waited longest go.
-const MAX_KEPT: usize = MAX_HELD;
+/// Beyond this many fragments, the sets that have waited longest are dropped.
+const MAX_STORED: usize = MAX_HELD;
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
-/// Records that are to be written or removed, each with the acknowledgement that waits for it.
+/// This lists records that are to be written or removed, each with the acknowledgement that waits for it.
 type Changes = HashMap<(Digest, Uid), Option<PendingAck>>;
 
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-struct Kept {
+struct StoredFragment {
     #[serde(with = "hex")]
     datagram: Vec<u8>,
     verified: bool,
 }
 
-impl Kept {
-    fn arrival(&self) -> Option<Arrival> {
+impl StoredFragment {
+    fn arrival(&self) -> Option<ReceivedNotice> {
         let (notice, _) = Notice::parse(&self.datagram).ok()?;
-        Some(Arrival { notice, verified: self.verified, acks: Vec::new() })
+        Some(ReceivedNotice { notice, verified: self.verified, acks: Vec::new() })
     }
 }
 
 struct Set {
-    fragments: HashMap<Uid, Kept>,
+    fragments: HashMap<Uid, StoredFragment>,
     expires: Instant,
 }
 
-/// In the order in which they expire.
+/// The sets are in the order in which they expire.
 #[derive(Default)]
 struct Sets {
     by_key: LinkedHashMap<Digest, Set>,
-    kept: usize,
+    stored: usize,
 }
 
 impl Sets {
-    fn insert(&mut self, now: Instant, key: Digest, uid: Uid, kept: Kept) {
+    fn insert(&mut self, now: Instant, key: Digest, uid: Uid, stored: StoredFragment) {
         let mut fragments = self.by_key.remove(&key).map(|set| set.fragments).unwrap_or_default();
-        self.kept += usize::from(fragments.insert(uid, kept).is_none());
-        self.by_key.insert(key, Set { fragments, expires: now + RESENDS_LAST });
+        if fragments.insert(uid, stored).is_none() {
+            self.stored += 1;
+        }
+        self.by_key.insert(key, Set { fragments, expires: now + RESEND_PERIOD });
     }
 
-    fn get(&self, key: Digest, uid: Uid) -> Option<&Kept> {
+    fn get(&self, key: Digest, uid: Uid) -> Option<&StoredFragment> {
         self.by_key.get(&key)?.fragments.get(&uid)
     }
 
     fn remove(&mut self, key: Digest) -> impl Iterator<Item = Uid> + use<> {
         let fragments = self.by_key.remove(&key).map(|set| set.fragments).unwrap_or_default();
-        self.kept -= fragments.len();
+        self.stored -= fragments.len();
         fragments.into_keys()
     }
 
     fn overdue(&self, now: Instant) -> Option<Digest> {
-        self.by_key.front().filter(|(_, set)| set.expires <= now || self.kept > MAX_KEPT).map(|(key, _)| *key)
+        self.by_key.front().filter(|(_, set)| set.expires <= now || self.stored > MAX_STORED).map(|(key, _)| *key)
     }
 }
 
+/// The spool gives out a fragment's acknowledgement only once the fragment is on disk.
+///
+/// `sets` is what the store should hold, and `due` lists the records in which the store may differ from it.
 pub(super) struct Spool {
     port: Port,
     sets: Sets,
     due: Changes,
-    /// One at a time, so that no record is written after its removal.
+    /// Batches are written one at a time, so that no record is written after its removal.
     writing: Option<(Changes, BoxFuture<'static, Result<(), StoreError>>)>,
     pause: Option<Duration>,
 }
 
 impl Spool {
     pub(super) async fn recall(port: Port) -> Result<Self, StoreError> {
-        let (mut sets, now) = (Sets::default(), Instant::now());
-        for kept in port.recall_all::<Kept>(RECORDS).await? {
-            if let Some(Arrival { notice, .. }) = kept.arrival() {
-                sets.insert(now, Reassembly::key(&notice), notice.uid, kept);
+        let mut sets = Sets::default();
+        let now = Instant::now();
+        for stored in port.recall_all::<StoredFragment>(RECORDS).await? {
+            if let Some(ReceivedNotice { notice, .. }) = stored.arrival() {
+                sets.insert(now, Reassembly::key(&notice), notice.uid, stored);
             }
         }
         Ok(Self { port, sets, due: Changes::new(), writing: None, pause: None })
@@ -95,7 +101,7 @@ impl Spool {
 
     /// Changes pile up only while the store fails.
     pub(super) fn has_room(&self) -> bool {
-        self.due.len() < 2 * MAX_KEPT
+        self.due.len() < 2 * MAX_STORED
     }
 
     pub(super) fn holds(&self, key: Digest, fragment: Uid) -> bool {
@@ -106,14 +112,24 @@ impl Spool {
         self.sets.by_key.keys().copied()
     }
 
-    pub(super) fn fragments_of(&self, key: Digest) -> impl Iterator<Item = Arrival> {
-        self.sets.by_key.get(&key).into_iter().flat_map(|set| set.fragments.values()).filter_map(Kept::arrival)
+    pub(super) fn fragments_of(&self, key: Digest) -> impl Iterator<Item = ReceivedNotice> {
+        self.sets
+            .by_key
+            .get(&key)
+            .into_iter()
+            .flat_map(|set| set.fragments.values())
+            .filter_map(StoredFragment::arrival)
     }
 
     /// Its acknowledgement comes back from [`Self::next_written`]. Of a repeat, the first copy is kept.
-    pub(super) fn keep(&mut self, now: Instant, key: Digest, Arrival { notice, verified, mut acks }: Arrival) {
+    pub(super) fn store(
+        &mut self,
+        now: Instant,
+        key: Digest,
+        ReceivedNotice { notice, verified, mut acks }: ReceivedNotice,
+    ) {
         if !self.holds(key, notice.uid) {
-            self.sets.insert(now, key, notice.uid, Kept { datagram: notice.encode(), verified });
+            self.sets.insert(now, key, notice.uid, StoredFragment { datagram: notice.encode(), verified });
         }
         self.due.insert((key, notice.uid), acks.pop());
     }
@@ -130,7 +146,8 @@ impl Spool {
         }
     }
 
-    /// `None` if nothing is due. What fails is tried again by the next call. It may be cancelled and called again.
+    /// Returns `None` if nothing is due. What fails is tried again by the next call. It may be cancelled and called
+    /// again.
     pub(super) async fn next_written(&mut self) -> Option<Result<Vec<PendingAck>, StoreError>> {
         if self.writing.is_none() && !self.due.is_empty() {
             self.writing = Some(self.begin_writing());
@@ -139,23 +156,26 @@ impl Spool {
         let (mut changes, _) = self.writing.take()?;
         if let Err(error) = written {
             changes.extend(take(&mut self.due));
-            (self.due, self.pause) = (changes, Some(RETRY_AFTER));
+            self.due = changes;
+            self.pause = Some(RETRY_AFTER);
             return Some(Err(error));
         }
         Some(Ok(changes.into_values().flatten().collect()))
     }
 
     fn begin_writing(&mut self) -> (Changes, BoxFuture<'static, Result<(), StoreError>>) {
-        let (changes, pause) = (take(&mut self.due), self.pause.take());
+        let changes = take(&mut self.due);
+        let pause = self.pause.take();
         let writes = Vec::from_iter(changes.keys().map(|&(key, uid)| {
             let name = format!("{RECORDS}{key}/{}", hex::encode(uid.0));
-            self.sets.get(key, uid).map_or_else(|| self.port.forget(&name), |kept| self.port.remember(&name, kept))
+            self.sets.get(key, uid).map_or_else(|| self.port.forget(&name), |stored| self.port.remember(&name, stored))
         }));
         let write = async move {
             if let Some(pause) = pause {
                 tokio::time::sleep(pause).await;
             }
-            try_join_all(writes).await.map(drop)
+            try_join_all(writes).await?;
+            Ok(())
         };
         (changes, write.boxed())
     }
@@ -165,31 +185,35 @@ impl Spool {
 mod tests {
     use super::*;
 
-    fn keep(sets: &mut Sets, now: Instant, set: u8, serial: usize) -> Digest {
-        let (key, mut uid) = (Digest::of(&[&[set]]), Uid::default());
+    fn store(sets: &mut Sets, now: Instant, set: u8, serial: usize) -> Digest {
+        let key = Digest::of(&[&[set]]);
+        let mut uid = Uid::default();
         uid.0[..8].copy_from_slice(&(serial as u64).to_be_bytes());
-        sets.insert(now, key, uid, Kept { datagram: Vec::new(), verified: true });
+        sets.insert(now, key, uid, StoredFragment { datagram: Vec::new(), verified: true });
         key
     }
 
     #[test]
     fn a_set_is_kept_for_as_long_as_a_server_resends_after_its_last_fragment() {
-        let (mut sets, start, second) = (Sets::default(), Instant::now(), Duration::from_secs(1));
-        let [growing, idle] = [0, 1].map(|set| keep(&mut sets, start, set, 0));
-        keep(&mut sets, start + second, 0, 1);
-        assert_eq!(sets.overdue(start + RESENDS_LAST - second), None);
-        assert_eq!((sets.overdue(start + RESENDS_LAST), sets.remove(idle).count()), (Some(idle), 1));
-        assert_eq!(sets.overdue(start + RESENDS_LAST), None);
-        assert_eq!(sets.overdue(start + RESENDS_LAST + second), Some(growing));
+        let mut sets = Sets::default();
+        let start = Instant::now();
+        let second = Duration::from_secs(1);
+        let [growing, idle] = [0, 1].map(|set| store(&mut sets, start, set, 0));
+        store(&mut sets, start + second, 0, 1);
+        assert_eq!(sets.overdue(start + RESEND_PERIOD - second), None);
+        assert_eq!((sets.overdue(start + RESEND_PERIOD), sets.remove(idle).count()), (Some(idle), 1));
+        assert_eq!(sets.overdue(start + RESEND_PERIOD), None);
+        assert_eq!(sets.overdue(start + RESEND_PERIOD + second), Some(growing));
     }
 
     #[test]
     fn past_the_limit_the_oldest_set_goes() {
-        let (mut sets, now) = (Sets::default(), Instant::now());
-        let oldest = keep(&mut sets, now, 0, 0);
-        for serial in 0..MAX_KEPT {
+        let mut sets = Sets::default();
+        let now = Instant::now();
+        let oldest = store(&mut sets, now, 0, 0);
+        for serial in 0..MAX_STORED {
             assert_eq!(sets.overdue(now), None);
-            keep(&mut sets, now, 1, serial);
+            store(&mut sets, now, 1, serial);
         }
         assert_eq!((sets.overdue(now), sets.remove(oldest).count(), sets.overdue(now)), (Some(oldest), 1, None));
     }

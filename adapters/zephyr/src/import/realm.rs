@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use toml::Value;
 use windrose_core::model::{Audience, Channel, Depth};
 
-use super::{Imported, Line, acl, read_lines};
+use super::{ImportError, Imported, Line, acl, read_lines};
 use crate::SCHEME;
 use crate::naming::{DEFAULT_INSTANCE, channel_of, request_for, staff_channel};
 
@@ -26,7 +26,7 @@ publish = ["authenticated", "via:zephyr"]
 subscribe = ["authenticated"]
 "#;
 
-/// What the gateway is to the realm whose rules it takes.
+/// The role says what the gateway is to the realm whose rules it takes.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Role {
     /// It takes zephyrd's place.
@@ -35,21 +35,24 @@ pub enum Role {
     Client,
 }
 
-/// TOML to append to the settings.
-pub fn import_realm(acl_folder: &Path, defaults: Option<&Path>, role: Role) -> Result<Imported<String>, String> {
+/// Returns TOML to append to the settings.
+pub fn import_realm(acl_folder: &Path, defaults: Option<&Path>, role: Role) -> Result<Imported<String>, ImportError> {
     let root = if role == Role::Server { ROOT } else { "" };
     let mut settings = Imported { result: root.to_owned(), remarks: Vec::new() };
-    let registry =
-        read_lines(&acl_folder.join(REGISTRY)).map_err(|error| format!("{error}; name zephyrd's ACL folder"))?;
+    let registry = read_lines(&acl_folder.join(REGISTRY)).map_err(|error| ImportError::Registry(Box::new(error)))?;
     let listed =
-        std::fs::read_dir(acl_folder).map_err(|error| format!("cannot list {}: {error}", acl_folder.display()))?;
+        std::fs::read_dir(acl_folder).map_err(|source| ImportError::List { folder: acl_folder.into(), source })?;
     let mut unread: BTreeSet<PathBuf> = listed.flatten().map(|entry| entry.path()).collect();
     unread.remove(&acl_folder.join(REGISTRY));
     let mut staff = unread.take(&acl_folder.join(STAFF)).filter(|_| role == Role::Server);
     let mut classes = HashSet::new();
     for line in registry {
         let class = line.bytes.split(|byte| *byte == b':').next().unwrap_or_default();
-        let channel = channel_of(class, DEFAULT_INSTANCE.as_bytes()).map_err(|error| line.remark(error))?;
+        let channel = channel_of(class, DEFAULT_INSTANCE.as_bytes()).map_err(|source| ImportError::Class {
+            file: line.file.clone(),
+            line: line.number,
+            source,
+        })?;
         if !classes.insert(channel.clone()) {
             settings.remarks.push(line.remark("left out, since the class is registered above"));
             continue;
@@ -58,55 +61,61 @@ pub fn import_realm(acl_folder: &Path, defaults: Option<&Path>, role: Role) -> R
         let mut lists: Vec<_> =
             LISTS.iter().filter_map(|(kind, key)| Some((*key, unread.take(&file(kind))?))).collect();
         lists.extend(staff.take_if(|_| channel == staff_channel()).map(|file| ("owners", file)));
-        settings.add_channel(&channel, &lists, role)?;
+        add_channel(&mut settings, &channel, &lists, role)?;
     }
-    settings.add_channel(&staff_channel(), &Vec::from_iter(staff.map(|file| ("owners", file))), role)?;
+    add_channel(&mut settings, &staff_channel(), &Vec::from_iter(staff.map(|file| ("owners", file))), role)?;
     for file in unread.iter().filter(|file| file.extension().is_some_and(|it| it.eq_ignore_ascii_case("acl"))) {
         let why = format!("left out, since zephyrd does not read it: {REGISTRY} names no class spelled just so");
         settings.remarks.push(format!("{}:1: {why}", file.display()));
     }
     let defaults = defaults.map(read_lines).transpose()?.unwrap_or_default();
-    defaults.iter().zip(1..).for_each(|(line, number)| settings.add_default(line, number));
+    for (line, number) in defaults.iter().zip(1..) {
+        add_default(&mut settings, line, number);
+    }
     Ok(settings)
 }
 
-impl Imported<String> {
-    fn add_channel(&mut self, channel: &Channel, lists: &[(&str, PathBuf)], role: Role) -> Result<(), String> {
-        if !lists.is_empty() {
-            let _ = writeln!(self.result, "\n[channel.{}]", Value::from(channel.to_string()));
-        }
-        for (key, file) in lists {
-            let mut lines = read_lines(file)?;
-            let is_address = |line: &mut Line| line.bytes.iter().find(|byte| !b"! \t".contains(byte)) == Some(&b'@');
-            let idle = lines.extract_if(.., |line| *key == "owners" && is_address(line));
-            self.remarks.extend(idle.map(|line| line.remark("left out, since zephyrd knows its staff by name alone")));
-            let Imported { mut result, remarks } = acl::list_of(&lines);
-            self.remarks.extend(remarks);
-            if role == Role::Client && key.starts_with("publish") {
-                // zephyrd has applied the list to what comes from the class, and only it knew the sender's address.
-                result.retain(|entry| !entry.starts_with("via:"));
-                result.push(format!("via:{SCHEME}"));
-            } else if *key == "publish_anywhere" && lists.iter().all(|(key, _)| *key != "publish") {
-                let why = "zephyrd lets an unsigned notice pass this by claiming its instance as its sender; these rules do not";
-                self.remarks.push(format!("{}:1: {why}", file.display()));
-            }
-            let _ = writeln!(self.result, "{key} = {}", Value::from(result));
-        }
-        Ok(())
+fn add_channel(
+    settings: &mut Imported<String>,
+    channel: &Channel,
+    lists: &[(&str, PathBuf)],
+    role: Role,
+) -> Result<(), ImportError> {
+    if !lists.is_empty() {
+        let _ = writeln!(settings.result, "\n[channel.{}]", Value::from(channel.to_string()));
     }
+    for (key, file) in lists {
+        let mut lines = read_lines(file)?;
+        let is_address = |line: &mut Line| line.bytes.iter().find(|byte| !b"! \t".contains(byte)) == Some(&b'@');
+        let idle = lines.extract_if(.., |line| *key == "owners" && is_address(line));
+        settings.remarks.extend(idle.map(|line| line.remark("left out, since zephyrd knows its staff by name alone")));
+        let Imported { mut result, remarks } = acl::list_of(&lines);
+        settings.remarks.extend(remarks);
+        if role == Role::Client && key.starts_with("publish") {
+            // zephyrd has applied the list to what comes from the class, and only it knew the sender's address.
+            result.retain(|entry| !entry.starts_with("via:"));
+            result.push(format!("via:{SCHEME}"));
+        } else if *key == "publish_anywhere" && lists.iter().all(|(key, _)| *key != "publish") {
+            let why =
+                "zephyrd lets an unsigned notice pass this by claiming its instance as its sender; these rules do not";
+            settings.remarks.push(format!("{}:1: {why}", file.display()));
+        }
+        let _ = writeln!(settings.result, "{key} = {}", Value::from(result));
+    }
+    Ok(())
+}
 
-    fn add_default(&mut self, line: &Line, number: usize) {
-        let audience = |recipient: &[u8]| if recipient == b"*" { Audience::Broadcast } else { Audience::Personal };
-        let triple = line.triple().filter(|_| !line.bytes.starts_with(b"#"));
-        let Some(Ok(subscribe_request)) =
-            triple.map(|[class, instance, recipient]| request_for(class, instance, audience(recipient)))
-        else {
-            return self.remarks.push(line.remark("left out, since it is not CLASS,INSTANCE,RECIPIENT"));
-        };
-        let channel = Value::from(subscribe_request.channel.to_string());
-        let depth = if subscribe_request.depth == Depth::Exact { "exact" } else { "tree" };
-        let audience = if subscribe_request.audience == Audience::Personal { "personal" } else { "broadcast" };
-        let keys = format!("channel = {channel}\ndepth = \"{depth}\"\naudience = \"{audience}\"");
-        let _ = writeln!(self.result, "\n[default_subscription.zephyr-{number}]\n{keys}");
-    }
+fn add_default(settings: &mut Imported<String>, line: &Line, number: usize) {
+    let audience = |recipient: &[u8]| if recipient == b"*" { Audience::Broadcast } else { Audience::Personal };
+    let triple = line.triple().filter(|_| !line.bytes.starts_with(b"#"));
+    let Some(Ok(subscribe_request)) =
+        triple.map(|[class, instance, recipient]| request_for(class, instance, audience(recipient)))
+    else {
+        return settings.remarks.push(line.remark("left out, since it is not CLASS,INSTANCE,RECIPIENT"));
+    };
+    let channel = Value::from(subscribe_request.channel.to_string());
+    let depth = if subscribe_request.depth == Depth::Exact { "exact" } else { "tree" };
+    let audience = if subscribe_request.audience == Audience::Personal { "personal" } else { "broadcast" };
+    let keys = format!("channel = {channel}\ndepth = \"{depth}\"\naudience = \"{audience}\"");
+    let _ = writeln!(settings.result, "\n[default_subscription.zephyr-{number}]\n{keys}");
 }

@@ -7,10 +7,11 @@ use std::ptr;
 use jiff::Timestamp;
 
 use super::context::{c_string, copy_key, data, name_of_keytab};
+use super::error::KerberosError;
 use super::ffi::{Handle, KeytabEntry};
 use super::{Context, SessionKey, service_in};
 
-/// What a good AP-REQ shows.
+/// A valid AP-REQ proves these.
 pub(crate) struct Accepted {
     pub(crate) client: Vec<u8>,
     pub(crate) key: SessionKey,
@@ -28,11 +29,14 @@ pub(crate) struct Acceptor {
 unsafe impl Send for Acceptor {}
 
 impl Acceptor {
-    pub(crate) fn open(keytab: &Path, realm: &str) -> Result<Self, String> {
-        let (keytab_name, service_name) = (name_of_keytab(keytab)?, c_string(service_in(realm))?);
+    pub(crate) fn open(keytab: &Path, realm: &str) -> Result<Self, KerberosError> {
+        let keytab_name = name_of_keytab(keytab)?;
+        let service_name = c_string(service_in(realm))?;
         let mut acceptor = Self { service: ptr::null_mut(), keytab: ptr::null_mut(), context: Context::new()? };
         let Self { service, keytab, context } = &mut acceptor;
-        let (api, handle, mut entry) = (context.api, context.handle, KeytabEntry::default());
+        let api = context.api;
+        let handle = context.handle;
+        let mut entry = KeytabEntry::default();
         // SAFETY: the strings outlive the calls, and each object is used only once it has been made.
         unsafe {
             context.check((api.parse_name)(handle, service_name.as_ptr(), service))?;
@@ -44,16 +48,21 @@ impl Acceptor {
     }
 
     /// It has no replay cache, since a host manager's retry is the same bytes.
-    pub(crate) fn accept(&self, request: &[u8]) -> Result<Accepted, String> {
-        let (context, api, handle) = (&self.context, self.context.api, self.context.handle);
-        let (mut exchange, mut ticket, mut name) = (ptr::null_mut(), ptr::null_mut(), ptr::null_mut());
+    pub(crate) fn accept(&self, request: &[u8]) -> Result<Accepted, KerberosError> {
+        let context = &self.context;
+        let api = self.context.api;
+        let handle = self.context.handle;
+        let mut exchange = ptr::null_mut();
+        let mut ticket = ptr::null_mut();
+        let mut name = ptr::null_mut();
         // SAFETY: a ticket that `rd_req` gives has been decrypted. All is copied before it is freed,
         // and freeing what is null does nothing.
         unsafe {
             let mut read = || {
                 context.check((api.auth_con_init)(handle, &mut exchange))?;
                 context.check((api.auth_con_setflags)(handle, exchange, 0))?;
-                let (request, options) = (data(request), ptr::null_mut());
+                let request = data(request);
+                let options = ptr::null_mut();
                 context.check((api.rd_req)(
                     handle,
                     &mut exchange,

@@ -7,13 +7,14 @@ use std::{ptr, slice};
 
 use jiff::Timestamp;
 
+use super::error::KerberosError;
 use super::ffi::{self, Api, Code, Creds, Data, Handle, Typed};
 use super::{SessionKey, Usage};
 use crate::wire::Checksum;
 
-/// Asks for the checksum type that goes with the key's own type.
+/// This asks for the checksum type that goes with the key's own type.
 const MANDATORY_CHECKSUM: i32 = 0;
-/// AES with SHA-1, Camellia, 3DES and RC4. zephyrd does not know the SHA-2 types.
+/// These are AES with SHA-1, Camellia, 3DES and RC4. zephyrd does not know the SHA-2 types.
 const ENCTYPES: [i32; 6] = [18, 17, 26, 25, 16, 23];
 
 /// Making one reads `krb5.conf`, and so blocks.
@@ -26,15 +27,15 @@ pub(crate) struct Context {
 unsafe impl Send for Context {}
 
 impl Context {
-    pub(crate) fn new() -> Result<Self, String> {
+    pub(crate) fn new() -> Result<Self, KerberosError> {
         let mut context = Self { api: ffi::api()?, handle: ptr::null_mut() };
         // SAFETY: the call only writes the handle.
         let code = unsafe { (context.api.init_context)(&raw mut context.handle) };
-        context.check(code).map_err(|error| format!("cannot start Kerberos: {error}; check krb5.conf"))?;
+        context.check(code).map_err(|error| KerberosError::Init(Box::new(error)))?;
         Ok(context)
     }
 
-    pub(crate) fn prepare(&self, key: &SessionKey) -> Result<Key, String> {
+    pub(crate) fn prepare(&self, key: &SessionKey) -> Result<Key, KerberosError> {
         let mut prepared = Key { api: self.api, handle: ptr::null_mut() };
         // SAFETY: the call copies the key, and writes only the handle.
         let code =
@@ -46,8 +47,9 @@ impl Context {
         keys.iter().filter_map(|key| self.prepare(key).ok()).collect()
     }
 
-    pub(crate) fn checksum(&self, key: &Key, usage: Usage, covered: &[u8]) -> Result<Vec<u8>, String> {
-        let (covered, mut made) = (data(covered), Typed::default());
+    pub(crate) fn checksum(&self, key: &Key, usage: Usage, covered: &[u8]) -> Result<Vec<u8>, KerberosError> {
+        let covered = data(covered);
+        let mut made = Typed::default();
         // SAFETY: the inputs outlive the call, and the output is copied before it is freed.
         unsafe {
             let make = self.api.k_make_checksum;
@@ -59,7 +61,9 @@ impl Context {
     }
 
     pub(crate) fn verifies(&self, key: &Key, usage: Usage, Checksum { value, covered }: &Checksum) -> bool {
-        let (covered, checksum, mut is_valid) = (data(covered), typed(MANDATORY_CHECKSUM, value), 0);
+        let covered = data(covered);
+        let checksum = typed(MANDATORY_CHECKSUM, value);
+        let mut is_valid = 0;
         // SAFETY: the inputs outlive the call, which keeps nothing.
         let code = unsafe {
             (self.api.k_verify_checksum)(self.handle, key.handle, usage as i32, &covered, &checksum, &mut is_valid)
@@ -67,7 +71,7 @@ impl Context {
         code == 0 && is_valid != 0
     }
 
-    pub(super) fn check(&self, code: Code) -> Result<(), String> {
+    pub(super) fn check(&self, code: Code) -> Result<(), KerberosError> {
         if code == 0 {
             return Ok(());
         }
@@ -76,7 +80,7 @@ impl Context {
             let message = (self.api.get_error_message)(self.handle, code);
             let text = CStr::from_ptr(message).to_string_lossy().into_owned();
             (self.api.free_error_message)(self.handle, message);
-            Err(text)
+            Err(KerberosError::Library(text))
         }
     }
 }
@@ -88,7 +92,7 @@ impl Drop for Context {
     }
 }
 
-/// A session key that keeps the keys derived from it, which cost more than a checksum does.
+/// This is a session key that keeps the keys derived from it, which cost more than a checksum does.
 pub(crate) struct Key {
     api: &'static Api,
     handle: Handle,
@@ -104,7 +108,7 @@ impl Drop for Key {
     }
 }
 
-/// A ticket for one service, with the context that fetched it.
+/// This holds a ticket for one service, with the context that fetched it.
 pub(super) struct Credentials {
     creds: Creds,
     pub(super) context: Context,
@@ -117,13 +121,17 @@ impl Credentials {
     /// Blocks until the KDC answers or the library gives up.
     ///
     /// It gets a TGT first. The keytab's types then need not suit zephyrd, and the client may be of a trusted realm.
-    pub(super) fn from_keytab(keytab: &Path, client: &str, service: &str) -> Result<Self, String> {
-        let (keytab_name, client_name, service) = (name_of_keytab(keytab)?, c_string(client)?, c_string(service)?);
+    pub(super) fn from_keytab(keytab: &Path, client: &str, service: &str) -> Result<Self, KerberosError> {
+        let keytab_name = name_of_keytab(keytab)?;
+        let client_name = c_string(client)?;
+        let service = c_string(service)?;
         let mut credentials = Self { creds: Creds::default(), context: Context::new()? };
         let Self { creds, context } = &mut credentials;
-        let (api, handle) = (context.api, context.handle);
+        let api = context.api;
+        let handle = context.handle;
         let [mut keytab, mut cache] = [ptr::null_mut(); 2];
-        let (mut tgt, mut wanted) = (Creds::default(), Creds::default());
+        let mut tgt = Creds::default();
+        let mut wanted = Creds::default();
         // SAFETY: each object is used only once it has been made, and is freed once. The strings outlive the calls.
         unsafe {
             let mut fetch = || {
@@ -149,7 +157,7 @@ impl Credentials {
                         Err(error) => first_error = first_error.or(Some(error)),
                     }
                 }
-                Err(first_error.unwrap_or_default())
+                Err(first_error.unwrap_or(KerberosError::Library(String::new())))
             };
             let fetched = fetch();
             (api.free_cred_contents)(handle, &mut tgt);
@@ -177,10 +185,11 @@ impl Credentials {
         Timestamp::from_second(self.creds.endtime.into()).unwrap_or_default()
     }
 
-    /// A bare AP-REQ, stamped with the present time.
-    pub(super) fn authenticator(&self) -> Result<Vec<u8>, String> {
+    /// Makes a bare AP-REQ, stamped with the present time.
+    pub(super) fn authenticator(&self) -> Result<Vec<u8>, KerberosError> {
         let Context { api, handle } = self.context;
-        let (mut exchange, mut request) = (ptr::null_mut(), Data::default());
+        let mut exchange = ptr::null_mut();
+        let mut request = Data::default();
         // SAFETY: the credentials are whole. The request is copied before it is freed, and
         // freeing a null exchange does nothing.
         unsafe {
@@ -201,11 +210,11 @@ impl Drop for Credentials {
     }
 }
 
-pub(super) fn c_string(bytes: impl Into<Vec<u8>>) -> Result<CString, String> {
-    CString::new(bytes).map_err(|_| "a name holds a NUL".to_owned())
+pub(super) fn c_string(bytes: impl Into<Vec<u8>>) -> Result<CString, KerberosError> {
+    Ok(CString::new(bytes)?)
 }
 
-pub(super) fn name_of_keytab(path: &Path) -> Result<CString, String> {
+pub(super) fn name_of_keytab(path: &Path) -> Result<CString, KerberosError> {
     c_string([b"FILE:", path.as_os_str().as_bytes()].concat())
 }
 

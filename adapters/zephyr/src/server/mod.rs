@@ -1,16 +1,18 @@
 //! `zephyr-server`: stands in for zephyrd.
 
-mod checker;
+mod authenticator;
 mod clients;
 mod control;
 mod delivery;
 mod driver;
 mod hosts;
-mod lines;
 mod locations;
 mod logins;
 mod outlet;
 mod posting;
+mod request;
+mod retransmitter;
+mod router;
 mod service;
 mod settings;
 mod socket;
@@ -25,13 +27,13 @@ use windrose_core::model::{Channel, DoctorContext, Finding, Leg, NoKeys, Setting
 use windrose_core::policy::{Locations, Reach};
 use windrose_core::runtime::StartError;
 
-use self::checker::Checker;
+use self::authenticator::Authenticator;
 use self::driver::Driver;
 use self::service::Service;
 use self::settings::{Realm, Settings};
 use self::socket::Socket;
 use crate::SCHEME;
-use crate::place::ClassMapping;
+use crate::class_mapping::ClassMapping;
 
 pub struct Server(Realm);
 
@@ -57,15 +59,16 @@ impl Adapter for Server {
     }
 
     fn locations(&self) -> Locations {
-        Locations::new(|query| {
-            ClassMapping::of(query.channel).iter().map(|place| place.sign(&Channel::root())).collect()
+        Locations::new(|query| match ClassMapping::of(query.channel) {
+            Ok(mapping) => vec![mapping.location(&Channel::root())],
+            Err(_) => Vec::new(),
         })
     }
 
     async fn examine(self, situation: DoctorContext) -> Vec<Finding> {
         let mut findings = Vec::new();
         if let Some(keytab) = self.0.keytab.clone() {
-            let opened = Checker::open(keytab, self.0.name.clone()).await;
+            let opened = Authenticator::open(keytab, self.0.name.clone()).await;
             findings.push(Finding::of("keytab", opened.map(|_| "it holds the service's key")));
         }
         if situation == DoctorContext::Stopped {
@@ -80,7 +83,8 @@ impl Adapter for Server {
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
         let listen = self.0.listen;
-        let service = Service::open(self.0, port).await?;
+        let mut service = Service::open(self.0, port).await?;
+        hosts::recall_hosts(&mut service).await.map_err(StartError::new)?;
         Ok(Driver::new(bind(listen).await?, service).run(outbox).boxed())
     }
 }

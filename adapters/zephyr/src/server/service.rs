@@ -1,132 +1,79 @@
-//! What the server knows while it runs, and which part of it answers a notice.
+//! The state that the server's handlers share.
 
 use std::collections::BTreeSet;
 use std::net::{IpAddr, SocketAddr};
+use std::sync::Weak;
 use std::time::Instant;
 
-use futures::FutureExt;
-use futures::future::{BoxFuture, ready};
+use futures::future::try_join_all;
+use hashlink::LruCache;
 use metrics::{Gauge, describe_gauge, gauge};
 use windrose_core::adapter::Port;
 use windrose_core::control::{ControlError, Session};
-use windrose_core::model::{Address, Audience};
+use windrose_core::model::{Audience, EventId};
 use windrose_core::policy::{Action, Caller, Claim, Proof};
 use windrose_core::runtime::StartError;
 
-use super::checker::Checker;
+use super::authenticator::Authenticator;
 use super::clients::{self, Client, Clients};
-use super::delivery::NoticeCache;
-use super::lines::Retransmitter;
 use super::locations::{self, Location, Locations};
+use super::outlet;
+use super::request::{Authenticity, Reply, Request, Work, claim};
+use super::retransmitter::Retransmitter;
 use super::settings::Realm;
-use crate::kerberos::{SessionKey, Usage};
-use crate::naming::{ServerClass, staff_channel};
-use crate::wire::{AckKind, Checksum, Kind, MAX_DATAGRAM, Notice};
-use crate::{SCHEME, translate};
+use crate::kerberos::Usage;
+use crate::naming::staff_channel;
+use crate::translate;
+use crate::wire::{Checksum, MAX_DATAGRAM, Notice, PreparedDatagram};
 
+const MAX_CACHED_NOTICES: usize = 256;
 const PORTS: &str = "windrose_zephyr_ports";
 const LOCATIONS: &str = "windrose_zephyr_locations";
-
-/// A whole notice, checked.
-pub(super) struct Call {
-    pub(super) notice: Notice,
-    pub(super) from: SocketAddr,
-    pub(super) authenticity: Authenticity,
-}
-
-pub(super) enum Authenticity {
-    Unauthentic,
-    Trusted,
-    Signed(SessionKey),
-}
-
-#[derive(Default)]
-pub(super) struct Reply {
-    /// Absent if the notice is not one that is acknowledged.
-    pub(super) word: Option<AckKind>,
-    /// Goes to the port that the notice names.
-    pub(super) listing: Option<Notice>,
-}
-
-impl From<AckKind> for Reply {
-    fn from(word: AckKind) -> Self {
-        Self { word: Some(word), listing: None }
-    }
-}
-
-/// An error that is our own trouble gets no answer, so the sender tries again.
-pub(super) type Work = BoxFuture<'static, Result<Reply, ControlError>>;
-
-pub(super) fn at_once(reply: impl Into<Reply>) -> Work {
-    ready(Ok(reply.into())).boxed()
-}
 
 pub(super) struct Service {
     pub(super) port: Port,
     pub(super) realm: Realm,
-    /// Absent where claims are trusted.
-    pub(super) checker: Option<Checker>,
+    /// There is no authenticator where claims are trusted.
+    pub(super) authenticator: Option<Authenticator>,
     pub(super) clients: Clients,
     pub(super) locations: Locations,
-    /// Those whose host managers have attached.
+    /// The host managers of these hosts have attached.
     pub(super) hosts: BTreeSet<IpAddr>,
-    pub(super) lines: Retransmitter,
-    pub(super) letters: NoticeCache,
-    /// Datagrams that are sent once.
+    pub(super) retransmitter: Retransmitter,
+    /// Broadcasts that are in flight are cached, so that each is encoded once for all of its ports.
+    pub(super) notice_cache: LruCache<EventId, Weak<[PreparedDatagram]>>,
+    /// These datagrams are sent once, and never again.
     pub(super) outgoing: Vec<(SocketAddr, Vec<u8>)>,
     pub(super) started: Instant,
     pub(super) datagrams_read: u64,
-    gauges: [Gauge; 2],
-}
-
-impl Call {
-    /// Where the sender takes deliveries.
-    pub(super) fn client_port(&self) -> SocketAddr {
-        SocketAddr::new(self.from.ip(), self.notice.port)
-    }
-
-    pub(super) fn authentic_sender(&self) -> Option<&str> {
-        str::from_utf8(&self.notice.sender).ok().filter(|_| !matches!(self.authenticity, Authenticity::Unauthentic))
-    }
-
-    pub(super) fn claim(&self) -> Claim {
-        let proof = match self.authenticity {
-            Authenticity::Unauthentic => Proof::None,
-            Authenticity::Trusted => Proof::Trusted,
-            Authenticity::Signed(_) => Proof::Checked,
-        };
-        claim(&String::from_utf8_lossy(&self.notice.sender), proof)
-    }
-}
-
-pub(super) fn claim(name: &str, proof: Proof) -> Claim {
-    Claim { address: Address::new(SCHEME, name), proof, name: None, handle: None }
+    ports_gauge: Gauge,
+    locations_gauge: Gauge,
 }
 
 impl Service {
     pub(super) async fn open(realm: Realm, port: Port) -> Result<Self, StartError> {
-        let checker = match realm.keytab.clone() {
-            Some(keytab) => Some(Checker::open(keytab, realm.name.clone()).await?),
+        let authenticator = match realm.keytab.clone() {
+            Some(keytab) => Some(Authenticator::open(keytab, realm.name.clone()).await?),
             None => None,
         };
         describe_gauge!(PORTS, "Ports that are subscribed at our Zephyr server.");
         describe_gauge!(LOCATIONS, "Logins that our Zephyr server knows of.");
-        let gauges = [PORTS, LOCATIONS].map(|name| gauge!(name, "adapter" => port.adapter_name().to_string()));
-        let (clients, locations, hosts, lines, outgoing) = Default::default();
-        let (letters, started, datagrams_read) = (NoticeCache::new(), Instant::now(), 0);
+        let ports_gauge = gauge!(PORTS, "adapter" => port.adapter_name().to_string());
+        let locations_gauge = gauge!(LOCATIONS, "adapter" => port.adapter_name().to_string());
         let mut service = Self {
             port,
             realm,
-            checker,
-            clients,
-            locations,
-            hosts,
-            lines,
-            letters,
-            outgoing,
-            started,
-            datagrams_read,
-            gauges,
+            authenticator,
+            clients: Clients::default(),
+            locations: Locations::default(),
+            hosts: BTreeSet::new(),
+            retransmitter: Retransmitter::default(),
+            notice_cache: LruCache::new(MAX_CACHED_NOTICES),
+            outgoing: Vec::new(),
+            started: Instant::now(),
+            datagrams_read: 0,
+            ports_gauge,
+            locations_gauge,
         };
         service.restore().await.map_err(StartError::new)?;
         service.warn_of_omissions();
@@ -136,7 +83,8 @@ impl Service {
     async fn restore(&mut self) -> Result<(), ControlError> {
         for client in self.port.recall_all::<Client>(clients::RECORDS).await? {
             // It was subscribed before the realm took up Kerberos, or gave it up.
-            let (at, is_stale) = (client.at, client.key.is_some() != self.checker.is_some());
+            let at = client.at;
+            let is_stale = client.key.is_some() != self.authenticator.is_some();
             self.add_client(client, 4 * MAX_DATAGRAM);
             if is_stale {
                 self.forget(vec![at], Vec::new(), Reply::default()).await?;
@@ -145,11 +93,12 @@ impl Service {
         for location in self.port.recall_all::<Location>(locations::RECORDS).await? {
             self.locations.set(location);
         }
-        self.recall_hosts().await
+        Ok(())
     }
 
     fn warn_of_omissions(&self) {
-        let (control, adapter) = (self.port.control(), self.port.adapter_name());
+        let control = self.port.control();
+        let adapter = self.port.adapter_name();
         if control.identify(claim(&format!("-@{}", self.realm.name), Proof::Checked)).principal().is_none() {
             tracing::warn!(%adapter, "nobody in the realm is `authenticated`; set `identity.realm` to the same name");
         }
@@ -159,70 +108,77 @@ impl Service {
     }
 
     pub(super) fn add_client(&mut self, client: Client, credit: usize) {
-        let key = (client.key.as_ref().zip(self.checker.as_ref())).and_then(|(key, it)| it.context.prepare(key).ok());
-        self.lines.open(client.at, credit, key.is_some());
+        let key = match (&client.key, &self.authenticator) {
+            (Some(key), Some(authenticator)) => authenticator.context.prepare(key).ok(),
+            _ => None,
+        };
+        self.retransmitter.open(client.at, credit, key.is_some());
         self.clients.add(client, key);
     }
 
     /// A check that fails is no error: the notice goes on as unauthentic.
-    pub(super) async fn standing_of(
+    pub(super) async fn authenticity_of(
         &mut self,
         notice: &Notice,
         checksum: Option<Checksum>,
         from: IpAddr,
     ) -> Authenticity {
         let is_name = str::from_utf8(&notice.sender).is_ok_and(|name| translate::spell_recipient(name).is_ok());
-        match (&mut self.checker, checksum) {
+        match (&mut self.authenticator, checksum) {
             _ if !notice.claims_authentic || !is_name => Authenticity::Unauthentic,
             (None, _) => Authenticity::Trusted,
-            (Some(checker), Some(checksum)) => {
-                checker.check(notice, &checksum, from).await.map_or(Authenticity::Unauthentic, Authenticity::Signed)
-            }
+            (Some(authenticator), Some(checksum)) => authenticator
+                .check(notice, &checksum, from)
+                .await
+                .map_or(Authenticity::Unauthentic, Authenticity::Signed),
             (Some(_), None) => Authenticity::Unauthentic,
         }
     }
 
-    /// The work of a class of the server's must be done in turn, after all before it has ended.
-    pub(super) fn handle(&mut self, now: Instant, class: Option<ServerClass>, call: Call) -> Work {
-        let is_for_hosts = call.notice.instance.eq_ignore_ascii_case(b"HM");
-        match class {
-            Some(ServerClass::HostControl) => self.handle_host(&call),
-            Some(ServerClass::Control) if is_for_hosts => self.handle_host(&call),
-            _ if call.notice.kind == Kind::HostControl => at_once(AckKind::Refused),
-            Some(ServerClass::Control) => self.handle_control(call),
-            Some(ServerClass::Admin) => self.handle_admin(&call),
-            Some(ServerClass::Login) => self.handle_login(now, call),
-            Some(ServerClass::Locate) => self.handle_locate(call),
-            Some(ServerClass::HostStatistics) => at_once(AckKind::Lost),
-            None => self.handle_post(now, call),
+    /// Drops ports with their subscriptions, and the records of locations that were removed.
+    pub(super) fn forget(&mut self, ports: Vec<SocketAddr>, locations: Vec<Location>, reply: Reply) -> Work {
+        for at in &ports {
+            self.retransmitter.close(*at);
         }
+        let gone: Vec<Client> = ports.into_iter().filter_map(|at| self.clients.remove(at)).collect();
+        let port = self.port.clone();
+        Box::pin(async move {
+            for client in &gone {
+                port.close_outlet(&outlet::of(&client.owner, client.at)).await?;
+            }
+            let records = gone.iter().map(Client::record).chain(locations.iter().map(Location::record));
+            try_join_all(records.map(|record| port.forget(&record)).collect::<Vec<_>>()).await?;
+            Ok(reply)
+        })
     }
 
     pub(super) fn caller(&self, claim: Claim, from: SocketAddr) -> Caller {
         self.port.control().identify(claim).calling_from(from.ip())
     }
 
-    pub(super) fn session(&self, call: &Call) -> Session {
-        self.port.control().session(self.caller(call.claim(), call.from))
+    pub(super) fn session(&self, request: &Request) -> Session {
+        self.port.control().session(self.caller(request.claim(), request.from))
     }
 
-    pub(super) fn is_from_staff(&self, call: &Call) -> bool {
-        self.session(call).may(Action::Own, &staff_channel())
+    pub(super) fn is_from_staff(&self, request: &Request) -> bool {
+        self.session(request).may(Action::Own, &staff_channel())
     }
 
     /// Gives the work of forgetting any ports that have turned out dead.
     pub(super) fn handle_tick(&mut self, now: Instant) -> Option<Work> {
-        let [ports, locations] = &self.gauges;
-        ports.set(self.clients.count() as f64);
-        locations.set(self.locations.count() as f64);
-        let dead = Some(self.lines.handle_tick(now)).filter(|dead| !dead.is_empty())?;
+        self.ports_gauge.set(self.clients.count() as f64);
+        self.locations_gauge.set(self.locations.count() as f64);
+        let dead = self.retransmitter.handle_tick(now);
+        if dead.is_empty() {
+            return None;
+        }
         let logins = dead.iter().flat_map(|at| self.locations.remove_ports(at.ip(), at.port()..=at.port())).collect();
         Some(self.forget(dead, logins, Reply::default()))
     }
 
     pub(super) fn poll_transmit(&mut self, now: Instant) -> Vec<(SocketAddr, Vec<u8>)> {
-        self.lines.poll_transmit(now, |to, datagram| {
-            let signer = self.checker.as_ref().filter(|_| datagram.is_authentic).zip(self.clients.key_of(to));
+        self.retransmitter.poll_transmit(now, |to, datagram| {
+            let signer = self.authenticator.as_ref().filter(|_| datagram.is_authentic).zip(self.clients.key_of(to));
             let checksum =
                 signer.and_then(|(it, key)| it.context.checksum(key, Usage::ToClient, &datagram.covered).ok());
             self.outgoing.push((to, datagram.with_checksum(checksum.as_deref())));

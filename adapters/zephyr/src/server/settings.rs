@@ -10,7 +10,7 @@ use windrose_core::model::SettingError;
 
 use crate::settings::{charset_named, check_realm};
 
-const USUAL_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 2103);
+const DEFAULT_ADDRESS: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::UNSPECIFIED, 2103);
 
 #[derive(Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
@@ -23,11 +23,11 @@ pub struct Settings {
     charset: Option<String>,
 }
 
-/// The settings, checked.
+/// A realm is made only from settings that have been checked.
 pub(super) struct Realm {
     pub(super) name: String,
     pub(super) listen: SocketAddrV4,
-    /// Absent where claims are trusted.
+    /// There is no keytab where claims are trusted.
     pub(super) keytab: Option<PathBuf>,
     pub(super) charset: Option<&'static Encoding>,
 }
@@ -45,7 +45,7 @@ impl Settings {
             }
             _ => Ok(Realm {
                 name: realm,
-                listen: listen.unwrap_or(USUAL_ADDRESS),
+                listen: listen.unwrap_or(DEFAULT_ADDRESS),
                 keytab,
                 charset: charset_named(charset)?,
             }),
@@ -54,12 +54,13 @@ impl Settings {
 }
 
 impl Realm {
-    /// Where our own notices say that they come from.
+    /// Returns where our own notices say that they come from.
     pub(super) fn address(&self) -> Ipv4Addr {
-        Some(*self.listen.ip()).filter(|address| !address.is_unspecified()).unwrap_or(Ipv4Addr::LOCALHOST)
+        let address = *self.listen.ip();
+        if address.is_unspecified() { Ipv4Addr::LOCALHOST } else { address }
     }
 
-    /// Whether a name, or the bare `@REALM` that means everyone, is in this realm.
+    /// Returns whether a name, or the bare `@REALM` that means everyone, is in this realm.
     pub(super) fn holds(&self, name: &str) -> bool {
         name.rsplit_once('@').is_some_and(|(_, realm)| realm.eq_ignore_ascii_case(&self.name))
     }

@@ -7,7 +7,7 @@ use super::{Kind, MAX_HEADER, Notice, Uid, from_hex};
 /// A shorter acknowledgement would buy a datagram too cheaply.
 const SHORTEST_HEADER: usize = 128;
 
-/// A server's answer.
+/// A server answers a notice with one of these.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(crate) enum AckKind {
     Sent,
@@ -18,7 +18,7 @@ pub(crate) enum AckKind {
     Failed,
 }
 
-/// The acknowledgement of one datagram, before it is known what it will say.
+/// This is the acknowledgement of one datagram, before it is known what it will say.
 #[derive(Debug)]
 pub(crate) struct PendingAck {
     header: Notice,
@@ -34,8 +34,8 @@ impl PendingAck {
         Notice { kind: Kind::ClientAck, ..self.header }.encode()
     }
 
-    pub(crate) fn by_server(self, word: AckKind) -> Vec<u8> {
-        let (kind, body) = match word {
+    pub(crate) fn by_server(self, ack_kind: AckKind) -> Vec<u8> {
+        let (kind, body) = match ack_kind {
             AckKind::Sent => (Kind::ServerAck, "SENT\0"),
             AckKind::Lost => (Kind::ServerAck, "LOST\0"),
             AckKind::Refused => (Kind::ServerNak, "LOST\0"),
@@ -43,13 +43,15 @@ impl PendingAck {
         };
         let ack = Notice { kind, part: None, body: body.into(), ..self.header };
         let Notice { uid, multiuid, port, .. } = ack;
-        Some(ack.encode())
-            .filter(|datagram| datagram.len() <= MAX_HEADER)
-            .unwrap_or_else(|| Notice { kind, uid, multiuid, port, body: body.into(), ..Notice::default() }.encode())
+        let datagram = ack.encode();
+        if datagram.len() <= MAX_HEADER {
+            return datagram;
+        }
+        Notice { kind, uid, multiuid, port, body: body.into(), ..Notice::default() }.encode()
     }
 }
 
-/// The uid that a datagram acknowledges, if it is a client's acknowledgement. Most that a server gets are.
+/// Returns the uid that a datagram acknowledges, if it is a client's acknowledgement. Most that a server gets are.
 pub(crate) fn acked_by_client(datagram: &[u8]) -> Option<Uid> {
     let mut fields = datagram.split(|byte| *byte == 0).skip(2);
     let kind = from_hex(fields.next()?).map(u32::from_be_bytes)?;

@@ -13,59 +13,64 @@ use windrose_core::model::Digest;
 use super::{MAX_BODY, Notice, Part, PendingAck, Uid};
 
 /// A sender that has just begun sends a lost fragment again three times in this while.
-const PATIENCE: Duration = Duration::from_secs(10);
+const FRAGMENT_TIMEOUT: Duration = Duration::from_secs(10);
 /// After an outage, zephyrd's resends are minutes apart.
-pub(crate) const RESENDS_LAST: Duration = Duration::from_secs(1100);
+pub(crate) const RESEND_PERIOD: Duration = Duration::from_secs(1100);
 /// A copy that follows sooner is the network's, or belongs to the same round of resends.
 const BETWEEN_ROUNDS: Duration = Duration::from_secs(1);
 /// If so many rounds leave a set unfinished, the rest was not merely lost.
 const ROUNDS: u8 = 2;
-/// About 30 MB. Further fragments go unacknowledged, and so come again. A quarter is kept for verified ones.
+/// This many fragments take about 30 MB. Further fragments go unacknowledged, and so come again. A quarter is kept for
+/// verified ones.
 pub(crate) const MAX_HELD: usize = 16 * 1024;
-const REMEMBERED: usize = 1024;
+const CACHE_SIZE: usize = 1024;
 
-/// A fragment or a whole notice, with the acknowledgements that are owed for it.
+/// This is a fragment or a whole notice, with the acknowledgements that are owed for it.
 #[derive(Debug)]
-pub(crate) struct Arrival {
+pub(crate) struct ReceivedNotice {
     pub(crate) notice: Notice,
-    /// Whether we checked the checksum of every datagram in it.
+    /// This is true only if we checked the checksum of every datagram in it.
     pub(crate) verified: bool,
     pub(crate) acks: Vec<PendingAck>,
 }
 
 #[derive(Debug)]
 pub(crate) enum Progress {
-    Whole(Arrival),
+    Whole(ReceivedNotice),
     Waiting,
-    /// A late copy of a fragment of a notice that is settled.
-    Repeat(Arrival),
-    /// A fragment that no notice within the limits could have.
-    Impossible(Arrival),
+    /// This is a late copy of a fragment of a notice that is settled.
+    Repeat(ReceivedNotice),
+    /// No notice within the limits could have this fragment.
+    Impossible(ReceivedNotice),
 }
 
-/// Sorts by the offset.
+/// The offset comes first, so that fragments sort by it.
 type FragmentKey = (usize, Uid);
 
 struct Partial {
-    fragments: BTreeMap<FragmentKey, Arrival>,
+    fragments: BTreeMap<FragmentKey, ReceivedNotice>,
     unreleased: Vec<FragmentKey>,
-    /// The length of the body up to the first hole.
+    /// This is the length of the body up to the first hole.
     joined: usize,
     total: usize,
     uids: HashSet<Uid>,
-    /// Rounds of resends. New fragments do not reset it: a server that awaits our answers may still trickle some.
+    /// This counts the rounds of resends. New fragments do not reset it: a server that awaits our answers may still
+    /// trickle some.
     rounds: u8,
     last_round: Instant,
     deadline: Instant,
 }
 
+/// A set's acknowledgements leave only with the whole notice, with its abandonment, or through [`Self::release`].
+///
+/// `held` is the number of fragments in all of `partials`, and never exceeds `MAX_HELD`.
 pub(crate) struct Reassembly {
-    /// In the order of their deadlines.
+    /// The sets are in the order of their deadlines.
     partials: LinkedHashMap<Digest, Partial>,
     held: usize,
     settled: LruCache<Digest, ()>,
-    /// How long a set is kept that has not had its rounds.
-    resends_last: Duration,
+    /// A set that has not had its rounds is kept for this long.
+    resend_period: Duration,
 }
 
 impl Reassembly {
@@ -73,22 +78,23 @@ impl Reassembly {
         Self {
             partials: LinkedHashMap::new(),
             held: 0,
-            settled: LruCache::new(REMEMBERED),
-            resends_last: Duration::ZERO,
+            settled: LruCache::new(CACHE_SIZE),
+            resend_period: Duration::ZERO,
         }
     }
 
-    /// For what a server sends. It cannot be told of a refusal, so a set is given up only once it has had its chances.
+    /// Use this for what a server sends. It cannot be told of a refusal, so a set is given up only once it has had its
+    /// chances.
     pub(crate) fn of_deliveries() -> Self {
-        Self { resends_last: RESENDS_LAST, ..Self::new() }
+        Self { resend_period: RESEND_PERIOD, ..Self::new() }
     }
 
-    /// What all fragments of a notice share. Nobody can add to a notice under another name.
+    /// The key is what all fragments of a notice share. Nobody can add to a notice under another name.
     pub(crate) fn key(notice: &Notice) -> Digest {
         Digest::of(&[&notice.multiuid.0, &notice.sender, &notice.class, &notice.instance, &notice.recipient])
     }
 
-    pub(crate) fn handle_fragment(&mut self, now: Instant, fragment: Arrival) -> Progress {
+    pub(crate) fn handle_fragment(&mut self, now: Instant, fragment: ReceivedNotice) -> Progress {
         let length = fragment.notice.body.len();
         let Some(Part { offset, total }) = fragment.notice.part.filter(|_| fragment.notice.is_fragment()) else {
             return Progress::Whole(fragment);
@@ -121,23 +127,26 @@ impl Reassembly {
 
     /// A server that keeps repeating a set's fragments may be waiting to send the rest. From then on, this gives
     /// a copy of each, with its acknowledgement.
-    pub(crate) fn release(&mut self, now: Instant, key: Digest, is_repeat: bool) -> Vec<Arrival> {
+    pub(crate) fn release(&mut self, now: Instant, key: Digest, is_repeat: bool) -> Vec<ReceivedNotice> {
         let Some(set) = self.partials.get_mut(&key) else { return Vec::new() };
         let is_new_round = is_repeat && !set.is_awaited() && now >= set.last_round + BETWEEN_ROUNDS;
         if is_new_round {
-            (set.rounds, set.last_round) = (set.rounds + 1, now);
+            set.rounds += 1;
+            set.last_round = now;
         }
         let released = if set.is_awaited() { set.release() } else { Vec::new() };
         if is_new_round {
-            self.put_off(now, &key);
+            self.postpone(now, &key);
         }
         released
     }
 
     /// Takes up a set that is no longer held, from the fragments that were released.
-    pub(crate) fn resume(&mut self, now: Instant, key: Digest, released: impl Iterator<Item = Arrival>) {
+    pub(crate) fn resume(&mut self, now: Instant, key: Digest, released: impl Iterator<Item = ReceivedNotice>) {
         if !self.partials.contains_key(&key) && self.held < MAX_HELD {
-            released.for_each(|fragment| drop(self.handle_fragment(now, fragment)));
+            for fragment in released {
+                self.handle_fragment(now, fragment);
+            }
         }
     }
 
@@ -151,50 +160,63 @@ impl Reassembly {
         self.partials.front().map(|(_, partial)| partial.deadline)
     }
 
-    /// A set that has stopped growing. Its fragments are to be acknowledged, or zephyrd would
-    /// in the end drop all our subscriptions.
-    pub(crate) fn poll_abandoned(&mut self, now: Instant) -> Option<Arrival> {
+    /// Returns a set that has stopped growing. Its fragments are to be acknowledged, or zephyrd would in the end drop
+    /// all our subscriptions.
+    pub(crate) fn poll_abandoned(&mut self, now: Instant) -> Option<ReceivedNotice> {
         loop {
             let (&key, set) = self.partials.front().filter(|(_, set)| set.deadline <= now)?;
-            if set.is_awaited() || now >= set.last_round + self.resends_last {
+            if set.is_awaited() || now >= set.last_round + self.resend_period {
                 return self.remove(&key).map(Partial::join);
             }
-            self.put_off(now, &key);
+            self.postpone(now, &key);
         }
     }
 
-    fn put_off(&mut self, now: Instant, key: &Digest) {
+    fn postpone(&mut self, now: Instant, key: &Digest) {
         if let Some(set) = self.partials.to_back(key) {
-            set.deadline = now + PATIENCE;
+            set.deadline = now + FRAGMENT_TIMEOUT;
         }
     }
 
     fn remove(&mut self, key: &Digest) -> Option<Partial> {
-        self.partials.remove(key).inspect(|partial| self.held -= partial.uids.len())
+        let partial = self.partials.remove(key)?;
+        self.held -= partial.uids.len();
+        Some(partial)
     }
 }
 
 impl Partial {
     fn new(total: usize, now: Instant) -> Self {
-        let (fragments, unreleased, uids) = Default::default();
-        Self { fragments, unreleased, joined: 0, total, uids, rounds: 0, last_round: now, deadline: now }
+        Self {
+            fragments: BTreeMap::new(),
+            unreleased: Vec::new(),
+            joined: 0,
+            total,
+            uids: HashSet::new(),
+            rounds: 0,
+            last_round: now,
+            deadline: now,
+        }
     }
 
     fn is_awaited(&self) -> bool {
         self.rounds >= ROUNDS
     }
 
-    fn add(&mut self, fragment: Arrival, offset: usize, now: Instant) {
-        self.deadline = now + PATIENCE;
-        let (place, before) = ((offset, fragment.notice.uid), self.joined);
+    fn add(&mut self, fragment: ReceivedNotice, offset: usize, now: Instant) {
+        self.deadline = now + FRAGMENT_TIMEOUT;
+        let fragment_key = (offset, fragment.notice.uid);
+        let before = self.joined;
         self.uids.insert(fragment.notice.uid);
-        self.unreleased.extend((!fragment.acks.is_empty()).then_some(place));
-        self.fragments.insert(place, fragment);
+        if !fragment.acks.is_empty() {
+            self.unreleased.push(fragment_key);
+        }
+        self.fragments.insert(fragment_key, fragment);
         if offset > before {
             return;
         }
         let beyond_hole = self.fragments.range((before + 1, Uid::default())..);
-        for ((offset, _), next) in self.fragments.get_key_value(&place).into_iter().chain(beyond_hole) {
+        for ((offset, _), next) in self.fragments.get_key_value(&fragment_key).into_iter().chain(beyond_hole) {
             if *offset > self.joined {
                 break;
             }
@@ -202,19 +224,20 @@ impl Partial {
         }
     }
 
-    fn release(&mut self) -> Vec<Arrival> {
-        let copy = |place: FragmentKey| {
-            let Arrival { notice, verified, acks } = self.fragments.get_mut(&place)?;
-            Some(Arrival { notice: notice.clone(), verified: *verified, acks: take(acks) })
+    fn release(&mut self) -> Vec<ReceivedNotice> {
+        let copy = |fragment_key: FragmentKey| {
+            let ReceivedNotice { notice, verified, acks } = self.fragments.get_mut(&fragment_key)?;
+            Some(ReceivedNotice { notice: notice.clone(), verified: *verified, acks: take(acks) })
         };
         self.unreleased.drain(..).filter_map(copy).collect()
     }
 
     /// The body ends at the first hole.
-    fn join(self) -> Arrival {
-        let mut whole = Arrival { notice: Notice::default(), verified: true, acks: Vec::new() };
-        for ((offset, _), Arrival { mut notice, verified, acks }) in self.fragments {
-            let (part, mut body) = (take(&mut notice.body), take(&mut whole.notice.body));
+    fn join(self) -> ReceivedNotice {
+        let mut whole = ReceivedNotice { notice: Notice::default(), verified: true, acks: Vec::new() };
+        for ((offset, _), ReceivedNotice { mut notice, verified, acks }) in self.fragments {
+            let part = take(&mut notice.body);
+            let mut body = take(&mut whole.notice.body);
             if body.is_empty() {
                 whole.notice = Notice { part: None, ..notice };
             }
@@ -245,13 +268,14 @@ mod tests {
         Fragments::new(Notice { body: body(), ..Notice::default() }, 480).unwrap().collect()
     }
 
-    fn arrival(notice: &Notice) -> Arrival {
+    fn arrival(notice: &Notice) -> ReceivedNotice {
         let acks = vec![PendingAck::for_datagram(notice, ([127, 0, 0, 1], 2103).into())];
-        Arrival { notice: notice.clone(), verified: true, acks }
+        ReceivedNotice { notice: notice.clone(), verified: true, acks }
     }
 
-    fn first_whole(arrivals: impl IntoIterator<Item = Arrival>) -> Option<Arrival> {
-        let (mut reassembly, now) = (Reassembly::new(), Instant::now());
+    fn first_whole(arrivals: impl IntoIterator<Item = ReceivedNotice>) -> Option<ReceivedNotice> {
+        let mut reassembly = Reassembly::new();
+        let now = Instant::now();
         arrivals.into_iter().find_map(|arrival| match reassembly.handle_fragment(now, arrival) {
             Progress::Whole(whole) => Some(whole),
             _ => None,
@@ -273,7 +297,8 @@ mod tests {
     fn fragments_that_overlap_or_are_empty_give_each_byte_once() {
         let cuts = [(4, 9), (0, 0), (2, 3), (0, 2), (8, 12), (0, 1), (1, 6)];
         let cut = |((offset, end), serial): ((usize, usize), u8)| {
-            let (part, body) = (Some(Part { offset, total: 12 }), body()[offset..end].to_vec());
+            let part = Some(Part { offset, total: 12 });
+            let body = body()[offset..end].to_vec();
             arrival(&Notice { uid: Uid([serial; 12]), part, body, ..Notice::default() })
         };
         let whole = first_whole(cuts.into_iter().zip(0..).map(cut)).unwrap();
@@ -282,11 +307,16 @@ mod tests {
 
     #[test]
     fn a_set_resumes_from_what_was_released_and_the_rest_completes_it() {
-        let (mut reassembly, start, fragments) = (Reassembly::of_deliveries(), Instant::now(), fragments());
+        let mut reassembly = Reassembly::of_deliveries();
+        let start = Instant::now();
+        let fragments = fragments();
         let key = Reassembly::key(&fragments[0]);
-        fragments[..3].iter().for_each(|fragment| assert_eq!(deliver(&mut reassembly, start, fragment), 0));
+        for fragment in fragments[..3].iter() {
+            assert_eq!(deliver(&mut reassembly, start, fragment), 0);
+        }
         let released = [2, 4].into_iter().flat_map(|second| reassembly.release(start + SECOND * second, key, true));
-        let (released, mut restarted) = (Vec::from_iter(released), Reassembly::of_deliveries());
+        let released = Vec::from_iter(released);
+        let mut restarted = Reassembly::of_deliveries();
         restarted.resume(start, key, released.into_iter());
         let progress = fragments[3..].iter().map(|fragment| restarted.handle_fragment(start, arrival(fragment)));
         assert!(matches!(&Vec::from_iter(progress)[..], [.., Progress::Whole(whole)] if whole.notice.body == body()));
@@ -308,7 +338,9 @@ mod tests {
 
     #[test]
     fn a_set_is_abandoned_ten_seconds_after_its_last_progress() {
-        let (mut reassembly, start, fragments) = (Reassembly::new(), Instant::now(), fragments());
+        let mut reassembly = Reassembly::new();
+        let start = Instant::now();
+        let fragments = fragments();
         for (at, index) in [(0, 0), (5, 1), (9, 1)] {
             reassembly.handle_fragment(start + SECOND * at, arrival(&fragments[index]));
         }
@@ -327,7 +359,9 @@ mod tests {
 
     /// The first fragment comes at each of these seconds. Gives the seconds of its acknowledgement and of the set's end.
     fn fate_of_a_delivery(copies: &[u32]) -> (u32, u32) {
-        let (mut reassembly, start, fragment) = (Reassembly::of_deliveries(), Instant::now(), &fragments()[0]);
+        let mut reassembly = Reassembly::of_deliveries();
+        let start = Instant::now();
+        let fragment = &fragments()[0];
         let mut acknowledged = None;
         for (second, now) in (0..).map(|second| (second, start + SECOND * second)) {
             for _ in copies.iter().filter(|at| **at == second) {
@@ -351,7 +385,9 @@ mod tests {
 
     #[test]
     fn a_trickle_of_new_fragments_does_not_keep_a_waiting_server_unanswered() {
-        let (mut reassembly, start, fragments) = (Reassembly::of_deliveries(), Instant::now(), fragments());
+        let mut reassembly = Reassembly::of_deliveries();
+        let start = Instant::now();
+        let fragments = fragments();
         let released = [(0, 0), (2, 1), (2, 0), (4, 2), (4, 0)]
             .map(|(second, index)| deliver(&mut reassembly, start + SECOND * second, &fragments[index]));
         assert_eq!(released, [0, 0, 0, 0, 3]);
@@ -359,7 +395,8 @@ mod tests {
 
     #[test]
     fn a_late_fragment_of_a_settled_notice_starts_no_new_set() {
-        let (mut reassembly, fragments) = (Reassembly::new(), fragments());
+        let mut reassembly = Reassembly::new();
+        let fragments = fragments();
         reassembly.settle(Reassembly::key(&fragments[0]));
         assert!(matches!(reassembly.handle_fragment(Instant::now(), arrival(&fragments[3])), Progress::Repeat(_)));
     }

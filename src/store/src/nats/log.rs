@@ -233,10 +233,14 @@ impl Log {
 
     /// The first message that may hold an event after `cursor`.
     pub(super) async fn seq_after(&self, cursor: Cursor) -> Result<u64, StoreError> {
-        match self.numbering.seq_after(cursor) {
-            Some(seq) => Ok(seq),
-            None => self.bisect(self.numbering.imported, |contents| contents.last > cursor).await,
+        if let Some(seq) = self.numbering.seq_after(cursor) {
+            return Ok(seq);
         }
+        let imported = self.numbering.imported;
+        let first = self.bisect(imported, |contents| contents.last > cursor).await?;
+        // That number may be one of a message that has been removed.
+        let message = self.messages.next(&self.stream.everything(), first).await?;
+        Ok(message.map_or(u64::MAX, |message| message.seq).min(imported + 1))
     }
 
     async fn last_on(&self, subject: &str) -> Result<Option<Entry>, StoreError> {

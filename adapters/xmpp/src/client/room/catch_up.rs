@@ -17,44 +17,47 @@ const CLOCK_SKEW: SignedDuration = SignedDuration::from_secs(60);
 /// A history's stamps are whole seconds.
 const STAMP_ERROR: SignedDuration = SignedDuration::from_secs(1);
 
-/// Where in the archive to read.
+/// A page says where in the archive to read.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum Page {
     Newest,
     After(String),
-    /// For when the archive does not have the message that we saw last.
+    /// The archive is read by time when it does not have the message that we saw last.
     Since,
-    /// The one message before this one, to learn whether the archive reaches back further.
+    /// This asks for the one message before this one, to learn whether the archive reaches back further.
     Before(String),
 }
 
 impl Page {
-    /// Absent if the history is the better source.
+    /// There is no first page if the history is the better source.
     pub(super) fn first(history: &[RoomMessage], exchange: &Exchange) -> Option<Self> {
         let bookmark = &exchange.bookmark;
         match &bookmark.archive_id {
             _ if exchange.skips_backlog() => Some(Self::Newest),
             Some(id) => Some(Self::After(id.clone())),
-            None if history.iter().any(|said| bookmark.seen.back() == Some(&said.seen())) => None,
+            None if history.iter().any(|room_message| bookmark.seen.back() == Some(&room_message.seen())) => None,
             None => Some(Self::Since),
         }
     }
 
     pub(super) fn query(&self, bookmark: &Bookmark) -> Element {
-        let paging = |name: &str, text: &str| element(name, ns::RSM).saying(text);
-        let (query, set) = (element("query", ns::MAM), element("set", ns::RSM));
+        let paging = |name: &str, text: &str| element(name, ns::RSM).with_text(text);
+        let query = element("query", ns::MAM);
+        let set = element("set", ns::RSM);
         match self {
-            Self::Newest => query.holding(set.holding(paging("max", "1")).holding(paging("before", ""))),
-            Self::Before(id) => query.holding(set.holding(paging("max", "1")).holding(paging("before", id))),
-            Self::After(id) => query.holding(set.holding(paging("max", PAGE)).holding(paging("after", id))),
+            Self::Newest => query.with_child(set.with_child(paging("max", "1")).with_child(paging("before", ""))),
+            Self::Before(id) => query.with_child(set.with_child(paging("max", "1")).with_child(paging("before", id))),
+            Self::After(id) => query.with_child(set.with_child(paging("max", PAGE)).with_child(paging("after", id))),
             Self::Since => {
                 let start = format!("{:.0}", bookmark.time.checked_sub(CLOCK_SKEW).unwrap_or(bookmark.time));
-                query.holding(submitted_form(ns::MAM, &[("start", &start)])).holding(set.holding(paging("max", PAGE)))
+                query
+                    .with_child(submitted_form(ns::MAM, &[("start", &start)]))
+                    .with_child(set.with_child(paging("max", PAGE)))
             }
         }
     }
 
-    /// The page after the one that `answer` ends.
+    /// Returns the page after the one that `answer` ends.
     pub(super) fn next(&self, answer: &Element) -> Option<Self> {
         let end = answer.get_child("fin", ns::MAM).filter(|end| !matches!(end.attr("complete"), Some("true" | "1")))?;
         let next = Self::After(end.get_child("set", ns::RSM)?.get_child("last", ns::RSM)?.text());
@@ -62,12 +65,12 @@ impl Page {
     }
 }
 
-/// The id of a page's first message. An empty page has none.
+/// Returns the id of a page's first message. An empty page has none.
 pub(super) fn first_in(answer: &Element) -> Option<String> {
     Some(answer.get_child("fin", ns::MAM)?.get_child("set", ns::RSM)?.get_child("first", ns::RSM)?.text())
 }
 
-/// The message inside a result from the archive.
+/// Returns the message inside a result from the archive.
 pub(super) fn archived(result: &Element, room: &BareJid, occupants: &Occupants) -> Option<RoomMessage> {
     let forwarded = result.get_child("forwarded", ns::FORWARD)?;
     let message = forwarded.get_child("message", ns::JABBER_CLIENT)?;
@@ -79,23 +82,25 @@ pub(super) fn archived(result: &Element, room: &BareJid, occupants: &Occupants) 
     })
 }
 
-/// Whether a history has rolled past the bookmark, so that messages may lie in between.
+/// Returns whether a history has rolled past the bookmark, so that messages may lie in between.
 pub(super) fn starts_too_late(history: &[RoomMessage], bookmark: &Bookmark) -> bool {
-    bookmark.seen.back().is_some_and(|last_seen| history.iter().all(|said| said.seen() != *last_seen))
+    bookmark.seen.back().is_some_and(|last_seen| history.iter().all(|room_message| room_message.seen() != *last_seen))
         && history.first().is_some_and(|oldest| after_bookmark(oldest, bookmark) > -STAMP_ERROR)
 }
 
-/// The part of a history, or of a page that was found by time, that comes after the bookmark.
+/// Returns the part of a history, or of a page that was found by time, that comes after the bookmark.
 pub(super) fn unseen(mut history: Vec<RoomMessage>, bookmark: &Bookmark) -> Vec<RoomMessage> {
     let Some(last_seen) = bookmark.seen.back() else { return history };
     // The same person may have said the same thing twice.
-    let copies = history.iter().enumerate().filter(|(_, said)| said.seen() == *last_seen);
-    match copies.min_by_key(|(_, said)| after_bookmark(said, bookmark).abs()) {
+    let copies = history.iter().enumerate().filter(|(_, room_message)| room_message.seen() == *last_seen);
+    match copies.min_by_key(|(_, room_message)| after_bookmark(room_message, bookmark).abs()) {
         Some((index, _)) => history.split_off(index + 1),
-        None => history.into_iter().filter(|said| after_bookmark(said, bookmark) > -STAMP_ERROR).collect(),
+        None => {
+            history.into_iter().filter(|room_message| after_bookmark(room_message, bookmark) > -STAMP_ERROR).collect()
+        }
     }
 }
 
-fn after_bookmark(said: &RoomMessage, bookmark: &Bookmark) -> SignedDuration {
-    said.sent.map_or(SignedDuration::ZERO, |sent| sent.duration_since(bookmark.time))
+fn after_bookmark(room_message: &RoomMessage, bookmark: &Bookmark) -> SignedDuration {
+    room_message.sent.map_or(SignedDuration::ZERO, |sent| sent.duration_since(bookmark.time))
 }

@@ -7,10 +7,9 @@ use windrose_core::ingest::Inbound;
 use windrose_core::model::{Address, Content, Digest, Trail};
 use windrose_core::policy::{Claim, Proof};
 
-use super::occupants::id_in;
 use crate::client::bookmark::Seen;
 use crate::peer::Peer;
-use crate::stanza::{has_type, sender, sole};
+use crate::stanza::{has_type, only_one, sender};
 use crate::trail::trail_in;
 use crate::xml::Element;
 use crate::{SCHEME, line};
@@ -20,7 +19,7 @@ const ADDRESSES: &str = "http://jabber.org/protocol/address";
 #[derive(Debug, Clone)]
 pub(super) struct RoomMessage {
     pub(super) occupant: Peer,
-    /// As the room gave it.
+    /// Only the room's own word is trusted for this.
     pub(super) real_jid: Option<BareJid>,
     /// The room showed `real_jid` to its moderators alone.
     pub(super) is_anonymous: bool,
@@ -28,7 +27,7 @@ pub(super) struct RoomMessage {
     pub(super) occupant_id: Option<String>,
     pub(super) original_sender: Option<BareJid>,
     pub(super) id: Option<String>,
-    /// The sender's own id, which stays in a room that gives each message another.
+    /// This is the sender's own id, which stays in a room that gives each message another.
     pub(super) origin_id: Option<String>,
     pub(super) archive_id: Option<String>,
     pub(super) sent: Option<Timestamp>,
@@ -54,7 +53,9 @@ impl RoomMessage {
             original_sender: original_sender_of(message),
             id: message.attr("id").map(str::to_owned),
             origin_id: message.get_child("origin-id", ns::SID).and_then(|id| id.attr("id")).map(str::to_owned),
-            archive_id: sole(message.children().filter(is_the_rooms)).and_then(|id| id.attr("id")).map(str::to_owned),
+            archive_id: only_one(message.children().filter(is_the_rooms))
+                .and_then(|id| id.attr("id"))
+                .map(str::to_owned),
             sent: None,
             body: text_of("body").filter(|body| !body.is_empty() && has_type(message, "groupchat"))?,
             thread: text_of("thread"),
@@ -81,7 +82,8 @@ impl RoomMessage {
 
     pub(super) fn into_inbound(self, native_id: Digest) -> Inbound {
         let (path, text) = line::read(&self.body);
-        let (by, occupant) = (self.occupant.bare.domain().to_string(), self.occupant.to_string());
+        let by = self.occupant.bare.domain().to_string();
+        let occupant = self.occupant.to_string();
         let (address, proof) = match &self.real_jid {
             Some(jid) if self.is_anonymous => {
                 (jid.as_str(), Proof::Confided { by, pseudonym: Address::new(SCHEME, &occupant) })
@@ -102,7 +104,11 @@ impl RoomMessage {
 }
 
 fn original_sender_of(message: &Element) -> Option<BareJid> {
-    let addresses = sole(message.children().filter(|child| child.is("addresses", ADDRESSES)))?;
-    let address = sole(addresses.children()).filter(|address| address.attr("type") == Some("ofrom"))?;
+    let addresses = only_one(message.children().filter(|child| child.is("addresses", ADDRESSES)))?;
+    let address = only_one(addresses.children()).filter(|address| address.attr("type") == Some("ofrom"))?;
     Some(Peer::parse(address.attr("jid")?)?.bare)
+}
+
+pub(super) fn id_in(stanza: &Element) -> Option<&str> {
+    stanza.get_child("occupant-id", ns::OID)?.attr("id")
 }

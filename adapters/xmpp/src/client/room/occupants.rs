@@ -5,14 +5,14 @@ use std::collections::{HashMap, VecDeque};
 use tokio_xmpp::jid::BareJid;
 use tokio_xmpp::parsers::ns;
 
-use super::message::RoomMessage;
+use super::message::{RoomMessage, id_in};
 use crate::peer::Peer;
-use crate::stanza::{has_feature, has_type, sole};
+use crate::stanza::{has_feature, has_type, only_one};
 use crate::xml::{Element, descendants};
 
-const MAX_ACQUAINTANCES: usize = 32;
+const MAX_KNOWN_OCCUPANTS: usize = 32;
 const MAX_OCCUPANTS: usize = 50_000;
-/// The status codes by which a room says that it is or has become so.
+/// A room says by these status codes that it is, or has become, non-anonymous or anonymous.
 const NON_ANONYMOUS: [&str; 2] = ["100", "172"];
 const ANONYMOUS: [&str; 2] = ["173", "174"];
 
@@ -32,28 +32,29 @@ struct Occupant {
     id: Option<String>,
 }
 
-/// The room's own word in a presence.
-pub(super) fn rooms_word(presence: &Element) -> Option<&Element> {
-    sole(presence.children().filter(is_muc_user))
+/// Returns the room's `<x/>`. If there are two, one is forged, so neither counts.
+pub(super) fn muc_user_in(presence: &Element) -> Option<&Element> {
+    only_one(presence.children().filter(is_muc_user))
 }
 
 impl Occupants {
     /// Takes the room's answer to disco#info.
     pub(super) fn handle_description(&mut self, answer: &Element) {
-        (self.has_ids, self.is_non_anonymous) = (has_feature(answer, ns::OID), has_feature(answer, "muc_nonanonymous"));
+        self.has_ids = has_feature(answer, ns::OID);
+        self.is_non_anonymous = has_feature(answer, "muc_nonanonymous");
         // No feature says so, and other servers pass on what an author wrote. These two together mark ejabberd.
         self.names_historic_authors = has_feature(answer, "http://jabber.org/protocol/commands")
             && descendants(answer).any(|field| field.attr("var") == Some("muc#roomconfig_allowpm"));
     }
 
-    /// Whether occupants do not see each other's JIDs. Until the room says otherwise, they do not.
+    /// Returns whether occupants do not see each other's JIDs. Until the room says otherwise, they do not.
     pub(super) fn is_anonymous(&self) -> bool {
         !self.is_non_anonymous
     }
 
     /// Takes a message from the room itself.
     pub(super) fn handle_announcement(&mut self, message: &Element) {
-        let statuses = rooms_word(message).into_iter().flat_map(Element::children);
+        let statuses = muc_user_in(message).into_iter().flat_map(Element::children);
         self.handle_statuses(&Vec::from_iter(statuses.filter_map(|status| status.attr("code"))));
     }
 
@@ -68,58 +69,58 @@ impl Occupants {
     pub(super) fn handle_presence(&mut self, occupant: &Peer, presence: &Element) {
         self.by_nick.remove(occupant);
         let is_kept = !has_type(presence, "unavailable") && self.by_nick.len() < MAX_OCCUPANTS;
-        if let Some(real_jid) = rooms_word(presence).and_then(jid_in).filter(|_| is_kept) {
+        if let Some(real_jid) = muc_user_in(presence).and_then(jid_in).filter(|_| is_kept) {
             self.by_nick.insert(occupant.clone(), Occupant { real_jid, id: id_in(presence).map(str::to_owned) });
         }
     }
 
-    /// Who has a nick now.
+    /// Returns who has a nick now.
     pub(super) fn holder_of(&self, occupant: &Peer) -> Option<BareJid> {
         self.by_nick.get(occupant).map(|occupant| occupant.real_jid.clone())
     }
 
-    /// Who wrote an archived message, when the nick may have been another's.
+    /// Returns who wrote an archived message, when the nick may have been another's.
     ///
     /// Against XEP-0313, both Prosody and ejabberd can archive a JID that the author wrote in. All
     /// that an author wrote comes before the room's occupant id. Without ids, a JID counts only if
     /// it is the only one, in a room that adds its own for us.
     pub(super) fn author_of(&self, archived: &Element) -> Option<BareJid> {
         if !self.has_ids {
-            return rooms_word(archived).and_then(jid_in).filter(|_| self.is_non_anonymous || self.we_moderate);
+            return muc_user_in(archived).and_then(jid_in).filter(|_| self.is_non_anonymous || self.we_moderate);
         }
         let after_id = archived.children().skip_while(|child| !child.is("occupant-id", ns::OID));
-        sole(after_id.filter(is_muc_user)).and_then(jid_in).or_else(|| self.with_id(id_in(archived)?))
+        only_one(after_id.filter(is_muc_user)).and_then(jid_in).or_else(|| self.with_id(id_in(archived)?))
     }
 
-    /// Who wrote a message of the history. `was_open` tells that the room was non-anonymous when we left, too.
+    /// Returns who wrote a message of the history. `was_open` tells that the room was non-anonymous when we left, too.
     pub(super) fn historic_author(
         &self,
-        said: &RoomMessage,
+        room_message: &RoomMessage,
         was_open: bool,
         known: &VecDeque<(String, String)>,
     ) -> Option<BareJid> {
         let by_id =
-            said.occupant_id.as_deref().filter(|_| self.has_ids).and_then(|id| {
+            room_message.occupant_id.as_deref().filter(|_| self.has_ids).and_then(|id| {
                 self.with_id(id).or_else(|| known.iter().find(|(known, _)| known == id)?.1.parse().ok())
             });
-        by_id.or(said
-            .original_sender
-            .clone()
-            .filter(|_| self.names_historic_authors && self.is_non_anonymous && was_open))
+        let trusts_history = self.names_historic_authors && self.is_non_anonymous && was_open;
+        by_id.or_else(|| room_message.original_sender.clone().filter(|_| trusts_history))
     }
 
     /// Notes who has a nick now, if the room shows that to all.
-    pub(super) fn introduce(&self, nick: &Peer, known: &mut VecDeque<(String, String)>) {
+    pub(super) fn remember(&self, nick: &Peer, known: &mut VecDeque<(String, String)>) {
         if let Some(Occupant { real_jid, id: Some(id) }) = self.by_nick.get(nick).filter(|_| self.is_non_anonymous) {
             known.retain(|(known, _)| known != id);
             known.push_back((id.clone(), real_jid.to_string()));
-            known.drain(..known.len().saturating_sub(MAX_ACQUAINTANCES));
+            known.drain(..known.len().saturating_sub(MAX_KNOWN_OCCUPANTS));
         }
     }
 
-    /// Of those who were there before we knew what kind of room it is.
-    pub(super) fn introduce_some(&self, known: &mut VecDeque<(String, String)>) {
-        self.by_nick.keys().take(MAX_ACQUAINTANCES / 2).for_each(|nick| self.introduce(nick, known));
+    /// Remembers some of those who were there before we knew what kind of room it is.
+    pub(super) fn remember_some(&self, known: &mut VecDeque<(String, String)>) {
+        for nick in self.by_nick.keys().take(MAX_KNOWN_OCCUPANTS / 2) {
+            self.remember(nick, known);
+        }
     }
 
     fn with_id(&self, id: &str) -> Option<BareJid> {
@@ -134,10 +135,6 @@ fn is_muc_user(child: &&Element) -> bool {
 
 fn jid_in(x: &Element) -> Option<BareJid> {
     Some(Peer::parse(x.get_child("item", ns::MUC_USER)?.attr("jid")?)?.bare)
-}
-
-pub(super) fn id_in(stanza: &Element) -> Option<&str> {
-    stanza.get_child("occupant-id", ns::OID)?.attr("id")
 }
 
 #[cfg(test)]
@@ -158,7 +155,8 @@ mod tests {
         let mut occupants = Occupants::default();
         let presence = stanza(&format!("<presence>{}{}</presence>", jid("carol"), id("c")));
         occupants.handle_presence(&Peer::parse("room@rooms/nick").unwrap(), &presence);
-        let (ids, open) = (ns::OID, "muc_nonanonymous");
+        let ids = ns::OID;
+        let open = "muc_nonanonymous";
         for (feature, parts, author) in [
             (open, vec![jid("bob")], Some("bob")),
             (open, vec![jid("bob"), id("c"), jid("forged")], None),

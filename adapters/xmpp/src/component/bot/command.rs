@@ -31,11 +31,11 @@ pub(super) enum Command {
     Help,
     List(Channel),
     Subscribe(Box<SubscribeRequest>),
-    /// A channel, an id, or `all`.
+    /// The argument is a channel, an id, or `all`.
     Unsubscribe(String),
     Unread,
     Presence(Option<BTreeSet<Availability>>),
-    Applications,
+    PendingApprovals,
     Approve(String),
     Deny(String, Option<String>),
 }
@@ -43,14 +43,14 @@ pub(super) enum Command {
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum CommandError {
     Unknown,
-    Misused(String),
+    Usage(String),
 }
 
 impl Command {
     pub(super) fn parse(typed: &str) -> Result<Self, CommandError> {
-        let (verb, rest) = first_word(typed);
-        let misused = |usage: &str| Err(CommandError::Misused(format!("Say: {usage}")));
-        match (verb.trim_start_matches(['/', '!']).to_lowercase().as_str(), first_word(rest)) {
+        let (action, rest) = first_word(typed);
+        let misused = |usage: &str| Err(CommandError::Usage(format!("Say: {usage}")));
+        match (action.trim_start_matches(['/', '!']).to_lowercase().as_str(), first_word(rest)) {
             ("help" | "?", _) => Ok(Self::Help),
             ("list", _) => channel(&words(rest)?.join(" ")).map(Self::List),
             ("subscribe", ("", _)) => misused("subscribe CHANNEL"),
@@ -60,7 +60,7 @@ impl Command {
             ("unread", _) => Ok(Self::Unread),
             ("presence", ("", _)) => Ok(Self::Presence(None)),
             ("presence", _) => states(&rest.to_lowercase()).map(Some).map(Self::Presence),
-            ("approve" | "deny", ("", _)) => Ok(Self::Applications),
+            ("approve" | "deny", ("", _)) => Ok(Self::PendingApprovals),
             ("approve", _) => Ok(Self::Approve(rest.into())),
             ("deny", (which, reason)) => Ok(Self::Deny(which.into(), (!reason.is_empty()).then(|| reason.into()))),
             _ => Err(CommandError::Unknown),
@@ -72,7 +72,7 @@ impl Command {
 pub(super) fn channel(typed: &str) -> Result<Channel, CommandError> {
     match typed.strip_prefix('#').unwrap_or(typed) {
         "" => Ok(Channel::root()),
-        name => name.parse().map_err(|error| CommandError::Misused(format!("That is no channel: {error}"))),
+        name => name.parse().map_err(|error| CommandError::Usage(format!("That is no channel: {error}"))),
     }
 }
 
@@ -81,34 +81,36 @@ fn first_word(text: &str) -> (&str, &str) {
     (first, rest.trim())
 }
 
-/// As a shell cuts them, but a `#` starts no comment, and a phone's curled quotes count.
+/// Cuts words as a shell does, but a `#` starts no comment, and a phone's curled quotes count.
 fn words(text: &str) -> Result<Vec<String>, CommandError> {
     /// XML cannot carry it, so nobody has typed it.
     const HASH: &str = "\u{1}";
     let plain = text.replace(['“', '”', '„'], "\"").replace('#', HASH);
     let words = shlex::split(&plain).map(|words| words.iter().map(|word| word.replace(HASH, "#")).collect());
-    words.ok_or_else(|| CommandError::Misused("A quote is left open. Write as in: text=\"it's down\"".into()))
+    words.ok_or_else(|| CommandError::Usage("A quote is left open. Write as in: text=\"it's down\"".into()))
 }
 
 fn subscribe_request(words: &[String]) -> Result<SubscribeRequest, CommandError> {
-    let mut subscribe_request = SubscribeRequest::new(channel(words.first().map_or("", String::as_str))?, None);
+    let mut request = SubscribeRequest::new(channel(words.first().map_or("", String::as_str))?, None);
     for word in words.iter().skip(1) {
-        let (key, value) =
-            word.split_once(['=', ':']).map_or((&**word, None), |(key, value)| (key, Some(value.to_owned())));
+        let (key, value) = match word.split_once(['=', ':']) {
+            Some((key, value)) => (key, Some(value.to_owned())),
+            None => (word.as_str(), None),
+        };
         match (key.trim_start_matches('-').to_lowercase().as_str(), value.filter(|value| !value.is_empty())) {
-            ("exact", None) => subscribe_request.depth = Depth::Exact,
-            ("personal", None) => subscribe_request.audience = Audience::Personal,
-            ("tag" | "tags", Some(tag)) => subscribe_request.filter.tags.push(tag),
-            ("subject", part @ Some(_)) => subscribe_request.filter.subject = part,
-            ("text", part @ Some(_)) => subscribe_request.filter.text = part,
-            ("sender", name @ Some(_)) => subscribe_request.filter.sender = name,
+            ("exact", None) => request.depth = Depth::Exact,
+            ("personal", None) => request.audience = Audience::Personal,
+            ("tag" | "tags", Some(tag)) => request.filter.tags.push(tag),
+            ("subject", part @ Some(_)) => request.filter.subject = part,
+            ("text", part @ Some(_)) => request.filter.text = part,
+            ("sender", name @ Some(_)) => request.filter.sender = name,
             _ => {
                 let known = "exact, personal, tag=WORD, subject=WORD, text=\"SOME WORDS\" or sender=NAME";
-                return Err(CommandError::Misused(format!("I do not know {word:?}. After the channel, say {known}")));
+                return Err(CommandError::Usage(format!("I do not know {word:?}. After the channel, say {known}")));
             }
         }
     }
-    Ok(subscribe_request)
+    Ok(request)
 }
 
 fn states(typed: &str) -> Result<BTreeSet<Availability>, CommandError> {
@@ -116,7 +118,7 @@ fn states(typed: &str) -> Result<BTreeSet<Availability>, CommandError> {
         let known = || STATES.map(|(name, _)| name).join(" ");
         let found = STATES.iter().find(|(name, _)| *name == word).map(|(_, state)| *state);
         found.ok_or_else(|| {
-            CommandError::Misused(format!("I do not know {word:?}. Choose from: {}; or say always, or never", known()))
+            CommandError::Usage(format!("I do not know {word:?}. Choose from: {}; or say always, or never", known()))
         })
     };
     match typed {
@@ -133,15 +135,9 @@ mod tests {
     #[test]
     fn a_command_is_read_as_a_phone_types_it() {
         let typed = " Subscribe\u{a0}#Help/printers  TAG=urgent text=“it's #1” exact \r\n";
-        let Ok(Command::Subscribe(subscribe_request)) = Command::parse(typed) else { panic!("it was not understood") };
-        assert_eq!(
-            (subscribe_request.channel.to_string(), subscribe_request.depth),
-            ("Help/printers".into(), Depth::Exact)
-        );
-        assert_eq!(
-            (subscribe_request.filter.tags, subscribe_request.filter.text),
-            (vec!["urgent".into()], Some("it's #1".into()))
-        );
+        let Ok(Command::Subscribe(request)) = Command::parse(typed) else { panic!("it was not understood") };
+        assert_eq!((request.channel.to_string(), request.depth), ("Help/printers".into(), Depth::Exact));
+        assert_eq!((request.filter.tags, request.filter.text), (vec!["urgent".into()], Some("it's #1".into())));
     }
 
     #[test]
@@ -149,7 +145,7 @@ mod tests {
         for typed in
             ["subscribe help tga=x", "subscribe help text=", "subscribe help text=\"x", "subscribe help printers"]
         {
-            assert!(matches!(Command::parse(typed), Err(CommandError::Misused(_))), "{typed}");
+            assert!(matches!(Command::parse(typed), Err(CommandError::Usage(_))), "{typed}");
         }
         assert_eq!(Command::parse("hello").unwrap_err(), CommandError::Unknown);
     }

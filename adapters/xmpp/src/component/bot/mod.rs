@@ -5,83 +5,70 @@ mod command;
 use std::collections::BTreeSet;
 use std::fmt::Write;
 
-use hashlink::LruCache;
 use windrose_core::control;
 use windrose_core::control::SubscriptionView;
 use windrose_core::control::subscriptions::SubscribeRequest;
-use windrose_core::model::{Audience, Channel, Cursor, Depth, EventId, Filter, Precondition};
-use windrose_core::policy::{Action, Availability, Ruling, SubscriptionState};
+use windrose_core::model::{Audience, Channel, Depth, EventId, Filter, Precondition};
+use windrose_core::policy::{Availability, Ruling, SubscriptionState};
 
 use self::command::{Command, CommandError, HELP, STATES};
-use super::address::{Form, Outlet, Peer};
+use super::address::{Form, Outlet};
+use super::chat;
 use super::context::StanzaContext;
-use super::fault::{Fault, Kind};
+use super::error_reply::{ErrorKind, ErrorReply};
+use super::listing::{channels, pending_approvals};
 use super::wire::{body, stanza};
-use super::{disco, people};
 use crate::line;
 use crate::stanza::has_type;
 use crate::trail::trail_in;
 use crate::xml::{Build, Element};
 
 const MAX_COMMAND_BYTES: usize = 4096;
-/// Then it falls silent, or it would talk to another bot for ever.
-const MAX_MISSES: u8 = 3;
+/// After this many unknown commands the bot falls silent, or it would talk to another bot for ever.
+const MAX_UNKNOWN_COMMANDS: u8 = 3;
 const MAX_LISTED: usize = 100;
 const UNREAD_AT_ONCE: usize = 25;
-/// Enough of an id to tell it from its holder's or its channel's others.
+/// This is enough of an id to tell it from its holder's or its channel's others.
 const SHORT_ID: usize = 8;
-const REMEMBERED: usize = 4096;
 
-pub(super) struct Memory {
-    /// How many of each sender's last messages the bot has not understood.
-    misses: LruCache<Peer, u8>,
-    /// How far each has been sent what is unread, while the server is not yet known to have it.
-    shown: LruCache<Peer, Cursor>,
-}
-
-impl Memory {
-    pub(super) fn new() -> Self {
-        Self { misses: LruCache::new(REMEMBERED), shown: LruCache::new(REMEMBERED) }
-    }
-
-    pub(super) fn handle_attachment(&mut self) {
-        self.shown.clear();
-    }
-}
-
-type Said = Result<String, Fault>;
+type BotAnswer = Result<String, ErrorReply>;
 
 pub(super) async fn handle_message(context: &mut StanzaContext, message: &Element) {
     let is_for_us = !has_type(message, "groupchat") && trail_in(message).is_none();
-    let Some(typed) = people::content_in(message).filter(|_| is_for_us).map(|content| content.text) else { return };
-    context.service.contacts.lock().handle_sign_of_life(&context.from.bare);
-    let command = match typed.len() <= MAX_COMMAND_BYTES {
-        true => Command::parse(&typed),
-        false => Err(CommandError::Misused(format!("A command may hold {MAX_COMMAND_BYTES} bytes."))),
+    let Some(typed) = chat::content_in(message).filter(|_| is_for_us).map(|content| content.text) else { return };
+    context.service.contacts.lock().handle_activity(&context.from.bare);
+    let command = if typed.len() <= MAX_COMMAND_BYTES {
+        Command::parse(&typed)
+    } else {
+        Err(CommandError::Usage(format!("A command may hold {MAX_COMMAND_BYTES} bytes.")))
     };
-    let misses = count_misses(context, matches!(command, Err(CommandError::Unknown)));
-    let said = match command {
-        Ok(command) => obey(context, command).await.unwrap_or_else(|fault| format!("Sorry, {}.", fault.text())),
-        Err(CommandError::Misused(advice)) => advice,
-        Err(CommandError::Unknown) if misses <= MAX_MISSES => "I do not know that command. Say: help".into(),
+    let unknown_counts = count_unknown(context, matches!(command, Err(CommandError::Unknown)));
+    let answer = match command {
+        Ok(command) => execute(context, command).await.unwrap_or_else(|error| format!("Sorry, {}.", error.text())),
+        Err(CommandError::Usage(advice)) => advice,
+        Err(CommandError::Unknown) if unknown_counts <= MAX_UNKNOWN_COMMANDS => {
+            "I do not know that command. Say: help".into()
+        }
         Err(CommandError::Unknown) => return,
     };
     let reply = |text: String| {
         let message = stanza("message", &context.service.domain, &context.from).with("type", "chat");
-        message.with("id", EventId::generate().to_string()).holding(body(&text))
+        message.with("id", EventId::generate().to_string()).with_child(body(&text))
     };
-    let replies: Vec<_> = line::cut("", &said, context.service.max_stanza_bytes).into_iter().map(reply).collect();
+    let replies: Vec<_> = line::cut("", &answer, context.service.max_stanza_bytes).into_iter().map(reply).collect();
     context.send(replies);
 }
 
-fn count_misses(context: &StanzaContext, is_miss: bool) -> u8 {
-    let (misses, person) = (&mut context.service.bot.lock().misses, context.from.without_resource());
-    let count = misses.remove(&person).filter(|_| is_miss).unwrap_or(0).saturating_add(is_miss.into());
-    misses.insert(person, count);
+fn count_unknown(context: &StanzaContext, is_unknown: bool) -> u8 {
+    let unknown_counts = &mut context.service.bot.lock().unknown_counts;
+    let person = context.from.without_resource();
+    let earlier = unknown_counts.remove(&person).unwrap_or(0);
+    let count = if is_unknown { earlier.saturating_add(1) } else { 0 };
+    unknown_counts.insert(person, count);
     count
 }
 
-async fn obey(context: &mut StanzaContext, command: Command) -> Said {
+async fn execute(context: &mut StanzaContext, command: Command) -> BotAnswer {
     match command {
         Command::Help => Ok(format!("{HELP}\nEach channel is also a room: #CHANNEL@{}", context.service.domain)),
         Command::List(top) => list(context, top).await,
@@ -89,98 +76,99 @@ async fn obey(context: &mut StanzaContext, command: Command) -> Said {
         Command::Unsubscribe(which) => unsubscribe(context, &which).await,
         Command::Unread => unread(context).await,
         Command::Presence(states) => presence(context, states).await,
-        Command::Applications => {
-            Ok(match applications(context)?.iter().map(describe_application).collect::<Vec<_>>() {
-                lines if lines.is_empty() => "Nobody awaits your approval.".into(),
-                lines => format!("These await your word. Say: approve ID, or: deny ID\n{}", lines.join("\n")),
-            })
+        Command::PendingApprovals => {
+            let lines: Vec<String> = pending_approvals(context)?.iter().map(describe_request).collect();
+            if lines.is_empty() {
+                return Ok("Nobody awaits your approval.".into());
+            }
+            Ok(format!("These await your word. Say: approve ID, or: deny ID\n{}", lines.join("\n")))
         }
         Command::Approve(which) => {
-            let decided =
-                control::approvals::approve(&context.session, find_owned(context, &which)?.id, Precondition::Undecided)
-                    .await?;
-            Ok(format!("Approved: {}", describe_application(&decided)))
+            let id = find_owned(context, &which)?.id;
+            let decided = control::approvals::approve(&context.session, id, Precondition::Undecided).await?;
+            Ok(format!("Approved: {}", describe_request(&decided)))
         }
         Command::Deny(which, reason) => {
-            let decided =
-                control::approvals::deny(&context.session, find_owned(context, &which)?.id, reason, Precondition::None)
-                    .await?;
-            Ok(format!("Denied: {}", describe_application(&decided)))
+            let id = find_owned(context, &which)?.id;
+            let decided = control::approvals::deny(&context.session, id, reason, Precondition::None).await?;
+            Ok(format!("Denied: {}", describe_request(&decided)))
         }
     }
 }
 
-async fn list(context: &StanzaContext, top: Channel) -> Said {
-    let held: Vec<String> = own(context)?.iter().take(MAX_LISTED).map(describe).collect();
-    let mut said = match held.is_empty() {
-        true => "You have no subscriptions here.\nChannels:".into(),
-        false => format!("Your subscriptions:\n{}\nChannels:", held.join("\n")),
+async fn list(context: &StanzaContext, top: Channel) -> BotAnswer {
+    let own: Vec<String> = own(context)?.iter().take(MAX_LISTED).map(describe).collect();
+    let mut answer = if own.is_empty() {
+        "You have no subscriptions here.\nChannels:".into()
+    } else {
+        format!("Your subscriptions:\n{}\nChannels:", own.join("\n"))
     };
-    let channels: Vec<_> = disco::channels(&context.session, top, MAX_LISTED + 1).await?.collect();
+    let channels: Vec<_> = channels(&context.session, top, MAX_LISTED + 1).await?.collect();
     for view in channels.iter().take(MAX_LISTED) {
         let title = view.title.as_ref().map(|title| format!(": {:.80}", windrose_core::text::one_line(title)));
         let lock = if view.access == Ruling::Pending { " (needs approval)" } else { "" };
-        let _ = write!(said, "\n{}{lock}{}", view.channel, title.unwrap_or_default());
+        let _ = write!(answer, "\n{}{lock}{}", view.channel, title.unwrap_or_default());
     }
     Ok(match channels.len() {
-        0 => said + " none yet",
-        1..=MAX_LISTED => said,
-        _ => said + "\nThere are more. Say: list CHANNEL",
+        0 => answer + " none yet",
+        1..=MAX_LISTED => answer,
+        _ => answer + "\nThere are more. Say: list CHANNEL",
     })
 }
 
-async fn subscribe(context: &mut StanzaContext, mut subscribe_request: SubscribeRequest) -> Said {
+async fn subscribe(context: &mut StanzaContext, mut subscribe_request: SubscribeRequest) -> BotAnswer {
     if subscribe_request.depth == Depth::Tree {
         subscribe_request.depth = context.session.widest_depth(&subscribe_request.channel);
     }
-    let held = control::subscriptions::subscribe(
-        &context.session,
-        SubscribeRequest { endpoint: Some(context.from.address()), ..subscribe_request },
-    )
-    .await?;
+    subscribe_request.endpoint = Some(context.from.address());
+    let subscription = control::subscriptions::subscribe(&context.session, subscribe_request).await?;
     let request = context.service.contacts.lock().request_to_follow(&context.service.domain, &context.from.bare);
     let advice = request
         .as_ref()
         .map_or("", |_| "\nLet me see your presence, and I keep news back while you are offline or busy.");
     context.send(request);
-    Ok(match held.state {
+    Ok(match subscription.state {
         SubscriptionState::Pending => {
-            format!("{} is secure. I have asked its owners, and will tell you.{advice}", held.scope.channel)
+            format!("{} is secure. I have asked its owners, and will tell you.{advice}", subscription.scope.channel)
         }
-        _ => format!("Subscribed: {}{advice}", describe(&held)),
+        _ => format!("Subscribed: {}{advice}", describe(&subscription)),
     })
 }
 
-async fn unsubscribe(context: &StanzaContext, which: &str) -> Said {
-    let (channel, is_all) = (command::channel(which).ok(), which.eq_ignore_ascii_case("all"));
-    let is_meant = |held: &SubscriptionView| {
-        let is_named = channel.as_ref() == Some(&held.scope.channel);
+async fn unsubscribe(context: &StanzaContext, which: &str) -> BotAnswer {
+    let channel = command::channel(which).ok();
+    let is_all = which.eq_ignore_ascii_case("all");
+    let is_meant = |subscription: &SubscriptionView| {
+        let is_named = channel.as_ref() == Some(&subscription.scope.channel);
         // The one on the root brings them all their chat.
-        let is_personal_news = is_named && !held.scope.channel.is_root();
-        ((is_named || is_all) && held.audience == Audience::Broadcast) || is_personal_news || has_id(held, which)
+        let is_personal_news = is_named && !subscription.scope.channel.is_root();
+        ((is_named || is_all) && subscription.audience == Audience::Broadcast)
+            || is_personal_news
+            || has_id(subscription, which)
     };
     let mut ended = Vec::new();
-    for held in own(context)?.into_iter().filter(is_meant) {
-        control::subscriptions::unsubscribe(&context.session, held.id).await?;
-        ended.push(format!("Unsubscribed: {}", describe(&held)));
+    for subscription in own(context)?.into_iter().filter(is_meant) {
+        control::subscriptions::unsubscribe(&context.session, subscription.id).await?;
+        ended.push(format!("Unsubscribed: {}", describe(&subscription)));
     }
     Ok(if ended.is_empty() { "You have no such subscription. Say: list".into() } else { ended.join("\n") })
 }
 
-/// It counts as read once the server has it.
-async fn unread(context: &mut StanzaContext) -> Said {
-    let (session, address, person) = (context.session.clone(), context.from.address(), context.from.without_resource());
+/// Events count as read only once the server has them, so a broken stream loses none.
+async fn unread(context: &mut StanzaContext) -> BotAnswer {
+    let session = context.session.clone();
+    let address = context.from.address();
+    let person = context.from.without_resource();
     let shown = context.service.bot.lock().shown.get(&person).copied().unwrap_or_default();
     let unread = control::unread::list(&session, &address, shown, UNREAD_AT_ONCE).await?;
     context.service.bot.lock().shown.insert(person.clone(), unread.through);
-    let news: Vec<_> =
-        unread.events.iter().flat_map(|event| people::chat(&context.service, &context.from, event)).collect();
-    context.send(news);
-    unread
-        .events
-        .chunk_by(|one, next| one.channel == next.channel)
-        .for_each(|run| session.note_read(&run[0].channel, run.len()));
-    context.once_taken(move |service| async move {
+    let messages: Vec<_> =
+        unread.events.iter().flat_map(|event| chat::chat(&context.service, &context.from, event)).collect();
+    context.send(messages);
+    for run in unread.events.chunk_by(|one, next| one.channel == next.channel) {
+        session.note_read(&run[0].channel, run.len());
+    }
+    context.on_confirmed(move |service| async move {
         control::unread::mark_read(&session, &address, unread.through).await?;
         let shown = &mut service.bot.lock().shown;
         if shown.peek(&person) == Some(&unread.through) {
@@ -195,7 +183,7 @@ async fn unread(context: &mut StanzaContext) -> Said {
     })
 }
 
-async fn presence(context: &mut StanzaContext, chosen: Option<BTreeSet<Availability>>) -> Said {
+async fn presence(context: &mut StanzaContext, chosen: Option<BTreeSet<Availability>>) -> BotAnswer {
     if let Some(states) = chosen {
         control::unread::take_news_while(&context.session, context.from.address(), states).await?;
     }
@@ -203,79 +191,78 @@ async fn presence(context: &mut StanzaContext, chosen: Option<BTreeSet<Availabil
     context.send(request);
     let states = context.service.port.control().news_while(&context.from.address());
     let names: Vec<&str> = STATES.iter().filter(|(_, state)| states.contains(state)).map(|(name, _)| *name).collect();
-    Ok(match names.is_empty() {
-        true => "All news is kept as unread.".into(),
-        false => format!("You get news at once while: {}. Otherwise it is kept as unread.", names.join(" ")),
+    Ok(if names.is_empty() {
+        "All news is kept as unread.".into()
+    } else {
+        format!("You get news at once while: {}. Otherwise it is kept as unread.", names.join(" "))
     })
 }
 
-/// Those that the bot delivers.
-fn own(context: &StanzaContext) -> Result<Vec<SubscriptionView>, Fault> {
+/// Returns the sender's subscriptions that the bot delivers.
+fn own(context: &StanzaContext) -> Result<Vec<SubscriptionView>, ErrorReply> {
     let chat = Outlet { peer: context.from.without_resource(), form: Form::Chat }.address();
     Ok(control::subscriptions::own_subscriptions(&context.session)?
         .into_iter()
-        .filter(|held| held.endpoint.as_ref() == Some(&chat))
+        .filter(|subscription| subscription.endpoint.as_ref() == Some(&chat))
         .collect())
 }
 
-pub(super) fn applications(context: &StanzaContext) -> Result<Vec<SubscriptionView>, Fault> {
-    let pending =
-        control::subscriptions::list(&context.session, &Channel::root(), Some(SubscriptionState::Pending), None)?.items;
-    Ok(pending
-        .into_iter()
-        .filter(|held| !held.is_shut_out && context.session.may(Action::Own, &held.scope.channel))
-        .collect())
-}
-
-/// By its whole id; or, if it is pending, by the start of its id or by its holder and perhaps its channel.
-fn find_owned(context: &StanzaContext, which: &str) -> Result<SubscriptionView, Fault> {
+/// Finds a subscription by its whole id; or, if it is pending, by the start of its id or by its holder and perhaps its
+/// channel.
+fn find_owned(context: &StanzaContext, which: &str) -> Result<SubscriptionView, ErrorReply> {
     if let Ok(id) = which.parse() {
         return Ok(control::subscriptions::get(&context.session, id)?);
     }
-    let (name, place) = which.split_once(' ').map_or((which, None), |(name, place)| (name, Some(place.trim())));
-    let is_meant = |held: &SubscriptionView| {
-        let names = held.principal.iter().flat_map(|holder| [holder.to_string(), context.service.jid_of_party(holder)]);
-        let is_there = place.is_none_or(|place| command::channel(place).as_ref() == Ok(&held.scope.channel));
-        has_id(held, which) || (is_there && names.into_iter().any(|known| known.eq_ignore_ascii_case(name)))
+    let (name, channel) = which.split_once(' ').map_or((which, None), |(name, channel)| (name, Some(channel.trim())));
+    let is_meant = |subscription: &SubscriptionView| {
+        let names =
+            subscription.principal.iter().flat_map(|holder| [holder.to_string(), context.service.jid_of_party(holder)]);
+        let is_there =
+            channel.is_none_or(|channel| command::channel(channel).as_ref() == Ok(&subscription.scope.channel));
+        has_id(subscription, which) || (is_there && names.into_iter().any(|known| known.eq_ignore_ascii_case(name)))
     };
-    let meant: Vec<_> = applications(context)?.into_iter().filter(is_meant).collect();
+    let meant: Vec<_> = pending_approvals(context)?.into_iter().filter(is_meant).collect();
     let first = meant
         .first()
-        .ok_or_else(|| Kind::NOT_FOUND.because("no such request awaits you; to see them, say: approve"))?;
-    match meant.iter().all(|other| (&other.principal, &other.scope.channel) == (&first.principal, &first.scope.channel))
-    {
-        true => Ok(first.clone()),
-        false => Err(Kind::CONFLICT.because("several requests fit; to see their ids, say: approve")),
+        .ok_or_else(|| ErrorKind::NOT_FOUND.because("no such request awaits you; to see them, say: approve"))?;
+    if meant.iter().all(|other| (&other.principal, &other.scope.channel) == (&first.principal, &first.scope.channel)) {
+        Ok(first.clone())
+    } else {
+        Err(ErrorKind::CONFLICT.because("several requests fit; to see their ids, say: approve"))
     }
 }
 
-fn has_id(held: &SubscriptionView, typed: &str) -> bool {
-    typed.len() >= SHORT_ID && held.id.to_string().starts_with(&typed.to_lowercase())
+fn has_id(subscription: &SubscriptionView, typed: &str) -> bool {
+    typed.len() >= SHORT_ID && subscription.id.to_string().starts_with(&typed.to_lowercase())
 }
 
-fn describe(held: &SubscriptionView) -> String {
-    let Filter { tags, subject, text, sender } = &held.filter;
-    let parts = [("subject", subject), ("text", text), ("sender", sender)].into_iter();
-    let filters = (tags.iter().map(|tag| ("tag", tag)))
-        .chain(parts.filter_map(|(key, value)| Some((key, value.as_ref()?))))
-        .map(|(key, value)| format!(" {key}={value:?}"));
+fn describe(subscription: &SubscriptionView) -> String {
+    let Filter { tags, subject, text, sender } = &subscription.filter;
+    let mut details = String::new();
+    for tag in tags {
+        let _ = write!(details, " tag={tag:?}");
+    }
+    for (key, value) in [("subject", subject), ("text", text), ("sender", sender)] {
+        if let Some(value) = value {
+            let _ = write!(details, " {key}={value:?}");
+        }
+    }
     let marks = [
-        (held.scope.depth == Depth::Exact, " exact"),
-        (held.audience == Audience::Personal, " personal"),
-        (held.is_shut_out, ", denied"),
-        (held.state == SubscriptionState::Pending && !held.is_shut_out, ", pending"),
-        (held.state == SubscriptionState::Paused, ", paused"),
+        (subscription.scope.depth == Depth::Exact, " exact"),
+        (subscription.audience == Audience::Personal, " personal"),
+        (subscription.is_shut_out, ", denied"),
+        (subscription.state == SubscriptionState::Pending && !subscription.is_shut_out, ", pending"),
+        (subscription.state == SubscriptionState::Paused, ", paused"),
     ];
-    let marks = marks.into_iter().filter(|(holds, _)| *holds).map(|(_, mark)| mark.to_owned());
-    format!(
-        "{}{} (id {:.SHORT_ID$})",
-        held.scope.channel,
-        filters.chain(marks).collect::<String>(),
-        held.id.to_string()
-    )
+    for (applies, mark) in marks {
+        if applies {
+            details.push_str(mark);
+        }
+    }
+    format!("{}{details} (id {:.SHORT_ID$})", subscription.scope.channel, subscription.id.to_string())
 }
 
-fn describe_application(held: &SubscriptionView) -> String {
-    let holder = held.principal.as_ref().map_or_else(|| "somebody".into(), ToString::to_string);
-    format!("{holder} for {} (id {:.SHORT_ID$})", held.scope.channel, held.id.to_string())
+fn describe_request(subscription: &SubscriptionView) -> String {
+    let holder = subscription.principal.as_ref().map_or_else(|| "somebody".into(), ToString::to_string);
+    format!("{holder} for {} (id {:.SHORT_ID$})", subscription.scope.channel, subscription.id.to_string())
 }

@@ -7,45 +7,41 @@ use windrose_core::model::{Channel, Content, Depth, Event};
 use windrose_core::policy::Access;
 use windrose_core::text::shorten;
 
-use super::{Request, closed, nodes};
+use super::nodes;
+use super::request::{Request, read_refusal};
 use crate::component::context::{Answer, StanzaContext};
-use crate::component::fault::{Fault, Kind};
+use crate::component::error_reply::{ErrorKind, ErrorReply};
 use crate::component::paging::Page;
-use crate::component::service::Service;
+use crate::component::service::{ITEM_BYTES, Service};
 use crate::trail::{asks_for_trails, with_trail};
 use crate::xml::{Build, Element, element, serialize};
 use crate::{SCHEME, atom, item};
 
 pub(super) const MAX_ID_BYTES: usize = 512;
-/// For an item's id and publisher, and the marks on an Atom entry.
-const ITEM_BYTES: usize = 2048;
+
 /// Escaping can make text five times as long, and an entry has other parts too.
 const PAYLOAD_TO_TEXT: usize = 8;
 
-impl Service {
-    pub(super) fn max_payload_bytes(&self) -> usize {
-        self.room_inside() - ITEM_BYTES
-    }
-}
-
-/// With no payload. A key that another protocol made too long gives way to the event's id.
+/// Writes an item with no payload. A key that another protocol made too long gives way to the event's id.
 pub(super) fn bare(service: &Service, event: &Event, namespace: &str) -> Element {
     let publisher = match &event.sender {
         sender if sender.verified && sender.address.scheme() == SCHEME => Some(sender.address.clone()),
         sender => sender.party().and_then(|party| service.port.control().address_of(&party, SCHEME)),
     };
-    element("item", namespace).with("id", id_of(event)).with_any("publisher", publisher.as_ref().map(|it| it.name()))
+    element("item", namespace)
+        .with("id", id_of(event))
+        .with_optional("publisher", publisher.as_ref().map(|it| it.name()))
 }
 
 pub(super) fn id_of(event: &Event) -> String {
-    Some(event.item_id().into_owned())
-        .filter(|id| (1..=MAX_ID_BYTES).contains(&id.len()))
-        .unwrap_or_else(|| event.id.to_string())
+    let id = event.item_id();
+    if (1..=MAX_ID_BYTES).contains(&id.len()) { id.into_owned() } else { event.id.to_string() }
 }
 
-/// One that would not fit in a stanza goes as an entry with the start of its text.
+/// An item that would not fit in a stanza goes as an entry with the start of its text.
 pub(super) fn whole(service: &Service, event: &Event, namespace: &str) -> Element {
-    let (root, most) = (Channel::root(), service.max_payload_bytes());
+    let root = Channel::root();
+    let most = service.max_payload_bytes();
     let payload = (!item::is_bare(event)).then(|| {
         let payload = item::payload_of(event, &root);
         let surely_fits = event.content.size() * 2 * PAYLOAD_TO_TEXT + ITEM_BYTES <= most;
@@ -57,7 +53,7 @@ pub(super) fn whole(service: &Service, event: &Event, namespace: &str) -> Elemen
             Content { text: shorten(&event.content.body(), most / PAYLOAD_TO_TEXT), ..Content::default() };
         atom::write(&shortened, &root)
     });
-    bare(service, event, namespace).holding_all(payload)
+    bare(service, event, namespace).with_children(payload)
 }
 
 pub(super) async fn retrieve(context: &StanzaContext, request: Request<'_>) -> Answer {
@@ -65,21 +61,22 @@ pub(super) async fn retrieve(context: &StanzaContext, request: Request<'_>) -> A
     let items = readable(context, &channel).await?;
     nodes::require_persistence(context, &channel)?;
     let named: Vec<&str> = request.changes()?.into_iter().filter_map(|item| item.attr("id")).collect();
-    let mut positions: Vec<usize> = match named.is_empty() {
-        true => (0..items.count()).collect(),
-        false => named.iter().filter_map(|id| items.position(id)).collect(),
+    let mut positions: Vec<usize> = if named.is_empty() {
+        (0..items.count()).collect()
+    } else {
+        named.iter().filter_map(|id| items.position(id)).collect()
     };
     positions.sort_unstable();
     positions.dedup();
     let position = |id: &str| positions.binary_search(&items.position(id)?).ok();
-    let mut page = Page::new(request.whole, positions.len(), context.service.room_inside(), position)?;
-    if let Some(most) = request.verb.attr("max_items") {
+    let mut page = Page::new(request.whole, positions.len(), context.service.max_answer_bytes(), position)?;
+    if let Some(most) = request.action.attr("max_items") {
         page.keep_to_last(
-            most.trim().parse().map_err(|_| Kind::BAD_REQUEST.because("max_items takes a whole number"))?,
+            most.trim().parse().map_err(|_| ErrorKind::BAD_REQUEST.because("max_items takes a whole number"))?,
         );
     }
     let listed = |event: &Event| match whole(&context.service, event, ns::PUBSUB) {
-        item if asks_for_trails(request.verb) => with_trail(item, &event.origin.trail),
+        item if asks_for_trails(request.action) => with_trail(item, &event.origin.trail),
         item => item,
     };
     let given = fill(&mut page, &items, &positions, listed).await?;
@@ -87,38 +84,39 @@ pub(super) async fn retrieve(context: &StanzaContext, request: Request<'_>) -> A
     request.answer_with_page(page)
 }
 
-/// For service discovery. `entry` makes one of an item's id.
+/// Lists a node's items for service discovery. `entry` makes an element of an item's id.
 pub(in crate::component) async fn item_names(
     context: &StanzaContext,
     node: &str,
     query: &Element,
     entry: impl Fn(&str) -> Element,
-) -> Result<Page, Fault> {
-    let items =
-        readable(context, &control::listing::get(&context.session, Channel::from_foreign(node)?).await?.channel)
-            .await?;
-    let mut page = Page::new(query, items.count(), context.service.room_inside(), |id| items.position(id))?;
-    fill(&mut page, &items, &Vec::from_iter(0..items.count()), |event| entry(&id_of(event))).await.map(|_| page)
+) -> Result<Page, ErrorReply> {
+    let channel = control::listing::get(&context.session, Channel::from_foreign(node)?).await?.channel;
+    let items = readable(context, &channel).await?;
+    let mut page = Page::new(query, items.count(), context.service.max_answer_bytes(), |id| items.position(id))?;
+    let positions: Vec<usize> = (0..items.count()).collect();
+    fill(&mut page, &items, &positions, |event| entry(&id_of(event))).await?;
+    Ok(page)
 }
 
-async fn readable(context: &StanzaContext, channel: &Channel) -> Result<Items, Fault> {
+async fn readable(context: &StanzaContext, channel: &Channel) -> Result<Items, ErrorReply> {
     match context.session.access(channel, Depth::Exact) {
         Access::Open => Ok(control::items::list(&context.session, channel).await?),
-        _ => Err(closed(context, channel)),
+        _ => Err(read_refusal(context, channel)),
     }
 }
 
-/// Tells how many items it fetched.
+/// Returns how many items it fetched.
 async fn fill(
     page: &mut Page,
     items: &Items,
     positions: &[usize],
     entry: impl Fn(&Event) -> Element,
-) -> Result<usize, Fault> {
+) -> Result<usize, ErrorReply> {
     let mut fetched = 0;
-    while let Some((place, position)) = page.wanted().and_then(|place| Some((place, *positions.get(place)?))) {
+    while let Some((index, position)) = page.wanted().and_then(|index| Some((index, *positions.get(index)?))) {
         if let Some(event) = items.get(position).await? {
-            page.add(place, &id_of(&event), entry(&event));
+            page.add(index, &id_of(&event), entry(&event));
             fetched += 1;
         }
     }

@@ -6,12 +6,12 @@ use unicode_security::skeleton;
 use windrose_core::model::Sender;
 use windrose_core::text::fold;
 
-use super::Rooms;
 use crate::component::address::RoomName;
+use crate::component::occupants::Rooms;
 
 const MAX_ESCAPED_BYTES: usize = 900;
 
-/// The nick that somebody whose name is `label` is given when they ask for `wanted`.
+/// Returns the nick that somebody whose name is `label` is given when they ask for `wanted`.
 pub(super) fn granted(wanted: &str, label: &str) -> String {
     let suffix = format!(" ({label})");
     if fold(wanted) == fold(label) || wanted.ends_with(&suffix) || !could_name_somebody(wanted) {
@@ -24,10 +24,11 @@ pub(super) fn granted(wanted: &str, label: &str) -> String {
 /// `chosen` is the nick that they had, if they spoke in a room. No author gets an occupant's nick
 /// but that occupant.
 pub(super) fn nick_for(rooms: &Rooms, room: &RoomName, author: &Sender, chosen: Option<&str>) -> String {
-    let (label, party) = (author.label(), author.party());
+    let label = author.label();
+    let party = author.party();
     let wanted = chosen.map_or_else(|| fit_for_a_jid(&label), |chosen| granted(chosen, &label));
     let is_theirs =
-        |nick: &String| rooms.holder_of(room, nick).is_none_or(|seat| party.is_some() && seat.party == party);
+        |nick: &String| rooms.holder_of(room, nick).is_none_or(|occupant| party.is_some() && occupant.party == party);
     let marked = format!("{wanted} ({})", author.address.scheme());
     let numbered = (2..).map(|number| format!("{marked} {number}"));
     [wanted.clone(), marked.clone()].into_iter().chain(numbered).find(is_theirs).unwrap_or(wanted)

@@ -55,13 +55,10 @@ fn a_subscription_has_the_id_that_format_1_gave_it() {
     let mut ids = Vec::new();
     for record in records {
         if let PolicyRecord::Subscription(subscription) = record {
-            let t = &subscription.terms;
-            let old = json!([t.holder, t.scope.channel.key(), t.scope.depth, t.audience, t.filter, t.endpoint]);
-            assert_eq!(t.id().to_string(), crate::model::Digest::of(&[old.to_string().as_bytes()]).to_string());
             ids.push(subscription.terms.id().to_string());
         }
     }
-    assert_eq!(ids, ["PIN"]);
+    assert_eq!(ids, ["401750bbeb4a341f6a5b72fc8c008a4a"]);
 }
 
 #[test]

@@ -26,7 +26,7 @@ impl Listing {
 /// Why a channel is or is not listed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum Visibility {
-    ListPage,
+    Listed,
     /// By the key `listed`, on the ancestor of this depth.
     Unlisted(usize),
     Undeclared,
@@ -55,7 +55,7 @@ impl Rules {
             // Everybody knows the root's name, so there the key stands for each top-level channel.
             Visibility::Unlisted(depth) => depth.max(1),
             Visibility::Undeclared if hides_undeclared => 1,
-            Visibility::Undeclared | Visibility::ListPage => return None,
+            Visibility::Undeclared | Visibility::Listed => return None,
         };
         (depth > top.depth()).then(|| channel.truncated(depth))
     }
@@ -65,12 +65,12 @@ impl Rules {
         for table in self.above(channel) {
             match table.settings.listed {
                 Some(false) => return Visibility::Unlisted(table.depth),
-                Some(true) if table.is_in_file => return Visibility::ListPage,
+                Some(true) if table.is_in_file => return Visibility::Listed,
                 // A channel made at run time can only narrow what it inherits.
                 _ => is_declared |= table.depth > 0,
             }
         }
         let is_linked = || channel.lineage().any(|key| !key.is_empty() && self.listing.linked.contains(key));
-        if is_declared || is_linked() { Visibility::ListPage } else { Visibility::Undeclared }
+        if is_declared || is_linked() { Visibility::Listed } else { Visibility::Undeclared }
     }
 }

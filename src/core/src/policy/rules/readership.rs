@@ -66,7 +66,7 @@ pub struct Readership {
 pub enum Discovery {
     Hidden,
     /// An unlisted channel's name protects nothing there, so the channel counts as narrow.
-    ListPage,
+    Listed,
 }
 
 impl Rules {
@@ -93,7 +93,7 @@ impl Rules {
     ) -> Readership {
         let is_narrow = |channel: &Channel| {
             self.privacy(channel, Depth::Tree, directory) != Privacy::Open
-                || (discovery == Discovery::ListPage && self.unlisted_name(channel, &Channel::root()).is_some())
+                || (discovery == Discovery::Listed && self.unlisted_name(channel, &Channel::root()).is_some())
         };
         let channels = legs.iter().filter(|leg| leg.direction.sends_out()).flat_map(|leg| &leg.channels);
         let gates = channels.flat_map(|channel| self.gates(channel)).map(|gate| gate.channel.clone()).collect();

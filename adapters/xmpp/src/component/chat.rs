@@ -1,16 +1,17 @@
 //! Chat: between people through `NAME@DOMAIN`, and from the bot.
 
-use hashlink::LruCache;
 use tokio_xmpp::parsers::ns;
 use windrose_core::delivery::Parcel;
-use windrose_core::ingest::{Draft, Refusal};
-use windrose_core::model::{Channel, Content, Event, EventId, NoticeKind, Party, PrincipalName};
+use windrose_core::ingest::{Draft, Reachability, Refusal, Submission};
+use windrose_core::model::chat_channel;
+use windrose_core::model::{Channel, Content, Event, NoticeKind, Party, PrincipalName};
 
 use super::address::{Peer, jid_of_person};
 use super::context::{Answer, StanzaContext};
-use super::fault::{Fault, Kind};
+use super::error_reply::{ErrorKind, ErrorReply};
 use super::pubsub;
-use super::service::{Dispatch, Service};
+use super::service::Service;
+use super::task::Dispatch;
 use super::wire::stanza;
 use crate::line;
 use crate::stanza::has_type;
@@ -18,21 +19,9 @@ use crate::trail::trail_in;
 use crate::xml::{Build, Element, element};
 
 pub(super) const GATEWAY: &str = "jabber:iq:gateway";
-const REMEMBERED: usize = 4096;
 const MAX_ID_BYTES: usize = 256;
 
-pub(super) struct Chats {
-    /// The start of an error for each recent message to a person.
-    errors: LruCache<EventId, Element>,
-}
-
-impl Chats {
-    pub(super) fn new() -> Self {
-        Self { errors: LruCache::new(REMEMBERED) }
-    }
-}
-
-/// The words of a message, if it has any.
+/// Returns the content of a message, if it has a body.
 pub(super) fn content_in(message: &Element) -> Option<Content> {
     let part = |name: &str| message.get_child(name, ns::JABBER_CLIENT).map(Element::text).filter(|it| !it.is_empty());
     Some(Content { text: part("body")?, subject: part("subject"), thread: part("thread"), ..Content::default() })
@@ -42,20 +31,23 @@ pub(super) async fn handle_message(
     context: &StanzaContext,
     recipient: PrincipalName,
     message: &Element,
-) -> Result<(), Fault> {
+) -> Result<(), ErrorReply> {
     let Some(content) = content_in(message) else { return Ok(()) };
     if has_type(message, "groupchat") {
-        return Err(Kind::UNAVAILABLE.because("this is a person; the name of a room starts with #"));
+        return Err(ErrorKind::UNAVAILABLE.because("this is a person; the name of a room starts with #"));
     }
     let draft =
         Draft { content, recipient: Some(Party::Member(recipient)), trail: trail_in(message), ..Draft::default() };
-    let accepted = match context.service.port.chat(context.session.caller(), draft).await {
+    let submission = Submission { reachability: Reachability::Eventually, ..Submission::of(vec![draft]) };
+    let accepted = match context.service.port.publish(context.session.caller(), &chat_channel(), submission).await {
         Err(Refusal::Echo | Refusal::Loop) => return Ok(()),
         verdict => verdict?,
     };
     let id = message.attr("id").filter(|id| id.len() <= MAX_ID_BYTES);
-    let error = stanza("message", message.attr("to").unwrap_or_default(), &context.from).with_any("id", id);
-    context.service.chats.lock().errors.extend(accepted.first_id().map(|event| (event, error)));
+    let error = stanza("message", message.attr("to").unwrap_or_default(), &context.from).with_optional("id", id);
+    if let Some(event) = accepted.first_id() {
+        context.service.chat_errors.lock().insert(event, error);
+    }
     Ok(())
 }
 
@@ -70,8 +62,8 @@ pub(super) fn dispatch(service: &Service, to: &Peer, Parcel { event, .. }: &Parc
     let in_its_own_form = match event.notice_kind() {
         Some(NoticeKind::Application { .. }) => pubsub::approval_request_for(service, to, event),
         Some(NoticeKind::Undelivered { event: lost }) => {
-            let error = service.chats.lock().errors.remove(lost);
-            error.map(|error| Kind::UNREACHABLE.because(&event.content.text).put_in(error))
+            let error = service.chat_errors.lock().remove(lost);
+            error.map(|error| ErrorKind::UNREACHABLE.because(&event.content.text).into_stanza(error))
         }
         _ => None,
     };
@@ -80,7 +72,8 @@ pub(super) fn dispatch(service: &Service, to: &Peer, Parcel { event, .. }: &Parc
 
 /// A principal's personal words come from their own JID, and all else from the bot.
 pub(super) fn chat(service: &Service, to: &Peer, event: &Event) -> Vec<Element> {
-    let (most, root) = (service.max_stanza_bytes, Channel::root());
+    let most = service.max_stanza_bytes;
+    let root = Channel::root();
     let path = if event.is_chat() { &root } else { &event.channel };
     let author = event.sender.principal.as_ref().filter(|_| !event.is_broadcast());
     let (from, lines) = match author.and_then(|name| jid_of_person(name, &service.domain)) {
@@ -96,15 +89,19 @@ pub(super) fn chat(service: &Service, to: &Peer, event: &Event) -> Vec<Element> 
 
 /// Tells a client which JID stands for a name (XEP-0100).
 pub(super) fn answer_gateway(context: &StanzaContext, query: &Element, is_set: bool) -> Answer {
-    let (answer, part) = (element("query", GATEWAY), |name: &str, text: &str| element(name, GATEWAY).saying(text));
+    let answer = element("query", GATEWAY);
+    let part = |name: &str, text: &str| element(name, GATEWAY).with_text(text);
     if !is_set {
         return Ok(Some(
-            answer.holding(part("desc", "Their name at this site, such as alice")).holding(part("prompt", "Name")),
+            answer
+                .with_child(part("desc", "Their name at this site, such as alice"))
+                .with_child(part("prompt", "Name")),
         ));
     }
     let typed = query.get_child("prompt", GATEWAY).map(Element::text).unwrap_or_default();
-    let name = typed.trim().to_lowercase().parse().map_err(|why: String| Kind::NOT_ACCEPTABLE.because(why))?;
+    let name =
+        typed.trim().to_lowercase().parse::<PrincipalName>().map_err(|why| ErrorKind::NOT_ACCEPTABLE.because(why))?;
     let jid = jid_of_person(&name, &context.service.domain)
-        .ok_or_else(|| Kind::NOT_ACCEPTABLE.because("that name fits in no JID"))?;
-    Ok(Some(answer.holding(part("jid", &jid))))
+        .ok_or_else(|| ErrorKind::NOT_ACCEPTABLE.because("that name fits in no JID"))?;
+    Ok(Some(answer.with_child(part("jid", &jid))))
 }

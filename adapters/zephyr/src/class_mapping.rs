@@ -1,13 +1,23 @@
 //! Where a channel is in a realm: a class, and perhaps only the instances under some prefix.
 
-use windrose_core::model::Channel;
+use windrose_core::model::{Channel, ChannelError};
 use windrose_core::policy::Location;
 use windrose_core::text::{fold, one_line};
 
 use crate::naming::{DEFAULT_INSTANCE, ServerClass};
 
-/// Leaves room for an instance and some text in a signed datagram.
+/// This leaves room for an instance and some text in a signed datagram.
 const MAX_CLASS_BYTES: usize = 128;
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum ClassError {
+    #[error(transparent)]
+    Channel(#[from] ChannelError),
+    #[error("a class needs 1 to {MAX_CLASS_BYTES} bytes; write CLASS or {{channel}}")]
+    Length,
+    #[error("zephyrd keeps the class {0} for itself; link another")]
+    Reserved(String),
+}
 
 #[derive(Debug, Clone)]
 pub(crate) struct ClassMapping {
@@ -17,13 +27,13 @@ pub(crate) struct ClassMapping {
 
 impl ClassMapping {
     /// The first segment is the class, and the others lead the instance.
-    pub(crate) fn of(remote: &Channel) -> Result<Self, String> {
+    pub(crate) fn of(remote: &Channel) -> Result<Self, ClassError> {
         let class = remote.segments().next().unwrap_or_default().to_owned();
         if class.is_empty() || class.len() > MAX_CLASS_BYTES {
-            return Err(format!("a class needs 1 to {MAX_CLASS_BYTES} bytes; write CLASS or {{channel}}"));
+            return Err(ClassError::Length);
         }
         if ServerClass::named(class.as_bytes()).is_some() {
-            return Err(format!("zephyrd keeps the class {class} for itself; link another"));
+            return Err(ClassError::Reserved(class));
         }
         Ok(Self { class, prefix: remote.below(&remote.truncated(1)).unwrap_or_default() })
     }
@@ -33,12 +43,12 @@ impl ClassMapping {
         if segments.is_empty() { DEFAULT_INSTANCE.into() } else { one_line(&segments.join("/")) }
     }
 
-    pub(crate) fn sign(&self, path: &Channel) -> Location {
+    pub(crate) fn location(&self, path: &Channel) -> Location {
         let words = ["zwrite", "-c", &one_line(&self.class), "-i", &self.instance_for(path)];
         Location { label: "Zephyr", address: shlex::try_join(words).unwrap_or_default() }
     }
 
-    /// The path that an instance stands for, if it lies in this place.
+    /// Returns the path that an instance stands for, if it lies under the prefix.
     pub(crate) fn path_for(&self, instance: &Channel) -> Option<Channel> {
         if self.prefix.is_root() && fold(&instance.to_foreign()) == DEFAULT_INSTANCE {
             return Some(Channel::root());
@@ -51,7 +61,7 @@ impl ClassMapping {
 mod tests {
     use super::*;
 
-    fn place(remote: &str) -> Result<ClassMapping, String> {
+    fn mapping(remote: &str) -> Result<ClassMapping, ClassError> {
         ClassMapping::of(&remote.parse().unwrap())
     }
 
@@ -63,23 +73,24 @@ mod tests {
             ("help/printers", "/", "printers"),
             ("help/printers", "toner", "printers/toner"),
         ] {
-            let (place, path) = (place(remote).unwrap(), path.parse().unwrap());
-            assert_eq!(place.instance_for(&path), instance);
-            assert_eq!(place.path_for(&Channel::from_foreign(&instance.to_uppercase()).unwrap()), Some(path));
+            let mapping = mapping(remote).unwrap();
+            let path = path.parse().unwrap();
+            assert_eq!(mapping.instance_for(&path), instance);
+            assert_eq!(mapping.path_for(&Channel::from_foreign(&instance.to_uppercase()).unwrap()), Some(path));
         }
     }
 
     #[test]
     fn other_instances_lie_outside_a_prefix() {
         for instance in ["personal", "printers2"] {
-            assert_eq!(place("help/printers").unwrap().path_for(&instance.parse().unwrap()), None);
+            assert_eq!(mapping("help/printers").unwrap().path_for(&instance.parse().unwrap()), None);
         }
     }
 
     #[test]
     fn a_class_that_cannot_carry_messages_is_refused() {
         for remote in ["/", "ZEPHYR_CTL", "Login/alice", &"x".repeat(129)] {
-            assert!(place(remote).is_err(), "{remote}");
+            assert!(mapping(remote).is_err(), "{remote}");
         }
     }
 }

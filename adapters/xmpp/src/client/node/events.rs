@@ -5,17 +5,17 @@ use tokio_xmpp::parsers::ns;
 use windrose_core::ingest::Inbound;
 use windrose_core::model::{Channel, Digest, Trail};
 
-use super::REMEMBERED;
+use super::MAX_SEEN_ITEMS;
 use crate::client::bookmark::Seen;
-use crate::client::exchange::{Arrival, Exchange};
+use crate::client::exchange::{Exchange, Incoming};
 use crate::item;
 use crate::stanza::SHIM;
 use crate::trail::trail_in;
 use crate::xml::Element;
 
-pub(super) enum News {
+pub(super) enum NodeEvent {
     Item(Box<Item>),
-    /// From a node below ours, which our node does not list.
+    /// The item is from a node below ours, so our node does not list it and catching up cannot find it.
     Below(Box<Inbound>),
     Retraction {
         path: Channel,
@@ -31,12 +31,13 @@ pub(super) struct Item {
 
 impl Item {
     pub(super) fn read(element: &Element, service: &BareJid) -> Option<Self> {
-        let (inbound, fingerprint) = (item::read(element, service)?, item::fingerprint(element));
+        let inbound = item::read(element, service)?;
+        let fingerprint = item::fingerprint(element);
         Some(Self { fingerprint, seen: Seen::new(element.attr("id"), fingerprint), inbound })
     }
 }
 
-impl News {
+impl NodeEvent {
     /// `about` is the child of a message's `<event/>`. An item with no payload is `None`.
     pub(super) fn all_in(message: &Element, about: &Element, service: &BareJid) -> Vec<Option<Self>> {
         let path = path_in(message, about);
@@ -73,15 +74,15 @@ impl News {
             Self::Below(inbound) => exchange.take_in(*inbound),
             Self::Retraction { path, item } => {
                 if path.is_root() {
-                    exchange.bookmark.unsee(item.as_deref());
+                    exchange.bookmark.mark_removed(item.as_deref());
                 }
-                exchange.to_take_in.push(Arrival::Retraction { path, item });
+                exchange.to_take_in.push(Incoming::Retraction { path, item });
             }
         }
     }
 }
 
-/// The node that was subscribed to, if a notification is from one below it (XEP-0248).
+/// Returns the node that was subscribed to, if a notification is from one below it (XEP-0248).
 pub(super) fn collection_in(message: &Element) -> Option<String> {
     message
         .get_child("headers", SHIM)?
@@ -96,12 +97,12 @@ pub(super) fn subject_of(message: &Element) -> Option<&Element> {
 
 /// A collection's children need not be named as paths below it.
 fn path_in(message: &Element, about: &Element) -> Channel {
-    let below = || {
-        let (top, node) =
-            (Channel::from_foreign(&collection_in(message)?).ok()?, Channel::from_foreign(about.attr("node")?).ok()?);
-        Some(node.below(&top).unwrap_or(node))
-    };
-    below().unwrap_or_default()
+    let top = collection_in(message).and_then(|name| Channel::from_foreign(&name).ok());
+    let node = about.attr("node").and_then(|name| Channel::from_foreign(name).ok());
+    match (top, node) {
+        (Some(top), Some(node)) => node.below(&top).unwrap_or(node),
+        _ => Channel::root(),
+    }
 }
 
 fn take_item(Item { fingerprint, seen, inbound }: Item, exchange: &mut Exchange) {
@@ -110,7 +111,7 @@ fn take_item(Item { fingerprint, seen, inbound }: Item, exchange: &mut Exchange)
     if exchange.bookmark.seen.contains(&seen) {
         return;
     }
-    exchange.bookmark.see(seen, REMEMBERED);
+    exchange.bookmark.mark_seen(seen, MAX_SEEN_ITEMS);
     if !is_ours {
         let trail = inbound.trail.clone().unwrap_or_else(|| Trail::of_original(fingerprint));
         let native_id = exchange.bookmark.next_id(fingerprint);
