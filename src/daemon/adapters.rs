@@ -11,7 +11,7 @@ use windrose_core::policy::{AdapterInfo, Site};
 use windrose_core::runtime::StartError;
 use windrose_http::{Mount, Routes, Settings as Http};
 
-use crate::document::{InvalidSetting, Table};
+use crate::document::{Document, InvalidSetting, Table};
 
 const KINDS: &[Kind] = &[
     Kind::mounted::<windrose_email::Email>(),
@@ -62,15 +62,14 @@ pub(crate) trait Configured {
 
     fn is_mounted(&self) -> bool;
 
-    fn relinks(&self) -> bool;
+    /// An adapter without one is restarted when its links change.
+    fn relinker(&self) -> Option<Relinker>;
 
     fn listens(&self) -> Vec<Listening>;
 
     fn mount<'a>(&'a mut self, port: Port, http: &'a Http) -> LocalBoxFuture<'a, Result<Option<Routes>, StartError>>;
 
     fn start<'a>(self: Box<Self>, gateway: &'a Gateway, name: &'a Name) -> LocalBoxFuture<'a, Result<(), StartError>>;
-
-    fn relink(self: Box<Self>, gateway: &Gateway, name: &Name) -> Result<(), StartError>;
 
     fn examine<'a>(
         self: Box<Self>,
@@ -95,6 +94,20 @@ pub(crate) fn configure(table: &Table<'_>) -> Result<Box<dyn Configured>, Invali
     (kind.configure)(&table.without(&["type"]))
 }
 
+/// Gives the adapter that a `[link.NAME]` table names.
+pub(crate) fn adapter_of(link: &Table<'_>) -> Result<Name, InvalidSetting> {
+    #[derive(serde::Deserialize)]
+    struct Named {
+        adapter: Name,
+    }
+
+    Ok(link.only(&["adapter"]).read::<Named>()?.adapter)
+}
+
+/// Hands a running adapter the links that the settings now give it. It reads them itself, since it alone still knows
+/// the adapter's type.
+pub(crate) type Relinker = Box<dyn Fn(&Document, &Name) -> Result<(), InvalidSetting>>;
+
 type Mounter<A> = fn(&mut A) -> &mut dyn Mount;
 
 struct ConfiguredAdapter<A> {
@@ -103,9 +116,13 @@ struct ConfiguredAdapter<A> {
 }
 
 impl<A: Adapter> ConfiguredAdapter<A> {
-    fn boxed(table: &Table<'_>, mount: Option<Mounter<A>>) -> Result<Box<dyn Configured>, InvalidSetting> {
+    fn read(table: &Table<'_>, mount: Option<Mounter<A>>) -> Result<Self, InvalidSetting> {
         let adapter = table.check(A::new(table.read()?))?;
-        Ok(Box::new(Self { adapter, mount }))
+        Ok(Self { adapter, mount })
+    }
+
+    fn boxed(table: &Table<'_>, mount: Option<Mounter<A>>) -> Result<Box<dyn Configured>, InvalidSetting> {
+        Ok(Box::new(Self::read(table, mount)?))
     }
 }
 
@@ -150,12 +167,21 @@ impl<A: Adapter> Configured for ConfiguredAdapter<A> {
         self.adapter.listens()
     }
 
-    fn relinks(&self) -> bool {
-        A::RELINKS
-    }
-
-    fn relink(self: Box<Self>, gateway: &Gateway, name: &Name) -> Result<(), StartError> {
-        gateway.relink(name, self.adapter)
+    fn relinker(&self) -> Option<Relinker> {
+        let successors = self.adapter.successors()?;
+        Some(Box::new(move |document, name| {
+            let root = Table::root(document)?;
+            let adapters = root.child("adapter").named::<Name>()?;
+            let Some((_, table)) = adapters.iter().find(|(it, _)| it == name) else { return Ok(()) };
+            let mut successor = Self::read(&table.without(&["type"]), None)?;
+            for (link, table) in root.child("link").named::<Name>()? {
+                if adapter_of(&table)? == *name {
+                    successor.add_link(&link, &table)?;
+                }
+            }
+            successors.offer(successor.adapter);
+            Ok(())
+        }))
     }
 
     fn examine<'a>(

@@ -16,7 +16,7 @@ use windrose_core::model::{Digest, Name};
 use windrose_core::policy::TokenFiles;
 use windrose_http::{Routes, Server, ServerState, Settings as Http, listen};
 
-use crate::adapters::Configured;
+use crate::adapters::{Configured, Relinker};
 use crate::document::Document;
 use crate::logging::Logs;
 use crate::settings::{Adapters, Files, RawSettings, Settings};
@@ -54,8 +54,8 @@ struct Running {
     fingerprints: Fingerprints,
     routes: Option<Routes>,
     listens: Vec<Listening>,
-    /// An adapter that has no routes runs only on the gateway that holds it.
-    is_started: bool,
+    /// It has none unless it was started. One without routes runs only on the gateway that holds it.
+    relinker: Option<Relinker>,
 }
 
 #[derive(Clone, Copy)]
@@ -197,8 +197,10 @@ impl Supervisor {
     ) -> anyhow::Result<()> {
         let fingerprints = plan.fingerprints(name, &*adapter);
         if let Some(running) = self.running.get_mut(name) {
-            if running.is_started && running.fingerprints.links != fingerprints.links {
-                adapter.relink(&self.gateway, name)?;
+            if let Some(relink) = &running.relinker
+                && running.fingerprints.links != fingerprints.links
+            {
+                relink(&self.document, name)?;
             }
             running.fingerprints = fingerprints;
             return Ok(());
@@ -207,11 +209,12 @@ impl Supervisor {
         let is_started = port.is_holder() || adapter.is_mounted();
         let routes = adapter.mount(port, &plan.http).await?;
         let listens = adapter.listens();
+        let relinker = adapter.relinker().filter(|_| is_started);
         if is_started {
             adapter.start(&self.gateway, name).await?;
             tracing::info!(adapter = %name, "adapter started");
         }
-        self.running.insert(name.clone(), Running { fingerprints, routes, listens, is_started });
+        self.running.insert(name.clone(), Running { fingerprints, routes, listens, relinker });
         Ok(())
     }
 
@@ -237,7 +240,7 @@ impl Plan {
         let names = Vec::from_iter(links.into_iter().flat_map(BTreeMap::keys));
         let links = json!([names, self.files.fingerprint(links.into_iter().flat_map(BTreeMap::values))]);
         let http = SHARED_HTTP_KEYS.map(|key| self.raw.http.keys.get(key).filter(|_| adapter.is_mounted()));
-        let own = json!([self.files.fingerprint(own), http, (!adapter.relinks()).then_some(&links)]);
+        let own = json!([self.files.fingerprint(own), http, adapter.relinker().is_none().then_some(&links)]);
         let digest = |json: Value| Digest::of(&[json.to_string().as_bytes()]);
         Fingerprints { own: digest(own), links: digest(links) }
     }

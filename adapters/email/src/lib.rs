@@ -17,7 +17,7 @@ use std::sync::Arc;
 use futures::FutureExt;
 use futures::future::{join, join_all, join3};
 use tokio::sync::Semaphore;
-use windrose_core::adapter::{Adapter, Links, Listening, Port, Task};
+use windrose_core::adapter::{Adapter, Links, Listening, Port, Successors, Task};
 use windrose_core::control::Control;
 use windrose_core::delivery::Outbox;
 use windrose_core::log::SigningKey;
@@ -45,6 +45,7 @@ pub struct Email {
     settings: Settings,
     links: Vec<Link>,
     service: Option<Service>,
+    successors: Successors<Self>,
 }
 
 /// A leg, and the endpoint that its `remote` names.
@@ -100,13 +101,12 @@ impl Shared {
 impl Adapter for Email {
     const TYPE: &'static str = "email";
     const PROTOCOL: &'static str = "Email";
-    const RELINKS: bool = true;
     const CREDENTIALS: &'static [Credential] = lists::CREDENTIALS;
     type Settings = Settings;
     type LinkSettings = NoKeys;
 
     fn new(settings: Settings) -> Result<Self, SettingError> {
-        Ok(Self { settings: settings.checked()?, links: Vec::new(), service: None })
+        Ok(Self { settings: settings.checked()?, links: Vec::new(), service: None, successors: Successors::default() })
     }
 
     fn add_leg(&mut self, leg: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
@@ -115,6 +115,10 @@ impl Adapter for Email {
         self.settings.check_link(leg.direction())?;
         self.links.push(Link { leg, remote });
         Ok(())
+    }
+
+    fn successors(&self) -> Option<Successors<Self>> {
+        Some(self.successors.clone())
     }
 
     fn reach(&self) -> Option<Reach> {
@@ -166,7 +170,7 @@ impl Adapter for Email {
             };
             let relinking = async {
                 loop {
-                    service.links.replace(port.relinked::<Self>().await.links);
+                    service.links.replace(self.successors.next().await.links);
                     match &sender {
                         Some(sender) => sender.request_probe(),
                         None => outbound::report_up(&service),

@@ -15,7 +15,7 @@ use std::sync::Arc;
 
 use futures::FutureExt;
 use futures::future::{LocalBoxFuture, join, join_all};
-use windrose_core::adapter::{Adapter, Links, Port, Task};
+use windrose_core::adapter::{Adapter, Links, Port, Successors, Task};
 use windrose_core::delivery::{Outbox, send_one_by_one};
 use windrose_core::log::SigningKey;
 use windrose_core::model::{Finding, Leg, NoKeys, SettingError};
@@ -34,6 +34,7 @@ use self::zaqar::Queues;
 pub struct Queue {
     remotes: Vec<Remote>,
     shared: Option<Arc<Shared>>,
+    successors: Successors<Self>,
 }
 
 /// What the routes and the adapter's task share.
@@ -48,7 +49,6 @@ struct Shared {
 impl Adapter for Queue {
     const TYPE: &'static str = "queue";
     const PROTOCOL: &'static str = "HTTP";
-    const RELINKS: bool = true;
     type Settings = NoKeys;
     type LinkSettings = LinkSettings;
 
@@ -59,6 +59,10 @@ impl Adapter for Queue {
     fn add_leg(&mut self, leg: Arc<Leg>, settings: &LinkSettings) -> Result<(), SettingError> {
         self.remotes.push(Remote::of(leg, settings)?);
         Ok(())
+    }
+
+    fn successors(&self) -> Option<Successors<Self>> {
+        Some(self.successors.clone())
     }
 
     fn reach(&self) -> Option<Reach> {
@@ -84,9 +88,10 @@ impl Adapter for Queue {
         let dispatcher = Dispatcher { shared, links: Links::new(Link::open_all(self.remotes, &port).await?) };
         port.connected();
         let work = async move {
+            let watching = link::watch_all(&dispatcher.links, &port, &self.successors);
             tokio::select! {
                 () = port.stopping() => {}
-                _ = join(send_one_by_one(outbox, &dispatcher), link::watch_all(&dispatcher.links, &port)) => {}
+                _ = join(send_one_by_one(outbox, &dispatcher), watching) => {}
             }
         };
         Ok(work.boxed())

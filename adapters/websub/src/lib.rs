@@ -23,7 +23,7 @@ use futures::future::{LocalBoxFuture, join_all, join3};
 use schemars::JsonSchema;
 use serde::Deserialize;
 use url::{Url, form_urlencoded};
-use windrose_core::adapter::{Adapter, Links, Port, Task};
+use windrose_core::adapter::{Adapter, Links, Port, Successors, Task};
 use windrose_core::control::Control;
 use windrose_core::delivery::{Outbox, Outcome, Parcel, SendOne, send_one_by_one};
 use windrose_core::log::SigningKey;
@@ -54,6 +54,7 @@ pub struct WebSub {
     settings: Settings,
     remotes: Vec<(Remote, LinkSettings)>,
     shared: Option<Service>,
+    successors: Successors<Self>,
 }
 
 /// A feed to follow, or a hub to ping.
@@ -96,7 +97,6 @@ impl Adapter for WebSub {
     const TYPE: &'static str = "websub";
     const PROTOCOL: &'static str = "WebSub";
     const DIRECTION: Direction = Direction::In;
-    const RELINKS: bool = true;
     type Settings = Settings;
     type LinkSettings = LinkSettings;
 
@@ -110,7 +110,7 @@ impl Adapter for WebSub {
             };
             *host = url::Host::parse(host).ok().filter(|_| !host.contains('*')).ok_or_else(refusal)?.to_string();
         }
-        Ok(Self { settings, remotes: Vec::new(), shared: None })
+        Ok(Self { settings, remotes: Vec::new(), shared: None, successors: Successors::default() })
     }
 
     fn add_leg(&mut self, leg: Arc<Leg>, settings: &LinkSettings) -> Result<(), SettingError> {
@@ -121,6 +121,10 @@ impl Adapter for WebSub {
         settings.check()?;
         self.remotes.push((Remote { leg, url }, settings.clone()));
         Ok(())
+    }
+
+    fn successors(&self) -> Option<Successors<Self>> {
+        Some(self.successors.clone())
     }
 
     fn reach(&self) -> Option<Reach> {
@@ -139,9 +143,10 @@ impl Adapter for WebSub {
         hub::restore(&service).await?;
         port.connected();
         let work = async move {
+            let following = links::follow_all(&service, &self.successors);
             tokio::select! {
                 () = port.stopping() => {}
-                _ = join3(send_one_by_one(outbox, &service), hub::run_cleanup(&service), links::tend_links(&service)) => {}
+                _ = join3(send_one_by_one(outbox, &service), hub::run_cleanup(&service), following) => {}
             }
         };
         Ok(work.boxed())

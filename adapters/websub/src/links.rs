@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use axum::http::header::AUTHORIZATION;
 use axum::http::{HeaderMap, Method, StatusCode};
+use windrose_core::adapter::Successors;
 use windrose_core::model::Finding;
 use windrose_core::runtime::StartError;
 use windrose_http::{Redirects, RequestError, Settings};
@@ -30,9 +31,12 @@ pub(crate) async fn take_links(
     Ok(followers)
 }
 
-pub(crate) async fn tend_links(shared: &Shared) {
+pub(crate) async fn follow_all(shared: &Shared, successors: &Successors<WebSub>) {
     let follow = |follower: Arc<Follower>| async move { follower.run(shared).await };
-    shared.followers.tend(&shared.port, follow, |successor: WebSub| take_links(shared, successor.remotes)).await;
+    shared
+        .followers
+        .run_each(&shared.port, successors, follow, |successor: WebSub| take_links(shared, successor.remotes))
+        .await;
 }
 
 /// What `windrose doctor` finds wrong with a link.

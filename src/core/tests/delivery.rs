@@ -159,10 +159,10 @@ async fn upkeep_removes_ended_leases_and_what_was_never_confirmed() {
     let store = Arc::new(MemoryStore::default());
     let harness = Harness::start(store.clone()).await;
     let session = harness.gateway.control().session(caller(&harness.gateway, "chat:alice@here"));
-    for subscribe_request in
+    for request in
         ["channel = 'kept'", "channel = 'leased'\nlease = 7200", "channel = 'a'\nendpoint = 'chat:stranger@there'"]
     {
-        control::subscriptions::subscribe(&session, toml::from_str(subscribe_request).unwrap()).await.unwrap();
+        control::subscriptions::subscribe(&session, toml::from_str(request).unwrap()).await.unwrap();
     }
     for (hours, left) in [(1, 3), (3, 1)] {
         tidy_at(&harness.gateway, jiff::Timestamp::now() + Duration::from_secs(hours * 3600)).await;
@@ -205,8 +205,8 @@ async fn a_pause_ends_with_its_endpoint() {
     let store = Arc::new(MemoryStore::default());
     let harness = Harness::start(store.clone()).await;
     let session = harness.gateway.control().session(caller(&harness.gateway, "chat:admin@here"));
-    let subscribe_request = "channel = 'a'\nendpoint = 'chat:stranger@there'";
-    let id = control::subscriptions::subscribe(&session, toml::from_str(subscribe_request).unwrap()).await.unwrap().id;
+    let request = "channel = 'a'\nendpoint = 'chat:stranger@there'";
+    let id = control::subscriptions::subscribe(&session, toml::from_str(request).unwrap()).await.unwrap().id;
     let mut outbox = harness.outbox;
     harness.port.connected();
     outbox.recv().await.unwrap().parcels.into_iter().for_each(|code| code.report(Outcome::Done));
@@ -218,7 +218,7 @@ async fn a_pause_ends_with_its_endpoint() {
         }
     };
     timeout(Duration::from_secs(60), forgotten).await.unwrap();
-    control::subscriptions::subscribe(&session, toml::from_str(subscribe_request).unwrap()).await.unwrap();
+    control::subscriptions::subscribe(&session, toml::from_str(request).unwrap()).await.unwrap();
     assert!(control::backlog::list(&session).await.unwrap().items.iter().all(|destination| !destination.paused));
 }
 

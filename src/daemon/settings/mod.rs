@@ -111,12 +111,7 @@ fn read_adapters(tables: &Table<'_>) -> Result<Adapters, InvalidSetting> {
 }
 
 fn read_link(name: &Name, table: &Table<'_>, adapters: &mut Adapters) -> Result<Vec<Arc<Leg>>, InvalidSetting> {
-    #[derive(serde::Deserialize)]
-    struct Named {
-        adapter: Name,
-    }
-
-    let Named { adapter } = table.only(&["adapter"]).read()?;
+    let adapter = adapters::adapter_of(table)?;
     let unknown =
         || table.child("adapter").invalid(format!("there is no [adapter.{adapter}]; add it, or name another"));
     adapters.get_mut(&adapter).ok_or_else(unknown)?.add_link(name, table)

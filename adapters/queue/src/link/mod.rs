@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 use tokio::time::{Instant, sleep_until};
 use url::Url;
-use windrose_core::adapter::{Links, Port};
+use windrose_core::adapter::{Links, Port, Successors};
 use windrose_core::delivery::{Outcome, Parcel};
 use windrose_core::ingest::{Accepted, Inbound, Refusal};
 use windrose_core::model::{Address, Channel, Finding, Leg};
@@ -66,9 +66,9 @@ pub(crate) async fn examine(remote: &Remote) -> Finding {
 }
 
 /// Each link goes on from its bookmark when a reload has changed the links.
-pub(crate) async fn watch_all(links: &Links<Link>, port: &Port) {
+pub(crate) async fn watch_all(links: &Links<Link>, port: &Port, successors: &Successors<Queue>) {
     let watch = |link: Arc<Link>| async move { link.watch().await };
-    links.tend(port, watch, |successor: Queue| Link::open_all(successor.remotes, port)).await;
+    links.run_each(port, successors, watch, |successor: Queue| Link::open_all(successor.remotes, port)).await;
 }
 
 impl Link {

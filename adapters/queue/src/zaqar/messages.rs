@@ -117,12 +117,11 @@ pub(super) async fn post(request: QueueRequest, headers: HeaderMap, body: JsonBo
     };
     let drafts = read_drafts().inspect_err(|_| port.count_invalid())?;
     request.ensure_private().await?;
-    let receipts =
-        match port.publish(request.client.session.caller(), &request.channel, Submission::of(drafts)).await {
-            Ok(Accepted::Stored(receipts)) => receipts,
-            Ok(_) | Err(Refusal::Echo | Refusal::Loop) => Vec::new(),
-            Err(refusal) => return Err(refusal.into()),
-        };
+    let receipts = match port.publish(request.client.session.caller(), &request.channel, Submission::of(drafts)).await {
+        Ok(Accepted::Stored(receipts)) => receipts,
+        Ok(_) | Err(Refusal::Echo | Refusal::Loop) => Vec::new(),
+        Err(refusal) => return Err(refusal.into()),
+    };
     let ids: Vec<String> = receipts.iter().map(|receipt| receipt.id.to_string()).collect();
     let resources: Vec<String> = ids.iter().map(|id| request.href(&format!("/messages/{id}"))).collect();
     let location = [(LOCATION, request.href(&format!("/messages?ids={}", ids.join(","))))];

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio::time::{MissedTickBehavior, interval, timeout};
 use tokio_xmpp::parsers::ns;
-use windrose_core::adapter::Port;
+use windrose_core::adapter::{Port, Successors};
 use windrose_core::delivery::Outbox;
 use windrose_core::log::store::StoreError;
 use windrose_core::runtime::SecretSource;
@@ -50,6 +50,7 @@ pub(super) struct Driver {
     connector: Connector,
     profile: Profile,
     remotes: Vec<Arc<Remote>>,
+    successors: Successors<Client>,
     port: Port,
     outbox: Outbox,
     journal: Journal,
@@ -62,6 +63,7 @@ impl Driver {
         connector: Connector,
         profile: Profile,
         remotes: Vec<Remote>,
+        successors: Successors<Client>,
         port: Port,
         outbox: Outbox,
     ) -> Self {
@@ -72,6 +74,7 @@ impl Driver {
             connector,
             profile,
             remotes,
+            successors,
             port,
             outbox,
             journal,
@@ -109,7 +112,7 @@ impl Driver {
             () = self.port.stopping() => return Err(Disconnect::Stopping),
             () = give_back => return Err(Disconnect::Stopping),
         };
-        if let Some(successor) = self.port.relinked().now_or_never() {
+        if let Some(successor) = self.successors.next().now_or_never() {
             self.relink(successor, suspended.as_mut()).await?;
         }
         let mut active = match (start, suspended.take()) {
@@ -219,7 +222,7 @@ impl Driver {
                     has_pinged = false;
                     self.receive(frame, connection, active)?;
                 },
-                successor = self.port.relinked() => self.relink(successor, Some(active)).await?,
+                successor = self.successors.next() => self.relink(successor, Some(active)).await?,
                 Some(step) = self.journal.advance() => step?,
                 Some(window) = self.outbox.recv(), if connection.backlog() + active.pacer.waiting_bytes() < BUSY_BYTES => {
                     // The window may have been chosen under rules of which the session has not heard yet.

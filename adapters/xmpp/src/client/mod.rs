@@ -23,7 +23,7 @@ mod unconfirmed;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use windrose_core::adapter::{Adapter, Port, Task};
+use windrose_core::adapter::{Adapter, Port, Successors, Task};
 use windrose_core::delivery::Outbox;
 use windrose_core::model::{DoctorContext, Finding, Leg, SettingError};
 use windrose_core::policy::{Locations, Reach, Site};
@@ -38,19 +38,19 @@ use self::settings::{Account, LinkSettings, Settings};
 pub struct Client {
     account: Account,
     remotes: Remotes,
+    successors: Successors<Self>,
 }
 
 impl Adapter for Client {
     const TYPE: &'static str = "xmpp-client";
     const PROTOCOL: &'static str = "XMPP";
     const AMENDS: bool = true;
-    const RELINKS: bool = true;
     const CHECKS_AUDIENCE: bool = true;
     type Settings = Settings;
     type LinkSettings = LinkSettings;
 
     fn new(settings: Settings) -> Result<Self, SettingError> {
-        Ok(Self { account: settings.check()?, remotes: Remotes::default() })
+        Ok(Self { account: settings.check()?, remotes: Remotes::default(), successors: Successors::default() })
     }
 
     fn add_leg(&mut self, leg: Arc<Leg>, settings: &LinkSettings) -> Result<(), SettingError> {
@@ -59,6 +59,10 @@ impl Adapter for Client {
 
     fn account(&self) -> Option<String> {
         Some(self.account.jid.to_string())
+    }
+
+    fn successors(&self) -> Option<Successors<Self>> {
+        Some(self.successors.clone())
     }
 
     fn reach(&self) -> Option<Reach> {
@@ -85,6 +89,6 @@ impl Adapter for Client {
             password.read().await?;
         }
         let connector = Connector::new(self.account, resource).await?;
-        Ok(Driver::new(connector, profile, self.remotes.0, port, outbox).run().boxed())
+        Ok(Driver::new(connector, profile, self.remotes.0, self.successors, port, outbox).run().boxed())
     }
 }

@@ -14,7 +14,7 @@ use socket2::SockRef;
 use tokio::net::UdpSocket;
 use tokio::sync::Notify;
 use tokio::task::spawn_blocking;
-use windrose_core::adapter::Port;
+use windrose_core::adapter::{Port, Successors};
 use windrose_core::delivery::{Outbox, Parcel, Window};
 use windrose_core::model::Target;
 use windrose_core::monitoring::LegHealth;
@@ -98,7 +98,7 @@ impl Driver {
     }
 
     /// Cancels nothing when it stops: zephyrd's resends then fill the gap of a restart.
-    pub(super) async fn run(mut self, mut outbox: Outbox) {
+    pub(super) async fn run(mut self, mut outbox: Outbox, successors: Successors<Client>) {
         let mut servers = pin!(servers::watch(self.realm.servers.clone()));
         let mut tickets = match self.realm.login.clone() {
             Some(login) => tickets::watch(login, self.port.clone(), Arc::clone(&self.ticket_refused)).boxed(),
@@ -121,7 +121,7 @@ impl Driver {
                 Some(window) = outbox.recv() => self.send_window(window),
                 Some(found) = servers.next() => self.uplink.handle_servers(Instant::now(), found),
                 Some(renewal) = tickets.next() => self.use_ticket(renewal),
-                successor = self.port.relinked::<Client>() => self.relink(successor.classes),
+                successor = successors.next() => self.relink(successor.classes),
                 () = sleep_until(deadline) => {}
             }
             self.act(Instant::now());

@@ -14,7 +14,7 @@ mod uplink;
 use std::sync::Arc;
 
 use futures::FutureExt;
-use windrose_core::adapter::{Adapter, Port, Task};
+use windrose_core::adapter::{Adapter, Port, Successors, Task};
 use windrose_core::delivery::Outbox;
 use windrose_core::model::{DoctorContext, Finding, Leg, NoKeys, SettingError};
 use windrose_core::policy::{Locations, Reach};
@@ -28,18 +28,18 @@ use crate::{SCHEME, translate};
 pub struct Client {
     realm: Realm,
     classes: Classes,
+    successors: Successors<Self>,
 }
 
 impl Adapter for Client {
     const TYPE: &'static str = "zephyr-client";
     const PROTOCOL: &'static str = "Zephyr";
-    const RELINKS: bool = true;
     const STAYS: bool = true;
     type Settings = Settings;
     type LinkSettings = NoKeys;
 
     fn new(settings: Settings) -> Result<Self, SettingError> {
-        Ok(Self { realm: settings.check()?, classes: Classes::default() })
+        Ok(Self { realm: settings.check()?, classes: Classes::default(), successors: Successors::default() })
     }
 
     fn add_leg(&mut self, leg: Arc<Leg>, _: &NoKeys) -> Result<(), SettingError> {
@@ -48,6 +48,10 @@ impl Adapter for Client {
 
     fn account(&self) -> Option<String> {
         Some(self.realm.principal.clone())
+    }
+
+    fn successors(&self) -> Option<Successors<Self>> {
+        Some(self.successors.clone())
     }
 
     fn reach(&self) -> Option<Reach> {
@@ -70,6 +74,6 @@ impl Adapter for Client {
     }
 
     async fn start(self, port: Port, outbox: Outbox) -> Result<Task, StartError> {
-        Ok(Driver::open(self.realm, self.classes, port).await?.run(outbox).boxed())
+        Ok(Driver::open(self.realm, self.classes, port).await?.run(outbox, self.successors).boxed())
     }
 }

@@ -50,7 +50,7 @@ pub(super) fn handle_post(service: &mut Service, now: Instant, request: Request)
     Box::pin(async move {
         match verdict.await {
             Ok(Accepted::Unheard(_)) => Ok(AckKind::Lost.into()),
-Ok(_) => Ok(AckKind::Sent.into()),
+            Ok(_) => Ok(AckKind::Sent.into()),
             Err(refusal) if refusal.is_retryable() => Err(ControlError::from(refusal)),
             Err(refusal) => Ok(ack_for(&refusal).into()),
         }

@@ -8,6 +8,7 @@ use schemars::JsonSchema;
 use serde::de::DeserializeOwned;
 
 use super::port::Port;
+use super::successors::Successors;
 use crate::delivery::Outbox;
 use crate::model::{Direction, DoctorContext, Finding, Leg, Name, SettingError};
 use crate::policy::{AdapterInfo, Credential, EndpointCheck, Locations, Reach, Site};
@@ -32,8 +33,6 @@ pub trait Adapter: Sized + Send + 'static {
     /// The most parcels in one window. More keep a distant peer busy, and are more to repeat after a crash.
     const WINDOW: usize = 32;
 
-    /// Whether its task takes new links from [`Port::relinked`]. If not, it is restarted for them.
-    const RELINKS: bool = false;
     /// Whether it misses messages when it moves between gateways, and so is not moved merely to even out their load.
     const STAYS: bool = false;
     /// Whether its users keep a channel private by keeping its name to themselves. On a gateway that has such an
@@ -59,6 +58,11 @@ pub trait Adapter: Sized + Send + 'static {
 
     /// What tells it from other adapters of its type, such as its login. By this it keeps its records when it is renamed.
     fn account(&self) -> Option<String> {
+        None
+    }
+
+    /// Where its task takes new links from. An adapter that has no such place is restarted for them.
+    fn successors(&self) -> Option<Successors<Self>> {
         None
     }
 

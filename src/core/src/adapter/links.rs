@@ -5,8 +5,8 @@ use std::sync::Arc;
 use futures::future::{join, join_all, pending};
 use parking_lot::RwLock;
 
-use super::contract::Adapter;
 use super::port::Port;
+use super::successors::Successors;
 use crate::runtime::StartError;
 
 /// A reload replaces them all at once.
@@ -31,16 +31,17 @@ impl<L> Links<L> {
 
     /// Does `work` for each link, on the gateway that is the holder, and begins anew with those that `open` makes of a
     /// reload. It never returns.
-    pub async fn tend<A: Adapter, W: Future<Output = ()>, O: Future<Output = Result<Vec<L>, StartError>>>(
+    pub async fn run_each<A, W: Future<Output = ()>, O: Future<Output = Result<Vec<L>, StartError>>>(
         &self,
         port: &Port,
+        successors: &Successors<A>,
         work: impl Fn(Arc<L>) -> W,
         open: impl Fn(A) -> O,
     ) {
         loop {
             let ours = Vec::from_iter(self.all().into_iter().filter(|_| port.is_holder()).map(&work));
             let successor = tokio::select! {
-                successor = port.relinked() => successor,
+                successor = successors.next() => successor,
                 _ = join(join_all(ours), pending::<()>()) => return,
             };
             match open(successor).await {

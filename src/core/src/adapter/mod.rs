@@ -3,7 +3,9 @@
 mod contract;
 mod links;
 mod port;
+mod successors;
 
 pub use self::contract::{Adapter, Listening, Task, describe};
 pub use self::links::Links;
 pub use self::port::Port;
+pub use self::successors::Successors;

@@ -80,7 +80,7 @@ pub async fn leave(session: &Session, address: Address) -> ControlResult<()> {
     session
         .change_alone(async move |session| {
             let (party, principal) = (session.party()?, session.principal()?);
-            let facts = {
+            let policy_records = {
                 let state = session.services.policy.read();
                 let address = state.spell_endpoint(&address).unwrap_or(address);
                 if !state.directory.proved_by(principal).contains(&address) {
@@ -92,7 +92,7 @@ pub async fn leave(session: &Session, address: Address) -> ControlResult<()> {
                 let subscriptions: Vec<PolicyRecord> = going_there.cloned().map(PolicyRecord::Subscription).collect();
                 [subscriptions, vec![PolicyRecord::Proof(address, principal.clone())]].concat()
             };
-            Ok(session.services.policy.erase(facts).await?)
+            Ok(session.services.policy.erase(policy_records).await?)
         })
         .await
 }
@@ -101,7 +101,7 @@ fn free_address(session: &Session, written: &Address) -> ControlResult<Address> 
     let (principal, state) = (session.principal()?, session.services.policy.read());
     let address = state.spell_endpoint(written)?;
     let address = state.person_at(&address);
-    state.directory.spell_address(&address).map_err(ControlError::Invalid)?;
+    state.directory.spell_address(&address).map_err(|error| ControlError::Invalid(error.to_string()))?;
     match state.directory.principal_at(&address) {
         Some(holder) if holder == *principal => Err(ControlError::Conflict("that address is yours already".into())),
         Some(_) => {

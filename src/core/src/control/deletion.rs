@@ -23,7 +23,7 @@ const DRAIN_WITHIN: Duration = Duration::from_secs(3);
 
 /// What deleting a channel comes to.
 struct Removal {
-    /// The facts that take the place of its rules.
+    /// The records that take the place of its rules.
     remains: Vec<PolicyRecord>,
     belongings: Vec<PolicyRecord>,
     tables: Vec<PolicyRecord>,

@@ -8,5 +8,7 @@ use crate::policy::{Explanation, Question};
 pub fn ask(session: &Session, question: &Question) -> ControlResult<Explanation> {
     session.require_admin()?;
     let state = session.services.policy.read();
-    question.answer(&state.directory, &state.rules, &state.setup.legs).map_err(ControlError::Invalid)
+    question
+        .answer(&state.directory, &state.rules, &state.setup.legs)
+        .map_err(|error| ControlError::Invalid(error.to_string()))
 }

@@ -1,13 +1,12 @@
 //! What the core keeps for each adapter.
 
-use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::{Notify, mpsc};
+use tokio::sync::mpsc;
 
 use super::parcel::{Outbox, Window};
 use crate::log::store::Observer;
@@ -51,9 +50,6 @@ pub(crate) struct AdapterState {
     pub(crate) own_tasks: TaskGroup,
     /// The workers of its endpoints.
     pub(crate) workers: TaskGroup,
-    /// The same adapter with other links, until its task takes them.
-    pub(crate) successor: Mutex<Option<Box<dyn Any + Send>>>,
-    pub(crate) relinked: Notify,
 }
 
 impl AdapterState {
@@ -70,8 +66,6 @@ impl AdapterState {
             ownership,
             backlog_elsewhere: Mutex::default(),
             observers: Mutex::default(),
-            successor: Mutex::default(),
-            relinked: Notify::new(),
         })
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 use crate::log::store::{Store, StoreError};
-use crate::log::{ADAPTER_RECORDS, Records, Scan, decode_policy_record, split_note_key};
+use crate::log::{ADAPTER_RECORDS, Records, Scan, decode_policy_record, split_adapter_key};
 use crate::model::{Channel, Cursor, Entry, Finding, PrincipalName, Scope};
 use crate::policy::{Caller, POLICY_RECORDS, PolicyRecord, Site, is_named_after};
 
@@ -64,7 +64,7 @@ async fn token_holders(store: &dyn Store, site: &Site) -> Result<BTreeSet<Princi
 async fn created_queues(store: &dyn Store) -> Result<Vec<Channel>, StoreError> {
     let mut created = Vec::new();
     for record in store.records(ADAPTER_RECORDS.into()).await? {
-        if split_note_key(&record.key).is_some_and(|(_, name)| name.starts_with(PROFILES))
+        if split_adapter_key(&record.key).is_some_and(|(_, name)| name.starts_with(PROFILES))
             && let Ok((queue, Profile { is_created: true })) = serde_json::from_slice(&record.value)
         {
             created.push(queue);

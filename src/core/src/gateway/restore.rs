@@ -9,7 +9,7 @@ use jiff::Timestamp;
 
 use crate::log::store::{Record, StoreError};
 use crate::log::stored::StoredPolicy;
-use crate::log::{GATEWAY_ID, decode_policy_record, split_note_key};
+use crate::log::{GATEWAY_ID, decode_policy_record, split_adapter_key};
 use crate::model::{Channel, Cursor};
 use crate::policy::{Deletion, POLICY_RECORDS, PolicyRecord, Site};
 
@@ -33,7 +33,7 @@ pub struct Plan {
 /// The store that a restore replaces.
 pub struct Replaced {
     values: Values,
-    facts: BTreeMap<String, PolicyRecord>,
+    policy_records: BTreeMap<String, PolicyRecord>,
     /// It was itself restored, and never knew what was made in this time.
     gap: Option<Range<Timestamp>>,
 }
@@ -48,18 +48,18 @@ pub enum ReplacedError {
 
 impl Replaced {
     pub fn read(records: Vec<Record>, backup: &[Record], site: &Site) -> Result<Self, ReplacedError> {
-        let facts = facts_in(&records, site)?;
+        let policy_records = facts_in(&records, site)?;
         let values: Values = records.into_iter().map(|record| (record.key, record.value)).collect();
         let id_in_backup = backup.iter().find(|record| record.key == GATEWAY_ID).map(|record| &record.value);
         if values.get(GATEWAY_ID) != id_in_backup {
             return Err(ReplacedError::Unrelated);
         }
         let gap = values.get(GAP).and_then(|gap| serde_json::from_slice(gap).ok());
-        Ok(Self { values, facts, gap })
+        Ok(Self { values, policy_records, gap })
     }
 
-    fn would_know(&self, fact: &PolicyRecord) -> bool {
-        !self.gap.as_ref().zip(made_at(fact)).is_some_and(|(gap, made)| gap.start < made && made < gap.end)
+    fn would_know(&self, policy_record: &PolicyRecord) -> bool {
+        !self.gap.as_ref().zip(made_at(policy_record)).is_some_and(|(gap, made)| gap.start < made && made < gap.end)
     }
 }
 
@@ -72,14 +72,14 @@ impl Plan {
         site: &Site,
         now: Timestamp,
     ) -> Result<Self, StoreError> {
-        let facts = facts_in(backup, site)?;
+        let policy_records = facts_in(backup, site)?;
         let mut plan = Self::default();
-        for (key, fact) in &facts {
-            let Some(right) = right_given_by(fact) else { continue };
+        for (key, policy_record) in &policy_records {
+            let Some(right) = right_given_by(policy_record) else { continue };
             match replaced {
                 // Its state may have changed, as when an owner has denied it.
                 Some(replaced) if replaced.values.contains_key(key) => plan.take_over(key, replaced),
-                Some(replaced) if replaced.would_know(fact) => plan.end(key, right),
+                Some(replaced) if replaced.would_know(policy_record) => plan.end(key, right),
                 _ => plan.unchecked.push(right),
             }
         }
@@ -91,10 +91,10 @@ impl Plan {
             }
         }
         match replaced {
-            Some(replaced) => plan.take_over_channels(&facts, head, replaced, now)?,
-            None => plan.unchecked.extend(facts.values().filter_map(rules_in)),
+            Some(replaced) => plan.take_over_channels(&policy_records, head, replaced, now)?,
+            None => plan.unchecked.extend(policy_records.values().filter_map(rules_in)),
         }
-        let newest = facts.values().filter_map(made_at).max().unwrap_or_default();
+        let newest = policy_records.values().filter_map(made_at).max().unwrap_or_default();
         plan.put(GAP.into(), &(newest..now))?;
         Ok(plan)
     }
@@ -107,10 +107,10 @@ impl Plan {
         replaced: &Replaced,
         now: Timestamp,
     ) -> Result<(), StoreError> {
-        let gone = in_backup.iter().filter(|(key, _)| !replaced.facts.contains_key(*key));
+        let gone = in_backup.iter().filter(|(key, _)| !replaced.policy_records.contains_key(*key));
         let mut deleted: Vec<PolicyRecord> = Vec::new();
-        for (key, fact) in gone {
-            match fact {
+        for (key, policy_record) in gone {
+            match policy_record {
                 PolicyRecord::Channel(channel, settings) => {
                     self.end(key, format!("channel {channel}"));
                     deleted.push(deletion_of(channel, head, settings.is_private(), now));
@@ -121,9 +121,9 @@ impl Plan {
                 _ => {}
             }
         }
-        for (key, fact) in &replaced.facts {
+        for (key, policy_record) in &replaced.policy_records {
             if matches!(
-                fact,
+                policy_record,
                 PolicyRecord::Channel(..)
                     | PolicyRecord::Deletion(_)
                     | PolicyRecord::Tombstone(_)
@@ -133,7 +133,7 @@ impl Plan {
             }
         }
         // The replaced store forgets a deletion once the events are gone, but the backup still has them.
-        for deletion in deleted.iter().filter(|deletion| !replaced.facts.contains_key(&deletion.key())) {
+        for deletion in deleted.iter().filter(|deletion| !replaced.policy_records.contains_key(&deletion.key())) {
             self.put(deletion.key(), &StoredPolicy(deletion.clone()))?;
         }
         Ok(())
@@ -160,15 +160,15 @@ fn deletion_of(channel: &Channel, through: Cursor, was_private: bool, now: Times
 }
 
 fn facts_in(records: &[Record], site: &Site) -> Result<BTreeMap<String, PolicyRecord>, StoreError> {
-    let facts = records.iter().filter(|record| record.key.starts_with(POLICY_RECORDS));
-    facts.map(|record| Ok((record.key.clone(), decode_policy_record(record, &site.directory)?))).collect()
+    let policy_records = records.iter().filter(|record| record.key.starts_with(POLICY_RECORDS));
+    policy_records.map(|record| Ok((record.key.clone(), decode_policy_record(record, &site.directory)?))).collect()
 }
 
 /// The keys of the adapters' own, each with its description.
 fn credentials_in<'a>(records: &'a [Record], site: &Site) -> Vec<(&'a str, String)> {
     let mut found = Vec::new();
     for record in records {
-        let Some((_, name)) = split_note_key(&record.key) else { continue };
+        let Some((_, name)) = split_adapter_key(&record.key) else { continue };
         for credential in site.adapters.iter().flat_map(|adapter| adapter.credentials) {
             // The rest of a name may be the secret itself.
             if let Some(rest) = name.strip_prefix(credential.prefix) {
@@ -179,8 +179,8 @@ fn credentials_in<'a>(records: &'a [Record], site: &Site) -> Vec<(&'a str, Strin
     found
 }
 
-fn right_given_by(fact: &PolicyRecord) -> Option<String> {
-    match fact {
+fn right_given_by(policy_record: &PolicyRecord) -> Option<String> {
+    match policy_record {
         PolicyRecord::Grant(grant) => Some(format!("grant of {} for {}", grant.principal, grant.channel)),
         PolicyRecord::Proof(address, principal) => Some(format!("address {address} of {principal}")),
         PolicyRecord::Subscription(held) => Some(format!(
@@ -194,13 +194,13 @@ fn right_given_by(fact: &PolicyRecord) -> Option<String> {
     }
 }
 
-fn rules_in(fact: &PolicyRecord) -> Option<String> {
-    let PolicyRecord::Channel(channel, settings) = fact else { return None };
+fn rules_in(policy_record: &PolicyRecord) -> Option<String> {
+    let PolicyRecord::Channel(channel, settings) = policy_record else { return None };
     Some(format!("channel {channel}, with the rules {}", serde_json::json!(settings)))
 }
 
-fn made_at(fact: &PolicyRecord) -> Option<Timestamp> {
-    match fact {
+fn made_at(policy_record: &PolicyRecord) -> Option<Timestamp> {
+    match policy_record {
         PolicyRecord::Grant(grant) => Some(grant.time),
         PolicyRecord::Subscription(held) => Some(held.changed),
         PolicyRecord::Token(issued) => Some(issued.created),

@@ -206,14 +206,6 @@ impl Gateway {
         misplaced.map(|adapter| adapter.info.name.clone()).collect()
     }
 
-    /// Gives a running adapter the links of `successor`. See [`Port::relinked`].
-    pub fn relink<A: Adapter>(&self, name: &Name, successor: A) -> Result<(), StartError> {
-        let Port { adapter, .. } = self.port(name)?;
-        *adapter.successor.lock() = Some(Box::new(successor));
-        adapter.relinked.notify_one();
-        Ok(())
-    }
-
     /// Proves, by writing, that the store takes events.
     pub async fn probe_store(&self) -> Result<(), StoreError> {
         self.services.log.records.put("probe", Expect::Anything, &Timestamp::now()).await?;

@@ -5,7 +5,7 @@ use crate::model::{Digest, Leg, Name};
 pub(crate) const ADAPTER_RECORDS: &str = "adapter/";
 
 /// Gives the adapter's id as it is written, and the name that the adapter gave the record.
-pub(crate) fn split_note_key(key: &str) -> Option<(Name, &str)> {
+pub(crate) fn split_adapter_key(key: &str) -> Option<(Name, &str)> {
     let (adapter, name) = key.strip_prefix(ADAPTER_RECORDS)?.split_once('/')?;
     Some((adapter.parse().ok()?, name))
 }

@@ -19,7 +19,7 @@ pub(crate) use self::audit::AuditLog;
 pub use self::handle::GATEWAY_ID;
 pub(crate) use self::handle::Log;
 pub(crate) use self::items::{ItemIndex, ItemRef};
-pub(crate) use self::keys::{ADAPTER_RECORDS, bookmark_key, split_note_key};
+pub(crate) use self::keys::{ADAPTER_RECORDS, bookmark_key, split_adapter_key};
 pub(crate) use self::policy_store::{EffectHandler, FollowUp, PolicyStore, decode_policy_record};
 pub(crate) use self::reader::{LONGEST_WAIT, Reader};
 pub use self::reader::{Query, ReadError, Reading};

@@ -1,6 +1,6 @@
 //! Keeping the policy in memory and in the store alike.
 //!
-//! A fact is synced before it takes effect, so nobody is told of a grant that a crash could undo.
+//! A record is synced before it takes effect, so nobody is told of a grant that a crash could undo.
 
 use std::sync::Arc;
 
@@ -70,7 +70,7 @@ impl PolicyStore {
         follow_ups
     }
 
-    /// Adds the stored facts, a page at a time, so that a large site's records are not all in memory twice.
+    /// Adds the stored records, a page at a time, so that a large site's records are not all in memory twice.
     pub(crate) async fn load(&self) -> Result<(), StoreError> {
         let mut after = String::new();
         loop {
@@ -78,31 +78,31 @@ impl PolicyStore {
             let Some(last) = records.last() else { return Ok(()) };
             after = last.key.clone();
             for record in &records {
-                let fact = decode_policy_record(record, &self.read().directory)?;
-                self.apply(|state| state.add(fact));
+                let policy_record = decode_policy_record(record, &self.read().directory)?;
+                self.apply(|state| state.add(policy_record));
             }
         }
     }
 
-    /// Facts that are given together share a sync, but a crash may keep only some of them.
-    pub(crate) async fn record(&self, facts: Vec<PolicyRecord>) -> Result<(), StoreError> {
-        for group in facts.chunks(AT_ONCE) {
+    /// Records that are given together share a sync, but a crash may keep only some of them.
+    pub(crate) async fn record(&self, policy_records: Vec<PolicyRecord>) -> Result<(), StoreError> {
+        for group in policy_records.chunks(AT_ONCE) {
             let corrected = self.write_and_add(group).await?;
             self.write_and_add(&corrected).await?;
         }
         Ok(())
     }
 
-    /// Returns the facts that had to be corrected on the way, and so need writing again.
-    async fn write_and_add(&self, facts: &[PolicyRecord]) -> Result<Vec<PolicyRecord>, StoreError> {
-        let writes = facts.iter().map(|fact| self.put(fact));
-        let (written, outcome) = sort_by_outcome(facts, join_all(writes).await);
+    /// Returns the records that had to be corrected on the way, and so need writing again.
+    async fn write_and_add(&self, policy_records: &[PolicyRecord]) -> Result<Vec<PolicyRecord>, StoreError> {
+        let writes = policy_records.iter().map(|policy_record| self.put(policy_record));
+        let (written, outcome) = sort_by_outcome(policy_records, join_all(writes).await);
         let mut corrected = Vec::new();
         let follow_ups = self.apply(|state| {
             let mut effects = Vec::new();
-            for fact in written {
-                let correction = state.starting_now(fact, self.log.head());
-                effects.extend(state.add(correction.as_ref().unwrap_or(fact).clone()));
+            for policy_record in written {
+                let correction = state.starting_now(policy_record, self.log.head());
+                effects.extend(state.add(correction.as_ref().unwrap_or(policy_record).clone()));
                 corrected.extend(correction);
             }
             effects
@@ -117,17 +117,18 @@ impl PolicyStore {
         old: Arc<Subscription>,
         new: Arc<Subscription>,
     ) -> Result<(), StoreError> {
-        let fact = PolicyRecord::Subscription(Arc::clone(&new));
-        self.put(&fact).await?;
+        let policy_record = PolicyRecord::Subscription(Arc::clone(&new));
+        self.put(&policy_record).await?;
         join_all(self.apply(|state| state.replace(old.id, &new))).await;
         if old.id == new.id { Ok(()) } else { self.erase(vec![PolicyRecord::Subscription(old)]).await }
     }
 
-    pub(crate) async fn erase(&self, facts: Vec<PolicyRecord>) -> Result<(), StoreError> {
-        for group in facts.chunks(AT_ONCE) {
-            let deletions = group.iter().map(|fact| self.log.records.delete(&fact.key()));
+    pub(crate) async fn erase(&self, policy_records: Vec<PolicyRecord>) -> Result<(), StoreError> {
+        for group in policy_records.chunks(AT_ONCE) {
+            let deletions = group.iter().map(|policy_record| self.log.records.delete(&policy_record.key()));
             let (erased, outcome) = sort_by_outcome(group, join_all(deletions).await);
-            let follow_ups = self.apply(|state| erased.into_iter().flat_map(|fact| state.remove(fact)).collect());
+            let follow_ups =
+                self.apply(|state| erased.into_iter().flat_map(|policy_record| state.remove(policy_record)).collect());
             join_all(follow_ups).await;
             outcome?;
         }
@@ -139,16 +140,16 @@ impl PolicyStore {
     }
 }
 
-/// Gives the facts whose writes succeeded, and the first failure.
+/// Gives the records whose writes succeeded, and the first failure.
 fn sort_by_outcome(
-    facts: &[PolicyRecord],
+    policy_records: &[PolicyRecord],
     outcomes: Vec<Result<bool, StoreError>>,
 ) -> (Vec<&PolicyRecord>, Result<(), StoreError>) {
     let mut succeeded = Vec::new();
     let mut first_failure = Ok(());
-    for (fact, outcome) in facts.iter().zip(outcomes) {
+    for (policy_record, outcome) in policy_records.iter().zip(outcomes) {
         match outcome {
-            Ok(_) => succeeded.push(fact),
+            Ok(_) => succeeded.push(policy_record),
             Err(error) => first_failure = first_failure.and(Err(error)),
         }
     }
@@ -157,6 +158,6 @@ fn sort_by_outcome(
 
 pub(crate) fn decode_policy_record(record: &Record, directory: &Directory) -> Result<PolicyRecord, StoreError> {
     let undecodable = |cause| StoreError::undecodable_record(&record.key, cause);
-    let StoredPolicy(fact) = decode(&record.value).map_err(undecodable)?;
-    if fact.is_understood(directory) { Ok(fact) } else { Err(undecodable(DecodeError::Newer)) }
+    let StoredPolicy(policy_record) = decode(&record.value).map_err(undecodable)?;
+    if policy_record.is_understood(directory) { Ok(policy_record) } else { Err(undecodable(DecodeError::Newer)) }
 }

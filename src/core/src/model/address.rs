@@ -4,6 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use super::parse_error::ParseError;
+
 /// A scheme and a name in it, written `scheme:name`.
 #[derive(Debug, Clone, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Address(Arc<str>);
@@ -33,12 +35,12 @@ impl Address {
 }
 
 impl FromStr for Address {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(written: &str) -> Result<Self, String> {
+    fn from_str(written: &str) -> Result<Self, Self::Err> {
         match written.split_once(':') {
             Some((scheme, name)) => Ok(Self::new(&scheme.to_ascii_lowercase(), name)),
-            None => Err(format!("{written:?} is not an address; write it as SCHEME:NAME")),
+            None => Err(ParseError::Address(written.into())),
         }
     }
 }

@@ -11,6 +11,7 @@ use serde::Serialize;
 use super::channel::Scope;
 use super::event::Event;
 use super::ids::EventId;
+use super::parse_error::ParseError;
 
 /// A place in the log. Only a store gives meaning to its number.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -44,12 +45,11 @@ impl fmt::Display for Cursor {
 }
 
 impl FromStr for Cursor {
-    type Err = &'static str;
+    type Err = ParseError;
 
     fn from_str(written: &str) -> Result<Self, Self::Err> {
         let mut bytes = [0; 8];
-        hex::decode_to_slice(written, &mut bytes)
-            .map_err(|_| "this is not a cursor; use one from an earlier answer")?;
+        hex::decode_to_slice(written, &mut bytes).map_err(|_| ParseError::Cursor)?;
         Ok(Self(u64::from_be_bytes(bytes)))
     }
 }

@@ -4,6 +4,8 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 use std::str::FromStr;
 
+use super::parse_error::ParseError;
+
 /// `HOST` or `HOST:PORT`. Nothing is looked up until it is used.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Host {
@@ -19,10 +21,10 @@ impl Host {
 }
 
 impl FromStr for Host {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(written: &str) -> Result<Self, String> {
-        let refusal = || format!("{written:?} is not a server; write it as HOST or HOST:PORT");
+    fn from_str(written: &str) -> Result<Self, Self::Err> {
+        let refusal = || ParseError::Host(written.into());
         let is_in_name = |character: char| character.is_ascii_alphanumeric() || "-._".contains(character);
         let (name, port) = if let Ok(address) = written.parse::<SocketAddr>() {
             (address.ip().to_string(), Some(address.port()))

@@ -8,6 +8,7 @@ use serde::Serialize;
 use uuid::Uuid;
 
 use super::digest::Digest;
+use super::parse_error::ParseError;
 use super::setting::Name;
 
 /// Unique, ordered by time, and the same on every repeat of a delivery.
@@ -25,10 +26,10 @@ impl EventId {
 }
 
 impl FromStr for EventId {
-    type Err = &'static str;
+    type Err = ParseError;
 
     fn from_str(written: &str) -> Result<Self, Self::Err> {
-        written.parse().map(Self).map_err(|_| "this is not an event's id; use the `id` that publishing or reading gave")
+        written.parse().map(Self).map_err(|_| ParseError::EventId)
     }
 }
 

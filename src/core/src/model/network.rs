@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use ipnet::IpNet;
 
+use super::parse_error::ParseError;
+
 /// `ADDRESS/BITS`, or one address.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Network(IpNet);
@@ -17,11 +19,11 @@ impl Network {
 }
 
 impl FromStr for Network {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(written: &str) -> Result<Self, String> {
+    fn from_str(written: &str) -> Result<Self, Self::Err> {
         let network = written.parse().or_else(|_| written.parse::<IpAddr>().map(IpNet::from));
-        network.map(Self).map_err(|_| format!("{written:?} is not a network; write it as 192.0.2.0/24 or 192.0.2.7"))
+        network.map(Self).map_err(|_| ParseError::Network(written.into()))
     }
 }
 

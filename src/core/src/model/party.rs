@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::address::Address;
+use super::parse_error::ParseError;
 
 pub(crate) const MAX_NAME_BYTES: usize = 256;
 
@@ -23,16 +24,16 @@ impl PrincipalName {
 }
 
 impl FromStr for PrincipalName {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(written: &str) -> Result<Self, String> {
+    fn from_str(written: &str) -> Result<Self, Self::Err> {
         let odd = |c: char| c.is_whitespace() || c.is_control() || "/@:!*?".contains(c);
         if written.to_lowercase() != written {
-            Err(format!("{written:?} is not a principal; write it in lower case"))
+            Err(ParseError::PrincipalCase(written.into()))
         } else if matches!(written, "anyone" | "authenticated") {
-            Err(format!("{written:?} has its own meaning in rules; give the principal another name"))
+            Err(ParseError::ReservedPrincipal(written.into()))
         } else if written.is_empty() || written.len() > MAX_NAME_BYTES || written.contains(odd) {
-            Err(format!("{written:?} is not a principal; give a bare name, such as `alice`"))
+            Err(ParseError::Principal(written.into()))
         } else {
             Ok(Self(written.to_owned()))
         }
@@ -56,9 +57,9 @@ pub enum Party {
 }
 
 impl FromStr for Party {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(written: &str) -> Result<Self, String> {
+    fn from_str(written: &str) -> Result<Self, Self::Err> {
         if written.contains(':') { written.parse().map(Self::Outsider) } else { written.parse().map(Self::Member) }
     }
 }

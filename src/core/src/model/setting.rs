@@ -4,6 +4,8 @@ use std::fmt;
 use std::str::FromStr;
 use std::sync::Arc;
 
+use super::parse_error::ParseError;
+
 /// A setting that has the right type and still cannot be used.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
@@ -43,14 +45,14 @@ impl Name {
 }
 
 impl FromStr for Name {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(written: &str) -> Result<Self, String> {
+    fn from_str(written: &str) -> Result<Self, Self::Err> {
         let plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte);
         if (1..=64).contains(&written.len()) && written.bytes().all(plain) {
             Ok(Self(written.to_ascii_lowercase().into()))
         } else {
-            Err(format!("{written:?} is not a name; use up to 64 letters, digits, `-`, `_` and `.`"))
+            Err(ParseError::Name(written.into()))
         }
     }
 }

@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::digest::Digest;
+use super::parse_error::ParseError;
 
 /// Stands for one state of a channel's rules, or of a subscription.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -22,11 +23,11 @@ impl fmt::Display for Version {
 }
 
 impl FromStr for Version {
-    type Err = &'static str;
+    type Err = ParseError;
 
     fn from_str(written: &str) -> Result<Self, Self::Err> {
         let number = u64::from_str_radix(written, 16);
-        number.map(Self).map_err(|_| "this is not a version; use the `version` that reading gave")
+        number.map(Self).map_err(|_| ParseError::Version)
     }
 }
 

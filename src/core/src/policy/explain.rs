@@ -7,6 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::directory::{Caller, Claim, Directory, Proof};
+use super::error::PolicyError;
 use super::rules::{Action, Rules, Ruling};
 use crate::model::{Channel, Filter, Leg, Name};
 
@@ -51,10 +52,10 @@ impl Question {
         directory: &Directory,
         rules: &Rules,
         legs: &[Arc<Leg>],
-    ) -> Result<Explanation, String> {
+    ) -> Result<Explanation, PolicyError> {
         let caller = self.caller(directory)?;
         if let Some(unknown) = caller.link.as_ref().filter(|link| !legs.iter().any(|leg| leg.link == **link)) {
-            return Err(format!("there is no [link.{unknown}]; name another"));
+            return Err(PolicyError::UnknownLink(unknown.clone()));
         }
         let decision = rules.decide(&caller, self.action, &self.channel);
         let carries = |leg: &&Arc<Leg>| {
@@ -73,7 +74,7 @@ impl Question {
         Ok(Explanation { ruling: decision.ruling, reason: decision.in_full(&caller).to_string(), links })
     }
 
-    fn caller(&self, directory: &Directory) -> Result<Caller, String> {
+    fn caller(&self, directory: &Directory) -> Result<Caller, PolicyError> {
         let proof = if self.unverified { Proof::None } else { Proof::Checked };
         let mut caller = match self.who.split_once(':') {
             None if self.unverified || self.who.eq_ignore_ascii_case("anyone") => Caller::anonymous(),

@@ -30,7 +30,7 @@ pub(crate) enum PolicyRecord {
 }
 
 impl PolicyRecord {
-    /// A later fact with the same key replaces this one. Facts are loaded in the order of their keys, so each kind
+    /// A later record with the same key replaces this one. Records are loaded in the order of their keys, so each kind
     /// may rely on the kinds that sort before it.
     pub(crate) fn key(&self) -> String {
         let (kind, name) = match self {

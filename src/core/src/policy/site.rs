@@ -9,6 +9,7 @@ use serde::Deserialize;
 
 use super::adapter_info::AdapterInfo;
 use super::directory::{Caller, Directory};
+use super::error::PolicyError;
 use super::explain::{Explanation, Question};
 use super::rules::{Action, Discovery, Listing, Readership, Rules};
 use crate::model::{Audience, Channel, Depth, Filter, Finding, Leg, Name};
@@ -77,7 +78,7 @@ impl Site {
     }
 
     /// Answers from the settings alone, which know no grant and no channel made at run time.
-    pub fn explain(self, question: &Question) -> Result<Explanation, String> {
+    pub fn explain(self, question: &Question) -> Result<Explanation, PolicyError> {
         let site = self.with_listing();
         question.answer(&site.directory, &site.rules, &site.legs)
     }

@@ -140,19 +140,17 @@ impl World {
     }
 
     async fn subscribe(&mut self, who: Person, path: Path, tree: bool, personal: bool, tagged: bool) {
-        let subscribe_request = json!({
+        let request = json!({
             "channel": spell(&path, &mut self.random), "depth": depth(tree), "audience": audience(personal),
             "filter": if tagged { json!({"tags": ["tag"]}) } else { json!({}) }, "endpoint": format!("chat:{who}@here"),
         });
-        let answer = control::subscriptions::subscribe(
-            &self.session(who),
-            serde_json::from_value(subscribe_request.clone()).unwrap(),
-        )
-        .await;
+        let answer =
+            control::subscriptions::subscribe(&self.session(who), serde_json::from_value(request.clone()).unwrap())
+                .await;
         assert_eq!(
             answer.is_ok(),
             self.model.may_read(&path, tree, who) || self.model.may_apply(&path, tree, who),
-            "{subscribe_request}"
+            "{request}"
         );
         let Ok(view) = answer else { return };
         let subscriptions = &mut self.model.subscriptions;

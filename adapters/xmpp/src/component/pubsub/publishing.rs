@@ -38,18 +38,15 @@ pub(super) async fn publish(context: &StanzaContext, request: Request<'_>) -> An
     let dedupe = trail.as_ref().map(|trail| dedupe_key(trail, request.id));
     let draft = Draft { content, trail, ..Draft::default() };
     let dedupe = dedupe.as_ref().map(String::as_bytes);
-    let id = match context
-        .service
-        .port
-        .publish(context.session.caller(), &channel, Submission::of_one(draft, dedupe))
-        .await
-    {
-        // It has been here. An error would have its sender set it aside as undelivered.
-        Err(Refusal::Echo | Refusal::Loop) => id,
-        verdict => id
-            .or(verdict?.first_id().map(|event| event.to_string()))
-            .filter(|_| request.action.children().next().is_some()),
-    };
+    let id =
+        match context.service.port.publish(context.session.caller(), &channel, Submission::of_one(draft, dedupe)).await
+        {
+            // It has been here. An error would have its sender set it aside as undelivered.
+            Err(Refusal::Echo | Refusal::Loop) => id,
+            verdict => id
+                .or(verdict?.first_id().map(|event| event.to_string()))
+                .filter(|_| request.action.children().next().is_some()),
+        };
     request.answer_with(request.echo().with_children(id.map(|id| request.part("item").with("id", id))))
 }
 

@@ -62,17 +62,6 @@ impl Port {
         self.adapter.own_tasks.stop.cancelled().await;
     }
 
-    /// For an adapter with [`Adapter::RELINKS`]: gives itself with other links, when a reload has changed them.
-    /// It then reports each leg's health anew. It may be cancelled and called again.
-    pub async fn relinked<A: 'static>(&self) -> A {
-        loop {
-            if let Some(Ok(successor)) = self.adapter.successor.lock().take().map(|any| any.downcast()) {
-                return *successor;
-            }
-            self.adapter.relinked.notified().await;
-        }
-    }
-
     /// Publishes what a person or a program gives. Answer them only after the verdict.
     pub fn publish(&self, caller: &Caller, channel: &Channel, submission: Submission) -> Verdict {
         self.intake.publish(caller, channel, submission)

@@ -16,7 +16,7 @@ pub(super) fn take_change(cluster: &Cluster, change: Change<'_>) -> Result<(), D
             if new.as_ref().is_some_and(|new| !new.is_understood(&cluster.policy.read().directory)) {
                 return Err(DecodeError::Newer);
             }
-            take_fact(cluster, [old, new]);
+            take_policy_record(cluster, [old, new]);
         }
         key if key.starts_with(DeadLetters::PREFIX) => take_dead_letter(cluster, change.decoded()?),
         key if Lease::is_named_by(key) => {
@@ -24,7 +24,7 @@ pub(super) fn take_change(cluster: &Cluster, change: Change<'_>) -> Result<(), D
                 cluster.locks.vacated.send_replace(());
             }
         }
-        key if SavedCursor::is_named_by(key) => take_position(cluster, change.decoded()?),
+        key if SavedCursor::is_named_by(key) => take_cursor(cluster, change.decoded()?),
         key => {
             for adapter in cluster.delivery.adapters().all() {
                 for (prefix, observe) in adapter.observers.lock().iter() {
@@ -39,7 +39,7 @@ pub(super) fn take_change(cluster: &Cluster, change: Change<'_>) -> Result<(), D
 }
 
 /// The gateway that made the change does the writes that follow from it.
-fn take_fact(cluster: &Cluster, [old, new]: [Option<PolicyRecord>; 2]) {
+fn take_policy_record(cluster: &Cluster, [old, new]: [Option<PolicyRecord>; 2]) {
     // A new endpoint may start from a point that has passed.
     let opened = match &new {
         Some(PolicyRecord::Endpoint(endpoint)) if old.is_none() => Some(Target::Endpoint(endpoint.address.clone())),
@@ -70,7 +70,7 @@ fn take_dead_letter(cluster: &Cluster, [old, new]: [Option<DeadLetter>; 2]) {
     }
 }
 
-fn take_position(cluster: &Cluster, [_, new]: [Option<SavedCursor>; 2]) {
+fn take_cursor(cluster: &Cluster, [_, new]: [Option<SavedCursor>; 2]) {
     let Some(SavedCursor(target, cursor)) = new else { return };
     if let Some(destination) =
         cluster.delivery.destination(&target).filter(|destination| !destination.adapter.ownership.is_ours())

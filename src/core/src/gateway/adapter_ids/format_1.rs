@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::{Known, Register};
-use crate::log::{ADAPTER_RECORDS, Records, split_note_key};
+use crate::log::{ADAPTER_RECORDS, Records, split_adapter_key};
 use crate::model::{AdapterId, Name};
 use crate::runtime::StartError;
 
@@ -18,7 +18,7 @@ type Stored = BTreeMap<Name, BTreeSet<String>>;
 pub(crate) async fn register_of(records: &Records, adapters: &[Known]) -> Result<Register, StartError> {
     let mut stored = Stored::new();
     for record in records.0.records(ADAPTER_RECORDS.to_owned()).await? {
-        if let Some((adapter, name)) = split_note_key(&record.key) {
+        if let Some((adapter, name)) = split_adapter_key(&record.key) {
             stored.entry(adapter).or_default().insert(name.to_owned());
         }
     }

@@ -14,6 +14,7 @@ use serde::Deserialize;
 pub use self::caller::{Caller, Claim, Proof};
 pub(crate) use self::issued::{Form, Issued};
 pub use self::scheme::Scheme;
+use super::error::PolicyError;
 use crate::model::{Address, Digest, MAX_NAME_BYTES, Name, Party, PrincipalName, Sender, SettingError, TOKEN_SCHEME};
 use crate::runtime::{Secret, SecretSource, StartError};
 
@@ -87,24 +88,21 @@ impl Directory {
         Ok(())
     }
 
-    fn add_address(&mut self, holder: &PrincipalName, written: &Address) -> Result<Address, String> {
+    fn add_address(&mut self, holder: &PrincipalName, written: &Address) -> Result<Address, PolicyError> {
         let address = self.spell_address(written)?;
         match self.holders.insert(address.clone(), holder.clone()) {
-            Some(other) if other != *holder => Err(format!("{address} already belongs to {other}")),
+            Some(other) if other != *holder => Err(PolicyError::AddressTaken { address, holder: other }),
             _ => Ok(address),
         }
     }
 
-    fn add_token(&mut self, holder: &PrincipalName, token: &Secret) -> Result<(), String> {
+    fn add_token(&mut self, holder: &PrincipalName, token: &Secret) -> Result<(), PolicyError> {
         let token = token.expose();
         if token.len() < MIN_TOKEN_BYTES || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-            return Err(format!(
-                "a token needs at least {MIN_TOKEN_BYTES} ASCII characters and no blanks; \
-                 `openssl rand -hex 24` makes one"
-            ));
+            return Err(PolicyError::WeakToken { least: MIN_TOKEN_BYTES });
         }
         match self.tokens.insert(Digest::of(&[token.as_bytes()]), holder.clone()) {
-            Some(other) => Err(format!("{other} has the same token; give each their own")),
+            Some(other) => Err(PolicyError::SharedToken(other)),
             None => Ok(()),
         }
     }
@@ -122,30 +120,34 @@ impl Directory {
     }
 
     /// One person's address, as the protocol itself would spell it.
-    pub(crate) fn spell_address(&self, written: &Address) -> Result<Address, String> {
+    pub(crate) fn spell_address(&self, written: &Address) -> Result<Address, PolicyError> {
         let address = self.spell_pattern(written)?;
         self.check_case(&address)?;
         if !address.name().contains('@') || address.name().contains('*') {
-            return Err(format!("{:?} is not one address; write SCHEME:NAME@DOMAIN", written.as_str()));
+            return Err(PolicyError::NotOneAddress { written: written.to_string() });
         }
         Ok(address)
     }
 
     /// An address or pattern from the settings, as the protocol itself would spell it.
-    pub(crate) fn spell_pattern(&self, written: &Address) -> Result<Address, String> {
+    pub(crate) fn spell_pattern(&self, written: &Address) -> Result<Address, PolicyError> {
         let Some(scheme) = self.scheme_of(written) else {
             let known: Vec<_> = self.schemes.iter().map(|scheme| scheme.name).collect();
-            return Err(format!("{:?} has no known scheme; use {}", written.as_str(), known.join(", ")));
+            return Err(PolicyError::SchemelessAddress { written: written.to_string(), known });
         };
         Ok(Address::new(scheme.name, &scheme.spell(written.name())))
     }
 
     /// Refuses an address whose domain differs from the site's own only in case.
-    pub(crate) fn check_case(&self, address: &Address) -> Result<(), String> {
+    pub(crate) fn check_case(&self, address: &Address) -> Result<(), PolicyError> {
         let home = self.scheme_of(address).and_then(|scheme| scheme.home.as_deref());
         match (address.name().rsplit_once('@'), home) {
             (Some((_, domain)), Some(home)) if domain != home && domain.eq_ignore_ascii_case(home) => {
-                Err(format!("case matters in {} addresses; write {home}, not {domain}", address.scheme()))
+                Err(PolicyError::DomainCase {
+                    scheme: address.scheme().into(),
+                    home: home.into(),
+                    written: domain.into(),
+                })
             }
             _ => Ok(()),
         }
@@ -283,10 +285,10 @@ impl Directory {
     }
 
     /// The name of one of the schemes that people's addresses have.
-    pub(crate) fn scheme_named(&self, name: &str) -> Result<&'static str, String> {
+    pub(crate) fn scheme_named(&self, name: &str) -> Result<&'static str, PolicyError> {
         let names = || self.schemes.iter().map(|scheme| scheme.name);
         let found = names().find(|known| known.eq_ignore_ascii_case(name));
-        found.ok_or_else(|| format!("{name:?} is no known scheme; use {}", Vec::from_iter(names()).join(", ")))
+        found.ok_or_else(|| PolicyError::UnknownScheme { written: name.into(), known: names().collect() })
     }
 
     pub(crate) fn scheme_of(&self, address: &Address) -> Option<&Scheme> {

@@ -8,7 +8,7 @@ use schemars::JsonSchema;
 use serde::Serialize;
 
 use super::table::{Key, Rule, Setting};
-use crate::model::{AuditAction, Channel, Depth};
+use crate::model::{AuditAction, Channel, Depth, ParseError};
 use crate::policy::directory::Caller;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -23,16 +23,16 @@ pub enum Action {
 }
 
 impl FromStr for Action {
-    type Err = String;
+    type Err = ParseError;
 
-    fn from_str(written: &str) -> Result<Self, String> {
+    fn from_str(written: &str) -> Result<Self, Self::Err> {
         match &*written.to_ascii_lowercase().replace('-', "_") {
             "publish" => Ok(Self::Publish),
             "subscribe" | "read" => Ok(Self::Subscribe(Depth::Exact)),
             "subscribe_tree" => Ok(Self::Subscribe(Depth::Tree)),
             "create" => Ok(Self::Create),
             "own" | "approve" => Ok(Self::Own),
-            _ => Err(format!("{written:?} is not an action; use publish, subscribe, subscribe_tree, create or own")),
+            _ => Err(ParseError::Action(written.into())),
         }
     }
 }

@@ -6,6 +6,7 @@ use wildmatch::WildMatch;
 
 use crate::model::{Address, Name, Network, Party, PrincipalName};
 use crate::policy::directory::{Caller, Directory};
+use crate::policy::error::PolicyError;
 
 pub(super) const ANYONE: &str = "anyone";
 pub(super) const SUBSCRIBER: &str = "role:subscriber";
@@ -36,33 +37,31 @@ enum Who {
 
 impl Who {
     /// The result does not depend on which groups and links there are, so a stored entry reads the same for good.
-    fn parse(written: &str, directory: &Directory) -> Result<Self, String> {
+    fn parse(written: &str, directory: &Directory) -> Result<Self, PolicyError> {
         let Some((kind, value)) = written.split_once(':') else {
             return match written.to_ascii_lowercase().as_str() {
                 ANYONE => Ok(Self::Anyone),
                 "authenticated" => Ok(Self::Authenticated),
-                _ => written.parse().map(Self::Principal),
+                _ => Ok(Self::Principal(written.parse()?)),
             };
         };
         match kind.to_ascii_lowercase().as_str() {
             _ if written.eq_ignore_ascii_case(SUBSCRIBER) => Ok(Self::Subscriber),
-            "group" => value.parse().map(Self::Group),
+            "group" => Ok(Self::Group(value.parse()?)),
             "link" if value == "*" => Ok(Self::AnyLink),
-            "link" => value.parse().map(Self::Link),
-            "net" => value.parse().map(Self::Network),
+            "link" => Ok(Self::Link(value.parse()?)),
+            "net" => Ok(Self::Network(value.parse()?)),
             "via" => match value.split_once(':') {
                 Some((scheme, network)) => Ok(Self::Via(directory.scheme_named(scheme)?, Some(network.parse()?))),
                 None => Ok(Self::Via(directory.scheme_named(value)?, None)),
             },
-            _ if value.contains(['[', ']']) => {
-                Err(format!("{written:?} is not a pattern; only `*` and `?` are wildcards"))
-            }
+            _ if value.contains(['[', ']']) => Err(PolicyError::BadWildcard { written: written.into() }),
             _ if value.contains(char::is_whitespace)
                 || !value.contains(['@', '*'])
                 || value.starts_with('@')
                 || value.ends_with('@') =>
             {
-                Err(format!("{written:?} can match no address; write it as SCHEME:NAME@DOMAIN"))
+                Err(PolicyError::MatchesNothing { written: written.into() })
             }
             _ => {
                 let pattern = directory.spell_pattern(&written.parse()?)?;
@@ -72,14 +71,10 @@ impl Who {
     }
 
     /// Finds what is probably a slip of the pen in a new entry.
-    fn check(&self, known: &Known<'_>) -> Result<(), String> {
+    fn check(&self, known: &Known<'_>) -> Result<(), PolicyError> {
         match self {
-            Self::Group(group) if !known.directory.has_group(group) => {
-                Err(format!("nobody is in the group `{group}`; add it to a principal's `groups`"))
-            }
-            Self::Link(link) if !known.links.contains(link) => {
-                Err(format!("there is no [link.{link}]; name a link, or use `link:*`"))
-            }
+            Self::Group(group) if !known.directory.has_group(group) => Err(PolicyError::EmptyGroup(group.clone())),
+            Self::Link(link) if !known.links.contains(link) => Err(PolicyError::UnknownLinkInList(link.clone())),
             Self::Addresses(pattern) => known.directory.check_case(&pattern.to_string().parse()?),
             _ => Ok(()),
         }
@@ -110,15 +105,15 @@ pub(super) struct ListEntry {
 }
 
 impl ListEntry {
-    fn parse(written: &str, directory: &Directory) -> Result<Self, String> {
+    fn parse(written: &str, directory: &Directory) -> Result<Self, PolicyError> {
         let written = written.trim();
         if written.len() > MAX_ENTRY_BYTES {
-            return Err(format!("an entry may hold {MAX_ENTRY_BYTES} bytes; shorten it"));
+            return Err(PolicyError::EntryTooLong { most: MAX_ENTRY_BYTES });
         }
         let denied = written.strip_prefix('!');
         let who = Who::parse(denied.unwrap_or(written).trim_start(), directory)?;
         if denied.is_some() && matches!(who, Who::Subscriber) {
-            return Err(format!("`{SUBSCRIBER}` cannot be denied, since anybody can unsubscribe; remove it"));
+            return Err(PolicyError::CannotDeny { entry: SUBSCRIBER });
         }
         Ok(Self { written: written.to_owned(), who, denies: denied.is_some() })
     }
@@ -161,9 +156,9 @@ impl fmt::Display for ListEntry {
 pub(super) struct List(Vec<ListEntry>);
 
 impl List {
-    pub(super) fn check(written: &[String], known: &Known<'_>) -> Result<(), String> {
+    pub(super) fn check(written: &[String], known: &Known<'_>) -> Result<(), PolicyError> {
         if written.len() > MAX_ENTRIES {
-            return Err(format!("a list may have {MAX_ENTRIES} entries; use a group or a pattern"));
+            return Err(PolicyError::ListTooLong { most: MAX_ENTRIES });
         }
         written.iter().try_for_each(|written| ListEntry::parse(written, known.directory)?.who.check(known))
     }

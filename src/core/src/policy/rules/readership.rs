@@ -8,7 +8,7 @@ use super::Rules;
 use super::decision::Action;
 use super::list::ListEntry;
 use super::table::{Key, Rule};
-use crate::model::{Address, Channel, Depth, Event, Leg, Party};
+use crate::model::{Address, Channel, Depth, Event, Leg, ParseError, Party};
 use crate::policy::directory::{Caller, Directory};
 
 /// How far a channel's readers are limited. Each is narrower than the one before.
@@ -34,11 +34,11 @@ impl Privacy {
 }
 
 impl FromStr for Privacy {
-    type Err = &'static str;
+    type Err = ParseError;
 
     fn from_str(written: &str) -> Result<Self, Self::Err> {
         let all = [Self::Open, Self::Restricted, Self::Secure, Self::Deleted];
-        all.into_iter().find(|privacy| privacy.as_str() == written).ok_or("use open, restricted, secure or deleted")
+        all.into_iter().find(|privacy| privacy.as_str() == written).ok_or(ParseError::Privacy)
     }
 }
 

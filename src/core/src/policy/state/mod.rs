@@ -1,4 +1,4 @@
-//! All that decisions rest on: the settings, and the facts that have been decided since.
+//! All that decisions rest on: the settings, and the records that have been decided since.
 
 mod endpoints;
 mod matching;
@@ -61,10 +61,10 @@ impl PolicyState {
         vec![Effect::ReadersChanged, Effect::RetentionChanged]
     }
 
-    /// It takes the place of any fact with the same key.
-    pub(crate) fn add(&mut self, fact: PolicyRecord) -> Vec<Effect> {
-        let mut effects = effects_on_rules(&fact);
-        match fact {
+    /// It takes the place of any record with the same key.
+    pub(crate) fn add(&mut self, policy_record: PolicyRecord) -> Vec<Effect> {
+        let mut effects = effects_on_rules(&policy_record);
+        match policy_record {
             PolicyRecord::Channel(channel, settings) => self.rules.set_made(&channel, settings, &self.directory),
             PolicyRecord::Deletion(deletion) => {
                 self.rules.deletions.insert(deletion.channel.clone(), deletion);
@@ -103,9 +103,9 @@ impl PolicyState {
         effects
     }
 
-    pub(crate) fn remove(&mut self, fact: &PolicyRecord) -> Vec<Effect> {
-        let mut effects = effects_on_rules(fact);
-        match fact {
+    pub(crate) fn remove(&mut self, policy_record: &PolicyRecord) -> Vec<Effect> {
+        let mut effects = effects_on_rules(policy_record);
+        match policy_record {
             PolicyRecord::Channel(channel, _) => self.rules.remove_made(channel),
             PolicyRecord::Deletion(deletion) => {
                 self.rules.deletions.remove(&deletion.channel);
@@ -189,16 +189,16 @@ impl PolicyState {
     }
 
     /// Events that came while a subscription was being synced were not routed to it, so it starts after them.
-    pub(crate) fn starting_now(&self, fact: &PolicyRecord, head: Cursor) -> Option<PolicyRecord> {
-        let PolicyRecord::Subscription(new) = fact else { return None };
+    pub(crate) fn starting_now(&self, policy_record: &PolicyRecord, head: Cursor) -> Option<PolicyRecord> {
+        let PolicyRecord::Subscription(new) = policy_record else { return None };
         let is_active = |subscription: &Arc<Subscription>| subscription.state == SubscriptionState::Active;
         (is_active(new) && !self.subscriptions.get(new.id).is_some_and(is_active) && new.since < head)
             .then(|| PolicyRecord::Subscription(Subscription { since: head, ..(**new).clone() }.into()))
     }
 }
 
-fn effects_on_rules(fact: &PolicyRecord) -> Vec<Effect> {
-    match fact {
+fn effects_on_rules(policy_record: &PolicyRecord) -> Vec<Effect> {
+    match policy_record {
         PolicyRecord::Channel(..) => vec![Effect::ReadersChanged, Effect::RetentionChanged],
         PolicyRecord::Grant(_) | PolicyRecord::Proof(..) | PolicyRecord::Tombstone(_) => vec![Effect::ReadersChanged],
         _ => Vec::new(),
