@@ -1,6 +1,5 @@
 """A realm with two replicating zephyrds, in network namespaces inside the lab."""
 
-import os
 import subprocess
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from harness import eventually, zephyr
 from harness.gateway import link
 from harness.realm import Raw
 
-FIRST, SECOND, PUBLIC = os.environ["ZEPHYR_SERVER_IP"], "10.77.1.2", "10.77.1.1"
+FIRST, SECOND, PUBLIC = "10.77.0.1", "10.77.1.2", "10.77.1.1"
 
 
 def run(*lines):

@@ -1,8 +1,8 @@
 #!/usr/bin/python3
 """Load an XEP-0060 service over raw loopback sockets. Run it inside the XMPP lab:
 
-    ./xmpp --prosody -- ./pubsub_bench.py pubsub.example.org -k 50 -p 1000
-    ./xmpp --prosody -- ./pubsub_bench.py bridge.example.org -k 50 -p 1000 --ceiling push
+    lab/xmpp --prosody -- benchmarks/pubsub_bench.py pubsub.example.org -k 50 -p 1000
+    lab/xmpp --prosody -- benchmarks/pubsub_bench.py bridge.example.org -k 50 -p 1000 --ceiling push
 
 alice creates one persistent node; K connections of bob subscribe with their full JIDs.
   burst  P publishes, WINDOW of them unanswered at a time. Rates count up to the last delivery.

@@ -10,9 +10,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from . import bench_site, realm, service, websub, zephyr
-from .cluster import Cluster, Publisher
-from .gateway import TOKEN, Gateway, http
+from harness import realm, service, websub, zephyr
+from harness.cluster import Cluster, Publisher
+from harness.gateway import TOKEN, Gateway, http
+
+from . import whole_site
 from .measuring import compare
 
 
@@ -22,7 +24,15 @@ def pubsub(folder, cleanup):
     gateway.start().wait_up()
 
     def load(domain, subscribers, publishes, *more):
-        command = ["lab/pubsub_bench.py", domain, f"-k{subscribers}", f"-p{publishes}", "--seconds=0", "--json", *more]
+        command = [
+            "benchmarks/pubsub_bench.py",
+            domain,
+            f"-k{subscribers}",
+            f"-p{publishes}",
+            "--seconds=0",
+            "--json",
+            *more,
+        ]
         return lambda: json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 
     one = {"windrose": load(service.DOMAIN, 1, 10_000), "ejabberd": load("pubsub.example.org", 1, 3000)}
@@ -51,7 +61,7 @@ def notices(folder, _):
 
 
 def wrk(url, script="zaqar_post"):
-    command = ["wrk", "-t1", "-c64", "-d5s", "-s", f"lab/{script}.lua", url]
+    command = ["wrk", "-t1", "-c64", "-d5s", "-s", f"benchmarks/{script}.lua", url]
     summary = subprocess.check_output(command, env=os.environ | {"ZAQAR_TOKEN": TOKEN}, text=True).splitlines()[-1]
     return {name: float(value) for name, value in re.findall(r"(\w+)=(\S+)", summary)}
 
@@ -95,7 +105,9 @@ def deliveries(folder, cleanup):
     cleanup.callback(gateway.kill)
 
     def load(hub, pings):
-        command, variables = ["lab/websub_bench.py", hub, "-k100", f"-p{pings}", "--secret"], {"WEBSUB_TOKEN": TOKEN}
+        command, variables = ["benchmarks/websub_bench.py", hub, "-k100", f"-p{pings}", "--secret"], {
+            "WEBSUB_TOKEN": TOKEN
+        }
         return lambda: json.loads(subprocess.check_output(command, env=os.environ | variables))
 
     hubs = {
@@ -129,7 +141,7 @@ def pages(folder, cleanup):
 
 
 BENCHMARKS = dict(pubsub=pubsub, zephyr=notices, zaqar=posts, websub=deliveries, console=pages, cluster=cluster)
-BENCHMARKS |= dict(latency=bench_site.latency, memory=bench_site.memory, size=bench_site.size, growth=bench_site.growth)
+BENCHMARKS |= dict(latency=whole_site.latency, memory=whole_site.memory, size=whole_site.size, growth=whole_site.growth)
 
 if __name__ == "__main__":
     with contextlib.ExitStack() as stack:

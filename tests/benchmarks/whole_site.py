@@ -8,9 +8,10 @@ import statistics
 import time
 from pathlib import Path
 
-from . import eventually, realm, service, unique, websub, xmpp, zephyr
-from .gateway import TOKEN, Gateway, link
-from .mail import WITHOUT_MTA, connect
+from harness import eventually, realm, service, unique, websub, xmpp, zephyr
+from harness.gateway import TOKEN, Gateway, link
+from harness.mail import WITHOUT_MTA, connect
+
 from .measuring import compare
 
 BATCH = [{"text": "Out of toner on the second floor"}] * 1000

@@ -3,15 +3,14 @@
 import base64
 import hmac
 import shutil
-from pathlib import Path
 
 import pytest
 
 from harness import eventually, websub, zaqar
-from harness.gateway import TOKEN
+from harness.gateway import ROOT, TOKEN
 from harness.mail import WITHOUT_MTA, connect, letter
 
-FORMAT_1 = Path(__file__).parent / "data/stored/format-1"
+FORMAT_1 = ROOT / "tests/data/stored/format-1"
 
 
 def rename(site, **names):

@@ -3,15 +3,14 @@
 import json
 import shutil
 import uuid
-from pathlib import Path
 
 import pytest
 
 from harness import zaqar
-from harness.gateway import TOKEN, http
+from harness.gateway import ROOT, TOKEN, http
 from harness.webhook import ALLOW_LOOPBACK
 
-FROM_0_1 = Path(__file__).parent / "data/queues-of-0.1"
+FROM_0_1 = ROOT / "tests/data/queues-of-0.1"
 MESSAGES = {"messages": [{"body": "hers"}]}
 
 

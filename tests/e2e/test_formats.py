@@ -1,6 +1,6 @@
 """What earlier versions stored must open, whole. A folder in `data/stored` never changes once it is released.
 
-For a new format, add one:  PYTHONPATH=. python3 test_formats.py data/stored/format-N
+For a new format, add one from `tests`:  PYTHONPATH=. python3 e2e/test_formats.py data/stored/format-N
 """
 
 import json
@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from harness import zaqar
-from harness.gateway import TOKEN, Gateway, link
+from harness.gateway import ROOT, TOKEN, Gateway, link
 from harness.mail import WITHOUT_MTA, connect, letter
 from harness.person import Person
 
@@ -57,7 +57,7 @@ def holds(found, earlier):
     return found == earlier
 
 
-@pytest.mark.parametrize("folder", sorted(Path(__file__).parent.glob("data/stored/*")), ids=lambda it: it.name)
+@pytest.mark.parametrize("folder", sorted(ROOT.glob("tests/data/stored/*")), ids=lambda it: it.name)
 def test_a_stored_folder_opens_whole(gateway, folder):
     site, expected = gateway(*TABLES, rules=RULES), json.loads((folder / "expected.json").read_text())
     shutil.copytree(folder, site.folder / "data")

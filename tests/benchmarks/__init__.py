@@ -1,0 +1,1 @@
+"""The benchmarks of `tests/bench`, and the tools that make their load."""
