@@ -9,6 +9,8 @@ from harness.gateway import OPEN_RULES, Gateway
 from harness.person import Person
 from harness.webhook import Hook
 
+pytest_plugins = ["harness.peers"]
+
 
 @pytest.fixture
 def cleanup():

@@ -9,6 +9,8 @@ import pytest
 from harness import eventually, package
 from harness.gateway import BINARY, TOKEN, http
 
+pytestmark = pytest.mark.peers(zephyr=["krb5"], xmpp=["prosody"])
+
 TARGET = "[Unit]\nRequires=sysinit.target systemd-journald.service\nAllowIsolate=yes\n"
 MAIL = """
 [adapter.mail]

@@ -65,6 +65,7 @@ def alert(host, **more):
     )
 
 
+@pytest.mark.peers(zephyr=["plain"], xmpp=["prosody"])
 def test_an_alert_from_a_pair_reaches_a_class_and_a_room_once(gateway, alertmanager, name, listen, log_in):
     klass, room = listen(name), log_in("carol").join(name)
     room.configure(whois="anyone")

@@ -5,6 +5,8 @@ import pytest
 from harness import eventually, xmpp, zephyr
 from harness.gateway import link
 
+pytestmark = pytest.mark.peers(zephyr=["krb5", "plain"], xmpp=["prosody", "ejabberd"])
+
 LONG = "žluťoučký kůň 🐎 " * 220
 
 
@@ -77,6 +79,7 @@ def test_the_room_and_the_node_reach_the_class_once(name, gateway, places):
     assert len(node.until("end of class")) == 3
 
 
+@pytest.mark.heavy
 def test_one_link_carries_two_hundred_classes(name, gateway, log_in, listen):
     classes = [f"{name}-{number}" for number in range(200)]
     running = gateway(*bridge(classes, nodes=False)).start().wait_up()

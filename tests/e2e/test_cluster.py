@@ -19,6 +19,8 @@ from harness.load import Stream
 from harness.mail import WITHOUT_MTA, connect, letter, make_certificate
 from harness.webhook import ALLOW_LOOPBACK
 
+pytestmark = pytest.mark.heavy
+
 SECURE = OPEN_RULES + '[channel.staff]\nsecure = true\nowners = ["frank"]'
 
 
@@ -44,6 +46,7 @@ def holder_of(adapter, sites):
     return eventually(lambda: next(filter(holds, sites), None), f"a gateway to hold {adapter}")
 
 
+@pytest.mark.peers(zephyr=["krb5"], xmpp=["prosody"])
 def test_a_bridge_loses_nothing_while_a_leader_and_a_gateway_die_and_one_freezes(
     name, nats, pair, log_in, listen, hook, people
 ):
@@ -187,6 +190,7 @@ def test_a_gateway_exits_when_the_cluster_has_lost_its_newest_writes(nats, gatew
     assert site.start().call("help", token=alice.token).status == 401
 
 
+@pytest.mark.peers(zephyr=["krb5"])
 def test_an_adapter_that_cannot_start_is_left_to_another_gateway(nats, gateway):
     def member(name):
         port = websub.free_port()
@@ -264,6 +268,7 @@ def test_a_takeover_does_not_depend_on_a_token_file_that_has_gone(nats, gateway,
     holder_of("api", [second])
 
 
+@pytest.mark.peers(xmpp=["prosody"])
 def test_a_lease_is_given_up_if_its_adapter_lacks_a_file(nats, gateway, tmp_path):
     cluster, file = nats(size=1), tmp_path / "password"
     file.write_text("lost")

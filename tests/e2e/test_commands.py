@@ -48,6 +48,7 @@ def test_a_command_says_what_it_lacks(site, people):
     assert "is the gateway running?" in frank.is_refused("status", "--url", "http://127.0.0.1:9")
 
 
+@pytest.mark.peers(xmpp=["ejabberd"])
 def test_status_and_trace_say_what_waits_and_why(gateway, people):
     links = [
         link("rooms", "bot", ["help"], xmpp.ROOM_REMOTE),
@@ -81,6 +82,7 @@ def test_a_trace_of_what_an_administrator_may_not_read_names_nobody(site, people
     assert (set(trace), trace["destinations"]) == ({"id", "time", "destinations"}, [{"state": "readable"}])
 
 
+@pytest.mark.peers(zephyr=["plain"])
 @pytest.mark.parametrize(
     "question, status, key, words",
     [
@@ -102,6 +104,7 @@ def test_explain_names_the_deciding_line_without_a_gateway(gateway, question, st
     assert not (settings.parent / "data").exists()
 
 
+@pytest.mark.peers(zephyr=["plain"])
 def test_explain_lists_the_links_that_would_carry_a_publish(gateway):
     links = [link("classes", "campus", ["help"], "{channel}"), link("in", "campus", ["help"], "x", direction="in")]
     settings = gateway(zephyr.adapter(), *links, "[channel.'help/hr']\nsecure = true").settings

@@ -10,6 +10,8 @@ from harness.gateway import link
 from harness.service import DOMAIN, SECOND_DOMAIN, error_in, text_of
 from harness.xmpp import PROTOCOL
 
+pytestmark = pytest.mark.peers(xmpp=["prosody", "ejabberd"])
+
 
 def test_a_wrong_secret_is_explained(gateway):
     running = gateway(service.adapter().replace(os.environ["XMPP_SECRET"], "wrong")).start()

@@ -7,11 +7,14 @@ from urllib.parse import quote
 from xml.sax.saxutils import escape, quoteattr
 
 from selenium.webdriver.common.keys import Keys
+import pytest
 
 from harness import eventually, service, websub, xmpp, zephyr
 from harness.gateway import link
 from harness.mail import DOMAIN, letter, links_in, text_of
 from harness.webhook import ALLOW_LOOPBACK
+
+pytestmark = pytest.mark.heavy
 
 SECRET = "food/fruit/bananas/secret"
 
@@ -54,6 +57,7 @@ def test_frank_makes_a_secure_channel_and_lets_alice_in_but_not_bob(with_mail, p
     assert [browser.complaints() for browser in (frank, alice, bob)] == [[], [], []]
 
 
+@pytest.mark.peers(xmpp=["prosody"])
 def test_news_held_during_do_not_disturb_is_on_the_unread_page(hosting, clients, people, browse):
     site = hosting()
     [chatting], [person] = clients("bob"), people(site, "bob")
@@ -132,6 +136,7 @@ def test_an_open_page_outlasts_a_restart_and_ends_with_its_token(gateway, people
     assert "toner" not in alice.sees("Nothing here").sees("Sign in", ".who").text()
 
 
+@pytest.mark.peers(zephyr=["plain"], xmpp=["prosody"])
 def test_hostile_text_from_every_protocol_stays_text(name, with_mail, postfix, log_in, web, people, browse):
     def hostile(field):
         return f"\"'><img src=x onerror=alert(1)><script>{field}()"
@@ -195,6 +200,7 @@ def test_hostile_text_from_every_protocol_stays_text(name, with_mail, postfix, l
     assert "<b>name</b>" in shown and frank.complaints() == []
 
 
+@pytest.mark.peers(xmpp=["prosody"])
 def test_an_administrator_finds_what_is_wrong_and_replays_a_dead_letter(gateway, hook, people, browse):
     site = gateway(
         xmpp.adapter(server="127.0.0.1:9"), link("rooms", "bot", ["help"], xmpp.ROOM_REMOTE), http=ALLOW_LOOPBACK
@@ -219,6 +225,7 @@ def test_an_administrator_finds_what_is_wrong_and_replays_a_dead_letter(gateway,
     eventually(lambda: "refused" in frank.text("tbody tr"), "the refusal to head the river")
 
 
+@pytest.mark.peers(zephyr=["plain"], xmpp=["prosody"])
 def test_every_page_is_accessible_wide_and_narrow_light_and_dark(with_mail, postfix, clients, hook, people, browse):
     """With SCREENSHOTS set to a folder, it also saves a picture of each."""
     links = [

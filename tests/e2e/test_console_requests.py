@@ -125,6 +125,7 @@ def test_a_token_made_at_the_console_ends_with_the_one_that_signed_in(gateway, p
     assert (alice.name(), heir.name(), site.call("help", token=made).status) == (None, None, 401)
 
 
+@pytest.mark.peers(zephyr=["plain"], xmpp=["prosody"])
 def test_a_link_goes_only_to_a_principal_never_by_zephyr_and_works_once(with_mail, postfix, log_in):
     site, chats = with_mail(zephyr.adapter(), xmpp.adapter()).wait_up(), log_in("bob").chats()
     visitor, stranger = Visitor(site.api), postfix.mailbox("zoe@elsewhere.example")
@@ -155,6 +156,7 @@ def test_a_link_leads_back_to_the_page_that_asked_for_a_sign_in(with_mail, postf
     assert "?" not in url and visitor.ask(url, {}).headers["Location"] == led_to and visitor.name() == "alice"
 
 
+@pytest.mark.peers(zephyr=["plain"])
 def test_only_a_trusted_proxy_names_the_user(gateway):
     site = gateway(http={"trusted_proxies": ["127.0.0.2/32"], "user_header": "X-Remote-User"}).start()
 

@@ -5,6 +5,8 @@ import re
 import sqlite3
 import subprocess
 
+import pytest
+
 from harness import xmpp, zephyr
 from harness.gateway import BINARY, http, link
 
@@ -27,6 +29,7 @@ def test_with_no_settings_it_runs_and_what_it_suggests_works(tmp_path, cleanup):
     assert '"text":"Out of toner"' in shown.stdout and "windrose_events_total" in shown.stdout
 
 
+@pytest.mark.peers(zephyr=["plain"], xmpp=["ejabberd"])
 def test_it_is_ready_and_takes_events_while_its_peers_are_down(gateway):
     peers = [zephyr.adapter(servers=["127.0.0.1:9"]), xmpp.adapter(server="127.0.0.1:9")]
     running = gateway(*peers, link("rooms", "bot", ["help"], xmpp.ROOM_REMOTE)).start()

@@ -10,6 +10,8 @@ from harness.gateway import OPEN_RULES, TOKEN, http, link
 from harness.load import Stream
 from harness.machine import small_disk
 
+pytestmark = pytest.mark.heavy
+
 BATCH = [{"text": "x" * 10_000}] * 50
 
 

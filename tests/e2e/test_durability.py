@@ -14,9 +14,12 @@ from harness.ledger import audit
 from harness.mail import WITHOUT_MTA, connect, letter
 from harness.webhook import ALLOW_LOOPBACK
 
+pytestmark = pytest.mark.heavy
+
 OPEN_TO_ALL = '[channel."/"]\npublish = ["anyone"]\nsubscribe = ["anyone"]\ncreate = ["authenticated"]'
 
 
+@pytest.mark.peers(zephyr=["krb5"], xmpp=["prosody"])
 def test_a_short_torture_loses_nothing(tmp_path, cleanup):
     torture.run(tmp_path, cleanup, kills=6, seed=1)
 
@@ -92,6 +95,7 @@ def five_ways(gateway, cleanup, web, clients):
     }
 
 
+@pytest.mark.peers(zephyr=["krb5"], xmpp=["prosody"])
 def test_a_sync_lies_between_each_request_and_its_acknowledgement(five_ways, cleanup):
     site, ways = five_ways
     # A slow sync, so that an answer that does not wait for it comes first.
@@ -112,6 +116,7 @@ def test_a_sync_lies_between_each_request_and_its_acknowledgement(five_ways, cle
         assert first(rf"\b(send|writev?\b).*{acknowledgement}", received) > synced, name
 
 
+@pytest.mark.peers(zephyr=["krb5"], xmpp=["prosody"])
 def test_nothing_is_accepted_while_syncs_fail(five_ways, cleanup):
     site, ways = five_ways
     tracer, _ = attach(site, cleanup, "-e", "trace=fsync,fdatasync", "-e", "inject=fsync,fdatasync:error=EIO")

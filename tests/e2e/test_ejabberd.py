@@ -1,7 +1,11 @@
 """What only ejabberd does."""
 
+import pytest
+
 from harness import eventually, xmpp
 from harness.gateway import TOKEN, link
+
+pytestmark = pytest.mark.peers(xmpp=["ejabberd"])
 
 LIMIT = "max_user_conferences: 2000"
 

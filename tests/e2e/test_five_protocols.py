@@ -7,6 +7,8 @@ from harness import eventually, websub, xmpp, zephyr
 from harness.gateway import OPEN_RULES, link
 from harness.mail import DOMAIN, letter, reply, text_of
 
+pytestmark = pytest.mark.peers(zephyr=["krb5", "plain"], xmpp=["prosody", "ejabberd"], paired=True)
+
 
 def test_mail_reaches_a_class_and_a_room_and_a_reply_joins_the_notices_thread(
     name, with_mail, postfix, log_in, listen, people

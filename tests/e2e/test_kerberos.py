@@ -7,8 +7,12 @@ import subprocess
 import time
 from pathlib import Path
 
+import pytest
+
 from harness import eventually, zephyr
 from harness.gateway import BINARY, link
+
+pytestmark = pytest.mark.peers(zephyr=["krb5"])
 
 EXPIRY = "windrose_zephyr_ticket_expiry_timestamp_seconds"
 

@@ -11,6 +11,8 @@ from harness import eventually, zephyr
 from harness.realm import SERVER_ACK, Raw
 from harness.zephyr import has_kerberos, peer, principal, run, verdict
 
+pytestmark = pytest.mark.peers(zephyr=["krb5", "plain"])
+
 SENT, LOST, REFUSED = "SERVACK SENT", "SERVACK LOST", "SERVNAK LOST"
 USERS = ["alice", "bob", "mallory"]
 

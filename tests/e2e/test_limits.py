@@ -13,6 +13,8 @@ from harness import eventually, websub
 from harness.gateway import TOKEN, http
 from harness.mail import WITHOUT_MTA, connect
 
+pytestmark = pytest.mark.heavy
+
 OPEN_TO_ALL = '[channel."/"]\npublish = ["anyone"]\nsubscribe = ["anyone"]'
 JSON = {"Content-Type": "application/json"}
 

@@ -5,6 +5,8 @@ import re
 import subprocess
 from urllib.parse import urlencode
 
+import pytest
+
 from harness import eventually, xmpp, zephyr
 from harness.gateway import ROOT, http, link
 from harness.machine import certify, free_port
@@ -26,6 +28,7 @@ def test_each_alert_passes_its_case_and_has_its_paragraph():
     assert alerts == re.findall(r"- alertname: (\w+)", cases) == re.findall(r"^\*\*(Windrose\w+)", MANUAL, re.MULTILINE)
 
 
+@pytest.mark.peers(zephyr=["krb5"])
 def test_every_metric_is_sound_and_described_and_all_that_are_named_exist(name, gateway, tmp_path):
     site = gateway(zephyr.adapter(), link("classes", "campus", [name], "{channel}"), http=certify(tmp_path, 30))
     scraped = http(site.start().wait_up().monitor + "/metrics").body.decode()
@@ -36,6 +39,7 @@ def test_every_metric_is_sound_and_described_and_all_that_are_named_exist(name, 
     assert named - set(re.findall(r"^\w+", scraped, re.MULTILINE)) == set()
 
 
+@pytest.mark.peers(xmpp=["prosody"])
 def test_prometheus_scrapes_it_and_alerts_when_the_xmpp_server_stops(gateway, tmp_path, cleanup):
     site, address = gateway(xmpp.adapter()).start().wait_up(), f"127.0.0.1:{free_port()}"
     scraping = (CONFIG / "prometheus.yml").read_text().replace("127.0.0.1:9464", site.monitor.removeprefix("http://"))

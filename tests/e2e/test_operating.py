@@ -85,6 +85,7 @@ def findings(site, **variables):
     return failures, " ".join(it["subject"] for it in found)
 
 
+@pytest.mark.peers(zephyr=["krb5"], xmpp=["prosody"])
 def test_doctor_tries_every_peer_and_link_and_disturbs_no_running_gateway(name, gateway, postfix, web, log_in):
     links = [
         link("classes", "campus", [name], "{channel}"),
@@ -114,6 +115,7 @@ def test_doctor_tries_every_peer_and_link_and_disturbs_no_running_gateway(name, 
     assert room.until("still bridged") == [] and [it for it in site.log()[earlier:] if it["level"] != "INFO"] == []
 
 
+@pytest.mark.peers(zephyr=["krb5"], xmpp=["prosody"])
 def test_doctor_gives_each_failure_its_remedy(gateway, web, tmp_path):
     closed = zephyr.adapter("closed").replace("gateway@", "nobody@")
     tables = [
@@ -168,6 +170,7 @@ def test_a_domain_that_no_address_can_have_is_refused(gateway, key, written):
     assert refusal.returncode == 78 and key in refusal.stderr and "what follows the @" in refusal.stderr
 
 
+@pytest.mark.peers(zephyr=["krb5"])
 def test_doctor_finds_a_clock_that_is_wrong(gateway):
     site = gateway(zephyr.adapter())
     shown = subprocess.run(
@@ -179,6 +182,7 @@ def test_doctor_finds_a_clock_that_is_wrong(gateway):
     assert re.search(r"failure .*clock .* s; run NTP", shown.stdout), shown
 
 
+@pytest.mark.peers(zephyr=["krb5"], xmpp=["prosody"])
 def test_a_probe_reports_each_link_and_fails_while_one_is_down(name, gateway, log_in, people):
     links = [
         link("classes", "campus", [name], "{channel}"),

@@ -15,6 +15,8 @@ from harness import eventually, package
 from harness.gateway import ROOT
 from harness.machine import small_disk
 
+pytestmark = pytest.mark.heavy
+
 UNIT = ROOT / "systemd/windrose.service"
 
 
@@ -41,6 +43,7 @@ def test_lintian_and_systemd_find_no_error_and_the_sandbox_is_tight(elsewhere):
     assert float(re.search(r"exposure level for .*: ([\d.]+)", scored)[1]) <= 2.0
 
 
+@pytest.mark.peers(zephyr=["krb5"], xmpp=["prosody"])
 def test_the_packed_binary_bridges_as_an_unprivileged_user(name, elsewhere, log_in, cleanup):
     subprocess.run(["dpkg-deb", "--extract", package.build(), elsewhere / "root"], check=True)
     binary, room = elsewhere / "root/usr/bin/windrose", log_in("carol").join(name)

@@ -7,6 +7,8 @@ import pytest
 from harness import eventually, service, xmpp
 from harness.gateway import TOKEN, link
 
+pytestmark = pytest.mark.peers(xmpp=["prosody", "ejabberd"])
+
 REMOTES = {"room": xmpp.ROOM_REMOTE, "node": xmpp.NODE_REMOTE}
 either_place = pytest.mark.parametrize("kind", REMOTES)
 

@@ -3,8 +3,12 @@
 import os
 from pathlib import Path
 
+import pytest
+
 from harness import xmpp
 from harness.gateway import link
+
+pytestmark = pytest.mark.peers(xmpp=["prosody"])
 
 MODULES = 'modules_enabled = { "muc_mam" }'
 ANY_NICK = 'module:hook("muc-occupant-pre-join", function() return false end, 3)'

@@ -9,6 +9,8 @@ from harness import eventually, xmpp
 from harness.service import DOMAIN, RULES, error_in, note, refused, run, values_in
 from harness.xmpp import ATOM, PROTOCOL
 
+pytestmark = pytest.mark.peers(xmpp=["prosody", "ejabberd"])
+
 TUNE = f"<tune xmlns='{PROTOCOL}/tune'><artist>Yes</artist><title>Roundabout</title></tune>"
 NOTE = "<note xmlns='urn:example:note'>n</note>"
 

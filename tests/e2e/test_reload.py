@@ -14,11 +14,14 @@ from harness.load import Stream
 from harness.machine import certify, free_port
 from harness.webhook import ALLOW_LOOPBACK
 
+pytestmark = pytest.mark.heavy
+
 
 def started(lines):
     return sorted(line["adapter"] for line in lines if line["message"] == "adapter started")
 
 
+@pytest.mark.peers(zephyr=["krb5"], xmpp=["prosody"])
 def test_reloading_under_load_loses_and_repeats_nothing(name, gateway, log_in, listen):
     def tables(channels, **bot):
         links = [link("classes", "campus", channels, "{channel}"), link("rooms", "bot", channels, xmpp.ROOM_REMOTE)]
@@ -153,6 +156,7 @@ def test_a_new_certificate_is_served_and_its_end_is_a_metric(gateway, tmp_path):
         site.reload()
 
 
+@pytest.mark.peers(xmpp=["prosody"])
 def test_an_adapter_that_is_added_serves_and_one_that_is_removed_leaves_no_alarm(gateway, web):
     site = gateway(xmpp.adapter(server="127.0.0.1:9"), http=websub.reachable()).start()
     site.configure(websub.adapter())

@@ -9,6 +9,8 @@ from harness import eventually, zephyr
 from harness.gateway import link
 from harness.realm import Raw
 
+pytestmark = pytest.mark.peers(zephyr=["krb5", "plain"])
+
 FIRST, SECOND, PUBLIC = "10.77.0.1", "10.77.1.2", "10.77.1.1"
 
 

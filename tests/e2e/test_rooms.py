@@ -11,11 +11,14 @@ from harness.gateway import link
 from harness.service import DOMAIN, RULES, error_in, refused, run
 from harness.xmpp import PROTOCOL
 
+pytestmark = pytest.mark.peers(xmpp=["prosody", "ejabberd"])
+
 
 def secure(name):
     return RULES + f'[channel.{name}]\nsecure = true\nowners = ["alice", "frank"]'
 
 
+@pytest.mark.peers(zephyr=["krb5", "plain"], xmpp=["prosody", "ejabberd"], paired=True)
 def test_a_zephyr_notice_reaches_a_room_a_node_and_the_bot_and_an_answer_goes_back(name, hosting, clients, listen):
     hosting(zephyr.adapter(), link("classes", "campus", [name], "{channel}"))
     (bob,), heard = clients("bob"), listen(name)

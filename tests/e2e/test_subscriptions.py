@@ -7,6 +7,8 @@ import pytest
 from harness import eventually, service, xmpp, zephyr
 from harness.gateway import OPEN_RULES, link
 
+pytestmark = pytest.mark.peers(xmpp=["prosody", "ejabberd"])
+
 RULES = OPEN_RULES + 'create = ["frank"]\n'
 ALICE = ["--endpoint", "xmpp:alice@example.org"]
 
@@ -34,6 +36,7 @@ def test_an_endpoint_gets_one_copy_of_what_its_subscriptions_match(gateway, peop
     eventually(lambda: states(frank, article) == ["delivered"] * 3, "the trace to show it")
 
 
+@pytest.mark.peers(zephyr=["krb5", "plain"])
 def test_a_personal_waits_for_its_recipient_in_the_realm(gateway, people, listen):
     running = gateway(zephyr.adapter()).start().wait_up()
     frank, mallory = people(running, "frank", "mallory")
@@ -67,6 +70,7 @@ def test_a_backlog_survives_a_crash_and_a_revocation_empties_it(gateway, people,
     eventually(lambda: sorted(states(frank, event)) == ["delivered", "denied"], "the trace to show both")
 
 
+@pytest.mark.peers(zephyr=["krb5", "plain"], xmpp=["prosody", "ejabberd"], paired=True)
 def test_a_secure_child_of_a_linked_class_reaches_no_room_node_or_class(name, gateway, people, log_in, listen):
     carol = log_in("carol")
     klass, room, node = listen(name), carol.join(name), carol.node(name).create().subscribe()
@@ -243,6 +247,7 @@ def test_a_bounce_that_comes_late_makes_a_dead_letter(gateway, people, log_in, t
     assert "alice" in letter["destination"] and "remote-server-not-found" in letter["reason"]
 
 
+@pytest.mark.peers(zephyr=["krb5", "plain"])
 def test_a_refusal_on_a_link_is_shown_in_the_status(name, gateway, people):
     tables = [zephyr.adapter(), link("classes", "campus", [name], "{channel}"), f"[channel.{name}]\npublish = []"]
     [frank] = people(gateway(*tables).start().wait_up(), "frank")

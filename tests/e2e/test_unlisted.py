@@ -9,6 +9,7 @@ from harness.gateway import BINARY, http, link
 from harness.mail import WITHOUT_MTA, connect, letter
 
 
+@pytest.mark.peers(zephyr=["krb5", "plain"], xmpp=["prosody", "ejabberd"], paired=True)
 def test_a_class_that_nobody_declared_is_reached_by_its_name_alone(name, serving, clients, people, browse, listen):
     site = serving(service.adapter(), websub.adapter(), "[channel.help]")
     (carol,), (bob, frank) = clients("carol"), people(site, "bob", "frank")
@@ -38,6 +39,7 @@ def test_a_class_that_nobody_declared_is_reached_by_its_name_alone(name, serving
     assert name in str(bob.channels()) and "between us" in bob.reads("/")
 
 
+@pytest.mark.peers(zephyr=["krb5", "plain"])
 def test_only_the_channel_that_is_named_is_declared_and_the_key_overrules(name, serving, people):
     tables = [
         '[channel."table/named"]',
@@ -62,6 +64,7 @@ def test_without_a_zephyr_server_every_channel_is_listed(name, gateway):
     assert site.channel("").received() == ["for all"]
 
 
+@pytest.mark.peers(zephyr=["krb5", "plain"])
 def test_an_import_lets_unproved_senders_in_by_zephyr_alone(name, gateway, cleanup, listen, tmp_path):
     (tmp_path / "class-registry.acl").write_text("lab:\n")
     for kind in ("sub", "xmt"):
@@ -79,6 +82,7 @@ def test_an_import_lets_unproved_senders_in_by_zephyr_alone(name, gateway, clean
     assert port.texts() == ["unsigned", "unsigned"]
 
 
+@pytest.mark.peers(zephyr=["krb5", "plain"], xmpp=["prosody", "ejabberd"], paired=True)
 def test_a_new_bridge_takes_the_realms_acls_and_so_closes_a_restricted_classs_room(gateway, tmp_path, log_in, people):
     (tmp_path / "class-registry.acl").write_text("board:\n")
     (tmp_path / "sub-board.acl").write_text("".join(f"{zephyr.principal(user)}\n" for user in ("alice", "gateway")))

@@ -64,6 +64,7 @@ def test_a_failure_is_retried_a_refusal_set_aside_and_gone_ends_it(site, hook):
     assert "secret-path" not in site.log_file.read_text()
 
 
+@pytest.mark.peers(zephyr=["plain"])
 def test_a_private_address_is_refused_as_written_and_after_dns(gateway, hook):
     receiver, closed = hook(), gateway().start()
     for host in ("127.0.0.1", "localhost", "2130706433", "[::ffff:127.0.0.1]"):

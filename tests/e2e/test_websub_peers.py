@@ -51,6 +51,7 @@ def test_nodes_pubsubhubbub_subscribes(with_hub, run):
     peer.says(">hello</content>")
 
 
+@pytest.mark.peers(zephyr=["plain"], xmpp=["prosody"])
 def test_a_post_through_flask_websubs_hub_reaches_a_class_and_a_node(
     with_hub, web, name, listen, log_in, tmp_path, cleanup
 ):

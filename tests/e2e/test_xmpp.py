@@ -12,6 +12,8 @@ from harness import eventually, xmpp
 from harness.gateway import link
 from harness.network import Relay, srv_records
 
+pytestmark = pytest.mark.peers(xmpp=["prosody", "ejabberd"])
+
 # Prosody archives the first, and ejabberd the second, which it cannot parse.
 CLAIM = "<x xmlns='http://jabber.org/protocol/muc#user'><item jid='alice@example.org'/></x>"
 ODD_CLAIM = "<occupant-id xmlns='urn:xmpp:occupant-id:0' id='a'/>" + CLAIM.replace("<item", "<item role='odd'")

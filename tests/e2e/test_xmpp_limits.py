@@ -9,6 +9,8 @@ import pytest
 from harness import xmpp
 from harness.gateway import link
 
+pytestmark = pytest.mark.peers(xmpp=["ejabberd"])
+
 
 @pytest.fixture(scope="module", autouse=True)
 def limited_server():

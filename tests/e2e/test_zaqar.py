@@ -200,6 +200,7 @@ def test_workers_side_by_side_get_each_message_once(gateway):
         assert sorted(sum(pool.map(work, range(4)), [])) == list(range(120))
 
 
+@pytest.mark.peers(zephyr=["plain"])
 def test_a_zephyr_instance_is_a_work_queue(gateway, name):
     site = gateway(zephyr.adapter(), link("classes", "campus", [name], "{channel}")).start().wait_up()
     zephyr.zwrite(name, "printers", "out of toner")

@@ -12,6 +12,8 @@ import pytest
 from harness import eventually, zephyr
 from harness.gateway import link
 
+pytestmark = pytest.mark.peers(zephyr=["krb5", "plain"])
+
 
 @pytest.fixture
 def linked(name, gateway):

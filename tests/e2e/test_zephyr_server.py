@@ -14,6 +14,8 @@ from harness.realm import ACKED, SERVER_ACK, SERVER_NAK, Raw, kind_of, uid_of
 from harness.service import error_in, refused
 from harness.zephyr import has_kerberos, principal, run, verdict
 
+pytestmark = pytest.mark.peers(zephyr=["krb5", "plain"])
+
 SENT, LOST, REFUSED = "SERVACK SENT", "SERVACK LOST", "SERVNAK LOST"
 
 
@@ -26,6 +28,7 @@ def shown(notice):
     return notice["sender"], notice["authentic"], notice["fields"][-1].rstrip()
 
 
+@pytest.mark.peers(zephyr=["krb5", "plain"], xmpp=["prosody", "ejabberd"], paired=True)
 def test_any_class_is_a_room_and_an_imported_acl_binds_its_occupants(name, serving, clients, listen):
     serving(service.adapter())
     [carol], port = clients("carol"), listen(name, "announce")
@@ -39,6 +42,7 @@ def test_any_class_is_a_room_and_an_imported_acl_binds_its_occupants(name, servi
     assert refused(carol.node("status").say, "not mine") == "auth forbidden"
 
 
+@pytest.mark.peers(zephyr=["krb5", "plain"], xmpp=["prosody", "ejabberd"], paired=True)
 def test_personals_cross_both_ways_and_reach_nobody_else(serving, clients, listen):
     running = serving(service.adapter())
     carol, alice = clients("carol", "alice")
@@ -196,6 +200,7 @@ def test_another_gateway_joins_the_realm_as_a_client(name, serving, gateway, lis
     assert client.channel(name).until("x back") == [long]
 
 
+@pytest.mark.peers(zephyr=["krb5", "plain"], xmpp=["prosody", "ejabberd"], paired=True)
 def test_a_subs_file_becomes_subscriptions_elsewhere(serving, people, tmp_path):
     [bob] = people(serving(service.adapter()), "bob")
     lines = ["\ufeff# mine", "Help,*,*", "", "ops,a/b,*", "old,*,*", "!old,*,*", "mail,*,%me%", "-noise,*,*", "oops"]
@@ -207,6 +212,7 @@ def test_a_subs_file_becomes_subscriptions_elsewhere(serving, people, tmp_path):
     assert result.returncode == 1 and not {"old", "helpdesk"} & {channel for channel, *_ in held}
 
 
+@pytest.mark.peers()
 def test_an_import_reports_what_it_cannot_say_and_lets_in_nobody_more(tmp_path):
     files = {"class-registry": "a:\r\nB\r\n", "xmt-a": "*@R\n!m[ae]l@R", "sub-B": "bob\n@10.0.0.1", "iws-c": "*@*"}
     for name, text in (files | {"opstaff": "\ufeffalice@R\n@10.0.0.0/8"}).items():

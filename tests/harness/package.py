@@ -1,10 +1,12 @@
 """The Debian package, and a bridge for a user who has nothing else."""
 
+import atexit
 import functools
 import os
 import re
 import shutil
 import subprocess
+import tempfile
 
 from . import eventually, zephyr
 from .gateway import BINARY, ROOT, TOKEN, http
@@ -12,7 +14,9 @@ from .gateway import BINARY, ROOT, TOKEN, http
 
 @functools.cache
 def build():
-    quickly = os.environ | {"DPKG_DEB_COMPRESSOR_LEVEL": "0"}
+    # Another lane may be building or reading its own package.
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp())
+    quickly = os.environ | {"DPKG_DEB_COMPRESSOR_LEVEL": "0", "CARGO_TARGET_DIR": folder}
     return subprocess.check_output([ROOT / "packaging/build-deb", BINARY], env=quickly, text=True).strip()
 
 
