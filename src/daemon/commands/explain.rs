@@ -51,7 +51,7 @@ impl Explain {
         } else {
             // A mistyped question must not pass for a denial in somebody's CI.
             let misuse = |why: String| clap::Error::raw(ErrorKind::InvalidValue, format!("{why}\n")).exit();
-            serde_json::to_value(site()?.explain(&question).unwrap_or_else(misuse))?
+            serde_json::to_value(site()?.explain(&question).unwrap_or_else(|error| misuse(error.to_string())))?
         };
         options.output().show(&answer, as_text)?;
         Ok(if answer["ruling"] == "allow" { ExitCode::SUCCESS } else { ExitCode::FAILURE })

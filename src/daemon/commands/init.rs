@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::{Args, ValueEnum};
-use windrose_core::model::Name;
+use windrose_core::model::{Name, ParseError};
 use windrose_zephyr::Role;
 
 use super::import::import_zephyr;
@@ -95,6 +95,6 @@ impl Init {
     }
 }
 
-fn realm(written: &str) -> Result<String, String> {
+fn realm(written: &str) -> Result<String, ParseError> {
     written.parse::<Name>().map(|_| written.into())
 }

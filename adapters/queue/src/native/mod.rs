@@ -26,7 +26,7 @@ pub(crate) fn routes() -> Routes<Port> {
     let publishing = Operation::new(Method::POST, &events, "Publish one event or several")
         .query::<Fields<TagList>>()
         .header("Idempotency-Key", "A repeat gets the first answer, and stores nothing")
-        .takes::<publish::Submission>()
+        .takes::<publish::PublishBody>()
         .takes_as::<String>("text/plain")
         .takes_as::<String>(publish::JOSE)
         .takes_as::<Value>(cloudevents::STRUCTURED)

@@ -21,7 +21,8 @@ pub(super) const JOSE: &str = "application/jose";
 
 #[derive(JsonSchema)]
 #[serde(untagged)]
-pub(super) enum Submission {
+#[schemars(rename = "Submission")]
+pub(super) enum PublishBody {
     One(Box<Fields>),
     Array(Vec<Fields>),
 }
@@ -115,10 +116,10 @@ impl Published {
 }
 
 impl PublishRequest {
-    fn of(submission: Submission) -> Result<Self, Problem> {
+    fn of(submission: PublishBody) -> Result<Self, Problem> {
         let (events, is_array) = match submission {
-            Submission::One(event) => (vec![*event], false),
-            Submission::Array(events) => (events, true),
+            PublishBody::One(event) => (vec![*event], false),
+            PublishBody::Array(events) => (events, true),
         };
         let is_ephemeral = events.iter().all(|event| event.ephemeral);
         Ok(Self {
@@ -155,11 +156,11 @@ fn signed_request(port: &Port, bearer: &Bearer, channel: &Channel, jws: &str) ->
     }
 }
 
-fn submission(query: Fields<TagList>, body: &Body) -> Result<Submission, Problem> {
+fn submission(query: Fields<TagList>, body: &Body) -> Result<PublishBody, Problem> {
     let media_type = body.media_type.essence_str();
     if media_type == mime::APPLICATION_JSON {
         let is_array = body.text()?.trim_start().starts_with('[');
-        return if is_array { body.json().map(Submission::Array) } else { body.json().map(Submission::One) };
+        return if is_array { body.json().map(PublishBody::Array) } else { body.json().map(PublishBody::One) };
     }
     let Fields { mut text, subject, tags: TagList(tags), recipient, key, thread, ttl, ephemeral, trail, .. } = query;
     let mut payload = None;
@@ -173,7 +174,7 @@ fn submission(query: Fields<TagList>, body: &Body) -> Result<Submission, Problem
         }
         text = Some(in_body);
     }
-    Ok(Submission::One(Box::new(Fields {
+    Ok(PublishBody::One(Box::new(Fields {
         text,
         subject,
         tags,

@@ -1,6 +1,6 @@
 //! Telling a repeated submission from a new one.
 
-use super::submission::Draft;
+use super::draft::Draft;
 use crate::model::{Content, Digest, Party};
 use crate::policy::Caller;
 

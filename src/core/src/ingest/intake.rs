@@ -9,9 +9,8 @@ use parking_lot::Mutex;
 use super::auto_replies::{AutoReplyDetector, PossibleAutoReply};
 use super::copies::CopyDetector;
 use super::dedupe::{Dedupe, Group};
-use super::submission::{
-    Accepted, Draft, Durability, Inbound, Listeners, MAX_EVENT_BYTES, Reachability, Refusal, Submission, Verdict,
-};
+use super::draft::{Draft, Inbound};
+use super::submission::{Accepted, Durability, Listeners, MAX_EVENT_BYTES, Reachability, Refusal, Submission, Verdict};
 use crate::log::store::Batch;
 use crate::log::{AuditLog, Log, PolicyStore};
 use crate::model::{

@@ -3,14 +3,14 @@
 mod auto_replies;
 mod copies;
 mod dedupe;
+mod draft;
 mod intake;
 mod notifier;
 mod submission;
 
 pub use self::auto_replies::PossibleAutoReply;
 pub use self::dedupe::Dedupe;
+pub use self::draft::{Draft, Inbound};
 pub(crate) use self::intake::{Ingest, Intake, IntakeSource};
 pub(crate) use self::notifier::{Notice, Notifier};
-pub use self::submission::{
-    Accepted, Draft, Durability, Inbound, Listeners, Reachability, Refusal, Submission, Verdict,
-};
+pub use self::submission::{Accepted, Durability, Listeners, Reachability, Refusal, Submission, Verdict};

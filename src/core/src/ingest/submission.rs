@@ -1,51 +1,16 @@
 //! What senders give, and what they are answered.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use futures::future::BoxFuture;
-use jiff::Timestamp;
-use serde::Deserialize;
-use serde::Serialize;
 
 use super::dedupe::Dedupe;
+use super::draft::Draft;
 use crate::log::store::StoreError;
-use crate::model::{Address, Channel, ChannelError, Content, Digest, EventId, LoopError, Party, Receipt, Trail};
-use crate::policy::Claim;
+use crate::model::{Address, ChannelError, EventId, LoopError, Receipt};
 
 /// Room for the largest message of any protocol twice: as text and as its original.
 pub(super) const MAX_EVENT_BYTES: usize = 1024 * 1024;
-
-/// An event as its sender gives it.
-#[derive(Debug, Clone, Default, PartialEq)]
-pub struct Draft {
-    pub content: Content,
-    pub recipient: Option<Party>,
-    /// After this long it is neither delivered nor read.
-    pub ttl: Option<Duration>,
-    /// The time that its protocol gave it.
-    pub sent: Option<Timestamp>,
-    /// See [`Origin::program`].
-    pub program: Option<Digest>,
-    /// Set if its sender is a gateway.
-    pub trail: Option<Trail>,
-}
-
-/// A message that came in by a link. The serde form is the stored format.
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize)]
-pub struct Inbound {
-    /// The part of the channel's path that travelled with the message.
-    pub path: Channel,
-    /// Only what the link says in its own name is ever stored in this form.
-    #[serde(skip)]
-    pub author: Option<Claim>,
-    pub content: Content,
-    /// The time that its protocol gave it.
-    pub sent: Option<Timestamp>,
-    /// What identifies it in its protocol. A second message with this id is dropped.
-    pub native_id: Option<Digest>,
-    pub trail: Option<Trail>,
-}
 
 /// What a caller publishes at once on one channel. If the rules or the limits refuse one draft, none is published.
 #[derive(Debug, Clone, Default)]

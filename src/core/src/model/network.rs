@@ -45,6 +45,6 @@ mod tests {
             |network: &str, address: &str| network.parse::<Network>().unwrap().contains(address.parse().unwrap());
         assert!(holds("192.0.2.7", "192.0.2.7") && holds("::1", "::1") && holds("192.0.2.0/24", "192.0.2.8"));
         assert!(!holds("192.0.2.7", "192.0.2.8"));
-        assert!("localhost".parse::<Network>().unwrap_err().contains("192.0.2.0/24"));
+        assert!("localhost".parse::<Network>().unwrap_err().to_string().contains("192.0.2.0/24"));
     }
 }
